@@ -1,0 +1,22 @@
+cmake_minimum_required(VERSION 3.22)
+project(traind VERSION 0.1.0 DESCRIPTION "A training daemon for CPU servers" LANGUAGES C)
+
+option(TRAIND_TESTS "Build the unit tests (needs Criterion)" OFF)
+option(TRAIND_WERROR "Treat warnings as errors" OFF)
+set(TRAIND_SANITIZE "" CACHE STRING "Sanitizers, as for -fsanitize=")
+
+if(NOT CMAKE_BUILD_TYPE)
+    set(CMAKE_BUILD_TYPE Release CACHE STRING "Build type" FORCE)
+endif()
+
+include(GNUInstallDirs)
+include(cmake/Compiler.cmake)
+
+find_package(PkgConfig REQUIRED)
+find_package(Threads REQUIRED)
+
+add_subdirectory(lib)
+
+if(TRAIND_TESTS)
+    add_subdirectory(tests/unit)
+endif()

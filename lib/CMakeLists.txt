@@ -1,0 +1,11 @@
+pkg_check_modules(CORE_DEPS REQUIRED IMPORTED_TARGET jansson zlib libxxhash)
+
+add_subdirectory(kernels)
+
+file(GLOB sources CONFIGURE_DEPENDS
+     base/*.c params/*.c nn/*.c nn/*/*.c optim/*.c data/*.c metrics/*.c spec/*.c train/*.c)
+
+# The trainer with its internal headers, for the daemon and the tests.
+add_library(traind_core STATIC ${sources})
+target_include_directories(traind_core PUBLIC .)
+target_link_libraries(traind_core PUBLIC traind_kernels PkgConfig::CORE_DEPS Threads::Threads m)

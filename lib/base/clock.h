@@ -1,0 +1,20 @@
+/* The two clocks, in seconds: one for time stamps and one for intervals. */
+#pragma once
+
+#include <time.h>
+
+static inline double clock_seconds(struct timespec time) {
+    return (double)time.tv_sec + (double)time.tv_nsec * 1e-9;
+}
+
+static inline double clock_unix(void) {
+    struct timespec now;
+    clock_gettime(CLOCK_REALTIME, &now);
+    return clock_seconds(now);
+}
+
+static inline double clock_monotonic(void) {
+    struct timespec now;
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    return clock_seconds(now);
+}

@@ -1,0 +1,60 @@
+/* Files and folders. Every whole file that traind stores goes through file_publish, so after a
+ * crash it is either complete or absent. All of these block. */
+#pragma once
+
+#include <limits.h>
+#include <stddef.h>
+#include <stdint.h>
+#include <sys/types.h>
+
+#include "base/error.h"
+
+/* How the paths in a spec become files. The daemon's opener confines them to its roots. */
+struct opener {
+    /* Opens a regular file for reading; the caller closes `*fd`. Errors name `path` as given.
+     * Called on any thread. */
+    bool (*open)(void *context, const char *path, int *fd, struct error *error);
+    void *context;
+};
+
+/* Opens any path that the process can read. */
+extern const struct opener file_opener;
+
+/* Opens for reading, and refuses folders, pipes and devices without blocking on them. */
+bool file_open(const char *path, int *fd, struct error *error);
+
+/* Reads exactly `size` bytes at `offset`; a shorter file is ERROR_TRUNCATED. */
+bool file_read_at(int fd, const char *name, void *out, size_t size, uint64_t offset,
+                  struct error *error);
+bool file_write_all(int fd, const char *name, const void *data, size_t size, struct error *error);
+
+struct chunk {
+    const void *data;
+    size_t size;
+};
+
+/* Replaces `path` with the chunks, durably: temporary file, fsync, rename, fsync of the folder. */
+bool file_publish(const char *path, mode_t mode, const struct chunk *chunks, size_t count,
+                  struct error *error);
+
+bool file_exists(const char *path);
+/* Removes a file, or a folder with all in it, durably. It follows no link; a missing path is fine.
+ */
+bool file_remove(const char *path, struct error *error);
+
+/* Makes a folder and its missing parents, durably. */
+bool folder_make(const char *path, struct error *error);
+
+/* Calls `visit` with each name but "." and "..". A missing folder is an empty one. */
+bool folder_list(const char *path, void (*visit)(void *context, const char *name), void *context,
+                 struct error *error);
+
+/* Removes the temporary files that an interrupted file_publish left in a folder. Only for a caller
+ * that knows that nobody else publishes there. */
+void folder_sweep(const char *path);
+
+/* A path by value. One that is too long stays too long, so using it fails with ENAMETOOLONG. */
+struct path {
+    char text[PATH_MAX + 1];
+};
+struct path path_format(const char *format, ...) PRINTF_LIKE(1, 2);

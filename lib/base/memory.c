@@ -1,0 +1,45 @@
+/* Allocation. Any thread. */
+#include "base/memory.h"
+
+#include <stdlib.h>
+#include <sys/mman.h>
+
+void *memory_new(size_t count, size_t size) {
+    void *memory = calloc(size_max(count, 1), size_max(size, 1));
+    if (!memory)
+        abort();
+    return memory;
+}
+
+void *memory_grow(void *array, size_t count, size_t size) {
+    /* The capacity is the next power of two, so it need not be stored. */
+    if (count & (count - 1))
+        return array;
+    void *grown = reallocarray(array, size_max(2 * count, 1), size);
+    if (!grown)
+        abort();
+    return grown;
+}
+
+bool arena_init(struct arena *arena, size_t size_bytes, const char *what, struct error *error) {
+    size_bytes = size_max(size_bytes, 1);
+    void *base = mmap(NULL, size_bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    if (base == MAP_FAILED)
+        return fail(error, ERROR_NO_MEMORY, "not enough memory for %s (%zu bytes)", what,
+                    size_bytes);
+    (void)madvise(base, size_bytes, MADV_HUGEPAGE);
+    *arena = (struct arena){.base = base, .size_bytes = size_bytes};
+    return true;
+}
+
+void arena_done(struct arena *arena) {
+    if (arena->base)
+        munmap(arena->base, arena->size_bytes);
+    *arena = (struct arena){0};
+}
+
+size_t arena_reserve(size_t *used, size_t bytes) {
+    size_t offset = *used;
+    *used = size_add(offset, size_round_up(bytes, CACHE_LINE));
+    return offset;
+}

@@ -1,0 +1,25 @@
+/* A job's threads. The owner cuts work into tiles by shape alone and the team runs them in any
+ * order, so a tile's result must not depend on which worker gets it. */
+#pragma once
+
+#include <stddef.h>
+
+enum {
+    TEAM_MAX = 256
+};
+
+struct team;
+
+/* `worker` is below the team's capacity and tells which scratch memory is this tile's to use. */
+typedef void tile_function(void *context, size_t tile, size_t worker);
+
+/* A team of one, the caller, that can grow to `capacity`. One thread at a time may use it. */
+struct team *team_new(size_t capacity);
+void team_free(struct team *team);
+
+/* Starts or joins threads until there are `size`, held to 1..capacity. If the system refuses a
+ * thread the team stays smaller, which costs time and nothing else. */
+void team_resize(struct team *team, size_t size);
+
+/* Runs tiles 0..count-1, with denormals flushed to zero, and returns when all are done. */
+void team_run(struct team *team, size_t count, tile_function *function, void *context);

@@ -1,0 +1,21 @@
+/* Small string helpers. */
+#pragma once
+
+#include <stdbool.h>
+#include <stddef.h>
+
+#include "base/error.h"
+
+/* Like snprintf, for text that may be cut short. Returns whether all of it fitted. */
+bool text_format(char *buffer, size_t size, const char *format, ...) PRINTF_LIKE(3, 4);
+bool text_append(char *buffer, size_t size, const char *format, ...) PRINTF_LIKE(3, 4);
+
+/* A formatted string that the caller frees. Aborts without memory. */
+char *text_new(const char *format, ...) PRINTF_LIKE(1, 2);
+
+/* What follows `prefix` in `text`, or NULL if it does not start so. */
+const char *text_after(const char *text, const char *prefix);
+bool text_ends_with(const char *text, const char *suffix);
+
+/* The edit distance, ignoring case, between the first 63 bytes of each. */
+size_t text_distance(const char *a, const char *b);

@@ -1,0 +1,58 @@
+/* Examples from a source in the spec, whatever its format.
+ *
+ * A dataset is opened first, which is quick and tells its shapes and size, and loaded only once the
+ * plan is accepted. After that it is immutable, and any number of threads may read it. */
+#pragma once
+
+#include <jansson.h>
+#include <stdatomic.h>
+#include <stdint.h>
+
+#include "base/error.h"
+#include "base/file.h"
+#include "base/shape.h"
+
+struct source;
+
+/* Checks the source `object`, found at `path` in the spec, and writes its defaults and its `format`
+ * into it. Reads no file. The source borrows from `object`. */
+struct source *source_new(json_t *object, const char *path, struct error *error);
+void source_free(struct source *source);
+
+/* The fields that every format has, both delivered as float32. A label of one element has rank 0.
+ */
+enum {
+    FIELD_INPUTS,
+    FIELD_LABELS
+};
+
+struct dataset;
+
+/* Reads the headers and the labels. Borrows `source` and `opener`. Every fault of a file, a missing
+ * one included, is ERROR_BAD_DATA (or ERROR_FORBIDDEN), and names the file and its spec field. */
+struct dataset *dataset_open(const struct source *source, const struct opener *opener,
+                             uint64_t seed, struct error *error);
+void dataset_close(struct dataset *dataset);
+
+size_t dataset_examples(const struct dataset *dataset); /* at least 1 */
+size_t dataset_field_count(const struct dataset *dataset);
+const struct field *dataset_fields(const struct dataset *dataset);
+size_t dataset_memory_bytes(const struct dataset *dataset); /* once loaded */
+
+/* For a dry run: {"format", "examples", "shape", "dtype", "label_shape"}. A new reference. */
+json_t *dataset_describe(const struct dataset *dataset);
+
+/* For labels of rank 0: checks that each is a whole number below `classes`. */
+bool dataset_check_classes(const struct dataset *dataset, size_t classes, struct error *error);
+
+/* Reads the rest and refuses values that are not finite. Gives up with ERROR_STOPPED soon after
+ * `*stop` becomes true. Loading twice does nothing. */
+bool dataset_load(struct dataset *dataset, const atomic_bool *stop, struct error *error);
+
+/* A hash of the loaded examples, as the model sees them or as stored, but not of how the file was
+ * named or compressed. */
+uint64_t dataset_fingerprint(const struct dataset *dataset);
+
+/* out[count, the field's shape] = that field of the examples `indices`. */
+void dataset_read(const struct dataset *dataset, size_t field, const size_t *indices, size_t count,
+                  void *out);

@@ -1,0 +1,133 @@
+/* The arithmetic: plain functions over row-major float arrays, outputs first.
+ *
+ * One table of them exists per instruction set, and one, `kernels_plain`, of naive loops that the
+ * tests compare the others with. A kernel runs on its caller's thread and allocates nothing. Its
+ * result depends on its arguments' values and shapes alone, never on their addresses or on what
+ * `scratch` held. Arrays need no alignment, except `scratch` and `packed`, which start on a cache
+ * line. Nothing outside an array is read. NaN passes through ReLU and pooling, so that a diverged
+ * model shows in its loss. */
+#pragma once
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+/* c[m, n] = a[m, k] b[k, n] + bias[n], then ReLU if asked; or, with `accumulate`, c += a b.
+ * A transposed operand is stored the other way round. Strides are between stored rows. */
+struct matmul {
+    size_t m, n, k;
+    float *c;
+    const float *a, *b;
+    size_t c_stride, a_stride, b_stride;
+    bool transpose_a, transpose_b;
+    const float *bias; /* or NULL */
+    bool relu;
+    bool accumulate; /* never with `bias` or `relu` */
+};
+
+/* Enough scratch for any matmul. */
+enum {
+    MATMUL_SCRATCH_FLOATS = 32768
+};
+
+/* A window that slides over an image x[in_h, in_w, channels]. Output (i, j) starts at input
+ * (i * stride_h - pad_top, j * stride_w - pad_left), and may reach past any edge. */
+struct window {
+    size_t in_h, in_w, channels;
+    size_t out_h, out_w;
+    size_t size_h, size_w;
+    size_t stride_h, stride_w;
+    size_t pad_top, pad_left;
+};
+
+/* A convolution with weights[size_h, size_w, channels, filters] over a zero-padded image, then
+ * bias, then ReLU if asked, then max pooling if `pool_h` is not 0. The pool's windows do not
+ * overlap, hold at most 255 values, and leave out the rows and columns that do not fill one. */
+struct conv {
+    struct window window;
+    size_t filters;
+    bool relu;
+    size_t pool_h, pool_w;
+};
+
+/* Memory for a convolution on any instruction set, in floats; SIZE_MAX if it overflows. */
+size_t conv_scratch_floats(const struct conv *conv);
+size_t conv_packed_floats(const struct conv *conv);
+
+/* What conv_backward reads and writes, for `images` images. */
+struct conv_gradients {
+    float *dx;       /* overwritten; NULL if not wanted */
+    float *dweights; /* accumulated; NULL if not wanted */
+    float *dbias;    /* accumulated; NULL if not wanted */
+    const float *dy; /* shaped like y */
+    const float *x;
+    const float *y;         /* read only with `relu` and no pool */
+    const uint8_t *winners; /* read only with a pool */
+    const float *packed;    /* from conv_pack; read only for `dx` */
+};
+
+/* One update of stochastic gradient descent, as in optax. */
+struct sgd_step {
+    float rate, momentum;
+    float gradient_scale; /* g = gradient_scale * gradient + decay * weight */
+    float decay;
+    bool nesterov;
+};
+
+struct kernels {
+    const char *name; /* "avx512", "avx2", "portable" or "plain" */
+
+    void (*matmul)(const struct matmul *product, float *scratch);
+
+    /* y[images, out_h / pool_h, out_w / pool_w, filters], or without a pool [images, out_h, out_w,
+     * filters]. With a pool, `winners` is NULL or has a byte per element of y, and gets what
+     * conv_backward needs to know: which value won (the first, in a tie), or that ReLU cut it off.
+     * `bias` may be NULL. */
+    void (*conv_forward)(float *y, uint8_t *winners, const float *x, const float *weights,
+                         const float *bias, size_t images, const struct conv *conv, float *scratch);
+    /* Rearranges the weights for conv_backward, once a step. */
+    void (*conv_pack)(float *packed, const float *weights, const struct conv *conv);
+    void (*conv_backward)(const struct conv_gradients *gradients, size_t images,
+                          const struct conv *conv, float *scratch);
+
+    /* y[images, out_h, out_w, channels]. Padding never wins, and every window holds at least one
+     * real value. `winners` is NULL or shaped like y, and gets the winner's position in its image,
+     * row * in_w + column: the first, in a tie. */
+    void (*max_pool_forward)(float *y, uint32_t *winners, const float *x, size_t images,
+                             const struct window *window);
+    /* Overwrites dx. */
+    void (*max_pool_backward)(float *dx, const float *dy, const uint32_t *winners, size_t images,
+                              const struct window *window);
+
+    /* Element by element; an output may be one of the inputs. */
+    void (*relu_forward)(float *y, const float *x, size_t count);
+    void (*relu_backward)(float *dx, const float *dy, const float *y, size_t count);
+    void (*add)(float *sum, const float *a, const float *b, size_t count);
+    void (*scale_bytes)(float *y, const uint8_t *x, float scale, size_t count);
+
+    /* sums[columns] = (or, with `accumulate`, +=) the rows of x, which are `stride` apart, added
+     * from the first to the last. Without `accumulate`, `sums` may be the first row. */
+    void (*sum_rows)(float *sums, const float *x, size_t rows, size_t columns, size_t stride,
+                     bool accumulate);
+    bool (*all_finite)(const float *x, size_t count);
+
+    /* p[count] = softmax(x), which may be x itself. Returns log(sum(exp(x))), without overflow. */
+    float (*softmax)(float *p, const float *x, size_t count);
+
+    /* velocity = momentum * velocity + g, then weights -= rate * velocity, or with `nesterov`
+     * rate * (g + momentum * velocity). `velocity` is NULL without momentum. An element's result
+     * does not depend on where in the array it stands. */
+    void (*sgd)(float *weights, float *velocity, const float *gradient, size_t count,
+                const struct sgd_step *step);
+};
+
+extern const struct kernels kernels_plain;
+
+/* The tables that this processor can run, fastest first; NULL past the end. */
+const struct kernels *kernels_at(size_t index);
+
+/* The fastest, or the one that the environment variable TRAIND_KERNELS names if it can run. */
+const struct kernels *kernels_best(void);
+
+/* The BLAS build in use and the processor that it takes this one for. */
+const char *kernels_blas_name(void);

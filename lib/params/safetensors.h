@@ -1,0 +1,45 @@
+/* Reading and writing safetensors files. Files are read with pread, never mapped. */
+#pragma once
+
+#include <jansson.h>
+#include <stdint.h>
+
+#include "base/error.h"
+#include "base/shape.h"
+
+/* A named array. It borrows its name and its data. */
+struct tensor {
+    const char *name;
+    enum dtype dtype;
+    struct shape shape;
+    void *data;
+};
+
+/* Publishes the tensors atomically. `metadata` maps strings to strings; the key "checksum" is added
+ * to the file's copy, and covers header and data alike. The same arguments give the same bytes. */
+bool safetensors_write(const char *path, const struct tensor *tensors, size_t count,
+                       const json_t *metadata, uint64_t *size_bytes, struct error *error);
+
+struct safetensors;
+
+/* Reads and checks the header of a file from any writer. Takes `fd`, also on failure; `name` is for
+ * messages. A file that more bytes could complete is ERROR_TRUNCATED, any other ERROR_CORRUPT. */
+struct safetensors *safetensors_open(int fd, const char *name, struct error *error);
+void safetensors_close(struct safetensors *file);
+
+/* What the header says. All of it is borrowed from `file`, and the tensors' `data` is NULL. */
+const char *safetensors_name(const struct safetensors *file);
+uint64_t safetensors_size_bytes(const struct safetensors *file);
+const char *safetensors_metadata(const struct safetensors *file, const char *key); /* or NULL */
+size_t safetensors_count(const struct safetensors *file);
+const struct tensor *safetensors_at(const struct safetensors *file, size_t index); /* by name */
+const struct tensor *safetensors_find(const struct safetensors *file, const char *name);
+
+/* Reads the whole file against its checksum. One without a checksum passes. */
+bool safetensors_verify(const struct safetensors *file, struct error *error);
+
+/* Reads one of the file's tensors, and no other: as stored, or converted to float32. */
+bool safetensors_read(const struct safetensors *file, const struct tensor *tensor, void *out,
+                      struct error *error);
+bool safetensors_read_floats(const struct safetensors *file, const struct tensor *tensor,
+                             float *out, struct error *error);

@@ -1,0 +1,39 @@
+/* The part of a spec that says how to run it: all that a scheduler needs to know. */
+#pragma once
+
+#include <jansson.h>
+#include <stdint.h>
+
+#include "base/error.h"
+
+enum mode {
+    MODE_TRAIN,
+    MODE_TRAIN_AND_EVAL,
+    MODE_EVAL,
+    MODE_CONTINUOUS_EVAL,
+};
+
+enum if_exists {
+    IF_EXISTS_ERROR,
+    IF_EXISTS_REPLACE,
+    IF_EXISTS_RESUME,
+};
+
+/* Pointers borrow from the JSON that it was read from. */
+struct job_spec {
+    const char *name;      /* or NULL */
+    const char *model_dir; /* as written, or NULL */
+    enum mode mode;
+    enum if_exists if_exists;
+    int64_t priority;
+    json_t *labels; /* an object of strings */
+    size_t threads; /* a cap; 0 for none */
+};
+
+static inline bool mode_trains(enum mode mode) {
+    return mode == MODE_TRAIN || mode == MODE_TRAIN_AND_EVAL;
+}
+
+/* Checks the spec's top-level keys and writes the defaults of those above into it. It reads no file
+ * and is quick. */
+bool job_spec_read(struct job_spec *job, json_t *spec, struct error *error);

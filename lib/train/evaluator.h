@@ -1,0 +1,35 @@
+/* Continuous evaluation in pieces, for an owner that does the waiting. Between calls an evaluator
+ * holds no thread. Calls may come from different threads, one at a time, and all but
+ * evaluator_new and evaluator_account block. */
+#pragma once
+
+#include "train/run.h"
+
+struct evaluator;
+
+/* Copies `setup` itself, and borrows what that points to. */
+struct evaluator *evaluator_new(const struct run_setup *setup, struct error *error);
+void evaluator_free(struct evaluator *evaluator);
+
+/* Tells it of a checkpoint that was scored or skipped before a restart. */
+void evaluator_account(struct evaluator *evaluator, uint64_t step);
+
+/* The spec's `continuous_eval_timeout` in seconds, or a negative number for none. */
+double evaluator_timeout_seconds(const struct evaluator *evaluator);
+
+struct backlog {
+    bool ready;          /* evaluator_work has something to do now */
+    size_t unaccounted;  /* checkpoints that wait, those still being copied in included */
+    uint64_t next_step;  /* no checkpoint before this one waits */
+    bool completed;      /* marker.txt was there before the checkpoints were listed */
+    bool locked;         /* some process was training there, likewise */
+    size_t memory_bytes; /* what evaluator_work will need, if `ready` */
+};
+
+/* Looks at the model directory, which need not exist. Quick. */
+bool evaluator_scan(struct evaluator *evaluator, struct backlog *backlog, struct error *error);
+
+/* Accounts for every checkpoint that is ready, in step order: with one EVENT_EVAL per set, sent
+ * together once all are scored, or with one EVENT_CHECKPOINT_SKIPPED. `commit` is called after
+ * each checkpoint. After ERROR_STOPPED it can be called again; any other error is final. */
+bool evaluator_work(struct evaluator *evaluator, struct error *error);
