@@ -1,0 +1,38 @@
+"""Fixtures that run the real daemon. An unclean exit or a sanitizer's report fails the test."""
+
+from contextlib import ExitStack
+
+import pytest
+
+pytest.register_assert_rewrite("harness")
+
+from harness import Daemon  # noqa: E402
+
+
+def starter(stack, folders):
+    def start(**options):
+        daemon = Daemon(folders.mktemp("traind"), **options)
+        stack.callback(daemon.stop)
+        return daemon.start()
+
+    return start
+
+
+@pytest.fixture
+def start_daemon(tmp_path_factory):
+    """Starts a fresh daemon with the options of `Daemon`; all are stopped after the test."""
+    with ExitStack() as stack:
+        yield starter(stack, tmp_path_factory)
+
+
+@pytest.fixture
+def daemon(start_daemon):
+    """A fresh daemon with two threads."""
+    return start_daemon()
+
+
+@pytest.fixture(scope="module")
+def shared_daemon(tmp_path_factory):
+    """One daemon for all the tests of a file that neither restart it nor leave jobs running."""
+    with ExitStack() as stack:
+        yield starter(stack, tmp_path_factory)()
