@@ -1,0 +1,54 @@
+/* OpenBLAS as a single-threaded library: a job's own team provides the threads. */
+#include "kernels/blas.h"
+
+#include <cblas.h>
+#include <limits.h>
+#include <pthread.h>
+
+#include "base/memory.h"
+
+/* OpenBLAS 0.3 starts a thread per core when it is loaded, and has no documented call to end them.
+ * This is the one that it uses itself before a fork. Builds without threads lack it. */
+extern int blas_thread_shutdown_(void) __attribute__((weak));
+
+static void stop_threads(void) {
+    /* In this order, because setting the count restarts a pool that was shut down. */
+    openblas_set_num_threads(1);
+    if (blas_thread_shutdown_)
+        blas_thread_shutdown_();
+}
+
+void blas_init(void) {
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    pthread_once(&once, stop_threads);
+}
+
+static bool fits(size_t a, size_t b, size_t c) {
+    return size_min(a, size_min(b, c)) > 0 && size_max(a, size_max(b, c)) <= INT_MAX;
+}
+
+bool blas_multiply(const struct matmul *p) {
+    /* BLAS refuses a stride shorter than a row, even where there is only one row. */
+    bool rows_apart = p->a_stride >= (p->transpose_a ? p->m : p->k) &&
+                      p->b_stride >= (p->transpose_b ? p->k : p->n) && p->c_stride >= p->n;
+    if (!rows_apart || !fits(p->m, p->n, p->k) || !fits(p->a_stride, p->b_stride, p->c_stride))
+        return false;
+    cblas_sgemm(CblasRowMajor, p->transpose_a ? CblasTrans : CblasNoTrans,
+                p->transpose_b ? CblasTrans : CblasNoTrans, (int)p->m, (int)p->n, (int)p->k, 1,
+                p->a, (int)p->a_stride, p->b, (int)p->b_stride, p->accumulate ? 1 : 0, p->c,
+                (int)p->c_stride);
+    return true;
+}
+
+/* OpenBLAS rewrites its one buffer on every call, so it is asked once. */
+static const char *description;
+
+static void describe(void) {
+    description = openblas_get_config();
+}
+
+const char *kernels_blas_name(void) {
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    pthread_once(&once, describe);
+    return description;
+}
