@@ -1,0 +1,178 @@
+/* Checking and reading the elements of an array file, a block at a time. */
+#include "data/array.h"
+
+#include <math.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "data/format.h"
+
+enum {
+    BLOCK_ELEMENTS = 32 << 10,
+    SNIFF_BYTES = 64,
+};
+
+/* Files that people mistake for arrays, by how they start. */
+static const struct {
+    const char *magic;
+    size_t size;
+    const char *kind, *hint;
+} signatures[] = {
+    {"\x93NUMPY", 6, "a NumPy array",
+     "set \"format\": \"npy\"; inputs and labels must be in the same format"},
+    {"PK\x03\x04", 4, "a zip archive (or an npz file)", "unpack it, and name the files inside"},
+    {"\x1f\x8b", 2, "compressed twice", "unpack it once with gunzip"},
+    {"BZh", 3, "compressed with bzip2", "unpack it; only gzip is read directly"},
+    {"\xfd"
+     "7zXZ",
+     5, "compressed with xz", "unpack it; only gzip is read directly"},
+    {"\x28\xb5\x2f\xfd", 4, "compressed with zstd", "unpack it; only gzip is read directly"},
+    {"\x89HDF", 4, "an HDF5 file", "save the arrays with numpy.save"},
+    {"\x80", 1, "a Python pickle", "save the arrays with numpy.save"},
+};
+
+static bool looks_like_idx(const unsigned char *start, size_t size) {
+    return size >= 4 && start[0] == 0 && start[1] == 0 && start[2] >= 0x08 && start[2] <= 0x0e;
+}
+
+static bool looks_like_text(const unsigned char *start, size_t size) {
+    for (size_t i = 0; i < size; i++)
+        if (start[i] < ' ' && start[i] != '\t' && start[i] != '\n' && start[i] != '\r')
+            return false;
+    return true;
+}
+
+static bool fail_kind(const struct stream *stream, const char *format, const char *kind,
+                      const char *hint, struct error *error) {
+    error_set(error, ERROR_BAD_DATA, "%s is not an %s file: it is %s", stream_name(stream), format,
+              kind);
+    return fail_hint(error, "%s", hint);
+}
+
+bool array_fail_magic(struct stream *stream, const char *format, const void *start, size_t size,
+                      struct error *error) {
+    unsigned char bytes[SNIFF_BYTES];
+    size_t more;
+    memcpy(bytes, start, size);
+    if (!stream_read_some(stream, bytes + size, sizeof bytes - size, &more, error))
+        return false;
+    size += more;
+
+    if (size == 0)
+        return fail(error, ERROR_BAD_DATA, "%s is empty", stream_name(stream));
+    for (size_t i = 0; i < COUNT_OF(signatures); i++)
+        if (size >= signatures[i].size && !memcmp(bytes, signatures[i].magic, signatures[i].size))
+            return fail_kind(stream, format, signatures[i].kind, signatures[i].hint, error);
+    if (looks_like_idx(bytes, size) && strcmp(format, "idx") != 0)
+        return fail_kind(stream, format, "an idx file",
+                         "set \"format\": \"idx\"; inputs and labels must be in the same format",
+                         error);
+    if (looks_like_text(bytes, size))
+        return fail_kind(stream, format, "text, such as CSV", "save the arrays with numpy.save",
+                         error);
+    return fail(error, ERROR_BAD_DATA, "%s is not an %s file", stream_name(stream), format);
+}
+
+bool array_check(const struct stream *stream, const struct array_header *header,
+                 struct error *error) {
+    const char *name = stream_name(stream);
+    const struct shape *shape = &header->shape;
+    size_t elements = shape_size(shape);
+    if (shape->rank == 0)
+        return fail(error, ERROR_BAD_DATA, "%s holds one number, not a row for each example", name);
+    if (elements == 0)
+        return fail(error, ERROR_BAD_DATA, "%s holds no examples: its shape is %s", name,
+                    shape_text(shape).text);
+    if (size_mul(elements, sizeof(double)) == SIZE_MAX)
+        return fail(error, ERROR_BAD_DATA, "%s is damaged: no file can hold its shape, %s", name,
+                    shape_text(shape).text);
+    return stream_check_left(stream, elements * dtype_size(header->dtype), error);
+}
+
+bool array_header_equal(const struct array_header *a, const struct array_header *b) {
+    return a->dtype == b->dtype && shape_equal(&a->shape, &b->shape) &&
+           a->big_endian == b->big_endian && a->fortran_order == b->fortran_order;
+}
+
+static void swap_bytes(unsigned char *elements, size_t size, size_t count) {
+    for (size_t i = 0; i < count; i++, elements += size) {
+        for (size_t low = 0, high = size - 1; low < high; low++, high--) {
+            unsigned char byte = elements[low];
+            elements[low] = elements[high];
+            elements[high] = byte;
+        }
+    }
+}
+
+/* Where the element at `position` of a file in Fortran order belongs in a row-major array. */
+static size_t transposed_index(const struct shape *shape, size_t position) {
+    size_t index = 0;
+    for (size_t i = 0; i < shape->rank; i++) {
+        index = index * shape->dims[i] + position % shape->dims[i];
+        position /= shape->dims[i];
+    }
+    return index;
+}
+
+/* Puts `count` elements of `size` bytes, the file's from `first` on, in their places. */
+static void place(struct column *column, const struct array_header *header, size_t first,
+                  const void *elements, size_t size, size_t count) {
+    if (!header->fortran_order) {
+        memcpy(column->memory.base + first * size, elements, count * size);
+        return;
+    }
+    for (size_t i = 0, index = 0; i < count; i++) {
+        /* Neighbours in the file are a row apart, until the rows start over. */
+        bool starts_run = i == 0 || index + column->width >= column->rows * column->width;
+        index = starts_run ? transposed_index(&header->shape, first + i) : index + column->width;
+        memcpy(column->memory.base + index * size, (const char *)elements + i * size, size);
+    }
+}
+
+struct block {
+    unsigned char stored[BLOCK_ELEMENTS * sizeof(double)];
+    float values[BLOCK_ELEMENTS];
+};
+
+static bool read_block(struct stream *stream, const struct array_header *header,
+                       struct column *column, size_t first, size_t count, struct block *block,
+                       struct error *error) {
+    size_t size = dtype_size(header->dtype);
+    if (!stream_read(stream, block->stored, count * size, error))
+        return false;
+    if (column->bytes) {
+        place(column, header, first, block->stored, 1, count);
+        return true;
+    }
+    if (header->big_endian)
+        swap_bytes(block->stored, size, count);
+    dtype_to_float(block->values, block->stored, header->dtype, count);
+    for (size_t i = 0; i < count; i++) {
+        block->values[i] *= column->scale;
+        if (isfinite(block->values[i]))
+            continue;
+        size_t row =
+            header->fortran_order ? (first + i) % column->rows : (first + i) / column->width;
+        return fail(
+            error, ERROR_BAD_DATA, "%s has %s in row %zu (counting from 0)", stream_name(stream),
+            isnan(block->values[i]) ? "a NaN" : "a value that is infinite as a float32", row);
+    }
+    place(column, header, first, block->values, sizeof(float), count);
+    return true;
+}
+
+bool array_read(struct stream *stream, const struct array_header *header, struct column *column,
+                const atomic_bool *stop, struct error *error) {
+    if (!column_allocate(column, stream_name(stream), error))
+        return false;
+    struct block *block = memory_new(1, sizeof *block);
+    size_t elements = shape_size(&header->shape);
+    bool ok = true;
+    for (size_t first = 0; ok && first < elements; first += BLOCK_ELEMENTS) {
+        size_t count = size_min(elements - first, BLOCK_ELEMENTS);
+        ok = dataset_check_stop(stop, error) &&
+             read_block(stream, header, column, first, count, block, error);
+    }
+    free(block);
+    return ok && stream_check_end(stream, error);
+}

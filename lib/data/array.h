@@ -1,0 +1,35 @@
+/* An array in a file: a header, then its elements and nothing else. The formats differ only in how
+ * they spell the header. */
+#pragma once
+
+#include <stdatomic.h>
+
+#include "base/shape.h"
+#include "data/column.h"
+#include "data/stream.h"
+
+struct array_header {
+    enum dtype dtype;
+    struct shape shape; /* the first dimension counts the examples */
+    bool big_endian;
+    bool fortran_order; /* the first index runs fastest */
+};
+
+/* Reads a header, and leaves the stream at the first element. */
+typedef bool header_reader(struct stream *stream, struct array_header *header, struct error *error);
+
+/* For a header_reader that did not find its magic number in the `size` bytes at `start`: says what
+ * the file is instead of `format`. Always false. */
+bool array_fail_magic(struct stream *stream, const char *format, const void *start, size_t size,
+                      struct error *error);
+
+/* Checks that the header describes at least one example, and that the file's size agrees. */
+bool array_check(const struct stream *stream, const struct array_header *header,
+                 struct error *error);
+
+bool array_header_equal(const struct array_header *a, const struct array_header *b);
+
+/* Allocates `column`, which is laid out for this array, and reads the elements into it row by row.
+ * Refuses those that are not finite, and anything after the last. `stop` may be NULL. */
+bool array_read(struct stream *stream, const struct array_header *header, struct column *column,
+                const atomic_bool *stop, struct error *error);

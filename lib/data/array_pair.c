@@ -1,0 +1,138 @@
+/* Inputs and labels from two array files. No file stays open between opening and loading. */
+#include "data/array_pair.h"
+
+#include <math.h>
+#include <string.h>
+
+/* The first keys are in the order of the fields. */
+const struct key array_pair_keys[] = {
+    {"inputs", KEY_TEXT, offsetof(struct array_pair_settings, paths[FIELD_INPUTS]),
+     "the file with the inputs, a row for each example", .required = true, .max = PATH_MAX},
+    {"labels", KEY_TEXT, offsetof(struct array_pair_settings, paths[FIELD_LABELS]),
+     "the file with the labels, a row for each example", .required = true, .max = PATH_MAX},
+    {"scale", KEY_NUMBER, offsetof(struct array_pair_settings, scale),
+     "what the inputs are multiplied by; 1/255 for bytes and otherwise 1", .min = 1e-30,
+     .max = 1e30},
+    {0},
+};
+
+static const char *path_of(const struct dataset *dataset, size_t field) {
+    const struct array_pair_settings *settings = dataset->source->settings;
+    return settings->paths[field];
+}
+
+/* Lays an error about one of the files at its key. Whatever is wrong with a file is bad data. */
+static bool blame(const struct dataset *dataset, size_t field, struct error *error) {
+    if (error->code == ERROR_STOPPED)
+        return false;
+    if (error->code != ERROR_FORBIDDEN && error->code != ERROR_NO_MEMORY)
+        error->code = ERROR_BAD_DATA;
+    return fail_at(error, dataset->source->path.text, array_pair_keys[field].name);
+}
+
+static struct stream *open_file(const struct dataset *dataset, size_t field,
+                                struct array_header *header, struct error *error) {
+    const struct array_pair *pair = dataset->state;
+    struct stream *stream = stream_open(dataset->opener, path_of(dataset, field), error);
+    if (!stream || (pair->read_header(stream, header, error) && array_check(stream, header, error)))
+        return stream;
+    stream_close(stream);
+    return NULL;
+}
+
+static bool fail_changed(const struct dataset *dataset, size_t field, struct error *error) {
+    error_set(error, ERROR_BAD_DATA, "%s changed while it was being read", path_of(dataset, field));
+    return fail_hint(error, "submit the job again once the file is complete");
+}
+
+static bool read_file(struct dataset *dataset, size_t field, const atomic_bool *stop,
+                      struct error *error) {
+    const struct array_pair *pair = dataset->state;
+    struct array_header header;
+    struct stream *stream = open_file(dataset, field, &header, error);
+    bool ok = stream &&
+              (array_header_equal(&header, &pair->headers[field]) ||
+               fail_changed(dataset, field, error)) &&
+              array_read(stream, &header, &dataset->columns[field], stop, error);
+    stream_close(stream);
+    return ok || blame(dataset, field, error);
+}
+
+static void declare(struct dataset *dataset, size_t field, const struct array_header *header) {
+    struct shape shape = {.rank = header->shape.rank - 1};
+    memcpy(shape.dims, header->shape.dims + 1, shape.rank * sizeof *shape.dims);
+    if (field == FIELD_INPUTS && shape.rank == 0)
+        shape = (struct shape){1, {1}};
+    if (field == FIELD_LABELS && shape_size(&shape) == 1)
+        shape = (struct shape){0};
+
+    struct column *column = dataset_declare(dataset, field, &shape);
+    column->bytes = header->dtype == DTYPE_U8;
+    const struct array_pair_settings *settings = dataset->source->settings;
+    if (field == FIELD_INPUTS && settings->scale != 0)
+        column->scale = (float)settings->scale;
+    else if (field == FIELD_INPUTS && column->bytes)
+        column->scale = 1.0F / 255;
+}
+
+/* Only such labels can be class ids, which the plan checks. Wider ones can wait for the load. */
+static bool has_scalar_labels(const struct dataset *dataset) {
+    return dataset->fields[FIELD_LABELS].shape.rank == 0;
+}
+
+bool array_pair_open(struct dataset *dataset, header_reader *read_header, struct error *error) {
+    struct array_pair *pair = dataset->state;
+    pair->read_header = read_header;
+    for (size_t field = 0; field < FIELD_COUNT; field++) {
+        struct stream *stream = open_file(dataset, field, &pair->headers[field], error);
+        if (!stream)
+            return blame(dataset, field, error);
+        stream_close(stream);
+    }
+
+    dataset->examples = pair->headers[FIELD_INPUTS].shape.dims[0];
+    dataset->stored_dtype = pair->headers[FIELD_INPUTS].dtype;
+    size_t labels = pair->headers[FIELD_LABELS].shape.dims[0];
+    if (labels != dataset->examples) {
+        error_set(error, ERROR_BAD_DATA, "%s has %zu labels, but %s has %zu examples",
+                  path_of(dataset, FIELD_LABELS), labels, path_of(dataset, FIELD_INPUTS),
+                  dataset->examples);
+        return blame(dataset, FIELD_LABELS, error);
+    }
+    for (size_t field = 0; field < FIELD_COUNT; field++)
+        declare(dataset, field, &pair->headers[field]);
+    return !has_scalar_labels(dataset) || read_file(dataset, FIELD_LABELS, NULL, error);
+}
+
+bool array_pair_check_classes(const struct dataset *dataset, size_t classes, struct error *error) {
+    for (size_t row = 0; row < dataset->examples; row++) {
+        double label = column_value(&dataset->columns[FIELD_LABELS], row);
+        if (label >= 0 && label < (double)classes && label == floor(label))
+            continue;
+        error_set(error, ERROR_BAD_DATA,
+                  "%s has the label %.8g in row %zu (counting from 0); the model has %zu classes, "
+                  "so labels are whole numbers from 0 to %zu",
+                  path_of(dataset, FIELD_LABELS), label, row, classes, classes - 1);
+        error_set_hint(error, "number the classes from 0, and give the last layer a unit for each");
+        return blame(dataset, FIELD_LABELS, error);
+    }
+    return true;
+}
+
+bool array_pair_load(struct dataset *dataset, const atomic_bool *stop, struct error *error) {
+    if (!read_file(dataset, FIELD_INPUTS, stop, error))
+        return false;
+    if (!has_scalar_labels(dataset))
+        return read_file(dataset, FIELD_LABELS, stop, error);
+
+    /* If both files were replaced since the open, new inputs must not meet old labels. The labels
+     * that were checked stay in place until the file is known to hold the same. */
+    struct column *labels = &dataset->columns[FIELD_LABELS], checked = *labels;
+    labels->memory = (struct arena){0};
+    bool ok = read_file(dataset, FIELD_LABELS, stop, error);
+    if (ok && memcmp(labels->memory.base, checked.memory.base, column_size_bytes(labels)) != 0)
+        ok = fail_changed(dataset, FIELD_LABELS, error) || blame(dataset, FIELD_LABELS, error);
+    column_done(labels);
+    *labels = checked;
+    return ok;
+}

@@ -1,0 +1,21 @@
+/* A source that is two array files, `inputs` and `labels`: all of a format but its header. */
+#pragma once
+
+#include "data/array.h"
+#include "data/format.h"
+
+struct array_pair_settings {
+    const char *paths[FIELD_COUNT];
+    double scale; /* 0 if left out */
+};
+
+struct array_pair {
+    header_reader *read_header;
+    struct array_header headers[FIELD_COUNT]; /* as they were when the dataset was opened */
+};
+
+extern const struct key array_pair_keys[];
+
+bool array_pair_open(struct dataset *dataset, header_reader *read_header, struct error *error);
+bool array_pair_check_classes(const struct dataset *dataset, size_t classes, struct error *error);
+bool array_pair_load(struct dataset *dataset, const atomic_bool *stop, struct error *error);

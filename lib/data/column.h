@@ -1,0 +1,30 @@
+/* One field of every example, in memory. Bytes stay bytes until they are read, which keeps images
+ * at a quarter of the size; everything else is held as float32. */
+#pragma once
+
+#include <stdint.h>
+
+#include "base/memory.h"
+
+struct column {
+    size_t rows, width;
+    bool bytes; /* uint8 elements, to be multiplied by `scale`; otherwise finished floats */
+    float scale;
+    struct arena memory; /* empty until column_allocate */
+};
+
+/* SIZE_MAX if it overflows. */
+size_t column_size_bytes(const struct column *column);
+
+/* Does nothing the second time. `what` is as for arena_init. */
+bool column_allocate(struct column *column, const char *what, struct error *error);
+void column_done(struct column *column);
+
+/* The element at a row-major index. */
+float column_value(const struct column *column, size_t index);
+
+/* out[count, width] = the rows `indices`. */
+void column_gather(const struct column *column, const size_t *indices, size_t count, float *out);
+
+/* A hash of the layout and the elements, which continues from `seed`. */
+uint64_t column_hash(const struct column *column, uint64_t seed);

@@ -1,0 +1,144 @@
+/* What all data formats share: choosing one, and serving the columns that it fills. */
+#include "data/dataset.h"
+
+#include <assert.h>
+#include <stdlib.h>
+
+#include "base/json.h"
+#include "data/format.h"
+
+/* The first to claim a source gets it, so the last claims all. */
+static const struct format *const formats[] = {&synthetic_format, &npy_format, &idx_format};
+
+static const char *format_name_at(size_t index) {
+    return index < COUNT_OF(formats) ? formats[index]->name : NULL;
+}
+
+static const struct key format_keys[] = {
+    {"format", KEY_CHOICE, 0, "the data's format; inferred where it can be",
+     .choice_at = format_name_at},
+    {0},
+};
+
+static int infer_format(const json_t *object) {
+    int index = 0;
+    while (formats[index]->claims && !formats[index]->claims(object))
+        index++;
+    return index;
+}
+
+struct source *source_new(json_t *object, const char *path, struct error *error) {
+    int index = infer_format(object);
+    if (!keys_read_one(object, path, format_keys, &index, error))
+        return NULL;
+    const struct format *format = formats[index];
+
+    struct source *source = memory_new(1, sizeof *source);
+    *source = (struct source){.format = format,
+                              .path = key_path("%s", path),
+                              .settings = memory_new(1, format->settings_size)};
+    const struct key_set sets[] = {{format_keys, &index}, {format->keys, source->settings}};
+    if (!keys_read(object, path, sets, COUNT_OF(sets), error)) {
+        source_free(source);
+        return NULL;
+    }
+    json_object_set_new(object, "format", json_string(format->name));
+    return source;
+}
+
+void source_free(struct source *source) {
+    if (!source)
+        return;
+    free(source->settings);
+    free(source);
+}
+
+struct dataset *dataset_open(const struct source *source, const struct opener *opener,
+                             uint64_t seed, struct error *error) {
+    struct dataset *dataset = memory_new(1, sizeof *dataset);
+    *dataset = (struct dataset){.source = source,
+                                .opener = opener,
+                                .seed = seed,
+                                .state = memory_new(1, source->format->state_size)};
+    if (source->format->open(dataset, error))
+        return dataset;
+    dataset_close(dataset);
+    return NULL;
+}
+
+void dataset_close(struct dataset *dataset) {
+    if (!dataset)
+        return;
+    for (size_t i = 0; i < FIELD_COUNT; i++)
+        column_done(&dataset->columns[i]);
+    free(dataset->state);
+    free(dataset);
+}
+
+struct column *dataset_declare(struct dataset *dataset, size_t field, const struct shape *shape) {
+    static const char *const names[] = {[FIELD_INPUTS] = "inputs", [FIELD_LABELS] = "labels"};
+    dataset->fields[field] = (struct field){names[field], DTYPE_F32, *shape};
+    dataset->columns[field] =
+        (struct column){.rows = dataset->examples, .width = shape_size(shape), .scale = 1};
+    return &dataset->columns[field];
+}
+
+bool dataset_check_stop(const atomic_bool *stop, struct error *error) {
+    return !stop || !atomic_load(stop) || fail(error, ERROR_STOPPED, "stopped while loading data");
+}
+
+size_t dataset_examples(const struct dataset *dataset) {
+    return dataset->examples;
+}
+
+size_t dataset_field_count(const struct dataset *dataset) {
+    return COUNT_OF(dataset->fields);
+}
+
+const struct field *dataset_fields(const struct dataset *dataset) {
+    return dataset->fields;
+}
+
+size_t dataset_memory_bytes(const struct dataset *dataset) {
+    size_t bytes = 0;
+    for (size_t i = 0; i < FIELD_COUNT; i++)
+        bytes = size_add(bytes, column_size_bytes(&dataset->columns[i]));
+    return bytes;
+}
+
+json_t *dataset_describe(const struct dataset *dataset) {
+    json_t *object = json_object();
+    json_object_set_new(object, "format", json_string(dataset->source->format->name));
+    json_object_set_new(object, "examples", json_size(dataset->examples));
+    json_object_set_new(object, "shape", json_shape(&dataset->fields[FIELD_INPUTS].shape));
+    json_object_set_new(object, "dtype", json_string(dtype_name(dataset->stored_dtype)));
+    json_object_set_new(object, "label_shape", json_shape(&dataset->fields[FIELD_LABELS].shape));
+    return object;
+}
+
+bool dataset_check_classes(const struct dataset *dataset, size_t classes, struct error *error) {
+    assert(dataset->fields[FIELD_LABELS].shape.rank == 0);
+    return dataset->source->format->check_classes(dataset, classes, error);
+}
+
+bool dataset_load(struct dataset *dataset, const atomic_bool *stop, struct error *error) {
+    if (dataset->loaded)
+        return true;
+    if (!dataset->source->format->load(dataset, stop, error))
+        return false;
+    for (size_t i = 0; i < FIELD_COUNT; i++)
+        dataset->fingerprint = column_hash(&dataset->columns[i], dataset->fingerprint);
+    dataset->loaded = true;
+    return true;
+}
+
+uint64_t dataset_fingerprint(const struct dataset *dataset) {
+    assert(dataset->loaded);
+    return dataset->fingerprint;
+}
+
+void dataset_read(const struct dataset *dataset, size_t field, const size_t *indices, size_t count,
+                  void *out) {
+    assert(dataset->loaded && field < FIELD_COUNT);
+    column_gather(&dataset->columns[field], indices, count, out);
+}

@@ -1,0 +1,55 @@
+/* What a data format implements, and the insides of a source and a dataset, which it fills. A new
+ * format is one file and one row of the table in dataset.c. */
+#pragma once
+
+#include "base/keys.h"
+#include "data/column.h"
+#include "data/dataset.h"
+
+enum {
+    FIELD_COUNT = FIELD_LABELS + 1
+};
+
+struct source {
+    const struct format *format;
+    struct key_path path; /* in the spec */
+    void *settings;       /* filled from the format's keys */
+};
+
+struct dataset {
+    const struct source *source;
+    const struct opener *opener;
+    uint64_t seed;
+    void *state; /* the format's own, zeroed at first */
+
+    size_t examples;
+    enum dtype stored_dtype; /* of the inputs */
+    struct field fields[FIELD_COUNT];
+    struct column columns[FIELD_COUNT];
+
+    bool loaded;
+    uint64_t fingerprint;
+};
+
+struct format {
+    const char *name;
+    const struct key *keys;
+    size_t settings_size, state_size;
+
+    /* Whether a source that names no format looks like this one. NULL if it always does. */
+    bool (*claims)(const json_t *object);
+
+    /* Sets `examples` and `stored_dtype`, and calls dataset_declare for each field. */
+    bool (*open)(struct dataset *dataset, struct error *error);
+    bool (*check_classes)(const struct dataset *dataset, size_t classes, struct error *error);
+    /* Allocates and fills the columns. */
+    bool (*load)(struct dataset *dataset, const atomic_bool *stop, struct error *error);
+};
+
+extern const struct format idx_format, npy_format, synthetic_format;
+
+/* Gives a field the shape of one example, and lays out its column as float32. */
+struct column *dataset_declare(struct dataset *dataset, size_t field, const struct shape *shape);
+
+/* Fails with ERROR_STOPPED if `stop`, which may be NULL, is set. */
+bool dataset_check_stop(const atomic_bool *stop, struct error *error);
