@@ -28,7 +28,7 @@ void save_file(const char *path, const void *data, size_t size) {
     (void)unlink(path); /* some file systems flush a file that is truncated and rewritten */
     FILE *file = fopen(path, "wb");
     if (!file || fwrite(data, 1, size, file) != size || fclose(file) != 0)
-        cr_fatal("cannot write %s", path);
+        cr_assert_fail("cannot write %s", path);
 }
 
 unsigned char *load_file(const char *path, size_t *size) {
