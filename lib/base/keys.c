@@ -58,7 +58,7 @@ static bool read_number(const json_t *value, const struct key *key, bool whole, 
 
 static bool read_size(const json_t *value, const struct key *key, size_t *out,
                       struct error *error) {
-    double number;
+    double number = 0;
     if (!read_number(value, key, true, &number, error))
         return false;
     *out = (size_t)number;
@@ -67,7 +67,7 @@ static bool read_size(const json_t *value, const struct key *key, size_t *out,
 
 static bool read_int(const json_t *value, const struct key *key, int64_t *out,
                      struct error *error) {
-    double number;
+    double number = 0;
     if (!read_number(value, key, true, &number, error))
         return false;
     *out = json_is_integer(value) ? json_integer_value(value) : (int64_t)number;

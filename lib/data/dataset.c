@@ -7,7 +7,7 @@
 #include "base/json.h"
 #include "data/format.h"
 
-/* The first to claim a source gets it, so the last claims all. */
+/* The first to claim a source gets it, and the last gets those that none claims. */
 static const struct format *const formats[] = {&synthetic_format, &npy_format, &idx_format};
 
 static const char *format_name_at(size_t index) {
@@ -21,10 +21,10 @@ static const struct key format_keys[] = {
 };
 
 static int infer_format(const json_t *object) {
-    int index = 0;
-    while (formats[index]->claims && !formats[index]->claims(object))
+    size_t index = 0;
+    while (index < COUNT_OF(formats) - 1 && !formats[index]->claims(object))
         index++;
-    return index;
+    return (int)index;
 }
 
 struct source *source_new(json_t *object, const char *path, struct error *error) {

@@ -36,7 +36,7 @@ struct format {
     const struct key *keys;
     size_t settings_size, state_size;
 
-    /* Whether a source that names no format looks like this one. NULL if it always does. */
+    /* Whether a source that names no format looks like this one. The table's last needs none. */
     bool (*claims)(const json_t *object);
 
     /* Sets `examples` and `stored_dtype`, and calls dataset_declare for each field. */
