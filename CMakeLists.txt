@@ -20,3 +20,7 @@ add_subdirectory(lib)
 if(TRAIND_TESTS)
     add_subdirectory(tests/unit)
 endif()
+
+if(TRAIND_TESTS OR TRAIND_SANITIZE)
+    add_subdirectory(tests/canary)
+endif()

@@ -1,0 +1,79 @@
+# shellcheck shell=bash
+# What the scripts share: packages, builds and the Python environment. Sourcing this file turns on
+# strict mode and moves to the top of the repository.
+
+set -euo pipefail
+cd "$(dirname "${BASH_SOURCE[0]}")/.."
+
+# The libraries that traind links, as Debian names them.
+libraries=(libjansson-dev libmicrohttpd-dev libopenblas-pthread-dev libsqlite3-dev libuv1-dev
+    libxxhash-dev zlib1g-dev)
+
+heading() {
+    printf '\n== %s\n' "$*"
+}
+
+die() {
+    printf '%s: %s\n' "$0" "$*" >&2
+    exit 1
+}
+
+# usage STATUS: prints the comment at the top of the running script, and exits.
+usage() {
+    sed -n '2,/^$/s/^# \?//p' "scripts/$(basename "$0")"
+    exit "$1"
+}
+
+as_root() {
+    if ((EUID == 0)); then
+        "$@"
+    elif command -v sudo >/dev/null; then
+        sudo "$@"
+    else
+        die "there is no sudo here; run this as root, then try again: $*"
+    fi
+}
+
+# install_packages NAME...: installs the missing ones. If there are none it needs no privileges.
+install_packages() {
+    if ! command -v dpkg-query >/dev/null; then
+        echo "This is not Debian, so nothing is installed. Needed, by Debian's names: $*" >&2
+        return
+    fi
+    local package missing=()
+    for package; do
+        if [[ $(dpkg-query -W -f '${db:Status-Abbrev}' "$package" 2>/dev/null) != *[ih]i* ]]; then
+            missing+=("$package")
+        fi
+    done
+    ((${#missing[@]})) || return 0
+    heading "Installing ${missing[*]}"
+    as_root sh -c "apt-get -qq update && DEBIAN_FRONTEND=noninteractive \
+apt-get -qq install --no-install-recommends ${missing[*]}"
+}
+
+# install_build_packages [NAME...]: what a build needs, and these too.
+install_build_packages() {
+    install_packages gcc libc6-dev cmake ninja-build pkgconf "${libraries[@]}" "$@"
+}
+
+# configure FOLDER [CMAKE_OPTION...]. A folder that is configured already keeps its generator.
+configure() {
+    CMAKE_GENERATOR=Ninja cmake -S . -B "$@" --log-level=WARNING >/dev/null
+}
+
+# build FOLDER [CMAKE_OPTION...]
+build() {
+    heading "Building in $1"
+    configure "$@"
+    cmake --build "$1" --parallel "$(nproc)"
+}
+
+# Brings .venv in line with tests/requirements.txt. It needs the package python3-venv.
+install_python_tools() {
+    cmp -s tests/requirements.txt .venv/requirements.txt && return
+    heading "Installing the Python tools in .venv"
+    PATH=/usr/bin:$PATH python3 -m venv --clear .venv
+    .venv/bin/pip install --quiet --disable-pip-version-check -r tests/requirements.txt
+    cp tests/requirements.txt .venv/requirements.txt
+}
