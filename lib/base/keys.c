@@ -70,6 +70,9 @@ static bool read_int(const json_t *value, const struct key *key, int64_t *out,
     double number = 0;
     if (!read_number(value, key, true, &number, error))
         return false;
+    /* As a double, a `max` of INT64_MAX is one more than fits. */
+    if (json_is_real(value) && number >= 0x1p63)
+        return fail_expected(value, "a whole number below 2^63", error);
     *out = json_is_integer(value) ? json_integer_value(value) : (int64_t)number;
     return true;
 }
