@@ -1,10 +1,12 @@
 /* Helpers for the unit tests. */
 #include "support.h"
 
+#include <signal.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/resource.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -78,4 +80,13 @@ void expect_error(const struct error *error, enum error_code code, const char *p
                   strstr(error->message, words),
               "expected %s at \"%s\" with \"%s\", got %s at \"%s\": %s", error_code_name(code),
               param, words, error_code_name(error->code), error->param, error->message);
+}
+
+void limit_file_size(size_t size_bytes) {
+    struct rlimit limit;
+    if (signal(SIGXFSZ, SIG_IGN) == SIG_ERR || getrlimit(RLIMIT_FSIZE, &limit) != 0)
+        abort();
+    limit.rlim_cur = size_min(size_bytes, limit.rlim_max);
+    if (setrlimit(RLIMIT_FSIZE, &limit) != 0)
+        abort();
 }

@@ -26,3 +26,7 @@ json_t *parse_json(const char *format, ...) PRINTF_LIKE(1, 2);
 /* Expects `error` to have this code and param, and `words` somewhere in its message. */
 void expect_error(const struct error *error, enum error_code code, const char *param,
                   const char *words);
+
+/* Makes writes beyond this offset of any file fail, much as on a full disk. SIZE_MAX lifts the
+ * limit, which must be done before the next assertion. */
+void limit_file_size(size_t size_bytes);
