@@ -1,5 +1,26 @@
 pkg_check_modules(OPENBLAS REQUIRED IMPORTED_TARGET openblas)
 
-add_library(traind_kernels STATIC blas.c conv_memory.c kernels.c plain.c)
+add_library(traind_kernels STATIC blas.c conv_layout.c kernels.c plain.c)
 target_include_directories(traind_kernels PUBLIC ..)
 target_link_libraries(traind_kernels PRIVATE PkgConfig::OPENBLAS Threads::Threads m)
+
+file(GLOB fast_sources CONFIGURE_DEPENDS fast/*.c)
+
+# Compiles fast/ for one instruction set. kernels.c asks the processor for the same features.
+function(add_kernel_set name)
+    add_library(traind_kernels_${name} OBJECT ${fast_sources})
+    target_include_directories(traind_kernels_${name} PRIVATE ..)
+    target_compile_definitions(traind_kernels_${name} PRIVATE KERNEL_SET="${name}")
+    target_compile_options(traind_kernels_${name} PRIVATE ${ARGN})
+    target_sources(traind_kernels PRIVATE $<TARGET_OBJECTS:traind_kernels_${name}>)
+endfunction()
+
+add_kernel_set(portable)
+if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
+    set(avx2_flags -mavx2 -mfma -mbmi -mbmi2)
+    add_kernel_set(avx2 ${avx2_flags})
+    add_kernel_set(avx512 ${avx2_flags} -mavx512f -mavx512vl -mavx512bw -mavx512dq)
+endif()
+
+add_executable(time-kernels EXCLUDE_FROM_ALL ${PROJECT_SOURCE_DIR}/bench/kernels/time_kernels.c)
+target_link_libraries(time-kernels PRIVATE traind_core)

@@ -4,11 +4,43 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/memory.h"
 #include "kernels/blas.h"
+
+/* Each is fast/table.c, compiled with the flags that CMakeLists.txt gives its instruction set. */
+extern const struct kernels kernels_avx512, kernels_avx2, kernels_portable;
+
+#if defined(__x86_64__)
+static bool has_avx2(void) {
+    __builtin_cpu_init();
+    return __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma") &&
+           __builtin_cpu_supports("bmi") && __builtin_cpu_supports("bmi2");
+}
+
+static bool has_avx512(void) {
+    return has_avx2() && __builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512vl") &&
+           __builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512dq");
+}
+#endif
+
+static const struct {
+    const struct kernels *table;
+    bool (*can_run)(void); /* NULL if it runs anywhere */
+} choices[] = {
+#if defined(__x86_64__)
+    {&kernels_avx512, has_avx512},
+    {&kernels_avx2, has_avx2},
+#endif
+    {&kernels_portable},
+    {&kernels_plain},
+};
 
 const struct kernels *kernels_at(size_t index) {
     blas_init();
-    return index == 0 ? &kernels_plain : NULL;
+    for (size_t i = 0; i < COUNT_OF(choices); i++)
+        if ((!choices[i].can_run || choices[i].can_run()) && index-- == 0)
+            return choices[i].table;
+    return NULL;
 }
 
 const struct kernels *kernels_best(void) {

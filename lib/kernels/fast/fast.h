@@ -1,0 +1,40 @@
+/* The fast kernels. This folder is compiled once for each instruction set, which the build names
+ * in KERNEL_SET. A new kernel is a function declared here and a row in table.c; its contract is in
+ * kernels.h. */
+#pragma once
+
+#include "base/memory.h"
+#include "kernels/fast/vec.h"
+#include "kernels/kernels.h"
+
+/* Gives a function a different symbol in each instruction set's copy, under one name in C. */
+#define PER_SET(name) __asm__("kernels_" KERNEL_SET "_" #name)
+
+void fast_matmul(const struct matmul *matmul, float *scratch) PER_SET(matmul);
+
+void fast_conv_forward(float *y, uint8_t *winners, const float *x, const float *weights,
+                       const float *bias, size_t images, const struct conv *conv, float *scratch)
+    PER_SET(conv_forward);
+void fast_conv_pack(float *packed, const float *weights, const struct conv *conv)
+    PER_SET(conv_pack);
+void fast_conv_backward(const struct conv_gradients *gradients, size_t images,
+                        const struct conv *conv, float *scratch) PER_SET(conv_backward);
+
+void fast_max_pool_forward(float *y, uint32_t *winners, const float *x, size_t images,
+                           const struct window *window) PER_SET(max_pool_forward);
+void fast_max_pool_backward(float *dx, const float *dy, const uint32_t *winners, size_t images,
+                            const struct window *window) PER_SET(max_pool_backward);
+
+void fast_relu_forward(float *y, const float *x, size_t count) PER_SET(relu_forward);
+void fast_relu_backward(float *dx, const float *dy, const float *y, size_t count)
+    PER_SET(relu_backward);
+void fast_add(float *sum, const float *a, const float *b, size_t count) PER_SET(add);
+void fast_scale_bytes(float *y, const uint8_t *x, float scale, size_t count) PER_SET(scale_bytes);
+
+void fast_sum_rows(float *sums, const float *x, size_t rows, size_t columns, size_t stride,
+                   bool accumulate) PER_SET(sum_rows);
+bool fast_all_finite(const float *x, size_t count) PER_SET(all_finite);
+float fast_softmax(float *p, const float *x, size_t count) PER_SET(softmax);
+
+void fast_sgd(float *weights, float *velocity, const float *gradient, size_t count,
+              const struct sgd_step *step) PER_SET(sgd);

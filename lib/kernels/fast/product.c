@@ -1,0 +1,159 @@
+/* A product is cut into panels of columns, and a panel into tiles whose sums stay in registers.
+ * One function is stamped out for every size of tile, so the edges waste no arithmetic. */
+#include "kernels/fast/product.h"
+
+enum {
+    MAX_WIDTH = PRODUCT_PANEL / LANES, /* in vectors */
+    MAX_HEIGHT = 8,
+    /* The widest tile is lower, to leave registers for a row of b and a value of a. */
+    WIDEST_HEIGHT = 6,
+    CHUNK_ROWS = 96, /* a multiple of both heights */
+    LINE_FLOATS = CACHE_LINE / sizeof(float),
+};
+
+struct row {
+    const float *a;
+    float *c;
+};
+
+struct panel {
+    const struct product *product;
+    size_t column, columns;
+    size_t next_column; /* each tile fetches one cache line from every row of `next` */
+};
+
+INLINE void tile_multiply(vec sums[MAX_HEIGHT][MAX_WIDTH], const struct row *rows,
+                          const struct panel *panel, size_t height, size_t width) {
+    const struct product *p = panel->product;
+    const bool fetching = p->next && panel->next_column < panel->columns;
+    const float *next = fetching ? p->next + panel->next_column : p->b;
+    const size_t next_k = fetching ? p->next_k : 0;
+    for (size_t run = 0; run < p->runs; run++) {
+        size_t offset = run * p->a_run;
+        const float *b = p->b + run * p->b_run + panel->column;
+        for (size_t k = p->depth; k > 0; k--, offset += p->a_k, b += p->b_k) {
+            vec factors[MAX_WIDTH];
+            UNROLLED
+            for (size_t v = 0; v < width; v++)
+                factors[v] = vec_load(b + v * LANES);
+            if (width > 1) { /* the narrowest tile has no load to spare */
+                __builtin_prefetch(next, 0, 2);
+                next += next_k;
+            }
+            UNROLLED
+            for (size_t i = 0; i < height; i++) {
+                vec factor = vec_splat(rows[i].a[offset]);
+                UNROLLED
+                for (size_t v = 0; v < width; v++)
+                    sums[i][v] = vec_fma(factor, factors[v], sums[i][v]);
+            }
+        }
+    }
+}
+
+INLINE void add_row(vec sums[MAX_WIDTH], const float *values, size_t columns, size_t width) {
+    UNROLLED
+    for (size_t v = 0; v < width; v++)
+        sums[v] += vec_load_upto(values + v * LANES, v + 1 < width ? LANES : columns - v * LANES);
+}
+
+/* Each test is made once for the whole tile, and every load comes before the first store. */
+INLINE void tile_finish(vec sums[MAX_HEIGHT][MAX_WIDTH], const struct row *rows,
+                        const struct panel *panel, size_t height, size_t width) {
+    const struct product *p = panel->product;
+    const size_t column = panel->column;
+    const size_t columns = panel->columns;
+    if (p->accumulate) {
+        UNROLLED
+        for (size_t i = 0; i < height; i++)
+            add_row(sums[i], rows[i].c + column, columns, width);
+    }
+    if (p->bias) {
+        vec bias[MAX_WIDTH] = {0};
+        add_row(bias, p->bias + column, columns, width);
+        UNROLLED
+        for (size_t i = 0; i < height * width; i++)
+            sums[i / width][i % width] += bias[i % width];
+    }
+    if (p->relu) {
+        UNROLLED
+        for (size_t i = 0; i < height * width; i++)
+            sums[i / width][i % width] = vec_relu(sums[i / width][i % width]);
+    }
+    UNROLLED
+    for (size_t i = 0; i < height; i++) {
+        float *c = rows[i].c + column;
+        UNROLLED
+        for (size_t v = 0; v < width; v++)
+            vec_store_upto(c + v * LANES, sums[i][v], v + 1 < width ? LANES : columns - v * LANES);
+    }
+}
+
+INLINE void run_tile(const struct row *rows, const struct panel *panel, size_t height,
+                     size_t width) {
+    vec sums[MAX_HEIGHT][MAX_WIDTH];
+    UNROLLED
+    for (size_t i = 0; i < height * width; i++)
+        sums[i / width][i % width] = vec_zero();
+    tile_multiply(sums, rows, panel, height, width);
+    tile_finish(sums, rows, panel, height, width);
+}
+
+typedef void tile_function(const struct row *rows, const struct panel *panel);
+
+// clang-format off
+#define UP_TO_6(X, width) X(1, width) X(2, width) X(3, width) X(4, width) X(5, width) X(6, width)
+#define UP_TO_8(X, width) UP_TO_6(X, width) X(7, width) X(8, width)
+#if LANES == 16
+#define TILE_SIZES(X) UP_TO_8(X, 1) UP_TO_8(X, 2) UP_TO_8(X, 3) UP_TO_6(X, 4)
+#else
+#define TILE_SIZES(X) UP_TO_8(X, 1) UP_TO_6(X, 2)
+#endif
+// clang-format on
+
+#define DEFINE_TILE(height, width)                                                                 \
+    static void tile_##height##x##width(const struct row *rows, const struct panel *panel) {       \
+        run_tile(rows, panel, height, width);                                                      \
+    }
+#define LIST_TILE(height, width) [height][width] = tile_##height##x##width,
+
+TILE_SIZES(DEFINE_TILE)
+static tile_function *const tiles[MAX_HEIGHT + 1][MAX_WIDTH + 1] = {TILE_SIZES(LIST_TILE)};
+
+static void run_panel(struct panel panel, const struct row *rows, size_t count) {
+    const size_t width = size_div_up(panel.columns, LANES);
+    /* Tiles of nearly equal height, since a low one cannot keep the multipliers busy. */
+    const size_t tile_count =
+        width == MAX_WIDTH ? size_div_up(count, WIDEST_HEIGHT) : size_div_up(count, MAX_HEIGHT);
+    const size_t least = count / tile_count;
+    const size_t taller = count % tile_count;
+    for (size_t i = 0; i < tile_count; i++, panel.next_column += LINE_FLOATS) {
+        size_t height = least + (i < taller);
+        tiles[height][width](rows, &panel);
+        rows += height;
+    }
+}
+
+/* Finds the rows' addresses a chunk at a time, which keeps that arithmetic out of the tiles. */
+void product_run(const struct product *p) {
+    size_t line = 0;
+    size_t row = 0;
+    for (size_t left = p->lines * p->rows; left > 0;) {
+        struct row rows[CHUNK_ROWS + CHUNK_ROWS / 2];
+        const size_t count = left <= COUNT_OF(rows) ? left : CHUNK_ROWS;
+        for (size_t i = 0; i < count;) {
+            const float *a = p->a + line * p->a_line;
+            float *c = p->c + line * p->c_line;
+            for (size_t end = size_min(count, i + p->rows - row); i < end; i++, row++)
+                rows[i] = (struct row){a + row * p->a_row, c + row * p->c_row};
+            if (row == p->rows) {
+                row = 0;
+                line++;
+            }
+        }
+        for (size_t column = 0; column < p->columns; column += PRODUCT_PANEL)
+            run_panel((struct panel){p, column, size_min(PRODUCT_PANEL, p->columns - column)}, rows,
+                      count);
+        left -= count;
+    }
+}

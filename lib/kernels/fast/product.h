@@ -1,0 +1,37 @@
+/* The one register-tiled product behind matmul and every dense part of a convolution:
+ *
+ *   c[line, row, j] = sum over run and k of a[line, row, run, k] * b[run, k, j]
+ *
+ * Each index but j has a stride of its own, in floats. That lets `a` be a matrix either way round,
+ * or the overlapping patches of an image, without being copied. */
+#pragma once
+
+#include "kernels/fast/fast.h"
+
+/* The columns that one pass over `a` computes. */
+enum {
+    PRODUCT_PANEL = LANES == 16 ? 4 * LANES : 2 * LANES
+};
+
+struct product {
+    size_t lines, rows, columns;
+    size_t runs, depth; /* either may be 0 */
+
+    const float *a;
+    size_t a_line, a_row, a_run, a_k;
+    const float *b; /* its rows are read up to a whole number of vectors */
+    size_t b_run, b_k;
+    float *c;
+    size_t c_line, c_row;
+
+    /* Applied in this order. */
+    bool accumulate;
+    const float *bias; /* or NULL */
+    bool relu;
+
+    /* NULL, or `depth` rows of a panel that the caller needs next, to be fetched meanwhile. */
+    const float *next;
+    size_t next_k;
+};
+
+void product_run(const struct product *product) PER_SET(product_run);

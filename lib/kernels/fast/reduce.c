@@ -1,0 +1,74 @@
+/* Kernels that combine many values into few. */
+#include <math.h>
+
+#include "kernels/fast/fast.h"
+
+/* Sums `vectors` vectors of columns, the last of which has `last` lanes or more in the array. */
+INLINE void sum_strip(float *sums, const float *x, size_t rows, size_t stride, bool accumulate,
+                      size_t vectors, size_t last) {
+    vec totals[4];
+    UNROLLED
+    for (size_t v = 0; v < vectors; v++)
+        totals[v] = accumulate ? vec_load_upto(sums + v * LANES, last) : vec_zero();
+    for (size_t i = 0; i < rows; i++) {
+        UNROLLED
+        for (size_t v = 0; v < vectors; v++)
+            totals[v] += vec_load_upto(x + i * stride + v * LANES, last);
+    }
+    UNROLLED
+    for (size_t v = 0; v < vectors; v++)
+        vec_store_upto(sums + v * LANES, totals[v], last);
+}
+
+void fast_sum_rows(float *sums, const float *x, size_t rows, size_t columns, size_t stride,
+                   bool accumulate) {
+    size_t j = 0;
+    for (; j + 4 * LANES <= columns; j += 4 * LANES)
+        sum_strip(sums + j, x + j, rows, stride, accumulate, 4, LANES);
+    for (; j < columns; j += LANES)
+        sum_strip(sums + j, x + j, rows, stride, accumulate, 1, columns - j);
+}
+
+bool fast_all_finite(const float *x, size_t count) {
+    const int32_t exponent = 0x7f800000;
+    ivec found = {0};
+    for (size_t i = 0; i < count; i += LANES)
+        found |= ((ivec)vec_load_upto(x + i, count - i) & exponent) == exponent;
+    for (size_t lane = 0; lane < LANES; lane++)
+        if (found[lane])
+            return false;
+    return true;
+}
+
+/* Fills the lanes past the array's end with a logit that counts for nothing. */
+INLINE vec load_logits(const float *x, size_t count) {
+    static const int32_t numbers[] = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};
+    if (count >= LANES)
+        return vec_load(x);
+    ivec lanes;
+    memcpy(&lanes, numbers, sizeof lanes);
+    return vec_select(lanes < (int32_t)count, vec_load_head(x, count), vec_splat(-INFINITY));
+}
+
+float fast_softmax(float *p, const float *x, size_t count) {
+    vec maxima = vec_splat(-INFINITY);
+    for (size_t i = 0; i < count; i += LANES)
+        maxima = vec_max(load_logits(x + i, count - i), maxima);
+    float largest = maxima[0];
+    for (size_t lane = 1; lane < LANES; lane++)
+        largest = maxima[lane] > largest ? maxima[lane] : largest;
+
+    vec sums = vec_zero();
+    for (size_t i = 0; i < count; i += LANES) {
+        vec power = vec_exp(load_logits(x + i, count - i) - largest);
+        vec_store_upto(p + i, power, count - i);
+        sums += power;
+    }
+    float sum = 0;
+    for (size_t lane = 0; lane < LANES; lane++)
+        sum += sums[lane];
+
+    for (size_t i = 0; i < count; i += LANES)
+        vec_store_upto(p + i, vec_load_upto(p + i, count - i) * (1 / sum), count - i);
+    return largest + logf(sum);
+}

@@ -1,0 +1,135 @@
+/* The vector type that the fast kernels are written over. The compiler's flags choose its width.
+ *
+ * Arithmetic and comparisons are the compiler's own operators. What those cannot say comes from one
+ * header per instruction set, each of which defines:
+ *
+ *   vec_splat(x)                    x in every lane
+ *   vec_fma(a, b, c)                a * b + c, rounded once where the processor can
+ *   vec_max(a, b)                   a > b ? a : b, so b if either is NaN
+ *   vec_load_head(p, count)         fewer than LANES floats, and zeros after them
+ *   vec_store_head(p, v, count)     fewer than LANES floats
+ *   vec_transpose(rows)             of LANES vectors, in place
+ *   ivec_from_bytes(p)              LANES bytes, widened
+ *   ivec_to_bytes(p, v)             LANES values from 0 to 255, narrowed
+ *   bytes_equal(p, value)           bit i is set if p[i] == value, for 16 bytes */
+#pragma once
+
+#include <stddef.h>
+#include <stdint.h>
+#include <string.h>
+
+#if defined(__AVX512F__)
+#define LANES 16
+#elif defined(__AVX2__)
+#define LANES 8
+#else
+#define LANES 4
+#endif
+
+/* For code whose vectors must stay in registers, with loop bounds that its caller makes constant.
+ */
+#define INLINE static inline __attribute__((always_inline))
+#define UNROLLED _Pragma("GCC unroll 24")
+
+typedef float vec __attribute__((vector_size(4 * LANES)));
+/* Also what a comparison gives: all ones in the lanes where it holds. */
+typedef int32_t ivec __attribute__((vector_size(4 * LANES)));
+typedef float unaligned_vec __attribute__((vector_size(4 * LANES), aligned(4), may_alias));
+
+#if LANES == 16
+#include "kernels/fast/vec_avx512.h"
+#elif LANES == 8
+#include "kernels/fast/vec_avx2.h"
+#else
+#include "kernels/fast/vec_portable.h"
+#endif
+
+INLINE vec vec_zero(void) {
+    return (vec){0};
+}
+
+INLINE ivec ivec_splat(int32_t x) {
+    return (ivec){0} + x;
+}
+
+INLINE vec vec_load(const float *p) {
+    return *(const unaligned_vec *)p;
+}
+
+INLINE void vec_store(float *p, vec v) {
+    *(unaligned_vec *)p = v;
+}
+
+/* The `_upto` forms touch `count` elements or a whole vector, whichever is less, so that a loop
+ * can pass what remains of its array and needs no second copy for the tail. */
+INLINE vec vec_load_upto(const float *p, size_t count) {
+    return __builtin_expect(count >= LANES, 1) ? vec_load(p) : vec_load_head(p, count);
+}
+
+INLINE void vec_store_upto(float *p, vec v, size_t count) {
+    if (__builtin_expect(count >= LANES, 1))
+        vec_store(p, v);
+    else
+        vec_store_head(p, v, count);
+}
+
+INLINE ivec ivec_from_bytes_upto(const uint8_t *p, size_t count) {
+    if (__builtin_expect(count >= LANES, 1))
+        return ivec_from_bytes(p);
+    uint8_t bytes[LANES] = {0};
+    memcpy(bytes, p, count);
+    return ivec_from_bytes(bytes);
+}
+
+INLINE void ivec_to_bytes_upto(uint8_t *p, ivec v, size_t count) {
+    if (__builtin_expect(count >= LANES, 1)) {
+        ivec_to_bytes(p, v);
+        return;
+    }
+    uint8_t bytes[LANES];
+    ivec_to_bytes(bytes, v);
+    memcpy(p, bytes, count);
+}
+
+INLINE ivec ivec_select(ivec mask, ivec yes, ivec no) {
+    return (mask & yes) | (~mask & no);
+}
+
+INLINE vec vec_select(ivec mask, vec yes, vec no) {
+    return (vec)ivec_select(mask, (ivec)yes, (ivec)no);
+}
+
+INLINE ivec vec_is_nan(vec x) {
+    return x != x; /* NOLINT(misc-redundant-expression) */
+}
+
+/* Where max pooling takes `value` in place of `best`. */
+INLINE ivec vec_beats(vec value, vec best) {
+    return (value > best) | vec_is_nan(value);
+}
+
+INLINE vec vec_relu(vec x) {
+    return vec_max(vec_zero(), x);
+}
+
+INLINE vec vec_relu_gradient(vec dy, vec y) {
+    return vec_select(y <= 0, vec_zero(), dy);
+}
+
+/* e^x to about a unit in the last place, for x up to 88. It is 0 below -87, where floats run out.
+ * With x = n ln 2 + r, it multiplies a Taylor series for e^r by 2^n. */
+INLINE vec vec_exp(vec x) {
+    const float rounder = 0x1.8p23F; /* adding it leaves the nearest integer in the low bits */
+    vec shifted = vec_fma(x, vec_splat(1.44269504F), vec_splat(rounder));
+    vec n = shifted - rounder;
+    vec r = vec_fma(n, vec_splat(-0x1.62e4p-1F), x); /* ln 2 in two parts; this product is exact */
+    r = vec_fma(n, vec_splat(-0x1.7f7d1cp-20F), r);
+
+    const float terms[] = {1.F / 720, 1.F / 120, 1.F / 24, 1.F / 6, 1.F / 2, 1, 1};
+    vec series = vec_splat(1.F / 5040);
+    UNROLLED
+    for (size_t i = 0; i < sizeof terms / sizeof *terms; i++)
+        series = vec_fma(series, r, vec_splat(terms[i]));
+    vec power = (vec)((((ivec)shifted + 127) & 0xff) << 23);
+    return vec_select(x < -87, vec_zero(), series * power);
+}

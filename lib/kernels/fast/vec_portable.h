@@ -1,0 +1,59 @@
+/* The part of vec.h for four lanes, which every x86-64 and 64-bit Arm processor has. */
+#pragma once
+
+#if defined(__aarch64__)
+#include <arm_neon.h>
+#endif
+
+INLINE vec vec_splat(float x) {
+    return (vec){x, x, x, x};
+}
+
+INLINE vec vec_fma(vec a, vec b, vec c) {
+#if defined(__aarch64__)
+    return vfmaq_f32(c, a, b);
+#else
+    return a * b + c;
+#endif
+}
+
+INLINE vec vec_max(vec a, vec b) {
+    ivec greater = a > b;
+    return (vec)((greater & (ivec)a) | (~greater & (ivec)b));
+}
+
+INLINE vec vec_load_head(const float *p, size_t count) {
+    return (vec){count > 0 ? p[0] : 0, count > 1 ? p[1] : 0, count > 2 ? p[2] : 0, 0};
+}
+
+INLINE void vec_store_head(float *p, vec v, size_t count) {
+    UNROLLED
+    for (size_t i = 0; i < LANES - 1; i++)
+        if (i < count)
+            p[i] = v[i];
+}
+
+INLINE void vec_transpose(vec rows[LANES]) {
+    const vec old[LANES] = {rows[0], rows[1], rows[2], rows[3]};
+    UNROLLED
+    for (size_t i = 0; i < LANES; i++)
+        rows[i] = (vec){old[0][i], old[1][i], old[2][i], old[3][i]};
+}
+
+INLINE ivec ivec_from_bytes(const uint8_t *p) {
+    return (ivec){p[0], p[1], p[2], p[3]};
+}
+
+INLINE void ivec_to_bytes(uint8_t *p, ivec v) {
+    UNROLLED
+    for (size_t i = 0; i < LANES; i++)
+        p[i] = (uint8_t)v[i];
+}
+
+INLINE unsigned bytes_equal(const uint8_t *p, uint8_t value) {
+    unsigned bits = 0;
+    UNROLLED
+    for (unsigned i = 0; i < 16; i++)
+        bits |= (unsigned)(p[i] == value) << i;
+    return bits;
+}

@@ -1,0 +1,164 @@
+/* The choice of a table, and the kernels over flat arrays beside their plain twins. */
+#include <dirent.h>
+#include <sched.h>
+
+#include "test_kernels.h"
+
+TestSuite(kernels, .timeout = 60);
+
+Test(kernels, the_environment_chooses_a_table) {
+    for (size_t i = 0; kernels_at(i); i++) {
+        setenv("TRAIND_KERNELS", kernels_at(i)->name, 1);
+        cr_assert_eq(kernels_best(), kernels_at(i));
+    }
+    setenv("TRAIND_KERNELS", "abacus", 1);
+    cr_assert_eq(kernels_best(), kernels_at(0));
+    unsetenv("TRAIND_KERNELS");
+    cr_assert_eq(kernels_best(), kernels_at(0));
+}
+
+static size_t count_threads(void) {
+    DIR *tasks = opendir("/proc/self/task");
+    cr_assert_not_null(tasks);
+    size_t count = 0;
+    for (const struct dirent *entry; (entry = readdir(tasks));)
+        count += entry->d_name[0] != '.';
+    closedir(tasks);
+    return count;
+}
+
+static void multiply_large(struct trial *t) {
+    const size_t n = 200;
+    const float *a = new_integers(t, n * n);
+    struct matmul square = {n, n, n, new_floats(t, n * n), a, a, n, n, n};
+    t->kernels->matmul(&square, new_scratch(t, MATMUL_SCRATCH_FLOATS));
+}
+
+/* OpenBLAS's own count, which follows the cores and the environment until it is set. */
+int openblas_get_num_threads(void);
+
+Test(kernels, blas_keeps_no_threads) {
+    size_t others = count_threads() - (size_t)(openblas_get_num_threads() - 1);
+    run_trials(multiply_large, 1);
+    /* A joined thread stays listed for a moment. The suite's timeout is the deadline. */
+    while (count_threads() > others)
+        sched_yield();
+    cr_assert_eq(openblas_get_num_threads(), 1);
+    cr_assert_not_null(strstr(kernels_blas_name(), "OpenBLAS"));
+}
+
+static void check_elementwise(struct trial *t) {
+    const size_t count = t->seed;
+    float *a = new_integers(t, count);
+    const float *b = new_reals(t, count, 1);
+    uint8_t *bytes = new_bytes(t, count);
+    for (size_t i = 0; i < count; i++) {
+        bytes[i] = (uint8_t)draw(t, 0, 255);
+        a[i] = one_in(t, 10) ? NAN : a[i];
+    }
+    float *actual = new_floats(t, count);
+    float *expected = new_floats(t, count);
+
+    t->kernels->scale_bytes(actual, bytes, 1.F / 255, count);
+    kernels_plain.scale_bytes(expected, bytes, 1.F / 255, count);
+    expect_equal(t, "scaled", actual, expected, count);
+
+    t->kernels->relu_backward(actual, b, a, count);
+    kernels_plain.relu_backward(expected, b, a, count);
+    expect_equal(t, "dx", actual, expected, count);
+
+    t->kernels->add(actual, actual, a, count);
+    kernels_plain.add(expected, expected, a, count);
+    expect_equal(t, "sum", actual, expected, count);
+
+    t->kernels->relu_forward(actual, actual, count);
+    for (size_t i = 0; i < count; i++)
+        expected[i] = isnan(a[i]) ? NAN : fmaxf(expected[i], 0);
+    expect_equal(t, "relu", actual, expected, count);
+}
+
+Test(kernels, elementwise) {
+    run_trials(check_elementwise, 70);
+}
+
+static void check_sum_rows(struct trial *t) {
+    const size_t rows = draw(t, 1, 20);
+    const size_t columns = draw(t, 1, 150);
+    const size_t stride = columns + draw(t, 0, 5);
+    const bool accumulate = one_in(t, 2);
+    float *x = new_reals(t, (rows - 1) * stride + columns, 1);
+    float *expected = new_reals(t, columns, 1);
+    float *actual = !accumulate && one_in(t, 2) ? x : new_copy(t, expected, columns);
+    kernels_plain.sum_rows(expected, x, rows, columns, stride, accumulate);
+    t->kernels->sum_rows(actual, x, rows, columns, stride, accumulate);
+    expect_equal(t, "sums", actual, expected, columns);
+}
+
+Test(kernels, sum_rows_adds_in_order) {
+    run_trials(check_sum_rows, 100);
+}
+
+static void check_all_finite(struct trial *t) {
+    const size_t count = t->seed + 1;
+    const float faults[] = {NAN, INFINITY, -INFINITY};
+    float *x = new_reals(t, count, 3e38F);
+    bool right = t->kernels->all_finite(x, count) && kernels_plain.all_finite(x, count);
+    for (size_t i = 0; i < count; i++) {
+        x[i] = faults[draw(t, 0, 2)];
+        right &= !t->kernels->all_finite(x, count) && !kernels_plain.all_finite(x, count);
+        right &= t->kernels->all_finite(x, i);
+        x[i] = 0;
+    }
+    cr_assert(right, "%s, %zu values", t->kernels->name, count);
+}
+
+Test(kernels, all_finite_finds_a_fault_anywhere) {
+    run_trials(check_all_finite, 40);
+}
+
+static void check_softmax(struct trial *t) {
+    const size_t count = draw(t, 1, 70);
+    const float limit = (const float[]){1, 10, 100, 1e30F}[t->seed % 4];
+    float *x = new_reals(t, count, limit);
+    if (count > 1 && one_in(t, 3))
+        x[draw(t, 0, count - 1)] = (const float[]){-INFINITY, NAN, INFINITY}[draw(t, 0, 2)];
+    float *expected = new_floats(t, count);
+    float expected_log = kernels_plain.softmax(expected, x, count);
+    float actual_log = t->kernels->softmax(x, x, count);
+    expect_close(t, "log", &actual_log, &expected_log, 1, 3e-7F * (1 + fabsf(expected_log)));
+    /* Relative: a logit's distance from the largest is rounded, and that is p's logarithm. */
+    for (size_t i = 0; i < count; i++) {
+        float tolerance = expected[i] * (5e-7F - 6e-8F * logf(expected[i] + 1e-37F)) + 2e-38F;
+        expect_close(t, "p", x + i, expected + i, 1, tolerance);
+    }
+}
+
+Test(kernels, softmax) {
+    run_trials(check_softmax, 400);
+}
+
+static void check_sgd(struct trial *t) {
+    const size_t count = draw(t, 1, 70);
+    const bool moving = !one_in(t, 3);
+    const struct sgd_step step = {0.1F, moving ? 0.9F : 0, 0.3F, one_in(t, 2) ? 0.01F : 0,
+                                  moving && one_in(t, 2)};
+    const float *gradient = new_reals(t, count, 1);
+    /* The weights, then the velocity. */
+    float *expected = new_reals(t, 2 * count, 1);
+    float *whole = new_copy(t, expected, 2 * count);
+    float *pieces = new_copy(t, expected, 2 * count);
+    kernels_plain.sgd(expected, moving ? expected + count : NULL, gradient, count, &step);
+    t->kernels->sgd(whole, moving ? whole + count : NULL, gradient, count, &step);
+    expect_close(t, "state", whole, expected, 2 * count, 2.4e-7F);
+
+    for (size_t at = 0, size; at < count; at += size) {
+        size = draw(t, 1, count - at);
+        t->kernels->sgd(pieces + at, moving ? pieces + count + at : NULL, gradient + at, size,
+                        &step);
+    }
+    expect_same_bytes(t, "pieces and whole", pieces, whole, 2 * count * sizeof(float));
+}
+
+Test(kernels, sgd_does_not_depend_on_position) {
+    run_trials(check_sgd, 200);
+}

@@ -1,0 +1,236 @@
+/* Convolution and pooling beside their plain twins. */
+#include "kernels/conv.h"
+#include "test_kernels.h"
+
+TestSuite(kernels_conv, .timeout = 120);
+
+static size_t draw_channels(struct trial *t, size_t least) {
+    return one_in(t, 3) ? 16 * draw(t, 1, 3) : draw(t, least, one_in(t, 2) ? least + 4 : 70);
+}
+
+/* An input size for `out` windows. The last may reach past the edge, or stop short of it. */
+static size_t draw_input(struct trial *t, size_t out, size_t size, size_t stride, size_t pad) {
+    size_t reach = (out - 1) * stride + size;
+    size_t trimmed = pad + draw(t, 0, size - 1);
+    return (reach > trimmed ? reach - trimmed : 1) + (one_in(t, 4) ? draw(t, 0, 3) : 0);
+}
+
+static void draw_edges(struct trial *t, struct window *w) {
+    w->pad_top = draw(t, 0, w->size_h - 1);
+    w->pad_left = draw(t, 0, w->size_w - 1);
+    w->in_h = draw_input(t, w->out_h, w->size_h, w->stride_h, w->pad_top);
+    w->in_w = draw_input(t, w->out_w, w->size_w, w->stride_w, w->pad_left);
+}
+
+static struct window draw_window(struct trial *t) {
+    struct window w = {.channels = draw_channels(t, 1)};
+    w.size_h = draw(t, 1, 4);
+    w.size_w = draw(t, 1, 5);
+    w.stride_h = draw(t, 1, 3);
+    w.stride_w = draw(t, 1, 3);
+    w.out_h = draw(t, 1, 6);
+    w.out_w = draw(t, 1, 6);
+    return w;
+}
+
+/* The seeds take turns at three families, so that each method gets its share. */
+static struct conv draw_conv(struct trial *t) {
+    struct conv conv = {draw_window(t)};
+    struct window *w = &conv.window;
+    conv.filters = draw_channels(t, 1);
+    if (t->seed % 8 == 0) { /* Winograd's shapes, some with several batches of tiles */
+        *w = (struct window){.size_h = 3, .size_w = 3, .stride_h = 1, .stride_w = 1};
+        w->channels = one_in(t, 2) ? 16 : draw(t, 17, 35);
+        conv.filters = one_in(t, 2) ? 16 : draw(t, 17, 35);
+        w->out_h = draw(t, 6, 15);
+        w->out_w = draw(t, 6, 13);
+    } else if (t->seed % 8 == 1) { /* several bands of rows */
+        w->channels = draw(t, 1, 3);
+        conv.filters = draw(t, 1, 20);
+        w->out_h = draw(t, 12, 24);
+        w->out_w = draw(t, 12, 24);
+    }
+    draw_edges(t, w);
+    if (one_in(t, 8)) { /* a whole window of padding */
+        w->pad_top += w->size_h;
+        w->pad_left += w->size_w;
+    }
+    conv.relu = one_in(t, 2);
+    if (one_in(t, 2)) {
+        conv.pool_h = size_min(w->out_h, one_in(t, 2) ? 2 : draw(t, 1, 4));
+        conv.pool_w = size_min(w->out_w, one_in(t, 2) ? 2 : draw(t, 1, 4));
+    }
+    return conv;
+}
+
+struct problem {
+    struct conv conv;
+    size_t images;
+    size_t x_floats, y_floats, weight_floats;
+    float *x, *weights, *bias, *dy;
+};
+
+struct result {
+    float *y, *dx, *dweights, *dbias;
+    uint8_t *winners;
+};
+
+static struct problem new_problem(struct trial *t, struct conv conv, bool integers) {
+    const struct window *w = &conv.window;
+    struct problem p = {conv, draw(t, 1, 2)};
+    p.x_floats = p.images * w->in_h * w->in_w * w->channels;
+    p.y_floats = p.images * conv_y_height(&conv) * conv_y_width(&conv) * conv.filters;
+    p.weight_floats = w->size_h * w->size_w * w->channels * conv.filters;
+    p.x = integers ? new_integers(t, p.x_floats) : new_reals(t, p.x_floats, 1);
+    p.weights = integers ? new_integers(t, p.weight_floats) : new_reals(t, p.weight_floats, 1);
+    p.dy = integers ? new_integers(t, p.y_floats) : new_reals(t, p.y_floats, 1);
+    p.bias = one_in(t, 4) ? NULL : new_integers(t, conv.filters);
+    return p;
+}
+
+static struct result forward(struct trial *t, const struct kernels *k, const struct problem *p) {
+    struct result r = {new_floats(t, p->y_floats), .winners = new_bytes(t, p->y_floats)};
+    k->conv_forward(r.y, r.winners, p->x, p->weights, p->bias, p->images, &p->conv,
+                    new_scratch(t, conv_scratch_floats(&p->conv)));
+    return r;
+}
+
+/* Bits 0, 1 and 2 of `wanted` ask for dx, dweights and dbias. The last two do not start at 0. */
+static void backward(struct result *r, struct trial *t, const struct kernels *k,
+                     const struct problem *p, size_t wanted) {
+    r->dx = new_floats(t, p->x_floats);
+    r->dweights = new_copy(t, p->weights, p->weight_floats);
+    r->dbias = new_copy(t, p->weights, p->conv.filters);
+    float *packed = new_scratch(t, conv_packed_floats(&p->conv));
+    k->conv_pack(packed, p->weights, &p->conv);
+    struct conv_gradients gradients = {
+        .dx = wanted & 1 ? r->dx : NULL,
+        .dweights = wanted & 2 ? r->dweights : NULL,
+        .dbias = wanted & 4 ? r->dbias : NULL,
+        .dy = p->dy,
+        .x = p->x,
+        .y = p->conv.relu && !p->conv.pool_h ? r->y : NULL,
+        .winners = p->conv.pool_h ? r->winners : NULL,
+        .packed = wanted & 1 ? packed : NULL,
+    };
+    k->conv_backward(&gradients, p->images, &p->conv,
+                     new_scratch(t, conv_scratch_floats(&p->conv)));
+}
+
+static void compare_backward(struct trial *t, const struct problem *p, struct result expected,
+                             float tolerance) {
+    size_t wanted = one_in(t, 2) ? 7 : draw(t, 1, 6);
+    struct result actual = expected;
+    backward(&actual, t, t->kernels, p, wanted);
+    backward(&expected, t, &kernels_plain, p, wanted);
+    expect_close(t, "dx", actual.dx, expected.dx, p->x_floats, tolerance);
+    expect_close(t, "dweights", actual.dweights, expected.dweights, p->weight_floats, tolerance);
+    expect_close(t, "dbias", actual.dbias, expected.dbias, p->conv.filters, tolerance);
+}
+
+static struct result compare_forward(struct trial *t, const struct problem *p) {
+    struct result expected = forward(t, &kernels_plain, p);
+    struct result actual = forward(t, t->kernels, p);
+    expect_equal(t, "y", actual.y, expected.y, p->y_floats);
+    expect_same_bytes(t, "winners", actual.winners, expected.winners, p->y_floats);
+
+    float *y = new_floats(t, p->y_floats);
+    t->kernels->conv_forward(y, NULL, p->x, p->weights, p->bias, p->images, &p->conv,
+                             new_scratch(t, conv_scratch_floats(&p->conv)));
+    expect_equal(t, "y without winners", y, expected.y, p->y_floats);
+    return expected;
+}
+
+enum {
+    EXACT_TRIALS = 320
+};
+
+static void check_integers(struct trial *t) {
+    struct problem p = new_problem(t, draw_conv(t), true);
+    compare_backward(t, &p, compare_forward(t, &p), 0);
+}
+
+Test(kernels_conv, is_exact_on_integers) {
+    run_trials(check_integers, EXACT_TRIALS);
+}
+
+Test(kernels_conv, the_trials_reach_every_method) {
+    size_t counts[2][2][2] = {0};
+    for (uint64_t seed = 0; seed < EXACT_TRIALS; seed++) {
+        struct conv conv = draw_conv(&(struct trial){.seed = seed});
+        struct conv_layout layout = conv_layout_of(&conv);
+        counts[layout.winograd][conv.pool_h > 0][layout.sparse]++;
+    }
+    for (size_t winograd = 0; winograd < 2; winograd++) {
+        cr_assert_geq(counts[winograd][false][false], 10);
+        cr_assert_geq(counts[winograd][true][false], 2);
+        cr_assert_geq(counts[winograd][true][true], 10);
+    }
+}
+
+/* Both backward passes get the same winners, so that a near-tie cannot part them. */
+static void check_reals(struct trial *t) {
+    struct problem p = new_problem(t, draw_conv(t), false);
+    struct result expected = forward(t, &kernels_plain, &p);
+    expect_close(t, "y", forward(t, t->kernels, &p).y, expected.y, p.y_floats, 5e-5F);
+    compare_backward(t, &p, expected, 1e-4F);
+}
+
+Test(kernels_conv, rounds_like_a_sum_of_floats) {
+    run_trials(check_reals, 48);
+}
+
+static void check_nan(struct trial *t) {
+    struct problem p = new_problem(t, draw_conv(t), true);
+    p.x[draw(t, 0, p.x_floats - 1)] = NAN;
+    if (p.bias)
+        p.bias[draw(t, 0, p.conv.filters - 1)] = NAN;
+    compare_forward(t, &p);
+}
+
+Test(kernels_conv, passes_nan_through_relu_and_the_pool) {
+    run_trials(check_nan, 48);
+}
+
+Test(kernels_conv, sizes_saturate) {
+    const size_t huge = (size_t)1 << 31;
+    struct conv conv = {{huge, huge, huge, huge, huge, 3, 3, 1, 1, 1, 1}, huge};
+    cr_assert_eq(conv_scratch_floats(&conv), SIZE_MAX);
+    cr_assert_eq(conv_packed_floats(&conv), SIZE_MAX);
+}
+
+static void check_max_pool(struct trial *t) {
+    struct window w = draw_window(t);
+    draw_edges(t, &w);
+    const size_t images = draw(t, 1, 3);
+    const size_t x_floats = images * w.in_h * w.in_w * w.channels;
+    const size_t y_floats = images * w.out_h * w.out_w * w.channels;
+    float *x = new_integers(t, x_floats);
+    for (size_t i = 0; i < x_floats; i++)
+        if (one_in(t, 20))
+            x[i] = one_in(t, 4) ? NAN : -INFINITY;
+    const float *dy = new_integers(t, y_floats);
+
+    float *y[2];
+    float *dx[2];
+    uint32_t *winners[2];
+    for (size_t i = 0; i < 2; i++) {
+        const struct kernels *k = i == 0 ? t->kernels : &kernels_plain;
+        y[i] = new_floats(t, y_floats);
+        dx[i] = new_floats(t, x_floats);
+        winners[i] = new_bytes(t, y_floats * sizeof(uint32_t));
+        k->max_pool_forward(y[i], winners[i], x, images, &w);
+        k->max_pool_backward(dx[i], dy, winners[i], images, &w);
+    }
+    expect_equal(t, "y", y[0], y[1], y_floats);
+    expect_same_bytes(t, "winners", winners[0], winners[1], y_floats * sizeof(uint32_t));
+    expect_equal(t, "dx", dx[0], dx[1], x_floats);
+
+    y[0] = new_floats(t, y_floats);
+    t->kernels->max_pool_forward(y[0], NULL, x, images, &w);
+    expect_equal(t, "y without winners", y[0], y[1], y_floats);
+}
+
+Test(kernels_conv, max_pool) {
+    run_trials(check_max_pool, 150);
+}

@@ -1,0 +1,112 @@
+/* Matrix products beside the plain one. */
+#include "test_kernels.h"
+
+TestSuite(kernels_matmul, .timeout = 60);
+
+static size_t matrix_floats(size_t rows, size_t columns, size_t stride) {
+    return rows == 0 ? 0 : (rows - 1) * stride + columns;
+}
+
+static size_t a_floats(const struct matmul *p) {
+    return p->transpose_a ? matrix_floats(p->k, p->m, p->a_stride)
+                          : matrix_floats(p->m, p->k, p->a_stride);
+}
+
+static size_t b_floats(const struct matmul *p) {
+    return p->transpose_b ? matrix_floats(p->n, p->k, p->b_stride)
+                          : matrix_floats(p->k, p->n, p->b_stride);
+}
+
+static size_t c_floats(const struct matmul *p) {
+    return matrix_floats(p->m, p->n, p->c_stride);
+}
+
+/* One side may be long enough for several blocks. */
+static struct matmul draw_shape(struct trial *t) {
+    size_t sizes[] = {draw(t, 1, 20), one_in(t, 3) ? 16 * draw(t, 1, 5) : draw(t, 1, 70),
+                      draw(t, 0, 40)};
+    if (one_in(t, 3))
+        sizes[draw(t, 0, 2)] = draw(t, 100, 700);
+    struct matmul p = {sizes[0], sizes[1], sizes[2]};
+    p.transpose_a = one_in(t, 2);
+    p.transpose_b = one_in(t, 2);
+    p.a_stride = (p.transpose_a ? p.m : p.k) + draw(t, 0, 2);
+    p.b_stride = (p.transpose_b ? p.k : p.n) + 35 * draw(t, 0, 2);
+    p.c_stride = p.n + draw(t, 0, 2);
+    p.accumulate = one_in(t, 3);
+    p.relu = !p.accumulate && one_in(t, 2);
+    return p;
+}
+
+/* Compares all of c, so the gaps between its rows must be left alone too. */
+static void compare(struct trial *t, struct matmul p, float tolerance) {
+    float *expected = p.accumulate ? new_integers(t, c_floats(&p)) : new_floats(t, c_floats(&p));
+    p.bias = !p.accumulate && one_in(t, 2) ? new_integers(t, p.n) : NULL;
+    p.c = new_copy(t, expected, c_floats(&p));
+    t->kernels->matmul(&p, new_scratch(t, MATMUL_SCRATCH_FLOATS));
+    const float *actual = p.c;
+    p.c = expected;
+    kernels_plain.matmul(&p, NULL);
+    expect_close(t, "c", actual, expected, c_floats(&p), tolerance);
+}
+
+static void check_integers(struct trial *t) {
+    struct matmul p = draw_shape(t);
+    float *a = new_integers(t, a_floats(&p));
+    float *b = new_integers(t, b_floats(&p));
+    if (p.k > 0 && one_in(t, 4)) {
+        a[draw(t, 0, a_floats(&p) - 1)] = NAN;
+        b[draw(t, 0, b_floats(&p) - 1)] = NAN;
+    }
+    p.a = a;
+    p.b = b;
+    compare(t, p, 0);
+}
+
+Test(kernels_matmul, is_exact_on_integers_and_passes_nan) {
+    run_trials(check_integers, 500);
+}
+
+static void check_reals(struct trial *t) {
+    struct matmul p = draw_shape(t);
+    p.a = new_reals(t, a_floats(&p), 1);
+    p.b = new_reals(t, b_floats(&p), 1);
+    compare(t, p, 1e-7F * (float)(p.k + 8));
+}
+
+Test(kernels_matmul, rounds_like_a_sum_of_floats) {
+    run_trials(check_reals, 60);
+}
+
+static void check_addresses(struct trial *t) {
+    struct matmul p = draw_shape(t);
+    p.accumulate = false;
+    p.a = new_reals(t, a_floats(&p), 1);
+    p.b = new_reals(t, b_floats(&p), 1);
+    p.c = new_floats(t, c_floats(&p));
+    struct matmul moved = p;
+    moved.a = new_copy(t, p.a, a_floats(&p));
+    moved.b = new_copy(t, p.b, b_floats(&p));
+    moved.c = new_floats(t, c_floats(&p));
+    float *scratch = new_scratch(t, MATMUL_SCRATCH_FLOATS);
+    t->kernels->matmul(&p, scratch);
+    t->kernels->matmul(&moved, scratch);
+    expect_same_bytes(t, "results", moved.c, p.c, c_floats(&p) * sizeof(float));
+}
+
+Test(kernels_matmul, does_not_depend_on_addresses) {
+    run_trials(check_addresses, 100);
+}
+
+Test(kernels_matmul, matches_a_worked_example) {
+    const float a[] = {1, 2, 3, 4, 5, 6};
+    const float b[] = {1, -1, 0, 2, -2, 1};
+    const float bias[] = {6, -7};
+    for (size_t i = 0; kernels_at(i); i++) {
+        _Alignas(CACHE_LINE) static float scratch[MATMUL_SCRATCH_FLOATS];
+        float c[4];
+        kernels_at(i)->matmul(&(struct matmul){2, 2, 3, c, a, b, 2, 3, 2, .bias = bias, true},
+                              scratch);
+        expect_equal(&(struct trial){kernels_at(i)}, "c", c, (const float[]){1, 0, 0, 5}, 4);
+    }
+}
