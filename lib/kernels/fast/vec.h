@@ -29,7 +29,11 @@
 /* For code whose vectors must stay in registers, with loop bounds that its caller makes constant.
  */
 #define INLINE static inline __attribute__((always_inline))
+#if defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__)
+#define UNROLLED /* with a check on every access, unrolled tiles are very slow to compile */
+#else
 #define UNROLLED _Pragma("GCC unroll 24")
+#endif
 
 typedef float vec __attribute__((vector_size(4 * LANES)));
 /* Also what a comparison gives: all ones in the lanes where it holds. */
