@@ -25,7 +25,8 @@ static void draw(struct sample *sample, const char *path, uint64_t seed, size_t 
     cr_assert(dataset_check_classes(dataset, classes, &error));
     cr_assert_not(dataset_check_classes(dataset, classes - 1, &error));
     expect_error(&error, ERROR_BAD_DATA, path_format("%s.classes", path).text, "the model only");
-    cr_assert(dataset_load(dataset, &(atomic_bool){false}, &error));
+    atomic_bool stop = false;
+    cr_assert(dataset_load(dataset, &stop, &error));
     for (size_t row = 0; row < EXAMPLES; row++) {
         dataset_read(dataset, FIELD_INPUTS, &row, 1, sample->inputs[row]);
         dataset_read(dataset, FIELD_LABELS, &row, 1, &sample->labels[row]);
