@@ -4,3 +4,6 @@ file(GLOB sources CONFIGURE_DEPENDS *.c)
 add_executable(unit-tests ${sources})
 target_compile_definitions(unit-tests PRIVATE FIXTURES="${PROJECT_SOURCE_DIR}/tests/fixtures")
 target_link_libraries(unit-tests PRIVATE traind_core PkgConfig::CRITERION)
+
+# For scripts/check-arm.
+add_library(qemu-exec MODULE qemu/exec.c)
