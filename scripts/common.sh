@@ -3,6 +3,7 @@
 # strict mode and moves to the top of the repository.
 
 set -euo pipefail
+script=$(realpath "$0")
 cd "$(dirname "${BASH_SOURCE[0]}")/.."
 
 # The libraries that traind links, as Debian names them.
@@ -20,7 +21,7 @@ die() {
 
 # usage STATUS: prints the comment at the top of the running script, and exits.
 usage() {
-    sed -n '2,/^$/s/^# \?//p' "scripts/$(basename "$0")"
+    sed -n '2,/^$/s/^# \?//p' "$script"
     exit "$1"
 }
 

@@ -1,0 +1,65 @@
+"""What is measured, and what a measurement holds.
+
+A workload's model and optimizer are written as in a job spec. traind takes them as they are and the
+peers build theirs from the same words, so the contenders cannot drift apart.
+"""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+Json = dict[str, Any]
+
+IMAGES = "train-images-idx3-ubyte.gz"
+LABELS = "train-labels-idx1-ubyte.gz"
+
+
+@dataclass(frozen=True)
+class Workload:
+    batch_size: int
+    source: Json
+    layers: list[Json]
+    optimizer: Json
+    loop_steps: int  # steps that are timed together, and that one row of metrics covers
+
+
+WORKLOADS = {
+    "cnn": Workload(
+        batch_size=32,
+        source={"format": "idx", "inputs": IMAGES, "labels": LABELS},
+        layers=[
+            {"type": "conv2d", "filters": 32, "kernel": 3, "activation": "relu"},
+            {"type": "max_pool", "size": 2},
+            {"type": "conv2d", "filters": 64, "kernel": 3, "activation": "relu"},
+            {"type": "max_pool", "size": 2},
+            {"type": "flatten"},
+            {"type": "dense", "units": 256, "activation": "relu"},
+            {"type": "dense", "units": 10},
+        ],
+        optimizer={"type": "sgd", "learning_rate": 0.1},
+        loop_steps=100,
+    ),
+    "tiny": Workload(
+        batch_size=8,
+        source={"format": "synthetic", "examples": 60000, "shape": [128], "classes": 3},
+        layers=[{"type": "dense", "units": 3, "activation": "relu"}, {"type": "dense", "units": 3}],
+        optimizer={"type": "sgd", "learning_rate": 0.1, "momentum": 0.9},
+        loop_steps=1000,
+    ),
+}
+
+
+@dataclass(frozen=True)
+class Run:
+    """One process's training. The warm-up loop that comes first is left out."""
+
+    version: str
+    step_seconds: list[float]  # the mean in each loop
+    loss: float  # at the end, to show that it trained
+    peak_bytes: int
+
+
+def peak_bytes(pid: int) -> int:
+    """The most memory that a process has had resident."""
+    lines = Path(f"/proc/{pid}/status").read_text().splitlines()
+    return next(int(line.split()[1]) * 1024 for line in lines if line.startswith("VmHWM:"))
