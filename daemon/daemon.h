@@ -1,0 +1,35 @@
+/* The daemon's parts, put together. The members never change while it is open. */
+#pragma once
+
+#include <uv.h>
+
+#include "daemon/config.h"
+#include "daemon/pool.h"
+#include "daemon/roots.h"
+#include "daemon/scheduler.h"
+#include "daemon/state_dir.h"
+
+enum {
+    READER_THREADS = 3
+};
+
+struct daemon {
+    uv_loop_t *loop;
+    size_t threads; /* the budget for jobs */
+    struct state_dir *state;
+    struct roots *roots;
+    struct store *store;
+    struct scheduler *scheduler;
+    struct pool *planners;                      /* for reading specs and data, which can be slow */
+    struct pool *readers;                       /* for queries */
+    struct database *databases[READER_THREADS]; /* one for each thread of `readers` */
+};
+
+/* Takes the state folder and recovers what is in it. Blocks. Jobs wait for scheduler_start. */
+struct daemon *daemon_open(uv_loop_t *loop, const struct config *config, struct error *error);
+
+/* Whether a job or a write is still under way. After scheduler_stop, that soon ends. */
+bool daemon_busy(const struct daemon *daemon);
+
+/* Only when it is not busy. The loop must run once more to free the parts. */
+void daemon_close(struct daemon *daemon);

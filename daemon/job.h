@@ -1,0 +1,98 @@
+/* An unfinished job, as the loop holds it. Done jobs are only in the store.
+ *
+ * A change of state takes effect for the scheduler at once, but is shown only once it is on disk.
+ * The store keeps writes in order, so whoever sees a state can also read all that led up to it. */
+#pragma once
+
+#include <sys/queue.h>
+#include <uv.h>
+
+#include "daemon/record.h"
+#include "daemon/roots.h"
+#include "daemon/store/read.h"
+#include "daemon/store/store.h"
+#include "spec/job_spec.h"
+
+struct job;
+
+/* What all jobs have from the scheduler. */
+struct job_host {
+    struct store *store;
+    const struct roots *roots;
+    size_t max_threads; /* for one job */
+    uv_async_t review;  /* sent when a job may need a decision */
+    void (*on_event)(struct job *job, const struct event *event); /* once it is stored */
+};
+
+/* Somebody who waits for the next thing about a job to be stored. It is called once. */
+struct waiter {
+    void (*on_change)(void *context);
+    void *context;
+    LIST_ENTRY(waiter) link;
+};
+
+enum admission {
+    ADMITTED,
+    ADMISSION_PENDING, /* its first write is under way */
+    ADMISSION_FAILED,  /* it never reached the disk */
+};
+
+/* `error` is NULL if the job is on disk. */
+typedef void admission_callback(void *context, const struct job *job, const struct error *error);
+
+struct job {
+    struct job_host *host;
+    struct job_record record;
+    struct job_status shown; /* the last `record.status` known to be on disk */
+    struct job_spec spec;    /* borrows from `record.spec` */
+    struct run_control control;
+    bool begun;             /* this attempt has settled what the model directory holds */
+    struct steps accounted; /* a continuous evaluator's checkpoints */
+
+    enum admission admission;
+    admission_callback *on_admitted;
+    void *admitted_context;
+    size_t saves_under_way;
+    bool unsaved; /* the last save was lost */
+
+    uint64_t changes; /* how often waiters were, or would have been, called */
+    LIST_HEAD(, waiter) waiters;
+
+    /* The scheduler's. */
+    struct runner *runner;   /* from its first start on */
+    struct watcher *watcher; /* while it is a running continuous evaluator */
+    size_t threads;          /* its share */
+    uint64_t last_turn;      /* when it last got a thread */
+    TAILQ_ENTRY(job) link;
+};
+
+/* Takes `record`. A job whose spec this release cannot read comes back failed. */
+struct job *job_new(struct job_host *host, struct job_record *record);
+/* Leaves its runner and watcher to the scheduler. */
+void job_free(struct job *job);
+
+/* Stores a job for the first time. */
+void job_admit(struct job *job, admission_callback *on_admitted, void *context);
+
+static inline bool job_done(const struct job *job) {
+    return job->admission == ADMISSION_FAILED || job_state_done(job->record.status.state);
+}
+
+/* These three store the record. `reason` may be NULL. */
+void job_become(struct job *job, enum job_state state, const char *reason);
+void job_fail(struct job *job, const struct error *error);
+void job_save(struct job *job);
+
+/* Asks for the job to be cancelled as soon as it can be. Does nothing if it is done. */
+void job_cancel(struct job *job);
+
+/* Takes in a write of the job's run that is now on disk. */
+void job_hear(struct job *job, const struct write *write);
+
+/* The job as the API shows it. It shares JSON with `job`. */
+json_t *job_describe(const struct job *job);
+
+void job_add_waiter(struct job *job, struct waiter *waiter);
+void job_wake_waiters(struct job *job);
+/* Only for one that has not been called. */
+void waiter_remove(struct waiter *waiter);

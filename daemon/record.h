@@ -1,0 +1,62 @@
+/* What is stored of a job, and the states that it goes through. */
+#pragma once
+
+#include <jansson.h>
+#include <stdbool.h>
+#include <stdint.h>
+
+enum job_state {
+    JOB_QUEUED,
+    JOB_RUNNING,
+    JOB_PAUSED,
+    JOB_SUCCEEDED,
+    JOB_FAILED,
+    JOB_CANCELLED,
+    JOB_STATE_COUNT,
+};
+
+const char *job_state_name(enum job_state state);
+bool job_state_find(const char *name, enum job_state *state);
+bool job_state_done(enum job_state state);
+bool job_state_may_become(enum job_state from, enum job_state to);
+
+enum {
+    JOB_ID_LENGTH = 12,
+    REASON_MAX = 31,
+};
+
+struct job_status {
+    enum job_state state;
+    char reason[REASON_MAX + 1]; /* or empty */
+    int64_t attempt;
+    bool cancel_requested;
+    double started_at, finished_at; /* NaN until then */
+};
+
+/* It owns what it points to, and shares no JSON with another thread. */
+struct job_record {
+    /* Fixed at submission. */
+    int64_t number; /* from 1, in order of submission */
+    char id[JOB_ID_LENGTH + 1];
+    char *model_dir; /* relative to the runs root */
+    double created_at;
+    int64_t useful_threads;
+    json_t *spec;
+
+    struct job_status status;
+    int64_t priority;
+    json_t *labels;
+    int64_t step, total_steps, stage;
+    json_t *results; /* "metrics", "best", "post_eval", "error" and "warnings", as they are shown */
+    bool saw_trainer; /* a continuous evaluator has seen a job that trains in its directory */
+};
+
+/* A deep copy, which has a spec only if asked. */
+struct job_record job_record_copy(const struct job_record *record, bool with_spec);
+void job_record_done(struct job_record *record);
+
+/* The job as the API shows it. It shares JSON with `record`. */
+json_t *job_record_describe(const struct job_record *record);
+
+/* Takes a metrics row into `results`. Borrows `values`, and `best`, which may be NULL. */
+void results_add_row(json_t *results, const char *split, json_t *values, json_t *best);

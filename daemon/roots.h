@@ -1,0 +1,30 @@
+/* The folders that jobs are confined to, and how a spec's paths are found in them. Immutable once
+ * made. Everything here blocks, and any thread but the loop's may call it. */
+#pragma once
+
+#include "base/file.h"
+#include "daemon/config.h"
+
+/* Every path is absolute and without links. */
+struct roots {
+    const char *state;
+    char *runs;
+    char *data[DATA_ROOTS_MAX];
+    size_t data_count;
+    /* Opens a path relative to a data root, absolute inside one, or "run:DIR/FILE". */
+    struct opener opener;
+};
+
+/* Borrows `state_dir`. Makes the runs root if it is missing. */
+struct roots *roots_new(const struct config *config, const char *state_dir, struct error *error);
+void roots_free(struct roots *roots);
+
+/* The one spelling, relative to the runs root, of the model directory that `name` leads to. It need
+ * not exist. The caller frees it. */
+char *roots_model_dir(const struct roots *roots, const char *name, struct error *error);
+
+/* Whether `path` is `folder` or lies under it, going by the text alone. */
+bool path_within(const char *path, const char *folder);
+
+/* Sets the error for two model directories of which one lies inside the other. */
+void error_set_nested(struct error *error, const char *model_dir, const char *other);

@@ -1,0 +1,211 @@
+/* Job threads.
+ *
+ * The thread talks to the loop only through the store: each event is a write, and the job hears of
+ * it once it is on disk. The thread's last act is a barrier, so by the time the loop learns that
+ * the run is over, all its rows are stored and its model directory is unlocked. */
+#include "daemon/runner.h"
+
+#include <assert.h>
+#include <stdlib.h>
+
+#include "base/memory.h"
+#include "base/text.h"
+#include "daemon/pool.h"
+
+struct runner {
+    /* Fixed. */
+    struct store *store;
+    int64_t number;
+    enum mode mode;
+    struct run_setup setup;
+    json_t *spec; /* a copy, since JSON is not shared between threads */
+    char *model_dir;
+
+    /* The thread's while there is one. */
+    struct evaluator *evaluator;
+    struct write_list held; /* an evaluator's events since its last commit */
+    struct outcome outcome;
+
+    /* The loop's. */
+    struct job *job;
+    uv_thread_t thread;
+    enum {
+        RUNNER_IDLE,
+        RUNNER_RUNNING,
+        RUNNER_RETURNED,
+    } phase;
+    struct error lost; /* why a write was lost, if one was */
+};
+
+/* A commit that waits, on the stack of the thread that asked for it. */
+struct barrier {
+    struct runner *runner;
+    uv_sem_t passed;
+    struct error lost;
+};
+
+/* On the loop */
+
+/* After a lost write every commit fails, so no checkpoint is published past the gap. */
+static void note_loss(struct runner *runner, const struct error *error) {
+    if (runner->lost.code == ERROR_NONE)
+        runner->lost = *error;
+    runner->job->control.stop = true;
+}
+
+static void on_stored(const struct write *write, const struct error *error) {
+    struct runner *runner = write->context;
+    if (error)
+        note_loss(runner, error);
+    else
+        job_hear(runner->job, write);
+}
+
+/* A barrier stores nothing, so its own fate does not matter. */
+static void on_barrier(const struct write *write, const struct error *error) {
+    (void)error;
+    struct barrier *barrier = write->context;
+    barrier->lost = barrier->runner->lost;
+    uv_sem_post(&barrier->passed);
+}
+
+static void on_returned(const struct write *write, const struct error *error) {
+    (void)error;
+    struct runner *runner = write->context;
+    runner->phase = RUNNER_RETURNED;
+    uv_async_send(&runner->job->host->review);
+}
+
+/* On the run's threads */
+
+static struct write *withdrawal_new(struct runner *runner, int64_t after_step) {
+    return write_new((struct write){.type = WRITE_WITHDRAWAL,
+                                    .job = runner->number,
+                                    .withdrawal = {.after_step = after_step},
+                                    .on_done = on_stored,
+                                    .context = runner});
+}
+
+/* An evaluator's writes are held until its next barrier, so that a crash leaves all of a
+ * checkpoint's rows or none. A trainer's need not be: it resumes from before them. */
+static void send_write(struct runner *runner, struct write *write) {
+    struct write_list alone = STAILQ_HEAD_INITIALIZER(alone);
+    bool holds = runner->mode == MODE_CONTINUOUS_EVAL;
+    struct write_list *list = holds ? &runner->held : &alone;
+    STAILQ_INSERT_TAIL(list, write, link);
+    if (!holds || write->type == WRITE_BARRIER)
+        store_send(runner->store, list);
+}
+
+static void on_event(void *context, const struct event *event) {
+    struct runner *runner = context;
+    if (event->type == EVENT_TRAIN_BEGIN)
+        send_write(runner, withdrawal_new(runner, (int64_t)event->step));
+
+    bool accounts = runner->mode == MODE_CONTINUOUS_EVAL &&
+                    (event->type == EVENT_EVAL || event->type == EVENT_CHECKPOINT_SKIPPED);
+    struct write write = {.type = accounts ? WRITE_ACCOUNT : WRITE_EVENT,
+                          .job = runner->number,
+                          .event = *event,
+                          .on_done = on_stored,
+                          .context = runner};
+    write.event.fields = json_deep_copy(event->fields);
+    send_write(runner, write_new(write));
+}
+
+static bool commit(void *context, struct error *error) {
+    struct barrier barrier = {.runner = context};
+    uv_sem_init(&barrier.passed, 0);
+    send_write(barrier.runner,
+               write_new((struct write){
+                   .type = WRITE_BARRIER, .on_done = on_barrier, .context = &barrier}));
+    uv_sem_wait(&barrier.passed);
+    uv_sem_destroy(&barrier.passed);
+    if (barrier.lost.code == ERROR_NONE)
+        return true;
+    *error = barrier.lost;
+    return false;
+}
+
+static void run(void *context) {
+    struct runner *runner = context;
+    struct outcome *outcome = &runner->outcome;
+    /* A single evaluation has nothing to resume from, so another attempt starts over. */
+    if (runner->mode == MODE_EVAL)
+        send_write(runner, withdrawal_new(runner, -1));
+    outcome->ok = runner->evaluator
+                      ? evaluator_work(runner->evaluator, &outcome->error)
+                      : run_execute(&runner->setup, &outcome->result, &outcome->error);
+    send_write(runner, write_new((struct write){
+                           .type = WRITE_BARRIER, .on_done = on_returned, .context = runner}));
+}
+
+/* The interface */
+
+struct runner *runner_new(struct job *job) {
+    const struct job_host *host = job->host;
+    struct runner *runner = memory_new(1, sizeof *runner);
+    runner->job = job;
+    runner->store = host->store;
+    runner->number = job->record.number;
+    runner->mode = job->spec.mode;
+    runner->spec = json_deep_copy(job->record.spec);
+    runner->model_dir = text_new("%s/%s", host->roots->runs, job->record.model_dir);
+    STAILQ_INIT(&runner->held);
+    runner->setup = (struct run_setup){
+        .spec = runner->spec,
+        .model_dir = runner->model_dir,
+        .owner = job->record.id,
+        .opener = &host->roots->opener,
+        .max_threads = host->max_threads,
+        .control = &job->control,
+        .listener = {.on_event = on_event, .commit = commit, .context = runner},
+    };
+    return runner;
+}
+
+void runner_free(struct runner *runner) {
+    if (!runner)
+        return;
+    assert(!runner_busy(runner) && STAILQ_EMPTY(&runner->held));
+    json_decref(runner->spec);
+    free(runner->model_dir);
+    free(runner);
+}
+
+const struct run_setup *runner_setup(const struct runner *runner) {
+    return &runner->setup;
+}
+
+bool runner_start(struct runner *runner, struct evaluator *evaluator, struct error *error) {
+    assert(!runner_busy(runner));
+    runner->evaluator = evaluator;
+    runner->outcome = (struct outcome){0};
+    runner->job->control.stop = false;
+    if (!thread_start(&runner->thread, "traind-job", run, runner, error))
+        return false;
+    runner->phase = RUNNER_RUNNING;
+    return true;
+}
+
+bool runner_busy(const struct runner *runner) {
+    return runner && runner->phase != RUNNER_IDLE;
+}
+
+bool runner_collect(struct runner *runner, struct outcome *outcome) {
+    if (!runner || runner->phase != RUNNER_RETURNED)
+        return false;
+    uv_thread_join(&runner->thread);
+    runner->phase = RUNNER_IDLE;
+    *outcome = runner->outcome;
+    if (runner->lost.code != ERROR_NONE) {
+        json_decref(outcome->result.post_eval);
+        *outcome = (struct outcome){.error = runner->lost};
+    }
+    return true;
+}
+
+void runner_withdraw(struct runner *runner, int64_t after_step) {
+    assert(!runner_busy(runner));
+    store_post(runner->store, withdrawal_new(runner, after_step));
+}

@@ -1,0 +1,33 @@
+/* The state folder: its lock, its tokens and the daemon's address. */
+#pragma once
+
+#include "base/file.h"
+
+enum access {
+    ACCESS_NONE,
+    ACCESS_READ,
+    ACCESS_FULL,
+};
+
+enum {
+    TOKEN_MAX = 256
+};
+
+struct state_dir {
+    char *path; /* absolute, without links */
+    int lock_fd;
+    char tokens[ACCESS_FULL + 1][TOKEN_MAX + 1]; /* by what they grant; padded with zeros */
+};
+
+/* Makes the folder and its tokens where they are missing, and keeps other daemons out. Blocks. */
+struct state_dir *state_dir_open(const char *path, struct error *error);
+void state_dir_close(struct state_dir *state);
+
+/* Writes the file that tells clients that the daemon is ready, and where. Blocks. */
+bool state_dir_announce(const struct state_dir *state, const char *url, struct error *error);
+
+/* What `token` grants. The time that this takes does not depend on the real tokens. */
+enum access state_dir_access(const struct state_dir *state, const char *token);
+
+/* Fills `text` with `length` unguessable letters and digits, five bits in each, and a zero. */
+void random_name(char *text, size_t length);

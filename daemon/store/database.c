@@ -1,0 +1,201 @@
+/* SQLite connections. */
+#include "daemon/store/database.h"
+
+#include <math.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/file.h"
+#include "base/json.h"
+#include "base/memory.h"
+#include "base/text.h"
+#include "daemon/store/schema.h"
+
+enum {
+    BUSY_TIMEOUT_MS = 10000
+};
+
+struct database {
+    sqlite3 *handle;
+    char *path;
+    struct error error; /* the first since database_finish */
+};
+
+static bool failed(const struct database *database) {
+    return database->error.code != ERROR_NONE;
+}
+
+static enum error_code code_for_status(int status) {
+    switch (status) {
+    case SQLITE_FULL:
+        return ERROR_DISK_FULL;
+    case SQLITE_NOMEM:
+        return ERROR_NO_MEMORY;
+    default:
+        return ERROR_IO;
+    }
+}
+
+static void check(struct database *database, int status) {
+    if (status != SQLITE_OK && status != SQLITE_ROW && status != SQLITE_DONE && !failed(database))
+        error_set(&database->error, code_for_status(status), "%s: %s", database->path,
+                  sqlite3_errmsg(database->handle));
+}
+
+void database_set_corrupt(struct database *database, const char *what) {
+    if (!failed(database))
+        error_set(&database->error, ERROR_IO, "%s: %s is damaged", database->path, what);
+}
+
+/* SQLite lists a connection's statements, and there are few, so that list is the cache. */
+static sqlite3_stmt *compile(struct database *database, const char *sql) {
+    sqlite3_stmt *statement = NULL;
+    while ((statement = sqlite3_next_stmt(database->handle, statement))) {
+        if (strcmp(sqlite3_sql(statement), sql) == 0) {
+            sqlite3_reset(statement);
+            return statement;
+        }
+    }
+    check(database, sqlite3_prepare_v3(database->handle, sql, -1, SQLITE_PREPARE_PERSISTENT,
+                                       &statement, NULL));
+    return statement;
+}
+
+static int bind_value(sqlite3_stmt *statement, int index, const struct sql_value *value) {
+    switch (value->type) {
+    case SQL_INT:
+        return sqlite3_bind_int64(statement, index, value->integer);
+    case SQL_REAL:
+        return sqlite3_bind_double(statement, index, value->real);
+    case SQL_TEXT:
+        return sqlite3_bind_text(statement, index, value->text, -1, SQLITE_STATIC);
+    default:
+        return value->json
+                   ? sqlite3_bind_text(statement, index, json_print(value->json, false), -1, free)
+                   : sqlite3_bind_null(statement, index);
+    }
+}
+
+sqlite3_stmt *database_query(struct database *database, const char *sql,
+                             const struct sql_value *values) {
+    sqlite3_stmt *statement = failed(database) ? NULL : compile(database, sql);
+    int parameters = sqlite3_bind_parameter_count(statement);
+    for (int i = 0; values && values[i].type != SQL_END && i < parameters; i++)
+        check(database, bind_value(statement, i + 1, &values[i]));
+    return statement;
+}
+
+bool database_next(struct database *database, sqlite3_stmt *rows) {
+    if (failed(database))
+        return false;
+    int status = sqlite3_step(rows);
+    check(database, status);
+    return status == SQLITE_ROW;
+}
+
+int64_t database_run(struct database *database, const char *sql, const struct sql_value *values) {
+    sqlite3_stmt *rows = database_query(database, sql, values);
+    while (database_next(database, rows))
+        continue;
+    return failed(database) ? 0 : sqlite3_changes64(database->handle);
+}
+
+const char *database_text(sqlite3_stmt *rows, int column) {
+    const char *text = (const char *)sqlite3_column_text(rows, column);
+    return text ? text : "";
+}
+
+double database_real(sqlite3_stmt *rows, int column) {
+    return sqlite3_column_type(rows, column) == SQLITE_NULL ? NAN
+                                                            : sqlite3_column_double(rows, column);
+}
+
+json_t *database_json(struct database *database, sqlite3_stmt *rows, int column) {
+    if (sqlite3_column_type(rows, column) == SQLITE_NULL)
+        return NULL;
+    json_t *value = json_loads(database_text(rows, column), JSON_DECODE_ANY, NULL);
+    if (!value)
+        database_set_corrupt(database, sqlite3_column_name(rows, column));
+    return value;
+}
+
+bool database_finish(struct database *database, struct error *error) {
+    for (sqlite3_stmt *each = NULL; (each = sqlite3_next_stmt(database->handle, each));)
+        sqlite3_reset(each);
+    if (!sqlite3_get_autocommit(database->handle))
+        (void)sqlite3_exec(database->handle, "ROLLBACK", NULL, NULL, NULL);
+    if (!failed(database))
+        return true;
+    *error = database->error;
+    database->error.code = ERROR_NONE;
+    return false;
+}
+
+static void run_script(struct database *database, const char *script) {
+    if (!failed(database))
+        check(database, sqlite3_exec(database->handle, script, NULL, NULL, NULL));
+}
+
+static bool migrate(struct database *database, struct error *error) {
+    sqlite3_stmt *rows = database_query(database, "PRAGMA user_version", NULL);
+    size_t version = database_next(database, rows) ? (size_t)sqlite3_column_int64(rows, 0) : 0;
+    if (!database_finish(database, error))
+        return false;
+    if (version > schema_version()) {
+        /* Closing would otherwise move the newer release's log into the file. */
+        sqlite3_db_config(database->handle, SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, 1, NULL);
+        return fail(error, ERROR_UNSUPPORTED,
+                    "%s is from a newer traind: its version is %zu, and this one reads up to %zu",
+                    database->path, version, schema_version());
+    }
+
+    /* With anything less than FULL, a power cut could take back a commit. */
+    run_script(database, "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL;"
+                         "PRAGMA foreign_keys = ON; PRAGMA journal_size_limit = 8388608;");
+    for (; version < schema_version(); version++) {
+        char *script = text_new("BEGIN; %s PRAGMA user_version = %zu; COMMIT;",
+                                schema_migration(version), version + 1);
+        run_script(database, script);
+        free(script);
+    }
+    return database_finish(database, error);
+}
+
+static struct database *database_open(const char *path, int flags, struct error *error) {
+    struct database *database = memory_new(1, sizeof *database);
+    database->path = text_new("%s", path);
+    check(database, sqlite3_open_v2(path, &database->handle, flags | SQLITE_OPEN_NOMUTEX, NULL));
+    if (failed(database)) {
+        *error = database->error;
+        database_close(database);
+        return NULL;
+    }
+    sqlite3_busy_timeout(database->handle, BUSY_TIMEOUT_MS);
+    return database;
+}
+
+struct database *database_open_writer(const char *path, struct error *error) {
+    /* SQLite would make the file readable by everyone. Its logs take the file's mode. */
+    if (!file_exists(path) && !file_publish(path, 0600, NULL, 0, error))
+        return NULL;
+    struct database *database = database_open(path, SQLITE_OPEN_READWRITE, error);
+    if (!database || migrate(database, error))
+        return database;
+    database_close(database);
+    return NULL;
+}
+
+struct database *database_open_reader(const char *path, struct error *error) {
+    return database_open(path, SQLITE_OPEN_READONLY, error);
+}
+
+void database_close(struct database *database) {
+    if (!database)
+        return;
+    for (sqlite3_stmt *each;
+         database->handle && (each = sqlite3_next_stmt(database->handle, NULL));)
+        sqlite3_finalize(each);
+    sqlite3_close(database->handle);
+    free(database->path);
+    free(database);
+}

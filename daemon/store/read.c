@@ -1,0 +1,156 @@
+/* Queries about jobs and events. */
+#include "daemon/store/read.h"
+
+#include "base/json.h"
+#include "base/memory.h"
+#include "base/text.h"
+
+#define SELECT_JOBS                                                                                \
+    "SELECT number, id, model_dir, created_at, useful_threads, state, reason, attempt,"            \
+    " cancel_requested, started_at, finished_at, priority, labels, step, total_steps, stage,"      \
+    " results, saw_trainer, spec FROM jobs"
+
+/* Reads the next row of a SELECT_JOBS, if there is one. */
+static bool next_job(struct database *database, sqlite3_stmt *rows, struct job_record *record) {
+    if (!database_next(database, rows))
+        return false;
+    struct job_status *status = &record->status;
+    int column = 0;
+    record->number = sqlite3_column_int64(rows, column++);
+    text_format(record->id, sizeof record->id, "%s", database_text(rows, column++));
+    record->model_dir = text_new("%s", database_text(rows, column++));
+    record->created_at = database_real(rows, column++);
+    record->useful_threads = sqlite3_column_int64(rows, column++);
+    bool known_state = job_state_find(database_text(rows, column++), &status->state);
+    text_format(status->reason, sizeof status->reason, "%s", database_text(rows, column++));
+    status->attempt = sqlite3_column_int64(rows, column++);
+    status->cancel_requested = sqlite3_column_int(rows, column++);
+    status->started_at = database_real(rows, column++);
+    status->finished_at = database_real(rows, column++);
+    record->priority = sqlite3_column_int64(rows, column++);
+    record->labels = database_json(database, rows, column++);
+    record->step = sqlite3_column_int64(rows, column++);
+    record->total_steps = sqlite3_column_int64(rows, column++);
+    record->stage = sqlite3_column_int64(rows, column++);
+    record->results = database_json(database, rows, column++);
+    record->saw_trainer = sqlite3_column_int(rows, column++);
+    record->spec = database_json(database, rows, column);
+    if (known_state && record->labels && record->results && record->spec)
+        return true;
+    database_set_corrupt(database, "a job");
+    job_record_done(record);
+    return false;
+}
+
+bool read_job(struct database *database, const char *id, struct job_record *record) {
+    return next_job(database,
+                    database_query(database, SELECT_JOBS " WHERE id = ?", SQL_VALUES(sql_text(id))),
+                    record);
+}
+
+bool read_jobs(struct database *database, const struct job_filter *filter, job_visitor *visit,
+               void *context) {
+    char sql[2048] = SELECT_JOBS " WHERE number < ?";
+    struct sql_value values[2 + 2 * LABEL_FILTERS_MAX + 1] = {0};
+    size_t count = 0;
+    values[count++] = sql_int(filter->after ? filter->after : INT64_MAX);
+    if (filter->state) {
+        text_append(sql, sizeof sql, " AND state = ?");
+        values[count++] = sql_text(filter->state);
+    }
+    const char *key;
+    json_t *value;
+    json_object_foreach((json_t *)filter->labels, key, value) {
+        text_append(sql, sizeof sql,
+                    " AND number IN (SELECT job FROM labels WHERE key = ? AND value = ?)");
+        values[count++] = sql_text(key);
+        values[count++] = sql_text(json_string_value(value));
+    }
+    text_append(sql, sizeof sql, " ORDER BY number DESC");
+
+    sqlite3_stmt *rows = database_query(database, sql, values);
+    for (size_t i = 0; i < filter->limit; i++) {
+        struct job_record record;
+        if (!next_job(database, rows, &record))
+            return false;
+        visit(context, &record);
+    }
+    return database_next(database, rows);
+}
+
+void read_unfinished_jobs(struct database *database, job_visitor *visit, void *context) {
+    sqlite3_stmt *rows = database_query(
+        database, SELECT_JOBS " WHERE state IN ('queued', 'running', 'paused') ORDER BY number",
+        NULL);
+    for (struct job_record record; next_job(database, rows, &record);) {
+        int64_t step = read_latest_rows(database, record.number, record.results);
+        record.step = step > record.step ? step : record.step;
+        visit(context, &record);
+    }
+}
+
+int64_t read_last_job_number(struct database *database) {
+    sqlite3_stmt *rows =
+        database_query(database, "SELECT seq FROM sqlite_sequence WHERE name = 'jobs'", NULL);
+    return database_next(database, rows) ? sqlite3_column_int64(rows, 0) : 0;
+}
+
+int64_t read_latest_rows(struct database *database, int64_t job, json_t *results) {
+    json_object_set_new(results, "metrics", json_object());
+    json_object_set_new(results, "best", json_null());
+    sqlite3_stmt *rows =
+        database_query(database,
+                       "SELECT step, split, measures, best FROM metrics WHERE seq IN"
+                       " (SELECT max(seq) FROM metrics WHERE job = ? GROUP BY split) ORDER BY seq",
+                       SQL_VALUES(sql_int(job)));
+    int64_t step = 0;
+    while (database_next(database, rows)) {
+        step = sqlite3_column_int64(rows, 0);
+        json_t *values = database_json(database, rows, 2), *best = database_json(database, rows, 3);
+        results_add_row(results, database_text(rows, 1), values, best);
+        json_decref(values);
+        json_decref(best);
+    }
+    return step;
+}
+
+void steps_add(struct steps *steps, uint64_t step) {
+    steps->items = memory_grow(steps->items, steps->count, sizeof *steps->items);
+    steps->items[steps->count++] = step;
+}
+
+void read_accounted(struct database *database, int64_t job, struct steps *steps) {
+    sqlite3_stmt *rows = database_query(database, "SELECT step FROM accounted WHERE job = ?",
+                                        SQL_VALUES(sql_int(job)));
+    while (database_next(database, rows))
+        steps_add(steps, (uint64_t)sqlite3_column_int64(rows, 0));
+}
+
+bool read_wrote_checkpoint(struct database *database, int64_t job, int64_t step) {
+    return database_next(
+        database, database_query(database,
+                                 "SELECT 1 FROM events WHERE job = ?1 AND type = 'checkpoint'"
+                                 " AND (?2 < 0 OR step = ?2)",
+                                 SQL_VALUES(sql_int(job), sql_int(step))));
+}
+
+bool read_events(struct database *database, int64_t job, int64_t after, size_t limit,
+                 json_t *rows) {
+    sqlite3_stmt *events = database_query(
+        database,
+        "SELECT seq, time, type, step, fields FROM events WHERE job = ? AND seq > ? ORDER BY seq",
+        SQL_VALUES(sql_int(job), sql_int(after)));
+    for (size_t i = 0; i < limit; i++) {
+        if (!database_next(database, events))
+            return false;
+        json_t *row =
+            json_pack("{s:I, s:o, s:o, s:I}", "seq", sqlite3_column_int64(events, 0), "time",
+                      json_measure(database_real(events, 1)), "type",
+                      json_text(database_text(events, 2)), "step", sqlite3_column_int64(events, 3));
+        json_t *fields = database_json(database, events, 4);
+        json_object_update_missing(row, fields);
+        json_decref(fields);
+        json_array_append_new(rows, row);
+    }
+    return database_next(database, events);
+}

@@ -1,0 +1,57 @@
+/* Everything that is read from the store. Each function blocks, and leaves its error in the
+ * connection for database_finish. */
+#pragma once
+
+#include "daemon/record.h"
+#include "daemon/store/database.h"
+
+/* Returns whether there is such a job. If so, the caller ends `record` with job_record_done. */
+bool read_job(struct database *database, const char *id, struct job_record *record);
+
+/* Visitors take the record. */
+typedef void job_visitor(void *context, struct job_record *record);
+
+enum {
+    LABEL_FILTERS_MAX = 8
+};
+
+struct job_filter {
+    int64_t after; /* a job's number, or 0 */
+    size_t limit;
+    const char *state;    /* or NULL */
+    const json_t *labels; /* an object of those that a job must have, or NULL */
+};
+
+/* Newest first. These lists return whether there is more past the limit. */
+bool read_jobs(struct database *database, const struct job_filter *filter, job_visitor *visit,
+               void *context);
+
+/* Oldest first, with their step, metrics and best brought up to date from their rows. */
+void read_unfinished_jobs(struct database *database, job_visitor *visit, void *context);
+
+/* The highest number that a job has ever had. */
+int64_t read_last_job_number(struct database *database);
+
+/* Sets "metrics" and "best" in `results` from the job's rows. Returns their highest step. */
+int64_t read_latest_rows(struct database *database, int64_t job, json_t *results);
+
+/* A list that grows by memory_grow. */
+struct steps {
+    uint64_t *items;
+    size_t count;
+};
+
+void steps_add(struct steps *steps, uint64_t step);
+
+/* Adds the checkpoints that an evaluator has scored or skipped. */
+void read_accounted(struct database *database, int64_t job, struct steps *steps);
+
+enum {
+    ANY_STEP = -1
+};
+
+/* Whether the job ever wrote a checkpoint at `step`. */
+bool read_wrote_checkpoint(struct database *database, int64_t job, int64_t step);
+
+/* Appends a job's events to the array `rows`, as the API shows them. */
+bool read_events(struct database *database, int64_t job, int64_t after, size_t limit, json_t *rows);

@@ -1,0 +1,74 @@
+/* The migrations. One that has been released is never edited: add another. */
+#include "daemon/store/schema.h"
+
+#include "base/memory.h"
+
+/* AUTOINCREMENT keeps a number or a seq from being used again after its row is deleted. Every index
+ * ends with the row's key, so one on `job` also yields a job's rows in order. */
+static const char version_1[] = //
+    "CREATE TABLE jobs ("
+    " number INTEGER PRIMARY KEY AUTOINCREMENT,"
+    " id TEXT NOT NULL UNIQUE,"
+    " model_dir TEXT NOT NULL,"
+    " created_at REAL NOT NULL,"
+    " useful_threads INTEGER NOT NULL,"
+    " state TEXT,"
+    " reason TEXT,"
+    " attempt INTEGER,"
+    " cancel_requested INTEGER,"
+    " started_at REAL,"
+    " finished_at REAL,"
+    " priority INTEGER,"
+    " labels TEXT,"
+    " step INTEGER,"
+    " total_steps INTEGER,"
+    " stage INTEGER,"
+    " results TEXT,"
+    " saw_trainer INTEGER,"
+    " spec TEXT NOT NULL);"
+    "CREATE INDEX jobs_by_state ON jobs (state);"
+
+    /* An index of jobs.labels. */
+    "CREATE TABLE labels ("
+    " job INTEGER NOT NULL REFERENCES jobs ON DELETE CASCADE,"
+    " key TEXT NOT NULL,"
+    " value TEXT NOT NULL,"
+    " PRIMARY KEY (job, key)) WITHOUT ROWID;"
+    "CREATE INDEX labels_by_value ON labels (key, value);"
+
+    /* `best` is the job's as of that row, so it is withdrawn with the row. */
+    "CREATE TABLE metrics ("
+    " seq INTEGER PRIMARY KEY AUTOINCREMENT,"
+    " job INTEGER NOT NULL REFERENCES jobs ON DELETE CASCADE,"
+    " step INTEGER NOT NULL,"
+    " time REAL NOT NULL,"
+    " split TEXT NOT NULL,"
+    " measures TEXT NOT NULL,"
+    " best TEXT);"
+    "CREATE INDEX metrics_by_job ON metrics (job);"
+    "CREATE INDEX metrics_by_split ON metrics (job, split);"
+
+    "CREATE TABLE events ("
+    " seq INTEGER PRIMARY KEY AUTOINCREMENT,"
+    " job INTEGER NOT NULL REFERENCES jobs ON DELETE CASCADE,"
+    " step INTEGER NOT NULL,"
+    " time REAL NOT NULL,"
+    " type TEXT NOT NULL,"
+    " fields TEXT);"
+    "CREATE INDEX events_by_job ON events (job);"
+
+    /* The checkpoints that a continuous evaluator has scored or skipped. */
+    "CREATE TABLE accounted ("
+    " job INTEGER NOT NULL REFERENCES jobs ON DELETE CASCADE,"
+    " step INTEGER NOT NULL,"
+    " PRIMARY KEY (job, step)) WITHOUT ROWID;";
+
+static const char *const migrations[] = {version_1};
+
+size_t schema_version(void) {
+    return COUNT_OF(migrations);
+}
+
+const char *schema_migration(size_t from) {
+    return migrations[from];
+}

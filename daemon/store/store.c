@@ -1,0 +1,199 @@
+/* The store's queue and thread.
+ *
+ * A write goes from `waiting` to the store's thread, from there to `finished`, and from there to
+ * the loop. It counts against the bound for the whole way, so neither a slow disk nor a busy loop
+ * lets writes pile up: either holds up the jobs that send them. */
+#include "daemon/store/store.h"
+
+#include <assert.h>
+#include <pthread.h>
+#include <stdlib.h>
+#include <time.h>
+
+#include "base/memory.h"
+#include "daemon/log.h"
+#include "daemon/pool.h"
+
+enum {
+    QUEUE_MAX = 2048,
+    /* How long events wait for company, since a commit costs an fsync whatever its size. */
+    LINGER_NS = 20 * 1000 * 1000,
+    SECOND_NS = 1000 * 1000 * 1000,
+};
+
+/* Writes that share a transaction, and so a fate. */
+struct batch {
+    struct write_list writes;
+    bool ok;
+    struct error error;
+    STAILQ_ENTRY(batch) link;
+};
+
+struct store {
+    struct database *database; /* the store thread's */
+    uv_thread_t thread;
+    uv_async_t finished_some;
+
+    pthread_mutex_t lock; /* guards the rest */
+    pthread_cond_t has_work, has_room;
+    struct write_list waiting;
+    STAILQ_HEAD(, batch) finished;
+    size_t under_way;
+    bool urgent; /* `waiting` should be committed now */
+    bool closing;
+};
+
+/* With the lock held. Returns NULL once the store closes. */
+static struct batch *await_batch(struct store *store) {
+    while (STAILQ_EMPTY(&store->waiting)) {
+        if (store->closing)
+            return NULL;
+        pthread_cond_wait(&store->has_work, &store->lock);
+    }
+    struct timespec deadline;
+    clock_gettime(CLOCK_MONOTONIC, &deadline);
+    deadline.tv_sec += (deadline.tv_nsec + LINGER_NS) / SECOND_NS;
+    deadline.tv_nsec = (deadline.tv_nsec + LINGER_NS) % SECOND_NS;
+    while (!store->urgent && pthread_cond_timedwait(&store->has_work, &store->lock, &deadline) == 0)
+        continue;
+
+    struct batch *batch = memory_new(1, sizeof *batch);
+    STAILQ_INIT(&batch->writes);
+    STAILQ_CONCAT(&batch->writes, &store->waiting);
+    store->urgent = false;
+    return batch;
+}
+
+static void commit(struct database *database, struct batch *batch) {
+    database_run(database, "BEGIN IMMEDIATE", NULL);
+    for (struct write *write = STAILQ_FIRST(&batch->writes); write;
+         write = STAILQ_NEXT(write, link))
+        write_apply(write, database);
+    database_run(database, "COMMIT", NULL);
+    batch->ok = database_finish(database, &batch->error);
+}
+
+static void work(void *context) {
+    struct store *store = context;
+    pthread_mutex_lock(&store->lock);
+    for (struct batch *batch; (batch = await_batch(store));) {
+        pthread_mutex_unlock(&store->lock);
+        commit(store->database, batch);
+        pthread_mutex_lock(&store->lock);
+        STAILQ_INSERT_TAIL(&store->finished, batch, link);
+        uv_async_send(&store->finished_some);
+    }
+    pthread_mutex_unlock(&store->lock);
+}
+
+/* Frees the batch, and returns how many writes it had. */
+static size_t report(struct batch *batch) {
+    if (!batch->ok)
+        log_line("cannot store: %s", batch->error.message);
+    size_t count = 0;
+    for (struct write *write = STAILQ_FIRST(&batch->writes), *next; write; write = next, count++) {
+        next = STAILQ_NEXT(write, link);
+        write->on_done(write, batch->ok ? NULL : &batch->error);
+        write_free(write);
+    }
+    free(batch);
+    return count;
+}
+
+static void on_finished_some(uv_async_t *handle) {
+    struct store *store = handle->data;
+    pthread_mutex_lock(&store->lock);
+    struct batch *batch = STAILQ_FIRST(&store->finished);
+    STAILQ_INIT(&store->finished);
+    pthread_mutex_unlock(&store->lock);
+
+    size_t count = 0;
+    for (struct batch *next; batch; batch = next) {
+        next = STAILQ_NEXT(batch, link);
+        count += report(batch);
+    }
+
+    pthread_mutex_lock(&store->lock);
+    store->under_way -= count;
+    pthread_cond_broadcast(&store->has_room);
+    pthread_mutex_unlock(&store->lock);
+}
+
+/* With the lock held. The thread is woken only when it has something new to decide. */
+static void enqueue(struct store *store, struct write *write) {
+    bool urgent = write_is_urgent(write) || store->under_way >= QUEUE_MAX / 2;
+    if (STAILQ_EMPTY(&store->waiting) || (urgent && !store->urgent))
+        pthread_cond_signal(&store->has_work);
+    store->urgent |= urgent;
+    store->under_way++;
+    STAILQ_INSERT_TAIL(&store->waiting, write, link);
+}
+
+void store_post(struct store *store, struct write *write) {
+    pthread_mutex_lock(&store->lock);
+    enqueue(store, write);
+    pthread_mutex_unlock(&store->lock);
+}
+
+void store_send(struct store *store, struct write_list *writes) {
+    pthread_mutex_lock(&store->lock);
+    while (store->under_way >= QUEUE_MAX)
+        pthread_cond_wait(&store->has_room, &store->lock);
+    for (struct write *write; (write = STAILQ_FIRST(writes));) {
+        STAILQ_REMOVE_HEAD(writes, link);
+        enqueue(store, write);
+    }
+    pthread_mutex_unlock(&store->lock);
+}
+
+bool store_busy(struct store *store) {
+    pthread_mutex_lock(&store->lock);
+    bool busy = store->under_way > 0;
+    pthread_mutex_unlock(&store->lock);
+    return busy;
+}
+
+static void on_closed(uv_handle_t *handle) {
+    free(handle->data);
+}
+
+static void release(struct store *store) {
+    database_close(store->database);
+    pthread_cond_destroy(&store->has_work);
+    pthread_cond_destroy(&store->has_room);
+    pthread_mutex_destroy(&store->lock);
+    uv_close((uv_handle_t *)&store->finished_some, on_closed);
+}
+
+struct store *store_open(uv_loop_t *loop, const char *path, struct error *error) {
+    struct store *store = memory_new(1, sizeof *store);
+    STAILQ_INIT(&store->waiting);
+    STAILQ_INIT(&store->finished);
+    pthread_condattr_t monotonic;
+    pthread_condattr_init(&monotonic);
+    pthread_condattr_setclock(&monotonic, CLOCK_MONOTONIC);
+    pthread_cond_init(&store->has_work, &monotonic);
+    pthread_condattr_destroy(&monotonic);
+    pthread_cond_init(&store->has_room, NULL);
+    pthread_mutex_init(&store->lock, NULL);
+    uv_async_init(loop, &store->finished_some, on_finished_some);
+    store->finished_some.data = store;
+
+    store->database = database_open_writer(path, error);
+    if (store->database && thread_start(&store->thread, "traind-store", work, store, error))
+        return store;
+    release(store);
+    return NULL;
+}
+
+void store_close(struct store *store) {
+    if (!store)
+        return;
+    assert(!store_busy(store));
+    pthread_mutex_lock(&store->lock);
+    store->closing = true;
+    pthread_cond_signal(&store->has_work);
+    pthread_mutex_unlock(&store->lock);
+    uv_thread_join(&store->thread);
+    release(store);
+}

@@ -1,0 +1,147 @@
+/* What each kind of write does to the tables. */
+#include "daemon/store/write.h"
+
+#include <stdlib.h>
+
+#include "base/clock.h"
+#include "base/memory.h"
+#include "daemon/store/read.h"
+
+const char *event_split(const struct event *event) {
+    if (event->type == EVENT_LOOP_END)
+        return "train";
+    return event->type == EVENT_EVAL ? json_string_value(json_object_get(event->fields, "split"))
+                                     : NULL;
+}
+
+static void add_event(struct database *database, int64_t job, int64_t step, double time,
+                      const char *type, const json_t *fields) {
+    database_run(database, "INSERT INTO events (job, step, time, type, fields) VALUES (?,?,?,?,?)",
+                 SQL_VALUES(sql_int(job), sql_int(step), sql_real(time), sql_text(type),
+                            sql_json(json_object_size(fields) ? fields : NULL)));
+}
+
+static void apply_job(struct write *write, struct database *database) {
+    const struct job_record *record = &write->record;
+    const struct job_status *status = &record->status;
+    database_run(database,
+                 "UPDATE jobs SET state = ?, reason = ?, attempt = ?, cancel_requested = ?,"
+                 " started_at = ?, finished_at = ?, priority = ?, labels = ?, step = ?,"
+                 " total_steps = ?, stage = ?, results = ?, saw_trainer = ? WHERE number = ?",
+                 SQL_VALUES(sql_text(job_state_name(status->state)), sql_text(status->reason),
+                            sql_int(status->attempt), sql_int(status->cancel_requested),
+                            sql_real(status->started_at), sql_real(status->finished_at),
+                            sql_int(record->priority), sql_json(record->labels),
+                            sql_int(record->step), sql_int(record->total_steps),
+                            sql_int(record->stage), sql_json(record->results),
+                            sql_int(record->saw_trainer), sql_int(write->job)));
+}
+
+static void apply_job_state(struct write *write, struct database *database) {
+    apply_job(write, database);
+    const struct job_status *status = &write->record.status;
+    json_t *fields =
+        json_pack("{s:s, s:s?, s:I}", "state", job_state_name(status->state), "reason",
+                  *status->reason ? status->reason : NULL, "attempt", (json_int_t)status->attempt);
+    add_event(database, write->job, write->record.step, clock_unix(), "state", fields);
+    json_decref(fields);
+}
+
+static void apply_new_job(struct write *write, struct database *database) {
+    const struct job_record *record = &write->record;
+    database_run(database,
+                 "INSERT INTO jobs (number, id, model_dir, created_at, useful_threads, spec)"
+                 " VALUES (?,?,?,?,?,?)",
+                 SQL_VALUES(sql_int(write->job), sql_text(record->id), sql_text(record->model_dir),
+                            sql_real(record->created_at), sql_int(record->useful_threads),
+                            sql_json(record->spec)));
+    database_run(database, "INSERT INTO labels SELECT ?, key, value FROM json_each(?)",
+                 SQL_VALUES(sql_int(write->job), sql_json(record->labels)));
+    apply_job_state(write, database);
+}
+
+static void apply_event(struct write *write, struct database *database) {
+    const struct event *event = &write->event;
+    add_event(database, write->job, (int64_t)event->step, event->time, event_type_name(event->type),
+              event->fields);
+    const char *split = event_split(event);
+    if (split)
+        database_run(
+            database,
+            "INSERT INTO metrics (job, step, time, split, measures, best) VALUES (?,?,?,?,?,?)",
+            SQL_VALUES(sql_int(write->job), sql_int(event->step), sql_real(event->time),
+                       sql_text(split), sql_json(json_object_get(event->fields, "metrics")),
+                       sql_json(json_object_get(event->fields, "best"))));
+}
+
+static void apply_account(struct write *write, struct database *database) {
+    apply_event(write, database);
+    database_run(database, "INSERT OR IGNORE INTO accounted VALUES (?,?)",
+                 SQL_VALUES(sql_int(write->job), sql_int(write->event.step)));
+}
+
+static void apply_withdrawal(struct write *write, struct database *database) {
+    struct withdrawal *withdrawal = &write->withdrawal;
+    const struct sql_value *past = SQL_VALUES(sql_int(write->job), sql_int(withdrawal->after_step));
+    int64_t rows = database_run(database, "DELETE FROM metrics WHERE job = ? AND step > ?", past);
+    if (rows + database_run(database, "DELETE FROM accounted WHERE job = ? AND step > ?", past) ==
+        0)
+        return;
+
+    json_t *fields = json_pack("{s:I}", "rows", (json_int_t)rows);
+    add_event(database, write->job, withdrawal->after_step < 0 ? 0 : withdrawal->after_step,
+              clock_unix(), "rollback", fields);
+    json_decref(fields);
+    withdrawal->remaining = json_object();
+    read_latest_rows(database, write->job, withdrawal->remaining);
+}
+
+static void apply_nothing(struct write *write, struct database *database) {
+    (void)write, (void)database;
+}
+
+static void release_record(struct write *write) {
+    job_record_done(&write->record);
+}
+
+static void release_event(struct write *write) {
+    json_decref(write->event.fields);
+}
+
+static void release_withdrawal(struct write *write) {
+    json_decref(write->withdrawal.remaining);
+}
+
+static const struct {
+    void (*apply)(struct write *write, struct database *database);
+    void (*release)(struct write *write);
+    bool urgent;
+} types[] = {
+    [WRITE_NEW_JOB] = {apply_new_job, release_record, true},
+    [WRITE_JOB] = {apply_job, release_record, true},
+    [WRITE_JOB_STATE] = {apply_job_state, release_record, true},
+    [WRITE_EVENT] = {apply_event, release_event, false},
+    [WRITE_ACCOUNT] = {apply_account, release_event, false},
+    [WRITE_WITHDRAWAL] = {apply_withdrawal, release_withdrawal, true},
+    [WRITE_BARRIER] = {apply_nothing, NULL, true},
+};
+
+struct write *write_new(struct write fields) {
+    struct write *write = memory_new(1, sizeof *write);
+    *write = fields;
+    return write;
+}
+
+void write_free(struct write *write) {
+    if (write && types[write->type].release)
+        types[write->type].release(write);
+    free(write);
+}
+
+bool write_is_urgent(const struct write *write) {
+    return types[write->type].urgent;
+}
+
+void write_apply(struct write *write, struct database *database) {
+    types[write->type].apply(write, database);
+}
