@@ -1,0 +1,27 @@
+/* /v1/info and /healthz. */
+#include "api/routes.h"
+
+#include "base/json.h"
+#include "kernels/kernels.h"
+
+void info_get(struct request *request) {
+    const struct daemon *daemon = request->api->daemon;
+    json_t *data_roots = json_array();
+    for (size_t i = 0; i < daemon->roots->data_count; i++)
+        json_array_append_new(data_roots, json_text(daemon->roots->data[i]));
+
+    json_t *info = json_object();
+    json_object_set_new(info, "version", json_string(TRAIND_VERSION));
+    json_object_set_new(info, "kernels", json_text(kernels_best()->name));
+    json_object_set_new(info, "blas", json_text(kernels_blas_name()));
+    json_object_set_new(info, "threads", json_size(daemon->threads));
+    json_object_set_new(info, "threads_in_use",
+                        json_size(scheduler_threads_in_use(daemon->scheduler)));
+    json_object_set_new(info, "data_roots", data_roots);
+    json_object_set_new(info, "runs_root", json_text(daemon->roots->runs));
+    reply_json(&request->reply, MHD_HTTP_OK, info);
+}
+
+void info_health(struct request *request) {
+    reply_json(&request->reply, MHD_HTTP_OK, json_pack("{s:s}", "status", "ok"));
+}

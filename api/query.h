@@ -1,0 +1,44 @@
+/* Query parameters: checked against one table, and typed. */
+#pragma once
+
+#include <jansson.h>
+#include <stdint.h>
+
+#include "base/error.h"
+
+/* A route names the set that it takes. */
+enum parameter {
+    QUERY_AFTER = 1 << 0,
+    QUERY_LIMIT = 1 << 1,
+    QUERY_WAIT = 1 << 2,
+    QUERY_DRY_RUN = 1 << 3,
+    QUERY_STATE = 1 << 4,
+    QUERY_LABEL = 1 << 5,
+    QUERY_SPLIT = 1 << 6,
+    QUERY_NAMES = 1 << 7,
+    QUERY_MAX_POINTS = 1 << 8,
+    QUERY_FORMAT = 1 << 9,
+};
+
+/* Whatever was not given is zero. */
+struct query {
+    unsigned given;
+    int64_t after, limit, max_points;
+    double wait_seconds;
+    bool dry_run, csv;
+    const char *state;
+    json_t *split;  /* a string */
+    json_t *labels; /* an object of strings */
+    json_t *names;  /* an array of strings */
+};
+
+/* Takes in one decoded parameter. An error's `param` is its name. */
+bool query_add(struct query *query, unsigned accepted, const char *name, const char *value,
+               struct error *error);
+void query_done(struct query *query);
+
+/* `limit`, or `usual` if it was not given, held to `most`. */
+size_t query_limit(const struct query *query, size_t usual, size_t most);
+
+/* Reads digits alone, as a number that fits. */
+bool parse_whole(const char *text, int64_t *out);

@@ -1,0 +1,115 @@
+/* Composing answers, and the tables from errors to statuses. */
+#include "api/reply.h"
+
+#include <microhttpd.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "base/json.h"
+
+static const unsigned error_statuses[] = {
+    [ERROR_NONE] = MHD_HTTP_INTERNAL_SERVER_ERROR,
+    [ERROR_BAD_SPEC] = MHD_HTTP_UNPROCESSABLE_CONTENT,
+    [ERROR_BAD_DATA] = MHD_HTTP_UNPROCESSABLE_CONTENT,
+    [ERROR_NOT_FOUND] = MHD_HTTP_UNPROCESSABLE_CONTENT, /* a file that a spec names */
+    [ERROR_FORBIDDEN] = MHD_HTTP_FORBIDDEN,
+    [ERROR_CONFLICT] = MHD_HTTP_CONFLICT,
+    [ERROR_TRUNCATED] = MHD_HTTP_UNPROCESSABLE_CONTENT,
+    [ERROR_CORRUPT] = MHD_HTTP_UNPROCESSABLE_CONTENT,
+    [ERROR_UNSUPPORTED] = MHD_HTTP_UNPROCESSABLE_CONTENT,
+    [ERROR_DATA_CHANGED] = MHD_HTTP_UNPROCESSABLE_CONTENT,
+    [ERROR_DIVERGED] = MHD_HTTP_UNPROCESSABLE_CONTENT,
+    [ERROR_NO_MEMORY] = MHD_HTTP_UNPROCESSABLE_CONTENT,
+    [ERROR_DISK_FULL] = MHD_HTTP_INSUFFICIENT_STORAGE,
+    [ERROR_IO] = MHD_HTTP_INTERNAL_SERVER_ERROR,
+    [ERROR_STOPPED] = MHD_HTTP_SERVICE_UNAVAILABLE,
+};
+
+static const struct {
+    unsigned status;
+    const char *code;
+    const char *hint;
+} refusals[] = {
+    [REFUSE_BAD_JSON] = {MHD_HTTP_BAD_REQUEST, "bad_json"},
+    [REFUSE_BAD_PARAMETER] = {MHD_HTTP_BAD_REQUEST, "bad_parameter"},
+    [REFUSE_UNAUTHORIZED] = {MHD_HTTP_UNAUTHORIZED, "unauthorized",
+                             "send \"Authorization: Bearer TOKEN\"; the token is in STATE/token"},
+    [REFUSE_READ_ONLY] = {MHD_HTTP_FORBIDDEN, "forbidden", "use the token in STATE/token"},
+    [REFUSE_NOT_FOUND] = {MHD_HTTP_NOT_FOUND, "not_found"},
+    [REFUSE_METHOD] = {MHD_HTTP_METHOD_NOT_ALLOWED, "method_not_allowed"},
+    [REFUSE_WRONG_STATE] = {MHD_HTTP_CONFLICT, "conflict"},
+    [REFUSE_GONE] = {MHD_HTTP_GONE, "gone"},
+    [REFUSE_TOO_LARGE] = {MHD_HTTP_CONTENT_TOO_LARGE, "too_large"},
+    [REFUSE_BUSY] = {MHD_HTTP_TOO_MANY_REQUESTS, "busy", "try again shortly"},
+    [REFUSE_UNAVAILABLE] = {MHD_HTTP_SERVICE_UNAVAILABLE, "unavailable", "try again shortly"},
+};
+
+void reply_done(struct reply *reply) {
+    if (reply->status && !reply->body)
+        close(reply->fd);
+    free(reply->body);
+    *reply = (struct reply){0};
+}
+
+void reply_text(struct reply *reply, const char *content_type, char *text, size_t size_bytes) {
+    reply_done(reply);
+    reply->status = MHD_HTTP_OK;
+    reply->content_type = content_type;
+    reply->body = text;
+    reply->size_bytes = size_bytes;
+}
+
+void reply_file(struct reply *reply, int fd, uint64_t size_bytes) {
+    reply_done(reply);
+    *reply = (struct reply){.status = MHD_HTTP_OK,
+                            .content_type = "application/octet-stream",
+                            .fd = fd,
+                            .size_bytes = size_bytes};
+}
+
+void reply_json(struct reply *reply, unsigned status, json_t *value) {
+    char *text = json_print(value, false);
+    json_decref(value);
+    size_t length = strlen(text);
+    text[length] = '\n'; /* for a terminal; the body needs no zero */
+    reply_text(reply, "application/json", text, length + 1);
+    reply->status = status;
+}
+
+void reply_list(struct reply *reply, json_t *rows, int64_t next, bool has_more) {
+    reply_json(
+        reply, MHD_HTTP_OK,
+        json_pack("{s:o, s:I, s:b}", "data", rows, "next", (json_int_t)next, "has_more", has_more));
+}
+
+void reply_header(struct reply *reply, const char *name, const char *format, ...) {
+    reply->header_name = name;
+    va_list arguments;
+    va_start(arguments, format);
+    vsnprintf(reply->header_value, sizeof reply->header_value, format, arguments);
+    va_end(arguments);
+}
+
+void reply_error(struct reply *reply, const struct error *error) {
+    reply_json(reply, error_statuses[error->code], json_pack("{s:o}", "error", json_error(error)));
+}
+
+void reply_refuse_with(struct reply *reply, enum refusal refusal, const struct error *error) {
+    json_t *body = json_error(error);
+    json_object_set_new(body, "code", json_string(refusals[refusal].code));
+    if (!*error->hint)
+        json_object_set_new(body, "hint", json_text(refusals[refusal].hint));
+    reply_json(reply, refusals[refusal].status, json_pack("{s:o}", "error", body));
+}
+
+void reply_refuse(struct reply *reply, enum refusal refusal, const char *format, ...) {
+    struct error error = {0};
+    va_list arguments;
+    va_start(arguments, format);
+    vsnprintf(error.message, sizeof error.message, format, arguments);
+    va_end(arguments);
+    reply_refuse_with(reply, refusal, &error);
+}

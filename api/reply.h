@@ -1,0 +1,52 @@
+/* An answer, as plain data. Any thread may fill one in; only the loop sends it. */
+#pragma once
+
+#include <jansson.h>
+#include <stdint.h>
+
+#include "base/error.h"
+
+/* It starts zeroed, and each function below replaces its body. */
+struct reply {
+    unsigned status; /* 0 until there is an answer */
+    const char *content_type;
+    char *body; /* or NULL for the file `fd` */
+    int fd;
+    uint64_t size_bytes;
+    const char *header_name; /* one more header, or NULL */
+    char header_value[128];
+};
+
+void reply_done(struct reply *reply);
+
+/* These take `value`, `rows`, `text` and `fd`. */
+void reply_json(struct reply *reply, unsigned status, json_t *value);
+void reply_list(struct reply *reply, json_t *rows, int64_t next, bool has_more);
+void reply_text(struct reply *reply, const char *content_type, char *text, size_t size_bytes);
+void reply_file(struct reply *reply, int fd, uint64_t size_bytes);
+
+/* After one of the others. */
+void reply_header(struct reply *reply, const char *name, const char *format, ...) PRINTF_LIKE(3, 4);
+
+/* The status follows from the error's code. */
+void reply_error(struct reply *reply, const struct error *error);
+
+/* What can be wrong with a request itself. */
+enum refusal {
+    REFUSE_BAD_JSON,
+    REFUSE_BAD_PARAMETER,
+    REFUSE_UNAUTHORIZED,
+    REFUSE_READ_ONLY,
+    REFUSE_NOT_FOUND,
+    REFUSE_METHOD,
+    REFUSE_WRONG_STATE,
+    REFUSE_GONE,
+    REFUSE_TOO_LARGE,
+    REFUSE_BUSY,
+    REFUSE_UNAVAILABLE,
+};
+
+void reply_refuse(struct reply *reply, enum refusal refusal, const char *format, ...)
+    PRINTF_LIKE(3, 4);
+/* The same with the words, field and hint of `error`. */
+void reply_refuse_with(struct reply *reply, enum refusal refusal, const struct error *error);

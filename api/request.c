@@ -1,0 +1,149 @@
+/* Parking and resuming requests. Every call into libmicrohttpd is made on the loop, and it leaves a
+ * suspended connection alone, so a parked request cannot be freed under its work. */
+#include "api/request.h"
+
+#include <assert.h>
+#include <math.h>
+#include <stdlib.h>
+
+#include "base/clock.h"
+#include "base/memory.h"
+
+enum {
+    /* Well below the limit on connections, so that other requests still get in. */
+    WAITING_MAX = 512
+};
+
+struct request *request_new(struct api *api, struct MHD_Connection *connection) {
+    struct request *request = memory_new(1, sizeof *request);
+    request->api = api;
+    request->connection = connection;
+    request->received_at = clock_monotonic();
+    uv_timer_init(api->daemon->loop, &request->deadline);
+    request->deadline.data = request;
+    return request;
+}
+
+static void on_closed(uv_handle_t *handle) {
+    free(handle->data);
+}
+
+void request_close(struct request *request) {
+    assert(!request->parked);
+    query_done(&request->query);
+    reply_done(&request->reply);
+    submission_done(&request->submission);
+    json_decref(request->running_jobs);
+    free(request->body);
+    uv_close((uv_handle_t *)&request->deadline, on_closed);
+}
+
+bool request_begin(struct request *request) {
+    request->handler(request);
+    if (!request->parked)
+        return true;
+    request->api->parked++;
+    MHD_suspend_connection(request->connection);
+    return false;
+}
+
+void request_park(struct request *request) {
+    request->parked = true;
+}
+
+void request_continue(struct request *request, request_step *then) {
+    request->parked = false;
+    if (then)
+        then(request);
+    if (request->parked)
+        return;
+    assert(request->reply.status);
+    request->api->parked--;
+    MHD_resume_connection(request->connection);
+}
+
+/* Work on a pool */
+
+static void run_plan_work(void *context, size_t worker) {
+    (void)worker;
+    struct request *request = context;
+    request->work(request);
+}
+
+static void run_read_work(void *context, size_t worker) {
+    struct request *request = context;
+    request->database = request->api->daemon->databases[worker];
+    database_run(request->database, "BEGIN", NULL); /* all its queries see one moment */
+    request->work(request);
+    if (!database_finish(request->database, &request->error)) {
+        reply_error(&request->reply, &request->error);
+        request->then = NULL;
+    }
+    request->database = NULL;
+}
+
+static void on_work_done(void *context) {
+    struct request *request = context;
+    request_continue(request, request->then);
+}
+
+static void offload(struct request *request, struct pool *pool, void (*run)(void *, size_t),
+                    request_step *work, request_step *then) {
+    request->work = work;
+    request->then = then;
+    request->task = (struct task){.run = run, .on_done = on_work_done, .context = request};
+    request->parked = pool_submit(pool, &request->task);
+    if (!request->parked)
+        reply_refuse(&request->reply, REFUSE_BUSY, "too many requests are under way");
+}
+
+void request_plan(struct request *request, request_step *work, request_step *then) {
+    offload(request, request->api->daemon->planners, run_plan_work, work, then);
+}
+
+void request_read(struct request *request, request_step *work, request_step *then) {
+    offload(request, request->api->daemon->readers, run_read_work, work, then);
+}
+
+bool request_read_job(struct request *request, struct job_record *record) {
+    if (read_job(request->database, request->id, record))
+        return true;
+    reply_refuse(&request->reply, REFUSE_NOT_FOUND, "there is no job %s", request->id);
+    return false;
+}
+
+/* Waiting for a job */
+
+static void end_wait(void *context) {
+    struct request *request = context;
+    request->api->waiting--;
+    uv_timer_stop(&request->deadline);
+    request_continue(request, request->then);
+}
+
+static void on_deadline(uv_timer_t *timer) {
+    struct request *request = timer->data;
+    waiter_remove(&request->waiter);
+    end_wait(request);
+}
+
+double request_seconds_left(const struct request *request, double seconds) {
+    return request->api->stopping ? 0 : request->received_at + seconds - clock_monotonic();
+}
+
+bool request_wait(struct request *request, struct job *job, double seconds, request_step *then) {
+    double left = request_seconds_left(request, seconds);
+    if (left <= 0)
+        return false;
+    if (request->api->waiting == WAITING_MAX) {
+        reply_refuse(&request->reply, REFUSE_BUSY, "%d requests are already waiting", WAITING_MAX);
+        return true;
+    }
+    request->api->waiting++;
+    request->parked = true;
+    request->then = then;
+    request->waiter = (struct waiter){.on_change = end_wait, .context = request};
+    job_add_waiter(job, &request->waiter);
+    uv_timer_start(&request->deadline, on_deadline, (uint64_t)ceil(left * 1000), 0);
+    return true;
+}

@@ -1,0 +1,82 @@
+/* A request on its way to an answer.
+ *
+ * A route's handler is a chain of steps on the loop. A step either fills in the reply, or parks the
+ * request and names the step that follows: after some work on a pool, or after a wait for a job. */
+#pragma once
+
+#include <microhttpd.h>
+
+#include "api/query.h"
+#include "api/reply.h"
+#include "daemon/daemon.h"
+#include "daemon/submission.h"
+
+/* What all requests share. The loop's, but for `daemon`, which never changes. */
+struct api {
+    struct daemon *daemon;
+    bool stopping;
+    size_t parked;  /* requests */
+    size_t waiting; /* those of them that wait for a job */
+};
+
+struct request;
+typedef void request_step(struct request *request);
+
+enum {
+    SEGMENT_MAX = 64
+};
+
+/* It belongs to the loop, except while its work is on a pool. */
+struct request {
+    struct api *api;
+    struct MHD_Connection *connection;
+    double received_at;
+    request_step *handler;
+    char id[SEGMENT_MAX + 1], checkpoint[SEGMENT_MAX + 1]; /* from the path */
+    struct query query;
+    char *body;
+    size_t body_bytes;
+    struct reply reply;
+
+    /* What steps pass on to each other. */
+    struct database *database; /* during request_read's work */
+    struct submission submission;
+    struct error error;
+    json_t *running_jobs;
+    uint64_t job_changes;
+    bool found_nothing;
+
+    /* Parking. */
+    bool parked;
+    request_step *work, *then;
+    struct task task;
+    struct waiter waiter;
+    uv_timer_t deadline;
+};
+
+struct request *request_new(struct api *api, struct MHD_Connection *connection);
+/* Not while it is parked. The loop frees it later. */
+void request_close(struct request *request);
+
+/* Runs the handler inside libmicrohttpd's callback. Returns whether there is a reply; if not, the
+ * connection is suspended until there is one. */
+bool request_begin(struct request *request);
+
+/* Runs `work` on a planner's thread, or on a reader's with `database` set, and then `then`, which
+ * may be NULL, on the loop. An error in the database replaces the reply and ends the chain. */
+void request_plan(struct request *request, request_step *work, request_step *then);
+void request_read(struct request *request, request_step *work, request_step *then);
+
+/* How much is left of `seconds` since the request came. None is once the daemon is stopping. */
+double request_seconds_left(const struct request *request, double seconds);
+
+/* Runs `then` when something about `job` is stored or that time is up. Returns false, having done
+ * nothing, if it is up already. */
+bool request_wait(struct request *request, struct job *job, double seconds, request_step *then);
+
+/* For a wait of another kind: parks the request until request_continue runs the next step. */
+void request_park(struct request *request);
+void request_continue(struct request *request, request_step *then);
+
+/* For request_read's work: reads the job in the path, or else replies that there is none. */
+bool request_read_job(struct request *request, struct job_record *record);

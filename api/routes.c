@@ -1,0 +1,125 @@
+/* The route table. Loop thread. */
+#include "api/routes.h"
+
+#include <string.h>
+#include <strings.h>
+
+#include "base/memory.h"
+#include "base/text.h"
+
+#define PAGED (QUERY_AFTER | QUERY_LIMIT)
+
+struct route {
+    const char *method;
+    const char *pattern;
+    request_step *handler;
+    enum access access;
+    unsigned parameters;
+};
+
+static const struct route routes[] = {
+    {"POST", "/v1/jobs", jobs_submit, ACCESS_FULL, QUERY_DRY_RUN},
+    {"GET", "/v1/jobs", jobs_list, ACCESS_READ, PAGED | QUERY_STATE | QUERY_LABEL},
+    {"GET", "/v1/jobs/{id}", jobs_get, ACCESS_READ, QUERY_WAIT},
+    {"POST", "/v1/jobs/{id}/cancel", jobs_cancel, ACCESS_FULL, 0},
+    {"GET", "/v1/jobs/{id}/metrics", metrics_list, ACCESS_READ,
+     PAGED | QUERY_SPLIT | QUERY_NAMES | QUERY_MAX_POINTS | QUERY_FORMAT},
+    {"GET", "/v1/jobs/{id}/events", events_list, ACCESS_READ, PAGED | QUERY_WAIT},
+    {"GET", "/v1/jobs/{id}/checkpoints", checkpoints_list, ACCESS_READ, PAGED},
+    {"GET", "/v1/jobs/{id}/checkpoints/{checkpoint}", checkpoints_download, ACCESS_READ, 0},
+    {"GET", "/v1/info", info_get, ACCESS_READ, 0},
+    {"GET", "/healthz", info_health, ACCESS_NONE, 0},
+};
+
+/* Leaves the segments that stand for {id} and {checkpoint} in the request. */
+static bool path_matches(const char *pattern, const char *path, struct request *request) {
+    while (*pattern) {
+        if (*pattern != '{') {
+            if (*pattern++ != *path++)
+                return false;
+            continue;
+        }
+        char *segment = text_after(pattern, "{id}") ? request->id : request->checkpoint;
+        size_t length = strcspn(path, "/");
+        if (length == 0 || !text_format(segment, SEGMENT_MAX + 1, "%.*s", (int)length, path))
+            return false;
+        path += length;
+        pattern += strcspn(pattern, "/");
+    }
+    return *path == '\0';
+}
+
+/* Lists the path's other methods in `allowed`, until it finds this one. */
+static const struct route *find_route(struct request *request, const char *method, const char *path,
+                                      char *allowed, size_t size) {
+    if (strcmp(method, "HEAD") == 0)
+        method = "GET"; /* libmicrohttpd leaves out the body */
+    for (const struct route *route = routes; route < routes + COUNT_OF(routes); route++) {
+        if (!path_matches(route->pattern, path, request))
+            continue;
+        if (strcmp(route->method, method) == 0)
+            return route;
+        text_append(allowed, size, "%s%s%s", *allowed ? ", " : "", route->method,
+                    strcmp(route->method, "GET") == 0 ? ", HEAD" : "");
+    }
+    return NULL;
+}
+
+static bool authorize(struct request *request, enum access needed) {
+    static const char scheme[] = "Bearer ";
+    const char *header = MHD_lookup_connection_value(request->connection, MHD_HEADER_KIND,
+                                                     MHD_HTTP_HEADER_AUTHORIZATION);
+    enum access access = ACCESS_NONE;
+    if (header && strncasecmp(header, scheme, strlen(scheme)) == 0) {
+        const char *token = header + strlen(scheme);
+        access = state_dir_access(request->api->daemon->state, token + strspn(token, " "));
+    }
+    if (access >= needed)
+        return true;
+
+    if (access == ACCESS_READ) {
+        reply_refuse(&request->reply, REFUSE_READ_ONLY, "this token can only read");
+    } else {
+        reply_refuse(&request->reply, REFUSE_UNAUTHORIZED, "the token is %s",
+                     header ? "wrong" : "missing");
+        reply_header(&request->reply, MHD_HTTP_HEADER_WWW_AUTHENTICATE, "Bearer");
+    }
+    return false;
+}
+
+struct reading {
+    struct request *request;
+    unsigned accepted;
+};
+
+static enum MHD_Result on_parameter(void *context, enum MHD_ValueKind kind, const char *name,
+                                    size_t name_size, const char *value, size_t value_size) {
+    (void)kind;
+    const struct reading *reading = context;
+    struct request *request = reading->request;
+    value = value ? value : "";
+    struct error error;
+    if (strlen(name) != name_size || strlen(value) != value_size)
+        error_set_key(&error, "", name, "holds a zero byte");
+    else if (!*name || query_add(&request->query, reading->accepted, name, value, &error))
+        return MHD_YES;
+    reply_refuse_with(&request->reply, REFUSE_BAD_PARAMETER, &error);
+    return MHD_NO;
+}
+
+void route_request(struct request *request, const char *method, const char *path) {
+    char allowed[64] = "";
+    const struct route *route = find_route(request, method, path, allowed, sizeof allowed);
+    if (!authorize(request, route ? route->access : ACCESS_READ))
+        return;
+    if (route) {
+        request->handler = route->handler;
+        MHD_get_connection_values_n(request->connection, MHD_GET_ARGUMENT_KIND, on_parameter,
+                                    &(struct reading){request, route->parameters});
+    } else if (*allowed) {
+        reply_refuse(&request->reply, REFUSE_METHOD, "%s takes %s, not %s", path, allowed, method);
+        reply_header(&request->reply, MHD_HTTP_HEADER_ALLOW, "%s", allowed);
+    } else {
+        reply_refuse(&request->reply, REFUSE_NOT_FOUND, "there is no route %s", path);
+    }
+}

@@ -1,0 +1,15 @@
+/* The routes, and who may use them. */
+#pragma once
+
+#include "api/request.h"
+
+/* Finds the route, checks the token and reads the path and the query. Sets the request's handler,
+ * or else its reply. */
+void route_request(struct request *request, const char *method, const char *path);
+
+/* The handlers, a file for each resource. */
+request_step jobs_submit, jobs_list, jobs_get, jobs_cancel;
+request_step metrics_list;
+request_step events_list;
+request_step checkpoints_list, checkpoints_download;
+request_step info_get, info_health;

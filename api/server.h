@@ -1,0 +1,19 @@
+/* The HTTP server, on the daemon's loop. */
+#pragma once
+
+#include "daemon/daemon.h"
+
+struct server;
+
+/* Listens at once. Borrows `daemon`. Blocks while it looks up the host. */
+struct server *server_open(struct daemon *daemon, const struct config *config, struct error *error);
+
+/* Such as "http://127.0.0.1:8470". */
+const char *server_url(const struct server *server);
+
+/* Refuses new requests from now on, and lets none wait for a job any longer. */
+void server_stop(struct server *server);
+/* Whether a request has yet to be answered. */
+bool server_busy(const struct server *server);
+/* Only when it is not busy. The loop must run once more to free it. */
+void server_close(struct server *server);
