@@ -301,3 +301,24 @@ bool keys_read(json_t *object, const char *path, const struct key_set *sets, siz
                 return false;
     return true;
 }
+
+bool keys_read_type(json_t *value, const char *path, const struct key *type_key, int *index,
+                    struct error *error) {
+    return json_is_object(value) ? keys_read_one(value, path, type_key, index, error)
+                                 : keys_read_value(value, path, type_key, index, error);
+}
+
+bool keys_read_options(json_t *value, const char *path, const struct key_set *sets, size_t count,
+                       struct error *error) {
+    json_t *object = json_is_object(value) ? json_incref(value) : json_pack("{s:O}", "type", value);
+    bool ok = keys_read(object, path, sets, count, error);
+    json_decref(object);
+    return ok;
+}
+
+bool keys_check_name(const char *name, const char *path, struct error *error) {
+    json_t *value = json_string(name);
+    bool ok = keys_read_value(value, path, &(struct key){.type = KEY_NAME}, &name, error);
+    json_decref(value);
+    return ok;
+}

@@ -79,6 +79,17 @@ bool keys_read_one(json_t *object, const char *path, const struct key *key, void
 bool keys_read_value(json_t *value, const char *path, const struct key *key, void *out,
                      struct error *error);
 
+/* Holds a name that the user chose as an object's key to the rules of KEY_NAME. */
+bool keys_check_name(const char *name, const char *path, struct error *error);
+
+/* For what is written either as a bare name or as an object with a `type` and options. The first
+ * reads the name through `type_key`; the second reads the options, of which a bare name has only
+ * the defaults. */
+bool keys_read_type(json_t *value, const char *path, const struct key *type_key, int *index,
+                    struct error *error);
+bool keys_read_options(json_t *value, const char *path, const struct key_set *sets, size_t count,
+                       struct error *error);
+
 /* A place in the spec, by value: key_path("%s.layers[%zu]", path, i). */
 struct key_path {
     char text[PARAM_MAX];

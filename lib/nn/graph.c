@@ -1,0 +1,118 @@
+/* Shaping and fusing a graph. Any thread; a built graph is only read. */
+#include "nn/graph.h"
+
+#include <stdlib.h>
+
+#include "base/json.h"
+#include "base/memory.h"
+
+/* These keep every size that is derived from one example or one parameter far from overflow. */
+static const size_t example_size_max = (size_t)1 << 28, param_size_max = (size_t)1 << 36;
+
+struct node *graph_add(struct graph *graph, const struct layer_type *type, const char *name,
+                       const char *path, struct node *input) {
+    struct node *node = memory_new(1, sizeof *node);
+    *node = (struct node){
+        .type = type,
+        .state = memory_new(1, type->state_size),
+        .name = name,
+        .path = key_path("%s", path),
+        .index = graph->node_count,
+        .input_count = input != NULL,
+        .inputs = {input},
+    };
+    graph->nodes = memory_grow(graph->nodes, graph->node_count, sizeof(struct node *));
+    graph->nodes[graph->node_count++] = node;
+    return node;
+}
+
+void graph_free(struct graph *graph) {
+    if (!graph)
+        return;
+    for (size_t i = 0; i < graph->node_count; i++) {
+        free(graph->nodes[i]->state);
+        free(graph->nodes[i]);
+    }
+    free(graph->nodes);
+    param_list_done(&graph->params);
+    json_decref(graph->layers);
+    free(graph);
+}
+
+static size_t count_readers(const struct graph *graph, const struct node *node) {
+    size_t readers = 0;
+    for (size_t i = node->index + 1; i < graph->node_count; i++)
+        for (size_t j = 0; j < graph->nodes[i]->input_count; j++)
+            readers += graph->nodes[i]->inputs[j] == node;
+    return readers;
+}
+
+static bool build_node(struct graph *graph, struct node *node, struct error *error) {
+    if (node->type->build && !node->type->build(node, &graph->params, error))
+        return false;
+    if (node_size(node) > example_size_max)
+        return fail_key(error, node->path.text, "",
+                        "an example of shape %s is too large; the limit "
+                        "is %zu values",
+                        shape_text(&node->shape).text, example_size_max);
+    for (size_t i = 0; i < node->param_count; i++)
+        if (node->params[i]->size > param_size_max)
+            return fail_key(error, node->path.text, "",
+                            "%s of shape %s is too large; the limit is "
+                            "%zu values",
+                            node->params[i]->name, shape_text(&node->params[i]->shape).text,
+                            param_size_max);
+    if (node != graph->loss && count_readers(graph, node) == 0) {
+        error_set_key(error, node->path.text, "", "nothing reads the output of \"%s\"", node->name);
+        return fail_hint(error, "name it in a later layer's inputs, or remove it");
+    }
+    return true;
+}
+
+/* One entry for each layer as the spec has it, before any fusion. */
+static json_t *describe_layers(const struct graph *graph) {
+    json_t *layers = json_array();
+    for (size_t i = graph->labels->index + 1; i < graph->loss->index; i++) {
+        const struct node *node = graph->nodes[i];
+        if (node->name == graph->nodes[i - 1]->name)
+            continue; /* the activation of the layer before */
+        size_t parameters = 0;
+        for (size_t j = 0; j < node->param_count; j++)
+            parameters += node->params[j]->size;
+        json_array_append_new(layers,
+                              json_pack("{s:s, s:s, s:o, s:o}", "name", node->name, "type",
+                                        node->type->name, "output_shape", json_shape(&node->shape),
+                                        "parameters", json_size(parameters)));
+    }
+    return layers;
+}
+
+/* A node whose work is taken over stays in the graph, as a view of the one that took it. */
+static void fuse(struct graph *graph) {
+    for (size_t i = 0; i < graph->node_count; i++) {
+        struct node *host = graph->nodes[i];
+        for (size_t j = i + 1; host->type->absorb && j < graph->node_count; j++) {
+            struct node *last = graph->nodes[j - 1], *next = graph->nodes[j];
+            if (next->input_count != 1 || next->inputs[0] != last ||
+                count_readers(graph, last) != 1 || !host->type->absorb(host, next))
+                break;
+            next->is_view = true;
+        }
+    }
+}
+
+bool graph_build(struct graph *graph, const struct field *fields, const struct loss *loss,
+                 struct error *error) {
+    graph->inputs->shape = fields[graph->inputs->index].shape;
+    graph->labels->shape = fields[graph->labels->index].shape;
+    graph->loss = graph_add(graph, &loss_layer, "loss", loss->path.text, graph->output);
+    graph->loss->inputs[graph->loss->input_count++] = graph->labels;
+    *(struct loss *)graph->loss->state = *loss;
+
+    for (size_t i = 0; i < graph->node_count; i++)
+        if (!build_node(graph, graph->nodes[i], error))
+            return false;
+    graph->layers = describe_layers(graph);
+    fuse(graph);
+    return true;
+}

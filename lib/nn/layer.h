@@ -1,0 +1,121 @@
+/* What a layer is to the planner and the executor.
+ *
+ * A layer describes its needs once, in `build`, and is then called on the rows (examples) of a
+ * batch, a group at a time, from many threads at once. It never allocates and never sees the team.
+ * A layer whose weights outweigh its activations can ask for tiles of its own instead: it is then
+ * "wide", gets the whole batch in every call, and runs between two barriers. */
+#pragma once
+
+#include <stdint.h>
+
+#include "base/keys.h"
+#include "kernels/kernels.h"
+#include "params/param.h"
+
+enum {
+    INPUTS_MAX = 16,
+    NODE_PARAMS_MAX = 4
+};
+
+/* Where a batch comes from: `read` fills out[rows, the field's shape], on any worker. */
+struct feed {
+    void (*read)(void *context, size_t field, size_t first_row, size_t rows, void *out);
+    void *context;
+};
+
+struct batch {
+    size_t rows;
+    struct feed feed;
+    /* For training only. */
+    float loss_weight; /* of each row's loss in what is minimised: 1 / rows for their mean */
+    struct gradient_sink sink;
+};
+
+enum pass {
+    PASS_PREPARE,       /* once a training step, before all else */
+    PASS_FORWARD,       /* y from x */
+    PASS_BACKWARD_ROWS, /* by rows, with a barrier after it: what PASS_BACKWARD needs first */
+    PASS_BACKWARD,      /* dx and the parameters' gradients from dy */
+    PASS_COUNT,
+};
+
+/* What a pass reads besides dy and its memo. The rest may be overwritten by then. */
+enum {
+    READS_X = 1,
+    READS_Y = 2
+};
+
+/* One call of a pass. Arrays start at `first_row`, and are NULL where they are not wanted. */
+struct call {
+    const struct kernels *kernels;
+    const struct batch *batch;
+    size_t first_row, rows;
+    size_t tile; /* in a wide pass */
+
+    const float *x[INPUTS_MAX];
+    float *y;
+    float *dy;                         /* PASS_BACKWARD_ROWS may change it, and so may */
+    float *dx[INPUTS_MAX];             /* PASS_BACKWARD unless it is wide; overwritten */
+    float *gradients[NODE_PARAMS_MAX]; /* accumulated */
+
+    void *memo;    /* `memo_bytes` a row, from the forward pass to the backward ones */
+    void *shared;  /* `shared_bytes`, written in PASS_PREPARE */
+    void *scratch; /* `scratch_bytes` of this worker's own, on a cache line */
+};
+
+/* A layer in a graph. */
+struct node {
+    const struct layer_type *type;
+    void *state; /* the layer's own: its settings, and what `build` derives from them */
+    const char *name;
+    struct key_path path; /* in the spec */
+    size_t index;
+    size_t input_count;
+    struct node *inputs[INPUTS_MAX];
+
+    /* Set by `build`. Sizes are for one row. */
+    struct shape shape;
+    size_t param_count;
+    struct param *params[NODE_PARAMS_MAX];
+    double flops; /* of the forward pass, roughly */
+    size_t memo_bytes, shared_bytes, scratch_bytes;
+    unsigned backward_reads;
+    bool wide;
+    unsigned sunk_params; /* a bit for each whose gradient goes straight to the batch's sink */
+    bool is_view;         /* the output is the first input as it lies, so nothing runs */
+};
+
+struct layer_type {
+    const char *name;
+    const struct key *keys; /* offsets into the state; may be NULL */
+    size_t state_size;
+    size_t min_inputs, max_inputs; /* both 0 for exactly one */
+    bool activates;                /* takes an `activation` key */
+    bool is_activation;            /* can be the value of one */
+
+    /* Fills in defaults that depend on other keys. May be NULL. */
+    void (*complete)(struct node *node, json_t *object);
+    /* Checks the inputs' shapes, adds the parameters and describes the node. */
+    bool (*build)(struct node *node, struct param_list *params, struct error *error);
+    /* Offers the node the work of `next`, its only reader. If it accepts, it describes itself anew
+     * and its output is `next`'s from then on. May be NULL. */
+    bool (*absorb)(struct node *node, const struct node *next);
+    /* How many tiles a wide node's pass has. */
+    size_t (*tiles)(const struct node *node, enum pass pass, size_t rows);
+
+    /* PASS_BACKWARD_ROWS runs only for a wide node. */
+    void (*passes[PASS_COUNT])(const struct node *node, const struct call *call);
+};
+
+/* The layers that a spec can name; NULL past the end. */
+const struct layer_type *layer_type_at(size_t index);
+
+extern const struct layer_type conv2d_layer, dense_layer, flatten_layer, max_pool_layer, relu_layer;
+
+/* Adds a parameter to `node` and to the model's list. */
+struct param *node_add_param(struct node *node, struct param_list *params, const char *name,
+                             struct shape shape, enum param_init init);
+
+static inline size_t node_size(const struct node *node) {
+    return shape_size(&node->shape);
+}

@@ -1,0 +1,32 @@
+/* The largest value in each window, channel by channel. */
+#include "base/memory.h"
+#include "nn/layers/window.h"
+
+static bool build(struct node *node, struct param_list *params, struct error *error) {
+    (void)params;
+    struct sliding *pool = node->state;
+    if (!window_build(node, pool, "size", error))
+        return false;
+    node->flops = (double)node_size(node) * (double)(pool->size[0] * pool->size[1]);
+    node->memo_bytes = size_mul(node_size(node), sizeof(uint32_t));
+    return true;
+}
+
+static void forward(const struct node *node, const struct call *call) {
+    const struct sliding *pool = node->state;
+    call->kernels->max_pool_forward(call->y, call->memo, call->x[0], call->rows, &pool->window);
+}
+
+static void backward(const struct node *node, const struct call *call) {
+    const struct sliding *pool = node->state;
+    call->kernels->max_pool_backward(call->dx[0], call->dy, call->memo, call->rows, &pool->window);
+}
+
+const struct layer_type max_pool_layer = {
+    .name = "max_pool",
+    .keys = pool_keys,
+    .state_size = sizeof(struct sliding),
+    .complete = pool_complete,
+    .build = build,
+    .passes = {[PASS_FORWARD] = forward, [PASS_BACKWARD] = backward},
+};

@@ -1,0 +1,25 @@
+/* max(x, 0), where the layer before it cannot absorb it. */
+#include "nn/layer.h"
+
+static bool build(struct node *node, struct param_list *params, struct error *error) {
+    (void)params, (void)error;
+    node->shape = node->inputs[0]->shape;
+    node->flops = (double)node_size(node);
+    node->backward_reads = READS_Y;
+    return true;
+}
+
+static void forward(const struct node *node, const struct call *call) {
+    call->kernels->relu_forward(call->y, call->x[0], call->rows * node_size(node));
+}
+
+static void backward(const struct node *node, const struct call *call) {
+    call->kernels->relu_backward(call->dx[0], call->dy, call->y, call->rows * node_size(node));
+}
+
+const struct layer_type relu_layer = {
+    .name = "relu",
+    .is_activation = true,
+    .build = build,
+    .passes = {[PASS_FORWARD] = forward, [PASS_BACKWARD] = backward},
+};

@@ -1,0 +1,67 @@
+/* The geometry that convolutions and pools share, with Flax's conventions. */
+#include "nn/layers/window.h"
+
+#include <string.h>
+
+#include "base/memory.h"
+
+const char *const padding_names[] = {"same", "valid", NULL};
+
+const struct key pool_keys[] = {
+    {"size", KEY_PAIR, offsetof(struct sliding, size), "the window's height and width",
+     .fallback = "2", .min = 1, .max = WINDOW_SIDE_MAX},
+    {"stride", KEY_PAIR, offsetof(struct sliding, stride), "the step between windows", .min = 1,
+     .max = WINDOW_SIDE_MAX},
+    {"padding", KEY_CHOICE, offsetof(struct sliding, padding), "whether windows pass the edges",
+     .fallback = "\"valid\"", .choices = padding_names},
+    {0},
+};
+
+void pool_complete(struct node *node, json_t *object) {
+    struct sliding *pool = node->state;
+    if (pool->stride[0])
+        return;
+    memcpy(pool->stride, pool->size, sizeof pool->stride);
+    json_object_set_new(object, "stride", json_deep_copy(json_object_get(object, "size")));
+}
+
+bool window_build(struct node *node, struct sliding *sliding, const char *size_key,
+                  struct error *error) {
+    const struct shape *in = &node->inputs[0]->shape;
+    if (in->rank != 2 && in->rank != 3)
+        return fail_key(error, node->path.text, "",
+                        "%s needs inputs of shape [height, width, channels] or [height, width], "
+                        "but \"%s\" gives %s",
+                        node->type->name, node->inputs[0]->name, shape_text(in).text);
+
+    size_t out[2], before[2] = {0, 0};
+    for (size_t axis = 0; axis < 2; axis++) {
+        size_t side = in->dims[axis], size = sliding->size[axis], stride = sliding->stride[axis];
+        if (sliding->padding == PADDING_SAME) {
+            out[axis] = size_div_up(side, stride);
+            /* An odd amount of padding has its extra row or column at the end. */
+            before[axis] = (size_max((out[axis] - 1) * stride + size, side) - side) / 2;
+        } else if (size <= side) {
+            out[axis] = (side - size) / stride + 1;
+        } else {
+            return fail_key(error, node->path.text, size_key,
+                            "a window of %zu by %zu does not fit inputs of shape %s",
+                            sliding->size[0], sliding->size[1], shape_text(in).text);
+        }
+    }
+    sliding->window = (struct window){
+        .in_h = in->dims[0],
+        .in_w = in->dims[1],
+        .channels = in->rank == 3 ? in->dims[2] : 1,
+        .out_h = out[0],
+        .out_w = out[1],
+        .size_h = sliding->size[0],
+        .size_w = sliding->size[1],
+        .stride_h = sliding->stride[0],
+        .stride_w = sliding->stride[1],
+        .pad_top = before[0],
+        .pad_left = before[1],
+    };
+    node->shape = (struct shape){3, {out[0], out[1], sliding->window.channels}};
+    return true;
+}

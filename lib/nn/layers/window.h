@@ -1,0 +1,31 @@
+/* The geometry that convolutions and pools share. */
+#pragma once
+
+#include "nn/layer.h"
+
+enum padding {
+    PADDING_SAME,
+    PADDING_VALID
+};
+
+extern const char *const padding_names[];
+
+enum {
+    WINDOW_SIDE_MAX = 1024
+};
+
+/* The state of a pool, and the start of a convolution's. */
+struct sliding {
+    size_t size[2], stride[2];
+    enum padding padding;
+    struct window window; /* set by window_build */
+};
+
+/* The keys of a pool, and the default of its stride. */
+extern const struct key pool_keys[];
+void pool_complete(struct node *node, json_t *object);
+
+/* Lays the window over the node's input and sets the node's shape, with the input's channels.
+ * `size_key` is the key to blame if it does not fit. */
+bool window_build(struct node *node, struct sliding *sliding, const char *size_key,
+                  struct error *error);

@@ -1,0 +1,115 @@
+/* The table of losses, and the node that applies one. */
+#include "nn/loss.h"
+
+#include "base/memory.h"
+
+static float softmax_cross_entropy(float *gradient, const float *logits, const float *labels,
+                                   const struct loss *loss, const struct kernels *kernels) {
+    float log_sum = kernels->softmax(gradient, logits, loss->outputs);
+    if (loss_takes_class_ids(loss)) {
+        size_t label = (size_t)labels[0];
+        gradient[label] -= 1;
+        return log_sum - logits[label];
+    }
+    /* The weights need not add up to one. */
+    float total = 0, value = 0;
+    for (size_t i = 0; i < loss->outputs; i++) {
+        total += labels[i];
+        value += labels[i] * (log_sum - logits[i]);
+    }
+    for (size_t i = 0; i < loss->outputs; i++)
+        gradient[i] = total * gradient[i] - labels[i];
+    return value;
+}
+
+static const struct loss_type loss_types[] = {
+    {"softmax_cross_entropy", OUTPUT_CLASSES, NULL, softmax_cross_entropy},
+};
+
+static const char *loss_name_at(size_t index) {
+    return index < COUNT_OF(loss_types) ? loss_types[index].name : NULL;
+}
+
+bool loss_read(struct loss *loss, json_t *value, const char *path, struct error *error) {
+    static const struct key type_keys[] = {
+        {"type", KEY_CHOICE, 0, "the loss", .required = true, .choice_at = loss_name_at},
+        {0},
+    };
+    int index;
+    if (!keys_read_type(value, path, type_keys, &index, error))
+        return false;
+    *loss = (struct loss){.type = &loss_types[index], .path = key_path("%s", path)};
+    struct key_set sets[] = {{type_keys, &index}, {loss->type->keys, loss}};
+    return keys_read_options(value, path, sets, COUNT_OF(sets), error);
+}
+
+bool loss_build(struct loss *loss, const struct node *output, const struct shape *labels,
+                struct error *error) {
+    loss->outputs = node_size(output);
+    loss->labels = shape_size(labels);
+    bool classes = loss->type->kind == OUTPUT_CLASSES;
+    if (loss->outputs != shape_last(&output->shape) && !shape_equal(&output->shape, labels)) {
+        error_set_key(error, output->path.text, "",
+                      "gives outputs of shape %s, but the labels "
+                      "have shape %s",
+                      shape_text(&output->shape).text, shape_text(labels).text);
+        return fail_hint(error, "put a flatten layer before the last dense layer");
+    }
+    if (classes && loss->outputs != shape_last(&output->shape))
+        return fail_key(error, output->path.text, "",
+                        "gives outputs of shape %s, but %s takes one "
+                        "vector of logits",
+                        shape_text(&output->shape).text, loss->type->name);
+    if (classes && loss->outputs < 2) {
+        error_set_key(error, output->path.text, "",
+                      "gives one output, but %s needs one for each "
+                      "class",
+                      loss->type->name);
+        return fail_hint(error, "give the last layer as many units as there are classes");
+    }
+    if (loss->outputs != loss->labels && !loss_takes_class_ids(loss))
+        return fail_key(error, output->path.text, "",
+                        "gives %zu outputs, but each example has %zu "
+                        "label%s",
+                        loss->outputs, loss->labels, loss->labels == 1 ? "" : "s");
+    return true;
+}
+
+enum {
+    OUTPUTS,
+    LABELS
+};
+
+static bool build(struct node *node, struct param_list *params, struct error *error) {
+    (void)params;
+    struct loss *loss = node->state;
+    if (!loss_build(loss, node->inputs[OUTPUTS], &node->inputs[LABELS]->shape, error))
+        return false;
+    node->flops = 20.0 * (double)loss->outputs;
+    node->memo_bytes = node->scratch_bytes = loss->outputs * sizeof(float);
+    return true;
+}
+
+static void forward(const struct node *node, const struct call *call) {
+    const struct loss *loss = node->state;
+    for (size_t row = 0; row < call->rows; row++) {
+        float *gradient = call->memo ? (float *)call->memo + row * loss->outputs : call->scratch;
+        call->y[row] =
+            loss->type->compute(gradient, call->x[OUTPUTS] + row * loss->outputs,
+                                call->x[LABELS] + row * loss->labels, loss, call->kernels);
+    }
+}
+
+static void backward(const struct node *node, const struct call *call) {
+    const struct loss *loss = node->state;
+    const float *gradient = call->memo;
+    for (size_t i = 0; i < call->rows * loss->outputs; i++)
+        call->dx[OUTPUTS][i] = call->batch->loss_weight * gradient[i];
+}
+
+const struct layer_type loss_layer = {
+    .name = "loss",
+    .state_size = sizeof(struct loss),
+    .build = build,
+    .passes = {[PASS_FORWARD] = forward, [PASS_BACKWARD] = backward},
+};

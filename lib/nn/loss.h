@@ -1,0 +1,42 @@
+/* Losses. A loss sees one example at a time; the batch mean is taken elsewhere. */
+#pragma once
+
+#include "nn/layer.h"
+
+/* What a model's outputs mean, which decides how metrics and predictions read them. */
+enum output_kind {
+    OUTPUT_CLASSES, /* logits of classes that exclude each other */
+    OUTPUT_BINARY,  /* a logit for each of some yes-or-no questions */
+    OUTPUT_VALUES,
+};
+
+struct loss {
+    const struct loss_type *type;
+    struct key_path path;
+
+    /* Set by loss_build: elements an example. With OUTPUT_CLASSES, one label is a class id. */
+    size_t outputs, labels;
+};
+
+struct loss_type {
+    const char *name;
+    enum output_kind kind;
+    const struct key *keys; /* offsets into struct loss; may be NULL */
+    /* Returns the loss, and overwrites `gradient` with its derivative by each output. */
+    float (*compute)(float *gradient, const float *outputs, const float *labels,
+                     const struct loss *loss, const struct kernels *kernels);
+};
+
+/* Reads a name, or an object with a `type`, at `path`. */
+bool loss_read(struct loss *loss, json_t *value, const char *path, struct error *error);
+
+/* Checks that the model's outputs and the data's labels suit the loss and each other. */
+bool loss_build(struct loss *loss, const struct node *output, const struct shape *labels,
+                struct error *error);
+
+static inline bool loss_takes_class_ids(const struct loss *loss) {
+    return loss->type->kind == OUTPUT_CLASSES && loss->labels == 1;
+}
+
+/* The graph's last node: from outputs and labels to each row's loss. Its state is a struct loss. */
+extern const struct layer_type loss_layer;

@@ -1,0 +1,218 @@
+/* Running a plan on the team. Nothing here allocates once the model is started. */
+#include "nn/model.h"
+
+#include <assert.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/memory.h"
+#include "nn/plan.h"
+
+struct model {
+    const struct graph *graph;
+    struct model_options options;
+    struct plan training, evaluation; /* never run together, so they share their memory */
+    size_t weights_bytes;
+    struct arena arena; /* the weights, then the plans' memory */
+};
+
+/* One batch on its way through a plan; every tile reads it. */
+struct execution {
+    const struct model *model;
+    const struct plan *plan;
+    const struct batch *batch;
+    unsigned char *memory;
+    size_t lanes; /* that have rows */
+    const struct phase *phase;
+};
+
+struct model *model_new(const struct graph *graph, const struct model_options *options) {
+    struct model *model = memory_new(1, sizeof *model);
+    model->graph = graph;
+    model->options = *options;
+    struct program_options program = {.keep_inputs = options->keep_inputs};
+    plan_init(&model->evaluation, graph, options->rows, &program);
+    program.training = true;
+    if (options->trains)
+        plan_init(&model->training, graph, options->rows, &program);
+    for (size_t i = 0; i < graph->params.count; i++)
+        arena_reserve(&model->weights_bytes, graph->params.items[i]->size * sizeof(float));
+    return model;
+}
+
+void model_free(struct model *model) {
+    if (!model)
+        return;
+    plan_done(&model->training);
+    plan_done(&model->evaluation);
+    arena_done(&model->arena);
+    free(model);
+}
+
+size_t model_memory_bytes(const struct model *model) {
+    size_t threads = model->options.threads;
+    return size_add(model->weights_bytes, size_max(plan_memory_bytes(&model->training, threads),
+                                                   plan_memory_bytes(&model->evaluation, threads)));
+}
+
+size_t model_useful_threads(const struct model *model) {
+    return size_min(model->evaluation.useful_threads, model->options.threads);
+}
+
+bool model_start(struct model *model, struct error *error) {
+    if (!arena_init(&model->arena, model_memory_bytes(model), "the model", error))
+        return false;
+    size_t used = 0;
+    for (size_t i = 0; i < model->graph->params.count; i++) {
+        struct param *param = model->graph->params.items[i];
+        param->value =
+            (float *)(model->arena.base + arena_reserve(&used, param->size * sizeof(float)));
+    }
+    return true;
+}
+
+static unsigned char *worker_memory(const struct execution *run, size_t worker) {
+    return run->memory + run->plan->workers_offset + worker * run->plan->worker_bytes;
+}
+
+static float *lane_gradient(const struct execution *run, size_t lane, const struct param *param) {
+    const struct plan *plan = run->plan;
+    size_t offset = plan->gradient_offsets[param->index];
+    if (offset == SIZE_MAX)
+        return NULL;
+    return (float *)(run->memory + plan->lanes_offset + lane * plan->lane_bytes + offset);
+}
+
+static void *locate(const struct execution *run, const struct buffer *buffer, size_t first_row,
+                    size_t worker) {
+    if (!buffer)
+        return NULL;
+    if (buffer->local)
+        return worker_memory(run, worker) + buffer->offset * run->phase->group_rows;
+    return run->memory + buffer->offset + first_row * buffer->row_bytes;
+}
+
+static struct call call_for(const struct execution *run, size_t worker) {
+    return (struct call){
+        .kernels = run->model->options.kernels,
+        .batch = run->batch,
+        .rows = run->batch->rows,
+        .scratch = worker_memory(run, worker) + run->plan->scratch_offset,
+    };
+}
+
+static void execute(const struct execution *run, const struct instruction *instruction,
+                    struct call *call, size_t worker) {
+    struct buffer *const *operands = instruction->operands;
+    call->y = locate(run, operands[OPERAND_Y], call->first_row, worker);
+    call->dy = locate(run, operands[OPERAND_DY], call->first_row, worker);
+    call->memo = locate(run, operands[OPERAND_MEMO], call->first_row, worker);
+    for (size_t i = 0; i < instruction->input_count; i++) {
+        call->x[i] = locate(run, operands[OPERAND_X + i], call->first_row, worker);
+        call->dx[i] = locate(run, operands[OPERAND_DX + i], call->first_row, worker);
+    }
+    call->shared = run->memory + run->plan->shared_offsets[instruction->node->index];
+    instruction->run(instruction->node, call);
+}
+
+static void prepare_tile(void *context, size_t tile, size_t worker) {
+    const struct execution *run = context;
+    const struct node *node = run->plan->prepared[tile];
+    struct call call = call_for(run, worker);
+    call.shared = run->memory + run->plan->shared_offsets[node->index];
+    node->type->passes[PASS_PREPARE](node, &call);
+}
+
+static void wide_tile(void *context, size_t tile, size_t worker) {
+    const struct execution *run = context;
+    struct call call = call_for(run, worker);
+    call.tile = tile;
+    execute(run, run->phase->first, &call, worker);
+}
+
+/* A lane's gradients are cleared just before their first use, which then finds them in cache. */
+static void lend_gradients(const struct execution *run, const struct instruction *instruction,
+                           struct call *call, size_t lane) {
+    const struct node *node = instruction->node;
+    bool clear = instruction->starts_gradients && call->first_row == lane * run->plan->lane_rows;
+    for (size_t i = 0; i < NODE_PARAMS_MAX; i++) {
+        call->gradients[i] =
+            i < node->param_count ? lane_gradient(run, lane, node->params[i]) : NULL;
+        if (clear && call->gradients[i])
+            memset(call->gradients[i], 0, node->params[i]->size * sizeof(float));
+    }
+}
+
+static void lane_tile(void *context, size_t lane, size_t worker) {
+    const struct execution *run = context;
+    const struct phase *phase = run->phase;
+    size_t end = size_min((lane + 1) * run->plan->lane_rows, run->batch->rows);
+    struct call call = call_for(run, worker);
+    for (call.first_row = lane * run->plan->lane_rows; call.first_row < end;
+         call.first_row += call.rows) {
+        call.rows = size_min(phase->group_rows, end - call.first_row);
+        for (const struct instruction *at = phase->first; at < phase->end; at++) {
+            if (at->uses_gradients)
+                lend_gradients(run, at, &call, lane);
+            execute(run, at, &call, worker);
+        }
+    }
+}
+
+static void reduce_tile(void *context, size_t tile, size_t worker) {
+    (void)worker;
+    const struct execution *run = context;
+    const size_t *before = run->plan->reductions_before;
+    size_t index = 0;
+    while (before[index + 1] <= tile)
+        index++;
+    const struct param *param = run->model->graph->params.items[index];
+    size_t offset = (tile - before[index]) * REDUCTION_FLOATS;
+    size_t count = size_min(param->size - offset, REDUCTION_FLOATS);
+
+    float *sum = lane_gradient(run, 0, param) + offset;
+    if (run->lanes > 1)
+        run->model->options.kernels->sum_rows(sum, sum, run->lanes, count,
+                                              run->plan->lane_bytes / sizeof(float), false);
+    run->batch->sink.take(run->batch->sink.context, param, offset, count, sum);
+}
+
+static struct outcome follow_plan(const struct model *model, const struct plan *plan,
+                                  const struct batch *batch, struct team *team) {
+    assert(batch->rows >= 1 && batch->rows <= plan->rows);
+    struct execution run = {
+        .model = model,
+        .plan = plan,
+        .batch = batch,
+        .memory = model->arena.base + model->weights_bytes,
+        .lanes = size_div_up(batch->rows, plan->lane_rows),
+    };
+    team_run(team, plan->prepared_count, prepare_tile, &run);
+    for (size_t i = 0; i < plan->phase_count; i++) {
+        run.phase = &plan->phases[i];
+        const struct instruction *first = run.phase->first;
+        if (first->wide)
+            team_run(team, first->node->type->tiles(first->node, first->pass, batch->rows),
+                     wide_tile, &run);
+        else
+            team_run(team, run.lanes, lane_tile, &run);
+    }
+    team_run(team, plan->reductions_before[model->graph->params.count], reduce_tile, &run);
+
+    const struct program *program = &plan->program;
+    return (struct outcome){
+        .rows = batch->rows,
+        .inputs = locate(&run, program->inputs, 0, 0),
+        .labels = locate(&run, program->labels, 0, 0),
+        .outputs = locate(&run, program->outputs, 0, 0),
+        .losses = locate(&run, program->losses, 0, 0),
+    };
+}
+
+struct outcome model_evaluate(struct model *model, const struct batch *batch, struct team *team) {
+    return follow_plan(model, &model->evaluation, batch, team);
+}
+
+struct outcome model_train(struct model *model, const struct batch *batch, struct team *team) {
+    return follow_plan(model, &model->training, batch, team);
+}

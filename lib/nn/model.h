@@ -1,0 +1,38 @@
+/* A graph with its plans and, once started, its weights and working memory. It belongs to one
+ * thread, which lends it to the team for the length of a call. */
+#pragma once
+
+#include "base/team.h"
+#include "nn/graph.h"
+
+struct model_options {
+    size_t rows;    /* the largest batch */
+    size_t threads; /* the team's capacity */
+    bool trains;
+    bool keep_inputs;
+    const struct kernels *kernels;
+};
+
+struct model;
+
+/* Plans only. Borrows a built graph whose parameters have their final roles. */
+struct model *model_new(const struct graph *graph, const struct model_options *options);
+void model_free(struct model *model);
+
+size_t model_memory_bytes(const struct model *model); /* SIZE_MAX if it overflows */
+size_t model_useful_threads(const struct model *model);
+
+/* Allocates, and points the graph's parameters at their values, which are zero. */
+bool model_start(struct model *model, struct error *error);
+
+/* What a batch gave, row by row. It is good until the model's next call. */
+struct outcome {
+    size_t rows;
+    const float *inputs; /* NULL without `keep_inputs` */
+    const float *labels, *outputs, *losses;
+};
+
+struct outcome model_evaluate(struct model *model, const struct batch *batch, struct team *team);
+
+/* Also sends the gradients to the batch's sink. The outcome is from before any update. */
+struct outcome model_train(struct model *model, const struct batch *batch, struct team *team);

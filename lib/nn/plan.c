@@ -1,0 +1,225 @@
+/* Planning lanes, phases and memory. The constants here are part of a run's arithmetic: they fix
+ * the order of its sums, so none may depend on the machine or the number of threads. */
+#include "nn/plan.h"
+
+#include <math.h>
+#include <stdlib.h>
+
+#include "base/memory.h"
+
+enum {
+    LANES_MAX = 64,
+    /* A lane has to clear and hand in a copy of the gradients, and should do this many forward
+     * operations for each element of it. The first few lanes are worth a dearer copy. */
+    LANE_FLOPS_PER_WEIGHT = 640,
+    FEW_LANES = 8,
+    FEW_LANES_FLOPS_PER_WEIGHT = 48,
+    /* Below this much forward work, handing a tile to another thread costs more than it saves. */
+    TILE_FLOPS_MIN = 20000,
+    THREAD_FLOPS_MIN = 200000,
+    /* A group's activations should stay in a core's second-level cache. */
+    GROUP_BYTES = 512 * 1024,
+};
+
+static bool in_lanes(const struct node *node, size_t param) {
+    return !(node->sunk_params >> param & 1);
+}
+
+static void choose_lanes(struct plan *plan, const struct graph *graph) {
+    double flops = 0, weights = 1;
+    for (size_t i = 0; i < graph->node_count; i++) {
+        const struct node *node = graph->nodes[i];
+        flops += (node->wide ? 0 : node->flops) + (double)node_size(node);
+        for (size_t j = 0; j < node->param_count; j++)
+            weights += in_lanes(node, j) ? (double)node->params[j]->size : 0;
+    }
+    flops *= (double)plan->rows;
+    double worth = fmax(flops / weights / LANE_FLOPS_PER_WEIGHT,
+                        fmin(flops / weights / FEW_LANES_FLOPS_PER_WEIGHT, FEW_LANES));
+    worth = fmin(worth, fmin(flops / TILE_FLOPS_MIN, LANES_MAX));
+    size_t lanes = 1;
+    while (2.0 * (double)lanes <= worth)
+        lanes *= 2;
+    plan->lane_rows = size_div_up(plan->rows, lanes);
+    plan->lanes = size_div_up(plan->rows, plan->lane_rows);
+}
+
+static void cut_phases(struct plan *plan) {
+    const struct program *program = &plan->program;
+    plan->phases = memory_new(program->instruction_count, sizeof *plan->phases);
+    for (size_t i = 0; i < program->instruction_count; i++) {
+        const struct instruction *at = &program->instructions[i];
+        if (i == 0 || at->wide || at[-1].wide || at[-1].pass == PASS_BACKWARD_ROWS)
+            plan->phases[plan->phase_count++].first = at;
+        plan->phases[plan->phase_count - 1].end = at + 1;
+    }
+}
+
+/* A buffer lives from its first use to its last. One that outlives a phase, in which workers are at
+ * different instructions at once, lives for the whole of its first and last phases. */
+static void find_lifetimes(struct plan *plan) {
+    const struct program *program = &plan->program;
+    for (size_t i = 0; i < program->buffer_count; i++)
+        program->buffers[i]->first_use = SIZE_MAX;
+    for (size_t i = 0; i < program->instruction_count; i++) {
+        for (size_t j = 0; j < OPERAND_COUNT; j++) {
+            struct buffer *buffer = program->instructions[i].operands[j];
+            if (buffer) {
+                buffer->first_use = size_min(buffer->first_use, i);
+                buffer->last_use = buffer->kept ? program->instruction_count - 1 : i;
+            }
+        }
+    }
+    for (const struct phase *phase = plan->phases; phase < plan->phases + plan->phase_count;
+         phase++) {
+        size_t first = (size_t)(phase->first - program->instructions);
+        size_t last = (size_t)(phase->end - program->instructions) - 1;
+        for (size_t i = 0; i < program->buffer_count; i++) {
+            struct buffer *buffer = program->buffers[i];
+            bool born = buffer->first_use >= first && buffer->first_use <= last;
+            bool dies = buffer->last_use >= first && buffer->last_use <= last;
+            if (born && dies && !buffer->kept && !phase->first->wide) {
+                buffer->local = true;
+                continue;
+            }
+            buffer->first_use = born ? first : buffer->first_use;
+            buffer->last_use = dies ? last : buffer->last_use;
+        }
+    }
+}
+
+static size_t extent(const struct buffer *buffer, size_t rows) {
+    return size_round_up(size_mul(buffer->row_bytes, rows), CACHE_LINE);
+}
+
+/* Gives each buffer, in order of birth, the first gap among those still alive. Returns the size of
+ * them all. */
+static size_t pack(struct buffer **buffers, size_t count, size_t rows) {
+    struct buffer **alive = memory_new(count, sizeof(struct buffer *)); /* by offset */
+    size_t alive_count = 0, total = 0;
+    for (size_t i = 0; i < count; i++) {
+        struct buffer *buffer = buffers[i];
+        size_t left = 0;
+        for (size_t j = 0; j < alive_count; j++)
+            if (alive[j]->last_use >= buffer->first_use)
+                alive[left++] = alive[j];
+
+        size_t at = 0, bytes = extent(buffer, rows);
+        buffer->offset = 0;
+        for (; at < left && size_add(buffer->offset, bytes) > alive[at]->offset; at++)
+            buffer->offset = size_add(alive[at]->offset, extent(alive[at], rows));
+        for (size_t j = left; j > at; j--)
+            alive[j] = alive[j - 1];
+        alive[at] = buffer;
+        alive_count = left + 1;
+        total = size_max(total, size_add(buffer->offset, bytes));
+    }
+    free(alive);
+    return total;
+}
+
+/* Packs the buffers that are local to `phase` for one row, or without a phase all the others. */
+static size_t pack_buffers(const struct plan *plan, const struct phase *phase) {
+    const struct program *program = &plan->program;
+    struct buffer **chosen = memory_new(program->buffer_count, sizeof(struct buffer *));
+    size_t count = 0;
+    for (size_t i = 0; i < program->buffer_count; i++) {
+        struct buffer *buffer = program->buffers[i];
+        const struct instruction *birth = &program->instructions[buffer->first_use];
+        if (phase ? buffer->local && birth >= phase->first && birth < phase->end : !buffer->local)
+            chosen[count++] = buffer;
+    }
+    size_t bytes = pack(chosen, count, phase ? 1 : plan->rows);
+    free(chosen);
+    return bytes;
+}
+
+static void place_worker_memory(struct plan *plan, const struct graph *graph) {
+    for (struct phase *phase = plan->phases; phase < plan->phases + plan->phase_count; phase++) {
+        if (phase->first->wide)
+            continue;
+        size_t row_bytes = pack_buffers(plan, phase);
+        size_t fitting = size_max(GROUP_BYTES / size_max(row_bytes, 1), 1);
+        phase->group_rows = size_div_up(plan->lane_rows, size_div_up(plan->lane_rows, fitting));
+        plan->scratch_offset =
+            size_max(plan->scratch_offset, size_mul(row_bytes, phase->group_rows));
+    }
+    size_t scratch_bytes = 0;
+    for (size_t i = 0; i < graph->node_count; i++)
+        scratch_bytes = size_max(scratch_bytes, graph->nodes[i]->scratch_bytes);
+    plan->worker_bytes = plan->scratch_offset;
+    arena_reserve(&plan->worker_bytes, scratch_bytes);
+}
+
+static void place_gradients(struct plan *plan, const struct graph *graph, bool training) {
+    plan->gradient_offsets = memory_new(graph->params.count, sizeof(size_t));
+    plan->reductions_before = memory_new(graph->params.count + 1, sizeof(size_t));
+    for (size_t i = 0; i < graph->node_count; i++) {
+        const struct node *node = graph->nodes[i];
+        for (size_t j = 0; j < node->param_count; j++) {
+            const struct param *param = node->params[j];
+            bool summed = training && param->role == PARAM_TRAINED && in_lanes(node, j);
+            plan->gradient_offsets[param->index] =
+                summed ? arena_reserve(&plan->lane_bytes, param->size * sizeof(float)) : SIZE_MAX;
+            plan->reductions_before[param->index + 1] =
+                plan->reductions_before[param->index] +
+                (summed ? size_div_up(param->size, REDUCTION_FLOATS) : 0);
+        }
+    }
+}
+
+/* Only what a node hands back to its input needs its weights prepared. */
+static void place_shared(struct plan *plan, const struct graph *graph, size_t *used) {
+    plan->shared_offsets = memory_new(graph->node_count, sizeof(size_t));
+    plan->prepared = memory_new(graph->node_count, sizeof(struct node *));
+    for (size_t i = 0; i < plan->program.instruction_count; i++) {
+        const struct instruction *instruction = &plan->program.instructions[i];
+        const struct node *node = instruction->node;
+        if (node->type->passes[PASS_PREPARE] && instruction->operands[OPERAND_DX]) {
+            plan->shared_offsets[node->index] = arena_reserve(used, node->shared_bytes);
+            plan->prepared[plan->prepared_count++] = node;
+        }
+    }
+}
+
+static size_t count_useful_threads(const struct plan *plan, const struct graph *graph) {
+    size_t tiles = plan->lanes;
+    double flops = 0;
+    for (size_t i = 0; i < graph->node_count; i++) {
+        const struct node *node = graph->nodes[i];
+        flops += node->flops * (double)plan->rows;
+        if (node->wide)
+            tiles = size_max(tiles, node->type->tiles(node, PASS_BACKWARD, plan->rows));
+    }
+    return (size_t)fmax(fmin((double)tiles, flops / THREAD_FLOPS_MIN), 1);
+}
+
+void plan_init(struct plan *plan, const struct graph *graph, size_t rows,
+               const struct program_options *options) {
+    *plan = (struct plan){.rows = rows};
+    program_init(&plan->program, graph, options);
+    choose_lanes(plan, graph);
+    cut_phases(plan);
+    find_lifetimes(plan);
+    place_worker_memory(plan, graph);
+    place_gradients(plan, graph, options->training);
+
+    size_t used = pack_buffers(plan, NULL);
+    place_shared(plan, graph, &used);
+    plan->lanes_offset = arena_reserve(&used, size_mul(plan->lane_bytes, plan->lanes));
+    plan->workers_offset = used;
+    plan->useful_threads = count_useful_threads(plan, graph);
+}
+
+void plan_done(struct plan *plan) {
+    program_done(&plan->program);
+    free(plan->phases);
+    free(plan->prepared);
+    free(plan->reductions_before);
+    free(plan->shared_offsets);
+    free(plan->gradient_offsets);
+}
+
+size_t plan_memory_bytes(const struct plan *plan, size_t threads) {
+    return size_add(plan->workers_offset, size_mul(plan->worker_bytes, threads));
+}

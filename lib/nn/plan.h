@@ -1,0 +1,44 @@
+/* Where a program's instructions run and its buffers lie, decided by shapes alone.
+ *
+ * The batch is cut into lanes: fixed ranges of rows, each with its own partial gradients, which are
+ * added in lane order. Which thread runs a lane therefore cannot change a bit. The instructions are
+ * cut into phases, with a barrier after each. In a row phase a tile is a lane, and takes a group of
+ * its rows through all of the phase's instructions while they are in cache. */
+#pragma once
+
+#include "nn/program.h"
+
+struct phase {
+    const struct instruction *first, *end;
+    size_t group_rows; /* 0 for a wide instruction, which is alone in its phase */
+};
+
+/* The lanes are added up in tiles of this many elements of one parameter. */
+enum {
+    REDUCTION_FLOATS = 2048
+};
+
+struct plan {
+    struct program program;
+    size_t rows, lane_rows, lanes;
+    struct phase *phases;
+    size_t phase_count;
+    const struct node **prepared; /* the nodes whose PASS_PREPARE is needed */
+    size_t prepared_count;
+    size_t *reductions_before; /* by parameter, and one past the last: tiles of the reduction */
+    size_t useful_threads;
+
+    /* Offsets into one block of memory, which starts with the batch's buffers. Sizes saturate. */
+    size_t *shared_offsets; /* by node */
+    size_t lanes_offset, lane_bytes;
+    size_t *gradient_offsets; /* by parameter, within a lane; SIZE_MAX for none */
+    size_t workers_offset, worker_bytes;
+    size_t scratch_offset; /* within a worker's memory, after its local buffers */
+};
+
+/* Plans batches of up to `rows`. Borrows the graph. Allocates nothing that is sized by them. */
+void plan_init(struct plan *plan, const struct graph *graph, size_t rows,
+               const struct program_options *options);
+void plan_done(struct plan *plan);
+
+size_t plan_memory_bytes(const struct plan *plan, size_t threads);

@@ -1,0 +1,158 @@
+/* Differentiating a graph: the forward instructions in the nodes' order, then the backward ones in
+ * reverse, leaving out every gradient that no trained parameter depends on. */
+#include "nn/program.h"
+
+#include <stdlib.h>
+
+#include "base/memory.h"
+
+/* What is known of a node's output while the program is written. */
+struct value {
+    struct buffer *data, *memo;
+    struct buffer *gradient; /* NULL until a reader's backward pass has written one */
+    bool wants_gradient;
+};
+
+struct writer {
+    struct program *program;
+    struct value *values; /* by node */
+};
+
+static const struct node *behind_views(const struct node *node) {
+    while (node->is_view)
+        node = node->inputs[0];
+    return node;
+}
+
+static struct value *value_of(const struct writer *writer, const struct node *node) {
+    return &writer->values[behind_views(node)->index];
+}
+
+static struct buffer *add_buffer(struct program *program, size_t row_bytes) {
+    struct buffer *buffer = memory_new(1, sizeof *buffer);
+    buffer->row_bytes = row_bytes;
+    program->buffers =
+        memory_grow(program->buffers, program->buffer_count, sizeof(struct buffer *));
+    program->buffers[program->buffer_count++] = buffer;
+    return buffer;
+}
+
+/* The result is good until the next instruction is added. */
+static struct instruction *add_instruction(struct program *program, const struct node *node,
+                                           enum pass pass) {
+    program->instructions = memory_grow(program->instructions, program->instruction_count,
+                                        sizeof *program->instructions);
+    struct instruction *instruction = &program->instructions[program->instruction_count++];
+    *instruction = (struct instruction){
+        .node = node,
+        .pass = pass,
+        .run = node->type->passes[pass],
+        .input_count = node->input_count,
+        .wide = node->wide && pass != PASS_BACKWARD_ROWS,
+    };
+    return instruction;
+}
+
+static void pass_inputs(const struct writer *writer, struct instruction *instruction) {
+    for (size_t i = 0; i < instruction->node->input_count; i++)
+        instruction->operands[OPERAND_X + i] = value_of(writer, instruction->node->inputs[i])->data;
+}
+
+static void write_forward(const struct writer *writer, const struct node *node, bool training) {
+    struct value *value = value_of(writer, node);
+    for (size_t i = 0; training && i < node->param_count; i++)
+        value->wants_gradient |= node->params[i]->role == PARAM_TRAINED;
+    for (size_t i = 0; i < node->input_count; i++)
+        value->wants_gradient |= value_of(writer, node->inputs[i])->wants_gradient;
+
+    value->data = add_buffer(writer->program, node_size(node) * sizeof(float));
+    if (value->wants_gradient && node->memo_bytes)
+        value->memo = add_buffer(writer->program, node->memo_bytes);
+    struct instruction *instruction = add_instruction(writer->program, node, PASS_FORWARD);
+    instruction->operands[OPERAND_Y] = value->data;
+    instruction->operands[OPERAND_MEMO] = value->memo;
+    pass_inputs(writer, instruction);
+}
+
+static struct instruction *add_backward(const struct writer *writer, const struct node *node,
+                                        enum pass pass) {
+    const struct value *value = value_of(writer, node);
+    struct instruction *instruction = add_instruction(writer->program, node, pass);
+    instruction->operands[OPERAND_DY] = value->gradient;
+    instruction->operands[OPERAND_MEMO] = value->memo;
+    if (node->backward_reads & READS_Y)
+        instruction->operands[OPERAND_Y] = value->data;
+    if (node->backward_reads & READS_X)
+        pass_inputs(writer, instruction);
+    instruction->uses_gradients = !instruction->wide;
+    instruction->starts_gradients = pass == PASS_BACKWARD_ROWS || !node->wide;
+    return instruction;
+}
+
+static void add_gradients(const struct node *node, const struct call *call) {
+    call->kernels->add(call->y, call->x[0], call->x[1], call->rows * node_size(node));
+}
+
+/* Layers overwrite dx. Where an output has several readers, their gradients are added up here. */
+static void merge_gradient(const struct writer *writer, const struct node *node,
+                           struct buffer *gradient) {
+    struct value *value = value_of(writer, node);
+    struct buffer *so_far = value->gradient;
+    value->gradient = gradient;
+    if (!so_far)
+        return;
+    struct instruction *sum = add_instruction(writer->program, node, PASS_BACKWARD);
+    sum->run = add_gradients;
+    sum->wide = false;
+    sum->input_count = 2;
+    sum->operands[OPERAND_X] = so_far;
+    sum->operands[OPERAND_X + 1] = sum->operands[OPERAND_Y] = gradient;
+}
+
+static void write_backward(const struct writer *writer, const struct node *node) {
+    if (node->wide)
+        add_backward(writer, node, PASS_BACKWARD_ROWS);
+    struct instruction *instruction = add_backward(writer, node, PASS_BACKWARD);
+
+    struct buffer *gradients[INPUTS_MAX] = {0};
+    for (size_t i = 0; i < node->input_count; i++) {
+        const struct value *input = value_of(writer, node->inputs[i]);
+        if (input->wants_gradient)
+            gradients[i] = add_buffer(writer->program, input->data->row_bytes);
+        instruction->operands[OPERAND_DX + i] = gradients[i];
+    }
+    for (size_t i = 0; i < node->input_count; i++)
+        if (gradients[i])
+            merge_gradient(writer, node->inputs[i], gradients[i]);
+}
+
+static struct buffer *keep(const struct writer *writer, const struct node *node) {
+    struct buffer *buffer = value_of(writer, node)->data;
+    buffer->kept = true;
+    return buffer;
+}
+
+void program_init(struct program *program, const struct graph *graph,
+                  const struct program_options *options) {
+    *program = (struct program){0};
+    struct writer writer = {program, memory_new(graph->node_count, sizeof(struct value))};
+    for (size_t i = 0; i < graph->node_count; i++)
+        if (!graph->nodes[i]->is_view)
+            write_forward(&writer, graph->nodes[i], options->training);
+    for (size_t i = graph->node_count; i-- > 0;)
+        if (writer.values[i].wants_gradient)
+            write_backward(&writer, graph->nodes[i]);
+
+    program->inputs = options->keep_inputs ? keep(&writer, graph->inputs) : NULL;
+    program->labels = keep(&writer, graph->labels);
+    program->outputs = keep(&writer, graph->output);
+    program->losses = keep(&writer, graph->loss);
+    free(writer.values);
+}
+
+void program_done(struct program *program) {
+    for (size_t i = 0; i < program->buffer_count; i++)
+        free(program->buffers[i]);
+    free(program->buffers);
+    free(program->instructions);
+}

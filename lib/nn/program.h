@@ -1,0 +1,56 @@
+/* One pass over a batch as a straight list of instructions on buffers: forward, and for training
+ * backward too. This says what runs in which order; plan.h says where and on which rows. */
+#pragma once
+
+#include "nn/graph.h"
+
+struct buffer {
+    size_t row_bytes;
+    bool kept; /* the caller reads it after the pass */
+
+    /* Set by the plan. */
+    size_t first_use, last_use; /* instructions */
+    bool local;                 /* holds one group of rows, in each worker's own memory */
+    size_t offset; /* in the batch's memory; if local, to be scaled by the group size */
+};
+
+/* An instruction's operands, as in struct call. */
+enum {
+    OPERAND_Y,
+    OPERAND_DY,
+    OPERAND_MEMO,
+    OPERAND_X,
+    OPERAND_DX = OPERAND_X + INPUTS_MAX,
+    OPERAND_COUNT = OPERAND_DX + INPUTS_MAX,
+};
+
+struct instruction {
+    const struct node *node;
+    enum pass pass;
+    void (*run)(const struct node *node, const struct call *call);
+    struct buffer *operands[OPERAND_COUNT]; /* NULL where there is none */
+    size_t input_count;
+    bool wide;
+    bool uses_gradients;   /* of the node's parameters */
+    bool starts_gradients; /* and is the first that does */
+};
+
+struct program {
+    struct instruction *instructions;
+    size_t instruction_count;
+    struct buffer **buffers;
+    size_t buffer_count;
+
+    /* What the caller reads; `inputs` only if it asked for them. */
+    struct buffer *inputs, *labels, *outputs, *losses;
+};
+
+struct program_options {
+    bool training;
+    bool keep_inputs;
+};
+
+/* The graph's parameters must have their final roles. The program borrows the graph. */
+void program_init(struct program *program, const struct graph *graph,
+                  const struct program_options *options);
+void program_done(struct program *program);

@@ -1,0 +1,72 @@
+/* Parameters and their first values. Owned by the job's thread. */
+#include "params/param.h"
+
+#include <math.h>
+#include <stdlib.h>
+#include <string.h>
+#include <xxhash.h>
+
+#include "base/memory.h"
+#include "base/random.h"
+#include "base/text.h"
+
+enum {
+    FILL_TILE = 16384
+};
+
+struct param *param_list_add(struct param_list *list, const char *layer, const char *name,
+                             struct shape shape, enum param_init init) {
+    struct param *param = memory_new(1, sizeof *param);
+    *param = (struct param){
+        .name = text_new("%s/%s", layer, name),
+        .shape = shape,
+        .size = shape_size(&shape),
+        .index = list->count,
+        .init = init,
+    };
+    list->items = memory_grow(list->items, list->count, sizeof(struct param *));
+    list->items[list->count++] = param;
+    return param;
+}
+
+void param_list_done(struct param_list *list) {
+    for (size_t i = 0; i < list->count; i++) {
+        free(list->items[i]->name);
+        free(list->items[i]);
+    }
+    free(list->items);
+}
+
+size_t param_list_size(const struct param_list *list) {
+    size_t size = 0;
+    for (size_t i = 0; i < list->count; i++)
+        size = size_add(size, list->items[i]->size);
+    return size;
+}
+
+struct fill {
+    const struct param *param;
+    uint64_t stream;
+    float deviation;
+};
+
+static void fill_tile(void *context, size_t tile, size_t worker) {
+    (void)worker;
+    const struct fill *fill = context;
+    const struct param *param = fill->param;
+    for (size_t i = tile * FILL_TILE; i < size_min(param->size, (tile + 1) * FILL_TILE); i++)
+        param->value[i] = param->init == INIT_LECUN_NORMAL
+                              ? fill->deviation * random_truncated_normal(fill->stream, i)
+                              : (float)(param->init == INIT_ONES);
+}
+
+void param_initialise(const struct param *param, uint64_t seed, struct team *team) {
+    static const double truncated_deviation = 0.87962566103423978;
+    double fan_in = (double)param->size / (double)shape_last(&param->shape);
+    struct fill fill = {
+        .param = param,
+        .stream = random_stream(seed, RANDOM_WEIGHTS, XXH64(param->name, strlen(param->name), 0)),
+        .deviation = (float)(sqrt(1 / fan_in) / truncated_deviation),
+    };
+    team_run(team, size_div_up(param->size, FILL_TILE), fill_tile, &fill);
+}

@@ -1,0 +1,54 @@
+/* A model's named array, as layers, optimizers and checkpoints all see it. */
+#pragma once
+
+#include <stdint.h>
+
+#include "base/shape.h"
+#include "base/team.h"
+
+enum param_init {
+    INIT_ZEROS,
+    INIT_ONES,
+    INIT_LECUN_NORMAL, /* the fan-in is all dimensions but the last */
+};
+
+enum param_role {
+    PARAM_TRAINED,
+    PARAM_FROZEN,    /* has no gradient and no optimizer state */
+    PARAM_STATISTIC, /* kept up by its layer, not by the optimizer */
+};
+
+struct param {
+    char *name; /* "<layer>/kernel"; owned */
+    struct shape shape;
+    size_t size;
+    size_t index; /* in its list */
+    enum param_init init;
+    enum param_role role;
+    float *value; /* NULL until the model is started */
+};
+
+struct param_list {
+    struct param **items;
+    size_t count;
+};
+
+/* Appends a trained parameter named `layer`/`name`. The list owns it. */
+struct param *param_list_add(struct param_list *list, const char *layer, const char *name,
+                             struct shape shape, enum param_init init);
+void param_list_done(struct param_list *list);
+
+/* The number of elements in all of them, or SIZE_MAX. */
+size_t param_list_size(const struct param_list *list);
+
+/* Gives `param` its first values, which depend on the seed, its name and its shape alone. */
+void param_initialise(const struct param *param, uint64_t seed, struct team *team);
+
+/* Where a training step sends its gradients, a piece at a time, from any worker. Each element of
+ * each trained parameter comes once, and its weight is not read again in that step: the receiver
+ * may update it there and then, while both are in cache. */
+struct gradient_sink {
+    void (*take)(void *context, const struct param *param, size_t offset, size_t count,
+                 const float *gradient);
+    void *context;
+};

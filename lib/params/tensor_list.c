@@ -1,0 +1,23 @@
+/* Lists of named arrays. One thread at a time. */
+#include "params/tensor_list.h"
+
+#include <stdlib.h>
+
+#include "base/memory.h"
+
+void tensor_list_add(struct tensor_list *list, char *name, enum dtype dtype, struct shape shape,
+                     void *data) {
+    list->items = memory_grow(list->items, list->count, sizeof *list->items);
+    list->items[list->count++] = (struct tensor){name, dtype, shape, data};
+}
+
+void tensor_list_done(struct tensor_list *list) {
+    for (size_t i = 0; i < list->count; i++)
+        free((char *)list->items[i].name);
+    free(list->items);
+    *list = (struct tensor_list){0};
+}
+
+size_t tensor_size_bytes(const struct tensor *tensor) {
+    return size_mul(shape_size(&tensor->shape), dtype_size(tensor->dtype));
+}

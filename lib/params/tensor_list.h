@@ -1,0 +1,17 @@
+/* The arrays that make up a state, by name: what a checkpoint saves and restores. */
+#pragma once
+
+#include "params/safetensors.h"
+
+/* It owns its names and borrows its data. Zeroed, it is empty. */
+struct tensor_list {
+    struct tensor *items;
+    size_t count;
+};
+
+/* Takes `name`. */
+void tensor_list_add(struct tensor_list *list, char *name, enum dtype dtype, struct shape shape,
+                     void *data);
+void tensor_list_done(struct tensor_list *list);
+
+size_t tensor_size_bytes(const struct tensor *tensor);
