@@ -84,8 +84,10 @@ static bool synthetic_load(struct dataset *dataset, const atomic_bool *stop, str
             return fail_at(error, path, "examples");
 
     uint64_t rule = random_stream(dataset->seed, RANDOM_SYNTHETIC, 0);
+    /* A stage's "stages[1].data.train" is the same place as "data.train". */
+    const char *place = strstr(path, "data.") ? strstr(path, "data.") : path;
     uint64_t values =
-        random_stream(dataset->seed, RANDOM_SYNTHETIC, XXH3_64bits(path, strlen(path)));
+        random_stream(dataset->seed, RANDOM_SYNTHETIC, XXH3_64bits(place, strlen(place)));
     size_t width = dataset->columns[FIELD_INPUTS].width, classes = settings->classes;
     float *inputs = (float *)dataset->columns[FIELD_INPUTS].memory.base;
     float *labels = (float *)dataset->columns[FIELD_LABELS].memory.base;

@@ -37,3 +37,6 @@ static inline bool mode_trains(enum mode mode) {
 /* Checks the spec's top-level keys and writes the defaults of those above into it. It reads no file
  * and is quick. */
 bool job_spec_read(struct job_spec *job, json_t *spec, struct error *error);
+
+/* Checks an object against the limits on a job's labels. */
+bool job_spec_check_labels(const json_t *labels, struct error *error);

@@ -1,0 +1,25 @@
+/* Which examples a batch holds. The order is a function of the seed and a position, so there is no
+ * state to save but that position. */
+#pragma once
+
+#include "data/dataset.h"
+
+/* Some of a dataset's examples, in a fixed order. */
+struct subset {
+    const struct dataset *dataset;
+    size_t first, count;
+    bool scattered; /* `first` and `count` apply to a permutation of the dataset */
+    uint64_t stream;
+};
+
+struct subset subset_whole(const struct dataset *dataset);
+
+/* Draws `count` examples of the dataset at random, fewer than all, and leaves the others in `rest`.
+ */
+struct subset subset_split(const struct dataset *dataset, size_t count, uint64_t seed,
+                           struct subset *rest);
+
+/* The indices of `count` examples from `position`, in one pass after another over the subset. Each
+ * pass has its own order if it is `shuffled`. */
+void subset_sample(size_t *indices, const struct subset *subset, uint64_t position, size_t count,
+                   bool shuffled, uint64_t seed);

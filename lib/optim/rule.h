@@ -1,0 +1,44 @@
+/* The formulas that turn a gradient into a change of the weights. */
+#pragma once
+
+#include "base/keys.h"
+#include "kernels/kernels.h"
+
+enum {
+    RULE_SLOTS_MAX = 2
+};
+
+/* The settings of every rule; each has keys for its own. */
+struct rule {
+    const struct rule_type *type;
+    double momentum;
+    bool nesterov;
+};
+
+/* What one update does to one parameter. */
+struct rule_step {
+    float rate, decay, gradient_scale;
+};
+
+/* A run of elements of one parameter. */
+struct rule_arrays {
+    float *weights;
+    float *slots[RULE_SLOTS_MAX];
+    const float *gradient;
+    size_t count;
+};
+
+struct rule_type {
+    const char *name;
+    const struct key *keys;
+    /* The arrays that it keeps beside each parameter. */
+    const char *slot_names[RULE_SLOTS_MAX];
+    void (*apply)(const struct rule_arrays *arrays, const struct rule *rule,
+                  const struct rule_step *step, const struct kernels *kernels);
+};
+
+/* NULL past the end. */
+const struct rule_type *rule_type_at(size_t index);
+
+size_t rule_slot_count(const struct rule *rule);
+bool rule_check(const struct rule *rule, const char *path, struct error *error);

@@ -1,0 +1,35 @@
+/* The spec's `data` section. */
+#pragma once
+
+#include "base/keys.h"
+#include "data/dataset.h"
+
+enum {
+    EVALS_MAX = 16
+};
+
+/* A source, with the JSON that tells whether another is the same. */
+struct source_spec {
+    struct source *source;
+    const json_t *json;
+    struct key_path path;
+};
+
+struct eval_spec {
+    struct key_path split;   /* "val" or "val_<name>" */
+    struct source_spec from; /* only its `path`, for a fraction */
+    double fraction;         /* of the training source */
+};
+
+struct data_spec {
+    struct key_path path;
+    size_t batch_size;
+    bool shuffle;
+    struct source_spec train;
+    struct eval_spec evals[EVALS_MAX];
+    size_t eval_count;
+};
+
+/* Reads `object`, found at `path`, into a zeroed `data`, and writes its defaults into it. */
+bool data_spec_read(struct data_spec *data, json_t *object, const char *path, struct error *error);
+void data_spec_done(struct data_spec *data);

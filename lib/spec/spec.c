@@ -1,0 +1,196 @@
+/* Reading a spec, section by section and stage by stage. Any thread. */
+#include "spec/spec.h"
+
+#include <stdlib.h>
+
+#include "base/memory.h"
+#include "spec/patch.h"
+#include "spec/top_level.h"
+
+/* In the order of patched_sections. */
+enum {
+    DATA,
+    MODEL,
+    OPTIMIZER,
+    PATCHED_COUNT
+};
+
+static const struct key stage_keys[] = {
+    {"train", KEY_DURATION, offsetof(struct stage_spec, length), "the length of the stage",
+     .required = true, .positive = true},
+    {0},
+};
+
+static const struct key patch_keys[] = {
+    {"data", KEY_OBJECT, DATA * sizeof(json_t *), "changes to the data"},
+    {"model", KEY_OBJECT, MODEL * sizeof(json_t *), "changes to the model"},
+    {"optimizer", KEY_OBJECT, OPTIMIZER * sizeof(json_t *), "changes to the optimizer"},
+    {0},
+};
+
+/* A section on its way through the stages. Patches apply to it as the user wrote it, without
+ * defaults, which might not suit a later stage's `type`. */
+struct lineage {
+    json_t *written;
+    struct key_path path; /* where it was last changed */
+};
+
+static json_t *with_default(json_t *spec, const char *key, const char *fallback) {
+    if (!json_object_get(spec, key))
+        json_object_set_new(spec, key, json_loads(fallback, JSON_DECODE_ANY, NULL));
+    return json_object_get(spec, key);
+}
+
+static bool read_sections(struct stage_spec *stage, const struct lineage *sections, bool trains,
+                          struct error *error) {
+    stage->json = json_object();
+    json_t *objects[PATCHED_COUNT];
+    for (size_t i = 0; i < PATCHED_COUNT; i++) {
+        objects[i] = json_deep_copy(sections[i].written);
+        if (objects[i])
+            json_object_set_new(stage->json, patched_sections[i], objects[i]);
+        else if (trains)
+            return fail_key(error, "", patched_sections[i], "is required");
+    }
+    if (objects[DATA] &&
+        !data_spec_read(&stage->data, objects[DATA], sections[DATA].path.text, error))
+        return false;
+    if (trains && !stage->data.train.source)
+        return fail_key(error, sections[DATA].path.text, "train", "is required");
+    if (objects[MODEL])
+        stage->graph = graph_new(objects[MODEL], sections[MODEL].path.text, error);
+    if (objects[MODEL] && !stage->graph)
+        return false;
+    if (objects[OPTIMIZER])
+        stage->optimizer = optimizer_new(objects[OPTIMIZER], sections[OPTIMIZER].path.text, error);
+    return !objects[OPTIMIZER] || stage->optimizer;
+}
+
+static bool read_patches(struct stage_spec *stage, json_t *object, struct lineage *sections,
+                         struct error *error) {
+    json_t *patches[PATCHED_COUNT] = {0};
+    struct key_set sets[] = {{stage_keys, stage}, {patch_keys, patches}};
+    if (!keys_read(object, stage->path.text, sets, COUNT_OF(sets), error))
+        return false;
+    for (size_t i = 0; i < PATCHED_COUNT; i++) {
+        if (!patches[i])
+            continue;
+        json_t *patched = patch_apply(sections[i].written, patches[i]);
+        json_decref(sections[i].written);
+        sections[i] =
+            (struct lineage){patched, key_path("%s.%s", stage->path.text, patched_sections[i])};
+    }
+    return true;
+}
+
+/* Writes a stage's defaults back, such that reading the spec again gives the same stage: a section
+ * as it first stands, and a patch as the difference that it makes. */
+static void write_resolved(struct spec *spec, size_t index, json_t *object) {
+    for (const char *const *section = patched_sections; *section; section++) {
+        json_t *resolved = json_object_get(spec->stages[index].json, *section);
+        const json_t *before =
+            json_object_get(index ? spec->stages[index - 1].json : spec->json, *section);
+        if (json_object_get(object, *section))
+            json_object_set_new(object, *section, patch_between(before, resolved));
+        else if (index == 0 && resolved)
+            json_object_set(spec->json, *section, resolved);
+    }
+}
+
+static bool read_stages(struct spec *spec, json_t *stages, struct error *error) {
+    struct lineage sections[PATCHED_COUNT];
+    for (size_t i = 0; i < PATCHED_COUNT; i++)
+        sections[i] =
+            (struct lineage){json_incref(json_object_get(spec->json, patched_sections[i])),
+                             key_path("%s", patched_sections[i])};
+    spec->staged = stages != NULL;
+    spec->stage_count = size_max(json_array_size(stages), 1);
+    spec->stages = memory_new(spec->stage_count, sizeof *spec->stages);
+
+    bool ok = true;
+    for (size_t i = 0; ok && i < spec->stage_count; i++) {
+        struct stage_spec *stage = &spec->stages[i];
+        json_t *object = json_array_get(stages, i);
+        stage->path = stages ? key_path("stages[%zu]", i) : key_path("trainer");
+        stage->length = spec->trainer.train;
+        ok = (!stages || read_patches(stage, object, sections, error)) &&
+             read_sections(stage, sections, mode_trains(spec->job.mode), error);
+        if (ok)
+            write_resolved(spec, i, object);
+    }
+    for (size_t i = 0; i < PATCHED_COUNT; i++)
+        json_decref(sections[i].written);
+    return ok;
+}
+
+/* The settings that only make sense together, in a run that trains. */
+static bool check_training(struct spec *spec, struct error *error) {
+    struct trainer_spec *trainer = &spec->trainer;
+    const struct data_spec *data = &spec->stages[spec->stage_count - 1].data;
+    if (!spec->staged && !trainer->train.unit) {
+        error_set_key(error, "trainer", "train_steps", "is required");
+        return fail_hint(error, "give the length of the run as train_steps, train_examples or "
+                                "train_epochs");
+    }
+    const char *needs_evals = trainer->early_stopping.patience         ? "early_stopping"
+                              : json_object_get(trainer->json, "best") ? "best"
+                              : trainer->run_post_eval                 ? "run_post_eval"
+                                                                       : NULL;
+    if (data->eval_count == 0)
+        return !needs_evals ||
+               fail_key(error, "trainer", needs_evals, "needs data.eval or data.evals");
+    if (spec->job.mode == MODE_TRAIN && trainer->early_stopping.patience)
+        return fail_key(error, "trainer", "early_stopping",
+                        "needs evaluations, and the mode \"train\" makes none");
+    if (spec->job.mode == MODE_TRAIN && !json_object_get(trainer->json, "best"))
+        return true;
+
+    json_t *splits = json_array();
+    for (size_t i = 0; i < data->eval_count; i++)
+        json_array_append_new(splits, json_string(data->evals[i].split.text));
+    bool ok = trainer_spec_choose_best(trainer, splits, &spec->metrics, error);
+    json_decref(splits);
+    return ok;
+}
+
+static bool read_spec(struct spec *spec, struct error *error) {
+    json_t *json = spec->json;
+    struct sections sections;
+    if (!top_level_read(&spec->job, &sections, json, error))
+        return false;
+    spec->seed = sections.seed;
+    with_default(json, "seed", "0");
+    if (!loss_read(&spec->loss, with_default(json, "loss", "\"softmax_cross_entropy\""), "loss",
+                   error))
+        return false;
+    const char *metrics = spec->loss.type->kind == OUTPUT_VALUES ? "[]" : "[\"accuracy\"]";
+    return metric_list_read(&spec->metrics, with_default(json, "metrics", metrics), "metrics",
+                            error) &&
+           trainer_spec_read(&spec->trainer, with_default(json, "trainer", "{}"), error) &&
+           read_stages(spec, sections.stages, error) &&
+           (!mode_trains(spec->job.mode) || check_training(spec, error));
+}
+
+struct spec *spec_new(const json_t *json, struct error *error) {
+    struct spec *spec = memory_new(1, sizeof *spec);
+    spec->json = json_deep_copy(json);
+    if (read_spec(spec, error))
+        return spec;
+    spec_free(spec);
+    return NULL;
+}
+
+void spec_free(struct spec *spec) {
+    if (!spec)
+        return;
+    for (size_t i = 0; i < spec->stage_count; i++) {
+        struct stage_spec *stage = &spec->stages[i];
+        optimizer_free(stage->optimizer);
+        graph_free(stage->graph);
+        data_spec_done(&stage->data);
+        json_decref(stage->json);
+    }
+    free(spec->stages);
+    json_decref(spec->json);
+    free(spec);
+}

@@ -1,0 +1,36 @@
+/* A whole spec as typed settings. Reading one touches no file. */
+#pragma once
+
+#include "metrics/metric.h"
+#include "nn/graph.h"
+#include "optim/optimizer.h"
+#include "spec/data_spec.h"
+#include "spec/job_spec.h"
+#include "spec/trainer_spec.h"
+
+/* A part of the run with its own data, model and optimizer. A spec without `stages` has one. */
+struct stage_spec {
+    json_t *json; /* those three after every patch so far, with their defaults */
+    struct key_path path;
+    struct duration length;
+    struct data_spec data;
+    struct graph *graph;         /* read, not yet built */
+    struct optimizer *optimizer; /* likewise */
+};
+
+struct spec {
+    json_t *json; /* with every default written in; the settings borrow from it */
+    struct job_spec job;
+    int64_t seed;
+    struct loss loss;
+    struct metric_list metrics;
+    struct trainer_spec trainer;
+    bool staged;
+    struct stage_spec *stages;
+    size_t stage_count;
+};
+
+/* Reads a copy of `json`. In the evaluation modes a stage's data and model may be missing: its
+ * `data.eval_count` is then 0, or its `graph` NULL. */
+struct spec *spec_new(const json_t *json, struct error *error);
+void spec_free(struct spec *spec);

@@ -1,0 +1,86 @@
+/* The spec's top-level keys. Any thread. */
+#include "spec/top_level.h"
+
+#include <string.h>
+
+#include "base/keys.h"
+#include "base/memory.h"
+#include "metrics/metric.h"
+
+enum {
+    LABELS_MAX = 64,
+    TEXT_MAX_BYTES = 256
+};
+
+static const char *const mode_names[] = {"train", "train_and_eval", "eval", "continuous_eval",
+                                         NULL};
+static const char *const if_exists_names[] = {"error", "replace", "resume", NULL};
+
+static const struct key job_keys[] = {
+    {"name", KEY_TEXT, offsetof(struct job_spec, name), "what to call the job",
+     .max = TEXT_MAX_BYTES},
+    {"mode", KEY_CHOICE, offsetof(struct job_spec, mode), "whether to train, evaluate or both",
+     .fallback = "\"train_and_eval\"", .choices = mode_names},
+    {"model_dir", KEY_TEXT, offsetof(struct job_spec, model_dir), "the folder for its results",
+     .max = 1024},
+    {"if_exists", KEY_CHOICE, offsetof(struct job_spec, if_exists),
+     "what to do where the folder has checkpoints", .fallback = "\"error\"",
+     .choices = if_exists_names},
+    {"priority", KEY_INT, offsetof(struct job_spec, priority),
+     "its rank in the queue, higher first", .fallback = "0", .min = -1e9, .max = 1e9},
+    {"labels", KEY_OBJECT, offsetof(struct job_spec, labels), "strings to find it by",
+     .fallback = "{}"},
+    {"threads", KEY_SIZE, offsetof(struct job_spec, threads), "the most threads that it may use",
+     .min = 1, .max = 1 << 16},
+    {0},
+};
+
+/* These get their defaults later: in an evaluation, what is left out comes from the checkpoint. */
+static const struct key section_keys[] = {
+    {"seed", KEY_INT, offsetof(struct sections, seed), "the source of all that is random",
+     .max = 0x1p63 - 1024},
+    {"data", KEY_OBJECT, offsetof(struct sections, data), "what to train and evaluate on"},
+    {"model", KEY_OBJECT, offsetof(struct sections, model), "the layers"},
+    {"loss", KEY_ANY, offsetof(struct sections, loss), "what training minimises"},
+    {"metrics", KEY_LIST, offsetof(struct sections, metrics), "what is reported besides the loss",
+     .max = METRICS_MAX},
+    {"optimizer", KEY_OBJECT, offsetof(struct sections, optimizer), "how weights are updated"},
+    {"trainer", KEY_OBJECT, offsetof(struct sections, trainer),
+     "how long to train, and when to evaluate and save"},
+    {"stages", KEY_LIST, offsetof(struct sections, stages),
+     "parts of the run with their own model, optimizer and data", .min = 1, .max = STAGES_MAX},
+    {0},
+};
+
+bool job_spec_check_labels(const json_t *labels, struct error *error) {
+    if (json_object_size(labels) > LABELS_MAX)
+        return fail_key(error, "", "labels", "has %zu entries; the limit is %d",
+                        json_object_size(labels), LABELS_MAX);
+    const char *name;
+    const json_t *value;
+    json_object_foreach((json_t *)labels, name, value) {
+        if (!*name || strlen(name) > NAME_MAX_BYTES || strchr(name, '='))
+            return fail_key(error, "labels", name, "a label's name has 1 to %d bytes and no \"=\"",
+                            NAME_MAX_BYTES);
+        if (!json_is_string(value) || json_string_length(value) > TEXT_MAX_BYTES)
+            return fail_key(error, "labels", name, "expected a string of at most %d bytes",
+                            TEXT_MAX_BYTES);
+    }
+    return true;
+}
+
+bool top_level_read(struct job_spec *job, struct sections *sections, json_t *spec,
+                    struct error *error) {
+    if (!json_is_object(spec))
+        return fail(error, ERROR_BAD_SPEC, "a spec is a JSON object");
+    *job = (struct job_spec){0};
+    *sections = (struct sections){0};
+    struct key_set sets[] = {{job_keys, job}, {section_keys, sections}};
+    return keys_read(spec, "", sets, COUNT_OF(sets), error) &&
+           job_spec_check_labels(job->labels, error);
+}
+
+bool job_spec_read(struct job_spec *job, json_t *spec, struct error *error) {
+    struct sections sections;
+    return top_level_read(job, &sections, spec, error);
+}

@@ -1,0 +1,141 @@
+/* The spec's `trainer` section. Any thread. */
+#include "spec/trainer_spec.h"
+
+#include <string.h>
+
+#include "base/memory.h"
+#include "base/text.h"
+#include "optim/duration.h"
+
+#define AT(member) offsetof(struct trainer_spec, member)
+
+static const char *const evaluate_names[] = {"all", "latest", NULL};
+static const char *const goal_names[] = {"min", "max", NULL};
+
+static const struct key keys[] = {
+    {"train", KEY_DURATION, AT(train), "the length of the whole run", .positive = true},
+    {"steps_per_loop", KEY_SIZE, AT(steps_per_loop), "the steps in one row of metrics",
+     .fallback = "100", .min = 1, .max = 1e15},
+    {"steps_per_epoch", KEY_NUMBER, AT(steps_per_epoch), "what counts as an epoch", .max = 1e15,
+     .positive = true},
+    {"eval_every", KEY_DURATION, AT(eval_every), "the interval of evaluations", .positive = true},
+    {"evals_per_epoch", KEY_SIZE, AT(evals_per_epoch), "the evaluations in each epoch", .min = 1,
+     .max = 1e9},
+    {"eval_batches", KEY_SIZE, AT(eval_batches), "the most batches in one evaluation", .min = 1,
+     .max = 1e12},
+    {"checkpoint_every", KEY_DURATION, AT(checkpoint_every), "the interval of checkpoints",
+     .positive = true},
+    {"keep_last", KEY_SIZE, AT(keep_last), "how many of the newest checkpoints stay",
+     .fallback = "5", .min = 1, .max = 1e9},
+    {"keep_every", KEY_DURATION, AT(keep_every), "the interval of checkpoints that stay for good",
+     .positive = true},
+    {"run_post_eval", KEY_BOOL, AT(run_post_eval), "whether to evaluate once more at the end",
+     .fallback = "false"},
+    {"evaluate_checkpoints", KEY_CHOICE, AT(evaluate_checkpoints),
+     "which checkpoints a continuous evaluator scores", .fallback = "\"all\"",
+     .choices = evaluate_names},
+    {"continuous_eval_timeout", KEY_NUMBER, AT(continuous_eval_timeout),
+     "the seconds that it waits for a new one", .max = 1e9},
+    {0},
+};
+
+struct parts {
+    json_t *best, *early_stopping;
+};
+
+static const struct key part_keys[] = {
+    {"best", KEY_OBJECT, offsetof(struct parts, best), "what makes a checkpoint the best"},
+    {"early_stopping", KEY_OBJECT, offsetof(struct parts, early_stopping),
+     "when to end a run that has stopped improving"},
+    {0},
+};
+
+static const struct key best_keys[] = {
+    {"metric", KEY_TEXT, AT(best.metric), "a split and a metric, as val/loss", .max = 256},
+    {"goal", KEY_CHOICE, AT(best.goal), "which way is better", .choices = goal_names},
+    {0},
+};
+
+static const struct key early_stopping_keys[] = {
+    {"patience", KEY_SIZE, AT(early_stopping.patience),
+     "the evaluations in a row without improvement that end the run", .required = true, .min = 1,
+     .max = 1e9},
+    {"min_delta", KEY_NUMBER, AT(early_stopping.min_delta),
+     "the change that an improvement must exceed", .fallback = "0.0", .max = 1e38},
+    {0},
+};
+
+static bool read_part(struct trainer_spec *trainer, json_t *object, const char *path,
+                      const struct key *part, struct error *error) {
+    return !object || keys_read(object, path, &(struct key_set){part, trainer}, 1, error);
+}
+
+bool trainer_spec_read(struct trainer_spec *trainer, json_t *object, struct error *error) {
+    trainer->json = object;
+    trainer->best.goal = -1;
+    trainer->continuous_eval_timeout = -1;
+    struct parts parts = {0};
+    struct key_set sets[] = {{keys, trainer}, {part_keys, &parts}};
+    if (!keys_read(object, "trainer", sets, COUNT_OF(sets), error) ||
+        !read_part(trainer, parts.best, "trainer.best", best_keys, error) ||
+        !read_part(trainer, parts.early_stopping, "trainer.early_stopping", early_stopping_keys,
+                   error))
+        return false;
+
+    if (trainer->train.unit == DURATION_PERCENT)
+        return fail_key(error, "trainer", "train_percent",
+                        "the length of the run cannot be a fraction of itself");
+    if (trainer->evals_per_epoch && trainer->eval_every.unit)
+        return fail_key(error, "trainer", "evals_per_epoch", "%s is given too; keep one of them",
+                        duration_key("eval_every", trainer->eval_every).text);
+    if (!trainer->evals_per_epoch && !trainer->eval_every.unit) {
+        trainer->evals_per_epoch = 1;
+        json_object_set_new(object, "evals_per_epoch", json_integer(1));
+    }
+    return true;
+}
+
+/* Finds the goal of "<split>/<metric>", and appends what it could have been to `known`. */
+static bool find_goal(const char *name, const char *split, const struct metric_list *metrics,
+                      enum goal *goal, struct error *known) {
+    bool found = false;
+    for (size_t i = 0; i <= metrics->count; i++) {
+        struct key_path full = key_path("%s/%s", split, i ? metrics->items[i - 1].name : "loss");
+        text_append(known->hint, sizeof known->hint, " %s", full.text);
+        if (strcmp(name, full.text) == 0) {
+            *goal = i ? metrics->items[i - 1].type->goal : GOAL_MIN;
+            found = true;
+        }
+    }
+    return found;
+}
+
+bool trainer_spec_choose_best(struct trainer_spec *trainer, const json_t *splits,
+                              const struct metric_list *metrics, struct error *error) {
+    json_t *best = json_object_get(trainer->json, "best");
+    if (!best)
+        json_object_set_new(trainer->json, "best", best = json_object());
+    if (!trainer->best.metric) {
+        const char *first = json_string_value(json_array_get(splits, 0));
+        json_object_set_new(best, "metric", json_sprintf("%s/loss", first));
+        trainer->best.metric = json_string_value(json_object_get(best, "metric"));
+    }
+
+    enum goal goal = GOAL_MIN;
+    struct error known = {.hint = "this run has"};
+    bool found = false;
+    for (size_t i = 0; i <= json_array_size(splits); i++) {
+        const char *split = json_string_value(json_array_get(splits, i));
+        found |= find_goal(trainer->best.metric, split ? split : "train", metrics, &goal, &known);
+    }
+    if (!found) {
+        error_set_key(error, "trainer.best", "metric", "no metric is named \"%s\"",
+                      trainer->best.metric);
+        return fail_hint(error, "%s", known.hint);
+    }
+    if (trainer->best.goal < 0) {
+        trainer->best.goal = (int)goal;
+        json_object_set_new(best, "goal", json_string(goal_names[goal]));
+    }
+    return true;
+}

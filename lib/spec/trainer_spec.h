@@ -1,0 +1,39 @@
+/* The spec's `trainer` section. */
+#pragma once
+
+#include "base/keys.h"
+#include "metrics/metric.h"
+
+enum evaluate_checkpoints {
+    EVALUATE_ALL,
+    EVALUATE_LATEST
+};
+
+/* Counts are 0, and pointers NULL, where the key is left out and has no default. */
+struct trainer_spec {
+    json_t *json;
+    struct duration train, eval_every, checkpoint_every, keep_every;
+    size_t steps_per_loop, evals_per_epoch, eval_batches, keep_last;
+    double steps_per_epoch;
+    bool run_post_eval;
+
+    struct {
+        const char *metric; /* "val/loss" */
+        int goal;           /* an enum goal, or -1 until the metric decides it */
+    } best;
+    struct {
+        size_t patience;
+        double min_delta;
+    } early_stopping;
+
+    enum evaluate_checkpoints evaluate_checkpoints;
+    double continuous_eval_timeout; /* negative for none */
+};
+
+/* Reads `object` into a zeroed `trainer`, and writes the defaults that need no data into it. */
+bool trainer_spec_read(struct trainer_spec *trainer, json_t *object, struct error *error);
+
+/* Settles `best` for a run that evaluates: it must name `train` or one of the `splits`, an array of
+ * their names, and one of the metrics. */
+bool trainer_spec_choose_best(struct trainer_spec *trainer, const json_t *splits,
+                              const struct metric_list *metrics, struct error *error);
