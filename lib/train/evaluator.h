@@ -33,3 +33,8 @@ bool evaluator_scan(struct evaluator *evaluator, struct backlog *backlog, struct
  * together once all are scored, or with one EVENT_CHECKPOINT_SKIPPED. `commit` is called after
  * each checkpoint. After ERROR_STOPPED it can be called again; any other error is final. */
 bool evaluator_work(struct evaluator *evaluator, struct error *error);
+
+/* What a job that is about to end reports as `post_eval`, as a new reference: one more evaluation
+ * of the newest checkpoint if the spec wants it and there is one, or else nothing. */
+bool evaluator_wants_post_eval(const struct evaluator *evaluator);
+json_t *evaluator_post_eval(struct evaluator *evaluator, struct error *error);

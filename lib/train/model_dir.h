@@ -1,15 +1,44 @@
 /* The layout of a model directory, and what can be learnt from it without loading a model. */
 #pragma once
 
+#include <jansson.h>
 #include <stdint.h>
 
 #include "base/error.h"
 #include "base/file.h"
+#include "train/step_set.h"
 
 /* The folder to watch for checkpoints. marker.txt appears in the model directory itself. */
 #define CHECKPOINTS_FOLDER "checkpoints"
+#define BACKUP_FOLDER "backup"
+#define EXPORTS_FOLDER "exports"
+#define LOGS_FOLDER "logs"
+#define DAMAGED_FOLDER "damaged"
 
 struct path model_dir_checkpoint(const char *model_dir, uint64_t step);
+
+/* `folder`/`prefix`step-000001000.safetensors, the name of every file that belongs to a step. */
+struct path model_dir_file(const char *model_dir, const char *folder, const char *prefix,
+                           uint64_t step);
+
+/* Adds the steps of such files to `steps`. */
+bool model_dir_steps(const char *model_dir, const char *folder, const char *prefix,
+                     struct step_set *steps, struct error *error);
+
+/* Makes the directory and takes the lock that lets one run train in it, until `*fd` is closed.
+ * ERROR_CONFLICT if another has it, in this process or any other. */
+bool model_dir_lock(const char *model_dir, int *fd, struct error *error);
+bool model_dir_is_locked(const char *model_dir);
+
+/* Readies a locked directory for training: without a marker or half-written files, with its folders
+ * and with `spec` as experiment.json. */
+bool model_dir_begin(const char *model_dir, const json_t *spec, struct error *error);
+/* Writes the training summary and, last of all, the marker. */
+bool model_dir_complete(const char *model_dir, const json_t *summary, struct error *error);
+bool model_dir_is_complete(const char *model_dir);
+
+/* Removes all that training wrote there, and nothing else. */
+bool model_dir_clear(const char *model_dir, struct error *error);
 
 enum {
     OWNER_MAX = 64

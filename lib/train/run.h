@@ -65,6 +65,9 @@ struct run_setup {
     /* Stamped on checkpoints. A run that finds its own resumes from them, whatever `if_exists`
      * says. NULL for a run that is nobody's. */
     const char *owner;
+    /* The owner knows that this run has saved a checkpoint: with none left, it must fail rather
+     * than start over. */
+    bool has_saved;
     const struct opener *opener;
     size_t max_threads;          /* 1..TEAM_MAX; the spec's `threads` may lower it */
     struct run_control *control; /* not needed for planning */

@@ -1,0 +1,158 @@
+/* The checkpoint format. Any thread. */
+#include "train/checkpoint.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/clock.h"
+#include "base/file.h"
+#include "base/json.h"
+#include "base/memory.h"
+#include "base/text.h"
+#include "kernels/kernels.h"
+
+/* Metadata values are strings, so anything else is stored as JSON text. Takes `value`. */
+static void put(json_t *metadata, const char *key, json_t *value) {
+    char *text = json_print(value, false);
+    json_object_set_new(metadata, key, json_string(text));
+    free(text);
+    json_decref(value);
+}
+
+static json_t *get(const struct safetensors *file, const char *key) {
+    const char *text = safetensors_metadata(file, key);
+    return text ? json_loads(text, JSON_DECODE_ANY, NULL) : NULL;
+}
+
+/* Negative unless it is a number. */
+static double get_number(const struct safetensors *file, const char *key) {
+    json_t *value = get(file, key);
+    double number = json_is_number(value) ? json_number_value(value) : -1;
+    json_decref(value);
+    return number;
+}
+
+static const char *get_text(const struct safetensors *file, const char *key) {
+    const char *text = safetensors_metadata(file, key);
+    return text ? text : "";
+}
+
+json_t *checkpoint_describe_model(const json_t *spec, uint64_t step, size_t stage) {
+    json_t *metadata = json_object();
+    put(metadata, "traind_format", json_integer(CHECKPOINT_VERSION));
+    put(metadata, "step", json_size(step));
+    put(metadata, "stage", json_size(stage));
+    put(metadata, "spec", json_deep_copy(spec));
+    return metadata;
+}
+
+const char *checkpoint_build(char *buffer, size_t size) {
+    text_format(buffer, size, "traind %s, %s kernels", TRAIND_VERSION, kernels_best()->name);
+    return buffer;
+}
+
+json_t *checkpoint_describe_run(const char *owner, bool permanent, const json_t *progress,
+                                const json_t *fingerprints) {
+    char build[64];
+    json_t *metadata =
+        json_pack("{s:s*, s:s}", "owner", owner, "build", checkpoint_build(build, sizeof build));
+    put(metadata, "time", json_real(clock_unix()));
+    put(metadata, "permanent", json_boolean(permanent));
+    put(metadata, "progress", json_deep_copy(progress));
+    put(metadata, "data", json_deep_copy(fingerprints));
+    return metadata;
+}
+
+static bool read_metadata(struct checkpoint *checkpoint, struct error *error) {
+    const struct safetensors *file = checkpoint->file;
+    double version = get_number(file, "traind_format");
+    if (version > CHECKPOINT_VERSION)
+        return fail(error, ERROR_UNSUPPORTED,
+                    "%s has format version %g, and this release reads up to %d",
+                    safetensors_name(file), version, CHECKPOINT_VERSION);
+    double step = get_number(file, "step"), stage = get_number(file, "stage");
+    checkpoint->spec = get(file, "spec");
+    if (version < 1 || step < 0 || step > 0x1p62 || stage < 0 || stage > 0x1p16 ||
+        !json_is_object(checkpoint->spec) || !safetensors_metadata(file, "checksum"))
+        return fail(error, ERROR_CORRUPT, "%s is not a traind checkpoint", safetensors_name(file));
+
+    checkpoint->step = (uint64_t)step;
+    checkpoint->stage = (size_t)stage;
+    checkpoint->progress = get(file, "progress");
+    checkpoint->fingerprints = get(file, "data");
+    checkpoint->owner = get_text(file, "owner");
+    checkpoint->build = get_text(file, "build");
+    checkpoint->time = *checkpoint->build ? get_number(file, "time") : 0;
+    checkpoint->permanent = strcmp(get_text(file, "permanent"), "true") == 0;
+    return true;
+}
+
+struct checkpoint *checkpoint_open(const char *path, struct error *error) {
+    int fd;
+    if (!file_open(path, &fd, error))
+        return NULL;
+    struct checkpoint *checkpoint = memory_new(1, sizeof *checkpoint);
+    checkpoint->file = safetensors_open(fd, path, error);
+    if (checkpoint->file && read_metadata(checkpoint, error))
+        return checkpoint;
+    checkpoint_close(checkpoint);
+    return NULL;
+}
+
+void checkpoint_close(struct checkpoint *checkpoint) {
+    if (!checkpoint)
+        return;
+    safetensors_close(checkpoint->file);
+    json_decref(checkpoint->spec);
+    json_decref(checkpoint->progress);
+    json_decref(checkpoint->fingerprints);
+    free(checkpoint);
+}
+
+static const struct tensor *find_alike(const struct checkpoint *checkpoint,
+                                       const struct tensor *wanted) {
+    const struct tensor *stored = safetensors_find(checkpoint->file, wanted->name);
+    bool alike =
+        stored && stored->dtype == wanted->dtype && shape_equal(&stored->shape, &wanted->shape);
+    return alike ? stored : NULL;
+}
+
+bool checkpoint_check_params(const struct checkpoint *checkpoint, const struct tensor_list *params,
+                             struct error *error) {
+    size_t stored = 0;
+    for (size_t i = 0; i < safetensors_count(checkpoint->file); i++)
+        stored += text_after(safetensors_at(checkpoint->file, i)->name, "params/") != NULL;
+    for (size_t i = 0; i < params->count; i++) {
+        const struct tensor *wanted = &params->items[i];
+        if (!find_alike(checkpoint, wanted)) {
+            error_set(error, ERROR_CONFLICT,
+                      "the checkpoint of step %" PRIu64 " has no %s of shape %s", checkpoint->step,
+                      wanted->name, shape_text(&wanted->shape).text);
+            return fail_at(error, "model", "");
+        }
+    }
+    if (stored == params->count)
+        return true;
+    error_set(error, ERROR_CONFLICT, "has %zu parameters, and the checkpoint %zu", params->count,
+              stored);
+    return fail_at(error, "model", "");
+}
+
+bool checkpoint_has(const struct checkpoint *checkpoint, const struct tensor_list *tensors) {
+    for (size_t i = 0; i < tensors->count; i++)
+        if (!find_alike(checkpoint, &tensors->items[i]))
+            return false;
+    return true;
+}
+
+bool checkpoint_read(const struct checkpoint *checkpoint, const struct tensor_list *tensors,
+                     struct error *error) {
+    for (size_t i = 0; i < tensors->count; i++) {
+        const struct tensor *wanted = &tensors->items[i];
+        if (!safetensors_read(checkpoint->file, find_alike(checkpoint, wanted), wanted->data,
+                              error))
+            return false;
+    }
+    return true;
+}

@@ -1,0 +1,47 @@
+/* The format of checkpoints, recovery saves and exports: a safetensors file whose metadata holds
+ * the spec. docs/formats.md describes it. */
+#pragma once
+
+#include "params/tensor_list.h"
+
+enum {
+    CHECKPOINT_VERSION = 1
+};
+
+/* The metadata of an export, which is the same whenever the same weights are exported. */
+json_t *checkpoint_describe_model(const json_t *spec, uint64_t step, size_t stage);
+
+/* What a checkpoint has besides. */
+json_t *checkpoint_describe_run(const char *owner, bool permanent, const json_t *progress,
+                                const json_t *fingerprints);
+
+/* This release with its instruction set: under another, a run goes on with other roundings. */
+const char *checkpoint_build(char *buffer, size_t size);
+
+struct checkpoint {
+    struct safetensors *file;
+    uint64_t step;
+    size_t stage;
+    json_t *spec;
+    /* NULL, 0 or empty in an export. */
+    json_t *progress, *fingerprints;
+    const char *owner, *build;
+    double time;
+    bool permanent;
+};
+
+/* Reads the header; safetensors_verify checks the rest. */
+struct checkpoint *checkpoint_open(const char *path, struct error *error);
+void checkpoint_close(struct checkpoint *checkpoint);
+
+/* Fails with ERROR_CONFLICT, and says how they differ, unless the file's parameters have exactly
+ * the names and shapes of `params`. */
+bool checkpoint_check_params(const struct checkpoint *checkpoint, const struct tensor_list *params,
+                             struct error *error);
+
+/* Whether the file has each of the tensors, with its type and shape. */
+bool checkpoint_has(const struct checkpoint *checkpoint, const struct tensor_list *tensors);
+
+/* Reads tensors that it has. */
+bool checkpoint_read(const struct checkpoint *checkpoint, const struct tensor_list *tensors,
+                     struct error *error);

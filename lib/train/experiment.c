@@ -1,0 +1,137 @@
+/* Planning a whole run. Any thread, one at a time. */
+#include "train/experiment.h"
+
+#include <stdlib.h>
+
+#include "base/json.h"
+
+static bool plan_timeline(struct experiment *experiment, struct error *error) {
+    size_t *examples = memory_new(experiment->stage_count, sizeof *examples);
+    for (size_t i = 0; i < experiment->stage_count; i++)
+        examples[i] = experiment->stages[i].train.count;
+    bool ok = timeline_plan(experiment->spans, experiment->spec, examples, error);
+    free(examples);
+    return ok;
+}
+
+static size_t state_bytes(const struct experiment *experiment, size_t stage) {
+    struct tensor_list state = {0};
+    experiment_list_state(experiment, stage, &state);
+    size_t bytes = 0;
+    for (size_t i = 0; i < state.count; i++)
+        arena_reserve(&bytes, tensor_size_bytes(&state.items[i]));
+    tensor_list_done(&state);
+    return bytes;
+}
+
+static bool plan(struct experiment *experiment, struct error *error) {
+    bool trains = mode_trains(experiment->spec->job.mode);
+    for (size_t i = 0; i < experiment->stage_count; i++)
+        if (!stage_open(&experiment->stages[i], experiment->spec, i, &experiment->shelf, error))
+            return false;
+    if (trains && !plan_timeline(experiment, error))
+        return false;
+    for (size_t i = 0; i < experiment->stage_count; i++) {
+        if (!stage_plan(&experiment->stages[i], &experiment->spans[i].timebase, experiment->threads,
+                        error))
+            return false;
+        if (trains)
+            experiment->snapshot_bytes =
+                size_max(experiment->snapshot_bytes, state_bytes(experiment, i));
+    }
+    return experiment_memory_bytes(experiment) < SIZE_MAX / 2 ||
+           fail_key(error, "", "model", "needs more memory than any machine has");
+}
+
+struct experiment *experiment_new(const json_t *json, const struct run_setup *setup,
+                                  struct error *error) {
+    struct spec *spec = spec_new(json, error);
+    if (!spec)
+        return NULL;
+    struct experiment *experiment = memory_new(1, sizeof *experiment);
+    *experiment = (struct experiment){
+        .spec = spec,
+        .shelf = {setup->opener, (uint64_t)spec->seed},
+        .stage_count = spec->stage_count,
+        .stages = memory_new(spec->stage_count, sizeof(struct stage)),
+        .spans = memory_new(spec->stage_count, sizeof(struct span)),
+        .threads = size_min(spec->job.threads ? spec->job.threads : TEAM_MAX, setup->max_threads),
+    };
+    if (plan(experiment, error))
+        return experiment;
+    experiment_free(experiment);
+    return NULL;
+}
+
+void experiment_free(struct experiment *experiment) {
+    if (!experiment)
+        return;
+    for (size_t i = 0; i < experiment->stage_count; i++)
+        stage_done(&experiment->stages[i]);
+    shelf_done(&experiment->shelf);
+    spec_free(experiment->spec);
+    free(experiment->stages);
+    free(experiment->spans);
+    free(experiment);
+}
+
+size_t experiment_memory_bytes(const struct experiment *experiment) {
+    /* Two stages are in memory while one hands its weights to the next. */
+    size_t models = 0, before = 0;
+    for (size_t i = 0; i < experiment->stage_count; i++) {
+        size_t bytes = stage_memory_bytes(&experiment->stages[i]);
+        models = size_max(models, size_add(before, bytes));
+        before = bytes;
+    }
+    return size_add(size_add(models, experiment->snapshot_bytes),
+                    shelf_memory_bytes(&experiment->shelf));
+}
+
+size_t experiment_useful_threads(const struct experiment *experiment) {
+    size_t threads = 1;
+    for (size_t i = 0; i < experiment->stage_count; i++)
+        threads = size_max(threads, model_useful_threads(experiment->stages[i].model));
+    return threads;
+}
+
+void experiment_list_state(const struct experiment *experiment, size_t stage,
+                           struct tensor_list *list) {
+    struct stage *chosen = &experiment->stages[stage];
+    stage_list_params(chosen, list);
+    optimizer_list_state(chosen->spec->optimizer, list);
+    tally_list_state(&chosen->loop, list);
+}
+
+static void describe_subset(json_t *data, const char *split, const struct subset *subset) {
+    json_t *description = dataset_describe(subset->dataset);
+    json_object_set_new(description, "examples", json_size(subset->count));
+    json_object_set_new(data, split, description);
+}
+
+static json_t *describe_stage(const struct stage *stage) {
+    json_t *data = json_object();
+    if (stage->trains)
+        describe_subset(data, "train", &stage->train);
+    for (size_t i = 0; i < stage->spec->data.eval_count; i++)
+        describe_subset(data, stage->spec->data.evals[i].split.text, &stage->evals[i]);
+    return json_pack("{s:o, s:o, s:o}", "parameters",
+                     json_size(param_list_size(stage_params(stage))), "layers",
+                     json_deep_copy(stage->spec->graph->layers), "data", data);
+}
+
+json_t *experiment_describe(const struct experiment *experiment) {
+    json_t *plan =
+        json_pack("{s:o, s:o}", "total_steps", json_size(experiment_total_steps(experiment)),
+                  "memory_bytes", json_size(experiment_memory_bytes(experiment)));
+    json_object_update_new(plan, describe_stage(&experiment->stages[experiment->stage_count - 1]));
+    if (!experiment->spec->staged)
+        return plan;
+    json_t *stages = json_array();
+    for (size_t i = 0; i < experiment->stage_count; i++) {
+        json_t *stage = json_pack("{s:o}", "end_step", json_size(experiment->spans[i].end));
+        json_object_update_new(stage, describe_stage(&experiment->stages[i]));
+        json_array_append_new(stages, stage);
+    }
+    json_object_set_new(plan, "stages", stages);
+    return plan;
+}

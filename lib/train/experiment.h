@@ -1,0 +1,35 @@
+/* A spec planned to the last byte: its data opened, its models shaped, its steps laid out. Nothing
+ * large is allocated and nothing is written, so a dry run stops here. */
+#pragma once
+
+#include "train/stage.h"
+#include "train/timeline.h"
+
+struct experiment {
+    struct spec *spec;
+    struct shelf shelf;
+    size_t stage_count;
+    struct stage *stages;
+    struct span *spans; /* by stage; zero in the evaluation modes */
+    size_t threads;     /* the cap that scratch memory is planned for */
+    size_t snapshot_bytes;
+};
+
+/* Plans `json`, which need not be `setup`'s own spec. Borrows the opener. */
+struct experiment *experiment_new(const json_t *json, const struct run_setup *setup,
+                                  struct error *error);
+void experiment_free(struct experiment *experiment);
+
+static inline uint64_t experiment_total_steps(const struct experiment *experiment) {
+    return experiment->spans[experiment->stage_count - 1].end;
+}
+
+size_t experiment_memory_bytes(const struct experiment *experiment);
+size_t experiment_useful_threads(const struct experiment *experiment);
+
+/* Everything that a checkpoint of a stage holds: its parameters first. */
+void experiment_list_state(const struct experiment *experiment, size_t stage,
+                           struct tensor_list *list);
+
+/* The `plan` of a dry run. A new reference. */
+json_t *experiment_describe(const struct experiment *experiment);

@@ -1,0 +1,156 @@
+/* The layout of a model directory. Any thread that may block. */
+#include "train/model_dir.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <inttypes.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "base/json.h"
+#include "base/memory.h"
+#include "base/text.h"
+#include "train/checkpoint.h"
+
+#define STEP_FILE "%sstep-%09" PRIu64 ".safetensors"
+#define MARKER_FILE "marker.txt"
+#define SPEC_FILE "experiment.json"
+#define LOCK_FILE ".lock"
+
+static const char *const folders[] = {CHECKPOINTS_FOLDER, BACKUP_FOLDER, EXPORTS_FOLDER,
+                                      LOGS_FOLDER};
+
+static struct path inside(const char *model_dir, const char *name) {
+    return path_format("%s/%s", model_dir, name);
+}
+
+struct path model_dir_file(const char *model_dir, const char *folder, const char *prefix,
+                           uint64_t step) {
+    return path_format("%s/%s/" STEP_FILE, model_dir, folder, prefix, step);
+}
+
+struct path model_dir_checkpoint(const char *model_dir, uint64_t step) {
+    return model_dir_file(model_dir, CHECKPOINTS_FOLDER, "", step);
+}
+
+struct search {
+    const char *prefix;
+    struct step_set *steps;
+};
+
+static void add_if_step_file(void *context, const char *name) {
+    const struct search *search = context;
+    const char *rest = text_after(name, search->prefix);
+    if (!rest || !(rest = text_after(rest, "step-")))
+        return;
+    uint64_t step = strtoull(rest, NULL, 10);
+    if (step <= INT64_MAX && strcmp(name, path_format(STEP_FILE, search->prefix, step).text) == 0)
+        step_set_add(search->steps, step);
+}
+
+bool model_dir_steps(const char *model_dir, const char *folder, const char *prefix,
+                     struct step_set *steps, struct error *error) {
+    return folder_list(inside(model_dir, folder).text, add_if_step_file,
+                       &(struct search){prefix, steps}, error);
+}
+
+bool model_dir_list(const char *model_dir, struct checkpoint_entry **entries, size_t *count,
+                    struct error *error) {
+    struct step_set steps = {0};
+    bool ok = model_dir_steps(model_dir, CHECKPOINTS_FOLDER, "", &steps, error);
+    if (ok) {
+        *entries = memory_new(steps.count, sizeof **entries);
+        *count = 0;
+    }
+    for (size_t i = 0; ok && i < steps.count; i++) {
+        struct error unreadable;
+        struct checkpoint *checkpoint =
+            checkpoint_open(model_dir_checkpoint(model_dir, steps.steps[i]).text, &unreadable);
+        if (!checkpoint)
+            continue;
+        struct checkpoint_entry *entry = &(*entries)[(*count)++];
+        entry->step = steps.steps[i];
+        entry->size_bytes = safetensors_size_bytes(checkpoint->file);
+        entry->time = checkpoint->time;
+        entry->permanent = checkpoint->permanent;
+        text_format(entry->owner, sizeof entry->owner, "%s", checkpoint->owner);
+        checkpoint_close(checkpoint);
+    }
+    step_set_done(&steps);
+    return ok;
+}
+
+/* The lock belongs to the open file, not the process, so jobs in one daemon exclude each other too.
+ * Unlike flock, it can be asked about without being taken. */
+bool model_dir_lock(const char *model_dir, int *fd, struct error *error) {
+    if (!folder_make(model_dir, error))
+        return false;
+    int opened =
+        open(inside(model_dir, LOCK_FILE).text, O_RDWR | O_CREAT | O_CLOEXEC | O_NOFOLLOW, 0666);
+    if (opened < 0)
+        return fail_errno(error, errno, "cannot lock %s", model_dir);
+    if (fcntl(opened, F_OFD_SETLK, &(struct flock){.l_type = F_WRLCK}) == 0) {
+        *fd = opened;
+        return true;
+    }
+    int cause = errno;
+    close(opened);
+    if (cause != EAGAIN && cause != EACCES)
+        return fail_errno(error, cause, "cannot lock %s", model_dir);
+    error_set(error, ERROR_CONFLICT, "another run is training in %s", model_dir);
+    return fail_at(error, "model_dir", "");
+}
+
+bool model_dir_is_locked(const char *model_dir) {
+    int fd = open(inside(model_dir, LOCK_FILE).text, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
+    if (fd < 0)
+        return false;
+    struct flock lock = {.l_type = F_RDLCK};
+    bool locked = fcntl(fd, F_OFD_GETLK, &lock) == 0 && lock.l_type != F_UNLCK;
+    close(fd);
+    return locked;
+}
+
+static bool publish_json(const char *path, const json_t *value, struct error *error) {
+    char *text = json_print(value, true);
+    struct chunk chunks[] = {{text, strlen(text)}, {"\n", 1}};
+    bool ok = file_publish(path, 0666, chunks, COUNT_OF(chunks), error);
+    free(text);
+    return ok;
+}
+
+bool model_dir_begin(const char *model_dir, const json_t *spec, struct error *error) {
+    if (!file_remove(inside(model_dir, MARKER_FILE).text, error))
+        return false;
+    folder_sweep(model_dir);
+    for (size_t i = 0; i < COUNT_OF(folders); i++) {
+        folder_sweep(inside(model_dir, folders[i]).text);
+        if (!folder_make(inside(model_dir, folders[i]).text, error))
+            return false;
+    }
+    return publish_json(inside(model_dir, SPEC_FILE).text, spec, error);
+}
+
+bool model_dir_complete(const char *model_dir, const json_t *summary, struct error *error) {
+    static const char word[] = "COMPLETED";
+    return publish_json(inside(model_dir, LOGS_FOLDER "/training_summary.json").text, summary,
+                        error) &&
+           file_publish(inside(model_dir, MARKER_FILE).text, 0666,
+                        &(struct chunk){word, sizeof word - 1}, 1, error);
+}
+
+bool model_dir_is_complete(const char *model_dir) {
+    return file_exists(inside(model_dir, MARKER_FILE).text);
+}
+
+bool model_dir_clear(const char *model_dir, struct error *error) {
+    /* The marker goes first: what is left after a crash must not look complete. */
+    static const char *const names[] = {MARKER_FILE,    CHECKPOINTS_FOLDER, BACKUP_FOLDER,
+                                        EXPORTS_FOLDER, DAMAGED_FOLDER,     LOGS_FOLDER,
+                                        SPEC_FILE};
+    for (size_t i = 0; i < COUNT_OF(names); i++)
+        if (!file_remove(inside(model_dir, names[i]).text, error))
+            return false;
+    return true;
+}

@@ -1,0 +1,112 @@
+/* A run's progress, its best and its patience. Owned by the job's thread. */
+#include "train/progress.h"
+
+#include <math.h>
+#include <string.h>
+
+#include "base/json.h"
+
+void progress_init(struct progress *progress) {
+    *progress = (struct progress){.logs = json_object(), .reference = NAN};
+}
+
+void progress_done(struct progress *progress) {
+    json_decref(progress->logs);
+}
+
+static double number_or_nan(const json_t *value) {
+    return json_is_number(value) ? json_number_value(value) : NAN;
+}
+
+/* What the best is measured by. */
+static json_t *yardstick(const struct trainer_spec *trainer) {
+    const json_t *best = json_object_get(trainer->json, "best");
+    return best ? json_deep_copy(best) : json_null();
+}
+
+json_t *progress_to_json(const struct progress *progress, const struct trainer_spec *trainer) {
+    return json_pack("{s:o, s:o, s:b, s:o, s:o, s:o, s:o, s:o, s:o, s:b}", //
+                     "position", json_size(progress->position),            //
+                     "loop_begin", json_size(progress->loop_begin),        //
+                     "unsettled", progress->unsettled,                     //
+                     "logs", json_deep_copy(progress->logs),               //
+                     "best_by", yardstick(trainer),                        //
+                     "best_step", json_size(progress->best_step),          //
+                     "best_value", json_measure(progress->best_value),     //
+                     "reference", json_measure(progress->reference),       //
+                     "stale_evals", json_size(progress->stale_evals),      //
+                     "stopped_early", progress->stopped_early);
+}
+
+static uint64_t count_at(const json_t *object, const char *key) {
+    json_int_t count = json_integer_value(json_object_get(object, key));
+    return count > 0 ? (uint64_t)count : 0;
+}
+
+bool progress_from_json(struct progress *progress, const json_t *json, uint64_t step,
+                        const struct trainer_spec *trainer) {
+    const json_t *logs = json_object_get(json, "logs");
+    if (!json_is_object(logs) || count_at(json, "loop_begin") > step)
+        return false;
+    progress->step = step;
+    progress->position = count_at(json, "position");
+    progress->loop_begin = count_at(json, "loop_begin");
+    progress->unsettled = json_is_true(json_object_get(json, "unsettled"));
+    json_object_update_new(progress->logs, json_deep_copy(logs));
+
+    json_t *best_by = yardstick(trainer);
+    if (json_equal(best_by, json_object_get(json, "best_by"))) {
+        progress->best_step = count_at(json, "best_step");
+        progress->best_value = number_or_nan(json_object_get(json, "best_value"));
+        progress->reference = number_or_nan(json_object_get(json, "reference"));
+        progress->stale_evals = count_at(json, "stale_evals");
+        progress->stopped_early = json_is_true(json_object_get(json, "stopped_early"));
+    }
+    json_decref(best_by);
+    return true;
+}
+
+void progress_judge(struct progress *progress, json_t *results, const struct trainer_spec *trainer,
+                    bool may_stop) {
+    json_object_update(progress->logs, results);
+    if (!trainer->best.metric)
+        return;
+    const char *metric = trainer->best.metric, *slash = strchr(metric, '/');
+    const json_t *split = json_object_getn(progress->logs, metric, (size_t)(slash - metric));
+    double value = number_or_nan(json_object_get(split, slash + 1));
+    double sign = trainer->best.goal == GOAL_MAX ? 1 : -1;
+
+    if (!isnan(value) && (!progress->best_step || sign * value > sign * progress->best_value)) {
+        progress->best_step = progress->step;
+        progress->best_value = value;
+    }
+    if (!may_stop || !trainer->early_stopping.patience)
+        return;
+    if (!isnan(value) && (isnan(progress->reference) || sign * (value - progress->reference) >
+                                                            trainer->early_stopping.min_delta)) {
+        progress->reference = value;
+        progress->stale_evals = 0;
+    } else {
+        progress->stopped_early = ++progress->stale_evals >= trainer->early_stopping.patience;
+    }
+}
+
+json_t *progress_best(const struct progress *progress, const struct trainer_spec *trainer) {
+    if (!progress->best_step)
+        return NULL;
+    return json_pack("{s:o, s:s, s:o}", "step", json_size(progress->best_step), "metric",
+                     trainer->best.metric, "value", json_measure(progress->best_value));
+}
+
+json_t *progress_metrics(const struct progress *progress) {
+    json_t *metrics = json_object(), *values, *value;
+    const char *split, *name;
+    json_object_foreach(progress->logs, split, values) {
+        json_object_foreach(values, name, value) {
+            struct key_path full =
+                strcmp(split, "train") == 0 ? key_path("%s", name) : key_path("%s/%s", split, name);
+            json_object_set_new(metrics, full.text, json_deep_copy(value));
+        }
+    }
+    return metrics;
+}

@@ -1,0 +1,42 @@
+/* How far a run has come: with the tensors, all that it needs to go on as if it had not stopped. */
+#pragma once
+
+#include <jansson.h>
+#include <stdint.h>
+
+#include "spec/trainer_spec.h"
+
+struct progress {
+    uint64_t step;
+    uint64_t position;   /* examples drawn from the training data */
+    uint64_t loop_begin; /* the step at which the loop in hand began */
+    bool unsettled;      /* a loop has ended, and its evaluation and checkpoint are still due */
+    json_t *logs;        /* the latest metrics, by split */
+
+    uint64_t best_step; /* 0 until there is a best */
+    double best_value;
+
+    /* Early stopping measures from the last value that was better by more than `min_delta`. */
+    double reference;
+    size_t stale_evals;
+    bool stopped_early;
+};
+
+void progress_init(struct progress *progress);
+void progress_done(struct progress *progress);
+
+/* A new reference, and back. What was the best by another metric than `trainer`'s is forgotten. */
+json_t *progress_to_json(const struct progress *progress, const struct trainer_spec *trainer);
+bool progress_from_json(struct progress *progress, const json_t *json, uint64_t step,
+                        const struct trainer_spec *trainer);
+
+/* Takes in an evaluation's results, and judges them. `may_stop` lets them count for early stopping.
+ */
+void progress_judge(struct progress *progress, json_t *results, const struct trainer_spec *trainer,
+                    bool may_stop);
+
+/* {"step", "metric", "value"}, or NULL. A new reference. */
+json_t *progress_best(const struct progress *progress, const struct trainer_spec *trainer);
+
+/* The latest metrics in one object: the training loop's by name, the others as "val/loss". */
+json_t *progress_metrics(const struct progress *progress);

@@ -1,0 +1,34 @@
+/* Passing a run's events to its listener, and its metrics to TensorBoard. */
+#pragma once
+
+#include "train/run.h"
+
+struct reporter {
+    const struct run_listener *listener;
+    struct path logs_folder;
+    struct board *boards;
+    size_t board_count;
+    bool boards_failed;
+
+    bool holding;
+    struct event *held;
+    size_t held_count;
+};
+
+/* Each split gets a folder under `logs_folder`, once it has something to show. */
+void reporter_init(struct reporter *reporter, const struct run_listener *listener,
+                   struct path logs_folder);
+/* Drops what is still held. */
+void reporter_done(struct reporter *reporter);
+
+/* Takes `fields`, which may be NULL. */
+void reporter_send(struct reporter *reporter, enum event_type type, uint64_t step, json_t *fields);
+void reporter_warn(struct reporter *reporter, uint64_t step, const char *format, ...)
+    PRINTF_LIKE(3, 4);
+/* An EVENT_EVAL for each split of `results`. Takes `best`, which may be NULL. */
+void reporter_send_results(struct reporter *reporter, uint64_t step, json_t *results, json_t *best);
+
+/* A checkpoint is written while training goes on, yet its event must come in its place and only
+ * once the file is there. So later events are held back, and released behind it. */
+void reporter_hold(struct reporter *reporter);
+void reporter_release(struct reporter *reporter, struct event first);

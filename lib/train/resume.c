@@ -1,0 +1,278 @@
+/* Starting from a model directory. Owned by the job's thread. */
+#include "train/resume.h"
+
+#include <errno.h>
+#include <inttypes.h>
+#include <stdio.h>
+#include <string.h>
+
+#include "spec/patch.h"
+#include "train/model_dir.h"
+
+/* The saves in a directory, to be taken from the newest back. */
+struct saves {
+    const char *model_dir;
+    struct step_set checkpoints, backups;
+};
+
+struct candidate {
+    struct path path;
+    uint64_t step;
+    bool is_backup;
+};
+
+static bool saves_list(struct saves *saves, const char *model_dir, struct error *error) {
+    *saves = (struct saves){.model_dir = model_dir};
+    return model_dir_steps(model_dir, CHECKPOINTS_FOLDER, "", &saves->checkpoints, error) &&
+           model_dir_steps(model_dir, BACKUP_FOLDER, "", &saves->backups, error);
+}
+
+static void saves_done(struct saves *saves) {
+    step_set_done(&saves->checkpoints);
+    step_set_done(&saves->backups);
+}
+
+/* At the same step, the checkpoint is the later one. */
+static bool saves_pop(struct saves *saves, struct candidate *next) {
+    next->is_backup = saves->backups.count &&
+                      (!saves->checkpoints.count ||
+                       step_set_last(&saves->backups) > step_set_last(&saves->checkpoints));
+    struct step_set *from = next->is_backup ? &saves->backups : &saves->checkpoints;
+    if (from->count == 0)
+        return false;
+    next->step = from->steps[--from->count];
+    next->path = model_dir_file(
+        saves->model_dir, next->is_backup ? BACKUP_FOLDER : CHECKPOINTS_FOLDER, "", next->step);
+    return true;
+}
+
+static bool is_damage(const struct error *error) {
+    return error->code == ERROR_CORRUPT || error->code == ERROR_TRUNCATED;
+}
+
+/* What a directory holds, going by the headers. */
+struct survey {
+    bool any;
+    struct checkpoint *newest; /* of those that can be opened */
+    bool own;
+};
+
+static bool survey(struct survey *found, const struct run_setup *setup, struct error *error) {
+    *found = (struct survey){0};
+    struct saves saves;
+    bool ok = saves_list(&saves, setup->model_dir, error);
+    for (struct candidate next; ok && !found->newest && saves_pop(&saves, &next);) {
+        struct error unreadable;
+        found->any = true;
+        found->newest = checkpoint_open(next.path.text, &unreadable);
+    }
+    saves_done(&saves);
+    found->own = found->newest && setup->owner && strcmp(found->newest->owner, setup->owner) == 0;
+    return ok;
+}
+
+static bool fail_exists(struct error *error) {
+    error_set(error, ERROR_CONFLICT, "it has checkpoints already");
+    error_locate(error, "model_dir", "");
+    return fail_hint(error, "choose another, or set if_exists to \"resume\" or \"replace\"");
+}
+
+/* The stored model goes through today's reader too, so that it gets any defaults added since. */
+static bool check_same_layers(const struct stage *stage, const struct checkpoint *checkpoint,
+                              struct error *error) {
+    json_t *flat = patch_complete(NULL, checkpoint->spec, checkpoint->stage);
+    json_t *stored = json_object_get(flat, "model");
+    struct error unreadable;
+    graph_free(graph_new(stored, "model", &unreadable));
+    const json_t *theirs = json_object_get(stored, "layers");
+    const json_t *ours = json_object_get(json_object_get(stage->spec->json, "model"), "layers");
+    size_t index = 0;
+    while (json_equal(json_array_get(ours, index), json_array_get(theirs, index)))
+        index++;
+    bool same = json_equal(ours, theirs);
+    json_decref(flat);
+    if (same)
+        return true;
+    error_set(error, ERROR_CONFLICT, "differs from the model in the checkpoint of step %" PRIu64,
+              checkpoint->step);
+    return fail_at(error, key_path("model.layers[%zu]", index).text, "");
+}
+
+static bool check_fit(const struct experiment *experiment, const struct checkpoint *checkpoint,
+                      bool own, struct error *error) {
+    uint64_t step = checkpoint->step, total = experiment_total_steps(experiment);
+    if (step >= total + own) {
+        error_set(error, ERROR_CONFLICT,
+                  "no steps are left: the run has %" PRIu64 " and the checkpoint is at %" PRIu64,
+                  total, step);
+        error_locate(error, "trainer", "train_steps");
+        return fail_hint(error, "train_steps is the length of the whole run; raise it to go on");
+    }
+    size_t index = checkpoint->stage;
+    if (index >= experiment->stage_count || step <= experiment->spans[index].begin ||
+        step > experiment->spans[index].end) {
+        error_set(error, ERROR_CONFLICT,
+                  "the checkpoint has step %" PRIu64 " in stage %zu, and "
+                  "this spec does not",
+                  step, index);
+        return fail_at(error, "stages", "");
+    }
+    struct tensor_list params = {0};
+    stage_list_params(&experiment->stages[index], &params);
+    bool ok = checkpoint_check_params(checkpoint, &params, error) &&
+              check_same_layers(&experiment->stages[index], checkpoint, error);
+    tensor_list_done(&params);
+    return ok;
+}
+
+bool resume_check(const struct experiment *experiment, const struct run_setup *setup,
+                  struct error *error) {
+    if (model_dir_is_locked(setup->model_dir)) {
+        error_set(error, ERROR_CONFLICT, "another run is training there");
+        return fail_at(error, "model_dir", "");
+    }
+    struct survey found;
+    bool ok = survey(&found, setup, error);
+    enum if_exists choice = found.own ? IF_EXISTS_RESUME : experiment->spec->job.if_exists;
+    if (ok && found.any && choice == IF_EXISTS_ERROR)
+        ok = fail_exists(error);
+    if (ok && found.newest && choice == IF_EXISTS_RESUME)
+        ok = check_fit(experiment, found.newest, found.own, error);
+    checkpoint_close(found.newest);
+    return ok;
+}
+
+static struct checkpoint *open_whole(const struct candidate *candidate, struct error *error) {
+    struct checkpoint *checkpoint = checkpoint_open(candidate->path.text, error);
+    bool ok = checkpoint && safetensors_verify(checkpoint->file, error);
+    if (ok && (checkpoint->step != candidate->step || !checkpoint->progress))
+        ok = fail(error, ERROR_CORRUPT, "%s is not the checkpoint of that step",
+                  candidate->path.text);
+    if (ok)
+        return checkpoint;
+    checkpoint_close(checkpoint);
+    return NULL;
+}
+
+static bool set_aside(const char *model_dir, const struct candidate *damaged, struct error *error) {
+    struct path aside = model_dir_file(model_dir, DAMAGED_FOLDER,
+                                       damaged->is_backup ? "backup-" : "", damaged->step);
+    if (!folder_make(path_format("%s/" DAMAGED_FOLDER, model_dir).text, error))
+        return false;
+    return rename(damaged->path.text, aside.text) == 0 ||
+           fail_errno(error, errno, "cannot set %s aside", damaged->path.text);
+}
+
+/* Damaged saves are moved only once a whole one is found. Otherwise they stay, and fail the run
+ * again however often it is started, where an empty directory would let it silently start over. */
+static bool find_whole(struct start *start, const struct run_setup *setup,
+                       struct reporter *reporter, struct error *error) {
+    struct saves saves;
+    struct candidate next;
+    size_t damaged = 0;
+    bool ok = saves_list(&saves, setup->model_dir, error);
+    while (ok && saves_pop(&saves, &next) && !(start->checkpoint = open_whole(&next, error))) {
+        ok = is_damage(error);
+        if (ok)
+            reporter_warn(reporter, next.step, "a save is damaged and is not used: %s",
+                          error->message);
+        damaged++;
+    }
+    saves_done(&saves);
+    if (ok && !start->checkpoint) {
+        error_set(error, ERROR_CORRUPT, "no checkpoint in %s is whole", setup->model_dir);
+        return fail_hint(error, "to start over, submit it with if_exists \"replace\"");
+    }
+    if (!ok)
+        return false;
+    start->is_backup = next.is_backup;
+
+    ok = saves_list(&saves, setup->model_dir, error);
+    while (ok && damaged-- > 0 && saves_pop(&saves, &next))
+        ok = set_aside(setup->model_dir, &next, error);
+    saves_done(&saves);
+    return ok;
+}
+
+bool resume_choose(struct start *start, const struct experiment *experiment,
+                   const struct run_setup *setup, struct reporter *reporter, struct error *error) {
+    struct survey found;
+    if (!survey(&found, setup, error))
+        return false;
+    bool unreadable = found.any && !found.newest;
+    checkpoint_close(found.newest);
+    *start = (struct start){.own = found.own || (unreadable && setup->has_saved)};
+
+    enum if_exists choice = start->own ? IF_EXISTS_RESUME : experiment->spec->job.if_exists;
+    if (setup->has_saved && !found.any) {
+        error_set(error, ERROR_NOT_FOUND, "the checkpoints in %s are gone", setup->model_dir);
+        return fail_hint(error, "to start over, submit it again");
+    }
+    if (choice == IF_EXISTS_REPLACE)
+        return model_dir_clear(setup->model_dir, error);
+    if (!found.any)
+        return true;
+    if (choice == IF_EXISTS_ERROR)
+        return fail_exists(error);
+    return find_whole(start, setup, reporter, error) &&
+           check_fit(experiment, start->checkpoint, start->own, error);
+}
+
+/* Reads the list if the checkpoint has all of it, and frees it. */
+static bool restore_if_there(const struct checkpoint *checkpoint, struct tensor_list *list,
+                             bool *there, struct error *error) {
+    *there = checkpoint_has(checkpoint, list);
+    bool ok = !*there || checkpoint_read(checkpoint, list, error);
+    tensor_list_done(list);
+    return ok;
+}
+
+static bool same_as_stored(const struct experiment *experiment, const struct checkpoint *checkpoint,
+                           const char *key) {
+    return json_equal(json_object_get(experiment->spec->json, key),
+                      json_object_get(checkpoint->spec, key));
+}
+
+bool resume_restore(const struct start *start, const struct experiment *experiment,
+                    struct progress *progress, struct reporter *reporter, struct error *error) {
+    const struct checkpoint *checkpoint = start->checkpoint;
+    struct stage *stage = &experiment->stages[checkpoint->stage];
+    uint64_t step = checkpoint->step;
+    if (!shelf_check_unchanged(&experiment->shelf, checkpoint->fingerprints, error))
+        return false;
+    if (!progress_from_json(progress, checkpoint->progress, step, &experiment->spec->trainer))
+        return fail(error, ERROR_CORRUPT, "%s does not say how far the run had come",
+                    safetensors_name(checkpoint->file));
+
+    struct tensor_list list = {0};
+    bool there;
+    stage_list_params(stage, &list);
+    if (!restore_if_there(checkpoint, &list, &there, error))
+        return false;
+    optimizer_list_state(stage->spec->optimizer, &list);
+    if (!restore_if_there(checkpoint, &list, &there, error))
+        return false;
+    if (!there)
+        reporter_warn(reporter, step,
+                      "the checkpoint was made with another optimizer, so this one "
+                      "starts without state");
+    tally_list_state(&stage->loop, &list);
+    if (!restore_if_there(checkpoint, &list, &there, error))
+        return false;
+    if (!there || !same_as_stored(experiment, checkpoint, "metrics")) {
+        tally_clear(&stage->loop);
+        progress->loop_begin = step;
+    }
+
+    char build[64];
+    if (strcmp(checkpoint->build, checkpoint_build(build, sizeof build)) != 0)
+        reporter_warn(reporter, step,
+                      "the checkpoint was made by %s and this is %s, so the weights "
+                      "may differ in their last bits from an unbroken run's",
+                      checkpoint->build, build);
+    if (!start->own && (progress->stopped_early || !start->is_backup)) {
+        progress->stopped_early = false;
+        progress->stale_evals = 0;
+    }
+    return true;
+}

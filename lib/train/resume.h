@@ -1,0 +1,26 @@
+/* Deciding where a training run starts, from what its model directory holds. */
+#pragma once
+
+#include "train/checkpoint.h"
+#include "train/experiment.h"
+#include "train/progress.h"
+#include "train/reporter.h"
+
+struct start {
+    struct checkpoint *checkpoint; /* to go on from, or NULL; the caller closes it */
+    bool is_backup;
+    bool own; /* the run wrote it itself, so this is recovery */
+};
+
+/* Tells whether the run could start now, from headers alone, and changes nothing. */
+bool resume_check(const struct experiment *experiment, const struct run_setup *setup,
+                  struct error *error);
+
+/* In a locked directory: applies `if_exists`, which may clear it, and finds the newest save that is
+ * whole. Damaged ones are reported and set aside. */
+bool resume_choose(struct start *start, const struct experiment *experiment,
+                   const struct run_setup *setup, struct reporter *reporter, struct error *error);
+
+/* Restores the checkpoint's stage, which is started, and `progress`. The data must be loaded. */
+bool resume_restore(const struct start *start, const struct experiment *experiment,
+                    struct progress *progress, struct reporter *reporter, struct error *error);

@@ -1,0 +1,187 @@
+/* The saver.
+ *
+ * Between saver_start and saver_finish its thread owns the snapshot and the save; at all other
+ * times the job's thread does. The order of a save is what makes a crash harmless: check, commit
+ * the rows, publish, export, prune. Everything after the publishing can be done again. */
+#include "train/saver.h"
+
+#include <assert.h>
+#include <inttypes.h>
+#include <pthread.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/memory.h"
+#include "train/checkpoint.h"
+#include "train/model_dir.h"
+
+struct saver {
+    const struct run_setup *setup;
+    const struct trainer_spec *trainer;
+    struct arena memory;
+    struct step_set permanent; /* the checkpoints that are known to stay */
+
+    bool in_flight, threaded;
+    pthread_t thread;
+    atomic_bool finished;
+
+    struct save save;
+    struct tensor_list snapshot;
+    size_t param_count;
+    uint64_t size_bytes;
+    bool ok;
+    struct error error;
+};
+
+static bool check_finite(const struct saver *saver, struct error *error) {
+    for (size_t i = 0; i < saver->snapshot.count; i++) {
+        const struct tensor *tensor = &saver->snapshot.items[i];
+        if (tensor->dtype == DTYPE_F32 &&
+            !kernels_best()->all_finite(tensor->data, shape_size(&tensor->shape))) {
+            error_set(error, ERROR_DIVERGED, "%s is no longer finite at step %" PRIu64,
+                      tensor->name, saver->save.step);
+            return fail_hint(error, "try a lower optimizer.learning_rate");
+        }
+    }
+    return true;
+}
+
+static bool publish(struct saver *saver, struct error *error) {
+    const struct run_listener *listener = &saver->setup->listener;
+    if (!check_finite(saver, error) ||
+        (listener->commit && !listener->commit(listener->context, error)))
+        return false;
+    const struct save *save = &saver->save;
+    const char *folder = save->kind == SAVE_CHECKPOINT ? CHECKPOINTS_FOLDER : BACKUP_FOLDER;
+    json_object_update(save->run_metadata, save->model_metadata);
+    return safetensors_write(model_dir_file(saver->setup->model_dir, folder, "", save->step).text,
+                             saver->snapshot.items, saver->snapshot.count, save->run_metadata,
+                             &saver->size_bytes, error);
+}
+
+static bool export_model(const struct saver *saver, const char *name, struct error *error) {
+    uint64_t size_bytes;
+    struct path path =
+        path_format("%s/" EXPORTS_FOLDER "/%s.safetensors", saver->setup->model_dir, name);
+    return safetensors_write(path.text, saver->snapshot.items, saver->param_count,
+                             saver->save.model_metadata, &size_bytes, error);
+}
+
+static bool export(const struct saver *saver, struct error *error) {
+    return (!saver->save.best || export_model(saver, "best", error)) &&
+           (!saver->save.final || export_model(saver, "model", error));
+}
+
+static bool prune_backups(const struct saver *saver, struct error *error) {
+    const char *model_dir = saver->setup->model_dir;
+    struct step_set steps = {0};
+    bool ok = model_dir_steps(model_dir, BACKUP_FOLDER, "", &steps, error);
+    for (size_t i = 0; ok && i < steps.count; i++)
+        if (saver->save.kind != SAVE_BACKUP || steps.steps[i] != saver->save.step)
+            ok = file_remove(model_dir_file(model_dir, BACKUP_FOLDER, "", steps.steps[i]).text,
+                             error);
+    step_set_done(&steps);
+    return ok;
+}
+
+/* A checkpoint says so itself, since it may be an earlier job's with other settings. */
+static bool is_permanent(struct saver *saver, uint64_t step) {
+    if (step_set_has(&saver->permanent, step))
+        return true;
+    struct error error;
+    struct checkpoint *checkpoint =
+        checkpoint_open(model_dir_checkpoint(saver->setup->model_dir, step).text, &error);
+    bool permanent = checkpoint ? checkpoint->permanent : true; /* when in doubt */
+    checkpoint_close(checkpoint);
+    if (permanent)
+        step_set_add(&saver->permanent, step);
+    return permanent;
+}
+
+static bool prune_checkpoints(struct saver *saver, struct error *error) {
+    const char *model_dir = saver->setup->model_dir;
+    uint64_t spare_from = atomic_load(&saver->setup->control->spare_from_step);
+    struct step_set steps = {0};
+    bool ok = model_dir_steps(model_dir, CHECKPOINTS_FOLDER, "", &steps, error);
+    for (size_t i = 0; ok && i + saver->trainer->keep_last < steps.count; i++) {
+        uint64_t step = steps.steps[i];
+        bool spared = spare_from && step >= spare_from &&
+                      steps.count - i <= saver->trainer->keep_last + SPARED_MAX;
+        if (!spared && !is_permanent(saver, step))
+            ok = file_remove(model_dir_checkpoint(model_dir, step).text, error);
+    }
+    step_set_done(&steps);
+    return ok;
+}
+
+static void *saver_main(void *argument) {
+    struct saver *saver = argument;
+    struct error *error = &saver->error;
+    saver->ok = (saver->save.on_disk || publish(saver, error)) && export(saver, error) &&
+                prune_backups(saver, error) && prune_checkpoints(saver, error);
+    atomic_store(&saver->finished, true);
+    return NULL;
+}
+
+struct saver *saver_new(const struct run_setup *setup, const struct trainer_spec *trainer,
+                        size_t snapshot_bytes, struct error *error) {
+    struct saver *saver = memory_new(1, sizeof *saver);
+    saver->setup = setup;
+    saver->trainer = trainer;
+    if (arena_init(&saver->memory, snapshot_bytes, "a checkpoint's snapshot", error))
+        return saver;
+    free(saver);
+    return NULL;
+}
+
+void saver_free(struct saver *saver) {
+    if (!saver)
+        return;
+    uint64_t size_bytes;
+    struct error error;
+    if (saver->in_flight)
+        (void)saver_finish(saver, &size_bytes, &error);
+    arena_done(&saver->memory);
+    step_set_done(&saver->permanent);
+    free(saver);
+}
+
+void saver_start(struct saver *saver, struct save save, struct tensor_list state,
+                 size_t param_count) {
+    assert(!saver->in_flight);
+    size_t used = 0;
+    for (struct tensor *tensor = state.items; tensor < state.items + state.count; tensor++) {
+        void *copy = saver->memory.base + arena_reserve(&used, tensor_size_bytes(tensor));
+        assert(used <= saver->memory.size_bytes);
+        tensor->data = memcpy(copy, tensor->data, tensor_size_bytes(tensor));
+    }
+    saver->save = save;
+    saver->snapshot = state;
+    saver->param_count = param_count;
+    saver->in_flight = true;
+    atomic_store(&saver->finished, false);
+    saver->threaded = pthread_create(&saver->thread, NULL, saver_main, saver) == 0;
+    if (!saver->threaded)
+        saver_main(saver);
+}
+
+bool saver_in_flight(const struct saver *saver) {
+    return saver->in_flight;
+}
+
+bool saver_has_finished(const struct saver *saver) {
+    return atomic_load(&saver->finished);
+}
+
+bool saver_finish(struct saver *saver, uint64_t *size_bytes, struct error *error) {
+    if (saver->threaded)
+        pthread_join(saver->thread, NULL);
+    saver->in_flight = false;
+    tensor_list_done(&saver->snapshot);
+    json_decref(saver->save.model_metadata);
+    json_decref(saver->save.run_metadata);
+    *size_bytes = saver->size_bytes;
+    if (!saver->ok)
+        *error = saver->error;
+    return saver->ok;
+}

@@ -1,0 +1,41 @@
+/* Writing checkpoints and exports on a thread of their own, from a snapshot, while training goes
+ * on. One save is in flight at a time. */
+#pragma once
+
+#include "params/tensor_list.h"
+#include "spec/trainer_spec.h"
+#include "train/run.h"
+
+enum save_kind {
+    SAVE_CHECKPOINT,
+    SAVE_BACKUP, /* for recovery only */
+};
+
+struct save {
+    enum save_kind kind;
+    uint64_t step;
+    bool on_disk; /* the file itself is there already; only what follows it is still owed */
+    bool best;    /* these are the best weights so far */
+    bool final;   /* and these the last */
+    json_t *model_metadata, *run_metadata; /* the saver takes them */
+};
+
+struct saver;
+
+/* Borrows `setup` and `trainer`. A snapshot may take `snapshot_bytes`, as arena_reserve counts. */
+struct saver *saver_new(const struct run_setup *setup, const struct trainer_spec *trainer,
+                        size_t snapshot_bytes, struct error *error);
+/* Waits for the save in flight. */
+void saver_free(struct saver *saver);
+
+/* Copies `state`, of which the first `param_count` are the parameters, and starts to save it. Takes
+ * the list. No save may be in flight. */
+void saver_start(struct saver *saver, struct save save, struct tensor_list state,
+                 size_t param_count);
+
+bool saver_in_flight(const struct saver *saver);
+/* Whether saver_finish would return at once. */
+bool saver_has_finished(const struct saver *saver);
+/* Waits for the save in flight and tells how it went. A snapshot that is not finite is
+ * ERROR_DIVERGED, and nothing of it is written. */
+bool saver_finish(struct saver *saver, uint64_t *size_bytes, struct error *error);

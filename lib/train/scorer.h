@@ -1,0 +1,31 @@
+/* Evaluating stored weights, for both evaluation modes. The model and the data are kept from one
+ * checkpoint to the next while they stay the same. */
+#pragma once
+
+#include "train/checkpoint.h"
+#include "train/experiment.h"
+#include "train/reporter.h"
+
+struct scorer {
+    const struct run_setup *setup;
+    json_t *completed; /* the spec that `experiment` was planned from */
+    struct experiment *experiment;
+    bool started;
+};
+
+/* A scorer starts zeroed but for `setup`, which it borrows. */
+void scorer_done(struct scorer *scorer);
+
+/* Plans `scorer->experiment` for a checkpoint, or with NULL for the spec's own first weights. */
+bool scorer_plan(struct scorer *scorer, const struct checkpoint *checkpoint, struct error *error);
+
+/* Metrics by split, as a new reference. It starts and joins its own threads. */
+json_t *scorer_score(struct scorer *scorer, const struct checkpoint *checkpoint,
+                     struct error *error);
+
+/* Opens the newest checkpoint in the model directory, or gives NULL if there is none. */
+bool scorer_open_newest(const struct scorer *scorer, struct checkpoint **checkpoint,
+                        struct error *error);
+
+/* A reporter whose summaries go to folders that no trainer or other evaluation writes to. */
+void scorer_init_reporter(const struct scorer *scorer, struct reporter *reporter);

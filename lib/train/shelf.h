@@ -1,0 +1,35 @@
+/* A run's datasets. Stages that name the same source share one. */
+#pragma once
+
+#include "spec/data_spec.h"
+
+struct shelved {
+    const struct source_spec *from;
+    const char *split;
+    struct dataset *dataset;
+    bool read; /* false for one that is only checked */
+};
+
+/* Zeroed but for `opener` and `seed`, it is empty. */
+struct shelf {
+    const struct opener *opener;
+    uint64_t seed;
+    struct shelved *items;
+    size_t count;
+};
+
+/* Opens the source for `split`, or finds it open already. The shelf owns the dataset, borrows the
+ * arguments, and will load it if anybody means to `read` it. */
+const struct dataset *shelf_open(struct shelf *shelf, const struct source_spec *from,
+                                 const char *split, bool read, struct error *error);
+void shelf_done(struct shelf *shelf);
+
+size_t shelf_memory_bytes(const struct shelf *shelf);
+bool shelf_load(struct shelf *shelf, const atomic_bool *stop, struct error *error);
+
+/* {<spec path>: {"source", "seed", "hash"}} for what is loaded. A new reference. */
+json_t *shelf_fingerprints(const struct shelf *shelf);
+
+/* Fails with ERROR_DATA_CHANGED if a source that `earlier` has under the same path and keys now
+ * holds other examples. */
+bool shelf_check_unchanged(const struct shelf *shelf, const json_t *earlier, struct error *error);

@@ -1,0 +1,59 @@
+/* One stage at work: its data fed through its model, to train or to evaluate. */
+#pragma once
+
+#include "base/memory.h"
+#include "data/sampler.h"
+#include "metrics/tally.h"
+#include "spec/spec.h"
+#include "train/run.h"
+#include "train/shelf.h"
+
+struct stage {
+    const struct spec *run;
+    const struct stage_spec *spec;
+    bool trains;
+
+    struct subset train;
+    struct subset evals[EVALS_MAX]; /* as in the spec */
+    struct model *model;
+    struct tally loop, evaluation;
+    struct arena indices; /* of the batch in hand */
+};
+
+/* The team, with the owner's wishes for it. */
+struct crew {
+    struct team *team;
+    size_t useful_threads;
+    struct run_control *control;
+};
+
+/* Takes on as many threads as the owner now allows. Fails with ERROR_STOPPED if it wants a stop. */
+bool crew_muster(const struct crew *crew, struct error *error);
+
+/* A stage is made in three steps, because the optimizer needs the run's timeline, that needs the
+ * data, and the model's plan needs to know what the optimizer has frozen. This first one opens the
+ * data and shapes the graph. `stage` starts zeroed, and borrows `run` and the shelf's datasets. */
+bool stage_open(struct stage *stage, const struct spec *run, size_t index, struct shelf *shelf,
+                struct error *error);
+bool stage_plan(struct stage *stage, const struct timebase *timebase, size_t threads,
+                struct error *error);
+/* Allocates. The parameters are then zero. */
+bool stage_start(struct stage *stage, struct error *error);
+/* Frees the model and its optimizer's state. May be repeated. */
+void stage_done(struct stage *stage);
+
+size_t stage_memory_bytes(const struct stage *stage);
+
+static inline const struct param_list *stage_params(const struct stage *stage) {
+    return &stage->spec->graph->params;
+}
+
+/* "params/<name>" for each parameter. */
+void stage_list_params(const struct stage *stage, struct tensor_list *list);
+
+/* Makes the stage's update number `update`, from 0, on the batch at `position` in the data, and
+ * adds it to the loop's tally. */
+void stage_train(struct stage *stage, uint64_t update, uint64_t position, struct team *team);
+
+/* Metrics by split, as a new reference. NULL, with ERROR_STOPPED, if the owner wants a stop. */
+json_t *stage_evaluate(struct stage *stage, const struct crew *crew, struct error *error);

@@ -1,0 +1,395 @@
+/* The training loop. It runs on the job's thread and owns everything here.
+ *
+ * A run is steps, cut into loops. When a loop ends, its row is reported and its step is "settled":
+ * evaluated and saved, where those are due. Between any two steps, and in the middle of settling,
+ * the run can be saved for recovery and stopped. */
+#include "train/trainer.h"
+
+#include <inttypes.h>
+#include <math.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "base/clock.h"
+#include "base/json.h"
+#include "train/model_dir.h"
+#include "train/resume.h"
+#include "train/saver.h"
+
+static const double backup_seconds = 180;
+enum {
+    HELD_EVENTS_MAX = 4096
+};
+
+struct trainer {
+    const struct run_setup *setup;
+    struct experiment *experiment;
+    const struct trainer_spec *settings;
+    int lock_fd;
+    struct crew crew;
+    struct reporter reporter;
+    json_t *fingerprints;
+
+    size_t stage_index;
+    struct stage *stage;
+    const struct span *span;
+    struct progress progress;
+
+    uint64_t loop_end;
+    uint64_t timed_from_step; /* for the loop's speed, which leaves out what came before a resume */
+    double timed_from;
+
+    struct saver *saver;
+    struct event announcement; /* of the checkpoint in flight; without fields if there is none */
+    uint64_t saved_step;
+    enum save_kind saved_kind;
+    double saved_at;
+};
+
+static void send(struct trainer *trainer, enum event_type type, json_t *fields) {
+    reporter_send(&trainer->reporter, type, trainer->progress.step, fields);
+}
+
+static bool in_last_stage(const struct trainer *trainer) {
+    return trainer->stage_index + 1 == trainer->experiment->stage_count;
+}
+
+/* Saving. */
+
+static bool await_save(struct trainer *trainer, struct error *error) {
+    if (!saver_in_flight(trainer->saver))
+        return true;
+    uint64_t size_bytes;
+    if (!saver_finish(trainer->saver, &size_bytes, error))
+        return false;
+    if (trainer->announcement.fields) {
+        json_object_set_new(trainer->announcement.fields, "bytes", json_size(size_bytes));
+        reporter_release(&trainer->reporter, trainer->announcement);
+        trainer->announcement.fields = NULL;
+    }
+    return true;
+}
+
+static bool start_save(struct trainer *trainer, struct save save, struct error *error) {
+    if (!await_save(trainer, error))
+        return false;
+    const struct progress *progress = &trainer->progress;
+    bool permanent =
+        save.kind == SAVE_CHECKPOINT && cadence_hits(&trainer->span->keeps, progress->step);
+    json_t *progress_json = progress_to_json(progress, trainer->settings);
+    save.step = progress->step;
+    save.best = progress->best_step == progress->step;
+    save.model_metadata =
+        checkpoint_describe_model(trainer->experiment->spec->json, save.step, trainer->stage_index);
+    save.run_metadata = checkpoint_describe_run(trainer->setup->owner, permanent, progress_json,
+                                                trainer->fingerprints);
+    json_decref(progress_json);
+
+    struct tensor_list state = {0};
+    experiment_list_state(trainer->experiment, trainer->stage_index, &state);
+    saver_start(trainer->saver, save, state, stage_params(trainer->stage)->count);
+    trainer->saved_step = save.step;
+    trainer->saved_kind = save.kind;
+    trainer->saved_at = clock_monotonic();
+
+    if (save.kind == SAVE_CHECKPOINT && !save.on_disk) {
+        trainer->announcement = (struct event){EVENT_CHECKPOINT, save.step, clock_unix(),
+                                               json_pack("{s:b}", "permanent", permanent)};
+        reporter_hold(&trainer->reporter);
+    }
+    return true;
+}
+
+static bool back_up(struct trainer *trainer, struct error *error) {
+    return start_save(trainer, (struct save){.kind = SAVE_BACKUP}, error);
+}
+
+/* Stages. */
+
+static bool enter_stage(struct trainer *trainer, size_t index, struct error *error) {
+    trainer->stage_index = index;
+    trainer->stage = &trainer->experiment->stages[index];
+    trainer->span = &trainer->experiment->spans[index];
+    trainer->crew.useful_threads = model_useful_threads(trainer->stage->model);
+    return stage_start(trainer->stage, error);
+}
+
+static void initialise_params(const struct trainer *trainer) {
+    const struct param_list *params = stage_params(trainer->stage);
+    for (size_t i = 0; i < params->count; i++)
+        param_initialise(params->items[i], (uint64_t)trainer->experiment->spec->seed,
+                         trainer->crew.team);
+}
+
+static void carry_over(const struct param_list *to, const struct param_list *from) {
+    for (size_t i = 0; i < to->count; i++)
+        for (size_t j = 0; j < from->count; j++)
+            if (strcmp(to->items[i]->name, from->items[j]->name) == 0 &&
+                shape_equal(&to->items[i]->shape, &from->items[j]->shape))
+                memcpy(to->items[i]->value, from->items[j]->value,
+                       to->items[i]->size * sizeof(float));
+}
+
+static bool next_stage(struct trainer *trainer, struct error *error) {
+    struct stage *finished = trainer->stage;
+    if (!enter_stage(trainer, trainer->stage_index + 1, error))
+        return false;
+    initialise_params(trainer);
+    carry_over(stage_params(trainer->stage), stage_params(finished));
+    if (trainer->stage->train.dataset != finished->train.dataset)
+        trainer->progress.position = 0;
+    stage_done(finished);
+    send(trainer, EVENT_STAGE, json_pack("{s:o}", "stage", json_size(trainer->stage_index)));
+    return true;
+}
+
+/* Loops. */
+
+static void time_loop(struct trainer *trainer) {
+    const struct span *span = trainer->span;
+    uint64_t step = trainer->progress.step;
+    uint64_t end =
+        size_max(trainer->progress.loop_begin + trainer->settings->steps_per_loop, step + 1);
+    const struct cadence *cuts[] = {&span->epochs, &span->evals, &span->checkpoints, &span->keeps};
+    for (size_t i = 0; i < COUNT_OF(cuts); i++)
+        end = size_min(end, cadence_next(cuts[i], step));
+    trainer->loop_end = size_min(end, span->end);
+    trainer->timed_from_step = step;
+    trainer->timed_from = clock_monotonic();
+}
+
+static bool begin_loop(struct trainer *trainer, struct error *error) {
+    uint64_t step = trainer->progress.step;
+    if (step == trainer->span->end && !next_stage(trainer, error))
+        return false;
+    if (step == trainer->span->epochs.origin || cadence_hits(&trainer->span->epochs, step))
+        send(trainer, EVENT_EPOCH_BEGIN,
+             json_pack("{s:o}", "epoch", json_size(span_epoch(trainer->span, step))));
+    send(trainer, EVENT_LOOP_BEGIN, NULL);
+    time_loop(trainer);
+    return true;
+}
+
+static bool take_step(struct trainer *trainer, struct error *error) {
+    struct progress *progress = &trainer->progress;
+    stage_train(trainer->stage, progress->step - trainer->span->begin, progress->position,
+                trainer->crew.team);
+    if (!isfinite(tally_total_loss(&trainer->stage->loop))) {
+        error_set(error, ERROR_DIVERGED, "the loss is no longer finite in step %" PRIu64,
+                  progress->step + 1);
+        return fail_hint(error, "try a lower optimizer.learning_rate");
+    }
+    progress->position += trainer->stage->spec->data.batch_size;
+    atomic_store(&trainer->setup->control->step, ++progress->step);
+    return true;
+}
+
+static void end_loop(struct trainer *trainer) {
+    struct progress *progress = &trainer->progress;
+    json_t *row = tally_values(&trainer->stage->loop);
+    double rate =
+        optimizer_rate(trainer->stage->spec->optimizer, progress->step - 1 - trainer->span->begin);
+    double speed = (double)(progress->step - trainer->timed_from_step) /
+                   (clock_monotonic() - trainer->timed_from);
+    json_object_set_new(row, "learning_rate", json_measure(rate));
+    json_object_set_new(row, "steps_per_second", json_measure(speed));
+    json_object_set_new(progress->logs, "train", row);
+    send(trainer, EVENT_LOOP_END, json_pack("{s:O}", "metrics", row));
+
+    tally_clear(&trainer->stage->loop);
+    progress->loop_begin = progress->step;
+    progress->unsettled = true;
+}
+
+static bool evaluate(struct trainer *trainer, struct error *error) {
+    struct progress *progress = &trainer->progress;
+    json_t *results = stage_evaluate(trainer->stage, &trainer->crew, error);
+    if (!results)
+        return false;
+    progress_judge(progress, results, trainer->settings, in_last_stage(trainer));
+    progress->stopped_early &= progress->step < trainer->span->end;
+    reporter_send_results(&trainer->reporter, progress->step, results,
+                          progress_best(progress, trainer->settings));
+    json_decref(results);
+    return true;
+}
+
+static json_t *describe_epoch(const struct trainer *trainer) {
+    return json_pack("{s:o, s:o}", "epoch",
+                     json_size(span_epoch(trainer->span, trainer->progress.step - 1)), "metrics",
+                     progress_metrics(&trainer->progress));
+}
+
+static bool settle(struct trainer *trainer, struct error *error) {
+    struct progress *progress = &trainer->progress;
+    const struct span *span = trainer->span;
+    uint64_t step = progress->step;
+    bool boundary = step == span->end;
+    bool evaluates = trainer->experiment->spec->job.mode == MODE_TRAIN_AND_EVAL &&
+                     trainer->stage->spec->data.eval_count > 0;
+    if (evaluates && (boundary || cadence_hits(&span->evals, step)) && !evaluate(trainer, error))
+        return false;
+
+    progress->unsettled = false;
+    if (boundary || progress->stopped_early || cadence_hits(&span->checkpoints, step) ||
+        cadence_hits(&span->keeps, step)) {
+        if (!start_save(trainer, (struct save){.kind = SAVE_CHECKPOINT}, error))
+            return false;
+    } else if (progress->best_step == step && !back_up(trainer, error)) {
+        /* The best weights are exported from a save, so that no crash can part the two. */
+        return false;
+    }
+    bool epochs_restart = boundary && !in_last_stage(trainer) && span[1].epochs.origin == step;
+    if (epochs_restart || cadence_hits(&span->epochs, step))
+        send(trainer, EVENT_EPOCH_END, describe_epoch(trainer));
+    return true;
+}
+
+/* Between two steps: the saver's news, the owner's wishes, and the clock. */
+static bool attend(struct trainer *trainer, struct error *error) {
+    bool collect =
+        saver_has_finished(trainer->saver) || trainer->reporter.held_count >= HELD_EVENTS_MAX;
+    if ((collect && !await_save(trainer, error)) || !crew_muster(&trainer->crew, error))
+        return false;
+    bool overdue = clock_monotonic() - trainer->saved_at > backup_seconds &&
+                   trainer->progress.step > trainer->saved_step;
+    return !overdue || back_up(trainer, error);
+}
+
+static bool train(struct trainer *trainer, struct error *error) {
+    const struct progress *progress = &trainer->progress;
+    uint64_t total = experiment_total_steps(trainer->experiment);
+    for (;;) {
+        if (progress->unsettled && !settle(trainer, error))
+            return false;
+        if (progress->step == total || progress->stopped_early)
+            return true;
+        if (!attend(trainer, error) ||
+            (progress->step == progress->loop_begin && !begin_loop(trainer, error)) ||
+            !take_step(trainer, error))
+            return false;
+        if (progress->step == trainer->loop_end)
+            end_loop(trainer);
+    }
+}
+
+/* Beginning and end. */
+
+static bool restore(struct trainer *trainer, const struct start *start, struct error *error) {
+    struct progress *progress = &trainer->progress;
+    if (!resume_restore(start, trainer->experiment, progress, &trainer->reporter, error))
+        return false;
+    /* Under a changed spec, the stage may end where the save was in the middle of a loop. */
+    if (progress->step == trainer->span->end && progress->step != progress->loop_begin) {
+        progress->loop_begin = progress->step;
+        progress->unsettled = true;
+    }
+    time_loop(trainer);
+    return true;
+}
+
+static bool begin(struct trainer *trainer, struct start *start, struct error *error) {
+    const struct run_setup *setup = trainer->setup;
+    struct experiment *experiment = trainer->experiment;
+    /* The data comes first: a spec that replaces a run must not destroy it and then fail to load.
+     */
+    if (!model_dir_lock(setup->model_dir, &trainer->lock_fd, error) ||
+        !shelf_load(&experiment->shelf, &setup->control->stop, error) ||
+        !(trainer->saver =
+              saver_new(setup, trainer->settings, experiment->snapshot_bytes, error)) ||
+        !resume_choose(start, experiment, setup, &trainer->reporter, error) ||
+        !enter_stage(trainer, start->checkpoint ? start->checkpoint->stage : 0, error) ||
+        !crew_muster(&trainer->crew, error))
+        return false;
+    trainer->fingerprints = shelf_fingerprints(&experiment->shelf);
+    trainer->saved_at = clock_monotonic();
+    if (!start->checkpoint)
+        initialise_params(trainer);
+    else if (!restore(trainer, start, error))
+        return false;
+    if (!model_dir_begin(setup->model_dir, experiment->spec->json, error))
+        return false;
+
+    atomic_store(&setup->control->step, trainer->progress.step);
+    send(trainer, EVENT_TRAIN_BEGIN,
+         json_pack("{s:o, s:o}", "total_steps", json_size(experiment_total_steps(experiment)),
+                   "stage", json_size(trainer->stage_index)));
+    /* A crash may have come between that save and its exports. */
+    struct save owed = {start->is_backup ? SAVE_BACKUP : SAVE_CHECKPOINT, .on_disk = true};
+    return !start->checkpoint || start_save(trainer, owed, error);
+}
+
+static json_t *summarise(const struct trainer *trainer, json_t *post_eval) {
+    const struct progress *progress = &trainer->progress;
+    return json_pack("{s:o, s:o, s:b, s:O, s:o?, s:O}", "step", json_size(progress->step),
+                     "total_steps", json_size(experiment_total_steps(trainer->experiment)),
+                     "early_stopped", progress->stopped_early, "metrics", progress->logs, "best",
+                     progress_best(progress, trainer->settings), "post_eval", post_eval);
+}
+
+static bool finish(struct trainer *trainer, struct run_result *result, struct error *error) {
+    struct save last = {trainer->saved_kind, .on_disk = true, .final = true};
+    if (!start_save(trainer, last, error) || !await_save(trainer, error))
+        return false;
+    json_t *post_eval = trainer->settings->run_post_eval
+                            ? stage_evaluate(trainer->stage, &trainer->crew, error)
+                            : json_object();
+    if (!post_eval)
+        return false;
+    json_t *epoch = describe_epoch(trainer), *summary = summarise(trainer, post_eval);
+    json_object_set_new(epoch, "final", json_true());
+    send(trainer, EVENT_EPOCH_END, epoch);
+    bool ok = model_dir_complete(trainer->setup->model_dir, summary, error);
+    json_decref(summary);
+    if (!ok) {
+        json_decref(post_eval);
+        return false;
+    }
+    send(trainer, EVENT_TRAIN_END,
+         json_pack("{s:o}", "metrics", progress_metrics(&trainer->progress)));
+    *result =
+        (struct run_result){trainer->progress.stopped_early ? "early_stopped" : NULL, post_eval};
+    return true;
+}
+
+/* A run that is stopped saves what it has done. Any run sees out the save in flight. */
+static void wind_down(struct trainer *trainer, struct error *error) {
+    struct error late;
+    bool stopped = error->code == ERROR_STOPPED;
+    bool unsaved = stopped && trainer->progress.step > trainer->saved_step;
+    if (((unsaved && !back_up(trainer, &late)) || !await_save(trainer, &late)) && stopped)
+        *error = late;
+}
+
+bool trainer_run(const struct run_setup *setup, struct run_result *result, struct error *error) {
+    struct experiment *experiment = experiment_new(setup->spec, setup, error);
+    if (!experiment)
+        return false;
+    struct trainer trainer = {
+        .setup = setup,
+        .experiment = experiment,
+        .settings = &experiment->spec->trainer,
+        .lock_fd = -1,
+        .crew = {.team = team_new(experiment->threads), .control = setup->control},
+    };
+    reporter_init(&trainer.reporter, &setup->listener,
+                  path_format("%s/" LOGS_FOLDER, setup->model_dir));
+    progress_init(&trainer.progress);
+
+    struct start start = {0};
+    bool ok = begin(&trainer, &start, error);
+    checkpoint_close(start.checkpoint);
+    if (ok && !(ok = train(&trainer, error) && finish(&trainer, result, error)))
+        wind_down(&trainer, error);
+
+    saver_free(trainer.saver);
+    json_decref(trainer.announcement.fields);
+    json_decref(trainer.fingerprints);
+    progress_done(&trainer.progress);
+    reporter_done(&trainer.reporter);
+    team_free(trainer.crew.team);
+    experiment_free(experiment);
+    if (trainer.lock_fd >= 0)
+        close(trainer.lock_fd);
+    return ok;
+}
