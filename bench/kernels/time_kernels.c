@@ -167,7 +167,18 @@ static void time_conv(struct bench *bench, const struct conv_case *row) {
     size_t alive = 0;
     for (size_t i = 0; i < y_floats; i++)
         alive += bench->c[i] > 0;
-    printf("  %zu%% pass ReLU\n", 100 * alive / y_floats);
+    printf("  %.0f%% pass ReLU\n", 100 * (double)alive / (double)y_floats);
+}
+
+/* The weights of the cnn's dense layer, a block at a time, with the gradient in cache. */
+enum {
+    SGD_BLOCK = 64 * 256,
+    SGD_BLOCKS = 49
+};
+
+static void call_sgd(const struct bench *b, size_t block) {
+    b->kernels->sgd(b->dweights + block * SGD_BLOCK, b->dx + block * SGD_BLOCK, b->dy, SGD_BLOCK,
+                    &(struct sgd_step){0.01F, 0.9F, 1});
 }
 
 int main(int argc, char **argv) {
@@ -199,6 +210,9 @@ int main(int argc, char **argv) {
     for (size_t i = 0; i < COUNT_OF(convs); i++)
         if (strstr(convs[i].name, wanted))
             time_conv(&bench, &convs[i]);
+    if (strstr("cnn dense sgd", wanted))
+        printf("%-24s  %zu weights %.2f us\n", "cnn dense sgd", (size_t)SGD_BLOCK,
+               time_us(call_sgd, &bench, SGD_BLOCKS));
     arena_done(&arena);
     return EXIT_SUCCESS;
 }

@@ -37,7 +37,7 @@ struct conv_layout {
     size_t channels, filters; /* padded */
     size_t patch_row;         /* size_w * channels, padded */
     size_t z_h, z_w;          /* without what the pool leaves out */
-    size_t band;              /* rows of z that are computed, then pooled */
+    size_t band;              /* rows of z that are made, then used while in cache */
     struct frame x, dz;
 
     /* Offsets into scratch. Those of different passes and methods overlap. */

@@ -72,16 +72,19 @@ static struct frame dz_frame(const struct window *w, const struct conv_layout *l
 /* Whole pool windows and whole Winograd tiles: enough pixels to fill the register tiles many times
  * over, and otherwise few enough to stay in the nearest cache. */
 static size_t band_rows(const struct conv *conv, const struct conv_layout *layout) {
-    size_t step = conv->pool_h * (layout->winograd && conv->pool_h % 2 ? 2 : 1);
-    return size_round_up(size_div_up(96, size_max(layout->z_w, 1)), step);
+    size_t step = size_max(conv->pool_h, 1);
+    if (layout->winograd && step % 2)
+        step *= 2;
+    size_t pixels = size_max(96, 3072 / size_max(layout->filters, 1));
+    return size_round_up(size_div_up(pixels, size_max(layout->z_w, 1)), step);
 }
 
 static void reserve_winograd(struct conv_layout *layout, size_t *used) {
-    size_t points = size_mul(WINOGRAD_POINTS, size_mul(layout->channels, layout->filters));
+    size_t point = size_add(size_mul(layout->channels, layout->filters), CONV_PADDING);
     size_t widest = size_max(layout->channels, layout->filters);
     size_t tile = size_add(size_mul(WINOGRAD_POINTS, widest), CONV_PADDING);
-    layout->points_at = reserve(used, size_add(points, WINOGRAD_POINTS * CONV_PADDING));
-    layout->dpoints_at = reserve(used, size_add(points, WINOGRAD_POINTS * CONV_PADDING));
+    layout->points_at = reserve(used, size_mul(WINOGRAD_POINTS, point));
+    layout->dpoints_at = reserve(used, size_mul(WINOGRAD_POINTS, point));
     layout->tiles_at = reserve(used, size_mul(WINOGRAD_TILES, tile));
     layout->sums_at = reserve(used, size_mul(WINOGRAD_TILES, tile));
 }
@@ -97,8 +100,8 @@ static void reserve_memory(struct conv_layout *layout, const struct conv *conv) 
     size_t forward = shared;
     size_t patch = size_mul(taps(w), w->channels);
     layout->weights_at = reserve(&forward, layout->winograd ? 0 : size_mul(patch, layout->filters));
-    layout->band_at =
-        reserve(&forward, size_mul(size_mul(layout->band, layout->z_w), layout->filters));
+    size_t band = size_mul(size_mul(layout->band, layout->z_w), layout->filters);
+    layout->band_at = reserve(&forward, conv->pool_h ? band : 0);
 
     if (layout->sparse) {
         size_t pooled = size_mul(conv_y_height(conv), conv_y_width(conv));
@@ -125,7 +128,7 @@ struct conv_layout conv_layout_of(const struct conv *conv) {
         .z_w = conv->pool_h ? conv_y_width(conv) * conv->pool_w : w->out_w,
     };
     layout.winograd = suits_winograd(conv, &layout);
-    layout.band = conv->pool_h ? band_rows(conv, &layout) : 0;
+    layout.band = band_rows(conv, &layout);
     layout.x = x_frame(w, &layout);
     layout.dz = dz_frame(w, &layout);
     reserve_memory(&layout, conv);

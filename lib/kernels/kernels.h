@@ -123,7 +123,8 @@ struct kernels {
 
 extern const struct kernels kernels_plain;
 
-/* The tables that this processor can run, fastest first; NULL past the end. */
+/* The tables that this processor can run, fastest first and `kernels_plain` last; NULL past the
+ * end. The first call of this or kernels_best ends OpenBLAS's threads, for the whole process. */
 const struct kernels *kernels_at(size_t index);
 
 /* The fastest, or the one that the environment variable TRAIND_KERNELS names if it can run. */

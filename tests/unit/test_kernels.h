@@ -37,7 +37,7 @@ static inline void run_trials(void (*check)(struct trial *), uint64_t count) {
 }
 
 static inline size_t draw(struct trial *t, size_t least, size_t most) {
-    return least + random_bits(random_bits(0, t->seed), t->draws++) % (most - least + 1);
+    return least + random_bits(random_bits(0, t->seed), t->draws++) % size_max(most - least + 1, 1);
 }
 
 static inline bool one_in(struct trial *t, size_t odds) {

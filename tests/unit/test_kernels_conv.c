@@ -44,9 +44,9 @@ static struct conv draw_conv(struct trial *t) {
         conv.filters = one_in(t, 2) ? 16 : draw(t, 17, 35);
         w->out_h = draw(t, 6, 15);
         w->out_w = draw(t, 6, 13);
-    } else if (t->seed % 8 == 1) { /* several bands of rows */
-        w->channels = draw(t, 1, 3);
-        conv.filters = draw(t, 1, 20);
+    } else if (t->seed % 8 == 1) { /* several bands of rows, and more winners than one list holds */
+        w->channels = draw(t, 1, 8);
+        conv.filters = one_in(t, 4) ? draw(t, 60, 70) : draw(t, 1, 36);
         w->out_h = draw(t, 12, 24);
         w->out_w = draw(t, 12, 24);
     }

@@ -7,11 +7,6 @@
  * columns by remainder and then from last to first. */
 #include "kernels/fast/conv_parts.h"
 
-/* Floats of dz that dweights takes at a time, to find them in the nearest cache. */
-enum {
-    BAND_FLOATS = 4096
-};
-
 /* How many of 0..count-1 leave `remainder` when divided by `stride`. */
 static size_t class_size(size_t count, size_t stride, size_t remainder) {
     return (count + stride - 1 - remainder) / stride;
@@ -42,65 +37,88 @@ void fast_conv_pack(float *packed, const float *weights, const struct conv *conv
     }
 }
 
-/* Fills the pixels of dz that one pixel of y, at offset `at`, came from. */
-INLINE void expand_pixel(float *dz, const struct conv_gradients *g, size_t at,
-                         const struct conv *conv, const struct frame *frame) {
-    const size_t filters = conv->filters;
-    for (size_t f = 0; f < filters; f += LANES) {
-        vec dy = vec_load_upto(g->dy + at + f, filters - f);
-        if (!conv->pool_h) {
-            if (conv->relu)
-                dy = vec_relu_gradient(dy, vec_load_upto(g->y + at + f, filters - f));
-            vec_store(dz + f, dy);
-            continue;
+/* Makes one row of dz from the row of y that starts at `at`. */
+static void undo_relu(float *dz, const struct conv_gradients *g, size_t at,
+                      const struct conv_call *call) {
+    const size_t filters = call->conv->filters;
+    const size_t pixel = call->layout.dz.pixel;
+    const float *y = call->conv->relu ? g->y : NULL;
+    const float *dy = g->dy;
+    for (size_t j = call->layout.z_w; j > 0; j--, dz += pixel, at += filters) {
+        for (size_t f = 0; f < filters; f += LANES) {
+            vec gradient = vec_load_upto(dy + at + f, filters - f);
+            if (y)
+                gradient = vec_relu_gradient(gradient, vec_load_upto(y + at + f, filters - f));
+            vec_store(dz + f, gradient);
         }
-        ivec winner = ivec_from_bytes_upto(g->winners + at + f, filters - f);
-        for (size_t i = 0; i < conv->pool_h; i++)
-            for (size_t j = 0; j < conv->pool_w; j++, winner -= 1)
-                vec_store(dz + i * frame->row + j * frame->pixel + f,
-                          vec_select(winner == 0, dy, vec_zero()));
     }
 }
 
-/* The structures come by value so that the stores cannot be thought to change them. */
-static void expand(float *dz, struct conv_gradients g, size_t image, struct conv conv,
-                   struct frame frame) {
-    const size_t height = conv_y_height(&conv);
-    const size_t width = conv_y_width(&conv);
-    const size_t row = (conv.pool_h ? conv.pool_h : 1) * frame.row;
-    const size_t pixel = (conv.pool_h ? conv.pool_w : 1) * frame.pixel;
-    size_t at = image * conv_y_floats(&conv);
-    for (size_t i = 0; i < height; i++)
-        for (size_t j = 0; j < width; j++, at += conv.filters)
-            expand_pixel(dz + i * row + j * pixel, &g, at, &conv, &frame);
+/* Makes pool_h rows of dz from one row of y. */
+INLINE void undo_pool(float *dz, const float *dy, const uint8_t *winners,
+                      const struct conv_call *call, size_t pool_h, size_t pool_w) {
+    const size_t filters = call->conv->filters;
+    const size_t row = call->layout.dz.row;
+    const size_t pixel = call->layout.dz.pixel;
+    const size_t z_w = call->layout.z_w;
+    for (size_t column = 0; column < z_w; column += pool_w, dy += filters, winners += filters) {
+        for (size_t f = 0; f < filters; f += LANES) {
+            vec gradient = vec_load_upto(dy + f, filters - f);
+            ivec winner = ivec_from_bytes_upto(winners + f, filters - f);
+            IN_PAIRS
+            for (size_t i = 0; i < pool_h; i++) {
+                IN_PAIRS
+                for (size_t j = 0; j < pool_w; j++) {
+                    ivec won = winner == (int32_t)(i * pool_w + j);
+                    vec_store(dz + i * row + (column + j) * pixel + f,
+                              vec_select(won, gradient, vec_zero()));
+                }
+            }
+        }
+    }
 }
 
-static void add_dweights(float *dweights, const float *x, const float *dz,
+/* Makes `rows` rows of an image's dz, starting with row `top`. */
+static void make_dz(float *dz, const struct conv_gradients *g, size_t image, size_t top,
+                    size_t rows, const struct conv_call *call) {
+    const struct conv *conv = call->conv;
+    const size_t step = size_max(conv->pool_h, 1);
+    const size_t y_row = conv_y_width(conv) * conv->filters;
+    size_t at = image * conv_y_floats(conv) + top / step * y_row;
+    for (size_t i = 0; i < rows; i += step, at += y_row, dz += step * call->layout.dz.row) {
+        if (!conv->pool_h)
+            undo_relu(dz, g, at, call);
+        else if (conv->pool_h == 2 && conv->pool_w == 2)
+            undo_pool(dz, g->dy + at, g->winners + at, call, 2, 2);
+        else
+            undo_pool(dz, g->dy + at, g->winners + at, call, conv->pool_h, conv->pool_w);
+    }
+}
+
+/* Adds the gradient from `rows` rows of dz, whose first patch is at x. */
+static void add_dweights(float *dweights, const float *x, const float *dz, size_t rows,
                          const struct conv_call *call) {
     const struct window *w = &call->conv->window;
     const struct conv_layout *layout = &call->layout;
-    const size_t band = size_div_up(size_max(BAND_FLOATS / layout->filters, 128), layout->z_w);
-    for (size_t top = 0; top < layout->z_h; top += band) {
-        product_run(&(struct product){
-            .lines = w->size_h,
-            .rows = w->size_w * w->channels,
-            .columns = call->conv->filters,
-            .runs = size_min(band, layout->z_h - top),
-            .depth = layout->z_w,
-            .a = x + top * w->stride_h * layout->x.row,
-            .a_line = layout->x.row,
-            .a_row = 1,
-            .a_run = w->stride_h * layout->x.row,
-            .a_k = w->stride_w * layout->x.pixel,
-            .b = dz + top * layout->dz.row,
-            .b_run = layout->dz.row,
-            .b_k = layout->dz.pixel,
-            .c = dweights,
-            .c_line = w->size_w * w->channels * call->conv->filters,
-            .c_row = call->conv->filters,
-            .accumulate = true,
-        });
-    }
+    product_run(&(struct product){
+        .lines = w->size_h,
+        .rows = w->size_w * w->channels,
+        .columns = call->conv->filters,
+        .runs = rows,
+        .depth = layout->z_w,
+        .a = x,
+        .a_line = layout->x.row,
+        .a_row = 1,
+        .a_run = w->stride_h * layout->x.row,
+        .a_k = w->stride_w * layout->x.pixel,
+        .b = dz,
+        .b_run = layout->dz.row,
+        .b_k = layout->dz.pixel,
+        .c = dweights,
+        .c_line = w->size_w * w->channels * call->conv->filters,
+        .c_row = call->conv->filters,
+        .accumulate = true,
+    });
 }
 
 /* Computes the pixels of dx that are a whole number of strides from (top, left). */
@@ -190,17 +208,25 @@ static void dense_backward(const struct conv_gradients *g, size_t images,
     const struct conv_layout *layout = &call->layout;
     float *framed_dz = call->scratch + layout->dz_at;
     float *dz = framed_dz + layout->dz.top * layout->dz.row + layout->dz.left * layout->dz.pixel;
+    /* Otherwise each band can take the place of the last, which is still in cache. */
+    const bool whole = g->dx || layout->winograd;
     /* Between the last vector of filters and the next pixel there may be padding to clear too. */
-    bool gaps = size_round_up(conv->filters, LANES) < layout->filters;
-    if (g->dx || layout->winograd)
+    const bool gaps = size_round_up(conv->filters, LANES) < layout->filters;
+    if (whole)
         frame_clear_border(framed_dz, &layout->dz, gaps ? 0 : layout->z_h, layout->z_w);
 
     for (size_t image = 0; image < images; image++) {
-        expand(dz, *g, image, *conv, layout->dz);
-        if (g->dweights && layout->winograd)
-            gather_dweights(frame_image(call, g->x, image), dz, image == 0, call);
-        else if (g->dweights)
-            add_dweights(g->dweights, frame_image(call, g->x, image), dz, call);
+        const float *x = g->dweights ? frame_image(call, g->x, image) : NULL;
+        for (size_t top = 0; top < layout->z_h; top += layout->band) {
+            size_t rows = size_min(layout->band, layout->z_h - top);
+            float *band = whole ? dz + top * layout->dz.row : dz;
+            make_dz(band, g, image, top, rows, call);
+            if (x && !layout->winograd)
+                add_dweights(g->dweights, x + top * conv->window.stride_h * layout->x.row, band,
+                             rows, call);
+        }
+        if (x && layout->winograd)
+            gather_dweights(x, dz, image == 0, call);
         if (g->dx)
             find_dx(g->dx + image * conv_x_floats(conv), framed_dz, g->packed, image == 0, call);
     }
@@ -236,6 +262,6 @@ void fast_conv_backward(const struct conv_gradients *g, size_t images, const str
         add_dbias(g, images, conv);
     if (call.layout.sparse)
         sparse_backward(g, images, &call);
-    else
+    else if (g->dx || g->dweights)
         dense_backward(g, images, &call);
 }

@@ -81,8 +81,10 @@ INLINE void pool_row(float *y, uint8_t *winners, const float *z, const struct co
             const float *corner = z + column * pixel + f;
             vec best = vec_load(corner);
             ivec winner = {0};
-            _Pragma("GCC unroll 2") for (size_t i = 0; i < pool_h; i++) {
-                _Pragma("GCC unroll 2") for (size_t j = i == 0; j < pool_w; j++) {
+            IN_PAIRS
+            for (size_t i = 0; i < pool_h; i++) {
+                IN_PAIRS
+                for (size_t j = i == 0; j < pool_w; j++) {
                     vec value = vec_load(corner + (i * z_w + j) * pixel);
                     ivec wins = vec_beats(value, best);
                     best = vec_select(wins, value, best);
@@ -113,7 +115,6 @@ static void convolve_and_pool(float *y, uint8_t *winners, const float *x, const 
         for (size_t i = 0; i < rows; i += conv->pool_h, at += y_row) {
             const float *z = band + i * layout->z_w * layout->filters;
             uint8_t *row_winners = winners ? winners + at : NULL;
-            /* The same code twice: with the usual pool's size as constants it has no loops. */
             if (conv->pool_h == 2 && conv->pool_w == 2)
                 pool_row(y + at, row_winners, z, &f->call, 2, 2);
             else

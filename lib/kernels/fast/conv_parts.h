@@ -5,6 +5,10 @@
 #include "kernels/fast/copy.h"
 #include "kernels/fast/product.h"
 
+/* Loops over a pool's window are inlined twice: for any size, and for the usual 2x2, where this
+ * leaves no loop at all. */
+#define IN_PAIRS _Pragma("GCC unroll 2")
+
 /* One call's shape and memory. */
 struct conv_call {
     const struct conv *conv;

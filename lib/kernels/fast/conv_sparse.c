@@ -9,14 +9,22 @@
 enum {
     MAX_VECTORS = 12, /* of a sum that is kept in registers */
     MASK_BITS = 64,
+    MAX_SPOTS = 256,
 };
 
 /* One winner of a filter. */
 struct term {
-    size_t offset; /* of its patch in the frame */
+    size_t patch; /* in the frame */
     float dy;
 } __attribute__((may_alias));
 _Static_assert(sizeof(struct term) <= 4 * sizeof(float), "conv_layout_of leaves four floats each");
+
+/* One patch, and which of up to MASK_BITS filters won there. */
+struct spot {
+    uint64_t mask;
+    const float *dy;
+    size_t patch; /* in the frame */
+};
 
 void sparse_pack(float *packed, const float *weights, const struct conv_call *call) {
     const struct window *w = &call->conv->window;
@@ -50,53 +58,20 @@ INLINE void add_patches(float *dweights, const float *x, const struct term *term
     vec sums[MAX_VECTORS];
     clear_sums(sums, vectors);
     for (size_t i = 0; i < count; i++)
-        add_scaled(sums, x + terms[i].offset, terms[i].dy, vectors);
+        add_scaled(sums, x + terms[i].patch, terms[i].dy, vectors);
     add_sums(dweights, sums, vectors);
 }
 
-/* Bit i is set if winners[i] == position, for up to MASK_BITS of them. */
-INLINE uint64_t winners_at(const uint8_t *winners, size_t count, size_t position) {
-    uint64_t mask = 0;
-    size_t i = 0;
-    for (; i + 16 <= count; i += 16)
-        mask |= (uint64_t)bytes_equal(winners + i, (uint8_t)position) << i;
-    for (; i < count; i++)
-        mask |= (uint64_t)(winners[i] == position) << i;
-    return mask;
-}
-
-/* One image, up to MASK_BITS filters, and one piece of a patch's row. */
-struct dx_pass {
-    float *dx;
-    const float *packed, *dy;
-    const uint8_t *winners;
-    size_t filters;
-};
-
-INLINE void add_filters(struct dx_pass pass, const struct conv_call *call, size_t vectors) {
-    const struct conv conv = *call->conv;
-    const size_t patch_row = call->layout.patch_row;
-    const size_t row = conv.window.stride_h * call->layout.x.row;
-    const size_t pixel = conv.window.stride_w * call->layout.x.pixel;
-    const size_t height = conv_y_height(&conv);
-    const size_t width = conv_y_width(&conv);
-    /* A position at a time, so that one patch seldom has to wait for the last one's stores. */
-    for (size_t position = 0; position < conv.pool_h * conv.pool_w; position++) {
-        float *dx = pass.dx + position / conv.pool_w * row + position % conv.pool_w * pixel;
-        for (size_t i = 0, at = 0; i < height; i++) {
-            for (size_t j = 0; j < width; j++, at += conv.filters) {
-                uint64_t mask = winners_at(pass.winners + at, pass.filters, position);
-                if (!mask)
-                    continue;
-                vec sums[MAX_VECTORS];
-                clear_sums(sums, vectors);
-                for (; mask; mask &= mask - 1) {
-                    size_t f = (size_t)__builtin_ctzll(mask);
-                    add_scaled(sums, pass.packed + f * patch_row, pass.dy[at + f], vectors);
-                }
-                add_sums(dx + i * conv.pool_h * row + j * conv.pool_w * pixel, sums, vectors);
-            }
+INLINE void add_filters(float *dx, const float *packed, size_t patch_row, const struct spot *spots,
+                        size_t count, size_t vectors) {
+    for (const struct spot *spot = spots; spot < spots + count; spot++) {
+        vec sums[MAX_VECTORS];
+        clear_sums(sums, vectors);
+        for (uint64_t mask = spot->mask; mask; mask &= mask - 1) {
+            size_t f = (size_t)__builtin_ctzll(mask);
+            add_scaled(sums, packed + f * patch_row, spot->dy[f], vectors);
         }
+        add_sums(dx + spot->patch, sums, vectors);
     }
 }
 
@@ -106,15 +81,16 @@ INLINE void add_filters(struct dx_pass pass, const struct conv_call *call, size_
                                       size_t count) {                                              \
         add_patches(dweights, x, terms, count, vectors);                                           \
     }                                                                                              \
-    static void add_filters_##vectors(struct dx_pass pass, const struct conv_call *call) {         \
-        add_filters(pass, call, vectors);                                                          \
+    static void add_filters_##vectors(float *dx, const float *packed, size_t patch_row,            \
+                                      const struct spot *spots, size_t count) {                    \
+        add_filters(dx, packed, patch_row, spots, count, vectors);                                 \
     }
 #define LIST_SIZE(vectors) [vectors] = {add_patches_##vectors, add_filters_##vectors},
 
 SIZES(DEFINE_SIZE)
 static const struct {
-    void (*add_patches)(float *dweights, const float *x, const struct term *terms, size_t count);
-    void (*add_filters)(struct dx_pass pass, const struct conv_call *call);
+    void (*add_patches)(float *, const float *, const struct term *, size_t);
+    void (*add_filters)(float *, const float *, size_t, const struct spot *, size_t);
 } sized[MAX_VECTORS + 1] = {SIZES(LIST_SIZE)};
 
 /* A patch's row is cut into equal pieces that fit the registers. */
@@ -127,21 +103,27 @@ static struct pieces pieces_of(const struct window *w) {
     return (struct pieces){total, size_div_up(total, size_div_up(total, MAX_VECTORS))};
 }
 
+/* In the frame, the patch for position (i, j) of z. */
+static size_t patch_at(const struct conv_call *call, size_t i, size_t j) {
+    const struct window *w = &call->conv->window;
+    return i * w->stride_h * call->layout.x.row + j * w->stride_w * call->layout.x.pixel;
+}
+
 /* Lists the winners of the filter that `dy` and `winners` start at, and returns their number. */
 static size_t list_terms(struct term *terms, const float *dy, const uint8_t *winners,
                          const size_t offsets[CONV_CUT_OFF + 1], const struct conv_call *call) {
-    const struct conv conv = *call->conv;
-    const size_t row = conv.pool_h * conv.window.stride_h * call->layout.x.row;
-    const size_t pixel = conv.pool_w * conv.window.stride_w * call->layout.x.pixel;
-    const size_t height = conv_y_height(&conv);
-    const size_t width = conv_y_width(&conv);
+    const struct conv *conv = call->conv;
+    const size_t row = patch_at(call, conv->pool_h, 0);
+    const size_t pixel = patch_at(call, 0, conv->pool_w);
+    const size_t height = conv_y_height(conv);
+    const size_t width = conv_y_width(conv);
+    const size_t filters = conv->filters;
     size_t count = 0;
     for (size_t i = 0, at = 0; i < height; i++) {
-        for (size_t j = 0; j < width; j++, at += conv.filters) {
-            /* Written even if cut off, and then written over: a branch here would be a coin toss.
-             */
+        for (size_t j = 0; j < width; j++, at += filters) {
+            /* Written even if cut off, and then written over: a branch would be a coin toss. */
             uint8_t winner = winners[at];
-            terms[count].offset = i * row + j * pixel + offsets[winner];
+            terms[count].patch = i * row + j * pixel + offsets[winner];
             terms[count].dy = dy[at];
             count += winner != CONV_CUT_OFF;
         }
@@ -149,15 +131,15 @@ static size_t list_terms(struct term *terms, const float *dy, const uint8_t *win
     return count;
 }
 
-static void gather_dweights(float *dweights, const float *x, const float *dy,
-                            const uint8_t *winners, const struct conv_call *call) {
+static void gather_image(float *dweights, const float *x, const float *dy, const uint8_t *winners,
+                         const struct conv_call *call) {
     const struct conv *conv = call->conv;
     const struct conv_layout *layout = &call->layout;
     const struct pieces pieces = pieces_of(&conv->window);
     size_t offsets[CONV_CUT_OFF + 1] = {0};
-    for (size_t position = 0; position < conv->pool_h * conv->pool_w; position++)
-        offsets[position] = position / conv->pool_w * conv->window.stride_h * layout->x.row +
-                            position % conv->pool_w * conv->window.stride_w * layout->x.pixel;
+    for (size_t i = 0; i < conv->pool_h; i++)
+        for (size_t j = 0; j < conv->pool_w; j++)
+            offsets[i * conv->pool_w + j] = patch_at(call, i, j);
 
     struct term *terms = (struct term *)(call->scratch + layout->terms_at);
     for (size_t f = 0; f < conv->filters; f++) {
@@ -179,8 +161,7 @@ static void find_dweights(const struct conv_gradients *g, size_t images,
     zero_floats(gathered, call->layout.packed_floats);
     for (size_t image = 0; image < images; image++) {
         size_t at = image * conv_y_floats(conv);
-        gather_dweights(gathered, frame_image(call, g->x, image), g->dy + at, g->winners + at,
-                        call);
+        gather_image(gathered, frame_image(call, g->x, image), g->dy + at, g->winners + at, call);
     }
     const size_t row = conv->window.size_w * conv->window.channels;
     for (size_t i = 0; i < conv->window.size_h; i++)
@@ -189,27 +170,78 @@ static void find_dweights(const struct conv_gradients *g, size_t images,
                                       patch_row});
 }
 
+/* Bit i is set if winners[i] == position, for up to MASK_BITS of them. */
+static uint64_t winners_at(const uint8_t *winners, size_t count, size_t position) {
+    uint64_t mask = 0;
+    size_t i = 0;
+    for (; i + 16 <= count; i += 16)
+        mask |= (uint64_t)bytes_equal(winners + i, (uint8_t)position) << i;
+    for (; i < count; i++)
+        mask |= (uint64_t)(winners[i] == position) << i;
+    return mask;
+}
+
+/* By number of winners, so that the processor can tell how often the loop over them will run. */
+static void sort_spots(struct spot *sorted, const struct spot *spots, size_t count) {
+    uint16_t starts[MASK_BITS + 2] = {0};
+    for (size_t i = 0; i < count; i++)
+        starts[__builtin_popcountll(spots[i].mask) + 1]++;
+    for (size_t i = 1; i < COUNT_OF(starts); i++)
+        starts[i] += starts[i - 1];
+    for (size_t i = 0; i < count; i++)
+        sorted[starts[__builtin_popcountll(spots[i].mask)]++] = spots[i];
+}
+
+/* One pass over the spots for each piece of a patch, whose weights fit the nearest cache. */
+static void scatter_spots(float *dx, const float *packed, const struct spot *spots, size_t count,
+                          const struct conv_call *call) {
+    const struct conv *conv = call->conv;
+    const struct pieces pieces = pieces_of(&conv->window);
+    const size_t patch_row = call->layout.patch_row;
+    struct spot sorted[MAX_SPOTS];
+    sort_spots(sorted, spots, count);
+    for (size_t i = 0; i < conv->window.size_h; i++)
+        for (size_t v = 0; v < pieces.total; v += pieces.each)
+            sized[size_min(pieces.each, pieces.total - v)].add_filters(
+                dx + i * call->layout.x.row + v * LANES,
+                packed + i * conv->filters * patch_row + v * LANES, patch_row, sorted, count);
+}
+
+/* Adds to a framed dx what `filters` filters send back, at most MASK_BITS of them. */
+static void scatter_filters(float *dx, const float *packed, const float *dy, const uint8_t *winners,
+                            size_t filters, const struct conv_call *call) {
+    const struct conv *conv = call->conv;
+    const size_t width = conv_y_width(conv);
+    struct spot spots[MAX_SPOTS];
+    size_t count = 0;
+    for (size_t i = 0; i < call->layout.z_h; i++) {
+        const size_t first_position = i % conv->pool_h * conv->pool_w;
+        size_t at = i / conv->pool_h * width * conv->filters;
+        for (size_t j = 0; j < call->layout.z_w; j += conv->pool_w, at += conv->filters) {
+            for (size_t k = 0; k < conv->pool_w; k++) {
+                uint64_t mask = winners_at(winners + at, filters, first_position + k);
+                spots[count] = (struct spot){mask, dy + at, patch_at(call, i, j + k)};
+                count += mask != 0;
+                if (count == MAX_SPOTS) {
+                    scatter_spots(dx, packed, spots, count, call);
+                    count = 0;
+                }
+            }
+        }
+    }
+    scatter_spots(dx, packed, spots, count, call);
+}
+
 static void find_dx(const struct conv_gradients *g, size_t image, const struct conv_call *call) {
     const struct conv *conv = call->conv;
     const struct window *w = &conv->window;
     const struct frame *frame = &call->layout.x;
-    const struct pieces pieces = pieces_of(w);
     const size_t at = image * conv_y_floats(conv);
     float *framed = call->scratch + call->layout.dx_at;
     zero_floats(framed, frame->height * frame->row);
-
-    /* Each pass reads few enough weights to find them in the nearest cache. */
-    for (size_t i = 0; i < w->size_h; i++) {
-        for (size_t f = 0; f < conv->filters; f += MASK_BITS) {
-            const float *packed = g->packed + (i * conv->filters + f) * call->layout.patch_row;
-            for (size_t v = 0; v < pieces.total; v += pieces.each) {
-                struct dx_pass pass = {framed + i * frame->row + v * LANES, packed + v * LANES,
-                                       g->dy + at + f, g->winners + at + f,
-                                       size_min(MASK_BITS, conv->filters - f)};
-                sized[size_min(pieces.each, pieces.total - v)].add_filters(pass, call);
-            }
-        }
-    }
+    for (size_t f = 0; f < conv->filters; f += MASK_BITS)
+        scatter_filters(framed, g->packed + f * call->layout.patch_row, g->dy + at + f,
+                        g->winners + at + f, size_min(MASK_BITS, conv->filters - f), call);
 
     const size_t row = w->in_w * w->channels;
     for (size_t i = 0; i < w->in_h; i++)

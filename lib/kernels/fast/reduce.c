@@ -3,28 +3,33 @@
 
 #include "kernels/fast/fast.h"
 
-/* Sums `vectors` vectors of columns, the last of which has `last` lanes or more in the array. */
+enum {
+    STRIP_VECTORS = 4,
+    STRIP_COLUMNS = STRIP_VECTORS * LANES,
+};
+
+/* Sums `vectors` vectors of columns, and of each no more than `lanes`. */
 INLINE void sum_strip(float *sums, const float *x, size_t rows, size_t stride, bool accumulate,
-                      size_t vectors, size_t last) {
-    vec totals[4];
+                      size_t vectors, size_t lanes) {
+    vec totals[STRIP_VECTORS];
     UNROLLED
     for (size_t v = 0; v < vectors; v++)
-        totals[v] = accumulate ? vec_load_upto(sums + v * LANES, last) : vec_zero();
+        totals[v] = accumulate ? vec_load_upto(sums + v * LANES, lanes) : vec_zero();
     for (size_t i = 0; i < rows; i++) {
         UNROLLED
         for (size_t v = 0; v < vectors; v++)
-            totals[v] += vec_load_upto(x + i * stride + v * LANES, last);
+            totals[v] += vec_load_upto(x + i * stride + v * LANES, lanes);
     }
     UNROLLED
     for (size_t v = 0; v < vectors; v++)
-        vec_store_upto(sums + v * LANES, totals[v], last);
+        vec_store_upto(sums + v * LANES, totals[v], lanes);
 }
 
 void fast_sum_rows(float *sums, const float *x, size_t rows, size_t columns, size_t stride,
                    bool accumulate) {
     size_t j = 0;
-    for (; j + 4 * LANES <= columns; j += 4 * LANES)
-        sum_strip(sums + j, x + j, rows, stride, accumulate, 4, LANES);
+    for (; j + STRIP_COLUMNS <= columns; j += STRIP_COLUMNS)
+        sum_strip(sums + j, x + j, rows, stride, accumulate, STRIP_VECTORS, LANES);
     for (; j < columns; j += LANES)
         sum_strip(sums + j, x + j, rows, stride, accumulate, 1, columns - j);
 }
