@@ -16,6 +16,8 @@ find_package(PkgConfig REQUIRED)
 find_package(Threads REQUIRED)
 
 add_subdirectory(lib)
+add_subdirectory(daemon)
+add_subdirectory(api)
 
 if(TRAIND_TESTS)
     add_subdirectory(tests/unit)

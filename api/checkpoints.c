@@ -11,7 +11,7 @@
 #include "base/json.h"
 #include "train/model_dir.h"
 
-#define BEST_FILE "exports/best.safetensors"
+#define BEST_FILE EXPORTS_FOLDER "/best.safetensors"
 
 enum {
     CHECKPOINTS_USUAL = 1000,

@@ -22,7 +22,8 @@ struct runner {
     char *model_dir;
 
     /* The thread's while there is one. */
-    struct evaluator *evaluator;
+    runner_task *task;
+    void *task_context;
     struct write_list held; /* an evaluator's events since its last commit */
     struct outcome outcome;
 
@@ -34,6 +35,7 @@ struct runner {
         RUNNER_RUNNING,
         RUNNER_RETURNED,
     } phase;
+    bool yielding;
     struct error lost; /* why a write was lost, if one was */
 };
 
@@ -65,7 +67,10 @@ static void on_stored(const struct write *write, const struct error *error) {
 static void on_barrier(const struct write *write, const struct error *error) {
     (void)error;
     struct barrier *barrier = write->context;
-    barrier->lost = barrier->runner->lost;
+    struct runner *runner = barrier->runner;
+    if (runner->yielding)
+        runner->job->control.stop = true;
+    barrier->lost = runner->lost;
     uv_sem_post(&barrier->passed);
 }
 
@@ -133,8 +138,8 @@ static void run(void *context) {
     /* A single evaluation has nothing to resume from, so another attempt starts over. */
     if (runner->mode == MODE_EVAL)
         send_write(runner, withdrawal_new(runner, -1));
-    outcome->ok = runner->evaluator
-                      ? evaluator_work(runner->evaluator, &outcome->error)
+    outcome->ok = runner->task
+                      ? runner->task(runner->task_context, &outcome->result, &outcome->error)
                       : run_execute(&runner->setup, &outcome->result, &outcome->error);
     send_write(runner, write_new((struct write){
                            .type = WRITE_BARRIER, .on_done = on_returned, .context = runner}));
@@ -177,15 +182,21 @@ const struct run_setup *runner_setup(const struct runner *runner) {
     return &runner->setup;
 }
 
-bool runner_start(struct runner *runner, struct evaluator *evaluator, struct error *error) {
+bool runner_start(struct runner *runner, runner_task *task, void *context, struct error *error) {
     assert(!runner_busy(runner));
-    runner->evaluator = evaluator;
+    runner->task = task;
+    runner->task_context = context;
+    runner->yielding = false;
     runner->outcome = (struct outcome){0};
     runner->job->control.stop = false;
     if (!thread_start(&runner->thread, "traind-job", run, runner, error))
         return false;
     runner->phase = RUNNER_RUNNING;
     return true;
+}
+
+void runner_yield(struct runner *runner) {
+    runner->yielding = true;
 }
 
 bool runner_busy(const struct runner *runner) {

@@ -2,7 +2,6 @@
 #pragma once
 
 #include "daemon/job.h"
-#include "train/evaluator.h"
 
 struct runner;
 
@@ -12,8 +11,14 @@ void runner_free(struct runner *runner);
 
 const struct run_setup *runner_setup(const struct runner *runner);
 
-/* Starts a thread for one evaluator_work of `evaluator`, or if that is NULL, for run_execute. */
-bool runner_start(struct runner *runner, struct evaluator *evaluator, struct error *error);
+/* What a job's thread does. It fills in `result` only if that completes the job. */
+typedef bool runner_task(void *context, struct run_result *result, struct error *error);
+
+/* Starts a thread for `task`, or if that is NULL, for the whole job. */
+bool runner_start(struct runner *runner, runner_task *task, void *context, struct error *error);
+
+/* Asks it to stop after its next commit, when that wastes no work. */
+void runner_yield(struct runner *runner);
 
 /* From runner_start until runner_collect succeeds. False for NULL. */
 bool runner_busy(const struct runner *runner);

@@ -75,7 +75,7 @@ static const struct job *find_trainer(const struct scheduler *scheduler, const c
 static void conclude(struct job *job, const struct outcome *outcome) {
     if (!outcome->ok && outcome->error.code != ERROR_STOPPED)
         job_fail(job, &outcome->error);
-    if (!outcome->ok || is_continuous(job))
+    if (!outcome->ok || (is_continuous(job) && !outcome->result.post_eval))
         return;
     if (outcome->result.post_eval)
         json_object_set_new(job->record.results, "post_eval", outcome->result.post_eval);
@@ -179,7 +179,7 @@ static void start(const struct scheduler *scheduler, struct job *job) {
         uv_async_send(&job->host->review);
     } else {
         spare_checkpoints(scheduler, job);
-        ok = runner_start(job->runner, NULL, &error);
+        ok = runner_start(job->runner, NULL, NULL, &error);
     }
     if (!ok)
         job_fail(job, &error);
@@ -198,20 +198,27 @@ static void start_jobs(const struct scheduler *scheduler) {
     }
 }
 
+static struct job *next_to_score(const struct scheduler *scheduler) {
+    struct job *chosen = NULL;
+    for (struct job *job = first_job(scheduler); job; job = next_job(job))
+        if (watcher_ready(job->watcher) && (!chosen || job->last_turn < chosen->last_turn))
+            chosen = job;
+    return chosen;
+}
+
 /* Evaluators take turns, whatever their priority, so that none is starved. */
 static void start_scoring(struct scheduler *scheduler) {
-    while (has_room(scheduler, measure_load(scheduler), true)) {
-        struct job *chosen = NULL;
-        for (struct job *job = first_job(scheduler); job; job = next_job(job))
-            if (watcher_ready(job->watcher) && (!chosen || job->last_turn < chosen->last_turn))
-                chosen = job;
-        if (!chosen)
-            return;
+    struct job *chosen;
+    while ((chosen = next_to_score(scheduler)) &&
+           has_room(scheduler, measure_load(scheduler), true)) {
         chosen->last_turn = ++scheduler->turns;
         struct error error;
         if (!watcher_work(chosen->watcher, &error))
             job_fail(chosen, &error);
     }
+    for (struct job *job = first_job(scheduler); chosen && job; job = next_job(job))
+        if (job->watcher && runner_busy(job->runner))
+            runner_yield(job->runner);
 }
 
 /* Sharing */
@@ -326,7 +333,7 @@ void scheduler_submit(struct scheduler *scheduler, struct job_record *record,
 
     /* If it will have to wait, the answer to its submission should say so already. */
     struct load load = measure_load(scheduler);
-    for (const struct job *ahead = first_job(scheduler); ahead != job; ahead = next_job(ahead))
+    for (const struct job *ahead = job; (ahead = TAILQ_PREV(ahead, job_list, link));)
         load.jobs += ahead->record.status.state == JOB_QUEUED && !is_continuous(ahead);
     if (!is_continuous(job) && !has_room(scheduler, load, false))
         memcpy(job->record.status.reason, WAITING_FOR_THREADS, sizeof WAITING_FOR_THREADS);

@@ -13,6 +13,7 @@
 #include "base/clock.h"
 #include "base/memory.h"
 #include "daemon/runner.h"
+#include "train/evaluator.h"
 #include "train/model_dir.h"
 
 enum {
@@ -42,6 +43,8 @@ struct watcher {
     bool outdated; /* nothing may be decided without another */
     struct backlog backlog;
     double scanned_at, quiet_since;
+    bool ending; /* it needs a thread for one last evaluation */
+    const char *ending_reason;
 
     int64_t trainer;    /* its number, or 0 */
     bool held;          /* the trainer may be about to remove checkpoints */
@@ -100,7 +103,7 @@ static void on_scanned(uv_work_t *work, int status) {
 
 static void start_scan(struct watcher *watcher) {
     watcher->scanning = true;
-    watcher->due = watcher->outdated = false;
+    watcher->due = watcher->outdated = watcher->ending = false;
     watcher->scanned_at = clock_monotonic();
     renew_watches(watcher);
     uv_queue_work(watcher->timer.loop, &watcher->scan.work, run_scan, on_scanned);
@@ -150,6 +153,13 @@ static void note_trainer(struct watcher *watcher, const struct job *trainer) {
     watcher->held = held;
 }
 
+static void end(struct watcher *watcher, const char *reason) {
+    watcher->ending = evaluator_wants_post_eval(watcher->evaluator);
+    watcher->ending_reason = reason;
+    if (!watcher->ending)
+        job_become(watcher->job, JOB_SUCCEEDED, reason);
+}
+
 /* Ends the job if the last scan says that no more checkpoints will come. */
 static void consider_ending(struct watcher *watcher) {
     struct job *job = watcher->job;
@@ -166,11 +176,11 @@ static void consider_ending(struct watcher *watcher) {
     double timeout = evaluator_timeout_seconds(watcher->evaluator);
     double left = timeout < 0 ? INFINITY : watcher->quiet_since + timeout - watcher->scanned_at;
     if (backlog->unaccounted == 0 && backlog->completed)
-        job_become(job, JOB_SUCCEEDED, NULL);
+        end(watcher, NULL);
     else if (backlog->unaccounted == 0 && job->record.saw_trainer) /* it left no marker */
-        job_become(job, JOB_SUCCEEDED, "trainer_stopped");
+        end(watcher, "trainer_stopped");
     else if (left <= 0)
-        job_become(job, JOB_SUCCEEDED, "timeout");
+        end(watcher, "timeout");
     else if (left * 1000 < RESCAN_MS)
         scan_within(watcher, (uint64_t)(left * 1000) + SOON_MS);
 }
@@ -192,13 +202,15 @@ void watcher_review(struct watcher *watcher, const struct job *trainer) {
         return;
     if (!watcher->outdated)
         consider_ending(watcher);
-    if (!job_done(job) && (watcher->due || watcher->outdated))
+    if (!job_done(job) && !watcher_ready(watcher) && (watcher->due || watcher->outdated))
         start_scan(watcher);
 }
 
 void watcher_hear(struct watcher *watcher, const struct event *event) {
-    if (event->type == EVENT_TRAIN_BEGIN && event->step < watcher->rewind_to)
+    if (event->type == EVENT_TRAIN_BEGIN && event->step < watcher->rewind_to) {
         watcher->rewind_to = event->step;
+        watcher->job->control.stop = true; /* before it reaches the trainer's own checkpoints */
+    }
     watcher->due = true;
 }
 
@@ -207,13 +219,27 @@ bool watcher_busy(const struct watcher *watcher) {
 }
 
 bool watcher_ready(const struct watcher *watcher) {
-    return watcher && watcher->backlog.ready && !watcher->scanning && !watcher->outdated &&
-           !watcher->held;
+    return watcher && (watcher->backlog.ready || watcher->ending) && !watcher->scanning &&
+           !watcher->outdated && !watcher->held;
+}
+
+/* These two run on the job's thread. */
+static bool score(void *context, struct run_result *result, struct error *error) {
+    (void)result;
+    const struct watcher *watcher = context;
+    return evaluator_work(watcher->evaluator, error);
+}
+
+static bool score_last(void *context, struct run_result *result, struct error *error) {
+    const struct watcher *watcher = context;
+    *result = (struct run_result){.reason = watcher->ending_reason,
+                                  .post_eval = evaluator_post_eval(watcher->evaluator, error)};
+    return result->post_eval != NULL;
 }
 
 bool watcher_work(struct watcher *watcher, struct error *error) {
     watcher->outdated = true;
-    return runner_start(watcher->job->runner, watcher->evaluator, error);
+    return runner_start(watcher->job->runner, watcher->ending ? score_last : score, watcher, error);
 }
 
 uint64_t watcher_next_step(const struct watcher *watcher) {
