@@ -59,6 +59,7 @@ void request_continue(struct request *request, request_step *then) {
         return;
     assert(request->reply.status);
     request->api->parked--;
+    request->api->resumed = true;
     MHD_resume_connection(request->connection);
 }
 

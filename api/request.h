@@ -15,6 +15,9 @@
 struct api {
     struct daemon *daemon;
     bool stopping;
+    /* Without a thread of its own, libmicrohttpd 0.9.75 has no way to wake itself after a resume.
+     */
+    bool resumed;
     size_t parked;  /* requests */
     size_t waiting; /* those of them that wait for a job */
 };

@@ -124,13 +124,18 @@ static void on_request_over(void *context, struct MHD_Connection *connection, vo
 
 /* Driving */
 
+static void run(struct server *server) {
+    server->api.resumed = false;
+    MHD_run(server->http);
+}
+
 static void on_readable(uv_poll_t *handle, int status, int events) {
     (void)status, (void)events;
-    MHD_run(((struct server *)handle->data)->http);
+    run(handle->data);
 }
 
 static void on_timer(uv_timer_t *handle) {
-    MHD_run(((struct server *)handle->data)->http);
+    run(handle->data);
 }
 
 /* Sockets that are known to be ready show only as a timeout of 0. The timer is set here, just
@@ -140,7 +145,7 @@ static void on_prepare(uv_prepare_t *handle) {
     struct server *server = handle->data;
     MHD_UNSIGNED_LONG_LONG timeout_ms = RUN_EVERY_MS;
     (void)MHD_get_timeout(server->http, &timeout_ms);
-    timeout_ms = size_min(timeout_ms, RUN_EVERY_MS);
+    timeout_ms = server->api.resumed ? 0 : size_min(timeout_ms, RUN_EVERY_MS);
     if (!uv_is_active((uv_handle_t *)&server->timer) ||
         timeout_ms < uv_timer_get_due_in(&server->timer))
         uv_timer_start(&server->timer, on_timer, timeout_ms, 0);
