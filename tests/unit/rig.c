@@ -1,0 +1,94 @@
+/* A model on a bench. */
+#include "rig.h"
+
+#include <math.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/memory.h"
+#include "base/random.h"
+
+float *random_floats(size_t count, size_t classes, uint64_t seed) {
+    float *values = memory_new(count, sizeof *values);
+    for (size_t i = 0; i < count; i++) {
+        float uniform = random_uniform(random_bits(0, seed), i);
+        values[i] = classes ? floorf(uniform * (float)classes) : 2 * uniform - 1;
+    }
+    return values;
+}
+
+void rig_init(struct rig *rig, json_t *spec, const struct rig_options *options) {
+    struct error error;
+    struct loss loss;
+    struct field fields[] = {{"inputs", DTYPE_F32, options->inputs},
+                             {"labels", DTYPE_F32, options->labels}};
+    *rig = (struct rig){.spec = spec, .rows = options->rows};
+    rig->graph = graph_new(json_object_get(spec, "model"), "model", &error);
+    cr_assert(rig->graph && loss_read(&loss, json_object_get(spec, "loss"), "loss", &error) &&
+                  graph_build(rig->graph, fields, &loss, &error),
+              "%s", error.message);
+}
+
+void rig_start(struct rig *rig, const struct rig_options *options) {
+    struct model_options model = {
+        .rows = options->rows,
+        .threads = options->threads,
+        .trains = true,
+        .kernels = options->kernels,
+    };
+    struct error error;
+    rig->model = model_new(rig->graph, &model);
+    cr_assert(model_start(rig->model, &error), "%s", error.message);
+    rig->team = team_new(options->threads);
+    team_resize(rig->team, options->threads);
+
+    const struct param_list *params = &rig->graph->params;
+    rig->gradients = memory_new(params->count, sizeof *rig->gradients);
+    for (size_t i = 0; i < params->count; i++) {
+        const struct param *param = params->items[i];
+        rig->gradients[i] = memory_new(param->size, sizeof(float));
+        param_initialise(param, 1, rig->team);
+        for (size_t j = 0; param->shape.rank == 1 && j < param->size; j++)
+            param->value[j] += 0.2F * random_uniform(i, j);
+    }
+}
+
+void rig_done(struct rig *rig) {
+    for (size_t i = 0; i < rig->graph->params.count; i++)
+        free(rig->gradients[i]);
+    free(rig->gradients);
+    team_free(rig->team);
+    model_free(rig->model);
+    graph_free(rig->graph);
+    json_decref(rig->spec);
+}
+
+static void read_arrays(void *context, size_t field, size_t first_row, size_t rows, void *out) {
+    const struct rig *rig = context;
+    size_t width = node_size(rig->graph->nodes[field]);
+    memcpy(out, rig->fields[field] + first_row * width, rows * width * sizeof(float));
+}
+
+static void catch_gradient(void *context, const struct param *param, size_t offset, size_t count,
+                           const float *gradient) {
+    const struct rig *rig = context;
+    memcpy(rig->gradients[param->index] + offset, gradient, count * sizeof *gradient);
+}
+
+struct batch rig_batch(struct rig *rig) {
+    return (struct batch){
+        .rows = rig->rows,
+        .feed = {read_arrays, rig},
+        .loss_weight = 1 / (float)rig->rows,
+        .sink = {catch_gradient, rig},
+    };
+}
+
+double rig_differentiate(struct rig *rig) {
+    struct batch batch = rig_batch(rig);
+    struct outcome outcome = model_train(rig->model, &batch, rig->team);
+    double total = 0;
+    for (size_t row = 0; row < outcome.rows; row++)
+        total += outcome.losses[row];
+    return total / (double)outcome.rows;
+}

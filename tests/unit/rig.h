@@ -1,0 +1,35 @@
+/* A model on a bench: built from JSON, fed from arrays, with its gradients caught whole. */
+#pragma once
+
+#include "nn/model.h"
+#include "support.h"
+
+struct rig {
+    json_t *spec;
+    struct graph *graph;
+    struct model *model;
+    struct team *team;
+    size_t rows;
+    const float *fields[2]; /* the next batch's inputs and labels */
+    float **gradients;      /* by parameter */
+};
+
+struct rig_options {
+    struct shape inputs, labels; /* of one example */
+    size_t rows, threads;
+    const struct kernels *kernels;
+};
+
+/* Takes `spec`, and builds the graph of its `model` and `loss`. Roles can then still be changed. */
+void rig_init(struct rig *rig, json_t *spec, const struct rig_options *options);
+/* Plans and allocates the model, with random weights and biases. */
+void rig_start(struct rig *rig, const struct rig_options *options);
+void rig_done(struct rig *rig);
+
+struct batch rig_batch(struct rig *rig);
+
+/* The batch's mean loss in training, after which `gradients` are its derivatives. */
+double rig_differentiate(struct rig *rig);
+
+/* `count` floats in (-1, 1), or whole numbers below `classes` if it is not 0. The caller frees. */
+float *random_floats(size_t count, size_t classes, uint64_t seed);

@@ -1,0 +1,122 @@
+/* Training beside Flax and optax. Each file in fixtures/reference holds a spec, first weights,
+ * batches, and the losses and weights that those two arrived at; make_reference.py writes them. */
+#include <math.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/memory.h"
+#include "base/text.h"
+#include "optim/optimizer.h"
+#include "rig.h"
+
+TestSuite(reference, .timeout = 120);
+
+#define FOLDER FIXTURES "/reference"
+
+static const float tolerance = 1e-4F;
+
+static float *read_tensor(const struct safetensors *file, const char *prefix, const char *name,
+                          struct shape *shape) {
+    const struct tensor *tensor = safetensors_find(file, key_path("%s%s", prefix, name).text);
+    cr_assert(tensor, "%s has no %s%s", safetensors_name(file), prefix, name);
+    float *values = memory_new(shape_size(&tensor->shape), sizeof *values);
+    struct error error;
+    cr_assert(safetensors_read_floats(file, tensor, values, &error), "%s", error.message);
+    *shape = tensor->shape;
+    return values;
+}
+
+/* [steps, rows, ...] without its first two. */
+static struct shape of_one_example(struct shape shape) {
+    shape.rank -= 2;
+    memmove(shape.dims, shape.dims + 2, shape.rank * sizeof *shape.dims);
+    return shape;
+}
+
+static void visit_weights(const struct safetensors *file, const struct rig *rig, bool final,
+                          const char *what) {
+    const struct param_list *params = &rig->graph->params;
+    for (size_t i = 0; i < params->count; i++) {
+        const struct param *param = params->items[i];
+        struct shape shape;
+        float *stored = read_tensor(file, final ? "final/" : "initial/", param->name, &shape);
+        cr_assert(shape_equal(&shape, &param->shape), "%s: %s", what, param->name);
+        if (!final)
+            memcpy(param->value, stored, param->size * sizeof *stored);
+        for (size_t j = 0; j < param->size; j++)
+            cr_assert(fabsf(param->value[j] - stored[j]) <= tolerance, "%s: %s[%zu] is %g, not %g",
+                      what, param->name, j, param->value[j], stored[j]);
+        free(stored);
+    }
+}
+
+static double mean_loss(struct outcome outcome) {
+    double total = 0;
+    for (size_t row = 0; row < outcome.rows; row++)
+        total += outcome.losses[row];
+    return total / (double)outcome.rows;
+}
+
+static void follow(const struct safetensors *file, const struct kernels *kernels) {
+    struct path what = path_format("%s with %s kernels", safetensors_name(file), kernels->name);
+    struct shape input_shape, label_shape, loss_shape;
+    float *inputs = read_tensor(file, "", "inputs", &input_shape);
+    float *labels = read_tensor(file, "", "labels", &label_shape);
+    float *losses = read_tensor(file, "", "losses", &loss_shape);
+    size_t steps = input_shape.dims[0], rows = input_shape.dims[1];
+
+    struct rig rig;
+    struct rig_options options = {of_one_example(input_shape), of_one_example(label_shape), rows, 2,
+                                  kernels};
+    rig_init(&rig, json_loads(safetensors_metadata(file, "spec"), 0, NULL), &options);
+    struct error error;
+    struct optimizer *optimizer =
+        optimizer_new(json_object_get(rig.spec, "optimizer"), "optimizer", &error);
+    cr_assert(optimizer && optimizer_build(optimizer, &rig.graph->params, &error) &&
+                  optimizer_start(optimizer, kernels, &error),
+              "%s", error.message);
+    rig_start(&rig, &options);
+    visit_weights(file, &rig, false, what.text);
+
+    /* The loss after the last step is that of evaluating the last batch. */
+    for (size_t step = 0; step <= steps; step++) {
+        size_t first = size_min(step, steps - 1) * rows;
+        rig.fields[0] = inputs + first * shape_size(&options.inputs);
+        rig.fields[1] = labels + first * shape_size(&options.labels);
+        struct batch batch = rig_batch(&rig);
+        batch.sink = optimizer_begin(optimizer, step);
+        double loss =
+            mean_loss((step < steps ? model_train : model_evaluate)(rig.model, &batch, rig.team));
+        cr_assert(fabs(loss - losses[step]) <= tolerance, "%s: the loss of step %zu is %g, not %g",
+                  what.text, step, loss, losses[step]);
+    }
+    visit_weights(file, &rig, true, what.text);
+
+    optimizer_free(optimizer);
+    rig_done(&rig);
+    free(inputs);
+    free(labels);
+    free(losses);
+}
+
+static void check_fixture(void *count, const char *name) {
+    if (!text_ends_with(name, ".safetensors"))
+        return;
+    int fd;
+    struct error error;
+    cr_assert(file_open(path_format(FOLDER "/%s", name).text, &fd, &error), "%s", error.message);
+    struct safetensors *file = safetensors_open(fd, name, &error);
+    cr_assert(file, "%s", error.message);
+    follow(file, &kernels_plain);
+    for (size_t set = 0; kernels_at(set); set++)
+        follow(file, kernels_at(set));
+    safetensors_close(file);
+    ++*(size_t *)count;
+}
+
+Test(reference, updates_match_flax_and_optax) {
+    size_t count = 0;
+    struct error error;
+    cr_assert(folder_list(FOLDER, check_fixture, &count, &error), "%s", error.message);
+    cr_assert(count > 0);
+}
