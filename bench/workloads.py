@@ -55,7 +55,7 @@ class Run:
 
     version: str
     step_seconds: list[float]  # the mean in each loop
-    loss: float  # at the end, to show that it trained
+    loss: float  # at the end, as a check that nothing diverged
     peak_bytes: int
 
 
