@@ -59,6 +59,12 @@ def endless_spec(**patch):
     return patched(tiny_spec(trainer=trainer), patch)
 
 
+def diverging_spec(**patch):
+    """A job whose logits overflow after its first update."""
+    model = {"layers": [{"type": "dense", "units": 8}, {"type": "dense", "units": 3}]}
+    return patched(tiny_spec(model=model, optimizer={"learning_rate": 1e30}), patch)
+
+
 def until(condition, what, timeout=DEADLINE_SECONDS):
     """Polls `condition` and returns its first true value."""
     deadline = time.monotonic() + timeout
