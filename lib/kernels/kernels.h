@@ -66,12 +66,22 @@ struct conv_gradients {
     const float *packed;    /* from conv_pack; read only for `dx` */
 };
 
-/* One update of stochastic gradient descent, as in optax. */
+/* One update by each rule, as in optax. With g = gradient_scale * gradient, a rule finds a
+ * direction, and then weight -= rate * (direction + decay * weight). */
 struct sgd_step {
     float rate, momentum;
-    float gradient_scale; /* g = gradient_scale * gradient + decay * weight */
-    float decay;
+    float gradient_scale, decay;
     bool nesterov;
+};
+
+struct adam_step {
+    float rate, gradient_scale, decay;
+    float b1, b2, epsilon;
+    float correction1, correction2; /* 1 / (1 - b^t) */
+};
+
+struct adagrad_step {
+    float rate, gradient_scale, decay, epsilon;
 };
 
 struct kernels {
@@ -110,15 +120,25 @@ struct kernels {
     void (*sum_rows)(float *sums, const float *x, size_t rows, size_t columns, size_t stride,
                      bool accumulate);
     bool (*all_finite)(const float *x, size_t count);
+    /* Added up in double, so it is finite exactly if every x is. */
+    double (*sum_squares)(const float *x, size_t count);
 
     /* p[count] = softmax(x), which may be x itself. Returns log(sum(exp(x))), without overflow. */
     float (*softmax)(float *p, const float *x, size_t count);
 
-    /* velocity = momentum * velocity + g, then weights -= rate * velocity, or with `nesterov`
-     * rate * (g + momentum * velocity). `velocity` is NULL without momentum. An element's result
-     * does not depend on where in the array it stands. */
+    /* In these three, an element's result does not depend on where in the array it stands.
+     *
+     * velocity = momentum * velocity + g is the direction, or with `nesterov` g + momentum *
+     * velocity. `velocity` is NULL without momentum. */
     void (*sgd)(float *weights, float *velocity, const float *gradient, size_t count,
                 const struct sgd_step *step);
+    /* m and v are running means of g and its square. The direction is m * correction1 /
+     * (sqrt(v * correction2) + epsilon). */
+    void (*adam)(float *weights, float *m, float *v, const float *gradient, size_t count,
+                 const struct adam_step *step);
+    /* sum += g * g. The direction is g / sqrt(sum + epsilon), or 0 where that root is. */
+    void (*adagrad)(float *weights, float *sum, const float *gradient, size_t count,
+                    const struct adagrad_step *step);
 };
 
 extern const struct kernels kernels_plain;

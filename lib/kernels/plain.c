@@ -219,6 +219,13 @@ static bool all_finite(const float *x, size_t count) {
     return true;
 }
 
+static double sum_squares(const float *x, size_t count) {
+    double sum = 0;
+    for (size_t i = 0; i < count; i++)
+        sum += (double)x[i] * x[i];
+    return sum;
+}
+
 static float softmax(float *p, const float *x, size_t count) {
     double largest = -INFINITY;
     for (size_t i = 0; i < count; i++)
@@ -231,16 +238,42 @@ static float softmax(float *p, const float *x, size_t count) {
     return (float)(largest + log(sum));
 }
 
+static void descend(float *weight, double direction, double rate, double decay) {
+    *weight = (float)(*weight - rate * (direction + decay * *weight));
+}
+
 static void sgd(float *weights, float *velocity, const float *gradient, size_t count,
                 const struct sgd_step *step) {
     for (size_t i = 0; i < count; i++) {
-        double g = (double)step->gradient_scale * gradient[i] + (double)step->decay * weights[i];
+        double g = (double)step->gradient_scale * gradient[i];
         if (velocity) {
             double v = (double)step->momentum * velocity[i] + g;
             velocity[i] = (float)v;
             g = step->nesterov ? g + step->momentum * v : v;
         }
-        weights[i] = (float)(weights[i] - step->rate * g);
+        descend(&weights[i], g, step->rate, step->decay);
+    }
+}
+
+static void adam(float *weights, float *m, float *v, const float *gradient, size_t count,
+                 const struct adam_step *step) {
+    for (size_t i = 0; i < count; i++) {
+        double g = (double)step->gradient_scale * gradient[i];
+        m[i] = (float)((double)step->b1 * m[i] + (1.0 - step->b1) * g);
+        v[i] = (float)((double)step->b2 * v[i] + (1.0 - step->b2) * g * g);
+        double root = sqrt((double)v[i] * step->correction2);
+        descend(&weights[i], (double)m[i] * step->correction1 / (root + step->epsilon), step->rate,
+                step->decay);
+    }
+}
+
+static void adagrad(float *weights, float *sum, const float *gradient, size_t count,
+                    const struct adagrad_step *step) {
+    for (size_t i = 0; i < count; i++) {
+        double g = (double)step->gradient_scale * gradient[i];
+        sum[i] = (float)(sum[i] + g * g);
+        double root = sqrt((double)sum[i] + step->epsilon);
+        descend(&weights[i], root == 0 ? 0 : g / root, step->rate, step->decay);
     }
 }
 
@@ -258,6 +291,9 @@ const struct kernels kernels_plain = {
     .scale_bytes = scale_bytes,
     .sum_rows = sum_rows,
     .all_finite = all_finite,
+    .sum_squares = sum_squares,
     .softmax = softmax,
     .sgd = sgd,
+    .adam = adam,
+    .adagrad = adagrad,
 };

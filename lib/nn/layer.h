@@ -28,6 +28,7 @@ struct batch {
     struct feed feed;
     /* For training only. */
     float loss_weight; /* of each row's loss in what is minimised: 1 / rows for their mean */
+    uint64_t random;   /* the step's stream */
     struct gradient_sink sink;
 };
 
@@ -103,7 +104,7 @@ struct layer_type {
     /* How many tiles a wide node's pass has. */
     size_t (*tiles)(const struct node *node, enum pass pass, size_t rows);
 
-    /* PASS_BACKWARD_ROWS runs only for a wide node. */
+    /* PASS_BACKWARD_ROWS may be NULL, and runs only for a wide node. */
     void (*passes[PASS_COUNT])(const struct node *node, const struct call *call);
 };
 

@@ -4,12 +4,14 @@
 
 #include "base/team.h"
 #include "nn/graph.h"
+#include "nn/precision.h"
 
 struct model_options {
     size_t rows;    /* the largest batch */
     size_t threads; /* the team's capacity */
     bool trains;
     bool keep_inputs;
+    enum precision precision;
     const struct kernels *kernels;
 };
 

@@ -110,7 +110,7 @@ static void merge_gradient(const struct writer *writer, const struct node *node,
 }
 
 static void write_backward(const struct writer *writer, const struct node *node) {
-    if (node->wide)
+    if (node->wide && node->type->passes[PASS_BACKWARD_ROWS])
         add_backward(writer, node, PASS_BACKWARD_ROWS);
     struct instruction *instruction = add_backward(writer, node, PASS_BACKWARD);
 

@@ -137,28 +137,60 @@ Test(kernels, softmax) {
     run_trials(check_softmax, 400);
 }
 
-static void check_sgd(struct trial *t) {
+static void check_sum_squares(struct trial *t) {
+    const size_t count = t->seed + 1;
+    float *x = new_reals(t, count, one_in(t, 2) ? 1 : 3e38F);
+    double expected = kernels_plain.sum_squares(x, count);
+    cr_assert(isfinite(expected));
+    cr_assert(fabs(t->kernels->sum_squares(x, count) - expected) <= 1e-14 * expected);
+    x[draw(t, 0, count - 1)] = one_in(t, 2) ? NAN : -INFINITY;
+    cr_assert(!isfinite(t->kernels->sum_squares(x, count)));
+}
+
+Test(kernels, sum_squares_is_finite_if_its_terms_are) {
+    run_trials(check_sum_squares, 70);
+}
+
+/* `state` is the weights and then a rule's two slots, `stride` apart. The seed picks the rule. */
+static void update(const struct kernels *kernels, uint64_t seed, float *state, size_t stride,
+                   const float *gradient, size_t count) {
+    const float decay = seed / 5 % 2 ? 0.01F : 0;
+    float *first = state + stride, *second = first + stride;
+    if (seed % 5 < 3)
+        kernels->sgd(state, seed % 5 ? first : NULL, gradient, count,
+                     &(struct sgd_step){0.1F, seed % 5 ? 0.9F : 0, 0.3F, decay, seed % 5 == 2});
+    else if (seed % 5 == 3)
+        kernels->adam(state, first, second, gradient, count,
+                      &(struct adam_step){0.001F, 0.3F, decay, 0.9F, 0.99F, 1e-3F, 1.5F, 20});
+    else
+        kernels->adagrad(state, second, gradient, count,
+                         &(struct adagrad_step){0.1F, 0.3F, decay, seed / 10 % 2 ? 1e-7F : 0});
+}
+
+static void check_update(struct trial *t) {
     const size_t count = draw(t, 1, 70);
-    const bool moving = !one_in(t, 3);
-    const struct sgd_step step = {0.1F, moving ? 0.9F : 0, 0.3F, one_in(t, 2) ? 0.01F : 0,
-                                  moving && one_in(t, 2)};
-    const float *gradient = new_reals(t, count, 1);
-    /* The weights, then the velocity. */
-    float *expected = new_reals(t, 2 * count, 1);
-    float *whole = new_copy(t, expected, 2 * count);
-    float *pieces = new_copy(t, expected, 2 * count);
-    kernels_plain.sgd(expected, moving ? expected + count : NULL, gradient, count, &step);
-    t->kernels->sgd(whole, moving ? whole + count : NULL, gradient, count, &step);
-    expect_close(t, "state", whole, expected, 2 * count, 2.4e-7F);
+    float *gradient = new_reals(t, count, 1);
+    float *expected = new_reals(t, 3 * count, 1);
+    for (size_t i = 0; i < count; i++) {
+        float *square = &expected[2 * count + i];
+        *square = fabsf(*square);
+        if (one_in(t, 10))
+            gradient[i] = expected[count + i] = *square = 0;
+    }
+    float *whole = new_copy(t, expected, 3 * count);
+    float *pieces = new_copy(t, expected, 3 * count);
+    update(&kernels_plain, t->seed, expected, count, gradient, count);
+    update(t->kernels, t->seed, whole, count, gradient, count);
+    cr_assert(kernels_plain.all_finite(whole, 3 * count));
+    expect_close(t, "state", whole, expected, 3 * count, 2.4e-7F);
 
     for (size_t at = 0, size; at < count; at += size) {
         size = draw(t, 1, count - at);
-        t->kernels->sgd(pieces + at, moving ? pieces + count + at : NULL, gradient + at, size,
-                        &step);
+        update(t->kernels, t->seed, pieces + at, count, gradient + at, size);
     }
-    expect_same_bytes(t, "pieces and whole", pieces, whole, 2 * count * sizeof(float));
+    expect_same_bytes(t, "pieces and whole", pieces, whole, 3 * count * sizeof(float));
 }
 
-Test(kernels, sgd_does_not_depend_on_position) {
-    run_trials(check_sgd, 200);
+Test(kernels, updates_do_not_depend_on_position) {
+    run_trials(check_update, 400);
 }

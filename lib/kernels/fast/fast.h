@@ -34,7 +34,12 @@ void fast_scale_bytes(float *y, const uint8_t *x, float scale, size_t count) PER
 void fast_sum_rows(float *sums, const float *x, size_t rows, size_t columns, size_t stride,
                    bool accumulate) PER_SET(sum_rows);
 bool fast_all_finite(const float *x, size_t count) PER_SET(all_finite);
+double fast_sum_squares(const float *x, size_t count) PER_SET(sum_squares);
 float fast_softmax(float *p, const float *x, size_t count) PER_SET(softmax);
 
 void fast_sgd(float *weights, float *velocity, const float *gradient, size_t count,
               const struct sgd_step *step) PER_SET(sgd);
+void fast_adam(float *weights, float *m, float *v, const float *gradient, size_t count,
+               const struct adam_step *step) PER_SET(adam);
+void fast_adagrad(float *weights, float *sum, const float *gradient, size_t count,
+                  const struct adagrad_step *step) PER_SET(adagrad);

@@ -45,6 +45,27 @@ bool fast_all_finite(const float *x, size_t count) {
     return true;
 }
 
+double fast_sum_squares(const float *x, size_t count) {
+    typedef float half_vec __attribute__((vector_size(2 * LANES)));
+    typedef double double_vec __attribute__((vector_size(4 * LANES)));
+    double_vec sums[2] = {0};
+    for (size_t i = 0; i < count; i += LANES) {
+        union {
+            vec whole;
+            half_vec halves[2];
+        } values = {vec_load_upto(x + i, count - i)};
+        UNROLLED
+        for (size_t half = 0; half < 2; half++) {
+            double_vec wide = __builtin_convertvector(values.halves[half], double_vec);
+            sums[half] += wide * wide;
+        }
+    }
+    double sum = 0;
+    for (size_t lane = 0; lane < LANES / 2; lane++)
+        sum += sums[0][lane] + sums[1][lane];
+    return sum;
+}
+
 /* Fills the lanes past the array's end with a logit that counts for nothing. */
 INLINE vec load_logits(const float *x, size_t count) {
     static const int32_t numbers[] = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};

@@ -15,6 +15,9 @@ const struct kernels fast_table __asm__("kernels_" KERNEL_SET) = {
     .scale_bytes = fast_scale_bytes,
     .sum_rows = fast_sum_rows,
     .all_finite = fast_all_finite,
+    .sum_squares = fast_sum_squares,
     .softmax = fast_softmax,
     .sgd = fast_sgd,
+    .adam = fast_adam,
+    .adagrad = fast_adagrad,
 };

@@ -6,6 +6,7 @@
  *   vec_splat(x)                    x in every lane
  *   vec_fma(a, b, c)                a * b + c, rounded once where the processor can
  *   vec_max(a, b)                   a > b ? a : b, so b if either is NaN
+ *   vec_sqrt(x)                     correctly rounded
  *   vec_load_head(p, count)         fewer than LANES floats, and zeros after them
  *   vec_store_head(p, v, count)     fewer than LANES floats
  *   vec_transpose(rows)             of LANES vectors, in place

@@ -11,6 +11,10 @@ INLINE vec vec_fma(vec a, vec b, vec c) {
     return _mm512_fmadd_ps(a, b, c);
 }
 
+INLINE vec vec_sqrt(vec x) {
+    return _mm512_sqrt_ps(x);
+}
+
 INLINE vec vec_max(vec a, vec b) {
     return _mm512_max_ps(a, b);
 }

@@ -1,6 +1,8 @@
 /* The part of vec.h for four lanes, which every x86-64 and 64-bit Arm processor has. */
 #pragma once
 
+#include <math.h>
+
 #if defined(__aarch64__)
 #include <arm_neon.h>
 #endif
@@ -15,6 +17,10 @@ INLINE vec vec_fma(vec a, vec b, vec c) {
 #else
     return a * b + c;
 #endif
+}
+
+INLINE vec vec_sqrt(vec x) {
+    return (vec){sqrtf(x[0]), sqrtf(x[1]), sqrtf(x[2]), sqrtf(x[3])};
 }
 
 INLINE vec vec_max(vec a, vec b) {
