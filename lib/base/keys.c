@@ -251,6 +251,10 @@ bool keys_read_one(json_t *object, const char *path, const struct key *key, void
                    struct error *error) {
     if (!json_is_object(object))
         return fail_expected(object, "an object", error) || fail_at(error, path, "");
+    if (key->type == KEY_PICKED) {
+        (void)member(object, key->name);
+        return true;
+    }
     void *out = (char *)settings + key->offset;
     if (key->type == KEY_DURATION)
         return read_duration(object, path, key, out, error);

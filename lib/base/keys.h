@@ -21,6 +21,7 @@ enum key_type {
     KEY_DURATION, /* struct duration, from the name with one of its four endings */
     KEY_OBJECT,   /* json_t *, for the caller to read */
     KEY_LIST,     /* json_t *, likewise, of min..max items */
+    KEY_PICKED,   /* nothing: the key is known, and the caller picks it out by itself */
     KEY_ANY,      /* json_t *, likewise */
 };
 

@@ -11,6 +11,7 @@ enum random_purpose {
     RANDOM_SHUFFLE = 2,
     RANDOM_SPLIT = 3,
     RANDOM_SYNTHETIC = 4,
+    RANDOM_STEP = 5,
 };
 
 /* The value at `position`: SplitMix64, which can jump anywhere. It also serves as a sub-stream. */

@@ -14,11 +14,10 @@ static const char *format_name_at(size_t index) {
     return index < COUNT_OF(formats) ? formats[index]->name : NULL;
 }
 
-static const struct key format_keys[] = {
-    {"format", KEY_CHOICE, 0, "the data's format; inferred where it can be",
-     .choice_at = format_name_at},
-    {0},
-};
+static const struct key format_key = {"format", KEY_CHOICE, 0,
+                                      "the data's format; inferred where it can be",
+                                      .choice_at = format_name_at};
+static const struct key common_keys[] = {{"format", KEY_PICKED}, {0}};
 
 static int infer_format(const json_t *object) {
     size_t index = 0;
@@ -27,17 +26,20 @@ static int infer_format(const json_t *object) {
     return (int)index;
 }
 
-struct source *source_new(json_t *object, const char *path, struct error *error) {
+struct source *source_new(json_t *object, const char *path, const struct extension *extensions,
+                          struct error *error) {
+    const struct format *format =
+        extension_find(extensions, EXTENSION_FORMAT, object, format_key.name);
     int index = infer_format(object);
-    if (!keys_read_one(object, path, format_keys, &index, error))
+    if (!format && !keys_read_one(object, path, &format_key, &index, error))
         return NULL;
-    const struct format *format = formats[index];
+    format = format ? format : formats[index];
 
     struct source *source = memory_new(1, sizeof *source);
     *source = (struct source){.format = format,
                               .path = key_path("%s", path),
                               .settings = memory_new(1, format->settings_size)};
-    const struct key_set sets[] = {{format_keys, &index}, {format->keys, source->settings}};
+    const struct key_set sets[] = {{common_keys, NULL}, {format->keys, source->settings}};
     if (!keys_read(object, path, sets, COUNT_OF(sets), error)) {
         source_free(source);
         return NULL;
@@ -119,6 +121,28 @@ json_t *dataset_describe(const struct dataset *dataset) {
 bool dataset_check_classes(const struct dataset *dataset, size_t classes, struct error *error) {
     assert(dataset->fields[FIELD_LABELS].shape.rank == 0);
     return dataset->source->format->check_classes(dataset, classes, error);
+}
+
+bool dataset_check_probabilities(const struct dataset *dataset, struct error *error) {
+    const struct column *labels = &dataset->columns[FIELD_LABELS];
+    if (!labels->memory.base)
+        return dataset->fields[FIELD_LABELS].shape.rank > 0 ||
+               dataset_check_classes(dataset, 2, error);
+    for (size_t i = 0; i < labels->rows * labels->width; i++) {
+        float label = column_value(labels, i);
+        if (label >= 0 && label <= 1)
+            continue;
+        error_set(
+            error, ERROR_BAD_DATA,
+            "row %zu (counting from 0) has the label %.8g, but the loss takes labels from 0 to 1",
+            i / labels->width, label);
+        return fail_at(error, dataset->source->path.text, "labels");
+    }
+    return true;
+}
+
+float dataset_input_scale(const struct dataset *dataset) {
+    return dataset->columns[FIELD_INPUTS].scale;
 }
 
 bool dataset_load(struct dataset *dataset, const atomic_bool *stop, struct error *error) {

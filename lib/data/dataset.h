@@ -9,6 +9,7 @@
 #include <stdint.h>
 
 #include "base/error.h"
+#include "base/extension.h"
 #include "base/file.h"
 #include "base/shape.h"
 
@@ -16,7 +17,8 @@ struct source;
 
 /* Checks the source `object`, found at `path` in the spec, and writes its defaults and its `format`
  * into it. Reads no file. The source borrows from `object`. */
-struct source *source_new(json_t *object, const char *path, struct error *error);
+struct source *source_new(json_t *object, const char *path, const struct extension *extensions,
+                          struct error *error);
 void source_free(struct source *source);
 
 /* The fields that every format has, both delivered as float32. A label of one element has rank 0.
@@ -44,6 +46,13 @@ json_t *dataset_describe(const struct dataset *dataset);
 
 /* For labels of rank 0: checks that each is a whole number below `classes`. */
 bool dataset_check_classes(const struct dataset *dataset, size_t classes, struct error *error);
+
+/* Checks that the labels lie between 0 and 1, as far as they are known: all are once it is loaded.
+ */
+bool dataset_check_probabilities(const struct dataset *dataset, struct error *error);
+
+/* What the inputs, as they stand in their file, are multiplied by. */
+float dataset_input_scale(const struct dataset *dataset);
 
 /* Reads the rest and refuses values that are not finite. Gives up with ERROR_STOPPED soon after
  * `*stop` becomes true. Loading twice does nothing. */

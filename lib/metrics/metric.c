@@ -4,80 +4,129 @@
 #include <string.h>
 
 #include "base/memory.h"
+#include "metrics/formulas.h"
 
 enum {
-    CLASSES = 1 << OUTPUT_CLASSES
+    CLASSES = 1 << OUTPUT_CLASSES,
+    CHOICES = CLASSES | 1 << OUTPUT_BINARY,
+    VALUES = 1 << OUTPUT_VALUES,
 };
 
-/* The first of the largest. */
-static size_t argmax(const float *values, size_t count) {
-    size_t best = 0;
-    for (size_t i = 1; i < count; i++)
-        if (values[i] > values[best])
-            best = i;
-    return best;
-}
-
-static size_t true_class(const struct example *example) {
-    return loss_takes_class_ids(example->loss) ? (size_t)example->labels[0]
-                                               : argmax(example->labels, example->loss->labels);
-}
-
-static double ratio(const double *sums) {
+double metric_ratio(const double *sums, const struct loss *loss) {
+    (void)loss;
     return sums[0] / sums[1];
 }
 
-static void add_accuracy(double *sums, const struct example *example, const struct metric *metric) {
-    (void)metric;
-    sums[0] += argmax(example->outputs, example->loss->outputs) == true_class(example);
-    sums[1] += 1;
-}
+static const struct key common_keys[] = {
+    {"type", KEY_PICKED},
+    {"name", KEY_NAME, offsetof(struct metric, name), "what to call it in the logs"},
+    {0},
+};
+
+static const struct key top_5_keys[] = {
+    {"k", KEY_SIZE, offsetof(struct metric, k), "how many of the first guesses count",
+     .fallback = "5", .min = 1, .max = 1e9},
+    {0},
+};
+
+static const struct key top_10_keys[] = {
+    {"k", KEY_SIZE, offsetof(struct metric, k), "how many of the first guesses count",
+     .fallback = "10", .min = 1, .max = 1e9},
+    {0},
+};
+
+static const struct key threshold_keys[] = {
+    {"threshold", KEY_NUMBER, offsetof(struct metric, threshold),
+     "the probability above which the answer is yes", .fallback = "0.5", .max = 1},
+    {0},
+};
 
 static const struct metric_type metric_types[] = {
-    {"accuracy", NULL, GOAL_MAX, CLASSES, add_accuracy, ratio},
+    {"accuracy", NULL, GOAL_MAX, CHOICES, .sums = 2, 0, add_accuracy, metric_ratio},
+    {"top_k_accuracy", top_5_keys, GOAL_MAX, CLASSES, .sums = 2, 0, add_top_k, metric_ratio},
+    {"hit_rate", top_10_keys, GOAL_MAX, CLASSES, .sums = 2, 0, add_top_k, metric_ratio},
+    {"ndcg", top_10_keys, GOAL_MAX, CLASSES, .sums = 2, 0, add_ndcg, metric_ratio},
+    {"perplexity", NULL, GOAL_MIN, CLASSES, .sums = 2, 0, add_loss, read_perplexity},
+    {"precision", threshold_keys, GOAL_MAX, CHOICES, .sums = 0, CONFUSION_SUMS, add_confusion,
+     read_precision},
+    {"recall", threshold_keys, GOAL_MAX, CHOICES, .sums = 0, CONFUSION_SUMS, add_confusion,
+     read_recall},
+    {"f1", threshold_keys, GOAL_MAX, CHOICES, .sums = 0, CONFUSION_SUMS, add_confusion, read_f1},
+    {"auc", NULL, GOAL_MAX, CHOICES, .of_ranking = area_under_roc},
+    {"auc_pr", NULL, GOAL_MAX, CHOICES, .of_ranking = average_precision},
+    {"rmse", NULL, GOAL_MIN, VALUES, .sums = 2, 0, add_squared_error, read_root},
+    {"mae", NULL, GOAL_MIN, VALUES, .sums = 2, 0, add_absolute_error, metric_ratio},
+    {"r2", NULL, GOAL_MAX, VALUES, .sums = 1, R2_SUMS, add_r2, read_r2},
+    {"mean_input", NULL, GOAL_MIN, CHOICES | VALUES, .reads_inputs = true, 2, 0, add_inputs,
+     metric_ratio},
 };
 
 static const char *metric_name_at(size_t index) {
     return index < COUNT_OF(metric_types) ? metric_types[index].name : NULL;
 }
 
-static bool read_metric(struct metric *metric, json_t *value, struct error *error) {
-    static const struct key type_keys[] = {
-        {"type", KEY_CHOICE, 0, "the metric", .required = true, .choice_at = metric_name_at},
-        {0},
-    };
+static bool read_metric(struct metric *metric, json_t *value, const struct extension *extensions,
+                        struct error *error) {
+    static const struct key type_key = {
+        "type", KEY_CHOICE, 0, "the metric", .required = true, .choice_at = metric_name_at};
     int index;
-    if (!keys_read_type(value, metric->path.text, type_keys, &index, error))
+    metric->type = extension_find(extensions, EXTENSION_METRIC, value, type_key.name);
+    if (!metric->type && !keys_read_type(value, metric->path.text, &type_key, &index, error))
         return false;
-    metric->type = &metric_types[index];
+    metric->type = metric->type ? metric->type : &metric_types[index];
     metric->name = metric->type->name;
-    struct key_set sets[] = {{type_keys, &index}, {metric->type->keys, metric}};
+    struct key_set sets[] = {{common_keys, metric}, {metric->type->keys, metric}};
     return keys_read_options(value, metric->path.text, sets, COUNT_OF(sets), error);
 }
 
+static bool is_taken(const struct metric_list *metrics, const char *name) {
+    static const char *const reported[] = {"loss", "examples", "learning_rate", "steps_per_second",
+                                           "loss_scale"};
+    for (size_t i = 0; i < COUNT_OF(reported); i++)
+        if (strcmp(reported[i], name) == 0)
+            return true;
+    for (size_t i = 0; i < metrics->count; i++)
+        if (strcmp(metrics->items[i].name, name) == 0)
+            return true;
+    return false;
+}
+
 bool metric_list_read(struct metric_list *metrics, json_t *list, const char *path,
-                      struct error *error) {
-    metrics->count = json_array_size(list);
-    for (size_t i = 0; i < metrics->count; i++) {
-        struct metric *metric = &metrics->items[i];
-        *metric = (struct metric){.path = key_path("%s[%zu]", path, i)};
-        if (!read_metric(metric, json_array_get(list, i), error))
+                      const struct extension *extensions, struct error *error) {
+    for (metrics->count = 0; metrics->count < json_array_size(list); metrics->count++) {
+        struct metric *metric = &metrics->items[metrics->count];
+        *metric = (struct metric){.path = key_path("%s[%zu]", path, metrics->count)};
+        if (!read_metric(metric, json_array_get(list, metrics->count), extensions, error))
             return false;
-        for (size_t j = 0; j < i; j++)
-            if (strcmp(metrics->items[j].name, metric->name) == 0)
-                return fail_key(error, metric->path.text, "", "\"%s\" is listed twice",
-                                metric->name);
+        if (is_taken(metrics, metric->name)) {
+            error_set_key(error, metric->path.text, "", "the name \"%s\" is taken", metric->name);
+            return fail_hint(error, "write the metric as an object with a type and another name");
+        }
     }
     return true;
 }
 
 bool metric_list_check(const struct metric_list *metrics, const struct loss *loss,
                        struct error *error) {
+    bool comparable = loss->labels == loss->outputs || loss_takes_class_ids(loss);
     for (size_t i = 0; i < metrics->count; i++) {
         const struct metric *metric = &metrics->items[i];
-        if (!(metric->type->kinds >> loss->type->kind & 1))
+        bool reads_anything = metric->type->kinds == (CHOICES | VALUES);
+        if (!reads_anything && !(comparable && metric->type->kinds >> loss->type->kind & 1))
             return fail_key(error, metric->path.text, "", "%s does not go with the loss %s",
                             metric->type->name, loss->type->name);
+        if (metric->type->keys == threshold_keys && metric->threshold != 0.5 &&
+            loss->type->kind == OUTPUT_CLASSES && loss->outputs > 2)
+            return fail_key(error, metric->path.text, "threshold",
+                            "applies to yes-or-no answers, and the model has %zu classes",
+                            loss->outputs);
     }
     return true;
+}
+
+bool metric_list_reads_inputs(const struct metric_list *metrics) {
+    for (size_t i = 0; i < metrics->count; i++)
+        if (metrics->items[i].type->reads_inputs)
+            return true;
+    return false;
 }

@@ -1,12 +1,12 @@
-/* Metrics. Each is a few sums over examples, so batches of any size, and tallies from several
- * places, add up to the same value. */
+/* Metrics. Each is some sums over examples, or works on the examples' scores, so batches of any
+ * size, and tallies from several places, add up to the same value. */
 #pragma once
 
+#include "base/extension.h"
 #include "nn/model.h"
 
 enum {
-    METRICS_MAX = 16,
-    METRIC_SUMS = 4
+    METRICS_MAX = 16
 };
 
 enum goal {
@@ -18,12 +18,22 @@ struct metric {
     const struct metric_type *type;
     const char *name; /* in logs */
     struct key_path path;
+    size_t k;
+    double threshold;
 };
 
 /* One example, as a metric sees it. */
 struct example {
     const struct loss *loss;
     const float *outputs, *labels;
+    float loss_value;
+    const float *inputs; /* only for a metric that `reads_inputs` */
+    size_t input_count;
+};
+
+/* An example's answer to one yes-or-no question, and how strongly the model said yes. */
+struct score {
+    float value, positive;
 };
 
 struct metric_type {
@@ -31,9 +41,19 @@ struct metric_type {
     const struct key *keys; /* offsets into struct metric; may be NULL */
     enum goal goal;
     unsigned kinds; /* a bit for each enum output_kind that it can read */
+    bool reads_inputs;
+
+    /* A metric has `sums` sums, and `sums_per_output` more for each of the model's outputs, */
+    size_t sums, sums_per_output;
     void (*add)(double *sums, const struct example *example, const struct metric *metric);
-    double (*value)(const double *sums);
+    double (*value)(const double *sums, const struct loss *loss);
+    /* or it is the mean over the questions of this, which gets their scores from high to low and
+     * may answer NaN. */
+    double (*of_ranking)(const struct score *scores, size_t count);
 };
+
+/* sums[0] / sums[1], the `value` of a mean. */
+double metric_ratio(const double *sums, const struct loss *loss);
 
 struct metric_list {
     struct metric items[METRICS_MAX];
@@ -42,8 +62,10 @@ struct metric_list {
 
 /* Reads the list at `path`: names, or objects with a `type`. The metrics borrow from it. */
 bool metric_list_read(struct metric_list *metrics, json_t *list, const char *path,
-                      struct error *error);
+                      const struct extension *extensions, struct error *error);
 
 /* Checks that each can read what a model with this loss gives. */
 bool metric_list_check(const struct metric_list *metrics, const struct loss *loss,
                        struct error *error);
+
+bool metric_list_reads_inputs(const struct metric_list *metrics);

@@ -1,47 +1,143 @@
 /* Adding up metrics, example by example in batch order, on the job's thread. */
 #include "metrics/tally.h"
 
+#include <math.h>
+#include <stdlib.h>
 #include <string.h>
 
 #include "base/json.h"
 #include "base/text.h"
+#include "metrics/formulas.h"
 
-void tally_init(struct tally *tally, const struct metric_list *metrics, const struct loss *loss) {
-    *tally = (struct tally){.metrics = metrics, .loss = loss};
+/* The sums before the metrics' own. */
+enum {
+    TOTAL_LOSS,
+    EXAMPLES,
+    OWN_SUMS
+};
+
+static double *sums_of(const struct tally *tally) {
+    return (double *)tally->memory.base;
+}
+
+static struct score *scores_of(const struct tally *tally) {
+    return (struct score *)(sums_of(tally) + tally->sum_count);
+}
+
+/* A loop outgrows its plan only when it is resumed under other settings. */
+static size_t scored_examples(const struct tally *tally) {
+    return size_min(tally_examples(tally), tally->capacity);
+}
+
+void tally_init(struct tally *tally, const struct metric_list *metrics, const struct graph *graph,
+                size_t examples) {
+    const struct loss *loss = graph_loss(graph);
+    *tally = (struct tally){metrics, loss, node_size(graph->inputs), .sum_count = OWN_SUMS};
+    for (size_t i = 0; i < metrics->count; i++) {
+        const struct metric_type *type = metrics->items[i].type;
+        tally->first_sums[i] = tally->sum_count;
+        tally->sum_count += type->sums + type->sums_per_output * loss->outputs;
+        if (type->of_ranking) {
+            tally->questions = question_count(loss);
+            tally->capacity = examples;
+        }
+    }
+}
+
+size_t tally_memory_bytes(const struct tally *tally) {
+    return size_add(tally->sum_count * sizeof(double),
+                    size_mul(tally->capacity, (tally->questions + 1) * sizeof(struct score)));
+}
+
+bool tally_start(struct tally *tally, struct error *error) {
+    return arena_init(&tally->memory, tally_memory_bytes(tally), "the metrics", error);
+}
+
+void tally_done(struct tally *tally) {
+    arena_done(&tally->memory);
 }
 
 void tally_clear(struct tally *tally) {
-    memset(tally->sums, 0, sizeof tally->sums);
+    memset(sums_of(tally), 0, tally->sum_count * sizeof(double));
 }
 
 void tally_add(struct tally *tally, const struct outcome *outcome) {
+    double *sums = sums_of(tally);
     for (size_t row = 0; row < outcome->rows; row++) {
         struct example example = {
             .loss = tally->loss,
             .outputs = outcome->outputs + row * tally->loss->outputs,
             .labels = outcome->labels + row * tally->loss->labels,
+            .loss_value = outcome->losses[row],
+            .inputs = outcome->inputs ? outcome->inputs + row * tally->input_count : NULL,
+            .input_count = tally->input_count,
         };
-        tally->sums[0][0] += outcome->losses[row];
-        tally->sums[0][1] += 1;
+        if (tally_examples(tally) < tally->capacity)
+            score_questions(scores_of(tally) + tally_examples(tally) * tally->questions, &example);
+        sums[TOTAL_LOSS] += example.loss_value;
+        sums[EXAMPLES] += 1;
         for (size_t i = 0; i < tally->metrics->count; i++) {
             const struct metric *metric = &tally->metrics->items[i];
-            metric->type->add(tally->sums[1 + i], &example, metric);
+            if (metric->type->add)
+                metric->type->add(sums + tally->first_sums[i], &example, metric);
         }
     }
 }
 
+double tally_total_loss(const struct tally *tally) {
+    return sums_of(tally)[TOTAL_LOSS];
+}
+
+size_t tally_examples(const struct tally *tally) {
+    /* It may have come from a file. */
+    return (size_t)fmin(fmax(sums_of(tally)[EXAMPLES], 0), 0x1p62);
+}
+
+static int highest_first(const void *a, const void *b) {
+    float first = ((const struct score *)a)->value, second = ((const struct score *)b)->value;
+    return (first < second) - (first > second);
+}
+
+/* A question that has only one answer among the examples does not count. */
+static double mean_over_questions(const struct tally *tally, const struct metric_type *type) {
+    size_t count = scored_examples(tally);
+    struct score *column = scores_of(tally) + tally->capacity * tally->questions;
+    double total = 0, counted = 0;
+    for (size_t question = 0; question < tally->questions; question++) {
+        for (size_t i = 0; i < count; i++) {
+            column[i] = scores_of(tally)[i * tally->questions + question];
+            if (isnan(column[i].value))
+                return NAN;
+        }
+        qsort(column, count, sizeof *column, highest_first);
+        double value = type->of_ranking(column, count);
+        total += isnan(value) ? 0 : value;
+        counted += !isnan(value);
+    }
+    return counted > 0 ? total / counted : NAN;
+}
+
 json_t *tally_values(const struct tally *tally) {
-    json_t *values = json_object();
-    json_object_set_new(values, "loss", json_measure(tally->sums[0][0] / tally->sums[0][1]));
+    const double *sums = sums_of(tally);
+    json_t *values = json_pack("{s:o}", "loss", json_measure(sums[TOTAL_LOSS] / sums[EXAMPLES]));
     for (size_t i = 0; i < tally->metrics->count; i++) {
         const struct metric *metric = &tally->metrics->items[i];
-        json_object_set_new(values, metric->name,
-                            json_measure(metric->type->value(tally->sums[1 + i])));
+        double value = metric->type->of_ranking
+                           ? mean_over_questions(tally, metric->type)
+                           : metric->type->value(sums + tally->first_sums[i], tally->loss);
+        json_object_set_new(values, metric->name, json_measure(value));
     }
     return values;
 }
 
-void tally_list_state(struct tally *tally, struct tensor_list *list) {
-    tensor_list_add(list, text_new("loop/sums"), DTYPE_F64,
-                    (struct shape){2, {1 + tally->metrics->count, METRIC_SUMS}}, tally->sums);
+void tally_list_sums(const struct tally *tally, struct tensor_list *list) {
+    tensor_list_add(list, text_new("loop/sums"), DTYPE_F64, (struct shape){1, {tally->sum_count}},
+                    sums_of(tally));
+}
+
+void tally_list_scores(const struct tally *tally, struct tensor_list *list) {
+    if (tally->memory.base && scored_examples(tally) > 0)
+        tensor_list_add(list, text_new("loop/scores"), DTYPE_F32,
+                        (struct shape){3, {scored_examples(tally), tally->questions, 2}},
+                        scores_of(tally));
 }

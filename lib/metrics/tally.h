@@ -1,32 +1,37 @@
 /* The loss and the metrics of a run of batches: a training loop, or an evaluation. */
 #pragma once
 
+#include "base/memory.h"
 #include "metrics/metric.h"
 #include "params/tensor_list.h"
 
 struct tally {
     const struct metric_list *metrics;
     const struct loss *loss;
-    /* The loss's total and the number of examples, then each metric's sums. */
-    double sums[1 + METRICS_MAX][METRIC_SUMS];
+    size_t input_count; /* of one example */
+
+    size_t first_sums[METRICS_MAX], sum_count;
+    size_t questions, capacity; /* both 0 unless a metric ranks scores */
+    struct arena memory; /* the sums, then scores[capacity, questions], then a column of them */
 };
 
-/* Borrows both. */
-void tally_init(struct tally *tally, const struct metric_list *metrics, const struct loss *loss);
-void tally_clear(struct tally *tally);
+/* Plans for up to `examples` between two clearings. Borrows the metrics and the graph. */
+void tally_init(struct tally *tally, const struct metric_list *metrics, const struct graph *graph,
+                size_t examples);
+size_t tally_memory_bytes(const struct tally *tally);
+bool tally_start(struct tally *tally, struct error *error);
+void tally_done(struct tally *tally);
 
+void tally_clear(struct tally *tally);
 void tally_add(struct tally *tally, const struct outcome *outcome);
 
-static inline double tally_total_loss(const struct tally *tally) {
-    return tally->sums[0][0];
-}
-
-static inline size_t tally_examples(const struct tally *tally) {
-    return (size_t)tally->sums[0][1];
-}
+double tally_total_loss(const struct tally *tally);
+size_t tally_examples(const struct tally *tally);
 
 /* {"loss": ..., and each metric by name}. A new reference. */
 json_t *tally_values(const struct tally *tally);
 
-/* Adds the arrays that let a loop go on from a checkpoint. */
-void tally_list_state(struct tally *tally, struct tensor_list *list);
+/* Add the arrays that let a loop go on from a checkpoint. The sums tell how many scores there are,
+ * so they are restored first. */
+void tally_list_sums(const struct tally *tally, struct tensor_list *list);
+void tally_list_scores(const struct tally *tally, struct tensor_list *list);

@@ -22,7 +22,8 @@ struct graph {
 };
 
 /* Reads the `model` object at `path` and writes its defaults into it. The graph borrows from it. */
-struct graph *graph_new(json_t *model, const char *path, struct error *error);
+struct graph *graph_new(json_t *model, const char *path, const struct extension *extensions,
+                        struct error *error);
 void graph_free(struct graph *graph);
 
 /* Works out every shape and parameter for a batch of `fields`, inputs then labels, puts the loss on

@@ -7,7 +7,7 @@
 
 /* The keys that all layers have. */
 struct common {
-    int type, activation;
+    int activation;
     const char *name;
     json_t *inputs;
 };
@@ -31,8 +31,7 @@ static const char *activation_name_at(size_t index) {
 }
 
 static const struct key common_keys[] = {
-    {"type", KEY_CHOICE, offsetof(struct common, type), "the kind of layer", .required = true,
-     .choice_at = type_name_at},
+    {"type", KEY_PICKED},
     {"name", KEY_NAME, offsetof(struct common, name), "the prefix of its parameters' names"},
     {"inputs", KEY_ANY, offsetof(struct common, inputs), "the earlier layers that it reads"},
     {0},
@@ -91,12 +90,22 @@ static bool connect(const struct graph *graph, struct node *node, json_t *inputs
     return true;
 }
 
-static bool read_layer(struct graph *graph, json_t *object, const char *path, json_t *taken,
-                       struct error *error) {
+static const struct layer_type *read_type(json_t *object, const char *path,
+                                          const struct extension *extensions, struct error *error) {
+    static const struct key type_key = {
+        "type", KEY_CHOICE, 0, "the kind of layer", .required = true, .choice_at = type_name_at};
+    const struct layer_type *own =
+        extension_find(extensions, EXTENSION_LAYER, object, type_key.name);
+    int index;
+    if (own)
+        return own;
+    return keys_read_one(object, path, &type_key, &index, error) ? layer_type_at((size_t)index)
+                                                                 : NULL;
+}
+
+static bool read_layer(struct graph *graph, const struct layer_type *type, json_t *object,
+                       const char *path, json_t *taken, struct error *error) {
     struct common common = {0};
-    if (!keys_read_one(object, path, &common_keys[0], &common, error))
-        return false;
-    const struct layer_type *type = layer_type_at((size_t)common.type);
     struct node *node = graph_add(graph, type, "", path, graph->output);
     struct key_set sets[] = {
         {common_keys, &common},
@@ -134,7 +143,8 @@ static struct node *add_field(struct graph *graph, const char *name) {
     return node;
 }
 
-struct graph *graph_new(json_t *model, const char *path, struct error *error) {
+struct graph *graph_new(json_t *model, const char *path, const struct extension *extensions,
+                        struct error *error) {
     static const struct key keys[] = {
         {"layers", KEY_LIST, 0, "the model's layers, in order", .required = true, .min = 1,
          .max = LAYERS_MAX},
@@ -156,9 +166,12 @@ struct graph *graph_new(json_t *model, const char *path, struct error *error) {
             json_object_set_new(taken, name, json_true());
     }
     bool ok = true;
-    for (i = 0; ok && i < json_array_size(layers); i++)
-        ok = read_layer(graph, json_array_get(layers, i), key_path("%s.layers[%zu]", path, i).text,
-                        taken, error);
+    for (i = 0; ok && i < json_array_size(layers); i++) {
+        struct key_path place = key_path("%s.layers[%zu]", path, i);
+        object = json_array_get(layers, i);
+        const struct layer_type *type = read_type(object, place.text, extensions, error);
+        ok = type && read_layer(graph, type, object, place.text, taken, error);
+    }
     json_decref(taken);
     if (ok)
         return graph;

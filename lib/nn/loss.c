@@ -1,6 +1,8 @@
 /* The table of losses, and the node that applies one. */
 #include "nn/loss.h"
 
+#include <math.h>
+
 #include "base/memory.h"
 
 static float softmax_cross_entropy(float *gradient, const float *logits, const float *labels,
@@ -22,25 +24,94 @@ static float softmax_cross_entropy(float *gradient, const float *logits, const f
     return value;
 }
 
-static const struct loss_type loss_types[] = {
-    {"softmax_cross_entropy", OUTPUT_CLASSES, NULL, softmax_cross_entropy},
+/* The other losses are means over the outputs of a function of one output and its label. */
+
+struct term {
+    float value, slope;
+};
+
+static float sigmoid(float x) {
+    float small = expf(-fabsf(x));
+    return (x < 0 ? small : 1) / (1 + small);
+}
+
+static struct term logistic_term(float logit, float label, const struct loss *loss) {
+    (void)loss;
+    float softplus = (logit > 0 ? logit : 0) + log1pf(expf(-fabsf(logit)));
+    return (struct term){softplus - logit * label, sigmoid(logit) - label};
+}
+
+static struct term squared_term(float output, float label, const struct loss *loss) {
+    (void)loss;
+    return (struct term){(output - label) * (output - label), 2 * (output - label)};
+}
+
+static struct term absolute_term(float output, float label, const struct loss *loss) {
+    (void)loss;
+    return (struct term){fabsf(output - label), (float)((output > label) - (output < label))};
+}
+
+static struct term huber_term(float output, float label, const struct loss *loss) {
+    float miss = output - label, near = fminf(fabsf(miss), (float)loss->delta);
+    return (struct term){near * (fabsf(miss) - near / 2), copysignf(near, miss)};
+}
+
+struct termwise_type {
+    struct loss_type type;
+    struct term (*term)(float output, float label, const struct loss *loss);
+};
+
+static float mean_of_terms(float *gradient, const float *outputs, const float *labels,
+                           const struct loss *loss, const struct kernels *kernels) {
+    (void)kernels;
+    const struct termwise_type *type = (const struct termwise_type *)loss->type;
+    double total = 0;
+    for (size_t i = 0; i < loss->outputs; i++) {
+        struct term term = type->term(outputs[i], labels[i], loss);
+        total += term.value;
+        gradient[i] = term.slope / (float)loss->outputs;
+    }
+    return (float)(total / (double)loss->outputs);
+}
+
+static const struct key huber_keys[] = {
+    {"delta", KEY_NUMBER, offsetof(struct loss, delta), "the error beyond which it is linear",
+     .fallback = "1.0", .max = 1e30, .positive = true},
+    {0},
+};
+
+static const struct termwise_type loss_types[] = {
+    {{"softmax_cross_entropy", OUTPUT_CLASSES, NULL, softmax_cross_entropy}, NULL},
+    {{"sigmoid_cross_entropy", OUTPUT_BINARY, NULL, mean_of_terms}, logistic_term},
+    {{"mse", OUTPUT_VALUES, NULL, mean_of_terms}, squared_term},
+    {{"mae", OUTPUT_VALUES, NULL, mean_of_terms}, absolute_term},
+    {{"huber", OUTPUT_VALUES, huber_keys, mean_of_terms}, huber_term},
 };
 
 static const char *loss_name_at(size_t index) {
-    return index < COUNT_OF(loss_types) ? loss_types[index].name : NULL;
+    return index < COUNT_OF(loss_types) ? loss_types[index].type.name : NULL;
 }
 
-bool loss_read(struct loss *loss, json_t *value, const char *path, struct error *error) {
-    static const struct key type_keys[] = {
-        {"type", KEY_CHOICE, 0, "the loss", .required = true, .choice_at = loss_name_at},
-        {0},
-    };
+bool loss_read(struct loss *loss, json_t *value, const char *path,
+               const struct extension *extensions, struct error *error) {
+    static const struct key type_key = {"type",     KEY_CHOICE,       0,
+                                        "the loss", .required = true, .choice_at = loss_name_at};
+    static const struct key common_keys[] = {{"type", KEY_PICKED}, {0}};
     int index;
-    if (!keys_read_type(value, path, type_keys, &index, error))
+    const struct loss_type *type = extension_find(extensions, EXTENSION_LOSS, value, type_key.name);
+    if (!type && !keys_read_type(value, path, &type_key, &index, error))
         return false;
-    *loss = (struct loss){.type = &loss_types[index], .path = key_path("%s", path)};
-    struct key_set sets[] = {{type_keys, &index}, {loss->type->keys, loss}};
+    *loss =
+        (struct loss){.type = type ? type : &loss_types[index].type, .path = key_path("%s", path)};
+    struct key_set sets[] = {{common_keys, loss}, {loss->type->keys, loss}};
     return keys_read_options(value, path, sets, COUNT_OF(sets), error);
+}
+
+void loss_interpret(float *outputs, const struct loss *loss, const struct kernels *kernels) {
+    if (loss->type->kind == OUTPUT_CLASSES)
+        kernels->softmax(outputs, outputs, loss->outputs);
+    for (size_t i = 0; loss->type->kind == OUTPUT_BINARY && i < loss->outputs; i++)
+        outputs[i] = sigmoid(outputs[i]);
 }
 
 bool loss_build(struct loss *loss, const struct node *output, const struct shape *labels,
@@ -48,6 +119,8 @@ bool loss_build(struct loss *loss, const struct node *output, const struct shape
     loss->outputs = node_size(output);
     loss->labels = shape_size(labels);
     bool classes = loss->type->kind == OUTPUT_CLASSES;
+    if (loss->type->any_labels)
+        return true;
     if (loss->outputs != shape_last(&output->shape) && !shape_equal(&output->shape, labels)) {
         error_set_key(error, output->path.text, "",
                       "gives outputs of shape %s, but the labels "
@@ -65,7 +138,9 @@ bool loss_build(struct loss *loss, const struct node *output, const struct shape
                       "gives one output, but %s needs one for each "
                       "class",
                       loss->type->name);
-        return fail_hint(error, "give the last layer as many units as there are classes");
+        return fail_hint(
+            error,
+            "give the last layer a unit for each class, or use the loss sigmoid_cross_entropy");
     }
     if (loss->outputs != loss->labels && !loss_takes_class_ids(loss))
         return fail_key(error, output->path.text, "",

@@ -1,6 +1,7 @@
 /* Losses. A loss sees one example at a time; the batch mean is taken elsewhere. */
 #pragma once
 
+#include "base/extension.h"
 #include "nn/layer.h"
 
 /* What a model's outputs mean, which decides how metrics and predictions read them. */
@@ -13,6 +14,7 @@ enum output_kind {
 struct loss {
     const struct loss_type *type;
     struct key_path path;
+    double delta;
 
     /* Set by loss_build: elements an example. With OUTPUT_CLASSES, one label is a class id. */
     size_t outputs, labels;
@@ -25,10 +27,12 @@ struct loss_type {
     /* Returns the loss, and overwrites `gradient` with its derivative by each output. */
     float (*compute)(float *gradient, const float *outputs, const float *labels,
                      const struct loss *loss, const struct kernels *kernels);
+    bool any_labels; /* with OUTPUT_VALUES, they need not be as many as the outputs */
 };
 
 /* Reads a name, or an object with a `type`, at `path`. */
-bool loss_read(struct loss *loss, json_t *value, const char *path, struct error *error);
+bool loss_read(struct loss *loss, json_t *value, const char *path,
+               const struct extension *extensions, struct error *error);
 
 /* Checks that the model's outputs and the data's labels suit the loss and each other. */
 bool loss_build(struct loss *loss, const struct node *output, const struct shape *labels,
@@ -37,6 +41,9 @@ bool loss_build(struct loss *loss, const struct node *output, const struct shape
 static inline bool loss_takes_class_ids(const struct loss *loss) {
     return loss->type->kind == OUTPUT_CLASSES && loss->labels == 1;
 }
+
+/* Turns one example's outputs into what a prediction gives: probabilities, or the values. */
+void loss_interpret(float *outputs, const struct loss *loss, const struct kernels *kernels);
 
 /* The graph's last node: from outputs and labels to each row's loss. Its state is a struct loss. */
 extern const struct layer_type loss_layer;

@@ -1,23 +1,69 @@
-/* Applying a rule to a model's parameters, piece by piece as their gradients arrive. */
+/* Applying a rule to a model's parameters.
+ *
+ * Normally each piece of a gradient is applied as it arrives, and then forgotten. Clipping and loss
+ * scaling must see all of them first, so then they are collected, measured and applied in tiles. */
 #include "optim/optimizer.h"
 
+#include <math.h>
 #include <stdlib.h>
+#include <string.h>
 
 #include "base/memory.h"
 #include "base/text.h"
+#include "optim/groups.h"
+#include "optim/loss_scale.h"
+#include "optim/rule.h"
+
+enum {
+    TILE_FLOATS = 16384
+};
+
+/* Where a trained parameter stands in each of the flat arrays, and among the tiles. */
+struct place {
+    size_t offset_bytes, first_tile;
+    struct rule_step step; /* written before an update, read by its tiles */
+};
 
 struct optimizer {
-    int type;
+    struct key_path path;
     struct rule rule;
-    double learning_rate;
+    double learning_rate, weight_decay, clip_norm;
+    struct schedule schedule;
+    struct groups groups;
 
     const struct param_list *params;
-    size_t *offsets;   /* by parameter, within a slot */
-    size_t slot_bytes; /* a slot holds one array for every trained parameter */
+    struct place *places; /* by parameter */
+    size_t array_bytes, tile_count;
+    bool scales_loss, collects;
 
     const struct kernels *kernels;
+    /* An array for each slot; then, if it collects, one of gradients and each tile's squares. */
     struct arena arena;
-    struct rule_step step; /* written before a step, read by its tiles */
+    int64_t updates; /* skipped ones left out */
+    struct loss_scale loss_scale;
+};
+
+struct parts {
+    json_t *schedule, *groups;
+};
+
+static const struct key keys[] = {
+    {"type", KEY_PICKED},
+    {"learning_rate", KEY_NUMBER, offsetof(struct optimizer, learning_rate), "the size of a step",
+     .max = 1e30},
+    {"weight_decay", KEY_NUMBER, offsetof(struct optimizer, weight_decay),
+     "the decay of parameters of rank 2 or more", .max = 1e30},
+    {"clip_norm", KEY_NUMBER, offsetof(struct optimizer, clip_norm),
+     "the largest norm of all gradients together", .max = 1e30, .positive = true},
+    {0},
+};
+
+static const struct key part_keys[] = {
+    {"schedule", KEY_ANY, offsetof(struct parts, schedule), "how the learning rate changes",
+     .fallback = "{}"},
+    {"groups", KEY_LIST, offsetof(struct parts, groups), "parameters with settings of their own",
+     .max = PATTERNS_MAX},
+    {0},
 };
 
 static const char *rule_name_at(size_t index) {
@@ -25,23 +71,42 @@ static const char *rule_name_at(size_t index) {
     return type ? type->name : NULL;
 }
 
-static const struct key keys[] = {
-    {"type", KEY_CHOICE, offsetof(struct optimizer, type), "the update rule", .required = true,
-     .choice_at = rule_name_at},
-    {"learning_rate", KEY_NUMBER, offsetof(struct optimizer, learning_rate), "the size of a step",
-     .required = true, .max = 1e38},
-    {0},
-};
+static void set_default(json_t *object, const char *key, double value) {
+    const json_t *given = json_object_get(object, key);
+    if (!given || json_is_null(given))
+        json_object_set_new(object, key, json_real(value));
+}
+
+static bool read_optimizer(struct optimizer *optimizer, json_t *object, struct error *error) {
+    static const struct key type_key = {"type",
+                                        KEY_CHOICE,
+                                        0,
+                                        "the update rule",
+                                        .fallback = "\"adamw\"",
+                                        .choice_at = rule_name_at};
+    const char *path = optimizer->path.text;
+    int index;
+    if (!keys_read_one(object, path, &type_key, &index, error))
+        return false;
+    const struct rule_type *type = optimizer->rule.type = rule_type_at((size_t)index);
+    set_default(object, "learning_rate", type->learning_rate);
+    set_default(object, "weight_decay", type->weight_decay);
+
+    struct parts parts = {0};
+    struct key_set sets[] = {
+        {keys, optimizer}, {type->keys, &optimizer->rule}, {part_keys, &parts}};
+    return keys_read(object, path, sets, COUNT_OF(sets), error) &&
+           rule_check(&optimizer->rule, path, error) &&
+           schedule_read(&optimizer->schedule, parts.schedule, key_path("%s.schedule", path).text,
+                         error) &&
+           groups_read(&optimizer->groups, parts.groups, key_path("%s.groups", path).text, error);
+}
 
 struct optimizer *optimizer_new(json_t *object, const char *path, struct error *error) {
     struct optimizer *optimizer = memory_new(1, sizeof *optimizer);
-    if (keys_read_one(object, path, &keys[0], optimizer, error)) {
-        optimizer->rule.type = rule_type_at((size_t)optimizer->type);
-        struct key_set sets[] = {{keys, optimizer}, {optimizer->rule.type->keys, &optimizer->rule}};
-        if (keys_read(object, path, sets, COUNT_OF(sets), error) &&
-            rule_check(&optimizer->rule, path, error))
-            return optimizer;
-    }
+    optimizer->path = key_path("%s", path);
+    if (read_optimizer(optimizer, object, error))
+        return optimizer;
     optimizer_free(optimizer);
     return NULL;
 }
@@ -50,75 +115,189 @@ void optimizer_free(struct optimizer *optimizer) {
     if (!optimizer)
         return;
     optimizer_stop(optimizer);
-    free(optimizer->offsets);
+    groups_done(&optimizer->groups);
+    free(optimizer->places);
     free(optimizer);
 }
 
 bool optimizer_build(struct optimizer *optimizer, const struct param_list *params,
-                     struct error *error) {
-    (void)error;
+                     const struct timebase *timebase, bool scales_loss, struct error *error) {
+    if (!schedule_build(&optimizer->schedule, timebase, error) ||
+        !groups_build(&optimizer->groups, params, timebase, error))
+        return false;
     optimizer->params = params;
-    optimizer->offsets = memory_new(params->count, sizeof(size_t));
-    for (size_t i = 0; i < params->count; i++)
-        if (params->items[i]->role == PARAM_TRAINED)
-            optimizer->offsets[i] =
-                arena_reserve(&optimizer->slot_bytes, params->items[i]->size * sizeof(float));
-    return true;
+    optimizer->scales_loss = scales_loss;
+    optimizer->collects = scales_loss || optimizer->clip_norm;
+    optimizer->places = memory_new(params->count, sizeof *optimizer->places);
+    for (size_t i = 0; i < params->count; i++) {
+        size_t size = params->items[i]->role == PARAM_TRAINED ? params->items[i]->size : 0;
+        optimizer->places[i].offset_bytes =
+            arena_reserve(&optimizer->array_bytes, size * sizeof(float));
+        optimizer->places[i].first_tile = optimizer->tile_count;
+        optimizer->tile_count += size_div_up(size, TILE_FLOATS);
+    }
+    if (optimizer->tile_count > 0)
+        return true;
+    return optimizer->groups.count
+               ? fail_key(error, optimizer->path.text, "groups", "freeze every parameter")
+               : fail_key(error, "", "model", "has no parameter to train");
 }
 
 size_t optimizer_memory_bytes(const struct optimizer *optimizer) {
-    return size_mul(optimizer->slot_bytes, rule_slot_count(&optimizer->rule));
+    size_t arrays = rule_slot_count(&optimizer->rule) + optimizer->collects;
+    return size_add(size_mul(optimizer->array_bytes, arrays),
+                    optimizer->collects ? optimizer->tile_count * sizeof(double) : 0);
+}
+
+static float *array_of(const struct optimizer *optimizer, size_t array, const struct param *param) {
+    if (!optimizer->arena.base)
+        return NULL;
+    return (float *)(optimizer->arena.base + array * optimizer->array_bytes +
+                     optimizer->places[param->index].offset_bytes);
+}
+
+static float *gradient_of(const struct optimizer *optimizer, const struct param *param) {
+    return array_of(optimizer, rule_slot_count(&optimizer->rule), param);
+}
+
+static double *tile_squares(const struct optimizer *optimizer) {
+    return (double *)(optimizer->arena.base +
+                      (rule_slot_count(&optimizer->rule) + 1) * optimizer->array_bytes);
 }
 
 bool optimizer_start(struct optimizer *optimizer, const struct kernels *kernels,
                      struct error *error) {
+    if (!arena_init(&optimizer->arena, optimizer_memory_bytes(optimizer), "the optimizer", error))
+        return false;
     optimizer->kernels = kernels;
-    return arena_init(&optimizer->arena, optimizer_memory_bytes(optimizer), "the optimizer", error);
+    optimizer->loss_scale = (struct loss_scale){optimizer->scales_loss ? LOSS_SCALE_FIRST : 1};
+    float first = (float)optimizer->rule.first_slot_value;
+    for (size_t i = 0; first && i < optimizer->array_bytes / sizeof first; i++)
+        ((float *)optimizer->arena.base)[i] = first;
+    return true;
 }
 
 void optimizer_stop(struct optimizer *optimizer) {
     arena_done(&optimizer->arena);
 }
 
-static float *slot_of(const struct optimizer *optimizer, size_t slot, const struct param *param) {
-    if (!optimizer->arena.base)
-        return NULL;
-    return (float *)(optimizer->arena.base + slot * optimizer->slot_bytes +
-                     optimizer->offsets[param->index]);
-}
-
 void optimizer_list_state(struct optimizer *optimizer, struct tensor_list *list) {
+    tensor_list_add(list, text_new("optimizer/updates"), DTYPE_I64, (struct shape){0},
+                    &optimizer->updates);
     for (size_t slot = 0; slot < rule_slot_count(&optimizer->rule); slot++) {
         const char *slot_name = optimizer->rule.type->slot_names[slot];
         for (size_t i = 0; i < optimizer->params->count; i++) {
             const struct param *param = optimizer->params->items[i];
             if (param->role == PARAM_TRAINED)
                 tensor_list_add(list, text_new("optimizer/%s/%s", slot_name, param->name),
-                                DTYPE_F32, param->shape, slot_of(optimizer, slot, param));
+                                DTYPE_F32, param->shape, array_of(optimizer, slot, param));
         }
     }
 }
 
+void optimizer_list_loss_scale(struct optimizer *optimizer, struct tensor_list *list) {
+    if (!optimizer->scales_loss)
+        return;
+    tensor_list_add(list, text_new("loss_scale/factor"), DTYPE_F32, (struct shape){0},
+                    &optimizer->loss_scale.factor);
+    tensor_list_add(list, text_new("loss_scale/finite_steps"), DTYPE_I64, (struct shape){0},
+                    &optimizer->loss_scale.finite_steps);
+}
+
 double optimizer_rate(const struct optimizer *optimizer, uint64_t step) {
-    (void)step;
-    return optimizer->learning_rate;
+    return schedule_rate(&optimizer->schedule, optimizer->learning_rate, step);
+}
+
+float optimizer_loss_scale(const struct optimizer *optimizer) {
+    return optimizer->loss_scale.factor;
 }
 
 static void apply(void *context, const struct param *param, size_t offset, size_t count,
                   const float *gradient) {
     const struct optimizer *optimizer = context;
-    struct rule_arrays arrays = {
-        .weights = param->value + offset,
-        .gradient = gradient,
-        .count = count,
-    };
+    struct rule_arrays arrays = {param->value + offset, {NULL}, gradient, count};
     for (size_t slot = 0; slot < rule_slot_count(&optimizer->rule); slot++)
-        arrays.slots[slot] = slot_of(optimizer, slot, param) + offset;
-    optimizer->rule.type->apply(&arrays, &optimizer->rule, &optimizer->step, optimizer->kernels);
+        arrays.slots[slot] = array_of(optimizer, slot, param) + offset;
+    optimizer->rule.type->apply(&arrays, &optimizer->rule, &optimizer->places[param->index].step,
+                                optimizer->kernels);
+}
+
+static void collect(void *context, const struct param *param, size_t offset, size_t count,
+                    const float *gradient) {
+    memcpy(gradient_of(context, param) + offset, gradient, count * sizeof *gradient);
 }
 
 struct gradient_sink optimizer_begin(struct optimizer *optimizer, uint64_t step) {
-    optimizer->step =
-        (struct rule_step){.rate = (float)optimizer_rate(optimizer, step), .gradient_scale = 1};
-    return (struct gradient_sink){apply, optimizer};
+    const struct groups *groups = &optimizer->groups;
+    double rates[PATTERNS_MAX + 1], usual_rate = optimizer_rate(optimizer, step);
+    for (size_t i = 0; i <= groups->count; i++) {
+        const struct schedule *own = groups->items[i].schedule;
+        rates[i] = groups->items[i].lr_mult *
+                   (own ? schedule_rate(own, optimizer->learning_rate, step) : usual_rate);
+    }
+    struct rule_step shared = rule_begin(&optimizer->rule, (uint64_t)optimizer->updates);
+    for (size_t i = 0; i < optimizer->params->count; i++) {
+        double decay = groups->items[groups->of_param[i]].weight_decay;
+        if (decay < 0)
+            decay = optimizer->params->items[i]->shape.rank >= 2 ? optimizer->weight_decay : 0;
+        struct rule_step *own = &optimizer->places[i].step;
+        *own = shared;
+        own->rate = (float)rates[groups->of_param[i]];
+        own->decay = (float)decay;
+        own->gradient_scale = 1;
+    }
+    return (struct gradient_sink){optimizer->collects ? collect : apply, optimizer};
+}
+
+struct piece {
+    const struct param *param;
+    size_t offset, count;
+};
+
+static struct piece piece_of(const struct optimizer *optimizer, size_t tile) {
+    size_t index = optimizer->params->count - 1;
+    while (optimizer->places[index].first_tile > tile)
+        index--;
+    const struct param *param = optimizer->params->items[index];
+    size_t offset = (tile - optimizer->places[index].first_tile) * TILE_FLOATS;
+    return (struct piece){param, offset, size_min(param->size - offset, TILE_FLOATS)};
+}
+
+static void measure_tile(void *context, size_t tile, size_t worker) {
+    (void)worker;
+    const struct optimizer *optimizer = context;
+    struct piece piece = piece_of(optimizer, tile);
+    tile_squares(optimizer)[tile] = optimizer->kernels->sum_squares(
+        gradient_of(optimizer, piece.param) + piece.offset, piece.count);
+}
+
+static void apply_tile(void *context, size_t tile, size_t worker) {
+    (void)worker;
+    struct piece piece = piece_of(context, tile);
+    apply(context, piece.param, piece.offset, piece.count,
+          gradient_of(context, piece.param) + piece.offset);
+}
+
+/* Returns false if the update is skipped. */
+static bool apply_collected(struct optimizer *optimizer, struct team *team) {
+    team_run(team, optimizer->tile_count, measure_tile, optimizer);
+    double squares = 0;
+    for (size_t i = 0; i < optimizer->tile_count; i++)
+        squares += tile_squares(optimizer)[i];
+    double scale = 1.0 / optimizer->loss_scale.factor, norm = scale * sqrt(squares);
+    if (optimizer->scales_loss) {
+        loss_scale_adjust(&optimizer->loss_scale, isfinite(norm));
+        if (!isfinite(norm))
+            return false;
+    }
+    if (optimizer->clip_norm && norm > optimizer->clip_norm)
+        scale *= optimizer->clip_norm / norm;
+    for (size_t i = 0; i < optimizer->params->count; i++)
+        optimizer->places[i].step.gradient_scale = (float)scale;
+    team_run(team, optimizer->tile_count, apply_tile, optimizer);
+    return true;
+}
+
+void optimizer_end(struct optimizer *optimizer, struct team *team) {
+    optimizer->updates += !optimizer->collects || apply_collected(optimizer, team);
 }

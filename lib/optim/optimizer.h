@@ -1,8 +1,8 @@
 /* An update rule with its rates and its state. It belongs to the job's thread. */
 #pragma once
 
+#include "kernels/kernels.h"
 #include "optim/duration.h"
-#include "optim/rule.h"
 #include "params/param.h"
 #include "params/tensor_list.h"
 
@@ -12,9 +12,10 @@ struct optimizer;
 struct optimizer *optimizer_new(json_t *object, const char *path, struct error *error);
 void optimizer_free(struct optimizer *optimizer);
 
-/* Fits it to a model's parameters, which it borrows. Allocates nothing large. */
+/* Fits it to a run and to a model's parameters, which it borrows and may freeze. With `scales_loss`
+ * it keeps a dynamic loss scale. Allocates nothing large. */
 bool optimizer_build(struct optimizer *optimizer, const struct param_list *params,
-                     struct error *error);
+                     const struct timebase *timebase, bool scales_loss, struct error *error);
 size_t optimizer_memory_bytes(const struct optimizer *optimizer);
 
 /* Allocates the state and gives it its first values; stopping frees it again. */
@@ -22,11 +23,16 @@ bool optimizer_start(struct optimizer *optimizer, const struct kernels *kernels,
                      struct error *error);
 void optimizer_stop(struct optimizer *optimizer);
 
-/* Adds the state's arrays, "optimizer/<slot>/<parameter>". Their data is NULL before the start. */
+/* Add the arrays of the rule's state, and of the loss scale's. They are usable after the start. */
 void optimizer_list_state(struct optimizer *optimizer, struct tensor_list *list);
+void optimizer_list_loss_scale(struct optimizer *optimizer, struct tensor_list *list);
 
-/* The learning rate of update `step`, counted from 0. */
+/* The learning rate of update `step`, counted from 0, outside any group. */
 double optimizer_rate(const struct optimizer *optimizer, uint64_t step);
 
-/* Begins update `step`. The model sends its gradients to the sink. */
+/* What the next batch's loss must be multiplied by. */
+float optimizer_loss_scale(const struct optimizer *optimizer);
+
+/* An update: begin it, have the model send its gradients to the sink, and end it. */
 struct gradient_sink optimizer_begin(struct optimizer *optimizer, uint64_t step);
+void optimizer_end(struct optimizer *optimizer, struct team *team);

@@ -29,9 +29,10 @@ static const struct key fraction_keys[] = {
     {0},
 };
 
-static bool read_source(struct source_spec *out, json_t *object, struct key_path path,
-                        struct error *error) {
-    *out = (struct source_spec){source_new(object, path.text, error), object, path};
+static bool read_source(struct source_spec *out, const struct data_spec *data, json_t *object,
+                        struct key_path path, struct error *error) {
+    *out =
+        (struct source_spec){source_new(object, path.text, data->extensions, error), object, path};
     return out->source != NULL;
 }
 
@@ -40,7 +41,7 @@ static bool read_eval(struct data_spec *data, json_t *object, struct key_path sp
     struct eval_spec *eval = &data->evals[data->eval_count++];
     eval->split = split;
     if (!json_object_get(object, "fraction"))
-        return read_source(&eval->from, object, path, error);
+        return read_source(&eval->from, data, object, path, error);
     eval->from.path = path;
     for (const struct eval_spec *other = data->evals; other < eval; other++)
         if (other->fraction)
@@ -65,7 +66,9 @@ static bool read_named_evals(struct data_spec *data, json_t *evals, struct error
     return true;
 }
 
-bool data_spec_read(struct data_spec *data, json_t *object, const char *path, struct error *error) {
+bool data_spec_read(struct data_spec *data, json_t *object, const char *path,
+                    const struct extension *extensions, struct error *error) {
+    data->extensions = extensions;
     data->path = key_path("%s", path);
     struct sources given = {0};
     struct key_set sets[] = {{keys, data}, {source_keys, &given}};
@@ -73,7 +76,8 @@ bool data_spec_read(struct data_spec *data, json_t *object, const char *path, st
         return false;
     if (given.eval && given.evals)
         return fail_key(error, path, "evals", "eval is given too; keep one of them");
-    if (given.train && !read_source(&data->train, given.train, key_path("%s.train", path), error))
+    if (given.train &&
+        !read_source(&data->train, data, given.train, key_path("%s.train", path), error))
         return false;
     if (given.eval)
         return read_eval(data, given.eval, key_path("val"), key_path("%s.eval", path), error);

@@ -23,6 +23,7 @@ struct eval_spec {
 
 struct data_spec {
     struct key_path path;
+    const struct extension *extensions;
     size_t batch_size;
     bool shuffle;
     struct source_spec train;
@@ -31,5 +32,6 @@ struct data_spec {
 };
 
 /* Reads `object`, found at `path`, into a zeroed `data`, and writes its defaults into it. */
-bool data_spec_read(struct data_spec *data, json_t *object, const char *path, struct error *error);
+bool data_spec_read(struct data_spec *data, json_t *object, const char *path,
+                    const struct extension *extensions, struct error *error);
 void data_spec_done(struct data_spec *data);

@@ -20,7 +20,7 @@ static void drop_other_endings(json_t *object, const char *key) {
     }
 }
 
-/* The recursion here is as deep as the JSON, which its parser limits. */
+/* The recursion is as deep as the JSON, which its parser limits. NOLINTBEGIN(misc-no-recursion) */
 json_t *patch_apply(const json_t *base, const json_t *patch) {
     if (!json_is_object(patch))
         return json_deep_copy(patch);
@@ -60,6 +60,8 @@ json_t *patch_between(const json_t *before, const json_t *after) {
     return patch;
 }
 
+/* NOLINTEND(misc-no-recursion) */
+
 static json_t *flatten(const json_t *spec, size_t stage) {
     json_t *flat = spec ? json_deep_copy(spec) : json_object();
     const json_t *stages = json_object_get(spec, "stages");
@@ -89,7 +91,7 @@ static json_t *section_of(json_t *spec, const char *name) {
 
 json_t *patch_complete(const json_t *given, const json_t *stored, size_t stage) {
     static const char *const whole[] = {"seed", "model", "loss", "metrics"};
-    static const char *const of_trainer[] = {"eval_batches"};
+    static const char *const of_trainer[] = {"eval_batches", "precision"};
     json_t *spec = flatten(given, stage), *from = flatten(stored, stage);
     for (size_t i = 0; i < COUNT_OF(whole); i++)
         inherit(spec, from, whole[i]);

@@ -28,6 +28,12 @@ static const struct key patch_keys[] = {
     {0},
 };
 
+static const struct key rename_keys[] = {
+    {"rename", KEY_LIST, 0, "rules for the names of the parameters that it takes over",
+     .max = PATTERNS_MAX},
+    {0},
+};
+
 /* A section on its way through the stages. Patches apply to it as the user wrote it, without
  * defaults, which might not suit a later stage's `type`. */
 struct lineage {
@@ -41,24 +47,28 @@ static json_t *with_default(json_t *spec, const char *key, const char *fallback)
     return json_object_get(spec, key);
 }
 
-static bool read_sections(struct stage_spec *stage, const struct lineage *sections, bool trains,
-                          struct error *error) {
+static bool read_sections(struct stage_spec *stage, const struct lineage *sections,
+                          const struct spec *spec, struct error *error) {
+    bool trains = mode_trains(spec->job.mode);
     stage->json = json_object();
     json_t *objects[PATCHED_COUNT];
     for (size_t i = 0; i < PATCHED_COUNT; i++) {
         objects[i] = json_deep_copy(sections[i].written);
+        if (!objects[i] && i == OPTIMIZER && trains)
+            objects[i] = json_object();
         if (objects[i])
             json_object_set_new(stage->json, patched_sections[i], objects[i]);
         else if (trains)
             return fail_key(error, "", patched_sections[i], "is required");
     }
-    if (objects[DATA] &&
-        !data_spec_read(&stage->data, objects[DATA], sections[DATA].path.text, error))
+    if (objects[DATA] && !data_spec_read(&stage->data, objects[DATA], sections[DATA].path.text,
+                                         spec->extensions, error))
         return false;
     if (trains && !stage->data.train.source)
         return fail_key(error, sections[DATA].path.text, "train", "is required");
     if (objects[MODEL])
-        stage->graph = graph_new(objects[MODEL], sections[MODEL].path.text, error);
+        stage->graph =
+            graph_new(objects[MODEL], sections[MODEL].path.text, spec->extensions, error);
     if (objects[MODEL] && !stage->graph)
         return false;
     if (objects[OPTIMIZER])
@@ -68,9 +78,11 @@ static bool read_sections(struct stage_spec *stage, const struct lineage *sectio
 
 static bool read_patches(struct stage_spec *stage, json_t *object, struct lineage *sections,
                          struct error *error) {
-    json_t *patches[PATCHED_COUNT] = {0};
-    struct key_set sets[] = {{stage_keys, stage}, {patch_keys, patches}};
-    if (!keys_read(object, stage->path.text, sets, COUNT_OF(sets), error))
+    json_t *patches[PATCHED_COUNT] = {0}, *renames = NULL;
+    struct key_set sets[] = {{stage_keys, stage}, {patch_keys, patches}, {rename_keys, &renames}};
+    if (!keys_read(object, stage->path.text, sets, COUNT_OF(sets), error) ||
+        !renames_read(&stage->renames, renames, key_path("%s.rename", stage->path.text).text,
+                      error))
         return false;
     for (size_t i = 0; i < PATCHED_COUNT; i++) {
         if (!patches[i])
@@ -114,7 +126,7 @@ static bool read_stages(struct spec *spec, json_t *stages, struct error *error) 
         stage->path = stages ? key_path("stages[%zu]", i) : key_path("trainer");
         stage->length = spec->trainer.train;
         ok = (!stages || read_patches(stage, object, sections, error)) &&
-             read_sections(stage, sections, mode_trains(spec->job.mode), error);
+             read_sections(stage, sections, spec, error);
         if (ok)
             write_resolved(spec, i, object);
     }
@@ -127,6 +139,9 @@ static bool read_stages(struct spec *spec, json_t *stages, struct error *error) 
 static bool check_training(struct spec *spec, struct error *error) {
     struct trainer_spec *trainer = &spec->trainer;
     const struct data_spec *data = &spec->stages[spec->stage_count - 1].data;
+    if (spec->stages->renames.count)
+        return fail_key(error, "stages[0]", "rename",
+                        "there is no stage before it; use trainer.init_from.rename");
     if (!spec->staged && !trainer->train.unit) {
         error_set_key(error, "trainer", "train_steps", "is required");
         return fail_hint(error, "give the length of the run as train_steps, train_examples or "
@@ -161,19 +176,20 @@ static bool read_spec(struct spec *spec, struct error *error) {
     spec->seed = sections.seed;
     with_default(json, "seed", "0");
     if (!loss_read(&spec->loss, with_default(json, "loss", "\"softmax_cross_entropy\""), "loss",
-                   error))
+                   spec->extensions, error))
         return false;
     const char *metrics = spec->loss.type->kind == OUTPUT_VALUES ? "[]" : "[\"accuracy\"]";
     return metric_list_read(&spec->metrics, with_default(json, "metrics", metrics), "metrics",
-                            error) &&
+                            spec->extensions, error) &&
            trainer_spec_read(&spec->trainer, with_default(json, "trainer", "{}"), error) &&
            read_stages(spec, sections.stages, error) &&
            (!mode_trains(spec->job.mode) || check_training(spec, error));
 }
 
-struct spec *spec_new(const json_t *json, struct error *error) {
+struct spec *spec_new(const json_t *json, const struct extension *extensions, struct error *error) {
     struct spec *spec = memory_new(1, sizeof *spec);
     spec->json = json_deep_copy(json);
+    spec->extensions = extensions;
     if (read_spec(spec, error))
         return spec;
     spec_free(spec);
@@ -185,11 +201,13 @@ void spec_free(struct spec *spec) {
         return;
     for (size_t i = 0; i < spec->stage_count; i++) {
         struct stage_spec *stage = &spec->stages[i];
+        renames_done(&stage->renames);
         optimizer_free(stage->optimizer);
         graph_free(stage->graph);
         data_spec_done(&stage->data);
         json_decref(stage->json);
     }
+    trainer_spec_done(&spec->trainer);
     free(spec->stages);
     json_decref(spec->json);
     free(spec);

@@ -13,6 +13,7 @@ struct stage_spec {
     json_t *json; /* those three after every patch so far, with their defaults */
     struct key_path path;
     struct duration length;
+    struct renames renames; /* of the parameters that it takes over */
     struct data_spec data;
     struct graph *graph;         /* read, not yet built */
     struct optimizer *optimizer; /* likewise */
@@ -20,6 +21,7 @@ struct stage_spec {
 
 struct spec {
     json_t *json; /* with every default written in; the settings borrow from it */
+    const struct extension *extensions;
     struct job_spec job;
     int64_t seed;
     struct loss loss;
@@ -32,5 +34,5 @@ struct spec {
 
 /* Reads a copy of `json`. In the evaluation modes a stage's data and model may be missing: its
  * `data.eval_count` is then 0, or its `graph` NULL. */
-struct spec *spec_new(const json_t *json, struct error *error);
+struct spec *spec_new(const json_t *json, const struct extension *extensions, struct error *error);
 void spec_free(struct spec *spec);

@@ -10,6 +10,7 @@
 #define AT(member) offsetof(struct trainer_spec, member)
 
 static const char *const evaluate_names[] = {"all", "latest", NULL};
+static const char *const precision_names[] = {"float32", "mixed_float16", "mixed_bfloat16", NULL};
 static const char *const goal_names[] = {"min", "max", NULL};
 
 static const struct key keys[] = {
@@ -29,6 +30,8 @@ static const struct key keys[] = {
      .fallback = "5", .min = 1, .max = 1e9},
     {"keep_every", KEY_DURATION, AT(keep_every), "the interval of checkpoints that stay for good",
      .positive = true},
+    {"precision", KEY_CHOICE, AT(precision), "how activations and their gradients are held",
+     .fallback = "\"float32\"", .choices = precision_names},
     {"run_post_eval", KEY_BOOL, AT(run_post_eval), "whether to evaluate once more at the end",
      .fallback = "false"},
     {"evaluate_checkpoints", KEY_CHOICE, AT(evaluate_checkpoints),
@@ -40,13 +43,18 @@ static const struct key keys[] = {
 };
 
 struct parts {
-    json_t *best, *early_stopping;
+    json_t *best, *early_stopping, *init_from, *exports;
+    json_t *only, *rename; /* of init_from */
 };
 
 static const struct key part_keys[] = {
     {"best", KEY_OBJECT, offsetof(struct parts, best), "what makes a checkpoint the best"},
     {"early_stopping", KEY_OBJECT, offsetof(struct parts, early_stopping),
      "when to end a run that has stopped improving"},
+    {"init_from", KEY_OBJECT, offsetof(struct parts, init_from),
+     "a file with weights to start from"},
+    {"exports", KEY_OBJECT, offsetof(struct parts, exports),
+     "sub-models to write, each a name and a regex"},
     {0},
 };
 
@@ -65,6 +73,48 @@ static const struct key early_stopping_keys[] = {
     {0},
 };
 
+static const struct key init_keys[] = {
+    {"path", KEY_TEXT, AT(init_from.path), "a safetensors file", .required = true, .max = 4096},
+    {0},
+};
+
+static const struct key selection_keys[] = {
+    {"only", KEY_ANY, offsetof(struct parts, only), "a regex for the tensors to take"},
+    {"rename", KEY_LIST, offsetof(struct parts, rename), "rules of the form [regex, text or null]",
+     .max = PATTERNS_MAX},
+    {0},
+};
+
+static bool read_init_from(struct trainer_spec *trainer, struct parts *parts, struct error *error) {
+    struct init_spec *init = &trainer->init_from;
+    struct key_set sets[] = {{init_keys, trainer}, {selection_keys, parts}};
+    if (!keys_read(parts->init_from, "trainer.init_from", sets, COUNT_OF(sets), error))
+        return false;
+    if (parts->only && !(init->only = pattern_new(parts->only, "trainer.init_from.only", error)))
+        return false;
+    return renames_read(&init->renames, parts->rename, "trainer.init_from.rename", error);
+}
+
+static bool read_exports(struct trainer_spec *trainer, json_t *exports, struct error *error) {
+    if (json_object_size(exports) > EXPORTS_MAX)
+        return fail_key(error, "trainer", "exports", "has %zu entries; the limit is %d",
+                        json_object_size(exports), EXPORTS_MAX);
+    const char *name;
+    json_t *regex;
+    json_object_foreach(exports, name, regex) {
+        struct key_path path = key_path("trainer.exports.%s", name);
+        if (!keys_check_name(name, path.text, error))
+            return false;
+        if (strcmp(name, "model") == 0 || strcmp(name, "best") == 0 || strstr(name, "-step-"))
+            return fail_key(error, path.text, "", "that name is kept for another export");
+        struct pattern *pattern = pattern_new(regex, path.text, error);
+        if (!pattern)
+            return false;
+        trainer->exports[trainer->export_count++] = (struct export_spec){name, pattern};
+    }
+    return true;
+}
+
 static bool read_part(struct trainer_spec *trainer, json_t *object, const char *path,
                       const struct key *part, struct error *error) {
     return !object || keys_read(object, path, &(struct key_set){part, trainer}, 1, error);
@@ -79,7 +129,9 @@ bool trainer_spec_read(struct trainer_spec *trainer, json_t *object, struct erro
     if (!keys_read(object, "trainer", sets, COUNT_OF(sets), error) ||
         !read_part(trainer, parts.best, "trainer.best", best_keys, error) ||
         !read_part(trainer, parts.early_stopping, "trainer.early_stopping", early_stopping_keys,
-                   error))
+                   error) ||
+        (parts.init_from && !read_init_from(trainer, &parts, error)) ||
+        !read_exports(trainer, parts.exports, error))
         return false;
 
     if (trainer->train.unit == DURATION_PERCENT)
@@ -93,6 +145,13 @@ bool trainer_spec_read(struct trainer_spec *trainer, json_t *object, struct erro
         json_object_set_new(object, "evals_per_epoch", json_integer(1));
     }
     return true;
+}
+
+void trainer_spec_done(struct trainer_spec *trainer) {
+    pattern_free(trainer->init_from.only);
+    renames_done(&trainer->init_from.renames);
+    for (size_t i = 0; i < trainer->export_count; i++)
+        pattern_free(trainer->exports[i].pattern);
 }
 
 /* Finds the goal of "<split>/<metric>", and appends what it could have been to `known`. */

@@ -3,10 +3,26 @@
 
 #include "base/keys.h"
 #include "metrics/metric.h"
+#include "params/pattern.h"
 
 enum evaluate_checkpoints {
     EVALUATE_ALL,
     EVALUATE_LATEST
+};
+
+enum {
+    EXPORTS_MAX = 16
+};
+
+struct init_spec {
+    const char *path;     /* NULL without `init_from` */
+    struct pattern *only; /* or NULL */
+    struct renames renames;
+};
+
+struct export_spec {
+    const char *name;
+    struct pattern *pattern;
 };
 
 /* Counts are 0, and pointers NULL, where the key is left out and has no default. */
@@ -16,6 +32,10 @@ struct trainer_spec {
     size_t steps_per_loop, evals_per_epoch, eval_batches, keep_last;
     double steps_per_epoch;
     bool run_post_eval;
+    enum precision precision;
+    struct init_spec init_from;
+    struct export_spec exports[EXPORTS_MAX];
+    size_t export_count;
 
     struct {
         const char *metric; /* "val/loss" */
@@ -32,6 +52,7 @@ struct trainer_spec {
 
 /* Reads `object` into a zeroed `trainer`, and writes the defaults that need no data into it. */
 bool trainer_spec_read(struct trainer_spec *trainer, json_t *object, struct error *error);
+void trainer_spec_done(struct trainer_spec *trainer);
 
 /* Settles `best` for a run that evaluates: it must name `train` or one of the `splits`, an array of
  * their names, and one of the metrics. */

@@ -1,16 +1,17 @@
 /* The checkpoint format. Any thread. */
 #include "train/checkpoint.h"
 
-#include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
 
 #include "base/clock.h"
 #include "base/file.h"
 #include "base/json.h"
+#include "base/keys.h"
 #include "base/memory.h"
 #include "base/text.h"
 #include "kernels/kernels.h"
+#include "params/weights.h"
 
 /* Metadata values are strings, so anything else is stored as JSON text. Takes `value`. */
 static void put(json_t *metadata, const char *key, json_t *value) {
@@ -38,12 +39,18 @@ static const char *get_text(const struct safetensors *file, const char *key) {
     return text ? text : "";
 }
 
-json_t *checkpoint_describe_model(const json_t *spec, uint64_t step, size_t stage) {
+json_t *checkpoint_describe_model(const json_t *spec, uint64_t step, size_t stage,
+                                  const struct dataset *trained_on) {
+    const struct field *fields = dataset_fields(trained_on);
     json_t *metadata = json_object();
     put(metadata, "traind_format", json_integer(CHECKPOINT_VERSION));
     put(metadata, "step", json_size(step));
     put(metadata, "stage", json_size(stage));
     put(metadata, "spec", json_deep_copy(spec));
+    put(metadata, "preprocessing",
+        json_pack("{s:o, s:o, s:f}", "input_shape", json_shape(&fields[FIELD_INPUTS].shape),
+                  "label_shape", json_shape(&fields[FIELD_LABELS].shape), "scale",
+                  (double)dataset_input_scale(trained_on)));
     return metadata;
 }
 
@@ -74,7 +81,7 @@ static bool read_metadata(struct checkpoint *checkpoint, struct error *error) {
     double step = get_number(file, "step"), stage = get_number(file, "stage");
     checkpoint->spec = get(file, "spec");
     if (version < 1 || step < 0 || step > 0x1p62 || stage < 0 || stage > 0x1p16 ||
-        !json_is_object(checkpoint->spec) || !safetensors_metadata(file, "checksum"))
+        !json_is_object(checkpoint->spec) || !text_after(get_text(file, "checksum"), "xxh3:"))
         return fail(error, ERROR_CORRUPT, "%s is not a traind checkpoint", safetensors_name(file));
 
     checkpoint->step = (uint64_t)step;
@@ -118,25 +125,45 @@ static const struct tensor *find_alike(const struct checkpoint *checkpoint,
     return alike ? stored : NULL;
 }
 
-bool checkpoint_check_params(const struct checkpoint *checkpoint, const struct tensor_list *params,
-                             struct error *error) {
-    size_t stored = 0;
-    for (size_t i = 0; i < safetensors_count(checkpoint->file); i++)
-        stored += text_after(safetensors_at(checkpoint->file, i)->name, "params/") != NULL;
-    for (size_t i = 0; i < params->count; i++) {
-        const struct tensor *wanted = &params->items[i];
-        if (!find_alike(checkpoint, wanted)) {
-            error_set(error, ERROR_CONFLICT,
-                      "the checkpoint of step %" PRIu64 " has no %s of shape %s", checkpoint->step,
-                      wanted->name, shape_text(&wanted->shape).text);
-            return fail_at(error, "model", "");
-        }
+bool checkpoint_read_fields(const struct checkpoint *checkpoint, struct field *fields,
+                            float *input_scale) {
+    static const char *const names[] = {
+        [FIELD_INPUTS] = "input_shape", [FIELD_LABELS] = "label_shape"};
+    static const struct key shape_key = {.type = KEY_SHAPE, .min = 1, .max = 1e15};
+    json_t *stored = get(checkpoint->file, "preprocessing");
+    bool ok = json_is_number(json_object_get(stored, "scale"));
+    *input_scale = (float)json_number_value(json_object_get(stored, "scale"));
+    for (size_t i = 0; ok && i < COUNT_OF(names); i++) {
+        json_t *dims = json_object_get(stored, names[i]);
+        struct error error;
+        fields[i] = (struct field){names[i], DTYPE_F32};
+        ok = json_is_array(dims) &&
+             (json_array_size(dims) == 0 ||
+              keys_read_value(dims, "", &shape_key, &fields[i].shape, &error));
     }
-    if (stored == params->count)
-        return true;
-    error_set(error, ERROR_CONFLICT, "has %zu parameters, and the checkpoint %zu", params->count,
-              stored);
-    return fail_at(error, "model", "");
+    json_decref(stored);
+    return ok;
+}
+
+static bool match_weights(const struct checkpoint *checkpoint, const struct param_list *params,
+                          bool read, struct error *error) {
+    struct tree *model = weights_of_model(params),
+                *stored = weights_of_file(checkpoint->file, error);
+    bool ok = stored && weights_check_alike(model, stored, error) &&
+              (!read || weights_load(model, stored, checkpoint->file, error));
+    tree_free(model);
+    tree_free(stored);
+    return ok;
+}
+
+bool checkpoint_check_weights(const struct checkpoint *checkpoint, const struct param_list *params,
+                              struct error *error) {
+    return match_weights(checkpoint, params, false, error);
+}
+
+bool checkpoint_read_weights(const struct checkpoint *checkpoint, const struct param_list *params,
+                             struct error *error) {
+    return match_weights(checkpoint, params, true, error);
 }
 
 bool checkpoint_has(const struct checkpoint *checkpoint, const struct tensor_list *tensors) {

@@ -2,6 +2,8 @@
  * the spec. docs/formats.md describes it. */
 #pragma once
 
+#include "data/dataset.h"
+#include "params/param.h"
 #include "params/tensor_list.h"
 
 enum {
@@ -9,7 +11,8 @@ enum {
 };
 
 /* The metadata of an export, which is the same whenever the same weights are exported. */
-json_t *checkpoint_describe_model(const json_t *spec, uint64_t step, size_t stage);
+json_t *checkpoint_describe_model(const json_t *spec, uint64_t step, size_t stage,
+                                  const struct dataset *trained_on);
 
 /* What a checkpoint has besides. */
 json_t *checkpoint_describe_run(const char *owner, bool permanent, const json_t *progress,
@@ -34,9 +37,15 @@ struct checkpoint {
 struct checkpoint *checkpoint_open(const char *path, struct error *error);
 void checkpoint_close(struct checkpoint *checkpoint);
 
-/* Fails with ERROR_CONFLICT, and says how they differ, unless the file's parameters have exactly
- * the names and shapes of `params`. */
-bool checkpoint_check_params(const struct checkpoint *checkpoint, const struct tensor_list *params,
+/* The fields that the model was built for, and what raw inputs are multiplied by. */
+bool checkpoint_read_fields(const struct checkpoint *checkpoint, struct field *fields,
+                            float *input_scale);
+
+/* Fails with ERROR_CONFLICT, and says how they differ, unless the file's weights have exactly the
+ * names and shapes of `params`. After that they can be read. */
+bool checkpoint_check_weights(const struct checkpoint *checkpoint, const struct param_list *params,
+                              struct error *error);
+bool checkpoint_read_weights(const struct checkpoint *checkpoint, const struct param_list *params,
                              struct error *error);
 
 /* Whether the file has each of the tensors, with its type and shape. */

@@ -39,7 +39,7 @@ struct evaluator {
 };
 
 struct evaluator *evaluator_new(const struct run_setup *setup, struct error *error) {
-    struct spec *spec = spec_new(setup->spec, error);
+    struct spec *spec = spec_new(setup->spec, setup->extensions, error);
     if (!spec)
         return NULL;
     struct evaluator *evaluator = memory_new(1, sizeof *evaluator);

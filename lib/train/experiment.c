@@ -4,6 +4,8 @@
 #include <stdlib.h>
 
 #include "base/json.h"
+#include "params/weights.h"
+#include "train/exports.h"
 
 static bool plan_timeline(struct experiment *experiment, struct error *error) {
     size_t *examples = memory_new(experiment->stage_count, sizeof *examples);
@@ -17,11 +19,27 @@ static bool plan_timeline(struct experiment *experiment, struct error *error) {
 static size_t state_bytes(const struct experiment *experiment, size_t stage) {
     struct tensor_list state = {0};
     experiment_list_state(experiment, stage, &state);
-    size_t bytes = 0;
+    /* The scores of a loop come and go, so all their room is counted. */
+    size_t bytes = size_add(tally_memory_bytes(&experiment->stages[stage].loop), CACHE_LINE);
     for (size_t i = 0; i < state.count; i++)
         arena_reserve(&bytes, tensor_size_bytes(&state.items[i]));
     tensor_list_done(&state);
     return bytes;
+}
+
+static bool plan_transfers(struct experiment *experiment, struct error *error) {
+    json_array_append_new(experiment->transfers, json_object());
+    for (size_t i = 1; i < experiment->stage_count; i++) {
+        const struct stage *stage = &experiment->stages[i];
+        struct tree *inherited = stage_inheritance(stage, stage - 1, error);
+        if (!inherited)
+            return false;
+        struct tree *weights = weights_of_model(stage_params(stage));
+        json_array_append_new(experiment->transfers, weights_describe_transfer(weights, inherited));
+        tree_free(weights);
+        tree_free(inherited);
+    }
+    return true;
 }
 
 static bool plan(struct experiment *experiment, struct error *error) {
@@ -29,11 +47,13 @@ static bool plan(struct experiment *experiment, struct error *error) {
     for (size_t i = 0; i < experiment->stage_count; i++)
         if (!stage_open(&experiment->stages[i], experiment->spec, i, &experiment->shelf, error))
             return false;
-    if (trains && !plan_timeline(experiment, error))
+    const struct stage *last = &experiment->stages[experiment->stage_count - 1];
+    if (!plan_transfers(experiment, error) ||
+        (trains && !(plan_timeline(experiment, error) &&
+                     exports_check(&experiment->spec->trainer, stage_params(last), error))))
         return false;
     for (size_t i = 0; i < experiment->stage_count; i++) {
-        if (!stage_plan(&experiment->stages[i], &experiment->spans[i].timebase, experiment->threads,
-                        error))
+        if (!stage_plan(&experiment->stages[i], &experiment->spans[i], experiment->threads, error))
             return false;
         if (trains)
             experiment->snapshot_bytes =
@@ -45,7 +65,7 @@ static bool plan(struct experiment *experiment, struct error *error) {
 
 struct experiment *experiment_new(const json_t *json, const struct run_setup *setup,
                                   struct error *error) {
-    struct spec *spec = spec_new(json, error);
+    struct spec *spec = spec_new(json, setup->extensions, error);
     if (!spec)
         return NULL;
     struct experiment *experiment = memory_new(1, sizeof *experiment);
@@ -55,6 +75,7 @@ struct experiment *experiment_new(const json_t *json, const struct run_setup *se
         .stage_count = spec->stage_count,
         .stages = memory_new(spec->stage_count, sizeof(struct stage)),
         .spans = memory_new(spec->stage_count, sizeof(struct span)),
+        .transfers = json_array(),
         .threads = size_min(spec->job.threads ? spec->job.threads : TEAM_MAX, setup->max_threads),
     };
     if (plan(experiment, error))
@@ -70,6 +91,7 @@ void experiment_free(struct experiment *experiment) {
         stage_done(&experiment->stages[i]);
     shelf_done(&experiment->shelf);
     spec_free(experiment->spec);
+    json_decref(experiment->transfers);
     free(experiment->stages);
     free(experiment->spans);
     free(experiment);
@@ -99,7 +121,19 @@ void experiment_list_state(const struct experiment *experiment, size_t stage,
     struct stage *chosen = &experiment->stages[stage];
     stage_list_params(chosen, list);
     optimizer_list_state(chosen->spec->optimizer, list);
-    tally_list_state(&chosen->loop, list);
+    optimizer_list_loss_scale(chosen->spec->optimizer, list);
+    tally_list_sums(&chosen->loop, list);
+    tally_list_scores(&chosen->loop, list);
+}
+
+bool experiment_open_warm_start(struct experiment *experiment, struct warm_start **start,
+                                struct error *error) {
+    const struct init_spec *init = &experiment->spec->trainer.init_from;
+    *start = init->path ? warm_start_open(init, experiment->stages, experiment->shelf.opener, error)
+                        : NULL;
+    if (*start)
+        json_array_set_new(experiment->transfers, 0, warm_start_describe(*start));
+    return *start || !init->path;
 }
 
 static void describe_subset(json_t *data, const char *split, const struct subset *subset) {
@@ -124,12 +158,16 @@ json_t *experiment_describe(const struct experiment *experiment) {
         json_pack("{s:o, s:o}", "total_steps", json_size(experiment_total_steps(experiment)),
                   "memory_bytes", json_size(experiment_memory_bytes(experiment)));
     json_object_update_new(plan, describe_stage(&experiment->stages[experiment->stage_count - 1]));
+    if (json_object_size(json_array_get(experiment->transfers, 0)))
+        json_object_set_new(plan, "init_from",
+                            json_deep_copy(json_array_get(experiment->transfers, 0)));
     if (!experiment->spec->staged)
         return plan;
     json_t *stages = json_array();
     for (size_t i = 0; i < experiment->stage_count; i++) {
         json_t *stage = json_pack("{s:o}", "end_step", json_size(experiment->spans[i].end));
         json_object_update_new(stage, describe_stage(&experiment->stages[i]));
+        json_object_update_new(stage, json_deep_copy(json_array_get(experiment->transfers, i)));
         json_array_append_new(stages, stage);
     }
     json_object_set_new(plan, "stages", stages);

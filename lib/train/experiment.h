@@ -4,6 +4,7 @@
 
 #include "train/stage.h"
 #include "train/timeline.h"
+#include "train/warm_start.h"
 
 struct experiment {
     struct spec *spec;
@@ -13,6 +14,7 @@ struct experiment {
     struct span *spans; /* by stage; zero in the evaluation modes */
     size_t threads;     /* the cap that scratch memory is planned for */
     size_t snapshot_bytes;
+    json_t *transfers; /* by stage: which weights it takes over and which are fresh */
 };
 
 /* Plans `json`, which need not be `setup`'s own spec. Borrows the opener. */
@@ -30,6 +32,11 @@ size_t experiment_useful_threads(const struct experiment *experiment);
 /* Everything that a checkpoint of a stage holds: its parameters first. */
 void experiment_list_state(const struct experiment *experiment, size_t stage,
                            struct tensor_list *list);
+
+/* Opens `init_from` for the first stage, or gives NULL if the spec has none. It is not part of the
+ * plan, since a run that resumes needs no such file. */
+bool experiment_open_warm_start(struct experiment *experiment, struct warm_start **start,
+                                struct error *error);
 
 /* The `plan` of a dry run. A new reference. */
 json_t *experiment_describe(const struct experiment *experiment);

@@ -25,17 +25,20 @@ static json_t *yardstick(const struct trainer_spec *trainer) {
 }
 
 json_t *progress_to_json(const struct progress *progress, const struct trainer_spec *trainer) {
-    return json_pack("{s:o, s:o, s:b, s:o, s:o, s:o, s:o, s:o, s:o, s:b}", //
-                     "position", json_size(progress->position),            //
-                     "loop_begin", json_size(progress->loop_begin),        //
-                     "unsettled", progress->unsettled,                     //
-                     "logs", json_deep_copy(progress->logs),               //
-                     "best_by", yardstick(trainer),                        //
-                     "best_step", json_size(progress->best_step),          //
-                     "best_value", json_measure(progress->best_value),     //
-                     "reference", json_measure(progress->reference),       //
-                     "stale_evals", json_size(progress->stale_evals),      //
-                     "stopped_early", progress->stopped_early);
+    json_t *json = json_object();
+    json_object_set_new(json, "total_steps", json_size(progress->total_steps));
+    json_object_set_new(json, "rate", json_measure(progress->rate));
+    json_object_set_new(json, "position", json_size(progress->position));
+    json_object_set_new(json, "loop_begin", json_size(progress->loop_begin));
+    json_object_set_new(json, "unsettled", json_boolean(progress->unsettled));
+    json_object_set_new(json, "logs", json_deep_copy(progress->logs));
+    json_object_set_new(json, "best_by", yardstick(trainer));
+    json_object_set_new(json, "best_step", json_size(progress->best_step));
+    json_object_set_new(json, "best_value", json_measure(progress->best_value));
+    json_object_set_new(json, "reference", json_measure(progress->reference));
+    json_object_set_new(json, "stale_evals", json_size(progress->stale_evals));
+    json_object_set_new(json, "stopped_early", json_boolean(progress->stopped_early));
+    return json;
 }
 
 static uint64_t count_at(const json_t *object, const char *key) {
@@ -49,6 +52,8 @@ bool progress_from_json(struct progress *progress, const json_t *json, uint64_t 
     if (!json_is_object(logs) || count_at(json, "loop_begin") > step)
         return false;
     progress->step = step;
+    progress->total_steps = count_at(json, "total_steps");
+    progress->rate = number_or_nan(json_object_get(json, "rate"));
     progress->position = count_at(json, "position");
     progress->loop_begin = count_at(json, "loop_begin");
     progress->unsettled = json_is_true(json_object_get(json, "unsettled"));

@@ -7,7 +7,8 @@
 #include "spec/trainer_spec.h"
 
 struct progress {
-    uint64_t step;
+    uint64_t step, total_steps;
+    double rate;         /* the learning rate of the last update */
     uint64_t position;   /* examples drawn from the training data */
     uint64_t loop_begin; /* the step at which the loop in hand began */
     bool unsettled;      /* a loop has ended, and its evaluation and checkpoint are still due */

@@ -3,10 +3,12 @@
 
 #include <errno.h>
 #include <inttypes.h>
+#include <math.h>
 #include <stdio.h>
 #include <string.h>
 
 #include "spec/patch.h"
+#include "train/exports.h"
 #include "train/model_dir.h"
 
 /* The saves in a directory, to be taken from the newest back. */
@@ -83,7 +85,7 @@ static bool check_same_layers(const struct stage *stage, const struct checkpoint
     json_t *flat = patch_complete(NULL, checkpoint->spec, checkpoint->stage);
     json_t *stored = json_object_get(flat, "model");
     struct error unreadable;
-    graph_free(graph_new(stored, "model", &unreadable));
+    graph_free(graph_new(stored, "model", stage->run->extensions, &unreadable));
     const json_t *theirs = json_object_get(stored, "layers");
     const json_t *ours = json_object_get(json_object_get(stage->spec->json, "model"), "layers");
     size_t index = 0;
@@ -117,15 +119,12 @@ static bool check_fit(const struct experiment *experiment, const struct checkpoi
                   step, index);
         return fail_at(error, "stages", "");
     }
-    struct tensor_list params = {0};
-    stage_list_params(&experiment->stages[index], &params);
-    bool ok = checkpoint_check_params(checkpoint, &params, error) &&
-              check_same_layers(&experiment->stages[index], checkpoint, error);
-    tensor_list_done(&params);
-    return ok;
+    const struct stage *stage = &experiment->stages[index];
+    return checkpoint_check_weights(checkpoint, stage_params(stage), error) &&
+           check_same_layers(stage, checkpoint, error);
 }
 
-bool resume_check(const struct experiment *experiment, const struct run_setup *setup,
+bool resume_check(const struct experiment *experiment, const struct run_setup *setup, bool *resumes,
                   struct error *error) {
     if (model_dir_is_locked(setup->model_dir)) {
         error_set(error, ERROR_CONFLICT, "another run is training there");
@@ -136,6 +135,7 @@ bool resume_check(const struct experiment *experiment, const struct run_setup *s
     enum if_exists choice = found.own ? IF_EXISTS_RESUME : experiment->spec->job.if_exists;
     if (ok && found.any && choice == IF_EXISTS_ERROR)
         ok = fail_exists(error);
+    *resumes = found.any && choice == IF_EXISTS_RESUME;
     if (ok && found.newest && choice == IF_EXISTS_RESUME)
         ok = check_fit(experiment, found.newest, found.own, error);
     checkpoint_close(found.newest);
@@ -154,10 +154,12 @@ static struct checkpoint *open_whole(const struct candidate *candidate, struct e
     return NULL;
 }
 
-static bool set_aside(const char *model_dir, const struct candidate *damaged, struct error *error) {
+static bool set_aside(const char *model_dir, const struct candidate *damaged,
+                      const struct trainer_spec *trainer, struct error *error) {
     struct path aside = model_dir_file(model_dir, DAMAGED_FOLDER,
                                        damaged->is_backup ? "backup-" : "", damaged->step);
-    if (!folder_make(path_format("%s/" DAMAGED_FOLDER, model_dir).text, error))
+    if (!folder_make(path_format("%s/" DAMAGED_FOLDER, model_dir).text, error) ||
+        (!damaged->is_backup && !exports_remove(model_dir, trainer, damaged->step, error)))
         return false;
     return rename(damaged->path.text, aside.text) == 0 ||
            fail_errno(error, errno, "cannot set %s aside", damaged->path.text);
@@ -166,7 +168,8 @@ static bool set_aside(const char *model_dir, const struct candidate *damaged, st
 /* Damaged saves are moved only once a whole one is found. Otherwise they stay, and fail the run
  * again however often it is started, where an empty directory would let it silently start over. */
 static bool find_whole(struct start *start, const struct run_setup *setup,
-                       struct reporter *reporter, struct error *error) {
+                       const struct trainer_spec *trainer, struct reporter *reporter,
+                       struct error *error) {
     struct saves saves;
     struct candidate next;
     size_t damaged = 0;
@@ -189,7 +192,7 @@ static bool find_whole(struct start *start, const struct run_setup *setup,
 
     ok = saves_list(&saves, setup->model_dir, error);
     while (ok && damaged-- > 0 && saves_pop(&saves, &next))
-        ok = set_aside(setup->model_dir, &next, error);
+        ok = set_aside(setup->model_dir, &next, trainer, error);
     saves_done(&saves);
     return ok;
 }
@@ -214,65 +217,91 @@ bool resume_choose(struct start *start, const struct experiment *experiment,
         return true;
     if (choice == IF_EXISTS_ERROR)
         return fail_exists(error);
-    return find_whole(start, setup, reporter, error) &&
+    return find_whole(start, setup, &experiment->spec->trainer, reporter, error) &&
            check_fit(experiment, start->checkpoint, start->own, error);
 }
 
-/* Reads the list if the checkpoint has all of it, and frees it. */
-static bool restore_if_there(const struct checkpoint *checkpoint, struct tensor_list *list,
-                             bool *there, struct error *error) {
-    *there = checkpoint_has(checkpoint, list);
+/* Reads the list if the checkpoint has all of it, and empties it. Otherwise clears `*there`. */
+static bool restore_list(const struct checkpoint *checkpoint, struct tensor_list *list, bool *there,
+                         struct error *error) {
+    *there = *there && checkpoint_has(checkpoint, list);
     bool ok = !*there || checkpoint_read(checkpoint, list, error);
     tensor_list_done(list);
     return ok;
 }
 
-static bool same_as_stored(const struct experiment *experiment, const struct checkpoint *checkpoint,
-                           const char *key) {
-    return json_equal(json_object_get(experiment->spec->json, key),
-                      json_object_get(checkpoint->spec, key));
+static bool restore_optimizer(const struct checkpoint *checkpoint, struct optimizer *optimizer,
+                              struct reporter *reporter, struct error *error) {
+    struct tensor_list list = {0};
+    bool has_state = true, has_scale = true;
+    optimizer_list_state(optimizer, &list);
+    if (!restore_list(checkpoint, &list, &has_state, error))
+        return false;
+    if (!has_state)
+        reporter_warn(
+            reporter, checkpoint->step,
+            "the checkpoint was made with another optimizer, so this one starts without state");
+    optimizer_list_loss_scale(optimizer, &list);
+    return restore_list(checkpoint, &list, &has_scale, error);
+}
+
+/* Under other metrics, the loop in hand begins anew. */
+static bool restore_loop(const struct checkpoint *checkpoint, struct stage *stage,
+                         struct progress *progress, struct error *error) {
+    struct tensor_list list = {0};
+    bool there = json_equal(json_object_get(stage->run->json, "metrics"),
+                            json_object_get(checkpoint->spec, "metrics"));
+    tally_list_sums(&stage->loop, &list);
+    if (!restore_list(checkpoint, &list, &there, error))
+        return false;
+    tally_list_scores(&stage->loop, &list);
+    if (!restore_list(checkpoint, &list, &there, error))
+        return false;
+    if (!there) {
+        tally_clear(&stage->loop);
+        progress->loop_begin = progress->step;
+    }
+    return true;
+}
+
+/* A run that had ended gets new patience. A longer one stretches its schedule. */
+static void extend(const struct start *start, const struct stage *stage, struct progress *progress,
+                   struct reporter *reporter) {
+    const struct checkpoint *checkpoint = start->checkpoint;
+    if (progress->stopped_early || progress->step == progress->total_steps) {
+        progress->stopped_early = false;
+        progress->stale_evals = 0;
+    }
+    double rate = optimizer_rate(stage->spec->optimizer, checkpoint->step - 1 - stage->span->begin);
+    if (checkpoint->step < stage->span->end &&
+        fabs(rate - progress->rate) > 0.01 * fmax(rate, progress->rate))
+        reporter_warn(reporter, checkpoint->step,
+                      "under this spec the learning rate jumps from %.3g to %.3g", progress->rate,
+                      rate);
 }
 
 bool resume_restore(const struct start *start, const struct experiment *experiment,
                     struct progress *progress, struct reporter *reporter, struct error *error) {
     const struct checkpoint *checkpoint = start->checkpoint;
     struct stage *stage = &experiment->stages[checkpoint->stage];
-    uint64_t step = checkpoint->step;
     if (!shelf_check_unchanged(&experiment->shelf, checkpoint->fingerprints, error))
         return false;
-    if (!progress_from_json(progress, checkpoint->progress, step, &experiment->spec->trainer))
+    if (!progress_from_json(progress, checkpoint->progress, checkpoint->step,
+                            &experiment->spec->trainer))
         return fail(error, ERROR_CORRUPT, "%s does not say how far the run had come",
                     safetensors_name(checkpoint->file));
-
-    struct tensor_list list = {0};
-    bool there;
-    stage_list_params(stage, &list);
-    if (!restore_if_there(checkpoint, &list, &there, error))
+    if (!checkpoint_read_weights(checkpoint, stage_params(stage), error) ||
+        !restore_optimizer(checkpoint, stage->spec->optimizer, reporter, error) ||
+        !restore_loop(checkpoint, stage, progress, error))
         return false;
-    optimizer_list_state(stage->spec->optimizer, &list);
-    if (!restore_if_there(checkpoint, &list, &there, error))
-        return false;
-    if (!there)
-        reporter_warn(reporter, step,
-                      "the checkpoint was made with another optimizer, so this one "
-                      "starts without state");
-    tally_list_state(&stage->loop, &list);
-    if (!restore_if_there(checkpoint, &list, &there, error))
-        return false;
-    if (!there || !same_as_stored(experiment, checkpoint, "metrics")) {
-        tally_clear(&stage->loop);
-        progress->loop_begin = step;
-    }
 
     char build[64];
     if (strcmp(checkpoint->build, checkpoint_build(build, sizeof build)) != 0)
-        reporter_warn(reporter, step,
-                      "the checkpoint was made by %s and this is %s, so the weights "
-                      "may differ in their last bits from an unbroken run's",
+        reporter_warn(reporter, checkpoint->step,
+                      "the checkpoint was made by %s and this is %s, so the weights may differ in "
+                      "their last bits from an unbroken run's",
                       checkpoint->build, build);
-    if (!start->own && (progress->stopped_early || !start->is_backup)) {
-        progress->stopped_early = false;
-        progress->stale_evals = 0;
-    }
+    if (!start->own)
+        extend(start, stage, progress, reporter);
     return true;
 }

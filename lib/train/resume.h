@@ -12,8 +12,9 @@ struct start {
     bool own; /* the run wrote it itself, so this is recovery */
 };
 
-/* Tells whether the run could start now, from headers alone, and changes nothing. */
-bool resume_check(const struct experiment *experiment, const struct run_setup *setup,
+/* Tells whether the run could start now, from headers alone, and whether it would
+ * resume. It changes nothing. */
+bool resume_check(const struct experiment *experiment, const struct run_setup *setup, bool *resumes,
                   struct error *error);
 
 /* In a locked directory: applies `if_exists`, which may clear it, and finds the newest save that is

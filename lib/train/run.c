@@ -20,10 +20,19 @@ static void fill_plan(struct run_plan *plan, json_t *spec, const struct experime
     plan->useful_threads = experiment_useful_threads(experiment);
 }
 
+static bool plan_warm_start(struct experiment *experiment, struct error *error) {
+    struct warm_start *start;
+    bool ok = experiment_open_warm_start(experiment, &start, error);
+    warm_start_close(start);
+    return ok;
+}
+
 static bool plan_training(const struct run_setup *setup, struct run_plan *plan,
                           struct error *error) {
     struct experiment *experiment = experiment_new(setup->spec, setup, error);
-    bool ok = experiment && resume_check(experiment, setup, error);
+    bool resumes;
+    bool ok = experiment && resume_check(experiment, setup, &resumes, error) &&
+              (resumes || plan_warm_start(experiment, error));
     if (ok)
         fill_plan(plan, json_deep_copy(experiment->spec->json), experiment);
     experiment_free(experiment);
@@ -43,7 +52,7 @@ static json_t *partly_resolved(const json_t *spec) {
  * includes its data and its shapes. */
 static bool plan_evaluation(const struct run_setup *setup, struct run_plan *plan,
                             struct error *error) {
-    struct spec *given = spec_new(setup->spec, error);
+    struct spec *given = spec_new(setup->spec, setup->extensions, error);
     if (!given)
         return false;
     bool continuous = given->job.mode == MODE_CONTINUOUS_EVAL;
@@ -56,7 +65,8 @@ static bool plan_evaluation(const struct run_setup *setup, struct run_plan *plan
     if (ok && continuous && whole)
         ok = scorer_plan(&scorer, NULL, error); /* what is there now may be about to be replaced */
     else if (ok && (checkpoint || !continuous))
-        ok = scorer_plan(&scorer, checkpoint, error);
+        ok = scorer_plan(&scorer, checkpoint, error) &&
+             (checkpoint || plan_warm_start(scorer.experiment, error));
     if (ok)
         fill_plan(plan, partly_resolved(setup->spec), scorer.experiment);
     if (ok && !scorer.experiment)

@@ -6,6 +6,7 @@
 #include <stdint.h>
 
 #include "base/error.h"
+#include "base/extension.h"
 #include "base/file.h"
 
 /* What a run and its owner share while it goes on. Zeroed, it asks for nothing. */
@@ -56,6 +57,8 @@ struct run_listener {
      * perhaps while `on_event` runs. May be NULL. */
     bool (*commit)(void *context, struct error *error);
     void *context;
+    /* Events never lag behind the run, which for that waits while a checkpoint is written. */
+    bool prompt;
 };
 
 /* Everything here is borrowed for as long as the plan, run or evaluator that it is given to. */
@@ -69,6 +72,7 @@ struct run_setup {
      * than start over. */
     bool has_saved;
     const struct opener *opener;
+    const struct extension *extensions;
     size_t max_threads;          /* 1..TEAM_MAX; the spec's `threads` may lower it */
     struct run_control *control; /* not needed for planning */
     struct run_listener listener;

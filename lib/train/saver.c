@@ -13,6 +13,7 @@
 
 #include "base/memory.h"
 #include "train/checkpoint.h"
+#include "train/exports.h"
 #include "train/model_dir.h"
 
 struct saver {
@@ -59,17 +60,16 @@ static bool publish(struct saver *saver, struct error *error) {
                              &saver->size_bytes, error);
 }
 
-static bool export_model(const struct saver *saver, const char *name, struct error *error) {
-    uint64_t size_bytes;
-    struct path path =
-        path_format("%s/" EXPORTS_FOLDER "/%s.safetensors", saver->setup->model_dir, name);
-    return safetensors_write(path.text, saver->snapshot.items, saver->param_count,
-                             saver->save.model_metadata, &size_bytes, error);
-}
-
 static bool export(const struct saver *saver, struct error *error) {
-    return (!saver->save.best || export_model(saver, "best", error)) &&
-           (!saver->save.final || export_model(saver, "model", error));
+    const struct save *save = &saver->save;
+    struct export_source source = {
+        saver->setup->model_dir, {saver->snapshot.items, saver->param_count}, save->model_metadata};
+    if (save->final)
+        return export_model(&source, "model", error) &&
+               export_parts(&source, saver->trainer, 0, error);
+    return (!save->best || export_model(&source, "best", error)) &&
+           (save->kind != SAVE_CHECKPOINT ||
+            export_parts(&source, saver->trainer, save->step, error));
 }
 
 static bool prune_backups(const struct saver *saver, struct error *error) {
@@ -108,7 +108,8 @@ static bool prune_checkpoints(struct saver *saver, struct error *error) {
         bool spared = spare_from && step >= spare_from &&
                       steps.count - i <= saver->trainer->keep_last + SPARED_MAX;
         if (!spared && !is_permanent(saver, step))
-            ok = file_remove(model_dir_checkpoint(model_dir, step).text, error);
+            ok = exports_remove(model_dir, saver->trainer, step, error) &&
+                 file_remove(model_dir_checkpoint(model_dir, step).text, error);
     }
     step_set_done(&steps);
     return ok;

@@ -10,6 +10,22 @@ void scorer_done(struct scorer *scorer) {
     *scorer = (struct scorer){.setup = scorer->setup};
 }
 
+/* Where the weights do not fit because the data has another shape, the data is to blame. */
+static bool check_fit(const struct stage *stage, const struct checkpoint *checkpoint,
+                      struct error *error) {
+    struct field trained[FIELD_LABELS + 1];
+    float scale;
+    const struct shape *given = &stage->spec->graph->inputs->shape;
+    if (checkpoint_check_weights(checkpoint, stage_params(stage), error))
+        return true;
+    if (!checkpoint_read_fields(checkpoint, trained, &scale) ||
+        shape_equal(given, &trained[FIELD_INPUTS].shape))
+        return false;
+    error_set(error, ERROR_BAD_DATA, "its inputs have shape %s, but the model was trained on %s",
+              shape_text(given).text, shape_text(&trained[FIELD_INPUTS].shape).text);
+    return fail_at(error, stage->spec->data.evals[0].from.path.text, "");
+}
+
 bool scorer_plan(struct scorer *scorer, const struct checkpoint *checkpoint, struct error *error) {
     json_t *completed = patch_complete(scorer->setup->spec, checkpoint ? checkpoint->spec : NULL,
                                        checkpoint ? checkpoint->stage : 0);
@@ -21,24 +37,18 @@ bool scorer_plan(struct scorer *scorer, const struct checkpoint *checkpoint, str
         if (!(scorer->experiment = experiment_new(completed, scorer->setup, error)))
             return false;
     }
-    struct tensor_list params = {0};
-    stage_list_params(scorer->experiment->stages, &params);
-    bool ok = !checkpoint || checkpoint_check_params(checkpoint, &params, error);
-    tensor_list_done(&params);
-    return ok;
+    return !checkpoint || check_fit(scorer->experiment->stages, checkpoint, error);
 }
 
-static bool load_weights(const struct stage *stage, const struct checkpoint *checkpoint,
+static bool load_weights(struct experiment *experiment, const struct checkpoint *checkpoint,
                          struct team *team, struct error *error) {
-    if (!checkpoint) {
-        for (size_t i = 0; i < stage_params(stage)->count; i++)
-            param_initialise(stage_params(stage)->items[i], (uint64_t)stage->run->seed, team);
-        return true;
-    }
-    struct tensor_list params = {0};
-    stage_list_params(stage, &params);
-    bool ok = checkpoint_read(checkpoint, &params, error);
-    tensor_list_done(&params);
+    if (checkpoint)
+        return checkpoint_read_weights(checkpoint, stage_params(experiment->stages), error);
+    struct warm_start *warm;
+    stage_initialise(experiment->stages, team);
+    bool ok = experiment_open_warm_start(experiment, &warm, error) &&
+              (!warm || warm_start_load(warm, error));
+    warm_start_close(warm);
     return ok;
 }
 
@@ -56,7 +66,7 @@ json_t *scorer_score(struct scorer *scorer, const struct checkpoint *checkpoint,
     scorer->started = true;
 
     struct crew crew = {team_new(experiment->threads), model_useful_threads(stage->model), control};
-    json_t *results = load_weights(stage, checkpoint, crew.team, error)
+    json_t *results = load_weights(experiment, checkpoint, crew.team, error)
                           ? stage_evaluate(stage, &crew, error)
                           : NULL;
     team_free(crew.team);

@@ -4,7 +4,10 @@
 #include <math.h>
 
 #include "base/json.h"
+#include "base/random.h"
 #include "base/text.h"
+#include "data/shard.h"
+#include "params/weights.h"
 
 bool crew_muster(const struct crew *crew, struct error *error) {
     if (atomic_load(&crew->control->stop))
@@ -75,7 +78,17 @@ static bool check_alike(const struct dataset *dataset, const struct dataset *mod
 
 static bool check_labels(const struct dataset *dataset, const struct loss *loss,
                          struct error *error) {
+    if (loss->type->kind == OUTPUT_BINARY)
+        return dataset_check_probabilities(dataset, error);
     return !loss_takes_class_ids(loss) || dataset_check_classes(dataset, loss->outputs, error);
+}
+
+static bool check_all_labels(const struct stage *stage, struct error *error) {
+    const struct loss *loss = graph_loss(stage->spec->graph);
+    for (size_t i = 0; i < stage->spec->data.eval_count; i++)
+        if (!check_labels(stage->evals[i].dataset, loss, error))
+            return false;
+    return !stage->trains || check_labels(stage->train.dataset, loss, error);
 }
 
 bool stage_open(struct stage *stage, const struct spec *run, size_t index, struct shelf *shelf,
@@ -92,65 +105,98 @@ bool stage_open(struct stage *stage, const struct spec *run, size_t index, struc
         return false;
 
     const struct dataset *first = stage->trains ? stage->train.dataset : stage->evals[0].dataset;
-    if (!graph_build(spec->graph, dataset_fields(first), &run->loss, error))
-        return false;
-    const struct loss *loss = graph_loss(spec->graph);
-    if (!metric_list_check(&run->metrics, loss, error) || !check_labels(first, loss, error))
-        return false;
     for (size_t i = 0; i < spec->data.eval_count; i++)
-        if (!check_alike(stage->evals[i].dataset, first, spec->data.evals[i].from.path.text,
-                         error) ||
-            !check_labels(stage->evals[i].dataset, loss, error))
+        if (!check_alike(stage->evals[i].dataset, first, spec->data.evals[i].from.path.text, error))
             return false;
-    return true;
+    return graph_build(spec->graph, dataset_fields(first), &run->loss, error) &&
+           metric_list_check(&run->metrics, graph_loss(spec->graph), error) &&
+           check_all_labels(stage, error);
 }
 
-bool stage_plan(struct stage *stage, const struct timebase *timebase, size_t threads,
-                struct error *error) {
-    (void)timebase;
+static size_t examples_evaluated(const struct stage *stage, const struct subset *set) {
+    size_t batches = stage->run->trainer.eval_batches;
+    return size_min(set->count,
+                    batches ? size_mul(batches, stage->spec->data.batch_size) : SIZE_MAX);
+}
+
+bool stage_plan(struct stage *stage, const struct span *span, size_t threads, struct error *error) {
     const struct stage_spec *spec = stage->spec;
-    if (stage->trains && !optimizer_build(spec->optimizer, stage_params(stage), error))
+    const struct spec *run = stage->run;
+    stage->span = span;
+    if (stage->trains && !optimizer_build(spec->optimizer, stage_params(stage), &span->timebase,
+                                          run->trainer.precision == PRECISION_MIXED_FLOAT16, error))
         return false;
     struct model_options options = {
         .rows = spec->data.batch_size,
         .threads = threads,
         .trains = stage->trains,
+        .keep_inputs = metric_list_reads_inputs(&run->metrics),
+        .precision = run->trainer.precision,
         .kernels = kernels_best(),
     };
     stage->model = model_new(spec->graph, &options);
-    tally_init(&stage->loop, &stage->run->metrics, graph_loss(spec->graph));
-    tally_init(&stage->evaluation, &stage->run->metrics, graph_loss(spec->graph));
+
+    size_t loop_steps = size_min(size_min(run->trainer.steps_per_loop, span->end - span->begin),
+                                 (size_t)ceil(span->epochs.period) + 1);
+    size_t largest_set = 0;
+    for (size_t i = 0; i < spec->data.eval_count; i++)
+        largest_set = size_max(largest_set, examples_evaluated(stage, &stage->evals[i]));
+    tally_init(&stage->loop, &run->metrics, spec->graph,
+               size_mul(loop_steps, spec->data.batch_size));
+    tally_init(&stage->evaluation, &run->metrics, spec->graph, largest_set);
     return true;
 }
 
 static size_t indices_bytes(const struct stage *stage) {
-    return stage->spec->data.batch_size * sizeof(size_t);
+    return size_round_up(stage->spec->data.batch_size * sizeof(size_t), CACHE_LINE);
 }
 
 size_t stage_memory_bytes(const struct stage *stage) {
-    size_t bytes = size_add(model_memory_bytes(stage->model), indices_bytes(stage));
+    size_t bytes = size_add(model_memory_bytes(stage->model), 2 * indices_bytes(stage));
+    bytes = size_add(
+        bytes, size_add(tally_memory_bytes(&stage->loop), tally_memory_bytes(&stage->evaluation)));
     return size_add(bytes, stage->trains ? optimizer_memory_bytes(stage->spec->optimizer) : 0);
 }
 
+/* Labels that are rows of their own are known only now. */
 bool stage_start(struct stage *stage, struct error *error) {
-    return model_start(stage->model, error) &&
-           arena_init(&stage->indices, indices_bytes(stage), "a batch", error) &&
+    return check_all_labels(stage, error) && model_start(stage->model, error) &&
+           arena_init(&stage->indices, 2 * indices_bytes(stage), "a batch", error) &&
+           tally_start(&stage->loop, error) && tally_start(&stage->evaluation, error) &&
            (!stage->trains || optimizer_start(stage->spec->optimizer, kernels_best(), error));
+}
+
+void stage_initialise(const struct stage *stage, struct team *team) {
+    const struct param_list *params = stage_params(stage);
+    for (size_t i = 0; i < params->count; i++)
+        param_initialise(params->items[i], (uint64_t)stage->run->seed, team);
 }
 
 void stage_done(struct stage *stage) {
     model_free(stage->model);
     stage->model = NULL;
     arena_done(&stage->indices);
+    tally_done(&stage->loop);
+    tally_done(&stage->evaluation);
     if (stage->trains)
         optimizer_stop(stage->spec->optimizer);
+}
+
+struct tree *stage_inheritance(const struct stage *stage, const struct stage *before,
+                               struct error *error) {
+    struct tree *weights = weights_of_model(stage_params(before));
+    struct tree *renamed = tree_rename(weights, &stage->spec->renames, error);
+    if (!renamed && !*error->param)
+        error_locate(error, stage->spec->path.text, "rename");
+    tree_free(weights);
+    return renamed;
 }
 
 void stage_list_params(const struct stage *stage, struct tensor_list *list) {
     const struct param_list *params = stage_params(stage);
     for (size_t i = 0; i < params->count; i++) {
         const struct param *param = params->items[i];
-        tensor_list_add(list, text_new("params/%s", param->name), DTYPE_F32, param->shape,
+        tensor_list_add(list, text_new(WEIGHTS_PREFIX "%s", param->name), DTYPE_F32, param->shape,
                         param->value);
     }
 }
@@ -165,37 +211,60 @@ static void read_selection(void *context, size_t field, size_t first_row, size_t
     dataset_read(selection->dataset, field, selection->indices + first_row, rows, out);
 }
 
-void stage_train(struct stage *stage, uint64_t update, uint64_t position, struct team *team) {
+void stage_train(struct stage *stage, uint64_t step, uint64_t position, struct team *team) {
     const struct data_spec *data = &stage->spec->data;
+    struct optimizer *optimizer = stage->spec->optimizer;
     struct selection selection = {stage->train.dataset, (size_t *)stage->indices.base};
     subset_sample(selection.indices, &stage->train, position, data->batch_size, data->shuffle,
                   (uint64_t)stage->run->seed);
     struct batch batch = {
         .rows = data->batch_size,
         .feed = {read_selection, &selection},
-        .loss_weight = 1 / (float)data->batch_size,
-        .sink = optimizer_begin(stage->spec->optimizer, update),
+        .loss_weight = optimizer_loss_scale(optimizer) / (float)data->batch_size,
+        .random = random_stream((uint64_t)stage->run->seed, RANDOM_STEP, step),
+        .sink = optimizer_begin(optimizer, step - stage->span->begin),
     };
     struct outcome outcome = model_train(stage->model, &batch, team);
+    optimizer_end(optimizer, team);
     tally_add(&stage->loop, &outcome);
+}
+
+struct evaluation {
+    struct stage *stage;
+    const struct dataset *dataset;
+    struct team *team;
+};
+
+/* A row of padding is index 0: a real example, which goes through the model and is not counted. */
+static void evaluate_shard(void *result, void *const *arguments, size_t rows, size_t real_rows) {
+    (void)result;
+    const struct evaluation *evaluation = arguments[0];
+    struct selection selection = {evaluation->dataset, arguments[1]};
+    struct batch batch = {.rows = rows, .feed = {read_selection, &selection}};
+    struct outcome outcome = model_evaluate(evaluation->stage->model, &batch, evaluation->team);
+    outcome.rows = real_rows;
+    tally_add(&evaluation->stage->evaluation, &outcome);
 }
 
 static json_t *evaluate_set(struct stage *stage, const struct subset *set, const struct crew *crew,
                             struct error *error) {
-    size_t batch_size = stage->spec->data.batch_size, batches = stage->run->trainer.eval_batches;
-    size_t examples = batches ? size_min(set->count, size_mul(batches, batch_size)) : set->count;
-    struct selection selection = {set->dataset, (size_t *)stage->indices.base};
+    size_t examples = examples_evaluated(stage, set);
+    size_t *indices = (size_t *)stage->indices.base;
+    struct evaluation evaluation = {stage, set->dataset, crew->team};
+    struct sharded_call call = {
+        .shards = 1,
+        .min_shard_rows = size_min(stage->spec->data.batch_size, examples),
+        .arguments = {{&evaluation}, {indices, DTYPE_U64, 1}},
+        .argument_count = 2,
+        .function = evaluate_shard,
+    };
     tally_clear(&stage->evaluation);
-    for (size_t position = 0; position < examples; position += batch_size) {
+    for (size_t position = 0; position < examples; position += call.rows) {
         if (!crew_muster(crew, error))
             return NULL;
-        struct batch batch = {
-            .rows = size_min(examples - position, batch_size),
-            .feed = {read_selection, &selection},
-        };
-        subset_sample(selection.indices, set, position, batch.rows, false, 0);
-        struct outcome outcome = model_evaluate(stage->model, &batch, crew->team);
-        tally_add(&stage->evaluation, &outcome);
+        call.rows = size_min(examples - position, call.min_shard_rows);
+        subset_sample(indices, set, position, call.rows, false, 0);
+        pad_shard_unpad(&call, stage->indices.base + indices_bytes(stage));
     }
     json_t *values = tally_values(&stage->evaluation);
     json_object_set_new(values, "examples", json_size(tally_examples(&stage->evaluation)));

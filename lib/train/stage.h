@@ -7,17 +7,19 @@
 #include "spec/spec.h"
 #include "train/run.h"
 #include "train/shelf.h"
+#include "train/timeline.h"
 
 struct stage {
     const struct spec *run;
     const struct stage_spec *spec;
     bool trains;
+    const struct span *span;
 
     struct subset train;
     struct subset evals[EVALS_MAX]; /* as in the spec */
     struct model *model;
     struct tally loop, evaluation;
-    struct arena indices; /* of the batch in hand */
+    struct arena indices; /* of the batch in hand, then room to pad them */
 };
 
 /* The team, with the owner's wishes for it. */
@@ -35,10 +37,11 @@ bool crew_muster(const struct crew *crew, struct error *error);
  * data and shapes the graph. `stage` starts zeroed, and borrows `run` and the shelf's datasets. */
 bool stage_open(struct stage *stage, const struct spec *run, size_t index, struct shelf *shelf,
                 struct error *error);
-bool stage_plan(struct stage *stage, const struct timebase *timebase, size_t threads,
-                struct error *error);
-/* Allocates. The parameters are then zero. */
+bool stage_plan(struct stage *stage, const struct span *span, size_t threads, struct error *error);
+/* Allocates, once the data is loaded. The parameters are then zero. */
 bool stage_start(struct stage *stage, struct error *error);
+/* Gives them their random first values. */
+void stage_initialise(const struct stage *stage, struct team *team);
 /* Frees the model and its optimizer's state. May be repeated. */
 void stage_done(struct stage *stage);
 
@@ -51,9 +54,13 @@ static inline const struct param_list *stage_params(const struct stage *stage) {
 /* "params/<name>" for each parameter. */
 void stage_list_params(const struct stage *stage, struct tensor_list *list);
 
-/* Makes the stage's update number `update`, from 0, on the batch at `position` in the data, and
- * adds it to the loop's tally. */
-void stage_train(struct stage *stage, uint64_t update, uint64_t position, struct team *team);
+/* The weights of the stage before, under the names that this one knows them by. */
+struct tree *stage_inheritance(const struct stage *stage, const struct stage *before,
+                               struct error *error);
+
+/* Makes the update that follows `step`, on the batch at `position` in the data, and adds it to the
+ * loop's tally. */
+void stage_train(struct stage *stage, uint64_t step, uint64_t position, struct team *team);
 
 /* Metrics by split, as a new reference. NULL, with ERROR_STOPPED, if the owner wants a stop. */
 json_t *stage_evaluate(struct stage *stage, const struct crew *crew, struct error *error);

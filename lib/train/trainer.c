@@ -7,11 +7,11 @@
 
 #include <inttypes.h>
 #include <math.h>
-#include <string.h>
 #include <unistd.h>
 
 #include "base/clock.h"
 #include "base/json.h"
+#include "params/weights.h"
 #include "train/model_dir.h"
 #include "train/resume.h"
 #include "train/saver.h"
@@ -80,7 +80,8 @@ static bool start_save(struct trainer *trainer, struct save save, struct error *
     save.step = progress->step;
     save.best = progress->best_step == progress->step;
     save.model_metadata =
-        checkpoint_describe_model(trainer->experiment->spec->json, save.step, trainer->stage_index);
+        checkpoint_describe_model(trainer->experiment->spec->json, save.step, trainer->stage_index,
+                                  trainer->stage->train.dataset);
     save.run_metadata = checkpoint_describe_run(trainer->setup->owner, permanent, progress_json,
                                                 trainer->fingerprints);
     json_decref(progress_json);
@@ -97,7 +98,7 @@ static bool start_save(struct trainer *trainer, struct save save, struct error *
                                                json_pack("{s:b}", "permanent", permanent)};
         reporter_hold(&trainer->reporter);
     }
-    return true;
+    return !trainer->setup->listener.prompt || await_save(trainer, error);
 }
 
 static bool back_up(struct trainer *trainer, struct error *error) {
@@ -114,28 +115,17 @@ static bool enter_stage(struct trainer *trainer, size_t index, struct error *err
     return stage_start(trainer->stage, error);
 }
 
-static void initialise_params(const struct trainer *trainer) {
-    const struct param_list *params = stage_params(trainer->stage);
-    for (size_t i = 0; i < params->count; i++)
-        param_initialise(params->items[i], (uint64_t)trainer->experiment->spec->seed,
-                         trainer->crew.team);
-}
-
-static void carry_over(const struct param_list *to, const struct param_list *from) {
-    for (size_t i = 0; i < to->count; i++)
-        for (size_t j = 0; j < from->count; j++)
-            if (strcmp(to->items[i]->name, from->items[j]->name) == 0 &&
-                shape_equal(&to->items[i]->shape, &from->items[j]->shape))
-                memcpy(to->items[i]->value, from->items[j]->value,
-                       to->items[i]->size * sizeof(float));
-}
-
 static bool next_stage(struct trainer *trainer, struct error *error) {
     struct stage *finished = trainer->stage;
-    if (!enter_stage(trainer, trainer->stage_index + 1, error))
+    struct tree *inherited;
+    if (!enter_stage(trainer, trainer->stage_index + 1, error) ||
+        !(inherited = stage_inheritance(trainer->stage, finished, error)))
         return false;
-    initialise_params(trainer);
-    carry_over(stage_params(trainer->stage), stage_params(finished));
+    struct tree *weights = weights_of_model(stage_params(trainer->stage));
+    stage_initialise(trainer->stage, trainer->crew.team);
+    weights_copy(weights, inherited);
+    tree_free(weights);
+    tree_free(inherited);
     if (trainer->stage->train.dataset != finished->train.dataset)
         trainer->progress.position = 0;
     stage_done(finished);
@@ -172,13 +162,14 @@ static bool begin_loop(struct trainer *trainer, struct error *error) {
 
 static bool take_step(struct trainer *trainer, struct error *error) {
     struct progress *progress = &trainer->progress;
-    stage_train(trainer->stage, progress->step - trainer->span->begin, progress->position,
-                trainer->crew.team);
+    stage_train(trainer->stage, progress->step, progress->position, trainer->crew.team);
     if (!isfinite(tally_total_loss(&trainer->stage->loop))) {
         error_set(error, ERROR_DIVERGED, "the loss is no longer finite in step %" PRIu64,
                   progress->step + 1);
         return fail_hint(error, "try a lower optimizer.learning_rate");
     }
+    progress->rate =
+        optimizer_rate(trainer->stage->spec->optimizer, progress->step - trainer->span->begin);
     progress->position += trainer->stage->spec->data.batch_size;
     atomic_store(&trainer->setup->control->step, ++progress->step);
     return true;
@@ -187,11 +178,12 @@ static bool take_step(struct trainer *trainer, struct error *error) {
 static void end_loop(struct trainer *trainer) {
     struct progress *progress = &trainer->progress;
     json_t *row = tally_values(&trainer->stage->loop);
-    double rate =
-        optimizer_rate(trainer->stage->spec->optimizer, progress->step - 1 - trainer->span->begin);
     double speed = (double)(progress->step - trainer->timed_from_step) /
                    (clock_monotonic() - trainer->timed_from);
-    json_object_set_new(row, "learning_rate", json_measure(rate));
+    json_object_set_new(row, "learning_rate", json_measure(progress->rate));
+    if (trainer->settings->precision == PRECISION_MIXED_FLOAT16)
+        json_object_set_new(row, "loss_scale",
+                            json_measure(optimizer_loss_scale(trainer->stage->spec->optimizer)));
     json_object_set_new(row, "steps_per_second", json_measure(speed));
     json_object_set_new(progress->logs, "train", row);
     send(trainer, EVENT_LOOP_END, json_pack("{s:O}", "metrics", row));
@@ -258,11 +250,10 @@ static bool attend(struct trainer *trainer, struct error *error) {
 
 static bool train(struct trainer *trainer, struct error *error) {
     const struct progress *progress = &trainer->progress;
-    uint64_t total = experiment_total_steps(trainer->experiment);
     for (;;) {
         if (progress->unsettled && !settle(trainer, error))
             return false;
-        if (progress->step == total || progress->stopped_early)
+        if (progress->step == progress->total_steps || progress->stopped_early)
             return true;
         if (!attend(trainer, error) ||
             (progress->step == progress->loop_begin && !begin_loop(trainer, error)) ||
@@ -288,6 +279,29 @@ static bool restore(struct trainer *trainer, const struct start *start, struct e
     return true;
 }
 
+/* The file of a warm start is opened before `replace` clears the directory, where it may lie. Its
+ * faults count only if there is no checkpoint to go on from. */
+static bool take_first_weights(struct trainer *trainer, struct start *start, struct error *error) {
+    struct experiment *experiment = trainer->experiment;
+    struct warm_start *warm;
+    struct error no_warm_start;
+    bool can_start = experiment_open_warm_start(experiment, &warm, &no_warm_start);
+    bool ok = resume_choose(start, experiment, trainer->setup, &trainer->reporter, error) &&
+              enter_stage(trainer, start->checkpoint ? start->checkpoint->stage : 0, error) &&
+              crew_muster(&trainer->crew, error);
+    if (ok && start->checkpoint) {
+        ok = restore(trainer, start, error);
+    } else if (ok && can_start) {
+        stage_initialise(trainer->stage, trainer->crew.team);
+        ok = !warm || warm_start_load(warm, error);
+    } else if (ok) {
+        *error = no_warm_start;
+        ok = false;
+    }
+    warm_start_close(warm);
+    return ok;
+}
+
 static bool begin(struct trainer *trainer, struct start *start, struct error *error) {
     const struct run_setup *setup = trainer->setup;
     struct experiment *experiment = trainer->experiment;
@@ -297,23 +311,18 @@ static bool begin(struct trainer *trainer, struct start *start, struct error *er
         !shelf_load(&experiment->shelf, &setup->control->stop, error) ||
         !(trainer->saver =
               saver_new(setup, trainer->settings, experiment->snapshot_bytes, error)) ||
-        !resume_choose(start, experiment, setup, &trainer->reporter, error) ||
-        !enter_stage(trainer, start->checkpoint ? start->checkpoint->stage : 0, error) ||
-        !crew_muster(&trainer->crew, error))
+        !take_first_weights(trainer, start, error) ||
+        !model_dir_begin(setup->model_dir, experiment->spec->json, error))
         return false;
     trainer->fingerprints = shelf_fingerprints(&experiment->shelf);
     trainer->saved_at = clock_monotonic();
-    if (!start->checkpoint)
-        initialise_params(trainer);
-    else if (!restore(trainer, start, error))
-        return false;
-    if (!model_dir_begin(setup->model_dir, experiment->spec->json, error))
-        return false;
+    trainer->progress.total_steps = experiment_total_steps(experiment);
 
     atomic_store(&setup->control->step, trainer->progress.step);
     send(trainer, EVENT_TRAIN_BEGIN,
-         json_pack("{s:o, s:o}", "total_steps", json_size(experiment_total_steps(experiment)),
-                   "stage", json_size(trainer->stage_index)));
+         json_pack("{s:o, s:o, s:o*}", "total_steps", json_size(trainer->progress.total_steps),
+                   "stage", json_size(trainer->stage_index), "best",
+                   progress_best(&trainer->progress, trainer->settings)));
     /* A crash may have come between that save and its exports. */
     struct save owed = {start->is_backup ? SAVE_BACKUP : SAVE_CHECKPOINT, .on_disk = true};
     return !start->checkpoint || start_save(trainer, owed, error);
@@ -322,8 +331,8 @@ static bool begin(struct trainer *trainer, struct start *start, struct error *er
 static json_t *summarise(const struct trainer *trainer, json_t *post_eval) {
     const struct progress *progress = &trainer->progress;
     return json_pack("{s:o, s:o, s:b, s:O, s:o?, s:O}", "step", json_size(progress->step),
-                     "total_steps", json_size(experiment_total_steps(trainer->experiment)),
-                     "early_stopped", progress->stopped_early, "metrics", progress->logs, "best",
+                     "total_steps", json_size(progress->total_steps), "early_stopped",
+                     progress->stopped_early, "metrics", progress->logs, "best",
                      progress_best(progress, trainer->settings), "post_eval", post_eval);
 }
 

@@ -23,8 +23,8 @@ void rig_init(struct rig *rig, json_t *spec, const struct rig_options *options) 
     struct field fields[] = {{"inputs", DTYPE_F32, options->inputs},
                              {"labels", DTYPE_F32, options->labels}};
     *rig = (struct rig){.spec = spec, .rows = options->rows};
-    rig->graph = graph_new(json_object_get(spec, "model"), "model", &error);
-    cr_assert(rig->graph && loss_read(&loss, json_object_get(spec, "loss"), "loss", &error) &&
+    rig->graph = graph_new(json_object_get(spec, "model"), "model", NULL, &error);
+    cr_assert(rig->graph && loss_read(&loss, json_object_get(spec, "loss"), "loss", NULL, &error) &&
                   graph_build(rig->graph, fields, &loss, &error),
               "%s", error.message);
 }

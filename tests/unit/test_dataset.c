@@ -41,7 +41,7 @@ static bool open_at(const char *path, uint64_t seed, const char *spec) {
     close_all();
     error = (struct error){0};
     object = parse_json("%s", spec);
-    source = source_new(object, path, &error);
+    source = source_new(object, path, NULL, &error);
     dataset = source ? dataset_open(source, &file_opener, seed, &error) : NULL;
     return dataset != NULL;
 }

@@ -72,7 +72,9 @@ static void follow(const struct safetensors *file, const struct kernels *kernels
     struct error error;
     struct optimizer *optimizer =
         optimizer_new(json_object_get(rig.spec, "optimizer"), "optimizer", &error);
-    cr_assert(optimizer && optimizer_build(optimizer, &rig.graph->params, &error) &&
+    cr_assert(optimizer &&
+                  optimizer_build(optimizer, &rig.graph->params, &(struct timebase){rows, 1, steps},
+                                  false, &error) &&
                   optimizer_start(optimizer, kernels, &error),
               "%s", error.message);
     rig_start(&rig, &options);
@@ -87,6 +89,7 @@ static void follow(const struct safetensors *file, const struct kernels *kernels
         batch.sink = optimizer_begin(optimizer, step);
         double loss =
             mean_loss((step < steps ? model_train : model_evaluate)(rig.model, &batch, rig.team));
+        optimizer_end(optimizer, rig.team);
         cr_assert(fabs(loss - losses[step]) <= tolerance, "%s: the loss of step %zu is %g, not %g",
                   what.text, step, loss, losses[step]);
     }

@@ -1,0 +1,159 @@
+/* Metrics of models that choose among classes or answer yes or no. Any thread. */
+#include <math.h>
+
+#include "metrics/formulas.h"
+
+enum {
+    TRUE_POSITIVES,
+    PREDICTED,
+    ACTUAL
+};
+
+/* The first of the largest. */
+static size_t argmax(const float *values, size_t count) {
+    size_t best = 0;
+    for (size_t i = 1; i < count; i++)
+        if (values[i] > values[best])
+            best = i;
+    return best;
+}
+
+static size_t true_class(const struct example *example) {
+    return loss_takes_class_ids(example->loss) ? (size_t)example->labels[0]
+                                               : argmax(example->labels, example->loss->labels);
+}
+
+static bool has_two_classes(const struct loss *loss) {
+    return loss->type->kind == OUTPUT_CLASSES && loss->outputs == 2;
+}
+
+static bool has_many_classes(const struct loss *loss) {
+    return loss->type->kind == OUTPUT_CLASSES && loss->outputs > 2;
+}
+
+size_t question_count(const struct loss *loss) {
+    return has_two_classes(loss) ? 1 : loss->outputs;
+}
+
+/* Where there are not many classes, a score is the logit of yes. */
+static struct score binary_score(const struct example *example, size_t question) {
+    if (has_two_classes(example->loss))
+        return (struct score){example->outputs[1] - example->outputs[0], true_class(example) == 1};
+    return (struct score){example->outputs[question], example->labels[question] > 0.5F};
+}
+
+void score_questions(struct score *scores, const struct example *example) {
+    size_t count = question_count(example->loss);
+    if (!has_many_classes(example->loss)) {
+        for (size_t i = 0; i < count; i++)
+            scores[i] = binary_score(example, i);
+        return;
+    }
+    /* The logarithm of the probability keeps apart what would all round to 1. */
+    size_t top = argmax(example->outputs, count), label = true_class(example);
+    double others = 0;
+    for (size_t i = 0; i < count; i++)
+        others += i == top ? 0 : exp((double)example->outputs[i] - example->outputs[top]);
+    for (size_t i = 0; i < count; i++) {
+        double shifted = (double)example->outputs[i] - example->outputs[top];
+        scores[i] = (struct score){(float)(shifted - log1p(others)), i == label};
+    }
+}
+
+void add_accuracy(double *sums, const struct example *example, const struct metric *metric) {
+    (void)metric;
+    if (example->loss->type->kind == OUTPUT_CLASSES) {
+        sums[0] += argmax(example->outputs, example->loss->outputs) == true_class(example);
+        sums[1] += 1;
+        return;
+    }
+    for (size_t i = 0; i < example->loss->outputs; i++) {
+        struct score score = binary_score(example, i);
+        sums[0] += (score.value > 0) == (score.positive > 0);
+        sums[1] += 1;
+    }
+}
+
+struct rank {
+    size_t above;      /* classes with a higher logit than the true one */
+    size_t tied;       /* with the same, itself included */
+    size_t tied_later; /* of those, with a higher number */
+};
+
+static struct rank rank_true_class(const struct example *example) {
+    size_t label = true_class(example);
+    float own = example->outputs[label];
+    struct rank rank = {0};
+    for (size_t i = 0; i < example->loss->outputs; i++) {
+        bool tied = i == label || example->outputs[i] == own;
+        rank.above += !tied && !(example->outputs[i] < own);
+        rank.tied += tied;
+        rank.tied_later += tied && i > label;
+    }
+    return rank;
+}
+
+void add_top_k(double *sums, const struct example *example, const struct metric *metric) {
+    struct rank rank = rank_true_class(example);
+    sums[0] += rank.above + rank.tied_later < metric->k;
+    sums[1] += 1;
+}
+
+void add_ndcg(double *sums, const struct example *example, const struct metric *metric) {
+    struct rank rank = rank_true_class(example);
+    for (size_t place = rank.above; place < rank.above + rank.tied && place < metric->k; place++)
+        sums[0] += 1 / log2((double)place + 2) / (double)rank.tied;
+    sums[1] += 1;
+}
+
+void add_confusion(double *sums, const struct example *example, const struct metric *metric) {
+    const struct loss *loss = example->loss;
+    if (has_many_classes(loss)) {
+        size_t predicted = argmax(example->outputs, loss->outputs), actual = true_class(example);
+        sums[CONFUSION_SUMS * actual + TRUE_POSITIVES] += predicted == actual;
+        sums[CONFUSION_SUMS * predicted + PREDICTED] += 1;
+        sums[CONFUSION_SUMS * actual + ACTUAL] += 1;
+        return;
+    }
+    double cut = log(metric->threshold / (1 - metric->threshold));
+    for (size_t i = 0; i < question_count(loss); i++, sums += CONFUSION_SUMS) {
+        struct score score = binary_score(example, i);
+        sums[TRUE_POSITIVES] += score.value > cut && score.positive;
+        sums[PREDICTED] += score.value > cut;
+        sums[ACTUAL] += score.positive;
+    }
+}
+
+/* The mean over the questions of the true positives' share in a mix of the predicted and the actual
+ * ones, with 0 for 0 / 0. A class that was neither seen nor predicted does not count. */
+static double mean_share(const double *sums, const struct loss *loss, double predicted_weight) {
+    double total = 0, counted = 0;
+    for (size_t i = 0; i < question_count(loss); i++, sums += CONFUSION_SUMS) {
+        double whole = predicted_weight * sums[PREDICTED] + (1 - predicted_weight) * sums[ACTUAL];
+        total += whole > 0 ? sums[TRUE_POSITIVES] / whole : 0;
+        counted += !has_many_classes(loss) || sums[PREDICTED] + sums[ACTUAL] > 0;
+    }
+    return total / counted;
+}
+
+double read_precision(const double *sums, const struct loss *loss) {
+    return mean_share(sums, loss, 1);
+}
+
+double read_recall(const double *sums, const struct loss *loss) {
+    return mean_share(sums, loss, 0);
+}
+
+double read_f1(const double *sums, const struct loss *loss) {
+    return mean_share(sums, loss, 0.5);
+}
+
+void add_loss(double *sums, const struct example *example, const struct metric *metric) {
+    (void)metric;
+    sums[0] += example->loss_value;
+    sums[1] += 1;
+}
+
+double read_perplexity(const double *sums, const struct loss *loss) {
+    return exp(metric_ratio(sums, loss));
+}

@@ -1,0 +1,31 @@
+/* The metrics' formulas, for the table in metric.c. They agree with scikit-learn's, ties included.
+ */
+#pragma once
+
+#include "metrics/metric.h"
+
+typedef void metric_adder(double *sums, const struct example *example, const struct metric *metric);
+typedef double metric_reader(const double *sums, const struct loss *loss);
+
+/* classes.c */
+enum {
+    CONFUSION_SUMS = 3
+};
+metric_adder add_accuracy, add_top_k, add_ndcg, add_confusion, add_loss;
+metric_reader read_precision, read_recall, read_f1, read_perplexity;
+
+/* The yes-or-no questions that a model answers: one for each output, but only "is it class 1?"
+ * where there are two classes. */
+size_t question_count(const struct loss *loss);
+void score_questions(struct score *scores, const struct example *example);
+
+/* ranking.c */
+double area_under_roc(const struct score *scores, size_t count);
+double average_precision(const struct score *scores, size_t count);
+
+/* values.c */
+enum {
+    R2_SUMS = 3
+};
+metric_adder add_squared_error, add_absolute_error, add_r2, add_inputs;
+metric_reader read_root, read_r2;

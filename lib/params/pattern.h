@@ -1,0 +1,38 @@
+/* The regular expressions of a spec. Each must match a whole name, within a limit on its work. */
+#pragma once
+
+#include <jansson.h>
+
+#include "base/error.h"
+
+enum {
+    PATTERNS_MAX = 64,
+    PARAM_NAME_MAX = 512
+};
+
+struct pattern;
+
+/* Compiles the string `value`, found at `path` in the spec. Any number of threads may use it. */
+struct pattern *pattern_new(json_t *value, const char *path, struct error *error);
+void pattern_free(struct pattern *pattern);
+
+const char *pattern_text(const struct pattern *pattern);
+const char *pattern_path(const struct pattern *pattern);
+
+bool pattern_match(const struct pattern *pattern, const char *name, bool *matched,
+                   struct error *error);
+
+/* If `name` matches, replaces it with `replacement`, in which \1, $1 and ${1} stand for a group. */
+bool pattern_rewrite(const struct pattern *pattern, const char *replacement,
+                     char name[PARAM_NAME_MAX], bool *matched, struct error *error);
+
+/* Rules of the form [regex, text or null], as `rename` lists them. Zeroed, there are none. */
+struct renames {
+    struct pattern *patterns[PATTERNS_MAX];
+    const char *replacements[PATTERNS_MAX]; /* NULL removes; borrowed from the spec */
+    size_t count;
+};
+
+/* `list` has at most PATTERNS_MAX items, or is NULL. */
+bool renames_read(struct renames *renames, json_t *list, const char *path, struct error *error);
+void renames_done(struct renames *renames);

@@ -1,0 +1,125 @@
+/* Moving weights between models and files. Owned by the job's thread. */
+#include "params/weights.h"
+
+#include <assert.h>
+#include <string.h>
+
+#include "base/memory.h"
+#include "base/text.h"
+
+enum {
+    FILE_WEIGHTS_MAX = 16384,
+    NAMES_SHOWN = 3
+};
+
+struct tree *weights_of_model(const struct param_list *params) {
+    struct tree *tree = tree_new(TREE_RECORD);
+    for (size_t i = 0; i < params->count; i++) {
+        struct param *param = params->items[i];
+        struct error error;
+        bool unique = tree_put(tree, &(struct tensor){param->name, DTYPE_F32, param->shape, param},
+                               TREE_RECORD, &error);
+        assert(unique);
+    }
+    return tree;
+}
+
+struct tree *weights_of_file(const struct safetensors *file, struct error *error) {
+    const char *prefix = "";
+    for (size_t i = 0; i < safetensors_count(file); i++)
+        if (text_after(safetensors_at(file, i)->name, WEIGHTS_PREFIX))
+            prefix = WEIGHTS_PREFIX;
+
+    struct tensor_list leaves = {0};
+    for (size_t i = 0; i < safetensors_count(file) && leaves.count <= FILE_WEIGHTS_MAX; i++) {
+        const struct tensor *stored = safetensors_at(file, i);
+        const char *name = text_after(stored->name, prefix);
+        if (name)
+            tensor_list_add(&leaves, text_new("%s", name), stored->dtype, stored->shape,
+                            (void *)stored);
+    }
+    struct tree *tree = NULL;
+    if (leaves.count > FILE_WEIGHTS_MAX)
+        error_set(error, ERROR_UNSUPPORTED, "%s has more than %d tensors", safetensors_name(file),
+                  FILE_WEIGHTS_MAX);
+    else if (!(tree = tree_rebuild(&leaves, TREE_MAP, error)))
+        error_set(error, ERROR_UNSUPPORTED, "in %s, %s", safetensors_name(file), error->message);
+    tensor_list_done(&leaves);
+    return tree;
+}
+
+static bool fits(const struct tensor *leaf, const struct tensor *twin) {
+    return twin && shape_equal(&leaf->shape, &twin->shape);
+}
+
+struct loading {
+    const struct safetensors *file;
+    struct error *error;
+};
+
+static bool load_leaf(void *context, struct tensor *leaf, const struct tensor *twin) {
+    const struct loading *loading = context;
+    const struct param *param = leaf->data;
+    assert(!twin || fits(leaf, twin));
+    return !twin ||
+           safetensors_read_floats(loading->file, twin->data, param->value, loading->error);
+}
+
+bool weights_load(struct tree *model, const struct tree *stored, const struct safetensors *file,
+                  struct error *error) {
+    return tree_map(model, stored, load_leaf, &(struct loading){file, error});
+}
+
+static bool copy_leaf(void *context, struct tensor *leaf, const struct tensor *twin) {
+    (void)context;
+    const struct param *to = leaf->data;
+    if (fits(leaf, twin))
+        memcpy(to->value, ((const struct param *)twin->data)->value, to->size * sizeof(float));
+    return true;
+}
+
+void weights_copy(struct tree *to, const struct tree *from) {
+    tree_map(to, from, copy_leaf, NULL);
+}
+
+static bool describe_leaf(void *transfer, struct tensor *leaf, const struct tensor *twin) {
+    json_array_append_new(json_object_get(transfer, fits(leaf, twin) ? "loaded" : "fresh"),
+                          json_string(leaf->name));
+    return true;
+}
+
+json_t *weights_describe_transfer(struct tree *model, const struct tree *source) {
+    json_t *transfer = json_pack("{s:[], s:[]}", "loaded", "fresh");
+    tree_map(model, source, describe_leaf, transfer);
+    return transfer;
+}
+
+static void tell_names(struct error *error, const char *lead, const struct tensor_list *list) {
+    for (size_t i = 0; i < size_min(list->count, NAMES_SHOWN); i++)
+        text_append(error->message, sizeof error->message, "%s %s", i ? "," : lead,
+                    list->items[i].name);
+    if (list->count > NAMES_SHOWN)
+        text_append(error->message, sizeof error->message, " and %zu more",
+                    list->count - NAMES_SHOWN);
+}
+
+bool weights_check_alike(const struct tree *model, const struct tree *stored, struct error *error) {
+    struct tree_difference difference;
+    bool alike = tree_compare(&difference, model, stored);
+    if (!alike) {
+        error_set(error, ERROR_CONFLICT, "does not fit the checkpoint");
+        tell_names(error, "; only the model has", &difference.only_first);
+        tell_names(error, "; only the checkpoint has", &difference.only_second);
+        for (size_t i = 0; i < size_min(difference.unlike_first.count, NAMES_SHOWN); i++) {
+            const struct tensor *ours = &difference.unlike_first.items[i];
+            const struct tensor *theirs = &difference.unlike_second.items[i];
+            text_append(error->message, sizeof error->message,
+                        "; %s is %s %s in the model and %s %s in the checkpoint", ours->name,
+                        dtype_name(ours->dtype), shape_text(&ours->shape).text,
+                        dtype_name(theirs->dtype), shape_text(&theirs->shape).text);
+        }
+        error_locate(error, "model", "");
+    }
+    tree_difference_done(&difference);
+    return alike;
+}

@@ -1,0 +1,30 @@
+/* A model's weights as a tree, in memory or in a file. */
+#pragma once
+
+#include "params/param.h"
+#include "params/tree.h"
+
+/* What sets weights apart from a checkpoint's other tensors. */
+#define WEIGHTS_PREFIX "params/"
+
+/* A record in which each leaf's data is its struct param. */
+struct tree *weights_of_model(const struct param_list *params);
+
+/* The tensors with the prefix, without it, or all of them if none has it. Each leaf's data is the
+ * file's struct tensor. Nothing is read. */
+struct tree *weights_of_file(const struct safetensors *file, struct error *error);
+
+/* Reads the leaves of `stored`, which come from `file`, into the parameters of the same name in
+ * `model`, and reads nothing else. The shapes must agree. */
+bool weights_load(struct tree *model, const struct tree *stored, const struct safetensors *file,
+                  struct error *error);
+
+/* Copies the parameters of `from` into those of `to` that have the same name and shape. */
+void weights_copy(struct tree *to, const struct tree *from);
+
+/* {"loaded": [...], "fresh": [...]}: the model's parameters by whether `source` has one of that
+ * name and shape. A new reference. */
+json_t *weights_describe_transfer(struct tree *model, const struct tree *source);
+
+/* Fails with ERROR_CONFLICT, and says how they differ, unless the trees are alike. */
+bool weights_check_alike(const struct tree *model, const struct tree *stored, struct error *error);
