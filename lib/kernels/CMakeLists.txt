@@ -17,7 +17,7 @@ endfunction()
 
 add_kernel_set(portable)
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
-    set(avx2_flags -mavx2 -mfma -mbmi -mbmi2)
+    set(avx2_flags -mavx2 -mfma -mf16c -mbmi -mbmi2)
     add_kernel_set(avx2 ${avx2_flags})
     add_kernel_set(avx512 ${avx2_flags} -mavx512f -mavx512vl -mavx512bw -mavx512dq)
 endif()

@@ -66,6 +66,49 @@ struct conv_gradients {
     const float *packed;    /* from conv_pack; read only for `dx` */
 };
 
+/* GELU is the form with tanh. */
+enum activation {
+    ACTIVATION_GELU,
+    ACTIVATION_SILU,
+    ACTIVATION_TANH,
+    ACTIVATION_SIGMOID,
+};
+
+/* For x[rows, columns], with arrays by column:
+ *
+ *   y = (x - mean) * factor + bias, then ReLU if asked
+ *   dx = (dy - dy_mean - (x - mean) * dy_slope) * factor, whatever `relu` says */
+struct batch_norm {
+    size_t columns;
+    const float *mean, *factor, *bias;
+    bool relu;
+    const float *dy_mean, *dy_slope;
+};
+
+/* y = (x - mean) / sqrt(variance + epsilon) * scale + bias for x[rows, columns], with each row's
+ * own mean and variance, and `scale` and `bias` by column. */
+struct layer_norm {
+    size_t columns;
+    const float *scale, *bias;
+    float epsilon;
+};
+
+struct row_moments {
+    float mean, inverse_deviation;
+};
+
+struct layer_norm_gradients {
+    float *dx;             /* overwritten; NULL if not wanted */
+    float *dscale, *dbias; /* accumulated; NULL if not wanted */
+    const float *dy, *x;
+    const struct row_moments *moments;
+};
+
+enum half_format {
+    HALF_FLOAT16,
+    HALF_BFLOAT16,
+};
+
 /* One update by each rule, as in optax. With g = gradient_scale * gradient, a rule finds a
  * direction, and then weight -= rate * (direction + decay * weight). */
 struct sgd_step {
@@ -108,17 +151,47 @@ struct kernels {
     /* Overwrites dx. */
     void (*max_pool_backward)(float *dx, const float *dy, const uint32_t *winners, size_t images,
                               const struct window *window);
+    /* The same shapes, and padding counts as zeros. Overwrites dx. */
+    void (*avg_pool_forward)(float *y, const float *x, size_t images, const struct window *window);
+    void (*avg_pool_backward)(float *dx, const float *dy, size_t images,
+                              const struct window *window);
+
+    void (*batch_norm_forward)(float *y, const float *x, size_t rows,
+                               const struct batch_norm *norm);
+    void (*batch_norm_backward)(float *dx, const float *dy, const float *x, size_t rows,
+                                const struct batch_norm *norm);
+    /* `moments` is NULL or gets one for each row. */
+    void (*layer_norm_forward)(float *y, struct row_moments *moments, const float *x, size_t rows,
+                               const struct layer_norm *norm);
+    void (*layer_norm_backward)(const struct layer_norm_gradients *gradients, size_t rows,
+                                const struct layer_norm *norm);
 
     /* Element by element; an output may be one of the inputs. */
     void (*relu_forward)(float *y, const float *x, size_t count);
     void (*relu_backward)(float *dx, const float *dy, const float *y, size_t count);
     void (*add)(float *sum, const float *a, const float *b, size_t count);
     void (*scale_bytes)(float *y, const uint8_t *x, float scale, size_t count);
+    void (*activation_forward)(float *y, const float *x, size_t count, enum activation activation);
+    /* `at` is x for GELU and SiLU, and y for tanh and the sigmoid. */
+    void (*activation_backward)(float *dx, const float *dy, const float *at, size_t count,
+                                enum activation activation);
+    /* y = 0 with probability `rate`, which is below 1, and otherwise x / (1 - rate). Which, depends
+     * on `key` and the index alone, and is the same in every table. */
+    void (*dropout)(float *y, const float *x, size_t count, float rate, uint64_t key);
+
+    /* Rounds x in place to the nearest value of the format, the even one in a tie; too large a
+     * value becomes infinite. `halves` is NULL or gets the results' bits. */
+    void (*narrow)(uint16_t *halves, float *x, size_t count, enum half_format format);
+    void (*widen)(float *x, const uint16_t *halves, size_t count, enum half_format format);
 
     /* sums[columns] = (or, with `accumulate`, +=) the rows of x, which are `stride` apart, added
      * from the first to the last. Without `accumulate`, `sums` may be the first row. */
     void (*sum_rows)(float *sums, const float *x, size_t rows, size_t columns, size_t stride,
                      bool accumulate);
+    /* Adds the columns of a[rows, columns] to `sums`, and those of a * b to `products`. All of the
+     * arithmetic is in double. */
+    void (*sum_products)(double *sums, double *products, const float *a, const float *b,
+                         size_t rows, size_t columns);
     bool (*all_finite)(const float *x, size_t count);
     /* Added up in double, so it is finite exactly if every x is. */
     double (*sum_squares)(const float *x, size_t count);

@@ -181,6 +181,88 @@ static void max_pool_backward(float *dx, const float *dy, const uint32_t *winner
            index % w->channels] += dy[index];
 }
 
+/* Finds the input under tap number `tap` of the pool's output `index`; false if it is padding. */
+static bool find_input(size_t *input, const struct window *w, size_t index, size_t tap) {
+    size_t output = index / w->channels, row = output / w->out_w, pixel;
+    bool real = find_pixel(&pixel, w, row % w->out_h, output % w->out_w, tap);
+    *input = row / w->out_h * image_floats(w) + pixel * w->channels + index % w->channels;
+    return real;
+}
+
+static void avg_pool_forward(float *y, const float *x, size_t images, const struct window *w) {
+    size_t taps = w->size_h * w->size_w, input;
+    for (size_t index = 0; index < images * w->out_h * w->out_w * w->channels; index++) {
+        double sum = 0;
+        for (size_t tap = 0; tap < taps; tap++)
+            sum += find_input(&input, w, index, tap) ? x[input] : 0;
+        y[index] = (float)(sum / (double)taps);
+    }
+}
+
+static void avg_pool_backward(float *dx, const float *dy, size_t images, const struct window *w) {
+    size_t taps = w->size_h * w->size_w, input;
+    memset(dx, 0, images * image_floats(w) * sizeof(float));
+    for (size_t index = 0; index < images * w->out_h * w->out_w * w->channels; index++)
+        for (size_t tap = 0; tap < taps; tap++)
+            if (find_input(&input, w, index, tap))
+                dx[input] += dy[index] / (float)taps;
+}
+
+static void batch_norm_forward(float *y, const float *x, size_t rows, const struct batch_norm *n) {
+    for (size_t i = 0; i < rows * n->columns; i++) {
+        size_t j = i % n->columns;
+        float value = (float)(((double)x[i] - n->mean[j]) * n->factor[j] + n->bias[j]);
+        y[i] = n->relu ? relu(value) : value;
+    }
+}
+
+static void batch_norm_backward(float *dx, const float *dy, const float *x, size_t rows,
+                                const struct batch_norm *n) {
+    for (size_t i = 0; i < rows * n->columns; i++) {
+        size_t j = i % n->columns;
+        double trend = n->dy_mean[j] + ((double)x[i] - n->mean[j]) * n->dy_slope[j];
+        dx[i] = (float)((dy[i] - trend) * n->factor[j]);
+    }
+}
+
+static void layer_norm_forward(float *y, struct row_moments *moments, const float *x, size_t rows,
+                               const struct layer_norm *n) {
+    for (size_t i = 0; i < rows; i++, x += n->columns, y += n->columns) {
+        double mean = 0, variance = 0;
+        for (size_t j = 0; j < n->columns; j++)
+            mean += x[j] / (double)n->columns;
+        for (size_t j = 0; j < n->columns; j++)
+            variance += (x[j] - mean) * (x[j] - mean) / (double)n->columns;
+        double deviation = sqrt(variance + n->epsilon);
+        for (size_t j = 0; j < n->columns; j++)
+            y[j] = (float)((x[j] - mean) / deviation * n->scale[j] + n->bias[j]);
+        if (moments)
+            moments[i] = (struct row_moments){(float)mean, (float)(1 / deviation)};
+    }
+}
+
+static void layer_norm_backward(const struct layer_norm_gradients *g, size_t rows,
+                                const struct layer_norm *n) {
+    for (size_t i = 0; i < rows; i++) {
+        const float *x = g->x + i * n->columns, *dy = g->dy + i * n->columns;
+        double mean = g->moments[i].mean, inverse = g->moments[i].inverse_deviation;
+        double level = 0, slope = 0;
+        for (size_t j = 0; j < n->columns; j++) {
+            double normal = (x[j] - mean) * inverse;
+            level += (double)dy[j] * n->scale[j] / (double)n->columns;
+            slope += (double)dy[j] * n->scale[j] * normal / (double)n->columns;
+            if (g->dscale)
+                g->dscale[j] += (float)(dy[j] * normal);
+            if (g->dbias)
+                g->dbias[j] += dy[j];
+        }
+        for (size_t j = 0; g->dx && j < n->columns; j++) {
+            double trend = level + (x[j] - mean) * inverse * slope;
+            g->dx[i * n->columns + j] = (float)(((double)dy[j] * n->scale[j] - trend) * inverse);
+        }
+    }
+}
+
 static void relu_forward(float *y, const float *x, size_t count) {
     for (size_t i = 0; i < count; i++)
         y[i] = relu(x[i]);
@@ -201,6 +283,87 @@ static void scale_bytes(float *y, const uint8_t *x, float scale, size_t count) {
         y[i] = (float)x[i] * scale;
 }
 
+static double sigmoid(double x) {
+    return 1 / (1 + exp(-x));
+}
+
+static double gelu_tanh(double x) {
+    return tanh(sqrt(2 / M_PI) * (x + 0.044715 * x * x * x));
+}
+
+static void activation_forward(float *y, const float *x, size_t count, enum activation activation) {
+    for (size_t i = 0; i < count; i++) {
+        double at = x[i];
+        y[i] = (float)(activation == ACTIVATION_GELU   ? at * (1 + gelu_tanh(at)) / 2
+                       : activation == ACTIVATION_SILU ? at * sigmoid(at)
+                       : activation == ACTIVATION_TANH ? tanh(at)
+                                                       : sigmoid(at));
+    }
+}
+
+static double gelu_slope(double x) {
+    double t = gelu_tanh(x);
+    return (1 + t + x * (1 - t * t) * sqrt(2 / M_PI) * (1 + 3 * 0.044715 * x * x)) / 2;
+}
+
+static void activation_backward(float *dx, const float *dy, const float *at, size_t count,
+                                enum activation activation) {
+    for (size_t i = 0; i < count; i++) {
+        double v = at[i];
+        double slope = activation == ACTIVATION_GELU   ? gelu_slope(v)
+                       : activation == ACTIVATION_SILU ? sigmoid(v) * (1 + v * sigmoid(-v))
+                       : activation == ACTIVATION_TANH ? 1 - v * v
+                                                       : v * (1 - v);
+        dx[i] = (float)(dy[i] * slope);
+    }
+}
+
+/* The hash has MurmurHash3's multipliers, and takes in half of the key before each. Stored runs
+ * depend on it. */
+static void dropout(float *y, const float *x, size_t count, float rate, uint64_t key) {
+    for (size_t i = 0; i < count; i++) {
+        uint32_t hash = (uint32_t)i * 0x9e3779b9 + (uint32_t)key;
+        hash = (hash ^ hash >> 16) * 0x85ebca6b + (uint32_t)(key >> 32);
+        hash = (hash ^ hash >> 13) * 0xc2b2ae35;
+        y[i] = hash >> 8 < (uint32_t)(rate * 0x1p24F) ? 0 : x[i] * (1 / (1 - rate));
+    }
+}
+
+static const struct half_layout {
+    int fraction_bits, least_exponent;
+    unsigned infinity;
+} half_layouts[] = {[HALF_FLOAT16] = {10, -14, 0x7c00}, [HALF_BFLOAT16] = {7, -126, 0x7f80}};
+
+static void widen(float *x, const uint16_t *halves, size_t count, enum half_format format) {
+    const struct half_layout *h = &half_layouts[format];
+    for (size_t i = 0; i < count; i++) {
+        unsigned size = halves[i] & 0x7fff, field = size >> h->fraction_bits;
+        unsigned octave = field ? field - 1 : 0, units = size - (octave << h->fraction_bits);
+        double value = size > h->infinity ? NAN
+                       : size == h->infinity
+                           ? INFINITY
+                           : ldexp(units, h->least_exponent + (int)octave - h->fraction_bits);
+        x[i] = (float)(halves[i] >> 15 ? -value : value);
+    }
+}
+
+/* Counts the format's values below x: whole octaves, then units in the last place. */
+static void narrow(uint16_t *halves, float *x, size_t count, enum half_format format) {
+    const struct half_layout *h = &half_layouts[format];
+    for (size_t i = 0; i < count; i++) {
+        double size = isnan(x[i]) ? 0x7fff : h->infinity;
+        if (isfinite(x[i])) {
+            int exponent = (int)fmaxf(logbf(x[i]), (float)h->least_exponent);
+            double units = nearbyint(ldexp(fabsf(x[i]), h->fraction_bits - exponent));
+            size = fmin(size, ldexp(exponent - h->least_exponent, h->fraction_bits) + units);
+        }
+        uint16_t half = (uint16_t)(size + (signbit(x[i]) ? 0x8000 : 0));
+        widen(&x[i], &half, 1, format);
+        if (halves)
+            halves[i] = half;
+    }
+}
+
 /* In float, because the order of these additions is part of the contract. */
 static void sum_rows(float *sums, const float *x, size_t rows, size_t columns, size_t stride,
                      bool accumulate) {
@@ -209,6 +372,14 @@ static void sum_rows(float *sums, const float *x, size_t rows, size_t columns, s
         for (size_t i = 0; i < rows; i++)
             sum += x[i * stride + j];
         sums[j] = sum;
+    }
+}
+
+static void sum_products(double *sums, double *products, const float *a, const float *b,
+                         size_t rows, size_t columns) {
+    for (size_t i = 0; i < rows * columns; i++) {
+        sums[i % columns] += a[i];
+        products[i % columns] += (double)a[i] * b[i];
     }
 }
 
@@ -285,11 +456,23 @@ const struct kernels kernels_plain = {
     .conv_backward = conv_backward,
     .max_pool_forward = max_pool_forward,
     .max_pool_backward = max_pool_backward,
+    .avg_pool_forward = avg_pool_forward,
+    .avg_pool_backward = avg_pool_backward,
+    .batch_norm_forward = batch_norm_forward,
+    .batch_norm_backward = batch_norm_backward,
+    .layer_norm_forward = layer_norm_forward,
+    .layer_norm_backward = layer_norm_backward,
     .relu_forward = relu_forward,
     .relu_backward = relu_backward,
     .add = add,
     .scale_bytes = scale_bytes,
+    .activation_forward = activation_forward,
+    .activation_backward = activation_backward,
+    .dropout = dropout,
+    .narrow = narrow,
+    .widen = widen,
     .sum_rows = sum_rows,
+    .sum_products = sum_products,
     .all_finite = all_finite,
     .sum_squares = sum_squares,
     .softmax = softmax,

@@ -6,7 +6,23 @@
 #include "base/memory.h"
 
 static const struct layer_type *const layer_types[] = {
-    &dense_layer, &conv2d_layer, &max_pool_layer, &flatten_layer, &relu_layer,
+    &dense_layer,
+    &conv2d_layer,
+    &max_pool_layer,
+    &avg_pool_layer,
+    &global_max_pool_layer,
+    &global_avg_pool_layer,
+    &flatten_layer,
+    &batch_norm_layer,
+    &layer_norm_layer,
+    &dropout_layer,
+    &add_layer,
+    &concat_layer,
+    &relu_layer,
+    &gelu_layer,
+    &silu_layer,
+    &tanh_layer,
+    &sigmoid_layer,
 };
 
 const struct layer_type *layer_type_at(size_t index) {

@@ -3,7 +3,8 @@
  * A layer describes its needs once, in `build`, and is then called on the rows (examples) of a
  * batch, a group at a time, from many threads at once. It never allocates and never sees the team.
  * A layer whose weights outweigh its activations can ask for tiles of its own instead: it is then
- * "wide", gets the whole batch in every call, and runs between two barriers. */
+ * "wide", gets the whole batch in every call, and runs between two barriers. A layer that needs
+ * sums over the whole batch gathers them in a `_ROWS` pass, which a barrier then follows. */
 #pragma once
 
 #include <stdint.h>
@@ -34,13 +35,14 @@ struct batch {
 
 enum pass {
     PASS_PREPARE,       /* once a training step, before all else */
+    PASS_FORWARD_ROWS,  /* only for a node with sums: gathers them from x */
     PASS_FORWARD,       /* y from x */
-    PASS_BACKWARD_ROWS, /* by rows, with a barrier after it: what PASS_BACKWARD needs first */
+    PASS_BACKWARD_ROWS, /* by rows even in a wide node: what PASS_BACKWARD needs first */
     PASS_BACKWARD,      /* dx and the parameters' gradients from dy */
     PASS_COUNT,
 };
 
-/* What a pass reads besides dy and its memo. The rest may be overwritten by then. */
+/* What a backward pass reads besides dy and its memo. The rest may be overwritten by then. */
 enum {
     READS_X = 1,
     READS_Y = 2
@@ -50,6 +52,7 @@ enum {
 struct call {
     const struct kernels *kernels;
     const struct batch *batch;
+    bool training;
     size_t first_row, rows;
     size_t tile; /* in a wide pass */
 
@@ -58,9 +61,10 @@ struct call {
     float *dy;                         /* PASS_BACKWARD_ROWS may change it, and so may */
     float *dx[INPUTS_MAX];             /* PASS_BACKWARD unless it is wide; overwritten */
     float *gradients[NODE_PARAMS_MAX]; /* accumulated */
+    double *sums;                      /* accumulated */
 
     void *memo;    /* `memo_bytes` a row, from the forward pass to the backward ones */
-    void *shared;  /* `shared_bytes`, written in PASS_PREPARE */
+    void *shared;  /* `shared_bytes`, written in PASS_PREPARE or by `settle` */
     void *scratch; /* `scratch_bytes` of this worker's own, on a cache line */
 };
 
@@ -80,11 +84,15 @@ struct node {
     struct param *params[NODE_PARAMS_MAX];
     double flops; /* of the forward pass, roughly */
     size_t memo_bytes, shared_bytes, scratch_bytes;
-    unsigned backward_reads;
+    unsigned backward_rows_reads, backward_reads;
     bool wide;
     unsigned sunk_params; /* a bit for each whose gradient goes straight to the batch's sink */
     bool is_view;         /* the output is the first input as it lies, so nothing runs */
+    bool only_trains;     /* it is a view in evaluation */
+    bool hands_on_dy;     /* dx[0] is dy itself, where it is wanted */
 };
+
+typedef void pass_function(const struct node *node, const struct call *call);
 
 struct layer_type {
     const char *name;
@@ -103,15 +111,22 @@ struct layer_type {
     bool (*absorb)(struct node *node, const struct node *next);
     /* How many tiles a wide node's pass has. */
     size_t (*tiles)(const struct node *node, enum pass pass, size_t rows);
+    /* How many sums the `_ROWS` passes gather in training, now that the parameters have their
+     * roles. May be NULL. */
+    size_t (*sum_count)(const struct node *node);
+    /* Gets the whole batch's sums from such a pass, on one thread. */
+    void (*settle)(const struct node *node, enum pass pass, const struct call *call);
 
-    /* PASS_BACKWARD_ROWS may be NULL, and runs only for a wide node. */
-    void (*passes[PASS_COUNT])(const struct node *node, const struct call *call);
+    pass_function *passes[PASS_COUNT]; /* NULL where there is nothing to do */
 };
 
 /* The layers that a spec can name; NULL past the end. */
 const struct layer_type *layer_type_at(size_t index);
 
-extern const struct layer_type conv2d_layer, dense_layer, flatten_layer, max_pool_layer, relu_layer;
+extern const struct layer_type dense_layer, conv2d_layer, max_pool_layer, avg_pool_layer,
+    global_max_pool_layer, global_avg_pool_layer, flatten_layer, batch_norm_layer, layer_norm_layer,
+    dropout_layer, add_layer, concat_layer, relu_layer, gelu_layer, silu_layer, tanh_layer,
+    sigmoid_layer;
 
 /* Adds a parameter to `node` and to the model's list. */
 struct param *node_add_param(struct node *node, struct param_list *params, const char *name,
@@ -119,4 +134,8 @@ struct param *node_add_param(struct node *node, struct param_list *params, const
 
 static inline size_t node_size(const struct node *node) {
     return shape_size(&node->shape);
+}
+
+static inline size_t node_sum_count(const struct node *node) {
+    return node->type->sum_count ? node->type->sum_count(node) : 0;
 }

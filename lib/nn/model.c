@@ -30,7 +30,8 @@ struct model *model_new(const struct graph *graph, const struct model_options *o
     struct model *model = memory_new(1, sizeof *model);
     model->graph = graph;
     model->options = *options;
-    struct program_options program = {.keep_inputs = options->keep_inputs};
+    struct program_options program = {.keep_inputs = options->keep_inputs,
+                                      .precision = options->precision};
     plan_init(&model->evaluation, graph, options->rows, &program);
     program.training = true;
     if (options->trains)
@@ -75,12 +76,17 @@ static unsigned char *worker_memory(const struct execution *run, size_t worker) 
     return run->memory + run->plan->workers_offset + worker * run->plan->worker_bytes;
 }
 
+static unsigned char *lane_memory(const struct execution *run, size_t lane) {
+    return run->memory + run->plan->lanes_offset + lane * run->plan->lane_bytes;
+}
+
 static float *lane_gradient(const struct execution *run, size_t lane, const struct param *param) {
-    const struct plan *plan = run->plan;
-    size_t offset = plan->gradient_offsets[param->index];
-    if (offset == SIZE_MAX)
-        return NULL;
-    return (float *)(run->memory + plan->lanes_offset + lane * plan->lane_bytes + offset);
+    size_t offset = run->plan->gradient_offsets[param->index];
+    return offset == SIZE_MAX ? NULL : (float *)(lane_memory(run, lane) + offset);
+}
+
+static double *lane_sums(const struct execution *run, size_t lane) {
+    return (double *)(lane_memory(run, lane) + run->plan->sums_offset);
 }
 
 static void *locate(const struct execution *run, const struct buffer *buffer, size_t first_row,
@@ -96,6 +102,7 @@ static struct call call_for(const struct execution *run, size_t worker) {
     return (struct call){
         .kernels = run->model->options.kernels,
         .batch = run->batch,
+        .training = run->plan->training,
         .rows = run->batch->rows,
         .scratch = worker_memory(run, worker) + run->plan->scratch_offset,
     };
@@ -148,15 +155,35 @@ static void lane_tile(void *context, size_t lane, size_t worker) {
     const struct phase *phase = run->phase;
     size_t end = size_min((lane + 1) * run->plan->lane_rows, run->batch->rows);
     struct call call = call_for(run, worker);
+    if (phase->gatherer)
+        memset(lane_sums(run, lane), 0, node_sum_count(phase->gatherer->node) * sizeof(double));
     for (call.first_row = lane * run->plan->lane_rows; call.first_row < end;
          call.first_row += call.rows) {
         call.rows = size_min(phase->group_rows, end - call.first_row);
         for (const struct instruction *at = phase->first; at < phase->end; at++) {
             if (at->uses_gradients)
                 lend_gradients(run, at, &call, lane);
+            call.sums = at->gathers ? lane_sums(run, lane) : NULL;
             execute(run, at, &call, worker);
         }
     }
+}
+
+/* The only tile of its run, for the sake of the team's floating-point mode. */
+static void settle_tile(void *context, size_t tile, size_t worker) {
+    (void)tile;
+    const struct execution *run = context;
+    const struct instruction *gatherer = run->phase->gatherer;
+    const struct node *node = gatherer->node;
+    struct call call = call_for(run, worker);
+    call.shared = run->memory + run->plan->shared_offsets[node->index];
+    call.sums = lane_sums(run, 0);
+    for (size_t lane = 1, count = node_sum_count(node); lane < run->lanes; lane++) {
+        const double *sums = lane_sums(run, lane);
+        for (size_t i = 0; i < count; i++)
+            call.sums[i] += sums[i];
+    }
+    node->type->settle(node, gatherer->pass, &call);
 }
 
 static void reduce_tile(void *context, size_t tile, size_t worker) {
@@ -196,6 +223,8 @@ static struct outcome follow_plan(const struct model *model, const struct plan *
                      wide_tile, &run);
         else
             team_run(team, run.lanes, lane_tile, &run);
+        if (run.phase->gatherer)
+            team_run(team, 1, settle_tile, &run);
     }
     team_run(team, plan->reductions_before[model->graph->params.count], reduce_tile, &run);
 

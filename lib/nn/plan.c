@@ -49,9 +49,12 @@ static void cut_phases(struct plan *plan) {
     plan->phases = memory_new(program->instruction_count, sizeof *plan->phases);
     for (size_t i = 0; i < program->instruction_count; i++) {
         const struct instruction *at = &program->instructions[i];
-        if (i == 0 || at->wide || at[-1].wide || at[-1].pass == PASS_BACKWARD_ROWS)
+        if (i == 0 || at->wide || at[-1].wide || at[-1].ends_phase)
             plan->phases[plan->phase_count++].first = at;
-        plan->phases[plan->phase_count - 1].end = at + 1;
+        struct phase *phase = &plan->phases[plan->phase_count - 1];
+        phase->end = at + 1;
+        if (at->gathers)
+            phase->gatherer = at;
     }
 }
 
@@ -92,9 +95,17 @@ static size_t extent(const struct buffer *buffer, size_t rows) {
     return size_round_up(size_mul(buffer->row_bytes, rows), CACHE_LINE);
 }
 
+static int compare_births(const void *left, const void *right) {
+    const struct buffer *a = *(struct buffer *const *)left, *b = *(struct buffer *const *)right;
+    if (a->first_use != b->first_use)
+        return a->first_use < b->first_use ? -1 : 1;
+    return (a->index > b->index) - (a->index < b->index);
+}
+
 /* Gives each buffer, in order of birth, the first gap among those still alive. Returns the size of
  * them all. */
 static size_t pack(struct buffer **buffers, size_t count, size_t rows) {
+    qsort(buffers, count, sizeof(struct buffer *), compare_births);
     struct buffer **alive = memory_new(count, sizeof(struct buffer *)); /* by offset */
     size_t alive_count = 0, total = 0;
     for (size_t i = 0; i < count; i++) {
@@ -125,6 +136,8 @@ static size_t pack_buffers(const struct plan *plan, const struct phase *phase) {
     size_t count = 0;
     for (size_t i = 0; i < program->buffer_count; i++) {
         struct buffer *buffer = program->buffers[i];
+        if (buffer->first_use == SIZE_MAX)
+            continue;
         const struct instruction *birth = &program->instructions[buffer->first_use];
         if (phase ? buffer->local && birth >= phase->first && birth < phase->end : !buffer->local)
             chosen[count++] = buffer;
@@ -151,14 +164,14 @@ static void place_worker_memory(struct plan *plan, const struct graph *graph) {
     arena_reserve(&plan->worker_bytes, scratch_bytes);
 }
 
-static void place_gradients(struct plan *plan, const struct graph *graph, bool training) {
+static void place_gradients(struct plan *plan, const struct graph *graph) {
     plan->gradient_offsets = memory_new(graph->params.count, sizeof(size_t));
     plan->reductions_before = memory_new(graph->params.count + 1, sizeof(size_t));
     for (size_t i = 0; i < graph->node_count; i++) {
         const struct node *node = graph->nodes[i];
         for (size_t j = 0; j < node->param_count; j++) {
             const struct param *param = node->params[j];
-            bool summed = training && param->role == PARAM_TRAINED && in_lanes(node, j);
+            bool summed = plan->training && param->role == PARAM_TRAINED && in_lanes(node, j);
             plan->gradient_offsets[param->index] =
                 summed ? arena_reserve(&plan->lane_bytes, param->size * sizeof(float)) : SIZE_MAX;
             plan->reductions_before[param->index + 1] =
@@ -168,6 +181,14 @@ static void place_gradients(struct plan *plan, const struct graph *graph, bool t
     }
 }
 
+static void place_sums(struct plan *plan) {
+    size_t count = 0;
+    for (size_t i = 0; i < plan->phase_count; i++)
+        if (plan->phases[i].gatherer)
+            count = size_max(count, node_sum_count(plan->phases[i].gatherer->node));
+    plan->sums_offset = arena_reserve(&plan->lane_bytes, count * sizeof(double));
+}
+
 /* Only what a node hands back to its input needs its weights prepared. */
 static void place_shared(struct plan *plan, const struct graph *graph, size_t *used) {
     plan->shared_offsets = memory_new(graph->node_count, sizeof(size_t));
@@ -175,10 +196,11 @@ static void place_shared(struct plan *plan, const struct graph *graph, size_t *u
     for (size_t i = 0; i < plan->program.instruction_count; i++) {
         const struct instruction *instruction = &plan->program.instructions[i];
         const struct node *node = instruction->node;
-        if (node->type->passes[PASS_PREPARE] && instruction->operands[OPERAND_DX]) {
+        bool prepares = node->type->passes[PASS_PREPARE] && instruction->operands[OPERAND_DX];
+        if (prepares || instruction->pass == PASS_FORWARD_ROWS)
             plan->shared_offsets[node->index] = arena_reserve(used, node->shared_bytes);
+        if (prepares)
             plan->prepared[plan->prepared_count++] = node;
-        }
     }
 }
 
@@ -196,13 +218,14 @@ static size_t count_useful_threads(const struct plan *plan, const struct graph *
 
 void plan_init(struct plan *plan, const struct graph *graph, size_t rows,
                const struct program_options *options) {
-    *plan = (struct plan){.rows = rows};
+    *plan = (struct plan){.training = options->training, .rows = rows};
     program_init(&plan->program, graph, options);
     choose_lanes(plan, graph);
     cut_phases(plan);
     find_lifetimes(plan);
     place_worker_memory(plan, graph);
-    place_gradients(plan, graph, options->training);
+    place_gradients(plan, graph);
+    place_sums(plan);
 
     size_t used = pack_buffers(plan, NULL);
     place_shared(plan, graph, &used);

@@ -10,7 +10,8 @@
 
 struct phase {
     const struct instruction *first, *end;
-    size_t group_rows; /* 0 for a wide instruction, which is alone in its phase */
+    size_t group_rows;                  /* 0 for a wide instruction, which is alone in its phase */
+    const struct instruction *gatherer; /* whose sums are settled after the barrier, or NULL */
 };
 
 /* The lanes are added up in tiles of this many elements of one parameter. */
@@ -20,6 +21,7 @@ enum {
 
 struct plan {
     struct program program;
+    bool training;
     size_t rows, lane_rows, lanes;
     struct phase *phases;
     size_t phase_count;
@@ -32,6 +34,7 @@ struct plan {
     size_t *shared_offsets; /* by node */
     size_t lanes_offset, lane_bytes;
     size_t *gradient_offsets; /* by parameter, within a lane; SIZE_MAX for none */
+    size_t sums_offset;       /* within a lane; one phase's at a time */
     size_t workers_offset, worker_bytes;
     size_t scratch_offset; /* within a worker's memory, after its local buffers */
 };

@@ -16,41 +16,54 @@ struct value {
 struct writer {
     struct program *program;
     struct value *values; /* by node */
+    bool training;
 };
 
-static const struct node *behind_views(const struct node *node) {
-    while (node->is_view)
-        node = node->inputs[0];
-    return node;
+static bool is_view(const struct writer *writer, const struct node *node) {
+    return node->is_view || (node->only_trains && !writer->training);
 }
 
 static struct value *value_of(const struct writer *writer, const struct node *node) {
-    return &writer->values[behind_views(node)->index];
+    while (is_view(writer, node))
+        node = node->inputs[0];
+    return &writer->values[node->index];
 }
 
-static struct buffer *add_buffer(struct program *program, size_t row_bytes) {
+static struct buffer *add_buffer(struct program *program, const struct node *node,
+                                 size_t row_bytes) {
     struct buffer *buffer = memory_new(1, sizeof *buffer);
-    buffer->row_bytes = row_bytes;
+    *buffer = (struct buffer){.index = program->buffer_count, .node = node, .row_bytes = row_bytes};
     program->buffers =
         memory_grow(program->buffers, program->buffer_count, sizeof(struct buffer *));
     program->buffers[program->buffer_count++] = buffer;
     return buffer;
 }
 
-/* The result is good until the next instruction is added. */
-static struct instruction *add_instruction(struct program *program, const struct node *node,
-                                           enum pass pass) {
+struct buffer *program_add_values(struct program *program, const struct node *node) {
+    return add_buffer(program, node, node_size(node) * sizeof(float));
+}
+
+struct instruction *program_append(struct program *program, const struct instruction *instruction) {
     program->instructions = memory_grow(program->instructions, program->instruction_count,
                                         sizeof *program->instructions);
-    struct instruction *instruction = &program->instructions[program->instruction_count++];
-    *instruction = (struct instruction){
+    program->instructions[program->instruction_count] = *instruction;
+    return &program->instructions[program->instruction_count++];
+}
+
+static struct instruction *add_instruction(struct program *program, const struct node *node,
+                                           enum pass pass) {
+    bool by_rows = pass == PASS_FORWARD_ROWS || pass == PASS_BACKWARD_ROWS;
+    bool gathers = by_rows && node_sum_count(node) > 0;
+    struct instruction instruction = {
         .node = node,
         .pass = pass,
         .run = node->type->passes[pass],
         .input_count = node->input_count,
-        .wide = node->wide && pass != PASS_BACKWARD_ROWS,
+        .wide = node->wide && !by_rows,
+        .gathers = gathers,
+        .ends_phase = gathers,
     };
-    return instruction;
+    return program_append(program, &instruction);
 }
 
 static void pass_inputs(const struct writer *writer, struct instruction *instruction) {
@@ -58,16 +71,18 @@ static void pass_inputs(const struct writer *writer, struct instruction *instruc
         instruction->operands[OPERAND_X + i] = value_of(writer, instruction->node->inputs[i])->data;
 }
 
-static void write_forward(const struct writer *writer, const struct node *node, bool training) {
+static void write_forward(const struct writer *writer, const struct node *node) {
     struct value *value = value_of(writer, node);
-    for (size_t i = 0; training && i < node->param_count; i++)
+    for (size_t i = 0; writer->training && i < node->param_count; i++)
         value->wants_gradient |= node->params[i]->role == PARAM_TRAINED;
     for (size_t i = 0; i < node->input_count; i++)
         value->wants_gradient |= value_of(writer, node->inputs[i])->wants_gradient;
 
-    value->data = add_buffer(writer->program, node_size(node) * sizeof(float));
+    if (writer->training && node_sum_count(node) > 0)
+        pass_inputs(writer, add_instruction(writer->program, node, PASS_FORWARD_ROWS));
+    value->data = program_add_values(writer->program, node);
     if (value->wants_gradient && node->memo_bytes)
-        value->memo = add_buffer(writer->program, node->memo_bytes);
+        value->memo = add_buffer(writer->program, NULL, node->memo_bytes);
     struct instruction *instruction = add_instruction(writer->program, node, PASS_FORWARD);
     instruction->operands[OPERAND_Y] = value->data;
     instruction->operands[OPERAND_MEMO] = value->memo;
@@ -80,12 +95,14 @@ static struct instruction *add_backward(const struct writer *writer, const struc
     struct instruction *instruction = add_instruction(writer->program, node, pass);
     instruction->operands[OPERAND_DY] = value->gradient;
     instruction->operands[OPERAND_MEMO] = value->memo;
-    if (node->backward_reads & READS_Y)
+    unsigned reads = pass == PASS_BACKWARD ? node->backward_reads : node->backward_rows_reads;
+    if (reads & READS_Y)
         instruction->operands[OPERAND_Y] = value->data;
-    if (node->backward_reads & READS_X)
+    if (reads & READS_X)
         pass_inputs(writer, instruction);
     instruction->uses_gradients = !instruction->wide;
-    instruction->starts_gradients = pass == PASS_BACKWARD_ROWS || !node->wide;
+    instruction->starts_gradients =
+        pass == PASS_BACKWARD_ROWS || !node->type->passes[PASS_BACKWARD_ROWS];
     return instruction;
 }
 
@@ -101,16 +118,18 @@ static void merge_gradient(const struct writer *writer, const struct node *node,
     value->gradient = gradient;
     if (!so_far)
         return;
-    struct instruction *sum = add_instruction(writer->program, node, PASS_BACKWARD);
-    sum->run = add_gradients;
-    sum->wide = false;
-    sum->input_count = 2;
-    sum->operands[OPERAND_X] = so_far;
-    sum->operands[OPERAND_X + 1] = sum->operands[OPERAND_Y] = gradient;
+    struct instruction sum = {
+        .node = node,
+        .pass = PASS_FORWARD,
+        .run = add_gradients,
+        .operands = {[OPERAND_Y] = gradient, [OPERAND_X] = so_far, gradient},
+        .input_count = 2,
+    };
+    program_append(writer->program, &sum);
 }
 
 static void write_backward(const struct writer *writer, const struct node *node) {
-    if (node->wide && node->type->passes[PASS_BACKWARD_ROWS])
+    if (node->type->passes[PASS_BACKWARD_ROWS])
         add_backward(writer, node, PASS_BACKWARD_ROWS);
     struct instruction *instruction = add_backward(writer, node, PASS_BACKWARD);
 
@@ -118,7 +137,9 @@ static void write_backward(const struct writer *writer, const struct node *node)
     for (size_t i = 0; i < node->input_count; i++) {
         const struct value *input = value_of(writer, node->inputs[i]);
         if (input->wants_gradient)
-            gradients[i] = add_buffer(writer->program, input->data->row_bytes);
+            gradients[i] = i == 0 && node->hands_on_dy
+                               ? instruction->operands[OPERAND_DY]
+                               : program_add_values(writer->program, node->inputs[i]);
         instruction->operands[OPERAND_DX + i] = gradients[i];
     }
     for (size_t i = 0; i < node->input_count; i++)
@@ -135,10 +156,11 @@ static struct buffer *keep(const struct writer *writer, const struct node *node)
 void program_init(struct program *program, const struct graph *graph,
                   const struct program_options *options) {
     *program = (struct program){0};
-    struct writer writer = {program, memory_new(graph->node_count, sizeof(struct value))};
+    struct writer writer = {program, memory_new(graph->node_count, sizeof(struct value)),
+                            options->training};
     for (size_t i = 0; i < graph->node_count; i++)
-        if (!graph->nodes[i]->is_view)
-            write_forward(&writer, graph->nodes[i], options->training);
+        if (!is_view(&writer, graph->nodes[i]))
+            write_forward(&writer, graph->nodes[i]);
     for (size_t i = graph->node_count; i-- > 0;)
         if (writer.values[i].wants_gradient)
             write_backward(&writer, graph->nodes[i]);
@@ -148,6 +170,7 @@ void program_init(struct program *program, const struct graph *graph,
     program->outputs = keep(&writer, graph->output);
     program->losses = keep(&writer, graph->loss);
     free(writer.values);
+    precision_apply(program, options->precision);
 }
 
 void program_done(struct program *program) {

@@ -3,13 +3,16 @@
 #pragma once
 
 #include "nn/graph.h"
+#include "nn/precision.h"
 
 struct buffer {
+    size_t index;
+    const struct node *node; /* whose output, or its gradient, it holds; NULL for a memo */
     size_t row_bytes;
     bool kept; /* the caller reads it after the pass */
 
     /* Set by the plan. */
-    size_t first_use, last_use; /* instructions */
+    size_t first_use, last_use; /* instructions; the first is SIZE_MAX if there is none */
     bool local;                 /* holds one group of rows, in each worker's own memory */
     size_t offset; /* in the batch's memory; if local, to be scaled by the group size */
 };
@@ -27,10 +30,12 @@ enum {
 struct instruction {
     const struct node *node;
     enum pass pass;
-    void (*run)(const struct node *node, const struct call *call);
+    pass_function *run;
     struct buffer *operands[OPERAND_COUNT]; /* NULL where there is none */
     size_t input_count;
     bool wide;
+    bool gathers; /* the node's sums; a phase has at most one that does */
+    bool ends_phase;
     bool uses_gradients;   /* of the node's parameters */
     bool starts_gradients; /* and is the first that does */
 };
@@ -48,9 +53,14 @@ struct program {
 struct program_options {
     bool training;
     bool keep_inputs;
+    enum precision precision;
 };
 
 /* The graph's parameters must have their final roles. The program borrows the graph. */
 void program_init(struct program *program, const struct graph *graph,
                   const struct program_options *options);
 void program_done(struct program *program);
+
+/* For what rewrites a program. The instruction's copy is good until the next is appended. */
+struct instruction *program_append(struct program *program, const struct instruction *instruction);
+struct buffer *program_add_values(struct program *program, const struct node *node);

@@ -22,7 +22,7 @@ void rig_init(struct rig *rig, json_t *spec, const struct rig_options *options) 
     struct loss loss;
     struct field fields[] = {{"inputs", DTYPE_F32, options->inputs},
                              {"labels", DTYPE_F32, options->labels}};
-    *rig = (struct rig){.spec = spec, .rows = options->rows};
+    *rig = (struct rig){.spec = spec, .rows = options->rows, .loss_scale = 1};
     rig->graph = graph_new(json_object_get(spec, "model"), "model", NULL, &error);
     cr_assert(rig->graph && loss_read(&loss, json_object_get(spec, "loss"), "loss", NULL, &error) &&
                   graph_build(rig->graph, fields, &loss, &error),
@@ -34,6 +34,7 @@ void rig_start(struct rig *rig, const struct rig_options *options) {
         .rows = options->rows,
         .threads = options->threads,
         .trains = true,
+        .precision = options->precision,
         .kernels = options->kernels,
     };
     struct error error;
@@ -79,16 +80,20 @@ struct batch rig_batch(struct rig *rig) {
     return (struct batch){
         .rows = rig->rows,
         .feed = {read_arrays, rig},
-        .loss_weight = 1 / (float)rig->rows,
+        .loss_weight = rig->loss_scale / (float)rig->rows,
+        .random = rig->random,
         .sink = {catch_gradient, rig},
     };
 }
 
-double rig_differentiate(struct rig *rig) {
-    struct batch batch = rig_batch(rig);
-    struct outcome outcome = model_train(rig->model, &batch, rig->team);
+double outcome_mean_loss(struct outcome outcome) {
     double total = 0;
     for (size_t row = 0; row < outcome.rows; row++)
         total += outcome.losses[row];
     return total / (double)outcome.rows;
+}
+
+double rig_differentiate(struct rig *rig) {
+    struct batch batch = rig_batch(rig);
+    return outcome_mean_loss(model_train(rig->model, &batch, rig->team));
 }

@@ -11,13 +11,16 @@ struct rig {
     struct team *team;
     size_t rows;
     const float *fields[2]; /* the next batch's inputs and labels */
-    float **gradients;      /* by parameter */
+    uint64_t random;
+    float loss_scale;
+    float **gradients; /* by parameter */
 };
 
 struct rig_options {
     struct shape inputs, labels; /* of one example */
     size_t rows, threads;
     const struct kernels *kernels;
+    enum precision precision;
 };
 
 /* Takes `spec`, and builds the graph of its `model` and `loss`. Roles can then still be changed. */
@@ -27,6 +30,7 @@ void rig_start(struct rig *rig, const struct rig_options *options);
 void rig_done(struct rig *rig);
 
 struct batch rig_batch(struct rig *rig);
+double outcome_mean_loss(struct outcome outcome);
 
 /* The batch's mean loss in training, after which `gradients` are its derivatives. */
 double rig_differentiate(struct rig *rig);

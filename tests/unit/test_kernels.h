@@ -23,6 +23,11 @@ struct trial {
     size_t array_count;
 };
 
+static inline void trial_done(struct trial *t) {
+    while (t->array_count > 0)
+        free(t->arrays[--t->array_count]);
+}
+
 /* Runs `check` with seeds 0..count-1 on every fast table that this processor can run. */
 static inline void run_trials(void (*check)(struct trial *), uint64_t count) {
     cr_assert_neq(kernels_at(0), &kernels_plain);
@@ -30,8 +35,7 @@ static inline void run_trials(void (*check)(struct trial *), uint64_t count) {
         for (uint64_t seed = 0; seed < count; seed++) {
             struct trial trial = {kernels_at(i), seed};
             check(&trial);
-            while (trial.array_count > 0)
-                free(trial.arrays[--trial.array_count]);
+            trial_done(&trial);
         }
     }
 }

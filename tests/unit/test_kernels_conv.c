@@ -234,3 +234,27 @@ static void check_max_pool(struct trial *t) {
 Test(kernels_conv, max_pool) {
     run_trials(check_max_pool, 150);
 }
+
+static void check_avg_pool(struct trial *t) {
+    struct window w = draw_window(t);
+    draw_edges(t, &w);
+    const size_t images = draw(t, 1, 3);
+    const size_t x_floats = images * w.in_h * w.in_w * w.channels;
+    const size_t y_floats = images * w.out_h * w.out_w * w.channels;
+    const float *x = new_integers(t, x_floats), *dy = new_integers(t, y_floats);
+    float *y[2];
+    float *dx[2];
+    for (size_t i = 0; i < 2; i++) {
+        const struct kernels *k = i == 0 ? t->kernels : &kernels_plain;
+        y[i] = new_floats(t, y_floats);
+        dx[i] = new_floats(t, x_floats);
+        k->avg_pool_forward(y[i], x, images, &w);
+        k->avg_pool_backward(dx[i], dy, images, &w);
+    }
+    expect_close(t, "y", y[0], y[1], y_floats, 3e-7F);
+    expect_close(t, "dx", dx[0], dx[1], x_floats, 1e-6F);
+}
+
+Test(kernels_conv, avg_pool) {
+    run_trials(check_avg_pool, 150);
+}

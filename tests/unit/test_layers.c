@@ -16,6 +16,8 @@ enum {
 
 #define CONV "{'type': 'conv2d', 'filters': 3, 'kernel': 2}"
 #define DENSE "{'type': 'dense', 'units': 7}"
+#define NAMED_DENSE(name, units) "{'type': 'dense', 'name': '" name "', 'units': " #units "}"
+#define BATCH_NORM "{'type': 'batch_norm', 'name': 'norm', 'momentum': 0.5}"
 
 /* Each starts with a layer that has weights, so that the next one's dx is checked through them. */
 static const struct layer_case {
@@ -44,24 +46,71 @@ static const struct layer_case {
      3},
     {CONV ", {'type': 'max_pool', 'size': [3, 2]}, {'type': 'relu'}", {3, {7, 5, 2}}, 3},
     {CONV ", {'type': 'max_pool', 'size': 3, 'stride': 2, 'padding': 'same'}", {3, {6, 5, 2}}, 2},
+    {CONV ", {'type': 'avg_pool'}", {3, {5, 7, 2}}, 2},
+    {CONV ", {'type': 'avg_pool', 'size': 3, 'stride': [1, 2], 'padding': 'same'}", {2, {4, 5}}, 2},
+    {CONV ", {'type': 'global_avg_pool'}", {3, {5, 3, 2}}, 3},
+    {DENSE ", {'type': 'global_max_pool'}", {2, {5, 3}}, 3},
+    {DENSE ", {'type': 'gelu'}", {1, {5}}, 3},
+    {DENSE ", {'type': 'silu'}", {2, {3, 5}}, 3},
+    {DENSE ", {'type': 'tanh'}", {1, {5}}, 3},
+    {"{'type': 'dense', 'units': 19, 'activation': 'sigmoid'}", {1, {5}}, 3},
+    {DENSE ", {'type': 'dropout', 'rate': 0.3}, {'type': 'dropout', 'rate': 0}", {2, {3, 5}}, 4},
+    {DENSE ", {'type': 'layer_norm'}", {2, {3, 5}}, 3},
+    {"{'type': 'layer_norm', 'epsilon': 0.1}", {1, {37}}, 3},
+    {BATCH_NORM, {1, {19}}, 5},
+    {CONV ", {'type': 'batch_norm', 'activation': 'relu'}", {3, {3, 4, 2}}, 3},
+    {DENSE ", " BATCH_NORM ", {'type': 'batch_norm', 'activation': 'tanh'}", {2, {3, 5}}, 203},
+    {"{'type': 'dense', 'units': 131}, " BATCH_NORM ", {'type': 'dense', 'units': 257}",
+     {1, {261}},
+     6},
+    {NAMED_DENSE("a", 5) ", " NAMED_DENSE(
+         "b", 5) ", {'type': 'add', 'inputs': ['a', 'inputs', 'b', 'a']}",
+     {1, {5}},
+     3},
+    {NAMED_DENSE("a", 5) ", " BATCH_NORM
+                         ", {'type': 'add', 'inputs': ['norm', 'a'], 'activation': 'relu'}",
+     {2, {2, 3}},
+     5},
+    {NAMED_DENSE("a", 190) ", " NAMED_DENSE(
+         "b", 190) ", {'type': 'add', 'inputs': ['inputs', 'a', 'b']}",
+     {1, {190}},
+     3},
+    {NAMED_DENSE("a", 3) ", " NAMED_DENSE(
+         "b", 18) ", {'type': 'concat', 'inputs': ['b', 'inputs', 'a']}",
+     {2, {2, 5}},
+     3},
 };
 
 struct bench {
     struct rig rig;
+    struct rig_options options;
     float *inputs, *labels;
 };
 
-static void bench_init(struct bench *bench, const struct layer_case *test, size_t rows,
-                       size_t threads, const struct kernels *kernels) {
-    struct rig_options options = {test->inputs, {0}, rows, threads, kernels};
+/* Roles can be changed between this and bench_start. */
+static void bench_build(struct bench *bench, const struct layer_case *test,
+                        struct rig_options options) {
+    options.inputs = test->inputs;
+    bench->options = options;
     rig_init(&bench->rig,
              parse_json("{'loss': 'softmax_cross_entropy', 'model': {'layers': [%s, "
                         "{'type': 'flatten'}, {'type': 'dense', 'units': %d}]}}",
                         test->layers, CLASSES),
              &options);
-    rig_start(&bench->rig, &options);
-    bench->rig.fields[0] = bench->inputs = random_floats(rows * shape_size(&test->inputs), 0, 1);
+}
+
+static void bench_start(struct bench *bench) {
+    size_t rows = bench->options.rows, width = shape_size(&bench->options.inputs);
+    rig_start(&bench->rig, &bench->options);
+    bench->rig.fields[0] = bench->inputs = random_floats(rows * width, 0, 1);
     bench->rig.fields[1] = bench->labels = random_floats(rows, CLASSES, 2);
+}
+
+static void bench_init(struct bench *bench, const struct layer_case *test, size_t rows,
+                       size_t threads, const struct kernels *kernels) {
+    bench_build(bench, test,
+                (struct rig_options){.rows = rows, .threads = threads, .kernels = kernels});
+    bench_start(bench);
 }
 
 static void bench_done(struct bench *bench) {
@@ -115,15 +164,19 @@ static void check_param(struct rig *rig, const struct param *param, const char *
     cr_expect(2 * measured >= samples, "%s: %s has too many corners", what, param->name);
 }
 
+static void check_gradients(struct rig *rig, const char *what) {
+    const struct param_list *params = &rig->graph->params;
+    for (size_t i = 0; i < params->count; i++)
+        if (params->items[i]->role == PARAM_TRAINED)
+            check_param(rig, params->items[i], what);
+}
+
 Test(layers, gradients_match_finite_differences) {
     for (const struct layer_case *test = cases; test < cases + COUNT_OF(cases); test++) {
         for (size_t set = 0; kernels_at(set); set++) {
             struct bench bench;
             bench_init(&bench, test, test->rows, 1, kernels_at(set));
-            const struct param_list *params = &bench.rig.graph->params;
-            for (size_t i = 0; i < params->count; i++)
-                if (params->items[i]->role == PARAM_TRAINED)
-                    check_param(&bench.rig, params->items[i], test->layers);
+            check_gradients(&bench.rig, test->layers);
             bench_done(&bench);
         }
     }
@@ -144,18 +197,37 @@ enum {
     MANY_ROWS = 1003
 };
 
+static void bench_init_many(struct bench *bench, const struct layer_case *test, size_t threads,
+                            enum precision precision) {
+    bench_build(bench, test,
+                (struct rig_options){.rows = MANY_ROWS,
+                                     .threads = threads,
+                                     .kernels = kernels_best(),
+                                     .precision = precision});
+    bench_start(bench);
+}
+
+static void check_same_bits(const struct layer_case *test, enum precision precision) {
+    struct bench one, three;
+    bench_init_many(&one, test, 1, precision);
+    bench_init_many(&three, test, 3, precision);
+    cr_expect(rig_differentiate(&one.rig) == rig_differentiate(&three.rig), "%s", test->layers);
+    const struct param_list *params = &one.rig.graph->params;
+    for (size_t i = 0; i < params->count; i++) {
+        size_t bytes = params->items[i]->size * sizeof(float);
+        cr_expect_arr_eq(one.rig.gradients[i], three.rig.gradients[i], bytes, "%s", test->layers);
+        cr_expect_arr_eq(params->items[i]->value, three.rig.graph->params.items[i]->value, bytes,
+                         "%s", test->layers);
+    }
+    bench_done(&one);
+    bench_done(&three);
+}
+
 Test(layers, gradients_have_the_same_bits_at_any_thread_count) {
     for (const struct layer_case *test = cases; test < cases + COUNT_OF(cases); test++) {
-        struct bench one, three;
-        bench_init(&one, test, MANY_ROWS, 1, kernels_best());
-        bench_init(&three, test, MANY_ROWS, 3, kernels_best());
-        cr_expect(rig_differentiate(&one.rig) == rig_differentiate(&three.rig), "%s", test->layers);
-        const struct param_list *params = &one.rig.graph->params;
-        for (size_t i = 0; i < params->count; i++)
-            cr_expect_arr_eq(one.rig.gradients[i], three.rig.gradients[i],
-                             params->items[i]->size * sizeof(float), "%s", test->layers);
-        bench_done(&one);
-        bench_done(&three);
+        check_same_bits(test, PRECISION_FLOAT32);
+        check_same_bits(test, PRECISION_MIXED_FLOAT16);
+        check_same_bits(test, PRECISION_MIXED_BFLOAT16);
     }
 }
 
@@ -176,5 +248,194 @@ Test(layers, a_batch_evaluates_like_its_rows_one_by_one) {
         }
         bench_done(&whole);
         bench_done(&single);
+    }
+}
+
+/* The length of the difference between two rigs' gradients, as a share of the second's. */
+static double gradient_distance(const struct rig *rig, const struct rig *exact) {
+    double difference = 0, length = 0;
+    for (size_t i = 0; i < rig->graph->params.count; i++) {
+        for (size_t j = 0; j < rig->graph->params.items[i]->size; j++) {
+            difference += pow(rig->gradients[i][j] - exact->gradients[i][j], 2);
+            length += pow(exact->gradients[i][j], 2);
+        }
+    }
+    return sqrt(difference / length);
+}
+
+Test(layers, mixed_precision_rounds_gradients_but_keeps_them_close) {
+    static const double limits[] = {
+        [PRECISION_MIXED_FLOAT16] = 0.02, [PRECISION_MIXED_BFLOAT16] = 0.08};
+    for (const struct layer_case *test = cases; test < cases + COUNT_OF(cases); test++) {
+        struct bench exact, mixed;
+        bench_init_many(&exact, test, 2, PRECISION_FLOAT32);
+        rig_differentiate(&exact.rig);
+        for (size_t precision = PRECISION_MIXED_FLOAT16; precision < COUNT_OF(limits);
+             precision++) {
+            bench_init_many(&mixed, test, 2, (enum precision)precision);
+            rig_differentiate(&mixed.rig);
+            double distance = gradient_distance(&mixed.rig, &exact.rig);
+            cr_expect(distance > 1e-5 && distance < limits[precision], "%s: %g", test->layers,
+                      distance);
+            bench_done(&mixed);
+        }
+        bench_done(&exact);
+    }
+}
+
+static bool survives(enum precision precision, float loss_scale) {
+    struct bench bench;
+    bench_init_many(&bench, &cases[0], 1, precision);
+    bench.rig.loss_scale = loss_scale;
+    cr_expect(isfinite(rig_differentiate(&bench.rig)));
+    bool finite =
+        kernels_plain.all_finite(bench.rig.gradients[0], bench.rig.graph->params.items[0]->size);
+    bench_done(&bench);
+    return finite;
+}
+
+Test(layers, too_large_a_loss_scale_overflows_only_float16) {
+    cr_expect(survives(PRECISION_MIXED_FLOAT16, 32768));
+    cr_expect(!survives(PRECISION_MIXED_FLOAT16, 1e9F));
+    cr_expect(survives(PRECISION_MIXED_BFLOAT16, 1e9F));
+}
+
+Test(layers, mixed_precision_halves_what_crosses_barriers) {
+#define BLOCK CONV ", {'type': 'batch_norm', 'activation': 'relu'}"
+    static const struct layer_case deep = {BLOCK "," BLOCK "," BLOCK "," BLOCK, {2, {12, 12}}};
+    struct bench exact, mixed;
+    bench_init_many(&exact, &deep, 1, PRECISION_FLOAT32);
+    bench_init_many(&mixed, &deep, 1, PRECISION_MIXED_BFLOAT16);
+    cr_expect(model_memory_bytes(mixed.rig.model) < model_memory_bytes(exact.rig.model) / 10 * 6);
+    bench_done(&exact);
+    bench_done(&mixed);
+}
+
+Test(layers, batch_norm_measures_the_whole_batch_however_large_its_mean) {
+    enum {
+        CHANNELS = 19,
+        VALUES = MANY_ROWS * 4
+    };
+    static const struct layer_case test = {BATCH_NORM, {2, {4, CHANNELS}}};
+    struct bench bench;
+    bench_init_many(&bench, &test, 2, PRECISION_FLOAT32);
+    for (size_t i = 0; i < (size_t)VALUES * CHANNELS; i++)
+        bench.inputs[i] += 10000;
+    float *means = bench.rig.graph->params.items[2]->value;
+    float *variances = bench.rig.graph->params.items[3]->value;
+    for (size_t c = 0; c < CHANNELS; c++)
+        means[c] = variances[c] = 1;
+    rig_differentiate(&bench.rig);
+    for (size_t c = 0; c < CHANNELS; c++) {
+        double mean = 0, variance = 0;
+        for (size_t i = 0; i < VALUES; i++)
+            mean += bench.inputs[i * CHANNELS + c] / (double)VALUES;
+        for (size_t i = 0; i < VALUES; i++)
+            variance += pow(bench.inputs[i * CHANNELS + c] - mean, 2) / VALUES;
+        cr_expect_float_eq(means[c], (1 + mean) / 2, 1e-3);
+        cr_expect_float_eq(variances[c], (1 + variance) / 2, 1e-6);
+    }
+    bench_done(&bench);
+}
+
+static double evaluate(struct rig *rig) {
+    struct batch batch = rig_batch(rig);
+    return outcome_mean_loss(model_evaluate(rig->model, &batch, rig->team));
+}
+
+/* Its scale and bias, or its mean and variance. */
+Test(layers, a_frozen_batch_norm_trains_as_it_evaluates) {
+    static const struct layer_case test = {DENSE ", " BATCH_NORM ", {'type': 'relu'}", {1, {5}}};
+    for (size_t first = 2; first <= 4; first += 2) {
+        struct bench bench;
+        bench_build(&bench, &test,
+                    (struct rig_options){.rows = 5, .threads = 1, .kernels = kernels_best()});
+        struct param **params = bench.rig.graph->params.items;
+        params[first]->role = params[first + 1]->role = PARAM_FROZEN;
+        bench_start(&bench);
+        double loss = evaluate(&bench.rig);
+        cr_expect(rig_differentiate(&bench.rig) == loss);
+        check_gradients(&bench.rig, test.layers);
+        cr_expect(evaluate(&bench.rig) == loss);
+        bench_done(&bench);
+    }
+}
+
+/* Two layers drop from a batch of ones, so their sum shows how many of them kept each value. */
+Test(layers, dropout_masks_are_independent_and_absent_in_evaluation) {
+    enum {
+        ROWS = 400,
+        WIDTH = 250,
+        COUNT = ROWS * WIDTH
+    };
+    struct rig rig;
+    struct rig_options options = {{1, {WIDTH}}, {0}, ROWS, 2, kernels_best()};
+    rig_init(&rig,
+             parse_json("{'loss': 'softmax_cross_entropy', 'model': {'layers': ["
+                        "{'type': 'dropout', 'name': 'a', 'rate': 0.2},"
+                        "{'type': 'dropout', 'name': 'b', 'rate': 0.2, 'inputs': 'inputs'},"
+                        "{'type': 'add', 'inputs': ['a', 'b']}]}}"),
+             &options);
+    rig_start(&rig, &options);
+    static float ones[COUNT], before[COUNT];
+    for (size_t i = 0; i < COUNT; i++)
+        ones[i] = 1;
+    rig.fields[0] = rig.fields[1] = ones;
+
+    struct batch batch = rig_batch(&rig);
+    memcpy(before, model_train(rig.model, &batch, rig.team).outputs, sizeof before);
+    batch.random++;
+    const float *y = model_train(rig.model, &batch, rig.team).outputs;
+    double both = 0, neither = 0, like_step = 0, like_row = 0, like_column = 0;
+    for (size_t i = 0; i < COUNT; i++) {
+        both += y[i] == 2.5F;
+        neither += y[i] == 0;
+        like_step += y[i] == before[i];
+        like_row += y[i] == y[(i + WIDTH) % COUNT];
+        like_column += y[i] == y[(i + 1) % COUNT];
+    }
+    const double by_chance = 0.64 * 0.64 + 0.32 * 0.32 + 0.04 * 0.04;
+    cr_expect_float_eq(both / COUNT, 0.64, 0.006);
+    cr_expect_float_eq(neither / COUNT, 0.04, 0.003);
+    cr_expect_float_eq(like_step / COUNT, by_chance, 0.007);
+    cr_expect_float_eq(like_row / COUNT, by_chance, 0.007);
+    cr_expect_float_eq(like_column / COUNT, by_chance, 0.007);
+
+    y = model_evaluate(rig.model, &batch, rig.team).outputs;
+    size_t untouched = 0;
+    for (size_t i = 0; i < COUNT; i++)
+        untouched += y[i] == 2;
+    cr_expect_eq(untouched, COUNT);
+    rig_done(&rig);
+}
+
+Test(layers, what_cannot_work_is_refused_by_name) {
+    static const struct {
+        const char *layer, *param, *words;
+    } faults[] = {
+        {"'add', 'inputs': ['a', 'inputs']", ".inputs",
+         "\"a\" gives [12] and \"inputs\" gives [3, 4]"},
+        {"'add'", ".inputs", "2 to 16"},
+        {"'concat', 'inputs': ['a', 'inputs']", ".inputs", "differ only in their last"},
+        {"'dropout', 'rate': 1", ".rate", "below 1"},
+        {"'global_avg_pool'", "", "an axis before the channels"},
+        {"'avg_pool', 'size': 4, 'inputs': 'inputs'", ".size", "does not fit"},
+    };
+    const struct field fields[] = {{"inputs", DTYPE_F32, {2, {3, 4}}}, {"labels", DTYPE_F32}};
+    for (size_t i = 0; i < COUNT_OF(faults); i++) {
+        json_t *spec = parse_json(
+            "{'loss': 'softmax_cross_entropy', 'model': {'layers': ["
+            "{'type': 'flatten', 'name': 'a'}, {'type': 'relu', 'name': 'b'}, {'type': %s}, "
+            "{'type': 'relu', 'inputs': 'b'}]}}",
+            faults[i].layer);
+        struct error error;
+        struct loss loss;
+        cr_assert(loss_read(&loss, json_object_get(spec, "loss"), "loss", NULL, &error));
+        struct graph *graph = graph_new(json_object_get(spec, "model"), "model", NULL, &error);
+        cr_assert(!graph || !graph_build(graph, fields, &loss, &error));
+        expect_error(&error, ERROR_BAD_SPEC, key_path("model.layers[2]%s", faults[i].param).text,
+                     faults[i].words);
+        graph_free(graph);
+        json_decref(spec);
     }
 }

@@ -50,11 +50,11 @@ static void visit_weights(const struct safetensors *file, const struct rig *rig,
     }
 }
 
-static double mean_loss(struct outcome outcome) {
-    double total = 0;
-    for (size_t row = 0; row < outcome.rows; row++)
-        total += outcome.losses[row];
-    return total / (double)outcome.rows;
+static enum precision precision_of(const struct safetensors *file) {
+    const char *half = safetensors_metadata(file, "rounded_to");
+    if (!half)
+        return PRECISION_FLOAT32;
+    return strcmp(half, "float16") == 0 ? PRECISION_MIXED_FLOAT16 : PRECISION_MIXED_BFLOAT16;
 }
 
 static void follow(const struct safetensors *file, const struct kernels *kernels) {
@@ -66,8 +66,9 @@ static void follow(const struct safetensors *file, const struct kernels *kernels
     size_t steps = input_shape.dims[0], rows = input_shape.dims[1];
 
     struct rig rig;
-    struct rig_options options = {of_one_example(input_shape), of_one_example(label_shape), rows, 2,
-                                  kernels};
+    struct rig_options options = {
+        of_one_example(input_shape), of_one_example(label_shape), rows, 2, kernels,
+        precision_of(file)};
     rig_init(&rig, json_loads(safetensors_metadata(file, "spec"), 0, NULL), &options);
     struct error error;
     struct optimizer *optimizer =
@@ -87,8 +88,8 @@ static void follow(const struct safetensors *file, const struct kernels *kernels
         rig.fields[1] = labels + first * shape_size(&options.labels);
         struct batch batch = rig_batch(&rig);
         batch.sink = optimizer_begin(optimizer, step);
-        double loss =
-            mean_loss((step < steps ? model_train : model_evaluate)(rig.model, &batch, rig.team));
+        double loss = outcome_mean_loss(
+            (step < steps ? model_train : model_evaluate)(rig.model, &batch, rig.team));
         optimizer_end(optimizer, rig.team);
         cr_assert(fabs(loss - losses[step]) <= tolerance, "%s: the loss of step %zu is %g, not %g",
                   what.text, step, loss, losses[step]);

@@ -24,15 +24,40 @@ void fast_max_pool_forward(float *y, uint32_t *winners, const float *x, size_t i
                            const struct window *window) PER_SET(max_pool_forward);
 void fast_max_pool_backward(float *dx, const float *dy, const uint32_t *winners, size_t images,
                             const struct window *window) PER_SET(max_pool_backward);
+void fast_avg_pool_forward(float *y, const float *x, size_t images, const struct window *window)
+    PER_SET(avg_pool_forward);
+void fast_avg_pool_backward(float *dx, const float *dy, size_t images, const struct window *window)
+    PER_SET(avg_pool_backward);
+
+void fast_batch_norm_forward(float *y, const float *x, size_t rows, const struct batch_norm *norm)
+    PER_SET(batch_norm_forward);
+void fast_batch_norm_backward(float *dx, const float *dy, const float *x, size_t rows,
+                              const struct batch_norm *norm) PER_SET(batch_norm_backward);
+void fast_layer_norm_forward(float *y, struct row_moments *moments, const float *x, size_t rows,
+                             const struct layer_norm *norm) PER_SET(layer_norm_forward);
+void fast_layer_norm_backward(const struct layer_norm_gradients *gradients, size_t rows,
+                              const struct layer_norm *norm) PER_SET(layer_norm_backward);
 
 void fast_relu_forward(float *y, const float *x, size_t count) PER_SET(relu_forward);
 void fast_relu_backward(float *dx, const float *dy, const float *y, size_t count)
     PER_SET(relu_backward);
 void fast_add(float *sum, const float *a, const float *b, size_t count) PER_SET(add);
 void fast_scale_bytes(float *y, const uint8_t *x, float scale, size_t count) PER_SET(scale_bytes);
+void fast_activation_forward(float *y, const float *x, size_t count, enum activation activation)
+    PER_SET(activation_forward);
+void fast_activation_backward(float *dx, const float *dy, const float *at, size_t count,
+                              enum activation activation) PER_SET(activation_backward);
+void fast_dropout(float *y, const float *x, size_t count, float rate, uint64_t key)
+    PER_SET(dropout);
+
+void fast_narrow(uint16_t *halves, float *x, size_t count, enum half_format format) PER_SET(narrow);
+void fast_widen(float *x, const uint16_t *halves, size_t count, enum half_format format)
+    PER_SET(widen);
 
 void fast_sum_rows(float *sums, const float *x, size_t rows, size_t columns, size_t stride,
                    bool accumulate) PER_SET(sum_rows);
+void fast_sum_products(double *sums, double *products, const float *a, const float *b, size_t rows,
+                       size_t columns) PER_SET(sum_products);
 bool fast_all_finite(const float *x, size_t count) PER_SET(all_finite);
 double fast_sum_squares(const float *x, size_t count) PER_SET(sum_squares);
 float fast_softmax(float *p, const float *x, size_t count) PER_SET(softmax);

@@ -45,35 +45,65 @@ bool fast_all_finite(const float *x, size_t count) {
     return true;
 }
 
-double fast_sum_squares(const float *x, size_t count) {
-    typedef float half_vec __attribute__((vector_size(2 * LANES)));
-    typedef double double_vec __attribute__((vector_size(4 * LANES)));
-    double_vec sums[2] = {0};
-    for (size_t i = 0; i < count; i += LANES) {
-        union {
-            vec whole;
-            half_vec halves[2];
-        } values = {vec_load_upto(x + i, count - i)};
-        UNROLLED
-        for (size_t half = 0; half < 2; half++) {
-            double_vec wide = __builtin_convertvector(values.halves[half], double_vec);
-            sums[half] += wide * wide;
+typedef double double_vec __attribute__((vector_size(4 * LANES)));
+
+/* A vector's lanes in double. */
+struct doubles {
+    double_vec halves[2];
+};
+
+INLINE struct doubles load_doubles(const float *x, size_t count) {
+    typedef double all_doubles __attribute__((vector_size(8 * LANES)));
+    union {
+        all_doubles all;
+        struct doubles split;
+    } wide = {__builtin_convertvector(vec_load_upto(x, count), all_doubles)};
+    return wide.split;
+}
+
+INLINE double lane_of(const struct doubles *values, size_t lane) {
+    return values->halves[lane / (LANES / 2)][lane % (LANES / 2)];
+}
+
+void fast_sum_products(double *sums, double *products, const float *a, const float *b, size_t rows,
+                       size_t columns) {
+    for (size_t j = 0; j < columns; j += LANES) {
+        size_t left = columns - j;
+        struct doubles sum = {0}, product = {0};
+        for (size_t at = j; at < rows * columns; at += columns) {
+            struct doubles first = load_doubles(a + at, left);
+            struct doubles second = a == b ? first : load_doubles(b + at, left);
+            UNROLLED
+            for (size_t half = 0; half < 2; half++) {
+                sum.halves[half] += first.halves[half];
+                product.halves[half] += first.halves[half] * second.halves[half];
+            }
         }
+        const struct doubles totals[] = {sum, product};
+        for (size_t lane = 0; lane < size_min(left, LANES); lane++) {
+            sums[j + lane] += lane_of(&totals[0], lane);
+            products[j + lane] += lane_of(&totals[1], lane);
+        }
+    }
+}
+
+double fast_sum_squares(const float *x, size_t count) {
+    double_vec sums = {0};
+    for (size_t i = 0; i < count; i += LANES) {
+        struct doubles wide = load_doubles(x + i, count - i);
+        sums += wide.halves[0] * wide.halves[0] + wide.halves[1] * wide.halves[1];
     }
     double sum = 0;
     for (size_t lane = 0; lane < LANES / 2; lane++)
-        sum += sums[0][lane] + sums[1][lane];
+        sum += sums[lane];
     return sum;
 }
 
 /* Fills the lanes past the array's end with a logit that counts for nothing. */
 INLINE vec load_logits(const float *x, size_t count) {
-    static const int32_t numbers[] = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};
     if (count >= LANES)
         return vec_load(x);
-    ivec lanes;
-    memcpy(&lanes, numbers, sizeof lanes);
-    return vec_select(lanes < (int32_t)count, vec_load_head(x, count), vec_splat(-INFINITY));
+    return vec_select(ivec_lanes() < (int32_t)count, vec_load_head(x, count), vec_splat(-INFINITY));
 }
 
 float fast_softmax(float *p, const float *x, size_t count) {

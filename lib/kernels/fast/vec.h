@@ -12,6 +12,8 @@
  *   vec_transpose(rows)             of LANES vectors, in place
  *   ivec_from_bytes(p)              LANES bytes, widened
  *   ivec_to_bytes(p, v)             LANES values from 0 to 255, narrowed
+ *   vec_to_float16(x)               the bits of the nearest, the even one in a tie
+ *   vec_from_float16(halves)
  *   bytes_equal(p, value)           bit i is set if p[i] == value, for 16 bytes */
 #pragma once
 
@@ -39,7 +41,13 @@
 typedef float vec __attribute__((vector_size(4 * LANES)));
 /* Also what a comparison gives: all ones in the lanes where it holds. */
 typedef int32_t ivec __attribute__((vector_size(4 * LANES)));
+typedef uint32_t uvec __attribute__((vector_size(4 * LANES)));
+typedef uint16_t short_vec __attribute__((vector_size(2 * LANES)));
 typedef float unaligned_vec __attribute__((vector_size(4 * LANES), aligned(4), may_alias));
+
+INLINE ivec ivec_select(ivec mask, ivec yes, ivec no) {
+    return (mask & yes) | (~mask & no);
+}
 
 #if LANES == 16
 #include "kernels/fast/vec_avx512.h"
@@ -55,6 +63,28 @@ INLINE vec vec_zero(void) {
 
 INLINE ivec ivec_splat(int32_t x) {
     return (ivec){0} + x;
+}
+
+/* 0, 1, 2 and so on. */
+INLINE ivec ivec_lanes(void) {
+    static const int32_t numbers[] = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};
+    ivec lanes;
+    memcpy(&lanes, numbers, sizeof lanes);
+    return lanes;
+}
+
+/* Of the lanes, added four at a time. */
+INLINE float vec_sum(vec x) {
+    typedef float quad __attribute__((vector_size(16)));
+    union {
+        vec whole;
+        quad quads[LANES / 4];
+    } parts = {x};
+    quad sum = parts.quads[0];
+    UNROLLED
+    for (size_t i = 1; i < LANES / 4; i++)
+        sum += parts.quads[i];
+    return (sum[0] + sum[2]) + (sum[1] + sum[3]);
 }
 
 INLINE vec vec_load(const float *p) {
@@ -94,10 +124,6 @@ INLINE void ivec_to_bytes_upto(uint8_t *p, ivec v, size_t count) {
     uint8_t bytes[LANES];
     ivec_to_bytes(bytes, v);
     memcpy(p, bytes, count);
-}
-
-INLINE ivec ivec_select(ivec mask, ivec yes, ivec no) {
-    return (mask & yes) | (~mask & no);
 }
 
 INLINE vec vec_select(ivec mask, vec yes, vec no) {

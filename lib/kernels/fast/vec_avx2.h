@@ -1,4 +1,4 @@
-/* The part of vec.h that is particular to AVX2 with FMA. */
+/* The part of vec.h that is particular to AVX2 with FMA and F16C. */
 #pragma once
 
 #include <immintrin.h>
@@ -71,6 +71,14 @@ INLINE void ivec_to_bytes(uint8_t *p, ivec v) {
     __m128i shorts = _mm_packus_epi32(_mm256_castsi256_si128((__m256i)v),
                                       _mm256_extracti128_si256((__m256i)v, 1));
     _mm_storeu_si64(p, _mm_packus_epi16(shorts, shorts));
+}
+
+INLINE short_vec vec_to_float16(vec x) {
+    return (short_vec)_mm256_cvtps_ph(x, _MM_FROUND_TO_NEAREST_INT);
+}
+
+INLINE vec vec_from_float16(short_vec halves) {
+    return _mm256_cvtph_ps((__m128i)halves);
 }
 
 INLINE unsigned bytes_equal(const uint8_t *p, uint8_t value) {

@@ -52,6 +52,14 @@ INLINE void ivec_to_bytes(uint8_t *p, ivec v) {
     _mm_storeu_si128((void *)p, _mm512_cvtepi32_epi8((__m512i)v));
 }
 
+INLINE short_vec vec_to_float16(vec x) {
+    return (short_vec)_mm512_cvtps_ph(x, _MM_FROUND_TO_NEAREST_INT);
+}
+
+INLINE vec vec_from_float16(short_vec halves) {
+    return _mm512_cvtph_ps((__m256i)halves);
+}
+
 INLINE unsigned bytes_equal(const uint8_t *p, uint8_t value) {
     return _mm_cmpeq_epi8_mask(_mm_loadu_si128((const void *)p), _mm_set1_epi8((char)value));
 }

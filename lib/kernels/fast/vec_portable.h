@@ -56,6 +56,29 @@ INLINE void ivec_to_bytes(uint8_t *p, ivec v) {
         p[i] = (uint8_t)v[i];
 }
 
+enum {
+    FLOAT16_BIAS_GAP = (127 - 15) << 23
+};
+
+/* A normal result is rounded as an integer. A subnormal one is rounded by adding a half, whose last
+ * place is worth the same 2^-24. */
+INLINE short_vec vec_to_float16(vec x) {
+    ivec bits = (ivec)x & INT32_MAX;
+    vec size = (vec)bits;
+    ivec normal = (bits - FLOAT16_BIAS_GAP + 0xfff + (bits >> 13 & 1)) >> 13;
+    ivec subnormal = (ivec)(size + 0.5F) - (ivec)vec_splat(0.5F);
+    ivec special = 0x7c00 | ((bits > 0x7f800000) & 0x200);
+    ivec half = ivec_select(size < 65536, ivec_select(size < 0x1p-14F, subnormal, normal), special);
+    return __builtin_convertvector(half | ((ivec)x >> 16 & 0x8000), short_vec);
+}
+
+INLINE vec vec_from_float16(short_vec halves) {
+    ivec all = __builtin_convertvector(halves, ivec), size = all & 0x7fff;
+    ivec normal = (size << 13) + FLOAT16_BIAS_GAP + ((size >= 0x7c00) & FLOAT16_BIAS_GAP);
+    vec subnormal = __builtin_convertvector(size, vec) * 0x1p-24F;
+    return (vec)(ivec_select(size < 0x400, (ivec)subnormal, normal) | ((all > size) & INT32_MIN));
+}
+
 INLINE unsigned bytes_equal(const uint8_t *p, uint8_t value) {
     unsigned bits = 0;
     UNROLLED

@@ -64,7 +64,7 @@ static bool absorb(struct node *node, const struct node *next) {
     if (next->type != &relu_layer)
         return false;
     dense->relu = true;
-    node->backward_reads |= READS_Y;
+    node->backward_rows_reads = READS_Y;
     return true;
 }
 
@@ -152,7 +152,6 @@ static void backward_band(const struct node *node, const struct call *call, size
 static void backward(const struct node *node, const struct call *call) {
     const struct dense *dense = node->state;
     if (!node->wide) {
-        backward_rows(node, call);
         backward_band(node, call, 0, dense->features, call->gradients[KERNEL]);
         return;
     }

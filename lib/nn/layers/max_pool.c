@@ -1,13 +1,11 @@
-/* The largest value in each window, channel by channel. */
+/* The largest value in each window, or in the whole example, channel by channel. */
 #include "base/memory.h"
 #include "nn/layers/window.h"
 
 static bool build(struct node *node, struct param_list *params, struct error *error) {
     (void)params;
-    struct sliding *pool = node->state;
-    if (!window_build(node, pool, "size", error))
+    if (!pool_build(node, error))
         return false;
-    node->flops = (double)node_size(node) * (double)(pool->size[0] * pool->size[1]);
     node->memo_bytes = size_mul(node_size(node), sizeof(uint32_t));
     return true;
 }
@@ -27,6 +25,13 @@ const struct layer_type max_pool_layer = {
     .keys = pool_keys,
     .state_size = sizeof(struct sliding),
     .complete = pool_complete,
+    .build = build,
+    .passes = {[PASS_FORWARD] = forward, [PASS_BACKWARD] = backward},
+};
+
+const struct layer_type global_max_pool_layer = {
+    .name = "global_max_pool",
+    .state_size = sizeof(struct sliding),
     .build = build,
     .passes = {[PASS_FORWARD] = forward, [PASS_BACKWARD] = backward},
 };

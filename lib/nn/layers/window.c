@@ -65,3 +65,33 @@ bool window_build(struct node *node, struct sliding *sliding, const char *size_k
     node->shape = (struct shape){3, {out[0], out[1], sliding->window.channels}};
     return true;
 }
+
+/* To the kernels, the example is an image of one row that a single window covers. */
+static bool cover_example(struct node *node, struct window *window, struct error *error) {
+    const struct shape *in = &node->inputs[0]->shape;
+    if (in->rank < 2)
+        return fail_key(error, node->path.text, "",
+                        "%s needs inputs with an axis before the channels, but \"%s\" gives %s",
+                        node->type->name, node->inputs[0]->name, shape_text(in).text);
+    size_t channels = shape_last(in), positions = shape_size(in) / channels;
+    *window = (struct window){
+        .in_h = 1,
+        .in_w = positions,
+        .channels = channels,
+        .out_h = 1,
+        .out_w = 1,
+        .size_h = 1,
+        .size_w = positions,
+    };
+    node->shape = (struct shape){1, {channels}};
+    return true;
+}
+
+bool pool_build(struct node *node, struct error *error) {
+    struct sliding *pool = node->state;
+    if (node->type->keys ? !window_build(node, pool, "size", error)
+                         : !cover_example(node, &pool->window, error))
+        return false;
+    node->flops = (double)node_size(node) * (double)(pool->window.size_h * pool->window.size_w);
+    return true;
+}

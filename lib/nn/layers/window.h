@@ -29,3 +29,6 @@ void pool_complete(struct node *node, json_t *object);
  * `size_key` is the key to blame if it does not fit. */
 bool window_build(struct node *node, struct sliding *sliding, const char *size_key,
                   struct error *error);
+
+/* The same for a pool. One that has no keys is global: it leaves only the last axis. */
+bool pool_build(struct node *node, struct error *error);

@@ -1,4 +1,4 @@
-/* Max pooling on its own, with any window. The vectors run across channels. */
+/* Pooling on its own, with any window. The vectors run across channels. */
 #include <math.h>
 
 #include "kernels/fast/fast.h"
@@ -59,5 +59,59 @@ void fast_max_pool_backward(float *dx, const float *dy, const uint32_t *winners,
         for (size_t i = 0; i < w->out_h * w->out_w; i++, dy += channels, winners += channels)
             for (size_t c = 0; c < channels; c++)
                 dx[winners[c] * channels + c] += dy[c];
+    }
+}
+
+static void average_pixel(float *y, const float *image, struct span rows, struct span columns,
+                          const struct window *w) {
+    const float share = 1 / (float)(w->size_h * w->size_w);
+    for (size_t c = 0; c < w->channels; c += LANES) {
+        size_t left = w->channels - c;
+        vec sum = vec_zero();
+        for (size_t row = rows.first; row < rows.end; row++)
+            for (size_t column = columns.first; column < columns.end; column++)
+                sum += vec_load_upto(image + (row * w->in_w + column) * w->channels + c, left);
+        vec_store_upto(y + c, sum * share, left);
+    }
+}
+
+void fast_avg_pool_forward(float *y, const float *x, size_t images, const struct window *w) {
+    for (size_t image = 0; image < images; image++, x += w->in_h * w->in_w * w->channels) {
+        for (size_t i = 0; i < w->out_h; i++) {
+            struct span rows = span_of(i * w->stride_h, w->size_h, w->pad_top, w->in_h);
+            for (size_t j = 0; j < w->out_w; j++, y += w->channels) {
+                struct span columns = span_of(j * w->stride_w, w->size_w, w->pad_left, w->in_w);
+                average_pixel(y, x, rows, columns, w);
+            }
+        }
+    }
+}
+
+static void spread_pixel(float *dx, const float *dy, struct span rows, struct span columns,
+                         const struct window *w) {
+    const float share = 1 / (float)(w->size_h * w->size_w);
+    for (size_t c = 0; c < w->channels; c += LANES) {
+        size_t left = w->channels - c;
+        vec part = vec_load_upto(dy + c, left) * share;
+        for (size_t row = rows.first; row < rows.end; row++) {
+            for (size_t column = columns.first; column < columns.end; column++) {
+                float *at = dx + (row * w->in_w + column) * w->channels + c;
+                vec_store_upto(at, vec_load_upto(at, left) + part, left);
+            }
+        }
+    }
+}
+
+void fast_avg_pool_backward(float *dx, const float *dy, size_t images, const struct window *w) {
+    const size_t image_floats = w->in_h * w->in_w * w->channels;
+    for (size_t image = 0; image < images; image++, dx += image_floats) {
+        memset(dx, 0, image_floats * sizeof(float));
+        for (size_t i = 0; i < w->out_h; i++) {
+            struct span rows = span_of(i * w->stride_h, w->size_h, w->pad_top, w->in_h);
+            for (size_t j = 0; j < w->out_w; j++, dy += w->channels) {
+                struct span columns = span_of(j * w->stride_w, w->size_w, w->pad_left, w->in_w);
+                spread_pixel(dx, dy, rows, columns, w);
+            }
+        }
     }
 }

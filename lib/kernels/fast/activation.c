@@ -1,0 +1,73 @@
+/* The smooth activations, all built on one exponential that cannot overflow. */
+#include "kernels/fast/fast.h"
+
+INLINE vec vec_abs(vec x) {
+    return (vec)((ivec)x & INT32_MAX);
+}
+
+INLINE vec sigmoid(vec x) {
+    vec power = vec_exp(-vec_abs(x));
+    return vec_select(x < 0, power, vec_splat(1)) / (1 + power);
+}
+
+/* Near zero the quotient would lose its leading digits, and a Taylor series takes over. */
+INLINE vec hyperbolic_tangent(vec x) {
+    vec power = vec_exp(-2 * vec_abs(x)), square = x * x;
+    vec far = (1 - power) / (1 + power);
+    vec series = vec_fma(square, vec_splat(62.F / 2835), vec_splat(-17.F / 315));
+    series = vec_fma(square, series, vec_splat(2.F / 15));
+    series = vec_fma(square, series, vec_splat(-1.F / 3));
+    return vec_select(square < 0.09F, vec_fma(x * square, series, x), vec_select(x < 0, -far, far));
+}
+
+/* GELU's (1 + tanh(u)) / 2 is sigmoid(2 u), with 2 u = x (linear + cubic x^2). */
+static const float gelu_linear = 1.5957691216F, gelu_cubic = 0.0713548163F;
+
+INLINE vec gelu_gate(vec x) {
+    return sigmoid(x * vec_fma(x * x, vec_splat(gelu_cubic), vec_splat(gelu_linear)));
+}
+
+/* The derivative of x sigmoid(u), given the sigmoid and x du/dx. */
+INLINE vec gated_slope(vec gate, vec x_du) {
+    return vec_fma(gate * (1 - gate), x_du, gate);
+}
+
+INLINE vec value_of(vec x, enum activation activation) {
+    switch (activation) {
+    case ACTIVATION_GELU:
+        return x * gelu_gate(x);
+    case ACTIVATION_SILU:
+        return x * sigmoid(x);
+    case ACTIVATION_TANH:
+        return hyperbolic_tangent(x);
+    default:
+        return sigmoid(x);
+    }
+}
+
+INLINE vec slope_at(vec at, enum activation activation) {
+    switch (activation) {
+    case ACTIVATION_GELU:
+        return gated_slope(gelu_gate(at), at * (gelu_linear + 3 * gelu_cubic * at * at));
+    case ACTIVATION_SILU:
+        return gated_slope(sigmoid(at), at);
+    case ACTIVATION_TANH:
+        return (1 - at) * (1 + at);
+    default:
+        return at * (1 - at);
+    }
+}
+
+void fast_activation_forward(float *y, const float *x, size_t count, enum activation activation) {
+    for (size_t i = 0; i < count; i += LANES)
+        vec_store_upto(y + i, value_of(vec_load_upto(x + i, count - i), activation), count - i);
+}
+
+void fast_activation_backward(float *dx, const float *dy, const float *at, size_t count,
+                              enum activation activation) {
+    for (size_t i = 0; i < count; i += LANES) {
+        size_t left = count - i;
+        vec slope = slope_at(vec_load_upto(at + i, left), activation);
+        vec_store_upto(dx + i, vec_load_upto(dy + i, left) * slope, left);
+    }
+}

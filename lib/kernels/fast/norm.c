@@ -1,0 +1,105 @@
+/* Normalisation of a matrix's columns (batch norm) and of its rows (layer norm). The mean is always
+ * taken off before anything is multiplied, so a large one costs no accuracy. */
+#include <math.h>
+
+#include "kernels/fast/fast.h"
+
+void fast_batch_norm_forward(float *y, const float *x, size_t rows, const struct batch_norm *norm) {
+    const struct batch_norm n = *norm;
+    for (size_t i = 0; i < rows; i++, x += n.columns, y += n.columns) {
+        for (size_t j = 0; j < n.columns; j += LANES) {
+            size_t left = n.columns - j;
+            vec centred = vec_load_upto(x + j, left) - vec_load_upto(n.mean + j, left);
+            vec value = vec_fma(centred, vec_load_upto(n.factor + j, left),
+                                vec_load_upto(n.bias + j, left));
+            vec_store_upto(y + j, n.relu ? vec_relu(value) : value, left);
+        }
+    }
+}
+
+void fast_batch_norm_backward(float *dx, const float *dy, const float *x, size_t rows,
+                              const struct batch_norm *norm) {
+    const struct batch_norm n = *norm;
+    for (size_t i = 0; i < rows; i++, x += n.columns, dy += n.columns, dx += n.columns) {
+        for (size_t j = 0; j < n.columns; j += LANES) {
+            size_t left = n.columns - j;
+            vec centred = vec_load_upto(x + j, left) - vec_load_upto(n.mean + j, left);
+            vec trend = vec_fma(centred, vec_load_upto(n.dy_slope + j, left),
+                                vec_load_upto(n.dy_mean + j, left));
+            vec rest = vec_load_upto(dy + j, left) - trend;
+            vec_store_upto(dx + j, rest * vec_load_upto(n.factor + j, left), left);
+        }
+    }
+}
+
+/* Zero past the row's end. */
+INLINE vec load_centred(const float *x, size_t left, float mean) {
+    vec centred = vec_load_upto(x, left) - mean;
+    return left >= LANES ? centred : vec_select(ivec_lanes() < (int32_t)left, centred, vec_zero());
+}
+
+static struct row_moments measure_row(const float *x, size_t columns, float epsilon) {
+    vec sums = vec_zero(), squares = vec_zero();
+    for (size_t j = 0; j < columns; j += LANES)
+        sums += load_centred(x + j, columns - j, x[0]);
+    float mean = x[0] + vec_sum(sums) / (float)columns;
+    for (size_t j = 0; j < columns; j += LANES) {
+        vec centred = load_centred(x + j, columns - j, mean);
+        squares = vec_fma(centred, centred, squares);
+    }
+    return (struct row_moments){mean, 1 / sqrtf(vec_sum(squares) / (float)columns + epsilon)};
+}
+
+void fast_layer_norm_forward(float *y, struct row_moments *moments, const float *x, size_t rows,
+                             const struct layer_norm *norm) {
+    const struct layer_norm n = *norm;
+    for (size_t i = 0; i < rows; i++, x += n.columns, y += n.columns) {
+        struct row_moments row = measure_row(x, n.columns, n.epsilon);
+        if (moments)
+            moments[i] = row;
+        for (size_t j = 0; j < n.columns; j += LANES) {
+            size_t left = n.columns - j;
+            vec normal = (vec_load_upto(x + j, left) - row.mean) * row.inverse_deviation;
+            vec value =
+                vec_fma(normal, vec_load_upto(n.scale + j, left), vec_load_upto(n.bias + j, left));
+            vec_store_upto(y + j, value, left);
+        }
+    }
+}
+
+INLINE void accumulate(float *sums, vec terms, size_t left) {
+    vec_store_upto(sums, vec_load_upto(sums, left) + terms, left);
+}
+
+void fast_layer_norm_backward(const struct layer_norm_gradients *gradients, size_t rows,
+                              const struct layer_norm *norm) {
+    const struct layer_norm_gradients g = *gradients;
+    const size_t columns = norm->columns;
+    const float *scale = norm->scale;
+    for (size_t i = 0; i < rows; i++) {
+        const float *x = g.x + i * columns, *dy = g.dy + i * columns;
+        const struct row_moments row = g.moments[i];
+        vec sums = vec_zero(), products = vec_zero();
+        for (size_t j = 0; j < columns; j += LANES) {
+            size_t left = columns - j;
+            vec normal = load_centred(x + j, left, row.mean) * row.inverse_deviation;
+            vec gradient = vec_load_upto(dy + j, left);
+            if (g.dscale)
+                accumulate(g.dscale + j, gradient * normal, left);
+            if (g.dbias)
+                accumulate(g.dbias + j, gradient, left);
+            gradient *= vec_load_upto(scale + j, left);
+            sums += gradient;
+            products = vec_fma(gradient, normal, products);
+        }
+        const float mean = vec_sum(sums) / (float)columns;
+        const float slope = vec_sum(products) / (float)columns * row.inverse_deviation;
+        for (size_t j = 0; g.dx && j < columns; j += LANES) {
+            size_t left = columns - j;
+            vec trend = (vec_load_upto(x + j, left) - row.mean) * slope + mean;
+            vec gradient = vec_load_upto(dy + j, left) * vec_load_upto(scale + j, left);
+            vec_store_upto(g.dx + i * columns + j, (gradient - trend) * row.inverse_deviation,
+                           left);
+        }
+    }
+}

@@ -1,0 +1,73 @@
+/* GELU, SiLU, tanh and the sigmoid. */
+#include "nn/layer.h"
+
+static bool describe(struct node *node, enum activation activation, unsigned backward_reads) {
+    *(enum activation *)node->state = activation;
+    node->shape = node->inputs[0]->shape;
+    node->flops = 30.0 * (double)node_size(node);
+    node->backward_reads = backward_reads;
+    return true;
+}
+
+static bool build_gelu(struct node *node, struct param_list *params, struct error *error) {
+    (void)params, (void)error;
+    return describe(node, ACTIVATION_GELU, READS_X);
+}
+
+static bool build_silu(struct node *node, struct param_list *params, struct error *error) {
+    (void)params, (void)error;
+    return describe(node, ACTIVATION_SILU, READS_X);
+}
+
+static bool build_tanh(struct node *node, struct param_list *params, struct error *error) {
+    (void)params, (void)error;
+    return describe(node, ACTIVATION_TANH, READS_Y);
+}
+
+static bool build_sigmoid(struct node *node, struct param_list *params, struct error *error) {
+    (void)params, (void)error;
+    return describe(node, ACTIVATION_SIGMOID, READS_Y);
+}
+
+static void forward(const struct node *node, const struct call *call) {
+    call->kernels->activation_forward(call->y, call->x[0], call->rows * node_size(node),
+                                      *(const enum activation *)node->state);
+}
+
+static void backward(const struct node *node, const struct call *call) {
+    const float *at = node->backward_reads == READS_X ? call->x[0] : call->y;
+    call->kernels->activation_backward(call->dx[0], call->dy, at, call->rows * node_size(node),
+                                       *(const enum activation *)node->state);
+}
+
+const struct layer_type gelu_layer = {
+    .name = "gelu",
+    .state_size = sizeof(enum activation),
+    .is_activation = true,
+    .build = build_gelu,
+    .passes = {[PASS_FORWARD] = forward, [PASS_BACKWARD] = backward},
+};
+
+const struct layer_type silu_layer = {
+    .name = "silu",
+    .state_size = sizeof(enum activation),
+    .is_activation = true,
+    .build = build_silu,
+    .passes = {[PASS_FORWARD] = forward, [PASS_BACKWARD] = backward},
+};
+
+const struct layer_type tanh_layer = {
+    .name = "tanh",
+    .state_size = sizeof(enum activation),
+    .is_activation = true,
+    .build = build_tanh,
+    .passes = {[PASS_FORWARD] = forward, [PASS_BACKWARD] = backward},
+};
+
+const struct layer_type sigmoid_layer = {
+    .name = "sigmoid",
+    .state_size = sizeof(enum activation),
+    .is_activation = true,
+    .build = build_sigmoid,
+    .passes = {[PASS_FORWARD] = forward, [PASS_BACKWARD] = backward},
+};

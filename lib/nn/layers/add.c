@@ -1,0 +1,64 @@
+/* The sum of several layers' outputs, which have one shape. It absorbs a ReLU that follows it. */
+#include <string.h>
+
+#include "nn/layer.h"
+
+struct add {
+    bool relu;
+};
+
+static bool build(struct node *node, struct param_list *params, struct error *error) {
+    (void)params;
+    const struct node *first = node->inputs[0];
+    for (size_t i = 1; i < node->input_count; i++) {
+        const struct node *other = node->inputs[i];
+        if (!shape_equal(&other->shape, &first->shape))
+            return fail_key(
+                error, node->path.text, "inputs",
+                "add needs inputs of one shape, but \"%s\" gives %s and \"%s\" gives %s",
+                first->name, shape_text(&first->shape).text, other->name,
+                shape_text(&other->shape).text);
+    }
+    node->shape = first->shape;
+    node->flops = (double)node_size(node) * (double)(node->input_count - 1);
+    node->hands_on_dy = true;
+    return true;
+}
+
+static bool absorb(struct node *node, const struct node *next) {
+    if (next->type != &relu_layer)
+        return false;
+    ((struct add *)node->state)->relu = true;
+    node->backward_reads = READS_Y;
+    return true;
+}
+
+static void forward(const struct node *node, const struct call *call) {
+    const struct add *add = node->state;
+    size_t count = call->rows * node_size(node);
+    for (size_t i = 1; i < node->input_count; i++)
+        call->kernels->add(call->y, i == 1 ? call->x[0] : call->y, call->x[i], count);
+    if (add->relu)
+        call->kernels->relu_forward(call->y, call->y, count);
+}
+
+static void backward(const struct node *node, const struct call *call) {
+    const struct add *add = node->state;
+    size_t count = call->rows * node_size(node);
+    if (add->relu)
+        call->kernels->relu_backward(call->dy, call->dy, call->y, count);
+    for (size_t i = 1; i < node->input_count; i++)
+        if (call->dx[i])
+            memcpy(call->dx[i], call->dy, count * sizeof(float));
+}
+
+const struct layer_type add_layer = {
+    .name = "add",
+    .state_size = sizeof(struct add),
+    .min_inputs = 2,
+    .max_inputs = INPUTS_MAX,
+    .activates = true,
+    .build = build,
+    .absorb = absorb,
+    .passes = {[PASS_FORWARD] = forward, [PASS_BACKWARD] = backward},
+};

@@ -1,0 +1,33 @@
+/* The mean of each window, or of the whole example, channel by channel. Padding counts as zeros. */
+#include "nn/layers/window.h"
+
+static bool build(struct node *node, struct param_list *params, struct error *error) {
+    (void)params;
+    return pool_build(node, error);
+}
+
+static void forward(const struct node *node, const struct call *call) {
+    const struct sliding *pool = node->state;
+    call->kernels->avg_pool_forward(call->y, call->x[0], call->rows, &pool->window);
+}
+
+static void backward(const struct node *node, const struct call *call) {
+    const struct sliding *pool = node->state;
+    call->kernels->avg_pool_backward(call->dx[0], call->dy, call->rows, &pool->window);
+}
+
+const struct layer_type avg_pool_layer = {
+    .name = "avg_pool",
+    .keys = pool_keys,
+    .state_size = sizeof(struct sliding),
+    .complete = pool_complete,
+    .build = build,
+    .passes = {[PASS_FORWARD] = forward, [PASS_BACKWARD] = backward},
+};
+
+const struct layer_type global_avg_pool_layer = {
+    .name = "global_avg_pool",
+    .state_size = sizeof(struct sliding),
+    .build = build,
+    .passes = {[PASS_FORWARD] = forward, [PASS_BACKWARD] = backward},
+};

@@ -1,0 +1,207 @@
+/* Gives each channel a mean of 0 and a variance of 1, then a scale and a bias. It absorbs a ReLU.
+ *
+ * In training the mean and variance are the batch's, so both directions gather two sums a channel,
+ * wait for the other lanes, and only then go through the rows. In evaluation, or when frozen, the
+ * layer uses its running statistics and no row waits for another. */
+#include <math.h>
+#include <string.h>
+
+#include "base/memory.h"
+#include "nn/layer.h"
+
+enum {
+    SCALE,
+    BIAS,
+    MEAN,
+    VARIANCE
+};
+
+struct settings {
+    double momentum, epsilon;
+
+    size_t channels, positions;
+    bool relu;
+};
+
+/* Arrays by channel. They lie in the node's shared memory if they come from the batch. Otherwise
+ * each call works them out in its scratch, after its own sums. */
+struct coefficients {
+    float *mean, *inverse_deviation, *factor, *dy_mean, *dy_slope;
+};
+
+enum {
+    COEFFICIENTS = sizeof(struct coefficients) / sizeof(float *),
+    SUMS = 2
+};
+
+static const struct key keys[] = {
+    {"momentum", KEY_NUMBER, offsetof(struct settings, momentum),
+     "the share of the running statistics that a step keeps", .fallback = "0.99", .min = 0,
+     .max = 1},
+    {"epsilon", KEY_NUMBER, offsetof(struct settings, epsilon), "what is added to the variance",
+     .fallback = "1e-5", .min = 1e-30, .max = 1},
+    {0},
+};
+
+static bool build(struct node *node, struct param_list *params, struct error *error) {
+    (void)error;
+    struct settings *layer = node->state;
+    node->shape = node->inputs[0]->shape;
+    layer->channels = shape_last(&node->shape);
+    layer->positions = node_size(node) / layer->channels;
+
+    struct shape shape = {1, {layer->channels}};
+    node_add_param(node, params, "scale", shape, INIT_ONES);
+    node_add_param(node, params, "bias", shape, INIT_ZEROS);
+    node_add_param(node, params, "mean", shape, INIT_ZEROS)->role = PARAM_STATISTIC;
+    node_add_param(node, params, "var", shape, INIT_ONES)->role = PARAM_STATISTIC;
+
+    node->flops = 8.0 * (double)node_size(node);
+    node->shared_bytes = COEFFICIENTS * layer->channels * sizeof(float);
+    node->scratch_bytes = SUMS * layer->channels * sizeof(double) + node->shared_bytes;
+    node->backward_rows_reads = node->backward_reads = READS_X;
+    return true;
+}
+
+static bool absorb(struct node *node, const struct node *next) {
+    if (next->type != &relu_layer)
+        return false;
+    ((struct settings *)node->state)->relu = true;
+    node->backward_rows_reads |= READS_Y;
+    return true;
+}
+
+static bool both_frozen(const struct node *node, size_t a, size_t b) {
+    return node->params[a]->role == PARAM_FROZEN && node->params[b]->role == PARAM_FROZEN;
+}
+
+static size_t sum_count(const struct node *node) {
+    const struct settings *layer = node->state;
+    bool fixed = both_frozen(node, SCALE, BIAS) || both_frozen(node, MEAN, VARIANCE);
+    return fixed ? 0 : SUMS * layer->channels;
+}
+
+static struct coefficients lay_out(float *memory, size_t channels) {
+    return (struct coefficients){memory, memory + channels, memory + 2 * channels,
+                                 memory + 3 * channels, memory + 4 * channels};
+}
+
+static void set_channel(const struct coefficients *own, const struct node *node, size_t c,
+                        float mean, float variance) {
+    const struct settings *layer = node->state;
+    own->mean[c] = mean;
+    own->inverse_deviation[c] = 1 / sqrtf(variance + (float)layer->epsilon);
+    own->factor[c] = node->params[SCALE]->value[c] * own->inverse_deviation[c];
+    own->dy_mean[c] = own->dy_slope[c] = 0;
+}
+
+static struct coefficients coefficients_of(const struct node *node, const struct call *call) {
+    const struct settings *layer = node->state;
+    if (call->training && sum_count(node) > 0)
+        return lay_out(call->shared, layer->channels);
+    struct coefficients own =
+        lay_out((float *)((double *)call->scratch + SUMS * layer->channels), layer->channels);
+    for (size_t c = 0; c < layer->channels; c++)
+        set_channel(&own, node, c, node->params[MEAN]->value[c], node->params[VARIANCE]->value[c]);
+    return own;
+}
+
+static struct batch_norm norm_of(const struct node *node, const struct call *call) {
+    const struct settings *layer = node->state;
+    struct coefficients own = coefficients_of(node, call);
+    return (struct batch_norm){
+        .columns = layer->channels,
+        .mean = own.mean,
+        .factor = own.factor,
+        .bias = node->params[BIAS]->value,
+        .relu = layer->relu,
+        .dy_mean = own.dy_mean,
+        .dy_slope = own.dy_slope,
+    };
+}
+
+static void forward_rows(const struct node *node, const struct call *call) {
+    const struct settings *layer = node->state;
+    call->kernels->sum_products(call->sums, call->sums + layer->channels, call->x[0], call->x[0],
+                                call->rows * layer->positions, layer->channels);
+}
+
+/* A step that overflows in float16 is skipped, and must leave no infinity behind. */
+static void follow(const struct param *statistic, size_t c, float value, double momentum) {
+    if (statistic->role == PARAM_STATISTIC && isfinite(value))
+        statistic->value[c] = (float)(momentum * statistic->value[c] + (1 - momentum) * value);
+}
+
+static void settle(const struct node *node, enum pass pass, const struct call *call) {
+    const struct settings *layer = node->state;
+    const struct coefficients own = coefficients_of(node, call);
+    const double count = (double)(call->rows * layer->positions);
+    for (size_t c = 0; c < layer->channels; c++) {
+        double mean = call->sums[c] / count, product = call->sums[layer->channels + c] / count;
+        if (pass == PASS_FORWARD_ROWS) {
+            float variance = (float)fabs(product - mean * mean); /* rounding may cross zero */
+            set_channel(&own, node, c, (float)mean, variance);
+            follow(node->params[MEAN], c, (float)mean, layer->momentum);
+            follow(node->params[VARIANCE], c, variance, layer->momentum);
+        } else {
+            own.dy_mean[c] = (float)mean;
+            own.dy_slope[c] = (float)(product * own.inverse_deviation[c]);
+        }
+    }
+}
+
+static void forward(const struct node *node, const struct call *call) {
+    const struct settings *layer = node->state;
+    struct batch_norm norm = norm_of(node, call);
+    call->kernels->batch_norm_forward(call->y, call->x[0], call->rows * layer->positions, &norm);
+}
+
+/* The parameters' gradients are also the two sums that dx needs from the whole batch. */
+static void backward_rows(const struct node *node, const struct call *call) {
+    const struct settings *layer = node->state;
+    const size_t channels = layer->channels, rows = call->rows * layer->positions;
+    if (layer->relu)
+        call->kernels->relu_backward(call->dy, call->dy, call->y, rows * channels);
+    if (both_frozen(node, SCALE, BIAS))
+        return;
+
+    const struct coefficients own = coefficients_of(node, call);
+    double *sums = memset(call->scratch, 0, SUMS * channels * sizeof(double));
+    call->kernels->sum_products(sums, sums + channels, call->dy, call->x[0], rows, channels);
+    for (size_t c = 0; c < channels; c++) {
+        double dbias = sums[c];
+        double dscale = (sums[channels + c] - own.mean[c] * dbias) * own.inverse_deviation[c];
+        if (call->gradients[BIAS])
+            call->gradients[BIAS][c] += (float)dbias;
+        if (call->gradients[SCALE])
+            call->gradients[SCALE][c] += (float)dscale;
+        if (call->sums) {
+            call->sums[c] += dbias;
+            call->sums[channels + c] += dscale;
+        }
+    }
+}
+
+static void backward(const struct node *node, const struct call *call) {
+    const struct settings *layer = node->state;
+    if (!call->dx[0])
+        return;
+    struct batch_norm norm = norm_of(node, call);
+    call->kernels->batch_norm_backward(call->dx[0], call->dy, call->x[0],
+                                       call->rows * layer->positions, &norm);
+}
+
+const struct layer_type batch_norm_layer = {
+    .name = "batch_norm",
+    .keys = keys,
+    .state_size = sizeof(struct settings),
+    .activates = true,
+    .build = build,
+    .absorb = absorb,
+    .sum_count = sum_count,
+    .settle = settle,
+    .passes = {[PASS_FORWARD_ROWS] = forward_rows,
+               [PASS_FORWARD] = forward,
+               [PASS_BACKWARD_ROWS] = backward_rows,
+               [PASS_BACKWARD] = backward},
+};

@@ -1,0 +1,58 @@
+/* Zeroes a random share of the values in training, and scales up the rest to keep their mean.
+ *
+ * The mask follows from the step's stream, the layer's name and the position in the batch, so the
+ * backward pass draws it again and nothing is stored. */
+#include <string.h>
+#include <xxhash.h>
+
+#include "base/random.h"
+#include "nn/layer.h"
+
+struct dropout {
+    double rate;
+    uint64_t name_hash;
+};
+
+static const struct key keys[] = {
+    {"rate", KEY_NUMBER, offsetof(struct dropout, rate), "the share of values that are zeroed",
+     .required = true, .min = 0, .max = 1},
+    {0},
+};
+
+static bool build(struct node *node, struct param_list *params, struct error *error) {
+    (void)params;
+    struct dropout *dropout = node->state;
+    if ((float)dropout->rate == 1)
+        return fail_key(error, node->path.text, "rate", "must be below 1, or nothing is left");
+    dropout->name_hash = XXH64(node->name, strlen(node->name), 0);
+    node->shape = node->inputs[0]->shape;
+    node->flops = 10.0 * (double)node_size(node);
+    node->is_view = dropout->rate == 0;
+    node->only_trains = true;
+    return true;
+}
+
+static void drop(float *out, const float *in, const struct node *node, const struct call *call) {
+    const struct dropout *dropout = node->state;
+    uint64_t stream = random_bits(call->batch->random, dropout->name_hash);
+    size_t size = node_size(node);
+    for (size_t row = 0; row < call->rows; row++)
+        call->kernels->dropout(out + row * size, in + row * size, size, (float)dropout->rate,
+                               random_bits(stream, call->first_row + row));
+}
+
+static void forward(const struct node *node, const struct call *call) {
+    drop(call->y, call->x[0], node, call);
+}
+
+static void backward(const struct node *node, const struct call *call) {
+    drop(call->dx[0], call->dy, node, call);
+}
+
+const struct layer_type dropout_layer = {
+    .name = "dropout",
+    .keys = keys,
+    .state_size = sizeof(struct dropout),
+    .build = build,
+    .passes = {[PASS_FORWARD] = forward, [PASS_BACKWARD] = backward},
+};

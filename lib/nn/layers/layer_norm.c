@@ -1,0 +1,67 @@
+/* Gives each vector along the last axis a mean of 0 and a variance of 1, then a scale and a bias.
+ */
+#include "base/memory.h"
+#include "nn/layer.h"
+
+enum {
+    SCALE,
+    BIAS
+};
+
+static const struct key keys[] = {
+    {"epsilon", KEY_NUMBER, 0, "what is added to the variance", .fallback = "1e-6", .min = 1e-30,
+     .max = 1},
+    {0},
+};
+
+static size_t positions(const struct node *node) {
+    return node_size(node) / shape_last(&node->shape);
+}
+
+static bool build(struct node *node, struct param_list *params, struct error *error) {
+    (void)error;
+    node->shape = node->inputs[0]->shape;
+    struct shape features = {1, {shape_last(&node->shape)}};
+    node_add_param(node, params, "scale", features, INIT_ONES);
+    node_add_param(node, params, "bias", features, INIT_ZEROS);
+    node->flops = 8.0 * (double)node_size(node);
+    node->memo_bytes = size_mul(positions(node), sizeof(struct row_moments));
+    node->backward_reads = READS_X;
+    return true;
+}
+
+static struct layer_norm norm_of(const struct node *node) {
+    return (struct layer_norm){
+        .columns = shape_last(&node->shape),
+        .scale = node->params[SCALE]->value,
+        .bias = node->params[BIAS]->value,
+        .epsilon = (float)*(const double *)node->state,
+    };
+}
+
+static void forward(const struct node *node, const struct call *call) {
+    struct layer_norm norm = norm_of(node);
+    call->kernels->layer_norm_forward(call->y, call->memo, call->x[0], call->rows * positions(node),
+                                      &norm);
+}
+
+static void backward(const struct node *node, const struct call *call) {
+    struct layer_norm norm = norm_of(node);
+    struct layer_norm_gradients gradients = {
+        .dx = call->dx[0],
+        .dscale = call->gradients[SCALE],
+        .dbias = call->gradients[BIAS],
+        .dy = call->dy,
+        .x = call->x[0],
+        .moments = call->memo,
+    };
+    call->kernels->layer_norm_backward(&gradients, call->rows * positions(node), &norm);
+}
+
+const struct layer_type layer_norm_layer = {
+    .name = "layer_norm",
+    .keys = keys,
+    .state_size = sizeof(double),
+    .build = build,
+    .passes = {[PASS_FORWARD] = forward, [PASS_BACKWARD] = backward},
+};

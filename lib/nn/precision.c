@@ -1,0 +1,155 @@
+/* Mixed precision as a rewriting of the program, so that no layer knows of it.
+ *
+ * Barriers cut a program into segments. A buffer that is rounded becomes 16-bit storage, and in
+ * each segment that touches it the instructions get a float32 copy instead, which the plan will
+ * find to be local. A wide instruction takes its operands from the segment before it and leaves its
+ * results to the one after: those copies span the batch, but not for long. */
+#include "nn/precision.h"
+
+#include <stdlib.h>
+
+#include "base/memory.h"
+#include "nn/program.h"
+
+/* What is worked out for an instruction beforehand. Segments count from 1. */
+struct place {
+    size_t entry, exit;         /* the segments of its operands and of its results */
+    bool stores[OPERAND_COUNT]; /* a later segment reads this result */
+};
+
+struct copy {
+    struct buffer *buffer;
+    size_t segment; /* in which it is good */
+};
+
+struct conversions {
+    pass_function *narrow, *widen;
+};
+
+struct rewriter {
+    struct program *program;
+    const struct conversions *conversions;
+    struct copy *copies; /* by buffer */
+};
+
+/* A conversion has the float32 copy as its y, and the storage as its memo. */
+static void narrow_float16(const struct node *node, const struct call *call) {
+    call->kernels->narrow(call->memo, call->y, call->rows * node_size(node), HALF_FLOAT16);
+}
+
+static void widen_float16(const struct node *node, const struct call *call) {
+    call->kernels->widen(call->y, call->memo, call->rows * node_size(node), HALF_FLOAT16);
+}
+
+static void narrow_bfloat16(const struct node *node, const struct call *call) {
+    call->kernels->narrow(call->memo, call->y, call->rows * node_size(node), HALF_BFLOAT16);
+}
+
+static void widen_bfloat16(const struct node *node, const struct call *call) {
+    call->kernels->widen(call->y, call->memo, call->rows * node_size(node), HALF_BFLOAT16);
+}
+
+static const struct conversions conversions[] = {
+    [PRECISION_MIXED_FLOAT16] = {narrow_float16, widen_float16},
+    [PRECISION_MIXED_BFLOAT16] = {narrow_bfloat16, widen_bfloat16},
+};
+
+static bool is_rounded(const struct buffer *buffer) {
+    return buffer && buffer->node && buffer->node->input_count > 0 && !buffer->kept;
+}
+
+static bool reads(const struct instruction *instruction, size_t operand) {
+    bool result =
+        operand >= OPERAND_DX || (operand == OPERAND_Y && instruction->pass == PASS_FORWARD);
+    return !result && is_rounded(instruction->operands[operand]);
+}
+
+static bool writes(const struct instruction *instruction, size_t operand) {
+    bool changed = operand == OPERAND_DY && instruction->pass == PASS_BACKWARD_ROWS;
+    return is_rounded(instruction->operands[operand]) && (changed || !reads(instruction, operand));
+}
+
+static struct place *find_places(const struct program *program) {
+    struct place *places = memory_new(program->instruction_count, sizeof *places);
+    for (size_t i = 0, segment = 1; i < program->instruction_count; i++) {
+        places[i].entry = segment;
+        places[i].exit = segment + program->instructions[i].wide;
+        segment = places[i].exit + program->instructions[i].ends_phase;
+    }
+    size_t *read_until = memory_new(program->buffer_count, sizeof *read_until);
+    for (size_t i = program->instruction_count; i-- > 0;) {
+        const struct instruction *at = &program->instructions[i];
+        for (size_t j = 0; j < OPERAND_COUNT; j++) {
+            if (writes(at, j)) {
+                places[i].stores[j] = read_until[at->operands[j]->index] > places[i].exit;
+                read_until[at->operands[j]->index] = 0;
+            }
+        }
+        for (size_t j = 0; j < OPERAND_COUNT; j++)
+            if (reads(at, j) && !read_until[at->operands[j]->index])
+                read_until[at->operands[j]->index] = places[i].entry;
+    }
+    free(read_until);
+    return places;
+}
+
+static void convert(struct program *program, pass_function *run, struct buffer *copy,
+                    struct buffer *storage) {
+    struct instruction conversion = {
+        .node = copy->node,
+        .pass = PASS_FORWARD,
+        .run = run,
+        .operands = {[OPERAND_Y] = copy, [OPERAND_MEMO] = storage},
+    };
+    program_append(program, &conversion);
+}
+
+/* The copy of `storage` in `segment`. A new one is filled from it if `loads`. */
+static struct buffer *copy_of(const struct rewriter *rewriter, struct buffer *storage,
+                              size_t segment, bool loads) {
+    struct copy *copy = &rewriter->copies[storage->index];
+    if (copy->segment != segment) {
+        *copy = (struct copy){program_add_values(rewriter->program, storage->node), segment};
+        storage->row_bytes = node_size(storage->node) * sizeof(uint16_t);
+        if (loads)
+            convert(rewriter->program, rewriter->conversions->widen, copy->buffer, storage);
+    }
+    return copy->buffer;
+}
+
+static void rewrite(const struct rewriter *rewriter, const struct instruction *old,
+                    const struct place *place) {
+    struct program *program = rewriter->program;
+    struct instruction instruction = *old;
+    instruction.ends_phase = false;
+    for (size_t i = 0; i < OPERAND_COUNT; i++)
+        if (reads(old, i))
+            instruction.operands[i] = copy_of(rewriter, old->operands[i], place->entry, true);
+    for (size_t i = 0; i < OPERAND_COUNT; i++)
+        if (writes(old, i))
+            instruction.operands[i] = copy_of(rewriter, old->operands[i], place->exit, false);
+    program_append(program, &instruction);
+
+    for (size_t i = 0; i < OPERAND_COUNT; i++)
+        if (writes(old, i))
+            convert(program, rewriter->conversions->narrow, instruction.operands[i],
+                    place->stores[i] ? old->operands[i] : NULL);
+    program->instructions[program->instruction_count - 1].ends_phase = old->ends_phase;
+}
+
+void precision_apply(struct program *program, enum precision precision) {
+    if (precision == PRECISION_FLOAT32)
+        return;
+    struct place *places = find_places(program);
+    struct rewriter rewriter = {program, &conversions[precision],
+                                memory_new(program->buffer_count, sizeof(struct copy))};
+    struct instruction *old = program->instructions;
+    size_t count = program->instruction_count;
+    program->instructions = NULL;
+    program->instruction_count = 0;
+    for (size_t i = 0; i < count; i++)
+        rewrite(&rewriter, &old[i], &places[i]);
+    free(old);
+    free(rewriter.copies);
+    free(places);
+}
