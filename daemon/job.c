@@ -165,6 +165,8 @@ static void hear_event(struct job *job, const struct event *event) {
     take_integer(&record->stage, event->fields, "stage");
     if (event->type == EVENT_TRAIN_BEGIN)
         job->begun = true;
+    if (event->type == EVENT_CHECKPOINT)
+        job->has_saved = true;
     if (event->type == EVENT_WARNING)
         add_warning(job, json_object_get(event->fields, "message"));
     job->host->on_event(job, event);

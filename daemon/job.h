@@ -47,6 +47,7 @@ struct job {
     struct job_spec spec;    /* borrows from `record.spec` */
     struct run_control control;
     bool begun;             /* this attempt has settled what the model directory holds */
+    bool has_saved;         /* some attempt has published a checkpoint */
     struct steps accounted; /* a continuous evaluator's checkpoints */
 
     enum admission admission;

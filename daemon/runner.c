@@ -187,6 +187,7 @@ bool runner_start(struct runner *runner, runner_task *task, void *context, struc
     runner->task = task;
     runner->task_context = context;
     runner->yielding = false;
+    runner->setup.has_saved = runner->job->has_saved;
     runner->outcome = (struct outcome){0};
     runner->job->control.stop = false;
     if (!thread_start(&runner->thread, "traind-job", run, runner, error))

@@ -387,8 +387,10 @@ struct scheduler *scheduler_open(uv_loop_t *loop, struct store *store, struct da
 
     scheduler->last_number = read_last_job_number(database);
     read_unfinished_jobs(database, recover, scheduler);
-    for (struct job *job = first_job(scheduler); job; job = next_job(job))
+    for (struct job *job = first_job(scheduler); job; job = next_job(job)) {
         read_accounted(database, job->record.number, &job->accounted);
+        job->has_saved = read_wrote_checkpoint(database, job->record.number, ANY_STEP);
+    }
     bool ok = database_finish(database, error);
     for (struct job *job = first_job(scheduler); ok && job; job = next_job(job))
         if (!job_done(job))

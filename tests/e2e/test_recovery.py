@@ -2,6 +2,7 @@
 
 import random
 import resource
+import shutil
 import sqlite3
 import subprocess
 from contextlib import closing
@@ -162,3 +163,14 @@ def test_a_store_that_cannot_be_written(daemon):
     assert "traind.db" in daemon.wait(job, "failed")["error"]["message"]
     assert daemon.events(job)[-1]["state"] == "failed"
     daemon.run(tiny_spec())
+
+
+def test_a_job_whose_checkpoints_are_gone_fails_and_keeps_its_rows(daemon):
+    job = daemon.submit(endless_spec(trainer={"checkpoint_every_steps": 2000}))
+    until(lambda: daemon.events(job, "checkpoint"), "a checkpoint")
+    daemon.stop()
+    shutil.rmtree(daemon.model_dir(job))
+    job = daemon.start().wait(job, "failed")
+    assert "are gone" in job["error"]["message"]
+    assert daemon.metrics(job)[0]["step"] == 2000
+    assert daemon.events(job, "rollback") == []
