@@ -9,6 +9,7 @@
 #include <unistd.h>
 
 #include "base/json.h"
+#include "train/checkpoint.h"
 #include "train/model_dir.h"
 
 #define BEST_FILE EXPORTS_FOLDER "/best.safetensors"
@@ -22,7 +23,7 @@ struct holdings {
     struct job_record record;
     struct checkpoint_entry *entries; /* the job's own, oldest first */
     size_t count;
-    bool wrote_last; /* the directory's newest is among them, so the exports are the job's too */
+    bool wrote_last; /* the directory's newest is among them */
 };
 
 static bool holdings_init(struct holdings *holdings, struct request *request) {
@@ -105,9 +106,27 @@ static void refuse_missing(struct request *request, bool existed) {
                      request->id, request->checkpoint);
 }
 
+/* The exports belong to the job that saved last. A new best between two checkpoints is exported
+ * from a recovery save, and each checkpoint removes those before it. */
+static bool owns_exports(const struct request *request, const struct holdings *holdings) {
+    struct path model_dir =
+        path_format("%s/%s", request->api->daemon->roots->runs, holdings->record.model_dir);
+    struct step_set steps = {0};
+    struct error unreadable;
+    struct checkpoint *backup = NULL;
+    if (model_dir_steps(model_dir.text, BACKUP_FOLDER, "", &steps, &unreadable) && steps.count)
+        backup = checkpoint_open(
+            model_dir_file(model_dir.text, BACKUP_FOLDER, "", step_set_last(&steps)).text,
+            &unreadable);
+    bool owns = backup ? strcmp(backup->owner, holdings->record.id) == 0 : holdings->wrote_last;
+    checkpoint_close(backup);
+    step_set_done(&steps);
+    return owns;
+}
+
 static void send_best(struct request *request, const struct holdings *holdings) {
     const struct job_record *record = &holdings->record;
-    if (holdings->wrote_last &&
+    if (owns_exports(request, holdings) &&
         send_file(request, path_format("%s/" BEST_FILE, record->model_dir).text))
         return;
     refuse_missing(request, job_state_done(record->status.state) &&

@@ -4,6 +4,7 @@
 
 #include <assert.h>
 #include <math.h>
+#include <poll.h>
 #include <stdlib.h>
 
 #include "base/clock.h"
@@ -13,6 +14,8 @@ enum {
     /* Well below the limit on connections, so that other requests still get in. */
     WAITING_MAX = 512
 };
+
+static const double hang_up_check_seconds = 1;
 
 struct request *request_new(struct api *api, struct MHD_Connection *connection) {
     struct request *request = memory_new(1, sizeof *request);
@@ -122,14 +125,32 @@ static void end_wait(void *context) {
     request_continue(request, request->then);
 }
 
-static void on_deadline(uv_timer_t *timer) {
-    struct request *request = timer->data;
-    waiter_remove(&request->waiter);
-    end_wait(request);
+/* libmicrohttpd does not watch a suspended connection, so a client that gave up would keep its
+ * place among the waiting until its time was up. */
+static bool client_hung_up(const struct request *request) {
+    const union MHD_ConnectionInfo *info =
+        MHD_get_connection_info(request->connection, MHD_CONNECTION_INFO_CONNECTION_FD);
+    return info && poll(&(struct pollfd){.fd = info->connect_fd, .events = POLLRDHUP}, 1, 0) > 0;
 }
 
 double request_seconds_left(const struct request *request, double seconds) {
-    return request->api->stopping ? 0 : request->received_at + seconds - clock_monotonic();
+    double left = request->received_at + seconds - clock_monotonic();
+    return left <= 0 || request->api->stopping || client_hung_up(request) ? 0 : left;
+}
+
+static uint64_t delay_ms(double seconds_left) {
+    return (uint64_t)ceil(fmin(seconds_left, hang_up_check_seconds) * 1000);
+}
+
+static void watch_deadline(uv_timer_t *timer) {
+    struct request *request = timer->data;
+    double left = request_seconds_left(request, request->wait_seconds);
+    if (left > 0) {
+        uv_timer_start(timer, watch_deadline, delay_ms(left), 0);
+        return;
+    }
+    waiter_remove(&request->waiter);
+    end_wait(request);
 }
 
 bool request_wait(struct request *request, struct job *job, double seconds, request_step *then) {
@@ -143,8 +164,9 @@ bool request_wait(struct request *request, struct job *job, double seconds, requ
     request->api->waiting++;
     request->parked = true;
     request->then = then;
+    request->wait_seconds = seconds;
     request->waiter = (struct waiter){.on_change = end_wait, .context = request};
     job_add_waiter(job, &request->waiter);
-    uv_timer_start(&request->deadline, on_deadline, (uint64_t)ceil(left * 1000), 0);
+    uv_timer_start(&request->deadline, watch_deadline, delay_ms(left), 0);
     return true;
 }

@@ -54,6 +54,7 @@ struct request {
     request_step *work, *then;
     struct task task;
     struct waiter waiter;
+    double wait_seconds; /* from `received_at` */
     uv_timer_t deadline;
 };
 
@@ -69,7 +70,8 @@ bool request_begin(struct request *request);
  * may be NULL, on the loop. An error in the database replaces the reply and ends the chain. */
 void request_plan(struct request *request, request_step *work, request_step *then);
 void request_read(struct request *request, request_step *work, request_step *then);
-
+/* How much is left of `seconds` since the request came. None is once the daemon is stopping or the
+ * client has hung up. */
 /* How much is left of `seconds` since the request came. None is once the daemon is stopping. */
 double request_seconds_left(const struct request *request, double seconds);
 

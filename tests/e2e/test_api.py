@@ -10,7 +10,7 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from harness import endless_spec, tiny_spec
+from harness import endless_spec, tiny_spec, until
 
 JOB_KEYS = {
     *("id", "name", "state", "reason", "done", "attempt", "step", "total_steps", "stage"),
@@ -338,3 +338,27 @@ def test_clients_that_hang_up(daemon):
         connection.close()
     daemon.cancel(job)
     assert len(daemon.rows("/v1/jobs")) == 1
+
+
+def test_best_follows_the_job_that_saved_last_even_between_checkpoints(daemon):
+    first = daemon.run(tiny_spec(model_dir="run", trainer={"train_steps": 2}))
+    often = {"eval_every_steps": 5, "checkpoint_every_steps": 10**12}
+    second = daemon.submit(endless_spec(model_dir="run", if_exists="resume", trainer=often))
+    daemon.wait_until(second, lambda now: now["best"] and now["best"]["step"] > 2)
+    daemon.cancel(second)
+    assert daemon.checkpoints(second) == []
+    exported = (daemon.model_dir(second) / "exports/best.safetensors").read_bytes()
+    assert daemon.download(second, "best") == exported
+    assert daemon.get(daemon.path(first, "checkpoints", "best")).status == 410
+
+
+def test_clients_that_hang_up_stop_counting_as_waiting(daemon):
+    job = daemon.submit({"mode": "continuous_eval", "model_dir": "later"})
+    headers = {"Authorization": f"Bearer {daemon.token}"}
+    connections = [daemon.connect() for _ in range(520)]
+    for connection in connections:
+        connection.request("GET", daemon.path(job) + "?wait=3600", headers=headers)
+    until(lambda: daemon.get(daemon.path(job), wait=0.05).status == 429, "the places to fill")
+    for connection in connections:
+        connection.close()
+    until(lambda: daemon.get(daemon.path(job), wait=0.05).status == 200, "a free place")
