@@ -1,6 +1,7 @@
 /* Chooses among the tables of kernels by what the processor can run. */
 #include "kernels/kernels.h"
 
+#include <pthread.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -13,10 +14,19 @@ extern const struct kernels kernels_avx512, kernels_avx2, kernels_portable;
 #if defined(__x86_64__)
 #include <cpuid.h>
 
-/* Clang's __builtin_cpu_supports does not know this one before version 19. */
-static bool has_f16c(void) {
+static bool f16c;
+
+static void ask_for_f16c(void) {
     unsigned a, b, c, d;
-    return __get_cpuid(1, &a, &b, &c, &d) && c & bit_F16C;
+    f16c = __get_cpuid(1, &a, &b, &c, &d) && c & bit_F16C;
+}
+
+/* Clang 14's __builtin_cpu_supports does not know this one. It is asked for once, because CPUID
+ * traps in a virtual machine. */
+static bool has_f16c(void) {
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    pthread_once(&once, ask_for_f16c);
+    return f16c;
 }
 
 static bool has_avx2(void) {
