@@ -153,17 +153,17 @@ Test(kernels, sum_squares_is_finite_if_its_terms_are) {
 
 /* `state` is the weights and then a rule's two slots, `stride` apart. The seed picks the rule. */
 static void update(const struct kernels *kernels, uint64_t seed, float *state, size_t stride,
-                   const float *gradient, size_t count) {
+                   const float *gradient, size_t size) {
     const float decay = seed / 5 % 2 ? 0.01F : 0;
     float *first = state + stride, *second = first + stride;
     if (seed % 5 < 3)
-        kernels->sgd(state, seed % 5 ? first : NULL, gradient, count,
+        kernels->sgd(state, seed % 5 ? first : NULL, gradient, size,
                      &(struct sgd_step){0.1F, seed % 5 ? 0.9F : 0, 0.3F, decay, seed % 5 == 2});
     else if (seed % 5 == 3)
-        kernels->adam(state, first, second, gradient, count,
+        kernels->adam(state, first, second, gradient, size,
                       &(struct adam_step){0.001F, 0.3F, decay, 0.9F, 0.99F, 1e-3F, 1.5F, 20});
     else
-        kernels->adagrad(state, second, gradient, count,
+        kernels->adagrad(state, second, gradient, size,
                          &(struct adagrad_step){0.1F, 0.3F, decay, seed / 10 % 2 ? 1e-7F : 0});
 }
 

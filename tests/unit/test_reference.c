@@ -90,7 +90,8 @@ static void follow(const struct safetensors *file, const struct kernels *kernels
         batch.sink = optimizer_begin(optimizer, step);
         double loss = outcome_mean_loss(
             (step < steps ? model_train : model_evaluate)(rig.model, &batch, rig.team));
-        optimizer_end(optimizer, rig.team);
+        if (step < steps)
+            optimizer_end(optimizer, rig.team);
         cr_assert(fabs(loss - losses[step]) <= tolerance, "%s: the loss of step %zu is %g, not %g",
                   what.text, step, loss, losses[step]);
     }
