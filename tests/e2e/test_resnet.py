@@ -1,0 +1,33 @@
+"""The ResNet example on Fashion-MNIST, which Debian's dataset-fashion-mnist installs."""
+
+from pathlib import Path
+
+import pytest
+
+from files import example
+from harness import patched
+
+DATA_ROOT = Path("/usr/share/datasets")
+
+
+@pytest.fixture
+def daemon(start_daemon):
+    if not (DATA_ROOT / "fashion-mnist").is_dir():
+        pytest.skip("dataset-fashion-mnist is not installed")
+    return start_daemon(data_roots=[DATA_ROOT])
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("precision", ["float32", "mixed_float16"])
+def test_a_short_run_learns(daemon, precision):
+    trainer = {"train_epochs": None, "train_steps": 120, "eval_batches": 20, "precision": precision}
+    job = daemon.run(patched(example("resnet"), {"trainer": trainer}))
+    assert job["metrics"]["val"]["accuracy"] > 0.8
+
+
+@pytest.mark.full
+@pytest.mark.timeout(900)
+def test_the_example_reaches_92_percent(daemon):
+    job = daemon.run(example("resnet"), timeout=840)
+    assert job["metrics"]["val"]["examples"] == 10000
+    assert job["metrics"]["val"]["accuracy"] >= 0.92
