@@ -1,6 +1,8 @@
 /* The table of options, which yields both the settings and the help. Main thread. */
 #include "daemon/config.h"
 
+#include <ctype.h>
+#include <stdint.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -49,6 +51,20 @@ static bool set_threads(struct config *config, void *member, const char *value,
                 THREADS_MAX, value);
 }
 
+static bool set_size(struct config *config, void *member, const char *value, struct error *error) {
+    (void)config;
+    static const char units[] = "KMGT";
+    char *end;
+    unsigned long long count = strtoull(value, &end, 10);
+    const char *unit = *end ? strchr(units, toupper((unsigned char)*end)) : NULL;
+    int shift = unit ? 10 * (int)(unit - units + 1) : 0;
+    if (!isdigit((unsigned char)*value) || end[unit != NULL] || count == 0 ||
+        count > (SIZE_MAX / 2) >> shift)
+        return fail(error, ERROR_BAD_SPEC, "expected a size such as 512M or 8G, not \"%s\"", value);
+    *(size_t *)member = (size_t)count << shift;
+    return true;
+}
+
 static bool add_data_root(struct config *config, void *member, const char *value,
                           struct error *error) {
     (void)member;
@@ -86,6 +102,8 @@ static const struct option options[] = {
     {"--listen", "HOST:PORT", "default: 127.0.0.1:8470; port 0 picks a free one", 0, set_listen},
     {"--threads", "N", "threads for all jobs together (default: the usable processors)",
      AT(threads), set_threads},
+    {"--memory", "SIZE", "memory for all jobs together, such as 8G (default: what is usable)",
+     AT(memory_bytes), set_size},
     {"--help", NULL, "print this and exit", AT(help), set_switch},
     {"--version", NULL, "print the version and exit", AT(version), set_switch},
 };

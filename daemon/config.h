@@ -19,6 +19,7 @@ struct config {
     char host[256];
     char port[sizeof "65535"];
     size_t threads;
+    size_t memory_bytes; /* or 0 for the default */
     bool help, version;
 };
 
