@@ -9,3 +9,5 @@ file(GLOB sources CONFIGURE_DEPENDS
 add_library(traind_core STATIC ${sources})
 target_include_directories(traind_core PUBLIC .)
 target_link_libraries(traind_core PUBLIC traind_kernels PkgConfig::CORE_DEPS Threads::Threads m)
+
+add_subdirectory(public)

@@ -13,6 +13,10 @@ json_t *json_measure(double value) {
     return isfinite(value) ? json_real(value) : json_null();
 }
 
+double json_measure_value(const json_t *value) {
+    return json_is_number(value) ? json_number_value(value) : NAN;
+}
+
 json_t *json_text(const char *text) {
     if (!text)
         return json_null();

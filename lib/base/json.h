@@ -9,6 +9,8 @@
 
 /* A number, or null for NaN and infinity. */
 json_t *json_measure(double value);
+/* And back: NaN for all that is not a number. */
+double json_measure_value(const json_t *value);
 
 /* A string, with "?" for each byte that is not UTF-8; null for NULL. */
 json_t *json_text(const char *text);

@@ -321,7 +321,7 @@ bool keys_read_options(json_t *value, const char *path, const struct key_set *se
 }
 
 bool keys_check_name(const char *name, const char *path, struct error *error) {
-    json_t *value = json_string(name);
+    json_t *value = json_text(name);
     bool ok = keys_read_value(value, path, &(struct key){.type = KEY_NAME}, &name, error);
     json_decref(value);
     return ok;

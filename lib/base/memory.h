@@ -9,6 +9,9 @@
 
 #define COUNT_OF(array) (sizeof(array) / sizeof((array)[0]))
 
+/* The struct of `type` whose `member` `pointer` points to. */
+#define OWNER_OF(pointer, type, member) ((type *)((const char *)(pointer)-offsetof(type, member)))
+
 enum {
     CACHE_LINE = 64
 };

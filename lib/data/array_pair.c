@@ -1,7 +1,6 @@
 /* Inputs and labels from two array files. No file stays open between opening and loading. */
 #include "data/array_pair.h"
 
-#include <math.h>
 #include <string.h>
 
 /* The first keys are in the order of the fields. */
@@ -105,18 +104,16 @@ bool array_pair_open(struct dataset *dataset, header_reader *read_header, struct
 }
 
 bool array_pair_check_classes(const struct dataset *dataset, size_t classes, struct error *error) {
-    for (size_t row = 0; row < dataset->examples; row++) {
-        double label = column_value(&dataset->columns[FIELD_LABELS], row);
-        if (label >= 0 && label < (double)classes && label == floor(label))
-            continue;
-        error_set(error, ERROR_BAD_DATA,
-                  "%s has the label %.8g in row %zu (counting from 0); the model has %zu classes, "
-                  "so labels are whole numbers from 0 to %zu",
-                  path_of(dataset, FIELD_LABELS), label, row, classes, classes - 1);
-        error_set_hint(error, "number the classes from 0, and give the last layer a unit for each");
-        return blame(dataset, FIELD_LABELS, error);
-    }
-    return true;
+    const struct column *labels = &dataset->columns[FIELD_LABELS];
+    size_t row = column_find_non_class(labels, classes);
+    if (row == dataset->examples)
+        return true;
+    error_set(error, ERROR_BAD_DATA,
+              "%s has the label %.8g in row %zu (counting from 0); the model has %zu classes, "
+              "so labels are whole numbers from 0 to %zu",
+              path_of(dataset, FIELD_LABELS), column_value(labels, row), row, classes, classes - 1);
+    error_set_hint(error, "number the classes from 0, and give the last layer a unit for each");
+    return blame(dataset, FIELD_LABELS, error);
 }
 
 bool array_pair_load(struct dataset *dataset, const atomic_bool *stop, struct error *error) {

@@ -2,6 +2,7 @@
 #include "data/column.h"
 
 #include <assert.h>
+#include <math.h>
 #include <string.h>
 #include <xxhash.h>
 
@@ -27,6 +28,15 @@ static const float *floats_of(const struct column *column) {
 float column_value(const struct column *column, size_t index) {
     return column->bytes ? (float)column->memory.base[index] * column->scale
                          : floats_of(column)[index];
+}
+
+size_t column_find_non_class(const struct column *column, size_t classes) {
+    for (size_t row = 0; row < column->rows; row++) {
+        double label = column_value(column, row);
+        if (!(label >= 0 && label < (double)classes && label == floor(label)))
+            return row;
+    }
+    return column->rows;
 }
 
 void column_gather(const struct column *column, const size_t *indices, size_t count, float *out) {

@@ -23,6 +23,9 @@ void column_done(struct column *column);
 /* The element at a row-major index. */
 float column_value(const struct column *column, size_t index);
 
+/* In a column of width 1, the first row that is not a whole number below `classes`, or `rows`. */
+size_t column_find_non_class(const struct column *column, size_t classes);
+
 /* out[count, width] = the rows `indices`. */
 void column_gather(const struct column *column, const size_t *indices, size_t count, float *out);
 

@@ -57,7 +57,7 @@ static const struct metric_type metric_types[] = {
     {"rmse", NULL, GOAL_MIN, VALUES, .sums = 2, 0, add_squared_error, read_root},
     {"mae", NULL, GOAL_MIN, VALUES, .sums = 2, 0, add_absolute_error, metric_ratio},
     {"r2", NULL, GOAL_MAX, VALUES, .sums = 1, R2_SUMS, add_r2, read_r2},
-    {"mean_input", NULL, GOAL_MIN, CHOICES | VALUES, .reads_inputs = true, 2, 0, add_inputs,
+    {"mean_input", NULL, GOAL_MIN, ALL_OUTPUT_KINDS, .reads_inputs = true, 2, 0, add_inputs,
      metric_ratio},
 };
 
@@ -111,7 +111,7 @@ bool metric_list_check(const struct metric_list *metrics, const struct loss *los
     bool comparable = loss->labels == loss->outputs || loss_takes_class_ids(loss);
     for (size_t i = 0; i < metrics->count; i++) {
         const struct metric *metric = &metrics->items[i];
-        bool reads_anything = metric->type->kinds == (CHOICES | VALUES);
+        bool reads_anything = metric->type->kinds == ALL_OUTPUT_KINDS;
         if (!reads_anything && !(comparable && metric->type->kinds >> loss->type->kind & 1))
             return fail_key(error, metric->path.text, "", "%s does not go with the loss %s",
                             metric->type->name, loss->type->name);

@@ -14,6 +14,10 @@ enum goal {
     GOAL_MAX
 };
 
+enum {
+    ALL_OUTPUT_KINDS = 1 << OUTPUT_CLASSES | 1 << OUTPUT_BINARY | 1 << OUTPUT_VALUES
+};
+
 struct metric {
     const struct metric_type *type;
     const char *name; /* in logs */

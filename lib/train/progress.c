@@ -14,10 +14,6 @@ void progress_done(struct progress *progress) {
     json_decref(progress->logs);
 }
 
-static double number_or_nan(const json_t *value) {
-    return json_is_number(value) ? json_number_value(value) : NAN;
-}
-
 /* What the best is measured by. */
 static json_t *yardstick(const struct trainer_spec *trainer) {
     const json_t *best = json_object_get(trainer->json, "best");
@@ -53,7 +49,7 @@ bool progress_from_json(struct progress *progress, const json_t *json, uint64_t 
         return false;
     progress->step = step;
     progress->total_steps = count_at(json, "total_steps");
-    progress->rate = number_or_nan(json_object_get(json, "rate"));
+    progress->rate = json_measure_value(json_object_get(json, "rate"));
     progress->position = count_at(json, "position");
     progress->loop_begin = count_at(json, "loop_begin");
     progress->unsettled = json_is_true(json_object_get(json, "unsettled"));
@@ -62,8 +58,8 @@ bool progress_from_json(struct progress *progress, const json_t *json, uint64_t 
     json_t *best_by = yardstick(trainer);
     if (json_equal(best_by, json_object_get(json, "best_by"))) {
         progress->best_step = count_at(json, "best_step");
-        progress->best_value = number_or_nan(json_object_get(json, "best_value"));
-        progress->reference = number_or_nan(json_object_get(json, "reference"));
+        progress->best_value = json_measure_value(json_object_get(json, "best_value"));
+        progress->reference = json_measure_value(json_object_get(json, "reference"));
         progress->stale_evals = count_at(json, "stale_evals");
         progress->stopped_early = json_is_true(json_object_get(json, "stopped_early"));
     }
@@ -78,7 +74,7 @@ void progress_judge(struct progress *progress, json_t *results, const struct tra
         return;
     const char *metric = trainer->best.metric, *slash = strchr(metric, '/');
     const json_t *split = json_object_getn(progress->logs, metric, (size_t)(slash - metric));
-    double value = number_or_nan(json_object_get(split, slash + 1));
+    double value = json_measure_value(json_object_get(split, slash + 1));
     double sign = trainer->best.goal == GOAL_MAX ? 1 : -1;
 
     if (!isnan(value) && (!progress->best_step || sign * value > sign * progress->best_value)) {

@@ -3,7 +3,7 @@ pkg_check_modules(CRITERION REQUIRED IMPORTED_TARGET criterion)
 file(GLOB sources CONFIGURE_DEPENDS *.c)
 add_executable(unit-tests ${sources})
 target_compile_definitions(unit-tests PRIVATE FIXTURES="${PROJECT_SOURCE_DIR}/tests/fixtures")
-target_link_libraries(unit-tests PRIVATE traind_core PkgConfig::CRITERION)
+target_link_libraries(unit-tests PRIVATE traind_public PkgConfig::CRITERION)
 
 # For scripts/check-arm.
 add_library(qemu-exec MODULE qemu/exec.c)

@@ -62,7 +62,8 @@ static void check_batch_norm(struct trial *t) {
         results[i] = new_floats(t, 2 * count);
         k->batch_norm_forward(results[i], x, rows, &norm);
         k->batch_norm_backward(results[i] + count, dy, x, rows, &norm);
-        sums[i] = memset(new_bytes(t, 2 * columns * sizeof(double)), 0, 2 * columns * sizeof(double));
+        sums[i] =
+            memset(new_bytes(t, 2 * columns * sizeof(double)), 0, 2 * columns * sizeof(double));
         k->sum_products(sums[i], sums[i] + columns, x, x, rows, columns);
         k->sum_products(sums[i], sums[i] + columns, dy, x, rows, columns);
     }
@@ -76,7 +77,8 @@ Test(kernels_layers, batch_norm) {
 
 static void check_layer_norm(struct trial *t) {
     const size_t rows = draw(t, 1, 4), columns = draw(t, 1, 40), count = rows * columns;
-    const struct layer_norm norm = {columns, new_reals(t, columns, 1), new_reals(t, columns, 1), 0.1F};
+    const struct layer_norm norm = {columns, new_reals(t, columns, 1), new_reals(t, columns, 1),
+                                    0.1F};
     const float *x = new_reals(t, count, 1), *dy = new_reals(t, count, 1);
     const size_t total = 2 * count + 2 * columns;
     float *results[2] = {new_reals(t, total, 1)}; /* y, dx, dscale and dbias */
@@ -124,7 +126,8 @@ static void check_conversions(struct trial *t, enum half_format format) {
         float x[PROBES] = {values[i], values[i], values[i], values[i]};
         size_t nearest[PROBES] = {i, i, i, i};
         if (isfinite(values[i])) {
-            float gap = isinf(values[i + 1]) ? values[i] - values[i - 1] : values[i + 1] - values[i];
+            float gap =
+                isinf(values[i + 1]) ? values[i] - values[i - 1] : values[i + 1] - values[i];
             x[2] += gap / 2;
             x[1] = nextafterf(x[2], 0);
             x[3] = nextafterf(x[2], values[i + 1]);

@@ -1,0 +1,45 @@
+/* The inside of a task, for the files that make up the public API. */
+#pragma once
+
+#include <traind/traind.h>
+
+#include "base/extension.h"
+#include "base/keys.h"
+#include "base/shape.h"
+#include "train/run.h"
+
+/* The start of everything that a program adds, which is one allocation. */
+struct addition {
+    struct extension extension;
+    char name[NAME_MAX_BYTES + 1];
+    void *context;
+};
+
+struct traind_task {
+    json_t *spec;
+    char *data_root, *runs_root; /* NULL for the working directory */
+    struct extension *extensions;
+    traind_event_fn *on_event;
+    void *event_context;
+
+    struct run_control control;
+    json_t *logs;
+    char *logs_text;
+    struct error error;
+    char error_text[sizeof(struct error)];
+};
+
+/* The status for `task->error`, which the caller has just set. */
+traind_status task_fail(traind_task *task);
+
+/* Allocates `size` zeroed bytes that start with a struct addition, and lists them as an extension
+ * whose type lies at `type_offset`. NULL, with `task->error` set, if the name is bad or taken or
+ * the functions are not `complete`. */
+void *task_add(traind_task *task, enum extension_kind kind, const char *name, bool complete,
+               void *context, size_t size, size_t type_offset);
+
+/* Checks a shape that a program gave. */
+bool shape_from_dims(struct shape *shape, size_t rank, const size_t *dims);
+
+/* The threads that a task may use if its spec does not say. */
+size_t usable_processors(void);
