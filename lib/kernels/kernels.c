@@ -14,19 +14,10 @@ extern const struct kernels kernels_avx512, kernels_avx2, kernels_portable;
 #if defined(__x86_64__)
 #include <cpuid.h>
 
-static bool f16c;
-
-static void ask_for_f16c(void) {
-    unsigned a, b, c, d;
-    f16c = __get_cpuid(1, &a, &b, &c, &d) && c & bit_F16C;
-}
-
-/* Clang 14's __builtin_cpu_supports does not know this one. It is asked for once, because CPUID
- * traps in a virtual machine. */
+/* Clang 14's __builtin_cpu_supports does not know this one. */
 static bool has_f16c(void) {
-    static pthread_once_t once = PTHREAD_ONCE_INIT;
-    pthread_once(&once, ask_for_f16c);
-    return f16c;
+    unsigned a, b, c, d;
+    return __get_cpuid(1, &a, &b, &c, &d) && c & bit_F16C;
 }
 
 static bool has_avx2(void) {
@@ -53,12 +44,20 @@ static const struct {
     {&kernels_plain},
 };
 
-const struct kernels *kernels_at(size_t index) {
+/* Asking the processor is slow in a virtual machine, so it is asked once. */
+static pthread_once_t asked = PTHREAD_ONCE_INIT;
+static const struct kernels *runnable[COUNT_OF(choices)];
+
+static void ask_processor(void) {
     blas_init();
-    for (size_t i = 0; i < COUNT_OF(choices); i++)
-        if ((!choices[i].can_run || choices[i].can_run()) && index-- == 0)
-            return choices[i].table;
-    return NULL;
+    for (size_t i = 0, count = 0; i < COUNT_OF(choices); i++)
+        if (!choices[i].can_run || choices[i].can_run())
+            runnable[count++] = choices[i].table;
+}
+
+const struct kernels *kernels_at(size_t index) {
+    pthread_once(&asked, ask_processor);
+    return index < COUNT_OF(runnable) ? runnable[index] : NULL;
 }
 
 const struct kernels *kernels_best(void) {

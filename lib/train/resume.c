@@ -101,9 +101,10 @@ static bool check_same_layers(const struct stage *stage, const struct checkpoint
 }
 
 static bool check_fit(const struct experiment *experiment, const struct checkpoint *checkpoint,
-                      bool own, struct error *error) {
+                      const char *model_dir, bool own, struct error *error) {
     uint64_t step = checkpoint->step, total = experiment_total_steps(experiment);
-    if (step >= total + own) {
+    /* A run that was stopped after its last step still has its ending to do. */
+    if (step > total || (step == total && !own && model_dir_is_complete(model_dir))) {
         error_set(error, ERROR_CONFLICT,
                   "no steps are left: the run has %" PRIu64 " and the checkpoint is at %" PRIu64,
                   total, step);
@@ -137,7 +138,7 @@ bool resume_check(const struct experiment *experiment, const struct run_setup *s
         ok = fail_exists(error);
     *resumes = found.any && choice == IF_EXISTS_RESUME;
     if (ok && found.newest && choice == IF_EXISTS_RESUME)
-        ok = check_fit(experiment, found.newest, found.own, error);
+        ok = check_fit(experiment, found.newest, setup->model_dir, found.own, error);
     checkpoint_close(found.newest);
     return ok;
 }
@@ -218,7 +219,7 @@ bool resume_choose(struct start *start, const struct experiment *experiment,
     if (choice == IF_EXISTS_ERROR)
         return fail_exists(error);
     return find_whole(start, setup, &experiment->spec->trainer, reporter, error) &&
-           check_fit(experiment, start->checkpoint, start->own, error);
+           check_fit(experiment, start->checkpoint, setup->model_dir, start->own, error);
 }
 
 /* Reads the list if the checkpoint has all of it, and empties it. Otherwise clears `*there`. */
@@ -268,7 +269,8 @@ static bool restore_loop(const struct checkpoint *checkpoint, struct stage *stag
 static void extend(const struct start *start, const struct stage *stage, struct progress *progress,
                    struct reporter *reporter) {
     const struct checkpoint *checkpoint = start->checkpoint;
-    if (progress->stopped_early || progress->step == progress->total_steps) {
+    if (progress->stopped_early ||
+        (progress->step == progress->total_steps && !progress->unsettled)) {
         progress->stopped_early = false;
         progress->stale_evals = 0;
     }

@@ -1,8 +1,11 @@
 /* Planning and running a spec in each of the four modes, on the caller's thread. */
 #include "train/run.h"
 
+#include <inttypes.h>
+
 #include "base/clock.h"
 #include "train/evaluator.h"
+#include "train/model_dir.h"
 #include "train/resume.h"
 #include "train/scorer.h"
 #include "train/trainer.h"
@@ -76,6 +79,21 @@ static bool plan_evaluation(const struct run_setup *setup, struct run_plan *plan
     return ok;
 }
 
+static void warn_untrained(struct reporter *reporter, const char *model_dir) {
+    reporter_warn(reporter, 0,
+                  "model_dir has no checkpoint, so the model is evaluated with the weights that "
+                  "training would start from");
+    struct step_set backups = {0};
+    struct error error;
+    if (model_dir_steps(model_dir, BACKUP_FOLDER, "", &backups, &error) && backups.count)
+        reporter_warn(
+            reporter, 0,
+            "its save of step %" PRIu64
+            " is for recovery only; resume the run, or name that file in trainer.init_from",
+            step_set_last(&backups));
+    step_set_done(&backups);
+}
+
 static bool evaluate_once(const struct run_setup *setup, struct run_result *result,
                           struct error *error) {
     struct scorer scorer = {.setup = setup};
@@ -89,9 +107,7 @@ static bool evaluate_once(const struct run_setup *setup, struct run_result *resu
         struct reporter reporter;
         scorer_init_reporter(&scorer, &reporter);
         if (!checkpoint)
-            reporter_warn(&reporter, 0,
-                          "model_dir has no checkpoint, so the model is evaluated with "
-                          "the weights that training would start from");
+            warn_untrained(&reporter, setup->model_dir);
         atomic_store(&setup->control->step, step);
         reporter_send_results(&reporter, step, results, NULL);
         reporter_done(&reporter);
