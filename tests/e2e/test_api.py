@@ -10,6 +10,7 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
+
 from harness import endless_spec, tiny_spec, until
 
 JOB_KEYS = {

@@ -21,6 +21,25 @@ def on_images(*items):
     return {"data": {"train": IMAGES, "eval": IMAGES}} | layers(*items)
 
 
+def trainer(**keys):
+    return {"trainer": keys}
+
+
+def optimizer(**keys):
+    return {"optimizer": keys}
+
+
+def schedule(**keys):
+    return optimizer(schedule=keys)
+
+
+def second_stage(**keys):
+    return {"stages": [{"train_steps": 1}, {"train_steps": 1, **keys}]}
+
+
+STOPPING = trainer(early_stopping={"patience": 1})
+FROZEN = {"match": ".*", "frozen": True}
+
 # A patch to the tiny spec, the field that is blamed, and words of the message or the hint.
 MISTAKES = [
     ({"mode": "infer"}, "mode", "continuous_eval"),
@@ -56,6 +75,42 @@ MISTAKES = [
     ({"trainer": {"train_steps": None}}, "trainer.train_steps", "required"),
     ({"trainer": {"train_epochs": 1}}, "trainer.train_epochs", "train_steps"),
     ({"trainer": {"steps_per_loop": 0}}, "trainer.steps_per_loop", "from 1"),
+    ({"trainer": {"evals_per_epoch": 2}}, "trainer.evals_per_epoch", "eval_every_steps"),
+    (trainer(eval_every_steps=None, evals_per_epoch=9), "trainer.evals_per_epoch", "only 8 steps"),
+    (trainer(train_steps=None, train_percent=1), "trainer.train_percent", "itself"),
+    (trainer(keep_every_percent=10), "trainer.keep_every_percent", "up to 1"),
+    (trainer(precision="float16"), "trainer.precision", "mixed_float16"),
+    (trainer(best={"metric": "val/auc"}), "trainer.best.metric", "val/accuracy"),
+    (trainer(early_stopping={}), "trainer.early_stopping.patience", "required"),
+    (STOPPING | {"mode": "train"}, "trainer.early_stopping", "makes none"),
+    (STOPPING | {"data": {"eval": None}}, "trainer.early_stopping", "data.eval"),
+    (trainer(exports={"best": ".*"}), "trainer.exports.best", "another export"),
+    (trainer(exports={"part": "dense_0"}), "trainer.exports.part", "dense_0/.*"),
+    (optimizer(nesterov=True), "optimizer.nesterov", "momentum"),
+    (optimizer(type="adam", momentum=0.9), "optimizer.momentum", "unknown"),
+    (optimizer(clip_norm=0), "optimizer.clip_norm", "above 0"),
+    (optimizer(groups=[{"match": "x.*"}]), "optimizer.groups[0].match", "dense_0/kernel"),
+    (optimizer(groups=[FROZEN]), "optimizer.groups", "every parameter"),
+    (optimizer(groups=[FROZEN | {"lr_mult": 2}]), "optimizer.groups[0].lr_mult", "frozen"),
+    (schedule(warmup_epochs=20), "optimizer.schedule.warmup_epochs", "160 steps"),
+    (schedule(warmup_power=2), "optimizer.schedule.warmup_power", "polynomial"),
+    (schedule(type="cosine", power=2), "optimizer.schedule.power", "unknown"),
+    (schedule(type="stair", boundaries_steps=[5]), "optimizer.schedule.mults", "each of the 1"),
+    (
+        schedule(type="stair", boundaries_steps=[5, 5]),
+        "optimizer.schedule.boundaries_steps",
+        "rise",
+    ),
+    ({"metrics": ["rmse"]}, "metrics[0]", "softmax_cross_entropy"),
+    ({"metrics": ["ndcg", {"type": "ndcg", "k": 2}]}, "metrics[1]", "taken"),
+    ({"metrics": [{"type": "f1", "threshold": 0.3}]}, "metrics[0].threshold", "3 classes"),
+    ({"loss": "mse"}, "model.layers[0]", "1 label"),
+    (layers(HEAD | {"units": 1}) | {"loss": "sigmoid_cross_entropy"}, "data.eval.classes", "3"),
+    ({"stages": [{"train_steps": 60}] * 2}, "trainer.train_steps", "add up to 120"),
+    ({"stages": [{}]}, "stages[0].train_steps", "required"),
+    ({"stages": [{"train_steps": 1, "loss": "mse"}]}, "stages[0].loss", "unknown"),
+    (second_stage(optimizer={"beta1": 0.5}), "stages[1].optimizer.beta1", "unknown"),
+    (second_stage(rename=[[".*", "a"]]), "stages[1].rename", "two tensors"),
 ]
 
 

@@ -4,6 +4,7 @@ import shutil
 from pathlib import Path
 
 import pytest
+
 from harness import diverging_spec, endless_spec, tiny_spec, until
 
 STEPS = list(range(10, 101, 10))
@@ -209,4 +210,4 @@ def test_an_error_fails_the_evaluator(daemon, source):
     copy_in(source, daemon, [10])
     evaluator = daemon.wait(evaluator, "failed")
     assert evaluator["reason"] == evaluator["error"]["code"]
-    assert "dense_0/kernel" in evaluator["error"]["message"]
+    assert "trained on [16]" in evaluator["error"]["message"]

@@ -4,6 +4,7 @@ import os
 import struct
 
 import pytest
+
 from harness import Daemon, endless_spec, tiny_spec
 
 INPUTS = struct.pack(">4B2I", 0, 0, 8, 2, 8, 16) + bytes(range(128))

@@ -8,6 +8,7 @@ import subprocess
 from contextlib import closing
 
 import pytest
+
 from harness import BIN_DIR, DEADLINE_SECONDS, REPOSITORY, Daemon, endless_spec, tiny_spec, until
 
 

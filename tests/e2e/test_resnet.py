@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from files import example
+from files import bits, example, final_weights, real_data
 from harness import patched
 
 DATA_ROOT = Path("/usr/share/datasets")
@@ -23,6 +23,19 @@ def test_a_short_run_learns(daemon, precision):
     trainer = {"train_epochs": None, "train_steps": 120, "eval_batches": 20, "precision": precision}
     job = daemon.run(patched(example("resnet"), {"trainer": trainer}))
     assert job["metrics"]["val"]["accuracy"] > 0.8
+
+
+@pytest.mark.slow
+def test_its_frozen_body_serves_for_digits(start_daemon):
+    daemon = start_daemon(data_roots=[DATA_ROOT, real_data("mnist")])
+    short = {"trainer": {"train_epochs": None, "train_steps": 120, "eval_batches": 20}}
+    base, tuned = (daemon.run(patched(example(name), short)) for name in ("resnet", "fine-tune"))
+    assert tuned["metrics"]["val"]["accuracy"] > 0.9
+    before, after = bits(final_weights(daemon, base)), bits(final_weights(daemon, tuned))
+    assert {name for name in after if after[name] != before.get(name)} == {
+        "digits/kernel",
+        "digits/bias",
+    }
 
 
 @pytest.mark.full

@@ -1,8 +1,10 @@
 """A run's weights and metrics do not depend on its threads, or on being stopped and resumed."""
 
+import shutil
+
 import pytest
 
-from files import bits, final_weights, history, names_in
+from files import bits, final_weights, history, names_in, step_file
 from harness import patched, tiny_spec
 
 SOURCE = {"format": "synthetic", "examples": 500, "shape": [12, 12, 2], "classes": 4}
@@ -23,22 +25,81 @@ CNN = {
     "trainer": {"train_steps": 60, "steps_per_loop": 7, "eval_every_steps": 25},
 }
 
-SPECS = {"cnn": CNN}
+
+RESIDUAL = [
+    {
+        "type": "conv2d",
+        "name": "stem",
+        "filters": 16,
+        "kernel": 3,
+        "stride": 2,
+        "activation": "gelu",
+    },
+    {"type": "conv2d", "filters": 16, "kernel": 3},
+    {"type": "batch_norm", "name": "norm"},
+    {"type": "add", "inputs": ["norm", "stem"], "activation": "relu"},
+    {"type": "flatten"},
+    {"type": "dropout", "rate": 0.2},
+    {"type": "dense", "units": 70, "activation": "silu"},
+    {"type": "layer_norm"},
+    {"type": "dense", "name": "head", "units": 4},
+]
+
+EVERYTHING = CNN | {
+    "model": {"layers": RESIDUAL},
+    "metrics": ["accuracy", "auc", "f1"],
+    "optimizer": {"type": "adamw", "schedule": {"type": "rsqrt", "warmup_steps": 5}},
+}
+
+STAGES = [
+    {"train_steps": 22, "model": {"layers": [RESIDUAL[0], {"type": "flatten"}, RESIDUAL[-1]]}},
+    {
+        "train_steps": 20,
+        "model": {"layers": RESIDUAL},
+        "optimizer": {"clip_norm": 1},
+        "data": {"batch_size": 17},
+    },
+]
+
+SPECS = {"cnn": CNN} | {
+    precision: patched(EVERYTHING, {"trainer": {"precision": precision}})
+    for precision in ("float32", "mixed_float16", "mixed_bfloat16")
+}
 
 
 @pytest.mark.parametrize("name", SPECS)
 def test_any_number_of_threads(start_daemon, name):
     daemon = start_daemon(threads=3)
-    jobs = [daemon.run(SPECS[name] | {"threads": threads}) for threads in (1, 2, 3)]
+    spec = SPECS[name] | ({} if name == "cnn" else {"stages": STAGES})
+    jobs = [daemon.run(spec | {"threads": threads}) for threads in (1, 2, 3)]
     for job in jobs[1:]:
         assert bits(final_weights(daemon, job)) == bits(final_weights(daemon, jobs[0]))
         assert history(daemon, job) == history(daemon, jobs[0])
 
 
-def test_cancelled_in_mid_epoch_and_resumed(daemon):
+@pytest.mark.parametrize("name", list(SPECS)[1:])
+def test_resumed_in_each_stage_and_on_their_boundary(daemon, name):
+    spec = patched(
+        SPECS[name], {"stages": STAGES, "trainer": {"checkpoint_every_steps": 13, "keep_last": 9}}
+    )
+    unbroken = daemon.run(spec)
+    for step in 13, 22, 39:
+        folder = daemon.runs_root / f"from-{step}" / "checkpoints"
+        folder.mkdir(parents=True)
+        shutil.copy(daemon.model_dir(unbroken) / "checkpoints" / step_file(step), folder)
+        job = daemon.run(spec | {"model_dir": f"from-{step}", "if_exists": "resume"})
+        assert bits(final_weights(daemon, job)) == bits(final_weights(daemon, unbroken))
+        assert history(daemon, job) == [row for row in history(daemon, unbroken) if row[0] > step]
+        assert (job["best"], job["warnings"]) == (unbroken["best"], [])
+
+
+@pytest.mark.parametrize("name", SPECS)
+def test_cancelled_in_mid_epoch_and_resumed(daemon, name):
     never = 10**9
     trainer = {"train_steps": never, "steps_per_epoch": never, "eval_every_steps": never}
-    spec = patched(CNN, {"model_dir": "broken", "trainer": trainer | {"steps_per_loop": never}})
+    spec = patched(
+        SPECS[name], {"model_dir": "broken", "trainer": trainer | {"steps_per_loop": 10_000}}
+    )
     first = daemon.submit(spec)
     daemon.wait_for_step(first, 30)
     stopped_at = daemon.cancel(first)["step"]
