@@ -6,6 +6,7 @@ from typing import Any
 import jax
 import optax
 from flax import linen
+
 from workloads import Json, Workload
 
 VERSION = str(jax.__version__)

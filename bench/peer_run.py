@@ -18,6 +18,7 @@ from typing import Any, SupportsFloat
 
 import numpy as np
 from numpy.typing import NDArray
+
 from workloads import WORKLOADS, Json, Run, Workload, peak_bytes
 
 Array = NDArray[Any]

@@ -5,6 +5,7 @@ from typing import Any
 
 import torch
 from torch import nn
+
 from workloads import Json, Workload
 
 VERSION = str(torch.__version__)
