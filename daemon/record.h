@@ -23,13 +23,15 @@ bool job_state_may_become(enum job_state from, enum job_state to);
 enum {
     JOB_ID_LENGTH = 12,
     REASON_MAX = 31,
+    IDEMPOTENCY_KEY_MAX = 255,
+    REQUEST_HASH_LENGTH = 32,
 };
 
 struct job_status {
     enum job_state state;
     char reason[REASON_MAX + 1]; /* or empty */
     int64_t attempt;
-    bool cancel_requested;
+    bool cancel_requested, pause_requested;
     double started_at, finished_at; /* NaN until then */
 };
 
@@ -40,7 +42,9 @@ struct job_record {
     char id[JOB_ID_LENGTH + 1];
     char *model_dir; /* relative to the runs root */
     double created_at;
-    int64_t useful_threads;
+    int64_t useful_threads, memory_bytes;
+    char idempotency_key[IDEMPOTENCY_KEY_MAX + 1]; /* or empty */
+    char request_hash[REQUEST_HASH_LENGTH + 1];    /* of the body that came with that key */
     json_t *spec;
 
     struct job_status status;
@@ -48,7 +52,10 @@ struct job_record {
     json_t *labels;
     int64_t step, total_steps, stage;
     json_t *results; /* "metrics", "best", "post_eval", "error" and "warnings", as they are shown */
-    bool saw_trainer; /* a continuous evaluator has seen a job that trains in its directory */
+    bool saw_trainer;   /* a continuous evaluator has seen a job that trains in its directory */
+    double run_seconds; /* spent in the state `running`, over all attempts */
+    bool has_saved;     /* some attempt has published a checkpoint or a recovery save */
+    int64_t crashes;    /* fatal signals on its own threads */
 };
 
 /* A deep copy, which has a spec only if asked. */

@@ -8,7 +8,8 @@
 #define SELECT_JOBS                                                                                \
     "SELECT number, id, model_dir, created_at, useful_threads, state, reason, attempt,"            \
     " cancel_requested, started_at, finished_at, priority, labels, step, total_steps, stage,"      \
-    " results, saw_trainer, spec FROM jobs"
+    " results, saw_trainer, memory_bytes, idempotency_key, request_hash, pause_requested,"         \
+    " run_seconds, has_saved, crashes, spec FROM jobs"
 
 /* Reads the next row of a SELECT_JOBS, if there is one. */
 static bool next_job(struct database *database, sqlite3_stmt *rows, struct job_record *record) {
@@ -34,6 +35,15 @@ static bool next_job(struct database *database, sqlite3_stmt *rows, struct job_r
     record->stage = sqlite3_column_int64(rows, column++);
     record->results = database_json(database, rows, column++);
     record->saw_trainer = sqlite3_column_int(rows, column++);
+    record->memory_bytes = sqlite3_column_int64(rows, column++);
+    text_format(record->idempotency_key, sizeof record->idempotency_key, "%s",
+                database_text(rows, column++));
+    text_format(record->request_hash, sizeof record->request_hash, "%s",
+                database_text(rows, column++));
+    status->pause_requested = sqlite3_column_int(rows, column++);
+    record->run_seconds = sqlite3_column_double(rows, column++);
+    record->has_saved = sqlite3_column_int(rows, column++);
+    record->crashes = sqlite3_column_int64(rows, column++);
     record->spec = database_json(database, rows, column);
     if (known_state && record->labels && record->results && record->spec)
         return true;
@@ -45,6 +55,13 @@ static bool next_job(struct database *database, sqlite3_stmt *rows, struct job_r
 bool read_job(struct database *database, const char *id, struct job_record *record) {
     return next_job(database,
                     database_query(database, SELECT_JOBS " WHERE id = ?", SQL_VALUES(sql_text(id))),
+                    record);
+}
+
+bool read_job_by_key(struct database *database, const char *key, struct job_record *record) {
+    return next_job(database,
+                    database_query(database, SELECT_JOBS " WHERE idempotency_key = ?",
+                                   SQL_VALUES(sql_text(key))),
                     record);
 }
 
@@ -132,6 +149,13 @@ bool read_wrote_checkpoint(struct database *database, int64_t job, int64_t step)
                                  "SELECT 1 FROM events WHERE job = ?1 AND type = 'checkpoint'"
                                  " AND (?2 < 0 OR step = ?2)",
                                  SQL_VALUES(sql_int(job), sql_int(step))));
+}
+
+uint64_t read_last_event_step(struct database *database, int64_t job, const char *type) {
+    sqlite3_stmt *rows =
+        database_query(database, "SELECT max(step) FROM events WHERE job = ? AND type = ?",
+                       SQL_VALUES(sql_int(job), sql_text(type)));
+    return database_next(database, rows) ? (uint64_t)sqlite3_column_int64(rows, 0) : 0;
 }
 
 bool read_events(struct database *database, int64_t job, int64_t after, size_t limit,

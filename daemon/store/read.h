@@ -7,6 +7,8 @@
 
 /* Returns whether there is such a job. If so, the caller ends `record` with job_record_done. */
 bool read_job(struct database *database, const char *id, struct job_record *record);
+/* The same by its Idempotency-Key. */
+bool read_job_by_key(struct database *database, const char *key, struct job_record *record);
 
 /* Visitors take the record. */
 typedef void job_visitor(void *context, struct job_record *record);
@@ -52,6 +54,9 @@ enum {
 
 /* Whether the job ever wrote a checkpoint at `step`. */
 bool read_wrote_checkpoint(struct database *database, int64_t job, int64_t step);
+
+/* The highest step among the job's events of a type, or 0. */
+uint64_t read_last_event_step(struct database *database, int64_t job, const char *type);
 
 /* Appends a job's events to the array `rows`, as the API shows them. */
 bool read_events(struct database *database, int64_t job, int64_t after, size_t limit, json_t *rows);

@@ -25,7 +25,15 @@ static const char version_1[] = //
     " stage INTEGER,"
     " results TEXT,"
     " saw_trainer INTEGER,"
+    " memory_bytes INTEGER,"
+    " idempotency_key TEXT,"
+    " request_hash TEXT,"
+    " pause_requested INTEGER,"
+    " run_seconds REAL DEFAULT 0,"
+    " has_saved INTEGER,"
+    " crashes INTEGER,"
     " spec TEXT NOT NULL);"
+    "CREATE UNIQUE INDEX jobs_by_key ON jobs (idempotency_key) WHERE idempotency_key NOT NULL;"
     "CREATE INDEX jobs_by_state ON jobs (state);"
 
     /* An index of jobs.labels. */

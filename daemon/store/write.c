@@ -27,14 +27,18 @@ static void apply_job(struct write *write, struct database *database) {
     database_run(database,
                  "UPDATE jobs SET state = ?, reason = ?, attempt = ?, cancel_requested = ?,"
                  " started_at = ?, finished_at = ?, priority = ?, labels = ?, step = ?,"
-                 " total_steps = ?, stage = ?, results = ?, saw_trainer = ? WHERE number = ?",
+                 " total_steps = ?, stage = ?, results = ?, saw_trainer = ?,"
+                 " pause_requested = ?, run_seconds = ?, has_saved = ?, crashes = ?"
+                 " WHERE number = ?",
                  SQL_VALUES(sql_text(job_state_name(status->state)), sql_text(status->reason),
                             sql_int(status->attempt), sql_int(status->cancel_requested),
                             sql_real(status->started_at), sql_real(status->finished_at),
                             sql_int(record->priority), sql_json(record->labels),
                             sql_int(record->step), sql_int(record->total_steps),
                             sql_int(record->stage), sql_json(record->results),
-                            sql_int(record->saw_trainer), sql_int(write->job)));
+                            sql_int(record->saw_trainer), sql_int(status->pause_requested),
+                            sql_real(record->run_seconds), sql_int(record->has_saved),
+                            sql_int(record->crashes), sql_int(write->job)));
 }
 
 static void apply_job_state(struct write *write, struct database *database) {
@@ -47,16 +51,33 @@ static void apply_job_state(struct write *write, struct database *database) {
     json_decref(fields);
 }
 
+static void index_labels(struct write *write, struct database *database) {
+    const struct sql_value *values =
+        SQL_VALUES(sql_int(write->job), sql_json(write->record.labels));
+    database_run(database, "DELETE FROM labels WHERE job = ?", values);
+    database_run(database, "INSERT INTO labels SELECT ?, key, value FROM json_each(?)", values);
+}
+
+static void apply_job_labels(struct write *write, struct database *database) {
+    apply_job(write, database);
+    index_labels(write, database);
+}
+
+static void apply_deletion(struct write *write, struct database *database) {
+    database_run(database, "DELETE FROM jobs WHERE number = ?", SQL_VALUES(sql_int(write->job)));
+}
+
 static void apply_new_job(struct write *write, struct database *database) {
     const struct job_record *record = &write->record;
     database_run(database,
-                 "INSERT INTO jobs (number, id, model_dir, created_at, useful_threads, spec)"
-                 " VALUES (?,?,?,?,?,?)",
+                 "INSERT INTO jobs (number, id, model_dir, created_at, useful_threads, spec,"
+                 " memory_bytes, idempotency_key, request_hash) VALUES (?,?,?,?,?,?,?,?,?)",
                  SQL_VALUES(sql_int(write->job), sql_text(record->id), sql_text(record->model_dir),
                             sql_real(record->created_at), sql_int(record->useful_threads),
-                            sql_json(record->spec)));
-    database_run(database, "INSERT INTO labels SELECT ?, key, value FROM json_each(?)",
-                 SQL_VALUES(sql_int(write->job), sql_json(record->labels)));
+                            sql_json(record->spec), sql_int(record->memory_bytes),
+                            sql_text(*record->idempotency_key ? record->idempotency_key : NULL),
+                            sql_text(record->request_hash)));
+    index_labels(write, database);
     apply_job_state(write, database);
 }
 
@@ -92,6 +113,7 @@ static void apply_withdrawal(struct write *write, struct database *database) {
     add_event(database, write->job, withdrawal->after_step < 0 ? 0 : withdrawal->after_step,
               clock_unix(), "rollback", fields);
     json_decref(fields);
+    json_decref(withdrawal->remaining); /* of a transaction that found the disk full */
     withdrawal->remaining = json_object();
     read_latest_rows(database, write->job, withdrawal->remaining);
 }
@@ -120,6 +142,8 @@ static const struct {
     [WRITE_NEW_JOB] = {apply_new_job, release_record, true},
     [WRITE_JOB] = {apply_job, release_record, true},
     [WRITE_JOB_STATE] = {apply_job_state, release_record, true},
+    [WRITE_JOB_LABELS] = {apply_job_labels, release_record, true},
+    [WRITE_DELETION] = {apply_deletion, NULL, true},
     [WRITE_EVENT] = {apply_event, release_event, false},
     [WRITE_ACCOUNT] = {apply_account, release_event, false},
     [WRITE_WITHDRAWAL] = {apply_withdrawal, release_withdrawal, true},

@@ -26,8 +26,9 @@ struct job_spec {
     enum mode mode;
     enum if_exists if_exists;
     int64_t priority;
-    json_t *labels; /* an object of strings */
-    size_t threads; /* a cap; 0 for none */
+    json_t *labels;         /* an object of strings */
+    size_t threads;         /* a cap; 0 for none */
+    double timeout_seconds; /* a limit on its time running; 0 for none */
 };
 
 static inline bool mode_trains(enum mode mode) {

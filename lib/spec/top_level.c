@@ -32,6 +32,8 @@ static const struct key job_keys[] = {
      .fallback = "{}"},
     {"threads", KEY_SIZE, offsetof(struct job_spec, threads), "the most threads that it may use",
      .min = 1, .max = 1 << 16},
+    {"timeout_seconds", KEY_NUMBER, offsetof(struct job_spec, timeout_seconds),
+     "the longest that it may run, over all attempts", .max = 1e9, .positive = true},
     {0},
 };
 
