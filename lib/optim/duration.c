@@ -19,7 +19,7 @@ bool duration_steps(struct duration duration, const struct timebase *timebase, u
         return false;
     double exact =
         duration.unit == DURATION_EXAMPLES ? duration.amount / unit : duration.amount * unit;
-    *steps = exact == 0 ? 0 : (uint64_t)fmin(fmax(nearbyint(exact), 1), steps_max);
+    *steps = duration.amount == 0 ? 0 : (uint64_t)fmin(fmax(nearbyint(exact), 1), steps_max);
     return true;
 }
 

@@ -34,6 +34,7 @@ Test(durations, each_unit_converts_and_a_missing_entry_keeps_its_default) {
         {"{'foo_examples': 300}", 0, 101, 0, 3}, {"{'foo_percent': 0.3}", 0, 0, 11, 3},
         {"{'foo_examples': 25}", 0, 10, 0, 2},   {"{'foo_examples': 35}", 0, 10, 0, 4},
         {"{'foo_examples': 1}", 0, 100, 0, 1},   {"{'foo_epochs': 0}", 1000, 10, 0, 0},
+        {"{'foo_epochs': 5e-324}", 1, 9, 0, 1},
     };
     for (size_t i = 0; i < COUNT_OF(cases); i++) {
         uint64_t steps = 1234;
