@@ -119,12 +119,28 @@ static size_t examples_evaluated(const struct stage *stage, const struct subset 
                     batches ? size_mul(batches, stage->spec->data.batch_size) : SIZE_MAX);
 }
 
+/* A lone value is its own mean: the layer would hide its input, and learn a variance of 0. */
+static bool check_batch_statistics(const struct stage_spec *spec, struct error *error) {
+    for (size_t i = 0; spec->data.batch_size == 1 && i < spec->graph->node_count; i++) {
+        const struct node *node = spec->graph->nodes[i];
+        if (node_sum_count(node) == 0 || node_size(node) > shape_last(&node->shape))
+            continue;
+        error_set_key(error, spec->data.path.text, "batch_size",
+                      "is 1, which leaves the %s \"%s\" a single value for each channel",
+                      node->type->name, node->name);
+        return fail_hint(error, "use a larger batch or a layer_norm, or freeze that layer");
+    }
+    return true;
+}
+
 bool stage_plan(struct stage *stage, const struct span *span, size_t threads, struct error *error) {
     const struct stage_spec *spec = stage->spec;
     const struct spec *run = stage->run;
     stage->span = span;
     if (stage->trains && !optimizer_build(spec->optimizer, stage_params(stage), &span->timebase,
                                           run->trainer.precision == PRECISION_MIXED_FLOAT16, error))
+        return false;
+    if (stage->trains && !check_batch_statistics(spec, error))
         return false;
     struct model_options options = {
         .rows = spec->data.batch_size,

@@ -68,6 +68,7 @@ MISTAKES = [
     (on_images(HEAD), "model.layers[0]", "flatten"),
     (on_images({"type": "max_pool", "size": 5}, HEAD), "model.layers[0].size", "[4, 4]"),
     (layers(*[HEAD | {"units": 2**24}] * 2, HEAD), "model.layers[1]", "too large"),
+    (layers({"type": "batch_norm"}, HEAD) | {"data": {"batch_size": 1}}, "data.batch_size", "norm"),
     ({"loss": "hinge"}, "loss", "softmax_cross_entropy"),
     ({"metrics": ["accuracy", "acuracy"]}, "metrics[1]", 'did you mean "accuracy"'),
     ({"optimizer": {"lr": 0.1}}, "optimizer.lr", "unknown"),
