@@ -38,8 +38,9 @@ size_t question_count(const struct loss *loss) {
 /* Where there are not many classes, a score is the logit of yes. */
 static struct score binary_score(const struct example *example, size_t question) {
     if (has_two_classes(example->loss))
-        return (struct score){example->outputs[1] - example->outputs[0], true_class(example) == 1};
-    return (struct score){example->outputs[question], example->labels[question] > 0.5F};
+        return (struct score){example->outputs[1] - example->outputs[0],
+                              (float)(true_class(example) == 1)};
+    return (struct score){example->outputs[question], (float)(example->labels[question] > 0.5F)};
 }
 
 void score_questions(struct score *scores, const struct example *example) {
@@ -56,7 +57,7 @@ void score_questions(struct score *scores, const struct example *example) {
         others += i == top ? 0 : exp((double)example->outputs[i] - example->outputs[top]);
     for (size_t i = 0; i < count; i++) {
         double shifted = (double)example->outputs[i] - example->outputs[top];
-        scores[i] = (struct score){(float)(shifted - log1p(others)), i == label};
+        scores[i] = (struct score){(float)(shifted - log1p(others)), (float)(i == label)};
     }
 }
 

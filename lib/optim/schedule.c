@@ -125,7 +125,7 @@ static bool read_stairs(struct schedule *schedule, json_t *object, struct error 
     for (enum duration_unit unit = DURATION_STEPS; unit <= DURATION_PERCENT; unit++) {
         struct key_path key = key_path("boundaries%s", duration_ending(unit));
         json_t *list = json_object_get(object, key.text);
-        double amounts[STAIRS_MAX];
+        double amounts[STAIRS_MAX] = {0};
         if (!list)
             continue;
         if (schedule->stair_count)
