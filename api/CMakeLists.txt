@@ -1,4 +1,4 @@
-pkg_check_modules(API_DEPS REQUIRED IMPORTED_TARGET libmicrohttpd)
+pkg_check_modules(API_DEPS REQUIRED IMPORTED_TARGET libmicrohttpd gnutls)
 
 file(GLOB sources CONFIGURE_DEPENDS *.c)
 add_library(traind_api STATIC ${sources})

@@ -1,39 +1,126 @@
-/* /v1/jobs/{id}/events, with long polling. */
+/* /v1/jobs/{id}/events: a page, a long poll, or a stream of server-sent events.
+ *
+ * A stream is one long poll after another, each from where the last left off. It reads the store
+ * like any other request, so nothing is ever queued for it. */
 #include "api/routes.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/json.h"
+
+#define EVENT_STREAM "text/event-stream"
+#define LAST_EVENT_ID "Last-Event-ID"
 
 enum {
     EVENTS_USUAL = 1000,
     EVENTS_MAX = 10000,
+    EVENTS_PER_PIECE = 256,
+    STREAMS_MAX = 128,
 };
 
-static void read_page(struct request *request) {
+struct page {
+    json_t *rows;
+    int64_t next;
+    bool has_more, job_done;
+};
+
+static int64_t seq_of(const json_t *row) {
+    return json_integer_value(json_object_get(row, "seq"));
+}
+
+static bool read_page(struct request *request, size_t limit, struct page *page) {
     struct job_record record;
     request->found_nothing = false;
     if (!request_read_job(request, &record))
-        return;
-    const struct query *query = &request->query;
-    json_t *rows = json_array();
-    bool has_more = read_events(request->database, record.number, query->after,
-                                query_limit(query, EVENTS_USUAL, EVENTS_MAX), rows);
-    const json_t *last = json_array_get(rows, json_array_size(rows) - 1);
-    request->found_nothing = !last && !job_state_done(record.status.state);
-    reply_list(&request->reply, rows,
-               last ? json_integer_value(json_object_get(last, "seq")) : query->after, has_more);
+        return false;
+    page->rows = json_array();
+    page->has_more =
+        read_events(request->database, record.number, request->query.after, limit, page->rows);
+    page->job_done = job_state_done(record.status.state);
     job_record_done(&record);
+
+    const json_t *last = json_array_get(page->rows, json_array_size(page->rows) - 1);
+    page->next = last ? seq_of(last) : request->query.after;
+    request->found_nothing = !last && !page->job_done;
+    return true;
 }
+
+static void read_list(struct request *request) {
+    struct page page;
+    if (read_page(request, query_limit(&request->query, EVENTS_USUAL, EVENTS_MAX), &page))
+        reply_list(&request->reply, page.rows, page.next, page.has_more);
+}
+
+/* Compact JSON has no line break, so an event's data is one line. */
+static void write_events(FILE *out, void *rows) {
+    if (json_array_size(rows) == 0)
+        fputs(":\n\n", out); /* a heartbeat */
+    for (size_t i = 0; i < json_array_size(rows); i++) {
+        const json_t *row = json_array_get(rows, i);
+        char *data = json_print(row, false);
+        fprintf(out, "id: %jd\nevent: %s\ndata: %s\n\n", (intmax_t)seq_of(row),
+                json_string_value(json_object_get(row, "type")), data);
+        free(data);
+    }
+}
+
+static void read_piece(struct request *request) {
+    struct page page;
+    if (!read_page(request, EVENTS_PER_PIECE, &page))
+        return;
+    if (reply_write(&request->reply, EVENT_STREAM, write_events, page.rows))
+        request->reply.flow = page.has_more || !page.job_done ? FLOW_CONTINUES : FLOW_ENDS;
+    request->query.after = page.next;
+    json_decref(page.rows);
+}
+
+static void look(struct request *request);
 
 static void wait_if_empty(struct request *request) {
     if (!request->found_nothing)
         return;
     struct job *job = scheduler_find(request->api->daemon->scheduler, request->id);
     if (job && job->changes == request->job_changes)
-        (void)request_wait(request, job, request->query.wait_seconds, events_list);
+        (void)request_wait(request, job, request->query.wait_seconds, look);
     else if (request_seconds_left(request, request->query.wait_seconds) > 0)
-        events_list(request); /* more was stored during the read */
+        look(request); /* more was stored during the read */
+}
+
+static void look(struct request *request) {
+    const struct job *job = scheduler_find(request->api->daemon->scheduler, request->id);
+    request->job_changes = job ? job->changes : 0;
+    bool streams = request->place == &request->api->streams;
+    request_read(request, streams ? read_piece : read_list, job ? wait_if_empty : NULL);
+}
+
+/* Each later piece of a stream. One with no events in it is a heartbeat. */
+static void continue_stream(struct request *request) {
+    request->query.wait_seconds = (double)request->api->client_timeout_seconds / 2;
+    look(request);
+}
+
+/* A browser reconnects whenever a stream ends, until it is answered with 204. */
+static void dismiss_if_drained(struct request *request) {
+    if (request->reply.flow == FLOW_ENDS && *request->reply.body == ':') {
+        request->reply.flow = FLOW_WHOLE;
+        request->reply.status = MHD_HTTP_NO_CONTENT;
+        request->reply.size_bytes = 0;
+    }
+}
+
+static void begin_stream(struct request *request) {
+    const char *last = request_header(request, LAST_EVENT_ID);
+    if (last && !parse_whole(last, &request->query.after)) {
+        error_set_key(&request->error, "", LAST_EVENT_ID, "expected the id of an event");
+        reply_refuse_with(&request->reply, REFUSE_BAD_PARAMETER, &request->error);
+    } else if (request_take_place(request, &request->api->streams, STREAMS_MAX, "streams")) {
+        request->handler = continue_stream;
+        request_read(request, read_piece, dismiss_if_drained);
+    }
 }
 
 void events_list(struct request *request) {
-    const struct job *job = scheduler_find(request->api->daemon->scheduler, request->id);
-    request->job_changes = job ? job->changes : 0;
-    request_read(request, read_page, job ? wait_if_empty : NULL);
+    const char *accept = request_header(request, MHD_HTTP_HEADER_ACCEPT);
+    (accept && strcasestr(accept, EVENT_STREAM) ? begin_stream : look)(request);
 }

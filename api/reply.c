@@ -1,6 +1,7 @@
 /* Composing answers, and the tables from errors to statuses. */
 #include "api/reply.h"
 
+#include <ctype.h>
 #include <microhttpd.h>
 #include <stdarg.h>
 #include <stdio.h>
@@ -38,11 +39,13 @@ static const struct {
     [REFUSE_UNAUTHORIZED] = {MHD_HTTP_UNAUTHORIZED, "unauthorized",
                              "send \"Authorization: Bearer TOKEN\"; the token is in STATE/token"},
     [REFUSE_READ_ONLY] = {MHD_HTTP_FORBIDDEN, "forbidden", "use the token in STATE/token"},
+    [REFUSE_FOREIGN] = {MHD_HTTP_FORBIDDEN, "forbidden"},
     [REFUSE_NOT_FOUND] = {MHD_HTTP_NOT_FOUND, "not_found"},
     [REFUSE_METHOD] = {MHD_HTTP_METHOD_NOT_ALLOWED, "method_not_allowed"},
     [REFUSE_WRONG_STATE] = {MHD_HTTP_CONFLICT, "conflict"},
     [REFUSE_GONE] = {MHD_HTTP_GONE, "gone"},
     [REFUSE_TOO_LARGE] = {MHD_HTTP_CONTENT_TOO_LARGE, "too_large"},
+    [REFUSE_TOO_SLOW] = {MHD_HTTP_REQUEST_TIMEOUT, "too_slow"},
     [REFUSE_BUSY] = {MHD_HTTP_TOO_MANY_REQUESTS, "busy", "try again shortly"},
     [REFUSE_UNAVAILABLE] = {MHD_HTTP_SERVICE_UNAVAILABLE, "unavailable", "try again shortly"},
 };
@@ -60,6 +63,24 @@ void reply_text(struct reply *reply, const char *content_type, char *text, size_
     reply->content_type = content_type;
     reply->body = text;
     reply->size_bytes = size_bytes;
+}
+
+bool reply_write(struct reply *reply, const char *content_type,
+                 void (*write)(FILE *out, void *context), void *context) {
+    char *text = NULL;
+    size_t size = 0;
+    FILE *out = open_memstream(&text, &size);
+    if (out) {
+        write(out, context);
+        bool complete = !ferror(out);
+        if (fclose(out) == 0 && complete) {
+            reply_text(reply, content_type, text, size);
+            return true;
+        }
+    }
+    free(text);
+    reply_refuse(reply, REFUSE_UNAVAILABLE, "not enough memory for the answer");
+    return false;
 }
 
 void reply_file(struct reply *reply, int fd, uint64_t size_bytes) {
@@ -91,6 +112,9 @@ void reply_header(struct reply *reply, const char *name, const char *format, ...
     va_start(arguments, format);
     vsnprintf(reply->header_value, sizeof reply->header_value, format, arguments);
     va_end(arguments);
+    for (char *at = reply->header_value; *at; at++)
+        if (!isprint((unsigned char)*at))
+            *at = '?';
 }
 
 void reply_error(struct reply *reply, const struct error *error) {

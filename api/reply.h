@@ -3,12 +3,22 @@
 
 #include <jansson.h>
 #include <stdint.h>
+#include <stdio.h>
 
 #include "base/error.h"
+
+/* A stream is a series of replies, none of them empty. The request's handler makes each piece once
+ * the one before it is sent. */
+enum flow {
+    FLOW_WHOLE,
+    FLOW_CONTINUES,
+    FLOW_ENDS,
+};
 
 /* It starts zeroed, and each function below replaces its body. */
 struct reply {
     unsigned status; /* 0 until there is an answer */
+    enum flow flow;
     const char *content_type;
     char *body; /* or NULL for the file `fd` */
     int fd;
@@ -25,7 +35,11 @@ void reply_list(struct reply *reply, json_t *rows, int64_t next, bool has_more);
 void reply_text(struct reply *reply, const char *content_type, char *text, size_t size_bytes);
 void reply_file(struct reply *reply, int fd, uint64_t size_bytes);
 
-/* After one of the others. */
+/* The body is what `write` writes. Without the memory for it, it refuses and returns false. */
+bool reply_write(struct reply *reply, const char *content_type,
+                 void (*write)(FILE *out, void *context), void *context);
+
+/* After one of the others. Anything but printable ASCII becomes "?". */
 void reply_header(struct reply *reply, const char *name, const char *format, ...) PRINTF_LIKE(3, 4);
 
 /* The status follows from the error's code. */
@@ -37,11 +51,13 @@ enum refusal {
     REFUSE_BAD_PARAMETER,
     REFUSE_UNAUTHORIZED,
     REFUSE_READ_ONLY,
+    REFUSE_FOREIGN,
     REFUSE_NOT_FOUND,
     REFUSE_METHOD,
     REFUSE_WRONG_STATE,
     REFUSE_GONE,
     REFUSE_TOO_LARGE,
+    REFUSE_TOO_SLOW,
     REFUSE_BUSY,
     REFUSE_UNAVAILABLE,
 };

@@ -11,8 +11,9 @@
 #include "base/memory.h"
 
 enum {
-    /* Well below the limit on connections, so that other requests still get in. */
-    WAITING_MAX = 512
+    /* With the streams, well below the limit on connections, so that other requests still get in.
+     */
+    POLLS_MAX = 512
 };
 
 static const double hang_up_check_seconds = 1;
@@ -33,12 +34,30 @@ static void on_closed(uv_handle_t *handle) {
 
 void request_close(struct request *request) {
     assert(!request->parked);
+    if (request->place)
+        --*request->place;
     query_done(&request->query);
     reply_done(&request->reply);
     submission_done(&request->submission);
     json_decref(request->running_jobs);
     free(request->body);
     uv_close((uv_handle_t *)&request->deadline, on_closed);
+}
+
+const char *request_header(const struct request *request, const char *name) {
+    return MHD_lookup_connection_value(request->connection, MHD_HEADER_KIND, name);
+}
+
+bool request_take_place(struct request *request, size_t *taken, size_t most, const char *what) {
+    if (request->place)
+        return true;
+    if (*taken == most) {
+        reply_refuse(&request->reply, REFUSE_BUSY, "there are already %zu %s", most, what);
+        return false;
+    }
+    request->place = taken;
+    ++*taken;
+    return true;
 }
 
 bool request_begin(struct request *request) {
@@ -120,7 +139,6 @@ bool request_read_job(struct request *request, struct job_record *record) {
 
 static void end_wait(void *context) {
     struct request *request = context;
-    request->api->waiting--;
     uv_timer_stop(&request->deadline);
     request_continue(request, request->then);
 }
@@ -157,11 +175,10 @@ bool request_wait(struct request *request, struct job *job, double seconds, requ
     double left = request_seconds_left(request, seconds);
     if (left <= 0)
         return false;
-    if (request->api->waiting == WAITING_MAX) {
-        reply_refuse(&request->reply, REFUSE_BUSY, "%d requests are already waiting", WAITING_MAX);
+    /* Only a wait that was asked for needs a place: a cancel must never be crowded out. */
+    if (request->query.wait_seconds > 0 &&
+        !request_take_place(request, &request->api->polls, POLLS_MAX, "requests waiting"))
         return true;
-    }
-    request->api->waiting++;
     request->parked = true;
     request->then = then;
     request->wait_seconds = seconds;

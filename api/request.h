@@ -14,12 +14,15 @@
 /* What all requests share. The loop's, but for `daemon`, which never changes. */
 struct api {
     struct daemon *daemon;
+    bool no_auth;
+    size_t client_timeout_seconds;
     bool stopping;
     /* Without a thread of its own, libmicrohttpd 0.9.75 has no way to wake itself after a resume.
      */
     bool resumed;
-    size_t parked;  /* requests */
-    size_t waiting; /* those of them that wait for a job */
+    size_t parked;         /* requests */
+    size_t polls, streams; /* places that are taken */
+    json_t *answers;       /* counts, by their Prometheus labels */
 };
 
 struct request;
@@ -33,13 +36,17 @@ enum {
 struct request {
     struct api *api;
     struct MHD_Connection *connection;
-    double received_at;
+    bool local;                 /* it came through a Unix socket */
+    double received_at;         /* for a stream, when its last piece went out */
+    const char *method, *route; /* as in the route table, or NULL */
     request_step *handler;
     char id[SEGMENT_MAX + 1], checkpoint[SEGMENT_MAX + 1]; /* from the path */
     struct query query;
     char *body;
     size_t body_bytes;
     struct reply reply;
+    size_t sent_bytes; /* of a stream's piece */
+    size_t *place;     /* the count that it is in, or NULL */
 
     /* What steps pass on to each other. */
     struct database *database; /* during request_read's work */
@@ -62,6 +69,13 @@ struct request *request_new(struct api *api, struct MHD_Connection *connection);
 /* Not while it is parked. The loop frees it later. */
 void request_close(struct request *request);
 
+/* A header's value, or NULL. On the loop. */
+const char *request_header(const struct request *request, const char *name);
+
+/* Counts a request that may last long in `*taken` until it ends, unless it has a place already. If
+ * `most` are taken it replies that there are so many `what`, and returns false. */
+bool request_take_place(struct request *request, size_t *taken, size_t most, const char *what);
+
 /* Runs the handler inside libmicrohttpd's callback. Returns whether there is a reply; if not, the
  * connection is suspended until there is one. */
 bool request_begin(struct request *request);
@@ -70,9 +84,9 @@ bool request_begin(struct request *request);
  * may be NULL, on the loop. An error in the database replaces the reply and ends the chain. */
 void request_plan(struct request *request, request_step *work, request_step *then);
 void request_read(struct request *request, request_step *work, request_step *then);
+
 /* How much is left of `seconds` since the request came. None is once the daemon is stopping or the
  * client has hung up. */
-/* How much is left of `seconds` since the request came. None is once the daemon is stopping. */
 double request_seconds_left(const struct request *request, double seconds);
 
 /* Runs `then` when something about `job` is stored or that time is up. Returns false, having done

@@ -2,8 +2,8 @@
 #include "api/routes.h"
 
 #include <string.h>
-#include <strings.h>
 
+#include "api/auth.h"
 #include "base/memory.h"
 #include "base/text.h"
 
@@ -28,6 +28,7 @@ static const struct route routes[] = {
     {"GET", "/v1/jobs/{id}/checkpoints", checkpoints_list, ACCESS_READ, PAGED},
     {"GET", "/v1/jobs/{id}/checkpoints/{checkpoint}", checkpoints_download, ACCESS_READ, 0},
     {"GET", "/v1/info", info_get, ACCESS_READ, 0},
+    {"GET", "/metrics", prometheus_get, ACCESS_READ, 0},
     {"GET", "/healthz", info_health, ACCESS_NONE, 0},
 };
 
@@ -65,28 +66,6 @@ static const struct route *find_route(struct request *request, const char *metho
     return NULL;
 }
 
-static bool authorize(struct request *request, enum access needed) {
-    static const char scheme[] = "Bearer ";
-    const char *header = MHD_lookup_connection_value(request->connection, MHD_HEADER_KIND,
-                                                     MHD_HTTP_HEADER_AUTHORIZATION);
-    enum access access = ACCESS_NONE;
-    if (header && strncasecmp(header, scheme, strlen(scheme)) == 0) {
-        const char *token = header + strlen(scheme);
-        access = state_dir_access(request->api->daemon->state, token + strspn(token, " "));
-    }
-    if (access >= needed)
-        return true;
-
-    if (access == ACCESS_READ) {
-        reply_refuse(&request->reply, REFUSE_READ_ONLY, "this token can only read");
-    } else {
-        reply_refuse(&request->reply, REFUSE_UNAUTHORIZED, "the token is %s",
-                     header ? "wrong" : "missing");
-        reply_header(&request->reply, MHD_HTTP_HEADER_WWW_AUTHENTICATE, "Bearer");
-    }
-    return false;
-}
-
 struct reading {
     struct request *request;
     unsigned accepted;
@@ -110,7 +89,9 @@ static enum MHD_Result on_parameter(void *context, enum MHD_ValueKind kind, cons
 void route_request(struct request *request, const char *method, const char *path) {
     char allowed[64] = "";
     const struct route *route = find_route(request, method, path, allowed, sizeof allowed);
-    if (!authorize(request, route ? route->access : ACCESS_READ))
+    request->method = route ? route->method : NULL;
+    request->route = route ? route->pattern : NULL;
+    if (!auth_check(request, route ? route->access : ACCESS_READ))
         return;
     if (route) {
         request->handler = route->handler;

@@ -12,4 +12,5 @@ request_step jobs_submit, jobs_list, jobs_get, jobs_cancel;
 request_step metrics_list;
 request_step events_list;
 request_step checkpoints_list, checkpoints_download;
+request_step prometheus_get;
 request_step info_get, info_health;

@@ -1,4 +1,4 @@
-pkg_check_modules(DAEMON_DEPS REQUIRED IMPORTED_TARGET libuv sqlite3)
+pkg_check_modules(DAEMON_DEPS REQUIRED IMPORTED_TARGET libsystemd libuv sqlite3)
 
 file(GLOB sources CONFIGURE_DEPENDS *.c store/*.c)
 add_library(traind_daemon STATIC ${sources})

@@ -1,18 +1,31 @@
-/* The table of options, which yields both the settings and the help. Main thread. */
+/* The table of options, which yields the flags, the file's keys and the help. Any thread. */
 #include "daemon/config.h"
 
 #include <ctype.h>
+#include <errno.h>
 #include <stdint.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/stat.h>
+#include <unistd.h>
 
+#include "base/file.h"
 #include "base/memory.h"
 #include "base/text.h"
+#include "daemon/log.h"
 #include "daemon/machine.h"
 
 enum {
     THREADS_MAX = 4096,
     PORT_MAX = 65535,
+    SECONDS_MAX = 3600,
+    FILE_MAX_BYTES = 1 << 20,
+};
+
+enum trait {
+    REPEATS = 1 << 0,
+    RELOADS = 1 << 1, /* takes effect on SIGHUP */
+    FLAG_ONLY = 1 << 2,
 };
 
 struct option {
@@ -21,6 +34,7 @@ struct option {
     const char *help;
     size_t offset; /* of the member that `set` fills, where it is generic */
     bool (*set)(struct config *config, void *member, const char *value, struct error *error);
+    unsigned traits;
 };
 
 static bool read_whole(const char *text, size_t min, size_t max, size_t *out) {
@@ -32,9 +46,10 @@ static bool read_whole(const char *text, size_t min, size_t max, size_t *out) {
 
 static bool set_switch(struct config *config, void *member, const char *value,
                        struct error *error) {
-    (void)config, (void)value, (void)error;
-    *(bool *)member = true;
-    return true;
+    (void)config;
+    *(bool *)member = strcmp(value, "true") == 0;
+    return *(bool *)member || strcmp(value, "false") == 0 ||
+           fail(error, ERROR_BAD_SPEC, "expected true or false, not \"%s\"", value);
 }
 
 static bool set_text(struct config *config, void *member, const char *value, struct error *error) {
@@ -49,6 +64,14 @@ static bool set_threads(struct config *config, void *member, const char *value,
     return read_whole(value, 1, THREADS_MAX, member) ||
            fail(error, ERROR_BAD_SPEC, "expected a whole number from 1 to %d, not \"%s\"",
                 THREADS_MAX, value);
+}
+
+static bool set_seconds(struct config *config, void *member, const char *value,
+                        struct error *error) {
+    (void)config;
+    return read_whole(value, 1, SECONDS_MAX, member) ||
+           fail(error, ERROR_BAD_SPEC, "expected whole seconds from 1 to %d, not \"%s\"",
+                SECONDS_MAX, value);
 }
 
 static bool set_size(struct config *config, void *member, const char *value, struct error *error) {
@@ -93,50 +116,195 @@ static bool set_listen(struct config *config, void *member, const char *value,
 #define AT(member) offsetof(struct config, member)
 
 static const struct option options[] = {
+    {"--config", "FILE", "more options, as lines of NAME = VALUE; flags win", AT(file), set_text,
+     FLAG_ONLY},
     {"--state-dir", "DIR", "where jobs, metrics and tokens are kept; made if missing",
      AT(state_dir), set_text},
     {"--data-root", "DIR", "a folder that jobs may read data from; may be repeated", 0,
-     add_data_root},
+     add_data_root, REPEATS},
     {"--runs-root", "DIR", "where model directories go (default: STATE/runs)", AT(runs_root),
      set_text},
     {"--listen", "HOST:PORT", "default: 127.0.0.1:8470; port 0 picks a free one", 0, set_listen},
+    {"--socket", "PATH", "also listen on a Unix socket, which needs no token", AT(socket),
+     set_text},
+    {"--tls-cert", "FILE", "speak HTTPS, with this PEM certificate chain", AT(tls_cert), set_text,
+     RELOADS},
+    {"--tls-key", "FILE", "the certificate's PEM private key", AT(tls_key), set_text, RELOADS},
+    {"--no-auth", NULL, "ask for no token; only on a loopback address", AT(no_auth), set_switch},
+    {"--client-timeout", "SECS", "how long a client has to send a whole request (default: 30)",
+     AT(client_timeout_seconds), set_seconds},
     {"--threads", "N", "threads for all jobs together (default: the usable processors)",
      AT(threads), set_threads},
     {"--memory", "SIZE", "memory for all jobs together, such as 8G (default: what is usable)",
      AT(memory_bytes), set_size},
-    {"--help", NULL, "print this and exit", AT(help), set_switch},
-    {"--version", NULL, "print the version and exit", AT(version), set_switch},
+    {"--help", NULL, "print this and exit", AT(help), set_switch, FLAG_ONLY},
+    {"--version", NULL, "print the version and exit", AT(version), set_switch, FLAG_ONLY},
 };
 
-static const struct option *find_option(const char *name, size_t length) {
-    for (size_t i = 0; i < COUNT_OF(options); i++)
-        if (strlen(options[i].name) == length && strncmp(options[i].name, name, length) == 0)
-            return &options[i];
+_Static_assert(COUNT_OF(options) <= OPTIONS_MAX, "struct config has room for every option");
+
+/* An option's name in the file. */
+static const char *key_of(const struct option *option) {
+    return option->name + strlen("--");
+}
+
+static const struct option *find_option(const char *key, size_t length) {
+    for (const struct option *option = options; option < options + COUNT_OF(options); option++)
+        if (strlen(key_of(option)) == length && strncmp(key_of(option), key, length) == 0)
+            return option;
     return NULL;
 }
 
-bool config_read(struct config *config, int argc, char *const *argv, struct error *error) {
-    *config = (struct config){.host = "127.0.0.1", .port = "8470"};
+static bool apply(struct config *config, const struct option *option, const char *value,
+                  struct error *error) {
+    if (!option->set(config, (char *)config + option->offset, value, error))
+        return false;
+    char **given = &config->given[option - options], *before = *given;
+    *given = text_new("%s%s\n", before && option->traits & REPEATS ? before : "", value);
+    free(before);
+    return true;
+}
+
+/* The command line */
+
+static bool read_flags(struct config *config, int argc, char *const *argv, struct error *error) {
     for (int i = 1; i < argc; i++) {
-        size_t length = strcspn(argv[i], "=");
-        const struct option *option = find_option(argv[i], length);
+        const char *key = text_after(argv[i], "--");
+        size_t length = key ? strcspn(key, "=") : 0;
+        const struct option *option = key ? find_option(key, length) : NULL;
         if (!option)
             return fail(error, ERROR_BAD_SPEC, "unknown option %s", argv[i]);
-        const char *value = argv[i][length] ? &argv[i][length + 1] : NULL;
+        const char *value = key[length] ? &key[length + 1] : NULL;
         if (value && !option->value)
             return fail(error, ERROR_BAD_SPEC, "%s takes no value", option->name);
-        if (!value && option->value && i + 1 < argc)
+        if (!option->value)
+            value = "true";
+        else if (!value && i + 1 < argc)
             value = argv[++i];
-        if (option->value && (!value || !*value))
+        if (!value || !*value)
             return fail(error, ERROR_BAD_SPEC, "%s needs a value", option->name);
-        if (!option->set(config, (char *)config + option->offset, value, error))
+        if (!apply(config, option, value, error))
             return fail_at(error, option->name, "");
     }
-    if (!config->state_dir && !config->help && !config->version)
+    return true;
+}
+
+/* The file */
+
+struct parser {
+    struct config *config;
+    struct config overruled; /* takes the lines that a flag overrules, which are still checked */
+    bool in_file[OPTIONS_MAX], in_flags[OPTIONS_MAX];
+};
+
+static char *trim(char *text) {
+    static const char blanks[] = " \t\r";
+    text += strspn(text, blanks);
+    for (size_t length = strlen(text); length > 0 && strchr(blanks, text[length - 1]); length--)
+        text[length - 1] = '\0';
+    return text;
+}
+
+static bool fail_unknown_key(const char *key, struct error *error) {
+    const char *nearest = NULL;
+    for (const struct option *option = options; option < options + COUNT_OF(options); option++)
+        if (!(option->traits & FLAG_ONLY) &&
+            (!nearest || text_distance(key, key_of(option)) < text_distance(key, nearest)))
+            nearest = key_of(option);
+    return fail(error, ERROR_BAD_SPEC, "unknown key \"%.64s\"; the nearest is \"%s\"", key,
+                nearest);
+}
+
+static bool parse_line(struct parser *parser, char *line, struct error *error) {
+    if (!*line || *line == '#')
+        return true;
+    const char *key = trim(strsep(&line, "="));
+    const char *value = line ? trim(line) : "";
+    if (!*key || !*value)
+        return fail(error, ERROR_BAD_SPEC, "expected NAME = VALUE");
+    const struct option *option = find_option(key, strlen(key));
+    if (!option || option->traits & FLAG_ONLY)
+        return fail_unknown_key(key, error);
+
+    size_t index = (size_t)(option - options);
+    if (parser->in_file[index] && !(option->traits & REPEATS))
+        return fail(error, ERROR_BAD_SPEC, "%s is given twice", key);
+    parser->in_file[index] = true;
+    return apply(parser->in_flags[index] ? &parser->overruled : parser->config, option, value,
+                 error) ||
+           fail_at(error, key, "");
+}
+
+bool config_parse(struct config *config, const char *name, const char *text, size_t size,
+                  struct error *error) {
+    if (memchr(text, '\0', size))
+        return fail(error, ERROR_BAD_SPEC, "%s is not text", name);
+    struct parser parser = {.config = config};
+    for (size_t i = 0; i < COUNT_OF(options); i++)
+        parser.in_flags[i] = config->given[i] != NULL;
+
+    char *rest = config->file_text = memcpy(memory_new(size + 1, 1), text, size);
+    bool ok = true;
+    for (size_t number = 1; ok && rest; number++)
+        ok = parse_line(&parser, trim(strsep(&rest, "\n")), error) ||
+             fail(error, ERROR_BAD_SPEC, "%s:%zu: %s", name, number, error->message);
+    config_done(&parser.overruled);
+    return ok;
+}
+
+static bool read_file(struct config *config, struct error *error) {
+    int fd;
+    if (!file_open(config->file, &fd, error))
+        return false;
+    struct stat status;
+    bool ok = fstat(fd, &status) == 0 || fail_errno(error, errno, "cannot read %s", config->file);
+    if (ok && status.st_size > FILE_MAX_BYTES)
+        ok = fail(error, ERROR_BAD_SPEC, "%s is over %d bytes", config->file, FILE_MAX_BYTES);
+    if (ok) {
+        size_t size = (size_t)status.st_size;
+        char *text = memory_new(size + 1, 1);
+        ok = file_read_at(fd, config->file, text, size, 0, error) &&
+             config_parse(config, config->file, text, size, error);
+        free(text);
+    }
+    close(fd);
+    return ok;
+}
+
+/* Both */
+
+bool config_read(struct config *config, int argc, char *const *argv, struct error *error) {
+    *config = (struct config){.host = "127.0.0.1", .port = "8470", .client_timeout_seconds = 30};
+    if (!read_flags(config, argc, argv, error))
+        return false;
+    if (config->help || config->version)
+        return true;
+    if (config->file && !read_file(config, error))
+        return false;
+    if (!config->state_dir)
         return fail(error, ERROR_BAD_SPEC, "--state-dir is required");
+    if (!config->tls_cert != !config->tls_key)
+        return fail(error, ERROR_BAD_SPEC, "--tls-cert and --tls-key go together");
     if (!config->threads)
         config->threads = machine_threads();
     return true;
+}
+
+void config_done(struct config *config) {
+    free(config->file_text);
+    for (size_t i = 0; i < COUNT_OF(options); i++)
+        free(config->given[i]);
+    *config = (struct config){0};
+}
+
+void config_warn_of_restart(const struct config *config, const struct config *next) {
+    for (size_t i = 0; i < COUNT_OF(options); i++) {
+        const char *was = config->given[i], *is = next->given[i];
+        if (!(options[i].traits & RELOADS) && strcmp(was ? was : "", is ? is : "") != 0)
+            log_warning("the change to %s needs a restart", key_of(&options[i]));
+    }
+    if (!config->tls_cert != !next->tls_cert)
+        log_warning("turning TLS on or off needs a restart");
 }
 
 void config_print_help(FILE *out) {
@@ -147,7 +315,7 @@ void config_print_help(FILE *out) {
         char usage[32];
         text_format(usage, sizeof usage, "%s %s", options[i].name,
                     options[i].value ? options[i].value : "");
-        fprintf(out, "  %-20s%s\n", usage, options[i].help);
+        fprintf(out, "  %-23s%s\n", usage, options[i].help);
     }
     fputs("\nOnce it is ready, the daemon's URL is in STATE/address. To submit a job:\n"
           "  curl -H \"Authorization: Bearer $(cat STATE/token)\" -d @job.json \\\n"

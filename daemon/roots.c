@@ -171,8 +171,9 @@ static bool is_model_dir(const char *path) {
     return file_exists(path_format("%s/experiment.json", path).text);
 }
 
-/* A search of the tree under `folder`, which ends with `folder` at the first model directory. */
+/* A search of the tree under `folder`, which ends with `folder` at the first find. */
 struct descent {
+    const struct roots *roots;
     struct path folder;
     int depth;
     bool found;
@@ -208,6 +209,34 @@ static bool find_nested(const struct path *real, size_t base, struct path *other
     return descent.found;
 }
 
+/* The trainer opens its own files by plain paths, which a link would lead anywhere. */
+static void find_link(void *context, const char *name) {
+    struct descent *descent = context;
+    if (descent->found || !text_append(descent->folder.text, PATH_MAX, "/%s", name))
+        return;
+    struct stat status;
+    if (lstat(descent->folder.text, &status) == 0) {
+        struct error unreadable;
+        struct path real;
+        descent->found = S_ISLNK(status.st_mode) &&
+                         (resolve(descent->folder, &real) != 0 ||
+                          !root_admits(descent->roots, descent->roots->runs, real.text));
+        if (++descent->depth < NESTING_MAX && S_ISDIR(status.st_mode))
+            (void)folder_list(descent->folder.text, find_link, descent, &unreadable);
+        descent->depth--;
+    }
+    if (!descent->found)
+        cut_last_name(descent->folder.text);
+}
+
+static bool check_links(const struct roots *roots, const struct path *real, struct error *error) {
+    struct descent descent = {.roots = roots, .folder = *real};
+    struct error unreadable;
+    (void)folder_list(real->text, find_link, &descent, &unreadable);
+    return !descent.found || fail(error, ERROR_FORBIDDEN, "the link %s leads outside the runs root",
+                                  descent.folder.text + strlen(roots->runs) + 1);
+}
+
 static bool check_model_dir(const struct roots *roots, const char *name, struct path *real,
                             struct error *error) {
     int errnum = resolve(path_format("%s/%s", roots->runs, name), real);
@@ -226,7 +255,7 @@ static bool check_model_dir(const struct roots *roots, const char *name, struct 
     struct stat status;
     if (stat(real->text, &status) == 0 ? !S_ISDIR(status.st_mode) : errno == ENOTDIR)
         return fail(error, ERROR_BAD_SPEC, "%s is not a folder", name);
-    return true;
+    return check_links(roots, real, error);
 }
 
 char *roots_model_dir(const struct roots *roots, const char *name, struct error *error) {
@@ -244,6 +273,17 @@ char *roots_model_dir(const struct roots *roots, const char *name, struct error 
 }
 
 /* Setting up */
+
+bool roots_check_secret(const struct roots *roots, const char *path, struct error *error) {
+    char *real = path ? realpath(path, NULL) : NULL;
+    const char *root = real && root_admits(roots, roots->runs, real) ? roots->runs : NULL;
+    for (size_t i = 0; real && i < roots->data_count; i++)
+        if (root_admits(roots, roots->data[i], real))
+            root = roots->data[i];
+    free(real);
+    return !root ||
+           fail(error, ERROR_FORBIDDEN, "%s lies in %s, where jobs could read it", path, root);
+}
 
 static bool find_root(const char *path, const char *what, char **real, struct error *error) {
     struct stat status;
@@ -269,7 +309,7 @@ struct roots *roots_new(const struct config *config, const char *state_dir, stru
     for (size_t i = 0; ok && i < config->data_root_count; i++)
         ok =
             find_root(config->data_roots[i], "data root", &roots->data[roots->data_count++], error);
-    if (ok)
+    if (ok && roots_check_secret(roots, config->tls_key, error))
         return roots;
     roots_free(roots);
     return NULL;

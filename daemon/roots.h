@@ -19,6 +19,9 @@ struct roots {
 struct roots *roots_new(const struct config *config, const char *state_dir, struct error *error);
 void roots_free(struct roots *roots);
 
+/* Fails if a job could read the file at `path`, which may be NULL. */
+bool roots_check_secret(const struct roots *roots, const char *path, struct error *error);
+
 /* The one spelling, relative to the runs root, of the model directory that `name` leads to. It need
  * not exist. The caller frees it. */
 char *roots_model_dir(const struct roots *roots, const char *name, struct error *error);

@@ -64,6 +64,16 @@ static bool load_token(const char *path, char token[TOKEN_MAX + 1], struct error
     return true;
 }
 
+bool state_dir_read_tokens(const struct state_dir *state, struct tokens *tokens,
+                           struct error *error) {
+    *tokens = (struct tokens){0};
+    for (size_t access = ACCESS_READ; access <= ACCESS_FULL; access++)
+        if (!load_token(path_format("%s/%s", state->path, token_files[access]).text,
+                        tokens->granting[access], error))
+            return false;
+    return true;
+}
+
 /* The kernel drops the lock with the process, so none is ever stale. */
 static bool take_lock(struct state_dir *state, struct error *error) {
     struct path path = path_format("%s/lock", state->path);
@@ -96,10 +106,7 @@ struct state_dir *state_dir_open(const char *path, struct error *error) {
               take_lock(state, error) && file_remove(address_file(state).text, error);
     if (ok)
         folder_sweep(state->path);
-    for (size_t access = ACCESS_READ; ok && access <= ACCESS_FULL; access++)
-        ok = load_token(path_format("%s/%s", state->path, token_files[access]).text,
-                        state->tokens[access], error);
-    if (ok)
+    if (ok && state_dir_read_tokens(state, &state->tokens, error))
         return state;
     state_dir_close(state);
     return NULL;
@@ -131,7 +138,7 @@ enum access state_dir_access(const struct state_dir *state, const char *token) {
     char padded[TOKEN_MAX + 1] = "";
     if (!text_format(padded, sizeof padded, "%s", token))
         return ACCESS_NONE;
-    bool full = same_token(padded, state->tokens[ACCESS_FULL]);
-    bool read = same_token(padded, state->tokens[ACCESS_READ]);
+    bool full = same_token(padded, state->tokens.granting[ACCESS_FULL]);
+    bool read = same_token(padded, state->tokens.granting[ACCESS_READ]);
     return read ? ACCESS_READ : full ? ACCESS_FULL : ACCESS_NONE;
 }

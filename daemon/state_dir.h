@@ -13,15 +13,23 @@ enum {
     TOKEN_MAX = 256
 };
 
+struct tokens {
+    char granting[ACCESS_FULL + 1][TOKEN_MAX + 1]; /* padded with zeros */
+};
+
 struct state_dir {
     char *path; /* absolute, without links */
     int lock_fd;
-    char tokens[ACCESS_FULL + 1][TOKEN_MAX + 1]; /* by what they grant; padded with zeros */
+    struct tokens tokens; /* the loop's */
 };
 
 /* Makes the folder and its tokens where they are missing, and keeps other daemons out. Blocks. */
 struct state_dir *state_dir_open(const char *path, struct error *error);
 void state_dir_close(struct state_dir *state);
+
+/* Reads the token files, and makes those that are missing. Blocks. */
+bool state_dir_read_tokens(const struct state_dir *state, struct tokens *tokens,
+                           struct error *error);
 
 /* Writes the file that tells clients that the daemon is ready, and where. Blocks. */
 bool state_dir_announce(const struct state_dir *state, const char *url, struct error *error);

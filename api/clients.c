@@ -1,0 +1,109 @@
+/* libmicrohttpd's own timeout starts afresh with every byte, and at its own limit it stops
+ * accepting, health checks included. So both are kept here. A client is dismissed by shutting its
+ * socket down, which libmicrohttpd takes for a hang-up. */
+#include "api/clients.h"
+
+#include <microhttpd.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "api/reply.h"
+#include "base/memory.h"
+#include "base/text.h"
+
+/* For a connection on which libmicrohttpd cannot be made to answer. */
+static void send_refusal(int fd, enum refusal refusal) {
+    struct reply reply = {0};
+    reply_refuse(&reply, refusal, "%s",
+                 refusal == REFUSE_TOO_SLOW ? "the request did not arrive in time"
+                                            : "there are too many connections");
+    char text[512];
+    text_format(text, sizeof text,
+                "HTTP/1.1 %u %s\r\nConnection: close\r\nContent-Type: %s\r\n"
+                "Content-Length: %d\r\n\r\n%.*s",
+                reply.status, MHD_get_reason_phrase_for(reply.status), reply.content_type,
+                (int)reply.size_bytes, (int)reply.size_bytes, reply.body);
+    (void)send(fd, text, strlen(text), MSG_DONTWAIT | MSG_NOSIGNAL);
+    reply_done(&reply);
+}
+
+static void forget(struct client *client) {
+    if (client->state == CLIENT_AWAITED)
+        TAILQ_REMOVE(&client->clients->awaited, client, link);
+    if (client->state != CLIENT_DISMISSED)
+        client->clients->count--;
+    client->state = CLIENT_DISMISSED;
+}
+
+static void dismiss(struct client *client, enum refusal refusal) {
+    if (client->owed_answer && !client->certificate)
+        send_refusal(client->fd, refusal);
+    (void)shutdown(client->fd, SHUT_RDWR);
+    forget(client);
+}
+
+static void on_deadline(uv_timer_t *timer) {
+    struct clients *clients = timer->data;
+    uint64_t now_ms = uv_now(timer->loop);
+    struct client *client;
+    while ((client = TAILQ_FIRST(&clients->awaited)) && client->deadline_ms <= now_ms)
+        dismiss(client, REFUSE_TOO_SLOW);
+    if (client)
+        uv_timer_start(timer, on_deadline, client->deadline_ms - now_ms, 0);
+}
+
+void clients_init(struct clients *clients, uv_timer_t *timer, uint64_t timeout_ms) {
+    *clients = (struct clients){.timeout_ms = timeout_ms, .timer = timer};
+    TAILQ_INIT(&clients->awaited);
+    timer->data = clients;
+}
+
+bool clients_make_room(struct clients *clients, int fd, bool secure) {
+    if (clients->count == CLIENTS_MAX && !TAILQ_EMPTY(&clients->awaited))
+        dismiss(TAILQ_FIRST(&clients->awaited), REFUSE_UNAVAILABLE);
+    if (clients->count < CLIENTS_MAX)
+        return true;
+    if (!secure)
+        send_refusal(fd, REFUSE_UNAVAILABLE);
+    return false;
+}
+
+struct client *client_new(struct clients *clients, int fd, bool local,
+                          struct certificate *certificate) {
+    struct client *client = memory_new(1, sizeof *client);
+    *client = (struct client){.clients = clients,
+                              .fd = fd,
+                              .local = local,
+                              .certificate = certificate,
+                              .state = CLIENT_SERVED};
+    clients->count++;
+    client_await(client);
+    client->owed_answer = true;
+    return client;
+}
+
+void client_free(struct client *client) {
+    forget(client);
+    certificate_close(client->certificate);
+    free(client);
+}
+
+bool client_serve(struct client *client) {
+    if (client->state == CLIENT_AWAITED) {
+        TAILQ_REMOVE(&client->clients->awaited, client, link);
+        client->state = CLIENT_SERVED;
+    }
+    return client->state == CLIENT_SERVED;
+}
+
+void client_await(struct client *client) {
+    if (client->state != CLIENT_SERVED)
+        return;
+    struct clients *clients = client->clients;
+    client->state = CLIENT_AWAITED;
+    client->owed_answer = false;
+    client->deadline_ms = uv_now(clients->timer->loop) + clients->timeout_ms;
+    TAILQ_INSERT_TAIL(&clients->awaited, client, link);
+    if (!uv_is_active((uv_handle_t *)clients->timer))
+        uv_timer_start(clients->timer, on_deadline, clients->timeout_ms, 0);
+}

@@ -1,0 +1,172 @@
+/* Taking in a request's body, within limits, and sending its reply. */
+#include "api/exchange.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#include "api/clients.h"
+#include "api/prometheus.h"
+#include "api/routes.h"
+#include "base/clock.h"
+#include "base/memory.h"
+
+enum {
+    BODY_MAX_BYTES = 1 << 20,
+    /* So much of a refused body is read and dropped. A client that is still sending would otherwise
+     * see a broken connection in place of the reason. */
+    DISCARD_MAX_BYTES = 64 << 20,
+    NESTING_MAX = 64, /* for the sake of all that walks JSON by recursion */
+    STREAM_BLOCK_BYTES = 16 << 10,
+};
+
+static struct client *client_of(struct MHD_Connection *connection) {
+    return MHD_get_connection_info(connection, MHD_CONNECTION_INFO_SOCKET_CONTEXT)->socket_context;
+}
+
+/* Sending */
+
+/* libmicrohttpd asks only when the socket has room, and the handler runs only when the last piece
+ * is out. So a reader that stalls holds one piece and causes no work. */
+static ssize_t on_room(void *context, uint64_t position, char *out, size_t size) {
+    (void)position;
+    struct request *request = context;
+    struct reply *piece = &request->reply;
+    if (request->parked)
+        return 0;
+    if (request->sent_bytes == piece->size_bytes) {
+        request->received_at = clock_monotonic();
+        if (piece->flow != FLOW_CONTINUES || request_seconds_left(request, 1) <= 0)
+            return MHD_CONTENT_READER_END_OF_STREAM;
+        reply_done(piece);
+        request->sent_bytes = 0;
+        if (!request_begin(request))
+            return 0;
+    }
+    if (piece->flow == FLOW_WHOLE) /* a refusal, too late for its status */
+        return MHD_CONTENT_READER_END_WITH_ERROR;
+    size = size_min(size, piece->size_bytes - request->sent_bytes);
+    memcpy(out, piece->body + request->sent_bytes, size);
+    request->sent_bytes += size;
+    return (ssize_t)size;
+}
+
+static struct MHD_Response *make_response(struct request *request) {
+    struct reply *reply = &request->reply;
+    if (reply->flow != FLOW_WHOLE)
+        return MHD_create_response_from_callback(MHD_SIZE_UNKNOWN, STREAM_BLOCK_BYTES, on_room,
+                                                 request, NULL);
+    if (reply->body)
+        return MHD_create_response_from_buffer(reply->size_bytes, reply->body,
+                                               MHD_RESPMEM_MUST_FREE);
+    return MHD_create_response_from_fd64(reply->size_bytes, reply->fd);
+}
+
+static enum MHD_Result send_reply(struct request *request) {
+    struct reply *reply = &request->reply;
+    struct MHD_Response *response = make_response(request);
+    if (!response)
+        return MHD_NO;
+    MHD_add_response_header(response, MHD_HTTP_HEADER_CONTENT_TYPE, reply->content_type);
+    MHD_add_response_header(response, MHD_HTTP_HEADER_CACHE_CONTROL, "no-store");
+    MHD_add_response_header(response, MHD_HTTP_HEADER_X_CONTENT_TYPE_OPTIONS, "nosniff");
+    if (reply->header_name)
+        MHD_add_response_header(response, reply->header_name, reply->header_value);
+
+    unsigned status = reply->status;
+    prometheus_count(request, status);
+    if (reply->flow == FLOW_WHOLE)
+        *reply = (struct reply){0}; /* the response owns the body now */
+    enum MHD_Result result = MHD_queue_response(request->connection, status, response);
+    MHD_destroy_response(response);
+    return result;
+}
+
+/* Receiving */
+
+static void refuse_if_too_large(struct request *request, size_t size_bytes) {
+    if (size_bytes > BODY_MAX_BYTES && !request->reply.status)
+        reply_refuse(&request->reply, REFUSE_TOO_LARGE, "the body is larger than %d bytes",
+                     BODY_MAX_BYTES);
+}
+
+/* Whether it is JSON at all is left to the parser, whose own limit cannot be lowered. */
+static bool nests_too_deep(const char *json, size_t size) {
+    int depth = 0;
+    bool quoted = false;
+    for (size_t i = 0; i < size && depth <= NESTING_MAX; i++) {
+        if (json[i] == '\\')
+            i++;
+        else if (json[i] == '"')
+            quoted = !quoted;
+        else if (!quoted)
+            depth += (json[i] == '[' || json[i] == '{') - (json[i] == ']' || json[i] == '}');
+    }
+    return depth > NESTING_MAX;
+}
+
+static enum MHD_Result on_headers(struct request *request, const char *method, const char *path) {
+    struct client *client = client_of(request->connection);
+    client->owed_answer = true;
+    request->local = client->local;
+    route_request(request, method, path);
+    const char *length = request_header(request, MHD_HTTP_HEADER_CONTENT_LENGTH);
+    size_t size_bytes = length ? strtoull(length, NULL, 10) : 0;
+    refuse_if_too_large(request, size_bytes);
+
+    /* An answer at this point closes the connection, so it is only for skipping a body. */
+    bool skip = size_bytes > DISCARD_MAX_BYTES || request_header(request, MHD_HTTP_HEADER_EXPECT);
+    if (!request->reply.status || !skip)
+        return MHD_YES;
+    return client_serve(client) ? send_reply(request) : MHD_NO;
+}
+
+static enum MHD_Result on_body(struct request *request, const char *data, size_t size) {
+    size_t offset = request->body_bytes;
+    request->body_bytes += size;
+    refuse_if_too_large(request, request->body_bytes);
+    if (request->reply.status)
+        return request->body_bytes <= DISCARD_MAX_BYTES ? MHD_YES : MHD_NO;
+    char *body = realloc(request->body, request->body_bytes);
+    if (!body)
+        return MHD_NO;
+    memcpy(body + offset, data, size);
+    request->body = body;
+    return MHD_YES;
+}
+
+static enum MHD_Result on_whole_request(struct request *request) {
+    if (!client_serve(client_of(request->connection)))
+        return MHD_NO;
+    if (request->reply.status)
+        return send_reply(request);
+    if (request->api->stopping)
+        reply_refuse(&request->reply, REFUSE_UNAVAILABLE, "traind is stopping");
+    else if (nests_too_deep(request->body, request->body_bytes))
+        reply_refuse(&request->reply, REFUSE_BAD_JSON, "the body nests past a depth of %d",
+                     NESTING_MAX);
+    else if (!request_begin(request))
+        return MHD_YES;
+    return send_reply(request);
+}
+
+enum MHD_Result exchange_on_request(void *api, struct MHD_Connection *connection, const char *path,
+                                    const char *method, const char *version, const char *data,
+                                    size_t *size, void **state) {
+    (void)version;
+    if (!*state) {
+        *state = request_new(api, connection);
+        return on_headers(*state, method, path);
+    }
+    size_t piece = *size;
+    *size = 0;
+    return piece > 0 ? on_body(*state, data, piece) : on_whole_request(*state);
+}
+
+void exchange_on_end(void *api, struct MHD_Connection *connection, void **state,
+                     enum MHD_RequestTerminationCode why) {
+    (void)api, (void)why;
+    if (*state)
+        request_close(*state);
+    *state = NULL;
+    client_await(client_of(connection));
+}

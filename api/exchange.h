@@ -1,0 +1,13 @@
+/* One request and its answer, as libmicrohttpd's callbacks see them. Their context is the
+ * `struct api`, and each connection's is its `struct client`. Loop thread. */
+#pragma once
+
+#include <microhttpd.h>
+
+/* Called after the headers, for each piece of the body, after the body, and after a resume. */
+enum MHD_Result exchange_on_request(void *api, struct MHD_Connection *connection, const char *path,
+                                    const char *method, const char *version, const char *data,
+                                    size_t *size, void **state);
+
+void exchange_on_end(void *api, struct MHD_Connection *connection, void **state,
+                     enum MHD_RequestTerminationCode why);
