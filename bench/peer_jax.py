@@ -23,6 +23,7 @@ LAYERS: dict[str, Callable[[Json], Any]] = {
 ACTIVATIONS = {"relu": linen.relu}
 
 OPTIMIZERS: dict[str, Callable[[Json], Any]] = {
+    "adamw": lambda spec: optax.adamw(spec["learning_rate"]),
     "sgd": lambda spec: optax.sgd(spec["learning_rate"], spec.get("momentum")),
 }
 

@@ -23,6 +23,9 @@ LAYERS: dict[str, Callable[[Json, int], Any]] = {
 ACTIVATIONS: dict[str, Callable[[], Any]] = {"relu": lambda: nn.ReLU(inplace=True)}
 
 OPTIMIZERS: dict[str, Callable[[Json, Any], Any]] = {
+    "adamw": lambda spec, parameters: torch.optim.AdamW(
+        parameters, spec["learning_rate"], weight_decay=1e-4, fused=True
+    ),
     "sgd": lambda spec, parameters: torch.optim.SGD(
         parameters, spec["learning_rate"], momentum=spec.get("momentum", 0)
     ),

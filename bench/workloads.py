@@ -39,6 +39,18 @@ WORKLOADS = {
         optimizer={"type": "sgd", "learning_rate": 0.1},
         loop_steps=100,
     ),
+    "mlp": Workload(
+        batch_size=128,
+        source={"format": "idx", "inputs": IMAGES, "labels": LABELS},
+        layers=[
+            {"type": "flatten"},
+            {"type": "dense", "units": 512, "activation": "relu"},
+            {"type": "dense", "units": 512, "activation": "relu"},
+            {"type": "dense", "units": 10},
+        ],
+        optimizer={"type": "adamw", "learning_rate": 0.001},
+        loop_steps=100,
+    ),
     "tiny": Workload(
         batch_size=8,
         source={"format": "synthetic", "examples": 60000, "shape": [128], "classes": 3},
