@@ -35,6 +35,7 @@ static bool read_group(struct groups *groups, json_t *object, const char *path,
     struct group *group = &groups->items[index];
     struct parts parts = {0};
     *group = plain;
+    schedule_spell_out(object);
     struct key_set sets[] = {{part_keys, &parts}, {keys, group}};
     if (!keys_read(object, path, sets, COUNT_OF(sets), error) ||
         !(groups->patterns[index] =

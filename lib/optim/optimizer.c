@@ -89,6 +89,7 @@ static bool read_optimizer(struct optimizer *optimizer, json_t *object, struct e
     if (!keys_read_one(object, path, &type_key, &index, error))
         return false;
     const struct rule_type *type = optimizer->rule.type = rule_type_at((size_t)index);
+    schedule_spell_out(object);
     set_default(object, "learning_rate", type->learning_rate);
     set_default(object, "weight_decay", type->weight_decay);
 

@@ -151,6 +151,12 @@ static bool read_stairs(struct schedule *schedule, json_t *object, struct error 
     return read_numbers(schedule->mults, mults, key_path("%s.mults", path), 1e38, error);
 }
 
+void schedule_spell_out(json_t *holder) {
+    json_t *name = json_object_get(holder, "schedule");
+    if (json_is_string(name))
+        json_object_set_new(holder, "schedule", json_pack("{s:O}", "type", name));
+}
+
 bool schedule_read(struct schedule *schedule, json_t *value, const char *path,
                    struct error *error) {
     static const struct key type_key = {"type",

@@ -29,6 +29,10 @@ struct schedule {
     uint64_t boundary_steps[STAIRS_MAX];
 };
 
+/* A schedule that `holder` gives by its name alone becomes an object, with room for its defaults.
+ */
+void schedule_spell_out(json_t *holder);
+
 /* Reads a name, or an object with a `type`, at `path`. */
 bool schedule_read(struct schedule *schedule, json_t *value, const char *path, struct error *error);
 

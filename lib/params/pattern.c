@@ -11,9 +11,9 @@
 #include "base/memory.h"
 #include "base/text.h"
 
-/* Far more than any honest pattern needs on a name, and well under a millisecond. */
+/* Far more than any honest pattern needs on a name, and only microseconds. */
 enum {
-    MATCH_LIMIT = 10000,
+    MATCH_LIMIT = 2000,
     HEAP_LIMIT_KIB = 1024,
     GROUPS_MAX = 10
 };

@@ -176,10 +176,15 @@ static void explain_miss(void *context, const struct tree *node) {
         text_append(miss->names, sizeof miss->names, " %s", name);
 }
 
-static bool fail_unmatched(const struct tree *tree, const struct pattern *pattern,
-                           struct error *error) {
+static struct miss explain(const struct tree *tree, const struct pattern *pattern) {
     struct miss miss = {.pattern = pattern};
     tree_traverse(tree, true, explain_miss, &miss);
+    return miss;
+}
+
+static bool fail_unmatched(const struct tree *tree, const struct pattern *pattern,
+                           struct error *error) {
+    struct miss miss = explain(tree, pattern);
     error_set_key(error, pattern_path(pattern), "", "\"%s\" matches no parameter",
                   pattern_text(pattern));
     if (miss.inner_node)
@@ -215,23 +220,27 @@ bool tree_masks(struct tree **masks, const struct tree *tree, struct pattern *co
 }
 
 static bool put_renamed(struct tree *tree, struct tensor leaf, const struct renames *renames,
-                        struct error *error) {
+                        bool *used, struct error *error) {
     bool matched;
     for (size_t i = 0; i < renames->count; i++) {
         if (renames->replacements[i])
             continue;
         if (!pattern_match(renames->patterns[i], leaf.name, &matched, error))
             return false;
+        used[i] |= matched;
         if (matched)
             return true;
     }
     char name[PARAM_NAME_MAX];
     if (!text_format(name, sizeof name, "%s", leaf.name))
         return fail(error, ERROR_BAD_SPEC, "the name %.64s... is too long", name);
-    for (size_t i = 0; i < renames->count; i++)
-        if (renames->replacements[i] &&
-            !pattern_rewrite(renames->patterns[i], renames->replacements[i], name, &matched, error))
+    for (size_t i = 0; i < renames->count; i++) {
+        if (!renames->replacements[i])
+            continue;
+        if (!pattern_rewrite(renames->patterns[i], renames->replacements[i], name, &matched, error))
             return false;
+        used[i] |= matched;
+    }
     leaf.name = name;
     return tree_put(tree, &leaf, tree->kind, error);
 }
@@ -241,14 +250,17 @@ struct tree *tree_rename(const struct tree *tree, const struct renames *renames,
     struct tensor_list leaves = {0};
     tree_flatten(tree, "", &leaves);
     struct tree *renamed = tree_new(tree->kind);
-    for (size_t i = 0; renamed && i < leaves.count; i++) {
-        if (!put_renamed(renamed, leaves.items[i], renames, error)) {
-            tree_free(renamed);
-            renamed = NULL;
-        }
-    }
+    bool used[PATTERNS_MAX] = {false}, ok = true;
+    for (size_t i = 0; ok && i < leaves.count; i++)
+        ok = put_renamed(renamed, leaves.items[i], renames, used, error);
+    for (size_t i = 0; ok && i < renames->count; i++)
+        ok = used[i] || !explain(tree, renames->patterns[i]).inner_node ||
+             fail_unmatched(tree, renames->patterns[i], error);
     tensor_list_done(&leaves);
-    return renamed;
+    if (ok)
+        return renamed;
+    tree_free(renamed);
+    return NULL;
 }
 
 struct comparison {

@@ -54,7 +54,8 @@ bool tree_masks(struct tree **masks, const struct tree *tree, struct pattern *co
                 size_t count, bool allowed, struct error *error);
 
 /* A new tree without the leaves that a null rule matches, and with the others renamed by each of
- * the other rules in turn. Two leaves with one name are an error. */
+ * the other rules in turn. Two leaves with one name are an error, and so is a rule that matches
+ * an inner node and no leaf. */
 struct tree *tree_rename(const struct tree *tree, const struct renames *renames,
                          struct error *error);
 

@@ -8,7 +8,7 @@
 #include "base/text.h"
 
 enum {
-    FILE_WEIGHTS_MAX = 16384,
+    FILE_WEIGHTS_MAX = 8192,
     NAMES_SHOWN = 3
 };
 

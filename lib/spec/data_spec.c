@@ -29,6 +29,13 @@ static const struct key fraction_keys[] = {
     {0},
 };
 
+void source_inherit_scale(json_t *source, const json_t *from) {
+    const json_t *scale = json_object_get(from, "scale");
+    if (json_is_number(scale) && json_object_get(source, "inputs") &&
+        !json_is_number(json_object_get(source, "scale")))
+        json_object_set_new(source, "scale", json_deep_copy(scale));
+}
+
 static bool read_source(struct source_spec *out, const struct data_spec *data, json_t *object,
                         struct key_path path, struct error *error) {
     *out =
@@ -40,6 +47,7 @@ static bool read_eval(struct data_spec *data, json_t *object, struct key_path sp
                       struct key_path path, struct error *error) {
     struct eval_spec *eval = &data->evals[data->eval_count++];
     eval->split = split;
+    source_inherit_scale(object, data->train.json);
     if (!json_object_get(object, "fraction"))
         return read_source(&eval->from, data, object, path, error);
     eval->from.path = path;

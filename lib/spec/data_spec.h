@@ -31,6 +31,9 @@ struct data_spec {
     size_t eval_count;
 };
 
+/* Gives a source of arrays that has no `scale` that of the source `from`, if that has one. */
+void source_inherit_scale(json_t *source, const json_t *from);
+
 /* Reads `object`, found at `path`, into a zeroed `data`, and writes its defaults into it. */
 bool data_spec_read(struct data_spec *data, json_t *object, const char *path,
                     const struct extension *extensions, struct error *error);

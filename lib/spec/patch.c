@@ -24,7 +24,9 @@ static void drop_other_endings(json_t *object, const char *key) {
 json_t *patch_apply(const json_t *base, const json_t *patch) {
     if (!json_is_object(patch))
         return json_deep_copy(patch);
-    json_t *merged = json_is_object(base) ? json_deep_copy(base) : json_object();
+    json_t *merged = json_is_object(base)   ? json_deep_copy(base)
+                     : json_is_string(base) ? json_pack("{s:o}", "type", json_deep_copy(base))
+                                            : json_object();
     const char *key;
     const json_t *value;
     /* Apart from the rest, so that a patch with two endings keeps both and is refused for it. */

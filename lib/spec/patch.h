@@ -7,7 +7,8 @@
 /* The sections that a stage may patch; ends with NULL. */
 extern const char *const patched_sections[];
 
-/* A JSON merge patch (RFC 7396), in which a duration also replaces its other endings. */
+/* A JSON merge patch (RFC 7396), in which a duration also replaces its other endings, and a bare
+ * name stands for an object with that `type`. */
 json_t *patch_apply(const json_t *base, const json_t *patch);
 
 /* The patch that turns the object `before` into the object `after`. */

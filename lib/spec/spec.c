@@ -15,6 +15,11 @@ enum {
     PATCHED_COUNT
 };
 
+/* It bounds the work of planning, most of which is for each stage's layers and their names. */
+enum {
+    ALL_LAYERS_MAX = 2 * LAYERS_MAX
+};
+
 static const struct key stage_keys[] = {
     {"train", KEY_DURATION, offsetof(struct stage_spec, length), "the length of the stage",
      .required = true, .positive = true},
@@ -120,13 +125,16 @@ static bool read_stages(struct spec *spec, json_t *stages, struct error *error) 
     spec->stages = memory_new(spec->stage_count, sizeof *spec->stages);
 
     bool ok = true;
-    for (size_t i = 0; ok && i < spec->stage_count; i++) {
+    for (size_t i = 0, layers = 0; ok && i < spec->stage_count; i++) {
         struct stage_spec *stage = &spec->stages[i];
         json_t *object = json_array_get(stages, i);
         stage->path = stages ? key_path("stages[%zu]", i) : key_path("trainer");
         stage->length = spec->trainer.train;
         ok = (!stages || read_patches(stage, object, sections, error)) &&
              read_sections(stage, sections, spec, error);
+        layers += json_array_size(json_object_get(sections[MODEL].written, "layers"));
+        if (ok && layers > ALL_LAYERS_MAX)
+            ok = fail_key(error, "", "stages", "have more than %d layers together", ALL_LAYERS_MAX);
         if (ok)
             write_resolved(spec, i, object);
     }

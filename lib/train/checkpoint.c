@@ -97,10 +97,12 @@ static bool read_metadata(struct checkpoint *checkpoint, struct error *error) {
 
 struct checkpoint *checkpoint_open(const char *path, struct error *error) {
     int fd;
-    if (!file_open(path, &fd, error))
-        return NULL;
+    return file_open(path, &fd, error) ? checkpoint_from_file(fd, path, error) : NULL;
+}
+
+struct checkpoint *checkpoint_from_file(int fd, const char *name, struct error *error) {
     struct checkpoint *checkpoint = memory_new(1, sizeof *checkpoint);
-    checkpoint->file = safetensors_open(fd, path, error);
+    checkpoint->file = safetensors_open(fd, name, error);
     if (checkpoint->file && read_metadata(checkpoint, error))
         return checkpoint;
     checkpoint_close(checkpoint);

@@ -35,6 +35,8 @@ struct checkpoint {
 
 /* Reads the header; safetensors_verify checks the rest. */
 struct checkpoint *checkpoint_open(const char *path, struct error *error);
+/* The same for a file that is open. Takes `fd`, also on failure. */
+struct checkpoint *checkpoint_from_file(int fd, const char *name, struct error *error);
 void checkpoint_close(struct checkpoint *checkpoint);
 
 /* The fields that the model was built for, and what raw inputs are multiplied by. */

@@ -65,7 +65,9 @@ static bool plan(struct experiment *experiment, struct error *error) {
 
 struct experiment *experiment_new(const json_t *json, const struct run_setup *setup,
                                   struct error *error) {
-    struct spec *spec = spec_new(json, setup->extensions, error);
+    json_t *completed = warm_start_complete(json, setup->opener);
+    struct spec *spec = spec_new(completed, setup->extensions, error);
+    json_decref(completed);
     if (!spec)
         return NULL;
     struct experiment *experiment = memory_new(1, sizeof *experiment);
@@ -95,6 +97,15 @@ void experiment_free(struct experiment *experiment) {
     free(experiment->stages);
     free(experiment->spans);
     free(experiment);
+}
+
+bool experiment_load(struct experiment *experiment, const atomic_bool *stop, struct error *error) {
+    if (!shelf_load(&experiment->shelf, stop, error))
+        return false;
+    for (size_t i = 0; i < experiment->stage_count; i++)
+        if (!stage_check_labels(&experiment->stages[i], error))
+            return false;
+    return true;
 }
 
 size_t experiment_memory_bytes(const struct experiment *experiment) {

@@ -69,7 +69,11 @@ bool progress_from_json(struct progress *progress, const json_t *json, uint64_t 
 
 void progress_judge(struct progress *progress, json_t *results, const struct trainer_spec *trainer,
                     bool may_stop) {
-    json_object_update(progress->logs, results);
+    /* An earlier stage may have had other sets. */
+    json_t *logs = json_pack("{s:O*}", "train", json_object_get(progress->logs, "train"));
+    json_object_update(logs, results);
+    json_decref(progress->logs);
+    progress->logs = logs;
     if (!trainer->best.metric)
         return;
     const char *metric = trainer->best.metric, *slash = strchr(metric, '/');

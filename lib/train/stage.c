@@ -83,7 +83,7 @@ static bool check_labels(const struct dataset *dataset, const struct loss *loss,
     return !loss_takes_class_ids(loss) || dataset_check_classes(dataset, loss->outputs, error);
 }
 
-static bool check_all_labels(const struct stage *stage, struct error *error) {
+bool stage_check_labels(const struct stage *stage, struct error *error) {
     const struct loss *loss = graph_loss(stage->spec->graph);
     for (size_t i = 0; i < stage->spec->data.eval_count; i++)
         if (!check_labels(stage->evals[i].dataset, loss, error))
@@ -110,7 +110,7 @@ bool stage_open(struct stage *stage, const struct spec *run, size_t index, struc
             return false;
     return graph_build(spec->graph, dataset_fields(first), &run->loss, error) &&
            metric_list_check(&run->metrics, graph_loss(spec->graph), error) &&
-           check_all_labels(stage, error);
+           stage_check_labels(stage, error);
 }
 
 static size_t examples_evaluated(const struct stage *stage, const struct subset *set) {
@@ -174,9 +174,8 @@ size_t stage_memory_bytes(const struct stage *stage) {
     return size_add(bytes, stage->trains ? optimizer_memory_bytes(stage->spec->optimizer) : 0);
 }
 
-/* Labels that are rows of their own are known only now. */
 bool stage_start(struct stage *stage, struct error *error) {
-    return check_all_labels(stage, error) && model_start(stage->model, error) &&
+    return model_start(stage->model, error) &&
            arena_init(&stage->indices, 2 * indices_bytes(stage), "a batch", error) &&
            tally_start(&stage->loop, error) && tally_start(&stage->evaluation, error) &&
            (!stage->trains || optimizer_start(stage->spec->optimizer, kernels_best(), error));

@@ -38,6 +38,9 @@ bool crew_muster(const struct crew *crew, struct error *error);
 bool stage_open(struct stage *stage, const struct spec *run, size_t index, struct shelf *shelf,
                 struct error *error);
 bool stage_plan(struct stage *stage, const struct span *span, size_t threads, struct error *error);
+/* Checks the labels as far as they are known. Those that are rows are known once they are loaded.
+ */
+bool stage_check_labels(const struct stage *stage, struct error *error);
 /* Allocates, once the data is loaded. The parameters are then zero. */
 bool stage_start(struct stage *stage, struct error *error);
 /* Gives them their random first values. */

@@ -308,7 +308,7 @@ static bool begin(struct trainer *trainer, struct start *start, struct error *er
     /* The data comes first: a spec that replaces a run must not destroy it and then fail to load.
      */
     if (!model_dir_lock(setup->model_dir, &trainer->lock_fd, error) ||
-        !shelf_load(&experiment->shelf, &setup->control->stop, error) ||
+        !experiment_load(experiment, &setup->control->stop, error) ||
         !(trainer->saver =
               saver_new(setup, trainer->settings, experiment->snapshot_bytes, error)) ||
         !take_first_weights(trainer, start, error) ||

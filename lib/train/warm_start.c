@@ -4,6 +4,8 @@
 #include <stdlib.h>
 
 #include "params/weights.h"
+#include "spec/patch.h"
+#include "train/checkpoint.h"
 
 #define SPEC_PATH "trainer.init_from"
 
@@ -12,6 +14,26 @@ struct warm_start {
     struct tree *model, *selected; /* the second under the model's names */
     bool whole;                    /* no weight of the file is left out */
 };
+
+json_t *warm_start_complete(const json_t *spec, const struct opener *opener) {
+    json_t *copy = json_deep_copy(spec), *data = json_object_get(copy, "data");
+    const json_t *init = json_object_get(json_object_get(spec, "trainer"), "init_from");
+    const char *path = json_string_value(json_object_get(init, "path"));
+    int fd;
+    struct error error;
+    if (!path || !opener->open(opener->context, path, &fd, &error))
+        return copy;
+    struct checkpoint *checkpoint = checkpoint_from_file(fd, path, &error);
+    if (!checkpoint)
+        return copy;
+    json_t *stored = patch_complete(NULL, checkpoint->spec, checkpoint->stage);
+    const json_t *trained_on = json_object_get(json_object_get(stored, "data"), "train");
+    source_inherit_scale(json_object_get(data, json_object_get(data, "train") ? "train" : "eval"),
+                         trained_on);
+    json_decref(stored);
+    checkpoint_close(checkpoint);
+    return copy;
+}
 
 /* Whatever is wrong with the file is the fault of the key that names it. */
 static bool blame_file(struct error *error) {

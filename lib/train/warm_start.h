@@ -5,6 +5,10 @@
 
 struct warm_start;
 
+/* A copy of `spec` with the preprocessing that its `init_from` file was trained with, where it has
+ * none of its own. Whatever is wrong with either is left for those who read them to say. */
+json_t *warm_start_complete(const json_t *spec, const struct opener *opener);
+
 /* Opens the file and checks that all it selects fits the stage. Reads no weights. */
 struct warm_start *warm_start_open(const struct init_spec *init, const struct stage *stage,
                                    const struct opener *opener, struct error *error);

@@ -108,6 +108,7 @@ MISTAKES = [
     ({"loss": "mse"}, "model.layers[0]", "1 label"),
     (layers(HEAD | {"units": 1}) | {"loss": "sigmoid_cross_entropy"}, "data.eval.classes", "3"),
     ({"stages": [{"train_steps": 60}] * 2}, "trainer.train_steps", "add up to 120"),
+    (layers(*[HEAD] * 1000) | {"stages": [{"train_steps": 1}] * 3}, "stages", "2048 layers"),
     ({"stages": [{}]}, "stages[0].train_steps", "required"),
     ({"stages": [{"train_steps": 1, "loss": "mse"}]}, "stages[0].loss", "unknown"),
     (second_stage(optimizer={"beta1": 0.5}), "stages[1].optimizer.beta1", "unknown"),
@@ -162,6 +163,14 @@ def test_an_input_that_is_not_a_number(shared_daemon):
     inputs[5, 2] = np.nan
     source = save_npy(shared_daemon, "nan", inputs, LABELS)
     assert source["inputs"] in error_for(shared_daemon, source)["message"]
+
+
+def test_a_later_stages_labels_are_checked_before_the_first_step(shared_daemon):
+    good = save_npy(shared_daemon, "bits", INPUTS, np.ones((20, 3)))
+    bad = save_npy(shared_daemon, "sixes", INPUTS, np.full((20, 3), 6))
+    spec = tiny_spec(loss="sigmoid_cross_entropy", **second_stage(data={"train": bad}))
+    job = shared_daemon.run(spec | {"data": {"train": good}}, "failed")
+    assert (job["step"], job["error"]["param"]) == (0, "stages[1].data.train.labels")
 
 
 def places(value, path=()):

@@ -210,6 +210,22 @@ def test_a_stage_has_its_own_model_optimizer_and_data(shared_daemon):
     assert (before["optimizer/updates"], after["optimizer/updates"]) == (15, 16)
 
 
+def test_a_stage_patches_a_named_schedule_and_swaps_the_eval_sets(shared_daemon):
+    other = {"evals": {"late": {"examples": 8, "shape": [16], "classes": 3}}, "eval": None}
+    second = {"train_steps": 4, "optimizer": {"schedule": {"end": 0.1}}, "data": other}
+    spec = tiny_spec(
+        optimizer={"learning_rate": 0.5, "schedule": "linear"},
+        trainer={"train_steps": 8, "steps_per_loop": 1},
+        stages=[{"train_steps": 4}, second],
+    )
+    job = shared_daemon.run(spec)
+    assert job["spec"]["optimizer"]["schedule"]["power"] == 1
+    rates = [row["values"]["learning_rate"] for row in shared_daemon.metrics(job, split="train")]
+    assert rates == pytest.approx([0.5, 0.375, 0.25, 0.125, 0.5, 0.4, 0.3, 0.2])
+    last = shared_daemon.events(job, "train_end")[0]["metrics"]
+    assert ("val_late/loss" in last, "val/loss" in last) == (True, False)
+
+
 def scripted(daemon, name, **trainer):
     """A bias that moves by 1 a step from 0, towards far labels, and is scored against 3.2."""
     zeros = np.zeros((4, 1), np.float32)

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from safetensors.numpy import load_file, save_file
 
-from files import bits, final_weights, step_file
+from files import bits, final_weights, save_npy, step_file
 from harness import patched, tiny_spec
 
 STILL = {"learning_rate": 0}
@@ -60,6 +60,20 @@ def test_eval_without_a_checkpoint_scores_the_warm_start(shared_daemon, trained)
     assert shared_daemon.run(spec)["metrics"]["val"] == trained["metrics"]["val"]
 
 
+def test_a_given_scale_goes_with_the_weights(shared_daemon):
+    daemon, random = shared_daemon, np.random.default_rng(0)
+    source = save_npy(daemon, "large", 100 * random.random((32, 16)), np.arange(32) % 3)
+    spec = tiny_spec() | {"data": {"train": source | {"scale": 0.01}, "eval": source}}
+    job = daemon.run(spec | {"model_dir": "scaled"})
+    assert job["spec"]["data"]["eval"]["scale"] == 0.01
+
+    again = daemon.run({"mode": "eval", "model_dir": "scaled", "data": {"eval": source}})
+    init_from = {"path": "run:scaled/exports/model.safetensors"}
+    spec = tiny_spec(optimizer=STILL, trainer={"init_from": init_from})
+    warm = daemon.run(spec | {"data": {"train": source, "eval": source}})
+    assert again["metrics"]["val"] == warm["metrics"]["val"] == job["metrics"]["val"]
+
+
 @pytest.mark.parametrize(
     ("init_from", "param", "words"),
     [
@@ -71,6 +85,7 @@ def test_eval_without_a_checkpoint_scores_the_warm_start(shared_daemon, trained)
         ({"rename": [[".*", None]]}, "trainer.init_from", "selects no tensor"),
         ({"rename": [["head/.*", "x"]]}, "trainer.init_from.rename", "two tensors"),
         ({"rename": [["head/(.*)", "x/$1"]]}, "trainer.init_from", "no parameter x/bias"),
+        ({"rename": [["head", None]]}, "trainer.init_from.rename[0]", 'try "head/.*"'),
         ({"rename": ["head"]}, "trainer.init_from.rename[0]", "[regex, null]"),
     ],
 )
