@@ -18,6 +18,7 @@ find_package(Threads REQUIRED)
 add_subdirectory(lib)
 add_subdirectory(daemon)
 add_subdirectory(api)
+include(cmake/Package.cmake)
 
 if(TRAIND_TESTS)
     add_subdirectory(tests/unit)
