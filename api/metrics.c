@@ -1,6 +1,8 @@
-/* /v1/jobs/{id}/metrics, as JSON or CSV. */
+/* /v1/jobs/{id}/metrics, as JSON or CSV. Both are written as text, row by row: a tree of a page's
+ * rows would take several times the memory, and most of the time. */
 #include "api/routes.h"
 
+#include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>
 
@@ -14,78 +16,121 @@ enum {
     CSV_ROWS_MAX = 200000,
 };
 
-static void add_row(void *rows, json_t *row) {
-    json_array_append(rows, row);
-}
-
-static void reply_page(struct request *request, const struct metrics_filter *filter) {
-    json_t *rows = json_array();
-    bool has_more = read_metrics(request->database, filter, add_row, rows);
-    const json_t *last = json_array_get(rows, json_array_size(rows) - 1);
-    reply_list(&request->reply, rows,
-               last ? json_integer_value(json_object_get(last, "seq")) : filter->after, has_more);
-}
-
-/* Splits and metrics have plain names, so no cell needs quotes. */
-struct csv {
+/* Splits and metrics have plain names, so neither format has anything to escape. */
+struct page {
     FILE *out;
-    json_t *columns; /* an object, for its keys */
+    struct database *database;
+    const struct metrics_filter *filter;
+    int64_t last_seq;
+    json_t *columns; /* of CSV: an object, for its keys */
 };
 
-static void add_columns(void *context, json_t *row) {
-    const struct csv *csv = context;
-    json_object_update_missing(csv->columns, json_object_get(row, "values"));
-}
-
-static void write_number(FILE *out, const json_t *value, char after) {
-    char *text = json_is_number(value) ? json_print(value, false) : NULL;
-    fprintf(out, "%s%c", text ? text : "", after);
+static void write_json(FILE *out, const json_t *value) {
+    char *text = json_print(value, false);
+    fputs(text, out);
     free(text);
 }
 
-static void write_row(void *context, json_t *row) {
-    const struct csv *csv = context;
-    write_number(csv->out, json_object_get(row, "seq"), ',');
-    write_number(csv->out, json_object_get(row, "step"), ',');
-    write_number(csv->out, json_object_get(row, "time"), ',');
-    size_t left = json_object_size(csv->columns);
-    fprintf(csv->out, "%s%c", json_string_value(json_object_get(row, "split")), left ? ',' : '\n');
-    const char *name;
-    json_t *ignored;
-    json_object_foreach(csv->columns, name, ignored) {
-        write_number(csv->out, json_object_get(json_object_get(row, "values"), name),
-                     --left ? ',' : '\n');
-    }
+static void write_time(FILE *out, const struct metrics_row *row) {
+    json_t *time = json_measure(row->time);
+    write_json(out, time);
+    json_decref(time);
 }
 
-static void write_csv(FILE *out, struct database *database, const struct metrics_filter *filter) {
-    struct csv csv = {out, json_object()};
-    for (size_t i = 0; i < json_array_size(filter->names); i++)
-        json_object_set(csv.columns, json_string_value(json_array_get(filter->names, i)),
-                        json_null());
-    if (!filter->names)
-        read_metrics(database, filter, add_columns, &csv);
-
-    fputs("seq,step,time,split", out);
-    const char *name;
-    json_t *ignored;
-    json_object_foreach(csv.columns, name, ignored) {
-        fprintf(out, ",%s", name);
+/* The row's values that the filter names. A new reference. */
+static json_t *read_values(const struct page *page, const struct metrics_row *row) {
+    json_t *all = json_loads(row->values, 0, NULL);
+    if (!all)
+        database_set_corrupt(page->database, "a metrics row");
+    const json_t *names = page->filter->names;
+    if (all && !names)
+        return all;
+    json_t *kept = json_object();
+    for (size_t i = 0; i < json_array_size(names); i++) {
+        const char *name = json_string_value(json_array_get(names, i));
+        json_t *value = json_object_get(all, name);
+        if (value)
+            json_object_set(kept, name, value);
     }
-    fputc('\n', out);
-    read_metrics(database, filter, write_row, &csv);
-    json_decref(csv.columns);
+    json_decref(all);
+    return kept;
 }
 
-static void reply_csv(struct request *request, const struct metrics_filter *filter) {
+static void write_json_row(void *context, const struct metrics_row *row) {
+    struct page *page = context;
+    fprintf(page->out, "%s{\"seq\":%" PRId64 ",\"step\":%" PRId64 ",\"time\":",
+            page->last_seq == page->filter->after ? "" : ",", row->seq, row->step);
+    write_time(page->out, row);
+    fprintf(page->out, ",\"split\":\"%s\",\"values\":", row->split);
+    if (page->filter->names) {
+        json_t *values = read_values(page, row);
+        write_json(page->out, values);
+        json_decref(values);
+    } else {
+        fputs(row->values, page->out);
+    }
+    fputc('}', page->out);
+    page->last_seq = row->seq;
+}
+
+static void write_json_page(struct page *page) {
+    fputs("{\"data\":[", page->out);
+    bool has_more = read_metrics(page->database, page->filter, write_json_row, page);
+    fprintf(page->out, "],\"next\":%" PRId64 ",\"has_more\":%s}\n", page->last_seq,
+            has_more ? "true" : "false");
+}
+
+static void add_columns(void *context, const struct metrics_row *row) {
+    const struct page *page = context;
+    json_object_update_missing_new(page->columns, read_values(page, row));
+}
+
+static void write_csv_row(void *context, const struct metrics_row *row) {
+    const struct page *page = context;
+    fprintf(page->out, "%" PRId64 ",%" PRId64 ",", row->seq, row->step);
+    write_time(page->out, row);
+    fprintf(page->out, ",%s", row->split);
+    json_t *values = read_values(page, row), *ignored;
+    const char *name;
+    json_object_foreach(page->columns, name, ignored) {
+        fputc(',', page->out);
+        if (json_is_number(json_object_get(values, name)))
+            write_json(page->out, json_object_get(values, name));
+    }
+    fputc('\n', page->out);
+    json_decref(values);
+}
+
+static void write_csv_page(struct page *page) {
+    const json_t *names = page->filter->names;
+    page->columns = json_object();
+    for (size_t i = 0; i < json_array_size(names); i++)
+        json_object_set(page->columns, json_string_value(json_array_get(names, i)), json_null());
+    if (!names)
+        read_metrics(page->database, page->filter, add_columns, page);
+
+    fputs("seq,step,time,split", page->out);
+    const char *name;
+    json_t *ignored;
+    json_object_foreach(page->columns, name, ignored) {
+        fprintf(page->out, ",%s", name);
+    }
+    fputc('\n', page->out);
+    read_metrics(page->database, page->filter, write_csv_row, page);
+    json_decref(page->columns);
+}
+
+static void reply_page(struct request *request, const struct metrics_filter *filter) {
+    bool csv = request->query.csv;
     char *text = NULL;
     size_t size = 0;
-    FILE *out = open_memstream(&text, &size);
-    if (out) {
-        write_csv(out, request->database, filter);
-        bool complete = !ferror(out);
-        if (fclose(out) == 0 && complete) {
-            reply_text(&request->reply, "text/csv; charset=utf-8", text, size);
+    struct page page = {open_memstream(&text, &size), request->database, filter, filter->after};
+    if (page.out) {
+        (csv ? write_csv_page : write_json_page)(&page);
+        bool complete = !ferror(page.out);
+        if (fclose(page.out) == 0 && complete) {
+            reply_text(&request->reply, csv ? "text/csv; charset=utf-8" : "application/json", text,
+                       size);
             return;
         }
     }
@@ -108,7 +153,7 @@ static void read_rows(struct request *request) {
         .max_points = size_min((size_t)query->max_points, ROWS_MAX),
     };
     job_record_done(&record);
-    (query->csv ? reply_csv : reply_page)(request, &filter);
+    reply_page(request, &filter);
 }
 
 void metrics_list(struct request *request) {

@@ -18,6 +18,8 @@
 enum {
     THREADS_MAX = 4096,
     PORT_MAX = 65535,
+    KEEP_MIN = 1000,
+    KEEP_MAX = 1000000000,
     SECONDS_MAX = 3600,
     FILE_MAX_BYTES = 1 << 20,
 };
@@ -88,6 +90,13 @@ static bool set_size(struct config *config, void *member, const char *value, str
     return true;
 }
 
+static bool set_keep(struct config *config, void *member, const char *value, struct error *error) {
+    (void)config;
+    return read_whole(value, KEEP_MIN, KEEP_MAX, member) ||
+           fail(error, ERROR_BAD_SPEC, "expected a whole number from %d to %d, not \"%s\"",
+                KEEP_MIN, KEEP_MAX, value);
+}
+
 static bool add_data_root(struct config *config, void *member, const char *value,
                           struct error *error) {
     (void)member;
@@ -137,6 +146,10 @@ static const struct option options[] = {
      AT(threads), set_threads},
     {"--memory", "SIZE", "memory for all jobs together, such as 8G (default: what is usable)",
      AT(memory_bytes), set_size},
+    {"--keep-rows", "N", "metrics rows kept of each split of a job (default: 2000000)",
+     AT(keep_metric_rows), set_keep},
+    {"--keep-events", "N", "routine events kept of each job (default: 100000)", AT(keep_events),
+     set_keep},
     {"--help", NULL, "print this and exit", AT(help), set_switch, FLAG_ONLY},
     {"--version", NULL, "print the version and exit", AT(version), set_switch, FLAG_ONLY},
 };
@@ -274,7 +287,11 @@ static bool read_file(struct config *config, struct error *error) {
 /* Both */
 
 bool config_read(struct config *config, int argc, char *const *argv, struct error *error) {
-    *config = (struct config){.host = "127.0.0.1", .port = "8470", .client_timeout_seconds = 30};
+    *config = (struct config){.host = "127.0.0.1",
+                              .port = "8470",
+                              .keep_metric_rows = 2000000,
+                              .keep_events = 100000,
+                              .client_timeout_seconds = 30};
     if (!read_flags(config, argc, argv, error))
         return false;
     if (config->help || config->version)

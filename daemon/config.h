@@ -25,6 +25,7 @@ struct config {
     bool no_auth;
     size_t client_timeout_seconds;
     size_t threads;
+    size_t keep_metric_rows, keep_events;
     size_t memory_bytes; /* or 0 for the default */
     bool help, version;
 

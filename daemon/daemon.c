@@ -11,9 +11,10 @@ enum {
     READS_MAX = 1024,
 };
 
-static bool open_store(struct daemon *daemon, struct error *error) {
+static bool open_store(struct daemon *daemon, const struct config *config, struct error *error) {
     struct path path = path_format("%s/traind.db", daemon->state->path);
-    daemon->store = store_open(daemon->loop, path.text, error);
+    struct retention retention = {config->keep_metric_rows, config->keep_events};
+    daemon->store = store_open(daemon->loop, path.text, retention, error);
     if (!daemon->store)
         return false;
     for (size_t i = 0; i < READER_THREADS; i++) {
@@ -30,7 +31,7 @@ static bool open_parts(struct daemon *daemon, const struct config *config, struc
     if (!daemon->state)
         return false;
     daemon->roots = roots_new(config, daemon->state->path, error);
-    if (!daemon->roots || !open_store(daemon, error))
+    if (!daemon->roots || !open_store(daemon, config, error))
         return false;
     daemon->planners = pool_open(loop, "traind-plan", PLANNER_THREADS, PLANS_MAX, error);
     if (!daemon->planners)

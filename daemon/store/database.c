@@ -12,12 +12,18 @@
 #include "daemon/store/schema.h"
 
 enum {
-    BUSY_TIMEOUT_MS = 10000
+    BUSY_TIMEOUT_MS = 10000,
+    /* In pages of 4 KiB. */
+    LOG_USUAL_PAGES = 1024,
+    LOG_FORCED_PAGES = 8192,
+    READERS_WAIT_MS = 2000,
 };
 
 struct database {
     sqlite3 *handle;
     char *path;
+    struct retention retention;
+    int log_pages_to_force;
     struct error error; /* the first since database_finish */
 };
 
@@ -136,6 +142,24 @@ static void run_script(struct database *database, const char *script) {
         check(database, sqlite3_exec(database->handle, script, NULL, NULL, NULL));
 }
 
+/* The write-ahead log can start over only at a moment when no reader uses it, and under steady
+ * reading there may be none. Past a size, the writer therefore waits for the readers that it has.
+ * One that outlasts the wait is not waited for again until the log has grown as much once more. */
+static int on_commit(void *context, sqlite3 *handle, const char *name, int log_pages) {
+    struct database *database = context;
+    if (log_pages < LOG_FORCED_PAGES)
+        database->log_pages_to_force = LOG_FORCED_PAGES;
+    if (log_pages >= database->log_pages_to_force) {
+        database->log_pages_to_force = log_pages + LOG_FORCED_PAGES;
+        sqlite3_busy_timeout(handle, READERS_WAIT_MS);
+        (void)sqlite3_wal_checkpoint_v2(handle, name, SQLITE_CHECKPOINT_TRUNCATE, NULL, NULL);
+        sqlite3_busy_timeout(handle, BUSY_TIMEOUT_MS);
+    } else if (log_pages >= LOG_USUAL_PAGES) {
+        (void)sqlite3_wal_checkpoint_v2(handle, name, SQLITE_CHECKPOINT_PASSIVE, NULL, NULL);
+    }
+    return SQLITE_OK; /* the commit stands, whatever became of the checkpoint */
+}
+
 static bool migrate(struct database *database, struct error *error) {
     sqlite3_stmt *rows = database_query(database, "PRAGMA user_version", NULL);
     size_t version = database_next(database, rows) ? (size_t)sqlite3_column_int64(rows, 0) : 0;
@@ -149,9 +173,13 @@ static bool migrate(struct database *database, struct error *error) {
                     database->path, version, schema_version());
     }
 
+    if (version == 0) /* it cannot be turned on later */
+        run_script(database, "PRAGMA auto_vacuum = INCREMENTAL");
+    sqlite3_wal_hook(database->handle, on_commit, database);
     /* With anything less than FULL, a power cut could take back a commit. */
     run_script(database, "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL;"
-                         "PRAGMA foreign_keys = ON; PRAGMA journal_size_limit = 8388608;");
+                         "PRAGMA foreign_keys = ON; PRAGMA journal_size_limit = 8388608;"
+                         "PRAGMA secure_delete = FAST;");
     for (; version < schema_version(); version++) {
         char *script = text_new("BEGIN; %s PRAGMA user_version = %zu; COMMIT;",
                                 schema_migration(version), version + 1);
@@ -174,12 +202,16 @@ static struct database *database_open(const char *path, int flags, struct error 
     return database;
 }
 
-struct database *database_open_writer(const char *path, struct error *error) {
+struct database *database_open_writer(const char *path, struct retention retention,
+                                      struct error *error) {
     /* SQLite would make the file readable by everyone. Its logs take the file's mode. */
     if (!file_exists(path) && !file_publish(path, 0600, NULL, 0, error))
         return NULL;
     struct database *database = database_open(path, SQLITE_OPEN_READWRITE, error);
-    if (!database || migrate(database, error))
+    if (!database)
+        return NULL;
+    database->retention = retention;
+    if (migrate(database, error))
         return database;
     database_close(database);
     return NULL;
@@ -187,6 +219,10 @@ struct database *database_open_writer(const char *path, struct error *error) {
 
 struct database *database_open_reader(const char *path, struct error *error) {
     return database_open(path, SQLITE_OPEN_READONLY, error);
+}
+
+const struct retention *database_retention(const struct database *database) {
+    return &database->retention;
 }
 
 void database_close(struct database *database) {

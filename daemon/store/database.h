@@ -12,12 +12,22 @@
 
 struct database;
 
+/* How much of a job's history is kept. */
+struct retention {
+    size_t metric_rows; /* of each split */
+    size_t events;      /* routine ones */
+};
+
 /* The one connection that writes. It makes the file or brings its schema up to date, and refuses
  * one from a newer release without changing it. */
-struct database *database_open_writer(const char *path, struct error *error);
+struct database *database_open_writer(const char *path, struct retention retention,
+                                      struct error *error);
 /* Only while the writer is open. */
 struct database *database_open_reader(const char *path, struct error *error);
 void database_close(struct database *database);
+
+/* What the writer was opened with. */
+const struct retention *database_retention(const struct database *database);
 
 /* A value for a statement's parameter. NULL pointers and NaN are stored as NULL. */
 struct sql_value {

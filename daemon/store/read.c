@@ -115,11 +115,12 @@ int64_t read_last_job_number(struct database *database) {
 int64_t read_latest_rows(struct database *database, int64_t job, json_t *results) {
     json_object_set_new(results, "metrics", json_object());
     json_object_set_new(results, "best", json_null());
-    sqlite3_stmt *rows =
-        database_query(database,
-                       "SELECT step, split, measures, best FROM metrics WHERE seq IN"
-                       " (SELECT max(seq) FROM metrics WHERE job = ? GROUP BY split) ORDER BY seq",
-                       SQL_VALUES(sql_int(job)));
+    sqlite3_stmt *rows = database_query(
+        database,
+        "SELECT step, split, measures, best FROM metrics WHERE seq IN"
+        " (SELECT (SELECT max(seq) FROM metrics WHERE job = ?1 AND split = series.split)"
+        " FROM series WHERE job = ?1) ORDER BY seq",
+        SQL_VALUES(sql_int(job)));
     int64_t step = 0;
     while (database_next(database, rows)) {
         step = sqlite3_column_int64(rows, 0);
@@ -147,8 +148,9 @@ bool read_wrote_checkpoint(struct database *database, int64_t job, int64_t step)
     return database_next(
         database, database_query(database,
                                  "SELECT 1 FROM events WHERE job = ?1 AND type = 'checkpoint'"
-                                 " AND (?2 < 0 OR step = ?2)",
-                                 SQL_VALUES(sql_int(job), sql_int(step))));
+                                 " AND step BETWEEN ?2 AND ?3",
+                                 SQL_VALUES(sql_int(job), sql_int(step),
+                                            sql_int(step == ANY_STEP ? INT64_MAX : step))));
 }
 
 uint64_t read_last_event_step(struct database *database, int64_t job, const char *type) {

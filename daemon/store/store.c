@@ -13,6 +13,7 @@
 #include "base/memory.h"
 #include "daemon/log.h"
 #include "daemon/pool.h"
+#include "daemon/store/upkeep.h"
 
 enum {
     QUEUE_MAX = 2048,
@@ -43,13 +44,8 @@ struct store {
     bool closing;
 };
 
-/* With the lock held. Returns NULL once the store closes. */
-static struct batch *await_batch(struct store *store) {
-    while (STAILQ_EMPTY(&store->waiting)) {
-        if (store->closing)
-            return NULL;
-        pthread_cond_wait(&store->has_work, &store->lock);
-    }
+/* With the lock held, and some write waiting. */
+static struct batch *gather_batch(struct store *store) {
     struct timespec deadline;
     clock_gettime(CLOCK_MONOTONIC, &deadline);
     deadline.tv_sec += (deadline.tv_nsec + LINGER_NS) / SECOND_NS;
@@ -73,15 +69,43 @@ static void commit(struct database *database, struct batch *batch) {
     batch->ok = database_finish(database, &batch->error);
 }
 
+/* Returns whether to go on. After a failure, the next try follows the next write. */
+static bool sweep(struct database *database) {
+    bool due = upkeep_is_due(database);
+    struct error error;
+    bool ok = database_finish(database, &error);
+    if (due) {
+        database_run(database, "BEGIN IMMEDIATE", NULL);
+        upkeep_sweep(database);
+        database_run(database, "COMMIT", NULL);
+        ok = database_finish(database, &error);
+    }
+    if (!ok)
+        log_line("cannot clear away a deleted job: %s", error.message);
+    return due && ok;
+}
+
+/* Batches and sweeps take turns. */
 static void work(void *context) {
     struct store *store = context;
     pthread_mutex_lock(&store->lock);
-    for (struct batch *batch; (batch = await_batch(store));) {
+    for (bool may_sweep = true; !store->closing;) {
+        if (may_sweep) {
+            pthread_mutex_unlock(&store->lock);
+            may_sweep = sweep(store->database);
+            pthread_mutex_lock(&store->lock);
+        } else if (STAILQ_EMPTY(&store->waiting)) {
+            pthread_cond_wait(&store->has_work, &store->lock);
+        }
+        if (STAILQ_EMPTY(&store->waiting))
+            continue;
+        struct batch *batch = gather_batch(store);
         pthread_mutex_unlock(&store->lock);
         commit(store->database, batch);
         pthread_mutex_lock(&store->lock);
         STAILQ_INSERT_TAIL(&store->finished, batch, link);
         uv_async_send(&store->finished_some);
+        may_sweep = true;
     }
     pthread_mutex_unlock(&store->lock);
 }
@@ -165,7 +189,8 @@ static void release(struct store *store) {
     uv_close((uv_handle_t *)&store->finished_some, on_closed);
 }
 
-struct store *store_open(uv_loop_t *loop, const char *path, struct error *error) {
+struct store *store_open(uv_loop_t *loop, const char *path, struct retention retention,
+                         struct error *error) {
     struct store *store = memory_new(1, sizeof *store);
     STAILQ_INIT(&store->waiting);
     STAILQ_INIT(&store->finished);
@@ -179,7 +204,7 @@ struct store *store_open(uv_loop_t *loop, const char *path, struct error *error)
     uv_async_init(loop, &store->finished_some, on_finished_some);
     store->finished_some.data = store;
 
-    store->database = database_open_writer(path, error);
+    store->database = database_open_writer(path, retention, error);
     if (store->database && thread_start(&store->thread, "traind-store", work, store, error))
         return store;
     release(store);

@@ -9,7 +9,8 @@
 struct store;
 
 /* Blocks. */
-struct store *store_open(uv_loop_t *loop, const char *path, struct error *error);
+struct store *store_open(uv_loop_t *loop, const char *path, struct retention retention,
+                         struct error *error);
 /* Only when it is not busy. The loop must run once more to free it. */
 void store_close(struct store *store);
 

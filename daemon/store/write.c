@@ -6,6 +6,8 @@
 #include "base/clock.h"
 #include "base/memory.h"
 #include "daemon/store/read.h"
+#include "daemon/store/upkeep.h"
+#include "daemon/store/write_metrics.h"
 
 const char *event_split(const struct event *event) {
     if (event->type == EVENT_LOOP_END)
@@ -19,6 +21,7 @@ static void add_event(struct database *database, int64_t job, int64_t step, doub
     database_run(database, "INSERT INTO events (job, step, time, type, fields) VALUES (?,?,?,?,?)",
                  SQL_VALUES(sql_int(job), sql_int(step), sql_real(time), sql_text(type),
                             sql_json(json_object_size(fields) ? fields : NULL)));
+    upkeep_count_event(database, job, type);
 }
 
 static void apply_job(struct write *write, struct database *database) {
@@ -87,12 +90,7 @@ static void apply_event(struct write *write, struct database *database) {
               event->fields);
     const char *split = event_split(event);
     if (split)
-        database_run(
-            database,
-            "INSERT INTO metrics (job, step, time, split, measures, best) VALUES (?,?,?,?,?,?)",
-            SQL_VALUES(sql_int(write->job), sql_int(event->step), sql_real(event->time),
-                       sql_text(split), sql_json(json_object_get(event->fields, "metrics")),
-                       sql_json(json_object_get(event->fields, "best"))));
+        write_metrics_row(database, write->job, split, event);
 }
 
 static void apply_account(struct write *write, struct database *database) {
@@ -104,7 +102,7 @@ static void apply_account(struct write *write, struct database *database) {
 static void apply_withdrawal(struct write *write, struct database *database) {
     struct withdrawal *withdrawal = &write->withdrawal;
     const struct sql_value *past = SQL_VALUES(sql_int(write->job), sql_int(withdrawal->after_step));
-    int64_t rows = database_run(database, "DELETE FROM metrics WHERE job = ? AND step > ?", past);
+    int64_t rows = write_metrics_withdrawal(database, write->job, withdrawal->after_step);
     if (rows + database_run(database, "DELETE FROM accounted WHERE job = ? AND step > ?", past) ==
         0)
         return;

@@ -1,0 +1,15 @@
+/* What keeps the store from growing for good: a bound on each job's routine events, and clearing
+ * away what deleted jobs leave behind. For the store's thread, inside a transaction. */
+#pragma once
+
+#include "daemon/store/database.h"
+
+/* Counts an event that has just been stored. Past the bound, the job's oldest routine ones go. */
+void upkeep_count_event(struct database *database, int64_t job, const char *type);
+
+/* Whether a deleted job still has rows. */
+bool upkeep_is_due(struct database *database);
+
+/* Removes some of them, few enough to hold up no write for long, and returns their pages to the
+ * file system. */
+void upkeep_sweep(struct database *database);
