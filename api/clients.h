@@ -48,5 +48,5 @@ void client_free(struct client *client);
 
 /* Its request is all there. Returns false if that is too late. */
 bool client_serve(struct client *client);
-/* It has had its answer, and its time for the next request starts. */
+/* It has its answer, and its time for the next request starts, unless it has started already. */
 void client_await(struct client *client);

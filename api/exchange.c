@@ -16,6 +16,7 @@ enum {
      * see a broken connection in place of the reason. */
     DISCARD_MAX_BYTES = 64 << 20,
     NESTING_MAX = 64, /* for the sake of all that walks JSON by recursion */
+    SHORT_REPLY_BYTES = 4 << 10,
     STREAM_BLOCK_BYTES = 16 << 10,
 };
 
@@ -74,6 +75,10 @@ static enum MHD_Result send_reply(struct request *request) {
 
     unsigned status = reply->status;
     prometheus_count(request, status);
+    /* Anybody can get a short reply, token or not, and must not hold a place by never reading it.
+     */
+    if (reply->flow == FLOW_WHOLE && reply->size_bytes <= SHORT_REPLY_BYTES)
+        client_await(client_of(request->connection));
     if (reply->flow == FLOW_WHOLE)
         *reply = (struct reply){0}; /* the response owns the body now */
     enum MHD_Result result = MHD_queue_response(request->connection, status, response);

@@ -3,6 +3,7 @@
 import http.client
 import json
 import re
+import resource
 import signal
 import socket
 import ssl
@@ -167,7 +168,9 @@ def test_tls_with_a_renewed_certificate(start_daemon, socket_path, tmp_path):
         return lambda: http.client.HTTPSConnection("127.0.0.1", port, context=context)
 
     daemon.connect = trusting()
-    job = daemon.run(tiny_spec())
+    job = daemon.run(json.dumps(tiny_spec()) + " " * 900_000)
+    stream = daemon.get(daemon.path(job, "events"), headers={"Accept": "text/event-stream"})
+    assert stream.body.count(b"data: ") == len(daemon.events(job))
     assert daemon.download(job) == max(daemon.model_dir(job).glob("checkpoints/*")).read_bytes()
     daemon.get("/v1/info", token=None).error(401)
 
@@ -250,6 +253,22 @@ def test_a_client_that_trickles_is_dismissed(start_daemon):
         for connection in (silent, slow):
             status, body = answer(connection)
             assert (status, body["error"]["code"]) == (408, "too_slow")
+
+
+def test_long_headers_are_refused(shared_daemon):
+    assert shared_daemon.get("/healthz", headers={"X-Padding": "x" * 33000}).status == 431
+    assert shared_daemon.get("/" + "x" * 33000).status == 414
+
+
+def test_accepting_goes_on_once_there_are_descriptors_again(daemon):
+    descriptors = Path(f"/proc/{daemon.process.pid}/fd")
+    limit = len(list(descriptors.iterdir())) + 5
+    resource.prlimit(daemon.process.pid, resource.RLIMIT_NOFILE, (limit, limit))
+    with ExitStack() as stack:
+        for _ in range(20):
+            stack.enter_context(dial(daemon))
+        until(lambda: len(list(descriptors.iterdir())) >= limit, "the descriptors to run out")
+    daemon.get("/healthz").expect(200)
 
 
 def test_a_crowd_leaves_room_for_health_and_control(daemon):
