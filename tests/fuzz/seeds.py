@@ -1,0 +1,168 @@
+"""Writes a corpus of seeds for each fuzz target into a folder, with a dictionary of the words in
+the sources, and the tree of files that fuzz_path looks into."""
+
+import gzip
+import json
+import re
+import shutil
+import struct
+import sys
+from pathlib import Path
+
+REPOSITORY = Path(__file__).resolve().parents[2]
+FIXTURES = REPOSITORY / "tests" / "fixtures"
+CHECKPOINT = FIXTURES / "checkpoint-v1/checkpoints/step-000000010.safetensors"
+
+
+def with_gzip(files):
+    return files + [gzip.compress(file, mtime=0) for file in files[:2]]
+
+
+def idx():
+    sizes = {0x08: 1, 0x09: 1, 0x0B: 2, 0x0C: 4, 0x0D: 4, 0x0E: 8}
+    return with_gzip(
+        [
+            struct.pack(f">HBB{len(dims)}I", 0, code, len(dims), *dims) + bytes(range(6 * size))
+            for code, size in sizes.items()
+            for dims in ([6], [2, 3, 1])
+        ]
+    )
+
+
+def npy():
+    files = []
+    for kind in ("|u1", "|b1", "<i2", ">i4", "<u8", "<f2", "<f4", ">f8"):
+        for shape, fortran in (((6,), False), ((2, 3), True)):
+            header = repr({"descr": kind, "fortran_order": fortran, "shape": shape}).encode()
+            elements = bytes(range(6 * int(kind[2])))
+            files.append(b"\x93NUMPY\1\0" + struct.pack("<H", len(header)) + header + elements)
+    return with_gzip(files) + [path.read_bytes() for path in sorted(FIXTURES.glob("*/*.npy"))]
+
+
+def safetensors():
+    return [(FIXTURES / "formats/samples.safetensors").read_bytes(), CHECKPOINT.read_bytes()]
+
+
+def checkpoint():
+    file = CHECKPOINT.read_bytes()
+    header = json.loads(file[8 : 8 + struct.unpack_from("<Q", file)[0]])
+    return ["\n".join(f"{key}={value}" for key, value in header["__metadata__"].items())]
+
+
+def spec():
+    source = {"format": "synthetic", "examples": 64, "shape": [8, 8, 1], "classes": 3}
+    data = {"batch_size": 8, "train": source, "eval": source}
+    examples = [json.loads(path.read_text()) for path in sorted(REPOSITORY.glob("examples/*.json"))]
+    layers = [
+        {"type": "conv2d", "name": "a", "filters": 2, "kernel": [3, 2], "stride": 2},
+        {"type": "batch_norm", "name": "b"},
+        {"type": "concat", "inputs": ["a", "b"]},
+        {"type": "avg_pool", "size": 2, "stride": 1, "padding": "same"},
+        {"type": "flatten"},
+        {"type": "layer_norm"},
+        {"type": "dropout", "rate": 0.5},
+        {"type": "dense", "name": "head", "units": 3},
+    ]
+    base = {"data": data, "model": {"layers": layers}, "trainer": {"train_steps": 40}}
+    schedules = [
+        {"type": "cosine", "warmup_percent": 0.1, "cooldown_steps": 2, "end": 0.01},
+        {"type": "polynomial", "power": 2, "decay_epochs": 2, "warmup_examples": 16},
+        {"type": "rsqrt", "timescale_steps": 5},
+        {"type": "stair", "boundaries_epochs": [1, 2], "mults": [0.1, 0.01]},
+    ]
+    groups = [{"match": "a/.*", "frozen": True}, {"match": "head/(kernel|bias)", "lr_mult": 2}]
+    adamw = {"type": "adamw", "learning_rate": 0.1, "clip_norm": 1, "groups": groups}
+    trainer = {
+        "train_epochs": 3,
+        "steps_per_loop": 3,
+        "evals_per_epoch": 2,
+        "eval_batches": 2,
+        "checkpoint_every_percent": 0.25,
+        "keep_every_examples": 64,
+        "best": {"metric": "val_a/accuracy"},
+        "early_stopping": {"patience": 2, "min_delta": 0.1},
+        "exports": {"body": "a/.*"},
+        "precision": "mixed_float16",
+    }
+    stages = [
+        {"train_steps": 5},
+        {"train_epochs": 1, "data": {"batch_size": 4}, "rename": [["(a)/(.*)", "$1/$2"]]},
+        {"train_examples": 64, "optimizer": {"learning_rate": 0.01}},
+    ]
+    base["optimizer"] = {"type": "sgd", "learning_rate": 0.1, "momentum": 0.9}
+    patches = [
+        *({"optimizer": adamw | {"schedule": schedule}} for schedule in schedules),
+        {
+            "trainer": trainer,
+            "data": {"batch_size": 8, "train": source, "evals": {"a": {"fraction": 0.25}}},
+            "metrics": ["accuracy", {"type": "top_k_accuracy", "k": 2}],
+        },
+        {"stages": stages, "trainer": {}, "labels": {"a": "b"}, "seed": 1, "threads": 2},
+        {"mode": "eval"},
+        {"mode": "continuous_eval", "model_dir": "a"},
+    ]
+    specs = [example | {"data": data} for example in examples] + [base | each for each in patches]
+    return [json.dumps(each, separators=(",", ":")) for each in specs]
+
+
+SEEDS = {
+    "idx": idx,
+    "npy": npy,
+    "safetensors": safetensors,
+    "checkpoint": checkpoint,
+    "spec": spec,
+    "json": lambda: [r'{"a\"0.10000000000000001\\":[0.1,1e300,-1.5e-7,1e15,"é\ud83d\ude00",null]}'],
+    "query": lambda: [
+        "after=5&limit=10&state=running&label=a=b&label=c=d&wait=1.5",
+        "split=val&names=loss,val/a@1&max_points=100&format=csv&dry_run=true",
+    ],
+    "path": lambda: [
+        *("file", "folder/../file", "up/secret", "state/token", "loop", "self/self/file"),
+        *("run:a/experiment.json", "run:out/token", "a/b", "out/runs/c", "../root/file"),
+    ],
+    "config": lambda: [
+        "# A comment\nstate-dir = /a\ndata-root = /b\ndata-root = /c\nlisten = [::1]:80\n",
+        "threads = 4\nmemory = 1.5G\nno-auth = true\nkeep-rows = 5000\n",
+    ],
+}
+
+
+def write_dictionary(path):
+    """The names that the parsers' tables hold."""
+    sources = [*REPOSITORY.glob("lib/**/*.c"), *REPOSITORY.glob("*/query.c")]
+    sources += REPOSITORY.glob("daemon/config*.c")
+    words = {
+        word for each in sources for word in re.findall(r'"-*([\w-]{2,30})"', each.read_text())
+    }
+    entries = [f'"{word}"\n"\\"{word}\\":1,"\n' for word in sorted(words)]
+    path.write_text("".join(entries) + '"../"\n"run:"\n"state/"\n"token"\n"secret"\n')
+
+
+def make_tree(tree):
+    shutil.rmtree(tree, ignore_errors=True)
+    files = {
+        "secret": "out",
+        "root/state/token": "out",
+        "root/file": "in",
+        "root/folder/file": "in",
+        "root/state/runs/a/experiment.json": "in",
+    }
+    for name, text in files.items():
+        (tree / name).parent.mkdir(parents=True, exist_ok=True)
+        (tree / name).write_text(text)
+    for name, target in {"up": "..", "self": ".", "loop": "loop", "state/runs/out": ".."}.items():
+        (tree / "root" / name).symlink_to(target)
+
+
+def main(folder):
+    for target, make in SEEDS.items():
+        corpus = folder / "seeds" / target
+        corpus.mkdir(parents=True, exist_ok=True)
+        for index, seed in enumerate(make()):
+            (corpus / str(index)).write_bytes(seed.encode() if isinstance(seed, str) else seed)
+    write_dictionary(folder / "words.dict")
+    make_tree(folder / "tree")
+
+
+if __name__ == "__main__":
+    main(Path(sys.argv[1]))
