@@ -81,7 +81,7 @@ static bool sweep(struct database *database) {
         ok = database_finish(database, &error);
     }
     if (!ok)
-        log_line("cannot clear away a deleted job: %s", error.message);
+        log_error("cannot clear away a deleted job: %s", error.message);
     return due && ok;
 }
 
