@@ -5,6 +5,7 @@
 #include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 
 #include "base/json.h"
 #include "base/memory.h"
@@ -19,6 +20,7 @@ enum {
 /* Splits and metrics have plain names, so neither format has anything to escape. */
 struct page {
     FILE *out;
+    bool csv;
     struct database *database;
     const struct metrics_filter *filter;
     int64_t last_seq;
@@ -113,29 +115,27 @@ static void write_csv_page(struct page *page) {
     const char *name;
     json_t *ignored;
     json_object_foreach(page->columns, name, ignored) {
-        fprintf(page->out, ",%s", name);
+        /* A spreadsheet would take it for a formula. */
+        fprintf(page->out, ",%s%s", strspn(name, "=+-@") ? "'" : "", name);
     }
     fputc('\n', page->out);
     read_metrics(page->database, page->filter, write_csv_row, page);
     json_decref(page->columns);
 }
 
+static void write_page(FILE *out, void *context) {
+    struct page *page = context;
+    page->out = out;
+    (page->csv ? write_csv_page : write_json_page)(page);
+}
+
 static void reply_page(struct request *request, const struct metrics_filter *filter) {
-    bool csv = request->query.csv;
-    char *text = NULL;
-    size_t size = 0;
-    struct page page = {open_memstream(&text, &size), request->database, filter, filter->after};
-    if (page.out) {
-        (csv ? write_csv_page : write_json_page)(&page);
-        bool complete = !ferror(page.out);
-        if (fclose(page.out) == 0 && complete) {
-            reply_text(&request->reply, csv ? "text/csv; charset=utf-8" : "application/json", text,
-                       size);
-            return;
-        }
-    }
-    free(text);
-    reply_refuse(&request->reply, REFUSE_UNAVAILABLE, "not enough memory for the answer");
+    struct page page = {.csv = request->query.csv,
+                        .database = request->database,
+                        .filter = filter,
+                        .last_seq = filter->after};
+    (void)reply_write(&request->reply, page.csv ? "text/csv; charset=utf-8" : "application/json",
+                      write_page, &page);
 }
 
 static void read_rows(struct request *request) {

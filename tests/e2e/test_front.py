@@ -298,6 +298,17 @@ def test_text_cannot_forge_a_log_line(tmp_path):
     )
 
 
+def test_text_cannot_become_a_formula_or_a_header(shared_daemon):
+    job = shared_daemon.run(tiny_spec(model_dir='a"\r\nX-Forged: 1'))
+    path = shared_daemon.path(job, "metrics")
+    table = shared_daemon.get(path, format="csv", names="-A1,@B2,loss").body
+    assert table.startswith(b"seq,step,time,split,'-A1,'@B2,loss\n")
+    for name in ("=1", "+1", 'a"b', "a\nb"):
+        assert shared_daemon.get(path, format="csv", names=name).error(400)["param"] == "names"
+    download = shared_daemon.get(shared_daemon.path(job, "checkpoints", "latest"))
+    assert (download.status, download.headers["X-Forged"]) == (200, None)
+
+
 def test_a_link_in_a_model_dir_cannot_leave_the_runs_root(shared_daemon):
     daemon = shared_daemon
     job = daemon.run(tiny_spec(model_dir="linked"))
