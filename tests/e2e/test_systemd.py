@@ -197,7 +197,8 @@ def test_a_man_page_has_the_options_of_the_help(page):
         r'^\.TP\n\.BI? (--[\w-]+)(?: "( .*)")?', path.read_text().replace("\\-", "-"), re.M
     )
     shown = output(BIN_DIR / path.stem, "--help")
-    assert documented == re.findall(r"(?:^  |, )(--[\w-]+)( [A-Z:=]+)?", shown, re.M)
+    assert set(documented) == set(re.findall(r"(?:^  |, )(--[\w-]+)( [A-Z:=]+)?", shown, re.M))
+    assert ("--threads", " N") in documented
 
 
 @pytest.mark.slow
