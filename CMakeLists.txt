@@ -22,6 +22,7 @@ include(cmake/Package.cmake)
 
 if(TRAIND_TESTS)
     add_subdirectory(tests/unit)
+    add_subdirectory(tests/faults)
 endif()
 
 if(TRAIND_TESTS OR TRAIND_SANITIZE)

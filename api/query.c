@@ -47,6 +47,11 @@ static bool read_dry_run(struct query *query, const char *text) {
     return query->dry_run || strcmp(text, "false") == 0;
 }
 
+static bool read_purge(struct query *query, const char *text) {
+    query->purge = strcmp(text, "true") == 0;
+    return query->purge || strcmp(text, "false") == 0;
+}
+
 static bool read_format(struct query *query, const char *text) {
     query->csv = strcmp(text, "csv") == 0;
     return query->csv || strcmp(text, "json") == 0;
@@ -97,6 +102,7 @@ static const struct {
     {"limit", read_limit, "a whole number from 1", QUERY_LIMIT},
     {"wait", read_wait, "a number of seconds", QUERY_WAIT},
     {"dry_run", read_dry_run, "true or false", QUERY_DRY_RUN},
+    {"purge", read_purge, "true or false", QUERY_PURGE},
     {"state", read_state, "queued, running, paused, succeeded, failed or cancelled", QUERY_STATE},
     {"label", read_label, "key=value, for at most 8 different keys", QUERY_LABEL, true},
     {"split", read_split, "a split, such as train or val", QUERY_SPLIT},

@@ -18,6 +18,7 @@ enum parameter {
     QUERY_NAMES = 1 << 7,
     QUERY_MAX_POINTS = 1 << 8,
     QUERY_FORMAT = 1 << 9,
+    QUERY_PURGE = 1 << 10,
 };
 
 /* Whatever was not given is zero. */
@@ -25,7 +26,7 @@ struct query {
     unsigned given;
     int64_t after, limit, max_points;
     double wait_seconds;
-    bool dry_run, csv;
+    bool dry_run, csv, purge;
     const char *state;
     json_t *split;  /* a string */
     json_t *labels; /* an object of strings */

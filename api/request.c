@@ -40,6 +40,8 @@ void request_close(struct request *request) {
     reply_done(&request->reply);
     submission_done(&request->submission);
     json_decref(request->running_jobs);
+    job_record_done(&request->record);
+    json_decref(request->changes);
     free(request->body);
     uv_close((uv_handle_t *)&request->deadline, on_closed);
 }
@@ -126,6 +128,17 @@ void request_plan(struct request *request, request_step *work, request_step *the
 
 void request_read(struct request *request, request_step *work, request_step *then) {
     offload(request, request->api->daemon->readers, run_read_work, work, then);
+}
+
+json_t *request_parse_body(struct request *request) {
+    json_error_t syntax;
+    json_t *body = json_loadb(request->body ? request->body : "", request->body_bytes,
+                              JSON_REJECT_DUPLICATES | JSON_DECODE_ANY, &syntax);
+    if (!body)
+        reply_refuse(&request->reply, REFUSE_BAD_JSON,
+                     "the body is not valid JSON: line %d, column %d: %s", syntax.line,
+                     syntax.column, syntax.text);
+    return body;
 }
 
 bool request_read_job(struct request *request, struct job_record *record) {

@@ -55,6 +55,10 @@ struct request {
     json_t *running_jobs;
     uint64_t job_changes;
     bool found_nothing;
+    uint64_t departures; /* the scheduler's, before a read */
+    struct job_record record;
+    json_t *changes; /* the body of a PATCH */
+    struct job *deleted;
 
     /* Parking. */
     bool parked;
@@ -96,6 +100,9 @@ bool request_wait(struct request *request, struct job *job, double seconds, requ
 /* For a wait of another kind: parks the request until request_continue runs the next step. */
 void request_park(struct request *request);
 void request_continue(struct request *request, request_step *then);
+
+/* For work on a pool: the body as a new reference, or else NULL and a reply. */
+json_t *request_parse_body(struct request *request);
 
 /* For request_read's work: reads the job in the path, or else replies that there is none. */
 bool request_read_job(struct request *request, struct job_record *record);

@@ -8,7 +8,9 @@
 void route_request(struct request *request, const char *method, const char *path);
 
 /* The handlers, a file for each resource. */
-request_step jobs_submit, jobs_list, jobs_get, jobs_cancel;
+request_step jobs_submit;
+request_step jobs_list, jobs_get;
+request_step jobs_cancel, jobs_pause, jobs_resume, jobs_patch, jobs_delete;
 request_step metrics_list;
 request_step events_list;
 request_step checkpoints_list, checkpoints_download;

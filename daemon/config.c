@@ -17,6 +17,7 @@
 
 enum {
     THREADS_MAX = 4096,
+    JOBS_MAX = 100000,
     PORT_MAX = 65535,
     KEEP_MIN = 1000,
     KEEP_MAX = 1000000000,
@@ -66,6 +67,13 @@ static bool set_threads(struct config *config, void *member, const char *value,
     return read_whole(value, 1, THREADS_MAX, member) ||
            fail(error, ERROR_BAD_SPEC, "expected a whole number from 1 to %d, not \"%s\"",
                 THREADS_MAX, value);
+}
+
+static bool set_jobs(struct config *config, void *member, const char *value, struct error *error) {
+    (void)config;
+    return read_whole(value, 1, JOBS_MAX, member) ||
+           fail(error, ERROR_BAD_SPEC, "expected a whole number from 1 to %d, not \"%s\"", JOBS_MAX,
+                value);
 }
 
 static bool set_seconds(struct config *config, void *member, const char *value,
@@ -150,6 +158,9 @@ static const struct option options[] = {
      AT(keep_metric_rows), set_keep},
     {"--keep-events", "N", "routine events kept of each job (default: 100000)", AT(keep_events),
      set_keep},
+    {"--min-run", "SECS", "how long a job runs before another may preempt it (default: 10)",
+     AT(min_run_seconds), set_seconds},
+    {"--queue-limit", "N", "the most unfinished jobs (default: 10000)", AT(queue_limit), set_jobs},
     {"--help", NULL, "print this and exit", AT(help), set_switch, FLAG_ONLY},
     {"--version", NULL, "print the version and exit", AT(version), set_switch, FLAG_ONLY},
 };
@@ -291,7 +302,9 @@ bool config_read(struct config *config, int argc, char *const *argv, struct erro
                               .port = "8470",
                               .keep_metric_rows = 2000000,
                               .keep_events = 100000,
-                              .client_timeout_seconds = 30};
+                              .client_timeout_seconds = 30,
+                              .min_run_seconds = 10,
+                              .queue_limit = 10000};
     if (!read_flags(config, argc, argv, error))
         return false;
     if (config->help || config->version)

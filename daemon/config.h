@@ -27,6 +27,7 @@ struct config {
     size_t threads;
     size_t keep_metric_rows, keep_events;
     size_t memory_bytes; /* or 0 for the default */
+    size_t min_run_seconds, queue_limit;
     bool help, version;
 
     char *file_text;

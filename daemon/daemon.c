@@ -4,6 +4,7 @@
 #include <stdlib.h>
 
 #include "base/memory.h"
+#include "daemon/machine.h"
 
 enum {
     PLANNER_THREADS = 2,
@@ -17,6 +18,7 @@ static bool open_store(struct daemon *daemon, const struct config *config, struc
     daemon->store = store_open(daemon->loop, path.text, retention, error);
     if (!daemon->store)
         return false;
+    store_use_reserve(daemon->store, daemon->disk);
     for (size_t i = 0; i < READER_THREADS; i++) {
         daemon->databases[i] = database_open_reader(path.text, error);
         if (!daemon->databases[i])
@@ -31,7 +33,10 @@ static bool open_parts(struct daemon *daemon, const struct config *config, struc
     if (!daemon->state)
         return false;
     daemon->roots = roots_new(config, daemon->state->path, error);
-    if (!daemon->roots || !open_store(daemon, config, error))
+    if (!daemon->roots)
+        return false;
+    daemon->disk = disk_open(daemon->state->path, daemon->roots->runs);
+    if (!open_store(daemon, config, error))
         return false;
     daemon->planners = pool_open(loop, "traind-plan", PLANNER_THREADS, PLANS_MAX, error);
     if (!daemon->planners)
@@ -39,15 +44,25 @@ static bool open_parts(struct daemon *daemon, const struct config *config, struc
     daemon->readers = pool_open(loop, "traind-read", READER_THREADS, READS_MAX, error);
     if (!daemon->readers)
         return false;
-    daemon->scheduler = scheduler_open(loop, daemon->store, daemon->databases[0], daemon->roots,
-                                       daemon->threads, error);
+    const struct scheduler_setup setup = {
+        .loop = loop,
+        .store = daemon->store,
+        .roots = daemon->roots,
+        .disk = daemon->disk,
+        .budget = daemon->budget,
+        .min_run_seconds = (double)config->min_run_seconds,
+        .death = deaths_watch(daemon->state->path),
+    };
+    daemon->scheduler = scheduler_open(&setup, daemon->databases[0], error);
     return daemon->scheduler != NULL;
 }
 
 struct daemon *daemon_open(uv_loop_t *loop, const struct config *config, struct error *error) {
     struct daemon *daemon = memory_new(1, sizeof *daemon);
     daemon->loop = loop;
-    daemon->threads = config->threads;
+    daemon->budget = (struct budget){
+        config->threads, config->memory_bytes ? config->memory_bytes : machine_memory_bytes()};
+    daemon->queue_limit = config->queue_limit;
     if (open_parts(daemon, config, error))
         return daemon;
     daemon_close(daemon);
@@ -67,6 +82,8 @@ void daemon_close(struct daemon *daemon) {
     for (size_t i = 0; i < READER_THREADS; i++)
         database_close(daemon->databases[i]);
     store_close(daemon->store);
+    deaths_unwatch();
+    disk_close(daemon->disk);
     roots_free(daemon->roots);
     state_dir_close(daemon->state);
     free(daemon);

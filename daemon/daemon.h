@@ -15,9 +15,11 @@ enum {
 
 struct daemon {
     uv_loop_t *loop;
-    size_t threads; /* the budget for jobs */
+    struct budget budget;
+    size_t queue_limit; /* unfinished jobs */
     struct state_dir *state;
     struct roots *roots;
+    struct disk *disk;
     struct store *store;
     struct scheduler *scheduler;
     struct pool *planners;                      /* for reading specs and data, which can be slow */

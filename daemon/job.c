@@ -21,9 +21,10 @@ struct job *job_new(struct job_host *host, struct job_record *record) {
     job->record = *record;
     *record = (struct job_record){0};
     job->shown = job->record.status;
+    job->running_since = clock_monotonic();
     job->control.step = (uint64_t)job->record.step;
     struct error error;
-    if (!job_spec_read(&job->spec, job->record.spec, &error))
+    if (!job_spec_read(&job->spec, job->record.spec, &error) && !job_done(job))
         job_fail(job, &error);
     return job;
 }
@@ -44,7 +45,20 @@ json_t *job_describe(const struct job *job) {
     struct job_record view = job->record;
     view.status = job->shown;
     view.step = current_step(job);
-    return job_record_describe(&view);
+    json_t *description = job_record_describe(&view);
+    if (job->shown.state == JOB_QUEUED && job->queue_position)
+        json_object_set_new(description, "queue_position", json_size(job->queue_position));
+    return description;
+}
+
+static double run_seconds(const struct job *job) {
+    bool running = job->record.status.state == JOB_RUNNING;
+    return job->record.run_seconds + (running ? clock_monotonic() - job->running_since : 0);
+}
+
+bool job_out_of_time(const struct job *job) {
+    return job->record.status.state == JOB_RUNNING && job->spec.timeout_seconds > 0 &&
+           run_seconds(job) >= job->spec.timeout_seconds;
 }
 
 /* Waiters */
@@ -72,11 +86,13 @@ void job_wake_waiters(struct job *job) {
 static void on_saved(const struct write *write, const struct error *error) {
     struct job *job = write->context;
     job->saves_under_way--;
-    job->unsaved = error != NULL;
+    if (write->type == WRITE_JOB_LABELS)
+        job->labels_unsaved = error != NULL;
+    job->unsaved = error || job->labels_unsaved;
     if (!error)
         job->shown = write->record.status;
     if (write->type == WRITE_NEW_JOB) {
-        job->admission = error ? ADMISSION_FAILED : ADMITTED;
+        job->admission = error ? ADMISSION_VOID : ADMITTED;
         job->on_admitted(job->admitted_context, job, error);
     }
     job_wake_waiters(job);
@@ -86,10 +102,13 @@ static void on_saved(const struct write *write, const struct error *error) {
 static void save(struct job *job, enum write_type type) {
     job->record.step = current_step(job);
     job->saves_under_way++;
+    job->saved_at = clock_monotonic();
+    struct job_record record = job_record_copy(&job->record, type == WRITE_NEW_JOB);
+    record.run_seconds = run_seconds(job);
     store_post(job->host->store, write_new((struct write){
                                      .type = type,
                                      .job = job->record.number,
-                                     .record = job_record_copy(&job->record, type == WRITE_NEW_JOB),
+                                     .record = record,
                                      .on_done = on_saved,
                                      .context = job,
                                  }));
@@ -102,14 +121,47 @@ void job_admit(struct job *job, admission_callback *on_admitted, void *context) 
     save(job, WRITE_NEW_JOB);
 }
 
+static void on_deleted_from_store(const struct write *write, const struct error *error) {
+    struct job *job = write->context;
+    job->saves_under_way--;
+    if (!error) {
+        job->admission = ADMISSION_VOID;
+        job->host->departures++;
+    }
+    job->on_admitted(job->admitted_context, job, error);
+}
+
+void job_delete(struct job *job, admission_callback *on_deleted, void *context) {
+    assert(job->deleting);
+    job->on_admitted = on_deleted;
+    job->admitted_context = context;
+    job->saves_under_way++;
+    store_post(job->host->store, write_new((struct write){.type = WRITE_DELETION,
+                                                          .job = job->record.number,
+                                                          .on_done = on_deleted_from_store,
+                                                          .context = job}));
+}
+
+void job_relabel(struct job *job, json_t *labels) {
+    json_decref(job->record.labels);
+    job->record.labels = labels;
+    save(job, WRITE_JOB_LABELS);
+}
+
 void job_save(struct job *job) {
     bool owes_event = job->unsaved && job->shown.state != job->record.status.state;
     save(job, owes_event ? WRITE_JOB_STATE : WRITE_JOB);
+    if (job->labels_unsaved)
+        save(job, WRITE_JOB_LABELS);
 }
 
 void job_become(struct job *job, enum job_state state, const char *reason) {
     struct job_status *status = &job->record.status;
     assert(job_state_may_become(status->state, state));
+    job->record.run_seconds = run_seconds(job);
+    job->running_since = clock_monotonic();
+    job->interruption = UNINTERRUPTED;
+    status->pause_requested &= state == JOB_QUEUED || state == JOB_RUNNING;
     status->state = state;
     text_format(status->reason, sizeof status->reason, "%s", reason ? reason : "");
     if (state == JOB_RUNNING && isnan(status->started_at))
@@ -121,18 +173,49 @@ void job_become(struct job *job, enum job_state state, const char *reason) {
              status->reason);
 }
 
-void job_fail(struct job *job, const struct error *error) {
+void job_fail_as(struct job *job, const char *reason, const struct error *error) {
     log_line("job %s: %s", job->record.id, error->message);
-    json_object_set_new(job->record.results, "error", json_error(error));
-    job_become(job, JOB_FAILED, error_code_name(error->code));
+    json_t *shown = json_error(error);
+    json_object_set_new(shown, "code", json_string(reason));
+    json_object_set_new(job->record.results, "error", shown);
+    job_become(job, JOB_FAILED, reason);
+}
+
+void job_fail(struct job *job, const struct error *error) {
+    job_fail_as(job, error_code_name(error->code), error);
+}
+
+/* Requests */
+
+static bool takes_requests(const struct job *job) {
+    return !job_done(job) && !job->record.status.cancel_requested;
+}
+
+static void set_request(struct job *job, bool *request, bool value) {
+    if (!takes_requests(job) || *request == value)
+        return;
+    *request = value;
+    job_save(job);
+    uv_async_send(&job->host->review);
 }
 
 void job_cancel(struct job *job) {
-    if (job_done(job) || job->record.status.cancel_requested)
-        return;
-    job->record.status.cancel_requested = true;
-    job_save(job);
-    uv_async_send(&job->host->review);
+    set_request(job, &job->record.status.cancel_requested, true);
+}
+
+/* One that was paused for some reason would go on by itself; after this it does not. */
+void job_pause(struct job *job) {
+    struct job_status *status = &job->record.status;
+    if (status->state != JOB_PAUSED || *status->reason)
+        set_request(job, &status->pause_requested, true);
+}
+
+void job_resume(struct job *job) {
+    set_request(job, &job->record.status.pause_requested, false);
+    if (takes_requests(job) && job->record.status.state == JOB_PAUSED) {
+        job_become(job, JOB_QUEUED, NULL);
+        uv_async_send(&job->host->review);
+    }
 }
 
 /* Hearing from the run */
@@ -153,6 +236,15 @@ static void take_integer(int64_t *member, const json_t *fields, const char *name
         *member = json_integer_value(value);
 }
 
+/* A run that goes on from another job's checkpoint has a best before it has any row. */
+static void hear_beginning(struct job *job, json_t *best) {
+    job->begun = true;
+    if (best && !json_equal(best, json_object_get(job->record.results, "best"))) {
+        json_object_set(job->record.results, "best", best);
+        job_save(job);
+    }
+}
+
 static void hear_event(struct job *job, const struct event *event) {
     struct job_record *record = &job->record;
     const char *split = event_split(event);
@@ -164,9 +256,14 @@ static void hear_event(struct job *job, const struct event *event) {
     take_integer(&record->total_steps, event->fields, "total_steps");
     take_integer(&record->stage, event->fields, "stage");
     if (event->type == EVENT_TRAIN_BEGIN)
-        job->begun = true;
-    if (event->type == EVENT_CHECKPOINT)
-        job->has_saved = true;
+        hear_beginning(job, json_object_get(event->fields, "best"));
+    if (event->type == EVENT_CHECKPOINT) {
+        job->announced.checkpoint = event->step;
+        job->record.has_saved = true;
+        job->room_tries = 0;
+    }
+    if (event->type == EVENT_EPOCH_END)
+        job->announced.epoch_end = event->step;
     if (event->type == EVENT_WARNING)
         add_warning(job, json_object_get(event->fields, "message"));
     job->host->on_event(job, event);

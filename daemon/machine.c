@@ -13,18 +13,30 @@
 
 #define CGROUP_MOUNT "/sys/fs/cgroup"
 
-/* A cgroup's quota is so many microseconds of processor time in each period. */
-struct hierarchy {
-    const char *controller; /* as /proc/self/cgroup spells it */
+enum {
+    MEMORY_PERCENT = 80
+};
+
+/* A cgroup's limit: the number in a file, or for processors that number divided by a period. */
+struct limit {
+    const char *controller; /* as /proc/self/cgroup spells it; NULL ends a table */
     const char *mount;
-    const char *quota_file, *period_file;
+    const char *file, *period_file;
     int period_word;
 };
 
-static const struct hierarchy hierarchies[] = {
+static const struct limit processor_limits[] = {
     {"::", CGROUP_MOUNT, "cpu.max", "cpu.max", 1},
     {":cpu:", CGROUP_MOUNT "/cpu", "cpu.cfs_quota_us", "cpu.cfs_period_us", 0},
     {":cpu,cpuacct:", CGROUP_MOUNT "/cpu", "cpu.cfs_quota_us", "cpu.cfs_period_us", 0},
+    {0},
+};
+
+static const struct limit memory_limits[] = {
+    {"::", CGROUP_MOUNT, .file = "memory.max"},
+    {"::", CGROUP_MOUNT, .file = "memory.high"},
+    {":memory:", CGROUP_MOUNT "/memory", .file = "memory.limit_in_bytes"},
+    {0},
 };
 
 /* The number that is word `word` of a file, or 0. */
@@ -40,34 +52,33 @@ static long long read_number(const char *folder, const char *name, int word) {
     return at ? strtoll(at, NULL, 10) : 0;
 }
 
-/* The tightest quota of a group and its ancestors, in whole processors. Shortens `group`. */
-static size_t group_quota(const struct hierarchy *hierarchy, char *group) {
+/* The tightest limit of a group and its ancestors. */
+static size_t group_limit(const struct limit *limit, struct path group) {
     size_t tightest = SIZE_MAX;
-    for (char *end = group + strcspn(group, "\n"); end; end = strrchr(group, '/')) {
+    for (char *end = group.text + strcspn(group.text, "\n"); end; end = strrchr(group.text, '/')) {
         *end = '\0';
-        struct path folder = path_format("%s%s", hierarchy->mount, group);
-        long long quota = read_number(folder.text, hierarchy->quota_file, 0);
-        long long period = read_number(folder.text, hierarchy->period_file, hierarchy->period_word);
-        if (quota > 0 && period > 0)
-            tightest = size_min(tightest, (size_t)(quota / period));
+        struct path folder = path_format("%s%s", limit->mount, group.text);
+        long long amount = read_number(folder.text, limit->file, 0);
+        long long period = limit->period_file
+                               ? read_number(folder.text, limit->period_file, limit->period_word)
+                               : 1;
+        if (amount > 0 && period > 0)
+            tightest = size_min(tightest, (size_t)(amount / period));
     }
     return tightest;
 }
 
-static size_t cgroup_quota(void) {
+static size_t cgroup_limit(const struct limit *limits) {
     size_t tightest = SIZE_MAX;
     FILE *file = fopen("/proc/self/cgroup", "re");
     if (!file)
         return tightest;
     char line[PATH_MAX];
     while (fgets(line, sizeof line, file)) {
-        char *controller = line + strcspn(line, ":");
-        for (size_t i = 0; i < COUNT_OF(hierarchies); i++) {
-            const struct hierarchy *hierarchy = &hierarchies[i];
-            if (text_after(controller, hierarchy->controller)) {
-                char *group = controller + strlen(hierarchy->controller);
-                tightest = size_min(tightest, group_quota(hierarchy, group));
-            }
+        for (const struct limit *limit = limits; limit->controller; limit++) {
+            const char *group = text_after(line + strcspn(line, ":"), limit->controller);
+            if (group)
+                tightest = size_min(tightest, group_limit(limit, path_format("%s", group)));
         }
     }
     fclose(file);
@@ -79,5 +90,11 @@ size_t machine_threads(void) {
     long processors = sched_getaffinity(0, sizeof mask, &mask) == 0 ? CPU_COUNT(&mask)
                                                                     : sysconf(_SC_NPROCESSORS_ONLN);
     /* A fraction is rounded down: one throttled thread would stall its whole team. */
-    return size_max(1, size_min(processors > 0 ? (size_t)processors : 1, cgroup_quota()));
+    return size_max(
+        1, size_min(processors > 0 ? (size_t)processors : 1, cgroup_limit(processor_limits)));
+}
+
+size_t machine_memory_bytes(void) {
+    size_t physical = size_mul((size_t)sysconf(_SC_PHYS_PAGES), (size_t)sysconf(_SC_PAGESIZE));
+    return size_min(physical, cgroup_limit(memory_limits)) / 100 * MEMORY_PERCENT;
 }

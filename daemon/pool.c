@@ -33,7 +33,8 @@ bool thread_start(uv_thread_t *thread, const char *name, uv_thread_cb run, void 
     int status = uv_thread_create(thread, run, context);
     if (status != 0)
         return fail_errno(error, -status, "cannot start a thread");
-    (void)pthread_setname_np(*thread, name);
+    if (name)
+        (void)pthread_setname_np(*thread, name);
     return true;
 }
 

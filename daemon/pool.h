@@ -26,6 +26,6 @@ void pool_close(struct pool *pool);
 /* Returns false, and does nothing, if the pool is full. */
 bool pool_submit(struct pool *pool, struct task *task);
 
-/* Starts a thread that shows as `name` in top and in a debugger. */
+/* Starts a thread that shows as `name` in top and in a debugger; with NULL it names itself. */
 bool thread_start(uv_thread_t *thread, const char *name, uv_thread_cb run, void *context,
                   struct error *error);

@@ -9,7 +9,7 @@
 
 #define TO(state) (1U << JOB_##state)
 
-/* A state that leads nowhere is done. A queued job stays queued when only its reason changes. */
+/* A state that leads nowhere is done. A job stays queued or paused when only its reason changes. */
 static const struct {
     const char *name;
     unsigned next;
@@ -17,7 +17,7 @@ static const struct {
     [JOB_QUEUED] = {"queued", TO(QUEUED) | TO(RUNNING) | TO(PAUSED) | TO(FAILED) | TO(CANCELLED)},
     [JOB_RUNNING] = {"running",
                      TO(QUEUED) | TO(PAUSED) | TO(SUCCEEDED) | TO(FAILED) | TO(CANCELLED)},
-    [JOB_PAUSED] = {"paused", TO(QUEUED) | TO(CANCELLED)},
+    [JOB_PAUSED] = {"paused", TO(QUEUED) | TO(PAUSED) | TO(FAILED) | TO(CANCELLED)},
     [JOB_SUCCEEDED] = {"succeeded", 0},
     [JOB_FAILED] = {"failed", 0},
     [JOB_CANCELLED] = {"cancelled", 0},
@@ -79,6 +79,7 @@ json_t *job_record_describe(const struct job_record *record) {
     json_object_set_new(job, "state", json_string(job_state_name(status->state)));
     json_object_set_new(job, "reason", json_text(*status->reason ? status->reason : NULL));
     json_object_set_new(job, "done", json_boolean(job_state_done(status->state)));
+    json_object_set_new(job, "queue_position", json_null());
     json_object_set_new(job, "attempt", json_integer(status->attempt));
     json_object_set_new(job, "step", json_integer(record->step));
     json_object_set_new(job, "total_steps",

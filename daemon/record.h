@@ -62,7 +62,7 @@ struct job_record {
 struct job_record job_record_copy(const struct job_record *record, bool with_spec);
 void job_record_done(struct job_record *record);
 
-/* The job as the API shows it. It shares JSON with `record`. */
+/* The job as the API shows it. It shares JSON with `record`, and has no `queue_position` yet. */
 json_t *job_record_describe(const struct job_record *record);
 
 /* Takes a metrics row into `results`. Borrows `values`, and `best`, which may be NULL. */

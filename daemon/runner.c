@@ -10,6 +10,8 @@
 
 #include "base/memory.h"
 #include "base/text.h"
+#include "daemon/deaths.h"
+#include "daemon/pin.h"
 #include "daemon/pool.h"
 
 struct runner {
@@ -20,6 +22,7 @@ struct runner {
     struct run_setup setup;
     json_t *spec; /* a copy, since JSON is not shared between threads */
     char *model_dir;
+    struct pin pin;
 
     /* The thread's while there is one. */
     runner_task *task;
@@ -135,6 +138,7 @@ static bool commit(void *context, struct error *error) {
 static void run(void *context) {
     struct runner *runner = context;
     struct outcome *outcome = &runner->outcome;
+    deaths_own_thread(runner->setup.owner);
     /* A single evaluation has nothing to resume from, so another attempt starts over. */
     if (runner->mode == MODE_EVAL)
         send_write(runner, withdrawal_new(runner, -1));
@@ -157,11 +161,12 @@ struct runner *runner_new(struct job *job) {
     runner->spec = json_deep_copy(job->record.spec);
     runner->model_dir = text_new("%s/%s", host->roots->runs, job->record.model_dir);
     STAILQ_INIT(&runner->held);
+    pin_init(&runner->pin, host->roots, &job->record);
     runner->setup = (struct run_setup){
         .spec = runner->spec,
         .model_dir = runner->model_dir,
         .owner = job->record.id,
-        .opener = &host->roots->opener,
+        .opener = &runner->pin.opener,
         .max_threads = host->max_threads,
         .control = &job->control,
         .listener = {.on_event = on_event, .commit = commit, .context = runner},
@@ -175,6 +180,7 @@ void runner_free(struct runner *runner) {
     assert(!runner_busy(runner) && STAILQ_EMPTY(&runner->held));
     json_decref(runner->spec);
     free(runner->model_dir);
+    pin_done(&runner->pin);
     free(runner);
 }
 
@@ -187,10 +193,11 @@ bool runner_start(struct runner *runner, runner_task *task, void *context, struc
     runner->task = task;
     runner->task_context = context;
     runner->yielding = false;
-    runner->setup.has_saved = runner->job->has_saved;
+    runner->setup.has_saved = runner->job->record.has_saved;
+    runner->setup.announced = runner->job->announced;
     runner->outcome = (struct outcome){0};
     runner->job->control.stop = false;
-    if (!thread_start(&runner->thread, "traind-job", run, runner, error))
+    if (!thread_start(&runner->thread, NULL, run, runner, error))
         return false;
     runner->phase = RUNNER_RUNNING;
     return true;
@@ -213,6 +220,7 @@ bool runner_collect(struct runner *runner, struct outcome *outcome) {
     if (runner->lost.code != ERROR_NONE) {
         json_decref(outcome->result.post_eval);
         *outcome = (struct outcome){.error = runner->lost};
+        runner->lost.code = ERROR_NONE;
     }
     return true;
 }

@@ -1,37 +1,46 @@
 /* The scheduler.
  *
  * Nothing here reacts to a particular happening. Whatever may call for a decision asks for a
- * review, which looks at every unfinished job as it now is and does what is due. So there is one
- * place where jobs start, end and are freed, and it is never re-entered. Starting up is no special
- * case: a job that was left running goes back to the queue, and its run finds its own newest
- * checkpoint. */
+ * review, which looks at every job as it now is and does what is due. So there is one place where
+ * jobs start, end and are freed, and it is never re-entered. While the mere passing of time can
+ * make something due, a timer asks for reviews too; an idle daemon has none. */
 #include "daemon/scheduler.h"
 
 #include <assert.h>
+#include <math.h>
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/clock.h"
 #include "base/memory.h"
 #include "base/team.h"
-#include "daemon/runner.h"
+#include "base/text.h"
+#include "daemon/interruption.h"
+#include "daemon/pin.h"
+#include "daemon/recovery.h"
 #include "daemon/watcher.h"
 
-#define WAITING_FOR_THREADS "waiting_for_threads"
-#define DAEMON_RESTART "daemon_restart"
-
 enum {
-    SAVE_RETRY_MS = 1000
+    TICK_MS = 200
 };
 
-TAILQ_HEAD(job_list, job);
+static const double save_retry_seconds = 1;
+/* How much of its run time a kill may give back to a job with a limit: a share, within bounds. */
+static const double clock_share = 0.05, clock_least_seconds = 0.5, clock_most_seconds = 30;
+
+static const char *const waiting_reasons[VERDICT_COUNT] = {
+    [VERDICT_NO_THREAD] = "waiting_for_threads",
+    [VERDICT_NO_MEMORY] = "waiting_for_memory",
+    [VERDICT_NOT_ALONE] = DAEMON_RESTART,
+};
 
 struct scheduler {
     struct job_host host;
-    size_t threads;       /* the budget */
-    struct job_list jobs; /* by priority, then by age */
+    double min_run_seconds;
+    struct job_list jobs;
     int64_t last_number;
     uint64_t turns;
-    uv_timer_t retry;
+    uv_timer_t tick;
     enum {
         SCHEDULER_NEW,
         SCHEDULER_STARTED,
@@ -39,75 +48,55 @@ struct scheduler {
     } phase;
 };
 
-static struct job *first_job(const struct scheduler *scheduler) {
-    return TAILQ_FIRST(&scheduler->jobs);
-}
-
-static struct job *next_job(const struct job *job) {
-    return TAILQ_NEXT(job, link);
-}
-
 static bool is_continuous(const struct job *job) {
     return job->spec.mode == MODE_CONTINUOUS_EVAL;
 }
 
-static bool is_waiting(const struct job *job) {
-    return job->admission == ADMITTED && job->record.status.state == JOB_QUEUED;
+static bool is_queued(const struct job *job) {
+    return job->admission != ADMISSION_VOID && job->record.status.state == JOB_QUEUED;
 }
 
-static bool is_busy(const struct job *job) {
-    return runner_busy(job->runner) || watcher_busy(job->watcher);
-}
-
-static bool uses(const struct job *job, const char *model_dir) {
-    return !job_done(job) && strcmp(job->record.model_dir, model_dir) == 0;
-}
-
-static const struct job *find_trainer(const struct scheduler *scheduler, const char *model_dir) {
-    for (const struct job *job = first_job(scheduler); job; job = next_job(job))
-        if (mode_trains(job->spec.mode) && uses(job, model_dir))
-            return job;
-    return NULL;
+static bool has_reason(const struct job *job, const char *reason) {
+    return strcmp(job->record.status.reason, reason) == 0;
 }
 
 /* Ending */
 
-static void conclude(struct job *job, const struct outcome *outcome) {
-    if (!outcome->ok && outcome->error.code != ERROR_STOPPED)
-        job_fail(job, &outcome->error);
-    if (!outcome->ok || (is_continuous(job) && !outcome->result.post_eval))
-        return;
-    if (outcome->result.post_eval)
-        json_object_set_new(job->record.results, "post_eval", outcome->result.post_eval);
-    job_become(job, JOB_SUCCEEDED, outcome->result.reason);
+static bool save_is_due(const struct job *job) {
+    double since = clock_monotonic() - job->saved_at, limit = job->spec.timeout_seconds;
+    if (job->admission != ADMITTED || job->saves_under_way || job_state_done(job->shown.state))
+        return false;
+    if (job->unsaved)
+        return since >= save_retry_seconds;
+    return job->record.status.state == JOB_RUNNING && limit > 0 &&
+           since >= fmin(fmax(limit * clock_share, clock_least_seconds), clock_most_seconds);
 }
 
-/* For a job that holds no thread: cancels it if that was asked, or else queues it again. */
-static void interrupt(struct job *job) {
-    struct job_status *status = &job->record.status;
-    if (status->cancel_requested) {
-        job_become(job, JOB_CANCELLED, NULL);
-    } else if (status->state == JOB_RUNNING) {
-        status->attempt++;
-        job_become(job, JOB_QUEUED, DAEMON_RESTART);
+static void review_unfinished(const struct scheduler *scheduler, struct job *job) {
+    bool stopping = scheduler->phase == SCHEDULER_STOPPING;
+    if (interruption_is_due(job, stopping)) {
+        if (runner_busy(job->runner) || watcher_busy(job->watcher))
+            job->control.stop = true;
+        else
+            interruption_apply(job, stopping);
+    } else if (job->watcher) {
+        watcher_review(job->watcher,
+                       job_list_find_trainer(&scheduler->jobs, job->record.model_dir));
+    } else if (!stopping && interruption_awaits_room(job) && interruption_has_room(job)) {
+        job_resume(job);
     }
 }
 
 static void review_job(const struct scheduler *scheduler, struct job *job) {
+    if (job->control.saved && !job->record.has_saved) {
+        job->record.has_saved = true;
+        job_save(job);
+    }
     struct outcome outcome;
     if (runner_collect(job->runner, &outcome))
-        conclude(job, &outcome);
-
-    if (job->admission == ADMITTED && !job_done(job)) {
-        bool leaving =
-            job->record.status.cancel_requested || scheduler->phase == SCHEDULER_STOPPING;
-        if (leaving && is_busy(job))
-            job->control.stop = true;
-        else if (leaving)
-            interrupt(job);
-        else if (job->watcher)
-            watcher_review(job->watcher, find_trainer(scheduler, job->record.model_dir));
-    }
+        interruption_conclude(job, &outcome);
+    if (job->admission == ADMITTED && !job_done(job))
+        review_unfinished(scheduler, job);
     if (job->record.status.state != JOB_RUNNING) {
         watcher_close(job->watcher);
         job->watcher = NULL;
@@ -116,11 +105,14 @@ static void review_job(const struct scheduler *scheduler, struct job *job) {
 
 /* Whether the store has the last word on a job. */
 static bool is_over(const struct job *job) {
-    return job->saves_under_way == 0 &&
-           (job->admission == ADMISSION_FAILED || job_state_done(job->shown.state));
+    return job->saves_under_way == 0 && !job->deleting &&
+           (job->admission == ADMISSION_VOID || job_state_done(job->shown.state));
 }
 
 static void drop(struct scheduler *scheduler, struct job *job) {
+    if (is_over(job) && pin_source(&job->record))
+        pin_release(scheduler->tick.loop, scheduler->host.roots, job->record.id);
+    scheduler->host.departures++;
     TAILQ_REMOVE(&scheduler->jobs, job, link);
     runner_free(job->runner);
     job_free(job);
@@ -128,34 +120,11 @@ static void drop(struct scheduler *scheduler, struct job *job) {
 
 /* Starting */
 
-/* How many jobs hold at least one thread. */
-struct load {
-    size_t jobs;       /* all of them */
-    size_t continuous; /* the continuous evaluators among those */
-};
-
-static struct load measure_load(const struct scheduler *scheduler) {
-    struct load load = {0};
-    for (const struct job *job = first_job(scheduler); job; job = next_job(job)) {
-        load.jobs += runner_busy(job->runner);
-        load.continuous += runner_busy(job->runner) && is_continuous(job);
-    }
-    return load;
-}
-
-/* One continuous evaluator may work on top of the budget, so that it and the trainers can never
- * keep each other waiting. */
-static bool has_room(const struct scheduler *scheduler, struct load load, bool continuous) {
-    if (continuous)
-        return load.continuous == 0 || load.jobs < scheduler->threads;
-    return load.jobs - (load.continuous > 0) < scheduler->threads;
-}
-
 /* Keeps retention away from the checkpoints that the directory's evaluators have yet to score. */
 static void spare_checkpoints(const struct scheduler *scheduler, struct job *trainer) {
     uint64_t from = 0;
-    for (const struct job *job = first_job(scheduler); job; job = next_job(job)) {
-        if (is_continuous(job) && uses(job, trainer->record.model_dir)) {
+    for (const struct job *job = first_job(&scheduler->jobs); job; job = next_job(job)) {
+        if (is_continuous(job) && job_uses(job, trainer->record.model_dir)) {
             uint64_t next = watcher_next_step(job->watcher);
             from = from == 0 || next < from ? next : from;
         }
@@ -163,13 +132,15 @@ static void spare_checkpoints(const struct scheduler *scheduler, struct job *tra
     trainer->control.spare_from_step = from;
 }
 
-static void start(const struct scheduler *scheduler, struct job *job) {
-    bool restarted = strcmp(job->record.status.reason, DAEMON_RESTART) == 0;
-    job_become(job, JOB_RUNNING, restarted ? DAEMON_RESTART : NULL);
-    job->begun = false;
-    job->control.threads = 1;
+static void make_runner(struct job *job) {
     if (!job->runner)
         job->runner = runner_new(job);
+}
+
+static void start(struct job *job) {
+    job_become(job, JOB_RUNNING, has_reason(job, DAEMON_RESTART) ? DAEMON_RESTART : NULL);
+    job->begun = false;
+    make_runner(job);
 
     struct error error;
     bool ok;
@@ -178,178 +149,222 @@ static void start(const struct scheduler *scheduler, struct job *job) {
         ok = job->watcher != NULL;
         uv_async_send(&job->host->review);
     } else {
-        spare_checkpoints(scheduler, job);
         ok = runner_start(job->runner, NULL, NULL, &error);
     }
     if (!ok)
         job_fail(job, &error);
 }
 
-static void start_jobs(const struct scheduler *scheduler) {
-    struct load load = measure_load(scheduler);
-    for (struct job *job = first_job(scheduler); job; job = next_job(job)) {
-        if (!is_waiting(job))
-            continue;
-        if (is_continuous(job) || has_room(scheduler, load, false))
-            start(scheduler, job);
-        else if (strcmp(job->record.status.reason, WAITING_FOR_THREADS) != 0)
-            job_become(job, JOB_QUEUED, WAITING_FOR_THREADS);
-        load.jobs += runner_busy(job->runner);
-    }
+static void start_scoring(struct scheduler *scheduler, struct job *job) {
+    struct error error;
+    job->last_turn = ++scheduler->turns;
+    if (!watcher_work(job->watcher, &error))
+        job_fail(job, &error);
 }
 
-static struct job *next_to_score(const struct scheduler *scheduler) {
-    struct job *chosen = NULL;
-    for (struct job *job = first_job(scheduler); job; job = next_job(job))
-        if (watcher_ready(job->watcher) && (!chosen || job->last_turn < chosen->last_turn))
-            chosen = job;
-    return chosen;
+/* Allotting */
+
+static bool may_start_jobs(const struct scheduler *scheduler) {
+    return scheduler->phase == SCHEDULER_STARTED && !disk_is_short(scheduler->host.disk);
 }
 
-/* Evaluators take turns, whatever their priority, so that none is starved. */
-static void start_scoring(struct scheduler *scheduler) {
-    struct job *chosen;
-    while ((chosen = next_to_score(scheduler)) &&
-           has_room(scheduler, measure_load(scheduler), true)) {
-        chosen->last_turn = ++scheduler->turns;
-        struct error error;
-        if (!watcher_work(chosen->watcher, &error))
-            job_fail(chosen, &error);
-    }
-    for (struct job *job = first_job(scheduler); chosen && job; job = next_job(job))
-        if (job->watcher && runner_busy(job->runner))
-            runner_yield(job->runner);
+static struct claim claim_of(const struct scheduler *scheduler, const struct job *job, double now) {
+    size_t useful = size_min((size_t)job->record.useful_threads, scheduler->host.max_threads);
+    bool working = runner_busy(job->runner), evaluator = is_continuous(job);
+    bool due = interruption_is_due(job, false);
+    bool wants = evaluator ? !working && watcher_ready(job->watcher) : is_queued(job);
+    return (struct claim){
+        .priority = job->record.priority,
+        .memory_bytes =
+            evaluator ? watcher_memory_bytes(job->watcher) : (size_t)job->record.memory_bytes,
+        .useful_threads = job->spec.threads ? size_min(useful, job->spec.threads) : useful,
+        .evaluator = evaluator,
+        .last_turn = job->last_turn,
+        .wants = wants && !due && may_start_jobs(scheduler),
+        .loaded = working || watcher_loaded(job->watcher),
+        .working = working,
+        .leaving = due,
+        .young = now - job->running_since < scheduler->min_run_seconds,
+        .suspect = job->suspect && !evaluator,
+    };
 }
 
-/* Sharing */
-
-static size_t useful_threads(const struct job *job) {
-    size_t useful = size_min((size_t)job->record.useful_threads, job->host->max_threads);
-    return job->spec.threads ? size_min(useful, job->spec.threads) : useful;
+/* An answered claim for each job, in the same order. The caller frees them. */
+static struct claim *consult(const struct scheduler *scheduler) {
+    size_t count = 0;
+    for (const struct job *job = first_job(&scheduler->jobs); job; job = next_job(job))
+        count++;
+    struct claim *claims = memory_new(count + 1, sizeof *claims), *claim = claims;
+    double now = clock_monotonic();
+    for (const struct job *job = first_job(&scheduler->jobs); job; job = next_job(job))
+        *claim++ = claim_of(scheduler, job, now);
+    allot(claims, count, scheduler->host.budget);
+    return claims;
 }
 
-/* Every job that works has one thread. The rest are dealt out in rounds, in the order of the list.
- */
-static void share_threads(const struct scheduler *scheduler) {
-    size_t dealt = 0;
-    for (struct job *job = first_job(scheduler); job; job = next_job(job)) {
-        job->threads = runner_busy(job->runner);
-        dealt += job->threads;
-    }
-    for (size_t before = 0; dealt > before && dealt < scheduler->threads;) {
-        before = dealt;
-        for (struct job *job = first_job(scheduler); job; job = next_job(job)) {
-            if (job->threads && job->threads < useful_threads(job) && dealt < scheduler->threads) {
-                job->threads++;
-                dealt++;
-            }
-        }
-    }
-    for (struct job *job = first_job(scheduler); job; job = next_job(job)) {
-        if (!job->threads)
-            continue;
-        job->control.threads = job->threads;
+/* A new reason for a queued job, or NULL. Those far back in the line keep the one that they have:
+ * following the first would cost a write for each whenever it changes. */
+static const char *new_reason(const struct job *job, const struct claim *claim) {
+    const char *reason =
+        disk_is_short(job->host->disk) ? DISK_FULL : waiting_reasons[claim->verdict];
+    bool keeps = has_reason(job, PREEMPTED) ||
+                 (claim->behind && !has_reason(job, DISK_FULL) && *job->record.status.reason) ||
+                 (disk_is_short(job->host->disk) && *job->record.status.reason);
+    return !reason || keeps || has_reason(job, reason) ? NULL : reason;
+}
+
+static void obey(struct scheduler *scheduler, struct job *job, const struct claim *claim) {
+    job->threads = claim->threads;
+    job->suspect &= !claim->working || claim->young;
+    if (claim->threads) {
+        job->control.threads = claim->threads;
         if (mode_trains(job->spec.mode))
             spare_checkpoints(scheduler, job);
     }
+    const char *reason = is_queued(job) ? new_reason(job, claim) : NULL;
+    if (claim->verdict == VERDICT_START && claim->evaluator) {
+        start_scoring(scheduler, job);
+    } else if (claim->verdict == VERDICT_START ||
+               (claim->evaluator && is_queued(job) && may_start_jobs(scheduler))) {
+        start(job); /* an evaluator needs nothing to wait for checkpoints */
+    } else if (claim->verdict == VERDICT_PREEMPT) {
+        job->interruption = INTERRUPTED_BY_PRIORITY;
+        job->control.stop = true;
+    } else if (claim->verdict == VERDICT_YIELD) {
+        runner_yield(job->runner);
+    } else if (claim->verdict == VERDICT_UNLOAD) {
+        watcher_unload(job->watcher);
+    } else if (reason) {
+        job_become(job, JOB_QUEUED, reason);
+    }
+}
+
+static void number_queue(const struct scheduler *scheduler) {
+    size_t position = 0;
+    for (struct job *job = first_job(&scheduler->jobs); job; job = next_job(job))
+        job->queue_position = is_queued(job) && !is_continuous(job) ? ++position : 0;
 }
 
 /* Reviewing */
 
-static void on_retry(uv_timer_t *timer) {
-    const struct scheduler *scheduler = timer->data;
-    for (struct job *job = first_job(scheduler); job; job = next_job(job))
-        if (job->unsaved && job->admission == ADMITTED && job->saves_under_way == 0)
+static bool watches_disk(const struct scheduler *scheduler) {
+    bool awaited = disk_is_short(scheduler->host.disk);
+    for (const struct job *job = first_job(&scheduler->jobs); job; job = next_job(job))
+        awaited |= interruption_awaits_room(job);
+    return awaited;
+}
+
+static bool needs_ticks(const struct scheduler *scheduler) {
+    for (const struct job *job = first_job(&scheduler->jobs); job; job = next_job(job))
+        if (runner_busy(job->runner) || job->unsaved ||
+            (job->watcher && job->spec.timeout_seconds > 0))
+            return true;
+    return watches_disk(scheduler);
+}
+
+static void on_tick(uv_timer_t *timer) {
+    struct scheduler *scheduler = timer->data;
+    if (scheduler->phase == SCHEDULER_STOPPING)
+        return;
+    for (struct job *job = first_job(&scheduler->jobs); job; job = next_job(job))
+        if (save_is_due(job))
             job_save(job);
+    if (watches_disk(scheduler))
+        disk_look(scheduler->host.disk, &scheduler->host.review);
+    uv_async_send(&scheduler->host.review);
 }
 
 static void on_review(uv_async_t *handle) {
     struct scheduler *scheduler = handle->data;
     if (scheduler->phase == SCHEDULER_NEW)
         return;
-    for (struct job *job = first_job(scheduler), *next; job; job = next) {
+    for (struct job *job = first_job(&scheduler->jobs), *next; job; job = next) {
         next = next_job(job);
         review_job(scheduler, job);
         if (is_over(job))
             drop(scheduler, job);
-        else if (job->unsaved && !uv_is_active((uv_handle_t *)&scheduler->retry))
-            uv_timer_start(&scheduler->retry, on_retry, SAVE_RETRY_MS, 0);
     }
-    if (scheduler->phase == SCHEDULER_STARTED) {
-        start_jobs(scheduler);
-        start_scoring(scheduler);
-    }
-    share_threads(scheduler);
+    struct claim *claims = consult(scheduler), *claim = claims;
+    for (struct job *job = first_job(&scheduler->jobs); job; job = next_job(job), claim++)
+        if (job->admission == ADMITTED)
+            obey(scheduler, job, claim);
+    free(claims);
+    number_queue(scheduler);
+
+    uv_handle_t *tick = (uv_handle_t *)&scheduler->tick;
+    if (!uv_is_active(tick) && !uv_is_closing(tick) && needs_ticks(scheduler))
+        uv_timer_start(&scheduler->tick, on_tick, TICK_MS, 0);
 }
 
 static void on_event(struct job *source, const struct event *event) {
     if (event->type != EVENT_TRAIN_BEGIN && event->type != EVENT_CHECKPOINT)
         return;
     const struct scheduler *scheduler = source->host->review.data;
-    for (struct job *job = first_job(scheduler); job; job = next_job(job))
-        if (job->watcher && uses(job, source->record.model_dir))
+    for (struct job *job = first_job(&scheduler->jobs); job; job = next_job(job)) {
+        if (!is_continuous(job) || !job_uses(job, source->record.model_dir))
+            continue;
+        if (job->watcher) {
             watcher_hear(job->watcher, event);
+        } else if (event->type == EVENT_TRAIN_BEGIN) {
+            make_runner(job);
+            watcher_rewind(job, event->step);
+        }
+    }
     uv_async_send(&source->host->review);
 }
 
 /* Submitting and asking */
 
-bool scheduler_check_model_dir(const struct scheduler *scheduler, const char *model_dir,
-                               bool trains, struct error *error) {
-    const struct job *trainer = trains ? find_trainer(scheduler, model_dir) : NULL;
-    if (trainer) {
-        error_set(error, ERROR_CONFLICT, "the unfinished job %s trains in %s", trainer->record.id,
-                  model_dir);
-        error_locate(error, "", "model_dir");
-        return fail_hint(error, "wait for that job, cancel it, or choose another model_dir");
-    }
-    for (const struct job *job = first_job(scheduler); job; job = next_job(job)) {
-        const char *other = job->record.model_dir;
-        if (!job_done(job) && path_within(model_dir, other) != path_within(other, model_dir)) {
-            error_set_nested(error, model_dir, other);
-            return false;
-        }
-    }
-    return true;
-}
-
-/* Jobs are added oldest first. */
-static struct job *add(struct scheduler *scheduler, struct job_record *record) {
-    struct job *job = job_new(&scheduler->host, record);
-    struct job *ahead = TAILQ_LAST(&scheduler->jobs, job_list);
-    while (ahead && ahead->record.priority < job->record.priority)
-        ahead = TAILQ_PREV(ahead, job_list, link);
-    if (ahead)
-        TAILQ_INSERT_AFTER(&scheduler->jobs, ahead, job, link);
-    else
-        TAILQ_INSERT_HEAD(&scheduler->jobs, job, link);
-    return job;
-}
-
 void scheduler_submit(struct scheduler *scheduler, struct job_record *record,
                       admission_callback *on_admitted, void *context) {
     record->number = ++scheduler->last_number;
-    struct job *job = add(scheduler, record);
+    struct job *job = job_new(&scheduler->host, record);
+    job_list_insert(&scheduler->jobs, job);
 
     /* If it will have to wait, the answer to its submission should say so already. */
-    struct load load = measure_load(scheduler);
-    for (const struct job *ahead = job; (ahead = TAILQ_PREV(ahead, job_list, link));)
-        load.jobs += ahead->record.status.state == JOB_QUEUED && !is_continuous(ahead);
-    if (!is_continuous(job) && !has_room(scheduler, load, false))
-        memcpy(job->record.status.reason, WAITING_FOR_THREADS, sizeof WAITING_FOR_THREADS);
+    struct claim *claims = consult(scheduler), *claim = claims;
+    for (const struct job *ahead = first_job(&scheduler->jobs); ahead != job;
+         ahead = next_job(ahead))
+        claim++;
+    const char *reason = new_reason(job, claim);
+    text_format(job->record.status.reason, sizeof job->record.status.reason, "%s",
+                reason ? reason : "");
+    free(claims);
+    number_queue(scheduler);
     job_admit(job, on_admitted, context);
 }
 
+struct job *scheduler_adopt(struct scheduler *scheduler, struct job_record *record) {
+    assert(job_state_done(record->status.state));
+    struct job *job = job_new(&scheduler->host, record);
+    job_list_insert(&scheduler->jobs, job);
+    uv_async_send(&scheduler->host.review);
+    return job;
+}
+
+void scheduler_set_priority(struct scheduler *scheduler, struct job *job, int64_t priority) {
+    TAILQ_REMOVE(&scheduler->jobs, job, link);
+    job->record.priority = priority;
+    job_list_insert(&scheduler->jobs, job);
+    number_queue(scheduler);
+    job_save(job);
+}
+
+const struct job_list *scheduler_jobs(const struct scheduler *scheduler) {
+    return &scheduler->jobs;
+}
+
 struct job *scheduler_find(const struct scheduler *scheduler, const char *id) {
-    for (struct job *job = first_job(scheduler); job; job = next_job(job))
-        if (strcmp(job->record.id, id) == 0)
-            return job;
-    return NULL;
+    return job_list_find(&scheduler->jobs, id);
+}
+
+uint64_t scheduler_departures(const struct scheduler *scheduler) {
+    return scheduler->host.departures;
 }
 
 json_t *scheduler_describe_running(const struct scheduler *scheduler) {
     json_t *running = json_object();
-    for (const struct job *job = first_job(scheduler); job; job = next_job(job)) {
+    for (const struct job *job = first_job(&scheduler->jobs); job; job = next_job(job)) {
         if (job->shown.state == JOB_RUNNING) {
             json_t *description = job_describe(job);
             json_object_set_new(running, job->record.id, json_deep_copy(description));
@@ -359,46 +374,39 @@ json_t *scheduler_describe_running(const struct scheduler *scheduler) {
     return running;
 }
 
-size_t scheduler_threads_in_use(const struct scheduler *scheduler) {
-    size_t threads = 0;
-    for (const struct job *job = first_job(scheduler); job; job = next_job(job))
-        threads += job->threads;
-    return threads;
+struct budget scheduler_in_use(const struct scheduler *scheduler) {
+    struct budget use = {0};
+    for (const struct job *job = first_job(&scheduler->jobs); job; job = next_job(job)) {
+        struct claim claim = claim_of(scheduler, job, 0);
+        use.threads += claim.working ? job->threads : 0;
+        use.memory_bytes += claim.loaded ? claim.memory_bytes : 0;
+    }
+    return use;
 }
 
 /* Opening and closing */
 
-static void recover(void *scheduler, struct job_record *record) {
-    add(scheduler, record);
-}
-
-struct scheduler *scheduler_open(uv_loop_t *loop, struct store *store, struct database *database,
-                                 const struct roots *roots, size_t threads, struct error *error) {
+struct scheduler *scheduler_open(const struct scheduler_setup *setup, struct database *database,
+                                 struct error *error) {
     struct scheduler *scheduler = memory_new(1, sizeof *scheduler);
-    scheduler->host = (struct job_host){.store = store,
-                                        .roots = roots,
-                                        .max_threads = size_min(threads, TEAM_MAX),
+    scheduler->host = (struct job_host){.store = setup->store,
+                                        .roots = setup->roots,
+                                        .disk = setup->disk,
+                                        .budget = setup->budget,
+                                        .max_threads = size_min(setup->budget.threads, TEAM_MAX),
                                         .on_event = on_event};
-    scheduler->threads = threads;
+    scheduler->min_run_seconds = setup->min_run_seconds;
     TAILQ_INIT(&scheduler->jobs);
-    uv_async_init(loop, &scheduler->host.review, on_review);
-    uv_timer_init(loop, &scheduler->retry);
-    scheduler->host.review.data = scheduler->retry.data = scheduler;
+    uv_async_init(setup->loop, &scheduler->host.review, on_review);
+    uv_timer_init(setup->loop, &scheduler->tick);
+    scheduler->host.review.data = scheduler->tick.data = scheduler;
 
     scheduler->last_number = read_last_job_number(database);
-    read_unfinished_jobs(database, recover, scheduler);
-    for (struct job *job = first_job(scheduler); job; job = next_job(job)) {
-        read_accounted(database, job->record.number, &job->accounted);
-        job->has_saved = read_wrote_checkpoint(database, job->record.number, ANY_STEP);
-    }
-    bool ok = database_finish(database, error);
-    for (struct job *job = first_job(scheduler); ok && job; job = next_job(job))
-        if (!job_done(job))
-            interrupt(job);
+    bool ok = recovery_run(&scheduler->jobs, &scheduler->host, database, &setup->death, error);
 
     /* The first client should see the jobs as they now are. */
-    while (store_busy(store))
-        uv_run(loop, UV_RUN_ONCE);
+    while (store_busy(setup->store))
+        uv_run(setup->loop, UV_RUN_ONCE);
     if (ok)
         return scheduler;
     scheduler_close(scheduler);
@@ -412,23 +420,23 @@ void scheduler_start(struct scheduler *scheduler) {
 
 void scheduler_stop(struct scheduler *scheduler) {
     scheduler->phase = SCHEDULER_STOPPING;
-    for (struct job *job = first_job(scheduler); job; job = next_job(job))
+    for (struct job *job = first_job(&scheduler->jobs); job; job = next_job(job))
         job_wake_waiters(job);
     uv_async_send(&scheduler->host.review);
 }
 
 bool scheduler_busy(const struct scheduler *scheduler) {
-    for (const struct job *job = first_job(scheduler); job; job = next_job(job))
+    for (const struct job *job = first_job(&scheduler->jobs); job; job = next_job(job))
         if (runner_busy(job->runner) || job->watcher)
             return true;
-    return false;
+    return disk_looking(scheduler->host.disk);
 }
 
 static void on_closed(uv_handle_t *handle) {
     free(handle->data);
 }
 
-static void on_retry_closed(uv_handle_t *handle) {
+static void on_tick_closed(uv_handle_t *handle) {
     struct scheduler *scheduler = handle->data;
     uv_close((uv_handle_t *)&scheduler->host.review, on_closed);
 }
@@ -437,9 +445,10 @@ void scheduler_close(struct scheduler *scheduler) {
     if (!scheduler)
         return;
     assert(!scheduler_busy(scheduler));
-    for (struct job *job = first_job(scheduler), *next; job; job = next) {
+    for (struct job *job = first_job(&scheduler->jobs), *next; job; job = next) {
         next = next_job(job);
         drop(scheduler, job);
     }
-    uv_close((uv_handle_t *)&scheduler->retry, on_retry_closed);
+    scheduler->phase = SCHEDULER_NEW; /* a review may still be pending */
+    uv_close((uv_handle_t *)&scheduler->tick, on_tick_closed);
 }

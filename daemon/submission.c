@@ -2,10 +2,12 @@
 #include "daemon/submission.h"
 
 #include <math.h>
+#include <unistd.h>
 
 #include "base/clock.h"
 #include "base/memory.h"
 #include "base/team.h"
+#include "daemon/pin.h"
 #include "daemon/state_dir.h"
 #include "spec/job_spec.h"
 #include "train/run.h"
@@ -20,8 +22,25 @@ static bool choose_model_dir(struct job_record *record, const struct job_spec *j
     return record->model_dir != NULL;
 }
 
-bool submission_plan(struct submission *submission, json_t *spec, const struct roots *roots,
-                     size_t threads, struct error *error) {
+/* A job that will go on from a checkpoint does not need the file, which may be long gone. */
+static bool pin_warm_start(struct submission *submission, const struct daemon *daemon,
+                           struct error *error) {
+    const char *source = pin_source(&submission->record);
+    if (!source || !json_object_get(submission->plan, "init_from"))
+        return true;
+    const struct opener *opener = &daemon->roots->opener;
+    int fd;
+    if (!opener->open(opener->context, source, &fd, error))
+        return fail_at(error, "trainer.init_from", "path");
+    bool ok = pin_make(daemon->roots, submission->record.id, fd, error);
+    close(fd);
+    submission->pinned_in = ok ? daemon : NULL;
+    return ok;
+}
+
+bool submission_plan(struct submission *submission, json_t *spec, const struct daemon *daemon,
+                     bool pins, struct error *error) {
+    const struct roots *roots = daemon->roots;
     struct job_record *record = &submission->record;
     struct job_spec job;
     random_name(record->id, JOB_ID_LENGTH);
@@ -34,7 +53,7 @@ bool submission_plan(struct submission *submission, json_t *spec, const struct r
                                     .model_dir = model_dir.text,
                                     .owner = record->id,
                                     .opener = &roots->opener,
-                                    .max_threads = size_min(threads, TEAM_MAX)};
+                                    .max_threads = size_min(daemon->budget.threads, TEAM_MAX)};
     struct run_plan plan;
     if (!run_plan(&setup, &plan, error))
         return false;
@@ -42,6 +61,7 @@ bool submission_plan(struct submission *submission, json_t *spec, const struct r
     /* A plan that fills today's budget, or an empty one, sets no limit for a later budget. */
     bool limited = plan.useful_threads > 0 && plan.useful_threads < setup.max_threads;
     record->useful_threads = limited ? (int64_t)plan.useful_threads : TEAM_MAX;
+    record->memory_bytes = (int64_t)plan.memory_bytes;
     record->created_at = clock_unix();
     record->spec = json_incref(plan.spec);
     record->status = (struct job_status){
@@ -53,10 +73,14 @@ bool submission_plan(struct submission *submission, json_t *spec, const struct r
                                 "error", "warnings");
     submission->plan = json_incref(plan.summary);
     run_plan_done(&plan);
-    return true;
+    return budget_check_memory(daemon->budget, (size_t)record->memory_bytes, error) &&
+           (!pins || pin_warm_start(submission, daemon, error));
 }
 
 void submission_done(struct submission *submission) {
+    const struct daemon *daemon = submission->pinned_in;
+    if (daemon && *submission->record.id)
+        pin_release(daemon->loop, daemon->roots, submission->record.id);
     job_record_done(&submission->record);
     json_decref(submission->plan);
     submission->plan = NULL;

@@ -43,6 +43,8 @@ struct watcher {
     bool outdated; /* nothing may be decided without another */
     struct backlog backlog;
     double scanned_at, quiet_since;
+    size_t memory_bytes;
+    bool loaded;
     bool ending; /* it needs a thread for one last evaluation */
     const char *ending_reason;
 
@@ -93,10 +95,15 @@ static void on_scanned(uv_work_t *work, int status) {
     (void)status;
     struct watcher *watcher = work->data;
     watcher->scanning = false;
-    if (watcher->scan.ok)
-        watcher->backlog = watcher->scan.backlog;
-    else
-        job_fail(watcher->job, &watcher->scan.error);
+    struct scan *scan = &watcher->scan;
+    if (scan->ok &&
+        budget_check_memory(watcher->job->host->budget, scan->backlog.memory_bytes, &scan->error)) {
+        watcher->backlog = scan->backlog;
+        if (scan->backlog.ready)
+            watcher->memory_bytes = scan->backlog.memory_bytes;
+    } else {
+        job_fail(watcher->job, &scan->error);
+    }
     scan_within(watcher, RESCAN_MS);
     uv_async_send(&watcher->job->host->review);
 }
@@ -116,22 +123,26 @@ static bool renew_evaluator(struct watcher *watcher, struct error *error) {
     for (size_t i = 0; watcher->evaluator && i < job->accounted.count; i++)
         evaluator_account(watcher->evaluator, job->accounted.items[i]);
     watcher->backlog = (struct backlog){0};
+    watcher->loaded = false;
     watcher->outdated = true;
     return watcher->evaluator != NULL;
 }
 
 /* A trainer that begins at some step will write all later checkpoints anew, so any scores past it
  * belong to a run that is gone. */
-static bool rewind_scores(struct watcher *watcher, struct error *error) {
-    struct job *job = watcher->job;
+void watcher_rewind(struct job *job, uint64_t step) {
     struct steps kept = {0};
     for (size_t i = 0; i < job->accounted.count; i++)
-        if (job->accounted.items[i] <= watcher->rewind_to)
+        if (job->accounted.items[i] <= step)
             steps_add(&kept, job->accounted.items[i]);
     if (kept.count < job->accounted.count)
-        runner_withdraw(job->runner, (int64_t)watcher->rewind_to);
+        runner_withdraw(job->runner, (int64_t)step);
     free(job->accounted.items);
     job->accounted = kept;
+}
+
+static bool rewind_scores(struct watcher *watcher, struct error *error) {
+    watcher_rewind(watcher->job, watcher->rewind_to);
     watcher->rewind_to = NO_REWIND;
     return renew_evaluator(watcher, error);
 }
@@ -238,8 +249,24 @@ static bool score_last(void *context, struct run_result *result, struct error *e
 }
 
 bool watcher_work(struct watcher *watcher, struct error *error) {
-    watcher->outdated = true;
+    watcher->outdated = watcher->loaded = true;
     return runner_start(watcher->job->runner, watcher->ending ? score_last : score, watcher, error);
+}
+
+size_t watcher_memory_bytes(const struct watcher *watcher) {
+    return watcher ? watcher->memory_bytes : 0;
+}
+
+bool watcher_loaded(const struct watcher *watcher) {
+    return watcher && watcher->loaded;
+}
+
+void watcher_unload(struct watcher *watcher) {
+    if (watcher->scanning)
+        return;
+    evaluator_unload(watcher->evaluator);
+    watcher->loaded = false;
+    uv_async_send(&watcher->job->host->review);
 }
 
 uint64_t watcher_next_step(const struct watcher *watcher) {
@@ -276,6 +303,8 @@ void watcher_close(struct watcher *watcher) {
     if (!watcher)
         return;
     assert(!watcher->scanning && !runner_busy(watcher->job->runner));
+    if (!job_done(watcher->job) && watcher->rewind_to != NO_REWIND)
+        watcher_rewind(watcher->job, watcher->rewind_to);
     evaluator_free(watcher->evaluator);
     uv_close((uv_handle_t *)&watcher->timer, on_closed);
     uv_close((uv_handle_t *)&watcher->model_dir, on_closed);

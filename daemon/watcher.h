@@ -25,5 +25,14 @@ void watcher_hear(struct watcher *watcher, const struct event *event);
 bool watcher_ready(const struct watcher *watcher);
 bool watcher_work(struct watcher *watcher, struct error *error);
 
+/* What its work takes, as far as it knows, and whether it holds that now. False for NULL. */
+size_t watcher_memory_bytes(const struct watcher *watcher);
+bool watcher_loaded(const struct watcher *watcher);
+/* Frees that memory, unless it is looking at the directory. Only while its runner is not busy. */
+void watcher_unload(struct watcher *watcher);
+
+/* Withdraws the scores past `step` of an evaluator that has a runner but no watcher. */
+void watcher_rewind(struct job *job, uint64_t step);
+
 /* The first step whose checkpoint it may still need. At least 1, which is the answer for NULL. */
 uint64_t watcher_next_step(const struct watcher *watcher);

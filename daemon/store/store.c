@@ -37,6 +37,7 @@ struct store {
 
     pthread_mutex_t lock; /* guards the rest */
     pthread_cond_t has_work, has_room;
+    struct disk *disk; /* or NULL */
     struct write_list waiting;
     STAILQ_HEAD(, batch) finished;
     size_t under_way;
@@ -100,8 +101,12 @@ static void work(void *context) {
         if (STAILQ_EMPTY(&store->waiting))
             continue;
         struct batch *batch = gather_batch(store);
+        struct disk *disk = store->disk;
         pthread_mutex_unlock(&store->lock);
-        commit(store->database, batch);
+        do
+            commit(store->database, batch);
+        while (!batch->ok && batch->error.code == ERROR_DISK_FULL && disk &&
+               disk_draw_reserve(disk));
         pthread_mutex_lock(&store->lock);
         STAILQ_INSERT_TAIL(&store->finished, batch, link);
         uv_async_send(&store->finished_some);
@@ -167,6 +172,12 @@ void store_send(struct store *store, struct write_list *writes) {
         STAILQ_REMOVE_HEAD(writes, link);
         enqueue(store, write);
     }
+    pthread_mutex_unlock(&store->lock);
+}
+
+void store_use_reserve(struct store *store, struct disk *disk) {
+    pthread_mutex_lock(&store->lock);
+    store->disk = disk;
     pthread_mutex_unlock(&store->lock);
 }
 

@@ -4,6 +4,7 @@
 
 #include <uv.h>
 
+#include "daemon/disk.h"
 #include "daemon/store/write.h"
 
 struct store;
@@ -11,6 +12,8 @@ struct store;
 /* Blocks. */
 struct store *store_open(uv_loop_t *loop, const char *path, struct retention retention,
                          struct error *error);
+/* From now on, a commit that finds the disk full draws on its reserve and is tried again. */
+void store_use_reserve(struct store *store, struct disk *disk);
 /* Only when it is not busy. The loop must run once more to free it. */
 void store_close(struct store *store);
 

@@ -93,6 +93,20 @@ static void apply_event(struct write *write, struct database *database) {
         write_metrics_row(database, write->job, split, event);
 }
 
+/* A run that goes on from a save made just before an evaluation makes that evaluation again, with
+ * the same result. */
+static void apply_new_event(struct write *write, struct database *database) {
+    const struct event *event = &write->event;
+    if (event->type != EVENT_EVAL ||
+        !database_next(
+            database,
+            database_query(database,
+                           "SELECT 1 FROM metrics WHERE step = ? AND job = ? AND split = ?",
+                           SQL_VALUES(sql_int(event->step), sql_int(write->job),
+                                      sql_text(event_split(event))))))
+        apply_event(write, database);
+}
+
 static void apply_account(struct write *write, struct database *database) {
     apply_event(write, database);
     database_run(database, "INSERT OR IGNORE INTO accounted VALUES (?,?)",
@@ -142,7 +156,7 @@ static const struct {
     [WRITE_JOB_STATE] = {apply_job_state, release_record, true},
     [WRITE_JOB_LABELS] = {apply_job_labels, release_record, true},
     [WRITE_DELETION] = {apply_deletion, NULL, true},
-    [WRITE_EVENT] = {apply_event, release_event, false},
+    [WRITE_EVENT] = {apply_new_event, release_event, false},
     [WRITE_ACCOUNT] = {apply_account, release_event, false},
     [WRITE_WITHDRAWAL] = {apply_withdrawal, release_withdrawal, true},
     [WRITE_BARRIER] = {apply_nothing, NULL, true},

@@ -205,6 +205,10 @@ bool evaluator_work(struct evaluator *evaluator, struct error *error) {
     return false;
 }
 
+void evaluator_unload(struct evaluator *evaluator) {
+    scorer_done(&evaluator->scorer);
+}
+
 bool evaluator_wants_post_eval(const struct evaluator *evaluator) {
     return evaluator->run_post_eval;
 }

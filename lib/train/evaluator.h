@@ -1,6 +1,6 @@
 /* Continuous evaluation in pieces, for an owner that does the waiting. Between calls an evaluator
  * holds no thread. Calls may come from different threads, one at a time, and all but
- * evaluator_new and evaluator_account block. */
+ * evaluator_new, evaluator_account and evaluator_unload block. */
 #pragma once
 
 #include "train/run.h"
@@ -33,6 +33,9 @@ bool evaluator_scan(struct evaluator *evaluator, struct backlog *backlog, struct
  * together once all are scored, or with one EVENT_CHECKPOINT_SKIPPED. `commit` is called after
  * each checkpoint. After ERROR_STOPPED it can be called again; any other error is final. */
 bool evaluator_work(struct evaluator *evaluator, struct error *error);
+
+/* Frees the model and the data, which evaluator_work keeps for its next call. */
+void evaluator_unload(struct evaluator *evaluator);
 
 /* What a job that is about to end reports as `post_eval`, as a new reference: one more evaluation
  * of the newest checkpoint if the spec wants it and there is one, or else nothing. */

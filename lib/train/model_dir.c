@@ -14,9 +14,6 @@
 #include "train/checkpoint.h"
 
 #define STEP_FILE "%sstep-%09" PRIu64 ".safetensors"
-#define MARKER_FILE "marker.txt"
-#define SPEC_FILE "experiment.json"
-#define LOCK_FILE ".lock"
 
 static const char *const folders[] = {CHECKPOINTS_FOLDER, BACKUP_FOLDER, EXPORTS_FOLDER,
                                       LOGS_FOLDER};
@@ -34,18 +31,33 @@ struct path model_dir_checkpoint(const char *model_dir, uint64_t step) {
     return model_dir_file(model_dir, CHECKPOINTS_FOLDER, "", step);
 }
 
+struct path model_dir_eval_logs(const char *model_dir, const char *owner) {
+    return path_format("%s/" LOGS_FOLDER "/eval%s%s", model_dir, owner ? "-" : "",
+                       owner ? owner : "");
+}
+
 struct search {
     const char *prefix;
     struct step_set *steps;
 };
 
+static bool read_step(const char *name, const char *prefix, uint64_t *step) {
+    const char *rest = text_after(name, prefix);
+    if (!rest || !(rest = text_after(rest, "step-")))
+        return false;
+    *step = strtoull(rest, NULL, 10);
+    return *step <= INT64_MAX && strcmp(name, path_format(STEP_FILE, prefix, *step).text) == 0;
+}
+
+bool model_dir_is_step_file(const char *name, const char *prefix) {
+    uint64_t step;
+    return read_step(name, prefix, &step);
+}
+
 static void add_if_step_file(void *context, const char *name) {
     const struct search *search = context;
-    const char *rest = text_after(name, search->prefix);
-    if (!rest || !(rest = text_after(rest, "step-")))
-        return;
-    uint64_t step = strtoull(rest, NULL, 10);
-    if (step <= INT64_MAX && strcmp(name, path_format(STEP_FILE, search->prefix, step).text) == 0)
+    uint64_t step;
+    if (read_step(name, search->prefix, &step))
         step_set_add(search->steps, step);
 }
 
@@ -120,22 +132,25 @@ static bool publish_json(const char *path, const json_t *value, struct error *er
     return ok;
 }
 
+void model_dir_sweep(const char *model_dir) {
+    folder_sweep(model_dir);
+    for (size_t i = 0; i < COUNT_OF(folders); i++)
+        folder_sweep(inside(model_dir, folders[i]).text);
+}
+
 bool model_dir_begin(const char *model_dir, const json_t *spec, struct error *error) {
     if (!file_remove(inside(model_dir, MARKER_FILE).text, error))
         return false;
-    folder_sweep(model_dir);
-    for (size_t i = 0; i < COUNT_OF(folders); i++) {
-        folder_sweep(inside(model_dir, folders[i]).text);
+    model_dir_sweep(model_dir);
+    for (size_t i = 0; i < COUNT_OF(folders); i++)
         if (!folder_make(inside(model_dir, folders[i]).text, error))
             return false;
-    }
     return publish_json(inside(model_dir, SPEC_FILE).text, spec, error);
 }
 
 bool model_dir_complete(const char *model_dir, const json_t *summary, struct error *error) {
     static const char word[] = "COMPLETED";
-    return publish_json(inside(model_dir, LOGS_FOLDER "/training_summary.json").text, summary,
-                        error) &&
+    return publish_json(inside(model_dir, SUMMARY_FILE).text, summary, error) &&
            file_publish(inside(model_dir, MARKER_FILE).text, 0666,
                         &(struct chunk){word, sizeof word - 1}, 1, error);
 }

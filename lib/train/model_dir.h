@@ -14,14 +14,22 @@
 #define EXPORTS_FOLDER "exports"
 #define LOGS_FOLDER "logs"
 #define DAMAGED_FOLDER "damaged"
+#define MARKER_FILE "marker.txt"
+#define SPEC_FILE "experiment.json"
+#define SUMMARY_FILE LOGS_FOLDER "/training_summary.json"
+#define LOCK_FILE ".lock"
 
 struct path model_dir_checkpoint(const char *model_dir, uint64_t step);
 
 /* `folder`/`prefix`step-000001000.safetensors, the name of every file that belongs to a step. */
 struct path model_dir_file(const char *model_dir, const char *folder, const char *prefix,
                            uint64_t step);
+bool model_dir_is_step_file(const char *name, const char *prefix);
 
-/* Adds the steps of such files to `steps`. */
+/* The folder for the summaries of one evaluation job. `owner` may be NULL. */
+struct path model_dir_eval_logs(const char *model_dir, const char *owner);
+
+/* Adds the steps of a folder's step files to `steps`. */
 bool model_dir_steps(const char *model_dir, const char *folder, const char *prefix,
                      struct step_set *steps, struct error *error);
 
@@ -29,6 +37,9 @@ bool model_dir_steps(const char *model_dir, const char *folder, const char *pref
  * ERROR_CONFLICT if another has it, in this process or any other. */
 bool model_dir_lock(const char *model_dir, int *fd, struct error *error);
 bool model_dir_is_locked(const char *model_dir);
+
+/* Removes half-written files, for a caller that holds the lock. */
+void model_dir_sweep(const char *model_dir);
 
 /* Readies a locked directory for training: without a marker or half-written files, with its folders
  * and with `spec` as experiment.json. */

@@ -155,6 +155,10 @@ static struct checkpoint *open_whole(const struct candidate *candidate, struct e
     return NULL;
 }
 
+static bool move(const char *path, const char *aside, struct error *error) {
+    return rename(path, aside) == 0 || fail_errno(error, errno, "cannot set %s aside", path);
+}
+
 static bool set_aside(const char *model_dir, const struct candidate *damaged,
                       const struct trainer_spec *trainer, struct error *error) {
     struct path aside = model_dir_file(model_dir, DAMAGED_FOLDER,
@@ -162,8 +166,31 @@ static bool set_aside(const char *model_dir, const struct candidate *damaged,
     if (!folder_make(path_format("%s/" DAMAGED_FOLDER, model_dir).text, error) ||
         (!damaged->is_backup && !exports_remove(model_dir, trainer, damaged->step, error)))
         return false;
-    return rename(damaged->path.text, aside.text) == 0 ||
-           fail_errno(error, errno, "cannot set %s aside", damaged->path.text);
+    return move(damaged->path.text, aside.text, error);
+}
+
+/* An export of a later step than the run goes on from was made from a save that is lost. */
+static bool set_export_aside(const char *model_dir, const char *name, uint64_t step,
+                             struct error *error) {
+    struct path path = path_format("%s/" EXPORTS_FOLDER "/%s.safetensors", model_dir, name);
+    struct error unreadable;
+    struct checkpoint *export = checkpoint_open(path.text, &unreadable);
+    uint64_t made_at = export ? export->step : 0;
+    checkpoint_close(export);
+    struct path aside =
+        model_dir_file(model_dir, DAMAGED_FOLDER, path_format("%s-", name).text, made_at);
+    return made_at <= step ||
+           (folder_make(path_format("%s/" DAMAGED_FOLDER, model_dir).text, error) &&
+            move(path.text, aside.text, error));
+}
+
+static bool set_exports_aside(const char *model_dir, const struct trainer_spec *trainer,
+                              uint64_t step, struct error *error) {
+    bool ok = set_export_aside(model_dir, "best", step, error) &&
+              set_export_aside(model_dir, "model", step, error);
+    for (size_t i = 0; ok && i < trainer->export_count; i++)
+        ok = set_export_aside(model_dir, trainer->exports[i].name, step, error);
+    return ok;
 }
 
 /* Damaged saves are moved only once a whole one is found. Otherwise they stay, and fail the run
@@ -208,7 +235,7 @@ bool resume_choose(struct start *start, const struct experiment *experiment,
     *start = (struct start){.own = found.own || (unreadable && setup->has_saved)};
 
     enum if_exists choice = start->own ? IF_EXISTS_RESUME : experiment->spec->job.if_exists;
-    if (setup->has_saved && !found.any) {
+    if (setup->has_saved && (!found.any || choice != IF_EXISTS_RESUME)) {
         error_set(error, ERROR_NOT_FOUND, "the checkpoints in %s are gone", setup->model_dir);
         return fail_hint(error, "to start over, submit it again");
     }
@@ -219,7 +246,9 @@ bool resume_choose(struct start *start, const struct experiment *experiment,
     if (choice == IF_EXISTS_ERROR)
         return fail_exists(error);
     return find_whole(start, setup, &experiment->spec->trainer, reporter, error) &&
-           check_fit(experiment, start->checkpoint, setup->model_dir, start->own, error);
+           check_fit(experiment, start->checkpoint, setup->model_dir, start->own, error) &&
+           set_exports_aside(setup->model_dir, &experiment->spec->trainer, start->checkpoint->step,
+                             error);
 }
 
 /* Reads the list if the checkpoint has all of it, and empties it. Otherwise clears `*there`. */
@@ -280,6 +309,48 @@ static void extend(const struct start *start, const struct stage *stage, struct 
         reporter_warn(reporter, checkpoint->step,
                       "under this spec the learning rate jumps from %.3g to %.3g", progress->rate,
                       rate);
+}
+
+/* Only a checkpoint of that very step has the best weights. */
+static struct checkpoint *open_best(const char *model_dir, uint64_t step, size_t stage) {
+    struct error unreadable;
+    struct checkpoint *best =
+        open_whole(&(struct candidate){.path = model_dir_checkpoint(model_dir, step), .step = step},
+                   &unreadable);
+    if (best && best->stage == stage)
+        return best;
+    checkpoint_close(best);
+    return NULL;
+}
+
+bool resume_restore_best(const struct start *start, const struct experiment *experiment,
+                         const char *model_dir, const struct progress *progress,
+                         struct reporter *reporter, struct error *error) {
+    if (!progress->best_step || progress->best_step == progress->step ||
+        file_exists(path_format("%s/" EXPORTS_FOLDER "/best.safetensors", model_dir).text))
+        return true;
+    size_t index = start->checkpoint->stage;
+    struct checkpoint *best = open_best(model_dir, progress->best_step, index);
+    if (!best) {
+        reporter_warn(reporter, progress->step,
+                      "the best weights so far, of step %" PRIu64 ", are no longer on the disk",
+                      progress->best_step);
+        return true;
+    }
+    const struct stage *stage = &experiment->stages[index];
+    const struct param_list *params = stage_params(stage);
+    struct tensor_list state = {0};
+    experiment_list_state(experiment, index, &state);
+    json_t *metadata =
+        checkpoint_describe_model(experiment->spec->json, best->step, index, stage->train.dataset);
+    const struct export_source source = {model_dir, {state.items, params->count}, metadata};
+    bool ok = checkpoint_read_weights(best, params, error) &&
+              export_model(&source, "best", error) &&
+              checkpoint_read_weights(start->checkpoint, params, error);
+    json_decref(metadata);
+    tensor_list_done(&state);
+    checkpoint_close(best);
+    return ok;
 }
 
 bool resume_restore(const struct start *start, const struct experiment *experiment,

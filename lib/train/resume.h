@@ -25,3 +25,9 @@ bool resume_choose(struct start *start, const struct experiment *experiment,
 /* Restores the checkpoint's stage, which is started, and `progress`. The data must be loaded. */
 bool resume_restore(const struct start *start, const struct experiment *experiment,
                     struct progress *progress, struct reporter *reporter, struct error *error);
+
+/* After that, and once the directory has its folders: writes the best weights again if their export
+ * is gone, as it is when a damaged save has taken it along, or warns that it cannot. */
+bool resume_restore_best(const struct start *start, const struct experiment *experiment,
+                         const char *model_dir, const struct progress *progress,
+                         struct reporter *reporter, struct error *error);

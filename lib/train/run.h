@@ -19,6 +19,8 @@ struct run_control {
 
     /* Written by the run. */
     _Atomic uint64_t step;
+    atomic_size_t save_bytes; /* about what a save takes on the disk; 0 until the run is planned */
+    atomic_bool saved;        /* it has published a checkpoint or a recovery save */
 };
 
 enum {
@@ -68,9 +70,14 @@ struct run_setup {
     /* Stamped on checkpoints. A run that finds its own resumes from them, whatever `if_exists`
      * says. NULL for a run that is nobody's. */
     const char *owner;
-    /* The owner knows that this run has saved a checkpoint: with none left, it must fail rather
+    /* The owner knows that this run has saved: with no save left, it must fail rather
      * than start over. */
     bool has_saved;
+    /* The last steps at which the owner heard of each, in earlier attempts. A crash can part a save
+     * from its events, so a run that resumes from its own sends those that are missing. */
+    struct announced {
+        uint64_t checkpoint, epoch_end;
+    } announced;
     const struct opener *opener;
     const struct extension *extensions;
     size_t max_threads;          /* 1..TEAM_MAX; the spec's `threads` may lower it */

@@ -55,9 +55,12 @@ static bool publish(struct saver *saver, struct error *error) {
     const struct save *save = &saver->save;
     const char *folder = save->kind == SAVE_CHECKPOINT ? CHECKPOINTS_FOLDER : BACKUP_FOLDER;
     json_object_update(save->run_metadata, save->model_metadata);
-    return safetensors_write(model_dir_file(saver->setup->model_dir, folder, "", save->step).text,
-                             saver->snapshot.items, saver->snapshot.count, save->run_metadata,
-                             &saver->size_bytes, error);
+    if (!safetensors_write(model_dir_file(saver->setup->model_dir, folder, "", save->step).text,
+                           saver->snapshot.items, saver->snapshot.count, save->run_metadata,
+                           &saver->size_bytes, error))
+        return false;
+    atomic_store(&saver->setup->control->saved, true);
+    return true;
 }
 
 static bool export(const struct saver *saver, struct error *error) {
@@ -129,6 +132,7 @@ struct saver *saver_new(const struct run_setup *setup, const struct trainer_spec
     struct saver *saver = memory_new(1, sizeof *saver);
     saver->setup = setup;
     saver->trainer = trainer;
+    atomic_store(&setup->control->save_bytes, snapshot_bytes);
     if (arena_init(&saver->memory, snapshot_bytes, "a checkpoint's snapshot", error))
         return saver;
     free(saver);

@@ -90,7 +90,5 @@ bool scorer_open_newest(const struct scorer *scorer, struct checkpoint **checkpo
 
 void scorer_init_reporter(const struct scorer *scorer, struct reporter *reporter) {
     const struct run_setup *setup = scorer->setup;
-    reporter_init(reporter, &setup->listener,
-                  path_format("%s/" LOGS_FOLDER "/eval%s%s", setup->model_dir,
-                              setup->owner ? "-" : "", setup->owner ? setup->owner : ""));
+    reporter_init(reporter, &setup->listener, model_dir_eval_logs(setup->model_dir, setup->owner));
 }

@@ -41,6 +41,8 @@ struct trainer {
 
     struct saver *saver;
     struct event announcement; /* of the checkpoint in flight; without fields if there is none */
+    uint64_t
+        epoch_told_at; /* the step that it resumes from, if an earlier attempt ended its epoch */
     uint64_t saved_step;
     enum save_kind saved_kind;
     double saved_at;
@@ -212,6 +214,15 @@ static json_t *describe_epoch(const struct trainer *trainer) {
                      progress_metrics(&trainer->progress));
 }
 
+static void end_epoch_if_due(struct trainer *trainer) {
+    const struct span *span = trainer->span;
+    uint64_t step = trainer->progress.step;
+    bool epochs_restart =
+        step == span->end && !in_last_stage(trainer) && span[1].epochs.origin == step;
+    if ((epochs_restart || cadence_hits(&span->epochs, step)) && step != trainer->epoch_told_at)
+        send(trainer, EVENT_EPOCH_END, describe_epoch(trainer));
+}
+
 static bool settle(struct trainer *trainer, struct error *error) {
     struct progress *progress = &trainer->progress;
     const struct span *span = trainer->span;
@@ -231,9 +242,7 @@ static bool settle(struct trainer *trainer, struct error *error) {
         /* The best weights are exported from a save, so that no crash can part the two. */
         return false;
     }
-    bool epochs_restart = boundary && !in_last_stage(trainer) && span[1].epochs.origin == step;
-    if (epochs_restart || cadence_hits(&span->epochs, step))
-        send(trainer, EVENT_EPOCH_END, describe_epoch(trainer));
+    end_epoch_if_due(trainer);
     return true;
 }
 
@@ -302,6 +311,28 @@ static bool take_first_weights(struct trainer *trainer, struct start *start, str
     return ok;
 }
 
+/* A crash may have come between the save that the run resumes from and its exports or its events.
+ */
+static bool pay_debts(struct trainer *trainer, const struct start *start, struct error *error) {
+    const struct run_setup *setup = trainer->setup;
+    const struct checkpoint *save = start->checkpoint;
+    if (start->own) {
+        atomic_store(&setup->control->saved, true);
+        if (!start->is_backup && setup->announced.checkpoint < save->step)
+            send(trainer, EVENT_CHECKPOINT,
+                 json_pack("{s:b, s:o}", "permanent", save->permanent, "bytes",
+                           json_size(safetensors_size_bytes(save->file))));
+        if (setup->announced.epoch_end >= save->step)
+            trainer->epoch_told_at = save->step;
+        if (!trainer->progress.unsettled)
+            end_epoch_if_due(trainer);
+    }
+    struct save owed = {start->is_backup ? SAVE_BACKUP : SAVE_CHECKPOINT, .on_disk = true};
+    return resume_restore_best(start, trainer->experiment, setup->model_dir, &trainer->progress,
+                               &trainer->reporter, error) &&
+           start_save(trainer, owed, error);
+}
+
 static bool begin(struct trainer *trainer, struct start *start, struct error *error) {
     const struct run_setup *setup = trainer->setup;
     struct experiment *experiment = trainer->experiment;
@@ -323,9 +354,7 @@ static bool begin(struct trainer *trainer, struct start *start, struct error *er
          json_pack("{s:o, s:o, s:o*}", "total_steps", json_size(trainer->progress.total_steps),
                    "stage", json_size(trainer->stage_index), "best",
                    progress_best(&trainer->progress, trainer->settings)));
-    /* A crash may have come between that save and its exports. */
-    struct save owed = {start->is_backup ? SAVE_BACKUP : SAVE_CHECKPOINT, .on_disk = true};
-    return !start->checkpoint || start_save(trainer, owed, error);
+    return !start->checkpoint || pay_debts(trainer, start, error);
 }
 
 static json_t *summarise(const struct trainer *trainer, json_t *post_eval) {

@@ -14,7 +14,18 @@ import pytest
 from harness import endless_spec, tiny_spec, until
 
 JOB_KEYS = {
-    *("id", "name", "state", "reason", "done", "attempt", "step", "total_steps", "stage"),
+    *(
+        "id",
+        "name",
+        "state",
+        "reason",
+        "queue_position",
+        "done",
+        "attempt",
+        "step",
+        "total_steps",
+        "stage",
+    ),
     *("eta_seconds", "model_dir", "metrics", "best", "post_eval", "error", "warnings"),
     *("priority", "labels", "created_at", "started_at", "finished_at", "spec"),
 }

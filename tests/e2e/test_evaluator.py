@@ -92,7 +92,7 @@ def test_idle_evaluators_hold_no_thread(daemon, source):
     def job_threads():
         tasks = Path(f"/proc/{daemon.process.pid}/task")
         try:
-            return [path.read_text() for path in tasks.glob("*/comm")].count("traind-job\n")
+            return sum(path.read_text().startswith("td:") for path in tasks.glob("*/comm"))
         except OSError:  # one ended just now
             return None
 

@@ -3,6 +3,7 @@
 from concurrent.futures import ThreadPoolExecutor
 from itertools import pairwise
 
+from files import names_in, step_file
 from harness import diverging_spec, endless_spec, patched, tiny_spec, until
 
 WIDE = {
@@ -12,7 +13,7 @@ WIDE = {
 
 
 def test_priority_then_first_come(start_daemon):
-    daemon = start_daemon(threads=1)
+    daemon = start_daemon(threads=1, args=["--min-run", "3600"])
     blocker = daemon.submit(endless_spec())
     jobs = [daemon.submit(tiny_spec(priority=priority)) for priority in (0, 5, -1, 5, 0)]
     assert {(job["state"], job["reason"]) for job in jobs} == {("queued", "waiting_for_threads")}
@@ -93,3 +94,85 @@ def test_a_flood_of_events_is_stored_whole(daemon):
     for job in jobs:
         rows = daemon.metrics(daemon.wait(job), split="train")
         assert [row["step"] for row in rows] == list(range(1, steps + 1))
+
+
+def needs(daemon, spec):
+    return daemon.dry_run(spec)["plan"]["memory_bytes"]
+
+
+def limit_memory(daemon, size):
+    daemon.args = ["--memory", size, "--min-run", 1]
+    daemon.restart()
+
+
+def states(daemon, job):
+    return [(event["state"], event["reason"]) for event in daemon.events(job, "state")]
+
+
+def test_jobs_wait_for_memory_in_order(daemon):
+    big = endless_spec(**WIDE)
+    size = needs(daemon, big)
+    limit_memory(daemon, size * 3 // 2)
+    first = daemon.wait_for_step(daemon.submit(big), 1)
+    second, small = daemon.submit(big), daemon.submit(tiny_spec())
+    assert [(job["reason"], job["queue_position"]) for job in (second, small)] == [
+        ("waiting_for_memory", 1),
+        ("waiting_for_memory", 2),
+    ]
+    info = daemon.get("/v1/info").json
+    assert (info["memory_bytes"], info["memory_bytes_in_use"]) == (size * 3 // 2, size)
+    daemon.cancel(first)
+    daemon.wait(small)
+
+    limit_memory(daemon, size - 1)
+    message = daemon.refuse(big)["message"]
+    assert f"{size} bytes" in message
+    assert f"{size - 1} bytes" in message
+    daemon.run(tiny_spec())
+    assert daemon.job(second)["reason"] == "waiting_for_memory"
+
+
+def test_a_higher_priority_preempts_after_a_minimum_run(start_daemon):
+    daemon = start_daemon(threads=1, args=["--min-run", "1"])
+    low = daemon.wait_for_step(daemon.submit(endless_spec()), 1)
+    high = daemon.run(tiny_spec(priority=1))
+    assert high["started_at"] - low["started_at"] > 0.99
+    until(lambda: len(daemon.events(low, "train_begin")) == 2, "the job to go on")
+    assert states(daemon, low)[2:] == [("queued", "preempted"), ("running", None)]
+    assert daemon.events(low, "train_begin")[1]["step"] > 0
+    assert daemon.events(low, "rollback") == []
+
+
+def test_an_evaluator_and_a_trainer_share_memory_that_holds_one(daemon):
+    spec = endless_spec(model_dir="tight", trainer={"checkpoint_every_steps": 200}, **WIDE)
+    limit_memory(daemon, needs(daemon, spec))
+    evaluator = daemon.submit({"mode": "continuous_eval", "model_dir": "tight"})
+    trainer = daemon.submit(spec)
+    until(lambda: daemon.metrics(evaluator), "a score")
+    until(lambda: len(daemon.events(trainer, "train_begin")) > 1, "the trainer to go on")
+    assert ("queued", "preempted") in states(daemon, trainer)
+
+
+def test_the_queue_has_a_limit(start_daemon):
+    daemon = start_daemon(threads=1, args=["--queue-limit", "2"])
+    jobs = [daemon.submit(endless_spec()) for _ in range(2)]
+    assert "2 unfinished" in daemon.refuse(tiny_spec(), 429)["message"]
+    daemon.cancel(jobs[1])
+    daemon.submit(tiny_spec())
+
+
+def test_run_time_is_limited_across_restarts(daemon):
+    job = daemon.submit(endless_spec(timeout_seconds=1))
+
+    def ends_or_is_killed():
+        if daemon.get(daemon.path(job), wait=0.8).expect(200)["done"]:
+            return True
+        daemon.kill()
+        daemon.start()
+        return False
+
+    until(ends_or_is_killed, "the limit, which no one attempt reaches")
+    job = daemon.job(job)
+    assert (job["state"], job["reason"], job["error"]["code"]) == ("failed", "timeout", "timeout")
+    assert job["attempt"] > 1
+    assert names_in(daemon.model_dir(job) / "backup") == [step_file(job["step"])]

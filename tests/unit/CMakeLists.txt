@@ -1,7 +1,8 @@
 pkg_check_modules(CRITERION REQUIRED IMPORTED_TARGET criterion)
 
 file(GLOB sources CONFIGURE_DEPENDS *.c)
-add_executable(unit-tests ${sources})
+add_executable(unit-tests ${sources} ${PROJECT_SOURCE_DIR}/daemon/allotment.c)
+target_include_directories(unit-tests PRIVATE ${PROJECT_SOURCE_DIR})
 target_compile_definitions(unit-tests PRIVATE FIXTURES="${PROJECT_SOURCE_DIR}/tests/fixtures")
 target_link_libraries(unit-tests PRIVATE traind_public PkgConfig::CRITERION)
 

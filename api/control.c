@@ -1,0 +1,248 @@
+/* The requests that change a job: cancel, pause, resume, PATCH and DELETE.
+ *
+ * Each works on the job in memory, so that two cannot undo each other; a done job is brought there
+ * for the purpose. None is answered before its change is on disk. */
+#include "api/routes.h"
+
+#include <math.h>
+
+#include "base/keys.h"
+#include "base/memory.h"
+#include "train/purge.h"
+
+enum {
+    CHANGE_WAIT_SECONDS = 30
+};
+
+static struct scheduler *scheduler_of(const struct request *request) {
+    return request->api->daemon->scheduler;
+}
+
+static void refuse_unstored(struct request *request) {
+    reply_refuse(&request->reply, REFUSE_UNAVAILABLE, "the request is not yet on disk");
+}
+
+static void refuse_state(struct request *request, const struct job *job) {
+    const struct job_status *status = &job->record.status;
+    if (job_done(job))
+        reply_refuse(&request->reply, REFUSE_WRONG_STATE, "job %s has already %s%s", request->id,
+                     status->state == JOB_CANCELLED ? "been " : "", job_state_name(status->state));
+    else
+        reply_refuse(&request->reply, REFUSE_WRONG_STATE, "job %s is being cancelled", request->id);
+}
+
+/* Finding the job */
+
+static void read_record(struct request *request) {
+    job_record_done(&request->record);
+    request->found_nothing = !request_read_job(request, &request->record);
+}
+
+static void adopt(struct request *request) {
+    if (request->found_nothing)
+        return;
+    struct scheduler *scheduler = scheduler_of(request);
+    if (!scheduler_find(scheduler, request->id) &&
+        request->departures == scheduler_departures(scheduler)) {
+        if (!job_state_done(request->record.status.state)) {
+            refuse_unstored(request); /* a commit that was reported as failed took effect */
+            return;
+        }
+        scheduler_adopt(scheduler, &request->record);
+    }
+    request->handler(request);
+}
+
+/* Returns the job if it can be changed now. If not, it sees to a reply or to another call of the
+ * request's handler. */
+static struct job *hold_job(struct request *request) {
+    struct job *job = scheduler_find(scheduler_of(request), request->id);
+    if (job && !job->deleting && job->admission == ADMITTED)
+        return job;
+    if (!job) {
+        request->departures = scheduler_departures(scheduler_of(request));
+        request_read(request, read_record, adopt);
+    } else if (!request_wait(request, job, CHANGE_WAIT_SECONDS, request->handler)) {
+        reply_refuse(&request->reply, REFUSE_UNAVAILABLE, "job %s is busy", request->id);
+    }
+    return NULL;
+}
+
+/* Answering. A job's waiters are called before it leaves memory, so these always find it. */
+
+/* The answer waits for a job that is to stop, so that the client can at once use its directory. */
+static void answer_when_settled(struct request *request) {
+    struct job *job = scheduler_find(scheduler_of(request), request->id);
+    const struct job_status *status = &job->record.status;
+    bool stopping = !job_done(job) && (status->cancel_requested || status->pause_requested);
+    bool retried = !job_state_done(job->shown.state); /* a save that was lost */
+    bool unsettled = stopping || job->saves_under_way || (job->unsaved && retried);
+    if (unsettled && !job->deleting &&
+        request_wait(request, job, CHANGE_WAIT_SECONDS, answer_when_settled))
+        return;
+
+    if (!job_is_stored(job))
+        refuse_unstored(request);
+    else if (job_done(job) && request->handler != jobs_patch &&
+             (request->handler != jobs_cancel || status->state != JOB_CANCELLED))
+        refuse_state(request, job);
+    else
+        reply_json(&request->reply, MHD_HTTP_OK, job_describe(job));
+}
+
+void jobs_cancel(struct request *request) {
+    struct job *job = hold_job(request);
+    if (!job)
+        return;
+    job_cancel(job);
+    answer_when_settled(request);
+}
+
+static void change_state(struct request *request, void (*change)(struct job *job)) {
+    struct job *job = hold_job(request);
+    if (job && job->record.status.cancel_requested) {
+        refuse_state(request, job);
+    } else if (job) {
+        change(job);
+        answer_when_settled(request);
+    }
+}
+
+void jobs_pause(struct request *request) {
+    change_state(request, job_pause);
+}
+
+void jobs_resume(struct request *request) {
+    change_state(request, job_resume);
+}
+
+/* PATCH */
+
+struct changes {
+    int64_t priority;
+    json_t *labels;
+};
+
+static const struct key change_keys[] = {
+    {"priority", KEY_INT, offsetof(struct changes, priority), "its rank in the queue, higher first",
+     .min = -1e9, .max = 1e9},
+    {"labels", KEY_OBJECT, offsetof(struct changes, labels),
+     "labels to set, or with null to remove"},
+    {0},
+};
+
+static json_t *merge_labels(const json_t *labels, json_t *changes) {
+    json_t *merged = json_deep_copy(labels), *value;
+    const char *name;
+    json_object_foreach(changes, name, value) {
+        if (json_is_null(value))
+            json_object_del(merged, name);
+        else
+            json_object_set(merged, name, value);
+    }
+    return merged;
+}
+
+static bool apply_changes(struct scheduler *scheduler, struct job *job, json_t *body,
+                          struct error *error) {
+    struct changes changes = {.priority = job->record.priority};
+    if (!json_is_object(body))
+        return fail(error, ERROR_BAD_SPEC, "expected an object with priority or labels");
+    if (!keys_read(body, "", &(struct key_set){change_keys, &changes}, 1, error))
+        return false;
+    json_t *labels = merge_labels(job->record.labels, changes.labels);
+    bool ok = job_spec_check_labels(labels, error);
+    if (ok && changes.labels)
+        job_relabel(job, json_incref(labels));
+    if (ok && changes.priority != job->record.priority)
+        scheduler_set_priority(scheduler, job, changes.priority);
+    json_decref(labels);
+    return ok;
+}
+
+static void parse_body(struct request *request) {
+    request->changes = request_parse_body(request);
+}
+
+static void after_parsing(struct request *request) {
+    if (request->changes)
+        jobs_patch(request);
+}
+
+void jobs_patch(struct request *request) {
+    if (!request->changes) {
+        request_read(request, parse_body, after_parsing);
+        return;
+    }
+    struct job *job = hold_job(request);
+    if (job && apply_changes(scheduler_of(request), job, request->changes, &request->error))
+        answer_when_settled(request);
+    else if (job)
+        reply_error(&request->reply, &request->error);
+}
+
+/* DELETE. The files go first, so that a deletion that is cut short can be asked for again. */
+
+static void end_deletion(struct job *job) {
+    job->deleting = false;
+    job_wake_waiters(job);
+    uv_async_send(&job->host->review);
+}
+
+static void on_deleted(void *context, const struct job *job, const struct error *error) {
+    struct request *request = context;
+    if (error)
+        reply_error(&request->reply, error);
+    else
+        reply_json(&request->reply, MHD_HTTP_OK, job_describe(job));
+    end_deletion(request->deleted);
+    request_continue(request, NULL);
+}
+
+static void purge_files(struct request *request) {
+    const struct job_record *record = &request->record;
+    struct path model_dir =
+        path_format("%s/%s", request->api->daemon->roots->runs, record->model_dir);
+    const struct purge purge = {.model_dir = model_dir.text,
+                                .owner = record->id,
+                                .spec = record->spec,
+                                .from = record->created_at,
+                                .until = record->status.finished_at};
+    if (!purge_run(&purge, &request->error))
+        reply_error(&request->reply, &request->error);
+}
+
+static void delete_rows(struct request *request) {
+    if (request->reply.status) {
+        end_deletion(request->deleted);
+        return;
+    }
+    request_park(request);
+    job_delete(request->deleted, on_deleted, request);
+}
+
+void jobs_delete(struct request *request) {
+    struct job *job = hold_job(request);
+    if (!job)
+        return;
+    if (!job_state_done(job->shown.state)) {
+        reply_refuse(&request->reply, REFUSE_WRONG_STATE, "job %s is %s; cancel it first",
+                     request->id, job_state_name(job->shown.state));
+        return;
+    }
+    bool purges = request->query.purge && !isnan(job->record.status.started_at);
+    if (purges &&
+        !job_list_check_unused(scheduler_jobs(scheduler_of(request)), job, &request->error)) {
+        reply_error(&request->reply, &request->error);
+        return;
+    }
+    job->deleting = true;
+    request->deleted = job;
+    if (purges) {
+        job_record_done(&request->record);
+        request->record = job_record_copy(&job->record, true);
+        request_plan(request, purge_files, delete_rows);
+    }
+    if (!request->parked)
+        delete_rows(request);
+}

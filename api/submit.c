@@ -1,0 +1,143 @@
+/* POST /v1/jobs.
+ *
+ * A request with an Idempotency-Key looks for its twin before it is planned, since the twin's model
+ * directory would fail the plan, and again after, in the same turn of the loop that admits it. */
+#include "api/routes.h"
+
+#include <inttypes.h>
+#include <string.h>
+#include <xxhash.h>
+
+#include "base/text.h"
+
+#define KEY_HEADER "Idempotency-Key"
+
+enum {
+    TWIN_WAIT_SECONDS = 3600 /* it ends with the twin's first write */
+};
+
+static struct scheduler *scheduler_of(const struct request *request) {
+    return request->api->daemon->scheduler;
+}
+
+static void plan(struct request *request) {
+    json_t *spec = request_parse_body(request);
+    if (spec && !submission_plan(&request->submission, spec, request->api->daemon,
+                                 !request->query.dry_run, &request->error))
+        reply_error(&request->reply, &request->error);
+    json_decref(spec);
+}
+
+static void on_admitted(void *context, const struct job *job, const struct error *error) {
+    struct request *request = context;
+    if (error) {
+        reply_error(&request->reply, error);
+    } else {
+        reply_json(&request->reply, MHD_HTTP_CREATED, job_describe(job));
+        reply_header(&request->reply, MHD_HTTP_HEADER_LOCATION, "/v1/jobs/%s", job->record.id);
+    }
+    request_continue(request, NULL);
+}
+
+static void admit(struct request *request) {
+    const struct daemon *daemon = request->api->daemon;
+    const struct job_list *jobs = scheduler_jobs(daemon->scheduler);
+    struct submission *submission = &request->submission;
+    struct job_record *record = &submission->record;
+    /* This comes before the plan's own error, which may be only a symptom of it. */
+    if (record->model_dir &&
+        !job_list_check_model_dir(jobs, record->model_dir, submission->trains, &request->error))
+        reply_error(&request->reply, &request->error);
+    if (request->reply.status)
+        return;
+
+    if (request->query.dry_run) {
+        reply_json(&request->reply, MHD_HTTP_OK,
+                   json_pack("{s:O, s:O?}", "spec", record->spec, "plan", submission->plan));
+    } else if (job_list_count_unfinished(jobs) >= daemon->queue_limit) {
+        reply_refuse(&request->reply, REFUSE_BUSY,
+                     "the queue is full: the limit is %zu unfinished jobs", daemon->queue_limit);
+    } else if (disk_is_short(daemon->disk)) {
+        error_set(&request->error, ERROR_DISK_FULL, "the disk of the state folder is full");
+        error_set_hint(&request->error, "make room, or delete done jobs with ?purge=true");
+        reply_error(&request->reply, &request->error);
+    } else {
+        request_park(request);
+        scheduler_submit(daemon->scheduler, record, on_admitted, request);
+    }
+}
+
+/* With a key */
+
+/* Takes `description`. */
+static void answer_repeat(struct request *request, const struct job_record *twin,
+                          json_t *description) {
+    if (strcmp(twin->request_hash, request->submission.record.request_hash) == 0) {
+        reply_json(&request->reply, MHD_HTTP_OK, description);
+        reply_header(&request->reply, MHD_HTTP_HEADER_LOCATION, "/v1/jobs/%s", twin->id);
+    } else {
+        reply_refuse(&request->reply, REFUSE_WRONG_STATE,
+                     "job %s was submitted with this " KEY_HEADER " and another body", twin->id);
+        json_decref(description);
+    }
+}
+
+static void read_twin(struct request *request) {
+    struct job_record twin;
+    request->found_nothing =
+        !read_job_by_key(request->database, request->submission.record.idempotency_key, &twin);
+    if (request->found_nothing)
+        return;
+    answer_repeat(request, &twin, job_record_describe(&twin));
+    job_record_done(&twin);
+}
+
+static request_step submit_once;
+
+static void after_reading(struct request *request) {
+    if (request->found_nothing)
+        submit_once(request);
+}
+
+static void submit_once(struct request *request) {
+    const struct scheduler *scheduler = scheduler_of(request);
+    struct submission *submission = &request->submission;
+    struct job *twin =
+        job_list_find_by_key(scheduler_jobs(scheduler), submission->record.idempotency_key);
+    if (twin && twin->admission == ADMITTED) {
+        answer_repeat(request, &twin->record, job_describe(twin));
+    } else if (twin) {
+        if (!request_wait(request, twin, TWIN_WAIT_SECONDS, submit_once))
+            reply_refuse(&request->reply, REFUSE_UNAVAILABLE, "the job is not yet on disk");
+    } else if (!request->found_nothing || request->departures != scheduler_departures(scheduler)) {
+        request->departures = scheduler_departures(scheduler);
+        request_read(request, read_twin, after_reading);
+    } else if (!submission->planned) {
+        submission->planned = true;
+        request_plan(request, plan, submit_once);
+    } else {
+        admit(request);
+    }
+}
+
+static bool take_key(struct request *request, const char *key) {
+    struct job_record *record = &request->submission.record;
+    for (const char *at = key; *at; at++)
+        if (*at < ' ' || *at > '~')
+            return false;
+    XXH128_hash_t hash = XXH3_128bits(request->body, request->body_bytes);
+    text_format(record->request_hash, sizeof record->request_hash, "%016" PRIx64 "%016" PRIx64,
+                hash.high64, hash.low64);
+    return *key && text_format(record->idempotency_key, sizeof record->idempotency_key, "%s", key);
+}
+
+void jobs_submit(struct request *request) {
+    const char *key = request_header(request, KEY_HEADER);
+    if (!key || request->query.dry_run)
+        request_plan(request, plan, admit);
+    else if (take_key(request, key))
+        submit_once(request);
+    else
+        reply_refuse(&request->reply, REFUSE_BAD_PARAMETER,
+                     KEY_HEADER " has 1 to %d printable ASCII characters", IDEMPOTENCY_KEY_MAX);
+}

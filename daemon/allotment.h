@@ -1,0 +1,51 @@
+/* Who gets threads and memory: the scheduler's policy, as a pure function. */
+#pragma once
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#include "base/error.h"
+
+struct budget {
+    size_t threads, memory_bytes;
+};
+
+/* Refuses, with both figures, what could not run even with the whole budget to itself. */
+bool budget_check_memory(struct budget budget, size_t memory_bytes, struct error *error);
+
+enum verdict {
+    VERDICT_NONE,
+    VERDICT_START,
+    /* What holds up a job that wants to start. */
+    VERDICT_NO_THREAD,
+    VERDICT_NO_MEMORY,
+    VERDICT_NOT_ALONE,
+    /* What a job must do for another. */
+    VERDICT_PREEMPT, /* save and go back to the queue */
+    VERDICT_YIELD,   /* an evaluator: stop after the checkpoint in hand */
+    VERDICT_UNLOAD,  /* an evaluator without a thread: free its memory */
+    VERDICT_COUNT,
+};
+
+struct claim {
+    int64_t priority;
+    size_t memory_bytes, useful_threads;
+    bool evaluator;     /* a continuous one, which starts anew for each backlog */
+    uint64_t last_turn; /* an evaluator's: higher for one that started later */
+
+    bool wants;   /* to start */
+    bool loaded;  /* it holds its memory */
+    bool working; /* and a thread */
+    bool leaving; /* but is about to give both back */
+    bool young;   /* it has not had its minimum run */
+    bool suspect; /* it may not start beside another suspect that is young */
+
+    /* The answer. */
+    enum verdict verdict;
+    bool behind;    /* its verdict is that of a job ahead of it */
+    size_t threads; /* its share, if it works or starts */
+};
+
+/* Answers `claims`, which are in order of priority and then of age. */
+void allot(struct claim *claims, size_t count, struct budget budget);

@@ -1,0 +1,128 @@
+/* The reserve is the file STATE/reserve. It is given up a slice at a time, because whatever filled
+ * the disk may take what is freed. Its size is kept only in the file system, so threads that draw
+ * and refill at once need no lock. */
+#include "daemon/disk.h"
+
+#include <fcntl.h>
+#include <stdatomic.h>
+#include <stdlib.h>
+#include <sys/stat.h>
+#include <sys/statvfs.h>
+#include <unistd.h>
+
+#include "base/file.h"
+#include "base/memory.h"
+#include "daemon/log.h"
+
+enum {
+    RESERVE_BYTES = 16 << 20,
+    RESERVE_SHARE = 16, /* of a small file system it takes one part in so many */
+    SLICES = 16,
+    MARGIN_SLICES = 4, /* what stays free beside it, and is enough to start up */
+};
+
+struct disk {
+    /* Fixed. */
+    const char *state_dir, *runs_root;
+    int fd;
+    uint64_t slice_bytes;
+
+    atomic_bool is_short;
+    uint64_t measured_bytes; /* the pool's while `looking` */
+
+    /* The loop's. */
+    uv_work_t work;
+    uv_async_t *done;
+    bool looking;
+    uint64_t room_bytes;
+};
+
+/* A file system that does not tell is taken to have room: a write will show. */
+static uint64_t room_at(const char *path) {
+    struct statvfs system;
+    return statvfs(path, &system) == 0 && system.f_blocks ? system.f_bavail * system.f_frsize
+                                                          : UINT64_MAX;
+}
+
+static uint64_t reserved_bytes(const struct disk *disk) {
+    struct stat status;
+    return fstat(disk->fd, &status) == 0 ? (uint64_t)status.st_size : 0;
+}
+
+bool disk_draw_reserve(struct disk *disk) {
+    if (!atomic_exchange(&disk->is_short, true))
+        log_line("the disk of %s is full: jobs wait until there is room", disk->state_dir);
+    uint64_t size = reserved_bytes(disk);
+    return size > 0 && ftruncate(disk->fd, (off_t)(size - size_min(size, disk->slice_bytes))) == 0;
+}
+
+static bool refill(struct disk *disk) {
+    uint64_t whole = SLICES * disk->slice_bytes;
+    uint64_t missing = whole - size_min(whole, reserved_bytes(disk));
+    return room_at(disk->state_dir) >= missing + MARGIN_SLICES * disk->slice_bytes &&
+           (missing == 0 || posix_fallocate(disk->fd, 0, (off_t)whole) == 0);
+}
+
+bool disk_is_short(const struct disk *disk) {
+    return atomic_load(&disk->is_short);
+}
+
+struct disk *disk_open(const char *state_dir, const char *runs_root) {
+    struct disk *disk = memory_new(1, sizeof *disk);
+    struct statvfs system;
+    uint64_t whole = RESERVE_BYTES;
+    if (statvfs(state_dir, &system) == 0 && system.f_blocks)
+        whole = size_min(whole, system.f_blocks * system.f_frsize / RESERVE_SHARE);
+    disk->state_dir = state_dir;
+    disk->runs_root = runs_root;
+    disk->work.data = disk;
+    disk->fd = open(path_format("%s/reserve", state_dir).text, O_RDWR | O_CREAT | O_CLOEXEC, 0600);
+    if (disk->fd < 0) {
+        log_line("cannot keep a reserve of disk space in %s", state_dir);
+        return disk;
+    }
+    disk->slice_bytes = whole / SLICES;
+    atomic_store(&disk->is_short, !refill(disk));
+    while (room_at(state_dir) < MARGIN_SLICES * disk->slice_bytes && disk_draw_reserve(disk))
+        continue;
+    return disk;
+}
+
+void disk_close(struct disk *disk) {
+    if (disk && disk->fd >= 0)
+        close(disk->fd);
+    free(disk);
+}
+
+static void look(uv_work_t *work) {
+    struct disk *disk = work->data;
+    if (disk_is_short(disk) && refill(disk)) {
+        atomic_store(&disk->is_short, false);
+        log_line("the disk of %s has room again", disk->state_dir);
+    }
+    disk->measured_bytes = room_at(disk->runs_root);
+}
+
+static void on_looked(uv_work_t *work, int status) {
+    (void)status;
+    struct disk *disk = work->data;
+    disk->looking = false;
+    disk->room_bytes = disk->measured_bytes;
+    uv_async_send(disk->done);
+}
+
+void disk_look(struct disk *disk, uv_async_t *done) {
+    if (disk->looking)
+        return;
+    disk->looking = true;
+    disk->done = done;
+    uv_queue_work(done->loop, &disk->work, look, on_looked);
+}
+
+bool disk_looking(const struct disk *disk) {
+    return disk->looking;
+}
+
+uint64_t disk_room_bytes(const struct disk *disk) {
+    return disk->room_bytes;
+}

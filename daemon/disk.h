@@ -1,0 +1,26 @@
+/* Room on the disks: the reserve that keeps the store working on a full one, and a watch for the
+ * moment when there is room again. */
+#pragma once
+
+#include <stdbool.h>
+#include <stdint.h>
+#include <uv.h>
+
+struct disk;
+
+/* Borrows both paths. Fills the reserve, or on a full disk draws what starting up needs. Blocks. */
+struct disk *disk_open(const char *state_dir, const char *runs_root);
+/* Only while it is not looking. */
+void disk_close(struct disk *disk);
+
+/* Gives a slice of the reserve back to the file system, if any is left. Blocks. Any thread. */
+bool disk_draw_reserve(struct disk *disk);
+/* Whether the reserve is not whole. What room there is then belongs to the store. Any thread. */
+bool disk_is_short(const struct disk *disk);
+
+/* The rest is the loop's. A look, on libuv's pool, measures the room and refills the reserve if it
+ * can, and then sends `done`. Asking for one while one is under way does nothing. */
+void disk_look(struct disk *disk, uv_async_t *done);
+bool disk_looking(const struct disk *disk);
+/* Under the runs root, as of the last look. */
+uint64_t disk_room_bytes(const struct disk *disk);

@@ -1,0 +1,96 @@
+/* A library to preload, which makes writes, syncs and renames under one folder fail.
+ *
+ *   FAULT_ROOT   the folder
+ *   FAULT_LOG    a file that gets a line for each such call
+ *   FAULT_AT     the number, from 1, of the one call that fails
+ *   FAULT_ERRNO  what it fails with
+ *   FAULT_FULL   a file; while it exists, calls on paths that contain its text find the disk full
+ */
+#undef _FILE_OFFSET_BITS /* or pwrite and pwrite64 would be one symbol */
+#undef _TIME_BITS
+#undef _FORTIFY_SOURCE
+
+#include <errno.h>
+#include <fcntl.h>
+#include <limits.h>
+#include <stdatomic.h>
+#include <stdbool.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/sendfile.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+static atomic_long calls;
+
+static const char *setting(const char *name) {
+    const char *value = getenv(name);
+    return value ? value : "";
+}
+
+static bool is_full(const char *path) {
+    char part[PATH_MAX] = "";
+    int fd = open(setting("FAULT_FULL"), O_RDONLY | O_CLOEXEC);
+    if (fd < 0)
+        return false;
+    bool full = read(fd, part, sizeof part - 1) > 0 && strstr(path, part);
+    close(fd);
+    return full;
+}
+
+static void log_call(const char *name, const char *path, bool failed) {
+    int fd = open(setting("FAULT_LOG"), O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0600);
+    if (fd < 0)
+        return;
+    dprintf(fd, "%s %s %s\n", failed ? "failed" : "passed", name, path);
+    close(fd);
+}
+
+/* Sets errno if so. */
+static bool fails(const char *name, const char *path) {
+    const char *root = setting("FAULT_ROOT");
+    if (!*root || strncmp(path, root, strlen(root)) != 0)
+        return false;
+    bool chosen = ++calls == strtol(setting("FAULT_AT"), NULL, 10);
+    bool failed = chosen || is_full(path);
+    log_call(name, path, failed);
+    errno = chosen ? (int)strtol(setting("FAULT_ERRNO"), NULL, 10) : ENOSPC;
+    return failed;
+}
+
+static bool fails_on(const char *name, int fd) {
+    char link[32], path[PATH_MAX] = "";
+    snprintf(link, sizeof link, "/proc/self/fd/%d", fd);
+    return readlink(link, path, sizeof path - 1) > 0 && fails(name, path);
+}
+
+/* NOLINTBEGIN(readability-inconsistent-declaration-parameter-name) */
+ssize_t write(int fd, const void *data, size_t size) {
+    return fails_on("write", fd) ? -1 : syscall(SYS_write, fd, data, size);
+}
+
+ssize_t pwrite64(int fd, const void *data, size_t size, off64_t offset) {
+    return fails_on("write", fd) ? -1 : syscall(SYS_pwrite64, fd, data, size, offset);
+}
+
+ssize_t pwrite(int fd, const void *data, size_t size, off_t offset) {
+    return pwrite64(fd, data, size, offset);
+}
+
+ssize_t sendfile(int to, int from, off_t *offset, size_t size) {
+    return fails_on("write", to) ? -1 : syscall(SYS_sendfile, to, from, offset, size);
+}
+
+int fsync(int fd) {
+    return fails_on("sync", fd) ? -1 : (int)syscall(SYS_fsync, fd);
+}
+
+int fdatasync(int fd) {
+    return fails_on("sync", fd) ? -1 : (int)syscall(SYS_fdatasync, fd);
+}
+
+int rename(const char *from, const char *to) {
+    return fails("rename", to) ? -1 : renameat(AT_FDCWD, from, AT_FDCWD, to);
+}
+/* NOLINTEND(readability-inconsistent-declaration-parameter-name) */

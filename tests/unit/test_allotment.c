@@ -1,0 +1,97 @@
+/* The scheduler's policy: particular cases, and what holds for any jobs. */
+#include "base/memory.h"
+#include "base/random.h"
+#include "daemon/allotment.h"
+#include "support.h"
+
+static struct claim waiting(int64_t priority, size_t memory_bytes) {
+    return (struct claim){
+        .priority = priority, .memory_bytes = memory_bytes, .useful_threads = 8, .wants = true};
+}
+
+static struct claim working(int64_t priority, size_t memory_bytes) {
+    struct claim claim = waiting(priority, memory_bytes);
+    claim.wants = false;
+    claim.loaded = claim.working = true;
+    return claim;
+}
+
+static struct claim evaluator(struct claim claim) {
+    claim.evaluator = true;
+    return claim;
+}
+
+Test(allotment, only_the_lowest_that_are_needed_are_preempted) {
+    struct claim claims[] = {waiting(5, 50), working(2, 30), working(1, 50), working(0, 10)};
+    allot(claims, COUNT_OF(claims), (struct budget){8, 100});
+    cr_assert_eq(claims[0].verdict, VERDICT_NO_MEMORY);
+    cr_assert_eq(claims[1].verdict, VERDICT_NONE);
+    cr_assert_eq(claims[2].verdict, VERDICT_PREEMPT);
+    cr_assert_eq(claims[3].verdict, VERDICT_NONE);
+}
+
+Test(allotment, nobody_is_preempted_in_vain) {
+    struct claim claims[] = {waiting(5, 80), working(1, 50), working(0, 40), waiting(0, 1)};
+    claims[1].young = true;
+    allot(claims, COUNT_OF(claims), (struct budget){8, 100});
+    cr_assert_eq(claims[1].verdict, VERDICT_NONE);
+    cr_assert_eq(claims[2].verdict, VERDICT_NONE);
+    cr_assert_eq(claims[3].verdict, VERDICT_NO_MEMORY);
+    cr_assert(claims[3].behind);
+}
+
+Test(allotment, a_job_that_is_leaving_makes_room_enough) {
+    struct claim claims[] = {waiting(5, 1), working(1, 1), working(0, 1)};
+    claims[1].leaving = true;
+    allot(claims, COUNT_OF(claims), (struct budget){2, 100});
+    cr_assert_eq(claims[0].verdict, VERDICT_NO_THREAD);
+    cr_assert_eq(claims[2].verdict, VERDICT_NONE);
+}
+
+Test(allotment, evaluators_take_turns_on_top_of_the_budget) {
+    struct claim claims[] = {working(9, 1), evaluator(waiting(5, 1)), evaluator(waiting(0, 1))};
+    claims[1].last_turn = 1;
+    allot(claims, COUNT_OF(claims), (struct budget){1, 100});
+    cr_assert_eq(claims[1].verdict, VERDICT_NO_THREAD);
+    cr_assert_eq(claims[2].verdict, VERDICT_START);
+}
+
+Test(allotment, an_idle_evaluator_gives_way_before_a_trainer) {
+    struct claim claims[] = {waiting(5, 40), evaluator(working(1, 40)), working(0, 40)};
+    claims[1].working = false;
+    allot(claims, COUNT_OF(claims), (struct budget){8, 100});
+    cr_assert_eq(claims[1].verdict, VERDICT_UNLOAD);
+    cr_assert_eq(claims[2].verdict, VERDICT_NONE);
+}
+
+Test(allotment, any_jobs_stay_within_the_budget_and_keep_it_busy) {
+    enum {
+        JOBS = 7
+    };
+    for (uint64_t seed = 0; seed < 3000; seed++) {
+        struct budget budget = {1 + seed % 4, 100};
+        struct claim claims[JOBS];
+        for (size_t i = 0; i < JOBS; i++) {
+            uint64_t bits = random_bits(seed, i);
+            claims[i] = waiting(JOBS - (int64_t)i, 1 + bits % 100);
+            claims[i].evaluator = (bits >> 16) % 4 == 0;
+        }
+        for (uint64_t turn = 0; turn < 4; turn++) {
+            allot(claims, JOBS, budget);
+            size_t memory_bytes = 0, threads = 0, evaluators = 0, wanting = 0;
+            for (struct claim *claim = claims; claim < claims + JOBS; claim++) {
+                wanting += claim->wants;
+                threads += claim->threads;
+                evaluators += claim->evaluator && claim->threads;
+                memory_bytes += claim->threads ? claim->memory_bytes : 0;
+                bool goes_on = claim->threads &&
+                               random_bits(~seed, turn * JOBS + (size_t)(claim - claims)) % 2;
+                claim->wants &= !claim->threads;
+                claim->working = claim->loaded = goes_on;
+            }
+            cr_assert_leq(memory_bytes, budget.memory_bytes);
+            cr_assert_leq(threads, budget.threads + (evaluators > 0));
+            cr_assert(threads >= budget.threads || (threads == 0 && wanting == 0));
+        }
+    }
+}
