@@ -80,7 +80,7 @@ static void write_note(unsigned unexplained, long long started) {
     char note[NOTE_LENGTH + 1];
     text_format(note, sizeof note, NOTE_FORMAT, unexplained, started);
     if (pwrite(note_fd, note, NOTE_LENGTH, 0) != NOTE_LENGTH || fdatasync(note_fd) != 0)
-        log_line("cannot write last_run in the state folder");
+        log_warning("cannot write last_run in the state folder");
 }
 
 struct death deaths_watch(const char *state_dir) {

@@ -51,7 +51,7 @@ static uint64_t reserved_bytes(const struct disk *disk) {
 
 bool disk_draw_reserve(struct disk *disk) {
     if (!atomic_exchange(&disk->is_short, true))
-        log_line("the disk of %s is full: jobs wait until there is room", disk->state_dir);
+        log_error("the disk of %s is full: jobs wait until there is room", disk->state_dir);
     uint64_t size = reserved_bytes(disk);
     return size > 0 && ftruncate(disk->fd, (off_t)(size - size_min(size, disk->slice_bytes))) == 0;
 }
@@ -78,7 +78,7 @@ struct disk *disk_open(const char *state_dir, const char *runs_root) {
     disk->work.data = disk;
     disk->fd = open(path_format("%s/reserve", state_dir).text, O_RDWR | O_CREAT | O_CLOEXEC, 0600);
     if (disk->fd < 0) {
-        log_line("cannot keep a reserve of disk space in %s", state_dir);
+        log_warning("cannot keep a reserve of disk space in %s", state_dir);
         return disk;
     }
     disk->slice_bytes = whole / SLICES;

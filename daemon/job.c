@@ -174,7 +174,7 @@ void job_become(struct job *job, enum job_state state, const char *reason) {
 }
 
 void job_fail_as(struct job *job, const char *reason, const struct error *error) {
-    log_line("job %s: %s", job->record.id, error->message);
+    log_error("job %s: %s", job->record.id, error->message);
     json_t *shown = json_error(error);
     json_object_set_new(shown, "code", json_string(reason));
     json_object_set_new(job->record.results, "error", shown);

@@ -47,8 +47,8 @@ static void sweep_model_dir(const struct job *job) {
 }
 
 static void blame(struct job *job, int signal) {
-    log_line("job %s: the daemon died of a signal on its thread: %s", job->record.id,
-             strsignal(signal));
+    log_error("job %s: the daemon died of a signal on its thread: %s", job->record.id,
+              strsignal(signal));
     if (++job->record.crashes < CRASHES_MAX) {
         job_save(job);
         return;
@@ -86,7 +86,7 @@ bool recovery_run(struct job_list *jobs, struct job_host *host, struct database 
         return false;
 
     if (death->unexplained >= UNEXPLAINED_DEATHS_MAX)
-        log_line("the daemon keeps dying for no known reason, so jobs restart one at a time");
+        log_warning("the daemon keeps dying for no known reason, so jobs restart one at a time");
     for (struct job *job = first_job(jobs); job; job = next_job(job))
         restart(job, death);
     pins_sweep(host->roots, is_held, jobs);

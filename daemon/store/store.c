@@ -118,7 +118,7 @@ static void work(void *context) {
 /* Frees the batch, and returns how many writes it had. */
 static size_t report(struct batch *batch) {
     if (!batch->ok)
-        log_line("cannot store: %s", batch->error.message);
+        log_error("cannot store: %s", batch->error.message);
     size_t count = 0;
     for (struct write *write = STAILQ_FIRST(&batch->writes), *next; write; write = next, count++) {
         next = STAILQ_NEXT(write, link);
