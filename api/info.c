@@ -15,9 +15,9 @@ void info_get(struct request *request) {
     json_object_set_new(info, "kernels", json_text(kernels_best()->name));
     json_object_set_new(info, "blas", json_text(kernels_blas_name()));
     struct budget in_use = scheduler_in_use(daemon->scheduler);
-    json_object_set_new(info, "threads", json_size(daemon->budget.threads));
+    json_object_set_new(info, "threads", json_size(daemon->threads));
     json_object_set_new(info, "threads_in_use", json_size(in_use.threads));
-    json_object_set_new(info, "memory_bytes", json_size(daemon->budget.memory_bytes));
+    json_object_set_new(info, "memory_bytes", json_size(daemon->memory_bytes));
     json_object_set_new(info, "memory_bytes_in_use", json_size(in_use.memory_bytes));
     json_object_set_new(info, "data_roots", data_roots);
     json_object_set_new(info, "runs_root", json_text(daemon->roots->runs));

@@ -138,9 +138,9 @@ static void write_daemon(FILE *out, const struct api *api) {
         const char *name, *help;
         size_t value;
     } gauges[] = {
-        {"threads_budget", "Threads for all jobs together.", daemon->budget.threads},
+        {"threads_budget", "Threads for all jobs together.", daemon->threads},
         {"threads_in_use", "Threads that jobs hold.", scheduler_in_use(daemon->scheduler).threads},
-        {"memory_budget_bytes", "Memory for all jobs together.", daemon->budget.memory_bytes},
+        {"memory_budget_bytes", "Memory for all jobs together.", daemon->memory_bytes},
         {"memory_in_use_bytes", "Memory that the plans of working jobs take.",
          scheduler_in_use(daemon->scheduler).memory_bytes},
         {"http_long_polls", "Requests that wait for a job.", api->polls},

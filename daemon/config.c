@@ -151,9 +151,9 @@ static const struct option options[] = {
     {"--client-timeout", "SECS", "how long a client has to send a whole request (default: 30)",
      AT(client_timeout_seconds), set_seconds},
     {"--threads", "N", "threads for all jobs together (default: the usable processors)",
-     AT(threads), set_threads},
+     AT(threads), set_threads, RELOADS},
     {"--memory", "SIZE", "memory for all jobs together, such as 8G (default: what is usable)",
-     AT(memory_bytes), set_size},
+     AT(memory_bytes), set_size, RELOADS},
     {"--keep-rows", "N", "metrics rows kept of each split of a job (default: 2000000)",
      AT(keep_metric_rows), set_keep},
     {"--keep-events", "N", "routine events kept of each job (default: 100000)", AT(keep_events),
@@ -317,6 +317,8 @@ bool config_read(struct config *config, int argc, char *const *argv, struct erro
         return fail(error, ERROR_BAD_SPEC, "--tls-cert and --tls-key go together");
     if (!config->threads)
         config->threads = machine_threads();
+    if (!config->memory_bytes)
+        config->memory_bytes = machine_memory_bytes();
     return true;
 }
 
@@ -333,6 +335,8 @@ void config_warn_of_restart(const struct config *config, const struct config *ne
         if (!(options[i].traits & RELOADS) && strcmp(was ? was : "", is ? is : "") != 0)
             log_warning("the change to %s needs a restart", key_of(&options[i]));
     }
+    if (next->threads > config->threads)
+        log_warning("until a restart, no one job gets more than %zu threads", config->threads);
     if (!config->tls_cert != !next->tls_cert)
         log_warning("turning TLS on or off needs a restart");
 }

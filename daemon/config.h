@@ -26,7 +26,7 @@ struct config {
     size_t client_timeout_seconds;
     size_t threads;
     size_t keep_metric_rows, keep_events;
-    size_t memory_bytes; /* or 0 for the default */
+    size_t memory_bytes;
     size_t min_run_seconds, queue_limit;
     bool help, version;
 

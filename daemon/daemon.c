@@ -4,7 +4,7 @@
 #include <stdlib.h>
 
 #include "base/memory.h"
-#include "daemon/machine.h"
+#include "base/team.h"
 
 enum {
     PLANNER_THREADS = 2,
@@ -49,7 +49,8 @@ static bool open_parts(struct daemon *daemon, const struct config *config, struc
         .store = daemon->store,
         .roots = daemon->roots,
         .disk = daemon->disk,
-        .budget = daemon->budget,
+        .budget = daemon_budget(daemon),
+        .max_threads = daemon->max_threads,
         .min_run_seconds = (double)config->min_run_seconds,
         .death = deaths_watch(daemon->state->path),
     };
@@ -60,13 +61,24 @@ static bool open_parts(struct daemon *daemon, const struct config *config, struc
 struct daemon *daemon_open(uv_loop_t *loop, const struct config *config, struct error *error) {
     struct daemon *daemon = memory_new(1, sizeof *daemon);
     daemon->loop = loop;
-    daemon->budget = (struct budget){
-        config->threads, config->memory_bytes ? config->memory_bytes : machine_memory_bytes()};
+    daemon->threads = config->threads;
+    daemon->memory_bytes = config->memory_bytes;
+    daemon->max_threads = size_min(config->threads, TEAM_MAX);
     daemon->queue_limit = config->queue_limit;
     if (open_parts(daemon, config, error))
         return daemon;
     daemon_close(daemon);
     return NULL;
+}
+
+struct budget daemon_budget(const struct daemon *daemon) {
+    return (struct budget){daemon->threads, daemon->memory_bytes};
+}
+
+void daemon_set_budget(struct daemon *daemon, const struct config *config) {
+    daemon->threads = config->threads;
+    daemon->memory_bytes = config->memory_bytes;
+    scheduler_set_budget(daemon->scheduler, daemon_budget(daemon));
 }
 
 bool daemon_busy(const struct daemon *daemon) {

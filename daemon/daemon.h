@@ -1,6 +1,7 @@
-/* The daemon's parts, put together. The members never change while it is open. */
+/* The daemon's parts, put together. Only the budget changes while it is open. */
 #pragma once
 
+#include <stdatomic.h>
 #include <uv.h>
 
 #include "daemon/config.h"
@@ -15,7 +16,8 @@ enum {
 
 struct daemon {
     uv_loop_t *loop;
-    struct budget budget;
+    atomic_size_t threads, memory_bytes; /* the budget */
+    size_t max_threads; /* for one job, whose team and memory are planned for so many */
     size_t queue_limit; /* unfinished jobs */
     struct state_dir *state;
     struct roots *roots;
@@ -29,6 +31,11 @@ struct daemon {
 
 /* Takes the state folder and recovers what is in it. Blocks. Jobs wait for scheduler_start. */
 struct daemon *daemon_open(uv_loop_t *loop, const struct config *config, struct error *error);
+
+/* Any thread. */
+struct budget daemon_budget(const struct daemon *daemon);
+/* Takes up the budget in `config`. Loop thread. */
+void daemon_set_budget(struct daemon *daemon, const struct config *config);
 
 /* Whether a job or a write is still under way. After scheduler_stop, that soon ends. */
 bool daemon_busy(const struct daemon *daemon);

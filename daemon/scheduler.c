@@ -13,7 +13,6 @@
 
 #include "base/clock.h"
 #include "base/memory.h"
-#include "base/team.h"
 #include "base/text.h"
 #include "daemon/interruption.h"
 #include "daemon/pin.h"
@@ -374,6 +373,11 @@ json_t *scheduler_describe_running(const struct scheduler *scheduler) {
     return running;
 }
 
+void scheduler_set_budget(struct scheduler *scheduler, struct budget budget) {
+    scheduler->host.budget = budget;
+    uv_async_send(&scheduler->host.review);
+}
+
 struct budget scheduler_in_use(const struct scheduler *scheduler) {
     struct budget use = {0};
     for (const struct job *job = first_job(&scheduler->jobs); job; job = next_job(job)) {
@@ -393,7 +397,7 @@ struct scheduler *scheduler_open(const struct scheduler_setup *setup, struct dat
                                         .roots = setup->roots,
                                         .disk = setup->disk,
                                         .budget = setup->budget,
-                                        .max_threads = size_min(setup->budget.threads, TEAM_MAX),
+                                        .max_threads = setup->max_threads,
                                         .on_event = on_event};
     scheduler->min_run_seconds = setup->min_run_seconds;
     TAILQ_INIT(&scheduler->jobs);

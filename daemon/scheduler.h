@@ -13,6 +13,7 @@ struct scheduler_setup {
     const struct roots *roots;
     struct disk *disk;
     struct budget budget;
+    size_t max_threads; /* for one job */
     double min_run_seconds;
     struct death death; /* of the last daemon */
 };
@@ -51,4 +52,6 @@ void scheduler_set_priority(struct scheduler *scheduler, struct job *job, int64_
 /* The running jobs by id, as the API shows them: a deep copy, for any thread. */
 json_t *scheduler_describe_running(const struct scheduler *scheduler);
 
+/* Running jobs go on, on at least one thread each, even if that is more than the new budget. */
+void scheduler_set_budget(struct scheduler *scheduler, struct budget budget);
 struct budget scheduler_in_use(const struct scheduler *scheduler);

@@ -53,7 +53,7 @@ bool submission_plan(struct submission *submission, json_t *spec, const struct d
                                     .model_dir = model_dir.text,
                                     .owner = record->id,
                                     .opener = &roots->opener,
-                                    .max_threads = size_min(daemon->budget.threads, TEAM_MAX)};
+                                    .max_threads = daemon->max_threads};
     struct run_plan plan;
     if (!run_plan(&setup, &plan, error))
         return false;
@@ -73,7 +73,7 @@ bool submission_plan(struct submission *submission, json_t *spec, const struct d
                                 "error", "warnings");
     submission->plan = json_incref(plan.summary);
     run_plan_done(&plan);
-    return budget_check_memory(daemon->budget, (size_t)record->memory_bytes, error) &&
+    return budget_check_memory(daemon_budget(daemon), (size_t)record->memory_bytes, error) &&
            (!pins || pin_warm_start(submission, daemon, error));
 }
 

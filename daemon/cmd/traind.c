@@ -73,6 +73,7 @@ static void apply_settings(void *context) {
         program->daemon->state->tokens = reload->tokens;
         if (reload->certificate)
             server_set_certificate(program->server, reload->certificate);
+        daemon_set_budget(program->daemon, &reload->config);
         config_warn_of_restart(&program->config, &reload->config);
         log_line("reloaded");
     } else {

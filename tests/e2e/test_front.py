@@ -16,7 +16,7 @@ from urllib.parse import urlsplit
 
 import pytest
 
-from harness import BIN_DIR, Daemon, tiny_spec, until
+from harness import BIN_DIR, Daemon, endless_spec, tiny_spec, until
 
 
 def refused_start(*args, status=1):
@@ -116,6 +116,35 @@ def test_a_reload_is_all_or_nothing(start_daemon, tmp_path):
     statuses = [daemon.get("/v1/info", token=token).status for token in old + new]
     assert statuses == [401, 401, 200, 200]
     assert not any(token in daemon.log for token in old + new)
+
+
+def test_a_reload_changes_the_budgets(tmp_path):
+    class Configured(Daemon):
+        def command(self):
+            return [BIN_DIR / "traind", "--config", tmp_path / "conf"]
+
+    def configure(threads, memory):
+        (tmp_path / "conf").write_text(
+            f"state-dir={tmp_path}/state\nlisten=127.0.0.1:0\nthreads={threads}\nmemory={memory}"
+        )
+
+    configure(1, "1G")
+    with ExitStack() as stack:
+        daemon = Configured(tmp_path).start()
+        stack.callback(daemon.stop)
+        jobs = [daemon.submit(endless_spec()) for _ in range(2)]
+        assert jobs[1]["reason"] == "waiting_for_threads"
+        configure(2, "2g")
+        reload(daemon)
+        daemon.wait_for_step(jobs[1], 1)
+        assert b"\ntraind_memory_budget_bytes 2147483648\n" in daemon.get("/metrics").body
+
+        configure(1, "1K")
+        reload(daemon)
+        assert "1024 bytes" in daemon.refuse(tiny_spec())["message"]
+        for job in jobs:
+            daemon.wait_for_step(job, daemon.job(job)["step"] + 1)
+        assert "needs a restart" not in daemon.log
 
 
 # The Unix socket
