@@ -162,7 +162,9 @@ static bool work_on_next(struct evaluator *evaluator, struct error *error) {
     bool tried_before = is_suspect(evaluator, &file);
     struct checkpoint *checkpoint = checkpoint_open(next_path(evaluator).text, error);
     bool opened = checkpoint != NULL;
-    json_t *results = opened ? scorer_score(&evaluator->scorer, checkpoint, error) : NULL;
+    bool passed_over = opened && scorer_passes_over(&evaluator->scorer, checkpoint);
+    json_t *results =
+        opened && !passed_over ? scorer_score(&evaluator->scorer, checkpoint, error) : NULL;
     checkpoint_close(checkpoint);
 
     if (results) {
@@ -172,6 +174,8 @@ static bool work_on_next(struct evaluator *evaluator, struct error *error) {
         reporter_send_results(&evaluator->reporter, step, results, NULL);
         evaluator_account(evaluator, step);
         json_decref(results);
+    } else if (passed_over) {
+        skip(evaluator, step, "no_eval_data", "its stage has no set to evaluate on");
     } else if (!opened && error->code == ERROR_NOT_FOUND) {
         skip(evaluator, step, "removed", "it was removed before its turn came");
     } else if (!opened || error->code == ERROR_CORRUPT || error->code == ERROR_TRUNCATED) {
@@ -217,8 +221,9 @@ json_t *evaluator_post_eval(struct evaluator *evaluator, struct error *error) {
     struct checkpoint *checkpoint = NULL;
     if (evaluator->run_post_eval && !scorer_open_newest(&evaluator->scorer, &checkpoint, error))
         return NULL;
-    json_t *results =
-        checkpoint ? scorer_score(&evaluator->scorer, checkpoint, error) : json_object();
+    json_t *results = checkpoint && !scorer_passes_over(&evaluator->scorer, checkpoint)
+                          ? scorer_score(&evaluator->scorer, checkpoint, error)
+                          : json_object();
     checkpoint_close(checkpoint);
     return results;
 }

@@ -6,6 +6,7 @@
 #include "base/json.h"
 #include "params/weights.h"
 #include "train/exports.h"
+#include "train/warm_start.h"
 
 static bool plan_timeline(struct experiment *experiment, struct error *error) {
     size_t *examples = memory_new(experiment->stage_count, sizeof *examples);
@@ -137,14 +138,32 @@ void experiment_list_state(const struct experiment *experiment, size_t stage,
     tally_list_scores(&chosen->loop, list);
 }
 
-bool experiment_open_warm_start(struct experiment *experiment, struct warm_start **start,
-                                struct error *error) {
-    const struct init_spec *init = &experiment->spec->trainer.init_from;
-    *start = init->path ? warm_start_open(init, experiment->stages, experiment->shelf.opener, error)
-                        : NULL;
-    if (*start)
-        json_array_set_new(experiment->transfers, 0, warm_start_describe(*start));
-    return *start || !init->path;
+static struct warm_start *open_warm_start(const struct experiment *experiment,
+                                          struct error *error) {
+    return warm_start_open(&experiment->spec->trainer.init_from, experiment->stages,
+                           experiment->shelf.opener, error);
+}
+
+bool experiment_plan_warm_start(struct experiment *experiment, struct error *error) {
+    if (!experiment->spec->trainer.init_from.path)
+        return true;
+    struct warm_start *start = open_warm_start(experiment, error);
+    if (!start)
+        return false;
+    json_array_set_new(experiment->transfers, 0, warm_start_describe(start));
+    warm_start_close(start);
+    return true;
+}
+
+bool experiment_initialise(const struct experiment *experiment, struct team *team,
+                           struct error *error) {
+    stage_initialise(experiment->stages, team);
+    if (!experiment->spec->trainer.init_from.path)
+        return true;
+    struct warm_start *start = open_warm_start(experiment, error);
+    bool ok = start && warm_start_load(start, error);
+    warm_start_close(start);
+    return ok;
 }
 
 static void describe_subset(json_t *data, const char *split, const struct subset *subset) {

@@ -4,7 +4,6 @@
 
 #include "train/stage.h"
 #include "train/timeline.h"
-#include "train/warm_start.h"
 
 struct experiment {
     struct spec *spec;
@@ -36,10 +35,13 @@ size_t experiment_useful_threads(const struct experiment *experiment);
 void experiment_list_state(const struct experiment *experiment, size_t stage,
                            struct tensor_list *list);
 
-/* Opens `init_from` for the first stage, or gives NULL if the spec has none. It is not part of the
- * plan, since a run that resumes needs no such file. */
-bool experiment_open_warm_start(struct experiment *experiment, struct warm_start **start,
-                                struct error *error);
+/* Checks `init_from`, and adds it to the description. It is apart from the rest of the plan, since
+ * a run that resumes needs no such file. */
+bool experiment_plan_warm_start(struct experiment *experiment, struct error *error);
+
+/* Gives the first stage, which is started, its first weights: random, or from `init_from`. */
+bool experiment_initialise(const struct experiment *experiment, struct team *team,
+                           struct error *error);
 
 /* The `plan` of a dry run. A new reference. */
 json_t *experiment_describe(const struct experiment *experiment);

@@ -96,6 +96,12 @@ void progress_judge(struct progress *progress, json_t *results, const struct tra
     }
 }
 
+void progress_forget_best(struct progress *progress) {
+    progress->best_step = 0;
+    progress->reference = NAN;
+    progress->stale_evals = 0;
+}
+
 json_t *progress_best(const struct progress *progress, const struct trainer_spec *trainer) {
     if (!progress->best_step)
         return NULL;

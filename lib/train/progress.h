@@ -36,6 +36,8 @@ bool progress_from_json(struct progress *progress, const json_t *json, uint64_t 
 void progress_judge(struct progress *progress, json_t *results, const struct trainer_spec *trainer,
                     bool may_stop);
 
+void progress_forget_best(struct progress *progress);
+
 /* {"step", "metric", "value"}, or NULL. A new reference. */
 json_t *progress_best(const struct progress *progress, const struct trainer_spec *trainer);
 

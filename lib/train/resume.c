@@ -100,6 +100,21 @@ static bool check_same_layers(const struct stage *stage, const struct checkpoint
     return fail_at(error, key_path("model.layers[%zu]", index).text, "");
 }
 
+static bool same_as_stored(const struct spec *spec, const struct checkpoint *checkpoint,
+                           const char *key) {
+    return json_equal(json_object_get(spec->json, key), json_object_get(checkpoint->spec, key));
+}
+
+/* Another seed would hold out examples that have been trained on. */
+static bool check_same_split(const struct stage *stage, const struct checkpoint *checkpoint,
+                             struct error *error) {
+    if (!stage->train.scattered || same_as_stored(stage->run, checkpoint, "seed"))
+        return true;
+    error_set(error, ERROR_CONFLICT,
+              "differs from the checkpoint's, which drew the held-out fraction");
+    return fail_at(error, "seed", "");
+}
+
 static bool check_fit(const struct experiment *experiment, const struct checkpoint *checkpoint,
                       const char *model_dir, bool own, struct error *error) {
     uint64_t step = checkpoint->step, total = experiment_total_steps(experiment);
@@ -122,7 +137,8 @@ static bool check_fit(const struct experiment *experiment, const struct checkpoi
     }
     const struct stage *stage = &experiment->stages[index];
     return checkpoint_check_weights(checkpoint, stage_params(stage), error) &&
-           check_same_layers(stage, checkpoint, error);
+           check_same_layers(stage, checkpoint, error) &&
+           check_same_split(stage, checkpoint, error);
 }
 
 bool resume_check(const struct experiment *experiment, const struct run_setup *setup, bool *resumes,
@@ -239,9 +255,8 @@ bool resume_choose(struct start *start, const struct experiment *experiment,
         error_set(error, ERROR_NOT_FOUND, "the checkpoints in %s are gone", setup->model_dir);
         return fail_hint(error, "to start over, submit it again");
     }
-    if (choice == IF_EXISTS_REPLACE)
-        return model_dir_clear(setup->model_dir, error);
-    if (!found.any)
+    start->replaces = choice == IF_EXISTS_REPLACE;
+    if (start->replaces || !found.any)
         return true;
     if (choice == IF_EXISTS_ERROR)
         return fail_exists(error);
@@ -275,12 +290,12 @@ static bool restore_optimizer(const struct checkpoint *checkpoint, struct optimi
     return restore_list(checkpoint, &list, &has_scale, error);
 }
 
-/* Under other metrics, the loop in hand begins anew. */
+/* Under another loss or other metrics, the loop in hand begins anew. */
 static bool restore_loop(const struct checkpoint *checkpoint, struct stage *stage,
                          struct progress *progress, struct error *error) {
     struct tensor_list list = {0};
-    bool there = json_equal(json_object_get(stage->run->json, "metrics"),
-                            json_object_get(checkpoint->spec, "metrics"));
+    bool there = same_as_stored(stage->run, checkpoint, "metrics") &&
+                 same_as_stored(stage->run, checkpoint, "loss");
     tally_list_sums(&stage->loop, &list);
     if (!restore_list(checkpoint, &list, &there, error))
         return false;
@@ -302,6 +317,11 @@ static void extend(const struct start *start, const struct stage *stage, struct 
         (progress->step == progress->total_steps && !progress->unsettled)) {
         progress->stopped_early = false;
         progress->stale_evals = 0;
+    }
+    if (!same_as_stored(stage->run, checkpoint, "loss")) {
+        reporter_warn(reporter, checkpoint->step,
+                      "the checkpoint was made with another loss, so its best is forgotten");
+        progress_forget_best(progress);
     }
     double rate = optimizer_rate(stage->spec->optimizer, checkpoint->step - 1 - stage->span->begin);
     if (checkpoint->step < stage->span->end &&

@@ -9,7 +9,8 @@
 struct start {
     struct checkpoint *checkpoint; /* to go on from, or NULL; the caller closes it */
     bool is_backup;
-    bool own; /* the run wrote it itself, so this is recovery */
+    bool replaces; /* the directory is to be cleared, once the run is sure to start */
+    bool own;      /* the run wrote it itself, so this is recovery */
 };
 
 /* Tells whether the run could start now, from headers alone, and whether it would
@@ -17,7 +18,7 @@ struct start {
 bool resume_check(const struct experiment *experiment, const struct run_setup *setup, bool *resumes,
                   struct error *error);
 
-/* In a locked directory: applies `if_exists`, which may clear it, and finds the newest save that is
+/* In a locked directory: applies `if_exists`, and finds the newest save that is
  * whole. Damaged ones are reported and set aside. */
 bool resume_choose(struct start *start, const struct experiment *experiment,
                    const struct run_setup *setup, struct reporter *reporter, struct error *error);

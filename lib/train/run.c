@@ -23,19 +23,12 @@ static void fill_plan(struct run_plan *plan, json_t *spec, const struct experime
     plan->useful_threads = experiment_useful_threads(experiment);
 }
 
-static bool plan_warm_start(struct experiment *experiment, struct error *error) {
-    struct warm_start *start;
-    bool ok = experiment_open_warm_start(experiment, &start, error);
-    warm_start_close(start);
-    return ok;
-}
-
 static bool plan_training(const struct run_setup *setup, struct run_plan *plan,
                           struct error *error) {
     struct experiment *experiment = experiment_new(setup->spec, setup, error);
     bool resumes;
     bool ok = experiment && resume_check(experiment, setup, &resumes, error) &&
-              (resumes || plan_warm_start(experiment, error));
+              (resumes || experiment_plan_warm_start(experiment, error));
     if (ok)
         fill_plan(plan, json_deep_copy(experiment->spec->json), experiment);
     experiment_free(experiment);
@@ -67,9 +60,9 @@ static bool plan_evaluation(const struct run_setup *setup, struct run_plan *plan
     bool ok = scorer_open_newest(&scorer, &checkpoint, error) || continuous;
     if (ok && continuous && whole)
         ok = scorer_plan(&scorer, NULL, error); /* what is there now may be about to be replaced */
-    else if (ok && (checkpoint || !continuous))
+    else if (ok && (!continuous || (checkpoint && !scorer_passes_over(&scorer, checkpoint))))
         ok = scorer_plan(&scorer, checkpoint, error) &&
-             (checkpoint || plan_warm_start(scorer.experiment, error));
+             (checkpoint || experiment_plan_warm_start(scorer.experiment, error));
     if (ok)
         fill_plan(plan, partly_resolved(setup->spec), scorer.experiment);
     if (ok && !scorer.experiment)

@@ -26,6 +26,15 @@ static bool check_fit(const struct stage *stage, const struct checkpoint *checkp
     return fail_at(error, stage->spec->data.evals[0].from.path.text, "");
 }
 
+bool scorer_passes_over(const struct scorer *scorer, const struct checkpoint *checkpoint) {
+    json_t *completed = patch_complete(scorer->setup->spec, checkpoint->spec, checkpoint->stage);
+    const json_t *data = json_object_get(completed, "data");
+    bool has_sets =
+        json_object_get(data, "eval") || json_object_size(json_object_get(data, "evals"));
+    json_decref(completed);
+    return !has_sets && json_array_size(json_object_get(checkpoint->spec, "stages")) > 1;
+}
+
 bool scorer_plan(struct scorer *scorer, const struct checkpoint *checkpoint, struct error *error) {
     json_t *completed = patch_complete(scorer->setup->spec, checkpoint ? checkpoint->spec : NULL,
                                        checkpoint ? checkpoint->stage : 0);
@@ -38,18 +47,6 @@ bool scorer_plan(struct scorer *scorer, const struct checkpoint *checkpoint, str
             return false;
     }
     return !checkpoint || check_fit(scorer->experiment->stages, checkpoint, error);
-}
-
-static bool load_weights(struct experiment *experiment, const struct checkpoint *checkpoint,
-                         struct team *team, struct error *error) {
-    if (checkpoint)
-        return checkpoint_read_weights(checkpoint, stage_params(experiment->stages), error);
-    struct warm_start *warm;
-    stage_initialise(experiment->stages, team);
-    bool ok = experiment_open_warm_start(experiment, &warm, error) &&
-              (!warm || warm_start_load(warm, error));
-    warm_start_close(warm);
-    return ok;
 }
 
 json_t *scorer_score(struct scorer *scorer, const struct checkpoint *checkpoint,
@@ -66,9 +63,9 @@ json_t *scorer_score(struct scorer *scorer, const struct checkpoint *checkpoint,
     scorer->started = true;
 
     struct crew crew = {team_new(experiment->threads), model_useful_threads(stage->model), control};
-    json_t *results = load_weights(experiment, checkpoint, crew.team, error)
-                          ? stage_evaluate(stage, &crew, error)
-                          : NULL;
+    bool loaded = checkpoint ? checkpoint_read_weights(checkpoint, stage_params(stage), error)
+                             : experiment_initialise(experiment, crew.team, error);
+    json_t *results = loaded ? stage_evaluate(stage, &crew, error) : NULL;
     team_free(crew.team);
     return results;
 }

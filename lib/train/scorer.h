@@ -16,6 +16,9 @@ struct scorer {
 /* A scorer starts zeroed but for `setup`, which it borrows. */
 void scorer_done(struct scorer *scorer);
 
+/* Whether the checkpoint is of one of several stages, and that one has no set to evaluate on. */
+bool scorer_passes_over(const struct scorer *scorer, const struct checkpoint *checkpoint);
+
 /* Plans `scorer->experiment` for a checkpoint, or with NULL for the spec's own first weights. */
 bool scorer_plan(struct scorer *scorer, const struct checkpoint *checkpoint, struct error *error);
 

@@ -288,27 +288,14 @@ static bool restore(struct trainer *trainer, const struct start *start, struct e
     return true;
 }
 
-/* The file of a warm start is opened before `replace` clears the directory, where it may lie. Its
- * faults count only if there is no checkpoint to go on from. */
-static bool take_first_weights(struct trainer *trainer, struct start *start, struct error *error) {
-    struct experiment *experiment = trainer->experiment;
-    struct warm_start *warm;
-    struct error no_warm_start;
-    bool can_start = experiment_open_warm_start(experiment, &warm, &no_warm_start);
-    bool ok = resume_choose(start, experiment, trainer->setup, &trainer->reporter, error) &&
-              enter_stage(trainer, start->checkpoint ? start->checkpoint->stage : 0, error) &&
-              crew_muster(&trainer->crew, error);
-    if (ok && start->checkpoint) {
-        ok = restore(trainer, start, error);
-    } else if (ok && can_start) {
-        stage_initialise(trainer->stage, trainer->crew.team);
-        ok = !warm || warm_start_load(warm, error);
-    } else if (ok) {
-        *error = no_warm_start;
-        ok = false;
-    }
-    warm_start_close(warm);
-    return ok;
+static bool take_first_weights(struct trainer *trainer, const struct start *start,
+                               struct error *error) {
+    if (!enter_stage(trainer, start->checkpoint ? start->checkpoint->stage : 0, error) ||
+        !crew_muster(&trainer->crew, error))
+        return false;
+    return start->checkpoint
+               ? restore(trainer, start, error)
+               : experiment_initialise(trainer->experiment, trainer->crew.team, error);
 }
 
 /* A crash may have come between the save that the run resumes from and its exports or its events.
@@ -336,13 +323,15 @@ static bool pay_debts(struct trainer *trainer, const struct start *start, struct
 static bool begin(struct trainer *trainer, struct start *start, struct error *error) {
     const struct run_setup *setup = trainer->setup;
     struct experiment *experiment = trainer->experiment;
-    /* The data comes first: a spec that replaces a run must not destroy it and then fail to load.
+    /* Clearing comes last: a spec that replaces a run must not destroy it and then fail to start.
      */
     if (!model_dir_lock(setup->model_dir, &trainer->lock_fd, error) ||
         !experiment_load(experiment, &setup->control->stop, error) ||
         !(trainer->saver =
               saver_new(setup, trainer->settings, experiment->snapshot_bytes, error)) ||
+        !resume_choose(start, experiment, setup, &trainer->reporter, error) ||
         !take_first_weights(trainer, start, error) ||
+        (start->replaces && !model_dir_clear(setup->model_dir, error)) ||
         !model_dir_begin(setup->model_dir, experiment->spec->json, error))
         return false;
     trainer->fingerprints = shelf_fingerprints(&experiment->shelf);

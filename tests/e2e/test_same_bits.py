@@ -90,7 +90,8 @@ def test_resumed_in_each_stage_and_on_their_boundary(daemon, name):
         job = daemon.run(spec | {"model_dir": f"from-{step}", "if_exists": "resume"})
         assert bits(final_weights(daemon, job)) == bits(final_weights(daemon, unbroken))
         assert history(daemon, job) == [row for row in history(daemon, unbroken) if row[0] > step]
-        assert (job["best"], job["warnings"]) == (unbroken["best"], [])
+        assert job["best"] == unbroken["best"]
+        assert all("best weights" in text for text in job["warnings"])  # they were not copied
 
 
 @pytest.mark.parametrize("name", SPECS)

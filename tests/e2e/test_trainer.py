@@ -226,6 +226,17 @@ def test_a_stage_patches_a_named_schedule_and_swaps_the_eval_sets(shared_daemon)
     assert ("val_late/loss" in last, "val/loss" in last) == (True, False)
 
 
+@pytest.mark.parametrize("without", [0, 1])
+def test_an_evaluator_skips_a_stage_without_eval_data(shared_daemon, without):
+    stages = [{"train_steps": 50, "data": {"eval": tiny_spec()["data"]["eval"]}} for _ in range(2)]
+    stages[without]["data"]["eval"] = None
+    job = shared_daemon.run(tiny_spec(stages=stages))
+    evaluator = shared_daemon.run({"mode": "continuous_eval", "model_dir": job["model_dir"]})
+    skipped = shared_daemon.events(evaluator, "checkpoint_skipped")
+    assert [(e["step"], e["reason"]) for e in skipped] == [(50 + 50 * without, "no_eval_data")]
+    assert [row["step"] for row in shared_daemon.metrics(evaluator)] == [100 - 50 * without]
+
+
 def scripted(daemon, name, **trainer):
     """A bias that moves by 1 a step from 0, towards far labels, and is scored against 3.2."""
     zeros = np.zeros((4, 1), np.float32)
@@ -262,6 +273,23 @@ def test_an_extended_run_keeps_its_best_and_gets_new_patience(shared_daemon):
     shared_daemon.run(spec)
     job = shared_daemon.run(spec | {"if_exists": "resume"})
     assert (job["step"], job["best"]["step"], best_bias(shared_daemon, job)) == (9, 3, 3)
+
+
+def test_resuming_under_another_loss_forgets_the_best(shared_daemon):
+    spec = scripted(shared_daemon, "other-loss", train_steps=4)
+    assert shared_daemon.run(spec)["best"]["step"] == 3
+    longer = patched(spec, {"if_exists": "resume", "loss": "huber", "trainer": {"train_steps": 6}})
+    job = shared_daemon.run(longer)
+    assert (job["best"]["step"], best_bias(shared_daemon, job)) == (5, 5)
+    assert "another loss" in json.dumps(job["warnings"])
+
+
+def test_resuming_cannot_redraw_the_held_out_fraction(shared_daemon):
+    spec = tiny_spec(model_dir="held-out")
+    spec["data"]["eval"] = {"fraction": 0.25}
+    shared_daemon.run(spec)
+    longer = patched(spec, {"if_exists": "resume", "seed": 1, "trainer": {"train_steps": 200}})
+    assert shared_daemon.refuse(longer, 409)["param"] == "seed"
 
 
 def test_best_and_patience_survive_a_restart(daemon):

@@ -60,6 +60,18 @@ def test_eval_without_a_checkpoint_scores_the_warm_start(shared_daemon, trained)
     assert shared_daemon.run(spec)["metrics"]["val"] == trained["metrics"]["val"]
 
 
+def test_a_run_is_not_replaced_by_one_that_cannot_start(shared_daemon):
+    old = shared_daemon.run(tiny_spec(model_dir="kept"))
+    before = bits(final_weights(shared_daemon, old))
+    save_file({"dense_0/bias": np.full(3, np.nan)}, shared_daemon.data_root / "nan.safetensors")
+    spec = tiny_spec(
+        model_dir="kept", if_exists="replace", trainer={"init_from": {"path": "nan.safetensors"}}
+    )
+    assert "dense_0/bias" in shared_daemon.run(spec, "failed")["error"]["message"]
+    assert bits(final_weights(shared_daemon, old)) == before
+    assert len(shared_daemon.checkpoints(old)) == 2
+
+
 def test_a_given_scale_goes_with_the_weights(shared_daemon):
     daemon, random = shared_daemon, np.random.default_rng(0)
     source = save_npy(daemon, "large", 100 * random.random((32, 16)), np.arange(32) % 3)
