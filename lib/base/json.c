@@ -59,47 +59,133 @@ json_t *json_error(const struct error *error) {
                      json_text(*error->hint ? error->hint : NULL));
 }
 
-/* Copies the real number in `token` to `out`, in fewer digits if they read back the same. */
-static size_t shorten_real(char *out, const char *token, size_t length) {
-    double value = strtod(token, NULL);
-    char shorter[32];
-    for (int digits = 15; digits < 17; digits++) {
-        text_format(shorter, sizeof shorter, "%.*g", digits, value);
-        bool still_real = strpbrk(shorter, ".e") && !strchr(shorter, ',');
-        if (still_real && strlen(shorter) < length && strtod(shorter, NULL) == value) {
-            token = shorter;
-            length = strlen(shorter);
-            break;
-        }
+/* Printing. jansson 2.14 gives every real 17 digits, and trimming its text afterwards costs more
+ * than writing the text here. */
+
+struct printer {
+    char *text;
+    size_t length, capacity;
+    bool indent;
+};
+
+static void put(struct printer *printer, const char *text, size_t length) {
+    if (printer->length + length > printer->capacity) {
+        printer->capacity = 2 * (printer->length + length) + 64;
+        printer->text = realloc(printer->text, printer->capacity);
     }
-    memmove(out, token, length);
-    return length;
+    if (!printer->text)
+        abort();
+    memcpy(printer->text + printer->length, text, length);
+    printer->length += length;
+}
+
+static void put_text(struct printer *printer, const char *text) {
+    put(printer, text, strlen(text));
+}
+
+static void put_string(struct printer *printer, const char *text, size_t length) {
+    static const char named[] = "\"\\\b\f\n\r\t", letters[] = "\"\\bfnrt";
+    put_text(printer, "\"");
+    size_t done = 0;
+    for (size_t i = 0; i < length; i++) {
+        if ((unsigned char)text[i] >= ' ' && text[i] != '"' && text[i] != '\\')
+            continue;
+        const char *name = memchr(named, text[i], sizeof named - 1);
+        char escape[sizeof "\\u0000"];
+        if (name)
+            text_format(escape, sizeof escape, "\\%c", letters[name - named]);
+        else
+            text_format(escape, sizeof escape, "\\u%04X", (unsigned char)text[i]);
+        put(printer, text + done, i - done);
+        put_text(printer, escape);
+        done = i + 1;
+    }
+    put(printer, text + done, length - done);
+    put_text(printer, "\"");
+}
+
+enum {
+    NUMBER_MAX = 32
+};
+
+/* Returns whether the text reads back as `value`. */
+static bool format_real(char text[NUMBER_MAX], const char *format, double value) {
+    strfromd(text, NUMBER_MAX, format, value);
+    return strtod(text, NULL) == value;
+}
+
+static void put_real(struct printer *printer, double value) {
+    char usual[NUMBER_MAX], shorter[NUMBER_MAX], *text = usual;
+    if (!format_real(usual, "%.16g", value))
+        strfromd(usual, sizeof usual, "%.17g", value);
+    else if (strlen(usual) > 16 && format_real(shorter, "%.15g", value))
+        text = shorter;
+    char *comma = strchr(text, ','); /* the program's locale may have it for a point */
+    if (comma)
+        *comma = '.';
+    char *plus = strchr(text, '+');
+    if (plus)
+        memmove(plus, plus + 1, strlen(plus));
+    put_text(printer, text);
+    if (!strpbrk(text, ".e"))
+        put_text(printer, ".0");
+}
+
+static void put_integer(struct printer *printer, json_int_t value) {
+    char text[NUMBER_MAX], *at = text + sizeof text;
+    uint64_t rest = value < 0 ? -(uint64_t)value : (uint64_t)value;
+    do
+        *--at = (char)('0' + rest % 10);
+    while (rest /= 10);
+    if (value < 0)
+        *--at = '-';
+    put(printer, at, (size_t)(text + sizeof text - at));
+}
+
+static void put_break(struct printer *printer, size_t depth) {
+    for (size_t i = 0; printer->indent && i <= depth; i++)
+        put_text(printer, i ? "  " : "\n");
+}
+
+static void put_value(struct printer *printer, const json_t *value, size_t depth);
+
+/* Of an object or an array. */
+static void put_members(struct printer *printer, const json_t *value, size_t depth) {
+    size_t count = json_object_size(value) + json_array_size(value);
+    void *member = json_object_iter((json_t *)value);
+    put_text(printer, json_is_object(value) ? "{" : "[");
+    for (size_t i = 0; i < count; i++) {
+        put_text(printer, i ? "," : "");
+        put_break(printer, depth + 1);
+        if (member) {
+            put_string(printer, json_object_iter_key(member), json_object_iter_key_len(member));
+            put_text(printer, printer->indent ? ": " : ":");
+        }
+        put_value(printer, member ? json_object_iter_value(member) : json_array_get(value, i),
+                  depth + 1);
+        member = json_object_iter_next((json_t *)value, member);
+    }
+    if (count)
+        put_break(printer, depth);
+    put_text(printer, json_is_object(value) ? "}" : "]");
+}
+
+static void put_value(struct printer *printer, const json_t *value, size_t depth) {
+    if (json_is_object(value) || json_is_array(value))
+        put_members(printer, value, depth);
+    else if (json_is_string(value))
+        put_string(printer, json_string_value(value), json_string_length(value));
+    else if (json_is_integer(value))
+        put_integer(printer, json_integer_value(value));
+    else if (json_is_real(value))
+        put_real(printer, json_real_value(value));
+    else
+        put_text(printer, json_is_true(value) ? "true" : json_is_false(value) ? "false" : "null");
 }
 
 char *json_print(const json_t *value, bool indent) {
-    /* jansson 2.14 prints every real with 17 digits, so they are trimmed afterwards, in place. */
-    enum {
-        SHORT_ENOUGH = 16
-    };
-    char *text = json_dumps(value, JSON_ENCODE_ANY | (indent ? JSON_INDENT(2) : JSON_COMPACT));
-    if (!text)
-        abort();
-    char *out = text;
-    for (const char *in = text; *in;) {
-        size_t length = strspn(in, "-+.e0123456789");
-        if (length > SHORT_ENOUGH && memchr(in, '.', length)) {
-            out += shorten_real(out, in, length);
-            in += length;
-            continue;
-        }
-        if (*in == '"')
-            for (length = 1; in[length++] != '"';)
-                length += in[length - 1] == '\\';
-        length += length == 0;
-        memmove(out, in, length);
-        out += length;
-        in += length;
-    }
-    *out = '\0';
-    return text;
+    struct printer printer = {.indent = indent};
+    put_value(&printer, value, 0);
+    put(&printer, "", 1);
+    return printer.text;
 }
