@@ -1,6 +1,7 @@
 /* traind: serves the API and runs jobs until it is told to stop. */
 #include <assert.h>
 #include <jansson.h>
+#include <malloc.h>
 #include <signal.h>
 #include <stdlib.h>
 
@@ -172,6 +173,8 @@ static bool run(struct program *program, struct error *error) {
     signal(SIGXFSZ, SIG_IGN);
     signal(SIGHUP, SIG_IGN); /* until there is something to reload */
     json_object_seed(0);
+    /* Left to itself, glibc raises this after one large answer, and then keeps that much. */
+    mallopt(M_MMAP_THRESHOLD, 128 << 10);
     int status = uv_loop_init(&program->loop);
     if (status != 0)
         return fail_errno(error, -status, "cannot make an event loop");

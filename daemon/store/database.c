@@ -218,11 +218,23 @@ struct database *database_open_writer(const char *path, struct retention retenti
 }
 
 struct database *database_open_reader(const char *path, struct error *error) {
-    return database_open(path, SQLITE_OPEN_READONLY, error);
+    struct database *database = database_open(path, SQLITE_OPEN_READONLY, error);
+    if (!database)
+        return NULL;
+    /* Every commit empties a reader's cache, and the kernel has the pages anyway. */
+    run_script(database, "PRAGMA cache_size = 64");
+    if (database_finish(database, error))
+        return database;
+    database_close(database);
+    return NULL;
 }
 
 const struct retention *database_retention(const struct database *database) {
     return &database->retention;
+}
+
+void database_rest(struct database *database) {
+    (void)sqlite3_db_release_memory(database->handle);
 }
 
 void database_close(struct database *database) {

@@ -26,6 +26,9 @@ struct database *database_open_writer(const char *path, struct retention retenti
 struct database *database_open_reader(const char *path, struct error *error);
 void database_close(struct database *database);
 
+/* Frees the pages that it has cached. */
+void database_rest(struct database *database);
+
 /* What the writer was opened with. */
 const struct retention *database_retention(const struct database *database);
 

@@ -6,6 +6,7 @@
 #include "daemon/store/store.h"
 
 #include <assert.h>
+#include <malloc.h>
 #include <pthread.h>
 #include <stdlib.h>
 #include <time.h>
@@ -86,6 +87,22 @@ static bool sweep(struct database *database) {
     return due && ok;
 }
 
+/* With the lock held. A second without a write is the sign that a spell of work is over, and the
+ * moment to hand the memory that it used, on any thread, back to the system. */
+static void await_write(struct store *store) {
+    struct timespec deadline;
+    clock_gettime(CLOCK_MONOTONIC, &deadline);
+    deadline.tv_sec++;
+    if (pthread_cond_timedwait(&store->has_work, &store->lock, &deadline) == 0)
+        return;
+    pthread_mutex_unlock(&store->lock);
+    database_rest(store->database);
+    malloc_trim(0);
+    pthread_mutex_lock(&store->lock);
+    while (STAILQ_EMPTY(&store->waiting) && !store->closing)
+        pthread_cond_wait(&store->has_work, &store->lock);
+}
+
 /* Batches and sweeps take turns. */
 static void work(void *context) {
     struct store *store = context;
@@ -96,7 +113,7 @@ static void work(void *context) {
             may_sweep = sweep(store->database);
             pthread_mutex_lock(&store->lock);
         } else if (STAILQ_EMPTY(&store->waiting)) {
-            pthread_cond_wait(&store->has_work, &store->lock);
+            await_write(store);
         }
         if (STAILQ_EMPTY(&store->waiting))
             continue;

@@ -5,6 +5,7 @@ from contextlib import closing
 from pathlib import Path
 
 import pytest
+
 from harness import endless_spec, tiny_spec, until
 
 STEPS = 6000
@@ -118,10 +119,9 @@ def test_a_deleted_job_gives_its_space_back(daemon):
     daemon.stop()
     path = daemon.state_dir / "traind.db"
     full = path.stat().st_size
-    with closing(sqlite3.connect(path, isolation_level=None)) as store:
-        store.execute("PRAGMA foreign_keys = ON")
-        store.execute("DELETE FROM jobs WHERE id = ?", [job["id"]])
-        daemon.start()
+    assert daemon.start().request("DELETE", daemon.path(job)).status < 300
+    daemon.restart()  # the sweep goes on where it was
+    with closing(sqlite3.connect(path)) as store:
         until(lambda: not store.execute("SELECT * FROM deleted_jobs").fetchall(), "the sweep")
         for table in ("metrics", "events", "series"):
             assert store.execute(f"SELECT DISTINCT job FROM {table}").fetchall() == [(1,)]
@@ -129,6 +129,27 @@ def test_a_deleted_job_gives_its_space_back(daemon):
     assert daemon.metrics(kept) == rows
     daemon.stop()
     assert path.stat().st_size < full / 10
+
+
+@pytest.mark.slow
+def test_the_log_is_bounded_though_some_reader_always_uses_it(daemon):
+    job = daemon.submit(endless_spec(trainer={"steps_per_loop": 1}))
+    path = daemon.state_dir / "traind.db"
+    log, sizes = path.with_name("traind.db-wal"), [0]
+    with closing(sqlite3.connect(path)) as older, closing(sqlite3.connect(path)) as newer:
+        readers = [older, newer]
+
+        def take_turns():
+            readers[1].execute("BEGIN")
+            readers[1].execute("SELECT max(seq) FROM metrics").fetchall()
+            readers[0].rollback()
+            readers.reverse()
+            sizes.append(log.stat().st_size)
+            assert sizes[-1] < 40 << 20
+            return sizes[-1] < sizes[-2]
+
+        until(take_turns, "the log to start over")
+    daemon.cancel(job)
 
 
 def test_threads_and_descriptors_come_back(daemon):
