@@ -5,6 +5,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/clock.h"
 #include "base/file.h"
 #include "base/json.h"
 #include "base/memory.h"
@@ -13,10 +14,10 @@
 
 enum {
     BUSY_TIMEOUT_MS = 10000,
+    READERS_WAIT_SECONDS = 2,
     /* In pages of 4 KiB. */
     LOG_USUAL_PAGES = 1024,
     LOG_FORCED_PAGES = 8192,
-    READERS_WAIT_MS = 2000,
 };
 
 struct database {
@@ -142,6 +143,18 @@ static void run_script(struct database *database, const char *script) {
         check(database, sqlite3_exec(database->handle, script, NULL, NULL, NULL));
 }
 
+/* SQLite 3.40's own busy handler would wait for one reader's lock, which newer readers can take
+ * over in turn for good. Trying afresh looks again at which readers are in the way. */
+static void empty_log(sqlite3 *handle, const char *name) {
+    double deadline = clock_monotonic() + READERS_WAIT_SECONDS;
+    sqlite3_busy_timeout(handle, 0);
+    while (sqlite3_wal_checkpoint_v2(handle, name, SQLITE_CHECKPOINT_TRUNCATE, NULL, NULL) ==
+               SQLITE_BUSY &&
+           clock_monotonic() < deadline)
+        sqlite3_sleep(2);
+    sqlite3_busy_timeout(handle, BUSY_TIMEOUT_MS);
+}
+
 /* The write-ahead log can start over only at a moment when no reader uses it, and under steady
  * reading there may be none. Past a size, the writer therefore waits for the readers that it has.
  * One that outlasts the wait is not waited for again until the log has grown as much once more. */
@@ -151,9 +164,7 @@ static int on_commit(void *context, sqlite3 *handle, const char *name, int log_p
         database->log_pages_to_force = LOG_FORCED_PAGES;
     if (log_pages >= database->log_pages_to_force) {
         database->log_pages_to_force = log_pages + LOG_FORCED_PAGES;
-        sqlite3_busy_timeout(handle, READERS_WAIT_MS);
-        (void)sqlite3_wal_checkpoint_v2(handle, name, SQLITE_CHECKPOINT_TRUNCATE, NULL, NULL);
-        sqlite3_busy_timeout(handle, BUSY_TIMEOUT_MS);
+        empty_log(handle, name);
     } else if (log_pages >= LOG_USUAL_PAGES) {
         (void)sqlite3_wal_checkpoint_v2(handle, name, SQLITE_CHECKPOINT_PASSIVE, NULL, NULL);
     }

@@ -86,7 +86,8 @@ static const char version_1[] = //
     " type TEXT NOT NULL,"
     " fields TEXT);"
     "CREATE INDEX events_by_job ON events (job);"
-    "CREATE INDEX checkpoint_events ON events (job, step) WHERE type = 'checkpoint';"
+    "CREATE INDEX milestones ON events (job, type, step)"
+    " WHERE type = 'checkpoint' OR type = 'epoch_end';"
 
     /* How many routine events a job has, and the last one that it dropped. */
     "CREATE TABLE event_counts ("
