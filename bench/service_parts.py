@@ -112,8 +112,8 @@ def busy(traind: Path, folder: Path, seconds: float) -> None:
                 speeds[phase].append((client.call(job)["step"] - step) / (time.monotonic() - start))
     print(f"status: {spread([status for status, _ in times])}")
     print(f"tail: {spread([tail for _, tail in times])}")
-    for phase, each in speeds.items():
-        print(f"steps a second {phase}: {', '.join(f'{speed:.0f}' for speed in each)}")
+    for phase, rounds in speeds.items():
+        print(f"steps a second {phase}: {', '.join(f'{speed:.0f}' for speed in rounds)}")
 
 
 # A large store
@@ -182,7 +182,7 @@ def time_deletion(service: Service, job: str) -> None:
 
 def store(traind: Path, folder: Path, _seconds: float) -> None:
     path = folder / "state" / "traind.db"
-    spec = small_spec(ROWS) | {"labels": {"size": "long"}}
+    spec: Json = small_spec(ROWS) | {"labels": {"size": "long"}}
     boundaries = [SPIKE_STEP - 1, SPIKE_STEP]
     spec["optimizer"]["schedule"] = {
         "type": "stair",

@@ -88,7 +88,7 @@ static void sieve_flush(struct sieve *sieve) {
 }
 
 static void sieve_add(struct sieve *sieve, struct database *database, sqlite3_stmt *rows) {
-    while (database_next(database, rows)) {
+    while (sieve->weight > 0 && database_next(database, rows)) {
         int64_t stretch = sieve->weight_seen * sieve->stretches / sieve->weight;
         if (stretch != sieve->stretch && stretch < sieve->stretches) {
             sieve_flush(sieve);

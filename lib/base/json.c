@@ -147,6 +147,7 @@ static void put_break(struct printer *printer, size_t depth) {
         put_text(printer, i ? "  " : "\n");
 }
 
+/* NOLINTBEGIN(misc-no-recursion): as deep as the value, which jansson's parser bounds */
 static void put_value(struct printer *printer, const json_t *value, size_t depth);
 
 /* Of an object or an array. */
@@ -182,6 +183,7 @@ static void put_value(struct printer *printer, const json_t *value, size_t depth
     else
         put_text(printer, json_is_true(value) ? "true" : json_is_false(value) ? "false" : "null");
 }
+/* NOLINTEND(misc-no-recursion) */
 
 char *json_print(const json_t *value, bool indent) {
     struct printer printer = {.indent = indent};
