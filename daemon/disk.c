@@ -3,6 +3,7 @@
  * and refill at once need no lock. */
 #include "daemon/disk.h"
 
+#include <errno.h>
 #include <fcntl.h>
 #include <stdatomic.h>
 #include <stdlib.h>
@@ -59,8 +60,11 @@ bool disk_draw_reserve(struct disk *disk) {
 static bool refill(struct disk *disk) {
     uint64_t whole = SLICES * disk->slice_bytes;
     uint64_t missing = whole - size_min(whole, reserved_bytes(disk));
-    return room_at(disk->state_dir) >= missing + MARGIN_SLICES * disk->slice_bytes &&
-           (missing == 0 || posix_fallocate(disk->fd, 0, (off_t)whole) == 0);
+    if (room_at(disk->state_dir) < missing + MARGIN_SLICES * disk->slice_bytes)
+        return false;
+    /* Any other failure, such as a limit on file size, is no reason to hold jobs up. */
+    int cause = missing ? posix_fallocate(disk->fd, 0, (off_t)whole) : 0;
+    return cause != ENOSPC && cause != EDQUOT;
 }
 
 bool disk_is_short(const struct disk *disk) {

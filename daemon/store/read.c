@@ -114,7 +114,6 @@ int64_t read_last_job_number(struct database *database) {
 
 int64_t read_latest_rows(struct database *database, int64_t job, json_t *results) {
     json_object_set_new(results, "metrics", json_object());
-    json_object_set_new(results, "best", json_null());
     sqlite3_stmt *rows = database_query(
         database,
         "SELECT step, split, measures, best FROM metrics WHERE seq IN"

@@ -34,7 +34,8 @@ void read_unfinished_jobs(struct database *database, job_visitor *visit, void *c
 /* The highest number that a job has ever had. */
 int64_t read_last_job_number(struct database *database);
 
-/* Sets "metrics" and "best" in `results` from the job's rows. Returns their highest step. */
+/* Sets "metrics" in `results` from the job's rows, and "best" if they have one. Returns their
+ * highest step. */
 int64_t read_latest_rows(struct database *database, int64_t job, json_t *results);
 
 /* A list that grows by memory_grow. */

@@ -126,7 +126,7 @@ static void apply_withdrawal(struct write *write, struct database *database) {
               clock_unix(), "rollback", fields);
     json_decref(fields);
     json_decref(withdrawal->remaining); /* of a transaction that found the disk full */
-    withdrawal->remaining = json_object();
+    withdrawal->remaining = json_pack("{s:n}", "best");
     read_latest_rows(database, write->job, withdrawal->remaining);
 }
 

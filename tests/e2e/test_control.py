@@ -3,7 +3,7 @@
 import shutil
 from concurrent.futures import ThreadPoolExecutor
 
-from files import bits, final_weights, names_in, step_file
+from files import bits, final_weights, history, names_in, step_file
 from harness import endless_spec, tiny_spec, until
 
 
@@ -41,6 +41,20 @@ def test_pausing_saves_and_outlasts_a_kill(daemon):
     for verb in "pause", "resume":
         assert "cancelled" in ask(daemon, job, verb).error(409)["message"]
         ask(daemon, "unknown", verb).error(404)
+
+
+def test_a_paused_evaluator_loses_the_scores_of_a_run_that_is_replaced(daemon):
+    old = daemon.run(tiny_spec(model_dir="again"))
+    (daemon.model_dir(old) / "marker.txt").unlink()
+    evaluator = daemon.submit({"mode": "continuous_eval", "model_dir": "again"})
+    until(lambda: len(daemon.metrics(evaluator)) == 2, "both scores")
+    ask(daemon, evaluator, "pause").expect(200)
+    new = daemon.run(
+        tiny_spec(model_dir="again", if_exists="replace", optimizer={"learning_rate": 0.5})
+    )
+    ask(daemon.restart(), evaluator, "resume").expect(200)
+    scores = [row for row in history(daemon, new) if row[1] == "val"]
+    assert history(daemon, daemon.wait(evaluator)) == scores
 
 
 def test_priority_and_labels_can_be_changed(start_daemon):
@@ -99,7 +113,8 @@ def test_purging_removes_only_what_the_job_wrote(daemon):
     second = daemon.submit(endless_spec(model_dir="shared", if_exists="resume"))
     daemon.wait_for_step(second, 5000)
     assert second["id"] in delete(daemon, first, purge="true").error(409)["message"]
-    assert daemon.cancel(second)["best"] == first["best"]
+    ask(daemon, second, "pause").expect(200)
+    assert daemon.restart().cancel(second)["best"] == first["best"]
     delete(daemon, second, purge="true").expect(200)
     assert {str(path) for path in files_in(folder) ^ firsts} == {"marker.txt"}
 

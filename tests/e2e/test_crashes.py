@@ -7,9 +7,10 @@ import sqlite3
 from contextlib import closing
 from pathlib import Path
 
+import numpy as np
 import pytest
 
-from files import bits, final_weights, history, names_in, step_file, weights
+from files import bits, final_weights, history, names_in, save_npy, step_file, weights
 from harness import DEADLINE_SECONDS, endless_spec, tiny_spec, until
 
 TRAINER = {"train_steps": 150, "steps_per_epoch": 50, "eval_every_steps": 50}
@@ -74,6 +75,17 @@ def test_a_job_whose_recovery_save_is_gone_does_not_start_over(daemon):
     daemon.stop()
     shutil.rmtree(daemon.model_dir(job) / "backup")
     assert "are gone" in daemon.start().wait(job, "failed")["error"]["message"]
+
+
+def test_changed_data_fails_a_job(daemon):
+    inputs, labels = np.eye(16, dtype=np.float32), np.arange(16) % 3
+    source = save_npy(daemon, "rows", inputs, labels)
+    spec = endless_spec()
+    spec["data"] |= {"train": source, "eval": source}
+    job = daemon.wait_for_step(daemon.submit(spec), 1)
+    daemon.stop()
+    save_npy(daemon, "rows", 2 * inputs, labels)
+    assert daemon.start().wait(job, "failed")["reason"] == "data_changed"
 
 
 def test_a_kill_while_a_directory_is_being_replaced(daemon):

@@ -1,5 +1,6 @@
 """Who runs when, cancelling, and jobs that want the same model directory."""
 
+import os
 from concurrent.futures import ThreadPoolExecutor
 from itertools import pairwise
 
@@ -110,6 +111,8 @@ def states(daemon, job):
 
 
 def test_jobs_wait_for_memory_in_order(daemon):
+    ram = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGESIZE")
+    assert 0 < daemon.get("/v1/info").json["memory_bytes"] <= 0.8 * ram
     big = endless_spec(**WIDE)
     size = needs(daemon, big)
     limit_memory(daemon, size * 3 // 2)
