@@ -322,8 +322,7 @@ void scheduler_submit(struct scheduler *scheduler, struct job_record *record,
 
     /* If it will have to wait, the answer to its submission should say so already. */
     struct claim *claims = consult(scheduler), *claim = claims;
-    for (const struct job *ahead = first_job(&scheduler->jobs); ahead != job;
-         ahead = next_job(ahead))
+    for (const struct job *ahead = job; (ahead = TAILQ_PREV(ahead, job_list, link));)
         claim++;
     const char *reason = new_reason(job, claim);
     text_format(job->record.status.reason, sizeof job->record.status.reason, "%s",

@@ -60,9 +60,9 @@ static bool fails(const char *name, const char *path) {
 }
 
 static bool fails_on(const char *name, int fd) {
-    char link[32], path[PATH_MAX] = "";
-    snprintf(link, sizeof link, "/proc/self/fd/%d", fd);
-    return readlink(link, path, sizeof path - 1) > 0 && fails(name, path);
+    char entry[32], target[PATH_MAX] = "";
+    snprintf(entry, sizeof entry, "/proc/self/fd/%d", fd);
+    return readlink(entry, target, sizeof target - 1) > 0 && fails(name, target);
 }
 
 /* NOLINTBEGIN(readability-inconsistent-declaration-parameter-name) */
