@@ -12,6 +12,10 @@ function(add_kernel_set name)
     target_include_directories(traind_kernels_${name} PRIVATE ..)
     target_compile_definitions(traind_kernels_${name} PRIVATE KERNEL_SET="${name}")
     target_compile_options(traind_kernels_${name} PRIVATE ${ARGN})
+    if(TRAIND_SANITIZE MATCHES "address" AND CMAKE_C_COMPILER_ID STREQUAL "GNU")
+        # GCC 12 makes aligned vector stores to frames that this check has moved and misaligned.
+        target_compile_options(traind_kernels_${name} PRIVATE --param=asan-use-after-return=0)
+    endif()
     target_sources(traind_kernels PRIVATE $<TARGET_OBJECTS:traind_kernels_${name}>)
 endfunction()
 
