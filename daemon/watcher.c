@@ -209,8 +209,12 @@ void watcher_review(struct watcher *watcher, const struct job *trainer) {
         job_fail(job, &error);
         return;
     }
-    if (watcher_ready(watcher))
+    if (watcher_ready(watcher)) {
+        /* The budget may have shrunk since the scan, and the whole queue waits behind it. */
+        if (!budget_check_memory(job->host->budget, watcher->memory_bytes, &error))
+            job_fail(job, &error);
         return;
+    }
     if (!watcher->outdated)
         consider_ending(watcher);
     if (!job_done(job) && !watcher_ready(watcher) && (watcher->due || watcher->outdated))

@@ -147,6 +147,30 @@ def test_a_reload_changes_the_budgets(tmp_path):
         assert "needs a restart" not in daemon.log
 
 
+def test_a_waiting_evaluator_that_no_longer_fits_frees_the_queue(start_daemon, tmp_path):
+    conf = tmp_path / "conf"
+    conf.write_text("")
+    daemon = start_daemon(args=["--config", conf, "--min-run", "3600"])
+
+    def needs(spec):
+        return daemon.dry_run(spec)["plan"]["memory_bytes"]
+
+    def limit(memory):
+        conf.write_text(f"memory={memory}")
+        reload(daemon)
+
+    wide = {"layers": [{"type": "dense", "units": 1 << 16}, {"type": "dense", "units": 3}]}
+    daemon.run(tiny_spec(model_dir="wide", model=wide, trainer={"train_steps": 1}))
+    limit(needs(endless_spec(model=wide)))
+    blocker = daemon.wait_for_step(daemon.submit(endless_spec(model=wide)), 1)
+    evaluator = daemon.submit({"mode": "continuous_eval", "model_dir": "wide"})
+    daemon.wait_for_step(blocker, daemon.job(blocker)["step"] + 5)
+    limit(needs(tiny_spec()))
+    daemon.cancel(blocker)
+    assert "budget" in daemon.wait(evaluator, "failed", 10)["error"]["message"]
+    daemon.run(tiny_spec())
+
+
 # The Unix socket
 
 
