@@ -14,6 +14,9 @@ enum {
     CHANGE_WAIT_SECONDS = 30
 };
 
+/* A file's time can be behind the clock by a tick of the kernel's. */
+static const double file_time_lag_seconds = 0.05;
+
 static struct scheduler *scheduler_of(const struct request *request) {
     return request->api->daemon->scheduler;
 }
@@ -77,13 +80,12 @@ static void answer_when_settled(struct request *request) {
     bool stopping = !job_done(job) && (status->cancel_requested || status->pause_requested);
     bool retried = !job_state_done(job->shown.state); /* a save that was lost */
     bool unsettled = stopping || job->saves_under_way || (job->unsaved && retried);
-    if (unsettled && !job->deleting &&
-        request_wait(request, job, CHANGE_WAIT_SECONDS, answer_when_settled))
+    if (unsettled && request_wait(request, job, CHANGE_WAIT_SECONDS, answer_when_settled))
         return;
 
     if (!job_is_stored(job))
         refuse_unstored(request);
-    else if (job_done(job) && request->handler != jobs_patch &&
+    else if (job_done(job) && !request->accepted &&
              (request->handler != jobs_cancel || status->state != JOB_CANCELLED))
         refuse_state(request, job);
     else
@@ -103,6 +105,7 @@ static void change_state(struct request *request, void (*change)(struct job *job
     if (job && job->record.status.cancel_requested) {
         refuse_state(request, job);
     } else if (job) {
+        request->accepted = change == job_resume && !job_done(job);
         change(job);
         answer_when_settled(request);
     }
@@ -175,7 +178,9 @@ void jobs_patch(struct request *request) {
         return;
     }
     struct job *job = hold_job(request);
-    if (job && apply_changes(scheduler_of(request), job, request->changes, &request->error))
+    request->accepted =
+        job && apply_changes(scheduler_of(request), job, request->changes, &request->error);
+    if (request->accepted)
         answer_when_settled(request);
     else if (job)
         reply_error(&request->reply, &request->error);
@@ -203,10 +208,12 @@ static void purge_files(struct request *request) {
     const struct job_record *record = &request->record;
     struct path model_dir =
         path_format("%s/%s", request->api->daemon->roots->runs, record->model_dir);
+    /* While the job waited it held no lock, so another process may have trained there. */
+    double from = fmax(record->created_at, record->status.started_at - file_time_lag_seconds);
     const struct purge purge = {.model_dir = model_dir.text,
                                 .owner = record->id,
                                 .spec = record->spec,
-                                .from = record->created_at,
+                                .from = from,
                                 .until = record->status.finished_at};
     if (!purge_run(&purge, &request->error))
         reply_error(&request->reply, &request->error);

@@ -59,6 +59,7 @@ struct request {
     struct job_record record;
     json_t *changes; /* the body of a PATCH */
     struct job *deleted;
+    bool accepted; /* its change was made, whatever has become of the job since */
 
     /* Parking. */
     bool parked;

@@ -123,7 +123,6 @@ void job_admit(struct job *job, admission_callback *on_admitted, void *context) 
 
 static void on_deleted_from_store(const struct write *write, const struct error *error) {
     struct job *job = write->context;
-    job->saves_under_way--;
     if (!error) {
         job->admission = ADMISSION_VOID;
         job->host->departures++;
@@ -131,11 +130,11 @@ static void on_deleted_from_store(const struct write *write, const struct error 
     job->on_admitted(job->admitted_context, job, error);
 }
 
+/* `deleting` keeps the job in memory. Those who wait for a save do not wait for this. */
 void job_delete(struct job *job, admission_callback *on_deleted, void *context) {
     assert(job->deleting);
     job->on_admitted = on_deleted;
     job->admitted_context = context;
-    job->saves_under_way++;
     store_post(job->host->store, write_new((struct write){.type = WRITE_DELETION,
                                                           .job = job->record.number,
                                                           .on_done = on_deleted_from_store,

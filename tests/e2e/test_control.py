@@ -1,7 +1,10 @@
 """Pausing, changing and deleting jobs, and submitting one only once."""
 
 import shutil
+import time
 from concurrent.futures import ThreadPoolExecutor
+
+import pytest
 
 from files import bits, final_weights, history, names_in, step_file
 from harness import endless_spec, tiny_spec, until
@@ -83,6 +86,15 @@ def test_changes_to_a_done_job_do_not_undo_each_other(daemon):
     with ThreadPoolExecutor(8) as pool:
         list(pool.map(lambda key: patch(daemon, job, {"labels": {key: "x"}}).expect(200), labels))
     assert daemon.job(job) == job | {"labels": labels}
+
+
+def test_a_change_just_before_a_deletion_is_acknowledged(daemon):
+    with ThreadPoolExecutor(2) as pool:
+        for _ in range(20):
+            job = daemon.run(tiny_spec())
+            change = pool.submit(patch, daemon, job, {"priority": 1, "labels": {"a": "b"}})
+            pool.submit(delete, daemon, job).result().expect(200)
+            assert change.result().status in (200, 404)
 
 
 def test_deleting_keeps_files_unless_asked(daemon):
@@ -167,3 +179,40 @@ def test_a_job_keeps_its_warm_start(start_daemon):
     daemon.start().cancel(blocker)
     assert bits(final_weights(daemon, daemon.wait(job))) == bits(final_weights(daemon, expected))
     until(lambda: not names_in(pins), "the copy to go")
+
+
+def test_a_resume_succeeds_though_the_job_then_ends_at_once(daemon):
+    marker = daemon.model_dir(daemon.run(tiny_spec(model_dir="scored"))) / "marker.txt"
+    marker.unlink()
+    evaluators = [
+        daemon.submit({"mode": "continuous_eval", "model_dir": "scored"}) for _ in range(8)
+    ]
+    for job in evaluators:
+        until(lambda job=job: len(daemon.metrics(job)) == 2, "both scores")
+        ask(daemon, job, "pause").expect(200)
+    marker.write_text("")
+    for job in evaluators:
+        ask(daemon, job, "resume").expect(200)
+        ask(daemon, daemon.wait(job), "resume").error(409)
+
+
+def test_purging_spares_what_was_written_while_the_job_waited(start_daemon):
+    daemon = start_daemon(threads=1)
+    source = daemon.model_dir(daemon.run(tiny_spec()))
+    blocker, late = daemon.submit(endless_spec()), daemon.submit(tiny_spec(model_dir="taken"))
+    folder = shutil.copytree(source, daemon.model_dir(late), copy_function=shutil.copy)
+    copied_at = time.time()
+    until(lambda: time.time() > copied_at + 0.1, "the files to be older than the job's start")
+    daemon.cancel(blocker)
+    assert daemon.wait(late, "failed")["reason"] == "conflict"
+    delete(daemon, late, purge="true").expect(200)
+    assert files_in(folder) == files_in(source)
+
+
+def test_going_on_under_another_instruction_set_warns(daemon):
+    if daemon.get("/v1/info").json["kernels"] == "portable":
+        pytest.skip("this processor has only the portable kernels")
+    job = daemon.wait_for_step(daemon.submit(endless_spec()), 1)
+    daemon.env["TRAIND_KERNELS"] = "portable"
+    (warning,) = daemon.restart().wait_until(job, lambda now: now["warnings"])["warnings"]
+    assert "portable" in warning
