@@ -81,7 +81,8 @@ static void wait_if_empty(struct request *request) {
     if (!request->found_nothing)
         return;
     struct job *job = scheduler_find(request->api->daemon->scheduler, request->id);
-    if (job && job->changes == request->job_changes)
+    /* A done job may have left memory and come back for a request, with its count begun anew. */
+    if (job && job->changes == request->job_changes && !job_state_done(job->shown.state))
         (void)request_wait(request, job, request->query.wait_seconds, look);
     else if (request_seconds_left(request, request->query.wait_seconds) > 0)
         look(request); /* more was stored during the read */
