@@ -148,8 +148,7 @@ void job_relabel(struct job *job, json_t *labels) {
 }
 
 void job_save(struct job *job) {
-    bool owes_event = job->unsaved && job->shown.state != job->record.status.state;
-    save(job, owes_event ? WRITE_JOB_STATE : WRITE_JOB);
+    save(job, WRITE_JOB);
     if (job->labels_unsaved)
         save(job, WRITE_JOB_LABELS);
 }
@@ -167,7 +166,7 @@ void job_become(struct job *job, enum job_state state, const char *reason) {
         status->started_at = clock_unix();
     if (job_state_done(state))
         status->finished_at = clock_unix();
-    save(job, WRITE_JOB_STATE);
+    save(job, WRITE_JOB);
     log_line("job %s: %s%s%s", job->record.id, job_state_name(state), reason ? ", " : "",
              status->reason);
 }

@@ -24,9 +24,31 @@ static void add_event(struct database *database, int64_t job, int64_t step, doub
     upkeep_count_event(database, job, type);
 }
 
+/* It is told by what is stored, so whichever write first gets a change to the disk also tells of
+ * it, even if the write that was made for that change is lost. */
+static void add_state_event(const struct write *write, struct database *database) {
+    const struct job_status *status = &write->record.status;
+    const char *state = job_state_name(status->state);
+    sqlite3_stmt *same = database_query(
+        database,
+        "SELECT 1 FROM jobs WHERE number = ? AND state = ? AND reason = ? AND attempt = ?",
+        SQL_VALUES(sql_int(write->job), sql_text(state), sql_text(status->reason),
+                   sql_int(status->attempt)));
+    if (database_next(database, same)) {
+        sqlite3_reset(same);
+        return;
+    }
+    json_t *fields =
+        json_pack("{s:s, s:s?, s:I}", "state", state, "reason",
+                  *status->reason ? status->reason : NULL, "attempt", (json_int_t)status->attempt);
+    add_event(database, write->job, write->record.step, clock_unix(), "state", fields);
+    json_decref(fields);
+}
+
 static void apply_job(struct write *write, struct database *database) {
     const struct job_record *record = &write->record;
     const struct job_status *status = &record->status;
+    add_state_event(write, database);
     database_run(database,
                  "UPDATE jobs SET state = ?, reason = ?, attempt = ?, cancel_requested = ?,"
                  " started_at = ?, finished_at = ?, priority = ?, labels = ?, step = ?,"
@@ -42,16 +64,6 @@ static void apply_job(struct write *write, struct database *database) {
                             sql_int(record->saw_trainer), sql_int(status->pause_requested),
                             sql_real(record->run_seconds), sql_int(record->has_saved),
                             sql_int(record->crashes), sql_int(write->job)));
-}
-
-static void apply_job_state(struct write *write, struct database *database) {
-    apply_job(write, database);
-    const struct job_status *status = &write->record.status;
-    json_t *fields =
-        json_pack("{s:s, s:s?, s:I}", "state", job_state_name(status->state), "reason",
-                  *status->reason ? status->reason : NULL, "attempt", (json_int_t)status->attempt);
-    add_event(database, write->job, write->record.step, clock_unix(), "state", fields);
-    json_decref(fields);
 }
 
 static void index_labels(struct write *write, struct database *database) {
@@ -81,7 +93,7 @@ static void apply_new_job(struct write *write, struct database *database) {
                             sql_text(*record->idempotency_key ? record->idempotency_key : NULL),
                             sql_text(record->request_hash)));
     index_labels(write, database);
-    apply_job_state(write, database);
+    apply_job(write, database);
 }
 
 static void apply_event(struct write *write, struct database *database) {
@@ -153,7 +165,6 @@ static const struct {
 } types[] = {
     [WRITE_NEW_JOB] = {apply_new_job, release_record, true},
     [WRITE_JOB] = {apply_job, release_record, true},
-    [WRITE_JOB_STATE] = {apply_job_state, release_record, true},
     [WRITE_JOB_LABELS] = {apply_job_labels, release_record, true},
     [WRITE_DELETION] = {apply_deletion, NULL, true},
     [WRITE_EVENT] = {apply_new_event, release_event, false},

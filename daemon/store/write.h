@@ -9,8 +9,7 @@
 
 enum write_type {
     WRITE_NEW_JOB,    /* `record` */
-    WRITE_JOB,        /* `record`, without its spec */
-    WRITE_JOB_STATE,  /* the same, with a `state` event */
+    WRITE_JOB,        /* `record`, without its spec, and a `state` event if that has changed */
     WRITE_JOB_LABELS, /* like WRITE_JOB, for one whose labels have changed */
     WRITE_DELETION,   /* removes the job with all its rows */
     WRITE_EVENT,      /* `event`, and the metrics row that it carries, if any */

@@ -150,7 +150,8 @@ def test_kills_at_random_moments_change_nothing(daemon):
     assert losses(daemon, daemon.wait(evaluator)) == [row for row in expected if row[0] == "val"]
 
 
-def test_a_store_that_cannot_be_written(daemon):
+@pytest.mark.parametrize("next_write", ["the retry", "new labels"])
+def test_a_store_that_cannot_be_written(daemon, next_write):
     def limit_file_size(size):
         resource.prlimit(daemon.process.pid, resource.RLIMIT_FSIZE, (size, resource.RLIM_INFINITY))
 
@@ -161,8 +162,10 @@ def test_a_store_that_cannot_be_written(daemon):
     assert [each["state"] for each in daemon.rows("/v1/jobs")] == ["running"]
 
     limit_file_size(resource.RLIM_INFINITY)
+    if next_write == "new labels":
+        daemon.request("PATCH", daemon.path(job), {"labels": {"a": "b"}}).expect(200)
     assert "traind.db" in daemon.wait(job, "failed")["error"]["message"]
-    assert daemon.events(job)[-1]["state"] == "failed"
+    assert [e["state"] for e in daemon.events(job, "state")] == ["queued", "running", "failed"]
     daemon.run(tiny_spec())
 
 
