@@ -21,6 +21,7 @@ struct job *job_new(struct job_host *host, struct job_record *record) {
     job->record = *record;
     *record = (struct job_record){0};
     job->shown = job->record.status;
+    job->lost_rewind = NO_REWIND;
     job->running_since = clock_monotonic();
     job->control.step = (uint64_t)job->record.step;
     struct error error;

@@ -64,6 +64,7 @@ struct job {
     double running_since;   /* on the monotonic clock; `record.run_seconds` counts up to then */
     double saved_at;        /* likewise */
     struct steps accounted; /* a continuous evaluator's checkpoints */
+    uint64_t lost_rewind;   /* the step of a withdrawal of its scores that was lost, or NO_REWIND */
 
     enum admission admission;
     admission_callback *on_admitted;

@@ -8,6 +8,7 @@
 #include "daemon/interruption.h"
 #include "daemon/log.h"
 #include "daemon/pin.h"
+#include "daemon/watcher.h"
 #include "train/model_dir.h"
 
 enum {
@@ -33,6 +34,9 @@ static void recall(struct job *job, struct database *database) {
         .epoch_end = read_last_event_step(database, number, event_type_name(EVENT_EPOCH_END)),
     };
     job->record.has_saved |= job->announced.checkpoint > 0;
+    uint64_t rewind_to = read_rewind(database, number);
+    if (rewind_to != NO_REWIND && !job_done(job))
+        watcher_rewind(job, rewind_to);
 }
 
 /* The run would do this itself, but the job may never run again. */

@@ -60,10 +60,14 @@ static void note_loss(struct runner *runner, const struct error *error) {
 
 static void on_stored(const struct write *write, const struct error *error) {
     struct runner *runner = write->context;
+    struct job *job = runner->job;
+    if (error && write->type == WRITE_WITHDRAWAL &&
+        (uint64_t)write->withdrawal.after_step < job->lost_rewind)
+        job->lost_rewind = (uint64_t)write->withdrawal.after_step;
     if (error)
         note_loss(runner, error);
     else
-        job_hear(runner->job, write);
+        job_hear(job, write);
 }
 
 /* A barrier stores nothing, so its own fate does not matter. */
@@ -151,7 +155,7 @@ static void run(void *context) {
 
 /* The interface */
 
-struct runner *runner_new(struct job *job) {
+static struct runner *runner_new(struct job *job) {
     const struct job_host *host = job->host;
     struct runner *runner = memory_new(1, sizeof *runner);
     runner->job = job;
@@ -172,6 +176,12 @@ struct runner *runner_new(struct job *job) {
         .listener = {.on_event = on_event, .commit = commit, .context = runner},
     };
     return runner;
+}
+
+struct runner *runner_of(struct job *job) {
+    if (!job->runner)
+        job->runner = runner_new(job);
+    return job->runner;
 }
 
 void runner_free(struct runner *runner) {

@@ -5,8 +5,8 @@
 
 struct runner;
 
-/* Borrows `job`. It must outlive every write that it has caused. */
-struct runner *runner_new(struct job *job);
+/* The job's runner, made on first use. Both must outlive every write that it has caused. */
+struct runner *runner_of(struct job *job);
 void runner_free(struct runner *runner);
 
 const struct run_setup *runner_setup(const struct runner *runner);
@@ -33,5 +33,5 @@ struct outcome {
  * a review at that moment. */
 bool runner_collect(struct runner *runner, struct outcome *outcome);
 
-/* Withdraws the job's rows past a step. Only while it is not busy. */
+/* Withdraws an evaluator's rows past a step. Only while it is not busy. */
 void runner_withdraw(struct runner *runner, int64_t after_step);

@@ -131,15 +131,9 @@ static void spare_checkpoints(const struct scheduler *scheduler, struct job *tra
     trainer->control.spare_from_step = from;
 }
 
-static void make_runner(struct job *job) {
-    if (!job->runner)
-        job->runner = runner_new(job);
-}
-
 static void start(struct job *job) {
     job_become(job, JOB_RUNNING, has_reason(job, DAEMON_RESTART) ? DAEMON_RESTART : NULL);
     job->begun = false;
-    make_runner(job);
 
     struct error error;
     bool ok;
@@ -148,7 +142,7 @@ static void start(struct job *job) {
         ok = job->watcher != NULL;
         uv_async_send(&job->host->review);
     } else {
-        ok = runner_start(job->runner, NULL, NULL, &error);
+        ok = runner_start(runner_of(job), NULL, NULL, &error);
     }
     if (!ok)
         job_fail(job, &error);
@@ -305,7 +299,6 @@ static void on_event(struct job *source, const struct event *event) {
         if (job->watcher) {
             watcher_hear(job->watcher, event);
         } else if (event->type == EVENT_TRAIN_BEGIN) {
-            make_runner(job);
             watcher_rewind(job, event->step);
         }
     }

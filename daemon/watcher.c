@@ -21,8 +21,6 @@ enum {
     SOON_MS = 10, /* lets a burst of file system events share one scan */
 };
 
-#define NO_REWIND UINT64_MAX
-
 struct scan {
     uv_work_t work;
     bool ok;
@@ -117,9 +115,9 @@ static void start_scan(struct watcher *watcher) {
 }
 
 static bool renew_evaluator(struct watcher *watcher, struct error *error) {
-    const struct job *job = watcher->job;
+    struct job *job = watcher->job;
     evaluator_free(watcher->evaluator);
-    watcher->evaluator = evaluator_new(runner_setup(job->runner), error);
+    watcher->evaluator = evaluator_new(runner_setup(runner_of(job)), error);
     for (size_t i = 0; watcher->evaluator && i < job->accounted.count; i++)
         evaluator_account(watcher->evaluator, job->accounted.items[i]);
     watcher->backlog = (struct backlog){0};
@@ -129,14 +127,14 @@ static bool renew_evaluator(struct watcher *watcher, struct error *error) {
 }
 
 /* A trainer that begins at some step will write all later checkpoints anew, so any scores past it
- * belong to a run that is gone. */
+ * belong to a run that is gone. The store has noted that with the trainer's event, and is told even
+ * if there are none. */
 void watcher_rewind(struct job *job, uint64_t step) {
     struct steps kept = {0};
     for (size_t i = 0; i < job->accounted.count; i++)
         if (job->accounted.items[i] <= step)
             steps_add(&kept, job->accounted.items[i]);
-    if (kept.count < job->accounted.count)
-        runner_withdraw(job->runner, (int64_t)step);
+    runner_withdraw(runner_of(job), (int64_t)step);
     free(job->accounted.items);
     job->accounted = kept;
 }
@@ -281,7 +279,8 @@ uint64_t watcher_next_step(const struct watcher *watcher) {
 struct watcher *watcher_open(struct job *job, struct error *error) {
     struct watcher *watcher = memory_new(1, sizeof *watcher);
     watcher->job = job;
-    watcher->rewind_to = NO_REWIND;
+    watcher->rewind_to = job->lost_rewind;
+    job->lost_rewind = NO_REWIND;
     watcher->quiet_since = clock_monotonic();
     if (!renew_evaluator(watcher, error)) {
         free(watcher);

@@ -6,7 +6,7 @@
 
 struct watcher;
 
-/* Borrows `job`, which is running and has a runner. */
+/* Borrows `job`, which is running. */
 struct watcher *watcher_open(struct job *job, struct error *error);
 /* Only while neither it nor the job's runner is busy. The loop frees it later. */
 void watcher_close(struct watcher *watcher);
@@ -31,7 +31,7 @@ bool watcher_loaded(const struct watcher *watcher);
 /* Frees that memory, unless it is looking at the directory. Only while its runner is not busy. */
 void watcher_unload(struct watcher *watcher);
 
-/* Withdraws the scores past `step` of an evaluator that has a runner but no watcher. */
+/* Withdraws the scores past `step` of an evaluator that has no watcher. */
 void watcher_rewind(struct job *job, uint64_t step);
 
 /* The first step whose checkpoint it may still need. At least 1, which is the answer for NULL. */

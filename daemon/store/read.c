@@ -143,6 +143,12 @@ void read_accounted(struct database *database, int64_t job, struct steps *steps)
         steps_add(steps, (uint64_t)sqlite3_column_int64(rows, 0));
 }
 
+uint64_t read_rewind(struct database *database, int64_t job) {
+    sqlite3_stmt *rows = database_query(database, "SELECT step FROM rewinds WHERE job = ?",
+                                        SQL_VALUES(sql_int(job)));
+    return database_next(database, rows) ? (uint64_t)sqlite3_column_int64(rows, 0) : NO_REWIND;
+}
+
 bool read_wrote_checkpoint(struct database *database, int64_t job, int64_t step) {
     return database_next(
         database, database_query(database,

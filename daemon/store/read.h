@@ -49,6 +49,11 @@ void steps_add(struct steps *steps, uint64_t step);
 /* Adds the checkpoints that an evaluator has scored or skipped. */
 void read_accounted(struct database *database, int64_t job, struct steps *steps);
 
+#define NO_REWIND UINT64_MAX
+
+/* The step past which a continuous evaluator has yet to withdraw its scores, or NO_REWIND. */
+uint64_t read_rewind(struct database *database, int64_t job);
+
 enum {
     ANY_STEP = -1
 };

@@ -106,7 +106,14 @@ static const char version_1[] = //
     " step INTEGER NOT NULL,"
     " PRIMARY KEY (job, step)) WITHOUT ROWID;";
 
-static const char *const migrations[] = {version_1};
+/* The step at which a trainer has begun, for each continuous evaluator of its directory that has
+ * yet to withdraw its scores past there. */
+static const char version_2[] = //
+    "CREATE TABLE rewinds ("
+    " job INTEGER PRIMARY KEY REFERENCES jobs ON DELETE CASCADE,"
+    " step INTEGER NOT NULL);";
+
+static const char *const migrations[] = {version_1, version_2};
 
 size_t schema_version(void) {
     return COUNT_OF(migrations);

@@ -96,6 +96,17 @@ static void apply_new_job(struct write *write, struct database *database) {
     apply_job(write, database);
 }
 
+/* An evaluator may be in the middle of a checkpoint, so its own withdrawal has to come later. */
+static void order_rewinds(const struct write *write, struct database *database) {
+    database_run(database,
+                 "INSERT INTO rewinds SELECT number, ?2 FROM jobs"
+                 " WHERE state IN ('queued', 'running', 'paused')"
+                 " AND model_dir = (SELECT model_dir FROM jobs WHERE number = ?1)"
+                 " AND json_extract(spec, '$.mode') = 'continuous_eval'"
+                 " ON CONFLICT DO UPDATE SET step = min(step, excluded.step)",
+                 SQL_VALUES(sql_int(write->job), sql_int(write->event.step)));
+}
+
 static void apply_event(struct write *write, struct database *database) {
     const struct event *event = &write->event;
     add_event(database, write->job, (int64_t)event->step, event->time, event_type_name(event->type),
@@ -103,6 +114,8 @@ static void apply_event(struct write *write, struct database *database) {
     const char *split = event_split(event);
     if (split)
         write_metrics_row(database, write->job, split, event);
+    if (event->type == EVENT_TRAIN_BEGIN)
+        order_rewinds(write, database);
 }
 
 /* A run that goes on from a save made just before an evaluation makes that evaluation again, with
@@ -128,6 +141,7 @@ static void apply_account(struct write *write, struct database *database) {
 static void apply_withdrawal(struct write *write, struct database *database) {
     struct withdrawal *withdrawal = &write->withdrawal;
     const struct sql_value *past = SQL_VALUES(sql_int(write->job), sql_int(withdrawal->after_step));
+    database_run(database, "DELETE FROM rewinds WHERE job = ? AND step >= ?", past);
     int64_t rows = write_metrics_withdrawal(database, write->job, withdrawal->after_step);
     if (rows + database_run(database, "DELETE FROM accounted WHERE job = ? AND step > ?", past) ==
         0)

@@ -1,10 +1,13 @@
 """The continuous evaluator: what it scores, when it waits and when it ends."""
 
 import shutil
+import sqlite3
+from contextlib import closing
 from pathlib import Path
 
 import pytest
 
+from files import names_in, step_file
 from harness import diverging_spec, endless_spec, tiny_spec, until
 
 STEPS = list(range(10, 101, 10))
@@ -186,6 +189,57 @@ def test_scores_of_a_replaced_run_are_withdrawn(daemon, source):
     trainer = daemon.run(spec)
     assert scores(daemon, daemon.wait(evaluator)) == scores(daemon, trainer) != source[1]
     assert [event["rows"] for event in daemon.events(evaluator, "rollback")] == [3]
+
+
+def alter_store(daemon, script):
+    with closing(sqlite3.connect(daemon.state_dir / "traind.db")) as store:
+        store.executescript(script)
+
+
+@pytest.mark.parametrize("cut_short", [False, True])
+def test_the_score_of_a_damaged_checkpoint_is_withdrawn(daemon, source, cut_short):
+    copy_in(source, daemon, STEPS[:3])
+    evaluator = daemon.wait_for_step(watch(daemon), 30)
+    daemon.post(daemon.path(evaluator, "pause")).expect(200)
+    (daemon.runs_root / "watched/checkpoints" / step_file(30)).write_text("damaged")
+    # These undo the withdrawal, which leaves the store as a kill just before it would.
+    tables = ["metrics", "accounted", "rewinds"] if cut_short else []
+    trigger = "CREATE TRIGGER keep_{0} BEFORE DELETE ON {0} BEGIN SELECT RAISE(IGNORE); END;"
+    alter_store(daemon, "".join(map(trigger.format, tables)))
+
+    slower = {"optimizer": {"learning_rate": 0.01}, "trainer": TEN_CHECKPOINTS}
+    trainer = daemon.run(tiny_spec(model_dir="watched", if_exists="resume", **slower))
+    assert scores(daemon, evaluator) == source[1][: 3 if cut_short else 2]
+    daemon.kill()
+    alter_store(daemon, "".join(f"DROP TRIGGER keep_{table};" for table in tables))
+    assert scores(daemon.start(), evaluator) == source[1][:2]
+
+    daemon.post(daemon.path(evaluator, "resume")).expect(200)
+    daemon.wait(evaluator)
+    assert scores(daemon, evaluator) == source[1][:2] + scores(daemon, trainer)
+    assert scores(daemon, evaluator)[2] != source[1][2]
+    assert [(e["step"], e["rows"]) for e in daemon.events(evaluator, "rollback")] == [(20, 1)]
+
+
+def test_scores_made_after_a_trainer_began_outlast_a_kill(daemon):
+    evaluator = watch(daemon)
+    trainer = daemon.submit(endless_spec(model_dir="watched", trainer={"eval_every_steps": 5000}))
+    daemon.wait_for_step(evaluator, 1)
+    daemon.post(daemon.path(trainer, "pause")).expect(200)
+    before = daemon.metrics(evaluator)
+    daemon.kill()
+    assert daemon.start().metrics(evaluator)[: len(before)] == before
+
+
+def test_retention_spares_twenty_checkpoints_at_most(daemon):
+    evaluator = watch(daemon)
+    daemon.post(daemon.path(evaluator, "pause")).expect(200)
+    every_step = {"train_steps": 30, "eval_every_steps": 1, "keep_last": 2}
+    daemon.run(tiny_spec(model_dir="watched", trainer=every_step))
+    kept = list(range(9, 31))
+    assert names_in(daemon.runs_root / "watched/checkpoints") == list(map(step_file, kept))
+    daemon.post(daemon.path(evaluator, "resume")).expect(200)
+    assert [step for step, _ in scores(daemon, daemon.wait(evaluator))] == kept
 
 
 @pytest.mark.parametrize("end", ["stop", "kill"])

@@ -63,6 +63,20 @@ def test_a_newer_store_is_refused_untouched(daemon):
     assert path.read_bytes() == before
 
 
+def test_a_migration_that_fails_changes_nothing(tmp_path):
+    def contents():
+        with closing(sqlite3.connect(daemon.state_dir / "traind.db")) as store:
+            return store.execute("PRAGMA user_version").fetchone(), list(store.iterdump())
+
+    daemon = Daemon(tmp_path)
+    daemon.state_dir.mkdir()
+    with closing(sqlite3.connect(daemon.state_dir / "traind.db")) as store:
+        store.execute("CREATE TABLE accounted (other)")  # the first migration's last table
+    before = contents()
+    assert_refuses_to_start(daemon, "accounted already exists")
+    assert contents() == before
+
+
 def test_a_store_of_version_1_is_read(daemon):
     daemon.stop()
     (daemon.state_dir / "traind.db").unlink()
