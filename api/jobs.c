@@ -1,7 +1,10 @@
 /* Reading jobs. An unfinished job is answered from memory, a done one from the store. */
 #include "api/routes.h"
 
+#include <stdlib.h>
+
 #include "base/json.h"
+#include "base/memory.h"
 
 enum {
     JOBS_USUAL = 100,
@@ -14,19 +17,43 @@ static struct scheduler *scheduler_of(const struct request *request) {
 
 /* Listing */
 
+/* The loop only copies these out. Sorting and searching them is left to the reader's thread. */
+struct queue_place {
+    int64_t number;
+    size_t position;
+};
+
+static int compare_numbers(const void *a, const void *b) {
+    const struct queue_place *first = a, *second = b;
+    return (first->number > second->number) - (first->number < second->number);
+}
+
+static void copy_queue(struct request *request) {
+    const struct job_list *jobs = scheduler_jobs(scheduler_of(request));
+    request->queue = memory_new(job_list_count(jobs) + 1, sizeof *request->queue);
+    for (const struct job *job = first_job(jobs); job; job = next_job(job))
+        if (job->queue_position)
+            request->queue[request->queue_length++] =
+                (struct queue_place){job->record.number, job->queue_position};
+}
+
 struct page {
     json_t *rows;
     int64_t next;
-    const json_t *live; /* by id: a running job's description, or a queued one's position */
+    const struct request *request;
 };
 
 static void add_row(void *context, struct job_record *record) {
     struct page *page = context;
-    json_t *live = json_object_get(page->live, record->id);
-    bool running = json_is_object(live) && record->status.state == JOB_RUNNING;
+    const struct request *request = page->request;
+    json_t *live = json_object_get(request->running_jobs, record->id);
+    bool running = live && record->status.state == JOB_RUNNING;
     json_t *row = running ? json_incref(live) : job_record_describe(record);
-    if (json_is_integer(live) && record->status.state == JOB_QUEUED)
-        json_object_set(row, "queue_position", live);
+    const struct queue_place *place =
+        bsearch(&(struct queue_place){.number = record->number}, request->queue,
+                request->queue_length, sizeof *place, compare_numbers);
+    if (place && record->status.state == JOB_QUEUED)
+        json_object_set_new(row, "queue_position", json_size(place->position));
     json_array_append_new(page->rows, row);
     page->next = record->number;
     job_record_done(record);
@@ -38,7 +65,8 @@ static void read_page(struct request *request) {
                                       .limit = query_limit(query, JOBS_USUAL, JOBS_MAX),
                                       .state = query->state,
                                       .labels = query->labels};
-    struct page page = {json_array(), query->after, request->running_jobs};
+    qsort(request->queue, request->queue_length, sizeof *request->queue, compare_numbers);
+    struct page page = {json_array(), query->after, request};
     bool has_more = read_jobs(request->database, &filter, add_row, &page);
     reply_list(&request->reply, page.rows, page.next, has_more);
 }
@@ -46,11 +74,7 @@ static void read_page(struct request *request) {
 void jobs_list(struct request *request) {
     /* A running job's progress is not written to its record at every step. */
     request->running_jobs = scheduler_describe_running(scheduler_of(request));
-    for (const struct job *job = first_job(scheduler_jobs(scheduler_of(request))); job;
-         job = next_job(job))
-        if (job->queue_position)
-            json_object_set_new(request->running_jobs, job->record.id,
-                                json_size(job->queue_position));
+    copy_queue(request);
     request_read(request, read_page, NULL);
 }
 

@@ -40,6 +40,7 @@ void request_close(struct request *request) {
     reply_done(&request->reply);
     submission_done(&request->submission);
     json_decref(request->running_jobs);
+    free(request->queue);
     job_record_done(&request->record);
     json_decref(request->changes);
     free(request->body);

@@ -53,6 +53,8 @@ struct request {
     struct submission submission;
     struct error error;
     json_t *running_jobs;
+    struct queue_place *queue; /* the queued jobs, for a list */
+    size_t queue_length;
     uint64_t job_changes;
     bool found_nothing;
     uint64_t departures; /* the scheduler's, before a read */

@@ -82,6 +82,13 @@ bool job_list_check_unused(const struct job_list *jobs, const struct job *job,
     return true;
 }
 
+size_t job_list_count(const struct job_list *jobs) {
+    size_t count = 0;
+    for (const struct job *job = first_job(jobs); job; job = next_job(job))
+        count++;
+    return count;
+}
+
 size_t job_list_count_unfinished(const struct job_list *jobs) {
     size_t count = 0;
     for (const struct job *job = first_job(jobs); job; job = next_job(job))

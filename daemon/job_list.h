@@ -30,4 +30,5 @@ bool job_list_check_model_dir(const struct job_list *jobs, const char *model_dir
 /* Checks that no unfinished job needs the files of the done `job`. */
 bool job_list_check_unused(const struct job_list *jobs, const struct job *job, struct error *error);
 
+size_t job_list_count(const struct job_list *jobs);
 size_t job_list_count_unfinished(const struct job_list *jobs);

@@ -184,9 +184,7 @@ static struct claim claim_of(const struct scheduler *scheduler, const struct job
 
 /* An answered claim for each job, in the same order. The caller frees them. */
 static struct claim *consult(const struct scheduler *scheduler) {
-    size_t count = 0;
-    for (const struct job *job = first_job(&scheduler->jobs); job; job = next_job(job))
-        count++;
+    size_t count = job_list_count(&scheduler->jobs);
     struct claim *claims = memory_new(count + 1, sizeof *claims), *claim = claims;
     double now = clock_monotonic();
     for (const struct job *job = first_job(&scheduler->jobs); job; job = next_job(job))

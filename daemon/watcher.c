@@ -68,13 +68,17 @@ static void on_file_event(uv_fs_event_t *handle, const char *name, int events, i
     scan_within(handle->data, SOON_MS);
 }
 
+static struct path checkpoints_folder(const struct watcher *watcher) {
+    return path_format("%s/" CHECKPOINTS_FOLDER, runner_setup(watcher->job->runner)->model_dir);
+}
+
 /* Done before every scan, because a watch goes quiet when its folder is replaced. While the model
  * directory is missing, its nearest ancestor stands in. A failure only costs promptness. */
 static void renew_watches(struct watcher *watcher) {
     struct path folder = path_format("%s", runner_setup(watcher->job->runner)->model_dir);
     uv_fs_event_stop(&watcher->checkpoints);
-    (void)uv_fs_event_start(&watcher->checkpoints, on_file_event,
-                            path_format("%s/" CHECKPOINTS_FOLDER, folder.text).text, 0);
+    (void)uv_fs_event_start(&watcher->checkpoints, on_file_event, checkpoints_folder(watcher).text,
+                            0);
     uv_fs_event_stop(&watcher->model_dir);
     for (char *end = strchr(folder.text, '\0'); end; end = strrchr(folder.text, '/')) {
         *end = '\0';
@@ -106,12 +110,24 @@ static void on_scanned(uv_work_t *work, int status) {
     uv_async_send(&watcher->job->host->review);
 }
 
+/* libuv sets a watch on the loop, and that looks up the path. With the pool looking first, a file
+ * system that has stopped answering holds up the pool instead. */
+static void run_probe(uv_work_t *work) {
+    const struct watcher *watcher = work->data;
+    (void)file_exists(checkpoints_folder(watcher).text);
+}
+
+static void on_probed(uv_work_t *work, int status) {
+    (void)status;
+    renew_watches(work->data);
+    uv_queue_work(work->loop, work, run_scan, on_scanned);
+}
+
 static void start_scan(struct watcher *watcher) {
     watcher->scanning = true;
     watcher->due = watcher->outdated = watcher->ending = false;
     watcher->scanned_at = clock_monotonic();
-    renew_watches(watcher);
-    uv_queue_work(watcher->timer.loop, &watcher->scan.work, run_scan, on_scanned);
+    uv_queue_work(watcher->timer.loop, &watcher->scan.work, run_probe, on_probed);
 }
 
 static bool renew_evaluator(struct watcher *watcher, struct error *error) {
