@@ -5,6 +5,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/clock.h"
 #include "base/json.h"
 #include "base/memory.h"
 #include "base/team.h"
@@ -216,6 +217,12 @@ static void on_event(void *context, const struct event *event) {
     free(wrapped.json);
 }
 
+static void warn(traind_task *task, const char *message) {
+    json_t *fields = json_pack("{s:s}", "message", message);
+    on_event(task, &(struct event){EVENT_WARNING, .time = clock_unix(), .fields = fields});
+    json_decref(fields);
+}
+
 const char *traind_task_logs(traind_task *task) {
     json_object_set_new(task->logs, "step", json_size(atomic_load(&task->control.step)));
     free(task->logs_text);
@@ -270,6 +277,8 @@ static bool run(traind_task *task, json_t *spec, struct error *error) {
     if (!run_plan(&setup, &plan, error))
         return false;
     run_plan_done(&plan);
+    if (job.timeout_seconds > 0)
+        warn(task, "timeout_seconds is ignored: only the daemon limits a job's run time");
     if (!run_execute(&setup, &result, error))
         return false;
     json_object_set_new(task->logs, "reason", json_text(result.reason));

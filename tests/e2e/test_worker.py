@@ -39,6 +39,13 @@ def test_the_worker_gives_the_daemons_weights_and_events(daemon, tmp_path):
     assert (scored["step"], scored["metrics"]["val"]) == (100, job["metrics"]["val"])
 
 
+def test_it_warns_of_a_time_limit(tmp_path):
+    done = run(command(tmp_path, tiny_spec(model_dir="a", timeout_seconds=60)), check=True)
+    (warning,) = json.loads(done.stdout)["warnings"]
+    assert "timeout_seconds is ignored" in warning
+    assert warning in done.stderr
+
+
 def test_on_a_terminal_the_bar_is_redrawn_in_place(tmp_path):
     ours, theirs = pty.openpty()
     words = command(tmp_path, tiny_spec(model_dir="a"))
