@@ -23,9 +23,10 @@ struct job_host {
     const struct roots *roots;
     struct disk *disk;
     struct budget budget;
-    size_t max_threads;  /* for one job */
-    uint64_t departures; /* counts the jobs that have left memory or the store */
-    uv_async_t review;   /* sent when a job may need a decision */
+    size_t max_threads;       /* for one job */
+    uint64_t departures;      /* counts the jobs that have left memory or the store */
+    uv_async_t review;        /* sent when a job may need a decision */
+    atomic_size_t kept_locks; /* see runner_keep_lock */
     void (*on_event)(struct job *job, const struct event *event); /* once it is stored */
 };
 
@@ -78,7 +79,7 @@ struct job {
     LIST_HEAD(, waiter) waiters;
 
     /* The scheduler's. */
-    struct runner *runner;   /* from its first start on */
+    struct runner *runner;   /* once it has needed one */
     struct watcher *watcher; /* while it is a running continuous evaluator */
     size_t threads;          /* its share */
     uint64_t last_turn;      /* when it last got a thread */

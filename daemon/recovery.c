@@ -2,12 +2,14 @@
  * newest save. Main thread, before the loop runs. */
 #include "daemon/recovery.h"
 
+#include <math.h>
 #include <string.h>
 #include <unistd.h>
 
 #include "daemon/interruption.h"
 #include "daemon/log.h"
 #include "daemon/pin.h"
+#include "daemon/runner.h"
 #include "daemon/watcher.h"
 #include "train/model_dir.h"
 
@@ -73,6 +75,8 @@ static void restart(struct job *job, const struct death *death) {
         blame(job, death->signal);
     if (!job_done(job) && interruption_is_due(job, true))
         interruption_apply(job, true);
+    if (!job_done(job) && mode_trains(job->spec.mode) && !isnan(status->started_at))
+        runner_keep_lock(runner_of(job));
     job->suspect = death->unexplained >= UNEXPLAINED_DEATHS_MAX && status->state == JOB_QUEUED &&
                    strcmp(status->reason, DAEMON_RESTART) == 0;
 }

@@ -2,17 +2,24 @@
  *
  * The thread talks to the loop only through the store: each event is a write, and the job hears of
  * it once it is on disk. The thread's last act is a barrier, so by the time the loop learns that
- * the run is over, all its rows are stored and its model directory is unlocked. */
+ * the run is over, all its rows are stored, and its model directory is unlocked unless the run is
+ * to go on. */
 #include "daemon/runner.h"
 
 #include <assert.h>
 #include <stdlib.h>
+#include <unistd.h>
 
 #include "base/memory.h"
 #include "base/text.h"
 #include "daemon/deaths.h"
 #include "daemon/pin.h"
 #include "daemon/pool.h"
+#include "train/model_dir.h"
+
+enum {
+    KEPT_LOCKS_MAX = 64 /* with all connections open, this fits in 1,024 descriptors */
+};
 
 struct runner {
     /* Fixed. */
@@ -23,12 +30,14 @@ struct runner {
     json_t *spec; /* a copy, since JSON is not shared between threads */
     char *model_dir;
     struct pin pin;
+    atomic_size_t *kept_locks;
 
     /* The thread's while there is one. */
     runner_task *task;
     void *task_context;
     struct write_list held; /* an evaluator's events since its last commit */
     struct outcome outcome;
+    int lock_fd; /* kept between runs, or -1 */
 
     /* The loop's. */
     struct job *job;
@@ -139,16 +148,47 @@ static bool commit(void *context, struct error *error) {
     return false;
 }
 
+void runner_keep_lock(struct runner *runner) {
+    struct error ignored; /* the next run will find out who has been there */
+    if (atomic_fetch_add(runner->kept_locks, 1) >= KEPT_LOCKS_MAX ||
+        !file_exists(runner->model_dir) ||
+        !model_dir_lock(runner->model_dir, &runner->lock_fd, &ignored))
+        atomic_fetch_sub(runner->kept_locks, 1);
+}
+
+static void drop_lock(struct runner *runner) {
+    if (runner->lock_fd < 0)
+        return;
+    close(runner->lock_fd);
+    runner->lock_fd = -1;
+    atomic_fetch_sub(runner->kept_locks, 1);
+}
+
+static bool do_nothing(void *context, struct run_result *result, struct error *error) {
+    (void)context, (void)result, (void)error;
+    return true;
+}
+
+static bool may_go_on(const struct outcome *outcome) {
+    return !outcome->ok &&
+           (outcome->error.code == ERROR_STOPPED || outcome->error.code == ERROR_DISK_FULL);
+}
+
 static void run(void *context) {
     struct runner *runner = context;
     struct outcome *outcome = &runner->outcome;
     deaths_own_thread(runner->setup.owner);
+    drop_lock(runner);
     /* A single evaluation has nothing to resume from, so another attempt starts over. */
     if (runner->mode == MODE_EVAL)
         send_write(runner, withdrawal_new(runner, -1));
     outcome->ok = runner->task
                       ? runner->task(runner->task_context, &outcome->result, &outcome->error)
                       : run_execute(&runner->setup, &outcome->result, &outcome->error);
+    /* A lost write turns any outcome into a failure, which the commit tells. */
+    if (mode_trains(runner->mode) && may_go_on(outcome) &&
+        (commit(runner, &outcome->error) || may_go_on(outcome)))
+        runner_keep_lock(runner);
     send_write(runner, write_new((struct write){
                            .type = WRITE_BARRIER, .on_done = on_returned, .context = runner}));
 }
@@ -156,12 +196,14 @@ static void run(void *context) {
 /* The interface */
 
 static struct runner *runner_new(struct job *job) {
-    const struct job_host *host = job->host;
+    struct job_host *host = job->host;
     struct runner *runner = memory_new(1, sizeof *runner);
     runner->job = job;
     runner->store = host->store;
     runner->number = job->record.number;
     runner->mode = job->spec.mode;
+    runner->kept_locks = &host->kept_locks;
+    runner->lock_fd = -1;
     runner->spec = json_deep_copy(job->record.spec);
     runner->model_dir = text_new("%s/%s", host->roots->runs, job->record.model_dir);
     STAILQ_INIT(&runner->held);
@@ -188,6 +230,7 @@ void runner_free(struct runner *runner) {
     if (!runner)
         return;
     assert(!runner_busy(runner) && STAILQ_EMPTY(&runner->held));
+    drop_lock(runner);
     json_decref(runner->spec);
     free(runner->model_dir);
     pin_done(&runner->pin);
@@ -204,6 +247,7 @@ bool runner_start(struct runner *runner, runner_task *task, void *context, struc
     runner->task_context = context;
     runner->yielding = false;
     runner->setup.has_saved = runner->job->record.has_saved;
+    runner->setup.started_at = runner->job->record.status.started_at;
     runner->setup.announced = runner->job->announced;
     runner->outcome = (struct outcome){0};
     runner->job->control.stop = false;
@@ -233,6 +277,14 @@ bool runner_collect(struct runner *runner, struct outcome *outcome) {
         runner->lost.code = ERROR_NONE;
     }
     return true;
+}
+
+bool runner_keeps_lock(const struct runner *runner) {
+    return runner && runner->lock_fd >= 0;
+}
+
+bool runner_release_lock(struct runner *runner, struct error *error) {
+    return runner_start(runner, do_nothing, NULL, error);
 }
 
 void runner_withdraw(struct runner *runner, int64_t after_step) {

@@ -33,5 +33,13 @@ struct outcome {
  * a review at that moment. */
 bool runner_collect(struct runner *runner, struct outcome *outcome);
 
+/* A trainer that has stopped keeps its model directory locked until it runs again, as long as not
+ * too many do. Its thread sees to that; this is for start-up, and blocks. */
+void runner_keep_lock(struct runner *runner);
+/* Only while it is not busy. False for NULL. */
+bool runner_keeps_lock(const struct runner *runner);
+/* Starts a thread that only gives up that lock, since even closing a file can block. */
+bool runner_release_lock(struct runner *runner, struct error *error);
+
 /* Withdraws an evaluator's rows past a step. Only while it is not busy. */
 void runner_withdraw(struct runner *runner, int64_t after_step);

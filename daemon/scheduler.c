@@ -71,13 +71,21 @@ static bool save_is_due(const struct job *job) {
            since >= fmin(fmax(limit * clock_share, clock_least_seconds), clock_most_seconds);
 }
 
+/* By the time a job shows as done, its directory is free. */
+static void interrupt(struct job *job, bool stopping) {
+    struct error error;
+    bool ends = job->record.status.cancel_requested || job_out_of_time(job);
+    if (!ends || !runner_keeps_lock(job->runner) || !runner_release_lock(job->runner, &error))
+        interruption_apply(job, stopping);
+}
+
 static void review_unfinished(const struct scheduler *scheduler, struct job *job) {
     bool stopping = scheduler->phase == SCHEDULER_STOPPING;
     if (interruption_is_due(job, stopping)) {
         if (runner_busy(job->runner) || watcher_busy(job->watcher))
             job->control.stop = true;
         else
-            interruption_apply(job, stopping);
+            interrupt(job, stopping);
     } else if (job->watcher) {
         watcher_review(job->watcher,
                        job_list_find_trainer(&scheduler->jobs, job->record.model_dir));

@@ -247,7 +247,14 @@ bool resume_choose(struct start *start, const struct experiment *experiment,
     if (!survey(&found, setup, error))
         return false;
     bool unreadable = found.any && !found.newest;
+    bool overtaken =
+        setup->has_saved && found.newest && !found.own && found.newest->time > setup->started_at;
     checkpoint_close(found.newest);
+    if (overtaken) {
+        error_set(error, ERROR_CONFLICT, "another run has trained in %s while this one waited",
+                  setup->model_dir);
+        return fail_hint(error, "to go on from that run, submit it with if_exists \"resume\"");
+    }
     *start = (struct start){.own = found.own || (unreadable && setup->has_saved)};
 
     enum if_exists choice = start->own ? IF_EXISTS_RESUME : experiment->spec->job.if_exists;

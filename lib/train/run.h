@@ -73,6 +73,7 @@ struct run_setup {
     /* The owner knows that this run has saved: with no save left, it must fail rather
      * than start over. */
     bool has_saved;
+    double started_at; /* with that: when its first attempt began, in Unix seconds */
     /* The last steps at which the owner heard of each, in earlier attempts. A crash can part a save
      * from its events, so a run that resumes from its own sends those that are missing. */
     struct announced {

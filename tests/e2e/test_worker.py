@@ -8,7 +8,7 @@ import subprocess
 
 import pytest
 
-from files import bits, final_weights, weights
+from files import bits, final_weights, names_in, weights
 from harness import BIN_DIR, REPOSITORY, endless_spec, tiny_spec
 
 
@@ -74,6 +74,57 @@ def test_a_signal_saves_and_the_lock_keeps_the_daemon_out_until_then(daemon):
     assert (refused.returncode, "another run" in refused.stderr) == (2, True)
     daemon.cancel(job)
     assert daemon.events(job, "train_begin")[0]["step"] >= 2000
+
+
+def pause(daemon, spec):
+    job = daemon.wait_for_step(daemon.submit(spec), 1)
+    return daemon.post(daemon.path(job, "pause")).expect(200)
+
+
+def train_there(daemon, if_exists, steps=100):
+    trainer = {"train_steps": steps, "eval_every_steps": steps, "steps_per_loop": steps}
+    spec = tiny_spec(model_dir="shared", if_exists=if_exists, trainer=trainer)
+    return run(command(daemon.runs_root, spec))
+
+
+@pytest.mark.parametrize("stop", ["paused", "preempted"])
+def test_a_job_that_has_stopped_keeps_the_worker_out(start_daemon, stop):
+    daemon = start_daemon(threads=1, args=["--min-run", "1"])
+    if stop == "paused":
+        job = pause(daemon, endless_spec(model_dir="shared"))
+    else:
+        job = daemon.wait_for_step(daemon.submit(endless_spec(model_dir="shared")), 1)
+        daemon.wait_for_step(daemon.submit(endless_spec(priority=1)), 1)
+    assert "another run" in train_there(daemon, "replace").stderr
+    daemon.kill()
+    assert "another run" in train_there(daemon.start(), "replace").stderr
+    daemon.cancel(job)
+    assert train_there(daemon, "replace").returncode == 0
+
+
+def test_only_so_many_locks_are_kept(daemon):
+    def locks():
+        with os.scandir(f"/proc/{daemon.process.pid}/fd") as entries:
+            return sum(os.path.realpath(entry).endswith("/.lock") for entry in entries)
+
+    jobs = [pause(daemon, endless_spec()) for _ in range(66)]
+    assert locks() == 64
+    daemon.cancel(jobs[0])
+    assert locks() == 63
+    pause(daemon, endless_spec())
+    assert locks() == 64
+
+
+@pytest.mark.parametrize(("ours", "theirs"), [("resume", "resume"), ("error", "replace")])
+def test_a_job_fails_if_the_worker_trained_there_while_the_daemon_was_down(daemon, ours, theirs):
+    job = pause(daemon, endless_spec(model_dir="shared", if_exists=ours))
+    daemon.stop()
+    assert train_there(daemon, theirs, job["step"] + 100).returncode == 0
+    saves = names_in(daemon.model_dir(job) / "checkpoints")
+    daemon.start().post(daemon.path(job, "resume")).expect(200)
+    error = daemon.wait(job, "failed")["error"]
+    assert (error["code"], "another run has trained" in error["message"]) == ("conflict", True)
+    assert names_in(daemon.model_dir(job) / "checkpoints") == saves
 
 
 @pytest.mark.parametrize(
