@@ -5,15 +5,13 @@ usage: python3 bench/precision.py build/bin/traind
 
 import json
 import statistics
-import subprocess
 import sys
 import tempfile
-import time
 from dataclasses import dataclass, replace
-from itertools import pairwise
 from pathlib import Path
 
-from daemon_run import START_SECONDS, Client, job_spec, train
+from daemon_run import job_spec, step_seconds, train
+from service import serve
 from workloads import WORKLOADS, Json, Workload, peak_bytes
 
 PRECISIONS = ["float32", "mixed_float16", "mixed_bfloat16"]
@@ -43,24 +41,14 @@ class Cost:
 
 
 def measure(traind: str, spec: Json) -> Cost:
-    with tempfile.TemporaryDirectory(prefix="traind-bench-") as folder:
-        state = Path(folder)
-        command = [traind, "--state-dir", folder, "--listen", "127.0.0.1:0"]
-        daemon = subprocess.Popen(command, stderr=subprocess.DEVNULL)
-        try:
-            deadline = time.monotonic() + START_SECONDS
-            while not (state / "address").exists():
-                if daemon.poll() is not None or time.monotonic() > deadline:
-                    raise SystemExit(f"{traind} did not start")
-                time.sleep(0.01)
-            client = Client(state)
-            plan = client.call("/v1/jobs?dry_run=true", spec)["plan"]
-            rows = train(client, spec)
-            seconds = [(b["time"] - a["time"]) / (b["step"] - a["step"]) for a, b in pairwise(rows)]
-            return Cost(plan["memory_bytes"], peak_bytes(daemon.pid), seconds)
-        finally:
-            daemon.terminate()
-            daemon.wait()
+    with (
+        tempfile.TemporaryDirectory(prefix="traind-bench-") as folder,
+        serve(Path(traind), Path(folder)) as service,
+    ):
+        client = service.connect()
+        plan = client.call("/v1/jobs?dry_run=true", spec)["plan"]
+        rows = train(client, spec)
+        return Cost(plan["memory_bytes"], peak_bytes(service.pid), step_seconds(rows))
 
 
 def compare(traind: str, name: str, workload: Workload) -> None:

@@ -78,13 +78,13 @@ class Service:
 
 
 @contextmanager
-def serve(traind: Path, folder: Path) -> Iterator[Service]:
+def serve(traind: Path, folder: Path, *options: str) -> Iterator[Service]:
     state, log = folder / "state", folder / "log"
     (state / "address").unlink(missing_ok=True)
     start = time.monotonic()
     with log.open("w") as output:
         command = [f"{traind}", "--state-dir", f"{state}", "--listen", "127.0.0.1:0"]
-        process = subprocess.Popen(command, stderr=output)
+        process = subprocess.Popen([*command, *options], stderr=output)
     try:
         while not (state / "address").exists():
             if process.poll() is not None or time.monotonic() > start + START_SECONDS:
