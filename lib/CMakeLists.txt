@@ -3,7 +3,8 @@ pkg_check_modules(CORE_DEPS REQUIRED IMPORTED_TARGET jansson zlib libxxhash libp
 add_subdirectory(kernels)
 
 file(GLOB sources CONFIGURE_DEPENDS
-     base/*.c params/*.c nn/*.c nn/*/*.c optim/*.c data/*.c metrics/*.c spec/*.c train/*.c)
+     base/*.c params/*.c nn/*.c nn/*/*.c optim/*.c data/*.c data/*/*.c
+     metrics/*.c spec/*.c train/*.c)
 
 # The trainer with its internal headers, for the daemon and the tests.
 add_library(traind_core STATIC ${sources})

@@ -15,6 +15,8 @@ struct opener {
      * Called on any thread. */
     bool (*open)(void *context, const char *path, int *fd, struct error *error);
     void *context;
+    /* Where files that are worked out from these may be kept; NULL for the user's own cache. */
+    const struct cache *cache;
 };
 
 /* Opens any path that the process can read. */

@@ -48,10 +48,3 @@ struct shape_text {
     char text[RANK_MAX * 22 + 3];
 };
 struct shape_text shape_text(const struct shape *shape);
-
-/* A named part of every example, such as its inputs or its label. */
-struct field {
-    const char *name;
-    enum dtype dtype;
-    struct shape shape; /* of one example */
-};

@@ -82,7 +82,7 @@ static bool has_scalar_labels(const struct dataset *dataset) {
 bool array_pair_open(struct dataset *dataset, header_reader *read_header, struct error *error) {
     struct array_pair *pair = dataset->state;
     pair->read_header = read_header;
-    for (size_t field = 0; field < FIELD_COUNT; field++) {
+    for (size_t field = 0; field < ARRAY_FIELDS; field++) {
         struct stream *stream = open_file(dataset, field, &pair->headers[field], error);
         if (!stream)
             return blame(dataset, field, error);
@@ -98,7 +98,7 @@ bool array_pair_open(struct dataset *dataset, header_reader *read_header, struct
                   dataset->examples);
         return blame(dataset, FIELD_LABELS, error);
     }
-    for (size_t field = 0; field < FIELD_COUNT; field++)
+    for (size_t field = 0; field < ARRAY_FIELDS; field++)
         declare(dataset, field, &pair->headers[field]);
     return !has_scalar_labels(dataset) || read_file(dataset, FIELD_LABELS, NULL, error);
 }

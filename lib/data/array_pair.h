@@ -5,13 +5,13 @@
 #include "data/format.h"
 
 struct array_pair_settings {
-    const char *paths[FIELD_COUNT];
+    const char *paths[ARRAY_FIELDS];
     double scale; /* 0 if left out */
 };
 
 struct array_pair {
     header_reader *read_header;
-    struct array_header headers[FIELD_COUNT]; /* as they were when the dataset was opened */
+    struct array_header headers[ARRAY_FIELDS]; /* as they were when the dataset was opened */
 };
 
 extern const struct key array_pair_keys[];

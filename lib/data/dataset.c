@@ -61,6 +61,7 @@ struct dataset *dataset_open(const struct source *source, const struct opener *o
     *dataset = (struct dataset){.source = source,
                                 .opener = opener,
                                 .seed = seed,
+                                .fields[FIELD_CATEGORIES] = field_without_categories(),
                                 .state = memory_new(1, source->format->state_size)};
     if (source->format->open(dataset, error))
         return dataset;
@@ -71,15 +72,14 @@ struct dataset *dataset_open(const struct source *source, const struct opener *o
 void dataset_close(struct dataset *dataset) {
     if (!dataset)
         return;
-    for (size_t i = 0; i < FIELD_COUNT; i++)
+    for (size_t i = 0; i < ARRAY_FIELDS; i++)
         column_done(&dataset->columns[i]);
     free(dataset->state);
     free(dataset);
 }
 
 struct column *dataset_declare(struct dataset *dataset, size_t field, const struct shape *shape) {
-    static const char *const names[] = {[FIELD_INPUTS] = "inputs", [FIELD_LABELS] = "labels"};
-    dataset->fields[field] = (struct field){names[field], DTYPE_F32, *shape};
+    dataset->fields[field] = field_of(field, *shape);
     dataset->columns[field] =
         (struct column){.rows = dataset->examples, .width = shape_size(shape), .scale = 1};
     return &dataset->columns[field];
@@ -93,17 +93,13 @@ size_t dataset_examples(const struct dataset *dataset) {
     return dataset->examples;
 }
 
-size_t dataset_field_count(const struct dataset *dataset) {
-    return COUNT_OF(dataset->fields);
-}
-
 const struct field *dataset_fields(const struct dataset *dataset) {
     return dataset->fields;
 }
 
 size_t dataset_memory_bytes(const struct dataset *dataset) {
     size_t bytes = 0;
-    for (size_t i = 0; i < FIELD_COUNT; i++)
+    for (size_t i = 0; i < ARRAY_FIELDS; i++)
         bytes = size_add(bytes, column_size_bytes(&dataset->columns[i]));
     return bytes;
 }
@@ -150,7 +146,7 @@ bool dataset_load(struct dataset *dataset, const atomic_bool *stop, struct error
         return true;
     if (!dataset->source->format->load(dataset, stop, error))
         return false;
-    for (size_t i = 0; i < FIELD_COUNT; i++)
+    for (size_t i = 0; i < ARRAY_FIELDS; i++)
         dataset->fingerprint = column_hash(&dataset->columns[i], dataset->fingerprint);
     dataset->loaded = true;
     return true;
@@ -163,6 +159,7 @@ uint64_t dataset_fingerprint(const struct dataset *dataset) {
 
 void dataset_read(const struct dataset *dataset, size_t field, const size_t *indices, size_t count,
                   void *out) {
-    assert(dataset->loaded && field < FIELD_COUNT);
-    column_gather(&dataset->columns[field], indices, count, out);
+    assert(dataset->loaded);
+    if (field < ARRAY_FIELDS)
+        column_gather(&dataset->columns[field], indices, count, out);
 }

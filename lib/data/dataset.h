@@ -10,8 +10,8 @@
 
 #include "base/error.h"
 #include "base/extension.h"
+#include "base/field.h"
 #include "base/file.h"
-#include "base/shape.h"
 
 struct source;
 
@@ -21,13 +21,6 @@ struct source *source_new(json_t *object, const char *path, const struct extensi
                           struct error *error);
 void source_free(struct source *source);
 
-/* The fields that every format has, both delivered as float32. A label of one element has rank 0.
- */
-enum {
-    FIELD_INPUTS,
-    FIELD_LABELS
-};
-
 struct dataset;
 
 /* Reads the headers and the labels. Borrows `source` and `opener`. Every fault of a file, a missing
@@ -36,10 +29,9 @@ struct dataset *dataset_open(const struct source *source, const struct opener *o
                              uint64_t seed, struct error *error);
 void dataset_close(struct dataset *dataset);
 
-size_t dataset_examples(const struct dataset *dataset); /* at least 1 */
-size_t dataset_field_count(const struct dataset *dataset);
-const struct field *dataset_fields(const struct dataset *dataset);
-size_t dataset_memory_bytes(const struct dataset *dataset); /* once loaded */
+size_t dataset_examples(const struct dataset *dataset);            /* at least 1 */
+const struct field *dataset_fields(const struct dataset *dataset); /* FIELD_COUNT of them */
+size_t dataset_memory_bytes(const struct dataset *dataset);        /* once loaded */
 
 /* For a dry run: {"format", "examples", "shape", "dtype", "label_shape"}. A new reference. */
 json_t *dataset_describe(const struct dataset *dataset);

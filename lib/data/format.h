@@ -6,8 +6,9 @@
 #include "data/column.h"
 #include "data/dataset.h"
 
+/* Most formats hold the inputs and the labels in memory, and have no other field. */
 enum {
-    FIELD_COUNT = FIELD_LABELS + 1
+    ARRAY_FIELDS = FIELD_LABELS + 1
 };
 
 struct source {
@@ -25,7 +26,7 @@ struct dataset {
     size_t examples;
     enum dtype stored_dtype; /* of the inputs */
     struct field fields[FIELD_COUNT];
-    struct column columns[FIELD_COUNT];
+    struct column columns[ARRAY_FIELDS];
 
     bool loaded;
     uint64_t fingerprint;

@@ -79,7 +79,7 @@ static size_t brightest_band(const float *inputs, size_t width, size_t bands) {
 static bool synthetic_load(struct dataset *dataset, const atomic_bool *stop, struct error *error) {
     const struct settings *settings = dataset->source->settings;
     const char *path = dataset->source->path.text;
-    for (size_t i = 0; i < FIELD_COUNT; i++)
+    for (size_t i = 0; i < ARRAY_FIELDS; i++)
         if (!column_allocate(&dataset->columns[i], "the synthetic data", error))
             return fail_at(error, path, "examples");
 

@@ -47,7 +47,19 @@ static size_t count_readers(const struct graph *graph, const struct node *node) 
     return readers;
 }
 
+static bool check_inputs(const struct graph *graph, const struct node *node, struct error *error) {
+    for (size_t i = 0; i < node->input_count; i++)
+        if (node_size(node->inputs[i]) == 0)
+            return fail_key(error, node->path.text, "inputs",
+                            "reads \"%s\", but the data has no %s", node->inputs[i]->name,
+                            node->inputs[i] == graph->inputs ? "numeric column"
+                                                             : "categorical or binned column");
+    return true;
+}
+
 static bool build_node(struct graph *graph, struct node *node, struct error *error) {
+    if (!check_inputs(graph, node, error))
+        return false;
     if (node->type->build && !node->type->build(node, &graph->params, error))
         return false;
     if (node_size(node) > example_size_max)
@@ -62,7 +74,7 @@ static bool build_node(struct graph *graph, struct node *node, struct error *err
                             "%zu values",
                             node->params[i]->name, shape_text(&node->params[i]->shape).text,
                             param_size_max);
-    if (node != graph->loss && count_readers(graph, node) == 0) {
+    if (!node->field && node != graph->loss && count_readers(graph, node) == 0) {
         error_set_key(error, node->path.text, "", "nothing reads the output of \"%s\"", node->name);
         return fail_hint(error, "name it in a later layer's inputs, or remove it");
     }
@@ -72,10 +84,10 @@ static bool build_node(struct graph *graph, struct node *node, struct error *err
 /* One entry for each layer as the spec has it, before any fusion. */
 static json_t *describe_layers(const struct graph *graph) {
     json_t *layers = json_array();
-    for (size_t i = graph->labels->index + 1; i < graph->loss->index; i++) {
+    for (size_t i = FIELD_COUNT; i < graph->loss->index; i++) {
         const struct node *node = graph->nodes[i];
-        if (node->name == graph->nodes[i - 1]->name)
-            continue; /* the activation of the layer before */
+        if (!node->json)
+            continue;
         size_t parameters = 0;
         for (size_t j = 0; j < node->param_count; j++)
             parameters += node->params[j]->size;
@@ -88,7 +100,7 @@ static json_t *describe_layers(const struct graph *graph) {
 }
 
 /* A node whose work is taken over stays in the graph, as a view of the one that took it. */
-static void fuse(struct graph *graph) {
+void graph_fuse(struct graph *graph) {
     for (size_t i = 0; i < graph->node_count; i++) {
         struct node *host = graph->nodes[i];
         for (size_t j = i + 1; host->type->absorb && j < graph->node_count; j++) {
@@ -103,8 +115,17 @@ static void fuse(struct graph *graph) {
 
 bool graph_build(struct graph *graph, const struct field *fields, const struct loss *loss,
                  struct error *error) {
-    graph->inputs->shape = fields[graph->inputs->index].shape;
-    graph->labels->shape = fields[graph->labels->index].shape;
+    for (size_t i = 0; i < FIELD_COUNT; i++) {
+        graph->fields[i] = fields[i];
+        graph->nodes[i]->field = &graph->fields[i];
+        graph->nodes[i]->shape = fields[i].shape;
+    }
+    if (fields[FIELD_LABELS].spread > 0) {
+        const struct node *last = graph->output;
+        graph->output =
+            graph_add(graph, &rescale_layer, last->name, last->path.text, graph->output);
+        *(struct field *)graph->output->state = fields[FIELD_LABELS];
+    }
     graph->loss = graph_add(graph, &loss_layer, "loss", loss->path.text, graph->output);
     graph->loss->inputs[graph->loss->input_count++] = graph->labels;
     *(struct loss *)graph->loss->state = *loss;
@@ -113,6 +134,5 @@ bool graph_build(struct graph *graph, const struct field *fields, const struct l
         if (!build_node(graph, graph->nodes[i], error))
             return false;
     graph->layers = describe_layers(graph);
-    fuse(graph);
     return true;
 }

@@ -14,7 +14,8 @@ struct graph {
     size_t node_count;
     struct param_list params;
 
-    struct node *inputs, *labels; /* the batch's fields */
+    struct field fields[FIELD_COUNT]; /* the batch's, which are the first nodes too */
+    struct node *inputs, *labels, *categories;
     struct node *output;
     struct node *loss;
 
@@ -26,10 +27,13 @@ struct graph *graph_new(json_t *model, const char *path, const struct extension 
                         struct error *error);
 void graph_free(struct graph *graph);
 
-/* Works out every shape and parameter for a batch of `fields`, inputs then labels, puts the loss on
- * the end, and fuses what can be fused. */
+/* Works out every shape and parameter for a batch of FIELD_COUNT `fields`, whose columns it
+ * borrows, and puts the loss on the end. */
 bool graph_build(struct graph *graph, const struct field *fields, const struct loss *loss,
                  struct error *error);
+
+/* Lets layers take over the work of those after them. That changes no result. */
+void graph_fuse(struct graph *graph);
 
 static inline const struct loss *graph_loss(const struct graph *graph) {
     return graph->loss->state;

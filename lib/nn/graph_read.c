@@ -83,7 +83,9 @@ static bool connect(const struct graph *graph, struct node *node, json_t *inputs
         if (!node->inputs[i] || node->inputs[i] == graph->labels) {
             error_set_key(error, node->path.text, "inputs", "no earlier layer is named \"%s\"",
                           name);
-            return fail_hint(error, "the model's own input is named \"inputs\"");
+            return fail_hint(
+                error,
+                "the model's own input is named \"inputs\", and a table's ids \"categories\"");
         }
     }
     node->input_count = count;
@@ -107,6 +109,7 @@ static bool read_layer(struct graph *graph, const struct layer_type *type, json_
                        const char *path, json_t *taken, struct error *error) {
     struct common common = {0};
     struct node *node = graph_add(graph, type, "", path, graph->output);
+    node->json = object;
     struct key_set sets[] = {
         {common_keys, &common},
         {type->keys, node->state},
@@ -129,7 +132,9 @@ static bool read_layer(struct graph *graph, const struct layer_type *type, json_
 /* The batch's fields are nodes too, which ask the feed for their rows. */
 static void read_field(const struct node *node, const struct call *call) {
     const struct feed *feed = &call->batch->feed;
-    feed->read(feed->context, *(const size_t *)node->state, call->first_row, call->rows, call->y);
+    if (node_size(node) > 0)
+        feed->read(feed->context, *(const size_t *)node->state, call->first_row, call->rows,
+                   call->y);
 }
 
 static struct node *add_field(struct graph *graph, const char *name) {
@@ -157,6 +162,7 @@ struct graph *graph_new(json_t *model, const char *path, const struct extension 
     struct graph *graph = memory_new(1, sizeof *graph);
     graph->output = graph->inputs = add_field(graph, "inputs");
     graph->labels = add_field(graph, "labels");
+    graph->categories = add_field(graph, "categories");
 
     size_t i;
     json_t *taken = json_object();

@@ -9,6 +9,7 @@
 
 #include <stdint.h>
 
+#include "base/field.h"
 #include "base/keys.h"
 #include "kernels/kernels.h"
 #include "params/param.h"
@@ -28,8 +29,9 @@ struct batch {
     size_t rows;
     struct feed feed;
     /* For training only. */
-    float loss_weight; /* of each row's loss in what is minimised: 1 / rows for their mean */
-    uint64_t random;   /* the step's stream */
+    float loss_weight;        /* of each row's loss in what is minimised: 1 / rows for their mean */
+    const float *row_weights; /* a further factor for each row, or NULL */
+    uint64_t random;          /* the step's stream */
     struct gradient_sink sink;
 };
 
@@ -74,6 +76,8 @@ struct node {
     void *state; /* the layer's own: its settings, and what `build` derives from them */
     const char *name;
     struct key_path path; /* in the spec */
+    const json_t *json; /* the layer there, with its defaults; NULL if the spec does not list it */
+    const struct field *field; /* in a field of the batch, once the graph is shaped */
     size_t index;
     size_t input_count;
     struct node *inputs[INPUTS_MAX];
@@ -127,6 +131,9 @@ extern const struct layer_type dense_layer, conv2d_layer, max_pool_layer, avg_po
     global_max_pool_layer, global_avg_pool_layer, flatten_layer, batch_norm_layer, layer_norm_layer,
     dropout_layer, add_layer, concat_layer, relu_layer, gelu_layer, silu_layer, tanh_layer,
     sigmoid_layer;
+
+/* Added by the graph: center + spread * x, with the figures of the labels' field. */
+extern const struct layer_type rescale_layer;
 
 /* Adds a parameter to `node` and to the model's list. */
 struct param *node_add_param(struct node *node, struct param_list *params, const char *name,

@@ -56,6 +56,15 @@ static struct term huber_term(float output, float label, const struct loss *loss
     return (struct term){near * (fabsf(miss) - near / 2), copysignf(near, miss)};
 }
 
+static double squared_magnitude(double size, const struct loss *loss) {
+    return size * (loss->delta > 0 ? fmin(size, loss->delta) : size);
+}
+
+static double absolute_magnitude(double size, const struct loss *loss) {
+    (void)loss;
+    return size;
+}
+
 struct termwise_type {
     struct loss_type type;
     struct term (*term)(float output, float label, const struct loss *loss);
@@ -83,9 +92,9 @@ static const struct key huber_keys[] = {
 static const struct termwise_type loss_types[] = {
     {{"softmax_cross_entropy", OUTPUT_CLASSES, NULL, softmax_cross_entropy}, NULL},
     {{"sigmoid_cross_entropy", OUTPUT_BINARY, NULL, mean_of_terms}, logistic_term},
-    {{"mse", OUTPUT_VALUES, NULL, mean_of_terms}, squared_term},
-    {{"mae", OUTPUT_VALUES, NULL, mean_of_terms}, absolute_term},
-    {{"huber", OUTPUT_VALUES, huber_keys, mean_of_terms}, huber_term},
+    {{"mse", OUTPUT_VALUES, NULL, mean_of_terms, squared_magnitude}, squared_term},
+    {{"mae", OUTPUT_VALUES, NULL, mean_of_terms, absolute_magnitude}, absolute_term},
+    {{"huber", OUTPUT_VALUES, huber_keys, mean_of_terms, squared_magnitude}, huber_term},
 };
 
 static const char *loss_name_at(size_t index) {
@@ -160,9 +169,16 @@ static bool build(struct node *node, struct param_list *params, struct error *er
     struct loss *loss = node->state;
     if (!loss_build(loss, node->inputs[OUTPUTS], &node->inputs[LABELS]->shape, error))
         return false;
+    double spread = node->inputs[LABELS]->field->spread;
+    loss->gain =
+        spread > 0 && loss->type->magnitude ? (float)(1 / loss->type->magnitude(spread, loss)) : 1;
     node->flops = 20.0 * (double)loss->outputs;
     node->memo_bytes = node->scratch_bytes = loss->outputs * sizeof(float);
     return true;
+}
+
+static float weight_of(const struct call *call, size_t row) {
+    return call->batch->row_weights ? call->batch->row_weights[call->first_row + row] : 1;
 }
 
 static void forward(const struct node *node, const struct call *call) {
@@ -170,6 +186,7 @@ static void forward(const struct node *node, const struct call *call) {
     for (size_t row = 0; row < call->rows; row++) {
         float *gradient = call->memo ? (float *)call->memo + row * loss->outputs : call->scratch;
         call->y[row] =
+            weight_of(call, row) *
             loss->type->compute(gradient, call->x[OUTPUTS] + row * loss->outputs,
                                 call->x[LABELS] + row * loss->labels, loss, call->kernels);
     }
@@ -178,8 +195,11 @@ static void forward(const struct node *node, const struct call *call) {
 static void backward(const struct node *node, const struct call *call) {
     const struct loss *loss = node->state;
     const float *gradient = call->memo;
-    for (size_t i = 0; i < call->rows * loss->outputs; i++)
-        call->dx[OUTPUTS][i] = call->batch->loss_weight * gradient[i];
+    for (size_t row = 0; row < call->rows; row++) {
+        float weight = call->batch->loss_weight * loss->gain * weight_of(call, row);
+        for (size_t i = row * loss->outputs; i < (row + 1) * loss->outputs; i++)
+            call->dx[OUTPUTS][i] = weight * gradient[i];
+    }
 }
 
 const struct layer_type loss_layer = {

@@ -18,6 +18,8 @@ struct loss {
 
     /* Set by loss_build: elements an example. With OUTPUT_CLASSES, one label is a class id. */
     size_t outputs, labels;
+    /* What its gradient is multiplied by, so that it does not depend on the unit of a target. */
+    float gain;
 };
 
 struct loss_type {
@@ -27,6 +29,8 @@ struct loss_type {
     /* Returns the loss, and overwrites `gradient` with its derivative by each output. */
     float (*compute)(float *gradient, const float *outputs, const float *labels,
                      const struct loss *loss, const struct kernels *kernels);
+    /* What it is for an error of `size`, more or less. NULL unless it compares values. */
+    double (*magnitude)(double size, const struct loss *loss);
     bool any_labels; /* with OUTPUT_VALUES, they need not be as many as the outputs */
 };
 

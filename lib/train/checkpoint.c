@@ -127,22 +127,35 @@ static const struct tensor *find_alike(const struct checkpoint *checkpoint,
     return alike ? stored : NULL;
 }
 
-bool checkpoint_read_fields(const struct checkpoint *checkpoint, struct field *fields,
-                            float *input_scale) {
-    static const char *const names[] = {
-        [FIELD_INPUTS] = "input_shape", [FIELD_LABELS] = "label_shape"};
+static bool read_shape(struct field *fields, size_t field, json_t *dims) {
     static const struct key shape_key = {.type = KEY_SHAPE, .min = 1, .max = 1e15};
+    struct error error;
+    fields[field] = field_of(field, (struct shape){0});
+    return json_is_array(dims) &&
+           (json_array_size(dims) == 0 ||
+            keys_read_value(dims, "", &shape_key, &fields[field].shape, &error));
+}
+
+bool checkpoint_read_preprocessing(const struct checkpoint *checkpoint,
+                                   struct preprocessing *preprocessing, struct error *error) {
     json_t *stored = get(checkpoint->file, "preprocessing");
-    bool ok = json_is_number(json_object_get(stored, "scale"));
-    *input_scale = (float)json_number_value(json_object_get(stored, "scale"));
-    for (size_t i = 0; ok && i < COUNT_OF(names); i++) {
-        json_t *dims = json_object_get(stored, names[i]);
-        struct error error;
-        fields[i] = (struct field){names[i], DTYPE_F32};
-        ok = json_is_array(dims) &&
-             (json_array_size(dims) == 0 ||
-              keys_read_value(dims, "", &shape_key, &fields[i].shape, &error));
-    }
+    const json_t *scale = json_object_get(stored, "scale"),
+                 *table = json_object_get(stored, "table");
+    *preprocessing = (struct preprocessing){
+        .fields[FIELD_CATEGORIES] = field_without_categories(),
+        .input_scale = (float)json_number_value(scale),
+        .encoder = table ? encoder_new(table, error) : NULL,
+    };
+    struct field *fields = preprocessing->fields;
+    bool ok = preprocessing->encoder != NULL;
+    if (ok)
+        memcpy(fields, preprocessing->encoder->fields, sizeof preprocessing->fields);
+    else if (!table)
+        ok = (json_is_number(scale) &&
+              read_shape(fields, FIELD_INPUTS, json_object_get(stored, "input_shape")) &&
+              read_shape(fields, FIELD_LABELS, json_object_get(stored, "label_shape"))) ||
+             fail(error, ERROR_CORRUPT, "%s does not describe its inputs",
+                  safetensors_name(checkpoint->file));
     json_decref(stored);
     return ok;
 }

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "data/dataset.h"
+#include "data/tabular/encoder.h"
 #include "params/param.h"
 #include "params/tensor_list.h"
 
@@ -39,9 +40,15 @@ struct checkpoint *checkpoint_open(const char *path, struct error *error);
 struct checkpoint *checkpoint_from_file(int fd, const char *name, struct error *error);
 void checkpoint_close(struct checkpoint *checkpoint);
 
-/* The fields that the model was built for, and what raw inputs are multiplied by. */
-bool checkpoint_read_fields(const struct checkpoint *checkpoint, struct field *fields,
-                            float *input_scale);
+/* What turns raw examples into the fields that the model was built for. */
+struct preprocessing {
+    struct field fields[FIELD_COUNT];
+    float input_scale;       /* for arrays: what they are multiplied by */
+    struct encoder *encoder; /* for a table, and otherwise NULL; the caller frees it */
+};
+
+bool checkpoint_read_preprocessing(const struct checkpoint *checkpoint,
+                                   struct preprocessing *preprocessing, struct error *error);
 
 /* Fails with ERROR_CONFLICT, and says how they differ, unless the file's weights have exactly the
  * names and shapes of `params`. After that they can be read. */

@@ -7,18 +7,15 @@
 
 #include "base/memory.h"
 #include "data/shard.h"
-#include "spec/patch.h"
-#include "spec/spec.h"
-#include "train/checkpoint.h"
+#include "train/stored_model.h"
 
 enum {
     BATCH_ROWS = 16
 };
 
 struct predictor {
-    struct spec *spec;
-    struct graph *graph; /* the spec's */
-    float input_scale;
+    struct stored_model stored;
+    struct graph *graph; /* that one's */
     struct model *model;
     struct team *team;
     struct arena room;
@@ -31,9 +28,9 @@ static void read_inputs(void *context, size_t field, size_t first_row, size_t ro
     size_t width = node_size(predictor->graph->nodes[field]);
     float *values = out;
     for (size_t i = 0; i < rows * width; i++)
-        values[i] = field == FIELD_INPUTS
-                        ? predictor->input_scale * predictor->inputs[first_row * width + i]
-                        : 0;
+        values[i] = field == FIELD_INPUTS ? predictor->stored.preprocessing.input_scale *
+                                                predictor->inputs[first_row * width + i]
+                                          : 0;
 }
 
 static void predict_shard(void *result, void *const *arguments, size_t rows, size_t real_rows) {
@@ -64,29 +61,15 @@ static struct sharded_call call_for(struct predictor *predictor, float *outputs,
 
 static bool load(struct predictor *predictor, const struct checkpoint *checkpoint,
                  const struct extension *extensions, size_t threads, struct error *error) {
-    json_t *given = json_pack("{s:s}", "mode", "eval");
-    json_t *completed = patch_complete(given, checkpoint->spec, checkpoint->stage);
-    json_object_del(completed, "data");
-    json_object_del(completed, "metrics");
-    predictor->spec = spec_new(completed, extensions, error);
-    json_decref(completed);
-    json_decref(given);
-    if (!predictor->spec)
+    if (!stored_model_read(&predictor->stored, checkpoint, extensions, error))
         return false;
-
-    struct field fields[FIELD_LABELS + 1];
-    predictor->graph = predictor->spec->stages->graph;
-    if (!predictor->graph || !checkpoint_read_fields(checkpoint, fields, &predictor->input_scale))
-        return fail(error, ERROR_CORRUPT, "%s does not describe its model",
-                    safetensors_name(checkpoint->file));
-    if (!graph_build(predictor->graph, fields, &predictor->spec->loss, error) ||
-        !checkpoint_check_weights(checkpoint, &predictor->graph->params, error))
-        return false;
+    predictor->graph = predictor->stored.graph;
+    graph_fuse(predictor->graph);
 
     struct model_options options = {
         .rows = BATCH_ROWS,
         .threads = threads,
-        .precision = predictor->spec->trainer.precision,
+        .precision = predictor->stored.spec->trainer.precision,
         .kernels = kernels_best(),
     };
     predictor->model = model_new(predictor->graph, &options);
@@ -117,7 +100,7 @@ void predictor_close(struct predictor *predictor) {
     arena_done(&predictor->room);
     team_free(predictor->team);
     model_free(predictor->model);
-    spec_free(predictor->spec);
+    stored_model_done(&predictor->stored);
     free(predictor);
 }
 

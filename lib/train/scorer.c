@@ -13,13 +13,16 @@ void scorer_done(struct scorer *scorer) {
 /* Where the weights do not fit because the data has another shape, the data is to blame. */
 static bool check_fit(const struct stage *stage, const struct checkpoint *checkpoint,
                       struct error *error) {
-    struct field trained[FIELD_LABELS + 1];
-    float scale;
+    struct preprocessing stored;
+    struct error unreadable;
+    const struct field *trained = stored.fields;
     const struct shape *given = &stage->spec->graph->inputs->shape;
     if (checkpoint_check_weights(checkpoint, stage_params(stage), error))
         return true;
-    if (!checkpoint_read_fields(checkpoint, trained, &scale) ||
-        shape_equal(given, &trained[FIELD_INPUTS].shape))
+    if (!checkpoint_read_preprocessing(checkpoint, &stored, &unreadable))
+        return false;
+    encoder_free(stored.encoder);
+    if (shape_equal(given, &trained[FIELD_INPUTS].shape))
         return false;
     error_set(error, ERROR_BAD_DATA, "its inputs have shape %s, but the model was trained on %s",
               shape_text(given).text, shape_text(&trained[FIELD_INPUTS].shape).text);

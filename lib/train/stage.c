@@ -63,7 +63,7 @@ static struct shape without_unit_tail(struct shape shape) {
 
 static bool check_alike(const struct dataset *dataset, const struct dataset *model_data,
                         const char *path, struct error *error) {
-    for (size_t i = 0; i < dataset_field_count(dataset); i++) {
+    for (size_t i = 0; i < FIELD_COUNT; i++) {
         const struct field *got = &dataset_fields(dataset)[i];
         const struct field *wanted = &dataset_fields(model_data)[i];
         struct shape a = without_unit_tail(got->shape), b = without_unit_tail(wanted->shape);
@@ -108,8 +108,10 @@ bool stage_open(struct stage *stage, const struct spec *run, size_t index, struc
     for (size_t i = 0; i < spec->data.eval_count; i++)
         if (!check_alike(stage->evals[i].dataset, first, spec->data.evals[i].from.path.text, error))
             return false;
-    return graph_build(spec->graph, dataset_fields(first), &run->loss, error) &&
-           metric_list_check(&run->metrics, graph_loss(spec->graph), error) &&
+    if (!graph_build(spec->graph, dataset_fields(first), &run->loss, error))
+        return false;
+    graph_fuse(spec->graph);
+    return metric_list_check(&run->metrics, graph_loss(spec->graph), error) &&
            stage_check_labels(stage, error);
 }
 

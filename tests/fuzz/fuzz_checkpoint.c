@@ -51,9 +51,9 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
         checkpoint_open(path_format("/proc/self/fd/%d", fd).text, &error);
     struct spec *spec = NULL;
     if (checkpoint) {
-        struct field fields[FIELD_LABELS + 1];
-        float scale;
-        (void)checkpoint_read_fields(checkpoint, fields, &scale);
+        struct preprocessing preprocessing;
+        if (checkpoint_read_preprocessing(checkpoint, &preprocessing, &error))
+            encoder_free(preprocessing.encoder);
         spec = spec_new(checkpoint->spec, NULL, &error);
     }
     if (spec)

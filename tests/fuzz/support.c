@@ -39,7 +39,7 @@ static bool open_chunk(void *context, const char *path, int *fd, struct error *e
 
 static void read_last_example(const struct dataset *dataset) {
     size_t last = dataset_examples(dataset) - 1;
-    for (size_t field = 0; field < dataset_field_count(dataset); field++) {
+    for (size_t field = 0; field < FIELD_COUNT; field++) {
         size_t count = shape_size(&dataset_fields(dataset)[field].shape);
         float *values = memory_new(count, sizeof *values);
         dataset_read(dataset, field, &last, 1, values);

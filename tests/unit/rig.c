@@ -20,13 +20,14 @@ float *random_floats(size_t count, size_t classes, uint64_t seed) {
 void rig_init(struct rig *rig, json_t *spec, const struct rig_options *options) {
     struct error error;
     struct loss loss;
-    struct field fields[] = {{"inputs", DTYPE_F32, options->inputs},
-                             {"labels", DTYPE_F32, options->labels}};
+    struct field fields[] = {field_of(FIELD_INPUTS, options->inputs),
+                             field_of(FIELD_LABELS, options->labels), field_without_categories()};
     *rig = (struct rig){.spec = spec, .rows = options->rows, .loss_scale = 1};
     rig->graph = graph_new(json_object_get(spec, "model"), "model", NULL, &error);
     cr_assert(rig->graph && loss_read(&loss, json_object_get(spec, "loss"), "loss", NULL, &error) &&
                   graph_build(rig->graph, fields, &loss, &error),
               "%s", error.message);
+    graph_fuse(rig->graph);
 }
 
 void rig_start(struct rig *rig, const struct rig_options *options) {

@@ -421,7 +421,8 @@ Test(layers, what_cannot_work_is_refused_by_name) {
         {"'global_avg_pool'", "", "an axis before the channels"},
         {"'avg_pool', 'size': 4, 'inputs': 'inputs'", ".size", "does not fit"},
     };
-    const struct field fields[] = {{"inputs", DTYPE_F32, {2, {3, 4}}}, {"labels", DTYPE_F32}};
+    const struct field fields[] = {
+        {"inputs", DTYPE_F32, {2, {3, 4}}}, {"labels", DTYPE_F32}, field_without_categories()};
     for (size_t i = 0; i < COUNT_OF(faults); i++) {
         json_t *spec = parse_json(
             "{'loss': 'softmax_cross_entropy', 'model': {'layers': ["

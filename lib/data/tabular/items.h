@@ -1,0 +1,29 @@
+/* The items of a multi-valued cell. */
+#pragma once
+
+#include <stdbool.h>
+#include <string.h>
+
+struct items {
+    const char *rest, *separator;
+    const char *text; /* the current one, which does not end with a NUL */
+    size_t length;
+};
+
+/* Moves on to the next item that is more than spaces. */
+static inline bool items_next(struct items *items) {
+    while (*items->rest) {
+        const char *start = items->rest, *found = strstr(start, items->separator);
+        const char *end = found ? found : start + strlen(start);
+        items->rest = found ? found + strlen(items->separator) : end;
+        while (start < end && *start == ' ')
+            start++;
+        while (start < end && end[-1] == ' ')
+            end--;
+        items->text = start;
+        items->length = (size_t)(end - start);
+        if (items->length)
+            return true;
+    }
+    return false;
+}

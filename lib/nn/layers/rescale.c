@@ -1,0 +1,28 @@
+/* y = center + spread * x, so that the layers before it can learn a target of any size in standard
+ * units. Its state is the labels' field. */
+#include "nn/layer.h"
+
+static bool build(struct node *node, struct param_list *params, struct error *error) {
+    (void)params, (void)error;
+    node->shape = node->inputs[0]->shape;
+    return true;
+}
+
+static void forward(const struct node *node, const struct call *call) {
+    const struct field *labels = node->state;
+    for (size_t i = 0; i < call->rows * node_size(node); i++)
+        call->y[i] = labels->center + labels->spread * call->x[0][i];
+}
+
+static void backward(const struct node *node, const struct call *call) {
+    const struct field *labels = node->state;
+    for (size_t i = 0; i < call->rows * node_size(node); i++)
+        call->dx[0][i] = labels->spread * call->dy[i];
+}
+
+const struct layer_type rescale_layer = {
+    .name = "rescale",
+    .state_size = sizeof(struct field),
+    .build = build,
+    .passes = {[PASS_FORWARD] = forward, [PASS_BACKWARD] = backward},
+};
