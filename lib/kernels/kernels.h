@@ -104,6 +104,13 @@ struct layer_norm_gradients {
     const struct row_moments *moments;
 };
 
+/* One row of an array, times a factor, on its way to a row of another. */
+struct row_term {
+    size_t from;
+    uint32_t to;
+    float factor;
+};
+
 enum half_format {
     HALF_FLOAT16,
     HALF_BFLOAT16,
@@ -170,6 +177,7 @@ struct kernels {
     void (*relu_forward)(float *y, const float *x, size_t count);
     void (*relu_backward)(float *dx, const float *dy, const float *y, size_t count);
     void (*add)(float *sum, const float *a, const float *b, size_t count);
+    void (*multiply)(float *product, const float *a, const float *b, size_t count);
     void (*scale_bytes)(float *y, const uint8_t *x, float scale, size_t count);
     void (*activation_forward)(float *y, const float *x, size_t count, enum activation activation);
     /* `at` is x for GELU and SiLU, and y for tanh and the sigmoid. */
@@ -188,6 +196,13 @@ struct kernels {
      * from the first to the last. Without `accumulate`, `sums` may be the first row. */
     void (*sum_rows)(float *sums, const float *x, size_t rows, size_t columns, size_t stride,
                      bool accumulate);
+    /* y[to] += factor * x[from] for each term in turn, where rows have `columns` values. */
+    void (*add_rows)(float *y, const float *x, const struct row_term *terms, size_t count,
+                     size_t columns);
+    /* y[rows] = the sum of each row of a[rows, columns] * b. */
+    void (*dot_rows)(float *y, const float *a, const float *b, size_t rows, size_t columns);
+    /* y[rows, columns] = each row of x times its one of factors[rows]. */
+    void (*scale_rows)(float *y, const float *x, const float *factors, size_t rows, size_t columns);
     /* Adds the columns of a[rows, columns] to `sums`, and those of a * b to `products`. All of the
      * arithmetic is in double. */
     void (*sum_products)(double *sums, double *products, const float *a, const float *b,

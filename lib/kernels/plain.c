@@ -278,6 +278,33 @@ static void add(float *sum, const float *a, const float *b, size_t count) {
         sum[i] = a[i] + b[i];
 }
 
+static void multiply(float *product, const float *a, const float *b, size_t count) {
+    for (size_t i = 0; i < count; i++)
+        product[i] = a[i] * b[i];
+}
+
+static void add_rows(float *y, const float *x, const struct row_term *terms, size_t count,
+                     size_t columns) {
+    for (const struct row_term *term = terms; term < terms + count; term++)
+        for (size_t j = 0; j < columns; j++)
+            y[term->to * columns + j] += term->factor * x[term->from * columns + j];
+}
+
+static void dot_rows(float *y, const float *a, const float *b, size_t rows, size_t columns) {
+    for (size_t i = 0; i < rows; i++) {
+        double sum = 0;
+        for (size_t j = i * columns; j < (i + 1) * columns; j++)
+            sum += (double)a[j] * b[j];
+        y[i] = (float)sum;
+    }
+}
+
+static void scale_rows(float *y, const float *x, const float *factors, size_t rows,
+                       size_t columns) {
+    for (size_t i = 0; i < rows * columns; i++)
+        y[i] = factors[i / columns] * x[i];
+}
+
 static void scale_bytes(float *y, const uint8_t *x, float scale, size_t count) {
     for (size_t i = 0; i < count; i++)
         y[i] = (float)x[i] * scale;
@@ -465,6 +492,7 @@ const struct kernels kernels_plain = {
     .relu_forward = relu_forward,
     .relu_backward = relu_backward,
     .add = add,
+    .multiply = multiply,
     .scale_bytes = scale_bytes,
     .activation_forward = activation_forward,
     .activation_backward = activation_backward,
@@ -472,6 +500,9 @@ const struct kernels kernels_plain = {
     .narrow = narrow,
     .widen = widen,
     .sum_rows = sum_rows,
+    .add_rows = add_rows,
+    .dot_rows = dot_rows,
+    .scale_rows = scale_rows,
     .sum_products = sum_products,
     .all_finite = all_finite,
     .sum_squares = sum_squares,

@@ -30,6 +30,8 @@ void graph_free(struct graph *graph) {
     if (!graph)
         return;
     for (size_t i = 0; i < graph->node_count; i++) {
+        if (graph->nodes[i]->type->release)
+            graph->nodes[i]->type->release(graph->nodes[i]);
         free(graph->nodes[i]->state);
         free(graph->nodes[i]);
     }
@@ -135,4 +137,15 @@ bool graph_build(struct graph *graph, const struct field *fields, const struct l
             return false;
     graph->layers = describe_layers(graph);
     return true;
+}
+
+const struct node *graph_id_reader(const struct graph *graph, size_t field) {
+    const struct node *strictest = NULL;
+    for (size_t i = FIELD_COUNT; i < graph->node_count; i++) {
+        const struct node *node = graph->nodes[i];
+        if (node->vocabulary && node->inputs[0] == graph->nodes[field] &&
+            (!strictest || node->vocabulary < strictest->vocabulary))
+            strictest = node;
+    }
+    return strictest;
 }

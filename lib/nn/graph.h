@@ -35,6 +35,11 @@ bool graph_build(struct graph *graph, const struct field *fields, const struct l
 /* Lets layers take over the work of those after them. That changes no result. */
 void graph_fuse(struct graph *graph);
 
+/* Of the layers that take a field's values as ids, the one with the smallest `vocabulary`, or NULL.
+ * The caller should hold the data to it: a layer is safe on other values, but does not report them.
+ */
+const struct node *graph_id_reader(const struct graph *graph, size_t field);
+
 static inline const struct loss *graph_loss(const struct graph *graph) {
     return graph->loss->state;
 }

@@ -67,6 +67,9 @@ static bool connect(const struct graph *graph, struct node *node, json_t *inputs
                     struct error *error) {
     size_t least = size_max(node->type->min_inputs, 1), most = size_max(node->type->max_inputs, 1);
     size_t count = json_is_array(inputs) ? json_array_size(inputs) : 1;
+    if (count != least && least == most && most > 1)
+        return fail_key(error, node->path.text, "inputs",
+                        "%s needs the names of %zu earlier layers", node->type->name, least);
     if (count < least || count > most)
         return most == 1 ? fail_key(error, node->path.text, "inputs", "%s reads exactly one layer",
                                     node->type->name)

@@ -8,6 +8,7 @@
 static const struct layer_type *const layer_types[] = {
     &dense_layer,
     &conv2d_layer,
+    &embedding_layer,
     &max_pool_layer,
     &avg_pool_layer,
     &global_max_pool_layer,
@@ -17,6 +18,8 @@ static const struct layer_type *const layer_types[] = {
     &layer_norm_layer,
     &dropout_layer,
     &add_layer,
+    &multiply_layer,
+    &dot_layer,
     &concat_layer,
     &relu_layer,
     &gelu_layer,
@@ -35,4 +38,17 @@ struct param *node_add_param(struct node *node, struct param_list *params, const
     struct param *param = param_list_add(params, node->name, name, shape, init);
     node->params[node->param_count++] = param;
     return param;
+}
+
+bool node_check_alike(const struct node *node, struct error *error) {
+    const struct node *first = node->inputs[0];
+    for (size_t i = 1; i < node->input_count; i++) {
+        const struct node *other = node->inputs[i];
+        if (!shape_equal(&other->shape, &first->shape))
+            return fail_key(error, node->path.text, "inputs",
+                            "%s needs inputs of one shape, but \"%s\" gives %s and \"%s\" gives %s",
+                            node->type->name, first->name, shape_text(&first->shape).text,
+                            other->name, shape_text(&other->shape).text);
+    }
+    return true;
 }

@@ -88,12 +88,14 @@ struct node {
     struct param *params[NODE_PARAMS_MAX];
     double flops; /* of the forward pass, roughly */
     size_t memo_bytes, shared_bytes, scratch_bytes;
+    size_t scratch_row_bytes; /* more scratch in training, for each row of the whole batch */
+    size_t vocabulary;        /* unless 0, its input must hold whole numbers from 0 to below this */
     unsigned backward_rows_reads, backward_reads;
-    bool wide;
-    unsigned sunk_params; /* a bit for each whose gradient goes straight to the batch's sink */
-    bool is_view;         /* the output is the first input as it lies, so nothing runs */
-    bool only_trains;     /* it is a view in evaluation */
-    bool hands_on_dy;     /* dx[0] is dy itself, where it is wanted */
+    bool wide, wide_backward; /* in both directions, or only in that one */
+    unsigned sunk_params;     /* a bit for each whose gradient goes straight to the batch's sink */
+    bool is_view;             /* the output is the first input as it lies, so nothing runs */
+    bool only_trains;         /* it is a view in evaluation */
+    bool hands_on_dy;         /* dx[0] is dy itself, where it is wanted */
 };
 
 typedef void pass_function(const struct node *node, const struct call *call);
@@ -110,6 +112,8 @@ struct layer_type {
     void (*complete)(struct node *node, json_t *object);
     /* Checks the inputs' shapes, adds the parameters and describes the node. */
     bool (*build)(struct node *node, struct param_list *params, struct error *error);
+    /* Frees what `build` allocated, whether or not it ran or succeeded. May be NULL. */
+    void (*release)(struct node *node);
     /* Offers the node the work of `next`, its only reader. If it accepts, it describes itself anew
      * and its output is `next`'s from then on. May be NULL. */
     bool (*absorb)(struct node *node, const struct node *next);
@@ -130,7 +134,11 @@ const struct layer_type *layer_type_at(size_t index);
 extern const struct layer_type dense_layer, conv2d_layer, max_pool_layer, avg_pool_layer,
     global_max_pool_layer, global_avg_pool_layer, flatten_layer, batch_norm_layer, layer_norm_layer,
     dropout_layer, add_layer, concat_layer, relu_layer, gelu_layer, silu_layer, tanh_layer,
-    sigmoid_layer;
+    sigmoid_layer, embedding_layer, multiply_layer, dot_layer;
+
+/* Whether a built embedding of the categories looks up this column. Its table has those columns'
+ * rows one after another, in the field's order. */
+bool embedding_selects(const struct node *node, const struct id_column *column);
 
 /* Added by the graph: center + spread * x, with the figures of the labels' field. */
 extern const struct layer_type rescale_layer;
@@ -138,6 +146,14 @@ extern const struct layer_type rescale_layer;
 /* Adds a parameter to `node` and to the model's list. */
 struct param *node_add_param(struct node *node, struct param_list *params, const char *name,
                              struct shape shape, enum param_init init);
+
+/* Fails unless all its inputs have one shape. */
+bool node_check_alike(const struct node *node, struct error *error);
+
+static inline bool node_is_wide(const struct node *node, enum pass pass) {
+    return pass == PASS_BACKWARD ? node->wide || node->wide_backward
+                                 : node->wide && pass == PASS_FORWARD;
+}
 
 static inline size_t node_size(const struct node *node) {
     return shape_size(&node->shape);

@@ -158,8 +158,11 @@ static void place_worker_memory(struct plan *plan, const struct graph *graph) {
             size_max(plan->scratch_offset, size_mul(row_bytes, phase->group_rows));
     }
     size_t scratch_bytes = 0;
-    for (size_t i = 0; i < graph->node_count; i++)
-        scratch_bytes = size_max(scratch_bytes, graph->nodes[i]->scratch_bytes);
+    for (size_t i = 0; i < graph->node_count; i++) {
+        const struct node *node = graph->nodes[i];
+        size_t more = plan->training ? size_mul(node->scratch_row_bytes, plan->rows) : 0;
+        scratch_bytes = size_max(scratch_bytes, size_add(node->scratch_bytes, more));
+    }
     plan->worker_bytes = plan->scratch_offset;
     arena_reserve(&plan->worker_bytes, scratch_bytes);
 }
@@ -210,7 +213,10 @@ static size_t count_useful_threads(const struct plan *plan, const struct graph *
     for (size_t i = 0; i < graph->node_count; i++) {
         const struct node *node = graph->nodes[i];
         flops += node->flops * (double)plan->rows;
-        if (node->wide)
+        for (size_t j = 0; j < node->param_count; j++)
+            if (node->params[j]->role == PARAM_TRAINED && !node->params[j]->sparse_rows)
+                flops += (double)node->params[j]->size; /* for its update */
+        if (node_is_wide(node, PASS_BACKWARD))
             tiles = size_max(tiles, node->type->tiles(node, PASS_BACKWARD, plan->rows));
     }
     return (size_t)fmax(fmin((double)tiles, flops / THREAD_FLOPS_MIN), 1);

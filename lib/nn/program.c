@@ -59,7 +59,7 @@ static struct instruction *add_instruction(struct program *program, const struct
         .pass = pass,
         .run = node->type->passes[pass],
         .input_count = node->input_count,
-        .wide = node->wide && !by_rows,
+        .wide = node_is_wide(node, pass),
         .gathers = gathers,
         .ends_phase = gathers,
     };

@@ -1,15 +1,18 @@
 /* Applying a rule to a model's parameters.
  *
  * Normally each piece of a gradient is applied as it arrives, and then forgotten. Clipping and loss
- * scaling must see all of them first, so then they are collected, measured and applied in tiles. */
+ * scaling must see all of them first, so then they are collected, measured and applied in tiles.
+ * A sparse table collects a list of rows, whose length follows the batch and not the table. */
 #include "optim/optimizer.h"
 
+#include <assert.h>
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
 
 #include "base/memory.h"
 #include "base/text.h"
+#include "kernels/prefetch.h"
 #include "optim/groups.h"
 #include "optim/loss_scale.h"
 #include "optim/rule.h"
@@ -18,9 +21,15 @@ enum {
     TILE_FLOATS = 16384
 };
 
-/* Where a trained parameter stands in each of the flat arrays, and among the tiles. */
+/* A gap in a list of rows. */
+static const size_t no_row = SIZE_MAX;
+
+/* Where a trained parameter stands in each slot's array, and in what is collected. */
 struct place {
-    size_t offset_bytes, first_tile;
+    size_t offset_bytes;
+    size_t gradient_bytes, rows_bytes; /* offsets too */
+    size_t length, tile_length;        /* in elements, or for a sparse table in listed rows */
+    size_t first_tile;
     struct rule_step step; /* written before an update, read by its tiles */
 };
 
@@ -33,11 +42,11 @@ struct optimizer {
 
     const struct param_list *params;
     struct place *places; /* by parameter */
-    size_t array_bytes, tile_count;
+    size_t array_bytes, collected_bytes, squares_bytes, tile_count;
     bool scales_loss, collects;
 
     const struct kernels *kernels;
-    /* An array for each slot; then, if it collects, one of gradients and each tile's squares. */
+    /* An array for each slot; then, if it collects, the gradients and each tile's squares. */
     struct arena arena;
     int64_t updates; /* skipped ones left out */
     struct loss_scale loss_scale;
@@ -121,6 +130,24 @@ void optimizer_free(struct optimizer *optimizer) {
     free(optimizer);
 }
 
+static void place_param(struct optimizer *optimizer, const struct param *param, size_t batch_size) {
+    struct place *place = &optimizer->places[param->index];
+    place->first_tile = optimizer->tile_count;
+    if (param->role != PARAM_TRAINED)
+        return;
+    place->offset_bytes = arena_reserve(&optimizer->array_bytes, param->size * sizeof(float));
+
+    size_t width = param->sparse_rows ? shape_last(&param->shape) : 1;
+    size_t listed = size_mul(param->sparse_rows, batch_size);
+    place->length = listed ? listed : param->size;
+    place->tile_length = size_div_up(TILE_FLOATS, width);
+    place->gradient_bytes =
+        arena_reserve(&optimizer->collected_bytes, size_mul(place->length, width * sizeof(float)));
+    place->rows_bytes =
+        arena_reserve(&optimizer->collected_bytes, size_mul(listed, sizeof(size_t)));
+    optimizer->tile_count += size_div_up(place->length, place->tile_length);
+}
+
 bool optimizer_build(struct optimizer *optimizer, const struct param_list *params,
                      const struct timebase *timebase, bool scales_loss, struct error *error) {
     if (!schedule_build(&optimizer->schedule, timebase, error) ||
@@ -130,13 +157,10 @@ bool optimizer_build(struct optimizer *optimizer, const struct param_list *param
     optimizer->scales_loss = scales_loss;
     optimizer->collects = scales_loss || optimizer->clip_norm;
     optimizer->places = memory_new(params->count, sizeof *optimizer->places);
-    for (size_t i = 0; i < params->count; i++) {
-        size_t size = params->items[i]->role == PARAM_TRAINED ? params->items[i]->size : 0;
-        optimizer->places[i].offset_bytes =
-            arena_reserve(&optimizer->array_bytes, size * sizeof(float));
-        optimizer->places[i].first_tile = optimizer->tile_count;
-        optimizer->tile_count += size_div_up(size, TILE_FLOATS);
-    }
+    for (size_t i = 0; i < params->count; i++)
+        place_param(optimizer, params->items[i], timebase->batch_size);
+    optimizer->squares_bytes =
+        arena_reserve(&optimizer->collected_bytes, size_mul(optimizer->tile_count, sizeof(double)));
     if (optimizer->tile_count > 0)
         return true;
     return optimizer->groups.count
@@ -145,9 +169,8 @@ bool optimizer_build(struct optimizer *optimizer, const struct param_list *param
 }
 
 size_t optimizer_memory_bytes(const struct optimizer *optimizer) {
-    size_t arrays = rule_slot_count(&optimizer->rule) + optimizer->collects;
-    return size_add(size_mul(optimizer->array_bytes, arrays),
-                    optimizer->collects ? optimizer->tile_count * sizeof(double) : 0);
+    return size_add(size_mul(optimizer->array_bytes, rule_slot_count(&optimizer->rule)),
+                    optimizer->collects ? optimizer->collected_bytes : 0);
 }
 
 static float *array_of(const struct optimizer *optimizer, size_t array, const struct param *param) {
@@ -157,13 +180,21 @@ static float *array_of(const struct optimizer *optimizer, size_t array, const st
                      optimizer->places[param->index].offset_bytes);
 }
 
+static void *collected_at(const struct optimizer *optimizer, size_t offset_bytes) {
+    return optimizer->arena.base + rule_slot_count(&optimizer->rule) * optimizer->array_bytes +
+           offset_bytes;
+}
+
 static float *gradient_of(const struct optimizer *optimizer, const struct param *param) {
-    return array_of(optimizer, rule_slot_count(&optimizer->rule), param);
+    return collected_at(optimizer, optimizer->places[param->index].gradient_bytes);
+}
+
+static size_t *rows_of(const struct optimizer *optimizer, const struct param *param) {
+    return collected_at(optimizer, optimizer->places[param->index].rows_bytes);
 }
 
 static double *tile_squares(const struct optimizer *optimizer) {
-    return (double *)(optimizer->arena.base +
-                      (rule_slot_count(&optimizer->rule) + 1) * optimizer->array_bytes);
+    return collected_at(optimizer, optimizer->squares_bytes);
 }
 
 bool optimizer_start(struct optimizer *optimizer, const struct kernels *kernels,
@@ -228,6 +259,50 @@ static void collect(void *context, const struct param *param, size_t offset, siz
     memcpy(gradient_of(context, param) + offset, gradient, count * sizeof *gradient);
 }
 
+/* Each row is fetched, with its state, while those before it are updated. */
+static void apply_rows(void *context, const struct param *param,
+                       const struct sparse_gradient *piece) {
+    const struct optimizer *optimizer = context;
+    const size_t slots = rule_slot_count(&optimizer->rule), width = shape_last(&param->shape);
+    const size_t ahead = prefetch_distance((1 + slots) * width * sizeof(float));
+    float *state[RULE_SLOTS_MAX] = {NULL};
+    for (size_t slot = 0; slot < slots; slot++)
+        state[slot] = array_of(optimizer, slot, param);
+
+    for (size_t i = 0, fetched = 0; i < piece->count; i++) {
+        for (; fetched < size_min(i + ahead + 1, piece->count); fetched++) {
+            prefetch(param->value + piece->rows[fetched] * width, width * sizeof(float));
+            for (size_t slot = 0; slot < slots; slot++)
+                prefetch(state[slot] + piece->rows[fetched] * width, width * sizeof(float));
+        }
+        size_t offset = piece->rows[i] * width;
+        struct rule_arrays arrays = {
+            param->value + offset, {NULL}, piece->values + i * width, width};
+        for (size_t slot = 0; slot < slots; slot++)
+            arrays.slots[slot] = state[slot] + offset;
+        optimizer->rule.type->apply(&arrays, &optimizer->rule,
+                                    &optimizer->places[param->index].step, optimizer->kernels);
+    }
+}
+
+static void collect_rows(void *context, const struct param *param,
+                         const struct sparse_gradient *piece) {
+    const struct optimizer *optimizer = context;
+    size_t width = shape_last(&param->shape);
+    assert(piece->place + piece->count <= optimizer->places[param->index].length);
+    memcpy(rows_of(optimizer, param) + piece->place, piece->rows, piece->count * sizeof(size_t));
+    collect(context, param, piece->place * width, piece->count * width, piece->values);
+}
+
+static void clear_lists(const struct optimizer *optimizer) {
+    for (size_t i = 0; i < optimizer->params->count; i++) {
+        const struct param *param = optimizer->params->items[i];
+        size_t *rows = rows_of(optimizer, param);
+        for (size_t j = 0, end = param->sparse_rows ? optimizer->places[i].length : 0; j < end; j++)
+            rows[j] = no_row;
+    }
+}
+
 struct gradient_sink optimizer_begin(struct optimizer *optimizer, uint64_t step) {
     const struct groups *groups = &optimizer->groups;
     double rates[PATTERNS_MAX + 1], usual_rate = optimizer_rate(optimizer, step);
@@ -247,36 +322,67 @@ struct gradient_sink optimizer_begin(struct optimizer *optimizer, uint64_t step)
         own->decay = (float)decay;
         own->gradient_scale = 1;
     }
-    return (struct gradient_sink){optimizer->collects ? collect : apply, optimizer};
+    if (!optimizer->collects)
+        return (struct gradient_sink){apply, apply_rows, optimizer};
+    clear_lists(optimizer);
+    return (struct gradient_sink){collect, collect_rows, optimizer};
 }
 
-struct piece {
+/* A tile's range of a parameter's elements, or of a sparse table's list. */
+struct range {
     const struct param *param;
-    size_t offset, count;
+    size_t first, end;
 };
 
-static struct piece piece_of(const struct optimizer *optimizer, size_t tile) {
+static struct range range_of(const struct optimizer *optimizer, size_t tile) {
     size_t index = optimizer->params->count - 1;
     while (optimizer->places[index].first_tile > tile)
         index--;
-    const struct param *param = optimizer->params->items[index];
-    size_t offset = (tile - optimizer->places[index].first_tile) * TILE_FLOATS;
-    return (struct piece){param, offset, size_min(param->size - offset, TILE_FLOATS)};
+    const struct place *place = &optimizer->places[index];
+    size_t first = (tile - place->first_tile) * place->tile_length;
+    return (struct range){optimizer->params->items[index], first,
+                          size_min(place->length, first + place->tile_length)};
+}
+
+/* Takes the next rows without a gap among them off a range of a list. False if none is left. */
+static bool next_rows(const struct optimizer *optimizer, struct range *range,
+                      struct sparse_gradient *piece) {
+    const size_t *rows = rows_of(optimizer, range->param);
+    while (range->first < range->end && rows[range->first] == no_row)
+        range->first++;
+    size_t place = range->first;
+    while (range->first < range->end && rows[range->first] != no_row)
+        range->first++;
+    const float *values =
+        gradient_of(optimizer, range->param) + place * shape_last(&range->param->shape);
+    *piece = (struct sparse_gradient){rows + place, values, range->first - place, place};
+    return piece->count > 0;
 }
 
 static void measure_tile(void *context, size_t tile, size_t worker) {
     (void)worker;
     const struct optimizer *optimizer = context;
-    struct piece piece = piece_of(optimizer, tile);
-    tile_squares(optimizer)[tile] = optimizer->kernels->sum_squares(
-        gradient_of(optimizer, piece.param) + piece.offset, piece.count);
+    struct range range = range_of(optimizer, tile);
+    double squares = 0;
+    if (range.param->sparse_rows)
+        for (struct sparse_gradient piece; next_rows(optimizer, &range, &piece);)
+            squares += optimizer->kernels->sum_squares(
+                piece.values, piece.count * shape_last(&range.param->shape));
+    else
+        squares = optimizer->kernels->sum_squares(gradient_of(optimizer, range.param) + range.first,
+                                                  range.end - range.first);
+    tile_squares(optimizer)[tile] = squares;
 }
 
 static void apply_tile(void *context, size_t tile, size_t worker) {
     (void)worker;
-    struct piece piece = piece_of(context, tile);
-    apply(context, piece.param, piece.offset, piece.count,
-          gradient_of(context, piece.param) + piece.offset);
+    struct range range = range_of(context, tile);
+    if (range.param->sparse_rows)
+        for (struct sparse_gradient piece; next_rows(context, &range, &piece);)
+            apply_rows(context, range.param, &piece);
+    else
+        apply(context, range.param, range.first, range.end - range.first,
+              gradient_of(context, range.param) + range.first);
 }
 
 /* Returns false if the update is skipped. */

@@ -55,7 +55,7 @@ static void fill_tile(void *context, size_t tile, size_t worker) {
     const struct fill *fill = context;
     const struct param *param = fill->param;
     for (size_t i = tile * FILL_TILE; i < size_min(param->size, (tile + 1) * FILL_TILE); i++)
-        param->value[i] = param->init == INIT_LECUN_NORMAL
+        param->value[i] = fill->deviation > 0
                               ? fill->deviation * random_truncated_normal(fill->stream, i)
                               : (float)(param->init == INIT_ONES);
 }
@@ -63,10 +63,11 @@ static void fill_tile(void *context, size_t tile, size_t worker) {
 void param_initialise(const struct param *param, uint64_t seed, struct team *team) {
     static const double truncated_deviation = 0.87962566103423978;
     double fan_in = (double)param->size / (double)shape_last(&param->shape);
+    double deviation = param->init == INIT_LECUN_NORMAL ? sqrt(1 / fan_in) : param->deviation;
     struct fill fill = {
         .param = param,
         .stream = random_stream(seed, RANDOM_WEIGHTS, XXH64(param->name, strlen(param->name), 0)),
-        .deviation = (float)(sqrt(1 / fan_in) / truncated_deviation),
+        .deviation = (float)(deviation / truncated_deviation),
     };
     team_run(team, size_div_up(param->size, FILL_TILE), fill_tile, &fill);
 }

@@ -10,6 +10,7 @@ enum param_init {
     INIT_ZEROS,
     INIT_ONES,
     INIT_LECUN_NORMAL, /* the fan-in is all dimensions but the last */
+    INIT_NORMAL,       /* truncated like it, with the parameter's own `deviation` */
 };
 
 enum param_role {
@@ -24,7 +25,11 @@ struct param {
     size_t size;
     size_t index; /* in its list */
     enum param_init init;
+    double deviation;
     enum param_role role;
+    /* Unless 0, it is a table that is trained sparsely, and an example touches at most this many of
+     * its rows. */
+    size_t sparse_rows;
     float *value; /* NULL until the model is started */
 };
 
@@ -44,11 +49,24 @@ size_t param_list_size(const struct param_list *list);
 /* Gives `param` its first values, which depend on the seed, its name and its shape alone. */
 void param_initialise(const struct param *param, uint64_t seed, struct team *team);
 
+/* The gradients of some rows of a sparse table. */
+struct sparse_gradient {
+    const size_t *rows;
+    const float *values; /* [count, the table's width] */
+    size_t count;
+    /* Where they stand in a list of the step's rows, which may have gaps. It has `sparse_rows`
+     * places for each example, and its order does not depend on the threads. */
+    size_t place;
+};
+
 /* Where a training step sends its gradients, a piece at a time, from any worker. Each element of
  * each trained parameter comes once, and its weight is not read again in that step: the receiver
- * may update it there and then, while both are in cache. */
+ * may update it there and then, while both are in cache. Of a sparse table come only the rows
+ * that the step touched, through `take_rows`. */
 struct gradient_sink {
     void (*take)(void *context, const struct param *param, size_t offset, size_t count,
                  const float *gradient);
+    void (*take_rows)(void *context, const struct param *param,
+                      const struct sparse_gradient *piece);
     void *context;
 };

@@ -17,11 +17,37 @@ float *random_floats(size_t count, size_t classes, uint64_t seed) {
     return values;
 }
 
+float *random_ids(const struct id_column *columns, size_t rows, uint64_t seed) {
+    size_t width = 0, at = 0;
+    for (const struct id_column *column = columns; column->name; column++)
+        width += column->slots;
+    float *ids = random_floats(rows * width, IDS_MAX, seed);
+    for (size_t row = 0; row < rows; row++) {
+        for (const struct id_column *column = columns; column->name; column++) {
+            size_t last = random_bits(seed, at) % column->slots;
+            for (size_t slot = 0; slot < column->slots; slot++, at++)
+                ids[at] = slot <= last ? fmodf(ids[at], (float)column->ids) : NO_ID;
+        }
+    }
+    return ids;
+}
+
+void rig_describe(struct field fields[FIELD_COUNT], const struct rig_options *options) {
+    fields[FIELD_INPUTS] = field_of(FIELD_INPUTS, options->inputs);
+    fields[FIELD_LABELS] = field_of(FIELD_LABELS, options->labels);
+    fields[FIELD_LABELS].center = options->center;
+    fields[FIELD_LABELS].spread = options->spread;
+    struct field *ids = &fields[FIELD_CATEGORIES];
+    *ids = field_without_categories();
+    for (ids->columns = options->columns; ids->columns && ids->columns[ids->column_count].name;)
+        ids->shape.dims[0] += ids->columns[ids->column_count++].slots;
+}
+
 void rig_init(struct rig *rig, json_t *spec, const struct rig_options *options) {
     struct error error;
     struct loss loss;
-    struct field fields[] = {field_of(FIELD_INPUTS, options->inputs),
-                             field_of(FIELD_LABELS, options->labels), field_without_categories()};
+    struct field fields[FIELD_COUNT];
+    rig_describe(fields, options);
     *rig = (struct rig){.spec = spec, .rows = options->rows, .loss_scale = 1};
     rig->graph = graph_new(json_object_get(spec, "model"), "model", NULL, &error);
     cr_assert(rig->graph && loss_read(&loss, json_object_get(spec, "loss"), "loss", NULL, &error) &&
@@ -77,13 +103,20 @@ static void catch_gradient(void *context, const struct param *param, size_t offs
     memcpy(rig->gradients[param->index] + offset, gradient, count * sizeof *gradient);
 }
 
+static void catch_rows(void *context, const struct param *param,
+                       const struct sparse_gradient *piece) {
+    size_t width = shape_last(&param->shape);
+    for (size_t i = 0; i < piece->count; i++)
+        catch_gradient(context, param, piece->rows[i] * width, width, piece->values + i * width);
+}
+
 struct batch rig_batch(struct rig *rig) {
     return (struct batch){
         .rows = rig->rows,
         .feed = {read_arrays, rig},
         .loss_weight = rig->loss_scale / (float)rig->rows,
         .random = rig->random,
-        .sink = {catch_gradient, rig},
+        .sink = {catch_gradient, catch_rows, rig},
     };
 }
 
@@ -95,6 +128,10 @@ double outcome_mean_loss(struct outcome outcome) {
 }
 
 double rig_differentiate(struct rig *rig) {
+    const struct param_list *params = &rig->graph->params;
+    for (size_t i = 0; i < params->count; i++)
+        if (params->items[i]->sparse_rows)
+            memset(rig->gradients[i], 0, params->items[i]->size * sizeof(float));
     struct batch batch = rig_batch(rig);
     return outcome_mean_loss(model_train(rig->model, &batch, rig->team));
 }

@@ -10,7 +10,7 @@ struct rig {
     struct model *model;
     struct team *team;
     size_t rows;
-    const float *fields[2]; /* the next batch's inputs and labels */
+    const float *fields[FIELD_COUNT]; /* the next batch's */
     uint64_t random;
     float loss_scale;
     float **gradients; /* by parameter */
@@ -21,7 +21,12 @@ struct rig_options {
     size_t rows, threads;
     const struct kernels *kernels;
     enum precision precision;
+    const struct id_column *columns; /* of the categories; ends with one that has no name */
+    float center, spread;            /* of the labels */
 };
+
+/* The batch's fields, as the options describe them. */
+void rig_describe(struct field fields[FIELD_COUNT], const struct rig_options *options);
 
 /* Takes `spec`, and builds the graph of its `model` and `loss`. Roles can then still be changed. */
 void rig_init(struct rig *rig, json_t *spec, const struct rig_options *options);
@@ -37,3 +42,6 @@ double rig_differentiate(struct rig *rig);
 
 /* `count` floats in (-1, 1), or whole numbers below `classes` if it is not 0. The caller frees. */
 float *random_floats(size_t count, size_t classes, uint64_t seed);
+
+/* `rows` of categories, in which a column fills from one to all of its slots. The caller frees. */
+float *random_ids(const struct id_column *columns, size_t rows, uint64_t seed);

@@ -24,6 +24,7 @@ static const struct layer_case {
     const char *layers;
     struct shape inputs;
     size_t rows;
+    size_t vocabulary; /* if the inputs are ids */
 } cases[] = {
     {DENSE ", {'type': 'dense', 'units': 19, 'use_bias': false}", {1, {5}}, 3},
     {DENSE ", {'type': 'dense', 'units': 5, 'activation': 'relu'}", {2, {3, 5}}, 5},
@@ -79,19 +80,45 @@ static const struct layer_case {
          "b", 18) ", {'type': 'concat', 'inputs': ['b', 'inputs', 'a']}",
      {2, {2, 5}},
      3},
+    {NAMED_DENSE("a", 19) ", " NAMED_DENSE("b", 19) ", {'type': 'multiply', 'inputs': ['a', 'b']}",
+     {2, {2, 5}},
+     3},
+    {NAMED_DENSE("a", 5) ", {'type': 'multiply', 'name': 'b', 'inputs': ['a', 'a']}, {'type': "
+                         "'multiply', 'inputs': ['inputs', 'b']}",
+     {1, {5}},
+     3},
+    {NAMED_DENSE("a", 19) ", " NAMED_DENSE("b", 19) ", {'type': 'dot', 'inputs': ['a', 'b']}",
+     {2, {3, 5}},
+     3},
+    {NAMED_DENSE("a", 5) ", {'type': 'dot', 'inputs': ['a', 'inputs']}", {1, {5}}, 3},
+    {"{'type': 'embedding', 'vocabulary': 7, 'width': 19}", {2, {3, 5}}, 3, 7},
+    {"{'type': 'embedding', 'vocabulary': 300, 'width': 33, 'sparse': true}", {1, {7}}, 90, 300},
+    {"{'type': 'embedding', 'vocabulary': 3, 'width': 1, 'unknown_rate': 0.3}", {0}, 9, 3},
+    {"{'type': 'embedding', 'width': 5, 'inputs': 'categories'}", {1, {2}}, 9},
+    {"{'type': 'embedding', 'name': 'a', 'width': 17, 'inputs': 'categories', 'sparse': true, "
+     "'unknown_rate': 0.2,"
+     " 'columns': ['tags']}, {'type': 'dense', 'name': 'b', 'units': 3, 'inputs': 'inputs'},"
+     " {'type': 'concat', 'inputs': ['b', 'a']}",
+     {1, {2}},
+     9},
 };
+
+static const struct id_column columns[] = {{"kind", 3, 1}, {"tags", 6, 4}, {"user", 11, 1}, {0}};
 
 struct bench {
     struct rig rig;
     struct rig_options options;
-    float *inputs, *labels;
+    size_t vocabulary;
+    float *inputs, *labels, *categories;
 };
 
 /* Roles can be changed between this and bench_start. */
 static void bench_build(struct bench *bench, const struct layer_case *test,
                         struct rig_options options) {
     options.inputs = test->inputs;
+    options.columns = columns;
     bench->options = options;
+    bench->vocabulary = test->vocabulary;
     rig_init(&bench->rig,
              parse_json("{'loss': 'softmax_cross_entropy', 'model': {'layers': [%s, "
                         "{'type': 'flatten'}, {'type': 'dense', 'units': %d}]}}",
@@ -102,8 +129,9 @@ static void bench_build(struct bench *bench, const struct layer_case *test,
 static void bench_start(struct bench *bench) {
     size_t rows = bench->options.rows, width = shape_size(&bench->options.inputs);
     rig_start(&bench->rig, &bench->options);
-    bench->rig.fields[0] = bench->inputs = random_floats(rows * width, 0, 1);
+    bench->rig.fields[0] = bench->inputs = random_floats(rows * width, bench->vocabulary, 1);
     bench->rig.fields[1] = bench->labels = random_floats(rows, CLASSES, 2);
+    bench->rig.fields[2] = bench->categories = random_ids(columns, rows, 3);
 }
 
 static void bench_init(struct bench *bench, const struct layer_case *test, size_t rows,
@@ -117,6 +145,7 @@ static void bench_done(struct bench *bench) {
     rig_done(&bench->rig);
     free(bench->inputs);
     free(bench->labels);
+    free(bench->categories);
 }
 
 static double loss_with(struct rig *rig, float *weight, float value) {
@@ -242,6 +271,7 @@ Test(layers, a_batch_evaluates_like_its_rows_one_by_one) {
         for (size_t i = 0; i < MANY_ROWS; i += 17) {
             single.rig.fields[0] = whole.inputs + i * shape_size(&test->inputs);
             single.rig.fields[1] = whole.labels + i;
+            single.rig.fields[2] = whole.categories + i * node_size(whole.rig.graph->categories);
             struct outcome alone = model_evaluate(single.rig.model, &row, single.rig.team);
             cr_assert(fabsf(all.losses[i] - alone.losses[0]) <= 1e-5F, "%s: row %zu", test->layers,
                       i);
@@ -416,6 +446,9 @@ Test(layers, what_cannot_work_is_refused_by_name) {
         {"'add', 'inputs': ['a', 'inputs']", ".inputs",
          "\"a\" gives [12] and \"inputs\" gives [3, 4]"},
         {"'add'", ".inputs", "2 to 16"},
+        {"'multiply'", ".inputs", "the names of 2 earlier"},
+        {"'multiply', 'inputs': ['a', 'inputs']", ".inputs", "multiply needs inputs of one shape"},
+        {"'dot', 'inputs': ['inputs', 'a']", ".inputs", "dot needs inputs of one shape"},
         {"'concat', 'inputs': ['a', 'inputs']", ".inputs", "differ only in their last"},
         {"'dropout', 'rate': 1", ".rate", "below 1"},
         {"'global_avg_pool'", "", "an axis before the channels"},

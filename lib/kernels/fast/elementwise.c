@@ -21,6 +21,13 @@ void fast_add(float *sum, const float *a, const float *b, size_t count) {
     }
 }
 
+void fast_multiply(float *product, const float *a, const float *b, size_t count) {
+    for (size_t i = 0; i < count; i += LANES) {
+        size_t left = count - i;
+        vec_store_upto(product + i, vec_load_upto(a + i, left) * vec_load_upto(b + i, left), left);
+    }
+}
+
 void fast_scale_bytes(float *y, const uint8_t *x, float scale, size_t count) {
     for (size_t i = 0; i < count; i += LANES) {
         vec values = __builtin_convertvector(ivec_from_bytes_upto(x + i, count - i), vec);

@@ -42,6 +42,7 @@ void fast_relu_forward(float *y, const float *x, size_t count) PER_SET(relu_forw
 void fast_relu_backward(float *dx, const float *dy, const float *y, size_t count)
     PER_SET(relu_backward);
 void fast_add(float *sum, const float *a, const float *b, size_t count) PER_SET(add);
+void fast_multiply(float *product, const float *a, const float *b, size_t count) PER_SET(multiply);
 void fast_scale_bytes(float *y, const uint8_t *x, float scale, size_t count) PER_SET(scale_bytes);
 void fast_activation_forward(float *y, const float *x, size_t count, enum activation activation)
     PER_SET(activation_forward);
@@ -56,6 +57,12 @@ void fast_widen(float *x, const uint16_t *halves, size_t count, enum half_format
 
 void fast_sum_rows(float *sums, const float *x, size_t rows, size_t columns, size_t stride,
                    bool accumulate) PER_SET(sum_rows);
+void fast_add_rows(float *y, const float *x, const struct row_term *terms, size_t count,
+                   size_t columns) PER_SET(add_rows);
+void fast_dot_rows(float *y, const float *a, const float *b, size_t rows, size_t columns)
+    PER_SET(dot_rows);
+void fast_scale_rows(float *y, const float *x, const float *factors, size_t rows, size_t columns)
+    PER_SET(scale_rows);
 void fast_sum_products(double *sums, double *products, const float *a, const float *b, size_t rows,
                        size_t columns) PER_SET(sum_products);
 bool fast_all_finite(const float *x, size_t count) PER_SET(all_finite);

@@ -9,20 +9,10 @@ struct add {
 
 static bool build(struct node *node, struct param_list *params, struct error *error) {
     (void)params;
-    const struct node *first = node->inputs[0];
-    for (size_t i = 1; i < node->input_count; i++) {
-        const struct node *other = node->inputs[i];
-        if (!shape_equal(&other->shape, &first->shape))
-            return fail_key(
-                error, node->path.text, "inputs",
-                "add needs inputs of one shape, but \"%s\" gives %s and \"%s\" gives %s",
-                first->name, shape_text(&first->shape).text, other->name,
-                shape_text(&other->shape).text);
-    }
-    node->shape = first->shape;
+    node->shape = node->inputs[0]->shape;
     node->flops = (double)node_size(node) * (double)(node->input_count - 1);
     node->hands_on_dy = true;
-    return true;
+    return node_check_alike(node, error);
 }
 
 static bool absorb(struct node *node, const struct node *next) {

@@ -1,0 +1,60 @@
+/* The products of two layers' outputs, which have one shape: element by element, or as `dot`,
+ * summed over the last axis. */
+#include "base/memory.h"
+#include "nn/layer.h"
+
+static bool build_multiply(struct node *node, struct param_list *params, struct error *error) {
+    (void)params;
+    node->shape = node->inputs[0]->shape;
+    node->flops = 2.0 * (double)node_size(node);
+    node->backward_reads = READS_X;
+    return node_check_alike(node, error);
+}
+
+static void multiply_forward(const struct node *node, const struct call *call) {
+    call->kernels->multiply(call->y, call->x[0], call->x[1], call->rows * node_size(node));
+}
+
+static void multiply_backward(const struct node *node, const struct call *call) {
+    for (size_t i = 0; i < 2; i++)
+        if (call->dx[i])
+            call->kernels->multiply(call->dx[i], call->dy, call->x[1 - i],
+                                    call->rows * node_size(node));
+}
+
+const struct layer_type multiply_layer = {
+    .name = "multiply",
+    .min_inputs = 2,
+    .max_inputs = 2,
+    .build = build_multiply,
+    .passes = {[PASS_FORWARD] = multiply_forward, [PASS_BACKWARD] = multiply_backward},
+};
+
+static bool build_dot(struct node *node, struct param_list *params, struct error *error) {
+    if (!build_multiply(node, params, error))
+        return false;
+    node->shape.rank = size_max(node->shape.rank, 1);
+    node->shape.dims[node->shape.rank - 1] = 1;
+    return true;
+}
+
+static void dot_forward(const struct node *node, const struct call *call) {
+    call->kernels->dot_rows(call->y, call->x[0], call->x[1], call->rows * node_size(node),
+                            shape_last(&node->inputs[0]->shape));
+}
+
+static void dot_backward(const struct node *node, const struct call *call) {
+    for (size_t i = 0; i < 2; i++)
+        if (call->dx[i])
+            call->kernels->scale_rows(call->dx[i], call->x[1 - i], call->dy,
+                                      call->rows * node_size(node),
+                                      shape_last(&node->inputs[0]->shape));
+}
+
+const struct layer_type dot_layer = {
+    .name = "dot",
+    .min_inputs = 2,
+    .max_inputs = 2,
+    .build = build_dot,
+    .passes = {[PASS_FORWARD] = dot_forward, [PASS_BACKWARD] = dot_backward},
+};
