@@ -1,5 +1,5 @@
 /* TensorBoard event files: checksummed records, each holding a protocol buffer. Scalars need only
- * three small messages, which are encoded by hand:
+ * three small messages:
  *
  *     Event   {1: double wall_time, 2: int64 step, 3: string file_version, 5: Summary summary}
  *     Summary {1: repeated Value value}
@@ -19,19 +19,19 @@
 #include "base/clock.h"
 #include "base/file.h"
 #include "base/memory.h"
+#include "base/protobuf.h"
 #include "base/text.h"
 
 #define FILE_PREFIX "events.out.tfevents."
 
-/* A field's key is its number, shifted left by three, and how its value is encoded. */
-enum field_key {
-    EVENT_WALL_TIME = 1 << 3 | 1,
-    EVENT_STEP = 2 << 3 | 0,
-    EVENT_FILE_VERSION = 3 << 3 | 2,
-    EVENT_SUMMARY = 5 << 3 | 2,
-    SUMMARY_VALUE = 1 << 3 | 2,
-    VALUE_TAG = 1 << 3 | 2,
-    VALUE_SIMPLE = 2 << 3 | 5,
+enum {
+    EVENT_WALL_TIME = 1,
+    EVENT_STEP = 2,
+    EVENT_FILE_VERSION = 3,
+    EVENT_SUMMARY = 5,
+    SUMMARY_VALUE = 1,
+    VALUE_TAG = 1,
+    VALUE_SIMPLE = 2,
 };
 
 struct tensorboard {
@@ -40,47 +40,9 @@ struct tensorboard {
     struct path path;
 };
 
-struct buffer {
-    unsigned char *bytes;
-    size_t size;
-};
-
-static void put(struct buffer *buffer, const void *data, size_t size) {
-    for (size_t i = 0; i < size; i++) {
-        buffer->bytes = memory_grow(buffer->bytes, buffer->size, 1);
-        buffer->bytes[buffer->size++] = ((const unsigned char *)data)[i];
-    }
-}
-
-static void put_varint(struct buffer *buffer, uint64_t value) {
-    do {
-        unsigned char byte = (value & 0x7f) | (value > 0x7f ? 0x80 : 0);
-        put(buffer, &byte, 1);
-        value >>= 7;
-    } while (value);
-}
-
-/* Both processors that traind runs on are little-endian, as the encoding is. */
-static void put_fixed(struct buffer *buffer, enum field_key key, const void *value, size_t size) {
-    put_varint(buffer, key);
-    put(buffer, value, size);
-}
-
-static void put_counted(struct buffer *buffer, enum field_key key, const void *data, size_t size) {
-    put_varint(buffer, key);
-    put_varint(buffer, size);
-    put(buffer, data, size);
-}
-
-/* Takes `message`. */
-static void put_message(struct buffer *buffer, enum field_key key, struct buffer message) {
-    put_counted(buffer, key, message.bytes, message.size);
-    free(message.bytes);
-}
-
 /* Puts the data and its masked CRC-32C, which is not zlib's CRC. Records are too few and too short
  * to be worth a table. */
-static void put_checked(struct buffer *buffer, const void *data, size_t size) {
+static void put_checked(struct protobuf *buffer, const void *data, size_t size) {
     uint32_t crc = UINT32_MAX;
     for (size_t i = 0; i < size; i++) {
         crc ^= ((const unsigned char *)data)[i];
@@ -89,13 +51,13 @@ static void put_checked(struct buffer *buffer, const void *data, size_t size) {
     }
     crc = ~crc;
     uint32_t masked = htole32((crc >> 15 | crc << 17) + 0xa282ead8);
-    put(buffer, data, size);
-    put(buffer, &masked, sizeof masked);
+    protobuf_append(buffer, data, size);
+    protobuf_append(buffer, &masked, sizeof masked);
 }
 
 /* Takes `event`. */
-static bool write_record(struct tensorboard *writer, struct buffer event, struct error *error) {
-    struct buffer record = {0};
+static bool write_record(struct tensorboard *writer, struct protobuf event, struct error *error) {
+    struct protobuf record = {0};
     uint64_t length = htole64(event.size);
     put_checked(&record, &length, sizeof length);
     put_checked(&record, event.bytes, event.size);
@@ -106,8 +68,8 @@ static bool write_record(struct tensorboard *writer, struct buffer event, struct
     ok = ok && file_write_all(writer->fd, writer->path.text, record.bytes, record.size, error);
     if (ok)
         writer->size_bytes += (off_t)record.size;
-    free(record.bytes);
-    free(event.bytes);
+    protobuf_done(&record);
+    protobuf_done(&event);
     return ok;
 }
 
@@ -132,11 +94,9 @@ static bool create_file(struct tensorboard *writer, const char *folder, struct e
 }
 
 static bool write_version(struct tensorboard *writer, struct error *error) {
-    static const char version[] = "brain.Event:2";
-    double time = clock_unix();
-    struct buffer event = {0};
-    put_fixed(&event, EVENT_WALL_TIME, &time, sizeof time);
-    put_counted(&event, EVENT_FILE_VERSION, version, strlen(version));
+    struct protobuf event = {0};
+    protobuf_put_double(&event, EVENT_WALL_TIME, clock_unix());
+    protobuf_put_text(&event, EVENT_FILE_VERSION, "brain.Event:2");
     return write_record(writer, event, error);
 }
 
@@ -159,21 +119,20 @@ void tensorboard_close(struct tensorboard *writer) {
 
 bool tensorboard_write(struct tensorboard *writer, uint64_t step, double time,
                        const json_t *scalars, struct error *error) {
-    struct buffer summary = {0};
+    struct protobuf summary = {0};
     const char *tag;
     json_t *scalar;
     json_object_foreach((json_t *)scalars, tag, scalar) {
         float number = json_is_number(scalar) ? (float)json_number_value(scalar) : NAN;
-        struct buffer value = {0};
-        put_counted(&value, VALUE_TAG, tag, strlen(tag));
-        put_fixed(&value, VALUE_SIMPLE, &number, sizeof number);
-        put_message(&summary, SUMMARY_VALUE, value);
+        struct protobuf value = {0};
+        protobuf_put_text(&value, VALUE_TAG, tag);
+        protobuf_put_float(&value, VALUE_SIMPLE, number);
+        protobuf_put_message(&summary, SUMMARY_VALUE, &value);
     }
 
-    struct buffer event = {0};
-    put_fixed(&event, EVENT_WALL_TIME, &time, sizeof time);
-    put_varint(&event, EVENT_STEP);
-    put_varint(&event, step);
-    put_message(&event, EVENT_SUMMARY, summary);
+    struct protobuf event = {0};
+    protobuf_put_double(&event, EVENT_WALL_TIME, time);
+    protobuf_put_int(&event, EVENT_STEP, (int64_t)step);
+    protobuf_put_message(&event, EVENT_SUMMARY, &summary);
     return write_record(writer, event, error);
 }

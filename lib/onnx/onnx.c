@@ -1,0 +1,191 @@
+/* From a checkpoint to an ONNX file. The graph is built in memory; the weights follow it into the
+ * file one at a time. */
+#include "onnx/onnx.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/json.h"
+#include "base/memory.h"
+#include "base/text.h"
+#include "onnx/layers.h"
+#include "params/weights.h"
+#include "train/stored_model.h"
+
+#define FILE_NAME "the ONNX file"
+#define USE_SAFETENSORS "export it as safetensors"
+
+/* No reader of protocol buffers takes more. */
+static const size_t file_bytes_max = INT32_MAX;
+
+/* Takes `value`. */
+static void describe(json_t *metadata, const char *key, json_t *value) {
+    char *text = json_print(value, false);
+    json_object_set_new(metadata, key, json_string(text));
+    free(text);
+    json_decref(value);
+}
+
+static const char *write_array_input(struct onnx_builder *b,
+                                     const struct preprocessing *preprocessing) {
+    const struct field *field = &preprocessing->fields[FIELD_INPUTS];
+    const char *x = b->scope = onnx_name(b, field->name);
+    onnx_input(b, x, ONNX_FLOAT, &field->shape);
+    float scale = preprocessing->input_scale;
+    return scale == 1 ? x : onnx_op(b, "Mul", x, onnx_float(b, scale));
+}
+
+/* Fills in `values`, by node, after those of the fields. */
+static bool write_layers(struct onnx_builder *b, const struct graph *graph, const char **values,
+                         struct error *error) {
+    for (size_t i = FIELD_COUNT; i < graph->loss->index; i++) {
+        const struct node *node = graph->nodes[i];
+        onnx_layer_writer *writer = onnx_writer_of(node->type);
+        if (!writer)
+            return fail(error, ERROR_UNSUPPORTED, "the %s layer \"%s\" has no form in ONNX",
+                        node->type->name, node->name);
+        const char *x[INPUTS_MAX];
+        for (size_t j = 0; j < node->input_count; j++)
+            x[j] = values[node->inputs[j]->index];
+        b->scope = node->name;
+        values[i] = writer(b, node, x);
+    }
+    return true;
+}
+
+/* The twin of loss_interpret. */
+static void write_output(struct onnx_builder *b, const struct stored_model *model, const char *name,
+                         const char *y) {
+    const struct loss *loss = graph_loss(model->graph);
+    const struct encoder *encoder = model->preprocessing.encoder;
+    struct shape shape = model->graph->output->shape;
+    b->scope = name;
+    if (loss->type->kind == OUTPUT_CLASSES) {
+        shape = (struct shape){1, {loss->outputs}};
+        y = onnx_op(b, "Softmax", onnx_reshape(b, y, &shape));
+    } else if (loss->type->kind == OUTPUT_BINARY) {
+        if (encoder && loss->outputs == 1) {
+            y = onnx_reshape(b, y, &(struct shape){1, {1}});
+            y = onnx_concat(b, (const char *[]){onnx_op(b, "Neg", y), y}, 2);
+            shape = (struct shape){1, {2}};
+        }
+        y = onnx_op(b, "Sigmoid", y);
+    }
+    onnx_output(b, name, y, &shape);
+}
+
+static bool write_graph(struct onnx_builder *b, const struct stored_model *model,
+                        struct error *error) {
+    const struct graph *graph = model->graph;
+    const struct encoder *encoder = model->preprocessing.encoder;
+    bool gives_values = graph_loss(graph)->type->kind == OUTPUT_VALUES;
+    const char *output = onnx_name(b, gives_values ? "value" : "probabilities");
+
+    if (encoder)
+        return fail(error, ERROR_UNSUPPORTED, "a table's preprocessing has no form in ONNX");
+    const char **values = memory_new(graph->node_count, sizeof *values);
+    values[FIELD_INPUTS] = write_array_input(b, &model->preprocessing);
+    bool ok = write_layers(b, graph, values, error);
+    if (ok)
+        write_output(b, model, output, values[graph->output->index]);
+    free(values);
+    return ok;
+}
+
+static size_t count_weights_bytes(const struct onnx_builder *b, const struct param_list *params) {
+    size_t bytes = 0;
+    for (size_t i = 0; i < params->count; i++) {
+        struct protobuf head = onnx_weight_head(b, params->items[i]);
+        if (head.size > 0)
+            bytes = size_add(bytes, head.size + params->items[i]->size * sizeof(float));
+        protobuf_done(&head);
+    }
+    return bytes;
+}
+
+static bool copy_weight(int fd, struct param param, const struct tree *stored,
+                        const struct safetensors *file, struct error *error) {
+    struct arena room;
+    size_t bytes = param.size * sizeof(float);
+    if (!arena_init(&room, bytes, param.name, error))
+        return false;
+    param.value = (float *)room.base;
+    struct tree *wanted = weights_of_model(&(struct param_list){&(struct param *){&param}, 1});
+    bool ok = weights_load(wanted, stored, file, error) &&
+              file_write_all(fd, FILE_NAME, param.value, bytes, error);
+    tree_free(wanted);
+    arena_done(&room);
+    return ok;
+}
+
+static bool write_weights(int fd, const struct onnx_builder *b, const struct param_list *params,
+                          const struct safetensors *file, struct error *error) {
+    struct tree *stored = weights_of_file(file, error);
+    bool ok = stored != NULL;
+    for (size_t i = 0; ok && i < params->count; i++) {
+        struct protobuf head = onnx_weight_head(b, params->items[i]);
+        if (head.size > 0)
+            ok = file_write_all(fd, FILE_NAME, head.bytes, head.size, error) &&
+                 copy_weight(fd, *params->items[i], stored, file, error);
+        protobuf_done(&head);
+    }
+    tree_free(stored);
+    return ok;
+}
+
+static bool check_size(size_t bytes, struct error *error) {
+    if (bytes <= file_bytes_max)
+        return true;
+    error_set(error, ERROR_UNSUPPORTED,
+              "the model takes %zu bytes, and an ONNX file holds less than 2 GiB", bytes);
+    return fail_hint(error, USE_SAFETENSORS);
+}
+
+static bool write_file(int fd, struct onnx_builder *b, const json_t *metadata,
+                       const struct param_list *params, const struct safetensors *file,
+                       struct error *error) {
+    size_t weights_bytes = count_weights_bytes(b, params);
+    struct protobuf head = onnx_model_head(b, metadata, weights_bytes);
+    bool ok = check_size(size_add(head.size + b->graph.size, weights_bytes), error) &&
+              safetensors_verify(file, error) &&
+              file_write_all(fd, FILE_NAME, head.bytes, head.size, error) &&
+              file_write_all(fd, FILE_NAME, b->graph.bytes, b->graph.size, error) &&
+              write_weights(fd, b, params, file, error);
+    protobuf_done(&head);
+    return ok;
+}
+
+/* A spec that trained, and now names an unknown type, had that type from a program of its own. */
+static bool read_model(struct stored_model *model, const struct checkpoint *checkpoint,
+                       struct error *error) {
+    if (stored_model_read(model, checkpoint, NULL, error))
+        return true;
+    struct error why = *error;
+    if (!safetensors_verify(checkpoint->file, error))
+        return false;
+    *error = why;
+    if (why.code != ERROR_BAD_SPEC ||
+        (!text_ends_with(why.param, ".type") && strcmp(why.param, "loss") != 0))
+        return false;
+    error_set(error, ERROR_UNSUPPORTED,
+              "only built-in layers and losses can be exported to ONNX, not a program's own (%s)",
+              why.message);
+    memcpy(error->param, why.param, sizeof error->param);
+    return fail_hint(error, USE_SAFETENSORS);
+}
+
+bool onnx_export(const struct checkpoint *checkpoint, int fd, struct error *error) {
+    json_t *metadata = json_object();
+    describe(metadata, "step", json_size(checkpoint->step));
+    describe(metadata, "spec", json_incref(checkpoint->spec));
+
+    struct stored_model model;
+    struct onnx_builder builder;
+    onnx_builder_init(&builder);
+    bool ok = read_model(&model, checkpoint, error) && write_graph(&builder, &model, error) &&
+              write_file(fd, &builder, metadata, &model.graph->params, checkpoint->file, error);
+    onnx_builder_done(&builder);
+    stored_model_done(&model);
+    json_decref(metadata);
+    return ok;
+}
