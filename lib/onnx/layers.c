@@ -3,6 +3,7 @@
 #include "onnx/layers.h"
 
 #include <math.h>
+#include <stdlib.h>
 
 #include "base/memory.h"
 #include "nn/layers/window.h"
@@ -15,15 +16,9 @@ static double setting(const struct node *node, const char *key) {
     return json_number_value(json_object_get(node->json, key));
 }
 
-/* Layers that work along the last axis take a scalar as a vector of one. */
-static const char *with_last_axis(struct onnx_builder *b, const char *x, const struct node *from) {
-    return from->shape.rank ? x : onnx_reshape(b, x, &(struct shape){1, {1}});
-}
-
 static const char *write_dense(struct onnx_builder *b, const struct node *node,
                                const char *const *x) {
-    const char *y =
-        onnx_op(b, "MatMul", with_last_axis(b, x[0], node->inputs[0]), weight(b, node, 0));
+    const char *y = onnx_op(b, "MatMul", x[0], weight(b, node, 0));
     return node->param_count > 1 ? onnx_op(b, "Add", y, weight(b, node, 1)) : y;
 }
 
@@ -98,10 +93,9 @@ static const char *write_batch_norm(struct onnx_builder *b, const struct node *n
 
 static const char *write_layer_norm(struct onnx_builder *b, const struct node *node,
                                     const char *const *x) {
-    const char *y = onnx_op(b, "LayerNormalization", with_last_axis(b, x[0], node->inputs[0]),
-                            weight(b, node, 0), weight(b, node, 1));
+    const char *y = onnx_op(b, "LayerNormalization", x[0], weight(b, node, 0), weight(b, node, 1));
     onnx_set_float(b, "epsilon", setting(node, "epsilon"));
-    return node->shape.rank ? y : onnx_reshape(b, y, &node->shape);
+    return y;
 }
 
 static const char *write_nothing(struct onnx_builder *b, const struct node *node,
@@ -125,10 +119,68 @@ static const char *write_add(struct onnx_builder *b, const struct node *node,
 
 static const char *write_concat(struct onnx_builder *b, const struct node *node,
                                 const char *const *x) {
-    const char *parts[INPUTS_MAX];
-    for (size_t i = 0; i < node->input_count; i++)
-        parts[i] = with_last_axis(b, x[i], node->inputs[i]);
-    return onnx_concat(b, parts, node->input_count);
+    return onnx_concat(b, x, node->input_count);
+}
+
+static const char *write_multiply(struct onnx_builder *b, const struct node *node,
+                                  const char *const *x) {
+    return fold(b, "Mul", x, node->input_count);
+}
+
+static const char *write_dot(struct onnx_builder *b, const struct node *node,
+                             const char *const *x) {
+    return onnx_op(b, "ReduceSum", write_multiply(b, node, x), onnx_ints(b, node->shape.rank));
+}
+
+/* The rows that `ids` name among `count` from `first` on, along a new last axis. An id that is out
+ * of range names the first. */
+static const char *gather_rows(struct onnx_builder *b, const struct node *node, const char *ids,
+                               size_t first, size_t count) {
+    const char *zero = onnx_float(b, 0);
+    const char *known = onnx_op(b, "And", onnx_op(b, "GreaterOrEqual", ids, zero),
+                                onnx_op(b, "Less", ids, onnx_float(b, (double)count)));
+    const char *rows = onnx_cast(b, onnx_op(b, "Where", known, ids, zero), ONNX_INT64);
+    rows = onnx_op(b, "Add", rows, onnx_int(b, (int64_t)first));
+    return onnx_op(b, "Gather", weight(b, node, 0), rows);
+}
+
+/* 0 for NO_ID and 1 for any other, along a new last axis. */
+static const char *mask_of(struct onnx_builder *b, const char *ids) {
+    const char *filled = onnx_op(b, "Not", onnx_op(b, "Equal", ids, onnx_float(b, NO_ID)));
+    return onnx_op(b, "Unsqueeze", onnx_cast(b, filled, ONNX_FLOAT), onnx_ints(b, -1));
+}
+
+/* [N, 1, width] */
+static const char *embed_column(struct onnx_builder *b, const struct node *node, const char *ids,
+                                size_t first_row, const struct id_column *column) {
+    const char *rows = gather_rows(b, node, ids, first_row, column->ids);
+    if (column->slots == 1)
+        return rows;
+    const char *mask = mask_of(b, ids), *slots = onnx_ints(b, 1);
+    const char *sum = onnx_op(b, "ReduceSum", onnx_op(b, "Mul", rows, mask), slots);
+    return onnx_op(b, "Div", sum, onnx_op(b, "ReduceSum", mask, slots));
+}
+
+static const char *write_embedding(struct onnx_builder *b, const struct node *node,
+                                   const char *const *x) {
+    const struct field *field = node->inputs[0]->field;
+    if (!field->columns) {
+        const char *rows = gather_rows(b, node, x[0], 0, node->vocabulary);
+        return onnx_op(b, "Mul", rows, mask_of(b, x[0]));
+    }
+    const char **parts = memory_new(field->column_count, sizeof *parts);
+    size_t count = 0, row = 0;
+    for (size_t i = 0, slot = 0; i < field->column_count; slot += field->columns[i++].slots) {
+        const struct id_column *column = &field->columns[i];
+        if (!embedding_selects(node, column))
+            continue;
+        const char *ids = onnx_slice(b, x[0], slot, column->slots);
+        parts[count++] = embed_column(b, node, ids, row, column);
+        row += column->ids;
+    }
+    const char *y = onnx_reshape(b, onnx_concat(b, parts, count), &node->shape);
+    free(parts);
+    return y;
 }
 
 static const char *write_activation(struct onnx_builder *b, const struct node *node,
@@ -186,6 +238,9 @@ static const struct {
     {&silu_layer, write_silu},
     {&tanh_layer, write_activation},
     {&sigmoid_layer, write_activation},
+    {&embedding_layer, write_embedding},
+    {&multiply_layer, write_multiply},
+    {&dot_layer, write_dot},
     {&rescale_layer, write_rescale},
 };
 
