@@ -56,6 +56,18 @@ void rig_init(struct rig *rig, json_t *spec, const struct rig_options *options) 
     graph_fuse(rig->graph);
 }
 
+void rig_expect_refusal(json_t *spec, const struct field *fields, const char *param,
+                        const char *words) {
+    struct error error;
+    struct loss loss;
+    cr_assert(loss_read(&loss, json_object_get(spec, "loss"), "loss", NULL, &error));
+    struct graph *graph = graph_new(json_object_get(spec, "model"), "model", NULL, &error);
+    cr_assert(!graph || !graph_build(graph, fields, &loss, &error));
+    expect_error(&error, ERROR_BAD_SPEC, param, words);
+    graph_free(graph);
+    json_decref(spec);
+}
+
 void rig_start(struct rig *rig, const struct rig_options *options) {
     struct model_options model = {
         .rows = options->rows,

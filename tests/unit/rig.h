@@ -30,6 +30,9 @@ void rig_describe(struct field fields[FIELD_COUNT], const struct rig_options *op
 
 /* Takes `spec`, and builds the graph of its `model` and `loss`. Roles can then still be changed. */
 void rig_init(struct rig *rig, json_t *spec, const struct rig_options *options);
+/* Takes `spec`, and expects that it cannot be built, with such an error. */
+void rig_expect_refusal(json_t *spec, const struct field *fields, const char *param,
+                        const char *words);
 /* Plans and allocates the model, with random weights and biases. */
 void rig_start(struct rig *rig, const struct rig_options *options);
 void rig_done(struct rig *rig);

@@ -71,6 +71,10 @@ static void check_elementwise(struct trial *t) {
     kernels_plain.add(expected, expected, a, count);
     expect_equal(t, "sum", actual, expected, count);
 
+    t->kernels->multiply(actual, actual, b, count);
+    kernels_plain.multiply(expected, expected, b, count);
+    expect_equal(t, "product", actual, expected, count);
+
     t->kernels->relu_forward(actual, actual, count);
     for (size_t i = 0; i < count; i++)
         expected[i] = isnan(a[i]) ? NAN : fmaxf(expected[i], 0);
@@ -96,6 +100,33 @@ static void check_sum_rows(struct trial *t) {
 
 Test(kernels, sum_rows_adds_in_order) {
     run_trials(check_sum_rows, 100);
+}
+
+static void check_rows(struct trial *t) {
+    const size_t rows = draw(t, 1, 9), columns = draw(t, 1, 70), count = draw(t, 0, 60);
+    const float *a = new_integers(t, rows * columns), *b = new_integers(t, rows * columns);
+    float *actual = new_floats(t, rows * columns), *expected = new_floats(t, rows * columns);
+    t->kernels->dot_rows(actual, a, b, rows, columns);
+    kernels_plain.dot_rows(expected, a, b, rows, columns);
+    expect_equal(t, "dots", actual, expected, rows * columns);
+
+    t->kernels->scale_rows(actual, a, b, rows, columns);
+    kernels_plain.scale_rows(expected, a, b, rows, columns);
+    expect_equal(t, "scaled", actual, expected, rows * columns);
+
+    struct row_term *terms = new_bytes(t, count * sizeof *terms);
+    for (size_t i = 0; i < count; i++) {
+        terms[i].from = draw(t, 0, rows - 1);
+        terms[i].to = (uint32_t)draw(t, 0, rows - 1);
+        terms[i].factor = (float)draw(t, 1, 8) / 4;
+    }
+    t->kernels->add_rows(actual, b, terms, count, columns);
+    kernels_plain.add_rows(expected, b, terms, count, columns);
+    expect_equal(t, "sums", actual, expected, rows * columns);
+}
+
+Test(kernels, whole_rows) {
+    run_trials(check_rows, 100);
 }
 
 static void check_all_finite(struct trial *t) {

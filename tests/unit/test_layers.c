@@ -462,14 +462,7 @@ Test(layers, what_cannot_work_is_refused_by_name) {
             "{'type': 'flatten', 'name': 'a'}, {'type': 'relu', 'name': 'b'}, {'type': %s}, "
             "{'type': 'relu', 'inputs': 'b'}]}}",
             faults[i].layer);
-        struct error error;
-        struct loss loss;
-        cr_assert(loss_read(&loss, json_object_get(spec, "loss"), "loss", NULL, &error));
-        struct graph *graph = graph_new(json_object_get(spec, "model"), "model", NULL, &error);
-        cr_assert(!graph || !graph_build(graph, fields, &loss, &error));
-        expect_error(&error, ERROR_BAD_SPEC, key_path("model.layers[2]%s", faults[i].param).text,
-                     faults[i].words);
-        graph_free(graph);
-        json_decref(spec);
+        rig_expect_refusal(spec, fields, key_path("model.layers[2]%s", faults[i].param).text,
+                           faults[i].words);
     }
 }

@@ -1,5 +1,6 @@
-/* Training beside Flax and optax. Each file in fixtures/reference holds a spec, first weights,
- * batches, and the losses and weights that those two arrived at; make_reference.py writes them. */
+/* Training beside Flax and optax, or PyTorch. Each file in fixtures/reference holds a spec, first
+ * weights, batches, and the losses and weights that those arrived at. make_reference.py and
+ * make_embeddings.py write them. */
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
@@ -57,25 +58,47 @@ static enum precision precision_of(const struct safetensors *file) {
     return strcmp(half, "float16") == 0 ? PRECISION_MIXED_FLOAT16 : PRECISION_MIXED_BFLOAT16;
 }
 
-static void follow(const struct safetensors *file, const struct kernels *kernels) {
+/* What a fixture's spec says of its data. The caller frees the columns. */
+static struct id_column *describe_data(struct rig_options *options, const json_t *spec) {
+    const json_t *list = json_object_get(spec, "columns");
+    struct id_column *columns = memory_new(json_array_size(list) + 1, sizeof *columns);
+    for (size_t i = 0; i < json_array_size(list); i++) {
+        int ids, slots;
+        cr_assert(json_unpack(json_array_get(list, i), "[sii]", &columns[i].name, &ids, &slots) ==
+                  0);
+        columns[i].ids = (size_t)ids;
+        columns[i].slots = (size_t)slots;
+    }
+    options->columns = columns;
+    options->center = (float)json_number_value(json_object_get(spec, "center"));
+    options->spread = (float)json_number_value(json_object_get(spec, "spread"));
+    return columns;
+}
+
+/* A loss scale is a power of two, so it should change nothing. */
+static void follow(const struct safetensors *file, const struct kernels *kernels,
+                   bool scales_loss) {
     struct path what = path_format("%s with %s kernels", safetensors_name(file), kernels->name);
-    struct shape input_shape, label_shape, loss_shape;
+    struct shape input_shape, label_shape, shape;
     float *inputs = read_tensor(file, "", "inputs", &input_shape);
     float *labels = read_tensor(file, "", "labels", &label_shape);
-    float *losses = read_tensor(file, "", "losses", &loss_shape);
+    float *losses = read_tensor(file, "", "losses", &shape);
     size_t steps = input_shape.dims[0], rows = input_shape.dims[1];
 
     struct rig rig;
     struct rig_options options = {
         of_one_example(input_shape), of_one_example(label_shape), rows, 2, kernels,
         precision_of(file)};
-    rig_init(&rig, json_loads(safetensors_metadata(file, "spec"), 0, NULL), &options);
+    json_t *spec = json_loads(safetensors_metadata(file, "spec"), 0, NULL);
+    struct id_column *columns = describe_data(&options, spec);
+    float *ids = columns->name ? read_tensor(file, "", "categories", &shape) : NULL;
+    rig_init(&rig, spec, &options);
     struct error error;
     struct optimizer *optimizer =
         optimizer_new(json_object_get(rig.spec, "optimizer"), "optimizer", &error);
     cr_assert(optimizer &&
                   optimizer_build(optimizer, &rig.graph->params, &(struct timebase){rows, 1, steps},
-                                  false, &error) &&
+                                  scales_loss, &error) &&
                   optimizer_start(optimizer, kernels, &error),
               "%s", error.message);
     rig_start(&rig, &options);
@@ -86,6 +109,8 @@ static void follow(const struct safetensors *file, const struct kernels *kernels
         size_t first = size_min(step, steps - 1) * rows;
         rig.fields[0] = inputs + first * shape_size(&options.inputs);
         rig.fields[1] = labels + first * shape_size(&options.labels);
+        rig.fields[2] = ids ? ids + first * node_size(rig.graph->categories) : NULL;
+        rig.loss_scale = optimizer_loss_scale(optimizer);
         struct batch batch = rig_batch(&rig);
         batch.sink = optimizer_begin(optimizer, step);
         double loss = outcome_mean_loss(
@@ -102,6 +127,8 @@ static void follow(const struct safetensors *file, const struct kernels *kernels
     free(inputs);
     free(labels);
     free(losses);
+    free(ids);
+    free(columns);
 }
 
 static void check_fixture(void *count, const char *name) {
@@ -112,14 +139,14 @@ static void check_fixture(void *count, const char *name) {
     cr_assert(file_open(path_format(FOLDER "/%s", name).text, &fd, &error), "%s", error.message);
     struct safetensors *file = safetensors_open(fd, name, &error);
     cr_assert(file, "%s", error.message);
-    follow(file, &kernels_plain);
+    follow(file, kernels_best(), true);
     for (size_t set = 0; kernels_at(set); set++)
-        follow(file, kernels_at(set));
+        follow(file, kernels_at(set), false);
     safetensors_close(file);
     ++*(size_t *)count;
 }
 
-Test(reference, updates_match_flax_and_optax) {
+Test(reference, updates_match_flax_and_pytorch) {
     size_t count = 0;
     struct error error;
     cr_assert(folder_list(FOLDER, check_fixture, &count, &error), "%s", error.message);

@@ -204,14 +204,18 @@ struct gathering {
     const struct node *node;
     const struct call *call;
     size_t count;
+    size_t first_bag; /* from which the terms count */
     struct row_term terms[LOOKUPS_AT_ONCE];
 };
 
-static void gather(struct gathering *gathering) {
+static void gather(struct gathering *gathering, size_t next_bag) {
+    const struct call *call = gathering->call;
     const struct param *table = gathering->node->params[0];
-    gathering->call->kernels->add_rows(gathering->call->y, table->value, gathering->terms,
-                                       gathering->count, table->shape.dims[1]);
+    size_t width = shape_last(&table->shape);
+    call->kernels->add_rows(call->y + gathering->first_bag * width, table->value, gathering->terms,
+                            gathering->count, width);
     gathering->count = 0;
+    gathering->first_bag = next_bag;
 }
 
 static float share_of(const float *cells, size_t slots) {
@@ -230,7 +234,8 @@ static void look_up(struct gathering *gathering, const struct column *column, si
     const float *x = call->x[0] + row * embedding->inputs;
     const float rate = call->training ? (float)embedding->unknown_rate : 0;
     size_t input = column->first_input, cell = row * embedding->cells + column->first_cell;
-    for (size_t bag = 0; bag < column->bags; bag++) {
+    size_t bag = row * embedding->bags + column->first_bag;
+    for (size_t bags_end = bag + column->bags; bag < bags_end; bag++) {
         float share = share_of(x + input, column->slots);
         for (size_t end = input + column->slots; input < end; input++, cell++) {
             bool known = x[input] >= 0 && x[input] < (float)column->ids &&
@@ -239,10 +244,10 @@ static void look_up(struct gathering *gathering, const struct column *column, si
             if (call->memo)
                 ((struct lookup *)call->memo)[cell] = lookup;
             if (gathering->count == LOOKUPS_AT_ONCE)
-                gather(gathering);
+                gather(gathering, bag);
             gathering->terms[gathering->count] = (struct row_term){
                 .from = column->first_row + lookup.id,
-                .to = (uint32_t)(row * embedding->bags + column->first_bag + bag),
+                .to = (uint32_t)(bag - gathering->first_bag),
                 .factor = share,
             };
             gathering->count += lookup.share != 0;
@@ -260,7 +265,7 @@ static void forward(const struct node *node, const struct call *call) {
         for (size_t i = 0; i < embedding->column_count; i++)
             look_up(&gathering, &embedding->columns[i], row, row_stream);
     }
-    gather(&gathering);
+    gather(&gathering, 0);
 }
 
 /* How many tiles a column is worth: a power of two. Each of them reads all of its cells. */
