@@ -20,7 +20,11 @@
 
 enum {
     BLOCK_FLOATS = 2048, /* of gradient, handed to the sink at once */
-    TILE_FLOATS = 32768, /* of rows read or written, before a column takes more tiles */
+    /* Work, in floats moved: the least for a tile, that of reaching a row, and what a scan's cell
+     * must be paid for with. */
+    TILE_FLOATS = 32768,
+    ROW_FLOATS = 48,
+    SCAN_FLOATS = 16,
     PARTS_MAX = 32,
     DIGIT_BITS_MAX = 10,
     LOOKUPS_AT_ONCE = 256,
@@ -28,7 +32,8 @@ enum {
 };
 
 struct column {
-    size_t ids, bags, slots;
+    size_t ids, cells;
+    bool pooled; /* its cells make one bag, not one each */
     /* Where it starts: in the input, among the layer's own cells and bags, and in the table. */
     size_t first_input, first_cell, first_bag, first_row;
 };
@@ -42,7 +47,6 @@ struct embedding {
     struct column *columns;
     size_t column_count;
     size_t cells, bags, rows; /* of all columns */
-    size_t inputs;            /* of an example, looked up or not */
     unsigned block_bits;
 };
 
@@ -59,7 +63,7 @@ static const struct key keys[] = {
      .max = 1 << 16},
     {"vocabulary", KEY_SIZE, AT(vocabulary), "the number of ids", .min = 1, .max = IDS_MAX},
     {"columns", KEY_LIST, AT(names), "the table's columns that it looks up", .min = 1,
-     .max = 1 << 20},
+     .max = 1 << 16},
     {"sparse", KEY_BOOL, AT(sparse), "whether a step updates only the rows that it looks up",
      .fallback = "false"},
     {"deviation", KEY_NUMBER, AT(deviation), "the standard deviation of the first values",
@@ -85,8 +89,8 @@ static void add_column(struct embedding *embedding, struct column column) {
     column.first_cell = embedding->cells;
     column.first_bag = embedding->bags;
     column.first_row = embedding->rows;
-    embedding->cells += column.bags * column.slots;
-    embedding->bags += column.bags;
+    embedding->cells += column.cells;
+    embedding->bags += column.pooled ? 1 : column.cells;
     embedding->rows += column.ids;
     embedding->columns = memory_grow(embedding->columns, embedding->column_count, sizeof column);
     embedding->columns[embedding->column_count++] = column;
@@ -137,7 +141,8 @@ static bool take_categories(struct node *node, struct error *error) {
     for (size_t i = 0, input = 0; i < field->column_count; input += field->columns[i++].slots) {
         const struct id_column *column = &field->columns[i];
         if (embedding_selects(node, column))
-            add_column(embedding, (struct column){column->ids, 1, column->slots, input});
+            add_column(embedding,
+                       (struct column){column->ids, column->slots, column->slots > 1, input});
     }
     node->shape = (struct shape){1, {embedding->bags * embedding->width}};
     return true;
@@ -155,7 +160,7 @@ static bool take_tokens(struct node *node, struct error *error) {
     if (node->shape.rank == RANK_MAX)
         return fail_key(error, node->path.text, "inputs", "has %d axes, and no room for one more",
                         RANK_MAX);
-    add_column(embedding, (struct column){embedding->vocabulary, node_size(node), 1});
+    add_column(embedding, (struct column){embedding->vocabulary, node_size(node)});
     node->shape.dims[node->shape.rank++] = embedding->width;
     node->vocabulary = embedding->vocabulary;
     return true;
@@ -167,6 +172,15 @@ static size_t block_rows(const struct embedding *embedding) {
 
 static size_t block_bytes(const struct embedding *embedding) {
     return size_round_up(block_rows(embedding) * embedding->width * sizeof(float), CACHE_LINE);
+}
+
+static size_t examples_at_once(const struct embedding *embedding) {
+    return size_div_up(LOOKUPS_AT_ONCE, embedding->cells);
+}
+
+/* A backward tile's scratch starts with a block of gradients and their rows; its terms follow. */
+static size_t terms_offset(const struct embedding *embedding) {
+    return block_bytes(embedding) + block_rows(embedding) * sizeof(size_t);
 }
 
 static bool build(struct node *node, struct param_list *params, struct error *error) {
@@ -184,100 +198,92 @@ static bool build(struct node *node, struct param_list *params, struct error *er
     table->deviation = embedding->deviation;
     table->sparse_rows = embedding->sparse ? embedding->cells : 0;
 
-    embedding->inputs = node_size(input);
     while (2 * block_rows(embedding) * embedding->width <= BLOCK_FLOATS)
         embedding->block_bits++;
     size_t longest = 0;
     for (size_t i = 0; i < embedding->column_count; i++)
-        longest = size_max(longest, embedding->columns[i].bags * embedding->columns[i].slots);
+        longest = size_max(longest, embedding->columns[i].cells);
     node->flops = (double)embedding->cells * (2.0 * (double)embedding->width + MISS_FLOPS);
     node->memo_bytes = embedding->cells * sizeof(struct lookup);
-    node->scratch_bytes = block_bytes(embedding) + block_rows(embedding) * sizeof(size_t);
+    size_t terms_bytes = examples_at_once(embedding) * embedding->cells * sizeof(struct row_term);
+    node->scratch_bytes = size_max(terms_bytes + node->memo_bytes, terms_offset(embedding));
     node->scratch_row_bytes = 2 * longest * sizeof(struct row_term);
     node->wide_backward = true;
     node->sunk_params = 1;
     return true;
 }
 
-/* The rows that the forward pass has yet to add to its output. */
-struct gathering {
-    const struct node *node;
-    const struct call *call;
-    size_t count;
-    size_t first_bag; /* from which the terms count */
-    struct row_term terms[LOOKUPS_AT_ONCE];
-};
-
-static void gather(struct gathering *gathering, size_t next_bag) {
-    const struct call *call = gathering->call;
-    const struct param *table = gathering->node->params[0];
-    size_t width = shape_last(&table->shape);
-    call->kernels->add_rows(call->y + gathering->first_bag * width, table->value, gathering->terms,
-                            gathering->count, width);
-    gathering->count = 0;
-    gathering->first_bag = next_bag;
-}
-
-static float share_of(const float *cells, size_t slots) {
+static float share_of(const float *x, size_t cells) {
     size_t filled = 0;
-    for (size_t i = 0; slots > 1 && i < slots; i++)
-        filled += cells[i] != NO_ID;
-    return filled > 1 ? 1 / (float)filled : 1;
+    for (size_t i = 0; i < cells; i++)
+        filled += x[i] != NO_ID;
+    return 1 / (float)size_max(filled, 1);
 }
 
-/* Which cells count as unknown follows from `stream` and their place in the input, so that every
- * layer draws the same ones. An id that is out of range counts as unknown too. */
-static void look_up(struct gathering *gathering, const struct column *column, size_t row,
-                    uint64_t stream) {
-    const struct call *call = gathering->call;
-    const struct embedding *embedding = gathering->node->state;
-    const float *x = call->x[0] + row * embedding->inputs;
-    const float rate = call->training ? (float)embedding->unknown_rate : 0;
-    size_t input = column->first_input, cell = row * embedding->cells + column->first_cell;
-    size_t bag = row * embedding->bags + column->first_bag;
-    for (size_t bags_end = bag + column->bags; bag < bags_end; bag++) {
-        float share = share_of(x + input, column->slots);
-        for (size_t end = input + column->slots; input < end; input++, cell++) {
-            bool known = x[input] >= 0 && x[input] < (float)column->ids &&
-                         !(rate > 0 && random_uniform(stream, input) < rate);
-            struct lookup lookup = {known ? (uint32_t)x[input] : 0, x[input] == NO_ID ? 0 : share};
-            if (call->memo)
-                ((struct lookup *)call->memo)[cell] = lookup;
-            if (gathering->count == LOOKUPS_AT_ONCE)
-                gather(gathering, bag);
-            gathering->terms[gathering->count] = (struct row_term){
-                .from = column->first_row + lookup.id,
-                .to = (uint32_t)(bag - gathering->first_bag),
-                .factor = share,
-            };
-            gathering->count += lookup.share != 0;
+/* Notes what an example's cells look up. Which count as unknown follows from `stream` and their
+ * place in the input, so that every layer draws the same ones. An id that is out of range does too.
+ */
+static void look_up(struct lookup *restrict lookups, const struct embedding *embedding,
+                    const float *x, float rate, uint64_t stream) {
+    for (size_t c = 0; c < embedding->column_count; c++) {
+        const struct column column = embedding->columns[c];
+        float share = column.pooled ? share_of(x + column.first_input, column.cells) : 1;
+        for (size_t i = column.first_input; i < column.first_input + column.cells; i++) {
+            bool known = x[i] >= 0 && x[i] < (float)(uint32_t)column.ids &&
+                         !(rate > 0 && random_uniform(stream, i) < rate);
+            *lookups++ = (struct lookup){known ? (uint32_t)x[i] : 0, x[i] == NO_ID ? 0 : share};
         }
     }
 }
 
-static void forward(const struct node *node, const struct call *call) {
-    const struct embedding *embedding = node->state;
-    struct gathering gathering = {node, call};
-    uint64_t stream = random_bits(call->batch->random, 0);
-    memset(call->y, 0, call->rows * node_size(node) * sizeof(float));
-    for (size_t row = 0; row < call->rows; row++) {
-        uint64_t row_stream = random_bits(stream, call->first_row + row);
-        for (size_t i = 0; i < embedding->column_count; i++)
-            look_up(&gathering, &embedding->columns[i], row, row_stream);
+/* Appends an example's terms, which go from a row of the table to a bag. Returns their end. */
+static struct row_term *list_terms(struct row_term *restrict terms,
+                                   const struct embedding *embedding, const struct lookup *lookup,
+                                   size_t first_bag) {
+    for (size_t c = 0; c < embedding->column_count; c++) {
+        const struct column column = embedding->columns[c];
+        size_t bag = first_bag + column.first_bag;
+        for (size_t i = 0; i < column.cells; i++, lookup++, bag += !column.pooled) {
+            *terms = (struct row_term){column.first_row + lookup->id, (uint32_t)bag, lookup->share};
+            terms += lookup->share > 0;
+        }
     }
-    gather(&gathering, 0);
+    return terms;
 }
 
-/* How many tiles a column is worth: a power of two. Each of them reads all of its cells. */
+static void forward(const struct node *node, const struct call *call) {
+    const struct embedding *embedding = node->state;
+    const size_t inputs = node_size(node->inputs[0]), outputs = node_size(node);
+    const size_t at_once = examples_at_once(embedding);
+    const float rate = call->training ? (float)embedding->unknown_rate : 0;
+    const uint64_t stream = random_bits(call->batch->random, 0);
+    struct row_term *terms = call->scratch;
+    struct lookup *spare = (struct lookup *)(terms + at_once * embedding->cells);
+    for (size_t first = 0; first < call->rows; first += at_once) {
+        size_t rows = size_min(at_once, call->rows - first);
+        struct row_term *end = terms;
+        for (size_t row = first; row < first + rows; row++) {
+            struct lookup *lookups =
+                call->memo ? (struct lookup *)call->memo + row * embedding->cells : spare;
+            look_up(lookups, embedding, call->x[0] + row * inputs, rate,
+                    random_bits(stream, call->first_row + row));
+            end = list_terms(end, embedding, lookups, (row - first) * embedding->bags);
+        }
+        float *y = memset(call->y + first * outputs, 0, rows * outputs * sizeof(float));
+        call->kernels->add_rows(y, node->params[0]->value, terms, (size_t)(end - terms),
+                                embedding->width);
+    }
+}
+
+/* How many tiles a column is worth: a power of two. Each of them has to scan all of its cells. */
 static size_t count_parts(const struct embedding *embedding, const struct column *column,
                           size_t rows) {
-    size_t cells = size_mul(rows, column->bags * column->slots);
-    size_t floats =
-        size_mul(size_add(cells, embedding->sparse ? 0 : column->ids), embedding->width);
-    size_t worth = size_min(floats / size_max(TILE_FLOATS, size_mul(cells, 2)),
-                            column->ids >> embedding->block_bits);
+    double cells = (double)rows * (double)column->cells, width = (double)embedding->width;
+    double work =
+        cells * (width + ROW_FLOATS) + (embedding->sparse ? 0 : (double)column->ids * width);
+    double worth = fmin(work / fmax(TILE_FLOATS, cells * SCAN_FLOATS), PARTS_MAX);
     size_t parts = 1;
-    while (2 * parts <= size_min(worth, PARTS_MAX))
+    while (2.0 * (double)parts <= worth && parts << embedding->block_bits < column->ids)
         parts *= 2;
     return parts;
 }
@@ -303,24 +309,24 @@ struct part {
 };
 
 static void pick_terms(struct part *part) {
-    const struct embedding *embedding = part->node->state;
+    const struct embedding embedding = *(const struct embedding *)part->node->state;
     const struct column column = *part->column;
+    const struct lookup *lookups = part->call->memo;
     const size_t rows = part->call->rows, mask = part->parts - 1, own = part->index;
-    size_t count = 0, earlier = rows * column.first_cell;
+    struct row_term *end = part->terms;
+    size_t earlier = rows * column.first_cell;
     for (size_t row = 0; row < rows; row++) {
-        const struct lookup *lookup =
-            (const struct lookup *)part->call->memo + row * embedding->cells + column.first_cell;
-        size_t bag = row * embedding->bags + column.first_bag;
-        for (size_t end = bag + column.bags; bag < end; bag++) {
-            for (size_t slot = 0; slot < column.slots; slot++, lookup++) {
-                size_t owner = lookup->id >> embedding->block_bits & mask;
-                part->terms[count] = (struct row_term){bag, lookup->id, lookup->share};
-                count += (owner == own) & (lookup->share != 0);
-                earlier += owner < own;
-            }
+        const struct lookup *lookup = lookups + row * embedding.cells + column.first_cell;
+        size_t bag = row * embedding.bags + column.first_bag;
+        for (size_t i = 0; i < column.cells; i++, lookup++, bag += !column.pooled) {
+            size_t owner = lookup->id >> embedding.block_bits & mask;
+            bool taken = (owner == own) & (lookup->share > 0);
+            earlier += owner < own;
+            *end = (struct row_term){bag, lookup->id, lookup->share};
+            end += taken;
         }
     }
-    part->count = count;
+    part->count = (size_t)(end - part->terms);
     part->place = earlier;
 }
 
@@ -406,11 +412,11 @@ static void backward(const struct node *node, const struct call *call) {
         .column = column,
         .index = call->tile / embedding->column_count,
         .parts = count_parts(embedding, column, call->rows),
-        .terms = (struct row_term *)((char *)call->scratch + node->scratch_bytes),
+        .terms = (struct row_term *)((char *)call->scratch + terms_offset(embedding)),
     };
     if (part.index >= part.parts)
         return;
-    part.spare = part.terms + call->rows * column->bags * column->slots;
+    part.spare = part.terms + call->rows * column->cells;
     pick_terms(&part);
     (embedding->sparse ? send_touched_rows : send_all_rows)(&part);
 }
