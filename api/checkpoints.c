@@ -2,11 +2,8 @@
  * is: jobs may use a directory one after another. */
 #include "api/routes.h"
 
-#include <errno.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/stat.h>
-#include <unistd.h>
 
 #include "base/json.h"
 #include "train/checkpoint.h"
@@ -17,6 +14,7 @@
 enum {
     CHECKPOINTS_USUAL = 1000,
     CHECKPOINTS_MAX = 10000,
+    LOOKS_MAX = 4, /* for a file of a job that keeps replacing them */
 };
 
 struct holdings {
@@ -75,35 +73,24 @@ void checkpoints_list(struct request *request) {
     request_read(request, read_list, NULL);
 }
 
-/* Replies with the file at `path` under the runs root, or with why it cannot. Returns false, and
- * does neither, if it is not there. */
-static bool send_file(struct request *request, const char *path) {
-    const struct opener *opener = &request->api->daemon->roots->opener;
-    int fd;
-    struct stat status;
-    if (!opener->open(opener->context, path_format("run:%s", path).text, &fd, &request->error)) {
-        if (request->error.code == ERROR_NOT_FOUND)
-            return false;
-        reply_error(&request->reply, &request->error);
-    } else if (fstat(fd, &status) != 0) {
-        error_set_errno(&request->error, errno, "cannot read %s", path);
-        reply_error(&request->reply, &request->error);
-        close(fd);
-    } else {
-        reply_file(&request->reply, fd, (uint64_t)status.st_size);
-        reply_header(&request->reply, MHD_HTTP_HEADER_CONTENT_DISPOSITION,
-                     "attachment; filename=\"%s\"", strrchr(path, '/') + 1);
-    }
-    return true;
-}
+/* One of the job's files, being looked for. */
+struct search {
+    struct request *request;
+    struct holdings holdings;
+    struct path path; /* as in a spec */
+    int fd;           /* or -1 */
+    bool failed;      /* it is there, and the request's error says why it is not open */
+};
 
-static void refuse_missing(struct request *request, bool existed) {
-    if (existed)
-        reply_refuse(&request->reply, REFUSE_GONE, "the checkpoint \"%s\" of job %s is gone",
-                     request->checkpoint, request->id);
-    else
-        reply_refuse(&request->reply, REFUSE_NOT_FOUND, "job %s has no checkpoint \"%s\"",
-                     request->id, request->checkpoint);
+/* Returns whether the search is over. */
+static bool try_file(struct search *search, const char *path) {
+    struct request *request = search->request;
+    const struct opener *opener = &request->api->daemon->roots->opener;
+    search->path = path_format("run:%s", path);
+    if (opener->open(opener->context, search->path.text, &search->fd, &request->error))
+        return true;
+    search->failed = request->error.code != ERROR_NOT_FOUND;
+    return search->failed;
 }
 
 /* The exports belong to the job that saved last. A new best between two checkpoints is exported
@@ -124,44 +111,77 @@ static bool owns_exports(const struct request *request, const struct holdings *h
     return owns;
 }
 
-static void send_best(struct request *request, const struct holdings *holdings) {
-    const struct job_record *record = &holdings->record;
-    if (owns_exports(request, holdings) &&
-        send_file(request, path_format("%s/" BEST_FILE, record->model_dir).text))
-        return;
-    refuse_missing(request, job_state_done(record->status.state) &&
-                                json_is_object(json_object_get(record->results, "best")) &&
-                                read_wrote_checkpoint(request->database, record->number, ANY_STEP));
+static bool try_best(struct search *search) {
+    return owns_exports(search->request, &search->holdings) &&
+           try_file(search, path_format("%s/" BEST_FILE, search->holdings.record.model_dir).text);
 }
 
 /* The newest, for ANY_STEP. */
-static void send_step(struct request *request, const struct holdings *holdings, int64_t step) {
-    const struct job_record *record = &holdings->record;
+static bool try_step(struct search *search, int64_t step) {
+    const struct holdings *holdings = &search->holdings;
     for (size_t i = holdings->count; i-- > 0;) {
         uint64_t held = holdings->entries[i].step;
         if ((step == ANY_STEP || held == (uint64_t)step) &&
-            send_file(request, model_dir_checkpoint(record->model_dir, held).text))
-            return;
+            try_file(search, model_dir_checkpoint(holdings->record.model_dir, held).text))
+            return true;
     }
-    refuse_missing(request, read_wrote_checkpoint(request->database, record->number, step));
+    return false;
 }
 
-static void open_checkpoint(struct request *request) {
-    struct holdings holdings;
-    if (!holdings_init(&holdings, request))
-        return;
-    int64_t step = ANY_STEP;
-    if (strcmp(request->checkpoint, "best") == 0)
-        send_best(request, &holdings);
-    else if (strcmp(request->checkpoint, "latest") == 0 || parse_whole(request->checkpoint, &step))
-        send_step(request, &holdings, step);
+static void refuse_missing(struct request *request, const struct job_record *record,
+                           const char *choice, int64_t step) {
+    bool existed = read_wrote_checkpoint(request->database, record->number, step);
+    if (strcmp(choice, "best") == 0)
+        existed = existed && job_state_done(record->status.state) &&
+                  json_is_object(json_object_get(record->results, "best"));
+    choice = *choice ? choice : "latest";
+    if (existed)
+        reply_refuse(&request->reply, REFUSE_GONE, "the checkpoint \"%s\" of job %s is gone",
+                     choice, request->id);
     else
+        reply_refuse(&request->reply, REFUSE_NOT_FOUND, "job %s has no checkpoint \"%s\"",
+                     request->id, choice);
+}
+
+/* `choice` is a step, "latest", "best", or empty for the best or else the latest. Opens the file,
+ * or else replies and returns false. */
+static bool find(struct search *search, struct request *request, const char *choice) {
+    int64_t step = ANY_STEP;
+    bool best = strcmp(choice, "best") == 0;
+    if (*choice && !best && strcmp(choice, "latest") != 0 && !parse_whole(choice, &step))
         reply_refuse(&request->reply, REFUSE_NOT_FOUND,
-                     "a checkpoint is a step, \"latest\" or \"best\", not \"%s\"",
-                     request->checkpoint);
-    holdings_done(&holdings);
+                     "a checkpoint is a step, \"latest\" or \"best\", not \"%s\"", choice);
+
+    *search = (struct search){.request = request, .fd = -1};
+    for (int looks = 1; search->fd < 0 && !request->reply.status; looks++) {
+        if (!holdings_init(&search->holdings, request))
+            return false;
+        const struct job_record *record = &search->holdings.record;
+        bool over = ((best || !*choice) && try_best(search)) || (!best && try_step(search, step));
+        if (search->failed)
+            reply_error(&request->reply, &request->error);
+        else if (!over && (looks == LOOKS_MAX || record->status.state != JOB_RUNNING))
+            refuse_missing(request, record, choice, step);
+        holdings_done(&search->holdings);
+    }
+    return search->fd >= 0;
+}
+
+static void send_checkpoint(struct request *request) {
+    struct search search;
+    if (find(&search, request, request->checkpoint))
+        reply_attachment(&request->reply, search.fd, strrchr(search.path.text, '/') + 1);
 }
 
 void checkpoints_download(struct request *request) {
-    request_read(request, open_checkpoint, NULL);
+    request_read(request, send_checkpoint, NULL);
+}
+
+void checkpoints_open_chosen(struct request *request) {
+    struct search search;
+    if (find(&search, request, request->query.checkpoint) &&
+        !(request->opened = checkpoint_from_file(search.fd, search.path.text, &request->error)))
+        reply_error(&request->reply, &request->error);
+    if (!request->opened)
+        request_let_go(request);
 }

@@ -164,22 +164,22 @@ static bool apply_changes(struct scheduler *scheduler, struct job *job, json_t *
 }
 
 static void parse_body(struct request *request) {
-    request->changes = request_parse_body(request);
+    request->parsed = request_parse_body(request);
 }
 
 static void after_parsing(struct request *request) {
-    if (request->changes)
+    if (request->parsed)
         jobs_patch(request);
 }
 
 void jobs_patch(struct request *request) {
-    if (!request->changes) {
+    if (!request->parsed) {
         request_read(request, parse_body, after_parsing);
         return;
     }
     struct job *job = hold_job(request);
     request->accepted =
-        job && apply_changes(scheduler_of(request), job, request->changes, &request->error);
+        job && apply_changes(scheduler_of(request), job, request->parsed, &request->error);
     if (request->accepted)
         answer_when_settled(request);
     else if (job)
@@ -248,7 +248,7 @@ void jobs_delete(struct request *request) {
     if (purges) {
         job_record_done(&request->record);
         request->record = job_record_copy(&job->record, true);
-        request_plan(request, purge_files, delete_rows);
+        request_work(request, POOL_FILES, purge_files, delete_rows);
     }
     if (!request->parked)
         delete_rows(request);

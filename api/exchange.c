@@ -11,7 +11,11 @@
 #include "base/memory.h"
 
 enum {
-    BODY_MAX_BYTES = 1 << 20,
+    SMALL_MAX_BYTES = 1 << 20, /* and the block in which an upload is written */
+    LARGE_MAX_BYTES = 64 << 20,
+    LARGE_BODIES_MAX = 4,
+    /* Each time so much of a large body or an upload has come, the client's time starts over. */
+    PROGRESS_BYTES = 64 << 10,
     /* So much of a refused body is read and dropped. A client that is still sending would otherwise
      * see a broken connection in place of the reason. */
     DISCARD_MAX_BYTES = 64 << 20,
@@ -40,7 +44,7 @@ static ssize_t on_room(void *context, uint64_t position, char *out, size_t size)
             return MHD_CONTENT_READER_END_OF_STREAM;
         reply_done(piece);
         request->sent_bytes = 0;
-        if (!request_begin(request))
+        if (!request_begin(request, request->handler))
             return 0;
     }
     if (piece->flow == FLOW_WHOLE) /* a refusal, too late for its status */
@@ -89,9 +93,24 @@ static enum MHD_Result send_reply(struct request *request) {
 /* Receiving */
 
 static void refuse_if_too_large(struct request *request, size_t size_bytes) {
-    if (size_bytes > BODY_MAX_BYTES && !request->reply.status)
-        reply_refuse(&request->reply, REFUSE_TOO_LARGE, "the body is larger than %d bytes",
-                     BODY_MAX_BYTES);
+    const size_t limits[] = {[BODY_SMALL] = SMALL_MAX_BYTES,
+                             [BODY_LARGE] = LARGE_MAX_BYTES,
+                             [BODY_UPLOAD] = request->api->daemon->upload_limit_bytes};
+    if (request->reply.status)
+        return;
+    if (size_bytes > limits[request->body_kind])
+        reply_refuse(&request->reply, REFUSE_TOO_LARGE, "the body is larger than %zu bytes",
+                     limits[request->body_kind]);
+    else if (request->body_kind == BODY_LARGE && size_bytes > SMALL_MAX_BYTES)
+        (void)request_take_place(request, &request->api->large_bodies, LARGE_BODIES_MAX,
+                                 "requests with large bodies");
+}
+
+/* Returns whether there is a refusal, new or old. */
+static bool refuse_if_stopping(struct request *request) {
+    if (request->api->stopping && !request->reply.status)
+        reply_refuse(&request->reply, REFUSE_UNAVAILABLE, "traind is stopping");
+    return request->reply.status;
 }
 
 /* Whether it is JSON at all is left to the parser, whose own limit cannot be lowered. */
@@ -109,47 +128,87 @@ static bool nests_too_deep(const char *json, size_t size) {
     return depth > NESTING_MAX;
 }
 
+/* An answer at this point closes the connection, so it is only for skipping a body. */
+static enum MHD_Result on_opened(struct request *request) {
+    request->phase = REQUEST_RECEIVING;
+    bool skip = request->declared_bytes > DISCARD_MAX_BYTES ||
+                request_header(request, MHD_HTTP_HEADER_EXPECT);
+    if (!request->reply.status || !skip)
+        return MHD_YES;
+    return client_serve(client_of(request->connection)) ? send_reply(request) : MHD_NO;
+}
+
 static enum MHD_Result on_headers(struct request *request, const char *method, const char *path) {
     struct client *client = client_of(request->connection);
     client->owed_answer = true;
     request->local = client->local;
     route_request(request, method, path);
     const char *length = request_header(request, MHD_HTTP_HEADER_CONTENT_LENGTH);
-    size_t size_bytes = length ? strtoull(length, NULL, 10) : 0;
-    refuse_if_too_large(request, size_bytes);
-
-    /* An answer at this point closes the connection, so it is only for skipping a body. */
-    bool skip = size_bytes > DISCARD_MAX_BYTES || request_header(request, MHD_HTTP_HEADER_EXPECT);
-    if (!request->reply.status || !skip)
+    request->declared_bytes = length ? strtoull(length, NULL, 10) : 0;
+    refuse_if_too_large(request, request->declared_bytes);
+    if (request->body_kind == BODY_UPLOAD && !refuse_if_stopping(request) &&
+        !request_begin(request, uploads_begin))
         return MHD_YES;
-    return client_serve(client) ? send_reply(request) : MHD_NO;
+    return on_opened(request);
 }
 
-static enum MHD_Result on_body(struct request *request, const char *data, size_t size) {
-    size_t offset = request->body_bytes;
-    request->body_bytes += size;
-    refuse_if_too_large(request, request->body_bytes);
-    if (request->reply.status)
-        return request->body_bytes <= DISCARD_MAX_BYTES ? MHD_YES : MHD_NO;
-    char *body = realloc(request->body, request->body_bytes);
+static void renew_time(struct client *client) {
+    (void)client_serve(client);
+    client_await(client);
+    client->owed_answer = true;
+}
+
+static bool hold(struct request *request, const char *data, size_t size) {
+    char *body =
+        realloc(request->body,
+                request->body_kind == BODY_UPLOAD ? SMALL_MAX_BYTES : request->body_bytes + size);
     if (!body)
-        return MHD_NO;
-    memcpy(body + offset, data, size);
+        return false;
+    memcpy(body + request->body_bytes, data, size);
     request->body = body;
-    return MHD_YES;
+    request->body_bytes += size;
+    request->received_bytes += size;
+    if (request->body_kind != BODY_SMALL && request->received_bytes % PROGRESS_BYTES < size)
+        renew_time(client_of(request->connection));
+    return true;
+}
+
+/* Leaves in `*size` what it has no room for. Only with some left does libmicrohttpd 0.9.75 not go
+ * on to the next chunk of a connection that was just suspended. It offers the rest after the
+ * resume. */
+static enum MHD_Result on_body(struct request *request, const char *data, size_t *size) {
+    struct client *client = client_of(request->connection);
+    if (client->state == CLIENT_SERVED) /* the wait for the disk is over */
+        renew_time(client);
+    refuse_if_too_large(request, request->received_bytes + *size);
+    if (!refuse_if_stopping(request)) {
+        size_t room =
+            request->body_kind == BODY_UPLOAD ? SMALL_MAX_BYTES - request->body_bytes : *size;
+        size_t taken = size_min(*size, room);
+        if (!hold(request, data, taken))
+            return MHD_NO;
+        *size -= taken;
+        if (*size > 0 && !client_serve(client))
+            return MHD_NO;
+        if (*size == 0 || !request_begin(request, uploads_drain))
+            return MHD_YES;
+        renew_time(client);
+    }
+    request->discarded_bytes += *size;
+    *size = 0;
+    return request->discarded_bytes <= DISCARD_MAX_BYTES ? MHD_YES : MHD_NO;
 }
 
 static enum MHD_Result on_whole_request(struct request *request) {
+    request->phase = REQUEST_WHOLE;
     if (!client_serve(client_of(request->connection)))
         return MHD_NO;
-    if (request->reply.status)
+    if (refuse_if_stopping(request))
         return send_reply(request);
-    if (request->api->stopping)
-        reply_refuse(&request->reply, REFUSE_UNAVAILABLE, "traind is stopping");
-    else if (nests_too_deep(request->body, request->body_bytes))
+    if (request->body_kind == BODY_SMALL && nests_too_deep(request->body, request->body_bytes))
         reply_refuse(&request->reply, REFUSE_BAD_JSON, "the body nests past a depth of %d",
                      NESTING_MAX);
-    else if (!request_begin(request))
+    else if (!request_begin(request, request->handler))
         return MHD_YES;
     return send_reply(request);
 }
@@ -158,13 +217,14 @@ enum MHD_Result exchange_on_request(void *api, struct MHD_Connection *connection
                                     const char *method, const char *version, const char *data,
                                     size_t *size, void **state) {
     (void)version;
-    if (!*state) {
+    struct request *request = *state;
+    if (!request) {
         *state = request_new(api, connection);
         return on_headers(*state, method, path);
     }
-    size_t piece = *size;
-    *size = 0;
-    return piece > 0 ? on_body(*state, data, piece) : on_whole_request(*state);
+    if (request->phase == REQUEST_OPENING) /* it was suspended in the first call */
+        return on_opened(request);
+    return *size > 0 ? on_body(request, data, size) : on_whole_request(request);
 }
 
 void exchange_on_end(void *api, struct MHD_Connection *connection, void **state,

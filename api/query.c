@@ -57,6 +57,22 @@ static bool read_format(struct query *query, const char *text) {
     return query->csv || strcmp(text, "json") == 0;
 }
 
+static bool read_export_format(struct query *query, const char *text) {
+    query->export_format = strcmp(text, "onnx") == 0 ? EXPORT_ONNX : EXPORT_SAFETENSORS;
+    return query->export_format == EXPORT_ONNX || strcmp(text, "safetensors") == 0;
+}
+
+static bool read_checkpoint(struct query *query, const char *text) {
+    return (strcmp(text, "latest") == 0 || strcmp(text, "best") == 0 ||
+            parse_whole(text, &(int64_t){0})) &&
+           text_format(query->checkpoint, sizeof query->checkpoint, "%s", text);
+}
+
+static bool read_after_name(struct query *query, const char *text) {
+    query->after_name = json_string(text);
+    return query->after_name != NULL;
+}
+
 static bool read_state(struct query *query, const char *text) {
     enum job_state state;
     query->state = job_state_find(text, &state) ? job_state_name(state) : NULL;
@@ -109,6 +125,9 @@ static const struct {
     {"names", read_names, "metric names with commas between them", QUERY_NAMES},
     {"max_points", read_max_points, "a whole number from 1", QUERY_MAX_POINTS},
     {"format", read_format, "json or csv", QUERY_FORMAT},
+    {"format", read_export_format, "safetensors or onnx", QUERY_EXPORT_FORMAT},
+    {"checkpoint", read_checkpoint, "a step, latest or best", QUERY_CHECKPOINT},
+    {"after", read_after_name, "the `next` of an earlier answer", QUERY_AFTER_NAME},
 };
 
 static bool fail_unknown(unsigned accepted, const char *name, struct error *error) {
@@ -140,6 +159,7 @@ bool query_add(struct query *query, unsigned accepted, const char *name, const c
 
 void query_done(struct query *query) {
     json_decref(query->split);
+    json_decref(query->after_name);
     json_decref(query->labels);
     json_decref(query->names);
 }

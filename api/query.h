@@ -19,6 +19,14 @@ enum parameter {
     QUERY_MAX_POINTS = 1 << 8,
     QUERY_FORMAT = 1 << 9,
     QUERY_PURGE = 1 << 10,
+    QUERY_CHECKPOINT = 1 << 11,
+    QUERY_EXPORT_FORMAT = 1 << 12,
+    QUERY_AFTER_NAME = 1 << 13,
+};
+
+enum export_format {
+    EXPORT_SAFETENSORS,
+    EXPORT_ONNX,
 };
 
 /* Whatever was not given is zero. */
@@ -28,9 +36,11 @@ struct query {
     double wait_seconds;
     bool dry_run, csv, purge;
     const char *state;
-    json_t *split;  /* a string */
-    json_t *labels; /* an object of strings */
-    json_t *names;  /* an array of strings */
+    char checkpoint[24]; /* a step, "latest" or "best" */
+    enum export_format export_format;
+    json_t *split, *after_name; /* strings */
+    json_t *labels;             /* an object of strings */
+    json_t *names;              /* an array of strings */
 };
 
 /* Takes in one decoded parameter. An error's `param` is its name. */

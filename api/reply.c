@@ -2,11 +2,13 @@
 #include "api/reply.h"
 
 #include <ctype.h>
+#include <errno.h>
 #include <microhttpd.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include "base/json.h"
@@ -83,12 +85,27 @@ bool reply_write(struct reply *reply, const char *content_type,
     return false;
 }
 
-void reply_file(struct reply *reply, int fd, uint64_t size_bytes) {
+void reply_file(struct reply *reply, const char *content_type, int fd) {
+    struct stat status;
+    if (fstat(fd, &status) != 0) {
+        struct error error;
+        error_set_errno(&error, errno, "cannot read the file to send");
+        reply_error(reply, &error);
+        close(fd);
+        return;
+    }
     reply_done(reply);
     *reply = (struct reply){.status = MHD_HTTP_OK,
-                            .content_type = "application/octet-stream",
+                            .content_type = content_type,
                             .fd = fd,
-                            .size_bytes = size_bytes};
+                            .size_bytes = (uint64_t)status.st_size};
+}
+
+void reply_attachment(struct reply *reply, int fd, const char *name) {
+    reply_file(reply, "application/octet-stream", fd);
+    if (reply->status == MHD_HTTP_OK)
+        reply_header(reply, MHD_HTTP_HEADER_CONTENT_DISPOSITION, "attachment; filename=\"%s\"",
+                     name);
 }
 
 void reply_json(struct reply *reply, unsigned status, json_t *value) {
@@ -118,7 +135,11 @@ void reply_header(struct reply *reply, const char *name, const char *format, ...
 }
 
 void reply_error(struct reply *reply, const struct error *error) {
-    reply_json(reply, error_statuses[error->code], json_pack("{s:o}", "error", json_error(error)));
+    if (error->code == ERROR_STOPPED)
+        reply_refuse_with(reply, REFUSE_UNAVAILABLE, error);
+    else
+        reply_json(reply, error_statuses[error->code],
+                   json_pack("{s:o}", "error", json_error(error)));
 }
 
 void reply_refuse_with(struct reply *reply, enum refusal refusal, const struct error *error) {

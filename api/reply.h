@@ -24,7 +24,7 @@ struct reply {
     int fd;
     uint64_t size_bytes;
     const char *header_name; /* one more header, or NULL */
-    char header_value[128];
+    char header_value[256];
 };
 
 void reply_done(struct reply *reply);
@@ -33,7 +33,9 @@ void reply_done(struct reply *reply);
 void reply_json(struct reply *reply, unsigned status, json_t *value);
 void reply_list(struct reply *reply, json_t *rows, int64_t next, bool has_more);
 void reply_text(struct reply *reply, const char *content_type, char *text, size_t size_bytes);
-void reply_file(struct reply *reply, int fd, uint64_t size_bytes);
+/* These two block. An attachment is a file to be saved as `name`. */
+void reply_file(struct reply *reply, const char *content_type, int fd);
+void reply_attachment(struct reply *reply, int fd, const char *name);
 
 /* The body is what `write` writes. Without the memory for it, it refuses and returns false. */
 bool reply_write(struct reply *reply, const char *content_type,

@@ -9,6 +9,7 @@
 
 #include "base/clock.h"
 #include "base/memory.h"
+#include "daemon/uploads.h"
 
 enum {
     /* With the streams, well below the limit on connections, so that other requests still get in.
@@ -32,6 +33,25 @@ static void on_closed(uv_handle_t *handle) {
     free(handle->data);
 }
 
+bool request_borrow(struct request *request, size_t bytes, const char *what) {
+    if (!serving_borrow(request->api->daemon->serving, bytes, what, &request->error))
+        return false;
+    request->borrowed_bytes += bytes;
+    return true;
+}
+
+void request_let_go(struct request *request) {
+    json_decref(request->parsed);
+    free(request->body);
+    checkpoint_close(request->opened);
+    if (request->borrowed_bytes)
+        serving_repay(request->api->daemon->serving, request->borrowed_bytes);
+    request->parsed = NULL;
+    request->body = NULL;
+    request->opened = NULL;
+    request->body_bytes = request->borrowed_bytes = 0;
+}
+
 void request_close(struct request *request) {
     assert(!request->parked);
     if (request->place)
@@ -42,8 +62,8 @@ void request_close(struct request *request) {
     json_decref(request->running_jobs);
     free(request->queue);
     job_record_done(&request->record);
-    json_decref(request->changes);
-    free(request->body);
+    request_let_go(request);
+    upload_abandon(request->api->daemon->loop, request->upload);
     uv_close((uv_handle_t *)&request->deadline, on_closed);
 }
 
@@ -63,8 +83,8 @@ bool request_take_place(struct request *request, size_t *taken, size_t most, con
     return true;
 }
 
-bool request_begin(struct request *request) {
-    request->handler(request);
+bool request_begin(struct request *request, request_step *step) {
+    step(request);
     if (!request->parked)
         return true;
     request->api->parked++;
@@ -82,7 +102,7 @@ void request_continue(struct request *request, request_step *then) {
         then(request);
     if (request->parked)
         return;
-    assert(request->reply.status);
+    assert(request->reply.status || request->phase != REQUEST_WHOLE);
     request->api->parked--;
     request->api->resumed = true;
     MHD_resume_connection(request->connection);
@@ -90,10 +110,13 @@ void request_continue(struct request *request, request_step *then) {
 
 /* Work on a pool */
 
-static void run_plan_work(void *context, size_t worker) {
+static void run_work(void *context, size_t worker) {
     (void)worker;
     struct request *request = context;
-    request->work(request);
+    if (request->api->daemon->control.stop)
+        reply_refuse(&request->reply, REFUSE_UNAVAILABLE, "traind is stopping");
+    else
+        request->work(request);
 }
 
 static void run_read_work(void *context, size_t worker) {
@@ -123,12 +146,13 @@ static void offload(struct request *request, struct pool *pool, void (*run)(void
         reply_refuse(&request->reply, REFUSE_BUSY, "too many requests are under way");
 }
 
-void request_plan(struct request *request, request_step *work, request_step *then) {
-    offload(request, request->api->daemon->planners, run_plan_work, work, then);
+void request_work(struct request *request, enum pool_kind pool, request_step *work,
+                  request_step *then) {
+    offload(request, request->api->daemon->pools[pool], run_work, work, then);
 }
 
 void request_read(struct request *request, request_step *work, request_step *then) {
-    offload(request, request->api->daemon->readers, run_read_work, work, then);
+    offload(request, request->api->daemon->pools[POOL_READS], run_read_work, work, then);
 }
 
 json_t *request_parse_body(struct request *request) {

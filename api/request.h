@@ -20,9 +20,9 @@ struct api {
     /* Without a thread of its own, libmicrohttpd 0.9.75 has no way to wake itself after a resume.
      */
     bool resumed;
-    size_t parked;         /* requests */
-    size_t polls, streams; /* places that are taken */
-    json_t *answers;       /* counts, by their Prometheus labels */
+    size_t parked;                                /* requests */
+    size_t polls, streams, uploads, large_bodies; /* places that are taken */
+    json_t *answers;                              /* counts, by their Prometheus labels */
 };
 
 struct request;
@@ -30,6 +30,18 @@ typedef void request_step(struct request *request);
 
 enum {
     SEGMENT_MAX = 64
+};
+
+enum body_kind {
+    BODY_SMALL,  /* JSON, such as a spec */
+    BODY_LARGE,  /* examples */
+    BODY_UPLOAD, /* never all in memory */
+};
+
+enum request_phase {
+    REQUEST_OPENING, /* it has its headers */
+    REQUEST_RECEIVING,
+    REQUEST_WHOLE,
 };
 
 /* It belongs to the loop, except while its work is on a pool. */
@@ -41,9 +53,13 @@ struct request {
     const char *method, *route; /* as in the route table, or NULL */
     request_step *handler;
     char id[SEGMENT_MAX + 1], checkpoint[SEGMENT_MAX + 1]; /* from the path */
+    char name[UPLOAD_NAME_MAX + 2]; /* likewise; one that is too long stays too long */
     struct query query;
+    enum request_phase phase;
+    enum body_kind body_kind;
+    size_t declared_bytes, received_bytes, discarded_bytes;
     char *body;
-    size_t body_bytes;
+    size_t body_bytes; /* that are held */
     struct reply reply;
     size_t sent_bytes; /* of a stream's piece */
     size_t *place;     /* the count that it is in, or NULL */
@@ -59,7 +75,11 @@ struct request {
     bool found_nothing;
     uint64_t departures; /* the scheduler's, before a read */
     struct job_record record;
-    json_t *changes; /* the body of a PATCH */
+    json_t *parsed; /* the body */
+    const char *media_type;
+    struct checkpoint *opened;
+    size_t borrowed_bytes;
+    struct upload *upload;
     struct job *deleted;
     bool accepted; /* its change was made, whatever has become of the job since */
 
@@ -83,14 +103,23 @@ const char *request_header(const struct request *request, const char *name);
  * `most` are taken it replies that there are so many `what`, and returns false. */
 bool request_take_place(struct request *request, size_t *taken, size_t most, const char *what);
 
-/* Runs the handler inside libmicrohttpd's callback. Returns whether there is a reply; if not, the
- * connection is suspended until there is one. */
-bool request_begin(struct request *request);
+/* Runs a step inside libmicrohttpd's callback. Returns false if that parked the request, whose
+ * connection is then suspended until the chain ends. Once the request is whole, it ends in a reply.
+ */
+bool request_begin(struct request *request, request_step *step);
 
-/* Runs `work` on a planner's thread, or on a reader's with `database` set, and then `then`, which
- * may be NULL, on the loop. An error in the database replaces the reply and ends the chain. */
-void request_plan(struct request *request, request_step *work, request_step *then);
+/* Runs `work` on a pool's thread, unless the daemon is stopping by then, or on a reader's with
+ * `database` set. Then it runs `then`, which may be NULL, on the loop. An error in the database
+ * replaces the reply and ends the chain. */
+void request_work(struct request *request, enum pool_kind pool, request_step *work,
+                  request_step *then);
 void request_read(struct request *request, request_step *work, request_step *then);
+
+/* For work on a pool: counts `bytes` for `what` in the budget, or else sets the request's error. */
+bool request_borrow(struct request *request, size_t bytes, const char *what);
+/* Frees the body and the checkpoint, and repays what was borrowed. Closing the request does too,
+ * but on the loop. */
+void request_let_go(struct request *request);
 
 /* How much is left of `seconds` since the request came. None is once the daemon is stopping or the
  * client has hung up. */

@@ -15,6 +15,7 @@ struct route {
     request_step *handler;
     enum access access;
     unsigned parameters;
+    enum body_kind body_kind;
 };
 
 static const struct route routes[] = {
@@ -31,18 +32,30 @@ static const struct route routes[] = {
     {"GET", "/v1/jobs/{id}/events", events_list, ACCESS_READ, PAGED | QUERY_WAIT},
     {"GET", "/v1/jobs/{id}/checkpoints", checkpoints_list, ACCESS_READ, PAGED},
     {"GET", "/v1/jobs/{id}/checkpoints/{checkpoint}", checkpoints_download, ACCESS_READ, 0},
+    {"GET", "/v1/jobs/{id}/export", export_get, ACCESS_READ,
+     QUERY_EXPORT_FORMAT | QUERY_CHECKPOINT},
+    {"POST", "/v1/jobs/{id}/predict", predict_post, ACCESS_READ, QUERY_CHECKPOINT, BODY_LARGE},
+    {"GET", "/v1/uploads", uploads_index, ACCESS_READ, QUERY_AFTER_NAME | QUERY_LIMIT},
+    {"GET", "/v1/uploads/{name}", uploads_get, ACCESS_READ, 0},
+    {"PUT", "/v1/uploads/{name}", uploads_put, ACCESS_FULL, 0, BODY_UPLOAD},
+    {"DELETE", "/v1/uploads/{name}", uploads_delete, ACCESS_FULL, 0},
     {"GET", "/v1/info", info_get, ACCESS_READ, 0},
     {"GET", "/metrics", prometheus_get, ACCESS_READ, 0},
     {"GET", "/healthz", info_health, ACCESS_NONE, 0},
 };
 
-/* Leaves the segments that stand for {id} and {checkpoint} in the request. */
+/* Leaves the segments that stand for {id} and {checkpoint} in the request. All the rest of a path
+ * stands for {name}, so that its handler can say what is wrong with it. */
 static bool path_matches(const char *pattern, const char *path, struct request *request) {
     while (*pattern) {
         if (*pattern != '{') {
             if (*pattern++ != *path++)
                 return false;
             continue;
+        }
+        if (strcmp(pattern, "{name}") == 0) {
+            text_format(request->name, sizeof request->name, "%s", path);
+            return *path != '\0';
         }
         char *segment = text_after(pattern, "{id}") ? request->id : request->checkpoint;
         size_t length = strcspn(path, "/");
@@ -99,6 +112,7 @@ void route_request(struct request *request, const char *method, const char *path
         return;
     if (route) {
         request->handler = route->handler;
+        request->body_kind = route->body_kind;
         MHD_get_connection_values_n(request->connection, MHD_GET_ARGUMENT_KIND, on_parameter,
                                     &(struct reading){request, route->parameters});
     } else if (*allowed) {

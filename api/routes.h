@@ -14,5 +14,14 @@ request_step jobs_cancel, jobs_pause, jobs_resume, jobs_patch, jobs_delete;
 request_step metrics_list;
 request_step events_list;
 request_step checkpoints_list, checkpoints_download;
+request_step export_get, predict_post;
+request_step uploads_index, uploads_get, uploads_put, uploads_delete;
 request_step prometheus_get;
 request_step info_get, info_health;
+
+/* Before an upload's handler: once its headers are there, and whenever its block is full. */
+request_step uploads_begin, uploads_drain;
+
+/* For request_read: sets `opened` to the job's checkpoint that the query chooses, or else replies.
+ */
+request_step checkpoints_open_chosen;

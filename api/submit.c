@@ -114,7 +114,7 @@ static void submit_once(struct request *request) {
         request_read(request, read_twin, after_reading);
     } else if (!submission->planned) {
         submission->planned = true;
-        request_plan(request, plan, submit_once);
+        request_work(request, POOL_PLANS, plan, submit_once);
     } else {
         admit(request);
     }
@@ -134,7 +134,7 @@ static bool take_key(struct request *request, const char *key) {
 void jobs_submit(struct request *request) {
     const char *key = request_header(request, KEY_HEADER);
     if (!key || request->query.dry_run)
-        request_plan(request, plan, admit);
+        request_work(request, POOL_PLANS, plan, admit);
     else if (take_key(request, key))
         submit_once(request);
     else

@@ -14,6 +14,7 @@
 #include "base/text.h"
 #include "daemon/log.h"
 #include "daemon/machine.h"
+#include "data/cache.h"
 
 enum {
     THREADS_MAX = 4096,
@@ -161,6 +162,10 @@ static const struct option options[] = {
     {"--min-run", "SECS", "how long a job runs before another may preempt it (default: 10)",
      AT(min_run_seconds), set_seconds},
     {"--queue-limit", "N", "the most unfinished jobs (default: 10000)", AT(queue_limit), set_jobs},
+    {"--upload-limit", "SIZE", "the largest upload (default: 100G)", AT(upload_limit_bytes),
+     set_size},
+    {"--cache-limit", "SIZE", "disk space for converted tables (default: 10G)",
+     AT(cache_limit_bytes), set_size},
     {"--help", NULL, "print this and exit", AT(help), set_switch, FLAG_ONLY},
     {"--version", NULL, "print the version and exit", AT(version), set_switch, FLAG_ONLY},
 };
@@ -304,6 +309,8 @@ bool config_read(struct config *config, int argc, char *const *argv, struct erro
                               .keep_events = 100000,
                               .client_timeout_seconds = 30,
                               .min_run_seconds = 10,
+                              .upload_limit_bytes = (size_t)100 << 30,
+                              .cache_limit_bytes = CACHE_DEFAULT_BYTES,
                               .queue_limit = 10000};
     if (!read_flags(config, argc, argv, error))
         return false;

@@ -27,6 +27,7 @@ struct config {
     size_t threads;
     size_t keep_metric_rows, keep_events;
     size_t memory_bytes;
+    size_t upload_limit_bytes, cache_limit_bytes;
     size_t min_run_seconds, queue_limit;
     bool help, version;
 

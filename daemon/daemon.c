@@ -6,10 +6,13 @@
 #include "base/memory.h"
 #include "base/team.h"
 
-enum {
-    PLANNER_THREADS = 2,
-    PLANS_MAX = 256, /* under way at once */
-    READS_MAX = 1024,
+static const struct {
+    const char *name;
+    size_t threads, capacity;
+} pool_kinds[POOL_COUNT] = {
+    [POOL_PLANS] = {"traind-plan", 4, 256},    [POOL_READS] = {"traind-read", READER_THREADS, 1024},
+    [POOL_FILES] = {"traind-file", 2, 1024},   [POOL_PREDICTIONS] = {"traind-predict", 2, 128},
+    [POOL_EXPORTS] = {"traind-export", 1, 16},
 };
 
 static bool open_store(struct daemon *daemon, const struct config *config, struct error *error) {
@@ -38,17 +41,20 @@ static bool open_parts(struct daemon *daemon, const struct config *config, struc
     daemon->disk = disk_open(daemon->state->path, daemon->roots->runs);
     if (!open_store(daemon, config, error))
         return false;
-    daemon->planners = pool_open(loop, "traind-plan", PLANNER_THREADS, PLANS_MAX, error);
-    if (!daemon->planners)
-        return false;
-    daemon->readers = pool_open(loop, "traind-read", READER_THREADS, READS_MAX, error);
-    if (!daemon->readers)
-        return false;
+    folder_sweep(roots_upload(daemon->roots, "").text);
+    for (size_t i = 0; i < POOL_COUNT; i++) {
+        daemon->pools[i] = pool_open(loop, pool_kinds[i].name, pool_kinds[i].threads,
+                                     pool_kinds[i].capacity, error);
+        if (!daemon->pools[i])
+            return false;
+    }
+    daemon->serving = serving_open(loop, daemon->memory_bytes);
     const struct scheduler_setup setup = {
         .loop = loop,
         .store = daemon->store,
         .roots = daemon->roots,
         .disk = daemon->disk,
+        .serving = daemon->serving,
         .budget = daemon_budget(daemon),
         .max_threads = daemon->max_threads,
         .min_run_seconds = (double)config->min_run_seconds,
@@ -65,6 +71,7 @@ struct daemon *daemon_open(uv_loop_t *loop, const struct config *config, struct 
     daemon->memory_bytes = config->memory_bytes;
     daemon->max_threads = size_min(config->threads, TEAM_MAX);
     daemon->queue_limit = config->queue_limit;
+    daemon->upload_limit_bytes = config->upload_limit_bytes;
     if (open_parts(daemon, config, error))
         return daemon;
     daemon_close(daemon);
@@ -81,6 +88,11 @@ void daemon_set_budget(struct daemon *daemon, const struct config *config) {
     scheduler_set_budget(daemon->scheduler, daemon_budget(daemon));
 }
 
+void daemon_stop(struct daemon *daemon) {
+    daemon->control.stop = true;
+    scheduler_stop(daemon->scheduler);
+}
+
 bool daemon_busy(const struct daemon *daemon) {
     return scheduler_busy(daemon->scheduler) || store_busy(daemon->store);
 }
@@ -89,8 +101,9 @@ void daemon_close(struct daemon *daemon) {
     if (!daemon)
         return;
     scheduler_close(daemon->scheduler);
-    pool_close(daemon->readers);
-    pool_close(daemon->planners);
+    for (size_t i = 0; i < POOL_COUNT; i++)
+        pool_close(daemon->pools[i]);
+    serving_close(daemon->serving);
     for (size_t i = 0; i < READER_THREADS; i++)
         database_close(daemon->databases[i]);
     store_close(daemon->store);

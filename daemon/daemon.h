@@ -8,10 +8,21 @@
 #include "daemon/pool.h"
 #include "daemon/roots.h"
 #include "daemon/scheduler.h"
+#include "daemon/serving.h"
 #include "daemon/state_dir.h"
 
 enum {
     READER_THREADS = 3
+};
+
+/* One for each kind of work, so that none can starve another. */
+enum pool_kind {
+    POOL_PLANS, /* reading specs and data, which can be slow */
+    POOL_READS, /* queries */
+    POOL_FILES, /* storing uploads, and deleting */
+    POOL_PREDICTIONS,
+    POOL_EXPORTS,
+    POOL_COUNT,
 };
 
 struct daemon {
@@ -19,14 +30,16 @@ struct daemon {
     atomic_size_t threads, memory_bytes; /* the budget */
     size_t max_threads; /* for one job, whose team and memory are planned for so many */
     size_t queue_limit; /* unfinished jobs */
+    size_t upload_limit_bytes;
     struct state_dir *state;
     struct roots *roots;
     struct disk *disk;
     struct store *store;
     struct scheduler *scheduler;
-    struct pool *planners;                      /* for reading specs and data, which can be slow */
-    struct pool *readers;                       /* for queries */
-    struct database *databases[READER_THREADS]; /* one for each thread of `readers` */
+    struct serving *serving;
+    struct run_control control; /* of the work on the pools: `stop` is set at shutdown */
+    struct pool *pools[POOL_COUNT];
+    struct database *databases[READER_THREADS]; /* one for each thread of POOL_READS */
 };
 
 /* Takes the state folder and recovers what is in it. Blocks. Jobs wait for scheduler_start. */
@@ -37,7 +50,10 @@ struct budget daemon_budget(const struct daemon *daemon);
 /* Takes up the budget in `config`. Loop thread. */
 void daemon_set_budget(struct daemon *daemon, const struct config *config);
 
-/* Whether a job or a write is still under way. After scheduler_stop, that soon ends. */
+/* Asks the jobs and the work on the pools to end soon. Loop thread. */
+void daemon_stop(struct daemon *daemon);
+
+/* Whether a job or a write is still under way. After daemon_stop, that soon ends. */
 bool daemon_busy(const struct daemon *daemon);
 
 /* Only when it is not busy. The loop must run once more to free the parts. */

@@ -71,6 +71,18 @@ bool disk_is_short(const struct disk *disk) {
     return atomic_load(&disk->is_short);
 }
 
+bool disk_check_room(const struct disk *disk, uint64_t bytes, const char *what,
+                     struct error *error) {
+    uint64_t room = disk_is_short(disk) ? 0 : room_at(disk->state_dir);
+    room -= size_min(room, SLICES * disk->slice_bytes);
+    if (room > 0 && bytes <= room)
+        return true;
+    error_set(error, ERROR_DISK_FULL,
+              "the disk of the state folder has %.1f MiB to spare, which is too little for %s",
+              (double)room / 0x1p20, what);
+    return fail_hint(error, "make room: delete uploads, or done jobs with ?purge=true");
+}
+
 struct disk *disk_open(const char *state_dir, const char *runs_root) {
     struct disk *disk = memory_new(1, sizeof *disk);
     struct statvfs system;

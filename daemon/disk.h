@@ -6,6 +6,8 @@
 #include <stdint.h>
 #include <uv.h>
 
+#include "base/error.h"
+
 struct disk;
 
 /* Borrows both paths. Fills the reserve, or on a full disk draws what starting up needs. Blocks. */
@@ -17,6 +19,10 @@ void disk_close(struct disk *disk);
 bool disk_draw_reserve(struct disk *disk);
 /* Whether the reserve is not whole. What room there is then belongs to the store. Any thread. */
 bool disk_is_short(const struct disk *disk);
+/* Fails unless `what` can take `bytes` in the state folder and leave as much free as the reserve
+ * holds, so that the store need not draw on it. Blocks. Any thread. */
+bool disk_check_room(const struct disk *disk, uint64_t bytes, const char *what,
+                     struct error *error);
 
 /* The rest is the loop's. A look, on libuv's pool, measures the room and refills the reserve if it
  * can, and then sends `done`. Asking for one while one is under way does nothing. */

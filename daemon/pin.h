@@ -1,5 +1,6 @@
-/* A job's private copy of its `init_from` file, kept in STATE/pins from its submission until it is
- * done, so that the original may be replaced or pruned in the meantime. */
+/* The files that a job keeps from its submission until it is done, so that the originals may be
+ * replaced or removed in the meantime: a copy of its `init_from` file at STATE/pins/ID, and a link
+ * to each of its uploads in STATE/pins/ID.uploads. */
 #pragma once
 
 #include <uv.h>
@@ -7,25 +8,37 @@
 #include "daemon/record.h"
 #include "daemon/roots.h"
 
-/* The path in the record's spec that would be pinned, or NULL. */
-const char *pin_source(const struct job_record *record);
+enum pin_use {
+    PIN_DRY_RUN, /* finds what a job would, and keeps nothing */
+    PIN_SUBMISSION,
+    PIN_RUN,
+};
 
-/* Copies the open file durably, and leaves nothing if it fails. Blocks. */
-bool pin_make(const struct roots *roots, const char *job_id, int source_fd, struct error *error);
-
-/* Removes the copy, if there is one, on libuv's pool. */
-void pin_release(uv_loop_t *loop, const struct roots *roots, const char *job_id);
-
-/* Removes the copies of the jobs that `is_needed` does not know. Blocks. */
-void pins_sweep(const struct roots *roots, bool (*is_needed)(void *context, const char *job_id),
-                void *context);
-
-/* An opener that serves the copy in place of its source, and leaves all else to the roots. */
+/* An opener that serves the kept files in place of their sources, and leaves all else to the roots.
+ * An upload is linked before it is first opened, so a job reads the very file that was planned. */
 struct pin {
     struct opener opener;
     const struct roots *roots;
-    char *source, *copy;
+    enum pin_use use;
+    char job_id[JOB_ID_LENGTH + 1];
+    char *model_dir;
+    char *init_path; /* or NULL */
+    int init_fd;     /* that file as a submission first opened it, or -1 */
 };
 
-void pin_init(struct pin *pin, const struct roots *roots, const struct job_record *record);
+/* `record` has its id and its model directory. */
+void pin_init(struct pin *pin, const struct roots *roots, const struct job_record *record,
+              const json_t *spec, enum pin_use use);
 void pin_done(struct pin *pin);
+
+/* For a submission; both block. The first links those uploads named in `spec` that exist, even if
+ * planning has no need of them. The second copies the `init_from` file that planning read. */
+bool pin_uploads(const struct pin *pin, const json_t *spec, struct error *error);
+bool pin_warm_start(const struct pin *pin, struct error *error);
+
+/* Removes what a job has kept, if anything, on libuv's pool. */
+void pin_release(uv_loop_t *loop, const struct roots *roots, const char *job_id);
+
+/* Removes what is kept for the jobs that `is_needed` does not know. Blocks. */
+void pins_sweep(const struct roots *roots, bool (*is_needed)(void *context, const char *job_id),
+                void *context);

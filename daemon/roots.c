@@ -133,8 +133,43 @@ static void hint_at_roots(const struct search *search, struct error *error) {
         text_append(error->hint, sizeof error->hint, "%s %s", i ? "," : "", search->roots[i]);
 }
 
+bool upload_name_is_valid(const char *name) {
+    size_t length =
+        strspn(name, "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789._-");
+    return length > 0 && length <= UPLOAD_NAME_MAX && !name[length] && *name != '.';
+}
+
+bool upload_name_check(const char *name, struct error *error) {
+    if (upload_name_is_valid(name))
+        return true;
+    error_set(error, ERROR_BAD_SPEC, "\"%.*s\" cannot be the name of an upload", UPLOAD_NAME_MAX,
+              name);
+    return fail_hint(error,
+                     "a name is up to %d ASCII letters, digits, dots, dashes and underscores, and "
+                     "does not start with a dot",
+                     UPLOAD_NAME_MAX);
+}
+
+struct path roots_upload(const struct roots *roots, const char *name) {
+    return path_format("%s/uploads/%s", roots->state, name);
+}
+
+static bool open_upload(const struct roots *roots, const char *name, int *fd, struct error *error) {
+    if (!upload_name_check(name, error))
+        return false;
+    if (file_open(roots_upload(roots, name).text, fd, error))
+        return true;
+    if (error->code != ERROR_NOT_FOUND)
+        return false;
+    error_set(error, ERROR_NOT_FOUND, "there is no " UPLOAD_PREFIX "%s", name);
+    return fail_hint(error, "send the file with PUT /v1/uploads/%s", name);
+}
+
 static bool open_confined(void *context, const char *path, int *fd, struct error *error) {
     const struct roots *roots = context;
+    const char *upload = text_after(path, UPLOAD_PREFIX);
+    if (upload)
+        return open_upload(roots, upload, fd, error);
     const char *in_runs = text_after(path, RUN_PREFIX);
     const struct search search =
         in_runs ? (struct search){&roots->runs, 1, "the runs root"}
@@ -297,7 +332,8 @@ static bool find_root(const char *path, const char *what, char **real, struct er
 struct roots *roots_new(const struct config *config, const char *state_dir, struct error *error) {
     struct roots *roots = memory_new(1, sizeof *roots);
     roots->state = state_dir;
-    roots->opener = (struct opener){.open = open_confined, .context = roots};
+    roots->cache = (struct cache){text_new("%s/cache", state_dir), config->cache_limit_bytes};
+    roots->opener = (struct opener){open_confined, roots, &roots->cache};
 
     struct path runs = config->runs_root ? path_format("%s", config->runs_root)
                                          : path_format("%s/runs", state_dir);
@@ -321,5 +357,6 @@ void roots_free(struct roots *roots) {
     for (size_t i = 0; i < roots->data_count; i++)
         free(roots->data[i]);
     free(roots->runs);
+    free((char *)roots->cache.folder);
     free(roots);
 }

@@ -4,6 +4,13 @@
 
 #include "base/file.h"
 #include "daemon/config.h"
+#include "data/cache.h"
+
+#define UPLOAD_PREFIX "upload:"
+
+enum {
+    UPLOAD_NAME_MAX = 200
+};
 
 /* Every path is absolute and without links. */
 struct roots {
@@ -11,7 +18,9 @@ struct roots {
     char *runs;
     char *data[DATA_ROOTS_MAX];
     size_t data_count;
-    /* Opens a path relative to a data root, absolute inside one, or "run:DIR/FILE". */
+    struct cache cache;
+    /* Opens a path relative to a data root, absolute inside one, "run:DIR/FILE" or "upload:NAME".
+     */
     struct opener opener;
 };
 
@@ -25,6 +34,13 @@ bool roots_check_secret(const struct roots *roots, const char *path, struct erro
 /* The one spelling, relative to the runs root, of the model directory that `name` leads to. It need
  * not exist. The caller frees it. */
 char *roots_model_dir(const struct roots *roots, const char *name, struct error *error);
+
+/* A valid name is safe as a file's, in a URL and in a header. Neither of these blocks. */
+bool upload_name_is_valid(const char *name);
+bool upload_name_check(const char *name, struct error *error);
+
+/* Where the upload of a valid name is, or would be. With "", their folder. */
+struct path roots_upload(const struct roots *roots, const char *name);
 
 /* Whether `path` is `folder` or lies under it, going by the text alone. */
 bool path_within(const char *path, const char *folder);

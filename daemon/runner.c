@@ -207,7 +207,7 @@ static struct runner *runner_new(struct job *job) {
     runner->spec = json_deep_copy(job->record.spec);
     runner->model_dir = text_new("%s/%s", host->roots->runs, job->record.model_dir);
     STAILQ_INIT(&runner->held);
-    pin_init(&runner->pin, host->roots, &job->record);
+    pin_init(&runner->pin, host->roots, &job->record, job->record.spec, PIN_RUN);
     runner->setup = (struct run_setup){
         .spec = runner->spec,
         .model_dir = runner->model_dir,

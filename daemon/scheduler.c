@@ -35,6 +35,8 @@ static const char *const waiting_reasons[VERDICT_COUNT] = {
 
 struct scheduler {
     struct job_host host;
+    struct serving *serving;
+    bool awaits_serving; /* to give memory back */
     double min_run_seconds;
     struct job_list jobs;
     int64_t last_number;
@@ -117,7 +119,7 @@ static bool is_over(const struct job *job) {
 }
 
 static void drop(struct scheduler *scheduler, struct job *job) {
-    if (is_over(job) && pin_source(&job->record))
+    if (is_over(job))
         pin_release(scheduler->tick.loop, scheduler->host.roots, job->record.id);
     scheduler->host.departures++;
     TAILQ_REMOVE(&scheduler->jobs, job, link);
@@ -201,6 +203,19 @@ static struct claim *consult(const struct scheduler *scheduler) {
     return claims;
 }
 
+/* Jobs come before loaded models, but start only once the predictions under way have made room. */
+static void claim_memory(struct scheduler *scheduler, struct claim *claims, size_t count) {
+    size_t bytes = 0;
+    for (const struct claim *claim = claims; claim < claims + count; claim++)
+        if (claim->loaded || claim->verdict == VERDICT_START)
+            bytes = size_add(bytes, claim->memory_bytes);
+    scheduler->awaits_serving =
+        !serving_yield(scheduler->serving, scheduler->host.budget.memory_bytes, bytes);
+    for (struct claim *claim = claims; scheduler->awaits_serving && claim < claims + count; claim++)
+        if (claim->verdict == VERDICT_START && !claim->loaded)
+            *claim = (struct claim){.evaluator = claim->evaluator, .verdict = VERDICT_NO_MEMORY};
+}
+
 /* A new reason for a queued job, or NULL. Those far back in the line keep the one that they have:
  * following the first would cost a write for each whenever it changes. */
 static const char *new_reason(const struct job *job, const struct claim *claim) {
@@ -258,7 +273,7 @@ static bool needs_ticks(const struct scheduler *scheduler) {
         if (runner_busy(job->runner) || job->unsaved ||
             (job->watcher && job->spec.timeout_seconds > 0))
             return true;
-    return watches_disk(scheduler);
+    return scheduler->awaits_serving || watches_disk(scheduler);
 }
 
 static void on_tick(uv_timer_t *timer) {
@@ -284,6 +299,7 @@ static void on_review(uv_async_t *handle) {
             drop(scheduler, job);
     }
     struct claim *claims = consult(scheduler), *claim = claims;
+    claim_memory(scheduler, claims, job_list_count(&scheduler->jobs));
     for (struct job *job = first_job(&scheduler->jobs); job; job = next_job(job), claim++)
         if (job->admission == ADMITTED)
             obey(scheduler, job, claim);
@@ -377,7 +393,7 @@ void scheduler_set_budget(struct scheduler *scheduler, struct budget budget) {
 }
 
 struct budget scheduler_in_use(const struct scheduler *scheduler) {
-    struct budget use = {0};
+    struct budget use = {.memory_bytes = serving_memory_bytes(scheduler->serving)};
     for (const struct job *job = first_job(&scheduler->jobs); job; job = next_job(job)) {
         struct claim claim = claim_of(scheduler, job, 0);
         use.threads += claim.working ? job->threads : 0;
@@ -397,6 +413,7 @@ struct scheduler *scheduler_open(const struct scheduler_setup *setup, struct dat
                                         .budget = setup->budget,
                                         .max_threads = setup->max_threads,
                                         .on_event = on_event};
+    scheduler->serving = setup->serving;
     scheduler->min_run_seconds = setup->min_run_seconds;
     TAILQ_INIT(&scheduler->jobs);
     uv_async_init(setup->loop, &scheduler->host.review, on_review);

@@ -3,6 +3,7 @@
 
 #include "daemon/deaths.h"
 #include "daemon/job_list.h"
+#include "daemon/serving.h"
 
 struct scheduler;
 
@@ -12,6 +13,7 @@ struct scheduler_setup {
     struct store *store;
     const struct roots *roots;
     struct disk *disk;
+    struct serving *serving;
     struct budget budget;
     size_t max_threads; /* for one job */
     double min_run_seconds;
@@ -54,4 +56,5 @@ json_t *scheduler_describe_running(const struct scheduler *scheduler);
 
 /* Running jobs go on, on at least one thread each, even if that is more than the new budget. */
 void scheduler_set_budget(struct scheduler *scheduler, struct budget budget);
+/* The memory includes what predictions and exports hold. */
 struct budget scheduler_in_use(const struct scheduler *scheduler);

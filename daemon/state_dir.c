@@ -16,6 +16,7 @@
 enum {
     TOKEN_MIN = 16,
     TOKEN_LENGTH = 48,
+    TEMPORARY_NAME_LENGTH = 16,
 };
 
 static const char *const token_files[] = {
@@ -30,6 +31,30 @@ void random_name(char *text, size_t length) {
     for (size_t i = 0; i < length; i++)
         text[i] = alphabet[(unsigned char)text[i] % (sizeof alphabet - 1)];
     text[length] = '\0';
+}
+
+struct path temporary_path(const char *folder) {
+    char name[TEMPORARY_NAME_LENGTH + 1];
+    random_name(name, TEMPORARY_NAME_LENGTH);
+    return path_format("%s/.traind-%s.tmp", folder, name);
+}
+
+bool state_dir_scratch(const struct state_dir *state, int *fd, struct error *error) {
+    struct path path = temporary_path(state->path);
+    *fd = open(path.text, O_RDWR | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
+    if (*fd < 0)
+        return fail_errno(error, errno, "cannot write in %s", state->path);
+    (void)unlink(path.text);
+    return true;
+}
+
+bool folder_sync(const char *path, struct error *error) {
+    int fd = open(path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    if (fd < 0)
+        return fail_errno(error, errno, "cannot open %s", path);
+    int cause = fsync(fd) == 0 ? 0 : errno;
+    close(fd);
+    return !cause || fail_errno(error, cause, "cannot sync %s", path);
 }
 
 static bool publish_line(const char *path, mode_t mode, const char *line, struct error *error) {

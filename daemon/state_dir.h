@@ -37,5 +37,14 @@ bool state_dir_announce(const struct state_dir *state, const char *url, struct e
 /* What `token` grants. The time that this takes does not depend on the real tokens. */
 enum access state_dir_access(const struct state_dir *state, const char *token);
 
+/* Opens a new file there that has no name, for reading and writing. Blocks. */
+bool state_dir_scratch(const struct state_dir *state, int *fd, struct error *error);
+
+/* An unused path in `folder`, of the kind that folder_sweep removes. */
+struct path temporary_path(const char *folder);
+
+/* Makes the names in a folder durable. Blocks. */
+bool folder_sync(const char *path, struct error *error);
+
 /* Fills `text` with `length` unguessable letters and digits, five bits in each, and a zero. */
 void random_name(char *text, size_t length);

@@ -2,7 +2,6 @@
 #include "daemon/submission.h"
 
 #include <math.h>
-#include <unistd.h>
 
 #include "base/clock.h"
 #include "base/memory.h"
@@ -22,24 +21,24 @@ static bool choose_model_dir(struct job_record *record, const struct job_spec *j
     return record->model_dir != NULL;
 }
 
-/* A job that will go on from a checkpoint does not need the file, which may be long gone. */
-static bool pin_warm_start(struct submission *submission, const struct daemon *daemon,
-                           struct error *error) {
-    const char *source = pin_source(&submission->record);
-    if (!source || !json_object_get(submission->plan, "init_from"))
-        return true;
-    const struct opener *opener = &daemon->roots->opener;
-    int fd;
-    if (!opener->open(opener->context, source, &fd, error))
-        return fail_at(error, "trainer.init_from", "path");
-    bool ok = pin_make(daemon->roots, submission->record.id, fd, error);
-    close(fd);
-    submission->pinned_in = ok ? daemon : NULL;
-    return ok;
+/* A job that will go on from a checkpoint does not need its `init_from` file. */
+static bool plan_job(struct submission *submission, json_t *spec, struct daemon *daemon,
+                     const struct pin *pin, struct run_plan *plan, struct error *error) {
+    const struct run_setup setup = {.spec = spec,
+                                    .model_dir = pin->model_dir,
+                                    .owner = submission->record.id,
+                                    .opener = &pin->opener,
+                                    .max_threads = daemon->max_threads,
+                                    .control = &daemon->control};
+    if ((pin->use == PIN_SUBMISSION && !pin_uploads(pin, spec, error)) ||
+        !run_plan(&setup, plan, error))
+        return false;
+    return budget_check_memory(daemon_budget(daemon), plan->memory_bytes, error) &&
+           (!json_object_get(plan->summary, "init_from") || pin_warm_start(pin, error));
 }
 
-bool submission_plan(struct submission *submission, json_t *spec, const struct daemon *daemon,
-                     bool pins, struct error *error) {
+bool submission_plan(struct submission *submission, json_t *spec, struct daemon *daemon, bool pins,
+                     struct error *error) {
     const struct roots *roots = daemon->roots;
     struct job_record *record = &submission->record;
     struct job_spec job;
@@ -48,18 +47,19 @@ bool submission_plan(struct submission *submission, json_t *spec, const struct d
         return false;
     submission->trains = mode_trains(job.mode);
 
-    struct path model_dir = path_format("%s/%s", roots->runs, record->model_dir);
-    const struct run_setup setup = {.spec = spec,
-                                    .model_dir = model_dir.text,
-                                    .owner = record->id,
-                                    .opener = &roots->opener,
-                                    .max_threads = daemon->max_threads};
-    struct run_plan plan;
-    if (!run_plan(&setup, &plan, error))
+    struct pin pin;
+    struct run_plan plan = {0};
+    pin_init(&pin, roots, record, spec, pins ? PIN_SUBMISSION : PIN_DRY_RUN);
+    submission->pinned_in = pins ? daemon : NULL;
+    bool ok = plan_job(submission, spec, daemon, &pin, &plan, error);
+    pin_done(&pin);
+    if (!ok) {
+        run_plan_done(&plan);
         return false;
+    }
 
     /* A plan that fills today's budget, or an empty one, sets no limit for a later budget. */
-    bool limited = plan.useful_threads > 0 && plan.useful_threads < setup.max_threads;
+    bool limited = plan.useful_threads > 0 && plan.useful_threads < daemon->max_threads;
     record->useful_threads = limited ? (int64_t)plan.useful_threads : TEAM_MAX;
     record->memory_bytes = (int64_t)plan.memory_bytes;
     record->created_at = clock_unix();
@@ -73,8 +73,7 @@ bool submission_plan(struct submission *submission, json_t *spec, const struct d
                                 "error", "warnings");
     submission->plan = json_incref(plan.summary);
     run_plan_done(&plan);
-    return budget_check_memory(daemon_budget(daemon), (size_t)record->memory_bytes, error) &&
-           (!pins || pin_warm_start(submission, daemon, error));
+    return true;
 }
 
 void submission_done(struct submission *submission) {

@@ -12,10 +12,10 @@ struct submission {
 };
 
 /* Checks and plans `spec`, which gains some defaults, for the daemon's budget. It reads data and
- * may take long. With `pins` it copies the `init_from` file; otherwise it writes nothing.
- * `submission` starts zeroed and is ended whatever the result; after a failure, it has `trains` and
- * the record's `model_dir` if it got that far. */
-bool submission_plan(struct submission *submission, json_t *spec, const struct daemon *daemon,
-                     bool pins, struct error *error);
-/* On the loop. Removes the copy, unless a job has taken the record. */
+ * may take long, until the daemon stops. With `pins` it keeps the job's uploads and `init_from`
+ * file; otherwise it writes only to the cache. `submission` starts zeroed and is ended whatever the
+ * result; after a failure, it has `trains` and the record's `model_dir` if it got that far. */
+bool submission_plan(struct submission *submission, json_t *spec, struct daemon *daemon, bool pins,
+                     struct error *error);
+/* On the loop. Removes what it kept, unless a job has taken the record. */
 void submission_done(struct submission *submission);

@@ -125,6 +125,7 @@ static void on_probed(uv_work_t *work, int status) {
 
 static void start_scan(struct watcher *watcher) {
     watcher->scanning = true;
+    watcher->job->control.stop = watcher->held; /* a scan plans, and heeds it */
     watcher->due = watcher->outdated = watcher->ending = false;
     watcher->scanned_at = clock_monotonic();
     uv_queue_work(watcher->timer.loop, &watcher->scan.work, run_probe, on_probed);

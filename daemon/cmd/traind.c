@@ -97,7 +97,7 @@ static void start_reload(struct program *program) {
     }
     *reload = (struct reload){
         .task = {.run = read_settings, .on_done = apply_settings, .context = program}};
-    reload->under_way = pool_submit(program->daemon->readers, &reload->task);
+    reload->under_way = pool_submit(program->daemon->pools[POOL_READS], &reload->task);
     if (reload->under_way)
         systemd_reloading();
     else
@@ -125,7 +125,7 @@ static void start_stopping(struct program *program) {
     log_line("stopping");
     systemd_stopping();
     server_stop(program->server);
-    scheduler_stop(program->daemon->scheduler);
+    daemon_stop(program->daemon);
     uv_timer_start(&program->extend, on_extend, 0, EXTEND_EVERY_MS);
     uv_timer_start(&program->drain, on_drain_check, DRAIN_CHECK_MS, DRAIN_CHECK_MS);
 }

@@ -10,12 +10,15 @@
 #include "train/stored_model.h"
 
 enum {
-    BATCH_ROWS = 16
+    /* About what a byte of stored preprocessing takes as JSON values, and in an index of them. */
+    PARSED_BYTES_PER_BYTE = 32
 };
 
 struct predictor {
     struct stored_model stored;
     struct graph *graph; /* that one's */
+    uint64_t step;
+    size_t metadata_bytes;
     struct model *model;
     struct team *team;
     struct arena room;
@@ -33,24 +36,26 @@ static void read_inputs(void *context, size_t field, size_t first_row, size_t ro
                                           : 0;
 }
 
+void predictor_run_batch(struct predictor *predictor, float *outputs, struct feed feed,
+                         size_t rows) {
+    struct batch batch = {.rows = PREDICTOR_ROWS, .feed = feed};
+    struct outcome outcome = model_evaluate(predictor->model, &batch, predictor->team);
+    memcpy(outputs, outcome.outputs, rows * predictor_loss(predictor)->outputs * sizeof(float));
+}
+
 static void predict_shard(void *result, void *const *arguments, size_t rows, size_t real_rows) {
+    (void)rows;
     struct predictor *predictor = arguments[0];
     predictor->inputs = arguments[1];
-    struct batch batch = {.rows = rows, .feed = {read_inputs, predictor}};
-    struct outcome outcome = model_evaluate(predictor->model, &batch, predictor->team);
-
-    const struct loss *loss = graph_loss(predictor->graph);
-    memcpy(result, outcome.outputs, real_rows * loss->outputs * sizeof(float));
-    for (size_t row = 0; row < real_rows; row++)
-        loss_interpret((float *)result + row * loss->outputs, loss, kernels_best());
+    predictor_run_batch(predictor, result, (struct feed){read_inputs, predictor}, real_rows);
 }
 
 static struct sharded_call call_for(struct predictor *predictor, float *outputs,
                                     const float *inputs, size_t rows) {
     return (struct sharded_call){
         .rows = rows,
-        .shards = size_max(size_div_up(rows, BATCH_ROWS), 1),
-        .min_shard_rows = BATCH_ROWS,
+        .shards = size_max(size_div_up(rows, PREDICTOR_ROWS), 1),
+        .min_shard_rows = PREDICTOR_ROWS,
         .arguments = {{predictor},
                       {(float *)inputs, DTYPE_F32, node_size(predictor->graph->inputs)}},
         .argument_count = 2,
@@ -59,39 +64,46 @@ static struct sharded_call call_for(struct predictor *predictor, float *outputs,
     };
 }
 
-static bool load(struct predictor *predictor, const struct checkpoint *checkpoint,
-                 const struct extension *extensions, size_t threads, struct error *error) {
-    if (!stored_model_read(&predictor->stored, checkpoint, extensions, error))
-        return false;
+struct predictor *predictor_new(const struct checkpoint *checkpoint,
+                                const struct extension *extensions, size_t threads,
+                                struct error *error) {
+    struct predictor *predictor = memory_new(1, sizeof *predictor);
+    if (!stored_model_read(&predictor->stored, checkpoint, extensions, error)) {
+        predictor_close(predictor);
+        return NULL;
+    }
+    predictor->step = checkpoint->step;
+    predictor->metadata_bytes = strlen(safetensors_metadata(checkpoint->file, "preprocessing"));
     predictor->graph = predictor->stored.graph;
     graph_fuse(predictor->graph);
 
     struct model_options options = {
-        .rows = BATCH_ROWS,
+        .rows = PREDICTOR_ROWS,
         .threads = threads,
         .precision = predictor->stored.spec->trainer.precision,
         .kernels = kernels_best(),
     };
     predictor->model = model_new(predictor->graph, &options);
     predictor->team = team_new(threads);
-    team_resize(predictor->team, model_useful_threads(predictor->model));
-    struct sharded_call call = call_for(predictor, NULL, NULL, 0);
-    return model_start(predictor->model, error) &&
-           arena_init(&predictor->room, shard_room_bytes(&call), "a batch", error) &&
-           checkpoint_read_weights(checkpoint, &predictor->graph->params, error);
+    return predictor;
 }
 
-struct predictor *predictor_open(const char *path, const struct extension *extensions,
-                                 size_t threads, struct error *error) {
-    struct predictor *predictor = memory_new(1, sizeof *predictor);
-    struct checkpoint *checkpoint = checkpoint_open(path, error);
-    bool ok = checkpoint && safetensors_verify(checkpoint->file, error) &&
-              load(predictor, checkpoint, extensions, threads, error);
-    checkpoint_close(checkpoint);
-    if (ok)
-        return predictor;
-    predictor_close(predictor);
-    return NULL;
+static size_t room_bytes(const struct predictor *predictor) {
+    struct sharded_call call = call_for((struct predictor *)predictor, NULL, NULL, 0);
+    return shard_room_bytes(&call);
+}
+
+size_t predictor_memory_bytes(const struct predictor *predictor) {
+    return size_add(size_add(model_memory_bytes(predictor->model), room_bytes(predictor)),
+                    predictor->metadata_bytes * PARSED_BYTES_PER_BYTE);
+}
+
+bool predictor_load(struct predictor *predictor, const struct checkpoint *checkpoint,
+                    struct error *error) {
+    team_resize(predictor->team, model_useful_threads(predictor->model));
+    return safetensors_verify(checkpoint->file, error) && model_start(predictor->model, error) &&
+           arena_init(&predictor->room, room_bytes(predictor), "a batch", error) &&
+           checkpoint_read_weights(checkpoint, &predictor->graph->params, error);
 }
 
 void predictor_close(struct predictor *predictor) {
@@ -102,6 +114,18 @@ void predictor_close(struct predictor *predictor) {
     model_free(predictor->model);
     stored_model_done(&predictor->stored);
     free(predictor);
+}
+
+uint64_t predictor_step(const struct predictor *predictor) {
+    return predictor->step;
+}
+
+const struct loss *predictor_loss(const struct predictor *predictor) {
+    return graph_loss(predictor->graph);
+}
+
+const struct encoder *predictor_encoder(const struct predictor *predictor) {
+    return predictor->stored.preprocessing.encoder;
 }
 
 const struct shape *predictor_input_shape(const struct predictor *predictor) {

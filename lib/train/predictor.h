@@ -3,17 +3,36 @@
 
 #include "base/extension.h"
 #include "nn/graph.h"
+#include "train/checkpoint.h"
+
+enum {
+    PREDICTOR_ROWS = 16 /* in a batch */
+};
 
 struct predictor;
 
-/* Loads the model into memory. One thread at a time may use it; it starts `threads` - 1 more. */
-struct predictor *predictor_open(const char *path, const struct extension *extensions,
-                                 size_t threads, struct error *error);
+/* Plans only. One thread at a time may use it; once loaded, it has `threads` - 1 more. */
+struct predictor *predictor_new(const struct checkpoint *checkpoint,
+                                const struct extension *extensions, size_t threads,
+                                struct error *error);
+size_t predictor_memory_bytes(const struct predictor *predictor);
+/* Verifies the checkpoint that it was planned for, and reads its weights. */
+bool predictor_load(struct predictor *predictor, const struct checkpoint *checkpoint,
+                    struct error *error);
 void predictor_close(struct predictor *predictor);
 
+uint64_t predictor_step(const struct predictor *predictor);
+const struct loss *predictor_loss(const struct predictor *predictor);
+/* NULL unless it was trained on a table. */
+const struct encoder *predictor_encoder(const struct predictor *predictor);
 /* Of one example. */
 const struct shape *predictor_input_shape(const struct predictor *predictor);
 const struct shape *predictor_output_shape(const struct predictor *predictor);
 
-/* outputs[rows] = probabilities or values for inputs[rows], which are raw, as in the data file. */
+/* outputs[rows] = logits or values for inputs[rows], which are raw, as in the data file. Only for a
+ * model without an encoder. */
 void predictor_run(struct predictor *predictor, float *outputs, const float *inputs, size_t rows);
+
+/* The same for the first `rows` of the PREDICTOR_ROWS whose fields `feed` delivers. */
+void predictor_run_batch(struct predictor *predictor, float *outputs, struct feed feed,
+                         size_t rows);

@@ -259,5 +259,22 @@ class Daemon:
         assert response.status == 200, response.body
         return response.body
 
+    def upload(self, name, contents):
+        """Sends bytes or text, and returns the path by which a spec names them."""
+        body = contents.encode() if isinstance(contents, str) else contents
+        response = self.request("PUT", f"/v1/uploads/{name}", body)
+        assert response.status in (200, 201), response.body
+        return response.json["path"]
+
+    def predict(self, job, body, **query):
+        """The predictions for `body`: a value to send as JSON, or CSV as bytes or text."""
+        body = body.encode() if isinstance(body, str) else body
+        return self.post(self.path(job, "predict"), body, **query).expect(200)["predictions"]
+
+    def export(self, job, format="safetensors", **query):
+        response = self.get(self.path(job, "export"), format=format, **query)
+        assert response.status == 200, response.body
+        return response.body
+
     def model_dir(self, job):
         return self.runs_root / (self.job(job) if isinstance(job, str) else job)["model_dir"]

@@ -162,7 +162,7 @@ typedef struct traind_model traind_model;
 
 /* Loads a checkpoint or an export. The task need have no spec. It supplies the layers and the loss
  * of your own, gets any error, and must outlive the model. Use a model from one thread at a time.
- */
+ * One that was trained on a table is refused. */
 traind_status traind_model_open(traind_model **model, traind_task *task, const char *path);
 void traind_model_close(traind_model *model);
 

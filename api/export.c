@@ -1,0 +1,59 @@
+/* GET /v1/jobs/{id}/export. The file is made whole before any of it is sent, so that a failure can
+ * still be told, and it has no name by then, so that it goes with the answer. */
+#include "api/routes.h"
+
+#include <inttypes.h>
+#include <unistd.h>
+
+#include "onnx/onnx.h"
+#include "train/weights_export.h"
+
+/* These two leave `*fd` for the caller to close, even if they fail. */
+static bool make_safetensors(const struct request *request, int *fd, struct error *error) {
+    struct path path = temporary_path(request->api->daemon->state->path);
+    bool ok = weights_export(request->opened, path.text, error) && file_open(path.text, fd, error);
+    (void)unlink(path.text);
+    return ok;
+}
+
+static bool make_onnx(const struct request *request, int *fd, struct error *error) {
+    return state_dir_scratch(request->api->daemon->state, fd, error) &&
+           onnx_export(request->opened, *fd, error);
+}
+
+static const struct {
+    const char *ending;
+    bool (*make)(const struct request *request, int *fd, struct error *error);
+} formats[] = {
+    [EXPORT_SAFETENSORS] = {"safetensors", make_safetensors},
+    [EXPORT_ONNX] = {"onnx", make_onnx},
+};
+
+static void make_export(struct request *request) {
+    const struct daemon *daemon = request->api->daemon;
+    struct error *error = &request->error;
+    enum export_format format = request->query.export_format;
+    size_t bytes = weights_export_bytes(request->opened);
+    int fd = -1;
+    if (disk_check_room(daemon->disk, bytes, "the export", error) &&
+        request_borrow(request, bytes, "the export") && formats[format].make(request, &fd, error)) {
+        reply_attachment(&request->reply, fd,
+                         path_format("%s-step-%09" PRIu64 ".%s", request->id, request->opened->step,
+                                     formats[format].ending)
+                             .text);
+    } else {
+        reply_error(&request->reply, error);
+        if (fd >= 0)
+            close(fd);
+    }
+    request_let_go(request);
+}
+
+static void after_opening(struct request *request) {
+    if (!request->reply.status)
+        request_work(request, POOL_EXPORTS, make_export, NULL);
+}
+
+void export_get(struct request *request) {
+    request_read(request, checkpoints_open_chosen, after_opening);
+}

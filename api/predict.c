@@ -1,0 +1,124 @@
+/* POST /v1/jobs/{id}/predict: the body is parsed, since it may name the checkpoint; that is found;
+ * and its model answers. A long answer waits for its client on the disk rather than in memory. */
+#include "api/routes.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+#include "base/json.h"
+#include "train/answer.h"
+
+#define JSON_TYPE "application/json"
+
+enum {
+    IN_MEMORY_MAX_BYTES = 1 << 20,
+    ANSWER_MAX_BYTES = 1 << 30,
+};
+
+static struct question_body body_of(const struct request *request) {
+    return (struct question_body){request->media_type, request->body, request->body_bytes,
+                                  request->parsed};
+}
+
+/* Moves the body's `checkpoint` to the query, which checks it. */
+static void take_checkpoint(struct request *request) {
+    const json_t *choice = json_object_get(request->parsed, "checkpoint");
+    if (choice && !json_is_null(choice)) {
+        char *printed = json_print(choice, false);
+        if (!query_add(&request->query, QUERY_CHECKPOINT, "checkpoint",
+                       json_is_string(choice) ? json_string_value(choice) : printed,
+                       &request->error))
+            reply_refuse_with(&request->reply, REFUSE_BAD_PARAMETER, &request->error);
+        free(printed);
+    }
+    json_object_del(request->parsed, "checkpoint");
+}
+
+static void parse(struct request *request) {
+    struct question_body body = body_of(request);
+    if (!request_borrow(request, question_memory_bytes(&body), "reading the body"))
+        reply_error(&request->reply, &request->error);
+    else if (question_is_json(&body) && (request->parsed = request_parse_body(request)))
+        take_checkpoint(request);
+    if (request->reply.status)
+        request_let_go(request);
+}
+
+struct answering {
+    struct request *request;
+    const struct question *question;
+    bool ok;
+};
+
+static void write_answer(FILE *out, void *context) {
+    struct answering *answering = context;
+    struct request *request = answering->request;
+    answering->ok = answer_write(out, answering->question, &request->api->daemon->control.stop,
+                                 &request->error);
+}
+
+static bool reply_from_disk(struct answering *answering) {
+    struct request *request = answering->request;
+    int fd;
+    if (!state_dir_scratch(request->api->daemon->state, &fd, &request->error))
+        return false;
+    FILE *out = fdopen(fd, "w");
+    if (out)
+        write_answer(out, answering);
+    int kept = out && fflush(out) == 0 && !ferror(out) ? fcntl(fd, F_DUPFD_CLOEXEC, 0) : -1;
+    if (kept >= 0)
+        reply_file(&request->reply, JSON_TYPE, kept);
+    else
+        answering->ok = fail_errno(&request->error, errno, "cannot write the answer");
+    (void)(out ? fclose(out) : close(fd));
+    return answering->ok;
+}
+
+/* Returns false if it leaves the reply to the request's error. */
+static bool reply_to(struct request *request, const struct question *question) {
+    struct answering answering = {request, question, true};
+    size_t bytes = answer_most_bytes(question);
+    if (bytes > ANSWER_MAX_BYTES)
+        reply_refuse(&request->reply, REFUSE_TOO_LARGE,
+                     "the answer for %zu examples could be over %d bytes; send at most %zu at once",
+                     question->examples, ANSWER_MAX_BYTES,
+                     ANSWER_MAX_BYTES / size_div_up(bytes, question->examples));
+    else if (bytes > IN_MEMORY_MAX_BYTES)
+        return disk_check_room(request->api->daemon->disk, bytes, "the answer", &request->error) &&
+               reply_from_disk(&answering);
+    else
+        (void)reply_write(&request->reply, JSON_TYPE, write_answer, &answering);
+    return answering.ok;
+}
+
+static void answer(struct request *request) {
+    const struct daemon *daemon = request->api->daemon;
+    struct question_body body = body_of(request);
+    struct question question = {0};
+    struct predictor *predictor = serving_take(daemon->serving, request->opened, &request->error);
+    if (!predictor ||
+        !question_read(&question, &body, predictor, &daemon->control.stop, &request->error) ||
+        !reply_to(request, &question))
+        reply_error(&request->reply, &request->error);
+    question_done(&question);
+    request_let_go(request);
+    if (predictor)
+        serving_put_back(daemon->serving, predictor);
+}
+
+static void after_opening(struct request *request) {
+    if (!request->reply.status)
+        request_work(request, POOL_PREDICTIONS, answer, NULL);
+}
+
+static void after_parsing(struct request *request) {
+    if (!request->reply.status)
+        request_read(request, checkpoints_open_chosen, after_opening);
+}
+
+void predict_post(struct request *request) {
+    request->media_type = request_header(request, MHD_HTTP_HEADER_CONTENT_TYPE);
+    request_work(request, POOL_PREDICTIONS, parse, after_parsing);
+}

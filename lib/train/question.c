@@ -1,0 +1,178 @@
+/* Reading the examples to predict. A new kind of body is one reader and one row of `forms`. */
+#include "train/question.h"
+
+#include <float.h>
+#include <stdlib.h>
+#include <string.h>
+#include <strings.h>
+
+#include "base/keys.h"
+#include "base/text.h"
+
+struct reading {
+    struct question *question;
+    const struct question_body *body;
+    const json_t *examples; /* an array, in a form of JSON */
+    const atomic_bool *stop;
+};
+
+/* Arrays */
+
+static size_t input_size(const struct question *question) {
+    return shape_size(predictor_input_shape(question->predictor));
+}
+
+static void run_arrays(const struct question *question, float *outputs, size_t first,
+                       size_t count) {
+    predictor_run(question->predictor, outputs,
+                  (const float *)question->inputs.base + first * input_size(question), count);
+}
+
+/* A dimension of 1 says nothing, so it may be there or not, on either side. */
+static const json_t *unwrap(const json_t *value) {
+    while (json_array_size(value) == 1)
+        value = json_array_get(value, 0);
+    return value;
+}
+
+/* Returns the end of what it wrote, or NULL.
+ * NOLINTNEXTLINE(misc-no-recursion): as deep as the shape's rank */
+static float *read_array(float *out, const json_t *value, const size_t *dims, size_t rank) {
+    value = unwrap(value);
+    if (rank == 0) {
+        double number = json_is_true(value) ? 1 : json_number_value(value);
+        if (!(json_is_number(value) || json_is_boolean(value)) || fabs(number) > FLT_MAX)
+            return NULL;
+        *out = (float)number;
+        return out + 1;
+    }
+    if (*dims == 1)
+        return read_array(out, value, dims + 1, rank - 1);
+    if (json_array_size(value) != *dims)
+        return NULL;
+    for (size_t i = 0; out && i < *dims; i++)
+        out = read_array(out, json_array_get(value, i), dims + 1, rank - 1);
+    return out;
+}
+
+static bool read_inputs(const struct reading *reading, struct error *error) {
+    struct question *question = reading->question;
+    const struct shape *shape = predictor_input_shape(question->predictor);
+    size_t size = input_size(question);
+    question->run = run_arrays;
+    question->examples = json_array_size(reading->examples);
+    /* Each number takes a byte of the body at least, so no more can be read before one is missed.
+     */
+    size_t numbers = size_min(size_mul(question->examples, size), reading->body->size);
+    if (!arena_init(&question->inputs, (numbers + 1) * sizeof(float), "the inputs", error))
+        return false;
+
+    float *out = (float *)question->inputs.base;
+    for (size_t i = 0; i < question->examples; i++) {
+        const json_t *example = unwrap(json_array_get(reading->examples, i));
+        out = json_array_size(example) == size ? read_array(out, example, &size, 1)
+                                               : read_array(out, example, shape->dims, shape->rank);
+        if (out)
+            continue;
+        error_set(error, ERROR_BAD_DATA,
+                  "expected %zu numbers within float32's range, flat or in the shape %s", size,
+                  shape_text(shape).text);
+        error_locate(error, key_path("inputs[%zu]", i).text, "");
+        return fail_hint(error, "inputs is a list of examples, even if there is only one");
+    }
+    return true;
+}
+
+/* The forms */
+
+static bool takes_tables(const struct predictor *predictor) {
+    return predictor_encoder(predictor) != NULL;
+}
+
+static bool takes_arrays(const struct predictor *predictor) {
+    return !takes_tables(predictor);
+}
+
+static const struct form {
+    const char *member; /* of a JSON body; NULL for a body of another kind */
+    const char *usage;
+    bool (*suits)(const struct predictor *predictor);
+    bool (*read)(const struct reading *reading, struct error *error);
+} forms[] = {
+    {"inputs", "{\"inputs\": [array, ...]}", takes_arrays, read_inputs},
+};
+
+static const struct {
+    const char *name;
+    bool json;
+} media_types[] = {
+    {"application/json", true},
+    {"text/csv", false},
+    {"text/tab-separated-values", false},
+};
+
+bool question_is_json(const struct question_body *body) {
+    size_t start = 0;
+    while (start < body->size && strchr(" \t\r\n", body->bytes[start]))
+        start++;
+    if (start == body->size)
+        return true; /* which it then fails to be */
+    for (size_t i = 0; body->media_type && i < COUNT_OF(media_types); i++)
+        if (strncasecmp(body->media_type, media_types[i].name, strlen(media_types[i].name)) == 0)
+            return media_types[i].json;
+    return body->bytes[start] == '{' || body->bytes[start] == '[';
+}
+
+size_t question_memory_bytes(const struct question_body *body) {
+    /* What each mark stands for in jansson 2.14 and glibc, with the cell that it becomes. */
+    static const unsigned short json_costs[UCHAR_MAX + 1] = {
+        [','] = 56, ['"'] = 24, [':'] = 64, ['['] = 184, ['{'] = 296};
+    static const unsigned short csv_costs[UCHAR_MAX + 1] = {
+        [','] = 16, [';'] = 16, ['\t'] = 16, ['|'] = 16, ['\n'] = 32, ['\r'] = 32};
+    const unsigned short *costs = question_is_json(body) ? json_costs : csv_costs;
+    size_t bytes = 2 * body->size;
+    for (size_t i = 0; i < body->size; i++)
+        bytes += costs[(unsigned char)body->bytes[i]];
+    return bytes;
+}
+
+static bool hint_at_forms(const struct predictor *predictor, struct error *error) {
+    error_set_hint(error, "this model takes");
+    const char *joint = "";
+    for (const struct form *form = forms; form < forms + COUNT_OF(forms); form++) {
+        if (form->suits(predictor)) {
+            text_append(error->hint, sizeof error->hint, "%s %s", joint, form->usage);
+            joint = " or";
+        }
+    }
+    return false;
+}
+
+bool question_read(struct question *question, const struct question_body *body,
+                   struct predictor *predictor, const atomic_bool *stop, struct error *error) {
+    *question = (struct question){.predictor = predictor};
+    const char *key = json_object_iter_key(json_object_iter((json_t *)body->json));
+    if (body->json && json_object_size(body->json) != 1)
+        return fail(error, ERROR_BAD_SPEC, "expected an object with one list of examples") ||
+               hint_at_forms(predictor, error);
+
+    for (const struct form *form = forms; form < forms + COUNT_OF(forms); form++) {
+        bool sent = key && form->member ? strcmp(key, form->member) == 0 : key == form->member;
+        if (!sent || !form->suits(predictor))
+            continue;
+        struct reading reading = {question, body, key ? json_object_get(body->json, key) : NULL,
+                                  stop};
+        return key && !json_is_array(reading.examples)
+                   ? fail_key(error, "", key, "expected a list of examples")
+                   : form->read(&reading, error);
+    }
+    if (key)
+        error_set_key(error, "", key, "is not what this model takes");
+    else
+        error_set(error, ERROR_BAD_DATA, "the body is not JSON");
+    return hint_at_forms(predictor, error);
+}
+
+void question_done(struct question *question) {
+    arena_done(&question->inputs);
+}

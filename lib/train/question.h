@@ -1,0 +1,40 @@
+/* The examples in a request for predictions, in any of the forms that they come in. One thread at a
+ * time. */
+#pragma once
+
+#include <stdatomic.h>
+
+#include "base/memory.h"
+#include "data/tabular/encoding.h"
+#include "train/predictor.h"
+
+/* Borrows all that it points to. */
+struct question_body {
+    const char *media_type; /* or NULL */
+    const char *bytes;
+    size_t size;
+    const json_t *json; /* the bytes, parsed by the caller if question_is_json */
+};
+
+/* Goes by the media type where that is telling, and otherwise by the first bytes. */
+bool question_is_json(const struct question_body *body);
+
+/* About the most memory that parsing and reading the body can take. */
+size_t question_memory_bytes(const struct question_body *body);
+
+struct question {
+    struct predictor *predictor;
+    size_t examples;
+    /* outputs[count] = those of up to PREDICTOR_ROWS examples, from `first` on. */
+    void (*run)(const struct question *question, float *outputs, size_t first, size_t count);
+
+    struct arena inputs;
+    struct table *table;
+    struct encoding *encoding;
+};
+
+/* Checks every example against the model, which it borrows. `stop` may be NULL. Needs question_done
+ * even if it fails. */
+bool question_read(struct question *question, const struct question_body *body,
+                   struct predictor *predictor, const atomic_bool *stop, struct error *error);
+void question_done(struct question *question);
