@@ -1,4 +1,4 @@
-pkg_check_modules(CORE_DEPS REQUIRED IMPORTED_TARGET jansson zlib libxxhash libpcre2-8)
+pkg_check_modules(CORE_DEPS REQUIRED IMPORTED_TARGET jansson zlib libzip libxxhash libpcre2-8)
 
 add_subdirectory(kernels)
 

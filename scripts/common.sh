@@ -8,7 +8,7 @@ cd "$(dirname "${BASH_SOURCE[0]}")/.."
 
 # The libraries that traind links, as Debian names them.
 libraries=(libgnutls28-dev libjansson-dev libmicrohttpd-dev libopenblas-pthread-dev libpcre2-dev
-    libsqlite3-dev libsystemd-dev libuv1-dev libxxhash-dev zlib1g-dev)
+    libsqlite3-dev libsystemd-dev libuv1-dev libxxhash-dev libzip-dev zlib1g-dev)
 
 heading() {
     printf '\n== %s\n' "$*"

@@ -20,7 +20,8 @@ static const struct {
 } signatures[] = {
     {"\x93NUMPY", 6, "a NumPy array",
      "set \"format\": \"npy\"; inputs and labels must be in the same format"},
-    {"PK\x03\x04", 4, "a zip archive (or an npz file)", "unpack it, and name the files inside"},
+    {"PK\x03\x04", 4, "a zip archive (or an npz file)",
+     "give an npz file as \"path\", with \"inputs\" and \"labels\" naming its arrays"},
     {"\x1f\x8b", 2, "compressed twice", "unpack it once with gunzip"},
     {"BZh", 3, "compressed with bzip2", "unpack it; only gzip is read directly"},
     {"\xfd"
@@ -42,40 +43,40 @@ static bool looks_like_text(const unsigned char *start, size_t size) {
     return true;
 }
 
-static bool fail_kind(const struct stream *stream, const char *format, const char *kind,
+static bool fail_kind(const struct array_file *file, const char *format, const char *kind,
                       const char *hint, struct error *error) {
-    error_set(error, ERROR_BAD_DATA, "%s is not an %s file: it is %s", stream_name(stream), format,
-              kind);
+    error_set(error, ERROR_BAD_DATA, "%s is not an %s file: it is %s", array_file_name(file),
+              format, kind);
     return fail_hint(error, "%s", hint);
 }
 
-bool array_fail_magic(struct stream *stream, const char *format, const void *start, size_t size,
+bool array_fail_magic(struct array_file *file, const char *format, const void *start, size_t size,
                       struct error *error) {
     unsigned char bytes[SNIFF_BYTES];
     size_t more;
     memcpy(bytes, start, size);
-    if (!stream_read_some(stream, bytes + size, sizeof bytes - size, &more, error))
+    if (!array_file_read_some(file, bytes + size, sizeof bytes - size, &more, error))
         return false;
     size += more;
 
     if (size == 0)
-        return fail(error, ERROR_BAD_DATA, "%s is empty", stream_name(stream));
+        return fail(error, ERROR_BAD_DATA, "%s is empty", array_file_name(file));
     for (size_t i = 0; i < COUNT_OF(signatures); i++)
         if (size >= signatures[i].size && !memcmp(bytes, signatures[i].magic, signatures[i].size))
-            return fail_kind(stream, format, signatures[i].kind, signatures[i].hint, error);
+            return fail_kind(file, format, signatures[i].kind, signatures[i].hint, error);
     if (looks_like_idx(bytes, size) && strcmp(format, "idx") != 0)
-        return fail_kind(stream, format, "an idx file",
+        return fail_kind(file, format, "an idx file",
                          "set \"format\": \"idx\"; inputs and labels must be in the same format",
                          error);
     if (looks_like_text(bytes, size))
-        return fail_kind(stream, format, "text, such as CSV", "save the arrays with numpy.save",
+        return fail_kind(file, format, "text, such as CSV", "save the arrays with numpy.save",
                          error);
-    return fail(error, ERROR_BAD_DATA, "%s is not an %s file", stream_name(stream), format);
+    return fail(error, ERROR_BAD_DATA, "%s is not an %s file", array_file_name(file), format);
 }
 
-bool array_check(const struct stream *stream, const struct array_header *header,
+bool array_check(const struct array_file *file, const struct array_header *header,
                  struct error *error) {
-    const char *name = stream_name(stream);
+    const char *name = array_file_name(file);
     const struct shape *shape = &header->shape;
     size_t elements = shape_size(shape);
     if (shape->rank == 0)
@@ -86,7 +87,7 @@ bool array_check(const struct stream *stream, const struct array_header *header,
     if (size_mul(elements, sizeof(double)) == SIZE_MAX)
         return fail(error, ERROR_BAD_DATA, "%s is damaged: no file can hold its shape, %s", name,
                     shape_text(shape).text);
-    return stream_check_left(stream, elements * dtype_size(header->dtype), error);
+    return array_file_check_left(file, elements * dtype_size(header->dtype), error);
 }
 
 bool array_header_equal(const struct array_header *a, const struct array_header *b) {
@@ -134,11 +135,11 @@ struct block {
     float values[BLOCK_ELEMENTS];
 };
 
-static bool read_block(struct stream *stream, const struct array_header *header,
+static bool read_block(struct array_file *file, const struct array_header *header,
                        struct column *column, size_t first, size_t count, struct block *block,
                        struct error *error) {
     size_t size = dtype_size(header->dtype);
-    if (!stream_read(stream, block->stored, count * size, error))
+    if (!array_file_read(file, block->stored, count * size, error))
         return false;
     if (column->bytes) {
         place(column, header, first, block->stored, 1, count);
@@ -154,16 +155,16 @@ static bool read_block(struct stream *stream, const struct array_header *header,
         size_t row =
             header->fortran_order ? (first + i) % column->rows : (first + i) / column->width;
         return fail(
-            error, ERROR_BAD_DATA, "%s has %s in row %zu (counting from 0)", stream_name(stream),
+            error, ERROR_BAD_DATA, "%s has %s in row %zu (counting from 0)", array_file_name(file),
             isnan(block->values[i]) ? "a NaN" : "a value that is infinite as a float32", row);
     }
     place(column, header, first, block->values, sizeof(float), count);
     return true;
 }
 
-bool array_read(struct stream *stream, const struct array_header *header, struct column *column,
+bool array_read(struct array_file *file, const struct array_header *header, struct column *column,
                 const atomic_bool *stop, struct error *error) {
-    if (!column_allocate(column, stream_name(stream), error))
+    if (!column_allocate(column, array_file_name(file), error))
         return false;
     struct block *block = memory_new(1, sizeof *block);
     size_t elements = shape_size(&header->shape);
@@ -171,8 +172,8 @@ bool array_read(struct stream *stream, const struct array_header *header, struct
     for (size_t first = 0; ok && first < elements; first += BLOCK_ELEMENTS) {
         size_t count = size_min(elements - first, BLOCK_ELEMENTS);
         ok = dataset_check_stop(stop, error) &&
-             read_block(stream, header, column, first, count, block, error);
+             read_block(file, header, column, first, count, block, error);
     }
     free(block);
-    return ok && stream_check_end(stream, error);
+    return ok && array_file_check_end(file, error);
 }

@@ -5,8 +5,8 @@
 #include <stdatomic.h>
 
 #include "base/shape.h"
+#include "data/array_file.h"
 #include "data/column.h"
-#include "data/stream.h"
 
 struct array_header {
     enum dtype dtype;
@@ -15,21 +15,22 @@ struct array_header {
     bool fortran_order; /* the first index runs fastest */
 };
 
-/* Reads a header, and leaves the stream at the first element. */
-typedef bool header_reader(struct stream *stream, struct array_header *header, struct error *error);
+/* Reads a header, and leaves the file at the first element. */
+typedef bool header_reader(struct array_file *file, struct array_header *header,
+                           struct error *error);
 
 /* For a header_reader that did not find its magic number in the `size` bytes at `start`: says what
  * the file is instead of `format`. Always false. */
-bool array_fail_magic(struct stream *stream, const char *format, const void *start, size_t size,
+bool array_fail_magic(struct array_file *file, const char *format, const void *start, size_t size,
                       struct error *error);
 
 /* Checks that the header describes at least one example, and that the file's size agrees. */
-bool array_check(const struct stream *stream, const struct array_header *header,
+bool array_check(const struct array_file *file, const struct array_header *header,
                  struct error *error);
 
 bool array_header_equal(const struct array_header *a, const struct array_header *b);
 
 /* Allocates `column`, which is laid out for this array, and reads the elements into it row by row.
  * Refuses those that are not finite, and anything after the last. `stop` may be NULL. */
-bool array_read(struct stream *stream, const struct array_header *header, struct column *column,
+bool array_read(struct array_file *file, const struct array_header *header, struct column *column,
                 const atomic_bool *stop, struct error *error);

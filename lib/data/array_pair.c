@@ -3,44 +3,72 @@
 
 #include <string.h>
 
+#define SCALE_KEY                                                                                  \
+    {                                                                                              \
+        "scale", KEY_NUMBER, offsetof(struct array_pair_settings, scale),                          \
+            "what the inputs are multiplied by; 1/255 for bytes and otherwise 1", .min = 1e-30,    \
+                                                                                  .max = 1e30      \
+    }
+
 /* The first keys are in the order of the fields. */
 const struct key array_pair_keys[] = {
     {"inputs", KEY_TEXT, offsetof(struct array_pair_settings, paths[FIELD_INPUTS]),
      "the file with the inputs, a row for each example", .required = true, .max = PATH_MAX},
     {"labels", KEY_TEXT, offsetof(struct array_pair_settings, paths[FIELD_LABELS]),
      "the file with the labels, a row for each example", .required = true, .max = PATH_MAX},
-    {"scale", KEY_NUMBER, offsetof(struct array_pair_settings, scale),
-     "what the inputs are multiplied by; 1/255 for bytes and otherwise 1", .min = 1e-30,
-     .max = 1e30},
+    SCALE_KEY,
     {0},
 };
 
-static const char *path_of(const struct dataset *dataset, size_t field) {
+/* A member that is left out is refused only once the archive is open, and can say what it has. */
+const struct key array_archive_keys[] = {
+    {"path", KEY_TEXT, offsetof(struct array_pair_settings, archive), "the archive",
+     .required = true, .max = PATH_MAX},
+    {"inputs", KEY_TEXT, offsetof(struct array_pair_settings, paths[FIELD_INPUTS]),
+     "its array with the inputs, a row for each example", .max = NAME_MAX},
+    {"labels", KEY_TEXT, offsetof(struct array_pair_settings, paths[FIELD_LABELS]),
+     "its array with the labels, a row for each example", .max = NAME_MAX},
+    SCALE_KEY,
+    {0},
+};
+
+static struct path title_of(const struct dataset *dataset, size_t field) {
     const struct array_pair_settings *settings = dataset->source->settings;
-    return settings->paths[field];
+    return array_file_title(settings->archive, settings->paths[field]);
 }
 
-/* Lays an error about one of the files at its key. Whatever is wrong with a file is bad data. */
-static bool blame(const struct dataset *dataset, size_t field, struct error *error) {
+/* Lays an error about a file at its key. Whatever is wrong with a file is bad data. */
+static bool blame_key(const struct dataset *dataset, const char *key, struct error *error) {
     if (error->code == ERROR_STOPPED)
         return false;
     if (error->code != ERROR_FORBIDDEN && error->code != ERROR_NO_MEMORY)
         error->code = ERROR_BAD_DATA;
-    return fail_at(error, dataset->source->path.text, array_pair_keys[field].name);
+    return fail_at(error, dataset->source->path.text, key);
 }
 
-static struct stream *open_file(const struct dataset *dataset, size_t field,
-                                struct array_header *header, struct error *error) {
+static bool blame(const struct dataset *dataset, size_t field, struct error *error) {
+    return blame_key(dataset, array_pair_keys[field].name, error);
+}
+
+static struct array_file *open_file(const struct dataset *dataset, size_t field,
+                                    struct array_header *header, struct error *error) {
     const struct array_pair *pair = dataset->state;
-    struct stream *stream = stream_open(dataset->opener, path_of(dataset, field), error);
-    if (!stream || (pair->read_header(stream, header, error) && array_check(stream, header, error)))
-        return stream;
-    stream_close(stream);
+    const struct array_pair_settings *settings = dataset->source->settings;
+    const char *archive = settings->archive, *name = settings->paths[field];
+    struct array_file *file = archive
+                                  ? array_file_open_member(dataset->opener, archive, name, error)
+                                  : array_file_open(dataset->opener, name, error);
+    if (file && pair->read_header(file, header, error) && array_check(file, header, error))
+        return file;
+    bool bad_archive = archive && !file && error->code != ERROR_BAD_SPEC;
+    (void)blame_key(dataset, bad_archive ? "path" : array_pair_keys[field].name, error);
+    array_file_close(file);
     return NULL;
 }
 
 static bool fail_changed(const struct dataset *dataset, size_t field, struct error *error) {
-    error_set(error, ERROR_BAD_DATA, "%s changed while it was being read", path_of(dataset, field));
+    error_set(error, ERROR_BAD_DATA, "%s changed while it was being read",
+              title_of(dataset, field).text);
     return fail_hint(error, "submit the job again once the file is complete");
 }
 
@@ -48,12 +76,13 @@ static bool read_file(struct dataset *dataset, size_t field, const atomic_bool *
                       struct error *error) {
     const struct array_pair *pair = dataset->state;
     struct array_header header;
-    struct stream *stream = open_file(dataset, field, &header, error);
-    bool ok = stream &&
-              (array_header_equal(&header, &pair->headers[field]) ||
+    struct array_file *file = open_file(dataset, field, &header, error);
+    if (!file)
+        return false;
+    bool ok = (array_header_equal(&header, &pair->headers[field]) ||
                fail_changed(dataset, field, error)) &&
-              array_read(stream, &header, &dataset->columns[field], stop, error);
-    stream_close(stream);
+              array_read(file, &header, &dataset->columns[field], stop, error);
+    array_file_close(file);
     return ok || blame(dataset, field, error);
 }
 
@@ -83,10 +112,10 @@ bool array_pair_open(struct dataset *dataset, header_reader *read_header, struct
     struct array_pair *pair = dataset->state;
     pair->read_header = read_header;
     for (size_t field = 0; field < ARRAY_FIELDS; field++) {
-        struct stream *stream = open_file(dataset, field, &pair->headers[field], error);
-        if (!stream)
-            return blame(dataset, field, error);
-        stream_close(stream);
+        struct array_file *file = open_file(dataset, field, &pair->headers[field], error);
+        if (!file)
+            return false;
+        array_file_close(file);
     }
 
     dataset->examples = pair->headers[FIELD_INPUTS].shape.dims[0];
@@ -94,8 +123,8 @@ bool array_pair_open(struct dataset *dataset, header_reader *read_header, struct
     size_t labels = pair->headers[FIELD_LABELS].shape.dims[0];
     if (labels != dataset->examples) {
         error_set(error, ERROR_BAD_DATA, "%s has %zu labels, but %s has %zu examples",
-                  path_of(dataset, FIELD_LABELS), labels, path_of(dataset, FIELD_INPUTS),
-                  dataset->examples);
+                  title_of(dataset, FIELD_LABELS).text, labels,
+                  title_of(dataset, FIELD_INPUTS).text, dataset->examples);
         return blame(dataset, FIELD_LABELS, error);
     }
     for (size_t field = 0; field < ARRAY_FIELDS; field++)
@@ -111,7 +140,8 @@ bool array_pair_check_classes(const struct dataset *dataset, size_t classes, str
     error_set(error, ERROR_BAD_DATA,
               "%s has the label %.8g in row %zu (counting from 0); the model has %zu classes, "
               "so labels are whole numbers from 0 to %zu",
-              path_of(dataset, FIELD_LABELS), column_value(labels, row), row, classes, classes - 1);
+              title_of(dataset, FIELD_LABELS).text, column_value(labels, row), row, classes,
+              classes - 1);
     error_set_hint(error, "number the classes from 0, and give the last layer a unit for each");
     return blame(dataset, FIELD_LABELS, error);
 }

@@ -1,12 +1,14 @@
-/* A source that is two array files, `inputs` and `labels`: all of a format but its header. */
+/* A source that is two arrays, `inputs` and `labels`, in files of their own or in one archive: all
+ * of a format but its header. */
 #pragma once
 
 #include "data/array.h"
 #include "data/format.h"
 
 struct array_pair_settings {
-    const char *paths[ARRAY_FIELDS];
-    double scale; /* 0 if left out */
+    const char *archive;             /* or NULL */
+    const char *paths[ARRAY_FIELDS]; /* or the archive's members, which may be NULL */
+    double scale;                    /* 0 if left out */
 };
 
 struct array_pair {
@@ -14,7 +16,7 @@ struct array_pair {
     struct array_header headers[ARRAY_FIELDS]; /* as they were when the dataset was opened */
 };
 
-extern const struct key array_pair_keys[];
+extern const struct key array_pair_keys[], array_archive_keys[];
 
 bool array_pair_open(struct dataset *dataset, header_reader *read_header, struct error *error);
 bool array_pair_check_classes(const struct dataset *dataset, size_t classes, struct error *error);

@@ -8,7 +8,8 @@
 #include "data/format.h"
 
 /* The first to claim a source gets it, and the last gets those that none claims. */
-static const struct format *const formats[] = {&synthetic_format, &npy_format, &idx_format};
+static const struct format *const formats[] = {&synthetic_format, &npz_format, &npy_format,
+                                               &idx_format};
 
 static const char *format_name_at(size_t index) {
     return index < COUNT_OF(formats) ? formats[index]->name : NULL;

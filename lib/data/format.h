@@ -47,7 +47,7 @@ struct format {
     bool (*load)(struct dataset *dataset, const atomic_bool *stop, struct error *error);
 };
 
-extern const struct format idx_format, npy_format, synthetic_format;
+extern const struct format idx_format, npy_format, npz_format, synthetic_format;
 
 /* Gives a field the shape of one example, and lays out its column as float32. */
 struct column *dataset_declare(struct dataset *dataset, size_t field, const struct shape *shape);

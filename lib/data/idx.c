@@ -12,26 +12,26 @@ static const struct {
     {0x0c, DTYPE_I32}, {0x0d, DTYPE_F32}, {0x0e, DTYPE_F64},
 };
 
-static bool read_header(struct stream *stream, struct array_header *header, struct error *error) {
+static bool read_header(struct array_file *file, struct array_header *header, struct error *error) {
     unsigned char magic[4];
     size_t count;
-    if (!stream_read_some(stream, magic, sizeof magic, &count, error))
+    if (!array_file_read_some(file, magic, sizeof magic, &count, error))
         return false;
     if (count < sizeof magic || magic[0] != 0 || magic[1] != 0)
-        return array_fail_magic(stream, "idx", magic, count, error);
+        return array_fail_magic(file, "idx", magic, count, error);
 
     size_t type = 0, rank = magic[3];
     while (type < COUNT_OF(types) && types[type].code != magic[2])
         type++;
     if (type == COUNT_OF(types))
         return fail(error, ERROR_BAD_DATA, "%s is not an idx file: 0x%02x is no element type",
-                    stream_name(stream), magic[2]);
+                    array_file_name(file), magic[2]);
     if (rank > RANK_MAX)
         return fail(error, ERROR_BAD_DATA, "%s has %zu dimensions; the limit is %d",
-                    stream_name(stream), rank, RANK_MAX);
+                    array_file_name(file), rank, RANK_MAX);
 
     uint32_t dims[RANK_MAX];
-    if (!stream_read(stream, dims, rank * sizeof *dims, error))
+    if (!array_file_read(file, dims, rank * sizeof *dims, error))
         return false;
     *header = (struct array_header){types[type].dtype, {rank}, .big_endian = true};
     for (size_t i = 0; i < rank; i++)

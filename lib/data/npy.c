@@ -1,7 +1,8 @@
 /* NumPy's .npy, versions 1 to 3: a magic number, a length, and a Python literal such as
  *
  *     {'descr': '<f4', 'fortran_order': False, 'shape': (60000, 784), }
- */
+ *
+ * An .npz is a zip archive of such files. */
 #include <endian.h>
 #include <stdlib.h>
 #include <string.h>
@@ -150,35 +151,35 @@ static bool parse_dictionary(struct parser *parser) {
 }
 
 /* Reads up to the literal, and tells its length. */
-static bool read_preamble(struct stream *stream, size_t *length, struct error *error) {
+static bool read_preamble(struct array_file *file, size_t *length, struct error *error) {
     unsigned char magic[MAGIC_BYTES], version[2];
     size_t count;
-    if (!stream_read_some(stream, magic, sizeof magic, &count, error))
+    if (!array_file_read_some(file, magic, sizeof magic, &count, error))
         return false;
     if (count == 0 || memcmp(magic, MAGIC, count) != 0)
-        return array_fail_magic(stream, "npy", magic, count, error);
-    if (!stream_read(stream, version, sizeof version, error))
+        return array_fail_magic(file, "npy", magic, count, error);
+    if (!array_file_read(file, version, sizeof version, error))
         return false;
     if (version[0] < 1 || version[0] > 3)
         return fail(error, ERROR_BAD_DATA, "%s is npy version %d.%d; only 1 to 3 are known",
-                    stream_name(stream), version[0], version[1]);
+                    array_file_name(file), version[0], version[1]);
 
     uint32_t stored = 0;
-    if (!stream_read(stream, &stored, version[0] == 1 ? 2 : 4, error))
+    if (!array_file_read(file, &stored, version[0] == 1 ? 2 : 4, error))
         return false;
     *length = le32toh(stored);
     return *length <= HEADER_MAX_BYTES ||
            fail(error, ERROR_BAD_DATA, "%s has a damaged npy header, of %zu bytes",
-                stream_name(stream), *length);
+                array_file_name(file), *length);
 }
 
-static bool read_header(struct stream *stream, struct array_header *header, struct error *error) {
+static bool read_header(struct array_file *file, struct array_header *header, struct error *error) {
     size_t length = 0;
-    if (!read_preamble(stream, &length, error))
+    if (!read_preamble(file, &length, error))
         return false;
     char *literal = memory_new(length + 1, 1);
-    struct parser parser = {.at = literal, .name = stream_name(stream), .error = error};
-    bool ok = stream_read(stream, literal, length, error) && parse_dictionary(&parser);
+    struct parser parser = {.at = literal, .name = array_file_name(file), .error = error};
+    bool ok = array_file_read(file, literal, length, error) && parse_dictionary(&parser);
     if (ok)
         *header = parser.header;
     free(literal);
@@ -205,6 +206,22 @@ const struct format npy_format = {
     .settings_size = sizeof(struct array_pair_settings),
     .state_size = sizeof(struct array_pair),
     .claims = npy_claims,
+    .open = npy_open,
+    .check_classes = array_pair_check_classes,
+    .load = array_pair_load,
+};
+
+static bool npz_claims(const json_t *object) {
+    const char *path = json_string_value(json_object_get(object, "path"));
+    return path && (text_ends_with(path, ".npz") || json_object_get(object, "inputs"));
+}
+
+const struct format npz_format = {
+    .name = "npz",
+    .keys = array_archive_keys,
+    .settings_size = sizeof(struct array_pair_settings),
+    .state_size = sizeof(struct array_pair),
+    .claims = npz_claims,
     .open = npy_open,
     .check_classes = array_pair_check_classes,
     .load = array_pair_load,

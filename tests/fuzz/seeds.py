@@ -2,11 +2,13 @@
 the sources, and the tree of files that fuzz_path looks into."""
 
 import gzip
+import io
 import json
 import re
 import shutil
 import struct
 import sys
+import zipfile
 from pathlib import Path
 
 REPOSITORY = Path(__file__).resolve().parents[2]
@@ -37,6 +39,18 @@ def npy():
             elements = bytes(range(6 * int(kind[2])))
             files.append(b"\x93NUMPY\1\0" + struct.pack("<H", len(header)) + header + elements)
     return with_gzip(files) + [path.read_bytes() for path in sorted(FIXTURES.glob("*/*.npy"))]
+
+
+def npz():
+    files = []
+    for index, array in enumerate(npy()[:6]):
+        method = zipfile.ZIP_DEFLATED if index % 2 else zipfile.ZIP_STORED
+        with zipfile.ZipFile(file := io.BytesIO(), "w", method) as archive:
+            for name in "a.npy", "b":
+                with archive.open(name, "w", force_zip64=index < 4) as member:
+                    member.write(array)
+        files.append(file.getvalue())
+    return files
 
 
 def safetensors():
@@ -108,13 +122,14 @@ def spec():
 SEEDS = {
     "idx": idx,
     "npy": npy,
+    "npz": npz,
     "safetensors": safetensors,
     "checkpoint": checkpoint,
     "spec": spec,
     "json": lambda: [r'{"a\"0.10000000000000001\\":[0.1,1e300,-1.5e-7,1e15,"é\ud83d\ude00",null]}'],
     "query": lambda: [
         "after=5&limit=10&state=running&label=a=b&label=c=d&wait=1.5",
-        "split=val&names=loss,val/a@1&max_points=100&format=csv&dry_run=true",
+        "split=val&names=loss,val/a@1&max_points=100&format=csv&dry_run=true&checkpoint=best",
     ],
     "path": lambda: [
         *("file", "folder/../file", "up/secret", "state/token", "loop", "self/self/file"),

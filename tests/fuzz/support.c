@@ -51,6 +51,8 @@ static void read_last_example(const struct dataset *dataset) {
 
 void fuzz_array_file(const char *format, const uint8_t *data, size_t size) {
     json_t *object = json_pack("{s:s, s:s, s:s}", "format", format, "inputs", "a", "labels", "b");
+    if (strcmp(format, "npz") == 0)
+        json_object_set_new(object, "path", json_string("both"));
     struct error error = {0};
     struct source *source = source_new(object, "data.train", NULL, &error);
     assert(source);

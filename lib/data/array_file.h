@@ -1,0 +1,26 @@
+/* The bytes of one stored array, read from start to end: a plain or gzip file, or a member of a zip
+ * archive. One thread at a time. */
+#pragma once
+
+#include "base/file.h"
+
+struct array_file;
+
+struct array_file *array_file_open(const struct opener *opener, const char *path,
+                                   struct error *error);
+/* The member `member`.npy, or else `member`. If the archive has neither, or `member` is NULL, it
+ * fails with ERROR_BAD_SPEC and lists the members. */
+struct array_file *array_file_open_member(const struct opener *opener, const char *archive,
+                                          const char *member, struct error *error);
+void array_file_close(struct array_file *file);
+
+/* For messages: "x.npy", or "x in data.npz". */
+struct path array_file_title(const char *archive, const char *name);
+const char *array_file_name(const struct array_file *file);
+
+/* These do as their namesakes in stream.h. */
+bool array_file_read_some(struct array_file *file, void *out, size_t size, size_t *count,
+                          struct error *error);
+bool array_file_read(struct array_file *file, void *out, size_t size, struct error *error);
+bool array_file_check_left(const struct array_file *file, size_t size, struct error *error);
+bool array_file_check_end(struct array_file *file, struct error *error);
