@@ -1,7 +1,18 @@
-/* A bounded folder of files that are worked out from users' data and can always be made again. */
+/* A bounded folder of files that are worked out from users' data and can always be made again. Any
+ * number of threads and processes may share one. All of these block.
+ *
+ * An entry has a key, which stands for what it was made from; a label, a short text that tells the
+ * entries of one key apart; and a body, which is mapped.
+ *
+ * A NULL cache is the user's own: $XDG_CACHE_HOME/traind or ~/.cache/traind. If that cannot be
+ * written, entries are temporary files and none is kept. */
 #pragma once
 
+#include <stdatomic.h>
+#include <stddef.h>
 #include <stdint.h>
+
+#include "base/error.h"
 
 #define CACHE_DEFAULT_BYTES ((uint64_t)10 << 30)
 
@@ -10,3 +21,58 @@ struct cache {
     const char *folder;
     uint64_t max_bytes; /* the least recently used entries go first; with 0 none is kept */
 };
+
+/* Makes its entries in memory, and keeps none. */
+extern const struct cache cache_in_memory;
+
+struct cache_key {
+    uint64_t high, low;
+};
+
+/* Read-only, and valid until it is closed, even if the entry leaves the cache. */
+struct cache_entry {
+    const unsigned char *body;
+    size_t size_bytes;
+};
+
+struct cache_search {
+    struct cache_key key;
+    bool (*accepts)(void *context, const char *label);
+    void *context;
+    const atomic_bool *stop; /* may be NULL */
+};
+
+/* Maps the entry whose label was the last to be accepted, or returns false. An entry that fails its
+ * checksums is removed. */
+bool cache_find(const struct cache *cache, const struct cache_search *search,
+                struct cache_entry *entry);
+void cache_entry_close(struct cache_entry *entry);
+
+/* An entry that is being written. It has no name, so a crash leaves nothing behind. */
+struct cache_draft;
+
+struct cache_draft *cache_draft_new(const struct cache *cache, struct error *error);
+void cache_draft_free(struct cache_draft *draft);
+
+/* Adds to the body. */
+bool cache_draft_write(struct cache_draft *draft, const void *data, size_t size,
+                       struct error *error);
+size_t cache_draft_size(const struct cache_draft *draft);
+
+/* Maps the draft, and adds it to the cache unless it is larger than the bound. */
+bool cache_draft_finish(struct cache_draft *draft, struct cache_key key, const char *label,
+                        struct cache_entry *entry, struct error *error);
+
+/* Working memory that may grow with the data: on the heap while it is small, and then in a mapped
+ * file that has no name. Start with only `cache` set. */
+struct cache_scratch {
+    const struct cache *cache;
+    unsigned char *bytes;
+    size_t capacity;
+    bool mapped;
+    int fd;
+};
+
+/* Makes room for `size` bytes, which may move them. New bytes are zero. */
+bool cache_scratch_reserve(struct cache_scratch *scratch, size_t size, struct error *error);
+void cache_scratch_done(struct cache_scratch *scratch);

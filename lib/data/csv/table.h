@@ -53,7 +53,8 @@ struct table_column {
     bool wide;     /* a double, as dates and large whole numbers need; otherwise a float */
     size_t missing;
 
-    /* Of text: the distinct words, numbered as they first appear, after 0 for a missing cell. */
+    /* Of text: the distinct words, numbered as they first appear, after 0 for a missing cell,
+     * which is counted too. */
     size_t word_count;
     /* Of numbers and booleans: the distinct values, ascending, or none if there are too many. */
     const struct spelling *spellings;
@@ -70,7 +71,8 @@ struct table {
     json_t *warnings;     /* an array of strings */
 };
 
-/* Reads the files that `settings`, found at `path` in the spec, name. There is at least one row. */
+/* Reads the files that `settings`, found at `path` in the spec, name. There is at least one row.
+ * A request for no columns reads only the first few rows, which is enough for the names. */
 struct table *table_open(const struct csv_settings *settings, const char *path,
                          const struct table_request *request, const struct opener *opener,
                          struct error *error);

@@ -1,0 +1,377 @@
+/* The cache's files: a body, a label and a trailer. Any thread.
+ *
+ * There are no locks. A file gets its name only when it is whole and never changes afterwards, and
+ * removing it does not disturb those who have it mapped. Nothing is synced: what a power cut tears
+ * fails its checksum. A file's modification time is when it was last used. */
+#include "data/cache.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <inttypes.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <sys/stat.h>
+#include <time.h>
+#include <unistd.h>
+#include <xxhash.h>
+
+#include "base/file.h"
+#include "base/memory.h"
+#include "base/text.h"
+
+#define ENTRY_SUFFIX ".entry"
+#define NAMELESS_PREFIX ".traind-nameless-"
+#define MAGIC UINT64_C(0x313063646e617274) /* "trandc01", in which 01 is the version */
+
+enum {
+    BUFFER_BYTES = 256 << 10,
+    LABEL_MAX_BYTES = 64 << 20,
+    SCRATCH_HEAP_BYTES = 256 << 10,
+};
+
+struct trailer {
+    uint64_t magic;
+    struct cache_key key;
+    uint64_t body_bytes, body_checksum;
+    uint64_t label_bytes, label_checksum;
+};
+
+struct cache_draft {
+    struct path folder; /* empty if the draft cannot be kept */
+    uint64_t max_bytes;
+    int fd;
+    XXH3_state_t *checksum;
+    size_t written, buffered;
+    unsigned char *buffer;
+};
+
+const struct cache cache_in_memory = {0};
+
+/* Empty if there is none. */
+static struct path folder_of(const struct cache *cache) {
+    if (cache)
+        return path_format("%s", cache->folder ? cache->folder : "");
+    const char *base = getenv("XDG_CACHE_HOME"), *home = getenv("HOME");
+    if (base && *base == '/')
+        return path_format("%s/traind", base);
+    return home && *home == '/' ? path_format("%s/.cache/traind", home) : (struct path){0};
+}
+
+static int open_nameless_in(const char *folder) {
+    int fd = open(folder, O_TMPFILE | O_RDWR | O_CLOEXEC, 0600);
+    if (fd >= 0 || errno != EOPNOTSUPP)
+        return fd;
+    struct path name = path_format("%s/" NAMELESS_PREFIX "XXXXXX", folder);
+    fd = mkostemp(name.text, O_CLOEXEC);
+    if (fd >= 0)
+        (void)unlink(name.text);
+    return fd;
+}
+
+/* Sets `folder` to the cache's if the file is in it, and empties it otherwise. */
+static bool open_nameless(const struct cache *cache, struct path *folder, int *fd,
+                          struct error *error) {
+    *folder = folder_of(cache);
+    if (*folder->text) {
+        if (folder_make(folder->text, error) &&
+            ((*fd = open_nameless_in(folder->text)) >= 0 ||
+             fail_errno(error, errno, "cannot write to the cache in %s", folder->text)))
+            return true;
+        if (cache)
+            return false;
+        *folder->text = '\0';
+    }
+    const char *temporary = getenv("TMPDIR");
+    *fd = cache ? memfd_create("traind", MFD_CLOEXEC)
+                : open_nameless_in(temporary && *temporary ? temporary : "/tmp");
+    return *fd >= 0 || fail_errno(error, errno, "cannot make a temporary file");
+}
+
+static XXH3_state_t *checksum_new(void) {
+    XXH3_state_t *state = XXH3_createState();
+    if (!state)
+        abort();
+    XXH3_64bits_reset(state);
+    return state;
+}
+
+/* The kernel's own "now" is too coarse to order entries that are used in quick succession. */
+static void mark_used(int fd) {
+    struct timespec times[2] = {{.tv_nsec = UTIME_OMIT}};
+    clock_gettime(CLOCK_REALTIME, &times[1]);
+    (void)futimens(fd, times);
+}
+
+static bool map_body(int fd, size_t size_bytes, struct cache_entry *entry, struct error *error) {
+    void *body = mmap(NULL, size_max(size_bytes, 1), PROT_READ, MAP_SHARED, fd, 0);
+    if (body == MAP_FAILED)
+        return fail_errno(error, errno, "cannot map %zu bytes of the cache", size_bytes);
+    *entry = (struct cache_entry){body, size_bytes};
+    return true;
+}
+
+void cache_entry_close(struct cache_entry *entry) {
+    if (entry->body)
+        munmap((void *)entry->body, size_max(entry->size_bytes, 1));
+    *entry = (struct cache_entry){0};
+}
+
+struct finding {
+    const struct cache_search *search;
+    struct path folder, prefix;
+    struct cache_entry entry;
+};
+
+static bool is_stopped(const struct cache_search *search) {
+    return search->stop && atomic_load(search->stop);
+}
+
+/* NULL if the trailer or the label is damaged. The caller frees it. */
+static char *read_label(int fd, uint64_t file_bytes, struct cache_key key,
+                        struct trailer *trailer) {
+    struct error ignored;
+    if (file_bytes < sizeof *trailer ||
+        !file_read_at(fd, "", trailer, sizeof *trailer, file_bytes - sizeof *trailer, &ignored) ||
+        trailer->magic != MAGIC || trailer->key.high != key.high || trailer->key.low != key.low ||
+        trailer->label_bytes > LABEL_MAX_BYTES ||
+        size_add(trailer->body_bytes, trailer->label_bytes) != file_bytes - sizeof *trailer)
+        return NULL;
+    char *label = calloc(trailer->label_bytes + 1, 1);
+    if (label && file_read_at(fd, "", label, trailer->label_bytes, trailer->body_bytes, &ignored) &&
+        XXH3_64bits(label, trailer->label_bytes) == trailer->label_checksum)
+        return label;
+    free(label);
+    return NULL;
+}
+
+/* It reads, as a bad block under a mapping would be a signal. */
+static bool check_body(int fd, const struct trailer *trailer, const struct cache_search *search) {
+    struct error ignored;
+    XXH3_state_t *checksum = checksum_new();
+    void *buffer = memory_new(BUFFER_BYTES, 1);
+    bool ok = true;
+    for (uint64_t at = 0; ok && at < trailer->body_bytes; at += BUFFER_BYTES) {
+        size_t size = size_min(BUFFER_BYTES, trailer->body_bytes - at);
+        ok = !is_stopped(search) && file_read_at(fd, "", buffer, size, at, &ignored);
+        XXH3_64bits_update(checksum, buffer, size);
+    }
+    ok = ok && XXH3_64bits_digest(checksum) == trailer->body_checksum;
+    free(buffer);
+    XXH3_freeState(checksum);
+    return ok;
+}
+
+static void try_entry(void *context, const char *name) {
+    struct finding *finding = context;
+    const struct cache_search *search = finding->search;
+    if (finding->entry.body || !text_after(name, finding->prefix.text))
+        return;
+    struct path path = path_format("%s/%s", finding->folder.text, name);
+    int fd = open(path.text, O_RDONLY | O_CLOEXEC | O_NOFOLLOW | O_NONBLOCK);
+    if (fd < 0)
+        return;
+    struct stat status;
+    if (fstat(fd, &status) == 0 && S_ISREG(status.st_mode) && status.st_uid == geteuid()) {
+        struct trailer trailer;
+        struct error ignored;
+        char *label = read_label(fd, (uint64_t)status.st_size, search->key, &trailer);
+        bool wanted = label && search->accepts(search->context, label);
+        if (wanted && check_body(fd, &trailer, search)) {
+            mark_used(fd);
+            (void)map_body(fd, trailer.body_bytes, &finding->entry, &ignored);
+        } else if (!label || (wanted && !is_stopped(search))) {
+            (void)unlink(path.text);
+        }
+        free(label);
+    }
+    close(fd);
+}
+
+static struct path prefix_of(struct cache_key key) {
+    return path_format("%016" PRIx64 "%016" PRIx64 "-", key.high, key.low);
+}
+
+bool cache_find(const struct cache *cache, const struct cache_search *search,
+                struct cache_entry *entry) {
+    struct finding finding = {search, folder_of(cache), prefix_of(search->key)};
+    struct error ignored;
+    if (*finding.folder.text)
+        (void)folder_list(finding.folder.text, try_entry, &finding, &ignored);
+    if (finding.entry.body)
+        *entry = finding.entry;
+    return finding.entry.body != NULL;
+}
+
+struct inventory {
+    const char *folder;
+    struct item {
+        char *path;
+        uint64_t size_bytes;
+        struct timespec used;
+    } * items;
+    size_t count;
+};
+
+static void list_entry(void *context, const char *name) {
+    struct inventory *inventory = context;
+    struct path path = path_format("%s/%s", inventory->folder, name);
+    struct stat status;
+    if (text_after(name, NAMELESS_PREFIX))
+        (void)unlink(path.text); /* its maker was about to, or died first */
+    if (!text_ends_with(name, ENTRY_SUFFIX) || lstat(path.text, &status) != 0)
+        return;
+    inventory->items = memory_grow(inventory->items, inventory->count, sizeof(struct item));
+    inventory->items[inventory->count++] =
+        (struct item){text_new("%s", path.text), (uint64_t)status.st_size, status.st_mtim};
+}
+
+static int compare_latest_first(const void *a, const void *b) {
+    struct timespec x = ((const struct item *)a)->used, y = ((const struct item *)b)->used;
+    if (x.tv_sec != y.tv_sec)
+        return x.tv_sec < y.tv_sec ? 1 : -1;
+    return (x.tv_nsec < y.tv_nsec) - (x.tv_nsec > y.tv_nsec);
+}
+
+static void trim(const char *folder, uint64_t max_bytes) {
+    struct inventory inventory = {folder};
+    struct error ignored;
+    (void)folder_list(folder, list_entry, &inventory, &ignored);
+    if (inventory.count)
+        qsort(inventory.items, inventory.count, sizeof(struct item), compare_latest_first);
+    uint64_t total = 0;
+    for (size_t i = 0; i < inventory.count; i++) {
+        total += inventory.items[i].size_bytes;
+        if (total > max_bytes)
+            (void)unlink(inventory.items[i].path);
+        free(inventory.items[i].path);
+    }
+    free(inventory.items);
+}
+
+struct cache_draft *cache_draft_new(const struct cache *cache, struct error *error) {
+    struct cache_draft *draft = memory_new(1, sizeof *draft);
+    if (!open_nameless(cache, &draft->folder, &draft->fd, error)) {
+        free(draft);
+        return NULL;
+    }
+    draft->max_bytes = cache ? cache->max_bytes : CACHE_DEFAULT_BYTES;
+    draft->checksum = checksum_new();
+    draft->buffer = memory_new(BUFFER_BYTES, 1);
+    return draft;
+}
+
+void cache_draft_free(struct cache_draft *draft) {
+    if (!draft)
+        return;
+    close(draft->fd);
+    XXH3_freeState(draft->checksum);
+    free(draft->buffer);
+    free(draft);
+}
+
+static bool flush(struct cache_draft *draft, struct error *error) {
+    size_t size = draft->buffered;
+    draft->written += size;
+    draft->buffered = 0;
+    XXH3_64bits_update(draft->checksum, draft->buffer, size);
+    return file_write_all(draft->fd, "to the cache", draft->buffer, size, error);
+}
+
+bool cache_draft_write(struct cache_draft *draft, const void *data, size_t size,
+                       struct error *error) {
+    for (size_t done = 0; done < size;) {
+        size_t part = size_min(size - done, BUFFER_BYTES - draft->buffered);
+        memcpy(draft->buffer + draft->buffered, (const char *)data + done, part);
+        done += part;
+        draft->buffered += part;
+        if (draft->buffered == BUFFER_BYTES && !flush(draft, error))
+            return false;
+    }
+    return true;
+}
+
+size_t cache_draft_size(const struct cache_draft *draft) {
+    return draft->written + draft->buffered;
+}
+
+/* If the link fails, somebody else was faster or the file system has no O_TMPFILE. */
+static void keep(const struct cache_draft *draft, const struct trailer *trailer) {
+    struct path name = path_format("%s/%s%016" PRIx64 ENTRY_SUFFIX, draft->folder.text,
+                                   prefix_of(trailer->key).text, trailer->label_checksum);
+    mark_used(draft->fd);
+    if (trailer->body_bytes + trailer->label_bytes + sizeof *trailer <= draft->max_bytes)
+        (void)linkat(AT_FDCWD, path_format("/proc/self/fd/%d", draft->fd).text, AT_FDCWD, name.text,
+                     AT_SYMLINK_FOLLOW);
+    trim(draft->folder.text, draft->max_bytes);
+}
+
+bool cache_draft_finish(struct cache_draft *draft, struct cache_key key, const char *label,
+                        struct cache_entry *entry, struct error *error) {
+    if (!flush(draft, error))
+        return false;
+    const struct trailer trailer = {.magic = MAGIC,
+                                    .key = key,
+                                    .body_bytes = draft->written,
+                                    .body_checksum = XXH3_64bits_digest(draft->checksum),
+                                    .label_bytes = strlen(label),
+                                    .label_checksum = XXH3_64bits(label, strlen(label))};
+    if (!cache_draft_write(draft, label, trailer.label_bytes, error) ||
+        !cache_draft_write(draft, &trailer, sizeof trailer, error) || !flush(draft, error) ||
+        !map_body(draft->fd, trailer.body_bytes, entry, error))
+        return false;
+    if (*draft->folder.text)
+        keep(draft, &trailer);
+    return true;
+}
+
+/* Its blocks are allocated first, as a full disk under a mapping would be a signal. */
+static bool map_scratch(struct cache_scratch *scratch, size_t capacity, struct error *error) {
+    struct path folder;
+    int fd = scratch->fd;
+    if (!scratch->mapped && !open_nameless(scratch->cache, &folder, &fd, error))
+        return false;
+    void *bytes = MAP_FAILED;
+    errno = posix_fallocate(fd, 0, (off_t)capacity);
+    if (errno == 0)
+        bytes = scratch->mapped
+                    ? mremap(scratch->bytes, scratch->capacity, capacity, MREMAP_MAYMOVE)
+                    : mmap(NULL, capacity, PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
+    if (bytes == MAP_FAILED) {
+        error_set_errno(error, errno, "cannot write to the cache");
+        if (!scratch->mapped)
+            close(fd);
+        return false;
+    }
+    if (!scratch->mapped && scratch->bytes) {
+        memcpy(bytes, scratch->bytes, scratch->capacity);
+        free(scratch->bytes);
+    }
+    *scratch = (struct cache_scratch){scratch->cache, bytes, capacity, .mapped = true, .fd = fd};
+    return true;
+}
+
+bool cache_scratch_reserve(struct cache_scratch *scratch, size_t size, struct error *error) {
+    if (size <= scratch->capacity)
+        return true;
+    size_t capacity = size_max(size, 2 * scratch->capacity);
+    if (capacity > SCRATCH_HEAP_BYTES)
+        return map_scratch(scratch, capacity, error);
+    unsigned char *bytes = memory_new(capacity, 1);
+    if (scratch->bytes)
+        memcpy(bytes, scratch->bytes, scratch->capacity);
+    free(scratch->bytes);
+    scratch->bytes = bytes;
+    scratch->capacity = capacity;
+    return true;
+}
+
+void cache_scratch_done(struct cache_scratch *scratch) {
+    if (scratch->mapped) {
+        munmap(scratch->bytes, scratch->capacity);
+        close(scratch->fd);
+    } else {
+        free(scratch->bytes);
+    }
+    *scratch = (struct cache_scratch){scratch->cache};
+}

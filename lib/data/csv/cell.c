@@ -1,0 +1,124 @@
+/* Tells cells apart, and knows the words with a meaning of their own. */
+#include "data/csv/cell.h"
+
+#include <math.h>
+#include <string.h>
+#include <strings.h>
+
+#include "base/memory.h"
+
+const char *const cell_missing_words[] = {"",    "?",    "NA",   "N/A",  "n/a",  "NaN", "nan",
+                                          "NaT", "null", "NULL", "#N/A", "<NA>", "\\N", NULL};
+
+struct keyword {
+    const char *text; /* in lower case; it matches in any */
+    enum cell_kind kind;
+    double value;
+};
+
+/* By their length, since every word of a table is looked up here. */
+static const struct keyword keywords[][12] = {
+    [1] = {{"?", KIND_PLACEHOLDER}, {"-", KIND_PLACEHOLDER}, {".", KIND_PLACEHOLDER}},
+    [2] = {{"no", KIND_BOOLEAN, 0},
+           {"na", KIND_PLACEHOLDER},
+           {"--", KIND_PLACEHOLDER},
+           {"..", KIND_PLACEHOLDER},
+           {"\\n", KIND_PLACEHOLDER}},
+    [3] = {{"yes", KIND_BOOLEAN, 1},
+           {"n/a", KIND_PLACEHOLDER},
+           {"nan", KIND_PLACEHOLDER},
+           {"nat", KIND_PLACEHOLDER},
+           {"nil", KIND_PLACEHOLDER},
+           {"---", KIND_PLACEHOLDER},
+           {"–", KIND_PLACEHOLDER},
+           {"—", KIND_PLACEHOLDER},
+           {"inf", KIND_OVERFLOW},
+           {"∞", KIND_OVERFLOW}},
+    [4] = {{"true", KIND_BOOLEAN, 1},
+           {"null", KIND_PLACEHOLDER},
+           {"none", KIND_PLACEHOLDER},
+           {"n.a.", KIND_PLACEHOLDER},
+           {"#n/a", KIND_PLACEHOLDER},
+           {"<na>", KIND_PLACEHOLDER},
+           {"-nan", KIND_PLACEHOLDER},
+           {"-inf", KIND_OVERFLOW},
+           {"+inf", KIND_OVERFLOW},
+           {"-∞", KIND_OVERFLOW}},
+    [5] = {{"false", KIND_BOOLEAN, 0}, {"#num!", KIND_OVERFLOW}, {"#ref!", KIND_OVERFLOW}},
+    [6] = {{"(null)", KIND_PLACEHOLDER}, {"#name?", KIND_OVERFLOW}, {"#null!", KIND_OVERFLOW}},
+    [7] = {{"missing", KIND_PLACEHOLDER}, {"#div/0!", KIND_OVERFLOW}, {"#value!", KIND_OVERFLOW}},
+    [8] = {{"infinity", KIND_OVERFLOW}},
+    [9] = {{"-infinity", KIND_OVERFLOW}, {"+infinity", KIND_OVERFLOW}},
+};
+
+static bool is_space(char c) {
+    return c == ' ' || (c >= '\t' && c <= '\r');
+}
+
+static bool is_no_break_space(const char *text) {
+    return text[0] == '\xc2' && text[1] == '\xa0';
+}
+
+struct cell cell_trim(struct cell cell) {
+    char *start = cell.text, *end = start + cell.size;
+    while (start < end && (is_space(*start) || (end - start > 1 && is_no_break_space(start))))
+        start += is_space(*start) ? 1 : 2;
+    while (start < end && (is_space(end[-1]) || (end - start > 1 && is_no_break_space(end - 2))))
+        end -= is_space(end[-1]) ? 1 : 2;
+    return (struct cell){start, (size_t)(end - start)};
+}
+
+/* Every missing word is a keyword too. */
+static void read_word(struct cell cell, struct reading *reading) {
+    *reading = (struct reading){KIND_WORD};
+    if (cell.size >= COUNT_OF(keywords))
+        return;
+    const struct keyword *keyword = keywords[cell.size];
+    while (keyword->text && (lower_case(*keyword->text) != lower_case(*cell.text) ||
+                             strcasecmp(keyword->text, cell.text) != 0))
+        keyword++;
+    if (!keyword->text)
+        return;
+    *reading = (struct reading){keyword->kind, .value = keyword->value};
+    for (size_t i = 0; keyword->kind == KIND_PLACEHOLDER && cell_missing_words[i]; i++)
+        if (strcmp(cell.text, cell_missing_words[i]) == 0)
+            reading->kind = KIND_MISSING;
+}
+
+static bool is_among(struct cell cell, const json_t *words) {
+    for (size_t i = 0; i < json_array_size(words); i++)
+        if (strcmp(cell.text, json_string_value(json_array_get(words, i))) == 0)
+            return true;
+    return false;
+}
+
+void cell_read(struct cell cell, const json_t *missing, struct reading *reading) {
+    if (cell.size == 0 || (missing && is_among(cell, missing))) {
+        *reading = (struct reading){KIND_MISSING};
+        return;
+    }
+    bool ends_in_letters = is_letter(cell.text[cell.size - 1]) && is_letter(*cell.text);
+    if (ends_in_letters && cell.size < sizeof "May 1 2024 1:00 pm" - 1)
+        read_word(cell, reading); /* too short for a date, and numbers have one unit at most */
+    else if (!cell_read_number(cell, reading) && !cell_read_date(cell, reading))
+        read_word(cell, reading);
+}
+
+double cell_as_boolean(struct cell cell, const struct reading *reading) {
+    if (reading->kind == KIND_NUMBER && (reading->value == 0 || reading->value == 1))
+        return reading->value;
+    if (cell.size == 1 && strchr("tTyYfFnN", *cell.text))
+        return strchr("tTyY", *cell.text) != NULL;
+    return NAN;
+}
+
+bool reading_from_ways(struct reading *reading, enum cell_kind kind, double first, double second) {
+    if (isnan(first) && isnan(second))
+        return false;
+    enum fit fit = isnan(second)     ? FITS_FIRST
+                   : isnan(first)    ? FITS_SECOND
+                   : first == second ? FITS_ALIKE
+                                     : FITS_BOTH;
+    *reading = (struct reading){kind, fit, isnan(first) ? second : first, second};
+    return true;
+}

@@ -1,0 +1,27 @@
+/* Converts rows, wherever they come from, into a cache entry. One thread at a time. */
+#pragma once
+
+#include "data/csv/pass.h"
+#include "data/csv/stored.h"
+
+struct conversion {
+    struct origin origin;
+    const struct csv_settings *settings;
+    const struct table_request *request;
+    const struct cache *cache;
+    const json_t *missing; /* the extra words for a missing cell */
+    const json_t *names;   /* of the columns */
+    size_t row_limit;      /* for each file, or 0 */
+
+    /* Gives every row to the pass, and tells its survey where each file ends. `types` has what the
+     * request asks of each column. */
+    bool (*feed)(void *context, struct pass *pass, const enum cell_type *types,
+                 struct error *error);
+    /* May be NULL. The last word before the entry is added to the cache. */
+    bool (*confirm)(void *context, struct error *error);
+    void *context;
+    struct cache_key key;
+};
+
+/* The caller closes `stored`, even after a failure. */
+bool convert(const struct conversion *conversion, struct stored *stored, struct error *error);

@@ -1,0 +1,261 @@
+/* Tables from CSV files. The cache's key is a hash of the files' bytes and the settings. Hashing is
+ * many times faster than converting, and unlike a size and a time it cannot miss a change. */
+#include <errno.h>
+#include <fcntl.h>
+#include <stdlib.h>
+#include <sys/mman.h>
+#include <unistd.h>
+#include <xxhash.h>
+
+#include "base/json.h"
+#include "base/memory.h"
+#include "data/csv/convert.h"
+#include "data/csv/names.h"
+#include "data/csv/sheet.h"
+
+enum {
+    HASH_BUFFER_BYTES = 128 << 10,
+    PEEK_ROWS = 10,
+};
+
+struct files {
+    struct conversion conversion;
+    const struct opener *opener;
+    struct stored stored;
+};
+
+static bool hash_file(const struct files *files, const char *name, XXH3_state_t *state,
+                      struct error *error) {
+    const atomic_bool *stop = files->conversion.request->stop;
+    int fd;
+    if (!files->opener->open(files->opener->context, name, &fd, error))
+        return false;
+    void *buffer = memory_new(HASH_BUFFER_BYTES, 1);
+    uint64_t size = 0;
+    bool ok = true;
+    for (ssize_t count; ok && (count = pread(fd, buffer, HASH_BUFFER_BYTES, (off_t)size)) != 0;) {
+        if (stop && atomic_load(stop)) {
+            ok = fail(error, ERROR_STOPPED, "stopped while reading %s", name);
+        } else if (count < 0) {
+            ok = errno == EINTR || fail_errno(error, errno, "cannot read %s", name);
+        } else {
+            XXH3_128bits_update(state, buffer, (size_t)count);
+            size += (uint64_t)count;
+        }
+    }
+    XXH3_128bits_update(state, &size, sizeof size);
+    free(buffer);
+    close(fd);
+    return ok;
+}
+
+static bool make_key(const struct files *files, struct cache_key *key, struct error *error) {
+    const struct conversion *conversion = &files->conversion;
+    const struct csv_settings *settings = conversion->settings;
+    XXH3_state_t *state = XXH3_createState();
+    if (!state)
+        abort();
+    XXH3_128bits_reset(state);
+    struct path head =
+        path_format("csv %d " TRAIND_VERSION " %d %d %d %d %zu %zu", STORED_VERSION,
+                    settings->delimiter ? *settings->delimiter : 0, settings->encoding,
+                    settings->ways[CONVENTION_DECIMAL], settings->ways[CONVENTION_DATE_ORDER],
+                    settings->header_line, json_array_size(conversion->missing));
+    XXH3_128bits_update(state, head.text, strlen(head.text) + 1);
+    for (size_t i = 0; i < json_array_size(conversion->missing); i++) {
+        const char *word = json_string_value(json_array_get(conversion->missing, i));
+        XXH3_128bits_update(state, word, strlen(word) + 1);
+    }
+    bool ok = true;
+    for (size_t i = 0; ok && i < json_array_size(conversion->origin.files); i++)
+        ok = hash_file(files, origin_file(&conversion->origin, i), state, error);
+    XXH128_hash_t hash = XXH3_128bits_digest(state);
+    *key = (struct cache_key){hash.high64, hash.low64};
+    XXH3_freeState(state);
+    return ok;
+}
+
+/* Without this, the rows of new contents could be kept under the key of the old. */
+static bool check_unchanged(void *context, struct error *error) {
+    const struct files *files = context;
+    struct cache_key key;
+    if (!make_key(files, &key, error))
+        return false;
+    if (key.high == files->conversion.key.high && key.low == files->conversion.key.low)
+        return true;
+    const struct origin *origin = &files->conversion.origin;
+    error_set(error, ERROR_BAD_DATA, "%s%s changed while it was read", origin_file(origin, 0),
+              json_array_size(origin->files) > 1 ? ", or a file after it," : "");
+    return fail_hint(error, "try again when it is no longer being written");
+}
+
+/* Finds each of the table's columns in a file's header. */
+static bool find_columns(const struct conversion *conversion, const struct sheet *sheet,
+                         size_t file, const enum cell_type *types, size_t *positions,
+                         struct error *error) {
+    json_t *index = names_index(sheet_names(sheet));
+    bool ok = true;
+    for (size_t i = 0; ok && i < json_array_size(conversion->names); i++) {
+        const char *name = json_string_value(json_array_get(conversion->names, i));
+        positions[i] = names_find(index, name);
+        if (positions[i] != NO_COLUMN || types[i] == CELL_IGNORED || name_is_made_up(name))
+            continue;
+        error_set(error, ERROR_BAD_DATA,
+                  "%s has no column \"%s\", as %s has; the nearest is \"%s\"",
+                  origin_file(&conversion->origin, file), name, origin_file(&conversion->origin, 0),
+                  names_nearest(sheet_names(sheet), name));
+        ok = fail_setting(&conversion->origin, key_path("path[%zu]", file).text, error,
+                          "add the column, or make it \"ignore\" in data.columns");
+    }
+    json_decref(index);
+    return ok;
+}
+
+static bool feed_rows(struct sheet *sheet, const size_t *positions, struct pass *pass,
+                      struct error *error) {
+    for (size_t row = 0; row < pass->row_limit; row++) {
+        const struct cell *cells;
+        struct place place;
+        if (!sheet_read(sheet, &cells, &place, error))
+            return false;
+        if (!cells)
+            break;
+        for (size_t i = 0; i < pass->survey.column_count; i++) {
+            struct cell cell = positions[i] == NO_COLUMN ? (struct cell){""} : cells[positions[i]];
+            if (!pass_add_cell(pass, i, cell, NULL, &place, error))
+                return false;
+        }
+        if (!pass_end_row(pass, place, error))
+            return false;
+    }
+    return true;
+}
+
+static bool feed_files(void *context, struct pass *pass, const enum cell_type *types,
+                       struct error *error) {
+    const struct files *files = context;
+    const struct conversion *conversion = &files->conversion;
+    size_t *positions = memory_new(pass->survey.column_count, sizeof *positions);
+    bool ok = true;
+    for (size_t file = 0; ok && file < json_array_size(conversion->origin.files); file++) {
+        struct sheet *sheet = sheet_open(&conversion->origin, file, conversion->settings,
+                                         files->opener, pass->notes, error);
+        ok = sheet && find_columns(conversion, sheet, file, types, positions, error) &&
+             feed_rows(sheet, positions, pass, error);
+        if (ok) {
+            survey_end_file(&pass->survey, file, sheet_delimiter(sheet));
+            uint64_t own = sheet_fingerprint(sheet);
+            pass->fingerprint = XXH3_64bits_withSeed(&own, sizeof own, pass->fingerprint);
+        }
+        sheet_close(sheet);
+    }
+    free(positions);
+    return ok;
+}
+
+static bool convert_files(struct files *files, struct error *error) {
+    struct conversion *conversion = &files->conversion;
+    struct sheet *first =
+        sheet_open(&conversion->origin, 0, conversion->settings, files->opener, NULL, error);
+    if (!first)
+        return false;
+    json_t *names = json_incref(sheet_names(first));
+    sheet_close(first);
+    conversion->names = names;
+    conversion->feed = feed_files;
+    conversion->context = files;
+    bool ok = convert(conversion, &files->stored, error);
+    json_decref(names);
+    return ok;
+}
+
+static bool accepts_label(void *context, const char *label) {
+    struct files *files = context;
+    stored_close(&files->stored);
+    return stored_read_label(&files->stored, label) &&
+           stored_covers(&files->stored, files->conversion.request, &files->conversion.origin);
+}
+
+static bool find_or_convert(struct files *files, struct error *error) {
+    struct conversion *conversion = &files->conversion;
+    if (conversion->cache == &cache_in_memory)
+        return convert_files(files, error);
+    if (!make_key(files, &conversion->key, error))
+        return false;
+    const struct cache_search search = {conversion->key, accepts_label, files,
+                                        conversion->request->stop};
+    if (cache_find(conversion->cache, &search, &files->stored.entry))
+        return true;
+    stored_close(&files->stored);
+    conversion->confirm = check_unchanged;
+    return convert_files(files, error);
+}
+
+/* Takes `names`, the array of the files' names. */
+static struct table *open_files(struct conversion conversion, json_t *names,
+                                const struct opener *opener, struct error *error) {
+    json_t *missing = stored_missing_words(conversion.request->style, conversion.settings->missing);
+    conversion.missing = missing;
+    conversion.origin.files = names;
+    struct files files = {conversion, opener};
+    struct table *table = NULL;
+    if (find_or_convert(&files, error))
+        table = table_from_stored(&files.stored, conversion.request, &conversion.origin, missing);
+    stored_close(&files.stored);
+    json_decref(missing);
+    json_decref(names);
+    return table;
+}
+
+struct table *table_open(const struct csv_settings *settings, const char *path,
+                         const struct table_request *request, const struct opener *opener,
+                         struct error *error) {
+    if (!csv_settings_check(settings, path, error))
+        return NULL;
+    bool peeks = request->column_count == 0 && !request->infers_others;
+    json_t *names = json_is_array(settings->path) ? json_deep_copy(settings->path)
+                                                  : json_pack("[o]", json_copy(settings->path));
+    const struct conversion conversion = {.origin.path = path,
+                                          .settings = settings,
+                                          .request = request,
+                                          .cache = peeks ? &cache_in_memory : opener->cache,
+                                          .row_limit = peeks ? PEEK_ROWS : 0};
+    struct table *table = open_files(conversion, names, opener, error);
+    if (table)
+        return table;
+    /* What is wrong with a user's file is bad data, whatever it would be in a file of our own. */
+    if (error->code == ERROR_NOT_FOUND || error->code == ERROR_TRUNCATED ||
+        error->code == ERROR_CORRUPT)
+        error->code = ERROR_BAD_DATA;
+    if (!*error->param && (error->code == ERROR_BAD_DATA || error->code == ERROR_FORBIDDEN))
+        error_locate(error, path, "path");
+    return NULL;
+}
+
+static bool reopen(void *context, const char *name, int *fd, struct error *error) {
+    *fd = fcntl(*(const int *)context, F_DUPFD_CLOEXEC, 0);
+    if (*fd < 0)
+        return fail_errno(error, errno, "cannot read %s", name);
+    (void)lseek(*fd, 0, SEEK_SET);
+    return true;
+}
+
+struct table *table_from_bytes(const void *bytes, size_t size, const char *name,
+                               const struct table_request *request, struct error *error) {
+    int fd = memfd_create("table", MFD_CLOEXEC);
+    if (fd < 0) {
+        error_set_errno(error, errno, "cannot read %s", name);
+        return NULL;
+    }
+    const struct csv_settings settings = {0};
+    const struct conversion conversion = {
+        .settings = &settings, .request = request, .cache = &cache_in_memory};
+    struct table *table = NULL;
+    if (file_write_all(fd, name, bytes, size, error))
+        table = open_files(conversion, json_pack("[o]", json_text(name)),
+                           &(struct opener){reopen, &fd}, error);
+    close(fd);
+    if (!table && (error->code == ERROR_TRUNCATED || error->code == ERROR_CORRUPT))
+        error->code = ERROR_BAD_DATA;
+    return table;
+}

@@ -1,0 +1,97 @@
+/* The hard case is a column of numbers with some words in it. A slip, or a private spelling of
+ * missing, must not turn measurements into categories; but ticket numbers, postcodes and "5more"
+ * are categories, in ordinary files. */
+#include "data/csv/infer.h"
+
+#include <stdlib.h>
+
+enum {
+    LEVELS_MAX = 20 /* whole numbers that span no more may be names of levels */
+};
+
+const char *cell_type_noun(enum cell_type type) {
+    return type == CELL_DATE ? "a date" : type == CELL_BOOLEAN ? "true or false" : "a number";
+}
+
+/* The earliest cell that is there and is not of this kind. */
+static const struct census *first_other(const struct evidence *evidence, enum cell_kind kind) {
+    const struct census *first = NULL;
+    for (enum cell_kind other = 0; other <= KIND_WORD; other++) {
+        const struct census *census = &evidence->kinds[other];
+        if (other != kind && census->count &&
+            (!first || census->place.file < first->place.file ||
+             (census->place.file == first->place.file && census->place.line < first->place.line)))
+            first = census;
+    }
+    return first;
+}
+
+static bool are_strays(const struct evidence *evidence, enum cell_kind kind, size_t fitting,
+                       size_t others) {
+    if (kind == KIND_BOOLEAN || others >= fitting || fitting < 3)
+        return false;
+    if (others == 1 || 100 * others <= fitting)
+        return true;
+    bool measures = kind == KIND_DATE || evidence->has_fractions;
+    if (measures && 5 * others <= fitting)
+        return true;
+    return evidence->distinct_words <= FEW_WORDS &&
+           (measures || evidence->greatest - evidence->least > LEVELS_MAX);
+}
+
+static bool has_unit(const char *text) {
+    size_t digits = strspn(text, "-0123456789.,");
+    const char *unit = text + digits + (text[digits] == ' ');
+    return digits > 0 && is_digit(text[digits - 1]) && *unit && strlen(unit) <= 4 &&
+           !strpbrk(unit, "0123456789");
+}
+
+static void note_text(const struct evidence *evidence, enum cell_kind kind, size_t fitting,
+                      size_t others, json_t *notes) {
+    static const char *const plurals[] = {"numbers", "dates", "true or false"};
+    const struct census *other = first_other(evidence, kind), *word = &evidence->kinds[KIND_WORD];
+    if (kind == KIND_BOOLEAN ? 20 * others <= fitting : 4 * fitting >= others)
+        json_array_append_new(
+            notes, note_new(other->place,
+                            "\"%s\" is one of %zu cells that are not %s, beside %zu that are, so "
+                            "the column is read as categories",
+                            other->text, others, plurals[kind], fitting));
+    else if (evidence->distinct_words > FEW_WORDS && has_unit(word->text))
+        json_array_append_new(notes, note_new(word->place,
+                                              "\"%s\" is read as a category; if it is a number, "
+                                              "take the unit out of the cells",
+                                              word->text));
+}
+
+struct inference infer_type(const struct evidence *evidence, json_t *notes) {
+    static const enum cell_type types[] = {CELL_NUMBER, CELL_DATE, CELL_BOOLEAN};
+    const struct census *kinds = evidence->kinds, *codes = &evidence->codes;
+    enum cell_kind kind = KIND_NUMBER;
+    size_t present = kinds[KIND_WORD].count;
+    for (enum cell_kind other = 0; other < KIND_WORD; other++) {
+        present += kinds[other].count;
+        kind = kinds[other].count > kinds[kind].count ? other : kind;
+    }
+    size_t fitting = kinds[kind].count, others = present - fitting;
+
+    bool only_bits = !evidence->has_fractions && evidence->least >= 0 && evidence->greatest <= 1;
+    if (kinds[KIND_BOOLEAN].count && only_bits &&
+        kinds[KIND_BOOLEAN].count + kinds[KIND_NUMBER].count == present)
+        return (struct inference){CELL_BOOLEAN};
+    if (kind == KIND_NUMBER && codes->count && !evidence->has_fractions) {
+        if (notes && codes->count < fitting)
+            json_array_append_new(
+                notes,
+                note_new(codes->place, "\"%s\" %s, so the column is read as categories",
+                         codes->text,
+                         *codes->text == '0' ? "has a leading zero" : "is too long for a number"));
+        return (struct inference){CELL_TEXT};
+    }
+    if (others == 0)
+        return (struct inference){types[kind]};
+    if (are_strays(evidence, kind, fitting, others))
+        return (struct inference){types[kind], first_other(evidence, kind), others, fitting};
+    if (notes)
+        note_text(evidence, kind, fitting, others, notes);
+    return (struct inference){CELL_TEXT};
+}

@@ -1,0 +1,17 @@
+/* From a column's evidence to its type. Any thread. */
+#pragma once
+
+#include "data/csv/survey.h"
+
+struct inference {
+    enum cell_type type;
+    /* A cell that does not belong among the column's numbers or dates, or NULL. */
+    const struct census *stray;
+    size_t stray_count, fitting_count;
+};
+
+/* Adds to `notes`, which may be NULL, what a user who left the type open should hear. */
+struct inference infer_type(const struct evidence *evidence, json_t *notes);
+
+/* "a number", "a date" and so on. */
+const char *cell_type_noun(enum cell_type type);

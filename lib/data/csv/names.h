@@ -1,0 +1,26 @@
+/* The names of columns. Any thread. */
+#pragma once
+
+#include <stdint.h>
+
+#include "data/csv/cell.h"
+
+#define NO_COLUMN SIZE_MAX
+
+/* A new array of distinct names, as pandas makes them: an empty first cell gives "Unnamed: 0", and
+ * a second "a" gives "a.1". */
+json_t *names_from_header(const struct cell *cells, size_t count);
+bool name_is_made_up(const char *name);
+
+/* Whether they are the same but for case, in the Latin, Greek and Cyrillic alphabets. */
+bool names_match(const char *a, const char *b);
+
+/* For looking names up in an array of them. A new reference. */
+json_t *names_index(const json_t *names);
+/* Where `name` is, or else the only one that matches it, or NO_COLUMN. */
+size_t names_find(const json_t *index, const char *name);
+
+/* The nearest of an array of names, or NULL if it is empty. */
+const char *names_nearest(const json_t *names, const char *name);
+/* Whether one could be a slip for the other. */
+bool names_are_near(const char *a, const char *b);

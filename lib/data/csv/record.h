@@ -1,0 +1,32 @@
+/* Splits text into records and cells, in place: RFC 4180, with any line ends, with spaces allowed
+ * around quotes, and with a quote in mid-cell taken as it stands. Any thread. */
+#pragma once
+
+#include "data/csv/cell.h"
+
+struct splitter {
+    char *at, *end; /* the text that is left; there is a zero at its end and nowhere else */
+    bool is_all;    /* or else more may follow */
+    char delimiter;
+    size_t line; /* at `at` */
+};
+
+/* Start it zeroed. */
+struct record {
+    struct cell *cells; /* trimmed; they point into the text */
+    size_t count, capacity;
+    size_t extent; /* up to the last cell that is not empty */
+    size_t line;   /* where it starts, or where its open quote is */
+    bool has_odd_quote;
+};
+
+enum split {
+    SPLIT_RECORD,
+    SPLIT_END,
+    SPLIT_NEEDS_MORE, /* these three leave the text as it was */
+    SPLIT_OPEN_QUOTE,
+    SPLIT_TOO_WIDE,
+};
+
+enum split record_split(struct splitter *splitter, struct record *record);
+void record_done(struct record *record);

@@ -1,0 +1,182 @@
+/* Tables from an array of JSON objects. Each object's members are matched by themselves, so rows
+ * may differ in what they have and in how they spell it. */
+#include <stdlib.h>
+
+#include "base/json.h"
+#include "base/memory.h"
+#include "base/text.h"
+#include "data/csv/convert.h"
+#include "data/csv/names.h"
+
+struct rows {
+    const json_t *array, *style;
+    json_t *names, *index; /* of the columns */
+    json_t *unknown;       /* an object: the first row of each member that is not a column */
+    bool *seen;            /* by column */
+};
+
+static const struct origin origin = {0};
+
+static void add_name(json_t *names, json_t *taken, const char *name) {
+    if (!json_object_get(taken, name))
+        json_array_append_new(names, json_text(name));
+    json_object_set_new(taken, name, json_true());
+}
+
+/* The requested ones, and then those of the rows if it infers others. */
+static json_t *list_names(const json_t *array, const struct table_request *request) {
+    json_t *names = json_array(), *taken = json_object();
+    for (size_t i = 0; i < request->column_count; i++)
+        add_name(names, taken, request->columns[i].name);
+    json_t *index = names_index(names);
+    for (size_t i = 0; request->infers_others && i < json_array_size(array); i++) {
+        const char *name;
+        const json_t *value;
+        json_object_foreach(json_array_get(array, i), name, value) {
+            if (names_find(index, name) == NO_COLUMN)
+                add_name(names, taken, name);
+        }
+    }
+    json_decref(index);
+    json_decref(taken);
+    return names;
+}
+
+/* A whole number has no point, so that 7.0 is the word "7". */
+static char *number_text(const json_t *value) {
+    if (json_is_integer(value))
+        return text_new("%" JSON_INTEGER_FORMAT, json_integer_value(value));
+    double x = json_real_value(value);
+    return x == floor(x) && fabs(x) < 1e15 ? text_new("%.0f", x + 0.0) : json_print(value, false);
+}
+
+/* What a row means should not depend on the rows that it is sent with. */
+static void follow_style(struct reading *reading, const json_t *style) {
+    enum way way = style_way(style, (enum convention)reading->kind);
+    if (!way)
+        return;
+    if (reading->fit == FITS_BOTH && way == WAY_SECOND)
+        reading->value = reading->second_value;
+    reading->fit = FITS_ALIKE;
+}
+
+static bool add_value(const struct rows *rows, struct pass *pass, size_t column,
+                      const json_t *value, struct place place, struct error *error) {
+    const char *name = json_string_value(json_array_get(rows->names, column));
+    if (json_is_array(value) || json_is_object(value))
+        return fail_in(&origin, place, name, error,
+                       "expected a number, a boolean, a string or null");
+    char *text = json_is_number(value)    ? number_text(value)
+                 : json_is_string(value)  ? text_new("%s", json_string_value(value))
+                 : json_is_boolean(value) ? text_new(json_is_true(value) ? "true" : "false")
+                                          : text_new("%s", "");
+    struct cell cell = cell_trim((struct cell){text, strlen(text)});
+    cell.text[cell.size] = '\0';
+    struct reading reading;
+    cell_read(cell, pass->missing, &reading);
+    if (json_is_number(value) && reading.kind != KIND_MISSING)
+        reading =
+            (struct reading){KIND_NUMBER, .value = json_number_value(value), .is_literal = true};
+    else if (reading.kind <= KIND_DATE)
+        follow_style(&reading, rows->style);
+    bool ok = pass_add_cell(pass, column, cell, &reading, &place, error);
+    free(text);
+    return ok;
+}
+
+/* Sets each column's member. One with the column's very name wins over one in another case. */
+static void match_members(struct rows *rows, size_t row, const json_t **values) {
+    const char *name;
+    const json_t *value;
+    json_object_foreach(json_array_get(rows->array, row), name, value) {
+        size_t at = names_find(rows->index, name);
+        if (at == NO_COLUMN) {
+            if (!json_object_get(rows->unknown, name))
+                json_object_set_new(rows->unknown, name, json_size(row));
+            continue;
+        }
+        if (!values[at] || strcmp(name, json_string_value(json_array_get(rows->names, at))) == 0)
+            values[at] = value;
+        rows->seen[at] = true;
+    }
+}
+
+static bool check_for_slip(const struct rows *rows, const char *wanted, struct error *error) {
+    const char *name;
+    const json_t *row;
+    json_object_foreach(rows->unknown, name, row) {
+        if (names_are_near(name, wanted)) {
+            origin_set_error(&origin, (struct place){.line = (size_t)json_integer_value(row)}, name,
+                             error, "unknown column; did you mean \"%s\"?", wanted);
+            return fail_hint(error, "if \"%s\" is missing, give it as null", wanted);
+        }
+    }
+    return true;
+}
+
+static bool feed_objects(void *context, struct pass *pass, const enum cell_type *types,
+                         struct error *error) {
+    struct rows *rows = context;
+    size_t columns = json_array_size(rows->names), count = json_array_size(rows->array);
+    const json_t **values = memory_new(columns, sizeof(const json_t *));
+    bool ok = true;
+    for (size_t row = 0; ok && row < size_min(count, pass->row_limit); row++) {
+        struct place place = {.line = row};
+        memset((void *)values, 0, columns * sizeof(const json_t *));
+        match_members(rows, row, values);
+        for (size_t i = 0; ok && i < columns; i++)
+            ok =
+                add_value(rows, pass, i, types[i] == CELL_IGNORED ? NULL : values[i], place, error);
+        ok = ok && pass_end_row(pass, place, error);
+    }
+    free((void *)values);
+    survey_end_file(&pass->survey, 0, '\0');
+    for (size_t i = 0; ok && pass->rows == count && i < columns; i++)
+        if (!rows->seen[i] && types[i] != CELL_IGNORED)
+            ok = check_for_slip(rows, json_string_value(json_array_get(rows->names, i)), error);
+    return ok;
+}
+
+static bool check_shape(const json_t *array, struct error *error) {
+    if (json_array_size(array) == 0) {
+        error_set(error, ERROR_BAD_DATA, "expected a list of one or more objects");
+        return fail_at(error, "rows", "");
+    }
+    for (size_t i = 0; i < json_array_size(array); i++)
+        if (!json_is_object(json_array_get(array, i)))
+            return fail_in(&origin, (struct place){.line = i}, NULL, error,
+                           "expected an object, with a member for each column");
+    return true;
+}
+
+struct table *table_from_rows(const json_t *array, const struct table_request *request,
+                              struct error *error) {
+    if (!check_shape(array, error))
+        return NULL;
+    json_t *names = list_names(array, request);
+    json_t *missing = stored_missing_words(request->style, NULL);
+    struct rows rows = {array,         request->style,
+                        names,         names_index(names),
+                        json_object(), memory_new(json_array_size(names), sizeof *rows.seen)};
+    const struct csv_settings settings = {0};
+    const struct conversion conversion = {.settings = &settings,
+                                          .request = request,
+                                          .cache = &cache_in_memory,
+                                          .missing = missing,
+                                          .names = names,
+                                          .feed = feed_objects,
+                                          .context = &rows};
+    struct stored stored = {0};
+    struct table *table = NULL;
+    if (json_array_size(names) > TABLE_COLUMNS_MAX)
+        error_set(error, ERROR_BAD_DATA, "the rows have more than %d columns", TABLE_COLUMNS_MAX);
+    else if (convert(&conversion, &stored, error))
+        table = table_from_stored(&stored, request, &origin, missing);
+    stored_close(&stored);
+    free(rows.seen);
+    json_decref(rows.unknown);
+    json_decref(rows.index);
+    json_decref(missing);
+    json_decref(names);
+    return table;
+}

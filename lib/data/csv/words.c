@@ -1,0 +1,145 @@
+/* One hash table for all columns, with linear probing, over one list of words. A slot's position
+ * comes from the top bits of its hash, so growing the table reads and writes it in order. */
+#include "data/csv/words.h"
+
+#include <stdlib.h>
+#include <string.h>
+#define XXH_INLINE_ALL
+#include <xxhash.h>
+
+#include "base/memory.h"
+
+enum {
+    FIRST_BITS = 8,
+    LAST_BITS = 32,
+};
+
+struct word {
+    uint32_t column, code, size;
+    char text[];
+};
+
+struct slot {
+    uint32_t hash;
+    uint32_t position; /* of its word in the list, in units; 0 if it is free */
+};
+
+#define UNIT_BYTES sizeof(uint64_t)
+
+struct words {
+    struct cache_scratch list, slots;
+    size_t list_bytes, total;
+    unsigned bits;
+    uint32_t *counts;
+    size_t columns;
+};
+
+struct words *words_new(const struct cache *cache, size_t columns) {
+    struct words *words = memory_new(1, sizeof *words);
+    *words = (struct words){{cache},
+                            {cache},
+                            .list_bytes = UNIT_BYTES,
+                            .counts = memory_new(columns, sizeof *words->counts),
+                            .columns = columns};
+    return words;
+}
+
+void words_free(struct words *words) {
+    if (!words)
+        return;
+    cache_scratch_done(&words->list);
+    cache_scratch_done(&words->slots);
+    free(words->counts);
+    free(words);
+}
+
+static size_t word_bytes(size_t size) {
+    return size_round_up(sizeof(struct word) + size + 1, UNIT_BYTES);
+}
+
+static size_t slot_count(const struct words *words) {
+    return words->bits ? (size_t)1 << words->bits : 0;
+}
+
+static bool grow(struct words *words, struct error *error) {
+    unsigned bits = words->bits ? words->bits + 1 : FIRST_BITS;
+    size_t mask = ((size_t)1 << bits) - 1;
+    struct cache_scratch grown = {words->slots.cache};
+    if (!cache_scratch_reserve(&grown, (mask + 1) * sizeof(struct slot), error))
+        return false;
+    struct slot *from = (struct slot *)words->slots.bytes, *to = (struct slot *)grown.bytes;
+    for (size_t i = 0; i < slot_count(words); i++) {
+        if (!from[i].position)
+            continue;
+        size_t at = from[i].hash >> (LAST_BITS - bits);
+        while (to[at].position)
+            at = (at + 1) & mask;
+        to[at] = from[i];
+    }
+    cache_scratch_done(&words->slots);
+    words->slots = grown;
+    words->bits = bits;
+    return true;
+}
+
+static bool append(struct words *words, size_t column, struct cell text, struct error *error) {
+    size_t end = words->list_bytes + word_bytes(text.size);
+    if (end / UNIT_BYTES > UINT32_MAX) {
+        error_set(error, ERROR_BAD_DATA, "the table has more than 32 GiB of distinct words");
+        return fail_hint(error, "ignore its columns of ids and free text");
+    }
+    if (!cache_scratch_reserve(&words->list, end, error))
+        return false;
+    struct word *word = (struct word *)(words->list.bytes + words->list_bytes);
+    *word = (struct word){(uint32_t)column, ++words->counts[column], (uint32_t)text.size};
+    memcpy(word->text, text.text, text.size);
+    words->list_bytes = end;
+    words->total++;
+    return true;
+}
+
+bool words_add(struct words *words, size_t column, struct cell text, uint32_t *code,
+               struct error *error) {
+    if (2 * words->total >= slot_count(words) && !grow(words, error))
+        return false;
+    uint32_t hash = (uint32_t)XXH3_64bits_withSeed(text.text, text.size, column);
+    struct slot *slots = (struct slot *)words->slots.bytes;
+    size_t at = hash >> (LAST_BITS - words->bits);
+    for (; slots[at].position; at = (at + 1) & (slot_count(words) - 1)) {
+        const struct word *word =
+            (const struct word *)(words->list.bytes + slots[at].position * UNIT_BYTES);
+        if (slots[at].hash == hash && word->column == column && word->size == text.size &&
+            memcmp(word->text, text.text, text.size) == 0) {
+            *code = word->code;
+            return true;
+        }
+    }
+    struct slot slot = {hash, (uint32_t)(words->list_bytes / UNIT_BYTES)};
+    if (!append(words, column, text, error))
+        return false;
+    slots[at] = slot;
+    *code = words->counts[column];
+    return true;
+}
+
+size_t words_count(const struct words *words, size_t column) {
+    return words->counts[column];
+}
+
+bool words_write(struct words *words, struct cache_draft *draft, size_t *index_offset,
+                 struct error *error) {
+    size_t *next = memory_new(words->columns, sizeof *next);
+    for (size_t i = 1; i < words->columns; i++)
+        next[i] = next[i - 1] + words->counts[i - 1];
+    uint64_t *index = (uint64_t *)words->slots.bytes; /* they are of no more use, and are enough */
+    bool ok = true;
+    for (size_t at = UNIT_BYTES; ok && at < words->list_bytes;) {
+        const struct word *word = (const struct word *)(words->list.bytes + at);
+        index[next[word->column]++] = cache_draft_size(draft);
+        ok = cache_draft_write(draft, word->text, word->size + 1, error);
+        at += word_bytes(word->size);
+    }
+    free(next);
+    *index_offset = cache_draft_size(draft);
+    return ok && cache_draft_write(draft, index, words->total * sizeof *index, error);
+}
