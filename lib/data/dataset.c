@@ -2,6 +2,7 @@
 #include "data/dataset.h"
 
 #include <assert.h>
+#include <math.h>
 #include <stdlib.h>
 
 #include "base/json.h"
@@ -9,7 +10,7 @@
 
 /* The first to claim a source gets it, and the last gets those that none claims. */
 static const struct format *const formats[] = {&synthetic_format, &npz_format, &npy_format,
-                                               &idx_format};
+                                               &csv_format, &idx_format};
 
 static const char *format_name_at(size_t index) {
     return index < COUNT_OF(formats) ? formats[index]->name : NULL;
@@ -57,14 +58,18 @@ void source_free(struct source *source) {
 }
 
 struct dataset *dataset_open(const struct source *source, const struct opener *opener,
-                             uint64_t seed, struct error *error) {
+                             uint64_t seed, const struct table_use *use, struct error *error) {
     struct dataset *dataset = memory_new(1, sizeof *dataset);
     *dataset = (struct dataset){.source = source,
                                 .opener = opener,
                                 .seed = seed,
+                                .use = use,
+                                .columns[FIELD_INPUTS].scale = 1,
                                 .fields[FIELD_CATEGORIES] = field_without_categories(),
                                 .state = memory_new(1, source->format->state_size)};
-    if (source->format->open(dataset, error))
+    bool ok = source->format->open(dataset, error);
+    dataset->use = NULL;
+    if (ok)
         return dataset;
     dataset_close(dataset);
     return NULL;
@@ -75,6 +80,8 @@ void dataset_close(struct dataset *dataset) {
         return;
     for (size_t i = 0; i < ARRAY_FIELDS; i++)
         column_done(&dataset->columns[i]);
+    if (dataset->source->format->close)
+        dataset->source->format->close(dataset);
     free(dataset->state);
     free(dataset);
 }
@@ -99,7 +106,7 @@ const struct field *dataset_fields(const struct dataset *dataset) {
 }
 
 size_t dataset_memory_bytes(const struct dataset *dataset) {
-    size_t bytes = 0;
+    size_t bytes = dataset->other_bytes;
     for (size_t i = 0; i < ARRAY_FIELDS; i++)
         bytes = size_add(bytes, column_size_bytes(&dataset->columns[i]));
     return bytes;
@@ -138,6 +145,24 @@ bool dataset_check_probabilities(const struct dataset *dataset, struct error *er
     return true;
 }
 
+bool dataset_check_ids(const struct dataset *dataset, size_t vocabulary, struct error *error) {
+    const struct column *inputs = &dataset->columns[FIELD_INPUTS];
+    for (size_t i = 0; inputs->memory.base && i < inputs->rows * inputs->width; i++) {
+        double id = column_value(inputs, i);
+        if (id >= NO_ID && id < (double)vocabulary && id == floor(id))
+            continue;
+        error_set(error, ERROR_BAD_DATA,
+                  "row %zu (counting from 0) has the id %.8g, but the embedding takes whole "
+                  "numbers from 0 to %zu",
+                  i / inputs->width, id, vocabulary - 1);
+        error_set_hint(error, "%s",
+                       inputs->scale == 1 ? "raise its vocabulary"
+                                          : "give the source a scale of 1");
+        return fail_at(error, dataset->source->path.text, "inputs");
+    }
+    return true;
+}
+
 float dataset_input_scale(const struct dataset *dataset) {
     return dataset->columns[FIELD_INPUTS].scale;
 }
@@ -161,6 +186,8 @@ uint64_t dataset_fingerprint(const struct dataset *dataset) {
 void dataset_read(const struct dataset *dataset, size_t field, const size_t *indices, size_t count,
                   void *out) {
     assert(dataset->loaded);
-    if (field < ARRAY_FIELDS)
+    if (dataset->source->format->read)
+        dataset->source->format->read(dataset, field, indices, count, out);
+    else if (field < ARRAY_FIELDS)
         column_gather(&dataset->columns[field], indices, count, out);
 }

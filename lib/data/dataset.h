@@ -22,11 +22,13 @@ struct source *source_new(json_t *object, const char *path, const struct extensi
 void source_free(struct source *source);
 
 struct dataset;
+struct table_use;
 
-/* Reads the headers and the labels. Borrows `source` and `opener`. Every fault of a file, a missing
- * one included, is ERROR_BAD_DATA (or ERROR_FORBIDDEN), and names the file and its spec field. */
+/* Reads the headers and the labels. Borrows `source` and `opener`; only a table needs `use`. Every
+ * fault of a file, a missing one included, is ERROR_BAD_DATA (or ERROR_FORBIDDEN), and names the
+ * file and its spec field. */
 struct dataset *dataset_open(const struct source *source, const struct opener *opener,
-                             uint64_t seed, struct error *error);
+                             uint64_t seed, const struct table_use *use, struct error *error);
 void dataset_close(struct dataset *dataset);
 
 size_t dataset_examples(const struct dataset *dataset);            /* at least 1 */
@@ -42,6 +44,9 @@ bool dataset_check_classes(const struct dataset *dataset, size_t classes, struct
 /* Checks that the labels lie between 0 and 1, as far as they are known: all are once it is loaded.
  */
 bool dataset_check_probabilities(const struct dataset *dataset, struct error *error);
+
+/* Checks that the inputs, once they are loaded, are whole numbers below `vocabulary`, or NO_ID. */
+bool dataset_check_ids(const struct dataset *dataset, size_t vocabulary, struct error *error);
 
 /* What the inputs, as they stand in their file, are multiplied by. */
 float dataset_input_scale(const struct dataset *dataset);

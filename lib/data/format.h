@@ -21,12 +21,15 @@ struct dataset {
     const struct source *source;
     const struct opener *opener;
     uint64_t seed;
-    void *state; /* the format's own, zeroed at first */
+    const struct table_use *use; /* while it is being opened */
+    void *state;                 /* the format's own, zeroed at first */
 
     size_t examples;
     enum dtype stored_dtype; /* of the inputs */
     struct field fields[FIELD_COUNT];
     struct column columns[ARRAY_FIELDS];
+
+    size_t other_bytes; /* of memory */
 
     bool loaded;
     uint64_t fingerprint;
@@ -45,9 +48,15 @@ struct format {
     bool (*check_classes)(const struct dataset *dataset, size_t classes, struct error *error);
     /* Allocates and fills the columns. */
     bool (*load)(struct dataset *dataset, const atomic_bool *stop, struct error *error);
+
+    /* Instead, for a format without columns, whose `open` sets `loaded` and the fingerprint. */
+    void (*read)(const struct dataset *dataset, size_t field, const size_t *indices, size_t count,
+                 void *out);
+    /* Frees what the state points to. May be NULL. */
+    void (*close)(struct dataset *dataset);
 };
 
-extern const struct format idx_format, npy_format, npz_format, synthetic_format;
+extern const struct format csv_format, idx_format, npy_format, npz_format, synthetic_format;
 
 /* Gives a field the shape of one example, and lays out its column as float32. */
 struct column *dataset_declare(struct dataset *dataset, size_t field, const struct shape *shape);

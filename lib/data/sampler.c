@@ -7,6 +7,10 @@ struct subset subset_whole(const struct dataset *dataset) {
     return (struct subset){.dataset = dataset, .count = dataset_examples(dataset)};
 }
 
+struct subset subset_of_rows(const struct dataset *dataset, const struct row_set *rows) {
+    return (struct subset){.dataset = dataset, .count = rows->count, .rows = rows};
+}
+
 struct subset subset_split(const struct dataset *dataset, size_t count, uint64_t seed,
                            struct subset *rest) {
     uint64_t stream = random_stream(seed, RANDOM_SPLIT, 0);
@@ -25,6 +29,8 @@ void subset_sample(size_t *indices, const struct subset *subset, uint64_t positi
         }
         size_t index =
             subset->first + (shuffled ? random_permute(order, place, subset->count) : place);
-        indices[i] = subset->scattered ? random_permute(subset->stream, index, examples) : index;
+        indices[i] = subset->rows        ? row_set_at(subset->rows, index)
+                     : subset->scattered ? random_permute(subset->stream, index, examples)
+                                         : index;
     }
 }

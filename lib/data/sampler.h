@@ -3,6 +3,7 @@
 #pragma once
 
 #include "data/dataset.h"
+#include "data/row_set.h"
 
 /* Some of a dataset's examples, in a fixed order. */
 struct subset {
@@ -10,9 +11,12 @@ struct subset {
     size_t first, count;
     bool scattered; /* `first` and `count` apply to a permutation of the dataset */
     uint64_t stream;
+    const struct row_set *rows; /* or else to these, in a table */
 };
 
 struct subset subset_whole(const struct dataset *dataset);
+
+struct subset subset_of_rows(const struct dataset *dataset, const struct row_set *rows);
 
 /* Draws `count` examples of the dataset at random, fewer than all, and leaves the others in `rest`.
  */

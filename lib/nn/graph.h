@@ -22,9 +22,10 @@ struct graph {
     json_t *layers; /* for a dry run: each layer's name, type, shape and parameters */
 };
 
-/* Reads the `model` object at `path` and writes its defaults into it. The graph borrows from it. */
-struct graph *graph_new(json_t *model, const char *path, const struct extension *extensions,
-                        struct error *error);
+/* Reads the `model` object at `path` and writes its defaults into it. The graph borrows from it.
+ * The first `implied` layers are not the user's, so errors count from the one after. */
+struct graph *graph_new(json_t *model, const char *path, size_t implied,
+                        const struct extension *extensions, struct error *error);
 void graph_free(struct graph *graph);
 
 /* Works out every shape and parameter for a batch of FIELD_COUNT `fields`, whose columns it

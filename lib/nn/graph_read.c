@@ -151,8 +151,8 @@ static struct node *add_field(struct graph *graph, const char *name) {
     return node;
 }
 
-struct graph *graph_new(json_t *model, const char *path, const struct extension *extensions,
-                        struct error *error) {
+struct graph *graph_new(json_t *model, const char *path, size_t implied,
+                        const struct extension *extensions, struct error *error) {
     static const struct key keys[] = {
         {"layers", KEY_LIST, 0, "the model's layers, in order", .required = true, .min = 1,
          .max = LAYERS_MAX},
@@ -176,7 +176,8 @@ struct graph *graph_new(json_t *model, const char *path, const struct extension 
     }
     bool ok = true;
     for (i = 0; ok && i < json_array_size(layers); i++) {
-        struct key_path place = key_path("%s.layers[%zu]", path, i);
+        struct key_path place =
+            i < implied ? key_path("%s", path) : key_path("%s.layers[%zu]", path, i - implied);
         object = json_array_get(layers, i);
         const struct layer_type *type = read_type(object, place.text, extensions, error);
         ok = type && read_layer(graph, type, object, place.text, taken, error);

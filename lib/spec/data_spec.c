@@ -2,6 +2,9 @@
 #include "spec/data_spec.h"
 
 #include "base/memory.h"
+#include "data/tabular/labelled.h"
+
+static const double usual_fraction = 0.1;
 
 struct sources {
     json_t *train, *eval, *evals;
@@ -36,6 +39,16 @@ void source_inherit_scale(json_t *source, const json_t *from) {
         json_object_set_new(source, "scale", json_deep_copy(scale));
 }
 
+const char *data_spec_changed_meaning(const json_t *a, const json_t *b) {
+    static const char *const names[] = {"target", "columns", "positive_label"};
+    for (size_t i = 0; i < COUNT_OF(names); i++) {
+        const json_t *left = json_object_get(a, names[i]), *right = json_object_get(b, names[i]);
+        if (left != right && !json_equal(left, right))
+            return names[i];
+    }
+    return NULL;
+}
+
 static bool read_source(struct source_spec *out, const struct data_spec *data, json_t *object,
                         struct key_path path, struct error *error) {
     *out =
@@ -48,13 +61,22 @@ static bool read_eval(struct data_spec *data, json_t *object, struct key_path sp
     struct eval_spec *eval = &data->evals[data->eval_count++];
     eval->split = split;
     source_inherit_scale(object, data->train.json);
+    bool splits = json_object_get(object, "time_column") || json_object_get(object, "group_column");
+    if (splits && !json_object_get(object, "fraction"))
+        json_object_set_new(object, "fraction", json_real(usual_fraction));
     if (!json_object_get(object, "fraction"))
         return read_source(&eval->from, data, object, path, error);
     eval->from.path = path;
     for (const struct eval_spec *other = data->evals; other < eval; other++)
         if (other->fraction)
             return fail_key(error, path.text, "fraction", "only one set can be a fraction");
-    return keys_read(object, path.text, &(struct key_set){fraction_keys, eval}, 1, error);
+    const struct key_set sets[] = {{fraction_keys, eval}, {split_keys, &data->table}};
+    if (!keys_read(object, path.text, sets, COUNT_OF(sets), error))
+        return false;
+    data->table.fraction = eval->fraction;
+    if (json_object_size(object) > 1 || !(data->table.time_column || data->table.group_column))
+        data->table.split_path = path;
+    return true;
 }
 
 static bool read_named_evals(struct data_spec *data, json_t *evals, struct error *error) {
@@ -74,12 +96,38 @@ static bool read_named_evals(struct data_spec *data, json_t *evals, struct error
     return true;
 }
 
+static bool check_table_keys(const struct data_spec *data, const json_t *object,
+                             struct error *error) {
+    const struct table_spec *table = &data->table;
+    const struct source *first = data_spec_first(data)->source;
+    const char *split_key = table->time_column    ? "time_column"
+                            : table->group_column ? "group_column"
+                                                  : NULL;
+    if (split_key && !table->fraction)
+        return fail_key(error, data->path.text, split_key,
+                        "says how a fraction is held out, and no set is one");
+    for (size_t i = 0; i < data->eval_count; i++) {
+        const struct source_spec *from = &data->evals[i].from;
+        if (from->source && source_is_table(from->source) != source_is_table(first))
+            return fail_key(error, from->path.text, "", "tables and arrays cannot be mixed");
+    }
+    if (!first || source_is_table(first))
+        return true;
+    for (const struct key *key = table_keys; key->name; key++)
+        if (json_object_get(object, key->name))
+            return fail_key(error, data->path.text, key->name, "is for tables only");
+    return !split_key || fail_key(error, table->split_path.text, split_key, "is for tables only");
+}
+
 bool data_spec_read(struct data_spec *data, json_t *object, const char *path,
                     const struct extension *extensions, struct error *error) {
     data->extensions = extensions;
-    data->path = key_path("%s", path);
+    data->path = data->table.split_path = key_path("%s", path);
     struct sources given = {0};
-    struct key_set sets[] = {{keys, data}, {source_keys, &given}};
+    struct key_set sets[] = {{keys, data},
+                             {source_keys, &given},
+                             {table_keys, &data->table},
+                             {split_keys, &data->table}};
     if (!keys_read(object, path, sets, COUNT_OF(sets), error))
         return false;
     if (given.eval && given.evals)
@@ -87,12 +135,17 @@ bool data_spec_read(struct data_spec *data, json_t *object, const char *path,
     if (given.train &&
         !read_source(&data->train, data, given.train, key_path("%s.train", path), error))
         return false;
-    if (given.eval)
-        return read_eval(data, given.eval, key_path("val"), key_path("%s.eval", path), error);
-    return read_named_evals(data, given.evals, error);
+    if (source_is_table(data->train.source) && !given.eval && !given.evals)
+        json_object_set_new(object, "eval",
+                            given.eval = json_pack("{s:f}", "fraction", usual_fraction));
+    return (given.eval
+                ? read_eval(data, given.eval, key_path("val"), key_path("%s.eval", path), error)
+                : read_named_evals(data, given.evals, error)) &&
+           table_spec_read(&data->table, path, error) && check_table_keys(data, object, error);
 }
 
 void data_spec_done(struct data_spec *data) {
+    table_spec_done(&data->table);
     source_free(data->train.source);
     for (size_t i = 0; i < data->eval_count; i++)
         source_free(data->evals[i].from.source);

@@ -3,6 +3,7 @@
 
 #include "base/keys.h"
 #include "data/dataset.h"
+#include "data/tabular/table_spec.h"
 
 enum {
     EVALS_MAX = 16
@@ -29,10 +30,20 @@ struct data_spec {
     struct source_spec train;
     struct eval_spec evals[EVALS_MAX];
     size_t eval_count;
+    struct table_spec table;
 };
+
+/* The source that tells what kind of data it is: `train`, or else the first that is evaluated. */
+static inline const struct source_spec *data_spec_first(const struct data_spec *data) {
+    return data->train.source ? &data->train : &data->evals[0].from;
+}
 
 /* Gives a source of arrays that has no `scale` that of the source `from`, if that has one. */
 void source_inherit_scale(json_t *source, const json_t *from);
+
+/* The first key that gives a table's columns another meaning in the one `data` object than in the
+ * other, or NULL. */
+const char *data_spec_changed_meaning(const json_t *a, const json_t *b);
 
 /* Reads `object`, found at `path`, into a zeroed `data`, and writes its defaults into it. */
 bool data_spec_read(struct data_spec *data, json_t *object, const char *path,

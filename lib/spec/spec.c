@@ -5,6 +5,7 @@
 
 #include "base/memory.h"
 #include "spec/patch.h"
+#include "spec/table_defaults.h"
 #include "spec/top_level.h"
 
 /* In the order of patched_sections. */
@@ -52,8 +53,27 @@ static json_t *with_default(json_t *spec, const char *key, const char *fallback)
     return json_object_get(spec, key);
 }
 
+/* A preset stays unread in an evaluation that has not seen its data yet. */
+static bool read_model(struct stage_spec *stage, json_t *model, const char *path,
+                       const struct spec *spec, const struct data_facts *facts,
+                       struct error *error) {
+    size_t implied = preset_imply_layers(model, facts);
+    if (json_object_get(model, "preset")) {
+        size_t classes =
+            facts && spec->loss.type->kind == OUTPUT_CLASSES ? encoder_classes(facts->encoder) : 0;
+        if (!preset_expand(model, path, facts, size_max(classes, 1), error))
+            return false;
+        if (!facts)
+            return !mode_trains(spec->job.mode) ||
+                   fail_key(error, path, "preset", "is for tables, and the data is none");
+    }
+    stage->graph = graph_new(model, path, implied, spec->extensions, error);
+    return stage->graph != NULL;
+}
+
 static bool read_sections(struct stage_spec *stage, const struct lineage *sections,
-                          const struct spec *spec, struct error *error) {
+                          const struct spec *spec, const struct data_facts *facts,
+                          struct error *error) {
     bool trains = mode_trains(spec->job.mode);
     stage->json = json_object();
     json_t *objects[PATCHED_COUNT];
@@ -71,10 +91,8 @@ static bool read_sections(struct stage_spec *stage, const struct lineage *sectio
         return false;
     if (trains && !stage->data.train.source)
         return fail_key(error, sections[DATA].path.text, "train", "is required");
-    if (objects[MODEL])
-        stage->graph =
-            graph_new(objects[MODEL], sections[MODEL].path.text, spec->extensions, error);
-    if (objects[MODEL] && !stage->graph)
+    if (objects[MODEL] &&
+        !read_model(stage, objects[MODEL], sections[MODEL].path.text, spec, facts, error))
         return false;
     if (objects[OPTIMIZER])
         stage->optimizer = optimizer_new(objects[OPTIMIZER], sections[OPTIMIZER].path.text, error);
@@ -114,7 +132,8 @@ static void write_resolved(struct spec *spec, size_t index, json_t *object) {
     }
 }
 
-static bool read_stages(struct spec *spec, json_t *stages, struct error *error) {
+static bool read_stages(struct spec *spec, json_t *stages, const struct data_facts *facts,
+                        struct error *error) {
     struct lineage sections[PATCHED_COUNT];
     for (size_t i = 0; i < PATCHED_COUNT; i++)
         sections[i] =
@@ -131,8 +150,8 @@ static bool read_stages(struct spec *spec, json_t *stages, struct error *error) 
         stage->path = stages ? key_path("stages[%zu]", i) : key_path("trainer");
         stage->length = spec->trainer.train;
         ok = (!stages || read_patches(stage, object, sections, error)) &&
-             read_sections(stage, sections, spec, error);
-        layers += json_array_size(json_object_get(sections[MODEL].written, "layers"));
+             read_sections(stage, sections, spec, facts, error);
+        layers += json_array_size(json_object_get(json_object_get(stage->json, "model"), "layers"));
         if (ok && layers > ALL_LAYERS_MAX)
             ok = fail_key(error, "", "stages", "have more than %d layers together", ALL_LAYERS_MAX);
         if (ok)
@@ -176,11 +195,13 @@ static bool check_training(struct spec *spec, struct error *error) {
     return ok;
 }
 
-static bool read_spec(struct spec *spec, struct error *error) {
+static bool read_spec(struct spec *spec, const struct data_facts *facts, struct error *error) {
     json_t *json = spec->json;
     struct sections sections;
     if (!top_level_read(&spec->job, &sections, json, error))
         return false;
+    if (facts)
+        table_fill_defaults(json, spec->job.mode, facts);
     spec->seed = sections.seed;
     with_default(json, "seed", "0");
     if (!loss_read(&spec->loss, with_default(json, "loss", "\"softmax_cross_entropy\""), "loss",
@@ -190,15 +211,20 @@ static bool read_spec(struct spec *spec, struct error *error) {
     return metric_list_read(&spec->metrics, with_default(json, "metrics", metrics), "metrics",
                             spec->extensions, error) &&
            trainer_spec_read(&spec->trainer, with_default(json, "trainer", "{}"), error) &&
-           read_stages(spec, sections.stages, error) &&
+           read_stages(spec, sections.stages, facts, error) &&
            (!mode_trains(spec->job.mode) || check_training(spec, error));
 }
 
 struct spec *spec_new(const json_t *json, const struct extension *extensions, struct error *error) {
+    return spec_new_for(json, extensions, NULL, error);
+}
+
+struct spec *spec_new_for(const json_t *json, const struct extension *extensions,
+                          const struct data_facts *facts, struct error *error) {
     struct spec *spec = memory_new(1, sizeof *spec);
     spec->json = json_deep_copy(json);
     spec->extensions = extensions;
-    if (read_spec(spec, error))
+    if (read_spec(spec, facts, error))
         return spec;
     spec_free(spec);
     return NULL;

@@ -6,6 +6,7 @@
 #include "optim/optimizer.h"
 #include "spec/data_spec.h"
 #include "spec/job_spec.h"
+#include "spec/preset.h"
 #include "spec/trainer_spec.h"
 
 /* A part of the run with its own data, model and optimizer. A spec without `stages` has one. */
@@ -35,4 +36,7 @@ struct spec {
 /* Reads a copy of `json`. In the evaluation modes a stage's data and model may be missing: its
  * `data.eval_count` is then 0, or its `graph` NULL. */
 struct spec *spec_new(const json_t *json, const struct extension *extensions, struct error *error);
+/* The same for a table, of which `facts` give the defaults and let presets expand. */
+struct spec *spec_new_for(const json_t *json, const struct extension *extensions,
+                          const struct data_facts *facts, struct error *error);
 void spec_free(struct spec *spec);

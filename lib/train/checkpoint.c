@@ -10,6 +10,7 @@
 #include "base/keys.h"
 #include "base/memory.h"
 #include "base/text.h"
+#include "data/tabular/labelled.h"
 #include "kernels/kernels.h"
 #include "params/weights.h"
 
@@ -42,15 +43,17 @@ static const char *get_text(const struct safetensors *file, const char *key) {
 json_t *checkpoint_describe_model(const json_t *spec, uint64_t step, size_t stage,
                                   const struct dataset *trained_on) {
     const struct field *fields = dataset_fields(trained_on);
+    const struct labelled *table = dataset_labelled(trained_on);
     json_t *metadata = json_object();
     put(metadata, "traind_format", json_integer(CHECKPOINT_VERSION));
     put(metadata, "step", json_size(step));
     put(metadata, "stage", json_size(stage));
     put(metadata, "spec", json_deep_copy(spec));
     put(metadata, "preprocessing",
-        json_pack("{s:o, s:o, s:f}", "input_shape", json_shape(&fields[FIELD_INPUTS].shape),
+        json_pack("{s:o, s:o, s:f, s:O*}", "input_shape", json_shape(&fields[FIELD_INPUTS].shape),
                   "label_shape", json_shape(&fields[FIELD_LABELS].shape), "scale",
-                  (double)dataset_input_scale(trained_on)));
+                  (double)dataset_input_scale(trained_on), "table",
+                  table ? table->encoder->json : NULL));
     return metadata;
 }
 
@@ -125,6 +128,10 @@ static const struct tensor *find_alike(const struct checkpoint *checkpoint,
     bool alike =
         stored && stored->dtype == wanted->dtype && shape_equal(&stored->shape, &wanted->shape);
     return alike ? stored : NULL;
+}
+
+const char *checkpoint_preprocessing_text(const struct checkpoint *checkpoint) {
+    return checkpoint ? get_text(checkpoint->file, "preprocessing") : "";
 }
 
 static bool read_shape(struct field *fields, size_t field, json_t *dims) {

@@ -50,6 +50,9 @@ struct preprocessing {
 bool checkpoint_read_preprocessing(const struct checkpoint *checkpoint,
                                    struct preprocessing *preprocessing, struct error *error);
 
+/* The same as it is stored, for telling two apart. Empty for NULL. */
+const char *checkpoint_preprocessing_text(const struct checkpoint *checkpoint);
+
 /* Fails with ERROR_CONFLICT, and says how they differ, unless the file's weights have exactly the
  * names and shapes of `params`. After that they can be read. */
 bool checkpoint_check_weights(const struct checkpoint *checkpoint, const struct param_list *params,

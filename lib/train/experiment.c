@@ -4,6 +4,7 @@
 #include <stdlib.h>
 
 #include "base/json.h"
+#include "data/tabular/report.h"
 #include "params/weights.h"
 #include "train/exports.h"
 #include "train/warm_start.h"
@@ -64,24 +65,35 @@ static bool plan(struct experiment *experiment, struct error *error) {
            fail_key(error, "", "model", "needs more memory than any machine has");
 }
 
-struct experiment *experiment_new(const json_t *json, const struct run_setup *setup,
-                                  struct error *error) {
+static bool read_spec(struct experiment *experiment, const json_t *json,
+                      const struct run_setup *setup, const struct checkpoint *checkpoint,
+                      struct error *error) {
     json_t *completed = warm_start_complete(json, setup->opener);
-    struct spec *spec = spec_new(completed, setup->extensions, error);
+    const struct data_facts *facts = &experiment->survey.facts;
+    if (data_survey_take(&experiment->survey, completed, checkpoint, setup->extensions,
+                         &experiment->shelf, error))
+        experiment->spec =
+            spec_new_for(completed, setup->extensions, facts->encoder ? facts : NULL, error);
     json_decref(completed);
+    const struct spec *spec = experiment->spec;
     if (!spec)
-        return NULL;
+        return false;
+    experiment->stage_count = spec->stage_count;
+    experiment->stages = memory_new(spec->stage_count, sizeof(struct stage));
+    experiment->spans = memory_new(spec->stage_count, sizeof(struct span));
+    experiment->threads =
+        size_min(spec->job.threads ? spec->job.threads : TEAM_MAX, setup->max_threads);
+    return true;
+}
+
+struct experiment *experiment_new(const json_t *json, const struct run_setup *setup,
+                                  const struct checkpoint *checkpoint, struct error *error) {
     struct experiment *experiment = memory_new(1, sizeof *experiment);
     *experiment = (struct experiment){
-        .spec = spec,
-        .shelf = {setup->opener, (uint64_t)spec->seed},
-        .stage_count = spec->stage_count,
-        .stages = memory_new(spec->stage_count, sizeof(struct stage)),
-        .spans = memory_new(spec->stage_count, sizeof(struct span)),
+        .shelf = {.opener = setup->opener, .stop = setup->control ? &setup->control->stop : NULL},
         .transfers = json_array(),
-        .threads = size_min(spec->job.threads ? spec->job.threads : TEAM_MAX, setup->max_threads),
     };
-    if (plan(experiment, error))
+    if (read_spec(experiment, json, setup, checkpoint, error) && plan(experiment, error))
         return experiment;
     experiment_free(experiment);
     return NULL;
@@ -93,6 +105,7 @@ void experiment_free(struct experiment *experiment) {
     for (size_t i = 0; i < experiment->stage_count; i++)
         stage_done(&experiment->stages[i]);
     shelf_done(&experiment->shelf);
+    data_survey_done(&experiment->survey);
     spec_free(experiment->spec);
     json_decref(experiment->transfers);
     free(experiment->stages);
@@ -169,6 +182,11 @@ bool experiment_initialise(const struct experiment *experiment, struct team *tea
 static void describe_subset(json_t *data, const char *split, const struct subset *subset) {
     json_t *description = dataset_describe(subset->dataset);
     json_object_set_new(description, "examples", json_size(subset->count));
+    const struct labelled *table = dataset_labelled(subset->dataset);
+    if (table && json_object_size(data) == 0)
+        json_object_update_new(description, report_columns(table));
+    if (table)
+        json_object_update_new(description, report_rows(table, subset->rows));
     json_object_set_new(data, split, description);
 }
 
@@ -188,6 +206,8 @@ json_t *experiment_describe(const struct experiment *experiment) {
         json_pack("{s:o, s:o}", "total_steps", json_size(experiment_total_steps(experiment)),
                   "memory_bytes", json_size(experiment_memory_bytes(experiment)));
     json_object_update_new(plan, describe_stage(&experiment->stages[experiment->stage_count - 1]));
+    if (experiment->shelf.encoder)
+        json_object_set_new(plan, "warnings", shelf_warnings(&experiment->shelf));
     if (json_object_size(json_array_get(experiment->transfers, 0)))
         json_object_set_new(plan, "init_from",
                             json_deep_copy(json_array_get(experiment->transfers, 0)));

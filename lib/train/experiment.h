@@ -3,10 +3,12 @@
 #pragma once
 
 #include "train/stage.h"
+#include "train/survey.h"
 #include "train/timeline.h"
 
 struct experiment {
     struct spec *spec;
+    struct data_survey survey;
     struct shelf shelf;
     size_t stage_count;
     struct stage *stages;
@@ -16,9 +18,10 @@ struct experiment {
     json_t *transfers; /* by stage: which weights it takes over and which are fresh */
 };
 
-/* Plans `json`, which need not be `setup`'s own spec. Borrows the opener. */
+/* Plans `json`, which need not be `setup`'s own spec. Borrows the opener. A table is preprocessed
+ * as in `checkpoint`, unless that is NULL. */
 struct experiment *experiment_new(const json_t *json, const struct run_setup *setup,
-                                  struct error *error);
+                                  const struct checkpoint *checkpoint, struct error *error);
 void experiment_free(struct experiment *experiment);
 
 /* Reads the data of every stage, and checks what only that can tell. */

@@ -85,7 +85,7 @@ static bool check_same_layers(const struct stage *stage, const struct checkpoint
     json_t *flat = patch_complete(NULL, checkpoint->spec, checkpoint->stage);
     json_t *stored = json_object_get(flat, "model");
     struct error unreadable;
-    graph_free(graph_new(stored, "model", stage->run->extensions, &unreadable));
+    graph_free(graph_new(stored, "model", 0, stage->run->extensions, &unreadable));
     const json_t *theirs = json_object_get(stored, "layers");
     const json_t *ours = json_object_get(json_object_get(stage->spec->json, "model"), "layers");
     size_t index = 0;
@@ -108,11 +108,26 @@ static bool same_as_stored(const struct spec *spec, const struct checkpoint *che
 /* Another seed would hold out examples that have been trained on. */
 static bool check_same_split(const struct stage *stage, const struct checkpoint *checkpoint,
                              struct error *error) {
-    if (!stage->train.scattered || same_as_stored(stage->run, checkpoint, "seed"))
+    bool drawn = stage->train.scattered ||
+                 (stage->spec->data.table.fraction && !stage->spec->data.table.time_column);
+    if (!drawn || same_as_stored(stage->run, checkpoint, "seed"))
         return true;
     error_set(error, ERROR_CONFLICT,
               "differs from the checkpoint's, which drew the held-out fraction");
     return fail_at(error, "seed", "");
+}
+
+static bool check_same_columns(const struct stage *stage, const struct checkpoint *checkpoint,
+                               struct error *error) {
+    json_t *flat = patch_complete(NULL, checkpoint->spec, checkpoint->stage);
+    const char *key = data_spec_changed_meaning(json_object_get(stage->spec->json, "data"),
+                                                json_object_get(flat, "data"));
+    json_decref(flat);
+    if (!key)
+        return true;
+    error_set(error, ERROR_CONFLICT,
+              "differs from the checkpoint's, whose preprocessing the run has to keep");
+    return fail_at(error, "data", key);
 }
 
 static bool check_fit(const struct experiment *experiment, const struct checkpoint *checkpoint,
@@ -136,7 +151,8 @@ static bool check_fit(const struct experiment *experiment, const struct checkpoi
         return fail_at(error, "stages", "");
     }
     const struct stage *stage = &experiment->stages[index];
-    return checkpoint_check_weights(checkpoint, stage_params(stage), error) &&
+    return check_same_columns(stage, checkpoint, error) &&
+           checkpoint_check_weights(checkpoint, stage_params(stage), error) &&
            check_same_layers(stage, checkpoint, error) &&
            check_same_split(stage, checkpoint, error);
 }
@@ -169,6 +185,35 @@ static struct checkpoint *open_whole(const struct candidate *candidate, struct e
         return checkpoint;
     checkpoint_close(checkpoint);
     return NULL;
+}
+
+/* The newest whole save that the run would go on from, if that has a table's preprocessing. */
+static struct checkpoint *find_preprocessing(const struct run_setup *setup) {
+    const char *if_exists = json_string_value(json_object_get(setup->spec, "if_exists"));
+    struct survey found;
+    struct error error;
+    bool wanted = survey(&found, setup, &error) &&
+                  (found.own || (if_exists && strcmp(if_exists, "resume") == 0)) &&
+                  strstr(checkpoint_preprocessing_text(found.newest), "\"table\"");
+    checkpoint_close(found.newest);
+    struct saves saves = {0};
+    struct checkpoint *whole = NULL;
+    wanted = wanted && saves_list(&saves, setup->model_dir, &error);
+    for (struct candidate next; wanted && !whole && saves_pop(&saves, &next);)
+        whole = open_whole(&next, &error);
+    saves_done(&saves);
+    return whole;
+}
+
+struct experiment *resume_plan(const struct run_setup *setup, struct error *error) {
+    struct checkpoint *checkpoint = find_preprocessing(setup);
+    struct experiment *experiment = experiment_new(setup->spec, setup, checkpoint, error);
+    /* A table that could be read when the run began must have changed since. */
+    if (!experiment && checkpoint && error->code == ERROR_BAD_DATA && setup->owner &&
+        strcmp(checkpoint->owner, setup->owner) == 0)
+        error->code = ERROR_DATA_CHANGED;
+    checkpoint_close(checkpoint);
+    return experiment;
 }
 
 static bool move(const char *path, const char *aside, struct error *error) {
@@ -268,6 +313,7 @@ bool resume_choose(struct start *start, const struct experiment *experiment,
     if (choice == IF_EXISTS_ERROR)
         return fail_exists(error);
     return find_whole(start, setup, &experiment->spec->trainer, reporter, error) &&
+           shelf_check_unchanged(&experiment->shelf, start->checkpoint->fingerprints, error) &&
            check_fit(experiment, start->checkpoint, setup->model_dir, start->own, error) &&
            set_exports_aside(setup->model_dir, &experiment->spec->trainer, start->checkpoint->step,
                              error);
@@ -384,8 +430,6 @@ bool resume_restore(const struct start *start, const struct experiment *experime
                     struct progress *progress, struct reporter *reporter, struct error *error) {
     const struct checkpoint *checkpoint = start->checkpoint;
     struct stage *stage = &experiment->stages[checkpoint->stage];
-    if (!shelf_check_unchanged(&experiment->shelf, checkpoint->fingerprints, error))
-        return false;
     if (!progress_from_json(progress, checkpoint->progress, checkpoint->step,
                             &experiment->spec->trainer))
         return fail(error, ERROR_CORRUPT, "%s does not say how far the run had come",

@@ -13,6 +13,9 @@ struct start {
     bool own;      /* the run wrote it itself, so this is recovery */
 };
 
+/* Plans a training run, with the preprocessing of the save that it would resume from. */
+struct experiment *resume_plan(const struct run_setup *setup, struct error *error);
+
 /* Tells whether the run could start now, from headers alone, and whether it would
  * resume. It changes nothing. */
 bool resume_check(const struct experiment *experiment, const struct run_setup *setup, bool *resumes,

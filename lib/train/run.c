@@ -25,7 +25,7 @@ static void fill_plan(struct run_plan *plan, json_t *spec, const struct experime
 
 static bool plan_training(const struct run_setup *setup, struct run_plan *plan,
                           struct error *error) {
-    struct experiment *experiment = experiment_new(setup->spec, setup, error);
+    struct experiment *experiment = resume_plan(setup, error);
     bool resumes;
     bool ok = experiment && resume_check(experiment, setup, &resumes, error) &&
               (resumes || experiment_plan_warm_start(experiment, error));

@@ -1,12 +1,16 @@
 /* Evaluating stored weights. One thread at a time. */
 #include "train/scorer.h"
 
+#include <stdlib.h>
+
+#include "base/text.h"
 #include "spec/patch.h"
 #include "train/model_dir.h"
 
 void scorer_done(struct scorer *scorer) {
     experiment_free(scorer->experiment);
     json_decref(scorer->completed);
+    free(scorer->preprocessing);
     *scorer = (struct scorer){.setup = scorer->setup};
 }
 
@@ -41,12 +45,15 @@ bool scorer_passes_over(const struct scorer *scorer, const struct checkpoint *ch
 bool scorer_plan(struct scorer *scorer, const struct checkpoint *checkpoint, struct error *error) {
     json_t *completed = patch_complete(scorer->setup->spec, checkpoint ? checkpoint->spec : NULL,
                                        checkpoint ? checkpoint->stage : 0);
-    if (scorer->experiment && json_equal(completed, scorer->completed)) {
+    const char *preprocessing = checkpoint_preprocessing_text(checkpoint);
+    if (scorer->experiment && json_equal(completed, scorer->completed) &&
+        strcmp(preprocessing, scorer->preprocessing) == 0) {
         json_decref(completed);
     } else {
         scorer_done(scorer);
         scorer->completed = completed;
-        if (!(scorer->experiment = experiment_new(completed, scorer->setup, error)))
+        scorer->preprocessing = text_new("%s", preprocessing);
+        if (!(scorer->experiment = experiment_new(completed, scorer->setup, checkpoint, error)))
             return false;
     }
     return !checkpoint || check_fit(scorer->experiment->stages, checkpoint, error);

@@ -8,7 +8,8 @@
 
 struct scorer {
     const struct run_setup *setup;
-    json_t *completed; /* the spec that `experiment` was planned from */
+    json_t *completed;   /* the spec that `experiment` was planned from */
+    char *preprocessing; /* and the checkpoint's */
     struct experiment *experiment;
     bool started;
 };

@@ -7,21 +7,38 @@
 
 #include "base/json.h"
 #include "base/memory.h"
+#include "data/tabular/report.h"
 
-const struct dataset *shelf_open(struct shelf *shelf, const struct source_spec *from,
-                                 const char *split, bool read, struct error *error) {
+static bool same_text(const char *a, const char *b) {
+    return a && b ? strcmp(a, b) == 0 : a == b;
+}
+
+/* A table's split and weights are part of its dataset. */
+static bool same_use(const struct table_spec *a, const struct table_spec *b) {
+    return a->fraction == b->fraction && same_text(a->time_column, b->time_column) &&
+           same_text(a->group_column, b->group_column) &&
+           same_text(a->weight_column, b->weight_column) && same_text(a->target, b->target) &&
+           (a->class_weights == b->class_weights || json_equal(a->class_weights, b->class_weights));
+}
+
+const struct dataset *shelf_open(struct shelf *shelf, const struct data_spec *data,
+                                 const struct source_spec *from, const char *split, bool read,
+                                 struct error *error) {
     for (size_t i = 0; i < shelf->count; i++) {
         struct shelved *item = &shelf->items[i];
-        if (strcmp(item->split, split) == 0 && json_equal(item->from->json, from->json)) {
+        if (strcmp(item->split, split) == 0 && json_equal(item->from->json, from->json) &&
+            (!source_is_table(from->source) || same_use(&item->data->table, &data->table))) {
             item->read |= read;
             return item->dataset;
         }
     }
-    struct dataset *dataset = dataset_open(from->source, shelf->opener, shelf->seed, error);
+    const struct table_use use = {&data->table, from == &data->train, &shelf->encoder,
+                                  shelf->refits_target && shelf->count == 0, shelf->stop};
+    struct dataset *dataset = dataset_open(from->source, shelf->opener, shelf->seed, &use, error);
     if (!dataset)
         return NULL;
     shelf->items = memory_grow(shelf->items, shelf->count, sizeof *shelf->items);
-    shelf->items[shelf->count++] = (struct shelved){from, split, dataset, read};
+    shelf->items[shelf->count++] = (struct shelved){data, from, split, dataset, read};
     return dataset;
 }
 
@@ -29,6 +46,25 @@ void shelf_done(struct shelf *shelf) {
     for (size_t i = 0; i < shelf->count; i++)
         dataset_close(shelf->items[i].dataset);
     free(shelf->items);
+    encoder_free(shelf->encoder);
+}
+
+json_t *shelf_warnings(const struct shelf *shelf) {
+    json_t *warnings = json_array();
+    for (size_t i = 0; i < shelf->count; i++) {
+        const struct labelled *labelled = dataset_labelled(shelf->items[i].dataset);
+        json_t *found = labelled ? json_copy(labelled->warnings) : NULL;
+        json_t *leaks = labelled && i == 0 ? report_leaks(labelled) : NULL, *warning;
+        json_array_extend(found, leaks);
+        size_t at;
+        json_array_foreach(found, at, warning) {
+            json_array_append_new(warnings, json_sprintf("%s: %s", shelf->items[i].from->path.text,
+                                                         json_string_value(warning)));
+        }
+        json_decref(leaks);
+        json_decref(found);
+    }
+    return warnings;
 }
 
 size_t shelf_memory_bytes(const struct shelf *shelf) {

@@ -4,25 +4,36 @@
 #include "spec/data_spec.h"
 
 struct shelved {
+    const struct data_spec *data;
     const struct source_spec *from;
     const char *split;
     struct dataset *dataset;
     bool read; /* false for one that is only checked */
 };
 
-/* Zeroed but for `opener` and `seed`, it is empty. */
+/* Zeroed but for its first three members, it is empty. */
 struct shelf {
     const struct opener *opener;
     uint64_t seed;
+    const atomic_bool *stop; /* may be NULL */
+
+    /* Of all the run's tables, and owned. Unless it is given, the first of them fits it. */
+    struct encoder *encoder;
+    bool refits_target;
+
     struct shelved *items;
     size_t count;
 };
 
-/* Opens the source for `split`, or finds it open already. The shelf owns the dataset, borrows the
- * arguments, and will load it if anybody means to `read` it. */
-const struct dataset *shelf_open(struct shelf *shelf, const struct source_spec *from,
-                                 const char *split, bool read, struct error *error);
+/* Opens a source of `data` for `split`, or finds it open already. The shelf owns the dataset,
+ * borrows the arguments, and will load it if anybody means to `read` it. */
+const struct dataset *shelf_open(struct shelf *shelf, const struct data_spec *data,
+                                 const struct source_spec *from, const char *split, bool read,
+                                 struct error *error);
 void shelf_done(struct shelf *shelf);
+
+/* All that is odd about its tables, as a new array of strings. */
+json_t *shelf_warnings(const struct shelf *shelf);
 
 size_t shelf_memory_bytes(const struct shelf *shelf);
 bool shelf_load(struct shelf *shelf, const atomic_bool *stop, struct error *error);

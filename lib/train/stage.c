@@ -7,6 +7,7 @@
 #include "base/random.h"
 #include "base/text.h"
 #include "data/shard.h"
+#include "data/tabular/labelled.h"
 #include "params/weights.h"
 
 bool crew_muster(const struct crew *crew, struct error *error) {
@@ -17,9 +18,19 @@ bool crew_muster(const struct crew *crew, struct error *error) {
     return true;
 }
 
+static struct subset all_of(const struct dataset *dataset) {
+    const struct labelled *table = dataset_labelled(dataset);
+    return table ? subset_of_rows(dataset, &table->split.kept) : subset_whole(dataset);
+}
+
 static bool hold_out(struct stage *stage, size_t set, const struct dataset *dataset,
                      struct error *error) {
     const struct eval_spec *eval = &stage->spec->data.evals[set];
+    const struct labelled *table = dataset_labelled(dataset);
+    if (table) {
+        stage->evals[set] = subset_of_rows(dataset, &table->split.held_out);
+        return true;
+    }
     size_t examples = dataset_examples(dataset);
     size_t count = (size_t)fmax(nearbyint(eval->fraction * (double)examples), 1);
     if (count >= examples)
@@ -34,20 +45,20 @@ static bool open_data(struct stage *stage, struct shelf *shelf, struct error *er
     bool evaluates = stage->run->job.mode != MODE_TRAIN || stage->run->trainer.run_post_eval;
     const struct dataset *dataset;
     if (stage->trains) {
-        if (!(dataset = shelf_open(shelf, &data->train, "train", true, error)))
+        if (!(dataset = shelf_open(shelf, data, &data->train, "train", true, error)))
             return false;
-        stage->train = subset_whole(dataset);
+        stage->train = all_of(dataset);
     }
     for (size_t i = 0; i < data->eval_count; i++) {
         const struct eval_spec *eval = &data->evals[i];
         if (eval->fraction && !data->train.source)
             return fail_key(error, eval->from.path.text, "fraction", "needs data.train");
         dataset = eval->fraction
-                      ? shelf_open(shelf, &data->train, "train", true, error)
-                      : shelf_open(shelf, &eval->from, eval->split.text, evaluates, error);
+                      ? shelf_open(shelf, data, &data->train, "train", true, error)
+                      : shelf_open(shelf, data, &eval->from, eval->split.text, evaluates, error);
         if (!dataset)
             return false;
-        stage->evals[i] = subset_whole(dataset);
+        stage->evals[i] = all_of(dataset);
         if (eval->fraction && !hold_out(stage, i, dataset, error))
             return false;
     }
@@ -76,19 +87,34 @@ static bool check_alike(const struct dataset *dataset, const struct dataset *mod
     return true;
 }
 
-static bool check_labels(const struct dataset *dataset, const struct loss *loss,
+static bool check_labels(const struct dataset *dataset, const struct graph *graph,
                          struct error *error) {
+    const struct loss *loss = graph_loss(graph);
+    const struct node *reader = graph_id_reader(graph, FIELD_INPUTS);
+    if (reader && dataset_labelled(dataset))
+        return fail_key(error, reader->path.text, "inputs", "a table's ids are in \"categories\"");
+    if (reader && !dataset_check_ids(dataset, reader->vocabulary, error))
+        return false;
     if (loss->type->kind == OUTPUT_BINARY)
         return dataset_check_probabilities(dataset, error);
     return !loss_takes_class_ids(loss) || dataset_check_classes(dataset, loss->outputs, error);
 }
 
 bool stage_check_labels(const struct stage *stage, struct error *error) {
-    const struct loss *loss = graph_loss(stage->spec->graph);
+    const struct graph *graph = stage->spec->graph;
     for (size_t i = 0; i < stage->spec->data.eval_count; i++)
-        if (!check_labels(stage->evals[i].dataset, loss, error))
+        if (!check_labels(stage->evals[i].dataset, graph, error))
             return false;
-    return !stage->trains || check_labels(stage->train.dataset, loss, error);
+    return !stage->trains || check_labels(stage->train.dataset, graph, error);
+}
+
+/* A run has one encoder. */
+static bool check_same_columns(const struct stage_spec *spec, const struct stage_spec *first,
+                               struct error *error) {
+    const char *key = data_spec_changed_meaning(json_object_get(spec->json, "data"),
+                                                json_object_get(first->json, "data"));
+    return !key ||
+           fail_key(error, spec->data.path.text, key, "cannot change from one stage to the next");
 }
 
 bool stage_open(struct stage *stage, const struct spec *run, size_t index, struct shelf *shelf,
@@ -101,7 +127,7 @@ bool stage_open(struct stage *stage, const struct spec *run, size_t index, struc
         return fail_key(error, "", "model", "is required where there is no checkpoint to give it");
     if (!stage->trains && spec->data.eval_count == 0)
         return fail_key(error, "data", "eval", "is required: there is nothing to evaluate on");
-    if (!open_data(stage, shelf, error))
+    if (!check_same_columns(spec, run->stages, error) || !open_data(stage, shelf, error))
         return false;
 
     const struct dataset *first = stage->trains ? stage->train.dataset : stage->evals[0].dataset;
@@ -228,6 +254,16 @@ static void read_selection(void *context, size_t field, size_t first_row, size_t
     dataset_read(selection->dataset, field, selection->indices + first_row, rows, out);
 }
 
+static const float *weigh_rows(const struct stage *stage, const size_t *indices) {
+    const struct labelled *table = dataset_labelled(stage->train.dataset);
+    if (!table || !table->weighting.scale)
+        return NULL;
+    float *weights = (float *)(stage->indices.base + indices_bytes(stage));
+    for (size_t i = 0; i < stage->spec->data.batch_size; i++)
+        weights[i] = (float)weighting_of(&table->weighting, indices[i]);
+    return weights;
+}
+
 void stage_train(struct stage *stage, uint64_t step, uint64_t position, struct team *team) {
     const struct data_spec *data = &stage->spec->data;
     struct optimizer *optimizer = stage->spec->optimizer;
@@ -237,6 +273,7 @@ void stage_train(struct stage *stage, uint64_t step, uint64_t position, struct t
     struct batch batch = {
         .rows = data->batch_size,
         .feed = {read_selection, &selection},
+        .row_weights = weigh_rows(stage, selection.indices),
         .loss_weight = optimizer_loss_scale(optimizer) / (float)data->batch_size,
         .random = random_stream((uint64_t)stage->run->seed, RANDOM_STEP, step),
         .sink = optimizer_begin(optimizer, step - stage->span->begin),
@@ -252,11 +289,13 @@ struct evaluation {
     struct team *team;
 };
 
-/* A row of padding is index 0: a real example, which goes through the model and is not counted. */
+/* A row of padding repeats a real example, which goes through the model and is not counted. */
 static void evaluate_shard(void *result, void *const *arguments, size_t rows, size_t real_rows) {
     (void)result;
     const struct evaluation *evaluation = arguments[0];
     struct selection selection = {evaluation->dataset, arguments[1]};
+    for (size_t i = real_rows; i < rows; i++)
+        selection.indices[i] = selection.indices[0];
     struct batch batch = {.rows = rows, .feed = {read_selection, &selection}};
     struct outcome outcome = model_evaluate(evaluation->stage->model, &batch, evaluation->team);
     outcome.rows = real_rows;

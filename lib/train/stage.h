@@ -19,7 +19,7 @@ struct stage {
     struct subset evals[EVALS_MAX]; /* as in the spec */
     struct model *model;
     struct tally loop, evaluation;
-    struct arena indices; /* of the batch in hand, then room to pad them */
+    struct arena indices; /* of the batch in hand, then room to pad them or for their weights */
 };
 
 /* The team, with the owner's wishes for it. */
@@ -38,7 +38,7 @@ bool crew_muster(const struct crew *crew, struct error *error);
 bool stage_open(struct stage *stage, const struct spec *run, size_t index, struct shelf *shelf,
                 struct error *error);
 bool stage_plan(struct stage *stage, const struct span *span, size_t threads, struct error *error);
-/* Checks the labels as far as they are known. Those that are rows are known once they are loaded.
+/* Checks labels and ids as far as they are known. Rows of them are known once they are loaded.
  */
 bool stage_check_labels(const struct stage *stage, struct error *error);
 /* Allocates, once the data is loaded. The parameters are then zero. */

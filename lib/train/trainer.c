@@ -320,6 +320,13 @@ static bool pay_debts(struct trainer *trainer, const struct start *start, struct
            start_save(trainer, owed, error);
 }
 
+static void warn_of_data(struct trainer *trainer) {
+    json_t *warnings = shelf_warnings(&trainer->experiment->shelf);
+    for (size_t i = 0; i < json_array_size(warnings); i++)
+        reporter_warn(&trainer->reporter, 0, "%s", json_string_value(json_array_get(warnings, i)));
+    json_decref(warnings);
+}
+
 static bool begin(struct trainer *trainer, struct start *start, struct error *error) {
     const struct run_setup *setup = trainer->setup;
     struct experiment *experiment = trainer->experiment;
@@ -343,7 +350,10 @@ static bool begin(struct trainer *trainer, struct start *start, struct error *er
          json_pack("{s:o, s:o, s:o*}", "total_steps", json_size(trainer->progress.total_steps),
                    "stage", json_size(trainer->stage_index), "best",
                    progress_best(&trainer->progress, trainer->settings)));
-    return !start->checkpoint || pay_debts(trainer, start, error);
+    if (start->checkpoint)
+        return pay_debts(trainer, start, error);
+    warn_of_data(trainer);
+    return true;
 }
 
 static json_t *summarise(const struct trainer *trainer, json_t *post_eval) {
@@ -389,7 +399,7 @@ static void wind_down(struct trainer *trainer, struct error *error) {
 }
 
 bool trainer_run(const struct run_setup *setup, struct run_result *result, struct error *error) {
-    struct experiment *experiment = experiment_new(setup->spec, setup, error);
+    struct experiment *experiment = resume_plan(setup, error);
     if (!experiment)
         return false;
     struct trainer trainer = {

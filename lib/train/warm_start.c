@@ -15,15 +15,19 @@ struct warm_start {
     bool whole;                    /* no weight of the file is left out */
 };
 
-json_t *warm_start_complete(const json_t *spec, const struct opener *opener) {
-    json_t *copy = json_deep_copy(spec), *data = json_object_get(copy, "data");
+struct checkpoint *warm_start_peek(const json_t *spec, const struct opener *opener) {
     const json_t *init = json_object_get(json_object_get(spec, "trainer"), "init_from");
     const char *path = json_string_value(json_object_get(init, "path"));
     int fd;
     struct error error;
-    if (!path || !opener->open(opener->context, path, &fd, &error))
-        return copy;
-    struct checkpoint *checkpoint = checkpoint_from_file(fd, path, &error);
+    return path && opener->open(opener->context, path, &fd, &error)
+               ? checkpoint_from_file(fd, path, &error)
+               : NULL;
+}
+
+json_t *warm_start_complete(const json_t *spec, const struct opener *opener) {
+    json_t *copy = json_deep_copy(spec), *data = json_object_get(copy, "data");
+    struct checkpoint *checkpoint = warm_start_peek(spec, opener);
     if (!checkpoint)
         return copy;
     json_t *stored = patch_complete(NULL, checkpoint->spec, checkpoint->stage);

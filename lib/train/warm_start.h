@@ -1,9 +1,13 @@
 /* `trainer.init_from`: first weights from a safetensors file, ours or another tool's. */
 #pragma once
 
+#include "train/checkpoint.h"
 #include "train/stage.h"
 
 struct warm_start;
+
+/* The spec's `init_from` file, if it is one of ours that can be opened, or NULL. */
+struct checkpoint *warm_start_peek(const json_t *spec, const struct opener *opener);
 
 /* A copy of `spec` with the preprocessing that its `init_from` file was trained with, where it has
  * none of its own. Whatever is wrong with either is left for those who read them to say. */

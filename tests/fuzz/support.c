@@ -57,7 +57,7 @@ void fuzz_array_file(const char *format, const uint8_t *data, size_t size) {
     struct source *source = source_new(object, "data.train", NULL, &error);
     assert(source);
     const struct opener opener = {open_chunk, &(struct chunk){data, size}};
-    struct dataset *dataset = dataset_open(source, &opener, 0, &error);
+    struct dataset *dataset = dataset_open(source, &opener, 0, NULL, &error);
     bool ok = dataset != NULL;
     if (ok && dataset_memory_bytes(dataset) <= LOAD_MAX_BYTES) {
         if (dataset_fields(dataset)[FIELD_LABELS].shape.rank == 0)

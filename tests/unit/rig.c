@@ -49,7 +49,7 @@ void rig_init(struct rig *rig, json_t *spec, const struct rig_options *options) 
     struct field fields[FIELD_COUNT];
     rig_describe(fields, options);
     *rig = (struct rig){.spec = spec, .rows = options->rows, .loss_scale = 1};
-    rig->graph = graph_new(json_object_get(spec, "model"), "model", NULL, &error);
+    rig->graph = graph_new(json_object_get(spec, "model"), "model", 0, NULL, &error);
     cr_assert(rig->graph && loss_read(&loss, json_object_get(spec, "loss"), "loss", NULL, &error) &&
                   graph_build(rig->graph, fields, &loss, &error),
               "%s", error.message);
@@ -61,7 +61,7 @@ void rig_expect_refusal(json_t *spec, const struct field *fields, const char *pa
     struct error error;
     struct loss loss;
     cr_assert(loss_read(&loss, json_object_get(spec, "loss"), "loss", NULL, &error));
-    struct graph *graph = graph_new(json_object_get(spec, "model"), "model", NULL, &error);
+    struct graph *graph = graph_new(json_object_get(spec, "model"), "model", 0, NULL, &error);
     cr_assert(!graph || !graph_build(graph, fields, &loss, &error));
     expect_error(&error, ERROR_BAD_SPEC, param, words);
     graph_free(graph);

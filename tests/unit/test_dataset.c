@@ -42,7 +42,7 @@ static bool open_at(const char *path, uint64_t seed, const char *spec) {
     error = (struct error){0};
     object = parse_json("%s", spec);
     source = source_new(object, path, NULL, &error);
-    dataset = source ? dataset_open(source, &file_opener, seed, &error) : NULL;
+    dataset = source ? dataset_open(source, &file_opener, seed, NULL, &error) : NULL;
     return dataset != NULL;
 }
 
@@ -400,7 +400,7 @@ static bool forbid(void *context, const char *path, int *fd, struct error *refus
 Test(dataset, passes_on_the_openers_refusal) {
     save_idx_pair();
     cr_assert(open_spec(IDX));
-    cr_assert_null(dataset_open(source, &(struct opener){forbid}, 0, &error));
+    cr_assert_null(dataset_open(source, &(struct opener){forbid}, 0, NULL, &error));
     expect_error(&error, ERROR_FORBIDDEN, "data.train.inputs", "x is outside");
 }
 

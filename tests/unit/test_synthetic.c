@@ -21,7 +21,7 @@ static void draw(struct sample *sample, const char *path, uint64_t seed, size_t 
     json_t *object =
         parse_json("{'examples': %d, 'shape': [2, 7], 'classes': %zu}", EXAMPLES, classes);
     struct source *source = source_new(object, path, NULL, &error);
-    struct dataset *dataset = dataset_open(source, &file_opener, seed, &error);
+    struct dataset *dataset = dataset_open(source, &file_opener, seed, NULL, &error);
     cr_assert(dataset_check_classes(dataset, classes, &error));
     cr_assert_not(dataset_check_classes(dataset, classes - 1, &error));
     expect_error(&error, ERROR_BAD_DATA, path_format("%s.classes", path).text, "the model only");

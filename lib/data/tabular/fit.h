@@ -1,0 +1,24 @@
+/* Fitting an encoder to a table's training rows. Each function gives the JSON of encoder.h. */
+#pragma once
+
+#include "data/tabular/split.h"
+
+struct fitting {
+    const struct table *table;
+    const struct table_column *target;
+    const struct row_set *rows;
+    const struct table_spec *spec;
+    json_t *warnings; /* an array, which it appends to */
+};
+
+/* Whether the target is to be classified, or else regressed. */
+bool fit_choose_task(bool *classifies, const struct table *table, const struct table_column *target,
+                     const struct table_spec *spec, struct error *error);
+
+/* The classes are those of the whole table, so that no held-out row has an unknown one. */
+json_t *fit_target(const struct fitting *fitting, bool classifies, struct error *error);
+
+json_t *fit_features(const struct fitting *fitting, struct error *error);
+
+/* The type of feature that a column's cells make. */
+enum feature_type fit_type_of(const struct table_column *column);

@@ -1,0 +1,251 @@
+/* The format `csv`. All of its work is done when it is opened, since the plan depends on it. */
+#include "data/tabular/labelled.h"
+
+#include <stdlib.h>
+#include <strings.h>
+
+#include "base/json.h"
+#include "data/format.h"
+#include "data/tabular/fit.h"
+
+/* A request, with the places in the spec that its columns point to. */
+struct wants {
+    struct table_request request;
+    struct column_request *columns;
+    struct key_path paths[4];
+    size_t path_count;
+};
+
+/* A column with a role is read even if it is no feature. */
+static void want_role(struct wants *wants, const char *name, enum cell_type type, const char *path,
+                      const char *key) {
+    if (!name)
+        return;
+    struct column_request *column = wants->columns, *end = column + wants->request.column_count;
+    while (column < end && strcasecmp(column->name, name) != 0)
+        column++;
+    wants->request.column_count += column == end;
+    wants->paths[wants->path_count] = key_path("%s.%s", path, key);
+    if (column == end || column->type == CELL_IGNORED)
+        *column = (struct column_request){name, type, wants->paths[wants->path_count++].text};
+}
+
+static struct table *open_table(const struct dataset *dataset, bool new_target,
+                                struct error *error) {
+    const struct table_use *use = dataset->use;
+    const struct table_spec *spec = use->spec;
+    struct wants wants = {0};
+    if (*use->encoder) {
+        wants.request =
+            encoder_request(*use->encoder, !new_target, COUNT_OF(wants.paths), &wants.columns);
+    } else {
+        wants.columns =
+            memory_new(spec->column_count + COUNT_OF(wants.paths), sizeof *wants.columns);
+        wants.request =
+            (struct table_request){wants.columns, spec->column_count, .infers_others = true};
+        for (size_t i = 0; i < spec->column_count; i++)
+            wants.columns[i] = (struct column_request){spec->columns[i].name,
+                                                       feature_cell_type(spec->columns[i].type),
+                                                       spec->columns[i].path.text};
+    }
+    if (new_target) {
+        enum cell_type type = CELL_INFERRED;
+        for (size_t i = 0; i < spec->column_count; i++)
+            if (strcasecmp(spec->columns[i].name, spec->target) == 0 &&
+                spec->columns[i].type != FEATURE_IGNORED)
+                type = feature_cell_type(spec->columns[i].type);
+        want_role(&wants, spec->target, type, spec->path.text, "target");
+    }
+    if (use->for_training) {
+        want_role(&wants, spec->weight_column, CELL_NUMBER, spec->path.text, "weight_column");
+        want_role(&wants, spec->time_column, CELL_INFERRED, spec->split_path.text, "time_column");
+        want_role(&wants, spec->group_column, CELL_INFERRED, spec->split_path.text, "group_column");
+    }
+    wants.request.stop = use->stop;
+    struct table *table = table_open(dataset->source->settings, dataset->source->path.text,
+                                     &wants.request, dataset->opener, error);
+    free(wants.columns);
+    return table;
+}
+
+/* Fits all of the encoder, or only the target of the one that there is. */
+static bool fit(struct labelled *labelled, const struct table_use *use,
+                const struct table_column *column, bool classifies, struct error *error) {
+    const struct encoder *before = *use->encoder;
+    for (size_t i = 0; before && i < before->feature_count; i++)
+        if (table_find(labelled->table, before->features[i].name) == column)
+            return fail_key(error, use->spec->path.text, "target",
+                            "\"%s\" is an input of the model that this one starts from",
+                            column->name);
+    const struct fitting fitting = {labelled->table, column, &labelled->split.kept, use->spec,
+                                    labelled->warnings};
+    json_t *target = fit_target(&fitting, classifies, error);
+    json_t *features = !target  ? NULL
+                       : before ? json_incref(json_object_get(before->json, "features"))
+                                : fit_features(&fitting, error);
+    if (!features) {
+        json_decref(target);
+        return false;
+    }
+    json_t *json = json_pack("{s:o, s:o, s:O, s:o}", "features", features, "target", target,
+                             "style", before ? before->style : labelled->table->style, "rows",
+                             json_size(labelled->split.kept.count));
+    struct encoder *encoder = encoder_new(json, error);
+    json_decref(json);
+    if (encoder) {
+        encoder_free(*use->encoder);
+        *use->encoder = encoder;
+    }
+    return encoder != NULL;
+}
+
+static bool check_labels(const struct labelled *labelled, const struct dataset *dataset,
+                         struct error *error) {
+    const struct table *table = labelled->table;
+    const struct target *target = &labelled->encoder->target;
+    const struct table_column *column = table_find(table, target->name);
+    for (size_t row = 0; target->labels && row < table->rows; row++) {
+        if (!(encoding_label(labelled->encoding, row) < 0))
+            continue;
+        struct key_path label =
+            column->type == CELL_TEXT
+                ? key_path("%s", table_word(table, column, table_code(table, column, row)))
+                : key_path("%.15g", table_number(table, column, row));
+        char *known = json_print(target->labels, false);
+        error_set(error, ERROR_BAD_DATA,
+                  "%s: \"%s\" in the column \"%s\" is none of the classes that the model has",
+                  table_locate(table, row).text, label.text, column->name);
+        error_set_hint(error, "they are %s", known);
+        free(known);
+        return fail_at(error, dataset->source->path.text, "path");
+    }
+    return true;
+}
+
+static bool prepare(struct dataset *dataset, bool new_target, struct error *error) {
+    const struct table_use *use = dataset->use;
+    struct labelled *labelled = dataset->state;
+    if (!(labelled->table = open_table(dataset, new_target, error)))
+        return false;
+    labelled->warnings = json_deep_copy(labelled->table->warnings);
+    const struct table_column *target =
+        table_find(labelled->table, new_target ? use->spec->target : (*use->encoder)->target.name);
+    if (target->missing)
+        json_array_append_new(labelled->warnings,
+                              json_sprintf("%zu rows have no value for \"%s\", and are left out",
+                                           target->missing, target->name));
+
+    const struct table_spec unsplit = {.path = use->spec->path},
+                            *spec = use->for_training ? use->spec : &unsplit;
+    bool classifies = !new_target && encoder_classes(*use->encoder) > 0;
+    if ((new_target && !fit_choose_task(&classifies, labelled->table, target, use->spec, error)) ||
+        !split_init(&labelled->split, labelled->table, target,
+                    classifies && column_class_bound(target), spec, dataset->seed, error) ||
+        (new_target && !fit(labelled, use, target, classifies, error)))
+        return false;
+    labelled->encoder = *use->encoder;
+    return (labelled->encoding = encoding_new(labelled->encoder, labelled->table, error)) &&
+           check_labels(labelled, dataset, error) &&
+           weighting_init(&labelled->weighting, labelled->table, labelled->encoder,
+                          labelled->encoding, &labelled->split.kept, spec, error);
+}
+
+static void labelled_close(struct dataset *dataset) {
+    struct labelled *labelled = dataset->state;
+    weighting_done(&labelled->weighting);
+    split_done(&labelled->split);
+    encoding_free(labelled->encoding);
+    table_close(labelled->table);
+    json_decref(labelled->warnings);
+    *labelled = (struct labelled){0};
+}
+
+static bool labelled_open(struct dataset *dataset, struct error *error) {
+    const struct table_use *use = dataset->use;
+    const char *target = use->spec->target;
+    bool has_target =
+        *use->encoder && (!target || strcasecmp((*use->encoder)->target.name, target) == 0);
+    enum task task = use->spec->task;
+    if (has_target && target && use->refits_target &&
+        (task == TASK_CLASSIFICATION || task == TASK_REGRESSION))
+        has_target = (task == TASK_CLASSIFICATION) == (encoder_classes(*use->encoder) > 0);
+    if (!has_target && !target) {
+        error_set_key(error, use->spec->path.text, "target", "is required for a table");
+        return fail_hint(error, "name the column to predict");
+    }
+    if (*use->encoder && !has_target && !use->refits_target)
+        return fail_key(error, use->spec->path.text, "target", "the model predicts \"%s\"",
+                        (*use->encoder)->target.name);
+    bool ok = prepare(dataset, !has_target, error);
+    if (!ok && has_target && target && use->refits_target && error->code == ERROR_BAD_DATA) {
+        labelled_close(dataset); /* it may have other classes */
+        ok = prepare(dataset, true, error);
+    }
+    if (!ok)
+        return false;
+
+    const struct labelled *labelled = dataset->state;
+    memcpy(dataset->fields, labelled->encoder->fields, sizeof dataset->fields);
+    dataset->examples = labelled->table->rows;
+    dataset->stored_dtype = DTYPE_F32;
+    dataset->fingerprint = labelled->table->fingerprint;
+    dataset->other_bytes =
+        encoding_memory_bytes(labelled->encoding) + 2 * labelled->split.kept.memory.size_bytes;
+    dataset->loaded = true;
+    return true;
+}
+
+static bool labelled_check_classes(const struct dataset *dataset, size_t classes,
+                                   struct error *error) {
+    const struct encoder *encoder = dataset_labelled(dataset)->encoder;
+    if (encoder_classes(encoder) == classes)
+        return true;
+    if (encoder_classes(encoder) == 0)
+        return fail_key(error, "", "loss",
+                        "is for classes, and the model predicts the number \"%s\"",
+                        encoder->target.name);
+    error_set_key(error, "", "model", "tells %zu classes apart, but \"%s\" has %zu", classes,
+                  encoder->target.name, encoder_classes(encoder));
+    return fail_hint(
+        error, "give the last layer a unit for each class, with the loss softmax_cross_entropy");
+}
+
+static void labelled_read(const struct dataset *dataset, size_t field, const size_t *indices,
+                          size_t count, void *out) {
+    encoding_read(dataset_labelled(dataset)->encoding, field, indices, count, out);
+}
+
+static bool labelled_claims(const json_t *object) {
+    return json_object_get(object, "path") != NULL;
+}
+
+const struct format csv_format = {
+    .name = "csv",
+    .keys = csv_keys,
+    .settings_size = sizeof(struct csv_settings),
+    .state_size = sizeof(struct labelled),
+    .claims = labelled_claims,
+    .open = labelled_open,
+    .check_classes = labelled_check_classes,
+    .read = labelled_read,
+    .close = labelled_close,
+};
+
+const struct labelled *dataset_labelled(const struct dataset *dataset) {
+    return source_is_table(dataset->source) ? dataset->state : NULL;
+}
+
+bool source_is_table(const struct source *source) {
+    return source && source->format == &csv_format;
+}
+
+json_t *source_column_names(const struct source *source, const struct opener *opener,
+                            struct error *error) {
+    struct table *table =
+        table_open(source->settings, source->path.text, &(struct table_request){0}, opener, error);
+    json_t *names = table ? json_array() : NULL;
+    for (size_t i = 0; table && i < table->column_count; i++)
+        json_array_append_new(names, json_string(table->columns[i].name));
+    table_close(table);
+    return names;
+}

@@ -1,0 +1,36 @@
+/* A table made ready for a model: split, encoded and weighted. The dataset of a `csv` source. */
+#pragma once
+
+#include "data/dataset.h"
+#include "data/tabular/split.h"
+#include "data/tabular/weighting.h"
+
+/* What a table needs to know, besides its source, to be opened. */
+struct table_use {
+    const struct table_spec *spec;
+    bool for_training; /* only then is it split and weighted */
+    /* The run's encoder. The first table that is opened fits it if there is none, and with
+     * `refits_target` replaces one whose target does not suit. */
+    struct encoder **encoder;
+    bool refits_target;
+    const atomic_bool *stop;
+};
+
+struct labelled {
+    struct table *table;
+    const struct encoder *encoder;
+    struct encoding *encoding;
+    struct split split;
+    struct weighting weighting;
+    json_t *warnings;
+};
+
+/* NULL unless the dataset is a table. */
+const struct labelled *dataset_labelled(const struct dataset *dataset);
+
+/* `source` may be NULL. */
+bool source_is_table(const struct source *source);
+
+/* A new array. */
+json_t *source_column_names(const struct source *source, const struct opener *opener,
+                            struct error *error);

@@ -1,0 +1,14 @@
+/* What a dry run tells of a table. Each function returns a new reference. */
+#pragma once
+
+#include "data/tabular/labelled.h"
+
+/* {"target": {"name", "task", "positive_label"}, "columns": [{"name", "type", "missing", ...}]} */
+json_t *report_columns(const struct labelled *labelled);
+
+/* {"classes", "baseline"} for some of its rows: how many each class has, and the scores of a model
+ * that ignores its inputs. */
+json_t *report_rows(const struct labelled *labelled, const struct row_set *rows);
+
+/* A warning for each feature that by itself all but gives the target away. */
+json_t *report_leaks(const struct labelled *labelled);

@@ -1,0 +1,165 @@
+/* Reading what a spec says of a table. Any thread. */
+#include "data/tabular/table_spec.h"
+
+#include <stdlib.h>
+#include <strings.h>
+
+#include "base/json.h"
+#include "base/memory.h"
+#include "base/text.h"
+
+#define AT(member) offsetof(struct table_spec, member)
+#define COLUMN(member) offsetof(struct column_spec, member)
+
+enum {
+    COLUMN_NAME_MAX = 4096
+};
+
+const struct key table_keys[] = {
+    {"target", KEY_TEXT, AT(target), "the column of a table to predict", .max = COLUMN_NAME_MAX},
+    {"columns", KEY_OBJECT, AT(columns_json),
+     "the types of its columns, where they are not to be inferred"},
+    {"positive_label", KEY_ANY, AT(positive_label), "which of two classes means yes"},
+    {"weight_column", KEY_TEXT, AT(weight_column), "the column with each row's weight in training",
+     .max = COLUMN_NAME_MAX},
+    {"class_weights", KEY_ANY, AT(class_weights),
+     "\"balanced\", or the weight of each class in training"},
+    {0},
+};
+
+const struct key split_keys[] = {
+    {"time_column", KEY_TEXT, AT(time_column), "the column whose latest rows are held out",
+     .max = COLUMN_NAME_MAX},
+    {"group_column", KEY_TEXT, AT(group_column),
+     "the column whose values are each kept on one side", .max = COLUMN_NAME_MAX},
+    {0},
+};
+
+static const struct key type_key = {"type",
+                                    KEY_CHOICE,
+                                    0,
+                                    "how the column is read",
+                                    .required = true,
+                                    .choices = feature_type_names};
+static const struct key common_keys[] = {{"type", KEY_PICKED}, {0}};
+
+static const struct key number_keys[] = {
+    {"bins", KEY_SIZE, COLUMN(bins), "the most ranges that get an embedding each; 0 for none",
+     .max = 1 << 16},
+    {0},
+};
+
+static const struct key category_keys[] = {
+    {"min_count", KEY_SIZE, COLUMN(min_count), "how often a word must occur to be known", .min = 1,
+     .max = 1e9},
+    {"max_words", KEY_SIZE, COLUMN(max_words), "the largest vocabulary", .min = 1,
+     .max = IDS_MAX - 1},
+    {"hash_buckets", KEY_SIZE, COLUMN(hash_buckets), "how many ids words are hashed to, instead",
+     .min = 1, .max = IDS_MAX - 1},
+    {"separator", KEY_TEXT, COLUMN(separator), "what parts the items of a multi-valued cell",
+     .max = NAME_MAX_BYTES},
+    {0},
+};
+
+static bool read_column(struct column_spec *column, json_t *value, struct error *error) {
+    static const struct key *const options[FEATURE_IGNORED + 1] = {[FEATURE_NUMERIC] = number_keys,
+                                                                   [FEATURE_DATE] = number_keys,
+                                                                   [FEATURE_CATEGORICAL] =
+                                                                       category_keys};
+    const char *path = column->path.text;
+    int type;
+    if (!keys_read_type(value, path, &type_key, &type, error))
+        return false;
+    column->type = (enum feature_type)type;
+    column->bins = column->min_count = column->max_words = column->hash_buckets = SIZE_MAX;
+    const struct key_set sets[] = {{common_keys, NULL}, {options[type], column}};
+    if (!keys_read_options(value, path, sets, COUNT_OF(sets), error))
+        return false;
+    return column->hash_buckets == SIZE_MAX ||
+           (column->min_count == SIZE_MAX && column->max_words == SIZE_MAX) ||
+           fail_key(error, path, "hash_buckets",
+                    "a hashed column has no vocabulary for min_count or max_words to limit");
+}
+
+static bool check_class_weights(const struct table_spec *spec, struct error *error) {
+    static const char *const names[] = {"balanced", NULL};
+    json_t *weights = spec->class_weights, *value;
+    const char *label;
+    int choice;
+    if (weights && !json_is_object(weights))
+        return keys_read_value(weights, key_path("%s.class_weights", spec->path.text).text,
+                               &(struct key){.type = KEY_CHOICE, .choices = names}, &choice, error);
+    json_object_foreach(weights, label, value) {
+        double weight;
+        if (!keys_read_value(value, key_path("%s.class_weights.%s", spec->path.text, label).text,
+                             &(struct key){.type = KEY_NUMBER, .max = 1e9}, &weight, error))
+            return false;
+    }
+    return true;
+}
+
+bool table_spec_read(struct table_spec *spec, const char *path, struct error *error) {
+    spec->path = key_path("%s", path);
+    if (json_object_size(spec->columns_json) > TABLE_COLUMNS_MAX)
+        return fail_key(error, path, "columns", "has more than %d entries", TABLE_COLUMNS_MAX);
+    spec->columns = memory_new(json_object_size(spec->columns_json), sizeof *spec->columns);
+    const char *name;
+    json_t *value;
+    json_object_foreach(spec->columns_json, name, value) {
+        struct column_spec *column = &spec->columns[spec->column_count++];
+        *column = (struct column_spec){name, key_path("%s.columns.%s", path, name)};
+        if (!read_column(column, value, error))
+            return false;
+    }
+    if (json_is_object(spec->positive_label) || json_is_array(spec->positive_label))
+        return fail_key(error, path, "positive_label", "expected a label as the data spells it");
+    if (spec->time_column && spec->group_column)
+        return fail_key(error, spec->split_path.text, "group_column",
+                        "time_column is given too; keep one of them");
+    return check_class_weights(spec, error);
+}
+
+void table_spec_done(struct table_spec *spec) {
+    free(spec->columns);
+}
+
+const struct column_spec *table_spec_column(const struct table_spec *spec,
+                                            const struct table *table,
+                                            const struct table_column *column) {
+    for (size_t i = 0; i < spec->column_count; i++)
+        if (strcasecmp(spec->columns[i].name, column->name) == 0 &&
+            table_find(table, spec->columns[i].name) == column)
+            return &spec->columns[i];
+    return NULL;
+}
+
+/* How well `label`, spelled `text`, names a class: 0 not at all, 2 exactly. */
+static int match_class(const json_t *label, const char *text, const json_t *spelling,
+                       const json_t *value) {
+    if (strcmp(text, json_string_value(spelling)) == 0)
+        return 2;
+    double number = json_is_number(label) ? json_number_value(label) : json_is_true(label);
+    return strcasecmp(text, json_string_value(spelling)) == 0 ||
+           (value && !json_is_string(label) && json_number_value(value) == number);
+}
+
+bool table_spec_find_class(const struct table_spec *spec, const char *key, const json_t *label,
+                           const json_t *labels, const json_t *values, size_t *index,
+                           struct error *error) {
+    char *text =
+        json_is_string(label) ? text_new("%s", json_string_value(label)) : json_print(label, false);
+    int best = 0;
+    for (size_t i = 0; i < json_array_size(labels); i++) {
+        int match = match_class(label, text, json_array_get(labels, i), json_array_get(values, i));
+        *index = match > best ? i : *index;
+        best = match > best ? match : best;
+    }
+    if (!best) {
+        char *known = json_print(labels, false);
+        error_set_key(error, spec->path.text, key, "the target has no class \"%s\"", text);
+        error_set_hint(error, "its classes are %s", known);
+        free(known);
+    }
+    free(text);
+    return best > 0;
+}

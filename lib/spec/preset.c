@@ -1,0 +1,126 @@
+/* The table of presets, and what they share. Any thread. */
+#include "spec/preset.h"
+
+#include <stdarg.h>
+#include <stdlib.h>
+
+#include "base/json.h"
+#include "base/memory.h"
+
+static const struct preset *const presets[] = {&tabular_preset, &matrix_factorization_preset,
+                                               &dlrm_preset};
+
+static const char *preset_name_at(size_t index) {
+    return index < COUNT_OF(presets) ? presets[index]->name : NULL;
+}
+
+const struct preset *preset_of(const json_t *model) {
+    const char *name = json_string_value(json_object_get(model, "preset"));
+    for (size_t i = 0; name && i < COUNT_OF(presets); i++)
+        if (strcmp(presets[i]->name, name) == 0)
+            return presets[i];
+    return NULL;
+}
+
+bool preset_expand(json_t *model, const char *path, const struct data_facts *facts, size_t outputs,
+                   struct error *error) {
+    static const struct key name_key = {
+        "preset", KEY_CHOICE, 0, "a model by name", .required = true, .choice_at = preset_name_at};
+    static const struct key common_keys[] = {{"preset", KEY_PICKED}, {0}};
+    int index;
+    if (json_is_array(json_object_get(model, "layers")))
+        return fail_key(error, path, "preset", "layers are given too; keep one of them");
+    if (!keys_read_one(model, path, &name_key, &index, error))
+        return false;
+    const struct preset *preset = presets[index];
+    void *settings = memory_new(1, preset->settings_size);
+    const struct key_set sets[] = {{common_keys, NULL}, {preset->keys, settings}};
+    const struct draft draft = {json_array(), path, facts, outputs};
+    bool ok = keys_read(model, path, sets, COUNT_OF(sets), error) &&
+              (!facts || preset->expand(&draft, settings, error));
+    if (ok && facts) {
+        json_object_clear(model);
+        json_object_set(model, "layers", draft.layers);
+    }
+    json_decref(draft.layers);
+    free(settings);
+    return ok;
+}
+
+void draft_add(const struct draft *draft, const char *name, const char *type, const char *format,
+               ...) {
+    json_t *layer = json_pack("{s:s, s:s}", "name", name, "type", type);
+    va_list arguments;
+    va_start(arguments, format);
+    json_object_update_new(layer, json_vpack_ex(NULL, 0, format, arguments));
+    va_end(arguments);
+    json_array_append_new(draft->layers, layer);
+}
+
+struct key_path draft_add_stack(const struct draft *draft, const char *stem, const char *input,
+                                const struct shape *units, const char *activation, double dropout) {
+    struct key_path name = {0};
+    for (size_t i = 0; i < units->rank; i++) {
+        name = key_path("%s_%zu", stem, i);
+        draft_add(draft, name.text, "dense", "{s:s*, s:o, s:s}", "inputs", i ? NULL : input,
+                  "units", json_size(units->dims[i]), "activation", activation);
+        if (dropout == 0)
+            continue;
+        name = key_path("%s_%zu_dropout", stem, i);
+        draft_add(draft, name.text, "dropout", "{s:f}", "rate", dropout);
+    }
+    return name;
+}
+
+const char *draft_add_features(const struct draft *draft, size_t width) {
+    /* Up to here, updating all of a table's rows costs less than the rest of a step. */
+    static const size_t dense_ids_max = 8192;
+    const struct field *fields = draft->facts->encoder->fields,
+                       *categories = &fields[FIELD_CATEGORIES];
+    size_t ids = 0;
+    for (size_t i = 0; i < categories->column_count; i++)
+        ids += categories->columns[i].ids;
+    if (ids == 0)
+        return "inputs";
+    draft_add(draft, "embedding", "embedding", "{s:s, s:o, s:b, s:f, s:f}", "inputs", "categories",
+              "width", json_size(width), "sparse", ids > dense_ids_max, "deviation", 0.05,
+              "unknown_rate", 0.02);
+    if (shape_size(&fields[FIELD_INPUTS].shape) == 0)
+        return "embedding";
+    draft_add(draft, "features", "concat", "{s:[ss]}", "inputs", "inputs", "embedding");
+    return "features";
+}
+
+static bool is_text(const json_t *value, const char *text) {
+    return json_is_string(value) && strcmp(json_string_value(value), text) == 0;
+}
+
+/* Layers that say where a table's fields go, or that have the names needed here, are left alone. */
+static bool arranges_itself(const json_t *layer) {
+    const json_t *inputs = json_object_get(layer, "inputs"), *name = json_object_get(layer, "name");
+    bool found = is_text(name, "embedding") || is_text(name, "features") ||
+                 is_text(json_object_get(layer, "type"), "embedding");
+    for (size_t i = 0; i <= json_array_size(inputs); i++) {
+        const json_t *input = i ? json_array_get(inputs, i - 1) : inputs;
+        found |= is_text(input, "inputs") || is_text(input, "categories");
+    }
+    return found;
+}
+
+size_t preset_imply_layers(json_t *model, const struct data_facts *facts) {
+    json_t *layers = json_object_get(model, "layers");
+    bool wanted = false;
+    for (size_t i = 0; facts && i < facts->encoder->feature_count; i++)
+        wanted |=
+            facts->encoder->features[i].type == FEATURE_CATEGORICAL && json_array_size(layers) > 0;
+    for (size_t i = 0; i < json_array_size(layers); i++)
+        wanted &= !arranges_itself(json_array_get(layers, i));
+    if (!wanted)
+        return 0;
+    const struct draft draft = {.layers = json_array(), .facts = facts};
+    draft_add_features(&draft, 8);
+    size_t count = json_array_size(draft.layers);
+    json_array_extend(draft.layers, layers);
+    json_object_set_new(model, "layers", draft.layers);
+    return count;
+}

@@ -1,0 +1,58 @@
+/* Models by name. A preset expands into layers, and only those go into the resolved spec, so a
+ * stored model does not depend on what a preset means in a later release. */
+#pragma once
+
+#include "base/keys.h"
+#include "data/tabular/encoder.h"
+
+/* What is known of a run's data before the rest of its spec is read. */
+struct data_facts {
+    size_t examples; /* to train on */
+    const struct encoder *encoder;
+};
+
+/* One expansion. */
+struct draft {
+    json_t *layers;
+    const char *path;
+    const struct data_facts *facts;
+    size_t outputs;
+};
+
+struct preset {
+    const char *name;
+    const struct key *keys;
+    size_t settings_size;
+    bool (*expand)(const struct draft *draft, const void *settings, struct error *error);
+
+    /* The default optimizer, as JSON text, and what the default length is multiplied by. */
+    const char *optimizer;
+    double stamina;
+};
+
+extern const struct preset tabular_preset, matrix_factorization_preset, dlrm_preset;
+
+/* The one that `model` names, or NULL. */
+const struct preset *preset_of(const json_t *model);
+
+/* Replaces the preset in `model`, found at `path`, by its layers. Without `facts` it only checks
+ * the options. */
+bool preset_expand(json_t *model, const char *path, const struct data_facts *facts, size_t outputs,
+                   struct error *error);
+
+/* Puts layers that embed a table's categories before a list of layers that would not see them, and
+ * returns how many. */
+size_t preset_imply_layers(json_t *model, const struct data_facts *facts);
+
+/* Appends a layer, which has the members of `format`, as for json_pack, after its name and type. */
+void draft_add(const struct draft *draft, const char *name, const char *type, const char *format,
+               ...);
+
+/* Dense layers `stem`_0, `stem`_1 and so on, the first of which reads `input`. Returns the last's
+ * name. */
+struct key_path draft_add_stack(const struct draft *draft, const char *stem, const char *input,
+                                const struct shape *units, const char *activation, double dropout);
+
+/* The layers "embedding" and "features": a table's numbers beside its embedded ids. Returns the
+ * name of the last. */
+const char *draft_add_features(const struct draft *draft, size_t width);

@@ -1,0 +1,166 @@
+/* The defaults for tables. They work on a spec that has not been checked, and leave alone whatever
+ * they do not understand, for its reader to refuse. docs/benchmarks.md says how well they do. */
+#include "spec/table_defaults.h"
+
+#include <strings.h>
+
+#include "base/json.h"
+#include "base/memory.h"
+#include "spec/patch.h"
+
+static json_t *given(const json_t *object, const char *key) {
+    json_t *value = json_object_get(object, key);
+    return json_is_null(value) ? NULL : value;
+}
+
+/* Takes `value`. */
+static json_t *fill(json_t *object, const char *key, json_t *value) {
+    if (given(object, key))
+        json_decref(value);
+    else
+        json_object_set_new(object, key, value);
+    return given(object, key);
+}
+
+static bool is_a(const json_t *value, const char *type) {
+    const char *name =
+        json_string_value(json_is_object(value) ? json_object_get(value, "type") : value);
+    return name && strcmp(name, type) == 0;
+}
+
+/* 0 unless the model ends in a layer that says. */
+static double last_units(const json_t *model) {
+    const json_t *layers = json_object_get(model, "layers");
+    return json_number_value(
+        json_object_get(json_array_get(layers, json_array_size(layers) - 1), "units"));
+}
+
+enum task table_task(const json_t *spec) {
+    const json_t *loss = given(spec, "loss"), *metrics = given(spec, "metrics"),
+                 *model = given(spec, "model");
+    if (is_a(loss, "softmax_cross_entropy") || is_a(loss, "sigmoid_cross_entropy"))
+        return TASK_CLASSIFICATION;
+    if (is_a(loss, "mse") || is_a(loss, "mae") || is_a(loss, "huber"))
+        return TASK_REGRESSION;
+    for (size_t i = 0; i < json_array_size(metrics); i++) {
+        const json_t *metric = json_array_get(metrics, i);
+        if (is_a(metric, "rmse") || is_a(metric, "mae") || is_a(metric, "r2"))
+            return TASK_REGRESSION;
+    }
+    if (last_units(model) > 1)
+        return TASK_CLASSIFICATION;
+    return last_units(model) == 1 || preset_of(model) == &matrix_factorization_preset
+               ? TASK_ONE_OUTPUT
+               : TASK_INFERRED;
+}
+
+static bool names_column(const json_t *object, const char *key, const char *column) {
+    const char *name = json_string_value(json_object_get(object, key));
+    return name && strcasecmp(name, column) == 0;
+}
+
+static const json_t *declaration_of(json_t *columns, const char *column) {
+    const char *name;
+    const json_t *value;
+    json_object_foreach(columns, name, value) {
+        if (strcasecmp(name, column) == 0)
+            return value;
+    }
+    return NULL;
+}
+
+void table_declare_pair(json_t *data, const json_t *model, const json_t *names) {
+    json_t *columns = fill(data, "columns", json_object());
+    size_t open = !given(model, "user") + !given(model, "item");
+    for (int pass = 0; pass < 2; pass++) {
+        for (size_t i = 0; i < json_array_size(names); i++) {
+            const char *name = json_string_value(json_array_get(names, i));
+            const json_t *declared = declaration_of(columns, name);
+            bool named = names_column(model, "user", name) || names_column(model, "item", name);
+            if (names_column(data, "target", name) || names_column(data, "weight_column", name))
+                continue;
+            if (pass == 0) {
+                open -= open && !named && is_a(declared, "categorical");
+            } else if (!declared) {
+                json_object_set_new(columns, name,
+                                    json_string(named || open ? "categorical" : "ignore"));
+                open -= open && !named;
+            }
+        }
+    }
+}
+
+/* Small tables take many small steps, and large ones steps that are worth sharing among threads. */
+static size_t choose_batch_size(size_t examples) {
+    size_t size = 32;
+    while (size < 1024 && 4 * size * size <= 8 * examples)
+        size *= 2;
+    return size;
+}
+
+static double choose_epochs(size_t examples) {
+    return fmin(fmax(2000 / sqrt((double)examples), 2), 100);
+}
+
+static bool has_duration(const json_t *object, const char *stem) {
+    for (enum duration_unit unit = DURATION_STEPS; unit <= DURATION_PERCENT; unit++)
+        if (given(object, key_path("%s%s", stem, duration_ending(unit)).text))
+            return true;
+    return false;
+}
+
+/* A length of the user's own is run to its end. */
+static void fill_length(json_t *spec, enum mode mode, double epochs) {
+    enum {
+        EVALUATIONS = 20,
+        PATIENCE = 8
+    };
+    json_t *trainer = fill(spec, "trainer", json_object());
+    if (given(spec, "stages") || has_duration(trainer, "train"))
+        return;
+    fill(trainer, "train_epochs", json_real(ceil(epochs)));
+    if (!has_duration(trainer, "eval_every") && !given(trainer, "evals_per_epoch"))
+        fill(trainer, "eval_every_percent", json_real(1.0 / EVALUATIONS));
+    const json_t *evals = given(given(spec, "data"), "evals");
+    if (mode == MODE_TRAIN_AND_EVAL && (!evals || json_object_size(evals)))
+        fill(trainer, "early_stopping", json_pack("{s:i}", "patience", PATIENCE));
+}
+
+static void fill_optimizer(json_t *spec, const struct preset *preset) {
+    json_t *optimizer = fill(spec, "optimizer", json_object());
+    if (given(optimizer, "type") && !is_a(optimizer, "adamw"))
+        return;
+    json_t *usual = json_loads(preset->optimizer, 0, NULL), *value;
+    const char *key;
+    json_object_foreach(usual, key, value) {
+        fill(optimizer, key, json_incref(value));
+    }
+    json_decref(usual);
+    fill(optimizer, "schedule", json_pack("{s:s, s:f}", "type", "cosine", "warmup_percent", 0.05));
+}
+
+void table_fill_defaults(json_t *spec, enum mode mode, const struct data_facts *facts) {
+    json_t *first = patch_complete(spec, NULL, 0);
+    const json_t *model = given(first, "model");
+    const struct preset *preset = preset_of(model) ? preset_of(model) : &tabular_preset;
+    if (!given(model, "layers") && !given(model, "preset"))
+        fill(fill(spec, "model", json_object()), "preset", json_string(preset->name));
+
+    size_t classes = encoder_classes(facts->encoder);
+    bool one_logit = classes == 2 && last_units(model) != 2;
+    fill(spec, "loss",
+         json_string(!classes    ? "mse"
+                     : one_logit ? "sigmoid_cross_entropy"
+                                 : "softmax_cross_entropy"));
+    fill(spec, "metrics",
+         !classes       ? json_pack("[sss]", "rmse", "mae", "r2")
+         : classes == 2 ? json_pack("[ss]", "accuracy", "auc")
+                        : json_pack("[s]", "accuracy"));
+    fill(fill(spec, "data", json_object()), "batch_size",
+         json_size(choose_batch_size(facts->examples)));
+    if (mode_trains(mode)) {
+        fill_optimizer(spec, preset);
+        fill_length(spec, mode, preset->stamina * choose_epochs(facts->examples));
+    }
+    json_decref(first);
+}
