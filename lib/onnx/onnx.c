@@ -9,6 +9,7 @@
 #include "base/memory.h"
 #include "base/text.h"
 #include "onnx/layers.h"
+#include "onnx/table.h"
 #include "params/weights.h"
 #include "train/stored_model.h"
 
@@ -53,18 +54,17 @@ static bool write_layers(struct onnx_builder *b, const struct graph *graph, cons
     return true;
 }
 
-/* The twin of loss_interpret. */
-static void write_output(struct onnx_builder *b, const struct stored_model *model, const char *name,
+/* The twin of loss_interpret, but that a single logit gives both classes, as a prediction does. */
+static void write_output(struct onnx_builder *b, const struct graph *graph, const char *name,
                          const char *y) {
-    const struct loss *loss = graph_loss(model->graph);
-    const struct encoder *encoder = model->preprocessing.encoder;
-    struct shape shape = model->graph->output->shape;
+    const struct loss *loss = graph_loss(graph);
+    struct shape shape = graph->output->shape;
     b->scope = name;
     if (loss->type->kind == OUTPUT_CLASSES) {
         shape = (struct shape){1, {loss->outputs}};
         y = onnx_op(b, "Softmax", onnx_reshape(b, y, &shape));
     } else if (loss->type->kind == OUTPUT_BINARY) {
-        if (encoder && loss->outputs == 1) {
+        if (loss->outputs == 1) {
             y = onnx_reshape(b, y, &(struct shape){1, {1}});
             y = onnx_concat(b, (const char *[]){onnx_op(b, "Neg", y), y}, 2);
             shape = (struct shape){1, {2}};
@@ -74,20 +74,23 @@ static void write_output(struct onnx_builder *b, const struct stored_model *mode
     onnx_output(b, name, y, &shape);
 }
 
-static bool write_graph(struct onnx_builder *b, const struct stored_model *model,
+static bool write_graph(struct onnx_builder *b, json_t *metadata, const struct stored_model *model,
                         struct error *error) {
     const struct graph *graph = model->graph;
     const struct encoder *encoder = model->preprocessing.encoder;
     bool gives_values = graph_loss(graph)->type->kind == OUTPUT_VALUES;
     const char *output = onnx_name(b, gives_values ? "value" : "probabilities");
 
-    if (encoder)
-        return fail(error, ERROR_UNSUPPORTED, "a table's preprocessing has no form in ONNX");
     const char **values = memory_new(graph->node_count, sizeof *values);
-    values[FIELD_INPUTS] = write_array_input(b, &model->preprocessing);
+    if (encoder)
+        describe(metadata, "columns", onnx_write_table(b, encoder, values));
+    else
+        values[FIELD_INPUTS] = write_array_input(b, &model->preprocessing);
+    if (encoder && encoder_classes(encoder))
+        describe(metadata, "labels", json_incref(encoder->target.labels));
     bool ok = write_layers(b, graph, values, error);
     if (ok)
-        write_output(b, model, output, values[graph->output->index]);
+        write_output(b, graph, output, values[graph->output->index]);
     free(values);
     return ok;
 }
@@ -182,7 +185,8 @@ bool onnx_export(const struct checkpoint *checkpoint, int fd, struct error *erro
     struct stored_model model;
     struct onnx_builder builder;
     onnx_builder_init(&builder);
-    bool ok = read_model(&model, checkpoint, error) && write_graph(&builder, &model, error) &&
+    bool ok = read_model(&model, checkpoint, error) &&
+              write_graph(&builder, metadata, &model, error) &&
               write_file(fd, &builder, metadata, &model.graph->params, checkpoint->file, error);
     onnx_builder_done(&builder);
     stored_model_done(&model);

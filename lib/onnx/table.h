@@ -1,0 +1,10 @@
+/* A table's preprocessing as ONNX operators. */
+#pragma once
+
+#include "data/tabular/encoder.h"
+#include "onnx/builder.h"
+
+/* Adds an input for each feature, and sets the values of the fields that are not empty among
+ * FIELD_COUNT `fields`. Returns a new object from each input's name to its column's. */
+json_t *onnx_write_table(struct onnx_builder *b, const struct encoder *encoder,
+                         const char **fields);
