@@ -47,26 +47,30 @@ static void write_probability(const struct writer *writer, size_t index, double 
     fputs(index + 1 == writer->label_count ? "}" : "", writer->out);
 }
 
-static void write_classes(const struct writer *writer, const float *logits) {
+static void write_softmax(const struct writer *writer, const float *logits, size_t count) {
     size_t best = 0;
-    for (size_t i = 1; i < writer->label_count; i++)
+    for (size_t i = 1; i < count; i++)
         best = logits[i] > logits[best] ? i : best;
     double sum = 0;
-    for (size_t i = 0; i < writer->label_count; i++)
+    for (size_t i = 0; i < count; i++)
         sum += exp((double)logits[i] - logits[best]);
     fputs("\"label\":", writer->out);
     if (isnan(sum))
         fputs("null", writer->out);
     else
         write_label(writer, best);
-    for (size_t i = 0; i < writer->label_count; i++)
+    for (size_t i = 0; i < count; i++)
         write_probability(writer, i, exp((double)logits[i] - logits[best]) / sum);
+}
+
+static void write_classes(const struct writer *writer, const float *logits) {
+    write_softmax(writer, logits, writer->outputs);
 }
 
 /* One question has two classes. Of several, `label` lists those that are answered yes. */
 static void write_binary(const struct writer *writer, const float *logits) {
     if (writer->outputs == 1) {
-        write_classes(writer, (float[]){0, *logits});
+        write_softmax(writer, (float[]){0, *logits}, 2);
         return;
     }
     fputs("\"label\":[", writer->out);

@@ -83,6 +83,63 @@ static bool read_inputs(const struct reading *reading, struct error *error) {
     return true;
 }
 
+/* Tables */
+
+struct table_batch {
+    const struct encoding *encoding;
+    size_t rows[PREDICTOR_ROWS];
+};
+
+static void feed_table(void *context, size_t field, size_t first_row, size_t rows, void *out) {
+    const struct table_batch *batch = context;
+    encoding_read(batch->encoding, field, batch->rows + first_row, rows, out);
+}
+
+static void run_table(const struct question *question, float *outputs, size_t first, size_t count) {
+    struct table_batch batch = {.encoding = question->encoding};
+    for (size_t i = 0; i < PREDICTOR_ROWS; i++)
+        batch.rows[i] = first + size_min(i, count - 1);
+    predictor_run_batch(question->predictor, outputs, (struct feed){feed_table, &batch}, count);
+}
+
+static bool read_table(const struct reading *reading, struct error *error) {
+    struct question *question = reading->question;
+    const struct question_body *body = reading->body;
+    const struct encoder *encoder = predictor_encoder(question->predictor);
+    struct column_request *columns;
+    struct table_request request = encoder_request(encoder, false, 0, &columns);
+    request.stop = reading->stop;
+    question->table = reading->examples
+                          ? table_from_rows(reading->examples, &request, error)
+                          : table_from_bytes(body->bytes, body->size, "the body", &request, error);
+    free(columns);
+    if (!question->table)
+        return false;
+    question->run = run_table;
+    question->examples = question->table->rows;
+    question->encoding = encoding_new(encoder, question->table, error);
+    return question->encoding != NULL;
+}
+
+static bool read_rows(const struct reading *reading, struct error *error) {
+    return json_array_size(reading->examples) == 0 || read_table(reading, error);
+}
+
+static bool read_csv(const struct reading *reading, struct error *error) {
+    const struct question_body *body = reading->body;
+    /* What it would grow to is not known beforehand, and so cannot be bounded. */
+    if (body->size >= 2 && memcmp(body->bytes, "\x1f\x8b", 2) == 0) {
+        error_set(error, ERROR_BAD_DATA, "the body is compressed");
+        return fail_hint(error, "unpack it: gunzip -c FILE | curl --data-binary @- ...");
+    }
+    if (read_table(reading, error))
+        return true;
+    if (!memchr(body->bytes, '\n', body->size))
+        error_set_hint(error, "the body is one line; curl -d drops line breaks, and --data-binary "
+                              "keeps them");
+    return false;
+}
+
 /* The forms */
 
 static bool takes_tables(const struct predictor *predictor) {
@@ -100,6 +157,8 @@ static const struct form {
     bool (*read)(const struct reading *reading, struct error *error);
 } forms[] = {
     {"inputs", "{\"inputs\": [array, ...]}", takes_arrays, read_inputs},
+    {"rows", "{\"rows\": [{column: value, ...}, ...]}", takes_tables, read_rows},
+    {NULL, "CSV with a header", takes_tables, read_csv},
 };
 
 static const struct {
@@ -174,5 +233,7 @@ bool question_read(struct question *question, const struct question_body *body,
 }
 
 void question_done(struct question *question) {
+    encoding_free(question->encoding);
+    table_close(question->table);
     arena_done(&question->inputs);
 }

@@ -31,7 +31,9 @@ def archive_of(save, **arrays):
     return file.getvalue()
 
 
-@pytest.mark.parametrize("kind", "b1 i1 i2 i4 i8 u1 u2 u4 u8 f2 f4 f8".split())
+@pytest.mark.parametrize(
+    "kind", ["b1", "i1", "i2", "i4", "i8", "u1", "u2", "u4", "u8", "f2", "f4", "f8"]
+)
 def test_any_type_order_and_endianness(shared_daemon, kind):
     if kind[0] in "iu":
         limits, rng = np.iinfo(kind), np.random.default_rng(4)
