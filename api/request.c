@@ -3,6 +3,7 @@
 #include "api/request.h"
 
 #include <assert.h>
+#include <malloc.h>
 #include <math.h>
 #include <poll.h>
 #include <stdlib.h>
@@ -14,7 +15,8 @@
 enum {
     /* With the streams, well below the limit on connections, so that other requests still get in.
      */
-    POLLS_MAX = 512
+    POLLS_MAX = 512,
+    TRIM_FROM_BYTES = 16 << 20,
 };
 
 static const double hang_up_check_seconds = 1;
@@ -44,6 +46,9 @@ void request_let_go(struct request *request) {
     json_decref(request->parsed);
     free(request->body);
     checkpoint_close(request->opened);
+    /* Parsed JSON is in small pieces, which glibc would keep for good. */
+    if (request->borrowed_bytes >= TRIM_FROM_BYTES)
+        malloc_trim(0);
     if (request->borrowed_bytes)
         serving_repay(request->api->daemon->serving, request->borrowed_bytes);
     request->parsed = NULL;

@@ -92,6 +92,17 @@ def test_yes_or_no_outputs(shared_daemon, units):
     assert [each["label"] for each in predictions] == chosen
 
 
+def test_confident_answers_keep_their_ranking(shared_daemon):
+    job = train(shared_daemon, CLASSES % 2, 1, "sigmoid_cross_entropy")
+    file = shared_daemon.export(job)
+    surest = IMAGES[forward(file, IMAGES).argmax()]
+    brighter = np.array([surest * factor for factor in np.geomspace(1, 1000, 300)])
+    logits = forward(file, brighter)[:, 0]
+    chosen = brighter[(logits > 18) & (logits < 30)]
+    yes = probabilities(shared_daemon.predict(job, {"inputs": chosen.tolist()}))[:, 1]
+    assert len(yes) > 5 and (yes.astype(np.float32) == 1).all() and (np.diff(yes) > 0).all()
+
+
 @pytest.mark.parametrize("shape", [(70,), (70, 2)])
 def test_values(shared_daemon, shape):
     labels = np.random.default_rng(1).normal(size=shape)

@@ -273,3 +273,19 @@ Test(public, mistakes_are_named_and_write_nothing) {
     cr_expect_eq(count_entries("."), 0);
     traind_task_free(task);
 }
+
+Test(public, a_model_of_a_table_is_refused) {
+    char table[1024] = "x,y\n";
+    for (int i = 0; i < 50; i++)
+        text_append(table, sizeof table, "%d,%s\n", i % 7, i % 2 ? "yes" : "no");
+    save_file("t.csv", table, strlen(table));
+    cr_assert_eq(setenv("XDG_CACHE_HOME", realpath(".", (char[PATH_MAX]){0}), 1), 0);
+    traind_task *task =
+        task_for(parse_json("{'model_dir': 'm', 'trainer': {'train_steps': 2},"
+                            " 'data': {'train': {'path': 't.csv'}, 'target': 'y'}}"));
+    run(task, "train");
+    traind_model *model;
+    cr_expect_neq(traind_model_open(&model, task, "m/exports/model.safetensors"), TRAIND_OK);
+    cr_expect(strstr(traind_task_error(task), "trained on a table"), "%s", traind_task_error(task));
+    traind_task_free(task);
+}
