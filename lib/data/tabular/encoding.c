@@ -8,6 +8,11 @@
 #include "base/memory.h"
 #include "data/tabular/items.h"
 #include "data/tabular/murmur.h"
+#include "kernels/prefetch.h"
+
+enum {
+    STRIP_ROWS = 64
+};
 
 struct binding {
     const struct table_column *column;
@@ -152,22 +157,36 @@ float encoding_label(const struct encoding *encoding, size_t row) {
     return -1;
 }
 
-static double number_of(const struct encoding *encoding, size_t feature, size_t row) {
-    return feature_number(encoding->table, encoding->features[feature].column, row);
+/* Some rows of one field. They are read a feature at a time, in short loops whose turns do not
+ * depend on each other, so that their misses in the cache overlap. */
+struct strip {
+    const struct encoding *encoding;
+    const size_t *rows;
+    size_t count;
+    float *out;   /* at the first row's next value */
+    size_t width; /* of a row */
+};
+
+static void read_numbers(double *x, const struct strip *strip, size_t feature) {
+    const struct table_column *column = strip->encoding->features[feature].column;
+    for (size_t i = 0; i < strip->count; i++)
+        x[i] = feature_number(strip->encoding->table, column, strip->rows[i]);
 }
 
-static float *read_inputs(float *out, const struct encoding *encoding, size_t row) {
-    for (size_t i = 0; i < encoding->encoder->feature_count; i++) {
-        const struct feature *feature = &encoding->encoder->features[i];
-        if (feature->type == FEATURE_CATEGORICAL)
-            continue;
-        double x = number_of(encoding, i, row), z = (x - feature->center) / feature->spread;
-        double beyond = z / feature->limit;
-        *out++ = isnan(x) ? 0 : (float)(z / sqrt(1 + beyond * beyond));
+static void read_inputs(struct strip *strip, size_t at) {
+    const struct feature *feature = &strip->encoding->encoder->features[at];
+    if (feature->type == FEATURE_CATEGORICAL)
+        return;
+    double x[STRIP_ROWS];
+    read_numbers(x, strip, at);
+    for (size_t i = 0; i < strip->count; i++) {
+        double z = (x[i] - feature->center) / feature->spread, beyond = z / feature->limit;
+        float *out = strip->out + i * strip->width;
+        out[0] = isnan(x[i]) ? 0 : (float)(z / sqrt(1 + beyond * beyond));
         if (feature->marks_missing)
-            *out++ = isnan(x) ? 1 : 0;
+            out[1] = isnan(x[i]) ? 1 : 0;
     }
-    return out;
+    strip->out += 1 + feature->marks_missing;
 }
 
 static float bin_of(const struct feature *feature, double x) {
@@ -182,40 +201,48 @@ static float phase_of(const struct date_cycle *cycle, double x) {
     return (float)fmin(1 + floor(parts * (turns - floor(turns))), parts);
 }
 
-static float *read_ids(float *out, const struct encoding *encoding, size_t row) {
-    for (size_t i = 0; i < encoding->encoder->feature_count; i++) {
-        const struct feature *feature = &encoding->encoder->features[i];
-        const struct binding *binding = &encoding->features[i];
-        if (feature->type == FEATURE_CATEGORICAL) {
-            const float *ids = ids_of(encoding, binding) +
-                               table_code(encoding->table, binding->column, row) * feature->slots;
-            for (size_t slot = 0; slot < feature->slots; slot++)
-                *out++ = ids[slot];
-            continue;
-        }
-        double x = number_of(encoding, i, row);
-        if (feature->edge_count)
-            *out++ = isnan(x) ? 0 : bin_of(feature, x);
-        for (size_t j = 0; feature->type == FEATURE_DATE && j < DATE_CYCLES; j++)
-            *out++ = isnan(x) ? 0 : phase_of(&date_cycles[j], x);
+static void read_words(struct strip *strip, size_t at) {
+    const struct encoding *encoding = strip->encoding;
+    const struct binding *binding = &encoding->features[at];
+    const size_t slots = encoding->encoder->features[at].slots;
+    const float *ids = ids_of(encoding, binding);
+    for (size_t slot = 0; slot < slots; slot++, strip->out++)
+        for (size_t i = 0; i < strip->count; i++)
+            strip->out[i * strip->width] =
+                ids[table_code(encoding->table, binding->column, strip->rows[i]) * slots + slot];
+}
+
+static void read_ids(struct strip *strip, size_t at) {
+    const struct feature *feature = &strip->encoding->encoder->features[at];
+    if (feature->type == FEATURE_CATEGORICAL) {
+        read_words(strip, at);
+        return;
     }
-    return out;
+    double x[STRIP_ROWS];
+    read_numbers(x, strip, at);
+    for (size_t i = 0; feature->edge_count && i < strip->count; i++)
+        strip->out[i * strip->width] = isnan(x[i]) ? 0 : bin_of(feature, x[i]);
+    strip->out += feature->edge_count > 0;
+    for (size_t j = 0; feature->type == FEATURE_DATE && j < DATE_CYCLES; j++, strip->out++)
+        for (size_t i = 0; i < strip->count; i++)
+            strip->out[i * strip->width] = isnan(x[i]) ? 0 : phase_of(&date_cycles[j], x[i]);
 }
 
 void encoding_read(const struct encoding *encoding, size_t field, const size_t *rows, size_t count,
                    float *out) {
-    /* Shuffled rows are each a miss in the cache, which need not be waited for one by one. */
+    if (field == FIELD_LABELS) {
+        for (size_t i = 0; i < count; i++)
+            out[i] = encoding->target.column ? encoding_label(encoding, rows[i]) : 0;
+        return;
+    }
     const struct table *table = encoding->table;
-    for (size_t i = 0; field == FIELD_INPUTS && i < count; i++)
-        for (size_t at = 0; at < table->row_bytes; at += CACHE_LINE)
-            __builtin_prefetch(table->cells + rows[i] * table->row_bytes + at);
-
-    for (size_t i = 0; i < count; i++) {
-        if (field == FIELD_INPUTS)
-            out = read_inputs(out, encoding, rows[i]);
-        else if (field == FIELD_CATEGORIES)
-            out = read_ids(out, encoding, rows[i]);
-        else
-            *out++ = encoding->target.column ? encoding_label(encoding, rows[i]) : 0;
+    const size_t width = shape_size(&encoding->encoder->fields[field].shape);
+    for (size_t first = 0; first < count; first += STRIP_ROWS) {
+        struct strip strip = {encoding, rows + first, size_min(count - first, STRIP_ROWS),
+                              out + first * width, width};
+        for (size_t i = 0; i < strip.count; i++)
+            prefetch(table->cells + strip.rows[i] * table->row_bytes, table->row_bytes);
+        for (size_t i = 0; i < encoding->encoder->feature_count; i++)
+            (field == FIELD_INPUTS ? read_inputs : read_ids)(&strip, i);
     }
 }
