@@ -126,7 +126,10 @@ def run_traind(trial: Trial, client: Connection, folder: Path, patch: Json) -> t
 
 def trials(adult: Path | None, seeds: int) -> Iterator[tuple[str, bool, list[Trial]]]:
     if adult:
-        train, test = (pd.read_csv(adult / f"{part}.csv.gz") for part in ("train", "test"))
+        train, test = (
+            pd.read_csv(adult / f"{part}.csv.gz", skipinitialspace=True)
+            for part in ("train", "test")
+        )
         yield "adult", True, [Trial(train, test, "income", seed) for seed in range(seeds)]
     for table in TABLES:
         frame = table.read()

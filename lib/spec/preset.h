@@ -25,9 +25,9 @@ struct preset {
     size_t settings_size;
     bool (*expand)(const struct draft *draft, const void *settings, struct error *error);
 
-    /* The default optimizer, as JSON text, and what the default length is multiplied by. */
-    const char *optimizer;
-    double stamina;
+    /* The default optimizer, as a new reference, if it is not that of all tables. May be NULL. */
+    json_t *(*optimizer)(const struct data_facts *facts, double batch_size);
+    double stamina; /* what the default length is multiplied by */
 };
 
 extern const struct preset tabular_preset, matrix_factorization_preset, dlrm_preset;

@@ -126,11 +126,16 @@ static void fill_length(json_t *spec, enum mode mode, double epochs) {
         fill(trainer, "early_stopping", json_pack("{s:i}", "patience", PATIENCE));
 }
 
-static void fill_optimizer(json_t *spec, const struct preset *preset) {
-    json_t *optimizer = fill(spec, "optimizer", json_object());
+static void fill_optimizer(json_t *spec, const struct preset *preset,
+                           const struct data_facts *facts) {
+    json_t *optimizer = fill(spec, "optimizer", json_object()), *value;
     if (given(optimizer, "type") && !is_a(optimizer, "adamw"))
         return;
-    json_t *usual = json_loads(preset->optimizer, 0, NULL), *value;
+    double batch_size = fmax(json_number_value(given(given(spec, "data"), "batch_size")), 1);
+    json_t *usual =
+        preset->optimizer && !given(optimizer, "type") && !given(optimizer, "learning_rate")
+            ? preset->optimizer(facts, batch_size)
+            : json_pack("{s:f, s:f}", "learning_rate", 0.003, "weight_decay", 0.05);
     const char *key;
     json_object_foreach(usual, key, value) {
         fill(optimizer, key, json_incref(value));
@@ -159,7 +164,7 @@ void table_fill_defaults(json_t *spec, enum mode mode, const struct data_facts *
     fill(fill(spec, "data", json_object()), "batch_size",
          json_size(choose_batch_size(facts->examples)));
     if (mode_trains(mode)) {
-        fill_optimizer(spec, preset);
+        fill_optimizer(spec, preset, facts);
         fill_length(spec, mode, preset->stamina * choose_epochs(facts->examples));
     }
     json_decref(first);

@@ -15,7 +15,7 @@ pytestmark = pytest.mark.slow
 
 def read(path):
     with gzip.open(path, "rt") as file:
-        return list(csv.DictReader(file))
+        return list(csv.DictReader(file, skipinitialspace=True))
 
 
 def test_adult(start_daemon):

@@ -76,6 +76,6 @@ const struct preset dlrm_preset = {
     .keys = keys,
     .settings_size = sizeof(struct settings),
     .expand = expand,
-    .optimizer = "{\"learning_rate\": 0.003, \"weight_decay\": 0.05}",
+
     .stamina = 1,
 };

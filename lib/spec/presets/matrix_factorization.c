@@ -44,7 +44,7 @@ static bool expand(const struct draft *draft, const void *given, struct error *e
                             "needs a categorical column of its own");
         draft_add(draft, keys[i].name, "embedding", "{s:s, s:[s], s:o, s:b, s:f, s:f}", "inputs",
                   "categories", "columns", column, "width", json_size(settings.width), "sparse",
-                  true, "deviation", 0.02, "unknown_rate", 0.01);
+                  true, "deviation", 0.05, "unknown_rate", 0.01);
         draft_add(draft, key_path("%s_bias", keys[i].name).text, "embedding",
                   "{s:s, s:[s], s:i, s:b, s:f, s:f}", "inputs", "categories", "columns", column,
                   "width", 1, "sparse", true, "deviation", 0.0, "unknown_rate", 0.01);
@@ -54,11 +54,25 @@ static bool expand(const struct draft *draft, const void *given, struct error *e
     return true;
 }
 
+/* Plain descent with a penalty for each use of a row, which lets rare users and items move little.
+ * Adam would give them the longest steps of all, and overfit. The figures are for one example, as
+ * far as that is stable: the steps of all of a batch's examples of one user add up. */
+static json_t *optimizer(const struct data_facts *facts, double batch_size) {
+    double rate = fmin(0.012 * batch_size, 3);
+    for (size_t i = 0; i < facts->encoder->feature_count; i++)
+        if (facts->encoder->features[i].words)
+            rate =
+                fmin(rate, 0.1 * (double)(1 + json_array_size(facts->encoder->features[i].words)));
+    return json_pack("{s:s, s:f, s:f, s:[{s:s, s:f, s:f}]}", "type", "sgd", "learning_rate", rate,
+                     "weight_decay", 0.2 / batch_size, "groups", "match", ".*_bias/embedding",
+                     "lr_mult", 0.3, "weight_decay", 0.1 / batch_size);
+}
+
 const struct preset matrix_factorization_preset = {
     .name = "matrix_factorization",
     .keys = keys,
     .settings_size = sizeof(struct settings),
     .expand = expand,
-    .optimizer = "{\"learning_rate\": 0.01, \"weight_decay\": 0.2}",
-    .stamina = 3,
+    .optimizer = optimizer,
+    .stamina = 6,
 };
