@@ -159,13 +159,14 @@ static void renew_time(struct client *client) {
 }
 
 static bool hold(struct request *request, const char *data, size_t size) {
-    char *body =
-        realloc(request->body,
-                request->body_kind == BODY_UPLOAD ? SMALL_MAX_BYTES : request->body_bytes + size);
-    if (!body)
-        return false;
-    memcpy(body + request->body_bytes, data, size);
-    request->body = body;
+    if (request->body_bytes + size > request->body_capacity) {
+        request->body_capacity = size_max(request->body_bytes + size, 2 * request->body_capacity);
+        char *body = realloc(request->body, request->body_capacity);
+        if (!body)
+            return false;
+        request->body = body;
+    }
+    memcpy(request->body + request->body_bytes, data, size);
     request->body_bytes += size;
     request->received_bytes += size;
     if (request->body_kind != BODY_SMALL && request->received_bytes % PROGRESS_BYTES < size)

@@ -54,7 +54,7 @@ void request_let_go(struct request *request) {
     request->parsed = NULL;
     request->body = NULL;
     request->opened = NULL;
-    request->body_bytes = request->borrowed_bytes = 0;
+    request->body_bytes = request->body_capacity = request->borrowed_bytes = 0;
 }
 
 void request_close(struct request *request) {

@@ -59,7 +59,7 @@ struct request {
     enum body_kind body_kind;
     size_t declared_bytes, received_bytes, discarded_bytes;
     char *body;
-    size_t body_bytes; /* that are held */
+    size_t body_bytes, body_capacity; /* of what is held */
     struct reply reply;
     size_t sent_bytes; /* of a stream's piece */
     size_t *place;     /* the count that it is in, or NULL */
