@@ -7,8 +7,10 @@ import platform
 import statistics
 import subprocess
 import sys
+import tempfile
 from pathlib import Path
 
+from click_table import write_csv
 from daemon_run import run_daemon
 from workloads import WORKLOADS, Run
 
@@ -89,7 +91,12 @@ def main() -> None:
 
     print(f"\n{describe_hardware()}", flush=True)
     for name in options.workloads:
-        compare(name, options.traind, options.data.resolve(), options.rounds, options.loops)
+        with tempfile.TemporaryDirectory(prefix="traind-bench-") as folder:
+            workload, data = WORKLOADS[name], options.data.resolve()
+            if workload.table:
+                data = Path(folder)
+                write_csv(workload.table, data / workload.source["path"])
+            compare(name, options.traind, data, options.rounds, options.loops)
 
 
 if __name__ == "__main__":

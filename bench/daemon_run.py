@@ -10,12 +10,14 @@ from workloads import Json, Run, Workload, peak_bytes
 
 def job_spec(workload: Workload, loops: int) -> Json:
     steps = (1 + loops) * workload.loop_steps
+    table = workload.table
+    reading = {"target": table.target, "columns": table.columns()} if table else {}
     return {
         "mode": "train",
         "seed": 42,
-        "data": {"batch_size": workload.batch_size, "train": workload.source},
-        "model": {"layers": workload.layers},
-        "loss": "softmax_cross_entropy",
+        "data": {"batch_size": workload.batch_size, "train": workload.source, **reading},
+        "model": workload.preset or {"layers": workload.layers},
+        "loss": "sigmoid_cross_entropy" if table else "softmax_cross_entropy",
         "metrics": ["accuracy"],
         "optimizer": workload.optimizer,
         # One epoch, so that no loop is cut short and the only checkpoint is the last.

@@ -4,10 +4,11 @@ from collections.abc import Callable
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import optax
 from flax import linen
 
-from workloads import Json, Workload
+from workloads import Json, Table, Workload
 
 VERSION = str(jax.__version__)
 
@@ -26,6 +27,17 @@ OPTIMIZERS: dict[str, Callable[[Json], Any]] = {
     "adamw": lambda spec: optax.adamw(spec["learning_rate"]),
     "sgd": lambda spec: optax.sgd(spec["learning_rate"], spec.get("momentum")),
 }
+
+
+def carrying(state: Any, advance: Callable[..., Any]) -> Callable[..., Any]:
+    compiled = jax.jit(advance, donate_argnums=0)
+
+    def step(*batch: Any) -> Any:
+        nonlocal state
+        state, loss = compiled(state, *batch)
+        return loss
+
+    return step
 
 
 def make_step(workload: Workload, sample: Any) -> Callable[[Any, Any], Any]:
@@ -47,13 +59,49 @@ def make_step(workload: Workload, sample: Any) -> Callable[[Any, Any], Any]:
         changes, slots = optimizer.update(gradients, slots, weights)
         return (optax.apply_updates(weights, changes), slots), loss
 
-    compiled = jax.jit(advance, donate_argnums=0)
     initial = model.init(jax.random.key(42), sample)
-    state = (initial, optimizer.init(initial))
+    return carrying((initial, optimizer.init(initial)), advance)
 
-    def step(inputs: Any, labels: Any) -> Any:
-        nonlocal state
-        state, loss = compiled(state, inputs, labels)
-        return loss
 
-    return step
+def make_dlrm_step(workload: Workload, table: Table) -> Callable[..., Any]:
+    """optax has no sparse update, so the rows get Adagrad by two scatters.
+
+    An id that a batch repeats adds its gradients' squares and not the square of their sum, which
+    spares a sort.
+    """
+    preset, rate = workload.preset, workload.optimizer["learning_rate"]
+
+    def perceptron(x: Any, widths: list[int]) -> Any:
+        for width in widths:
+            x = linen.relu(linen.Dense(width)(x))
+        return x
+
+    def logits(_: Any, numbers: Any, rows: Any) -> Any:
+        x = first = jnp.hstack([perceptron(numbers, preset["bottom"]), rows.reshape(len(rows), -1)])
+        for _ in range(preset["cross_layers"]):
+            x += first * linen.Dense(x.shape[1])(linen.Dense(preset["cross_rank"], False)(x))
+        return linen.Dense(1)(perceptron(x, preset["top"]))[:, 0]
+
+    model = type("Dlrm", (linen.Module,), {"__call__": linen.compact(logits)})()
+    optimizer = optax.adagrad(rate)
+
+    def mean_loss(weights: Any, rows: Any, numbers: Any, labels: Any) -> Any:
+        return optax.sigmoid_binary_cross_entropy(
+            model.apply(weights, numbers, rows), labels
+        ).mean()
+
+    def advance(state: Any, numbers: Any, ids: Any, labels: Any) -> Any:
+        weights, slots, rows, sums = state
+        differentiate = jax.value_and_grad(mean_loss, argnums=(0, 1))
+        loss, (gradients, by_row) = differentiate(weights, rows[ids], numbers, labels)
+        changes, slots = optimizer.update(gradients, slots, weights)
+        sums = sums.at[ids].add(by_row**2)
+        rows = rows.at[ids].add(-rate * by_row * jax.lax.rsqrt(sums[ids] + 1e-7))
+        return (optax.apply_updates(weights, changes), slots, rows, sums), loss
+
+    key, width = jax.random.key(42), preset["embedding_width"]
+    initial = model.init(
+        key, jnp.zeros((1, table.numbers)), jnp.zeros((1, table.categories, width))
+    )
+    rows = 0.05 * jax.random.normal(key, (table.categories * table.ids, width))
+    return carrying((initial, optimizer.init(initial), rows, jnp.full_like(rows, 0.1)), advance)

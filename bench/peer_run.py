@@ -19,10 +19,11 @@ from typing import Any, SupportsFloat
 import numpy as np
 from numpy.typing import NDArray
 
-from workloads import WORKLOADS, Json, Run, Workload, peak_bytes
+from click_table import draw_hashed
+from workloads import WORKLOADS, Run, Workload, peak_bytes
 
 Array = NDArray[Any]
-Step = Callable[[Array, Array], SupportsFloat]
+Step = Callable[..., SupportsFloat]  # takes the arrays of a batch, with the labels last
 
 
 def read_idx(path: Path) -> Array:
@@ -31,8 +32,11 @@ def read_idx(path: Path) -> Array:
     return np.frombuffer(contents, np.uint8, offset=4 + shape.nbytes).reshape(shape)
 
 
-def load_examples(source: Json, data: Path, wanted: int) -> tuple[Array, Array]:
+def load_examples(workload: Workload, data: Path, wanted: int) -> tuple[Array, ...]:
     """Only as many as the run will use, which keeps the peer's memory low."""
+    if workload.table:
+        return draw_hashed(workload.table)
+    source = workload.source
     if source["format"] == "synthetic":
         random, count = np.random.default_rng(0), min(wanted, source["examples"])
         inputs = random.random((count, *source["shape"]), np.float32)
@@ -46,17 +50,22 @@ def make_step(peer: str, workload: Workload, sample: Array) -> tuple[str, Step]:
     if peer == "jax":
         import peer_jax
 
+        if workload.table:
+            return peer_jax.VERSION, peer_jax.make_dlrm_step(workload, workload.table)
         return peer_jax.VERSION, peer_jax.make_step(workload, sample)
     import peer_torch
 
-    return peer_torch.VERSION, peer_torch.make_step(workload, sample, peer == "torch-compiled")
+    compiled = peer == "torch-compiled"
+    if workload.table:
+        return peer_torch.VERSION, peer_torch.make_dlrm_step(workload, workload.table, compiled)
+    return peer_torch.VERSION, peer_torch.make_step(workload, sample, compiled)
 
 
 def run_peer(peer: str, workload: Workload, data: Path, loops: int) -> Run:
     size, steps = workload.batch_size, workload.loop_steps
-    inputs, labels = load_examples(workload.source, data, (1 + loops) * steps * size)
-    starts = range(0, len(inputs) - size + 1, size)
-    batches = [(inputs[at : at + size], labels[at : at + size]) for at in starts]
+    arrays = load_examples(workload, data, (1 + loops) * steps * size)
+    starts = range(0, len(arrays[0]) - size + 1, size)
+    batches = [[array[at : at + size] for array in arrays] for at in starts]
     version, step = make_step(peer, workload, batches[0][0])
 
     seconds = []

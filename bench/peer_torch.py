@@ -1,12 +1,13 @@
 """A workload's training step in PyTorch: channels last, with ReLU in place."""
 
 from collections.abc import Callable
+from itertools import pairwise
 from typing import Any
 
 import torch
 from torch import nn
 
-from workloads import Json, Workload
+from workloads import Json, Table, Workload
 
 VERSION = str(torch.__version__)
 
@@ -54,6 +55,56 @@ def make_step(workload: Workload, sample: Any, compiled: bool) -> Callable[[Any,
         loss = nn.functional.cross_entropy(forward(as_tensor(inputs)), torch.from_numpy(labels))
         loss.backward()
         optimizer.step()
+        return loss.detach()
+
+    return step
+
+
+def perceptron(*widths: int) -> Any:
+    pairs = ((nn.Linear(a, b), nn.ReLU(inplace=True)) for a, b in pairwise(widths))
+    return nn.Sequential(*(module for pair in pairs for module in pair))
+
+
+def make_dlrm_step(workload: Workload, table: Table, compiled: bool) -> Callable[..., Any]:
+    """All columns share one sparse module, so a step has one lookup and one sparse update."""
+    torch.manual_seed(42)
+    torch.sparse.check_sparse_tensor_invariants.disable()
+    preset = workload.preset
+    width, rank = (
+        table.categories * preset["embedding_width"] + preset["bottom"][-1],
+        preset["cross_rank"],
+    )
+    embedding = nn.Embedding(table.categories * table.ids, preset["embedding_width"], sparse=True)
+    nn.init.normal_(embedding.weight, std=0.05)
+    bottom = perceptron(table.numbers, *preset["bottom"])
+    crosses = [
+        nn.Sequential(nn.Linear(width, rank, bias=False), nn.Linear(rank, width))
+        for _ in range(preset["cross_layers"])
+    ]
+    top = perceptron(width, *preset["top"]).append(nn.Linear(preset["top"][-1], 1))
+    settings = {"lr": workload.optimizer["learning_rate"], "initial_accumulator_value": 0.1}
+    optimizers = [
+        torch.optim.Adagrad(embedding.parameters(), **settings),
+        torch.optim.Adagrad(
+            nn.ModuleList([bottom, *crosses, top]).parameters(), fused=True, **settings
+        ),
+    ]
+
+    def mean_loss(numbers: Any, rows: Any, labels: Any) -> Any:
+        x = first = torch.cat([bottom(numbers), rows.flatten(1)], dim=1)
+        for cross in crosses:
+            x = torch.addcmul(x, first, cross(x))
+        return nn.functional.binary_cross_entropy_with_logits(top(x)[:, 0], labels)
+
+    forward = torch.compile(mean_loss) if compiled else mean_loss
+
+    def step(*batch: Any) -> Any:
+        numbers, ids, labels = map(torch.from_numpy, batch)
+        loss = forward(numbers, embedding(ids), labels)
+        loss.backward()
+        for optimizer in optimizers:
+            optimizer.step()
+            optimizer.zero_grad()
         return loss.detach()
 
     return step

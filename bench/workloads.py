@@ -4,7 +4,7 @@ A workload's model and optimizer are written as in a job spec. traind takes them
 peers build theirs from the same words, so the contenders cannot drift apart.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -15,13 +15,33 @@ LABELS = "train-labels-idx1-ubyte.gz"
 
 
 @dataclass(frozen=True)
+class Table:
+    """The shape of a generated CSV file, and how it is read."""
+
+    rows: int
+    numbers: int
+    categories: int
+    words: int  # that a categorical column draws from
+    ids: int  # that they are hashed to, the one for unknown words included
+    target: str = "clicked"
+
+    def columns(self) -> Json:
+        hashed = {"type": "categorical", "hash_buckets": self.ids - 1}
+        return {f"c{i}": hashed for i in range(self.categories)}
+
+
+@dataclass(frozen=True)
 class Workload:
     batch_size: int
     source: Json
     layers: list[Json]
     optimizer: Json
     loop_steps: int  # steps that are timed together, and that one row of metrics covers
+    table: Table | None = None
+    preset: Json = field(default_factory=dict)  # a table's model, in place of `layers`
 
+
+CLICKS = Table(rows=200_000, numbers=13, categories=26, words=1_000_000, ids=100_000)
 
 WORKLOADS = {
     "cnn": Workload(
@@ -57,6 +77,22 @@ WORKLOADS = {
         layers=[{"type": "dense", "units": 3, "activation": "relu"}, {"type": "dense", "units": 3}],
         optimizer={"type": "sgd", "learning_rate": 0.1, "momentum": 0.9},
         loop_steps=1000,
+    ),
+    "dlrm": Workload(
+        batch_size=512,
+        source={"format": "csv", "path": "clicks.csv"},
+        layers=[],
+        optimizer={"type": "adagrad", "learning_rate": 0.01, "weight_decay": 0},
+        loop_steps=100,
+        table=CLICKS,
+        preset={
+            "preset": "dlrm",
+            "embedding_width": 16,
+            "bottom": [64, 16],
+            "cross_layers": 2,
+            "cross_rank": 32,
+            "top": [128, 64],
+        },
     ),
 }
 
