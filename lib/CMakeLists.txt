@@ -12,3 +12,6 @@ target_include_directories(traind_core PUBLIC .)
 target_link_libraries(traind_core PUBLIC traind_kernels PkgConfig::CORE_DEPS Threads::Threads m)
 
 add_subdirectory(public)
+
+add_executable(time-table EXCLUDE_FROM_ALL ${PROJECT_SOURCE_DIR}/bench/csv/time_table.c)
+target_link_libraries(time-table PRIVATE traind_core)

@@ -13,6 +13,7 @@
 
 enum {
     SAMPLE_ROWS = 1000,
+    CATEGORIES_MAX = 256, /* among more words than this, some always look alike */
     FLOAT_WHOLE_MAX = 1 << 24,
 };
 
@@ -166,8 +167,12 @@ static bool finish(struct converter *converter, struct stored *stored, struct er
                               .columns = memory_new(converter->columns, sizeof *stored->columns)};
     for (enum convention convention = 0; convention < CONVENTION_COUNT; convention++)
         stored->ways[convention] = survey_way(&pass->survey, convention);
-    for (size_t i = 0; i < converter->columns; i++)
+    json_t *words = words_list(pass->words, CATEGORIES_MAX);
+    for (size_t i = 0; i < converter->columns; i++) {
         stored->columns[i] = describe_column(converter, i);
+        infer_note_twins(json_array_get(words, i), stored->columns[i].inference_notes);
+    }
+    json_decref(words);
 
     if (!cache_draft_write(pass->draft, pass->runs.bytes, pass->run_count * sizeof(struct line_run),
                            error) ||

@@ -17,6 +17,7 @@ enum {
 struct outline {
     size_t line, count, filled;
     bool has_values, has_odd_quote, follows_gap, is_comment;
+    bool lacks_only_first; /* as a header over an index column does */
 };
 
 struct sample {
@@ -46,6 +47,7 @@ static struct outline outline_of(const struct record *record) {
         outline.filled += record->cells[i].size > 0;
         outline.has_values = outline.has_values || is_value(record->cells[i]);
     }
+    outline.lacks_only_first = record->cells->size == 0 && outline.filled + 1 == record->count;
     return outline;
 }
 
@@ -108,7 +110,7 @@ static bool is_title_of(const struct outline *title, const struct outline *heade
         return true;
     if (title->has_values && header->follows_gap)
         return title->filled <= header->filled;
-    return title->filled < header->filled &&
+    return title->filled < header->filled && !title->lacks_only_first &&
            (title->filled <= 2 || 2 * title->filled <= header->filled + 1);
 }
 

@@ -201,10 +201,22 @@ static struct table *open_files(struct conversion conversion, json_t *names,
     struct table *table = NULL;
     if (find_or_convert(&files, error))
         table = table_from_stored(&files.stored, conversion.request, &conversion.origin, missing);
+    else if (error->code == ERROR_TRUNCATED || error->code == ERROR_CORRUPT)
+        error->code = ERROR_BAD_DATA;
     stored_close(&files.stored);
     json_decref(missing);
     json_decref(names);
     return table;
+}
+
+/* Whatever is wrong with a user's file is bad data, as against what is wrong with the cache. */
+static bool open_as_data(void *context, const char *name, int *fd, struct error *error) {
+    const struct opener *opener = context;
+    if (opener->open(opener->context, name, fd, error))
+        return true;
+    if (error->code != ERROR_FORBIDDEN && error->code != ERROR_NO_MEMORY)
+        error->code = ERROR_BAD_DATA;
+    return false;
 }
 
 struct table *table_open(const struct csv_settings *settings, const char *path,
@@ -220,16 +232,12 @@ struct table *table_open(const struct csv_settings *settings, const char *path,
                                           .request = request,
                                           .cache = peeks ? &cache_in_memory : opener->cache,
                                           .row_limit = peeks ? PEEK_ROWS : 0};
-    struct table *table = open_files(conversion, names, opener, error);
-    if (table)
-        return table;
-    /* What is wrong with a user's file is bad data, whatever it would be in a file of our own. */
-    if (error->code == ERROR_NOT_FOUND || error->code == ERROR_TRUNCATED ||
-        error->code == ERROR_CORRUPT)
-        error->code = ERROR_BAD_DATA;
-    if (!*error->param && (error->code == ERROR_BAD_DATA || error->code == ERROR_FORBIDDEN))
+    struct table *table =
+        open_files(conversion, names, &(struct opener){open_as_data, (void *)opener}, error);
+    if (!table && !*error->param &&
+        (error->code == ERROR_BAD_DATA || error->code == ERROR_FORBIDDEN))
         error_locate(error, path, "path");
-    return NULL;
+    return table;
 }
 
 static bool reopen(void *context, const char *name, int *fd, struct error *error) {
@@ -255,7 +263,5 @@ struct table *table_from_bytes(const void *bytes, size_t size, const char *name,
         table = open_files(conversion, json_pack("[o]", json_text(name)),
                            &(struct opener){reopen, &fd}, error);
     close(fd);
-    if (!table && (error->code == ERROR_TRUNCATED || error->code == ERROR_CORRUPT))
-        error->code = ERROR_BAD_DATA;
     return table;
 }

@@ -5,6 +5,8 @@
 
 #include <stdlib.h>
 
+#include "data/csv/names.h"
+
 enum {
     LEVELS_MAX = 20 /* whole numbers that span no more may be names of levels */
 };
@@ -94,4 +96,23 @@ struct inference infer_type(const struct evidence *evidence, json_t *notes) {
     if (notes)
         note_text(evidence, kind, fitting, others, notes);
     return (struct inference){CELL_TEXT};
+}
+
+void infer_note_twins(const json_t *words, json_t *notes) {
+    json_t *seen = json_object();
+    const json_t *twin = NULL;
+    for (size_t i = 0; !twin && i < json_array_size(words); i++) {
+        const char *word = json_string_value(json_array_get(words, i));
+        char *skeleton = name_skeleton(word);
+        twin = json_object_get(seen, skeleton);
+        if (twin)
+            json_array_append_new(
+                notes, note_new(PLACE_ANYWHERE,
+                                "\"%.80s\" and \"%.80s\" are read as two categories; if they are "
+                                "one, spell them alike",
+                                json_string_value(twin), word));
+        json_object_set(seen, skeleton, json_array_get(words, i));
+        free(skeleton);
+    }
+    json_decref(seen);
 }

@@ -13,5 +13,8 @@ struct inference {
 /* Adds to `notes`, which may be NULL, what a user who left the type open should hear. */
 struct inference infer_type(const struct evidence *evidence, json_t *notes);
 
+/* Adds a note if two of a column's `words`, an array, look like spellings of one. */
+void infer_note_twins(const json_t *words, json_t *notes);
+
 /* "a number", "a date" and so on. */
 const char *cell_type_noun(enum cell_type type);

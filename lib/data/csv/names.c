@@ -75,6 +75,37 @@ bool names_match(const char *a, const char *b) {
     return same;
 }
 
+/* Takes a character of valid UTF-8. */
+static unsigned take_character(const char **text) {
+    unsigned c = (unsigned char)*(*text)++;
+    if (c >= 0xc0)
+        c &= c < 0xe0 ? 0x1f : c < 0xf0 ? 0xf : 0x7;
+    while ((**text & 0xc0) == 0x80)
+        c = c << 6 | (*(*text)++ & 0x3f);
+    return c;
+}
+
+char *name_skeleton(const char *name) {
+    const char accented = '\1'; /* any letter with an accent, however that is attached */
+    char *text = folded(name), *out = text;
+    for (const char *at = text; *at;) {
+        const char *start = at;
+        unsigned c = take_character(&at);
+        if (c >= 0x300 && c <= 0x36f && out > text)
+            out[-1] = accented;
+        else if (c >= 0xc0 && c <= 0x17f)
+            *out++ = accented;
+        else if (c >= 0xff01 && c <= 0xff5e)
+            *out++ = (char)fold(c - 0xfee0);
+        else if (c == 0xa0 || c == 0x2019 || c == 0x2013)
+            *out++ = *(c == 0xa0 ? " " : c == 0x2019 ? "'" : "-");
+        else
+            out = (char *)memmove(out, start, (size_t)(at - start)) + (at - start);
+    }
+    *(out - (out > text && out[-1] == '.')) = '\0';
+    return text;
+}
+
 /* Two objects: positions by name, and by folded name, where null stands for several. */
 json_t *names_index(const json_t *names) {
     json_t *exact = json_object(), *loose = json_object();

@@ -15,6 +15,10 @@ bool name_is_made_up(const char *name);
 /* Whether they are the same but for case, in the Latin, Greek and Cyrillic alphabets. */
 bool names_match(const char *a, const char *b);
 
+/* What a word has in common with its slips: other case, full width, curly quotes, no-break spaces,
+ * a final period, and accents as characters of their own. The caller frees it. */
+char *name_skeleton(const char *name);
+
 /* For looking names up in an array of them. A new reference. */
 json_t *names_index(const json_t *names);
 /* Where `name` is, or else the only one that matches it, or NO_COLUMN. */

@@ -204,7 +204,22 @@ static bool may_be_number(const char *text) {
     return *text != '/' && *text != ':' && !(*text == '-' && text[1] && is_digit(text[-1]));
 }
 
+/* East Asian keyboards type ASCII's characters in a full width, from U+FF01 on. */
+static struct cell narrow(struct cell cell, char *out) {
+    size_t size = 0;
+    for (const unsigned char *at = (const unsigned char *)cell.text; *at; at++) {
+        bool wide = at[0] == 0xef && at[1] == 0xbc && at[2] > 0x80;
+        at += wide ? 2 : 0;
+        out[size++] = (char)(wide ? *at - 0x60 : *at);
+    }
+    out[size] = '\0';
+    return (struct cell){out, size};
+}
+
 bool cell_read_number(struct cell cell, struct reading *reading) {
+    char narrowed[DIGITS_MAX + 1];
+    if (*cell.text == '\xef' && cell.size <= DIGITS_MAX)
+        cell = narrow(cell, narrowed);
     if (read_plain(cell, reading))
         return true;
     if (cell.size > DIGITS_MAX || (*cell.text != '-' && !may_be_number(cell.text)))

@@ -14,9 +14,10 @@ const char *origin_file(const struct origin *origin, size_t file) {
 }
 
 struct path origin_locate(const struct origin *origin, struct place place, const char *column) {
-    struct path where =
-        origin->files ? path_format("%s, line %zu", origin_file(origin, place.file), place.line)
-                      : path_format("rows[%zu]", place.line);
+    struct path where = path_format("%s", origin_file(origin, place.file));
+    if (place.line != PLACE_ANYWHERE.line)
+        text_append(where.text, sizeof where.text, origin->files ? ", line %zu" : "[%zu]",
+                    place.line);
     if (column)
         text_append(where.text, sizeof where.text, origin->files ? ", column \"%s\"" : ".%s",
                     column);
@@ -67,7 +68,7 @@ json_t *note_new(struct place place, const char *format, ...) {
     va_start(arguments, format);
     vsnprintf(text, sizeof text, format, arguments);
     va_end(arguments);
-    return json_pack("[ooo]", json_size(place.file), json_size(place.line), json_text(text));
+    return json_pack("[IIo]", (json_int_t)place.file, (json_int_t)place.line, json_text(text));
 }
 
 void notes_tell(const json_t *notes, const struct origin *origin, const char *column,

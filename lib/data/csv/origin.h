@@ -15,6 +15,9 @@ struct place {
     size_t line; /* from 1, or an index in an array of objects */
 };
 
+/* For what is about a whole column. */
+#define PLACE_ANYWHERE ((struct place){0, SIZE_MAX})
+
 const char *origin_file(const struct origin *origin, size_t file);
 
 /* `sales.csv, line 12, column "age"` or `rows[3].age`. The column may be NULL. */

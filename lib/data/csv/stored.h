@@ -7,7 +7,7 @@
 #include "data/csv/table.h"
 
 enum {
-    STORED_VERSION = 1 /* raise it whenever the layout, or the meaning of any cell, changes */
+    STORED_VERSION = 2 /* raise it whenever the layout, or the meaning of any cell, changes */
 };
 
 struct stored_column {

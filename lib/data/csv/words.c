@@ -126,6 +126,19 @@ size_t words_count(const struct words *words, size_t column) {
     return words->counts[column];
 }
 
+json_t *words_list(const struct words *words, size_t limit) {
+    json_t *lists = json_array();
+    for (size_t i = 0; i < words->columns; i++)
+        json_array_append_new(lists, json_array());
+    for (size_t at = UNIT_BYTES; at < words->list_bytes;) {
+        const struct word *word = (const struct word *)(words->list.bytes + at);
+        if (words->counts[word->column] <= limit)
+            json_array_append_new(json_array_get(lists, word->column), json_string(word->text));
+        at += word_bytes(word->size);
+    }
+    return lists;
+}
+
 bool words_write(struct words *words, struct cache_draft *draft, size_t *index_offset,
                  struct error *error) {
     size_t *next = memory_new(words->columns, sizeof *next);

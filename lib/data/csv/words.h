@@ -16,6 +16,9 @@ bool words_add(struct words *words, size_t column, struct cell word, uint32_t *c
 /* The highest code. */
 size_t words_count(const struct words *words, size_t column);
 
+/* A new array with an array for each column: its words if it has at most `limit`, or else none. */
+json_t *words_list(const struct words *words, size_t limit);
+
 /* Writes the texts, each with a zero; then, from `*index_offset`, the uint64_t offset of each in
  * the draft, by column and code. */
 bool words_write(struct words *words, struct cache_draft *draft, size_t *index_offset,
