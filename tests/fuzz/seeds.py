@@ -119,7 +119,17 @@ def spec():
     return [json.dumps(each, separators=(",", ":")) for each in specs]
 
 
+def csv():
+    text = 'Title\n\n,a;b;c;d\r\n1.234,5;"x ""y""\nz";31.01.2024 8:30 PM;yes\n(€3);NA;1 Feb 24;0\n'
+    return [
+        *(text, text.encode("utf-16"), text.encode("cp1252"), gzip.compress(text.encode())),
+        'sep=,\na,b,b,\n1e-3,007,2024-01-31T08:30:00.5+02:00,\n"$1,200",5%,inf,\nTotal,,\n',
+        '[{"a": 1.5, "b": "01/13/2024", "c": true}, {"A": "2", "c": null, "d": 7}]',
+    ]
+
+
 SEEDS = {
+    "csv": csv,
     "idx": idx,
     "npy": npy,
     "npz": npz,

@@ -67,7 +67,7 @@ static bool read_plain(struct cell cell, struct reading *reading) {
         : has_point ? FITS_FIRST
                     : FITS_ALIKE,
         sign * value, sign * (double)digits,
-        .is_code = !has_point && (digits > WHOLE_MAX || (*cell.text == '0' && whole > 1))};
+        .is_code = !has_point && (digits >= WHOLE_MAX || (*cell.text == '0' && whole > 1))};
     return true;
 }
 
@@ -229,7 +229,7 @@ bool cell_read_number(struct cell cell, struct reading *reading) {
     if (!reading_from_ways(reading, KIND_NUMBER, first, read_with(cell.text, ',', &is_whole)))
         return false;
     reading->is_code = is_whole && strspn(cell.text, "+-0123456789") == cell.size &&
-                       (fabs(reading->value) > WHOLE_MAX || (*cell.text == '0' && cell.size > 1));
+                       (fabs(reading->value) >= WHOLE_MAX || (*cell.text == '0' && cell.size > 1));
     if (isinf(reading->value) || (reading->fit == FITS_BOTH && isinf(reading->second_value)))
         *reading = (struct reading){reading->is_code ? KIND_WORD : KIND_OVERFLOW};
     return true;

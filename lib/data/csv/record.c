@@ -32,7 +32,8 @@ static char *skip_blanks(char *at, char delimiter) {
 static enum split scan_cell(const struct splitter *splitter, struct scan *scan,
                             struct record *record) {
     const char delimiter = splitter->delimiter;
-    char *start = skip_blanks(scan->at, delimiter), *at = start;
+    /* Where spaces separate cells, several count as one. */
+    char *start = skip_blanks(scan->at, delimiter == ' ' ? '\0' : delimiter), *at = start;
     struct cell *cell = &record->cells[record->count++];
     if (*start == '"') {
         size_t lines = 0;

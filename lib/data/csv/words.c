@@ -12,6 +12,7 @@
 enum {
     FIRST_BITS = 8,
     LAST_BITS = 32,
+    RECENT_SLOTS = 1 << 14,
 };
 
 struct word {
@@ -32,6 +33,8 @@ struct words {
     unsigned bits;
     uint32_t *counts;
     size_t columns;
+    /* Words that came up again. A column of ids spreads them all over `slots`, out of any cache. */
+    struct slot *recent;
 };
 
 struct words *words_new(const struct cache *cache, size_t columns) {
@@ -40,7 +43,8 @@ struct words *words_new(const struct cache *cache, size_t columns) {
                             {cache},
                             .list_bytes = UNIT_BYTES,
                             .counts = memory_new(columns, sizeof *words->counts),
-                            .columns = columns};
+                            .columns = columns,
+                            .recent = memory_new(RECENT_SLOTS, sizeof *words->recent)};
     return words;
 }
 
@@ -50,6 +54,7 @@ void words_free(struct words *words) {
     cache_scratch_done(&words->list);
     cache_scratch_done(&words->slots);
     free(words->counts);
+    free(words->recent);
     free(words);
 }
 
@@ -98,19 +103,32 @@ static bool append(struct words *words, size_t column, struct cell text, struct 
     return true;
 }
 
+/* The code of the slot's word if it is this one, and otherwise 0. */
+static inline uint32_t code_in(const struct words *words, struct slot slot, uint32_t hash,
+                               size_t column, struct cell text) {
+    if (slot.hash != hash || !slot.position)
+        return 0;
+    const struct word *word = (const struct word *)(words->list.bytes + slot.position * UNIT_BYTES);
+    bool same = word->column == column && word->size == text.size &&
+                memcmp(word->text, text.text, text.size) == 0;
+    return same ? word->code : 0;
+}
+
 bool words_add(struct words *words, size_t column, struct cell text, uint32_t *code,
                struct error *error) {
+    uint32_t hash = (uint32_t)XXH3_64bits_withSeed(text.text, text.size, column);
+    struct slot *recent = &words->recent[hash % RECENT_SLOTS];
+    *code = code_in(words, *recent, hash, column, text);
+    if (*code)
+        return true;
     if (2 * words->total >= slot_count(words) && !grow(words, error))
         return false;
-    uint32_t hash = (uint32_t)XXH3_64bits_withSeed(text.text, text.size, column);
     struct slot *slots = (struct slot *)words->slots.bytes;
     size_t at = hash >> (LAST_BITS - words->bits);
     for (; slots[at].position; at = (at + 1) & (slot_count(words) - 1)) {
-        const struct word *word =
-            (const struct word *)(words->list.bytes + slots[at].position * UNIT_BYTES);
-        if (slots[at].hash == hash && word->column == column && word->size == text.size &&
-            memcmp(word->text, text.text, text.size) == 0) {
-            *code = word->code;
+        *code = code_in(words, slots[at], hash, column, text);
+        if (*code) {
+            *recent = slots[at];
             return true;
         }
     }
