@@ -105,7 +105,8 @@ bool fit_words(struct column_fit *fit, struct error *error) {
         distinct += fit->counts[code] > 0;
     const char *separator =
         fit->declared ? fit->declared->separator : infer_separator(fit, distinct);
-    if (!separator && present >= ID_ROWS_MIN && 10 * distinct > 9 * present)
+    size_t buckets = option(fit, offsetof(struct column_spec, hash_buckets), 0);
+    if (!separator && !buckets && present >= ID_ROWS_MIN && 10 * distinct > 9 * present)
         *(fit->declared ? &fit->suspect : &fit->flaw) =
             "looks like an id or free text: its words hardly ever repeat";
     if (!fit->declared && distinct + (fit->counts[0] > 0) < 2)
@@ -117,7 +118,6 @@ bool fit_words(struct column_fit *fit, struct error *error) {
     if (separator)
         json_object_update_new(fit->feature, json_pack("{s:s, s:o}", "separator", separator,
                                                        "slots", json_size(slots)));
-    size_t buckets = option(fit, offsetof(struct column_spec, hash_buckets), 0);
     json_t *ids = buckets ? json_size(buckets) : list_vocabulary(fit, items, error);
     json_decref(items);
     return ids && json_object_set_new(fit->feature, buckets ? "hash_buckets" : "words", ids) == 0;
