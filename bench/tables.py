@@ -171,8 +171,9 @@ def main() -> None:
                     [run_traind(run, service.connect(), data, options.spec) for run in runs], 0
                 )
                 theirs = np.mean([run_boosting(run) for run in runs], 0)
+                about = f"{table} | {len(runs[0].train):,} | {'yes' if tuned_on else 'no'}"
                 print(
-                    f"| {table} | {len(runs[0].train):,} | {'yes' if tuned_on else 'no'} | {runs[0].metric} "
+                    f"| {about} | {runs[0].metric} "
                     f"| {ours[0]:.5g} | {theirs[0]:.5g} | {ours[1]:.1f} | {theirs[1]:.1f} |",
                     flush=True,
                 )
