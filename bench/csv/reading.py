@@ -99,11 +99,11 @@ def compare(program: str, folder: Path, table: str, rows: int, rounds: int) -> f
     path, cache = folder / "table.csv", folder / "cache"
     write_table(path, table, rows)
     commands = [[program, str(path), str(cache)]] * 2 + [[sys.executable, "-c", PANDAS, str(path)]]
-    results = []
+    results: list[list[Run]] = []
     for _ in range(rounds):
         results.append([measure(command, rows) for command in commands])
         shutil.rmtree(cache)
-    first, again, pandas = (min(runs) for runs in zip(*results, strict=True))
+    first, again, pandas = (min(runs[i] for runs in results) for i in range(len(commands)))
     size = path.stat().st_size / 1e6
     print(
         f"| `{table}` | {rows:,} | {size:.0f} | {first.seconds:.3f} | {size / first.seconds:.0f} "

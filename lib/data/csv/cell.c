@@ -97,10 +97,10 @@ void cell_read(struct cell cell, const json_t *missing, struct reading *reading)
         *reading = (struct reading){KIND_MISSING};
         return;
     }
-    bool ends_in_letters = is_letter(cell.text[cell.size - 1]) && is_letter(*cell.text);
-    if (ends_in_letters && cell.size < sizeof "May 1 2024 1:00 pm" - 1)
-        read_word(cell, reading); /* too short for a date, and numbers have one unit at most */
-    else if (!cell_read_number(cell, reading) && !cell_read_date(cell, reading))
+    /* No number has letters at both ends, and no short date. */
+    bool is_word = is_letter(*cell.text) && is_letter(cell.text[cell.size - 1]) &&
+                   cell.size < strlen("May 1 2024 1:00 pm");
+    if (is_word || (!cell_read_number(cell, reading) && !cell_read_date(cell, reading)))
         read_word(cell, reading);
 }
 

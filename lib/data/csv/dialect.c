@@ -129,10 +129,10 @@ static bool is_header(const struct sample *sample, size_t index) {
 
 char dialect_declared(const char *text) {
     text += *text == '"';
-    return strncasecmp(text, "sep=", 4) == 0 && !strchr("\"\r\n", text[4]) && text[4] > 0 &&
-                   text[4] <= '~' && (text[5] == text[4] || strchr("\"\r\n", text[5]))
-               ? text[4]
-               : '\0';
+    if (strncasecmp(text, "sep=", 4) != 0 || strchr("\"\r\n", text[4]) || (text[4] & 0x80) ||
+        (text[5] != text[4] && !strchr("\"\r\n", text[5])))
+        return '\0';
+    return text[4];
 }
 
 void dialect_sniff(const struct splitter *text, struct dialect *dialect) {
@@ -143,7 +143,7 @@ void dialect_sniff(const struct splitter *text, struct dialect *dialect) {
         rest.line++;
     }
     if (!dialect->delimiter)
-        dialect->delimiter = declared ? declared : choose_delimiter(&rest);
+        dialect->delimiter = (char)(declared ? declared : choose_delimiter(&rest));
     if (dialect->header_line)
         return;
     struct sample sample;

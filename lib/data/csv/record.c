@@ -33,7 +33,7 @@ static enum split scan_cell(const struct splitter *splitter, struct scan *scan,
                             struct record *record) {
     const char delimiter = splitter->delimiter;
     /* Where spaces separate cells, several count as one. */
-    char *start = skip_blanks(scan->at, delimiter == ' ' ? '\0' : delimiter), *at = start;
+    char *start = skip_blanks(scan->at, (char)(delimiter == ' ' ? 0 : delimiter)), *at = start;
     struct cell *cell = &record->cells[record->count++];
     if (*start == '"') {
         size_t lines = 0;

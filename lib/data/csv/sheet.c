@@ -159,12 +159,11 @@ static bool skip_to_line(struct sheet *sheet, size_t line, struct error *error) 
 
 static bool read_header(struct sheet *sheet, const struct csv_settings *settings,
                         struct error *error) {
-    struct dialect dialect = {settings->delimiter ? *settings->delimiter : '\0',
-                              settings->header_line};
+    struct dialect dialect = {.header_line = settings->header_line};
     if (!fill_sample(sheet, error))
         return false;
     dialect.delimiter =
-        dialect.delimiter ? dialect.delimiter : dialect_declared(sheet->splitter.at);
+        (char)(settings->delimiter ? *settings->delimiter : dialect_declared(sheet->splitter.at));
     if (!skip_to_line(sheet, dialect.header_line, error) || !fill_sample(sheet, error))
         return false;
     dialect_sniff(&sheet->splitter, &dialect);

@@ -81,7 +81,7 @@ struct table *table_open(const struct csv_settings *settings, const char *path,
 struct table *table_from_bytes(const void *bytes, size_t size, const char *name,
                                const struct table_request *request, struct error *error);
 /* and for an array of objects, in which null and an absent member are missing cells. */
-struct table *table_from_rows(const json_t *rows, const struct table_request *request,
+struct table *table_from_rows(const json_t *array, const struct table_request *request,
                               struct error *error);
 
 void table_close(struct table *table);
