@@ -35,6 +35,15 @@ static double last_units(const json_t *model) {
         json_object_get(json_array_get(layers, json_array_size(layers) - 1), "units"));
 }
 
+static bool judges_classes(const json_t *metric) {
+    static const char *const names[] = {"accuracy",  "top_k_accuracy", "auc", "auc_pr",
+                                        "precision", "recall",         "f1"};
+    for (size_t i = 0; i < COUNT_OF(names); i++)
+        if (is_a(metric, names[i]))
+            return true;
+    return false;
+}
+
 enum task table_task(const json_t *spec) {
     const json_t *loss = given(spec, "loss"), *metrics = given(spec, "metrics"),
                  *model = given(spec, "model");
@@ -46,6 +55,8 @@ enum task table_task(const json_t *spec) {
         const json_t *metric = json_array_get(metrics, i);
         if (is_a(metric, "rmse") || is_a(metric, "mae") || is_a(metric, "r2"))
             return TASK_REGRESSION;
+        if (judges_classes(metric))
+            return TASK_CLASSIFICATION;
     }
     if (last_units(model) > 1)
         return TASK_CLASSIFICATION;
@@ -69,7 +80,8 @@ static const json_t *declaration_of(json_t *columns, const char *column) {
     return NULL;
 }
 
-void table_declare_pair(json_t *data, const json_t *model, const json_t *names) {
+void table_declare_pair(json_t *data, const json_t *model, const json_t *names,
+                        const char *time_column) {
     json_t *columns = fill(data, "columns", json_object());
     size_t open = !given(model, "user") + !given(model, "item");
     for (int pass = 0; pass < 2; pass++) {
@@ -82,9 +94,10 @@ void table_declare_pair(json_t *data, const json_t *model, const json_t *names) 
             if (pass == 0) {
                 open -= open && !named && is_a(declared, "categorical");
             } else if (!declared) {
+                bool taken = open && !named && !(time_column && strcasecmp(name, time_column) == 0);
                 json_object_set_new(columns, name,
-                                    json_string(named || open ? "categorical" : "ignore"));
-                open -= open && !named;
+                                    json_string(named || taken ? "categorical" : "ignore"));
+                open -= taken;
             }
         }
     }

@@ -10,7 +10,8 @@ enum task table_task(const json_t *spec);
 
 /* For a model of users and items, whose ids would be taken for amounts: gives every one of `names`,
  * the table's columns, a type in `data`. */
-void table_declare_pair(json_t *data, const json_t *model, const json_t *names);
+void table_declare_pair(json_t *data, const json_t *model, const json_t *names,
+                        const char *time_column);
 
 /* Writes the model, the loss, the metrics, the batch size and, for training, the optimizer and the
  * length into `spec`, where it has none. */

@@ -22,8 +22,8 @@ static bool declare_pair(struct data_survey *survey, json_t *spec, const struct 
     json_t *names = source_column_names(survey->data.train.source, shelf->opener, error);
     if (!names)
         return false;
-    table_declare_pair(json_object_get(spec, "data"), json_object_get(survey->json, "model"),
-                       names);
+    table_declare_pair(json_object_get(spec, "data"), json_object_get(survey->json, "model"), names,
+                       survey->data.table.time_column);
     json_decref(names);
     return read_data(survey, spec, survey->data.extensions, error);
 }

@@ -363,6 +363,55 @@ def test_an_unknown_category_has_a_trained_slot(daemon, spec_for):
     assert known < 0.1 < 0.8 < unknown
 
 
+def warnings_of(daemon, spec):
+    return "\n".join(daemon.dry_run(spec)["plan"]["warnings"])
+
+
+@pytest.mark.parametrize(("spellings", "label"), [(("0.0", "1.0"), "1"), (("no", "yes"), "true")])
+def test_a_class_is_named_by_its_value_too(daemon, spec_for, spellings, label):
+    rows = [row | {"churned": spellings[row["churned"] == "yes"]} for row in CHURN]
+    by_value, as_spelled = (
+        daemon.run(spec_for(rows, class_weights={name: 5}, positive_label=name) | SHORT)
+        for name in (label, spellings[1])
+    )
+    assert bits(final_weights(daemon, by_value)) == bits(final_weights(daemon, as_spelled))
+
+
+def test_a_metric_of_classes_asks_for_classes(daemon, spec_for):
+    spec = spec_for([{"x": i, "y": i % 30} for i in range(120)], "y")
+    assert daemon.dry_run(spec)["spec"]["loss"] == "mse"
+    spec["metrics"] = ["accuracy"]
+    assert daemon.dry_run(spec)["spec"]["loss"] == "softmax_cross_entropy"
+
+
+def test_the_time_of_a_rating_is_not_its_user(daemon, spec_for):
+    rows = [{"when": i, "who": i % 7, "what": i % 11, "stars": 1 + i % 5} for i in range(100)]
+    spec = spec_for(rows, "stars", eval={"time_column": "when"})
+    spec["model"] = {"preset": "matrix_factorization"}
+    layers = {layer["name"]: layer for layer in daemon.dry_run(spec)["spec"]["model"]["layers"]}
+    assert (layers["user"]["columns"], layers["item"]["columns"]) == (["who"], ["what"])
+    assert '"whom"' in daemon.refuse(patched(spec, {"model": {"user": "whom"}}))["message"]
+
+
+@pytest.mark.parametrize(("offset", "warns"), [(1e4, False), (1.7e9, True)])
+def test_a_target_too_fine_for_float32_is_warned_of(daemon, spec_for, offset, warns):
+    rows = [{"x": i % 7, "y": offset + i % 10 / 2} for i in range(100)]
+    assert ("float32" in warnings_of(daemon, spec_for(rows, "y"))) == warns
+
+
+@pytest.mark.parametrize(("fraction", "warns"), [(0.1, True), (0.4, False)])
+def test_holding_out_one_class_alone_is_warned_of(daemon, spec_for, fraction, warns):
+    rows = [{"x": i % 7, "y": "fraud" if i < 3 else "fair"} for i in range(200)]
+    found = warnings_of(daemon, spec_for(rows, "y", eval={"fraction": fraction}))
+    assert ('no held-out row has the class "fraud"' in found) == warns
+
+
+def test_a_rare_value_in_a_long_table_is_no_constant(daemon, spec_for):
+    rows = [{"a": 7 * (i == 5), "b": 7 * (i == 6), "c": 7, "y": i % 2} for i in range(2 * 65536)]
+    found = warnings_of(daemon, spec_for(rows, "y", evals={}))
+    assert [name for name in "abc" if f'"{name}" has the same value' in found] == ["c"]
+
+
 def stray(row, **cells):
     return [*CHURN[:row], CHURN[row] | cells, *CHURN[row + 1 :]]
 

@@ -109,9 +109,20 @@ static bool is_named_like_id(const char *name) {
            text_after(name, "Unnamed: ");
 }
 
+/* A rare value may lie between the rows of the sample. */
+static bool varies(const struct column_fit *fit, const struct sample *sample) {
+    const struct row_set *rows = fit->fitting->rows;
+    if (fit->counts[0] > 0)
+        return fit->counts[0] < rows->count;
+    for (size_t row = 0; sample->distinct == 1 && row < rows->rows; row++)
+        if (row_set_has(rows, row) &&
+            feature_number(fit->fitting->table, fit->column, row) != sample->values[0])
+            return true;
+    return sample->distinct > 1;
+}
+
 static void judge(struct column_fit *fit, const struct sample *sample) {
-    bool varies = sample->distinct + (fit->counts[0] > 0) > 1;
-    if (!varies && !fit->declared)
+    if (!fit->declared && !varies(fit, sample))
         fit->flaw = sample->count ? "has the same value in every training row" : "is empty";
     if (!never_repeats(fit, sample))
         return;

@@ -45,7 +45,8 @@ bool fit_choose_task(bool *classifies, const struct table *table, const struct t
         error_set_key(error, spec->path.text, "target",
                       "\"%s\" has more than %d distinct numbers, but the spec asks for classes",
                       target->name, SPELLINGS_MAX);
-        return fail_hint(error, "use the loss mse, or make it \"categorical\" in data.columns");
+        return fail_hint(error, "for a number, use the loss mse and a last layer of one unit; for "
+                                "classes, make it \"categorical\" in data.columns");
     }
     if (!*classifies && target->type == CELL_TEXT) {
         error_set_key(error, spec->path.text, "target",
@@ -177,6 +178,13 @@ static json_t *fit_scale(const struct fitting *fitting, struct error *error) {
         squares += step * (x - mean);
     }
     double spread = sqrt(squares / count);
+    if (spread >= 1 / largest && spread < 100 * FLT_EPSILON * fabs(mean))
+        json_array_append_new(
+            fitting->warnings,
+            json_sprintf(
+                "the target \"%s\" varies by %.3g around %.9g, and float32 keeps seven "
+                "digits, so predictions and metrics are coarse. Subtract a constant from it",
+                fitting->target->name, spread, mean));
     if (spread >= 1 / largest)
         return json_pack("{s:f, s:f}", "center", mean, "spread", spread);
     error_set_key(error, fitting->spec->path.text, "target",

@@ -122,6 +122,24 @@ static bool check_labels(const struct labelled *labelled, const struct dataset *
     return true;
 }
 
+/* The best weights would be chosen with no regard to the other class. */
+static void warn_of_one_class(const struct labelled *labelled) {
+    const struct row_set *rows = &labelled->split.held_out;
+    if (rows->count == 0 || encoder_classes(labelled->encoder) != 2)
+        return;
+    size_t positives = 0;
+    for (size_t row = 0; row < rows->rows; row++)
+        positives += row_set_has(rows, row) && encoding_label(labelled->encoding, row) > 0;
+    if (positives > 0 && positives < rows->count)
+        return;
+    const json_t *absent = json_array_get(labelled->encoder->target.labels, positives == 0);
+    json_array_append_new(
+        labelled->warnings,
+        json_sprintf("no held-out row has the class \"%s\", so the evaluation says "
+                     "little. Hold out a larger fraction",
+                     json_string_value(absent)));
+}
+
 static bool prepare(struct dataset *dataset, bool new_target, struct error *error) {
     const struct table_use *use = dataset->use;
     struct labelled *labelled = dataset->state;
@@ -185,6 +203,7 @@ static bool labelled_open(struct dataset *dataset, struct error *error) {
         return false;
 
     const struct labelled *labelled = dataset->state;
+    warn_of_one_class(labelled);
     memcpy(dataset->fields, labelled->encoder->fields, sizeof dataset->fields);
     dataset->examples = labelled->table->rows;
     dataset->stored_dtype = DTYPE_F32;

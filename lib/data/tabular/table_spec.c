@@ -133,14 +133,17 @@ const struct column_spec *table_spec_column(const struct table_spec *spec,
     return NULL;
 }
 
-/* How well `label`, spelled `text`, names a class: 0 not at all, 2 exactly. */
-static int match_class(const json_t *label, const char *text, const json_t *spelling,
-                       const json_t *value) {
+/* How well `text` names a class: 0 not at all, 1 in another case or by its value, 2 exactly. */
+static int match_class(const char *text, const json_t *spelling, const json_t *value) {
     if (strcmp(text, json_string_value(spelling)) == 0)
         return 2;
-    double number = json_is_number(label) ? json_number_value(label) : json_is_true(label);
-    return strcasecmp(text, json_string_value(spelling)) == 0 ||
-           (value && !json_is_string(label) && json_number_value(value) == number);
+    if (strcasecmp(text, json_string_value(spelling)) == 0)
+        return 1;
+    json_t *meant = value ? json_loads(text, JSON_DECODE_ANY, NULL) : NULL;
+    bool same = (json_is_number(meant) || json_is_boolean(meant)) &&
+                json_number_value(value) == (json_is_true(meant) ? 1 : json_number_value(meant));
+    json_decref(meant);
+    return same;
 }
 
 bool table_spec_find_class(const struct table_spec *spec, const char *key, const json_t *label,
@@ -150,7 +153,7 @@ bool table_spec_find_class(const struct table_spec *spec, const char *key, const
         json_is_string(label) ? text_new("%s", json_string_value(label)) : json_print(label, false);
     int best = 0;
     for (size_t i = 0; i < json_array_size(labels); i++) {
-        int match = match_class(label, text, json_array_get(labels, i), json_array_get(values, i));
+        int match = match_class(text, json_array_get(labels, i), json_array_get(values, i));
         *index = match > best ? i : *index;
         best = match > best ? match : best;
     }

@@ -31,7 +31,7 @@ static bool weigh_classes(struct weighting *weighting, const struct encoder *enc
         json_t *label = json_string(name);
         size_t index = 0;
         bool found = table_spec_find_class(spec, "class_weights", label, encoder->target.labels,
-                                           NULL, &index, error);
+                                           encoder->target.values, &index, error);
         json_decref(label);
         if (!found)
             return false;

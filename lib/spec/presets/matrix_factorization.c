@@ -37,8 +37,12 @@ static bool expand(const struct draft *draft, const void *given, struct error *e
                         "predicts one number or one of two classes, not %zu outputs",
                         draft->outputs);
     for (size_t i = 0; i < 2; i++) {
+        const char *name = settings.columns[i];
+        if (name && !find_column(draft->facts->encoder, name, NULL))
+            return fail_key(error, draft->path, keys[i].name,
+                            "the table has no categorical column \"%s\"", name);
         const char *column = settings.columns[i] =
-            find_column(draft->facts->encoder, settings.columns[i], settings.columns[1 - i]);
+            find_column(draft->facts->encoder, name, settings.columns[1 - i]);
         if (!column)
             return fail_key(error, draft->path, keys[i].name,
                             "needs a categorical column of its own");
