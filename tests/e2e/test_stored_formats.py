@@ -1,5 +1,6 @@
 """Files that a release has written keep working. fixtures/checkpoint-v<N> holds a model directory's
-files of each format version, which are never written again."""
+files of each format version, which are never written again. checkpoint-v<N>-table is a table's
+model with a column of each kind; its made-up rows are in data/."""
 
 import json
 import shutil
@@ -16,6 +17,8 @@ FIXTURES = sorted((REPOSITORY / "tests" / "fixtures").glob("checkpoint-v*"))
 
 @pytest.fixture(params=FIXTURES, ids=lambda path: path.name)
 def stored(request, daemon):
+    for table in request.param.glob("data/*"):
+        shutil.copy(table, daemon.data_root)
     return shutil.copytree(request.param, daemon.runs_root / "old")
 
 

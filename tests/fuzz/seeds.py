@@ -58,9 +58,12 @@ def safetensors():
 
 
 def checkpoint():
-    file = CHECKPOINT.read_bytes()
-    header = json.loads(file[8 : 8 + struct.unpack_from("<Q", file)[0]])
-    return ["\n".join(f"{key}={value}" for key, value in header["__metadata__"].items())]
+    seeds = []
+    for path in sorted(FIXTURES.glob("checkpoint-v*/checkpoints/*.safetensors")):
+        file = path.read_bytes()
+        header = json.loads(file[8 : 8 + struct.unpack_from("<Q", file)[0]])
+        seeds.append("\n".join(f"{key}={value}" for key, value in header["__metadata__"].items()))
+    return seeds
 
 
 def spec():
