@@ -12,7 +12,6 @@
 
 enum {
     SMALL_MAX_BYTES = 1 << 20, /* and the block in which an upload is written */
-    LARGE_MAX_BYTES = 64 << 20,
     LARGE_BODIES_MAX = 4,
     /* Each time so much of a large body or an upload has come, the client's time starts over. */
     PROGRESS_BYTES = 64 << 10,

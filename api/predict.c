@@ -36,12 +36,42 @@ static void take_checkpoint(struct request *request) {
     json_object_del(request->parsed, "checkpoint");
 }
 
-static void parse(struct request *request) {
+/* Replaces a gzip body by its contents. It is measured first, so that the limit and the memory
+ * budget hold for what it grows to. */
+static void unpack(struct request *request) {
+    struct question_body body = body_of(request);
+    struct error *error = &request->error;
+    size_t size;
+    if (!question_unpack(&body, NULL, LARGE_MAX_BYTES, &size, error) ||
+        (size <= LARGE_MAX_BYTES && !request_borrow(request, size, "unpacking the body"))) {
+        reply_error(&request->reply, error);
+    } else if (size > LARGE_MAX_BYTES) {
+        reply_refuse(&request->reply, REFUSE_TOO_LARGE,
+                     "the body is larger than %d bytes once it is unpacked", LARGE_MAX_BYTES);
+    } else {
+        char *contents = memory_new(size + 1, 1);
+        if (!question_unpack(&body, contents, size, &size, error))
+            reply_error(&request->reply, error);
+        free(request->body);
+        request->body = contents;
+        request->body_bytes = request->body_capacity = size;
+    }
+}
+
+static void read_body(struct request *request) {
     struct question_body body = body_of(request);
     if (!request_borrow(request, question_memory_bytes(&body), "reading the body"))
         reply_error(&request->reply, &request->error);
     else if (question_is_json(&body) && (request->parsed = request_parse_body(request)))
         take_checkpoint(request);
+}
+
+static void parse(struct request *request) {
+    struct question_body body = body_of(request);
+    if (question_is_gzip(&body))
+        unpack(request);
+    if (!request->reply.status)
+        read_body(request);
     if (request->reply.status)
         request_let_go(request);
 }

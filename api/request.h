@@ -29,7 +29,8 @@ struct request;
 typedef void request_step(struct request *request);
 
 enum {
-    SEGMENT_MAX = 64
+    SEGMENT_MAX = 64,
+    LARGE_MAX_BYTES = 64 << 20, /* of a BODY_LARGE */
 };
 
 enum body_kind {

@@ -136,6 +136,15 @@ const struct shape *predictor_output_shape(const struct predictor *predictor) {
     return &predictor->graph->output->shape;
 }
 
+size_t predictor_vocabulary(const struct predictor *predictor) {
+    const struct node *reader = graph_id_reader(predictor->graph, FIELD_INPUTS);
+    return reader ? reader->vocabulary : 0;
+}
+
+float predictor_input_scale(const struct predictor *predictor) {
+    return predictor->stored.preprocessing.input_scale;
+}
+
 void predictor_run(struct predictor *predictor, float *outputs, const float *inputs, size_t rows) {
     struct sharded_call call = call_for(predictor, outputs, inputs, rows);
     if (rows > 0)

@@ -29,6 +29,10 @@ const struct encoder *predictor_encoder(const struct predictor *predictor);
 const struct shape *predictor_input_shape(const struct predictor *predictor);
 const struct shape *predictor_output_shape(const struct predictor *predictor);
 
+/* The inputs are ids below this, once scaled; 0 if they are not ids. */
+size_t predictor_vocabulary(const struct predictor *predictor);
+float predictor_input_scale(const struct predictor *predictor);
+
 /* outputs[rows] = logits or values for inputs[rows], which are raw, as in the data file. Only for a
  * model without an encoder. */
 void predictor_run(struct predictor *predictor, float *outputs, const float *inputs, size_t rows);

@@ -5,9 +5,15 @@
 #include <stdlib.h>
 #include <string.h>
 #include <strings.h>
+#include <zlib.h>
 
 #include "base/keys.h"
 #include "base/text.h"
+
+enum {
+    GZIP_WINDOW_BITS = 16 + MAX_WBITS,
+    UNPACK_BYTES = 16384, /* at a time */
+};
 
 struct reading {
     struct question *question;
@@ -15,6 +21,35 @@ struct reading {
     const json_t *examples; /* an array, in a form of JSON */
     const atomic_bool *stop;
 };
+
+/* Gzip */
+
+bool question_is_gzip(const struct question_body *body) {
+    return body->size >= 2 && memcmp(body->bytes, "\x1f\x8b", 2) == 0;
+}
+
+bool question_unpack(const struct question_body *body, char *out, size_t limit, size_t *size,
+                     struct error *error) {
+    z_stream stream = {.next_in = (Bytef *)body->bytes, .avail_in = (uInt)body->size};
+    if (inflateInit2(&stream, GZIP_WINDOW_BITS) != Z_OK)
+        return fail(error, ERROR_NO_MEMORY, "no memory to unpack the body");
+    int status = Z_OK;
+    for (*size = 0; status == Z_OK && *size <= limit;) {
+        Bytef block[UNPACK_BYTES];
+        stream.next_out = block;
+        stream.avail_out = sizeof block;
+        status = inflate(&stream, Z_NO_FLUSH);
+        size_t count = sizeof block - stream.avail_out;
+        if (out && count <= limit - *size)
+            memcpy(out + *size, block, count);
+        *size += count;
+        if (status == Z_STREAM_END && stream.avail_in > 0) /* another member follows */
+            status = inflateReset(&stream);
+    }
+    inflateEnd(&stream);
+    return status == Z_STREAM_END || *size > limit ||
+           fail(error, ERROR_BAD_DATA, "the body is gzip, but damaged or cut short");
+}
 
 /* Arrays */
 
@@ -55,6 +90,25 @@ static float *read_array(float *out, const json_t *value, const size_t *dims, si
     return out;
 }
 
+/* An embedding would take a bad id for id 0, and answer as if nothing were wrong. */
+static bool check_ids(const struct question *question, struct error *error) {
+    const size_t vocabulary = predictor_vocabulary(question->predictor);
+    const size_t size = input_size(question);
+    const float *inputs = (const float *)question->inputs.base;
+    const float scale = predictor_input_scale(question->predictor);
+    for (size_t i = 0; vocabulary && i < question->examples * size; i++) {
+        float id = scale * inputs[i];
+        if (id >= NO_ID && id < (float)vocabulary && id == floorf(id))
+            continue;
+        error_set(error, ERROR_BAD_DATA,
+                  "has the id %.8g, but the embedding takes whole numbers from 0 to %zu",
+                  (double)id, vocabulary - 1);
+        error_locate(error, key_path("inputs[%zu]", i / size).text, "");
+        return fail_hint(error, "-1 stands for no id");
+    }
+    return true;
+}
+
 static bool read_inputs(const struct reading *reading, struct error *error) {
     struct question *question = reading->question;
     const struct shape *shape = predictor_input_shape(question->predictor);
@@ -80,7 +134,7 @@ static bool read_inputs(const struct reading *reading, struct error *error) {
         error_locate(error, key_path("inputs[%zu]", i).text, "");
         return fail_hint(error, "inputs is a list of examples, even if there is only one");
     }
-    return true;
+    return check_ids(question, error);
 }
 
 /* Tables */
@@ -121,16 +175,38 @@ static bool read_table(const struct reading *reading, struct error *error) {
     return question->encoding != NULL;
 }
 
+/* Rows that name only other columns are meant for another model, not rows of missing cells. */
+static bool check_names(const struct table *table, const json_t *rows, struct error *error) {
+    bool named = false;
+    for (size_t i = 0; i < json_array_size(rows); i++) {
+        const char *name;
+        json_t *cell;
+        json_object_foreach(json_array_get(rows, i), name, cell) {
+            if (table_find(table, name))
+                return true;
+            named = true;
+        }
+    }
+    if (!named || table->column_count == 0)
+        return true;
+    error_set(error, ERROR_BAD_DATA, "none has a column that the model uses, such as \"%s\"",
+              table->columns[0].name);
+    error_locate(error, "rows", "");
+    return fail_hint(error, "if every cell is missing, give one as null");
+}
+
 static bool read_rows(const struct reading *reading, struct error *error) {
-    return json_array_size(reading->examples) == 0 || read_table(reading, error);
+    return json_array_size(reading->examples) == 0 ||
+           (read_table(reading, error) &&
+            check_names(reading->question->table, reading->examples, error));
 }
 
 static bool read_csv(const struct reading *reading, struct error *error) {
     const struct question_body *body = reading->body;
     /* What it would grow to is not known beforehand, and so cannot be bounded. */
-    if (body->size >= 2 && memcmp(body->bytes, "\x1f\x8b", 2) == 0) {
-        error_set(error, ERROR_BAD_DATA, "the body is compressed");
-        return fail_hint(error, "unpack it: gunzip -c FILE | curl --data-binary @- ...");
+    if (question_is_gzip(body)) {
+        error_set(error, ERROR_BAD_DATA, "the body is compressed twice");
+        return fail_hint(error, "unpack it once with gunzip");
     }
     if (read_table(reading, error))
         return true;

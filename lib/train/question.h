@@ -16,6 +16,13 @@ struct question_body {
     const json_t *json; /* the bytes, parsed by the caller if question_is_json */
 };
 
+bool question_is_gzip(const struct question_body *body);
+
+/* Unpacks a gzip body of under 4 GiB into `out[limit]`, or only measures it if that is NULL. Stops
+ * early, and succeeds, once `*size` is over `limit`. */
+bool question_unpack(const struct question_body *body, char *out, size_t limit, size_t *size,
+                     struct error *error);
+
 /* Goes by the media type where that is telling, and otherwise by the first bytes. */
 bool question_is_json(const struct question_body *body);
 

@@ -137,6 +137,17 @@ def test_a_bad_request_is_explained(shared_daemon, classifier, body, status, par
     assert ask(shared_daemon, classifier, body).error(status)["param"] == param
 
 
+def test_ids_are_checked_against_the_vocabulary(shared_daemon):
+    source = save_npy(shared_daemon, "ids", np.arange(32).reshape(16, 2) % 11, np.arange(16) % 3)
+    layers = [{"type": "embedding", "vocabulary": 11, "width": 3}, {"type": "flatten"}]
+    spec = tiny_spec(model={"layers": [*layers, {"type": "dense", "units": 3}]})
+    job = shared_daemon.run(spec | {"data": {"batch_size": 8, "train": source, "eval": source}})
+    assert len(shared_daemon.predict(job, {"inputs": [[0, 10], [-1, 3]]})) == 2
+    for bad in 11, -2, 0.5, 1e30:
+        error = ask(shared_daemon, job, {"inputs": [[0, 1], [2, bad]]}).error(422)
+        assert error["param"] == "inputs[1]" and "from 0 to 10" in error["message"]
+
+
 def test_a_body_has_a_limit(shared_daemon, classifier):
     headers = {"Content-Length": str((64 << 20) + 1)}
     assert ask(shared_daemon, classifier, None, headers=headers).status == 413

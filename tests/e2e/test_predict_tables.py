@@ -3,6 +3,7 @@
 import csv
 import gzip
 import io
+import json
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -98,18 +99,33 @@ def test_every_form_of_the_rows_gets_the_same_answer(shared_daemon, churn):
     assert shared_daemon.predict(job, {"rows": []}) == []
 
 
+def test_a_body_may_be_gzip(shared_daemon, churn):
+    job, _ = churn
+    text = as_csv(TEST * 10)
+    expected = shared_daemon.predict(job, text)
+    members = gzip.compress(text[:1000]) + gzip.compress(text[1000:])
+    rows = json.dumps({"rows": TEST * 10}).encode()
+    for body in gzip.compress(text), members, gzip.compress(rows):
+        assert shared_daemon.predict(job, body) == expected
+    too_much = gzip.compress(b"a" * (1 << 20)) * 64 + gzip.compress(b"a")
+    shared_daemon.post(shared_daemon.path(job, "predict"), too_much).error(413)
+
+
 @pytest.mark.parametrize(
     ("body", "words"),
     [
         (b"plan\nbasic\n", "months"),
         (b"plan,months\nbasic,3\nbasic,many\n", "line 3"),
         (b"plan,monthsbasic,3", "--data-binary"),
-        (gzip.compress(b"plan,months\nbasic,3\n"), "compressed"),
+        (gzip.compress(gzip.compress(b"plan,months\nbasic,3\n")), "compressed twice"),
+        (gzip.compress(b"plan,months\nbasic,3\n")[:-1], "cut short"),
+        (gzip.compress(b"plan,months\nbasic,3\n") + b"more", "damaged"),
+        ({"rows": [{}, {"colour": "red"}]}, "none has a column"),
         ({"rows": [{"plan": "pro", "months": 1}, {"plan": "pro", "months": "many"}]}, "rows[1]"),
         ({"rows": [["basic", 3]]}, "rows[0]"),
         ({"inputs": [[1, 2]]}, '{"rows"'),
     ],
-    ids=range(7),
+    ids=range(10),
 )
 def test_bad_rows_are_explained(shared_daemon, churn, body, words):
     error = shared_daemon.post(shared_daemon.path(churn[0], "predict"), body).error(422)
