@@ -117,8 +117,8 @@ def compare(program: str, folder: Path, table: str, rows: int, rounds: int) -> f
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--program", required=True)
-    parser.add_argument("--rows", type=int, default=300_000)
-    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--rows", type=int, default=200_000)
+    parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("tables", nargs="*", default=list(TABLES), help=", ".join(TABLES))
     options = parser.parse_args()
 

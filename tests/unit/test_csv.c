@@ -52,6 +52,7 @@ static const struct ordinary {
     {"a,b\n\"12,34,567\",\"1,200\"\n１２,3\n", "a:number=1234567|12 b:number=1200|3"},
     {"a,b\n1.125,\"1,200\"\n", "a:number=1.125 b:number=1200"},
     {"a\tb\n1.125\t2\n", "a:number=1.125 b:number=2"},
+    {"a\tb\n１．１２５\t2\n", "a:number=1.125 b:number=2"},
     {"a;b\n1,125;2\n", "a:number=1.125 b:number=2", NULL, "'decimal': 'comma'"},
     {"a,b,c\nTRUE,yes,y\nfalse,No,n\n1,,y\n", "a:boolean=1|0|1 b:boolean=1|0|_ c:text=y|n|y"},
     {"a\nyes\nno\nmaybe\n", "a:text=yes|no|maybe"},

@@ -55,7 +55,8 @@ static enum way column_way(const struct census *fits) {
 }
 
 static bool is_open_with_point(const struct census *fits, enum convention convention) {
-    return convention == CONVENTION_DECIMAL && strchr(fits[FITS_BOTH].text, '.');
+    const char *text = fits[FITS_BOTH].text;
+    return convention == CONVENTION_DECIMAL && (strchr(text, '.') || strstr(text, "．"));
 }
 
 /* The ways of the file's columns, or-ed. A column of words has no say. */
