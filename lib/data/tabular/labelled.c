@@ -203,7 +203,6 @@ static bool labelled_open(struct dataset *dataset, struct error *error) {
         return false;
 
     const struct labelled *labelled = dataset->state;
-    warn_of_one_class(labelled);
     memcpy(dataset->fields, labelled->encoder->fields, sizeof dataset->fields);
     dataset->examples = labelled->table->rows;
     dataset->stored_dtype = DTYPE_F32;
@@ -211,6 +210,7 @@ static bool labelled_open(struct dataset *dataset, struct error *error) {
     dataset->other_bytes =
         encoding_memory_bytes(labelled->encoding) + 2 * labelled->split.kept.memory.size_bytes;
     dataset->loaded = true;
+    warn_of_one_class(labelled);
     return true;
 }
 
