@@ -131,7 +131,13 @@ def csv():
     ]
 
 
+def predict():
+    examples = [[0.5] * 16, [[[True], 3e38, -1, 0]] * 4]
+    return with_gzip([json.dumps({"inputs": examples}).encode(), b"a,b\n1,2\n", b'{"rows": [{}]}'])
+
+
 SEEDS = {
+    "predict": predict,
     "csv": csv,
     "idx": idx,
     "npy": npy,
@@ -160,7 +166,9 @@ def write_dictionary(path):
     sources = [*REPOSITORY.glob("lib/**/*.c"), *REPOSITORY.glob("*/query.c")]
     sources += REPOSITORY.glob("daemon/config*.c")
     words = {
-        word for each in sources for word in re.findall(r'"-*([\w-]{2,30})"', each.read_text())
+        word
+        for each in sources
+        for word in re.findall(r'"-*([A-Za-z0-9_-]{2,30})"', each.read_text())
     }
     entries = [f'"{word}"\n"\\"{word}\\":1,"\n' for word in sorted(words)]
     path.write_text("".join(entries) + '"../"\n"run:"\n"state/"\n"token"\n"secret"\n')
@@ -190,6 +198,7 @@ def main(folder):
             (corpus / str(index)).write_bytes(seed.encode() if isinstance(seed, str) else seed)
     write_dictionary(folder / "words.dict")
     make_tree(folder / "tree")
+    shutil.copyfile(CHECKPOINT, folder / "model.safetensors")
 
 
 if __name__ == "__main__":

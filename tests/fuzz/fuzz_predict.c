@@ -1,0 +1,60 @@
+/* The body of a request for predictions, plain or gzip, put to a model of arrays. */
+#include "support.h"
+#include "train/answer.h"
+
+enum {
+    UNPACKED_MAX_BYTES = 1 << 16
+};
+
+static struct predictor *load_model(void) {
+    struct error error = {0};
+    struct checkpoint *checkpoint = checkpoint_open("model.safetensors", &error);
+    assert(checkpoint);
+    struct predictor *predictor = predictor_new(checkpoint, NULL, 1, &error);
+    assert(predictor && predictor_load(predictor, checkpoint, &error));
+    checkpoint_close(checkpoint);
+    return predictor;
+}
+
+static void check_answer(const struct question *question) {
+    struct error error = {0};
+    char *text;
+    size_t size;
+    FILE *out = open_memstream(&text, &size);
+    assert(out && answer_write(out, question, NULL, &error) && fclose(out) == 0);
+    assert(size <= answer_most_bytes(question));
+    json_t *answer = json_loadb(text, size, 0, NULL);
+    assert(answer && json_array_size(json_object_get(answer, "predictions")) == question->examples);
+    json_decref(answer);
+    free(text);
+}
+
+static void ask(struct question_body body) {
+    static struct predictor *predictor;
+    if (!predictor)
+        predictor = load_model();
+    assert(question_memory_bytes(&body) >= body.size);
+    if (question_is_json(&body) && !(body.json = json_loadb(body.bytes, body.size, 0, NULL)))
+        return;
+    struct error error = {0};
+    struct question question;
+    if (question_read(&question, &body, predictor, NULL, &error))
+        check_answer(&question);
+    else
+        fuzz_check_error(&error);
+    question_done(&question);
+    json_decref((json_t *)body.json);
+}
+
+int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
+    static char unpacked[UNPACKED_MAX_BYTES];
+    struct question_body body = {.bytes = (const char *)data, .size = size};
+    struct error error = {0};
+    if (!question_is_gzip(&body))
+        ask(body);
+    else if (!question_unpack(&body, unpacked, sizeof unpacked, &size, &error))
+        fuzz_check_error(&error);
+    else if (size <= sizeof unpacked)
+        ask((struct question_body){.bytes = unpacked, .size = size});
+    return 0;
+}
