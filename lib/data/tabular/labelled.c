@@ -1,6 +1,7 @@
 /* The format `csv`. All of its work is done when it is opened, since the plan depends on it. */
 #include "data/tabular/labelled.h"
 
+#include <assert.h>
 #include <stdlib.h>
 #include <strings.h>
 
@@ -162,6 +163,7 @@ static bool prepare(struct dataset *dataset, bool new_target, struct error *erro
         (new_target && !fit(labelled, use, target, classifies, error)))
         return false;
     labelled->encoder = *use->encoder;
+    assert(labelled->encoder);
     return (labelled->encoding = encoding_new(labelled->encoder, labelled->table, error)) &&
            check_labels(labelled, dataset, error) &&
            weighting_init(&labelled->weighting, labelled->table, labelled->encoder,
