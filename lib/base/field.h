@@ -28,6 +28,8 @@ struct field {
     enum dtype dtype;
     struct shape shape; /* of one example */
 
+    /* Unless 0, it holds ids below this, or NO_ID where there is none: tokens, or classes. */
+    size_t ids;
     const struct id_column *columns; /* of the categories */
     size_t column_count;
     /* Of labels that a model should learn as center + spread * its output. Both 0 otherwise. */

@@ -129,7 +129,12 @@ bool array_pair_open(struct dataset *dataset, header_reader *read_header, struct
     }
     for (size_t field = 0; field < ARRAY_FIELDS; field++)
         declare(dataset, field, &pair->headers[field]);
-    return !has_scalar_labels(dataset) || read_file(dataset, FIELD_LABELS, NULL, error);
+    if (!has_scalar_labels(dataset))
+        return true;
+    if (!read_file(dataset, FIELD_LABELS, NULL, error))
+        return false;
+    dataset->fields[FIELD_LABELS].ids = column_count_classes(&dataset->columns[FIELD_LABELS]);
+    return true;
 }
 
 bool array_pair_check_classes(const struct dataset *dataset, size_t classes, struct error *error) {

@@ -6,6 +6,7 @@
 #include <string.h>
 #include <xxhash.h>
 
+#include "base/field.h"
 #include "kernels/kernels.h"
 
 size_t column_size_bytes(const struct column *column) {
@@ -37,6 +38,15 @@ size_t column_find_non_class(const struct column *column, size_t classes) {
             return row;
     }
     return column->rows;
+}
+
+size_t column_count_classes(const struct column *column) {
+    if (column_find_non_class(column, IDS_MAX) < column->rows)
+        return 0;
+    float largest = 0;
+    for (size_t row = 0; row < column->rows; row++)
+        largest = fmaxf(largest, column_value(column, row));
+    return (size_t)largest + 1;
 }
 
 void column_gather(const struct column *column, const size_t *indices, size_t count, float *out) {

@@ -26,6 +26,9 @@ float column_value(const struct column *column, size_t index);
 /* In a column of width 1, the first row that is not a whole number below `classes`, or `rows`. */
 size_t column_find_non_class(const struct column *column, size_t classes);
 
+/* In a column of width 1, one more than its largest value if all are class ids, or else 0. */
+size_t column_count_classes(const struct column *column);
+
 /* out[count, width] = the rows `indices`. */
 void column_gather(const struct column *column, const size_t *indices, size_t count, float *out);
 

@@ -50,6 +50,10 @@ struct source *source_new(json_t *object, const char *path, const struct extensi
     return source;
 }
 
+double source_usual_fraction(const struct source *source) {
+    return source ? source->format->usual_fraction : 0;
+}
+
 void source_free(struct source *source) {
     if (!source)
         return;
@@ -58,7 +62,7 @@ void source_free(struct source *source) {
 }
 
 struct dataset *dataset_open(const struct source *source, const struct opener *opener,
-                             uint64_t seed, const struct table_use *use, struct error *error) {
+                             uint64_t seed, const struct dataset_use *use, struct error *error) {
     struct dataset *dataset = memory_new(1, sizeof *dataset);
     *dataset = (struct dataset){.source = source,
                                 .opener = opener,
@@ -103,6 +107,18 @@ size_t dataset_examples(const struct dataset *dataset) {
 
 const struct field *dataset_fields(const struct dataset *dataset) {
     return dataset->fields;
+}
+
+const struct row_set *dataset_kept(const struct dataset *dataset) {
+    return dataset->kept;
+}
+
+const struct row_set *dataset_held_out(const struct dataset *dataset) {
+    return dataset->held_out;
+}
+
+const json_t *dataset_fitted(const struct dataset *dataset) {
+    return dataset->fitted;
 }
 
 size_t dataset_memory_bytes(const struct dataset *dataset) {
@@ -185,9 +201,19 @@ uint64_t dataset_fingerprint(const struct dataset *dataset) {
 
 void dataset_read(const struct dataset *dataset, size_t field, const size_t *indices, size_t count,
                   void *out) {
+    dataset_draw(dataset, field, indices, count, NULL, out);
+}
+
+size_t dataset_excluded(const struct dataset *dataset, size_t index, const uint32_t **ids) {
+    const struct format *format = dataset->source->format;
+    return format->excluded ? format->excluded(dataset, index, ids) : 0;
+}
+
+void dataset_draw(const struct dataset *dataset, size_t field, const size_t *indices, size_t count,
+                  const struct draw *draw, void *out) {
     assert(dataset->loaded);
     if (dataset->source->format->read)
-        dataset->source->format->read(dataset, field, indices, count, out);
+        dataset->source->format->read(dataset, field, indices, count, draw, out);
     else if (field < ARRAY_FIELDS)
         column_gather(&dataset->columns[field], indices, count, out);
 }

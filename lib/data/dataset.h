@@ -15,6 +15,10 @@
 
 struct source;
 
+/* The `fraction` of it that is held out where a spec names no set to evaluate on; 0 for none. A
+ * source that has one is opened before the rest of its spec is read, and splits itself. */
+double source_usual_fraction(const struct source *source);
+
 /* Checks the source `object`, found at `path` in the spec, and writes its defaults and its `format`
  * into it. Reads no file. The source borrows from `object`. */
 struct source *source_new(json_t *object, const char *path, const struct extension *extensions,
@@ -22,18 +26,41 @@ struct source *source_new(json_t *object, const char *path, const struct extensi
 void source_free(struct source *source);
 
 struct dataset;
-struct table_use;
+struct encoder;
+struct row_set;
+struct table_spec;
 
-/* Reads the headers and the labels. Borrows `source` and `opener`; only a table needs `use`. Every
- * fault of a file, a missing one included, is ERROR_BAD_DATA (or ERROR_FORBIDDEN), and names the
- * file and its spec field. */
+/* What a source needs to know of its run to be opened. Arrays need none of it. */
+struct dataset_use {
+    const struct table_spec *spec; /* which has the `fraction` to hold out, for every format */
+    bool for_training;             /* only then is it split and weighted */
+    /* The run's preprocessing, which is stored with its weights: the encoder of its tables, and
+     * what another format has to remember, as an object with its `format` and perhaps the `labels`
+     * of its classes. The first dataset that is opened makes its own if there is none, and with
+     * `refits_target` may replace one whose target does not suit. */
+    struct encoder **encoder;
+    json_t **fitted;
+    bool refits_target;
+    const atomic_bool *stop;
+};
+
+/* Reads the headers and the labels. Borrows `source` and `opener`; `use` may be NULL for arrays.
+ * Every fault of a file, a missing one included, is ERROR_BAD_DATA (or ERROR_FORBIDDEN), and names
+ * the file and its spec field. */
 struct dataset *dataset_open(const struct source *source, const struct opener *opener,
-                             uint64_t seed, const struct table_use *use, struct error *error);
+                             uint64_t seed, const struct dataset_use *use, struct error *error);
 void dataset_close(struct dataset *dataset);
 
 size_t dataset_examples(const struct dataset *dataset);            /* at least 1 */
 const struct field *dataset_fields(const struct dataset *dataset); /* FIELD_COUNT of them */
 size_t dataset_memory_bytes(const struct dataset *dataset);        /* once loaded */
+
+/* Of a format that splits itself: the examples to train on and those held out. Otherwise NULL. */
+const struct row_set *dataset_kept(const struct dataset *dataset);
+const struct row_set *dataset_held_out(const struct dataset *dataset);
+
+/* What its format has fitted, or NULL. */
+const json_t *dataset_fitted(const struct dataset *dataset);
 
 /* For a dry run: {"format", "examples", "shape", "dtype", "label_shape"}. A new reference. */
 json_t *dataset_describe(const struct dataset *dataset);
@@ -62,3 +89,16 @@ uint64_t dataset_fingerprint(const struct dataset *dataset);
 /* out[count, the field's shape] = that field of the examples `indices`. */
 void dataset_read(const struct dataset *dataset, size_t field, const size_t *indices, size_t count,
                   void *out);
+
+/* Where examples stand in a training step, for what a format draws at random. */
+struct draw {
+    uint64_t stream;  /* the step's */
+    size_t first_row; /* in its batch */
+};
+
+/* The same as dataset_read, for training. */
+void dataset_draw(const struct dataset *dataset, size_t field, const size_t *indices, size_t count,
+                  const struct draw *draw, void *out);
+
+/* The ids that an example's label is not ranked against, ascending. Returns how many there are. */
+size_t dataset_excluded(const struct dataset *dataset, size_t index, const uint32_t **ids);

@@ -21,15 +21,17 @@ struct dataset {
     const struct source *source;
     const struct opener *opener;
     uint64_t seed;
-    const struct table_use *use; /* while it is being opened */
-    void *state;                 /* the format's own, zeroed at first */
+    const struct dataset_use *use; /* while it is being opened */
+    void *state;                   /* the format's own, zeroed at first */
 
     size_t examples;
     enum dtype stored_dtype; /* of the inputs */
     struct field fields[FIELD_COUNT];
     struct column columns[ARRAY_FIELDS];
 
-    size_t other_bytes; /* of memory */
+    const struct row_set *kept, *held_out; /* both NULL unless it splits itself */
+    const json_t *fitted;                  /* `*use->fitted`, in a format that has one */
+    size_t other_bytes;                    /* of memory */
 
     bool loaded;
     uint64_t fingerprint;
@@ -39,6 +41,7 @@ struct format {
     const char *name;
     const struct key *keys;
     size_t settings_size, state_size;
+    double usual_fraction;
 
     /* Whether a source that names no format looks like this one. The table's last needs none. */
     bool (*claims)(const json_t *object);
@@ -49,9 +52,12 @@ struct format {
     /* Allocates and fills the columns. */
     bool (*load)(struct dataset *dataset, const atomic_bool *stop, struct error *error);
 
-    /* Instead, for a format without columns, whose `open` sets `loaded` and the fingerprint. */
+    /* Serves examples in place of the columns; `draw` is NULL in evaluation. A format that has no
+     * `load` sets `loaded` and the fingerprint in `open`. May be NULL. */
     void (*read)(const struct dataset *dataset, size_t field, const size_t *indices, size_t count,
-                 void *out);
+                 const struct draw *draw, void *out);
+    /* As dataset_excluded. May be NULL. */
+    size_t (*excluded)(const struct dataset *dataset, size_t index, const uint32_t **ids);
     /* Frees what the state points to. May be NULL. */
     void (*close)(struct dataset *dataset);
 };

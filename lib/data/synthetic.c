@@ -41,6 +41,7 @@ static bool synthetic_open(struct dataset *dataset, struct error *error) {
     dataset->stored_dtype = DTYPE_F32;
     dataset_declare(dataset, FIELD_INPUTS, &settings->shape);
     dataset_declare(dataset, FIELD_LABELS, &(struct shape){0});
+    dataset->fields[FIELD_LABELS].ids = settings->classes;
     return dataset_memory_bytes(dataset) != SIZE_MAX ||
            fail_key(error, dataset->source->path.text, "shape",
                     "%zu examples of shape %s are more than any memory holds", settings->examples,

@@ -23,6 +23,9 @@ enum {
 struct feed {
     void (*read)(void *context, size_t field, size_t first_row, size_t rows, void *out);
     void *context;
+    /* The ids that a row's labels are not ranked against, ascending, and their number. May be NULL.
+     */
+    size_t (*excluded)(void *context, size_t row, const uint32_t **ids);
 };
 
 struct batch {

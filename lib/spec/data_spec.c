@@ -135,9 +135,9 @@ bool data_spec_read(struct data_spec *data, json_t *object, const char *path,
     if (given.train &&
         !read_source(&data->train, data, given.train, key_path("%s.train", path), error))
         return false;
-    if (source_is_table(data->train.source) && !given.eval && !given.evals)
-        json_object_set_new(object, "eval",
-                            given.eval = json_pack("{s:f}", "fraction", usual_fraction));
+    double fraction = source_usual_fraction(data->train.source);
+    if (fraction && !given.eval && !given.evals)
+        json_object_set_new(object, "eval", given.eval = json_pack("{s:f}", "fraction", fraction));
     return (given.eval
                 ? read_eval(data, given.eval, key_path("val"), key_path("%s.eval", path), error)
                 : read_named_evals(data, given.evals, error)) &&

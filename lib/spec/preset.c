@@ -33,6 +33,8 @@ bool preset_expand(json_t *model, const char *path, const struct data_facts *fac
     if (!keys_read_one(model, path, &name_key, &index, error))
         return false;
     const struct preset *preset = presets[index];
+    if (facts && preset->needs_table && !facts->encoder)
+        return fail_key(error, path, "preset", "is for tables, and the data is none");
     void *settings = memory_new(1, preset->settings_size);
     const struct key_set sets[] = {{common_keys, NULL}, {preset->keys, settings}};
     const struct draft draft = {json_array(), path, facts, outputs};
@@ -45,6 +47,15 @@ bool preset_expand(json_t *model, const char *path, const struct data_facts *fac
     json_decref(draft.layers);
     free(settings);
     return ok;
+}
+
+json_t *spec_fill(json_t *object, const char *key, json_t *value) {
+    const json_t *given = json_object_get(object, key);
+    if (given && !json_is_null(given))
+        json_decref(value);
+    else
+        json_object_set_new(object, key, value);
+    return json_object_get(object, key);
 }
 
 void draft_add(const struct draft *draft, const char *name, const char *type, const char *format,
@@ -110,7 +121,7 @@ static bool arranges_itself(const json_t *layer) {
 size_t preset_imply_layers(json_t *model, const struct data_facts *facts) {
     json_t *layers = json_object_get(model, "layers");
     bool wanted = false;
-    for (size_t i = 0; facts && i < facts->encoder->feature_count; i++)
+    for (size_t i = 0; facts && facts->encoder && i < facts->encoder->feature_count; i++)
         wanted |=
             facts->encoder->features[i].type == FEATURE_CATEGORICAL && json_array_size(layers) > 0;
     for (size_t i = 0; i < json_array_size(layers); i++)

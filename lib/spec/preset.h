@@ -8,7 +8,9 @@
 /* What is known of a run's data before the rest of its spec is read. */
 struct data_facts {
     size_t examples; /* to train on */
-    const struct encoder *encoder;
+    struct field fields[FIELD_COUNT];
+    const struct encoder *encoder; /* NULL unless it is a table */
+    const json_t *fitted;          /* as in struct dataset_use, or NULL */
 };
 
 /* One expansion. */
@@ -16,16 +18,20 @@ struct draft {
     json_t *layers;
     const char *path;
     const struct data_facts *facts;
-    size_t outputs;
+    size_t outputs; /* that the loss and the labels call for */
 };
 
 struct preset {
     const char *name;
     const struct key *keys;
     size_t settings_size;
+    bool needs_table;
+    /* Writes defaults into a spec, which is unchecked, before its data is opened. May be NULL. */
+    void (*prepare)(json_t *spec);
     bool (*expand)(const struct draft *draft, const void *settings, struct error *error);
 
-    /* The default optimizer, as a new reference, if it is not that of all tables. May be NULL. */
+    /* The default optimizer, as a new reference, for a table, if it is not that of all tables. May
+     * be NULL. */
     json_t *(*optimizer)(const struct data_facts *facts, double batch_size);
     double stamina; /* what the default length is multiplied by */
 };
@@ -43,6 +49,9 @@ bool preset_expand(json_t *model, const char *path, const struct data_facts *fac
 /* Puts layers that embed a table's categories before a list of layers that would not see them, and
  * returns how many. */
 size_t preset_imply_layers(json_t *model, const struct data_facts *facts);
+
+/* Gives `object` a member unless it has one. Takes `value`, and returns the member. */
+json_t *spec_fill(json_t *object, const char *key, json_t *value);
 
 /* Appends a layer, which has the members of `format`, as for json_pack, after its name and type. */
 void draft_add(const struct draft *draft, const char *name, const char *type, const char *format,

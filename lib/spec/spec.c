@@ -53,19 +53,24 @@ static json_t *with_default(json_t *spec, const char *key, const char *fallback)
     return json_object_get(spec, key);
 }
 
+static size_t count_outputs(const struct data_facts *facts, const struct loss *loss) {
+    const struct field *labels = &facts->fields[FIELD_LABELS];
+    size_t classes = facts->encoder ? encoder_classes(facts->encoder) : labels->ids;
+    return loss->type->kind == OUTPUT_CLASSES && classes ? classes : shape_size(&labels->shape);
+}
+
 /* A preset stays unread in an evaluation that has not seen its data yet. */
 static bool read_model(struct stage_spec *stage, json_t *model, const char *path,
                        const struct spec *spec, const struct data_facts *facts,
                        struct error *error) {
     size_t implied = preset_imply_layers(model, facts);
     if (json_object_get(model, "preset")) {
-        size_t classes =
-            facts && spec->loss.type->kind == OUTPUT_CLASSES ? encoder_classes(facts->encoder) : 0;
-        if (!preset_expand(model, path, facts, size_max(classes, 1), error))
+        if (!preset_expand(model, path, facts, facts ? count_outputs(facts, &spec->loss) : 0,
+                           error))
             return false;
         if (!facts)
             return !mode_trains(spec->job.mode) ||
-                   fail_key(error, path, "preset", "is for tables, and the data is none");
+                   fail_key(error, path, "preset", "needs data.train");
     }
     stage->graph = graph_new(model, path, implied, spec->extensions, error);
     return stage->graph != NULL;
@@ -200,7 +205,7 @@ static bool read_spec(struct spec *spec, const struct data_facts *facts, struct 
     struct sections sections;
     if (!top_level_read(&spec->job, &sections, json, error))
         return false;
-    if (facts)
+    if (facts && facts->encoder)
         table_fill_defaults(json, spec->job.mode, facts);
     spec->seed = sections.seed;
     with_default(json, "seed", "0");

@@ -36,7 +36,7 @@ struct spec {
 /* Reads a copy of `json`. In the evaluation modes a stage's data and model may be missing: its
  * `data.eval_count` is then 0, or its `graph` NULL. */
 struct spec *spec_new(const json_t *json, const struct extension *extensions, struct error *error);
-/* The same for a table, of which `facts` give the defaults and let presets expand. */
+/* The same with `facts`, which let presets expand and give a table's defaults. */
 struct spec *spec_new_for(const json_t *json, const struct extension *extensions,
                           const struct data_facts *facts, struct error *error);
 void spec_free(struct spec *spec);

@@ -13,15 +13,6 @@ static json_t *given(const json_t *object, const char *key) {
     return json_is_null(value) ? NULL : value;
 }
 
-/* Takes `value`. */
-static json_t *fill(json_t *object, const char *key, json_t *value) {
-    if (given(object, key))
-        json_decref(value);
-    else
-        json_object_set_new(object, key, value);
-    return given(object, key);
-}
-
 static bool is_a(const json_t *value, const char *type) {
     const char *name =
         json_string_value(json_is_object(value) ? json_object_get(value, "type") : value);
@@ -82,7 +73,7 @@ static const json_t *declaration_of(json_t *columns, const char *column) {
 
 void table_declare_pair(json_t *data, const json_t *model, const json_t *names,
                         const char *time_column) {
-    json_t *columns = fill(data, "columns", json_object());
+    json_t *columns = spec_fill(data, "columns", json_object());
     size_t open = !given(model, "user") + !given(model, "item");
     for (int pass = 0; pass < 2; pass++) {
         for (size_t i = 0; i < json_array_size(names); i++) {
@@ -128,20 +119,20 @@ static void fill_length(json_t *spec, enum mode mode, double epochs) {
         EVALUATIONS = 20,
         PATIENCE = 8
     };
-    json_t *trainer = fill(spec, "trainer", json_object());
+    json_t *trainer = spec_fill(spec, "trainer", json_object());
     if (given(spec, "stages") || has_duration(trainer, "train"))
         return;
-    fill(trainer, "train_epochs", json_real(ceil(epochs)));
+    spec_fill(trainer, "train_epochs", json_real(ceil(epochs)));
     if (!has_duration(trainer, "eval_every") && !given(trainer, "evals_per_epoch"))
-        fill(trainer, "eval_every_percent", json_real(1.0 / EVALUATIONS));
+        spec_fill(trainer, "eval_every_percent", json_real(1.0 / EVALUATIONS));
     const json_t *evals = given(given(spec, "data"), "evals");
     if (mode == MODE_TRAIN_AND_EVAL && (!evals || json_object_size(evals)))
-        fill(trainer, "early_stopping", json_pack("{s:i}", "patience", PATIENCE));
+        spec_fill(trainer, "early_stopping", json_pack("{s:i}", "patience", PATIENCE));
 }
 
 static void fill_optimizer(json_t *spec, const struct preset *preset,
                            const struct data_facts *facts) {
-    json_t *optimizer = fill(spec, "optimizer", json_object()), *value;
+    json_t *optimizer = spec_fill(spec, "optimizer", json_object()), *value;
     if (given(optimizer, "type") && !is_a(optimizer, "adamw"))
         return;
     double batch_size = fmax(json_number_value(given(given(spec, "data"), "batch_size")), 1);
@@ -151,10 +142,11 @@ static void fill_optimizer(json_t *spec, const struct preset *preset,
             : json_pack("{s:f, s:f}", "learning_rate", 0.003, "weight_decay", 0.05);
     const char *key;
     json_object_foreach(usual, key, value) {
-        fill(optimizer, key, json_incref(value));
+        spec_fill(optimizer, key, json_incref(value));
     }
     json_decref(usual);
-    fill(optimizer, "schedule", json_pack("{s:s, s:f}", "type", "cosine", "warmup_percent", 0.05));
+    spec_fill(optimizer, "schedule",
+              json_pack("{s:s, s:f}", "type", "cosine", "warmup_percent", 0.05));
 }
 
 void table_fill_defaults(json_t *spec, enum mode mode, const struct data_facts *facts) {
@@ -162,20 +154,20 @@ void table_fill_defaults(json_t *spec, enum mode mode, const struct data_facts *
     const json_t *model = given(first, "model");
     const struct preset *preset = preset_of(model) ? preset_of(model) : &tabular_preset;
     if (!given(model, "layers") && !given(model, "preset"))
-        fill(fill(spec, "model", json_object()), "preset", json_string(preset->name));
+        spec_fill(spec_fill(spec, "model", json_object()), "preset", json_string(preset->name));
 
     size_t classes = encoder_classes(facts->encoder);
     bool one_logit = classes == 2 && last_units(model) != 2;
-    fill(spec, "loss",
-         json_string(!classes    ? "mse"
-                     : one_logit ? "sigmoid_cross_entropy"
-                                 : "softmax_cross_entropy"));
-    fill(spec, "metrics",
-         !classes       ? json_pack("[sss]", "rmse", "mae", "r2")
-         : classes == 2 ? json_pack("[ss]", "accuracy", "auc")
-                        : json_pack("[s]", "accuracy"));
-    fill(fill(spec, "data", json_object()), "batch_size",
-         json_size(choose_batch_size(facts->examples)));
+    spec_fill(spec, "loss",
+              json_string(!classes    ? "mse"
+                          : one_logit ? "sigmoid_cross_entropy"
+                                      : "softmax_cross_entropy"));
+    spec_fill(spec, "metrics",
+              !classes       ? json_pack("[sss]", "rmse", "mae", "r2")
+              : classes == 2 ? json_pack("[ss]", "accuracy", "auc")
+                             : json_pack("[s]", "accuracy"));
+    spec_fill(spec_fill(spec, "data", json_object()), "batch_size",
+              json_size(choose_batch_size(facts->examples)));
     if (mode_trains(mode)) {
         fill_optimizer(spec, preset, facts);
         fill_length(spec, mode, preset->stamina * choose_epochs(facts->examples));

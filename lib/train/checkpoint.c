@@ -50,10 +50,13 @@ json_t *checkpoint_describe_model(const json_t *spec, uint64_t step, size_t stag
     put(metadata, "stage", json_size(stage));
     put(metadata, "spec", json_deep_copy(spec));
     put(metadata, "preprocessing",
-        json_pack("{s:o, s:o, s:f, s:O*}", "input_shape", json_shape(&fields[FIELD_INPUTS].shape),
-                  "label_shape", json_shape(&fields[FIELD_LABELS].shape), "scale",
+        json_pack("{s:o, s:o, s:o, s:o, s:f, s:O*, s:O*}", "input_shape",
+                  json_shape(&fields[FIELD_INPUTS].shape), "label_shape",
+                  json_shape(&fields[FIELD_LABELS].shape), "input_ids",
+                  json_size(fields[FIELD_INPUTS].ids), "label_ids",
+                  json_size(fields[FIELD_LABELS].ids), "scale",
                   (double)dataset_input_scale(trained_on), "table",
-                  table ? table->encoder->json : NULL));
+                  table ? table->encoder->json : NULL, "fitted", dataset_fitted(trained_on)));
     return metadata;
 }
 
@@ -134,10 +137,11 @@ const char *checkpoint_preprocessing_text(const struct checkpoint *checkpoint) {
     return checkpoint ? get_text(checkpoint->file, "preprocessing") : "";
 }
 
-static bool read_shape(struct field *fields, size_t field, json_t *dims) {
+static bool read_shape(struct field *fields, size_t field, json_t *dims, const json_t *ids) {
     static const struct key shape_key = {.type = KEY_SHAPE, .min = 1, .max = 1e15};
     struct error error;
     fields[field] = field_of(field, (struct shape){0});
+    fields[field].ids = size_min((size_t)json_integer_value(ids), IDS_MAX);
     return json_is_array(dims) &&
            (json_array_size(dims) == 0 ||
             keys_read_value(dims, "", &shape_key, &fields[field].shape, &error));
@@ -159,12 +163,20 @@ bool checkpoint_read_preprocessing(const struct checkpoint *checkpoint,
         memcpy(fields, preprocessing->encoder->fields, sizeof preprocessing->fields);
     else if (!table)
         ok = (json_is_number(scale) &&
-              read_shape(fields, FIELD_INPUTS, json_object_get(stored, "input_shape")) &&
-              read_shape(fields, FIELD_LABELS, json_object_get(stored, "label_shape"))) ||
+              read_shape(fields, FIELD_INPUTS, json_object_get(stored, "input_shape"),
+                         json_object_get(stored, "input_ids")) &&
+              read_shape(fields, FIELD_LABELS, json_object_get(stored, "label_shape"),
+                         json_object_get(stored, "label_ids"))) ||
              fail(error, ERROR_CORRUPT, "%s does not describe its inputs",
                   safetensors_name(checkpoint->file));
+    preprocessing->fitted = ok ? json_incref(json_object_get(stored, "fitted")) : NULL;
     json_decref(stored);
     return ok;
+}
+
+void preprocessing_done(struct preprocessing *preprocessing) {
+    encoder_free(preprocessing->encoder);
+    json_decref(preprocessing->fitted);
 }
 
 static bool match_weights(const struct checkpoint *checkpoint, const struct param_list *params,

@@ -44,11 +44,14 @@ void checkpoint_close(struct checkpoint *checkpoint);
 struct preprocessing {
     struct field fields[FIELD_COUNT];
     float input_scale;       /* for arrays: what they are multiplied by */
-    struct encoder *encoder; /* for a table, and otherwise NULL; the caller frees it */
+    struct encoder *encoder; /* for a table, and otherwise NULL */
+    json_t *fitted;          /* as in struct dataset_use, or NULL */
 };
 
 bool checkpoint_read_preprocessing(const struct checkpoint *checkpoint,
                                    struct preprocessing *preprocessing, struct error *error);
+/* Safe after a failure too. */
+void preprocessing_done(struct preprocessing *preprocessing);
 
 /* The same as it is stored, for telling two apart. Empty for NULL. */
 const char *checkpoint_preprocessing_text(const struct checkpoint *checkpoint);

@@ -73,7 +73,7 @@ static bool read_spec(struct experiment *experiment, const json_t *json,
     if (data_survey_take(&experiment->survey, completed, checkpoint, setup->extensions,
                          &experiment->shelf, error))
         experiment->spec =
-            spec_new_for(completed, setup->extensions, facts->encoder ? facts : NULL, error);
+            spec_new_for(completed, setup->extensions, facts->examples ? facts : NULL, error);
     json_decref(completed);
     const struct spec *spec = experiment->spec;
     if (!spec)

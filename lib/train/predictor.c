@@ -128,6 +128,10 @@ const struct encoder *predictor_encoder(const struct predictor *predictor) {
     return predictor->stored.preprocessing.encoder;
 }
 
+const json_t *predictor_fitted(const struct predictor *predictor) {
+    return predictor->stored.preprocessing.fitted;
+}
+
 const struct shape *predictor_input_shape(const struct predictor *predictor) {
     return &predictor->graph->inputs->shape;
 }

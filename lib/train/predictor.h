@@ -25,6 +25,8 @@ uint64_t predictor_step(const struct predictor *predictor);
 const struct loss *predictor_loss(const struct predictor *predictor);
 /* NULL unless it was trained on a table. */
 const struct encoder *predictor_encoder(const struct predictor *predictor);
+/* What a format other than a table has fitted, or NULL; see struct dataset_use. */
+const json_t *predictor_fitted(const struct predictor *predictor);
 /* Of one example. */
 const struct shape *predictor_input_shape(const struct predictor *predictor);
 const struct shape *predictor_output_shape(const struct predictor *predictor);

@@ -187,14 +187,15 @@ static struct checkpoint *open_whole(const struct candidate *candidate, struct e
     return NULL;
 }
 
-/* The newest whole save that the run would go on from, if that has a table's preprocessing. */
+/* The newest whole save that the run would go on from, if that has fitted preprocessing. */
 static struct checkpoint *find_preprocessing(const struct run_setup *setup) {
     const char *if_exists = json_string_value(json_object_get(setup->spec, "if_exists"));
     struct survey found;
     struct error error;
     bool wanted = survey(&found, setup, &error) &&
                   (found.own || (if_exists && strcmp(if_exists, "resume") == 0)) &&
-                  strstr(checkpoint_preprocessing_text(found.newest), "\"table\"");
+                  (strstr(checkpoint_preprocessing_text(found.newest), "\"table\"") ||
+                   strstr(checkpoint_preprocessing_text(found.newest), "\"fitted\""));
     checkpoint_close(found.newest);
     struct saves saves = {0};
     struct checkpoint *whole = NULL;

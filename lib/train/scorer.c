@@ -25,7 +25,7 @@ static bool check_fit(const struct stage *stage, const struct checkpoint *checkp
         return true;
     if (!checkpoint_read_preprocessing(checkpoint, &stored, &unreadable))
         return false;
-    encoder_free(stored.encoder);
+    preprocessing_done(&stored);
     if (shape_equal(given, &trained[FIELD_INPUTS].shape))
         return false;
     error_set(error, ERROR_BAD_DATA, "its inputs have shape %s, but the model was trained on %s",

@@ -27,13 +27,17 @@ const struct dataset *shelf_open(struct shelf *shelf, const struct data_spec *da
     for (size_t i = 0; i < shelf->count; i++) {
         struct shelved *item = &shelf->items[i];
         if (strcmp(item->split, split) == 0 && json_equal(item->from->json, from->json) &&
-            (!source_is_table(from->source) || same_use(&item->data->table, &data->table))) {
+            (!dataset_kept(item->dataset) || same_use(&item->data->table, &data->table))) {
             item->read |= read;
             return item->dataset;
         }
     }
-    const struct table_use use = {&data->table, from == &data->train, &shelf->encoder,
-                                  shelf->refits_target && shelf->count == 0, shelf->stop};
+    const struct dataset_use use = {&data->table,
+                                    from == &data->train,
+                                    &shelf->encoder,
+                                    &shelf->fitted,
+                                    shelf->refits_target && shelf->count == 0,
+                                    shelf->stop};
     struct dataset *dataset = dataset_open(from->source, shelf->opener, shelf->seed, &use, error);
     if (!dataset)
         return NULL;
@@ -47,6 +51,7 @@ void shelf_done(struct shelf *shelf) {
         dataset_close(shelf->items[i].dataset);
     free(shelf->items);
     encoder_free(shelf->encoder);
+    json_decref(shelf->fitted);
 }
 
 json_t *shelf_warnings(const struct shelf *shelf) {

@@ -17,8 +17,9 @@ struct shelf {
     uint64_t seed;
     const atomic_bool *stop; /* may be NULL */
 
-    /* Of all the run's tables, and owned. Unless it is given, the first of them fits it. */
+    /* The run's preprocessing, as in struct dataset_use, and owned. */
     struct encoder *encoder;
+    json_t *fitted;
     bool refits_target;
 
     struct shelved *items;

@@ -19,16 +19,15 @@ bool crew_muster(const struct crew *crew, struct error *error) {
 }
 
 static struct subset all_of(const struct dataset *dataset) {
-    const struct labelled *table = dataset_labelled(dataset);
-    return table ? subset_of_rows(dataset, &table->split.kept) : subset_whole(dataset);
+    return dataset_kept(dataset) ? subset_of_rows(dataset, dataset_kept(dataset))
+                                 : subset_whole(dataset);
 }
 
 static bool hold_out(struct stage *stage, size_t set, const struct dataset *dataset,
                      struct error *error) {
     const struct eval_spec *eval = &stage->spec->data.evals[set];
-    const struct labelled *table = dataset_labelled(dataset);
-    if (table) {
-        stage->evals[set] = subset_of_rows(dataset, &table->split.held_out);
+    if (dataset_held_out(dataset)) {
+        stage->evals[set] = subset_of_rows(dataset, dataset_held_out(dataset));
         return true;
     }
     size_t examples = dataset_examples(dataset);
@@ -247,11 +246,19 @@ void stage_list_params(const struct stage *stage, struct tensor_list *list) {
 struct selection {
     const struct dataset *dataset;
     size_t *indices;
+    const struct batch *training; /* NULL in evaluation */
 };
 
 static void read_selection(void *context, size_t field, size_t first_row, size_t rows, void *out) {
     const struct selection *selection = context;
-    dataset_read(selection->dataset, field, selection->indices + first_row, rows, out);
+    const struct draw draw = {selection->training ? selection->training->random : 0, first_row};
+    dataset_draw(selection->dataset, field, selection->indices + first_row, rows,
+                 selection->training ? &draw : NULL, out);
+}
+
+static size_t exclude_selection(void *context, size_t row, const uint32_t **ids) {
+    const struct selection *selection = context;
+    return dataset_excluded(selection->dataset, selection->indices[row], ids);
 }
 
 static const float *weigh_rows(const struct stage *stage, const size_t *indices) {
@@ -278,6 +285,7 @@ void stage_train(struct stage *stage, uint64_t step, uint64_t position, struct t
         .random = random_stream((uint64_t)stage->run->seed, RANDOM_STEP, step),
         .sink = optimizer_begin(optimizer, step - stage->span->begin),
     };
+    selection.training = &batch;
     struct outcome outcome = model_train(stage->model, &batch, team);
     optimizer_end(optimizer, team);
     tally_add(&stage->loop, &outcome);
@@ -296,7 +304,7 @@ static void evaluate_shard(void *result, void *const *arguments, size_t rows, si
     struct selection selection = {evaluation->dataset, arguments[1]};
     for (size_t i = real_rows; i < rows; i++)
         selection.indices[i] = selection.indices[0];
-    struct batch batch = {.rows = rows, .feed = {read_selection, &selection}};
+    struct batch batch = {.rows = rows, .feed = {read_selection, &selection, exclude_selection}};
     struct outcome outcome = model_evaluate(evaluation->stage->model, &batch, evaluation->team);
     outcome.rows = real_rows;
     tally_add(&evaluation->stage->evaluation, &outcome);

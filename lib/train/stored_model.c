@@ -25,5 +25,5 @@ bool stored_model_read(struct stored_model *model, const struct checkpoint *chec
 
 void stored_model_done(struct stored_model *model) {
     spec_free(model->spec);
-    encoder_free(model->preprocessing.encoder);
+    preprocessing_done(&model->preprocessing);
 }

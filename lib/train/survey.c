@@ -1,6 +1,7 @@
-/* Surveying a table. Any thread that may block. */
+/* Surveying the data. Any thread that may block. */
 #include "train/survey.h"
 
+#include "data/row_set.h"
 #include "data/tabular/labelled.h"
 #include "spec/patch.h"
 #include "spec/table_defaults.h"
@@ -28,28 +29,58 @@ static bool declare_pair(struct data_survey *survey, json_t *spec, const struct 
     return read_data(survey, spec, survey->data.extensions, error);
 }
 
-static bool take_encoder(struct shelf *shelf, const struct checkpoint *checkpoint,
-                         struct error *error) {
+/* Only the kind that the data has: a text model may be the start of a table's. */
+static bool take_preprocessing(struct data_survey *survey, struct shelf *shelf,
+                               const struct checkpoint *checkpoint, struct error *error) {
     struct preprocessing stored;
     if (!checkpoint_read_preprocessing(checkpoint, &stored, error))
         return false;
-    shelf->encoder = stored.encoder;
+    const struct source_spec *first = data_spec_first(&survey->data);
+    memcpy(survey->facts.fields, stored.fields, sizeof stored.fields);
+    if (source_is_table(first->source)) {
+        shelf->encoder = stored.encoder;
+        stored.encoder = NULL;
+    }
+    if (json_equal(json_object_get(stored.fitted, "format"),
+                   json_object_get(first->json, "format")))
+        shelf->fitted = json_incref(stored.fitted);
+    preprocessing_done(&stored);
     return true;
 }
 
-static bool inherit_encoder(struct shelf *shelf, const json_t *spec,
-                            const struct checkpoint *checkpoint, struct error *error) {
+static bool inherit(struct data_survey *survey, struct shelf *shelf, const json_t *spec,
+                    const struct checkpoint *checkpoint, struct error *error) {
     if (checkpoint)
-        return take_encoder(shelf, checkpoint, error) &&
-               (shelf->encoder ||
+        return take_preprocessing(survey, shelf, checkpoint, error) &&
+               (shelf->encoder || !source_is_table(data_spec_first(&survey->data)->source) ||
                 fail_key(error, "", "data",
-                         "is a table, and the checkpoint's model was trained on arrays"));
+                         "is a table, and the checkpoint's model was not trained on one"));
     struct checkpoint *first = warm_start_peek(spec, shelf->opener);
-    bool ok =
-        !first || take_encoder(shelf, first, error) || fail_at(error, "trainer.init_from", "path");
+    bool ok = !first || take_preprocessing(survey, shelf, first, error) ||
+              fail_at(error, "trainer.init_from", "path");
     checkpoint_close(first);
     shelf->refits_target = true;
     return ok;
+}
+
+static bool open_first(struct data_survey *survey, struct shelf *shelf, struct error *error) {
+    const struct data_spec *data = &survey->data;
+    const struct dataset *dataset =
+        shelf_open(shelf, data, data_spec_first(data),
+                   data->train.source ? "train" : data->evals[0].split.text, false, error);
+    if (!dataset)
+        return false;
+    survey->facts.examples =
+        dataset_kept(dataset) ? dataset_kept(dataset)->count : dataset_examples(dataset);
+    memcpy(survey->facts.fields, dataset_fields(dataset), sizeof survey->facts.fields);
+    return true;
+}
+
+static const struct preset *first_preset(const json_t *spec) {
+    json_t *first = patch_complete(spec, NULL, 0);
+    const struct preset *preset = preset_of(json_object_get(first, "model"));
+    json_decref(first);
+    return preset;
 }
 
 bool data_survey_take(struct data_survey *survey, json_t *spec, const struct checkpoint *checkpoint,
@@ -60,32 +91,32 @@ bool data_survey_take(struct data_survey *survey, json_t *spec, const struct che
     if (!top_level_read(&job, &sections, spec, error))
         return false;
     shelf->seed = (uint64_t)sections.seed;
+    const struct preset *preset = first_preset(spec);
+    if (preset && preset->prepare)
+        preset->prepare(spec);
 
-    /* Where there is no table, the reader of the whole spec is better placed to say what is wrong.
+    /* Where there are only arrays, the reader of the whole spec is better placed to say what is
+     * wrong.
      */
     const struct data_spec *data = &survey->data;
     if (!read_data(survey, spec, extensions, error))
         return !json_object_get(sections.data, "target") &&
                !json_object_get(json_object_get(sections.data, "train"), "path");
-    if (!source_is_table(data_spec_first(data)->source))
+    const struct source *source = data_spec_first(data)->source;
+    if (!source || !(preset || source_usual_fraction(source)))
         return true;
 
-    bool pairs = preset_of(json_object_get(survey->json, "model")) == &matrix_factorization_preset;
-    if ((pairs && data->train.source && (mode_trains(job.mode) || !checkpoint) &&
-         !declare_pair(survey, spec, shelf, error)) ||
-        !inherit_encoder(shelf, spec, checkpoint, error))
+    bool opens = mode_trains(job.mode) || !checkpoint;
+    if (opens && preset == &matrix_factorization_preset && source_is_table(data->train.source) &&
+        !declare_pair(survey, spec, shelf, error))
         return false;
-    const struct dataset *dataset = NULL;
-    if (mode_trains(job.mode) || !checkpoint) {
-        bool trained_on = data->train.source != NULL;
-        dataset = shelf_open(shelf, data, data_spec_first(data),
-                             trained_on ? "train" : data->evals[0].split.text, false, error);
-        if (!dataset)
-            return false;
-    }
-    survey->facts = (struct data_facts){dataset ? dataset_labelled(dataset)->split.kept.count
-                                                : shelf->encoder->rows,
-                                        shelf->encoder};
+    if (!inherit(survey, shelf, spec, checkpoint, error) ||
+        (opens && !open_first(survey, shelf, error)))
+        return false;
+    if (!opens)
+        survey->facts.examples = shelf->encoder ? shelf->encoder->rows : 1;
+    survey->facts.encoder = shelf->encoder;
+    survey->facts.fitted = shelf->fitted;
     return true;
 }
 

@@ -1,5 +1,5 @@
-/* A first look at a run's data. The spec of a table can only be read once the table has been, since
- * its defaults and its model depend on the columns. */
+/* A first look at a run's data. Presets depend on its shapes, and a table's defaults on its
+ * columns. */
 #pragma once
 
 #include "spec/preset.h"
@@ -10,12 +10,12 @@
 struct data_survey {
     json_t *json; /* the first stage, as a spec without stages */
     struct data_spec data;
-    struct data_facts facts; /* without an encoder unless the data is a table */
+    struct data_facts facts; /* without examples if nothing needs them */
 };
 
-/* Gives an empty shelf its seed and, for a table, its encoder: that of `checkpoint`, which may be
- * NULL, or of the spec's `init_from`, or else a new one. It may add to `spec`. `survey` starts
- * zeroed, and needs data_survey_done even if this fails. */
+/* Gives an empty shelf its seed and, for data that has any, its preprocessing: that of
+ * `checkpoint`, which may be NULL, or of the spec's `init_from`, or else a new one. It may add to
+ * `spec`. `survey` starts zeroed, and needs data_survey_done even if this fails. */
 bool data_survey_take(struct data_survey *survey, json_t *spec, const struct checkpoint *checkpoint,
                       const struct extension *extensions, struct shelf *shelf, struct error *error);
 void data_survey_done(struct data_survey *survey);

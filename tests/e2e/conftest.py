@@ -9,6 +9,14 @@ pytest.register_assert_rewrite("harness")
 from harness import Daemon  # noqa: E402
 
 
+@pytest.fixture(autouse=True, scope="session")
+def own_cache(tmp_path_factory):
+    """Keeps the worker's converted tables out of the user's home."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("XDG_CACHE_HOME", str(tmp_path_factory.mktemp("cache")))
+        yield
+
+
 def starter(stack, folders):
     def start(**options):
         daemon = Daemon(folders.mktemp("traind"), **options)

@@ -53,7 +53,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
     if (checkpoint) {
         struct preprocessing preprocessing;
         if (checkpoint_read_preprocessing(checkpoint, &preprocessing, &error))
-            encoder_free(preprocessing.encoder);
+            preprocessing_done(&preprocessing);
         spec = spec_new(checkpoint->spec, NULL, &error);
     }
     if (spec)

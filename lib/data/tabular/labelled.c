@@ -33,7 +33,7 @@ static void want_role(struct wants *wants, const char *name, enum cell_type type
 
 static struct table *open_table(const struct dataset *dataset, bool new_target,
                                 struct error *error) {
-    const struct table_use *use = dataset->use;
+    const struct dataset_use *use = dataset->use;
     const struct table_spec *spec = use->spec;
     struct wants wants = {0};
     if (*use->encoder) {
@@ -70,7 +70,7 @@ static struct table *open_table(const struct dataset *dataset, bool new_target,
 }
 
 /* Fits all of the encoder, or only the target of the one that there is. */
-static bool fit(struct labelled *labelled, const struct table_use *use,
+static bool fit(struct labelled *labelled, const struct dataset_use *use,
                 const struct table_column *column, bool classifies, struct error *error) {
     const struct encoder *before = *use->encoder;
     for (size_t i = 0; before && i < before->feature_count; i++)
@@ -142,7 +142,7 @@ static void warn_of_one_class(const struct labelled *labelled) {
 }
 
 static bool prepare(struct dataset *dataset, bool new_target, struct error *error) {
-    const struct table_use *use = dataset->use;
+    const struct dataset_use *use = dataset->use;
     struct labelled *labelled = dataset->state;
     if (!(labelled->table = open_table(dataset, new_target, error)))
         return false;
@@ -181,7 +181,7 @@ static void labelled_close(struct dataset *dataset) {
 }
 
 static bool labelled_open(struct dataset *dataset, struct error *error) {
-    const struct table_use *use = dataset->use;
+    const struct dataset_use *use = dataset->use;
     const char *target = use->spec->target;
     bool has_target =
         *use->encoder && (!target || strcasecmp((*use->encoder)->target.name, target) == 0);
@@ -211,6 +211,8 @@ static bool labelled_open(struct dataset *dataset, struct error *error) {
     dataset->fingerprint = labelled->table->fingerprint;
     dataset->other_bytes =
         encoding_memory_bytes(labelled->encoding) + 2 * labelled->split.kept.memory.size_bytes;
+    dataset->kept = &labelled->split.kept;
+    dataset->held_out = &labelled->split.held_out;
     dataset->loaded = true;
     warn_of_one_class(labelled);
     return true;
@@ -232,7 +234,8 @@ static bool labelled_check_classes(const struct dataset *dataset, size_t classes
 }
 
 static void labelled_read(const struct dataset *dataset, size_t field, const size_t *indices,
-                          size_t count, void *out) {
+                          size_t count, const struct draw *draw, void *out) {
+    (void)draw;
     encoding_read(dataset_labelled(dataset)->encoding, field, indices, count, out);
 }
 
@@ -245,6 +248,7 @@ const struct format csv_format = {
     .keys = csv_keys,
     .settings_size = sizeof(struct csv_settings),
     .state_size = sizeof(struct labelled),
+    .usual_fraction = 0.1,
     .claims = labelled_claims,
     .open = labelled_open,
     .check_classes = labelled_check_classes,

@@ -5,17 +5,6 @@
 #include "data/tabular/split.h"
 #include "data/tabular/weighting.h"
 
-/* What a table needs to know, besides its source, to be opened. */
-struct table_use {
-    const struct table_spec *spec;
-    bool for_training; /* only then is it split and weighted */
-    /* The run's encoder. The first table that is opened fits it if there is none, and with
-     * `refits_target` replaces one whose target does not suit. */
-    struct encoder **encoder;
-    bool refits_target;
-    const atomic_bool *stop;
-};
-
 struct labelled {
     struct table *table;
     const struct encoder *encoder;

@@ -75,6 +75,7 @@ const struct preset dlrm_preset = {
     .name = "dlrm",
     .keys = keys,
     .settings_size = sizeof(struct settings),
+    .needs_table = true,
     .expand = expand,
 
     .stamina = 1,

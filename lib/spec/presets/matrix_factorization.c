@@ -76,6 +76,7 @@ const struct preset matrix_factorization_preset = {
     .name = "matrix_factorization",
     .keys = keys,
     .settings_size = sizeof(struct settings),
+    .needs_table = true,
     .expand = expand,
     .optimizer = optimizer,
     .stamina = 6,

@@ -32,6 +32,7 @@ const struct preset tabular_preset = {
     .name = "tabular",
     .keys = keys,
     .settings_size = sizeof(struct settings),
+    .needs_table = true,
     .expand = expand,
 
     .stamina = 1,
