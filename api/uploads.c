@@ -2,6 +2,7 @@
  * connection is not read, so a slow disk slows the client down. */
 #include "api/routes.h"
 
+#include "base/text.h"
 #include "daemon/uploads.h"
 
 enum {
@@ -36,8 +37,13 @@ static void begin(struct request *request) {
 }
 
 void uploads_begin(struct request *request) {
-    if (check_name(request) &&
-        request_take_place(request, &request->api->uploads, ARRIVING_MAX, "uploads arriving"))
+    const char *type = MHD_lookup_connection_value(request->connection, MHD_HEADER_KIND,
+                                                   MHD_HTTP_HEADER_CONTENT_TYPE);
+    if (type && text_after(type, "multipart/form-data"))
+        reply_refuse(&request->reply, REFUSE_BAD_PARAMETER,
+                     "the body is a form; send the file itself, as curl -T does");
+    else if (check_name(request) &&
+             request_take_place(request, &request->api->uploads, ARRIVING_MAX, "uploads arriving"))
         work_on_files(request, begin);
 }
 

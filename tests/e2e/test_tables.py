@@ -489,3 +489,10 @@ def test_an_id_out_of_range_is_named_by_its_row(daemon):
     error = daemon.run(spec, "failed")["error"]
     assert error["param"] == "data.train.inputs"
     assert "row 13 " in error["message"]
+
+
+def test_a_row_of_empty_cells_keeps_its_place_among_predictions(daemon, spec_for):
+    job = daemon.run(spec_for(CHURN) | SHORT)
+    rows = [CHURN[0], dict.fromkeys(CHURN[0]), CHURN[1]]
+    answers = daemon.post(daemon.path(job, "predict"), csv_text(rows).encode() + b"\n").expect(200)
+    assert answers["predictions"] == predict(daemon, job, rows)

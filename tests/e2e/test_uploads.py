@@ -259,3 +259,10 @@ def test_an_evaluation_reads_what_the_trainer_keeps(daemon):
     daemon.cancel(job)
     until(lambda: not list(daemon.state_dir.glob("pins/*")), "the pins to go")
     assert loss() == replaced
+
+
+def test_a_form_is_not_taken_for_a_file(daemon):
+    headers = {"Content-Type": "multipart/form-data; boundary=x"}
+    error = daemon.request("PUT", "/v1/uploads/form.csv", b"--x", headers=headers).error(400)
+    assert "curl -T" in error["message"]
+    assert daemon.get("/v1/uploads/form.csv").status == 404

@@ -255,7 +255,7 @@ struct table *table_from_bytes(const void *bytes, size_t size, const char *name,
         error_set_errno(error, errno, "cannot read %s", name);
         return NULL;
     }
-    const struct csv_settings settings = {0};
+    const struct csv_settings settings = {.keeps_empty_rows = true};
     const struct conversion conversion = {
         .settings = &settings, .request = request, .cache = &cache_in_memory};
     struct table *table = NULL;

@@ -33,6 +33,8 @@ struct csv_settings {
     enum way ways[CONVENTION_COUNT];
     size_t header_line; /* from 1 */
     json_t *missing;    /* a list of words */
+    /* No key: a row of the full width whose cells are all empty is a row, not a gap. */
+    bool keeps_empty_rows;
 };
 
 extern const struct key csv_keys[];

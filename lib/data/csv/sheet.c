@@ -36,6 +36,7 @@ struct sheet {
     struct cell *padded;
     size_t rows;
     bool saw_total;
+    bool keeps_empty_rows; /* once the header is read */
 };
 
 static struct place place_at(const struct sheet *sheet, size_t line) {
@@ -112,6 +113,9 @@ static bool next_record(struct sheet *sheet, struct error *error) {
         struct place place = place_at(sheet, record->line);
         if (result == SPLIT_END)
             record->extent = 0;
+        else if (!record->extent && sheet->keeps_empty_rows &&
+                 record->count >= size_max(sheet->named_width, 2))
+            record->extent = 1;
         if (result == SPLIT_END || (result == SPLIT_RECORD && record->extent))
             return true;
         if (result == SPLIT_OPEN_QUOTE) {
@@ -197,8 +201,10 @@ struct sheet *sheet_open(const struct origin *origin, size_t file,
     *sheet = (struct sheet){origin, file, notes, .splitter.line = 1,
                             .knows_encoding = settings->encoding != CSV_ENCODING_AUTO};
     sheet->decoder = decoder_open(opener, origin_file(origin, file), settings->encoding, error);
-    if (sheet->decoder && read_header(sheet, settings, error))
+    if (sheet->decoder && read_header(sheet, settings, error)) {
+        sheet->keeps_empty_rows = settings->keeps_empty_rows;
         return sheet;
+    }
     sheet_close(sheet);
     return NULL;
 }

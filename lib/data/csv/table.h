@@ -77,7 +77,8 @@ struct table *table_open(const struct csv_settings *settings, const char *path,
                          const struct table_request *request, const struct opener *opener,
                          struct error *error);
 
-/* The same in memory, for the bytes of a CSV file, which is called `name` in messages, */
+/* The same in memory, for the bytes of a CSV file, which is called `name` in messages, and whose
+ * rows of empty cells count, since each is owed an answer, */
 struct table *table_from_bytes(const void *bytes, size_t size, const char *name,
                                const struct table_request *request, struct error *error);
 /* and for an array of objects, in which null and an absent member are missing cells. */
