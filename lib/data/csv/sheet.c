@@ -248,7 +248,7 @@ static bool says_total(const char *text) {
 /* Rows to predict are never totals: each of them is owed an answer. */
 static bool is_footer(struct sheet *sheet) {
     const struct cell *first = sheet->record.cells;
-    while (first->size == 0)
+    while (first->size == 0 && first + 1 < sheet->record.cells + sheet->record.extent)
         first++;
     if (*first->text == '`')
         return sheet->record.count == 1 && strcmp(first->text, "```") == 0 && is_last_record(sheet);
