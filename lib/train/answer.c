@@ -122,6 +122,9 @@ static void writer_done(struct writer *writer) {
 }
 
 size_t answer_most_bytes(const struct question *question) {
+    if (question->write)
+        return size_add(FRAMING_MAX, size_mul(question->examples,
+                                              size_add(FRAMING_MAX, question->prediction_bytes)));
     struct writer writer = writer_for(question->predictor, NULL);
     size_t each = FRAMING_MAX + size_max(writer.outputs, writer.label_count) * NUMBER_MAX;
     for (size_t i = 0; i < writer.label_count; i++)
@@ -130,12 +133,15 @@ size_t answer_most_bytes(const struct question *question) {
     return size_add(FRAMING_MAX, size_mul(question->examples, each));
 }
 
-bool answer_write(FILE *out, const struct question *question, const atomic_bool *stop,
-                  struct error *error) {
+static bool check_stop(const atomic_bool *stop, struct error *error) {
+    return !stop || !atomic_load(stop) || fail(error, ERROR_STOPPED, "stopped while predicting");
+}
+
+static bool write_outputs(FILE *out, const struct question *question, const atomic_bool *stop,
+                          struct error *error) {
     struct writer writer = writer_for(question->predictor, out);
     enum output_kind kind = predictor_loss(question->predictor)->type->kind;
     float *outputs = memory_new(PREDICTOR_ROWS * writer.outputs, sizeof *outputs);
-    fprintf(out, "{\"step\":%" PRIu64 ",\"predictions\":[", predictor_step(question->predictor));
     bool ok = true;
     for (size_t first = 0; ok && first < question->examples && !ferror(out);
          first += PREDICTOR_ROWS) {
@@ -146,10 +152,29 @@ bool answer_write(FILE *out, const struct question *question, const atomic_bool 
             prediction_writers[kind](&writer, outputs + i * writer.outputs);
             fputc('}', out);
         }
-        ok = !stop || !atomic_load(stop) || fail(error, ERROR_STOPPED, "stopped while predicting");
+        ok = check_stop(stop, error);
     }
-    fputs("]}\n", out);
     free(outputs);
     writer_done(&writer);
+    return ok;
+}
+
+static bool write_own(FILE *out, const struct question *question, const atomic_bool *stop,
+                      struct error *error) {
+    for (size_t i = 0; i < question->examples && !ferror(out); i++) {
+        fputs(i ? ",{" : "{", out);
+        question->write(out, question, i, stop);
+        fputc('}', out);
+        if (!check_stop(stop, error))
+            return false;
+    }
+    return true;
+}
+
+bool answer_write(FILE *out, const struct question *question, const atomic_bool *stop,
+                  struct error *error) {
+    fprintf(out, "{\"step\":%" PRIu64 ",\"predictions\":[", predictor_step(question->predictor));
+    bool ok = (question->write ? write_own : write_outputs)(out, question, stop, error);
+    fputs("]}\n", out);
     return ok;
 }

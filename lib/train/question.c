@@ -7,19 +7,12 @@
 #include <strings.h>
 #include <zlib.h>
 
-#include "base/keys.h"
 #include "base/text.h"
+#include "train/form.h"
 
 enum {
     GZIP_WINDOW_BITS = 16 + MAX_WBITS,
     UNPACK_BYTES = 16384, /* at a time */
-};
-
-struct reading {
-    struct question *question;
-    const struct question_body *body;
-    const json_t *examples; /* an array, in a form of JSON */
-    const atomic_bool *stop;
 };
 
 /* Gzip */
@@ -226,12 +219,7 @@ static bool takes_arrays(const struct predictor *predictor) {
     return !takes_tables(predictor);
 }
 
-static const struct form {
-    const char *member; /* of a JSON body; NULL for a body of another kind */
-    const char *usage;
-    bool (*suits)(const struct predictor *predictor);
-    bool (*read)(const struct reading *reading, struct error *error);
-} forms[] = {
+static const struct form forms[] = {
     {"inputs", "{\"inputs\": [array, ...]}", takes_arrays, read_inputs},
     {"rows", "{\"rows\": [{column: value, ...}, ...]}", takes_tables, read_rows},
     {NULL, "CSV with a header", takes_tables, read_csv},
@@ -283,24 +271,35 @@ static bool hint_at_forms(const struct predictor *predictor, struct error *error
     return false;
 }
 
+static bool read_options(struct question *question, const struct form *form, const json_t *json,
+                         struct error *error) {
+    const struct key own_keys[] = {{form->member, KEY_PICKED}, {0}};
+    question->state = memory_new(1, form->state_size);
+    const struct key_set sets[] = {{own_keys, NULL}, {form->options, question->state}};
+    json_t *object = json_copy((json_t *)json);
+    bool ok = keys_read(object, "", sets, COUNT_OF(sets), error);
+    json_decref(object);
+    return ok;
+}
+
 bool question_read(struct question *question, const struct question_body *body,
                    struct predictor *predictor, const atomic_bool *stop, struct error *error) {
     *question = (struct question){.predictor = predictor};
-    const char *key = json_object_iter_key(json_object_iter((json_t *)body->json));
+    for (const struct form *form = forms; form < forms + COUNT_OF(forms); form++) {
+        const json_t *examples = form->member ? json_object_get(body->json, form->member) : NULL;
+        bool sent = form->member ? examples && (form->options || json_object_size(body->json) == 1)
+                                 : !body->json;
+        if (!sent || !form->suits(predictor))
+            continue;
+        if (examples && !json_is_array(examples))
+            return fail_key(error, "", form->member, "expected a list of examples");
+        return (!form->options || read_options(question, form, body->json, error)) &&
+               form->read(&(struct reading){question, body, examples, stop}, error);
+    }
     if (body->json && json_object_size(body->json) != 1)
         return fail(error, ERROR_BAD_SPEC, "expected an object with one list of examples") ||
                hint_at_forms(predictor, error);
-
-    for (const struct form *form = forms; form < forms + COUNT_OF(forms); form++) {
-        bool sent = key && form->member ? strcmp(key, form->member) == 0 : key == form->member;
-        if (!sent || !form->suits(predictor))
-            continue;
-        struct reading reading = {question, body, key ? json_object_get(body->json, key) : NULL,
-                                  stop};
-        return key && !json_is_array(reading.examples)
-                   ? fail_key(error, "", key, "expected a list of examples")
-                   : form->read(&reading, error);
-    }
+    const char *key = json_object_iter_key(json_object_iter((json_t *)body->json));
     if (key)
         error_set_key(error, "", key, "is not what this model takes");
     else
@@ -312,4 +311,5 @@ void question_done(struct question *question) {
     encoding_free(question->encoding);
     table_close(question->table);
     arena_done(&question->inputs);
+    free(question->state);
 }

@@ -3,6 +3,7 @@
 #pragma once
 
 #include <stdatomic.h>
+#include <stdio.h>
 
 #include "base/memory.h"
 #include "data/tabular/encoding.h"
@@ -34,7 +35,13 @@ struct question {
     size_t examples;
     /* outputs[count] = those of up to PREDICTOR_ROWS examples, from `first` on. */
     void (*run)(const struct question *question, float *outputs, size_t first, size_t count);
+    /* Or else this prints the members of one example's prediction, in at most `prediction_bytes`.
+     * They are asked for in order. It may stop short once `*stop`, which may be NULL, is true. */
+    void (*write)(FILE *out, const struct question *question, size_t index,
+                  const atomic_bool *stop);
+    size_t prediction_bytes;
 
+    void *state; /* of a form that has options */
     struct arena inputs;
     struct table *table;
     struct encoding *encoding;
