@@ -24,6 +24,8 @@ enum {
 static const struct key stage_keys[] = {
     {"train", KEY_DURATION, offsetof(struct stage_spec, length), "the length of the stage",
      .required = true, .positive = true},
+    {"deepen", KEY_TEXT, offsetof(struct stage_spec, deepen),
+     "a stack whose new blocks start as copies of the trained ones", .max = PARAM_NAME_MAX},
     {0},
 };
 
@@ -171,6 +173,8 @@ static bool read_stages(struct spec *spec, json_t *stages, const struct data_fac
 static bool check_training(struct spec *spec, struct error *error) {
     struct trainer_spec *trainer = &spec->trainer;
     const struct data_spec *data = &spec->stages[spec->stage_count - 1].data;
+    if (spec->stages->deepen)
+        return fail_key(error, "stages[0]", "deepen", "there is no stage before it");
     if (spec->stages->renames.count)
         return fail_key(error, "stages[0]", "rename",
                         "there is no stage before it; use trainer.init_from.rename");

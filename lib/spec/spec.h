@@ -15,6 +15,7 @@ struct stage_spec {
     struct key_path path;
     struct duration length;
     struct renames renames; /* of the parameters that it takes over */
+    const char *deepen;     /* the stack whose new blocks copy the trained ones, or NULL */
     struct data_spec data;
     struct graph *graph;         /* read, not yet built */
     struct optimizer *optimizer; /* likewise */

@@ -9,6 +9,7 @@
 #include "data/shard.h"
 #include "data/tabular/labelled.h"
 #include "params/weights.h"
+#include "train/deepen.h"
 
 bool crew_muster(const struct crew *crew, struct error *error) {
     if (atomic_load(&crew->control->stop))
@@ -231,7 +232,12 @@ struct tree *stage_inheritance(const struct stage *stage, const struct stage *be
     if (!renamed && !*error->param)
         error_locate(error, stage->spec->path.text, "rename");
     tree_free(weights);
-    return renamed;
+    const char *stack = stage->spec->deepen;
+    if (!renamed || !stack ||
+        deepen(renamed, stage_params(stage), stack, stage->spec->path.text, error))
+        return renamed;
+    tree_free(renamed);
+    return NULL;
 }
 
 void stage_list_params(const struct stage *stage, struct tensor_list *list) {
