@@ -104,6 +104,45 @@ struct layer_norm_gradients {
     const struct row_moments *moments;
 };
 
+/* Self-attention over one sequence: y[positions, heads, depth] from qkv[positions, ATTENTION_PARTS,
+ * heads, depth]. A query's result is the mean of the values that it sees, weighted by the softmax
+ * of query . key / sqrt(depth), or zeros if it sees none. */
+struct attention {
+    size_t positions, heads, depth;
+    bool causal;      /* a query sees no later key */
+    const float *ids; /* NULL, or one for each position: a negative one hides its key */
+};
+
+enum attention_part {
+    ATTENTION_QUERY,
+    ATTENTION_KEY,
+    ATTENTION_VALUE,
+    ATTENTION_PARTS,
+};
+
+struct attention_gradients {
+    float *dqkv; /* overwritten */
+    const float *dy, *qkv;
+    const float *y, *memo; /* from the same table's forward pass */
+};
+
+enum {
+    ATTENTION_TILE = 64 /* queries, and keys, whose scores are held at once */
+};
+
+/* Whole vectors on any instruction set. */
+static inline size_t attention_padded_depth(const struct attention *shape) {
+    return (shape->depth + 15) / 16 * 16;
+}
+
+static inline size_t attention_scratch_floats(const struct attention *shape) {
+    return ((size_t)2 * ATTENTION_TILE + 5 * attention_padded_depth(shape)) * ATTENTION_TILE;
+}
+
+static inline size_t attention_memo_floats(const struct attention *shape) {
+    return 2 * shape->heads * shape->positions;
+}
+
 /* One row of an array, times a factor, on its way to a row of another. */
 struct row_term {
     size_t from;
@@ -172,6 +211,12 @@ struct kernels {
                                const struct layer_norm *norm);
     void (*layer_norm_backward)(const struct layer_norm_gradients *gradients, size_t rows,
                                 const struct layer_norm *norm);
+
+    /* `memo` is NULL or gets what the backward pass needs. */
+    void (*attention_forward)(float *y, float *memo, const float *qkv,
+                              const struct attention *shape, float *scratch);
+    void (*attention_backward)(const struct attention_gradients *gradients,
+                               const struct attention *shape, float *scratch);
 
     /* Element by element; an output may be one of the inputs. */
     void (*relu_forward)(float *y, const float *x, size_t count);

@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "kernels/conv.h"
+#include "kernels/plain_attention.h"
 
 static float relu(float x) {
     return x <= 0 ? 0 : x;
@@ -489,6 +490,8 @@ const struct kernels kernels_plain = {
     .batch_norm_backward = batch_norm_backward,
     .layer_norm_forward = layer_norm_forward,
     .layer_norm_backward = layer_norm_backward,
+    .attention_forward = plain_attention_forward,
+    .attention_backward = plain_attention_backward,
     .relu_forward = relu_forward,
     .relu_backward = relu_backward,
     .add = add,

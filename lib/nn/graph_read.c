@@ -1,9 +1,31 @@
 /* From the spec's list of layers to nodes. An `activation` key becomes a node of its own, which the
- * layer before it may absorb again once shapes are known. */
+ * layer before it may absorb again once shapes are known. A repeat's list is read once for each
+ * round, and a composite adds its parts. */
 #include <string.h>
 
 #include "base/memory.h"
-#include "nn/graph.h"
+#include "nn/composite.h"
+
+enum {
+    NESTING_MAX = 4,
+    NODES_MAX = 4 * LAYERS_MAX,
+    FULL_NAME_MAX = PARAM_MAX - 32, /* leaves room for the name of a part */
+};
+
+/* A list of layers that is being read: the model's, or one round of a repeat's. */
+struct scope {
+    struct graph *graph;
+    const struct extension *extensions;
+    const char *path;       /* of the object that has the list */
+    size_t implied;         /* layers at its start that are not the user's */
+    struct key_path prefix; /* of its layers' names: "" or "blocks/2/" */
+
+    /* In a repeat. */
+    const struct scope *outer;
+    size_t depth;
+    const char *name; /* the repeat's, which here stands for `input` */
+    struct node *input;
+};
 
 /* The keys that all layers have. */
 struct common {
@@ -43,11 +65,25 @@ static const struct key activation_keys[] = {
     {0},
 };
 
-/* The last node of that name, so that a layer's readers get its activation. */
-static struct node *find(const struct graph *graph, const char *name) {
-    for (size_t i = graph->node_count; i-- > 0;)
-        if (strcmp(graph->nodes[i]->name, name) == 0)
+/* The last node of that name, so that a layer's readers get its activation. A composite's parts are
+ * its own affair, and a node has no name until it is whole. */
+static struct node *find_here(const struct scope *scope, const char *name) {
+    const struct graph *graph = scope->graph;
+    const struct key_path full = key_path("%s%s", scope->prefix.text, name);
+    for (size_t i = graph->node_count; name[0] && i-- > 0; i -= graph->nodes[i]->part_count)
+        if (strcmp(graph->nodes[i]->name, full.text) == 0)
             return graph->nodes[i];
+    return NULL;
+}
+
+static struct node *find(const struct scope *scope, const char *name) {
+    for (; scope; scope = scope->outer) {
+        struct node *node = find_here(scope, name);
+        if (node)
+            return node;
+        if (scope->outer && strcmp(scope->name, name) == 0)
+            return scope->input;
+    }
     return NULL;
 }
 
@@ -63,7 +99,7 @@ static const char *name_by_type(json_t *object, const char *type, json_t *taken)
     }
 }
 
-static bool connect(const struct graph *graph, struct node *node, json_t *inputs,
+static bool connect(const struct scope *scope, struct node *node, json_t *inputs,
                     struct error *error) {
     size_t least = size_max(node->type->min_inputs, 1), most = size_max(node->type->max_inputs, 1);
     size_t count = json_is_array(inputs) ? json_array_size(inputs) : 1;
@@ -82,8 +118,8 @@ static bool connect(const struct graph *graph, struct node *node, json_t *inputs
         const char *name = json_string_value(item);
         if (!name)
             return fail_key(error, node->path.text, "inputs", "expected a list of layer names");
-        node->inputs[i] = find(graph, name);
-        if (!node->inputs[i] || node->inputs[i] == graph->labels) {
+        node->inputs[i] = find(scope, name);
+        if (!node->inputs[i] || node->inputs[i] == scope->graph->labels) {
             error_set_key(error, node->path.text, "inputs", "no earlier layer is named \"%s\"",
                           name);
             return fail_hint(
@@ -92,6 +128,8 @@ static bool connect(const struct graph *graph, struct node *node, json_t *inputs
         }
     }
     node->input_count = count;
+    if (node->type->reads_ids && node->type->reads_ids(node))
+        node->inputs[node->input_count++] = scope->graph->inputs;
     return true;
 }
 
@@ -108,8 +146,56 @@ static const struct layer_type *read_type(json_t *object, const char *path,
                                                                  : NULL;
 }
 
-static bool read_layer(struct graph *graph, const struct layer_type *type, json_t *object,
+static bool read_list(const struct scope *scope, json_t *layers, struct error *error);
+
+/* Puts a node behind those that were added after it, as a reader of `last` alone. */
+static void close_over(struct graph *graph, struct node *node, struct node *last) {
+    for (; node->index + 1 < graph->node_count; node->index++) {
+        graph->nodes[node->index] = graph->nodes[node->index + 1];
+        graph->nodes[node->index]->index--;
+    }
+    graph->nodes[node->index] = node;
+    node->inputs[0] = last;
+}
+
+/* NOLINTNEXTLINE(misc-no-recursion): NESTING_MAX bounds it */
+static bool read_rounds(const struct scope *outer, struct node *node, const char *name,
+                        struct error *error) {
+    const struct repeat *repeat = node->state;
+    struct graph *graph = outer->graph;
+    if (outer->depth == NESTING_MAX)
+        return fail_key(error, node->path.text, "", "repeats nest at most %d deep", NESTING_MAX);
+    graph->output = node->inputs[0];
+    for (size_t round = 0; round < repeat->count; round++) {
+        const struct scope scope = {
+            .graph = graph,
+            .extensions = outer->extensions,
+            .path = node->path.text,
+            .prefix = key_path("%s%s/%zu/", outer->prefix.text, name, round),
+            .outer = outer,
+            .depth = outer->depth + 1,
+            .name = name,
+            .input = graph->output,
+        };
+        if (!read_list(&scope, repeat->layers, error))
+            return false;
+    }
+    close_over(graph, node, graph->output);
+    node->json = NULL; /* the plan lists its rounds' layers instead */
+    return true;
+}
+
+static void expand(struct graph *graph, struct node *node) {
+    const struct assembly assembly = {graph, node->name, node->path.text};
+    struct node *last = node->type->expand(&assembly, node);
+    node->part_count = last->index - node->index;
+    close_over(graph, node, last);
+}
+
+/* NOLINTNEXTLINE(misc-no-recursion) */
+static bool read_layer(const struct scope *scope, const struct layer_type *type, json_t *object,
                        const char *path, json_t *taken, struct error *error) {
+    struct graph *graph = scope->graph;
     struct common common = {0};
     struct node *node = graph_add(graph, type, "", path, graph->output);
     node->json = object;
@@ -119,17 +205,56 @@ static bool read_layer(struct graph *graph, const struct layer_type *type, json_
         {type->activates ? activation_keys : NULL, &common},
     };
     if (!keys_read(object, path, sets, COUNT_OF(sets), error) ||
-        !connect(graph, node, common.inputs, error))
+        !connect(scope, node, common.inputs, error))
         return false;
-    if (common.name && find(graph, common.name))
+    if (common.name && find_here(scope, common.name))
         return fail_key(error, path, "name", "the name \"%s\" is taken", common.name);
     if (type->complete)
         type->complete(node, object);
 
-    node->name = common.name ? common.name : name_by_type(object, type->name, taken);
+    const char *name = common.name ? common.name : name_by_type(object, type->name, taken);
+    if (strlen(scope->prefix.text) + strlen(name) > FULL_NAME_MAX)
+        return fail_key(error, path, "name",
+                        "with the names of the repeats around it, it has more than %d bytes",
+                        FULL_NAME_MAX);
+    if (type == &repeat_layer && !read_rounds(scope, node, name, error))
+        return false;
+    node_set_name(node, key_path("%s%s", scope->prefix.text, name));
+    if (type->expand)
+        expand(graph, node);
     const struct layer_type *activation = activation_at((size_t)common.activation);
     graph->output = activation ? graph_add(graph, activation, node->name, path, node) : node;
     return true;
+}
+
+static bool check_size(const struct scope *scope, struct error *error) {
+    return scope->graph->node_count <= NODES_MAX ||
+           fail_key(error, scope->path, scope->outer ? "count" : "layers",
+                    "the model has more than %d layers, with every round and every part of a block",
+                    NODES_MAX);
+}
+
+/* NOLINTNEXTLINE(misc-no-recursion) */
+static bool read_list(const struct scope *scope, json_t *layers, struct error *error) {
+    size_t i;
+    json_t *object, *taken = json_object();
+    json_array_foreach(layers, i, object) {
+        const char *name = json_string_value(json_object_get(object, "name"));
+        if (name)
+            json_object_set_new(taken, name, json_true());
+    }
+    bool ok = true;
+    for (i = 0; ok && i < json_array_size(layers); i++) {
+        struct key_path place = i < scope->implied
+                                    ? key_path("%s", scope->path)
+                                    : key_path("%s.layers[%zu]", scope->path, i - scope->implied);
+        object = json_array_get(layers, i);
+        const struct layer_type *type = read_type(object, place.text, scope->extensions, error);
+        ok = type && read_layer(scope, type, object, place.text, taken, error) &&
+             check_size(scope, error);
+    }
+    json_decref(taken);
+    return ok;
 }
 
 /* The batch's fields are nodes too, which ask the feed for their rows. */
@@ -158,7 +283,7 @@ struct graph *graph_new(json_t *model, const char *path, size_t implied,
          .max = LAYERS_MAX},
         {0},
     };
-    json_t *layers, *object;
+    json_t *layers;
     if (!keys_read(model, path, &(struct key_set){keys, &layers}, 1, error))
         return NULL;
 
@@ -167,23 +292,8 @@ struct graph *graph_new(json_t *model, const char *path, size_t implied,
     graph->labels = add_field(graph, "labels");
     graph->categories = add_field(graph, "categories");
 
-    size_t i;
-    json_t *taken = json_object();
-    json_array_foreach(layers, i, object) {
-        const char *name = json_string_value(json_object_get(object, "name"));
-        if (name)
-            json_object_set_new(taken, name, json_true());
-    }
-    bool ok = true;
-    for (i = 0; ok && i < json_array_size(layers); i++) {
-        struct key_path place =
-            i < implied ? key_path("%s", path) : key_path("%s.layers[%zu]", path, i - implied);
-        object = json_array_get(layers, i);
-        const struct layer_type *type = read_type(object, place.text, extensions, error);
-        ok = type && read_layer(graph, type, object, place.text, taken, error);
-    }
-    json_decref(taken);
-    if (ok)
+    const struct scope scope = {graph, extensions, path, implied};
+    if (read_list(&scope, layers, error))
         return graph;
     graph_free(graph);
     return NULL;

@@ -78,12 +78,14 @@ struct node {
     const struct layer_type *type;
     void *state; /* the layer's own: its settings, and what `build` derives from them */
     const char *name;
-    struct key_path path; /* in the spec */
+    struct key_path made_name; /* what `name` points to, if the spec does not spell it out */
+    struct key_path path;      /* in the spec */
     const json_t *json; /* the layer there, with its defaults; NULL if the spec does not list it */
     const struct field *field; /* in a field of the batch, once the graph is shaped */
     size_t index;
     size_t input_count;
     struct node *inputs[INPUTS_MAX];
+    size_t part_count; /* of a composite: the nodes just before it that do its work */
 
     /* Set by `build`. Sizes are for one row. */
     struct shape shape;
@@ -101,6 +103,8 @@ struct node {
     bool hands_on_dy;         /* dx[0] is dy itself, where it is wanted */
 };
 
+struct assembly;
+
 typedef void pass_function(const struct node *node, const struct call *call);
 
 struct layer_type {
@@ -113,6 +117,10 @@ struct layer_type {
 
     /* Fills in defaults that depend on other keys. May be NULL. */
     void (*complete)(struct node *node, json_t *object);
+    /* Whether its settings call for the field "inputs" as one more input. May be NULL. */
+    bool (*reads_ids)(const struct node *node);
+    /* Adds a composite's parts, and returns the last. NULL for any other layer. */
+    struct node *(*expand)(const struct assembly *assembly, const struct node *node);
     /* Checks the inputs' shapes, adds the parameters and describes the node. */
     bool (*build)(struct node *node, struct param_list *params, struct error *error);
     /* Frees what `build` allocated, whether or not it ran or succeeded. May be NULL. */
@@ -139,6 +147,20 @@ extern const struct layer_type dense_layer, conv2d_layer, max_pool_layer, avg_po
     dropout_layer, add_layer, concat_layer, relu_layer, gelu_layer, silu_layer, tanh_layer,
     sigmoid_layer, embedding_layer, multiply_layer, dot_layer;
 
+extern const struct layer_type patch_embedding_layer, position_embedding_layer, attention_layer,
+    transformer_block_layer, sequence_mean_layer, repeat_layer;
+
+/* The state of a `repeat_layer`. */
+struct repeat {
+    size_t count;
+    json_t *layers;
+};
+
+/* Makes a dense layer's `units` a multiple of the features of `like`, an earlier node. */
+void dense_scale_units(struct node *node, const struct node *like);
+
+double layer_norm_epsilon(const struct node *node);
+
 /* Whether a built embedding of the categories looks up this column. Its table has those columns'
  * rows one after another, in the field's order. */
 bool embedding_selects(const struct node *node, const struct id_column *column);
@@ -152,6 +174,11 @@ struct param *node_add_param(struct node *node, struct param_list *params, const
 
 /* Fails unless all its inputs have one shape. */
 bool node_check_alike(const struct node *node, struct error *error);
+
+static inline void node_set_name(struct node *node, struct key_path name) {
+    node->made_name = name;
+    node->name = node->made_name.text;
+}
 
 static inline bool node_is_wide(const struct node *node, enum pass pass) {
     return pass == PASS_BACKWARD ? node->wide || node->wide_backward

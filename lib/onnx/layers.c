@@ -6,7 +6,9 @@
 #include <stdlib.h>
 
 #include "base/memory.h"
+#include "nn/layers/sequence.h"
 #include "nn/layers/window.h"
+#include "onnx/sequences.h"
 
 static const char *weight(struct onnx_builder *b, const struct node *node, size_t index) {
     return onnx_weight(b, node->params[index]);
@@ -94,7 +96,7 @@ static const char *write_batch_norm(struct onnx_builder *b, const struct node *n
 static const char *write_layer_norm(struct onnx_builder *b, const struct node *node,
                                     const char *const *x) {
     const char *y = onnx_op(b, "LayerNormalization", x[0], weight(b, node, 0), weight(b, node, 1));
-    onnx_set_float(b, "epsilon", setting(node, "epsilon"));
+    onnx_set_float(b, "epsilon", layer_norm_epsilon(node));
     return y;
 }
 
@@ -239,6 +241,13 @@ static const struct {
     {&tanh_layer, write_activation},
     {&sigmoid_layer, write_activation},
     {&embedding_layer, write_embedding},
+    {&patch_embedding_layer, onnx_write_patch_embedding},
+    {&position_embedding_layer, onnx_write_position_embedding},
+    {&attention_core_layer, onnx_write_attention_core},
+    {&sequence_mean_layer, onnx_write_sequence_mean},
+    {&attention_layer, write_nothing},
+    {&transformer_block_layer, write_nothing},
+    {&repeat_layer, write_nothing},
     {&multiply_layer, write_multiply},
     {&dot_layer, write_dot},
     {&rescale_layer, write_rescale},

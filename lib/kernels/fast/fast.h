@@ -38,6 +38,12 @@ void fast_layer_norm_forward(float *y, struct row_moments *moments, const float 
 void fast_layer_norm_backward(const struct layer_norm_gradients *gradients, size_t rows,
                               const struct layer_norm *norm) PER_SET(layer_norm_backward);
 
+void fast_attention_forward(float *y, float *memo, const float *qkv, const struct attention *shape,
+                            float *scratch) PER_SET(attention_forward);
+void fast_attention_backward(const struct attention_gradients *gradients,
+                             const struct attention *shape, float *scratch)
+    PER_SET(attention_backward);
+
 void fast_relu_forward(float *y, const float *x, size_t count) PER_SET(relu_forward);
 void fast_relu_backward(float *dx, const float *dy, const float *y, size_t count)
     PER_SET(relu_backward);

@@ -21,6 +21,7 @@ enum {
 struct dense {
     size_t units;
     bool use_bias;
+    const struct node *like; /* unless NULL, `units` are for each of its features */
 
     size_t features, positions;
     bool relu;
@@ -34,10 +35,16 @@ static const struct key keys[] = {
     {0},
 };
 
+void dense_scale_units(struct node *node, const struct node *like) {
+    ((struct dense *)node->state)->like = like;
+}
+
 static bool build(struct node *node, struct param_list *params, struct error *error) {
     (void)error;
     struct dense *dense = node->state;
     const struct shape *in = &node->inputs[0]->shape;
+    if (dense->like)
+        dense->units *= shape_last(&dense->like->shape);
     dense->features = shape_last(in);
     dense->positions = shape_size(in) / dense->features;
 

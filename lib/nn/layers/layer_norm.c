@@ -30,12 +30,16 @@ static bool build(struct node *node, struct param_list *params, struct error *er
     return true;
 }
 
+double layer_norm_epsilon(const struct node *node) {
+    return *(const double *)node->state;
+}
+
 static struct layer_norm norm_of(const struct node *node) {
     return (struct layer_norm){
         .columns = shape_last(&node->shape),
         .scale = node->params[SCALE]->value,
         .bias = node->params[BIAS]->value,
-        .epsilon = (float)*(const double *)node->state,
+        .epsilon = (float)layer_norm_epsilon(node),
     };
 }
 

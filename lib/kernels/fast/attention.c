@@ -1,0 +1,276 @@
+/* Attention, one tile of queries against one tile of keys at a time.
+ *
+ * Scores are held as [keys, queries], so each lane follows one query and the softmax never adds
+ * across lanes. The forward pass keeps a running peak and total for each query, and shrinks what it
+ * has gathered when the peak rises. The backward pass computes the weights again from the two. */
+#include <float.h>
+#include <math.h>
+
+#include "kernels/fast/copy.h"
+#include "kernels/fast/product.h"
+
+enum {
+    TILE = ATTENTION_TILE
+};
+
+/* Some queries of one head, and the keys that any of them may see. */
+struct view {
+    const struct attention *shape;
+    size_t width;  /* of y; a row of qkv has three times that */
+    float scale;   /* of the scores */
+    size_t column; /* the head's first */
+    size_t first, queries;
+    size_t lanes; /* `queries`, padded to whole vectors */
+    size_t first_key, end_key;
+};
+
+static bool is_hidden(const struct attention *shape, size_t key) {
+    return shape->ids && shape->ids[key] < 0;
+}
+
+static struct view view_of(const struct attention *shape, size_t head, size_t first) {
+    const size_t queries = size_min(shape->positions - first, TILE);
+    struct view view = {
+        .shape = shape,
+        .width = shape->heads * shape->depth,
+        .scale = 1 / sqrtf((float)shape->depth),
+        .column = head * shape->depth,
+        .first = first,
+        .queries = queries,
+        .lanes = size_round_up(queries, LANES),
+        .end_key = shape->causal ? first + queries : shape->positions,
+    };
+    while (view.first_key < view.end_key && is_hidden(shape, view.first_key))
+        view.first_key++;
+    while (view.first_key < view.end_key && is_hidden(shape, view.end_key - 1))
+        view.end_key--;
+    return view;
+}
+
+/* Where a position's query, key or value starts. */
+static size_t part_at(const struct view *view, enum attention_part part, size_t position) {
+    return (position * ATTENTION_PARTS + part) * view->width + view->column;
+}
+
+static struct block queries_of(const struct view *view, const float *qkv) {
+    return (struct block){qkv + part_at(view, ATTENTION_QUERY, view->first), view->queries,
+                          view->shape->depth, ATTENTION_PARTS * view->width};
+}
+
+static struct block outputs_of(const struct view *view, const float *y) {
+    return (struct block){y + view->first * view->width + view->column, view->queries,
+                          view->shape->depth, view->width};
+}
+
+/* tile[keys, queries] = part[keys, depth] by_query[depth, queries], where `part` lies in qkv. */
+static void spread(float *tile, const struct view *view, const float *part, size_t keys,
+                   const float *by_query) {
+    product_run(&(struct product){
+        .lines = 1,
+        .rows = keys,
+        .columns = view->lanes,
+        .runs = 1,
+        .depth = view->shape->depth,
+        .a = part,
+        .a_row = ATTENTION_PARTS * view->width,
+        .a_k = 1,
+        .b = by_query,
+        .b_k = TILE,
+        .c = tile,
+        .c_row = TILE,
+    });
+}
+
+/* by_query[depth, queries] += the transpose of part[keys, depth], times tile[keys, queries]. */
+static void gather_by_query(float *by_query, const struct view *view, const float *part,
+                            size_t keys, const float *tile) {
+    product_run(&(struct product){
+        .lines = 1,
+        .rows = view->shape->depth,
+        .columns = view->lanes,
+        .runs = 1,
+        .depth = keys,
+        .a = part,
+        .a_row = 1,
+        .a_k = ATTENTION_PARTS * view->width,
+        .b = tile,
+        .b_k = TILE,
+        .c = by_query,
+        .c_row = TILE,
+        .accumulate = true,
+    });
+}
+
+/* part[keys, depth] += tile[keys, queries] rows[queries, depth], whose rows are padded. */
+static void gather_by_key(float *part, const struct view *view, const float *tile, size_t keys,
+                          const float *rows) {
+    product_run(&(struct product){
+        .lines = 1,
+        .rows = keys,
+        .columns = view->shape->depth,
+        .runs = 1,
+        .depth = view->queries,
+        .a = tile,
+        .a_row = TILE,
+        .a_k = 1,
+        .b = rows,
+        .b_k = attention_padded_depth(view->shape),
+        .c = part,
+        .c_row = ATTENTION_PARTS * view->width,
+        .accumulate = true,
+    });
+}
+
+/* The unscaled scores of `keys` keys from `key` on: minus infinity where a query may not look. */
+static void score(float *scores, const struct view *view, const float *qkv, size_t key, size_t keys,
+                  const float *queries) {
+    spread(scores, view, qkv + part_at(view, ATTENTION_KEY, key), keys, queries);
+    for (size_t end = key + keys; key < end; key++, scores += TILE) {
+        size_t blind = view->shape->causal && key > view->first ? key - view->first : 0;
+        if (is_hidden(view->shape, key))
+            blind = view->lanes;
+        for (size_t j = 0; j < blind; j += LANES)
+            vec_store(scores + j, vec_select(ivec_lanes() < (int32_t)(blind - j),
+                                             vec_splat(-INFINITY), vec_load(scores + j)));
+    }
+}
+
+/* The softmax so far, by query. */
+struct running {
+    float peaks[TILE], totals[TILE];
+};
+
+/* Turns scores into weights that are not yet divided by their total. */
+static void weigh(float *scores, float *gathered, struct running *running, const struct view *view,
+                  size_t keys) {
+    const float scale = view->scale;
+    for (size_t j = 0; j < view->lanes; j += LANES) {
+        const vec old_peak = vec_load(running->peaks + j);
+        vec peak = old_peak;
+        for (size_t i = 0; i < keys; i++)
+            peak = vec_max(peak, vec_load(scores + i * TILE + j));
+        const vec shrink = vec_exp((old_peak - peak) * scale);
+        vec total = vec_load(running->totals + j) * shrink;
+        for (size_t i = 0; i < keys; i++) {
+            vec weight = vec_exp((vec_load(scores + i * TILE + j) - peak) * scale);
+            vec_store(scores + i * TILE + j, weight);
+            total += weight;
+        }
+        for (size_t i = 0; i < view->shape->depth; i++)
+            vec_store(gathered + i * TILE + j, vec_load(gathered + i * TILE + j) * shrink);
+        vec_store(running->peaks + j, peak);
+        vec_store(running->totals + j, total);
+    }
+}
+
+/* Where the view's peaks lie in the memo. The inverses of its totals come `positions` later. */
+static size_t memo_at(const struct view *view) {
+    return view->column / view->shape->depth * 2 * view->shape->positions + view->first;
+}
+
+static void attend(float *y, float *memo, const float *qkv, const struct view *view,
+                   float *scratch) {
+    const size_t depth = view->shape->depth;
+    float *scores = scratch, *queries = scores + (size_t)TILE * TILE;
+    float *gathered = queries + depth * TILE;
+    struct running running = {0};
+    for (size_t j = 0; j < TILE; j++)
+        running.peaks[j] = -FLT_MAX;
+    copy_transposed(queries, TILE, queries_of(view, qkv));
+    zero_floats(gathered, depth * TILE);
+    for (size_t key = view->first_key; key < view->end_key; key += TILE) {
+        const size_t keys = size_min(view->end_key - key, TILE);
+        score(scores, view, qkv, key, keys, queries);
+        weigh(scores, gathered, &running, view, keys);
+        gather_by_query(gathered, view, qkv + part_at(view, ATTENTION_VALUE, key), keys, scores);
+    }
+    for (size_t j = 0; j < view->lanes; j += LANES) {
+        const vec total = vec_load(running.totals + j);
+        const vec inverse = vec_select(total == 0, vec_zero(), 1 / total);
+        for (size_t i = 0; i < depth; i++)
+            vec_store(gathered + i * TILE + j, vec_load(gathered + i * TILE + j) * inverse);
+        if (!memo)
+            continue;
+        float *peaks = memo + memo_at(view) + j;
+        vec_store_upto(peaks, vec_load(running.peaks + j), view->queries - j);
+        vec_store_upto(peaks + view->shape->positions, inverse, view->queries - j);
+    }
+    add_transposed(y + view->first * view->width + view->column, view->width,
+                   (struct block){gathered, depth, view->queries, TILE});
+}
+
+void fast_attention_forward(float *y, float *memo, const float *qkv, const struct attention *shape,
+                            float *scratch) {
+    zero_floats(y, shape->positions * shape->heads * shape->depth);
+    for (size_t head = 0; head < shape->heads; head++) {
+        for (size_t first = 0; first < shape->positions; first += TILE) {
+            const struct view view = view_of(shape, head, first);
+            attend(y, memo, qkv, &view, scratch);
+        }
+    }
+}
+
+/* Turns scores into weights, and the weights' gradients into the scores'. `means` has the weighted
+ * mean of those gradients for each query. */
+static void weigh_again(float *scores, float *slopes, const float *means, const float *memo,
+                        const struct view *view, size_t keys) {
+    const float scale = view->scale, *peaks = memo + memo_at(view);
+    for (size_t j = 0; j < view->lanes; j += LANES) {
+        const vec peak = vec_load_upto(peaks + j, view->queries - j), mean = vec_load(means + j);
+        const vec inverse = vec_load_upto(peaks + view->shape->positions + j, view->queries - j);
+        for (size_t at = j; at < keys * TILE; at += TILE) {
+            vec weight = vec_exp((vec_load(scores + at) - peak) * scale) * inverse;
+            vec_store(scores + at, weight);
+            vec_store(slopes + at, weight * ((vec_load(slopes + at) - mean) * scale));
+        }
+    }
+}
+
+static void attend_backward(const struct attention_gradients *g, const struct view *view,
+                            float *scratch) {
+    const size_t depth = view->shape->depth, padded = attention_padded_depth(view->shape);
+    float *scores = scratch, *slopes = scores + (size_t)TILE * TILE;
+    float *queries = slopes + (size_t)TILE * TILE, *query_rows = queries + padded * TILE;
+    float *dy = query_rows + padded * TILE, *dy_rows = dy + padded * TILE;
+    float *dqueries = dy_rows + padded * TILE;
+    copy_transposed(queries, TILE, queries_of(view, g->qkv));
+    copy_block(query_rows, padded, queries_of(view, g->qkv));
+    copy_transposed(dy, TILE, outputs_of(view, g->dy));
+    copy_block(dy_rows, padded, outputs_of(view, g->dy));
+
+    float means[TILE], *y = dqueries; /* they equal y . dy */
+    copy_transposed(y, TILE, outputs_of(view, g->y));
+    for (size_t j = 0; j < view->lanes; j += LANES) {
+        vec mean = vec_zero();
+        for (size_t at = j; at < depth * TILE; at += TILE)
+            mean = vec_fma(vec_load(y + at), vec_load(dy + at), mean);
+        vec_store(means + j, mean);
+    }
+
+    zero_floats(dqueries, depth * TILE);
+    for (size_t key = view->first_key; key < view->end_key; key += TILE) {
+        const size_t keys = size_min(view->end_key - key, TILE);
+        const size_t keys_at = part_at(view, ATTENTION_KEY, key);
+        const size_t values_at = part_at(view, ATTENTION_VALUE, key);
+        score(scores, view, g->qkv, key, keys, queries);
+        spread(slopes, view, g->qkv + values_at, keys, dy);
+        weigh_again(scores, slopes, means, g->memo, view, keys);
+        gather_by_key(g->dqkv + values_at, view, scores, keys, dy_rows);
+        gather_by_key(g->dqkv + keys_at, view, slopes, keys, query_rows);
+        gather_by_query(dqueries, view, g->qkv + keys_at, keys, slopes);
+    }
+    add_transposed(g->dqkv + part_at(view, ATTENTION_QUERY, view->first),
+                   ATTENTION_PARTS * view->width,
+                   (struct block){dqueries, depth, view->queries, TILE});
+}
+
+void fast_attention_backward(const struct attention_gradients *gradients,
+                             const struct attention *shape, float *scratch) {
+    zero_floats(gradients->dqkv, shape->positions * ATTENTION_PARTS * shape->heads * shape->depth);
+    for (size_t head = 0; head < shape->heads; head++) {
+        for (size_t first = 0; first < shape->positions; first += TILE) {
+            const struct view view = view_of(shape, head, first);
+            attend_backward(gradients, &view, scratch);
+        }
+    }
+}

@@ -1,0 +1,32 @@
+/* Adding the parts of a composite layer, while the spec is read. */
+#include "nn/composite.h"
+
+#include <assert.h>
+
+struct node *assembly_add(const struct assembly *assembly, const char *name,
+                          const struct layer_type *type, struct node *input, json_t *options) {
+    struct node *part = graph_add(assembly->graph, type, "", assembly->path, input);
+    node_set_name(part, key_path("%s/%s", assembly->name, name));
+    json_t *object = options ? options : json_object();
+    struct error error;
+    bool valid =
+        keys_read(object, assembly->path, &(struct key_set){type->keys, part->state}, 1, &error);
+    assert(valid);
+    json_decref(object);
+    return part;
+}
+
+struct node *assembly_add_dense(const struct assembly *assembly, const char *name,
+                                struct node *input, const struct node *like, size_t factor) {
+    struct node *part = assembly_add(assembly, name, &dense_layer, input,
+                                     json_pack("{s:I}", "units", (json_int_t)factor));
+    dense_scale_units(part, like);
+    return part;
+}
+
+bool composite_build(struct node *node, struct param_list *params, struct error *error) {
+    (void)params, (void)error;
+    node->shape = node->inputs[0]->shape;
+    node->is_view = true;
+    return true;
+}

@@ -1,0 +1,25 @@
+/* Layers that are made of other layers. When the spec is read, such a layer's `expand` adds its
+ * parts to the graph, and its own node then follows them as a view of the last. So the planner and
+ * the exporters see only the parts. */
+#pragma once
+
+#include "nn/graph.h"
+
+/* What parts are added to. */
+struct assembly {
+    struct graph *graph;
+    const char *name; /* the prefix of the parts' names */
+    const char *path; /* where their errors are laid */
+};
+
+/* Adds a part with the default settings, but for `options`, which it takes and which may be NULL.
+ * They must be valid, and hold no text or list. */
+struct node *assembly_add(const struct assembly *assembly, const char *name,
+                          const struct layer_type *type, struct node *input, json_t *options);
+
+/* Adds a dense layer with `factor` times as many units as `like`, an earlier node, has features. */
+struct node *assembly_add_dense(const struct assembly *assembly, const char *name,
+                                struct node *input, const struct node *like, size_t factor);
+
+/* The `build` of a composite's own node. */
+bool composite_build(struct node *node, struct param_list *params, struct error *error);

@@ -1,0 +1,18 @@
+/* The shapes that layers over sequences accept. */
+#include "nn/layers/sequence.h"
+
+bool sequence_check(const struct node *node, const char *what, const struct shape *shape,
+                    struct error *error) {
+    if (shape->rank != 2) {
+        error_set_key(error, node->path.text, "",
+                      "%s needs inputs of shape [positions, width], but gets %s", what,
+                      shape_text(shape).text);
+        return fail_hint(error, "an embedding or a patch_embedding makes such a sequence");
+    }
+    const struct node *ids = node->input_count > 1 ? node->inputs[1] : NULL;
+    if (ids && !shape_equal(&ids->shape, &(struct shape){1, {shape->dims[0]}}))
+        return fail_key(error, node->path.text, "mask_padding",
+                        "needs an id for each of the %zu positions, but \"%s\" has shape %s",
+                        shape->dims[0], ids->name, shape_text(&ids->shape).text);
+    return true;
+}

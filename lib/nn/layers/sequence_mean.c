@@ -1,0 +1,67 @@
+/* The mean of a sequence's positions, or of those that are not padding; zeros if there are none. */
+#include <string.h>
+
+#include "base/memory.h"
+#include "nn/layers/sequence.h"
+
+static const struct key keys[] = {
+    {"mask_padding", KEY_BOOL, 0, "whether positions whose id is -1 are left out",
+     .fallback = "false"},
+    {0},
+};
+
+static bool reads_ids(const struct node *node) {
+    return *(const bool *)node->state;
+}
+
+static bool build(struct node *node, struct param_list *params, struct error *error) {
+    (void)params;
+    const struct shape *in = &node->inputs[0]->shape;
+    node->shape = (struct shape){1, {shape_last(in)}};
+    node->flops = (double)shape_size(in);
+    node->scratch_bytes = in->dims[0] * sizeof(struct row_term);
+    node->backward_reads = reads_ids(node) ? READS_X : 0;
+    return sequence_check(node, node->type->name, in, error);
+}
+
+/* Writes into scratch a term for each position that counts, and returns how many do. */
+static size_t list_terms(const struct node *node, const struct call *call, size_t row,
+                         enum pass pass) {
+    const float *ids = sequence_ids(node, call, row);
+    struct row_term *terms = call->scratch;
+    size_t count = 0;
+    for (size_t i = 0; i < node->inputs[0]->shape.dims[0]; i++) {
+        if (ids && ids[i] < 0)
+            continue;
+        terms[count++] = pass == PASS_FORWARD ? (struct row_term){.from = i}
+                                              : (struct row_term){.to = (uint32_t)i};
+    }
+    for (size_t i = 0; i < count; i++)
+        terms[i].factor = 1 / (float)count;
+    return count;
+}
+
+static void forward(const struct node *node, const struct call *call) {
+    size_t width = node_size(node), size = node_size(node->inputs[0]);
+    memset(call->y, 0, call->rows * width * sizeof(float));
+    for (size_t row = 0; row < call->rows; row++)
+        call->kernels->add_rows(call->y + row * width, call->x[0] + row * size, call->scratch,
+                                list_terms(node, call, row, PASS_FORWARD), width);
+}
+
+static void backward(const struct node *node, const struct call *call) {
+    size_t width = node_size(node), size = node_size(node->inputs[0]);
+    memset(call->dx[0], 0, call->rows * size * sizeof(float));
+    for (size_t row = 0; row < call->rows; row++)
+        call->kernels->add_rows(call->dx[0] + row * size, call->dy + row * width, call->scratch,
+                                list_terms(node, call, row, PASS_BACKWARD), width);
+}
+
+const struct layer_type sequence_mean_layer = {
+    .name = "sequence_mean",
+    .keys = keys,
+    .state_size = sizeof(bool),
+    .reads_ids = reads_ids,
+    .build = build,
+    .passes = {[PASS_FORWARD] = forward, [PASS_BACKWARD] = backward},
+};
