@@ -150,6 +150,10 @@ struct row_term {
     float factor;
 };
 
+struct standing {
+    size_t less, equal;
+};
+
 enum half_format {
     HALF_FLOAT16,
     HALF_BFLOAT16,
@@ -255,6 +259,9 @@ struct kernels {
     bool (*all_finite)(const float *x, size_t count);
     /* Added up in double, so it is finite exactly if every x is. */
     double (*sum_squares)(const float *x, size_t count);
+
+    /* How many of x[count] are less than `value`, and equal to it. `count` is below 2^31. */
+    struct standing (*compare)(const float *x, size_t count, float value);
 
     /* p[count] = softmax(x), which may be x itself. Returns log(sum(exp(x))), without overflow. */
     float (*softmax)(float *p, const float *x, size_t count);

@@ -425,6 +425,15 @@ static double sum_squares(const float *x, size_t count) {
     return sum;
 }
 
+static struct standing compare(const float *x, size_t count, float value) {
+    struct standing standing = {0};
+    for (size_t i = 0; i < count; i++) {
+        standing.less += x[i] < value;
+        standing.equal += x[i] == value;
+    }
+    return standing;
+}
+
 static float softmax(float *p, const float *x, size_t count) {
     double largest = -INFINITY;
     for (size_t i = 0; i < count; i++)
@@ -509,6 +518,7 @@ const struct kernels kernels_plain = {
     .sum_products = sum_products,
     .all_finite = all_finite,
     .sum_squares = sum_squares,
+    .compare = compare,
     .softmax = softmax,
     .sgd = sgd,
     .adam = adam,

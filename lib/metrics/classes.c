@@ -100,11 +100,15 @@ void add_top_k(double *sums, const struct example *example, const struct metric 
     sums[1] += 1;
 }
 
+void add_discounted_gain(double *sums, size_t above, size_t tied, size_t k) {
+    for (size_t place = above; place < above + tied && place < k; place++)
+        sums[0] += 1 / log2((double)place + 2) / (double)tied;
+    sums[1] += 1;
+}
+
 void add_ndcg(double *sums, const struct example *example, const struct metric *metric) {
     struct rank rank = rank_true_class(example);
-    for (size_t place = rank.above; place < rank.above + rank.tied && place < metric->k; place++)
-        sums[0] += 1 / log2((double)place + 2) / (double)rank.tied;
-    sums[1] += 1;
+    add_discounted_gain(sums, rank.above, rank.tied, metric->k);
 }
 
 void add_confusion(double *sums, const struct example *example, const struct metric *metric) {
@@ -149,9 +153,23 @@ double read_f1(const double *sums, const struct loss *loss) {
     return mean_share(sums, loss, 0.5);
 }
 
-void add_loss(double *sums, const struct example *example, const struct metric *metric) {
+static double cross_entropy(const struct example *example) {
+    const size_t count = example->loss->outputs;
+    const float *logits = example->outputs;
+    double top = logits[argmax(logits, count)], sum = 0, value = 0;
+    for (size_t i = 0; i < count; i++)
+        sum += exp(logits[i] - top);
+    double log_sum = top + log(sum);
+    if (loss_takes_class_ids(example->loss))
+        return log_sum - logits[true_class(example)];
+    for (size_t i = 0; i < count; i++)
+        value += example->labels[i] * (log_sum - logits[i]);
+    return value;
+}
+
+void add_surprise(double *sums, const struct example *example, const struct metric *metric) {
     (void)metric;
-    sums[0] += example->loss_value;
+    sums[0] += example->loss->label_smoothing > 0 ? cross_entropy(example) : example->loss_value;
     sums[1] += 1;
 }
 

@@ -42,11 +42,16 @@ static const struct key threshold_keys[] = {
 };
 
 static const struct metric_type metric_types[] = {
-    {"accuracy", NULL, GOAL_MAX, CHOICES, .sums = 2, 0, add_accuracy, metric_ratio},
-    {"top_k_accuracy", top_5_keys, GOAL_MAX, CLASSES, .sums = 2, 0, add_top_k, metric_ratio},
-    {"hit_rate", top_10_keys, GOAL_MAX, CLASSES, .sums = 2, 0, add_top_k, metric_ratio},
-    {"ndcg", top_10_keys, GOAL_MAX, CLASSES, .sums = 2, 0, add_ndcg, metric_ratio},
-    {"perplexity", NULL, GOAL_MIN, CLASSES, .sums = 2, 0, add_loss, read_perplexity},
+    {"accuracy", NULL, GOAL_MAX, CHOICES, .sums = 2, 0, add_accuracy, metric_ratio,
+     .add_token = add_token_accuracy},
+    {"top_k_accuracy", top_5_keys, GOAL_MAX, CLASSES, .sums = 2, 0, add_top_k, metric_ratio,
+     .add_token = add_token_top_k},
+    {"hit_rate", top_10_keys, GOAL_MAX, CLASSES, .sums = 2, 0, add_top_k, metric_ratio,
+     .add_token = add_token_top_k},
+    {"ndcg", top_10_keys, GOAL_MAX, CLASSES, .sums = 2, 0, add_ndcg, metric_ratio,
+     .add_token = add_token_ndcg},
+    {"perplexity", NULL, GOAL_MIN, CLASSES, .sums = 2, 0, add_surprise, read_perplexity,
+     .add_token = add_token_surprise},
     {"precision", threshold_keys, GOAL_MAX, CHOICES, .sums = 0, CONFUSION_SUMS, add_confusion,
      read_precision},
     {"recall", threshold_keys, GOAL_MAX, CHOICES, .sums = 0, CONFUSION_SUMS, add_confusion,
@@ -106,8 +111,22 @@ bool metric_list_read(struct metric_list *metrics, json_t *list, const char *pat
     return true;
 }
 
+static bool check_reads_tokens(const struct metric_list *metrics, struct error *error) {
+    for (size_t i = 0; i < metrics->count; i++) {
+        const struct metric *metric = &metrics->items[i];
+        if (metric->type->add_token)
+            continue;
+        error_set_key(error, metric->path.text, "", "%s does not go with a label at each position",
+                      metric->type->name);
+        return fail_hint(error, "use accuracy, top_k_accuracy, hit_rate, ndcg or perplexity");
+    }
+    return true;
+}
+
 bool metric_list_check(const struct metric_list *metrics, const struct loss *loss,
                        struct error *error) {
+    if (loss->vocabulary)
+        return check_reads_tokens(metrics, error);
     bool comparable = loss->labels == loss->outputs || loss_takes_class_ids(loss);
     for (size_t i = 0; i < metrics->count; i++) {
         const struct metric *metric = &metrics->items[i];

@@ -54,6 +54,9 @@ struct metric_type {
     /* or it is the mean over the questions of this, which gets their scores from high to low and
      * may answer NaN. */
     double (*of_ranking)(const struct score *scores, size_t count);
+    /* Takes the place of `add` where the labels are tokens, for each one that counts. May be NULL.
+     */
+    void (*add_token)(double *sums, const struct verdict *verdict, const struct metric *metric);
 };
 
 /* sums[0] / sums[1], the `value` of a mean. */

@@ -13,7 +13,7 @@
 enum {
     TOTAL_LOSS,
     EXAMPLES,
-    OWN_SUMS
+    TOKENS, /* that count; only where the labels are tokens */
 };
 
 static double *sums_of(const struct tally *tally) {
@@ -32,7 +32,8 @@ static size_t scored_examples(const struct tally *tally) {
 void tally_init(struct tally *tally, const struct metric_list *metrics, const struct graph *graph,
                 size_t examples) {
     const struct loss *loss = graph_loss(graph);
-    *tally = (struct tally){metrics, loss, node_size(graph->inputs), .sum_count = OWN_SUMS};
+    *tally = (struct tally){metrics, loss, node_size(graph->inputs)};
+    tally->sum_count = TOKENS + (loss->vocabulary > 0);
     for (size_t i = 0; i < metrics->count; i++) {
         const struct metric_type *type = metrics->items[i].type;
         tally->first_sums[i] = tally->sum_count;
@@ -61,7 +62,23 @@ void tally_clear(struct tally *tally) {
     memset(sums_of(tally), 0, tally->sum_count * sizeof(double));
 }
 
-void tally_add(struct tally *tally, const struct outcome *outcome) {
+static void add_tokens(struct tally *tally, const struct outcome *outcome) {
+    double *sums = sums_of(tally);
+    sums[EXAMPLES] += (double)outcome->rows;
+    for (size_t place = 0; place < outcome->rows * tally->loss->labels; place++) {
+        const struct verdict *verdict = &outcome->verdicts[place];
+        if (!verdict->tied)
+            continue;
+        sums[TOTAL_LOSS] += verdict->loss;
+        sums[TOKENS] += 1;
+        for (size_t i = 0; i < tally->metrics->count; i++) {
+            const struct metric *metric = &tally->metrics->items[i];
+            metric->type->add_token(sums + tally->first_sums[i], verdict, metric);
+        }
+    }
+}
+
+static void add_examples(struct tally *tally, const struct outcome *outcome) {
     double *sums = sums_of(tally);
     for (size_t row = 0; row < outcome->rows; row++) {
         struct example example = {
@@ -82,6 +99,10 @@ void tally_add(struct tally *tally, const struct outcome *outcome) {
                 metric->type->add(sums + tally->first_sums[i], &example, metric);
         }
     }
+}
+
+void tally_add(struct tally *tally, const struct outcome *outcome) {
+    (outcome->verdicts ? add_tokens : add_examples)(tally, outcome);
 }
 
 double tally_total_loss(const struct tally *tally) {
@@ -119,7 +140,8 @@ static double mean_over_questions(const struct tally *tally, const struct metric
 
 json_t *tally_values(const struct tally *tally) {
     const double *sums = sums_of(tally);
-    json_t *values = json_pack("{s:o}", "loss", json_measure(sums[TOTAL_LOSS] / sums[EXAMPLES]));
+    double terms = tally->loss->vocabulary ? fmax(sums[TOKENS], 1) : sums[EXAMPLES];
+    json_t *values = json_pack("{s:o}", "loss", json_measure(sums[TOTAL_LOSS] / terms));
     for (size_t i = 0; i < tally->metrics->count; i++) {
         const struct metric *metric = &tally->metrics->items[i];
         double value = metric->type->of_ranking

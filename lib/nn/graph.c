@@ -5,6 +5,7 @@
 
 #include "base/json.h"
 #include "base/memory.h"
+#include "nn/token_loss.h"
 
 /* These keep every size that is derived from one example or one parameter far from overflow. */
 static const size_t example_size_max = (size_t)1 << 28, param_size_max = (size_t)1 << 36;
@@ -62,6 +63,8 @@ static bool check_inputs(const struct graph *graph, const struct node *node, str
 static bool build_node(struct graph *graph, struct node *node, struct error *error) {
     if (!check_inputs(graph, node, error))
         return false;
+    if (node->type->look_back && !node->type->look_back(node, graph->nodes, error))
+        return false;
     if (node->type->build && !node->type->build(node, &graph->params, error))
         return false;
     if (node_size(node) > example_size_max)
@@ -76,7 +79,8 @@ static bool build_node(struct graph *graph, struct node *node, struct error *err
                             "%zu values",
                             node->params[i]->name, shape_text(&node->params[i]->shape).text,
                             param_size_max);
-    if (!node->field && node != graph->loss && count_readers(graph, node) == 0) {
+    if (!node->field && node != graph->loss && node != graph->output &&
+        count_readers(graph, node) == 0) {
         error_set_key(error, node->path.text, "", "nothing reads the output of \"%s\"", node->name);
         return fail_hint(error, "name it in a later layer's inputs, or remove it");
     }
@@ -92,7 +96,7 @@ static json_t *describe_layers(const struct graph *graph) {
             continue;
         size_t parameters = 0;
         for (size_t j = 0; j < node->param_count; j++)
-            parameters += node->params[j]->size;
+            parameters += node->borrowed_params >> j & 1 ? 0 : node->params[j]->size;
         json_array_append_new(layers,
                               json_pack("{s:s, s:s, s:o, s:o}", "name", node->name, "type",
                                         node->type->name, "output_shape", json_shape(&node->shape),
@@ -128,13 +132,17 @@ bool graph_build(struct graph *graph, const struct field *fields, const struct l
             graph_add(graph, &rescale_layer, last->name, last->path.text, graph->output);
         *(struct field *)graph->output->state = fields[FIELD_LABELS];
     }
-    graph->loss = graph_add(graph, &loss_layer, "loss", loss->path.text, graph->output);
-    graph->loss->inputs[graph->loss->input_count++] = graph->labels;
-    *(struct loss *)graph->loss->state = *loss;
-
     for (size_t i = 0; i < graph->node_count; i++)
         if (!build_node(graph, graph->nodes[i], error))
             return false;
+
+    bool tokens = token_loss_suits(loss, graph->output, fields);
+    graph->loss = graph_add(graph, tokens ? &token_loss_layer : &loss_layer, "loss",
+                            loss->path.text, graph->output);
+    graph->loss->inputs[graph->loss->input_count++] = graph->labels;
+    *(struct loss *)graph->loss->state = *loss;
+    if (!build_node(graph, graph->loss, error))
+        return false;
     graph->layers = describe_layers(graph);
     return true;
 }

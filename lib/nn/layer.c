@@ -15,6 +15,7 @@ static const struct layer_type *const layer_types[] = {
     &transformer_block_layer,
     &sequence_mean_layer,
     &repeat_layer,
+    &unembedding_layer,
     &max_pool_layer,
     &avg_pool_layer,
     &global_max_pool_layer,

@@ -34,7 +34,10 @@ struct batch {
     /* For training only. */
     float loss_weight;        /* of each row's loss in what is minimised: 1 / rows for their mean */
     const float *row_weights; /* a further factor for each row, or NULL */
-    uint64_t random;          /* the step's stream */
+    /* With labels that are tokens: how many count in a row on average, among the rows that share
+     * the mean. Left at 0, it is worked out from this batch. */
+    float labels_per_row;
+    uint64_t random; /* the step's stream */
     struct gradient_sink sink;
 };
 
@@ -98,6 +101,9 @@ struct node {
     unsigned backward_rows_reads, backward_reads;
     bool wide, wide_backward; /* in both directions, or only in that one */
     unsigned sunk_params;     /* a bit for each whose gradient goes straight to the batch's sink */
+    unsigned borrowed_params; /* a bit for each that is an earlier node's */
+    bool backward_gives_y;    /* so the forward pass is left out where the backward one runs */
+    bool own_phase;           /* its backward pass runs between barriers, on as many rows as fit */
     bool is_view;             /* the output is the first input as it lies, so nothing runs */
     bool only_trains;         /* it is a view in evaluation */
     bool hands_on_dy;         /* dx[0] is dy itself, where it is wanted */
@@ -121,6 +127,9 @@ struct layer_type {
     bool (*reads_ids)(const struct node *node);
     /* Adds a composite's parts, and returns the last. NULL for any other layer. */
     struct node *(*expand)(const struct assembly *assembly, const struct node *node);
+    /* Finds what else `build` needs among the graph's earlier nodes, which are built. May be NULL.
+     */
+    bool (*look_back)(struct node *node, struct node *const *earlier, struct error *error);
     /* Checks the inputs' shapes, adds the parameters and describes the node. */
     bool (*build)(struct node *node, struct param_list *params, struct error *error);
     /* Frees what `build` allocated, whether or not it ran or succeeded. May be NULL. */
@@ -164,6 +173,12 @@ double layer_norm_epsilon(const struct node *node);
 /* Whether a built embedding of the categories looks up this column. Its table has those columns'
  * rows one after another, in the field's order. */
 bool embedding_selects(const struct node *node, const struct id_column *column);
+
+/* Makes a built embedding of "inputs" add its gradient to the lanes' copies, as other layers do, so
+ * that one of them can share its table. */
+void embedding_lend_table(struct node *node);
+
+extern const struct layer_type unembedding_layer;
 
 /* Added by the graph: center + spread * x, with the figures of the labels' field. */
 extern const struct layer_type rescale_layer;

@@ -5,23 +5,56 @@
 
 #include "base/memory.h"
 
+/* In strands that do not wait for each other. */
+static float mean_of(const float *x, size_t count, const struct kernels *kernels) {
+    float strands[64] = {0}, sum = 0;
+    size_t rows = count / COUNT_OF(strands);
+    kernels->sum_rows(strands, x, rows, COUNT_OF(strands), COUNT_OF(strands), true);
+    for (size_t i = 0; i < COUNT_OF(strands); i++)
+        sum += strands[i];
+    for (size_t i = rows * COUNT_OF(strands); i < count; i++)
+        sum += x[i];
+    return sum / (float)count;
+}
+
+struct class_loss loss_of_class(float *gradient, const float *logits, size_t count, size_t label,
+                                float smoothing, const struct kernels *kernels) {
+    const float own = logits[label], mean = smoothing > 0 ? mean_of(logits, count, kernels) : own;
+    const float plain = kernels->softmax(gradient, logits, count) - own;
+    gradient[label] -= 1 - smoothing;
+    if (smoothing == 0)
+        return (struct class_loss){plain, plain};
+    const float share = smoothing / (float)count;
+    for (size_t i = 0; i < count; i++)
+        gradient[i] -= share;
+    return (struct class_loss){plain, plain + smoothing * (own - mean)};
+}
+
+static float smoothed(float label, size_t classes, const struct loss *loss) {
+    float smoothing = (float)loss->label_smoothing;
+    return (1 - smoothing) * label + smoothing / (float)classes;
+}
+
 static float softmax_cross_entropy(float *gradient, const float *logits, const float *labels,
                                    const struct loss *loss, const struct kernels *kernels) {
-    float log_sum = kernels->softmax(gradient, logits, loss->outputs);
-    if (loss_takes_class_ids(loss)) {
-        size_t label = (size_t)labels[0];
-        gradient[label] -= 1;
-        return log_sum - logits[label];
-    }
+    if (loss_takes_class_ids(loss))
+        return loss_of_class(gradient, logits, loss->outputs, (size_t)labels[0],
+                             (float)loss->label_smoothing, kernels)
+            .smoothed;
     /* The weights need not add up to one. */
-    float total = 0, value = 0;
+    float log_sum = kernels->softmax(gradient, logits, loss->outputs), total = 0, value = 0;
     for (size_t i = 0; i < loss->outputs; i++) {
-        total += labels[i];
-        value += labels[i] * (log_sum - logits[i]);
+        float weight = smoothed(labels[i], loss->outputs, loss);
+        total += weight;
+        value += weight * (log_sum - logits[i]);
     }
     for (size_t i = 0; i < loss->outputs; i++)
-        gradient[i] = total * gradient[i] - labels[i];
+        gradient[i] = total * gradient[i] - smoothed(labels[i], loss->outputs, loss);
     return value;
+}
+
+bool loss_is_softmax(const struct loss *loss) {
+    return loss->type->compute == softmax_cross_entropy;
 }
 
 /* The other losses are means over the outputs of a function of one output and its label. */
@@ -36,7 +69,7 @@ static float sigmoid(float x) {
 }
 
 static struct term logistic_term(float logit, float label, const struct loss *loss) {
-    (void)loss;
+    label = smoothed(label, 2, loss);
     float softplus = (logit > 0 ? logit : 0) + log1pf(expf(-fabsf(logit)));
     return (struct term){softplus - logit * label, sigmoid(logit) - label};
 }
@@ -89,9 +122,15 @@ static const struct key huber_keys[] = {
     {0},
 };
 
+static const struct key smoothing_keys[] = {
+    {"label_smoothing", KEY_NUMBER, offsetof(struct loss, label_smoothing),
+     "the share of a label that training spreads over all classes", .fallback = "0.0", .max = 1},
+    {0},
+};
+
 static const struct termwise_type loss_types[] = {
-    {{"softmax_cross_entropy", OUTPUT_CLASSES, NULL, softmax_cross_entropy}, NULL},
-    {{"sigmoid_cross_entropy", OUTPUT_BINARY, NULL, mean_of_terms}, logistic_term},
+    {{"softmax_cross_entropy", OUTPUT_CLASSES, smoothing_keys, softmax_cross_entropy}, NULL},
+    {{"sigmoid_cross_entropy", OUTPUT_BINARY, smoothing_keys, mean_of_terms}, logistic_term},
     {{"mse", OUTPUT_VALUES, NULL, mean_of_terms, squared_magnitude}, squared_term},
     {{"mae", OUTPUT_VALUES, NULL, mean_of_terms, absolute_magnitude}, absolute_term},
     {{"huber", OUTPUT_VALUES, huber_keys, mean_of_terms, squared_magnitude}, huber_term},
@@ -117,8 +156,9 @@ bool loss_read(struct loss *loss, json_t *value, const char *path,
 }
 
 void loss_interpret(float *outputs, const struct loss *loss, const struct kernels *kernels) {
-    if (loss->type->kind == OUTPUT_CLASSES)
-        kernels->softmax(outputs, outputs, loss->outputs);
+    size_t classes = loss->vocabulary ? loss->vocabulary : loss->outputs;
+    for (size_t i = 0; loss->type->kind == OUTPUT_CLASSES && i < loss->outputs; i += classes)
+        kernels->softmax(outputs + i, outputs + i, classes);
     for (size_t i = 0; loss->type->kind == OUTPUT_BINARY && i < loss->outputs; i++)
         outputs[i] = sigmoid(outputs[i]);
 }
@@ -135,7 +175,11 @@ bool loss_build(struct loss *loss, const struct node *output, const struct shape
                       "gives outputs of shape %s, but the labels "
                       "have shape %s",
                       shape_text(&output->shape).text, shape_text(labels).text);
-        return fail_hint(error, "put a flatten layer before the last dense layer");
+        bool label_each = classes && loss->labels * shape_last(&output->shape) == loss->outputs;
+        return fail_hint(
+            error, "%s",
+            label_each ? "for a label at each position, end the model with an unembedding layer"
+                       : "put a flatten layer before the last dense layer");
     }
     if (classes && loss->outputs != shape_last(&output->shape))
         return fail_key(error, output->path.text, "",
@@ -182,7 +226,9 @@ static float weight_of(const struct call *call, size_t row) {
 }
 
 static void forward(const struct node *node, const struct call *call) {
-    const struct loss *loss = node->state;
+    struct loss applied = *(const struct loss *)node->state;
+    applied.label_smoothing = call->training ? applied.label_smoothing : 0;
+    const struct loss *loss = &applied;
     for (size_t row = 0; row < call->rows; row++) {
         float *gradient = call->memo ? (float *)call->memo + row * loss->outputs : call->scratch;
         call->y[row] =

@@ -14,10 +14,12 @@ enum output_kind {
 struct loss {
     const struct loss_type *type;
     struct key_path path;
-    double delta;
+    double delta, label_smoothing;
 
     /* Set by loss_build: elements an example. With OUTPUT_CLASSES, one label is a class id. */
     size_t outputs, labels;
+    /* Unless 0, each label is a token or NO_ID, and has this many outputs; see token_loss.h. */
+    size_t vocabulary;
     /* What its gradient is multiplied by, so that it does not depend on the unit of a target. */
     float gain;
 };
@@ -43,8 +45,19 @@ bool loss_build(struct loss *loss, const struct node *output, const struct shape
                 struct error *error);
 
 static inline bool loss_takes_class_ids(const struct loss *loss) {
-    return loss->type->kind == OUTPUT_CLASSES && loss->labels == 1;
+    return loss->type->kind == OUTPUT_CLASSES && loss->labels == 1 && !loss->vocabulary;
 }
+
+bool loss_is_softmax(const struct loss *loss);
+
+struct class_loss {
+    float plain, smoothed;
+};
+
+/* Softmax cross-entropy of logits[count] for one class. `gradient`, which may be `logits`, gets the
+ * smoothed one's derivatives. */
+struct class_loss loss_of_class(float *gradient, const float *logits, size_t count, size_t label,
+                                float smoothing, const struct kernels *kernels);
 
 /* Turns one example's outputs into what a prediction gives: probabilities, or the values. */
 void loss_interpret(float *outputs, const struct loss *loss, const struct kernels *kernels);

@@ -141,11 +141,12 @@ static void wide_tile(void *context, size_t tile, size_t worker) {
 static void lend_gradients(const struct execution *run, const struct instruction *instruction,
                            struct call *call, size_t lane) {
     const struct node *node = instruction->node;
-    bool clear = instruction->starts_gradients && call->first_row == lane * run->plan->lane_rows;
+    unsigned clear =
+        call->first_row == lane * run->plan->lane_rows ? instruction->starts_gradients : 0;
     for (size_t i = 0; i < NODE_PARAMS_MAX; i++) {
         call->gradients[i] =
             i < node->param_count ? lane_gradient(run, lane, node->params[i]) : NULL;
-        if (clear && call->gradients[i])
+        if (clear >> i & 1 && call->gradients[i])
             memset(call->gradients[i], 0, node->params[i]->size * sizeof(float));
     }
 }
@@ -229,12 +230,15 @@ static struct outcome follow_plan(const struct model *model, const struct plan *
     team_run(team, plan->reductions_before[model->graph->params.count], reduce_tile, &run);
 
     const struct program *program = &plan->program;
+    void *results = locate(&run, program->losses, 0, 0);
+    bool tokens = graph_loss(model->graph)->vocabulary;
     return (struct outcome){
         .rows = batch->rows,
         .inputs = locate(&run, program->inputs, 0, 0),
         .labels = locate(&run, program->labels, 0, 0),
         .outputs = locate(&run, program->outputs, 0, 0),
-        .losses = locate(&run, program->losses, 0, 0),
+        .losses = tokens ? NULL : results,
+        .verdicts = tokens ? results : NULL,
     };
 }
 
@@ -242,6 +246,17 @@ struct outcome model_evaluate(struct model *model, const struct batch *batch, st
     return follow_plan(model, &model->evaluation, batch, team);
 }
 
+size_t model_count_tokens(struct model *model, const struct batch *batch) {
+    assert(batch->rows <= model->options.rows);
+    size_t offset = model->weights_bytes + model->evaluation.program.labels->offset;
+    float *labels = (float *)(model->arena.base + offset);
+    batch->feed.read(batch->feed.context, FIELD_LABELS, 0, batch->rows, labels);
+    return token_loss_count(graph_loss(model->graph), labels, batch->rows);
+}
+
 struct outcome model_train(struct model *model, const struct batch *batch, struct team *team) {
-    return follow_plan(model, &model->training, batch, team);
+    struct batch counted = *batch;
+    if (graph_loss(model->graph)->vocabulary && batch->labels_per_row == 0)
+        counted.labels_per_row = (float)model_count_tokens(model, batch) / (float)batch->rows;
+    return follow_plan(model, &model->training, &counted, team);
 }

@@ -5,6 +5,7 @@
 #include "base/team.h"
 #include "nn/graph.h"
 #include "nn/precision.h"
+#include "nn/token_loss.h"
 
 struct model_options {
     size_t rows;    /* the largest batch */
@@ -32,9 +33,16 @@ struct outcome {
     size_t rows;
     const float *inputs; /* NULL without `keep_inputs` */
     const float *labels, *outputs, *losses;
+    /* With labels that are tokens, one for each of them, in place of `losses`. The `outputs` are
+     * then what the unembedding reads, since its logits are never all there. */
+    const struct verdict *verdicts;
 };
 
 struct outcome model_evaluate(struct model *model, const struct batch *batch, struct team *team);
+
+/* With labels that are tokens, how many of a batch's count. It reads them from the feed, and spoils
+ * the last outcome. */
+size_t model_count_tokens(struct model *model, const struct batch *batch);
 
 /* Also sends the gradients to the batch's sink. The outcome is from before any update. */
 struct outcome model_train(struct model *model, const struct batch *batch, struct team *team);

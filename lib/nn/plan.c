@@ -14,6 +14,9 @@ enum {
     LANE_FLOPS_PER_WEIGHT = 640,
     FEW_LANES = 8,
     FEW_LANES_FLOPS_PER_WEIGHT = 48,
+    /* Beyond those, the copies for a vocabulary's kernel are held to this many elements in all, or
+     * they would grow with the batch as its logits do. */
+    VOCABULARY_COPIES_FLOATS = 8 << 20,
     /* Below this much forward work, handing a tile to another thread costs more than it saves. */
     TILE_FLOPS_MIN = 20000,
     THREAD_FLOPS_MIN = 200000,
@@ -21,8 +24,9 @@ enum {
     GROUP_BYTES = 512 * 1024,
 };
 
+/* Whether the lanes have copies of a parameter's gradient on this node's account. */
 static bool in_lanes(const struct node *node, size_t param) {
-    return !(node->sunk_params >> param & 1);
+    return !((node->sunk_params | node->borrowed_params) >> param & 1);
 }
 
 static void choose_lanes(struct plan *plan, const struct graph *graph) {
@@ -37,6 +41,10 @@ static void choose_lanes(struct plan *plan, const struct graph *graph) {
     double worth = fmax(flops / weights / LANE_FLOPS_PER_WEIGHT,
                         fmin(flops / weights / FEW_LANES_FLOPS_PER_WEIGHT, FEW_LANES));
     worth = fmin(worth, fmin(flops / TILE_FLOPS_MIN, LANES_MAX));
+    if (graph_loss(graph)->vocabulary) {
+        double copies = VOCABULARY_COPIES_FLOATS / (double)graph->output->params[0]->size;
+        worth = fmin(worth, fmax(copies, FEW_LANES));
+    }
     size_t lanes = 1;
     while (2.0 * (double)lanes <= worth)
         lanes *= 2;
@@ -173,6 +181,8 @@ static void place_gradients(struct plan *plan, const struct graph *graph) {
     for (size_t i = 0; i < graph->node_count; i++) {
         const struct node *node = graph->nodes[i];
         for (size_t j = 0; j < node->param_count; j++) {
+            if (node->borrowed_params >> j & 1)
+                continue;
             const struct param *param = node->params[j];
             bool summed = plan->training && param->role == PARAM_TRAINED && in_lanes(node, j);
             plan->gradient_offsets[param->index] =

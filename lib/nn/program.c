@@ -16,6 +16,7 @@ struct value {
 struct writer {
     struct program *program;
     struct value *values; /* by node */
+    bool *started;        /* by parameter: an instruction has used its gradient */
     bool training;
 };
 
@@ -83,6 +84,8 @@ static void write_forward(const struct writer *writer, const struct node *node) 
     value->data = program_add_values(writer->program, node);
     if (value->wants_gradient && node->memo_bytes)
         value->memo = add_buffer(writer->program, NULL, node->memo_bytes);
+    if (value->wants_gradient && node->backward_gives_y)
+        return;
     struct instruction *instruction = add_instruction(writer->program, node, PASS_FORWARD);
     instruction->operands[OPERAND_Y] = value->data;
     instruction->operands[OPERAND_MEMO] = value->memo;
@@ -101,8 +104,11 @@ static struct instruction *add_backward(const struct writer *writer, const struc
     if (reads & READS_X)
         pass_inputs(writer, instruction);
     instruction->uses_gradients = !instruction->wide;
-    instruction->starts_gradients =
-        pass == PASS_BACKWARD_ROWS || !node->type->passes[PASS_BACKWARD_ROWS];
+    for (size_t i = 0; instruction->uses_gradients && i < node->param_count; i++) {
+        bool *started = &writer->started[node->params[i]->index];
+        instruction->starts_gradients |= (unsigned)!*started << i;
+        *started = true;
+    }
     return instruction;
 }
 
@@ -131,7 +137,10 @@ static void merge_gradient(const struct writer *writer, const struct node *node,
 static void write_backward(const struct writer *writer, const struct node *node) {
     if (node->type->passes[PASS_BACKWARD_ROWS])
         add_backward(writer, node, PASS_BACKWARD_ROWS);
+    if (node->own_phase)
+        writer->program->instructions[writer->program->instruction_count - 1].ends_phase = true;
     struct instruction *instruction = add_backward(writer, node, PASS_BACKWARD);
+    instruction->ends_phase = node->own_phase;
 
     struct buffer *gradients[INPUTS_MAX] = {0};
     for (size_t i = 0; i < node->input_count; i++) {
@@ -157,7 +166,7 @@ void program_init(struct program *program, const struct graph *graph,
                   const struct program_options *options) {
     *program = (struct program){0};
     struct writer writer = {program, memory_new(graph->node_count, sizeof(struct value)),
-                            options->training};
+                            memory_new(graph->params.count, sizeof(bool)), options->training};
     for (size_t i = 0; i < graph->node_count; i++)
         if (!is_view(&writer, graph->nodes[i]))
             write_forward(&writer, graph->nodes[i]);
@@ -170,6 +179,7 @@ void program_init(struct program *program, const struct graph *graph,
     program->outputs = keep(&writer, graph->output);
     program->losses = keep(&writer, graph->loss);
     free(writer.values);
+    free(writer.started);
     precision_apply(program, options->precision);
 }
 

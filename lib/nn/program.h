@@ -36,8 +36,8 @@ struct instruction {
     bool wide;
     bool gathers; /* the node's sums; a phase has at most one that does */
     bool ends_phase;
-    bool uses_gradients;   /* of the node's parameters */
-    bool starts_gradients; /* and is the first that does */
+    bool uses_gradients;       /* of the node's parameters */
+    unsigned starts_gradients; /* a bit for each of them that it is the first to use */
 };
 
 struct program {

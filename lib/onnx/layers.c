@@ -24,6 +24,14 @@ static const char *write_dense(struct onnx_builder *b, const struct node *node,
     return node->param_count > 1 ? onnx_op(b, "Add", y, weight(b, node, 1)) : y;
 }
 
+static const char *write_unembedding(struct onnx_builder *b, const struct node *node,
+                                     const char *const *x) {
+    const char *kernel = weight(b, node, 0);
+    const char *y = onnx_op(b, "MatMul", x[0],
+                            node->borrowed_params ? onnx_transpose(b, kernel, 1, 0) : kernel);
+    return node->param_count > 1 ? onnx_op(b, "Add", y, weight(b, node, 1)) : y;
+}
+
 static const char *channels_first(struct onnx_builder *b, const char *x, const struct node *from) {
     const struct shape *in = &from->shape;
     if (in->rank == 2)
@@ -248,6 +256,7 @@ static const struct {
     {&attention_layer, write_nothing},
     {&transformer_block_layer, write_nothing},
     {&repeat_layer, write_nothing},
+    {&unembedding_layer, write_unembedding},
     {&multiply_layer, write_multiply},
     {&dot_layer, write_dot},
     {&rescale_layer, write_rescale},

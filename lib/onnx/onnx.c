@@ -61,8 +61,9 @@ static void write_output(struct onnx_builder *b, const struct graph *graph, cons
     struct shape shape = graph->output->shape;
     b->scope = name;
     if (loss->type->kind == OUTPUT_CLASSES) {
-        shape = (struct shape){1, {loss->outputs}};
+        shape = loss->vocabulary ? shape : (struct shape){1, {loss->outputs}};
         y = onnx_op(b, "Softmax", onnx_reshape(b, y, &shape));
+        onnx_set_int(b, "axis", -1);
     } else if (loss->type->kind == OUTPUT_BINARY) {
         if (loss->outputs == 1) {
             y = onnx_reshape(b, y, &(struct shape){1, {1}});

@@ -2,11 +2,13 @@
  * many others are asked with it. */
 #include "train/predictor.h"
 
+#include <assert.h>
 #include <stdlib.h>
 #include <string.h>
 
 #include "base/memory.h"
 #include "data/shard.h"
+#include "nn/layers/unembedding.h"
 #include "train/stored_model.h"
 
 enum {
@@ -25,19 +27,44 @@ struct predictor {
     const float *inputs; /* of the batch in hand */
 };
 
-/* The graph ends in its loss, which gets labels of zero and is not looked at. */
+/* The graph ends in its loss, which is not looked at. It gets labels of zero, or tokens that do not
+ * count and so cost nothing. */
 static void read_inputs(void *context, size_t field, size_t first_row, size_t rows, void *out) {
     const struct predictor *predictor = context;
     size_t width = node_size(predictor->graph->nodes[field]);
     float *values = out;
+    float blank = field == FIELD_LABELS && predictor_takes_tokens(predictor) ? NO_ID : 0;
     for (size_t i = 0; i < rows * width; i++)
         values[i] = field == FIELD_INPUTS ? predictor->stored.preprocessing.input_scale *
                                                 predictor->inputs[first_row * width + i]
-                                          : 0;
+                                          : blank;
+}
+
+bool predictor_takes_tokens(const struct predictor *predictor) {
+    return predictor_loss(predictor)->vocabulary > 0;
+}
+
+/* The logits of `count` positions of one sequence, from `first` on. */
+static void run_sequence(struct predictor *predictor, float *logits, const float *ids, size_t first,
+                         size_t count) {
+    const struct node *output = predictor->graph->output;
+    predictor->inputs = ids;
+    struct batch batch = {.rows = 1, .feed = {read_inputs, predictor}};
+    const float *hidden = model_evaluate(predictor->model, &batch, predictor->team).outputs;
+    struct positions at = {count, hidden + first * shape_last(&output->inputs[0]->shape), logits,
+                           shape_last(&output->shape)};
+    unembedding_project(output, &at, kernels_best(), (float *)predictor->room.base);
+}
+
+void predictor_run_tokens(struct predictor *predictor, float *logits, const float *ids,
+                          size_t position) {
+    assert(predictor_takes_tokens(predictor) && position < predictor_loss(predictor)->labels);
+    run_sequence(predictor, logits, ids, position, 1);
 }
 
 void predictor_run_batch(struct predictor *predictor, float *outputs, struct feed feed,
                          size_t rows) {
+    assert(!predictor_takes_tokens(predictor));
     struct batch batch = {.rows = PREDICTOR_ROWS, .feed = feed};
     struct outcome outcome = model_evaluate(predictor->model, &batch, predictor->team);
     memcpy(outputs, outcome.outputs, rows * predictor_loss(predictor)->outputs * sizeof(float));
@@ -78,7 +105,7 @@ struct predictor *predictor_new(const struct checkpoint *checkpoint,
     graph_fuse(predictor->graph);
 
     struct model_options options = {
-        .rows = PREDICTOR_ROWS,
+        .rows = predictor_takes_tokens(predictor) ? 1 : PREDICTOR_ROWS,
         .threads = threads,
         .precision = predictor->stored.spec->trainer.precision,
         .kernels = kernels_best(),
@@ -89,6 +116,8 @@ struct predictor *predictor_new(const struct checkpoint *checkpoint,
 }
 
 static size_t room_bytes(const struct predictor *predictor) {
+    if (predictor_takes_tokens(predictor))
+        return MATMUL_SCRATCH_FLOATS * sizeof(float);
     struct sharded_call call = call_for((struct predictor *)predictor, NULL, NULL, 0);
     return shard_room_bytes(&call);
 }
@@ -150,7 +179,13 @@ float predictor_input_scale(const struct predictor *predictor) {
 }
 
 void predictor_run(struct predictor *predictor, float *outputs, const float *inputs, size_t rows) {
-    struct sharded_call call = call_for(predictor, outputs, inputs, rows);
-    if (rows > 0)
+    const struct loss *loss = predictor_loss(predictor);
+    if (predictor_takes_tokens(predictor)) {
+        for (size_t row = 0; row < rows; row++)
+            run_sequence(predictor, outputs + row * loss->outputs,
+                         inputs + row * node_size(predictor->graph->inputs), 0, loss->labels);
+    } else if (rows > 0) {
+        struct sharded_call call = call_for(predictor, outputs, inputs, rows);
         pad_shard_unpad(&call, predictor->room.base);
+    }
 }

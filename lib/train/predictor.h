@@ -39,6 +39,14 @@ float predictor_input_scale(const struct predictor *predictor);
  * model without an encoder. */
 void predictor_run(struct predictor *predictor, float *outputs, const float *inputs, size_t rows);
 
-/* The same for the first `rows` of the PREDICTOR_ROWS whose fields `feed` delivers. */
+/* Whether it ends in an unembedding with a label at each position. Its output shape is then
+ * [positions, vocabulary], and it is planned for one row. */
+bool predictor_takes_tokens(const struct predictor *predictor);
+/* logits[vocabulary] at one `position` of one sequence, which is raw, and padded with NO_ID. */
+void predictor_run_tokens(struct predictor *predictor, float *logits, const float *ids,
+                          size_t position);
+
+/* As predictor_run, for the first `rows` of the PREDICTOR_ROWS whose fields `feed` delivers. Not
+ * for a model that takes tokens. */
 void predictor_run_batch(struct predictor *predictor, float *outputs, struct feed feed,
                          size_t rows);

@@ -106,6 +106,12 @@ static bool read_inputs(const struct reading *reading, struct error *error) {
     struct question *question = reading->question;
     const struct shape *shape = predictor_input_shape(question->predictor);
     size_t size = input_size(question);
+    if (predictor_takes_tokens(question->predictor)) {
+        error_set(error, ERROR_BAD_DATA,
+                  "the model answers at every position, which \"inputs\" is not for");
+        error_locate(error, "inputs", "");
+        return fail_hint(error, "send what its data format takes, or export the model as ONNX");
+    }
     question->run = run_arrays;
     question->examples = json_array_size(reading->examples);
     /* Each number takes a byte of the body at least, so no more can be read before one is missed.

@@ -107,6 +107,12 @@ static const struct layer_case {
      3},
     {"{'type': 'embedding', 'vocabulary': 7, 'width': 19}", {2, {3, 5}}, 3, 7},
     {"{'type': 'embedding', 'vocabulary': 300, 'width': 33, 'sparse': true}", {1, {7}}, 90, 300},
+    {DENSE ", {'type': 'unembedding', 'vocabulary': 259, 'use_bias': true}", {1, {5}}, 3},
+    {"{'type': 'embedding', 'name': 'e', 'vocabulary': 7, 'width': 5}, {'type': 'unembedding', "
+     "'tied': 'e'}",
+     {1, {3}},
+     3,
+     7},
     {"{'type': 'embedding', 'vocabulary': 3, 'width': 1, 'unknown_rate': 0.3}", {0}, 9, 3},
     {"{'type': 'embedding', 'width': 5, 'inputs': 'categories'}", {1, {2}}, 9},
     {"{'type': 'embedding', 'name': 'a', 'width': 17, 'inputs': 'categories', 'sparse': true, "

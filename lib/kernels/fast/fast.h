@@ -73,6 +73,7 @@ void fast_sum_products(double *sums, double *products, const float *a, const flo
                        size_t columns) PER_SET(sum_products);
 bool fast_all_finite(const float *x, size_t count) PER_SET(all_finite);
 double fast_sum_squares(const float *x, size_t count) PER_SET(sum_squares);
+struct standing fast_compare(const float *x, size_t count, float value) PER_SET(compare);
 float fast_softmax(float *p, const float *x, size_t count) PER_SET(softmax);
 
 void fast_sgd(float *weights, float *velocity, const float *gradient, size_t count,

@@ -34,6 +34,7 @@ const struct kernels fast_table __asm__("kernels_" KERNEL_SET) = {
     .sum_products = fast_sum_products,
     .all_finite = fast_all_finite,
     .sum_squares = fast_sum_squares,
+    .compare = fast_compare,
     .softmax = fast_softmax,
     .sgd = fast_sgd,
     .adam = fast_adam,

@@ -7,7 +7,10 @@
  * The forward pass runs by rows and notes what each cell looked up. The backward pass is wide. A
  * column's ids are cut into blocks, which are dealt out to its tiles in turn, so that the frequent
  * ids at the start of a vocabulary do not all fall to one. A tile picks out its cells, sorts them,
- * and sums each row's gradient in batch order: no bit depends on how many tiles there are. */
+ * and sums each row's gradient in batch order: no bit depends on how many tiles there are.
+ *
+ * A table that an unembedding shares has a whole gradient in each lane anyway, and the backward
+ * pass then adds to that by rows. */
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
@@ -150,6 +153,12 @@ static bool take_categories(struct node *node, struct error *error) {
 
 static bool take_tokens(struct node *node, struct error *error) {
     struct embedding *embedding = node->state;
+    const size_t ids = node->inputs[0]->field->ids;
+    if (!embedding->vocabulary)
+        embedding->vocabulary = ids;
+    if (embedding->vocabulary < ids)
+        return fail_key(error, node->path.text, "vocabulary", "is %zu, but the data has %zu ids",
+                        embedding->vocabulary, ids);
     if (embedding->names || !embedding->vocabulary) {
         error_set_key(error, node->path.text, embedding->names ? "columns" : "vocabulary",
                       "is %s an embedding of \"inputs\"",
@@ -211,6 +220,12 @@ static bool build(struct node *node, struct param_list *params, struct error *er
     node->wide_backward = true;
     node->sunk_params = 1;
     return true;
+}
+
+void embedding_lend_table(struct node *node) {
+    node->wide_backward = false;
+    node->sunk_params = 0;
+    node->scratch_row_bytes = 0;
 }
 
 static float share_of(const float *x, size_t cells) {
@@ -403,7 +418,21 @@ static void send_touched_rows(struct part *part) {
     }
 }
 
-static void backward(const struct node *node, const struct call *call) {
+static void add_to_lane(const struct node *node, const struct call *call) {
+    const struct embedding *embedding = node->state;
+    struct row_term *terms = call->scratch;
+    for (size_t row = 0; row < call->rows; row++) {
+        const struct lookup *lookups = (struct lookup *)call->memo + row * embedding->cells;
+        size_t count = 0;
+        for (size_t i = 0; i < embedding->cells; i++)
+            if (lookups[i].share > 0)
+                terms[count++] = (struct row_term){i, lookups[i].id, 1};
+        call->kernels->add_rows(call->gradients[0], call->dy + row * node_size(node), terms, count,
+                                embedding->width);
+    }
+}
+
+static void send_part(const struct node *node, const struct call *call) {
     const struct embedding *embedding = node->state;
     const struct column *column = &embedding->columns[call->tile % embedding->column_count];
     struct part part = {
@@ -419,6 +448,10 @@ static void backward(const struct node *node, const struct call *call) {
     part.spare = part.terms + call->rows * column->cells;
     pick_terms(&part);
     (embedding->sparse ? send_touched_rows : send_all_rows)(&part);
+}
+
+static void backward(const struct node *node, const struct call *call) {
+    (node->wide_backward ? send_part : add_to_lane)(node, call);
 }
 
 const struct layer_type embedding_layer = {
