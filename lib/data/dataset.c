@@ -161,20 +161,21 @@ bool dataset_check_probabilities(const struct dataset *dataset, struct error *er
     return true;
 }
 
-bool dataset_check_ids(const struct dataset *dataset, size_t vocabulary, struct error *error) {
-    const struct column *inputs = &dataset->columns[FIELD_INPUTS];
-    for (size_t i = 0; inputs->memory.base && i < inputs->rows * inputs->width; i++) {
-        double id = column_value(inputs, i);
+bool dataset_check_ids(const struct dataset *dataset, size_t field, size_t vocabulary,
+                       struct error *error) {
+    const struct column *ids = &dataset->columns[field];
+    for (size_t i = 0; ids->memory.base && i < ids->rows * ids->width; i++) {
+        double id = column_value(ids, i);
         if (id >= NO_ID && id < (double)vocabulary && id == floor(id))
             continue;
         error_set(error, ERROR_BAD_DATA,
-                  "row %zu (counting from 0) has the id %.8g, but the embedding takes whole "
+                  "row %zu (counting from 0) has the id %.8g, but the %s takes whole "
                   "numbers from 0 to %zu",
-                  i / inputs->width, id, vocabulary - 1);
+                  i / ids->width, id, field == FIELD_INPUTS ? "embedding" : "unembedding",
+                  vocabulary - 1);
         error_set_hint(error, "%s",
-                       inputs->scale == 1 ? "raise its vocabulary"
-                                          : "give the source a scale of 1");
-        return fail_at(error, dataset->source->path.text, "inputs");
+                       ids->scale == 1 ? "raise its vocabulary" : "give the source a scale of 1");
+        return fail_at(error, dataset->source->path.text, dataset->fields[field].name);
     }
     return true;
 }

@@ -72,8 +72,10 @@ bool dataset_check_classes(const struct dataset *dataset, size_t classes, struct
  */
 bool dataset_check_probabilities(const struct dataset *dataset, struct error *error);
 
-/* Checks that the inputs, once they are loaded, are whole numbers below `vocabulary`, or NO_ID. */
-bool dataset_check_ids(const struct dataset *dataset, size_t vocabulary, struct error *error);
+/* Checks that the inputs or the labels, once they are loaded, are whole numbers below `vocabulary`,
+ * or NO_ID. */
+bool dataset_check_ids(const struct dataset *dataset, size_t field, size_t vocabulary,
+                       struct error *error);
 
 /* What the inputs, as they stand in their file, are multiplied by. */
 float dataset_input_scale(const struct dataset *dataset);

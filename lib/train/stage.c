@@ -93,8 +93,10 @@ static bool check_labels(const struct dataset *dataset, const struct graph *grap
     const struct node *reader = graph_id_reader(graph, FIELD_INPUTS);
     if (reader && dataset_labelled(dataset))
         return fail_key(error, reader->path.text, "inputs", "a table's ids are in \"categories\"");
-    if (reader && !dataset_check_ids(dataset, reader->vocabulary, error))
+    if (reader && !dataset_check_ids(dataset, FIELD_INPUTS, reader->vocabulary, error))
         return false;
+    if (loss->vocabulary)
+        return dataset_check_ids(dataset, FIELD_LABELS, loss->vocabulary, error);
     if (loss->type->kind == OUTPUT_BINARY)
         return dataset_check_probabilities(dataset, error);
     return !loss_takes_class_ids(loss) || dataset_check_classes(dataset, loss->outputs, error);
