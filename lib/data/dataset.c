@@ -9,8 +9,8 @@
 #include "data/format.h"
 
 /* The first to claim a source gets it, and the last gets those that none claims. */
-static const struct format *const formats[] = {&synthetic_format, &npz_format, &npy_format,
-                                               &csv_format, &idx_format};
+static const struct format *const formats[] = {
+    &synthetic_format, &interactions_format, &npz_format, &npy_format, &csv_format, &idx_format};
 
 static const char *format_name_at(size_t index) {
     return index < COUNT_OF(formats) ? formats[index]->name : NULL;
@@ -41,7 +41,9 @@ struct source *source_new(json_t *object, const char *path, const struct extensi
     *source = (struct source){.format = format,
                               .path = key_path("%s", path),
                               .settings = memory_new(1, format->settings_size)};
-    const struct key_set sets[] = {{common_keys, NULL}, {format->keys, source->settings}};
+    const struct key_set sets[] = {{common_keys, NULL},
+                                   {format->keys, source->settings},
+                                   {format->more_keys, source->settings}};
     if (!keys_read(object, path, sets, COUNT_OF(sets), error)) {
         source_free(source);
         return NULL;
@@ -135,6 +137,8 @@ json_t *dataset_describe(const struct dataset *dataset) {
     json_object_set_new(object, "shape", json_shape(&dataset->fields[FIELD_INPUTS].shape));
     json_object_set_new(object, "dtype", json_string(dtype_name(dataset->stored_dtype)));
     json_object_set_new(object, "label_shape", json_shape(&dataset->fields[FIELD_LABELS].shape));
+    if (dataset->source->format->describe)
+        json_object_update_new(object, dataset->source->format->describe(dataset));
     return object;
 }
 

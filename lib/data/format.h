@@ -39,7 +39,7 @@ struct dataset {
 
 struct format {
     const char *name;
-    const struct key *keys;
+    const struct key *keys, *more_keys; /* the second may be NULL */
     size_t settings_size, state_size;
     double usual_fraction;
 
@@ -58,11 +58,14 @@ struct format {
                  const struct draw *draw, void *out);
     /* As dataset_excluded. May be NULL. */
     size_t (*excluded)(const struct dataset *dataset, size_t index, const uint32_t **ids);
+    /* More members for dataset_describe, as a new reference. May be NULL. */
+    json_t *(*describe)(const struct dataset *dataset);
     /* Frees what the state points to. May be NULL. */
     void (*close)(struct dataset *dataset);
 };
 
-extern const struct format csv_format, idx_format, npy_format, npz_format, synthetic_format;
+extern const struct format csv_format, idx_format, interactions_format, npy_format, npz_format,
+    synthetic_format;
 
 /* Gives a field the shape of one example, and lays out its column as float32. */
 struct column *dataset_declare(struct dataset *dataset, size_t field, const struct shape *shape);

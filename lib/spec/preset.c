@@ -8,7 +8,7 @@
 #include "base/memory.h"
 
 static const struct preset *const presets[] = {&tabular_preset, &matrix_factorization_preset,
-                                               &dlrm_preset, &vit_preset};
+                                               &dlrm_preset, &sasrec_preset, &vit_preset};
 
 static const char *preset_name_at(size_t index) {
     return index < COUNT_OF(presets) ? presets[index]->name : NULL;

@@ -9,6 +9,7 @@
 
 #include "base/text.h"
 #include "train/form.h"
+#include "train/recommend.h"
 
 enum {
     GZIP_WINDOW_BITS = 16 + MAX_WBITS,
@@ -228,6 +229,8 @@ static bool takes_arrays(const struct predictor *predictor) {
 static const struct form forms[] = {
     {"inputs", "{\"inputs\": [array, ...]}", takes_arrays, read_inputs},
     {"rows", "{\"rows\": [{column: value, ...}, ...]}", takes_tables, read_rows},
+    {"histories", "{\"histories\": [[item, ...], ...], \"k\": 10}", recommend_suits, recommend_read,
+     recommend_keys, sizeof(struct recommendation)},
     {NULL, "CSV with a header", takes_tables, read_csv},
 };
 
