@@ -32,6 +32,7 @@ struct batch {
     size_t rows;
     struct feed feed;
     /* For training only. */
+    size_t first_row;         /* where it starts in the step's whole batch, for what is drawn */
     float loss_weight;        /* of each row's loss in what is minimised: 1 / rows for their mean */
     const float *row_weights; /* a further factor for each row, or NULL */
     /* With labels that are tokens: how many count in a row on average, among the rows that share

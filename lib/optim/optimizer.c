@@ -1,8 +1,10 @@
 /* Applying a rule to a model's parameters.
  *
- * Normally each piece of a gradient is applied as it arrives, and then forgotten. Clipping and loss
- * scaling must see all of them first, so then they are collected, measured and applied in tiles.
- * A sparse table collects a list of rows, whose length follows the batch and not the table. */
+ * Normally each piece of a gradient is applied as it arrives, and then forgotten. Clipping, loss
+ * scaling and a batch of several passes must see all of them first, so then they are collected,
+ * measured and applied in tiles. A sparse table collects a list of rows, whose length follows the
+ * batch and not the table. Each pass has its own part of that list, and they are merged at the end.
+ */
 #include "optim/optimizer.h"
 
 #include <assert.h>
@@ -11,6 +13,7 @@
 #include <string.h>
 
 #include "base/memory.h"
+#include "base/random.h"
 #include "base/text.h"
 #include "kernels/prefetch.h"
 #include "optim/groups.h"
@@ -27,8 +30,8 @@ static const size_t no_row = SIZE_MAX;
 /* Where a trained parameter stands in each slot's array, and in what is collected. */
 struct place {
     size_t offset_bytes;
-    size_t gradient_bytes, rows_bytes; /* offsets too */
-    size_t length, tile_length;        /* in elements, or for a sparse table in listed rows */
+    size_t gradient_bytes, rows_bytes, index_bytes; /* offsets too */
+    size_t length, tile_length; /* in elements, or for a sparse table in listed rows */
     size_t first_tile;
     struct rule_step step; /* written before an update, read by its tiles */
 };
@@ -43,13 +46,14 @@ struct optimizer {
     const struct param_list *params;
     struct place *places; /* by parameter */
     size_t array_bytes, collected_bytes, squares_bytes, tile_count;
-    bool scales_loss, collects;
+    bool scales_loss, collects, has_passes;
 
     const struct kernels *kernels;
     /* An array for each slot; then, if it collects, the gradients and each tile's squares. */
     struct arena arena;
     int64_t updates; /* skipped ones left out */
     struct loss_scale loss_scale;
+    size_t rows_done; /* by the passes of this update that have ended */
 };
 
 struct parts {
@@ -168,6 +172,19 @@ bool optimizer_build(struct optimizer *optimizer, const struct param_list *param
                : fail_key(error, "", "model", "has no parameter to train");
 }
 
+/* The entries of the hash table that finds a row in a sparse table's list. */
+static size_t index_length(const struct optimizer *optimizer, const struct param *param) {
+    return param->sparse_rows ? size_mul(optimizer->places[param->index].length, 2) : 0;
+}
+
+void optimizer_allow_passes(struct optimizer *optimizer) {
+    optimizer->collects = optimizer->has_passes = true;
+    for (size_t i = 0; i < optimizer->params->count; i++)
+        optimizer->places[i].index_bytes = arena_reserve(
+            &optimizer->collected_bytes,
+            size_mul(index_length(optimizer, optimizer->params->items[i]), sizeof(size_t)));
+}
+
 size_t optimizer_memory_bytes(const struct optimizer *optimizer) {
     return size_add(size_mul(optimizer->array_bytes, rule_slot_count(&optimizer->rule)),
                     optimizer->collects ? optimizer->collected_bytes : 0);
@@ -256,7 +273,12 @@ static void apply(void *context, const struct param *param, size_t offset, size_
 
 static void collect(void *context, const struct param *param, size_t offset, size_t count,
                     const float *gradient) {
-    memcpy(gradient_of(context, param) + offset, gradient, count * sizeof *gradient);
+    const struct optimizer *optimizer = context;
+    float *sum = gradient_of(optimizer, param) + offset;
+    if (optimizer->rows_done)
+        optimizer->kernels->add(sum, sum, gradient, count);
+    else
+        memcpy(sum, gradient, count * sizeof *gradient);
 }
 
 /* Each row is fetched, with its state, while those before it are updated. */
@@ -289,9 +311,11 @@ static void collect_rows(void *context, const struct param *param,
                          const struct sparse_gradient *piece) {
     const struct optimizer *optimizer = context;
     size_t width = shape_last(&param->shape);
-    assert(piece->place + piece->count <= optimizer->places[param->index].length);
-    memcpy(rows_of(optimizer, param) + piece->place, piece->rows, piece->count * sizeof(size_t));
-    collect(context, param, piece->place * width, piece->count * width, piece->values);
+    size_t place = optimizer->rows_done * param->sparse_rows + piece->place;
+    assert(place + piece->count <= optimizer->places[param->index].length);
+    memcpy(rows_of(optimizer, param) + place, piece->rows, piece->count * sizeof(size_t));
+    memcpy(gradient_of(optimizer, param) + place * width, piece->values,
+           piece->count * width * sizeof(float));
 }
 
 static void clear_lists(const struct optimizer *optimizer) {
@@ -322,10 +346,45 @@ struct gradient_sink optimizer_begin(struct optimizer *optimizer, uint64_t step)
         own->decay = (float)decay;
         own->gradient_scale = 1;
     }
+    optimizer->rows_done = 0;
     if (!optimizer->collects)
         return (struct gradient_sink){apply, apply_rows, optimizer};
     clear_lists(optimizer);
     return (struct gradient_sink){collect, collect_rows, optimizer};
+}
+
+void optimizer_end_pass(struct optimizer *optimizer, size_t rows) {
+    optimizer->rows_done += rows;
+}
+
+/* A rule must see each row once, so one that several passes have listed is summed, in their order,
+ * at its first place. The tile is a parameter. */
+static void merge_list(void *context, size_t tile, size_t worker) {
+    (void)worker;
+    const struct optimizer *optimizer = context;
+    const struct param *param = optimizer->params->items[tile];
+    const size_t entries = index_length(optimizer, param), width = shape_last(&param->shape);
+    if (entries == 0)
+        return;
+    size_t *index = collected_at(optimizer, optimizer->places[tile].index_bytes);
+    size_t *rows = rows_of(optimizer, param);
+    float *values = gradient_of(optimizer, param);
+    for (size_t i = 0; i < entries; i++)
+        index[i] = no_row;
+    for (size_t place = 0; place < optimizer->places[tile].length; place++) {
+        if (rows[place] == no_row)
+            continue;
+        size_t at = random_bits(0, rows[place]) % entries;
+        while (index[at] != no_row && rows[index[at]] != rows[place])
+            at = (at + 1) % entries;
+        if (index[at] == no_row) {
+            index[at] = place;
+        } else {
+            float *sum = values + index[at] * width;
+            optimizer->kernels->add(sum, sum, values + place * width, width);
+            rows[place] = no_row;
+        }
+    }
 }
 
 /* A tile's range of a parameter's elements, or of a sparse table's list. */
@@ -387,6 +446,8 @@ static void apply_tile(void *context, size_t tile, size_t worker) {
 
 /* Returns false if the update is skipped. */
 static bool apply_collected(struct optimizer *optimizer, struct team *team) {
+    if (optimizer->has_passes)
+        team_run(team, optimizer->params->count, merge_list, optimizer);
     team_run(team, optimizer->tile_count, measure_tile, optimizer);
     double squares = 0;
     for (size_t i = 0; i < optimizer->tile_count; i++)

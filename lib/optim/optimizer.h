@@ -16,6 +16,8 @@ void optimizer_free(struct optimizer *optimizer);
  * it keeps a dynamic loss scale. Allocates nothing large. */
 bool optimizer_build(struct optimizer *optimizer, const struct param_list *params,
                      const struct timebase *timebase, bool scales_loss, struct error *error);
+/* After that, lets a batch's gradients come in several passes, which takes more memory. */
+void optimizer_allow_passes(struct optimizer *optimizer);
 size_t optimizer_memory_bytes(const struct optimizer *optimizer);
 
 /* Allocates the state and gives it its first values; stopping frees it again. */
@@ -33,6 +35,8 @@ double optimizer_rate(const struct optimizer *optimizer, uint64_t step);
 /* What the next batch's loss must be multiplied by. */
 float optimizer_loss_scale(const struct optimizer *optimizer);
 
-/* An update: begin it, have the model send its gradients to the sink, and end it. */
+/* An update: begin it, have the model send its gradients to the sink, and end it. Where
+ * passes are allowed, the gradients of each are added to those of the passes that have ended. */
 struct gradient_sink optimizer_begin(struct optimizer *optimizer, uint64_t step);
+void optimizer_end_pass(struct optimizer *optimizer, size_t rows);
 void optimizer_end(struct optimizer *optimizer, struct team *team);

@@ -6,8 +6,8 @@
 
 static const double usual_fraction = 0.1;
 
-struct sources {
-    json_t *train, *eval, *evals;
+struct parts {
+    json_t *train, *eval, *evals, *augment;
 };
 
 static const struct key keys[] = {
@@ -18,11 +18,12 @@ static const struct key keys[] = {
     {0},
 };
 
-static const struct key source_keys[] = {
-    {"train", KEY_OBJECT, offsetof(struct sources, train), "the examples to train on"},
-    {"eval", KEY_OBJECT, offsetof(struct sources, eval),
+static const struct key part_keys[] = {
+    {"train", KEY_OBJECT, offsetof(struct parts, train), "the examples to train on"},
+    {"eval", KEY_OBJECT, offsetof(struct parts, eval),
      "the examples to evaluate on, or a fraction of the others"},
-    {"evals", KEY_OBJECT, offsetof(struct sources, evals), "several sets of those, by name"},
+    {"evals", KEY_OBJECT, offsetof(struct parts, evals), "several sets of those, by name"},
+    {"augment", KEY_OBJECT, offsetof(struct parts, augment), "random changes to training images"},
     {0},
 };
 
@@ -123,12 +124,13 @@ bool data_spec_read(struct data_spec *data, json_t *object, const char *path,
                     const struct extension *extensions, struct error *error) {
     data->extensions = extensions;
     data->path = data->table.split_path = key_path("%s", path);
-    struct sources given = {0};
-    struct key_set sets[] = {{keys, data},
-                             {source_keys, &given},
-                             {table_keys, &data->table},
-                             {split_keys, &data->table}};
+    struct parts given = {0};
+    struct key_set sets[] = {
+        {keys, data}, {part_keys, &given}, {table_keys, &data->table}, {split_keys, &data->table}};
     if (!keys_read(object, path, sets, COUNT_OF(sets), error))
+        return false;
+    if (given.augment && !keys_read(given.augment, key_path("%s.augment", path).text,
+                                    &(struct key_set){augment_keys, &data->augment}, 1, error))
         return false;
     if (given.eval && given.evals)
         return fail_key(error, path, "evals", "eval is given too; keep one of them");

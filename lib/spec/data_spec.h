@@ -2,6 +2,7 @@
 #pragma once
 
 #include "base/keys.h"
+#include "data/augment.h"
 #include "data/dataset.h"
 #include "data/tabular/table_spec.h"
 
@@ -27,6 +28,7 @@ struct data_spec {
     const struct extension *extensions;
     size_t batch_size;
     bool shuffle;
+    struct augment augment;
     struct source_spec train;
     struct eval_spec evals[EVALS_MAX];
     size_t eval_count;

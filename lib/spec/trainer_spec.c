@@ -30,6 +30,8 @@ static const struct key keys[] = {
      .fallback = "5", .min = 1, .max = 1e9},
     {"keep_every", KEY_DURATION, AT(keep_every), "the interval of checkpoints that stay for good",
      .positive = true},
+    {"micro_batches", KEY_SIZE, AT(micro_batches), "the passes that each batch is cut into",
+     .fallback = "1", .min = 1, .max = 1 << 20},
     {"precision", KEY_CHOICE, AT(precision), "how activations and their gradients are held",
      .fallback = "\"float32\"", .choices = precision_names},
     {"run_post_eval", KEY_BOOL, AT(run_post_eval), "whether to evaluate once more at the end",

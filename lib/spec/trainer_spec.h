@@ -29,7 +29,7 @@ struct export_spec {
 struct trainer_spec {
     json_t *json;
     struct duration train, eval_every, checkpoint_every, keep_every;
-    size_t steps_per_loop, evals_per_epoch, eval_batches, keep_last;
+    size_t micro_batches, steps_per_loop, evals_per_epoch, eval_batches, keep_last;
     double steps_per_epoch;
     bool run_post_eval;
     enum precision precision;

@@ -87,8 +87,9 @@ static bool check_alike(const struct dataset *dataset, const struct dataset *mod
     return true;
 }
 
-static bool check_labels(const struct dataset *dataset, const struct graph *graph,
+static bool check_labels(const struct stage *stage, const struct dataset *dataset,
                          struct error *error) {
+    const struct graph *graph = stage->spec->graph;
     const struct loss *loss = graph_loss(graph);
     const struct node *reader = graph_id_reader(graph, FIELD_INPUTS);
     if (reader && dataset_labelled(dataset))
@@ -99,15 +100,15 @@ static bool check_labels(const struct dataset *dataset, const struct graph *grap
         return dataset_check_ids(dataset, FIELD_LABELS, loss->vocabulary, error);
     if (loss->type->kind == OUTPUT_BINARY)
         return dataset_check_probabilities(dataset, error);
-    return !loss_takes_class_ids(loss) || dataset_check_classes(dataset, loss->outputs, error);
+    return !(loss_takes_class_ids(loss) || stage->feeder.classes) ||
+           dataset_check_classes(dataset, loss->outputs, error);
 }
 
 bool stage_check_labels(const struct stage *stage, struct error *error) {
-    const struct graph *graph = stage->spec->graph;
     for (size_t i = 0; i < stage->spec->data.eval_count; i++)
-        if (!check_labels(stage->evals[i].dataset, graph, error))
+        if (!check_labels(stage, stage->evals[i].dataset, error))
             return false;
-    return !stage->trains || check_labels(stage->train.dataset, graph, error);
+    return !stage->trains || check_labels(stage, stage->train.dataset, error);
 }
 
 /* A run has one encoder. */
@@ -138,6 +139,9 @@ bool stage_open(struct stage *stage, const struct spec *run, size_t index, struc
             return false;
     if (!graph_build(spec->graph, dataset_fields(first), &run->loss, error))
         return false;
+    if (stage->trains && !feeder_augment(&stage->feeder, &spec->data.augment, spec->graph,
+                                         key_path("%s.augment", spec->data.path.text).text, error))
+        return false;
     graph_fuse(spec->graph);
     return metric_list_check(&run->metrics, graph_loss(spec->graph), error) &&
            stage_check_labels(stage, error);
@@ -150,30 +154,45 @@ static size_t examples_evaluated(const struct stage *stage, const struct subset 
 }
 
 /* A lone value is its own mean: the layer would hide its input, and learn a variance of 0. */
-static bool check_batch_statistics(const struct stage_spec *spec, struct error *error) {
-    for (size_t i = 0; spec->data.batch_size == 1 && i < spec->graph->node_count; i++) {
+static bool check_batch_statistics(const struct stage_spec *spec, size_t passes,
+                                   struct error *error) {
+    for (size_t i = 0; spec->data.batch_size / passes == 1 && i < spec->graph->node_count; i++) {
         const struct node *node = spec->graph->nodes[i];
         if (node_sum_count(node) == 0 || node_size(node) > shape_last(&node->shape))
             continue;
-        error_set_key(error, spec->data.path.text, "batch_size",
-                      "is 1, which leaves the %s \"%s\" a single value for each channel",
+        error_set_key(error, passes > 1 ? "trainer" : spec->data.path.text,
+                      passes > 1 ? "micro_batches" : "batch_size",
+                      "is %zu, which leaves the %s \"%s\" a single value for each channel", passes,
                       node->type->name, node->name);
         return fail_hint(error, "use a larger batch or a layer_norm, or freeze that layer");
     }
     return true;
 }
 
+static bool plan_training(const struct stage *stage, struct error *error) {
+    const struct stage_spec *spec = stage->spec;
+    const struct trainer_spec *trainer = &stage->run->trainer;
+    if (trainer->micro_batches > spec->data.batch_size)
+        return fail_key(error, "trainer", "micro_batches", "is %zu, but %s.batch_size is only %zu",
+                        trainer->micro_batches, spec->data.path.text, spec->data.batch_size);
+    if (!optimizer_build(spec->optimizer, stage_params(stage), &stage->span->timebase,
+                         trainer->precision == PRECISION_MIXED_FLOAT16, error))
+        return false;
+    if (trainer->micro_batches > 1)
+        optimizer_allow_passes(spec->optimizer);
+    return check_batch_statistics(spec, trainer->micro_batches, error);
+}
+
 bool stage_plan(struct stage *stage, const struct span *span, size_t threads, struct error *error) {
     const struct stage_spec *spec = stage->spec;
     const struct spec *run = stage->run;
     stage->span = span;
-    if (stage->trains && !optimizer_build(spec->optimizer, stage_params(stage), &span->timebase,
-                                          run->trainer.precision == PRECISION_MIXED_FLOAT16, error))
+    if (stage->trains && !plan_training(stage, error))
         return false;
-    if (stage->trains && !check_batch_statistics(spec, error))
-        return false;
+    feeder_plan(&stage->feeder, spec->data.batch_size,
+                size_div_up(spec->data.batch_size, run->trainer.micro_batches));
     struct model_options options = {
-        .rows = spec->data.batch_size,
+        .rows = stage->feeder.pass_rows,
         .threads = threads,
         .trains = stage->trains,
         .keep_inputs = metric_list_reads_inputs(&run->metrics),
@@ -193,20 +212,15 @@ bool stage_plan(struct stage *stage, const struct span *span, size_t threads, st
     return true;
 }
 
-static size_t indices_bytes(const struct stage *stage) {
-    return size_round_up(stage->spec->data.batch_size * sizeof(size_t), CACHE_LINE);
-}
-
 size_t stage_memory_bytes(const struct stage *stage) {
-    size_t bytes = size_add(model_memory_bytes(stage->model), 2 * indices_bytes(stage));
+    size_t bytes = size_add(model_memory_bytes(stage->model), feeder_memory_bytes(&stage->feeder));
     bytes = size_add(
         bytes, size_add(tally_memory_bytes(&stage->loop), tally_memory_bytes(&stage->evaluation)));
     return size_add(bytes, stage->trains ? optimizer_memory_bytes(stage->spec->optimizer) : 0);
 }
 
 bool stage_start(struct stage *stage, struct error *error) {
-    return model_start(stage->model, error) &&
-           arena_init(&stage->indices, 2 * indices_bytes(stage), "a batch", error) &&
+    return model_start(stage->model, error) && feeder_start(&stage->feeder, error) &&
            tally_start(&stage->loop, error) && tally_start(&stage->evaluation, error) &&
            (!stage->trains || optimizer_start(stage->spec->optimizer, kernels_best(), error));
 }
@@ -220,7 +234,7 @@ void stage_initialise(const struct stage *stage, struct team *team) {
 void stage_done(struct stage *stage) {
     model_free(stage->model);
     stage->model = NULL;
-    arena_done(&stage->indices);
+    feeder_done(&stage->feeder);
     tally_done(&stage->loop);
     tally_done(&stage->evaluation);
     if (stage->trains)
@@ -251,52 +265,30 @@ void stage_list_params(const struct stage *stage, struct tensor_list *list) {
     }
 }
 
-struct selection {
-    const struct dataset *dataset;
-    size_t *indices;
-    const struct batch *training; /* NULL in evaluation */
-};
-
-static void read_selection(void *context, size_t field, size_t first_row, size_t rows, void *out) {
-    const struct selection *selection = context;
-    const struct draw draw = {selection->training ? selection->training->random : 0, first_row};
-    dataset_draw(selection->dataset, field, selection->indices + first_row, rows,
-                 selection->training ? &draw : NULL, out);
-}
-
-static size_t exclude_selection(void *context, size_t row, const uint32_t **ids) {
-    const struct selection *selection = context;
-    return dataset_excluded(selection->dataset, selection->indices[row], ids);
-}
-
-static const float *weigh_rows(const struct stage *stage, const size_t *indices) {
-    const struct labelled *table = dataset_labelled(stage->train.dataset);
-    if (!table || !table->weighting.scale)
-        return NULL;
-    float *weights = (float *)(stage->indices.base + indices_bytes(stage));
-    for (size_t i = 0; i < stage->spec->data.batch_size; i++)
-        weights[i] = (float)weighting_of(&table->weighting, indices[i]);
-    return weights;
-}
-
 void stage_train(struct stage *stage, uint64_t step, uint64_t position, struct team *team) {
     const struct data_spec *data = &stage->spec->data;
     struct optimizer *optimizer = stage->spec->optimizer;
-    struct selection selection = {stage->train.dataset, (size_t *)stage->indices.base};
-    subset_sample(selection.indices, &stage->train, position, data->batch_size, data->shuffle,
-                  (uint64_t)stage->run->seed);
     struct batch batch = {
-        .rows = data->batch_size,
-        .feed = {read_selection, &selection},
-        .row_weights = weigh_rows(stage, selection.indices),
         .loss_weight = optimizer_loss_scale(optimizer) / (float)data->batch_size,
         .random = random_stream((uint64_t)stage->run->seed, RANDOM_STEP, step),
         .sink = optimizer_begin(optimizer, step - stage->span->begin),
     };
-    selection.training = &batch;
-    struct outcome outcome = model_train(stage->model, &batch, team);
+    struct selection selection = {&stage->feeder, stage->train.dataset,
+                                  feeder_indices(&stage->feeder), &batch};
+    subset_sample(selection.indices, &stage->train, position, data->batch_size, data->shuffle,
+                  (uint64_t)stage->run->seed);
+    batch.feed = selection_feed(&selection);
+    const float *weights = selection_weigh(&selection);
+
+    for (size_t left = stage->run->trainer.micro_batches; left > 0; left--) {
+        batch.rows = size_div_up(data->batch_size - batch.first_row, left);
+        batch.row_weights = weights ? weights + batch.first_row : NULL;
+        struct outcome outcome = model_train(stage->model, &batch, team);
+        tally_add(&stage->loop, &outcome);
+        optimizer_end_pass(optimizer, batch.rows);
+        batch.first_row += batch.rows;
+    }
     optimizer_end(optimizer, team);
-    tally_add(&stage->loop, &outcome);
 }
 
 struct evaluation {
@@ -309,10 +301,10 @@ struct evaluation {
 static void evaluate_shard(void *result, void *const *arguments, size_t rows, size_t real_rows) {
     (void)result;
     const struct evaluation *evaluation = arguments[0];
-    struct selection selection = {evaluation->dataset, arguments[1]};
+    struct selection selection = {&evaluation->stage->feeder, evaluation->dataset, arguments[1]};
     for (size_t i = real_rows; i < rows; i++)
         selection.indices[i] = selection.indices[0];
-    struct batch batch = {.rows = rows, .feed = {read_selection, &selection, exclude_selection}};
+    struct batch batch = {.rows = rows, .feed = selection_feed(&selection)};
     struct outcome outcome = model_evaluate(evaluation->stage->model, &batch, evaluation->team);
     outcome.rows = real_rows;
     tally_add(&evaluation->stage->evaluation, &outcome);
@@ -321,11 +313,11 @@ static void evaluate_shard(void *result, void *const *arguments, size_t rows, si
 static json_t *evaluate_set(struct stage *stage, const struct subset *set, const struct crew *crew,
                             struct error *error) {
     size_t examples = examples_evaluated(stage, set);
-    size_t *indices = (size_t *)stage->indices.base;
+    size_t *indices = feeder_indices(&stage->feeder);
     struct evaluation evaluation = {stage, set->dataset, crew->team};
     struct sharded_call call = {
         .shards = 1,
-        .min_shard_rows = size_min(stage->spec->data.batch_size, examples),
+        .min_shard_rows = size_min(stage->feeder.pass_rows, examples),
         .arguments = {{&evaluation}, {indices, DTYPE_U64, 1}},
         .argument_count = 2,
         .function = evaluate_shard,
@@ -336,7 +328,7 @@ static json_t *evaluate_set(struct stage *stage, const struct subset *set, const
             return NULL;
         call.rows = size_min(examples - position, call.min_shard_rows);
         subset_sample(indices, set, position, call.rows, false, 0);
-        pad_shard_unpad(&call, stage->indices.base + indices_bytes(stage));
+        pad_shard_unpad(&call, feeder_spare(&stage->feeder));
     }
     json_t *values = tally_values(&stage->evaluation);
     json_object_set_new(values, "examples", json_size(tally_examples(&stage->evaluation)));

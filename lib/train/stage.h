@@ -5,6 +5,7 @@
 #include "data/sampler.h"
 #include "metrics/tally.h"
 #include "spec/spec.h"
+#include "train/feeder.h"
 #include "train/run.h"
 #include "train/shelf.h"
 #include "train/timeline.h"
@@ -19,7 +20,7 @@ struct stage {
     struct subset evals[EVALS_MAX]; /* as in the spec */
     struct model *model;
     struct tally loop, evaluation;
-    struct arena indices; /* of the batch in hand, then room to pad them or for their weights */
+    struct feeder feeder;
 };
 
 /* The team, with the owner's wishes for it. */

@@ -38,7 +38,7 @@ static void drop(float *out, const float *in, const struct node *node, const str
     size_t size = node_size(node);
     for (size_t row = 0; row < call->rows; row++)
         call->kernels->dropout(out + row * size, in + row * size, size, (float)dropout->rate,
-                               random_bits(stream, call->first_row + row));
+                               random_bits(stream, call->batch->first_row + call->first_row + row));
 }
 
 static void forward(const struct node *node, const struct call *call) {

@@ -281,7 +281,7 @@ static void forward(const struct node *node, const struct call *call) {
             struct lookup *lookups =
                 call->memo ? (struct lookup *)call->memo + row * embedding->cells : spare;
             look_up(lookups, embedding, call->x[0] + row * inputs, rate,
-                    random_bits(stream, call->first_row + row));
+                    random_bits(stream, call->batch->first_row + call->first_row + row));
             end = list_terms(end, embedding, lookups, (row - first) * embedding->bags);
         }
         float *y = memset(call->y + first * outputs, 0, rows * outputs * sizeof(float));
