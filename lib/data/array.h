@@ -19,6 +19,8 @@ struct array_header {
 typedef bool header_reader(struct array_file *file, struct array_header *header,
                            struct error *error);
 
+header_reader npy_read_header;
+
 /* For a header_reader that did not find its magic number in the `size` bytes at `start`: says what
  * the file is instead of `format`. Always false. */
 bool array_fail_magic(struct array_file *file, const char *format, const void *start, size_t size,

@@ -9,8 +9,9 @@
 #include "data/format.h"
 
 /* The first to claim a source gets it, and the last gets those that none claims. */
-static const struct format *const formats[] = {
-    &synthetic_format, &interactions_format, &npz_format, &npy_format, &csv_format, &idx_format};
+static const struct format *const formats[] = {&synthetic_format, &interactions_format, &npz_format,
+                                               &npy_format,       &corpus_format,       &csv_format,
+                                               &idx_format};
 
 static const char *format_name_at(size_t index) {
     return index < COUNT_OF(formats) ? formats[index]->name : NULL;

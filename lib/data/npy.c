@@ -173,7 +173,7 @@ static bool read_preamble(struct array_file *file, size_t *length, struct error 
                 array_file_name(file), *length);
 }
 
-static bool read_header(struct array_file *file, struct array_header *header, struct error *error) {
+bool npy_read_header(struct array_file *file, struct array_header *header, struct error *error) {
     size_t length = 0;
     if (!read_preamble(file, &length, error))
         return false;
@@ -197,7 +197,7 @@ static bool npy_claims(const json_t *object) {
 }
 
 static bool npy_open(struct dataset *dataset, struct error *error) {
-    return array_pair_open(dataset, read_header, error);
+    return array_pair_open(dataset, npy_read_header, error);
 }
 
 const struct format npy_format = {

@@ -176,6 +176,15 @@ static const char **name_inputs(struct onnx_builder *b, const struct encoder *en
     return names;
 }
 
+/* ONNX has no operator that takes a string apart into its bytes, so the caller does that. */
+static json_t *write_text(struct onnx_builder *b, const struct encoder *encoder,
+                          const char **fields) {
+    const char *column = encoder_text(encoder)->name, *name = b->scope = onnx_name(b, column);
+    onnx_input(b, name, ONNX_FLOAT, &encoder->fields[FIELD_INPUTS].shape);
+    fields[FIELD_INPUTS] = name;
+    return json_pack("{s:s}", name, column);
+}
+
 json_t *onnx_write_table(struct onnx_builder *b, const struct encoder *encoder,
                          const char **fields) {
     static const enum onnx_type input_types[] = {
@@ -184,6 +193,8 @@ json_t *onnx_write_table(struct onnx_builder *b, const struct encoder *encoder,
         [FEATURE_DATE] = ONNX_DOUBLE,
         [FEATURE_CATEGORICAL] = ONNX_STRING,
     };
+    if (encoder_text(encoder))
+        return write_text(b, encoder, fields);
     const char **names = name_inputs(b, encoder);
     json_t *columns = json_object(), *missing_words = index_missing_words(encoder->style);
     struct parts parts[FIELD_COUNT] = {0};

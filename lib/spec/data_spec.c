@@ -3,6 +3,7 @@
 
 #include "base/memory.h"
 #include "data/tabular/labelled.h"
+#include "data/text/source.h"
 
 static const double usual_fraction = 0.1;
 
@@ -52,6 +53,8 @@ const char *data_spec_changed_meaning(const json_t *a, const json_t *b) {
 
 static bool read_source(struct source_spec *out, const struct data_spec *data, json_t *object,
                         struct key_path path, struct error *error) {
+    if (data->table.target)
+        text_source_disown(object);
     *out =
         (struct source_spec){source_new(object, path.text, data->extensions, error), object, path};
     return out->source != NULL;
@@ -62,6 +65,7 @@ static bool read_eval(struct data_spec *data, json_t *object, struct key_path sp
     struct eval_spec *eval = &data->evals[data->eval_count++];
     eval->split = split;
     source_inherit_scale(object, data->train.json);
+    text_source_inherit(object, data->train.json);
     bool splits = json_object_get(object, "time_column") || json_object_get(object, "group_column");
     if (splits && !json_object_get(object, "fraction"))
         json_object_set_new(object, "fraction", json_real(usual_fraction));

@@ -8,7 +8,9 @@
 #include "base/memory.h"
 
 static const struct preset *const presets[] = {&tabular_preset, &matrix_factorization_preset,
-                                               &dlrm_preset, &sasrec_preset, &vit_preset};
+                                               &dlrm_preset,    &gpt_preset,
+                                               &bert_preset,    &sasrec_preset,
+                                               &vit_preset};
 
 static const char *preset_name_at(size_t index) {
     return index < COUNT_OF(presets) ? presets[index]->name : NULL;
@@ -35,6 +37,9 @@ bool preset_expand(json_t *model, const char *path, const struct data_facts *fac
     const struct preset *preset = presets[index];
     if (facts && preset->needs_table && !facts->encoder)
         return fail_key(error, path, "preset", "is for tables, and the data is none");
+    if (facts && preset->needs_table && encoder_text(facts->encoder))
+        return fail_key(error, path, "preset", "cannot read the text column \"%s\"; \"bert\" can",
+                        encoder_text(facts->encoder)->name);
     void *settings = memory_new(1, preset->settings_size);
     const struct key_set sets[] = {{common_keys, NULL}, {preset->keys, settings}};
     const struct draft draft = {json_array(), path, facts, outputs};

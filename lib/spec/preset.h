@@ -36,8 +36,8 @@ struct preset {
     double stamina; /* what the default length is multiplied by */
 };
 
-extern const struct preset tabular_preset, matrix_factorization_preset, dlrm_preset, sasrec_preset,
-    vit_preset;
+extern const struct preset tabular_preset, matrix_factorization_preset, dlrm_preset, gpt_preset,
+    bert_preset, sasrec_preset, vit_preset;
 
 /* The one that `model` names, or NULL. */
 const struct preset *preset_of(const json_t *model);

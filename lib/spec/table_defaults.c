@@ -8,6 +8,10 @@
 #include "base/memory.h"
 #include "spec/patch.h"
 
+enum {
+    BATCH_SIZE_MIN = 32
+};
+
 static json_t *given(const json_t *object, const char *key) {
     json_t *value = json_object_get(object, key);
     return json_is_null(value) ? NULL : value;
@@ -96,7 +100,7 @@ void table_declare_pair(json_t *data, const json_t *model, const json_t *names,
 
 /* Small tables take many small steps, and large ones steps that are worth sharing among threads. */
 static size_t choose_batch_size(size_t examples) {
-    size_t size = 32;
+    size_t size = BATCH_SIZE_MIN;
     while (size < 1024 && 4 * size * size <= 8 * examples)
         size *= 2;
     return size;
@@ -152,7 +156,10 @@ static void fill_optimizer(json_t *spec, const struct preset *preset,
 void table_fill_defaults(json_t *spec, enum mode mode, const struct data_facts *facts) {
     json_t *first = patch_complete(spec, NULL, 0);
     const json_t *model = given(first, "model");
-    const struct preset *preset = preset_of(model) ? preset_of(model) : &tabular_preset;
+    const bool text = encoder_text(facts->encoder) != NULL;
+    const struct preset *preset = preset_of(model) ? preset_of(model)
+                                  : text           ? &bert_preset
+                                                   : &tabular_preset;
     if (!given(model, "layers") && !given(model, "preset"))
         spec_fill(spec_fill(spec, "model", json_object()), "preset", json_string(preset->name));
 
@@ -167,7 +174,7 @@ void table_fill_defaults(json_t *spec, enum mode mode, const struct data_facts *
               : classes == 2 ? json_pack("[ss]", "accuracy", "auc")
                              : json_pack("[s]", "accuracy"));
     spec_fill(spec_fill(spec, "data", json_object()), "batch_size",
-              json_size(choose_batch_size(facts->examples)));
+              json_size(text ? BATCH_SIZE_MIN : choose_batch_size(facts->examples)));
     if (mode_trains(mode)) {
         fill_optimizer(spec, preset, facts);
         fill_length(spec, mode, preset->stamina * choose_epochs(facts->examples));

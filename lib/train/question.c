@@ -9,6 +9,7 @@
 
 #include "base/text.h"
 #include "train/form.h"
+#include "train/prompts.h"
 #include "train/recommend.h"
 
 enum {
@@ -232,6 +233,10 @@ static const struct form forms[] = {
     {"histories", "{\"histories\": [[item, ...], ...], \"k\": 10}", recommend_suits, recommend_read,
      recommend_keys, sizeof(struct recommendation)},
     {NULL, "CSV with a header", takes_tables, read_csv},
+    {"prompts", "{\"prompts\": [prompt, ...]}", continuation_suits, continuation_read,
+     continuation_keys, sizeof(struct prompts)},
+    {"prompts", "{\"prompts\": [prompt with [MASK], ...]}", filling_suits, filling_read,
+     filling_keys, sizeof(struct prompts)},
 };
 
 static const struct {

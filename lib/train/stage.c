@@ -92,7 +92,7 @@ static bool check_labels(const struct stage *stage, const struct dataset *datase
     const struct graph *graph = stage->spec->graph;
     const struct loss *loss = graph_loss(graph);
     const struct node *reader = graph_id_reader(graph, FIELD_INPUTS);
-    if (reader && dataset_labelled(dataset))
+    if (reader && dataset_labelled(dataset) && !dataset_fields(dataset)[FIELD_INPUTS].ids)
         return fail_key(error, reader->path.text, "inputs", "a table's ids are in \"categories\"");
     if (reader && !dataset_check_ids(dataset, FIELD_INPUTS, reader->vocabulary, error))
         return false;

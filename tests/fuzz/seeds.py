@@ -142,6 +142,7 @@ SEEDS = {
     "idx": idx,
     "npy": npy,
     "npz": npz,
+    "text": lambda: npy() + with_gzip([b"To be, or not to be"]),
     "safetensors": safetensors,
     "checkpoint": checkpoint,
     "spec": spec,

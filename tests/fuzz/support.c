@@ -30,7 +30,7 @@ void fuzz_check_error(const struct error *error) {
     json_decref(json);
 }
 
-static bool open_chunk(void *context, const char *path, int *fd, struct error *error) {
+bool fuzz_open_chunk(void *context, const char *path, int *fd, struct error *error) {
     (void)path, (void)error;
     const struct chunk *chunk = context;
     *fd = fuzz_file(chunk->data, chunk->size);
@@ -56,7 +56,7 @@ void fuzz_array_file(const char *format, const uint8_t *data, size_t size) {
     struct error error = {0};
     struct source *source = source_new(object, "data.train", NULL, &error);
     assert(source);
-    const struct opener opener = {open_chunk, &(struct chunk){data, size}};
+    const struct opener opener = {fuzz_open_chunk, &(struct chunk){data, size}};
     struct dataset *dataset = dataset_open(source, &opener, 0, NULL, &error);
     bool ok = dataset != NULL;
     if (ok && dataset_memory_bytes(dataset) <= LOAD_MAX_BYTES) {

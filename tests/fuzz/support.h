@@ -19,5 +19,8 @@ char *fuzz_text(const uint8_t *data, size_t size);
 /* Checks that a refusal has a code and words, and that the API could send it. */
 void fuzz_check_error(const struct error *error);
 
+/* For an opener whose context is a struct chunk, which every path names. */
+bool fuzz_open_chunk(void *context, const char *path, int *fd, struct error *error);
+
 /* Opens, loads and reads a data source of `format` whose inputs and labels are both this file. */
 void fuzz_array_file(const char *format, const uint8_t *data, size_t size);

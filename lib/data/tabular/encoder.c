@@ -5,15 +5,16 @@
 #include <stdlib.h>
 
 #include "base/memory.h"
+#include "data/text/language.h"
 
-const char *const feature_type_names[] = {"numeric",     "boolean", "date",
-                                          "categorical", "ignore",  NULL};
+const char *const feature_type_names[] = {"numeric", "boolean", "date", "categorical",
+                                          "text",    "ignore",  NULL};
 
 const struct date_cycle date_cycles[DATE_CYCLES] = {{31556952, 12}, {604800, 7}, {86400, 24}};
 
 enum cell_type feature_cell_type(enum feature_type type) {
-    static const enum cell_type types[] = {CELL_NUMBER, CELL_BOOLEAN, CELL_DATE, CELL_TEXT,
-                                           CELL_IGNORED};
+    static const enum cell_type types[] = {CELL_NUMBER, CELL_BOOLEAN, CELL_DATE,
+                                           CELL_TEXT,   CELL_TEXT,    CELL_IGNORED};
     return types[type];
 }
 
@@ -33,6 +34,7 @@ static const struct key feature_keys[] = {
     {"hash_buckets", KEY_SIZE, FEATURE(hash_buckets), .min = 1, .max = IDS_MAX - 1},
     {"separator", KEY_TEXT, FEATURE(separator), .max = NAME_MAX_BYTES},
     {"slots", KEY_SIZE, FEATURE(slots), .min = 1, .max = SLOTS_MAX},
+    {"length", KEY_SIZE, FEATURE(length), .min = 1, .max = TEXT_LENGTH_MAX},
     {0},
 };
 
@@ -73,6 +75,8 @@ static bool read_feature(struct feature *feature, json_t *object, struct error *
     feature->edges = memory_new(feature->edge_count, sizeof *feature->edges);
     for (size_t i = 0; i < feature->edge_count; i++)
         feature->edges[i] = json_number_value(json_array_get(edges, i));
+    if (feature->type == FEATURE_TEXT)
+        return feature->length > 0;
     if (feature->type != FEATURE_CATEGORICAL)
         return feature->type != FEATURE_IGNORED;
     return !feature->words != !feature->hash_buckets && are_strings(feature->words) &&
@@ -89,7 +93,7 @@ static bool read_target(struct target *target, json_t *object, struct error *err
     return are_strings(target->labels) && json_array_size(target->shares) == classes &&
            target->spread == 0 &&
            (target->type == FEATURE_CATEGORICAL ||
-            (target->type != FEATURE_IGNORED && json_array_size(target->values) == classes));
+            (target->type < FEATURE_CATEGORICAL && json_array_size(target->values) == classes));
 }
 
 static void add_ids(struct encoder *encoder, const struct feature *feature, size_t known,
@@ -110,6 +114,11 @@ static void lay_out(struct encoder *encoder) {
     fields[FIELD_LABELS].spread = (float)encoder->target.spread;
     fields[FIELD_CATEGORIES] = field_of(FIELD_CATEGORIES, (struct shape){1});
     fields[FIELD_CATEGORIES].columns = encoder->id_columns;
+    if (encoder_text(encoder)) {
+        fields[FIELD_INPUTS].shape.dims[0] = encoder_text(encoder)->length;
+        fields[FIELD_INPUTS].ids = BYTE_TOKENS + 1; /* as many as a masked model has */
+        return;
+    }
 
     for (size_t i = 0; i < encoder->feature_count; i++) {
         const struct feature *feature = &encoder->features[i];
@@ -137,7 +146,8 @@ static bool read_encoder(struct encoder *encoder, struct error *error) {
     encoder->feature_count = count;
     encoder->features = memory_new(count, sizeof *encoder->features);
     for (size_t i = 0; i < count; i++)
-        if (!read_feature(&encoder->features[i], json_array_get(features, i), error))
+        if (!read_feature(&encoder->features[i], json_array_get(features, i), error) ||
+            (encoder->features[i].type == FEATURE_TEXT && count > 1))
             return false;
     return read_target(&encoder->target, json_object_get(json, "target"), error);
 }

@@ -14,6 +14,7 @@
  *                     `separator`, `slots` ids: those of the first items that are not empty once
  *                     the spaces around them are gone, then NO_ID. No item at all counts as one
  *                     missing cell.
+ *   text              As `length` inputs, its first bytes and then NO_ID. It is the only feature.
  *
  * Whatever is missing or unknown, and has no id by these rules, has id 0. */
 #pragma once
@@ -29,6 +30,7 @@ enum feature_type {
     FEATURE_BOOLEAN,
     FEATURE_DATE,
     FEATURE_CATEGORICAL,
+    FEATURE_TEXT,
     FEATURE_IGNORED, /* only in a spec */
 };
 
@@ -71,6 +73,8 @@ struct feature {
     size_t hash_buckets;
     const char *separator; /* or NULL */
     size_t slots;
+
+    size_t length; /* of text */
 };
 
 struct target {
@@ -102,6 +106,11 @@ void encoder_free(struct encoder *encoder);
 
 static inline size_t encoder_classes(const struct encoder *encoder) {
     return json_array_size(encoder->target.labels);
+}
+
+/* Its feature of text, or NULL. */
+static inline const struct feature *encoder_text(const struct encoder *encoder) {
+    return encoder->features->type == FEATURE_TEXT ? encoder->features : NULL;
 }
 
 /* Asks for the features' columns, and for the target's too if `labelled`. The caller frees

@@ -113,7 +113,8 @@ struct encoding *encoding_new(const struct encoder *encoder, const struct table 
     bool ok = true;
     for (size_t i = 0; ok && i < encoder->feature_count; i++) {
         const struct feature *feature = &encoder->features[i];
-        encoding->features[i] = bind(table, feature->name, feature->type, feature->slots, &used);
+        size_t slots = feature->type == FEATURE_TEXT ? 0 : feature->slots;
+        encoding->features[i] = bind(table, feature->name, feature->type, slots, &used);
         ok = encoding->features[i].column ||
              fail(error, ERROR_BAD_DATA, "the model needs the %s column \"%s\"",
                   feature_type_names[feature->type], feature->name);
@@ -122,7 +123,7 @@ struct encoding *encoding_new(const struct encoder *encoder, const struct table 
         encoding_free(encoding);
         return NULL;
     }
-    for (size_t i = 0; i < encoder->feature_count; i++)
+    for (size_t i = 0; !encoder_text(encoder) && i < encoder->feature_count; i++)
         look_up_feature(encoding, i);
     if (encoding->target.column)
         look_up_target(encoding);
@@ -228,6 +229,24 @@ static void read_ids(struct strip *strip, size_t at) {
             strip->out[i * strip->width] = isnan(x[i]) ? 0 : phase_of(&date_cycles[j], x[i]);
 }
 
+static const char *text_of(const struct encoding *encoding, size_t row) {
+    const struct table_column *column = encoding->features->column;
+    return table_word(encoding->table, column, table_code(encoding->table, column, row));
+}
+
+size_t encoding_count_cut(const struct encoding *encoding) {
+    const struct feature *text = encoder_text(encoding->encoder);
+    size_t count = 0;
+    for (size_t row = 0; text && row < encoding->table->rows; row++)
+        count += strnlen(text_of(encoding, row), text->length + 1) > text->length;
+    return count;
+}
+
+static void read_text(float *out, size_t length, const char *text) {
+    for (size_t i = 0; i < length; i++)
+        out[i] = *text ? (float)(unsigned char)*text++ : NO_ID;
+}
+
 void encoding_read(const struct encoding *encoding, size_t field, const size_t *rows, size_t count,
                    float *out) {
     if (field == FIELD_LABELS) {
@@ -237,6 +256,11 @@ void encoding_read(const struct encoding *encoding, size_t field, const size_t *
     }
     const struct table *table = encoding->table;
     const size_t width = shape_size(&encoding->encoder->fields[field].shape);
+    if (encoder_text(encoding->encoder)) {
+        for (size_t i = 0; i < count; i++)
+            read_text(out + i * width, width, text_of(encoding, rows[i]));
+        return;
+    }
     for (size_t first = 0; first < count; first += STRIP_ROWS) {
         struct strip strip = {encoding, rows + first, size_min(count - first, STRIP_ROWS),
                               out + first * width, width};

@@ -18,3 +18,6 @@ void encoding_read(const struct encoding *encoding, size_t field, const size_t *
 
 /* A row's class or number: NaN if it is missing, and -1 for a class that the encoder lacks. */
 float encoding_label(const struct encoding *encoding, size_t row);
+
+/* How many rows have more text than the encoder reads. */
+size_t encoding_count_cut(const struct encoding *encoding);

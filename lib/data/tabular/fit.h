@@ -19,6 +19,9 @@ bool fit_choose_task(bool *classifies, const struct table *table, const struct t
 json_t *fit_target(const struct fitting *fitting, bool classifies, struct error *error);
 
 json_t *fit_features(const struct fitting *fitting, struct error *error);
+/* The same for a table whose spec has the text column `declared`. */
+json_t *fit_text(const struct fitting *fitting, const struct column_spec *declared,
+                 struct error *error);
 
 /* The type of feature that a column's cells make. */
 enum feature_type fit_type_of(const struct table_column *column);

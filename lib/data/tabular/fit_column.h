@@ -14,6 +14,7 @@ struct column_fit {
     json_t *feature;
     const char *flaw;    /* why the column is left out; only if it is not declared */
     const char *suspect; /* what is odd about one that stays */
+    bool may_be_text;
 };
 
 bool fit_numbers(struct column_fit *fit, struct error *error);

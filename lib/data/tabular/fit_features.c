@@ -56,8 +56,9 @@ static bool add_feature(json_t *features, struct column_fit *fit, struct error *
         json_array_append_new(
             fit->fitting->warnings,
             json_sprintf(
-                "the column \"%s\" %s. It is left out; to use it, give its type in data.columns",
-                name, fit->flaw));
+                "the column \"%s\" %s. It is left out; to use it, give its type in data.columns%s",
+                name, fit->flaw,
+                fit->may_be_text ? ": \"text\" if the model is to read it as such" : ""));
     else if (ok)
         json_array_append(features, fit->feature);
     if (ok && !fit->flaw && fit->suspect)
@@ -87,6 +88,8 @@ static bool check_features(const json_t *features, const struct fitting *fitting
 }
 
 json_t *fit_features(const struct fitting *fitting, struct error *error) {
+    if (fitting->spec->text)
+        return fit_text(fitting, fitting->spec->text, error);
     const struct table *table = fitting->table;
     struct column_fit *fits = memory_new(table->column_count, sizeof *fits);
     size_t count = 0;

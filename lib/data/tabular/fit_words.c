@@ -106,7 +106,9 @@ bool fit_words(struct column_fit *fit, struct error *error) {
     const char *separator =
         fit->declared ? fit->declared->separator : infer_separator(fit, distinct);
     size_t buckets = option(fit, offsetof(struct column_spec, hash_buckets), 0);
-    if (!separator && !buckets && present >= ID_ROWS_MIN && 10 * distinct > 9 * present)
+    fit->may_be_text =
+        !separator && !buckets && present >= ID_ROWS_MIN && 10 * distinct > 9 * present;
+    if (fit->may_be_text)
         *(fit->declared ? &fit->suspect : &fit->flaw) =
             "looks like an id or free text: its words hardly ever repeat";
     if (!fit->declared && distinct + (fit->counts[0] > 0) < 2)

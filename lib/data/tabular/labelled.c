@@ -141,6 +141,17 @@ static void warn_of_one_class(const struct labelled *labelled) {
                      json_string_value(absent)));
 }
 
+static void warn_of_long_texts(const struct labelled *labelled) {
+    size_t count = encoding_count_cut(labelled->encoding);
+    const struct feature *text = encoder_text(labelled->encoder);
+    if (count)
+        json_array_append_new(
+            labelled->warnings,
+            json_sprintf("in %zu of %zu rows \"%s\" has more than %zu bytes, and the rest is not "
+                         "read. To read more, raise its length in data.columns",
+                         count, labelled->table->rows, text->name, text->length));
+}
+
 static bool prepare(struct dataset *dataset, bool new_target, struct error *error) {
     const struct dataset_use *use = dataset->use;
     struct labelled *labelled = dataset->state;
@@ -215,6 +226,7 @@ static bool labelled_open(struct dataset *dataset, struct error *error) {
     dataset->held_out = &labelled->split.held_out;
     dataset->loaded = true;
     warn_of_one_class(labelled);
+    warn_of_long_texts(labelled);
     return true;
 }
 

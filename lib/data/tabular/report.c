@@ -16,6 +16,9 @@ enum {
 static const double leak_threshold = 0.98;
 
 static json_t *describe_feature(const struct feature *feature) {
+    if (feature->type == FEATURE_TEXT)
+        return json_pack("{s:s, s:o}", "type", feature_type_names[FEATURE_TEXT], "length",
+                         json_size(feature->length));
     if (feature->type != FEATURE_CATEGORICAL)
         return json_pack("{s:o}", "bins",
                          json_size(feature->edge_count + (feature->edge_count > 0)));

@@ -7,6 +7,7 @@
 #include "base/json.h"
 #include "base/memory.h"
 #include "base/text.h"
+#include "data/text/language.h"
 
 #define AT(member) offsetof(struct table_spec, member)
 #define COLUMN(member) offsetof(struct column_spec, member)
@@ -61,11 +62,19 @@ static const struct key category_keys[] = {
     {0},
 };
 
+static const struct key text_keys[] = {
+    {"length", KEY_SIZE, COLUMN(length), "the bytes that are read of each cell", .fallback = "128",
+     .min = 1, .max = TEXT_LENGTH_MAX},
+    {0},
+};
+
 static bool read_column(struct column_spec *column, json_t *value, struct error *error) {
-    static const struct key *const options[FEATURE_IGNORED + 1] = {[FEATURE_NUMERIC] = number_keys,
-                                                                   [FEATURE_DATE] = number_keys,
-                                                                   [FEATURE_CATEGORICAL] =
-                                                                       category_keys};
+    static const struct key *const options[FEATURE_IGNORED + 1] = {
+        [FEATURE_NUMERIC] = number_keys,
+        [FEATURE_DATE] = number_keys,
+        [FEATURE_CATEGORICAL] = category_keys,
+        [FEATURE_TEXT] = text_keys,
+    };
     const char *path = column->path.text;
     int type;
     if (!keys_read_type(value, path, &type_key, &type, error))
@@ -110,6 +119,11 @@ bool table_spec_read(struct table_spec *spec, const char *path, struct error *er
         *column = (struct column_spec){name, key_path("%s.columns.%s", path, name)};
         if (!read_column(column, value, error))
             return false;
+        if (column->type == FEATURE_TEXT && spec->text)
+            return fail_key(error, column->path.text, "",
+                            "a model reads one column of text, and \"%s\" is that",
+                            spec->text->name);
+        spec->text = column->type == FEATURE_TEXT ? column : spec->text;
     }
     if (json_is_object(spec->positive_label) || json_is_array(spec->positive_label))
         return fail_key(error, path, "positive_label", "expected a label as the data spells it");

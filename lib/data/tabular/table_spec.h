@@ -9,6 +9,7 @@ struct column_spec {
     struct key_path path;
     enum feature_type type;
     size_t bins, min_count, max_words, hash_buckets;
+    size_t length; /* of text */
     const char *separator;
 };
 
@@ -26,6 +27,7 @@ struct table_spec {
     json_t *columns_json, *positive_label, *class_weights;
     struct column_spec *columns;
     size_t column_count;
+    const struct column_spec *text; /* the one of that type */
 
     /* How the training source is split, */
     struct key_path split_path;

@@ -1,0 +1,85 @@
+/* Reading a corpus. Any thread that may block. */
+#include "data/text/corpus.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#include "data/format.h"
+
+enum {
+    BLOCK_BYTES = 1 << 18
+};
+
+/* An array's bytes would train without complaint, and to no purpose. */
+static bool check_not_array(const struct array_file *file, const char *start, size_t size,
+                            struct error *error) {
+    static const char magic[] = "\x93NUMPY";
+    if (size < strlen(magic) || memcmp(start, magic, strlen(magic)) != 0)
+        return true;
+    error_set(error, ERROR_BAD_DATA, "%s is a NumPy array, not text", array_file_name(file));
+    return fail_hint(error, "to read it as token ids, give the source their vocabulary");
+}
+
+static bool count_bytes(struct array_file *file, struct array_header *header,
+                        const atomic_bool *stop, struct error *error) {
+    *header = (struct array_header){DTYPE_U8, {1, {0}}};
+    char *block = memory_new(BLOCK_BYTES, 1);
+    bool ok = true;
+    for (size_t count = BLOCK_BYTES, *total = header->shape.dims; ok && count == BLOCK_BYTES;
+         *total += count)
+        ok = dataset_check_stop(stop, error) &&
+             array_file_read_some(file, block, BLOCK_BYTES, &count, error) &&
+             (*total > 0 || check_not_array(file, block, count, error));
+    free(block);
+    return ok;
+}
+
+static bool read_array_header(struct array_file *file, struct array_header *header,
+                              struct error *error) {
+    if (!npy_read_header(file, header, error) || !array_check(file, header, error))
+        return false;
+    if (header->shape.rank == 1)
+        return true;
+    error_set(error, ERROR_BAD_DATA, "%s has the shape %s, and tokens come as one long row",
+              array_file_name(file), shape_text(&header->shape).text);
+    return fail_hint(error, "flatten it with numpy.ravel");
+}
+
+bool corpus_measure(struct corpus *corpus, const struct opener *opener, const atomic_bool *stop,
+                    struct error *error) {
+    struct array_header *header = &corpus->header;
+    struct array_file *file = array_file_open(opener, corpus->path, error);
+    bool ok = file && (corpus->vocabulary ? read_array_header(file, header, error)
+                                          : count_bytes(file, header, stop, error));
+    array_file_close(file);
+    corpus->tokens = (struct column){
+        .rows = header->shape.dims[0], .width = 1, .bytes = header->dtype == DTYPE_U8, .scale = 1};
+    return ok;
+}
+
+static bool skip_header(struct array_file *file, const struct corpus *corpus, struct error *error) {
+    struct array_header header;
+    return read_array_header(file, &header, error) &&
+           (array_header_equal(&header, &corpus->header) ||
+            fail(error, ERROR_BAD_DATA, "%s has changed since it was opened", corpus->path));
+}
+
+static bool check_range(const struct corpus *corpus, struct error *error) {
+    size_t position = column_find_non_class(&corpus->tokens, corpus->vocabulary);
+    return position == corpus->tokens.rows ||
+           fail(error, ERROR_BAD_DATA,
+                "%s has the token %.9g at position %zu (counting from 0), but the vocabulary has "
+                "the whole numbers from 0 to %zu",
+                corpus->path, (double)column_value(&corpus->tokens, position), position,
+                corpus->vocabulary - 1);
+}
+
+bool corpus_load(struct corpus *corpus, const struct opener *opener, const atomic_bool *stop,
+                 struct error *error) {
+    struct array_file *file = array_file_open(opener, corpus->path, error);
+    bool ok = file && (!corpus->vocabulary || skip_header(file, corpus, error)) &&
+              array_read(file, &corpus->header, &corpus->tokens, stop, error) &&
+              (!corpus->vocabulary || check_range(corpus, error));
+    array_file_close(file);
+    return ok;
+}

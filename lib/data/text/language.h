@@ -1,0 +1,30 @@
+/* What the tokens of a language model mean. It is what the format `text` keeps as `fitted`. */
+#pragma once
+
+#include <jansson.h>
+#include <stdbool.h>
+#include <stddef.h>
+
+enum objective {
+    OBJECTIVE_NEXT_TOKEN,
+    OBJECTIVE_MASKED,
+};
+
+/* As a spec spells them; ends with NULL. */
+extern const char *const objective_names[];
+
+enum {
+    BYTE_TOKENS = 256,
+    TEXT_LENGTH_MAX = 1 << 16,
+};
+
+struct language {
+    enum objective objective;
+    bool bytes;
+    size_t vocabulary; /* without the mask token, whose id this is */
+};
+
+/* A new reference. */
+json_t *language_write(const struct language *language);
+/* False unless `fitted`, which may be NULL or come from a user's file, is such a thing. */
+bool language_read(struct language *language, const json_t *fitted);

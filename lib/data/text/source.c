@@ -1,0 +1,266 @@
+/* The format `text`: windows on a corpus, labelled with their next or their hidden tokens.
+ *
+ * The corpus has two parts, the second of which is held out and may be empty. The examples are
+ * windows that tile the one and then the other. Training takes no notice of which example it is
+ * asked for, and cuts a window from anywhere in the first part. */
+#include "data/text/source.h"
+
+#include <math.h>
+#include <string.h>
+
+#include "base/random.h"
+#include "base/text.h"
+#include "data/format.h"
+#include "data/row_set.h"
+#include "data/tabular/table_spec.h"
+#include "data/text/corpus.h"
+#include "data/text/language.h"
+
+/* The sub-stream of a step that windows are drawn from; no layer has it. */
+static const uint64_t windows_stream = 0x74657874;
+
+struct settings {
+    const char *path;
+    size_t length, vocabulary;
+    enum objective objective;
+    double mask_rate;
+};
+
+struct text {
+    struct corpus corpus;
+    struct language language;
+    size_t lead;     /* how far labels are ahead of inputs */
+    size_t boundary; /* the first token that is held out */
+    struct row_set kept, held_out;
+    json_t *fitted;
+};
+
+#define AT(member) offsetof(struct settings, member)
+
+static const struct key keys[] = {
+    {"path", KEY_TEXT, AT(path), "a file of text, or an npy file of token ids", .required = true,
+     .max = PATH_MAX},
+    {"length", KEY_SIZE, AT(length), "the tokens in a window", .fallback = "128", .min = 2,
+     .max = TEXT_LENGTH_MAX},
+    {"vocabulary", KEY_SIZE, AT(vocabulary), "the number of token ids, if the file holds those",
+     .min = 2, .max = IDS_MAX - 1},
+    {"objective", KEY_CHOICE, AT(objective), "which tokens are predicted",
+     .fallback = "\"next_token\"", .choices = objective_names},
+    {"mask_rate", KEY_NUMBER, AT(mask_rate), "the share of tokens that a masked model predicts",
+     .fallback = "0.15", .max = 1, .positive = true},
+    {0},
+};
+
+/* Telling it from other formats */
+
+static bool is_named(const json_t *source, const char *ending) {
+    const char *path = json_string_value(json_object_get(source, "path"));
+    return path &&
+           (text_ends_with(path, ending) || text_ends_with(path, key_path("%s.gz", ending).text));
+}
+
+static bool has_settings(const json_t *source) {
+    for (const struct key *key = keys + 1; key->name; key++)
+        if (json_object_get(source, key->name))
+            return true;
+    return false;
+}
+
+/* With any other key, a .txt is a table. */
+static bool text_claims(const json_t *source) {
+    return has_settings(source) || (json_object_size(source) == 1 &&
+                                    (is_named(source, ".txt") || is_named(source, ".npy")));
+}
+
+void text_source_inherit(json_t *source, const json_t *from) {
+    const char *format = json_string_value(json_object_get(from, "format"));
+    const json_t *own = json_object_get(source, "format");
+    if (!format || strcmp(format, corpus_format.name) != 0 || !json_object_get(source, "path") ||
+        (own && !json_equal(own, json_object_get(from, "format"))))
+        return;
+    json_object_update_missing_new(source, json_deep_copy(from));
+}
+
+void text_source_disown(json_t *source) {
+    if (json_object_size(source) == 1 && is_named(source, ".txt"))
+        json_object_set_new(source, "format", json_string(csv_format.name));
+}
+
+/* Opening */
+
+static bool blame_file(const struct dataset *dataset, struct error *error) {
+    if (error->code == ERROR_STOPPED)
+        return false;
+    if (error->code != ERROR_FORBIDDEN && error->code != ERROR_NO_MEMORY)
+        error->code = ERROR_BAD_DATA;
+    return fail_at(error, dataset->source->path.text, "path");
+}
+
+/* All of a run's sources have to agree with its model on what a token means. */
+static bool agree(struct dataset *dataset, struct error *error) {
+    struct text *text = dataset->state;
+    const char *path = dataset->source->path.text;
+    json_t **fitted = dataset->use->fitted;
+    dataset->fitted = text->fitted = language_write(&text->language);
+    struct language model;
+    if (dataset->use->refits_target || !language_read(&model, *fitted)) {
+        json_decref(*fitted);
+        *fitted = json_incref(text->fitted);
+        return true;
+    }
+    if (model.objective != text->language.objective)
+        return fail_key(error, path, "objective", "the model's is \"%s\"",
+                        objective_names[model.objective]);
+    return json_equal(*fitted, text->fitted) ||
+           fail_key(error, path, "vocabulary", "the model reads %zu different %s", model.vocabulary,
+                    model.bytes ? "bytes" : "token ids");
+}
+
+/* Places the boundary. A corpus that is only evaluated on may be shorter than a window. */
+static bool divide(struct dataset *dataset, struct error *error) {
+    const struct settings *settings = dataset->source->settings;
+    const struct dataset_use *use = dataset->use;
+    struct text *text = dataset->state;
+    size_t tokens = text->corpus.tokens.rows, held = 0;
+    if (use->for_training && use->spec->fraction)
+        held = size_min((size_t)fmax(nearbyint(use->spec->fraction * (double)tokens), 1), tokens);
+    text->boundary = tokens - held;
+    size_t needed = (use->for_training ? settings->length : 1) + text->lead;
+    if (text->boundary >= needed)
+        return true;
+    error_set(error, ERROR_BAD_DATA, "%s has %zu tokens%s, and a window takes %zu", settings->path,
+              text->boundary, held ? " before those held out" : "", needed);
+    if (needed > 1 + text->lead)
+        error_set_hint(error, "give the source a shorter length, or more text");
+    return blame_file(dataset, error);
+}
+
+static bool list_windows(struct dataset *dataset, size_t length, struct error *error) {
+    struct text *text = dataset->state;
+    size_t kept = size_div_up(text->boundary - text->lead, length);
+    dataset->examples = kept + size_div_up(text->corpus.tokens.rows - text->boundary, length);
+    if (!row_set_init(&text->kept, dataset->examples, error) ||
+        !row_set_init(&text->held_out, dataset->examples, error))
+        return false;
+    for (size_t i = 0; i < dataset->examples; i++)
+        row_set_toggle(i < kept ? &text->kept : &text->held_out, i);
+    row_set_seal(&text->kept);
+    row_set_seal(&text->held_out);
+    dataset->kept = &text->kept;
+    dataset->held_out = &text->held_out;
+    return true;
+}
+
+static bool text_open(struct dataset *dataset, struct error *error) {
+    const struct settings *settings = dataset->source->settings;
+    struct text *text = dataset->state;
+    const bool masked = settings->objective == OBJECTIVE_MASKED;
+    text->corpus = (struct corpus){settings->path, settings->vocabulary};
+    text->language = (struct language){settings->objective, !settings->vocabulary,
+                                       settings->vocabulary ? settings->vocabulary : BYTE_TOKENS};
+    text->lead = !masked;
+    if (!corpus_measure(&text->corpus, dataset->opener, dataset->use->stop, error))
+        return blame_file(dataset, error);
+    if (!agree(dataset, error) || !divide(dataset, error) ||
+        !list_windows(dataset, settings->length, error))
+        return false;
+
+    for (size_t field = 0; field < ARRAY_FIELDS; field++) {
+        dataset->fields[field] = field_of(field, (struct shape){1, {settings->length}});
+        dataset->fields[field].ids = text->language.vocabulary + masked;
+    }
+    dataset->stored_dtype = text->corpus.header.dtype;
+    dataset->other_bytes =
+        size_add(column_size_bytes(&text->corpus.tokens), 2 * text->kept.memory.size_bytes);
+    return true;
+}
+
+static bool text_load(struct dataset *dataset, const atomic_bool *stop, struct error *error) {
+    struct corpus *corpus = &((struct text *)dataset->state)->corpus;
+    if (!corpus_load(corpus, dataset->opener, stop, error))
+        return blame_file(dataset, error);
+    dataset->fingerprint = column_hash(&corpus->tokens, 0);
+    return true;
+}
+
+static void text_close(struct dataset *dataset) {
+    struct text *text = dataset->state;
+    column_done(&text->corpus.tokens);
+    row_set_done(&text->kept);
+    row_set_done(&text->held_out);
+    json_decref(text->fitted);
+}
+
+/* Reading */
+
+struct window {
+    size_t start, count; /* of its inputs; padding follows */
+    uint64_t stream;     /* for its masks */
+};
+
+/* Its masks depend on no seed, so that all runs are judged by the same test. */
+static struct window fixed_window(const struct text *text, size_t length, size_t index) {
+    bool held = index >= text->kept.count;
+    size_t start =
+        held ? text->boundary - text->lead + (index - text->kept.count) * length : index * length;
+    size_t end = (held ? text->corpus.tokens.rows : text->boundary) - text->lead;
+    return (struct window){start, size_min(end - start, length), random_bits(0, start)};
+}
+
+static struct window drawn_window(const struct text *text, size_t length, uint64_t stream) {
+    size_t starts = text->boundary - text->lead - length + 1;
+    return (struct window){random_bits(stream, 0) % starts, length, random_bits(stream, 1)};
+}
+
+/* Chooses exactly the share `rate` of the tokens, in one pass. They alone are labels. As inputs,
+ * 80% of them are masked and 10% replaced at random. */
+static void mask(float *tokens, size_t field, const struct window *window, double rate,
+                 size_t vocabulary) {
+    size_t left = (size_t)fmax(nearbyint(rate * (double)window->count), 1);
+    for (size_t i = 0; i < window->count; i++) {
+        uint64_t stream = random_bits(window->stream, i);
+        bool chosen = random_bits(stream, 0) % (window->count - i) < left;
+        left -= chosen;
+        if (field == FIELD_LABELS && !chosen)
+            tokens[i] = NO_ID;
+        if (field == FIELD_LABELS || !chosen)
+            continue;
+        uint64_t tenth = random_bits(stream, 1) % 10;
+        if (tenth < 9)
+            tokens[i] = (float)(tenth < 8 ? vocabulary : random_bits(stream, 2) % vocabulary);
+    }
+}
+
+static void text_read(const struct dataset *dataset, size_t field, const size_t *indices,
+                      size_t count, const struct draw *draw, void *out) {
+    const struct settings *settings = dataset->source->settings;
+    const struct text *text = dataset->state;
+    const size_t length = settings->length, ahead = field == FIELD_LABELS ? text->lead : 0;
+    for (size_t row = 0; field < ARRAY_FIELDS && row < count; row++) {
+        struct window window =
+            draw ? drawn_window(text, length,
+                                random_bits(random_bits(draw->stream, windows_stream),
+                                            draw->first_row + row))
+                 : fixed_window(text, length, indices[row]);
+        float *tokens = (float *)out + row * length;
+        for (size_t i = 0; i < length; i++)
+            tokens[i] = i < window.count
+                            ? column_value(&text->corpus.tokens, window.start + ahead + i)
+                            : NO_ID;
+        if (settings->objective == OBJECTIVE_MASKED)
+            mask(tokens, field, &window, settings->mask_rate, text->language.vocabulary);
+    }
+}
+
+const struct format corpus_format = {
+    .name = "text",
+    .keys = keys,
+    .settings_size = sizeof(struct settings),
+    .state_size = sizeof(struct text),
+    .usual_fraction = 0.1,
+    .claims = text_claims,
+    .open = text_open,
+    .load = text_load,
+    .read = text_read,
+    .close = text_close,
+};
