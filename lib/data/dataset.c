@@ -169,6 +169,10 @@ bool dataset_check_probabilities(const struct dataset *dataset, struct error *er
 bool dataset_check_ids(const struct dataset *dataset, size_t field, size_t vocabulary,
                        struct error *error) {
     const struct column *ids = &dataset->columns[field];
+    if (!ids->rows && dataset->fields[field].ids > vocabulary)
+        return fail_key(error, "", "model", "has a vocabulary of %zu, but the %s of %s have %zu ids",
+                        vocabulary, dataset->fields[field].name, dataset->source->path.text,
+                        dataset->fields[field].ids);
     for (size_t i = 0; ids->memory.base && i < ids->rows * ids->width; i++) {
         double id = column_value(ids, i);
         if (id >= NO_ID && id < (double)vocabulary && id == floor(id))

@@ -188,10 +188,11 @@ def test_a_token_out_of_range_is_named(daemon, token):
     assert f"bad.npy has the token {token} at position 37" in error["message"]
 
 
-def test_layers_of_ones_own_must_know_every_token(daemon):
+@pytest.mark.parametrize("sizes", [(100, 256), (256, 100)])
+def test_layers_of_ones_own_must_know_every_token(daemon, sizes):
     layers = [
-        {"name": "tokens", "type": "embedding", "width": 8, "vocabulary": 100},
-        {"type": "unembedding", "tied": "tokens"},
+        {"type": "embedding", "width": 8, "vocabulary": sizes[0]},
+        {"type": "unembedding", "vocabulary": sizes[1]},
     ]
     spec = language_spec("gpt") | {"model": {"layers": layers}}
     assert "256" in daemon.refuse(spec)["message"]
@@ -267,14 +268,14 @@ def theatre(start_daemon):
 
 @pytest.mark.slow
 def test_short_forms_of_the_examples_learn(theatre):
-    short = {"train_steps": 100, "train_epochs": None, "eval_batches": 20}
+    short = {"train_steps": 100, "eval_batches": 20}
     job = theatre.run(patched(example("gpt"), {"trainer": short}))
     assert job["metrics"]["val"]["loss"] < 2.8  # the frequencies of the bytes alone give 3.35
 
     spec = patched(example("bert"), {"trainer": {"eval_batches": 20}})
     spec["stages"] = [stage | {"train_steps": 40} for stage in spec["stages"]]
     assert theatre.run(spec)["metrics"]["val"]["loss"] < 3.5
-    job = theatre.run(patched(example("bert-classifier"), {"trainer": short}))
+    job = theatre.run(patched(example("bert-classifier"), {"trainer": {"train_epochs": 1}}))
     assert job["metrics"]["val"]["auc"] > 0.55
 
 
