@@ -87,6 +87,13 @@ static bool build_node(struct graph *graph, struct node *node, struct error *err
     return true;
 }
 
+static size_t count_own_weights(const struct node *node) {
+    size_t count = 0;
+    for (size_t i = 0; i < node->param_count; i++)
+        count += node->borrowed_params >> i & 1 ? 0 : node->params[i]->size;
+    return count;
+}
+
 /* One entry for each layer as the spec has it, before any fusion. */
 static json_t *describe_layers(const struct graph *graph) {
     json_t *layers = json_array();
@@ -95,8 +102,8 @@ static json_t *describe_layers(const struct graph *graph) {
         if (!node->json)
             continue;
         size_t parameters = 0;
-        for (size_t j = 0; j < node->param_count; j++)
-            parameters += node->borrowed_params >> j & 1 ? 0 : node->params[j]->size;
+        for (size_t j = i - node->part_count; j <= i; j++)
+            parameters += count_own_weights(graph->nodes[j]);
         json_array_append_new(layers,
                               json_pack("{s:s, s:s, s:o, s:o}", "name", node->name, "type",
                                         node->type->name, "output_shape", json_shape(&node->shape),
