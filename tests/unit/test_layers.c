@@ -17,6 +17,7 @@ enum {
 #define CONV "{'type': 'conv2d', 'filters': 3, 'kernel': 2}"
 #define DENSE "{'type': 'dense', 'units': 7}"
 #define NAMED_DENSE(name, units) "{'type': 'dense', 'name': '" name "', 'units': " #units "}"
+#define TOKENS "{'type': 'embedding', 'vocabulary': 5, 'width': 6, 'deviation': 1}"
 #define BATCH_NORM "{'type': 'batch_norm', 'name': 'norm', 'momentum': 0.5}"
 
 /* Each starts with a layer that has weights, so that the next one's dx is checked through them. */
@@ -25,6 +26,7 @@ static const struct layer_case {
     struct shape inputs;
     size_t rows;
     size_t vocabulary; /* if the inputs are ids */
+    bool padded;       /* some of them are NO_ID */
 } cases[] = {
     {DENSE ", {'type': 'dense', 'units': 19, 'use_bias': false}", {1, {5}}, 3},
     {DENSE ", {'type': 'dense', 'units': 5, 'activation': 'relu'}", {2, {3, 5}}, 5},
@@ -105,6 +107,18 @@ static const struct layer_case {
          "a", 5) ", {'type': 'add', 'inputs': ['r', 'a', 'inputs']}]}",
      {1, {5}},
      3},
+    {TOKENS ", {'type': 'transformer_block', 'heads': 3, 'mask_padding': true}, {'type': "
+            "'sequence_mean', 'mask_padding': true}",
+     {1, {3}},
+     7,
+     5,
+     true},
+    {"{'type': 'embedding', 'vocabulary': 5, 'width': 2, 'deviation': 1}, {'type': 'attention', "
+     "'heads': 1, 'causal': true, 'mask_padding': true}",
+     {1, {ATTENTION_TILE + 3}},
+     1,
+     5,
+     true},
     {"{'type': 'embedding', 'vocabulary': 7, 'width': 19}", {2, {3, 5}}, 3, 7},
     {"{'type': 'embedding', 'vocabulary': 300, 'width': 33, 'sparse': true}", {1, {7}}, 90, 300},
     {DENSE ", {'type': 'unembedding', 'vocabulary': 259, 'use_bias': true}", {1, {5}}, 3},
@@ -129,6 +143,7 @@ struct bench {
     struct rig rig;
     struct rig_options options;
     size_t vocabulary;
+    bool padded;
     float *inputs, *labels, *categories;
 };
 
@@ -139,6 +154,7 @@ static void bench_build(struct bench *bench, const struct layer_case *test,
     options.columns = columns;
     bench->options = options;
     bench->vocabulary = test->vocabulary;
+    bench->padded = test->padded;
     rig_init(&bench->rig,
              parse_json("{'loss': 'softmax_cross_entropy', 'model': {'layers': [%s, "
                         "{'type': 'flatten'}, {'type': 'dense', 'units': %d}]}}",
@@ -150,6 +166,9 @@ static void bench_start(struct bench *bench) {
     size_t rows = bench->options.rows, width = shape_size(&bench->options.inputs);
     rig_start(&bench->rig, &bench->options);
     bench->rig.fields[0] = bench->inputs = random_floats(rows * width, bench->vocabulary, 1);
+    for (size_t i = 0; bench->padded && i < rows * width; i++)
+        if (i < 3 || random_uniform(4, i) < 0.3F)
+            bench->inputs[i] = NO_ID;
     bench->rig.fields[1] = bench->labels = random_floats(rows, CLASSES, 2);
     bench->rig.fields[2] = bench->categories = random_ids(columns, rows, 3);
 }

@@ -1,6 +1,6 @@
 /* Training beside Flax and optax, or PyTorch. Each file in fixtures/reference holds a spec, first
- * weights, batches, and the losses and weights that those arrived at. make_reference.py and
- * make_embeddings.py write them. */
+ * weights, batches, and the losses and weights that those arrived at. The make_*.py
+ * beside that folder write them. */
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
