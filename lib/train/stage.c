@@ -265,6 +265,27 @@ void stage_list_params(const struct stage *stage, struct tensor_list *list) {
     }
 }
 
+/* Moves `batch` on to its next pass, the first if it has no rows yet. Returns false, with no rows,
+ * after the last. Their sizes differ by one at most. */
+static bool next_pass(const struct stage *stage, struct batch *batch) {
+    const size_t rows = stage->spec->data.batch_size, passes = stage->run->trainer.micro_batches;
+    const size_t first = batch->first_row + batch->rows, least = rows / passes;
+    const bool more = first < rows;
+    batch->first_row = more ? first : 0;
+    batch->rows = more ? least + (first < rows % passes * (least + 1)) : 0;
+    return more;
+}
+
+/* A loss over tokens is a mean over those of the whole batch, however its passes share them. */
+static void count_tokens(const struct stage *stage, struct batch *batch) {
+    if (stage->run->trainer.micro_batches == 1 || !graph_loss(stage->spec->graph)->vocabulary)
+        return;
+    size_t tokens = 0;
+    while (next_pass(stage, batch))
+        tokens += model_count_tokens(stage->model, batch);
+    batch->labels_per_row = (float)tokens / (float)stage->spec->data.batch_size;
+}
+
 void stage_train(struct stage *stage, uint64_t step, uint64_t position, struct team *team) {
     const struct data_spec *data = &stage->spec->data;
     struct optimizer *optimizer = stage->spec->optimizer;
@@ -280,13 +301,12 @@ void stage_train(struct stage *stage, uint64_t step, uint64_t position, struct t
     batch.feed = selection_feed(&selection);
     const float *weights = selection_weigh(&selection);
 
-    for (size_t left = stage->run->trainer.micro_batches; left > 0; left--) {
-        batch.rows = size_div_up(data->batch_size - batch.first_row, left);
+    count_tokens(stage, &batch);
+    while (next_pass(stage, &batch)) {
         batch.row_weights = weights ? weights + batch.first_row : NULL;
         struct outcome outcome = model_train(stage->model, &batch, team);
         tally_add(&stage->loop, &outcome);
         optimizer_end_pass(optimizer, batch.rows);
-        batch.first_row += batch.rows;
     }
     optimizer_end(optimizer, team);
 }

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from files import bits, final_weights, history
+from files import bits, final_weights, history, save_npy
 from harness import patched, tiny_spec
 
 SOURCE = {"format": "synthetic", "examples": 200, "shape": [8, 8, 2], "classes": 4}
@@ -69,6 +69,18 @@ def test_embeddings_and_row_weights(shared_daemon, sparse):
     spec["data"]["weight_column"] = "weight"
     compare(shared_daemon, spec, 4)
     compare(shared_daemon, patched(spec, {"optimizer": {"clip_norm": 0.1}}), 7)
+
+
+def test_tokens_count_alike_however_the_passes_share_them(shared_daemon):
+    rng = np.random.default_rng(1)
+    ids = rng.integers(11, size=(40, 6), dtype=np.int32)
+    labels = np.where(rng.random(ids.shape) < rng.random((40, 1)), (ids + 1) % 11, -1)
+    layers = [
+        {"type": "embedding", "name": "table", "vocabulary": 11, "width": 8},
+        {"type": "unembedding", "tied": "table"},
+    ]
+    data = {"batch_size": 13, "train": save_npy(shared_daemon, "tokens", ids, labels)}
+    compare(shared_daemon, CNN | {"data": data, "model": {"layers": layers}}, 5)
 
 
 def test_the_bits_do_not_depend_on_the_threads(shared_daemon):
