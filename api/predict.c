@@ -17,9 +17,17 @@ enum {
     ANSWER_MAX_BYTES = 1 << 30,
 };
 
-static struct question_body body_of(const struct request *request) {
-    return (struct question_body){request->media_type, request->body, request->body_bytes,
-                                  request->parsed};
+static bool lend(void *context, size_t bytes, const char *what, struct error *error) {
+    struct request *request = context;
+    if (request_borrow(request, bytes, what))
+        return true;
+    *error = request->error;
+    return false;
+}
+
+static struct question_body body_of(struct request *request) {
+    return (struct question_body){
+        request->media_type, request->body, request->body_bytes, request->parsed, {lend, request}};
 }
 
 /* Moves the body's `checkpoint` to the query, which checks it. */

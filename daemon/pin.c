@@ -155,11 +155,16 @@ static bool open_pinned(void *context, const char *path, int *fd, struct error *
     return open_unpinned(pin, path, fd, error);
 }
 
+static bool open_folder(void *context, const char *path, int *fd, struct error *error) {
+    const struct opener *opener = &((const struct pin *)context)->roots->opener;
+    return opener->open_folder(opener->context, path, fd, error);
+}
+
 void pin_init(struct pin *pin, const struct roots *roots, const struct job_record *record,
               const json_t *spec, enum pin_use use) {
     const json_t *init = json_object_get(json_object_get(spec, "trainer"), "init_from");
     const char *init_path = json_string_value(json_object_get(init, "path"));
-    *pin = (struct pin){.opener = {open_pinned, pin, roots->opener.cache},
+    *pin = (struct pin){.opener = {open_pinned, pin, roots->opener.cache, open_folder},
                         .roots = roots,
                         .use = use,
                         .model_dir = text_new("%s/%s", roots->runs, record->model_dir),

@@ -165,11 +165,9 @@ static bool open_upload(const struct roots *roots, const char *name, int *fd, st
     return fail_hint(error, "send the file with PUT /v1/uploads/%s", name);
 }
 
-static bool open_confined(void *context, const char *path, int *fd, struct error *error) {
-    const struct roots *roots = context;
-    const char *upload = text_after(path, UPLOAD_PREFIX);
-    if (upload)
-        return open_upload(roots, upload, fd, error);
+/* `kind` is S_IFREG or S_IFDIR. */
+static bool open_in_roots(const struct roots *roots, const char *path, mode_t kind, int *fd,
+                          struct error *error) {
     const char *in_runs = text_after(path, RUN_PREFIX);
     const struct search search =
         in_runs ? (struct search){&roots->runs, 1, "the runs root"}
@@ -185,12 +183,25 @@ static bool open_confined(void *context, const char *path, int *fd, struct error
         return false;
     }
     struct stat status;
-    if (fstat(opened, &status) != 0 || !S_ISREG(status.st_mode)) {
+    if (fstat(opened, &status) != 0 || (status.st_mode & S_IFMT) != kind) {
         close(opened);
-        return fail(error, ERROR_IO, "%s is not a regular file", path);
+        return fail(error, ERROR_IO, "%s is not a %s", path,
+                    kind == S_IFDIR ? "folder" : "regular file");
     }
     *fd = opened;
     return true;
+}
+
+static bool open_confined(void *context, const char *path, int *fd, struct error *error) {
+    const char *upload = text_after(path, UPLOAD_PREFIX);
+    return upload ? open_upload(context, upload, fd, error)
+                  : open_in_roots(context, path, S_IFREG, fd, error);
+}
+
+static bool open_confined_folder(void *context, const char *path, int *fd, struct error *error) {
+    return text_after(path, UPLOAD_PREFIX)
+               ? fail(error, ERROR_IO, "%s is an upload, and so not a folder", path)
+               : open_in_roots(context, path, S_IFDIR, fd, error);
 }
 
 /* Model directories */
@@ -333,7 +344,7 @@ struct roots *roots_new(const struct config *config, const char *state_dir, stru
     struct roots *roots = memory_new(1, sizeof *roots);
     roots->state = state_dir;
     roots->cache = (struct cache){text_new("%s/cache", state_dir), config->cache_limit_bytes};
-    roots->opener = (struct opener){open_confined, roots, &roots->cache};
+    roots->opener = (struct opener){open_confined, roots, &roots->cache, open_confined_folder};
 
     struct path runs = config->runs_root ? path_format("%s", config->runs_root)
                                          : path_format("%s/runs", state_dir);

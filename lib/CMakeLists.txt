@@ -1,4 +1,5 @@
-pkg_check_modules(CORE_DEPS REQUIRED IMPORTED_TARGET jansson zlib libzip libxxhash libpcre2-8)
+pkg_check_modules(CORE_DEPS REQUIRED IMPORTED_TARGET jansson zlib libzip libxxhash libpcre2-8 libpng
+                  libjpeg)
 
 add_subdirectory(kernels)
 

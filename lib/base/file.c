@@ -8,7 +8,6 @@
 #include <stdarg.h>
 #include <stdio.h>
 #include <string.h>
-#include <sys/stat.h>
 #include <unistd.h>
 
 #include "base/text.h"
@@ -47,12 +46,61 @@ bool file_open(const char *path, int *fd, struct error *error) {
     return true;
 }
 
+bool folder_open(const char *path, int *fd, struct error *error) {
+    int opened = open(path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    if (opened < 0)
+        return fail_errno(error, errno, "cannot open the folder %s", path);
+    *fd = opened;
+    return true;
+}
+
 static bool open_anywhere(void *context, const char *path, int *fd, struct error *error) {
     (void)context;
     return file_open(path, fd, error);
 }
 
-const struct opener file_opener = {.open = open_anywhere};
+static bool open_any_folder(void *context, const char *path, int *fd, struct error *error) {
+    (void)context;
+    return folder_open(path, fd, error);
+}
+
+const struct opener file_opener = {.open = open_anywhere, .open_folder = open_any_folder};
+
+/* NULL at the end, and then `errno` is 0 unless reading failed. */
+static const char *next_name(DIR *folder) {
+    for (;;) {
+        errno = 0;
+        const struct dirent *entry = readdir(folder);
+        if (!entry || (strcmp(entry->d_name, ".") != 0 && strcmp(entry->d_name, "..") != 0))
+            return entry ? entry->d_name : NULL;
+    }
+}
+
+bool opener_list(const struct opener *opener, const char *path,
+                 bool (*visit)(void *context, const char *name, const struct stat *status),
+                 void *context, struct error *error) {
+    int fd;
+    if (!opener->open_folder)
+        return fail(error, ERROR_IO, "%s is not a folder", path);
+    if (!opener->open_folder(opener->context, path, &fd, error))
+        return false;
+    DIR *folder = fdopendir(fd);
+    if (!folder) {
+        error_set_errno(error, errno, "cannot list %s", path);
+        close(fd);
+        return false;
+    }
+    bool ok = true;
+    for (const char *name; ok && (name = next_name(folder));) {
+        struct stat status;
+        ok = fstatat(fd, name, &status, AT_SYMLINK_NOFOLLOW) == 0
+                 ? visit(context, name, &status)
+                 : errno == ENOENT || fail_errno(error, errno, "cannot read %s/%s", path, name);
+    }
+    ok = ok && (errno == 0 || fail_errno(error, errno, "cannot list %s", path));
+    closedir(folder);
+    return ok;
+}
 
 bool file_read_at(int fd, const char *name, void *out, size_t size, uint64_t offset,
                   struct error *error) {
@@ -152,14 +200,8 @@ bool folder_list(const char *path, void (*visit)(void *context, const char *name
     DIR *folder = opendir(path);
     if (!folder)
         return errno == ENOENT || fail_errno(error, errno, "cannot list %s", path);
-    for (;;) {
-        errno = 0;
-        const struct dirent *entry = readdir(folder);
-        if (!entry)
-            break;
-        if (strcmp(entry->d_name, ".") != 0 && strcmp(entry->d_name, "..") != 0)
-            visit(context, entry->d_name);
-    }
+    for (const char *name; (name = next_name(folder));)
+        visit(context, name);
     bool ok = errno == 0 || fail_errno(error, errno, "cannot list %s", path);
     closedir(folder);
     return ok;

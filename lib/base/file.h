@@ -5,6 +5,7 @@
 #include <limits.h>
 #include <stddef.h>
 #include <stdint.h>
+#include <sys/stat.h>
 #include <sys/types.h>
 
 #include "base/error.h"
@@ -17,13 +18,22 @@ struct opener {
     void *context;
     /* Where files that are worked out from these may be kept; NULL for the user's own cache. */
     const struct cache *cache;
+    /* As `open`, for a folder. NULL in an opener that has only files. */
+    bool (*open_folder)(void *context, const char *path, int *fd, struct error *error);
 };
 
 /* Opens any path that the process can read. */
 extern const struct opener file_opener;
 
+/* Calls `visit` with each name in a folder but "." and "..", and with its status, which for a link
+ * is the link's own. A `visit` that fails has set the error, and ends the listing. */
+bool opener_list(const struct opener *opener, const char *path,
+                 bool (*visit)(void *context, const char *name, const struct stat *status),
+                 void *context, struct error *error);
+
 /* Opens for reading, and refuses folders, pipes and devices without blocking on them. */
 bool file_open(const char *path, int *fd, struct error *error);
+bool folder_open(const char *path, int *fd, struct error *error);
 
 /* Reads exactly `size` bytes at `offset`; a shorter file is ERROR_TRUNCATED. */
 bool file_read_at(int fd, const char *name, void *out, size_t size, uint64_t offset,

@@ -9,9 +9,9 @@
 #include "data/format.h"
 
 /* The first to claim a source gets it, and the last gets those that none claims. */
-static const struct format *const formats[] = {&synthetic_format, &interactions_format, &npz_format,
-                                               &npy_format,       &corpus_format,       &csv_format,
-                                               &idx_format};
+static const struct format *const formats[] = {
+    &synthetic_format, &interactions_format, &npz_format, &npy_format,
+    &corpus_format,    &images_format,       &csv_format, &idx_format};
 
 static const char *format_name_at(size_t index) {
     return index < COUNT_OF(formats) ? formats[index]->name : NULL;
@@ -170,8 +170,9 @@ bool dataset_check_ids(const struct dataset *dataset, size_t field, size_t vocab
                        struct error *error) {
     const struct column *ids = &dataset->columns[field];
     if (!ids->rows && dataset->fields[field].ids > vocabulary)
-        return fail_key(error, "", "model", "has a vocabulary of %zu, but the %s of %s have %zu ids",
-                        vocabulary, dataset->fields[field].name, dataset->source->path.text,
+        return fail_key(error, "", "model",
+                        "has a vocabulary of %zu, but the %s of %s have %zu ids", vocabulary,
+                        dataset->fields[field].name, dataset->source->path.text,
                         dataset->fields[field].ids);
     for (size_t i = 0; ids->memory.base && i < ids->rows * ids->width; i++) {
         double id = column_value(ids, i);

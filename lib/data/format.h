@@ -64,8 +64,8 @@ struct format {
     void (*close)(struct dataset *dataset);
 };
 
-extern const struct format corpus_format, csv_format, idx_format, interactions_format, npy_format,
-    npz_format, synthetic_format;
+extern const struct format corpus_format, csv_format, idx_format, images_format,
+    interactions_format, npy_format, npz_format, synthetic_format;
 
 /* Gives a field the shape of one example, and lays out its column as float32. */
 struct column *dataset_declare(struct dataset *dataset, size_t field, const struct shape *shape);

@@ -87,8 +87,10 @@ static bool write_graph(struct onnx_builder *b, json_t *metadata, const struct s
         describe(metadata, "columns", onnx_write_table(b, encoder, values));
     else
         values[FIELD_INPUTS] = write_array_input(b, &model->preprocessing);
-    if (encoder && encoder_classes(encoder))
-        describe(metadata, "labels", json_incref(encoder->target.labels));
+    json_t *labels =
+        encoder ? encoder->target.labels : json_object_get(model->preprocessing.fitted, "labels");
+    if (json_array_size(labels))
+        describe(metadata, "labels", json_incref(labels));
     bool ok = write_layers(b, graph, values, error);
     if (ok)
         write_output(b, graph, output, values[graph->output->index]);

@@ -247,12 +247,17 @@ static struct path under(const char *root, const char *path) {
     return root && *path != '/' ? path_format("%s/%s", root, path) : path_format("%s", path);
 }
 
-static bool open_under_roots(void *context, const char *path, int *fd, struct error *error) {
-    const traind_task *task = context;
+static struct path under_roots(const traind_task *task, const char *path) {
     const char *in_runs = text_after(path, "run:");
-    return file_open(in_runs ? under(task->runs_root, in_runs).text
-                             : under(task->data_root, path).text,
-                     fd, error);
+    return in_runs ? under(task->runs_root, in_runs) : under(task->data_root, path);
+}
+
+static bool open_under_roots(void *task, const char *path, int *fd, struct error *error) {
+    return file_open(under_roots(task, path).text, fd, error);
+}
+
+static bool open_folder_under_roots(void *task, const char *path, int *fd, struct error *error) {
+    return folder_open(under_roots(task, path).text, fd, error);
 }
 
 static bool run(traind_task *task, json_t *spec, struct error *error) {
@@ -265,7 +270,7 @@ static bool run(traind_task *task, json_t *spec, struct error *error) {
     struct run_setup setup = {
         .spec = spec,
         .model_dir = model_dir.text,
-        .opener = &(struct opener){open_under_roots, task},
+        .opener = &(struct opener){open_under_roots, task, .open_folder = open_folder_under_roots},
         .extensions = task->extensions,
         .max_threads = job.threads ? size_min(job.threads, TEAM_MAX) : usable_processors(),
         .control = &task->control,

@@ -2,6 +2,7 @@
 #include "spec/data_spec.h"
 
 #include "base/memory.h"
+#include "data/images/folder.h"
 #include "data/tabular/labelled.h"
 #include "data/text/source.h"
 
@@ -55,6 +56,7 @@ static bool read_source(struct source_spec *out, const struct data_spec *data, j
                         struct key_path path, struct error *error) {
     if (data->table.target)
         text_source_disown(object);
+    images_settle_format(object, data->train.source, data->table.target != NULL);
     *out =
         (struct source_spec){source_new(object, path.text, data->extensions, error), object, path};
     return out->source != NULL;

@@ -106,12 +106,13 @@ static struct writer writer_for(const struct predictor *predictor, FILE *out) {
     struct writer writer = {.out = out, .outputs = loss->outputs};
     if (loss->type->kind != OUTPUT_VALUES)
         writer.label_count = size_max(loss->outputs, loss->type->kind == OUTPUT_BINARY ? 2 : 1);
-    writer.named = encoder && encoder_classes(encoder) == writer.label_count;
+    const json_t *names =
+        encoder ? encoder->target.labels : json_object_get(predictor_fitted(predictor), "labels");
+    writer.named = json_array_size(names) == writer.label_count;
     writer.labels = memory_new(writer.label_count + 1, sizeof *writer.labels);
     for (size_t i = 0; i < writer.label_count; i++)
-        writer.labels[i] = writer.named
-                               ? json_print(json_array_get(encoder->target.labels, i), false)
-                               : text_new("\"%zu\"", i);
+        writer.labels[i] =
+            writer.named ? json_print(json_array_get(names, i), false) : text_new("\"%zu\"", i);
     return writer;
 }
 

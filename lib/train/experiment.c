@@ -4,6 +4,7 @@
 #include <stdlib.h>
 
 #include "base/json.h"
+#include "data/images/folder.h"
 #include "data/tabular/report.h"
 #include "params/weights.h"
 #include "train/exports.h"
@@ -187,6 +188,7 @@ static void describe_subset(json_t *data, const char *split, const struct subset
         json_object_update_new(description, report_columns(table));
     if (table)
         json_object_update_new(description, report_rows(table, subset->rows));
+    json_object_update_new(description, images_report(subset->dataset, subset->rows));
     json_object_set_new(data, split, description);
 }
 

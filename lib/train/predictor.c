@@ -169,6 +169,10 @@ const struct shape *predictor_output_shape(const struct predictor *predictor) {
     return &predictor->graph->output->shape;
 }
 
+size_t predictor_field_size(const struct predictor *predictor, size_t field) {
+    return node_size(predictor->graph->nodes[field]);
+}
+
 size_t predictor_vocabulary(const struct predictor *predictor) {
     const struct node *reader = graph_id_reader(predictor->graph, FIELD_INPUTS);
     return reader ? reader->vocabulary : 0;

@@ -30,6 +30,7 @@ const json_t *predictor_fitted(const struct predictor *predictor);
 /* Of one example. */
 const struct shape *predictor_input_shape(const struct predictor *predictor);
 const struct shape *predictor_output_shape(const struct predictor *predictor);
+size_t predictor_field_size(const struct predictor *predictor, size_t field);
 
 /* The inputs are ids below this, once scaled; 0 if they are not ids. */
 size_t predictor_vocabulary(const struct predictor *predictor);

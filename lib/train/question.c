@@ -9,6 +9,7 @@
 
 #include "base/text.h"
 #include "train/form.h"
+#include "train/image_question.h"
 #include "train/prompts.h"
 #include "train/recommend.h"
 
@@ -237,6 +238,8 @@ static const struct form forms[] = {
      continuation_keys, sizeof(struct prompts)},
     {"prompts", "{\"prompts\": [prompt with [MASK], ...]}", filling_suits, filling_read,
      filling_keys, sizeof(struct prompts)},
+    {"images", "{\"images\": [base64, ...]}", takes_images, read_image_list},
+    {NULL, "a PNG or JPEG file", takes_images, read_image_body},
 };
 
 static const struct {

@@ -9,12 +9,19 @@
 #include "data/tabular/encoding.h"
 #include "train/predictor.h"
 
+/* Counts memory that a body turns out to need, for `what`, or refuses it. */
+struct lender {
+    bool (*lend)(void *context, size_t bytes, const char *what, struct error *error);
+    void *context;
+};
+
 /* Borrows all that it points to. */
 struct question_body {
     const char *media_type; /* or NULL */
     const char *bytes;
     size_t size;
-    const json_t *json; /* the bytes, parsed by the caller if question_is_json */
+    const json_t *json;   /* the bytes, parsed by the caller if question_is_json */
+    struct lender lender; /* zeroed if nobody counts */
 };
 
 bool question_is_gzip(const struct question_body *body);

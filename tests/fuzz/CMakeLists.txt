@@ -8,7 +8,8 @@ include(${top}/cmake/Compiler.cmake)
 add_compile_options(-O1 -gline-tables-only -fsanitize=fuzzer-no-link)
 
 find_package(PkgConfig REQUIRED)
-pkg_check_modules(DEPS REQUIRED IMPORTED_TARGET jansson zlib libzip libxxhash libpcre2-8 openblas)
+pkg_check_modules(DEPS REQUIRED IMPORTED_TARGET jansson zlib libzip libxxhash libpcre2-8 openblas
+                  libpng libjpeg)
 
 file(GLOB_RECURSE library CONFIGURE_DEPENDS ${top}/lib/*.c)
 list(FILTER library EXCLUDE REGEX "/lib/(kernels/fast|public)/")

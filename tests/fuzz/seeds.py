@@ -11,6 +11,8 @@ import sys
 import zipfile
 from pathlib import Path
 
+from PIL import Image
+
 REPOSITORY = Path(__file__).resolve().parents[2]
 FIXTURES = REPOSITORY / "tests" / "fixtures"
 CHECKPOINT = FIXTURES / "checkpoint-v1/checkpoints/step-000000010.safetensors"
@@ -136,7 +138,22 @@ def predict():
     return with_gzip([json.dumps({"inputs": examples}).encode(), b"a,b\n1,2\n", b'{"rows": [{}]}'])
 
 
+def image():
+    exif = Image.Exif()
+    exif[0x112] = 6
+    picture = Image.radial_gradient("L").resize((90, 70))
+    kinds = [("PNG", mode) for mode in ("1", "L", "LA", "P", "RGBA", "I;16")]
+    kinds += [("JPEG", mode) for mode in ("L", "RGB", "CMYK")]
+    files = [exif.tobytes().removeprefix(b"Exif\0\0")]
+    for index, (kind, mode) in enumerate(kinds):
+        file = io.BytesIO()
+        picture.convert(mode).save(file, kind, exif=exif, progressive=index % 2)
+        files.append(file.getvalue())
+    return files
+
+
 SEEDS = {
+    "image": image,
     "predict": predict,
     "csv": csv,
     "idx": idx,

@@ -202,7 +202,8 @@ static bool labelled_open(struct dataset *dataset, struct error *error) {
         has_target = (task == TASK_CLASSIFICATION) == (encoder_classes(*use->encoder) > 0);
     if (!has_target && !target) {
         error_set_key(error, use->spec->path.text, "target", "is required for a table");
-        return fail_hint(error, "name the column to predict");
+        return fail_hint(
+            error, "name the column to predict; a folder of images needs \"format\": \"images\"");
     }
     if (*use->encoder && !has_target && !use->refits_target)
         return fail_key(error, use->spec->path.text, "target", "the model predicts \"%s\"",

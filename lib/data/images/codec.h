@@ -1,0 +1,52 @@
+/* What a file type implements. A codec describes its image, and then hands over its rows from the
+ * top, so that most files are never in memory as a whole. */
+#pragma once
+
+#include "data/images/image.h"
+
+/* A row's samples, of a byte each. */
+enum samples {
+    SAMPLES_GREY,
+    SAMPLES_GREY_ALPHA,
+    SAMPLES_RGB,
+    SAMPLES_RGB_ALPHA,
+    SAMPLES_CMYK,
+    SAMPLES_INVERTED_CMYK,
+};
+
+/* As the file stores it, before it is turned. */
+struct picture {
+    size_t height, width;
+    enum samples samples;
+    unsigned orientation; /* EXIF's, from 1 to 8 */
+    size_t decoder_bytes;
+};
+
+struct decoding {
+    const struct image_file *file;
+    struct error *error;
+    struct picture picture;
+    bool only_header;
+};
+
+/* The calls of a codec, in order. After one that fails it makes no more. */
+
+/* Checks `picture`. Unless `only_header` is set, the codec goes on. */
+bool decoding_describe(struct decoding *decoding);
+/* By how much the codec may shrink the image without harm to the result. */
+size_t decoding_slack(const struct decoding *decoding);
+/* The rows will be those of the picture divided by `divisor`, rounded up. Returns room for one. */
+unsigned char *decoding_begin(struct decoding *decoding, size_t divisor);
+/* Takes the next row, and may overwrite it. */
+void decoding_take(struct decoding *decoding, unsigned char *row);
+
+/* Whether to go on: false, with the error set, once a stop is wanted. */
+bool decoding_check_stop(struct decoding *decoding);
+/* Sets the error for a file that cannot be read, for the library's reason `why`. */
+void decoding_blame(struct decoding *decoding, const char *why);
+
+bool codec_read_png(struct decoding *decoding);
+bool codec_read_jpeg(struct decoding *decoding);
+
+/* The orientation in EXIF data that starts with its TIFF header; 1 if it has no valid one. */
+unsigned exif_orientation(const unsigned char *tiff, size_t size);

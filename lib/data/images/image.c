@@ -1,0 +1,212 @@
+/* From a codec's rows to a model's pixels: they are brought to grey or RGB and resized as they
+ * come, and only the result is turned upright. */
+#include "data/images/image.h"
+
+#include <errno.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/memory.h"
+#include "data/images/codec.h"
+#include "data/images/resize.h"
+
+enum {
+    SAMPLES_MAX = 4,
+    /* A codec shrinks an image to no less than this many times the wanted size. */
+    SHRINK_MARGIN = 3,
+};
+
+static const struct codec {
+    const char *signature;
+    bool (*read)(struct decoding *decoding);
+} codecs[] = {{"\x89PNG\r\n\x1a\n", codec_read_png}, {"\xff\xd8\xff", codec_read_jpeg}};
+
+/* By EXIF orientation: how a place in the upright image becomes one in the stored image. */
+static const struct turn {
+    bool transposes, from_bottom, from_right;
+} turns[] = {
+    [1] = {false, false, false}, [2] = {false, false, true}, [3] = {false, true, true},
+    [4] = {false, true, false},  [5] = {true, false, false}, [6] = {true, true, false},
+    [7] = {true, true, true},    [8] = {true, false, true},
+};
+
+struct job {
+    struct decoding decoding;
+    struct image_size wanted;
+    size_t row_pixels;
+    unsigned char *row;
+    struct resizer *resizer;
+};
+
+static const struct codec *find_codec(const void *bytes, size_t size) {
+    for (const struct codec *codec = codecs; codec < codecs + COUNT_OF(codecs); codec++)
+        if (size >= strlen(codec->signature) &&
+            memcmp(bytes, codec->signature, strlen(codec->signature)) == 0)
+            return codec;
+    return NULL;
+}
+
+bool image_is_announced(const void *bytes, size_t size) {
+    return find_codec(bytes, size) != NULL;
+}
+
+static size_t channels_of(const struct picture *picture) {
+    return picture->samples <= SAMPLES_GREY_ALPHA ? 1 : 3;
+}
+
+static struct image_size turned(struct image_size size, const struct picture *picture) {
+    return turns[picture->orientation].transposes
+               ? (struct image_size){size.width, size.height, size.channels}
+               : size;
+}
+
+/* What the resizer makes: not yet upright, and grey if either side is. */
+static struct image_size resized_size(const struct job *job) {
+    struct image_size size = turned(job->wanted, &job->decoding.picture);
+    size.channels = size_min(size.channels, channels_of(&job->decoding.picture));
+    return size;
+}
+
+bool decoding_check_stop(struct decoding *decoding) {
+    const atomic_bool *stop = decoding->file->stop;
+    return !stop || !atomic_load(stop) ||
+           fail(decoding->error, ERROR_STOPPED, "stopped while decoding %s", decoding->file->name);
+}
+
+void decoding_blame(struct decoding *decoding, const char *why) {
+    error_set(decoding->error, ERROR_BAD_DATA, "%s cannot be read as an image: %s",
+              decoding->file->name, ferror(decoding->file->stream) ? "an I/O error" : why);
+}
+
+bool decoding_describe(struct decoding *decoding) {
+    const struct picture *picture = &decoding->picture;
+    if (size_max(picture->height, picture->width) <= IMAGE_SIDE_MAX &&
+        picture->height * picture->width <= IMAGE_PIXELS_MAX)
+        return true;
+    return fail(decoding->error, ERROR_BAD_DATA,
+                "%s is too large: it is %zu pixels wide and %zu high, and the limits are %d a side "
+                "and %d in all",
+                decoding->file->name, picture->width, picture->height, IMAGE_SIDE_MAX,
+                IMAGE_PIXELS_MAX);
+}
+
+size_t decoding_slack(const struct decoding *decoding) {
+    struct image_size to = resized_size(OWNER_OF(decoding, struct job, decoding));
+    size_t ratio =
+        size_min(decoding->picture.height / to.height, decoding->picture.width / to.width);
+    return size_max(ratio / SHRINK_MARGIN, 1);
+}
+
+unsigned char *decoding_begin(struct decoding *decoding, size_t divisor) {
+    struct job *job = OWNER_OF(decoding, struct job, decoding);
+    const struct picture *picture = &decoding->picture;
+    struct image_size to = resized_size(job);
+    job->row_pixels = size_div_up(picture->width, divisor);
+    job->row = memory_new(job->row_pixels, SAMPLES_MAX);
+    job->resizer =
+        resizer_new((struct image_size){picture->height, picture->width, to.channels}, divisor, to);
+    if (job->resizer)
+        return job->row;
+    error_set(decoding->error, ERROR_NO_MEMORY, "not enough memory to resize %s",
+              decoding->file->name);
+    return NULL;
+}
+
+static unsigned char multiply(unsigned a, unsigned b) {
+    return (unsigned char)((a * b + 127) / 255);
+}
+
+static void lay_on_white(unsigned char *row, size_t pixels, size_t channels) {
+    for (const unsigned char *in = row; pixels > 0; pixels--, in += channels + 1) {
+        unsigned alpha = in[channels];
+        for (size_t c = 0; c < channels; c++)
+            *row++ = (unsigned char)(255 - multiply(255U - in[c], alpha));
+    }
+}
+
+static void print_inks(unsigned char *row, size_t pixels, bool inverted) {
+    const unsigned flip = inverted ? 0 : 255;
+    for (const unsigned char *in = row; pixels > 0; pixels--, in += 4) {
+        unsigned light = in[3] ^ flip;
+        for (size_t c = 0; c < 3; c++)
+            *row++ = multiply(in[c] ^ flip, light);
+    }
+}
+
+/* The luma of ITU-R BT.601. */
+static void turn_grey(unsigned char *row, size_t pixels) {
+    for (const unsigned char *in = row; pixels > 0; pixels--, in += 3)
+        *row++ = (unsigned char)((299U * in[0] + 587U * in[1] + 114U * in[2] + 500) / 1000);
+}
+
+void decoding_take(struct decoding *decoding, unsigned char *row) {
+    struct job *job = OWNER_OF(decoding, struct job, decoding);
+    const enum samples samples = decoding->picture.samples;
+    const size_t channels = channels_of(&decoding->picture);
+    if (samples == SAMPLES_GREY_ALPHA || samples == SAMPLES_RGB_ALPHA)
+        lay_on_white(row, job->row_pixels, channels);
+    if (samples == SAMPLES_CMYK || samples == SAMPLES_INVERTED_CMYK)
+        print_inks(row, job->row_pixels, samples == SAMPLES_INVERTED_CMYK);
+    if (channels > job->wanted.channels)
+        turn_grey(row, job->row_pixels);
+    resizer_add_row(job->resizer, row);
+}
+
+static void write_upright(unsigned char *pixels, const struct job *job) {
+    const struct turn turn = turns[job->decoding.picture.orientation];
+    const struct image_size from = resized_size(job), to = job->wanted;
+    const float *result = resizer_result(job->resizer);
+    for (size_t y = 0; y < to.height; y++) {
+        for (size_t x = 0; x < to.width; x++) {
+            size_t row = turn.transposes ? x : y, column = turn.transposes ? y : x;
+            row = turn.from_bottom ? from.height - 1 - row : row;
+            column = turn.from_right ? from.width - 1 - column : column;
+            const float *pixel = result + (row * from.width + column) * from.channels;
+            for (size_t c = 0; c < to.channels; c++)
+                *pixels++ =
+                    (unsigned char)size_min((size_t)(pixel[from.channels > 1 ? c : 0] + 0.5F), 255);
+        }
+    }
+}
+
+static bool run(struct decoding *decoding) {
+    const struct image_file *file = decoding->file;
+    unsigned char start[IMAGE_SIGNATURE_BYTES];
+    size_t size =
+        fseek(file->stream, 0, SEEK_SET) == 0 ? fread(start, 1, sizeof start, file->stream) : 0;
+    if (ferror(file->stream) || fseek(file->stream, 0, SEEK_SET) != 0)
+        return fail_errno(decoding->error, errno, "cannot read %s", file->name);
+    const struct codec *codec = find_codec(start, size);
+    return codec ? codec->read(decoding)
+                 : fail(decoding->error, ERROR_BAD_DATA, "%s is %s", file->name,
+                        size ? "neither a PNG nor a JPEG file" : "empty");
+}
+
+bool image_read_header(struct image_header *header, const struct image_file *file,
+                       struct error *error) {
+    struct decoding decoding = {file, error, .only_header = true};
+    if (!run(&decoding))
+        return false;
+    const struct picture *picture = &decoding.picture;
+    struct image_size stored = {picture->height, picture->width, channels_of(picture)};
+    *header = (struct image_header){turned(stored, picture),
+                                    picture->decoder_bytes + picture->width * SAMPLES_MAX};
+    return true;
+}
+
+size_t image_work_bytes(const struct image_header *header, struct image_size size) {
+    /* The resizer's line is as long as the result's longer side, if that is stored sideways. */
+    return header->decoder_bytes + resizer_memory_bytes(header->size, size) +
+           size.height * size.channels * sizeof(float);
+}
+
+bool image_decode(unsigned char *pixels, struct image_size size, const struct image_file *file,
+                  struct error *error) {
+    struct job job = {{file, error}, size};
+    bool ok = run(&job.decoding);
+    if (ok)
+        write_upright(pixels, &job);
+    resizer_free(job.resizer);
+    free(job.row);
+    return ok;
+}
