@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import optax
 from flax import linen
 
-from workloads import Json, Table, Workload
+from workloads import CLASSES, Json, Table, Workload
 
 VERSION = str(jax.__version__)
 
@@ -40,13 +40,28 @@ def carrying(state: Any, advance: Callable[..., Any]) -> Callable[..., Any]:
     return step
 
 
+def vision_transformer(preset: Json) -> Any:
+    width, patch = preset["width"], (preset["patch"],) * 2
+
+    def logits(module: Any, images: Any) -> Any:
+        x = linen.Conv(width, patch, patch, "VALID")(images).reshape(len(images), -1, width)
+        x += module.param("positions", linen.initializers.normal(0.02), x.shape[1:])
+        for _ in range(preset["depth"]):
+            x += linen.MultiHeadDotProductAttention(preset["heads"])(linen.LayerNorm()(x))
+            hidden = linen.Dense(preset["mlp_width"])(linen.LayerNorm()(x))
+            x += linen.Dense(width)(linen.gelu(hidden))
+        return linen.Dense(CLASSES)(linen.LayerNorm()(x).mean(1))
+
+    return type("Vit", (linen.Module,), {"__call__": linen.compact(logits)})()
+
+
 def make_step(workload: Workload, sample: Any) -> Callable[[Any, Any], Any]:
     parts = []
     for layer in workload.layers:
         parts.append(LAYERS[layer["type"]](layer))
         if "activation" in layer:
             parts.append(ACTIVATIONS[layer["activation"]])
-    model = linen.Sequential(parts)
+    model = vision_transformer(workload.preset) if workload.preset else linen.Sequential(parts)
     optimizer = OPTIMIZERS[workload.optimizer["type"]](workload.optimizer)
 
     def mean_loss(weights: Any, inputs: Any, labels: Any) -> Any:

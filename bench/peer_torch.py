@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import nn
 
-from workloads import Json, Table, Workload
+from workloads import CLASSES, Json, Table, Workload
 
 VERSION = str(torch.__version__)
 
@@ -39,9 +39,50 @@ def as_tensor(inputs: Any) -> Any:
     return tensor.permute(0, 3, 1, 2) if tensor.dim() == 4 else tensor
 
 
+def module(forward: Callable[..., Any], **parts: Any) -> Any:
+    made = type("Module", (nn.Module,), {"forward": forward})()
+    for name, part in parts.items():
+        setattr(made, name, part)
+    return made
+
+
+def transformer_block(width: int, heads: int, mlp_width: int) -> Any:
+    def forward(self: Any, x: Any) -> Any:
+        parts = self.qkv(x).unflatten(2, (3, heads, -1)).permute(2, 0, 3, 1, 4)
+        mixed = nn.functional.scaled_dot_product_attention(*parts.unbind())
+        x = x + self.out(mixed.transpose(1, 2).flatten(2))
+        return x + self.mlp(x)
+
+    hidden = nn.Linear(width, mlp_width), nn.GELU("tanh"), nn.Linear(mlp_width, width)
+    return module(
+        forward,
+        qkv=nn.Sequential(nn.LayerNorm(width), nn.Linear(width, 3 * width)),
+        out=nn.Linear(width, width),
+        mlp=nn.Sequential(nn.LayerNorm(width), *hidden),
+    )
+
+
+def vision_transformer(preset: Json, sample: Any) -> Any:
+    def forward(self: Any, images: Any) -> Any:
+        x = self.patches(images).flatten(2).transpose(1, 2) + self.positions
+        return self.head(self.body(x).mean(1))
+
+    _, rows, columns, channels = sample.shape
+    width, patch = preset["width"], preset["patch"]
+    sizes = width, preset["heads"], preset["mlp_width"]
+    blocks = [transformer_block(*sizes) for _ in range(preset["depth"])]
+    return module(
+        forward,
+        patches=nn.Conv2d(channels, width, patch, patch),
+        positions=nn.Parameter(0.02 * torch.randn(rows * columns // patch**2, width)),
+        body=nn.Sequential(*blocks, nn.LayerNorm(width)),
+        head=nn.Linear(width, CLASSES),
+    )
+
+
 def make_step(workload: Workload, sample: Any, compiled: bool) -> Callable[[Any, Any], Any]:
     torch.manual_seed(42)
-    model = nn.Sequential()
+    model = vision_transformer(workload.preset, sample) if workload.preset else nn.Sequential()
     for layer in workload.layers:
         model.append(LAYERS[layer["type"]](layer, model(as_tensor(sample)).shape[1]))
         if "activation" in layer:

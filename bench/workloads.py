@@ -12,6 +12,7 @@ Json = dict[str, Any]
 
 IMAGES = "train-images-idx3-ubyte.gz"
 LABELS = "train-labels-idx1-ubyte.gz"
+CLASSES = 10
 
 
 @dataclass(frozen=True)
@@ -38,7 +39,7 @@ class Workload:
     optimizer: Json
     loop_steps: int  # steps that are timed together, and that one row of metrics covers
     table: Table | None = None
-    preset: Json = field(default_factory=dict)  # a table's model, in place of `layers`
+    preset: Json = field(default_factory=dict)  # in place of `layers`
 
 
 CLICKS = Table(rows=200_000, numbers=13, categories=26, words=1_000_000, ids=100_000)
@@ -77,6 +78,14 @@ WORKLOADS = {
         layers=[{"type": "dense", "units": 3, "activation": "relu"}, {"type": "dense", "units": 3}],
         optimizer={"type": "sgd", "learning_rate": 0.1, "momentum": 0.9},
         loop_steps=1000,
+    ),
+    "vit": Workload(
+        batch_size=64,
+        source={"format": "idx", "inputs": IMAGES, "labels": LABELS},
+        layers=[],
+        optimizer={"type": "adamw", "learning_rate": 0.001},
+        loop_steps=20,
+        preset={"preset": "vit", "patch": 4, "width": 64, "depth": 4, "heads": 4, "mlp_width": 256},
     ),
     "dlrm": Workload(
         batch_size=512,
