@@ -1,7 +1,7 @@
 /* The format `interactions`: a table of users, items and times, as sequences in which each item is
  * the label of the one before it. Short sequences are padded at the front.
  *
- * The first examples are windows to train on, laid over each history from its end. Then comes one
+ * The first examples are windows to train on, some for each user. Then comes one
  * for each user, whose only label is that user's last item. */
 #include <stdlib.h>
 #include <strings.h>
@@ -163,15 +163,25 @@ static bool is_held_out(const struct dataset *dataset, size_t user) {
            random_uniform(random_stream(dataset->seed, RANDOM_SPLIT, 0), user) < fraction;
 }
 
-/* Returns how many windows there are, and writes them unless `out` is NULL. */
+/* Returns how many windows there are, and writes them unless `out` is NULL. A user has one for the
+ * latest items. The earlier ones share a number that grows only with their root, since every user
+ * counts the same in evaluation; each of those roams over its own part of the history. */
 static size_t lay_windows(struct example *out, const struct dataset *dataset) {
     const struct interactions *state = dataset->state;
     size_t count = 0;
     for (size_t user = 0; dataset->use->for_training && user < state->histories.users; user++) {
         size_t known = history_length(&state->histories, user) - is_held_out(dataset, user);
-        for (size_t end = known; end >= 2; end -= size_min(end, state->length), count++)
-            if (out)
-                out[count] = (struct example){user, end, size_min(known - end, state->length - 1)};
+        if (known < 2)
+            continue;
+        size_t earlier = known - size_min(known, state->length + 1);
+        size_t roaming = (size_t)ceil(sqrt((double)earlier / (double)state->length));
+        for (size_t i = 0; out && i < roaming; i++) {
+            size_t first = earlier * i / roaming, next = earlier * (i + 1) / roaming;
+            out[count + i] = (struct example){user, state->length + 1 + first, next - first - 1};
+        }
+        if (out)
+            out[count + roaming] = (struct example){user, known};
+        count += roaming + 1;
     }
     return count;
 }

@@ -14,11 +14,11 @@ static const struct key keys[] = {
     {"width", KEY_SIZE, AT(width), "the values for each item", .fallback = "48", .min = 1,
      .max = 1 << 14},
     {"depth", KEY_SIZE, AT(depth), "the number of blocks", .fallback = "2", .min = 1, .max = 64},
-    {"heads", KEY_SIZE, AT(heads), "the heads of attention", .fallback = "1", .min = 1, .max = 256},
+    {"heads", KEY_SIZE, AT(heads), "the heads of attention", .fallback = "2", .min = 1, .max = 256},
     {"mlp_width", KEY_SIZE, AT(mlp_width),
      "the units of each block's perceptron; twice the width by default", .min = 1, .max = 1 << 16},
     {"dropout", KEY_NUMBER, AT(dropout), "the rate after the embeddings and in each block",
-     .fallback = "0.3", .max = 0.95},
+     .fallback = "0.4", .max = 0.95},
     {0},
 };
 
@@ -35,7 +35,7 @@ static void prepare(json_t *spec) {
     }
     spec_fill(spec, "metrics", json_pack("[ss]", "hit_rate", "ndcg"));
     spec_fill(spec, "optimizer",
-              json_pack("{s:f, s:f, s:{s:s, s:f}}", "learning_rate", 0.005, "weight_decay", 0.1,
+              json_pack("{s:f, s:f, s:{s:s, s:f}}", "learning_rate", 0.004, "weight_decay", 0.2,
                         "schedule", "type", "cosine", "warmup_percent", 0.05));
 }
 
