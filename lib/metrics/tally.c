@@ -65,7 +65,7 @@ void tally_clear(struct tally *tally) {
 static void add_tokens(struct tally *tally, const struct outcome *outcome) {
     double *sums = sums_of(tally);
     sums[EXAMPLES] += (double)outcome->rows;
-    for (size_t place = 0; place < outcome->rows * tally->loss->labels; place++) {
+    for (size_t place = 0; place < outcome->rows * outcome->positions; place++) {
         const struct verdict *verdict = &outcome->verdicts[place];
         if (!verdict->tied)
             continue;

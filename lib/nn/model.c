@@ -239,6 +239,7 @@ static struct outcome follow_plan(const struct model *model, const struct plan *
         .outputs = locate(&run, program->outputs, 0, 0),
         .losses = tokens ? NULL : results,
         .verdicts = tokens ? results : NULL,
+        .positions = tokens ? node_size(model->graph->labels) : 0,
     };
 }
 

@@ -36,6 +36,7 @@ struct outcome {
     /* With labels that are tokens, one for each of them, in place of `losses`. The `outputs` are
      * then what the unembedding reads, since its logits are never all there. */
     const struct verdict *verdicts;
+    size_t positions; /* the verdicts of a row */
 };
 
 struct outcome model_evaluate(struct model *model, const struct batch *batch, struct team *team);

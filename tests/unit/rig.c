@@ -37,6 +37,7 @@ void rig_describe(struct field fields[FIELD_COUNT], const struct rig_options *op
     fields[FIELD_LABELS] = field_of(FIELD_LABELS, options->labels);
     fields[FIELD_LABELS].center = options->center;
     fields[FIELD_LABELS].spread = options->spread;
+    fields[FIELD_INPUTS].ids = fields[FIELD_LABELS].ids = options->ids;
     struct field *ids = &fields[FIELD_CATEGORIES];
     *ids = field_without_categories();
     for (ids->columns = options->columns; ids->columns && ids->columns[ids->column_count].name;)
@@ -132,7 +133,18 @@ struct batch rig_batch(struct rig *rig) {
     };
 }
 
+static double mean_token_loss(struct outcome outcome) {
+    double total = 0, counted = 0;
+    for (size_t i = 0; i < outcome.rows * outcome.positions; i++) {
+        total += outcome.verdicts[i].loss;
+        counted += outcome.verdicts[i].tied > 0;
+    }
+    return total / counted;
+}
+
 double outcome_mean_loss(struct outcome outcome) {
+    if (outcome.verdicts)
+        return mean_token_loss(outcome);
     double total = 0;
     for (size_t row = 0; row < outcome.rows; row++)
         total += outcome.losses[row];

@@ -23,6 +23,7 @@ struct rig_options {
     enum precision precision;
     const struct id_column *columns; /* of the categories; ends with one that has no name */
     float center, spread;            /* of the labels */
+    size_t ids;                      /* of the inputs and the labels */
 };
 
 /* The batch's fields, as the options describe them. */

@@ -168,6 +168,21 @@ Test(kernels, softmax) {
     run_trials(check_softmax, 400);
 }
 
+static void check_compare(struct trial *t) {
+    const size_t count = draw(t, 1, 70);
+    float *x = new_reals(t, count, 3);
+    for (size_t i = 0; i < count; i++)
+        x[i] = one_in(t, 20) ? NAN : roundf(x[i]);
+    const float value = x[draw(t, 0, count - 1)];
+    struct standing expected = kernels_plain.compare(x, count, value);
+    struct standing actual = t->kernels->compare(x, count, value);
+    cr_assert(actual.less == expected.less && actual.equal == expected.equal);
+}
+
+Test(kernels, compare) {
+    run_trials(check_compare, 200);
+}
+
 static void check_sum_squares(struct trial *t) {
     const size_t count = t->seed + 1;
     float *x = new_reals(t, count, one_in(t, 2) ? 1 : 3e38F);

@@ -171,7 +171,8 @@ size_t traind_model_input_size(const traind_model *model);
 size_t traind_model_output_size(const traind_model *model);
 
 /* Probabilities, or values, for `rows` examples. Inputs are raw, as in the data file: 0 to 255 for
- * a model that was trained on bytes. */
+ * a model that was trained on bytes. One with a label at each position gives probabilities for
+ * each. */
 void traind_model_predict(traind_model *model, float *outputs, const float *inputs, size_t rows);
 
 #pragma GCC visibility pop
