@@ -288,5 +288,5 @@ def test_the_gpt_example(theatre):
 @pytest.mark.full
 @pytest.mark.timeout(900)
 def test_the_bert_examples(theatre):
-    assert theatre.run(example("bert"), timeout=600)["metrics"]["val"]["loss"] < 2.0
-    assert theatre.run(example("bert-classifier"), timeout=240)["metrics"]["val"]["auc"] > 0.75
+    assert theatre.run(example("bert"), timeout=600)["metrics"]["val"]["loss"] < 1.7
+    assert theatre.run(example("bert-classifier"), timeout=240)["metrics"]["val"]["auc"] > 0.8
