@@ -66,14 +66,14 @@ const struct layer_type attention_core_layer = {
     .passes = {[PASS_FORWARD] = forward, [PASS_BACKWARD] = backward},
 };
 
-struct node *attention_assemble(const struct assembly *assembly, struct node *input,
+struct node *attention_assemble(const struct assembly *assembly, struct node *sequence,
                                 const struct attention_settings *settings) {
-    struct node *qkv = assembly_add_dense(assembly, "qkv", input, input, ATTENTION_PARTS);
+    struct node *qkv = assembly_add_dense(assembly, "qkv", sequence, sequence, ATTENTION_PARTS);
     struct node *core = assembly_add(assembly, "core", &attention_core_layer, qkv, NULL);
     *(struct attention_settings *)core->state = *settings;
     if (settings->mask_padding)
         core->inputs[core->input_count++] = assembly->graph->inputs;
-    return assembly_add_dense(assembly, "out", core, input, 1);
+    return assembly_add_dense(assembly, "out", core, sequence, 1);
 }
 
 static struct node *expand(const struct assembly *assembly, const struct node *node) {

@@ -9,7 +9,7 @@ struct attention_settings {
 };
 
 /* Adds "qkv", "core" and "out", and returns the last. */
-struct node *attention_assemble(const struct assembly *assembly, struct node *input,
+struct node *attention_assemble(const struct assembly *assembly, struct node *sequence,
                                 const struct attention_settings *settings);
 
 /* The part that has no parameters: from [positions, 3 * width] to [positions, width]. Its state is
