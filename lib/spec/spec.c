@@ -139,6 +139,13 @@ static void write_resolved(struct spec *spec, size_t index, json_t *object) {
     }
 }
 
+/* A repeat is one entry and many nodes. A plain layer is two at most, with its activation. */
+static size_t count_layers(const struct stage_spec *stage) {
+    size_t listed =
+        json_array_size(json_object_get(json_object_get(stage->json, "model"), "layers"));
+    return size_max(listed, stage->graph ? (stage->graph->node_count - FIELD_COUNT) / 2 : 0);
+}
+
 static bool read_stages(struct spec *spec, json_t *stages, const struct data_facts *facts,
                         struct error *error) {
     struct lineage sections[PATCHED_COUNT];
@@ -158,7 +165,7 @@ static bool read_stages(struct spec *spec, json_t *stages, const struct data_fac
         stage->length = spec->trainer.train;
         ok = (!stages || read_patches(stage, object, sections, error)) &&
              read_sections(stage, sections, spec, facts, error);
-        layers += json_array_size(json_object_get(json_object_get(stage->json, "model"), "layers"));
+        layers += count_layers(stage);
         if (ok && layers > ALL_LAYERS_MAX)
             ok = fail_key(error, "", "stages", "have more than %d layers together", ALL_LAYERS_MAX);
         if (ok)

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from files import bits, example, final_weights, history, real_data, step_file
-from harness import patched
+from harness import patched, tiny_spec
 from tables import save_csv
 
 ITEMS = 40
@@ -156,6 +156,14 @@ def test_what_cannot_work_is_named(shared_daemon, rows, source, param):
     assert (
         shared_daemon.refuse(spec_for(shared_daemon, rows, "bad.csv", **source))["param"] == param
     )
+
+
+def test_a_repeat_counts_towards_the_limit_on_layers(shared_daemon):
+    stack = {"type": "repeat", "count": 100, "layers": [{"type": "relu"}]}
+    spec = tiny_spec(
+        model={"layers": [stack, {"type": "dense", "units": 3}]}, trainer={"train_steps": None}
+    )
+    assert shared_daemon.refuse(spec | {"stages": [{"train_steps": 1}] * 60})["param"] == "stages"
 
 
 @pytest.mark.slow
