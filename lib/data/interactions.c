@@ -3,6 +3,7 @@
  *
  * The first examples are windows to train on, some for each user. Then comes one
  * for each user, whose only label is that user's last item. */
+#include <ctype.h>
 #include <stdlib.h>
 #include <strings.h>
 
@@ -56,12 +57,33 @@ struct interactions {
     json_t *columns; /* the name for each role */
 };
 
-static bool says_time(const char *name) {
-    return strcasestr(name, "time") || strcasestr(name, "date") || strcasecmp(name, "ts") == 0 ||
-           strcasestr(name, "_at");
+/* Words are parted by anything but letters, or by a capital as in "reviewDate". */
+static bool starts_word(const char *name, const char *word) {
+    for (const char *at = name; (at = strcasestr(at, word)); at++)
+        if (at == name || !isalpha((unsigned char)at[-1]) ||
+            (islower((unsigned char)at[-1]) && isupper((unsigned char)*at)))
+            return true;
+    return false;
 }
 
-/* By default, the first column whose name says it, and otherwise the first that is free. */
+static bool ends_in(const char *name, const char *ending) {
+    size_t length = strlen(name), tail = strlen(ending);
+    return length >= tail && strcasecmp(name + length - tail, ending) == 0;
+}
+
+/* Not "sentiment", "candidate" or "item_attributes". */
+static bool says_time(const char *name) {
+    return starts_word(name, "time") || starts_word(name, "date") || ends_in(name, "time") ||
+           ends_in(name, "timestamp") || ends_in(name, "_at") || strcasecmp(name, "ts") == 0;
+}
+
+static bool numbers_rows(const char *name) {
+    return strcasecmp(name, "id") == 0 || strcasecmp(name, "index") == 0 ||
+           strcmp(name, "Unnamed: 0") == 0;
+}
+
+/* By default, the first column whose name says it, and otherwise the first that is free. One
+ * that seems to number the rows is the last resort. */
 static bool choose_columns(json_t *chosen, const struct dataset *dataset, struct error *error) {
     const struct settings *settings = dataset->source->settings;
     const char *path = dataset->source->path.text, *names[ROLES];
@@ -70,10 +92,10 @@ static bool choose_columns(json_t *chosen, const struct dataset *dataset, struct
     if (!header)
         return false;
     memcpy(names, settings->names, sizeof names);
-    for (int pass = 0; pass < 2; pass++) {
+    for (int pass = 0; pass < 3; pass++) {
         for (size_t i = 0; i < header->column_count; i++) {
             const char *name = header->columns[i].name;
-            bool taken = false;
+            bool taken = pass == 1 && names[USER] && numbers_rows(name);
             for (size_t role = 0; role < ROLES; role++)
                 taken |= names[role] && strcasecmp(names[role], name) == 0;
             size_t role = pass                       ? (names[USER] ? ITEM : USER)

@@ -42,6 +42,17 @@ void source_inherit_scale(json_t *source, const json_t *from) {
         json_object_set_new(source, "scale", json_deep_copy(scale));
 }
 
+/* A file that judges a model of sequences is read as the training file is, unless it says
+ * otherwise. */
+static void inherit_settings(json_t *source, const json_t *from) {
+    const json_t *format = json_object_get(from, "format"),
+                 *own = json_object_get(source, "format");
+    const char *name = json_string_value(format);
+    if (name && (strcmp(name, "text") == 0 || strcmp(name, "interactions") == 0) &&
+        json_object_get(source, "path") && (!own || json_equal(own, format)))
+        json_object_update_missing_new(source, json_deep_copy(from));
+}
+
 const char *data_spec_changed_meaning(const json_t *a, const json_t *b) {
     static const char *const names[] = {"target", "columns", "positive_label"};
     for (size_t i = 0; i < COUNT_OF(names); i++) {
@@ -67,7 +78,7 @@ static bool read_eval(struct data_spec *data, json_t *object, struct key_path sp
     struct eval_spec *eval = &data->evals[data->eval_count++];
     eval->split = split;
     source_inherit_scale(object, data->train.json);
-    text_source_inherit(object, data->train.json);
+    inherit_settings(object, data->train.json);
     bool splits = json_object_get(object, "time_column") || json_object_get(object, "group_column");
     if (splits && !json_object_get(object, "fraction"))
         json_object_set_new(object, "fraction", json_real(usual_fraction));

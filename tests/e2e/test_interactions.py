@@ -185,3 +185,31 @@ def test_the_example_on_movielens(start_daemon):
     rates = [job["metrics"]["val"]["hit_rate"] for job in jobs]
     print(rates, [round(job["finished_at"] - job["started_at"]) for job in jobs])
     assert np.mean(rates) >= 0.085
+
+
+@pytest.mark.parametrize(
+    ("header", "columns"),
+    [
+        ("user,item,sentiment", ("user", "item", None)),
+        ("user_id,candidate_id,score", ("user_id", "candidate_id", None)),
+        ("user_id,item_id,item_attr", ("user_id", "item_id", None)),
+        ("id,userId,movieId", ("userId", "movieId", None)),
+        ("user,id,reviewDate", ("user", "id", "reviewDate")),
+        ("id,song,created_at", ("id", "song", "created_at")),
+        ("who,what,unixtime", ("who", "what", "unixtime")),
+    ],
+)
+def test_columns_are_chosen_by_the_words_in_their_names(shared_daemon, header, columns):
+    lines = [header, *(f"{a},{b},{a + b}" for a in range(5) for b in range(5))]
+    source = {"path": shared_daemon.upload("names.csv", "\n".join(lines))}
+    spec = {"data": {"train": source}, "model": SMALL, "trainer": {"train_steps": 1}}
+    chosen = shared_daemon.dry_run(spec)["plan"]["data"]["train"]["columns"]
+    assert (chosen["user"], chosen["item"], chosen["time"]) == columns
+
+
+def test_an_evaluation_file_is_read_as_the_training_file_is(shared_daemon):
+    spec = spec_for(shared_daemon, rows_of(walks()))
+    same_file = {"eval": {"path": spec["data"]["train"]["path"]}}
+    job = shared_daemon.run(spec)
+    later = shared_daemon.run({"mode": "eval", "model_dir": job["model_dir"], "data": same_file})
+    assert later["metrics"]["val"] == pytest.approx(job["metrics"]["val"])

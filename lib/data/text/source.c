@@ -72,15 +72,6 @@ static bool text_claims(const json_t *source) {
                                     (is_named(source, ".txt") || is_named(source, ".npy")));
 }
 
-void text_source_inherit(json_t *source, const json_t *from) {
-    const char *format = json_string_value(json_object_get(from, "format"));
-    const json_t *own = json_object_get(source, "format");
-    if (!format || strcmp(format, corpus_format.name) != 0 || !json_object_get(source, "path") ||
-        (own && !json_equal(own, json_object_get(from, "format"))))
-        return;
-    json_object_update_missing_new(source, json_deep_copy(from));
-}
-
 void text_source_disown(json_t *source) {
     if (json_object_size(source) == 1 && is_named(source, ".txt"))
         json_object_set_new(source, "format", json_string(csv_format.name));
