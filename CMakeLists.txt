@@ -17,6 +17,7 @@ find_package(Threads REQUIRED)
 
 add_subdirectory(lib)
 add_subdirectory(daemon)
+add_subdirectory(clients/web)
 add_subdirectory(api)
 include(cmake/Package.cmake)
 

@@ -51,6 +51,7 @@ static bool check_token(struct request *request, enum access needed) {
         const char *token = header + strlen(scheme);
         access = state_dir_access(request->api->daemon->state, token + strspn(token, " "));
     }
+    request->read_only = access == ACCESS_READ;
     if (access >= needed)
         return true;
 

@@ -12,6 +12,7 @@ void info_get(struct request *request) {
 
     json_t *info = json_object();
     json_object_set_new(info, "version", json_string(TRAIND_VERSION));
+    json_object_set_new(info, "access", json_string(request->read_only ? "read" : "full"));
     json_object_set_new(info, "kernels", json_text(kernels_best()->name));
     json_object_set_new(info, "blas", json_text(kernels_blas_name()));
     struct budget in_use = scheduler_in_use(daemon->scheduler);

@@ -42,6 +42,8 @@ static const struct route routes[] = {
     {"GET", "/v1/info", info_get, ACCESS_READ, 0},
     {"GET", "/metrics", prometheus_get, ACCESS_READ, 0},
     {"GET", "/healthz", info_health, ACCESS_NONE, 0},
+    {"GET", "/", dashboard_index, ACCESS_NONE, 0},
+    {"GET", "/web/{name}", dashboard_file, ACCESS_NONE, 0},
 };
 
 /* Leaves the segments that stand for {id} and {checkpoint} in the request. All the rest of a path

@@ -56,7 +56,7 @@ apt-get -qq install --no-install-recommends ${missing[*]}"
 
 # install_build_packages [NAME...]: what a build needs, and these too.
 install_build_packages() {
-    install_packages gcc libc6-dev cmake ninja-build pkgconf "${libraries[@]}" "$@"
+    install_packages gcc libc6-dev cmake ninja-build pkgconf libjs-chart.js "${libraries[@]}" "$@"
 }
 
 # configure FOLDER [CMAKE_OPTION...]. A folder that is configured already keeps its generator.
