@@ -1,0 +1,12 @@
+"""A client for traind, the training daemon.
+
+client = traind.Client()
+path = client.upload("churn.csv")
+job = client.wait(client.submit({"data": {"train": {"path": path}, "target": "churned"}}))
+client.predict(job, "new-customers.csv")
+"""
+
+from ._client import Client
+from ._errors import Error, JobFailed, Unreachable
+
+__all__ = ["Client", "Error", "JobFailed", "Unreachable"]

@@ -1,0 +1,232 @@
+"""The API's routes as methods. Every request is safe to repeat, so all are retried alike."""
+
+import json
+import math
+import os
+import ssl
+import time
+import uuid
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import islice
+from pathlib import Path
+from typing import Any, Literal
+from urllib.parse import quote
+
+from ._discovery import StrPath, find
+from ._errors import Error, JobFailed
+from ._examples import encode, prediction_body
+from ._http import Request, Response, Transport, backoff
+
+POLL_SECONDS = 30
+POLL_GRACE_SECONDS = 5
+
+Record = dict[str, Any]
+JobOrId = str | Mapping[str, Any]
+Spec = Mapping[str, Any] | StrPath
+
+
+def job_path(job: JobOrId, *rest: object) -> str:
+    parts = job if isinstance(job, str) else job["id"], *rest
+    return "/v1/jobs/" + "/".join(quote(str(part), safe="") for part in parts)
+
+
+def spec_body(spec: Spec) -> bytes:
+    return encode(spec) if isinstance(spec, Mapping) else Path(spec).read_bytes()
+
+
+def save(response: Response, path: Path) -> None:
+    partial = path.with_name(f".traind-{uuid.uuid4().hex}.partial")
+    try:
+        with partial.open("xb") as file:
+            file.writelines(response.chunks())
+            file.flush()
+            os.fsync(file.fileno())
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+class Client:
+    """Talks to the daemon at `url`, `socket` or `state_dir`, or else finds a local one.
+
+    `timeout` is the longest silence, in seconds, within one request. A daemon that is busy, or has
+    gone away since it was first reached, is tried for `retry_seconds`. Threads may share a client.
+    """
+
+    def __init__(
+        self,
+        url: str | None = None,
+        token: str | None = None,
+        *,
+        socket: StrPath | None = None,
+        state_dir: StrPath | None = None,
+        timeout: float = 600,
+        retry_seconds: float = 30,
+        ssl_context: ssl.SSLContext | None = None,
+    ) -> None:
+        self._transport = Transport(find(url, token, socket, state_dir), timeout, ssl_context)
+        self._retry_seconds = retry_seconds
+
+    def _json(self, request: Request) -> Record:
+        return self._transport.call(request, Response.json, self._retry_seconds)
+
+    def _list(self, path: str, **query: Any) -> Iterator[Record]:
+        while True:
+            page = self._json(Request("GET", path, query))
+            yield from page["data"]
+            if not page["has_more"]:
+                return
+            query["after"] = page["next"]
+
+    def submit(self, spec: Spec, *, idempotency_key: str | None = None) -> Record:
+        """Submits a spec, or the JSON file at that path, and returns the job. A retry never makes
+        a second job; with a key of your own, neither does a second call."""
+        headers = {"Idempotency-Key": idempotency_key or str(uuid.uuid4())}
+        return self._json(Request("POST", "/v1/jobs", body=spec_body(spec), headers=headers))
+
+    def dry_run(self, spec: Spec) -> Record:
+        """Checks a spec as `submit` does, and returns {"spec", "plan"}."""
+        return self._json(Request("POST", "/v1/jobs", {"dry_run": "true"}, spec_body(spec)))
+
+    def job(self, job: JobOrId) -> Record:
+        """The job as it is now."""
+        return self._json(Request("GET", job_path(job)))
+
+    def jobs(
+        self,
+        *,
+        state: str | None = None,
+        labels: Mapping[str, str] | None = None,
+        limit: int | None = None,
+    ) -> list[Record]:
+        """The jobs in that state and with all those labels, newest first."""
+        label = [f"{key}={value}" for key, value in labels.items()] if labels else None
+        return list(islice(self._list("/v1/jobs", state=state, label=label, limit=limit), limit))
+
+    def cancel(self, job: JobOrId) -> Record:
+        """Has the job save and stop for good, and returns it."""
+        return self._json(Request("POST", job_path(job, "cancel")))
+
+    def pause(self, job: JobOrId) -> Record:
+        """Has the job save and stop until it is resumed, and returns it."""
+        return self._json(Request("POST", job_path(job, "pause")))
+
+    def resume(self, job: JobOrId) -> Record:
+        """Queues a paused job again, and returns it."""
+        return self._json(Request("POST", job_path(job, "resume")))
+
+    def wait(self, job: JobOrId, timeout: float | None = None) -> Record:
+        """Returns the job once it has succeeded, however often the daemon restarts meanwhile.
+        Raises JobFailed if it fails or is cancelled, and TimeoutError after `timeout` seconds."""
+        deadline = time.monotonic() + (math.inf if timeout is None else timeout)
+        delays = backoff()
+        while True:
+            seconds = max(0, min(POLL_SECONDS, deadline - time.monotonic()))
+            request = Request("GET", job_path(job), {"wait": f"{seconds:.3f}"})
+            try:
+                with self._transport.open(request, seconds + POLL_GRACE_SECONDS) as response:
+                    now = response.json()
+            except Error as error:
+                if not self._transport.may_pass(error):
+                    raise
+                news = error.message
+            else:
+                if now["state"] == "succeeded":
+                    return now
+                if now["done"]:
+                    raise JobFailed.of(now)
+                news = f"job {now['id']} is {now['state']}, at step {now['step']}"
+                delays = backoff()
+            if (left := deadline - time.monotonic()) <= 0:
+                raise TimeoutError(f"after {timeout} s, {news}")
+            time.sleep(min(left, next(delays)))
+
+    def stream(self, job: JobOrId, *, after: int | None = None) -> Iterator[Record]:
+        """Yields the job's events past the seq `after`, each once, until the job is done. After a
+        break or a restart it goes on where it was."""
+        headers = {"Accept": "text/event-stream"}
+        delays = backoff()
+        while True:
+            request = Request("GET", job_path(job, "events"), {"after": after}, headers=headers)
+            try:
+                with self._transport.open(request) as response:
+                    if response.raw.status == 204:
+                        return
+                    for line in response.lines():
+                        if line.startswith(b"data:"):
+                            event = json.loads(line.removeprefix(b"data:"))
+                            after, delays = event["seq"], backoff()
+                            yield event
+            except Error as error:
+                if not self._transport.may_pass(error):
+                    raise
+            time.sleep(next(delays))
+
+    def metrics(
+        self,
+        job: JobOrId,
+        *,
+        split: str | None = None,
+        names: str | Sequence[str] | None = None,
+        max_points: int | None = None,
+    ) -> list[Record]:
+        """Flat records, as pandas.DataFrame takes them: seq, step, time, split and each metric."""
+        names = names if names is None or isinstance(names, str) else ",".join(names)
+        rows = self._list(job_path(job, "metrics"), split=split, names=names, max_points=max_points)
+        records = []
+        for row in rows:
+            values = row.pop("values")
+            records.append(row | {name: values[name] for name in values if name not in row})
+        return records
+
+    def upload(self, source: StrPath | bytes, name: str | None = None) -> str:
+        """Sends the file at a path, or bytes, and returns the "upload:" path for a spec. It
+        replaces any upload of that name, which by default is the file's."""
+        body = source if isinstance(source, bytes) else Path(source)
+        if name is None:
+            if isinstance(body, bytes):
+                raise TypeError("an upload of bytes needs a name")
+            name = body.name
+        request = Request("PUT", f"/v1/uploads/{quote(name, safe='')}", body=body)
+        return str(self._json(request)["path"])
+
+    def predict(
+        self,
+        job: JobOrId,
+        examples: Any = None,
+        *,
+        checkpoint: int | str | None = None,
+        **members: Any,
+    ) -> list[Record]:
+        """One prediction for each example.
+
+        `examples` is a list of rows, a DataFrame, an array, or the path or bytes of a CSV or image
+        file. Or name them, as rows, inputs, images, prompts or histories. Other keywords, such as
+        k and max_tokens, go into the request as they are.
+        """
+        body, content_type = prediction_body(examples, members)
+        query, headers = {"checkpoint": checkpoint}, {"Content-Type": content_type}
+        answer = self._json(Request("POST", job_path(job, "predict"), query, body, headers))
+        return list(answer["predictions"])
+
+    def download(
+        self,
+        job: JobOrId,
+        path: StrPath,
+        *,
+        checkpoint: int | str | None = None,
+        export: Literal["safetensors", "onnx"] | None = None,
+    ) -> Path:
+        """Saves a checkpoint (by default the latest), or an export of one (by default the best),
+        as the file `path`. That is replaced whole or not at all."""
+        if export:
+            query = {"format": export, "checkpoint": checkpoint}
+            request = Request("GET", job_path(job, "export"), query)
+        else:
+            which = "latest" if checkpoint is None else checkpoint
+            request = Request("GET", job_path(job, "checkpoints", which))
+        target = Path(path)
+        if target.is_dir():
+            raise IsADirectoryError(f"{target} is a folder; give the file's own path")
+        self._transport.call(request, lambda response: save(response, target), self._retry_seconds)
+        return target
