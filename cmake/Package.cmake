@@ -6,6 +6,7 @@ install(FILES man/traind.8 DESTINATION ${CMAKE_INSTALL_MANDIR}/man8)
 install(FILES man/traind-worker.1 DESTINATION ${CMAKE_INSTALL_MANDIR}/man1)
 install(FILES README.md systemd/traind.conf TYPE DOC)
 install(DIRECTORY docs examples TYPE DOC)
+install(DIRECTORY clients/grafana clients/python TYPE DOC PATTERN __pycache__ EXCLUDE)
 
 # Only the package writes outside the prefix, since only dpkg spares an operator's edits.
 install(FILES systemd/traind.conf DESTINATION /etc/traind COMPONENT conffiles EXCLUDE_FROM_ALL)
