@@ -19,6 +19,7 @@ add_subdirectory(lib)
 add_subdirectory(daemon)
 add_subdirectory(clients/web)
 add_subdirectory(api)
+add_subdirectory(clients/trainctl)
 include(cmake/Package.cmake)
 
 if(TRAIND_TESTS)

@@ -7,7 +7,7 @@ script=$(realpath "$0")
 cd "$(dirname "${BASH_SOURCE[0]}")/.."
 
 # The libraries that traind links, as Debian names them.
-libraries=(libgnutls28-dev libjansson-dev libjpeg62-turbo-dev libmicrohttpd-dev
+libraries=(libcurl4-gnutls-dev libgnutls28-dev libjansson-dev libjpeg62-turbo-dev libmicrohttpd-dev
     libopenblas-pthread-dev libpcre2-dev libpng-dev libsqlite3-dev libsystemd-dev libuv1-dev
     libxxhash-dev libzip-dev zlib1g-dev)
 

@@ -172,6 +172,7 @@ SEEDS = {
         *("file", "folder/../file", "up/secret", "state/token", "loop", "self/self/file"),
         *("run:a/experiment.json", "run:out/token", "a/b", "out/runs/c", "../root/file"),
     ],
+    "setting": lambda: ['a.b[0].c=1\na.b.1={"d": [null]}\nname=x=y'],
     "config": lambda: [
         "# A comment\nstate-dir = /a\ndata-root = /b\ndata-root = /c\nlisten = [::1]:80\n",
         "threads = 4\nmemory = 1.5G\nno-auth = true\nkeep-rows = 5000\n",

@@ -1,0 +1,12 @@
+pkg_check_modules(CURL REQUIRED IMPORTED_TARGET libcurl)
+
+file(GLOB sources CONFIGURE_DEPENDS *.c)
+add_executable(trainctl ${sources})
+target_link_libraries(trainctl PRIVATE traind_core PkgConfig::CURL)
+# It calls no kernel, and merely loading OpenBLAS would start a thread for each core.
+target_link_options(trainctl PRIVATE LINKER:--as-needed)
+
+install(TARGETS trainctl)
+install(FILES ${PROJECT_SOURCE_DIR}/man/trainctl.1 DESTINATION ${CMAKE_INSTALL_MANDIR}/man1)
+install(FILES completion.bash DESTINATION ${CMAKE_INSTALL_DATADIR}/bash-completion/completions
+        RENAME trainctl)

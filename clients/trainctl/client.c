@@ -1,0 +1,232 @@
+/* The one user of libcurl's transfers. It follows no redirect, so a token goes to one address. */
+#include "client.h"
+
+#include <errno.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "base/clock.h"
+#include "base/text.h"
+
+enum {
+    CONNECT_SECONDS = 10,
+    QUIET_SECONDS = 120, /* far above the longest `wait` that is asked for */
+    RETRY_MICROSECONDS = 200000,
+    HTTP_REDIRECT = 300,
+    HTTP_UNAUTHORIZED = 401,
+    HTTP_BAD_GATEWAY = 502,
+    HTTP_GATEWAY_TIMEOUT = 504,
+};
+
+void route_add(struct route *route, const char *text) {
+    char *escaped = curl_easy_escape(NULL, text, 0);
+    route->too_long |= !escaped || !text_append(route->text, sizeof route->text, "%s", escaped);
+    curl_free(escaped);
+}
+
+void route_query(struct route *route, const char *name, const char *value) {
+    if (!value)
+        return;
+    char joint = strchr(route->text, '?') ? '&' : '?';
+    route->too_long |= !text_append(route->text, sizeof route->text, "%c%s=", joint, name);
+    route_add(route, value);
+}
+
+void route_after(struct route *route, const json_t *page) {
+    if (page)
+        route_query(route, "after", phrase_of(json_object_get(page, "next")).text);
+}
+
+bool client_open(struct client *client, const struct whereabouts *flags, const char *ca_file,
+                 struct error *error) {
+    client->ca_file = ca_file;
+    if (!endpoint_find(&client->endpoint, flags, error)) {
+        client->status = error->code == ERROR_NOT_FOUND ? STATUS_UNREACHABLE : STATUS_USAGE;
+        return false;
+    }
+    if (curl_global_init(CURL_GLOBAL_DEFAULT) == CURLE_OK)
+        client->curl = curl_easy_init();
+    return client->curl || fail(error, ERROR_IO, "cannot start libcurl");
+}
+
+void client_close(struct client *client) {
+    json_decref(client->refusal);
+    if (!client->curl)
+        return;
+    curl_easy_cleanup(client->curl);
+    curl_global_cleanup();
+}
+
+struct transfer {
+    CURL *curl;
+    FILE *sink, *memory;
+    int write_errno;
+};
+
+static size_t on_data(char *data, size_t size, size_t count, void *context) {
+    struct transfer *transfer = context;
+    long status = 0;
+    curl_easy_getinfo(transfer->curl, CURLINFO_RESPONSE_CODE, &status);
+    FILE *to = transfer->sink && status < HTTP_REDIRECT ? transfer->sink : transfer->memory;
+    size_t written = fwrite(data, size, count, to);
+    transfer->write_errno = written < count ? errno : 0;
+    return written;
+}
+
+static struct curl_slist *add_header(struct curl_slist *headers, const char *start,
+                                     const char *value) {
+    if (!value || !*value)
+        return headers;
+    char *line = text_new("%s %s", start, value);
+    headers = curl_slist_append(headers, line);
+    free(line);
+    return headers;
+}
+
+static void set_destination(const struct client *client, const struct route *route) {
+    CURL *curl = client->curl;
+    char *url = text_new("%s%s", client->endpoint.url, route->text);
+    curl_easy_setopt(curl, CURLOPT_URL, url);
+    free(url);
+    curl_easy_setopt(curl, CURLOPT_UNIX_SOCKET_PATH, client->endpoint.socket);
+    if (endpoint_is_local(&client->endpoint))
+        curl_easy_setopt(curl, CURLOPT_PROXY, "");
+    if (client->ca_file)
+        curl_easy_setopt(curl, CURLOPT_CAINFO, client->ca_file);
+    curl_easy_setopt(curl, CURLOPT_USERAGENT, "trainctl/" TRAIND_VERSION);
+    curl_easy_setopt(curl, CURLOPT_CONNECTTIMEOUT, (long)CONNECT_SECONDS);
+    curl_easy_setopt(curl, CURLOPT_TCP_KEEPALIVE, 1L);
+}
+
+static void set_body(CURL *curl, const struct request *request) {
+    struct stat status;
+    curl_easy_setopt(curl, CURLOPT_CUSTOMREQUEST, request->method);
+    if (request->source) {
+        curl_easy_setopt(curl, CURLOPT_UPLOAD, 1L);
+        curl_easy_setopt(curl, CURLOPT_READDATA, request->source);
+        if (fstat(fileno(request->source), &status) == 0 && S_ISREG(status.st_mode))
+            curl_easy_setopt(curl, CURLOPT_INFILESIZE_LARGE,
+                             (curl_off_t)(status.st_size - ftello(request->source)));
+    } else if (request->method) {
+        curl_easy_setopt(curl, CURLOPT_POSTFIELDS, request->body ? request->body : "");
+    } else if (!request->sink) {
+        /* Only a plain question has a deadline: the others may have much data to read first. */
+        curl_easy_setopt(curl, CURLOPT_LOW_SPEED_LIMIT, 1L);
+        curl_easy_setopt(curl, CURLOPT_LOW_SPEED_TIME, (long)QUIET_SECONDS);
+    }
+}
+
+static bool fail_transfer(struct client *client, CURLcode code, struct error *error) {
+    const struct endpoint *endpoint = &client->endpoint;
+    client->status = code == CURLE_URL_MALFORMAT ? STATUS_USAGE : STATUS_UNREACHABLE;
+    error_set(error, ERROR_IO, "cannot reach the daemon at %s: %s",
+              endpoint->socket ? endpoint->socket : endpoint->url, curl_easy_strerror(code));
+    if (code == CURLE_PEER_FAILED_VERIFICATION)
+        return fail_hint(error, "name its certificate, or that of its signer, with --ca-file");
+    if (endpoint->state_dir)
+        return fail_hint(error, "is traind running with --state-dir %s?", endpoint->state_dir);
+    return fail_hint(error, "is traind running there%s?",
+                     endpoint->socket ? ", and may you open its socket" : "");
+}
+
+static bool fail_answer(struct client *client, json_t *answer, struct error *error) {
+    long status = client->http_status;
+    json_t *refusal = json_object_get(answer, "error");
+    if (!*member_text(refusal, "message")) {
+        client->status = STATUS_UNREACHABLE;
+        return fail(error, ERROR_IO, "%s answered with HTTP status %ld, but not as traind does",
+                    client->endpoint.url, status);
+    }
+    client->status = STATUS_REFUSED;
+    client->refusal = json_incref(refusal);
+    error_set(error, ERROR_IO, "%s", member_text(refusal, "message"));
+    if (status == HTTP_UNAUTHORIZED)
+        return fail_hint(error, "give --token or TRAIND_TOKEN the contents of the file `token` in "
+                                "the daemon's state folder");
+    return fail_hint(error, "%s", member_text(refusal, "hint"));
+}
+
+/* Sends the request, and leaves in `transfer->memory` what does not go to its sink. */
+static bool perform(struct client *client, const struct request *request, struct transfer *transfer,
+                    struct error *error) {
+    CURL *curl = client->curl;
+    struct curl_slist *headers = add_header(NULL, "Authorization: Bearer", client->endpoint.token);
+    headers = add_header(headers, "Content-Type:", request->content_type);
+    headers = add_header(headers, "Idempotency-Key:", request->idempotency_key);
+    set_destination(client, &request->route);
+    set_body(curl, request);
+    curl_easy_setopt(curl, CURLOPT_HTTPHEADER, headers);
+    curl_easy_setopt(curl, CURLOPT_WRITEFUNCTION, on_data);
+    curl_easy_setopt(curl, CURLOPT_WRITEDATA, transfer);
+    CURLcode code = curl_easy_perform(curl);
+    curl_easy_getinfo(curl, CURLINFO_RESPONSE_CODE, &client->http_status);
+    curl_easy_reset(curl);
+    curl_slist_free_all(headers);
+    if (transfer->write_errno)
+        return fail_errno(error, transfer->write_errno, "cannot keep the daemon's answer");
+    return code == CURLE_OK || fail_transfer(client, code, error);
+}
+
+static bool send_once(struct client *client, const struct request *request, json_t **answer,
+                      struct error *error) {
+    json_decref(client->refusal);
+    client->refusal = NULL;
+    client->status = STATUS_OK;
+    char *text = NULL;
+    size_t size = 0;
+    struct transfer transfer = {client->curl, request->sink, open_memstream(&text, &size)};
+    if (!transfer.memory)
+        return fail_errno(error, errno, "cannot make room for an answer");
+    bool ok = perform(client, request, &transfer, error);
+    fclose(transfer.memory);
+    json_t *parsed = ok ? json_loadb(text, size, JSON_ALLOW_NUL, NULL) : NULL;
+    free(text);
+    if (ok && (client->http_status >= HTTP_REDIRECT || !(request->sink || json_is_object(parsed))))
+        ok = fail_answer(client, parsed, error);
+    if (ok && !request->sink)
+        *answer = json_incref(parsed);
+    json_decref(parsed);
+    return ok;
+}
+
+static bool is_away(const struct client *client) {
+    return client->status == STATUS_UNREACHABLE ||
+           (client->http_status >= HTTP_BAD_GATEWAY && client->http_status <= HTTP_GATEWAY_TIMEOUT);
+}
+
+bool client_send(struct client *client, const struct request *request, json_t **answer,
+                 struct error *error) {
+    if (request->route.too_long)
+        return fail(error, ERROR_BAD_SPEC, "the arguments are too long");
+    if (send_once(client, request, answer, error))
+        return true;
+    if (!is_away(client) || request->reconnect_seconds <= 0)
+        return false;
+    note("%s; trying again for %s", error->message,
+         phrase_seconds(request->reconnect_seconds).text);
+    double deadline = clock_monotonic() + request->reconnect_seconds;
+    while (is_away(client) && clock_monotonic() < deadline) {
+        usleep(RETRY_MICROSECONDS);
+        if (endpoint_refresh(&client->endpoint, error) && send_once(client, request, answer, error))
+            return true;
+    }
+    return false;
+}
+
+bool client_list(struct client *client, const struct route *route, size_t most, json_t *rows,
+                 struct error *error) {
+    json_t *page = NULL;
+    do {
+        struct request request = {.route = *route};
+        route_after(&request.route, page);
+        json_decref(page);
+        if (!client_send(client, &request, &page, error))
+            return false;
+        const json_t *data = json_object_get(page, "data");
+        for (size_t i = 0; i < json_array_size(data) && json_array_size(rows) < most; i++)
+            json_array_append(rows, json_array_get(data, i));
+    } while (member_is_true(page, "has_more") && json_array_size(rows) < most);
+    json_decref(page);
+    return true;
+}

@@ -1,0 +1,63 @@
+/* Requests to the daemon, one at a time over one connection. */
+#pragma once
+
+#include <curl/curl.h>
+
+#include "endpoint.h"
+#include "output.h"
+
+/* The exit statuses. Scripts rely on them. */
+enum status {
+    STATUS_OK,
+    STATUS_JOB_FAILED,
+    STATUS_USAGE,
+    STATUS_REFUSED,
+    STATUS_UNREACHABLE,
+    STATUS_DIFFERENT,
+};
+
+struct client {
+    CURL *curl;
+    struct endpoint endpoint;
+    const char *ca_file;
+    /* Of the last request: */
+    enum status status;
+    long http_status; /* 0 without an answer */
+    json_t *refusal;  /* the daemon's error object, or NULL */
+};
+
+/* A path with its query. */
+struct route {
+    char text[4096];
+    bool too_long;
+};
+
+/* Appends `text`, escaped. */
+void route_add(struct route *route, const char *text);
+/* Appends a query parameter, unless `value` is NULL. */
+void route_query(struct route *route, const char *name, const char *value);
+/* Appends the `after` that leads on from a page of a list, unless `page` is NULL. */
+void route_after(struct route *route, const json_t *page);
+
+struct request {
+    const char *method; /* NULL for GET */
+    struct route route;
+    const char *body; /* text to send, or */
+    FILE *source;     /* a file to send */
+    const char *content_type, *idempotency_key;
+    FILE *sink; /* takes a successful answer in place of `*answer` */
+    /* For how long to try again while the daemon is away. Only for what is safe to repeat. */
+    double reconnect_seconds;
+};
+
+bool client_open(struct client *client, const struct whereabouts *flags, const char *ca_file,
+                 struct error *error);
+void client_close(struct client *client);
+
+/* `*answer` is a new reference to a JSON object. */
+bool client_send(struct client *client, const struct request *request, json_t **answer,
+                 struct error *error);
+
+/* Appends a list's rows to `rows`, page after page, until there are `most`. */
+bool client_list(struct client *client, const struct route *route, size_t most, json_t *rows,
+                 struct error *error);

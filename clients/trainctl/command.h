@@ -1,0 +1,77 @@
+/* What main.c hands to a command, and the commands. */
+#pragma once
+
+#include "client.h"
+
+enum option_id {
+    OPTION_SET,
+    OPTION_DRY_RUN,
+    OPTION_FOLLOW,
+    OPTION_IDEMPOTENCY_KEY,
+    OPTION_RECONNECT,
+    OPTION_STATE,
+    OPTION_LABEL,
+    OPTION_LIMIT,
+    OPTION_SPEC,
+    OPTION_SPLIT,
+    OPTION_NAMES,
+    OPTION_POINTS,
+    OPTION_TYPE,
+    OPTION_CHECKPOINT,
+    OPTION_CSV,
+    OPTION_FORMAT,
+    OPTION_OUTPUT,
+    OPTION_ALL,
+    OPTION_URL,
+    OPTION_TOKEN,
+    OPTION_SOCKET,
+    OPTION_STATE_DIR,
+    OPTION_CA_FILE,
+    OPTION_JSON,
+    OPTION_HELP,
+    OPTION_COUNT,
+};
+
+struct call {
+    const char *command;
+    const char *arguments[2];          /* NULL where left out */
+    const char *options[OPTION_COUNT]; /* the last value of each; "" for a switch; or NULL */
+    /* Every value of the one option that a command may be given often: --set or --label. */
+    const char **repeats;
+    size_t repeat_count;
+    bool json;
+    struct client client;
+    json_t *job;        /* the one that the first argument names, for the commands that take one */
+    enum status status; /* of a command that returns true */
+};
+
+bool command_submit(struct call *call, struct error *error);
+bool command_list(struct call *call, struct error *error);
+bool command_show(struct call *call, struct error *error);
+bool command_control(struct call *call, struct error *error); /* cancel, pause and resume */
+bool command_watch(struct call *call, struct error *error);
+bool command_metrics(struct call *call, struct error *error);
+bool command_events(struct call *call, struct error *error);
+bool command_upload(struct call *call, struct error *error);
+bool command_predict(struct call *call, struct error *error);
+bool command_export(struct call *call, struct error *error);
+bool command_inspect(struct call *call, struct error *error);
+bool command_diff(struct call *call, struct error *error);
+
+/* Sets `call->job` from an id, a name or the start of an id. */
+bool job_find(struct call *call, const char *word, struct error *error);
+/* The route "/v1/jobs/ID" and then `rest`. */
+struct route job_route(const struct call *call, const char *rest);
+/* Replaces `call->job` with the answer to `request`. */
+bool job_update(struct call *call, const struct request *request, struct error *error);
+/* "queued (waiting_for_threads)". */
+struct phrase job_state(const json_t *job);
+/* Prints its warnings after the first `*shown` on standard error, and counts them. */
+void job_warn(const json_t *job, size_t *shown);
+
+/* Prints a dry run's `plan` for a person. */
+void plan_show(const json_t *plan);
+
+/* Opens a file to send, or gives standard input for "-". */
+bool input_open(const char *path, FILE **file, struct error *error);
+void input_close(FILE *file);

@@ -1,0 +1,203 @@
+/* Finding a job, and the commands `list`, `show`, `cancel`, `pause` and `resume`. */
+#include <math.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/json.h"
+#include "base/text.h"
+#include "command.h"
+
+enum {
+    ID_LENGTH = 12,
+    LIST_DEFAULT = 50,
+    HTTP_NOT_FOUND = 404,
+};
+
+struct route job_route(const struct call *call, const char *rest) {
+    struct route route = {"/v1/jobs/"};
+    route_add(&route, member_text(call->job, "id"));
+    text_append(route.text, sizeof route.text, "%s", rest);
+    return route;
+}
+
+bool job_update(struct call *call, const struct request *request, struct error *error) {
+    json_t *job;
+    if (!client_send(&call->client, request, &job, error))
+        return false;
+    json_decref(call->job);
+    call->job = job;
+    return true;
+}
+
+/* `jobs` are newest first. */
+static bool choose(struct call *call, const json_t *jobs, const char *word, struct error *error) {
+    json_t *prefixed = NULL;
+    size_t count = 0;
+    for (size_t i = 0; *word && i < json_array_size(jobs); i++) {
+        json_t *job = json_array_get(jobs, i);
+        if (strcmp(member_text(job, "name"), word) == 0) {
+            call->job = json_incref(job);
+            return true;
+        }
+        if (text_after(member_text(job, "id"), word)) {
+            prefixed = job;
+            count++;
+        }
+    }
+    if (count == 1) {
+        call->job = json_incref(prefixed);
+        return true;
+    }
+    call->client.status = STATUS_REFUSED;
+    if (count)
+        error_set(error, ERROR_CONFLICT, "%zu jobs' ids start with \"%s\"", count, word);
+    else
+        error_set(error, ERROR_NOT_FOUND, "no job has the id or name \"%s\"", word);
+    return fail_hint(error, "`trainctl list` shows the jobs");
+}
+
+bool job_find(struct call *call, const char *word, struct error *error) {
+    if (strlen(word) == ID_LENGTH &&
+        strspn(word, "0123456789abcdefghijklmnopqrstuvwxyz") == ID_LENGTH) {
+        struct request request = {.route = {"/v1/jobs/"}};
+        route_add(&request.route, word);
+        if (job_update(call, &request, error))
+            return true;
+        if (call->client.http_status != HTTP_NOT_FOUND)
+            return false;
+    }
+    json_t *jobs = json_array();
+    const struct route all = {"/v1/jobs?limit=1000"};
+    bool ok =
+        client_list(&call->client, &all, SIZE_MAX, jobs, error) && choose(call, jobs, word, error);
+    json_decref(jobs);
+    return ok;
+}
+
+struct phrase job_state(const json_t *job) {
+    const char *state = member_text(job, "state"), *reason = member_text(job, "reason");
+    return *reason ? phrase_format("%s (%s)", state, reason) : phrase_format("%s", state);
+}
+
+void job_warn(const json_t *job, size_t *shown) {
+    const json_t *warnings = json_object_get(job, "warnings");
+    for (; *shown < json_array_size(warnings); ++*shown) {
+        const char *warning = json_string_value(json_array_get(warnings, *shown));
+        note("warning: %s", warning ? warning : "");
+    }
+}
+
+static struct phrase steps(const json_t *job) {
+    return phrase_format("%s/%s", phrase_member(job, "step").text,
+                         phrase_member(job, "total_steps").text);
+}
+
+static struct phrase best(const json_t *job) {
+    const json_t *found = json_object_get(job, "best");
+    if (!json_is_object(found))
+        return phrase_of(NULL);
+    return phrase_format("%s %s at %s", member_text(found, "metric"),
+                         phrase_member(found, "value").text, phrase_member(found, "step").text);
+}
+
+static void show_list(const json_t *jobs) {
+    json_t *rows = json_array();
+    for (size_t i = 0; i < json_array_size(jobs); i++) {
+        const json_t *job = json_array_get(jobs, i);
+        const struct phrase left = phrase_seconds(member_number(job, "eta_seconds")),
+                            created = phrase_time(member_number(job, "created_at"));
+        json_array_append_new(rows, json_pack("{s:s, s:O?, s:o, s:o, s:s, s:o, s:s}", "id",
+                                              member_text(job, "id"), "name",
+                                              json_object_get(job, "name"), "state",
+                                              json_text(job_state(job).text), "step",
+                                              json_text(steps(job).text), "left", left.text, "best",
+                                              json_text(best(job).text), "created", created.text));
+    }
+    say_table(rows);
+    json_decref(rows);
+}
+
+bool command_list(struct call *call, struct error *error) {
+    const char *limit = call->options[OPTION_LIMIT];
+    size_t most = limit ? strtoull(limit, NULL, 10) : LIST_DEFAULT;
+    most = most ? most : SIZE_MAX - 1;
+    struct route route = {"/v1/jobs"};
+    route_query(&route, "state", call->options[OPTION_STATE]);
+    for (size_t i = 0; i < call->repeat_count; i++)
+        route_query(&route, "label", call->repeats[i]);
+
+    /* One more than is shown tells whether there are more. */
+    json_t *jobs = json_array();
+    bool ok = client_list(&call->client, &route, most + 1, jobs, error);
+    bool more = json_array_remove(jobs, most) == 0;
+    if (ok && call->json)
+        say_json(jobs, true);
+    else if (ok && json_array_size(jobs) == 0)
+        note("no jobs");
+    else if (ok)
+        show_list(jobs);
+    if (ok && more && !limit)
+        note("these are the newest %zu; --limit 0 lists all", most);
+    json_decref(jobs);
+    return ok;
+}
+
+static void show_splits(const char *prefix, json_t *splits) {
+    const char *split;
+    json_t *values;
+    json_object_foreach(splits, split, values) {
+        say_field(phrase_format("%s%s", prefix, split).text, phrase_of(values).text);
+    }
+}
+
+static void show_job(const json_t *job) {
+    const json_t *failure = json_object_get(job, "error");
+    double started = member_number(job, "started_at");
+    say_field("id", member_text(job, "id"));
+    say_field("name", member_text(job, "name"));
+    say_field("state", job_state(job).text);
+    say_field("in queue", phrase_member(job, "queue_position").text);
+    say_field("error", member_text(failure, "message"));
+    say_field("hint", member_text(failure, "hint"));
+    say_field("step", steps(job).text);
+    say_field("time left", phrase_seconds(member_number(job, "eta_seconds")).text);
+    show_splits("", json_object_get(job, "metrics"));
+    show_splits("post ", json_object_get(job, "post_eval"));
+    say_field("best", best(job).text);
+    say_field("model_dir", member_text(job, "model_dir"));
+    say_field("labels", phrase_member(job, "labels").text);
+    if (fabs(member_number(job, "priority")) > 0)
+        say_field("priority", phrase_member(job, "priority").text);
+    if (member_number(job, "attempt") > 1)
+        say_field("attempt", phrase_member(job, "attempt").text);
+    say_field("created", phrase_time(member_number(job, "created_at")).text);
+    say_field("started", phrase_time(started).text);
+    say_field("took", phrase_seconds(member_number(job, "finished_at") - started).text);
+    job_warn(job, &(size_t){0});
+}
+
+bool command_show(struct call *call, struct error *error) {
+    const json_t *spec = json_object_get(call->job, "spec");
+    if (call->options[OPTION_SPEC] && !spec)
+        return fail(error, ERROR_NOT_FOUND, "the daemon sent no spec");
+    if (call->options[OPTION_SPEC])
+        say_json(spec, true);
+    else if (call->json)
+        say_json(call->job, true);
+    else
+        show_job(call->job);
+    return true;
+}
+
+bool command_control(struct call *call, struct error *error) {
+    const struct request request = {"POST",
+                                    job_route(call, phrase_format("/%s", call->command).text)};
+    if (!job_update(call, &request, error))
+        return false;
+    if (call->json)
+        say_json(call->job, true);
+    else
+        say("%s %s at step %s", member_text(call->job, "id"), job_state(call->job).text,
+            phrase_member(call->job, "step").text);
+    return true;
+}

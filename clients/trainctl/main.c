@@ -1,0 +1,280 @@
+/* trainctl: the tables of commands and options, from which come both parsing and help. */
+#include <errno.h>
+#include <getopt.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/json.h"
+#include "base/memory.h"
+#include "base/text.h"
+#include "command.h"
+
+#define TAKES(name) (1U << OPTION_##name)
+#define TO_DAEMON (TAKES(URL) | TAKES(TOKEN) | TAKES(SOCKET) | TAKES(STATE_DIR) | TAKES(CA_FILE))
+#define ALWAYS (TAKES(JSON) | TAKES(HELP))
+
+static const struct {
+    const char *name, *value, *help;
+    char letter;
+    bool number;
+} options[OPTION_COUNT] = {
+    [OPTION_SET] = {"set", "KEY=VALUE", "change the spec; the value is JSON, or else text", 's'},
+    [OPTION_DRY_RUN] = {"dry-run", NULL, "check the job and show its plan; start nothing", 'n'},
+    [OPTION_FOLLOW] = {"follow", NULL, "go on until the job is done", 'f'},
+    [OPTION_IDEMPOTENCY_KEY] = {"idempotency-key", "KEY", "a repeat with it gets the same job"},
+    [OPTION_RECONNECT] = {"reconnect", "SECONDS", "wait so long for a lost daemon (300)", 0, true},
+    [OPTION_STATE] = {"state", "STATE", "queued, running, paused, succeeded, failed or cancelled"},
+    [OPTION_LABEL] = {"label", "KEY=VALUE", "only jobs with this label; may be repeated"},
+    [OPTION_LIMIT] = {"limit", "N", "the newest N (50); 0 for all", 0, true},
+    [OPTION_SPEC] = {"spec", NULL, "print only the resolved spec"},
+    [OPTION_SPLIT] = {"split", "SPLIT", "only train, val or val_NAME"},
+    [OPTION_NAMES] = {"names", "A,B", "only these metrics"},
+    [OPTION_POINTS] = {"points", "N", "thin the rows to at most N", 0, true},
+    [OPTION_TYPE] = {"type", "TYPE", "only events of this type"},
+    [OPTION_CHECKPOINT] = {"checkpoint", "WHICH", "a step, latest or best (best, or else latest)"},
+    [OPTION_CSV] = {"csv", NULL, "print CSV, with every digit"},
+    [OPTION_FORMAT] = {"format", "FORMAT", "safetensors or onnx (by the name given to -o)"},
+    [OPTION_OUTPUT] = {"output", "FILE", "where to save it (ID.FORMAT); - to print it", 'o'},
+    [OPTION_ALL] = {"all", NULL, "the optimizer's state too, and not only the weights"},
+    [OPTION_URL] = {"url", "URL", "the daemon's address (TRAIND_URL)"},
+    [OPTION_TOKEN] = {"token", "TOKEN", "its token (TRAIND_TOKEN)"},
+    [OPTION_SOCKET] = {"socket", "PATH", "its Unix socket (TRAIND_SOCKET)"},
+    [OPTION_STATE_DIR] = {"state-dir", "DIR", "its state folder (TRAIND_STATE_DIR, ./state)"},
+    [OPTION_CA_FILE] = {"ca-file", "FILE", "the certificates to trust for https"},
+    [OPTION_JSON] = {"json", NULL, "print JSON"},
+    [OPTION_HELP] = {"help", NULL, "print this", 'h'},
+};
+
+static const struct command {
+    const char *name;
+    const char *usage; /* its arguments; main finds a first one called JOB */
+    int least, most;
+    bool (*run)(struct call *call, struct error *error);
+    unsigned options;
+    const char *summary, *examples[3];
+} commands[] = {
+    // clang-format off
+    {"submit", "[FILE|-]", 0, 1, command_submit,
+     TO_DAEMON | TAKES(SET) | TAKES(DRY_RUN) | TAKES(FOLLOW) | TAKES(IDEMPOTENCY_KEY) |
+         TAKES(RECONNECT),
+     "start a job, and print its id",
+     {"job.json --follow",
+      "job.json --set optimizer.learning_rate=0.01 --set 'model.layers[0].units=64'",
+      "--set data.train.path=upload:churn.csv --set data.target=churned --dry-run"}},
+    {"list", "", 0, 0, command_list, TO_DAEMON | TAKES(STATE) | TAKES(LABEL) | TAKES(LIMIT),
+     "list jobs, newest first", {"--state running", "--label team=ads --json"}},
+    {"show", "JOB", 1, 1, command_show, TO_DAEMON | TAKES(SPEC),
+     "show a job", {"mnist", "mnist --spec > again.json"}},
+    {"watch", "JOB", 1, 1, command_watch, TO_DAEMON | TAKES(RECONNECT),
+     "show a job's progress until it is done", {"mnist && trainctl export mnist"}},
+    {"metrics", "JOB", 1, 1, command_metrics,
+     TO_DAEMON | TAKES(SPLIT) | TAKES(NAMES) | TAKES(POINTS) | TAKES(CSV),
+     "print a job's metrics", {"mnist --split val", "mnist --names loss --csv > loss.csv"}},
+    {"events", "JOB", 1, 1, command_events,
+     TO_DAEMON | TAKES(TYPE) | TAKES(FOLLOW) | TAKES(RECONNECT),
+     "print a job's events", {"mnist", "mnist --type eval --follow --json"}},
+    {"cancel", "JOB", 1, 1, command_control, TO_DAEMON, "save a job and end it", {"mnist"}},
+    {"pause", "JOB", 1, 1, command_control, TO_DAEMON, "save a job and set it aside", {"mnist"}},
+    {"resume", "JOB", 1, 1, command_control, TO_DAEMON, "go on with a paused job", {"mnist"}},
+    {"upload", "FILE|- [NAME]", 1, 2, command_upload, TO_DAEMON,
+     "send a data file, and print its path for a spec", {"churn.csv", "- churn.csv < export.csv"}},
+    {"predict", "JOB FILE|-", 2, 2, command_predict, TO_DAEMON | TAKES(CHECKPOINT) | TAKES(CSV),
+     "predict for the examples in a CSV, JSON or image file",
+     {"churn new.csv --csv > scores.csv", "pets cat.jpg --checkpoint latest"}},
+    {"export", "JOB", 1, 1, command_export,
+     TO_DAEMON | TAKES(FORMAT) | TAKES(CHECKPOINT) | TAKES(OUTPUT),
+     "save a job's model as a file", {"mnist -o mnist.onnx", "mnist --checkpoint 500"}},
+    {"inspect", "FILE", 1, 1, command_inspect, TAKES(ALL) | TAKES(SPEC),
+     "verify and describe a checkpoint file, with no daemon", {"exports/best.safetensors"}},
+    {"diff", "A B", 2, 2, command_diff, TAKES(ALL),
+     "compare two checkpoint files, with no daemon",
+     {"exports/best.safetensors exports/model.safetensors"}},
+    // clang-format on
+};
+
+static void print_options(unsigned chosen) {
+    puts("\nOptions:");
+    for (size_t i = 0; i < OPTION_COUNT; i++) {
+        if (!(chosen >> i & 1))
+            continue;
+        const char *value = options[i].value;
+        printf("  %-4s%-23s%s\n",
+               options[i].letter ? phrase_format("-%c,", options[i].letter).text : "",
+               phrase_format("--%s %s", options[i].name, value ? value : "").text, options[i].help);
+    }
+}
+
+static void print_overview(void) {
+    puts("usage: trainctl COMMAND [ARGUMENT]... [OPTION]...\n\n"
+         "Submits jobs to traind, follows them, and uses their models.\n\nCommands:");
+    for (size_t i = 0; i < COUNT_OF(commands); i++)
+        printf("  %-22s%s\n", phrase_format("%s %s", commands[i].name, commands[i].usage).text,
+               commands[i].summary);
+    print_options(TO_DAEMON | ALWAYS);
+    puts("\nA JOB is an id, the start of one, or a name. `trainctl COMMAND --help` has examples.\n"
+         "Exit status: 0 success, 1 the job failed or was cancelled, 2 bad usage or a bad local\n"
+         "file, 3 the daemon refused, 4 no daemon, 5 the files differ.");
+}
+
+static void print_help(const struct command *command) {
+    printf("usage: trainctl %s %s%s[OPTION]...\n\n  %s\n", command->name, command->usage,
+           *command->usage ? " " : "", command->summary);
+    print_options(command->options | ALWAYS);
+    puts("\nExamples:");
+    for (size_t i = 0; i < COUNT_OF(command->examples) && command->examples[i]; i++)
+        printf("  trainctl %s %s\n", command->name, command->examples[i]);
+}
+
+enum {
+    LONG_OPTION = 256, /* getopt_long's value for the first option, above all letters */
+    VERSION_OPTION = LONG_OPTION + OPTION_COUNT,
+};
+
+static bool take_option(struct call *call, int found, const char *value, struct error *error) {
+    size_t id = 0;
+    while (id + 1 < OPTION_COUNT && found != options[id].letter && found != LONG_OPTION + (int)id)
+        id++;
+    if (options[id].number && (!*value || value[strspn(value, "0123456789")] || strlen(value) > 9))
+        return fail(error, ERROR_BAD_SPEC, "--%s takes a whole number, not \"%s\"",
+                    options[id].name, value);
+    call->options[id] = value;
+    if (id == OPTION_SET || id == OPTION_LABEL)
+        call->repeats[call->repeat_count++] = value;
+    return true;
+}
+
+/* Leaves the other words from argv[optind] on. */
+static bool read_options(struct call *call, bool *version, int argc, char **argv,
+                         struct error *error) {
+    struct option known[OPTION_COUNT + 2] = {[OPTION_COUNT] = {"version", .val = VERSION_OPTION}};
+    char letters[2 * OPTION_COUNT + 2] = ":";
+    for (int i = 0; i < OPTION_COUNT; i++) {
+        known[i] = (struct option){options[i].name, !!options[i].value, NULL, LONG_OPTION + i};
+        if (options[i].letter)
+            text_append(letters, sizeof letters, "%c%s", options[i].letter,
+                        options[i].value ? ":" : "");
+    }
+    for (int found; (found = getopt_long(argc, argv, letters, known, NULL)) != -1;) {
+        if (found == ':')
+            return fail(error, ERROR_BAD_SPEC, "%s needs a value", argv[optind - 1]);
+        if (found == '?') {
+            bool letter = optopt != 0 && optopt < LONG_OPTION;
+            error_set(error, ERROR_BAD_SPEC, "unknown option %s",
+                      letter ? phrase_format("-%c", optopt).text : argv[optind - 1]);
+            return fail_hint(error, "`trainctl COMMAND --help` lists the options");
+        }
+        if (found == VERSION_OPTION)
+            *version = true;
+        else if (!take_option(call, found, optarg ? optarg : "", error))
+            return false;
+        call->json = call->options[OPTION_JSON];
+    }
+    return true;
+}
+
+static const struct command *find_command(const char *name, struct error *error) {
+    const struct command *nearest = commands;
+    for (size_t i = 0; i < COUNT_OF(commands); i++) {
+        if (strcmp(commands[i].name, name) == 0)
+            return &commands[i];
+        if (text_distance(name, commands[i].name) < text_distance(name, nearest->name))
+            nearest = &commands[i];
+    }
+    error_set(error, ERROR_BAD_SPEC, "unknown command \"%s\"", name);
+    if (text_distance(name, nearest->name) <= 2)
+        error_set_hint(error, "did you mean \"%s\"?", nearest->name);
+    else
+        error_set_hint(error, "`trainctl --help` lists the commands");
+    return NULL;
+}
+
+static bool check_usage(const struct command *command, const struct call *call, int count,
+                        struct error *error) {
+    /* The daemon's whereabouts are harmless anywhere, so that an alias may give them. */
+    for (size_t i = 0; i < OPTION_COUNT; i++)
+        if (call->options[i] && !((command->options | TO_DAEMON | ALWAYS) >> i & 1))
+            return fail(error, ERROR_BAD_SPEC, "%s does not take --%s", command->name,
+                        options[i].name);
+    if (call->json && call->options[OPTION_CSV])
+        return fail(error, ERROR_BAD_SPEC, "give only one of --json and --csv");
+    if (count < command->least || count > command->most)
+        return fail(error, ERROR_BAD_SPEC, "usage: trainctl %s %s", command->name, command->usage);
+    return true;
+}
+
+static bool run(const struct command *command, struct call *call, char **words, int count,
+                struct error *error) {
+    if (!check_usage(command, call, count, error))
+        return fail_hint(error, "see `trainctl %s --help`", command->name);
+    call->command = command->name;
+    for (int i = 0; i < count; i++)
+        call->arguments[i] = words[i];
+    const char *const *given = call->options;
+    const struct whereabouts flags = {given[OPTION_URL], given[OPTION_TOKEN], given[OPTION_SOCKET],
+                                      given[OPTION_STATE_DIR]};
+    if ((command->options & TO_DAEMON) &&
+        !client_open(&call->client, &flags, given[OPTION_CA_FILE], error))
+        return false;
+    if (text_after(command->usage, "JOB") && !job_find(call, call->arguments[0], error))
+        return false;
+    return command->run(call, error);
+}
+
+static bool dispatch(struct call *call, int argc, char **argv, struct error *error) {
+    bool version = false;
+    if (!read_options(call, &version, argc, argv, error))
+        return false;
+    if (version) {
+        puts("trainctl " TRAIND_VERSION);
+        return true;
+    }
+    bool help_word = optind < argc && strcmp(argv[optind], "help") == 0;
+    bool help = help_word || call->options[OPTION_HELP];
+    int at = optind + help_word;
+    if (at == argc) {
+        print_overview();
+        call->status = help ? STATUS_OK : STATUS_USAGE;
+        return true;
+    }
+    const struct command *command = find_command(argv[at], error);
+    if (command && help)
+        print_help(command);
+    return command && (help || run(command, call, argv + at + 1, argc - at - 1, error));
+}
+
+static void report(const struct call *call, const struct error *error) {
+    if (call->json) {
+        json_t *object = json_incref(call->client.refusal);
+        if (!object) {
+            object = json_error(error);
+            if (call->status != STATUS_REFUSED)
+                json_object_set_new(
+                    object, "code",
+                    json_string(call->status == STATUS_UNREACHABLE ? "unreachable" : "usage"));
+        }
+        json_t *wrapped = json_pack("{s:o}", "error", object);
+        say_json(wrapped, false);
+        json_decref(wrapped);
+    }
+    note("%s", error->message);
+    if (*error->hint)
+        note("hint: %s", error->hint);
+}
+
+int main(int argc, char **argv) {
+    /* Whole buffers, also on a terminal: a picture of progress arrives in one piece. */
+    setvbuf(stdout, NULL, _IOFBF, 0);
+    struct call call = {.repeats = memory_new((size_t)argc, sizeof *call.repeats)};
+    struct error error = {0};
+    bool ok = dispatch(&call, argc, argv, &error);
+    if (ok && (fflush(stdout) != 0 || ferror(stdout)))
+        ok = fail_errno(&error, errno, "cannot write the output");
+    if (!ok) {
+        call.status = call.client.status ? call.client.status : STATUS_USAGE;
+        report(&call, &error);
+    }
+    json_decref(call.job);
+    client_close(&call.client);
+    free(call.repeats);
+    return (int)call.status;
+}

@@ -1,0 +1,37 @@
+/* Everything that is printed goes through here, where control characters become visible escapes:
+ * a job's name or a file's header must not be able to command the terminal. */
+#pragma once
+
+#include <jansson.h>
+#include <stdio.h>
+
+#include "base/error.h"
+
+/* Members of an object, which may be NULL. What is absent is "", NaN or false. */
+const char *member_text(const json_t *object, const char *key);
+double member_number(const json_t *object, const char *key);
+bool member_is_true(const json_t *object, const char *key);
+
+/* Short text by value, cut if need be: say("%s", phrase_bytes(n).text). NaN gives "-". */
+struct phrase {
+    char text[512];
+};
+struct phrase phrase_format(const char *format, ...) PRINTF_LIKE(1, 2);
+struct phrase phrase_of(const json_t *value); /* any value, as "loss 0.25, shape [3, 4]" */
+struct phrase phrase_member(const json_t *object, const char *key);
+struct phrase phrase_bytes(double bytes);
+struct phrase phrase_seconds(double seconds);
+struct phrase phrase_time(double unix_seconds);
+
+/* A line on standard output, and one on standard error under the program's name. */
+void say(const char *format, ...) PRINTF_LIKE(1, 2);
+void note(const char *format, ...) PRINTF_LIKE(1, 2);
+/* A label and its value, in two columns; nothing if the value is empty or "-". */
+void say_field(const char *label, const char *value);
+void say_json(const json_t *value, bool indent);
+
+/* Prints a list of objects under their keys, which come in the order in which they first appear.
+ * The members of a member that is an object get columns of their own. */
+void say_table(const json_t *rows);
+/* The same as CSV, with every digit. Text is exact unless it goes to a terminal. */
+void say_csv(const json_t *rows);

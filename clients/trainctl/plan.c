@@ -1,0 +1,47 @@
+/* A dry run, laid out for a person: the data, the model, the size of the run, and warnings. */
+#include "base/memory.h"
+#include "command.h"
+
+static void show_split(const char *name, const json_t *split) {
+    static const char *const details[] = {"target", "classes", "baseline"};
+    struct phrase shape = {""};
+    if (!json_object_get(split, "baseline") && json_object_get(split, "shape"))
+        shape = phrase_format(", each %s %s", member_text(split, "dtype"),
+                              phrase_member(split, "shape").text);
+    say("%-12s %s examples (%s)%s", name, phrase_member(split, "examples").text,
+        member_text(split, "format"), shape.text);
+    for (size_t i = 0; i < COUNT_OF(details); i++)
+        say_field(phrase_format("  %s", details[i]).text, phrase_member(split, details[i]).text);
+}
+
+static void show_rows(const json_t *rows) {
+    if (json_array_size(rows) == 0)
+        return;
+    putchar('\n');
+    say_table(rows);
+}
+
+void plan_show(const json_t *plan) {
+    static const char *const known[] = {"data",       "layers",       "total_steps",
+                                        "parameters", "memory_bytes", "warnings"};
+    json_t *data = json_object_get(plan, "data"), *value;
+    const char *key;
+    json_object_foreach(data, key, value) {
+        show_split(key, value);
+    }
+    show_rows(json_object_get(json_object_get(data, "train"), "columns"));
+    show_rows(json_object_get(plan, "layers"));
+    putchar('\n');
+    say_field("parameters", phrase_member(plan, "parameters").text);
+    say_field("steps", phrase_member(plan, "total_steps").text);
+    say_field("memory", phrase_bytes(member_number(plan, "memory_bytes")).text);
+
+    json_t *rest = json_deep_copy(plan);
+    for (size_t i = 0; i < COUNT_OF(known); i++)
+        json_object_del(rest, known[i]);
+    json_object_foreach(rest, key, value) {
+        say_field(key, phrase_of(value).text);
+    }
+    json_decref(rest);
+    job_warn(plan, &(size_t){0});
+}

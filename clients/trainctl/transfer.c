@@ -1,0 +1,161 @@
+/* The commands that move files: `upload`, `predict` and `export`. All stream them. */
+#include <errno.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "base/json.h"
+#include "base/text.h"
+#include "command.h"
+
+enum {
+    CLASSES_SHOWN_MAX = 10
+};
+
+bool input_open(const char *path, FILE **file, struct error *error) {
+    struct stat status;
+    if (strcmp(path, "-") != 0 && stat(path, &status) == 0 && S_ISDIR(status.st_mode))
+        return fail(error, ERROR_BAD_DATA, "%s is a folder, not a file", path);
+    *file = strcmp(path, "-") == 0 ? stdin : fopen(path, "re");
+    return *file || fail_errno(error, errno, "cannot open %s", path);
+}
+
+void input_close(FILE *file) {
+    if (file != stdin)
+        fclose(file);
+}
+
+static bool send_file(struct call *call, struct request *request, const char *path, json_t **answer,
+                      struct error *error) {
+    if (!input_open(path, &request->source, error))
+        return false;
+    bool ok = client_send(&call->client, request, answer, error);
+    input_close(request->source);
+    return ok;
+}
+
+bool command_upload(struct call *call, struct error *error) {
+    const char *path = call->arguments[0], *name = call->arguments[1], *slash = strrchr(path, '/');
+    if (!name && strcmp(path, "-") == 0)
+        return fail(error, ERROR_BAD_SPEC, "an upload from standard input needs a NAME");
+    struct request request = {"PUT", {"/v1/uploads/"}};
+    route_add(&request.route, name ? name : slash ? slash + 1 : path);
+    json_t *upload;
+    if (!send_file(call, &request, path, &upload, error))
+        return false;
+    if (call->json)
+        say_json(upload, true);
+    else
+        say("%s", member_text(upload, "path"));
+    json_decref(upload);
+    return true;
+}
+
+/* Gives each class the column "p(LABEL)"; of too many classes, only the chosen one's is kept. */
+static void name_probabilities(json_t *prediction, size_t most) {
+    json_t *classes = json_object_get(prediction, "probabilities"), *value;
+    const char *label;
+    if (json_object_size(classes) > most) {
+        json_object_set(prediction, "probability",
+                        json_object_get(classes, phrase_member(prediction, "label").text));
+    } else {
+        json_object_foreach(classes, label, value) {
+            char *column = text_new("p(%s)", label);
+            json_object_set(prediction, column, value);
+            free(column);
+        }
+    }
+    json_object_del(prediction, "probabilities");
+}
+
+/* Generated text is shown whole, in its own lines. */
+static void show_text(const char *text) {
+    do {
+        int length = (int)strcspn(text, "\n");
+        say("%.*s", length, text);
+        text += length;
+    } while (*text++);
+}
+
+static void show_predictions(json_t *predictions, bool csv) {
+    size_t count = json_array_size(predictions);
+    for (size_t i = 0; i < count; i++)
+        name_probabilities(json_array_get(predictions, i), csv ? SIZE_MAX : CLASSES_SHOWN_MAX);
+    if (csv) {
+        say_csv(predictions);
+    } else if (json_object_get(json_array_get(predictions, 0), "text")) {
+        for (size_t i = 0; i < count; i++) {
+            fputs(i ? "\n" : "", stdout);
+            show_text(member_text(json_array_get(predictions, i), "text"));
+        }
+    } else {
+        say_table(predictions);
+    }
+}
+
+bool command_predict(struct call *call, struct error *error) {
+    const char *path = call->arguments[1];
+    struct request request = {"POST", job_route(call, "/predict")};
+    route_query(&request.route, "checkpoint", call->options[OPTION_CHECKPOINT]);
+    /* The daemon tells all other kinds by their first bytes. */
+    if (text_ends_with(path, ".csv"))
+        request.content_type = "text/csv";
+    if (text_ends_with(path, ".tsv") || text_ends_with(path, ".tsv.gz"))
+        request.content_type = "text/tab-separated-values";
+    json_t *answer;
+    if (!send_file(call, &request, path, &answer, error))
+        return false;
+    if (call->json)
+        say_json(answer, true);
+    else
+        show_predictions(json_object_get(answer, "predictions"), call->options[OPTION_CSV]);
+    json_decref(answer);
+    return true;
+}
+
+/* A file is replaced only by a whole answer. A device or a pipe is written to directly. */
+static bool download(struct call *call, struct request *request, const char *path,
+                     struct error *error) {
+    struct stat status;
+    bool direct = stat(path, &status) == 0 && !S_ISREG(status.st_mode);
+    const struct path partial = path_format("%s.%ld.part", path, (long)getpid());
+    request->sink = direct ? fopen(path, "we") : fopen(partial.text, "wxe");
+    if (!request->sink)
+        return fail_errno(error, errno, "cannot write %s", path);
+    bool ok = client_send(&call->client, request, NULL, error);
+    if (fclose(request->sink) != 0 && ok)
+        ok = fail_errno(error, errno, "cannot write %s", path);
+    if (ok && !direct && rename(partial.text, path) != 0)
+        ok = fail_errno(error, errno, "cannot write %s", path);
+    if (!ok && !direct)
+        unlink(partial.text);
+    return ok;
+}
+
+bool command_export(struct call *call, struct error *error) {
+    const char *path = call->options[OPTION_OUTPUT], *format = call->options[OPTION_FORMAT];
+    if (!format)
+        format = path && text_ends_with(path, ".onnx") ? "onnx" : "safetensors";
+    struct request request = {.route = job_route(call, "/export")};
+    route_query(&request.route, "format", format);
+    route_query(&request.route, "checkpoint", call->options[OPTION_CHECKPOINT]);
+
+    if (path && strcmp(path, "-") == 0) {
+        if (isatty(STDOUT_FILENO))
+            return fail(error, ERROR_BAD_SPEC, "a model is not for a terminal; give -o a file");
+        request.sink = stdout;
+        return client_send(&call->client, &request, NULL, error);
+    }
+    struct route name = {""}; /* escaped, so that it stays in this folder */
+    route_add(&name, phrase_format("%s.%s", member_text(call->job, "id"), format).text);
+    path = path ? path : name.text;
+    if (!download(call, &request, path, error))
+        return false;
+    json_t *saved = json_pack("{s:o, s:o}", "path", json_text(path), "format", json_text(format));
+    if (call->json)
+        say_json(saved, true);
+    else
+        say("%s", path);
+    json_decref(saved);
+    return true;
+}

@@ -1,0 +1,251 @@
+/* The commands that follow a job's course: `watch`, `events` and `metrics`. The first two poll,
+ * with `wait`, so going on after a restart of the daemon is no more than asking again. */
+#include <langinfo.h>
+#include <locale.h>
+#include <math.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "base/clock.h"
+#include "base/memory.h"
+#include "base/text.h"
+#include "command.h"
+
+enum {
+    RECONNECT_SECONDS = 300,
+    BAR_CELLS = 30,
+    CURVE_POINTS = 40,
+    CURVE_LEVELS = 8,
+    LINE_SECONDS = 5,  /* between plain lines, while only the step changes */
+    CURVE_SECONDS = 5, /* between fetches of the curve, once it has all its points */
+};
+
+struct glyphs {
+    const char *done, *to_do, *levels[CURVE_LEVELS];
+};
+
+static const struct glyphs blocks = {"█", "░", {"▁", "▂", "▃", "▄", "▅", "▆", "▇", "█"}},
+                           ascii = {"#", "-", {"_", ".", ",", "-", "=", "+", "*", "#"}};
+
+struct view {
+    const struct glyphs *glyphs; /* NULL unless on a terminal */
+    size_t lines_drawn, warnings_shown;
+    struct phrase state, curve;
+    double step, shown_at, curve_due;
+};
+
+static double reconnect_seconds(const struct call *call) {
+    const char *given = call->options[OPTION_RECONNECT];
+    return given ? strtod(given, NULL) : RECONNECT_SECONDS;
+}
+
+static const struct glyphs *choose_glyphs(void) {
+    const char *terminal = getenv("TERM");
+    if (!isatty(STDOUT_FILENO) || (terminal && strcmp(terminal, "dumb") == 0))
+        return NULL;
+    bool utf8 = setlocale(LC_CTYPE, "") && strcmp(nl_langinfo(CODESET), "UTF-8") == 0;
+    setlocale(LC_CTYPE, "C");
+    return utf8 ? &blocks : &ascii;
+}
+
+static struct phrase draw_curve(const struct glyphs *glyphs, const json_t *rows) {
+    double losses[CURVE_POINTS], low = INFINITY, high = -INFINITY;
+    size_t count = 0;
+    for (size_t i = 0; i < json_array_size(rows) && count < CURVE_POINTS; i++) {
+        double loss = member_number(json_object_get(json_array_get(rows, i), "values"), "loss");
+        if (isfinite(loss))
+            losses[count++] = loss;
+        low = fmin(low, loss);
+        high = fmax(high, loss);
+    }
+    if (count < 2)
+        return (struct phrase){""};
+    struct phrase curve = phrase_format("%.4g ", losses[0]);
+    for (size_t i = 0; i < count; i++) {
+        double height = high > low ? (losses[i] - low) / (high - low) : 0;
+        size_t level = size_min((size_t)(height * CURVE_LEVELS), CURVE_LEVELS - 1);
+        text_append(curve.text, sizeof curve.text, "%s", glyphs->levels[level]);
+    }
+    text_append(curve.text, sizeof curve.text, " %.4g", losses[count - 1]);
+    return curve;
+}
+
+/* A failure keeps the old curve: the next question about the job will meet it too. */
+static void fetch_curve(struct call *call, struct view *view) {
+    if (clock_monotonic() < view->curve_due && !member_is_true(call->job, "done"))
+        return;
+    struct route route = job_route(call, "/metrics?split=train&names=loss");
+    route_query(&route, "max_points", phrase_format("%d", CURVE_POINTS).text);
+    json_t *rows = json_array();
+    struct error ignored;
+    if (client_list(&call->client, &route, CURVE_POINTS, rows, &ignored))
+        view->curve = draw_curve(view->glyphs, rows);
+    if (json_array_size(rows) > CURVE_POINTS / 2)
+        view->curve_due = clock_monotonic() + CURVE_SECONDS;
+    json_decref(rows);
+}
+
+static struct phrase progress(const json_t *job) {
+    struct phrase text = phrase_format("step %s", phrase_member(job, "step").text);
+    double total = member_number(job, "total_steps"), left = member_number(job, "eta_seconds");
+    if (total > 0)
+        text_append(text.text, sizeof text.text, "/%.0f (%.0f%%)", total,
+                    floor(100 * member_number(job, "step") / total));
+    if (!isnan(left) && !member_is_true(job, "done"))
+        text_append(text.text, sizeof text.text, ", %s left", phrase_seconds(left).text);
+    return text;
+}
+
+static void erase(struct view *view) {
+    if (view->lines_drawn)
+        printf("\033[%zuF\033[J", view->lines_drawn);
+    view->lines_drawn = 0;
+}
+
+static void draw(struct view *view, const json_t *job) {
+    double share = member_number(job, "step") / member_number(job, "total_steps");
+    struct phrase bar = {""};
+    for (int i = 1; i <= BAR_CELLS; i++)
+        text_append(bar.text, sizeof bar.text, "%s",
+                    i <= share * BAR_CELLS ? view->glyphs->done : view->glyphs->to_do);
+
+    /* Without wrapping, each line takes one row of the screen, however narrow that is. */
+    fputs("\033[?7l", stdout);
+    say("%s  %s", phrase_member(job, *member_text(job, "name") ? "name" : "id").text,
+        job_state(job).text);
+    say("%s  %s", bar.text, progress(job).text);
+    say_field("loss", view->curve.text);
+    view->lines_drawn = 2 + (*view->curve.text != '\0');
+    const char *split;
+    json_t *values;
+    json_object_foreach(json_object_get(job, "metrics"), split, values) {
+        say("%-12s %s", split, phrase_of(values).text);
+        view->lines_drawn++;
+    }
+    fputs("\033[?7h", stdout);
+}
+
+static void show(struct call *call, struct view *view) {
+    const json_t *job = call->job;
+    const struct phrase state = job_state(job);
+    double step = member_number(job, "step"), now = clock_monotonic();
+    bool due = call->json || now - view->shown_at >= LINE_SECONDS;
+    if (view->glyphs) {
+        fetch_curve(call, view);
+        erase(view);
+    }
+    if (!call->json)
+        job_warn(job, &view->warnings_shown);
+    if (view->glyphs) {
+        draw(view, job);
+    } else if (strcmp(state.text, view->state.text) != 0 || (due && step != view->step)) {
+        const struct phrase metrics = phrase_member(job, "metrics");
+        if (call->json)
+            say_json(job, false);
+        else
+            say("%s: %s%s%s", state.text, progress(job).text, *metrics.text ? ", " : "",
+                metrics.text);
+        view->state = state;
+        view->step = step;
+        view->shown_at = now;
+    }
+    fflush(stdout);
+}
+
+static void conclude(struct call *call) {
+    if (strcmp(member_text(call->job, "state"), "succeeded") == 0)
+        return;
+    call->status = STATUS_JOB_FAILED;
+    const json_t *failure = json_object_get(call->job, "error");
+    if (*member_text(failure, "message"))
+        note("the job failed: %s", member_text(failure, "message"));
+    if (*member_text(failure, "hint"))
+        note("hint: %s", member_text(failure, "hint"));
+}
+
+bool command_watch(struct call *call, struct error *error) {
+    struct view view = {.glyphs = call->json ? NULL : choose_glyphs()};
+    struct request request = {.route = job_route(call, "?wait=1")};
+    for (show(call, &view); !member_is_true(call->job, "done"); show(call, &view)) {
+        request.reconnect_seconds = 0;
+        if (job_update(call, &request, error))
+            continue;
+        /* Trying again prints a note, which must not land in what is drawn over. */
+        erase(&view);
+        request.reconnect_seconds = reconnect_seconds(call);
+        if (!job_update(call, &request, error))
+            return false;
+    }
+    conclude(call);
+    return true;
+}
+
+static void show_event(const struct call *call, const json_t *event) {
+    static const char *const shown[] = {"seq", "time", "type", "step"};
+    const char *type = member_text(event, "type"), *wanted = call->options[OPTION_TYPE];
+    if (wanted && strcmp(type, wanted) != 0)
+        return;
+    if (call->json) {
+        say_json(event, false);
+        return;
+    }
+    json_t *rest = json_deep_copy(event);
+    for (size_t i = 0; i < COUNT_OF(shown); i++)
+        json_object_del(rest, shown[i]);
+    say("%s %9s  %s%s%s", phrase_time(member_number(event, "time")).text,
+        phrase_member(event, "step").text, type, json_object_size(rest) ? ": " : "",
+        phrase_of(rest).text);
+    json_decref(rest);
+}
+
+bool command_events(struct call *call, struct error *error) {
+    bool follow = call->options[OPTION_FOLLOW], ok = true, more = true;
+    double patience = follow ? reconnect_seconds(call) : 0;
+    const struct request look = {.route = job_route(call, ""), .reconnect_seconds = patience};
+    json_t *page = NULL;
+    while (ok && more) {
+        /* All the events of a job that was done before this question are there to be read. */
+        bool last = !follow || member_is_true(call->job, "done");
+        struct request request = {.route = job_route(call, last ? "/events" : "/events?wait=10"),
+                                  .reconnect_seconds = patience};
+        route_after(&request.route, page);
+        json_decref(page);
+        if (!client_send(&call->client, &request, &page, error))
+            return false;
+        const json_t *events = json_object_get(page, "data");
+        for (size_t i = 0; i < json_array_size(events); i++)
+            show_event(call, json_array_get(events, i));
+        fflush(stdout);
+        more = !last || member_is_true(page, "has_more");
+        ok = last || json_array_size(events) > 0 || job_update(call, &look, error);
+    }
+    json_decref(page);
+    if (ok && follow)
+        conclude(call);
+    return ok;
+}
+
+bool command_metrics(struct call *call, struct error *error) {
+    struct route route = job_route(call, "/metrics");
+    route_query(&route, "split", call->options[OPTION_SPLIT]);
+    route_query(&route, "names", call->options[OPTION_NAMES]);
+    route_query(&route, "max_points", call->options[OPTION_POINTS]);
+    json_t *rows = json_array();
+    bool ok = client_list(&call->client, &route, SIZE_MAX, rows, error);
+    if (ok && call->json) {
+        say_json(rows, true);
+    } else if (ok && call->options[OPTION_CSV]) {
+        say_csv(rows);
+    } else if (ok && json_array_size(rows) == 0) {
+        note("no metrics");
+    } else if (ok) {
+        for (size_t i = 0; i < json_array_size(rows); i++) {
+            json_object_del(json_array_get(rows, i), "seq");
+            json_object_del(json_array_get(rows, i), "time");
+        }
+        say_table(rows);
+    }
+    json_decref(rows);
+    return ok;
+}
