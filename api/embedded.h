@@ -10,4 +10,4 @@ struct embedded_file {
     size_t size_bytes;
 };
 
-extern const struct embedded_file dashboard_files[];
+extern const struct embedded_file dashboard_files[], openapi_files[];

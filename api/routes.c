@@ -40,6 +40,7 @@ static const struct route routes[] = {
     {"PUT", "/v1/uploads/{name}", uploads_put, ACCESS_FULL, 0, BODY_UPLOAD},
     {"DELETE", "/v1/uploads/{name}", uploads_delete, ACCESS_FULL, 0},
     {"GET", "/v1/info", info_get, ACCESS_READ, 0},
+    {"GET", "/v1/openapi.json", openapi_get, ACCESS_NONE, 0},
     {"GET", "/metrics", prometheus_get, ACCESS_READ, 0},
     {"GET", "/healthz", info_health, ACCESS_NONE, 0},
     {"GET", "/", dashboard_index, ACCESS_NONE, 0},

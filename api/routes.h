@@ -18,6 +18,7 @@ request_step export_get, predict_post;
 request_step uploads_index, uploads_get, uploads_put, uploads_delete;
 request_step prometheus_get;
 request_step dashboard_index, dashboard_file;
+request_step openapi_get;
 request_step info_get, info_health;
 
 /* Before an upload's handler: once its headers are there, and whenever its block is full. */

@@ -143,7 +143,7 @@ static void consider(struct nearest *nearest, const char *known) {
     }
 }
 
-static const char *choice_at(const struct key *key, size_t index) {
+const char *key_choice_at(const struct key *key, size_t index) {
     return key->choices ? key->choices[index] : key->choice_at(index);
 }
 
@@ -152,7 +152,7 @@ static bool read_choice(const json_t *value, const struct key *key, int *out, st
     struct nearest nearest = {.given = given};
     char expected[512] = "one of";
     const char *choice;
-    for (size_t i = 0; (choice = choice_at(key, i)); i++) {
+    for (size_t i = 0; (choice = key_choice_at(key, i)); i++) {
         if (given && strcmp(given, choice) == 0) {
             *out = (int)i;
             return true;
@@ -224,6 +224,12 @@ static bool fail_missing(const char *path, const char *name, const struct key *k
     return fail_hint(error, "%s: %s", name, key->help);
 }
 
+struct key duration_amount_key(const struct key *key, enum duration_unit unit) {
+    return (struct key){.type = unit <= DURATION_EXAMPLES ? KEY_SIZE : KEY_NUMBER,
+                        .max = unit == DURATION_PERCENT ? 1 : 1e15,
+                        .positive = key->positive};
+}
+
 static bool read_duration(json_t *object, const char *path, const struct key *key,
                           struct duration *out, struct error *error) {
     struct duration found = {DURATION_ABSENT};
@@ -235,8 +241,8 @@ static bool read_duration(json_t *object, const char *path, const struct key *ke
         if (found.unit != DURATION_ABSENT)
             return fail_key(error, path, name.text, "%s%s is given too; keep one of them",
                             key->name, duration_ending(found.unit));
-        struct key range = {.max = unit == DURATION_PERCENT ? 1 : 1e15, .positive = key->positive};
-        if (!read_number(value, &range, unit <= DURATION_EXAMPLES, &found.amount, error))
+        const struct key range = duration_amount_key(key, unit);
+        if (!read_number(value, &range, range.type == KEY_SIZE, &found.amount, error))
             return fail_at(error, path, name.text);
         found.unit = unit;
     }

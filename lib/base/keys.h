@@ -44,6 +44,9 @@ struct key {
     const char *(*choice_at)(size_t index); /* NULL past the end */
 };
 
+/* NULL past the end. */
+const char *key_choice_at(const struct key *key, size_t index);
+
 enum duration_unit {
     DURATION_ABSENT,
     DURATION_STEPS,
@@ -59,6 +62,9 @@ struct duration {
 
 /* "_steps", "_examples" and so on. */
 const char *duration_ending(enum duration_unit unit);
+
+/* The type and range of the number that a duration takes in that unit. */
+struct key duration_amount_key(const struct key *key, enum duration_unit unit);
 
 /* A table with the settings that it fills. */
 struct key_set {

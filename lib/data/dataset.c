@@ -6,6 +6,8 @@
 #include <stdlib.h>
 
 #include "base/json.h"
+#include "base/schema.h"
+#include "data/csv/settings.h"
 #include "data/format.h"
 
 /* The first to claim a source gets it, and the last gets those that none claims. */
@@ -227,4 +229,15 @@ void dataset_draw(const struct dataset *dataset, size_t field, const size_t *ind
         dataset->source->format->read(dataset, field, indices, count, draw, out);
     else if (field < ARRAY_FIELDS)
         column_gather(&dataset->columns[field], indices, count, out);
+}
+
+static json_t *variant_schema(size_t index) {
+    json_t *source = SCHEMA_OBJECT(common_keys, formats[index]->keys, formats[index]->more_keys);
+    if (formats[index]->keys == csv_keys || formats[index]->more_keys == csv_keys)
+        csv_refine_schema(source);
+    return source;
+}
+
+json_t *source_schema(void) {
+    return schema_variants(&format_key, variant_schema);
 }

@@ -104,3 +104,6 @@ void dataset_draw(const struct dataset *dataset, size_t field, const size_t *ind
 
 /* The ids that an example's label is not ranked against, ascending. Returns how many there are. */
 size_t dataset_excluded(const struct dataset *dataset, size_t index, const uint32_t **ids);
+
+/* The JSON Schema of a source; see base/schema.h. */
+json_t *source_schema(void);

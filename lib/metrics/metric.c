@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "base/memory.h"
+#include "base/schema.h"
 #include "metrics/formulas.h"
 
 enum {
@@ -70,10 +71,11 @@ static const char *metric_name_at(size_t index) {
     return index < COUNT_OF(metric_types) ? metric_types[index].name : NULL;
 }
 
+static const struct key type_key = {"type",       KEY_CHOICE,       0,
+                                    "the metric", .required = true, .choice_at = metric_name_at};
+
 static bool read_metric(struct metric *metric, json_t *value, const struct extension *extensions,
                         struct error *error) {
-    static const struct key type_key = {
-        "type", KEY_CHOICE, 0, "the metric", .required = true, .choice_at = metric_name_at};
     int index;
     metric->type = extension_find(extensions, EXTENSION_METRIC, value, type_key.name);
     if (!metric->type && !keys_read_type(value, metric->path.text, &type_key, &index, error))
@@ -148,4 +150,12 @@ bool metric_list_reads_inputs(const struct metric_list *metrics) {
         if (metrics->items[i].type->reads_inputs)
             return true;
     return false;
+}
+
+static json_t *variant_schema(size_t index) {
+    return SCHEMA_OBJECT(common_keys, metric_types[index].keys);
+}
+
+json_t *metric_schema(void) {
+    return schema_name_or_variants(&type_key, variant_schema);
 }

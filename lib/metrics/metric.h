@@ -76,3 +76,6 @@ bool metric_list_check(const struct metric_list *metrics, const struct loss *los
                        struct error *error);
 
 bool metric_list_reads_inputs(const struct metric_list *metrics);
+
+/* The JSON Schema of a metric; see base/schema.h. */
+json_t *metric_schema(void);

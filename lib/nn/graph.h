@@ -48,3 +48,7 @@ static inline const struct loss *graph_loss(const struct graph *graph) {
 /* Appends a node that reads `input`, which may be NULL. */
 struct node *graph_add(struct graph *graph, const struct layer_type *type, const char *name,
                        const char *path, struct node *input);
+
+/* The JSON Schema of a model of layers, and of one layer; see base/schema.h. */
+json_t *graph_schema(void);
+json_t *graph_layer_schema(void);

@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "base/memory.h"
+#include "base/schema.h"
 #include "nn/composite.h"
 
 enum {
@@ -133,10 +134,11 @@ static bool connect(const struct scope *scope, struct node *node, json_t *inputs
     return true;
 }
 
+static const struct key type_key = {
+    "type", KEY_CHOICE, 0, "the kind of layer", .required = true, .choice_at = type_name_at};
+
 static const struct layer_type *read_type(json_t *object, const char *path,
                                           const struct extension *extensions, struct error *error) {
-    static const struct key type_key = {
-        "type", KEY_CHOICE, 0, "the kind of layer", .required = true, .choice_at = type_name_at};
     const struct layer_type *own =
         extension_find(extensions, EXTENSION_LAYER, object, type_key.name);
     int index;
@@ -276,15 +278,16 @@ static struct node *add_field(struct graph *graph, const char *name) {
     return node;
 }
 
+static const struct key model_keys[] = {
+    {"layers", KEY_LIST, 0, "the model's layers, in order", .required = true, .min = 1,
+     .max = LAYERS_MAX},
+    {0},
+};
+
 struct graph *graph_new(json_t *model, const char *path, size_t implied,
                         const struct extension *extensions, struct error *error) {
-    static const struct key keys[] = {
-        {"layers", KEY_LIST, 0, "the model's layers, in order", .required = true, .min = 1,
-         .max = LAYERS_MAX},
-        {0},
-    };
     json_t *layers;
-    if (!keys_read(model, path, &(struct key_set){keys, &layers}, 1, error))
+    if (!keys_read(model, path, &(struct key_set){model_keys, &layers}, 1, error))
         return NULL;
 
     struct graph *graph = memory_new(1, sizeof *graph);
@@ -297,4 +300,27 @@ struct graph *graph_new(json_t *model, const char *path, size_t implied,
         return graph;
     graph_free(graph);
     return NULL;
+}
+
+static json_t *variant_schema(size_t index) {
+    const struct layer_type *type = layer_type_at(index);
+    json_t *layer =
+        SCHEMA_OBJECT(common_keys, type->keys, type->activates ? activation_keys : NULL);
+    json_t *names = schema_list(schema_type("string"), size_max(type->min_inputs, 1),
+                                size_max(type->max_inputs, 1));
+    schema_refine(layer, "inputs",
+                  type->min_inputs > 1 ? names : schema_either(schema_type("string"), names));
+    schema_refine_items(layer, "layers", schema_ref("Layer"));
+    schema_refine_items(layer, "columns", schema_type("string"));
+    return layer;
+}
+
+json_t *graph_layer_schema(void) {
+    return schema_variants(&type_key, variant_schema);
+}
+
+json_t *graph_schema(void) {
+    json_t *model = SCHEMA_OBJECT(model_keys);
+    schema_refine_items(model, "layers", schema_ref("Layer"));
+    return model;
 }

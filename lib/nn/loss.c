@@ -4,6 +4,7 @@
 #include <math.h>
 
 #include "base/memory.h"
+#include "base/schema.h"
 
 /* In strands that do not wait for each other. */
 static float mean_of(const float *x, size_t count, const struct kernels *kernels) {
@@ -140,11 +141,13 @@ static const char *loss_name_at(size_t index) {
     return index < COUNT_OF(loss_types) ? loss_types[index].type.name : NULL;
 }
 
+static const struct key type_key = {"type",     KEY_CHOICE,       0,
+                                    "the loss", .required = true, .choice_at = loss_name_at};
+
+static const struct key common_keys[] = {{"type", KEY_PICKED}, {0}};
+
 bool loss_read(struct loss *loss, json_t *value, const char *path,
                const struct extension *extensions, struct error *error) {
-    static const struct key type_key = {"type",     KEY_CHOICE,       0,
-                                        "the loss", .required = true, .choice_at = loss_name_at};
-    static const struct key common_keys[] = {{"type", KEY_PICKED}, {0}};
     int index;
     const struct loss_type *type = extension_find(extensions, EXTENSION_LOSS, value, type_key.name);
     if (!type && !keys_read_type(value, path, &type_key, &index, error))
@@ -254,3 +257,11 @@ const struct layer_type loss_layer = {
     .build = build,
     .passes = {[PASS_FORWARD] = forward, [PASS_BACKWARD] = backward},
 };
+
+static json_t *variant_schema(size_t index) {
+    return SCHEMA_OBJECT(common_keys, loss_types[index].type.keys);
+}
+
+json_t *loss_schema(void) {
+    return schema_name_or_variants(&type_key, variant_schema);
+}

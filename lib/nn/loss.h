@@ -64,3 +64,6 @@ void loss_interpret(float *outputs, const struct loss *loss, const struct kernel
 
 /* The graph's last node: from outputs and labels to each row's loss. Its state is a struct loss. */
 extern const struct layer_type loss_layer;
+
+/* The JSON Schema of a loss; see base/schema.h. */
+json_t *loss_schema(void);

@@ -4,6 +4,7 @@
 #include <stdlib.h>
 
 #include "base/memory.h"
+#include "base/schema.h"
 
 struct parts {
     json_t *match, *schedule;
@@ -101,4 +102,11 @@ bool groups_build(struct groups *groups, const struct param_list *params,
     }
     tree_free(weights);
     return ok;
+}
+
+json_t *group_schema(void) {
+    json_t *group = SCHEMA_OBJECT(part_keys, keys);
+    schema_refine(group, "match", pattern_schema());
+    schema_refine(group, "schedule", schema_ref("Schedule"));
+    return group;
 }

@@ -26,3 +26,6 @@ void groups_done(struct groups *groups);
 /* Gives each parameter to the first group that matches it, and freezes those that it should. */
 bool groups_build(struct groups *groups, const struct param_list *params,
                   const struct timebase *timebase, struct error *error);
+
+/* The JSON Schema of one group; see base/schema.h. */
+json_t *group_schema(void);

@@ -14,6 +14,7 @@
 
 #include "base/memory.h"
 #include "base/random.h"
+#include "base/schema.h"
 #include "base/text.h"
 #include "kernels/prefetch.h"
 #include "optim/groups.h"
@@ -90,13 +91,10 @@ static void set_default(json_t *object, const char *key, double value) {
         json_object_set_new(object, key, json_real(value));
 }
 
+static const struct key type_key = {
+    "type", KEY_CHOICE, 0, "the update rule", .fallback = "\"adamw\"", .choice_at = rule_name_at};
+
 static bool read_optimizer(struct optimizer *optimizer, json_t *object, struct error *error) {
-    static const struct key type_key = {"type",
-                                        KEY_CHOICE,
-                                        0,
-                                        "the update rule",
-                                        .fallback = "\"adamw\"",
-                                        .choice_at = rule_name_at};
     const char *path = optimizer->path.text;
     int index;
     if (!keys_read_one(object, path, &type_key, &index, error))
@@ -468,4 +466,18 @@ static bool apply_collected(struct optimizer *optimizer, struct team *team) {
 
 void optimizer_end(struct optimizer *optimizer, struct team *team) {
     optimizer->updates += !optimizer->collects || apply_collected(optimizer, team);
+}
+
+static json_t *variant_schema(size_t index) {
+    const struct rule_type *type = rule_type_at(index);
+    json_t *optimizer = SCHEMA_OBJECT(keys, type->keys, part_keys);
+    schema_set_default(optimizer, "learning_rate", json_real(type->learning_rate));
+    schema_set_default(optimizer, "weight_decay", json_real(type->weight_decay));
+    schema_refine(optimizer, "schedule", schema_ref("Schedule"));
+    schema_refine_items(optimizer, "groups", schema_ref("Group"));
+    return optimizer;
+}
+
+json_t *optimizer_schema(void) {
+    return schema_variants(&type_key, variant_schema);
 }

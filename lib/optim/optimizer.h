@@ -40,3 +40,6 @@ float optimizer_loss_scale(const struct optimizer *optimizer);
 struct gradient_sink optimizer_begin(struct optimizer *optimizer, uint64_t step);
 void optimizer_end_pass(struct optimizer *optimizer, size_t rows);
 void optimizer_end(struct optimizer *optimizer, struct team *team);
+
+/* The JSON Schema of the section; see base/schema.h. */
+json_t *optimizer_schema(void);

@@ -5,6 +5,7 @@
 #include <math.h>
 
 #include "base/memory.h"
+#include "base/schema.h"
 
 #define AT(member) offsetof(struct schedule, member)
 
@@ -12,6 +13,8 @@ enum {
     REFERENCE_BATCH = 256,
     DEFAULT_TIMESCALE = 10000
 };
+
+static const double mult_max = 1e38;
 
 struct schedule_type {
     const char *name;
@@ -148,7 +151,7 @@ static bool read_stairs(struct schedule *schedule, json_t *object, struct error 
                         "expected a list with a factor for each of the %zu "
                         "boundaries",
                         schedule->stair_count);
-    return read_numbers(schedule->mults, mults, key_path("%s.mults", path), 1e38, error);
+    return read_numbers(schedule->mults, mults, key_path("%s.mults", path), mult_max, error);
 }
 
 void schedule_spell_out(json_t *holder) {
@@ -157,14 +160,15 @@ void schedule_spell_out(json_t *holder) {
         json_object_set_new(holder, "schedule", json_pack("{s:O}", "type", name));
 }
 
+static const struct key type_key = {"type",
+                                    KEY_CHOICE,
+                                    0,
+                                    "how the rate changes",
+                                    .fallback = "\"constant\"",
+                                    .choice_at = schedule_name_at};
+
 bool schedule_read(struct schedule *schedule, json_t *value, const char *path,
                    struct error *error) {
-    static const struct key type_key = {"type",
-                                        KEY_CHOICE,
-                                        0,
-                                        "how the rate changes",
-                                        .fallback = "\"constant\"",
-                                        .choice_at = schedule_name_at};
     int index;
     if (!keys_read_type(value, path, &type_key, &index, error))
         return false;
@@ -221,4 +225,26 @@ double schedule_rate(const struct schedule *schedule, double learning_rate, uint
         rate *= fmin(
             ((double)schedule->total_steps - (double)step) / (double)schedule->cooldown_steps, 1);
     return rate;
+}
+
+static json_t *numbers_schema(double max) {
+    return schema_list(schema_value(&(struct key){.type = KEY_NUMBER, .max = max}), 1, STAIRS_MAX);
+}
+
+static json_t *variant_schema(size_t index) {
+    const struct schedule_type *type = &schedule_types[index];
+    json_t *schedule = SCHEMA_OBJECT(common_keys, type->keys[0], type->keys[1]);
+    if (type->core != stair)
+        return schedule;
+    for (enum duration_unit unit = DURATION_STEPS; unit <= DURATION_PERCENT; unit++)
+        schema_add(schedule, key_path("boundaries%s", duration_ending(unit)).text,
+                   "the times at which the rate changes",
+                   numbers_schema(duration_amount_key(stair_keys, unit).max));
+    schema_add(schedule, "mults", "the factor on the rate from each boundary on",
+               numbers_schema(mult_max));
+    return schedule;
+}
+
+json_t *schedule_schema(void) {
+    return schema_name_or_variants(&type_key, variant_schema);
 }

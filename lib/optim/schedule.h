@@ -42,3 +42,6 @@ bool schedule_build(struct schedule *schedule, const struct timebase *timebase,
 
 /* The rate of update `step`, counted from 0. */
 double schedule_rate(const struct schedule *schedule, double learning_rate, uint64_t step);
+
+/* The JSON Schema of a schedule; see base/schema.h. */
+json_t *schedule_schema(void);

@@ -9,6 +9,7 @@
 
 #include "base/keys.h"
 #include "base/memory.h"
+#include "base/schema.h"
 #include "base/text.h"
 
 /* Far more than any honest pattern needs on a name, and only microseconds. */
@@ -25,9 +26,11 @@ struct pattern {
     pcre2_match_context *limits;
 };
 
+static const struct key text_key = {.type = KEY_TEXT, .max = 1024};
+
 struct pattern *pattern_new(json_t *value, const char *path, struct error *error) {
     const char *text;
-    if (!keys_read_value(value, path, &(struct key){.type = KEY_TEXT, .max = 1024}, &text, error))
+    if (!keys_read_value(value, path, &text_key, &text, error))
         return NULL;
     int status;
     PCRE2_SIZE offset;
@@ -154,4 +157,15 @@ bool renames_read(struct renames *renames, json_t *list, const char *path, struc
 void renames_done(struct renames *renames) {
     for (size_t i = 0; i < renames->count; i++)
         pattern_free(renames->patterns[i]);
+}
+
+json_t *pattern_schema(void) {
+    return schema_value(&text_key);
+}
+
+json_t *rename_schema(void) {
+    json_t *rule = schema_list(NULL, 2, 2);
+    json_object_set_new(rule, "prefixItems",
+                        json_pack("[o{s:[ss]}]", pattern_schema(), "type", "string", "null"));
+    return rule;
 }

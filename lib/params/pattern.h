@@ -36,3 +36,7 @@ struct renames {
 /* `list` has at most PATTERNS_MAX items, or is NULL. */
 bool renames_read(struct renames *renames, json_t *list, const char *path, struct error *error);
 void renames_done(struct renames *renames);
+
+/* The JSON Schema of a pattern, and of one rule of renames; see base/schema.h. */
+json_t *pattern_schema(void);
+json_t *rename_schema(void);

@@ -2,6 +2,7 @@
 #include "spec/data_spec.h"
 
 #include "base/memory.h"
+#include "base/schema.h"
 #include "data/images/folder.h"
 #include "data/tabular/labelled.h"
 #include "data/text/source.h"
@@ -168,4 +169,18 @@ void data_spec_done(struct data_spec *data) {
     source_free(data->train.source);
     for (size_t i = 0; i < data->eval_count; i++)
         source_free(data->evals[i].from.source);
+}
+
+static json_t *eval_schema(void) {
+    return schema_either(SCHEMA_OBJECT(fraction_keys, split_keys), schema_ref("Source"));
+}
+
+json_t *data_spec_schema(void) {
+    json_t *data = SCHEMA_OBJECT(keys, part_keys, table_keys, split_keys);
+    schema_refine(data, "train", schema_ref("Source"));
+    schema_refine(data, "eval", eval_schema());
+    schema_refine(data, "evals", schema_named(eval_schema(), EVALS_MAX));
+    schema_refine(data, "augment", SCHEMA_OBJECT(augment_keys));
+    table_spec_refine_schema(data);
+    return data;
 }

@@ -51,3 +51,6 @@ const char *data_spec_changed_meaning(const json_t *a, const json_t *b);
 bool data_spec_read(struct data_spec *data, json_t *object, const char *path,
                     const struct extension *extensions, struct error *error);
 void data_spec_done(struct data_spec *data);
+
+/* The JSON Schema of the section; see base/schema.h. */
+json_t *data_spec_schema(void);

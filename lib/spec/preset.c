@@ -6,6 +6,7 @@
 
 #include "base/json.h"
 #include "base/memory.h"
+#include "base/schema.h"
 
 static const struct preset *const presets[] = {&tabular_preset, &matrix_factorization_preset,
                                                &dlrm_preset,    &gpt_preset,
@@ -24,11 +25,13 @@ const struct preset *preset_of(const json_t *model) {
     return NULL;
 }
 
+static const struct key name_key = {
+    "preset", KEY_CHOICE, 0, "a model by name", .required = true, .choice_at = preset_name_at};
+
+static const struct key common_keys[] = {{"preset", KEY_PICKED}, {0}};
+
 bool preset_expand(json_t *model, const char *path, const struct data_facts *facts, size_t outputs,
                    struct error *error) {
-    static const struct key name_key = {
-        "preset", KEY_CHOICE, 0, "a model by name", .required = true, .choice_at = preset_name_at};
-    static const struct key common_keys[] = {{"preset", KEY_PICKED}, {0}};
     int index;
     if (json_is_array(json_object_get(model, "layers")))
         return fail_key(error, path, "preset", "layers are given too; keep one of them");
@@ -139,4 +142,14 @@ size_t preset_imply_layers(json_t *model, const struct data_facts *facts) {
     json_array_extend(draft.layers, layers);
     json_object_set_new(model, "layers", draft.layers);
     return count;
+}
+
+static json_t *variant_schema(size_t index) {
+    return SCHEMA_OBJECT(common_keys, presets[index]->keys);
+}
+
+json_t *preset_schema(void) {
+    struct key key = name_key;
+    key.required = false; /* a table brings one of its own */
+    return schema_variants(&key, variant_schema);
 }

@@ -66,3 +66,6 @@ struct key_path draft_add_stack(const struct draft *draft, const char *stem, con
 /* The layers "embedding" and "features": a table's numbers beside its embedded ids. Returns the
  * name of the last. */
 const char *draft_add_features(const struct draft *draft, size_t width);
+
+/* The JSON Schema of a model by name; see base/schema.h. */
+json_t *preset_schema(void);

@@ -4,6 +4,7 @@
 #include <stdlib.h>
 
 #include "base/memory.h"
+#include "base/schema.h"
 #include "spec/patch.h"
 #include "spec/table_defaults.h"
 #include "spec/top_level.h"
@@ -261,4 +262,13 @@ void spec_free(struct spec *spec) {
     free(spec->stages);
     json_decref(spec->json);
     free(spec);
+}
+
+json_t *stage_spec_schema(void) {
+    json_t *stage = SCHEMA_OBJECT(stage_keys, patch_keys, rename_keys);
+    schema_refine(stage, "data", schema_ref("DataPatch"));
+    schema_refine(stage, "model", schema_ref("ModelPatch"));
+    schema_refine(stage, "optimizer", schema_ref("OptimizerPatch"));
+    schema_refine_items(stage, "rename", rename_schema());
+    return stage;
 }

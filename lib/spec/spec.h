@@ -41,3 +41,6 @@ struct spec *spec_new(const json_t *json, const struct extension *extensions, st
 struct spec *spec_new_for(const json_t *json, const struct extension *extensions,
                           const struct data_facts *facts, struct error *error);
 void spec_free(struct spec *spec);
+
+/* The JSON Schema of an item of `stages`; see base/schema.h. */
+json_t *stage_spec_schema(void);

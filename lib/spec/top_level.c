@@ -5,6 +5,7 @@
 
 #include "base/keys.h"
 #include "base/memory.h"
+#include "base/schema.h"
 #include "metrics/metric.h"
 
 enum {
@@ -75,6 +76,7 @@ bool top_level_read(struct job_spec *job, struct sections *sections, json_t *spe
                     struct error *error) {
     if (!json_is_object(spec))
         return fail(error, ERROR_BAD_SPEC, "a spec is a JSON object");
+    json_object_del(spec, "$schema"); /* it is for editors */
     *job = (struct job_spec){0};
     *sections = (struct sections){0};
     struct key_set sets[] = {{job_keys, job}, {section_keys, sections}};
@@ -85,4 +87,28 @@ bool top_level_read(struct job_spec *job, struct sections *sections, json_t *spe
 bool job_spec_read(struct job_spec *job, json_t *spec, struct error *error) {
     struct sections sections;
     return top_level_read(job, &sections, spec, error);
+}
+
+static json_t *labels_schema(void) {
+    json_t *labels = schema_map(
+        json_pack("{s:s, s:i}", "type", "string", "maxLength", TEXT_MAX_BYTES), LABELS_MAX);
+    json_object_set_new(
+        labels, "propertyNames",
+        json_pack("{s:s}", "pattern", key_path("^[^=]{1,%d}$", NAME_MAX_BYTES).text));
+    return labels;
+}
+
+json_t *top_level_schema(void) {
+    json_t *spec = SCHEMA_OBJECT(job_keys, section_keys);
+    schema_add(spec, "$schema", "where an editor finds this schema; the daemon drops it",
+               schema_type("string"));
+    schema_refine(spec, "labels", labels_schema());
+    schema_refine(spec, "data", schema_ref("Data"));
+    schema_refine(spec, "model", schema_ref("Model"));
+    schema_refine(spec, "loss", schema_ref("Loss"));
+    schema_refine_items(spec, "metrics", schema_ref("Metric"));
+    schema_refine(spec, "optimizer", schema_ref("Optimizer"));
+    schema_refine(spec, "trainer", schema_ref("Trainer"));
+    schema_refine_items(spec, "stages", schema_ref("Stage"));
+    return spec;
 }

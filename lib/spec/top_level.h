@@ -15,3 +15,6 @@ struct sections {
 
 bool top_level_read(struct job_spec *job, struct sections *sections, json_t *spec,
                     struct error *error);
+
+/* The JSON Schema of these keys; see base/schema.h. */
+json_t *top_level_schema(void);

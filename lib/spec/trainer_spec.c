@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "base/memory.h"
+#include "base/schema.h"
 #include "base/text.h"
 #include "optim/duration.h"
 
@@ -199,4 +200,19 @@ bool trainer_spec_choose_best(struct trainer_spec *trainer, const json_t *splits
         json_object_set_new(best, "goal", json_string(goal_names[goal]));
     }
     return true;
+}
+
+json_t *trainer_spec_schema(void) {
+    json_t *init = SCHEMA_OBJECT(init_keys, selection_keys);
+    schema_refine(init, "only", pattern_schema());
+    schema_refine_items(init, "rename", rename_schema());
+
+    json_t *trainer = SCHEMA_OBJECT(keys, part_keys);
+    schema_add(trainer, "train_percent", "refused: a run is no fraction of itself",
+               schema_type("null"));
+    schema_refine(trainer, "best", SCHEMA_OBJECT(best_keys));
+    schema_refine(trainer, "early_stopping", SCHEMA_OBJECT(early_stopping_keys));
+    schema_refine(trainer, "init_from", init);
+    schema_refine(trainer, "exports", schema_named(pattern_schema(), EXPORTS_MAX));
+    return trainer;
 }

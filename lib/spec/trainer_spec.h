@@ -58,3 +58,6 @@ void trainer_spec_done(struct trainer_spec *trainer);
  * their names, and one of the metrics. */
 bool trainer_spec_choose_best(struct trainer_spec *trainer, const json_t *splits,
                               const struct metric_list *metrics, struct error *error);
+
+/* The JSON Schema of the section; see base/schema.h. */
+json_t *trainer_spec_schema(void);

@@ -2,6 +2,9 @@
  * bind the next one. Any thread. */
 #include "data/csv/settings.h"
 
+#include "base/schema.h"
+
+#include <limits.h>
 #include <string.h>
 
 enum {
@@ -71,4 +74,12 @@ enum way style_way(const json_t *style, enum convention convention) {
         if (strcmp(name, way_name(convention, way)) == 0)
             return way;
     return WAY_UNKNOWN;
+}
+
+void csv_refine_schema(json_t *source) {
+    const struct key file = {.type = KEY_TEXT, .max = PATH_MAX};
+    schema_refine(
+        source, "path",
+        schema_either(schema_value(&file), schema_list(schema_value(&file), 1, FILES_MAX)));
+    schema_refine_items(source, "missing", schema_type("string"));
 }

@@ -46,3 +46,6 @@ bool csv_settings_check(const struct csv_settings *settings, const char *path, s
 const char *convention_name(enum convention convention);
 const char *way_name(enum convention convention, enum way way);
 enum way style_way(const json_t *style, enum convention convention);
+
+/* Completes the JSON Schema of an object with csv_keys; see base/schema.h. */
+void csv_refine_schema(json_t *source);

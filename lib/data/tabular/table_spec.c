@@ -6,6 +6,7 @@
 
 #include "base/json.h"
 #include "base/memory.h"
+#include "base/schema.h"
 #include "base/text.h"
 #include "data/text/language.h"
 
@@ -68,13 +69,14 @@ static const struct key text_keys[] = {
     {0},
 };
 
+static const struct key *const options[FEATURE_IGNORED + 1] = {
+    [FEATURE_NUMERIC] = number_keys,
+    [FEATURE_DATE] = number_keys,
+    [FEATURE_CATEGORICAL] = category_keys,
+    [FEATURE_TEXT] = text_keys,
+};
+
 static bool read_column(struct column_spec *column, json_t *value, struct error *error) {
-    static const struct key *const options[FEATURE_IGNORED + 1] = {
-        [FEATURE_NUMERIC] = number_keys,
-        [FEATURE_DATE] = number_keys,
-        [FEATURE_CATEGORICAL] = category_keys,
-        [FEATURE_TEXT] = text_keys,
-    };
     const char *path = column->path.text;
     int type;
     if (!keys_read_type(value, path, &type_key, &type, error))
@@ -90,18 +92,21 @@ static bool read_column(struct column_spec *column, json_t *value, struct error 
                     "a hashed column has no vocabulary for min_count or max_words to limit");
 }
 
+static const char *const weighting_names[] = {"balanced", NULL};
+static const struct key weighting_key = {.type = KEY_CHOICE, .choices = weighting_names};
+static const struct key weight_key = {.type = KEY_NUMBER, .max = 1e9};
+
 static bool check_class_weights(const struct table_spec *spec, struct error *error) {
-    static const char *const names[] = {"balanced", NULL};
     json_t *weights = spec->class_weights, *value;
     const char *label;
     int choice;
     if (weights && !json_is_object(weights))
         return keys_read_value(weights, key_path("%s.class_weights", spec->path.text).text,
-                               &(struct key){.type = KEY_CHOICE, .choices = names}, &choice, error);
+                               &weighting_key, &choice, error);
     json_object_foreach(weights, label, value) {
         double weight;
         if (!keys_read_value(value, key_path("%s.class_weights.%s", spec->path.text, label).text,
-                             &(struct key){.type = KEY_NUMBER, .max = 1e9}, &weight, error))
+                             &weight_key, &weight, error))
             return false;
     }
     return true;
@@ -179,4 +184,21 @@ bool table_spec_find_class(const struct table_spec *spec, const char *key, const
     }
     free(text);
     return best > 0;
+}
+
+static json_t *variant_schema(size_t index) {
+    return SCHEMA_OBJECT(common_keys, options[index]);
+}
+
+json_t *column_spec_schema(void) {
+    return schema_name_or_variants(&type_key, variant_schema);
+}
+
+void table_spec_refine_schema(json_t *data) {
+    schema_refine(data, "columns", schema_map(schema_ref("Column"), TABLE_COLUMNS_MAX));
+    schema_refine(data, "positive_label",
+                  json_pack("{s:[ssss]}", "type", "string", "number", "boolean", "null"));
+    schema_refine(data, "class_weights",
+                  schema_either(schema_value(&weighting_key),
+                                schema_map(schema_value(&weight_key), SIZE_MAX)));
 }

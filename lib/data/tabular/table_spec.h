@@ -52,3 +52,8 @@ const struct column_spec *table_spec_column(const struct table_spec *spec,
 bool table_spec_find_class(const struct table_spec *spec, const char *key, const json_t *label,
                            const json_t *labels, const json_t *values, size_t *index,
                            struct error *error);
+
+/* The JSON Schema of a column's type; see base/schema.h. */
+json_t *column_spec_schema(void);
+/* Completes that of an object with table_keys. */
+void table_spec_refine_schema(json_t *data);

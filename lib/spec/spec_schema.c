@@ -1,0 +1,52 @@
+/* Gathers the modules' schemas under the names by which they refer to each other. Any thread. */
+#include "spec/spec_schema.h"
+
+#include "base/memory.h"
+#include "base/schema.h"
+#include "optim/groups.h"
+#include "optim/schedule.h"
+#include "spec/preset.h"
+#include "spec/spec.h"
+#include "spec/top_level.h"
+
+static json_t *model_schema(void) {
+    json_t *schema = preset_schema();
+    json_array_insert_new(json_object_get(schema, "anyOf"), 0, graph_schema());
+    return schema;
+}
+
+static const struct {
+    const char *name;
+    json_t *(*schema)(void);
+    bool patched; /* a stage can change a part of it */
+} definitions[] = {
+    {"Data", data_spec_schema, true},
+    {"Source", source_schema, true},
+    {"Column", column_spec_schema, true},
+    {"Model", model_schema, true},
+    {"Layer", graph_layer_schema},
+    {"Loss", loss_schema},
+    {"Metric", metric_schema},
+    {"Optimizer", optimizer_schema, true},
+    {"Schedule", schedule_schema, true},
+    {"Group", group_schema},
+    {"Trainer", trainer_spec_schema},
+    {"Stage", stage_spec_schema},
+};
+
+json_t *spec_schema(void) {
+    json_t *parts = json_object();
+    for (size_t i = 0; i < COUNT_OF(definitions); i++) {
+        json_t *part = definitions[i].schema();
+        json_object_set_new(parts, definitions[i].name, part);
+        if (definitions[i].patched)
+            json_object_set_new(parts, key_path("%sPatch", definitions[i].name).text,
+                                schema_patch(part));
+    }
+    json_t *schema =
+        json_pack("{s:s, s:s}", "$schema", "https://json-schema.org/draft/2020-12/schema", "title",
+                  "traind job");
+    json_object_update_new(schema, top_level_schema());
+    json_object_set_new(schema, "$defs", parts);
+    return schema;
+}
