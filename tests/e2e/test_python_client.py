@@ -322,6 +322,13 @@ def test_a_folders_token_goes_with_its_address_only(shared_daemon, monkeypatch):
     assert raised(traind.Error, traind.Client().jobs).status == 401
 
 
+def test_the_token_variable_serves_a_url_unless_it_is_anothers(shared_daemon, tiny, monkeypatch):
+    monkeypatch.setenv("TRAIND_TOKEN", shared_daemon.token)
+    assert traind.Client(shared_daemon.url).job(tiny) == tiny
+    monkeypatch.setenv("TRAIND_URL", f"{shared_daemon.url}/another")
+    assert raised(traind.Error, traind.Client(shared_daemon.url).jobs).status == 401
+
+
 def test_the_read_only_token_is_the_second_choice(shared_daemon, tiny):
     os.mkdir("state")
     for name in "address", "token.readonly":

@@ -76,6 +76,8 @@ def find(
     if sum(map(bool, (url, socket, state_dir))) > 1:
         raise ValueError("give only one of url, socket and state_dir")
     variable = os.environ.get
+    if url and (variable("TRAIND_URL") or url) == url:  # else the token is another daemon's
+        token = token or variable("TRAIND_TOKEN")
     if locator := (
         named(url, token, socket, state_dir)
         or named(variable("TRAIND_URL"), token or variable("TRAIND_TOKEN"), None, None)
