@@ -89,6 +89,7 @@ static void set_destination(const struct client *client, const struct route *rou
     char *url = text_new("%s%s", client->endpoint.url, route->text);
     curl_easy_setopt(curl, CURLOPT_URL, url);
     free(url);
+    curl_easy_setopt(curl, CURLOPT_PATH_AS_IS, 1L); /* the daemon judges a name such as ".." */
     curl_easy_setopt(curl, CURLOPT_UNIX_SOCKET_PATH, client->endpoint.socket);
     if (endpoint_is_local(&client->endpoint))
         curl_easy_setopt(curl, CURLOPT_PROXY, "");
@@ -168,11 +169,15 @@ static bool perform(struct client *client, const struct request *request, struct
     return code == CURLE_OK || fail_transfer(client, code, error);
 }
 
-static bool send_once(struct client *client, const struct request *request, json_t **answer,
-                      struct error *error) {
+static void set_outcome(struct client *client, enum status status) {
     json_decref(client->refusal);
     client->refusal = NULL;
-    client->status = STATUS_OK;
+    client->status = status;
+}
+
+static bool send_once(struct client *client, const struct request *request, json_t **answer,
+                      struct error *error) {
+    set_outcome(client, STATUS_OK);
     char *text = NULL;
     size_t size = 0;
     struct transfer transfer = {client->curl, request->sink, open_memstream(&text, &size)};
@@ -208,7 +213,9 @@ bool client_send(struct client *client, const struct request *request, json_t **
     double deadline = clock_monotonic() + request->reconnect_seconds;
     while (is_away(client) && clock_monotonic() < deadline) {
         usleep(RETRY_MICROSECONDS);
-        if (endpoint_refresh(&client->endpoint, error) && send_once(client, request, answer, error))
+        if (!endpoint_refresh(&client->endpoint, error))
+            set_outcome(client, STATUS_UNREACHABLE);
+        else if (send_once(client, request, answer, error))
             return true;
     }
     return false;

@@ -193,9 +193,13 @@ static void show_event(const struct call *call, const json_t *event) {
     json_t *rest = json_deep_copy(event);
     for (size_t i = 0; i < COUNT_OF(shown); i++)
         json_object_del(rest, shown[i]);
+    /* A lone field needs no name. */
+    const json_t *lone =
+        json_object_size(rest) == 1 ? json_object_iter_value(json_object_iter(rest)) : NULL;
+    const struct phrase detail =
+        strcmp(type, "state") == 0 ? job_state(event) : phrase_of(lone ? lone : rest);
     say("%s %9s  %s%s%s", phrase_time(member_number(event, "time")).text,
-        phrase_member(event, "step").text, type, json_object_size(rest) ? ": " : "",
-        phrase_of(rest).text);
+        phrase_member(event, "step").text, type, json_object_size(rest) ? ": " : "", detail.text);
     json_decref(rest);
 }
 

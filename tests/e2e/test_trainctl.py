@@ -94,6 +94,7 @@ def test_from_a_table_to_predictions(ctl, shared_daemon):
         rows = [(i % 17, "xyz"[i % 3], LABELS[i % 17 > 8]) for i in range(200)]
         csv.writer(file).writerows([("months", "plan", "left"), *rows])
     assert ctl("upload", "churn.csv").stdout == "upload:churn.csv\n"
+    assert "name of an upload" in ctl("upload", "churn.csv", "..", status=REFUSED).stderr
     job = ["submit", "-s", "data.train.path=upload:churn.csv", "-s", "data.target=left"]
     job += ["-s", "name=churn", "-s", "trainer.train_steps=10"]
 
@@ -223,6 +224,7 @@ def test_reading_a_job(ctl, shared_daemon, tiny):
     lines = ctl("events", "tiny", "--json").stdout.splitlines()
     assert [json.loads(line) for line in lines] == shared_daemon.events(tiny)
     assert ctl("events", "tiny", "--type", "eval").stdout.count("eval: ") == 2
+    assert " state: succeeded\n" in ctl("events", "tiny").stdout
 
 
 def test_a_shared_prefix_is_refused_and_a_shared_name_means_the_newest(daemon, tmp_path):
