@@ -1,0 +1,163 @@
+"""The manual's specs and commands work as they are printed, and its links lead somewhere."""
+
+import json
+import os
+import re
+import subprocess
+from pathlib import Path
+
+import numpy as np
+import pytest
+from PIL import Image
+
+from files import save_npy
+from harness import BIN_DIR, REPOSITORY, patched
+from tables import csv_text, customers, save_csv, without
+
+PAGES = [REPOSITORY / "README.md", *sorted((REPOSITORY / "docs").glob("*.md"))]
+DATASETS = Path("/usr/share/datasets")
+CHURN = without(customers(200), "spend")
+RATINGS = [
+    {"user": user, "item": item, "rating": (user + item) % 9 / 2, "time": at}
+    for user in range(20)
+    for at, item in enumerate(np.roll([1, 260, 1196, 7, 8, 9], user))
+]
+
+
+def blocks(page, language):
+    return re.findall(rf"^```{language}\n(.*?)^```", page.read_text(), re.S | re.M)
+
+
+def whole_specs():
+    for page in PAGES:
+        for block in blocks(page, "json"):
+            if re.match(r"\{.*\"train\": \{", block, re.S):
+                yield pytest.param(block, id=page.stem)
+
+
+@pytest.fixture
+def daemon(start_daemon):
+    """Its data root has a made-up file for each that the manual names."""
+    daemon = start_daemon(data_roots=[DATASETS] * DATASETS.exists())
+    root, random = daemon.data_root, np.random.default_rng(0)
+    for folder in "digits", "shakespeare", "pets/cat", "pets/dog":
+        (root / folder).mkdir(parents=True)
+    arrays = save_npy(daemon, "digits", random.random((50, 8, 8)), np.arange(50) % 10)
+    (root / arrays["inputs"]).rename(root / "digits" / "x.npy")
+    (root / arrays["labels"]).rename(root / "digits" / "y.npy")
+    (root / "shakespeare" / "input.txt").write_text("To train, or not to train.\n" * 200)
+    for i in range(20):
+        Image.fromarray(random.integers(0, 255, (9, 9, 3), np.uint8)).save(
+            root / "pets" / ("cat", "dog")[i % 2] / f"{i}.jpg"
+        )
+    save_csv(daemon, "ratings.csv", RATINGS)
+    save_csv(
+        daemon,
+        "reviews.csv",
+        [{"review": f"worth {i} coins", "stars": 1 + i % 5} for i in range(40)],
+    )
+    for name in "sales-2023.csv.gz", "sales-2024.tsv":
+        save_csv(
+            daemon, name, [{"day": f"01/0{1 + i % 9}/2024", "returned": i % 2} for i in range(30)]
+        )
+    return daemon
+
+
+def shortened(block):
+    return patched(json.loads(block), {"trainer": {"train_epochs": None, "train_steps": 2}})
+
+
+@pytest.mark.parametrize("block", list(whole_specs()))
+def test_a_spec_trains(daemon, block):
+    assert daemon.run(shortened(block))["step"] == 2
+
+
+def shell(daemon, script, **variables):
+    """Runs commands beside the daemon's state folder, with trainctl at hand. Any refusal fails."""
+    folder = daemon.state_dir.parent
+    (folder / "churn.csv").write_text(csv_text(CHURN))
+    for name in "new.csv", "new-customers.csv":
+        (folder / name).write_text(csv_text(without(CHURN[:3], "churned")))
+    (folder / "job.json").write_text(
+        json.dumps({"data": {"train": save_csv(daemon, "t.csv", CHURN), "target": "churned"}})
+    )
+    for name, target in (
+        ("examples", REPOSITORY / "examples"),
+        ("cat.jpg", daemon.data_root / "pets/cat/0.jpg"),
+    ):
+        if not (folder / name).exists():
+            (folder / name).symlink_to(target)
+    variables |= {"url": daemon.url, "auth": f"Authorization: Bearer {daemon.token}"}
+    variables |= {name.upper(): value for name, value in variables.items()}
+    strict = 'set -euo pipefail\ncurl() { command curl -sS --noproxy "*" --fail-with-body "$@"; }\n'
+    env = os.environ | variables | {"PATH": f"{BIN_DIR}:{os.environ['PATH']}"}
+    result = subprocess.run(
+        ["bash", "-c", strict + script],
+        cwd=folder,
+        env=env,
+        capture_output=True,
+        text=True,
+        check=False,
+    )
+    assert result.returncode == 0, result.stdout[-2000:] + result.stderr
+    assert all(job["state"] == "succeeded" for job in daemon.rows("/v1/jobs"))
+    return result.stdout
+
+
+def requests_of(name):
+    """A page's commands, but for those that build, test or start the daemon."""
+    lines = "".join(blocks(REPOSITORY / name, "sh")).splitlines()
+    return "\n".join(
+        line for line in lines if not re.match(r"scripts/|cmake |build/bin/traind ", line)
+    ).replace("build/bin/", "")
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(not (DATASETS / "fashion-mnist").exists(), reason="needs dataset-fashion-mnist")
+@pytest.mark.parametrize("page", ["README.md", "docs/first-job.md"])
+def test_a_walk_through(daemon, page):
+    assert '"probabilities"' in shell(daemon, requests_of(page))
+    assert len(daemon.rows("/v1/jobs")) >= 2
+
+
+def test_the_commands_for_tables(daemon):
+    assert shell(daemon, requests_of("docs/tables.md")).count('"probabilities"') == 3
+
+
+def test_the_commands_of_the_api(daemon):
+    # The page leaves it to the reader to take the id from the answer.
+    script = requests_of("docs/api.md").replace("# submit;", "| jq -r .id >id; ID=$(cat id) #")
+    assert shell(daemon, script).count('"probabilities"') == 4
+    assert len(list(daemon.state_dir.parent.glob("*.onnx"))) == 1
+
+
+@pytest.mark.parametrize(("name", "answer"), [("images", '"label"'), ("recommending", '"items"')])
+def test_the_predictions_of_a_page(daemon, name, answer):
+    job = daemon.run(shortened(blocks(REPOSITORY / "docs" / f"{name}.md", "json")[0]))
+    assert answer in shell(daemon, requests_of(f"docs/{name}.md"), id=job["id"])
+
+
+def test_the_keys_for_other_trainers_are_documented():
+    text = {page.stem: page.read_text() for page in PAGES}
+    keys = re.findall(r"`(?:trainer|optimizer|data)\.(\w+)", text["other-trainers"])
+    assert len(keys) > 20
+    for key in keys:
+        stem = re.sub(r"_(steps|epochs)$", "_", key)
+        assert re.search(f'[`"]{stem}', text["spec"] + text["optimizers"]), key
+
+
+def anchors(page):
+    prose = re.sub(r"^```.*?^```", "", page.read_text(), flags=re.S | re.M)
+    return {
+        re.sub(r"[^\w\- ]", "", title).lower().replace(" ", "-")
+        for title in re.findall(r"^#+ (.*)", prose, re.M)
+    }
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
+def test_links_lead_somewhere(page):
+    for path, anchor in re.findall(r"\]\((?!https?:)([^)#\s]*)#?([^)\s]*)\)", page.read_text()):
+        target = page.parent / path if path else page
+        assert target.exists(), path
+        assert not anchor or anchor in anchors(target), f"{path}#{anchor}"
+    assert page.stem == "README" or f"(docs/{page.name})" in PAGES[0].read_text()
