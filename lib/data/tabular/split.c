@@ -61,7 +61,7 @@ static bool draw_at_random(struct split *split, const struct table *table,
         if (!row_set_has(&split->kept, row))
             continue;
         struct stratum *stratum = &strata[ranks[classes ? cell_class(table, classes, row) : 0] - 1];
-        if (random_bits(stream, row) % stratum->left-- < stratum->wanted) {
+        if (random_bits(stream, row) % size_max(stratum->left--, 1) < stratum->wanted) {
             stratum->wanted--;
             hold_out(split, row);
         }
