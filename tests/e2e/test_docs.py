@@ -4,6 +4,7 @@ import json
 import os
 import re
 import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -88,7 +89,9 @@ def shell(daemon, script, **variables):
         if not (folder / name).exists():
             (folder / name).symlink_to(target)
     variables |= {"url": daemon.url, "auth": f"Authorization: Bearer {daemon.token}"}
-    variables |= {name.upper(): value for name, value in variables.items()}
+    variables |= {
+        name.upper(): variables[name] for name in ("url", "auth", "id") if name in variables
+    }
     strict = 'set -euo pipefail\ncurl() { command curl -sS --noproxy "*" --fail-with-body "$@"; }\n'
     env = os.environ | variables | {"PATH": f"{BIN_DIR}:{os.environ['PATH']}"}
     result = subprocess.run(
@@ -114,14 +117,33 @@ def requests_of(name):
 
 @pytest.mark.slow
 @pytest.mark.skipif(not (DATASETS / "fashion-mnist").exists(), reason="needs dataset-fashion-mnist")
-@pytest.mark.parametrize("page", ["README.md", "docs/first-job.md"])
-def test_a_walk_through(daemon, page):
-    assert '"probabilities"' in shell(daemon, requests_of(page))
+@pytest.mark.parametrize(
+    ("page", "answer"), [("README.md", "p(yes)"), ("docs/first-job.md", '"probabilities"')]
+)
+def test_a_walk_through(daemon, page, answer):
+    assert answer in shell(daemon, requests_of(page))
     assert len(daemon.rows("/v1/jobs")) >= 2
 
 
 def test_the_commands_for_tables(daemon):
     assert shell(daemon, requests_of("docs/tables.md")).count('"probabilities"') == 3
+
+
+def test_the_commands_of_trainctl(daemon):
+    shell(daemon, blocks(REPOSITORY / "docs" / "trainctl.md", "sh")[0])
+    assert len((daemon.state_dir.parent / "scores.csv").read_text().splitlines()) == 4
+
+
+def test_the_program_for_the_python_client(daemon):
+    program = blocks(REPOSITORY / "docs" / "python.md", "python")[0]
+    path = os.pathsep.join(
+        str(init.parents[1])
+        for init in (REPOSITORY / "clients" / "python").glob("**/traind/__init__.py")
+    )
+    script = 'PYTHONPATH="$path" "$python" -c "$program"'
+    assert "'probabilities'" in shell(
+        daemon, script, path=path, python=sys.executable, program=program
+    )
 
 
 def test_the_commands_of_the_api(daemon):
