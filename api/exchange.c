@@ -78,9 +78,10 @@ static enum MHD_Result send_reply(struct request *request) {
 
     unsigned status = reply->status;
     prometheus_count(request, status);
-    /* Anybody can get a short reply, token or not, and must not hold a place by never reading it.
-     */
-    if (reply->flow == FLOW_WHOLE && reply->size_bytes <= SHORT_REPLY_BYTES)
+    /* Anybody can get a short or a public reply, token or not, and must not hold a place by never
+     * reading it. */
+    if (reply->flow == FLOW_WHOLE &&
+        (request->for_anyone || reply->size_bytes <= SHORT_REPLY_BYTES))
         client_await(client_of(request->connection));
     if (reply->flow == FLOW_WHOLE)
         *reply = (struct reply){0}; /* the response owns the body now */

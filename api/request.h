@@ -50,6 +50,7 @@ struct request {
     struct api *api;
     struct MHD_Connection *connection;
     bool local;                 /* it came through a Unix socket */
+    bool for_anyone;            /* its route needs no token */
     bool read_only;             /* it came with the read-only token */
     double received_at;         /* for a stream, when its last piece went out */
     const char *method, *route; /* as in the route table, or NULL */

@@ -111,6 +111,7 @@ void route_request(struct request *request, const char *method, const char *path
     const struct route *route = find_route(request, method, path, allowed, sizeof allowed);
     request->method = route ? route->method : NULL;
     request->route = route ? route->pattern : NULL;
+    request->for_anyone = route && route->access == ACCESS_NONE;
     if (!auth_check(request, route ? route->access : ACCESS_READ))
         return;
     if (route) {
