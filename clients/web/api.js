@@ -16,13 +16,15 @@ export async function call(method, path, { query = {}, body, headers = {} } = {}
   const url = new URL(path, document.baseURI);
   for (const [name, value] of Object.entries(query))
     if (value !== undefined && value !== "") url.searchParams.set(name, value);
-  if (hasToken()) headers.Authorization = `Bearer ${sessionStorage.getItem(TOKEN)}`;
+  const token = sessionStorage.getItem(TOKEN);
+  if (token) headers.Authorization = `Bearer ${token}`;
 
   const response = await fetch(url, { method, body, headers }).catch(() => null);
   connection.dispatchEvent(new Event(response ? "reachable" : "unreachable"));
   if (!response) throw failure("The daemon does not answer.", { status: 0 });
   if (response.ok) return response;
-  if (response.status === 401) connection.dispatchEvent(new Event("signedout"));
+  if (response.status === 401 && token === sessionStorage.getItem(TOKEN))
+    connection.dispatchEvent(new Event("signedout"));
   const { error } = await response.json().catch(() => ({}));
   throw failure(error?.message ?? `The answer was ${response.status}.`, {
     status: response.status,
@@ -50,17 +52,18 @@ export async function rows(path) {
 }
 
 /** A link cannot carry the token, so the file passes through the page. */
-export async function download(path, query, fallbackName) {
+export async function download(path, query) {
   const response = await call("GET", path, { query });
   const link = document.createElement("a");
-  link.download = /filename="(.*)"/.exec(response.headers.get("Content-Disposition"))?.[1] ?? fallbackName;
+  link.download = /filename="(.*)"/.exec(response.headers.get("Content-Disposition"))[1];
   link.href = URL.createObjectURL(await response.blob());
   link.click();
   setTimeout(() => URL.revokeObjectURL(link.href), 60_000);
 }
 
 /** Calls `refresh` again and again, never twice at once, until `signal` aborts or it returns true.
- * It rests while the tab is hidden, and longer after a slow call. Returns a function that ends a rest. */
+ * It rests while the tab is hidden, and longer after a slow call. Returns a function that ends
+ * a rest. */
 export function poll(signal, refresh, onError) {
   let wake = () => {};
   let hurried = false;

@@ -16,7 +16,8 @@ function flatten(value, path = "", leaves = new Map()) {
   if (Array.isArray(value) && value.some(isObject))
     value.forEach((item, at) => flatten(item, `${path}[${at}]`, leaves));
   else if (isObject(value) && !Array.isArray(value))
-    for (const [key, item] of Object.entries(value)) flatten(item, path ? `${path}.${key}` : key, leaves);
+    for (const [key, item] of Object.entries(value))
+      flatten(item, path ? `${path}.${key}` : key, leaves);
   else leaves.set(path, JSON.stringify(value));
   return leaves;
 }
@@ -24,29 +25,57 @@ function flatten(value, path = "", leaves = new Map()) {
 function differences(jobs) {
   const specs = jobs.map((job) => flatten(job.spec));
   const paths = [...new Set(specs.flatMap((spec) => [...spec.keys()]))]
-    .filter((path) => path !== "name" && specs.some((spec) => spec.get(path) !== specs[0].get(path)))
+    .filter(
+      (path) => path !== "name" && specs.some((spec) => spec.get(path) !== specs[0].get(path)),
+    )
     .sort((a, b) => a.localeCompare(b, "en", { numeric: true }));
-  const cells = (path) => [h("code", path), ...specs.map((spec) => h("code", spec.get(path) ?? "–"))];
-  return card("Differences between the specs", paths.length
-    ? table(["Key", ...jobs.map(tinted)], paths.map(cells))
-    : h("p.muted", "The specs are the same."));
+  const cells = (path) => [
+    h("code", path),
+    ...specs.map((spec) => h("code", spec.get(path) ?? "–")),
+  ];
+  return card(
+    "Differences between the specs",
+    paths.length
+      ? table(["Key", ...jobs.map(tinted)], paths.map(cells))
+      : h("p.muted", "The specs are the same."),
+  );
 }
 
 function results(jobs) {
-  const scores = jobs.map((job) => new Map(Object.entries(job.metrics).flatMap(([split, values]) =>
-    Object.entries(values)
-      .filter(([name]) => (split === "train" ? name === "loss" : name !== "examples"))
-      .map(([name, value]) => [`${split}/${name}`, value]))));
+  const scores = jobs.map(
+    (job) =>
+      new Map(
+        Object.entries(job.metrics).flatMap(([split, values]) =>
+          Object.entries(values)
+            .filter(([name]) => (split === "train" ? name === "loss" : name !== "examples"))
+            .map(([name, value]) => [`${split}/${name}`, value]),
+        ),
+      ),
+  );
   const names = [...new Set(scores.flatMap((score) => [...score.keys()]))];
-  const cells = (job, at) =>
-    [tinted(job, at), badge(job.state), progress(job), ...names.map((name) => format.number(scores[at].get(name)))];
-  return h("section.card", { "aria-label": "Results" },
-    table(["Job", "State", ["Progress", "progress.wide"], ...names.map((name) => [name, "number"])], jobs.map(cells)));
+  const cells = (job, at) => [
+    tinted(job, at),
+    badge(job.state),
+    progress(job),
+    ...names.map((name) => format.number(scores[at].get(name))),
+  ];
+  return h(
+    "section.card",
+    { "aria-label": "Results" },
+    table(
+      ["Job", "State", ["Progress", "progress.wide"], ...names.map((name) => [name, "number"])],
+      jobs.map(cells),
+    ),
+  );
 }
 
 const seriesOf = ({ job, rows }, tint) =>
-  [...pointsBySplit(rows)].map(([split, metrics]) =>
-    ({ label: `${format.nameOf(job)} ${split}`, tint, dashed: split === "train", metrics }));
+  [...pointsBySplit(rows)].map(([split, metrics]) => ({
+    label: `${format.nameOf(job)} ${split}`,
+    tint,
+    dashed: split === "train",
+    metrics,
+  }));
 
 export function showComparison(root, { argument, signal }) {
   const ids = argument.split(",").slice(0, MOST_COMPARED);
@@ -58,7 +87,10 @@ export function showComparison(root, { argument, signal }) {
   async function read(id, at) {
     if (runs[at]?.job.done) return runs[at];
     const job = await api.get(api.jobPath(id));
-    return { job, rows: (await api.get(api.jobPath(id, "metrics"), { max_points: MOST_POINTS })).data };
+    return {
+      job,
+      rows: (await api.get(api.jobPath(id, "metrics"), { max_points: MOST_POINTS })).data,
+    };
   }
 
   async function refresh() {

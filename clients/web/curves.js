@@ -51,10 +51,23 @@ const marksPlugin = (marks) => ({
   },
 });
 
+/** Chart.js would put a constant, such as a learning rate of 0.001, on an axis from -1 to 1. */
+function fitConstant(scale) {
+  const { min, max } = scale.getMinMax(true);
+  if (min === max && min > 0) [scale.min, scale.max] = [min * 0.9, max * 1.1];
+}
+
 function options(logarithmic) {
   const axis = (maxTicksLimit, more) => ({
     grid: { color: color("grid"), drawBorder: false, tickLength: 0 },
-    ticks: { color: color("muted"), padding: 8, maxRotation: 0, maxTicksLimit, callback: format.number, ...more },
+    ticks: {
+      color: color("muted"),
+      padding: 8,
+      maxRotation: 0,
+      maxTicksLimit,
+      callback: format.number,
+      ...more,
+    },
   });
   return {
     animation: false,
@@ -63,7 +76,7 @@ function options(logarithmic) {
     interaction: { mode: "nearest", axis: "x", intersect: false },
     scales: {
       x: { type: "linear", min: 0, ...axis(7, { precision: 0 }) },
-      y: { type: logarithmic ? "logarithmic" : "linear", ...axis(6) },
+      y: { type: logarithmic ? "logarithmic" : "linear", afterDataLimits: fitConstant, ...axis(8) },
     },
     plugins: {
       legend: { display: false },
@@ -98,8 +111,12 @@ export class Curves {
   #grid = h("div.charts");
   #logarithmic = h("input", { type: "checkbox", onchange: () => this.#draw() });
   #controls = h("label.toggle", { hidden: true }, this.#logarithmic, "Log scale");
-  element = h("section.card", { "aria-label": "Curves" },
-    h("div.card-top", h("h2", "Curves"), this.#legend, this.#controls), this.#grid);
+  element = h(
+    "section.card",
+    { "aria-label": "Curves" },
+    h("div.card-top", h("h2", "Curves"), this.#legend, this.#controls),
+    this.#grid,
+  );
 
   constructor(signal) {
     addEventListener("themechange", () => this.#draw(), { signal });
@@ -128,7 +145,14 @@ export class Curves {
   #add(name) {
     const canvas = h("canvas", { role: "img", "aria-label": `${format.words(name)} by step` });
     this.#grid.append(h("figure", h("figcaption", format.words(name)), h("div.plot", canvas)));
-    this.#charts.set(name, new Chart(canvas, { type: "line", options: options(false), plugins: [marksPlugin(() => this.#marks)] }));
+    this.#charts.set(
+      name,
+      new Chart(canvas, {
+        type: "line",
+        options: options(false),
+        plugins: [marksPlugin(() => this.#marks)],
+      }),
+    );
   }
 
   #draw() {
@@ -140,11 +164,18 @@ export class Curves {
     this.#controls.hidden = !names.length;
     this.#legend.replaceChildren(...(names.length ? this.#keys() : []));
     if (!names.length)
-      this.#grid.append(h("p.muted", globalThis.Chart
-        ? "No metrics have been written."
-        : "Charts are missing: traind was built without Chart.js. Install libjs-chart.js and build again."));
+      this.#grid.append(
+        h(
+          "p.muted",
+          globalThis.Chart
+            ? "No metrics have been written."
+            : "Charts are missing: traind was built without Chart.js (libjs-chart.js).",
+        ),
+      );
     for (const [name, chart] of this.#charts) {
-      chart.data.datasets = this.#series.filter((one) => one.metrics.has(name)).map((one) => dataset(one, name));
+      chart.data.datasets = this.#series
+        .filter((one) => one.metrics.has(name))
+        .map((one) => dataset(one, name));
       chart.options = options(this.#logarithmic.checked);
       chart.update();
     }
@@ -153,7 +184,9 @@ export class Curves {
   #keys() {
     const kinds = new Set(this.#marks.map((mark) => mark.kind));
     return [
-      ...this.#series.map(({ label, tint, dashed }) => h(`span.key.series-${tint % 8}${dashed ? ".dashed" : ""}`, label)),
+      ...this.#series.map(({ label, tint, dashed }) =>
+        h(`span.key.series-${tint % 8}${dashed ? ".dashed" : ""}`, label),
+      ),
       ...[...kinds].map((kind) => h(`span.key.mark.${kind}`, kind)),
     ];
   }

@@ -1,7 +1,9 @@
 // Making and updating elements. Strings only ever become text, never markup.
 
 const present = (children) =>
-  children.flat(Infinity).filter((child) => child !== null && child !== undefined && child !== false);
+  children
+    .flat(Infinity)
+    .filter((child) => child !== null && child !== undefined && child !== false);
 
 /** h("td.number", {title: "..."}, child, ...). The attributes are optional; on* are handlers. */
 export function h(selector, ...children) {

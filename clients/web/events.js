@@ -10,8 +10,14 @@ const ROUTINE = ["loop_begin", "loop_end", "epoch_begin", "epoch_end"];
 const TONES = { warning: "paused", checkpoint_skipped: "paused", rollback: "failed" };
 
 const DETAILS = {
-  state: (event) => [event.state, event.reason && format.words(event.reason), event.attempt > 1 && `attempt ${event.attempt}`]
-    .filter(Boolean).join(" · "),
+  state: (event) =>
+    [
+      event.state,
+      event.reason && format.words(event.reason),
+      event.attempt > 1 && `attempt ${event.attempt}`,
+    ]
+      .filter(Boolean)
+      .join(" · "),
   train_begin: (event) => `${format.count(event.total_steps)} steps in all`,
   stage: (event) => `stage ${event.stage + 1} begins`,
   eval: (event) => `${event.split}: ${format.metrics(event.metrics)}`,
@@ -19,7 +25,8 @@ const DETAILS = {
   rollback: (event) => `${format.count(event.rows)} metrics rows withdrawn`,
 };
 
-const details = (event) => DETAILS[event.type]?.(event) ?? event.message ?? format.metrics(event.metrics);
+const details = (event) =>
+  DETAILS[event.type]?.(event) ?? event.message ?? format.metrics(event.metrics);
 
 const newest = (rows) => rows.slice(-SHOWN).reverse();
 
@@ -55,19 +62,38 @@ export class EventLog {
       badge(format.words(event.type), TONES[event.type] ?? "plain"),
       details(event),
     ];
-    return card("Events",
-      table([["Time", "when.wide"], ["Step", "number"], "Event", ["Details", "text"]], shown.map(cells), shown.map((event) => event.seq)),
-      leftOut(this.#events));
+    return card(
+      "Events",
+      table(
+        [["Time", "when.wide"], ["Step", "number"], "Event", ["Details", "text"]],
+        shown.map(cells),
+        shown.map((event) => event.seq),
+      ),
+      leftOut(this.#events),
+    );
   }
 
   /** An evaluator's record: a row for each set that a checkpoint was scored on, or for its skip. */
   record(job) {
     const all = this.#of("eval", "checkpoint_skipped");
-    const cells = (event) => event.type === "eval"
-      ? [format.count(event.step), [badge("scored", "succeeded"), event.step === job.best?.step && badge("best")], details(event)]
-      : [format.count(event.step), badge("skipped", "paused"), `${format.words(event.reason)}: ${event.message}`];
-    return card("Checkpoints seen",
-      all.length ? table([["Step", "number"], "Outcome", ["Details", "text"]], newest(all).map(cells)) : h("p.muted", "None."),
-      leftOut(all));
+    const cells = (event) =>
+      event.type === "eval"
+        ? [
+            format.count(event.step),
+            [badge("scored", "succeeded"), event.step === job.best?.step && badge("best")],
+            details(event),
+          ]
+        : [
+            format.count(event.step),
+            badge("skipped", "paused"),
+            `${format.words(event.reason)}: ${event.message}`,
+          ];
+    return card(
+      "Checkpoints seen",
+      all.length
+        ? table([["Step", "number"], "Outcome", ["Details", "text"]], newest(all).map(cells))
+        : h("p.muted", "None."),
+      leftOut(all),
+    );
   }
 }

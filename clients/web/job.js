@@ -12,23 +12,41 @@ const CHECKPOINTS_SHOWN = 200;
 
 function controls(job, hurry) {
   const order = (verb) => async () => {
-    if (verb === "cancel" && !confirm(`Cancel ${format.nameOf(job)}? It cannot be resumed.`)) return;
+    if (verb === "cancel" && !confirm(`Cancel ${format.nameOf(job)}? It cannot be resumed.`))
+      return;
     await api.call("POST", api.jobPath(job.id, verb));
     hurry();
   };
   return [
-    job.state === "paused" ? button("Resume", order("resume"), "button.primary") : button("Pause", order("pause")),
+    job.state === "paused"
+      ? button("Resume", order("resume"), "button.primary")
+      : button("Pause", order("pause")),
     button("Cancel", order("cancel"), "button.danger"),
   ];
 }
 
 function heading(job, actions) {
-  return h("div.title",
-    h("div.identity",
-      h("div.line", h("h1", format.nameOf(job)), badge(job.state), h("span.muted", parts.reason(job))),
-      h("small", h("code", job.id), ` · ${format.words(job.spec.mode)} · in `, h("code", job.model_dir),
-        job.attempt > 1 && ` · attempt ${job.attempt}`, parts.labels(job))),
-    h("div.actions", actions));
+  return h(
+    "div.title",
+    h(
+      "div.identity",
+      h(
+        "div.line",
+        h("h1", format.nameOf(job)),
+        badge(job.state),
+        h("span.muted", parts.reason(job)),
+      ),
+      h(
+        "small",
+        h("code", job.id),
+        ` · ${format.words(job.spec.mode)} · in `,
+        h("code", job.model_dir),
+        job.attempt > 1 && ` · attempt ${job.attempt}`,
+        parts.labels(job),
+      ),
+    ),
+    h("div.actions", actions),
+  );
 }
 
 function summary(job) {
@@ -40,45 +58,86 @@ function summary(job) {
   return parts.tiles(
     parts.isEvaluator(job)
       ? ["Last scored step", format.count(job.step)]
-      : [stages ? `Stage ${job.stage + 1} of ${stages}` : "Progress",
-        job.total_steps ? `${Math.floor((100 * job.step) / job.total_steps)}%` : "–", parts.progress(job)],
+      : [
+          stages ? `Stage ${job.stage + 1} of ${stages}` : "Progress",
+          job.total_steps ? `${Math.floor((100 * job.step) / job.total_steps)}%` : "–",
+          parts.progress(job),
+        ],
     job.done
-      ? ["Took", format.duration(job.started_at && end - job.started_at), `ended ${format.time(job.finished_at)}`]
-      : ["Time left", format.duration(job.state === "running" ? job.eta_seconds : null), job.started_at && `began ${format.time(job.started_at)}`],
-    train && ["Train loss", format.number(train.loss), `${format.number(train.steps_per_second)} steps/s`],
-    split && [`${split}/${score}`, format.number(scores[score]), `${format.count(scores.examples)} examples`],
-    job.best && [`Best ${job.best.metric}`, format.number(job.best.value), `at step ${format.count(job.best.step)}`],
+      ? [
+          "Took",
+          format.duration(job.started_at && end - job.started_at),
+          `ended ${format.time(job.finished_at)}`,
+        ]
+      : [
+          "Time left",
+          format.duration(job.state === "running" ? job.eta_seconds : null),
+          job.started_at && `began ${format.time(job.started_at)}`,
+        ],
+    train && [
+      "Train loss",
+      format.number(train.loss),
+      `${format.number(train.steps_per_second)} steps/s`,
+    ],
+    split && [
+      `${split}/${score}`,
+      format.number(scores[score]),
+      `${format.count(scores.examples)} examples`,
+    ],
+    job.best && [
+      `Best ${job.best.metric}`,
+      format.number(job.best.value),
+      `at step ${format.count(job.best.step)}`,
+    ],
   );
 }
 
 /** The best may have been pruned from the list, but is kept in a file of its own. */
 function checkpointsCard(job, checkpoints) {
   const shown = checkpoints.slice(-CHECKPOINTS_SHOWN).reverse();
-  if (job.best && !shown.some(({ step }) => step === job.best.step)) shown.push({ step: job.best.step, name: "best" });
+  if (job.best && !shown.some(({ step }) => step === job.best.step))
+    shown.push({ step: job.best.step, name: "best" });
   const cells = ({ step, bytes, name = step }) => {
-    const exporter = (kind) => () => api.download(api.jobPath(job.id, "export"), { format: kind, checkpoint: name });
+    const exporter = (kind) => () =>
+      api.download(api.jobPath(job.id, "export"), { format: kind, checkpoint: name });
     return [
-      [format.count(step), step === job.best?.step && badge("best")],
+      [format.count(step), step === job.best?.step && [" ", badge("best")]],
       format.bytes(bytes),
-      h("div.actions",
+      h(
+        "div.actions",
         button("Checkpoint", () => api.download(api.jobPath(job.id, "checkpoints", name))),
         button("Safetensors", exporter("safetensors")),
-        button("ONNX", exporter("onnx"))),
+        button("ONNX", exporter("onnx")),
+      ),
     ];
   };
-  return card("Checkpoints", shown.length
-    ? table([["Step", "when"], ["Size", "number.wide"], ["Download", "number"]], shown.map(cells), shown.map(({ step }) => step))
-    : h("p.muted", "None has been saved."));
+  return card(
+    "Checkpoints",
+    shown.length
+      ? table(
+          [
+            ["Step", "when"],
+            ["Size", "number.wide"],
+            ["Download", "number"],
+          ],
+          shown.map(cells),
+          shown.map(({ step }) => step),
+        )
+      : h("p.muted", "None has been saved."),
+  );
 }
 
 function drawCurves(curves, job, rows, checkpoints, events) {
   const splits = [...pointsBySplit(rows)].sort(([a], [b]) => a.localeCompare(b));
   const offset = splits[0]?.[0] === "train" ? 0 : 1;
-  curves.show(splits.map(([label, metrics], at) => ({ label, metrics, tint: at + offset })), [
-    ...checkpoints.map(({ step }) => ({ step, kind: "checkpoint" })),
-    ...(job.best ? [{ step: job.best.step, kind: "best" }] : []),
-    ...events.marks(),
-  ]);
+  curves.show(
+    splits.map(([label, metrics], at) => ({ label, metrics, tint: at + offset })),
+    [
+      ...checkpoints.map(({ step }) => ({ step, kind: "checkpoint" })),
+      ...(job.best ? [{ step: job.best.step, kind: "best" }] : []),
+      ...events.marks(),
+    ],
+  );
 }
 
 export function showJob(root, { argument: id, signal, canWrite }) {
@@ -96,11 +155,13 @@ export function showJob(root, { argument: id, signal, canWrite }) {
       spec.textContent = JSON.stringify(job.spec, null, 2);
       root.append(top, curves.element, middle, h("details.card", h("summary", "Spec"), spec));
     }
-    update(top,
+    update(
+      top,
       heading(job, canWrite && !job.done && controls(job, hurry)),
       job.error && parts.problem(job.error),
       parts.warnings(job.warnings),
-      summary(job));
+      summary(job),
+    );
 
     const version = JSON.stringify([await events.read(id), job.state, job.best]);
     if (version === drawn) return job.done;
@@ -110,7 +171,11 @@ export function showJob(root, { argument: id, signal, canWrite }) {
     ]);
     if (signal.aborted) return true;
     drawCurves(curves, job, rows.data, checkpoints, events);
-    update(middle, parts.isEvaluator(job) ? events.record(job) : checkpointsCard(job, checkpoints), events.log());
+    update(
+      middle,
+      parts.isEvaluator(job) ? events.record(job) : checkpointsCard(job, checkpoints),
+      events.log(),
+    );
     drawn = version;
     return job.done;
   }

@@ -49,7 +49,13 @@ function cells(job, redraw) {
   };
   const disabled = !checked && selected.size >= MOST_COMPARED;
   return [
-    h("input", { type: "checkbox", checked, disabled, onchange, "aria-label": `Compare ${format.nameOf(job)}` }),
+    h("input", {
+      type: "checkbox",
+      checked,
+      disabled,
+      onchange,
+      "aria-label": `Compare ${format.nameOf(job)}`,
+    }),
     [jobLink(job), h("small", h("code", job.id), labels(job))],
     [badge(job.state), h("small", reason(job))],
     progress(job),
@@ -62,16 +68,28 @@ function cells(job, redraw) {
 
 function nothing(filtered, canWrite) {
   if (filtered) return h("div.empty", h("h2", "No job matches"));
-  return h("div.empty",
+  return h(
+    "div.empty",
     h("h2", "No jobs yet"),
     h("p.muted", "Jobs show here as soon as they are submitted."),
-    canWrite && h("a.button.primary", { href: "#/new" }, "Submit the first"));
+    canWrite && h("a.button.primary", { href: "#/new" }, "Submit the first"),
+  );
 }
 
 export function showJobs(root, { query, signal, canWrite }) {
-  const search = h("input", { type: "search", placeholder: "Name, id or label", "aria-label": "Search", oninput: filter });
-  const state = h("select", { "aria-label": "State", onchange: filter },
-    h("option", { value: "" }, "All states"), STATES.map((name) => h("option", name)));
+  const search = h("input", {
+    type: "search",
+    placeholder: "Search",
+    title: "By name, id or label",
+    "aria-label": "Search",
+    oninput: filter,
+  });
+  const state = h(
+    "select",
+    { "aria-label": "State", onchange: filter },
+    h("option", { value: "" }, "All states"),
+    STATES.map((name) => h("option", name)),
+  );
   const [actions, list, pager] = [h("div.actions"), h("div.card.jobs"), h("div.pager")];
   search.value = query.get("search") ?? "";
   state.value = STATES.includes(query.get("state")) ? query.get("state") : "";
@@ -96,7 +114,11 @@ export function showJobs(root, { query, signal, canWrite }) {
   }
 
   function filter() {
-    history.replaceState(null, "", `#/?${new URLSearchParams({ search: search.value, state: state.value })}`);
+    history.replaceState(
+      null,
+      "",
+      `#/?${new URLSearchParams({ search: search.value, state: state.value })}`,
+    );
     turn([{ skip: 0 }]);
   }
 
@@ -108,17 +130,40 @@ export function showJobs(root, { query, signal, canWrite }) {
       selected.clear();
       draw();
     };
-    update(actions,
+    update(
+      actions,
       selected.size > 0 && h("button.quiet", { "data-key": "clear", onclick: clear }, "Clear"),
-      h("button", { disabled: selected.size < 2, onclick: compare, title: "Tick two or more jobs" },
-        selected.size ? `Compare ${selected.size}` : "Compare"));
-    update(list, jobs.length
-      ? table([[h("span.unseen", "Compare"), "pick"], ...COLUMNS], jobs.map((job) => cells(job, draw)), jobs.map((job) => job.id))
-      : nothing(search.value || state.value || first, canWrite));
-    update(pager, (next || first > 0) && [
-      h("span.muted", `${format.count(first + 1)}–${format.count(first + jobs.length)}`),
-      h("button", { disabled: !first, onclick: () => trail.length > 1 && turn(trail.slice(0, -1)) }, "Newer"),
-      h("button", { disabled: !next, onclick: () => page.next && turn([...trail, page.next]) }, "Older"),
-    ]);
+      h(
+        "button",
+        { disabled: selected.size < 2, onclick: compare, title: "Tick two or more jobs" },
+        selected.size ? `Compare ${selected.size}` : "Compare",
+      ),
+    );
+    update(
+      list,
+      jobs.length
+        ? table(
+            [[h("span.unseen", "Compare"), "pick"], ...COLUMNS],
+            jobs.map((job) => cells(job, draw)),
+            jobs.map((job) => job.id),
+          )
+        : nothing(search.value || state.value || first, canWrite),
+    );
+    update(
+      pager,
+      (next || first > 0) && [
+        h("span.muted", `${format.count(first + 1)}–${format.count(first + jobs.length)}`),
+        h(
+          "button",
+          { disabled: !first, onclick: () => trail.length > 1 && turn(trail.slice(0, -1)) },
+          "Newer",
+        ),
+        h(
+          "button",
+          { disabled: !next, onclick: () => page.next && turn([...trail, page.next]) },
+          "Older",
+        ),
+      ],
+    );
   }
 }

@@ -43,12 +43,25 @@ function drawTop() {
     `${format.bytes(info.memory_bytes_in_use)} / ${format.bytes(info.memory_bytes)}`;
   update(
     document.getElementById("top"),
-    h("a.brand", { href: "#/", title: info?.version }, h("img", { src: "web/icon.svg", alt: "" }), "traind"),
-    h("nav", info && [link("#/", "Jobs", !submitting), info.access === "full" && link("#/new", "New job", submitting)]),
-    h("div.status",
+    h(
+      "a.brand",
+      { href: "#/", title: info?.version },
+      h("img", { src: "web/icon.svg", alt: "" }),
+      "traind",
+    ),
+    h(
+      "nav",
+      info && [
+        link("#/", "Jobs", !submitting),
+        info.access === "full" && link("#/new", "New job", submitting),
+      ],
+    ),
+    h(
+      "div.status",
       !reachable && h("span.badge.failed", "daemon unreachable"),
       reachable && info && h("span.usage", usage()),
-      info?.access === "read" && h("span.badge", "read-only")),
+      info?.access === "read" && h("span.badge", "read-only"),
+    ),
     h("button.quiet", { onclick: switchTheme }, "Theme"),
     info && settings.needs_token && h("button.quiet", { onclick: signOut }, "Sign out"),
   );
@@ -82,20 +95,34 @@ function route() {
 }
 
 function showSignIn(error) {
-  const token = h("input", { type: "password", required: true, autocomplete: "current-password", pattern: "\\s*[!-~]+\\s*" });
+  const token = h("input", {
+    type: "password",
+    required: true,
+    autocomplete: "current-password",
+    pattern: "\\s*[!-~]+\\s*",
+  });
   const onsubmit = (event) => {
     event.preventDefault();
     api.setToken(token.value.trim());
     signIn();
   };
   clearView().append(
-    h("form.card.sign-in", { onsubmit },
+    h(
+      "form.card.sign-in",
+      { onsubmit },
       h("h1", "Sign in"),
-      h("p.muted", "Paste the file ", h("code", "token"), " from the daemon's state folder, or ",
-        h("code", "token.readonly"), " to only look. It is kept until this tab closes."),
+      h(
+        "p.muted",
+        "Paste the file ",
+        h("code", "token"),
+        " from the daemon's state folder, or ",
+        h("code", "token.readonly"),
+        " to only look. It is kept until this tab closes.",
+      ),
       h("label.field", "Token", token),
       error && problem(error),
-      h("button.primary", "Sign in")),
+      h("button.primary", "Sign in"),
+    ),
   );
   token.focus();
 }

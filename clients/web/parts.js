@@ -30,23 +30,42 @@ export const card = (title, ...content) =>
   h("section.card", { "data-key": title, "aria-label": title }, h("h2", title), content);
 
 export const tiles = (...items) =>
-  h("dl.tiles", items.filter(Boolean).map(([name, value, note]) =>
-    h("div", h("dt", name), h("dd", value), note ? h("dd.note", note) : null)));
+  h(
+    "dl.tiles",
+    items
+      .filter(Boolean)
+      .map(([name, value, note]) =>
+        h("div", h("dt", name), h("dd", value), note ? h("dd.note", note) : null),
+      ),
+  );
 
 /** A column is a heading, or a heading and the class of its cells. `keys` name the rows. */
 export function table(columns, rows, keys = []) {
   const styles = columns.map((column) => (Array.isArray(column) ? `.${column[1]}` : ""));
-  const heading = (column, at) => h(`th${styles[at]}`, { scope: "col" }, styles[at] ? column[0] : column);
+  const heading = (column, at) =>
+    h(`th${styles[at]}`, { scope: "col" }, styles[at] ? column[0] : column);
   const row = (cells, index) =>
-    h("tr", { "data-key": keys[index] }, cells.map((cell, at) => h(`td${styles[at]}`, cell)));
-  return h("div.scroll", h("table", h("thead", h("tr", columns.map(heading))), h("tbody", rows.map(row))));
+    h(
+      "tr",
+      { "data-key": keys[index] },
+      cells.map((cell, at) => h(`td${styles[at]}`, cell)),
+    );
+  return h(
+    "div.scroll",
+    h("table", h("thead", h("tr", columns.map(heading))), h("tbody", rows.map(row))),
+  );
 }
 
 export const problem = (error) =>
   h("div.message.error", h("p", error.message), error.hint ? h("p.hint", error.hint) : null);
 
 export const warnings = (messages = []) =>
-  messages.length ? h("div.message.warning", messages.map((message) => h("p", message))) : null;
+  messages.length
+    ? h(
+        "div.message.warning",
+        messages.map((message) => h("p", message)),
+      )
+    : null;
 
 /** Shows an error above the view until it is dismissed or the view changes. */
 export function report(error) {
@@ -59,8 +78,8 @@ export function report(error) {
  * would take the focus from it. */
 export function button(label, action, selector = "button") {
   async function onclick({ currentTarget: self }) {
-    if (self.busy) return;
-    self.busy = true;
+    if (self.running === label) return; // a refresh may have given it another label
+    self.running = label;
     self.ariaBusy = "true";
     report(null);
     try {
@@ -68,7 +87,7 @@ export function button(label, action, selector = "button") {
     } catch (error) {
       report(error);
     }
-    self.busy = false;
+    self.running = null;
     self.ariaBusy = null;
   }
   return h(selector, { type: "button", onclick }, label);

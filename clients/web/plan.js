@@ -8,8 +8,13 @@ const CLASSES_SHOWN = 20;
 
 function classes(counts) {
   const all = Object.entries(counts);
-  const shown = all.slice(0, CLASSES_SHOWN).map(([name, count]) => h("span.label", `${name}: ${format.count(count)}`));
-  return [shown, all.length > CLASSES_SHOWN && ` and ${format.count(all.length - CLASSES_SHOWN)} more`];
+  const shown = all
+    .slice(0, CLASSES_SHOWN)
+    .map(([name, count]) => h("span.label", `${name}: ${format.count(count)}`));
+  return [
+    shown,
+    all.length > CLASSES_SHOWN && ` and ${format.count(all.length - CLASSES_SHOWN)} more`,
+  ];
 }
 
 function dataCard(data) {
@@ -18,14 +23,28 @@ function dataCard(data) {
   const columns = [
     ["Examples", (split) => format.count(split.examples)],
     target ? null : ["Shape", (split) => split.shape?.join(" × ")],
-    splits.some(([, split]) => split.classes) && ["Classes", ({ classes: counts = "–" }) => (typeof counts === "object" ? classes(counts) : counts)],
-    splits.some(([, split]) => split.baseline) && ["Baseline to beat", (split) => format.metrics(split.baseline)],
+    splits.some(([, split]) => split.classes) && [
+      "Classes",
+      ({ classes: counts = "–" }) => (typeof counts === "object" ? classes(counts) : counts),
+    ],
+    splits.some(([, split]) => split.baseline) && [
+      "Baseline to beat",
+      (split) => format.metrics(split.baseline),
+    ],
   ].filter(Boolean);
-  return card("Data",
-    target && h("p", `Predicts ${target.name} by ${target.task}.`,
-      "positive_label" in target && ` The positive class is ${target.positive_label}.`),
-    table(["Split", ...columns.map(([name]) => name)],
-      splits.map(([name, split]) => [name, ...columns.map(([, cell]) => cell(split))])));
+  return card(
+    "Data",
+    target &&
+      h(
+        "p",
+        `Predicts ${target.name} by ${target.task}.`,
+        "positive_label" in target && ` The positive class is ${target.positive_label}.`,
+      ),
+    table(
+      ["Split", ...columns.map(([name]) => name)],
+      splits.map(([name, split]) => [name, ...columns.map(([, cell]) => cell(split))]),
+    ),
+  );
 }
 
 function columnsCard(columns) {
@@ -36,23 +55,45 @@ function columnsCard(columns) {
     format.count(missing),
     (bins && `${format.count(bins)} bins`) || (words && `${format.count(words)} words`) || "",
   ];
-  return card("Columns", table(["Name", "Type", "Role", ["Missing", "number"], ["Encoding", "number"]], columns.map(cells)));
+  return card(
+    "Columns",
+    table(
+      ["Name", "Type", "Role", ["Missing", "number"], ["Encoding", "number"]],
+      columns.map(cells),
+    ),
+  );
 }
 
 function layersCard(title, layers) {
-  const cells = (layer) => [layer.name, layer.type, layer.output_shape.join(" × "), format.count(layer.parameters)];
-  return card(title, table(["Name", "Type", ["Output", "number"], ["Parameters", "number"]], layers.map(cells)));
+  const cells = (layer) => [
+    layer.name,
+    layer.type,
+    layer.output_shape.join(" × "),
+    format.count(layer.parameters),
+  ];
+  return card(
+    title,
+    table(["Name", "Type", ["Output", "number"], ["Parameters", "number"]], layers.map(cells)),
+  );
 }
 
 export function showPlan(plan) {
   return [
     warnings(plan.warnings),
-    tiles(["Steps", format.count(plan.total_steps)], ["Parameters", format.count(plan.parameters)],
-      ["Memory", format.bytes(plan.memory_bytes)]),
+    tiles(
+      ["Steps", format.count(plan.total_steps)],
+      ["Parameters", format.count(plan.parameters)],
+      ["Memory", format.bytes(plan.memory_bytes)],
+    ),
     plan.data && dataCard(plan.data),
     plan.data?.train?.columns && columnsCard(plan.data.train.columns),
     plan.stages
-      ? plan.stages.map((stage, at) => layersCard(`Layers of stage ${at + 1}, to step ${format.count(stage.end_step)}`, stage.layers))
+      ? plan.stages.map((stage, at) =>
+          layersCard(
+            `Layers of stage ${at + 1}, to step ${format.count(stage.end_step)}`,
+            stage.layers,
+          ),
+        )
       : plan.layers && layersCard("Layers", plan.layers),
   ];
 }

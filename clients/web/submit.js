@@ -10,7 +10,13 @@ import { columnNames, upload } from "./upload.js";
 const randomKey = () => crypto.getRandomValues(new Uint32Array(4)).join("-");
 
 class Editor {
-  text = h("textarea", { "aria-label": "Spec as JSON", spellcheck: "false", wrap: "off", rows: 18, oninput: () => this.#changed() });
+  text = h("textarea", {
+    "aria-label": "Spec as JSON",
+    spellcheck: "false",
+    wrap: "off",
+    rows: 18,
+    oninput: () => this.#changed(),
+  });
   outcome = h("div.view", { "aria-live": "polite" });
   #key; // one for each version of the text, so that a retry makes no second job
 
@@ -46,14 +52,20 @@ class Editor {
   check() {
     this.say("Checking…");
     return this.attempt(async (isCurrent) => {
-      const { plan } = await api.send("POST", "v1/jobs", { query: { dry_run: true }, body: this.text.value });
+      const { plan } = await api.send("POST", "v1/jobs", {
+        query: { dry_run: true },
+        body: this.text.value,
+      });
       if (isCurrent()) update(this.outcome, showPlan(plan));
     });
   }
 
   submit() {
     return this.attempt(async () => {
-      const job = await api.send("POST", "v1/jobs", { body: this.text.value, headers: { "Idempotency-Key": this.#key } });
+      const job = await api.send("POST", "v1/jobs", {
+        body: this.text.value,
+        headers: { "Idempotency-Key": this.#key },
+      });
       location.hash = `#/jobs/${job.id}`;
     });
   }
@@ -61,10 +73,20 @@ class Editor {
 
 function exampleField(editor, examples) {
   const onchange = ({ target: { value } }) =>
-    value && editor.attempt(async () => editor.set(await (await api.call("GET", `web/examples/${value}`)).text()));
-  return h("label.field", "An example",
-    h("select", { onchange }, h("option", { value: "" }, "Choose…"),
-      examples.map((name) => h("option", { value: name }, name.replace(/\.json$/, "")))));
+    value &&
+    editor.attempt(async () =>
+      editor.set(await (await api.call("GET", `web/examples/${value}`)).text()),
+    );
+  return h(
+    "label.field",
+    "An example",
+    h(
+      "select",
+      { onchange },
+      h("option", { value: "" }, "Choose…"),
+      examples.map((name) => h("option", { value: name }, name.replace(/\.json$/, ""))),
+    ),
+  );
 }
 
 function tableFields(editor) {
@@ -94,18 +116,43 @@ function tableFields(editor) {
     await retarget();
   }
 
-  const onchange = ({ target: { files: [file] } }) => file && editor.attempt(() => take(file));
-  return [h("label.field", "Or your own table (CSV, plain or gzip)", h("input", { type: "file", onchange })), targetField];
+  const onchange = ({
+    target: {
+      files: [file],
+    },
+  }) => file && editor.attempt(() => take(file));
+  return [
+    h(
+      "label.field",
+      "Or your own table (CSV, plain or gzip)",
+      h("input", { type: "file", onchange }),
+    ),
+    targetField,
+  ];
 }
 
 export function showSubmit(root, { canWrite, examples }) {
   root.append(h("div.title", h("h1", "New job")));
-  if (!canWrite) return root.append(problem({ message: "The read-only token cannot submit jobs." }));
+  if (!canWrite)
+    return root.append(problem({ message: "The read-only token cannot submit jobs." }));
   const editor = new Editor();
-  root.append(h("div.pair.editor",
-    h("div.view",
-      card("Start from", exampleField(editor, examples), tableFields(editor)),
-      card("Spec", editor.text,
-        h("div.actions", button("Dry run", () => editor.check()), button("Submit", () => editor.submit(), "button.primary")))),
-    editor.outcome));
+  root.append(
+    h(
+      "div.pair.editor",
+      h(
+        "div.view",
+        card("Start from", exampleField(editor, examples), tableFields(editor)),
+        card(
+          "Spec",
+          editor.text,
+          h(
+            "div.actions",
+            button("Dry run", () => editor.check()),
+            button("Submit", () => editor.submit(), "button.primary"),
+          ),
+        ),
+      ),
+      editor.outcome,
+    ),
+  );
 }

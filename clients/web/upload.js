@@ -1,11 +1,14 @@
-// Uploading a table, and a look at its first line to offer a target. The daemon does the real reading.
+// Uploading a table, and a look at its header to offer a target. The daemon does the real reading.
 
 import * as api from "./api.js";
 
 /** Uploads `file` under a name that no other upload has, and returns the upload. */
 export async function upload(file) {
   const taken = new Set((await api.rows("v1/uploads")).map(({ name }) => name));
-  const wanted = file.name.replace(/[^\w.-]+/g, "_").slice(-190).replace(/^\./, "_");
+  const wanted = file.name
+    .replace(/[^\w.-]+/g, "_")
+    .slice(-190)
+    .replace(/^\./, "_");
   let name = wanted;
   for (let copy = 2; taken.has(name); copy++) name = wanted.replace(/\.|$/, `-${copy}$&`);
   return api.send("PUT", `v1/uploads/${name}`, { body: file });
@@ -33,6 +36,16 @@ async function firstLine(file) {
 export async function columnNames(file) {
   const line = await firstLine(file).catch(() => "");
   const split = (delimiter) => line.match(new RegExp(`(?:"[^"]*"|[^"${delimiter}])+`, "g")) ?? [];
-  const cells = [",", ";", "\t", "|"].map(split).reduce((most, next) => (next.length > most.length ? next : most));
-  return cells.map((cell) => cell.trim().replace(/^"(.*)"$/s, "$1").replaceAll('""', '"').trim()).filter(Boolean);
+  const cells = [",", ";", "\t", "|"]
+    .map(split)
+    .reduce((most, next) => (next.length > most.length ? next : most));
+  return cells
+    .map((cell) =>
+      cell
+        .trim()
+        .replace(/^"(.*)"$/s, "$1")
+        .replaceAll('""', '"')
+        .trim(),
+    )
+    .filter(Boolean);
 }

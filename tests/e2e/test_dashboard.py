@@ -127,8 +127,10 @@ def test_from_a_table_to_a_download(daemon, visit, tmp_path):
     rows = [f"{i % 17};{'yes' if i % 4 == 0 else 'no'};{'abc'[i % 3]};1" for i in range(200)]
     table.write_bytes(gzip.compress("\n".join(['age;"left; or not";<i>plan;one', *rows]).encode()))
 
-    page = visit(daemon, refusals=[422])  # the last column is offered first, and is constant
+    page = visit(daemon, refusals=[422])  # of the dry runs that must fail
     page.get_by_role("link", name="Submit the first").click()
+    page.get_by_label("An example").select_option("mnist")
+    expect(page.locator(".error")).to_contain_text("train-images-idx3-ubyte.gz")
     page.get_by_label("your own table").set_input_files(table)
     page.get_by_label("Column to predict").select_option("left; or not")
     expect(section(page, "Data")).to_contain_text("Predicts left; or not by classification")
@@ -216,6 +218,11 @@ def test_comparing_stages_evaluators_and_failures(start_daemon, visit):
     open_job(page, daemon, evaluator)
     record = section(page, "Checkpoints seen").locator("tbody tr")
     expect(record).to_have_text([re.compile("^100scored"), re.compile("^50skippedsuperseded")])
+
+    page.route("**/chart.min.js", lambda route: route.fulfill(content_type="text/javascript"))
+    page.reload()
+    expect(section(page, "Curves")).to_contain_text("Charts are missing")
+    expect(record).to_have_count(2)
 
 
 @pytest.mark.slow
