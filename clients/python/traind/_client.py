@@ -188,7 +188,12 @@ class Client:
                 raise TypeError("an upload of bytes needs a name")
             name = body.name
         request = Request("PUT", f"/v1/uploads/{quote(name, safe='')}", body=body)
-        return str(self._json(request)["path"])
+        try:
+            return str(self._json(request)["path"])
+        except Error as error:
+            if error.param == "name":
+                error.hint = f'choose another, as with name="data.csv"; {error.hint}'
+            raise
 
     def predict(
         self,

@@ -19,6 +19,7 @@ from ._errors import Error, Unreachable
 
 CHUNK_BYTES = 1 << 18
 GO_AHEAD = b"HTTP/1.1 100"
+TOKEN_HINT = "give token= the contents of the file `token` in the daemon's state folder"
 
 T = TypeVar("T")
 
@@ -97,6 +98,8 @@ class Response:
         if not isinstance(error, dict) or "message" not in error:
             return self.foreign()
         details = {name: error.get(name) for name in ("code", "param", "hint")}
+        if self.raw.status == 401:  # the daemon's own hint is about the header
+            details["hint"] = TOKEN_HINT
         return Error(error["message"], status=self.raw.status, **details)
 
     def foreign(self) -> Error:
