@@ -135,12 +135,18 @@ static void refuse_missing(struct request *request, const struct job_record *rec
         existed = existed && job_state_done(record->status.state) &&
                   json_is_object(json_object_get(record->results, "best"));
     choice = *choice ? choice : "latest";
+    struct error error;
     if (existed)
-        reply_refuse(&request->reply, REFUSE_GONE, "the checkpoint \"%s\" of job %s is gone",
-                     choice, request->id);
+        error_set(&error, ERROR_NOT_FOUND, "the checkpoint \"%s\" of job %s is gone", choice,
+                  request->id);
     else
-        reply_refuse(&request->reply, REFUSE_NOT_FOUND, "job %s has no checkpoint \"%s\"",
-                     request->id, choice);
+        error_set(&error, ERROR_NOT_FOUND, "job %s has no checkpoint \"%s\"", request->id, choice);
+    error_set_hint(&error, "%sGET /v1/jobs/%s/checkpoints lists those that it has",
+                   existed || job_state_done(record->status.state)
+                       ? ""
+                       : "wait for one, or for the job to end; ",
+                   request->id);
+    reply_refuse_with(&request->reply, existed ? REFUSE_GONE : REFUSE_NOT_FOUND, &error);
 }
 
 /* `choice` is a step, "latest", "best", or empty for the best or else the latest. Opens the file,

@@ -174,7 +174,10 @@ json_t *request_parse_body(struct request *request) {
 bool request_read_job(struct request *request, struct job_record *record) {
     if (read_job(request->database, request->id, record))
         return true;
-    reply_refuse(&request->reply, REFUSE_NOT_FOUND, "there is no job %s", request->id);
+    struct error error;
+    error_set(&error, ERROR_NOT_FOUND, "there is no job %s", request->id);
+    error_set_hint(&error, "use the id from the answer to submitting it; GET /v1/jobs lists them");
+    reply_refuse_with(&request->reply, REFUSE_NOT_FOUND, &error);
     return false;
 }
 

@@ -125,10 +125,11 @@ static int open_first(const struct roots *roots, const struct search *search, co
 
 static void hint_at_roots(const struct search *search, struct error *error) {
     if (search->count == 0) {
-        error_set_hint(error, "traind was started without --data-root");
+        error_set_hint(
+            error, "upload the file and write upload:NAME; traind was started without --data-root");
         return;
     }
-    error_set_hint(error, "files are looked for in");
+    error_set_hint(error, "upload the file and write upload:NAME; other files are looked for in");
     for (size_t i = 0; i < search->count; i++)
         text_append(error->hint, sizeof error->hint, "%s %s", i ? "," : "", search->roots[i]);
 }
@@ -162,7 +163,7 @@ static bool open_upload(const struct roots *roots, const char *name, int *fd, st
     if (error->code != ERROR_NOT_FOUND)
         return false;
     error_set(error, ERROR_NOT_FOUND, "there is no " UPLOAD_PREFIX "%s", name);
-    return fail_hint(error, "send the file with PUT /v1/uploads/%s", name);
+    return fail_hint(error, "send the file with trainctl upload, or with PUT /v1/uploads/%s", name);
 }
 
 /* `kind` is S_IFREG or S_IFDIR. */

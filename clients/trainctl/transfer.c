@@ -42,7 +42,9 @@ bool command_upload(struct call *call, struct error *error) {
     route_add(&request.route, name ? name : slash ? slash + 1 : path);
     json_t *upload;
     if (!send_file(call, &request, path, &upload, error))
-        return false;
+        return !name && strcmp(error->param, "name") == 0
+                   ? fail_hint(error, "give it another name: trainctl upload FILE NAME")
+                   : false;
     if (call->json)
         say_json(upload, true);
     else

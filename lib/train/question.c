@@ -210,8 +210,14 @@ static bool read_csv(const struct reading *reading, struct error *error) {
         error_set(error, ERROR_BAD_DATA, "the body is compressed twice");
         return fail_hint(error, "unpack it once with gunzip");
     }
+    if (body->media_type && text_after(body->media_type, "multipart/form-data")) {
+        error_set(error, ERROR_BAD_DATA, "the body is a form");
+        return fail_hint(error, "send the file itself: curl --data-binary @FILE");
+    }
     if (read_table(reading, error))
         return true;
+    if (error->code == ERROR_BAD_DATA && !*error->hint)
+        error_set_hint(error, "correct the cell, or leave it empty");
     if (!memchr(body->bytes, '\n', body->size))
         error_set_hint(error, "the body is one line; curl -d drops line breaks, and --data-binary "
                               "keeps them");

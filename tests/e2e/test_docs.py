@@ -12,7 +12,7 @@ import pytest
 from PIL import Image
 
 from files import save_npy
-from harness import BIN_DIR, REPOSITORY, patched
+from harness import BIN_DIR, REPOSITORY, endless_spec, patched
 from tables import csv_text, customers, save_csv, without
 
 PAGES = [REPOSITORY / "README.md", *sorted((REPOSITORY / "docs").glob("*.md"))]
@@ -51,6 +51,7 @@ def daemon(start_daemon):
         Image.fromarray(random.integers(0, 255, (9, 9, 3), np.uint8)).save(
             root / "pets" / ("cat", "dog")[i % 2] / f"{i}.jpg"
         )
+    save_csv(daemon, "churn.csv", CHURN)
     save_csv(daemon, "ratings.csv", RATINGS)
     save_csv(
         daemon,
@@ -157,6 +158,34 @@ def test_the_commands_of_the_api(daemon):
 def test_the_predictions_of_a_page(daemon, name, answer):
     job = daemon.run(shortened(blocks(REPOSITORY / "docs" / f"{name}.md", "json")[0]))
     assert answer in shell(daemon, requests_of(f"docs/{name}.md"), id=job["id"])
+
+
+def test_a_newcomers_mistakes_are_answered_with_what_to_do(daemon):
+    def table(path):
+        return {"data": {"train": {"path": path}, "target": "churned"}}
+
+    text = csv_text(CHURN)
+    daemon.request("PUT", "/v1/uploads/flat.csv", text.replace("\n", "").encode()).expect(201)
+    assert "upload:NAME" in daemon.refuse(table("churn.csv"))["hint"]
+    assert "trainctl upload" in daemon.refuse(table("upload:churn.csv"))["hint"]
+    assert "curl -T" in daemon.refuse(table("upload:flat.csv"))["hint"]
+    assert "GET /v1/jobs" in daemon.get("/v1/jobs/null").error(404)["hint"]
+
+    route = daemon.path(daemon.run(table(save_csv(daemon, "t.csv", CHURN)["path"])), "predict")
+    form = {"Content-Type": "multipart/form-data; boundary=x"}
+    for rows, headers, advice in (
+        (without(CHURN, "balance"), {}, "add the column"),
+        ([CHURN[0] | {"age": "old"}], {}, "correct the cell"),
+        (CHURN, form, "--data-binary"),
+    ):
+        assert (
+            advice
+            in daemon.post(route, csv_text(rows).encode(), headers=headers).error(422)["hint"]
+        )
+
+    running = daemon.submit(endless_spec())
+    assert "wait" in daemon.post(daemon.path(running, "predict"), {"inputs": []}).error(404)["hint"]
+    daemon.cancel(running)
 
 
 def test_the_keys_for_other_trainers_are_documented():

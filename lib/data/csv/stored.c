@@ -85,13 +85,25 @@ bool stored_read_label(struct stored *stored, const char *label) {
     return ok;
 }
 
+enum {
+    LONG_HEADER = 30 /* columns */
+};
+
 static bool fail_absent(const json_t *names, const struct column_request *wanted,
                         const struct origin *origin, struct error *error) {
-    error_set(error, ERROR_BAD_DATA, "%s has no column \"%s\"; the nearest is \"%s\"",
-              origin_file(origin, 0), wanted->name, names_nearest(names, wanted->name));
+    const char *nearest = names_nearest(names, wanted->name);
+    error_set(error, ERROR_BAD_DATA, "%s has no column \"%s\"", origin_file(origin, 0),
+              wanted->name);
+    if (2 * text_distance(nearest, wanted->name) <=
+        size_max(strlen(nearest), strlen(wanted->name)) + 1)
+        text_append(error->message, sizeof error->message, "; the nearest is \"%s\"", nearest);
     if (origin->path)
         error_locate(error, wanted->param ? wanted->param : origin->path, "");
-    error_set_hint(error, "its header has");
+    error_set_hint(error, "%sits header has",
+                   !origin->path ? "add the column, whose cells may be empty; "
+                   : json_array_size(names) > LONG_HEADER
+                       ? "if it is all one line, upload it with curl -T, not -d; "
+                       : "");
     for (size_t i = 0; i < json_array_size(names); i++) {
         const char *name = json_string_value(json_array_get(names, i));
         bool fits = strlen(error->hint) + strlen(name) + sizeof ", \"\" ..." < sizeof error->hint;
