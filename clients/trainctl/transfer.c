@@ -42,7 +42,7 @@ bool command_upload(struct call *call, struct error *error) {
     route_add(&request.route, name ? name : slash ? slash + 1 : path);
     json_t *upload;
     if (!send_file(call, &request, path, &upload, error))
-        return !name && strcmp(error->param, "name") == 0
+        return !name && strcmp(member_text(call->client.refusal, "param"), "name") == 0
                    ? fail_hint(error, "give it another name: trainctl upload FILE NAME")
                    : false;
     if (call->json)

@@ -166,10 +166,13 @@ def test_a_newcomers_mistakes_are_answered_with_what_to_do(daemon):
 
     text = csv_text(CHURN)
     daemon.request("PUT", "/v1/uploads/flat.csv", text.replace("\n", "").encode()).expect(201)
-    assert "upload:NAME" in daemon.refuse(table("churn.csv"))["hint"]
+    assert "upload:NAME" in daemon.refuse(table("mine.csv"))["hint"]
     assert "trainctl upload" in daemon.refuse(table("upload:churn.csv"))["hint"]
     assert "curl -T" in daemon.refuse(table("upload:flat.csv"))["hint"]
     assert "GET /v1/jobs" in daemon.get("/v1/jobs/null").error(404)["hint"]
+
+    spaced = 'cp churn.csv "my churn.csv"; trainctl upload "my churn.csv" 2>&1 || true'
+    assert "trainctl upload FILE NAME" in shell(daemon, spaced)
 
     route = daemon.path(daemon.run(table(save_csv(daemon, "t.csv", CHURN)["path"])), "predict")
     form = {"Content-Type": "multipart/form-data; boundary=x"}
