@@ -69,6 +69,7 @@ def shortened(block):
     return patched(json.loads(block), {"trainer": {"train_epochs": None, "train_steps": 2}})
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("block", list(whole_specs()))
 def test_a_spec_trains(daemon, block):
     assert daemon.run(shortened(block))["step"] == 2
