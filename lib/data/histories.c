@@ -4,6 +4,8 @@
 #include <math.h>
 #include <stdlib.h>
 
+#include "base/json.h"
+
 struct meeting {
     uint32_t user, item;
     double time;
@@ -24,18 +26,10 @@ static int compare_ids(const void *left, const void *right) {
     return (a > b) - (a < b);
 }
 
-json_t *histories_index(const json_t *vocabulary) {
-    json_t *index = json_object();
-    for (size_t i = 0; i < json_array_size(vocabulary); i++)
-        json_object_set_new(index, json_string_value(json_array_get(vocabulary, i)),
-                            json_integer((json_int_t)i));
-    return index;
-}
-
 /* `ids` has room for each of the item column's words. Returns how many rows are usable. */
 static size_t list_meetings(struct meeting *meetings, uint32_t *ids, const struct table *table,
                             const struct history_columns *columns, const json_t *vocabulary) {
-    json_t *index = histories_index(vocabulary);
+    json_t *index = json_index(vocabulary);
     for (size_t code = 0; code < columns->item->word_count; code++) {
         const json_t *id =
             code ? json_object_get(index, table_word(table, columns->item, code)) : NULL;

@@ -28,6 +28,3 @@ void histories_done(struct histories *histories);
 static inline size_t history_length(const struct histories *histories, size_t user) {
     return histories->starts[user + 1] - histories->starts[user];
 }
-
-/* {item: id}. A new reference. */
-json_t *histories_index(const json_t *vocabulary);

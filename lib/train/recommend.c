@@ -4,7 +4,6 @@
 #include <stdlib.h>
 
 #include "base/json.h"
-#include "data/histories.h"
 
 const struct key recommend_keys[] = {
     {"k", KEY_SIZE, offsetof(struct recommendation, k), "how many items to recommend",
@@ -115,7 +114,7 @@ bool recommend_read(const struct reading *reading, struct error *error) {
     question->write = write_best;
     question->prediction_bytes = state->k * (longest + 32);
 
-    json_t *index = histories_index(items);
+    json_t *index = json_index(items);
     bool ok = true;
     for (size_t i = 0; ok && i < count; i++)
         ok = read_history(state, i, json_array_get(reading->examples, i), index, error);

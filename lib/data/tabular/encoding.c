@@ -5,6 +5,7 @@
 #include <math.h>
 #include <stdlib.h>
 
+#include "base/json.h"
 #include "base/memory.h"
 #include "data/tabular/items.h"
 #include "data/tabular/murmur.h"
@@ -28,15 +29,6 @@ struct encoding {
 
 static float *ids_of(const struct encoding *encoding, const struct binding *binding) {
     return (float *)(encoding->arena.base + binding->offset);
-}
-
-/* {word: its index} */
-static json_t *index_words(const json_t *words) {
-    json_t *index = json_object();
-    for (size_t i = 0; i < json_array_size(words); i++)
-        json_object_set_new_nocheck(index, json_string_value(json_array_get(words, i)),
-                                    json_integer((json_int_t)i));
-    return index;
 }
 
 /* -1 if it is not there. Tools that have met a missing value write the id 7 as 7.0. */
@@ -74,7 +66,7 @@ static void encode_word(float *ids, const struct feature *feature, const json_t 
 static void look_up_feature(const struct encoding *encoding, size_t at) {
     const struct feature *feature = &encoding->encoder->features[at];
     const struct binding *binding = &encoding->features[at];
-    json_t *index = index_words(feature->words);
+    json_t *index = json_index(feature->words);
     for (size_t code = 0; code < binding->column->word_count; code++)
         encode_word(ids_of(encoding, binding) + code * feature->slots, feature, index,
                     table_word(encoding->table, binding->column, code));
@@ -83,7 +75,7 @@ static void look_up_feature(const struct encoding *encoding, size_t at) {
 
 static void look_up_target(const struct encoding *encoding) {
     const struct binding *target = &encoding->target;
-    json_t *index = index_words(encoding->encoder->target.labels);
+    json_t *index = json_index(encoding->encoder->target.labels);
     for (size_t code = 0; code < target->column->word_count; code++) {
         const char *word = table_word(encoding->table, target->column, code);
         ids_of(encoding, target)[code] = code ? find_word(index, word, strlen(word)) : NAN;
