@@ -2,6 +2,7 @@ cmake_minimum_required(VERSION 3.22)
 project(traind VERSION 0.1.0 DESCRIPTION "A training daemon for CPU servers" LANGUAGES C)
 
 option(TRAIND_TESTS "Build the unit tests (needs Criterion)" OFF)
+option(TRAIND_MPI "Use Open MPI, if it is installed, for jobs with several workers" ON)
 option(TRAIND_WERROR "Treat warnings as errors" OFF)
 set(TRAIND_SANITIZE "" CACHE STRING "Sanitizers, as for -fsanitize=")
 

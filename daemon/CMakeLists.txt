@@ -1,15 +1,24 @@
 pkg_check_modules(DAEMON_DEPS REQUIRED IMPORTED_TARGET libsystemd libuv sqlite3)
 
-file(GLOB sources CONFIGURE_DEPENDS *.c store/*.c)
+if(TRAIND_MPI)
+    pkg_check_modules(MPI IMPORTED_TARGET ompi-c)
+endif()
+if(NOT MPI_FOUND OR NOT TRAIND_MPI)
+    message(STATUS "Building without Open MPI: jobs with several workers will be refused")
+endif()
+set(has_mpi $<AND:$<BOOL:${TRAIND_MPI}>,$<BOOL:${MPI_FOUND}>>)
+
+file(GLOB sources CONFIGURE_DEPENDS *.c store/*.c workers/*.c)
 add_library(traind_daemon STATIC ${sources})
 target_include_directories(traind_daemon PUBLIC ${PROJECT_SOURCE_DIR})
 target_link_libraries(traind_daemon PUBLIC traind_core PkgConfig::DAEMON_DEPS)
+target_compile_definitions(traind_daemon PUBLIC TRAIND_MPI=${has_mpi})
 
 add_executable(traind cmd/traind.c)
 target_link_libraries(traind PRIVATE traind_api)
 install(TARGETS traind)
 
-add_executable(traind-worker cmd/traind_worker.c cmd/progress_bar.c)
-target_include_directories(traind-worker PRIVATE ${PROJECT_SOURCE_DIR})
-target_link_libraries(traind-worker PRIVATE traind_public)
+add_executable(traind-worker cmd/traind_worker.c cmd/progress_bar.c cmd/servant.c cmd/world.c)
+target_link_libraries(traind-worker PRIVATE traind_public traind_daemon
+                                            $<${has_mpi}:PkgConfig::MPI>)
 install(TARGETS traind-worker)

@@ -3,13 +3,15 @@
  * The queue is strict: nothing passes a job that waits, or small jobs could keep a large one out
  * for ever. Evaluators stand outside it. They take turns whatever their priority, and the one whose
  * turn it is comes before the queue and gets a thread on top of the budget, so that trainers and
- * evaluators can never keep each other waiting. */
+ * evaluators can never keep each other waiting. A job that waits for the other hosts holds up
+ * only those that want them too. */
 #include "daemon/allotment.h"
 
 #include "base/memory.h"
 
 struct use {
-    size_t jobs, evaluators; /* that hold a thread; the first count includes the second */
+    size_t workers, evaluators; /* that hold a thread; the first count includes the second */
+    bool hosts;
     size_t memory_bytes;
 };
 
@@ -36,7 +38,8 @@ static bool has_thread(const struct claim *claim) {
 }
 
 static struct use plus(struct use use, const struct claim *claim) {
-    use.jobs += has_thread(claim);
+    use.workers += has_thread(claim) ? 1 + claim->extra_workers : 0;
+    use.hosts |= has_thread(claim) && claim->needs_hosts;
     use.evaluators += has_thread(claim) && claim->evaluator;
     if (claim->loaded || has_thread(claim))
         use.memory_bytes = size_add(use.memory_bytes, claim->memory_bytes);
@@ -45,8 +48,12 @@ static struct use plus(struct use use, const struct claim *claim) {
 
 /* Whether `claim` could start beside `use`, which counts its memory if it is loaded. */
 static enum verdict judge(const struct claim *claim, struct use use, struct budget budget) {
-    bool thread_free = claim->evaluator ? use.evaluators == 0 || use.jobs < budget.threads
-                                        : use.jobs - (use.evaluators > 0) < budget.threads;
+    bool thread_free =
+        claim->evaluator
+            ? use.evaluators == 0 || use.workers < budget.threads
+            : use.workers - (use.evaluators > 0) + claim->extra_workers < budget.threads;
+    if (claim->needs_hosts && use.hosts)
+        return VERDICT_NO_HOSTS;
     if (!thread_free)
         return VERDICT_NO_THREAD;
     return claim->loaded || size_add(use.memory_bytes, claim->memory_bytes) <= budget.memory_bytes
@@ -124,29 +131,33 @@ static enum verdict serve_queue(struct round *round, enum verdict obstacle) {
             continue;
         if (claim->memory_bytes > round->budget.memory_bytes) {
             claim->verdict = VERDICT_NO_MEMORY; /* for a larger budget, and in nobody's way */
+        } else if (claim->extra_workers >= round->budget.threads) {
+            claim->verdict = VERDICT_NO_THREAD; /* likewise */
         } else if (obstacle != VERDICT_NONE) {
             claim->verdict = obstacle;
             claim->behind = true;
         } else if (!try_start(round, claim)) {
-            obstacle = claim->verdict;
-            if (obstacle != VERDICT_NOT_ALONE)
+            obstacle = claim->verdict == VERDICT_NO_HOSTS ? VERDICT_NONE : claim->verdict;
+            if (claim->verdict != VERDICT_NOT_ALONE)
                 make_room(round, claim);
         }
     }
     return obstacle;
 }
 
-/* Every job that works has one thread. The rest are dealt out in rounds, in order. */
+/* Every worker has one thread. The rest are dealt out in rounds, in order. */
 static void share_threads(const struct round *round) {
-    size_t dealt = round->use.jobs, budget = round->budget.threads;
+    size_t dealt = round->use.workers, budget = round->budget.threads;
     for (struct claim *claim = round->claims; claim < round->end; claim++)
-        claim->threads = has_thread(claim);
+        claim->threads = has_thread(claim) ? 1 + claim->extra_workers : 0;
     for (size_t before = 0; dealt > before && dealt < budget;) {
         before = dealt;
         for (struct claim *claim = round->claims; claim < round->end && dealt < budget; claim++) {
-            if (claim->threads && claim->threads < claim->useful_threads) {
-                claim->threads++;
-                dealt++;
+            size_t workers = 1 + claim->extra_workers;
+            if (claim->threads && claim->threads / workers < claim->useful_threads &&
+                dealt + workers <= budget) {
+                claim->threads += workers;
+                dealt += workers;
             }
         }
     }

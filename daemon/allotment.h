@@ -20,6 +20,7 @@ enum verdict {
     /* What holds up a job that wants to start. */
     VERDICT_NO_THREAD,
     VERDICT_NO_MEMORY,
+    VERDICT_NO_HOSTS,
     VERDICT_NOT_ALONE,
     /* What a job must do for another. */
     VERDICT_PREEMPT, /* save and go back to the queue */
@@ -30,7 +31,11 @@ enum verdict {
 
 struct claim {
     int64_t priority;
-    size_t memory_bytes, useful_threads;
+    size_t memory_bytes;
+    size_t useful_threads; /* in each worker */
+    size_t
+        extra_workers;  /* beyond the first, on this machine; all get the same number of threads */
+    bool needs_hosts;   /* which serve one job at a time */
     bool evaluator;     /* a continuous one, which starts anew for each backlog */
     uint64_t last_turn; /* an evaluator's: higher for one that started later */
 

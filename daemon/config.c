@@ -23,6 +23,7 @@ enum {
     KEEP_MIN = 1000,
     KEEP_MAX = 1000000000,
     SECONDS_MAX = 3600,
+    RESTARTS_MAX = 1000,
     FILE_MAX_BYTES = 1 << 20,
 };
 
@@ -131,6 +132,34 @@ static bool set_listen(struct config *config, void *member, const char *value,
                 value);
 }
 
+static bool set_restarts(struct config *config, void *member, const char *value,
+                         struct error *error) {
+    (void)config;
+    return read_whole(value, 0, RESTARTS_MAX, member) ||
+           fail(error, ERROR_BAD_SPEC, "expected a whole number from 0 to %d, not \"%s\"",
+                RESTARTS_MAX, value);
+}
+
+static bool set_hosts(struct config *config, void *member, const char *value, struct error *error) {
+    (void)member;
+    char *copy = text_new("%s", value);
+    size_t total = 0, slots = 1;
+    bool ok = !strpbrk(value, " \t");
+    for (char *rest = copy; ok && rest; total += slots) {
+        char *count = strsep(&rest, ",");
+        const char *host = strsep(&count, ":");
+        slots = 1;
+        ok = isalnum((unsigned char)*host) && (!count || read_whole(count, 1, THREADS_MAX, &slots));
+    }
+    free(copy);
+    config->cluster.hosts = value;
+    config->cluster.slots = total;
+    return ok ||
+           fail(error, ERROR_BAD_SPEC,
+                "expected HOST[:WORKERS] with commas between, such as here:2,there:2, not \"%s\"",
+                value);
+}
+
 #define AT(member) offsetof(struct config, member)
 
 static const struct option options[] = {
@@ -166,6 +195,13 @@ static const struct option options[] = {
      set_size},
     {"--cache-limit", "SIZE", "disk space for converted tables (default: 10G)",
      AT(cache_limit_bytes), set_size},
+    {"--mpi-hosts", "LIST", "where workers run, as HOST[:WORKERS],... (default: on this machine)",
+     0, set_hosts},
+    {"--mpi-options", "WORDS", "more arguments for mpirun", AT(cluster.options), set_text},
+    {"--mpi-timeout", "SECS", "how long workers may make no progress (default: 600)",
+     AT(cluster.timeout_seconds), set_seconds},
+    {"--mpi-restarts", "N", "how often a job restarts after losing a worker (default: 3)",
+     AT(cluster.restarts), set_restarts},
     {"--help", NULL, "print this and exit", AT(help), set_switch, FLAG_ONLY},
     {"--version", NULL, "print the version and exit", AT(version), set_switch, FLAG_ONLY},
 };
@@ -311,7 +347,8 @@ bool config_read(struct config *config, int argc, char *const *argv, struct erro
                               .min_run_seconds = 10,
                               .upload_limit_bytes = (size_t)100 << 30,
                               .cache_limit_bytes = CACHE_DEFAULT_BYTES,
-                              .queue_limit = 10000};
+                              .queue_limit = 10000,
+                              .cluster = {.timeout_seconds = 600, .restarts = 3}};
     if (!read_flags(config, argc, argv, error))
         return false;
     if (config->help || config->version)

@@ -11,6 +11,19 @@ enum {
     OPTIONS_MAX = 32,
 };
 
+/* Where and how the workers of a job are started. */
+struct cluster {
+    const char *hosts;   /* as mpirun's --host takes them; NULL to run them here */
+    size_t slots;        /* on all of those */
+    const char *options; /* more words for mpirun, or NULL */
+    size_t timeout_seconds, restarts;
+};
+
+/* How many of a job's workers count against this machine's budget. */
+static inline size_t cluster_local_workers(const struct cluster *cluster, size_t workers) {
+    return cluster->hosts ? 1 : workers;
+}
+
 /* Text is borrowed from the arguments or from `file_text`. Paths are NULL unless given. */
 struct config {
     const char *file;
@@ -29,6 +42,7 @@ struct config {
     size_t memory_bytes;
     size_t upload_limit_bytes, cache_limit_bytes;
     size_t min_run_seconds, queue_limit;
+    struct cluster cluster;
     bool help, version;
 
     char *file_text;

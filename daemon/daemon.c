@@ -54,6 +54,7 @@ static bool open_parts(struct daemon *daemon, const struct config *config, struc
         .store = daemon->store,
         .roots = daemon->roots,
         .disk = daemon->disk,
+        .cluster = daemon->cluster,
         .serving = daemon->serving,
         .budget = daemon_budget(daemon),
         .max_threads = daemon->max_threads,
@@ -71,6 +72,7 @@ struct daemon *daemon_open(uv_loop_t *loop, const struct config *config, struct 
     daemon->memory_bytes = config->memory_bytes;
     daemon->max_threads = size_min(config->threads, TEAM_MAX);
     daemon->queue_limit = config->queue_limit;
+    daemon->cluster = &config->cluster;
     daemon->upload_limit_bytes = config->upload_limit_bytes;
     if (open_parts(daemon, config, error))
         return daemon;

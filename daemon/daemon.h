@@ -31,6 +31,7 @@ struct daemon {
     size_t max_threads; /* for one job, whose team and memory are planned for so many */
     size_t queue_limit; /* unfinished jobs */
     size_t upload_limit_bytes;
+    const struct cluster *cluster; /* borrowed from the configuration */
     struct state_dir *state;
     struct roots *roots;
     struct disk *disk;

@@ -5,6 +5,7 @@
 
 #include "base/clock.h"
 #include "base/memory.h"
+#include "daemon/log.h"
 
 enum {
     ROOM_SAVES = 2, /* a checkpoint and an export */
@@ -13,6 +14,16 @@ enum {
 };
 
 static const double back_off_seconds = 0.5;
+
+static void lose_worker(struct job *job, const struct error *error) {
+    if ((size_t)++job->record.crashes > job->host->cluster->restarts &&
+        !job->record.status.cancel_requested) {
+        job_fail(job, error);
+        return;
+    }
+    log_warning("job %s: %s", job->record.id, error->message);
+    job->interruption = INTERRUPTED_BY_LOST_WORKER;
+}
 
 void interruption_conclude(struct job *job, const struct outcome *outcome) {
     bool continuous = job->spec.mode == MODE_CONTINUOUS_EVAL; /* its thread ends many times */
@@ -23,6 +34,8 @@ void interruption_conclude(struct job *job, const struct outcome *outcome) {
         job_become(job, JOB_SUCCEEDED, outcome->result.reason);
     } else if (outcome->error.code == ERROR_DISK_FULL) {
         job->interruption = INTERRUPTED_BY_FULL_DISK;
+    } else if (outcome->error.code == ERROR_WORKER_LOST) {
+        lose_worker(job, &outcome->error);
     } else if (outcome->error.code != ERROR_STOPPED) {
         job_fail(job, &outcome->error);
     } else if (!continuous && job->interruption == UNINTERRUPTED) {
@@ -66,6 +79,9 @@ void interruption_apply(struct job *job, bool restarting) {
     } else if (restarting) {
         status->attempt++;
         job_become(job, JOB_QUEUED, DAEMON_RESTART);
+    } else if (job->interruption == INTERRUPTED_BY_LOST_WORKER) {
+        status->attempt++;
+        job_become(job, JOB_QUEUED, WORKER_LOST);
     } else {
         job_become(job, JOB_QUEUED,
                    job->interruption == INTERRUPTED_BY_PRIORITY ? PREEMPTED : NULL);

@@ -3,6 +3,7 @@
 
 #include "daemon/runner.h"
 
+#define WORKER_LOST "worker_lost"
 #define DAEMON_RESTART "daemon_restart"
 #define DISK_FULL "disk_full"
 #define PREEMPTED "preempted"

@@ -22,6 +22,7 @@ struct job_host {
     struct store *store;
     const struct roots *roots;
     struct disk *disk;
+    const struct cluster *cluster;
     struct budget budget;
     size_t max_threads;       /* for one job */
     uint64_t departures;      /* counts the jobs that have left memory or the store */
@@ -49,6 +50,7 @@ enum interruption {
     INTERRUPTED_FOR_NOTHING, /* for a pause that was then taken back */
     INTERRUPTED_BY_PRIORITY,
     INTERRUPTED_BY_FULL_DISK,
+    INTERRUPTED_BY_LOST_WORKER,
 };
 
 /* `error` is NULL if the job's admission, or its deletion, is on disk. */

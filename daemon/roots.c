@@ -13,6 +13,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "base/json.h"
 #include "base/memory.h"
 #include "base/text.h"
 
@@ -341,12 +342,16 @@ static bool find_root(const char *path, const char *what, char **real, struct er
            fail(error, ERROR_IO, "the %s %s is not a folder", what, path);
 }
 
-struct roots *roots_new(const struct config *config, const char *state_dir, struct error *error) {
+static struct roots *roots_for(const char *state_dir, uint64_t cache_bytes) {
     struct roots *roots = memory_new(1, sizeof *roots);
     roots->state = state_dir;
-    roots->cache = (struct cache){text_new("%s/cache", state_dir), config->cache_limit_bytes};
+    roots->cache = (struct cache){text_new("%s/cache", state_dir), cache_bytes};
     roots->opener = (struct opener){open_confined, roots, &roots->cache, open_confined_folder};
+    return roots;
+}
 
+struct roots *roots_new(const struct config *config, const char *state_dir, struct error *error) {
+    struct roots *roots = roots_for(state_dir, config->cache_limit_bytes);
     struct path runs = config->runs_root ? path_format("%s", config->runs_root)
                                          : path_format("%s/runs", state_dir);
     bool ok =
@@ -361,6 +366,32 @@ struct roots *roots_new(const struct config *config, const char *state_dir, stru
         return roots;
     roots_free(roots);
     return NULL;
+}
+
+json_t *roots_describe(const struct roots *roots) {
+    json_t *data = json_array();
+    for (size_t i = 0; i < roots->data_count; i++)
+        json_array_append_new(data, json_text(roots->data[i]));
+    return json_pack("{s:o, s:o, s:o, s:o}", "state", json_text(roots->state), "runs",
+                     json_text(roots->runs), "data", data, "cache_bytes",
+                     json_size(roots->cache.max_bytes));
+}
+
+struct roots *roots_adopt(json_t *description) {
+    const char *state, *runs;
+    json_t *data;
+    json_int_t cache_bytes;
+    if (json_unpack(description, "{s:s, s:s, s:o, s:I}", "state", &state, "runs", &runs, "data",
+                    &data, "cache_bytes", &cache_bytes) != 0)
+        return NULL;
+    struct roots *roots = roots_for(state, (uint64_t)cache_bytes);
+    roots->runs = text_new("%s", runs);
+    for (size_t i = 0; i < DATA_ROOTS_MAX && json_is_string(json_array_get(data, i)); i++)
+        roots->data[roots->data_count++] =
+            text_new("%s", json_string_value(json_array_get(data, i)));
+    if (!file_exists(state))
+        roots->opener.cache = NULL;
+    return roots;
 }
 
 void roots_free(struct roots *roots) {

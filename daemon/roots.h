@@ -5,6 +5,7 @@
 #include "base/file.h"
 #include "daemon/config.h"
 #include "data/cache.h"
+#include <jansson.h>
 
 #define UPLOAD_PREFIX "upload:"
 
@@ -27,6 +28,11 @@ struct roots {
 /* Borrows `state_dir`. Makes the runs root if it is missing. */
 struct roots *roots_new(const struct config *config, const char *state_dir, struct error *error);
 void roots_free(struct roots *roots);
+
+/* For a worker, perhaps on another host. What is adopted borrows from the description, and is
+ * neither looked for nor made. NULL if it is no such description. */
+json_t *roots_describe(const struct roots *roots);
+struct roots *roots_adopt(json_t *description);
 
 /* Fails if a job could read the file at `path`, which may be NULL. */
 bool roots_check_secret(const struct roots *roots, const char *path, struct error *error);

@@ -15,6 +15,7 @@
 #include "daemon/deaths.h"
 #include "daemon/pin.h"
 #include "daemon/pool.h"
+#include "daemon/workers/launcher.h"
 #include "train/model_dir.h"
 
 enum {
@@ -31,6 +32,7 @@ struct runner {
     char *model_dir;
     struct pin pin;
     atomic_size_t *kept_locks;
+    struct launch launch; /* used with more than one worker */
 
     /* The thread's while there is one. */
     runner_task *task;
@@ -174,6 +176,12 @@ static bool may_go_on(const struct outcome *outcome) {
            (outcome->error.code == ERROR_STOPPED || outcome->error.code == ERROR_DISK_FULL);
 }
 
+static bool run_job(void *context, struct run_result *result, struct error *error) {
+    struct runner *runner = context;
+    return runner->launch.workers > 1 ? launcher_run(&runner->launch, &runner->setup, result, error)
+                                      : run_execute(&runner->setup, result, error);
+}
+
 static void run(void *context) {
     struct runner *runner = context;
     struct outcome *outcome = &runner->outcome;
@@ -182,9 +190,7 @@ static void run(void *context) {
     /* A single evaluation has nothing to resume from, so another attempt starts over. */
     if (runner->mode == MODE_EVAL)
         send_write(runner, withdrawal_new(runner, -1));
-    outcome->ok = runner->task
-                      ? runner->task(runner->task_context, &outcome->result, &outcome->error)
-                      : run_execute(&runner->setup, &outcome->result, &outcome->error);
+    outcome->ok = runner->task(runner->task_context, &outcome->result, &outcome->error);
     /* A lost write turns any outcome into a failure, which the commit tells. */
     if (mode_trains(runner->mode) && may_go_on(outcome) &&
         (commit(runner, &outcome->error) || may_go_on(outcome)))
@@ -203,6 +209,7 @@ static struct runner *runner_new(struct job *job) {
     runner->number = job->record.number;
     runner->mode = job->spec.mode;
     runner->kept_locks = &host->kept_locks;
+    runner->launch = (struct launch){host->cluster, host->roots, job_workers(&job->spec)};
     runner->lock_fd = -1;
     runner->spec = json_deep_copy(job->record.spec);
     runner->model_dir = text_new("%s/%s", host->roots->runs, job->record.model_dir);
@@ -243,8 +250,9 @@ const struct run_setup *runner_setup(const struct runner *runner) {
 
 bool runner_start(struct runner *runner, runner_task *task, void *context, struct error *error) {
     assert(!runner_busy(runner));
-    runner->task = task;
-    runner->task_context = context;
+    runner->task = task ? task : run_job;
+    runner->task_context = task ? context : runner;
+    runner->launch.losses = (size_t)runner->job->record.crashes;
     runner->yielding = false;
     runner->setup.has_saved = runner->job->record.has_saved;
     runner->setup.started_at = runner->job->record.status.started_at;

@@ -30,6 +30,7 @@ static const double clock_share = 0.05, clock_least_seconds = 0.5, clock_most_se
 static const char *const waiting_reasons[VERDICT_COUNT] = {
     [VERDICT_NO_THREAD] = "waiting_for_threads",
     [VERDICT_NO_MEMORY] = "waiting_for_memory",
+    [VERDICT_NO_HOSTS] = "waiting_for_hosts",
     [VERDICT_NOT_ALONE] = DAEMON_RESTART,
 };
 
@@ -142,7 +143,8 @@ static void spare_checkpoints(const struct scheduler *scheduler, struct job *tra
 }
 
 static void start(struct job *job) {
-    job_become(job, JOB_RUNNING, has_reason(job, DAEMON_RESTART) ? DAEMON_RESTART : NULL);
+    const char *again = has_reason(job, WORKER_LOST) ? WORKER_LOST : NULL;
+    job_become(job, JOB_RUNNING, has_reason(job, DAEMON_RESTART) ? DAEMON_RESTART : again);
     job->begun = false;
 
     struct error error;
@@ -172,15 +174,19 @@ static bool may_start_jobs(const struct scheduler *scheduler) {
 }
 
 static struct claim claim_of(const struct scheduler *scheduler, const struct job *job, double now) {
+    const struct cluster *cluster = scheduler->host.cluster;
+    size_t workers = job_workers(&job->spec), here = cluster_local_workers(cluster, workers);
     size_t useful = size_min((size_t)job->record.useful_threads, scheduler->host.max_threads);
     bool working = runner_busy(job->runner), evaluator = is_continuous(job);
     bool due = interruption_is_due(job, false);
     bool wants = evaluator ? !working && watcher_ready(job->watcher) : is_queued(job);
     return (struct claim){
         .priority = job->record.priority,
-        .memory_bytes =
-            evaluator ? watcher_memory_bytes(job->watcher) : (size_t)job->record.memory_bytes,
+        .memory_bytes = evaluator ? watcher_memory_bytes(job->watcher)
+                                  : size_mul((size_t)job->record.memory_bytes, here),
         .useful_threads = job->spec.threads ? size_min(useful, job->spec.threads) : useful,
+        .extra_workers = here - 1,
+        .needs_hosts = workers > here,
         .evaluator = evaluator,
         .last_turn = job->last_turn,
         .wants = wants && !due && may_start_jobs(scheduler),
@@ -410,6 +416,7 @@ struct scheduler *scheduler_open(const struct scheduler_setup *setup, struct dat
     scheduler->host = (struct job_host){.store = setup->store,
                                         .roots = setup->roots,
                                         .disk = setup->disk,
+                                        .cluster = setup->cluster,
                                         .budget = setup->budget,
                                         .max_threads = setup->max_threads,
                                         .on_event = on_event};

@@ -13,6 +13,7 @@ struct scheduler_setup {
     struct store *store;
     const struct roots *roots;
     struct disk *disk;
+    const struct cluster *cluster;
     struct serving *serving;
     struct budget budget;
     size_t max_threads; /* for one job */

@@ -8,6 +8,7 @@
 #include "base/team.h"
 #include "daemon/pin.h"
 #include "daemon/state_dir.h"
+#include "daemon/workers/mpirun.h"
 #include "spec/job_spec.h"
 #include "train/run.h"
 
@@ -23,17 +24,21 @@ static bool choose_model_dir(struct job_record *record, const struct job_spec *j
 
 /* A job that will go on from a checkpoint does not need its `init_from` file. */
 static bool plan_job(struct submission *submission, json_t *spec, struct daemon *daemon,
-                     const struct pin *pin, struct run_plan *plan, struct error *error) {
+                     const struct pin *pin, size_t workers, struct run_plan *plan,
+                     struct error *error) {
     const struct run_setup setup = {.spec = spec,
                                     .model_dir = pin->model_dir,
                                     .owner = submission->record.id,
                                     .opener = &pin->opener,
                                     .max_threads = daemon->max_threads,
                                     .control = &daemon->control};
-    if ((pin->use == PIN_SUBMISSION && !pin_uploads(pin, spec, error)) ||
+    struct budget budget = daemon_budget(daemon);
+    if ((workers > 1 && !mpirun_check(daemon->cluster, workers, budget.threads, error)) ||
+        (pin->use == PIN_SUBMISSION && !pin_uploads(pin, spec, error)) ||
         !run_plan(&setup, plan, error))
         return false;
-    return budget_check_memory(daemon_budget(daemon), plan->memory_bytes, error) &&
+    size_t here = cluster_local_workers(daemon->cluster, workers);
+    return budget_check_memory(budget, size_mul(plan->memory_bytes, here), error) &&
            (!json_object_get(plan->summary, "init_from") || pin_warm_start(pin, error));
 }
 
@@ -51,7 +56,7 @@ bool submission_plan(struct submission *submission, json_t *spec, struct daemon 
     struct run_plan plan = {0};
     pin_init(&pin, roots, record, spec, pins ? PIN_SUBMISSION : PIN_DRY_RUN);
     submission->pinned_in = pins ? daemon : NULL;
-    bool ok = plan_job(submission, spec, daemon, &pin, &plan, error);
+    bool ok = plan_job(submission, spec, daemon, &pin, job_workers(&job), &plan, error);
     pin_done(&pin);
     if (!ok) {
         run_plan_done(&plan);

@@ -1,4 +1,5 @@
-/* traind-worker: runs one spec in the foreground, through the public API and with no daemon. */
+/* traind-worker: runs one spec in the foreground, through the public API and with no daemon.
+ * Several that mpirun or srun has started train together, and only the first of them speaks. */
 #include <getopt.h>
 #include <signal.h>
 #include <stdlib.h>
@@ -7,6 +8,10 @@
 
 #include "base/memory.h"
 #include "daemon/cmd/progress_bar.h"
+#include "daemon/cmd/servant.h"
+#include "daemon/cmd/world.h"
+#include "daemon/workers/mpirun.h"
+#include "public/task.h"
 
 enum {
     EXIT_USAGE = 2,
@@ -23,7 +28,9 @@ static const char help[] =
     "  --set KEY=VALUE     changes the spec, as trainer.train_steps=500; may be repeated\n"
     "  --events            prints each event as a line of JSON, in place of the progress\n"
     "  --help, --version\n\n"
-    "SIGINT and SIGTERM save the run and stop it. To go on, add --set if_exists=resume.\n"
+    "Under mpirun or srun, the processes train together, as the spec's `workers`.\n"
+    "SIGINT, SIGTERM and SIGUSR1 save the run and stop it; send mpirun only the last.\n"
+    "To go on, add --set if_exists=resume.\n"
     "Exit status: 0 done, 1 failed, 2 bad arguments, spec or data, 128 + N for signal N.\n";
 
 struct arguments {
@@ -96,46 +103,69 @@ static traind_status prepare(const struct arguments *arguments) {
     }
     if (status == TRAIND_OK && arguments->threads)
         status = traind_task_set(task, "threads", arguments->threads);
-    return status;
+    return collective_agree(task->collective, status == TRAIND_OK, &task->error) ? TRAIND_OK
+                                                                                 : task_fail(task);
 }
 
 static int run(const struct arguments *arguments) {
     struct progress_bar bar;
     progress_bar_init(&bar, stderr);
-    traind_task_on_event(task, arguments->events ? print_event : show_event, &bar);
+    bool leads = collective_leads(task->collective);
+    if (leads)
+        traind_task_on_event(task, arguments->events ? print_event : show_event, &bar);
 
     /* The second signal kills. */
     const struct sigaction stop = {.sa_handler = on_signal, .sa_flags = SA_RESETHAND | SA_RESTART};
     sigaction(SIGINT, &stop, NULL);
     sigaction(SIGTERM, &stop, NULL);
+    sigaction(SIGUSR1, &stop, NULL);
     traind_status status = prepare(arguments);
     if (status == TRAIND_OK)
         status = traind_task_run(task, NULL);
     signal(SIGINT, SIG_DFL);
     signal(SIGTERM, SIG_DFL);
+    signal(SIGUSR1, SIG_IGN);
     progress_bar_end(&bar);
 
-    if (status == TRAIND_OK) {
-        if (!arguments->events)
+    if (status == TRAIND_OK || !leads) {
+        if (leads && !arguments->events)
             puts(traind_task_logs(task));
         return EXIT_SUCCESS;
     }
     if (status == TRAIND_STOPPED) {
         fputs("traind-worker: stopped; to go on, add --set if_exists=resume\n", stderr);
-        return EXIT_BY_SIGNAL + stop_signal;
+        return EXIT_BY_SIGNAL + (stop_signal ? stop_signal : SIGTERM); /* another worker's */
     }
     fprintf(stderr, "traind-worker: %s\n", traind_task_error(task));
     return status == TRAIND_INVALID || status == TRAIND_CONFLICT ? EXIT_USAGE : EXIT_FAILURE;
 }
 
+static int run_in_world(const struct arguments *arguments) {
+    struct world world;
+    struct error error;
+    if (!world_join(&world, &error)) {
+        fprintf(stderr, "traind-worker: %s\n", error.message);
+        return EXIT_FAILURE;
+    }
+    task = traind_task_new();
+    task->collective = world.collective;
+    task->default_threads = world.threads;
+    int status = run(arguments);
+    traind_task_free(task);
+    fflush(stdout);
+    world_leave(&world);
+    return status;
+}
+
 int main(int argc, char **argv) {
+    if (argc > 2 && strcmp(argv[1], WORKER_TETHER) == 0)
+        return servant_tether(argv + 2);
+    if (argc == 2 && strcmp(argv[1], WORKER_SERVE) == 0)
+        return servant_serve();
     struct arguments arguments = {.settings = memory_new((size_t)argc, sizeof(char *))};
     int status = read_arguments(&arguments, argc, argv);
-    if (status < 0) {
-        task = traind_task_new();
-        status = run(&arguments);
-        traind_task_free(task);
-    }
+    if (status < 0)
+        status = run_in_world(&arguments);
     free(arguments.settings);
     return status;
 }

@@ -18,3 +18,9 @@ static inline double clock_monotonic(void) {
     clock_gettime(CLOCK_MONOTONIC, &now);
     return clock_seconds(now);
 }
+
+/* A signal may cut it short. */
+static inline void clock_sleep(double seconds) {
+    time_t whole = (time_t)seconds;
+    nanosleep(&(struct timespec){whole, (long)((seconds - (double)whole) * 1e9)}, NULL);
+}

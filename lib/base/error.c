@@ -24,6 +24,7 @@ const char *error_code_name(enum error_code code) {
         [ERROR_NO_MEMORY] = "out_of_memory",
         [ERROR_DISK_FULL] = "disk_full",
         [ERROR_IO] = "io_error",
+        [ERROR_WORKER_LOST] = "worker_lost",
         [ERROR_STOPPED] = "stopped",
     };
     return names[code];

@@ -21,7 +21,8 @@ enum error_code {
     ERROR_NO_MEMORY,
     ERROR_DISK_FULL,
     ERROR_IO,
-    ERROR_STOPPED, /* the caller asked for a stop; nothing is wrong */
+    ERROR_WORKER_LOST, /* a process of a job with several has died or hangs */
+    ERROR_STOPPED,     /* the caller asked for a stop; nothing is wrong */
 };
 
 enum {

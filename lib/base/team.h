@@ -21,5 +21,6 @@ void team_free(struct team *team);
  * thread the team stays smaller, which costs time and nothing else. */
 void team_resize(struct team *team, size_t size);
 
-/* Runs tiles 0..count-1, with denormals flushed to zero, and returns when all are done. */
+/* Runs tiles 0..count-1, with denormals flushed to zero, and returns when all are done. A lone
+ * tile runs on the caller's thread. */
 void team_run(struct team *team, size_t count, tile_function *function, void *context);

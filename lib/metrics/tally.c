@@ -45,9 +45,24 @@ void tally_init(struct tally *tally, const struct metric_list *metrics, const st
     }
 }
 
-size_t tally_memory_bytes(const struct tally *tally) {
+void tally_partition(struct tally *tally, const struct partition *partition) {
+    tally->collective = partition->collective;
+    tally->shard_count = partition->workers > 1 ? partition->workers : 0;
+    tally->shard_rows = tally->questions ? partition_largest_shard(partition) : 0;
+}
+
+static size_t own_bytes(const struct tally *tally) {
     return size_add(tally->sum_count * sizeof(double),
                     size_mul(tally->capacity, (tally->questions + 1) * sizeof(struct score)));
+}
+
+static size_t shard_bytes(const struct tally *tally) {
+    return size_add(tally->sum_count * sizeof(double),
+                    size_mul(tally->shard_rows, tally->questions * sizeof(struct score)));
+}
+
+size_t tally_memory_bytes(const struct tally *tally) {
+    return size_add(own_bytes(tally), size_mul(shard_bytes(tally), tally->shard_count));
 }
 
 bool tally_start(struct tally *tally, struct error *error) {
@@ -101,8 +116,39 @@ static void add_examples(struct tally *tally, const struct outcome *outcome) {
     }
 }
 
-void tally_add(struct tally *tally, const struct outcome *outcome) {
+static void add_outcome(struct tally *tally, const struct outcome *outcome) {
     (outcome->verdicts ? add_tokens : add_examples)(tally, outcome);
+}
+
+static struct tally shard_of(const struct tally *tally, size_t rank) {
+    struct tally shard = *tally;
+    shard.capacity = tally->shard_rows;
+    shard.memory.base += own_bytes(tally) + rank * shard_bytes(tally);
+    return shard;
+}
+
+static void add_tally(struct tally *tally, const struct tally *other) {
+    size_t scored = scored_examples(tally);
+    memcpy(scores_of(tally) + scored * tally->questions, scores_of(other),
+           size_min(scored_examples(other), tally->capacity - scored) * tally->questions *
+               sizeof(struct score));
+    for (size_t i = 0; i < tally->sum_count; i++)
+        sums_of(tally)[i] += sums_of(other)[i];
+}
+
+void tally_add(struct tally *tally, const struct outcome *outcome) {
+    if (tally->shard_count == 0) {
+        add_outcome(tally, outcome);
+        return;
+    }
+    struct tally shard = shard_of(tally, collective_rank(tally->collective));
+    tally_clear(&shard);
+    add_outcome(&shard, outcome);
+    collective_gather(tally->collective, shard_of(tally, 0).memory.base, shard_bytes(tally));
+    for (size_t rank = 0; rank < tally->shard_count; rank++) {
+        shard = shard_of(tally, rank);
+        add_tally(tally, &shard);
+    }
 }
 
 double tally_total_loss(const struct tally *tally) {

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "base/memory.h"
+#include "base/partition.h"
 #include "metrics/metric.h"
 #include "params/tensor_list.h"
 
@@ -13,16 +14,23 @@ struct tally {
     size_t first_sums[METRICS_MAX], sum_count;
     size_t questions, capacity; /* both 0 unless a metric ranks scores */
     struct arena memory; /* the sums, then scores[capacity, questions], then a column of them */
+
+    /* With several workers, `memory` ends with a small tally for each, of one shard. */
+    struct collective *collective;
+    size_t shard_count, shard_rows;
 };
 
 /* Plans for up to `examples` between two clearings. Borrows the metrics and the graph. */
 void tally_init(struct tally *tally, const struct metric_list *metrics, const struct graph *graph,
                 size_t examples);
+/* After that, makes it a tally of all the workers' outcomes. */
+void tally_partition(struct tally *tally, const struct partition *partition);
 size_t tally_memory_bytes(const struct tally *tally);
 bool tally_start(struct tally *tally, struct error *error);
 void tally_done(struct tally *tally);
 
 void tally_clear(struct tally *tally);
+/* Workers add together, each its own shard, which may have no rows. All get the same tally. */
 void tally_add(struct tally *tally, const struct outcome *outcome);
 
 double tally_total_loss(const struct tally *tally);

@@ -9,6 +9,7 @@
 
 #include <stdint.h>
 
+#include "base/collective.h"
 #include "base/field.h"
 #include "base/keys.h"
 #include "kernels/kernels.h"
@@ -40,6 +41,9 @@ struct batch {
     float labels_per_row;
     uint64_t random; /* the step's stream */
     struct gradient_sink sink;
+    /* Unless NULL, these rows are one worker's of `shared_rows`, and sums are over them all. */
+    struct collective *collective;
+    size_t shared_rows;
 };
 
 enum pass {

@@ -170,7 +170,8 @@ static void lane_tile(void *context, size_t lane, size_t worker) {
     }
 }
 
-/* The only tile of its run, for the sake of the team's floating-point mode. */
+/* The only tile of its run, for the sake of the team's floating-point mode. So it is on the owner's
+ * thread, and may meet the other workers. */
 static void settle_tile(void *context, size_t tile, size_t worker) {
     (void)tile;
     const struct execution *run = context;
@@ -183,6 +184,10 @@ static void settle_tile(void *context, size_t tile, size_t worker) {
         const double *sums = lane_sums(run, lane);
         for (size_t i = 0; i < count; i++)
             call.sums[i] += sums[i];
+    }
+    if (run->batch->collective) {
+        collective_sum(run->batch->collective, call.sums, node_sum_count(node));
+        call.rows = run->batch->shared_rows;
     }
     node->type->settle(node, gatherer->pass, &call);
 }

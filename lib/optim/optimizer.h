@@ -1,6 +1,7 @@
 /* An update rule with its rates and its state. It belongs to the job's thread. */
 #pragma once
 
+#include "base/partition.h"
 #include "kernels/kernels.h"
 #include "optim/duration.h"
 #include "params/param.h"
@@ -16,8 +17,9 @@ void optimizer_free(struct optimizer *optimizer);
  * it keeps a dynamic loss scale. Allocates nothing large. */
 bool optimizer_build(struct optimizer *optimizer, const struct param_list *params,
                      const struct timebase *timebase, bool scales_loss, struct error *error);
-/* After that, lets a batch's gradients come in several passes, which takes more memory. */
-void optimizer_allow_passes(struct optimizer *optimizer);
+/* After that, lets a batch's gradients come from several passes or workers, which takes more
+ * memory. */
+void optimizer_partition(struct optimizer *optimizer, const struct partition *partition);
 size_t optimizer_memory_bytes(const struct optimizer *optimizer);
 
 /* Allocates the state and gives it its first values; stopping frees it again. */
@@ -35,10 +37,9 @@ double optimizer_rate(const struct optimizer *optimizer, uint64_t step);
 /* What the next batch's loss must be multiplied by. */
 float optimizer_loss_scale(const struct optimizer *optimizer);
 
-/* An update: begin it, have the model send its gradients to the sink, and end it. Where
- * passes are allowed, the gradients of each are added to those of the passes that have ended. */
+/* An update: begin it, have the model send the gradients of each pass to the sink, and end it. */
 struct gradient_sink optimizer_begin(struct optimizer *optimizer, uint64_t step);
-void optimizer_end_pass(struct optimizer *optimizer, size_t rows);
+void optimizer_end_pass(struct optimizer *optimizer);
 void optimizer_end(struct optimizer *optimizer, struct team *team);
 
 /* The JSON Schema of the section; see base/schema.h. */

@@ -30,6 +30,7 @@ void safetensors_close(struct safetensors *file);
 /* What the header says. All of it is borrowed from `file`, and the tensors' `data` is NULL. */
 const char *safetensors_name(const struct safetensors *file);
 uint64_t safetensors_size_bytes(const struct safetensors *file);
+int safetensors_fd(const struct safetensors *file);
 const char *safetensors_metadata(const struct safetensors *file, const char *key); /* or NULL */
 size_t safetensors_count(const struct safetensors *file);
 const struct tensor *safetensors_at(const struct safetensors *file, size_t index); /* by name */

@@ -217,6 +217,10 @@ const char *safetensors_name(const struct safetensors *file) {
     return file->name;
 }
 
+int safetensors_fd(const struct safetensors *file) {
+    return file->fd;
+}
+
 uint64_t safetensors_size_bytes(const struct safetensors *file) {
     return file->size_bytes;
 }

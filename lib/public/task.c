@@ -260,28 +260,46 @@ static bool open_folder_under_roots(void *task, const char *path, int *fd, struc
     return folder_open(under_roots(task, path).text, fd, error);
 }
 
-static bool run(traind_task *task, json_t *spec, struct error *error) {
-    struct job_spec job;
-    if (!job_spec_read(&job, spec, error))
+/* Planning first means that a spec which cannot run changes nothing on disk. */
+static bool check_plan(const struct run_setup *setup, struct error *error) {
+    struct run_plan plan;
+    if (!run_plan(setup, &plan, error))
         return false;
-    if (!job.model_dir)
-        return fail_key(error, "", "model_dir", "is required outside the daemon");
+    run_plan_done(&plan);
+    return true;
+}
+
+static bool read_job(const traind_task *task, struct job_spec *job, json_t *spec,
+                     struct error *error) {
+    if (task->collective && !json_is_integer(json_object_get(spec, "workers")))
+        json_object_set_new(spec, "workers", json_size(collective_size(task->collective)));
+    return job_spec_read(job, spec, error) &&
+           (job->model_dir || fail_key(error, "", "model_dir", "is required outside the daemon"));
+}
+
+static bool run(traind_task *task, json_t *spec, struct error *error) {
+    struct job_spec job = {0};
+    if (!collective_agree(task->collective, read_job(task, &job, spec, error), error))
+        return false;
+    bool leads = collective_leads(task->collective);
+    size_t threads = job.threads ? job.threads : task->default_threads;
     struct path model_dir = under(task->runs_root, job.model_dir);
     struct run_setup setup = {
         .spec = spec,
         .model_dir = model_dir.text,
         .opener = &(struct opener){open_under_roots, task, .open_folder = open_folder_under_roots},
         .extensions = task->extensions,
-        .max_threads = job.threads ? size_min(job.threads, TEAM_MAX) : usable_processors(),
+        .max_threads = threads ? size_min(threads, TEAM_MAX) : usable_processors(),
         .control = &task->control,
         .listener = {.on_event = on_event, .context = task, .prompt = task->on_event != NULL},
     };
-    /* Planning first means that a spec which cannot run changes nothing on disk. */
-    struct run_plan plan;
-    struct run_result result;
-    if (!run_plan(&setup, &plan, error))
+    if (!collective_agree(task->collective, !leads || check_plan(&setup, error), error))
         return false;
-    run_plan_done(&plan);
+    if (mode_trains(job.mode))
+        setup.collective = task->collective;
+    else if (!leads)
+        return true;
+    struct run_result result;
     if (job.timeout_seconds > 0)
         warn(task, "timeout_seconds is ignored: only the daemon limits a job's run time");
     if (!run_execute(&setup, &result, error))

@@ -21,6 +21,9 @@ struct traind_task {
     struct extension *extensions;
     traind_event_fn *on_event;
     void *event_context;
+    /* Set only by traind-worker, under a launcher. */
+    struct collective *collective;
+    size_t default_threads;
 
     struct run_control control;
     json_t *logs;

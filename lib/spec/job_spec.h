@@ -27,12 +27,18 @@ struct job_spec {
     enum if_exists if_exists;
     int64_t priority;
     json_t *labels;         /* an object of strings */
-    size_t threads;         /* a cap; 0 for none */
+    size_t threads;         /* a cap, for each worker; 0 for none */
+    size_t workers;         /* 0 if it is not given */
     double timeout_seconds; /* a limit on its time running; 0 for none */
 };
 
 static inline bool mode_trains(enum mode mode) {
     return mode == MODE_TRAIN || mode == MODE_TRAIN_AND_EVAL;
+}
+
+/* How many processes run it. An evaluation has one, whatever its spec says. */
+static inline size_t job_workers(const struct job_spec *job) {
+    return mode_trains(job->mode) && job->workers ? job->workers : 1;
 }
 
 /* Checks the spec's top-level keys and writes the defaults of those above into it. It reads no file

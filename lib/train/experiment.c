@@ -45,7 +45,8 @@ static bool plan_transfers(struct experiment *experiment, struct error *error) {
     return true;
 }
 
-static bool plan(struct experiment *experiment, struct error *error) {
+static bool plan(struct experiment *experiment, struct collective *collective,
+                 struct error *error) {
     bool trains = mode_trains(experiment->spec->job.mode);
     for (size_t i = 0; i < experiment->stage_count; i++)
         if (!stage_open(&experiment->stages[i], experiment->spec, i, &experiment->shelf, error))
@@ -56,7 +57,8 @@ static bool plan(struct experiment *experiment, struct error *error) {
                      exports_check(&experiment->spec->trainer, stage_params(last), error))))
         return false;
     for (size_t i = 0; i < experiment->stage_count; i++) {
-        if (!stage_plan(&experiment->stages[i], &experiment->spans[i], experiment->threads, error))
+        if (!stage_plan(&experiment->stages[i], &experiment->spans[i], experiment->threads,
+                        collective, error))
             return false;
         if (trains)
             experiment->snapshot_bytes =
@@ -94,7 +96,8 @@ struct experiment *experiment_new(const json_t *json, const struct run_setup *se
         .shelf = {.opener = setup->opener, .stop = setup->control ? &setup->control->stop : NULL},
         .transfers = json_array(),
     };
-    if (read_spec(experiment, json, setup, checkpoint, error) && plan(experiment, error))
+    if (read_spec(experiment, json, setup, checkpoint, error) &&
+        plan(experiment, setup->collective, error))
         return experiment;
     experiment_free(experiment);
     return NULL;

@@ -39,6 +39,11 @@ void reporter_init(struct reporter *reporter, const struct run_listener *listene
     *reporter = (struct reporter){.listener = listener, .logs_folder = logs_folder};
 }
 
+void reporter_init_silent(struct reporter *reporter) {
+    static const struct run_listener nobody;
+    *reporter = (struct reporter){.listener = &nobody, .without_boards = true};
+}
+
 void reporter_done(struct reporter *reporter) {
     for (size_t i = 0; i < reporter->board_count; i++)
         tensorboard_close(reporter->boards[i].writer);
@@ -63,7 +68,7 @@ static struct tensorboard *board_for(struct reporter *reporter, const char *spli
 }
 
 static bool chart(struct reporter *reporter, const struct event *event, struct error *error) {
-    if (reporter->boards_failed || (event->type != EVENT_LOOP_END && event->type != EVENT_EVAL))
+    if (reporter->without_boards || (event->type != EVENT_LOOP_END && event->type != EVENT_EVAL))
         return true;
     const char *split = json_string_value(json_object_get(event->fields, "split"));
     struct tensorboard *writer = board_for(reporter, split ? split : "train", error);
@@ -84,7 +89,7 @@ static void deliver(struct reporter *reporter, struct event event) {
     if (charted)
         return;
     /* The summaries are a copy of the metrics, and not worth a job. */
-    reporter->boards_failed = true;
+    reporter->without_boards = true;
     error_set(&error, error.code, "no more TensorBoard summaries are written: %s", error.message);
     tell(reporter, (struct event){EVENT_WARNING, event.step, event.time,
                                   json_pack("{s:o}", "message", json_text(error.message))});

@@ -8,7 +8,7 @@ struct reporter {
     struct path logs_folder;
     struct board *boards;
     size_t board_count;
-    bool boards_failed;
+    bool without_boards;
 
     bool holding;
     struct event *held;
@@ -18,6 +18,8 @@ struct reporter {
 /* Each split gets a folder under `logs_folder`, once it has something to show. */
 void reporter_init(struct reporter *reporter, const struct run_listener *listener,
                    struct path logs_folder);
+/* For a worker that does not lead: it tells nobody, and writes nothing. */
+void reporter_init_silent(struct reporter *reporter);
 /* Drops what is still held. */
 void reporter_done(struct reporter *reporter);
 

@@ -10,6 +10,7 @@
 #include "spec/patch.h"
 #include "train/exports.h"
 #include "train/model_dir.h"
+#include "train/workers.h"
 
 /* The saves in a directory, to be taken from the newest back. */
 struct saves {
@@ -207,8 +208,11 @@ static struct checkpoint *find_preprocessing(const struct run_setup *setup) {
 }
 
 struct experiment *resume_plan(const struct run_setup *setup, struct error *error) {
-    struct checkpoint *checkpoint = find_preprocessing(setup);
-    struct experiment *experiment = experiment_new(setup->spec, setup, checkpoint, error);
+    struct checkpoint *checkpoint =
+        collective_leads(setup->collective) ? find_preprocessing(setup) : NULL;
+    struct experiment *experiment = workers_share_checkpoint(setup->collective, &checkpoint, error)
+                                        ? experiment_new(setup->spec, setup, checkpoint, error)
+                                        : NULL;
     /* A table that could be read when the run began must have changed since. */
     if (!experiment && checkpoint && error->code == ERROR_BAD_DATA && setup->owner &&
         strcmp(checkpoint->owner, setup->owner) == 0)

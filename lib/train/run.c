@@ -117,7 +117,7 @@ static bool evaluate_once(const struct run_setup *setup, struct run_result *resu
 
 static bool watch(struct evaluator *evaluator, const struct run_control *control,
                   const char **reason, struct error *error) {
-    static const struct timespec poll_interval = {.tv_nsec = 100000000};
+    static const double poll_seconds = 0.1;
     double timeout = evaluator_timeout_seconds(evaluator), quiet_since = clock_monotonic();
     bool saw_trainer = false;
     for (struct backlog backlog; evaluator_scan(evaluator, &backlog, error);) {
@@ -134,7 +134,7 @@ static bool watch(struct evaluator *evaluator, const struct run_control *control
             *reason = timeout >= 0 ? "timeout" : "trainer_stopped";
             return true;
         }
-        nanosleep(&poll_interval, NULL);
+        clock_sleep(poll_seconds);
     }
     return false;
 }

@@ -5,6 +5,7 @@
 #include <stdatomic.h>
 #include <stdint.h>
 
+#include "base/collective.h"
 #include "base/error.h"
 #include "base/extension.h"
 #include "base/file.h"
@@ -19,6 +20,7 @@ struct run_control {
 
     /* Written by the run. */
     _Atomic uint64_t step;
+    _Atomic uint64_t pulse;   /* rises with every batch, of training or of evaluation */
     atomic_size_t save_bytes; /* about what a save takes on the disk; 0 until the run is planned */
     atomic_bool saved;        /* it has published a checkpoint or a recovery save */
 };
@@ -84,6 +86,9 @@ struct run_setup {
     size_t max_threads;          /* 1..TEAM_MAX; the spec's `threads` may lower it */
     struct run_control *control; /* not needed for planning */
     struct run_listener listener;
+    /* For executing a training spec with `workers`; see workers.h. Only the leader's `model_dir`
+     * and listener are used. */
+    struct collective *collective;
 };
 
 struct run_plan {

@@ -12,9 +12,11 @@
 #include "train/deepen.h"
 
 bool crew_muster(const struct crew *crew, struct error *error) {
-    if (atomic_load(&crew->control->stop))
-        return fail(error, ERROR_STOPPED, "stopped");
+    bool going = !atomic_load(&crew->control->stop) || fail(error, ERROR_STOPPED, "stopped");
     size_t allowed = atomic_load(&crew->control->threads);
+    if (!collective_agree_on(crew->collective, going, &allowed, error))
+        return false;
+    atomic_fetch_add_explicit(&crew->control->pulse, 1, memory_order_relaxed);
     team_resize(crew->team, size_min(allowed ? allowed : TEAM_MAX, crew->useful_threads));
     return true;
 }
@@ -175,22 +177,31 @@ static bool plan_training(const struct stage *stage, struct error *error) {
     if (trainer->micro_batches > spec->data.batch_size)
         return fail_key(error, "trainer", "micro_batches", "is %zu, but %s.batch_size is only %zu",
                         trainer->micro_batches, spec->data.path.text, spec->data.batch_size);
+    if (stage->partition.workers > spec->data.batch_size / trainer->micro_batches) {
+        error_set_key(error, "", "workers", "is %zu, but a %s has only %zu examples to share",
+                      stage->partition.workers,
+                      trainer->micro_batches > 1 ? "micro-batch" : "batch",
+                      spec->data.batch_size / trainer->micro_batches);
+        return fail_hint(error, "%s.batch_size is the batch of all workers together",
+                         spec->data.path.text);
+    }
     if (!optimizer_build(spec->optimizer, stage_params(stage), &stage->span->timebase,
                          trainer->precision == PRECISION_MIXED_FLOAT16, error))
         return false;
-    if (trainer->micro_batches > 1)
-        optimizer_allow_passes(spec->optimizer);
+    optimizer_partition(spec->optimizer, &stage->partition);
     return check_batch_statistics(spec, trainer->micro_batches, error);
 }
 
-bool stage_plan(struct stage *stage, const struct span *span, size_t threads, struct error *error) {
+bool stage_plan(struct stage *stage, const struct span *span, size_t threads,
+                struct collective *collective, struct error *error) {
     const struct stage_spec *spec = stage->spec;
     const struct spec *run = stage->run;
     stage->span = span;
+    stage->partition = (struct partition){spec->data.batch_size, run->trainer.micro_batches,
+                                          job_workers(&run->job), collective};
     if (stage->trains && !plan_training(stage, error))
         return false;
-    feeder_plan(&stage->feeder, spec->data.batch_size,
-                size_div_up(spec->data.batch_size, run->trainer.micro_batches));
+    feeder_plan(&stage->feeder, spec->data.batch_size, partition_largest_shard(&stage->partition));
     struct model_options options = {
         .rows = stage->feeder.pass_rows,
         .threads = threads,
@@ -209,6 +220,8 @@ bool stage_plan(struct stage *stage, const struct span *span, size_t threads, st
     tally_init(&stage->loop, &run->metrics, spec->graph,
                size_mul(loop_steps, spec->data.batch_size));
     tally_init(&stage->evaluation, &run->metrics, spec->graph, largest_set);
+    tally_partition(&stage->loop, &stage->partition);
+    tally_partition(&stage->evaluation, &stage->partition);
     return true;
 }
 
@@ -265,25 +278,25 @@ void stage_list_params(const struct stage *stage, struct tensor_list *list) {
     }
 }
 
-/* Moves `batch` on to its next pass, the first if it has no rows yet. Returns false, with no rows,
- * after the last. Their sizes differ by one at most. */
-static bool next_pass(const struct stage *stage, struct batch *batch) {
-    const size_t rows = stage->spec->data.batch_size, passes = stage->run->trainer.micro_batches;
-    const size_t first = batch->first_row + batch->rows, least = rows / passes;
-    const bool more = first < rows;
-    batch->first_row = more ? first : 0;
-    batch->rows = more ? least + (first < rows % passes * (least + 1)) : 0;
-    return more;
+static void enter_pass(const struct partition *partition, size_t pass, struct batch *batch) {
+    struct slice shard = partition_shard(partition, pass);
+    batch->first_row = shard.first;
+    batch->rows = shard.count;
+    batch->shared_rows = partition_pass(partition, pass).count;
 }
 
-/* A loss over tokens is a mean over those of the whole batch, however its passes share them. */
+/* A loss over tokens is a mean over those of the whole batch, however it is split. */
 static void count_tokens(const struct stage *stage, struct batch *batch) {
-    if (stage->run->trainer.micro_batches == 1 || !graph_loss(stage->spec->graph)->vocabulary)
+    const struct partition *partition = &stage->partition;
+    if (partition_is_whole(partition) || !graph_loss(stage->spec->graph)->vocabulary)
         return;
-    size_t tokens = 0;
-    while (next_pass(stage, batch))
-        tokens += model_count_tokens(stage->model, batch);
-    batch->labels_per_row = (float)tokens / (float)stage->spec->data.batch_size;
+    double tokens = 0;
+    for (size_t pass = 0; pass < partition->passes; pass++) {
+        enter_pass(partition, pass, batch);
+        tokens += (double)model_count_tokens(stage->model, batch);
+    }
+    collective_sum(partition->collective, &tokens, 1);
+    batch->labels_per_row = (float)tokens / (float)partition->rows;
 }
 
 void stage_train(struct stage *stage, uint64_t step, uint64_t position, struct team *team) {
@@ -293,6 +306,7 @@ void stage_train(struct stage *stage, uint64_t step, uint64_t position, struct t
         .loss_weight = optimizer_loss_scale(optimizer) / (float)data->batch_size,
         .random = random_stream((uint64_t)stage->run->seed, RANDOM_STEP, step),
         .sink = optimizer_begin(optimizer, step - stage->span->begin),
+        .collective = stage->partition.collective,
     };
     struct selection selection = {&stage->feeder, stage->train.dataset,
                                   feeder_indices(&stage->feeder), &batch};
@@ -302,11 +316,12 @@ void stage_train(struct stage *stage, uint64_t step, uint64_t position, struct t
     const float *weights = selection_weigh(&selection);
 
     count_tokens(stage, &batch);
-    while (next_pass(stage, &batch)) {
+    for (size_t pass = 0; pass < stage->partition.passes; pass++) {
+        enter_pass(&stage->partition, pass, &batch);
         batch.row_weights = weights ? weights + batch.first_row : NULL;
         struct outcome outcome = model_train(stage->model, &batch, team);
         tally_add(&stage->loop, &outcome);
-        optimizer_end_pass(optimizer, batch.rows);
+        optimizer_end_pass(optimizer);
     }
     optimizer_end(optimizer, team);
 }
@@ -332,23 +347,28 @@ static void evaluate_shard(void *result, void *const *arguments, size_t rows, si
 
 static json_t *evaluate_set(struct stage *stage, const struct subset *set, const struct crew *crew,
                             struct error *error) {
-    size_t examples = examples_evaluated(stage, set);
+    size_t examples = examples_evaluated(stage, set), workers = stage->partition.workers;
     size_t *indices = feeder_indices(&stage->feeder);
     struct evaluation evaluation = {stage, set->dataset, crew->team};
     struct sharded_call call = {
         .shards = 1,
-        .min_shard_rows = size_min(stage->feeder.pass_rows, examples),
+        .min_shard_rows = size_min(stage->feeder.pass_rows, size_div_up(examples, workers)),
         .arguments = {{&evaluation}, {indices, DTYPE_U64, 1}},
         .argument_count = 2,
         .function = evaluate_shard,
     };
     tally_clear(&stage->evaluation);
-    for (size_t position = 0; position < examples; position += call.rows) {
+    for (struct slice batch = {0}; batch.first < examples; batch.first += batch.count) {
         if (!crew_muster(crew, error))
             return NULL;
-        call.rows = size_min(examples - position, call.min_shard_rows);
-        subset_sample(indices, set, position, call.rows, false, 0);
-        pad_shard_unpad(&call, feeder_spare(&stage->feeder));
+        batch.count = size_min(examples - batch.first, call.min_shard_rows * workers);
+        struct slice shard = slice_of(batch, collective_rank(crew->collective), workers);
+        call.rows = shard.count;
+        subset_sample(indices, set, shard.first, shard.count, false, 0);
+        if (shard.count)
+            pad_shard_unpad(&call, feeder_spare(&stage->feeder));
+        else
+            tally_add(&stage->evaluation, &(struct outcome){0});
     }
     json_t *values = tally_values(&stage->evaluation);
     json_object_set_new(values, "examples", json_size(tally_examples(&stage->evaluation)));

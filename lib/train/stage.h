@@ -2,6 +2,7 @@
 #pragma once
 
 #include "base/memory.h"
+#include "base/partition.h"
 #include "data/sampler.h"
 #include "metrics/tally.h"
 #include "spec/spec.h"
@@ -15,6 +16,7 @@ struct stage {
     const struct stage_spec *spec;
     bool trains;
     const struct span *span;
+    struct partition partition;
 
     struct subset train;
     struct subset evals[EVALS_MAX]; /* as in the spec */
@@ -28,9 +30,11 @@ struct crew {
     struct team *team;
     size_t useful_threads;
     struct run_control *control;
+    struct collective *collective;
 };
 
-/* Takes on as many threads as the owner now allows. Fails with ERROR_STOPPED if it wants a stop. */
+/* Takes on as many threads as the owner now allows. Fails with ERROR_STOPPED if it wants a stop.
+ * Among workers this is an agreement, and the leader's owner allots the threads. */
 bool crew_muster(const struct crew *crew, struct error *error);
 
 /* A stage is made in three steps, because the optimizer needs the run's timeline, that needs the
@@ -38,7 +42,8 @@ bool crew_muster(const struct crew *crew, struct error *error);
  * data and shapes the graph. `stage` starts zeroed, and borrows `run` and the shelf's datasets. */
 bool stage_open(struct stage *stage, const struct spec *run, size_t index, struct shelf *shelf,
                 struct error *error);
-bool stage_plan(struct stage *stage, const struct span *span, size_t threads, struct error *error);
+bool stage_plan(struct stage *stage, const struct span *span, size_t threads,
+                struct collective *collective, struct error *error);
 /* Checks labels and ids as far as they are known. Rows of them are known once they are loaded.
  */
 bool stage_check_labels(const struct stage *stage, struct error *error);

@@ -2,7 +2,10 @@
  *
  * A run is steps, cut into loops. When a loop ends, its row is reported and its step is "settled":
  * evaluated and saved, where those are due. Between any two steps, and in the middle of settling,
- * the run can be saved for recovery and stopped. */
+ * the run can be saved for recovery and stopped.
+ *
+ * Several workers all run this loop, on the same figures, and so take the same turns. Only their
+ * leader has a saver, a lock and a listener. */
 #include "train/trainer.h"
 
 #include <inttypes.h>
@@ -15,6 +18,7 @@
 #include "train/model_dir.h"
 #include "train/resume.h"
 #include "train/saver.h"
+#include "train/workers.h"
 
 static const double backup_seconds = 180;
 enum {
@@ -39,7 +43,7 @@ struct trainer {
     uint64_t timed_from_step; /* for the loop's speed, which leaves out what came before a resume */
     double timed_from;
 
-    struct saver *saver;
+    struct saver *saver;       /* NULL in a worker that does not lead */
     struct event announcement; /* of the checkpoint in flight; without fields if there is none */
     uint64_t
         epoch_told_at; /* the step that it resumes from, if an earlier attempt ended its epoch */
@@ -56,10 +60,14 @@ static bool in_last_stage(const struct trainer *trainer) {
     return trainer->stage_index + 1 == trainer->experiment->stage_count;
 }
 
+static bool check_weights(const struct trainer *trainer, struct error *error) {
+    return workers_check_weights(trainer->crew.collective, stage_params(trainer->stage), error);
+}
+
 /* Saving. */
 
 static bool await_save(struct trainer *trainer, struct error *error) {
-    if (!saver_in_flight(trainer->saver))
+    if (!trainer->saver || !saver_in_flight(trainer->saver))
         return true;
     uint64_t size_bytes;
     if (!saver_finish(trainer->saver, &size_bytes, error))
@@ -73,6 +81,8 @@ static bool await_save(struct trainer *trainer, struct error *error) {
 }
 
 static bool start_save(struct trainer *trainer, struct save save, struct error *error) {
+    if (!trainer->saver)
+        return true;
     if (!await_save(trainer, error))
         return false;
     const struct progress *progress = &trainer->progress;
@@ -152,7 +162,8 @@ static void time_loop(struct trainer *trainer) {
 
 static bool begin_loop(struct trainer *trainer, struct error *error) {
     uint64_t step = trainer->progress.step;
-    if (step == trainer->span->end && !next_stage(trainer, error))
+    if (step == trainer->span->end &&
+        !collective_agree(trainer->crew.collective, next_stage(trainer, error), error))
         return false;
     if (step == trainer->span->epochs.origin || cadence_hits(&trainer->span->epochs, step))
         send(trainer, EVENT_EPOCH_BEGIN,
@@ -236,7 +247,8 @@ static bool settle(struct trainer *trainer, struct error *error) {
     progress->unsettled = false;
     if (boundary || progress->stopped_early || cadence_hits(&span->checkpoints, step) ||
         cadence_hits(&span->keeps, step)) {
-        if (!start_save(trainer, (struct save){.kind = SAVE_CHECKPOINT}, error))
+        if (!check_weights(trainer, error) ||
+            !start_save(trainer, (struct save){.kind = SAVE_CHECKPOINT}, error))
             return false;
     } else if (progress->best_step == step && !back_up(trainer, error)) {
         /* The best weights are exported from a save, so that no crash can part the two. */
@@ -248,13 +260,14 @@ static bool settle(struct trainer *trainer, struct error *error) {
 
 /* Between two steps: the saver's news, the owner's wishes, and the clock. */
 static bool attend(struct trainer *trainer, struct error *error) {
+    if (!trainer->saver)
+        return crew_muster(&trainer->crew, error);
     bool collect =
         saver_has_finished(trainer->saver) || trainer->reporter.held_count >= HELD_EVENTS_MAX;
-    if ((collect && !await_save(trainer, error)) || !crew_muster(&trainer->crew, error))
-        return false;
     bool overdue = clock_monotonic() - trainer->saved_at > backup_seconds &&
                    trainer->progress.step > trainer->saved_step;
-    return !overdue || back_up(trainer, error);
+    return (!collect || await_save(trainer, error)) && (!overdue || back_up(trainer, error)) &&
+           crew_muster(&trainer->crew, error);
 }
 
 static bool train(struct trainer *trainer, struct error *error) {
@@ -327,19 +340,27 @@ static void warn_of_data(struct trainer *trainer) {
     json_decref(warnings);
 }
 
+static bool choose_start(struct trainer *trainer, struct start *start, struct error *error) {
+    const struct experiment *experiment = trainer->experiment;
+    trainer->saver =
+        saver_new(trainer->setup, trainer->settings, experiment->snapshot_bytes, error);
+    return trainer->saver &&
+           resume_choose(start, experiment, trainer->setup, &trainer->reporter, error);
+}
+
 static bool begin(struct trainer *trainer, struct start *start, struct error *error) {
     const struct run_setup *setup = trainer->setup;
     struct experiment *experiment = trainer->experiment;
+    bool leads = collective_leads(setup->collective);
     /* Clearing comes last: a spec that replaces a run must not destroy it and then fail to start.
      */
-    if (!model_dir_lock(setup->model_dir, &trainer->lock_fd, error) ||
+    if ((leads && !model_dir_lock(setup->model_dir, &trainer->lock_fd, error)) ||
         !experiment_load(experiment, &setup->control->stop, error) ||
-        !(trainer->saver =
-              saver_new(setup, trainer->settings, experiment->snapshot_bytes, error)) ||
-        !resume_choose(start, experiment, setup, &trainer->reporter, error) ||
-        !take_first_weights(trainer, start, error) ||
+        (leads && !choose_start(trainer, start, error)) ||
+        !workers_share_start(setup->collective, experiment, start, error) ||
+        !take_first_weights(trainer, start, error) || !check_weights(trainer, error) ||
         (start->replaces && !model_dir_clear(setup->model_dir, error)) ||
-        !model_dir_begin(setup->model_dir, experiment->spec->json, error))
+        (leads && !model_dir_begin(setup->model_dir, experiment->spec->json, error)))
         return false;
     trainer->fingerprints = shelf_fingerprints(&experiment->shelf);
     trainer->saved_at = clock_monotonic();
@@ -351,7 +372,7 @@ static bool begin(struct trainer *trainer, struct start *start, struct error *er
                    "stage", json_size(trainer->stage_index), "best",
                    progress_best(&trainer->progress, trainer->settings)));
     if (start->checkpoint)
-        return pay_debts(trainer, start, error);
+        return !leads || pay_debts(trainer, start, error);
     warn_of_data(trainer);
     return true;
 }
@@ -376,9 +397,9 @@ static bool finish(struct trainer *trainer, struct run_result *result, struct er
     json_t *epoch = describe_epoch(trainer), *summary = summarise(trainer, post_eval);
     json_object_set_new(epoch, "final", json_true());
     send(trainer, EVENT_EPOCH_END, epoch);
-    bool ok = model_dir_complete(trainer->setup->model_dir, summary, error);
+    bool ok = !trainer->saver || model_dir_complete(trainer->setup->model_dir, summary, error);
     json_decref(summary);
-    if (!ok) {
+    if (!collective_agree(trainer->crew.collective, ok, error)) {
         json_decref(post_eval);
         return false;
     }
@@ -398,25 +419,49 @@ static void wind_down(struct trainer *trainer, struct error *error) {
         *error = late;
 }
 
+static bool check_workers(const struct experiment *experiment, const struct run_setup *setup,
+                          struct error *error) {
+    size_t wanted = job_workers(&experiment->spec->job), size = collective_size(setup->collective);
+    if (wanted == size)
+        return true;
+    error_set_key(error, "", "workers", "is %zu, but %zu %s started", wanted, size,
+                  size == 1 ? "process was" : "processes were");
+    return fail_hint(
+        error,
+        "run it as mpirun -n %zu traind-worker, or change it; a run may go on with any number",
+        wanted);
+}
+
 bool trainer_run(const struct run_setup *setup, struct run_result *result, struct error *error) {
     struct experiment *experiment = resume_plan(setup, error);
-    if (!experiment)
+    if (!collective_agree(setup->collective, experiment && check_workers(experiment, setup, error),
+                          error)) {
+        experiment_free(experiment);
         return false;
+    }
     struct trainer trainer = {
         .setup = setup,
         .experiment = experiment,
         .settings = &experiment->spec->trainer,
         .lock_fd = -1,
-        .crew = {.team = team_new(experiment->threads), .control = setup->control},
+        .crew = {.team = team_new(experiment->threads),
+                 .control = setup->control,
+                 .collective = setup->collective},
     };
-    reporter_init(&trainer.reporter, &setup->listener,
-                  path_format("%s/" LOGS_FOLDER, setup->model_dir));
+    if (collective_leads(setup->collective))
+        reporter_init(&trainer.reporter, &setup->listener,
+                      path_format("%s/" LOGS_FOLDER, setup->model_dir));
+    else
+        reporter_init_silent(&trainer.reporter);
     progress_init(&trainer.progress);
 
     struct start start = {0};
-    bool ok = begin(&trainer, &start, error);
+    bool begun = begin(&trainer, &start, error);
     checkpoint_close(start.checkpoint);
-    if (ok && !(ok = train(&trainer, error) && finish(&trainer, result, error)))
+    bool ok = begun && train(&trainer, error) && finish(&trainer, result, error);
+    if (!ok)
+        (void)collective_agree(setup->collective, false, error);
+    if (!ok && begun)
         wind_down(&trainer, error);
 
     saver_free(trainer.saver);

@@ -64,6 +64,28 @@ Test(allotment, an_idle_evaluator_gives_way_before_a_trainer) {
     cr_assert_eq(claims[2].verdict, VERDICT_NONE);
 }
 
+Test(allotment, workers_start_together_and_get_equal_shares) {
+    struct claim claims[] = {waiting(1, 1), waiting(0, 1), waiting(0, 1), waiting(0, 1)};
+    claims[0].extra_workers = 8;
+    claims[1].extra_workers = claims[3].extra_workers = 2;
+    allot(claims, 3, (struct budget){8, 100});
+    cr_assert_eq(claims[0].verdict, VERDICT_NO_THREAD);
+    cr_assert(claims[1].threads == 6 && claims[2].threads == 2);
+    allot(claims, COUNT_OF(claims), (struct budget){6, 100});
+    cr_assert(claims[1].threads == 3 && claims[2].threads == 3);
+    cr_assert_eq(claims[3].verdict, VERDICT_NO_THREAD);
+}
+
+Test(allotment, the_hosts_go_to_a_higher_priority_and_hold_up_nobody_else) {
+    struct claim claims[] = {waiting(5, 1), working(1, 1), working(0, 1), waiting(0, 1)};
+    claims[0].needs_hosts = claims[1].needs_hosts = true;
+    allot(claims, COUNT_OF(claims), (struct budget){8, 100});
+    cr_assert_eq(claims[0].verdict, VERDICT_NO_HOSTS);
+    cr_assert_eq(claims[1].verdict, VERDICT_PREEMPT);
+    cr_assert_eq(claims[2].verdict, VERDICT_NONE);
+    cr_assert_eq(claims[3].verdict, VERDICT_START);
+}
+
 Test(allotment, any_jobs_stay_within_the_budget_and_keep_it_busy) {
     enum {
         JOBS = 7

@@ -1,0 +1,15 @@
+/* The processes that mpirun or srun has started together. Main thread. */
+#pragma once
+
+#include "base/collective.h"
+
+struct world {
+    struct collective *collective; /* NULL for a process on its own */
+    size_t threads;                /* this one's share of its processors; 0 if it has them all */
+};
+
+/* Joins the others, if a launcher has started it. MPI ends the process if that goes wrong. */
+bool world_join(struct world *world, struct error *error);
+/* Returns once all have called it, since a launcher kills the rest when one exits with a failure.
+ */
+void world_leave(struct world *world);

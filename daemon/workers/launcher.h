@@ -1,0 +1,19 @@
+/* Running a job on several workers, for a job's thread. */
+#pragma once
+
+#include "daemon/record.h"
+#include "daemon/roots.h"
+#include "train/run.h"
+
+struct launch {
+    const struct cluster *cluster;
+    const struct roots *roots;
+    size_t workers;
+    size_t losses;               /* of workers, in earlier attempts */
+    char reason[REASON_MAX + 1]; /* what a result's `reason` points to */
+};
+
+/* As run_execute, with the same events, commits and control. Fails with ERROR_WORKER_LOST if a
+ * worker dies or hangs. No process is left when it returns. */
+bool launcher_run(struct launch *launch, const struct run_setup *setup, struct run_result *result,
+                  struct error *error);

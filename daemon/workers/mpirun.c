@@ -1,0 +1,213 @@
+/* The command line and the process. Nothing in them comes from a spec but the number of workers.
+ *
+ * Only a process itself can ask to be signalled when its parent dies, and a fork would make every
+ * running job's memory copy-on-write. So traind-worker is spawned, asks, and becomes mpirun. */
+#include "daemon/workers/mpirun.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <signal.h>
+#include <spawn.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/socket.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include "base/clock.h"
+#include "base/file.h"
+#include "base/memory.h"
+#include "base/text.h"
+
+enum {
+    STREAMS = 3
+};
+
+static const double grace_seconds = 5;
+
+/* Open MPI's settings go in the environment, where the operator's own, and options, come first. */
+static const char *const settings[] = {
+    "OMPI_ALLOW_RUN_AS_ROOT=1",
+    "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1",
+    "OMPI_MCA_hwloc_base_binding_policy=none", /* a worker has several threads */
+    "OMPI_MCA_mpi_yield_when_idle=1",       /* and shares its cores with a saver and evaluators */
+    "OMPI_MCA_odls_base_sigkill_timeout=0", /* a stop is asked for over the wire */
+    "OMPI_MCA_odls_base_num_threads=0",     /* a worker dies with the thread that started it */
+    NULL,
+};
+
+/* Shared memory alone. Looking for networks is most of what a start would take. */
+static const char *const local_settings[] = {
+    "OMPI_MCA_pml=ob1",
+    "OMPI_MCA_btl=self,vader",
+    "OMPI_MCA_plm=isolated",
+    "OMPI_MCA_oob_tcp_if_include=lo",
+    NULL,
+};
+
+static struct path worker_path(void) {
+    char own[PATH_MAX] = "";
+    const char *slash =
+        readlink("/proc/self/exe", own, sizeof own - 1) > 0 ? strrchr(own, '/') : NULL;
+    return path_format("%.*s/traind-worker", slash ? (int)(slash - own) : 0, own);
+}
+
+static bool is_on_path(const char *program) {
+    const char *folder = getenv("PATH");
+    for (size_t length; folder && *folder; folder += length + (folder[length] == ':')) {
+        length = strcspn(folder, ":");
+        if (access(path_format("%.*s/%s", (int)length, folder, program).text, X_OK) == 0)
+            return true;
+    }
+    return false;
+}
+
+bool mpirun_check(const struct cluster *cluster, size_t workers, size_t threads,
+                  struct error *error) {
+    if (!TRAIND_MPI) {
+        error_set_key(error, "", "workers", "needs Open MPI, and traind was built without it");
+        return fail_hint(error, "install libopenmpi-dev and openmpi-bin, and build again");
+    }
+    if (!is_on_path("mpirun")) {
+        error_set_key(error, "", "workers", "needs mpirun, which is not on the daemon's PATH");
+        return fail_hint(error, "install openmpi-bin");
+    }
+    if (access(worker_path().text, X_OK) != 0)
+        return fail_key(error, "", "workers", "needs %s, which is missing", worker_path().text);
+    if (cluster->hosts && workers > cluster->slots)
+        return fail_key(error, "", "workers", "is %zu, and traind's --mpi-hosts have room for %zu",
+                        workers, cluster->slots);
+    if (cluster->hosts || workers <= threads)
+        return true;
+    error_set_key(error, "", "workers",
+                  "is %zu, each needs a thread, and the budget for all jobs is %zu", workers,
+                  threads);
+    return fail_hint(error, "use fewer, raise traind's --threads, or give it --mpi-hosts");
+}
+
+/* A list of strings that it owns, with a NULL after the last. */
+struct words {
+    char **items;
+    size_t count;
+};
+
+static void words_add(struct words *words, char *word) {
+    words->items = memory_grow(words->items, words->count, sizeof word);
+    words->items[words->count++] = word;
+}
+
+static void words_done(struct words *words) {
+    for (size_t i = 0; i < words->count; i++)
+        free(words->items[i]);
+    free(words->items);
+}
+
+static void add_split(struct words *words, const char *text) {
+    for (size_t length; *(text += strspn(text, " \t")); text += length) {
+        length = strcspn(text, " \t");
+        words_add(words, text_new("%.*s", (int)length, text));
+    }
+}
+
+static struct words compose_command(const struct cluster *cluster, size_t workers) {
+    struct words words = {0};
+    words_add(&words, text_new("%s", worker_path().text));
+    add_split(&words, WORKER_TETHER " mpirun --wdir / --host");
+    words_add(&words,
+              cluster->hosts ? text_new("%s", cluster->hosts) : text_new("localhost:%zu", workers));
+    add_split(&words, cluster->options ? cluster->options : "");
+    add_split(&words, "-n");
+    words_add(&words, text_new("%zu", workers));
+    words_add(&words, text_new("%s", worker_path().text));
+    add_split(&words, WORKER_SERVE);
+    words_add(&words, NULL);
+    return words;
+}
+
+static void add_unless_set(struct words *environment, const char *const *defaults) {
+    for (; *defaults; defaults++)
+        if (!getenv(path_format("%.*s", (int)strcspn(*defaults, "="), *defaults).text))
+            words_add(environment, text_new("%s", *defaults));
+}
+
+static struct words compose_environment(const struct cluster *cluster) {
+    struct words words = {0};
+    for (char **variable = environ; *variable; variable++)
+        words_add(&words, text_new("%s", *variable));
+    add_unless_set(&words, settings);
+    if (!cluster->hosts)
+        add_unless_set(&words, local_settings);
+    words_add(&words, NULL);
+    return words;
+}
+
+/* In a session of its own, so that a terminal's signals reach only the daemon. Returns an errno. */
+static int spawn(pid_t *pid, char *const *command, char *const *environment,
+                 const int streams[STREAMS]) {
+    posix_spawn_file_actions_t actions;
+    posix_spawn_file_actions_init(&actions);
+    for (int i = 0; i < STREAMS; i++)
+        posix_spawn_file_actions_adddup2(&actions, streams[i], i);
+    posix_spawn_file_actions_addclosefrom_np(&actions, STREAMS);
+
+    posix_spawnattr_t attributes;
+    sigset_t none, all;
+    sigemptyset(&none);
+    sigfillset(&all);
+    posix_spawnattr_init(&attributes);
+    posix_spawnattr_setsigmask(&attributes, &none);
+    posix_spawnattr_setsigdefault(&attributes, &all);
+    posix_spawnattr_setflags(&attributes,
+                             POSIX_SPAWN_SETSID | POSIX_SPAWN_SETSIGMASK | POSIX_SPAWN_SETSIGDEF);
+    int failure = posix_spawn(pid, *command, &actions, &attributes, command, environment);
+    posix_spawnattr_destroy(&attributes);
+    posix_spawn_file_actions_destroy(&actions);
+    return failure;
+}
+
+bool mpirun_start(struct mpirun *mpirun, const struct cluster *cluster, size_t workers,
+                  struct error *error) {
+    int ours[STREAMS], theirs[STREAMS], made = 0;
+    for (int pair[2];
+         made < STREAMS && socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, pair) == 0; made++) {
+        ours[made] = pair[0];
+        theirs[made] = pair[1];
+        (void)fcntl(ours[made], F_SETFL, O_NONBLOCK);
+    }
+    int failure = errno;
+    bool ok = made == STREAMS;
+    if (ok) {
+        struct words command = compose_command(cluster, workers);
+        struct words environment = compose_environment(cluster);
+        *mpirun = (struct mpirun){.input = ours[0], .output = ours[1], .noise = ours[2]};
+        failure = spawn(&mpirun->pid, command.items, environment.items, theirs);
+        ok = failure == 0;
+        words_done(&command);
+        words_done(&environment);
+    }
+    for (int i = 0; i < made; i++) {
+        close(theirs[i]);
+        if (!ok)
+            close(ours[i]);
+    }
+    return ok || fail_errno(error, failure, "cannot start %s", worker_path().text);
+}
+
+bool mpirun_has_ended(struct mpirun *mpirun) {
+    if (mpirun->pid && waitpid(mpirun->pid, &mpirun->status, WNOHANG) != 0)
+        mpirun->pid = 0;
+    return mpirun->pid == 0;
+}
+
+/* On SIGTERM it ends its workers and removes its files. Without it they still die. */
+void mpirun_stop(struct mpirun *mpirun) {
+    if (mpirun_has_ended(mpirun))
+        return;
+    kill(mpirun->pid, SIGTERM);
+    kill(mpirun->pid, SIGCONT);
+    for (double deadline = clock_monotonic() + grace_seconds; !mpirun_has_ended(mpirun);) {
+        if (clock_monotonic() > deadline)
+            kill(mpirun->pid, SIGKILL);
+        clock_sleep(0.01);
+    }
+}

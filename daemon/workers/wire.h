@@ -1,0 +1,47 @@
+/* What the daemon and a job's leading worker say to each other, through mpirun's standard input and
+ * output: lines of tagged JSON, each an object with one member, whose name is its kind.
+ *
+ *   to the worker:  "orders" first, then "wishes" when they change, and a "committed" for each
+ * commit to the daemon:  "event", "status" when it changes, "commit", and last "result" or "error"
+ *
+ * Both ends are of one release, so none of this is a stable format. */
+#pragma once
+
+#include "daemon/roots.h"
+#include "train/run.h"
+
+/* The line for a message, which the caller frees. Takes `body`. */
+char *wire_line(const char *kind, json_t *body);
+/* The message in a line as a new reference, or NULL if the line is something else. */
+json_t *wire_parse(const char *line);
+
+/* Each of these gives a new reference, and what is read back borrows from it. */
+
+/* `setup`'s spec, owner and history, and where its files are. With `max_threads` 0, each worker
+ * chooses for itself. */
+json_t *wire_orders(const struct run_setup *setup, const struct roots *roots, size_t max_threads);
+bool wire_read_orders(json_t *body, struct run_setup *setup, struct roots **roots);
+
+json_t *wire_wishes(const struct run_control *control, size_t threads);
+void wire_read_wishes(const json_t *body, struct run_control *control);
+
+json_t *wire_status(const struct run_control *control);
+void wire_read_status(const json_t *body, struct run_control *control);
+
+json_t *wire_event(const struct event *event);
+bool wire_read_event(json_t *body, struct event *event);
+
+json_t *wire_error(const struct error *error);
+void wire_read_error(const json_t *body, struct error *error);
+
+/* Cuts what comes from a descriptor into lines. Start with only `fd` set. */
+struct line_reader {
+    int fd; /* closed, and -1, once it has ended */
+    char *text;
+    size_t size;
+};
+
+/* Reads once, and passes on each line that is now whole. Returns whether there was anything. */
+bool line_reader_pump(struct line_reader *reader, void (*on_line)(void *context, const char *line),
+                      void *context);
+void line_reader_done(struct line_reader *reader);

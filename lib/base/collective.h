@@ -1,0 +1,59 @@
+/* The workers of a data-parallel run, as one of them sees them. NULL stands for a run with a single
+ * worker, and every function here accepts it.
+ *
+ * A transport only moves bytes. All sums are made on top of it, in a fixed order, so a run's bits
+ * depend on the number of its workers and on nothing about the network. Every worker makes the same
+ * calls in the same order, on the run's thread. None returns if a worker is lost: whoever started
+ * them ends them all. */
+#pragma once
+
+#include <stddef.h>
+
+#include "base/error.h"
+
+struct transport {
+    size_t rank, size;
+    void *context;
+    /* Gives everyone `root`'s bytes. */
+    void (*broadcast)(void *context, void *data, size_t bytes, size_t root);
+    /* `blocks` has a block for each rank. Everyone brings its own, and gets the others'. */
+    void (*gather)(void *context, void *blocks, size_t block_bytes);
+    /* Sends each other rank its block of `blocks`, and puts what it sends in that of `inbox`. */
+    void (*deal)(void *context, void *inbox, const void *blocks, size_t block_bytes);
+};
+
+struct collective;
+
+struct collective *collective_new(struct transport transport);
+void collective_free(struct collective *collective);
+
+size_t collective_rank(const struct collective *collective);
+size_t collective_size(const struct collective *collective);
+
+/* Rank 0 leads: it alone writes files and reports events. */
+static inline bool collective_leads(const struct collective *collective) {
+    return collective_rank(collective) == 0;
+}
+
+/* From the leader. */
+void collective_broadcast(struct collective *collective, void *data, size_t bytes);
+/* The leader's `text` as a new string, which the caller frees. The others' is not looked at. */
+char *collective_broadcast_text(struct collective *collective, const char *text);
+
+void collective_gather(struct collective *collective, void *blocks, size_t block_bytes);
+void collective_deal(struct collective *collective, void *inbox, const void *blocks,
+                     size_t block_bytes);
+
+/* Replaces each value with its sum over the workers. For short arrays: it takes one round, in which
+ * everyone gets everything. */
+void collective_sum(struct collective *collective, double *values, size_t count);
+
+/* Succeeds if everyone is `ok`. Otherwise everyone gets the error of the lowest rank that has one,
+ * a stop counting last, and all later agreements fail without a message being sent.
+ *
+ * So a worker that fails on its own need only call this next, wherever the others are, provided
+ * that an agreement is the first thing that they do together after anything that can fail. */
+bool collective_agree(struct collective *collective, bool ok, struct error *error);
+/* The same, and everyone gets the leader's `*figure`. */
+bool collective_agree_on(struct collective *collective, bool ok, size_t *figure,
+                         struct error *error);

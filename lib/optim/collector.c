@@ -1,0 +1,335 @@
+/* Collecting gradients.
+ *
+ * The dense ones lie in one array, so that the workers sum them in a few large messages: each is
+ * dealt a block of everyone's, adds those up, and hands the sum to all. A sparse table has a list
+ * of rows instead, whose length follows the batch and not the table. Each pass of each worker has
+ * its own part of that list, and the parts are merged at the end. */
+#include "optim/collector.h"
+
+#include <assert.h>
+#include <math.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/random.h"
+
+enum {
+    TILE_FLOATS = 16384,
+    /* What one worker sums in a round. It is still in cache when it is sent back. */
+    BLOCK_FLOATS = 8 * TILE_FLOATS,
+};
+
+/* A gap in a list of rows. */
+static const size_t no_row = SIZE_MAX;
+
+struct place {
+    size_t values_offset, rows_offset, index_offset; /* in the arena */
+    size_t length, tile_length; /* in elements, or for a sparse table in listed rows */
+    size_t first_tile;
+};
+
+struct collector {
+    const struct param_list *params;
+    struct partition partition;
+    struct place *places; /* by parameter */
+    size_t tile_count;
+    size_t dense_floats; /* at the arena's start; every worker's block has whole cache lines */
+    size_t inbox_offset, squares_offset, memory_bytes;
+
+    const struct kernels *kernels;
+    struct arena arena;
+    size_t pass;
+};
+
+static bool is_listed(const struct param *param) {
+    return param->role == PARAM_TRAINED && param->sparse_rows;
+}
+
+/* The entries of the hash table that finds a row in a list. */
+static size_t index_length(const struct collector *collector, const struct param *param) {
+    bool merged = is_listed(param) && !partition_is_whole(&collector->partition);
+    return merged ? size_mul(collector->places[param->index].length, 2) : 0;
+}
+
+static void place_dense(struct collector *collector) {
+    size_t *used = &collector->memory_bytes, workers = collector->partition.workers;
+    for (size_t i = 0; i < collector->params->count; i++) {
+        const struct param *param = collector->params->items[i];
+        bool dense = param->role == PARAM_TRAINED && !param->sparse_rows;
+        size_t length = dense ? param->size : 0;
+        collector->places[i] = (struct place){arena_reserve(used, length * sizeof(float)),
+                                              .length = length, .tile_length = TILE_FLOATS};
+    }
+    *used = size_round_up(*used, workers * CACHE_LINE);
+    collector->dense_floats = *used / sizeof(float);
+    size_t inbox = workers > 1 ? size_min(collector->dense_floats, workers * BLOCK_FLOATS) : 0;
+    collector->inbox_offset = arena_reserve(used, inbox * sizeof(float));
+}
+
+static void place_list(struct collector *collector, const struct param *param) {
+    const struct partition *partition = &collector->partition;
+    struct place *place = &collector->places[param->index];
+    size_t *used = &collector->memory_bytes, width = shape_last(&param->shape);
+    place->length = size_mul(param->sparse_rows, partition_largest_shard(partition) *
+                                                     partition->passes * partition->workers);
+    place->tile_length = size_div_up(TILE_FLOATS, width);
+    place->values_offset = arena_reserve(used, size_mul(place->length, width * sizeof(float)));
+    place->rows_offset = arena_reserve(used, size_mul(place->length, sizeof(size_t)));
+    place->index_offset =
+        arena_reserve(used, size_mul(index_length(collector, param), sizeof(size_t)));
+}
+
+struct collector *collector_new(const struct param_list *params,
+                                const struct partition *partition) {
+    struct collector *collector = memory_new(1, sizeof *collector);
+    collector->params = params;
+    collector->partition = *partition;
+    collector->places = memory_new(params->count, sizeof *collector->places);
+    place_dense(collector);
+    for (size_t i = 0; i < params->count; i++) {
+        struct place *place = &collector->places[i];
+        if (is_listed(params->items[i]))
+            place_list(collector, params->items[i]);
+        place->first_tile = collector->tile_count;
+        collector->tile_count += size_div_up(place->length, place->tile_length);
+    }
+    collector->squares_offset =
+        arena_reserve(&collector->memory_bytes, size_mul(collector->tile_count, sizeof(double)));
+    return collector;
+}
+
+void collector_free(struct collector *collector) {
+    if (!collector)
+        return;
+    collector_stop(collector);
+    free(collector->places);
+    free(collector);
+}
+
+size_t collector_memory_bytes(const struct collector *collector) {
+    return collector->memory_bytes;
+}
+
+bool collector_start(struct collector *collector, const struct kernels *kernels,
+                     struct error *error) {
+    collector->kernels = kernels;
+    return arena_init(&collector->arena, collector->memory_bytes, "the gradients", error);
+}
+
+void collector_stop(struct collector *collector) {
+    arena_done(&collector->arena);
+}
+
+static float *values_of(const struct collector *collector, const struct param *param) {
+    return (float *)(collector->arena.base + collector->places[param->index].values_offset);
+}
+
+static size_t *rows_of(const struct collector *collector, const struct param *param) {
+    return (size_t *)(collector->arena.base + collector->places[param->index].rows_offset);
+}
+
+/* Collecting */
+
+static void collect(void *context, const struct param *param, size_t offset, size_t count,
+                    const float *gradient) {
+    const struct collector *collector = context;
+    float *sum = values_of(collector, param) + offset;
+    if (collector->pass > 0)
+        collector->kernels->add(sum, sum, gradient, count);
+    else
+        memcpy(sum, gradient, count * sizeof *gradient);
+}
+
+static void collect_rows(void *context, const struct param *param,
+                         const struct sparse_gradient *piece) {
+    const struct collector *collector = context;
+    const struct partition *partition = &collector->partition;
+    size_t part = collective_rank(partition->collective) * partition->passes + collector->pass;
+    size_t place = part * partition_largest_shard(partition) * param->sparse_rows + piece->place;
+    size_t width = shape_last(&param->shape);
+    assert(place + piece->count <= collector->places[param->index].length);
+    memcpy(rows_of(collector, param) + place, piece->rows, piece->count * sizeof(size_t));
+    memcpy(values_of(collector, param) + place * width, piece->values,
+           piece->count * width * sizeof(float));
+}
+
+struct gradient_sink collector_begin(struct collector *collector) {
+    collector->pass = 0;
+    for (size_t i = 0; i < collector->params->count; i++) {
+        const struct param *param = collector->params->items[i];
+        size_t *rows = rows_of(collector, param);
+        for (size_t j = 0, end = is_listed(param) ? collector->places[i].length : 0; j < end; j++)
+            rows[j] = no_row;
+    }
+    return (struct gradient_sink){collect, collect_rows, collector};
+}
+
+void collector_end_pass(struct collector *collector) {
+    collector->pass++;
+}
+
+/* Combining */
+
+struct round {
+    const struct collector *collector;
+    float *blocks, *inbox;
+    size_t block_floats;
+};
+
+static void sum_tile(void *context, size_t tile, size_t worker) {
+    (void)worker;
+    const struct round *round = context;
+    const struct partition *partition = &round->collector->partition;
+    size_t own = collective_rank(partition->collective), first = tile * TILE_FLOATS;
+    size_t count = size_min(round->block_floats - first, TILE_FLOATS);
+    float *sum = round->blocks + own * round->block_floats + first;
+    for (size_t rank = 0; rank < partition->workers; rank++)
+        if (rank != own)
+            round->collector->kernels->add(
+                sum, sum, round->inbox + rank * round->block_floats + first, count);
+}
+
+static void sum_dense(const struct collector *collector, struct team *team) {
+    const struct partition *partition = &collector->partition;
+    struct round round = {collector, (float *)collector->arena.base,
+                          (float *)(collector->arena.base + collector->inbox_offset)};
+    for (size_t left = collector->dense_floats / partition->workers; left;
+         left -= round.block_floats) {
+        round.block_floats = size_min(left, BLOCK_FLOATS);
+        size_t block_bytes = round.block_floats * sizeof(float);
+        collective_deal(partition->collective, round.inbox, round.blocks, block_bytes);
+        team_run(team, size_div_up(round.block_floats, TILE_FLOATS), sum_tile, &round);
+        collective_gather(partition->collective, round.blocks, block_bytes);
+        round.blocks += partition->workers * round.block_floats;
+    }
+}
+
+static void gather_lists(const struct collector *collector) {
+    const struct partition *partition = &collector->partition;
+    for (size_t i = 0; i < collector->params->count; i++) {
+        const struct param *param = collector->params->items[i];
+        if (!is_listed(param))
+            continue;
+        size_t rows = collector->places[i].length / partition->workers;
+        collective_gather(partition->collective, rows_of(collector, param), rows * sizeof(size_t));
+        collective_gather(partition->collective, values_of(collector, param),
+                          rows * shape_last(&param->shape) * sizeof(float));
+    }
+}
+
+/* A row that several parts have listed is summed, in their order, at its first place. The tile is a
+ * parameter. */
+static void merge_list(void *context, size_t tile, size_t worker) {
+    (void)worker;
+    const struct collector *collector = context;
+    const struct param *param = collector->params->items[tile];
+    const size_t entries = index_length(collector, param), width = shape_last(&param->shape);
+    if (entries == 0)
+        return;
+    size_t *index = (size_t *)(collector->arena.base + collector->places[tile].index_offset);
+    size_t *rows = rows_of(collector, param);
+    float *values = values_of(collector, param);
+    for (size_t i = 0; i < entries; i++)
+        index[i] = no_row;
+    for (size_t place = 0; place < collector->places[tile].length; place++) {
+        if (rows[place] == no_row)
+            continue;
+        size_t at = random_bits(0, rows[place]) % entries;
+        while (index[at] != no_row && rows[index[at]] != rows[place])
+            at = (at + 1) % entries;
+        if (index[at] == no_row) {
+            index[at] = place;
+        } else {
+            float *sum = values + index[at] * width;
+            collector->kernels->add(sum, sum, values + place * width, width);
+            rows[place] = no_row;
+        }
+    }
+}
+
+void collector_combine(struct collector *collector, struct team *team) {
+    if (collector->partition.workers > 1) {
+        sum_dense(collector, team);
+        gather_lists(collector);
+    }
+    if (!partition_is_whole(&collector->partition))
+        team_run(team, collector->params->count, merge_list, collector);
+}
+
+/* Reading */
+
+static void visit_tile(const struct collector *collector, size_t tile,
+                       const struct gradient_sink *sink) {
+    size_t index = collector->params->count - 1;
+    while (collector->places[index].first_tile > tile)
+        index--;
+    const struct param *param = collector->params->items[index];
+    const struct place *place = &collector->places[index];
+    const float *values = values_of(collector, param);
+    size_t first = (tile - place->first_tile) * place->tile_length;
+    size_t end = size_min(place->length, first + place->tile_length);
+    if (!param->sparse_rows) {
+        sink->take(sink->context, param, first, end - first, values + first);
+        return;
+    }
+    const size_t *rows = rows_of(collector, param), width = shape_last(&param->shape);
+    for (size_t gap; first < end; first = gap + 1) {
+        for (gap = first; gap < end && rows[gap] != no_row;)
+            gap++;
+        struct sparse_gradient piece = {rows + first, values + first * width, gap - first, first};
+        if (piece.count)
+            sink->take_rows(sink->context, param, &piece);
+    }
+}
+
+struct measure {
+    const struct kernels *kernels;
+    double squares;
+};
+
+static void measure(void *context, const struct param *param, size_t offset, size_t count,
+                    const float *gradient) {
+    (void)param, (void)offset;
+    struct measure *so_far = context;
+    so_far->squares += so_far->kernels->sum_squares(gradient, count);
+}
+
+static void measure_rows(void *context, const struct param *param,
+                         const struct sparse_gradient *piece) {
+    measure(context, param, 0, piece->count * shape_last(&param->shape), piece->values);
+}
+
+static double *tile_squares(const struct collector *collector) {
+    return (double *)(collector->arena.base + collector->squares_offset);
+}
+
+static void measure_tile(void *context, size_t tile, size_t worker) {
+    (void)worker;
+    const struct collector *collector = context;
+    struct measure so_far = {collector->kernels, 0};
+    visit_tile(collector, tile, &(struct gradient_sink){measure, measure_rows, &so_far});
+    tile_squares(collector)[tile] = so_far.squares;
+}
+
+double collector_norm(struct collector *collector, struct team *team) {
+    team_run(team, collector->tile_count, measure_tile, collector);
+    double squares = 0;
+    for (size_t i = 0; i < collector->tile_count; i++)
+        squares += tile_squares(collector)[i];
+    return sqrt(squares);
+}
+
+struct delivery {
+    const struct collector *collector;
+    struct gradient_sink sink;
+};
+
+static void deliver_tile(void *context, size_t tile, size_t worker) {
+    (void)worker;
+    const struct delivery *delivery = context;
+    visit_tile(delivery->collector, tile, &delivery->sink);
+}
+
+void collector_deliver(struct collector *collector, struct gradient_sink sink, struct team *team) {
+    team_run(team, collector->tile_count, deliver_tile, &(struct delivery){collector, sink});
+}

@@ -1,0 +1,148 @@
+/* Comparing workers, and bringing them level. Owned by the job's thread. */
+#include "train/workers.h"
+
+#include <errno.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <unistd.h>
+#include <xxhash.h>
+
+#include "base/json.h"
+
+enum {
+    PIECE_BYTES = 4 << 20
+};
+
+/* After a failure it goes on passing pieces, since the others do. */
+static bool pass_file(struct collective *collective, int fd, const char *name, uint64_t size_bytes,
+                      struct error *error) {
+    bool ok = true, leads = collective_leads(collective);
+    void *piece = memory_new(PIECE_BYTES, 1);
+    for (uint64_t offset = 0; offset < size_bytes; offset += PIECE_BYTES) {
+        size_t bytes = size_min(size_bytes - offset, PIECE_BYTES);
+        ok = ok && (!leads || file_read_at(fd, name, piece, bytes, offset, error));
+        collective_broadcast(collective, piece, bytes);
+        ok = ok && (leads || file_write_all(fd, name, piece, bytes, error));
+    }
+    free(piece);
+    return collective_agree(collective, ok, error);
+}
+
+static bool receive_checkpoint(struct collective *collective, uint64_t size_bytes,
+                               struct checkpoint **checkpoint, struct error *error) {
+    static const char name[] = "the copy of worker 0's checkpoint";
+    int fd = memfd_create("checkpoint", MFD_CLOEXEC);
+    bool made = fd >= 0 || fail_errno(error, errno, "cannot make %s", name);
+    if (collective_agree(collective, made, error) &&
+        pass_file(collective, fd, name, size_bytes, error))
+        return (*checkpoint = checkpoint_from_file(fd, name, error)) != NULL;
+    if (made)
+        close(fd);
+    return false;
+}
+
+static bool send_checkpoint(struct collective *collective, const struct safetensors *file,
+                            struct error *error) {
+    return collective_agree(collective, true, error) &&
+           pass_file(collective, safetensors_fd(file), safetensors_name(file),
+                     safetensors_size_bytes(file), error);
+}
+
+bool workers_share_checkpoint(struct collective *collective, struct checkpoint **checkpoint,
+                              struct error *error) {
+    size_t size_bytes = *checkpoint ? safetensors_size_bytes((*checkpoint)->file) : 0;
+    if (!collective_agree_on(collective, true, &size_bytes, error))
+        return false;
+    if (!collective || size_bytes == 0)
+        return true;
+    bool ok = *checkpoint ? send_checkpoint(collective, (*checkpoint)->file, error)
+                          : receive_checkpoint(collective, size_bytes, checkpoint, error);
+    return collective_agree(collective, ok, error);
+}
+
+/* The first key that this worker and the leader have with different values, or an empty one. Takes
+ * `own`. */
+static struct key_path find_difference(struct collective *collective, json_t *own) {
+    char *text = json_print(own, false), *theirs = collective_broadcast_text(collective, text);
+    json_t *both[] = {json_loads(text, 0, NULL), json_loads(theirs, 0, NULL)}, *value;
+    struct key_path found = {""};
+    const char *key;
+    for (size_t i = 0; i < COUNT_OF(both); i++) {
+        json_object_foreach(both[i], key, value) {
+            if (!*found.text && !json_equal(value, json_object_get(both[1 - i], key)))
+                found = key_path("%s", key);
+        }
+    }
+    json_decref(both[0]);
+    json_decref(both[1]);
+    json_decref(own);
+    free(theirs);
+    free(text);
+    return found;
+}
+
+static bool check_build(struct collective *collective, struct error *error) {
+    char own[64];
+    char *theirs = collective_broadcast_text(collective, checkpoint_build(own, sizeof own));
+    bool same = strcmp(own, theirs) == 0;
+    if (!same) {
+        error_set(error, ERROR_CONFLICT, "this is %s, and worker 0 is %s", own, theirs);
+        error_set_hint(error, "install one release on all hosts, and where their processors "
+                              "differ, set TRAIND_KERNELS to what all of them have");
+    }
+    free(theirs);
+    return collective_agree(collective, same, error);
+}
+
+static bool check_spec(struct collective *collective, const json_t *spec, struct error *error) {
+    static const char *const own_business[] = {"model_dir", "threads"};
+    json_t *shared = json_deep_copy(spec);
+    for (size_t i = 0; i < COUNT_OF(own_business); i++)
+        json_object_del(shared, own_business[i]);
+    struct key_path key = find_difference(collective, shared);
+    bool same = !*key.text || fail_key(error, "", key.text, "is not as in worker 0's spec");
+    return collective_agree(collective, same, error);
+}
+
+static bool check_data(struct collective *collective, const struct shelf *shelf,
+                       struct error *error) {
+    struct key_path source = find_difference(collective, shelf_fingerprints(shelf));
+    if (*source.text) {
+        error_set(error, ERROR_BAD_DATA, "holds other examples than it does for worker 0");
+        error_locate(error, source.text, "");
+        error_set_hint(error, "every host needs the same files");
+    }
+    return collective_agree(collective, !*source.text, error);
+}
+
+bool workers_share_start(struct collective *collective, const struct experiment *experiment,
+                         struct start *start, struct error *error) {
+    size_t own = start->own;
+    /* The data comes before the spec, whose defaults follow from it. */
+    bool ok = !collective || (collective_agree_on(collective, true, &own, error) &&
+                              check_build(collective, error) &&
+                              check_data(collective, &experiment->shelf, error) &&
+                              check_spec(collective, experiment->spec->json, error) &&
+                              workers_share_checkpoint(collective, &start->checkpoint, error));
+    start->own = own;
+    return ok;
+}
+
+bool workers_check_weights(struct collective *collective, const struct param_list *params,
+                           struct error *error) {
+    if (!collective)
+        return true;
+    size_t hash = 0;
+    for (size_t i = 0; i < params->count; i++)
+        hash = XXH3_64bits_withSeed(params->items[i]->value, params->items[i]->size * sizeof(float),
+                                    hash);
+    size_t theirs = hash;
+    if (!collective_agree_on(collective, true, &theirs, error))
+        return false;
+    if (hash != theirs) {
+        error_set(error, ERROR_CONFLICT, "its weights are not worker 0's");
+        error_set_hint(error, "every host needs the same init_from file and the same C library");
+    }
+    return collective_agree(collective, hash == theirs, error);
+}
