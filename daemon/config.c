@@ -150,6 +150,8 @@ static bool set_hosts(struct config *config, void *member, const char *value, st
         const char *host = strsep(&count, ":");
         slots = 1;
         ok = isalnum((unsigned char)*host) && (!count || read_whole(count, 1, THREADS_MAX, &slots));
+        if (total == 0)
+            config->cluster.own_slots = slots;
     }
     free(copy);
     config->cluster.hosts = value;

@@ -13,15 +13,15 @@ enum {
 
 /* Where and how the workers of a job are started. */
 struct cluster {
-    const char *hosts;   /* as mpirun's --host takes them; NULL to run them here */
-    size_t slots;        /* on all of those */
-    const char *options; /* more words for mpirun, or NULL */
+    const char *hosts;       /* as mpirun's --host takes them; NULL to run them here */
+    size_t slots, own_slots; /* on all of those, and on the first, which is this machine */
+    const char *options;     /* more words for mpirun, or NULL */
     size_t timeout_seconds, restarts;
 };
 
 /* How many of a job's workers count against this machine's budget. */
 static inline size_t cluster_local_workers(const struct cluster *cluster, size_t workers) {
-    return cluster->hosts ? 1 : workers;
+    return cluster->hosts && cluster->own_slots < workers ? cluster->own_slots : workers;
 }
 
 /* Text is borrowed from the arguments or from `file_text`. Paths are NULL unless given. */

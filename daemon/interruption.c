@@ -14,10 +14,15 @@ enum {
 };
 
 static const double back_off_seconds = 0.5;
+/* After an attempt this long, the workers that were lost before it are forgiven. */
+static const double long_run_seconds = 3600;
 
+/* It counts only if the job was meant to go on. */
 static void lose_worker(struct job *job, const struct error *error) {
-    if ((size_t)++job->record.crashes > job->host->cluster->restarts &&
-        !job->record.status.cancel_requested) {
+    if (clock_monotonic() - job->running_since > long_run_seconds)
+        job->worker_losses = 0;
+    if (!interruption_is_due(job, job->control.stop) &&
+        ++job->worker_losses > job->host->cluster->restarts) {
         job_fail(job, error);
         return;
     }

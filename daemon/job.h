@@ -90,6 +90,7 @@ struct job {
     bool suspect;          /* it was running when the daemon kept dying */
     double wanted_room_at; /* when a full disk last paused it */
     unsigned room_tries;   /* how often that has happened since its last checkpoint */
+    size_t worker_losses;  /* since it last ran for long */
     TAILQ_ENTRY(job) link;
 };
 

@@ -252,7 +252,7 @@ bool runner_start(struct runner *runner, runner_task *task, void *context, struc
     assert(!runner_busy(runner));
     runner->task = task ? task : run_job;
     runner->task_context = task ? context : runner;
-    runner->launch.losses = (size_t)runner->job->record.crashes;
+    runner->launch.losses = runner->job->worker_losses;
     runner->yielding = false;
     runner->setup.has_saved = runner->job->record.has_saved;
     runner->setup.started_at = runner->job->record.status.started_at;
@@ -267,6 +267,11 @@ bool runner_start(struct runner *runner, runner_task *task, void *context, struc
 
 void runner_yield(struct runner *runner) {
     runner->yielding = true;
+}
+
+void runner_hurry(struct runner *runner) {
+    if (runner)
+        runner->launch.hurried = true;
 }
 
 bool runner_busy(const struct runner *runner) {

@@ -20,6 +20,9 @@ bool runner_start(struct runner *runner, runner_task *task, void *context, struc
 /* Asks it to stop after its next commit, when that wastes no work. */
 void runner_yield(struct runner *runner);
 
+/* Limits the wait for workers that have been asked to stop. Does nothing for NULL. */
+void runner_hurry(struct runner *runner);
+
 /* From runner_start until runner_collect succeeds. False for NULL. */
 bool runner_busy(const struct runner *runner);
 

@@ -85,6 +85,8 @@ static void interrupt(struct job *job, bool stopping) {
 static void review_unfinished(const struct scheduler *scheduler, struct job *job) {
     bool stopping = scheduler->phase == SCHEDULER_STOPPING;
     if (interruption_is_due(job, stopping)) {
+        if (stopping || job->record.status.cancel_requested)
+            runner_hurry(job->runner);
         if (runner_busy(job->runner) || watcher_busy(job->watcher))
             job->control.stop = true;
         else

@@ -17,7 +17,6 @@
 
 #include "base/json.h"
 #include "base/memory.h"
-#include "base/team.h"
 #include "base/text.h"
 #include "daemon/cmd/world.h"
 #include "daemon/pin.h"
@@ -147,16 +146,14 @@ static json_t *take_orders(struct link *link, struct collective *collective) {
     return orders;
 }
 
-static void obey(struct link *link, const struct world *world) {
-    json_t *orders = take_orders(link, world->collective);
-    struct run_setup setup = {.control = &link->control,
-                              .listener = {on_event, commit, link},
-                              .collective = world->collective};
+static void obey(struct link *link, struct collective *collective) {
+    json_t *orders = take_orders(link, collective);
+    struct run_setup setup = {
+        .control = &link->control, .listener = {on_event, commit, link}, .collective = collective};
     struct roots *roots;
     if (!wire_read_orders(orders, &setup, &roots))
         _exit(EXIT_FAILURE);
-    if (setup.max_threads == 0)
-        setup.max_threads = size_min(size_max(world->threads, 1), TEAM_MAX);
+
     pthread_mutex_lock(&link->lock);
     link->status = wire_status(&link->control);
     pthread_mutex_unlock(&link->lock);
@@ -164,7 +161,7 @@ static void obey(struct link *link, const struct world *world) {
     struct run_result result = {0};
     struct error error;
     bool ok = run(&setup, roots, &result, &error);
-    if (collective_leads(world->collective))
+    if (collective_leads(collective))
         say(link, ok ? "result" : "error",
             ok ? json_pack("{s:s?, s:O}", "reason", result.reason, "post_eval", result.post_eval)
                : wire_error(&error));
@@ -186,7 +183,7 @@ int servant_serve(void) {
     bool leads = collective_leads(world.collective);
     if (leads && pthread_create(&link.listener, NULL, listen_to_daemon, &link) != 0)
         return EXIT_FAILURE;
-    obey(&link, &world);
+    obey(&link, world.collective);
     link.closing = true;
     world_leave(&world);
     if (leads)

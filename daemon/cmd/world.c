@@ -10,20 +10,29 @@
 #include <sched.h>
 #endif
 
+#include "base/clock.h"
 #include "base/memory.h"
 
 /* MPI_Init works without a launcher too, but is slow and starts a daemon of its own. */
-static bool has_company(void) {
+static size_t count_launched(void) {
     static const char *const sizes[] = {"OMPI_COMM_WORLD_SIZE", "SLURM_STEP_NUM_TASKS", "PMI_SIZE"};
     for (size_t i = 0; i < COUNT_OF(sizes); i++) {
         const char *size = getenv(sizes[i]);
         if (size)
-            return strtoul(size, NULL, 10) > 1;
+            return strtoul(size, NULL, 10);
     }
-    return false;
+    return 1;
 }
 
 #if TRAIND_MPI
+
+/* Open MPI 4.1 leaks as it starts and ends. LeakSanitizer is to judge only what lies between. */
+#ifdef __SANITIZE_ADDRESS__
+#include <sanitizer/lsan_interface.h>
+#define LEAK_CHECKER(action) __lsan_##action()
+#else
+#define LEAK_CHECKER(action) ((void)0)
+#endif
 
 /* MPI is started once in a process. */
 static int own_rank, rank_count;
@@ -82,14 +91,24 @@ static size_t share_processors(void) {
 
 bool world_join(struct world *world, struct error *error) {
     *world = (struct world){0};
-    if (!has_company())
+    if (count_launched() <= 1)
         return true;
     int provided;
+    LEAK_CHECKER(disable);
     MPI_Init_thread(NULL, NULL, MPI_THREAD_FUNNELED, &provided);
+    LEAK_CHECKER(enable);
     if (provided < MPI_THREAD_FUNNELED)
         return fail(error, ERROR_IO, "this MPI library does not allow threads");
     MPI_Comm_rank(MPI_COMM_WORLD, &own_rank);
     MPI_Comm_size(MPI_COMM_WORLD, &rank_count);
+    if ((size_t)rank_count != count_launched()) {
+        LEAK_CHECKER(do_leak_check);
+        MPI_Finalize();
+        return fail(
+            error, ERROR_IO,
+            "%zu processes were started, but MPI has joined %d; with Slurm, use srun --mpi=pmix",
+            count_launched(), rank_count);
+    }
     requests = memory_new(2 * (size_t)rank_count, sizeof(MPI_Request));
     world->collective = collective_new(
         (struct transport){(size_t)own_rank, (size_t)rank_count, NULL, broadcast, gather, deal});
@@ -102,7 +121,12 @@ void world_leave(struct world *world) {
         return;
     collective_free(world->collective);
     free(requests);
-    MPI_Barrier(MPI_COMM_WORLD);
+    /* MPI's own waiting spins, and the leader may have a whole evaluation ahead of it. */
+    MPI_Request barrier;
+    MPI_Ibarrier(MPI_COMM_WORLD, &barrier);
+    for (int passed = 0; MPI_Test(&barrier, &passed, MPI_STATUS_IGNORE), !passed;)
+        clock_sleep(0.005);
+    LEAK_CHECKER(do_leak_check);
     MPI_Finalize();
 }
 
@@ -110,7 +134,7 @@ void world_leave(struct world *world) {
 
 bool world_join(struct world *world, struct error *error) {
     *world = (struct world){0};
-    return !has_company() ||
+    return count_launched() <= 1 ||
            fail(error, ERROR_UNSUPPORTED,
                 "several were started together, but traind was built without Open MPI");
 }

@@ -25,8 +25,8 @@ enum {
     LOGGED_LINES_MAX = 100,
 };
 
-/* How long silence may last once a stop is asked for, and after the last word. */
-static const double stopping_seconds = 30, leaving_seconds = 5;
+/* How long silence may last in a hurry, and after the last word. */
+static const double hurried_seconds = 60, leaving_seconds = 5;
 static const double first_delay_seconds = 0.25, longest_delay_seconds = 60;
 
 struct attempt {
@@ -37,6 +37,7 @@ struct attempt {
     char *outbox; /* what mpirun has yet to take */
     json_t *wishes;
     double heard_at;
+    bool hurried;
 
     json_t *last_word; /* the message with the result or the error */
     size_t logged_lines;
@@ -57,9 +58,9 @@ static void send_outbox(const struct attempt *attempt) {
         memmove(attempt->outbox, attempt->outbox + sent, length - (size_t)sent + 1);
 }
 
-/* Workers on other hosts choose their threads themselves. */
+/* Those on other hosts get as many as those here, whom they would only wait for. */
 static size_t per_worker(const struct launch *launch, size_t threads) {
-    return launch->cluster->hosts ? 0 : size_max(threads / launch->workers, 1);
+    return size_max(threads / cluster_local_workers(launch->cluster, launch->workers), 1);
 }
 
 static void post_wishes(struct attempt *attempt) {
@@ -76,6 +77,8 @@ static void on_noise(void *context, const char *line) {
     if (!line[strspn(line, "- \t\r")] || attempt->logged_lines++ >= LOGGED_LINES_MAX)
         return;
     log_warning("job %s: mpirun: %s", attempt->setup->owner, line);
+    if (text_after(line, "mpirun noticed") || text_after(line, "mpirun detected"))
+        *attempt->complaint = '\0'; /* what came before is the same for every failure */
     text_append(attempt->complaint, sizeof attempt->complaint, " %s", line);
 }
 
@@ -112,7 +115,7 @@ static double patience(const struct attempt *attempt) {
     double timeout = (double)attempt->launch->cluster->timeout_seconds;
     if (attempt->last_word)
         return leaving_seconds;
-    return attempt->setup->control->stop ? fmin(timeout, stopping_seconds) : timeout;
+    return attempt->hurried ? fmin(timeout, hurried_seconds) : timeout;
 }
 
 static bool listen_once(struct attempt *attempt) {
@@ -129,6 +132,10 @@ static bool follow(struct attempt *attempt) {
         struct pollfd streams[] = {{attempt->output.fd, POLLIN}, {attempt->noise.fd, POLLIN}};
         (void)poll(streams, COUNT_OF(streams), POLL_MS);
         listen_once(attempt);
+        if (attempt->launch->hurried && !attempt->hurried) {
+            attempt->hurried = true;
+            attempt->heard_at = clock_monotonic();
+        }
         if (clock_monotonic() - attempt->heard_at > patience(attempt))
             return false;
     }

@@ -10,6 +10,7 @@ struct launch {
     const struct roots *roots;
     size_t workers;
     size_t losses;               /* of workers, in earlier attempts */
+    atomic_bool hurried;         /* from any thread: a stop may not take long */
     char reason[REASON_MAX + 1]; /* what a result's `reason` points to */
 };
 

@@ -77,12 +77,14 @@ bool mpirun_check(const struct cluster *cluster, size_t workers, size_t threads,
     if (cluster->hosts && workers > cluster->slots)
         return fail_key(error, "", "workers", "is %zu, and traind's --mpi-hosts have room for %zu",
                         workers, cluster->slots);
-    if (cluster->hosts || workers <= threads)
+    size_t here = cluster_local_workers(cluster, workers);
+    if (here <= threads)
         return true;
-    error_set_key(error, "", "workers",
-                  "is %zu, each needs a thread, and the budget for all jobs is %zu", workers,
-                  threads);
-    return fail_hint(error, "use fewer, raise traind's --threads, or give it --mpi-hosts");
+    error_set_key(
+        error, "", "workers",
+        "puts %zu on this machine, each needs a thread, and the budget for all jobs is %zu", here,
+        threads);
+    return fail_hint(error, "use fewer, raise traind's --threads, or see to its --mpi-hosts");
 }
 
 /* A list of strings that it owns, with a NULL after the last. */

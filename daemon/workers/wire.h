@@ -17,8 +17,7 @@ json_t *wire_parse(const char *line);
 
 /* Each of these gives a new reference, and what is read back borrows from it. */
 
-/* `setup`'s spec, owner and history, and where its files are. With `max_threads` 0, each worker
- * chooses for itself. */
+/* `setup`'s spec, owner and history, and where its files are. */
 json_t *wire_orders(const struct run_setup *setup, const struct roots *roots, size_t max_threads);
 bool wire_read_orders(json_t *body, struct run_setup *setup, struct roots **roots);
 

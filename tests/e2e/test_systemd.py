@@ -112,6 +112,21 @@ def test_the_filter_allows_every_call_that_the_daemon_makes(tmp_path, short_path
     assert "PROT_WRITE|PROT_EXEC" not in trace
 
 
+@pytest.mark.slow
+@needs("systemd-analyze", "strace")
+def test_the_filter_allows_every_call_that_workers_make(tmp_path):
+    daemon = Launched(tmp_path, args=["--mpi-options", "--bind-to socket:overload-allowed"])
+    daemon.launcher = ["strace", "-D", "-f", "-o", tmp_path / "trace"]
+    daemon.start()
+    try:
+        daemon.run(tiny_spec(workers=2))
+    finally:
+        daemon.stop()
+    made = set(re.findall(r"^\d+ +(\w+)\(", (tmp_path / "trace").read_text(), re.M))
+    assert "sched_setaffinity" in made
+    assert made - calls_allowed() <= {"fchown"}
+
+
 def test_every_line_of_the_sample_configuration_is_understood(tmp_path):
     sample = re.sub(r"^#(?=\S)", "", (UNITS / "traind.conf").read_text(), flags=re.M)
     (tmp_path / "conf").write_text(sample + "sentinel = 1\n")

@@ -1,6 +1,7 @@
 """What several workers compute, against one process."""
 
 import json
+import os
 import signal
 import subprocess
 
@@ -257,6 +258,11 @@ def test_without_a_launcher_it_says_what_to_do(tmp_path):
     done = subprocess.run(words, cwd=tmp_path, capture_output=True, text=True)
     assert done.returncode == 2
     assert "mpirun -n 2 traind-worker" in done.stderr
+
+    unjoined = os.environ | {"SLURM_STEP_NUM_TASKS": "2"}
+    done = subprocess.run(words, cwd=tmp_path, capture_output=True, text=True, env=unjoined)
+    assert done.returncode == 1
+    assert "srun --mpi=pmix" in done.stderr
 
 
 def test_sigusr1_saves_and_stops(tmp_path):

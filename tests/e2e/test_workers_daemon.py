@@ -105,6 +105,15 @@ def test_restarts_are_bounded(start):
     assert processes(daemon) == {}
 
 
+def test_pausing_a_hung_job_costs_no_restart(start):
+    daemon = start(args=["--mpi-restarts", "0", "--mpi-timeout", "3"])
+    job = wait_for_progress(daemon, daemon.submit(endless_spec(workers=2)), 1)
+    signal_rank(daemon, 1, signal.SIGSTOP)
+    daemon.post(daemon.path(job, "pause")).expect(200)
+    wait_for(daemon, job, "paused")
+    assert processes(daemon) == {}
+
+
 @pytest.mark.parametrize("hung", [None, 0, 1])
 def test_no_process_outlives_a_killed_daemon(start, hung):
     daemon = start()
