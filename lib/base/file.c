@@ -136,8 +136,8 @@ static bool sync_parent(const char *path, struct error *error) {
     return ok;
 }
 
-bool file_publish(const char *path, mode_t mode, const struct chunk *chunks, size_t count,
-                  struct error *error) {
+static bool replace(const char *path, mode_t mode, const struct chunk *chunks, size_t count,
+                    bool durably, struct error *error) {
     /* A thread publishes one file at a time, so a file with its id is a dead process's. */
     struct path temporary =
         path_format("%s/" TEMPORARY_PREFIX "%d" TEMPORARY_SUFFIX, parent_of(path).text, gettid());
@@ -150,7 +150,7 @@ bool file_publish(const char *path, mode_t mode, const struct chunk *chunks, siz
     for (size_t i = 0; ok && i < count; i++)
         ok = file_write_all(fd, path, chunks[i].data, chunks[i].size, error);
     /* A failed fsync is never retried: Linux may have dropped the pages and would then succeed. */
-    if (ok && fsync(fd) != 0)
+    if (ok && durably && fsync(fd) != 0)
         ok = fail_errno(error, errno, "cannot write %s", path);
     if (close(fd) != 0 && ok)
         ok = fail_errno(error, errno, "cannot write %s", path);
@@ -158,7 +158,16 @@ bool file_publish(const char *path, mode_t mode, const struct chunk *chunks, siz
         ok = fail_errno(error, errno, "cannot write %s", path);
     if (!ok)
         (void)unlink(temporary.text);
-    return ok && sync_parent(path, error);
+    return ok;
+}
+
+bool file_publish(const char *path, mode_t mode, const struct chunk *chunks, size_t count,
+                  struct error *error) {
+    return replace(path, mode, chunks, count, true, error) && sync_parent(path, error);
+}
+
+bool file_replace(const char *path, struct chunk chunk, struct error *error) {
+    return replace(path, 0666, &chunk, 1, false, error);
 }
 
 bool file_exists(const char *path) {

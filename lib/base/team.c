@@ -153,6 +153,10 @@ void team_resize(struct team *team, size_t size) {
     }
 }
 
+size_t team_size(const struct team *team) {
+    return atomic_load(&team->size);
+}
+
 static void share_out(struct team *team, size_t size, size_t count) {
     assert(count <= UINT32_MAX);
     atomic_store(&team->unfinished, count);

@@ -20,6 +20,7 @@ void team_free(struct team *team);
 /* Starts or joins threads until there are `size`, held to 1..capacity. If the system refuses a
  * thread the team stays smaller, which costs time and nothing else. */
 void team_resize(struct team *team, size_t size);
+size_t team_size(const struct team *team);
 
 /* Runs tiles 0..count-1, with denormals flushed to zero, and returns when all are done. A lone
  * tile runs on the caller's thread. */

@@ -44,6 +44,7 @@ struct batch {
     /* Unless NULL, these rows are one worker's of `shared_rows`, and sums are over them all. */
     struct collective *collective;
     size_t shared_rows;
+    struct profile *profile; /* NULL unless the step is timed */
 };
 
 enum pass {

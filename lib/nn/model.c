@@ -5,6 +5,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/clock.h"
 #include "base/memory.h"
 #include "nn/plan.h"
 
@@ -13,6 +14,7 @@ struct model {
     struct model_options options;
     struct plan training, evaluation; /* never run together, so they share their memory */
     size_t weights_bytes;
+    struct profile *profile;
     struct arena arena; /* the weights, then the plans' memory */
 };
 
@@ -44,6 +46,7 @@ struct model *model_new(const struct graph *graph, const struct model_options *o
 void model_free(struct model *model) {
     if (!model)
         return;
+    profile_free(model->profile);
     plan_done(&model->training);
     plan_done(&model->evaluation);
     arena_done(&model->arena);
@@ -63,6 +66,8 @@ size_t model_useful_threads(const struct model *model) {
 bool model_start(struct model *model, struct error *error) {
     if (!arena_init(&model->arena, model_memory_bytes(model), "the model", error))
         return false;
+    if (model->options.trains)
+        model->profile = profile_new(model->graph, &model->training, model->options.threads);
     size_t used = 0;
     for (size_t i = 0; i < model->graph->params.count; i++) {
         struct param *param = model->graph->params.items[i];
@@ -70,6 +75,10 @@ bool model_start(struct model *model, struct error *error) {
             (float *)(model->arena.base + arena_reserve(&used, param->size * sizeof(float)));
     }
     return true;
+}
+
+struct profile *model_profile(const struct model *model) {
+    return model->profile;
 }
 
 static unsigned char *worker_memory(const struct execution *run, size_t worker) {
@@ -119,7 +128,14 @@ static void execute(const struct execution *run, const struct instruction *instr
         call->dx[i] = locate(run, operands[OPERAND_DX + i], call->first_row, worker);
     }
     call->shared = run->memory + run->plan->shared_offsets[instruction->node->index];
+    if (!run->batch->profile) {
+        instruction->run(instruction->node, call);
+        return;
+    }
+    double began = clock_monotonic();
     instruction->run(instruction->node, call);
+    profile_counters(run->batch->profile, worker)[instruction - run->plan->program.instructions] +=
+        clock_monotonic() - began;
 }
 
 static void prepare_tile(void *context, size_t tile, size_t worker) {
@@ -210,6 +226,19 @@ static void reduce_tile(void *context, size_t tile, size_t worker) {
     run->batch->sink.take(run->batch->sink.context, param, offset, count, sum);
 }
 
+static void run_phase(struct execution *run, struct team *team) {
+    const struct instruction *first = run->phase->first;
+    size_t tiles = first->wide
+                       ? first->node->type->tiles(first->node, first->pass, run->batch->rows)
+                       : run->lanes;
+    team_run(team, tiles, first->wide ? wide_tile : lane_tile, run);
+    profile_end_phase(run->batch->profile, run->phase, tiles);
+    if (!run->phase->gatherer)
+        return;
+    team_run(team, 1, settle_tile, run);
+    profile_end_settling(run->batch->profile, run->phase);
+}
+
 static struct outcome follow_plan(const struct model *model, const struct plan *plan,
                                   const struct batch *batch, struct team *team) {
     assert(batch->rows >= 1 && batch->rows <= plan->rows);
@@ -221,18 +250,12 @@ static struct outcome follow_plan(const struct model *model, const struct plan *
         .lanes = size_div_up(batch->rows, plan->lane_rows),
     };
     team_run(team, plan->prepared_count, prepare_tile, &run);
-    for (size_t i = 0; i < plan->phase_count; i++) {
-        run.phase = &plan->phases[i];
-        const struct instruction *first = run.phase->first;
-        if (first->wide)
-            team_run(team, first->node->type->tiles(first->node, first->pass, batch->rows),
-                     wide_tile, &run);
-        else
-            team_run(team, run.lanes, lane_tile, &run);
-        if (run.phase->gatherer)
-            team_run(team, 1, settle_tile, &run);
-    }
-    team_run(team, plan->reductions_before[model->graph->params.count], reduce_tile, &run);
+    profile_end_chore(batch->profile, CHORE_PREPARE, plan->prepared_count);
+    for (run.phase = plan->phases; run.phase < plan->phases + plan->phase_count; run.phase++)
+        run_phase(&run, team);
+    size_t reductions = plan->reductions_before[model->graph->params.count];
+    team_run(team, reductions, reduce_tile, &run);
+    profile_end_chore(batch->profile, CHORE_REDUCE, reductions);
 
     const struct program *program = &plan->program;
     void *results = locate(&run, program->losses, 0, 0);

@@ -5,6 +5,7 @@
 #include "base/team.h"
 #include "nn/graph.h"
 #include "nn/precision.h"
+#include "nn/profile.h"
 #include "nn/token_loss.h"
 
 struct model_options {
@@ -27,6 +28,9 @@ size_t model_useful_threads(const struct model *model);
 
 /* Allocates, and points the graph's parameters at their values, which are zero. */
 bool model_start(struct model *model, struct error *error);
+
+/* That of a started model that trains. */
+struct profile *model_profile(const struct model *model);
 
 /* What a batch gave, row by row. It is good until the model's next call. */
 struct outcome {

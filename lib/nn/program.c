@@ -48,6 +48,10 @@ struct instruction *program_append(struct program *program, const struct instruc
     program->instructions = memory_grow(program->instructions, program->instruction_count,
                                         sizeof *program->instructions);
     program->instructions[program->instruction_count] = *instruction;
+    bool backward = instruction->pass >= PASS_BACKWARD_ROWS ||
+                    (program->instruction_count > 0 &&
+                     program->instructions[program->instruction_count - 1].backward);
+    program->instructions[program->instruction_count].backward = backward;
     return &program->instructions[program->instruction_count++];
 }
 

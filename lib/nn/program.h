@@ -33,6 +33,7 @@ struct instruction {
     pass_function *run;
     struct buffer *operands[OPERAND_COUNT]; /* NULL where there is none */
     size_t input_count;
+    bool backward; /* it comes after the loss */
     bool wide;
     bool gathers; /* the node's sums; a phase has at most one that does */
     bool ends_phase;

@@ -110,6 +110,10 @@ size_t collector_memory_bytes(const struct collector *collector) {
     return collector->memory_bytes;
 }
 
+size_t collector_tiles(const struct collector *collector) {
+    return collector->tile_count;
+}
+
 bool collector_start(struct collector *collector, const struct kernels *kernels,
                      struct error *error) {
     collector->kernels = kernels;

@@ -13,6 +13,7 @@ struct collector *collector_new(const struct param_list *params, const struct pa
 void collector_free(struct collector *collector);
 
 size_t collector_memory_bytes(const struct collector *collector);
+size_t collector_tiles(const struct collector *collector);
 bool collector_start(struct collector *collector, const struct kernels *kernels,
                      struct error *error);
 void collector_stop(struct collector *collector);

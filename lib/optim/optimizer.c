@@ -299,6 +299,10 @@ void optimizer_end(struct optimizer *optimizer, struct team *team) {
     optimizer->updates += !optimizer->collector || apply_collected(optimizer, team);
 }
 
+size_t optimizer_end_tiles(const struct optimizer *optimizer) {
+    return optimizer->collector ? collector_tiles(optimizer->collector) : 0;
+}
+
 static json_t *variant_schema(size_t index) {
     const struct rule_type *type = rule_type_at(index);
     json_t *optimizer = SCHEMA_OBJECT(keys, type->keys, part_keys);

@@ -41,6 +41,8 @@ float optimizer_loss_scale(const struct optimizer *optimizer);
 struct gradient_sink optimizer_begin(struct optimizer *optimizer, uint64_t step);
 void optimizer_end_pass(struct optimizer *optimizer);
 void optimizer_end(struct optimizer *optimizer, struct team *team);
+/* The tiles that ending it has: none, unless gradients are collected. */
+size_t optimizer_end_tiles(const struct optimizer *optimizer);
 
 /* The JSON Schema of the section; see base/schema.h. */
 json_t *optimizer_schema(void);

@@ -155,6 +155,15 @@ bool model_dir_complete(const char *model_dir, const json_t *summary, struct err
                         &(struct chunk){word, sizeof word - 1}, 1, error);
 }
 
+void model_dir_write_profile(const char *model_dir, json_t *profile) {
+    char *text = json_dumps(profile, JSON_INDENT(2) | JSON_REAL_PRECISION(4));
+    struct error ignored;
+    (void)file_replace(inside(model_dir, PROFILE_FILE).text, (struct chunk){text, strlen(text)},
+                       &ignored);
+    free(text);
+    json_decref(profile);
+}
+
 bool model_dir_is_complete(const char *model_dir) {
     return file_exists(inside(model_dir, MARKER_FILE).text);
 }

@@ -17,6 +17,7 @@
 #define MARKER_FILE "marker.txt"
 #define SPEC_FILE "experiment.json"
 #define SUMMARY_FILE LOGS_FOLDER "/training_summary.json"
+#define PROFILE_FILE LOGS_FOLDER "/profile.json"
 #define LOCK_FILE ".lock"
 
 struct path model_dir_checkpoint(const char *model_dir, uint64_t step);
@@ -47,6 +48,8 @@ bool model_dir_begin(const char *model_dir, const json_t *spec, struct error *er
 /* Writes the training summary and, last of all, the marker. */
 bool model_dir_complete(const char *model_dir, const json_t *summary, struct error *error);
 bool model_dir_is_complete(const char *model_dir);
+/* Takes `profile`. It is not worth a job, so a failure is passed over. */
+void model_dir_write_profile(const char *model_dir, json_t *profile);
 
 /* Removes all that training wrote there, and nothing else. */
 bool model_dir_clear(const char *model_dir, struct error *error);

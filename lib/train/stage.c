@@ -302,11 +302,13 @@ static void count_tokens(const struct stage *stage, struct batch *batch) {
 void stage_train(struct stage *stage, uint64_t step, uint64_t position, struct team *team) {
     const struct data_spec *data = &stage->spec->data;
     struct optimizer *optimizer = stage->spec->optimizer;
+    struct profile *profile = profile_begin_step(model_profile(stage->model), team_size(team));
     struct batch batch = {
         .loss_weight = optimizer_loss_scale(optimizer) / (float)data->batch_size,
         .random = random_stream((uint64_t)stage->run->seed, RANDOM_STEP, step),
         .sink = optimizer_begin(optimizer, step - stage->span->begin),
         .collective = stage->partition.collective,
+        .profile = profile,
     };
     struct selection selection = {&stage->feeder, stage->train.dataset,
                                   feeder_indices(&stage->feeder), &batch};
@@ -316,14 +318,17 @@ void stage_train(struct stage *stage, uint64_t step, uint64_t position, struct t
     const float *weights = selection_weigh(&selection);
 
     count_tokens(stage, &batch);
+    profile_end_chore(profile, CHORE_DRAW, 1);
     for (size_t pass = 0; pass < stage->partition.passes; pass++) {
         enter_pass(&stage->partition, pass, &batch);
         batch.row_weights = weights ? weights + batch.first_row : NULL;
         struct outcome outcome = model_train(stage->model, &batch, team);
         tally_add(&stage->loop, &outcome);
         optimizer_end_pass(optimizer);
+        profile_end_chore(profile, CHORE_METRICS, 1);
     }
     optimizer_end(optimizer, team);
+    profile_end_chore(profile, CHORE_UPDATE, optimizer_end_tiles(optimizer));
 }
 
 struct evaluation {

@@ -20,7 +20,7 @@
 #include "train/saver.h"
 #include "train/workers.h"
 
-static const double backup_seconds = 180;
+static const double backup_seconds = 180, first_profile_seconds = 1, profile_seconds = 10;
 enum {
     HELD_EVENTS_MAX = 4096
 };
@@ -49,7 +49,7 @@ struct trainer {
         epoch_told_at; /* the step that it resumes from, if an earlier attempt ended its epoch */
     uint64_t saved_step;
     enum save_kind saved_kind;
-    double saved_at;
+    double saved_at, profile_due;
 };
 
 static void send(struct trainer *trainer, enum event_type type, json_t *fields) {
@@ -115,6 +115,19 @@ static bool start_save(struct trainer *trainer, struct save save, struct error *
 
 static bool back_up(struct trainer *trainer, struct error *error) {
     return start_save(trainer, (struct save){.kind = SAVE_BACKUP}, error);
+}
+
+static void write_profile(struct trainer *trainer) {
+    const struct model *model = trainer->stage->model;
+    json_t *figures = trainer->saver && model ? profile_describe(model_profile(model)) : NULL;
+    if (!figures)
+        return;
+    json_t *profile = json_pack("{s:s?, s:o, s:o, s:s}", "job", trainer->setup->owner, "step",
+                                json_size(trainer->progress.step), "stage",
+                                json_size(trainer->stage_index), "kernels", kernels_best()->name);
+    json_object_update_new(profile, figures);
+    model_dir_write_profile(trainer->setup->model_dir, profile);
+    trainer->profile_due = clock_monotonic() + profile_seconds;
 }
 
 /* Stages. */
@@ -264,8 +277,11 @@ static bool attend(struct trainer *trainer, struct error *error) {
         return crew_muster(&trainer->crew, error);
     bool collect =
         saver_has_finished(trainer->saver) || trainer->reporter.held_count >= HELD_EVENTS_MAX;
-    bool overdue = clock_monotonic() - trainer->saved_at > backup_seconds &&
-                   trainer->progress.step > trainer->saved_step;
+    double now = clock_monotonic();
+    if (now > trainer->profile_due)
+        write_profile(trainer);
+    bool overdue =
+        now - trainer->saved_at > backup_seconds && trainer->progress.step > trainer->saved_step;
     return (!collect || await_save(trainer, error)) && (!overdue || back_up(trainer, error)) &&
            crew_muster(&trainer->crew, error);
 }
@@ -364,6 +380,7 @@ static bool begin(struct trainer *trainer, struct start *start, struct error *er
         return false;
     trainer->fingerprints = shelf_fingerprints(&experiment->shelf);
     trainer->saved_at = clock_monotonic();
+    trainer->profile_due = trainer->saved_at + first_profile_seconds;
     trainer->progress.total_steps = experiment_total_steps(experiment);
 
     atomic_store(&setup->control->step, trainer->progress.step);
@@ -386,6 +403,7 @@ static json_t *summarise(const struct trainer *trainer, json_t *post_eval) {
 }
 
 static bool finish(struct trainer *trainer, struct run_result *result, struct error *error) {
+    write_profile(trainer);
     struct save last = {trainer->saved_kind, .on_disk = true, .final = true};
     if (!start_save(trainer, last, error) || !await_save(trainer, error))
         return false;
@@ -414,6 +432,8 @@ static bool finish(struct trainer *trainer, struct run_result *result, struct er
 static void wind_down(struct trainer *trainer, struct error *error) {
     struct error late;
     bool stopped = error->code == ERROR_STOPPED;
+    if (stopped)
+        write_profile(trainer);
     bool unsaved = stopped && trainer->progress.step > trainer->saved_step;
     if (((unsaved && !back_up(trainer, &late)) || !await_save(trainer, &late)) && stopped)
         *error = late;

@@ -1,0 +1,188 @@
+/* Timing steps. Reading the clock around every instruction would slow a small model's step by a
+ * third, so the sample is as sparse as keeps that cost out of sight. */
+#include "nn/profile.h"
+
+#include <stdlib.h>
+
+#include "base/clock.h"
+#include "base/json.h"
+#include "base/memory.h"
+
+enum {
+    STEPS_APART_MIN = 7, /* odd, so that it does not keep step with loops and checkpoints */
+};
+
+/* The steps between two timed ones should take this long. */
+static const double seconds_apart = 0.005;
+
+struct lap {
+    double seconds;
+    size_t tiles;
+};
+
+struct phase_laps {
+    struct lap run, settling;
+};
+
+struct profile {
+    const struct graph *graph;
+    const struct plan *plan;
+    size_t capacity, counter_stride;
+    double *counters; /* by worker and instruction */
+    struct phase_laps *phases;
+    struct lap chores[CHORE_COUNT];
+
+    size_t steps, threads; /* the latter as in the last timed step */
+    double seconds, thread_seconds, lap_began;
+    size_t steps_to_skip;
+};
+
+struct profile *profile_new(const struct graph *graph, const struct plan *plan, size_t threads) {
+    struct profile *profile = memory_new(1, sizeof *profile);
+    size_t stride = plan->program.instruction_count + CACHE_LINE / sizeof(double);
+    *profile = (struct profile){
+        .graph = graph,
+        .plan = plan,
+        .capacity = threads,
+        .counter_stride = stride,
+        .counters = memory_new(threads * stride, sizeof(double)),
+        .phases = memory_new(plan->phase_count, sizeof(struct phase_laps)),
+        .steps_to_skip = 1, /* the first is spent on page faults */
+    };
+    return profile;
+}
+
+void profile_free(struct profile *profile) {
+    if (!profile)
+        return;
+    free(profile->counters);
+    free(profile->phases);
+    free(profile);
+}
+
+struct profile *profile_begin_step(struct profile *profile, size_t threads) {
+    if (profile->steps_to_skip > 0) {
+        profile->steps_to_skip--;
+        return NULL;
+    }
+    double steps =
+        profile->seconds > 0 ? seconds_apart * (double)profile->steps / profile->seconds : 0;
+    profile->steps_to_skip = size_max((size_t)steps | 1, STEPS_APART_MIN) - 1;
+    profile->steps++;
+    profile->threads = threads;
+    profile->lap_began = clock_monotonic();
+    return profile;
+}
+
+static void end_lap(struct profile *profile, struct lap *lap, size_t tiles) {
+    if (tiles == 0)
+        return;
+    double now = clock_monotonic(), seconds = now - profile->lap_began;
+    lap->seconds += seconds;
+    lap->tiles = tiles;
+    profile->seconds += seconds;
+    profile->thread_seconds += seconds * (double)profile->threads;
+    profile->lap_began = now;
+}
+
+void profile_end_chore(struct profile *profile, enum chore chore, size_t tiles) {
+    if (profile)
+        end_lap(profile, &profile->chores[chore], tiles);
+}
+
+void profile_end_phase(struct profile *profile, const struct phase *phase, size_t tiles) {
+    if (profile)
+        end_lap(profile, &profile->phases[phase - profile->plan->phases].run, tiles);
+}
+
+void profile_end_settling(struct profile *profile, const struct phase *phase) {
+    if (profile)
+        end_lap(profile, &profile->phases[phase - profile->plan->phases].settling, 1);
+}
+
+double *profile_counters(const struct profile *profile, size_t worker) {
+    return profile ? profile->counters + worker * profile->counter_stride : NULL;
+}
+
+/* Describing */
+
+struct listing {
+    const struct profile *profile;
+    json_t *phases;
+    double serial_seconds;
+};
+
+static void list_lap(struct listing *listing, const char *name, const struct lap *lap) {
+    if (lap->tiles == 0)
+        return;
+    listing->serial_seconds += lap->tiles == 1 ? lap->seconds : 0;
+    json_array_append_new(listing->phases,
+                          json_pack("{s:o, s:o, s:f}", "name", json_text(name), "tiles",
+                                    json_size(lap->tiles), "seconds",
+                                    lap->seconds / (double)listing->profile->steps));
+}
+
+static void list_chores(struct listing *listing, enum chore first, enum chore end) {
+    static const char *const names[] = {"draw", "prepare", "reduce", "metrics", "update"};
+    for (enum chore chore = first; chore < end; chore++)
+        list_lap(listing, names[chore], &listing->profile->chores[chore]);
+}
+
+static struct key_path name_phase(const struct phase *phase) {
+    static const char *const directions[] = {"forward", "backward"};
+    const struct instruction *first = phase->first, *last = phase->end - 1;
+    if (first->backward != last->backward)
+        return key_path("forward %s to backward %s", first->node->name, last->node->name);
+    if (first->node != last->node)
+        return key_path("%s %s to %s", directions[first->backward], first->node->name,
+                        last->node->name);
+    return key_path("%s %s", directions[first->backward], first->node->name);
+}
+
+static void list_phases(struct listing *listing) {
+    const struct profile *profile = listing->profile;
+    list_chores(listing, CHORE_DRAW, CHORE_REDUCE);
+    for (size_t i = 0; i < profile->plan->phase_count; i++) {
+        const struct phase *phase = &profile->plan->phases[i];
+        list_lap(listing, name_phase(phase).text, &profile->phases[i].run);
+        if (phase->gatherer)
+            list_lap(listing, key_path("sums of %s", phase->gatherer->node->name).text,
+                     &profile->phases[i].settling);
+    }
+    list_chores(listing, CHORE_REDUCE, CHORE_COUNT);
+}
+
+/* A layer's share of all the threads' time, as that share of a step. */
+static json_t *describe_layers(const struct profile *profile) {
+    const struct program *program = &profile->plan->program;
+    double(*spent)[2] = memory_new(profile->graph->node_count, sizeof *spent);
+    for (size_t worker = 0; worker < profile->capacity; worker++)
+        for (size_t i = 0; i < program->instruction_count; i++)
+            spent[program->instructions[i].node->index][program->instructions[i].backward] +=
+                profile_counters(profile, worker)[i];
+
+    double scale = profile->seconds / profile->thread_seconds / (double)profile->steps;
+    json_t *layers = json_array();
+    for (size_t i = 0; i < profile->graph->node_count; i++) {
+        const struct node *node = profile->graph->nodes[i];
+        if (spent[i][0] + spent[i][1] > 0)
+            json_array_append_new(
+                layers, json_pack("{s:o, s:s, s:f, s:f}", "name", json_text(node->name), "type",
+                                  node->field ? "data" : node->type->name, "forward_seconds",
+                                  scale * spent[i][0], "backward_seconds", scale * spent[i][1]));
+    }
+    free(spent);
+    return layers;
+}
+
+json_t *profile_describe(const struct profile *profile) {
+    if (!profile || profile->seconds == 0)
+        return NULL;
+    struct listing listing = {profile, json_array()};
+    list_phases(&listing);
+    return json_pack("{s:o, s:o, s:f, s:f, s:o, s:o}", "threads", json_size(profile->threads),
+                     "timed_steps", json_size(profile->steps), "step_seconds",
+                     profile->seconds / (double)profile->steps, "serial_share",
+                     listing.serial_seconds / profile->seconds, "phases", listing.phases, "layers",
+                     describe_layers(profile));
+}
