@@ -8,6 +8,8 @@ import statistics
 import subprocess
 import sys
 import tempfile
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
 from click_table import write_csv
@@ -41,11 +43,28 @@ def describe_hardware() -> str:
     vectors = ", ".join(flag for flag in ("avx2", "avx512f", "asimd", "sve") if flag in flags)
     memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
     processor = facts.get("model name", platform.machine())
-    return f"{processor} ({vectors}), {THREADS} threads, {memory / 2**30:.0f} GiB"
+    threads = len(os.sched_getaffinity(0))
+    return f"{processor} ({vectors}), {threads} threads, {memory / 2**30:.0f} GiB"
+
+
+def take_turns(
+    name: str, rounds: int, contenders: dict[str, Callable[[], Run]]
+) -> dict[str, list[Run]]:
+    runs: dict[str, list[Run]] = {who: [] for who in contenders}
+    for round_number in range(1, rounds + 1):
+        for who, own in runs.items():
+            own.append(contenders[who]())
+            step_ms = 1e3 * statistics.median(own[-1].step_seconds)
+            print(f"{name}, round {round_number}, {who}: {step_ms:.4g} ms", file=sys.stderr)
+    return runs
+
+
+def step_times_ms(runs: list[Run]) -> list[float]:
+    return [1e3 * seconds for run in runs for seconds in run.step_seconds]
 
 
 def print_table(name: str, runs: dict[str, list[Run]], peaks: dict[str, int]) -> None:
-    times = {who: [1e3 * s for run in own for s in run.step_seconds] for who, own in runs.items()}
+    times = {who: step_times_ms(own) for who, own in runs.items()}
     medians = {who: statistics.median(values) for who, values in times.items()}
     print(f"\n| {name} | Median step, ms | Range | Against traind | Peak memory, MB | Last loss |")
     print("|---|---|---|---|---|---|")
@@ -61,34 +80,34 @@ def print_table(name: str, runs: dict[str, list[Run]], peaks: dict[str, int]) ->
 
 
 def compare(name: str, traind: Path, data: Path, rounds: int, loops: int) -> None:
-    runs: dict[str, list[Run]] = {who: [] for who in ["traind", *PEERS]}
-    for round_number in range(1, rounds + 1):
-        for who, own in runs.items():
-            if who == "traind":
-                own.append(run_daemon(traind, WORKLOADS[name], data, loops))
-            else:
-                own.append(run_peer(who, name, data, loops, TUNED_ALLOCATOR))
-            step_ms = 1e3 * statistics.median(own[-1].step_seconds)
-            print(f"{name}, round {round_number}, {who}: {step_ms:.4g} ms", file=sys.stderr)
+    peers = {peer: partial(run_peer, peer, name, data, loops, TUNED_ALLOCATOR) for peer in PEERS}
+    own = partial(run_daemon, traind, WORKLOADS[name], data, loops)
+    runs = take_turns(name, rounds, {"traind": own, **peers})
 
     peaks = {peer: run_peer(peer, name, data, 0, {}).peak_bytes for peer in PEERS}
     peaks["traind"] = max(run.peak_bytes for run in runs["traind"])
     print_table(name, runs, peaks)
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(prog="bench/run", description=__doc__)
-    parser.add_argument("workloads", nargs="*", default=list(WORKLOADS))
+def parse_options(
+    program: str, description: str, workloads: list[str], default: list[str]
+) -> argparse.Namespace:
+    parser = argparse.ArgumentParser(prog=program, description=description)
+    parser.add_argument("workloads", nargs="*", default=default)
     parser.add_argument("--traind", type=Path, required=True, help=argparse.SUPPRESS)
     parser.add_argument("--data", type=Path, default=Path("/usr/share/datasets/fashion-mnist"))
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--loops", type=int, default=4)
     options = parser.parse_args()
-    if not set(options.workloads) <= set(WORKLOADS):
-        parser.error(f"the workloads are {', '.join(WORKLOADS)}")
+    if not set(options.workloads) <= set(workloads):
+        parser.error(f"the workloads are {', '.join(workloads)}")
     if min(options.rounds, options.loops) < 1:
         parser.error("--rounds and --loops must be at least 1")
+    return options
 
+
+def main() -> None:
+    options = parse_options("bench/run", __doc__, list(WORKLOADS), default=list(WORKLOADS))
     print(f"\n{describe_hardware()}", flush=True)
     for name in options.workloads:
         with tempfile.TemporaryDirectory(prefix="traind-bench-") as folder:

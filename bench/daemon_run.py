@@ -1,10 +1,12 @@
 """Runs a workload as a user would: a job, over HTTP, in a fresh daemon."""
 
 import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
 from itertools import pairwise
 from pathlib import Path
 
-from service import Connection, serve
+from service import Connection, Service, serve
 from workloads import Json, Run, Workload, peak_bytes
 
 
@@ -45,12 +47,27 @@ def step_seconds(rows: list[Json]) -> list[float]:
     return [(b["time"] - a["time"]) / (b["step"] - a["step"]) for a, b in pairwise(rows)]
 
 
-def run_daemon(traind: Path, workload: Workload, data: Path, loops: int) -> Run:
+@contextmanager
+def fresh_daemon(traind: Path, data: Path, *options: str) -> Iterator[Service]:
     with (
         tempfile.TemporaryDirectory(prefix="traind-bench-") as folder,
-        serve(traind, Path(folder), "--data-root", f"{data}") as service,
+        serve(traind, Path(folder), "--data-root", f"{data}", *options) as service,
     ):
+        yield service
+
+
+def count_parameters(traind: Path, workload: Workload, data: Path) -> int:
+    with fresh_daemon(traind, data) as service:
+        plan = service.connect().call("/v1/jobs?dry_run=true", job_spec(workload, 0))["plan"]
+        return int(plan["parameters"])
+
+
+def run_daemon(
+    traind: Path, workload: Workload, data: Path, loops: int, threads: int = 0, workers: int = 1
+) -> Run:
+    """`threads` is the daemon's budget, by default its own. The memory leaves out any workers."""
+    with fresh_daemon(traind, data, *(["--threads", f"{threads}"] if threads else [])) as service:
         client = service.connect()
-        rows = train(client, job_spec(workload, loops))
+        rows = train(client, job_spec(workload, loops) | {"workers": workers})
         version = client.call("/v1/info")["version"]
         return Run(version, step_seconds(rows), rows[-1]["values"]["loss"], peak_bytes(service.pid))

@@ -3,7 +3,8 @@
 usage: peer_run.py PEER WORKLOAD DATA_FOLDER LOOPS
 
 The peer is spared what traind is not: its batches are made before the clock starts, and it computes
-no metric but the loss.
+no metric but the loss. `torch-ddp` is one process of several, and takes RANK, WORLD_SIZE and the
+address RENDEZVOUS from its environment.
 """
 
 import dataclasses
@@ -45,6 +46,13 @@ def load_examples(workload: Workload, data: Path, wanted: int) -> tuple[Array, .
     return images[..., np.newaxis] / np.float32(255), labels.astype(np.int64)
 
 
+def place(peer: str) -> tuple[int, int]:
+    """This process's rank, and how many share each batch."""
+    if peer != "torch-ddp":
+        return 0, 1
+    return int(os.environ["RANK"]), int(os.environ["WORLD_SIZE"])
+
+
 def make_step(peer: str, workload: Workload, sample: Array) -> tuple[str, Step]:
     """Imports one framework only, so that the other does not count towards its memory."""
     if peer == "jax":
@@ -55,6 +63,8 @@ def make_step(peer: str, workload: Workload, sample: Array) -> tuple[str, Step]:
         return peer_jax.VERSION, peer_jax.make_step(workload, sample)
     import peer_torch
 
+    if peer == "torch-ddp":
+        peer_torch.join_group(os.environ["RENDEZVOUS"], *place(peer))
     compiled = peer == "torch-compiled"
     if workload.table:
         return peer_torch.VERSION, peer_torch.make_dlrm_step(workload, workload.table, compiled)
@@ -65,7 +75,9 @@ def run_peer(peer: str, workload: Workload, data: Path, loops: int) -> Run:
     size, steps = workload.batch_size, workload.loop_steps
     arrays = load_examples(workload, data, (1 + loops) * steps * size)
     starts = range(0, len(arrays[0]) - size + 1, size)
-    batches = [[array[at : at + size] for array in arrays] for at in starts]
+    rank, ranks = place(peer)
+    first, end = size * rank // ranks, size * (rank + 1) // ranks
+    batches = [[array[at + first : at + end] for array in arrays] for at in starts]
     version, step = make_step(peer, workload, batches[0][0])
 
     seconds = []

@@ -1,6 +1,8 @@
 """A workload's training step in PyTorch: channels last, with ReLU in place."""
 
+import atexit
 from collections.abc import Callable
+from datetime import timedelta
 from itertools import pairwise
 from typing import Any
 
@@ -80,6 +82,14 @@ def vision_transformer(preset: Json, sample: Any) -> Any:
     )
 
 
+def join_group(rendezvous: str, rank: int, ranks: int) -> None:
+    """A step that is made after this is data-parallel."""
+    torch.distributed.init_process_group(
+        "gloo", rendezvous, timedelta(minutes=1), world_size=ranks, rank=rank
+    )
+    atexit.register(torch.distributed.destroy_process_group)
+
+
 def make_step(workload: Workload, sample: Any, compiled: bool) -> Callable[[Any, Any], Any]:
     torch.manual_seed(42)
     model = vision_transformer(workload.preset, sample) if workload.preset else nn.Sequential()
@@ -89,6 +99,10 @@ def make_step(workload: Workload, sample: Any, compiled: bool) -> Callable[[Any,
             model.append(ACTIVATIONS[layer["activation"]]())
     model.to(memory_format=torch.channels_last)
     optimizer = OPTIMIZERS[workload.optimizer["type"]](workload.optimizer, model.parameters())
+    if torch.distributed.is_initialized():
+        model = nn.parallel.DistributedDataParallel(
+            model, gradient_as_bucket_view=True, static_graph=True
+        )
     forward = torch.compile(model) if compiled else model
 
     def step(inputs: Any, labels: Any) -> Any:

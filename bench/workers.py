@@ -1,0 +1,103 @@
+"""Runs two traind workers and PyTorch's DistributedDataParallel in turn on the same two cores."""
+
+import os
+import statistics
+import tempfile
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+
+from compare import (
+    TUNED_ALLOCATOR,
+    describe_hardware,
+    parse_options,
+    run_peer,
+    step_times_ms,
+    take_turns,
+)
+from daemon_run import count_parameters, run_daemon
+from scaling import Costs, print_model
+from workloads import WORKLOADS, Run
+
+RANKS = 2
+
+WORKERS = "traind, two workers"
+DDP = "PyTorch DDP, two processes"
+THREADS = "traind, one process, two threads"
+SHARD = "one thread on a shard"
+EXAMPLE = "one thread on one example"
+
+
+def run_ddp(name: str, data: Path, loops: int) -> Run:
+    with (
+        tempfile.TemporaryDirectory(prefix="traind-bench-") as folder,
+        ThreadPoolExecutor(RANKS) as pool,
+    ):
+        shared = TUNED_ALLOCATOR | {
+            "OMP_NUM_THREADS": "1",
+            "GLOO_SOCKET_IFNAME": "lo",
+            "WORLD_SIZE": f"{RANKS}",
+            "RENDEZVOUS": f"file://{folder}/store",
+        }
+        settings = [shared | {"RANK": f"{rank}"} for rank in range(RANKS)]
+        first, *_ = pool.map(partial(run_peer, "torch-ddp", name, data, loops), settings)
+        return first
+
+
+def compare(name: str, traind: Path, data: Path, rounds: int, loops: int) -> None:
+    workload = WORKLOADS[name]
+    shard = replace(workload, batch_size=workload.batch_size // RANKS)
+    # At the workload's own rate, training on single examples may diverge.
+    example = replace(shard, batch_size=1, optimizer=shard.optimizer | {"learning_rate": 1e-4})
+    daemon = partial(run_daemon, traind, data=data, loops=loops)
+    runs = take_turns(
+        name,
+        rounds,
+        {
+            WORKERS: partial(daemon, workload, threads=RANKS, workers=RANKS),
+            DDP: partial(run_ddp, name, data, loops),
+            THREADS: partial(daemon, workload, threads=RANKS),
+            SHARD: partial(daemon, shard, threads=1),
+            EXAMPLE: partial(daemon, example, threads=1),
+        },
+    )
+    times = {who: step_times_ms(own) for who, own in runs.items()}
+    medians = {who: statistics.median(values) for who, values in times.items()}
+
+    print(f"\n| {name} | Version | Median step, ms | Range | Against two workers | Last loss |")
+    print("|---|---|---|---|---|---|")
+    for who in WORKERS, DDP, THREADS:
+        last, values = runs[who][-1], times[who]
+        print(
+            f"| {who} | {last.version} | {medians[who]:.4g} "
+            f"| {min(values):.4g} to {max(values):.4g} "
+            f"| {medians[who] / medians[WORKERS]:.2f} | {last.loss:.2f} |"
+        )
+    print(f"\n{name}: two workers run at {medians[DDP] / medians[WORKERS]:.2f} times DDP's speed.")
+
+    costs = Costs(
+        host_batch=shard.batch_size,
+        gradient_bytes=4 * count_parameters(traind, workload, data),
+        compute_ms=medians[SHARD],
+        floor_ms=medians[EXAMPLE],
+        pair_ms=medians[WORKERS],
+    )
+    print_model(name, costs)
+
+
+def main() -> None:
+    dense = [name for name, workload in WORKLOADS.items() if not workload.table]
+    options = parse_options("bench/workers", __doc__, dense, default=["cnn"])
+    cores = sorted(os.sched_getaffinity(0))[:RANKS]
+    if len(cores) < RANKS:
+        raise SystemExit(f"bench/workers needs {RANKS} cores")
+    os.sched_setaffinity(0, cores)
+
+    print(f"\n{describe_hardware()}", flush=True)
+    for name in options.workloads:
+        compare(name, options.traind, options.data.resolve(), options.rounds, options.loops)
+
+
+if __name__ == "__main__":
+    main()
