@@ -1,6 +1,7 @@
 """A workload's training step in PyTorch: channels last, with ReLU in place."""
 
 import atexit
+import os
 from collections.abc import Callable
 from datetime import timedelta
 from itertools import pairwise
@@ -83,7 +84,8 @@ def vision_transformer(preset: Json, sample: Any) -> Any:
 
 
 def join_group(rendezvous: str, rank: int, ranks: int) -> None:
-    """A step that is made after this is data-parallel."""
+    """A step that is made after this is data-parallel, and has a core of its own."""
+    os.sched_setaffinity(0, [sorted(os.sched_getaffinity(0))[rank]])
     torch.distributed.init_process_group(
         "gloo", rendezvous, timedelta(minutes=1), world_size=ranks, rank=rank
     )
