@@ -33,7 +33,7 @@ struct link {
     struct line_reader input; /* the listener's */
 
     sem_t answered;
-    json_t *answer; /* the orders, or a commit's; written before `answered` is posted */
+    json_t *_Atomic answer; /* the orders, or a commit's */
 
     pthread_mutex_t lock; /* for standard output and `status` */
     json_t *status;       /* the last that was sent */
@@ -89,8 +89,8 @@ static void *listen_to_daemon(void *context) {
 static json_t *await_answer(struct link *link, const char *kind) {
     while (sem_wait(&link->answered) != 0)
         continue;
-    json_t *body = json_incref(json_object_get(link->answer, kind));
-    json_decref(link->answer);
+    json_t *answer = link->answer, *body = json_incref(json_object_get(answer, kind));
+    json_decref(answer);
     return body;
 }
 

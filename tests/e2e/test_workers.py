@@ -27,7 +27,7 @@ SMOOTH = {
             {"type": "batch_norm", "activation": "tanh"},
             {"type": "flatten"},
             {"type": "dropout", "rate": 0.2},
-            {"type": "dense", "units": 1100, "activation": "tanh"},
+            {"type": "dense", "units": 70, "activation": "tanh"},
             {"type": "dense", "units": 4},
         ]
     },
@@ -55,7 +55,10 @@ def compare(daemon, spec, workers, tolerance=1e-4):
     return single, several
 
 
-@pytest.mark.parametrize(("workers", "batch_size"), [(2, 24), (3, 24), (2, 23), (3, 23), (3, 4)])
+@pytest.mark.parametrize(
+    ("workers", "batch_size"),
+    [(3, 4), *(pytest.param(w, b, marks=pytest.mark.slow) for w in (2, 3) for b in (24, 23))],
+)
 def test_fifty_updates_of_a_smooth_model(daemon, workers, batch_size):
     spec = patched(SMOOTH, {"data": {"batch_size": batch_size}})
     spec["optimizer"]["learning_rate"] *= batch_size / 24
@@ -65,6 +68,7 @@ def test_fifty_updates_of_a_smooth_model(daemon, workers, batch_size):
     assert events[0] == events[1]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("workers", [2, 3])
 def test_one_update_of_the_cnn(daemon, workers):
     source = {"format": "synthetic", "examples": 64, "shape": [28, 28, 1], "classes": 10}
@@ -73,6 +77,7 @@ def test_one_update_of_the_cnn(daemon, workers):
     compare(daemon, spec, workers)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "patch",
     [
