@@ -10,6 +10,7 @@
 #include "daemon/daemon.h"
 #include "daemon/log.h"
 #include "daemon/systemd.h"
+#include "kernels/kernels.h"
 
 enum {
     EXIT_USAGE = 2,
@@ -138,6 +139,17 @@ static void on_signal(uv_signal_t *handle, int number) {
         (number == SIGHUP ? start_reload : start_stopping)(program);
 }
 
+static void warn_of_old_blas(void) {
+    const struct kernels *kernels = kernels_best();
+    const char *wanted = kernels_blas_wanted_core(kernels);
+    if (wanted)
+        log_warning(
+            "OpenBLAS takes this processor for one without %s (%s), so traind's own kernels "
+            "do all matrix products; OPENBLAS_CORETYPE=%s in the environment, or a newer "
+            "OpenBLAS, brings it back for the few at which it is faster",
+            kernels->name, kernels_blas_name(), wanted);
+}
+
 static bool serve(struct program *program, struct error *error) {
     uv_timer_t *const timers[] = {&program->watchdog, &program->drain, &program->extend};
     for (size_t i = 0; i < COUNT_OF(timers); i++) {
@@ -153,6 +165,7 @@ static bool serve(struct program *program, struct error *error) {
     const char *url = server_url(program->server);
     bool ok = state_dir_announce(program->daemon->state, url, error);
     if (ok) {
+        warn_of_old_blas();
         log_line("listening on %s, with %zu threads for jobs", url, program->config.threads);
         systemd_ready(url, NULL);
         systemd_watch(&program->watchdog);

@@ -4,6 +4,7 @@
 #include <cblas.h>
 #include <limits.h>
 #include <pthread.h>
+#include <strings.h>
 
 #include "base/memory.h"
 
@@ -18,16 +19,49 @@ static void stop_threads(void) {
         blas_thread_shutdown_();
 }
 
+static bool is_among(const char *core, const char *const *names) {
+    while (*names && strcasecmp(core, *names) != 0)
+        names++;
+    return *names;
+}
+
+/* OpenBLAS 0.3 takes an x86 processor that it does not know for an old one, usually Prescott. It is
+ * the old cores that are listed, so that those of later releases count as new. */
+static enum blas_level level_of(const char *core) {
+    static const char *const before_avx2[] = {
+        "Unknown",     "Generic",    "Katmai",      "Coppermine",   "Northwood",  "Prescott",
+        "Banias",      "Atom",       "Core2",       "Penryn",       "Dunnington", "Nehalem",
+        "Sandybridge", "Athlon",     "Opteron",     "Opteron_SSE3", "Barcelona",  "Bobcat",
+        "Bulldozer",   "Piledriver", "Steamroller", "Nano",         NULL};
+    static const char *const avx2[] = {"Haswell", "Excavator", "Zen", NULL};
+    if (is_among(core, before_avx2))
+        return BLAS_BASELINE;
+    return is_among(core, avx2) ? BLAS_AVX2 : BLAS_AVX512;
+}
+
+static enum blas_level core_level; /* written once, by set_up */
+
+static void set_up(void) {
+    stop_threads();
+    core_level = level_of(openblas_get_corename());
+}
+
 void blas_init(void) {
     static pthread_once_t once = PTHREAD_ONCE_INIT;
-    pthread_once(&once, stop_threads);
+    pthread_once(&once, set_up);
+}
+
+enum blas_level blas_core_level(void) {
+    return core_level;
 }
 
 static bool fits(size_t a, size_t b, size_t c) {
     return size_min(a, size_min(b, c)) > 0 && size_max(a, size_max(b, c)) <= INT_MAX;
 }
 
-bool blas_multiply(const struct matmul *p) {
+bool blas_multiply_at(const struct matmul *p, enum blas_level least) {
+    if (core_level < least)
+        return false;
     /* BLAS refuses a stride shorter than a row, even where there is only one row. */
     bool rows_apart = p->a_stride >= (p->transpose_a ? p->m : p->k) &&
                       p->b_stride >= (p->transpose_b ? p->k : p->n) && p->c_stride >= p->n;

@@ -34,11 +34,13 @@ static bool has_avx512(void) {
 
 static const struct {
     const struct kernels *table;
-    bool (*can_run)(void); /* NULL if it runs anywhere */
+    bool (*can_run)(void);      /* NULL if it runs anywhere */
+    enum blas_level blas_level; /* the least at which it calls OpenBLAS */
+    const char *blas_core;      /* OpenBLAS's first for that level */
 } choices[] = {
 #if defined(__x86_64__)
-    {&kernels_avx512, has_avx512},
-    {&kernels_avx2, has_avx2},
+    {&kernels_avx512, has_avx512, BLAS_AVX512, "SkylakeX"},
+    {&kernels_avx2, has_avx2, BLAS_AVX2, "Haswell"},
 #endif
     {&kernels_portable},
     {&kernels_plain},
@@ -66,4 +68,12 @@ const struct kernels *kernels_best(void) {
         if (strcmp(kernels_at(i)->name, wanted) == 0)
             return kernels_at(i);
     return kernels_at(0);
+}
+
+const char *kernels_blas_wanted_core(const struct kernels *table) {
+    blas_init();
+    for (size_t i = 0; i < COUNT_OF(choices); i++)
+        if (choices[i].table == table && blas_core_level() < choices[i].blas_level)
+            return choices[i].blas_core;
+    return NULL;
 }

@@ -292,3 +292,7 @@ const struct kernels *kernels_best(void);
 
 /* The BLAS build in use and the processor that it takes this one for. */
 const char *kernels_blas_name(void);
+
+/* NULL, unless OpenBLAS's core is for an older instruction set than `table`, which then never calls
+ * it. Then it is a value for OPENBLAS_CORETYPE that would suit. */
+const char *kernels_blas_wanted_core(const struct kernels *table);
