@@ -30,6 +30,7 @@ static const struct route routes[] = {
     {"GET", "/v1/jobs/{id}/metrics", metrics_list, ACCESS_READ,
      PAGED | QUERY_SPLIT | QUERY_NAMES | QUERY_MAX_POINTS | QUERY_FORMAT},
     {"GET", "/v1/jobs/{id}/events", events_list, ACCESS_READ, PAGED | QUERY_WAIT},
+    {"GET", "/v1/jobs/{id}/profile", profile_get, ACCESS_READ, 0},
     {"GET", "/v1/jobs/{id}/checkpoints", checkpoints_list, ACCESS_READ, PAGED},
     {"GET", "/v1/jobs/{id}/checkpoints/{checkpoint}", checkpoints_download, ACCESS_READ, 0},
     {"GET", "/v1/jobs/{id}/export", export_get, ACCESS_READ,

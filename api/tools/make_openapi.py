@@ -124,13 +124,29 @@ INFO = {
     "version": TEXT,
     "access": {"description": "what the caller may do", "enum": ["full", "read"]},
     "kernels": typed("string", "the instruction set in use"),
-    "blas": TEXT,
+    "blas": typed("string", "OpenBLAS's build, and the core that it takes the processor for"),
     "threads": COUNT,
     "threads_in_use": COUNT,
     "memory_bytes": COUNT,
     "memory_bytes_in_use": COUNT,
     "data_roots": list_of(TEXT),
     "runs_root": TEXT,
+}
+
+SECONDS = typed("number", "in the mean step", minimum=0)
+PHASE = {"name": TEXT, "tiles": typed("integer", "1 is serial", minimum=1), "seconds": SECONDS}
+LAYER = {"name": TEXT, "type": TEXT, "forward_seconds": SECONDS, "backward_seconds": SECONDS}
+PROFILE = {
+    "job": TEXT,
+    "step": typed("integer", "finished updates when it was written", minimum=0),
+    "stage": COUNT,
+    "kernels": INFO["kernels"],
+    "threads": typed("integer", "in the last timed step", minimum=1),
+    "timed_steps": typed("integer", "the size of the sample", minimum=1),
+    "step_seconds": typed("number", "the mean of the timed steps", minimum=0),
+    "serial_share": typed("number", "of a step, in phases of one tile", minimum=0, maximum=1),
+    "phases": list_of(record(PHASE), "in the order in which they run; they add up to a step"),
+    "layers": list_of(record(LAYER), "in the model's order; times are means over the threads"),
 }
 
 PREDICTION = {
@@ -199,6 +215,7 @@ def api_schemas(spec: Json) -> Json:
             {"seq": COUNT, "time": TIME, "type": typed("string", EVENT_TYPES), "step": COUNT},
             EVENT_FIELDS,
         ),
+        "Profile": record(PROFILE),
         "Checkpoint": record({"step": COUNT, "bytes": COUNT, "permanent": FLAG, "time": TIME}),
         "Upload": record(
             {
@@ -241,12 +258,12 @@ REFUSALS = {
     400: ("BadRequest", "The body is not JSON, or a parameter is unknown, repeated or malformed"),
     401: ("Unauthorized", "No token, or a wrong one"),
     403: ("Forbidden", "The read-only token, a path that leaves its root, or a foreign origin"),
-    404: ("NotFound", "No such job, checkpoint or upload"),
+    404: ("NotFound", "No such job, checkpoint, profile or upload"),
     408: ("TooSlow", "The request did not arrive in time"),
     409: ("Conflict", "The job's state, its model directory or its Idempotency-Key is in the way"),
     410: ("Gone", "The checkpoint was removed"),
     413: ("TooLarge", "The body or the answer is over its limit"),
-    422: ("Unusable", "The spec, a file that it names, or the examples cannot be used"),
+    422: ("Unusable", "The spec, a file, or the examples cannot be used"),
     429: ("Busy", "One of the daemon's limits is reached"),
     500: ("IoError", "The daemon cannot read or write its own files"),
     503: ("Unavailable", "The daemon is stopping or cannot take the request now"),
@@ -398,6 +415,15 @@ RESULTS: Json = {
                 WAIT,
                 parameter("header", "Last-Event-ID", "where a stream goes on", WHOLE),
             ],
+        )
+    },
+    "/v1/jobs/{id}/profile": {
+        "get": operation(
+            "getProfile",
+            "Read where a training step's time goes, by phase and by layer",
+            {200: answer("The latest profile", as_json(ref("Profile")))},
+            404,
+            422,
         )
     },
     "/v1/jobs/{id}/checkpoints": {

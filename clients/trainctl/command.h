@@ -52,6 +52,7 @@ bool command_control(struct call *call, struct error *error); /* cancel, pause a
 bool command_watch(struct call *call, struct error *error);
 bool command_metrics(struct call *call, struct error *error);
 bool command_events(struct call *call, struct error *error);
+bool command_profile(struct call *call, struct error *error);
 bool command_upload(struct call *call, struct error *error);
 bool command_predict(struct call *call, struct error *error);
 bool command_export(struct call *call, struct error *error);

@@ -152,6 +152,7 @@ static void purge_training(struct sweep *sweep, enum if_exists if_exists) {
     visit_folder(sweep, inside(sweep, DAMAGED_FOLDER), visit_damaged);
     visit_folder(sweep, inside(sweep, LOGS_FOLDER), visit_split);
     remove_if_of_its_time(sweep, inside(sweep, SUMMARY_FILE));
+    remove_if_of_its_time(sweep, inside(sweep, PROFILE_FILE));
     /* This is what makes a folder a model directory, which it stays while it has saves. */
     if (!sweep->other_saves.count)
         remove_if_of_its_time(sweep, inside(sweep, SPEC_FILE));

@@ -128,7 +128,8 @@ def test_purging_removes_only_what_the_job_wrote(daemon):
     ask(daemon, second, "pause").expect(200)
     assert daemon.restart().cancel(second)["best"] == first["best"]
     delete(daemon, second, purge="true").expect(200)
-    assert {str(path) for path in files_in(folder) ^ firsts} == {"marker.txt"}
+    replaced = {"marker.txt", "logs/profile.json"}
+    assert {str(path) for path in files_in(folder) ^ firsts} == replaced
 
     third = daemon.run(
         tiny_spec(

@@ -219,7 +219,8 @@ def test_what_the_daemon_refuses_does_not_fit(planner, name):
 def strict_components():
     """Answers are open to additions; here they are closed, so that none goes undocumented."""
     components = json.loads(json.dumps(DOCUMENT["components"]))
-    for name in ("Job", "Error", "Info", "Event", "MetricsRow", "Checkpoint", "Upload", "Plan"):
+    rows = ("Event", "MetricsRow", "Checkpoint", "Upload")
+    for name in ("Job", "Error", "Info", "Plan", "Profile", *rows):
         components["schemas"][name]["additionalProperties"] = False
     return components
 
@@ -268,6 +269,7 @@ def ask_about_a_finished_job(ask):
     stream = {"Accept": "text/event-stream"}
     ask(200, "GET /v1/jobs/{id}/events", at=job, headers=stream)
     ask(204, "GET /v1/jobs/{id}/events", at=job, headers=stream, after=last)
+    assert ask(200, "GET /v1/jobs/{id}/profile", at=job)["phases"]
     assert ask(200, "GET /v1/jobs/{id}/checkpoints", at=job)["data"]
     for status, which in ((200, "best"), (410, 50), (404, 7)):
         ask(status, "GET /v1/jobs/{id}/checkpoints/{checkpoint}", at=job | {"checkpoint": which})

@@ -179,6 +179,10 @@ class Client:
             records.append(row | {name: values[name] for name in values if name not in row})
         return records
 
+    def profile(self, job: JobOrId) -> Record:
+        """Where a training step's time goes, with `phases` and `layers` as flat records."""
+        return self._json(Request("GET", job_path(job, "profile")))
+
     def upload(self, source: StrPath | bytes, name: str | None = None) -> str:
         """Sends the file at a path, or bytes, and returns the "upload:" path for a spec. It
         replaces any upload of that name, which by default is the file's."""
