@@ -9,6 +9,8 @@ from pathlib import Path
 from service import Connection, Service, serve
 from workloads import Json, Run, Workload, peak_bytes
 
+NEVER = 10**12  # steps
+
 
 def job_spec(workload: Workload, loops: int) -> Json:
     steps = (1 + loops) * workload.loop_steps
@@ -31,15 +33,21 @@ def job_spec(workload: Workload, loops: int) -> Json:
     }
 
 
-def train(client: Connection, spec: Json) -> list[Json]:
-    """Returns the job's rows of training metrics."""
-    path = client.finish(client.submit(spec))
+def endless(spec: Json) -> Json:
+    return spec | {"trainer": spec["trainer"] | {"train_steps": NEVER, "steps_per_epoch": NEVER}}
+
+
+def training_rows(client: Connection, path: str) -> list[Json]:
     page = client.call(f"{path}/metrics?split=train")
     rows = list(page["data"])
     while page["has_more"]:
         page = client.call(f"{path}/metrics?split=train&after={page['next']}")
         rows += page["data"]
     return rows
+
+
+def train(client: Connection, spec: Json) -> list[Json]:
+    return training_rows(client, client.finish(client.submit(spec)))
 
 
 def step_seconds(rows: list[Json]) -> list[float]:

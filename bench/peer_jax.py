@@ -1,6 +1,7 @@
 """A workload's training step in JAX, Flax and optax: compiled whole, with its buffers donated."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import jax
@@ -8,14 +9,22 @@ import jax.numpy as jnp
 import optax
 from flax import linen
 
-from workloads import CLASSES, Json, Table, Workload
+from workloads import BYTES, CLASSES, Json, Table, Workload
 
 VERSION = str(jax.__version__)
 
 LAYERS: dict[str, Callable[[Json], Any]] = {
-    "conv2d": lambda layer: linen.Conv(layer["filters"], (layer["kernel"],) * 2),
+    "add": lambda layer: jnp.add,
+    "batch_norm": lambda layer: linen.BatchNorm(use_running_average=False),
+    "conv2d": lambda layer: linen.Conv(
+        layer["filters"],
+        (layer["kernel"],) * 2,
+        layer.get("stride", 1),
+        use_bias=layer.get("use_bias", True),
+    ),
     "dense": lambda layer: linen.Dense(layer["units"]),
     "flatten": lambda layer: lambda x: x.reshape(x.shape[0], -1),
+    "global_avg_pool": lambda layer: lambda x: x.mean((1, 2)),
     "max_pool": lambda layer: (
         lambda x: linen.max_pool(x, (layer["size"],) * 2, strides=(layer["size"],) * 2)
     ),
@@ -24,9 +33,21 @@ LAYERS: dict[str, Callable[[Json], Any]] = {
 ACTIVATIONS = {"relu": linen.relu}
 
 OPTIMIZERS: dict[str, Callable[[Json], Any]] = {
-    "adamw": lambda spec: optax.adamw(spec["learning_rate"]),
+    "adamw": lambda spec: optax.adamw(
+        spec["learning_rate"],
+        weight_decay=spec["weight_decay"],
+        mask=partial(jax.tree.map, lambda weight: weight.ndim > 1),
+    ),
     "sgd": lambda spec: optax.sgd(spec["learning_rate"], spec.get("momentum")),
 }
+
+
+def module(forward: Callable[..., Any]) -> Any:
+    return type("Model", (linen.Module,), {"__call__": linen.compact(forward)})()
+
+
+def size_of(tree: Any) -> int:
+    return sum(leaf.size for leaf in jax.tree.leaves(tree))
 
 
 def carrying(state: Any, advance: Callable[..., Any]) -> Callable[..., Any]:
@@ -40,45 +61,76 @@ def carrying(state: Any, advance: Callable[..., Any]) -> Callable[..., Any]:
     return step
 
 
-def vision_transformer(preset: Json) -> Any:
-    width, patch = preset["width"], (preset["patch"],) * 2
-
-    def logits(module: Any, images: Any) -> Any:
-        x = linen.Conv(width, patch, patch, "VALID")(images).reshape(len(images), -1, width)
-        x += module.param("positions", linen.initializers.normal(0.02), x.shape[1:])
-        for _ in range(preset["depth"]):
-            x += linen.MultiHeadDotProductAttention(preset["heads"])(linen.LayerNorm()(x))
-            hidden = linen.Dense(preset["mlp_width"])(linen.LayerNorm()(x))
-            x += linen.Dense(width)(linen.gelu(hidden))
-        return linen.Dense(CLASSES)(linen.LayerNorm()(x).mean(1))
-
-    return type("Vit", (linen.Module,), {"__call__": linen.compact(logits)})()
+def layered(workload: Workload, _: Any, inputs: Any) -> Any:
+    values = [inputs]
+    for layer, sources in zip(workload.layers, workload.wiring(), strict=True):
+        x = LAYERS[layer["type"]](layer)(*[values[at] for at in sources])
+        values.append(ACTIVATIONS[layer["activation"]](x) if "activation" in layer else x)
+    return values[-1]
 
 
-def make_step(workload: Workload, sample: Any) -> Callable[[Any, Any], Any]:
-    parts = []
-    for layer in workload.layers:
-        parts.append(LAYERS[layer["type"]](layer))
-        if "activation" in layer:
-            parts.append(ACTIVATIONS[layer["activation"]])
-    model = vision_transformer(workload.preset) if workload.preset else linen.Sequential(parts)
-    optimizer = OPTIMIZERS[workload.optimizer["type"]](workload.optimizer)
+def transformer(preset: Json, x: Any, mask: Any = None) -> Any:
+    for _ in range(preset["depth"]):
+        x += linen.MultiHeadDotProductAttention(preset["heads"])(linen.LayerNorm()(x), mask=mask)
+        hidden = linen.Dense(preset["mlp_width"])(linen.LayerNorm()(x))
+        x += linen.Dense(preset["width"])(linen.gelu(hidden))
+    return linen.LayerNorm()(x)
 
-    def mean_loss(weights: Any, inputs: Any, labels: Any) -> Any:
-        logits = model.apply(weights, inputs)
-        return optax.softmax_cross_entropy_with_integer_labels(logits, labels).mean()
+
+def vit(workload: Workload, owner: Any, images: Any) -> Any:
+    width, patch = workload.preset["width"], (workload.preset["patch"],) * 2
+    x = linen.Conv(width, patch, patch, "VALID")(images).reshape(len(images), -1, width)
+    x += owner.param("positions", linen.initializers.normal(0.02), x.shape[1:])
+    return linen.Dense(CLASSES)(transformer(workload.preset, x).mean(1))
+
+
+def gpt(workload: Workload, owner: Any, ids: Any) -> Any:
+    width = workload.preset["width"]
+    tokens = linen.Embed(BYTES, width)
+    x = tokens(ids)
+    x += owner.param("positions", linen.initializers.normal(width**-0.5), x.shape[1:])
+    return tokens.attend(transformer(workload.preset, x, jnp.tri(ids.shape[1], dtype=bool)))
+
+
+MODELS: dict[str | None, Callable[..., Any]] = {None: layered, "vit": vit, "gpt": gpt}
+
+
+def make_model(workload: Workload) -> Any:
+    logits = MODELS[workload.preset.get("preset")]
+    return module(lambda owner, inputs: logits(workload, owner, inputs))
+
+
+def make_optimizer(spec: Json) -> Any:
+    rule = OPTIMIZERS[spec["type"]](spec)
+    if "clip_norm" in spec:
+        return optax.chain(optax.clip_by_global_norm(spec["clip_norm"]), rule)
+    return rule
+
+
+def make_step(workload: Workload, sample: Any) -> tuple[Callable[..., Any], int]:
+    """The step, and the number of parameters."""
+    if workload.table:
+        return make_dlrm_step(workload, workload.table)
+    model, optimizer = make_model(workload), make_optimizer(workload.optimizer)
+
+    def mean_loss(weights: Any, statistics: Any, inputs: Any, labels: Any) -> Any:
+        variables = statistics | {"params": weights}
+        logits, statistics = model.apply(variables, inputs, mutable=list(statistics))
+        return optax.softmax_cross_entropy_with_integer_labels(logits, labels).mean(), statistics
 
     def advance(state: Any, inputs: Any, labels: Any) -> Any:
-        weights, slots = state
-        loss, gradients = jax.value_and_grad(mean_loss)(weights, inputs, labels)
+        weights, statistics, slots = state
+        differentiate = jax.value_and_grad(mean_loss, has_aux=True)
+        (loss, statistics), gradients = differentiate(weights, statistics, inputs, labels)
         changes, slots = optimizer.update(gradients, slots, weights)
-        return (optax.apply_updates(weights, changes), slots), loss
+        return (optax.apply_updates(weights, changes), statistics, slots), loss
 
-    initial = model.init(jax.random.key(42), sample)
-    return carrying((initial, optimizer.init(initial)), advance)
+    variables = jax.jit(model.init)(jax.random.key(42), sample)
+    size, weights = size_of(variables), variables.pop("params")
+    return carrying((weights, variables, optimizer.init(weights)), advance), size
 
 
-def make_dlrm_step(workload: Workload, table: Table) -> Callable[..., Any]:
+def make_dlrm_step(workload: Workload, table: Table) -> tuple[Callable[..., Any], int]:
     """optax has no sparse update, so the rows get Adagrad by two scatters.
 
     An id that a batch repeats adds its gradients' squares and not the square of their sum, which
@@ -97,7 +149,7 @@ def make_dlrm_step(workload: Workload, table: Table) -> Callable[..., Any]:
             x += first * linen.Dense(x.shape[1])(linen.Dense(preset["cross_rank"], False)(x))
         return linen.Dense(1)(perceptron(x, preset["top"]))[:, 0]
 
-    model = type("Dlrm", (linen.Module,), {"__call__": linen.compact(logits)})()
+    model = module(logits)
     optimizer = optax.adagrad(rate)
 
     def mean_loss(weights: Any, rows: Any, numbers: Any, labels: Any) -> Any:
@@ -119,4 +171,5 @@ def make_dlrm_step(workload: Workload, table: Table) -> Callable[..., Any]:
         key, jnp.zeros((1, table.numbers)), jnp.zeros((1, table.categories, width))
     )
     rows = 0.05 * jax.random.normal(key, (table.categories * table.ids, width))
-    return carrying((initial, optimizer.init(initial), rows, jnp.full_like(rows, 0.1)), advance)
+    state = initial, optimizer.init(initial), rows, jnp.full_like(rows, 0.1)
+    return carrying(state, advance), size_of((initial, rows))

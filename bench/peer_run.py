@@ -1,95 +1,80 @@
-"""Runs a workload in one peer, in this process, and prints the run as JSON.
+"""Trains a workload in one peer, in this process, a turn at a time.
 
-usage: peer_run.py PEER WORKLOAD DATA_FOLDER LOOPS
+usage: peer_run.py PEER WORKLOAD DATA_FOLDER
+
+It warms up and prints a `Start` as a line of JSON. Then, for each line of input, it trains for
+about that many seconds and prints the mean seconds of a step.
 
 The peer is spared what traind is not: its batches are made before the clock starts, and it computes
-no metric but the loss. `torch-ddp` is one process of several, and takes RANK, WORLD_SIZE and the
-address RENDEZVOUS from its environment.
+no metric but the loss.
 """
 
 import dataclasses
-import gzip
 import json
+import math
 import os
+import statistics
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from itertools import cycle, islice
 from pathlib import Path
-from typing import Any, SupportsFloat
+from typing import SupportsFloat
 
-import numpy as np
-from numpy.typing import NDArray
+from allocator import keep_freed_memory
+from click_table import Array
+from workload_data import load_batches
+from workloads import WORKLOADS, Start, Workload, peak_bytes
 
-from click_table import draw_hashed
-from workloads import WORKLOADS, Run, Workload, peak_bytes
+Step = Callable[..., SupportsFloat]  # takes the arrays of a batch, and gives the loss
 
-Array = NDArray[Any]
-Step = Callable[..., SupportsFloat]  # takes the arrays of a batch, with the labels last
-
-
-def read_idx(path: Path) -> Array:
-    contents = gzip.decompress(path.read_bytes())
-    shape = np.frombuffer(contents, ">u4", count=contents[3], offset=4)
-    return np.frombuffer(contents, np.uint8, offset=4 + shape.nbytes).reshape(shape)
+SETTLING = 0.1  # of a turn: untimed steps, which bring the model back into the caches
 
 
-def load_examples(workload: Workload, data: Path, wanted: int) -> tuple[Array, ...]:
-    """Only as many as the run will use, which keeps the peer's memory low."""
-    if workload.table:
-        return draw_hashed(workload.table)
-    source = workload.source
-    if source["format"] == "synthetic":
-        random, count = np.random.default_rng(0), min(wanted, source["examples"])
-        inputs = random.random((count, *source["shape"]), np.float32)
-        return inputs, random.integers(source["classes"], size=count)
-    images, labels = (read_idx(data / source[key])[:wanted] for key in ("inputs", "labels"))
-    return images[..., np.newaxis] / np.float32(255), labels.astype(np.int64)
-
-
-def place(peer: str) -> tuple[int, int]:
-    """This process's rank, and how many share each batch."""
-    if peer != "torch-ddp":
-        return 0, 1
-    return int(os.environ["RANK"]), int(os.environ["WORLD_SIZE"])
-
-
-def make_step(peer: str, workload: Workload, sample: Array) -> tuple[str, Step]:
+def make_step(peer: str, workload: Workload, sample: Array) -> tuple[str, Step, int]:
     """Imports one framework only, so that the other does not count towards its memory."""
     if peer == "jax":
         import peer_jax
 
-        if workload.table:
-            return peer_jax.VERSION, peer_jax.make_dlrm_step(workload, workload.table)
-        return peer_jax.VERSION, peer_jax.make_step(workload, sample)
+        return peer_jax.VERSION, *peer_jax.make_step(workload, sample)
     import peer_torch
 
-    if peer == "torch-ddp":
-        peer_torch.join_group(os.environ["RENDEZVOUS"], *place(peer))
-    compiled = peer == "torch-compiled"
-    if workload.table:
-        return peer_torch.VERSION, peer_torch.make_dlrm_step(workload, workload.table, compiled)
-    return peer_torch.VERSION, peer_torch.make_step(workload, sample, compiled)
+    return peer_torch.VERSION, *peer_torch.make_step(workload, peer == "torch-compiled")
 
 
-def run_peer(peer: str, workload: Workload, data: Path, loops: int) -> Run:
-    size, steps = workload.batch_size, workload.loop_steps
-    arrays = load_examples(workload, data, (1 + loops) * steps * size)
-    starts = range(0, len(arrays[0]) - size + 1, size)
-    rank, ranks = place(peer)
-    first, end = size * rank // ranks, size * (rank + 1) // ranks
-    batches = [[array[at + first : at + end] for array in arrays] for at in starts]
-    version, step = make_step(peer, workload, batches[0][0])
+def time_steps(step: Step, batches: Iterator[list[Array]], count: int) -> tuple[float, float]:
+    """The mean seconds of a step, and the last loss."""
+    began = time.perf_counter()
+    for batch in islice(batches, count):
+        pending = step(*batch)
+    loss = float(pending)  # JAX runs ahead until a value is needed
+    return (time.perf_counter() - began) / count, loss
 
-    seconds = []
-    for loop in range(1 + loops):
-        began = time.perf_counter()
-        for index in range(loop * steps, (loop + 1) * steps):
-            pending = step(*batches[index % len(batches)])
-        loss = float(pending)  # JAX runs ahead until a value is needed
-        seconds.append((time.perf_counter() - began) / steps)
-    return Run(version, seconds[1:], loss, peak_bytes(os.getpid()))
+
+def serve(peer: str, workload: Workload, data: Path) -> None:
+    answers = os.fdopen(os.dup(1), "w", buffering=1)
+    os.dup2(2, 1)  # whatever the frameworks print
+
+    ready = load_batches(workload, data, workload.warm_steps)
+    batches = cycle(ready)
+    version, step, parameters = make_step(peer, workload, ready[0][0])
+    losses = [
+        statistics.fmean(float(step(*batch)) for batch in islice(batches, workload.warm_steps // 2))
+        for _ in range(2)
+    ]
+    start = Start(version, parameters, losses, peak_bytes(os.getpid()))
+    keep_freed_memory()
+    seconds, _ = time_steps(step, batches, max(workload.loop_steps // 4, 2))
+    print(json.dumps(dataclasses.asdict(start)), file=answers)
+
+    for line in sys.stdin:
+        count = float(line) / seconds
+        time_steps(step, batches, math.ceil(SETTLING * count))
+        seconds, loss = time_steps(step, batches, math.ceil(count))
+        if not math.isfinite(loss):
+            raise SystemExit(f"{peer} diverged")
+        print(seconds, file=answers)
 
 
 if __name__ == "__main__":
-    run = run_peer(sys.argv[1], WORKLOADS[sys.argv[2]], Path(sys.argv[3]), int(sys.argv[4]))
-    print(json.dumps(dataclasses.asdict(run)))
+    serve(sys.argv[1], WORKLOADS[sys.argv[2]], Path(sys.argv[3]))

@@ -1,4 +1,4 @@
-"""A workload's training step in PyTorch: channels last, with ReLU in place."""
+"""A workload's training step in PyTorch: channels last, with ReLU in place and fused optimizers."""
 
 import atexit
 import os
@@ -10,28 +10,53 @@ from typing import Any
 import torch
 from torch import nn
 
-from workloads import CLASSES, Json, Table, Workload
+from workloads import BYTES, CLASSES, Json, Table, Workload
 
 VERSION = str(torch.__version__)
 
+# As in traind and XLA. It comes before any thread starts, so that they all inherit it.
+torch.set_flush_denormal(True)
+
+
+def module(forward: Callable[..., Any], **parts: Any) -> Any:
+    made = type("Module", (nn.Module,), {"forward": forward})()
+    for name, part in parts.items():
+        setattr(made, name, part)
+    return made
+
+
+def convolution(layer: Json, width: int) -> Any:
+    sizes = width, layer["filters"], layer["kernel"], layer.get("stride", 1)
+    return nn.Conv2d(*sizes, padding=layer["kernel"] // 2, bias=layer.get("use_bias", True))
+
+
 # Each makes a module from a layer and the number of channels or features that it receives.
 LAYERS: dict[str, Callable[[Json, int], Any]] = {
-    "conv2d": lambda layer, width: nn.Conv2d(
-        width, layer["filters"], layer["kernel"], padding=layer["kernel"] // 2
-    ),
+    "add": lambda layer, width: module(lambda _, a, b: a.add_(b)),  # nothing else may read `a`
+    "batch_norm": lambda layer, width: nn.BatchNorm2d(width),
+    "conv2d": convolution,
     "dense": lambda layer, width: nn.Linear(width, layer["units"]),
-    "flatten": lambda layer, width: nn.Flatten(),
+    # In the order of memory, which spares a copy.
+    "flatten": lambda layer, width: module(lambda _, x: x.permute(0, 2, 3, 1).flatten(1)),
+    "global_avg_pool": lambda layer, width: nn.Sequential(nn.AdaptiveAvgPool2d(1), nn.Flatten()),
     "max_pool": lambda layer, width: nn.MaxPool2d(layer["size"]),
 }
 
-ACTIVATIONS: dict[str, Callable[[], Any]] = {"relu": lambda: nn.ReLU(inplace=True)}
+ACTIVATIONS: dict[str, Callable[[Any], Any]] = {"relu": torch.relu_}
 
-OPTIMIZERS: dict[str, Callable[[Json, Any], Any]] = {
-    "adamw": lambda spec, parameters: torch.optim.AdamW(
-        parameters, spec["learning_rate"], weight_decay=1e-4, fused=True
-    ),
+
+def adamw(spec: Json, parameters: list[Any]) -> Any:
+    groups = [
+        {"params": [p for p in parameters if p.dim() > 1], "weight_decay": spec["weight_decay"]},
+        {"params": [p for p in parameters if p.dim() <= 1], "weight_decay": 0},
+    ]
+    return torch.optim.AdamW(groups, spec["learning_rate"], fused=True)
+
+
+OPTIMIZERS: dict[str, Callable[[Json, list[Any]], Any]] = {
+    "adamw": adamw,
     "sgd": lambda spec, parameters: torch.optim.SGD(
-        parameters, spec["learning_rate"], momentum=spec.get("momentum", 0)
+        parameters, spec["learning_rate"], momentum=spec.get("momentum", 0), fused=True
     ),
 }
 
@@ -42,17 +67,38 @@ def as_tensor(inputs: Any) -> Any:
     return tensor.permute(0, 3, 1, 2) if tensor.dim() == 4 else tensor
 
 
-def module(forward: Callable[..., Any], **parts: Any) -> Any:
-    made = type("Module", (nn.Module,), {"forward": forward})()
-    for name, part in parts.items():
-        setattr(made, name, part)
-    return made
+def initialise(model: Any) -> int:
+    """Gives the weights traind's distribution, and returns the number of parameters."""
+    for part in model.modules():
+        if isinstance(part, nn.Linear | nn.Conv2d):
+            nn.init.kaiming_normal_(part.weight, nonlinearity="linear")
+            if part.bias is not None:
+                nn.init.zeros_(part.bias)
+    return sum(x.numel() for x in model.state_dict().values() if x.is_floating_point())
 
 
-def transformer_block(width: int, heads: int, mlp_width: int) -> Any:
+def layered(workload: Workload) -> Any:
+    plan: list[tuple[Any, list[int], Any]] = []
+
+    def forward(_: Any, inputs: Any) -> Any:
+        values = [inputs]
+        for part, sources, activation in plan:
+            x = part(*[values[at] for at in sources])
+            values.append(activation(x) if activation else x)
+        return values[-1]
+
+    samples = [as_tensor(torch.zeros(2, *workload.shape).numpy())]
+    for layer, sources in zip(workload.layers, workload.wiring(), strict=True):
+        part = LAYERS[layer["type"]](layer, samples[sources[0]].shape[1])
+        samples.append(part(*[samples[at] for at in sources]).detach())
+        plan.append((part, sources, "activation" in layer and ACTIVATIONS[layer["activation"]]))
+    return module(forward, parts=nn.ModuleList(part for part, _, _ in plan))
+
+
+def transformer_block(width: int, heads: int, mlp_width: int, causal: bool) -> Any:
     def forward(self: Any, x: Any) -> Any:
         parts = self.qkv(x).unflatten(2, (3, heads, -1)).permute(2, 0, 3, 1, 4)
-        mixed = nn.functional.scaled_dot_product_attention(*parts.unbind())
+        mixed = nn.functional.scaled_dot_product_attention(*parts.unbind(), is_causal=causal)
         x = x + self.out(mixed.transpose(1, 2).flatten(2))
         return x + self.mlp(x)
 
@@ -65,22 +111,43 @@ def transformer_block(width: int, heads: int, mlp_width: int) -> Any:
     )
 
 
-def vision_transformer(preset: Json, sample: Any) -> Any:
+def transformer(preset: Json, causal: bool) -> Any:
+    sizes = preset["width"], preset["heads"], preset["mlp_width"]
+    blocks = [transformer_block(*sizes, causal) for _ in range(preset["depth"])]
+    return nn.Sequential(*blocks, nn.LayerNorm(preset["width"]))
+
+
+def vit(workload: Workload) -> Any:
     def forward(self: Any, images: Any) -> Any:
         x = self.patches(images).flatten(2).transpose(1, 2) + self.positions
         return self.head(self.body(x).mean(1))
 
-    _, rows, columns, channels = sample.shape
-    width, patch = preset["width"], preset["patch"]
-    sizes = width, preset["heads"], preset["mlp_width"]
-    blocks = [transformer_block(*sizes) for _ in range(preset["depth"])]
+    rows, columns, channels = workload.shape
+    width, patch = workload.preset["width"], workload.preset["patch"]
     return module(
         forward,
         patches=nn.Conv2d(channels, width, patch, patch),
         positions=nn.Parameter(0.02 * torch.randn(rows * columns // patch**2, width)),
-        body=nn.Sequential(*blocks, nn.LayerNorm(width)),
+        body=transformer(workload.preset, causal=False),
         head=nn.Linear(width, CLASSES),
     )
+
+
+def gpt(workload: Workload) -> Any:
+    def forward(self: Any, ids: Any) -> Any:
+        x = self.body(nn.functional.embedding(ids, self.tokens) + self.positions)
+        return nn.functional.linear(x.flatten(0, 1), self.tokens)
+
+    width = workload.preset["width"]
+    return module(
+        forward,
+        tokens=nn.Parameter(torch.randn(BYTES, width) / width**0.5),
+        positions=nn.Parameter(torch.randn(*workload.shape, width) / width**0.5),
+        body=transformer(workload.preset, causal=True),
+    )
+
+
+MODELS: dict[str | None, Callable[[Workload], Any]] = {None: layered, "vit": vit, "gpt": gpt}
 
 
 def join_group(rendezvous: str, rank: int, ranks: int) -> None:
@@ -92,29 +159,46 @@ def join_group(rendezvous: str, rank: int, ranks: int) -> None:
     atexit.register(torch.distributed.destroy_process_group)
 
 
-def make_step(workload: Workload, sample: Any, compiled: bool) -> Callable[[Any, Any], Any]:
+def compile_vectorised(function: Callable[..., Any]) -> Any:
+    from torch._inductor.cpu_vec_isa import pick_vec_isa
+
+    if not (vectors := pick_vec_isa()):
+        raise SystemExit("torch.compile cannot build vector code here, so it would be no fair peer")
+    torch.compiler.config.cache_key_tag = str(vectors)  # so that no other width's code is reused
+    return torch.compile(function)
+
+
+def make_step(workload: Workload, compiled: bool) -> tuple[Callable[..., Any], int]:
+    """The step, and the number of parameters."""
     torch.manual_seed(42)
-    model = vision_transformer(workload.preset, sample) if workload.preset else nn.Sequential()
-    for layer in workload.layers:
-        model.append(LAYERS[layer["type"]](layer, model(as_tensor(sample)).shape[1]))
-        if "activation" in layer:
-            model.append(ACTIVATIONS[layer["activation"]]())
+    if workload.table:
+        return make_dlrm_step(workload, workload.table, compiled)
+    model = MODELS[workload.preset.get("preset")](workload)
+    size = initialise(model)
     model.to(memory_format=torch.channels_last)
-    optimizer = OPTIMIZERS[workload.optimizer["type"]](workload.optimizer, model.parameters())
+    parameters = list(model.parameters())
+    optimizer = OPTIMIZERS[workload.optimizer["type"]](workload.optimizer, parameters)
+    clip_norm = workload.optimizer.get("clip_norm")
     if torch.distributed.is_initialized():
         model = nn.parallel.DistributedDataParallel(
             model, gradient_as_bucket_view=True, static_graph=True
         )
-    forward = torch.compile(model) if compiled else model
+
+    def mean_loss(inputs: Any, labels: Any) -> Any:
+        return nn.functional.cross_entropy(model(inputs), labels.flatten())
+
+    forward = compile_vectorised(mean_loss) if compiled else mean_loss
 
     def step(inputs: Any, labels: Any) -> Any:
         optimizer.zero_grad()
-        loss = nn.functional.cross_entropy(forward(as_tensor(inputs)), torch.from_numpy(labels))
+        loss = forward(as_tensor(inputs), torch.from_numpy(labels))
         loss.backward()
+        if clip_norm:
+            nn.utils.clip_grad_norm_(parameters, clip_norm, foreach=True)
         optimizer.step()
         return loss.detach()
 
-    return step
+    return step, size
 
 
 def perceptron(*widths: int) -> Any:
@@ -122,9 +206,10 @@ def perceptron(*widths: int) -> Any:
     return nn.Sequential(*(module for pair in pairs for module in pair))
 
 
-def make_dlrm_step(workload: Workload, table: Table, compiled: bool) -> Callable[..., Any]:
+def make_dlrm_step(
+    workload: Workload, table: Table, compiled: bool
+) -> tuple[Callable[..., Any], int]:
     """All columns share one sparse module, so a step has one lookup and one sparse update."""
-    torch.manual_seed(42)
     torch.sparse.check_sparse_tensor_invariants.disable()
     preset = workload.preset
     width, rank = (
@@ -139,12 +224,12 @@ def make_dlrm_step(workload: Workload, table: Table, compiled: bool) -> Callable
         for _ in range(preset["cross_layers"])
     ]
     top = perceptron(width, *preset["top"]).append(nn.Linear(preset["top"][-1], 1))
+    dense = nn.ModuleList([bottom, *crosses, top])
+    size = initialise(embedding) + initialise(dense)
     settings = {"lr": workload.optimizer["learning_rate"], "initial_accumulator_value": 0.1}
     optimizers = [
         torch.optim.Adagrad(embedding.parameters(), **settings),
-        torch.optim.Adagrad(
-            nn.ModuleList([bottom, *crosses, top]).parameters(), fused=True, **settings
-        ),
+        torch.optim.Adagrad(dense.parameters(), fused=True, **settings),
     ]
 
     def mean_loss(numbers: Any, rows: Any, labels: Any) -> Any:
@@ -153,7 +238,7 @@ def make_dlrm_step(workload: Workload, table: Table, compiled: bool) -> Callable
             x = torch.addcmul(x, first, cross(x))
         return nn.functional.binary_cross_entropy_with_logits(top(x)[:, 0], labels)
 
-    forward = torch.compile(mean_loss) if compiled else mean_loss
+    forward = compile_vectorised(mean_loss) if compiled else mean_loss
 
     def step(*batch: Any) -> Any:
         numbers, ids, labels = map(torch.from_numpy, batch)
@@ -164,4 +249,4 @@ def make_dlrm_step(workload: Workload, table: Table, compiled: bool) -> Callable
             optimizer.zero_grad()
         return loss.detach()
 
-    return step
+    return step, size

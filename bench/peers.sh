@@ -33,13 +33,15 @@ install_peers() {
     touch "$peers/complete"
 }
 
-# run_with_peers PROGRAM: builds traind, then becomes bench/PROGRAM, in the caller's folder.
+# run_with_peers PROGRAM [TARGET]: builds traind and TARGET, then becomes bench/PROGRAM, in the
+# caller's folder.
 run_with_peers() {
     if [[ -z $peers ]]; then
         peers=$PWD/build-peers
         [[ -e $peers/complete ]] || install_peers
     fi
     build build-bench -DCMAKE_BUILD_TYPE=Release
+    [[ -z ${2:-} ]] || cmake --build build-bench --target "$2"
 
     local repository=$PWD
     cd "$caller" || exit

@@ -16,6 +16,7 @@ from contextlib import ExitStack, closing
 from pathlib import Path
 from statistics import median, quantiles
 
+from daemon_run import NEVER
 from service import Connection, Service, serve
 from workloads import WORKLOADS, Json
 
@@ -24,7 +25,6 @@ POLL_SECONDS = 0.5
 ROWS = 1_000_000
 SPIKE_STEP = 618_034
 JOBS = 10_000
-NEVER = 10**12
 
 
 def small_spec(steps: int, steps_per_loop: int = 1) -> Json:

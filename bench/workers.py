@@ -1,23 +1,21 @@
 """Runs two traind workers and PyTorch's DistributedDataParallel in turn on the same two cores."""
 
+import json
 import os
 import statistics
+import subprocess
+import sys
 import tempfile
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
-from compare import (
-    TUNED_ALLOCATOR,
-    describe_hardware,
-    parse_options,
-    run_peer,
-    step_times_ms,
-    take_turns,
-)
 from daemon_run import count_parameters, run_daemon
+from report import count, describe_hardware, make_parser
 from scaling import Costs, print_model
+from workload_data import data_folder
 from workloads import WORKLOADS, Run
 
 RANKS = 2
@@ -29,20 +27,43 @@ SHARD = "one thread on a shard"
 EXAMPLE = "one thread on one example"
 
 
+def run_rank(name: str, data: Path, loops: int, settings: dict[str, str]) -> Run:
+    script = Path(__file__).with_name("peer_ddp.py")
+    command = [sys.executable, f"{script}", name, f"{data}", f"{loops}"]
+    output = subprocess.check_output(command, env=os.environ | settings, text=True)
+    return Run(**json.loads(output.splitlines()[-1]))
+
+
 def run_ddp(name: str, data: Path, loops: int) -> Run:
     with (
         tempfile.TemporaryDirectory(prefix="traind-bench-") as folder,
         ThreadPoolExecutor(RANKS) as pool,
     ):
-        shared = TUNED_ALLOCATOR | {
+        shared = {
             "OMP_NUM_THREADS": "1",
             "GLOO_SOCKET_IFNAME": "lo",
             "WORLD_SIZE": f"{RANKS}",
             "RENDEZVOUS": f"file://{folder}/store",
         }
         settings = [shared | {"RANK": f"{rank}"} for rank in range(RANKS)]
-        first, *_ = pool.map(partial(run_peer, "torch-ddp", name, data, loops), settings)
+        first, *_ = pool.map(partial(run_rank, name, data, loops), settings)
         return first
+
+
+def take_turns(
+    name: str, rounds: int, contenders: dict[str, Callable[[], Run]]
+) -> dict[str, list[Run]]:
+    runs: dict[str, list[Run]] = {who: [] for who in contenders}
+    for round_number in range(1, rounds + 1):
+        for who, own in runs.items():
+            own.append(contenders[who]())
+            step_ms = 1e3 * statistics.median(own[-1].step_seconds)
+            print(f"{name}, round {round_number}, {who}: {step_ms:.4g} ms", file=sys.stderr)
+    return runs
+
+
+def step_times_ms(runs: list[Run]) -> list[float]:
+    return [1e3 * seconds for run in runs for seconds in run.step_seconds]
 
 
 def compare(name: str, traind: Path, data: Path, rounds: int, loops: int) -> None:
@@ -88,15 +109,18 @@ def compare(name: str, traind: Path, data: Path, rounds: int, loops: int) -> Non
 
 def main() -> None:
     dense = [name for name, workload in WORKLOADS.items() if not workload.table]
-    options = parse_options("bench/workers", __doc__, dense, default=["cnn"])
+    parser = make_parser("bench/workers", __doc__, dense, rounds=3)
+    parser.add_argument("--loops", type=count, default=4)
+    options = parser.parse_args()
     cores = sorted(os.sched_getaffinity(0))[:RANKS]
     if len(cores) < RANKS:
         raise SystemExit(f"bench/workers needs {RANKS} cores")
     os.sched_setaffinity(0, cores)
 
     print(f"\n{describe_hardware()}", flush=True)
-    for name in options.workloads:
-        compare(name, options.traind, options.data.resolve(), options.rounds, options.loops)
+    for name in options.names or ["cnn"]:
+        with data_folder(WORKLOADS[name], options.data) as data:
+            compare(name, options.traind, data, options.rounds, options.loops)
 
 
 if __name__ == "__main__":

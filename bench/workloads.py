@@ -13,6 +13,9 @@ Json = dict[str, Any]
 IMAGES = "train-images-idx3-ubyte.gz"
 LABELS = "train-labels-idx1-ubyte.gz"
 CLASSES = 10
+BYTES = 256  # the vocabulary of a text
+RELU = {"activation": "relu"}
+ADAMW = {"type": "adamw", "learning_rate": 0.001, "weight_decay": 0.0001}
 
 
 @dataclass(frozen=True)
@@ -37,9 +40,50 @@ class Workload:
     source: Json
     layers: list[Json]
     optimizer: Json
-    loop_steps: int  # steps that are timed together, and that one row of metrics covers
+    loop_steps: int  # steps that one row of metrics covers
     table: Table | None = None
     preset: Json = field(default_factory=dict)  # in place of `layers`
+    shape: tuple[int, ...] = (28, 28, 1)  # of an example, unless it is a table's row
+    warm_loops: int = 2  # that come before the clock starts; an even number
+    target: float = 1  # how many times faster than the fastest peer traind should be
+
+    @property
+    def warm_steps(self) -> int:
+        return self.warm_loops * self.loop_steps
+
+    def wiring(self) -> list[list[int]]:
+        """What each layer reads: 0 is the data, and n the output of the nth layer."""
+        places = {layer.get("name"): at for at, layer in enumerate(self.layers, 1)}
+        return [
+            [places[name] for name in layer.get("inputs", [])] or [at]
+            for at, layer in enumerate(self.layers)
+        ]
+
+
+def resnet20() -> list[Json]:
+    layers: list[Json] = []
+
+    def convolve(name: str, source: str, filters: int, kernel: int, stride: int = 1) -> None:
+        conv = {"type": "conv2d", "filters": filters, "kernel": kernel, "stride": stride}
+        layers.append(conv | {"use_bias": False} | ({"inputs": [source]} if source else {}))
+        layers.append({"name": name, "type": "batch_norm"})
+
+    last = "stem"
+    convolve(last, "", 16, 3)
+    layers[-1] |= RELU
+    for group, filters in enumerate((16, 32, 64)):
+        for block in range(3):
+            name, shortcut = f"block_{group}_{block}", last
+            stride = 2 if group > 0 and block == 0 else 1
+            if stride > 1:
+                shortcut = f"{name}_shortcut"
+                convolve(shortcut, last, filters, 1, stride)
+            convolve(f"{name}_a", last, filters, 3, stride)
+            layers[-1] |= RELU
+            convolve(f"{name}_b", f"{name}_a", filters, 3)
+            layers.append({"name": name, "type": "add", "inputs": [f"{name}_b", shortcut]} | RELU)
+            last = name
+    return [*layers, {"type": "global_avg_pool"}, {"type": "dense", "units": CLASSES}]
 
 
 CLICKS = Table(rows=200_000, numbers=13, categories=26, words=1_000_000, ids=100_000)
@@ -59,6 +103,7 @@ WORKLOADS = {
         ],
         optimizer={"type": "sgd", "learning_rate": 0.1},
         loop_steps=100,
+        target=4,
     ),
     "mlp": Workload(
         batch_size=128,
@@ -69,23 +114,49 @@ WORKLOADS = {
             {"type": "dense", "units": 512, "activation": "relu"},
             {"type": "dense", "units": 10},
         ],
-        optimizer={"type": "adamw", "learning_rate": 0.001},
+        optimizer=ADAMW,
         loop_steps=100,
+        target=2,
     ),
     "tiny": Workload(
         batch_size=8,
-        source={"format": "synthetic", "examples": 60000, "shape": [128], "classes": 3},
+        source={"format": "npy", "inputs": "points.npy", "labels": "labels.npy"},
         layers=[{"type": "dense", "units": 3, "activation": "relu"}, {"type": "dense", "units": 3}],
-        optimizer={"type": "sgd", "learning_rate": 0.1, "momentum": 0.9},
+        optimizer={"type": "sgd", "learning_rate": 0.01, "momentum": 0.9},
         loop_steps=1000,
+        shape=(128,),
+        target=20,
     ),
     "vit": Workload(
         batch_size=64,
         source={"format": "idx", "inputs": IMAGES, "labels": LABELS},
         layers=[],
-        optimizer={"type": "adamw", "learning_rate": 0.001},
-        loop_steps=20,
+        optimizer=ADAMW,
+        loop_steps=10,
         preset={"preset": "vit", "patch": 4, "width": 64, "depth": 4, "heads": 4, "mlp_width": 256},
+        warm_loops=4,
+        target=3,
+    ),
+    "gpt": Workload(
+        batch_size=16,
+        source={"format": "text", "path": "licences.txt", "length": 64},
+        layers=[],
+        optimizer=ADAMW | {"weight_decay": 0.05, "clip_norm": 1, "schedule": "constant"},
+        loop_steps=10,
+        preset={"preset": "gpt", "width": 128, "depth": 4, "heads": 4, "mlp_width": 512},
+        shape=(64,),
+        warm_loops=4,
+        target=2.5,
+    ),
+    "resnet20": Workload(
+        batch_size=64,
+        source={"format": "npy", "inputs": "images.npy", "labels": "labels.npy"},
+        layers=resnet20(),
+        optimizer={"type": "sgd", "learning_rate": 0.05, "momentum": 0.9},
+        loop_steps=4,
+        shape=(32, 32, 3),
+        warm_loops=4,
+        target=2,
     ),
     "dlrm": Workload(
         batch_size=512,
@@ -102,6 +173,7 @@ WORKLOADS = {
             "cross_rank": 32,
             "top": [128, 64],
         },
+        target=3,
     ),
 }
 
@@ -113,6 +185,16 @@ class Run:
     version: str
     step_seconds: list[float]  # the mean in each loop
     loss: float  # at the end, as a check that nothing diverged
+    peak_bytes: int
+
+
+@dataclass(frozen=True)
+class Start:
+    """What a contender's warm-up shows."""
+
+    version: str
+    parameters: int  # with batch norm's running statistics
+    losses: list[float]  # the means over the warm-up's first half and its second
     peak_bytes: int
 
 

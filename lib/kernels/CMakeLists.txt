@@ -6,6 +6,8 @@ target_link_libraries(traind_kernels PRIVATE PkgConfig::OPENBLAS Threads::Thread
 
 file(GLOB fast_sources CONFIGURE_DEPENDS fast/*.c)
 
+add_custom_target(fma-peak)
+
 # Compiles fast/ for one instruction set. kernels.c asks the processor for the same features.
 function(add_kernel_set name)
     add_library(traind_kernels_${name} OBJECT ${fast_sources})
@@ -17,6 +19,12 @@ function(add_kernel_set name)
         target_compile_options(traind_kernels_${name} PRIVATE --param=asan-use-after-return=0)
     endif()
     target_sources(traind_kernels PRIVATE $<TARGET_OBJECTS:traind_kernels_${name}>)
+
+    add_executable(fma-peak-${name} EXCLUDE_FROM_ALL ${PROJECT_SOURCE_DIR}/bench/fma_peak.c)
+    target_include_directories(fma-peak-${name} PRIVATE ..)
+    target_compile_options(fma-peak-${name} PRIVATE ${ARGN})
+    target_link_libraries(fma-peak-${name} PRIVATE Threads::Threads m)
+    add_dependencies(fma-peak fma-peak-${name})
 endfunction()
 
 add_kernel_set(portable)

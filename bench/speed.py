@@ -1,0 +1,61 @@
+"""Measures training speed: workloads beside PyTorch and JAX, and the parts that are named."""
+
+import os
+import signal
+import sys
+from collections.abc import Callable
+
+from compare import compare, print_summary
+from daemon_run import fresh_daemon
+from example_parts import example, latency, overhead
+from report import describe_hardware, make_parser
+from thread_parts import neighbours, threads, tiles
+from turns import Setup
+from workloads import WORKLOADS
+
+PARTS: dict[str, Callable[[Setup], None]] = {
+    part.__name__: part for part in (example, latency, threads, neighbours, overhead, tiles)
+}
+
+HELD_TO_AVX2 = {
+    "TRAIND_KERNELS": "avx2",
+    "OPENBLAS_CORETYPE": "Haswell",
+    "ATEN_CPU_CAPABILITY": "avx2",  # which the compiler's vectors follow too
+    "TORCHINDUCTOR_CPP_MARCH": "haswell",
+    "ONEDNN_MAX_CPU_ISA": "AVX2",
+    "MKL_ENABLE_INSTRUCTIONS": "AVX2",
+    "XLA_FLAGS": f"{os.environ.get('XLA_FLAGS', '')} --xla_cpu_max_isa=AVX2".strip(),
+}
+
+
+def main() -> None:
+    parser = make_parser("bench/run", __doc__, [*WORKLOADS, *PARTS], rounds=8)
+    parser.add_argument("--turn", type=float, default=0.5, metavar="SECONDS")
+    parser.add_argument("--avx2", action="store_true")
+    options = parser.parse_args()
+    if not 0 < options.turn <= 60:
+        parser.error("--turn must be above 0 and at most 60")
+    if options.avx2:
+        os.environ.update(HELD_TO_AVX2)
+    # Leaving by an exception ends the contenders, which are stopped and would stay for good.
+    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+
+    setup = Setup(options.traind, options.data.resolve(), options.rounds, options.turn)
+    with fresh_daemon(setup.traind, setup.mnist) as service:
+        info = service.connect().call("/v1/info")
+    if options.avx2 and info["kernels"] != "avx2":
+        raise SystemExit("this processor does not have AVX2")
+    print(f"\n{describe_hardware()}\nKernels: {info['kernels']}, and {info['blas']}", flush=True)
+
+    results = []
+    for name in options.names or [*WORKLOADS, *([] if options.avx2 else PARTS)]:
+        if name in PARTS:
+            PARTS[name](setup)
+        else:
+            results.append(compare(setup, name))
+    if results:
+        print_summary(results, only_to_lead=options.avx2)
+
+
+if __name__ == "__main__":
+    main()
