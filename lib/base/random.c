@@ -1,7 +1,13 @@
 /* Distributions over the counter-based generator. Any thread. */
 #include "base/random.h"
+#include "base/memory.h"
 
 #include <math.h>
+
+enum {
+    ROUNDS = 6,
+    STRIP = 64,
+};
 
 float random_truncated_normal(uint64_t stream, uint64_t position) {
     /* Rejection under the bell: three draws in five are accepted. */
@@ -13,24 +19,50 @@ float random_truncated_normal(uint64_t stream, uint64_t position) {
     }
 }
 
-size_t random_permute(uint64_t stream, size_t position, size_t count) {
-    /* A Feistel network permutes the smallest range of 4^n values that holds `count`; applying it
-     * until the value falls below `count` permutes those. Narrow halves mix badly, hence the 3. */
-    enum {
-        ROUNDS = 6
-    };
+/* A Feistel network permutes the smallest range of 4^n values that holds `count`; applying it until
+ * the value falls below `count` permutes those. Narrow halves mix badly, hence the 3. */
+static unsigned half_bits(size_t count) {
     unsigned half = 3;
     while (half < 32 && (uint64_t)1 << 2 * half < count)
         half++;
-    uint64_t mask = ((uint64_t)1 << half) - 1, value = position;
-    do {
-        uint64_t left = value >> half, right = value & mask;
-        for (uint64_t round = 0; round < ROUNDS; round++) {
-            uint64_t mixed = left ^ (random_bits(stream, right * ROUNDS + round) & mask);
-            left = right;
-            right = mixed;
+    return half;
+}
+
+/* Round by round, so that the processor works on several values at once. */
+static void scramble(uint64_t *values, size_t count, uint64_t stream, unsigned half) {
+    const uint64_t mask = ((uint64_t)1 << half) - 1;
+    for (uint64_t round = 0; round < ROUNDS; round++) {
+        for (size_t i = 0; i < count; i++) {
+            uint64_t left = values[i] >> half, right = values[i] & mask;
+            values[i] =
+                right << half | (left ^ (random_bits(stream, right * ROUNDS + round) & mask));
         }
-        value = left << half | right;
-    } while (value >= count);
-    return value;
+    }
+}
+
+void random_permute_all(size_t *positions, size_t length, uint64_t stream, size_t count) {
+    const unsigned half = half_bits(count);
+    for (size_t first = 0; first < length; first += STRIP) {
+        uint64_t values[STRIP];
+        size_t places[STRIP], left = size_min(length - first, STRIP);
+        for (size_t i = 0; i < left; i++) {
+            places[i] = first + i;
+            values[i] = positions[first + i];
+        }
+        while (left > 0) {
+            scramble(values, left, stream, half);
+            size_t again = 0;
+            for (size_t i = 0; i < left; i++) {
+                positions[places[i]] = values[again] = values[i];
+                places[again] = places[i];
+                again += values[i] >= count;
+            }
+            left = again;
+        }
+    }
+}
+
+size_t random_permute(uint64_t stream, size_t position, size_t count) {
+    random_permute_all(&position, 1, stream, count);
+    return position;
 }

@@ -37,3 +37,5 @@ float random_truncated_normal(uint64_t stream, uint64_t position);
 
 /* Where the stream's permutation of 0..count-1 sends `position`. It needs no table. */
 size_t random_permute(uint64_t stream, size_t position, size_t count);
+/* The same in place, for `length` positions. */
+void random_permute_all(size_t *positions, size_t length, uint64_t stream, size_t count);

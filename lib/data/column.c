@@ -8,6 +8,12 @@
 
 #include "base/field.h"
 #include "kernels/kernels.h"
+#include "kernels/prefetch.h"
+
+enum {
+    FORESEEN_BYTES_MAX = 8192,
+    PREFETCH_ROW_BYTES_MAX = 4096, /* the processor follows a longer row by itself */
+};
 
 size_t column_size_bytes(const struct column *column) {
     return size_mul(size_mul(column->rows, column->width), column->bytes ? 1 : sizeof(float));
@@ -49,16 +55,30 @@ size_t column_count_classes(const struct column *column) {
     return (size_t)largest + 1;
 }
 
+static size_t row_size_bytes(const struct column *column) {
+    return column->width * (column->bytes ? 1 : sizeof(float));
+}
+
+void column_foresee(const struct column *column, const size_t *indices, size_t count) {
+    const size_t row_bytes = row_size_bytes(column);
+    for (size_t i = 0; i < count && count * row_bytes <= FORESEEN_BYTES_MAX; i++)
+        prefetch(column->memory.base + indices[i] * row_bytes, row_bytes);
+}
+
 void column_gather(const struct column *column, const size_t *indices, size_t count, float *out) {
-    const struct kernels *kernels = kernels_best();
-    size_t width = column->width;
-    for (size_t i = 0; i < count; i++, out += width) {
+    const struct kernels *kernels = column->bytes ? kernels_best() : NULL;
+    const size_t width = column->width, row_bytes = row_size_bytes(column);
+    const size_t ahead = prefetch_distance(size_max(row_bytes, 1));
+    for (size_t i = 0, fetched = 0; i < count; i++, out += width) {
+        for (; row_bytes <= PREFETCH_ROW_BYTES_MAX && fetched < size_min(i + ahead + 1, count);
+             fetched++)
+            prefetch(column->memory.base + indices[fetched] * row_bytes, row_bytes);
         assert(indices[i] < column->rows);
-        size_t first = indices[i] * width;
-        if (column->bytes)
-            kernels->scale_bytes(out, column->memory.base + first, column->scale, width);
+        const unsigned char *row = column->memory.base + indices[i] * row_bytes;
+        if (kernels)
+            kernels->scale_bytes(out, row, column->scale, width);
         else
-            memcpy(out, floats_of(column) + first, width * sizeof *out);
+            memcpy(out, row, row_bytes);
     }
 }
 

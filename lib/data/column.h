@@ -34,3 +34,6 @@ void column_gather(const struct column *column, const size_t *indices, size_t co
 
 /* A hash of the layout and the elements, which continues from `seed`. */
 uint64_t column_hash(const struct column *column, uint64_t seed);
+
+/* Starts to fetch rows, unless they would crowd the nearest cache. */
+void column_foresee(const struct column *column, const size_t *indices, size_t count);

@@ -107,3 +107,6 @@ size_t dataset_excluded(const struct dataset *dataset, size_t index, const uint3
 
 /* The JSON Schema of a source; see base/schema.h. */
 json_t *source_schema(void);
+
+/* Starts to fetch examples that will soon be read, where that is cheap. */
+void dataset_foresee(const struct dataset *dataset, const size_t *indices, size_t count);

@@ -1,6 +1,7 @@
 /* Subsets and their order. Any thread. */
 #include "data/sampler.h"
 
+#include "base/memory.h"
 #include "base/random.h"
 
 struct subset subset_whole(const struct dataset *dataset) {
@@ -20,17 +21,21 @@ struct subset subset_split(const struct dataset *dataset, size_t count, uint64_t
 
 void subset_sample(size_t *indices, const struct subset *subset, uint64_t position, size_t count,
                    bool shuffled, uint64_t seed) {
-    uint64_t pass = position / subset->count, order = random_stream(seed, RANDOM_SHUFFLE, pass);
-    size_t place = position % subset->count, examples = dataset_examples(subset->dataset);
-    for (size_t i = 0; i < count; i++, place++) {
-        if (place == subset->count) {
-            place = 0;
-            order = random_stream(seed, RANDOM_SHUFFLE, ++pass);
-        }
-        size_t index =
-            subset->first + (shuffled ? random_permute(order, place, subset->count) : place);
-        indices[i] = subset->rows        ? row_set_at(subset->rows, index)
-                     : subset->scattered ? random_permute(subset->stream, index, examples)
-                                         : index;
+    for (size_t done = 0, length; done < count; done += length) {
+        uint64_t pass = (position + done) / subset->count;
+        size_t place = (position + done) % subset->count;
+        length = size_min(count - done, subset->count - place);
+        for (size_t i = 0; i < length; i++)
+            indices[done + i] = place + i;
+        if (shuffled)
+            random_permute_all(indices + done, length, random_stream(seed, RANDOM_SHUFFLE, pass),
+                               subset->count);
     }
+    for (size_t i = 0; i < count; i++) {
+        indices[i] += subset->first;
+        if (subset->rows)
+            indices[i] = row_set_at(subset->rows, indices[i]);
+    }
+    if (subset->scattered && !subset->rows)
+        random_permute_all(indices, count, subset->stream, dataset_examples(subset->dataset));
 }

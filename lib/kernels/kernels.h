@@ -12,6 +12,20 @@
 #include <stddef.h>
 #include <stdint.h>
 
+enum {
+    ERRANDS_MAX = 4
+};
+
+/* Arrays that the caller needs next. A kernel may fetch them while it computes, from the last to
+ * the first, and takes off what it has fetched. */
+struct errands {
+    struct errand {
+        const float *values;
+        size_t count;
+    } items[ERRANDS_MAX];
+    size_t count;
+};
+
 /* c[m, n] = a[m, k] b[k, n] + bias[n], then ReLU if asked; or, with `accumulate`, c += a b.
  * A transposed operand is stored the other way round. Strides are between stored rows. */
 struct matmul {
@@ -23,7 +37,15 @@ struct matmul {
     const float *bias; /* or NULL */
     bool relu;
     bool accumulate; /* never with `bias` or `relu` */
+
+    /* These may be NULL, and change no result. */
+    const float *packed; /* `b` again, from matmul_pack */
+    struct errands *errands;
 };
+
+static inline size_t matmul_packed_floats(size_t n, size_t k) {
+    return (n + 15) / 16 * 16 * k;
+}
 
 /* Enough scratch for any matmul. */
 enum {
@@ -139,8 +161,13 @@ static inline size_t attention_scratch_floats(const struct attention *shape) {
     return ((size_t)2 * ATTENTION_TILE + 5 * attention_padded_depth(shape)) * ATTENTION_TILE;
 }
 
+/* A sequence of one tile keeps its weights, which would take longer to compute again. */
+static inline size_t attention_kept_floats(const struct attention *shape) {
+    return shape->positions <= ATTENTION_TILE ? shape->positions * ATTENTION_TILE : 0;
+}
+
 static inline size_t attention_memo_floats(const struct attention *shape) {
-    return 2 * shape->heads * shape->positions;
+    return shape->heads * (attention_kept_floats(shape) + (2 * shape->positions + 15) / 16 * 16);
 }
 
 /* One row of an array, times a factor, on its way to a row of another. */
@@ -181,6 +208,8 @@ struct kernels {
     const char *name; /* "avx512", "avx2", "portable" or "plain" */
 
     void (*matmul)(const struct matmul *product, float *scratch);
+    /* Rearranges `b` for many products with it. Only what describes `b` is looked at. */
+    void (*matmul_pack)(float *packed, const struct matmul *product);
 
     /* y[images, out_h / pool_h, out_w / pool_w, filters], or without a pool [images, out_h, out_w,
      * filters]. With a pool, `winners` is NULL or has a byte per element of y, and gets what

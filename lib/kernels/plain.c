@@ -485,9 +485,15 @@ static void adagrad(float *weights, float *sum, const float *gradient, size_t co
     }
 }
 
+/* NOLINTNEXTLINE(readability-non-const-parameter): other tables write it */
+static void matmul_pack(float *packed, const struct matmul *product) {
+    (void)packed, (void)product; /* the plain product reads `b` */
+}
+
 const struct kernels kernels_plain = {
     .name = "plain",
     .matmul = matmul,
+    .matmul_pack = matmul_pack,
     .conv_forward = conv_forward,
     .conv_pack = conv_pack,
     .conv_backward = conv_backward,

@@ -8,10 +8,11 @@ static inline size_t prefetch_distance(size_t row_bytes) {
     return size_div_up(64, size_div_up(row_bytes, CACHE_LINE));
 }
 
-/* Inlined by force: GCC may find that it has no effect, and drop the calls. */
+/* Into the second-level cache, which can wait for more lines at once than the first. Inlined by
+ * force: GCC may find that it has no effect, and drop the calls. */
 static inline __attribute__((always_inline)) void prefetch(const void *row, size_t bytes) {
     for (size_t i = 0; i < bytes; i += CACHE_LINE)
-        __builtin_prefetch((const char *)row + i);
+        __builtin_prefetch((const char *)row + i, 0, 1);
     if (bytes % CACHE_LINE) /* then it may start anywhere in a line */
-        __builtin_prefetch((const char *)row + bytes - 1);
+        __builtin_prefetch((const char *)row + bytes - 1, 0, 1);
 }

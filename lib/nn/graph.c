@@ -126,6 +126,12 @@ void graph_fuse(struct graph *graph) {
     }
 }
 
+void graph_fit(struct graph *graph, size_t rows) {
+    for (size_t i = 0; i < graph->node_count; i++)
+        if (graph->nodes[i]->type->fit)
+            graph->nodes[i]->type->fit(graph->nodes[i], rows);
+}
+
 bool graph_build(struct graph *graph, const struct field *fields, const struct loss *loss,
                  struct error *error) {
     for (size_t i = 0; i < FIELD_COUNT; i++) {

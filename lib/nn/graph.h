@@ -35,6 +35,8 @@ bool graph_build(struct graph *graph, const struct field *fields, const struct l
 
 /* Lets layers take over the work of those after them. That changes no result. */
 void graph_fuse(struct graph *graph);
+/* After that, lets them choose their methods for batches of up to `rows`. */
+void graph_fit(struct graph *graph, size_t rows);
 
 /* Of the layers that take a field's values as ids, the one with the smallest `vocabulary`, or NULL.
  * The caller should hold the data to it: a layer is safe on other values, but does not report them.

@@ -50,6 +50,7 @@ struct batch {
 enum pass {
     PASS_PREPARE,       /* once a training step, before all else */
     PASS_FORWARD_ROWS,  /* only for a node with sums: gathers them from x */
+    PASS_FORWARD_PARTS, /* only in training, with `parts_bytes`: wide, from x to its memo */
     PASS_FORWARD,       /* y from x */
     PASS_BACKWARD_ROWS, /* by rows even in a wide node: what PASS_BACKWARD needs first */
     PASS_BACKWARD,      /* dx and the parameters' gradients from dy */
@@ -76,6 +77,7 @@ struct call {
     float *dx[INPUTS_MAX];             /* PASS_BACKWARD unless it is wide; overwritten */
     float *gradients[NODE_PARAMS_MAX]; /* accumulated */
     double *sums;                      /* accumulated */
+    unsigned fresh_gradients; /* of the node's `fresh_params`, those that are to be overwritten */
 
     void *memo;    /* `memo_bytes` a row, from the forward pass to the backward ones */
     void *shared;  /* `shared_bytes`, written in PASS_PREPARE or by `settle` */
@@ -102,11 +104,14 @@ struct node {
     struct param *params[NODE_PARAMS_MAX];
     double flops; /* of the forward pass, roughly */
     size_t memo_bytes, shared_bytes, scratch_bytes;
+    size_t parts_bytes; /* unless 0, training's PASS_FORWARD goes by rows, and gets these as its
+                           memo */
     size_t scratch_row_bytes; /* more scratch in training, for each row of the whole batch */
     size_t vocabulary;        /* unless 0, its input must hold whole numbers from 0 to below this */
     unsigned backward_rows_reads, backward_reads;
     bool wide, wide_backward; /* in both directions, or only in that one */
     unsigned sunk_params;     /* a bit for each whose gradient goes straight to the batch's sink */
+    unsigned fresh_params;    /* a bit for each whose gradient PASS_BACKWARD starts, uncleared */
     unsigned borrowed_params; /* a bit for each that is an earlier node's */
     bool backward_gives_y;    /* so the forward pass is left out where the backward one runs */
     bool own_phase;           /* its backward pass runs between barriers, on as many rows as fit */
@@ -143,6 +148,8 @@ struct layer_type {
     /* Offers the node the work of `next`, its only reader. If it accepts, it describes itself anew
      * and its output is `next`'s from then on. May be NULL. */
     bool (*absorb)(struct node *node, const struct node *next);
+    /* Describes the node anew, for batches of up to `rows`. May be NULL. */
+    void (*fit)(struct node *node, size_t rows);
     /* How many tiles a wide node's pass has. */
     size_t (*tiles)(const struct node *node, enum pass pass, size_t rows);
     /* How many sums the `_ROWS` passes gather in training, now that the parameters have their

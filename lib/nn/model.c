@@ -159,6 +159,8 @@ static void lend_gradients(const struct execution *run, const struct instruction
     const struct node *node = instruction->node;
     unsigned clear =
         call->first_row == lane * run->plan->lane_rows ? instruction->starts_gradients : 0;
+    call->fresh_gradients = clear & node->fresh_params;
+    clear &= ~node->fresh_params;
     for (size_t i = 0; i < NODE_PARAMS_MAX; i++) {
         call->gradients[i] =
             i < node->param_count ? lane_gradient(run, lane, node->params[i]) : NULL;

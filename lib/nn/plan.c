@@ -14,6 +14,10 @@ enum {
     LANE_FLOPS_PER_WEIGHT = 640,
     FEW_LANES = 8,
     FEW_LANES_FLOPS_PER_WEIGHT = 48,
+    /* Beside wide layers the copies are a small part of a step, and few lanes would hold up many
+     * threads. */
+    WIDE_FLOPS_PER_WEIGHT = 2 * LANE_FLOPS_PER_WEIGHT,
+    LANE_ROWS_MIN = 8,
     /* Beyond those, the copies for a vocabulary's kernel are held to this many elements in all, or
      * they would grow with the batch as its logits do. */
     VOCABULARY_COPIES_FLOATS = 8 << 20,
@@ -22,6 +26,9 @@ enum {
     THREAD_FLOPS_MIN = 200000,
     /* A group's activations should stay in a core's second-level cache. */
     GROUP_BYTES = 512 * 1024,
+    /* But each group goes through the phase's weights, their rearranged copy and their gradients.
+     * Where those outweigh it, a larger group moves less. */
+    GROUP_BYTES_PER_WEIGHT = 3 * sizeof(float),
 };
 
 /* Whether the lanes have copies of a parameter's gradient on this node's account. */
@@ -30,16 +37,19 @@ static bool in_lanes(const struct node *node, size_t param) {
 }
 
 static void choose_lanes(struct plan *plan, const struct graph *graph) {
-    double flops = 0, weights = 1;
+    double flops = 0, wide_flops = 0, weights = 1;
     for (size_t i = 0; i < graph->node_count; i++) {
         const struct node *node = graph->nodes[i];
         flops += (node->wide ? 0 : node->flops) + (double)node_size(node);
+        wide_flops += node->wide ? node->flops * (double)plan->rows : 0;
         for (size_t j = 0; j < node->param_count; j++)
             weights += in_lanes(node, j) ? (double)node->params[j]->size : 0;
     }
     flops *= (double)plan->rows;
     double worth = fmax(flops / weights / LANE_FLOPS_PER_WEIGHT,
                         fmin(flops / weights / FEW_LANES_FLOPS_PER_WEIGHT, FEW_LANES));
+    worth = fmax(worth, fmin(wide_flops / weights / WIDE_FLOPS_PER_WEIGHT,
+                             (double)plan->rows / LANE_ROWS_MIN));
     worth = fmin(worth, fmin(flops / TILE_FLOPS_MIN, LANES_MAX));
     if (graph_loss(graph)->vocabulary) {
         double copies = VOCABULARY_COPIES_FLOATS / (double)graph->output->params[0]->size;
@@ -155,12 +165,21 @@ static size_t pack_buffers(const struct plan *plan, const struct phase *phase) {
     return bytes;
 }
 
+static size_t group_bytes(const struct phase *phase) {
+    size_t weights = 0;
+    for (const struct instruction *at = phase->first; at < phase->end; at++)
+        for (size_t i = 0; at->pass == PASS_BACKWARD && i < at->node->param_count; i++)
+            weights +=
+                in_lanes(at->node, i) && !at->node->vocabulary ? at->node->params[i]->size : 0;
+    return size_max(GROUP_BYTES, size_mul(weights, GROUP_BYTES_PER_WEIGHT));
+}
+
 static void place_worker_memory(struct plan *plan, const struct graph *graph) {
     for (struct phase *phase = plan->phases; phase < plan->phases + plan->phase_count; phase++) {
         if (phase->first->wide)
             continue;
         size_t row_bytes = pack_buffers(plan, phase);
-        size_t fitting = size_max(GROUP_BYTES / size_max(row_bytes, 1), 1);
+        size_t fitting = size_max(group_bytes(phase) / size_max(row_bytes, 1), 1);
         phase->group_rows = size_div_up(plan->lane_rows, size_div_up(plan->lane_rows, fitting));
         plan->scratch_offset =
             size_max(plan->scratch_offset, size_mul(row_bytes, phase->group_rows));
@@ -209,7 +228,8 @@ static void place_shared(struct plan *plan, const struct graph *graph, size_t *u
     for (size_t i = 0; i < plan->program.instruction_count; i++) {
         const struct instruction *instruction = &plan->program.instructions[i];
         const struct node *node = instruction->node;
-        bool prepares = node->type->passes[PASS_PREPARE] && instruction->operands[OPERAND_DX];
+        bool prepares = node->type->passes[PASS_PREPARE] && node->shared_bytes &&
+                        instruction->operands[OPERAND_DX];
         if (prepares || instruction->pass == PASS_FORWARD_ROWS)
             plan->shared_offsets[node->index] = arena_reserve(used, node->shared_bytes);
         if (prepares)

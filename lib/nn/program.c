@@ -76,6 +76,19 @@ static void pass_inputs(const struct writer *writer, struct instruction *instruc
         instruction->operands[OPERAND_X + i] = value_of(writer, instruction->node->inputs[i])->data;
 }
 
+static void write_in_parts(const struct writer *writer, const struct node *node) {
+    struct buffer *parts = add_buffer(writer->program, NULL, node->parts_bytes);
+    struct instruction *instruction = add_instruction(writer->program, node, PASS_FORWARD_PARTS);
+    instruction->wide = true;
+    instruction->operands[OPERAND_MEMO] = parts;
+    pass_inputs(writer, instruction);
+
+    instruction = add_instruction(writer->program, node, PASS_FORWARD);
+    instruction->wide = false;
+    instruction->operands[OPERAND_Y] = value_of(writer, node)->data;
+    instruction->operands[OPERAND_MEMO] = parts;
+}
+
 static void write_forward(const struct writer *writer, const struct node *node) {
     struct value *value = value_of(writer, node);
     for (size_t i = 0; writer->training && i < node->param_count; i++)
@@ -90,6 +103,10 @@ static void write_forward(const struct writer *writer, const struct node *node) 
         value->memo = add_buffer(writer->program, NULL, node->memo_bytes);
     if (value->wants_gradient && node->backward_gives_y)
         return;
+    if (writer->training && node->parts_bytes) {
+        write_in_parts(writer, node);
+        return;
+    }
     struct instruction *instruction = add_instruction(writer->program, node, PASS_FORWARD);
     instruction->operands[OPERAND_Y] = value->data;
     instruction->operands[OPERAND_MEMO] = value->memo;
@@ -109,6 +126,8 @@ static struct instruction *add_backward(const struct writer *writer, const struc
         pass_inputs(writer, instruction);
     instruction->uses_gradients = !instruction->wide;
     for (size_t i = 0; instruction->uses_gradients && i < node->param_count; i++) {
+        if (pass == PASS_BACKWARD_ROWS && node->fresh_params >> i & 1)
+            continue;
         bool *started = &writer->started[node->params[i]->index];
         instruction->starts_gradients |= (unsigned)!*started << i;
         *started = true;

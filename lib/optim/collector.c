@@ -144,6 +144,11 @@ static void collect(void *context, const struct param *param, size_t offset, siz
         memcpy(sum, gradient, count * sizeof *gradient);
 }
 
+static void foresee(void *context, const struct param *param, size_t offset, size_t count,
+                    struct errands *errands) {
+    errands->items[errands->count++] = (struct errand){values_of(context, param) + offset, count};
+}
+
 static void collect_rows(void *context, const struct param *param,
                          const struct sparse_gradient *piece) {
     const struct collector *collector = context;
@@ -165,7 +170,7 @@ struct gradient_sink collector_begin(struct collector *collector) {
         for (size_t j = 0, end = is_listed(param) ? collector->places[i].length : 0; j < end; j++)
             rows[j] = no_row;
     }
-    return (struct gradient_sink){collect, collect_rows, collector};
+    return (struct gradient_sink){collect, collect_rows, collector, foresee};
 }
 
 void collector_end_pass(struct collector *collector) {

@@ -221,6 +221,14 @@ static void apply(void *context, const struct param *param, size_t offset, size_
                                 optimizer->kernels);
 }
 
+static void foresee(void *context, const struct param *param, size_t offset, size_t count,
+                    struct errands *errands) {
+    const struct optimizer *optimizer = context;
+    for (size_t slot = 0; slot < rule_slot_count(&optimizer->rule); slot++)
+        errands->items[errands->count++] =
+            (struct errand){array_of(optimizer, slot, param) + offset, count};
+}
+
 /* Each row is fetched, with its state, while those before it are updated. */
 static void apply_rows(void *context, const struct param *param,
                        const struct sparse_gradient *piece) {
@@ -267,7 +275,7 @@ struct gradient_sink optimizer_begin(struct optimizer *optimizer, uint64_t step)
         own->gradient_scale = 1;
     }
     return optimizer->collector ? collector_begin(optimizer->collector)
-                                : (struct gradient_sink){apply, apply_rows, optimizer};
+                                : (struct gradient_sink){apply, apply_rows, optimizer, foresee};
 }
 
 void optimizer_end_pass(struct optimizer *optimizer) {
@@ -290,8 +298,8 @@ static bool apply_collected(struct optimizer *optimizer, struct team *team) {
         scale *= optimizer->clip_norm / norm;
     for (size_t i = 0; i < optimizer->params->count; i++)
         optimizer->places[i].step.gradient_scale = (float)scale;
-    collector_deliver(optimizer->collector, (struct gradient_sink){apply, apply_rows, optimizer},
-                      team);
+    collector_deliver(optimizer->collector,
+                      (struct gradient_sink){apply, apply_rows, optimizer, foresee}, team);
     return true;
 }
 

@@ -5,6 +5,7 @@
 
 #include "base/shape.h"
 #include "base/team.h"
+#include "kernels/kernels.h"
 
 enum param_init {
     INIT_ZEROS,
@@ -69,4 +70,7 @@ struct gradient_sink {
     void (*take_rows)(void *context, const struct param *param,
                       const struct sparse_gradient *piece);
     void *context;
+    /* Adds what it will touch in taking such a piece, but for the weights. May be NULL. */
+    void (*foresee)(void *context, const struct param *param, size_t offset, size_t count,
+                    struct errands *errands);
 };

@@ -56,6 +56,42 @@ void *feeder_spare(const struct feeder *feeder) {
     return feeder->memory.base + indices_bytes(feeder);
 }
 
+struct drawing {
+    const struct order *order;
+    uint64_t position;
+    size_t *indices, count;
+};
+
+static void draw_tile(void *context, size_t tile, size_t worker) {
+    (void)worker;
+    const struct drawing *drawing = context;
+    const struct order *order = drawing->order;
+    size_t first = tile * FORESEEN_ROWS_MAX;
+    subset_sample(drawing->indices + first, order->subset, drawing->position + first,
+                  size_min(drawing->count - first, FORESEEN_ROWS_MAX), order->shuffled,
+                  order->seed);
+}
+
+size_t feeder_draw(struct feeder *feeder, const struct order *order, uint64_t position,
+                   struct team *team) {
+    struct drawing drawing = {order, position, feeder_indices(feeder), feeder->batch_size};
+    size_t tiles = size_div_up(drawing.count, FORESEEN_ROWS_MAX);
+    if (feeder->has_next && feeder->next_position == position)
+        memcpy(drawing.indices, feeder->next, drawing.count * sizeof *feeder->next);
+    else
+        team_run(team, tiles, draw_tile, &drawing);
+
+    /* With more threads, it is not known whose cache they belong in. */
+    feeder->has_next = tiles == 1 && team_size(team) == 1;
+    if (feeder->has_next) {
+        feeder->next_position = drawing.position += drawing.count;
+        drawing.indices = feeder->next;
+        draw_tile(&drawing, 0, 0);
+        dataset_foresee(order->subset->dataset, feeder->next, drawing.count);
+    }
+    return tiles;
+}
+
 /* A feed does not know its worker, so each row of a pass has room of its own. */
 static float *mix_room(const struct feeder *feeder, size_t row) {
     return (float *)(feeder->memory.base + 2 * indices_bytes(feeder)) + row * feeder->mix_size;

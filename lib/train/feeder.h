@@ -5,7 +5,12 @@
 #include "base/memory.h"
 #include "data/augment.h"
 #include "data/dataset.h"
+#include "data/sampler.h"
 #include "nn/graph.h"
+
+enum {
+    FORESEEN_ROWS_MAX = 64
+};
 
 struct feeder {
     struct augment augment;
@@ -13,6 +18,11 @@ struct feeder {
     size_t classes;  /* unless 0, the data's class ids are fed as rows of this many weights */
     size_t mix_size; /* with mixup, the floats of a row's second example */
     struct arena memory;
+
+    /* A small batch is drawn a step early, so that its examples can be fetched meanwhile. */
+    bool has_next;
+    uint64_t next_position;
+    size_t next[FORESEEN_ROWS_MAX];
 };
 
 /* For a graph that is built and not yet fused. With mixup, a graph that takes class ids is changed
@@ -27,6 +37,17 @@ void feeder_done(struct feeder *feeder);
 /* Room for the indices of a batch, and as much again, on a cache line, to pad them in. */
 size_t *feeder_indices(const struct feeder *feeder);
 void *feeder_spare(const struct feeder *feeder);
+
+/* The order in which a stage trains on its examples. */
+struct order {
+    const struct subset *subset;
+    bool shuffled;
+    uint64_t seed;
+};
+
+/* Fills the indices with the training batch at `position`. Returns the tiles that it took. */
+size_t feeder_draw(struct feeder *feeder, const struct order *order, uint64_t position,
+                   struct team *team);
 
 /* The examples of one batch. It must stay in place while a feed of it is read. */
 struct selection {

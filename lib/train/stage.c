@@ -202,6 +202,7 @@ bool stage_plan(struct stage *stage, const struct span *span, size_t threads,
     if (stage->trains && !plan_training(stage, error))
         return false;
     feeder_plan(&stage->feeder, spec->data.batch_size, partition_largest_shard(&stage->partition));
+    graph_fit(spec->graph, stage->feeder.pass_rows);
     struct model_options options = {
         .rows = stage->feeder.pass_rows,
         .threads = threads,
@@ -312,13 +313,13 @@ void stage_train(struct stage *stage, uint64_t step, uint64_t position, struct t
     };
     struct selection selection = {&stage->feeder, stage->train.dataset,
                                   feeder_indices(&stage->feeder), &batch};
-    subset_sample(selection.indices, &stage->train, position, data->batch_size, data->shuffle,
-                  (uint64_t)stage->run->seed);
+    const struct order order = {&stage->train, data->shuffle, (uint64_t)stage->run->seed};
+    size_t tiles = feeder_draw(&stage->feeder, &order, position, team);
     batch.feed = selection_feed(&selection);
     const float *weights = selection_weigh(&selection);
 
     count_tokens(stage, &batch);
-    profile_end_chore(profile, CHORE_DRAW, 1);
+    profile_end_chore(profile, CHORE_DRAW, tiles);
     for (size_t pass = 0; pass < stage->partition.passes; pass++) {
         enter_pass(&stage->partition, pass, &batch);
         batch.row_weights = weights ? weights + batch.first_row : NULL;

@@ -78,6 +78,7 @@ void rig_start(struct rig *rig, const struct rig_options *options) {
         .kernels = options->kernels,
     };
     struct error error;
+    graph_fit(rig->graph, options->rows);
     rig->model = model_new(rig->graph, &model);
     cr_assert(model_start(rig->model, &error), "%s", error.message);
     rig->team = team_new(options->threads);

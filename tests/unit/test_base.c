@@ -85,6 +85,18 @@ Test(random, permute_is_a_permutation) {
     }
 }
 
+/* Stored runs go on in the order that these give. The figures are from the same network in Python.
+ */
+Test(random, permute_keeps_its_values_however_many_are_asked_at_once) {
+    size_t positions[150];
+    for (size_t i = 0; i < COUNT_OF(positions); i++)
+        positions[i] = i;
+    random_permute_all(positions, COUNT_OF(positions), 5, 300);
+    for (size_t i = 0; i < COUNT_OF(positions); i++)
+        cr_expect_eq(positions[i], random_permute(5, i, 300));
+    cr_expect(positions[0] == 54 && positions[64] == 224 && positions[149] == 48);
+}
+
 Test(random, permute_sends_a_position_anywhere_alike) {
     enum {
         COUNT = 10,

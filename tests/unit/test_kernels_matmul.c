@@ -27,6 +27,11 @@ static struct matmul draw_shape(struct trial *t) {
                       draw(t, 0, 40)};
     if (one_in(t, 3))
         sizes[draw(t, 0, 2)] = draw(t, 100, 700);
+    if (one_in(t, 4)) { /* a slim one */
+        sizes[0] = one_in(t, 2) ? 16 * draw(t, 1, 9) : sizes[0];
+        sizes[1] = draw(t, 1, 4);
+        sizes[2] = draw(t, 1, 150);
+    }
     struct matmul p = {sizes[0], sizes[1], sizes[2]};
     p.transpose_a = one_in(t, 2);
     p.transpose_b = one_in(t, 2);
@@ -43,6 +48,13 @@ static void compare(struct trial *t, struct matmul p, float tolerance) {
     float *expected = p.accumulate ? new_integers(t, c_floats(&p)) : new_floats(t, c_floats(&p));
     p.bias = !p.accumulate && one_in(t, 2) ? new_integers(t, p.n) : NULL;
     p.c = new_copy(t, expected, c_floats(&p));
+    if (one_in(t, 3)) {
+        float *packed = new_scratch(t, matmul_packed_floats(p.n, p.k));
+        t->kernels->matmul_pack(packed, &p);
+        p.packed = packed;
+    }
+    struct errands errands = {{{p.a, a_floats(&p)}, {p.b, b_floats(&p)}}, 2};
+    p.errands = one_in(t, 3) ? &errands : NULL;
     t->kernels->matmul(&p, new_scratch(t, MATMUL_SCRATCH_FLOATS));
     const float *actual = p.c;
     p.c = expected;

@@ -33,6 +33,12 @@ static const struct layer_case {
     {"{'type': 'dense', 'units': 131}, {'type': 'dense', 'units': 257, 'activation': 'relu'}",
      {1, {261}},
      3},
+    /* Wide, in two parts and in four. */
+    {DENSE
+     ", {'type': 'dense', 'units': 515}, {'type': 'dense', 'units': 67, 'activation': 'relu'}",
+     {1, {5}},
+     3},
+    {"{'type': 'dense', 'units': 33, 'use_bias': false}", {1, {1031}}, 5},
     {DENSE ", {'type': 'flatten'}, {'type': 'relu'}", {2, {2, 3}}, 4},
     {CONV ", {'type': 'conv2d', 'filters': 5, 'kernel': 3}", {2, {5, 7}}, 3},
     {CONV ", {'type': 'conv2d', 'filters': 17, 'kernel': [3, 2], 'stride': [2, 3]}",

@@ -1,4 +1,6 @@
-/* The smooth activations, all built on one exponential that cannot overflow. */
+/* The smooth activations. */
+#include <math.h>
+
 #include "kernels/fast/fast.h"
 
 INLINE vec vec_abs(vec x) {
@@ -23,8 +25,11 @@ INLINE vec hyperbolic_tangent(vec x) {
 /* GELU's (1 + tanh(u)) / 2 is sigmoid(2 u), with 2 u = x (linear + cubic x^2). */
 static const float gelu_linear = 1.5957691216F, gelu_cubic = 0.0713548163F;
 
-INLINE vec gelu_gate(vec x) {
-    return sigmoid(x * vec_fma(x * x, vec_splat(gelu_cubic), vec_splat(gelu_linear)));
+/* The gate's reciprocal, which may be infinite. */
+INLINE vec gelu_divisor(vec x) {
+    const float to_bits = -(float)M_LOG2E;
+    return 1 + vec_exp2(x * vec_fma(x * x, vec_splat(gelu_cubic * to_bits),
+                                    vec_splat(gelu_linear * to_bits)));
 }
 
 /* The derivative of x sigmoid(u), given the sigmoid and x du/dx. */
@@ -35,7 +40,7 @@ INLINE vec gated_slope(vec gate, vec x_du) {
 INLINE vec value_of(vec x, enum activation activation) {
     switch (activation) {
     case ACTIVATION_GELU:
-        return x * gelu_gate(x);
+        return x / gelu_divisor(x);
     case ACTIVATION_SILU:
         return x * sigmoid(x);
     case ACTIVATION_TANH:
@@ -48,7 +53,8 @@ INLINE vec value_of(vec x, enum activation activation) {
 INLINE vec slope_at(vec at, enum activation activation) {
     switch (activation) {
     case ACTIVATION_GELU:
-        return gated_slope(gelu_gate(at), at * (gelu_linear + 3 * gelu_cubic * at * at));
+        return gated_slope(1 / gelu_divisor(at), at * vec_fma(at * at, vec_splat(3 * gelu_cubic),
+                                                              vec_splat(gelu_linear)));
     case ACTIVATION_SILU:
         return gated_slope(sigmoid(at), at);
     case ACTIVATION_TANH:
@@ -58,16 +64,32 @@ INLINE vec slope_at(vec at, enum activation activation) {
     }
 }
 
-void fast_activation_forward(float *y, const float *x, size_t count, enum activation activation) {
+INLINE void forward(float *y, const float *x, size_t count, enum activation activation) {
     for (size_t i = 0; i < count; i += LANES)
         vec_store_upto(y + i, value_of(vec_load_upto(x + i, count - i), activation), count - i);
 }
 
-void fast_activation_backward(float *dx, const float *dy, const float *at, size_t count,
-                              enum activation activation) {
+INLINE void backward(float *dx, const float *dy, const float *at, size_t count,
+                     enum activation activation) {
     for (size_t i = 0; i < count; i += LANES) {
         size_t left = count - i;
         vec slope = slope_at(vec_load_upto(at + i, left), activation);
         vec_store_upto(dx + i, vec_load_upto(dy + i, left) * slope, left);
     }
+}
+
+/* GELU is cheap enough to gain from a loop of its own. */
+void fast_activation_forward(float *y, const float *x, size_t count, enum activation activation) {
+    if (activation == ACTIVATION_GELU)
+        forward(y, x, count, ACTIVATION_GELU);
+    else
+        forward(y, x, count, activation);
+}
+
+void fast_activation_backward(float *dx, const float *dy, const float *at, size_t count,
+                              enum activation activation) {
+    if (activation == ACTIVATION_GELU)
+        backward(dx, dy, at, count, ACTIVATION_GELU);
+    else
+        backward(dx, dy, at, count, activation);
 }

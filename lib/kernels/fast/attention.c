@@ -2,7 +2,9 @@
  *
  * Scores are held as [keys, queries], so each lane follows one query and the softmax never adds
  * across lanes. The forward pass keeps a running peak and total for each query, and shrinks what it
- * has gathered when the peak rises. The backward pass computes the weights again from the two. */
+ * has gathered when the peak rises. The backward pass computes the weights again from the two,
+ * unless the sequence is short enough to keep them. Weights are never divided by their total: what
+ * they are multiplied with is. */
 #include <float.h>
 #include <math.h>
 
@@ -10,15 +12,19 @@
 #include "kernels/fast/product.h"
 
 enum {
-    TILE = ATTENTION_TILE
+    TILE = ATTENTION_TILE,
+    /* Half of a tile on the diagonal is wasted, so a short causal sequence takes fewer queries at
+     * once. */
+    CAUSAL_QUERIES = 2 * LANES < 16 ? 16 : 2 * LANES,
+    CAUSAL_SHORT = 4 * TILE,
 };
 
 /* Some queries of one head, and the keys that any of them may see. */
 struct view {
     const struct attention *shape;
-    size_t width;  /* of y; a row of qkv has three times that */
-    float scale;   /* of the scores */
-    size_t column; /* the head's first */
+    size_t width;         /* of y; a row of qkv has three times that */
+    float scale, to_bits; /* of the scores, and from those to powers of two */
+    size_t column;        /* the head's first */
     size_t first, queries;
     size_t lanes; /* `queries`, padded to whole vectors */
     size_t first_key, end_key;
@@ -28,12 +34,17 @@ static bool is_hidden(const struct attention *shape, size_t key) {
     return shape->ids && shape->ids[key] < 0;
 }
 
+static size_t queries_at_once(const struct attention *shape) {
+    return shape->causal && shape->positions <= CAUSAL_SHORT ? CAUSAL_QUERIES : TILE;
+}
+
 static struct view view_of(const struct attention *shape, size_t head, size_t first) {
-    const size_t queries = size_min(shape->positions - first, TILE);
+    const size_t queries = size_min(shape->positions - first, queries_at_once(shape));
     struct view view = {
         .shape = shape,
         .width = shape->heads * shape->depth,
         .scale = 1 / sqrtf((float)shape->depth),
+        .to_bits = (float)M_LOG2E / sqrtf((float)shape->depth),
         .column = head * shape->depth,
         .first = first,
         .queries = queries,
@@ -81,8 +92,9 @@ static void spread(float *tile, const struct view *view, const float *part, size
     });
 }
 
-/* by_query[depth, queries] += the transpose of part[keys, depth], times tile[keys, queries]. */
-static void gather_by_query(float *by_query, const struct view *view, const float *part,
+/* by_query[depth, queries] += the transpose of part[keys, depth], times tile[keys, queries]. The
+ * view's first keys overwrite it. */
+static void gather_by_query(float *by_query, const struct view *view, const float *part, size_t key,
                             size_t keys, const float *tile) {
     product_run(&(struct product){
         .lines = 1,
@@ -97,7 +109,7 @@ static void gather_by_query(float *by_query, const struct view *view, const floa
         .b_k = TILE,
         .c = by_query,
         .c_row = TILE,
-        .accumulate = true,
+        .accumulate = key > view->first_key,
     });
 }
 
@@ -140,49 +152,67 @@ struct running {
     float peaks[TILE], totals[TILE];
 };
 
-/* Turns scores into weights that are not yet divided by their total. */
+/* In two strands, since each comparison waits for the one before. */
+INLINE vec column_peak(const float *scores, size_t keys, vec peak) {
+    vec other = vec_load(scores + (keys - 1) * TILE);
+    for (size_t i = 0; i + 1 < keys; i += 2) {
+        peak = vec_max(peak, vec_load(scores + i * TILE));
+        other = vec_max(other, vec_load(scores + (i + 1) * TILE));
+    }
+    return vec_max(peak, other);
+}
+
+/* Turns scores into weights. `gathered` is NULL while it is empty. */
 static void weigh(float *scores, float *gathered, struct running *running, const struct view *view,
                   size_t keys) {
-    const float scale = view->scale;
+    const float to_bits = view->to_bits;
     for (size_t j = 0; j < view->lanes; j += LANES) {
-        const vec old_peak = vec_load(running->peaks + j);
-        vec peak = old_peak;
-        for (size_t i = 0; i < keys; i++)
-            peak = vec_max(peak, vec_load(scores + i * TILE + j));
-        const vec shrink = vec_exp((old_peak - peak) * scale);
+        const vec old_peak = vec_load(running->peaks + j),
+                  peak = column_peak(scores + j, keys, old_peak);
+        const vec shrink = vec_exp2((old_peak - peak) * to_bits);
         vec total = vec_load(running->totals + j) * shrink;
-        for (size_t i = 0; i < keys; i++) {
-            vec weight = vec_exp((vec_load(scores + i * TILE + j) - peak) * scale);
-            vec_store(scores + i * TILE + j, weight);
+        for (size_t at = j; at < keys * TILE; at += TILE) {
+            vec weight = vec_exp2((vec_load(scores + at) - peak) * to_bits);
+            vec_store(scores + at, weight);
             total += weight;
         }
-        for (size_t i = 0; i < view->shape->depth; i++)
-            vec_store(gathered + i * TILE + j, vec_load(gathered + i * TILE + j) * shrink);
+        for (size_t at = j; gathered && at < view->shape->depth * TILE; at += TILE)
+            vec_store(gathered + at, vec_load(gathered + at) * shrink);
         vec_store(running->peaks + j, peak);
         vec_store(running->totals + j, total);
     }
 }
 
-/* Where the view's peaks lie in the memo. The inverses of its totals come `positions` later. */
-static size_t memo_at(const struct view *view) {
-    return view->column / view->shape->depth * 2 * view->shape->positions + view->first;
+/* A head's memo has the weights if they are kept, the peaks, and the inverses of the totals. */
+static size_t weights_at(const struct view *view) {
+    const struct attention *shape = view->shape;
+    return view->column / shape->depth * (attention_memo_floats(shape) / shape->heads) +
+           view->first;
+}
+
+static size_t peaks_at(const struct view *view) {
+    return weights_at(view) + attention_kept_floats(view->shape);
 }
 
 static void attend(float *y, float *memo, const float *qkv, const struct view *view,
                    float *scratch) {
     const size_t depth = view->shape->depth;
-    float *scores = scratch, *queries = scores + (size_t)TILE * TILE;
-    float *gathered = queries + depth * TILE;
-    struct running running = {0};
-    for (size_t j = 0; j < TILE; j++)
-        running.peaks[j] = -FLT_MAX;
+    float *queries = scratch + (size_t)TILE * TILE, *gathered = queries + depth * TILE;
+    float *scores = memo && attention_kept_floats(view->shape) ? memo + weights_at(view) : scratch;
+    struct running running;
+    for (size_t j = 0; j < view->lanes; j += LANES) {
+        vec_store(running.peaks + j, vec_splat(-FLT_MAX));
+        vec_store(running.totals + j, vec_zero());
+    }
     copy_transposed(queries, TILE, queries_of(view, qkv));
-    zero_floats(gathered, depth * TILE);
+    if (view->first_key == view->end_key)
+        zero_floats(gathered, depth * TILE);
     for (size_t key = view->first_key; key < view->end_key; key += TILE) {
         const size_t keys = size_min(view->end_key - key, TILE);
         score(scores, view, qkv, key, keys, queries);
-        weigh(scores, gathered, &running, view, keys);
-        gather_by_query(gathered, view, qkv + part_at(view, ATTENTION_VALUE, key), keys, scores);
+        weigh(scores, key > view->first_key ? gathered : NULL, &running, view, keys);
+        gather_by_query(gathered, view, qkv + part_at(view, ATTENTION_VALUE, key), key, keys,
+                        scores);
     }
     for (size_t j = 0; j < view->lanes; j += LANES) {
         const vec total = vec_load(running.totals + j);
@@ -191,7 +221,7 @@ static void attend(float *y, float *memo, const float *qkv, const struct view *v
             vec_store(gathered + i * TILE + j, vec_load(gathered + i * TILE + j) * inverse);
         if (!memo)
             continue;
-        float *peaks = memo + memo_at(view) + j;
+        float *peaks = memo + peaks_at(view) + j;
         vec_store_upto(peaks, vec_load(running.peaks + j), view->queries - j);
         vec_store_upto(peaks + view->shape->positions, inverse, view->queries - j);
     }
@@ -203,61 +233,82 @@ void fast_attention_forward(float *y, float *memo, const float *qkv, const struc
                             float *scratch) {
     zero_floats(y, shape->positions * shape->heads * shape->depth);
     for (size_t head = 0; head < shape->heads; head++) {
-        for (size_t first = 0; first < shape->positions; first += TILE) {
+        for (size_t first = 0; first < shape->positions; first += queries_at_once(shape)) {
             const struct view view = view_of(shape, head, first);
             attend(y, memo, qkv, &view, scratch);
         }
     }
 }
 
-/* Turns scores into weights, and the weights' gradients into the scores'. `means` has the weighted
- * mean of those gradients for each query. */
-static void weigh_again(float *scores, float *slopes, const float *means, const float *memo,
-                        const struct view *view, size_t keys) {
-    const float scale = view->scale, *peaks = memo + memo_at(view);
+static void weigh_again(float *scores, const float *memo, const struct view *view, size_t keys) {
+    const float to_bits = view->to_bits;
     for (size_t j = 0; j < view->lanes; j += LANES) {
-        const vec peak = vec_load_upto(peaks + j, view->queries - j), mean = vec_load(means + j);
-        const vec inverse = vec_load_upto(peaks + view->shape->positions + j, view->queries - j);
-        for (size_t at = j; at < keys * TILE; at += TILE) {
-            vec weight = vec_exp((vec_load(scores + at) - peak) * scale) * inverse;
-            vec_store(scores + at, weight);
-            vec_store(slopes + at, weight * ((vec_load(slopes + at) - mean) * scale));
+        const vec peak = vec_load_upto(memo + peaks_at(view) + j, view->queries - j);
+        for (size_t at = j; at < keys * TILE; at += TILE)
+            vec_store(scores + at, vec_exp2((vec_load(scores + at) - peak) * to_bits));
+    }
+}
+
+/* Turns the weights' gradients into the scores'. `means` has their weighted mean for each query. */
+static void through_softmax(float *slopes, const float *weights, const float *means,
+                            const struct view *view, size_t keys) {
+    const float scale = view->scale;
+    for (size_t j = 0; j < view->lanes; j += LANES) {
+        const vec mean = vec_load(means + j);
+        for (size_t at = j; at < keys * TILE; at += TILE)
+            vec_store(slopes + at,
+                      vec_load(weights + at) * ((vec_load(slopes + at) - mean) * scale));
+    }
+}
+
+/* Copies each query's dy, divided by its total, and finds its mean, which equals y . dy. */
+static void take_dy(float *dy_rows, float *means, const struct attention_gradients *g,
+                    const struct view *view) {
+    const size_t depth = view->shape->depth, padded = attention_padded_depth(view->shape);
+    const float *inverses = g->memo + peaks_at(view) + view->shape->positions;
+    const float *dy = outputs_of(view, g->dy).values, *y = outputs_of(view, g->y).values;
+    zero_floats(means + view->lanes - LANES, LANES);
+    for (size_t i = 0; i < view->queries; i++, dy += view->width, y += view->width) {
+        vec products = vec_zero();
+        for (size_t k = 0; k < depth; k += LANES) {
+            vec share = vec_load_upto(dy + k, depth - k) * inverses[i];
+            vec_store(dy_rows + i * padded + k, share);
+            products = vec_fma(share, vec_load_upto(y + k, depth - k), products);
         }
+        means[i] = vec_sum(products);
     }
 }
 
 static void attend_backward(const struct attention_gradients *g, const struct view *view,
                             float *scratch) {
     const size_t depth = view->shape->depth, padded = attention_padded_depth(view->shape);
+    const bool kept = attention_kept_floats(view->shape);
     float *scores = scratch, *slopes = scores + (size_t)TILE * TILE;
     float *queries = slopes + (size_t)TILE * TILE, *query_rows = queries + padded * TILE;
     float *dy = query_rows + padded * TILE, *dy_rows = dy + padded * TILE;
-    float *dqueries = dy_rows + padded * TILE;
-    copy_transposed(queries, TILE, queries_of(view, g->qkv));
+    float *dqueries = dy_rows + padded * TILE, means[TILE];
+    if (view->first_key == view->end_key)
+        return;
+    if (!kept)
+        copy_transposed(queries, TILE, queries_of(view, g->qkv));
     copy_block(query_rows, padded, queries_of(view, g->qkv));
-    copy_transposed(dy, TILE, outputs_of(view, g->dy));
-    copy_block(dy_rows, padded, outputs_of(view, g->dy));
+    take_dy(dy_rows, means, g, view);
+    copy_transposed(dy, TILE, (struct block){dy_rows, view->queries, depth, padded});
 
-    float means[TILE], *y = dqueries; /* they equal y . dy */
-    copy_transposed(y, TILE, outputs_of(view, g->y));
-    for (size_t j = 0; j < view->lanes; j += LANES) {
-        vec mean = vec_zero();
-        for (size_t at = j; at < depth * TILE; at += TILE)
-            mean = vec_fma(vec_load(y + at), vec_load(dy + at), mean);
-        vec_store(means + j, mean);
-    }
-
-    zero_floats(dqueries, depth * TILE);
+    const float *weights = kept ? g->memo + weights_at(view) : scores;
     for (size_t key = view->first_key; key < view->end_key; key += TILE) {
         const size_t keys = size_min(view->end_key - key, TILE);
         const size_t keys_at = part_at(view, ATTENTION_KEY, key);
         const size_t values_at = part_at(view, ATTENTION_VALUE, key);
-        score(scores, view, g->qkv, key, keys, queries);
+        if (!kept) {
+            score(scores, view, g->qkv, key, keys, queries);
+            weigh_again(scores, g->memo, view, keys);
+        }
         spread(slopes, view, g->qkv + values_at, keys, dy);
-        weigh_again(scores, slopes, means, g->memo, view, keys);
-        gather_by_key(g->dqkv + values_at, view, scores, keys, dy_rows);
+        through_softmax(slopes, weights, means, view, keys);
+        gather_by_key(g->dqkv + values_at, view, weights, keys, dy_rows);
         gather_by_key(g->dqkv + keys_at, view, slopes, keys, query_rows);
-        gather_by_query(dqueries, view, g->qkv + keys_at, keys, slopes);
+        gather_by_query(dqueries, view, g->qkv + keys_at, key, keys, slopes);
     }
     add_transposed(g->dqkv + part_at(view, ATTENTION_QUERY, view->first),
                    ATTENTION_PARTS * view->width,
@@ -268,7 +319,7 @@ void fast_attention_backward(const struct attention_gradients *gradients,
                              const struct attention *shape, float *scratch) {
     zero_floats(gradients->dqkv, shape->positions * ATTENTION_PARTS * shape->heads * shape->depth);
     for (size_t head = 0; head < shape->heads; head++) {
-        for (size_t first = 0; first < shape->positions; first += TILE) {
+        for (size_t first = 0; first < shape->positions; first += queries_at_once(shape)) {
             const struct view view = view_of(shape, head, first);
             attend_backward(gradients, &view, scratch);
         }

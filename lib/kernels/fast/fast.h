@@ -11,6 +11,7 @@
 #define PER_SET(name) __asm__("kernels_" KERNEL_SET "_" #name)
 
 void fast_matmul(const struct matmul *matmul, float *scratch) PER_SET(matmul);
+void fast_matmul_pack(float *packed, const struct matmul *matmul) PER_SET(matmul_pack);
 
 void fast_conv_forward(float *y, uint8_t *winners, const float *x, const float *weights,
                        const float *bias, size_t images, const struct conv *conv, float *scratch)

@@ -3,6 +3,7 @@
 #include "kernels/blas.h"
 #include "kernels/fast/copy.h"
 #include "kernels/fast/product.h"
+#include "kernels/fast/slim.h"
 
 enum {
     BLOCK_DEPTH = 256,
@@ -32,7 +33,19 @@ static void multiply_block(const struct matmul *m, size_t k, size_t depth, size_
         .accumulate = m->accumulate || k > 0,
         .bias = last && m->bias ? m->bias + column : NULL,
         .relu = last && m->relu,
+        .cold = true,
+        .errands = m->errands,
     };
+    if (m->packed && LANES > 4) {
+        p.b = m->packed + column * m->k + k * p.b_k;
+        p.next_k = p.b_k;
+        if (column + columns < m->n) {
+            p.next_k = size_round_up(size_min(PRODUCT_PANEL, m->n - column - columns), LANES);
+            p.next = m->packed + (column + columns) * m->k + k * p.next_k;
+        }
+        product_run(&p);
+        return;
+    }
     if (m->transpose_b) {
         const float *b = m->b + column * m->b_stride + k;
         copy_transposed(scratch, p.b_k, (struct block){b, columns, depth, m->b_stride});
@@ -80,7 +93,7 @@ static bool multiply_with_blas(const struct matmul *m) {
 }
 
 void fast_matmul(const struct matmul *m, float *scratch) {
-    if (suits_blas(m) && multiply_with_blas(m))
+    if ((suits_blas(m) && multiply_with_blas(m)) || slim_multiply(m, scratch))
         return;
     const size_t blocks = size_max(size_div_up(m->k, BLOCK_DEPTH), 1);
     const size_t block_depth = size_div_up(m->k, blocks * LANES) * LANES;
@@ -91,4 +104,21 @@ void fast_matmul(const struct matmul *m, float *scratch) {
             multiply_block(m, k, depth, column, scratch);
         k += depth;
     } while (k < m->k);
+}
+
+/* Panel after panel, each with its rows side by side. */
+void fast_matmul_pack(float *packed, const struct matmul *m) {
+    if (LANES == 4)
+        return; /* OpenBLAS reads `b` */
+    for (size_t column = 0; column < m->n; column += PRODUCT_PANEL) {
+        const size_t columns = size_min(PRODUCT_PANEL, m->n - column),
+                     stride = size_round_up(columns, LANES);
+        if (m->transpose_b)
+            copy_transposed(
+                packed + column * m->k, stride,
+                (struct block){m->b + column * m->b_stride, columns, m->k, m->b_stride});
+        else
+            copy_block(packed + column * m->k, stride,
+                       (struct block){m->b + column, m->k, columns, m->b_stride});
+    }
 }

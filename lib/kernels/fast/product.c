@@ -19,15 +19,16 @@ struct row {
 struct panel {
     const struct product *product;
     size_t column, columns;
-    size_t next_column; /* each tile fetches one cache line from every row of `next` */
+    /* A tile fetches one cache line at each turn of its loop. */
+    const float *fetch;
+    size_t fetch_step;
 };
 
 INLINE void tile_multiply(vec sums[MAX_HEIGHT][MAX_WIDTH], const struct row *rows,
                           const struct panel *panel, size_t height, size_t width) {
     const struct product *p = panel->product;
-    const bool fetching = p->next && panel->next_column < panel->columns;
-    const float *next = fetching ? p->next + panel->next_column : p->b;
-    const size_t next_k = fetching ? p->next_k : 0;
+    const float *next = panel->fetch;
+    const size_t next_k = panel->fetch_step;
     for (size_t run = 0; run < p->runs; run++) {
         size_t offset = run * p->a_run;
         const float *b = p->b + run * p->b_run + panel->column;
@@ -95,6 +96,11 @@ INLINE void run_tile(const struct row *rows, const struct panel *panel, size_t h
     UNROLLED
     for (size_t i = 0; i < height * width; i++)
         sums[i / width][i % width] = vec_zero();
+    if (panel->product->cold) {
+        UNROLLED
+        for (size_t i = 0; i < height * width; i++)
+            __builtin_prefetch(rows[i / width].c + panel->column + i % width * LANES, 1);
+    }
     tile_multiply(sums, rows, panel, height, width);
     tile_finish(sums, rows, panel, height, width);
 }
@@ -120,6 +126,26 @@ typedef void tile_function(const struct row *rows, const struct panel *panel);
 TILE_SIZES(DEFINE_TILE)
 static tile_function *const tiles[MAX_HEIGHT + 1][MAX_WIDTH + 1] = {TILE_SIZES(LIST_TILE)};
 
+/* The first tiles take a line each from every row of `next`, and the others run errands. */
+static void choose_fetch(struct panel *panel, size_t tile) {
+    const struct product *p = panel->product;
+    struct errands *errands = p->errands;
+    panel->fetch = p->b;
+    panel->fetch_step = 0;
+    if (p->next && tile * LINE_FLOATS < panel->columns) {
+        panel->fetch = p->next + tile * LINE_FLOATS;
+        panel->fetch_step = p->next_k;
+    } else if (errands && errands->count > 0) {
+        struct errand *errand = &errands->items[errands->count - 1];
+        size_t floats = size_min(p->runs * p->depth * LINE_FLOATS, errand->count);
+        panel->fetch = errand->values;
+        panel->fetch_step = LINE_FLOATS;
+        errand->values += floats;
+        errand->count -= floats;
+        errands->count -= errand->count == 0;
+    }
+}
+
 static void run_panel(struct panel panel, const struct row *rows, size_t count) {
     const size_t width = size_div_up(panel.columns, LANES);
     /* Tiles of nearly equal height, since a low one cannot keep the multipliers busy. */
@@ -127,7 +153,8 @@ static void run_panel(struct panel panel, const struct row *rows, size_t count) 
         width == MAX_WIDTH ? size_div_up(count, WIDEST_HEIGHT) : size_div_up(count, MAX_HEIGHT);
     const size_t least = count / tile_count;
     const size_t taller = count % tile_count;
-    for (size_t i = 0; i < tile_count; i++, panel.next_column += LINE_FLOATS) {
+    for (size_t i = 0; i < tile_count; i++) {
+        choose_fetch(&panel, i);
         size_t height = least + (i < taller);
         tiles[height][width](rows, &panel);
         rows += height;

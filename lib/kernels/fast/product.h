@@ -29,9 +29,12 @@ struct product {
     const float *bias; /* or NULL */
     bool relu;
 
+    bool cold; /* `c` may be far from the cache, so each tile asks for its part as it starts */
+
     /* NULL, or `depth` rows of a panel that the caller needs next, to be fetched meanwhile. */
     const float *next;
     size_t next_k;
+    struct errands *errands; /* likewise, when that is done; or NULL */
 };
 
 void product_run(const struct product *product) PER_SET(product_run);

@@ -45,45 +45,63 @@ bool fast_all_finite(const float *x, size_t count) {
     return true;
 }
 
-typedef double double_vec __attribute__((vector_size(4 * LANES)));
-
 /* A vector's lanes in double. */
 struct doubles {
     double_vec halves[2];
 };
 
 INLINE struct doubles load_doubles(const float *x, size_t count) {
-    typedef double all_doubles __attribute__((vector_size(8 * LANES)));
-    union {
-        all_doubles all;
-        struct doubles split;
-    } wide = {__builtin_convertvector(vec_load_upto(x, count), all_doubles)};
-    return wide.split;
+    _Alignas(vec) float padded[LANES];
+    if (__builtin_expect(count < LANES, 0)) {
+        vec_store(padded, vec_load_head(x, count));
+        x = padded;
+    }
+    return (struct doubles){{double_vec_load(x), double_vec_load(x + LANES / 2)}};
 }
 
 INLINE double lane_of(const struct doubles *values, size_t lane) {
     return values->halves[lane / (LANES / 2)][lane % (LANES / 2)];
 }
 
+/* Two rows at a time, whose sums do not wait for each other. */
+INLINE void sum_column_strip(double *sums, double *products, const float *a, const float *b,
+                             size_t rows, size_t columns, size_t lanes, bool squares) {
+    struct doubles sum[2] = {0}, product[2] = {0};
+    for (size_t row = 0; row < rows; row += 2) {
+        UNROLLED
+        for (size_t i = 0; i < 2; i++) {
+            if (row + i == rows)
+                break;
+            struct doubles first = load_doubles(a + (row + i) * columns, lanes);
+            struct doubles second = squares ? first : load_doubles(b + (row + i) * columns, lanes);
+            UNROLLED
+            for (size_t half = 0; half < 2; half++) {
+                sum[i].halves[half] += first.halves[half];
+                product[i].halves[half] = double_vec_fma(first.halves[half], second.halves[half],
+                                                         product[i].halves[half]);
+            }
+        }
+    }
+    const struct doubles totals[] = {
+        {{sum[0].halves[0] + sum[1].halves[0], sum[0].halves[1] + sum[1].halves[1]}},
+        {{product[0].halves[0] + product[1].halves[0],
+          product[0].halves[1] + product[1].halves[1]}}};
+    for (size_t lane = 0; lane < lanes; lane++) {
+        sums[lane] += lane_of(&totals[0], lane);
+        products[lane] += lane_of(&totals[1], lane);
+    }
+}
+
 void fast_sum_products(double *sums, double *products, const float *a, const float *b, size_t rows,
                        size_t columns) {
     for (size_t j = 0; j < columns; j += LANES) {
-        size_t left = columns - j;
-        struct doubles sum = {0}, product = {0};
-        for (size_t at = j; at < rows * columns; at += columns) {
-            struct doubles first = load_doubles(a + at, left);
-            struct doubles second = a == b ? first : load_doubles(b + at, left);
-            UNROLLED
-            for (size_t half = 0; half < 2; half++) {
-                sum.halves[half] += first.halves[half];
-                product.halves[half] += first.halves[half] * second.halves[half];
-            }
-        }
-        const struct doubles totals[] = {sum, product};
-        for (size_t lane = 0; lane < size_min(left, LANES); lane++) {
-            sums[j + lane] += lane_of(&totals[0], lane);
-            products[j + lane] += lane_of(&totals[1], lane);
-        }
+        if (columns - j < LANES)
+            sum_column_strip(sums + j, products + j, a + j, b + j, rows, columns, columns - j,
+                             false);
+        else if (a == b)
+            sum_column_strip(sums + j, products + j, a + j, a + j, rows, columns, LANES, true);
+        else
+            sum_column_strip(sums + j, products + j, a + j, b + j, rows, columns, LANES, false);
     }
 }
 
@@ -110,9 +128,7 @@ float fast_softmax(float *p, const float *x, size_t count) {
     vec maxima = vec_splat(-INFINITY);
     for (size_t i = 0; i < count; i += LANES)
         maxima = vec_max(load_logits(x + i, count - i), maxima);
-    float largest = maxima[0];
-    for (size_t lane = 1; lane < LANES; lane++)
-        largest = maxima[lane] > largest ? maxima[lane] : largest;
+    const float largest = vec_largest(maxima);
 
     vec sums = vec_zero();
     for (size_t i = 0; i < count; i += LANES) {
@@ -120,9 +136,7 @@ float fast_softmax(float *p, const float *x, size_t count) {
         vec_store_upto(p + i, power, count - i);
         sums += power;
     }
-    float sum = 0;
-    for (size_t lane = 0; lane < LANES; lane++)
-        sum += sums[lane];
+    const float sum = vec_sum(sums);
 
     for (size_t i = 0; i < count; i += LANES)
         vec_store_upto(p + i, vec_load_upto(p + i, count - i) * (1 / sum), count - i);

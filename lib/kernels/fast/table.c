@@ -4,6 +4,7 @@
 const struct kernels fast_table __asm__("kernels_" KERNEL_SET) = {
     .name = KERNEL_SET,
     .matmul = fast_matmul,
+    .matmul_pack = fast_matmul_pack,
     .conv_forward = fast_conv_forward,
     .conv_pack = fast_conv_pack,
     .conv_backward = fast_conv_backward,

@@ -14,6 +14,8 @@
  *   ivec_to_bytes(p, v)             LANES values from 0 to 255, narrowed
  *   vec_to_float16(x)               the bits of the nearest, the even one in a tie
  *   vec_from_float16(halves)
+ *   double_vec_load(p)              LANES / 2 floats, widened
+ *   double_vec_fma(a, b, c)
  *   bytes_equal(p, value)           bit i is set if p[i] == value, for 16 bytes */
 #pragma once
 
@@ -43,6 +45,7 @@ typedef float vec __attribute__((vector_size(4 * LANES)));
 typedef int32_t ivec __attribute__((vector_size(4 * LANES)));
 typedef uint32_t uvec __attribute__((vector_size(4 * LANES)));
 typedef uint16_t short_vec __attribute__((vector_size(2 * LANES)));
+typedef double double_vec __attribute__((vector_size(4 * LANES)));
 typedef float unaligned_vec __attribute__((vector_size(4 * LANES), aligned(4), may_alias));
 
 INLINE ivec ivec_select(ivec mask, ivec yes, ivec no) {
@@ -85,6 +88,19 @@ INLINE float vec_sum(vec x) {
     for (size_t i = 1; i < LANES / 4; i++)
         sum += parts.quads[i];
     return (sum[0] + sum[2]) + (sum[1] + sum[3]);
+}
+
+/* It may or may not pass over a NaN. */
+INLINE float vec_largest(vec x) {
+    UNROLLED
+    for (size_t half = LANES / 2; half > 0; half /= 2) {
+        vec other;
+        UNROLLED
+        for (size_t lane = 0; lane < LANES; lane++)
+            other[lane] = x[lane ^ half];
+        x = vec_max(x, other);
+    }
+    return x[0];
 }
 
 INLINE vec vec_load(const float *p) {
@@ -163,4 +179,30 @@ INLINE vec vec_exp(vec x) {
         series = vec_fma(series, r, vec_splat(terms[i]));
     vec power = (vec)((((ivec)shifted + 127) & 0xff) << 23);
     return vec_select(x < -87, vec_zero(), series * power);
+}
+
+/* 2^f for f from 0 to 1: the polynomial of least relative error, 2e-9, among those that give 1 at
+ * 0. */
+INLINE vec vec_exp2_fraction(vec f) {
+    const float terms[] = {0.00124678455F, 0.00967545166F, 0.0554852806F,
+                           0.240229306F,   0.693147044F,   1};
+    vec series = vec_splat(0.000216129187F);
+    UNROLLED
+    for (size_t i = 0; i < sizeof terms / sizeof *terms; i++)
+        series = vec_fma(series, f, vec_splat(terms[i]));
+    return series;
+}
+
+/* 2^x, for any x. Where the argument is a rounded product anyway, it is as good as vec_exp at half
+ * the cost. */
+INLINE vec vec_exp2(vec x) {
+#if LANES == 16
+    return _mm512_scalef_ps(
+        vec_exp2_fraction(_mm512_reduce_ps(x, _MM_FROUND_FLOOR | _MM_FROUND_NO_EXC)), x);
+#else
+    const float rounder = 0x1.8p23F;
+    x = vec_max(vec_splat(-126.75F), vec_select(x > 128, vec_splat(128), x));
+    vec shifted = (x - 0.5F) + rounder;
+    return vec_exp2_fraction(x - (shifted - rounder)) * (vec)(((uvec)shifted + 127) << 23);
+#endif
 }

@@ -81,6 +81,14 @@ INLINE vec vec_from_float16(short_vec halves) {
     return _mm256_cvtph_ps((__m128i)halves);
 }
 
+INLINE double_vec double_vec_load(const float *p) {
+    return _mm256_cvtps_pd(_mm_loadu_ps(p));
+}
+
+INLINE double_vec double_vec_fma(double_vec a, double_vec b, double_vec c) {
+    return _mm256_fmadd_pd(a, b, c);
+}
+
 INLINE unsigned bytes_equal(const uint8_t *p, uint8_t value) {
     __m128i equal = _mm_cmpeq_epi8(_mm_loadu_si128((const void *)p), _mm_set1_epi8((char)value));
     return (unsigned)_mm_movemask_epi8(equal);

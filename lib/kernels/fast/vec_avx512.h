@@ -60,6 +60,14 @@ INLINE vec vec_from_float16(short_vec halves) {
     return _mm512_cvtph_ps((__m256i)halves);
 }
 
+INLINE double_vec double_vec_load(const float *p) {
+    return _mm512_cvtps_pd(_mm256_loadu_ps(p));
+}
+
+INLINE double_vec double_vec_fma(double_vec a, double_vec b, double_vec c) {
+    return _mm512_fmadd_pd(a, b, c);
+}
+
 INLINE unsigned bytes_equal(const uint8_t *p, uint8_t value) {
     return _mm_cmpeq_epi8_mask(_mm_loadu_si128((const void *)p), _mm_set1_epi8((char)value));
 }

@@ -79,6 +79,14 @@ INLINE vec vec_from_float16(short_vec halves) {
     return (vec)(ivec_select(size < 0x400, (ivec)subnormal, normal) | ((all > size) & INT32_MIN));
 }
 
+INLINE double_vec double_vec_load(const float *p) {
+    return (double_vec){p[0], p[1]};
+}
+
+INLINE double_vec double_vec_fma(double_vec a, double_vec b, double_vec c) {
+    return a * b + c;
+}
+
 INLINE unsigned bytes_equal(const uint8_t *p, uint8_t value) {
     unsigned bits = 0;
     UNROLLED

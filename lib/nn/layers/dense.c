@@ -2,8 +2,13 @@
  *
  * A large kernel on flat inputs is read once for few rows, so memory, not arithmetic, sets its
  * pace. Such a layer is wide: a backward tile takes a band of the kernel's rows and computes that
- * band's dx, its gradient and its update while the band is in cache. */
+ * band's dx, its gradient and its update while the band is in cache.
+ *
+ * Weights that one core has just written are slow to reach another. So in training the forward pass
+ * is cut along the kernel's rows too, into parts that are then added up, and each thread meets much
+ * the same weights in both directions. */
 #include "base/memory.h"
+#include "base/partition.h"
 #include "nn/layer.h"
 
 enum {
@@ -13,9 +18,20 @@ enum {
 
 enum {
     WIDE_WEIGHTS = 32768,
-    TILE_ROWS = 128,
+    /* With many rows, lanes can afford their copies of a kernel that stays in cache. */
+    CACHED_WEIGHTS = 131072,
+    MANY_ROWS = 512,
+    PARTS_MAX = 8,
+    PART_FEATURES_MIN = 256,
+    PART_FEATURES_PER_ROW = 2, /* so that the parts' sums are smaller than the kernel */
+    ROWS_PER_TILE = 8,
+    TILES_ENOUGH = 32,
+    TILE_ROWS_MIN = 32,
+    TILE_ROWS_MAX = 128,
     TILE_UNITS = 64,
-    BAND_FEATURES = 64,
+    BAND_FEATURES_MIN = 16,
+    BAND_FEATURES_MAX = 64,
+    BAND_FLOATS = 16384,
 };
 
 struct dense {
@@ -23,7 +39,7 @@ struct dense {
     bool use_bias;
     const struct node *like; /* unless NULL, `units` are for each of its features */
 
-    size_t features, positions;
+    size_t features, positions, parts;
     bool relu;
 };
 
@@ -37,6 +53,46 @@ static const struct key keys[] = {
 
 void dense_scale_units(struct node *node, const struct node *like) {
     ((struct dense *)node->state)->like = like;
+}
+
+/* A larger batch is worth more tiles, though small ones read their operands more often. */
+static size_t wanted_tiles(size_t rows) {
+    return size_min(rows / ROWS_PER_TILE, TILES_ENOUGH);
+}
+
+static size_t tile_rows(const struct dense *dense, size_t rows, size_t parts) {
+    size_t height = TILE_ROWS_MAX, columns = parts * size_div_up(dense->units, TILE_UNITS);
+    while (height > TILE_ROWS_MIN && columns * size_div_up(rows, height) < wanted_tiles(rows))
+        height /= 2;
+    return height;
+}
+
+static size_t band_features(const struct dense *dense, size_t rows) {
+    size_t band = BAND_FEATURES_MAX;
+    while (band > BAND_FEATURES_MIN && (band * dense->units > BAND_FLOATS ||
+                                        size_div_up(dense->features, band) < wanted_tiles(rows)))
+        band /= 2;
+    return band;
+}
+
+static void fit(struct node *node, size_t rows) {
+    struct dense *dense = node->state;
+    size_t weights = node->params[KERNEL]->size;
+    node->wide = dense->positions == 1 && weights >= WIDE_WEIGHTS &&
+                 (weights > CACHED_WEIGHTS || rows < MANY_ROWS);
+    node->sunk_params = node->wide ? 1U << KERNEL : 0;
+    node->shared_bytes =
+        node->wide ? 0
+                   : size_mul(matmul_packed_floats(dense->features, dense->units), sizeof(float));
+    size_t band =
+        node->wide ? size_min(band_features(dense, 1), dense->features) * dense->units : 0;
+    node->scratch_bytes = (MATMUL_SCRATCH_FLOATS + band) * sizeof(float);
+
+    size_t least = size_max(PART_FEATURES_MIN, PART_FEATURES_PER_ROW * rows);
+    for (dense->parts = 1;
+         node->wide && dense->parts < PARTS_MAX && dense->features >= 2 * dense->parts * least;)
+        dense->parts *= 2;
+    node->parts_bytes = dense->parts > 1 ? dense->parts * dense->units * sizeof(float) : 0;
 }
 
 static bool build(struct node *node, struct param_list *params, struct error *error) {
@@ -59,10 +115,8 @@ static bool build(struct node *node, struct param_list *params, struct error *er
 
     node->flops = 2.0 * (double)kernel->size * (double)dense->positions;
     node->backward_reads = READS_X;
-    node->wide = dense->positions == 1 && kernel->size >= WIDE_WEIGHTS;
-    node->sunk_params = node->wide ? 1U << KERNEL : 0;
-    size_t band = node->wide ? size_min(BAND_FEATURES, dense->features) * dense->units : 0;
-    node->scratch_bytes = (MATMUL_SCRATCH_FLOATS + band) * sizeof(float);
+    node->fresh_params = 1U << KERNEL;
+    fit(node, 1);
     return true;
 }
 
@@ -78,33 +132,84 @@ static bool absorb(struct node *node, const struct node *next) {
 static size_t tiles(const struct node *node, enum pass pass, size_t rows) {
     const struct dense *dense = node->state;
     if (pass == PASS_BACKWARD)
-        return size_div_up(dense->features, BAND_FEATURES);
-    return size_div_up(dense->units, TILE_UNITS) * size_div_up(rows, TILE_ROWS);
+        return size_div_up(dense->features, band_features(dense, rows));
+    size_t parts = pass == PASS_FORWARD_PARTS ? dense->parts : 1;
+    return parts * size_div_up(dense->units, TILE_UNITS) *
+           size_div_up(rows, tile_rows(dense, rows, parts));
+}
+
+/* dx for `count` features from `first`, without its rows and its operands. */
+static struct matmul input_product(const struct node *node, size_t first, size_t count) {
+    const struct dense *dense = node->state;
+    return (struct matmul){
+        .n = count,
+        .k = dense->units,
+        .c_stride = dense->features,
+        .a_stride = dense->units,
+        .b = node->params[KERNEL]->value + first * dense->units,
+        .b_stride = dense->units,
+        .transpose_b = true,
+    };
+}
+
+static void prepare(const struct node *node, const struct call *call) {
+    struct matmul product = input_product(node, 0, ((const struct dense *)node->state)->features);
+    call->kernels->matmul_pack(call->shared, &product);
+}
+
+/* The product for the call's tile, or for all of its rows, into sums[rows, parts, units]. */
+static struct matmul forward_product(const struct node *node, const struct call *call, float *sums,
+                                     size_t parts) {
+    const struct dense *dense = node->state;
+    struct slice rows = {0, call->rows * dense->positions}, units = {0, dense->units};
+    size_t part = 0;
+    if (node->wide) {
+        size_t height = tile_rows(dense, call->rows, parts),
+               row_tiles = size_div_up(call->rows, height);
+        size_t unit_tiles = size_div_up(dense->units, TILE_UNITS);
+        rows = slice_of(rows, call->tile % row_tiles, row_tiles);
+        units.first = call->tile / row_tiles % unit_tiles * TILE_UNITS;
+        units.count = size_min(dense->units - units.first, TILE_UNITS);
+        part = call->tile / row_tiles / unit_tiles;
+    }
+    struct slice features = slice_of((struct slice){0, dense->features}, part, parts);
+    return (struct matmul){
+        .m = rows.count,
+        .n = units.count,
+        .k = features.count,
+        .c = sums + (rows.first * parts + part) * dense->units + units.first,
+        .c_stride = parts * dense->units,
+        .a = call->x[0] + rows.first * dense->features + features.first,
+        .a_stride = dense->features,
+        .b = node->params[KERNEL]->value + features.first * dense->units + units.first,
+        .b_stride = dense->units,
+        .bias = dense->use_bias && part == 0 ? node->params[BIAS]->value + units.first : NULL,
+        .relu = dense->relu && parts == 1,
+    };
+}
+
+static void forward_parts(const struct node *node, const struct call *call) {
+    struct matmul product =
+        forward_product(node, call, call->memo, ((const struct dense *)node->state)->parts);
+    call->kernels->matmul(&product, call->scratch);
+}
+
+static void add_parts(const struct node *node, const struct call *call) {
+    const struct dense *dense = node->state;
+    const float *sums = call->memo;
+    for (size_t row = 0; row < call->rows; row++, sums += dense->parts * dense->units)
+        call->kernels->sum_rows(call->y + row * dense->units, sums, dense->parts, dense->units,
+                                dense->units, false);
+    if (dense->relu)
+        call->kernels->relu_forward(call->y, call->y, call->rows * dense->units);
 }
 
 static void forward(const struct node *node, const struct call *call) {
-    const struct dense *dense = node->state;
-    size_t row = 0, rows = call->rows * dense->positions, unit = 0, units = dense->units;
-    if (node->wide) {
-        size_t row_tiles = size_div_up(rows, TILE_ROWS);
-        row = call->tile % row_tiles * TILE_ROWS;
-        rows = size_min(rows - row, TILE_ROWS);
-        unit = call->tile / row_tiles * TILE_UNITS;
-        units = size_min(units - unit, TILE_UNITS);
+    if (call->memo) {
+        add_parts(node, call);
+        return;
     }
-    struct matmul product = {
-        .m = rows,
-        .n = units,
-        .k = dense->features,
-        .c = call->y + row * dense->units + unit,
-        .c_stride = dense->units,
-        .a = call->x[0] + row * dense->features,
-        .a_stride = dense->features,
-        .b = node->params[KERNEL]->value + unit,
-        .b_stride = dense->units,
-        .bias = dense->use_bias ? node->params[BIAS]->value + unit : NULL,
-        .relu = dense->relu,
-    };
+    struct matmul product = forward_product(node, call, call->y, 1);
     call->kernels->matmul(&product, call->scratch);
 }
 
@@ -120,22 +225,16 @@ static void backward_rows(const struct node *node, const struct call *call) {
 
 /* dx and the kernel's gradient for `count` features from `first`. */
 static void backward_band(const struct node *node, const struct call *call, size_t first,
-                          size_t count, float *gradient) {
+                          size_t count, float *gradient, struct errands *errands) {
     const struct dense *dense = node->state;
     size_t rows = call->rows * dense->positions;
     if (call->dx[0]) {
-        struct matmul product = {
-            .m = rows,
-            .n = count,
-            .k = dense->units,
-            .c = call->dx[0] + first,
-            .c_stride = dense->features,
-            .a = call->dy,
-            .a_stride = dense->units,
-            .b = node->params[KERNEL]->value + first * dense->units,
-            .b_stride = dense->units,
-            .transpose_b = true,
-        };
+        struct matmul product = input_product(node, first, count);
+        product.m = rows;
+        product.c = call->dx[0] + first;
+        product.a = call->dy;
+        product.packed = node->wide ? NULL : call->shared;
+        product.errands = errands;
         call->kernels->matmul(&product, call->scratch);
     }
     if (gradient) {
@@ -150,7 +249,8 @@ static void backward_band(const struct node *node, const struct call *call, size
             .transpose_a = true,
             .b = call->dy,
             .b_stride = dense->units,
-            .accumulate = !node->wide,
+            .accumulate = !node->wide && !call->fresh_gradients,
+            .errands = errands,
         };
         call->kernels->matmul(&product, call->scratch);
     }
@@ -159,18 +259,26 @@ static void backward_band(const struct node *node, const struct call *call, size
 static void backward(const struct node *node, const struct call *call) {
     const struct dense *dense = node->state;
     if (!node->wide) {
-        backward_band(node, call, 0, dense->features, call->gradients[KERNEL]);
+        backward_band(node, call, 0, dense->features, call->gradients[KERNEL], NULL);
         return;
     }
     const struct param *kernel = node->params[KERNEL];
-    size_t first = call->tile * BAND_FEATURES;
-    size_t count = size_min(dense->features - first, BAND_FEATURES);
+    const struct gradient_sink *sink = &call->batch->sink;
+    const size_t band = band_features(dense, call->rows), first = call->tile * band;
+    const size_t count = size_min(dense->features - first, band);
+    const size_t offset = first * dense->units, floats = count * dense->units;
     float *gradient =
         kernel->role == PARAM_TRAINED ? (float *)call->scratch + MATMUL_SCRATCH_FLOATS : NULL;
-    backward_band(node, call, first, count, gradient);
-    const struct gradient_sink *sink = &call->batch->sink;
+
+    /* dx starts with the weights, so it asks for those of the next band, which most likely falls to
+     * the same thread. */
+    size_t ahead = call->dx[0] ? offset + floats : offset;
+    struct errands errands = {{{kernel->value + ahead, size_min(floats, kernel->size - ahead)}}, 1};
+    if (gradient && sink->foresee)
+        sink->foresee(sink->context, kernel, offset, floats, &errands);
+    backward_band(node, call, first, count, gradient, &errands);
     if (gradient)
-        sink->take(sink->context, kernel, first * dense->units, count * dense->units, gradient);
+        sink->take(sink->context, kernel, offset, floats, gradient);
 }
 
 const struct layer_type dense_layer = {
@@ -180,8 +288,11 @@ const struct layer_type dense_layer = {
     .activates = true,
     .build = build,
     .absorb = absorb,
+    .fit = fit,
     .tiles = tiles,
-    .passes = {[PASS_FORWARD] = forward,
+    .passes = {[PASS_PREPARE] = prepare,
+               [PASS_FORWARD_PARTS] = forward_parts,
+               [PASS_FORWARD] = forward,
                [PASS_BACKWARD_ROWS] = backward_rows,
                [PASS_BACKWARD] = backward},
 };
