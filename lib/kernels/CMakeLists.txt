@@ -30,6 +30,11 @@ endfunction()
 add_kernel_set(portable)
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
     set(avx2_flags -mavx2 -mfma -mf16c -mbmi -mbmi2)
+    if(CMAKE_C_COMPILER_ID STREQUAL "GNU")
+        # GCC 12 parks pointers in vector registers, where they then wait behind the arithmetic.
+        set_property(SOURCE fast/product.c fast/stack.c PROPERTY COMPILE_OPTIONS
+                     -mtune-ctrl=^inter_unit_moves_to_vec,^inter_unit_moves_from_vec)
+    endif()
     add_kernel_set(avx2 ${avx2_flags})
     add_kernel_set(avx512 ${avx2_flags} -mavx512f -mavx512vl -mavx512bw -mavx512dq)
 endif()

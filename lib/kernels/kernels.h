@@ -13,7 +13,7 @@
 #include <stdint.h>
 
 enum {
-    ERRANDS_MAX = 4
+    ERRANDS_MAX = 8
 };
 
 /* Arrays that the caller needs next. A kernel may fetch them while it computes, from the last to
@@ -70,6 +70,8 @@ struct conv {
     size_t filters;
     bool relu;
     size_t pool_h, pool_w;
+
+    struct errands *errands; /* or NULL */
 };
 
 /* Memory for a convolution on any instruction set, in floats; SIZE_MAX if it overflows. */

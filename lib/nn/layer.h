@@ -79,6 +79,8 @@ struct call {
     double *sums;                      /* accumulated */
     unsigned fresh_gradients; /* of the node's `fresh_params`, those that are to be overwritten */
 
+    struct errands *errands; /* what the phase reads or writes next; may be NULL */
+
     void *memo;    /* `memo_bytes` a row, from the forward pass to the backward ones */
     void *shared;  /* `shared_bytes`, written in PASS_PREPARE or by `settle` */
     void *scratch; /* `scratch_bytes` of this worker's own, on a cache line */
@@ -131,6 +133,7 @@ struct layer_type {
     size_t min_inputs, max_inputs; /* both 0 for exactly one */
     bool activates;                /* takes an `activation` key */
     bool is_activation;            /* can be the value of one */
+    bool runs_errands;             /* it computes for long on little memory */
 
     /* Fills in defaults that depend on other keys. May be NULL. */
     void (*complete)(struct node *node, json_t *object);

@@ -169,20 +169,38 @@ static void lend_gradients(const struct execution *run, const struct instruction
     }
 }
 
+/* The next group may be another lane's, which most likely falls to the same thread. */
+static void list_errands(const struct execution *run, const struct instruction *instruction,
+                         const struct call *call, size_t worker) {
+    struct errands *errands = call->errands;
+    errands->count = 0;
+    for (size_t i = instruction->fetch_count; i-- > 0;) {
+        const struct fetch *fetch = &instruction->fetches[i];
+        size_t first = call->first_row + (fetch->next_group ? call->rows : 0);
+        size_t bytes = size_min(call->rows, run->batch->rows - first) * fetch->buffer->row_bytes;
+        errands->items[errands->count++] =
+            (struct errand){locate(run, fetch->buffer, first, worker), bytes / sizeof(float)};
+    }
+}
+
 static void lane_tile(void *context, size_t lane, size_t worker) {
     const struct execution *run = context;
     const struct phase *phase = run->phase;
     size_t end = size_min((lane + 1) * run->plan->lane_rows, run->batch->rows);
     struct call call = call_for(run, worker);
+    struct errands errands;
+    call.errands = &errands;
     if (phase->gatherer)
         memset(lane_sums(run, lane), 0, node_sum_count(phase->gatherer->node) * sizeof(double));
     for (call.first_row = lane * run->plan->lane_rows; call.first_row < end;
          call.first_row += call.rows) {
         call.rows = size_min(phase->group_rows, end - call.first_row);
+
         for (const struct instruction *at = phase->first; at < phase->end; at++) {
             if (at->uses_gradients)
                 lend_gradients(run, at, &call, lane);
             call.sums = at->gathers ? lane_sums(run, lane) : NULL;
+            list_errands(run, at, &call, worker);
             execute(run, at, &call, worker);
         }
     }

@@ -6,6 +6,7 @@
 #include <stdlib.h>
 
 #include "base/memory.h"
+#include "nn/fetch.h"
 
 enum {
     LANES_MAX = 64,
@@ -179,10 +180,12 @@ static void place_worker_memory(struct plan *plan, const struct graph *graph) {
         if (phase->first->wide)
             continue;
         size_t row_bytes = pack_buffers(plan, phase);
-        size_t fitting = size_max(group_bytes(phase) / size_max(row_bytes, 1), 1);
+        size_t cached_bytes = size_add(row_bytes, fetch_row_bytes(plan, phase));
+        size_t fitting = size_max(group_bytes(phase) / size_max(cached_bytes, 1), 1);
         phase->group_rows = size_div_up(plan->lane_rows, size_div_up(plan->lane_rows, fitting));
-        plan->scratch_offset =
-            size_max(plan->scratch_offset, size_mul(row_bytes, phase->group_rows));
+        size_t local_bytes = size_mul(row_bytes, phase->group_rows);
+        plan->scratch_offset = size_max(plan->scratch_offset, local_bytes);
+        fetch_plan(plan, phase, local_bytes > GROUP_BYTES);
     }
     size_t scratch_bytes = 0;
     for (size_t i = 0; i < graph->node_count; i++) {

@@ -39,6 +39,13 @@ struct instruction {
     bool ends_phase;
     bool uses_gradients;       /* of the node's parameters */
     unsigned starts_gradients; /* a bit for each of them that it is the first to use */
+
+    /* Set by the plan: what it fetches for the instructions after it, most urgent first. */
+    struct fetch {
+        const struct buffer *buffer;
+        bool next_group; /* the rows after its own */
+    } fetches[ERRANDS_MAX];
+    size_t fetch_count;
 };
 
 struct program {

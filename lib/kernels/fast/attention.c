@@ -10,6 +10,7 @@
 
 #include "kernels/fast/copy.h"
 #include "kernels/fast/product.h"
+#include "kernels/fast/stack.h"
 
 enum {
     TILE = ATTENTION_TILE,
@@ -76,11 +77,10 @@ static struct block outputs_of(const struct view *view, const float *y) {
 /* tile[keys, queries] = part[keys, depth] by_query[depth, queries], where `part` lies in qkv. */
 static void spread(float *tile, const struct view *view, const float *part, size_t keys,
                    const float *by_query) {
-    product_run(&(struct product){
-        .lines = 1,
+    stack_run(&(struct stack){
+        .items = 1,
         .rows = keys,
         .columns = view->lanes,
-        .runs = 1,
         .depth = view->shape->depth,
         .a = part,
         .a_row = ATTENTION_PARTS * view->width,
@@ -96,11 +96,10 @@ static void spread(float *tile, const struct view *view, const float *part, size
  * view's first keys overwrite it. */
 static void gather_by_query(float *by_query, const struct view *view, const float *part, size_t key,
                             size_t keys, const float *tile) {
-    product_run(&(struct product){
-        .lines = 1,
+    stack_run(&(struct stack){
+        .items = 1,
         .rows = view->shape->depth,
         .columns = view->lanes,
-        .runs = 1,
         .depth = keys,
         .a = part,
         .a_row = 1,

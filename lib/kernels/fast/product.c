@@ -2,11 +2,10 @@
  * One function is stamped out for every size of tile, so the edges waste no arithmetic. */
 #include "kernels/fast/product.h"
 
+#include "kernels/fast/errands.h"
+#include "kernels/fast/tile_sizes.h"
+
 enum {
-    MAX_WIDTH = PRODUCT_PANEL / LANES, /* in vectors */
-    MAX_HEIGHT = 8,
-    /* The widest tile is lower, to leave registers for a row of b and a value of a. */
-    WIDEST_HEIGHT = 6,
     CHUNK_ROWS = 96, /* a multiple of both heights */
     LINE_FLOATS = CACHE_LINE / sizeof(float),
 };
@@ -107,16 +106,6 @@ INLINE void run_tile(const struct row *rows, const struct panel *panel, size_t h
 
 typedef void tile_function(const struct row *rows, const struct panel *panel);
 
-// clang-format off
-#define UP_TO_6(X, width) X(1, width) X(2, width) X(3, width) X(4, width) X(5, width) X(6, width)
-#define UP_TO_8(X, width) UP_TO_6(X, width) X(7, width) X(8, width)
-#if LANES == 16
-#define TILE_SIZES(X) UP_TO_8(X, 1) UP_TO_8(X, 2) UP_TO_8(X, 3) UP_TO_6(X, 4)
-#else
-#define TILE_SIZES(X) UP_TO_8(X, 1) UP_TO_6(X, 2)
-#endif
-// clang-format on
-
 #define DEFINE_TILE(height, width)                                                                 \
     static void tile_##height##x##width(const struct row *rows, const struct panel *panel) {       \
         run_tile(rows, panel, height, width);                                                      \
@@ -129,28 +118,23 @@ static tile_function *const tiles[MAX_HEIGHT + 1][MAX_WIDTH + 1] = {TILE_SIZES(L
 /* The first tiles take a line each from every row of `next`, and the others run errands. */
 static void choose_fetch(struct panel *panel, size_t tile) {
     const struct product *p = panel->product;
-    struct errands *errands = p->errands;
     panel->fetch = p->b;
     panel->fetch_step = 0;
     if (p->next && tile * LINE_FLOATS < panel->columns) {
         panel->fetch = p->next + tile * LINE_FLOATS;
         panel->fetch_step = p->next_k;
-    } else if (errands && errands->count > 0) {
-        struct errand *errand = &errands->items[errands->count - 1];
-        size_t floats = size_min(p->runs * p->depth * LINE_FLOATS, errand->count);
-        panel->fetch = errand->values;
+        return;
+    }
+    struct errand errand = errands_take(p->errands, p->runs * p->depth * LINE_FLOATS);
+    if (errand.count > 0) {
+        panel->fetch = errand.values;
         panel->fetch_step = LINE_FLOATS;
-        errand->values += floats;
-        errand->count -= floats;
-        errands->count -= errand->count == 0;
     }
 }
 
 static void run_panel(struct panel panel, const struct row *rows, size_t count) {
     const size_t width = size_div_up(panel.columns, LANES);
-    /* Tiles of nearly equal height, since a low one cannot keep the multipliers busy. */
-    const size_t tile_count =
-        width == MAX_WIDTH ? size_div_up(count, WIDEST_HEIGHT) : size_div_up(count, MAX_HEIGHT);
+    const size_t tile_count = count_tiles(count, width);
     const size_t least = count / tile_count;
     const size_t taller = count % tile_count;
     for (size_t i = 0; i < tile_count; i++) {

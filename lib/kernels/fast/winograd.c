@@ -6,6 +6,7 @@
  * and halve, so they round about as well as a direct sum, and equal neighbours stay exactly equal.
  * The weights' gradient goes the same way backwards, through the rules' transposes. */
 #include "kernels/fast/conv_parts.h"
+#include "kernels/fast/stack.h"
 
 /* A rule reads and writes values that are `step` apart in a 4x4 square. */
 INLINE void input_rule(vec *v, size_t step) {
@@ -164,25 +165,26 @@ void winograd_convolve(float *out, const float *bias, bool relu, const struct co
                        const struct winograd *shape) {
     float *tiles = call->scratch + call->layout.tiles_at;
     float *sums = call->scratch + call->layout.sums_at;
-    struct product p = {
-        .lines = 1,
-        .columns = size_round_up(shape->outputs, LANES),
-        .runs = 1,
+    struct stack points = {
+        .items = WINOGRAD_POINTS,
         .depth = shape->inputs,
+        .columns = size_round_up(shape->outputs, LANES),
+        .a = tiles,
+        .b = call->scratch + call->layout.points_at,
+        .c = sums,
+        .a_item = padded(shape->inputs),
         .a_row = tile_stride(shape->inputs),
         .a_k = 1,
+        .b_item = point_stride(call),
         .b_k = padded(shape->outputs),
+        .c_item = padded(shape->outputs),
         .c_row = tile_stride(shape->outputs),
+        .errands = call->conv->errands,
     };
     for (struct batch batch = {0}; batch_next(&batch, shape);) {
         transform_inputs(tiles, &batch, *shape);
-        p.rows = batch.count;
-        for (size_t point = 0; point < WINOGRAD_POINTS; point++) {
-            p.a = tiles + point * padded(shape->inputs);
-            p.b = call->scratch + call->layout.points_at + point * point_stride(call);
-            p.c = sums + point * padded(shape->outputs);
-            product_run(&p);
-        }
+        points.rows = batch.count;
+        stack_run(&points);
         transform_outputs(out, sums, bias, relu, &batch, *shape);
     }
 }
@@ -205,27 +207,28 @@ void winograd_gather_dweights(const float *dout, bool first, const struct conv_c
                               const struct winograd *shape) {
     float *tiles = call->scratch + call->layout.tiles_at;
     float *sums = call->scratch + call->layout.sums_at;
-    struct product p = {
-        .lines = 1,
+    struct stack points = {
+        .items = WINOGRAD_POINTS,
         .rows = shape->inputs,
         .columns = size_round_up(shape->outputs, LANES),
-        .runs = 1,
+        .a = tiles,
+        .b = sums,
+        .c = call->scratch + call->layout.dpoints_at,
+        .a_item = padded(shape->inputs),
         .a_row = 1,
         .a_k = tile_stride(shape->inputs),
+        .b_item = padded(shape->outputs),
         .b_k = tile_stride(shape->outputs),
+        .c_item = point_stride(call),
         .c_row = padded(shape->outputs),
+        .errands = call->conv->errands,
     };
     for (struct batch batch = {0}; batch_next(&batch, shape);) {
         transform_inputs(tiles, &batch, *shape);
         transform_gradients(sums, dout, &batch, *shape);
-        p.depth = batch.count;
-        p.accumulate = !first || batch.first > 0;
-        for (size_t point = 0; point < WINOGRAD_POINTS; point++) {
-            p.a = tiles + point * padded(shape->inputs);
-            p.b = sums + point * padded(shape->outputs);
-            p.c = call->scratch + call->layout.dpoints_at + point * point_stride(call);
-            product_run(&p);
-        }
+        points.depth = batch.count;
+        points.accumulate = !first || batch.first > 0;
+        stack_run(&points);
     }
 }
 

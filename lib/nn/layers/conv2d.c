@@ -82,15 +82,22 @@ static void prepare(const struct node *node, const struct call *call) {
     call->kernels->conv_pack(call->shared, node->params[KERNEL]->value, &layer->conv);
 }
 
+static struct conv conv_for(const struct node *node, const struct call *call) {
+    struct conv conv = ((const struct conv2d *)node->state)->conv;
+    conv.errands = call->errands;
+    return conv;
+}
+
 static void forward(const struct node *node, const struct call *call) {
     const struct conv2d *layer = node->state;
+    const struct conv conv = conv_for(node, call);
     call->kernels->conv_forward(call->y, call->memo, call->x[0], node->params[KERNEL]->value,
                                 layer->use_bias ? node->params[BIAS]->value : NULL, call->rows,
-                                &layer->conv, call->scratch);
+                                &conv, call->scratch);
 }
 
 static void backward(const struct node *node, const struct call *call) {
-    const struct conv2d *layer = node->state;
+    const struct conv conv = conv_for(node, call);
     struct conv_gradients gradients = {
         .dx = call->dx[0],
         .dweights = call->gradients[KERNEL],
@@ -101,7 +108,7 @@ static void backward(const struct node *node, const struct call *call) {
         .winners = call->memo,
         .packed = call->shared,
     };
-    call->kernels->conv_backward(&gradients, call->rows, &layer->conv, call->scratch);
+    call->kernels->conv_backward(&gradients, call->rows, &conv, call->scratch);
 }
 
 const struct layer_type conv2d_layer = {
@@ -109,6 +116,7 @@ const struct layer_type conv2d_layer = {
     .keys = keys,
     .state_size = sizeof(struct conv2d),
     .activates = true,
+    .runs_errands = true,
     .build = build,
     .absorb = absorb,
     .passes = {[PASS_PREPARE] = prepare, [PASS_FORWARD] = forward, [PASS_BACKWARD] = backward},

@@ -185,6 +185,7 @@ static struct matmul forward_product(const struct node *node, const struct call 
         .b_stride = dense->units,
         .bias = dense->use_bias && part == 0 ? node->params[BIAS]->value + units.first : NULL,
         .relu = dense->relu && parts == 1,
+        .errands = call->errands,
     };
 }
 
@@ -259,7 +260,7 @@ static void backward_band(const struct node *node, const struct call *call, size
 static void backward(const struct node *node, const struct call *call) {
     const struct dense *dense = node->state;
     if (!node->wide) {
-        backward_band(node, call, 0, dense->features, call->gradients[KERNEL], NULL);
+        backward_band(node, call, 0, dense->features, call->gradients[KERNEL], call->errands);
         return;
     }
     const struct param *kernel = node->params[KERNEL];
@@ -286,6 +287,7 @@ const struct layer_type dense_layer = {
     .keys = keys,
     .state_size = sizeof(struct dense),
     .activates = true,
+    .runs_errands = true,
     .build = build,
     .absorb = absorb,
     .fit = fit,
