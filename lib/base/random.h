@@ -34,6 +34,8 @@ static inline float random_uniform(uint64_t stream, uint64_t position) {
 
 /* Standard normal, cut off outside (-2, 2). */
 float random_truncated_normal(uint64_t stream, uint64_t position);
+/* The same values, faster: out[i] = that at `first` + i. */
+void random_truncated_normals(float *out, size_t count, uint64_t stream, uint64_t first);
 
 /* Where the stream's permutation of 0..count-1 sends `position`. It needs no table. */
 size_t random_permute(uint64_t stream, size_t position, size_t count);

@@ -169,8 +169,12 @@ bool optimizer_start(struct optimizer *optimizer, const struct kernels *kernels,
     optimizer->kernels = kernels;
     optimizer->loss_scale = (struct loss_scale){optimizer->scales_loss ? LOSS_SCALE_FIRST : 1};
     float first = (float)optimizer->rule.first_slot_value;
-    for (size_t i = 0; first && i < optimizer->array_bytes / sizeof first; i++)
-        ((float *)optimizer->arena.base)[i] = first;
+    /* Arrays are whole cache lines, and a loop of a fixed length is vectorised. */
+    for (size_t at = 0; first && at < optimizer->array_bytes; at += CACHE_LINE) {
+        float *line = (float *)(optimizer->arena.base + at);
+        for (size_t i = 0; i < CACHE_LINE / sizeof first; i++)
+            line[i] = first;
+    }
     return true;
 }
 

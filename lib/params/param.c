@@ -54,10 +54,13 @@ static void fill_tile(void *context, size_t tile, size_t worker) {
     (void)worker;
     const struct fill *fill = context;
     const struct param *param = fill->param;
-    for (size_t i = tile * FILL_TILE; i < size_min(param->size, (tile + 1) * FILL_TILE); i++)
-        param->value[i] = fill->deviation > 0
-                              ? fill->deviation * random_truncated_normal(fill->stream, i)
-                              : (float)(param->init == INIT_ONES);
+    const size_t first = tile * FILL_TILE, count = size_min(param->size - first, FILL_TILE);
+    const float deviation = fill->deviation, constant = (float)(param->init == INIT_ONES);
+    float *values = param->value + first;
+    if (deviation > 0)
+        random_truncated_normals(values, count, fill->stream, first);
+    for (size_t i = 0; i < count; i++)
+        values[i] = deviation > 0 ? deviation * values[i] : constant;
 }
 
 void param_initialise(const struct param *param, uint64_t seed, struct team *team) {

@@ -127,6 +127,21 @@ Test(random, truncated_normal_has_its_moments) {
     cr_expect(largest > 1.99 && largest < 2);
 }
 
+Test(random, truncated_normals_are_the_same_in_bulk) {
+    /* Enough draws that some fall between the bell and any estimate that is off by 1e-6. */
+    const size_t counts[] = {0, 1, 511, 513, 4000000};
+    for (size_t at = 0; at < COUNT_OF(counts); at++) {
+        const uint64_t stream = random_stream(at, RANDOM_WEIGHTS, 0), first = at << 31;
+        size_t count = counts[at], wrong = 0;
+        float *values = memory_new(count + 1, sizeof *values);
+        random_truncated_normals(values, count, stream, first);
+        for (size_t i = 0; i < count; i++)
+            wrong += values[i] != random_truncated_normal(stream, first + i);
+        cr_expect(wrong == 0 && values[count] == 0, "%zu of %zu differ", wrong, count);
+        free(values);
+    }
+}
+
 TestSuite(memory, .timeout = 60);
 
 Test(memory, sizes_stick_at_the_maximum_and_are_refused) {
