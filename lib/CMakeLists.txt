@@ -12,6 +12,15 @@ add_library(traind_core STATIC ${sources})
 target_include_directories(traind_core PUBLIC .)
 target_link_libraries(traind_core PUBLIC traind_kernels PkgConfig::CORE_DEPS Threads::Threads m)
 
+# Only some builds of xxHash, and only for x86, choose their instructions at run time.
+include(CheckSymbolExists)
+set(CMAKE_REQUIRED_LIBRARIES PkgConfig::CORE_DEPS)
+check_symbol_exists(XXH3_64bits_update_dispatch xxh_x86dispatch.h HAVE_XXH_DISPATCH)
+unset(CMAKE_REQUIRED_LIBRARIES)
+if(HAVE_XXH_DISPATCH)
+    target_compile_definitions(traind_core PRIVATE TRAIND_XXH_DISPATCH)
+endif()
+
 add_subdirectory(public)
 
 add_executable(time-table EXCLUDE_FROM_ALL ${PROJECT_SOURCE_DIR}/bench/csv/time_table.c)

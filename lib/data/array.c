@@ -10,6 +10,10 @@
 enum {
     BLOCK_ELEMENTS = 32 << 10,
     SNIFF_BYTES = 64,
+    CLEAR_TILE_BYTES = 2 << 20,
+    PAGE_MIN_BYTES = 4096,
+    CACHED_MIN_BYTES = 1 << 20,
+    CACHED_VERSION = 1, /* of what a column holds for a given file */
 };
 
 /* Files that people mistake for arrays, by how they start. */
@@ -139,6 +143,8 @@ static bool read_block(struct array_file *file, const struct array_header *heade
                        struct column *column, size_t first, size_t count, struct block *block,
                        struct error *error) {
     size_t size = dtype_size(header->dtype);
+    if (column->bytes && !header->fortran_order)
+        return array_file_read(file, column->memory.base + first, count, error);
     if (!array_file_read(file, block->stored, count * size, error))
         return false;
     if (column->bytes) {
@@ -162,10 +168,8 @@ static bool read_block(struct array_file *file, const struct array_header *heade
     return true;
 }
 
-bool array_read(struct array_file *file, const struct array_header *header, struct column *column,
-                const atomic_bool *stop, struct error *error) {
-    if (!column_allocate(column, array_file_name(file), error))
-        return false;
+static bool read_blocks(struct array_file *file, const struct array_header *header,
+                        struct column *column, const atomic_bool *stop, struct error *error) {
     struct block *block = memory_new(1, sizeof *block);
     size_t elements = shape_size(&header->shape);
     bool ok = true;
@@ -176,4 +180,67 @@ bool array_read(struct array_file *file, const struct array_header *header, stru
     }
     free(block);
     return ok && array_file_check_end(file, error);
+}
+
+struct reading {
+    const struct array_file *file;
+    const struct array_header *header;
+    const struct column *column;
+    const struct array_means *means;
+    bool cached; /* whether it has a key */
+    struct cache_key key;
+};
+
+/* Bytes are scaled only when they are gathered, so one entry serves every scale. */
+static bool make_key(const struct reading *reading, struct cache_key *key) {
+    const struct array_header *header = reading->header;
+    struct path head = path_format("array %d " TRAIND_VERSION " %s %s %d %d %a", CACHED_VERSION,
+                                   dtype_name(header->dtype), shape_text(&header->shape).text,
+                                   header->big_endian, header->fortran_order,
+                                   reading->column->bytes ? 0.0 : (double)reading->column->scale);
+    return array_file_hash_compressed(reading->file, head.text, reading->means->stop, key);
+}
+
+/* The first tile makes the key. The others have the kernel clear the column's pages meanwhile,
+ * which can take longer than filling them. */
+static void prepare_tile(void *context, size_t tile, size_t worker) {
+    (void)worker;
+    struct reading *reading = context;
+    const size_t size = column_size_bytes(reading->column);
+    if (tile == 0) {
+        reading->cached = size >= CACHED_MIN_BYTES && cache_admits(reading->means->cache, size) &&
+                          make_key(reading, &reading->key);
+    } else if (!reading->means->stop || !atomic_load(reading->means->stop)) {
+        for (size_t at = (tile - 1) * CLEAR_TILE_BYTES; at < tile * CLEAR_TILE_BYTES;
+             at += PAGE_MIN_BYTES)
+            reading->column->memory.base[at] = 0;
+    }
+}
+
+/* A file that was overwritten meanwhile must not leave its new elements under the old key. */
+static bool is_unchanged(const struct reading *reading) {
+    struct cache_key key;
+    return make_key(reading, &key) && key.high == reading->key.high && key.low == reading->key.low;
+}
+
+/* An entry is copied and not mapped: rows are gathered at random, and an arena has huge pages. */
+bool array_read(struct array_file *file, const struct array_header *header, struct column *column,
+                const struct array_means *means, struct error *error) {
+    if (!column_allocate(column, array_file_name(file), error))
+        return false;
+    const size_t size = column_size_bytes(column);
+    struct reading reading = {file, header, column, means};
+    if (means->team && team_size(means->team) > 1)
+        team_run(means->team, 1 + size / CLEAR_TILE_BYTES, prepare_tile, &reading);
+    else
+        prepare_tile(&reading, 0, 0);
+
+    if (reading.cached &&
+        cache_fetch(means->cache, reading.key, column->memory.base, size, means->stop))
+        return true;
+    if (!read_blocks(file, header, column, means->stop, error))
+        return false;
+    if (reading.cached && is_unchanged(&reading))
+        cache_store(means->cache, reading.key, column->memory.base, size, means->stop);
+    return true;
 }

@@ -5,6 +5,7 @@
 #include <stdatomic.h>
 
 #include "base/shape.h"
+#include "base/team.h"
 #include "data/array_file.h"
 #include "data/column.h"
 
@@ -32,7 +33,15 @@ bool array_check(const struct array_file *file, const struct array_header *heade
 
 bool array_header_equal(const struct array_header *a, const struct array_header *b);
 
+/* What a reader may use. Each may be NULL, which for the cache means the user's own. */
+struct array_means {
+    const struct cache *cache;
+    struct team *team;
+    const atomic_bool *stop;
+};
+
 /* Allocates `column`, which is laid out for this array, and reads the elements into it row by row.
- * Refuses those that are not finite, and anything after the last. `stop` may be NULL. */
+ * Refuses those that are not finite, and anything after the last. A large compressed array comes
+ * from the cache if it is there, and is otherwise left in it. */
 bool array_read(struct array_file *file, const struct array_header *header, struct column *column,
-                const atomic_bool *stop, struct error *error);
+                const struct array_means *means, struct error *error);

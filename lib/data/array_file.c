@@ -8,6 +8,7 @@
 #include <unistd.h>
 #include <zip.h>
 
+#include "base/hash.h"
 #include "base/memory.h"
 #include "base/text.h"
 #include "data/stream.h"
@@ -15,7 +16,8 @@
 #define MEMBER_ENDING ".npy"
 
 enum {
-    DEFLATE_RATIO_MAX = 1032
+    DEFLATE_RATIO_MAX = 1032,
+    HASH_BUFFER_BYTES = 256 << 10,
 };
 
 struct array_file {
@@ -23,7 +25,8 @@ struct array_file {
     struct stream *stream; /* or else the rest */
     zip_t *archive;
     zip_file_t *member;
-    size_t size_bytes, position;
+    zip_stat_t status;
+    size_t position;
 };
 
 struct path array_file_title(const char *archive, const char *name) {
@@ -101,7 +104,7 @@ static bool open_member(struct array_file *file, const struct opener *opener, co
         return fail_absent(file, member, error);
 
     file->name = array_file_title(path, member);
-    file->size_bytes = status.size;
+    file->status = status;
     if (status.comp_method != ZIP_CM_STORE && status.comp_method != ZIP_CM_DEFLATE)
         return fail_damaged(file, "it is neither stored nor deflated", error);
     if (status.size >
@@ -131,6 +134,51 @@ void array_file_close(struct array_file *file) {
     free(file);
 }
 
+/* Of the zip member `stored`, or if that is NULL of the file `fd`. */
+static bool hash_bytes(XXH3_state_t *state, zip_file_t *stored, int fd, const atomic_bool *stop) {
+    void *buffer = memory_new(HASH_BUFFER_BYTES, 1);
+    int64_t count = 1;
+    for (off_t at = 0; count > 0 && !(stop && atomic_load(stop)); at += count) {
+        count = stored ? zip_fread(stored, buffer, HASH_BUFFER_BYTES)
+                       : pread(fd, buffer, HASH_BUFFER_BYTES, at);
+        if (count > 0)
+            XXH3_128bits_update(state, buffer, (size_t)count);
+    }
+    free(buffer);
+    return count == 0;
+}
+
+/* The archive's directory has what a gzip file has in its trailer. */
+static bool hash_member(XXH3_state_t *state, const struct array_file *file,
+                        const atomic_bool *stop) {
+    zip_file_t *stored = zip_fopen_index(file->archive, file->status.index, ZIP_FL_COMPRESSED);
+    if (!stored)
+        return false;
+    const uint64_t promised[] = {file->status.size, file->status.crc};
+    XXH3_128bits_update(state, promised, sizeof promised);
+    bool ok = hash_bytes(state, stored, -1, stop);
+    (void)zip_fclose(stored);
+    return ok;
+}
+
+bool array_file_hash_compressed(const struct array_file *file, const char *head,
+                                const atomic_bool *stop, struct cache_key *key) {
+    if (file->stream ? stream_gzip_fd(file->stream) < 0 : file->status.comp_method == ZIP_CM_STORE)
+        return false;
+    XXH3_state_t *state = XXH3_createState();
+    if (!state)
+        abort();
+    XXH3_128bits_reset(state);
+    XXH3_128bits_update(state, head, strlen(head) + 1);
+    bool ok = file->stream ? hash_bytes(state, NULL, stream_gzip_fd(file->stream), stop)
+                           : hash_member(state, file, stop);
+    XXH128_hash_t hash = XXH3_128bits_digest(state);
+    XXH3_freeState(state);
+    if (ok)
+        *key = (struct cache_key){hash.high64, hash.low64};
+    return ok;
+}
+
 bool array_file_read_some(struct array_file *file, void *out, size_t size, size_t *count,
                           struct error *error) {
     if (file->stream)
@@ -155,7 +203,7 @@ bool array_file_read(struct array_file *file, void *out, size_t size, struct err
 bool array_file_check_left(const struct array_file *file, size_t size, struct error *error) {
     if (file->stream)
         return stream_check_left(file->stream, size, error);
-    return size_add(file->position, size) == file->size_bytes ||
+    return size_add(file->position, size) == file->status.size ||
            fail_damaged(file, "its size is not what its header promises", error);
 }
 

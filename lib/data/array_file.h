@@ -2,7 +2,10 @@
  * archive. One thread at a time. */
 #pragma once
 
+#include <stdatomic.h>
+
 #include "base/file.h"
+#include "data/cache.h"
 
 struct array_file;
 
@@ -17,6 +20,12 @@ void array_file_close(struct array_file *file);
 /* For messages: "x.npy", or "x in data.npz". */
 struct path array_file_title(const char *archive, const char *name);
 const char *array_file_name(const struct array_file *file);
+
+/* Hashes the text `head` and all of a compressed array's stored bytes, without moving the place of
+ * reading. False if the array is not compressed or cannot be read, or once `stop`, which may be
+ * NULL, is set. */
+bool array_file_hash_compressed(const struct array_file *file, const char *head,
+                                const atomic_bool *stop, struct cache_key *key);
 
 /* These do as their namesakes in stream.h. */
 bool array_file_read_some(struct array_file *file, void *out, size_t size, size_t *count,

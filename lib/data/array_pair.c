@@ -79,9 +79,10 @@ static bool read_file(struct dataset *dataset, size_t field, const atomic_bool *
     struct array_file *file = open_file(dataset, field, &header, error);
     if (!file)
         return false;
+    const struct array_means means = {dataset->opener->cache, dataset->team, stop};
     bool ok = (array_header_equal(&header, &pair->headers[field]) ||
                fail_changed(dataset, field, error)) &&
-              array_read(file, &header, &dataset->columns[field], stop, error);
+              array_read(file, &header, &dataset->columns[field], &means, error);
     array_file_close(file);
     return ok || blame(dataset, field, error);
 }

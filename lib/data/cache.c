@@ -12,22 +12,28 @@
 #include <string.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
+#include <sys/statvfs.h>
 #include <time.h>
 #include <unistd.h>
-#include <xxhash.h>
 
 #include "base/file.h"
+#include "base/hash.h"
 #include "base/memory.h"
 #include "base/text.h"
 
 #define ENTRY_SUFFIX ".entry"
 #define NAMELESS_PREFIX ".traind-nameless-"
+#define COPY_LABEL "copy"
 #define MAGIC UINT64_C(0x313063646e617274) /* "trandc01", in which 01 is the version */
 
 enum {
     BUFFER_BYTES = 256 << 10,
     LABEL_MAX_BYTES = 64 << 20,
     SCRATCH_HEAP_BYTES = 256 << 10,
+    /* A copy must not take the room that checkpoints need: it leaves this many bytes free, and
+     * takes at most one part in so many of what is free beyond them. */
+    SPARE_BYTES = 1 << 30,
+    SPARE_PARTS = 10,
 };
 
 struct trailer {
@@ -56,6 +62,10 @@ static struct path folder_of(const struct cache *cache) {
     if (base && *base == '/')
         return path_format("%s/traind", base);
     return home && *home == '/' ? path_format("%s/.cache/traind", home) : (struct path){0};
+}
+
+static uint64_t max_bytes_of(const struct cache *cache) {
+    return cache ? cache->max_bytes : CACHE_DEFAULT_BYTES;
 }
 
 static int open_nameless_in(const char *folder) {
@@ -120,6 +130,9 @@ void cache_entry_close(struct cache_entry *entry) {
 struct finding {
     const struct cache_search *search;
     struct path folder, prefix;
+    unsigned char *out; /* where a body of `out_bytes` is read to, or NULL to map it */
+    size_t out_bytes;
+    bool found;
     struct cache_entry entry;
 };
 
@@ -146,15 +159,18 @@ static char *read_label(int fd, uint64_t file_bytes, struct cache_key key,
 }
 
 /* It reads, as a bad block under a mapping would be a signal. */
-static bool check_body(int fd, const struct trailer *trailer, const struct cache_search *search) {
+static bool check_body(int fd, const struct trailer *trailer, const struct finding *finding) {
+    if (finding->out && trailer->body_bytes != finding->out_bytes)
+        return false;
     struct error ignored;
     XXH3_state_t *checksum = checksum_new();
     void *buffer = memory_new(BUFFER_BYTES, 1);
     bool ok = true;
     for (uint64_t at = 0; ok && at < trailer->body_bytes; at += BUFFER_BYTES) {
         size_t size = size_min(BUFFER_BYTES, trailer->body_bytes - at);
-        ok = !is_stopped(search) && file_read_at(fd, "", buffer, size, at, &ignored);
-        XXH3_64bits_update(checksum, buffer, size);
+        void *piece = finding->out ? finding->out + at : buffer;
+        ok = !is_stopped(finding->search) && file_read_at(fd, "", piece, size, at, &ignored);
+        XXH3_64bits_update(checksum, piece, size);
     }
     ok = ok && XXH3_64bits_digest(checksum) == trailer->body_checksum;
     free(buffer);
@@ -165,7 +181,7 @@ static bool check_body(int fd, const struct trailer *trailer, const struct cache
 static void try_entry(void *context, const char *name) {
     struct finding *finding = context;
     const struct cache_search *search = finding->search;
-    if (finding->entry.body || !text_after(name, finding->prefix.text))
+    if (finding->found || !text_after(name, finding->prefix.text))
         return;
     struct path path = path_format("%s/%s", finding->folder.text, name);
     int fd = open(path.text, O_RDONLY | O_CLOEXEC | O_NOFOLLOW | O_NONBLOCK);
@@ -177,9 +193,10 @@ static void try_entry(void *context, const char *name) {
         struct error ignored;
         char *label = read_label(fd, (uint64_t)status.st_size, search->key, &trailer);
         bool wanted = label && search->accepts(search->context, label);
-        if (wanted && check_body(fd, &trailer, search)) {
+        if (wanted && check_body(fd, &trailer, finding)) {
             mark_used(fd);
-            (void)map_body(fd, trailer.body_bytes, &finding->entry, &ignored);
+            finding->found =
+                finding->out || map_body(fd, trailer.body_bytes, &finding->entry, &ignored);
         } else if (!label || (wanted && !is_stopped(search))) {
             (void)unlink(path.text);
         }
@@ -192,15 +209,19 @@ static struct path prefix_of(struct cache_key key) {
     return path_format("%016" PRIx64 "%016" PRIx64 "-", key.high, key.low);
 }
 
+static bool find(struct finding *finding) {
+    struct error ignored;
+    if (*finding->folder.text)
+        (void)folder_list(finding->folder.text, try_entry, finding, &ignored);
+    return finding->found;
+}
+
 bool cache_find(const struct cache *cache, const struct cache_search *search,
                 struct cache_entry *entry) {
     struct finding finding = {search, folder_of(cache), prefix_of(search->key)};
-    struct error ignored;
-    if (*finding.folder.text)
-        (void)folder_list(finding.folder.text, try_entry, &finding, &ignored);
-    if (finding.entry.body)
+    if (find(&finding))
         *entry = finding.entry;
-    return finding.entry.body != NULL;
+    return finding.found;
 }
 
 struct inventory {
@@ -255,7 +276,7 @@ struct cache_draft *cache_draft_new(const struct cache *cache, struct error *err
         free(draft);
         return NULL;
     }
-    draft->max_bytes = cache ? cache->max_bytes : CACHE_DEFAULT_BYTES;
+    draft->max_bytes = max_bytes_of(cache);
     draft->checksum = checksum_new();
     draft->buffer = memory_new(BUFFER_BYTES, 1);
     return draft;
@@ -323,6 +344,44 @@ bool cache_draft_finish(struct cache_draft *draft, struct cache_key key, const c
     if (*draft->folder.text)
         keep(draft, &trailer);
     return true;
+}
+
+bool cache_admits(const struct cache *cache, size_t size) {
+    return *folder_of(cache).text &&
+           size_add(size, strlen(COPY_LABEL) + sizeof(struct trailer)) <= max_bytes_of(cache);
+}
+
+static bool accepts_copy(void *context, const char *label) {
+    (void)context;
+    return strcmp(label, COPY_LABEL) == 0;
+}
+
+bool cache_fetch(const struct cache *cache, struct cache_key key, void *out, size_t size,
+                 const atomic_bool *stop) {
+    const struct cache_search search = {key, accepts_copy, .stop = stop};
+    return find(&(struct finding){&search, folder_of(cache), prefix_of(key), out, size});
+}
+
+static bool has_spare_room(const struct cache_draft *draft, size_t size) {
+    struct statvfs disk;
+    return *draft->folder.text && fstatvfs(draft->fd, &disk) == 0 &&
+           size_mul(disk.f_bavail, disk.f_frsize) >=
+               size_add(SPARE_BYTES, size_mul(size, SPARE_PARTS));
+}
+
+void cache_store(const struct cache *cache, struct cache_key key, const void *data, size_t size,
+                 const atomic_bool *stop) {
+    struct error ignored;
+    struct cache_draft *draft = cache_draft_new(cache, &ignored);
+    bool ok = draft && has_spare_room(draft, size);
+    for (size_t at = 0; ok && at < size; at += BUFFER_BYTES)
+        ok = !(stop && atomic_load(stop)) &&
+             cache_draft_write(draft, (const char *)data + at, size_min(size - at, BUFFER_BYTES),
+                               &ignored);
+    struct cache_entry entry;
+    if (ok && cache_draft_finish(draft, key, COPY_LABEL, &entry, &ignored))
+        cache_entry_close(&entry);
+    cache_draft_free(draft);
 }
 
 /* Its blocks are allocated first, as a full disk under a mapping would be a signal. */

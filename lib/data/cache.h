@@ -63,6 +63,16 @@ size_t cache_draft_size(const struct cache_draft *draft);
 bool cache_draft_finish(struct cache_draft *draft, struct cache_key key, const char *label,
                         struct cache_entry *entry, struct error *error);
 
+/* Copies of things that their owner holds in memory. They only save time, so nothing here fails.
+ * cache_fetch fills `out` from the copy of exactly `size` bytes, or returns false and may have
+ * overwritten it; `stop` may be NULL. cache_store keeps a copy only if the disk has room to spare.
+ */
+bool cache_admits(const struct cache *cache, size_t size);
+bool cache_fetch(const struct cache *cache, struct cache_key key, void *out, size_t size,
+                 const atomic_bool *stop);
+void cache_store(const struct cache *cache, struct cache_key key, const void *data, size_t size,
+                 const atomic_bool *stop);
+
 /* Working memory that may grow with the data: on the heap while it is small, and then in a mapped
  * file that has no name. Start with only `cache` set. */
 struct cache_scratch {

@@ -2,11 +2,10 @@
 #include "data/column.h"
 
 #include <assert.h>
-#include <math.h>
 #include <string.h>
-#include <xxhash.h>
 
 #include "base/field.h"
+#include "base/hash.h"
 #include "kernels/kernels.h"
 #include "kernels/prefetch.h"
 
@@ -40,7 +39,8 @@ float column_value(const struct column *column, size_t index) {
 size_t column_find_non_class(const struct column *column, size_t classes) {
     for (size_t row = 0; row < column->rows; row++) {
         double label = column_value(column, row);
-        if (!(label >= 0 && label < (double)classes && label == floor(label)))
+        if (!(label >= 0 && label < (double)size_min(classes, INT64_MAX) &&
+              label == (double)(int64_t)label))
             return row;
     }
     return column->rows;
@@ -50,8 +50,10 @@ size_t column_count_classes(const struct column *column) {
     if (column_find_non_class(column, IDS_MAX) < column->rows)
         return 0;
     float largest = 0;
-    for (size_t row = 0; row < column->rows; row++)
-        largest = fmaxf(largest, column_value(column, row));
+    for (size_t row = 0; row < column->rows; row++) {
+        float label = column_value(column, row);
+        largest = label > largest ? label : largest;
+    }
     return (size_t)largest + 1;
 }
 

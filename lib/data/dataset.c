@@ -197,9 +197,17 @@ float dataset_input_scale(const struct dataset *dataset) {
 }
 
 bool dataset_load(struct dataset *dataset, const atomic_bool *stop, struct error *error) {
+    return dataset_load_with(dataset, NULL, stop, error);
+}
+
+bool dataset_load_with(struct dataset *dataset, struct team *team, const atomic_bool *stop,
+                       struct error *error) {
     if (dataset->loaded)
         return true;
-    if (!dataset->source->format->load(dataset, stop, error))
+    dataset->team = team;
+    bool ok = dataset->source->format->load(dataset, stop, error);
+    dataset->team = NULL;
+    if (!ok)
         return false;
     for (size_t i = 0; i < ARRAY_FIELDS; i++)
         dataset->fingerprint = column_hash(&dataset->columns[i], dataset->fingerprint);

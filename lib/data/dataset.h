@@ -12,6 +12,7 @@
 #include "base/extension.h"
 #include "base/field.h"
 #include "base/file.h"
+#include "base/team.h"
 
 struct source;
 
@@ -83,6 +84,9 @@ float dataset_input_scale(const struct dataset *dataset);
 /* Reads the rest and refuses values that are not finite. Gives up with ERROR_STOPPED soon after
  * `*stop` becomes true. Loading twice does nothing. */
 bool dataset_load(struct dataset *dataset, const atomic_bool *stop, struct error *error);
+/* The same, with the help of `team` unless that is NULL. */
+bool dataset_load_with(struct dataset *dataset, struct team *team, const atomic_bool *stop,
+                       struct error *error);
 
 /* A hash of the loaded examples, as the model sees them or as stored, but not of how the file was
  * named or compressed. */

@@ -22,6 +22,7 @@ struct dataset {
     const struct opener *opener;
     uint64_t seed;
     const struct dataset_use *use; /* while it is being opened */
+    struct team *team;             /* while it is being loaded; may be NULL */
     void *state;                   /* the format's own, zeroed at first */
 
     size_t examples;

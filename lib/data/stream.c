@@ -10,7 +10,7 @@
 #include "base/memory.h"
 
 enum {
-    BUFFER_BYTES = 64 << 10,
+    BUFFER_BYTES = 16 << 10,  /* zlib inflates twice as much to serve a header */
     READ_MAX_BYTES = 1 << 30, /* gzread counts in an int */
     DEFLATE_RATIO_MAX = 1032, /* two bits can stand for 258 bytes, and no more */
 };
@@ -18,6 +18,7 @@ enum {
 struct stream {
     const char *name;
     gzFile file;
+    int fd; /* which `file` owns */
     bool compressed;
     size_t file_bytes;
     size_t position; /* in the contents */
@@ -38,6 +39,7 @@ struct stream *stream_open(const struct opener *opener, const char *path, struct
     struct stream *stream = memory_new(1, sizeof *stream);
     *stream = (struct stream){.name = path,
                               .file = file,
+                              .fd = fd,
                               .compressed = !gzdirect(file),
                               .file_bytes = (size_t)status.st_size};
     return stream;
@@ -52,6 +54,10 @@ void stream_close(struct stream *stream) {
 
 const char *stream_name(const struct stream *stream) {
     return stream->name;
+}
+
+int stream_gzip_fd(const struct stream *stream) {
+    return stream->compressed ? stream->fd : -1;
 }
 
 static bool fail_cut_short(const struct stream *stream, struct error *error) {

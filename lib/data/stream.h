@@ -15,6 +15,10 @@ void stream_close(struct stream *stream);
 
 const char *stream_name(const struct stream *stream);
 
+/* The descriptor of a gzip file, to `pread` its bytes as they are stored; -1 for a plain file. The
+ * stream owns it. */
+int stream_gzip_fd(const struct stream *stream);
+
 /* Reads `size` bytes, or fewer where the contents end. A damaged gzip file is an error. */
 bool stream_read_some(struct stream *stream, void *out, size_t size, size_t *count,
                       struct error *error);

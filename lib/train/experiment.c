@@ -117,8 +117,9 @@ void experiment_free(struct experiment *experiment) {
     free(experiment);
 }
 
-bool experiment_load(struct experiment *experiment, const atomic_bool *stop, struct error *error) {
-    if (!shelf_load(&experiment->shelf, stop, error))
+bool experiment_load(struct experiment *experiment, struct team *team, const atomic_bool *stop,
+                     struct error *error) {
+    if (!shelf_load(&experiment->shelf, team, stop, error))
         return false;
     for (size_t i = 0; i < experiment->stage_count; i++)
         if (!stage_check_labels(&experiment->stages[i], error))

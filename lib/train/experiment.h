@@ -24,8 +24,9 @@ struct experiment *experiment_new(const json_t *json, const struct run_setup *se
                                   const struct checkpoint *checkpoint, struct error *error);
 void experiment_free(struct experiment *experiment);
 
-/* Reads the data of every stage, and checks what only that can tell. */
-bool experiment_load(struct experiment *experiment, const atomic_bool *stop, struct error *error);
+/* Reads the data of every stage, and checks what only that can tell. `team` may be NULL. */
+bool experiment_load(struct experiment *experiment, struct team *team, const atomic_bool *stop,
+                     struct error *error);
 
 static inline uint64_t experiment_total_steps(const struct experiment *experiment) {
     return experiment->spans[experiment->stage_count - 1].end;

@@ -68,7 +68,7 @@ json_t *scorer_score(struct scorer *scorer, const struct checkpoint *checkpoint,
     struct stage *stage = experiment->stages;
     struct run_control *control = scorer->setup->control;
     if (!scorer->started &&
-        !(experiment_load(experiment, &control->stop, error) && stage_start(stage, error)))
+        !(experiment_load(experiment, NULL, &control->stop, error) && stage_start(stage, error)))
         return NULL;
     scorer->started = true;
 

@@ -80,9 +80,10 @@ size_t shelf_memory_bytes(const struct shelf *shelf) {
     return bytes;
 }
 
-bool shelf_load(struct shelf *shelf, const atomic_bool *stop, struct error *error) {
+bool shelf_load(struct shelf *shelf, struct team *team, const atomic_bool *stop,
+                struct error *error) {
     for (size_t i = 0; i < shelf->count; i++)
-        if (shelf->items[i].read && !dataset_load(shelf->items[i].dataset, stop, error))
+        if (shelf->items[i].read && !dataset_load_with(shelf->items[i].dataset, team, stop, error))
             return false;
     return true;
 }

@@ -37,7 +37,8 @@ void shelf_done(struct shelf *shelf);
 json_t *shelf_warnings(const struct shelf *shelf);
 
 size_t shelf_memory_bytes(const struct shelf *shelf);
-bool shelf_load(struct shelf *shelf, const atomic_bool *stop, struct error *error);
+bool shelf_load(struct shelf *shelf, struct team *team, const atomic_bool *stop,
+                struct error *error);
 
 /* {<spec path>: {"source", "seed", "hash"}} for what is loaded. A new reference. */
 json_t *shelf_fingerprints(const struct shelf *shelf);

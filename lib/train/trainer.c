@@ -356,6 +356,14 @@ static void warn_of_data(struct trainer *trainer) {
     json_decref(warnings);
 }
 
+static bool load_data(struct trainer *trainer, struct error *error) {
+    struct run_control *control = trainer->setup->control;
+    size_t allowed = atomic_load(&control->threads);
+    team_resize(trainer->crew.team, size_min(allowed ? allowed : TEAM_MAX,
+                                             experiment_useful_threads(trainer->experiment)));
+    return experiment_load(trainer->experiment, trainer->crew.team, &control->stop, error);
+}
+
 static bool choose_start(struct trainer *trainer, struct start *start, struct error *error) {
     const struct experiment *experiment = trainer->experiment;
     trainer->saver =
@@ -371,8 +379,7 @@ static bool begin(struct trainer *trainer, struct start *start, struct error *er
     /* Clearing comes last: a spec that replaces a run must not destroy it and then fail to start.
      */
     if ((leads && !model_dir_lock(setup->model_dir, &trainer->lock_fd, error)) ||
-        !experiment_load(experiment, &setup->control->stop, error) ||
-        (leads && !choose_start(trainer, start, error)) ||
+        !load_data(trainer, error) || (leads && !choose_start(trainer, start, error)) ||
         !workers_share_start(setup->collective, experiment, start, error) ||
         !take_first_weights(trainer, start, error) || !check_weights(trainer, error) ||
         (start->replaces && !model_dir_clear(setup->model_dir, error)) ||

@@ -1,4 +1,5 @@
 /* A corpus, plain or gzip, as bytes and as token ids. */
+#include "data/cache.h"
 #include "data/dataset.h"
 #include "data/tabular/table_spec.h"
 #include "support.h"
@@ -26,7 +27,7 @@ static void try_source(json_t *object, struct chunk file) {
     json_object_update_new(object, json_pack("{s:s, s:i}", "path", "a", "length", LENGTH));
     struct source *source = source_new(object, "data.train", NULL, &error);
     assert(source);
-    const struct opener opener = {fuzz_open_chunk, &file};
+    const struct opener opener = {fuzz_open_chunk, &file, &cache_in_memory};
     const struct dataset_use use = {&(struct table_spec){.fraction = 0.1}, true, .fitted = &fitted};
     struct dataset *dataset = dataset_open(source, &opener, 0, &use, &error);
     if (!dataset || dataset_memory_bytes(dataset) <= LOAD_MAX_BYTES) {

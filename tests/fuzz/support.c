@@ -7,6 +7,7 @@
 
 #include "base/json.h"
 #include "base/memory.h"
+#include "data/cache.h"
 #include "data/dataset.h"
 
 enum {
@@ -56,7 +57,7 @@ void fuzz_array_file(const char *format, const uint8_t *data, size_t size) {
     struct error error = {0};
     struct source *source = source_new(object, "data.train", NULL, &error);
     assert(source);
-    const struct opener opener = {fuzz_open_chunk, &(struct chunk){data, size}};
+    const struct opener opener = {fuzz_open_chunk, &(struct chunk){data, size}, &cache_in_memory};
     struct dataset *dataset = dataset_open(source, &opener, 0, NULL, &error);
     bool ok = dataset != NULL;
     if (ok && dataset_memory_bytes(dataset) <= LOAD_MAX_BYTES) {

@@ -8,6 +8,7 @@
 #include "base/memory.h"
 #include "base/random.h"
 #include "base/text.h"
+#include "data/cache.h"
 #include "data/dataset.h"
 #include "support.h"
 
@@ -24,12 +25,19 @@ static json_t *object;
 static struct source *source;
 static struct dataset *dataset;
 static struct error error;
+static struct opener opener;
 
 static void close_all(void) {
     dataset_close(dataset);
     source_free(source);
     json_decref(object);
     dataset = NULL;
+}
+
+static void set_up(void) {
+    scratch_enter();
+    opener = file_opener;
+    opener.cache = &cache_in_memory;
 }
 
 static void tear_down(void) {
@@ -42,7 +50,7 @@ static bool open_at(const char *path, uint64_t seed, const char *spec) {
     error = (struct error){0};
     object = parse_json("%s", spec);
     source = source_new(object, path, NULL, &error);
-    dataset = source ? dataset_open(source, &file_opener, seed, NULL, &error) : NULL;
+    dataset = source ? dataset_open(source, &opener, seed, NULL, &error) : NULL;
     return dataset != NULL;
 }
 
@@ -122,7 +130,7 @@ static void save_npy_pair(void) {
     save_npy("y", "|u1", "(2, 1)", BYTES("\x07\x01"));
 }
 
-TestSuite(dataset, .init = scratch_enter, .fini = tear_down, .timeout = 120);
+TestSuite(dataset, .init = set_up, .fini = tear_down, .timeout = 120);
 
 Test(dataset, infers_the_format) {
     static const char *const cases[][2] = {

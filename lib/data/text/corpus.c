@@ -77,8 +77,9 @@ static bool check_range(const struct corpus *corpus, struct error *error) {
 bool corpus_load(struct corpus *corpus, const struct opener *opener, const atomic_bool *stop,
                  struct error *error) {
     struct array_file *file = array_file_open(opener, corpus->path, error);
+    const struct array_means means = {opener->cache, .stop = stop};
     bool ok = file && (!corpus->vocabulary || skip_header(file, corpus, error)) &&
-              array_read(file, &corpus->header, &corpus->tokens, stop, error) &&
+              array_read(file, &corpus->header, &corpus->tokens, &means, error) &&
               (!corpus->vocabulary || check_range(corpus, error));
     array_file_close(file);
     return ok;
