@@ -21,20 +21,30 @@ void *memory_grow(void *array, size_t count, size_t size) {
     return grown;
 }
 
+/* Linux aligns a mapping to huge pages only if it is a whole number of them. Otherwise both its
+ * ends are on small pages, each of which is a fault. */
+static size_t mapped_bytes(size_t size_bytes) {
+    enum {
+        HUGE_PAGE_BYTES = 2 << 20
+    };
+    return size_bytes < HUGE_PAGE_BYTES ? size_bytes : size_round_up(size_bytes, HUGE_PAGE_BYTES);
+}
+
 bool arena_init(struct arena *arena, size_t size_bytes, const char *what, struct error *error) {
     size_bytes = size_max(size_bytes, 1);
-    void *base = mmap(NULL, size_bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    void *base = mmap(NULL, mapped_bytes(size_bytes), PROT_READ | PROT_WRITE,
+                      MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     if (base == MAP_FAILED)
         return fail(error, ERROR_NO_MEMORY, "not enough memory for %s (%zu bytes)", what,
                     size_bytes);
-    (void)madvise(base, size_bytes, MADV_HUGEPAGE);
+    (void)madvise(base, mapped_bytes(size_bytes), MADV_HUGEPAGE);
     *arena = (struct arena){.base = base, .size_bytes = size_bytes};
     return true;
 }
 
 void arena_done(struct arena *arena) {
     if (arena->base)
-        munmap(arena->base, arena->size_bytes);
+        munmap(arena->base, mapped_bytes(arena->size_bytes));
     *arena = (struct arena){0};
 }
 

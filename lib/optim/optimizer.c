@@ -168,12 +168,13 @@ bool optimizer_start(struct optimizer *optimizer, const struct kernels *kernels,
         return false;
     optimizer->kernels = kernels;
     optimizer->loss_scale = (struct loss_scale){optimizer->scales_loss ? LOSS_SCALE_FIRST : 1};
-    float first = (float)optimizer->rule.first_slot_value;
-    /* Arrays are whole cache lines, and a loop of a fixed length is vectorised. */
-    for (size_t at = 0; first && at < optimizer->array_bytes; at += CACHE_LINE) {
+    /* Zeros are written too: an update reads first, and a page that is read and then written
+     * faults twice. Arrays are whole cache lines, and a loop of a fixed length is vectorised. */
+    for (size_t at = 0; at < state_bytes(optimizer); at += CACHE_LINE) {
+        float value = at < optimizer->array_bytes ? (float)optimizer->rule.first_slot_value : 0;
         float *line = (float *)(optimizer->arena.base + at);
-        for (size_t i = 0; i < CACHE_LINE / sizeof first; i++)
-            line[i] = first;
+        for (size_t i = 0; i < CACHE_LINE / sizeof value; i++)
+            line[i] = value;
     }
     return true;
 }
