@@ -1,14 +1,16 @@
-/* Checking and reading the elements of an array file, a block at a time. */
+/* Checking and reading the elements of an array file, a block at a time or from the cache. */
 #include "data/array.h"
 
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/processor.h"
 #include "data/format.h"
 
 enum {
     BLOCK_ELEMENTS = 32 << 10,
+    ROUND_ELEMENTS = 1 << 20,
     SNIFF_BYTES = 64,
     CLEAR_TILE_BYTES = 2 << 20,
     PAGE_MIN_BYTES = 4096,
@@ -168,27 +170,24 @@ static bool read_block(struct array_file *file, const struct array_header *heade
     return true;
 }
 
-static bool read_blocks(struct array_file *file, const struct array_header *header,
-                        struct column *column, const atomic_bool *stop, struct error *error) {
-    struct block *block = memory_new(1, sizeof *block);
-    size_t elements = shape_size(&header->shape);
-    bool ok = true;
-    for (size_t first = 0; ok && first < elements; first += BLOCK_ELEMENTS) {
-        size_t count = size_min(elements - first, BLOCK_ELEMENTS);
-        ok = dataset_check_stop(stop, error) &&
-             read_block(file, header, column, first, count, block, error);
-    }
-    free(block);
-    return ok && array_file_check_end(file, error);
-}
-
 struct reading {
-    const struct array_file *file;
+    struct array_file *file;
     const struct array_header *header;
-    const struct column *column;
+    struct column *column;
     const struct array_means *means;
     bool cached; /* whether it has a key */
     struct cache_key key;
+
+    /* The decoding tile's. */
+    struct block *block;
+    size_t decoded; /* elements */
+    uint64_t float_mode;
+    bool ok;
+    struct error *error;
+
+    /* The copying tile's. */
+    struct cache_draft *draft; /* or NULL */
+    size_t final_bytes;        /* of the column, that earlier rounds have filled */
 };
 
 /* Bytes are scaled only when they are gathered, so one entry serves every scale. */
@@ -223,24 +222,78 @@ static bool is_unchanged(const struct reading *reading) {
     return make_key(reading, &key) && key.high == reading->key.high && key.low == reading->key.low;
 }
 
+/* Elements keep their denormals, which the team would flush. */
+static void decode_some(struct reading *reading) {
+    const uint64_t mode = processor_float_mode();
+    processor_set_float_mode(reading->float_mode);
+    const size_t end =
+        size_min(shape_size(&reading->header->shape), reading->decoded + ROUND_ELEMENTS);
+    while (reading->ok && reading->decoded < end) {
+        size_t count = size_min(end - reading->decoded, BLOCK_ELEMENTS);
+        reading->ok = dataset_check_stop(reading->means->stop, reading->error) &&
+                      read_block(reading->file, reading->header, reading->column, reading->decoded,
+                                 count, reading->block, reading->error);
+        reading->decoded += count;
+    }
+    processor_set_float_mode(mode);
+}
+
+static void copy_some(struct reading *reading) {
+    struct error ignored;
+    const size_t at = cache_draft_size(reading->draft);
+    const size_t size = size_min(reading->final_bytes - at, ROUND_ELEMENTS * sizeof(float));
+    if (cache_draft_write(reading->draft, reading->column->memory.base + at, size, &ignored))
+        return;
+    cache_draft_free(reading->draft);
+    reading->draft = NULL;
+}
+
+static void round_tile(void *context, size_t tile, size_t worker) {
+    (void)worker;
+    (tile == 0 ? decode_some : copy_some)(context);
+}
+
+/* In rounds, in each of which one thread decodes while another copies to the draft. */
+static bool decode(struct reading *reading) {
+    const size_t elements = shape_size(&reading->header->shape),
+                 size = column_size_bytes(reading->column);
+    reading->float_mode = processor_float_mode();
+    reading->block = memory_new(1, sizeof *reading->block);
+    reading->ok = true;
+    while (reading->ok && (reading->decoded < elements ||
+                           (reading->draft && cache_draft_size(reading->draft) < size))) {
+        if (!reading->header->fortran_order || reading->decoded == elements)
+            reading->final_bytes = reading->decoded * (size / elements);
+        const size_t tiles = reading->draft ? 2 : 1;
+        if (reading->means->team)
+            team_run(reading->means->team, tiles, round_tile, reading);
+        for (size_t tile = 0; !reading->means->team && tile < tiles; tile++)
+            round_tile(reading, tile, 0);
+        reading->ok = reading->ok && dataset_check_stop(reading->means->stop, reading->error);
+    }
+    free(reading->block);
+    return reading->ok && array_file_check_end(reading->file, reading->error);
+}
+
 /* An entry is copied and not mapped: rows are gathered at random, and an arena has huge pages. */
 bool array_read(struct array_file *file, const struct array_header *header, struct column *column,
                 const struct array_means *means, struct error *error) {
     if (!column_allocate(column, array_file_name(file), error))
         return false;
     const size_t size = column_size_bytes(column);
-    struct reading reading = {file, header, column, means};
+    struct reading reading = {file, header, column, means, .error = error};
     if (means->team && team_size(means->team) > 1)
         team_run(means->team, 1 + size / CLEAR_TILE_BYTES, prepare_tile, &reading);
     else
         prepare_tile(&reading, 0, 0);
-
     if (reading.cached &&
         cache_fetch(means->cache, reading.key, column->memory.base, size, means->stop))
         return true;
-    if (!read_blocks(file, header, column, means->stop, error))
-        return false;
-    if (reading.cached && is_unchanged(&reading))
-        cache_store(means->cache, reading.key, column->memory.base, size, means->stop);
-    return true;
+
+    reading.draft = reading.cached ? cache_copy_new(means->cache, size) : NULL;
+    bool ok = decode(&reading);
+    if (ok && reading.draft && is_unchanged(&reading))
+        cache_copy_keep(reading.draft, reading.key);
+    cache_draft_free(reading.draft);
+    return ok;
 }

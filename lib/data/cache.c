@@ -369,19 +369,20 @@ static bool has_spare_room(const struct cache_draft *draft, size_t size) {
                size_add(SPARE_BYTES, size_mul(size, SPARE_PARTS));
 }
 
-void cache_store(const struct cache *cache, struct cache_key key, const void *data, size_t size,
-                 const atomic_bool *stop) {
+struct cache_draft *cache_copy_new(const struct cache *cache, size_t size) {
     struct error ignored;
     struct cache_draft *draft = cache_draft_new(cache, &ignored);
-    bool ok = draft && has_spare_room(draft, size);
-    for (size_t at = 0; ok && at < size; at += BUFFER_BYTES)
-        ok = !(stop && atomic_load(stop)) &&
-             cache_draft_write(draft, (const char *)data + at, size_min(size - at, BUFFER_BYTES),
-                               &ignored);
-    struct cache_entry entry;
-    if (ok && cache_draft_finish(draft, key, COPY_LABEL, &entry, &ignored))
-        cache_entry_close(&entry);
+    if (draft && has_spare_room(draft, size))
+        return draft;
     cache_draft_free(draft);
+    return NULL;
+}
+
+void cache_copy_keep(struct cache_draft *draft, struct cache_key key) {
+    struct error ignored;
+    struct cache_entry entry;
+    if (cache_draft_finish(draft, key, COPY_LABEL, &entry, &ignored))
+        cache_entry_close(&entry);
 }
 
 /* Its blocks are allocated first, as a full disk under a mapping would be a signal. */

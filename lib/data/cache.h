@@ -63,15 +63,18 @@ size_t cache_draft_size(const struct cache_draft *draft);
 bool cache_draft_finish(struct cache_draft *draft, struct cache_key key, const char *label,
                         struct cache_entry *entry, struct error *error);
 
-/* Copies of things that their owner holds in memory. They only save time, so nothing here fails.
- * cache_fetch fills `out` from the copy of exactly `size` bytes, or returns false and may have
- * overwritten it; `stop` may be NULL. cache_store keeps a copy only if the disk has room to spare.
- */
+/* Copies of things that their owner holds in memory. They only save time, so none is an error. */
+
+/* Whether the cache's bound lets it keep a copy of that size. */
 bool cache_admits(const struct cache *cache, size_t size);
+/* Fills `out` from the copy of exactly `size` bytes, or returns false and may have overwritten it.
+ * `stop` may be NULL. */
 bool cache_fetch(const struct cache *cache, struct cache_key key, void *out, size_t size,
                  const atomic_bool *stop);
-void cache_store(const struct cache *cache, struct cache_key key, const void *data, size_t size,
-                 const atomic_bool *stop);
+/* A draft for a copy, or NULL if the cache cannot be written or its disk has no room to spare. */
+struct cache_draft *cache_copy_new(const struct cache *cache, size_t size);
+/* The caller still frees the draft. */
+void cache_copy_keep(struct cache_draft *draft, struct cache_key key);
 
 /* Working memory that may grow with the data: on the heap while it is small, and then in a mapped
  * file that has no name. Start with only `cache` set. */

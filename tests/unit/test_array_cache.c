@@ -30,14 +30,15 @@ enum {
 static const struct cache roomy = {"cache", CACHE_DEFAULT_BYTES};
 static struct error error;
 static struct team *team;
+static const char *order = "False";
 
 /* The last byte is `mark`. */
 static void save_npy(const char *path, const char *descr, size_t width, size_t row_bytes,
                      unsigned char mark) {
     const size_t size = HEADER_BYTES + ROWS * row_bytes;
     unsigned char *bytes = memory_new(size, 1);
-    struct path literal = path_format("{'descr': '%s', 'fortran_order': False, 'shape': (%d, %zu)}",
-                                      descr, ROWS, width);
+    struct path literal = path_format("{'descr': '%s', 'fortran_order': %s, 'shape': (%d, %zu)}",
+                                      descr, order, ROWS, width);
     memcpy(bytes, "\x93NUMPY\x01\x00\x76", 10);
     memcpy(bytes + 10, path_format("%-118s", literal.text).text, HEADER_BYTES - 10);
     for (size_t i = HEADER_BYTES; i < size; i++)
@@ -114,7 +115,10 @@ static void replace_entry(unsigned char mark) {
     unsigned char *bytes = load_file("x.npy", &size);
     bytes[size - 1] = mark;
     cr_assert_eq(unlink(path.text), 0);
-    cache_store(&roomy, key, bytes + HEADER_BYTES, size - HEADER_BYTES, NULL);
+    struct cache_draft *draft = cache_copy_new(&roomy, size - HEADER_BYTES);
+    cr_assert(draft && cache_draft_write(draft, bytes + HEADER_BYTES, size - HEADER_BYTES, &error));
+    cache_copy_keep(draft, key);
+    cache_draft_free(draft);
     free(bytes);
 }
 
@@ -141,7 +145,20 @@ Test(array_cache, a_team_loads_the_same_examples) {
     for (size_t i = 0; i < COUNT_OF(specs); i++)
         cr_expect_eq(fingerprint(&roomy, specs[i]), alone);
     cr_expect_eq(count_entries("cache"), 2);
+
+    save_examples("<f4", ROW_BYTES / 4, 0, ZIP_CM_DEFLATE); /* a quarter are denormals */
+    const uint64_t helped = fingerprint(&roomy, GZIP);
     team_free(team);
+    team = NULL;
+    cr_expect_eq(helped, plain_fingerprint());
+}
+
+Test(array_cache, keeps_an_array_in_fortran_order_once_it_is_whole) {
+    order = "True";
+    save_examples("|i1", ROW_BYTES, 8, ZIP_CM_DEFLATE);
+    for (int turn = 0; turn < 2; turn++)
+        cr_expect_eq(fingerprint(&roomy, GZIP), plain_fingerprint());
+    cr_expect_eq(count_entries("cache"), 1);
 }
 
 /* This file has the library's plain functions, and column.c the widest. */
