@@ -24,7 +24,7 @@ struct panel {
 };
 
 INLINE void tile_multiply(vec sums[MAX_HEIGHT][MAX_WIDTH], const struct row *rows,
-                          const struct panel *panel, size_t height, size_t width) {
+                          const struct panel *panel, size_t height, size_t width, bool fetches) {
     const struct product *p = panel->product;
     const float *next = panel->fetch;
     const size_t next_k = panel->fetch_step;
@@ -36,7 +36,7 @@ INLINE void tile_multiply(vec sums[MAX_HEIGHT][MAX_WIDTH], const struct row *row
             UNROLLED
             for (size_t v = 0; v < width; v++)
                 factors[v] = vec_load(b + v * LANES);
-            if (width > 1) { /* the narrowest tile has no load to spare */
+            if (fetches) {
                 __builtin_prefetch(next, 0, 2);
                 next += next_k;
             }
@@ -100,7 +100,10 @@ INLINE void run_tile(const struct row *rows, const struct panel *panel, size_t h
         for (size_t i = 0; i < height * width; i++)
             __builtin_prefetch(rows[i / width].c + panel->column + i % width * LANES, 1);
     }
-    tile_multiply(sums, rows, panel, height, width);
+    if (width > 1 && panel->fetch_step) /* the narrowest tile has no load to spare */
+        tile_multiply(sums, rows, panel, height, width, true);
+    else
+        tile_multiply(sums, rows, panel, height, width, false);
     tile_finish(sums, rows, panel, height, width);
 }
 
@@ -118,7 +121,6 @@ static tile_function *const tiles[MAX_HEIGHT + 1][MAX_WIDTH + 1] = {TILE_SIZES(L
 /* The first tiles take a line each from every row of `next`, and the others run errands. */
 static void choose_fetch(struct panel *panel, size_t tile) {
     const struct product *p = panel->product;
-    panel->fetch = p->b;
     panel->fetch_step = 0;
     if (p->next && tile * LINE_FLOATS < panel->columns) {
         panel->fetch = p->next + tile * LINE_FLOATS;
