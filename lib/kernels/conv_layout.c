@@ -37,6 +37,15 @@ static bool suits_sparse(const struct conv *conv) {
     return size_mul(conv->pool_h, conv->pool_w) >= 4 && size_mul(w->size_w, w->channels) >= 16;
 }
 
+/* Weights of a megabyte leave the cache between two images, and a small image does not repay
+ * reading even a quarter of that. */
+static bool suits_taps(const struct conv *conv) {
+    const struct window *w = &conv->window;
+    size_t weights = size_mul(taps(w), size_mul(w->channels, conv->filters));
+    size_t least = size_mul(w->out_h, w->out_w) < 36 ? 1 << 16 : 1 << 18;
+    return !conv->pool_h && size_min(w->channels, conv->filters) >= 64 && weights >= least;
+}
+
 static struct frame x_frame(const struct window *w, const struct conv_layout *layout) {
     /* Winograd's tiles are two outputs high and wide. */
     size_t rows = size_round_up(size_max(layout->z_h, 1), layout->winograd ? 2 : 1);
@@ -117,6 +126,16 @@ static void reserve_memory(struct conv_layout *layout, const struct conv *conv) 
     layout->scratch_floats = size_max(forward, backward);
 }
 
+static void reserve_for_taps(struct conv_layout *layout, const struct conv *conv) {
+    size_t *used = &layout->scratch_floats;
+    layout->matmul_at = reserve(used, MATMUL_SCRATCH_FLOATS);
+    layout->tiles_at =
+        reserve(used, size_mul(TAP_PIXELS, size_add(layout->channels, CONV_PADDING)));
+    layout->sums_at = reserve(used, size_mul(TAP_PIXELS, size_add(layout->filters, CONV_PADDING)));
+    layout->packed_floats =
+        size_mul(taps(&conv->window), size_mul(layout->filters, layout->channels));
+}
+
 struct conv_layout conv_layout_of(const struct conv *conv) {
     const struct window *w = &conv->window;
     struct conv_layout layout = {
@@ -128,11 +147,20 @@ struct conv_layout conv_layout_of(const struct conv *conv) {
         .z_w = conv->pool_h ? conv_y_width(conv) * conv->pool_w : w->out_w,
     };
     layout.winograd = suits_winograd(conv, &layout);
+    layout.by_taps = !layout.winograd && suits_taps(conv);
+    if (layout.by_taps) {
+        reserve_for_taps(&layout, conv);
+        return layout;
+    }
     layout.band = band_rows(conv, &layout);
     layout.x = x_frame(w, &layout);
     layout.dz = dz_frame(w, &layout);
     reserve_memory(&layout, conv);
     return layout;
+}
+
+bool conv_suits_pool(const struct conv *conv) {
+    return !conv_layout_of(conv).by_taps;
 }
 
 size_t conv_scratch_floats(const struct conv *conv) {

@@ -74,6 +74,9 @@ struct conv {
     struct errands *errands; /* or NULL */
 };
 
+/* Whether it is faster with a pool as its own than with one after it. */
+bool conv_suits_pool(const struct conv *conv);
+
 /* Memory for a convolution on any instruction set, in floats; SIZE_MAX if it overflows. */
 size_t conv_scratch_floats(const struct conv *conv);
 size_t conv_packed_floats(const struct conv *conv);

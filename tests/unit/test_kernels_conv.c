@@ -75,9 +75,9 @@ struct result {
     uint8_t *winners;
 };
 
-static struct problem new_problem(struct trial *t, struct conv conv, bool integers) {
+static struct problem problem_of(struct trial *t, struct conv conv, size_t images, bool integers) {
     const struct window *w = &conv.window;
-    struct problem p = {conv, draw(t, 1, 2)};
+    struct problem p = {conv, images};
     p.x_floats = p.images * w->in_h * w->in_w * w->channels;
     p.y_floats = p.images * conv_y_height(&conv) * conv_y_width(&conv) * conv.filters;
     p.weight_floats = w->size_h * w->size_w * w->channels * conv.filters;
@@ -86,6 +86,10 @@ static struct problem new_problem(struct trial *t, struct conv conv, bool intege
     p.dy = integers ? new_integers(t, p.y_floats) : new_reals(t, p.y_floats, 1);
     p.bias = one_in(t, 4) ? NULL : new_integers(t, conv.filters);
     return p;
+}
+
+static struct problem new_problem(struct trial *t, struct conv conv, bool integers) {
+    return problem_of(t, conv, draw(t, 1, 2), integers);
 }
 
 static struct result forward(struct trial *t, const struct kernels *k, const struct problem *p) {
@@ -154,6 +158,26 @@ Test(kernels_conv, is_exact_on_integers) {
     run_trials(check_integers, EXACT_TRIALS);
 }
 
+/* Its weights are large, so there are few trials, of which one has more pixels than are gathered.
+ */
+static void check_taps(struct trial *t) {
+    struct conv conv = {draw_window(t), .relu = one_in(t, 2)};
+    struct window *w = &conv.window;
+    w->out_h = t->seed == 0 ? 5 : size_min(w->out_h, 3);
+    w->out_w = t->seed == 0 ? 7 : size_min(w->out_w, 3);
+    w->channels = draw(t, 64, 70);
+    conv.filters =
+        size_max(64, size_div_up(1 << 16, w->size_h * w->size_w * w->channels)) + draw(t, 0, 3);
+    draw_edges(t, w);
+    cr_assert(conv_layout_of(&conv).by_taps);
+    struct problem p = problem_of(t, conv, t->seed == 0 ? 12 : draw(t, 1, 2), true);
+    compare_backward(t, &p, compare_forward(t, &p), 0);
+}
+
+Test(kernels_conv, is_exact_on_integers_by_taps) {
+    run_trials(check_taps, 12);
+}
+
 Test(kernels_conv, the_trials_reach_every_method) {
     size_t counts[2][2][2] = {0};
     for (uint64_t seed = 0; seed < EXACT_TRIALS; seed++) {
@@ -195,6 +219,8 @@ Test(kernels_conv, passes_nan_through_relu_and_the_pool) {
 Test(kernels_conv, sizes_saturate) {
     const size_t huge = (size_t)1 << 31;
     struct conv conv = {{huge, huge, huge, huge, huge, 3, 3, 1, 1, 1, 1}, huge};
+    cr_assert_eq(conv_packed_floats(&conv), SIZE_MAX);
+    conv.pool_h = conv.pool_w = 1; /* so that it has a frame for the image */
     cr_assert_eq(conv_scratch_floats(&conv), SIZE_MAX);
     cr_assert_eq(conv_packed_floats(&conv), SIZE_MAX);
 }

@@ -5,7 +5,9 @@
 #include "kernels/fast/fast.h"
 
 enum {
-    BLOCK_ROWS = 32 /* that are taken a strip of columns at a time, with its factors in registers */
+    MEASURED_ROWS = 8,
+    BLOCK_ROWS =
+        32, /* that are taken a strip of columns at a time, with its factors in registers */
 };
 
 INLINE void normalise_strip(float *y, const float *x, size_t rows, const struct batch_norm *n,
@@ -52,31 +54,43 @@ INLINE vec load_centred(const float *x, size_t left, float mean) {
     return left >= LANES ? centred : vec_select(ivec_lanes() < (int32_t)left, centred, vec_zero());
 }
 
-static struct row_moments measure_row(const float *x, size_t columns, float epsilon) {
-    vec sums = vec_zero(), squares = vec_zero();
-    for (size_t j = 0; j < columns; j += LANES)
-        sums += load_centred(x + j, columns - j, x[0]);
-    float mean = x[0] + vec_sum(sums) / (float)columns;
-    for (size_t j = 0; j < columns; j += LANES) {
-        vec centred = load_centred(x + j, columns - j, mean);
-        squares = vec_fma(centred, centred, squares);
+/* Each of a row's sums waits for the one before, so a block's rows take turns. */
+static void measure_rows(struct row_moments *moments, const float *x, size_t rows, size_t columns,
+                         float epsilon) {
+    for (size_t i = 0; i < rows; i++) {
+        const float *row = x + i * columns;
+        vec sums = vec_zero();
+        for (size_t j = 0; j < columns; j += LANES)
+            sums += load_centred(row + j, columns - j, row[0]);
+        moments[i].mean = row[0] + vec_sum(sums) / (float)columns;
     }
-    return (struct row_moments){mean, 1 / sqrtf(vec_sum(squares) / (float)columns + epsilon)};
+    for (size_t i = 0; i < rows; i++) {
+        vec squares = vec_zero();
+        for (size_t j = 0; j < columns; j += LANES) {
+            vec centred = load_centred(x + i * columns + j, columns - j, moments[i].mean);
+            squares = vec_fma(centred, centred, squares);
+        }
+        moments[i].inverse_deviation = 1 / sqrtf(vec_sum(squares) / (float)columns + epsilon);
+    }
 }
 
 void fast_layer_norm_forward(float *y, struct row_moments *moments, const float *x, size_t rows,
                              const struct layer_norm *norm) {
     const struct layer_norm n = *norm;
-    for (size_t i = 0; i < rows; i++, x += n.columns, y += n.columns) {
-        struct row_moments row = measure_row(x, n.columns, n.epsilon);
-        if (moments)
-            moments[i] = row;
-        for (size_t j = 0; j < n.columns; j += LANES) {
-            size_t left = n.columns - j;
-            vec normal = (vec_load_upto(x + j, left) - row.mean) * row.inverse_deviation;
-            vec value =
-                vec_fma(normal, vec_load_upto(n.scale + j, left), vec_load_upto(n.bias + j, left));
-            vec_store_upto(y + j, value, left);
+    struct row_moments spare[MEASURED_ROWS];
+    for (size_t first = 0; first < rows; first += MEASURED_ROWS) {
+        const size_t count = size_min(rows - first, MEASURED_ROWS);
+        struct row_moments *block = moments ? moments + first : spare;
+        measure_rows(block, x, count, n.columns, n.epsilon);
+        for (size_t i = 0; i < count; i++, x += n.columns, y += n.columns) {
+            const struct row_moments row = block[i];
+            for (size_t j = 0; j < n.columns; j += LANES) {
+                size_t left = n.columns - j;
+                vec normal = (vec_load_upto(x + j, left) - row.mean) * row.inverse_deviation;
+                vec value = vec_fma(normal, vec_load_upto(n.scale + j, left),
+                                    vec_load_upto(n.bias + j, left));
+                vec_store_upto(y + j, value, left);
+            }
         }
     }
 }

@@ -65,7 +65,8 @@ static bool absorb(struct node *node, const struct node *next) {
     struct conv *conv = &((struct conv2d *)node->state)->conv;
     if (next->type == &relu_layer) {
         conv->relu = true;
-    } else if (next->type == &max_pool_layer && !conv->pool_h && tiles_plane(next->state)) {
+    } else if (next->type == &max_pool_layer && !conv->pool_h && tiles_plane(next->state) &&
+               conv_suits_pool(conv)) {
         const struct sliding *pool = next->state;
         conv->pool_h = pool->size[0];
         conv->pool_w = pool->size[1];

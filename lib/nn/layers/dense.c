@@ -68,9 +68,8 @@ static size_t tile_rows(const struct dense *dense, size_t rows, size_t parts) {
 }
 
 static size_t band_features(const struct dense *dense, size_t rows) {
-    size_t band = BAND_FEATURES_MAX;
-    while (band > BAND_FEATURES_MIN && (band * dense->units > BAND_FLOATS ||
-                                        size_div_up(dense->features, band) < wanted_tiles(rows)))
+    size_t band = BAND_FEATURES_MAX / (BAND_FEATURES_MAX * dense->units > BAND_FLOATS ? 2 : 1);
+    while (band > BAND_FEATURES_MIN && size_div_up(dense->features, band) < wanted_tiles(rows))
         band /= 2;
     return band;
 }
