@@ -171,8 +171,12 @@ static inline size_t attention_kept_floats(const struct attention *shape) {
     return shape->positions <= ATTENTION_TILE ? shape->positions * ATTENTION_TILE : 0;
 }
 
+static inline size_t attention_head_floats(const struct attention *shape) {
+    return attention_kept_floats(shape) + (2 * shape->positions + 15) / 16 * 16;
+}
+
 static inline size_t attention_memo_floats(const struct attention *shape) {
-    return shape->heads * (attention_kept_floats(shape) + (2 * shape->positions + 15) / 16 * 16);
+    return shape->heads * attention_head_floats(shape);
 }
 
 /* One row of an array, times a factor, on its way to a row of another. */

@@ -461,8 +461,8 @@ static bool check_workers(const struct experiment *experiment, const struct run_
 
 bool trainer_run(const struct run_setup *setup, struct run_result *result, struct error *error) {
     struct experiment *experiment = resume_plan(setup, error);
-    if (!collective_agree(setup->collective, experiment && check_workers(experiment, setup, error),
-                          error)) {
+    bool planned = experiment && check_workers(experiment, setup, error);
+    if (!collective_agree(setup->collective, planned, error) || !planned) {
         experiment_free(experiment);
         return false;
     }

@@ -25,7 +25,7 @@ struct view {
     const struct attention *shape;
     size_t width;         /* of y; a row of qkv has three times that */
     float scale, to_bits; /* of the scores, and from those to powers of two */
-    size_t column;        /* the head's first */
+    size_t head, column;  /* the latter is the head's first */
     size_t first, queries;
     size_t lanes; /* `queries`, padded to whole vectors */
     size_t first_key, end_key;
@@ -46,6 +46,7 @@ static struct view view_of(const struct attention *shape, size_t head, size_t fi
         .width = shape->heads * shape->depth,
         .scale = 1 / sqrtf((float)shape->depth),
         .to_bits = (float)M_LOG2E / sqrtf((float)shape->depth),
+        .head = head,
         .column = head * shape->depth,
         .first = first,
         .queries = queries,
@@ -184,9 +185,7 @@ static void weigh(float *scores, float *gathered, struct running *running, const
 
 /* A head's memo has the weights if they are kept, the peaks, and the inverses of the totals. */
 static size_t weights_at(const struct view *view) {
-    const struct attention *shape = view->shape;
-    return view->column / shape->depth * (attention_memo_floats(shape) / shape->heads) +
-           view->first;
+    return view->head * attention_head_floats(view->shape) + view->first;
 }
 
 static size_t peaks_at(const struct view *view) {
