@@ -83,7 +83,8 @@ static void explain_missing(const struct job_record *record, const json_t *other
     else if (other)
         error_set_hint(error, "a directory has only the profile that was written last");
     else
-        error_set_hint(error, "it ended before a step was timed, or the file is lost");
+        error_set_hint(
+            error, "it ended before its second step, the first that is timed, or the file is lost");
 }
 
 static json_t *load_own(const struct opener *opener, const struct job_record *record,

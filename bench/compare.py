@@ -88,7 +88,8 @@ def summarise(result: Result, only_to_lead: bool) -> list[str]:
     if result.ratio >= target:
         outcome = "met by ratio"
     elif result.peak_share >= ENOUGH_OF_PEAK and not only_to_lead:
-        outcome = "met by share of peak"
+        convolves = any(layer["type"] == "conv2d" for layer in WORKLOADS[result.name].layers)
+        outcome = "missed; the share is nominal" if convolves else "met by share of peak"
     else:
         outcome = "missed"
     times = [f"{result.step_ms[who]:.4g}" for who in ["traind", *PEERS]]

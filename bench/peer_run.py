@@ -56,8 +56,12 @@ def serve(peer: str, workload: Workload, data: Path) -> None:
     os.dup2(2, 1)  # whatever the frameworks print
 
     ready = load_batches(workload, data, workload.warm_steps)
-    batches = cycle(ready)
     version, step, parameters = make_step(peer, workload, ready[0][0])
+    if peer == "jax":
+        import jax
+
+        ready = jax.device_put(ready)
+    batches = cycle(ready)
     losses = [
         statistics.fmean(float(step(*batch)) for batch in islice(batches, workload.warm_steps // 2))
         for _ in range(2)

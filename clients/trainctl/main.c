@@ -35,7 +35,7 @@ static const struct {
     [OPTION_CSV] = {"csv", NULL, "print CSV, with every digit"},
     [OPTION_FORMAT] = {"format", "FORMAT", "safetensors or onnx (by the name given to -o)"},
     [OPTION_OUTPUT] = {"output", "FILE", "where to save it (ID.FORMAT); - to print it", 'o'},
-    [OPTION_ALL] = {"all", NULL, "every row; for a file, the optimizer's state too"},
+    [OPTION_ALL] = {"all", NULL, "every row of a profile; a checkpoint's optimizer state too"},
     [OPTION_URL] = {"url", "URL", "the daemon's address (TRAIND_URL)"},
     [OPTION_TOKEN] = {"token", "TOKEN", "its token (TRAIND_TOKEN)"},
     [OPTION_SOCKET] = {"socket", "PATH", "its Unix socket (TRAIND_SOCKET)"},

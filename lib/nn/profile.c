@@ -136,7 +136,8 @@ static struct key_path name_phase(const struct phase *phase) {
     if (first->node != last->node)
         return key_path("%s %s to %s", directions[first->backward], first->node->name,
                         last->node->name);
-    return key_path("%s %s", directions[first->backward], first->node->name);
+    return key_path("%s %s%s", directions[first->backward], first->node->name,
+                    first->wide ? ", by weights" : "");
 }
 
 static void list_phases(struct listing *listing) {
@@ -165,7 +166,7 @@ static json_t *describe_layers(const struct profile *profile) {
     json_t *layers = json_array();
     for (size_t i = 0; i < profile->graph->node_count; i++) {
         const struct node *node = profile->graph->nodes[i];
-        if (spent[i][0] + spent[i][1] > 0)
+        if (spent[i][0] + spent[i][1] > 0 && node_size(node) > 0)
             json_array_append_new(
                 layers, json_pack("{s:o, s:s, s:f, s:f}", "name", json_text(node->name), "type",
                                   node->field ? "data" : node->type->name, "forward_seconds",

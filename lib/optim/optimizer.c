@@ -161,6 +161,21 @@ static float *array_of(const struct optimizer *optimizer, size_t array, const st
                      optimizer->places[param->index].offset_bytes);
 }
 
+/* Zeros are written too, since an update reads first, and a page that is read and then written
+ * faults twice; but not those of a sparse table, most of which may never be touched. */
+static void start_slots(const struct optimizer *optimizer, const struct param *param) {
+    enum {
+        LINE_FLOATS = CACHE_LINE / sizeof(float) /* a loop of a fixed length is vectorised */
+    };
+    for (size_t slot = 0; slot < rule_slot_count(&optimizer->rule); slot++) {
+        const float value = slot == 0 ? (float)optimizer->rule.first_slot_value : 0;
+        float *line = array_of(optimizer, slot, param), *end = line + param->size;
+        for (; (value != 0 || !param->sparse_rows) && line < end; line += LINE_FLOATS)
+            for (size_t i = 0; i < LINE_FLOATS; i++)
+                line[i] = value;
+    }
+}
+
 bool optimizer_start(struct optimizer *optimizer, const struct kernels *kernels,
                      struct error *error) {
     if (!arena_init(&optimizer->arena, state_bytes(optimizer), "the optimizer", error) ||
@@ -168,14 +183,9 @@ bool optimizer_start(struct optimizer *optimizer, const struct kernels *kernels,
         return false;
     optimizer->kernels = kernels;
     optimizer->loss_scale = (struct loss_scale){optimizer->scales_loss ? LOSS_SCALE_FIRST : 1};
-    /* Zeros are written too: an update reads first, and a page that is read and then written
-     * faults twice. Arrays are whole cache lines, and a loop of a fixed length is vectorised. */
-    for (size_t at = 0; at < state_bytes(optimizer); at += CACHE_LINE) {
-        float value = at < optimizer->array_bytes ? (float)optimizer->rule.first_slot_value : 0;
-        float *line = (float *)(optimizer->arena.base + at);
-        for (size_t i = 0; i < CACHE_LINE / sizeof value; i++)
-            line[i] = value;
-    }
+    for (size_t i = 0; i < optimizer->params->count; i++)
+        if (optimizer->params->items[i]->role == PARAM_TRAINED)
+            start_slots(optimizer, optimizer->params->items[i]);
     return true;
 }
 

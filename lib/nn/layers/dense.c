@@ -18,9 +18,6 @@ enum {
 
 enum {
     WIDE_WEIGHTS = 32768,
-    /* With many rows, lanes can afford their copies of a kernel that stays in cache. */
-    CACHED_WEIGHTS = 131072,
-    MANY_ROWS = 512,
     PARTS_MAX = 8,
     PART_FEATURES_MIN = 256,
     PART_FEATURES_PER_ROW = 2, /* so that the parts' sums are smaller than the kernel */
@@ -76,16 +73,6 @@ static size_t band_features(const struct dense *dense, size_t rows) {
 
 static void fit(struct node *node, size_t rows) {
     struct dense *dense = node->state;
-    size_t weights = node->params[KERNEL]->size;
-    node->wide = dense->positions == 1 && weights >= WIDE_WEIGHTS &&
-                 (weights > CACHED_WEIGHTS || rows < MANY_ROWS);
-    node->sunk_params = node->wide ? 1U << KERNEL : 0;
-    node->shared_bytes =
-        node->wide ? 0
-                   : size_mul(matmul_packed_floats(dense->features, dense->units), sizeof(float));
-    size_t band =
-        node->wide ? size_min(band_features(dense, 1), dense->features) * dense->units : 0;
-    node->scratch_bytes = (MATMUL_SCRATCH_FLOATS + band) * sizeof(float);
 
     size_t least = size_max(PART_FEATURES_MIN, PART_FEATURES_PER_ROW * rows);
     for (dense->parts = 1;
@@ -115,7 +102,14 @@ static bool build(struct node *node, struct param_list *params, struct error *er
     node->flops = 2.0 * (double)kernel->size * (double)dense->positions;
     node->backward_reads = READS_X;
     node->fresh_params = 1U << KERNEL;
-    fit(node, 1);
+    node->wide = dense->positions == 1 && kernel->size >= WIDE_WEIGHTS;
+    node->sunk_params = node->wide ? 1U << KERNEL : 0;
+    node->shared_bytes =
+        node->wide ? 0
+                   : size_mul(matmul_packed_floats(dense->features, dense->units), sizeof(float));
+    size_t band =
+        node->wide ? size_min(band_features(dense, 1), dense->features) * dense->units : 0;
+    node->scratch_bytes = (MATMUL_SCRATCH_FLOATS + band) * sizeof(float);
     return true;
 }
 
