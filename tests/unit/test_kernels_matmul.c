@@ -38,6 +38,8 @@ static struct matmul draw_shape(struct trial *t) {
     p.a_stride = (p.transpose_a ? p.m : p.k) + draw(t, 0, 2);
     p.b_stride = (p.transpose_b ? p.k : p.n) + 35 * draw(t, 0, 2);
     p.c_stride = p.n + draw(t, 0, 2);
+    if (p.n <= 4 && !p.transpose_b && one_in(t, 2))
+        p.b_stride = p.c_stride = p.n;
     p.accumulate = one_in(t, 3);
     p.relu = !p.accumulate && one_in(t, 2);
     return p;

@@ -134,7 +134,9 @@ static void choose_fetch(struct panel *panel, size_t tile) {
     }
 }
 
-static void run_panel(struct panel panel, const struct row *rows, size_t count) {
+static void run_panel(const struct product *p, size_t column, const struct row *rows,
+                      size_t count) {
+    struct panel panel = {p, column, size_min(PRODUCT_PANEL, p->columns - column)};
     const size_t width = size_div_up(panel.columns, LANES);
     const size_t tile_count = count_tiles(count, width);
     const size_t least = count / tile_count;
@@ -165,8 +167,7 @@ void product_run(const struct product *p) {
             }
         }
         for (size_t column = 0; column < p->columns; column += PRODUCT_PANEL)
-            run_panel((struct panel){p, column, size_min(PRODUCT_PANEL, p->columns - column)}, rows,
-                      count);
+            run_panel(p, column, rows, count);
         left -= count;
     }
 }

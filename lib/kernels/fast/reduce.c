@@ -124,7 +124,19 @@ INLINE vec load_logits(const float *x, size_t count) {
     return vec_select(ivec_lanes() < (int32_t)count, vec_load_head(x, count), vec_splat(-INFINITY));
 }
 
+/* The same sums as for more, without going through memory. */
+static float softmax_of_vector(float *p, const float *x, size_t count) {
+    const vec logits = load_logits(x, count);
+    const float largest = vec_largest(logits);
+    const vec powers = vec_exp(logits - largest);
+    const float sum = vec_sum(powers);
+    vec_store_upto(p, powers * (1 / sum), count);
+    return largest + logf(sum);
+}
+
 float fast_softmax(float *p, const float *x, size_t count) {
+    if (count <= LANES)
+        return softmax_of_vector(p, x, count);
     vec maxima = vec_splat(-INFINITY);
     for (size_t i = 0; i < count; i += LANES)
         maxima = vec_max(load_logits(x + i, count - i), maxima);

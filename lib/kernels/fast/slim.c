@@ -9,6 +9,42 @@ enum {
     HEIGHT = 4,
 };
 
+/* Lane i gets element `places[i]` of `count` vectors that lie end to end. */
+INLINE vec pick(const vec from[COLUMNS_MAX], size_t count, ivec places) {
+    vec picked = vec_permute(from[0], places);
+    UNROLLED
+    for (size_t v = 1; v < count; v++)
+        picked = vec_select(places >= (int32_t)(v * LANES), vec_permute(from[v], places), picked);
+    return picked;
+}
+
+/* LANES rows that lie side by side become a vector in each row of `to`. */
+INLINE void split_columns(float *to, size_t stride, const float *rows, size_t columns) {
+    vec from[COLUMNS_MAX];
+    UNROLLED
+    for (size_t v = 0; v < columns; v++)
+        from[v] = vec_load(rows + v * LANES);
+    UNROLLED
+    for (size_t j = 0; j < columns; j++)
+        vec_store(to + j * stride,
+                  pick(from, columns, ivec_lanes() * (int32_t)columns + (int32_t)j));
+}
+
+/* And back. */
+INLINE void join_columns(float *rows, const float *split, size_t stride, size_t columns,
+                         bool accumulate) {
+    vec from[COLUMNS_MAX];
+    UNROLLED
+    for (size_t j = 0; j < columns; j++)
+        from[j] = vec_load(split + j * stride);
+    UNROLLED
+    for (size_t v = 0; v < columns; v++) {
+        const ivec at = ivec_lanes() + (int32_t)(v * LANES);
+        vec joined = pick(from, columns, at % (int32_t)columns * LANES + at / (int32_t)columns);
+        vec_store(rows + v * LANES, accumulate ? vec_load(rows + v * LANES) + joined : joined);
+    }
+}
+
 /* c[row..row + height] from rows of `a` and the rows of `bt`, which are b's columns. */
 INLINE void dot_tile(const struct matmul *m, const float *bt, size_t stride, size_t row,
                      size_t height, size_t columns) {
@@ -35,13 +71,15 @@ INLINE void dot_tile(const struct matmul *m, const float *bt, size_t stride, siz
 INLINE void dot_rows(const struct matmul *m, float *bt, size_t columns) {
     const size_t stride = size_round_up(m->k, LANES);
     const size_t b_k = m->transpose_b ? 1 : m->b_stride, b_j = m->transpose_b ? m->b_stride : 1;
-    const float *b = m->b;
     for (size_t j = 1; j <= columns; j++)
         vec_store(bt + j * stride - LANES, vec_zero());
-    for (size_t k = 0, depth = m->k; k < depth; k++, b += b_k) {
+    size_t k = 0;
+    for (; b_k == columns && b_j == 1 && k + LANES <= m->k; k += LANES)
+        split_columns(bt + k, stride, m->b + k * columns, columns);
+    for (; k < m->k; k++) {
         UNROLLED
         for (size_t j = 0; j < columns; j++)
-            bt[j * stride + k] = b[j * b_j];
+            bt[j * stride + k] = m->b[k * b_k + j * b_j];
     }
     size_t row = 0;
     for (; row + HEIGHT <= m->m; row += HEIGHT)
@@ -67,7 +105,10 @@ INLINE void multiply_transposed(const struct matmul *m, float *ct, size_t column
         .c_row = m->m,
     });
     const struct matmul own = *m;
-    for (size_t i = 0; i < own.m; i++) {
+    size_t i = 0;
+    for (; own.c_stride == columns && i < own.m; i += LANES)
+        join_columns(own.c + i * columns, ct + i, own.m, columns, own.accumulate);
+    for (; i < own.m; i++) {
         float *c = own.c + i * own.c_stride;
         UNROLLED
         for (size_t j = 0; j < columns; j++)

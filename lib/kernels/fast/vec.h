@@ -9,6 +9,7 @@
  *   vec_sqrt(x)                     correctly rounded
  *   vec_load_head(p, count)         fewer than LANES floats, and zeros after them
  *   vec_store_head(p, v, count)     fewer than LANES floats
+ *   vec_permute(x, lanes)           x[lanes[i] % LANES] in lane i
  *   vec_transpose(rows)             of LANES vectors, in place
  *   ivec_from_bytes(p)              LANES bytes, widened
  *   ivec_to_bytes(p, v)             LANES values from 0 to 255, narrowed

@@ -42,6 +42,10 @@ INLINE void vec_store_head(float *p, vec v, size_t count) {
         _mm_store_ss(p + (count & 6), rest);
 }
 
+INLINE vec vec_permute(vec x, ivec lanes) {
+    return _mm256_permutevar8x32_ps(x, (__m256i)lanes);
+}
+
 /* Transposes the four quarters, then swaps the two that lie off the diagonal. */
 INLINE void vec_transpose(vec rows[LANES]) {
     vec quarters[LANES];

@@ -27,6 +27,10 @@ INLINE void vec_store_head(float *p, vec v, size_t count) {
     _mm512_mask_storeu_ps(p, (__mmask16)((1U << count) - 1), v);
 }
 
+INLINE vec vec_permute(vec x, ivec lanes) {
+    return _mm512_permutexvar_ps((__m512i)lanes, x);
+}
+
 /* Interleaving the upper half of the rows with the lower, four times over, transposes them. */
 INLINE void vec_transpose(vec rows[LANES]) {
     const ivec low = {0, 16, 1, 17, 2, 18, 3, 19, 4, 20, 5, 21, 6, 22, 7, 23};

@@ -79,6 +79,10 @@ INLINE vec vec_from_float16(short_vec halves) {
     return (vec)(ivec_select(size < 0x400, (ivec)subnormal, normal) | ((all > size) & INT32_MIN));
 }
 
+INLINE vec vec_permute(vec x, ivec lanes) {
+    return (vec){x[lanes[0] & 3], x[lanes[1] & 3], x[lanes[2] & 3], x[lanes[3] & 3]};
+}
+
 INLINE double_vec double_vec_load(const float *p) {
     return (double_vec){p[0], p[1]};
 }
