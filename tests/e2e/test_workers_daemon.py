@@ -19,10 +19,11 @@ LONG = tiny_spec(
     workers=2,
     optimizer={"learning_rate": 0.001},
     trainer={
-        "train_steps": 40_000,
-        "steps_per_epoch": 2000,
+        "train_steps": 300_000,
+        "steps_per_epoch": 4000,
         "steps_per_loop": 1000,
-        "eval_every_steps": 2000,
+        "eval_every_steps": 4000,
+        "keep_last": 100,
     },
 )
 
@@ -82,14 +83,14 @@ def test_no_interruption_changes_a_bit_or_repeats_a_row(start):
         lambda: signal_rank(daemon, 1, signal.SIGSTOP),
     ]
     for attempt, interrupt in enumerate(interruptions, 1):
-        wait_for_progress(daemon, job, attempt)
+        daemon.wait_for_step(wait_for_progress(daemon, job, attempt), 6000 * attempt)
         interrupt()
     job = daemon.wait(job)
     assert job["attempt"] == 6
     assert bits(final_weights(daemon, job)) == bits(final_weights(daemon, unbroken))
     assert history(daemon, job) == history(daemon, unbroken)
     scored = [row["step"] for row in daemon.metrics(daemon.wait(evaluator))]
-    assert scored == list(range(2000, 40_001, 2000))
+    assert scored == list(range(4000, 300_001, 4000))
 
 
 def test_restarts_are_bounded(start):
