@@ -20,7 +20,7 @@ INLINE vec pick(const vec from[COLUMNS_MAX], size_t count, ivec places) {
 
 /* LANES rows that lie side by side become a vector in each row of `to`. */
 INLINE void split_columns(float *to, size_t stride, const float *rows, size_t columns) {
-    vec from[COLUMNS_MAX];
+    vec from[COLUMNS_MAX] = {0};
     UNROLLED
     for (size_t v = 0; v < columns; v++)
         from[v] = vec_load(rows + v * LANES);
@@ -33,7 +33,7 @@ INLINE void split_columns(float *to, size_t stride, const float *rows, size_t co
 /* And back. */
 INLINE void join_columns(float *rows, const float *split, size_t stride, size_t columns,
                          bool accumulate) {
-    vec from[COLUMNS_MAX];
+    vec from[COLUMNS_MAX] = {0};
     UNROLLED
     for (size_t j = 0; j < columns; j++)
         from[j] = vec_load(split + j * stride);
