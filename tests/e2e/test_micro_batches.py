@@ -3,8 +3,9 @@
 import numpy as np
 import pytest
 
-from files import bits, final_weights, history, save_npy
+from files import bits, final_weights, history
 from harness import patched, tiny_spec
+from uneven import masked_tokens, weighted_clicks
 
 SOURCE = {"format": "synthetic", "examples": 200, "shape": [8, 8, 2], "classes": 4}
 LAYERS = [
@@ -54,33 +55,15 @@ def test_passes_share_one_loss_scale(shared_daemon):
 
 @pytest.mark.parametrize("sparse", [True, False])
 def test_embeddings_and_row_weights(shared_daemon, sparse):
-    """Adagrad and decay would both show a row that is updated once for each pass."""
-    rng = np.random.default_rng(0)
-    rows = [f"u{rng.integers(9)},i{rng.integers(40)},{i % 5 + 1},{i % 3}" for i in range(300)]
-    path = shared_daemon.upload("clicks.csv", "\n".join(["user,item,weight,y", *rows]))
-    embedding = {"type": "embedding", "inputs": "categories", "width": 6, "unknown_rate": 0.3}
-    spec = {
-        "data": {"batch_size": 30, "train": {"path": path}, "target": "y"},
-        "model": {"layers": [embedding | {"sparse": sparse}, {"type": "dense", "units": 3}]},
-        "loss": "softmax_cross_entropy",
-        "optimizer": {"type": "adagrad", "learning_rate": 0.2, "weight_decay": 0.05},
-        "trainer": {"train_steps": 8},
-    }
-    spec["data"]["weight_column"] = "weight"
+    spec = weighted_clicks(shared_daemon, sparse=sparse, batch_size=30)
+    spec["trainer"] = {"train_steps": 8}
     compare(shared_daemon, spec, 4)
     compare(shared_daemon, patched(spec, {"optimizer": {"clip_norm": 0.1}}), 7)
 
 
 def test_tokens_count_alike_however_the_passes_share_them(shared_daemon):
-    rng = np.random.default_rng(1)
-    ids = rng.integers(11, size=(40, 6), dtype=np.int32)
-    labels = np.where(rng.random(ids.shape) < rng.random((40, 1)), (ids + 1) % 11, -1)
-    layers = [
-        {"type": "embedding", "name": "table", "vocabulary": 11, "width": 8},
-        {"type": "unembedding", "tied": "table"},
-    ]
-    data = {"batch_size": 13, "train": save_npy(shared_daemon, "tokens", ids, labels)}
-    compare(shared_daemon, CNN | {"data": data, "model": {"layers": layers}}, 5)
+    source, model = masked_tokens(shared_daemon)
+    compare(shared_daemon, CNN | {"data": {"batch_size": 13, "train": source}, "model": model}, 5)
 
 
 def test_the_bits_do_not_depend_on_the_threads(shared_daemon):

@@ -12,6 +12,7 @@ from files import bits, example, final_weights, history, names_in, save_npy, wei
 from harness import BIN_DIR, Daemon, endless_spec, patched, tiny_spec
 from ranks import mpirun, mpirun_command
 from tables import csv_text, customers
+from uneven import masked_tokens, weighted_clicks
 
 SOURCE = {"format": "synthetic", "examples": 300, "shape": [8, 8, 2], "classes": 4}
 SMOOTH = {
@@ -108,33 +109,15 @@ def test_an_overflow_in_one_shard_skips_the_update_for_all(daemon):
 
 @pytest.mark.parametrize("workers", [2, 3])
 def test_sparse_embeddings_and_row_weights(daemon, workers):
-    """Adagrad and decay would both show a row that is updated once for each worker."""
-    rng = np.random.default_rng(0)
-    rows = [f"u{rng.integers(9)},i{rng.integers(40)},{i % 5 + 1},{i % 3}" for i in range(300)]
-    path = daemon.upload("clicks.csv", "\n".join(["user,item,weight,y", *rows]))
-    embedding = {"type": "embedding", "inputs": "categories", "width": 6, "sparse": True}
-    spec = {
-        "data": {"batch_size": 31, "train": {"path": path}, "target": "y"},
-        "model": {"layers": [embedding | {"unknown_rate": 0.3}, {"type": "dense", "units": 3}]},
-        "loss": "softmax_cross_entropy",
-        "optimizer": {"type": "adagrad", "learning_rate": 0.2, "weight_decay": 0.05},
-        "trainer": {"train_steps": 50, "micro_batches": workers - 1},
-    }
-    spec["data"]["weight_column"] = "weight"
+    spec = weighted_clicks(daemon, sparse=True, batch_size=31)
+    spec["trainer"] = {"train_steps": 50, "micro_batches": workers - 1}
     compare(daemon, spec, workers)
 
 
 def test_tokens_count_alike_however_the_workers_share_them(daemon):
-    rng = np.random.default_rng(1)
-    ids = rng.integers(11, size=(40, 6), dtype=np.int32)
-    labels = np.where(rng.random(ids.shape) < rng.random((40, 1)), (ids + 1) % 11, -1)
-    layers = [
-        {"type": "embedding", "name": "table", "vocabulary": 11, "width": 8},
-        {"type": "unembedding", "tied": "table"},
-    ]
-    source = save_npy(daemon, "tokens", ids, labels)
+    source, model = masked_tokens(daemon)
     data = {"batch_size": 13, "train": source, "eval": source}
-    compare(daemon, SMOOTH | {"data": data, "model": {"layers": layers}, "metrics": []}, 3)
+    compare(daemon, SMOOTH | {"data": data, "model": model, "metrics": []}, 3)
 
 
 @pytest.mark.parametrize("examples", [2, 49, 50])

@@ -1,6 +1,7 @@
 /* Helpers for the unit tests. */
 #include "support.h"
 
+#include <glob.h>
 #include <signal.h>
 #include <stdarg.h>
 #include <stdio.h>
@@ -56,6 +57,14 @@ size_t count_entries(const char *folder) {
     size_t count = 0;
     cr_assert(folder_list(folder, count_entry, &count, &error), "%s", error.message);
     return count;
+}
+
+struct path only_entry(const char *folder) {
+    glob_t found;
+    cr_assert(glob(path_format("%s/*", folder).text, 0, NULL, &found) == 0 && found.gl_pathc == 1);
+    struct path path = path_format("%s", found.gl_pathv[0]);
+    globfree(&found);
+    return path;
 }
 
 json_t *parse_json(const char *format, ...) {

@@ -19,6 +19,8 @@ unsigned char *load_file(const char *path, size_t *size);
 
 /* The number of names in a folder. */
 size_t count_entries(const char *folder);
+/* The path of the one name that it must have. */
+struct path only_entry(const char *folder);
 
 /* Parses formatted JSON, written with ' for ". A new reference. */
 json_t *parse_json(const char *format, ...) PRINTF_LIKE(1, 2);

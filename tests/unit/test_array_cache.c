@@ -1,6 +1,5 @@
 /* Compressed arrays in the cache: when an entry is used, and that none is ever needed. */
 #include <fcntl.h>
-#include <glob.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
@@ -89,14 +88,6 @@ static uint64_t plain_fingerprint(void) {
     return print;
 }
 
-static struct path only_entry(void) {
-    glob_t found;
-    cr_assert(glob("cache/*", 0, NULL, &found) == 0 && found.gl_pathc == 1);
-    struct path path = path_format("%s", found.gl_pathv[0]);
-    globfree(&found);
-    return path;
-}
-
 static void flip_byte(const char *path, size_t from_end) {
     size_t size;
     unsigned char *bytes = load_file(path, &size);
@@ -107,7 +98,7 @@ static void flip_byte(const char *path, size_t from_end) {
 
 /* Puts other elements under the key of the only entry, whose name starts with that key. */
 static void replace_entry(unsigned char mark) {
-    struct path path = only_entry();
+    struct path path = only_entry("cache");
     const char *digits = path.text + strlen("cache/");
     struct cache_key key = {strtoull(path_format("%.16s", digits).text, NULL, 16),
                             strtoull(path_format("%.16s", digits + 16).text, NULL, 16)};
@@ -212,14 +203,14 @@ Test(array_cache, makes_a_damaged_entry_again) {
     save_examples("|u1", ROW_BYTES, 8, ZIP_CM_DEFLATE);
     cr_assert_neq(fingerprint(&roomy, GZIP), 0);
     size_t size, new_size;
-    unsigned char *sound = load_file(only_entry().text, &size);
+    unsigned char *sound = load_file(only_entry("cache").text, &size);
     for (int cut = 0; cut < 2; cut++) {
         if (cut)
-            save_file(only_entry().text, sound, size / 2);
+            save_file(only_entry("cache").text, sound, size / 2);
         else
-            flip_byte(only_entry().text, size / 2);
+            flip_byte(only_entry("cache").text, size / 2);
         cr_expect_eq(fingerprint(&roomy, GZIP), plain_fingerprint());
-        unsigned char *made = load_file(only_entry().text, &new_size);
+        unsigned char *made = load_file(only_entry("cache").text, &new_size);
         cr_expect(new_size == size && memcmp(made, sound, size) == 0);
         free(made);
     }

@@ -1,6 +1,5 @@
 /* The cache, by itself and under tables. */
 #include <fcntl.h>
-#include <glob.h>
 #include <pthread.h>
 #include <signal.h>
 #include <sys/stat.h>
@@ -123,14 +122,6 @@ Test(cache, is_shared_by_threads) {
     cr_expect_leq(count_entries("cache"), 3);
 }
 
-static struct path only_entry(void) {
-    glob_t found;
-    cr_assert(glob("cache/*", 0, NULL, &found) == 0 && found.gl_pathc == 1);
-    struct path path = path_format("%s", found.gl_pathv[0]);
-    globfree(&found);
-    return path;
-}
-
 static void expect_table(const char *path, const struct table_request *request, const char *cells) {
     expect_cells(open_source(path_format("{'path': '%s'}", path).text, request, &error), &error,
                  cells);
@@ -141,14 +132,14 @@ Test(cache, rebuilds_a_damaged_table) {
     save_text("t.csv", "a,b\n1,x\n2,y\n");
     expect_table("t.csv", &infer_all, cells);
     size_t size, rebuilt_size;
-    unsigned char *whole = load_file(only_entry().text, &size);
+    unsigned char *whole = load_file(only_entry("cache").text, &size);
     for (size_t at = 0; at < size; at++) {
         bool cuts = at % 8 == 0;
         whole[at] ^= 0x41;
-        save_file(only_entry().text, whole, cuts ? at : size);
+        save_file(only_entry("cache").text, whole, cuts ? at : size);
         whole[at] ^= 0x41;
         expect_table("t.csv", &infer_all, cells);
-        unsigned char *rebuilt = load_file(only_entry().text, &rebuilt_size);
+        unsigned char *rebuilt = load_file(only_entry("cache").text, &rebuilt_size);
         cr_assert(rebuilt_size == size && memcmp(rebuilt, whole, size) == 0, "byte %zu", at);
         free(rebuilt);
     }
