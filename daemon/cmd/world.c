@@ -38,26 +38,24 @@ static size_t count_launched(void) {
 static int own_rank, rank_count;
 static MPI_Request *requests; /* two for each rank */
 
-static void broadcast(void *context, void *data, size_t bytes, size_t root) {
-    (void)context;
+static void broadcast(void *data, size_t bytes, size_t root) {
     for (size_t done = 0; done < bytes; done += INT_MAX)
         MPI_Bcast((char *)data + done, (int)size_min(bytes - done, INT_MAX), MPI_BYTE, (int)root,
                   MPI_COMM_WORLD);
 }
 
-static void gather(void *context, void *blocks, size_t block_bytes) {
+static void gather(void *blocks, size_t block_bytes) {
     if (block_bytes <= INT_MAX / (size_t)rank_count)
         MPI_Allgather(MPI_IN_PLACE, 0, MPI_DATATYPE_NULL, blocks, (int)block_bytes, MPI_BYTE,
                       MPI_COMM_WORLD);
     else
         for (size_t rank = 0; rank < (size_t)rank_count; rank++)
-            broadcast(context, (char *)blocks + rank * block_bytes, block_bytes, rank);
+            broadcast((char *)blocks + rank * block_bytes, block_bytes, rank);
 }
 
 /* MPI_Alltoall would copy a rank's own block too. Each starts with its neighbour, so that they do
  * not all send to the same one at once. */
-static void deal(void *context, void *inbox, const void *blocks, size_t block_bytes) {
-    (void)context;
+static void deal(void *inbox, const void *blocks, size_t block_bytes) {
     MPI_Request *request = requests;
     for (int distance = 1; distance < rank_count; distance++) {
         int to = (own_rank + distance) % rank_count;
@@ -111,7 +109,7 @@ bool world_join(struct world *world, struct error *error) {
     }
     requests = memory_new(2 * (size_t)rank_count, sizeof(MPI_Request));
     world->collective = collective_new(
-        (struct transport){(size_t)own_rank, (size_t)rank_count, NULL, broadcast, gather, deal});
+        (struct transport){(size_t)own_rank, (size_t)rank_count, broadcast, gather, deal});
     world->threads = share_processors();
     return true;
 }

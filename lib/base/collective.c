@@ -48,7 +48,7 @@ size_t collective_size(const struct collective *collective) {
 
 void collective_broadcast(struct collective *collective, void *data, size_t bytes) {
     if (collective)
-        collective->transport.broadcast(collective->transport.context, data, bytes, 0);
+        collective->transport.broadcast(data, bytes, 0);
 }
 
 char *collective_broadcast_text(struct collective *collective, const char *text) {
@@ -63,13 +63,13 @@ char *collective_broadcast_text(struct collective *collective, const char *text)
 
 void collective_gather(struct collective *collective, void *blocks, size_t block_bytes) {
     if (collective)
-        collective->transport.gather(collective->transport.context, blocks, block_bytes);
+        collective->transport.gather(blocks, block_bytes);
 }
 
 void collective_deal(struct collective *collective, void *inbox, const void *blocks,
                      size_t block_bytes) {
     if (collective)
-        collective->transport.deal(collective->transport.context, inbox, blocks, block_bytes);
+        collective->transport.deal(inbox, blocks, block_bytes);
 }
 
 void collective_sum(struct collective *collective, double *values, size_t count) {
@@ -109,7 +109,7 @@ bool collective_agree_on(struct collective *collective, bool ok, size_t *figure,
         error_set(&own, own.code, "worker %zu: %s", worst, own.message);
         memcpy(error->message, own.message, sizeof own.message);
     }
-    transport->broadcast(transport->context, error, sizeof *error, worst);
+    transport->broadcast(error, sizeof *error, worst);
     collective->failed = true;
     return false;
 }

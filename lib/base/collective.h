@@ -13,13 +13,12 @@
 
 struct transport {
     size_t rank, size;
-    void *context;
     /* Gives everyone `root`'s bytes. */
-    void (*broadcast)(void *context, void *data, size_t bytes, size_t root);
+    void (*broadcast)(void *data, size_t bytes, size_t root);
     /* `blocks` has a block for each rank. Everyone brings its own, and gets the others'. */
-    void (*gather)(void *context, void *blocks, size_t block_bytes);
+    void (*gather)(void *blocks, size_t block_bytes);
     /* Sends each other rank its block of `blocks`, and puts what it sends in that of `inbox`. */
-    void (*deal)(void *context, void *inbox, const void *blocks, size_t block_bytes);
+    void (*deal)(void *inbox, const void *blocks, size_t block_bytes);
 };
 
 struct collective;
