@@ -1,4 +1,4 @@
-/* Files and folders. Every whole file that traind stores goes through file_publish, so after a
+/* Files and folders. Every whole file that traind must keep goes through file_publish, so after a
  * crash it is either complete or absent. All of these block. */
 #pragma once
 
