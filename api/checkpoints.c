@@ -7,8 +7,8 @@
 
 #include "base/json.h"
 #include "base/text.h"
-#include "train/checkpoint.h"
-#include "train/model_dir.h"
+#include "checkpoint/checkpoint.h"
+#include "checkpoint/model_dir.h"
 
 #define BEST_FILE EXPORTS_FOLDER "/best.safetensors"
 

@@ -8,7 +8,7 @@
 
 #include "base/keys.h"
 #include "base/memory.h"
-#include "train/purge.h"
+#include "checkpoint/purge.h"
 
 enum {
     CHANGE_WAIT_SECONDS = 30

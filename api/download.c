@@ -11,7 +11,7 @@
 #include "api/range.h"
 #include "base/memory.h"
 #include "base/text.h"
-#include "daemon/log.h"
+#include "daemon/host/log.h"
 
 /* A download holds two blocks. Large ones are faster, and small ones bound the memory of many. */
 enum {

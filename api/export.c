@@ -5,8 +5,8 @@
 #include <inttypes.h>
 #include <unistd.h>
 
+#include "checkpoint/weights_export.h"
 #include "onnx/onnx.h"
-#include "train/weights_export.h"
 
 /* These two leave `*fd` for the caller to close, even if they fail. */
 static bool make_safetensors(const struct request *request, int *fd, struct error *error) {

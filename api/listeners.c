@@ -11,8 +11,8 @@
 
 #include "api/auth.h"
 #include "base/text.h"
-#include "daemon/log.h"
-#include "daemon/systemd.h"
+#include "daemon/host/log.h"
+#include "daemon/host/systemd.h"
 
 static void add(struct listeners *listeners, int fd, bool local) {
     listeners->items[listeners->count++] = (struct listener){fd, local};

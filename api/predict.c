@@ -10,7 +10,7 @@
 #include <unistd.h>
 
 #include "base/json.h"
-#include "train/answer.h"
+#include "predict/predict_response.h"
 
 #define JSON_TYPE "application/json"
 

@@ -7,8 +7,8 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "checkpoint/model_dir.h"
 #include "spec/job_spec.h"
-#include "train/model_dir.h"
 
 enum {
     PROFILE_BYTES_MAX = 8 << 20, /* room for the most layers, with the longest names */

@@ -11,7 +11,7 @@
 #include "base/clock.h"
 #include "base/json.h"
 #include "base/memory.h"
-#include "daemon/uploads.h"
+#include "daemon/files/uploads.h"
 
 enum {
     POLLS_MAX = 512,

@@ -10,7 +10,7 @@
 #include "api/query.h"
 #include "api/reply.h"
 #include "daemon/daemon.h"
-#include "daemon/submission.h"
+#include "daemon/jobs/submission.h"
 
 /* What all requests share. The loop's, but for `daemon`, which never changes. */
 struct api {

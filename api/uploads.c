@@ -3,7 +3,7 @@
 #include "api/routes.h"
 
 #include "base/text.h"
-#include "daemon/uploads.h"
+#include "daemon/files/uploads.h"
 
 enum {
     ARRIVING_MAX = 32,

@@ -8,7 +8,10 @@ if(NOT MPI_FOUND OR NOT TRAIND_MPI)
 endif()
 set(has_mpi $<AND:$<BOOL:${TRAIND_MPI}>,$<BOOL:${MPI_FOUND}>>)
 
-file(GLOB sources CONFIGURE_DEPENDS *.c store/*.c workers/*.c)
+file(GLOB sources CONFIGURE_DEPENDS *.c files/*.c host/*.c jobs/*.c store/*.c workers/*.c)
+set(worker_sources ${CMAKE_CURRENT_SOURCE_DIR}/workers/worker_main.c
+                   ${CMAKE_CURRENT_SOURCE_DIR}/workers/world.c)
+list(REMOVE_ITEM sources ${worker_sources}) # MPI stays out of the daemon
 add_library(traind_daemon STATIC ${sources})
 target_include_directories(traind_daemon PUBLIC ${PROJECT_SOURCE_DIR})
 target_link_libraries(traind_daemon PUBLIC traind_core PkgConfig::DAEMON_DEPS)
@@ -18,7 +21,7 @@ add_executable(traind cmd/traind.c)
 target_link_libraries(traind PRIVATE traind_api)
 install(TARGETS traind)
 
-add_executable(traind-worker cmd/traind_worker.c cmd/progress_bar.c cmd/servant.c cmd/world.c)
+add_executable(traind-worker cmd/traind_worker.c cmd/progress_bar.c ${worker_sources})
 target_link_libraries(traind-worker PRIVATE traind_public traind_daemon
                                             $<${has_mpi}:PkgConfig::MPI>)
 install(TARGETS traind-worker)

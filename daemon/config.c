@@ -12,8 +12,8 @@
 #include "base/file.h"
 #include "base/memory.h"
 #include "base/text.h"
-#include "daemon/log.h"
-#include "daemon/machine.h"
+#include "daemon/host/log.h"
+#include "daemon/host/machine.h"
 #include "data/cache.h"
 
 enum {

@@ -5,12 +5,12 @@
 #include <uv.h>
 
 #include "daemon/config.h"
+#include "daemon/files/roots.h"
+#include "daemon/files/state_dir.h"
+#include "daemon/jobs/scheduler.h"
 #include "daemon/planner.h"
 #include "daemon/pool.h"
-#include "daemon/roots.h"
-#include "daemon/scheduler.h"
 #include "daemon/serving.h"
-#include "daemon/state_dir.h"
 
 enum {
     READER_THREADS = 3

@@ -7,7 +7,7 @@
 #include <uv.h>
 
 #include "base/meter.h"
-#include "train/predictor.h"
+#include "predict/predictor.h"
 
 struct serving;
 

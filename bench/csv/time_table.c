@@ -5,7 +5,7 @@
 
 #include "base/clock.h"
 #include "data/cache.h"
-#include "data/csv/table.h"
+#include "data/table/table.h"
 
 int main(int count, char **arguments) {
     if (count != 3) {

@@ -9,8 +9,8 @@
 #include "base/memory.h"
 #include "daemon/cmd/heap.h"
 #include "daemon/daemon.h"
-#include "daemon/log.h"
-#include "daemon/systemd.h"
+#include "daemon/host/log.h"
+#include "daemon/host/systemd.h"
 #include "kernels/kernels.h"
 
 enum {

@@ -6,7 +6,7 @@
 #include <string.h>
 
 #include "base/text.h"
-#include "daemon/log.h"
+#include "daemon/host/log.h"
 
 static bool identify(struct store_file *file, struct error *error) {
     return stat(file->path, &file->opened) == 0 ||

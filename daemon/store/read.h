@@ -2,7 +2,7 @@
  * connection for database_finish. */
 #pragma once
 
-#include "daemon/record.h"
+#include "daemon/jobs/record.h"
 #include "daemon/store/database.h"
 
 /* Returns whether there is such a job. If so, the caller ends `record` with job_record_done. */

@@ -11,7 +11,7 @@
 #include <time.h>
 
 #include "base/memory.h"
-#include "daemon/log.h"
+#include "daemon/host/log.h"
 #include "daemon/pool.h"
 #include "daemon/store/files.h"
 #include "daemon/store/upkeep.h"

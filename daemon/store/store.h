@@ -4,7 +4,7 @@
 
 #include <uv.h>
 
-#include "daemon/disk.h"
+#include "daemon/files/disk.h"
 #include "daemon/store/write.h"
 
 struct store;

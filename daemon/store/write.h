@@ -3,7 +3,7 @@
 
 #include <sys/queue.h>
 
-#include "daemon/record.h"
+#include "daemon/jobs/record.h"
 #include "daemon/store/database.h"
 #include "train/run.h"
 

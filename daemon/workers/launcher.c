@@ -15,10 +15,10 @@
 #include "base/clock.h"
 #include "base/memory.h"
 #include "base/text.h"
-#include "daemon/log.h"
+#include "checkpoint/model_dir.h"
+#include "daemon/host/log.h"
 #include "daemon/workers/mpirun.h"
 #include "daemon/workers/wire.h"
-#include "train/model_dir.h"
 
 enum {
     POLL_MS = 20,

@@ -1,8 +1,8 @@
 /* Running a job on several workers, for a job's thread. */
 #pragma once
 
-#include "daemon/record.h"
-#include "daemon/roots.h"
+#include "daemon/files/roots.h"
+#include "daemon/jobs/record.h"
 #include "train/run.h"
 
 struct launch {

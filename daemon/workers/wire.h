@@ -7,7 +7,7 @@
  * Both ends are of one release, so none of this is a stable format. */
 #pragma once
 
-#include "daemon/roots.h"
+#include "daemon/files/roots.h"
 #include "train/run.h"
 
 /* The line for a message, which the caller frees. Takes `body`. */

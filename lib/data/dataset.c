@@ -9,9 +9,9 @@
 #include "base/json.h"
 #include "base/schema.h"
 #include "base/warnings.h"
-#include "data/csv/settings.h"
 #include "data/format.h"
 #include "data/images/folder.h"
+#include "data/table/settings.h"
 
 /* The first to claim a source gets it, and the last gets those that none claims. */
 static const struct format *const formats[] = {

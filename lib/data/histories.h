@@ -2,7 +2,7 @@
 #pragma once
 
 #include "base/memory.h"
-#include "data/csv/table.h"
+#include "data/table/table.h"
 
 #define UNKNOWN_ITEM UINT32_MAX
 

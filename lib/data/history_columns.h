@@ -1,7 +1,7 @@
 /* Which columns of a table are its users, items and times, going by their names. Any thread. */
 #pragma once
 
-#include "data/csv/table.h"
+#include "data/table/table.h"
 
 enum role {
     ROLE_USER,

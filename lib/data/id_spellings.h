@@ -3,7 +3,7 @@
 #pragma once
 
 #include "base/memory.h"
-#include "data/csv/table.h"
+#include "data/table/table.h"
 
 /* A hash of the id, which both of its spellings have. */
 uint64_t id_hash(const char *word);

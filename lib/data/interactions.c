@@ -10,12 +10,12 @@
 
 #include "base/json.h"
 #include "base/random.h"
+#include "data/features/table_spec.h"
+#include "data/features/vocabulary.h"
 #include "data/fitted.h"
 #include "data/interaction_table.h"
 #include "data/popularity.h"
 #include "data/row_set.h"
-#include "data/tabular/table_spec.h"
-#include "data/tabular/vocabulary.h"
 
 enum {
     USUAL_LENGTH = 50,

@@ -6,7 +6,7 @@
 #include <stdlib.h>
 
 #include "base/memory.h"
-#include "nn/fetch.h"
+#include "nn/prefetch.h"
 
 enum {
     LANES_MAX = 64,

@@ -1,5 +1,5 @@
-/* The twin of data/tabular/calendar.h. Mod takes the sign of its divisor, so that nothing after the
- * first one is negative, and Div may round towards 0. */
+/* The twin of data/features/calendar.h. Mod takes the sign of its divisor, so that nothing after
+ * the first one is negative, and Div may round towards 0. */
 #include "onnx/dates.h"
 
 static const char *with(struct onnx_builder *b, const char *x, const char *op, int64_t constant) {

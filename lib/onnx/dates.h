@@ -1,7 +1,7 @@
 /* The parts of a date as ONNX operators. */
 #pragma once
 
-#include "data/tabular/encoder.h"
+#include "data/features/encoder.h"
 #include "onnx/builder.h"
 
 /* Sets the id of each calendar_part of the Unix seconds `x`, which are doubles. */

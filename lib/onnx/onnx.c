@@ -11,7 +11,7 @@
 #include "onnx/layers.h"
 #include "onnx/table.h"
 #include "params/weights.h"
-#include "train/stored_model.h"
+#include "predict/stored_model.h"
 
 #define FILE_NAME "the ONNX file"
 #define USE_SAFETENSORS "export it as safetensors"

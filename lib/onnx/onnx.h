@@ -1,7 +1,7 @@
 /* A stored model, with its preprocessing, as an ONNX file. docs/export.md describes the result. */
 #pragma once
 
-#include "train/checkpoint.h"
+#include "checkpoint/checkpoint.h"
 
 /* Verifies the checkpoint and writes the whole file to `fd`, which it only appends to. A model that
  * ONNX cannot hold is ERROR_UNSUPPORTED, before anything is written. Blocks; any thread. */

@@ -1,4 +1,4 @@
-/* The twin of data/tabular/encoding.c. Each feature is a column [N, 1]. Numbers are worked on as
+/* The twin of data/features/encoding.c. Each feature is a column [N, 1]. Numbers are worked on as
  * doubles, as they are there, so that a value on the edge of a bin falls on the same side. */
 #include "onnx/table.h"
 
@@ -8,7 +8,7 @@
 #include "base/memory.h"
 #include "base/meter.h"
 #include "base/text.h"
-#include "data/csv/cell.h"
+#include "data/table/cell.h"
 #include "onnx/dates.h"
 #include "onnx/words.h"
 

@@ -1,7 +1,7 @@
 /* A table's preprocessing as ONNX operators. */
 #pragma once
 
-#include "data/tabular/encoder.h"
+#include "data/features/encoder.h"
 #include "onnx/builder.h"
 
 /* Adds an input for each feature, and sets the values of the fields that are not empty among

@@ -1,11 +1,11 @@
-/* The twin of the words' half of data/tabular/encoding.c, and of word_value.c. */
+/* The twin of the words' half of data/features/encoding.c, and of word_value.c. */
 #include "onnx/words.h"
 
 #include <stdlib.h>
 #include <string.h>
 
 #include "base/text.h"
-#include "data/tabular/word_value.h"
+#include "data/features/word_value.h"
 
 /* Gives the strings `x` a new last axis, with their parts and then "" at least once: StringSplit
  * alone would leave it empty if all of them are. Without a separator, the one part is the string

@@ -1,7 +1,7 @@
 /* A categorical feature as ONNX operators. */
 #pragma once
 
-#include "data/tabular/encoder.h"
+#include "data/features/encoder.h"
 #include "onnx/builder.h"
 
 /* The ids [N, slots] of the strings `cell` [N, 1]. `missing_words` is an object with a key for each

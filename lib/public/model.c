@@ -1,6 +1,6 @@
 /* Prediction, for programs. A public model is a predictor under another name. */
+#include "predict/predictor.h"
 #include "public/task.h"
-#include "train/predictor.h"
 
 static bool check_takes_arrays(const struct predictor *predictor, const char *path,
                                struct error *error) {

@@ -3,8 +3,8 @@
 
 #include "base/memory.h"
 #include "base/schema.h"
+#include "data/features/table_dataset.h"
 #include "data/images/folder.h"
-#include "data/tabular/labelled.h"
 #include "data/text/source.h"
 #include "spec/preset.h"
 

@@ -4,7 +4,7 @@
 #include "base/keys.h"
 #include "data/augment.h"
 #include "data/dataset.h"
-#include "data/tabular/table_spec.h"
+#include "data/features/table_spec.h"
 
 enum {
     EVALS_MAX = 16

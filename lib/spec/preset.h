@@ -3,7 +3,7 @@
 #pragma once
 
 #include "base/keys.h"
-#include "data/tabular/encoder.h"
+#include "data/features/encoder.h"
 
 /* What is known of a run's data before the rest of its spec is read. */
 struct data_facts {

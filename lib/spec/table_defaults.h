@@ -1,7 +1,7 @@
 /* What a spec for a table need not say. */
 #pragma once
 
-#include "data/tabular/table_spec.h"
+#include "data/features/table_spec.h"
 #include "spec/job_spec.h"
 #include "spec/preset.h"
 

@@ -4,11 +4,11 @@
 #include <stdlib.h>
 
 #include "base/json.h"
+#include "checkpoint/exports.h"
+#include "data/features/report.h"
 #include "data/images/folder.h"
 #include "data/interactions.h"
-#include "data/tabular/report.h"
 #include "params/weights.h"
-#include "train/exports.h"
 #include "train/footprint.h"
 #include "train/warm_start.h"
 

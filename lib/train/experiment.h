@@ -2,8 +2,8 @@
  * a table's preprocessing can be large by then, and nothing is written, so a dry run stops here. */
 #pragma once
 
+#include "train/data_probe.h"
 #include "train/stage.h"
-#include "train/survey.h"
 #include "train/timeline.h"
 
 struct experiment {

@@ -3,7 +3,7 @@
 
 #include <string.h>
 
-#include "data/tabular/labelled.h"
+#include "data/features/table_dataset.h"
 
 bool feeder_augment(struct feeder *feeder, const struct augment *augment, struct graph *graph,
                     const char *path, struct error *error) {

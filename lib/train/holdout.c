@@ -9,8 +9,8 @@
 #include "base/hash.h"
 #include "base/text.h"
 #include "spec/patch.h"
+#include "train/dataset_registry.h"
 #include "train/redraw.h"
-#include "train/shelf.h"
 #include "train/stage.h"
 #include "train/table_changes.h"
 

@@ -6,8 +6,8 @@
  * changed, but is warned of. */
 #pragma once
 
+#include "checkpoint/checkpoint.h"
 #include "data/row_set.h"
-#include "train/checkpoint.h"
 #include "train/lineage.h"
 
 struct shelf;

@@ -4,7 +4,7 @@
 
 #include "nn/graph.h"
 #include "params/safetensors.h"
-#include "train/shelf.h"
+#include "train/dataset_registry.h"
 
 /* What a model's outputs stand for. It borrows from the model's preprocessing. */
 struct output_names {

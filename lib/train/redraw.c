@@ -2,7 +2,7 @@
 #include "train/redraw.h"
 
 #include "base/random.h"
-#include "data/tabular/labelled.h"
+#include "data/features/table_dataset.h"
 
 static size_t example_at(const struct subset *subset, size_t position) {
     size_t index;

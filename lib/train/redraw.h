@@ -1,7 +1,7 @@
 /* Correcting a held-out fraction that has examples which the model has trained on. */
 #pragma once
 
-#include "data/tabular/table_spec.h"
+#include "data/features/table_spec.h"
 #include "train/overlap.h"
 
 struct redraw {

@@ -7,10 +7,10 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "checkpoint/exports.h"
+#include "checkpoint/model_dir.h"
 #include "kernels/kernels.h"
 #include "spec/patch.h"
-#include "train/exports.h"
-#include "train/model_dir.h"
 #include "train/workers.h"
 
 /* The saves in a directory, to be taken from the newest back. */

@@ -1,7 +1,7 @@
 /* Deciding where a training run starts, from what its model directory holds. */
 #pragma once
 
-#include "train/checkpoint.h"
+#include "checkpoint/checkpoint.h"
 #include "train/experiment.h"
 #include "train/progress.h"
 #include "train/reporter.h"

@@ -4,12 +4,12 @@
 #include <inttypes.h>
 
 #include "base/clock.h"
+#include "checkpoint/model_dir.h"
+#include "eval/checkpoint_eval.h"
+#include "eval/continuous_eval.h"
 #include "train/best.h"
-#include "train/evaluator.h"
-#include "train/model_dir.h"
 #include "train/resume.h"
 #include "train/retry.h"
-#include "train/scorer.h"
 #include "train/trainer.h"
 
 static void fill_plan(struct run_plan *plan, json_t *spec, const struct experiment *experiment) {

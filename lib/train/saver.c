@@ -12,9 +12,9 @@
 #include <string.h>
 
 #include "base/memory.h"
-#include "train/checkpoint.h"
-#include "train/exports.h"
-#include "train/model_dir.h"
+#include "checkpoint/checkpoint.h"
+#include "checkpoint/exports.h"
+#include "checkpoint/model_dir.h"
 
 struct saver {
     const struct run_setup *setup;

@@ -7,8 +7,8 @@
 #include "base/json.h"
 #include "base/random.h"
 #include "base/text.h"
+#include "data/features/table_dataset.h"
 #include "data/shard.h"
-#include "data/tabular/labelled.h"
 #include "params/weights.h"
 #include "train/deepen.h"
 

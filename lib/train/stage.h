@@ -6,9 +6,9 @@
 #include "data/sampler.h"
 #include "metrics/tally.h"
 #include "spec/spec.h"
+#include "train/dataset_registry.h"
 #include "train/feeder.h"
 #include "train/run.h"
-#include "train/shelf.h"
 #include "train/timeline.h"
 
 struct stage {

@@ -1,8 +1,8 @@
 /* Telling what a table has that the encoder, which was fitted on another, cannot pass on. */
 #pragma once
 
-#include "data/tabular/labelled.h"
-#include "train/shelf.h"
+#include "data/features/table_dataset.h"
+#include "train/dataset_registry.h"
 
 /* The names of all its columns, as a new array. */
 json_t *table_changes_list_columns(const struct labelled *labelled);

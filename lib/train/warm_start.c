@@ -3,10 +3,10 @@
 
 #include <stdlib.h>
 
-#include "data/tabular/labelled.h"
+#include "checkpoint/checkpoint.h"
+#include "data/features/table_dataset.h"
 #include "params/weights.h"
 #include "spec/patch.h"
-#include "train/checkpoint.h"
 #include "train/named_weights.h"
 
 #define SPEC_PATH "trainer.init_from"

@@ -1,7 +1,7 @@
 /* `trainer.init_from`: first weights from a safetensors file, ours or another tool's. */
 #pragma once
 
-#include "train/checkpoint.h"
+#include "checkpoint/checkpoint.h"
 #include "train/stage.h"
 
 struct warm_start;

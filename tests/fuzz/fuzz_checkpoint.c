@@ -2,9 +2,9 @@
 #include <unistd.h>
 
 #include "base/json.h"
+#include "checkpoint/checkpoint.h"
 #include "spec/spec.h"
 #include "support.h"
-#include "train/checkpoint.h"
 #include "train/progress.h"
 
 /* A safetensors file without tensors. */

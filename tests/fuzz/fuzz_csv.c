@@ -2,7 +2,7 @@
 #include <math.h>
 
 #include "base/memory.h"
-#include "data/csv/table.h"
+#include "data/table/table.h"
 #include "support.h"
 
 static struct table *open_table(const uint8_t *data, size_t size,

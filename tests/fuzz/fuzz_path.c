@@ -2,7 +2,7 @@
  * begin with "in", and no path may open another or name a directory outside the runs root. */
 #include <unistd.h>
 
-#include "daemon/roots.h"
+#include "daemon/files/roots.h"
 #include "support.h"
 
 static const struct roots *tree_roots(void) {

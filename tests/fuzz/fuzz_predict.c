@@ -1,6 +1,6 @@
 /* The body of a request for predictions, plain or gzip, put to a model of arrays. */
+#include "predict/predict_response.h"
 #include "support.h"
-#include "train/answer.h"
 
 enum {
     UNPACKED_MAX_BYTES = 1 << 16

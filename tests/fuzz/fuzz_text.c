@@ -1,7 +1,7 @@
 /* A corpus, plain or gzip, as bytes and as token ids. */
 #include "data/cache.h"
 #include "data/dataset.h"
-#include "data/tabular/table_spec.h"
+#include "data/features/table_spec.h"
 #include "support.h"
 
 enum {

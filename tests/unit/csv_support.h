@@ -2,7 +2,7 @@
 #pragma once
 
 #include "data/cache.h"
-#include "data/csv/table.h"
+#include "data/table/table.h"
 #include "support.h"
 
 extern const struct table_request infer_all;

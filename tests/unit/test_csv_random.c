@@ -7,7 +7,7 @@
 #include "base/random.h"
 #include "base/text.h"
 #include "csv_support.h"
-#include "data/csv/cell.h"
+#include "data/table/cell.h"
 
 TestSuite(csv_random, .init = scratch_enter, .fini = scratch_leave, .timeout = 120);
 

@@ -1,8 +1,8 @@
 /* What a run's owner can count on while a checkpoint is being written. */
 #include <sched.h>
 
+#include "checkpoint/model_dir.h"
 #include "support.h"
-#include "train/model_dir.h"
 #include "train/run.h"
 
 TestSuite(saving, .timeout = 60, .init = scratch_enter, .fini = scratch_leave);

@@ -3,8 +3,8 @@
 
 #include "base/random.h"
 #include "data/dataset.h"
+#include "data/features/table_spec.h"
 #include "data/row_set.h"
-#include "data/tabular/table_spec.h"
 #include "support.h"
 
 enum {

@@ -7,8 +7,8 @@
 #include "base/memory.h"
 #include "metrics/tally.h"
 #include "nn/plan.h"
+#include "predict/predictor.h"
 #include "rig.h"
-#include "train/predictor.h"
 
 TestSuite(tokens, .timeout = 120);
 

@@ -7,7 +7,7 @@
 
 #include "base/memory.h"
 #include "base/text.h"
-#include "data/csv/table.h"
+#include "data/table/table.h"
 
 enum {
     DASHES_MIN = 3 /* in some column; fewer may be a row of missing cells */

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "data/csv/aligned.h"
-#include "data/csv/settings.h"
+#include "data/table/settings.h"
 
 struct dialect {
     int version; /* of the style, which decides what is looked for */

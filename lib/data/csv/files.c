@@ -11,10 +11,10 @@
 #include "base/json.h"
 #include "base/memory.h"
 #include "base/text.h"
-#include "data/csv/convert.h"
 #include "data/csv/decoder.h"
 #include "data/csv/layout.h"
-#include "data/csv/names.h"
+#include "data/table/convert.h"
+#include "data/table/names.h"
 
 enum {
     HASH_BUFFER_BYTES = 128 << 10,

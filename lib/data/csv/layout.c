@@ -3,7 +3,7 @@
 #include "data/csv/layout.h"
 
 #include "data/csv/decoder.h"
-#include "data/csv/names.h"
+#include "data/table/names.h"
 
 /* The parts of the training data's layout that an attempt takes. */
 enum {

@@ -3,7 +3,7 @@
 #pragma once
 
 #include "data/csv/sheet.h"
-#include "data/csv/table.h"
+#include "data/table/table.h"
 
 /* As sheet_open. Of the layouts that the setup's own and the style allow, it takes the first under
  * which the file has the request's columns. */

@@ -5,8 +5,8 @@
 #include <stdatomic.h>
 
 #include "data/csv/decoder.h"
-#include "data/csv/origin.h"
 #include "data/csv/record.h"
+#include "data/table/origin.h"
 
 enum {
     RECORD_MAX_BYTES = 16 << 20,

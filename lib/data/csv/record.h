@@ -2,7 +2,7 @@
  * around quotes, and with a quote in mid-cell taken as it stands. Any thread. */
 #pragma once
 
-#include "data/csv/cell.h"
+#include "data/table/cell.h"
 
 struct splitter {
     char *at, *end; /* the text that is left; there is a zero at its end and nowhere else */

@@ -11,8 +11,8 @@
 #include "base/text.h"
 #include "data/csv/dialect.h"
 #include "data/csv/lines.h"
-#include "data/csv/names.h"
-#include "data/csv/table.h"
+#include "data/table/names.h"
+#include "data/table/table.h"
 
 /* Lines of one sort, for a warning. */
 struct line_count {

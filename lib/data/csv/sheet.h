@@ -4,9 +4,9 @@
 #include <stdatomic.h>
 #include <stdint.h>
 
-#include "data/csv/cell.h"
-#include "data/csv/origin.h"
-#include "data/csv/style.h"
+#include "data/table/cell.h"
+#include "data/table/origin.h"
+#include "data/table/style.h"
 
 struct sheet_setup {
     const struct origin *origin;

@@ -13,13 +13,13 @@
 #include "base/schema.h"
 #include "base/text.h"
 #include "data/cache.h"
+#include "data/features/table_spec.h"
 #include "data/fitted.h"
 #include "data/format.h"
 #include "data/images/sample.h"
 #include "data/images/split_root.h"
 #include "data/images/unreadable.h"
 #include "data/row_set.h"
-#include "data/tabular/table_spec.h"
 #include "kernels/kernels.h"
 
 enum background {

@@ -10,9 +10,9 @@
 
 #include "base/random.h"
 #include "base/text.h"
+#include "data/features/table_spec.h"
 #include "data/format.h"
 #include "data/row_set.h"
-#include "data/tabular/table_spec.h"
 #include "data/text/corpus.h"
 #include "data/text/language.h"
 

@@ -2,7 +2,7 @@
  * One function is stamped out for every size of tile, so the edges waste no arithmetic. */
 #include "kernels/fast/product.h"
 
-#include "kernels/fast/errands.h"
+#include "kernels/fast/prefetch_list.h"
 #include "kernels/fast/tile_sizes.h"
 
 enum {

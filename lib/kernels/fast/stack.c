@@ -1,7 +1,7 @@
 /* The same register tiles as in product.c, with the loops over tiles and items inside. */
 #include "kernels/fast/stack.h"
 
-#include "kernels/fast/errands.h"
+#include "kernels/fast/prefetch_list.h"
 #include "kernels/fast/tile_sizes.h"
 #include "kernels/prefetch.h"
 

@@ -1,0 +1,44 @@
+/* The files that a job keeps from its submission until it is done, so that the originals may be
+ * replaced or removed in the meantime: a copy of its `init_from` file at STATE/pins/ID, and a link
+ * to each of its uploads in STATE/pins/ID.uploads. */
+#pragma once
+
+#include <uv.h>
+
+#include "daemon/files/roots.h"
+#include "daemon/jobs/record.h"
+
+enum pin_use {
+    PIN_DRY_RUN, /* finds what a job would, and keeps nothing */
+    PIN_SUBMISSION,
+    PIN_RUN,
+};
+
+/* An opener that serves the kept files in place of their sources, and leaves all else to the roots.
+ * An upload is linked before it is first opened, so a job reads the very file that was planned. */
+struct pin {
+    struct opener opener;
+    const struct roots *roots;
+    enum pin_use use;
+    char job_id[JOB_ID_LENGTH + 1];
+    char *model_dir;
+    char *init_path; /* or NULL */
+    int init_fd;     /* that file as a submission first opened it, or -1 */
+};
+
+/* `record` has its id and its model directory. */
+void pin_init(struct pin *pin, const struct roots *roots, const struct job_record *record,
+              const json_t *spec, enum pin_use use);
+void pin_done(struct pin *pin);
+
+/* For a submission; both block. The first links those uploads named in `spec` that exist, even if
+ * planning has no need of them. The second copies the `init_from` file that planning read. */
+bool pin_uploads(const struct pin *pin, const json_t *spec, struct error *error);
+bool pin_warm_start(const struct pin *pin, struct error *error);
+
+/* Removes what a job has kept, if anything, on libuv's pool. */
+void pin_release(uv_loop_t *loop, const struct roots *roots, const char *job_id);
+
+/* Removes what is kept for the jobs that `is_needed` does not know. Blocks. */
+void pins_sweep(const struct roots *roots, bool (*is_needed)(void *context, const char *job_id),
+                void *context);

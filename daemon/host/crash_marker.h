@@ -1,0 +1,21 @@
+/* How the last daemon on a state folder ended, and noting for the next how this one does. */
+#pragma once
+
+#include "daemon/jobs/record.h"
+
+struct death {
+    char culprit[JOB_ID_LENGTH + 1]; /* the job whose thread took a fatal signal, or empty */
+    int signal;                      /* that signal */
+    unsigned unexplained; /* deaths without a culprit, in a row and in quick succession */
+    bool out_of_memory; /* it had no culprit, and the kernel killed a process for memory in its time
+                         */
+};
+
+/* Reads the last daemon's note and starts to watch for fatal signals. A note that cannot be read or
+ * written tells nothing, and stops nothing. Once in a process, before any job starts. Blocks. */
+struct death deaths_watch(const char *state_dir);
+/* Notes a clean end, if it was watching. Blocks. */
+void deaths_unwatch(void);
+
+/* Lays a fatal signal on this thread, or on any that it starts, at the job's door. */
+void deaths_own_thread(const char *job_id);

@@ -1,0 +1,366 @@
+/* Continuous evaluation on the loop.
+ *
+ * A scan of the directory, on libuv's pool, is the only source of truth. One is made every second;
+ * file system events and a trainer's own events merely bring it forward, since the former are lost
+ * on overflow and never come from another host. Scans and scoring take turns with the evaluator.
+ * Unmapping a large model takes long, so that too is done on the pool. */
+#include "daemon/jobs/eval_watcher.h"
+
+#include <assert.h>
+#include <math.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/clock.h"
+#include "base/memory.h"
+#include "checkpoint/model_dir.h"
+#include "daemon/jobs/runner.h"
+#include "eval/continuous_eval.h"
+
+enum {
+    RESCAN_MS = 1000,
+    SOON_MS = 10, /* lets a burst of file system events share one scan */
+};
+
+struct scan {
+    uv_work_t work;
+    bool ok;
+    struct backlog backlog;
+    struct error error;
+};
+
+struct watcher {
+    struct job *job;
+    struct evaluator *evaluator;
+    struct evaluator *retired; /* the one before a rewind, until the next scan has freed it */
+    bool recalled;             /* the evaluator knows the job's best */
+    uv_timer_t timer;
+    uv_fs_event_t model_dir, checkpoints;
+    int open_handles;
+
+    struct scan scan; /* the pool's while `busy`, as are the evaluators */
+    bool busy;
+    bool due;      /* it is time for another scan */
+    bool outdated; /* nothing may be decided without another */
+    struct backlog backlog;
+    double scanned_at, quiet_since;
+    bool loaded;
+    bool ending; /* it needs a thread for evaluator_finish */
+    const char *ending_reason;
+
+    int64_t trainer;    /* its number, or 0 */
+    bool held;          /* the trainer may be about to remove checkpoints */
+    uint64_t rewind_to; /* the step at which a trainer has begun, until that is dealt with */
+};
+
+static void on_timer(uv_timer_t *timer) {
+    struct watcher *watcher = timer->data;
+    watcher->due = true;
+    uv_async_send(&watcher->job->host->review);
+}
+
+static void scan_within(struct watcher *watcher, uint64_t delay_ms) {
+    uv_timer_t *timer = &watcher->timer;
+    if (!uv_is_active((uv_handle_t *)timer) || uv_timer_get_due_in(timer) > delay_ms)
+        uv_timer_start(timer, on_timer, delay_ms, 0);
+}
+
+static void on_file_event(uv_fs_event_t *handle, const char *name, int events, int status) {
+    (void)name, (void)events, (void)status;
+    scan_within(handle->data, SOON_MS);
+}
+
+static struct path checkpoints_folder(const struct watcher *watcher) {
+    return path_format("%s/" CHECKPOINTS_FOLDER, runner_setup(watcher->job->runner)->model_dir);
+}
+
+/* Done before every scan, because a watch goes quiet when its folder is replaced. While the model
+ * directory is missing, its nearest ancestor stands in. A failure only costs promptness. */
+static void renew_watches(struct watcher *watcher) {
+    struct path folder = path_format("%s", runner_setup(watcher->job->runner)->model_dir);
+    uv_fs_event_stop(&watcher->checkpoints);
+    (void)uv_fs_event_start(&watcher->checkpoints, on_file_event, checkpoints_folder(watcher).text,
+                            0);
+    uv_fs_event_stop(&watcher->model_dir);
+    for (char *end = strchr(folder.text, '\0'); end; end = strrchr(folder.text, '/')) {
+        *end = '\0';
+        if (uv_fs_event_start(&watcher->model_dir, on_file_event, folder.text, 0) != UV_ENOENT)
+            break;
+    }
+}
+
+static void run_scan(uv_work_t *work) {
+    struct watcher *watcher = work->data;
+    struct scan *scan = &watcher->scan;
+    evaluator_free(watcher->retired);
+    watcher->retired = NULL;
+    scan->ok = evaluator_scan(watcher->evaluator, &scan->backlog, &scan->error);
+}
+
+static void on_scanned(uv_work_t *work, int status) {
+    (void)status;
+    struct watcher *watcher = work->data;
+    watcher->busy = false;
+    struct scan *scan = &watcher->scan;
+    if (scan->ok) {
+        watcher->backlog = scan->backlog;
+        watcher->loaded = scan->backlog.loaded;
+    } else {
+        job_fail(watcher->job, &scan->error);
+    }
+    scan_within(watcher, RESCAN_MS);
+    uv_async_send(&watcher->job->host->review);
+}
+
+/* libuv sets a watch on the loop, and that looks up the path. With the pool looking first, a file
+ * system that has stopped answering holds up the pool instead. */
+static void run_probe(uv_work_t *work) {
+    const struct watcher *watcher = work->data;
+    (void)file_exists(checkpoints_folder(watcher).text);
+}
+
+static void on_probed(uv_work_t *work, int status) {
+    (void)status;
+    renew_watches(work->data);
+    uv_queue_work(work->loop, work, run_scan, on_scanned);
+}
+
+/* The store has now been through any withdrawal, so the job's results are those that remain. */
+static void on_stored(const struct write *write, const struct error *error) {
+    (void)error; /* a barrier stores nothing */
+    struct watcher *watcher = write->context;
+    const json_t *results = watcher->job->record.results;
+    evaluator_recall(watcher->evaluator, json_object_size(json_object_get(results, "metrics")) > 0,
+                     json_object_get(results, "best"));
+    watcher->recalled = true;
+    uv_queue_work(watcher->timer.loop, &watcher->scan.work, run_probe, on_probed);
+}
+
+static void start_scan(struct watcher *watcher) {
+    watcher->busy = true;
+    watcher->job->control.stop = watcher->held; /* which keeps a scan from writing there */
+    watcher->due = watcher->outdated = watcher->ending = false;
+    watcher->scanned_at = clock_monotonic();
+    if (watcher->recalled)
+        uv_queue_work(watcher->timer.loop, &watcher->scan.work, run_probe, on_probed);
+    else
+        store_post(watcher->job->host->store,
+                   write_new((struct write){
+                       .type = WRITE_BARRIER, .on_done = on_stored, .context = watcher}));
+}
+
+static bool renew_evaluator(struct watcher *watcher, struct error *error) {
+    struct job *job = watcher->job;
+    assert(!watcher->retired);
+    watcher->retired = watcher->evaluator;
+    watcher->evaluator = evaluator_new(runner_setup(runner_of(job)), error);
+    for (size_t i = 0; watcher->evaluator && i < job->accounted.count; i++)
+        evaluator_account(watcher->evaluator, job->accounted.items[i]);
+    watcher->backlog = (struct backlog){0};
+    watcher->recalled = false;
+    watcher->outdated = true;
+    return watcher->evaluator != NULL;
+}
+
+/* A trainer that begins at some step will write all later checkpoints anew, so any scores past it
+ * belong to a run that is gone. The store has noted that with the trainer's event, and is told even
+ * if there are none. */
+void watcher_rewind(struct job *job, uint64_t step) {
+    struct steps kept = {0};
+    for (size_t i = 0; i < job->accounted.count; i++)
+        if (job->accounted.items[i] <= step)
+            steps_add(&kept, job->accounted.items[i]);
+    runner_withdraw(runner_of(job), (int64_t)step);
+    free(job->accounted.items);
+    job->accounted = kept;
+}
+
+static bool rewind_scores(struct watcher *watcher, struct error *error) {
+    watcher_rewind(watcher->job, watcher->rewind_to);
+    watcher->rewind_to = NO_REWIND;
+    return renew_evaluator(watcher, error);
+}
+
+static void note_trainer(struct watcher *watcher, const struct job *trainer) {
+    struct job *job = watcher->job;
+    if (trainer && trainer->admission == ADMITTED && !job->record.saw_trainer) {
+        job->record.saw_trainer = true;
+        job_save(job);
+    }
+    if (trainer || watcher->trainer || watcher->backlog.locked || watcher->backlog.ready ||
+        watcher->backlog.failing)
+        watcher->quiet_since = clock_monotonic();
+
+    int64_t number = trainer ? trainer->record.number : 0;
+    bool held = trainer && !trainer->begun && trainer->spec.if_exists == IF_EXISTS_REPLACE &&
+                trainer->record.step == 0;
+    watcher->outdated |= number != watcher->trainer || held != watcher->held;
+    watcher->trainer = number;
+    watcher->held = held;
+}
+
+static void end(struct watcher *watcher, const char *reason) {
+    watcher->ending = evaluator_needs_finish(watcher->evaluator);
+    watcher->ending_reason = reason;
+    if (!watcher->ending)
+        job_become(watcher->job, JOB_SUCCEEDED, reason);
+}
+
+/* Ends the job if the last scan says that no more checkpoints will come. */
+static void consider_ending(struct watcher *watcher) {
+    struct job *job = watcher->job;
+    const struct backlog *backlog = &watcher->backlog;
+    if (watcher->trainer || backlog->failing)
+        return;
+    if (backlog->locked) {
+        /* The marker is written last, so the lock is about to go, and that raises no event. */
+        if (backlog->completed)
+            scan_within(watcher, RESCAN_MS / 10);
+        return;
+    }
+
+    double timeout = evaluator_timeout_seconds(watcher->evaluator);
+    double left = timeout < 0 ? INFINITY : watcher->quiet_since + timeout - watcher->scanned_at;
+    if (backlog->unaccounted == 0 && backlog->completed)
+        end(watcher, NULL);
+    else if (backlog->unaccounted == 0 && job->record.saw_trainer) /* it left no marker */
+        end(watcher, "trainer_stopped");
+    else if (left <= 0)
+        end(watcher, "timeout");
+    else if (left * 1000 < RESCAN_MS)
+        scan_within(watcher, (uint64_t)(left * 1000) + SOON_MS);
+}
+
+void watcher_review(struct watcher *watcher, const struct job *trainer) {
+    struct job *job = watcher->job;
+    note_trainer(watcher, trainer);
+    if (watcher->held)
+        job->control.stop = true;
+    if (watcher->busy || runner_busy(job->runner))
+        return;
+
+    struct error error;
+    if (watcher->rewind_to != NO_REWIND && !rewind_scores(watcher, &error)) {
+        job_fail(job, &error);
+        return;
+    }
+    if (watcher_ready(watcher))
+        return;
+    if (!watcher->outdated)
+        consider_ending(watcher);
+    if (!job_done(job) && !watcher_ready(watcher) && (watcher->due || watcher->outdated))
+        start_scan(watcher);
+}
+
+void watcher_hear(struct watcher *watcher, const struct event *event) {
+    if (event->type == EVENT_TRAIN_BEGIN && event->step < watcher->rewind_to) {
+        watcher->rewind_to = event->step;
+        watcher->job->control.stop = true; /* before it reaches the trainer's own checkpoints */
+    }
+    watcher->due = true;
+}
+
+bool watcher_busy(const struct watcher *watcher) {
+    return watcher && watcher->busy;
+}
+
+bool watcher_ready(const struct watcher *watcher) {
+    return watcher && (watcher->backlog.ready || watcher->ending) && !watcher->busy &&
+           !watcher->outdated && !watcher->held;
+}
+
+/* These two run on the job's thread. */
+static bool score(void *context, struct run_result *result, struct error *error) {
+    (void)result;
+    const struct watcher *watcher = context;
+    return evaluator_work(watcher->evaluator, error);
+}
+
+static bool score_last(void *context, struct run_result *result, struct error *error) {
+    const struct watcher *watcher = context;
+    *result = (struct run_result){.reason = watcher->ending_reason,
+                                  .post_eval = evaluator_finish(watcher->evaluator, error)};
+    return result->post_eval != NULL;
+}
+
+bool watcher_work(struct watcher *watcher, struct error *error) {
+    watcher->outdated = watcher->loaded = true;
+    return runner_start(watcher->job->runner, watcher->ending ? score_last : score, watcher, error);
+}
+
+bool watcher_loaded(const struct watcher *watcher) {
+    return watcher && watcher->loaded;
+}
+
+static void run_unload(uv_work_t *work) {
+    const struct watcher *watcher = work->data;
+    evaluator_unload(watcher->evaluator);
+}
+
+static void on_unloaded(uv_work_t *work, int status) {
+    (void)status;
+    struct watcher *watcher = work->data;
+    watcher->busy = watcher->loaded = false;
+    uv_async_send(&watcher->job->host->review);
+}
+
+void watcher_unload(struct watcher *watcher) {
+    if (watcher->busy)
+        return;
+    watcher->busy = true;
+    uv_queue_work(watcher->timer.loop, &watcher->scan.work, run_unload, on_unloaded);
+}
+
+uint64_t watcher_next_step(const struct watcher *watcher) {
+    bool known = watcher && !watcher->held && watcher->rewind_to == NO_REWIND;
+    return known && watcher->backlog.next_step > 1 ? watcher->backlog.next_step : 1;
+}
+
+struct watcher *watcher_open(struct job *job, struct error *error) {
+    struct watcher *watcher = memory_new(1, sizeof *watcher);
+    watcher->job = job;
+    watcher->rewind_to = job->lost_rewind;
+    job->lost_rewind = NO_REWIND;
+    watcher->quiet_since = clock_monotonic();
+    if (!renew_evaluator(watcher, error)) {
+        free(watcher);
+        return NULL;
+    }
+    uv_loop_t *loop = job->host->review.loop;
+    uv_timer_init(loop, &watcher->timer);
+    uv_fs_event_init(loop, &watcher->model_dir);
+    uv_fs_event_init(loop, &watcher->checkpoints);
+    watcher->open_handles = 3;
+    watcher->timer.data = watcher->model_dir.data = watcher->checkpoints.data = watcher;
+    watcher->scan.work.data = watcher;
+    return watcher;
+}
+
+/* The job may be gone by now. */
+static void run_free(uv_work_t *work) {
+    const struct watcher *watcher = work->data;
+    evaluator_free(watcher->retired);
+    evaluator_free(watcher->evaluator);
+}
+
+static void on_freed(uv_work_t *work, int status) {
+    (void)status;
+    free(work->data);
+}
+
+static void on_closed(uv_handle_t *handle) {
+    struct watcher *watcher = handle->data;
+    if (--watcher->open_handles == 0)
+        uv_queue_work(handle->loop, &watcher->scan.work, run_free, on_freed);
+}
+
+void watcher_close(struct watcher *watcher) {
+    if (!watcher)
+        return;
+    assert(!watcher->busy && !runner_busy(watcher->job->runner));
+    if (!job_done(watcher->job) && watcher->rewind_to != NO_REWIND)
+        watcher_rewind(watcher->job, watcher->rewind_to);
+    uv_close((uv_handle_t *)&watcher->timer, on_closed);
+    uv_close((uv_handle_t *)&watcher->model_dir, on_closed);
+    uv_close((uv_handle_t *)&watcher->checkpoints, on_closed);
+}

@@ -1,0 +1,29 @@
+/* The memory that a job's thread may use. A job is queued with the figure of its last plan, but its
+ * data, the daemon's settings or the release may have changed since, and an evaluator's model
+ * changes with each stage. So every new plan is admitted here before it is carried out. */
+#pragma once
+
+#include "daemon/jobs/job.h"
+
+/* Its sizes are for each of the job's workers. */
+struct grant {
+    struct serving *serving;
+    uv_async_t *review;
+    struct budget budget;
+    size_t workers; /* on this machine */
+
+    /* Written by the job's thread. */
+    atomic_size_t bytes;
+    atomic_size_t borrowed_bytes; /* by all workers together, and not yet known to the scheduler */
+    size_t wanted_bytes;          /* what it was last refused for now, or 0 */
+};
+
+/* On the loop, while the job has no thread. */
+void grant_init(struct grant *grant, struct job *job);
+
+/* As struct run_admission's, on the job's thread. It fails with ERROR_NO_MEMORY for more than the
+ * whole budget, and with ERROR_STOPPED for more than is free. */
+bool grant_admit(void *grant, const struct run_need *need, struct error *error);
+
+/* On the loop. Returns `bytes`, which the scheduler must count as the job's from now on. */
+size_t grant_collect(struct grant *grant);

@@ -1,0 +1,175 @@
+/* The causes that stop a job, in order of weight. */
+#include "daemon/jobs/interruption.h"
+
+#include <math.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/clock.h"
+#include "base/json.h"
+#include "base/memory.h"
+#include "base/text.h"
+#include "daemon/host/log.h"
+
+enum {
+    ROOM_SAVES = 2, /* a checkpoint and an export */
+    ROOM_MARGIN_BYTES = 256 << 10,
+    BACK_OFF_DOUBLINGS = 6,
+    FUTILE_ATTEMPTS_MAX = 3,
+};
+
+static const double back_off_seconds = 0.5;
+/* Entries of the cache that fall out of use make room without any showing, so it is tried anyway.
+ */
+static const double cache_retry_seconds = 600;
+/* After this much run time without a loss, the workers that were lost before it are forgiven. */
+static const double long_run_seconds = 3600;
+
+static double attempt_seconds(const struct job *job) {
+    return clock_monotonic() - job->running_since;
+}
+
+size_t interruption_worker_losses(const struct job *job) {
+    const json_t *losses = json_object_get(job->record.results, WORKER_LOSSES);
+    double since = job->record.run_seconds + attempt_seconds(job) -
+                   json_number_value(json_object_get(losses, "run_seconds"));
+    return since > long_run_seconds ? 0
+                                    : (size_t)json_integer_value(json_object_get(losses, "count"));
+}
+
+/* The count is stored with the change of state that follows. */
+static size_t count_worker_loss(struct job *job) {
+    size_t count = interruption_worker_losses(job) + 1;
+    json_object_set_new(job->record.results, WORKER_LOSSES,
+                        json_pack("{s:o, s:f}", "count", json_size(count), "run_seconds",
+                                  job->record.run_seconds + attempt_seconds(job)));
+    return count;
+}
+
+/* It counts only if the job was meant to go on. */
+static void lose_worker(struct job *job, const struct error *error) {
+    if (!interruption_is_due(job, job->control.stop) &&
+        count_worker_loss(job) > job->host->cluster->restarts) {
+        job_fail(job, error);
+        return;
+    }
+    log_warning("job %s: %s", job->record.id, error->message);
+    job->interruption = INTERRUPTED_BY_LOST_WORKER;
+}
+
+static size_t saves_room_bytes(const struct job *job) {
+    return size_add(size_mul(job->control.save_bytes, ROOM_SAVES), ROOM_MARGIN_BYTES);
+}
+
+/* An error tells the room for one file of the cache. If the job had that much and still fails, it
+ * needs several at once, and so more than it had. */
+static void meet_full_disk(struct job *job, const struct error *error) {
+    uint64_t had = job->room_bytes ? disk_room(job->host->disk).state_bytes : 0;
+    bool had_enough = error->room_bytes && error->room_bytes <= had;
+    job->room_bytes = had_enough ? size_add(had, ROOM_MARGIN_BYTES) : error->room_bytes;
+    job->interruption = INTERRUPTED_BY_FULL_DISK;
+    log_warning("job %s: %s", job->record.id, error->message);
+
+    size_t needed = job->room_bytes ? job->room_bytes : saves_room_bytes(job);
+    char *text =
+        text_new("the job was paused by a full disk or quota: it needs at least %.1f MiB free %s",
+                 ceil((double)needed / 0x1p20 * 10) / 10,
+                 job->room_bytes ? "in the state folder, to cache its data" : "for its saves");
+    json_t *message = json_string(text);
+    job_warn(job, message);
+    json_decref(message);
+    free(text);
+}
+
+void interruption_conclude(struct job *job, const struct outcome *outcome) {
+    bool continuous = job->spec.mode == MODE_CONTINUOUS_EVAL; /* its thread ends many times */
+    if (outcome->ok || outcome->error.code != ERROR_DISK_FULL)
+        job->room_bytes = 0;
+    if (outcome->ok) {
+        if (!outcome->result.post_eval)
+            return;
+        json_object_set_new(job->record.results, "post_eval", outcome->result.post_eval);
+        job_become(job, JOB_SUCCEEDED, outcome->result.reason);
+    } else if (outcome->error.code == ERROR_DISK_FULL) {
+        meet_full_disk(job, &outcome->error);
+    } else if (outcome->error.code == ERROR_WORKER_LOST) {
+        lose_worker(job, &outcome->error);
+    } else if (outcome->error.code != ERROR_STOPPED) {
+        job_fail(job, &outcome->error);
+    } else if (!continuous && job->interruption == UNINTERRUPTED) {
+        job->interruption = INTERRUPTED_FOR_NOTHING;
+    }
+}
+
+static bool lacks_room(const struct job *job) {
+    return job->interruption == INTERRUPTED_BY_FULL_DISK || disk_is_short(job->host->disk);
+}
+
+bool interruption_is_due(const struct job *job, bool restarting) {
+    const struct job_status *status = &job->record.status;
+    return status->cancel_requested || status->pause_requested ||
+           (status->state == JOB_RUNNING && (restarting || job->interruption != UNINTERRUPTED ||
+                                             lacks_room(job) || job_out_of_time(job)));
+}
+
+static void time_out(struct job *job) {
+    struct error error;
+    error_set(&error, ERROR_STOPPED, "the job has run for its %g seconds",
+              job->spec.timeout_seconds);
+    error_locate(&error, "", "timeout_seconds");
+    if (mode_trains(job->spec.mode))
+        error_set_hint(&error, "to go on, submit it with its model_dir and if_exists \"resume\"");
+    job_fail_as(job, "timeout", &error);
+}
+
+/* A step that outlasts each attempt would be abandoned for ever. So a job that keeps being
+ * preempted where it was before gets twice as long each time. */
+static void preempt(struct job *job) {
+    uint64_t step = job->control.step;
+    job->futile_attempts = step > job->preempted_step ? 0 : job->futile_attempts + 1;
+    job->preempted_step = step;
+    job->min_run_seconds =
+        job->futile_attempts < FUTILE_ATTEMPTS_MAX ? 0 : 2 * attempt_seconds(job);
+    job_become(job, JOB_QUEUED, PREEMPTED);
+}
+
+void interruption_apply(struct job *job, bool restarting) {
+    struct job_status *status = &job->record.status;
+    if (status->cancel_requested) {
+        job_become(job, JOB_CANCELLED, NULL);
+    } else if (job_out_of_time(job)) {
+        time_out(job);
+    } else if (status->pause_requested) {
+        job_become(job, JOB_PAUSED, NULL);
+    } else if (lacks_room(job)) {
+        job->wanted_room_at = clock_monotonic();
+        job->room_tries++;
+        job_become(job, JOB_PAUSED, DISK_FULL);
+    } else if (restarting) {
+        status->attempt++;
+        job_become(job, JOB_QUEUED, DAEMON_RESTART);
+    } else if (job->interruption == INTERRUPTED_BY_LOST_WORKER) {
+        status->attempt++;
+        job_become(job, JOB_QUEUED, WORKER_LOST);
+    } else if (job->interruption == INTERRUPTED_BY_PRIORITY) {
+        preempt(job);
+    } else {
+        job_become(job, JOB_QUEUED, NULL);
+    }
+}
+
+bool interruption_awaits_room(const struct job *job) {
+    const struct job_status *status = &job->record.status;
+    return status->state == JOB_PAUSED && strcmp(status->reason, DISK_FULL) == 0 &&
+           !status->pause_requested && !status->cancel_requested;
+}
+
+/* A quota does not show in the room that a file system reports, so each try waits longer. */
+bool interruption_has_room(const struct job *job) {
+    double delay = back_off_seconds * (double)(1U << size_min(job->room_tries, BACK_OFF_DOUBLINGS));
+    double waited = clock_monotonic() - job->wanted_room_at;
+    struct disk_room room = disk_room(job->host->disk);
+    return waited >= delay && !disk_is_short(job->host->disk) &&
+           room.runs_bytes >= saves_room_bytes(job) &&
+           (room.state_bytes >= job->room_bytes || waited >= cache_retry_seconds);
+}

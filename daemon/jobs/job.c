@@ -1,0 +1,284 @@
+/* An unfinished job's record, kept in step with the store. Loop thread. */
+#include "daemon/jobs/job.h"
+
+#include <assert.h>
+#include <math.h>
+#include <stdlib.h>
+
+#include "base/clock.h"
+#include "base/json.h"
+#include "base/memory.h"
+#include "base/text.h"
+#include "daemon/host/log.h"
+
+enum {
+    WARNINGS_MAX = 100 /* on the job; its events have them all */
+};
+
+struct job *job_new(struct job_host *host, struct job_record *record) {
+    struct job *job = memory_new(1, sizeof *job);
+    job->host = host;
+    job->record = *record;
+    *record = (struct job_record){0};
+    job->shown = job->record.status;
+    job->lost_rewind = NO_REWIND;
+    job->running_since = clock_monotonic();
+    job->control.step = (uint64_t)job->record.step;
+    struct error error;
+    if (!job_spec_read(&job->spec, job->record.spec, &error) && !job_done(job))
+        job_fail(job, &error);
+    return job;
+}
+
+void job_free(struct job *job) {
+    assert(LIST_EMPTY(&job->waiters) && job->saves_under_way == 0);
+    job_record_done(&job->record);
+    free(job->accounted.items);
+    free(job);
+}
+
+/* A trainer's step runs ahead of its rows. */
+static int64_t current_step(const struct job *job) {
+    return mode_trains(job->spec.mode) ? (int64_t)job->control.step : job->record.step;
+}
+
+json_t *job_describe(const struct job *job) {
+    struct job_record view = job->record;
+    view.status = job->shown;
+    view.step = current_step(job);
+    json_t *description = job_record_describe(&view);
+    if (job->shown.state == JOB_QUEUED && job->queue_position)
+        json_object_set_new(description, "queue_position", json_size(job->queue_position));
+    return description;
+}
+
+static double run_seconds(const struct job *job) {
+    bool running = job->record.status.state == JOB_RUNNING;
+    return job->record.run_seconds + (running ? clock_monotonic() - job->running_since : 0);
+}
+
+bool job_out_of_time(const struct job *job) {
+    return job->record.status.state == JOB_RUNNING && job->spec.timeout_seconds > 0 &&
+           run_seconds(job) >= job->spec.timeout_seconds;
+}
+
+/* Waiters */
+
+void job_add_waiter(struct job *job, struct waiter *waiter) {
+    LIST_INSERT_HEAD(&job->waiters, waiter, link);
+}
+
+void waiter_remove(struct waiter *waiter) {
+    LIST_REMOVE(waiter, link);
+}
+
+void job_wake_waiters(struct job *job) {
+    job->changes++;
+    struct waiter *waiter = LIST_FIRST(&job->waiters);
+    LIST_INIT(&job->waiters);
+    for (struct waiter *next; waiter; waiter = next) {
+        next = LIST_NEXT(waiter, link); /* it may add itself again */
+        waiter->on_change(waiter->context);
+    }
+}
+
+/* Saving */
+
+static void on_saved(const struct write *write, const struct error *error) {
+    struct job *job = write->context;
+    job->saves_under_way--;
+    if (write->type == WRITE_JOB_LABELS)
+        job->labels_unsaved = error != NULL;
+    job->unsaved = error || job->labels_unsaved;
+    if (!error)
+        job->shown = write->record.status;
+    if (write->type == WRITE_NEW_JOB) {
+        job->admission = error ? ADMISSION_VOID : ADMITTED;
+        job->on_admitted(job->admitted_context, job, error);
+    }
+    job_wake_waiters(job);
+    uv_async_send(&job->host->review);
+}
+
+static void save(struct job *job, enum write_type type) {
+    job->record.step = current_step(job);
+    job->saves_under_way++;
+    job->saved_at = clock_monotonic();
+    struct job_record record = job_record_copy(&job->record, type == WRITE_NEW_JOB);
+    record.run_seconds = run_seconds(job);
+    store_post(job->host->store, write_new((struct write){
+                                     .type = type,
+                                     .job = job->record.number,
+                                     .record = record,
+                                     .on_done = on_saved,
+                                     .context = job,
+                                 }));
+}
+
+void job_admit(struct job *job, admission_callback *on_admitted, void *context) {
+    job->admission = ADMISSION_PENDING;
+    job->on_admitted = on_admitted;
+    job->admitted_context = context;
+    save(job, WRITE_NEW_JOB);
+}
+
+static void on_deleted_from_store(const struct write *write, const struct error *error) {
+    struct job *job = write->context;
+    if (!error) {
+        job->admission = ADMISSION_VOID;
+        job->host->departures++;
+    }
+    job->on_admitted(job->admitted_context, job, error);
+}
+
+/* `deleting` keeps the job in memory. Those who wait for a save do not wait for this. */
+void job_delete(struct job *job, admission_callback *on_deleted, void *context) {
+    assert(job->deleting);
+    job->on_admitted = on_deleted;
+    job->admitted_context = context;
+    store_post(job->host->store, write_new((struct write){.type = WRITE_DELETION,
+                                                          .job = job->record.number,
+                                                          .on_done = on_deleted_from_store,
+                                                          .context = job}));
+}
+
+void job_relabel(struct job *job, json_t *labels) {
+    json_decref(job->record.labels);
+    job->record.labels = labels;
+    save(job, WRITE_JOB_LABELS);
+}
+
+void job_save(struct job *job) {
+    save(job, WRITE_JOB);
+    if (job->labels_unsaved)
+        save(job, WRITE_JOB_LABELS);
+}
+
+void job_become(struct job *job, enum job_state state, const char *reason) {
+    struct job_status *status = &job->record.status;
+    assert(job_state_may_become(status->state, state));
+    job->record.run_seconds = run_seconds(job);
+    job->running_since = clock_monotonic();
+    job->interruption = UNINTERRUPTED;
+    status->pause_requested &= state == JOB_QUEUED || state == JOB_RUNNING;
+    status->state = state;
+    text_format(status->reason, sizeof status->reason, "%s", reason ? reason : "");
+    if (state == JOB_RUNNING && isnan(status->started_at))
+        status->started_at = clock_unix();
+    if (job_state_done(state))
+        status->finished_at = clock_unix();
+    save(job, WRITE_JOB);
+    log_line("job %s: %s%s%s", job->record.id, job_state_name(state), reason ? ", " : "",
+             status->reason);
+}
+
+void job_fail_as(struct job *job, const char *reason, const struct error *error) {
+    log_error("job %s: %s", job->record.id, error->message);
+    json_t *shown = json_error(error);
+    json_object_set_new(shown, "code", json_string(reason));
+    json_object_set_new(job->record.results, "error", shown);
+    job_become(job, JOB_FAILED, reason);
+}
+
+void job_fail(struct job *job, const struct error *error) {
+    job_fail_as(job, error_code_name(error->code), error);
+}
+
+/* Requests */
+
+static bool takes_requests(const struct job *job) {
+    return !job_done(job) && !job->record.status.cancel_requested;
+}
+
+static void set_request(struct job *job, bool *request, bool value) {
+    if (!takes_requests(job) || *request == value)
+        return;
+    *request = value;
+    job_save(job);
+    uv_async_send(&job->host->review);
+}
+
+void job_cancel(struct job *job) {
+    set_request(job, &job->record.status.cancel_requested, true);
+}
+
+/* One that was paused for some reason would go on by itself; after this it does not. */
+void job_pause(struct job *job) {
+    struct job_status *status = &job->record.status;
+    if (status->state != JOB_PAUSED || *status->reason)
+        set_request(job, &status->pause_requested, true);
+}
+
+void job_resume(struct job *job) {
+    set_request(job, &job->record.status.pause_requested, false);
+    if (takes_requests(job) && job->record.status.state == JOB_PAUSED) {
+        job_become(job, JOB_QUEUED, NULL);
+        uv_async_send(&job->host->review);
+    }
+}
+
+/* Hearing from the run */
+
+/* Every attempt repeats the warnings of the one before. */
+void job_warn(struct job *job, json_t *message) {
+    json_t *warnings = json_object_get(job->record.results, "warnings");
+    for (size_t i = 0; i < json_array_size(warnings); i++)
+        if (json_equal(json_array_get(warnings, i), message))
+            return;
+    if (json_array_size(warnings) < WARNINGS_MAX && json_array_append(warnings, message) == 0)
+        job_save(job);
+}
+
+static void take_integer(int64_t *member, const json_t *fields, const char *name) {
+    const json_t *value = json_object_get(fields, name);
+    if (json_is_integer(value))
+        *member = json_integer_value(value);
+}
+
+/* A run that goes on from another job's checkpoint has a best before it has any row. */
+static void hear_beginning(struct job *job, json_t *best) {
+    job->begun = true;
+    if (results_set_best(job->record.results, best))
+        job_save(job);
+}
+
+static void hear_event(struct job *job, const struct event *event) {
+    struct job_record *record = &job->record;
+    const char *split = event_split(event);
+    if (split) {
+        record->step = (int64_t)event->step;
+        results_add_row(record->results, split, json_object_get(event->fields, "metrics"),
+                        json_object_get(event->fields, "best"));
+    }
+    take_integer(&record->total_steps, event->fields, "total_steps");
+    take_integer(&record->stage, event->fields, "stage");
+    if (event->type == EVENT_TRAIN_BEGIN)
+        hear_beginning(job, json_object_get(event->fields, "best"));
+    if (event->type == EVENT_CHECKPOINT) {
+        job->announced.checkpoint = event->step;
+        job->record.has_saved = true;
+        job->room_tries = 0;
+    }
+    if (event->type == EVENT_EPOCH_END)
+        job->announced.epoch_end = event->step;
+    if (event->type == EVENT_WARNING)
+        job_warn(job, json_object_get(event->fields, "message"));
+    job->host->on_event(job, event);
+}
+
+static void hear_withdrawal(struct job *job, const struct withdrawal *withdrawal) {
+    if (!withdrawal->remaining)
+        return;
+    json_object_update(job->record.results, withdrawal->remaining);
+    job->record.step = withdrawal->after_step < 0 ? 0 : withdrawal->after_step;
+}
+
+void job_hear(struct job *job, const struct write *write) {
+    if (write->type == WRITE_WITHDRAWAL)
+        hear_withdrawal(job, &write->withdrawal);
+    else
+        hear_event(job, &write->event);
+    if (write->type == WRITE_ACCOUNT)
+        steps_add(&job->accounted, write->event.step);
+    job_wake_waiters(job);
+}

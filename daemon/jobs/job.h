@@ -1,0 +1,152 @@
+/* A job, as the loop holds it. A done one is only in the store, except while a request changes it.
+ *
+ * A change of state takes effect for the scheduler at once, but is shown only once it is on disk.
+ * The store keeps writes in order, so whoever sees a state can also read all that led up to it. */
+#pragma once
+
+#include <sys/queue.h>
+#include <uv.h>
+
+#include "daemon/files/disk.h"
+#include "daemon/files/roots.h"
+#include "daemon/jobs/policy.h"
+#include "daemon/jobs/record.h"
+#include "daemon/serving.h"
+#include "daemon/store/read.h"
+#include "daemon/store/store.h"
+#include "spec/job_spec.h"
+
+struct job;
+
+/* What all jobs have from the scheduler. */
+struct job_host {
+    struct store *store;
+    const struct roots *roots;
+    struct disk *disk;
+    const struct cluster *cluster;
+    struct serving *serving;
+    struct budget budget;
+    size_t max_threads;       /* for one job */
+    uint64_t departures;      /* counts the jobs that have left memory or the store */
+    uv_async_t review;        /* sent when a job may need a decision */
+    atomic_size_t kept_locks; /* see runner_keep_lock */
+    void (*on_event)(struct job *job, const struct event *event); /* once it is stored */
+};
+
+/* Somebody who waits for the next thing about a job to be stored. It is called once. */
+struct waiter {
+    void (*on_change)(void *context);
+    void *context;
+    LIST_ENTRY(waiter) link;
+};
+
+enum admission {
+    ADMITTED,
+    ADMISSION_PENDING, /* its first write is under way */
+    ADMISSION_VOID,    /* it never reached the disk, or has been deleted from it */
+};
+
+/* Why a running job is to stop, where its record does not say. */
+enum interruption {
+    UNINTERRUPTED,
+    INTERRUPTED_FOR_NOTHING, /* for a pause that was then taken back */
+    INTERRUPTED_BY_PRIORITY,
+    INTERRUPTED_BY_FULL_DISK,
+    INTERRUPTED_BY_LOST_WORKER,
+};
+
+/* `error` is NULL if the job's admission, or its deletion, is on disk. */
+typedef void admission_callback(void *context, const struct job *job, const struct error *error);
+
+struct job {
+    struct job_host *host;
+    struct job_record record;
+    struct job_status shown; /* the last `record.status` known to be on disk */
+    struct job_spec spec;    /* borrows from `record.spec` */
+    struct run_control control;
+    bool begun; /* this attempt has settled what the model directory holds */
+    struct announced announced;
+    double running_since;   /* on the monotonic clock; `record.run_seconds` counts up to then */
+    double saved_at;        /* likewise */
+    struct steps accounted; /* a continuous evaluator's checkpoints */
+    uint64_t lost_rewind;   /* the step of a withdrawal of its scores that was lost, or NO_REWIND */
+
+    enum admission admission;
+    admission_callback *on_admitted;
+    void *admitted_context;
+    size_t saves_under_way;
+    bool unsaved; /* a save was lost, and none since has made up for it */
+    bool labels_unsaved;
+    bool deleting; /* it is done, and a request is removing it */
+
+    uint64_t changes; /* how often waiters were, or would have been, called */
+    LIST_HEAD(, waiter) waiters;
+
+    /* The scheduler's. */
+    struct runner *runner;   /* once it has needed one */
+    struct watcher *watcher; /* while it is a running continuous evaluator */
+    size_t threads;          /* its share */
+    uint64_t last_turn;      /* when it last got a thread */
+    size_t queue_position;   /* from 1, or 0 */
+    enum interruption interruption;
+    bool suspect;             /* it was running when the daemon kept dying */
+    double wanted_room_at;    /* when a full disk last paused it */
+    unsigned room_tries;      /* how often that has happened since its last checkpoint */
+    uint64_t room_bytes;      /* the free room that its cache needs, if that is what it waits for */
+    uint64_t preempted_step;  /* where it was last preempted */
+    unsigned futile_attempts; /* those in a row that were preempted without a step gained */
+    double min_run_seconds;   /* its own, which they raise */
+    TAILQ_ENTRY(job) link;
+};
+
+/* Takes `record`. A job whose spec this release cannot read comes back failed. */
+struct job *job_new(struct job_host *host, struct job_record *record);
+/* Leaves its runner and watcher to the scheduler. */
+void job_free(struct job *job);
+
+/* Stores a job for the first time. */
+void job_admit(struct job *job, admission_callback *on_admitted, void *context);
+
+static inline bool job_done(const struct job *job) {
+    return job->admission == ADMISSION_VOID || job_state_done(job->record.status.state);
+}
+
+/* Removes a done job from the store. */
+void job_delete(struct job *job, admission_callback *on_deleted, void *context);
+
+/* These store the record. `reason` may be NULL. */
+void job_become(struct job *job, enum job_state state, const char *reason);
+void job_fail(struct job *job, const struct error *error);
+/* The same with a reason, and a code for the error, that no `enum error_code` has. */
+void job_fail_as(struct job *job, const char *reason, const struct error *error);
+void job_save(struct job *job);
+/* Takes `labels`. */
+void job_relabel(struct job *job, json_t *labels);
+
+/* Whether all that has happened to it is on disk. */
+static inline bool job_is_stored(const struct job *job) {
+    return job->saves_under_way == 0 && !job->unsaved;
+}
+
+/* Whether it is running and has used up its `timeout_seconds`. */
+bool job_out_of_time(const struct job *job);
+
+/* These ask for a change as soon as it can be made. They do nothing if the job is done or about to
+ * be cancelled, or is so already. */
+void job_cancel(struct job *job);
+void job_pause(struct job *job);
+void job_resume(struct job *job);
+
+/* Adds to its warnings, unless it has that one already. Borrows `message`. */
+void job_warn(struct job *job, json_t *message);
+
+/* Takes in a write of the job's run that is now on disk. */
+void job_hear(struct job *job, const struct write *write);
+
+/* The job as the API shows it. It shares JSON with `job`. */
+json_t *job_describe(const struct job *job);
+
+void job_add_waiter(struct job *job, struct waiter *waiter);
+void job_wake_waiters(struct job *job);
+/* Only for one that has not been called. */
+void waiter_remove(struct waiter *waiter);

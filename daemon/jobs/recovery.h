@@ -1,0 +1,10 @@
+/* Taking up the jobs that the last daemon left. */
+#pragma once
+
+#include "daemon/host/crash_marker.h"
+#include "daemon/jobs/job_list.h"
+
+/* Fills the empty `jobs` with the unfinished ones in `database`, none of them running, and removes
+ * the files that `death` left half-made. Blocks, and may post writes. */
+bool recovery_run(struct job_list *jobs, struct job_host *host, struct database *database,
+                  const struct death *death, struct error *error);

@@ -1,0 +1,55 @@
+/* A job's thread, and the way from its events to the store. The functions are the loop's. */
+#pragma once
+
+#include "daemon/jobs/job.h"
+
+struct runner;
+
+/* The job's runner, made on first use. Both must outlive every write that it has caused. */
+struct runner *runner_of(struct job *job);
+void runner_free(struct runner *runner);
+
+const struct run_setup *runner_setup(const struct runner *runner);
+
+/* What a job's thread does. It fills in `result` only if that completes the job. */
+typedef bool runner_task(void *context, struct run_result *result, struct error *error);
+
+/* Starts a thread for `task`, or if that is NULL, for the whole job. */
+bool runner_start(struct runner *runner, runner_task *task, void *context, struct error *error);
+
+/* Asks it to stop after its next commit, when that wastes no work. */
+void runner_yield(struct runner *runner);
+
+/* Limits the wait for workers that have been asked to stop. Does nothing for NULL. */
+void runner_hurry(struct runner *runner);
+
+/* From runner_start until runner_collect succeeds. False for NULL. */
+bool runner_busy(const struct runner *runner);
+
+/* What the job's memory now is, while it is busy: a run is planned again whenever it starts. Its
+ * thread takes more than `record.memory_bytes` if that much is free. Otherwise it returns with
+ * ERROR_STOPPED, and this then gives what the job has to wait for. */
+size_t runner_memory_bytes(struct runner *runner);
+/* Whether its last run returned for that reason. False for NULL. */
+bool runner_lacked_memory(const struct runner *runner);
+
+struct outcome {
+    bool ok;
+    struct run_result result; /* if so; the caller releases its JSON */
+    struct error error;       /* if not */
+};
+
+/* Succeeds once the run has returned and the job has heard all that it sent. The host is asked for
+ * a review at that moment. */
+bool runner_collect(struct runner *runner, struct outcome *outcome);
+
+/* A trainer that has stopped keeps its model directory locked until it runs again, as long as not
+ * too many do. Its thread sees to that; this is for start-up, and blocks. */
+void runner_keep_lock(struct runner *runner);
+/* Only while it is not busy. False for NULL. */
+bool runner_keeps_lock(const struct runner *runner);
+/* Starts a thread that only gives up that lock, since even closing a file can block. */
+bool runner_release_lock(struct runner *runner, struct error *error);
+
+/* Withdraws an evaluator's rows past a step. Only while it is not busy. */
+void runner_withdraw(struct runner *runner, int64_t after_step);

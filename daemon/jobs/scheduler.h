@@ -1,0 +1,62 @@
+/* Decides which unfinished jobs run, and on how many threads. Loop thread. */
+#pragma once
+
+#include "daemon/host/crash_marker.h"
+#include "daemon/jobs/job_list.h"
+#include "daemon/plan_memory.h"
+
+struct scheduler;
+
+/* The scheduler borrows what this points to. */
+struct scheduler_setup {
+    uv_loop_t *loop;
+    struct store *store;
+    const struct roots *roots;
+    struct disk *disk;
+    const struct cluster *cluster;
+    struct serving *serving;
+    struct plan_memory *plan_memory;
+    struct budget budget;
+    size_t max_threads; /* for one job */
+    double min_run_seconds;
+    struct death death; /* of the last daemon */
+};
+
+/* Takes up the unfinished jobs in `database`, which blocks. None runs until scheduler_start. */
+struct scheduler *scheduler_open(const struct scheduler_setup *setup, struct database *database,
+                                 struct error *error);
+void scheduler_start(struct scheduler *scheduler);
+
+/* Has every running job save its work and go back to the queue, and wakes all waiters. */
+void scheduler_stop(struct scheduler *scheduler);
+/* Whether some job is still running, or it is looking at the disk. */
+bool scheduler_busy(const struct scheduler *scheduler);
+/* Only when neither it nor the store is busy. The loop must run once more to free it. */
+void scheduler_close(struct scheduler *scheduler);
+
+/* Every unfinished job, and perhaps a few done ones. They are valid until the loop goes on. */
+const struct job_list *scheduler_jobs(const struct scheduler *scheduler);
+/* NULL for a job that is only in the store, or nowhere. */
+struct job *scheduler_find(const struct scheduler *scheduler, const char *id);
+
+/* While this count stays the same, the store is as an earlier read found it for every job that the
+ * scheduler does not hold. */
+uint64_t scheduler_departures(const struct scheduler *scheduler);
+
+/* Takes the record of a new job, whose model directory has just been checked. */
+void scheduler_submit(struct scheduler *scheduler, struct job_record *record,
+                      admission_callback *on_admitted, void *context);
+
+/* Takes the record of a done job that it does not hold, for a change that is made at once. */
+struct job *scheduler_adopt(struct scheduler *scheduler, struct job_record *record);
+
+/* Stores the priority and moves the job to its place. */
+void scheduler_set_priority(struct scheduler *scheduler, struct job *job, int64_t priority);
+
+/* The running jobs by id, as the API shows them: a deep copy, for any thread. */
+json_t *scheduler_describe_running(const struct scheduler *scheduler);
+
+/* Running jobs go on, on at least one thread each, even if that is more than the new budget. */
+void scheduler_set_budget(struct scheduler *scheduler, struct budget budget);
+/* The memory includes what predictions and exports hold. */
+struct budget scheduler_in_use(const struct scheduler *scheduler);

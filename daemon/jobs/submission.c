@@ -1,0 +1,164 @@
+/* Planning a new job. Any thread but the loop's. */
+#include "daemon/jobs/submission.h"
+
+#include <math.h>
+#include <stdlib.h>
+
+#include "base/clock.h"
+#include "base/json.h"
+#include "base/memory.h"
+#include "base/meter.h"
+#include "base/team.h"
+#include "base/text.h"
+#include "daemon/files/pin.h"
+#include "daemon/files/state_dir.h"
+#include "daemon/workers/mpirun.h"
+#include "spec/job_spec.h"
+#include "train/run.h"
+
+enum {
+    PARSED_BYTES_PER_BYTE = 64, /* for a list of small numbers, and one copy of it */
+};
+
+static bool choose_model_dir(struct job_record *record, const struct job_spec *job,
+                             const struct roots *roots, struct error *error) {
+    if (!job->model_dir && !mode_trains(job->mode)) {
+        error_set_key(error, "", "model_dir", "is required to evaluate");
+        return fail_hint(error, "give the model_dir of the training job");
+    }
+    free(record->model_dir);
+    record->model_dir = roots_model_dir(roots, job->model_dir ? job->model_dir : record->id, error);
+    return record->model_dir != NULL;
+}
+
+/* A job that will go on from a checkpoint does not need its `init_from` file. */
+static bool plan_job(struct submission *submission, json_t *spec, struct daemon *daemon,
+                     size_t workers, const struct pin *pin, struct run_plan *plan,
+                     struct error *error) {
+    const struct run_setup setup = {.spec = spec,
+                                    .model_dir = pin->model_dir,
+                                    .owner = submission->record.id,
+                                    .opener = &pin->opener,
+                                    .max_threads = daemon->max_threads,
+                                    .control = &submission->planning.control};
+    struct budget budget = daemon_budget(daemon);
+    if ((workers > 1 && !mpirun_check(daemon->cluster, workers, budget.threads, error)) ||
+        (pin->use == PIN_SUBMISSION && !pin_uploads(pin, spec, error)) ||
+        !run_plan(&setup, plan, error))
+        return false;
+    size_t here = cluster_local_workers(daemon->cluster, workers);
+    return budget_check_memory(budget, size_mul(plan->memory_bytes, here), error);
+}
+
+static void fill_record(struct job_record *record, const struct job_spec *job,
+                        const struct run_plan *plan, size_t max_threads) {
+    /* A plan that fills today's budget, or an empty one, sets no limit for a later budget. */
+    bool limited = plan->useful_threads > 0 && plan->useful_threads < max_threads;
+    record->useful_threads = limited ? (int64_t)plan->useful_threads : TEAM_MAX;
+    record->memory_bytes = (int64_t)plan->memory_bytes;
+    record->created_at = clock_unix();
+    record->spec = json_incref(plan->spec);
+    record->status = (struct job_status){
+        .state = JOB_QUEUED, .attempt = 1, .started_at = NAN, .finished_at = NAN};
+    record->priority = job->priority;
+    record->labels = job->labels ? json_deep_copy(job->labels) : json_object();
+    record->total_steps = (int64_t)plan->total_steps;
+    record->results = json_pack("{s:{}, s:n, s:{}, s:n, s:[]}", "metrics", "best", "post_eval",
+                                "error", "warnings");
+}
+
+static char *print_plan(const struct run_plan *plan) {
+    json_t *answer = json_pack("{s:O, s:O?}", "spec", plan->spec, "plan", plan->summary);
+    char *text = json_print(answer, false), *line = text_new("%s\n", text);
+    free(text);
+    json_decref(answer);
+    return line;
+}
+
+struct attempt {
+    struct daemon *daemon;
+    struct plan_loan loan;
+};
+
+/* `spec` gains some defaults. */
+static bool plan_spec(struct submission *submission, json_t *spec, struct attempt *attempt,
+                      struct error *error) {
+    struct daemon *daemon = attempt->daemon;
+    struct job_record *record = &submission->record;
+    struct job_spec job;
+    if (!job_spec_read(&job, spec, error) || !choose_model_dir(record, &job, daemon->roots, error))
+        return false;
+    submission->trains = mode_trains(job.mode);
+    if (!submission->dry_run)
+        attempt->loan.priority = job.priority;
+
+    struct pin pin;
+    struct run_plan plan = {0};
+    pin_init(&pin, daemon->roots, record, spec, submission->dry_run ? PIN_DRY_RUN : PIN_SUBMISSION);
+    bool ok = plan_job(submission, spec, daemon, job_workers(&job), &pin, &plan, error) &&
+              meter_check(error) &&
+              (!json_object_get(plan.summary, "init_from") || pin_warm_start(&pin, error));
+    if (ok && submission->dry_run)
+        submission->answer = print_plan(&plan);
+    else if (ok)
+        fill_record(record, &job, &plan, daemon->max_threads);
+    pin_done(&pin);
+    run_plan_done(&plan);
+    return ok;
+}
+
+static bool borrow_for_plan(void *context, size_t bytes, struct error *error) {
+    struct attempt *attempt = context;
+    bytes -= size_min(bytes, PLAN_ALLOWANCE_BYTES - METER_ALLOWANCE_BYTES);
+    return budget_check_planning(daemon_budget(attempt->daemon), bytes, error) &&
+           plan_memory_borrow(attempt->daemon->plan_memory, &attempt->loan, bytes, error);
+}
+
+/* Parsing cannot be stopped halfway, so its memory is borrowed first. */
+static bool borrow_for_text(struct attempt *attempt, size_t size_bytes, struct error *error) {
+    size_t most = meter_counted_bytes((ptrdiff_t)(size_bytes * PARSED_BYTES_PER_BYTE));
+    return borrow_for_plan(attempt, size_min(most, daemon_budget(attempt->daemon).memory_bytes),
+                           error);
+}
+
+static bool try_planning(struct submission *submission, const struct spec_text *text,
+                         struct attempt *attempt, struct error *error) {
+    if (!borrow_for_text(attempt, text->size_bytes, error))
+        return false;
+    struct meter meter = {borrow_for_plan, attempt, &submission->planning.control.stop};
+    meter_start(&meter);
+    json_t *spec = text->parse(text->context);
+    bool ok = spec && plan_spec(submission, spec, attempt, error);
+    json_decref(spec);
+    /* A refusal that comes only as the answer is printed is too late to save anything. */
+    struct error refusal;
+    if (!meter_stop(&meter, &refusal) && !ok)
+        *error = refusal;
+    return ok;
+}
+
+bool submission_plan(struct submission *submission, const struct spec_text *spec,
+                     struct daemon *daemon, struct error *error) {
+    if (!*submission->record.id)
+        random_name(submission->record.id, JOB_ID_LENGTH);
+    submission->pinned_in = submission->dry_run ? NULL : daemon;
+    /* A dry run ranks below every job. A submission has the default priority until it is read. */
+    struct attempt attempt = {daemon,
+                              {.stop = &submission->planning.control.stop,
+                               .priority = submission->dry_run ? INT64_MIN : 0}};
+    bool ok;
+    do {
+        ok = try_planning(submission, spec, &attempt, error);
+    } while (!ok && plan_memory_restart(daemon->plan_memory, &attempt.loan));
+    plan_memory_repay(daemon->plan_memory, &attempt.loan);
+    return ok;
+}
+
+void submission_done(struct submission *submission) {
+    const struct daemon *daemon = submission->pinned_in;
+    if (daemon && *submission->record.id)
+        pin_release(daemon->loop, daemon->roots, submission->record.id);
+    job_record_done(&submission->record);
+    free(submission->answer);
+    submission->answer = NULL;
+}

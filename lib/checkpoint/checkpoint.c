@@ -1,0 +1,241 @@
+/* The checkpoint format. Any thread. */
+#include "checkpoint/checkpoint.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/clock.h"
+#include "base/file.h"
+#include "base/json.h"
+#include "base/keys.h"
+#include "base/memory.h"
+#include "base/meter.h"
+#include "base/text.h"
+#include "data/features/table_dataset.h"
+#include "data/fitted.h"
+#include "kernels/kernels.h"
+#include "params/weights.h"
+
+/* Metadata values are strings, so anything else is stored as JSON text. Takes `value`. */
+static void put(json_t *metadata, const char *key, json_t *value) {
+    char *text = json_print(value, false);
+    json_object_set_new(metadata, key, json_string(text));
+    free(text);
+    json_decref(value);
+}
+
+static json_t *get(const struct safetensors *file, const char *key) {
+    const char *text = safetensors_metadata(file, key);
+    return text ? meter_parse_json(text) : NULL;
+}
+
+/* Negative unless it is a number. */
+static double get_number(const struct safetensors *file, const char *key) {
+    json_t *value = get(file, key);
+    double number = json_is_number(value) ? json_number_value(value) : -1;
+    json_decref(value);
+    return number;
+}
+
+static const char *get_text(const struct safetensors *file, const char *key) {
+    const char *text = safetensors_metadata(file, key);
+    return text ? text : "";
+}
+
+json_t *checkpoint_describe_model(const json_t *spec, uint64_t step, size_t stage,
+                                  const struct dataset *trained_on) {
+    const struct field *fields = dataset_fields(trained_on);
+    const struct labelled *table = dataset_labelled(trained_on);
+    json_t *metadata = json_object();
+    put(metadata, "traind_format", json_integer(CHECKPOINT_VERSION));
+    put(metadata, "step", json_size(step));
+    put(metadata, "stage", json_size(stage));
+    put(metadata, "spec", json_deep_copy(spec));
+    put(metadata, "preprocessing",
+        json_pack("{s:o, s:o, s:o, s:o, s:f, s:O*, s:O*}", "input_shape",
+                  json_shape(&fields[FIELD_INPUTS].shape), "label_shape",
+                  json_shape(&fields[FIELD_LABELS].shape), "input_ids",
+                  json_size(fields[FIELD_INPUTS].ids), "label_ids",
+                  json_size(fields[FIELD_LABELS].ids), "scale",
+                  (double)dataset_input_scale(trained_on), "table",
+                  table ? table->encoder->json : NULL, "fitted", dataset_fitted(trained_on)));
+    return metadata;
+}
+
+const char *checkpoint_build(char *buffer, size_t size) {
+    text_format(buffer, size, "traind %s, %s kernels", TRAIND_VERSION, kernels_best()->name);
+    return buffer;
+}
+
+json_t *checkpoint_describe_run(const char *owner, bool permanent, const json_t *progress,
+                                const json_t *fingerprints) {
+    char build[64];
+    json_t *metadata =
+        json_pack("{s:s*, s:s, s:s}", "owner", owner, "build",
+                  checkpoint_build(build, sizeof build), "blas", kernels_blas_identity());
+    put(metadata, "time", json_real(clock_unix()));
+    put(metadata, "permanent", json_boolean(permanent));
+    put(metadata, "progress", json_deep_copy(progress));
+    put(metadata, "data", json_deep_copy(fingerprints));
+    return metadata;
+}
+
+static bool read_metadata(struct checkpoint *checkpoint, bool has_spec, struct error *error) {
+    const struct safetensors *file = checkpoint->file;
+    double version = get_number(file, "traind_format");
+    if (version > CHECKPOINT_VERSION)
+        return fail(error, ERROR_UNSUPPORTED,
+                    "%s has format version %g, and this release reads up to %d",
+                    safetensors_name(file), version, CHECKPOINT_VERSION);
+    double step = get_number(file, "step"), stage = get_number(file, "stage");
+    if (!meter_check(error)) /* what was not parsed for want of memory is no damage */
+        return false;
+    if (version < 1 || step < 0 || step > 0x1p62 || stage < 0 || stage > 0x1p16 || !has_spec ||
+        !text_after(get_text(file, "checksum"), "xxh3:"))
+        return fail(error, ERROR_CORRUPT, "%s is not a traind checkpoint", safetensors_name(file));
+
+    checkpoint->step = (uint64_t)step;
+    checkpoint->stage = (size_t)stage;
+    checkpoint->owner = get_text(file, "owner");
+    checkpoint->build = get_text(file, "build");
+    checkpoint->blas = get_text(file, "blas");
+    checkpoint->time = *checkpoint->build ? get_number(file, "time") : 0;
+    checkpoint->permanent = strcmp(get_text(file, "permanent"), "true") == 0;
+    return true;
+}
+
+struct checkpoint *checkpoint_open(const char *path, struct error *error) {
+    int fd;
+    return file_open(path, &fd, error) ? checkpoint_from_file(fd, path, error) : NULL;
+}
+
+struct checkpoint *checkpoint_from_file(int fd, const char *name, struct error *error) {
+    struct checkpoint *checkpoint = memory_new(1, sizeof *checkpoint);
+    checkpoint->file = safetensors_open(fd, name, error);
+    if (checkpoint->file) {
+        checkpoint->spec = get(checkpoint->file, "spec");
+        checkpoint->progress = get(checkpoint->file, "progress");
+        checkpoint->fingerprints = get(checkpoint->file, "data");
+        if (read_metadata(checkpoint, json_is_object(checkpoint->spec), error))
+            return checkpoint;
+    }
+    checkpoint_close(checkpoint);
+    return NULL;
+}
+
+struct checkpoint *checkpoint_peek(const char *path, struct error *error) {
+    int fd;
+    if (!file_open(path, &fd, error))
+        return NULL;
+    struct checkpoint *checkpoint = memory_new(1, sizeof *checkpoint);
+    checkpoint->file = safetensors_peek(fd, path, error);
+    if (checkpoint->file &&
+        read_metadata(checkpoint, *get_text(checkpoint->file, "spec") == '{', error))
+        return checkpoint;
+    checkpoint_close(checkpoint);
+    return NULL;
+}
+
+void checkpoint_close(struct checkpoint *checkpoint) {
+    if (!checkpoint)
+        return;
+    safetensors_close(checkpoint->file);
+    json_decref(checkpoint->spec);
+    json_decref(checkpoint->progress);
+    json_decref(checkpoint->fingerprints);
+    free(checkpoint);
+}
+
+static const struct tensor *find_alike(const struct checkpoint *checkpoint,
+                                       const struct tensor *wanted) {
+    const struct tensor *stored = safetensors_find(checkpoint->file, wanted->name);
+    bool alike =
+        stored && stored->dtype == wanted->dtype && shape_equal(&stored->shape, &wanted->shape);
+    return alike ? stored : NULL;
+}
+
+const char *checkpoint_preprocessing_text(const struct checkpoint *checkpoint) {
+    return checkpoint ? get_text(checkpoint->file, "preprocessing") : "";
+}
+
+static bool read_shape(struct field *fields, size_t field, json_t *dims, const json_t *ids) {
+    static const struct key shape_key = {.type = KEY_SHAPE, .min = 1, .max = 1e15};
+    struct error error;
+    fields[field] = field_of(field, (struct shape){0});
+    fields[field].ids = size_min((size_t)json_integer_value(ids), IDS_MAX);
+    return json_is_array(dims) &&
+           (json_array_size(dims) == 0 ||
+            keys_read_value(dims, "", &shape_key, &fields[field].shape, &error));
+}
+
+bool checkpoint_read_preprocessing(const struct checkpoint *checkpoint,
+                                   struct preprocessing *preprocessing, struct error *error) {
+    json_t *stored = get(checkpoint->file, "preprocessing");
+    const json_t *scale = json_object_get(stored, "scale"),
+                 *table = json_object_get(stored, "table");
+    *preprocessing = (struct preprocessing){
+        .fields[FIELD_CATEGORIES] = field_without_categories(),
+        .input_scale = (float)json_number_value(scale),
+        .encoder = table ? encoder_new(table, error) : NULL,
+    };
+    struct field *fields = preprocessing->fields;
+    bool ok = preprocessing->encoder != NULL;
+    if (ok)
+        memcpy(fields, preprocessing->encoder->fields, sizeof preprocessing->fields);
+    else if (!table)
+        ok = (json_is_number(scale) &&
+              read_shape(fields, FIELD_INPUTS, json_object_get(stored, "input_shape"),
+                         json_object_get(stored, "input_ids")) &&
+              read_shape(fields, FIELD_LABELS, json_object_get(stored, "label_shape"),
+                         json_object_get(stored, "label_ids"))) ||
+             fail(error, ERROR_CORRUPT, "%s does not describe its inputs",
+                  safetensors_name(checkpoint->file));
+    ok = ok && fitted_check_version(json_object_get(stored, "fitted"), error);
+    preprocessing->fitted = ok ? json_incref(json_object_get(stored, "fitted")) : NULL;
+    json_decref(stored);
+    return ok;
+}
+
+void preprocessing_done(struct preprocessing *preprocessing) {
+    encoder_free(preprocessing->encoder);
+    json_decref(preprocessing->fitted);
+}
+
+static bool match_weights(const struct checkpoint *checkpoint, const struct param_list *params,
+                          bool read, struct error *error) {
+    struct tree *model = weights_of_model(params),
+                *stored = weights_of_file(checkpoint->file, error);
+    bool ok = stored && weights_check_alike(model, stored, error) &&
+              (!read || weights_load(model, stored, checkpoint->file, error));
+    tree_free(model);
+    tree_free(stored);
+    return ok;
+}
+
+bool checkpoint_check_weights(const struct checkpoint *checkpoint, const struct param_list *params,
+                              struct error *error) {
+    return match_weights(checkpoint, params, false, error);
+}
+
+bool checkpoint_read_weights(const struct checkpoint *checkpoint, const struct param_list *params,
+                             struct error *error) {
+    return match_weights(checkpoint, params, true, error);
+}
+
+bool checkpoint_has(const struct checkpoint *checkpoint, const struct tensor_list *tensors) {
+    for (size_t i = 0; i < tensors->count; i++)
+        if (!find_alike(checkpoint, &tensors->items[i]))
+            return false;
+    return true;
+}
+
+bool checkpoint_read(const struct checkpoint *checkpoint, const struct tensor_list *tensors,
+                     struct error *error) {
+    for (size_t i = 0; i < tensors->count; i++) {
+        const struct tensor *wanted = &tensors->items[i];
+        if (!safetensors_read(checkpoint->file, find_alike(checkpoint, wanted), wanted->data,
+                              error))
+            return false;
+    }
+    return true;
+}

@@ -1,0 +1,70 @@
+/* Writing exports. Any thread that may block. */
+#include "checkpoint/exports.h"
+
+#include <string.h>
+
+#include "checkpoint/model_dir.h"
+#include "params/weights.h"
+
+bool exports_check(const struct trainer_spec *trainer, const struct param_list *params,
+                   struct error *error) {
+    struct tree *weights = weights_of_model(params), *part;
+    bool ok = true;
+    for (size_t i = 0; ok && i < trainer->export_count; i++)
+        if ((ok = tree_masks(&part, weights, &trainer->exports[i].pattern, 1, false, error)))
+            tree_free(part);
+    tree_free(weights);
+    return ok;
+}
+
+static struct path export_path(const char *model_dir, const char *name, uint64_t step) {
+    return step ? model_dir_file(model_dir, EXPORTS_FOLDER, path_format("%s-", name).text, step)
+                : path_format("%s/" EXPORTS_FOLDER "/%s.safetensors", model_dir, name);
+}
+
+static bool write_weights(const struct export_source *source, const struct tensor_list *weights,
+                          const char *name, uint64_t step, struct error *error) {
+    uint64_t size_bytes;
+    return safetensors_write(export_path(source->model_dir, name, step).text, weights->items,
+                             weights->count, source->metadata, &size_bytes, error);
+}
+
+bool export_model(const struct export_source *source, const char *name, struct error *error) {
+    return write_weights(source, &source->weights, name, 0, error);
+}
+
+static bool export_part(const struct export_source *source, const struct tree *weights,
+                        const struct export_spec *export, uint64_t step, struct error *error) {
+    struct tree *part;
+    if (!tree_masks(&part, weights, &export->pattern, 1, true, error))
+        return false;
+    struct tensor_list leaves = {0};
+    tree_flatten(part, WEIGHTS_PREFIX, &leaves);
+    bool ok = leaves.count == 0 || write_weights(source, &leaves, export->name, step, error);
+    tensor_list_done(&leaves);
+    tree_free(part);
+    return ok;
+}
+
+bool export_parts(const struct export_source *source, const struct trainer_spec *trainer,
+                  uint64_t step, struct error *error) {
+    struct tree *weights = tree_new(TREE_RECORD);
+    bool ok = true;
+    for (size_t i = 0; ok && trainer->export_count && i < source->weights.count; i++) {
+        struct tensor leaf = source->weights.items[i];
+        leaf.name += strlen(WEIGHTS_PREFIX);
+        ok = tree_put(weights, &leaf, TREE_RECORD, error);
+    }
+    for (size_t i = 0; ok && i < trainer->export_count; i++)
+        ok = export_part(source, weights, &trainer->exports[i], step, error);
+    tree_free(weights);
+    return ok;
+}
+
+bool exports_remove(const char *model_dir, const struct trainer_spec *trainer, uint64_t step,
+                    struct error *error) {
+    for (size_t i = 0; step && i < trainer->export_count; i++)
+        if (!file_remove(export_path(model_dir, trainer->exports[i].name, step).text, error))
+            return false;
+    return true;
+}

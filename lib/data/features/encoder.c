@@ -1,0 +1,232 @@
+/* Reading stored preprocessing. It may come from a user's file, so nothing in it is trusted. */
+#include "data/features/encoder.h"
+
+#include <float.h>
+#include <stdlib.h>
+
+#include "base/memory.h"
+#include "data/text/language.h"
+
+const char *const feature_type_names[] = {"numeric", "boolean", "date", "categorical",
+                                          "text",    "ignore",  NULL};
+
+const struct date_cycle date_cycles[DATE_CYCLES] = {{31556952, 12}, {604800, 7}, {86400, 24}};
+
+enum cell_type feature_cell_type(enum feature_type type) {
+    static const enum cell_type types[] = {CELL_NUMBER, CELL_BOOLEAN, CELL_DATE,
+                                           CELL_TEXT,   CELL_TEXT,    CELL_IGNORED};
+    return types[type];
+}
+
+/* A table keeps small numbers as floats, unless their column has large ones too. So either side may
+ * be the other's rounded. */
+size_t target_find_number(const json_t *values, double number) {
+    static const double small = 0x1p24;
+    size_t rounded = NO_WORD;
+    for (size_t i = 0; i < json_array_size(values); i++) {
+        double value = json_number_value(json_array_get(values, i));
+        if (value == number)
+            return i;
+        if (fabs(number) < small && fabs(value) < small &&
+            ((float)number == value || (float)value == number))
+            rounded = i;
+    }
+    return rounded;
+}
+
+#define FEATURE(member) offsetof(struct feature, member)
+#define TARGET(member) offsetof(struct target, member)
+
+static const struct key feature_keys[] = {
+    {"name", KEY_TEXT, FEATURE(name), "the column", .required = true, .max = 1e9},
+    {"type", KEY_CHOICE, FEATURE(type), "its type", .required = true,
+     .choices = feature_type_names},
+    {"center", KEY_NUMBER, FEATURE(center), .min = -DBL_MAX, .max = DBL_MAX},
+    {"spread", KEY_NUMBER, FEATURE(spread), .max = DBL_MAX, .positive = true},
+    {"limit", KEY_NUMBER, FEATURE(limit), .max = FLT_MAX, .positive = true},
+    {"marks_missing", KEY_BOOL, FEATURE(marks_missing)},
+    {"wide", KEY_BOOL, FEATURE(wide)},
+    {"edges", KEY_PICKED},
+    {"words", KEY_LIST, FEATURE(words), .max = IDS_MAX - 1},
+    {"hash_buckets", KEY_SIZE, FEATURE(hash_buckets), .min = 1, .max = IDS_MAX - 1},
+    {"separator", KEY_TEXT, FEATURE(separator), .max = NAME_MAX_BYTES},
+    {"slots", KEY_SIZE, FEATURE(slots), .min = 1, .max = SLOTS_MAX},
+    {"length", KEY_SIZE, FEATURE(length), .min = 1, .max = TEXT_LENGTH_MAX},
+    {0},
+};
+
+static const struct key target_keys[] = {
+    {"name", KEY_TEXT, TARGET(name), "the column", .required = true, .max = 1e9},
+    {"type", KEY_CHOICE, TARGET(type), "its type", .required = true, .choices = feature_type_names},
+    {"labels", KEY_LIST, TARGET(labels), .min = 2, .max = IDS_MAX},
+    {"shares", KEY_LIST, TARGET(shares), .max = IDS_MAX},
+    {"values", KEY_LIST, TARGET(values), .max = SPELLINGS_MAX},
+    {"center", KEY_NUMBER, TARGET(center), .min = -FLT_MAX, .max = FLT_MAX},
+    {"spread", KEY_NUMBER, TARGET(spread), .max = FLT_MAX, .positive = true},
+    {"wide", KEY_BOOL, TARGET(wide)},
+    {0},
+};
+
+static const struct key keys[] = {
+    {"version", KEY_SIZE, offsetof(struct encoder, version), .min = 1, .max = ENCODER_VERSION},
+    {"features", KEY_PICKED},
+    {"target", KEY_PICKED},
+    {"style", KEY_OBJECT, offsetof(struct encoder, style), "the table's", .required = true},
+    {"rows", KEY_SIZE, offsetof(struct encoder, rows), "the table's", .required = true, .min = 1,
+     .max = 1e15},
+    {0},
+};
+
+static bool are_strings(const json_t *list) {
+    for (size_t i = 0; i < json_array_size(list); i++)
+        if (!json_is_string(json_array_get(list, i)))
+            return false;
+    return true;
+}
+
+static enum number_precision precision_of(const struct feature *feature, size_t version) {
+    if (version == 1)
+        return feature->type == FEATURE_DATE ? NUMBER_UNBOUNDED : NUMBER_CLAMPED_FLOAT;
+    return feature->type == FEATURE_DATE || feature->wide ? NUMBER_DOUBLE : NUMBER_FLOAT;
+}
+
+static bool read_feature(struct feature *feature, json_t *object, size_t version,
+                         struct error *error) {
+    *feature = (struct feature){.spread = 1, .limit = 1, .slots = 1};
+    if (!json_is_object(object) ||
+        !keys_read(object, "features", &(struct key_set){feature_keys, feature}, 1, error))
+        return false;
+    feature->precision = precision_of(feature, version);
+    feature->vocabulary = feature->words ? vocabulary_new(feature->words) : NULL;
+    const json_t *edges = json_object_get(object, "edges");
+    feature->edge_count = size_min(json_array_size(edges), IDS_MAX - 2);
+    feature->edges = memory_new(feature->edge_count, sizeof *feature->edges);
+    for (size_t i = 0; i < feature->edge_count; i++)
+        feature->edges[i] = json_number_value(json_array_get(edges, i));
+    if (feature->type == FEATURE_TEXT)
+        return feature->length > 0;
+    if (feature->type != FEATURE_CATEGORICAL)
+        return feature->type != FEATURE_IGNORED;
+    return !feature->words != !feature->hash_buckets && are_strings(feature->words) &&
+           (feature->separator || feature->slots == 1);
+}
+
+static bool read_target(struct target *target, json_t *object, struct error *error) {
+    if (!json_is_object(object) ||
+        !keys_read(object, "target", &(struct key_set){target_keys, target}, 1, error))
+        return false;
+    size_t classes = json_array_size(target->labels);
+    if (!classes)
+        return target->spread > 0 && target->type < FEATURE_CATEGORICAL;
+    return are_strings(target->labels) && json_array_size(target->shares) == classes &&
+           target->spread == 0 &&
+           (target->type == FEATURE_CATEGORICAL ||
+            (target->type < FEATURE_CATEGORICAL && json_array_size(target->values) == classes));
+}
+
+static void add_ids(struct encoder *encoder, const struct feature *feature, size_t known,
+                    size_t slots) {
+    struct field *field = &encoder->fields[FIELD_CATEGORIES];
+    encoder->id_columns[field->column_count++] =
+        (struct id_column){feature->name, 1 + known, slots};
+    field->shape.dims[0] += slots;
+}
+
+static void lay_out(struct encoder *encoder) {
+    struct field *fields = encoder->fields;
+    encoder->id_columns =
+        memory_new(encoder->feature_count * (1 + DATE_CYCLES), sizeof *encoder->id_columns);
+    fields[FIELD_INPUTS] = field_of(FIELD_INPUTS, (struct shape){1});
+    fields[FIELD_LABELS] = field_of(FIELD_LABELS, (struct shape){0});
+    fields[FIELD_LABELS].center = (float)(encoder->target.center - target_offset(&encoder->target));
+    fields[FIELD_LABELS].spread = (float)encoder->target.spread;
+    fields[FIELD_CATEGORIES] = field_of(FIELD_CATEGORIES, (struct shape){1});
+    fields[FIELD_CATEGORIES].columns = encoder->id_columns;
+    if (encoder_text(encoder)) {
+        fields[FIELD_INPUTS].shape.dims[0] = encoder_text(encoder)->length;
+        fields[FIELD_INPUTS].ids = BYTE_TOKENS + 1; /* as many as a masked model has */
+        return;
+    }
+
+    for (size_t i = 0; i < encoder->feature_count; i++) {
+        const struct feature *feature = &encoder->features[i];
+        if (feature->type == FEATURE_CATEGORICAL) {
+            add_ids(encoder, feature, json_array_size(feature->words) + feature->hash_buckets,
+                    feature->slots);
+            continue;
+        }
+        fields[FIELD_INPUTS].shape.dims[0] += 1 + feature->marks_missing;
+        if (feature->edge_count)
+            add_ids(encoder, feature, feature->edge_count + 1, 1);
+        for (size_t j = 0; feature->type == FEATURE_DATE && j < DATE_CYCLES; j++)
+            add_ids(encoder, feature, date_cycles[j].parts, 1);
+    }
+}
+
+static bool read_encoder(struct encoder *encoder, struct error *error) {
+    json_t *json = encoder->json;
+    if (!json_is_object(json) || !keys_read(json, "", &(struct key_set){keys, encoder}, 1, error))
+        return false;
+    json_t *features = json_object_get(json, "features");
+    size_t count = json_array_size(features);
+    if (count == 0 || count > TABLE_COLUMNS_MAX)
+        return false;
+    encoder->feature_count = count;
+    encoder->features = memory_new(count, sizeof *encoder->features);
+    for (size_t i = 0; i < count; i++)
+        if (!read_feature(&encoder->features[i], json_array_get(features, i), encoder->version,
+                          error) ||
+            (encoder->features[i].type == FEATURE_TEXT && count > 1))
+            return false;
+    return read_target(&encoder->target, json_object_get(json, "target"), error);
+}
+
+struct encoder *encoder_new(const json_t *json, struct error *error) {
+    double version = json_number_value(json_object_get(json, "version"));
+    if (version > ENCODER_VERSION) {
+        error_set(error, ERROR_UNSUPPORTED,
+                  "the stored preprocessing has version %g, and this release reads up to %d",
+                  version, ENCODER_VERSION);
+        error_set_hint(error, "use the release of traind that trained the model, or a later one");
+        return NULL;
+    }
+    struct encoder *encoder = memory_new(1, sizeof *encoder);
+    *encoder = (struct encoder){.json = json_incref((json_t *)json), .version = 1};
+    struct error why = {.message = "its parts do not fit together"};
+    if (read_encoder(encoder, &why)) {
+        lay_out(encoder);
+        return encoder;
+    }
+    error_set(error, ERROR_CORRUPT, "the stored preprocessing cannot be used: %s", why.message);
+    encoder_free(encoder);
+    return NULL;
+}
+
+void encoder_free(struct encoder *encoder) {
+    if (!encoder)
+        return;
+    for (size_t i = 0; i < encoder->feature_count; i++) {
+        free(encoder->features[i].edges);
+        vocabulary_free(encoder->features[i].vocabulary);
+    }
+    free(encoder->features);
+    free(encoder->id_columns);
+    json_decref(encoder->json);
+    free(encoder);
+}
+
+struct table_request encoder_request(const struct encoder *encoder, bool labelled, size_t spare,
+                                     struct column_request **columns) {
+    size_t count = encoder->feature_count;
+    *columns = memory_new(count + 1 + spare, sizeof **columns);
+    for (size_t i = 0; i < count; i++)
+        (*columns)[i] = (struct column_request){encoder->features[i].name,
+                                                feature_cell_type(encoder->features[i].type),
+                                                .wide = encoder->features[i].wide};
+    if (labelled)
+        (*columns)[count++] =
+            (struct column_request){encoder->target.name, feature_cell_type(encoder->target.type),
+                                    .wide = encoder->target.wide};
+    return (struct table_request){
+        .columns = *columns, .column_count = count, .style = encoder->style};
+}

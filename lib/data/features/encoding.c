@@ -1,0 +1,255 @@
+/* Applying an encoder. Each distinct word of a table is looked up once, when the two are joined, so
+ * that reading a row is arithmetic and indexing. */
+#include "data/features/encoding.h"
+
+#include <math.h>
+#include <stdlib.h>
+
+#include "base/json.h"
+#include "base/memory.h"
+#include "data/features/binding.h"
+#include "data/features/items.h"
+#include "data/features/murmur.h"
+#include "data/features/word_value.h"
+#include "kernels/prefetch.h"
+
+enum {
+    STRIP_ROWS = 64
+};
+
+static float bucket_of(const struct feature *feature, size_t version, const char *text,
+                       size_t length) {
+    struct word_value value = version == 1 ? (struct word_value){0} : word_value_of(text, length);
+    uint32_t hash = value.length ? murmur3(value.key, value.length) : murmur3(text, length);
+    return length ? (float)(1 + hash % feature->hash_buckets) : 0;
+}
+
+static float id_of(const struct feature *feature, size_t version, struct binding *binding,
+                   const char *text, size_t length) {
+    if (!feature->words)
+        return bucket_of(feature, version, text, length);
+    size_t index = version == 1 ? vocabulary_find_spelled(feature->vocabulary, text, length)
+                                : vocabulary_find(feature->vocabulary, text, length);
+    binding->has_unknown |= index == NO_WORD && length > 0;
+    return index == NO_WORD ? 0 : (float)(1 + index);
+}
+
+static void encode_word(float *ids, const struct feature *feature, size_t version,
+                        struct binding *binding, const char *word) {
+    if (!feature->separator) {
+        *ids = id_of(feature, version, binding, word, strlen(word));
+        return;
+    }
+    size_t slot = 0;
+    struct items items = {word, feature->separator};
+    while (slot < feature->slots && items_next(&items))
+        ids[slot++] = id_of(feature, version, binding, items.text, items.length);
+    binding->has_cut |= items_next(&items);
+    if (slot == 0)
+        ids[slot++] = id_of(feature, version, binding, "", 0);
+    while (slot < feature->slots)
+        ids[slot++] = NO_ID;
+}
+
+static bool look_up_feature(struct encoding *encoding, size_t at, const atomic_bool *stop,
+                            struct error *error) {
+    const struct feature *feature = &encoding->encoder->features[at];
+    struct binding *binding = &encoding->features[at];
+    for (size_t code = 0; code < binding->column->word_count; code++) {
+        if (stop && atomic_load(stop))
+            return fail(error, ERROR_STOPPED, "stopped while encoding \"%s\"", feature->name);
+        encode_word(binding_ids(encoding, binding) + code * feature->slots, feature,
+                    encoding->encoder->version, binding,
+                    table_word(encoding->table, binding->column, code));
+    }
+    return true;
+}
+
+static void look_up_target(const struct encoding *encoding) {
+    const struct binding *target = &encoding->target;
+    struct vocabulary *labels = vocabulary_new(encoding->encoder->target.labels);
+    for (size_t code = 0; code < target->column->word_count; code++) {
+        const char *word = table_word(encoding->table, target->column, code);
+        size_t index = vocabulary_find(labels, word, strlen(word));
+        binding_ids(encoding, target)[code] = !code ? NAN : index == NO_WORD ? -1 : (float)index;
+    }
+    vocabulary_free(labels);
+}
+
+static struct binding bind(const struct table *table, const char *name, enum feature_type type,
+                           size_t slots, size_t *used) {
+    const struct table_column *column = table_find(table, name);
+    if (!column || column->type != feature_cell_type(type))
+        return (struct binding){0};
+    return (struct binding){
+        column, arena_reserve(used, size_mul(column->word_count, slots * sizeof(float)))};
+}
+
+struct encoding *encoding_open(const struct encoder *encoder, const struct table *table,
+                               const atomic_bool *stop, struct error *error) {
+    struct encoding *encoding = memory_new(1, sizeof *encoding);
+    size_t used = CACHE_LINE;
+    *encoding = (struct encoding){
+        .encoder = encoder,
+        .table = table,
+        .features = memory_new(encoder->feature_count, sizeof(struct binding)),
+        .target = bind(table, encoder->target.name, encoder->target.type, 1, &used),
+    };
+    bool ok = true;
+    for (size_t i = 0; ok && i < encoder->feature_count; i++) {
+        const struct feature *feature = &encoder->features[i];
+        size_t slots = feature->type == FEATURE_TEXT ? 0 : feature->slots;
+        encoding->features[i] = bind(table, feature->name, feature->type, slots, &used);
+        ok = encoding->features[i].column ||
+             fail(error, ERROR_BAD_DATA, "the model needs the %s column \"%s\"",
+                  feature_type_names[feature->type], feature->name);
+    }
+    ok = ok && arena_init(&encoding->arena, used, "a table's categories", error);
+    for (size_t i = 0; ok && !encoder_text(encoder) && i < encoder->feature_count; i++)
+        ok = look_up_feature(encoding, i, stop, error);
+    if (!ok) {
+        encoding_close(encoding);
+        return NULL;
+    }
+    if (encoding->target.column)
+        look_up_target(encoding);
+    return encoding;
+}
+
+void encoding_close(struct encoding *encoding) {
+    if (!encoding)
+        return;
+    arena_done(&encoding->arena);
+    free(encoding->features);
+    free(encoding);
+}
+
+size_t encoding_memory_bytes(const struct encoding *encoding) {
+    return encoding->arena.size_bytes;
+}
+
+float encoding_label(const struct encoding *encoding, size_t row) {
+    const struct table_column *column = encoding->target.column;
+    const struct target *target = &encoding->encoder->target;
+    if (!column)
+        return NAN;
+    if (column->type == CELL_TEXT)
+        return binding_ids(encoding, &encoding->target)[table_code(encoding->table, column, row)];
+    double value = table_number(encoding->table, column, row);
+    if (!target->labels || isnan(value))
+        return (float)(value - target_offset(target));
+    size_t index = target_find_number(target->values, value);
+    return index == NO_WORD ? -1 : (float)index;
+}
+
+/* Some rows of one field. They are read a feature at a time, in short loops whose turns do not
+ * depend on each other, so that their misses in the cache overlap. */
+struct strip {
+    const struct encoding *encoding;
+    const size_t *rows;
+    size_t count;
+    float *out;   /* at the first row's next value */
+    size_t width; /* of a row */
+};
+
+static void read_numbers(double *x, const struct strip *strip, size_t at) {
+    const struct table_column *column = strip->encoding->features[at].column;
+    for (size_t i = 0; i < strip->count; i++)
+        x[i] = table_number(strip->encoding->table, column, strip->rows[i]);
+    for (size_t i = 0; column->wide && i < strip->count; i++)
+        x[i] = feature_number(&strip->encoding->encoder->features[at], x[i]);
+}
+
+static void read_inputs(struct strip *strip, size_t at) {
+    const struct feature *feature = &strip->encoding->encoder->features[at];
+    if (feature->type == FEATURE_CATEGORICAL)
+        return;
+    double x[STRIP_ROWS];
+    read_numbers(x, strip, at);
+    for (size_t i = 0; i < strip->count; i++) {
+        double z = (x[i] - feature->center) / feature->spread, beyond = z / feature->limit;
+        float *out = strip->out + i * strip->width;
+        out[0] = isnan(x[i]) ? 0 : (float)(z / sqrt(1 + beyond * beyond));
+        if (feature->marks_missing)
+            out[1] = isnan(x[i]) ? 1 : 0;
+    }
+    strip->out += 1 + feature->marks_missing;
+}
+
+static float bin_of(const struct feature *feature, double x) {
+    const double *first = feature->edges;
+    for (size_t count = feature->edge_count; count > 1; count -= count / 2)
+        first += first[count / 2] <= x ? count / 2 : 0;
+    return (float)(1 + (first - feature->edges) + (*first <= x));
+}
+
+static float phase_of(const struct date_cycle *cycle, double x) {
+    double turns = x / cycle->seconds, parts = (double)cycle->parts;
+    return (float)fmin(1 + floor(parts * (turns - floor(turns))), parts);
+}
+
+static float date_id(size_t version, enum calendar_part part, double x) {
+    return version == 1 ? phase_of(&date_cycles[part], x) : (float)(1 + calendar_part(part, x));
+}
+
+static void read_words(struct strip *strip, size_t at) {
+    const struct encoding *encoding = strip->encoding;
+    const struct binding *binding = &encoding->features[at];
+    const size_t slots = encoding->encoder->features[at].slots;
+    const float *ids = binding_ids(encoding, binding);
+    for (size_t slot = 0; slot < slots; slot++, strip->out++)
+        for (size_t i = 0; i < strip->count; i++)
+            strip->out[i * strip->width] =
+                ids[table_code(encoding->table, binding->column, strip->rows[i]) * slots + slot];
+}
+
+static void read_ids(struct strip *strip, size_t at) {
+    const struct feature *feature = &strip->encoding->encoder->features[at];
+    if (feature->type == FEATURE_CATEGORICAL) {
+        read_words(strip, at);
+        return;
+    }
+    double x[STRIP_ROWS];
+    read_numbers(x, strip, at);
+    for (size_t i = 0; feature->edge_count && i < strip->count; i++)
+        strip->out[i * strip->width] = isnan(x[i]) ? 0 : bin_of(feature, x[i]);
+    strip->out += feature->edge_count > 0;
+    for (size_t j = 0; feature->type == FEATURE_DATE && j < DATE_CYCLES; j++, strip->out++)
+        for (size_t i = 0; i < strip->count; i++)
+            strip->out[i * strip->width] =
+                isnan(x[i]) ? 0 : date_id(strip->encoding->encoder->version, j, x[i]);
+}
+
+static const char *text_of(const struct encoding *encoding, size_t row) {
+    const struct table_column *column = encoding->features->column;
+    return table_word(encoding->table, column, table_code(encoding->table, column, row));
+}
+
+static void read_text(float *out, size_t length, const char *text) {
+    for (size_t i = 0; i < length; i++)
+        out[i] = *text ? (float)(unsigned char)*text++ : NO_ID;
+}
+
+void encoding_read(const struct encoding *encoding, size_t field, const size_t *rows, size_t count,
+                   float *out) {
+    if (field == FIELD_LABELS) {
+        for (size_t i = 0; i < count; i++)
+            out[i] = encoding->target.column ? encoding_label(encoding, rows[i]) : 0;
+        return;
+    }
+    const struct table *table = encoding->table;
+    const size_t width = shape_size(&encoding->encoder->fields[field].shape);
+    if (encoder_text(encoding->encoder)) {
+        for (size_t i = 0; i < count; i++)
+            read_text(out + i * width, width, text_of(encoding, rows[i]));
+        return;
+    }
+    for (size_t first = 0; first < count; first += STRIP_ROWS) {
+        struct strip strip = {encoding, rows + first, size_min(count - first, STRIP_ROWS),
+                              out + first * width, width};
+        for (size_t i = 0; i < strip.count; i++)
+            prefetch(table->cells + strip.rows[i] * table->row_bytes, table->row_bytes);
+        for (size_t i = 0; i < encoding->encoder->feature_count; i++)
+            (field == FIELD_INPUTS ? read_inputs : read_ids)(&strip, i);
+    }
+}

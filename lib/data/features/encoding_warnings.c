@@ -1,0 +1,243 @@
+/* Telling of the cells that an encoder could not take as they stand. Any thread. */
+#include <stdlib.h>
+
+#include "base/json.h"
+#include "base/text.h"
+#include "data/features/binding.h"
+#include "data/features/items.h"
+#include "data/features/outliers.h"
+#include "data/table/names.h"
+
+enum {
+    WARNED_COLUMNS_MAX = 10, /* of each kind of warning */
+    EXAMPLES_MAX = 3,
+    COMPARED_WORDS_MAX = 1000, /* unknown ones, in the search for near misses */
+    EXAMPLE_BYTES = 60,
+};
+
+/* One feature in one table. */
+struct subject {
+    const struct encoding *encoding;
+    const struct feature *feature;
+    const struct binding *binding;
+};
+
+/* The rows of which something holds. */
+struct finding {
+    size_t count;
+    struct path first;
+};
+
+static struct finding find_rows(const struct subject *subject,
+                                bool (*holds)(const struct subject *subject, size_t row)) {
+    const struct table *table = subject->encoding->table;
+    struct finding finding = {0};
+    for (size_t row = 0; row < table->rows; row++)
+        if (holds(subject, row) && finding.count++ == 0)
+            finding.first = table_locate(table, row);
+    return finding;
+}
+
+static uint32_t code_at(const struct subject *subject, size_t row) {
+    return table_code(subject->encoding->table, subject->binding->column, row);
+}
+
+static const char *word_of(const struct subject *subject, size_t code) {
+    return table_word(subject->encoding->table, subject->binding->column, code);
+}
+
+/* Unknown words */
+
+/* The word, or its first item that is unknown. Its length is 0 if there is none. */
+static struct items unknown_part(const struct subject *subject, size_t code) {
+    const struct feature *feature = subject->feature;
+    const float *ids = binding_ids(subject->encoding, subject->binding) + code * feature->slots;
+    size_t slot = 0;
+    while (slot < feature->slots && ids[slot] != 0)
+        slot++;
+    if (slot == feature->slots)
+        return (struct items){0};
+    const char *word = word_of(subject, code);
+    if (!feature->separator)
+        return (struct items){.text = word, .length = strlen(word)};
+    struct items items = {word, feature->separator};
+    for (size_t i = 0; i <= slot; i++)
+        (void)items_next(&items);
+    return items;
+}
+
+static bool is_unknown(const struct subject *subject, size_t row) {
+    return unknown_part(subject, code_at(subject, row)).length > 0;
+}
+
+/* {unknown word: null}, for the first of them. */
+static json_t *list_unknown(const struct subject *subject) {
+    json_t *unknown = json_object();
+    for (size_t code = 1; code < subject->binding->column->word_count &&
+                          json_object_size(unknown) < COMPARED_WORDS_MAX;
+         code++) {
+        struct items part = unknown_part(subject, code);
+        if (part.length)
+            json_object_setn_new(unknown, part.text, part.length, json_null());
+    }
+    return unknown;
+}
+
+/* Replaces each null with a known word that is nearly the same, where there is one. */
+static void find_near_misses(json_t *unknown, const struct feature *feature) {
+    json_t *by_skeleton = json_object(), *known;
+    const char *word;
+    json_object_foreach(unknown, word, known) {
+        size_t same = vocabulary_find_value(feature->vocabulary, word, strlen(word));
+        if (same != NO_WORD)
+            json_object_set(unknown, word, json_array_get(feature->words, same));
+        char *skeleton = name_skeleton(word);
+        if (word[strspn(word, "0123456789")]) /* an id of digits is no slip for another */
+            json_object_set_new_nocheck(by_skeleton, skeleton, json_string(word));
+        free(skeleton);
+    }
+    for (size_t i = 0; json_object_size(by_skeleton) && i < json_array_size(feature->words); i++) {
+        known = json_array_get(feature->words, i);
+        char *skeleton = name_skeleton(json_string_value(known));
+        const json_t *slip = json_object_get(by_skeleton, skeleton);
+        if (slip && *skeleton) {
+            json_object_set(unknown, json_string_value(slip), known);
+            json_object_del(by_skeleton, skeleton);
+        }
+        free(skeleton);
+    }
+    json_decref(by_skeleton);
+}
+
+static void append_quoted(char *text, size_t size, const char *before, const char *word) {
+    size_t length = strnlen(word, EXAMPLE_BYTES);
+    while ((word[length] & 0xc0) == 0x80)
+        length--;
+    text_append(text, size, "%s\"%.*s%s\"", before, (int)length, word, word[length] ? "..." : "");
+}
+
+/* Near misses come first. */
+static void write_examples(char *text, size_t size, json_t *unknown) {
+    size_t count = 0;
+    for (int wants_near = 1; wants_near >= 0; wants_near--) {
+        const char *word;
+        const json_t *near;
+        json_object_foreach(unknown, word, near) {
+            if (json_is_string(near) != wants_near || count == EXAMPLES_MAX)
+                continue;
+            append_quoted(text, size, count++ ? ", " : "", word);
+            if (wants_near) {
+                append_quoted(text, size, " (the model has ", json_string_value(near));
+                text_append(text, size, ")");
+            }
+        }
+    }
+}
+
+static bool has_unknown(const struct subject *subject) {
+    return subject->binding->has_unknown;
+}
+
+static json_t *tell_unknown(const struct subject *subject) {
+    struct finding rows = find_rows(subject, is_unknown);
+    json_t *unknown = list_unknown(subject);
+    find_near_misses(unknown, subject->feature);
+    char examples[EXAMPLES_MAX * 3 * EXAMPLE_BYTES] = "";
+    write_examples(examples, sizeof examples, unknown);
+    json_decref(unknown);
+    return json_sprintf(
+        "in %zu of %zu rows \"%s\" has %s that is unknown to the model, such as %s; "
+        "the first is %s. The model knows only the words that its training rows "
+        "had at least min_count times, and takes all others for one",
+        rows.count, subject->encoding->table->rows, subject->feature->name,
+        subject->feature->separator ? "an item" : "a word", examples, rows.first.text);
+}
+
+/* Lists and texts that are cut short */
+
+static bool is_cut(const struct subject *subject, size_t row) {
+    const struct feature *feature = subject->feature;
+    const char *word = word_of(subject, code_at(subject, row));
+    if (feature->type == FEATURE_TEXT)
+        return strnlen(word, feature->length + 1) > feature->length;
+    return items_count(word, feature->separator, feature->slots + 1) > feature->slots;
+}
+
+static bool has_cut(const struct subject *subject) {
+    if (subject->feature->type == FEATURE_TEXT)
+        return find_rows(subject, is_cut).count > 0;
+    return subject->binding->has_cut;
+}
+
+static json_t *tell_cut(const struct subject *subject) {
+    const struct feature *feature = subject->feature;
+    struct finding rows = find_rows(subject, is_cut);
+    size_t total = subject->encoding->table->rows;
+    if (feature->type == FEATURE_TEXT)
+        return json_sprintf("in %zu of %zu rows \"%s\" has more than %zu bytes, and the rest is "
+                            "not read. To read more, raise its length in data.columns",
+                            rows.count, total, feature->name, feature->length);
+    return json_sprintf(
+        "in %zu of %zu rows \"%s\" has more than %zu item%s, and the rest are not read; the first "
+        "is %s. %s",
+        rows.count, total, feature->name, feature->slots, feature->slots > 1 ? "s" : "",
+        rows.first.text,
+        feature->slots == SLOTS_MAX
+            ? "No list can have more, so put the most telling items first"
+            : "The model reads as many as the longest list in its training table had");
+}
+
+/* Numbers beyond float32 */
+
+static bool is_too_large(const struct subject *subject, size_t row) {
+    double x = table_number(subject->encoding->table, subject->binding->column, row);
+    return !isnan(x) && isnan(feature_number(subject->feature, x));
+}
+
+static bool has_too_large(const struct subject *subject) {
+    return subject->binding->column->wide && subject->feature->precision == NUMBER_FLOAT &&
+           find_rows(subject, is_too_large).count > 0;
+}
+
+static json_t *tell_too_large(const struct subject *subject) {
+    struct finding rows = find_rows(subject, is_too_large);
+    return json_sprintf("in %zu of %zu rows \"%s\" is beyond %.2g, and is taken for missing, as "
+                        "infinity is; the first is %s",
+                        rows.count, subject->encoding->table->rows, subject->feature->name,
+                        (double)FLT_MAX, rows.first.text);
+}
+
+/* All of them */
+
+static const struct check {
+    bool (*applies)(const struct subject *subject);
+    json_t *(*tell)(const struct subject *subject);
+    const char *summary;
+    bool spares_own_table;
+} checks[] = {
+    {has_unknown, tell_unknown, "words that are unknown to the model", true},
+    {has_cut, tell_cut, "lists that are not read to their end"},
+    {has_too_large, tell_too_large, "numbers that are too large"},
+};
+
+static void run_check(const struct check *check, const struct encoding *encoding,
+                      json_t *warnings) {
+    size_t count = 0;
+    for (size_t i = 0; i < encoding->encoder->feature_count; i++) {
+        const struct subject subject = {encoding, &encoding->encoder->features[i],
+                                        &encoding->features[i]};
+        if (check->applies(&subject) && count++ < WARNED_COLUMNS_MAX)
+            json_array_append_new(warnings, check->tell(&subject));
+    }
+    if (count > WARNED_COLUMNS_MAX)
+        json_array_append_new(warnings,
+                              json_sprintf("%zu columns in all have %s", count, check->summary));
+}
+
+void encoding_warn(const struct encoding *encoding, bool is_own_table, json_t *warnings) {
+    for (const struct check *check = checks; check < checks + COUNT_OF(checks); check++)
+        if (!is_own_table || !check->spares_own_table)
+            run_check(check, encoding, warnings);
+    if (encoding->target.column && !encoder_classes(encoding->encoder))
+        outliers_warn(encoding->table, encoding->target.column, warnings);
+}

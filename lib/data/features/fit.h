@@ -1,0 +1,35 @@
+/* Fitting an encoder to a table's training rows. Each function gives a part of the JSON of
+ * encoder.h; features are those of ENCODER_VERSION. */
+#pragma once
+
+#include "data/features/split.h"
+
+struct fitting {
+    const struct table *table;
+    const struct table_column *target;
+    const struct row_set *rows;
+    const struct table_spec *spec;
+    json_t *warnings;        /* an array, which it appends to */
+    const atomic_bool *stop; /* may be NULL */
+};
+
+/* Fails with ERROR_STOPPED once a stop has been asked for. */
+static inline bool fit_check_stop(const struct fitting *fitting, struct error *error) {
+    return !fitting->stop || !atomic_load(fitting->stop) ||
+           fail(error, ERROR_STOPPED, "stopped while fitting the preprocessing");
+}
+
+/* Whether the target is to be classified, or else regressed. */
+bool fit_choose_task(bool *classifies, const struct table *table, const struct table_column *target,
+                     const struct table_spec *spec, struct error *error);
+
+/* The classes are those of the whole table, so that no held-out row has an unknown one. */
+json_t *fit_target(const struct fitting *fitting, bool classifies, struct error *error);
+
+json_t *fit_features(const struct fitting *fitting, struct error *error);
+/* The same for a table whose spec has the text column `declared`. */
+json_t *fit_text(const struct fitting *fitting, const struct column_spec *declared,
+                 struct error *error);
+
+/* The type of feature that a column's cells make. */
+enum feature_type fit_type_of(const struct table_column *column);

@@ -1,0 +1,206 @@
+/* What the target is: its classes, or its scale. Any thread. */
+#include <stdlib.h>
+#include <strings.h>
+
+#include "base/json.h"
+#include "data/features/fit.h"
+
+enum {
+    /* Whole numbers with more distinct values are taken for amounts. */
+    NUMBERED_CLASSES_MAX = 20,
+    /* Beyond this, words that seldom repeat are taken for a mistake. */
+    PLAUSIBLE_CLASSES = 100,
+    CLASSES_MAX = 1 << 17,
+    /* From so many deviations away from 0, float32 is coarser than a four-thousandth of one. */
+    WIDE_SPREADS = 4096,
+};
+
+enum feature_type fit_type_of(const struct table_column *column) {
+    enum feature_type type = FEATURE_NUMERIC;
+    while (type < FEATURE_IGNORED && feature_cell_type(type) != column->type)
+        type++;
+    return type;
+}
+
+static bool looks_like_classes(const struct table *table, const struct table_column *target) {
+    size_t count = target->spelling_count;
+    bool whole = count > 0 && count <= NUMBERED_CLASSES_MAX && 2 * count <= table->rows;
+    for (size_t i = 0; i < count; i++)
+        whole &= target->spellings[i].value == floor(target->spellings[i].value);
+    return whole || count == 2;
+}
+
+bool fit_choose_task(bool *classifies, const struct table *table, const struct table_column *target,
+                     const struct table_spec *spec, struct error *error) {
+    const struct column_spec *declared = table_spec_column(spec, table, target);
+    enum task task = spec->task;
+    if ((!task || task == TASK_ONE_OUTPUT) && (spec->positive_label || spec->class_weights))
+        task = TASK_CLASSIFICATION;
+    if ((!task || task == TASK_ONE_OUTPUT) && declared && declared->type == FEATURE_NUMERIC)
+        task = TASK_REGRESSION;
+    if (task == TASK_ONE_OUTPUT && target->type != CELL_TEXT && target->spelling_count != 2)
+        task = TASK_REGRESSION;
+    *classifies = task ? task != TASK_REGRESSION
+                       : target->type == CELL_TEXT || looks_like_classes(table, target);
+
+    if (*classifies && target->type != CELL_TEXT && target->spelling_count == 0) {
+        error_set_key(error, spec->path.text, "target",
+                      "\"%s\" has more than %d distinct numbers, but the spec asks for classes",
+                      target->name, SPELLINGS_MAX);
+        return fail_hint(error, "for a number, use the loss mse and a last layer of one unit; for "
+                                "classes, make it \"categorical\" in data.columns");
+    }
+    if (!*classifies && target->type == CELL_TEXT) {
+        error_set_key(error, spec->path.text, "target",
+                      "\"%s\" holds text, but the spec asks for regression", target->name);
+        return fail_hint(error, "leave out the loss, and one is chosen that suits the target");
+    }
+    return true;
+}
+
+struct class {
+    const char *text;
+    double value;
+    size_t count;
+};
+
+static int compare_spellings(const void *a, const void *b) {
+    return strcmp(((const struct class *)a)->text, ((const struct class *)b)->text);
+}
+
+/* Words in the order of their bytes, and numbers by size. Returns how many there are. */
+static size_t list_classes(struct class *classes, const struct fitting *fitting) {
+    const struct table_column *target = fitting->target;
+    size_t first = target->type == CELL_TEXT, count = column_class_bound(target) - first;
+    for (size_t i = 0; i < count; i++)
+        classes[i] = first ? (struct class){table_word(fitting->table, target, i + 1)}
+                           : (struct class){target->spellings[i].text, target->spellings[i].value};
+    for (size_t row = 0; row < fitting->table->rows; row++)
+        if (row_set_has(fitting->rows, row))
+            classes[cell_class(fitting->table, target, row) - first].count++;
+    if (first)
+        qsort(classes, count, sizeof *classes, compare_spellings);
+    return count;
+}
+
+static json_t *describe_classes(const struct class *classes, size_t count,
+                                const struct fitting *fitting) {
+    json_t *labels = json_array(), *shares = json_array();
+    json_t *values = fitting->target->type == CELL_TEXT ? NULL : json_array();
+    for (size_t i = 0; i < count; i++) {
+        json_array_append_new(labels, json_text(classes[i].text));
+        json_array_append_new(shares,
+                              json_real((double)classes[i].count / (double)fitting->rows->count));
+        json_array_append_new(values, json_real(classes[i].value));
+    }
+    return json_pack("{s:o, s:o, s:o*}", "labels", labels, "shares", shares, "values", values);
+}
+
+static bool means_yes(const char *word) {
+    static const char *const words[] = {"yes", "y", "true", "t", "1", "positive", "pos"};
+    for (size_t i = 0; i < COUNT_OF(words); i++)
+        if (strcasecmp(word, words[i]) == 0)
+            return true;
+    return false;
+}
+
+/* The spec's, or the larger number, or a word for yes, or the rarer word. */
+static bool choose_positive(size_t *positive, const struct class classes[2],
+                            const struct fitting *fitting, struct error *error) {
+    *positive = 1;
+    if (fitting->spec->positive_label) {
+        json_t *known = describe_classes(classes, 2, fitting);
+        bool ok = table_spec_find_class(
+            fitting->spec, "positive_label", fitting->spec->positive_label,
+            json_object_get(known, "labels"), json_object_get(known, "values"), positive, error);
+        json_decref(known);
+        return ok;
+    }
+    if (fitting->target->type == CELL_TEXT && !means_yes(classes[1].text) &&
+        (means_yes(classes[0].text) || classes[0].count < classes[1].count))
+        *positive = 0;
+    return true;
+}
+
+static bool check_class_count(const struct fitting *fitting, struct error *error) {
+    const struct table_column *target = fitting->target;
+    const char *path = fitting->spec->path.text;
+    size_t count = column_class_bound(target) - (target->type == CELL_TEXT);
+    if (count < 2)
+        return fail_key(error, path, "target", "\"%s\" has the same value in every row",
+                        target->name);
+    if (count > 2 && fitting->spec->positive_label)
+        return fail_key(error, path, "positive_label", "is for two classes, and \"%s\" has %zu",
+                        target->name, count);
+    bool declared = table_spec_column(fitting->spec, fitting->table, target) != NULL;
+    if (count <= CLASSES_MAX &&
+        (declared || count <= PLAUSIBLE_CLASSES || 2 * count <= fitting->table->rows))
+        return true;
+    error_set_key(
+        error, path, "target",
+        "\"%s\" has %zu distinct words in %zu rows, such as \"%.60s\": too many to be classes",
+        target->name, count, fitting->table->rows, table_word(fitting->table, target, 1));
+    return fail_hint(
+        error,
+        "say what it is in data.columns: \"numeric\", or \"categorical\" for up to %d classes",
+        CLASSES_MAX);
+}
+
+static json_t *fit_classes(const struct fitting *fitting, struct error *error) {
+    if (!check_class_count(fitting, error))
+        return NULL;
+    struct class *classes = memory_new(column_class_bound(fitting->target), sizeof *classes);
+    size_t count = list_classes(classes, fitting), positive = 1;
+    bool ok = count > 2 || choose_positive(&positive, classes, fitting, error);
+    if (positive == 0) {
+        struct class first = classes[0];
+        classes[0] = classes[1];
+        classes[1] = first;
+    }
+    json_t *fitted = ok ? describe_classes(classes, count, fitting) : NULL;
+    free(classes);
+    return fitted;
+}
+
+static json_t *fit_scale(const struct fitting *fitting, struct error *error) {
+    /* Its square, in the loss, must still be a float32. */
+    static const double largest = 1e17;
+    double mean = 0, squares = 0, count = 0;
+    for (size_t row = 0; row < fitting->table->rows; row++) {
+        if (!row_set_has(fitting->rows, row))
+            continue;
+        double x = table_number(fitting->table, fitting->target, row), step = x - mean;
+        if (fabs(x) > largest) {
+            error_set(error, ERROR_BAD_DATA, "%s: the target %g is beyond %g",
+                      table_locate(fitting->table, row).text, x, largest);
+            error_locate(error, fitting->spec->path.text, "target");
+            return NULL;
+        }
+        mean += step / ++count;
+        squares += step * (x - mean);
+    }
+    double spread = sqrt(squares / count);
+    if (spread >= 1 / largest && spread < 100 * DBL_EPSILON * fabs(mean))
+        json_array_append_new(
+            fitting->warnings,
+            json_sprintf(
+                "the target \"%s\" varies by %.3g around %.17g, and float64 keeps sixteen "
+                "digits, so predictions and metrics are coarse. Subtract a constant from it",
+                fitting->target->name, spread, mean));
+    if (spread >= 1 / largest)
+        return json_pack("{s:f, s:f, s:o*}", "center", mean, "spread", spread, "wide",
+                         fabs(mean) > WIDE_SPREADS * spread ? json_true() : NULL);
+    error_set_key(error, fitting->spec->path.text, "target",
+                  "\"%s\" has the same value in every training row", fitting->target->name);
+    return NULL;
+}
+
+json_t *fit_target(const struct fitting *fitting, bool classifies, struct error *error) {
+    json_t *fitted = classifies ? fit_classes(fitting, error) : fit_scale(fitting, error);
+    if (!fitted)
+        return NULL;
+    json_t *target = json_pack("{s:s, s:s}", "name", fitting->target->name, "type",
+                               feature_type_names[fit_type_of(fitting->target)]);
+    json_object_update_new(target, fitted);
+    return target;
+}

@@ -1,0 +1,35 @@
+/* Holding some of a table's rows out of training. */
+#pragma once
+
+#include "data/features/table_spec.h"
+#include "data/row_set.h"
+
+struct split {
+    struct row_set kept, held_out; /* neither has a row whose target is missing */
+    const atomic_bool *stop;       /* while it is drawn; may be NULL */
+};
+
+/* With a `fraction` in the spec, holds out the latest rows, whole groups, or that share of each
+ * class, as the spec says. `stratified` is whether the target has classes. Needs split_done even if
+ * it fails. */
+bool split_init(struct split *split, const struct table *table, const struct table_column *target,
+                bool stratified, const struct table_spec *spec, uint64_t seed,
+                const atomic_bool *stop, struct error *error);
+void split_done(struct split *split);
+
+/* Adds to `rows` all those that have the same value in `column` as one of them. */
+bool split_widen_to_groups(struct row_set *rows, const struct table *table,
+                           const struct table_column *column, struct error *error);
+
+static inline bool cell_is_missing(const struct table *table, const struct table_column *column,
+                                   size_t row) {
+    return column->type == CELL_TEXT ? table_code(table, column, row) == 0
+                                     : isnan(table_number(table, column, row));
+}
+
+/* For a column of classes: a number for the row's, which is not missing, and the bound on those. */
+size_t cell_class(const struct table *table, const struct table_column *column, size_t row);
+
+static inline size_t column_class_bound(const struct table_column *column) {
+    return column->type == CELL_TEXT ? column->word_count : column->spelling_count;
+}

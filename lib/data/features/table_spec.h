@@ -1,0 +1,60 @@
+/* The keys of the spec's `data` section that say what a table's columns mean. */
+#pragma once
+
+#include "data/features/encoder.h"
+
+/* Sizes are SIZE_MAX, and pointers NULL, where the table is to decide. */
+struct column_spec {
+    const char *name;
+    struct key_path path;
+    enum feature_type type;
+    size_t bins, min_count, max_words, hash_buckets;
+    size_t length; /* of text */
+    const char *separator;
+};
+
+enum task {
+    TASK_INFERRED,
+    TASK_CLASSIFICATION,
+    TASK_REGRESSION,
+    TASK_ONE_OUTPUT, /* two classes or a number */
+};
+
+/* Pointers borrow from the JSON, and are NULL where a key is left out. */
+struct table_spec {
+    struct key_path path;
+    const char *target, *weight_column;
+    json_t *columns_json, *positive_label, *class_weights;
+    struct column_spec *columns;
+    size_t column_count;
+    const struct column_spec *text; /* the one of that type */
+
+    /* How the training source is split, */
+    struct key_path split_path;
+    double fraction;
+    const char *time_column, *group_column;
+    /* and what the rest of the spec takes the target for. */
+    enum task task;
+    const json_t *layers; /* of the model, unchecked, unless that is a preset */
+};
+
+/* These fill a table_spec, after which table_spec_read checks what they could not. */
+extern const struct key table_keys[], split_keys[];
+
+bool table_spec_read(struct table_spec *spec, const char *path, struct error *error);
+void table_spec_done(struct table_spec *spec);
+
+/* What the spec says of a column of `table`, or NULL. */
+const struct column_spec *table_spec_column(const struct table_spec *spec,
+                                            const struct table *table,
+                                            const struct table_column *column);
+
+/* The class that a string, number or boolean in the spec stands for. Errors are laid at `key`. */
+bool table_spec_find_class(const struct table_spec *spec, const char *key, const json_t *label,
+                           const json_t *labels, const json_t *values, size_t *index,
+                           struct error *error);
+
+/* The JSON Schema of a column's type; see base/schema.h. */
+json_t *column_spec_schema(void);
+/* Completes that of an object with table_keys. */
+void table_spec_refine_schema(json_t *data);

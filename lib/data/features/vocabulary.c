@@ -1,0 +1,137 @@
+/* Two hash tables with linear probing: one of the words, and one of the values that some of them
+ * have. A slot holds only an index into the list, so no text is copied. */
+#include "data/features/vocabulary.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/hash.h"
+#include "base/json.h"
+#include "base/memory.h"
+#include "data/features/word_value.h"
+
+struct slot {
+    uint32_t word;     /* 1 + its index, or 0 if the slot is free */
+    uint16_t check;    /* some bits of the hash, which spare most comparisons */
+    bool is_ambiguous; /* another word has the same value */
+};
+
+struct index {
+    struct slot *slots;
+    size_t size;
+    bool by_value;
+};
+
+struct vocabulary {
+    const json_t *words;
+    struct index spellings, values;
+};
+
+static struct index index_new(size_t count, bool by_value) {
+    size_t size = count + count / 2 + 1;
+    return (struct index){memory_new(size, sizeof(struct slot)), size, by_value};
+}
+
+static bool has_key(const json_t *word, bool by_value, const char *key, size_t length) {
+    const char *text = json_string_value(word);
+    if (!by_value)
+        return json_string_length(word) == length && memcmp(text, key, length) == 0;
+    struct word_value value = word_value_of(text, json_string_length(word));
+    return value.length == length && memcmp(value.key, key, length) == 0;
+}
+
+/* The slot that has the key, or else the free one where it belongs. Sets `*check` to the key's. */
+static struct slot *probe(const struct index *index, const json_t *words, const char *key,
+                          size_t length, uint16_t *check) {
+    uint64_t hash = XXH3_64bits(key, length);
+    *check = (uint16_t)(hash >> 48);
+    for (size_t at = hash % index->size;; at = at + 1 < index->size ? at + 1 : 0) {
+        struct slot *slot = &index->slots[at];
+        if (!slot->word || (slot->check == *check && has_key(json_array_get(words, slot->word - 1),
+                                                             index->by_value, key, length)))
+            return slot;
+    }
+}
+
+static void add(struct index *index, const json_t *words, size_t word, const char *key,
+                size_t length) {
+    uint16_t check;
+    struct slot *slot = probe(index, words, key, length, &check);
+    *slot = (struct slot){(uint32_t)word + 1, check, index->by_value && slot->word};
+}
+
+static size_t find(const struct index *index, const json_t *words, const char *key, size_t length) {
+    uint16_t check;
+    const struct slot *slot = probe(index, words, key, length, &check);
+    return slot->word && !slot->is_ambiguous ? slot->word - 1 : NO_WORD;
+}
+
+struct vocabulary *vocabulary_new(const json_t *words) {
+    size_t count = json_array_size(words);
+    struct vocabulary *vocabulary = memory_new(1, sizeof *vocabulary);
+    *vocabulary = (struct vocabulary){words, index_new(count, false)};
+    for (size_t i = 0; i < count; i++) {
+        const json_t *word = json_array_get(words, i);
+        if (!json_is_string(word))
+            continue;
+        add(&vocabulary->spellings, words, i, json_string_value(word), json_string_length(word));
+        struct word_value value = word_value_of(json_string_value(word), json_string_length(word));
+        if (!value.length)
+            continue;
+        if (!vocabulary->values.slots)
+            vocabulary->values = index_new(count - i, true);
+        add(&vocabulary->values, words, i, value.key, value.length);
+    }
+    return vocabulary;
+}
+
+void vocabulary_free(struct vocabulary *vocabulary) {
+    if (!vocabulary)
+        return;
+    free(vocabulary->spellings.slots);
+    free(vocabulary->values.slots);
+    free(vocabulary);
+}
+
+size_t vocabulary_find_exact(const struct vocabulary *vocabulary, const char *text, size_t length) {
+    return find(&vocabulary->spellings, vocabulary->words, text, length);
+}
+
+static bool is_digits_point_zero(const char *text, size_t length) {
+    size_t digits = 0;
+    while (digits < length && text[digits] >= '0' && text[digits] <= '9')
+        digits++;
+    return digits > 0 && digits + 2 == length && memcmp(text + digits, ".0", 2) == 0;
+}
+
+size_t vocabulary_find_spelled(const struct vocabulary *vocabulary, const char *text,
+                               size_t length) {
+    size_t found = vocabulary_find_exact(vocabulary, text, length);
+    if (found == NO_WORD && is_digits_point_zero(text, length))
+        return vocabulary_find_exact(vocabulary, text, length - 2);
+    return found;
+}
+
+size_t vocabulary_find_value(const struct vocabulary *vocabulary, const char *text, size_t length) {
+    if (!vocabulary->values.slots)
+        return NO_WORD;
+    struct word_value value = word_value_of(text, length);
+    return value.length ? find(&vocabulary->values, vocabulary->words, value.key, value.length)
+                        : NO_WORD;
+}
+
+size_t vocabulary_find(const struct vocabulary *vocabulary, const char *text, size_t length) {
+    size_t found = vocabulary_find_spelled(vocabulary, text, length);
+    return found != NO_WORD ? found : vocabulary_find_value(vocabulary, text, length);
+}
+
+size_t vocabulary_find_json(const struct vocabulary *vocabulary, const json_t *value) {
+    if (json_is_string(value))
+        return vocabulary_find(vocabulary, json_string_value(value), json_string_length(value));
+    if (!json_is_number(value) && !json_is_boolean(value))
+        return NO_WORD;
+    char *text = json_print(value, false);
+    size_t found = vocabulary_find(vocabulary, text, strlen(text));
+    free(text);
+    return found;
+}

@@ -1,0 +1,134 @@
+/* Tells cells apart, and knows the words with a meaning of their own. */
+#include "data/table/cell.h"
+
+#include <math.h>
+#include <string.h>
+#include <strings.h>
+
+#include "base/memory.h"
+
+const char *const cell_missing_words[] = {"",    "?",    "NA",   "N/A",  "n/a",  "NaN", "nan",
+                                          "NaT", "null", "NULL", "#N/A", "<NA>", "\\N", NULL};
+
+struct keyword {
+    const char *text; /* in lower case; it matches in any */
+    enum cell_kind kind;
+    double value;
+};
+
+/* By their length, since every word of a table is looked up here. */
+static const struct keyword keywords[][12] = {
+    [1] = {{"?", KIND_PLACEHOLDER}, {"-", KIND_PLACEHOLDER}, {".", KIND_PLACEHOLDER}},
+    [2] = {{"no", KIND_BOOLEAN, 0},
+           {"na", KIND_PLACEHOLDER},
+           {"--", KIND_PLACEHOLDER},
+           {"..", KIND_PLACEHOLDER},
+           {"\\n", KIND_PLACEHOLDER}},
+    [3] = {{"yes", KIND_BOOLEAN, 1},
+           {"n/a", KIND_PLACEHOLDER},
+           {"nan", KIND_PLACEHOLDER},
+           {"nat", KIND_PLACEHOLDER},
+           {"nil", KIND_PLACEHOLDER},
+           {"---", KIND_PLACEHOLDER},
+           {"–", KIND_PLACEHOLDER},
+           {"—", KIND_PLACEHOLDER},
+           {"inf", KIND_OVERFLOW},
+           {"∞", KIND_OVERFLOW}},
+    [4] = {{"true", KIND_BOOLEAN, 1},
+           {"null", KIND_PLACEHOLDER},
+           {"none", KIND_PLACEHOLDER},
+           {"n.a.", KIND_PLACEHOLDER},
+           {"#n/a", KIND_PLACEHOLDER},
+           {"<na>", KIND_PLACEHOLDER},
+           {"-nan", KIND_PLACEHOLDER},
+           {"-inf", KIND_OVERFLOW},
+           {"+inf", KIND_OVERFLOW},
+           {"-∞", KIND_OVERFLOW}},
+    [5] = {{"false", KIND_BOOLEAN, 0}, {"#num!", KIND_OVERFLOW}, {"#ref!", KIND_OVERFLOW}},
+    [6] = {{"(null)", KIND_PLACEHOLDER}, {"#name?", KIND_OVERFLOW}, {"#null!", KIND_OVERFLOW}},
+    [7] = {{"missing", KIND_PLACEHOLDER}, {"#div/0!", KIND_OVERFLOW}, {"#value!", KIND_OVERFLOW}},
+    [8] = {{"infinity", KIND_OVERFLOW}},
+    [9] = {{"-infinity", KIND_OVERFLOW}, {"+infinity", KIND_OVERFLOW}},
+};
+
+static bool is_space(char c) {
+    return c == ' ' || (c >= '\t' && c <= '\r');
+}
+
+static bool is_no_break_space(const char *text) {
+    return text[0] == '\xc2' && text[1] == '\xa0';
+}
+
+struct cell cell_trim(struct cell cell) {
+    char *start = cell.text, *end = start + cell.size;
+    while (start < end && (is_space(*start) || (end - start > 1 && is_no_break_space(start))))
+        start += is_space(*start) ? 1 : 2;
+    while (start < end && (is_space(end[-1]) || (end - start > 1 && is_no_break_space(end - 2))))
+        end -= is_space(end[-1]) ? 1 : 2;
+    return (struct cell){start, (size_t)(end - start)};
+}
+
+/* Every missing word is a keyword too. */
+static void read_word(struct cell cell, struct reading *reading) {
+    *reading = (struct reading){KIND_WORD};
+    if (cell.size >= COUNT_OF(keywords))
+        return;
+    const struct keyword *keyword = keywords[cell.size];
+    while (keyword->text && (lower_case(*keyword->text) != lower_case(*cell.text) ||
+                             strcasecmp(keyword->text, cell.text) != 0))
+        keyword++;
+    if (!keyword->text)
+        return;
+    *reading = (struct reading){keyword->kind, .value = keyword->value};
+    for (size_t i = 0; keyword->kind == KIND_PLACEHOLDER && cell_missing_words[i]; i++)
+        if (strcmp(cell.text, cell_missing_words[i]) == 0)
+            *reading = (struct reading){KIND_MISSING, .missing_word = (uint8_t)(i + 1)};
+}
+
+bool cell_is_among(const char *text, const json_t *words) {
+    for (size_t i = 0; i < json_array_size(words); i++) {
+        const char *word = json_string_value(json_array_get(words, i));
+        if (word && strcmp(text, word) == 0)
+            return true;
+    }
+    return false;
+}
+
+/* A word that is kept is still missing among numbers and dates, where it can be nothing else. */
+void cell_read(struct cell cell, const struct cell_rules *rules, struct reading *reading) {
+    static const struct cell_rules usual = {0};
+    rules = rules ? rules : &usual;
+    if (cell.size == 0 || (rules->missing && cell_is_among(cell.text, rules->missing))) {
+        *reading = (struct reading){KIND_MISSING, .missing_word = cell.size == 0};
+        return;
+    }
+    /* No number has letters at both ends, and no short date. */
+    bool is_word = is_letter(*cell.text) && is_letter(cell.text[cell.size - 1]) &&
+                   cell.size < strlen("May 1 2024 1:00 pm");
+    if (!is_word && (cell_read_number(cell, reading) || cell_read_date(cell, reading) ||
+                     cell_read_month(cell, reading) ||
+                     (rules->reads_accounts && cell_read_account(cell, reading))))
+        return;
+    read_word(cell, reading);
+    if (reading->kind >= KIND_MISSING && cell_is_among(cell.text, rules->keep))
+        *reading = (struct reading){KIND_PLACEHOLDER, .is_kept = true};
+}
+
+double cell_as_boolean(struct cell cell, const struct reading *reading) {
+    if (reading->kind == KIND_NUMBER && (reading->value == 0 || reading->value == 1))
+        return reading->value;
+    if (cell.size == 1 && strchr("tTyYfFnN", *cell.text))
+        return strchr("tTyY", *cell.text) != NULL;
+    return NAN;
+}
+
+bool reading_from_ways(struct reading *reading, enum cell_kind kind, double first, double second) {
+    if (isnan(first) && isnan(second))
+        return false;
+    enum fit fit = isnan(second)     ? FITS_FIRST
+                   : isnan(first)    ? FITS_SECOND
+                   : first == second ? FITS_ALIKE
+                                     : FITS_BOTH;
+    *reading = (struct reading){kind, fit, isnan(first) ? second : first, second};
+    return true;
+}

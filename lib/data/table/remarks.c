@@ -1,0 +1,95 @@
+/* Each warning gives an example, a count and what decides the matter. */
+#include "data/table/remarks.h"
+
+#include <stdlib.h>
+
+#include "base/json.h"
+#include "base/text.h"
+
+static void remark_on_zones(const struct evidence *evidence, const struct column_style *trained,
+                            json_t *notes) {
+    const struct census *local = &evidence->local_times, *shifted = &evidence->shifted_times;
+    int minutes = abs(trained->offset_seconds) / 60;
+    json_t *note = NULL;
+    if (trained->zone == ZONE_OFFSET && local->count)
+        note = note_new(
+            local->place,
+            "\"%s\" has no offset from UTC, so it is read with that of the training "
+            "data's latest time, %c%02d:%02d (%zu in all); write the offset if it is another",
+            local->text, trained->offset_seconds < 0 ? '-' : '+', minutes / 60, minutes % 60,
+            local->count);
+    else if (trained->zone == ZONE_LOCAL && shifted->count)
+        note =
+            note_new(shifted->place,
+                     "\"%s\" has an offset, so it is converted to UTC (%zu in all). The training "
+                     "data had none; if those were local times, leave the offset out",
+                     shifted->text, shifted->count);
+    else if (local->count && shifted->count)
+        note = note_new(local->place,
+                        "\"%s\" has no offset, so it is read as UTC (%zu in all), though others "
+                        "such as \"%s\" have one; write it for all or for none",
+                        local->text, local->count, shifted->text);
+    if (note)
+        json_array_append_new(notes, note);
+}
+
+void remark_on_cells(const struct evidence *evidence, enum cell_type type,
+                     const struct column_style *trained, json_t *notes) {
+    const struct census *overflows = &evidence->kinds[KIND_OVERFLOW],
+                        *unlike = &evidence->unlike_training;
+    if (type != CELL_TEXT && overflows->count)
+        json_array_append_new(notes, note_new(overflows->place,
+                                              "\"%s\" is read as missing, as is every cell that is "
+                                              "infinite or an error (%zu in all)",
+                                              overflows->text, overflows->count));
+    if (type == CELL_NUMBER && unlike->count)
+        json_array_append_new(
+            notes, note_new(unlike->place,
+                            "\"%s\" is read with a decimal point, since commas separate the cells "
+                            "(%zu in all). The training data had a decimal comma; use its "
+                            "delimiter to be read as it was",
+                            unlike->text, unlike->count));
+    if (type == CELL_DATE)
+        remark_on_zones(evidence, trained, notes);
+}
+
+json_t *remark_missing_words(const struct evidence *evidence) {
+    char text[256] = "";
+    for (size_t i = 1; cell_missing_words[i]; i++) {
+        size_t count = evidence->missing_words[i + 1];
+        if (count)
+            text_append(text, sizeof text, "%s\"%s\" %zu time%s", *text ? ", " : "",
+                        cell_missing_words[i], count, count == 1 ? "" : "s");
+    }
+    return json_text(*text ? text : NULL);
+}
+
+/* A word may be a value if the column has another spelling of a missing cell, or if it is "NA"
+ * among other acronyms. */
+static bool may_lose_a_word(const struct evidence *evidence) {
+    size_t spellings = 0;
+    for (size_t i = 0; cell_missing_words[i]; i++) {
+        if (!evidence->missing_words[i + 1])
+            continue;
+        if (++spellings > 1 || (evidence->has_acronyms && strcmp(cell_missing_words[i], "NA") == 0))
+            return true;
+    }
+    return false;
+}
+
+void remark_on_training(const struct evidence *evidence, enum cell_type type, json_t *notes) {
+    if (type == CELL_TEXT && may_lose_a_word(evidence)) {
+        json_t *words = remark_missing_words(evidence);
+        json_array_append_new(notes,
+                              note_new(PLACE_ANYWHERE,
+                                       "it says %s, which is read as missing. List a word in "
+                                       "\"keep\" if it is a value, or else in \"missing\"",
+                                       json_string_value(words)));
+        json_decref(words);
+    }
+    if (type == CELL_DATE && evidence->has_unix_units[0] && evidence->has_unix_units[1])
+        json_array_append_new(
+            notes, note_new(PLACE_ANYWHERE, "numbers below 1e11 are read as Unix seconds, and the "
+                                            "larger ones in a shorter unit; if all are in one, "
+                                            "write them as dates"));
+}

@@ -1,0 +1,68 @@
+/* A converted table as the cache holds it. The body has the rows, the runs of lines, the words,
+ * their index and the spellings of numbers; the label has all the rest. Any thread. */
+#pragma once
+
+#include "data/cache.h"
+#include "data/table/origin.h"
+#include "data/table/style.h"
+#include "data/table/table.h"
+
+enum {
+    STORED_VERSION = 4 /* raise it whenever the layout, or the meaning of any cell, changes */
+};
+
+struct stored_column {
+    enum cell_type type;
+    size_t offset, missing, words;
+    size_t spelling_offset, spelling_count;
+    bool wide, needs_wide; /* the second by its own values */
+    unsigned inferred_for; /* a bit for each cell type whose inference gives this one */
+    bool is_void;          /* it has no name and no cells: a delimiter at the end of each line */
+    json_t *missing_words; /* a string, or null */
+    json_t *notes, *inference_notes, *training_notes;
+};
+
+struct stored {
+    struct cache_entry entry;
+    size_t rows, row_bytes, run_count, word_index_offset;
+    uint64_t fingerprint;
+    bool lacks_header;
+    json_t *given_style; /* the request's, or null */
+    json_t *style, *names, *notes;
+    struct stored_column *columns; /* one for each name */
+};
+
+/* What a request asks of one column. */
+struct column_want {
+    enum cell_type type;
+    bool wide;
+    bool is_named;
+};
+
+static inline bool is_inferred(enum cell_type type) {
+    return type == CELL_INFERRED || type == CELL_TIME || type == CELL_TARGET;
+}
+
+void stored_close(struct stored *stored);
+
+/* The caller frees it. */
+char *stored_label(const struct stored *stored);
+/* Fills all but the entry. The caller closes `stored`, even after a failure. */
+bool stored_read_label(struct stored *stored, const char *label);
+
+/* Sets what the request asks of each of `names`. */
+bool stored_match_request(const json_t *names, const struct table_request *request,
+                          const struct origin *origin, struct column_want *wants,
+                          struct error *error);
+
+/* Whether converting for this request would give the same cells. */
+bool stored_covers(const struct stored *stored, const struct table_request *request,
+                   const struct origin *origin);
+
+static inline enum convention convention_of(enum cell_type type) {
+    return type == CELL_DATE ? CONVENTION_DATE_ORDER : CONVENTION_DECIMAL;
+}
+
+/* The table that the request sees. Takes `stored`, which must cover it. */
+struct table *table_from_stored(struct stored *stored, const struct table_request *request,
+                                const struct origin *origin);

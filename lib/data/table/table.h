@@ -1,0 +1,135 @@
+/* A user's CSV files as typed rows. They are converted once into a file in the cache, and that is
+ * mapped, so a table may be larger than memory. It is immutable: any thread may read it. */
+#pragma once
+
+#include <jansson.h>
+#include <stdatomic.h>
+#include <stdint.h>
+#include <string.h>
+
+#include "base/file.h"
+#include "base/keys.h"
+#include "data/table/settings.h"
+
+enum cell_type {
+    CELL_INFERRED, /* only in a request */
+    CELL_NUMBER,
+    CELL_BOOLEAN, /* read as the numbers 0 and 1 */
+    CELL_DATE,    /* read as Unix seconds */
+    CELL_TEXT,
+    CELL_IGNORED, /* not stored */
+    /* Only in a request: as inferred, but whole numbers of any length are numbers. */
+    CELL_TIME,
+    CELL_TARGET, /* as inferred, but months such as 2015-01 are words */
+};
+
+enum {
+    TABLE_COLUMNS_MAX = 16384,
+    SPELLINGS_MAX = 64,
+};
+
+struct column_request {
+    const char *name; /* matches as table_find does; a column that is not there is an error */
+    enum cell_type type;
+    const char *param; /* the spec field to blame for that, or NULL for the source's */
+    bool wide;         /* its numbers are stored as doubles, whatever their size */
+};
+
+struct table_request {
+    const struct column_request *columns;
+    size_t column_count;
+    bool infers_others; /* or else they are ignored */
+    /* Names among those others whose months are words, as for CELL_TARGET. May be NULL. */
+    const json_t *word_columns;
+    /* The `style` of the table that a model was trained on, or NULL. It decides what a file and its
+     * settings leave open, such as whether 01/02/2024 is in January; see style.h. */
+    const json_t *style;
+    const atomic_bool *stop; /* may be NULL */
+    const char *target;      /* a column that a file without a header may lack, or NULL */
+};
+
+struct spelling {
+    double value;
+    const char *text; /* as it first stands in the file */
+};
+
+struct table_column {
+    const char *name;
+    enum cell_type type;
+    size_t offset; /* in a row */
+    bool wide;     /* a double, as dates and large whole numbers need; otherwise a float */
+    size_t missing;
+    /* The usual words for a missing cell that it has, as `"NA" 50 times`, or NULL. */
+    const char *missing_words;
+
+    /* Of text: the distinct words, numbered as they first appear, after 0 for a missing cell,
+     * which is counted too. */
+    size_t word_count;
+    /* Of numbers and booleans: the distinct values, ascending, or none if there are too many. */
+    const struct spelling *spellings;
+    size_t spelling_count;
+};
+
+struct table {
+    size_t rows, row_bytes;
+    const unsigned char *cells;
+    const struct table_column *columns; /* all of them, in the first file's order */
+    size_t column_count;
+    uint64_t fingerprint; /* of the files' contents, however they are named or compressed */
+    json_t *style;        /* an object that says how it was read */
+    json_t *warnings;     /* an array of strings */
+    bool lacks_header;    /* the line that named the columns looks like a row */
+};
+
+/* Reads the files that `settings`, found at `path` in the spec, name. There is at least one row.
+ * A request for no columns reads only the first few rows, which is enough for the names. */
+struct table *table_open(const struct csv_settings *settings, const char *path,
+                         const struct table_request *request, const struct opener *opener,
+                         struct error *error);
+
+/* The same in memory, for the bytes of a CSV file, which is called `name` in messages, and whose
+ * rows of empty cells or of totals count, since each is owed an answer, */
+struct table *table_from_bytes(const void *bytes, size_t size, const char *name,
+                               const struct table_request *request, struct error *error);
+/* and for an array of objects, in which null and an absent member are missing cells. */
+struct table *table_from_rows(const json_t *array, const struct table_request *request,
+                              struct error *error);
+
+void table_close(struct table *table);
+
+/* The column of that name, or else the only one whose name differs in case alone, or NULL. */
+const struct table_column *table_find(const struct table *table, const char *name);
+
+/* Valid UTF-8, without the space around it. Word 0 is empty. */
+const char *table_word(const struct table *table, const struct table_column *column, size_t code);
+
+/* Where a row comes from, for messages: "sales.csv, line 12" or "rows[3]". */
+struct path table_locate(const struct table *table, size_t row);
+
+/* A style without a version does not say where a file's cells are. This adds that from the JSON of
+ * the source that it came from, which may be NULL. A new reference. */
+json_t *table_complete_style(const json_t *style, const json_t *source);
+
+/* Every spelling of a missing cell in a column of text, under `style`; a new array of strings. */
+json_t *table_missing_words(const json_t *style);
+
+/* NaN where it is missing. */
+static inline double table_number(const struct table *table, const struct table_column *column,
+                                  size_t row) {
+    const unsigned char *cell = table->cells + row * table->row_bytes + column->offset;
+    double wide;
+    float narrow;
+    if (column->wide) {
+        memcpy(&wide, cell, sizeof wide);
+        return wide;
+    }
+    memcpy(&narrow, cell, sizeof narrow);
+    return narrow;
+}
+
+static inline uint32_t table_code(const struct table *table, const struct table_column *column,
+                                  size_t row) {
+    uint32_t code;
+    memcpy(&code, table->cells + row * table->row_bytes + column->offset, sizeof code);
+    return code;
+}

@@ -1,7 +1,0 @@
-/* Finding the placeholders and slips among a target's numbers. Any thread. */
-#pragma once
-
-#include "data/csv/table.h"
-
-/* Appends a warning if a few rows, far from all others, make up nearly all of the variance. */
-void outliers_warn(const struct table *table, const struct table_column *target, json_t *warnings);

@@ -1,0 +1,175 @@
+/* Evaluating stored weights. One thread at a time. */
+#include "eval/checkpoint_eval.h"
+
+#include <inttypes.h>
+#include <string.h>
+#include <xxhash.h>
+
+#include "base/abandon.h"
+#include "base/text.h"
+#include "checkpoint/model_dir.h"
+#include "spec/patch.h"
+
+void scorer_done(struct scorer *scorer) {
+    experiment_free(scorer->experiment);
+    json_decref(scorer->completed);
+    *scorer = (struct scorer){.setup = scorer->setup};
+}
+
+/* Where the weights do not fit because the data has another shape, the data is to blame. */
+static bool check_fit(const struct stage *stage, const struct checkpoint *checkpoint,
+                      struct error *error) {
+    struct preprocessing stored;
+    struct error unreadable;
+    const struct field *trained = stored.fields;
+    const struct shape *given = &stage->spec->graph->inputs->shape;
+    if (checkpoint_check_weights(checkpoint, stage_params(stage), error))
+        return true;
+    if (!checkpoint_read_preprocessing(checkpoint, &stored, &unreadable))
+        return false;
+    preprocessing_done(&stored);
+    if (shape_equal(given, &trained[FIELD_INPUTS].shape))
+        return false;
+    error_set(error, ERROR_BAD_DATA, "its inputs have shape %s, but the model was trained on %s",
+              shape_text(given).text, shape_text(&trained[FIELD_INPUTS].shape).text);
+    return fail_at(error, stage->spec->data.evals[0].from.path.text, "");
+}
+
+bool scorer_passes_over(const struct scorer *scorer, const struct checkpoint *checkpoint) {
+    json_t *completed = patch_complete(scorer->setup->spec, checkpoint->spec, checkpoint->stage);
+    const json_t *data = json_object_get(completed, "data");
+    bool has_sets =
+        json_object_get(data, "eval") || json_object_size(json_object_get(data, "evals"));
+    json_decref(completed);
+    return !has_sets && json_array_size(json_object_get(checkpoint->spec, "stages")) > 1;
+}
+
+static uint64_t hash_origin(const struct checkpoint *checkpoint) {
+    const char *preprocessing = checkpoint_preprocessing_text(checkpoint);
+    const char *lineage = checkpoint ? safetensors_metadata(checkpoint->file, LINEAGE_KEY) : NULL;
+    uint64_t hash = XXH3_64bits(preprocessing, strlen(preprocessing));
+    return lineage ? XXH3_64bits_withSeed(lineage, strlen(lineage), hash) : hash;
+}
+
+bool scorer_plan(struct scorer *scorer, const struct checkpoint *checkpoint, struct error *error) {
+    json_t *completed = patch_complete(scorer->setup->spec, checkpoint ? checkpoint->spec : NULL,
+                                       checkpoint ? checkpoint->stage : 0);
+    uint64_t origin = hash_origin(checkpoint);
+    if (scorer->experiment && json_equal(completed, scorer->completed) &&
+        origin == scorer->origin) {
+        json_decref(completed);
+    } else {
+        scorer_done(scorer);
+        scorer->completed = completed;
+        scorer->origin = origin;
+        if (!(scorer->experiment = experiment_new(completed, scorer->setup, checkpoint, error)))
+            return false;
+    }
+    return !checkpoint || check_fit(scorer->experiment->stages, checkpoint, error);
+}
+
+static bool initialise(const struct scorer *scorer, struct team *team, struct error *error) {
+    struct abandon_scope scope;
+    abandon_scope_begin(&scope, &scorer->setup->control->stop);
+    bool ok = experiment_initialise(scorer->experiment, team, error);
+    return (abandon_scope_end(&scope) || fail(error, ERROR_STOPPED, "stopped")) && ok;
+}
+
+json_t *scorer_score(struct scorer *scorer, const struct checkpoint *checkpoint,
+                     struct error *error) {
+    if ((checkpoint && !safetensors_verify(checkpoint->file, error)) ||
+        !scorer_plan(scorer, checkpoint, error))
+        return NULL;
+    struct experiment *experiment = scorer->experiment;
+    struct stage *stage = experiment->stages;
+    struct run_control *control = scorer->setup->control;
+    if (!scorer->started &&
+        !(experiment_load(experiment, NULL, &control->stop, error) && stage_start(stage, error)))
+        return NULL;
+    scorer->started = true;
+
+    struct crew crew = {team_new(experiment->threads), model_useful_threads(stage->model), control};
+    bool loaded = checkpoint ? checkpoint_read_weights(checkpoint, stage_params(stage), error)
+                             : initialise(scorer, crew.team, error);
+    json_t *results = loaded ? stage_evaluate(stage, &crew, error) : NULL;
+    team_free(crew.team);
+    return results;
+}
+
+static bool is_among(const json_t *array, const json_t *value) {
+    for (size_t i = 0; i < json_array_size(array); i++)
+        if (json_equal(json_array_get(array, i), value))
+            return true;
+    return false;
+}
+
+void scorer_warn_of_data(const struct scorer *scorer, struct reporter *reporter, uint64_t step,
+                         json_t *told) {
+    json_t *warnings = shelf_warnings(&scorer->experiment->shelf), *warning;
+    size_t i;
+    json_array_foreach(warnings, i, warning) {
+        if (is_among(told, warning))
+            continue;
+        json_array_append(told, warning);
+        reporter_warn(reporter, step, "%s", json_string_value(warning));
+    }
+    json_decref(warnings);
+}
+
+bool scorer_open_newest(const struct scorer *scorer, struct checkpoint **checkpoint,
+                        struct error *error) {
+    const char *model_dir = scorer->setup->model_dir;
+    struct step_set steps = {0};
+    bool ok = model_dir_steps(model_dir, CHECKPOINTS_FOLDER, "", &steps, error);
+    *checkpoint = NULL;
+    if (ok && steps.count) {
+        *checkpoint =
+            checkpoint_open(model_dir_checkpoint(model_dir, step_set_last(&steps)).text, error);
+        ok = *checkpoint != NULL;
+    }
+    step_set_done(&steps);
+    return ok;
+}
+
+/* Names the newest few. */
+static void hint_at_steps(const char *model_dir, struct error *error) {
+    enum {
+        NAMED_MAX = 10
+    };
+    struct step_set steps = {0};
+    struct error unreadable;
+    if (model_dir_steps(model_dir, CHECKPOINTS_FOLDER, "", &steps, &unreadable))
+        error_set_hint(error, "%s",
+                       steps.count ? "its newest are of the steps" : "it has none yet");
+    for (size_t i = 0; i < size_min(steps.count, NAMED_MAX); i++)
+        text_append(error->hint, sizeof error->hint, "%s %" PRIu64, i ? "," : "",
+                    steps.steps[steps.count - 1 - i]);
+    step_set_done(&steps);
+}
+
+bool scorer_open_chosen(const struct scorer *scorer, struct chosen_checkpoint chosen,
+                        struct checkpoint **checkpoint, struct error *error) {
+    if (chosen.choice == CHECKPOINT_LATEST)
+        return scorer_open_newest(scorer, checkpoint, error);
+    const char *model_dir = scorer->setup->model_dir;
+    bool best = chosen.choice == CHECKPOINT_BEST;
+    struct path path =
+        best ? model_dir_best(model_dir) : model_dir_checkpoint(model_dir, chosen.step);
+    *checkpoint = checkpoint_open(path.text, error);
+    if (*checkpoint || error->code != ERROR_NOT_FOUND)
+        return *checkpoint != NULL;
+    if (best) {
+        error_set_key(error, "trainer", "checkpoint", "model_dir has no best weights");
+        return fail_hint(
+            error, "a run has them once it has evaluated; \"latest\" is its newest checkpoint");
+    }
+    error_set_key(error, "trainer", "checkpoint", "model_dir has no checkpoint of step %zu",
+                  chosen.step);
+    hint_at_steps(model_dir, error);
+    return false;
+}
+
+void scorer_init_reporter(const struct scorer *scorer, struct reporter *reporter) {
+    const struct run_setup *setup = scorer->setup;
+    reporter_init(reporter, &setup->listener, model_dir_eval_logs(setup->model_dir, setup->owner));
+}

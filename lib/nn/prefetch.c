@@ -1,0 +1,81 @@
+/* Planning fetches. They change no result. */
+#include "nn/prefetch.h"
+
+#include "base/memory.h"
+
+enum {
+    /* A buffer of the batch that is smaller than this stays in cache anyway, */
+    BATCH_BYTES_MIN = 64 << 10,
+    /* and more than this at once would push out what is in use. */
+    FETCH_BYTES_MAX = 256 << 10,
+};
+
+static bool runs_errands(const struct instruction *instruction) {
+    const struct layer_type *type = instruction->node->type;
+    bool is_main =
+        instruction->run == type->passes[PASS_BACKWARD] ||
+        (instruction->run == type->passes[PASS_FORWARD] && instruction->operands[OPERAND_X]);
+    return type->runs_errands && is_main;
+}
+
+static bool is_far(const struct plan *plan, const struct buffer *buffer) {
+    return buffer && !buffer->local && size_mul(buffer->row_bytes, plan->rows) >= BATCH_BYTES_MIN;
+}
+
+static bool uses(const struct instruction *instruction, const struct buffer *buffer) {
+    for (size_t i = 0; i < OPERAND_COUNT; i++)
+        if (instruction->operands[i] == buffer)
+            return true;
+    return false;
+}
+
+/* Each counts twice: for the group in hand and for the next. */
+size_t fetch_row_bytes(const struct plan *plan, const struct phase *phase) {
+    size_t bytes = 0;
+    bool fetches = false;
+    for (const struct instruction *at = phase->first; at < phase->end; at++) {
+        fetches |= runs_errands(at);
+        for (size_t i = 0; i < OPERAND_COUNT; i++) {
+            bool counts = is_far(plan, at->operands[i]);
+            for (const struct instruction *before = phase->first; counts && before < at; before++)
+                counts = !uses(before, at->operands[i]);
+            bytes = size_add(bytes, counts ? size_mul(at->operands[i]->row_bytes, 2) : 0);
+        }
+    }
+    return fetches ? bytes : 0;
+}
+
+static void add_fetch(struct instruction *runner, struct fetch fetch) {
+    for (size_t i = 0; i < runner->fetch_count; i++)
+        if (runner->fetches[i].buffer == fetch.buffer &&
+            runner->fetches[i].next_group == fetch.next_group)
+            return;
+    if (runner->fetch_count < ERRANDS_MAX && (fetch.next_group || !uses(runner, fetch.buffer)))
+        runner->fetches[runner->fetch_count++] = fetch;
+}
+
+/* At the phase's end it goes on from its start, with the next group. */
+static void plan_runner(struct instruction *runner, const struct plan *plan,
+                        const struct phase *phase, bool overflow) {
+    bool wrapped = false;
+    const struct instruction *at = runner;
+    do {
+        if (++at == phase->end) {
+            at = phase->first;
+            wrapped = true;
+        }
+        for (size_t i = 0; i < OPERAND_COUNT; i++) {
+            const struct buffer *buffer = at->operands[i];
+            if (buffer && (buffer->local ? overflow : is_far(plan, buffer)) &&
+                size_mul(buffer->row_bytes, phase->group_rows) <= FETCH_BYTES_MAX)
+                add_fetch(runner, (struct fetch){buffer, wrapped && !buffer->local});
+        }
+    } while (!runs_errands(at));
+}
+
+void fetch_plan(struct plan *plan, const struct phase *phase, bool overflow) {
+    struct instruction *all = plan->program.instructions;
+    for (struct instruction *at = all + (phase->first - all); at < phase->end; at++)
+        if (runs_errands(at))
+            plan_runner(at, plan, phase, overflow);
+}

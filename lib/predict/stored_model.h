@@ -1,0 +1,17 @@
+/* The model that a checkpoint or an export describes, which needs no data to go with it. */
+#pragma once
+
+#include "checkpoint/checkpoint.h"
+#include "spec/spec.h"
+
+struct stored_model {
+    struct spec *spec;
+    struct graph *graph; /* the spec's: built, not fused, and its parameters without values */
+    struct preprocessing preprocessing;
+    json_t *source; /* the `data.train` that it was trained on, or NULL */
+};
+
+/* Reads no weights, but checks that the file has them. Needs stored_model_done even if it fails. */
+bool stored_model_read(struct stored_model *model, const struct checkpoint *checkpoint,
+                       const struct extension *extensions, struct error *error);
+void stored_model_done(struct stored_model *model);

@@ -1,0 +1,21 @@
+/* A first look at a run's data. Presets depend on its shapes, and a table's defaults on its
+ * columns. */
+#pragma once
+
+#include "checkpoint/checkpoint.h"
+#include "spec/preset.h"
+#include "train/dataset_registry.h"
+
+/* The shelf borrows from it. */
+struct data_survey {
+    json_t *json; /* the first stage, as a spec without stages */
+    struct data_spec data;
+    struct data_facts facts; /* without examples if nothing needs them */
+};
+
+/* Gives an empty shelf its seed, the model's lineage and, for data that has any, its preprocessing:
+ * that of `checkpoint`, which may be NULL, or of the spec's `init_from`, or else a new one. It may
+ * add to `spec`. `survey` starts zeroed, and needs data_survey_done even if this fails. */
+bool data_survey_take(struct data_survey *survey, json_t *spec, const struct checkpoint *checkpoint,
+                      const struct extension *extensions, struct shelf *shelf, struct error *error);
+void data_survey_done(struct data_survey *survey);

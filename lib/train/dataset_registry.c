@@ -1,0 +1,175 @@
+/* A run's datasets. Owned by the job's thread. */
+#include "train/dataset_registry.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/json.h"
+#include "base/memory.h"
+#include "base/text.h"
+#include "base/warnings.h"
+#include "data/features/report.h"
+
+static bool same_text(const char *a, const char *b) {
+    return a && b ? strcmp(a, b) == 0 : a == b;
+}
+
+/* A table's split and weights are part of its dataset. */
+static bool same_use(const struct table_spec *a, const struct table_spec *b) {
+    return a->fraction == b->fraction && same_text(a->time_column, b->time_column) &&
+           same_text(a->group_column, b->group_column) &&
+           same_text(a->weight_column, b->weight_column) && same_text(a->target, b->target) &&
+           (a->class_weights == b->class_weights || json_equal(a->class_weights, b->class_weights));
+}
+
+const struct dataset *shelf_open(struct shelf *shelf, const struct data_spec *data,
+                                 const struct source_spec *from, const char *split, bool read,
+                                 struct error *error) {
+    for (size_t i = 0; i < shelf->count; i++) {
+        struct shelved *item = &shelf->items[i];
+        if (strcmp(item->split, split) == 0 && json_equal(item->from->json, from->json) &&
+            (!dataset_kept(item->dataset) || same_use(&item->data->table, &data->table))) {
+            item->read |= read;
+            return item->dataset;
+        }
+    }
+    const struct dataset_use use = {&data->table,
+                                    from == &data->train,
+                                    &shelf->encoder,
+                                    &shelf->fitted,
+                                    shelf->refits_target && shelf->count == 0,
+                                    shelf->stop,
+                                    shelf->count == 0 ? shelf->labels_max : 0};
+    struct dataset *dataset = dataset_open(from->source, shelf->opener, shelf->seed, &use, error);
+    if (!dataset)
+        return NULL;
+    shelf->items = memory_grow(shelf->items, shelf->count, sizeof *shelf->items);
+    shelf->items[shelf->count++] = (struct shelved){data, from, split, dataset, read};
+    return dataset;
+}
+
+void shelf_done(struct shelf *shelf) {
+    for (size_t i = 0; i < shelf->count; i++)
+        dataset_close(shelf->items[i].dataset);
+    free(shelf->items);
+    encoder_free(shelf->encoder);
+    json_decref(shelf->fitted);
+    holdouts_done(&shelf->holdouts);
+    json_decref(shelf->warnings);
+}
+
+void shelf_warn(const struct shelf *shelf, const char *format, ...) {
+    va_list arguments;
+    va_start(arguments, format);
+    warnings_vadd(shelf->warnings, format, arguments);
+    va_end(arguments);
+}
+
+/* Appends those of `more` that are not there yet, each behind `prefix`. */
+static void add_warnings(json_t *warnings, const char *prefix, const json_t *more) {
+    for (size_t i = 0; i < json_array_size(more); i++) {
+        json_t *warning = json_sprintf("%s%s", prefix, json_string_value(json_array_get(more, i)));
+        size_t at = 0;
+        while (at < json_array_size(warnings) && !json_equal(json_array_get(warnings, at), warning))
+            at++;
+        if (at == json_array_size(warnings))
+            json_array_append(warnings, warning);
+        json_decref(warning);
+    }
+}
+
+json_t *shelf_warnings(const struct shelf *shelf) {
+    json_t *warnings = json_array();
+    for (const struct shelved *item = shelf->items; item < shelf->items + shelf->count; item++) {
+        const struct key_path prefix = key_path("%s: ", item->from->path.text);
+        const struct labelled *labelled = dataset_labelled(item->dataset);
+        json_t *leaks = labelled && item == shelf->items ? report_leaks(labelled) : NULL;
+        add_warnings(warnings, prefix.text, dataset_warnings(item->dataset));
+        add_warnings(warnings, prefix.text, leaks);
+        json_decref(leaks);
+    }
+    add_warnings(warnings, "", shelf->warnings);
+    return warnings;
+}
+
+/* An example's hash is in a sample, and its text in the metadata of a save and in copies of that.
+ */
+static size_t lineage_bytes(const struct dataset *dataset) {
+    static const size_t bytes_per_hash = 48;
+    return size_min(dataset_examples(dataset), HASH_SAMPLE_MAX) * bytes_per_hash;
+}
+
+size_t shelf_memory_bytes(const struct shelf *shelf) {
+    size_t bytes = shelf->count ? lineage_bytes(shelf->items->dataset) : 0;
+    for (size_t i = 0; i < shelf->count; i++)
+        if (shelf->items[i].read)
+            bytes = size_add(bytes, dataset_memory_bytes(shelf->items[i].dataset));
+    return bytes;
+}
+
+bool shelf_load(struct shelf *shelf, struct team *team, const atomic_bool *stop,
+                struct error *error) {
+    for (size_t i = 0; i < shelf->count; i++) {
+        dataset_set_stop(shelf->items[i].dataset, stop);
+        if (shelf->items[i].read && !dataset_load_with(shelf->items[i].dataset, team, stop, error))
+            return false;
+    }
+    return true;
+}
+
+static json_t *print_of(const struct dataset *dataset) {
+    return json_sprintf("%016" PRIx64, dataset_fingerprint(dataset));
+}
+
+json_t *shelf_fingerprints(const struct shelf *shelf) {
+    json_t *prints = json_object();
+    for (const struct shelved *item = shelf->items; item < shelf->items + shelf->count; item++)
+        if (item->read)
+            json_object_set_new(prints, item->from->path.text,
+                                json_pack("{s:o, s:o, s:o}", "source",
+                                          json_deep_copy(item->from->json), "seed",
+                                          json_size(shelf->seed), "hash", print_of(item->dataset)));
+    return prints;
+}
+
+bool fingerprints_train_on(const json_t *fingerprints, const struct dataset *dataset) {
+    json_t *hash = print_of(dataset), *print;
+    const char *path;
+    bool found = false;
+    json_object_foreach((json_t *)fingerprints, path, print) {
+        found |=
+            text_ends_with(path, "data.train") && json_equal(json_object_get(print, "hash"), hash);
+    }
+    json_decref(hash);
+    return found;
+}
+
+static bool same_member(const json_t *a, const json_t *b, const char *key) {
+    return json_equal(json_object_get(a, key), json_object_get(b, key));
+}
+
+bool shelf_check_unchanged(const struct shelf *shelf, const json_t *earlier, struct error *error) {
+    json_t *prints = shelf_fingerprints(shelf), *now;
+    const char *path;
+    bool ok = true;
+    json_object_foreach(prints, path, now) {
+        const json_t *then = json_object_get(earlier, path);
+        if (!same_member(then, now, "source") || !same_member(then, now, "seed") ||
+            same_member(then, now, "hash"))
+            continue;
+        char *source = json_print(json_object_get(now, "source"), false);
+        error_set(error, ERROR_DATA_CHANGED,
+                  "the examples in %s are not those that the checkpoint was made with", source);
+        error_locate(error, path, "");
+        error_set_hint(error,
+                       "put the files back, or give the new data a new name and resume on that, or "
+                       "start a new job on it with trainer.init_from; either way, what the model "
+                       "has trained on is kept out of a held-out fraction, or warned of");
+        free(source);
+        ok = false;
+        break;
+    }
+    json_decref(prints);
+    return ok;
+}
