@@ -27,8 +27,8 @@ static bool lend(void *context, size_t bytes, const char *what, struct error *er
     return false;
 }
 
-static struct question_body body_of(struct request *request) {
-    return (struct question_body){
+static struct request_body body_of(struct request *request) {
+    return (struct request_body){
         request->media_type, request->body, request->body_bytes, request->parsed, {lend, request}};
 }
 
@@ -50,10 +50,10 @@ static void take_checkpoint(struct request *request) {
 /* Replaces a gzip body by its contents. It is measured first, so that the limit and the memory
  * budget hold for what it grows to. */
 static void unpack(struct request *request) {
-    struct question_body body = body_of(request);
+    struct request_body body = body_of(request);
     struct error *error = &request->error;
     size_t size;
-    if (!question_unpack(&body, NULL, LARGE_MAX_BYTES, &size, error) ||
+    if (!request_body_unpack(&body, NULL, LARGE_MAX_BYTES, &size, error) ||
         (size <= LARGE_MAX_BYTES && !request_borrow(request, size, "unpacking the body"))) {
         reply_error(&request->reply, error);
     } else if (size > LARGE_MAX_BYTES) {
@@ -61,7 +61,7 @@ static void unpack(struct request *request) {
                      "the body is larger than %d bytes once it is unpacked", LARGE_MAX_BYTES);
     } else {
         char *contents = memory_new(size + 1, 1);
-        if (!question_unpack(&body, contents, size, &size, error))
+        if (!request_body_unpack(&body, contents, size, &size, error))
             reply_error(&request->reply, error);
         free(request->body);
         request->body = contents;
@@ -70,16 +70,16 @@ static void unpack(struct request *request) {
 }
 
 static void read_body(struct request *request) {
-    struct question_body body = body_of(request);
-    if (!request_borrow(request, question_memory_bytes(&body), "reading the body"))
+    struct request_body body = body_of(request);
+    if (!request_borrow(request, request_body_memory_bytes(&body), "reading the body"))
         reply_error(&request->reply, &request->error);
-    else if (question_is_json(&body) && (request->parsed = request_parse_body(request)))
+    else if (request_body_is_json(&body) && (request->parsed = request_parse_body(request)))
         take_checkpoint(request);
 }
 
 static void parse(struct request *request) {
-    struct question_body body = body_of(request);
-    if (question_is_gzip(&body))
+    struct request_body body = body_of(request);
+    if (request_body_is_gzip(&body))
         unpack(request);
     if (!request->reply.status)
         read_body(request);
@@ -89,14 +89,15 @@ static void parse(struct request *request) {
 
 struct answering {
     struct request *request;
-    const struct question *question;
+    const struct predict_request *examples;
     bool ok;
 };
 
 static void write_answer(FILE *out, void *context) {
     struct answering *answering = context;
     struct request *request = answering->request;
-    answering->ok = answer_write(out, answering->question, &request->control.stop, &request->error);
+    answering->ok =
+        predict_response_write(out, answering->examples, &request->control.stop, &request->error);
 }
 
 static bool reply_from_disk(struct answering *answering) {
@@ -117,14 +118,14 @@ static bool reply_from_disk(struct answering *answering) {
 }
 
 /* Returns false if it leaves the reply to the request's error. */
-static bool reply_to(struct request *request, const struct question *question) {
-    struct answering answering = {request, question, true};
-    size_t bytes = answer_most_bytes(question);
+static bool reply_to(struct request *request, const struct predict_request *examples) {
+    struct answering answering = {request, examples, true};
+    size_t bytes = predict_response_most_bytes(examples);
     if (bytes > ANSWER_MAX_BYTES)
         reply_refuse(&request->reply, REFUSE_TOO_LARGE,
                      "the answer for %zu examples could be over %d bytes; send at most %zu at once",
-                     question->examples, ANSWER_MAX_BYTES,
-                     ANSWER_MAX_BYTES / size_div_up(bytes, question->examples));
+                     examples->examples, ANSWER_MAX_BYTES,
+                     ANSWER_MAX_BYTES / size_div_up(bytes, examples->examples));
     else if (bytes > IN_MEMORY_MAX_BYTES)
         return disk_check_room(request->api->daemon->disk, bytes, "the answer", &request->error) &&
                reply_from_disk(&answering);
@@ -147,19 +148,19 @@ static void warn_if_not_best(const struct request *request, json_t *warnings) {
 
 static void answer(struct request *request) {
     const struct daemon *daemon = request->api->daemon;
-    struct question_body body = body_of(request);
-    struct question question = {0};
+    struct request_body body = body_of(request);
+    struct predict_request examples = {0};
     struct predictor *predictor =
         checkpoints_open_found(request)
             ? serving_take(daemon->serving, request->opened, &request->error)
             : NULL;
-    bool asked = predictor && question_read(&question, &body, predictor, &request->control.stop,
-                                            &request->error);
+    bool asked = predictor && predict_request_read(&examples, &body, predictor,
+                                                   &request->control.stop, &request->error);
     if (asked)
-        warn_if_not_best(request, question.warnings);
-    if (!asked || !reply_to(request, &question))
+        warn_if_not_best(request, examples.warnings);
+    if (!asked || !reply_to(request, &examples))
         reply_error(&request->reply, &request->error);
-    question_done(&question);
+    predict_request_done(&examples);
     request_let_go(request);
     if (predictor)
         serving_put_back(daemon->serving, predictor);

@@ -65,7 +65,7 @@ static bool open_parts(struct daemon *daemon, const struct config *config, struc
         .budget = daemon_budget(daemon),
         .max_threads = daemon->max_threads,
         .min_run_seconds = (double)config->min_run_seconds,
-        .death = deaths_watch(daemon->state->path),
+        .death = crash_marker_watch(daemon->state->path),
     };
     daemon->scheduler = scheduler_open(&setup, daemon->databases[0], error);
     return daemon->scheduler != NULL;
@@ -117,7 +117,7 @@ void daemon_close(struct daemon *daemon) {
     for (size_t i = 0; i < READER_THREADS; i++)
         database_close(daemon->databases[i]);
     store_close(daemon->store);
-    deaths_unwatch();
+    crash_marker_unwatch();
     disk_close(daemon->disk);
     roots_free(daemon->roots);
     state_dir_close(daemon->state);

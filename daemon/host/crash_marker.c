@@ -106,7 +106,7 @@ static void write_note(unsigned unexplained, long long started) {
         log_warning("cannot write last_run in the state folder");
 }
 
-struct death deaths_watch(const char *state_dir) {
+struct death crash_marker_watch(const char *state_dir) {
     long long now = (long long)clock_unix();
     note_fd = open(path_format("%s/last_run", state_dir).text, O_RDWR | O_CREAT | O_CLOEXEC, 0600);
     struct death death = read_note(now);
@@ -119,7 +119,7 @@ struct death deaths_watch(const char *state_dir) {
     return death;
 }
 
-void deaths_unwatch(void) {
+void crash_marker_unwatch(void) {
     if (note_fd < 0)
         return;
     for (size_t i = 0; i < COUNT_OF(fatal_signals); i++)
@@ -129,7 +129,7 @@ void deaths_unwatch(void) {
     note_fd = -1;
 }
 
-void deaths_own_thread(const char *job_id) {
+void crash_marker_own_thread(const char *job_id) {
     char name[THREAD_NAME_SIZE];
     text_format(name, sizeof name, THREAD_PREFIX "%s", job_id);
     (void)prctl(PR_SET_NAME, name);

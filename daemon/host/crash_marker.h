@@ -13,9 +13,9 @@ struct death {
 
 /* Reads the last daemon's note and starts to watch for fatal signals. A note that cannot be read or
  * written tells nothing, and stops nothing. Once in a process, before any job starts. Blocks. */
-struct death deaths_watch(const char *state_dir);
+struct death crash_marker_watch(const char *state_dir);
 /* Notes a clean end, if it was watching. Blocks. */
-void deaths_unwatch(void);
+void crash_marker_unwatch(void);
 
 /* Lays a fatal signal on this thread, or on any that it starts, at the job's door. */
-void deaths_own_thread(const char *job_id);
+void crash_marker_own_thread(const char *job_id);

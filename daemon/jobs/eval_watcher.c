@@ -29,11 +29,11 @@ struct scan {
     struct error error;
 };
 
-struct watcher {
+struct eval_watcher {
     struct job *job;
-    struct evaluator *evaluator;
-    struct evaluator *retired; /* the one before a rewind, until the next scan has freed it */
-    bool recalled;             /* the evaluator knows the job's best */
+    struct continuous_eval *evaluator;
+    struct continuous_eval *retired; /* the one before a rewind, until the next scan has freed it */
+    bool recalled;                   /* the evaluator knows the job's best */
     uv_timer_t timer;
     uv_fs_event_t model_dir, checkpoints;
     int open_handles;
@@ -45,7 +45,7 @@ struct watcher {
     struct backlog backlog;
     double scanned_at, quiet_since;
     bool loaded;
-    bool ending; /* it needs a thread for evaluator_finish */
+    bool ending; /* it needs a thread for continuous_eval_finish */
     const char *ending_reason;
 
     int64_t trainer;    /* its number, or 0 */
@@ -54,12 +54,12 @@ struct watcher {
 };
 
 static void on_timer(uv_timer_t *timer) {
-    struct watcher *watcher = timer->data;
+    struct eval_watcher *watcher = timer->data;
     watcher->due = true;
     uv_async_send(&watcher->job->host->review);
 }
 
-static void scan_within(struct watcher *watcher, uint64_t delay_ms) {
+static void scan_within(struct eval_watcher *watcher, uint64_t delay_ms) {
     uv_timer_t *timer = &watcher->timer;
     if (!uv_is_active((uv_handle_t *)timer) || uv_timer_get_due_in(timer) > delay_ms)
         uv_timer_start(timer, on_timer, delay_ms, 0);
@@ -70,13 +70,13 @@ static void on_file_event(uv_fs_event_t *handle, const char *name, int events, i
     scan_within(handle->data, SOON_MS);
 }
 
-static struct path checkpoints_folder(const struct watcher *watcher) {
+static struct path checkpoints_folder(const struct eval_watcher *watcher) {
     return path_format("%s/" CHECKPOINTS_FOLDER, runner_setup(watcher->job->runner)->model_dir);
 }
 
 /* Done before every scan, because a watch goes quiet when its folder is replaced. While the model
  * directory is missing, its nearest ancestor stands in. A failure only costs promptness. */
-static void renew_watches(struct watcher *watcher) {
+static void renew_watches(struct eval_watcher *watcher) {
     struct path folder = path_format("%s", runner_setup(watcher->job->runner)->model_dir);
     uv_fs_event_stop(&watcher->checkpoints);
     (void)uv_fs_event_start(&watcher->checkpoints, on_file_event, checkpoints_folder(watcher).text,
@@ -90,16 +90,16 @@ static void renew_watches(struct watcher *watcher) {
 }
 
 static void run_scan(uv_work_t *work) {
-    struct watcher *watcher = work->data;
+    struct eval_watcher *watcher = work->data;
     struct scan *scan = &watcher->scan;
-    evaluator_free(watcher->retired);
+    continuous_eval_free(watcher->retired);
     watcher->retired = NULL;
-    scan->ok = evaluator_scan(watcher->evaluator, &scan->backlog, &scan->error);
+    scan->ok = continuous_eval_scan(watcher->evaluator, &scan->backlog, &scan->error);
 }
 
 static void on_scanned(uv_work_t *work, int status) {
     (void)status;
-    struct watcher *watcher = work->data;
+    struct eval_watcher *watcher = work->data;
     watcher->busy = false;
     struct scan *scan = &watcher->scan;
     if (scan->ok) {
@@ -115,7 +115,7 @@ static void on_scanned(uv_work_t *work, int status) {
 /* libuv sets a watch on the loop, and that looks up the path. With the pool looking first, a file
  * system that has stopped answering holds up the pool instead. */
 static void run_probe(uv_work_t *work) {
-    const struct watcher *watcher = work->data;
+    const struct eval_watcher *watcher = work->data;
     (void)file_exists(checkpoints_folder(watcher).text);
 }
 
@@ -128,15 +128,16 @@ static void on_probed(uv_work_t *work, int status) {
 /* The store has now been through any withdrawal, so the job's results are those that remain. */
 static void on_stored(const struct write *write, const struct error *error) {
     (void)error; /* a barrier stores nothing */
-    struct watcher *watcher = write->context;
+    struct eval_watcher *watcher = write->context;
     const json_t *results = watcher->job->record.results;
-    evaluator_recall(watcher->evaluator, json_object_size(json_object_get(results, "metrics")) > 0,
-                     json_object_get(results, "best"));
+    continuous_eval_recall(watcher->evaluator,
+                           json_object_size(json_object_get(results, "metrics")) > 0,
+                           json_object_get(results, "best"));
     watcher->recalled = true;
     uv_queue_work(watcher->timer.loop, &watcher->scan.work, run_probe, on_probed);
 }
 
-static void start_scan(struct watcher *watcher) {
+static void start_scan(struct eval_watcher *watcher) {
     watcher->busy = true;
     watcher->job->control.stop = watcher->held; /* which keeps a scan from writing there */
     watcher->due = watcher->outdated = watcher->ending = false;
@@ -149,13 +150,13 @@ static void start_scan(struct watcher *watcher) {
                        .type = WRITE_BARRIER, .on_done = on_stored, .context = watcher}));
 }
 
-static bool renew_evaluator(struct watcher *watcher, struct error *error) {
+static bool renew_evaluator(struct eval_watcher *watcher, struct error *error) {
     struct job *job = watcher->job;
     assert(!watcher->retired);
     watcher->retired = watcher->evaluator;
-    watcher->evaluator = evaluator_new(runner_setup(runner_of(job)), error);
+    watcher->evaluator = continuous_eval_new(runner_setup(runner_of(job)), error);
     for (size_t i = 0; watcher->evaluator && i < job->accounted.count; i++)
-        evaluator_account(watcher->evaluator, job->accounted.items[i]);
+        continuous_eval_account(watcher->evaluator, job->accounted.items[i]);
     watcher->backlog = (struct backlog){0};
     watcher->recalled = false;
     watcher->outdated = true;
@@ -165,7 +166,7 @@ static bool renew_evaluator(struct watcher *watcher, struct error *error) {
 /* A trainer that begins at some step will write all later checkpoints anew, so any scores past it
  * belong to a run that is gone. The store has noted that with the trainer's event, and is told even
  * if there are none. */
-void watcher_rewind(struct job *job, uint64_t step) {
+void eval_watcher_rewind(struct job *job, uint64_t step) {
     struct steps kept = {0};
     for (size_t i = 0; i < job->accounted.count; i++)
         if (job->accounted.items[i] <= step)
@@ -175,13 +176,13 @@ void watcher_rewind(struct job *job, uint64_t step) {
     job->accounted = kept;
 }
 
-static bool rewind_scores(struct watcher *watcher, struct error *error) {
-    watcher_rewind(watcher->job, watcher->rewind_to);
+static bool rewind_scores(struct eval_watcher *watcher, struct error *error) {
+    eval_watcher_rewind(watcher->job, watcher->rewind_to);
     watcher->rewind_to = NO_REWIND;
     return renew_evaluator(watcher, error);
 }
 
-static void note_trainer(struct watcher *watcher, const struct job *trainer) {
+static void note_trainer(struct eval_watcher *watcher, const struct job *trainer) {
     struct job *job = watcher->job;
     if (trainer && trainer->admission == ADMITTED && !job->record.saw_trainer) {
         job->record.saw_trainer = true;
@@ -199,15 +200,15 @@ static void note_trainer(struct watcher *watcher, const struct job *trainer) {
     watcher->held = held;
 }
 
-static void end(struct watcher *watcher, const char *reason) {
-    watcher->ending = evaluator_needs_finish(watcher->evaluator);
+static void end(struct eval_watcher *watcher, const char *reason) {
+    watcher->ending = continuous_eval_needs_finish(watcher->evaluator);
     watcher->ending_reason = reason;
     if (!watcher->ending)
         job_become(watcher->job, JOB_SUCCEEDED, reason);
 }
 
 /* Ends the job if the last scan says that no more checkpoints will come. */
-static void consider_ending(struct watcher *watcher) {
+static void consider_ending(struct eval_watcher *watcher) {
     struct job *job = watcher->job;
     const struct backlog *backlog = &watcher->backlog;
     if (watcher->trainer || backlog->failing)
@@ -219,7 +220,7 @@ static void consider_ending(struct watcher *watcher) {
         return;
     }
 
-    double timeout = evaluator_timeout_seconds(watcher->evaluator);
+    double timeout = continuous_eval_timeout_seconds(watcher->evaluator);
     double left = timeout < 0 ? INFINITY : watcher->quiet_since + timeout - watcher->scanned_at;
     if (backlog->unaccounted == 0 && backlog->completed)
         end(watcher, NULL);
@@ -231,7 +232,7 @@ static void consider_ending(struct watcher *watcher) {
         scan_within(watcher, (uint64_t)(left * 1000) + SOON_MS);
 }
 
-void watcher_review(struct watcher *watcher, const struct job *trainer) {
+void eval_watcher_review(struct eval_watcher *watcher, const struct job *trainer) {
     struct job *job = watcher->job;
     note_trainer(watcher, trainer);
     if (watcher->held)
@@ -244,15 +245,15 @@ void watcher_review(struct watcher *watcher, const struct job *trainer) {
         job_fail(job, &error);
         return;
     }
-    if (watcher_ready(watcher))
+    if (eval_watcher_ready(watcher))
         return;
     if (!watcher->outdated)
         consider_ending(watcher);
-    if (!job_done(job) && !watcher_ready(watcher) && (watcher->due || watcher->outdated))
+    if (!job_done(job) && !eval_watcher_ready(watcher) && (watcher->due || watcher->outdated))
         start_scan(watcher);
 }
 
-void watcher_hear(struct watcher *watcher, const struct event *event) {
+void eval_watcher_hear(struct eval_watcher *watcher, const struct event *event) {
     if (event->type == EVENT_TRAIN_BEGIN && event->step < watcher->rewind_to) {
         watcher->rewind_to = event->step;
         watcher->job->control.stop = true; /* before it reaches the trainer's own checkpoints */
@@ -260,11 +261,11 @@ void watcher_hear(struct watcher *watcher, const struct event *event) {
     watcher->due = true;
 }
 
-bool watcher_busy(const struct watcher *watcher) {
+bool eval_watcher_busy(const struct eval_watcher *watcher) {
     return watcher && watcher->busy;
 }
 
-bool watcher_ready(const struct watcher *watcher) {
+bool eval_watcher_ready(const struct eval_watcher *watcher) {
     return watcher && (watcher->backlog.ready || watcher->ending) && !watcher->busy &&
            !watcher->outdated && !watcher->held;
 }
@@ -272,52 +273,52 @@ bool watcher_ready(const struct watcher *watcher) {
 /* These two run on the job's thread. */
 static bool score(void *context, struct run_result *result, struct error *error) {
     (void)result;
-    const struct watcher *watcher = context;
-    return evaluator_work(watcher->evaluator, error);
+    const struct eval_watcher *watcher = context;
+    return continuous_eval_work(watcher->evaluator, error);
 }
 
 static bool score_last(void *context, struct run_result *result, struct error *error) {
-    const struct watcher *watcher = context;
+    const struct eval_watcher *watcher = context;
     *result = (struct run_result){.reason = watcher->ending_reason,
-                                  .post_eval = evaluator_finish(watcher->evaluator, error)};
+                                  .post_eval = continuous_eval_finish(watcher->evaluator, error)};
     return result->post_eval != NULL;
 }
 
-bool watcher_work(struct watcher *watcher, struct error *error) {
+bool eval_watcher_work(struct eval_watcher *watcher, struct error *error) {
     watcher->outdated = watcher->loaded = true;
     return runner_start(watcher->job->runner, watcher->ending ? score_last : score, watcher, error);
 }
 
-bool watcher_loaded(const struct watcher *watcher) {
+bool eval_watcher_loaded(const struct eval_watcher *watcher) {
     return watcher && watcher->loaded;
 }
 
 static void run_unload(uv_work_t *work) {
-    const struct watcher *watcher = work->data;
-    evaluator_unload(watcher->evaluator);
+    const struct eval_watcher *watcher = work->data;
+    continuous_eval_unload(watcher->evaluator);
 }
 
 static void on_unloaded(uv_work_t *work, int status) {
     (void)status;
-    struct watcher *watcher = work->data;
+    struct eval_watcher *watcher = work->data;
     watcher->busy = watcher->loaded = false;
     uv_async_send(&watcher->job->host->review);
 }
 
-void watcher_unload(struct watcher *watcher) {
+void eval_watcher_unload(struct eval_watcher *watcher) {
     if (watcher->busy)
         return;
     watcher->busy = true;
     uv_queue_work(watcher->timer.loop, &watcher->scan.work, run_unload, on_unloaded);
 }
 
-uint64_t watcher_next_step(const struct watcher *watcher) {
+uint64_t eval_watcher_next_step(const struct eval_watcher *watcher) {
     bool known = watcher && !watcher->held && watcher->rewind_to == NO_REWIND;
     return known && watcher->backlog.next_step > 1 ? watcher->backlog.next_step : 1;
 }
 
-struct watcher *watcher_open(struct job *job, struct error *error) {
-    struct watcher *watcher = memory_new(1, sizeof *watcher);
+struct eval_watcher *eval_watcher_open(struct job *job, struct error *error) {
+    struct eval_watcher *watcher = memory_new(1, sizeof *watcher);
     watcher->job = job;
     watcher->rewind_to = job->lost_rewind;
     job->lost_rewind = NO_REWIND;
@@ -338,9 +339,9 @@ struct watcher *watcher_open(struct job *job, struct error *error) {
 
 /* The job may be gone by now. */
 static void run_free(uv_work_t *work) {
-    const struct watcher *watcher = work->data;
-    evaluator_free(watcher->retired);
-    evaluator_free(watcher->evaluator);
+    const struct eval_watcher *watcher = work->data;
+    continuous_eval_free(watcher->retired);
+    continuous_eval_free(watcher->evaluator);
 }
 
 static void on_freed(uv_work_t *work, int status) {
@@ -349,17 +350,17 @@ static void on_freed(uv_work_t *work, int status) {
 }
 
 static void on_closed(uv_handle_t *handle) {
-    struct watcher *watcher = handle->data;
+    struct eval_watcher *watcher = handle->data;
     if (--watcher->open_handles == 0)
         uv_queue_work(handle->loop, &watcher->scan.work, run_free, on_freed);
 }
 
-void watcher_close(struct watcher *watcher) {
+void eval_watcher_close(struct eval_watcher *watcher) {
     if (!watcher)
         return;
     assert(!watcher->busy && !runner_busy(watcher->job->runner));
     if (!job_done(watcher->job) && watcher->rewind_to != NO_REWIND)
-        watcher_rewind(watcher->job, watcher->rewind_to);
+        eval_watcher_rewind(watcher->job, watcher->rewind_to);
     uv_close((uv_handle_t *)&watcher->timer, on_closed);
     uv_close((uv_handle_t *)&watcher->model_dir, on_closed);
     uv_close((uv_handle_t *)&watcher->checkpoints, on_closed);

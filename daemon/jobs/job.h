@@ -83,11 +83,11 @@ struct job {
     LIST_HEAD(, waiter) waiters;
 
     /* The scheduler's. */
-    struct runner *runner;   /* once it has needed one */
-    struct watcher *watcher; /* while it is a running continuous evaluator */
-    size_t threads;          /* its share */
-    uint64_t last_turn;      /* when it last got a thread */
-    size_t queue_position;   /* from 1, or 0 */
+    struct runner *runner;        /* once it has needed one */
+    struct eval_watcher *watcher; /* while it is a running continuous evaluator */
+    size_t threads;               /* its share */
+    uint64_t last_turn;           /* when it last got a thread */
+    size_t queue_position;        /* from 1, or 0 */
     enum interruption interruption;
     bool suspect;             /* it was running when the daemon kept dying */
     double wanted_room_at;    /* when a full disk last paused it */

@@ -208,13 +208,13 @@ static void run_round(struct claim *claims, size_t count, struct budget budget,
     share_threads(&round);
 }
 
-void allot(struct claim *claims, size_t count, struct budget budget) {
+void policy_decide(struct claim *claims, size_t count, struct budget budget) {
     run_round(claims, count, budget, NULL);
 }
 
-bool allot_with_plan(struct claim *claims, size_t count, struct budget budget,
-                     const struct claim *plan) {
-    allot(claims, count, budget);
+bool policy_decide_with_plan(struct claim *claims, size_t count, struct budget budget,
+                             const struct claim *plan) {
+    policy_decide(claims, count, budget);
     if (plan->memory_bytes == 0)
         return true;
     struct use above = {0};

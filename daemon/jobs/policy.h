@@ -57,9 +57,9 @@ struct claim {
 };
 
 /* Answers `claims`, which are in order of priority and then of age. */
-void allot(struct claim *claims, size_t count, struct budget budget);
+void policy_decide(struct claim *claims, size_t count, struct budget budget);
 
 /* The same, but it first makes room for `plan`. It returns false, and answers as allot does, if
  * jobs of a higher priority need that room. */
-bool allot_with_plan(struct claim *claims, size_t count, struct budget budget,
-                     const struct claim *plan);
+bool policy_decide_with_plan(struct claim *claims, size_t count, struct budget budget,
+                             const struct claim *plan);

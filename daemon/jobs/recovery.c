@@ -38,7 +38,7 @@ static void recall(struct job *job, struct database *database) {
     job->record.has_saved |= job->announced.checkpoint > 0;
     uint64_t rewind_to = read_rewind(database, number);
     if (rewind_to != NO_REWIND && !job_done(job))
-        watcher_rewind(job, rewind_to);
+        eval_watcher_rewind(job, rewind_to);
 }
 
 /* The run would do this itself, but the job may never run again. */

@@ -200,7 +200,7 @@ static bool run_job(void *context, struct run_result *result, struct error *erro
 static void run(void *context) {
     struct runner *runner = context;
     struct outcome *outcome = &runner->outcome;
-    deaths_own_thread(runner->setup.owner);
+    crash_marker_own_thread(runner->setup.owner);
     drop_lock(runner);
     /* A single evaluation has nothing to resume from, so another attempt starts over. */
     if (runner->mode == MODE_EVAL)

@@ -87,13 +87,13 @@ static void review_unfinished(const struct scheduler *scheduler, struct job *job
     if (interruption_is_due(job, stopping)) {
         if (stopping || job->record.status.cancel_requested)
             runner_hurry(job->runner);
-        if (runner_busy(job->runner) || watcher_busy(job->watcher))
+        if (runner_busy(job->runner) || eval_watcher_busy(job->watcher))
             job->control.stop = true;
         else
             interrupt(job, stopping);
     } else if (job->watcher) {
-        watcher_review(job->watcher,
-                       job_list_find_trainer(&scheduler->jobs, job->record.model_dir));
+        eval_watcher_review(job->watcher,
+                            job_list_find_trainer(&scheduler->jobs, job->record.model_dir));
     } else if (!stopping && interruption_awaits_room(job) && interruption_has_room(job)) {
         job_resume(job);
     }
@@ -120,7 +120,7 @@ static void review_job(const struct scheduler *scheduler, struct job *job) {
     if (job->admission == ADMITTED && !job_done(job))
         review_unfinished(scheduler, job);
     if (job->record.status.state != JOB_RUNNING) {
-        watcher_close(job->watcher);
+        eval_watcher_close(job->watcher);
         job->watcher = NULL;
     }
 }
@@ -147,7 +147,7 @@ static void spare_checkpoints(const struct scheduler *scheduler, struct job *tra
     uint64_t from = 0;
     for (const struct job *job = first_job(&scheduler->jobs); job; job = next_job(job)) {
         if (is_continuous(job) && job_uses(job, trainer->record.model_dir)) {
-            uint64_t next = watcher_next_step(job->watcher);
+            uint64_t next = eval_watcher_next_step(job->watcher);
             from = from == 0 || next < from ? next : from;
         }
     }
@@ -162,7 +162,7 @@ static void start(struct job *job) {
     struct error error;
     bool ok;
     if (is_continuous(job)) {
-        job->watcher = watcher_open(job, &error);
+        job->watcher = eval_watcher_open(job, &error);
         ok = job->watcher != NULL;
         uv_async_send(&job->host->review);
     } else {
@@ -176,7 +176,7 @@ static void start_scoring(struct scheduler *scheduler, struct job *job, size_t m
     struct error error;
     job->record.memory_bytes = (int64_t)memory_bytes;
     job->last_turn = ++scheduler->turns;
-    if (!watcher_work(job->watcher, &error))
+    if (!eval_watcher_work(job->watcher, &error))
         job_fail(job, &error);
 }
 
@@ -192,8 +192,8 @@ static struct claim claim_of(const struct scheduler *scheduler, const struct job
     size_t useful = size_min((size_t)job->record.useful_threads, scheduler->host.max_threads);
     bool working = runner_busy(job->runner), evaluator = is_continuous(job);
     bool due = interruption_is_due(job, false);
-    bool wants = evaluator ? !working && watcher_ready(job->watcher) : is_queued(job);
-    bool holds_model = watcher_loaded(job->watcher) && !runner_lacked_memory(job->runner);
+    bool wants = evaluator ? !working && eval_watcher_ready(job->watcher) : is_queued(job);
+    bool holds_model = eval_watcher_loaded(job->watcher) && !runner_lacked_memory(job->runner);
     size_t bytes = size_mul((size_t)job->record.memory_bytes, here);
     /* The whole queue waits behind an evaluator, so one that a smaller budget cannot hold must get
      * its turn, and fail. */
@@ -227,7 +227,7 @@ static struct claim *consult(const struct scheduler *scheduler) {
     const struct claim plan = {
         .priority = demand.priority, .memory_bytes = demand.bytes, .plan = true};
     plan_memory_answer(scheduler->plan_memory, demand,
-                       allot_with_plan(claims, count, scheduler->host.budget, &plan));
+                       policy_decide_with_plan(claims, count, scheduler->host.budget, &plan));
     return claims;
 }
 
@@ -275,7 +275,7 @@ static void obey(struct scheduler *scheduler, struct job *job, const struct clai
     } else if (claim->verdict == VERDICT_YIELD) {
         runner_yield(job->runner);
     } else if (claim->verdict == VERDICT_UNLOAD) {
-        watcher_unload(job->watcher);
+        eval_watcher_unload(job->watcher);
     } else if (reason) {
         job_become(job, JOB_QUEUED, reason);
     }
@@ -347,9 +347,9 @@ static void on_event(struct job *source, const struct event *event) {
         if (!is_continuous(job) || !job_uses(job, source->record.model_dir))
             continue;
         if (job->watcher) {
-            watcher_hear(job->watcher, event);
+            eval_watcher_hear(job->watcher, event);
         } else if (event->type == EVENT_TRAIN_BEGIN) {
-            watcher_rewind(job, event->step);
+            eval_watcher_rewind(job, event->step);
         }
     }
     uv_async_send(&source->host->review);

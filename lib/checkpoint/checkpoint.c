@@ -45,7 +45,7 @@ static const char *get_text(const struct safetensors *file, const char *key) {
 json_t *checkpoint_describe_model(const json_t *spec, uint64_t step, size_t stage,
                                   const struct dataset *trained_on) {
     const struct field *fields = dataset_fields(trained_on);
-    const struct labelled *table = dataset_labelled(trained_on);
+    const struct table_dataset *table = dataset_table(trained_on);
     json_t *metadata = json_object();
     put(metadata, "traind_format", json_integer(CHECKPOINT_VERSION));
     put(metadata, "step", json_size(step));

@@ -51,7 +51,7 @@ static size_t row_size_bytes(const struct column *column) {
     return column->width * (column->bytes ? 1 : sizeof(float));
 }
 
-void column_foresee(const struct column *column, const size_t *indices, size_t count) {
+void column_prefetch(const struct column *column, const size_t *indices, size_t count) {
     const size_t row_bytes = row_size_bytes(column);
     for (size_t i = 0; i < count && count * row_bytes <= FORESEEN_BYTES_MAX; i++)
         prefetch(column->memory.base + indices[i] * row_bytes, row_bytes);

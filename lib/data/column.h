@@ -48,4 +48,4 @@ void column_gather(const struct column *column, const size_t *indices, size_t co
 uint64_t column_hash(const struct column *column, uint64_t seed, const atomic_bool *stop);
 
 /* Starts to fetch rows, unless they would crowd the nearest cache. */
-void column_foresee(const struct column *column, const size_t *indices, size_t count);
+void column_prefetch(const struct column *column, const size_t *indices, size_t count);

@@ -254,9 +254,9 @@ size_t dataset_excluded(const struct dataset *dataset, size_t index, const uint3
     return format->excluded ? format->excluded(dataset, index, ids) : 0;
 }
 
-void dataset_foresee(const struct dataset *dataset, const size_t *indices, size_t count) {
+void dataset_prefetch(const struct dataset *dataset, const size_t *indices, size_t count) {
     for (size_t field = 0; !dataset->source->format->read && field < ARRAY_FIELDS; field++)
-        column_foresee(&dataset->columns[field], indices, count);
+        column_prefetch(&dataset->columns[field], indices, count);
 }
 
 void dataset_draw(const struct dataset *dataset, size_t field, const size_t *indices, size_t count,

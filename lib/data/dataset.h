@@ -139,4 +139,4 @@ bool dataset_is_loaded(const struct dataset *dataset);
 json_t *source_schema(void);
 
 /* Starts to fetch examples that will soon be read, where that is cheap. */
-void dataset_foresee(const struct dataset *dataset, const size_t *indices, size_t count);
+void dataset_prefetch(const struct dataset *dataset, const size_t *indices, size_t count);

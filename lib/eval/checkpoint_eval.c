@@ -10,10 +10,10 @@
 #include "checkpoint/model_dir.h"
 #include "spec/patch.h"
 
-void scorer_done(struct scorer *scorer) {
-    experiment_free(scorer->experiment);
-    json_decref(scorer->completed);
-    *scorer = (struct scorer){.setup = scorer->setup};
+void checkpoint_eval_done(struct checkpoint_eval *eval) {
+    experiment_free(eval->experiment);
+    json_decref(eval->completed);
+    *eval = (struct checkpoint_eval){.setup = eval->setup};
 }
 
 /* Where the weights do not fit because the data has another shape, the data is to blame. */
@@ -35,8 +35,9 @@ static bool check_fit(const struct stage *stage, const struct checkpoint *checkp
     return fail_at(error, stage->spec->data.evals[0].from.path.text, "");
 }
 
-bool scorer_passes_over(const struct scorer *scorer, const struct checkpoint *checkpoint) {
-    json_t *completed = patch_complete(scorer->setup->spec, checkpoint->spec, checkpoint->stage);
+bool checkpoint_eval_passes_over(const struct checkpoint_eval *eval,
+                                 const struct checkpoint *checkpoint) {
+    json_t *completed = patch_complete(eval->setup->spec, checkpoint->spec, checkpoint->stage);
     const json_t *data = json_object_get(completed, "data");
     bool has_sets =
         json_object_get(data, "eval") || json_object_size(json_object_get(data, "evals"));
@@ -51,48 +52,49 @@ static uint64_t hash_origin(const struct checkpoint *checkpoint) {
     return lineage ? XXH3_64bits_withSeed(lineage, strlen(lineage), hash) : hash;
 }
 
-bool scorer_plan(struct scorer *scorer, const struct checkpoint *checkpoint, struct error *error) {
-    json_t *completed = patch_complete(scorer->setup->spec, checkpoint ? checkpoint->spec : NULL,
+bool checkpoint_eval_plan(struct checkpoint_eval *eval, const struct checkpoint *checkpoint,
+                          struct error *error) {
+    json_t *completed = patch_complete(eval->setup->spec, checkpoint ? checkpoint->spec : NULL,
                                        checkpoint ? checkpoint->stage : 0);
     uint64_t origin = hash_origin(checkpoint);
-    if (scorer->experiment && json_equal(completed, scorer->completed) &&
-        origin == scorer->origin) {
+    if (eval->experiment && json_equal(completed, eval->completed) && origin == eval->origin) {
         json_decref(completed);
     } else {
-        scorer_done(scorer);
-        scorer->completed = completed;
-        scorer->origin = origin;
-        if (!(scorer->experiment = experiment_new(completed, scorer->setup, checkpoint, error)))
+        checkpoint_eval_done(eval);
+        eval->completed = completed;
+        eval->origin = origin;
+        if (!(eval->experiment = experiment_new(completed, eval->setup, checkpoint, error)))
             return false;
     }
-    return !checkpoint || check_fit(scorer->experiment->stages, checkpoint, error);
+    return !checkpoint || check_fit(eval->experiment->stages, checkpoint, error);
 }
 
-static bool initialise(const struct scorer *scorer, struct team *team, struct error *error) {
+static bool initialise(const struct checkpoint_eval *eval, struct team *team, struct error *error) {
     struct abandon_scope scope;
-    abandon_scope_begin(&scope, &scorer->setup->control->stop);
-    bool ok = experiment_initialise(scorer->experiment, team, error);
+    abandon_scope_begin(&scope, &eval->setup->control->stop);
+    bool ok = experiment_initialise(eval->experiment, team, error);
     return (abandon_scope_end(&scope) || fail(error, ERROR_STOPPED, "stopped")) && ok;
 }
 
-json_t *scorer_score(struct scorer *scorer, const struct checkpoint *checkpoint,
-                     struct error *error) {
+json_t *checkpoint_eval_score(struct checkpoint_eval *eval, const struct checkpoint *checkpoint,
+                              struct error *error) {
     if ((checkpoint && !safetensors_verify(checkpoint->file, error)) ||
-        !scorer_plan(scorer, checkpoint, error))
+        !checkpoint_eval_plan(eval, checkpoint, error))
         return NULL;
-    struct experiment *experiment = scorer->experiment;
+    struct experiment *experiment = eval->experiment;
     struct stage *stage = experiment->stages;
-    struct run_control *control = scorer->setup->control;
-    if (!scorer->started &&
+    struct run_control *control = eval->setup->control;
+    if (!eval->started &&
         !(experiment_load(experiment, NULL, &control->stop, error) && stage_start(stage, error)))
         return NULL;
-    scorer->started = true;
+    eval->started = true;
 
-    struct crew crew = {team_new(experiment->threads), model_useful_threads(stage->model), control};
+    struct exec_context exec = {team_new(experiment->threads), model_useful_threads(stage->model),
+                                control};
     bool loaded = checkpoint ? checkpoint_read_weights(checkpoint, stage_params(stage), error)
-                             : initialise(scorer, crew.team, error);
-    json_t *results = loaded ? stage_evaluate(stage, &crew, error) : NULL;
-    team_free(crew.team);
+                             : initialise(eval, exec.team, error);
+    json_t *results = loaded ? stage_evaluate(stage, &exec, error) : NULL;
+    team_free(exec.team);
     return results;
 }
 
@@ -103,9 +105,9 @@ static bool is_among(const json_t *array, const json_t *value) {
     return false;
 }
 
-void scorer_warn_of_data(const struct scorer *scorer, struct reporter *reporter, uint64_t step,
-                         json_t *told) {
-    json_t *warnings = shelf_warnings(&scorer->experiment->shelf), *warning;
+void checkpoint_eval_warn_of_data(const struct checkpoint_eval *eval, struct reporter *reporter,
+                                  uint64_t step, json_t *told) {
+    json_t *warnings = dataset_registry_warnings(&eval->experiment->datasets), *warning;
     size_t i;
     json_array_foreach(warnings, i, warning) {
         if (is_among(told, warning))
@@ -116,9 +118,9 @@ void scorer_warn_of_data(const struct scorer *scorer, struct reporter *reporter,
     json_decref(warnings);
 }
 
-bool scorer_open_newest(const struct scorer *scorer, struct checkpoint **checkpoint,
-                        struct error *error) {
-    const char *model_dir = scorer->setup->model_dir;
+bool checkpoint_eval_open_newest(const struct checkpoint_eval *eval, struct checkpoint **checkpoint,
+                                 struct error *error) {
+    const char *model_dir = eval->setup->model_dir;
     struct step_set steps = {0};
     bool ok = model_dir_steps(model_dir, CHECKPOINTS_FOLDER, "", &steps, error);
     *checkpoint = NULL;
@@ -147,11 +149,12 @@ static void hint_at_steps(const char *model_dir, struct error *error) {
     step_set_done(&steps);
 }
 
-bool scorer_open_chosen(const struct scorer *scorer, struct chosen_checkpoint chosen,
-                        struct checkpoint **checkpoint, struct error *error) {
+bool checkpoint_eval_open_chosen(const struct checkpoint_eval *eval,
+                                 struct chosen_checkpoint chosen, struct checkpoint **checkpoint,
+                                 struct error *error) {
     if (chosen.choice == CHECKPOINT_LATEST)
-        return scorer_open_newest(scorer, checkpoint, error);
-    const char *model_dir = scorer->setup->model_dir;
+        return checkpoint_eval_open_newest(eval, checkpoint, error);
+    const char *model_dir = eval->setup->model_dir;
     bool best = chosen.choice == CHECKPOINT_BEST;
     struct path path =
         best ? model_dir_best(model_dir) : model_dir_checkpoint(model_dir, chosen.step);
@@ -169,7 +172,7 @@ bool scorer_open_chosen(const struct scorer *scorer, struct chosen_checkpoint ch
     return false;
 }
 
-void scorer_init_reporter(const struct scorer *scorer, struct reporter *reporter) {
-    const struct run_setup *setup = scorer->setup;
+void checkpoint_eval_init_reporter(const struct checkpoint_eval *eval, struct reporter *reporter) {
+    const struct run_setup *setup = eval->setup;
     reporter_init(reporter, &setup->listener, model_dir_eval_logs(setup->model_dir, setup->owner));
 }

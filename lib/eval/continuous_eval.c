@@ -27,13 +27,13 @@ struct suspect {
     double since;
 };
 
-struct evaluator {
+struct continuous_eval {
     struct run_setup setup;
     enum evaluate_checkpoints which;
     double timeout_seconds;
     bool run_post_eval;
 
-    struct scorer scorer;
+    struct checkpoint_eval checkpoint_eval;
     struct reporter reporter;
     struct step_set accounted;
     struct step_set waiting; /* seen at some time, and perhaps removed since */
@@ -48,153 +48,154 @@ struct evaluator {
     json_t *warnings;   /* about the data, that have been sent */
 };
 
-struct evaluator *evaluator_new(const struct run_setup *setup, struct error *error) {
+struct continuous_eval *continuous_eval_new(const struct run_setup *setup, struct error *error) {
     struct spec *spec = spec_new(setup->spec, setup->extensions, error);
     if (!spec)
         return NULL;
-    struct evaluator *evaluator = memory_new(1, sizeof *evaluator);
-    *evaluator = (struct evaluator){
+    struct continuous_eval *eval = memory_new(1, sizeof *eval);
+    *eval = (struct continuous_eval){
         .setup = *setup,
         .which = spec->trainer.evaluate_checkpoints,
         .timeout_seconds = spec->trainer.continuous_eval_timeout,
         .run_post_eval = spec->trainer.run_post_eval,
-        .scorer = {.setup = &evaluator->setup},
+        .checkpoint_eval = {.setup = &eval->setup},
         .warnings = json_array(),
     };
-    scorer_init_reporter(&evaluator->scorer, &evaluator->reporter);
+    checkpoint_eval_init_reporter(&eval->checkpoint_eval, &eval->reporter);
     spec_free(spec);
-    return evaluator;
+    return eval;
 }
 
-void evaluator_free(struct evaluator *evaluator) {
-    if (!evaluator)
+void continuous_eval_free(struct continuous_eval *eval) {
+    if (!eval)
         return;
-    scorer_done(&evaluator->scorer);
-    reporter_done(&evaluator->reporter);
-    step_set_done(&evaluator->accounted);
-    step_set_done(&evaluator->waiting);
-    json_decref(evaluator->best);
-    json_decref(evaluator->warnings);
-    free(evaluator);
+    checkpoint_eval_done(&eval->checkpoint_eval);
+    reporter_done(&eval->reporter);
+    step_set_done(&eval->accounted);
+    step_set_done(&eval->waiting);
+    json_decref(eval->best);
+    json_decref(eval->warnings);
+    free(eval);
 }
 
-void evaluator_account(struct evaluator *evaluator, uint64_t step) {
-    step_set_add(&evaluator->accounted, step);
-    step_set_remove(&evaluator->waiting, step);
+void continuous_eval_account(struct continuous_eval *eval, uint64_t step) {
+    step_set_add(&eval->accounted, step);
+    step_set_remove(&eval->waiting, step);
 }
 
-void evaluator_recall(struct evaluator *evaluator, bool scored, const json_t *best) {
+void continuous_eval_recall(struct continuous_eval *eval, bool scored, const json_t *best) {
     uint64_t best_step = (uint64_t)json_integer_value(json_object_get(best, "step"));
-    evaluator->scored = scored && evaluator->accounted.count;
-    evaluator->best = step_set_has(&evaluator->accounted, best_step) ? json_deep_copy(best) : NULL;
-    evaluator->without_best = evaluator->scored && !evaluator->best;
-    evaluator->charts_behind = true;
+    eval->scored = scored && eval->accounted.count;
+    eval->best = step_set_has(&eval->accounted, best_step) ? json_deep_copy(best) : NULL;
+    eval->without_best = eval->scored && !eval->best;
+    eval->charts_behind = true;
 }
 
-static uint64_t last_accounted(const struct evaluator *evaluator) {
-    return evaluator->accounted.count ? step_set_last(&evaluator->accounted) : 0;
+static uint64_t last_accounted(const struct continuous_eval *eval) {
+    return eval->accounted.count ? step_set_last(&eval->accounted) : 0;
 }
 
-double evaluator_timeout_seconds(const struct evaluator *evaluator) {
-    return evaluator->timeout_seconds;
+double continuous_eval_timeout_seconds(const struct continuous_eval *eval) {
+    return eval->timeout_seconds;
 }
 
-static bool list_waiting(struct evaluator *evaluator, struct error *error) {
-    const char *model_dir = evaluator->setup.model_dir;
+static bool list_waiting(struct continuous_eval *eval, struct error *error) {
+    const char *model_dir = eval->setup.model_dir;
     struct step_set present = {0};
-    bool ok = model_dir_status(model_dir, &evaluator->locked, &evaluator->completed, error) &&
+    bool ok = model_dir_status(model_dir, &eval->locked, &eval->completed, error) &&
               model_dir_steps(model_dir, CHECKPOINTS_FOLDER, "", &present, error);
     for (size_t i = 0; i < present.count; i++)
-        if (!step_set_has(&evaluator->accounted, present.steps[i]))
-            step_set_add(&evaluator->waiting, present.steps[i]);
+        if (!step_set_has(&eval->accounted, present.steps[i]))
+            step_set_add(&eval->waiting, present.steps[i]);
     step_set_done(&present);
     return ok;
 }
 
-static uint64_t next_step(const struct evaluator *evaluator) {
-    const struct step_set *waiting = &evaluator->waiting;
-    return evaluator->which == EVALUATE_LATEST ? step_set_last(waiting) : waiting->steps[0];
+static uint64_t next_step(const struct continuous_eval *eval) {
+    const struct step_set *waiting = &eval->waiting;
+    return eval->which == EVALUATE_LATEST ? step_set_last(waiting) : waiting->steps[0];
 }
 
-static struct path next_path(const struct evaluator *evaluator) {
-    return model_dir_checkpoint(evaluator->setup.model_dir, next_step(evaluator));
+static struct path next_path(const struct continuous_eval *eval) {
+    return model_dir_checkpoint(eval->setup.model_dir, next_step(eval));
 }
 
 /* Whether the next checkpoint is the one that could not be read, and is still as it was then. */
-static bool is_suspect(const struct evaluator *evaluator, struct stat *now) {
-    const struct suspect *suspect = &evaluator->suspect;
-    if (stat(next_path(evaluator).text, now) != 0)
+static bool is_suspect(const struct continuous_eval *eval, struct stat *now) {
+    const struct suspect *suspect = &eval->suspect;
+    if (stat(next_path(eval).text, now) != 0)
         *now = (struct stat){0};
-    return suspect->exists && suspect->step == next_step(evaluator) &&
+    return suspect->exists && suspect->step == next_step(eval) &&
            now->st_ino == suspect->file.st_ino && now->st_size == suspect->file.st_size &&
            clock_seconds(now->st_mtim) == clock_seconds(suspect->file.st_mtim);
 }
 
-static bool has_work(const struct evaluator *evaluator) {
+static bool has_work(const struct continuous_eval *eval) {
     struct stat file;
-    if (evaluator->waiting.count == 0 || !retry_is_due(&evaluator->retry))
+    if (eval->waiting.count == 0 || !retry_is_due(&eval->retry))
         return false;
-    if (!is_suspect(evaluator, &file))
+    if (!is_suspect(eval, &file))
         return true;
-    bool blocking = evaluator->completed || evaluator->waiting.count > 1;
-    double patience = !evaluator->suspect.truncated ? corrupt_seconds
-                      : blocking                    ? blocking_seconds
-                                                    : arriving_seconds;
-    return clock_monotonic() - evaluator->suspect.since >= patience;
+    bool blocking = eval->completed || eval->waiting.count > 1;
+    double patience = !eval->suspect.truncated ? corrupt_seconds
+                      : blocking               ? blocking_seconds
+                                               : arriving_seconds;
+    return clock_monotonic() - eval->suspect.since >= patience;
 }
 
-static void update_charts(struct evaluator *evaluator) {
+static void update_charts(struct continuous_eval *eval) {
     struct error error;
-    evaluator->charts_behind =
-        !reporter_withdraw(&evaluator->reporter, last_accounted(evaluator), &error) &&
-        error.transient;
+    eval->charts_behind =
+        !reporter_withdraw(&eval->reporter, last_accounted(eval), &error) && error.transient;
 }
 
-bool evaluator_scan(struct evaluator *evaluator, struct backlog *backlog, struct error *error) {
-    const struct step_set *waiting = &evaluator->waiting;
-    struct retry *retry = &evaluator->retry;
-    bool listed = list_waiting(evaluator, error);
+bool continuous_eval_scan(struct continuous_eval *eval, struct backlog *backlog,
+                          struct error *error) {
+    const struct step_set *waiting = &eval->waiting;
+    struct retry *retry = &eval->retry;
+    bool listed = list_waiting(eval, error);
     if (!listed && !retry_note(retry, error))
         return false;
-    bool ready = listed && has_work(evaluator);
+    bool ready = listed && has_work(eval);
     if (listed && !waiting->count)
         *retry = (struct retry){0};
-    if (listed && evaluator->charts_behind && !atomic_load(&evaluator->setup.control->stop))
-        update_charts(evaluator);
+    if (listed && eval->charts_behind && !atomic_load(&eval->setup.control->stop))
+        update_charts(eval);
     *backlog = (struct backlog){
         .ready = ready || (retry->failing && !retry->warned),
         .unaccounted = waiting->count,
-        .next_step = waiting->count ? next_step(evaluator) : last_accounted(evaluator) + 1,
-        .completed = evaluator->completed,
-        .locked = evaluator->locked,
+        .next_step = waiting->count ? next_step(eval) : last_accounted(eval) + 1,
+        .completed = eval->completed,
+        .locked = eval->locked,
         .failing = retry->failing,
-        .loaded = evaluator->scorer.experiment != NULL,
+        .loaded = eval->checkpoint_eval.experiment != NULL,
     };
     return true;
 }
 
-static void skip(struct evaluator *evaluator, uint64_t step, const char *reason,
+static void skip(struct continuous_eval *eval, uint64_t step, const char *reason,
                  const char *message) {
-    reporter_send(&evaluator->reporter, EVENT_CHECKPOINT_SKIPPED, step,
+    reporter_send(&eval->reporter, EVENT_CHECKPOINT_SKIPPED, step,
                   json_pack("{s:s, s:o}", "reason", reason, "message", json_text(message)));
-    evaluator_account(evaluator, step);
+    continuous_eval_account(eval, step);
 }
 
-static bool score(struct evaluator *evaluator, const struct checkpoint *checkpoint, uint64_t step,
+static bool score(struct continuous_eval *eval, const struct checkpoint *checkpoint, uint64_t step,
                   struct error *error) {
-    struct scorer *scorer = &evaluator->scorer;
-    json_t *results = scorer_score(scorer, checkpoint, error);
+    struct checkpoint_eval *checkpoint_eval = &eval->checkpoint_eval;
+    json_t *results = checkpoint_eval_score(checkpoint_eval, checkpoint, error);
     if (!results)
         return false;
-    while (evaluator->waiting.steps[0] < step)
-        skip(evaluator, evaluator->waiting.steps[0], "superseded", "a newer one was there");
-    scorer_warn_of_data(scorer, &evaluator->reporter, step, evaluator->warnings);
-    if (!evaluator->without_best)
-        best_update(&evaluator->best, results, step, scorer->experiment->spec, checkpoint->spec);
-    atomic_store(&evaluator->setup.control->step, step);
-    reporter_send_results(&evaluator->reporter, step, results, json_deep_copy(evaluator->best));
-    evaluator_account(evaluator, step);
-    evaluator->scored = true;
+    while (eval->waiting.steps[0] < step)
+        skip(eval, eval->waiting.steps[0], "superseded", "a newer one was there");
+    checkpoint_eval_warn_of_data(checkpoint_eval, &eval->reporter, step, eval->warnings);
+    if (!eval->without_best)
+        best_update(&eval->best, results, step, checkpoint_eval->experiment->spec,
+                    checkpoint->spec);
+    atomic_store(&eval->setup.control->step, step);
+    reporter_send_results(&eval->reporter, step, results, json_deep_copy(eval->best));
+    continuous_eval_account(eval, step);
+    eval->scored = true;
     json_decref(results);
     return true;
 }
@@ -205,111 +206,111 @@ static bool blames_file(const struct error *error, bool opened) {
     return !opened || error->code == ERROR_CORRUPT || error->code == ERROR_TRUNCATED;
 }
 
-static bool work_on_next(struct evaluator *evaluator, struct error *error) {
-    uint64_t step = next_step(evaluator);
+static bool work_on_next(struct continuous_eval *eval, struct error *error) {
+    uint64_t step = next_step(eval);
     struct stat file;
-    bool tried_before = is_suspect(evaluator, &file);
-    struct checkpoint *checkpoint = checkpoint_open(next_path(evaluator).text, error);
+    bool tried_before = is_suspect(eval, &file);
+    struct checkpoint *checkpoint = checkpoint_open(next_path(eval).text, error);
     bool opened = checkpoint != NULL;
-    bool passed_over = opened && scorer_passes_over(&evaluator->scorer, checkpoint);
-    bool scored = opened && !passed_over && score(evaluator, checkpoint, step, error);
+    bool passed_over = opened && checkpoint_eval_passes_over(&eval->checkpoint_eval, checkpoint);
+    bool scored = opened && !passed_over && score(eval, checkpoint, step, error);
     checkpoint_close(checkpoint);
 
     if (scored)
         return true;
     if (passed_over)
-        skip(evaluator, step, "no_eval_data", "its stage has no set to evaluate on");
+        skip(eval, step, "no_eval_data", "its stage has no set to evaluate on");
     else if (!opened && error->code == ERROR_NOT_FOUND)
-        skip(evaluator, step, "removed", "it was removed before its turn came");
+        skip(eval, step, "removed", "it was removed before its turn came");
     else if (!blames_file(error, opened))
         return false;
     else if (tried_before)
-        skip(evaluator, step, error->code == ERROR_UNSUPPORTED ? "unsupported" : "corrupt",
+        skip(eval, step, error->code == ERROR_UNSUPPORTED ? "unsupported" : "corrupt",
              error->message);
     else
-        evaluator->suspect =
+        eval->suspect =
             (struct suspect){true, step, error->code == ERROR_TRUNCATED, file, clock_monotonic()};
     return true;
 }
 
-static bool commit(const struct evaluator *evaluator, struct error *error) {
-    const struct run_listener *listener = &evaluator->setup.listener;
+static bool commit(const struct continuous_eval *eval, struct error *error) {
+    const struct run_listener *listener = &eval->setup.listener;
     return !listener->commit || listener->commit(listener->context, error);
 }
 
 /* Notes a failure, and returns whether a later call is to try again. */
-static bool postpone(struct evaluator *evaluator, struct error *error) {
-    if (!retry_note(&evaluator->retry, error))
+static bool postpone(struct continuous_eval *eval, struct error *error) {
+    if (!retry_note(&eval->retry, error))
         return false;
-    if (!evaluator->scorer.started)
-        scorer_done(&evaluator->scorer); /* its data may be half read */
-    retry_warn(&evaluator->retry, &evaluator->reporter, last_accounted(evaluator));
-    return commit(evaluator, error);
+    if (!eval->checkpoint_eval.started)
+        checkpoint_eval_done(&eval->checkpoint_eval); /* its data may be half read */
+    retry_warn(&eval->retry, &eval->reporter, last_accounted(eval));
+    return commit(eval, error);
 }
 
-bool evaluator_work(struct evaluator *evaluator, struct error *error) {
-    retry_warn(&evaluator->retry, &evaluator->reporter, last_accounted(evaluator));
-    while (list_waiting(evaluator, error)) {
-        if (!has_work(evaluator))
+bool continuous_eval_work(struct continuous_eval *eval, struct error *error) {
+    retry_warn(&eval->retry, &eval->reporter, last_accounted(eval));
+    while (list_waiting(eval, error)) {
+        if (!has_work(eval))
             return true;
-        if (atomic_load(&evaluator->setup.control->stop))
+        if (atomic_load(&eval->setup.control->stop))
             return fail(error, ERROR_STOPPED, "stopped");
-        size_t accounted = evaluator->accounted.count;
-        if (!work_on_next(evaluator, error))
+        size_t accounted = eval->accounted.count;
+        if (!work_on_next(eval, error))
             break;
-        evaluator->retry = (struct retry){0};
-        if (evaluator->accounted.count == accounted)
+        eval->retry = (struct retry){0};
+        if (eval->accounted.count == accounted)
             return true; /* chasing a file that is being copied would spin */
-        if (!commit(evaluator, error))
+        if (!commit(eval, error))
             return false;
     }
-    return postpone(evaluator, error);
+    return postpone(eval, error);
 }
 
-void evaluator_unload(struct evaluator *evaluator) {
-    scorer_done(&evaluator->scorer);
+void continuous_eval_unload(struct continuous_eval *eval) {
+    checkpoint_eval_done(&eval->checkpoint_eval);
 }
 
-bool evaluator_needs_finish(const struct evaluator *evaluator) {
-    return evaluator->run_post_eval || !evaluator->scored;
+bool continuous_eval_needs_finish(const struct continuous_eval *eval) {
+    return eval->run_post_eval || !eval->scored;
 }
 
 struct post_eval {
-    struct scorer *scorer;
+    struct checkpoint_eval *checkpoint_eval;
     json_t *results;
 };
 
 static bool try_post_eval(void *context, bool *final, struct error *error) {
     struct post_eval *post_eval = context;
-    struct scorer *scorer = post_eval->scorer;
+    struct checkpoint_eval *checkpoint_eval = post_eval->checkpoint_eval;
     struct checkpoint *checkpoint;
-    if (scorer_open_newest(scorer, &checkpoint, error))
-        post_eval->results = checkpoint && !scorer_passes_over(scorer, checkpoint)
-                                 ? scorer_score(scorer, checkpoint, error)
+    if (checkpoint_eval_open_newest(checkpoint_eval, &checkpoint, error))
+        post_eval->results = checkpoint && !checkpoint_eval_passes_over(checkpoint_eval, checkpoint)
+                                 ? checkpoint_eval_score(checkpoint_eval, checkpoint, error)
                                  : json_object();
     checkpoint_close(checkpoint);
-    scorer_done(scorer);
+    checkpoint_eval_done(checkpoint_eval);
     *final = post_eval->results != NULL;
     return *final;
 }
 
-static void warn_of_no_scores(struct evaluator *evaluator) {
-    size_t seen = evaluator->accounted.count + evaluator->waiting.count;
+static void warn_of_no_scores(struct continuous_eval *eval) {
+    size_t seen = eval->accounted.count + eval->waiting.count;
     if (seen)
         reporter_warn(
-            &evaluator->reporter, last_accounted(evaluator),
+            &eval->reporter, last_accounted(eval),
             "no checkpoint was scored, of %zu in model_dir; the checkpoint_skipped events say why",
             seen);
     else
-        reporter_warn(&evaluator->reporter, 0,
+        reporter_warn(&eval->reporter, 0,
                       "no checkpoint was scored, since none appeared in model_dir");
 }
 
-json_t *evaluator_finish(struct evaluator *evaluator, struct error *error) {
-    struct post_eval post_eval = {&evaluator->scorer};
-    if (evaluator->run_post_eval && !retry_run(&evaluator->setup, try_post_eval, &post_eval, error))
+json_t *continuous_eval_finish(struct continuous_eval *eval, struct error *error) {
+    struct post_eval post_eval = {&eval->checkpoint_eval};
+    if (eval->run_post_eval && !retry_run(&eval->setup, try_post_eval, &post_eval, error))
         return NULL;
-    if (!evaluator->scored)
-        warn_of_no_scores(evaluator);
+    if (!eval->scored)
+        warn_of_no_scores(eval);
     return post_eval.results ? post_eval.results : json_object();
 }

@@ -15,16 +15,16 @@
 #include <stdint.h>
 
 enum {
-    ERRANDS_MAX = 8
+    PREFETCH_RANGES_MAX = 8
 };
 
 /* Arrays that the caller needs next. A kernel may fetch them while it computes, from the last to
  * the first, and takes off what it has fetched. */
-struct errands {
-    struct errand {
+struct prefetch_list {
+    struct prefetch_range {
         const float *values;
         size_t count;
-    } items[ERRANDS_MAX];
+    } items[PREFETCH_RANGES_MAX];
     size_t count;
 };
 
@@ -42,7 +42,7 @@ struct matmul {
 
     /* These may be NULL, and change no result. */
     const float *packed; /* `b` again, from matmul_pack */
-    struct errands *errands;
+    struct prefetch_list *prefetches;
 };
 
 static inline size_t matmul_packed_floats(size_t n, size_t k) {
@@ -73,7 +73,7 @@ struct conv {
     bool relu;
     size_t pool_h, pool_w;
 
-    struct errands *errands; /* or NULL */
+    struct prefetch_list *prefetches; /* or NULL */
 };
 
 /* Whether it is faster with a pool as its own than with one after it. */
@@ -152,7 +152,7 @@ enum attention_part {
 struct attention_gradients {
     float *dqkv; /* overwritten */
     const float *dy, *qkv;
-    const float *y, *memo; /* from the same table's forward pass */
+    const float *y, *saved; /* from the same table's forward pass */
 };
 
 enum {
@@ -177,7 +177,7 @@ static inline size_t attention_head_floats(const struct attention *shape) {
     return attention_kept_floats(shape) + (2 * shape->positions + 15) / 16 * 16;
 }
 
-static inline size_t attention_memo_floats(const struct attention *shape) {
+static inline size_t attention_saved_floats(const struct attention *shape) {
     return shape->heads * attention_head_floats(shape);
 }
 
@@ -188,7 +188,7 @@ struct row_term {
     float factor;
 };
 
-struct standing {
+struct rank_counts {
     size_t less, equal;
 };
 
@@ -257,7 +257,7 @@ struct kernels {
                                 const struct layer_norm *norm);
 
     /* `memo` is NULL or gets what the backward pass needs. */
-    void (*attention_forward)(float *y, float *memo, const float *qkv,
+    void (*attention_forward)(float *y, float *saved, const float *qkv,
                               const struct attention *shape, float *scratch);
     void (*attention_backward)(const struct attention_gradients *gradients,
                                const struct attention *shape, float *scratch);
@@ -301,7 +301,7 @@ struct kernels {
     double (*sum_squares)(const float *x, size_t count);
 
     /* How many of x[count] are less than `value`, and equal to it. `count` is below 2^31. */
-    struct standing (*compare)(const float *x, size_t count, float value);
+    struct rank_counts (*compare)(const float *x, size_t count, float value);
 
     /* p[count] = softmax(x), which may be x itself. Returns log(sum(exp(x))), without overflow. */
     float (*softmax)(float *p, const float *x, size_t count);

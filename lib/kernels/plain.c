@@ -425,13 +425,13 @@ static double sum_squares(const float *x, size_t count) {
     return sum;
 }
 
-static struct standing compare(const float *x, size_t count, float value) {
-    struct standing standing = {0};
+static struct rank_counts compare(const float *x, size_t count, float value) {
+    struct rank_counts counts = {0};
     for (size_t i = 0; i < count; i++) {
-        standing.less += x[i] < value;
-        standing.equal += x[i] == value;
+        counts.less += x[i] < value;
+        counts.equal += x[i] == value;
     }
-    return standing;
+    return counts;
 }
 
 static float softmax(float *p, const float *x, size_t count) {

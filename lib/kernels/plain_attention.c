@@ -51,9 +51,9 @@ static void add_scaled(float *sum, const float *x, double factor, size_t count) 
         sum[i] = (float)(sum[i] + factor * x[i]);
 }
 
-void plain_attention_forward(float *y, float *memo, const float *qkv, const struct attention *shape,
-                             float *scratch) {
-    (void)memo, (void)scratch;
+void plain_attention_forward(float *y, float *saved, const float *qkv,
+                             const struct attention *shape, float *scratch) {
+    (void)saved, (void)scratch;
     const size_t depth = shape->depth, queries = shape->positions * shape->heads;
     memset(y, 0, queries * depth * sizeof *y);
     for (size_t i = 0; i < queries; i++) {

@@ -167,7 +167,7 @@ static double cross_entropy(const struct example *example) {
     return value;
 }
 
-void add_surprise(double *sums, const struct example *example, const struct metric *metric) {
+void add_nll(double *sums, const struct example *example, const struct metric *metric) {
     (void)metric;
     sums[0] += example->loss->label_smoothing > 0 ? cross_entropy(example) : example->loss_value;
     sums[1] += 1;

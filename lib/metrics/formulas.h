@@ -11,7 +11,7 @@ typedef double metric_reader(const double *sums, const struct loss *loss);
 enum {
     CONFUSION_SUMS = 3
 };
-metric_adder add_accuracy, add_top_k, add_ndcg, add_confusion, add_surprise;
+metric_adder add_accuracy, add_top_k, add_ndcg, add_confusion, add_nll;
 metric_reader read_precision, read_recall, read_f1, read_perplexity;
 
 /* NDCG's sums, for a label that shares the `tied` places after the first `above`. */
@@ -23,8 +23,9 @@ size_t question_count(const struct loss *loss);
 void score_questions(struct score *scores, const struct example *example);
 
 /* tokens.c */
-typedef void token_adder(double *sums, const struct verdict *verdict, const struct metric *metric);
-token_adder add_token_accuracy, add_token_top_k, add_token_ndcg, add_token_surprise;
+typedef void token_adder(double *sums, const struct token_result *result,
+                         const struct metric *metric);
+token_adder add_token_accuracy, add_token_top_k, add_token_ndcg, add_token_nll;
 
 /* ranking.c */
 double area_under_roc(const struct score *scores, size_t count);

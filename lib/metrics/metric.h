@@ -56,7 +56,7 @@ struct metric_type {
     double (*of_ranking)(const struct score *scores, size_t count);
     /* Takes the place of `add` where the labels are tokens, for each one that counts. May be NULL.
      */
-    void (*add_token)(double *sums, const struct verdict *verdict, const struct metric *metric);
+    void (*add_token)(double *sums, const struct token_result *result, const struct metric *metric);
 };
 
 /* sums[0] / sums[1], the `value` of a mean. */

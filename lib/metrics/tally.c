@@ -83,23 +83,23 @@ void tally_clear(struct tally *tally) {
     memset(sums_of(tally), 0, tally->sum_count * sizeof(double));
 }
 
-static void add_tokens(struct tally *tally, const struct outcome *outcome) {
+static void add_tokens(struct tally *tally, const struct batch_result *outcome) {
     double *sums = sums_of(tally);
     sums[EXAMPLES] += (double)outcome->rows;
     for (size_t place = 0; place < outcome->rows * outcome->positions; place++) {
-        const struct verdict *verdict = &outcome->verdicts[place];
-        if (!verdict->tied)
+        const struct token_result *result = &outcome->token_results[place];
+        if (!result->tied)
             continue;
-        sums[TOTAL_LOSS] += verdict->loss;
+        sums[TOTAL_LOSS] += result->loss;
         sums[TOKENS] += 1;
         for (size_t i = 0; i < tally->metrics->count; i++) {
             const struct metric *metric = &tally->metrics->items[i];
-            metric->type->add_token(sums + tally->first_sums[i], verdict, metric);
+            metric->type->add_token(sums + tally->first_sums[i], result, metric);
         }
     }
 }
 
-static void add_examples(struct tally *tally, const struct outcome *outcome) {
+static void add_examples(struct tally *tally, const struct batch_result *outcome) {
     double *sums = sums_of(tally);
     for (size_t row = 0; row < outcome->rows; row++) {
         struct example example = {
@@ -122,8 +122,8 @@ static void add_examples(struct tally *tally, const struct outcome *outcome) {
     }
 }
 
-static void add_outcome(struct tally *tally, const struct outcome *outcome) {
-    (outcome->verdicts ? add_tokens : add_examples)(tally, outcome);
+static void add_outcome(struct tally *tally, const struct batch_result *outcome) {
+    (outcome->token_results ? add_tokens : add_examples)(tally, outcome);
 }
 
 static struct tally shard_of(const struct tally *tally, size_t rank) {
@@ -143,7 +143,7 @@ static void add_tally(struct tally *tally, const struct tally *other) {
 }
 
 /* A negative count of examples marks an abandoned shard, which saves each step an agreement. */
-static bool add_shards(struct tally *tally, const struct outcome *outcome) {
+static bool add_shards(struct tally *tally, const struct batch_result *outcome) {
     struct tally shard = shard_of(tally, collective_rank(tally->collective));
     tally_clear(&shard);
     if (outcome->abandoned)
@@ -163,7 +163,7 @@ static bool add_shards(struct tally *tally, const struct outcome *outcome) {
     return true;
 }
 
-bool tally_add(struct tally *tally, const struct outcome *outcome) {
+bool tally_add(struct tally *tally, const struct batch_result *outcome) {
     if (tally->shard_count > 0)
         return add_shards(tally, outcome);
     if (!outcome->abandoned)

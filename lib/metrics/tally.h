@@ -32,7 +32,7 @@ void tally_done(struct tally *tally);
 void tally_clear(struct tally *tally);
 /* Workers add together, each its own shard, which may have no rows. All get the same tally. If any
  * of them has abandoned its shard, none adds anything, and all get false. */
-bool tally_add(struct tally *tally, const struct outcome *outcome);
+bool tally_add(struct tally *tally, const struct batch_result *outcome);
 
 double tally_total_loss(const struct tally *tally);
 size_t tally_examples(const struct tally *tally);

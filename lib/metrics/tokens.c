@@ -4,27 +4,28 @@
 #include "base/memory.h"
 #include "metrics/formulas.h"
 
-static void add_share_of_first(double *sums, const struct verdict *verdict, size_t k) {
-    size_t places = k > verdict->above ? size_min(k - verdict->above, verdict->tied) : 0;
-    sums[0] += (double)places / verdict->tied;
+static void add_share_of_first(double *sums, const struct token_result *result, size_t k) {
+    size_t places = k > result->above ? size_min(k - result->above, result->tied) : 0;
+    sums[0] += (double)places / result->tied;
     sums[1] += 1;
 }
 
-void add_token_accuracy(double *sums, const struct verdict *verdict, const struct metric *metric) {
+void add_token_accuracy(double *sums, const struct token_result *result,
+                        const struct metric *metric) {
     (void)metric;
-    add_share_of_first(sums, verdict, 1);
+    add_share_of_first(sums, result, 1);
 }
 
-void add_token_top_k(double *sums, const struct verdict *verdict, const struct metric *metric) {
-    add_share_of_first(sums, verdict, metric->k);
+void add_token_top_k(double *sums, const struct token_result *result, const struct metric *metric) {
+    add_share_of_first(sums, result, metric->k);
 }
 
-void add_token_ndcg(double *sums, const struct verdict *verdict, const struct metric *metric) {
-    add_discounted_gain(sums, verdict->above, verdict->tied, metric->k);
+void add_token_ndcg(double *sums, const struct token_result *result, const struct metric *metric) {
+    add_discounted_gain(sums, result->above, result->tied, metric->k);
 }
 
-void add_token_surprise(double *sums, const struct verdict *verdict, const struct metric *metric) {
+void add_token_nll(double *sums, const struct token_result *result, const struct metric *metric) {
     (void)metric;
-    sums[0] += verdict->surprise;
+    sums[0] += result->nll;
     sums[1] += 1;
 }

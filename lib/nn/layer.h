@@ -79,9 +79,9 @@ struct call {
     double *sums;                      /* accumulated */
     unsigned fresh_gradients; /* of the node's `fresh_params`, those that are to be overwritten */
 
-    struct errands *errands; /* what the phase reads or writes next; may be NULL */
+    struct prefetch_list *prefetches; /* what the phase reads or writes next; may be NULL */
 
-    void *memo;    /* `memo_bytes` a row, from the forward pass to the backward ones */
+    void *saved;   /* `saved_bytes` a row, from the forward pass to the backward ones */
     void *shared;  /* `shared_bytes`, written in PASS_PREPARE or by `settle` */
     void *scratch; /* `scratch_bytes` of this worker's own, on a cache line */
 };
@@ -105,7 +105,7 @@ struct node {
     size_t param_count;
     struct param *params[NODE_PARAMS_MAX];
     double flops; /* of the forward pass, roughly */
-    size_t memo_bytes, shared_bytes, scratch_bytes;
+    size_t saved_bytes, shared_bytes, scratch_bytes;
     size_t parts_bytes; /* unless 0, training's PASS_FORWARD goes by rows, and gets these as its
                            memo */
     /* More scratch in a wide backward pass: once, and for each row of the whole batch. */
@@ -113,7 +113,8 @@ struct node {
     size_t vocabulary; /* unless 0, its input must hold whole numbers from 0 to below this */
     unsigned backward_rows_reads, backward_reads;
     bool wide, wide_backward; /* in both directions, or only in that one */
-    unsigned sunk_params;     /* a bit for each whose gradient goes straight to the batch's sink */
+    unsigned
+        streamed_gradients;   /* a bit for each whose gradient goes straight to the batch's sink */
     unsigned fresh_params;    /* a bit for each whose gradient PASS_BACKWARD starts, uncleared */
     unsigned borrowed_params; /* a bit for each that is an earlier node's */
     bool backward_gives_y;    /* so the forward pass is left out where the backward one runs */
@@ -134,7 +135,7 @@ struct layer_type {
     size_t min_inputs, max_inputs; /* both 0 for exactly one */
     bool activates;                /* takes an `activation` key */
     bool is_activation;            /* can be the value of one */
-    bool runs_errands;             /* it computes for long on little memory */
+    bool prefetches;               /* it computes for long on little memory */
 
     /* Fills in defaults that depend on other keys. May be NULL. */
     void (*complete)(struct node *node, json_t *object);
@@ -160,7 +161,7 @@ struct layer_type {
      * roles. May be NULL. */
     size_t (*sum_count)(const struct node *node);
     /* Gets the whole batch's sums from such a pass, on one thread. */
-    void (*settle)(const struct node *node, enum pass pass, const struct call *call);
+    void (*finish_reduction)(const struct node *node, enum pass pass, const struct call *call);
 
     pass_function *passes[PASS_COUNT]; /* NULL where there is nothing to do */
 };

@@ -220,7 +220,7 @@ static bool build(struct node *node, struct param_list *params, struct error *er
     loss->gain =
         spread > 0 && loss->type->magnitude ? (float)(1 / loss->type->magnitude(spread, loss)) : 1;
     node->flops = 20.0 * (double)loss->outputs;
-    node->memo_bytes = node->scratch_bytes = loss->outputs * sizeof(float);
+    node->saved_bytes = node->scratch_bytes = loss->outputs * sizeof(float);
     return true;
 }
 
@@ -233,7 +233,7 @@ static void forward(const struct node *node, const struct call *call) {
     applied.label_smoothing = call->training ? applied.label_smoothing : 0;
     const struct loss *loss = &applied;
     for (size_t row = 0; row < call->rows; row++) {
-        float *gradient = call->memo ? (float *)call->memo + row * loss->outputs : call->scratch;
+        float *gradient = call->saved ? (float *)call->saved + row * loss->outputs : call->scratch;
         call->y[row] =
             weight_of(call, row) *
             loss->type->compute(gradient, call->x[OUTPUTS] + row * loss->outputs,
@@ -243,7 +243,7 @@ static void forward(const struct node *node, const struct call *call) {
 
 static void backward(const struct node *node, const struct call *call) {
     const struct loss *loss = node->state;
-    const float *gradient = call->memo;
+    const float *gradient = call->saved;
     for (size_t row = 0; row < call->rows; row++) {
         float weight = call->batch->loss_weight * loss->gain * weight_of(call, row);
         for (size_t i = row * loss->outputs; i < (row + 1) * loss->outputs; i++)

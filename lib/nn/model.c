@@ -127,7 +127,7 @@ static void execute(const struct execution *run, const struct instruction *instr
     struct buffer *const *operands = instruction->operands;
     call->y = locate(run, operands[OPERAND_Y], call->first_row, worker);
     call->dy = locate(run, operands[OPERAND_DY], call->first_row, worker);
-    call->memo = locate(run, operands[OPERAND_MEMO], call->first_row, worker);
+    call->saved = locate(run, operands[OPERAND_SAVED], call->first_row, worker);
     for (size_t i = 0; i < instruction->input_count; i++) {
         call->x[i] = locate(run, operands[OPERAND_X + i], call->first_row, worker);
         call->dx[i] = locate(run, operands[OPERAND_DX + i], call->first_row, worker);
@@ -176,16 +176,16 @@ static void lend_gradients(const struct execution *run, const struct instruction
 }
 
 /* The next group may be another lane's, which most likely falls to the same thread. */
-static void list_errands(const struct execution *run, const struct instruction *instruction,
-                         const struct call *call, size_t worker) {
-    struct errands *errands = call->errands;
-    errands->count = 0;
+static void list_prefetches(const struct execution *run, const struct instruction *instruction,
+                            const struct call *call, size_t worker) {
+    struct prefetch_list *prefetches = call->prefetches;
+    prefetches->count = 0;
     for (size_t i = instruction->fetch_count; i-- > 0;) {
         const struct fetch *fetch = &instruction->fetches[i];
         size_t first = call->first_row + (fetch->next_group ? call->rows : 0);
         size_t bytes = size_min(call->rows, run->batch->rows - first) * fetch->buffer->row_bytes;
-        errands->items[errands->count++] =
-            (struct errand){locate(run, fetch->buffer, first, worker), bytes / sizeof(float)};
+        prefetches->items[prefetches->count++] = (struct prefetch_range){
+            locate(run, fetch->buffer, first, worker), bytes / sizeof(float)};
     }
 }
 
@@ -194,8 +194,8 @@ static void lane_tile(void *context, size_t lane, size_t worker) {
     const struct phase *phase = run->phase;
     size_t end = size_min((lane + 1) * run->plan->lane_rows, run->batch->rows);
     struct call call = call_for(run, worker);
-    struct errands errands;
-    call.errands = &errands;
+    struct prefetch_list prefetches;
+    call.prefetches = &prefetches;
     if (phase->gatherer)
         memset(lane_sums(run, lane), 0, node_sum_count(phase->gatherer->node) * sizeof(double));
     for (call.first_row = lane * run->plan->lane_rows; call.first_row < end;
@@ -208,7 +208,7 @@ static void lane_tile(void *context, size_t lane, size_t worker) {
             if (at->uses_gradients)
                 lend_gradients(run, at, &call, lane);
             call.sums = at->gathers ? lane_sums(run, lane) : NULL;
-            list_errands(run, at, &call, worker);
+            list_prefetches(run, at, &call, worker);
             execute(run, at, &call, worker);
         }
     }
@@ -235,7 +235,7 @@ static void settle_tile(void *context, size_t tile, size_t worker) {
     }
     if (abandon_has_begun())
         return;
-    node->type->settle(node, gatherer->pass, &call);
+    node->type->finish_reduction(node, gatherer->pass, &call);
     run->changed_statistics = true;
 }
 
@@ -270,8 +270,8 @@ static void run_phase(struct execution *run, struct team *team) {
     profile_end_settling(run->batch->profile, run->phase);
 }
 
-static struct outcome follow_plan(const struct model *model, const struct plan *plan,
-                                  const struct batch *batch, struct team *team) {
+static struct batch_result follow_plan(const struct model *model, const struct plan *plan,
+                                       const struct batch *batch, struct team *team) {
     assert(batch->rows >= 1 && batch->rows <= plan->rows);
     struct execution run = {
         .model = model,
@@ -292,13 +292,13 @@ static struct outcome follow_plan(const struct model *model, const struct plan *
     const struct program *program = &plan->program;
     void *results = locate(&run, program->losses, 0, 0);
     bool tokens = graph_loss(model->graph)->vocabulary;
-    return (struct outcome){
+    return (struct batch_result){
         .rows = batch->rows,
         .inputs = locate(&run, program->inputs, 0, 0),
         .labels = locate(&run, program->labels, 0, 0),
         .outputs = locate(&run, program->outputs, 0, 0),
         .losses = tokens ? NULL : results,
-        .verdicts = tokens ? results : NULL,
+        .token_results = tokens ? results : NULL,
         .positions = tokens ? node_size(model->graph->labels) : 0,
         .abandoned = abandoned,
         .sent_gradients = run.sent_gradients,
@@ -306,7 +306,8 @@ static struct outcome follow_plan(const struct model *model, const struct plan *
     };
 }
 
-struct outcome model_evaluate(struct model *model, const struct batch *batch, struct team *team) {
+struct batch_result model_evaluate(struct model *model, const struct batch *batch,
+                                   struct team *team) {
     return follow_plan(model, &model->evaluation, batch, team);
 }
 
@@ -318,7 +319,7 @@ size_t model_count_tokens(struct model *model, const struct batch *batch) {
     return token_loss_count(graph_loss(model->graph), labels, batch->rows);
 }
 
-struct outcome model_train(struct model *model, const struct batch *batch, struct team *team) {
+struct batch_result model_train(struct model *model, const struct batch *batch, struct team *team) {
     struct batch counted = *batch;
     if (graph_loss(model->graph)->vocabulary && batch->labels_per_row == 0)
         counted.labels_per_row = (float)model_count_tokens(model, batch) / (float)batch->rows;

@@ -34,13 +34,13 @@ bool model_start(struct model *model, struct error *error);
 struct profile *model_profile(const struct model *model);
 
 /* What a batch gave, row by row. It is good until the model's next call. */
-struct outcome {
+struct batch_result {
     size_t rows;
     const float *inputs; /* NULL without `keep_inputs` */
     const float *labels, *outputs, *losses;
     /* With labels that are tokens, one for each of them, in place of `losses`. The `outputs` are
      * then what the unembedding reads, since its logits are never all there. */
-    const struct verdict *verdicts;
+    const struct token_result *token_results;
     size_t positions; /* the verdicts of a row */
 
     bool abandoned; /* see base/abandon.h; the arrays are then undefined */
@@ -48,11 +48,12 @@ struct outcome {
     bool sent_gradients, changed_statistics;
 };
 
-struct outcome model_evaluate(struct model *model, const struct batch *batch, struct team *team);
+struct batch_result model_evaluate(struct model *model, const struct batch *batch,
+                                   struct team *team);
 
 /* With labels that are tokens, how many of a batch's count. It reads them from the feed, and spoils
  * the last outcome. */
 size_t model_count_tokens(struct model *model, const struct batch *batch);
 
 /* Also sends the gradients to the batch's sink. The outcome is from before any update. */
-struct outcome model_train(struct model *model, const struct batch *batch, struct team *team);
+struct batch_result model_train(struct model *model, const struct batch *batch, struct team *team);

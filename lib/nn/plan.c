@@ -34,7 +34,7 @@ enum {
 
 /* Whether the lanes have copies of a parameter's gradient on this node's account. */
 static bool in_lanes(const struct node *node, size_t param) {
-    return !((node->sunk_params | node->borrowed_params) >> param & 1);
+    return !((node->streamed_gradients | node->borrowed_params) >> param & 1);
 }
 
 static void choose_lanes(struct plan *plan, const struct graph *graph) {

@@ -34,19 +34,19 @@ struct rewriter {
 
 /* A conversion has the float32 copy as its y, and the storage as its memo. */
 static void narrow_float16(const struct node *node, const struct call *call) {
-    call->kernels->narrow(call->memo, call->y, call->rows * node_size(node), HALF_FLOAT16);
+    call->kernels->narrow(call->saved, call->y, call->rows * node_size(node), HALF_FLOAT16);
 }
 
 static void widen_float16(const struct node *node, const struct call *call) {
-    call->kernels->widen(call->y, call->memo, call->rows * node_size(node), HALF_FLOAT16);
+    call->kernels->widen(call->y, call->saved, call->rows * node_size(node), HALF_FLOAT16);
 }
 
 static void narrow_bfloat16(const struct node *node, const struct call *call) {
-    call->kernels->narrow(call->memo, call->y, call->rows * node_size(node), HALF_BFLOAT16);
+    call->kernels->narrow(call->saved, call->y, call->rows * node_size(node), HALF_BFLOAT16);
 }
 
 static void widen_bfloat16(const struct node *node, const struct call *call) {
-    call->kernels->widen(call->y, call->memo, call->rows * node_size(node), HALF_BFLOAT16);
+    call->kernels->widen(call->y, call->saved, call->rows * node_size(node), HALF_BFLOAT16);
 }
 
 static const struct conversions conversions[] = {
@@ -99,7 +99,7 @@ static void convert(struct program *program, pass_function *run, struct buffer *
         .node = copy->node,
         .pass = PASS_FORWARD,
         .run = run,
-        .operands = {[OPERAND_Y] = copy, [OPERAND_MEMO] = storage},
+        .operands = {[OPERAND_Y] = copy, [OPERAND_SAVED] = storage},
     };
     program_append(program, &conversion);
 }

@@ -10,12 +10,12 @@ enum {
     FETCH_BYTES_MAX = 256 << 10,
 };
 
-static bool runs_errands(const struct instruction *instruction) {
+static bool prefetches(const struct instruction *instruction) {
     const struct layer_type *type = instruction->node->type;
     bool is_main =
         instruction->run == type->passes[PASS_BACKWARD] ||
         (instruction->run == type->passes[PASS_FORWARD] && instruction->operands[OPERAND_X]);
-    return type->runs_errands && is_main;
+    return type->prefetches && is_main;
 }
 
 static bool is_far(const struct plan *plan, const struct buffer *buffer) {
@@ -34,7 +34,7 @@ size_t fetch_row_bytes(const struct plan *plan, const struct phase *phase) {
     size_t bytes = 0;
     bool fetches = false;
     for (const struct instruction *at = phase->first; at < phase->end; at++) {
-        fetches |= runs_errands(at);
+        fetches |= prefetches(at);
         for (size_t i = 0; i < OPERAND_COUNT; i++) {
             bool counts = is_far(plan, at->operands[i]);
             for (const struct instruction *before = phase->first; counts && before < at; before++)
@@ -50,7 +50,8 @@ static void add_fetch(struct instruction *runner, struct fetch fetch) {
         if (runner->fetches[i].buffer == fetch.buffer &&
             runner->fetches[i].next_group == fetch.next_group)
             return;
-    if (runner->fetch_count < ERRANDS_MAX && (fetch.next_group || !uses(runner, fetch.buffer)))
+    if (runner->fetch_count < PREFETCH_RANGES_MAX &&
+        (fetch.next_group || !uses(runner, fetch.buffer)))
         runner->fetches[runner->fetch_count++] = fetch;
 }
 
@@ -70,12 +71,12 @@ static void plan_runner(struct instruction *runner, const struct plan *plan,
                 size_mul(buffer->row_bytes, phase->group_rows) <= FETCH_BYTES_MAX)
                 add_fetch(runner, (struct fetch){buffer, wrapped && !buffer->local});
         }
-    } while (!runs_errands(at));
+    } while (!prefetches(at));
 }
 
 void fetch_plan(struct plan *plan, const struct phase *phase, bool overflow) {
     struct instruction *all = plan->program.instructions;
     for (struct instruction *at = all + (phase->first - all); at < phase->end; at++)
-        if (runs_errands(at))
+        if (prefetches(at))
             plan_runner(at, plan, phase, overflow);
 }

@@ -8,7 +8,7 @@
 
 /* What is known of a node's output while the program is written. */
 struct value {
-    struct buffer *data, *memo;
+    struct buffer *data, *saved;
     struct buffer *gradient; /* NULL until a reader's backward pass has written one */
     bool wants_gradient;
 };
@@ -80,13 +80,13 @@ static void write_in_parts(const struct writer *writer, const struct node *node)
     struct buffer *parts = add_buffer(writer->program, NULL, node->parts_bytes);
     struct instruction *instruction = add_instruction(writer->program, node, PASS_FORWARD_PARTS);
     instruction->wide = true;
-    instruction->operands[OPERAND_MEMO] = parts;
+    instruction->operands[OPERAND_SAVED] = parts;
     pass_inputs(writer, instruction);
 
     instruction = add_instruction(writer->program, node, PASS_FORWARD);
     instruction->wide = false;
     instruction->operands[OPERAND_Y] = value_of(writer, node)->data;
-    instruction->operands[OPERAND_MEMO] = parts;
+    instruction->operands[OPERAND_SAVED] = parts;
 }
 
 static void write_forward(const struct writer *writer, const struct node *node) {
@@ -99,8 +99,8 @@ static void write_forward(const struct writer *writer, const struct node *node) 
     if (writer->training && node_sum_count(node) > 0)
         pass_inputs(writer, add_instruction(writer->program, node, PASS_FORWARD_ROWS));
     value->data = program_add_values(writer->program, node);
-    if (value->wants_gradient && node->memo_bytes)
-        value->memo = add_buffer(writer->program, NULL, node->memo_bytes);
+    if (value->wants_gradient && node->saved_bytes)
+        value->saved = add_buffer(writer->program, NULL, node->saved_bytes);
     if (value->wants_gradient && node->backward_gives_y)
         return;
     if (writer->training && node->parts_bytes) {
@@ -109,7 +109,7 @@ static void write_forward(const struct writer *writer, const struct node *node) 
     }
     struct instruction *instruction = add_instruction(writer->program, node, PASS_FORWARD);
     instruction->operands[OPERAND_Y] = value->data;
-    instruction->operands[OPERAND_MEMO] = value->memo;
+    instruction->operands[OPERAND_SAVED] = value->saved;
     pass_inputs(writer, instruction);
 }
 
@@ -118,7 +118,7 @@ static struct instruction *add_backward(const struct writer *writer, const struc
     const struct value *value = value_of(writer, node);
     struct instruction *instruction = add_instruction(writer->program, node, pass);
     instruction->operands[OPERAND_DY] = value->gradient;
-    instruction->operands[OPERAND_MEMO] = value->memo;
+    instruction->operands[OPERAND_SAVED] = value->saved;
     unsigned reads = pass == PASS_BACKWARD ? node->backward_reads : node->backward_rows_reads;
     if (reads & READS_Y)
         instruction->operands[OPERAND_Y] = value->data;

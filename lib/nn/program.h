@@ -21,7 +21,7 @@ struct buffer {
 enum {
     OPERAND_Y,
     OPERAND_DY,
-    OPERAND_MEMO,
+    OPERAND_SAVED,
     OPERAND_X,
     OPERAND_DX = OPERAND_X + INPUTS_MAX,
     OPERAND_COUNT = OPERAND_DX + INPUTS_MAX,
@@ -44,7 +44,7 @@ struct instruction {
     struct fetch {
         const struct buffer *buffer;
         bool next_group; /* the rows after its own */
-    } fetches[ERRANDS_MAX];
+    } fetches[PREFETCH_RANGES_MAX];
     size_t fetch_count;
 };
 

@@ -100,7 +100,7 @@ static bool build(struct node *node, struct param_list *params, struct error *er
     memcpy(node->params, unembedding->params, sizeof node->params);
     node->borrowed_params = ~0U;
 
-    node->shape = (struct shape){2, {loss->labels, sizeof(struct verdict) / sizeof(float)}};
+    node->shape = (struct shape){2, {loss->labels, sizeof(struct token_result) / sizeof(float)}};
     node->flops = 20.0 * (double)loss->outputs;
     node->backward_reads = READS_X | READS_Y;
     node->backward_gives_y = true;
@@ -132,10 +132,10 @@ static size_t gather(struct tile *tile, const struct token_loss *self, const str
 }
 
 /* A logit that is NaN ranks above the label, and so do all others if the label's is. */
-static struct verdict rank_label(const float *logits, size_t label, size_t row,
-                                 const struct loss *loss, const struct call *call) {
+static struct token_result rank_label(const float *logits, size_t label, size_t row,
+                                      const struct loss *loss, const struct call *call) {
     const float own = logits[label];
-    struct standing all = call->kernels->compare(logits, loss->vocabulary, own);
+    struct rank_counts all = call->kernels->compare(logits, loss->vocabulary, own);
     size_t tied = size_max(all.equal, 1), above = loss->vocabulary - all.less - tied;
 
     const struct feed *feed = &call->batch->feed;
@@ -147,7 +147,7 @@ static struct verdict rank_label(const float *logits, size_t label, size_t row,
         tied -= logits[ids[i]] == own;
         above -= !(logits[ids[i]] <= own);
     }
-    return (struct verdict){.above = (uint32_t)above, .tied = (uint32_t)tied};
+    return (struct token_result){.above = (uint32_t)above, .tied = (uint32_t)tied};
 }
 
 /* Writes the tile's verdicts, and leaves the gradient of each position's loss for its logits. */
@@ -160,13 +160,13 @@ static void judge(const struct tile *tile, const struct token_loss *self, const 
     for (size_t i = 0; i < tile->at.count; i++) {
         float *logits = tile->at.logits + i * tile->at.stride;
         size_t place = tile->places[i], label = (size_t)call->x[LABELS][place];
-        struct verdict verdict =
+        struct token_result result =
             rank_label(logits, label, call->first_row + place / loss->labels, loss, call);
         struct class_loss value =
             loss_of_class(logits, logits, loss->vocabulary, label, smoothing, call->kernels);
-        verdict.loss = value.smoothed;
-        verdict.surprise = value.plain;
-        memcpy((struct verdict *)call->y + place, &verdict, sizeof verdict);
+        result.loss = value.smoothed;
+        result.nll = value.plain;
+        memcpy((struct token_result *)call->y + place, &result, sizeof result);
     }
 }
 

@@ -5,9 +5,9 @@
 #include "nn/loss.h"
 
 /* How the model did at a position. It is all zeros if the position does not count. */
-struct verdict {
-    float loss;     /* as it is minimised */
-    float surprise; /* -log p(label): the loss without smoothing */
+struct token_result {
+    float loss; /* as it is minimised */
+    float nll;  /* -log p(label): the loss without smoothing */
     /* Of the ids that the label is ranked against, those with a higher logit, and those with the
      * same, itself included. */
     uint32_t above, tied;

@@ -144,9 +144,10 @@ static void collect(void *context, const struct param *param, size_t offset, siz
         memcpy(sum, gradient, count * sizeof *gradient);
 }
 
-static void foresee(void *context, const struct param *param, size_t offset, size_t count,
-                    struct errands *errands) {
-    errands->items[errands->count++] = (struct errand){values_of(context, param) + offset, count};
+static void prefetch(void *context, const struct param *param, size_t offset, size_t count,
+                     struct prefetch_list *prefetches) {
+    prefetches->items[prefetches->count++] =
+        (struct prefetch_range){values_of(context, param) + offset, count};
 }
 
 static void collect_rows(void *context, const struct param *param,
@@ -170,7 +171,7 @@ struct gradient_sink collector_begin(struct collector *collector) {
         for (size_t j = 0, end = is_listed(param) ? collector->places[i].length : 0; j < end; j++)
             rows[j] = no_row;
     }
-    return (struct gradient_sink){collect, collect_rows, collector, foresee};
+    return (struct gradient_sink){collect, collect_rows, collector, prefetch};
 }
 
 void collector_end_pass(struct collector *collector) {

@@ -239,12 +239,12 @@ static void apply(void *context, const struct param *param, size_t offset, size_
                                 optimizer->kernels);
 }
 
-static void foresee(void *context, const struct param *param, size_t offset, size_t count,
-                    struct errands *errands) {
+static void list_state_to_prefetch(void *context, const struct param *param, size_t offset,
+                                   size_t count, struct prefetch_list *prefetches) {
     const struct optimizer *optimizer = context;
     for (size_t slot = 0; slot < rule_slot_count(&optimizer->rule); slot++)
-        errands->items[errands->count++] =
-            (struct errand){array_of(optimizer, slot, param) + offset, count};
+        prefetches->items[prefetches->count++] =
+            (struct prefetch_range){array_of(optimizer, slot, param) + offset, count};
 }
 
 /* Each row is fetched, with its state, while those before it are updated. */
@@ -292,8 +292,9 @@ struct gradient_sink optimizer_begin(struct optimizer *optimizer, uint64_t step)
         own->decay = (float)decay;
         own->gradient_scale = 1;
     }
-    return optimizer->collector ? collector_begin(optimizer->collector)
-                                : (struct gradient_sink){apply, apply_rows, optimizer, foresee};
+    return optimizer->collector
+               ? collector_begin(optimizer->collector)
+               : (struct gradient_sink){apply, apply_rows, optimizer, list_state_to_prefetch};
 }
 
 bool optimizer_collects(const struct optimizer *optimizer) {
@@ -321,7 +322,8 @@ static bool apply_collected(struct optimizer *optimizer, struct team *team) {
     for (size_t i = 0; i < optimizer->params->count; i++)
         optimizer->places[i].step.gradient_scale = (float)scale;
     collector_deliver(optimizer->collector,
-                      (struct gradient_sink){apply, apply_rows, optimizer, foresee}, team);
+                      (struct gradient_sink){apply, apply_rows, optimizer, list_state_to_prefetch},
+                      team);
     return true;
 }
 

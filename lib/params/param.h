@@ -71,6 +71,6 @@ struct gradient_sink {
                       const struct sparse_gradient *piece);
     void *context;
     /* Adds what it will touch in taking such a piece, but for the weights. May be NULL. */
-    void (*foresee)(void *context, const struct param *param, size_t offset, size_t count,
-                    struct errands *errands);
+    void (*prefetch)(void *context, const struct param *param, size_t offset, size_t count,
+                     struct prefetch_list *prefetches);
 };

@@ -33,25 +33,25 @@ static struct conversion conversion_of(const struct predictor *predictor) {
 }
 
 struct image_batch {
-    const struct question *question;
+    const struct predict_request *request;
     size_t first, count;
 };
 
 /* The graph ends in its loss, which gets labels of zero and is not looked at. */
 static void feed_images(void *context, size_t field, size_t first_row, size_t rows, void *out) {
     const struct image_batch *batch = context;
-    const struct question *question = batch->question;
-    const size_t size = predictor_field_size(question->predictor, field);
+    const struct predict_request *request = batch->request;
+    const size_t size = predictor_field_size(request->predictor, field);
     memset(out, 0, rows * size * sizeof(float));
     if (field == FIELD_INPUTS && first_row < batch->count)
-        kernels_best()->scale_bytes(out, question->inputs.base + (batch->first + first_row) * size,
+        kernels_best()->scale_bytes(out, request->inputs.base + (batch->first + first_row) * size,
                                     IMAGE_SCALE, size_min(rows, batch->count - first_row) * size);
 }
 
-static void run_images(const struct question *question, float *outputs, size_t first,
+static void run_images(const struct predict_request *request, float *outputs, size_t first,
                        size_t count) {
-    struct image_batch batch = {question, first, count};
-    predictor_run_batch(question->predictor, outputs, (struct feed){feed_images, &batch}, count);
+    struct image_batch batch = {request, first, count};
+    predictor_run_batch(request->predictor, outputs, (struct feed){feed_images, &batch}, count);
 }
 
 /* Of either alphabet; negative for any other byte. */
@@ -138,7 +138,7 @@ static bool visit(struct gallery *gallery, size_t index, unsigned char *pixels,
 
 static bool visit_all(struct gallery *gallery, unsigned char *pixels, struct error *error) {
     const struct reading *reading = gallery->reading;
-    for (size_t i = 0; i < reading->question->examples; i++)
+    for (size_t i = 0; i < reading->request->examples; i++)
         if (!visit(gallery, i, pixels ? pixels + i * image_bytes(gallery->conversion.size) : NULL,
                    error))
             return reading->examples && fail_at(error, key_path("images[%zu]", i).text, "");
@@ -146,15 +146,15 @@ static bool visit_all(struct gallery *gallery, unsigned char *pixels, struct err
 }
 
 static bool borrow(const struct reading *reading, size_t bytes, struct error *error) {
-    const struct lender *lender = &reading->body->lender;
-    return !lender->lend || lender->lend(lender->context, bytes, "decoding the images", error);
+    const struct memory_budget *budget = &reading->body->budget;
+    return !budget->lend || budget->lend(budget->context, bytes, "decoding the images", error);
 }
 
 static bool read_images(const struct reading *reading, size_t count, struct error *error) {
-    struct question *question = reading->question;
-    question->run = run_images;
-    question->examples = count;
-    struct gallery gallery = {reading, conversion_of(question->predictor)};
+    struct predict_request *request = reading->request;
+    request->run = run_images;
+    request->examples = count;
+    struct gallery gallery = {reading, conversion_of(request->predictor)};
     size_t room_bytes = 1,
            all_bytes = size_add(size_mul(count, image_bytes(gallery.conversion.size)), 1);
     for (size_t i = 0; i < json_array_size(reading->examples); i++)
@@ -163,10 +163,10 @@ static bool read_images(const struct reading *reading, size_t count, struct erro
               arena_init(&gallery.room, room_bytes, "an image", error) &&
               visit_all(&gallery, NULL, error) &&
               borrow(reading, size_add(all_bytes, gallery.work_bytes), error) &&
-              arena_init(&question->inputs, all_bytes, "the images", error) &&
-              visit_all(&gallery, question->inputs.base, error);
+              arena_init(&request->inputs, all_bytes, "the images", error) &&
+              visit_all(&gallery, request->inputs.base, error);
     arena_done(&gallery.room);
-    blanks_warn(question->warnings, &gallery.blanks, 1, "images",
+    blanks_warn(request->warnings, &gallery.blanks, 1, "images",
                 "convert the files, or train a model with", &gallery.conversion);
     return ok;
 }

@@ -23,7 +23,7 @@ enum {
 
 /* Gzip */
 
-bool question_is_gzip(const struct question_body *body) {
+bool request_body_is_gzip(const struct request_body *body) {
     return body->size >= 2 && memcmp(body->bytes, "\x1f\x8b", 2) == 0;
 }
 
@@ -32,8 +32,8 @@ static bool is_padding(const Bytef *bytes, size_t size) {
     return size == 0 || (*bytes == 0 && memcmp(bytes, bytes + 1, size - 1) == 0);
 }
 
-bool question_unpack(const struct question_body *body, char *out, size_t limit, size_t *size,
-                     struct error *error) {
+bool request_body_unpack(const struct request_body *body, char *out, size_t limit, size_t *size,
+                         struct error *error) {
     z_stream stream = {.next_in = (Bytef *)body->bytes, .avail_in = (uInt)body->size};
     if (inflateInit2(&stream, GZIP_WINDOW_BITS) != Z_OK)
         return fail(error, ERROR_NO_MEMORY, "no memory to unpack the body");
@@ -57,14 +57,14 @@ bool question_unpack(const struct question_body *body, char *out, size_t limit, 
 
 /* Arrays */
 
-static size_t input_size(const struct question *question) {
-    return shape_size(predictor_input_shape(question->predictor));
+static size_t input_size(const struct predict_request *request) {
+    return shape_size(predictor_input_shape(request->predictor));
 }
 
-static void run_arrays(const struct question *question, float *outputs, size_t first,
+static void run_arrays(const struct predict_request *request, float *outputs, size_t first,
                        size_t count) {
-    predictor_run(question->predictor, outputs,
-                  (const float *)question->inputs.base + first * input_size(question), count);
+    predictor_run(request->predictor, outputs,
+                  (const float *)request->inputs.base + first * input_size(request), count);
 }
 
 /* A dimension of 1 says nothing, so it may be there or not, on either side. */
@@ -98,12 +98,12 @@ static float *read_array(float *out, const json_t *value, const size_t *dims, si
 }
 
 /* An embedding would take a bad id for id 0, and answer as if nothing were wrong. */
-static bool check_ids(const struct question *question, struct error *error) {
-    const size_t vocabulary = predictor_vocabulary(question->predictor);
-    const size_t size = input_size(question);
-    const float *inputs = (const float *)question->inputs.base;
-    const float scale = predictor_input_scale(question->predictor);
-    for (size_t i = 0; vocabulary && i < question->examples * size; i++) {
+static bool check_ids(const struct predict_request *request, struct error *error) {
+    const size_t vocabulary = predictor_vocabulary(request->predictor);
+    const size_t size = input_size(request);
+    const float *inputs = (const float *)request->inputs.base;
+    const float scale = predictor_input_scale(request->predictor);
+    for (size_t i = 0; vocabulary && i < request->examples * size; i++) {
         float id = scale * inputs[i];
         if (id >= NO_ID && id < (float)vocabulary && id == floorf(id))
             continue;
@@ -117,25 +117,25 @@ static bool check_ids(const struct question *question, struct error *error) {
 }
 
 static bool read_inputs(const struct reading *reading, struct error *error) {
-    struct question *question = reading->question;
-    const struct shape *shape = predictor_input_shape(question->predictor);
-    size_t size = input_size(question);
-    if (predictor_takes_tokens(question->predictor)) {
+    struct predict_request *request = reading->request;
+    const struct shape *shape = predictor_input_shape(request->predictor);
+    size_t size = input_size(request);
+    if (predictor_takes_tokens(request->predictor)) {
         error_set(error, ERROR_BAD_DATA,
                   "the model answers at every position, which \"inputs\" is not for");
         error_locate(error, "inputs", "");
         return fail_hint(error, "send what its data format takes, or export the model as ONNX");
     }
-    question->run = run_arrays;
-    question->examples = json_array_size(reading->examples);
+    request->run = run_arrays;
+    request->examples = json_array_size(reading->examples);
     /* Each number takes a byte of the body at least, so no more can be read before one is missed.
      */
-    size_t numbers = size_min(size_mul(question->examples, size), reading->body->size);
-    if (!arena_init(&question->inputs, (numbers + 1) * sizeof(float), "the inputs", error))
+    size_t numbers = size_min(size_mul(request->examples, size), reading->body->size);
+    if (!arena_init(&request->inputs, (numbers + 1) * sizeof(float), "the inputs", error))
         return false;
 
-    float *out = (float *)question->inputs.base;
-    for (size_t i = 0; i < question->examples; i++) {
+    float *out = (float *)request->inputs.base;
+    for (size_t i = 0; i < request->examples; i++) {
         const json_t *example = unwrap(json_array_get(reading->examples, i));
         out = json_array_size(example) == size ? read_array(out, example, &size, 1)
                                                : read_array(out, example, shape->dims, shape->rank);
@@ -147,7 +147,7 @@ static bool read_inputs(const struct reading *reading, struct error *error) {
         error_locate(error, key_path("inputs[%zu]", i).text, "");
         return fail_hint(error, "inputs is a list of examples, even if there is only one");
     }
-    return check_ids(question, error);
+    return check_ids(request, error);
 }
 
 /* Tables */
@@ -162,15 +162,16 @@ static void feed_table(void *context, size_t field, size_t first_row, size_t row
     encoding_read(batch->encoding, field, batch->rows + first_row, rows, out);
 }
 
-static void run_table(const struct question *question, float *outputs, size_t first, size_t count) {
-    struct table_batch batch = {.encoding = question->encoding};
+static void run_table(const struct predict_request *request, float *outputs, size_t first,
+                      size_t count) {
+    struct table_batch batch = {.encoding = request->encoding};
     for (size_t i = 0; i < PREDICTOR_ROWS; i++)
         batch.rows[i] = first + size_min(i, count - 1);
-    predictor_run_batch(question->predictor, outputs, (struct feed){feed_table, &batch}, count);
+    predictor_run_batch(request->predictor, outputs, (struct feed){feed_table, &batch}, count);
 }
 
 /* How much of a body lies in stretches without punctuation that are too long for a number. */
-static size_t long_text_bytes(const struct question_body *body) {
+static size_t long_text_bytes(const struct request_body *body) {
     static const bool ends_text[UCHAR_MAX + 1] = {
         [','] = true, [';'] = true, ['\t'] = true, ['|'] = true, ['\n'] = true, ['"'] = true};
     size_t bytes = 0;
@@ -182,21 +183,21 @@ static size_t long_text_bytes(const struct question_body *body) {
     return bytes;
 }
 
-/* What question_memory_bytes leaves out: the copies of long cells, and the cells of members that
- * rows do not have. */
+/* What request_body_memory_bytes leaves out: the copies of long cells, and the cells of members
+ * that rows do not have. */
 static bool lend_for_table(const struct reading *reading, size_t columns, struct error *error) {
-    const struct question_body *body = reading->body;
-    if (!body->lender.lend)
+    const struct request_body *body = reading->body;
+    if (!body->budget.lend)
         return true;
     size_t cells = size_mul(json_array_size(reading->examples), columns * sizeof(double));
-    size_t bytes = size_add(cells && cells > question_memory_bytes(body) ? cells : 0,
+    size_t bytes = size_add(cells && cells > request_body_memory_bytes(body) ? cells : 0,
                             LONG_TEXT_COPIES * long_text_bytes(body));
-    return bytes == 0 || body->lender.lend(body->lender.context, bytes, "the rows", error);
+    return bytes == 0 || body->budget.lend(body->budget.context, bytes, "the rows", error);
 }
 
 static struct table *open_table(const struct reading *reading, struct error *error) {
-    const struct predictor *predictor = reading->question->predictor;
-    const struct question_body *body = reading->body;
+    const struct predictor *predictor = reading->request->predictor;
+    const struct request_body *body = reading->body;
     const struct encoder *encoder = predictor_encoder(predictor);
     struct column_request *columns;
     struct table_request request = encoder_request(encoder, false, 0, &columns);
@@ -219,18 +220,18 @@ static struct table *open_table(const struct reading *reading, struct error *err
 }
 
 static bool read_table(const struct reading *reading, struct error *error) {
-    struct question *question = reading->question;
-    const struct encoder *encoder = predictor_encoder(question->predictor);
-    question->table = open_table(reading, error);
-    if (!question->table)
+    struct predict_request *request = reading->request;
+    const struct encoder *encoder = predictor_encoder(request->predictor);
+    request->table = open_table(reading, error);
+    if (!request->table)
         return false;
-    json_array_extend(question->warnings, question->table->warnings);
-    question->run = run_table;
-    question->examples = question->table->rows;
-    question->encoding = encoding_open(encoder, question->table, reading->stop, error);
-    if (question->encoding)
-        encoding_warn(question->encoding, false, question->warnings);
-    return question->encoding != NULL;
+    json_array_extend(request->warnings, request->table->warnings);
+    request->run = run_table;
+    request->examples = request->table->rows;
+    request->encoding = encoding_open(encoder, request->table, reading->stop, error);
+    if (request->encoding)
+        encoding_warn(request->encoding, false, request->warnings);
+    return request->encoding != NULL;
 }
 
 /* Rows that name only other columns are meant for another model, not rows of missing cells. */
@@ -256,13 +257,13 @@ static bool check_names(const struct table *table, const json_t *rows, struct er
 static bool read_rows(const struct reading *reading, struct error *error) {
     return json_array_size(reading->examples) == 0 ||
            (read_table(reading, error) &&
-            check_names(reading->question->table, reading->examples, error));
+            check_names(reading->request->table, reading->examples, error));
 }
 
 static bool read_csv(const struct reading *reading, struct error *error) {
-    const struct question_body *body = reading->body;
+    const struct request_body *body = reading->body;
     /* What it would grow to is not known beforehand, and so cannot be bounded. */
-    if (question_is_gzip(body)) {
+    if (request_body_is_gzip(body)) {
         error_set(error, ERROR_BAD_DATA, "the body is compressed twice");
         return fail_hint(error, "unpack it once with gunzip");
     }
@@ -290,7 +291,7 @@ static bool takes_arrays(const struct predictor *predictor) {
     return !takes_tables(predictor);
 }
 
-static const struct form forms[] = {
+static const struct request_format forms[] = {
     {"inputs", "{\"inputs\": [array, ...]}", takes_arrays, read_inputs},
     {"rows", "{\"rows\": [{column: value, ...}, ...]}", takes_tables, read_rows},
     {"histories", "{\"histories\": [[item, ...], ...], \"k\": 10}", recommend_suits, recommend_read,
@@ -313,7 +314,7 @@ static const struct {
     {"text/tab-separated-values", false},
 };
 
-bool question_is_json(const struct question_body *body) {
+bool request_body_is_json(const struct request_body *body) {
     size_t start = json_mark_bytes(body->bytes, body->size);
     while (start < body->size && strchr(" \t\r\n", body->bytes[start]))
         start++;
@@ -325,13 +326,13 @@ bool question_is_json(const struct question_body *body) {
     return body->bytes[start] == '{' || body->bytes[start] == '[';
 }
 
-size_t question_memory_bytes(const struct question_body *body) {
+size_t request_body_memory_bytes(const struct request_body *body) {
     /* What each mark stands for in jansson 2.14 and glibc, with the cell that it becomes. */
     static const unsigned short json_costs[UCHAR_MAX + 1] = {
         [','] = 56, ['"'] = 24, [':'] = 64, ['['] = 184, ['{'] = 296};
     static const unsigned short csv_costs[UCHAR_MAX + 1] = {
         [','] = 16, [';'] = 16, ['\t'] = 16, ['|'] = 16, ['\n'] = 32, ['\r'] = 32};
-    const unsigned short *costs = question_is_json(body) ? json_costs : csv_costs;
+    const unsigned short *costs = request_body_is_json(body) ? json_costs : csv_costs;
     size_t bytes = 2 * body->size;
     for (size_t i = 0; i < body->size; i++)
         bytes += costs[(unsigned char)body->bytes[i]];
@@ -341,7 +342,7 @@ size_t question_memory_bytes(const struct question_body *body) {
 static bool hint_at_forms(const struct predictor *predictor, struct error *error) {
     error_set_hint(error, "this model takes");
     const char *joint = "";
-    for (const struct form *form = forms; form < forms + COUNT_OF(forms); form++) {
+    for (const struct request_format *form = forms; form < forms + COUNT_OF(forms); form++) {
         if (form->suits(predictor)) {
             text_append(error->hint, sizeof error->hint, "%s %s", joint, form->usage);
             joint = " or";
@@ -350,11 +351,11 @@ static bool hint_at_forms(const struct predictor *predictor, struct error *error
     return false;
 }
 
-static bool read_options(struct question *question, const struct form *form, const json_t *json,
-                         struct error *error) {
+static bool read_options(struct predict_request *request, const struct request_format *form,
+                         const json_t *json, struct error *error) {
     const struct key own_keys[] = {{form->member, KEY_PICKED}, {0}};
-    question->state = memory_new(1, form->state_size);
-    const struct key_set sets[] = {{own_keys, NULL}, {form->options, question->state}};
+    request->state = memory_new(1, form->state_size);
+    const struct key_set sets[] = {{own_keys, NULL}, {form->options, request->state}};
     json_t *object = json_copy((json_t *)json);
     bool ok = keys_read(object, "", sets, COUNT_OF(sets), error);
     json_decref(object);
@@ -371,7 +372,8 @@ static bool has_zero(const json_t *value) {
 
 /* A zero would cut a prompt or an item short. The cells of rows, which are objects, may have one.
  */
-static bool check_examples(const struct form *form, const json_t *examples, struct error *error) {
+static bool check_examples(const struct request_format *form, const json_t *examples,
+                           struct error *error) {
     if (!json_is_array(examples))
         return fail_key(error, "", form->member, "expected a list of examples");
     for (size_t i = 0; i < json_array_size(examples); i++)
@@ -381,10 +383,11 @@ static bool check_examples(const struct form *form, const json_t *examples, stru
     return true;
 }
 
-bool question_read(struct question *question, const struct question_body *body,
-                   struct predictor *predictor, const atomic_bool *stop, struct error *error) {
-    *question = (struct question){.predictor = predictor, .warnings = json_array()};
-    for (const struct form *form = forms; form < forms + COUNT_OF(forms); form++) {
+bool predict_request_read(struct predict_request *request, const struct request_body *body,
+                          struct predictor *predictor, const atomic_bool *stop,
+                          struct error *error) {
+    *request = (struct predict_request){.predictor = predictor, .warnings = json_array()};
+    for (const struct request_format *form = forms; form < forms + COUNT_OF(forms); form++) {
         const json_t *examples = form->member ? json_object_get(body->json, form->member) : NULL;
         bool sent = form->member ? examples && (form->options || json_object_size(body->json) == 1)
                                  : !body->json;
@@ -392,8 +395,8 @@ bool question_read(struct question *question, const struct question_body *body,
             continue;
         if (examples && !check_examples(form, examples, error))
             return false;
-        return (!form->options || read_options(question, form, body->json, error)) &&
-               form->read(&(struct reading){question, body, examples, stop}, error);
+        return (!form->options || read_options(request, form, body->json, error)) &&
+               form->read(&(struct reading){request, body, examples, stop}, error);
     }
     if (body->json && json_object_size(body->json) != 1)
         return fail(error, ERROR_BAD_SPEC, "expected an object with one list of examples") ||
@@ -406,10 +409,10 @@ bool question_read(struct question *question, const struct question_body *body,
     return hint_at_forms(predictor, error);
 }
 
-void question_done(struct question *question) {
-    encoding_close(question->encoding);
-    table_close(question->table);
-    arena_done(&question->inputs);
-    json_decref(question->warnings);
-    free(question->state);
+void predict_request_done(struct predict_request *request) {
+    encoding_close(request->encoding);
+    table_close(request->table);
+    arena_done(&request->inputs);
+    json_decref(request->warnings);
+    free(request->state);
 }

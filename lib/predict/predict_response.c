@@ -129,10 +129,10 @@ static void writer_done(struct writer *writer) {
     free(writer->labels);
 }
 
-static size_t prediction_most_bytes(const struct question *question) {
-    if (question->write)
-        return size_add(FRAMING_MAX, question->prediction_bytes);
-    struct writer writer = writer_for(question->predictor, NULL);
+static size_t prediction_most_bytes(const struct predict_request *request) {
+    if (request->write)
+        return size_add(FRAMING_MAX, request->prediction_bytes);
+    struct writer writer = writer_for(request->predictor, NULL);
     size_t each = FRAMING_MAX + size_max(writer.outputs, writer.label_count) * NUMBER_MAX;
     for (size_t i = 0; i < writer.label_count; i++)
         each += 2 * strlen(writer.labels[i]);
@@ -140,27 +140,27 @@ static size_t prediction_most_bytes(const struct question *question) {
     return each;
 }
 
-size_t answer_most_bytes(const struct question *question) {
-    char *warnings = json_print(question->warnings, false);
+size_t predict_response_most_bytes(const struct predict_request *request) {
+    char *warnings = json_print(request->warnings, false);
     size_t framing = FRAMING_MAX + strlen(warnings);
     free(warnings);
-    return size_add(framing, size_mul(question->examples, prediction_most_bytes(question)));
+    return size_add(framing, size_mul(request->examples, prediction_most_bytes(request)));
 }
 
 static bool check_stop(const atomic_bool *stop, struct error *error) {
     return !stop || !atomic_load(stop) || fail(error, ERROR_STOPPED, "stopped while predicting");
 }
 
-static bool write_outputs(FILE *out, const struct question *question, const atomic_bool *stop,
+static bool write_outputs(FILE *out, const struct predict_request *request, const atomic_bool *stop,
                           struct error *error) {
-    struct writer writer = writer_for(question->predictor, out);
-    enum output_kind kind = predictor_loss(question->predictor)->type->kind;
+    struct writer writer = writer_for(request->predictor, out);
+    enum output_kind kind = predictor_loss(request->predictor)->type->kind;
     float *outputs = memory_new(PREDICTOR_ROWS * writer.outputs, sizeof *outputs);
     bool ok = true;
-    for (size_t first = 0; ok && first < question->examples && !ferror(out);
+    for (size_t first = 0; ok && first < request->examples && !ferror(out);
          first += PREDICTOR_ROWS) {
-        size_t count = size_min(question->examples - first, PREDICTOR_ROWS);
-        question->run(question, outputs, first, count);
+        size_t count = size_min(request->examples - first, PREDICTOR_ROWS);
+        request->run(request, outputs, first, count);
         for (size_t i = 0; i < count; i++) {
             fputs(first + i ? ",{" : "{", out);
             prediction_writers[kind](&writer, outputs + i * writer.outputs);
@@ -173,11 +173,11 @@ static bool write_outputs(FILE *out, const struct question *question, const atom
     return ok;
 }
 
-static bool write_own(FILE *out, const struct question *question, const atomic_bool *stop,
+static bool write_own(FILE *out, const struct predict_request *request, const atomic_bool *stop,
                       struct error *error) {
-    for (size_t i = 0; i < question->examples && !ferror(out); i++) {
+    for (size_t i = 0; i < request->examples && !ferror(out); i++) {
         fputs(i ? ",{" : "{", out);
-        question->write(out, question, i, stop);
+        request->write(out, request, i, stop);
         fputc('}', out);
         if (!check_stop(stop, error))
             return false;
@@ -185,15 +185,15 @@ static bool write_own(FILE *out, const struct question *question, const atomic_b
     return true;
 }
 
-bool answer_write(FILE *out, const struct question *question, const atomic_bool *stop,
-                  struct error *error) {
-    fprintf(out, "{\"step\":%" PRIu64 ",\"predictions\":[", predictor_step(question->predictor));
+bool predict_response_write(FILE *out, const struct predict_request *request,
+                            const atomic_bool *stop, struct error *error) {
+    fprintf(out, "{\"step\":%" PRIu64 ",\"predictions\":[", predictor_step(request->predictor));
     struct abandon_scope scope;
     abandon_scope_begin(&scope, stop);
-    bool ok = (question->write ? write_own : write_outputs)(out, question, stop, error);
+    bool ok = (request->write ? write_own : write_outputs)(out, request, stop, error);
     if (!abandon_scope_end(&scope))
         ok = fail(error, ERROR_STOPPED, "stopped while predicting");
-    char *warnings = json_print(question->warnings, false);
+    char *warnings = json_print(request->warnings, false);
     fprintf(out, "],\"warnings\":%s}\n", warnings);
     free(warnings);
     return ok;

@@ -6,9 +6,9 @@
 #include "predict/predict_request.h"
 
 /* No answer to `question` is longer. */
-size_t answer_most_bytes(const struct question *question);
+size_t predict_response_most_bytes(const struct predict_request *request);
 
 /* Runs the model on every example. Fails only with ERROR_STOPPED, soon after `*stop`, which may be
  * NULL, becomes true. It gives up early, too, once `out` has an error. */
-bool answer_write(FILE *out, const struct question *question, const atomic_bool *stop,
-                  struct error *error);
+bool predict_response_write(FILE *out, const struct predict_request *request,
+                            const atomic_bool *stop, struct error *error);

@@ -60,7 +60,7 @@ void predictor_run_batch(struct predictor *predictor, float *outputs, struct fee
                          size_t rows) {
     assert(!predictor_takes_tokens(predictor));
     struct batch batch = {.rows = PREDICTOR_ROWS, .feed = feed};
-    struct outcome outcome = model_evaluate(predictor->model, &batch, predictor->team);
+    struct batch_result outcome = model_evaluate(predictor->model, &batch, predictor->team);
     memcpy(outputs, outcome.outputs, rows * predictor_loss(predictor)->outputs * sizeof(float));
 }
 

@@ -104,27 +104,27 @@ static void fill_window(float *window, const struct prompts *prompts, const json
         window[i] = cursor.at < size ? take_token(&cursor) : NO_ID;
 }
 
-static bool allocate(struct question *question, struct error *error) {
-    struct prompts *prompts = question->state;
-    size_t windows = question->examples * prompts->length;
-    size_t logits = predictor_loss(question->predictor)->outputs;
+static bool allocate(struct predict_request *request, struct error *error) {
+    struct prompts *prompts = request->state;
+    size_t windows = request->examples * prompts->length;
+    size_t logits = predictor_loss(request->predictor)->outputs;
 
-    if (!arena_init(&question->inputs, (windows + logits + prompts->max_tokens) * sizeof(float),
+    if (!arena_init(&request->inputs, (windows + logits + prompts->max_tokens) * sizeof(float),
                     "the prompts", error))
         return false;
-    prompts->windows = (float *)question->inputs.base;
+    prompts->windows = (float *)request->inputs.base;
     prompts->logits = prompts->windows + windows;
     prompts->chosen = prompts->logits + logits;
     return true;
 }
 
 static bool read_prompts(const struct reading *reading, struct error *error) {
-    struct question *question = reading->question;
-    struct prompts *prompts = question->state;
-    (void)language_read(&prompts->language, predictor_fitted(question->predictor));
-    prompts->length = shape_size(predictor_input_shape(question->predictor));
-    question->examples = json_array_size(reading->examples);
-    for (size_t i = 0, all_runs = 0; i < question->examples; i++) {
+    struct predict_request *request = reading->request;
+    struct prompts *prompts = request->state;
+    (void)language_read(&prompts->language, predictor_fitted(request->predictor));
+    prompts->length = shape_size(predictor_input_shape(request->predictor));
+    request->examples = json_array_size(reading->examples);
+    for (size_t i = 0, all_runs = 0; i < request->examples; i++) {
         size_t tokens, runs;
         if (!measure(prompts, json_array_get(reading->examples, i),
                      key_path("prompts[%zu]", i).text, &tokens, &runs, error))
@@ -134,14 +134,14 @@ static bool read_prompts(const struct reading *reading, struct error *error) {
             error_set_key(error, "", "prompts", "ask for more than %d tokens together", RUNS_MAX);
             return fail_hint(error, "send them in several requests");
         }
-        question->prediction_bytes =
-            size_max(question->prediction_bytes,
+        request->prediction_bytes =
+            size_max(request->prediction_bytes,
                      is_masked(prompts) ? tokens * TOKEN_BYTES_MAX + runs * MASK_BYTES_MAX
                                         : runs * TOKEN_BYTES_MAX);
     }
-    if (!allocate(question, error))
+    if (!allocate(request, error))
         return false;
-    for (size_t i = 0; i < question->examples; i++)
+    for (size_t i = 0; i < request->examples; i++)
         fill_window(prompts->windows + i * prompts->length, prompts,
                     json_array_get(reading->examples, i));
     return true;
@@ -206,14 +206,14 @@ static void write_tokens(FILE *out, const struct language *language, const float
     free(text);
 }
 
-static void write_continuation(FILE *out, const struct question *question, size_t index,
+static void write_continuation(FILE *out, const struct predict_request *request, size_t index,
                                const atomic_bool *stop) {
-    const struct prompts *prompts = question->state;
+    const struct prompts *prompts = request->state;
     const uint64_t stream = random_bits(random_bits(0, (uint64_t)prompts->seed), index);
     float *window = prompts->windows + index * prompts->length;
     size_t filled = count_tokens(window, prompts->length), count = 0;
     for (; count < prompts->max_tokens && !(stop && atomic_load(stop)); count++) {
-        predictor_run_tokens(question->predictor, prompts->logits, window, filled - 1);
+        predictor_run_tokens(request->predictor, prompts->logits, window, filled - 1);
         if (filled == prompts->length)
             memmove(window, window + 1, --filled * sizeof *window);
         window[filled++] = prompts->chosen[count] =
@@ -224,9 +224,9 @@ static void write_continuation(FILE *out, const struct question *question, size_
 }
 
 /* From left to right, so that each choice sees those before it. */
-static void write_filling(FILE *out, const struct question *question, size_t index,
+static void write_filling(FILE *out, const struct predict_request *request, size_t index,
                           const atomic_bool *stop) {
-    const struct prompts *prompts = question->state;
+    const struct prompts *prompts = request->state;
     const size_t vocabulary = prompts->language.vocabulary;
     const float *logits = prompts->logits;
     float *window = prompts->windows + index * prompts->length;
@@ -235,7 +235,7 @@ static void write_filling(FILE *out, const struct question *question, size_t ind
     for (size_t i = 0; i < count && !(stop && atomic_load(stop)); i++) {
         if (window[i] != (float)vocabulary)
             continue;
-        predictor_run_tokens(question->predictor, prompts->logits, window, i);
+        predictor_run_tokens(request->predictor, prompts->logits, window, i);
         size_t best = find_largest(logits, vocabulary);
         window[i] = (float)best;
         json_array_append_new(probabilities,
@@ -257,11 +257,11 @@ bool filling_suits(const struct predictor *predictor) {
 }
 
 bool continuation_read(const struct reading *reading, struct error *error) {
-    reading->question->write = write_continuation;
+    reading->request->write = write_continuation;
     return read_prompts(reading, error);
 }
 
 bool filling_read(const struct reading *reading, struct error *error) {
-    reading->question->write = write_filling;
+    reading->request->write = write_filling;
     return read_prompts(reading, error);
 }

@@ -36,26 +36,26 @@ static const json_t *popular_of(const struct predictor *predictor) {
 }
 
 /* The model sees the latest items, but none of the history is recommended. */
-static void score_items(const struct question *question, size_t index, size_t items) {
-    const struct recommendation *state = question->state;
-    const size_t length = shape_size(predictor_input_shape(question->predictor)),
+static void score_items(const struct predict_request *request, size_t index, size_t items) {
+    const struct recommendation *state = request->state;
+    const size_t length = shape_size(predictor_input_shape(request->predictor)),
                  first = state->starts[index], end = state->starts[index + 1];
-    if (first == end && popularity_to_logits(state->logits, items, popular_of(question->predictor)))
+    if (first == end && popularity_to_logits(state->logits, items, popular_of(request->predictor)))
         return;
     for (size_t back = 1; back <= length; back++)
         state->window[length - back] = back <= end - first ? state->ids[end - back] : NO_ID;
-    predictor_run_tokens(question->predictor, state->logits, state->window, length - 1);
+    predictor_run_tokens(request->predictor, state->logits, state->window, length - 1);
     for (size_t i = first; i < end; i++)
         state->logits[(size_t)state->ids[i]] = -INFINITY;
 }
 
-static void write_best(FILE *out, const struct question *question, size_t index,
+static void write_best(FILE *out, const struct predict_request *request, size_t index,
                        const atomic_bool *stop) {
     (void)stop;
-    const struct recommendation *state = question->state;
-    const json_t *items = items_of(question->predictor);
+    const struct recommendation *state = request->state;
+    const json_t *items = items_of(request->predictor);
     const size_t count = json_array_size(items);
-    score_items(question, index, count);
+    score_items(request, index, count);
     float *logits = state->logits, largest = -INFINITY;
     for (size_t i = 0; i < count; i++)
         largest = fmaxf(largest, logits[i]);
@@ -112,7 +112,7 @@ static bool read_history(struct recommendation *state, struct unknowns *unknowns
     return true;
 }
 
-static void warn_of_unknowns(const struct question *question, const struct unknowns *unknowns,
+static void warn_of_unknowns(const struct predict_request *request, const struct unknowns *unknowns,
                              size_t named) {
     if (unknowns->items) {
         char *first = json_print(unknowns->first_item, false);
@@ -120,55 +120,55 @@ static void warn_of_unknowns(const struct question *question, const struct unkno
             text_new("%zu of the %zu items in the histories are unknown to the model and "
                      "are passed over; the first is %.100s",
                      unknowns->items, named, first);
-        json_array_append_new(question->warnings, json_text(message));
+        json_array_append_new(request->warnings, json_text(message));
         free(message);
         free(first);
     }
     if (unknowns->histories)
         json_array_append_new(
-            question->warnings,
+            request->warnings,
             json_sprintf("%zu of the %zu histories have no item that the model knows, and get %s; "
                          "the first is histories[%zu]",
-                         unknowns->histories, question->examples,
-                         popular_of(question->predictor) ? "the most popular items"
-                                                         : "its answer to an empty history",
+                         unknowns->histories, request->examples,
+                         popular_of(request->predictor) ? "the most popular items"
+                                                        : "its answer to an empty history",
                          unknowns->first_history));
 }
 
 static bool read_histories(const struct reading *reading, size_t named, struct error *error) {
-    const struct question *question = reading->question;
-    struct vocabulary *known = vocabulary_new(items_of(question->predictor));
+    const struct predict_request *request = reading->request;
+    struct vocabulary *known = vocabulary_new(items_of(request->predictor));
     struct unknowns unknowns = {0};
     bool ok = true;
-    for (size_t i = 0; ok && i < question->examples; i++)
-        ok = read_history(question->state, &unknowns, i, json_array_get(reading->examples, i),
-                          known, error);
+    for (size_t i = 0; ok && i < request->examples; i++)
+        ok = read_history(request->state, &unknowns, i, json_array_get(reading->examples, i), known,
+                          error);
     vocabulary_free(known);
-    warn_of_unknowns(question, &unknowns, named);
+    warn_of_unknowns(request, &unknowns, named);
     return ok;
 }
 
 bool recommend_read(const struct reading *reading, struct error *error) {
-    struct question *question = reading->question;
-    struct recommendation *state = question->state;
-    const json_t *items = items_of(question->predictor);
+    struct predict_request *request = reading->request;
+    struct recommendation *state = request->state;
+    const json_t *items = items_of(request->predictor);
     size_t count = json_array_size(reading->examples), named = 0, longest = 0;
     for (size_t i = 0; i < count; i++)
         named += json_array_size(json_array_get(reading->examples, i));
     for (size_t i = 0; i < json_array_size(items); i++)
         longest = size_max(longest, json_dumpb(json_array_get(items, i), NULL, 0, JSON_ENCODE_ANY));
-    size_t length = shape_size(predictor_input_shape(question->predictor)),
-           outputs = shape_last(predictor_output_shape(question->predictor));
-    if (!arena_init(&question->inputs,
+    size_t length = shape_size(predictor_input_shape(request->predictor)),
+           outputs = shape_last(predictor_output_shape(request->predictor));
+    if (!arena_init(&request->inputs,
                     (count + 1) * sizeof(size_t) + (named + length + outputs) * sizeof(float),
                     "the histories", error))
         return false;
-    state->starts = (size_t *)question->inputs.base;
+    state->starts = (size_t *)request->inputs.base;
     state->ids = (float *)(state->starts + count + 1);
     state->window = state->ids + named;
     state->logits = state->window + length;
-    question->examples = count;
-    question->write = write_best;
-    question->prediction_bytes = state->k * (longest + 32);
+    request->examples = count;
+    request->write = write_best;
+    request->prediction_bytes = state->k * (longest + 32);
     return read_histories(reading, named, error);
 }

@@ -6,13 +6,13 @@
 #include "predict/predict_request.h"
 
 struct reading {
-    struct question *question;
-    const struct question_body *body;
+    struct predict_request *request;
+    const struct request_body *body;
     const json_t *examples; /* an array, in a form of JSON */
     const atomic_bool *stop;
 };
 
-struct form {
+struct request_format {
     const char *member; /* of a JSON body; NULL for a body of another kind */
     const char *usage;
     bool (*suits)(const struct predictor *predictor);

@@ -82,7 +82,7 @@ static bool own_build(struct node *node, struct param_list *params, struct error
                         refusal ? refusal : layer.mistake);
     node->wide = true;
     node->backward_reads = READS_X;
-    node->sunk_params = (1U << node->param_count) - 1;
+    node->streamed_gradients = (1U << node->param_count) - 1;
     for (size_t i = 0; i < node->param_count; i++)
         arena_reserve(&node->scratch_bytes, size_mul(node->params[i]->size, sizeof(float)));
     return true;

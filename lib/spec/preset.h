@@ -33,7 +33,7 @@ struct preset {
     /* The default optimizer, as a new reference, for a table, if it is not that of all tables. May
      * be NULL. */
     json_t *(*optimizer)(const struct data_facts *facts, double batch_size);
-    double stamina; /* what the default length is multiplied by */
+    double epoch_scale; /* what the default length is multiplied by */
 };
 
 extern const struct preset tabular_preset, matrix_factorization_preset, dlrm_preset, gpt_preset,

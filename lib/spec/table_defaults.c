@@ -205,7 +205,7 @@ void table_fill_defaults(json_t *spec, enum mode mode, const struct data_facts *
               json_size(text ? BATCH_SIZE_MIN : choose_batch_size(facts->examples)));
     if (mode_trains(mode)) {
         fill_optimizer(spec, preset, facts);
-        fill_length(spec, mode, preset->stamina * choose_epochs(facts->examples));
+        fill_length(spec, mode, preset->epoch_scale * choose_epochs(facts->examples));
     }
     json_decref(first);
 }

@@ -8,58 +8,58 @@
 #include "spec/top_level.h"
 #include "train/warm_start.h"
 
-static bool read_data(struct data_survey *survey, const json_t *spec,
+static bool read_data(struct data_probe *probe, const json_t *spec,
                       const struct extension *extensions, struct error *error) {
-    data_survey_done(survey);
-    survey->json = patch_complete(spec, NULL, 0);
-    bool ok = data_spec_read(&survey->data, json_object_get(survey->json, "data"), "data",
-                             extensions, error);
-    survey->data.table.task = table_task(survey->json);
-    survey->data.table.layers = json_object_get(json_object_get(survey->json, "model"), "layers");
+    data_probe_done(probe);
+    probe->json = patch_complete(spec, NULL, 0);
+    bool ok = data_spec_read(&probe->data, json_object_get(probe->json, "data"), "data", extensions,
+                             error);
+    probe->data.table.task = table_task(probe->json);
+    probe->data.table.layers = json_object_get(json_object_get(probe->json, "model"), "layers");
     return ok;
 }
 
-static bool declare_pair(struct data_survey *survey, json_t *spec, const struct shelf *shelf,
-                         struct error *error) {
-    json_t *names =
-        source_column_names(survey->data.train.source, shelf->opener,
-                            shelf->encoder ? shelf->encoder->style : NULL, shelf->stop, error);
+static bool declare_pair(struct data_probe *probe, json_t *spec,
+                         const struct dataset_registry *datasets, struct error *error) {
+    json_t *names = source_column_names(probe->data.train.source, datasets->opener,
+                                        datasets->encoder ? datasets->encoder->style : NULL,
+                                        datasets->stop, error);
     if (!names)
         return false;
-    table_declare_pair(json_object_get(spec, "data"), json_object_get(survey->json, "model"), names,
-                       survey->data.table.time_column);
+    table_declare_pair(json_object_get(spec, "data"), json_object_get(probe->json, "model"), names,
+                       probe->data.table.time_column);
     json_decref(names);
-    return read_data(survey, spec, survey->data.extensions, error);
+    return read_data(probe, spec, probe->data.extensions, error);
 }
 
 /* Only the kind that the data has: a text model may be the start of a table's. */
-static bool take_preprocessing(struct data_survey *survey, struct shelf *shelf,
+static bool take_preprocessing(struct data_probe *probe, struct dataset_registry *datasets,
                                const struct checkpoint *checkpoint, struct error *error) {
     struct preprocessing stored;
     if (!checkpoint_read_preprocessing(checkpoint, &stored, error))
         return false;
-    const struct source_spec *first = data_spec_first(&survey->data);
-    memcpy(survey->facts.fields, stored.fields, sizeof stored.fields);
+    const struct source_spec *first = data_spec_first(&probe->data);
+    memcpy(probe->facts.fields, stored.fields, sizeof stored.fields);
     if (source_is_table(first->source)) {
-        shelf->encoder = stored.encoder;
-        shelf->inherits_encoder = stored.encoder != NULL;
+        datasets->encoder = stored.encoder;
+        datasets->inherits_encoder = stored.encoder != NULL;
         stored.encoder = NULL;
     }
     if (json_equal(json_object_get(stored.fitted, "format"),
                    json_object_get(first->json, "format")))
-        shelf->fitted = json_incref(stored.fitted);
+        datasets->fitted = json_incref(stored.fitted);
     preprocessing_done(&stored);
     return true;
 }
 
-static bool inherit(struct data_survey *survey, struct shelf *shelf,
+static bool inherit(struct data_probe *probe, struct dataset_registry *datasets,
                     const struct checkpoint *earlier, bool is_fresh, struct error *error) {
-    shelf->refits_target = is_fresh;
+    datasets->refits_target = is_fresh;
     if (is_fresh)
-        return !earlier || take_preprocessing(survey, shelf, earlier, error) ||
+        return !earlier || take_preprocessing(probe, datasets, earlier, error) ||
                fail_at(error, "trainer.init_from", "path");
-    return take_preprocessing(survey, shelf, earlier, error) &&
-           (shelf->encoder || !source_is_table(data_spec_first(&survey->data)->source) ||
+    return take_preprocessing(probe, datasets, earlier, error) &&
+           (datasets->encoder || !source_is_table(data_spec_first(&probe->data)->source) ||
             fail_key(error, "", "data",
                      "is a table, and the checkpoint's model was not trained on one"));
 }
@@ -76,16 +76,17 @@ static size_t count_room_for_items(const json_t *model) {
     return room;
 }
 
-static bool open_first(struct data_survey *survey, struct shelf *shelf, struct error *error) {
-    const struct data_spec *data = &survey->data;
-    const struct dataset *dataset =
-        shelf_open(shelf, data, data_spec_first(data),
-                   data->train.source ? "train" : data->evals[0].split.text, false, error);
+static bool open_first(struct data_probe *probe, struct dataset_registry *datasets,
+                       struct error *error) {
+    const struct data_spec *data = &probe->data;
+    const struct dataset *dataset = dataset_registry_open(
+        datasets, data, data_spec_first(data),
+        data->train.source ? "train" : data->evals[0].split.text, false, error);
     if (!dataset)
         return false;
-    survey->facts.examples =
+    probe->facts.examples =
         dataset_kept(dataset) ? dataset_kept(dataset)->count : dataset_examples(dataset);
-    memcpy(survey->facts.fields, dataset_fields(dataset), sizeof survey->facts.fields);
+    memcpy(probe->facts.fields, dataset_fields(dataset), sizeof probe->facts.fields);
     return true;
 }
 
@@ -97,17 +98,17 @@ static const struct preset *first_preset(const json_t *spec) {
 }
 
 /* `earlier` is the run's checkpoint or, if it `is_fresh`, its `init_from` file or NULL. */
-static bool take(struct data_survey *survey, json_t *spec, const struct checkpoint *earlier,
-                 bool is_fresh, const struct extension *extensions, struct shelf *shelf,
-                 struct error *error) {
+static bool take(struct data_probe *probe, json_t *spec, const struct checkpoint *earlier,
+                 bool is_fresh, const struct extension *extensions,
+                 struct dataset_registry *datasets, struct error *error) {
     struct job_spec job;
     struct sections sections;
     if (!top_level_read(&job, &sections, spec, error))
         return false;
-    shelf->seed = (uint64_t)sections.seed;
-    shelf->warnings = json_array();
+    datasets->seed = (uint64_t)sections.seed;
+    datasets->warnings = json_array();
     if (earlier)
-        holdouts_inherit(&shelf->holdouts, earlier, is_fresh);
+        holdouts_inherit(&datasets->holdouts, earlier, is_fresh);
     const struct preset *preset = first_preset(spec);
     if (preset && preset->prepare)
         preset->prepare(spec);
@@ -115,8 +116,8 @@ static bool take(struct data_survey *survey, json_t *spec, const struct checkpoi
     /* Where there are only arrays, the reader of the whole spec is better placed to say what is
      * wrong.
      */
-    const struct data_spec *data = &survey->data;
-    if (!read_data(survey, spec, extensions, error))
+    const struct data_spec *data = &probe->data;
+    if (!read_data(probe, spec, extensions, error))
         return !json_object_get(sections.data, "target") &&
                !json_object_get(json_object_get(sections.data, "train"), "path");
     const struct source *source = data_spec_first(data)->source;
@@ -124,36 +125,36 @@ static bool take(struct data_survey *survey, json_t *spec, const struct checkpoi
         return true;
 
     if (is_fresh && (mode_trains(job.mode) || !earlier))
-        shelf->labels_max = count_room_for_items(json_object_get(survey->json, "model"));
+        datasets->labels_max = count_room_for_items(json_object_get(probe->json, "model"));
     bool opens = mode_trains(job.mode) || is_fresh;
-    if (!inherit(survey, shelf, earlier, is_fresh, error))
+    if (!inherit(probe, datasets, earlier, is_fresh, error))
         return false;
     if (opens && preset == &matrix_factorization_preset && source_is_table(data->train.source) &&
-        !declare_pair(survey, spec, shelf, error))
+        !declare_pair(probe, spec, datasets, error))
         return false;
-    if (opens && !open_first(survey, shelf, error))
+    if (opens && !open_first(probe, datasets, error))
         return false;
     if (!opens)
-        survey->facts.examples = shelf->encoder ? shelf->encoder->rows : 1;
-    survey->facts.encoder = shelf->encoder;
-    survey->facts.fitted = shelf->fitted;
+        probe->facts.examples = datasets->encoder ? datasets->encoder->rows : 1;
+    probe->facts.encoder = datasets->encoder;
+    probe->facts.fitted = datasets->fitted;
     return true;
 }
 
-bool data_survey_take(struct data_survey *survey, json_t *spec, const struct checkpoint *checkpoint,
-                      const struct extension *extensions, struct shelf *shelf,
-                      struct error *error) {
+bool data_probe_run(struct data_probe *probe, json_t *spec, const struct checkpoint *checkpoint,
+                    const struct extension *extensions, struct dataset_registry *datasets,
+                    struct error *error) {
     if (checkpoint)
-        return take(survey, spec, checkpoint, false, extensions, shelf, error);
+        return take(probe, spec, checkpoint, false, extensions, datasets, error);
     struct checkpoint *first;
-    bool ok = warm_start_peek(&first, spec, shelf->opener, error) &&
-              take(survey, spec, first, true, extensions, shelf, error);
+    bool ok = warm_start_peek(&first, spec, datasets->opener, error) &&
+              take(probe, spec, first, true, extensions, datasets, error);
     checkpoint_close(first);
     return ok;
 }
 
-void data_survey_done(struct data_survey *survey) {
-    data_spec_done(&survey->data);
-    json_decref(survey->json);
-    *survey = (struct data_survey){0};
+void data_probe_done(struct data_probe *probe) {
+    data_spec_done(&probe->data);
+    json_decref(probe->json);
+    *probe = (struct data_probe){0};
 }

@@ -7,7 +7,7 @@
 #include "train/dataset_registry.h"
 
 /* The shelf borrows from it. */
-struct data_survey {
+struct data_probe {
     json_t *json; /* the first stage, as a spec without stages */
     struct data_spec data;
     struct data_facts facts; /* without examples if nothing needs them */
@@ -15,7 +15,8 @@ struct data_survey {
 
 /* Gives an empty shelf its seed, the model's lineage and, for data that has any, its preprocessing:
  * that of `checkpoint`, which may be NULL, or of the spec's `init_from`, or else a new one. It may
- * add to `spec`. `survey` starts zeroed, and needs data_survey_done even if this fails. */
-bool data_survey_take(struct data_survey *survey, json_t *spec, const struct checkpoint *checkpoint,
-                      const struct extension *extensions, struct shelf *shelf, struct error *error);
-void data_survey_done(struct data_survey *survey);
+ * add to `spec`. `survey` starts zeroed, and needs data_probe_done even if this fails. */
+bool data_probe_run(struct data_probe *probe, json_t *spec, const struct checkpoint *checkpoint,
+                    const struct extension *extensions, struct dataset_registry *datasets,
+                    struct error *error);
+void data_probe_done(struct data_probe *probe);

@@ -23,11 +23,12 @@ static bool same_use(const struct table_spec *a, const struct table_spec *b) {
            (a->class_weights == b->class_weights || json_equal(a->class_weights, b->class_weights));
 }
 
-const struct dataset *shelf_open(struct shelf *shelf, const struct data_spec *data,
-                                 const struct source_spec *from, const char *split, bool read,
-                                 struct error *error) {
-    for (size_t i = 0; i < shelf->count; i++) {
-        struct shelved *item = &shelf->items[i];
+const struct dataset *dataset_registry_open(struct dataset_registry *datasets,
+                                            const struct data_spec *data,
+                                            const struct source_spec *from, const char *split,
+                                            bool read, struct error *error) {
+    for (size_t i = 0; i < datasets->count; i++) {
+        struct registered_dataset *item = &datasets->items[i];
         if (strcmp(item->split, split) == 0 && json_equal(item->from->json, from->json) &&
             (!dataset_kept(item->dataset) || same_use(&item->data->table, &data->table))) {
             item->read |= read;
@@ -36,33 +37,35 @@ const struct dataset *shelf_open(struct shelf *shelf, const struct data_spec *da
     }
     const struct dataset_use use = {&data->table,
                                     from == &data->train,
-                                    &shelf->encoder,
-                                    &shelf->fitted,
-                                    shelf->refits_target && shelf->count == 0,
-                                    shelf->stop,
-                                    shelf->count == 0 ? shelf->labels_max : 0};
-    struct dataset *dataset = dataset_open(from->source, shelf->opener, shelf->seed, &use, error);
+                                    &datasets->encoder,
+                                    &datasets->fitted,
+                                    datasets->refits_target && datasets->count == 0,
+                                    datasets->stop,
+                                    datasets->count == 0 ? datasets->labels_max : 0};
+    struct dataset *dataset =
+        dataset_open(from->source, datasets->opener, datasets->seed, &use, error);
     if (!dataset)
         return NULL;
-    shelf->items = memory_grow(shelf->items, shelf->count, sizeof *shelf->items);
-    shelf->items[shelf->count++] = (struct shelved){data, from, split, dataset, read};
+    datasets->items = memory_grow(datasets->items, datasets->count, sizeof *datasets->items);
+    datasets->items[datasets->count++] =
+        (struct registered_dataset){data, from, split, dataset, read};
     return dataset;
 }
 
-void shelf_done(struct shelf *shelf) {
-    for (size_t i = 0; i < shelf->count; i++)
-        dataset_close(shelf->items[i].dataset);
-    free(shelf->items);
-    encoder_free(shelf->encoder);
-    json_decref(shelf->fitted);
-    holdouts_done(&shelf->holdouts);
-    json_decref(shelf->warnings);
+void dataset_registry_done(struct dataset_registry *datasets) {
+    for (size_t i = 0; i < datasets->count; i++)
+        dataset_close(datasets->items[i].dataset);
+    free(datasets->items);
+    encoder_free(datasets->encoder);
+    json_decref(datasets->fitted);
+    holdouts_done(&datasets->holdouts);
+    json_decref(datasets->warnings);
 }
 
-void shelf_warn(const struct shelf *shelf, const char *format, ...) {
+void dataset_registry_warn(const struct dataset_registry *datasets, const char *format, ...) {
     va_list arguments;
     va_start(arguments, format);
-    warnings_vadd(shelf->warnings, format, arguments);
+    warnings_vadd(datasets->warnings, format, arguments);
     va_end(arguments);
 }
 
@@ -79,17 +82,18 @@ static void add_warnings(json_t *warnings, const char *prefix, const json_t *mor
     }
 }
 
-json_t *shelf_warnings(const struct shelf *shelf) {
+json_t *dataset_registry_warnings(const struct dataset_registry *datasets) {
     json_t *warnings = json_array();
-    for (const struct shelved *item = shelf->items; item < shelf->items + shelf->count; item++) {
+    for (const struct registered_dataset *item = datasets->items;
+         item < datasets->items + datasets->count; item++) {
         const struct key_path prefix = key_path("%s: ", item->from->path.text);
-        const struct labelled *labelled = dataset_labelled(item->dataset);
-        json_t *leaks = labelled && item == shelf->items ? report_leaks(labelled) : NULL;
+        const struct table_dataset *labelled = dataset_table(item->dataset);
+        json_t *leaks = labelled && item == datasets->items ? report_leaks(labelled) : NULL;
         add_warnings(warnings, prefix.text, dataset_warnings(item->dataset));
         add_warnings(warnings, prefix.text, leaks);
         json_decref(leaks);
     }
-    add_warnings(warnings, "", shelf->warnings);
+    add_warnings(warnings, "", datasets->warnings);
     return warnings;
 }
 
@@ -100,19 +104,20 @@ static size_t lineage_bytes(const struct dataset *dataset) {
     return size_min(dataset_examples(dataset), HASH_SAMPLE_MAX) * bytes_per_hash;
 }
 
-size_t shelf_memory_bytes(const struct shelf *shelf) {
-    size_t bytes = shelf->count ? lineage_bytes(shelf->items->dataset) : 0;
-    for (size_t i = 0; i < shelf->count; i++)
-        if (shelf->items[i].read)
-            bytes = size_add(bytes, dataset_memory_bytes(shelf->items[i].dataset));
+size_t dataset_registry_memory_bytes(const struct dataset_registry *datasets) {
+    size_t bytes = datasets->count ? lineage_bytes(datasets->items->dataset) : 0;
+    for (size_t i = 0; i < datasets->count; i++)
+        if (datasets->items[i].read)
+            bytes = size_add(bytes, dataset_memory_bytes(datasets->items[i].dataset));
     return bytes;
 }
 
-bool shelf_load(struct shelf *shelf, struct team *team, const atomic_bool *stop,
-                struct error *error) {
-    for (size_t i = 0; i < shelf->count; i++) {
-        dataset_set_stop(shelf->items[i].dataset, stop);
-        if (shelf->items[i].read && !dataset_load_with(shelf->items[i].dataset, team, stop, error))
+bool dataset_registry_load(struct dataset_registry *datasets, struct team *team,
+                           const atomic_bool *stop, struct error *error) {
+    for (size_t i = 0; i < datasets->count; i++) {
+        dataset_set_stop(datasets->items[i].dataset, stop);
+        if (datasets->items[i].read &&
+            !dataset_load_with(datasets->items[i].dataset, team, stop, error))
             return false;
     }
     return true;
@@ -122,14 +127,15 @@ static json_t *print_of(const struct dataset *dataset) {
     return json_sprintf("%016" PRIx64, dataset_fingerprint(dataset));
 }
 
-json_t *shelf_fingerprints(const struct shelf *shelf) {
+json_t *dataset_registry_fingerprints(const struct dataset_registry *datasets) {
     json_t *prints = json_object();
-    for (const struct shelved *item = shelf->items; item < shelf->items + shelf->count; item++)
+    for (const struct registered_dataset *item = datasets->items;
+         item < datasets->items + datasets->count; item++)
         if (item->read)
-            json_object_set_new(prints, item->from->path.text,
-                                json_pack("{s:o, s:o, s:o}", "source",
-                                          json_deep_copy(item->from->json), "seed",
-                                          json_size(shelf->seed), "hash", print_of(item->dataset)));
+            json_object_set_new(
+                prints, item->from->path.text,
+                json_pack("{s:o, s:o, s:o}", "source", json_deep_copy(item->from->json), "seed",
+                          json_size(datasets->seed), "hash", print_of(item->dataset)));
     return prints;
 }
 
@@ -149,8 +155,9 @@ static bool same_member(const json_t *a, const json_t *b, const char *key) {
     return json_equal(json_object_get(a, key), json_object_get(b, key));
 }
 
-bool shelf_check_unchanged(const struct shelf *shelf, const json_t *earlier, struct error *error) {
-    json_t *prints = shelf_fingerprints(shelf), *now;
+bool dataset_registry_check_unchanged(const struct dataset_registry *datasets,
+                                      const json_t *earlier, struct error *error) {
+    json_t *prints = dataset_registry_fingerprints(datasets), *now;
     const char *path;
     bool ok = true;
     json_object_foreach(prints, path, now) {

@@ -4,7 +4,7 @@
 #include "spec/data_spec.h"
 #include "train/holdout.h"
 
-struct shelved {
+struct registered_dataset {
     const struct data_spec *data;
     const struct source_spec *from;
     const char *split;
@@ -12,8 +12,8 @@ struct shelved {
     bool read; /* false for one that is only checked */
 };
 
-/* Zeroed but for its first three members, it is empty. data_survey_take makes it ready. */
-struct shelf {
+/* Zeroed but for its first three members, it is empty. data_probe_run makes it ready. */
+struct dataset_registry {
     const struct opener *opener;
     uint64_t seed;
     const atomic_bool *stop; /* may be NULL */
@@ -28,33 +28,36 @@ struct shelf {
     struct holdouts holdouts;
     json_t *warnings; /* an array of those that concern more than one dataset */
 
-    struct shelved *items;
+    struct registered_dataset *items;
     size_t count;
 };
 
 /* Opens a source of `data` for `split`, or finds it open already. The shelf owns the dataset,
  * borrows the arguments, and will load it if anybody means to `read` it. */
-const struct dataset *shelf_open(struct shelf *shelf, const struct data_spec *data,
-                                 const struct source_spec *from, const char *split, bool read,
-                                 struct error *error);
-void shelf_done(struct shelf *shelf);
+const struct dataset *dataset_registry_open(struct dataset_registry *datasets,
+                                            const struct data_spec *data,
+                                            const struct source_spec *from, const char *split,
+                                            bool read, struct error *error);
+void dataset_registry_done(struct dataset_registry *datasets);
 
-void shelf_warn(const struct shelf *shelf, const char *format, ...) PRINTF_LIKE(2, 3);
+void dataset_registry_warn(const struct dataset_registry *datasets, const char *format, ...)
+    PRINTF_LIKE(2, 3);
 
 /* Those warnings and its datasets', each once, as a new array of strings. Loading may add to them.
  */
-json_t *shelf_warnings(const struct shelf *shelf);
+json_t *dataset_registry_warnings(const struct dataset_registry *datasets);
 
-size_t shelf_memory_bytes(const struct shelf *shelf);
-bool shelf_load(struct shelf *shelf, struct team *team, const atomic_bool *stop,
-                struct error *error);
+size_t dataset_registry_memory_bytes(const struct dataset_registry *datasets);
+bool dataset_registry_load(struct dataset_registry *datasets, struct team *team,
+                           const atomic_bool *stop, struct error *error);
 
 /* {<spec path>: {"source", "seed", "hash"}} for what is loaded. A new reference. */
-json_t *shelf_fingerprints(const struct shelf *shelf);
+json_t *dataset_registry_fingerprints(const struct dataset_registry *datasets);
 
 /* Whether such fingerprints, or NULL, have the loaded dataset as a training source. */
 bool fingerprints_train_on(const json_t *fingerprints, const struct dataset *dataset);
 
 /* Fails with ERROR_DATA_CHANGED if a source that `earlier` has under the same path and keys now
  * holds other examples. */
-bool shelf_check_unchanged(const struct shelf *shelf, const json_t *earlier, struct error *error);
+bool dataset_registry_check_unchanged(const struct dataset_registry *datasets,
+                                      const json_t *earlier, struct error *error);

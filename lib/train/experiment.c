@@ -52,12 +52,12 @@ static void warn_of_cutoff(const struct experiment *experiment) {
     size_t k = 0;
     for (size_t i = 0; i < metrics->count; i++)
         k = size_max(k, metrics->items[i].k);
-    if (experiment->shelf.count)
-        interactions_warn_of_cutoff(experiment->shelf.items[0].dataset, k);
+    if (experiment->datasets.count)
+        interactions_warn_of_cutoff(experiment->datasets.items[0].dataset, k);
 }
 
 static bool go_on(const struct experiment *experiment, struct error *error) {
-    const atomic_bool *stop = experiment->shelf.stop;
+    const atomic_bool *stop = experiment->datasets.stop;
     return !stop || !atomic_load(stop) || fail(error, ERROR_STOPPED, "stopped while planning");
 }
 
@@ -66,7 +66,7 @@ static bool plan(struct experiment *experiment, struct collective *collective,
     bool trains = mode_trains(experiment->spec->job.mode);
     for (size_t i = 0; i < experiment->stage_count; i++)
         if (!go_on(experiment, error) ||
-            !stage_open(&experiment->stages[i], experiment->spec, i, &experiment->shelf, error))
+            !stage_open(&experiment->stages[i], experiment->spec, i, &experiment->datasets, error))
             return false;
     warn_of_cutoff(experiment);
     const struct stage *last = &experiment->stages[experiment->stage_count - 1];
@@ -82,7 +82,7 @@ static bool plan(struct experiment *experiment, struct collective *collective,
             experiment->snapshot_bytes =
                 size_max(experiment->snapshot_bytes, state_bytes(experiment, i));
     }
-    return holdouts_check_early(&experiment->shelf, experiment->stages, experiment->stage_count,
+    return holdouts_check_early(&experiment->datasets, experiment->stages, experiment->stage_count,
                                 error) &&
            go_on(experiment, error);
 }
@@ -91,9 +91,9 @@ static bool read_spec(struct experiment *experiment, const json_t *json,
                       const struct run_setup *setup, const struct checkpoint *checkpoint,
                       struct error *error) {
     json_t *completed = warm_start_complete(json, setup->opener);
-    const struct data_facts *facts = &experiment->survey.facts;
-    if (data_survey_take(&experiment->survey, completed, checkpoint, setup->extensions,
-                         &experiment->shelf, error))
+    const struct data_facts *facts = &experiment->probe.facts;
+    if (data_probe_run(&experiment->probe, completed, checkpoint, setup->extensions,
+                       &experiment->datasets, error))
         experiment->spec =
             spec_new_for(completed, setup->extensions, facts->examples ? facts : NULL, error);
     json_decref(completed);
@@ -136,7 +136,8 @@ struct experiment *experiment_new(const json_t *json, const struct run_setup *se
                                   const struct checkpoint *checkpoint, struct error *error) {
     struct experiment *experiment = memory_new(1, sizeof *experiment);
     *experiment = (struct experiment){
-        .shelf = {.opener = setup->opener, .stop = setup->control ? &setup->control->stop : NULL},
+        .datasets = {.opener = setup->opener,
+                     .stop = setup->control ? &setup->control->stop : NULL},
         .transfers = json_array(),
     };
     if (plan_measured(experiment, json, setup, checkpoint, error))
@@ -150,8 +151,8 @@ void experiment_free(struct experiment *experiment) {
         return;
     for (size_t i = 0; i < experiment->stage_count; i++)
         stage_done(&experiment->stages[i]);
-    shelf_done(&experiment->shelf);
-    data_survey_done(&experiment->survey);
+    dataset_registry_done(&experiment->datasets);
+    data_probe_done(&experiment->probe);
     spec_free(experiment->spec);
     json_decref(experiment->transfers);
     free(experiment->stages);
@@ -161,12 +162,13 @@ void experiment_free(struct experiment *experiment) {
 
 bool experiment_load(struct experiment *experiment, struct team *team, const atomic_bool *stop,
                      struct error *error) {
-    if (!shelf_load(&experiment->shelf, team, stop, error))
+    if (!dataset_registry_load(&experiment->datasets, team, stop, error))
         return false;
     for (size_t i = 0; i < experiment->stage_count; i++)
         if (!stage_check_labels(&experiment->stages[i], error))
             return false;
-    return holdouts_check(&experiment->shelf, experiment->stages, experiment->stage_count, error);
+    return holdouts_check(&experiment->datasets, experiment->stages, experiment->stage_count,
+                          error);
 }
 
 size_t experiment_memory_bytes(const struct experiment *experiment) {
@@ -192,10 +194,11 @@ void experiment_list_state(const struct experiment *experiment, size_t stage,
 
 static struct warm_start *open_warm_start(const struct experiment *experiment,
                                           struct error *error) {
-    struct warm_start *start = warm_start_open(&experiment->spec->trainer.init_from,
-                                               experiment->stages, experiment->shelf.opener, error);
+    struct warm_start *start =
+        warm_start_open(&experiment->spec->trainer.init_from, experiment->stages,
+                        experiment->datasets.opener, error);
     if (start)
-        warm_start_warn(start, &experiment->shelf);
+        warm_start_warn(start, &experiment->datasets);
     return start;
 }
 
@@ -224,7 +227,7 @@ bool experiment_initialise(const struct experiment *experiment, struct team *tea
 static void describe_subset(json_t *data, const char *split, const struct subset *subset) {
     json_t *description = dataset_describe(subset->dataset);
     json_object_set_new(description, "examples", json_size(subset->count));
-    const struct labelled *table = dataset_labelled(subset->dataset);
+    const struct table_dataset *table = dataset_table(subset->dataset);
     if (table && json_object_size(data) == 0)
         json_object_update_new(description, report_columns(table));
     if (table)
@@ -249,7 +252,7 @@ json_t *experiment_describe(const struct experiment *experiment) {
         json_pack("{s:o, s:o}", "total_steps", json_size(experiment_total_steps(experiment)),
                   "memory_bytes", json_size(experiment_memory_bytes(experiment)));
     json_object_update_new(plan, describe_stage(&experiment->stages[experiment->stage_count - 1]));
-    json_object_set_new(plan, "warnings", shelf_warnings(&experiment->shelf));
+    json_object_set_new(plan, "warnings", dataset_registry_warnings(&experiment->datasets));
     if (json_object_size(json_array_get(experiment->transfers, 0)))
         json_object_set_new(plan, "init_from",
                             json_deep_copy(json_array_get(experiment->transfers, 0)));

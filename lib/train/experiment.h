@@ -8,8 +8,8 @@
 
 struct experiment {
     struct spec *spec;
-    struct data_survey survey;
-    struct shelf shelf;
+    struct data_probe probe;
+    struct dataset_registry datasets;
     size_t stage_count;
     struct stage *stages;
     struct span *spans; /* by stage; zero in the evaluation modes */

@@ -66,16 +66,16 @@ static void draw_tile(void *context, size_t tile, size_t worker) {
     (void)worker;
     const struct drawing *drawing = context;
     const struct order *order = drawing->order;
-    size_t first = tile * FORESEEN_ROWS_MAX;
+    size_t first = tile * PREFETCH_ROWS_MAX;
     subset_sample(drawing->indices + first, order->subset, drawing->position + first,
-                  size_min(drawing->count - first, FORESEEN_ROWS_MAX), order->shuffled,
+                  size_min(drawing->count - first, PREFETCH_ROWS_MAX), order->shuffled,
                   order->seed);
 }
 
 size_t feeder_draw(struct feeder *feeder, const struct order *order, uint64_t position,
                    struct team *team) {
     struct drawing drawing = {order, position, feeder_indices(feeder), feeder->batch_size};
-    size_t tiles = size_div_up(drawing.count, FORESEEN_ROWS_MAX);
+    size_t tiles = size_div_up(drawing.count, PREFETCH_ROWS_MAX);
     if (feeder->has_next && feeder->next_position == position)
         memcpy(drawing.indices, feeder->next, drawing.count * sizeof *feeder->next);
     else
@@ -87,7 +87,7 @@ size_t feeder_draw(struct feeder *feeder, const struct order *order, uint64_t po
         feeder->next_position = drawing.position += drawing.count;
         drawing.indices = feeder->next;
         draw_tile(&drawing, 0, 0);
-        dataset_foresee(order->subset->dataset, feeder->next, drawing.count);
+        dataset_prefetch(order->subset->dataset, feeder->next, drawing.count);
     }
     return tiles;
 }
@@ -174,7 +174,7 @@ struct feed selection_feed(struct selection *selection) {
 }
 
 const float *selection_weigh(const struct selection *selection) {
-    const struct labelled *table = dataset_labelled(selection->dataset);
+    const struct table_dataset *table = dataset_table(selection->dataset);
     if (!table || !table->weighting.scale)
         return NULL;
     float *weights = feeder_spare(selection->feeder);

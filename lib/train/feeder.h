@@ -9,7 +9,7 @@
 #include "nn/graph.h"
 
 enum {
-    FORESEEN_ROWS_MAX = 64
+    PREFETCH_ROWS_MAX = 64
 };
 
 struct feeder {
@@ -22,7 +22,7 @@ struct feeder {
     /* A small batch is drawn a step early, so that its examples can be fetched meanwhile. */
     bool has_next;
     uint64_t next_position;
-    size_t next[FORESEEN_ROWS_MAX];
+    size_t next[PREFETCH_ROWS_MAX];
 };
 
 /* For a graph that is built and not yet fused. With mixup, a graph that takes class ids is changed

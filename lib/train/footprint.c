@@ -22,17 +22,19 @@ static size_t models_bytes(const struct experiment *experiment) {
     return most;
 }
 
-static size_t data_bytes(const struct shelf *shelf) {
+static size_t data_bytes(const struct dataset_registry *datasets) {
     size_t bytes = 0;
-    for (const struct shelved *item = shelf->items; item < shelf->items + shelf->count; item++)
+    for (const struct registered_dataset *item = datasets->items;
+         item < datasets->items + datasets->count; item++)
         bytes = size_add(bytes, item->read ? dataset_memory_bytes(item->dataset) : 0);
     return bytes;
 }
 
 /* The part of that which opening has allocated, and so the meter has seen. */
-static size_t opened_bytes(const struct shelf *shelf) {
+static size_t opened_bytes(const struct dataset_registry *datasets) {
     size_t bytes = 0;
-    for (const struct shelved *item = shelf->items; item < shelf->items + shelf->count; item++) {
+    for (const struct registered_dataset *item = datasets->items;
+         item < datasets->items + datasets->count; item++) {
         if (!item->read)
             continue;
         bytes += item->dataset->loaded ? item->dataset->other_bytes : 0;
@@ -80,19 +82,20 @@ static size_t warm_start_bytes(const struct experiment *experiment) {
     struct meter meter = {0};
     struct error ignored;
     meter_start(&meter);
-    warm_start_close(warm_start_open(init, experiment->stages, experiment->shelf.opener, &ignored));
+    warm_start_close(
+        warm_start_open(init, experiment->stages, experiment->datasets.opener, &ignored));
     (void)meter_stop(&meter, &ignored);
     return (size_t)meter.peak_bytes;
 }
 
 /* Arrays count in full, and the bookkeeping around them above the meter's allowance. */
 struct run_need footprint_of(const struct experiment *experiment, const struct meter *meter) {
-    const struct shelf *shelf = &experiment->shelf;
-    ptrdiff_t kept = meter->used_bytes - (ptrdiff_t)opened_bytes(shelf);
-    size_t peak = meter_counted_bytes(meter->peak_bytes), data = data_bytes(shelf);
+    const struct dataset_registry *datasets = &experiment->datasets;
+    ptrdiff_t kept = meter->used_bytes - (ptrdiff_t)opened_bytes(datasets);
+    size_t peak = meter_counted_bytes(meter->peak_bytes), data = data_bytes(datasets);
     size_t arrays = size_add(size_add(models_bytes(experiment), experiment->snapshot_bytes), data);
     size_t later = size_max(header_bytes(experiment), warm_start_bytes(experiment)) +
-                   (shelf_memory_bytes(shelf) - data);
+                   (dataset_registry_memory_bytes(datasets) - data);
     size_t bytes = size_max(peak, size_add(arrays, meter_counted_bytes(kept + (ptrdiff_t)later)));
     return (struct run_need){.bytes = bytes, .measured_bytes = bytes - arrays};
 }

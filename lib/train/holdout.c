@@ -42,7 +42,7 @@ void holdouts_done(struct holdouts *holdouts) {
 
 /* One stage, while it is checked. */
 struct check {
-    struct shelf *shelf;
+    struct dataset_registry *datasets;
     struct stage *stage;
     struct stage_holdout *holdout;
     const struct data_spec *data;
@@ -52,10 +52,11 @@ struct check {
     bool unchanged;                   /* and on this very split of it */
 };
 
-static struct check check_of(struct shelf *shelf, struct stage *stages, size_t index) {
+static struct check check_of(struct dataset_registry *datasets, struct stage *stages,
+                             size_t index) {
     struct stage *stage = &stages[index];
     const struct data_spec *data = &stage->spec->data;
-    struct check check = {shelf, stage, &shelf->holdouts.stages[index], data,
+    struct check check = {datasets, stage, &datasets->holdouts.stages[index], data,
                           .split = {stage->train, {stage->train.dataset}}};
     for (size_t i = 0; i < data->eval_count; i++) {
         if (!data->evals[i].fraction)
@@ -101,8 +102,8 @@ static bool holds_arrays(const json_t *source) {
 }
 
 static bool has_same_examples(const struct check *check, const json_t *earlier_data) {
-    const struct holdouts *holdouts = &check->shelf->holdouts;
-    const struct labelled *table = dataset_labelled(check->split.kept.dataset);
+    const struct holdouts *holdouts = &check->datasets->holdouts;
+    const struct table_dataset *table = dataset_table(check->split.kept.dataset);
     if (holdouts->earlier_fingerprints)
         return fingerprints_train_on(holdouts->earlier_fingerprints, check->split.kept.dataset);
     /* An export has no fingerprints, so the name and the size have to do. */
@@ -128,7 +129,7 @@ static bool has_same_draw(const struct check *check, const json_t *earlier_spec)
     const json_t *then = json_object_get(earlier_spec, "data"),
                  *now = json_object_get(check->stage->spec->json, "data");
     return json_integer_value(json_object_get(earlier_spec, "seed")) ==
-               (json_int_t)check->shelf->seed &&
+               (json_int_t)check->datasets->seed &&
            (fraction_of(then) == fraction_of(now) ||
             json_equal(fraction_of(then), fraction_of(now))) &&
            same_member(then, now, "time_column") && same_member(then, now, "group_column") &&
@@ -137,7 +138,7 @@ static bool has_same_draw(const struct check *check, const json_t *earlier_spec)
 
 /* All that can be known is whether the split is still the same. */
 static void compare_with_earlier_spec(struct check *check, bool has_later_stages) {
-    struct holdouts *holdouts = &check->shelf->holdouts;
+    struct holdouts *holdouts = &check->datasets->holdouts;
     const json_t *data = json_object_get(holdouts->earlier_spec, "data");
     const json_t *then = json_object_get(data, "train"), *now = check->data->train.json;
     check->same_examples = has_same_examples(check, data);
@@ -161,22 +162,24 @@ static void warn_of_redraw(const struct check *check, const struct redraw *redra
     describe_count(trained, sizeof trained, redraw->trained, redraw->exact);
     const char *groups = redraw->by_group ? ", or on others of their groups" : "";
     if (!applies)
-        shelf_warn(check->shelf,
-                   "%s: the model has already trained on %s of the %zu held-out examples%s, so the "
-                   "metrics are too good. Evaluate on a file of examples that it has not seen",
-                   path, trained, drawn, groups);
+        dataset_registry_warn(
+            check->datasets,
+            "%s: the model has already trained on %s of the %zu held-out examples%s, so the "
+            "metrics are too good. Evaluate on a file of examples that it has not seen",
+            path, trained, drawn, groups);
     else if (!check->unchanged)
-        shelf_warn(check->shelf,
-                   "%s: the model has already trained on %s of the %zu examples that the fraction "
-                   "draws%s, so it is evaluated on %zu that it has not trained on instead",
-                   path, trained, drawn, groups, size_min(check->holdout->held_out.count, drawn));
+        dataset_registry_warn(
+            check->datasets,
+            "%s: the model has already trained on %s of the %zu examples that the fraction "
+            "draws%s, so it is evaluated on %zu that it has not trained on instead",
+            path, trained, drawn, groups, size_min(check->holdout->held_out.count, drawn));
 }
 
 static bool correct_fraction(struct check *check, struct error *error) {
-    const struct lineage *lineage = &check->shelf->holdouts.lineage;
+    const struct lineage *lineage = &check->datasets->holdouts.lineage;
     struct stage_holdout *holdout = check->holdout;
     struct redraw redraw = {&holdout->kept, &holdout->held_out};
-    if (!redraw_split(&redraw, lineage, &check->split, &check->data->table, check->shelf->stop,
+    if (!redraw_split(&redraw, lineage, &check->split, &check->data->table, check->datasets->stop,
                       error))
         return false;
     if (redraw.trained == 0)
@@ -202,18 +205,19 @@ static bool is_resized(const struct split_record *a, const struct split_record *
 }
 
 static void warn_if_unknown(const struct check *check, const struct split_record *record) {
-    const struct lineage *lineage = &check->shelf->holdouts.lineage;
+    const struct lineage *lineage = &check->datasets->holdouts.lineage;
     bool resized = false;
     for (size_t i = 0; i < lineage->count; i++)
         resized |= is_resized(&lineage->records[i], record);
     if (lineage->incomplete || resized)
-        shelf_warn(check->shelf,
-                   "%s: the model may have trained on some of the %zu held-out examples, which "
-                   "would make the metrics too good. That cannot be checked, because %s. Unless "
-                   "all the examples are new to it, evaluate on a file of ones that are",
-                   check->fraction->from.path.text, check->split.held_out.count,
-                   resized ? "it has trained on images of another size"
-                           : "it comes from weights that do not record what they were trained on");
+        dataset_registry_warn(
+            check->datasets,
+            "%s: the model may have trained on some of the %zu held-out examples, which "
+            "would make the metrics too good. That cannot be checked, because %s. Unless "
+            "all the examples are new to it, evaluate on a file of ones that are",
+            check->fraction->from.path.text, check->split.held_out.count,
+            resized ? "it has trained on images of another size"
+                    : "it comes from weights that do not record what they were trained on");
 }
 
 /* Takes the last record out of the lineage if it is of the same split as `record`, which gets its
@@ -234,7 +238,7 @@ static bool take_back(struct lineage *lineage, struct split_record *record) {
 }
 
 static bool check_split(struct check *check, bool is_first, struct error *error) {
-    struct lineage *lineage = &check->shelf->holdouts.lineage;
+    struct lineage *lineage = &check->datasets->holdouts.lineage;
     struct split_record record = name_split(check);
     check->same_examples |=
         lineage->count && lineage->records[lineage->count - 1].fingerprint == record.fingerprint;
@@ -245,7 +249,7 @@ static bool check_split(struct check *check, bool is_first, struct error *error)
         warn_if_unknown(check, &record);
     bool ok = !check->fraction || lineage->count == 0 || correct_fraction(check, error);
     if (ok && !record.trained.values && (check->stage->trains || check->unchanged))
-        ok = overlap_record(&record, &check->split, check->shelf->stop, error);
+        ok = overlap_record(&record, &check->split, check->datasets->stop, error);
     if (record.trained.values)
         lineage->records[lineage->count++] = record;
     return ok;
@@ -255,45 +259,47 @@ static bool check_split(struct check *check, bool is_first, struct error *error)
 
 static bool check_set(const struct check *check, size_t index, struct error *error) {
     const struct subset *set = &check->stage->evals[index];
-    const struct holdouts *holdouts = &check->shelf->holdouts;
+    const struct holdouts *holdouts = &check->datasets->holdouts;
     const struct lineage *lineage = &holdouts->lineage;
     struct overlap_count count = {0};
     if (check->data->evals[index].fraction || !dataset_is_loaded(set->dataset))
         return true;
-    if (lineage->count && !overlap_count(&count, lineage, set, check->shelf->stop, error))
+    if (lineage->count && !overlap_count(&count, lineage, set, check->datasets->stop, error))
         return false;
     if (!lineage->count && !dataset_has_sequences(set->dataset) &&
         fingerprints_train_on(holdouts->earlier_fingerprints, set->dataset))
-        shelf_warn(check->shelf,
-                   "%s: its %zu examples are the model's training data, so its metrics are too "
-                   "good. Evaluate on other examples",
-                   check->data->evals[index].from.path.text, set->count);
+        dataset_registry_warn(
+            check->datasets,
+            "%s: its %zu examples are the model's training data, so its metrics are too "
+            "good. Evaluate on other examples",
+            check->data->evals[index].from.path.text, set->count);
     char text[32];
     if (count.examples)
-        shelf_warn(check->shelf,
-                   "%s: %s of its %zu examples have the same inputs as examples that the model is "
-                   "trained on, so its metrics are too good. Evaluate on other examples",
-                   check->data->evals[index].from.path.text,
-                   describe_count(text, sizeof text, count.examples, count.exact), set->count);
+        dataset_registry_warn(
+            check->datasets,
+            "%s: %s of its %zu examples have the same inputs as examples that the model is "
+            "trained on, so its metrics are too good. Evaluate on other examples",
+            check->data->evals[index].from.path.text,
+            describe_count(text, sizeof text, count.examples, count.exact), set->count);
     return true;
 }
 
 /* The whole run */
 
 static void check_table(const struct check *check, bool is_first) {
-    struct lineage *lineage = &check->shelf->holdouts.lineage;
-    const struct labelled *table = dataset_labelled(check->split.kept.dataset);
+    struct lineage *lineage = &check->datasets->holdouts.lineage;
+    const struct table_dataset *table = dataset_table(check->split.kept.dataset);
     if (!table)
         return;
-    const bool fitted_here = is_first && !check->shelf->inherits_encoder;
+    const bool fitted_here = is_first && !check->datasets->inherits_encoder;
     if (fitted_here || (check->unchanged && !lineage->columns)) {
         json_decref(lineage->columns);
         lineage->columns = table_changes_list_columns(table);
     }
     if (!fitted_here && check->stage->trains)
-        table_changes_warn_of_columns(check->shelf, check->data, table, lineage->columns);
+        table_changes_warn_of_columns(check->datasets, check->data, table, lineage->columns);
     if (!fitted_here && !check->same_examples)
-        table_changes_warn_of_values(check->shelf, check->data, table);
+        table_changes_warn_of_values(check->datasets, check->data, table);
 }
 
 static bool check_stage(struct check *check, bool is_first, struct error *error) {
@@ -308,22 +314,23 @@ static bool check_stage(struct check *check, bool is_first, struct error *error)
     if (!check->stage->trains)
         return true;
     /* Most stages train on what the one before them did, and share its text. */
-    json_t *text = lineage_write(&check->shelf->holdouts.lineage);
+    json_t *text = lineage_write(&check->datasets->holdouts.lineage);
     json_t *before = is_first ? NULL : check->holdout[-1].lineage;
     check->holdout->lineage = json_incref(json_equal(text, before) ? before : text);
     json_decref(text);
     return true;
 }
 
-bool holdouts_check(struct shelf *shelf, struct stage *stages, size_t count, struct error *error) {
-    struct holdouts *holdouts = &shelf->holdouts;
+bool holdouts_check(struct dataset_registry *datasets, struct stage *stages, size_t count,
+                    struct error *error) {
+    struct holdouts *holdouts = &datasets->holdouts;
     if (holdouts->stages)
         return true;
     holdouts->stages = memory_new(count, sizeof *holdouts->stages);
     holdouts->stage_count = count;
     const size_t first = stages->trains ? holdouts->first_stage : 0;
     for (size_t i = first; i < count; i++) {
-        struct check check = check_of(shelf, stages, i);
+        struct check check = check_of(datasets, stages, i);
         if (i == first && holdouts->earlier_spec && check.split.kept.dataset)
             compare_with_earlier_spec(&check, i + 1 < count);
         if (!check_stage(&check, i == first, error))
@@ -332,13 +339,13 @@ bool holdouts_check(struct shelf *shelf, struct stage *stages, size_t count, str
     return true;
 }
 
-bool holdouts_check_early(struct shelf *shelf, struct stage *stages, size_t count,
+bool holdouts_check_early(struct dataset_registry *datasets, struct stage *stages, size_t count,
                           struct error *error) {
-    for (size_t i = 0; i < shelf->count; i++)
-        if (shelf->items[i].read && !dataset_is_loaded(shelf->items[i].dataset))
+    for (size_t i = 0; i < datasets->count; i++)
+        if (datasets->items[i].read && !dataset_is_loaded(datasets->items[i].dataset))
             return true;
-    return (!shelf->holdouts.has_earlier && shelf->count == 1) ||
-           holdouts_check(shelf, stages, count, error);
+    return (!datasets->holdouts.has_earlier && datasets->count == 1) ||
+           holdouts_check(datasets, stages, count, error);
 }
 
 void holdouts_describe(const struct holdouts *holdouts, size_t stage, json_t *metadata) {

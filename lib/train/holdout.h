@@ -10,7 +10,7 @@
 #include "data/row_set.h"
 #include "train/lineage.h"
 
-struct shelf;
+struct dataset_registry;
 struct stage;
 
 struct stage_holdout {
@@ -37,10 +37,11 @@ void holdouts_done(struct holdouts *holdouts);
 
 /* Corrects the subsets of a run's planned stages, and adds to the shelf's warnings. No set to
  * evaluate on grows. It needs the data loaded, and does nothing the second time. */
-bool holdouts_check(struct shelf *shelf, struct stage *stages, size_t count, struct error *error);
+bool holdouts_check(struct dataset_registry *datasets, struct stage *stages, size_t count,
+                    struct error *error);
 /* The same for a dry run's sake, if the data is loaded already and there can be anything to tell.
  */
-bool holdouts_check_early(struct shelf *shelf, struct stage *stages, size_t count,
+bool holdouts_check_early(struct dataset_registry *datasets, struct stage *stages, size_t count,
                           struct error *error);
 
 /* After that: adds the lineage of a stage's weights to their metadata. */

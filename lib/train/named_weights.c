@@ -179,7 +179,8 @@ static void list_changes(struct name_list *added, struct name_list *dropped,
     free(kept);
 }
 
-static void warn_of_names(const struct name_map *map, bool by_name, const struct shelf *shelf) {
+static void warn_of_names(const struct name_map *map, bool by_name,
+                          const struct dataset_registry *datasets) {
     struct name_list added = {0}, dropped = {0};
     list_changes(&added, &dropped, map);
     const size_t count = json_array_size(map->model.labels);
@@ -193,25 +194,29 @@ static void warn_of_names(const struct name_map *map, bool by_name, const struct
     if (dropped.count)
         text_append(changes, sizeof changes, ". Dropped: %zu (%s)", dropped.count, dropped.text);
     if (by_name)
-        shelf_warn(shelf, "trainer.init_from: %zu of the %zu %s are the file's, and go by name%s",
-                   count - added.count, count, noun, changes);
+        dataset_registry_warn(
+            datasets, "trainer.init_from: %zu of the %zu %s are the file's, and go by name%s",
+            count - added.count, count, noun, changes);
     else
-        shelf_warn(shelf,
-                   "trainer.init_from: the %zu %s are not the file's in the same order, and these "
-                   "layers' weights can only go by position%s. To start the last layers fresh, "
-                   "leave them out with `only`",
-                   count, noun, changes);
+        dataset_registry_warn(
+            datasets,
+            "trainer.init_from: the %zu %s are not the file's in the same order, and these "
+            "layers' weights can only go by position%s. To start the last layers fresh, "
+            "leave them out with `only`",
+            count, noun, changes);
 }
 
-void named_weights_warn(const struct name_map *map, bool by_name, const struct shelf *shelf) {
+void named_weights_warn(const struct name_map *map, bool by_name,
+                        const struct dataset_registry *datasets) {
     const struct output_names *stored = &map->stored, *model = &map->model;
     if (map->differs)
-        warn_of_names(map, by_name, shelf);
+        warn_of_names(map, by_name, datasets);
     if (stored->target && model->target &&
         (strcasecmp(stored->target, model->target) != 0 || !stored->labels != !model->labels))
-        shelf_warn(shelf,
-                   "trainer.init_from: the file's last layer predicts the %s \"%s\", and is taken "
-                   "for the %s \"%s\". To start it fresh, leave it out with `only`",
-                   stored->labels ? "class" : "number", stored->target,
-                   model->labels ? "class" : "number", model->target);
+        dataset_registry_warn(
+            datasets,
+            "trainer.init_from: the file's last layer predicts the %s \"%s\", and is taken "
+            "for the %s \"%s\". To start it fresh, leave it out with `only`",
+            stored->labels ? "class" : "number", stored->target, model->labels ? "class" : "number",
+            model->target);
 }

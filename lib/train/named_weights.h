@@ -38,4 +38,5 @@ bool named_weights_load(const struct name_map *map, const struct graph *graph,
                         const struct tensor *stored, struct error *error);
 
 /* Tells what is new or dropped. `by_name` is whether all such weights could go by name. */
-void named_weights_warn(const struct name_map *map, bool by_name, const struct shelf *shelf);
+void named_weights_warn(const struct name_map *map, bool by_name,
+                        const struct dataset_registry *datasets);

@@ -11,7 +11,7 @@ static size_t example_at(const struct subset *subset, size_t position) {
 }
 
 /* A group is known if any of its rows is. */
-static bool widen_to_groups(struct overlap *overlap, const struct labelled *labelled,
+static bool widen_to_groups(struct overlap *overlap, const struct table_dataset *labelled,
                             const char *name, struct error *error) {
     const struct table_column *column = table_find(labelled->table, name);
     row_set_invert(&overlap->unknown);
@@ -67,7 +67,7 @@ static void choose_held_out(const struct redraw *redraw, const struct overlap *o
 
 /* The weights of the rows that were drawn have not been checked. */
 static bool can_train_on(const struct dataset *dataset, size_t index) {
-    const struct labelled *labelled = dataset_labelled(dataset);
+    const struct table_dataset *labelled = dataset_table(dataset);
     double weight = labelled ? weighting_of(&labelled->weighting, index) : 1;
     return !dataset_has_sequences(dataset) && weight >= 0 && isfinite(weight);
 }
@@ -95,7 +95,7 @@ static bool choose_sets(const struct redraw *redraw, const struct overlap *overl
 bool redraw_split(struct redraw *redraw, const struct lineage *lineage,
                   const struct split_subsets *drawn, const struct table_spec *spec,
                   const atomic_bool *stop, struct error *error) {
-    const struct labelled *labelled = dataset_labelled(drawn->kept.dataset);
+    const struct table_dataset *labelled = dataset_table(drawn->kept.dataset);
     struct overlap overlap;
     redraw->by_group = labelled && spec->group_column && !spec->time_column;
     bool ok = overlap_find(&overlap, lineage, drawn, stop, error) &&

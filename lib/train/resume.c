@@ -360,7 +360,8 @@ bool resume_choose(struct start *start, const struct experiment *experiment,
     if (choice == IF_EXISTS_ERROR)
         return fail_exists(error);
     return find_whole(start, setup, &experiment->spec->trainer, reporter, error) &&
-           shelf_check_unchanged(&experiment->shelf, start->checkpoint->fingerprints, error) &&
+           dataset_registry_check_unchanged(&experiment->datasets, start->checkpoint->fingerprints,
+                                            error) &&
            check_fit(experiment, start->checkpoint, setup->model_dir, start->own, error) &&
            set_exports_aside(setup->model_dir, &experiment->spec->trainer, start->checkpoint->step,
                              error) &&
@@ -452,7 +453,7 @@ bool resume_restore_best(const struct start *start, const struct experiment *exp
     experiment_list_state(experiment, index, &state);
     json_t *metadata =
         checkpoint_describe_model(experiment->spec->json, best->step, index, stage->train.dataset);
-    holdouts_describe(&experiment->shelf.holdouts, index, metadata);
+    holdouts_describe(&experiment->datasets.holdouts, index, metadata);
     const struct export_source source = {model_dir, {state.items, params->count}, metadata};
     bool ok = checkpoint_read_weights(best, params, error) &&
               export_model(&source, "best", error) &&

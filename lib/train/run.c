@@ -103,20 +103,22 @@ static bool plan_evaluation(const struct run_setup *setup, struct run_plan *plan
         continuous ? (struct chosen_checkpoint){CHECKPOINT_LATEST} : given->trainer.checkpoint;
     spec_free(given);
 
-    struct scorer scorer = {.setup = setup};
+    struct checkpoint_eval scorer = {.setup = setup};
     struct checkpoint *checkpoint;
-    bool ok = scorer_open_chosen(&scorer, chosen, &checkpoint, error) || continuous;
+    bool ok = checkpoint_eval_open_chosen(&scorer, chosen, &checkpoint, error) || continuous;
     if (ok && continuous && whole)
-        ok = scorer_plan(&scorer, NULL, error); /* what is there now may be about to be replaced */
-    else if (ok && (!continuous || (checkpoint && !scorer_passes_over(&scorer, checkpoint))))
-        ok = scorer_plan(&scorer, checkpoint, error) &&
+        ok = checkpoint_eval_plan(&scorer, NULL,
+                                  error); /* what is there now may be about to be replaced */
+    else if (ok &&
+             (!continuous || (checkpoint && !checkpoint_eval_passes_over(&scorer, checkpoint))))
+        ok = checkpoint_eval_plan(&scorer, checkpoint, error) &&
              (checkpoint || experiment_plan_warm_start(scorer.experiment, error));
     if (ok)
         fill_plan(plan, partly_resolved(setup->spec), scorer.experiment);
     if (ok && !scorer.experiment)
         plan->useful_threads = setup->max_threads;
     checkpoint_close(checkpoint);
-    scorer_done(&scorer);
+    checkpoint_eval_done(&scorer);
     return ok;
 }
 
@@ -135,15 +137,15 @@ static void warn_untrained(struct reporter *reporter, const char *model_dir) {
     step_set_done(&backups);
 }
 
-static void report_evaluation(const struct scorer *scorer, const struct checkpoint *checkpoint,
-                              json_t *results) {
+static void report_evaluation(const struct checkpoint_eval *scorer,
+                              const struct checkpoint *checkpoint, json_t *results) {
     uint64_t step = checkpoint ? checkpoint->step : 0;
     struct reporter reporter;
-    scorer_init_reporter(scorer, &reporter);
+    checkpoint_eval_init_reporter(scorer, &reporter);
     if (!checkpoint)
         warn_untrained(&reporter, scorer->setup->model_dir);
     json_t *told = json_array();
-    scorer_warn_of_data(scorer, &reporter, step, told);
+    checkpoint_eval_warn_of_data(scorer, &reporter, step, told);
     json_decref(told);
     atomic_store(&scorer->setup->control->step, step);
     reporter_send_results(&reporter, step, results, NULL);
@@ -153,11 +155,11 @@ static void report_evaluation(const struct scorer *scorer, const struct checkpoi
 static bool try_evaluation(void *context, bool *final, struct error *error) {
     const struct attempt *attempt = context;
     struct spec *given = spec_new(attempt->setup->spec, attempt->setup->extensions, error);
-    struct scorer scorer = {.setup = attempt->setup};
+    struct checkpoint_eval scorer = {.setup = attempt->setup};
     struct checkpoint *checkpoint = NULL;
     json_t *results =
-        given && scorer_open_chosen(&scorer, given->trainer.checkpoint, &checkpoint, error)
-            ? scorer_score(&scorer, checkpoint, error)
+        given && checkpoint_eval_open_chosen(&scorer, given->trainer.checkpoint, &checkpoint, error)
+            ? checkpoint_eval_score(&scorer, checkpoint, error)
             : NULL;
     *final = results != NULL;
     if (results) {
@@ -168,7 +170,7 @@ static bool try_evaluation(void *context, bool *final, struct error *error) {
     }
     json_decref(results);
     checkpoint_close(checkpoint);
-    scorer_done(&scorer);
+    checkpoint_eval_done(&scorer);
     spec_free(given);
     return *final;
 }
@@ -178,16 +180,16 @@ static bool evaluate_once(const struct run_setup *setup, struct run_result *resu
     return retry_run(setup, try_evaluation, &(struct attempt){setup, result}, error);
 }
 
-static bool watch(struct evaluator *evaluator, const struct run_control *control,
+static bool watch(struct continuous_eval *evaluator, const struct run_control *control,
                   const char **reason, struct error *error) {
     static const double poll_seconds = 0.1;
-    double timeout = evaluator_timeout_seconds(evaluator), quiet_since = clock_monotonic();
+    double timeout = continuous_eval_timeout_seconds(evaluator), quiet_since = clock_monotonic();
     bool saw_trainer = false;
-    for (struct backlog backlog; evaluator_scan(evaluator, &backlog, error);) {
+    for (struct backlog backlog; continuous_eval_scan(evaluator, &backlog, error);) {
         saw_trainer |= backlog.locked;
         if (atomic_load(&control->stop))
             return fail(error, ERROR_STOPPED, "stopped");
-        if (backlog.ready && !evaluator_work(evaluator, error))
+        if (backlog.ready && !continuous_eval_work(evaluator, error))
             return false;
         if (backlog.unaccounted || backlog.locked || backlog.failing)
             quiet_since = clock_monotonic();
@@ -204,11 +206,11 @@ static bool watch(struct evaluator *evaluator, const struct run_control *control
 
 static bool evaluate_continuously(const struct run_setup *setup, struct run_result *result,
                                   struct error *error) {
-    struct evaluator *evaluator = evaluator_new(setup, error);
+    struct continuous_eval *evaluator = continuous_eval_new(setup, error);
     struct run_result ended = {0};
     bool ok = evaluator && watch(evaluator, setup->control, &ended.reason, error) &&
-              (ended.post_eval = evaluator_finish(evaluator, error));
-    evaluator_free(evaluator);
+              (ended.post_eval = continuous_eval_finish(evaluator, error));
+    continuous_eval_free(evaluator);
     if (ok)
         *result = ended;
     return ok;

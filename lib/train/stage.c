@@ -12,13 +12,13 @@
 #include "params/weights.h"
 #include "train/deepen.h"
 
-bool crew_muster(const struct crew *crew, struct error *error) {
-    bool going = !atomic_load(&crew->control->stop) || fail(error, ERROR_STOPPED, "stopped");
-    size_t allowed = atomic_load(&crew->control->threads);
-    if (!collective_agree_on(crew->collective, going, &allowed, error))
+bool exec_poll_control(const struct exec_context *exec, struct error *error) {
+    bool going = !atomic_load(&exec->control->stop) || fail(error, ERROR_STOPPED, "stopped");
+    size_t allowed = atomic_load(&exec->control->threads);
+    if (!collective_agree_on(exec->collective, going, &allowed, error))
         return false;
-    atomic_fetch_add_explicit(&crew->control->pulse, 1, memory_order_relaxed);
-    team_resize(crew->team, size_min(allowed ? allowed : TEAM_MAX, crew->useful_threads));
+    atomic_fetch_add_explicit(&exec->control->pulse, 1, memory_order_relaxed);
+    team_resize(exec->team, size_min(allowed ? allowed : TEAM_MAX, exec->useful_threads));
     return true;
 }
 
@@ -43,12 +43,12 @@ static bool hold_out(struct stage *stage, size_t set, const struct dataset *data
     return true;
 }
 
-static bool open_data(struct stage *stage, struct shelf *shelf, struct error *error) {
+static bool open_data(struct stage *stage, struct dataset_registry *datasets, struct error *error) {
     const struct data_spec *data = &stage->spec->data;
     bool evaluates = stage->run->job.mode != MODE_TRAIN || stage->run->trainer.run_post_eval;
     const struct dataset *dataset;
     if (stage->trains) {
-        if (!(dataset = shelf_open(shelf, data, &data->train, "train", true, error)))
+        if (!(dataset = dataset_registry_open(datasets, data, &data->train, "train", true, error)))
             return false;
         stage->train = all_of(dataset);
     }
@@ -57,8 +57,9 @@ static bool open_data(struct stage *stage, struct shelf *shelf, struct error *er
         if (eval->fraction && !data->train.source)
             return fail_key(error, eval->from.path.text, "fraction", "needs data.train");
         dataset = eval->fraction
-                      ? shelf_open(shelf, data, &data->train, "train", true, error)
-                      : shelf_open(shelf, data, &eval->from, eval->split.text, evaluates, error);
+                      ? dataset_registry_open(datasets, data, &data->train, "train", true, error)
+                      : dataset_registry_open(datasets, data, &eval->from, eval->split.text,
+                                              evaluates, error);
         if (!dataset)
             return false;
         stage->evals[i] = all_of(dataset);
@@ -95,7 +96,7 @@ static bool check_labels(const struct stage *stage, const struct dataset *datase
     const struct graph *graph = stage->spec->graph;
     const struct loss *loss = graph_loss(graph);
     const struct node *reader = graph_id_reader(graph, FIELD_INPUTS);
-    if (reader && dataset_labelled(dataset) && !dataset_fields(dataset)[FIELD_INPUTS].ids)
+    if (reader && dataset_table(dataset) && !dataset_fields(dataset)[FIELD_INPUTS].ids)
         return fail_key(error, reader->path.text, "inputs", "a table's ids are in \"categories\"");
     if (reader && !dataset_check_ids(dataset, FIELD_INPUTS, reader->vocabulary, error))
         return false;
@@ -123,8 +124,8 @@ static bool check_same_columns(const struct stage_spec *spec, const struct stage
            fail_key(error, spec->data.path.text, key, "cannot change from one stage to the next");
 }
 
-bool stage_open(struct stage *stage, const struct spec *run, size_t index, struct shelf *shelf,
-                struct error *error) {
+bool stage_open(struct stage *stage, const struct spec *run, size_t index,
+                struct dataset_registry *datasets, struct error *error) {
     const struct stage_spec *spec = &run->stages[index];
     stage->run = run;
     stage->spec = spec;
@@ -133,7 +134,7 @@ bool stage_open(struct stage *stage, const struct spec *run, size_t index, struc
         return fail_key(error, "", "model", "is required where there is no checkpoint to give it");
     if (!stage->trains && spec->data.eval_count == 0)
         return fail_key(error, "data", "eval", "is required: there is nothing to evaluate on");
-    if (!check_same_columns(spec, run->stages, error) || !open_data(stage, shelf, error))
+    if (!check_same_columns(spec, run->stages, error) || !open_data(stage, datasets, error))
         return false;
 
     const struct dataset *first = stage->trains ? stage->train.dataset : stage->evals[0].dataset;
@@ -307,7 +308,7 @@ static bool train_passes(struct stage *stage, struct batch *batch, const float *
     for (size_t pass = 0; pass < stage->partition.passes; pass++) {
         enter_pass(&stage->partition, pass, batch);
         batch->row_weights = weights ? weights + batch->first_row : NULL;
-        struct outcome outcome = model_train(stage->model, batch, team);
+        struct batch_result outcome = model_train(stage->model, batch, team);
         stage->changed_early = pass > 0 || outcome.changed_statistics ||
                                (outcome.sent_gradients && !optimizer_collects(optimizer));
         if (!tally_add(&stage->loop, &outcome))
@@ -318,8 +319,9 @@ static bool train_passes(struct stage *stage, struct batch *batch, const float *
     return true;
 }
 
-bool stage_train(struct stage *stage, uint64_t step, uint64_t position, const struct crew *crew) {
-    struct team *team = crew->team;
+bool stage_train(struct stage *stage, uint64_t step, uint64_t position,
+                 const struct exec_context *exec) {
+    struct team *team = exec->team;
     const struct data_spec *data = &stage->spec->data;
     struct optimizer *optimizer = stage->spec->optimizer;
     struct profile *profile = profile_begin_step(model_profile(stage->model), team_size(team));
@@ -338,7 +340,7 @@ bool stage_train(struct stage *stage, uint64_t step, uint64_t position, const st
     const float *weights = selection_weigh(&selection);
 
     struct abandon_scope scope;
-    abandon_scope_begin(&scope, &crew->control->stop);
+    abandon_scope_begin(&scope, &exec->control->stop);
     count_tokens(stage, &batch);
     profile_end_chore(profile, CHORE_DRAW, tiles);
     bool whole = train_passes(stage, &batch, weights, team);
@@ -352,7 +354,7 @@ bool stage_train(struct stage *stage, uint64_t step, uint64_t position, const st
 struct evaluation {
     struct stage *stage;
     const struct dataset *dataset;
-    const struct crew *crew;
+    const struct exec_context *exec;
     bool whole; /* no worker has abandoned the batch */
 };
 
@@ -365,21 +367,22 @@ static void evaluate_shard(void *result, void *const *arguments, size_t rows, si
         selection.indices[i] = selection.indices[0];
     struct batch batch = {.rows = rows, .feed = selection_feed(&selection)};
     struct abandon_scope scope;
-    abandon_scope_begin(&scope, &evaluation->crew->control->stop);
-    struct outcome outcome =
-        model_evaluate(evaluation->stage->model, &batch, evaluation->crew->team);
+    abandon_scope_begin(&scope, &evaluation->exec->control->stop);
+    struct batch_result outcome =
+        model_evaluate(evaluation->stage->model, &batch, evaluation->exec->team);
     (void)abandon_scope_end(&scope);
     outcome.rows = real_rows;
     evaluation->whole = tally_add(&evaluation->stage->evaluation, &outcome);
 }
 
 /* Ranking many examples for many classes takes long enough to be abandoned. */
-static json_t *finish_set(const struct stage *stage, const struct crew *crew, struct error *error) {
+static json_t *finish_set(const struct stage *stage, const struct exec_context *exec,
+                          struct error *error) {
     struct abandon_scope scope;
-    abandon_scope_begin(&scope, &crew->control->stop);
+    abandon_scope_begin(&scope, &exec->control->stop);
     json_t *values = tally_values(&stage->evaluation);
     bool whole = abandon_scope_end(&scope) || fail(error, ERROR_STOPPED, "stopped");
-    if (!collective_agree(crew->collective, whole, error)) {
+    if (!collective_agree(exec->collective, whole, error)) {
         json_decref(values);
         return NULL;
     }
@@ -387,11 +390,11 @@ static json_t *finish_set(const struct stage *stage, const struct crew *crew, st
     return values;
 }
 
-static json_t *evaluate_set(struct stage *stage, const struct subset *set, const struct crew *crew,
-                            struct error *error) {
+static json_t *evaluate_set(struct stage *stage, const struct subset *set,
+                            const struct exec_context *exec, struct error *error) {
     size_t examples = examples_evaluated(stage, set), workers = stage->partition.workers;
     size_t *indices = feeder_indices(&stage->feeder);
-    struct evaluation evaluation = {stage, set->dataset, crew};
+    struct evaluation evaluation = {stage, set->dataset, exec};
     struct sharded_call call = {
         .shards = 1,
         .min_shard_rows = size_min(stage->feeder.pass_rows, size_div_up(examples, workers)),
@@ -401,28 +404,28 @@ static json_t *evaluate_set(struct stage *stage, const struct subset *set, const
     };
     tally_clear(&stage->evaluation);
     for (struct slice batch = {0}; batch.first < examples; batch.first += batch.count) {
-        if (!crew_muster(crew, error))
+        if (!exec_poll_control(exec, error))
             return NULL;
         batch.count = size_min(examples - batch.first, call.min_shard_rows * workers);
-        struct slice shard = slice_of(batch, collective_rank(crew->collective), workers);
+        struct slice shard = slice_of(batch, collective_rank(exec->collective), workers);
         call.rows = shard.count;
         subset_sample(indices, set, shard.first, shard.count, false, 0);
         if (shard.count)
             pad_shard_unpad(&call, feeder_spare(&stage->feeder));
         else
-            evaluation.whole = tally_add(&stage->evaluation, &(struct outcome){0});
+            evaluation.whole = tally_add(&stage->evaluation, &(struct batch_result){0});
         if (!evaluation.whole) {
             error_set(error, ERROR_STOPPED, "stopped");
             return NULL;
         }
     }
-    return finish_set(stage, crew, error);
+    return finish_set(stage, exec, error);
 }
 
-json_t *stage_evaluate(struct stage *stage, const struct crew *crew, struct error *error) {
+json_t *stage_evaluate(struct stage *stage, const struct exec_context *exec, struct error *error) {
     json_t *results = json_object();
     for (size_t i = 0; i < stage->spec->data.eval_count; i++) {
-        json_t *values = evaluate_set(stage, &stage->evals[i], crew, error);
+        json_t *values = evaluate_set(stage, &stage->evals[i], exec, error);
         if (!values) {
             json_decref(results);
             return NULL;

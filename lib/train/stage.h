@@ -28,7 +28,7 @@ struct stage {
 };
 
 /* The team, with the owner's wishes for it. */
-struct crew {
+struct exec_context {
     struct team *team;
     size_t useful_threads;
     struct run_control *control;
@@ -37,13 +37,13 @@ struct crew {
 
 /* Takes on as many threads as the owner now allows. Fails with ERROR_STOPPED if it wants a stop.
  * Among workers this is an agreement, and the leader's owner allots the threads. */
-bool crew_muster(const struct crew *crew, struct error *error);
+bool exec_poll_control(const struct exec_context *exec, struct error *error);
 
 /* A stage is made in three steps, because the optimizer needs the run's timeline, that needs the
  * data, and the model's plan needs to know what the optimizer has frozen. This first one opens the
  * data and shapes the graph. `stage` starts zeroed, and borrows `run` and the shelf's datasets. */
-bool stage_open(struct stage *stage, const struct spec *run, size_t index, struct shelf *shelf,
-                struct error *error);
+bool stage_open(struct stage *stage, const struct spec *run, size_t index,
+                struct dataset_registry *datasets, struct error *error);
 bool stage_plan(struct stage *stage, const struct span *span, size_t threads,
                 struct collective *collective, struct error *error);
 /* Checks labels and ids as far as they are known. Rows of them are known once they are loaded.
@@ -73,7 +73,8 @@ struct tree *stage_inheritance(const struct stage *stage, const struct stage *be
 /* Makes the update that follows `step`, on the batch at `position` in the data, and adds it to the
  * loop's tally. Returns false, in all workers, if it was abandoned for a stop. With `changed_early`
  * the state is then that of no step, and must not be saved. */
-bool stage_train(struct stage *stage, uint64_t step, uint64_t position, const struct crew *crew);
+bool stage_train(struct stage *stage, uint64_t step, uint64_t position,
+                 const struct exec_context *exec);
 
 /* Metrics by split, as a new reference. NULL, with ERROR_STOPPED, if the owner wants a stop. */
-json_t *stage_evaluate(struct stage *stage, const struct crew *crew, struct error *error);
+json_t *stage_evaluate(struct stage *stage, const struct exec_context *exec, struct error *error);

@@ -7,7 +7,7 @@
 #include "base/json.h"
 #include "base/name_list.h"
 
-json_t *table_changes_list_columns(const struct labelled *labelled) {
+json_t *table_changes_list_columns(const struct table_dataset *labelled) {
     json_t *names = json_array();
     for (size_t i = 0; i < labelled->table->column_count; i++)
         json_array_append_new(names, json_text(labelled->table->columns[i].name));
@@ -30,7 +30,7 @@ static const struct feature *feature_of(const struct encoder *encoder, const cha
     return NULL;
 }
 
-static bool has_role(const struct labelled *labelled, const struct table_spec *spec,
+static bool has_role(const struct table_dataset *labelled, const struct table_spec *spec,
                      const char *name) {
     const char *const roles[] = {labelled->encoder->target.name, spec->weight_column,
                                  spec->time_column, spec->group_column};
@@ -40,8 +40,9 @@ static bool has_role(const struct labelled *labelled, const struct table_spec *s
     return false;
 }
 
-void table_changes_warn_of_columns(const struct shelf *shelf, const struct data_spec *data,
-                                   const struct labelled *labelled, const json_t *earlier) {
+void table_changes_warn_of_columns(const struct dataset_registry *datasets,
+                                   const struct data_spec *data,
+                                   const struct table_dataset *labelled, const json_t *earlier) {
     const struct table *table = labelled->table;
     struct name_list unread = {0}, retyped = {0};
     for (const struct table_column *column = table->columns;
@@ -55,20 +56,21 @@ void table_changes_warn_of_columns(const struct shelf *shelf, const struct data_
             name_list_add(&unread, column->name);
     }
     if (unread.count)
-        shelf_warn(shelf,
-                   "%s: the model keeps the inputs that it was first trained with, and does not "
-                   "read %zu of the %zu columns: %s. To use them, train a fresh model",
-                   data->train.path.text, unread.count, table->column_count, unread.text);
+        dataset_registry_warn(
+            datasets,
+            "%s: the model keeps the inputs that it was first trained with, and does not "
+            "read %zu of the %zu columns: %s. To use them, train a fresh model",
+            data->train.path.text, unread.count, table->column_count, unread.text);
     if (retyped.count)
-        shelf_warn(
-            shelf,
+        dataset_registry_warn(
+            datasets,
             "%s.columns: the model keeps the inputs that it was first trained with, and "
             "reads %zu of the columns as it did then: %s. To change that, train a fresh model",
             data->path.text, retyped.count, retyped.text);
 }
 
-static void warn_of_classes(const struct shelf *shelf, const char *path,
-                            const struct labelled *labelled) {
+static void warn_of_classes(const struct dataset_registry *datasets, const char *path,
+                            const struct table_dataset *labelled) {
     const json_t *labels = labelled->encoder->target.labels;
     bool *present = memory_new(json_array_size(labels), sizeof *present);
     for (size_t row = 0; row < labelled->table->rows; row++) {
@@ -82,18 +84,20 @@ static void warn_of_classes(const struct shelf *shelf, const char *path,
             name_list_add(&absent, json_string_value(json_array_get(labels, i)));
     free(present);
     if (absent.count)
-        shelf_warn(shelf, "%s: the model keeps its %zu classes, and no row has %zu of them: %s",
-                   path, json_array_size(labels), absent.count, absent.text);
+        dataset_registry_warn(datasets,
+                              "%s: the model keeps its %zu classes, and no row has %zu of them: %s",
+                              path, json_array_size(labels), absent.count, absent.text);
 }
 
-void table_changes_warn_of_values(const struct shelf *shelf, const struct data_spec *data,
-                                  const struct labelled *labelled) {
+void table_changes_warn_of_values(const struct dataset_registry *datasets,
+                                  const struct data_spec *data,
+                                  const struct table_dataset *labelled) {
     json_t *warnings = json_array();
     encoding_warn(labelled->encoding, false, warnings);
     for (size_t i = 0; i < json_array_size(warnings); i++)
-        shelf_warn(shelf, "%s: %s", data->train.path.text,
-                   json_string_value(json_array_get(warnings, i)));
+        dataset_registry_warn(datasets, "%s: %s", data->train.path.text,
+                              json_string_value(json_array_get(warnings, i)));
     json_decref(warnings);
     if (encoder_classes(labelled->encoder))
-        warn_of_classes(shelf, data->train.path.text, labelled);
+        warn_of_classes(datasets, data->train.path.text, labelled);
 }

@@ -34,7 +34,7 @@ struct trainer {
     struct experiment *experiment;
     const struct trainer_spec *settings;
     int lock_fd;
-    struct crew crew;
+    struct exec_context exec;
     struct reporter reporter;
     json_t *fingerprints;
 
@@ -66,7 +66,7 @@ static bool in_last_stage(const struct trainer *trainer) {
 }
 
 static bool check_weights(const struct trainer *trainer, struct error *error) {
-    return workers_check_weights(trainer->crew.collective, stage_params(trainer->stage), error);
+    return workers_check_weights(trainer->exec.collective, stage_params(trainer->stage), error);
 }
 
 /* Saving. */
@@ -99,7 +99,7 @@ static bool start_save(struct trainer *trainer, struct save save, struct error *
     save.model_metadata =
         checkpoint_describe_model(trainer->experiment->spec->json, save.step, trainer->stage_index,
                                   trainer->stage->train.dataset);
-    holdouts_describe(&trainer->experiment->shelf.holdouts, trainer->stage_index,
+    holdouts_describe(&trainer->experiment->datasets.holdouts, trainer->stage_index,
                       save.model_metadata);
     save.run_metadata = checkpoint_describe_run(trainer->setup->owner, permanent, progress_json,
                                                 trainer->fingerprints);
@@ -147,7 +147,7 @@ static bool enter_stage(struct trainer *trainer, size_t index, struct error *err
     trainer->stage_index = index;
     trainer->stage = &trainer->experiment->stages[index];
     trainer->span = &trainer->experiment->spans[index];
-    trainer->crew.useful_threads = model_useful_threads(trainer->stage->model);
+    trainer->exec.useful_threads = model_useful_threads(trainer->stage->model);
     struct abandon_scope scope;
     abandon_scope_begin(&scope, &trainer->setup->control->stop);
     return end_scope(&scope, stage_start(trainer->stage, error), error);
@@ -159,9 +159,9 @@ static bool initialise(struct trainer *trainer, struct error *error) {
     abandon_scope_begin(&scope, &trainer->setup->control->stop);
     bool ok = true;
     if (trainer->stage_index == 0)
-        ok = experiment_initialise(trainer->experiment, trainer->crew.team, error);
+        ok = experiment_initialise(trainer->experiment, trainer->exec.team, error);
     else
-        stage_initialise(trainer->stage, trainer->crew.team);
+        stage_initialise(trainer->stage, trainer->exec.team);
     return end_scope(&scope, ok, error);
 }
 
@@ -200,7 +200,7 @@ static void time_loop(struct trainer *trainer) {
 static bool begin_loop(struct trainer *trainer, struct error *error) {
     uint64_t step = trainer->progress.step;
     if (step == trainer->span->end &&
-        !collective_agree(trainer->crew.collective, next_stage(trainer, error), error))
+        !collective_agree(trainer->exec.collective, next_stage(trainer, error), error))
         return false;
     if (step == trainer->span->epochs.origin || cadence_hits(&trainer->span->epochs, step))
         send(trainer, EVENT_EPOCH_BEGIN,
@@ -213,7 +213,7 @@ static bool begin_loop(struct trainer *trainer, struct error *error) {
 static bool take_step(struct trainer *trainer, struct error *error) {
     struct progress *progress = &trainer->progress;
     trainer->abandoned =
-        !stage_train(trainer->stage, progress->step, progress->position, &trainer->crew);
+        !stage_train(trainer->stage, progress->step, progress->position, &trainer->exec);
     if (trainer->abandoned)
         return fail(error, ERROR_STOPPED, "stopped");
     if (!isfinite(tally_total_loss(&trainer->stage->loop))) {
@@ -248,7 +248,7 @@ static void end_loop(struct trainer *trainer) {
 
 static bool evaluate(struct trainer *trainer, struct error *error) {
     struct progress *progress = &trainer->progress;
-    json_t *results = stage_evaluate(trainer->stage, &trainer->crew, error);
+    json_t *results = stage_evaluate(trainer->stage, &trainer->exec, error);
     if (!results)
         return false;
     progress_judge(progress, results, trainer->settings, in_last_stage(trainer));
@@ -313,7 +313,7 @@ static bool backup_is_due(const struct trainer *trainer, double now) {
 /* Between two steps: the saver's news, the owner's wishes, and the clock. */
 static bool attend(struct trainer *trainer, struct error *error) {
     if (!trainer->saver)
-        return crew_muster(&trainer->crew, error);
+        return exec_poll_control(&trainer->exec, error);
     bool collect =
         saver_has_finished(trainer->saver) || trainer->reporter.held_count >= HELD_EVENTS_MAX;
     double now = clock_monotonic();
@@ -324,7 +324,7 @@ static bool attend(struct trainer *trainer, struct error *error) {
     if (backup_is_due(trainer, now) && !back_up(trainer, error))
         return false;
     trainer->attended_at = now;
-    return crew_muster(&trainer->crew, error);
+    return exec_poll_control(&trainer->exec, error);
 }
 
 static bool train(struct trainer *trainer, struct error *error) {
@@ -361,14 +361,15 @@ static bool restore(struct trainer *trainer, const struct start *start, struct e
 static bool take_first_weights(struct trainer *trainer, const struct start *start,
                                struct error *error) {
     if (!enter_stage(trainer, start->checkpoint ? start->checkpoint->stage : 0, error) ||
-        !crew_muster(&trainer->crew, error))
+        !exec_poll_control(&trainer->exec, error))
         return false;
     return start->checkpoint ? restore(trainer, start, error) : initialise(trainer, error);
 }
 
 /* A crash may have come between the save that the run resumes from and its exports or its events.
  */
-static bool pay_debts(struct trainer *trainer, const struct start *start, struct error *error) {
+static bool finish_pending_save(struct trainer *trainer, const struct start *start,
+                                struct error *error) {
     const struct run_setup *setup = trainer->setup;
     const struct checkpoint *save = start->checkpoint;
     if (start->own) {
@@ -389,7 +390,7 @@ static bool pay_debts(struct trainer *trainer, const struct start *start, struct
 }
 
 static void warn_of_data(struct trainer *trainer) {
-    json_t *warnings = shelf_warnings(&trainer->experiment->shelf);
+    json_t *warnings = dataset_registry_warnings(&trainer->experiment->datasets);
     for (size_t i = 0; i < json_array_size(warnings); i++)
         reporter_warn(&trainer->reporter, trainer->progress.step, "%s",
                       json_string_value(json_array_get(warnings, i)));
@@ -402,9 +403,9 @@ static void warn_of_data(struct trainer *trainer) {
 static bool load_data(struct trainer *trainer, struct error *error) {
     struct run_control *control = trainer->setup->control;
     size_t allowed = atomic_load(&control->threads);
-    team_resize(trainer->crew.team, size_min(allowed ? allowed : TEAM_MAX,
+    team_resize(trainer->exec.team, size_min(allowed ? allowed : TEAM_MAX,
                                              experiment_useful_threads(trainer->experiment)));
-    return experiment_load(trainer->experiment, trainer->crew.team, &control->stop, error);
+    return experiment_load(trainer->experiment, trainer->exec.team, &control->stop, error);
 }
 
 static bool choose_start(struct trainer *trainer, struct start *start, struct error *error) {
@@ -428,7 +429,7 @@ static bool begin(struct trainer *trainer, struct start *start, struct error *er
         (start->replaces && !model_dir_clear(setup->model_dir, error)) ||
         (leads && !model_dir_begin(setup->model_dir, experiment->spec->json, error)))
         return false;
-    trainer->fingerprints = shelf_fingerprints(&experiment->shelf);
+    trainer->fingerprints = dataset_registry_fingerprints(&experiment->datasets);
     trainer->saved_at = clock_monotonic();
     trainer->profile_due = trainer->saved_at + first_profile_seconds;
     trainer->progress.total_steps = experiment_total_steps(experiment);
@@ -440,7 +441,7 @@ static bool begin(struct trainer *trainer, struct start *start, struct error *er
                    progress_best(&trainer->progress, trainer->settings)));
     if (!start->own)
         warn_of_data(trainer);
-    return !start->checkpoint || !leads || pay_debts(trainer, start, error);
+    return !start->checkpoint || !leads || finish_pending_save(trainer, start, error);
 }
 
 static json_t *summarise(const struct trainer *trainer, json_t *post_eval) {
@@ -457,7 +458,7 @@ static bool finish(struct trainer *trainer, struct run_result *result, struct er
     if (!start_save(trainer, last, error) || !await_save(trainer, error))
         return false;
     json_t *post_eval = trainer->settings->run_post_eval
-                            ? stage_evaluate(trainer->stage, &trainer->crew, error)
+                            ? stage_evaluate(trainer->stage, &trainer->exec, error)
                             : json_object();
     if (!post_eval)
         return false;
@@ -466,7 +467,7 @@ static bool finish(struct trainer *trainer, struct run_result *result, struct er
     send(trainer, EVENT_EPOCH_END, epoch);
     bool ok = !trainer->saver || model_dir_complete(trainer->setup->model_dir, summary, error);
     json_decref(summary);
-    if (!collective_agree(trainer->crew.collective, ok, error)) {
+    if (!collective_agree(trainer->exec.collective, ok, error)) {
         json_decref(post_eval);
         return false;
     }
@@ -517,7 +518,7 @@ bool trainer_run(const struct run_setup *setup, struct run_result *result, struc
         .experiment = experiment,
         .settings = &experiment->spec->trainer,
         .lock_fd = -1,
-        .crew = {.team = team_new(experiment->threads),
+        .exec = {.team = team_new(experiment->threads),
                  .control = setup->control,
                  .collective = setup->collective},
     };
@@ -542,7 +543,7 @@ bool trainer_run(const struct run_setup *setup, struct run_result *result, struc
     json_decref(trainer.fingerprints);
     progress_done(&trainer.progress);
     reporter_done(&trainer.reporter);
-    team_free(trainer.crew.team);
+    team_free(trainer.exec.team);
     experiment_free(experiment);
     if (trainer.lock_fd >= 0)
         close(trainer.lock_fd);

@@ -126,7 +126,7 @@ static bool check_fit(void *context, struct tensor *stored, const struct tensor 
 static bool match_names(struct warm_start *start, const struct stage *stage, const char *path,
                         const struct opener *opener, struct error *error) {
     const struct dataset *dataset = stage->trains ? stage->train.dataset : stage->evals[0].dataset;
-    const struct labelled *table = dataset_labelled(dataset);
+    const struct table_dataset *table = dataset_table(dataset);
     struct error unreadable;
     struct checkpoint *checkpoint;
     if (!peek(&checkpoint, path, opener, error))
@@ -171,11 +171,11 @@ void warm_start_close(struct warm_start *start) {
     free(start);
 }
 
-void warm_start_warn(const struct warm_start *start, const struct shelf *shelf) {
+void warm_start_warn(const struct warm_start *start, const struct dataset_registry *datasets) {
     /* A head that is a sum of layers, say, is not found, but is surely among all the weights. */
     if (start->named > 0 || count_leaves(start->selected) == count_leaves(start->model))
         named_weights_warn(&start->names, start->named > 0 && start->by_name == start->named,
-                           shelf);
+                           datasets);
 }
 
 static bool describe_leaf(void *transfer, struct tensor *leaf, const struct tensor *stored) {

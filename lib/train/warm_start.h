@@ -21,7 +21,7 @@ struct warm_start *warm_start_open(const struct init_spec *init, const struct st
 void warm_start_close(struct warm_start *start);
 
 /* Adds to the shelf's warnings which classes or items are new or dropped. */
-void warm_start_warn(const struct warm_start *start, const struct shelf *shelf);
+void warm_start_warn(const struct warm_start *start, const struct dataset_registry *datasets);
 
 /* {"loaded", "fresh"}, for the plan. A new reference. */
 json_t *warm_start_describe(const struct warm_start *start);

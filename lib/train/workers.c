@@ -105,9 +105,9 @@ static bool check_spec(struct collective *collective, const json_t *spec, struct
     return collective_agree(collective, same, error);
 }
 
-static bool check_data(struct collective *collective, const struct shelf *shelf,
+static bool check_data(struct collective *collective, const struct dataset_registry *datasets,
                        struct error *error) {
-    struct key_path source = find_difference(collective, shelf_fingerprints(shelf));
+    struct key_path source = find_difference(collective, dataset_registry_fingerprints(datasets));
     if (*source.text) {
         error_set(error, ERROR_BAD_DATA, "holds other examples than it does for worker 0");
         error_locate(error, source.text, "");
@@ -122,7 +122,7 @@ bool workers_share_start(struct collective *collective, const struct experiment 
     /* The data comes before the spec, whose defaults follow from it. */
     bool ok = !collective || (collective_agree_on(collective, true, &own, error) &&
                               check_build(collective, error) &&
-                              check_data(collective, &experiment->shelf, error) &&
+                              check_data(collective, &experiment->datasets, error) &&
                               check_spec(collective, experiment->spec->json, error) &&
                               workers_share_checkpoint(collective, &start->checkpoint, error));
     start->own = own;

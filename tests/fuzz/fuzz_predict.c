@@ -16,45 +16,45 @@ static struct predictor *load_model(void) {
     return predictor;
 }
 
-static void check_answer(const struct question *question) {
+static void check_answer(const struct predict_request *request) {
     struct error error = {0};
     char *text;
     size_t size;
     FILE *out = open_memstream(&text, &size);
-    assert(out && answer_write(out, question, NULL, &error) && fclose(out) == 0);
-    assert(size <= answer_most_bytes(question));
+    assert(out && predict_response_write(out, request, NULL, &error) && fclose(out) == 0);
+    assert(size <= predict_response_most_bytes(request));
     json_t *answer = json_loadb(text, size, 0, NULL);
-    assert(answer && json_array_size(json_object_get(answer, "predictions")) == question->examples);
+    assert(answer && json_array_size(json_object_get(answer, "predictions")) == request->examples);
     json_decref(answer);
     free(text);
 }
 
-static void ask(struct question_body body) {
+static void ask(struct request_body body) {
     static struct predictor *predictor;
     if (!predictor)
         predictor = load_model();
-    assert(question_memory_bytes(&body) >= body.size);
-    if (question_is_json(&body) && !(body.json = json_loadb(body.bytes, body.size, 0, NULL)))
+    assert(request_body_memory_bytes(&body) >= body.size);
+    if (request_body_is_json(&body) && !(body.json = json_loadb(body.bytes, body.size, 0, NULL)))
         return;
     struct error error = {0};
-    struct question question;
-    if (question_read(&question, &body, predictor, NULL, &error))
-        check_answer(&question);
+    struct predict_request request;
+    if (predict_request_read(&request, &body, predictor, NULL, &error))
+        check_answer(&request);
     else
         fuzz_check_error(&error);
-    question_done(&question);
+    predict_request_done(&request);
     json_decref((json_t *)body.json);
 }
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
     static char unpacked[UNPACKED_MAX_BYTES];
-    struct question_body body = {.bytes = (const char *)data, .size = size};
+    struct request_body body = {.bytes = (const char *)data, .size = size};
     struct error error = {0};
-    if (!question_is_gzip(&body))
+    if (!request_body_is_gzip(&body))
         ask(body);
-    else if (!question_unpack(&body, unpacked, sizeof unpacked, &size, &error))
+    else if (!request_body_unpack(&body, unpacked, sizeof unpacked, &size, &error))
         fuzz_check_error(&error);
     else if (size <= sizeof unpacked)
-        ask((struct question_body){.bytes = unpacked, .size = size});
+        ask((struct request_body){.bytes = unpacked, .size = size});
     return 0;
 }

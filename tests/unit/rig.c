@@ -135,17 +135,17 @@ struct batch rig_batch(struct rig *rig) {
     };
 }
 
-static double mean_token_loss(struct outcome outcome) {
+static double mean_token_loss(struct batch_result outcome) {
     double total = 0, counted = 0;
     for (size_t i = 0; i < outcome.rows * outcome.positions; i++) {
-        total += outcome.verdicts[i].loss;
-        counted += outcome.verdicts[i].tied > 0;
+        total += outcome.token_results[i].loss;
+        counted += outcome.token_results[i].tied > 0;
     }
     return total / counted;
 }
 
-double outcome_mean_loss(struct outcome outcome) {
-    if (outcome.verdicts)
+double outcome_mean_loss(struct batch_result outcome) {
+    if (outcome.token_results)
         return mean_token_loss(outcome);
     double total = 0;
     for (size_t row = 0; row < outcome.rows; row++)

@@ -174,8 +174,8 @@ static void check_compare(struct trial *t) {
     for (size_t i = 0; i < count; i++)
         x[i] = one_in(t, 20) ? NAN : roundf(x[i]);
     const float value = x[draw(t, 0, count - 1)];
-    struct standing expected = kernels_plain.compare(x, count, value);
-    struct standing actual = t->kernels->compare(x, count, value);
+    struct rank_counts expected = kernels_plain.compare(x, count, value);
+    struct rank_counts actual = t->kernels->compare(x, count, value);
     cr_assert(actual.less == expected.less && actual.equal == expected.equal);
 }
 

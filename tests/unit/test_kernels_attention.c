@@ -16,12 +16,12 @@ static float *draw_ids(struct trial *t, size_t positions) {
 static float *run_both_ways(struct trial *t, const struct kernels *kernels,
                             const struct attention *shape, const float *qkv, const float *dy) {
     const size_t size = shape->positions * shape->heads * shape->depth;
-    float *y = new_floats(t, size), *memo = new_floats(t, attention_memo_floats(shape));
+    float *y = new_floats(t, size), *saved = new_floats(t, attention_saved_floats(shape));
     float *results = new_floats(t, (1 + ATTENTION_PARTS) * size);
     float *scratch = new_scratch(t, attention_scratch_floats(shape));
-    kernels->attention_forward(y, memo, qkv, shape, scratch);
+    kernels->attention_forward(y, saved, qkv, shape, scratch);
     memset(scratch, 0xff, attention_scratch_floats(shape) * sizeof *scratch);
-    kernels->attention_backward(&(struct attention_gradients){results + size, dy, qkv, y, memo},
+    kernels->attention_backward(&(struct attention_gradients){results + size, dy, qkv, y, saved},
                                 shape, scratch);
     kernels->attention_forward(results, NULL, qkv, shape, scratch);
     expect_same_bytes(t, "y with and without a memo", results, y, size * sizeof *y);

@@ -55,8 +55,8 @@ static void compare(struct trial *t, struct matmul p, float tolerance) {
         t->kernels->matmul_pack(packed, &p);
         p.packed = packed;
     }
-    struct errands errands = {{{p.a, a_floats(&p)}, {p.b, b_floats(&p)}}, 2};
-    p.errands = one_in(t, 3) ? &errands : NULL;
+    struct prefetch_list prefetches = {{{p.a, a_floats(&p)}, {p.b, b_floats(&p)}}, 2};
+    p.prefetches = one_in(t, 3) ? &prefetches : NULL;
     t->kernels->matmul(&p, new_scratch(t, MATMUL_SCRATCH_FLOATS));
     const float *actual = p.c;
     p.c = expected;

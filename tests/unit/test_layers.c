@@ -321,12 +321,12 @@ Test(layers, a_batch_evaluates_like_its_rows_one_by_one) {
         bench_init(&whole, test, MANY_ROWS, 2, kernels_best());
         bench_init(&single, test, 1, 1, &kernels_plain);
         struct batch batch = rig_batch(&whole.rig), row = rig_batch(&single.rig);
-        struct outcome all = model_evaluate(whole.rig.model, &batch, whole.rig.team);
+        struct batch_result all = model_evaluate(whole.rig.model, &batch, whole.rig.team);
         for (size_t i = 0; i < MANY_ROWS; i += 17) {
             single.rig.fields[0] = whole.inputs + i * shape_size(&test->inputs);
             single.rig.fields[1] = whole.labels + i;
             single.rig.fields[2] = whole.categories + i * node_size(whole.rig.graph->categories);
-            struct outcome alone = model_evaluate(single.rig.model, &row, single.rig.team);
+            struct batch_result alone = model_evaluate(single.rig.model, &row, single.rig.team);
             cr_assert(fabsf(all.losses[i] - alone.losses[0]) <= 1e-5F, "%s: row %zu", test->layers,
                       i);
         }

@@ -54,7 +54,7 @@ static void check(const struct loss_case *test, float center, float spread, bool
     rig.fields[FIELD_LABELS] = labels;
     struct batch batch = rig_batch(&rig);
     batch.row_weights = weighted ? weights : NULL;
-    struct outcome outcome = model_train(rig.model, &batch, rig.team);
+    struct batch_result outcome = model_train(rig.model, &batch, rig.team);
 
     struct param *const *params = rig.graph->params.items;
     double gain = spread && test->delta ? 1 / (unit * fmin(unit, test->delta)) : 1 / unit;

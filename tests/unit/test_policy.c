@@ -21,9 +21,9 @@ static struct claim evaluator(struct claim claim) {
     return claim;
 }
 
-Test(allotment, only_the_lowest_that_are_needed_are_preempted) {
+Test(policy, only_the_lowest_that_are_needed_are_preempted) {
     struct claim claims[] = {waiting(5, 50), working(2, 30), working(1, 50), working(0, 10)};
-    allot(claims, COUNT_OF(claims), (struct budget){8, 100});
+    policy_decide(claims, COUNT_OF(claims), (struct budget){8, 100});
     cr_assert_eq(claims[0].verdict, VERDICT_NO_MEMORY);
     cr_assert_eq(claims[1].verdict, VERDICT_NONE);
     cr_assert_eq(claims[2].verdict, VERDICT_PREEMPT);
@@ -32,10 +32,10 @@ Test(allotment, only_the_lowest_that_are_needed_are_preempted) {
 
 static bool plan(struct claim *claims, size_t count, int64_t priority, size_t memory_bytes) {
     const struct claim claim = {.priority = priority, .memory_bytes = memory_bytes, .plan = true};
-    return allot_with_plan(claims, count, (struct budget){8, 100}, &claim);
+    return policy_decide_with_plan(claims, count, (struct budget){8, 100}, &claim);
 }
 
-Test(allotment, a_plan_preempts_the_lowest_and_keeps_its_room) {
+Test(policy, a_plan_preempts_the_lowest_and_keeps_its_room) {
     struct claim claims[] = {working(2, 40), working(1, 40), waiting(0, 10)};
     cr_assert(plan(claims, COUNT_OF(claims), 1, 30));
     cr_assert_eq(claims[0].verdict, VERDICT_NONE);
@@ -45,7 +45,7 @@ Test(allotment, a_plan_preempts_the_lowest_and_keeps_its_room) {
     cr_assert_eq(claims[2].verdict, VERDICT_NO_MEMORY);
 }
 
-Test(allotment, a_plan_neither_stops_nor_holds_up_a_higher_priority) {
+Test(policy, a_plan_neither_stops_nor_holds_up_a_higher_priority) {
     struct claim claims[] = {working(2, 40), waiting(2, 40), working(0, 10)};
     cr_assert_not(plan(claims, COUNT_OF(claims), 1, 30));
     cr_assert_eq(claims[0].verdict, VERDICT_NONE);
@@ -53,70 +53,70 @@ Test(allotment, a_plan_neither_stops_nor_holds_up_a_higher_priority) {
     cr_assert_eq(claims[2].verdict, VERDICT_NONE);
 }
 
-Test(allotment, an_evaluator_preempts_nobody_for_the_room_of_a_plan) {
+Test(policy, an_evaluator_preempts_nobody_for_the_room_of_a_plan) {
     struct claim claims[] = {working(2, 40), evaluator(waiting(0, 40))};
     cr_assert(plan(claims, COUNT_OF(claims), 1, 30));
     cr_assert_eq(claims[0].verdict, VERDICT_NONE);
     cr_assert_eq(claims[1].verdict, VERDICT_NO_MEMORY);
 }
 
-Test(allotment, nobody_is_preempted_in_vain) {
+Test(policy, nobody_is_preempted_in_vain) {
     struct claim claims[] = {waiting(5, 80), working(1, 50), working(0, 40), waiting(0, 1)};
     claims[1].young = true;
-    allot(claims, COUNT_OF(claims), (struct budget){8, 100});
+    policy_decide(claims, COUNT_OF(claims), (struct budget){8, 100});
     cr_assert_eq(claims[1].verdict, VERDICT_NONE);
     cr_assert_eq(claims[2].verdict, VERDICT_NONE);
     cr_assert_eq(claims[3].verdict, VERDICT_NO_MEMORY);
     cr_assert(claims[3].behind);
 }
 
-Test(allotment, a_job_that_is_leaving_makes_room_enough) {
+Test(policy, a_job_that_is_leaving_makes_room_enough) {
     struct claim claims[] = {waiting(5, 1), working(1, 1), working(0, 1)};
     claims[1].leaving = true;
-    allot(claims, COUNT_OF(claims), (struct budget){2, 100});
+    policy_decide(claims, COUNT_OF(claims), (struct budget){2, 100});
     cr_assert_eq(claims[0].verdict, VERDICT_NO_THREAD);
     cr_assert_eq(claims[2].verdict, VERDICT_NONE);
 }
 
-Test(allotment, evaluators_take_turns_on_top_of_the_budget) {
+Test(policy, evaluators_take_turns_on_top_of_the_budget) {
     struct claim claims[] = {working(9, 1), evaluator(waiting(5, 1)), evaluator(waiting(0, 1))};
     claims[1].last_turn = 1;
-    allot(claims, COUNT_OF(claims), (struct budget){1, 100});
+    policy_decide(claims, COUNT_OF(claims), (struct budget){1, 100});
     cr_assert_eq(claims[1].verdict, VERDICT_NO_THREAD);
     cr_assert_eq(claims[2].verdict, VERDICT_START);
 }
 
-Test(allotment, an_idle_evaluator_gives_way_before_a_trainer) {
+Test(policy, an_idle_evaluator_gives_way_before_a_trainer) {
     struct claim claims[] = {waiting(5, 40), evaluator(working(1, 40)), working(0, 40)};
     claims[1].working = false;
-    allot(claims, COUNT_OF(claims), (struct budget){8, 100});
+    policy_decide(claims, COUNT_OF(claims), (struct budget){8, 100});
     cr_assert_eq(claims[1].verdict, VERDICT_UNLOAD);
     cr_assert_eq(claims[2].verdict, VERDICT_NONE);
 }
 
-Test(allotment, workers_start_together_and_get_equal_shares) {
+Test(policy, workers_start_together_and_get_equal_shares) {
     struct claim claims[] = {waiting(1, 1), waiting(0, 1), waiting(0, 1), waiting(0, 1)};
     claims[0].extra_workers = 8;
     claims[1].extra_workers = claims[3].extra_workers = 2;
-    allot(claims, 3, (struct budget){8, 100});
+    policy_decide(claims, 3, (struct budget){8, 100});
     cr_assert_eq(claims[0].verdict, VERDICT_NO_THREAD);
     cr_assert(claims[1].threads == 6 && claims[2].threads == 2);
-    allot(claims, COUNT_OF(claims), (struct budget){6, 100});
+    policy_decide(claims, COUNT_OF(claims), (struct budget){6, 100});
     cr_assert(claims[1].threads == 3 && claims[2].threads == 3);
     cr_assert_eq(claims[3].verdict, VERDICT_NO_THREAD);
 }
 
-Test(allotment, the_hosts_go_to_a_higher_priority_and_hold_up_nobody_else) {
+Test(policy, the_hosts_go_to_a_higher_priority_and_hold_up_nobody_else) {
     struct claim claims[] = {waiting(5, 1), working(1, 1), working(0, 1), waiting(0, 1)};
     claims[0].needs_hosts = claims[1].needs_hosts = true;
-    allot(claims, COUNT_OF(claims), (struct budget){8, 100});
+    policy_decide(claims, COUNT_OF(claims), (struct budget){8, 100});
     cr_assert_eq(claims[0].verdict, VERDICT_NO_HOSTS);
     cr_assert_eq(claims[1].verdict, VERDICT_PREEMPT);
     cr_assert_eq(claims[2].verdict, VERDICT_NONE);
     cr_assert_eq(claims[3].verdict, VERDICT_START);
 }
 
-Test(allotment, any_jobs_stay_within_the_budget_and_keep_it_busy) {
+Test(policy, any_jobs_stay_within_the_budget_and_keep_it_busy) {
     enum {
         JOBS = 7
     };
@@ -129,7 +129,7 @@ Test(allotment, any_jobs_stay_within_the_budget_and_keep_it_busy) {
             claims[i].evaluator = (bits >> 16) % 4 == 0;
         }
         for (uint64_t turn = 0; turn < 4; turn++) {
-            allot(claims, JOBS, budget);
+            policy_decide(claims, JOBS, budget);
             size_t memory_bytes = 0, threads = 0, evaluators = 0, wanting = 0;
             for (struct claim *claim = claims; claim < claims + JOBS; claim++) {
                 wanting += claim->wants;

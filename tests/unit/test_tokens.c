@@ -289,7 +289,7 @@ Test(tokens, ranks_leave_out_the_excluded_ids) {
 
     struct batch batch = rig_batch(&bench.rig);
     batch.feed.excluded = excluded;
-    struct outcome outcome = model_evaluate(bench.rig.model, &batch, bench.rig.team);
+    struct batch_result outcome = model_evaluate(bench.rig.model, &batch, bench.rig.team);
     tally_add(&tally, &outcome);
     json_t *values = tally_values(&tally);
     for (size_t i = 0; i < metrics.count; i++) {

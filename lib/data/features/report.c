@@ -28,7 +28,7 @@ static json_t *describe_feature(const struct feature *feature) {
                      "separator", feature->separator);
 }
 
-json_t *report_columns(const struct labelled *labelled) {
+json_t *report_columns(const struct table_dataset *labelled) {
     const struct table *table = labelled->table;
     const struct encoder *encoder = labelled->encoder;
     json_t *columns = json_array();
@@ -55,7 +55,7 @@ json_t *report_columns(const struct labelled *labelled) {
                      "columns", columns);
 }
 
-static json_t *report_classes(const struct labelled *labelled, const struct row_set *rows) {
+static json_t *report_classes(const struct table_dataset *labelled, const struct row_set *rows) {
     const struct target *target = &labelled->encoder->target;
     size_t classes = encoder_classes(labelled->encoder), commonest = 0;
     size_t *counts = memory_new(classes, sizeof *counts);
@@ -79,7 +79,7 @@ static json_t *report_classes(const struct labelled *labelled, const struct row_
     return report;
 }
 
-json_t *report_rows(const struct labelled *labelled, const struct row_set *rows) {
+json_t *report_rows(const struct table_dataset *labelled, const struct row_set *rows) {
     if (encoder_classes(labelled->encoder))
         return report_classes(labelled, rows);
     const struct target *target = &labelled->encoder->target;
@@ -132,7 +132,7 @@ static bool gives_away(struct pair *pairs, size_t count, bool words, bool classe
            informed / (double)guesses <= (1 - leak_threshold) * blind / (double)count;
 }
 
-json_t *report_leaks(const struct labelled *labelled) {
+json_t *report_leaks(const struct table_dataset *labelled) {
     const struct table *table = labelled->table;
     const struct encoder *encoder = labelled->encoder;
     size_t count = size_min(size_min(labelled->split.kept.count, LEAK_SAMPLE_ROWS),
@@ -165,7 +165,7 @@ json_t *report_leaks(const struct labelled *labelled) {
     return warnings;
 }
 
-void report_random_split(const struct labelled *labelled, const struct table_spec *spec,
+void report_random_split(const struct table_dataset *labelled, const struct table_spec *spec,
                          json_t *warnings) {
     if (labelled->split.held_out.count == 0 || spec->time_column || spec->group_column)
         return;

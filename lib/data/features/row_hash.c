@@ -63,7 +63,7 @@ static void hash_texts(const struct encoding *encoding, const size_t *rows, size
 
 void row_hash_examples(const struct dataset *dataset, const size_t *rows, size_t count,
                        const struct hash_sink *sink) {
-    const struct encoding *encoding = dataset_labelled(dataset)->encoding;
+    const struct encoding *encoding = dataset_table(dataset)->encoding;
     if (encoder_text(encoding->encoder))
         hash_texts(encoding, rows, count, sink);
     else

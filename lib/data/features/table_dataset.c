@@ -105,7 +105,7 @@ static bool adopt_style(const struct dataset_use *use, const struct table *table
 }
 
 /* Fits all of the encoder, or only the target of the one that there is. */
-static bool fit(struct labelled *labelled, const struct dataset_use *use,
+static bool fit(struct table_dataset *labelled, const struct dataset_use *use,
                 const struct table_column *column, bool classifies, struct error *error) {
     const struct encoder *before = *use->encoder;
     for (size_t i = 0; before && i < before->feature_count; i++)
@@ -131,7 +131,7 @@ static bool fit(struct labelled *labelled, const struct dataset_use *use,
     return replace_encoder(use, json, error);
 }
 
-static bool check_labels(const struct labelled *labelled, const struct dataset *dataset,
+static bool check_labels(const struct table_dataset *labelled, const struct dataset *dataset,
                          struct error *error) {
     const struct table *table = labelled->table;
     const struct target *target = &labelled->encoder->target;
@@ -157,7 +157,7 @@ static bool check_labels(const struct labelled *labelled, const struct dataset *
 }
 
 /* The best weights would be chosen with no regard to the other class. */
-static void warn_of_one_class(const struct labelled *labelled) {
+static void warn_of_one_class(const struct table_dataset *labelled) {
     const struct row_set *rows = &labelled->split.held_out;
     if (rows->count == 0 || encoder_classes(labelled->encoder) != 2)
         return;
@@ -188,7 +188,7 @@ static void warn_of_missing_targets(struct dataset *dataset, const struct table_
 
 static bool prepare(struct dataset *dataset, bool new_target, struct error *error) {
     const struct dataset_use *use = dataset->use;
-    struct labelled *labelled = dataset->state;
+    struct table_dataset *labelled = dataset->state;
     if (!(labelled->table = open_table(dataset, new_target, error)))
         return false;
     labelled->warnings = dataset->warnings;
@@ -216,14 +216,14 @@ static bool prepare(struct dataset *dataset, bool new_target, struct error *erro
                           labelled->encoding, &labelled->split.kept, spec, error);
 }
 
-static void labelled_close(struct dataset *dataset) {
-    struct labelled *labelled = dataset->state;
+static void table_dataset_close(struct dataset *dataset) {
+    struct table_dataset *labelled = dataset->state;
     weighting_done(&labelled->weighting);
     split_done(&labelled->split);
     encoding_close(labelled->encoding);
     table_close(labelled->table);
     json_array_clear(dataset->warnings);
-    *labelled = (struct labelled){0};
+    *labelled = (struct table_dataset){0};
 }
 
 /* Whether the spec asks for another positive class than the encoder has. */
@@ -237,7 +237,7 @@ static bool changes_positive(const struct table_spec *spec, const struct encoder
            index == 0;
 }
 
-static bool labelled_open(struct dataset *dataset, struct error *error) {
+static bool table_dataset_open(struct dataset *dataset, struct error *error) {
     const struct dataset_use *use = dataset->use;
     const char *target = use->spec->target;
     bool has_target =
@@ -258,13 +258,13 @@ static bool labelled_open(struct dataset *dataset, struct error *error) {
                         (*use->encoder)->target.name);
     bool ok = prepare(dataset, !has_target, error);
     if (!ok && has_target && target && use->refits_target && error->code == ERROR_BAD_DATA) {
-        labelled_close(dataset); /* it may have other classes */
+        table_dataset_close(dataset); /* it may have other classes */
         ok = prepare(dataset, true, error);
     }
     if (!ok)
         return false;
 
-    const struct labelled *labelled = dataset->state;
+    const struct table_dataset *labelled = dataset->state;
     memcpy(dataset->fields, labelled->encoder->fields, sizeof dataset->fields);
     dataset->examples = labelled->table->rows;
     dataset->stored_dtype = DTYPE_F32;
@@ -281,9 +281,9 @@ static bool labelled_open(struct dataset *dataset, struct error *error) {
     return true;
 }
 
-static bool labelled_check_classes(const struct dataset *dataset, size_t classes,
-                                   struct error *error) {
-    const struct encoder *encoder = dataset_labelled(dataset)->encoder;
+static bool table_dataset_check_classes(const struct dataset *dataset, size_t classes,
+                                        struct error *error) {
+    const struct encoder *encoder = dataset_table(dataset)->encoder;
     if (encoder_classes(encoder) == classes)
         return true;
     if (encoder_classes(encoder) == 0)
@@ -296,13 +296,13 @@ static bool labelled_check_classes(const struct dataset *dataset, size_t classes
         error, "give the last layer a unit for each class, with the loss softmax_cross_entropy");
 }
 
-static void labelled_read(const struct dataset *dataset, size_t field, const size_t *indices,
-                          size_t count, const struct draw *draw, void *out) {
+static void table_dataset_read(const struct dataset *dataset, size_t field, const size_t *indices,
+                               size_t count, const struct draw *draw, void *out) {
     (void)draw;
-    encoding_read(dataset_labelled(dataset)->encoding, field, indices, count, out);
+    encoding_read(dataset_table(dataset)->encoding, field, indices, count, out);
 }
 
-static bool labelled_claims(const json_t *object) {
+static bool table_dataset_claims(const json_t *object) {
     return json_object_get(object, "path") != NULL;
 }
 
@@ -310,17 +310,17 @@ const struct format csv_format = {
     .name = "csv",
     .keys = csv_keys,
     .settings_size = sizeof(struct csv_settings),
-    .state_size = sizeof(struct labelled),
+    .state_size = sizeof(struct table_dataset),
     .usual_fraction = 0.1,
-    .claims = labelled_claims,
-    .open = labelled_open,
-    .check_classes = labelled_check_classes,
-    .read = labelled_read,
+    .claims = table_dataset_claims,
+    .open = table_dataset_open,
+    .check_classes = table_dataset_check_classes,
+    .read = table_dataset_read,
     .hash = row_hash_examples,
-    .close = labelled_close,
+    .close = table_dataset_close,
 };
 
-const struct labelled *dataset_labelled(const struct dataset *dataset) {
+const struct table_dataset *dataset_table(const struct dataset *dataset) {
     return source_is_table(dataset->source) ? dataset->state : NULL;
 }
 

@@ -5,7 +5,7 @@
 #include "data/features/split.h"
 #include "data/features/weighting.h"
 
-struct labelled {
+struct table_dataset {
     struct table *table;
     const struct encoder *encoder;
     struct encoding *encoding;
@@ -15,7 +15,7 @@ struct labelled {
 };
 
 /* NULL unless the dataset is a table. */
-const struct labelled *dataset_labelled(const struct dataset *dataset);
+const struct table_dataset *dataset_table(const struct dataset *dataset);
 
 /* `source` may be NULL. */
 bool source_is_table(const struct source *source);

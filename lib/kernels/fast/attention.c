@@ -192,11 +192,12 @@ static size_t peaks_at(const struct view *view) {
     return weights_at(view) + attention_kept_floats(view->shape);
 }
 
-static void attend(float *y, float *memo, const float *qkv, const struct view *view,
+static void attend(float *y, float *saved, const float *qkv, const struct view *view,
                    float *scratch) {
     const size_t depth = view->shape->depth;
     float *queries = scratch + (size_t)TILE * TILE, *gathered = queries + depth * TILE;
-    float *scores = memo && attention_kept_floats(view->shape) ? memo + weights_at(view) : scratch;
+    float *scores =
+        saved && attention_kept_floats(view->shape) ? saved + weights_at(view) : scratch;
     struct running running;
     for (size_t j = 0; j < view->lanes; j += LANES) {
         vec_store(running.peaks + j, vec_splat(-FLT_MAX));
@@ -217,9 +218,9 @@ static void attend(float *y, float *memo, const float *qkv, const struct view *v
         const vec inverse = vec_select(total == 0, vec_zero(), 1 / total);
         for (size_t i = 0; i < depth; i++)
             vec_store(gathered + i * TILE + j, vec_load(gathered + i * TILE + j) * inverse);
-        if (!memo)
+        if (!saved)
             continue;
-        float *peaks = memo + peaks_at(view) + j;
+        float *peaks = saved + peaks_at(view) + j;
         vec_store_upto(peaks, vec_load(running.peaks + j), view->queries - j);
         vec_store_upto(peaks + view->shape->positions, inverse, view->queries - j);
     }
@@ -227,7 +228,7 @@ static void attend(float *y, float *memo, const float *qkv, const struct view *v
                    (struct block){gathered, depth, view->queries, TILE});
 }
 
-void fast_attention_forward(float *y, float *memo, const float *qkv, const struct attention *shape,
+void fast_attention_forward(float *y, float *saved, const float *qkv, const struct attention *shape,
                             float *scratch) {
     zero_floats(y, shape->positions * shape->heads * shape->depth);
     for (size_t head = 0; head < shape->heads; head++) {
@@ -235,15 +236,15 @@ void fast_attention_forward(float *y, float *memo, const float *qkv, const struc
             if (abandon_is_due())
                 return;
             const struct view view = view_of(shape, head, first);
-            attend(y, memo, qkv, &view, scratch);
+            attend(y, saved, qkv, &view, scratch);
         }
     }
 }
 
-static void weigh_again(float *scores, const float *memo, const struct view *view, size_t keys) {
+static void weigh_again(float *scores, const float *saved, const struct view *view, size_t keys) {
     const float to_bits = view->to_bits;
     for (size_t j = 0; j < view->lanes; j += LANES) {
-        const vec peak = vec_load_upto(memo + peaks_at(view) + j, view->queries - j);
+        const vec peak = vec_load_upto(saved + peaks_at(view) + j, view->queries - j);
         for (size_t at = j; at < keys * TILE; at += TILE)
             vec_store(scores + at, vec_exp2((vec_load(scores + at) - peak) * to_bits));
     }
@@ -265,7 +266,7 @@ static void through_softmax(float *slopes, const float *weights, const float *me
 static void take_dy(float *dy_rows, float *means, const struct attention_gradients *g,
                     const struct view *view) {
     const size_t depth = view->shape->depth, padded = attention_padded_depth(view->shape);
-    const float *inverses = g->memo + peaks_at(view) + view->shape->positions;
+    const float *inverses = g->saved + peaks_at(view) + view->shape->positions;
     const float *dy = outputs_of(view, g->dy).values, *y = outputs_of(view, g->y).values;
     zero_floats(means + view->lanes - LANES, LANES);
     for (size_t i = 0; i < view->queries; i++, dy += view->width, y += view->width) {
@@ -295,14 +296,14 @@ static void attend_backward(const struct attention_gradients *g, const struct vi
     take_dy(dy_rows, means, g, view);
     copy_transposed(dy, TILE, (struct block){dy_rows, view->queries, depth, padded});
 
-    const float *weights = kept ? g->memo + weights_at(view) : scores;
+    const float *weights = kept ? g->saved + weights_at(view) : scores;
     for (size_t key = view->first_key; key < view->end_key; key += TILE) {
         const size_t keys = size_min(view->end_key - key, TILE);
         const size_t keys_at = part_at(view, ATTENTION_KEY, key);
         const size_t values_at = part_at(view, ATTENTION_VALUE, key);
         if (!kept) {
             score(scores, view, g->qkv, key, keys, queries);
-            weigh_again(scores, g->memo, view, keys);
+            weigh_again(scores, g->saved, view, keys);
         }
         spread(slopes, view, g->qkv + values_at, keys, dy);
         through_softmax(slopes, weights, means, view, keys);

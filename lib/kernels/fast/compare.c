@@ -1,7 +1,7 @@
 /* Where a value stands among others. */
 #include "kernels/fast/fast.h"
 
-struct standing fast_compare(const float *x, size_t count, float value) {
+struct rank_counts fast_compare(const float *x, size_t count, float value) {
     /* A comparison gives -1 in the lanes where it holds. */
     ivec less = ivec_splat(0), equal = ivec_splat(0);
     const vec values = vec_splat(value);
@@ -10,14 +10,14 @@ struct standing fast_compare(const float *x, size_t count, float value) {
         less -= vec_load(x + i) < values;
         equal -= vec_load(x + i) == values;
     }
-    struct standing standing = {0};
+    struct rank_counts counts = {0};
     for (size_t lane = 0; lane < LANES; lane++) {
-        standing.less += (size_t)less[lane];
-        standing.equal += (size_t)equal[lane];
+        counts.less += (size_t)less[lane];
+        counts.equal += (size_t)equal[lane];
     }
     for (; i < count; i++) {
-        standing.less += x[i] < value;
-        standing.equal += x[i] == value;
+        counts.less += x[i] < value;
+        counts.equal += x[i] == value;
     }
-    return standing;
+    return counts;
 }

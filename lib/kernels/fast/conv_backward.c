@@ -118,7 +118,7 @@ static void add_dweights(float *dweights, const float *x, const float *dz, size_
         .c_line = w->size_w * w->channels * call->conv->filters,
         .c_row = call->conv->filters,
         .accumulate = true,
-        .errands = call->conv->errands,
+        .prefetches = call->conv->prefetches,
     });
 }
 

@@ -66,7 +66,7 @@ static void convolve(float *z, size_t pixel, const float *x, size_t rows, bool r
         .c_row = pixel,
         .bias = f->bias,
         .relu = relu,
-        .errands = conv->errands,
+        .prefetches = conv->prefetches,
     });
 }
 

@@ -40,7 +40,7 @@ void fast_layer_norm_forward(float *y, struct row_moments *moments, const float 
 void fast_layer_norm_backward(const struct layer_norm_gradients *gradients, size_t rows,
                               const struct layer_norm *norm) PER_SET(layer_norm_backward);
 
-void fast_attention_forward(float *y, float *memo, const float *qkv, const struct attention *shape,
+void fast_attention_forward(float *y, float *saved, const float *qkv, const struct attention *shape,
                             float *scratch) PER_SET(attention_forward);
 void fast_attention_backward(const struct attention_gradients *gradients,
                              const struct attention *shape, float *scratch)
@@ -75,7 +75,7 @@ void fast_sum_products(double *sums, double *products, const float *a, const flo
                        size_t columns) PER_SET(sum_products);
 bool fast_all_finite(const float *x, size_t count) PER_SET(all_finite);
 double fast_sum_squares(const float *x, size_t count) PER_SET(sum_squares);
-struct standing fast_compare(const float *x, size_t count, float value) PER_SET(compare);
+struct rank_counts fast_compare(const float *x, size_t count, float value) PER_SET(compare);
 float fast_softmax(float *p, const float *x, size_t count) PER_SET(softmax);
 
 void fast_sgd(float *weights, float *velocity, const float *gradient, size_t count,

@@ -34,7 +34,7 @@ static void multiply_block(const struct matmul *m, size_t k, size_t depth, size_
         .bias = last && m->bias ? m->bias + column : NULL,
         .relu = last && m->relu,
         .cold = true,
-        .errands = m->errands,
+        .prefetches = m->prefetches,
     };
     if (m->packed && LANES > 4) {
         p.b = m->packed + column * m->k + k * p.b_k;

@@ -127,9 +127,10 @@ static void choose_fetch(struct panel *panel, size_t tile) {
         panel->fetch_step = p->next_k;
         return;
     }
-    struct errand errand = errands_take(p->errands, p->runs * p->depth * LINE_FLOATS);
-    if (errand.count > 0) {
-        panel->fetch = errand.values;
+    struct prefetch_range range =
+        prefetch_list_take(p->prefetches, p->runs * p->depth * LINE_FLOATS);
+    if (range.count > 0) {
+        panel->fetch = range.values;
         panel->fetch_step = LINE_FLOATS;
     }
 }

@@ -34,7 +34,7 @@ struct product {
     /* NULL, or `depth` rows of a panel that the caller needs next, to be fetched meanwhile. */
     const float *next;
     size_t next_k;
-    struct errands *errands; /* likewise, when that is done; or NULL */
+    struct prefetch_list *prefetches; /* likewise, when that is done; or NULL */
 };
 
 void product_run(const struct product *product) PER_SET(product_run);

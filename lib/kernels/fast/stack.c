@@ -7,7 +7,7 @@
 
 /* A tile fetches a float for each multiplication of vectors, but no more than can be under way. */
 enum {
-    ERRAND_FLOATS_MAX = 512
+    PREFETCH_FLOATS_MAX = 512
 };
 
 INLINE void run_tile(float *c, const float *a, const float *b, const struct stack *s, size_t height,
@@ -44,9 +44,9 @@ INLINE void run_tiles(const struct stack *part, size_t height, size_t width) {
     struct stack s = *part;
     for (; s.items > 0; s.items--, s.a += s.a_item, s.b += s.b_item, s.c += s.c_item) {
         for (size_t row = 0; row < s.rows; row += height) {
-            struct errand errand =
-                errands_take(s.errands, size_min(s.depth * height * width, ERRAND_FLOATS_MAX));
-            prefetch(errand.values, errand.count * sizeof(float));
+            struct prefetch_range range = prefetch_list_take(
+                s.prefetches, size_min(s.depth * height * width, PREFETCH_FLOATS_MAX));
+            prefetch(range.values, range.count * sizeof(float));
             run_tile(s.c + row * s.c_row, s.a + row * s.a_row, s.b, &s, height, width);
         }
     }

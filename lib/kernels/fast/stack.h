@@ -17,7 +17,7 @@ struct stack {
     size_t b_item, b_k;
     size_t c_item, c_row;
     bool accumulate;
-    struct errands *errands; /* or NULL */
+    struct prefetch_list *prefetches; /* or NULL */
 };
 
 void stack_run(const struct stack *stack) PER_SET(stack_run);

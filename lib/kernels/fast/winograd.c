@@ -180,7 +180,7 @@ void winograd_convolve(float *out, const float *bias, bool relu, const struct co
         .b_k = padded(shape->outputs),
         .c_item = padded(shape->outputs),
         .c_row = tile_stride(shape->outputs),
-        .errands = call->conv->errands,
+        .prefetches = call->conv->prefetches,
     };
     for (struct batch batch = {0}; batch_next(&batch, shape);) {
         transform_inputs(tiles, &batch, *shape);
@@ -222,7 +222,7 @@ void winograd_gather_dweights(const float *dout, bool first, const struct conv_c
         .b_k = tile_stride(shape->outputs),
         .c_item = point_stride(call),
         .c_row = padded(shape->outputs),
-        .errands = call->conv->errands,
+        .prefetches = call->conv->prefetches,
     };
     for (struct batch batch = {0}; batch_next(&batch, shape);) {
         transform_inputs(tiles, &batch, *shape);

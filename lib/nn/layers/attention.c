@@ -25,7 +25,7 @@ static bool build(struct node *node, struct param_list *params, struct error *er
                         node->shape.dims[1]);
     struct attention shape = shape_of(node);
     node->flops = 4.0 * (double)node_size(node) * (double)shape.positions;
-    node->memo_bytes = attention_memo_floats(&shape) * sizeof(float);
+    node->saved_bytes = attention_saved_floats(&shape) * sizeof(float);
     node->scratch_bytes = attention_scratch_floats(&shape) * sizeof(float);
     node->backward_reads = READS_X | READS_Y;
     return true;
@@ -35,9 +35,10 @@ static void forward(const struct node *node, const struct call *call) {
     struct attention shape = shape_of(node);
     size_t size = node_size(node);
     for (size_t row = 0; row < call->rows; row++) {
-        float *memo = call->memo ? (float *)call->memo + row * attention_memo_floats(&shape) : NULL;
+        float *saved =
+            call->saved ? (float *)call->saved + row * attention_saved_floats(&shape) : NULL;
         shape.ids = sequence_ids(node, call, row);
-        call->kernels->attention_forward(call->y + row * size, memo,
+        call->kernels->attention_forward(call->y + row * size, saved,
                                          call->x[0] + row * ATTENTION_PARTS * size, &shape,
                                          call->scratch);
     }
@@ -52,7 +53,7 @@ static void backward(const struct node *node, const struct call *call) {
             .dy = call->dy + row * size,
             .qkv = call->x[0] + row * ATTENTION_PARTS * size,
             .y = call->y + row * size,
-            .memo = (const float *)call->memo + row * attention_memo_floats(&shape),
+            .saved = (const float *)call->saved + row * attention_saved_floats(&shape),
         };
         shape.ids = sequence_ids(node, call, row);
         call->kernels->attention_backward(&gradients, &shape, call->scratch);

@@ -132,7 +132,7 @@ static void follow(const struct param *statistic, size_t c, float value, double 
         statistic->value[c] = (float)(momentum * statistic->value[c] + (1 - momentum) * value);
 }
 
-static void settle(const struct node *node, enum pass pass, const struct call *call) {
+static void finish_reduction(const struct node *node, enum pass pass, const struct call *call) {
     const struct settings *layer = node->state;
     const struct coefficients own = coefficients_of(node, call);
     const double count = (double)(call->rows * layer->positions);
@@ -199,7 +199,7 @@ const struct layer_type batch_norm_layer = {
     .build = build,
     .absorb = absorb,
     .sum_count = sum_count,
-    .settle = settle,
+    .finish_reduction = finish_reduction,
     .passes = {[PASS_FORWARD_ROWS] = forward_rows,
                [PASS_FORWARD] = forward,
                [PASS_BACKWARD_ROWS] = backward_rows,

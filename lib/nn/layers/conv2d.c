@@ -32,7 +32,7 @@ static const struct key keys[] = {
 
 static void describe(struct node *node) {
     const struct conv *conv = &((const struct conv2d *)node->state)->conv;
-    node->memo_bytes = conv->pool_h ? node_size(node) : 0;
+    node->saved_bytes = conv->pool_h ? node_size(node) : 0;
     node->shared_bytes = size_mul(conv_packed_floats(conv), sizeof(float));
     node->scratch_bytes = size_mul(conv_scratch_floats(conv), sizeof(float));
     node->backward_reads = READS_X | (conv->relu && !conv->pool_h ? READS_Y : 0);
@@ -85,14 +85,14 @@ static void prepare(const struct node *node, const struct call *call) {
 
 static struct conv conv_for(const struct node *node, const struct call *call) {
     struct conv conv = ((const struct conv2d *)node->state)->conv;
-    conv.errands = call->errands;
+    conv.prefetches = call->prefetches;
     return conv;
 }
 
 static void forward(const struct node *node, const struct call *call) {
     const struct conv2d *layer = node->state;
     const struct conv conv = conv_for(node, call);
-    call->kernels->conv_forward(call->y, call->memo, call->x[0], node->params[KERNEL]->value,
+    call->kernels->conv_forward(call->y, call->saved, call->x[0], node->params[KERNEL]->value,
                                 layer->use_bias ? node->params[BIAS]->value : NULL, call->rows,
                                 &conv, call->scratch);
 }
@@ -106,7 +106,7 @@ static void backward(const struct node *node, const struct call *call) {
         .dy = call->dy,
         .x = call->x[0],
         .y = call->y,
-        .winners = call->memo,
+        .winners = call->saved,
         .packed = call->shared,
     };
     call->kernels->conv_backward(&gradients, call->rows, &conv, call->scratch);
@@ -117,7 +117,7 @@ const struct layer_type conv2d_layer = {
     .keys = keys,
     .state_size = sizeof(struct conv2d),
     .activates = true,
-    .runs_errands = true,
+    .prefetches = true,
     .build = build,
     .absorb = absorb,
     .passes = {[PASS_PREPARE] = prepare, [PASS_FORWARD] = forward, [PASS_BACKWARD] = backward},

@@ -103,7 +103,7 @@ static bool build(struct node *node, struct param_list *params, struct error *er
     node->backward_reads = READS_X;
     node->fresh_params = 1U << KERNEL;
     node->wide = dense->positions == 1 && kernel->size >= WIDE_WEIGHTS;
-    node->sunk_params = node->wide ? 1U << KERNEL : 0;
+    node->streamed_gradients = node->wide ? 1U << KERNEL : 0;
     node->shared_bytes =
         node->wide ? 0
                    : size_mul(matmul_packed_floats(dense->features, dense->units), sizeof(float));
@@ -179,19 +179,19 @@ static struct matmul forward_product(const struct node *node, const struct call 
         .b_stride = dense->units,
         .bias = dense->use_bias && part == 0 ? node->params[BIAS]->value + units.first : NULL,
         .relu = dense->relu && parts == 1,
-        .errands = call->errands,
+        .prefetches = call->prefetches,
     };
 }
 
 static void forward_parts(const struct node *node, const struct call *call) {
     struct matmul product =
-        forward_product(node, call, call->memo, ((const struct dense *)node->state)->parts);
+        forward_product(node, call, call->saved, ((const struct dense *)node->state)->parts);
     call->kernels->matmul(&product, call->scratch);
 }
 
 static void add_parts(const struct node *node, const struct call *call) {
     const struct dense *dense = node->state;
-    const float *sums = call->memo;
+    const float *sums = call->saved;
     for (size_t row = 0; row < call->rows; row++, sums += dense->parts * dense->units)
         call->kernels->sum_rows(call->y + row * dense->units, sums, dense->parts, dense->units,
                                 dense->units, false);
@@ -200,7 +200,7 @@ static void add_parts(const struct node *node, const struct call *call) {
 }
 
 static void forward(const struct node *node, const struct call *call) {
-    if (call->memo) {
+    if (call->saved) {
         add_parts(node, call);
         return;
     }
@@ -220,7 +220,7 @@ static void backward_rows(const struct node *node, const struct call *call) {
 
 /* dx and the kernel's gradient for `count` features from `first`. */
 static void backward_band(const struct node *node, const struct call *call, size_t first,
-                          size_t count, float *gradient, struct errands *errands) {
+                          size_t count, float *gradient, struct prefetch_list *prefetches) {
     const struct dense *dense = node->state;
     size_t rows = call->rows * dense->positions;
     if (call->dx[0]) {
@@ -229,7 +229,7 @@ static void backward_band(const struct node *node, const struct call *call, size
         product.c = call->dx[0] + first;
         product.a = call->dy;
         product.packed = node->wide ? NULL : call->shared;
-        product.errands = errands;
+        product.prefetches = prefetches;
         call->kernels->matmul(&product, call->scratch);
     }
     if (gradient) {
@@ -245,7 +245,7 @@ static void backward_band(const struct node *node, const struct call *call, size
             .b = call->dy,
             .b_stride = dense->units,
             .accumulate = !node->wide && !call->fresh_gradients,
-            .errands = errands,
+            .prefetches = prefetches,
         };
         call->kernels->matmul(&product, call->scratch);
     }
@@ -254,7 +254,7 @@ static void backward_band(const struct node *node, const struct call *call, size
 static void backward(const struct node *node, const struct call *call) {
     const struct dense *dense = node->state;
     if (!node->wide) {
-        backward_band(node, call, 0, dense->features, call->gradients[KERNEL], call->errands);
+        backward_band(node, call, 0, dense->features, call->gradients[KERNEL], call->prefetches);
         return;
     }
     const struct param *kernel = node->params[KERNEL];
@@ -268,10 +268,11 @@ static void backward(const struct node *node, const struct call *call) {
     /* dx starts with the weights, so it asks for those of the next band, which most likely falls to
      * the same thread. */
     size_t ahead = call->dx[0] ? offset + floats : offset;
-    struct errands errands = {{{kernel->value + ahead, size_min(floats, kernel->size - ahead)}}, 1};
-    if (gradient && sink->foresee)
-        sink->foresee(sink->context, kernel, offset, floats, &errands);
-    backward_band(node, call, first, count, gradient, &errands);
+    struct prefetch_list prefetches = {
+        {{kernel->value + ahead, size_min(floats, kernel->size - ahead)}}, 1};
+    if (gradient && sink->prefetch)
+        sink->prefetch(sink->context, kernel, offset, floats, &prefetches);
+    backward_band(node, call, first, count, gradient, &prefetches);
     if (gradient)
         sink->take(sink->context, kernel, offset, floats, gradient);
 }
@@ -281,7 +282,7 @@ const struct layer_type dense_layer = {
     .keys = keys,
     .state_size = sizeof(struct dense),
     .activates = true,
-    .runs_errands = true,
+    .prefetches = true,
     .build = build,
     .absorb = absorb,
     .fit = fit,

@@ -213,18 +213,18 @@ static bool build(struct node *node, struct param_list *params, struct error *er
     for (size_t i = 0; i < embedding->column_count; i++)
         longest = size_max(longest, embedding->columns[i].cells);
     node->flops = (double)embedding->cells * (2.0 * (double)embedding->width + MISS_FLOPS);
-    node->memo_bytes = embedding->cells * sizeof(struct lookup);
+    node->saved_bytes = embedding->cells * sizeof(struct lookup);
     size_t terms_bytes = examples_at_once(embedding) * embedding->cells * sizeof(struct row_term);
-    node->scratch_bytes = size_max(terms_bytes + node->memo_bytes, terms_offset(embedding));
+    node->scratch_bytes = size_max(terms_bytes + node->saved_bytes, terms_offset(embedding));
     node->scratch_row_bytes = 2 * longest * sizeof(struct row_term);
     node->wide_backward = true;
-    node->sunk_params = 1;
+    node->streamed_gradients = 1;
     return true;
 }
 
 void embedding_lend_table(struct node *node) {
     node->wide_backward = false;
-    node->sunk_params = 0;
+    node->streamed_gradients = 0;
     node->scratch_row_bytes = 0;
 }
 
@@ -279,7 +279,7 @@ static void forward(const struct node *node, const struct call *call) {
         struct row_term *end = terms;
         for (size_t row = first; row < first + rows; row++) {
             struct lookup *lookups =
-                call->memo ? (struct lookup *)call->memo + row * embedding->cells : spare;
+                call->saved ? (struct lookup *)call->saved + row * embedding->cells : spare;
             look_up(lookups, embedding, call->x[0] + row * inputs, rate,
                     random_bits(stream, call->batch->first_row + call->first_row + row));
             end = list_terms(end, embedding, lookups, (row - first) * embedding->bags);
@@ -326,7 +326,7 @@ struct part {
 static void pick_terms(struct part *part) {
     const struct embedding embedding = *(const struct embedding *)part->node->state;
     const struct column column = *part->column;
-    const struct lookup *lookups = part->call->memo;
+    const struct lookup *lookups = part->call->saved;
     const size_t rows = part->call->rows, mask = part->parts - 1, own = part->index;
     struct row_term *end = part->terms;
     size_t earlier = rows * column.first_cell;
@@ -422,7 +422,7 @@ static void add_to_lane(const struct node *node, const struct call *call) {
     const struct embedding *embedding = node->state;
     struct row_term *terms = call->scratch;
     for (size_t row = 0; row < call->rows; row++) {
-        const struct lookup *lookups = (struct lookup *)call->memo + row * embedding->cells;
+        const struct lookup *lookups = (struct lookup *)call->saved + row * embedding->cells;
         size_t count = 0;
         for (size_t i = 0; i < embedding->cells; i++)
             if (lookups[i].share > 0)

@@ -25,7 +25,7 @@ static bool build(struct node *node, struct param_list *params, struct error *er
     node_add_param(node, params, "scale", features, INIT_ONES);
     node_add_param(node, params, "bias", features, INIT_ZEROS);
     node->flops = 8.0 * (double)node_size(node);
-    node->memo_bytes = size_mul(positions(node), sizeof(struct row_moments));
+    node->saved_bytes = size_mul(positions(node), sizeof(struct row_moments));
     node->backward_reads = READS_X;
     return true;
 }
@@ -45,8 +45,8 @@ static struct layer_norm norm_of(const struct node *node) {
 
 static void forward(const struct node *node, const struct call *call) {
     struct layer_norm norm = norm_of(node);
-    call->kernels->layer_norm_forward(call->y, call->memo, call->x[0], call->rows * positions(node),
-                                      &norm);
+    call->kernels->layer_norm_forward(call->y, call->saved, call->x[0],
+                                      call->rows * positions(node), &norm);
 }
 
 static void backward(const struct node *node, const struct call *call) {
@@ -57,7 +57,7 @@ static void backward(const struct node *node, const struct call *call) {
         .dbias = call->gradients[BIAS],
         .dy = call->dy,
         .x = call->x[0],
-        .moments = call->memo,
+        .moments = call->saved,
     };
     call->kernels->layer_norm_backward(&gradients, call->rows * positions(node), &norm);
 }

@@ -6,18 +6,18 @@ static bool build(struct node *node, struct param_list *params, struct error *er
     (void)params;
     if (!pool_build(node, error))
         return false;
-    node->memo_bytes = size_mul(node_size(node), sizeof(uint32_t));
+    node->saved_bytes = size_mul(node_size(node), sizeof(uint32_t));
     return true;
 }
 
 static void forward(const struct node *node, const struct call *call) {
     const struct sliding *pool = node->state;
-    call->kernels->max_pool_forward(call->y, call->memo, call->x[0], call->rows, &pool->window);
+    call->kernels->max_pool_forward(call->y, call->saved, call->x[0], call->rows, &pool->window);
 }
 
 static void backward(const struct node *node, const struct call *call) {
     const struct sliding *pool = node->state;
-    call->kernels->max_pool_backward(call->dx[0], call->dy, call->memo, call->rows, &pool->window);
+    call->kernels->max_pool_backward(call->dx[0], call->dy, call->saved, call->rows, &pool->window);
 }
 
 const struct layer_type max_pool_layer = {

@@ -28,5 +28,5 @@ const struct preset bert_preset = {
     .prepare = prepare,
     .expand = expand,
     .optimizer = language_model_optimizer,
-    .stamina = 0.25,
+    .epoch_scale = 0.25,
 };

@@ -78,5 +78,5 @@ const struct preset dlrm_preset = {
     .needs_table = true,
     .expand = expand,
 
-    .stamina = 1,
+    .epoch_scale = 1,
 };

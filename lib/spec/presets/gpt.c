@@ -17,5 +17,5 @@ const struct preset gpt_preset = {
     .settings_size = sizeof(struct language_model),
     .prepare = prepare,
     .expand = expand,
-    .stamina = 1,
+    .epoch_scale = 1,
 };

@@ -79,5 +79,5 @@ const struct preset matrix_factorization_preset = {
     .needs_table = true,
     .expand = expand,
     .optimizer = optimizer,
-    .stamina = 6,
+    .epoch_scale = 6,
 };

@@ -35,5 +35,5 @@ const struct preset tabular_preset = {
     .needs_table = true,
     .expand = expand,
 
-    .stamina = 1,
+    .epoch_scale = 1,
 };

@@ -62,5 +62,5 @@ const struct preset vit_preset = {
     .keys = keys,
     .settings_size = sizeof(struct settings),
     .expand = expand,
-    .stamina = 1,
+    .epoch_scale = 1,
 };
