@@ -1,5 +1,5 @@
 /* The format of checkpoints, recovery saves and exports: a safetensors file whose metadata holds
- * the spec. docs/formats.md describes it. */
+ * the spec. docs/reference/formats.md describes it. */
 #pragma once
 
 #include "data/dataset.h"

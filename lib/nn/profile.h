@@ -35,5 +35,5 @@ void profile_end_settling(struct profile *profile, const struct phase *phase);
 /* By instruction: the seconds that this worker has spent on it, for it to add to. */
 double *profile_counters(const struct profile *profile, size_t worker);
 
-/* A new reference, as docs/api.md describes it, or NULL while no step has been timed. */
+/* A new reference, as docs/reference/api.md describes it, or NULL while no step has been timed. */
 json_t *profile_describe(const struct profile *profile);

@@ -1,4 +1,5 @@
-/* A stored model, with its preprocessing, as an ONNX file. docs/export.md describes the result. */
+/* A stored model, with its preprocessing, as an ONNX file. docs/guides/export.md describes the
+ * result. */
 #pragma once
 
 #include "checkpoint/checkpoint.h"

@@ -1,5 +1,6 @@
 /* The defaults for tables. They work on a spec that has not been checked, and leave alone whatever
- * they do not understand, for its reader to refuse. docs/benchmarks.md says how well they do. */
+ * they do not understand, for its reader to refuse. docs/reference/benchmarks.md says how well they
+ * do. */
 #include "spec/table_defaults.h"
 
 #include <ctype.h>

@@ -1,5 +1,6 @@
 /* What a model remembers of the examples that it has trained on, in this run and in those that it
- * was resumed or started from. It is stored with the weights; docs/formats.md has the layout. */
+ * was resumed or started from. It is stored with the weights; docs/reference/formats.md has the
+ * layout. */
 #pragma once
 
 #include "data/hash_sample.h"

@@ -15,7 +15,7 @@ from files import save_npy
 from harness import BIN_DIR, REPOSITORY, endless_spec, patched
 from tables import csv_text, customers, save_csv, without
 
-PAGES = [REPOSITORY / "README.md", *sorted((REPOSITORY / "docs").glob("*.md"))]
+PAGES = [REPOSITORY / "README.md", *sorted((REPOSITORY / "docs").rglob("*.md"))]
 DATASETS = Path("/usr/share/datasets")
 CHURN = without(customers(200), "spend")
 RATINGS = [
@@ -120,7 +120,7 @@ def requests_of(name):
 @pytest.mark.slow
 @pytest.mark.skipif(not (DATASETS / "fashion-mnist").exists(), reason="needs dataset-fashion-mnist")
 @pytest.mark.parametrize(
-    ("page", "answer"), [("README.md", "p(yes)"), ("docs/first-job.md", '"probabilities"')]
+    ("page", "answer"), [("README.md", "p(yes)"), ("docs/guides/first-job.md", '"probabilities"')]
 )
 def test_a_walk_through(daemon, page, answer):
     assert answer in shell(daemon, requests_of(page))
@@ -128,16 +128,16 @@ def test_a_walk_through(daemon, page, answer):
 
 
 def test_the_commands_for_tables(daemon):
-    assert shell(daemon, requests_of("docs/tables.md")).count('"probabilities"') == 3
+    assert shell(daemon, requests_of("docs/guides/tables.md")).count('"probabilities"') == 3
 
 
 def test_the_commands_of_trainctl(daemon):
-    shell(daemon, blocks(REPOSITORY / "docs" / "trainctl.md", "sh")[0])
+    shell(daemon, blocks(REPOSITORY / "docs/reference/trainctl.md", "sh")[0])
     assert len((daemon.state_dir.parent / "scores.csv").read_text().splitlines()) == 4
 
 
 def test_the_program_for_the_python_client(daemon):
-    program = blocks(REPOSITORY / "docs" / "python.md", "python")[0]
+    program = blocks(REPOSITORY / "docs/reference/python.md", "python")[0]
     path = os.pathsep.join(
         str(init.parents[1])
         for init in (REPOSITORY / "clients" / "python").glob("**/traind/__init__.py")
@@ -150,15 +150,17 @@ def test_the_program_for_the_python_client(daemon):
 
 def test_the_commands_of_the_api(daemon):
     # The page leaves it to the reader to take the id from the answer.
-    script = requests_of("docs/api.md").replace("# submit;", "| jq -r .id >id; ID=$(cat id) #")
+    script = requests_of("docs/reference/api.md").replace(
+        "# submit;", "| jq -r .id >id; ID=$(cat id) #"
+    )
     assert shell(daemon, script).count('"probabilities"') == 4
     assert len(list(daemon.state_dir.parent.glob("*.onnx"))) == 1
 
 
 @pytest.mark.parametrize(("name", "answer"), [("images", '"label"'), ("recommending", '"items"')])
 def test_the_predictions_of_a_page(daemon, name, answer):
-    job = daemon.run(shortened(blocks(REPOSITORY / "docs" / f"{name}.md", "json")[0]))
-    assert answer in shell(daemon, requests_of(f"docs/{name}.md"), id=job["id"])
+    job = daemon.run(shortened(blocks(REPOSITORY / f"docs/guides/{name}.md", "json")[0]))
+    assert answer in shell(daemon, requests_of(f"docs/guides/{name}.md"), id=job["id"])
 
 
 def test_a_newcomers_mistakes_are_answered_with_what_to_do(daemon):
@@ -215,4 +217,4 @@ def test_links_lead_somewhere(page):
         target = page.parent / path if path else page
         assert target.exists(), path
         assert not anchor or anchor in anchors(target), f"{path}#{anchor}"
-    assert page.stem == "README" or f"(docs/{page.name})" in PAGES[0].read_text()
+    assert page.stem == "README" or f"({page.relative_to(REPOSITORY)})" in PAGES[0].read_text()

@@ -371,9 +371,9 @@ def test_it_installs_with_pip_and_runs_the_manuals_example(shared_daemon, tmp_pa
     assert (tmp_path / "site/traind/py.typed").exists()
 
     (tmp_path / "churn.csv").write_bytes(as_csv(TRAIN, ["months", "plan", "churned"]))
-    example = re.search(r"```python\n(.*?)```", (REPOSITORY / "docs/python.md").read_text(), re.S)[
-        1
-    ]
+    example = re.search(
+        r"```python\n(.*?)```", (REPOSITORY / "docs/reference/python.md").read_text(), re.S
+    )[1]
     env = {"PYTHONPATH": "site", "TRAIND_STATE_DIR": str(shared_daemon.state_dir)}
     command = [sys.executable, "-S", "-c", example]  # -S leaves only the standard library
     output = subprocess.check_output(command, env=env, text=True)

@@ -11,7 +11,7 @@ import pytest
 from harness import BIN_DIR, DEADLINE_SECONDS, REPOSITORY, endless_spec, tiny_spec, until
 
 SCRIPT = re.search(
-    r"```sh\n(#!/bin/sh\n.*?)```", (REPOSITORY / "docs/workers.md").read_text(), re.S
+    r"```sh\n(#!/bin/sh\n.*?)```", (REPOSITORY / "docs/guides/workers.md").read_text(), re.S
 )[1]
 COMMANDS = {
     "srun": 'while [ "${1#--}" != "$1" ]; do shift; done; echo $$ >pid; exec "$@" --events >events',

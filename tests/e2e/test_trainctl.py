@@ -389,7 +389,7 @@ def test_help_and_manuals_agree(ctl):
     commands = re.findall(r"^  ([a-z]+) ", ctl("--help").stdout, re.M)
     assert len(commands) == 15
     man = (REPOSITORY / "man/trainctl.1").read_text().replace("\\-", "-")
-    page = (REPOSITORY / "docs/trainctl.md").read_text()
+    page = (REPOSITORY / "docs/reference/trainctl.md").read_text()
     for command in commands:
         text = ctl(command, "--help").stdout
         assert f"Examples:\n  trainctl {command} " in text

@@ -1,5 +1,5 @@
 /* A table's style says how it was read. A model keeps that of its training data, so that later data
- * is read alike. It is a JSON object, whose members docs/csv.md lists. Any thread.
+ * is read alike. It is a JSON object, whose members docs/reference/csv.md lists. Any thread.
  *
  * Version 1 has no "version", and only "decimal", "date_order" and "missing". Whatever could be
  * read under it must always give the same cells. */
