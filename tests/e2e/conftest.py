@@ -4,9 +4,9 @@ from contextlib import ExitStack
 
 import pytest
 
-pytest.register_assert_rewrite("harness")
+pytest.register_assert_rewrite("support.harness", "support.onnx_export", "support.trainctl")
 
-from harness import Daemon  # noqa: E402
+from support.harness import Daemon  # noqa: E402
 
 
 @pytest.fixture(autouse=True, scope="session")

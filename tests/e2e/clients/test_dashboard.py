@@ -1,0 +1,276 @@
+"""The dashboard's files, and the dashboard itself in headless Chromium against a real daemon."""
+
+import gzip
+import json
+import re
+import shutil
+
+import onnx
+import pytest
+from playwright.sync_api import expect, sync_playwright
+from safetensors.numpy import load_file
+
+from support.harness import DEADLINE_SECONDS, REPOSITORY, diverging_spec, endless_spec, tiny_spec
+from support.overshooting import overshooting
+
+MARKUP = '<img src="x" onerror="document.title=1"><b>bold</b>'
+# The browser asks nothing of its own accord, and can resolve no name.
+OFFLINE = [
+    "--disable-background-networking",
+    "--disable-component-update",
+    "--no-proxy-server",
+    "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
+]
+
+
+def test_files_are_served_without_a_token(shared_daemon):
+    web = REPOSITORY / "clients" / "web"
+    examples = sorted((REPOSITORY / "examples").glob("*.json"))
+    files = {"/": web / "index.html"}
+    files |= {f"/web/{path.name}": path for path in [*web.glob("*.js"), *web.glob("*.css")]}
+    files |= {f"/web/examples/{path.name}": path for path in examples}
+    for url, path in files.items():
+        response = shared_daemon.get(url, token=None)
+        assert (response.status, response.body) == (200, path.read_bytes()), url
+        policy = response.headers["Content-Security-Policy"]
+        assert policy.startswith("default-src 'none'") and policy.endswith("'script'")
+        assert "unsafe" not in policy
+
+    settings = shared_daemon.get("/web/settings.json", token=None).expect(200)
+    assert settings["needs_token"]
+    assert sorted(settings["examples"]) == sorted(path.name for path in examples)
+    for name in "missing.js", "../token", "CMakeLists.txt":
+        shared_daemon.get(f"/web/{name}", token=None).error(404)
+
+
+def test_info_tells_what_a_token_may_do(shared_daemon):
+    for token, access in (shared_daemon.token, "full"), (shared_daemon.readonly_token, "read"):
+        assert shared_daemon.get("/v1/info", token=token).expect(200)["access"] == access
+
+
+@pytest.fixture(scope="module")
+def browser():
+    program = shutil.which("chromium")
+    if not program:
+        pytest.skip("needs chromium")
+    expect.set_options(timeout=DEADLINE_SECONDS * 1000)
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=program, args=OFFLINE)
+
+
+@pytest.fixture
+def visit(browser, start_daemon):
+    """Opens the dashboard, and closes it before its daemon stops. The test fails if the page has
+    thrown, logged an error, asked another origin, or put a token in a URL."""
+    context = browser.new_context()
+    context.set_default_timeout(DEADLINE_SECONDS * 1000)
+    faults = []
+
+    def open_page(daemon, token=..., *, refusals=()):
+        def on_console(message):
+            expected = any(f"status of {status}" in message.text for status in refusals)
+            if message.type == "error" and not expected:
+                faults.append(message.text)
+
+        def on_request(request):
+            url = request.url.removeprefix("blob:")
+            secret = daemon.token in url or daemon.readonly_token in url
+            if secret or not url.startswith(f"{daemon.url}/"):
+                faults.append(url)
+
+        page = context.new_page()
+        page.on("console", on_console)
+        page.on("request", on_request)
+        page.on("pageerror", faults.append)
+        page.goto(daemon.url)
+        if token:
+            sign_in(page, daemon.token if token is ... else token)
+        return page
+
+    yield open_page
+    context.close()
+    assert faults == []
+
+
+def sign_in(page, token):
+    page.get_by_label("Token").fill(token)
+    page.keyboard.press("Enter")
+
+
+def button(within, name):
+    return within.get_by_role("button", name=name, exact=True)
+
+
+def section(page, name):
+    return page.get_by_role("region", name=name, exact=True)
+
+
+def open_job(page, daemon, job):
+    page.goto(f"{daemon.url}/#/jobs/{job['id']}")
+    expect(page.locator(".identity")).to_contain_text(job["id"])
+
+
+def drawn(page, metric):
+    """The points of each line in a metric's chart."""
+    return page.get_by_role("img", name=f"{metric} by step").evaluate(
+        """canvas => Object.fromEntries(Chart.getChart(canvas).data.datasets.map(
+               line => [line.label, line.data.map(point => [point.x, point.y])]))"""
+    )
+
+
+def written(daemon, job, split):
+    return [[row["step"], row["values"]["loss"]] for row in daemon.metrics(job, split=split)]
+
+
+@pytest.mark.slow
+def test_from_a_table_to_a_download(daemon, visit, tmp_path):
+    table = tmp_path / "my plans.csv.gz"
+    rows = [f"{i % 17};{'yes' if i % 4 == 0 else 'no'};{'abc'[i % 3]};1" for i in range(200)]
+    table.write_bytes(gzip.compress("\n".join(['age;"left; or not";<i>plan;one', *rows]).encode()))
+
+    page = visit(daemon, refusals=[422])  # of the dry runs that must fail
+    page.get_by_role("link", name="Submit the first").click()
+    page.get_by_label("An example").select_option("mnist")
+    expect(page.locator(".error")).to_contain_text("train-images-idx3-ubyte.gz")
+    page.get_by_label("your own table").set_input_files(table)
+    page.get_by_label("Column to predict").select_option("left; or not")
+    expect(section(page, "Data")).to_contain_text("Predicts left; or not by classification")
+    expect(section(page, "Data")).to_contain_text("accuracy 0.75")
+    expect(section(page, "Columns")).to_contain_text("<i>plan")
+    expect(section(page, "Layers")).to_contain_text("head")
+    expect(page.locator(".warning")).to_contain_text("one")
+
+    editor = page.get_by_label("Spec as JSON")
+    spec = json.loads(editor.input_value()) | {"name": MARKUP, "trainer": {"train_steps": 4}}
+    editor.fill(json.dumps(spec | {"sede": 1}))
+    button(page, "Dry run").click()
+    expect(page.locator(".error")).to_contain_text("sede")
+    editor.fill(json.dumps(spec))
+    button(page, "Submit").click()
+    expect(page.get_by_role("heading", level=1)).to_have_text(MARKUP)
+    expect(section(page, "Events")).to_contain_text("succeeded")
+
+    (job,) = daemon.rows("/v1/jobs")
+    assert drawn(page, "loss") == {split: written(daemon, job, split) for split in ("train", "val")}
+    files = {}
+    for name in "Checkpoint", "Safetensors", "ONNX":
+        with page.expect_download() as download:
+            button(section(page, "Checkpoints"), name).first.click()
+        files[name] = tmp_path / name / download.value.suggested_filename
+        download.value.save_as(files[name])
+    assert files["Checkpoint"].read_bytes() == daemon.download(job)
+    assert "params/head/kernel" in load_file(files["Safetensors"])
+    onnx.checker.check_model(files["ONNX"])
+    assert files["ONNX"].suffix == ".onnx"
+
+    page.get_by_role("link", name="Jobs").click()
+    expect(page.get_by_role("link", name=MARKUP)).to_be_visible()
+    expect(page.locator("main img, main b")).to_have_count(0)
+
+
+@pytest.mark.slow
+def test_controls_and_the_read_only_token(start_daemon, visit):
+    daemon = start_daemon(threads=1)
+    job = daemon.submit(endless_spec(name="endless", trainer={"steps_per_loop": 10**6}))
+    daemon.wait_until(job, lambda now: now["state"] == "running")
+    waiting = daemon.submit(tiny_spec(name="waiting"))
+
+    page = visit(daemon, "wrong", refusals=[401])
+    expect(page.locator(".error")).to_have_text("the token is wrong")
+    sign_in(page, daemon.readonly_token)
+    expect(page.get_by_role("row", name=waiting["id"])).to_contain_text("waiting for threads")
+    expect(page.get_by_role("link", name="New job")).to_have_count(0)
+    open_job(page, daemon, job)
+    expect(page.locator(".title button")).to_have_count(0)
+
+    button(page, "Sign out").click()
+    sign_in(page, daemon.token)
+    page.on("dialog", lambda dialog: dialog.accept())
+    for order, state in ("Pause", "paused"), ("Resume", "running"), ("Cancel", "cancelled"):
+        button(page, order).press("Enter")
+        expect(page.locator(".title .badge")).to_have_text(state)
+        assert daemon.job(job)["state"] == state
+
+
+@pytest.mark.slow
+def test_comparing_stages_evaluators_and_failures(start_daemon, visit):
+    daemon = start_daemon(args=["--no-auth"])
+    stages = {"stages": [{"train_steps": 50}] * 2, "trainer": {"train_steps": None}}
+    slow = daemon.run(tiny_spec(name="slow", model_dir="slow", **stages))
+    fast = daemon.run(tiny_spec(name="fast", optimizer={"learning_rate": 0.5}))
+    failed = daemon.run(diverging_spec(), "failed")
+    latest = {"evaluate_checkpoints": "latest"}
+    evaluator = daemon.run({"mode": "continuous_eval", "model_dir": "slow", "trainer": latest})
+
+    page = visit(daemon, None)
+    for name in "slow", "fast":
+        page.get_by_label(f"Compare {name}").check()
+    button(page, "Compare 2").click()
+    differences = section(page, "Differences between the specs")
+    rates = differences.get_by_role("row", name="optimizer.learning_rate").get_by_role("cell")
+    expect(rates).to_have_text(["optimizer.learning_rate", "0.1", "0.5"])
+    expect(differences).not_to_contain_text("batch_size")
+    assert drawn(page, "loss")["fast val"] == written(daemon, fast, "val")
+
+    open_job(page, daemon, slow)
+    expect(page.locator(".legend .mark")).to_have_text(["checkpoint", "best", "stage"])
+    open_job(page, daemon, failed)
+    expect(page.locator(".error")).to_contain_text(failed["error"]["message"])
+    open_job(page, daemon, evaluator)
+    record = section(page, "Checkpoints seen").locator("tbody tr")
+    expect(record).to_have_text([re.compile("^100scored"), re.compile("^50skippedsuperseded")])
+
+    page.route("**/chart.min.js", lambda route: route.fulfill(content_type="text/javascript"))
+    page.reload()
+    expect(section(page, "Curves")).to_contain_text("Charts are missing")
+    expect(record).to_have_count(2)
+
+
+@pytest.mark.slow
+def test_paging_and_filters(start_daemon, visit):
+    daemon = start_daemon(threads=1)
+    running = daemon.submit(endless_spec(name="first", trainer={"steps_per_loop": 10**6}))
+    daemon.wait_until(running, lambda now: now["state"] == "running")
+    for number in range(55):
+        daemon.submit(tiny_spec(name=f"job {number}", labels={"odd": str(number % 2)}))
+    newest_first = [f"job {number}" for number in reversed(range(55))]
+
+    page = visit(daemon)
+    page.set_viewport_size({"width": 360, "height": 700})
+    names = page.locator("tbody .name")
+    expect(names).to_have_text(newest_first[:50])
+    assert page.evaluate("document.documentElement.scrollWidth <= innerWidth")
+    button(page, "Older").click()
+    expect(names).to_have_text([*newest_first[50:], "first"])
+    page.get_by_label("Search").fill("job ")
+    expect(names).to_have_text(newest_first[:50])
+    button(page, "Older").click()
+    expect(names).to_have_text(newest_first[50:])
+    page.get_by_label("Search").fill("odd=1")
+    expect(names).to_have_text(newest_first[1::2])
+    page.get_by_label("Search").fill("")
+    page.get_by_label("State").select_option("running")
+    expect(names).to_have_text(["first"])
+
+
+@pytest.mark.slow
+def test_the_scores_shown_are_those_of_the_served_weights(daemon, visit):
+    stopped = daemon.run(overshooting(daemon, "stopped"))
+    short = daemon.run(overshooting(daemon, "short", train_steps=2))
+    page = visit(daemon)
+    row = page.get_by_role("row", name="stopped early at 6")
+    expect(row).to_contain_text("0.25val_near/rmse at step 3")
+    assert row.locator("progress").evaluate("bar => bar.position") == 1
+
+    open_job(page, daemon, stopped)
+    tiles = page.locator(".tiles > div")
+    expect(tiles.first).to_have_text("ProgressCompletestopped early at 6")
+    expect(tiles.filter(has_text="served weights, step 3")).to_contain_text(
+        ["val_near/rmse0.25", "val_near/loss0.25"]
+    )
+
+    page.goto(f"{daemon.url}/#/compare/{stopped['id']},{short['id']}")
+    numbers = section(page, "Results").locator("td.number")
+    expect(numbers).to_have_text(
+        ["3", "0.25", "0.25", "7", "7", "995", "2", "1.25", "1.25", "8", "8", "999"]
+    )

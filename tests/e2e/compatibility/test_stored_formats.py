@@ -1,0 +1,54 @@
+"""Files that a release has written keep working. fixtures/checkpoint-v<N> holds a model directory's
+files of each format version, which are never written again. checkpoint-v<N>-table is a table's
+model with a column of each kind; its made-up rows are in data/."""
+
+import json
+import shutil
+
+import numpy as np
+import pytest
+from safetensors.numpy import load_file, save_file
+
+from support.files import final_weights, metadata, step_file, weights
+from support.harness import REPOSITORY
+
+FIXTURES = sorted((REPOSITORY / "tests" / "fixtures").glob("checkpoint-v*"))
+
+
+@pytest.fixture(params=FIXTURES, ids=lambda path: path.name)
+def stored(request, daemon):
+    for table in request.param.glob("data/*"):
+        shutil.copy(table, daemon.data_root)
+    return shutil.copytree(request.param, daemon.runs_root / "old")
+
+
+def test_a_checkpoint_scores_as_it_did(daemon, stored):
+    then = json.loads(metadata(stored / "checkpoints" / step_file(10))["progress"])["logs"]["val"]
+    now = daemon.run({"mode": "eval", "model_dir": "old"})["metrics"]["val"]
+    assert now == pytest.approx(then, abs=1e-5)
+
+
+def test_a_run_resumes_to_the_weights_that_it_reached_then(daemon, stored):
+    reached = weights(stored / "exports" / "model.safetensors")
+    spec = json.loads(metadata(stored / "checkpoints" / step_file(10))["spec"])
+    job = daemon.run(spec | {"model_dir": "old", "if_exists": "resume"})
+    assert daemon.events(job, "train_begin")[0]["step"] == 10
+    for name, values in final_weights(daemon, job).items():
+        np.testing.assert_allclose(values, reached[name], rtol=0, atol=1e-5)
+
+
+def test_an_export_starts_a_job(daemon, stored):
+    export = stored / "exports" / "model.safetensors"
+    spec = json.loads(metadata(export)["spec"]) | {"model_dir": "new"}
+    spec["trainer"]["init_from"] = {"path": "run:old/exports/model.safetensors"}
+    assert sorted(daemon.dry_run(spec)["plan"]["init_from"]["loaded"]) == sorted(weights(export))
+    daemon.run(spec)
+
+
+def test_a_newer_version_is_refused_and_left_alone(daemon, stored):
+    path = stored / "checkpoints" / step_file(10)
+    save_file(load_file(path), path, metadata(path) | {"traind_format": "99"})
+    before, spec = path.read_bytes(), json.loads(metadata(path)["spec"])
+    assert "version 99" in daemon.refuse({"mode": "eval", "model_dir": "old"})["message"]
+    job = daemon.run(spec | {"model_dir": "old", "if_exists": "resume"}, "failed")
+    assert (job["error"]["code"], path.read_bytes()) == ("unsupported", before)

@@ -1,0 +1,28 @@
+"""Rewrites a checkpoint as another release would have described its preprocessing."""
+
+import ctypes
+import json
+
+from safetensors.numpy import load_file, save
+
+from support.files import metadata, step_file
+from support.harness import patched
+
+BLANK = "xxh3:" + "0" * 16
+
+
+def checksum(file):
+    xxh3 = ctypes.CDLL("libxxhash.so.0").XXH3_64bits
+    xxh3.restype, xxh3.argtypes = ctypes.c_uint64, [ctypes.c_char_p, ctypes.c_size_t]
+    return f"xxh3:{xxh3(file, len(file)):016x}"
+
+
+def with_fitted(daemon, job, step, model_dir, **patch):
+    """Starts `model_dir` with that checkpoint of the job, its `fitted` under a merge patch."""
+    path = daemon.model_dir(job) / "checkpoints" / step_file(step)
+    stored = metadata(path) | {"checksum": BLANK}
+    preprocessing = patched(json.loads(stored["preprocessing"]), {"fitted": patch})
+    file = save(load_file(path), stored | {"preprocessing": json.dumps(preprocessing)})
+    folder = daemon.runs_root / model_dir / "checkpoints"
+    folder.mkdir(parents=True)
+    (folder / path.name).write_bytes(file.replace(BLANK.encode(), checksum(file).encode()))
