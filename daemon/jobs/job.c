@@ -93,7 +93,7 @@ static void on_saved(const struct write *write, const struct error *error) {
     if (!error)
         job->shown = write->record.status;
     if (write->type == WRITE_NEW_JOB) {
-        job->admission = error ? ADMISSION_VOID : ADMITTED;
+        job->admission = error ? JOB_ABSENT : ADMITTED;
         job->on_admitted(job->admitted_context, job, error);
     }
     job_wake_waiters(job);
@@ -116,16 +116,37 @@ static void save(struct job *job, enum write_type type) {
 }
 
 void job_admit(struct job *job, admission_callback *on_admitted, void *context) {
-    job->admission = ADMISSION_PENDING;
+    job->admission = JOB_STORING;
     job->on_admitted = on_admitted;
     job->admitted_context = context;
     save(job, WRITE_NEW_JOB);
 }
 
+bool job_takes_changes(const struct job *job) {
+    return job->admission == ADMITTED && !job->deleting;
+}
+
+bool job_is_changing(const struct job *job) {
+    const struct job_status *status = &job->record.status;
+    bool stopping = !job_done(job) && (status->cancel_requested || status->pause_requested);
+    bool retries_save = job->unsaved && !job_state_done(job->shown.state);
+    return stopping || job->saves_under_way || retries_save;
+}
+
+void job_begin_deletion(struct job *job) {
+    job->deleting = true;
+}
+
+void job_end_deletion(struct job *job) {
+    job->deleting = false;
+    job_wake_waiters(job);
+    uv_async_send(&job->host->review);
+}
+
 static void on_deleted_from_store(const struct write *write, const struct error *error) {
     struct job *job = write->context;
     if (!error) {
-        job->admission = ADMISSION_VOID;
+        job->admission = JOB_ABSENT;
         job->host->departures++;
     }
     job->on_admitted(job->admitted_context, job, error);

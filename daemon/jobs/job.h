@@ -40,10 +40,10 @@ struct waiter {
     LIST_ENTRY(waiter) link;
 };
 
-enum admission {
+enum job_storage {
     ADMITTED,
-    ADMISSION_PENDING, /* its first write is under way */
-    ADMISSION_VOID,    /* it never reached the disk, or has been deleted from it */
+    JOB_STORING, /* its first write is under way */
+    JOB_ABSENT,  /* it never reached the disk, or has been deleted from it */
 };
 
 /* Why a running job is to stop, where its record does not say. */
@@ -71,7 +71,7 @@ struct job {
     struct steps accounted; /* a continuous evaluator's checkpoints */
     uint64_t lost_rewind;   /* the step of a withdrawal of its scores that was lost, or NO_REWIND */
 
-    enum admission admission;
+    enum job_storage admission;
     admission_callback *on_admitted;
     void *admitted_context;
     size_t saves_under_way;
@@ -108,11 +108,17 @@ void job_free(struct job *job);
 void job_admit(struct job *job, admission_callback *on_admitted, void *context);
 
 static inline bool job_done(const struct job *job) {
-    return job->admission == ADMISSION_VOID || job_state_done(job->record.status.state);
+    return job->admission == JOB_ABSENT || job_state_done(job->record.status.state);
 }
 
-/* Removes a done job from the store. */
+/* Whether it may be changed or deleted: it is on disk, and no deletion is under way. */
+bool job_takes_changes(const struct job *job);
+
+/* Between these two calls a done job stays in memory and takes no changes, while the caller removes
+ * its files and then, with job_delete, its rows in the store. */
+void job_begin_deletion(struct job *job);
 void job_delete(struct job *job, admission_callback *on_deleted, void *context);
+void job_end_deletion(struct job *job);
 
 /* These store the record. `reason` may be NULL. */
 void job_become(struct job *job, enum job_state state, const char *reason);
@@ -127,6 +133,10 @@ void job_relabel(struct job *job, json_t *labels);
 static inline bool job_is_stored(const struct job *job) {
     return job->saves_under_way == 0 && !job->unsaved;
 }
+
+/* Whether it has yet to stop for a cancel or a pause, or a change is still on its way to the disk.
+ * Its waiters are called when that may have changed. */
+bool job_is_changing(const struct job *job);
 
 /* Whether it is running and has used up its `timeout_seconds`. */
 bool job_out_of_time(const struct job *job);

@@ -55,7 +55,7 @@ static bool is_continuous(const struct job *job) {
 }
 
 static bool is_queued(const struct job *job) {
-    return job->admission != ADMISSION_VOID && job->record.status.state == JOB_QUEUED;
+    return job->admission != JOB_ABSENT && job->record.status.state == JOB_QUEUED;
 }
 
 static bool has_reason(const struct job *job, const char *reason) {
@@ -128,7 +128,7 @@ static void review_job(const struct scheduler *scheduler, struct job *job) {
 /* Whether the store has the last word on a job. */
 static bool is_over(const struct job *job) {
     return job->saves_under_way == 0 && !job->deleting &&
-           (job->admission == ADMISSION_VOID || job_state_done(job->shown.state));
+           (job->admission == JOB_ABSENT || job_state_done(job->shown.state));
 }
 
 static void drop(struct scheduler *scheduler, struct job *job) {
