@@ -1,13 +1,14 @@
 /* /v1/jobs/{id}/checkpoints. The model directory says what is there, and each file says whose it
  * is: jobs may use a directory one after another. */
-#include "api/routes.h"
+#include "api/checkpoints.h"
 
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
+#include "api/routes.h"
 #include "base/json.h"
 #include "base/text.h"
-#include "checkpoint/checkpoint.h"
 #include "checkpoint/model_dir.h"
 
 #define BEST_FILE EXPORTS_FOLDER "/best.safetensors"
@@ -39,9 +40,10 @@ static bool holdings_init(struct holdings *holdings, struct request *request, in
     struct path model_dir =
         path_format("%s/%s", request->api->daemon->roots->runs, holdings->record.model_dir);
     struct checkpoint_list *own = &holdings->own;
+    struct error error;
     if (!model_dir_list(model_dir.text, last_step == ANY_STEP ? UINT64_MAX : (uint64_t)last_step,
-                        own, &request->error)) {
-        reply_error(&request->reply, &request->error);
+                        own, &error)) {
+        reply_error(&request->reply, &error);
         job_record_done(&holdings->record);
         return false;
     }
@@ -96,17 +98,17 @@ struct search {
     struct path path;   /* as in a spec */
     int fd;             /* or -1 */
     uint64_t best_step; /* that the job shows, once it is done; or 0 */
-    bool failed;        /* it is there, and the request's error says why it is not open */
+    bool failed;        /* it is there, and `error` says why it is not open */
+    struct error error;
 };
 
 /* Returns whether the search is over. */
 static bool try_file(struct search *search, const char *path) {
-    struct request *request = search->request;
-    const struct opener *opener = &request->api->daemon->roots->opener;
+    const struct opener *opener = &search->request->api->daemon->roots->opener;
     search->path = path_format("run:%s", path);
-    if (opener->open(opener->context, search->path.text, &search->fd, &request->error))
+    if (opener->open(opener->context, search->path.text, &search->fd, &search->error))
         return true;
-    search->failed = request->error.code != ERROR_NOT_FOUND;
+    search->failed = search->error.code != ERROR_NOT_FOUND;
     return search->failed;
 }
 
@@ -142,7 +144,7 @@ static uint64_t final_best_step(const struct job_record *record) {
 
 /* Ends the search, since an older checkpoint must not pass for the one that cannot be read. */
 static bool fail_unread(struct search *search) {
-    search->request->error = search->holdings.own.unread;
+    search->error = search->holdings.own.unread;
     search->failed = true;
     return true;
 }
@@ -206,7 +208,7 @@ static bool find(struct search *search, struct request *request, const char *cho
         bool wants_best = best || (!*choice && may_have_best(record));
         bool over = (wants_best && try_best(search)) || (!best && try_step(search, step));
         if (search->failed)
-            reply_error(&request->reply, &request->error);
+            reply_error(&request->reply, &search->error);
         else if (!over && (looks == LOOKS_MAX || record->status.state != JOB_RUNNING))
             refuse_missing(request, record, choice, step);
         holdings_done(&search->holdings);
@@ -224,22 +226,31 @@ void checkpoints_download(struct request *request) {
     request_read(request, send_checkpoint, NULL);
 }
 
-void checkpoints_find_chosen(struct request *request) {
+void chosen_checkpoint_find(struct chosen_checkpoint *chosen, struct request *request) {
     struct search search;
     if (!find(&search, request, request->query.checkpoint))
         return;
-    request->expected_step = *request->query.checkpoint ? 0 : search.best_step;
-    request->found_fd = search.fd;
-    request->found_path = text_new("%s", search.path.text);
+    chosen->expected_step = *request->query.checkpoint ? 0 : search.best_step;
+    chosen->fd = search.fd;
+    chosen->path = text_new("%s", search.path.text);
 }
 
 /* The size of its header is known only once that is read. */
-bool checkpoints_open_found(struct request *request) {
+bool chosen_checkpoint_open(struct chosen_checkpoint *chosen, struct request *request,
+                            struct error *error) {
     struct loan loan = {request->api->daemon->serving, "reading the checkpoint"};
     serving_start_loan(&loan);
-    request->opened = checkpoint_from_file(request->found_fd, request->found_path, &request->error);
-    free(request->found_path);
-    request->found_path = NULL;
-    return serving_end_loan(&loan, &request->error) && request->opened &&
-           request_borrow(request, meter_counted_bytes(loan.meter.used_bytes), loan.what);
+    chosen->opened = checkpoint_from_file(chosen->fd, chosen->path, error);
+    free(chosen->path);
+    chosen->path = NULL;
+    if (!serving_end_loan(&loan, error) || !chosen->opened)
+        return false;
+    return request_borrow(request, meter_counted_bytes(loan.meter.used_bytes), loan.what, error);
+}
+
+void chosen_checkpoint_done(struct chosen_checkpoint *chosen) {
+    if (chosen->path)
+        close(chosen->fd);
+    free(chosen->path);
+    checkpoint_close(chosen->opened);
 }

@@ -17,6 +17,25 @@ enum {
 /* A file's time can be behind the clock by a tick of the kernel's. */
 static const double file_time_lag_seconds = 0.05;
 
+struct job_change {
+    /* Makes the change, once the job is in memory and nothing else is under way for it. */
+    void (*apply)(struct request *request, struct job *job);
+    /* The job as read from the store, or a copy of it for a thread that purges its files. */
+    struct job_record record;
+    uint64_t departures; /* the scheduler's count before that read */
+    json_t *patch;       /* the body of a PATCH */
+    bool accepted;       /* the change was made, whatever has become of the job since */
+    struct job *deleted;
+};
+
+static void job_change_done(void *state) {
+    struct job_change *change = state;
+    job_record_done(&change->record);
+    json_decref(change->patch);
+}
+
+static const struct state_type job_change_type = {sizeof(struct job_change), job_change_done};
+
 static struct scheduler *scheduler_of(const struct request *request) {
     return request->api->daemon->scheduler;
 }
@@ -36,45 +55,58 @@ static void refuse_state(struct request *request, const struct job *job) {
 
 /* Finding the job */
 
+static request_step find_and_apply;
+
 static void read_record(struct request *request) {
-    job_record_done(&request->record);
-    request->found_nothing = !request_read_job(request, &request->record);
+    struct job_change *change = request->state;
+    job_record_done(&change->record);
+    (void)request_read_job(request, &change->record);
 }
 
 static void adopt(struct request *request) {
-    if (request->found_nothing)
+    if (request->reply.status)
         return;
+    struct job_change *change = request->state;
     struct scheduler *scheduler = scheduler_of(request);
     if (!scheduler_find(scheduler, request->id) &&
-        request->departures == scheduler_departures(scheduler)) {
-        if (!job_state_done(request->record.status.state)) {
+        change->departures == scheduler_departures(scheduler)) {
+        if (!job_state_done(change->record.status.state)) {
             refuse_unstored(request); /* a commit that was reported as failed took effect */
             return;
         }
-        scheduler_adopt(scheduler, &request->record);
+        scheduler_adopt(scheduler, &change->record);
     }
-    request->handler(request);
+    find_and_apply(request);
 }
 
-/* Returns the job if it can be changed now. If not, it sees to a reply or to another call of the
- * request's handler. */
-static struct job *hold_job(struct request *request) {
+/* Applies the change if the job can be changed now. Otherwise it brings the job into memory or
+ * waits for it, and then runs again. */
+static void find_and_apply(struct request *request) {
+    struct job_change *change = request->state;
     struct job *job = scheduler_find(scheduler_of(request), request->id);
-    if (job && !job->deleting && job->admission == ADMITTED)
-        return job;
     if (!job) {
-        request->departures = scheduler_departures(scheduler_of(request));
+        change->departures = scheduler_departures(scheduler_of(request));
         request_read(request, read_record, adopt);
-    } else if (!request_wait(request, job, CHANGE_WAIT_SECONDS, request->handler)) {
+    } else if (!job->deleting && job->admission == ADMITTED) {
+        change->apply(request, job);
+    } else if (!request_wait(request, job, CHANGE_WAIT_SECONDS, find_and_apply)) {
         reply_refuse(&request->reply, REFUSE_UNAVAILABLE, "job %s is busy", request->id);
     }
-    return NULL;
+}
+
+static void begin_change(struct request *request, void (*apply)(struct request *, struct job *)) {
+    struct job_change *change = request_new_state(request, &job_change_type);
+    change->apply = apply;
+    find_and_apply(request);
 }
 
 /* Answering. A job's waiters are called before it leaves memory, so these always find it. */
 
+static void apply_cancel(struct request *request, struct job *job);
+
 /* The answer waits for a job that is to stop, so that the client can at once use its directory. */
 static void answer_when_settled(struct request *request) {
+    const struct job_change *change = request->state;
     struct job *job = scheduler_find(scheduler_of(request), request->id);
     const struct job_status *status = &job->record.status;
     bool stopping = !job_done(job) && (status->cancel_requested || status->pause_requested);
@@ -85,38 +117,48 @@ static void answer_when_settled(struct request *request) {
 
     if (!job_is_stored(job))
         refuse_unstored(request);
-    else if (job_done(job) && !request->accepted &&
-             (request->handler != jobs_cancel || status->state != JOB_CANCELLED))
+    else if (job_done(job) && !change->accepted &&
+             (change->apply != apply_cancel || status->state != JOB_CANCELLED))
         refuse_state(request, job);
     else
         reply_json(&request->reply, MHD_HTTP_OK, job_describe(job));
 }
 
-void jobs_cancel(struct request *request) {
-    struct job *job = hold_job(request);
-    if (!job)
-        return;
+static void apply_cancel(struct request *request, struct job *job) {
     job_cancel(job);
     answer_when_settled(request);
 }
 
-static void change_state(struct request *request, void (*change)(struct job *job)) {
-    struct job *job = hold_job(request);
-    if (job && job->record.status.cancel_requested) {
+static void apply_pause(struct request *request, struct job *job) {
+    if (job->record.status.cancel_requested) {
         refuse_state(request, job);
-    } else if (job) {
-        request->accepted = change == job_resume && !job_done(job);
-        change(job);
-        answer_when_settled(request);
+        return;
     }
+    job_pause(job);
+    answer_when_settled(request);
+}
+
+static void apply_resume(struct request *request, struct job *job) {
+    struct job_change *change = request->state;
+    if (job->record.status.cancel_requested) {
+        refuse_state(request, job);
+        return;
+    }
+    change->accepted = !job_done(job);
+    job_resume(job);
+    answer_when_settled(request);
+}
+
+void jobs_cancel(struct request *request) {
+    begin_change(request, apply_cancel);
 }
 
 void jobs_pause(struct request *request) {
-    change_state(request, job_pause);
+    begin_change(request, apply_pause);
 }
 
 void jobs_resume(struct request *request) {
-    change_state(request, job_resume);
+    begin_change(request, apply_resume);
 }
 
 /* PATCH */
@@ -163,27 +205,30 @@ static bool apply_changes(struct scheduler *scheduler, struct job *job, json_t *
     return ok;
 }
 
+static void apply_patch(struct request *request, struct job *job) {
+    struct job_change *change = request->state;
+    struct error error;
+    change->accepted = apply_changes(scheduler_of(request), job, change->patch, &error);
+    if (change->accepted)
+        answer_when_settled(request);
+    else
+        reply_error(&request->reply, &error);
+}
+
 static void parse_body(struct request *request) {
-    request->parsed = request_parse_body(request);
+    struct job_change *change = request->state;
+    change->patch = request_parse_body(request, JSON_SETTINGS);
 }
 
 static void after_parsing(struct request *request) {
-    if (request->parsed)
-        jobs_patch(request);
+    if (!request->reply.status)
+        find_and_apply(request);
 }
 
 void jobs_patch(struct request *request) {
-    if (!request->parsed) {
-        request_read(request, parse_body, after_parsing);
-        return;
-    }
-    struct job *job = hold_job(request);
-    request->accepted =
-        job && apply_changes(scheduler_of(request), job, request->parsed, &request->error);
-    if (request->accepted)
-        answer_when_settled(request);
-    else if (job)
-        reply_error(&request->reply, &request->error);
+    struct job_change *change = request_new_state(request, &job_change_type);
+    change->apply = apply_patch;
+    request_read(request, parse_body, after_parsing);
 }
 
 /* DELETE. The files go first, so that a deletion that is cut short can be asked for again. */
@@ -196,16 +241,18 @@ static void end_deletion(struct job *job) {
 
 static void on_deleted(void *context, const struct job *job, const struct error *error) {
     struct request *request = context;
+    const struct job_change *change = request->state;
     if (error)
         reply_error(&request->reply, error);
     else
         reply_json(&request->reply, MHD_HTTP_OK, job_describe(job));
-    end_deletion(request->deleted);
+    end_deletion(change->deleted);
     request_continue(request, NULL);
 }
 
 static void purge_files(struct request *request) {
-    const struct job_record *record = &request->record;
+    const struct job_change *change = request->state;
+    const struct job_record *record = &change->record;
     struct path model_dir =
         path_format("%s/%s", request->api->daemon->roots->runs, record->model_dir);
     /* While the job waited it held no lock, so another process may have trained there. */
@@ -215,41 +262,45 @@ static void purge_files(struct request *request) {
                                 .spec = record->spec,
                                 .from = from,
                                 .until = record->status.finished_at};
-    if (!purge_run(&purge, &request->error))
-        reply_error(&request->reply, &request->error);
+    struct error error;
+    if (!purge_run(&purge, &error))
+        reply_error(&request->reply, &error);
 }
 
 static void delete_rows(struct request *request) {
+    const struct job_change *change = request->state;
     if (request->reply.status) {
-        end_deletion(request->deleted);
+        end_deletion(change->deleted);
         return;
     }
     request_park(request);
-    job_delete(request->deleted, on_deleted, request);
+    job_delete(change->deleted, on_deleted, request);
 }
 
-void jobs_delete(struct request *request) {
-    struct job *job = hold_job(request);
-    if (!job)
-        return;
+static void apply_delete(struct request *request, struct job *job) {
+    struct job_change *change = request->state;
     if (!job_state_done(job->shown.state)) {
         reply_refuse(&request->reply, REFUSE_WRONG_STATE, "job %s is %s; cancel it first",
                      request->id, job_state_name(job->shown.state));
         return;
     }
     bool purges = request->query.purge && !isnan(job->record.status.started_at);
-    if (purges &&
-        !job_list_check_unused(scheduler_jobs(scheduler_of(request)), job, &request->error)) {
-        reply_error(&request->reply, &request->error);
+    struct error error;
+    if (purges && !job_list_check_unused(scheduler_jobs(scheduler_of(request)), job, &error)) {
+        reply_error(&request->reply, &error);
         return;
     }
     job->deleting = true;
-    request->deleted = job;
+    change->deleted = job;
     if (purges) {
-        job_record_done(&request->record);
-        request->record = job_record_copy(&job->record, true);
+        job_record_done(&change->record);
+        change->record = job_record_copy(&job->record, true);
         request_work(request, POOL_FILES, purge_files, delete_rows);
     }
     if (!request->parked)
         delete_rows(request);
+}
+
+void jobs_delete(struct request *request) {
+    begin_change(request, apply_delete);
 }

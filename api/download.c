@@ -9,6 +9,7 @@
 #include <unistd.h>
 
 #include "api/range.h"
+#include "api/routes.h"
 #include "base/memory.h"
 #include "base/text.h"
 #include "daemon/host/log.h"
@@ -62,11 +63,12 @@ void download_begin(struct request *request) {
 
 static void read_block(struct request *request) {
     struct download *download = request->download;
+    struct error error;
     download->failed =
         !file_read_at(download->fd, "the file", download->block, download->buffered.length,
-                      download->part.start + download->buffered.start, &request->error);
+                      download->part.start + download->buffered.start, &error);
     if (download->failed)
-        log_error("a download from %s is cut short: %s", request->route, request->error.message);
+        log_error("a download from %s is cut short: %s", request->route->pattern, error.message);
 }
 
 static void fetch_block(struct request *request) {

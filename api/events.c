@@ -19,6 +19,14 @@ enum {
     STREAMS_MAX = 128,
 };
 
+struct event_poll {
+    bool streams;
+    uint64_t job_changes; /* the job's count of changes before the last read */
+    bool found_nothing;   /* the last read found no event, and the job may yet have more */
+};
+
+static const struct state_type event_poll_type = {sizeof(struct event_poll)};
+
 struct page {
     json_t *rows;
     int64_t next;
@@ -30,8 +38,9 @@ static int64_t seq_of(const json_t *row) {
 }
 
 static bool read_page(struct request *request, size_t limit, struct page *page) {
+    struct event_poll *poll = request->state;
     struct job_record record;
-    request->found_nothing = false;
+    poll->found_nothing = false;
     if (!request_read_job(request, &record))
         return false;
     page->rows = json_array();
@@ -42,7 +51,7 @@ static bool read_page(struct request *request, size_t limit, struct page *page) 
 
     const json_t *last = json_array_get(page->rows, json_array_size(page->rows) - 1);
     page->next = last ? seq_of(last) : request->query.after;
-    request->found_nothing = !last && !page->job_done;
+    poll->found_nothing = !last && !page->job_done;
     return true;
 }
 
@@ -78,21 +87,22 @@ static void read_piece(struct request *request) {
 static void look(struct request *request);
 
 static void wait_if_empty(struct request *request) {
-    if (!request->found_nothing)
+    const struct event_poll *poll = request->state;
+    if (!poll->found_nothing)
         return;
     struct job *job = scheduler_find(request->api->daemon->scheduler, request->id);
     /* A done job may have left memory and come back for a request, with its count begun anew. */
-    if (job && job->changes == request->job_changes && !job_state_done(job->shown.state))
+    if (job && job->changes == poll->job_changes && !job_state_done(job->shown.state))
         (void)request_wait(request, job, request->query.wait_seconds, look);
     else if (request_seconds_left(request, request->query.wait_seconds) > 0)
         look(request); /* more was stored during the read */
 }
 
 static void look(struct request *request) {
+    struct event_poll *poll = request->state;
     const struct job *job = scheduler_find(request->api->daemon->scheduler, request->id);
-    request->job_changes = job ? job->changes : 0;
-    bool streams = request->place == &request->api->streams;
-    request_read(request, streams ? read_piece : read_list, job ? wait_if_empty : NULL);
+    poll->job_changes = job ? job->changes : 0;
+    request_read(request, poll->streams ? read_piece : read_list, job ? wait_if_empty : NULL);
 }
 
 /* Each later piece of a stream. One with no events in it is a heartbeat. */
@@ -113,15 +123,18 @@ static void dismiss_if_drained(struct request *request) {
 static void begin_stream(struct request *request) {
     const char *last = request_header(request, LAST_EVENT_ID);
     if (last && !parse_whole(last, &request->query.after)) {
-        error_set_key(&request->error, "", LAST_EVENT_ID, "expected the id of an event");
-        reply_refuse_with(&request->reply, REFUSE_BAD_PARAMETER, &request->error);
+        struct error error;
+        error_set_key(&error, "", LAST_EVENT_ID, "expected the id of an event");
+        reply_refuse_with(&request->reply, REFUSE_BAD_PARAMETER, &error);
     } else if (request_take_place(request, &request->api->streams, STREAMS_MAX, "streams")) {
-        request->handler = continue_stream;
+        request->next_piece = continue_stream;
         request_read(request, read_piece, dismiss_if_drained);
     }
 }
 
 void events_list(struct request *request) {
     const char *accept = request_header(request, MHD_HTTP_HEADER_ACCEPT);
-    (accept && strcasestr(accept, EVENT_STREAM) ? begin_stream : look)(request);
+    struct event_poll *poll = request_new_state(request, &event_poll_type);
+    poll->streams = accept && strcasestr(accept, EVENT_STREAM);
+    (poll->streams ? begin_stream : look)(request);
 }

@@ -40,7 +40,7 @@ static ssize_t on_room(void *context, uint64_t position, char *out, size_t size)
             return MHD_CONTENT_READER_END_OF_STREAM;
         reply_done(piece);
         request->sent_bytes = 0;
-        if (!request_begin(request, request->handler))
+        if (!request_begin(request, request->next_piece))
             return 0;
     }
     if (piece->flow == FLOW_WHOLE) /* a refusal, too late for its status */
@@ -65,7 +65,7 @@ static struct MHD_Response *make_response(struct request *request) {
 /* Anybody can get a short or a public reply, token or not, and must not hold a connection by never
  * reading it. Nor may so many others that no connection is left for brief requests. */
 static bool may_be_read_slowly(struct request *request) {
-    return !request->for_anyone && request->reply.size_bytes > SHORT_REPLY_BYTES &&
+    return request->route->access != ACCESS_NONE && request->reply.size_bytes > SHORT_REPLY_BYTES &&
            request_count_long_reply(request);
 }
 
@@ -103,10 +103,10 @@ static void refuse_if_too_large(struct request *request, size_t size_bytes) {
                              [BODY_UPLOAD] = request->api->daemon->upload_limit_bytes};
     if (request->reply.status)
         return;
-    if (size_bytes > limits[request->body_kind])
+    if (size_bytes > limits[request->route->body_kind])
         reply_refuse(&request->reply, REFUSE_TOO_LARGE, "the body is larger than %zu bytes",
-                     limits[request->body_kind]);
-    else if (request->body_kind == BODY_LARGE && size_bytes > SMALL_MAX_BYTES)
+                     limits[request->route->body_kind]);
+    else if (request->route->body_kind == BODY_LARGE && size_bytes > SMALL_MAX_BYTES)
         (void)request_take_place(request, &request->api->large_bodies, LARGE_BODIES_MAX,
                                  "requests with large bodies");
 }
@@ -163,7 +163,7 @@ static enum MHD_Result on_headers(struct request *request, const char *method, c
     const char *length = request_header(request, MHD_HTTP_HEADER_CONTENT_LENGTH);
     request->declared_bytes = length ? strtoull(length, NULL, 10) : 0;
     refuse_if_too_large(request, request->declared_bytes);
-    if (request->body_kind == BODY_UPLOAD && !refuse_if_stopping(request) &&
+    if (request->route->body_kind == BODY_UPLOAD && !refuse_if_stopping(request) &&
         !request_begin(request, uploads_begin))
         return MHD_YES;
     return on_opened(request);
@@ -186,7 +186,7 @@ static bool hold(struct request *request, const char *data, size_t size) {
     memcpy(request->body + request->body_bytes, data, size);
     request->body_bytes += size;
     request->received_bytes += size;
-    if (request->body_kind != BODY_SMALL && request->received_bytes % PROGRESS_BYTES < size)
+    if (request->route->body_kind != BODY_SMALL && request->received_bytes % PROGRESS_BYTES < size)
         renew_time(client_of(request->connection));
     return true;
 }
@@ -200,8 +200,9 @@ static enum MHD_Result on_body(struct request *request, const char *data, size_t
         renew_time(client);
     refuse_if_too_large(request, request->received_bytes + *size);
     if (!refuse_if_stopping(request)) {
-        size_t room =
-            request->body_kind == BODY_UPLOAD ? SMALL_MAX_BYTES - request->body_bytes : *size;
+        size_t room = request->route->body_kind == BODY_UPLOAD
+                          ? SMALL_MAX_BYTES - request->body_bytes
+                          : *size;
         size_t taken = size_min(*size, room);
         if (!hold(request, data, taken))
             return MHD_NO;
@@ -223,7 +224,8 @@ static enum MHD_Result on_whole_request(struct request *request) {
         return MHD_NO;
     if (refuse_if_stopping(request))
         return send_reply(request);
-    if (request->body_kind == BODY_SMALL && nests_too_deep(request->body, request->body_bytes))
+    if (request->route->body_kind == BODY_SMALL &&
+        nests_too_deep(request->body, request->body_bytes))
         reply_refuse(&request->reply, REFUSE_BAD_JSON, "the body nests past a depth of %d",
                      NESTING_MAX);
     else if (!request_begin(request, route_start))

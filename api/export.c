@@ -5,20 +5,34 @@
 #include <inttypes.h>
 #include <unistd.h>
 
+#include "api/checkpoints.h"
 #include "checkpoint/weights_export.h"
 #include "onnx/onnx.h"
+
+static void export_done(void *state) {
+    chosen_checkpoint_done(state);
+}
+
+static const struct state_type export_type = {sizeof(struct chosen_checkpoint), export_done,
+                                              .blocks = true};
+
+static const struct checkpoint *checkpoint_of(const struct request *request) {
+    const struct chosen_checkpoint *chosen = request->state;
+    return chosen->opened;
+}
 
 /* These two leave `*fd` for the caller to close, even if they fail. */
 static bool make_safetensors(const struct request *request, int *fd, struct error *error) {
     struct path path = temporary_path(request->api->daemon->state->path);
-    bool ok = weights_export(request->opened, path.text, error) && file_open(path.text, fd, error);
+    bool ok =
+        weights_export(checkpoint_of(request), path.text, error) && file_open(path.text, fd, error);
     (void)unlink(path.text);
     return ok;
 }
 
 static bool make_onnx(const struct request *request, int *fd, struct error *error) {
     return state_dir_scratch(request->api->daemon->state, fd, error) &&
-           onnx_export(request->opened, *fd, error);
+           onnx_export(checkpoint_of(request), *fd, error);
 }
 
 static const struct {
@@ -42,29 +56,34 @@ static bool make_within_budget(const struct request *request, size_t bytes, int 
 
 static void reply_with_export(struct request *request) {
     const struct daemon *daemon = request->api->daemon;
-    struct error *error = &request->error;
+    struct error error;
     enum export_format format = request->query.export_format;
-    size_t bytes = weights_export_bytes(request->opened);
+    size_t bytes = weights_export_bytes(checkpoint_of(request));
     int fd = -1;
-    if (disk_check_room(daemon->disk, bytes, "the export", error) &&
-        make_within_budget(request, bytes, &fd, error)) {
+    if (disk_check_room(daemon->disk, bytes, "the export", &error) &&
+        make_within_budget(request, bytes, &fd, &error)) {
         reply_attachment(&request->reply, fd,
-                         path_format("%s-step-%09" PRIu64 ".%s", request->id, request->opened->step,
-                                     formats[format].ending)
+                         path_format("%s-step-%09" PRIu64 ".%s", request->id,
+                                     checkpoint_of(request)->step, formats[format].ending)
                              .text);
     } else {
-        reply_error(&request->reply, error);
+        reply_error(&request->reply, &error);
         if (fd >= 0)
             close(fd);
     }
 }
 
 static void make_export(struct request *request) {
-    if (checkpoints_open_found(request))
+    struct error error;
+    if (chosen_checkpoint_open(request->state, request, &error))
         reply_with_export(request);
     else
-        reply_error(&request->reply, &request->error);
-    request_let_go(request);
+        reply_error(&request->reply, &error);
+    request_release(request);
+}
+
+static void find_checkpoint(struct request *request) {
+    chosen_checkpoint_find(request->state, request);
 }
 
 static void after_finding(struct request *request) {
@@ -73,5 +92,6 @@ static void after_finding(struct request *request) {
 }
 
 void export_get(struct request *request) {
-    request_read(request, checkpoints_find_chosen, after_finding);
+    request_new_state(request, &export_type);
+    request_read(request, find_checkpoint, after_finding);
 }

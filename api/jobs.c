@@ -23,35 +23,49 @@ struct queue_place {
     size_t position;
 };
 
+/* What the loop knows of the jobs and the store does not, copied for the reader's thread. */
+struct live_jobs {
+    json_t *running; /* their descriptions, by id */
+    struct queue_place *queue;
+    size_t queue_length;
+};
+
+static void live_jobs_done(void *state) {
+    struct live_jobs *live = state;
+    json_decref(live->running);
+    free(live->queue);
+}
+
+static const struct state_type live_jobs_type = {sizeof(struct live_jobs), live_jobs_done};
+
 static int compare_numbers(const void *a, const void *b) {
     const struct queue_place *first = a, *second = b;
     return (first->number > second->number) - (first->number < second->number);
 }
 
-static void copy_queue(struct request *request) {
-    const struct job_list *jobs = scheduler_jobs(scheduler_of(request));
-    request->queue = memory_new(job_list_count(jobs) + 1, sizeof *request->queue);
+static void copy_queue(struct live_jobs *live, const struct job_list *jobs) {
+    live->queue = memory_new(job_list_count(jobs) + 1, sizeof *live->queue);
     for (const struct job *job = first_job(jobs); job; job = next_job(job))
         if (job->queue_position)
-            request->queue[request->queue_length++] =
+            live->queue[live->queue_length++] =
                 (struct queue_place){job->record.number, job->queue_position};
 }
 
 struct page {
     json_t *rows;
     int64_t next;
-    const struct request *request;
+    const struct live_jobs *live;
 };
 
 static void add_row(void *context, struct job_record *record) {
     struct page *page = context;
-    const struct request *request = page->request;
-    json_t *live = json_object_get(request->running_jobs, record->id);
-    bool running = live && record->status.state == JOB_RUNNING;
-    json_t *row = running ? json_incref(live) : job_record_describe(record);
+    const struct live_jobs *live = page->live;
+    json_t *description = json_object_get(live->running, record->id);
+    bool running = description && record->status.state == JOB_RUNNING;
+    json_t *row = running ? json_incref(description) : job_record_describe(record);
     const struct queue_place *place =
-        bsearch(&(struct queue_place){.number = record->number}, request->queue,
-                request->queue_length, sizeof *place, compare_numbers);
+        bsearch(&(struct queue_place){.number = record->number}, live->queue, live->queue_length,
+                sizeof *place, compare_numbers);
     if (place && record->status.state == JOB_QUEUED)
         json_object_set_new(row, "queue_position", json_size(place->position));
     json_array_append_new(page->rows, row);
@@ -60,21 +74,23 @@ static void add_row(void *context, struct job_record *record) {
 }
 
 static void read_page(struct request *request) {
+    struct live_jobs *live = request->state;
     const struct query *query = &request->query;
     const struct job_filter filter = {.after = query->after,
                                       .limit = query_limit(query, JOBS_USUAL, JOBS_MAX),
                                       .state = query->state,
                                       .labels = query->labels};
-    qsort(request->queue, request->queue_length, sizeof *request->queue, compare_numbers);
-    struct page page = {json_array(), query->after, request};
+    qsort(live->queue, live->queue_length, sizeof *live->queue, compare_numbers);
+    struct page page = {json_array(), query->after, live};
     bool has_more = read_jobs(request->database, &filter, add_row, &page);
     reply_list(&request->reply, page.rows, page.next, has_more);
 }
 
 void jobs_list(struct request *request) {
+    struct live_jobs *live = request_new_state(request, &live_jobs_type);
     /* A running job's progress is not written to its record at every step. */
-    request->running_jobs = scheduler_describe_running(scheduler_of(request));
-    copy_queue(request);
+    live->running = scheduler_describe_running(scheduler_of(request));
+    copy_queue(live, scheduler_jobs(scheduler_of(request)));
     request_read(request, read_page, NULL);
 }
 

@@ -105,13 +105,14 @@ static void send_profile(struct request *request) {
     struct job_record record;
     if (!request_read_job(request, &record))
         return;
-    json_t *profile = load_own(&request->api->daemon->roots->opener, &record, &request->error);
+    struct error error;
+    json_t *profile = load_own(&request->api->daemon->roots->opener, &record, &error);
     if (profile)
         reply_json(&request->reply, MHD_HTTP_OK, profile);
-    else if (request->error.code == ERROR_NOT_FOUND)
-        reply_refuse_with(&request->reply, REFUSE_NOT_FOUND, &request->error);
+    else if (error.code == ERROR_NOT_FOUND)
+        reply_refuse_with(&request->reply, REFUSE_NOT_FOUND, &error);
     else
-        reply_error(&request->reply, &request->error);
+        reply_error(&request->reply, &error);
     job_record_done(&record);
 }
 

@@ -49,9 +49,16 @@ static void write_value(FILE *out, const json_t *value) {
 
 struct overview {
     int64_t counts[JOB_STATE_COUNT];
-    const json_t *running;
-    json_t *jobs; /* as the API shows them */
+    json_t *running; /* the loop's descriptions of the running jobs, by id */
+    json_t *jobs;    /* as the API shows them; it lasts only as long as the read */
 };
+
+static void overview_done(void *state) {
+    struct overview *overview = state;
+    json_decref(overview->running);
+}
+
+static const struct state_type overview_type = {sizeof(struct overview), overview_done};
 
 static void begin_job_sample(FILE *out, const char *family, const json_t *job) {
     const char *name = json_string_value(json_object_get(job, "name"));
@@ -142,12 +149,13 @@ static void add_job(void *context, struct job_record *record) {
 }
 
 static void read_overview(struct request *request) {
-    struct overview overview = {.running = request->running_jobs, .jobs = json_array()};
-    read_job_counts(request->database, overview.counts);
+    struct overview *overview = request->state;
+    overview->jobs = json_array();
+    read_job_counts(request->database, overview->counts);
     read_current_jobs(request->database, clock_unix() - RECENT_SECONDS, JOBS_MAX, add_job,
-                      &overview);
-    (void)reply_write(&request->reply, PROMETHEUS_TEXT, write_jobs, &overview);
-    json_decref(overview.jobs);
+                      overview);
+    (void)reply_write(&request->reply, PROMETHEUS_TEXT, write_jobs, overview);
+    json_decref(overview->jobs);
 }
 
 /* The daemon */
@@ -155,8 +163,7 @@ static void read_overview(struct request *request) {
 void prometheus_count(const struct request *request, unsigned status) {
     char labels[160];
     text_format(labels, sizeof labels, "method=\"%s\",route=\"%s\",status=\"%u\"",
-                request->route ? request->method : "other",
-                request->route ? request->route : "other", status);
+                request->route->method, request->route->pattern, status);
     json_t *count = json_object_get(request->api->answers, labels);
     if (count)
         json_integer_set(count, json_integer_value(count) + 1);
@@ -208,6 +215,7 @@ static void add_daemon(struct request *request) {
 }
 
 void prometheus_get(struct request *request) {
-    request->running_jobs = scheduler_describe_running(request->api->daemon->scheduler);
+    struct overview *overview = request_new_state(request, &overview_type);
+    overview->running = scheduler_describe_running(request->api->daemon->scheduler);
     request_read(request, read_overview, add_daemon);
 }

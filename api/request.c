@@ -5,13 +5,10 @@
 #include <assert.h>
 #include <math.h>
 #include <stdlib.h>
-#include <unistd.h>
 
 #include "api/download.h"
 #include "base/clock.h"
-#include "base/json.h"
 #include "base/memory.h"
-#include "daemon/files/uploads.h"
 
 enum {
     POLLS_MAX = 512,
@@ -35,36 +32,53 @@ struct request *request_new(struct api *api, struct MHD_Connection *connection) 
     return request;
 }
 
-bool request_borrow(struct request *request, size_t bytes, const char *what) {
-    if (!serving_borrow(request->api->daemon->serving, bytes, what, &request->error))
+void *request_new_state(struct request *request, const struct state_type *type) {
+    assert(!request->state_type);
+    request->state_type = type;
+    request->state = memory_new(1, type->size_bytes);
+    return request->state;
+}
+
+static void free_state(struct request *request) {
+    if (request->state && request->state_type->done)
+        request->state_type->done(request->state);
+    free(request->state);
+    request->state = NULL;
+}
+
+static bool has_blocking_state(const struct request *request) {
+    return request->state && request->state_type->blocks;
+}
+
+bool request_borrow(struct request *request, size_t bytes, const char *what, struct error *error) {
+    if (!serving_borrow(request->api->daemon->serving, bytes, what, error))
         return false;
     request->borrowed_bytes += bytes;
     return true;
 }
 
-void request_let_go(struct request *request) {
-    json_decref(request->parsed);
+void request_release(struct request *request) {
+    if (has_blocking_state(request))
+        free_state(request);
     free(request->body);
-    if (request->found_path)
-        close(request->found_fd);
-    free(request->found_path);
-    checkpoint_close(request->opened);
     /* Parsed JSON is in small pieces, which glibc would keep for good. */
     if (request->borrowed_bytes >= TRIM_FROM_BYTES)
         memory_trim();
     if (request->borrowed_bytes)
         serving_repay(request->api->daemon->serving, request->borrowed_bytes);
-    request->parsed = NULL;
-    request->body = request->found_path = NULL;
-    request->opened = NULL;
+    request->body = NULL;
     request->body_bytes = request->body_capacity = request->borrowed_bytes = 0;
+}
+
+static bool release_blocks(const struct request *request) {
+    return has_blocking_state(request) || request->borrowed_bytes;
 }
 
 static void on_closed(uv_handle_t *handle) {
     free(handle->data);
 }
 
-static void release(struct request *request) {
+static void finish_closing(struct request *request) {
     if (request->place)
         --*request->place;
     if (request->counts_file)
@@ -72,33 +86,33 @@ static void release(struct request *request) {
     uv_close((uv_handle_t *)&request->deadline, on_closed);
 }
 
-/* Closing the last descriptor of a file without a name frees its blocks, which takes time. */
-static void close_files(uv_work_t *work) {
-    struct request *request = work->data;
+static void free_resources(struct request *request) {
+    request_release(request);
     reply_done(&request->reply);
     download_free(request->download);
-    upload_free(request->upload);
 }
 
-static void on_files_closed(uv_work_t *work, int status) {
+static void run_closing(uv_work_t *work) {
+    free_resources(work->data);
+}
+
+static void on_closing_done(uv_work_t *work, int status) {
     (void)status;
-    release(work->data);
+    finish_closing(work->data);
 }
 
 void request_close(struct request *request) {
     assert(!request->parked);
     query_done(&request->query);
-    submission_done(&request->submission);
-    json_decref(request->running_jobs);
-    free(request->queue);
-    job_record_done(&request->record);
-    request_let_go(request);
-    if (request->download || request->upload || reply_is_file(&request->reply)) {
+    if (!has_blocking_state(request))
+        free_state(request);
+    /* Closing the last descriptor of a file without a name frees its blocks, which takes time. */
+    if (release_blocks(request) || request->download || reply_is_file(&request->reply)) {
         request->closing.data = request;
-        uv_queue_work(request->deadline.loop, &request->closing, close_files, on_files_closed);
+        uv_queue_work(request->deadline.loop, &request->closing, run_closing, on_closing_done);
     } else {
-        reply_done(&request->reply);
-        release(request);
+        free_resources(request);
+        finish_closing(request);
     }
 }
 
@@ -168,8 +182,8 @@ void request_continue(struct request *request, request_step *then) {
     request->parked = false;
     if (then)
         then(request);
-    if (!request->parked && (request->found_path || request->opened || request->borrowed_bytes))
-        request_transfer(request, request_let_go);
+    if (!request->parked && request->reply.status && release_blocks(request))
+        request_transfer(request, request_release);
     if (request->parked)
         return;
     assert(request->reply.status || request->download || request->phase != REQUEST_WHOLE);
@@ -196,8 +210,9 @@ static void run_read_work(void *context, size_t worker) {
     request->database = request->api->daemon->databases[worker];
     database_run(request->database, "BEGIN", NULL); /* all its queries see one moment */
     request->work(request);
-    if (!database_finish(request->database, &request->error)) {
-        reply_error(&request->reply, &request->error);
+    struct error error;
+    if (!database_finish(request->database, &error)) {
+        reply_error(&request->reply, &error);
         request->then = NULL;
     }
     request->database = NULL;
@@ -254,9 +269,10 @@ void request_transfer(struct request *request, request_step *work) {
 }
 
 static void check_store(struct request *request) {
-    if (store_check(request->api->daemon->store, &request->error))
+    struct error error;
+    if (store_check(request->api->daemon->store, &error))
         return;
-    reply_error(&request->reply, &request->error);
+    reply_error(&request->reply, &error);
     request->then = NULL;
 }
 
@@ -264,9 +280,8 @@ void request_check_store(struct request *request, request_step *then) {
     offload(request, request->api->checks, run_regardless, check_store, then);
 }
 
-json_t *request_parse_body(struct request *request) {
+json_t *request_parse_body(struct request *request, enum json_use use) {
     json_error_t syntax;
-    enum json_use use = request->body_kind == BODY_LARGE ? JSON_DATA : JSON_SETTINGS;
     json_t *body = json_parse(request->body, request->body_bytes, use, &syntax);
     if (body)
         return body;

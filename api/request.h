@@ -9,8 +9,9 @@
 #include "api/clients.h"
 #include "api/query.h"
 #include "api/reply.h"
+#include "base/json.h"
 #include "daemon/daemon.h"
-#include "daemon/jobs/submission.h"
+#include "daemon/files/uploads.h"
 
 /* What all requests share. The loop's, but for `daemon`, which never changes. */
 struct api {
@@ -32,25 +33,11 @@ struct api {
 };
 
 struct request;
+struct route;
 typedef void request_step(struct request *request);
 
 enum {
-    SEGMENT_MAX = 64,
-    LARGE_MAX_BYTES = 64 << 20, /* of a BODY_LARGE */
-};
-
-enum body_kind {
-    BODY_SMALL,  /* JSON, such as a spec */
-    BODY_LARGE,  /* examples */
-    BODY_UPLOAD, /* never all in memory */
-};
-
-/* What a route's requests need before their handler runs. */
-enum need {
-    NEEDS_NOTHING,
-    NEEDS_STORE,    /* its files are in place, so a change will be there at the next start */
-    NEEDS_FILE,     /* a descriptor beside that of the connection */
-    NEEDS_DOWNLOAD, /* the same, and a place among the downloads */
+    SEGMENT_MAX = 64
 };
 
 enum request_phase {
@@ -59,58 +46,52 @@ enum request_phase {
     REQUEST_WHOLE,
 };
 
+/* Describes the state that a route's steps pass on to each other. See request_new_state. */
+struct state_type {
+    size_t size_bytes;
+    /* Frees what the state holds, however far the steps got. It may be NULL. */
+    void (*done)(void *state);
+    /* Whether `done` can block, as closing a file or freeing a large JSON tree does. If so it never
+     * runs on the loop, and if not it runs only there. */
+    bool blocks;
+};
+
 /* It belongs to the loop, except while its work is on a pool. */
 struct request {
     struct api *api;
-    struct MHD_Connection *connection;
-    bool local; /* it came through a Unix socket */
-    bool http_1_0, head;
-    bool for_anyone;            /* its route needs no token */
-    bool read_only;             /* it came with the read-only token */
-    double received_at;         /* for a stream, when its last piece went out */
-    const char *method, *route; /* as in the route table, or NULL */
-    request_step *handler;
-    enum need need;
+
+    /* What the client sent. */
+    const struct route *route;
     char id[SEGMENT_MAX + 1], checkpoint[SEGMENT_MAX + 1]; /* from the path */
     char name[UPLOAD_NAME_MAX + 2]; /* likewise; one that is too long stays too long */
     struct query query;
-    enum request_phase phase;
-    enum body_kind body_kind;
-    size_t declared_bytes, received_bytes, discarded_bytes;
+    bool local;            /* it came through a Unix socket */
+    bool read_only;        /* it came with the read-only token */
+    size_t declared_bytes; /* its Content-Length, or 0 */
     char *body;
-    size_t body_bytes, body_capacity; /* of what is held */
+    size_t body_bytes, body_capacity; /* of the part that is in memory */
+
+    /* What the route's steps work with. */
+    void *state;                /* see request_new_state */
+    struct database *database;  /* during the work of request_read */
+    struct run_control control; /* during that of request_work, which should obey its `stop` */
     struct reply reply;
+    request_step *next_piece; /* of a streamed reply: makes each piece after the first */
+
+    /* The rest is for the server, and no route touches it. */
+    struct MHD_Connection *connection;
+    enum request_phase phase;
+    bool http_1_0, head;
+    double received_at; /* for a stream, when its last piece went out */
+    size_t received_bytes, discarded_bytes;
     size_t sent_bytes;         /* of a stream's piece */
     struct download *download; /* once a file is being sent */
-    bool counts_file;          /* among the clients' */
-    size_t *place;             /* the count that it is in, or NULL */
 
-    /* For work on a pool, which should end soon after `stop` is set. See request_work. */
-    struct run_control control;
+    const struct state_type *state_type;
+    size_t borrowed_bytes; /* of the daemon's memory budget */
+    size_t *place;         /* the count that it is in, or NULL */
+    bool counts_file;      /* among the clients' */
 
-    /* What steps pass on to each other. */
-    struct database *database; /* during request_read's work */
-    struct submission submission;
-    struct error error;
-    json_t *running_jobs;
-    struct queue_place *queue; /* the queued jobs, for a list */
-    size_t queue_length;
-    uint64_t job_changes;
-    bool found_nothing;
-    uint64_t departures; /* the scheduler's, before a read */
-    struct job_record record;
-    json_t *parsed; /* the body */
-    const char *media_type;
-    char *found_path;       /* of a checkpoint that is yet to be read, or NULL */
-    int found_fd;           /* open while there is that path */
-    uint64_t expected_step; /* the job's best, if it is done and no checkpoint was named; or 0 */
-    struct checkpoint *opened;
-    size_t borrowed_bytes;
-    struct upload *upload;
-    struct job *deleted;
-    bool accepted; /* its change was made, whatever has become of the job since */
-
-    /* Parking. */
     bool parked;
     request_step *work, *then;
     struct task task;
@@ -123,6 +104,22 @@ struct request {
 struct request *request_new(struct api *api, struct MHD_Connection *connection);
 /* Not while it is parked. Its files are closed on libuv's pool, and the loop frees it later. */
 void request_close(struct request *request);
+
+/* Allocates the route's state, zeroed, and returns it. Later steps find it in `request->state`. A
+ * request has at most one, and the route does not free it:
+ *
+ * - A state that does not block is freed on the loop when the request is closed.
+ * - One that blocks is freed on a pool once the steps have ended in a reply, before that is sent.
+ *   If the request is closed first, as when a client hangs up during its upload, it is freed on
+ *   libuv's pool.
+ *
+ * A parked request is never closed, not even when its client hangs up or the daemon stops, so work
+ * on a pool cannot lose the state under it. */
+void *request_new_state(struct request *request, const struct state_type *type);
+
+/* For work on a pool: frees the body and a state that blocks, and repays what was borrowed. The
+ * last step may call it to spare the request another turn on a pool. */
+void request_release(struct request *request);
 
 /* A header's value, or NULL. On the loop. */
 const char *request_header(const struct request *request, const char *name);
@@ -156,11 +153,8 @@ void request_transfer(struct request *request, request_step *work);
 /* Runs `then`, unless the store's files are no longer in place, which it replies. */
 void request_check_store(struct request *request, request_step *then);
 
-/* For work on a pool: counts `bytes` for `what` in the budget, or else sets the request's error. */
-bool request_borrow(struct request *request, size_t bytes, const char *what);
-/* Frees the body and the checkpoint, and repays what was borrowed. It can block. If the steps leave
- * that undone, it is done on a pool before the reply is sent. */
-void request_let_go(struct request *request);
+/* For work on a pool: counts `bytes` for `what` in the memory budget, until request_release. */
+bool request_borrow(struct request *request, size_t bytes, const char *what, struct error *error);
 
 /* How much is left of `seconds` since the request came. None is once the daemon is stopping or the
  * client has hung up. */
@@ -174,9 +168,8 @@ bool request_wait(struct request *request, struct job *job, double seconds, requ
 void request_park(struct request *request);
 void request_continue(struct request *request, request_step *then);
 
-/* For work on a pool: the body as a new reference, or else NULL and a reply. Only examples
- * may hold a zero in a string, so everything else can be used as C strings. */
-json_t *request_parse_body(struct request *request);
+/* For work on a pool: returns the body as a new reference, or else replies and returns NULL. */
+json_t *request_parse_body(struct request *request, enum json_use use);
 
 /* For request_read's work: reads the job in the path, or else replies that there is none. */
 bool request_read_job(struct request *request, struct job_record *record);

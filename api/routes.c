@@ -15,16 +15,6 @@ enum {
     DOWNLOADS_SHARE = 4,
 };
 
-struct route {
-    const char *method;
-    const char *pattern;
-    request_step *handler;
-    enum access access;
-    unsigned parameters;
-    enum need need;
-    enum body_kind body_kind;
-};
-
 static const struct route routes[] = {
     {"POST", "/v1/jobs", jobs_submit, ACCESS_FULL, QUERY_DRY_RUN, NEEDS_STORE},
     {"GET", "/v1/jobs", jobs_list, ACCESS_READ, PAGED | QUERY_STATE | QUERY_LABEL},
@@ -56,6 +46,10 @@ static const struct route routes[] = {
     {"GET", "/", dashboard_index, ACCESS_NONE, 0},
     {"GET", "/web/{name}", dashboard_file, ACCESS_NONE, 0},
 };
+
+/* The route of a request that matches no row. It is always refused, and counted under these names.
+ */
+static const struct route no_route = {"other", "other", .access = ACCESS_READ};
 
 /* Leaves the segments that stand for {id} and {checkpoint} in the request. All the rest of a path
  * stands for {name}, so that its handler can say what is wrong with it. */
@@ -96,21 +90,15 @@ static const struct route *find_route(struct request *request, const char *metho
     return NULL;
 }
 
-struct reading {
-    struct request *request;
-    unsigned accepted;
-};
-
 static enum MHD_Result on_parameter(void *context, enum MHD_ValueKind kind, const char *name,
                                     size_t name_size, const char *value, size_t value_size) {
     (void)kind;
-    const struct reading *reading = context;
-    struct request *request = reading->request;
+    struct request *request = context;
     value = value ? value : "";
     struct error error;
     if (strlen(name) != name_size || strlen(value) != value_size)
         error_set_key(&error, "", name, "holds a zero byte");
-    else if (!*name || query_add(&request->query, reading->accepted, name, value, &error))
+    else if (!*name || query_add(&request->query, request->route->parameters, name, value, &error))
         return MHD_YES;
     reply_refuse_with(&request->reply, REFUSE_BAD_PARAMETER, &error);
     return MHD_NO;
@@ -119,18 +107,12 @@ static enum MHD_Result on_parameter(void *context, enum MHD_ValueKind kind, cons
 void route_request(struct request *request, const char *method, const char *path, bool holds_zero) {
     char allowed[64] = "";
     const struct route *route = find_route(request, method, path, allowed, sizeof allowed);
-    request->method = route ? route->method : NULL;
-    request->route = route ? route->pattern : NULL;
-    request->for_anyone = route && route->access == ACCESS_NONE;
-    if (!auth_check(request, route ? route->access : ACCESS_READ))
+    request->route = route ? route : &no_route;
+    if (!auth_check(request, request->route->access))
         return;
-    if (route) {
-        request->handler = route->handler;
-        request->need = route->need;
-        request->body_kind = route->body_kind;
+    if (route)
         MHD_get_connection_values_n(request->connection, MHD_GET_ARGUMENT_KIND, on_parameter,
-                                    &(struct reading){request, route->parameters});
-    }
+                                    request);
     if (request->reply.status)
         return;
     if (holds_zero) {
@@ -149,13 +131,13 @@ static bool take_download_place(struct request *request) {
 }
 
 void route_start(struct request *request) {
-    enum need need = request->need;
+    enum need need = request->route->need;
     if (need == NEEDS_DOWNLOAD && !take_download_place(request))
         return;
     if ((need == NEEDS_DOWNLOAD || need == NEEDS_FILE) && !request_count_file(request))
         return;
     if (need == NEEDS_STORE && !request->query.dry_run)
-        request_check_store(request, request->handler);
+        request_check_store(request, request->route->handler);
     else
-        request->handler(request);
+        request->route->handler(request);
 }

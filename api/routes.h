@@ -3,8 +3,37 @@
 
 #include "api/request.h"
 
-/* Finds the route, checks the token and reads the path and the query. Sets the request's handler,
- * or else its reply. `holds_zero` says that the path or the query was sent with a zero byte. */
+enum {
+    LARGE_MAX_BYTES = 64 << 20 /* of a BODY_LARGE */
+};
+
+enum body_kind {
+    BODY_SMALL,  /* JSON, such as a spec */
+    BODY_LARGE,  /* examples */
+    BODY_UPLOAD, /* never all in memory */
+};
+
+/* What a route's requests need before their handler runs. */
+enum need {
+    NEEDS_NOTHING,
+    NEEDS_STORE,    /* its files are in place, so a change will be there at the next start */
+    NEEDS_FILE,     /* a descriptor beside that of the connection */
+    NEEDS_DOWNLOAD, /* the same, and a place among the downloads */
+};
+
+struct route {
+    const char *method;
+    const char *pattern;
+    request_step *handler;
+    enum access access;
+    unsigned parameters; /* the set of `enum parameter` that its query may have */
+    enum need need;
+    enum body_kind body_kind;
+};
+
+/* Finds the route, checks the token and reads the path and the query. It always sets the request's
+ * route, and also its reply if it is refused. `holds_zero` says that the path or the query was sent
+ * with a zero byte. */
 void route_request(struct request *request, const char *method, const char *path, bool holds_zero);
 /* The first step of a request that is whole: sees to what its route needs, and runs its handler. */
 request_step route_start;
@@ -26,10 +55,3 @@ request_step info_get, info_health;
 
 /* Before an upload's handler: once its headers are there, and whenever its block is full. */
 request_step uploads_begin, uploads_drain;
-
-/* For request_read: finds and holds the file of the checkpoint that the query chooses, or else
- * replies. Its header can be large, so it is read only once the request's turn has come. */
-request_step checkpoints_find_chosen;
-/* For work on a pool, after that: sets `opened` and borrows its memory, or else sets the request's
- * error. */
-bool checkpoints_open_found(struct request *request);

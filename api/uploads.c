@@ -20,20 +20,40 @@ static void work_on_files(struct request *request, request_step *work) {
 }
 
 static bool check_name(struct request *request) {
-    if (upload_name_check(request->name, &request->error))
+    struct error error;
+    if (upload_name_check(request->name, &error))
         return true;
-    error_locate(&request->error, "", "name");
-    reply_refuse_with(&request->reply, REFUSE_BAD_PARAMETER, &request->error);
+    error_locate(&error, "", "name");
+    reply_refuse_with(&request->reply, REFUSE_BAD_PARAMETER, &error);
     return false;
 }
 
 /* PUT */
 
+struct upload_state {
+    struct upload *upload;
+};
+
+static void upload_state_done(void *context) {
+    struct upload_state *state = context;
+    upload_free(state->upload);
+}
+
+static const struct state_type upload_state_type = {sizeof(struct upload_state), upload_state_done,
+                                                    .blocks = true};
+
+static void fail_upload(struct request *request, const struct error *error) {
+    reply_error(&request->reply, error);
+    request_release(request);
+}
+
 static void begin(struct request *request) {
-    request->upload = upload_begin(roots_of(request), request->api->daemon->disk, request->name,
-                                   request->declared_bytes, &request->error);
-    if (!request->upload)
-        reply_error(&request->reply, &request->error);
+    struct upload_state *state = request_new_state(request, &upload_state_type);
+    struct error error;
+    state->upload = upload_begin(roots_of(request), request->api->daemon->disk, request->name,
+                                 request->declared_bytes, &error);
+    if (!state->upload)
+        fail_upload(request, &error);
 }
 
 void uploads_begin(struct request *request) {
@@ -52,16 +72,11 @@ void uploads_begin(struct request *request) {
         work_on_files(request, begin);
 }
 
-static void end(struct request *request) {
-    upload_free(request->upload);
-    request->upload = NULL;
-}
-
 static void append(struct request *request) {
-    if (!upload_append(request->upload, request->body, request->body_bytes, &request->error)) {
-        reply_error(&request->reply, &request->error);
-        end(request);
-    }
+    struct upload_state *state = request->state;
+    struct error error;
+    if (!upload_append(state->upload, request->body, request->body_bytes, &error))
+        fail_upload(request, &error);
     request->body_bytes = 0;
 }
 
@@ -71,15 +86,17 @@ void uploads_drain(struct request *request) {
 
 static void publish(struct request *request) {
     append(request);
-    if (!request->upload)
+    if (request->reply.status)
         return;
+    struct upload_state *state = request->state;
+    struct error error;
     bool replaced;
-    json_t *description = upload_publish(request->upload, &replaced, &request->error);
-    end(request);
+    json_t *description = upload_publish(state->upload, &replaced, &error);
     if (!description) {
-        reply_error(&request->reply, &request->error);
+        fail_upload(request, &error);
         return;
     }
+    request_release(request);
     reply_json(&request->reply, replaced ? MHD_HTTP_OK : MHD_HTTP_CREATED, description);
     reply_header(&request->reply, MHD_HTTP_HEADER_LOCATION, "%s", request->name);
 }
@@ -96,14 +113,15 @@ static void refuse_missing(struct request *request) {
 
 static void send_upload(struct request *request) {
     const struct opener *opener = &roots_of(request)->opener;
+    struct error error;
     int fd;
     if (opener->open(opener->context, path_format(UPLOAD_PREFIX "%s", request->name).text, &fd,
-                     &request->error))
+                     &error))
         reply_attachment(&request->reply, fd, request->name);
-    else if (request->error.code == ERROR_NOT_FOUND)
+    else if (error.code == ERROR_NOT_FOUND)
         refuse_missing(request);
     else
-        reply_error(&request->reply, &request->error);
+        reply_error(&request->reply, &error);
 }
 
 void uploads_get(struct request *request) {
@@ -112,13 +130,14 @@ void uploads_get(struct request *request) {
 }
 
 static void remove_upload(struct request *request) {
+    struct error error;
     json_t *description = upload_describe(roots_of(request), request->name);
     if (!description)
         refuse_missing(request);
-    else if (file_remove(roots_upload(roots_of(request), request->name).text, &request->error))
+    else if (file_remove(roots_upload(roots_of(request), request->name).text, &error))
         reply_json(&request->reply, MHD_HTTP_OK, json_incref(description));
     else
-        reply_error(&request->reply, &request->error);
+        reply_error(&request->reply, &error);
     json_decref(description);
 }
 
@@ -130,12 +149,13 @@ void uploads_delete(struct request *request) {
 static void read_list(struct request *request) {
     const char *next =
         request->query.after_name ? json_string_value(request->query.after_name) : "";
+    struct error error;
     bool has_more;
-    json_t *rows = uploads_list(roots_of(request), next,
-                                query_limit(&request->query, UPLOADS_USUAL, UPLOADS_MAX), &has_more,
-                                &request->error);
+    json_t *rows =
+        uploads_list(roots_of(request), next,
+                     query_limit(&request->query, UPLOADS_USUAL, UPLOADS_MAX), &has_more, &error);
     if (!rows) {
-        reply_error(&request->reply, &request->error);
+        reply_error(&request->reply, &error);
         return;
     }
     size_t count = json_array_size(rows);

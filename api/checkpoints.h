@@ -1,0 +1,26 @@
+/* Finding and opening one of a job's checkpoints, for the routes that use its model. */
+#pragma once
+
+#include "api/request.h"
+#include "checkpoint/checkpoint.h"
+
+/* It starts zeroed, as part of a route's state. */
+struct chosen_checkpoint {
+    char *path; /* of the file between finding and opening it, or else NULL */
+    int fd;     /* open as long as there is that path */
+    /* The job's best step, if the job is done and the query names no checkpoint; otherwise 0. */
+    uint64_t expected_step;
+    struct checkpoint *opened;
+};
+
+/* For request_read's work: finds the checkpoint that the query chooses, or else replies. It holds
+ * the file open, so that the job cannot remove it, but does not read it. The header can be large,
+ * and is read only once the request's turn has come. */
+void chosen_checkpoint_find(struct chosen_checkpoint *chosen, struct request *request);
+
+/* For work on a pool, after that: sets `opened`, and borrows its memory for the request. */
+bool chosen_checkpoint_open(struct chosen_checkpoint *chosen, struct request *request,
+                            struct error *error);
+
+/* It can block. */
+void chosen_checkpoint_done(struct chosen_checkpoint *chosen);
