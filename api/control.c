@@ -87,7 +87,7 @@ static void find_and_apply(struct request *request) {
     if (!job) {
         change->departures = scheduler_departures(scheduler_of(request));
         request_read(request, read_record, adopt);
-    } else if (!job->deleting && job->admission == ADMITTED) {
+    } else if (job_takes_changes(job)) {
         change->apply(request, job);
     } else if (!request_wait(request, job, CHANGE_WAIT_SECONDS, find_and_apply)) {
         reply_refuse(&request->reply, REFUSE_UNAVAILABLE, "job %s is busy", request->id);
@@ -109,10 +109,8 @@ static void answer_when_settled(struct request *request) {
     const struct job_change *change = request->state;
     struct job *job = scheduler_find(scheduler_of(request), request->id);
     const struct job_status *status = &job->record.status;
-    bool stopping = !job_done(job) && (status->cancel_requested || status->pause_requested);
-    bool retried = !job_state_done(job->shown.state); /* a save that was lost */
-    bool unsettled = stopping || job->saves_under_way || (job->unsaved && retried);
-    if (unsettled && request_wait(request, job, CHANGE_WAIT_SECONDS, answer_when_settled))
+    if (job_is_changing(job) &&
+        request_wait(request, job, CHANGE_WAIT_SECONDS, answer_when_settled))
         return;
 
     if (!job_is_stored(job))
@@ -233,12 +231,6 @@ void jobs_patch(struct request *request) {
 
 /* DELETE. The files go first, so that a deletion that is cut short can be asked for again. */
 
-static void end_deletion(struct job *job) {
-    job->deleting = false;
-    job_wake_waiters(job);
-    uv_async_send(&job->host->review);
-}
-
 static void on_deleted(void *context, const struct job *job, const struct error *error) {
     struct request *request = context;
     const struct job_change *change = request->state;
@@ -246,7 +238,7 @@ static void on_deleted(void *context, const struct job *job, const struct error 
         reply_error(&request->reply, error);
     else
         reply_json(&request->reply, MHD_HTTP_OK, job_describe(job));
-    end_deletion(change->deleted);
+    job_end_deletion(change->deleted);
     request_continue(request, NULL);
 }
 
@@ -270,7 +262,7 @@ static void purge_files(struct request *request) {
 static void delete_rows(struct request *request) {
     const struct job_change *change = request->state;
     if (request->reply.status) {
-        end_deletion(change->deleted);
+        job_end_deletion(change->deleted);
         return;
     }
     request_park(request);
@@ -290,7 +282,7 @@ static void apply_delete(struct request *request, struct job *job) {
         reply_error(&request->reply, &error);
         return;
     }
-    job->deleting = true;
+    job_begin_deletion(job);
     change->deleted = job;
     if (purges) {
         job_record_done(&change->record);

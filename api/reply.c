@@ -203,3 +203,18 @@ void reply_refuse(struct reply *reply, enum refusal refusal, const char *format,
     va_end(arguments);
     reply_refuse_with(reply, refusal, &error);
 }
+
+void reply_bad_json(struct reply *reply, const json_error_t *syntax) {
+    enum json_error_code code = json_error_code(syntax);
+    if (code == json_error_null_character || code == json_error_null_byte_in_key)
+        reply_refuse(reply, REFUSE_BAD_JSON,
+                     "line %d, column %d of the body: a string cannot hold \\u0000", syntax->line,
+                     syntax->column);
+    else if (code == json_error_numeric_overflow)
+        reply_refuse(reply, REFUSE_BAD_JSON,
+                     "line %d, column %d of the body: %s; if it is an id, write it as a string",
+                     syntax->line, syntax->column, syntax->text);
+    else
+        reply_refuse(reply, REFUSE_BAD_JSON, "the body is not valid JSON: line %d, column %d: %s",
+                     syntax->line, syntax->column, syntax->text);
+}

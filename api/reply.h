@@ -73,3 +73,5 @@ void reply_refuse(struct reply *reply, enum refusal refusal, const char *format,
     PRINTF_LIKE(3, 4);
 /* The same with the words, field and hint of `error`. */
 void reply_refuse_with(struct reply *reply, enum refusal refusal, const struct error *error);
+/* Refuses a body that does not parse. */
+void reply_bad_json(struct reply *reply, const json_error_t *syntax);

@@ -179,6 +179,7 @@ void request_park(struct request *request) {
 }
 
 void request_continue(struct request *request, request_step *then) {
+    uv_timer_stop(&request->deadline);
     request->parked = false;
     if (then)
         then(request);
@@ -190,6 +191,32 @@ void request_continue(struct request *request, request_step *then) {
     request->api->parked--;
     request->api->resumed = true;
     MHD_resume_connection(request->connection);
+}
+
+/* The work or the wait for which the request was parked is over. */
+static void on_ready(void *context) {
+    struct request *request = context;
+    request_continue(request, request->then);
+}
+
+static void on_stop_check(uv_timer_t *timer) {
+    struct request *request = timer->data;
+    if (request->is_stoppable && !request->is_stoppable(request))
+        return;
+    struct client *client = client_of(request->connection);
+    if (!request->http_1_0 && clock_monotonic() - request->received_at >= probe_after_seconds &&
+        client_finished_sending(client))
+        client_probe(client);
+    if (request->api->stopping || client_gone(client)) {
+        request->control.stop = true;
+        uv_timer_stop(timer);
+    }
+}
+
+void request_watch_client(struct request *request,
+                          bool (*is_stoppable)(const struct request *request)) {
+    request->is_stoppable = is_stoppable;
+    uv_timer_start(&request->deadline, on_stop_check, STOP_CHECK_MS, STOP_CHECK_MS);
 }
 
 /* Work on a pool */
@@ -218,29 +245,11 @@ static void run_read_work(void *context, size_t worker) {
     request->database = NULL;
 }
 
-static void on_work_done(void *context) {
-    struct request *request = context;
-    uv_timer_stop(&request->deadline);
-    request_continue(request, request->then);
-}
-
-static void on_stop_check(uv_timer_t *timer) {
-    struct request *request = timer->data;
-    struct client *client = client_of(request->connection);
-    if (!request->http_1_0 && clock_monotonic() - request->received_at >= probe_after_seconds &&
-        client_finished_sending(client))
-        client_probe(client);
-    if (request->api->stopping || client_gone(client)) {
-        request->control.stop = true;
-        uv_timer_stop(timer);
-    }
-}
-
 static void offload(struct request *request, struct pool *pool, void (*run)(void *, size_t),
                     request_step *work, request_step *then) {
     request->work = work;
     request->then = then;
-    request->task = (struct task){.run = run, .on_done = on_work_done, .context = request};
+    request->task = (struct task){.run = run, .on_done = on_ready, .context = request};
     request->parked = pool_submit(pool, &request->task);
     if (!request->parked)
         reply_refuse(&request->reply, REFUSE_BUSY, "too many requests are under way");
@@ -250,7 +259,7 @@ void request_work(struct request *request, enum pool_kind pool, request_step *wo
                   request_step *then) {
     offload(request, request->api->daemon->pools[pool], run_work, work, then);
     if (request->parked && pool != POOL_FILES)
-        uv_timer_start(&request->deadline, on_stop_check, STOP_CHECK_MS, STOP_CHECK_MS);
+        request_watch_client(request, NULL);
 }
 
 void request_read(struct request *request, request_step *work, request_step *then) {
@@ -283,22 +292,9 @@ void request_check_store(struct request *request, request_step *then) {
 json_t *request_parse_body(struct request *request, enum json_use use) {
     json_error_t syntax;
     json_t *body = json_parse(request->body, request->body_bytes, use, &syntax);
-    if (body)
-        return body;
-    enum json_error_code code = json_error_code(&syntax);
-    if (code == json_error_null_character || code == json_error_null_byte_in_key)
-        reply_refuse(&request->reply, REFUSE_BAD_JSON,
-                     "line %d, column %d of the body: a string cannot hold \\u0000", syntax.line,
-                     syntax.column);
-    else if (code == json_error_numeric_overflow)
-        reply_refuse(&request->reply, REFUSE_BAD_JSON,
-                     "line %d, column %d of the body: %s; if it is an id, write it as a string",
-                     syntax.line, syntax.column, syntax.text);
-    else
-        reply_refuse(&request->reply, REFUSE_BAD_JSON,
-                     "the body is not valid JSON: line %d, column %d: %s", syntax.line,
-                     syntax.column, syntax.text);
-    return NULL;
+    if (!body)
+        reply_bad_json(&request->reply, &syntax);
+    return body;
 }
 
 bool request_read_job(struct request *request, struct job_record *record) {
@@ -312,12 +308,6 @@ bool request_read_job(struct request *request, struct job_record *record) {
 }
 
 /* Waiting for a job */
-
-static void end_wait(void *context) {
-    struct request *request = context;
-    uv_timer_stop(&request->deadline);
-    request_continue(request, request->then);
-}
 
 /* A client that gave up would otherwise keep its place among the waiting until its time was up. */
 double request_seconds_left(const struct request *request, double seconds) {
@@ -339,7 +329,7 @@ static void watch_deadline(uv_timer_t *timer) {
         return;
     }
     waiter_remove(&request->waiter);
-    end_wait(request);
+    on_ready(request);
 }
 
 bool request_wait(struct request *request, struct job *job, double seconds, request_step *then) {
@@ -353,7 +343,7 @@ bool request_wait(struct request *request, struct job *job, double seconds, requ
     request->parked = true;
     request->then = then;
     request->wait_seconds = seconds;
-    request->waiter = (struct waiter){.on_change = end_wait, .context = request};
+    request->waiter = (struct waiter){.on_change = on_ready, .context = request};
     job_add_waiter(job, &request->waiter);
     uv_timer_start(&request->deadline, watch_deadline, delay_ms(left), 0);
     return true;

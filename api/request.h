@@ -94,6 +94,7 @@ struct request {
 
     bool parked;
     request_step *work, *then;
+    bool (*is_stoppable)(const struct request *request); /* see request_watch_client */
     struct task task;
     struct waiter waiter;
     double wait_seconds; /* from `received_at` */
@@ -167,6 +168,10 @@ bool request_wait(struct request *request, struct job *job, double seconds, requ
 /* For a wait of another kind: parks the request until request_continue runs the next step. */
 void request_park(struct request *request);
 void request_continue(struct request *request, request_step *then);
+/* Until the parked request continues, sets `control.stop` if the daemon stops or the client has
+ * gone. It looks only while `is_stoppable` returns true, or all the time if that is NULL. */
+void request_watch_client(struct request *request,
+                          bool (*is_stoppable)(const struct request *request));
 
 /* For work on a pool: returns the body as a new reference, or else replies and returns NULL. */
 json_t *request_parse_body(struct request *request, enum json_use use);
