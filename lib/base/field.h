@@ -1,46 +1,69 @@
-/* The named parts of every example, as data delivers them and a model reads them. All are float32,
- * ids too. */
+/* The fields of a batch: the named, typed parts of every example. A dataset or a preprocessor
+ * describes them, and an engine is built for them. base/feed.h delivers their values. */
 #pragma once
+
+#include <stdint.h>
 
 #include "base/shape.h"
 
+/* A field that the data lacks has no elements. */
 enum {
     FIELD_INPUTS,
-    FIELD_LABELS,     /* one of a single element has rank 0 */
-    FIELD_CATEGORIES, /* a table's ids; empty for other data */
+    FIELD_LABELS,     /* has rank 0 if an example has a single label */
+    FIELD_CATEGORIES, /* the ids of a table's categories and bins */
     FIELD_COUNT,
 };
 
 enum {
-    IDS_MAX = 1 << 24, /* as many as float32 tells apart */
-    NO_ID = -1,
+    IDS_MAX = 1 << 24, /* ids may also come as float32, which is exact up to here */
+    NO_ID = -1,        /* padding, an empty slot, or a label that does not count */
 };
 
-/* Some adjacent ids of an example: at least one below `ids`, then NO_ID to fill its `slots`. Id 0
- * stands for all that is unknown. */
+/* Whether the examples of a field have lengths of their own. If so, it says on which side an engine
+ * that needs one length for all of them puts the padding. */
+enum field_length {
+    LENGTH_FIXED,
+    LENGTH_PADDED_RIGHT,
+    LENGTH_PADDED_LEFT,
+};
+
+/* The adjacent ids that an example has for one column of a table: at least one, and then NO_ID to
+ * fill the `slots`. Each is below `ids`, and id 0 stands for every unknown category. */
 struct id_column {
-    const char *name; /* of the table's column, which may have several */
+    const char *name; /* of the table's column, which may have several of these */
     size_t ids, slots;
 };
 
 struct field {
     const char *name;
-    enum dtype dtype;
-    struct shape shape; /* of one example */
+    enum dtype dtype;   /* DTYPE_F32 for numbers, or DTYPE_I32 for ids */
+    struct shape shape; /* of one example; for sequences, [the greatest length] */
+    enum field_length length;
 
-    /* Unless 0, it holds ids below this, or NO_ID where there is none: tokens, or classes. */
+    /* Unless it is 0, each value is NO_ID or a whole number below this: a token, or a class. */
     size_t ids;
     const struct id_column *columns; /* of the categories */
     size_t column_count;
-    /* Of labels that a model should learn as center + spread * its output. Both 0 otherwise. */
+    /* A model should learn the labels as center + spread * its output. Both are 0 otherwise. */
     float center, spread;
 };
 
-static inline struct field field_of(size_t index, struct shape shape) {
-    static const char *const names[] = {"inputs", "labels", "categories"};
-    return (struct field){names[index], DTYPE_F32, shape};
+static inline const char *field_name(size_t index) {
+    static const char *const names[FIELD_COUNT] = {"inputs", "labels", "categories"};
+    return names[index];
 }
 
+static inline struct field field_of_numbers(size_t index, struct shape shape) {
+    return (struct field){field_name(index), DTYPE_F32, shape};
+}
+
+/* Sequences of up to `longest` ids, each below `ids`. */
+static inline struct field field_of_sequences(size_t index, size_t longest, size_t ids,
+                                              enum field_length length) {
+    return (struct field){field_name(index), DTYPE_I32, {1, {longest}}, length, ids};
+}
+
+/* The categories before any column is added, which is how data other than tables has them. */
 static inline struct field field_without_categories(void) {
-    return field_of(FIELD_CATEGORIES, (struct shape){1, {0}});
+    return (struct field){field_name(FIELD_CATEGORIES), DTYPE_I32, {1, {0}}};
 }

@@ -161,7 +161,7 @@ const char *checkpoint_preprocessing_text(const struct checkpoint *checkpoint) {
 static bool read_shape(struct field *fields, size_t field, json_t *dims, const json_t *ids) {
     static const struct key shape_key = {.type = KEY_SHAPE, .min = 1, .max = 1e15};
     struct error error;
-    fields[field] = field_of(field, (struct shape){0});
+    fields[field] = field_of_numbers(field, (struct shape){0});
     fields[field].ids = size_min((size_t)json_integer_value(ids), IDS_MAX);
     return json_is_array(dims) &&
            (json_array_size(dims) == 0 ||

@@ -2,6 +2,7 @@
  */
 #pragma once
 
+#include "params/param.h"
 #include "params/tensor_list.h"
 #include "spec/trainer_spec.h"
 

@@ -101,7 +101,7 @@ void dataset_close(struct dataset *dataset) {
 }
 
 struct column *dataset_declare(struct dataset *dataset, size_t field, const struct shape *shape) {
-    dataset->fields[field] = field_of(field, *shape);
+    dataset->fields[field] = field_of_numbers(field, *shape);
     dataset->columns[field] =
         (struct column){.rows = dataset->examples, .width = shape_size(shape), .scale = 1};
     return &dataset->columns[field];
@@ -244,11 +244,6 @@ uint64_t dataset_fingerprint(const struct dataset *dataset) {
     return dataset->fingerprint;
 }
 
-void dataset_read(const struct dataset *dataset, size_t field, const size_t *indices, size_t count,
-                  void *out) {
-    dataset_draw(dataset, field, indices, count, NULL, out);
-}
-
 size_t dataset_excluded(const struct dataset *dataset, size_t index, const uint32_t **ids) {
     const struct format *format = dataset->source->format;
     return format->excluded ? format->excluded(dataset, index, ids) : 0;
@@ -259,13 +254,34 @@ void dataset_prefetch(const struct dataset *dataset, const size_t *indices, size
         column_prefetch(&dataset->columns[field], indices, count);
 }
 
-void dataset_draw(const struct dataset *dataset, size_t field, const size_t *indices, size_t count,
-                  const struct draw *draw, void *out) {
+void dataset_read(const struct dataset *dataset, size_t field, const size_t *indices, size_t count,
+                  const struct draw *draw, struct field_values out) {
     assert(dataset->loaded);
     if (dataset->source->format->read)
         dataset->source->format->read(dataset, field, indices, count, draw, out);
     else if (field < ARRAY_FIELDS)
-        column_gather(&dataset->columns[field], indices, count, out);
+        column_gather(&dataset->columns[field], indices, count, out.numbers);
+}
+
+struct chosen_examples {
+    const struct dataset *dataset;
+    const size_t *indices;
+    const struct draw *draw;
+};
+
+static void read_chosen(void *context, size_t field, size_t first_row, size_t rows,
+                        struct field_values out) {
+    const struct chosen_examples *chosen = context;
+    struct draw draw = chosen->draw ? *chosen->draw : (struct draw){0};
+    draw.first_row += first_row;
+    dataset_read(chosen->dataset, field, chosen->indices + first_row, rows,
+                 chosen->draw ? &draw : NULL, out);
+}
+
+void dataset_read_numbers(const struct dataset *dataset, size_t field, const size_t *indices,
+                          size_t count, const struct draw *draw, float *out) {
+    struct chosen_examples chosen = {dataset, indices, draw};
+    feed_read_numbers(&(struct feed){dataset->fields, read_chosen, &chosen}, field, 0, count, out);
 }
 
 static void hash_stored(const struct column *inputs, const size_t *indices, size_t count,

@@ -10,7 +10,7 @@
 
 #include "base/error.h"
 #include "base/extension.h"
-#include "base/field.h"
+#include "base/feed.h"
 #include "base/file.h"
 #include "base/team.h"
 
@@ -101,19 +101,19 @@ bool dataset_load_with(struct dataset *dataset, struct team *team, const atomic_
  * named or compressed. */
 uint64_t dataset_fingerprint(const struct dataset *dataset);
 
-/* out[count, the field's shape] = that field of the examples `indices`. */
-void dataset_read(const struct dataset *dataset, size_t field, const size_t *indices, size_t count,
-                  void *out);
-
 /* Where examples stand in a training step, for what a format draws at random. */
 struct draw {
     uint64_t stream;  /* the step's */
     size_t first_row; /* in its batch */
 };
 
-/* The same as dataset_read, for training. */
-void dataset_draw(const struct dataset *dataset, size_t field, const size_t *indices, size_t count,
-                  const struct draw *draw, void *out);
+/* Writes one field of the examples `indices`, as a feed does. `draw` is NULL in evaluation. */
+void dataset_read(const struct dataset *dataset, size_t field, const size_t *indices, size_t count,
+                  const struct draw *draw, struct field_values out);
+
+/* The same as out[count, the field's shape], whatever its type; see feed_read_numbers. */
+void dataset_read_numbers(const struct dataset *dataset, size_t field, const size_t *indices,
+                          size_t count, const struct draw *draw, float *out);
 
 /* The ids that an example's label is not ranked against, ascending. Returns how many there are. */
 size_t dataset_excluded(const struct dataset *dataset, size_t index, const uint32_t **ids);

@@ -59,7 +59,7 @@ struct format {
     /* Serves examples in place of the columns; `draw` is NULL in evaluation. A format that has no
      * `load` sets `loaded` and the fingerprint in `open`. May be NULL. */
     void (*read)(const struct dataset *dataset, size_t field, const size_t *indices, size_t count,
-                 const struct draw *draw, void *out);
+                 const struct draw *draw, struct field_values out);
     /* As dataset_excluded. May be NULL. */
     size_t (*excluded)(const struct dataset *dataset, size_t index, const uint32_t **ids);
     /* As dataset_hash_examples, for a format that has `read`. An example that is cut from a

@@ -128,10 +128,9 @@ static bool take_fitted(struct dataset *dataset, struct error *error) {
         return fail_key(error, path, "", "the model was not trained on interactions");
     if (settings->length && settings->length != state->length)
         return fail_key(error, path, "length", "the model was built for %zu", state->length);
-    for (size_t field = 0; field < ARRAY_FIELDS; field++) {
-        dataset->fields[field] = field_of(field, (struct shape){1, {state->length}});
-        dataset->fields[field].ids = items;
-    }
+    for (size_t field = 0; field < ARRAY_FIELDS; field++)
+        dataset->fields[field] =
+            field_of_sequences(field, state->length, items, LENGTH_PADDED_LEFT);
     return true;
 }
 
@@ -344,22 +343,21 @@ static bool interactions_check_classes(const struct dataset *dataset, size_t cla
 }
 
 static void interactions_read(const struct dataset *dataset, size_t field, const size_t *indices,
-                              size_t count, const struct draw *draw, void *out) {
+                              size_t count, const struct draw *draw, struct field_values out) {
     const struct interactions *state = dataset->state;
-    float *ids = out;
-    for (size_t i = 0; field < ARRAY_FIELDS && i < count; i++, ids += state->length) {
+    for (size_t i = 0; field < ARRAY_FIELDS && i < count; i++) {
         struct example example = ((const struct example *)state->examples.base)[indices[i]];
         if (draw)
             example.end +=
                 random_bits(random_bits(draw->stream, RANDOM_SHUFFLE), draw->first_row + i) %
                 (example.slack + 1);
         bool only_last = field == FIELD_LABELS && indices[i] >= state->windows;
-        size_t filled = only_last ? 1 : size_min(example.end - 1, state->length),
-               padding = state->length - filled;
+        size_t filled = only_last ? 1 : size_min(example.end - 1, state->length);
         const uint32_t *items = state->histories.items + state->histories.starts[example.user] +
                                 example.end - filled - (field == FIELD_INPUTS);
-        for (size_t at = 0; at < state->length; at++)
-            ids[at] = at < padding ? NO_ID : (float)items[at - padding];
+        memcpy(out.ids, items, filled * sizeof *items);
+        out.ids += filled;
+        out.lengths[i] = (uint32_t)filled;
     }
 }
 

@@ -138,8 +138,8 @@ struct layer_norm_gradients {
  * of query . key / sqrt(depth), or zeros if it sees none. */
 struct attention {
     size_t positions, heads, depth;
-    bool causal;      /* a query sees no later key */
-    const float *ids; /* NULL, or one for each position: a negative one hides its key */
+    bool causal;        /* a query sees no later key */
+    const int32_t *ids; /* NULL, or one for each position: a negative one hides its key */
 };
 
 enum attention_part {

@@ -3,7 +3,8 @@
 #pragma once
 
 #include "base/extension.h"
-#include "nn/model.h"
+#include "metrics/batch_result.h"
+#include "metrics/loss.h"
 
 enum {
     METRICS_MAX = 16

@@ -30,10 +30,9 @@ static size_t scored_examples(const struct tally *tally) {
     return size_min(tally_examples(tally), tally->capacity);
 }
 
-void tally_init(struct tally *tally, const struct metric_list *metrics, const struct graph *graph,
-                size_t examples) {
-    const struct loss *loss = graph_loss(graph);
-    *tally = (struct tally){metrics, loss, node_size(graph->inputs)};
+void tally_init(struct tally *tally, const struct metric_list *metrics, const struct loss *loss,
+                size_t input_count, size_t examples) {
+    *tally = (struct tally){metrics, loss, input_count};
     tally->sum_count = TOKENS + (loss->vocabulary > 0);
     for (size_t i = 0; i < metrics->count; i++) {
         const struct metric_type *type = metrics->items[i].type;

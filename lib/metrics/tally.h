@@ -20,9 +20,10 @@ struct tally {
     size_t shard_count, shard_rows;
 };
 
-/* Plans for up to `examples` between two clearings. Borrows the metrics and the graph. */
-void tally_init(struct tally *tally, const struct metric_list *metrics, const struct graph *graph,
-                size_t examples);
+/* Plans for up to `examples` between two clearings. Borrows the metrics and the loss. An example
+ * has `input_count` inputs. */
+void tally_init(struct tally *tally, const struct metric_list *metrics, const struct loss *loss,
+                size_t input_count, size_t examples);
 /* After that, makes it a tally of all the workers' outcomes. */
 void tally_partition(struct tally *tally, const struct partition *partition);
 size_t tally_memory_bytes(const struct tally *tally);

@@ -2,8 +2,8 @@
  * values and no activations. */
 #pragma once
 
+#include "metrics/loss.h"
 #include "nn/layer.h"
-#include "nn/loss.h"
 
 enum {
     LAYERS_MAX = 1024

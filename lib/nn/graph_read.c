@@ -259,22 +259,9 @@ static bool read_list(const struct scope *scope, json_t *layers, struct error *e
     return ok;
 }
 
-/* The batch's fields are nodes too, which ask the feed for their rows. */
-static void read_field(const struct node *node, const struct call *call) {
-    const struct feed *feed = &call->batch->feed;
-    if (node_size(node) > 0)
-        feed->read(feed->context, *(const size_t *)node->state, call->first_row, call->rows,
-                   call->y);
-}
-
-static struct node *add_field(struct graph *graph, const char *name) {
-    static const struct layer_type field_layer = {
-        .name = "field",
-        .state_size = sizeof(size_t),
-        .passes = {[PASS_FORWARD] = read_field},
-    };
-    struct node *node = graph_add(graph, &field_layer, name, "data", NULL);
-    *(size_t *)node->state = node->index;
+static struct node *add_field(struct graph *graph, size_t field) {
+    struct node *node = graph_add(graph, &field_layer, field_name(field), "data", NULL);
+    *(size_t *)node->state = field;
     return node;
 }
 
@@ -291,9 +278,9 @@ struct graph *graph_new(json_t *model, const char *path, size_t implied,
         return NULL;
 
     struct graph *graph = memory_new(1, sizeof *graph);
-    graph->output = graph->inputs = add_field(graph, "inputs");
-    graph->labels = add_field(graph, "labels");
-    graph->categories = add_field(graph, "categories");
+    graph->output = graph->inputs = add_field(graph, FIELD_INPUTS);
+    graph->labels = add_field(graph, FIELD_LABELS);
+    graph->categories = add_field(graph, FIELD_CATEGORIES);
 
     const struct scope scope = {graph, extensions, path, implied};
     if (read_list(&scope, layers, error))

@@ -10,7 +10,7 @@
 #include <stdint.h>
 
 #include "base/collective.h"
-#include "base/field.h"
+#include "base/feed.h"
 #include "base/keys.h"
 #include "kernels/kernels.h"
 #include "params/param.h"
@@ -18,15 +18,6 @@
 enum {
     INPUTS_MAX = 16,
     NODE_PARAMS_MAX = 4
-};
-
-/* Where a batch comes from: `read` fills out[rows, the field's shape], on any worker. */
-struct feed {
-    void (*read)(void *context, size_t field, size_t first_row, size_t rows, void *out);
-    void *context;
-    /* The ids that a row's labels are not ranked against, ascending, and their number. May be NULL.
-     */
-    size_t (*excluded)(void *context, size_t row, const uint32_t **ids);
 };
 
 struct batch {
@@ -86,6 +77,11 @@ struct call {
     void *scratch; /* `scratch_bytes` of this worker's own, on a cache line */
 };
 
+/* One of the node's `id_inputs`. */
+static inline const int32_t *call_ids(const struct call *call, size_t input) {
+    return (const int32_t *)call->x[input];
+}
+
 /* A layer in a graph. */
 struct node {
     const struct layer_type *type;
@@ -110,7 +106,8 @@ struct node {
                            memo */
     /* More scratch in a wide backward pass: once, and for each row of the whole batch. */
     size_t tile_scratch_bytes, scratch_row_bytes;
-    size_t vocabulary; /* unless 0, its input must hold whole numbers from 0 to below this */
+    size_t vocabulary;  /* unless 0, its input must hold whole numbers from 0 to below this */
+    unsigned id_inputs; /* a bit for each input, a field, that it reads through call_ids */
     unsigned backward_rows_reads, backward_reads;
     bool wide, wide_backward; /* in both directions, or only in that one */
     unsigned
@@ -197,6 +194,14 @@ bool embedding_selects(const struct node *node, const struct id_column *column);
 void embedding_lend_table(struct node *node);
 
 extern const struct layer_type unembedding_layer;
+
+/* A field of the batch as numbers. Its state is the field's index. For a reader that takes ids,
+ * field_layer_read_ids runs in place of its forward pass. */
+extern const struct layer_type field_layer;
+pass_function field_layer_read_ids;
+
+/* The graph's last node: from outputs and labels to each row's loss. Its state is a struct loss. */
+extern const struct layer_type loss_layer;
 
 /* Added by the graph: center + spread * x, with the figures of the labels' field. */
 extern const struct layer_type rescale_layer;

@@ -295,7 +295,7 @@ static struct batch_result follow_plan(const struct model *model, const struct p
     return (struct batch_result){
         .rows = batch->rows,
         .inputs = locate(&run, program->inputs, 0, 0),
-        .labels = locate(&run, program->labels, 0, 0),
+        .labels = tokens ? NULL : locate(&run, program->labels, 0, 0),
         .outputs = locate(&run, program->outputs, 0, 0),
         .losses = tokens ? NULL : results,
         .token_results = tokens ? results : NULL,
@@ -314,8 +314,8 @@ struct batch_result model_evaluate(struct model *model, const struct batch *batc
 size_t model_count_tokens(struct model *model, const struct batch *batch) {
     assert(batch->rows <= model->options.rows);
     size_t offset = model->weights_bytes + model->evaluation.program.labels->offset;
-    float *labels = (float *)(model->arena.base + offset);
-    batch->feed.read(batch->feed.context, FIELD_LABELS, 0, batch->rows, labels);
+    int32_t *labels = (int32_t *)(model->arena.base + offset);
+    feed_read_ids(&batch->feed, FIELD_LABELS, 0, batch->rows, labels);
     return token_loss_count(graph_loss(model->graph), labels, batch->rows);
 }
 

@@ -33,21 +33,6 @@ bool model_start(struct model *model, struct error *error);
 /* That of a started model that trains. */
 struct profile *model_profile(const struct model *model);
 
-/* What a batch gave, row by row. It is good until the model's next call. */
-struct batch_result {
-    size_t rows;
-    const float *inputs; /* NULL without `keep_inputs` */
-    const float *labels, *outputs, *losses;
-    /* With labels that are tokens, one for each of them, in place of `losses`. The `outputs` are
-     * then what the unembedding reads, since its logits are never all there. */
-    const struct token_result *token_results;
-    size_t positions; /* the verdicts of a row */
-
-    bool abandoned; /* see base/abandon.h; the arrays are then undefined */
-    /* What it did before the point from which it is no longer abandoned. */
-    bool sent_gradients, changed_statistics;
-};
-
 struct batch_result model_evaluate(struct model *model, const struct batch *batch,
                                    struct team *team);
 

@@ -1,11 +1,7 @@
-/* How exactly the layers' outputs and their gradients are held. Weights and sums are float32. */
+/* Mixed precision for the layers' outputs and their gradients. */
 #pragma once
 
-enum precision {
-    PRECISION_FLOAT32,
-    PRECISION_MIXED_FLOAT16,
-    PRECISION_MIXED_BFLOAT16,
-};
+#include "base/precision.h"
 
 struct program;
 

@@ -9,6 +9,7 @@
 /* What is known of a node's output while the program is written. */
 struct value {
     struct buffer *data, *saved;
+    struct buffer *ids;      /* a field as int32, if any node reads it so */
     struct buffer *gradient; /* NULL until a reader's backward pass has written one */
     bool wants_gradient;
 };
@@ -72,8 +73,38 @@ static struct instruction *add_instruction(struct program *program, const struct
 }
 
 static void pass_inputs(const struct writer *writer, struct instruction *instruction) {
-    for (size_t i = 0; i < instruction->node->input_count; i++)
-        instruction->operands[OPERAND_X + i] = value_of(writer, instruction->node->inputs[i])->data;
+    const struct node *node = instruction->node;
+    for (size_t i = 0; i < node->input_count; i++) {
+        const struct value *input = value_of(writer, node->inputs[i]);
+        instruction->operands[OPERAND_X + i] = node->id_inputs >> i & 1 ? input->ids : input->data;
+    }
+}
+
+static bool is_read_as(const struct graph *graph, const struct node *field, bool ids) {
+    for (size_t i = FIELD_COUNT; i < graph->node_count; i++) {
+        const struct node *node = graph->nodes[i];
+        for (size_t j = 0; j < node->input_count; j++)
+            if (node->inputs[j] == field && (node->id_inputs >> j & 1) == ids)
+                return true;
+    }
+    return false;
+}
+
+static struct buffer *read_field(struct program *program, const struct node *field,
+                                 pass_function *read) {
+    struct instruction *instruction = add_instruction(program, field, PASS_FORWARD);
+    instruction->run = read;
+    return instruction->operands[OPERAND_Y] = program_add_values(program, field);
+}
+
+/* A field is read as ids, as numbers or both ways, as its readers need. */
+static void write_field(const struct writer *writer, const struct graph *graph,
+                        const struct node *field, bool keep_numbers) {
+    struct value *value = value_of(writer, field);
+    if (is_read_as(graph, field, true))
+        value->ids = read_field(writer->program, field, field_layer_read_ids);
+    if (!value->ids || keep_numbers || is_read_as(graph, field, false))
+        value->data = read_field(writer->program, field, field->type->passes[PASS_FORWARD]);
 }
 
 static void write_in_parts(const struct writer *writer, const struct node *node) {
@@ -180,7 +211,8 @@ static void write_backward(const struct writer *writer, const struct node *node)
 }
 
 static struct buffer *keep(const struct writer *writer, const struct node *node) {
-    struct buffer *buffer = value_of(writer, node)->data;
+    const struct value *value = value_of(writer, node);
+    struct buffer *buffer = value->data ? value->data : value->ids;
     buffer->kept = true;
     return buffer;
 }
@@ -190,7 +222,9 @@ void program_init(struct program *program, const struct graph *graph,
     *program = (struct program){0};
     struct writer writer = {program, memory_new(graph->node_count, sizeof(struct value)),
                             memory_new(graph->params.count, sizeof(bool)), options->training};
-    for (size_t i = 0; i < graph->node_count; i++)
+    for (size_t i = 0; i < FIELD_COUNT; i++)
+        write_field(&writer, graph, graph->nodes[i], i == FIELD_INPUTS && options->keep_inputs);
+    for (size_t i = FIELD_COUNT; i < graph->node_count; i++)
         if (!is_view(&writer, graph->nodes[i]))
             write_forward(&writer, graph->nodes[i]);
     for (size_t i = graph->node_count; i-- > 0;)

@@ -53,11 +53,11 @@ bool token_loss_suits(const struct loss *loss, const struct node *output,
 }
 
 /* The data's checks leave only NO_ID to fail this. */
-static bool token_counts(float label, const struct loss *loss) {
-    return label >= 0 && label < (float)loss->vocabulary;
+static bool token_counts(int32_t label, const struct loss *loss) {
+    return label >= 0 && (size_t)label < loss->vocabulary;
 }
 
-size_t token_loss_count(const struct loss *loss, const float *labels, size_t rows) {
+size_t token_loss_count(const struct loss *loss, const int32_t *labels, size_t rows) {
     size_t count = 0;
     for (size_t i = 0; i < rows * loss->labels; i++)
         count += token_counts(labels[i], loss);
@@ -99,6 +99,7 @@ static bool build(struct node *node, struct param_list *params, struct error *er
     node->param_count = unembedding->param_count;
     memcpy(node->params, unembedding->params, sizeof node->params);
     node->borrowed_params = ~0U;
+    node->id_inputs = 1 << LABELS;
 
     node->shape = (struct shape){2, {loss->labels, sizeof(struct token_result) / sizeof(float)}};
     node->flops = 20.0 * (double)loss->outputs;
@@ -120,7 +121,7 @@ static size_t gather(struct tile *tile, const struct token_loss *self, const str
     float *x = scratch_at(call, self->x_offset);
     size_t count = 0;
     for (; place < end && count < most; place++) {
-        if (!token_counts(call->x[LABELS][place], &self->loss))
+        if (!token_counts(call_ids(call, LABELS)[place], &self->loss))
             continue;
         memcpy(x + count * self->width, call->x[HIDDEN] + place * self->width, row_bytes);
         tile->places[count++] = place;
@@ -159,7 +160,7 @@ static void judge(const struct tile *tile, const struct token_loss *self, const 
     unembedding_project(self->unembedding, &padded, call->kernels, call->scratch);
     for (size_t i = 0; i < tile->at.count; i++) {
         float *logits = tile->at.logits + i * tile->at.stride;
-        size_t place = tile->places[i], label = (size_t)call->x[LABELS][place];
+        size_t place = tile->places[i], label = (size_t)call_ids(call, LABELS)[place];
         struct token_result result =
             rank_label(logits, label, call->first_row + place / loss->labels, loss, call);
         struct class_loss value =
@@ -186,7 +187,7 @@ static void differentiate(const struct tile *tile, const struct token_loss *self
 
 static void run_tiles(const struct node *node, const struct call *call, bool backward) {
     const struct token_loss *self = node->state;
-    size_t left = token_loss_count(&self->loss, call->x[LABELS], call->rows), place = 0;
+    size_t left = token_loss_count(&self->loss, call_ids(call, LABELS), call->rows), place = 0;
     memset(call->y, 0, call->rows * node_size(node) * sizeof(float));
     for (size_t tiles = size_div_up(left, self->capacity); tiles > 0 && !abandon_is_due();
          tiles--) {

@@ -38,20 +38,24 @@ struct image_batch {
 };
 
 /* The graph ends in its loss, which gets labels of zero and is not looked at. */
-static void feed_images(void *context, size_t field, size_t first_row, size_t rows, void *out) {
+static void feed_images(void *context, size_t field, size_t first_row, size_t rows,
+                        struct field_values out) {
     const struct image_batch *batch = context;
     const struct predict_request *request = batch->request;
     const size_t size = predictor_field_size(request->predictor, field);
-    memset(out, 0, rows * size * sizeof(float));
+    memset(out.numbers, 0, rows * size * sizeof(float));
     if (field == FIELD_INPUTS && first_row < batch->count)
-        kernels_best()->scale_bytes(out, request->inputs.base + (batch->first + first_row) * size,
+        kernels_best()->scale_bytes(out.numbers,
+                                    request->inputs.base + (batch->first + first_row) * size,
                                     IMAGE_SCALE, size_min(rows, batch->count - first_row) * size);
 }
 
 static void run_images(const struct predict_request *request, float *outputs, size_t first,
                        size_t count) {
     struct image_batch batch = {request, first, count};
-    predictor_run_batch(request->predictor, outputs, (struct feed){feed_images, &batch}, count);
+    predictor_run_batch(
+        request->predictor, outputs,
+        (struct feed){predictor_number_fields(request->predictor), feed_images, &batch}, count);
 }
 
 /* Of either alphabet; negative for any other byte. */

@@ -157,7 +157,8 @@ struct table_batch {
     size_t rows[PREDICTOR_ROWS];
 };
 
-static void feed_table(void *context, size_t field, size_t first_row, size_t rows, void *out) {
+static void feed_table(void *context, size_t field, size_t first_row, size_t rows,
+                       struct field_values out) {
     const struct table_batch *batch = context;
     encoding_read(batch->encoding, field, batch->rows + first_row, rows, out);
 }
@@ -167,7 +168,9 @@ static void run_table(const struct predict_request *request, float *outputs, siz
     struct table_batch batch = {.encoding = request->encoding};
     for (size_t i = 0; i < PREDICTOR_ROWS; i++)
         batch.rows[i] = first + size_min(i, count - 1);
-    predictor_run_batch(request->predictor, outputs, (struct feed){feed_table, &batch}, count);
+    predictor_run_batch(
+        request->predictor, outputs,
+        (struct feed){predictor_encoder(request->predictor)->fields, feed_table, &batch}, count);
 }
 
 /* How much of a body lies in stretches without punctuation that are too long for a number. */

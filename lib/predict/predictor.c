@@ -9,6 +9,7 @@
 #include "base/memory.h"
 #include "data/shard.h"
 #include "nn/layers/unembedding.h"
+#include "nn/model.h"
 #include "predict/stored_model.h"
 
 struct predictor {
@@ -18,15 +19,17 @@ struct predictor {
     struct model *model;
     struct team *team;
     struct arena room;
+    struct field number_fields[FIELD_COUNT];
     const float *inputs; /* of the batch in hand */
 };
 
 /* The graph ends in its loss, which is not looked at. It gets labels of zero, or tokens that do not
  * count and so cost nothing. */
-static void read_inputs(void *context, size_t field, size_t first_row, size_t rows, void *out) {
+static void read_inputs(void *context, size_t field, size_t first_row, size_t rows,
+                        struct field_values out) {
     const struct predictor *predictor = context;
     size_t width = node_size(predictor->graph->nodes[field]);
-    float *values = out;
+    float *values = out.numbers;
     float blank = field == FIELD_LABELS && predictor_takes_tokens(predictor) ? NO_ID : 0;
     for (size_t i = 0; i < rows * width; i++)
         values[i] = field == FIELD_INPUTS ? predictor->stored.preprocessing.input_scale *
@@ -43,7 +46,7 @@ static void run_sequence(struct predictor *predictor, float *logits, const float
                          size_t count) {
     const struct node *output = predictor->graph->output;
     predictor->inputs = ids;
-    struct batch batch = {.rows = 1, .feed = {read_inputs, predictor}};
+    struct batch batch = {.rows = 1, .feed = {predictor->number_fields, read_inputs, predictor}};
     const float *hidden = model_evaluate(predictor->model, &batch, predictor->team).outputs;
     struct positions at = {count, hidden + first * shape_last(&output->inputs[0]->shape), logits,
                            shape_last(&output->shape)};
@@ -68,7 +71,8 @@ static void predict_shard(void *result, void *const *arguments, size_t rows, siz
     (void)rows;
     struct predictor *predictor = arguments[0];
     predictor->inputs = arguments[1];
-    predictor_run_batch(predictor, result, (struct feed){read_inputs, predictor}, real_rows);
+    predictor_run_batch(predictor, result,
+                        (struct feed){predictor->number_fields, read_inputs, predictor}, real_rows);
 }
 
 static struct sharded_call call_for(struct predictor *predictor, float *outputs,
@@ -96,6 +100,8 @@ struct predictor *predictor_new(const struct checkpoint *checkpoint,
     predictor->step = checkpoint->step;
     predictor->graph = predictor->stored.graph;
     graph_fuse(predictor->graph);
+    for (size_t i = 0; i < FIELD_COUNT; i++)
+        predictor->number_fields[i] = field_of_numbers(i, predictor->graph->fields[i].shape);
 
     struct model_options options = {
         .rows = predictor_takes_tokens(predictor) ? 1 : PREDICTOR_ROWS,
@@ -163,6 +169,10 @@ const struct shape *predictor_input_shape(const struct predictor *predictor) {
 
 const struct shape *predictor_output_shape(const struct predictor *predictor) {
     return &predictor->graph->output->shape;
+}
+
+const struct field *predictor_number_fields(const struct predictor *predictor) {
+    return predictor->number_fields;
 }
 
 size_t predictor_field_size(const struct predictor *predictor, size_t field) {

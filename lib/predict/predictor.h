@@ -33,6 +33,8 @@ const json_t *predictor_source(const struct predictor *predictor);
 /* Of one example. */
 const struct shape *predictor_input_shape(const struct predictor *predictor);
 const struct shape *predictor_output_shape(const struct predictor *predictor);
+/* The model's fields, for a feed that delivers them all as numbers. */
+const struct field *predictor_number_fields(const struct predictor *predictor);
 size_t predictor_field_size(const struct predictor *predictor, size_t field);
 
 /* The inputs are ids below this, once scaled; 0 if they are not ids. */

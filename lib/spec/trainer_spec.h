@@ -2,6 +2,7 @@
 #pragma once
 
 #include "base/keys.h"
+#include "base/precision.h"
 #include "metrics/metric.h"
 #include "params/pattern.h"
 

@@ -5,6 +5,17 @@
 
 #include "data/features/table_dataset.h"
 
+static void plan_mixup(struct feeder *feeder, struct graph *graph) {
+    feeder->mix_size = size_max(node_size(graph->inputs), node_size(graph->labels));
+    struct loss *loss = graph->loss->state;
+    if (loss_takes_class_ids(loss)) {
+        feeder->classes = loss->labels = loss->outputs;
+        graph->fields[FIELD_LABELS] =
+            field_of_numbers(FIELD_LABELS, (struct shape){1, {loss->labels}});
+        graph->labels->shape = graph->fields[FIELD_LABELS].shape;
+    }
+}
+
 bool feeder_augment(struct feeder *feeder, const struct augment *augment, struct graph *graph,
                     const char *path, struct error *error) {
     if (!augment_is_on(augment))
@@ -14,15 +25,10 @@ bool feeder_augment(struct feeder *feeder, const struct augment *augment, struct
     if (graph_id_reader(graph, FIELD_INPUTS))
         return fail_key(error, path, "", "is for images, and the model takes its inputs for ids");
     feeder->augment = *augment;
-    if (!augment->mixup)
-        return true;
-    feeder->mix_size = size_max(node_size(graph->inputs), node_size(graph->labels));
-    struct loss *loss = graph->loss->state;
-    if (loss_takes_class_ids(loss)) {
-        feeder->classes = loss->labels = loss->outputs;
-        graph->fields[FIELD_LABELS] = field_of(FIELD_LABELS, (struct shape){1, {loss->labels}});
-        graph->labels->shape = graph->fields[FIELD_LABELS].shape;
-    }
+    if (augment->mixup)
+        plan_mixup(feeder, graph);
+    for (size_t i = 0; i < FIELD_COUNT; i++)
+        feeder->augmented[i] = field_of_numbers(i, graph->fields[i].shape);
     return true;
 }
 
@@ -112,8 +118,8 @@ static void read_unmixed(const struct selection *selection, size_t field, size_t
     const struct batch *training = selection->training;
     const struct augment *augment = &selection->feeder->augment;
     const struct draw draw = {training ? training->random : 0, first};
-    dataset_draw(selection->dataset, field, selection->indices + first, rows,
-                 training ? &draw : NULL, out);
+    dataset_read_numbers(selection->dataset, field, selection->indices + first, rows,
+                         training ? &draw : NULL, out);
     if (!training || field != FIELD_INPUTS || !(augment->flip || augment->pad))
         return;
     const struct shape *shape = &dataset_fields(selection->dataset)[field].shape;
@@ -152,16 +158,26 @@ static void mix(const struct selection *selection, size_t field, size_t first, s
                     augment_share(&feeder->augment, selection->training->random, first + i), size);
 }
 
-static void read_rows(void *context, size_t field, size_t first_row, size_t rows, void *out) {
+static void read_augmented(void *context, size_t field, size_t first_row, size_t rows,
+                           struct field_values out) {
     const struct selection *selection = context;
     const size_t first = first_of_pass(selection) + first_row;
     if (field == FIELD_LABELS && selection->feeder->classes) {
-        read_class_weights(selection, first, rows, out);
+        read_class_weights(selection, first, rows, out.numbers);
         return;
     }
-    read_unmixed(selection, field, first, rows, out);
+    read_unmixed(selection, field, first, rows, out.numbers);
     if (selection->training && selection->feeder->mix_size && field <= FIELD_LABELS)
-        mix(selection, field, first, rows, out);
+        mix(selection, field, first, rows, out.numbers);
+}
+
+static void read_plain(void *context, size_t field, size_t first_row, size_t rows,
+                       struct field_values out) {
+    const struct selection *selection = context;
+    const struct batch *training = selection->training;
+    const size_t first = first_of_pass(selection) + first_row;
+    dataset_read(selection->dataset, field, selection->indices + first, rows,
+                 training ? &(struct draw){training->random, first} : NULL, out);
 }
 
 static size_t exclude(void *context, size_t row, const uint32_t **ids) {
@@ -170,7 +186,13 @@ static size_t exclude(void *context, size_t row, const uint32_t **ids) {
 }
 
 struct feed selection_feed(struct selection *selection) {
-    return (struct feed){read_rows, selection, selection->training ? NULL : exclude};
+    const bool augments = augment_is_on(&selection->feeder->augment);
+    return (struct feed){
+        .fields = augments ? selection->feeder->augmented : dataset_fields(selection->dataset),
+        .read = augments ? read_augmented : read_plain,
+        .context = selection,
+        .excluded = selection->training ? NULL : exclude,
+    };
 }
 
 const float *selection_weigh(const struct selection *selection) {

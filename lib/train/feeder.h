@@ -14,6 +14,7 @@ enum {
 
 struct feeder {
     struct augment augment;
+    struct field augmented[FIELD_COUNT]; /* what it delivers with that on, which is all numbers */
     size_t batch_size, pass_rows;
     size_t classes;  /* unless 0, the data's class ids are fed as rows of this many weights */
     size_t mix_size; /* with mixup, the floats of a row's second example */

@@ -220,9 +220,10 @@ bool stage_plan(struct stage *stage, const struct span *span, size_t threads,
     size_t largest_set = 0;
     for (size_t i = 0; i < spec->data.eval_count; i++)
         largest_set = size_max(largest_set, examples_evaluated(stage, &stage->evals[i]));
-    tally_init(&stage->loop, &run->metrics, spec->graph,
+    tally_init(&stage->loop, &run->metrics, graph_loss(spec->graph), node_size(spec->graph->inputs),
                size_mul(loop_steps, spec->data.batch_size));
-    tally_init(&stage->evaluation, &run->metrics, spec->graph, largest_set);
+    tally_init(&stage->evaluation, &run->metrics, graph_loss(spec->graph),
+               node_size(spec->graph->inputs), largest_set);
     tally_partition(&stage->loop, &stage->partition);
     tally_partition(&stage->evaluation, &stage->partition);
     return true;

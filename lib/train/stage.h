@@ -5,6 +5,7 @@
 #include "base/partition.h"
 #include "data/sampler.h"
 #include "metrics/tally.h"
+#include "nn/model.h"
 #include "spec/spec.h"
 #include "train/dataset_registry.h"
 #include "train/feeder.h"

@@ -14,7 +14,7 @@ static void check_windows(const struct dataset *dataset) {
     const struct draw *draws[] = {NULL, &(struct draw){last}};
     for (size_t i = 0; i < 4; i++) {
         float tokens[LENGTH], ids = (float)dataset_fields(dataset)[i % 2].ids;
-        dataset_draw(dataset, i % 2, &last, 1, draws[i / 2], tokens);
+        dataset_read_numbers(dataset, i % 2, &last, 1, draws[i / 2], tokens);
         for (size_t j = 0; j < LENGTH; j++)
             assert(tokens[j] >= NO_ID && tokens[j] < ids);
     }

@@ -43,7 +43,7 @@ static void read_last_example(const struct dataset *dataset) {
     for (size_t field = 0; field < FIELD_COUNT; field++) {
         size_t count = shape_size(&dataset_fields(dataset)[field].shape);
         float *values = memory_new(count, sizeof *values);
-        dataset_read(dataset, field, &last, 1, values);
+        dataset_read_numbers(dataset, field, &last, 1, NULL, values);
         for (size_t i = 0; i < count; i++)
             assert(isfinite(values[i]));
         free(values);

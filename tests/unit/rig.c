@@ -33,8 +33,8 @@ float *random_ids(const struct id_column *columns, size_t rows, uint64_t seed) {
 }
 
 void rig_describe(struct field fields[FIELD_COUNT], const struct rig_options *options) {
-    fields[FIELD_INPUTS] = field_of(FIELD_INPUTS, options->inputs);
-    fields[FIELD_LABELS] = field_of(FIELD_LABELS, options->labels);
+    fields[FIELD_INPUTS] = field_of_numbers(FIELD_INPUTS, options->inputs);
+    fields[FIELD_LABELS] = field_of_numbers(FIELD_LABELS, options->labels);
     fields[FIELD_LABELS].center = options->center;
     fields[FIELD_LABELS].spread = options->spread;
     fields[FIELD_INPUTS].ids = fields[FIELD_LABELS].ids = options->ids;
@@ -106,10 +106,16 @@ void rig_done(struct rig *rig) {
     json_decref(rig->spec);
 }
 
-static void read_arrays(void *context, size_t field, size_t first_row, size_t rows, void *out) {
+static void read_arrays(void *context, size_t field, size_t first_row, size_t rows,
+                        struct field_values out) {
     const struct rig *rig = context;
     size_t width = node_size(rig->graph->nodes[field]);
-    memcpy(out, rig->fields[field] + first_row * width, rows * width * sizeof(float));
+    const float *values = rig->fields[field] + first_row * width;
+    if (rig->graph->fields[field].dtype == DTYPE_F32)
+        memcpy(out.numbers, values, rows * width * sizeof *values);
+    else
+        for (size_t i = 0; i < rows * width; i++)
+            out.ids[i] = (int32_t)values[i];
 }
 
 static void catch_gradient(void *context, const struct param *param, size_t offset, size_t count,
@@ -128,7 +134,7 @@ static void catch_rows(void *context, const struct param *param,
 struct batch rig_batch(struct rig *rig) {
     return (struct batch){
         .rows = rig->rows,
-        .feed = {read_arrays, rig},
+        .feed = {rig->graph->fields, read_arrays, rig},
         .loss_weight = rig->loss_scale / (float)rig->rows,
         .random = rig->random,
         .sink = {catch_gradient, catch_rows, rig},

@@ -77,7 +77,7 @@ static float *read_all(size_t field) {
     size_t width = shape_size(&dataset_fields(dataset)[field].shape);
     float *out = memory_new(dataset_examples(dataset) * width, sizeof *out);
     for (size_t row = 0; row < dataset_examples(dataset); row++)
-        dataset_read(dataset, field, &row, 1, out + row * width);
+        dataset_read_numbers(dataset, field, &row, 1, NULL, out + row * width);
     return out;
 }
 
@@ -171,7 +171,7 @@ Test(dataset, bytes_stay_bytes_and_only_inputs_are_scaled) {
     cr_expect_eq(dataset_memory_bytes(dataset), 8);
     expect_values(FIELD_INPUTS, (float[]){0, 0.2F, 1, 1 / 255.0F}, 4);
     float labels[3];
-    dataset_read(dataset, FIELD_LABELS, (size_t[]){1, 0, 1}, 3, labels);
+    dataset_read_numbers(dataset, FIELD_LABELS, (size_t[]){1, 0, 1}, 3, NULL, labels);
     cr_expect(labels[0] == 1 && labels[1] == 7 && labels[2] == 1);
 
     must_load("{'inputs': 'x', 'labels': 'y', 'scale': 2}");

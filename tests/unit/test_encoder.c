@@ -65,7 +65,7 @@ enum {
     IDS = CALENDAR_PARTS + 1,
 };
 
-static void expect_ids(const char *version, const float expected[ROWS * IDS]) {
+static void expect_ids(const char *version, const int32_t expected[ROWS * IDS]) {
     static const char text[] = "day,store\n2024-03-01,1\n2024-03-04,2.0\n";
     struct error error = {0};
     struct encoder *encoder = read_encoder(version, &error);
@@ -77,10 +77,11 @@ static void expect_ids(const char *version, const float expected[ROWS * IDS]) {
     struct encoding *encoding = encoding_open(encoder, table, NULL, &error);
     cr_assert_not_null(encoding, "%s", error.message);
 
-    float ids[ROWS * IDS];
-    encoding_read(encoding, FIELD_CATEGORIES, (size_t[]){0, 1}, ROWS, ids);
+    int32_t ids[ROWS * IDS];
+    encoding_read(encoding, FIELD_CATEGORIES, (size_t[]){0, 1}, ROWS,
+                  (struct field_values){.ids = ids});
     for (size_t i = 0; i < COUNT_OF(ids); i++)
-        cr_expect_eq(ids[i], expected[i], "id %zu is %g", i, (double)ids[i]);
+        cr_expect_eq(ids[i], expected[i], "id %zu is %d", i, ids[i]);
 
     encoding_close(encoding);
     const atomic_bool stop = true;
@@ -93,11 +94,11 @@ static void expect_ids(const char *version, const float expected[ROWS * IDS]) {
 
 /* Its weeks start on Thursday. It takes 1 March for February, and Monday 4 March for a Sunday. */
 Test(encoder, without_a_version_it_is_version_1) {
-    expect_ids("", (float[]){2, 2, 1, 0, 3, 4, 1, 2});
+    expect_ids("", (int32_t[]){2, 2, 1, 0, 3, 4, 1, 2});
 }
 
 Test(encoder, version_2_has_true_dates_and_finds_values) {
-    expect_ids("'version': 2,", (float[]){3, 5, 1, 1, 3, 1, 1, 2});
+    expect_ids("'version': 2,", (int32_t[]){3, 5, 1, 1, 3, 1, 1, 2});
 }
 
 Test(encoder, a_newer_version_is_unsupported_whatever_it_holds) {

@@ -4,11 +4,11 @@
 TestSuite(kernels_attention, .timeout = 120);
 
 /* None, scattered, or a run at each end, which may cover whole tiles or everything. */
-static float *draw_ids(struct trial *t, size_t positions) {
+static int32_t *draw_ids(struct trial *t, size_t positions) {
     const size_t kind = t->seed % 3, first = draw(t, 0, positions), end = draw(t, first, positions);
-    float *ids = new_floats(t, positions);
+    int32_t *ids = (int32_t *)new_floats(t, positions);
     for (size_t i = 0; i < positions; i++)
-        ids[i] = (kind == 1 ? one_in(t, 2) : i < first || i >= end) ? -1 : (float)draw(t, 0, 2);
+        ids[i] = (kind == 1 ? one_in(t, 2) : i < first || i >= end) ? -1 : (int32_t)draw(t, 0, 2);
     return kind == 0 ? NULL : ids;
 }
 

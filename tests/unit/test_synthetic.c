@@ -28,8 +28,8 @@ static void draw(struct sample *sample, const char *path, uint64_t seed, size_t 
     atomic_bool stop = false;
     cr_assert(dataset_load(dataset, &stop, &error));
     for (size_t row = 0; row < EXAMPLES; row++) {
-        dataset_read(dataset, FIELD_INPUTS, &row, 1, sample->inputs[row]);
-        dataset_read(dataset, FIELD_LABELS, &row, 1, &sample->labels[row]);
+        dataset_read_numbers(dataset, FIELD_INPUTS, &row, 1, NULL, sample->inputs[row]);
+        dataset_read_numbers(dataset, FIELD_LABELS, &row, 1, NULL, &sample->labels[row]);
     }
     sample->fingerprint = dataset_fingerprint(dataset);
     dataset_close(dataset);

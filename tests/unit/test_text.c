@@ -43,8 +43,8 @@ static void close_text(void) {
 }
 
 static void read_window(size_t index, const struct draw *draw) {
-    dataset_draw(text.dataset, FIELD_INPUTS, &index, 1, draw, text.inputs);
-    dataset_draw(text.dataset, FIELD_LABELS, &index, 1, draw, text.labels);
+    dataset_read_numbers(text.dataset, FIELD_INPUTS, &index, 1, draw, text.inputs);
+    dataset_read_numbers(text.dataset, FIELD_LABELS, &index, 1, draw, text.labels);
 }
 
 static void expect_each_held_out_token_once(size_t boundary, size_t tokens, size_t length) {

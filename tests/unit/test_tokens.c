@@ -284,7 +284,7 @@ Test(tokens, ranks_leave_out_the_excluded_ids) {
     struct tally tally;
     struct error error;
     cr_assert(metric_list_read(&metrics, names, "metrics", NULL, &error));
-    tally_init(&tally, &metrics, bench.rig.graph, ROWS);
+    tally_init(&tally, &metrics, graph_loss(bench.rig.graph), 0, ROWS);
     cr_assert(tally_start(&tally, &error));
 
     struct batch batch = rig_batch(&bench.rig);

@@ -20,6 +20,6 @@ struct encoding {
     struct arena arena;
 };
 
-static inline float *binding_ids(const struct encoding *encoding, const struct binding *binding) {
-    return (float *)(encoding->arena.base + binding->offset);
+static inline int32_t *binding_ids(const struct encoding *encoding, const struct binding *binding) {
+    return (int32_t *)(encoding->arena.base + binding->offset);
 }

@@ -136,15 +136,16 @@ static void lay_out(struct encoder *encoder) {
     struct field *fields = encoder->fields;
     encoder->id_columns =
         memory_new(encoder->feature_count * (1 + DATE_CYCLES), sizeof *encoder->id_columns);
-    fields[FIELD_INPUTS] = field_of(FIELD_INPUTS, (struct shape){1});
-    fields[FIELD_LABELS] = field_of(FIELD_LABELS, (struct shape){0});
+    fields[FIELD_INPUTS] = field_of_numbers(FIELD_INPUTS, (struct shape){1});
+    fields[FIELD_LABELS] = field_of_numbers(FIELD_LABELS, (struct shape){0});
     fields[FIELD_LABELS].center = (float)(encoder->target.center - target_offset(&encoder->target));
     fields[FIELD_LABELS].spread = (float)encoder->target.spread;
-    fields[FIELD_CATEGORIES] = field_of(FIELD_CATEGORIES, (struct shape){1});
+    fields[FIELD_CATEGORIES] = field_without_categories();
     fields[FIELD_CATEGORIES].columns = encoder->id_columns;
     if (encoder_text(encoder)) {
-        fields[FIELD_INPUTS].shape.dims[0] = encoder_text(encoder)->length;
-        fields[FIELD_INPUTS].ids = BYTE_TOKENS + 1; /* as many as a masked model has */
+        const size_t ids = BYTE_TOKENS + 1; /* as many as a masked model has */
+        fields[FIELD_INPUTS] = field_of_sequences(FIELD_INPUTS, encoder_text(encoder)->length, ids,
+                                                  LENGTH_PADDED_RIGHT);
         return;
     }
 

@@ -17,24 +17,24 @@ enum {
     STRIP_ROWS = 64
 };
 
-static float bucket_of(const struct feature *feature, size_t version, const char *text,
-                       size_t length) {
+static int32_t bucket_of(const struct feature *feature, size_t version, const char *text,
+                         size_t length) {
     struct word_value value = version == 1 ? (struct word_value){0} : word_value_of(text, length);
     uint32_t hash = value.length ? murmur3(value.key, value.length) : murmur3(text, length);
-    return length ? (float)(1 + hash % feature->hash_buckets) : 0;
+    return length ? (int32_t)(1 + hash % feature->hash_buckets) : 0;
 }
 
-static float id_of(const struct feature *feature, size_t version, struct binding *binding,
-                   const char *text, size_t length) {
+static int32_t id_of(const struct feature *feature, size_t version, struct binding *binding,
+                     const char *text, size_t length) {
     if (!feature->words)
         return bucket_of(feature, version, text, length);
     size_t index = version == 1 ? vocabulary_find_spelled(feature->vocabulary, text, length)
                                 : vocabulary_find(feature->vocabulary, text, length);
     binding->has_unknown |= index == NO_WORD && length > 0;
-    return index == NO_WORD ? 0 : (float)(1 + index);
+    return index == NO_WORD ? 0 : (int32_t)(1 + index);
 }
 
-static void encode_word(float *ids, const struct feature *feature, size_t version,
+static void encode_word(int32_t *ids, const struct feature *feature, size_t version,
                         struct binding *binding, const char *word) {
     if (!feature->separator) {
         *ids = id_of(feature, version, binding, word, strlen(word));
@@ -71,7 +71,7 @@ static void look_up_target(const struct encoding *encoding) {
     for (size_t code = 0; code < target->column->word_count; code++) {
         const char *word = table_word(encoding->table, target->column, code);
         size_t index = vocabulary_find(labels, word, strlen(word));
-        binding_ids(encoding, target)[code] = !code ? NAN : index == NO_WORD ? -1 : (float)index;
+        binding_ids(encoding, target)[code] = index == NO_WORD ? -1 : (int32_t)index;
     }
     vocabulary_free(labels);
 }
@@ -82,7 +82,7 @@ static struct binding bind(const struct table *table, const char *name, enum fea
     if (!column || column->type != feature_cell_type(type))
         return (struct binding){0};
     return (struct binding){
-        column, arena_reserve(used, size_mul(column->word_count, slots * sizeof(float)))};
+        column, arena_reserve(used, size_mul(column->word_count, slots * sizeof(int32_t)))};
 }
 
 struct encoding *encoding_open(const struct encoder *encoder, const struct table *table,
@@ -133,8 +133,10 @@ float encoding_label(const struct encoding *encoding, size_t row) {
     const struct target *target = &encoding->encoder->target;
     if (!column)
         return NAN;
-    if (column->type == CELL_TEXT)
-        return binding_ids(encoding, &encoding->target)[table_code(encoding->table, column, row)];
+    if (column->type == CELL_TEXT) {
+        const size_t code = table_code(encoding->table, column, row);
+        return code ? (float)binding_ids(encoding, &encoding->target)[code] : NAN;
+    }
     double value = table_number(encoding->table, column, row);
     if (!target->labels || isnan(value))
         return (float)(value - target_offset(target));
@@ -148,8 +150,9 @@ struct strip {
     const struct encoding *encoding;
     const size_t *rows;
     size_t count;
-    float *out;   /* at the first row's next value */
+    struct field_values out;
     size_t width; /* of a row */
+    size_t next;  /* the place in `out` of the first row's next value */
 };
 
 static void read_numbers(double *x, const struct strip *strip, size_t at) {
@@ -168,38 +171,38 @@ static void read_inputs(struct strip *strip, size_t at) {
     read_numbers(x, strip, at);
     for (size_t i = 0; i < strip->count; i++) {
         double z = (x[i] - feature->center) / feature->spread, beyond = z / feature->limit;
-        float *out = strip->out + i * strip->width;
+        float *out = strip->out.numbers + strip->next + i * strip->width;
         out[0] = isnan(x[i]) ? 0 : (float)(z / sqrt(1 + beyond * beyond));
         if (feature->marks_missing)
             out[1] = isnan(x[i]) ? 1 : 0;
     }
-    strip->out += 1 + feature->marks_missing;
+    strip->next += 1 + feature->marks_missing;
 }
 
-static float bin_of(const struct feature *feature, double x) {
+static int32_t bin_of(const struct feature *feature, double x) {
     const double *first = feature->edges;
     for (size_t count = feature->edge_count; count > 1; count -= count / 2)
         first += first[count / 2] <= x ? count / 2 : 0;
-    return (float)(1 + (first - feature->edges) + (*first <= x));
+    return (int32_t)(1 + (first - feature->edges) + (*first <= x));
 }
 
-static float phase_of(const struct date_cycle *cycle, double x) {
+static int32_t phase_of(const struct date_cycle *cycle, double x) {
     double turns = x / cycle->seconds, parts = (double)cycle->parts;
-    return (float)fmin(1 + floor(parts * (turns - floor(turns))), parts);
+    return (int32_t)fmin(1 + floor(parts * (turns - floor(turns))), parts);
 }
 
-static float date_id(size_t version, enum calendar_part part, double x) {
-    return version == 1 ? phase_of(&date_cycles[part], x) : (float)(1 + calendar_part(part, x));
+static int32_t date_id(size_t version, enum calendar_part part, double x) {
+    return version == 1 ? phase_of(&date_cycles[part], x) : (int32_t)(1 + calendar_part(part, x));
 }
 
 static void read_words(struct strip *strip, size_t at) {
     const struct encoding *encoding = strip->encoding;
     const struct binding *binding = &encoding->features[at];
     const size_t slots = encoding->encoder->features[at].slots;
-    const float *ids = binding_ids(encoding, binding);
-    for (size_t slot = 0; slot < slots; slot++, strip->out++)
+    const int32_t *ids = binding_ids(encoding, binding);
+    for (size_t slot = 0; slot < slots; slot++, strip->next++)
         for (size_t i = 0; i < strip->count; i++)
-            strip->out[i * strip->width] =
+            strip->out.ids[strip->next + i * strip->width] =
                 ids[table_code(encoding->table, binding->column, strip->rows[i]) * slots + slot];
 }
 
@@ -212,11 +215,11 @@ static void read_ids(struct strip *strip, size_t at) {
     double x[STRIP_ROWS];
     read_numbers(x, strip, at);
     for (size_t i = 0; feature->edge_count && i < strip->count; i++)
-        strip->out[i * strip->width] = isnan(x[i]) ? 0 : bin_of(feature, x[i]);
-    strip->out += feature->edge_count > 0;
-    for (size_t j = 0; feature->type == FEATURE_DATE && j < DATE_CYCLES; j++, strip->out++)
+        strip->out.ids[strip->next + i * strip->width] = isnan(x[i]) ? 0 : bin_of(feature, x[i]);
+    strip->next += feature->edge_count > 0;
+    for (size_t j = 0; feature->type == FEATURE_DATE && j < DATE_CYCLES; j++, strip->next++)
         for (size_t i = 0; i < strip->count; i++)
-            strip->out[i * strip->width] =
+            strip->out.ids[strip->next + i * strip->width] =
                 isnan(x[i]) ? 0 : date_id(strip->encoding->encoder->version, j, x[i]);
 }
 
@@ -225,28 +228,34 @@ static const char *text_of(const struct encoding *encoding, size_t row) {
     return table_word(encoding->table, column, table_code(encoding->table, column, row));
 }
 
-static void read_text(float *out, size_t length, const char *text) {
-    for (size_t i = 0; i < length; i++)
-        out[i] = *text ? (float)(unsigned char)*text++ : NO_ID;
+/* A text's tokens are its first `longest` bytes. */
+static void read_texts(const struct encoding *encoding, const size_t *rows, size_t count,
+                       size_t longest, struct field_values out) {
+    for (size_t i = 0; i < count; i++) {
+        const char *text = text_of(encoding, rows[i]);
+        out.lengths[i] = (uint32_t)strnlen(text, longest);
+        for (size_t at = 0; at < out.lengths[i]; at++)
+            *out.ids++ = (unsigned char)text[at];
+    }
 }
 
 void encoding_read(const struct encoding *encoding, size_t field, const size_t *rows, size_t count,
-                   float *out) {
+                   struct field_values out) {
     if (field == FIELD_LABELS) {
         for (size_t i = 0; i < count; i++)
-            out[i] = encoding->target.column ? encoding_label(encoding, rows[i]) : 0;
+            out.numbers[i] = encoding->target.column ? encoding_label(encoding, rows[i]) : 0;
         return;
     }
     const struct table *table = encoding->table;
     const size_t width = shape_size(&encoding->encoder->fields[field].shape);
     if (encoder_text(encoding->encoder)) {
-        for (size_t i = 0; i < count; i++)
-            read_text(out + i * width, width, text_of(encoding, rows[i]));
+        if (field == FIELD_INPUTS)
+            read_texts(encoding, rows, count, width, out);
         return;
     }
     for (size_t first = 0; first < count; first += STRIP_ROWS) {
         struct strip strip = {encoding, rows + first, size_min(count - first, STRIP_ROWS),
-                              out + first * width, width};
+                              out,      width,        first * width};
         for (size_t i = 0; i < strip.count; i++)
             prefetch(table->cells + strip.rows[i] * table->row_bytes, table->row_bytes);
         for (size_t i = 0; i < encoding->encoder->feature_count; i++)

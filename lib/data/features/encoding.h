@@ -1,6 +1,7 @@
 /* A table as an encoder sees it. Immutable: any thread may read it. */
 #pragma once
 
+#include "base/feed.h"
 #include "data/features/encoder.h"
 
 struct encoding;
@@ -13,9 +14,9 @@ void encoding_close(struct encoding *encoding);
 
 size_t encoding_memory_bytes(const struct encoding *encoding);
 
-/* out[count, the field's shape] = that field of the table's `rows`. */
+/* Writes one field of the table's `rows`, as a feed does. */
 void encoding_read(const struct encoding *encoding, size_t field, const size_t *rows, size_t count,
-                   float *out);
+                   struct field_values out);
 
 /* A row's class, or its number less target_offset. NaN if it is missing, and -1 for a class that
  * the encoder lacks. */

@@ -51,7 +51,7 @@ static const char *word_of(const struct subject *subject, size_t code) {
 /* The word, or its first item that is unknown. Its length is 0 if there is none. */
 static struct items unknown_part(const struct subject *subject, size_t code) {
     const struct feature *feature = subject->feature;
-    const float *ids = binding_ids(subject->encoding, subject->binding) + code * feature->slots;
+    const int32_t *ids = binding_ids(subject->encoding, subject->binding) + code * feature->slots;
     size_t slot = 0;
     while (slot < feature->slots && ids[slot] != 0)
         slot++;

@@ -31,8 +31,8 @@ static void gather_values(double *values, const struct encoding *encoding, size_
             *values++ = canonical(binding->column->wide ? feature_number(feature, number) : number);
             continue;
         }
-        const float *ids = binding_ids(encoding, binding) +
-                           table_code(table, binding->column, row) * feature->slots;
+        const int32_t *ids = binding_ids(encoding, binding) +
+                             table_code(table, binding->column, row) * feature->slots;
         for (size_t slot = 0; slot < feature->slots; slot++)
             *values++ = ids[slot];
     }

@@ -297,7 +297,7 @@ static bool table_dataset_check_classes(const struct dataset *dataset, size_t cl
 }
 
 static void table_dataset_read(const struct dataset *dataset, size_t field, const size_t *indices,
-                               size_t count, const struct draw *draw, void *out) {
+                               size_t count, const struct draw *draw, struct field_values out) {
     (void)draw;
     encoding_read(dataset_table(dataset)->encoding, field, indices, count, out);
 }

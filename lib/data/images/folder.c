@@ -275,7 +275,7 @@ static bool images_open(struct dataset *dataset, struct error *error) {
     /* The inputs' column stays empty: they are mapped, and the kernel may drop their pages. */
     const struct image_size size = images->conversion.size;
     dataset->fields[FIELD_INPUTS] =
-        field_of(FIELD_INPUTS, (struct shape){3, {size.height, size.width, size.channels}});
+        field_of_numbers(FIELD_INPUTS, (struct shape){3, {size.height, size.width, size.channels}});
     dataset->columns[FIELD_INPUTS].scale = IMAGE_SCALE;
     dataset->examples = images->listing.count;
     dataset->stored_dtype = DTYPE_U8;
@@ -363,14 +363,14 @@ static bool images_load(struct dataset *dataset, const atomic_bool *stop, struct
 }
 
 static void images_read(const struct dataset *dataset, size_t field, const size_t *indices,
-                        size_t count, const struct draw *draw, void *out) {
+                        size_t count, const struct draw *draw, struct field_values out) {
     (void)draw;
     const struct images *images = dataset->state;
     const size_t bytes = image_bytes(images->conversion.size);
     if (field == FIELD_LABELS)
-        column_gather(&dataset->columns[field], indices, count, out);
+        column_gather(&dataset->columns[field], indices, count, out.numbers);
     for (size_t i = 0; field == FIELD_INPUTS && i < count; i++)
-        kernels_best()->scale_bytes((float *)out + i * bytes,
+        kernels_best()->scale_bytes(out.numbers + i * bytes,
                                     images->pixels.body + indices[i] * bytes, IMAGE_SCALE, bytes);
 }
 

@@ -156,10 +156,9 @@ static bool text_open(struct dataset *dataset, struct error *error) {
         !list_windows(dataset, settings->length, error))
         return false;
 
-    for (size_t field = 0; field < ARRAY_FIELDS; field++) {
-        dataset->fields[field] = field_of(field, (struct shape){1, {settings->length}});
-        dataset->fields[field].ids = text->language.vocabulary + masked;
-    }
+    for (size_t field = 0; field < ARRAY_FIELDS; field++)
+        dataset->fields[field] = field_of_sequences(
+            field, settings->length, text->language.vocabulary + masked, LENGTH_PADDED_RIGHT);
     dataset->stored_dtype = text->corpus.header.dtype;
     dataset->other_bytes =
         size_add(column_size_bytes(&text->corpus.tokens), 2 * text->kept.memory.size_bytes);
@@ -185,7 +184,7 @@ static void text_close(struct dataset *dataset) {
 /* Reading */
 
 struct window {
-    size_t start, count; /* of its inputs; padding follows */
+    size_t start, count; /* of its inputs */
     uint64_t stream;     /* for its masks */
 };
 
@@ -205,7 +204,7 @@ static struct window drawn_window(const struct text *text, size_t length, uint64
 
 /* Chooses exactly the share `rate` of the tokens, in one pass. They alone are labels. As inputs,
  * 80% of them are masked and 10% replaced at random. */
-static void mask(float *tokens, size_t field, const struct window *window, double rate,
+static void mask(int32_t *tokens, size_t field, const struct window *window, double rate,
                  size_t vocabulary) {
     size_t left = (size_t)fmax(nearbyint(rate * (double)window->count), 1);
     for (size_t i = 0; i < window->count; i++) {
@@ -218,12 +217,12 @@ static void mask(float *tokens, size_t field, const struct window *window, doubl
             continue;
         uint64_t tenth = random_bits(stream, 1) % 10;
         if (tenth < 9)
-            tokens[i] = (float)(tenth < 8 ? vocabulary : random_bits(stream, 2) % vocabulary);
+            tokens[i] = (int32_t)(tenth < 8 ? vocabulary : random_bits(stream, 2) % vocabulary);
     }
 }
 
 static void text_read(const struct dataset *dataset, size_t field, const size_t *indices,
-                      size_t count, const struct draw *draw, void *out) {
+                      size_t count, const struct draw *draw, struct field_values out) {
     const struct settings *settings = dataset->source->settings;
     const struct text *text = dataset->state;
     const size_t length = settings->length, ahead = field == FIELD_LABELS ? text->lead : 0;
@@ -233,13 +232,12 @@ static void text_read(const struct dataset *dataset, size_t field, const size_t 
                                 random_bits(random_bits(draw->stream, windows_stream),
                                             draw->first_row + row))
                  : fixed_window(text, length, indices[row]);
-        float *tokens = (float *)out + row * length;
-        for (size_t i = 0; i < length; i++)
-            tokens[i] = i < window.count
-                            ? column_value(&text->corpus.tokens, window.start + ahead + i)
-                            : NO_ID;
+        for (size_t i = 0; i < window.count; i++)
+            out.ids[i] = (int32_t)column_value(&text->corpus.tokens, window.start + ahead + i);
         if (settings->objective == OBJECTIVE_MASKED)
-            mask(tokens, field, &window, settings->mask_rate, text->language.vocabulary);
+            mask(out.ids, field, &window, settings->mask_rate, text->language.vocabulary);
+        out.ids += window.count;
+        out.lengths[row] = (uint32_t)window.count;
     }
 }
 

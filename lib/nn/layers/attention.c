@@ -27,6 +27,7 @@ static bool build(struct node *node, struct param_list *params, struct error *er
     node->flops = 4.0 * (double)node_size(node) * (double)shape.positions;
     node->saved_bytes = attention_saved_floats(&shape) * sizeof(float);
     node->scratch_bytes = attention_scratch_floats(&shape) * sizeof(float);
+    node->id_inputs = settings->mask_padding << 1;
     node->backward_reads = READS_X | READS_Y;
     return true;
 }

@@ -217,6 +217,7 @@ static bool build(struct node *node, struct param_list *params, struct error *er
     size_t terms_bytes = examples_at_once(embedding) * embedding->cells * sizeof(struct row_term);
     node->scratch_bytes = size_max(terms_bytes + node->saved_bytes, terms_offset(embedding));
     node->scratch_row_bytes = 2 * longest * sizeof(struct row_term);
+    node->id_inputs = 1;
     node->wide_backward = true;
     node->streamed_gradients = 1;
     return true;
@@ -228,7 +229,7 @@ void embedding_lend_table(struct node *node) {
     node->scratch_row_bytes = 0;
 }
 
-static float share_of(const float *x, size_t cells) {
+static float share_of(const int32_t *x, size_t cells) {
     size_t filled = 0;
     for (size_t i = 0; i < cells; i++)
         filled += x[i] != NO_ID;
@@ -239,12 +240,12 @@ static float share_of(const float *x, size_t cells) {
  * place in the input, so that every layer draws the same ones. An id that is out of range does too.
  */
 static void look_up(struct lookup *restrict lookups, const struct embedding *embedding,
-                    const float *x, float rate, uint64_t stream) {
+                    const int32_t *x, float rate, uint64_t stream) {
     for (size_t c = 0; c < embedding->column_count; c++) {
         const struct column column = embedding->columns[c];
         float share = column.pooled ? share_of(x + column.first_input, column.cells) : 1;
         for (size_t i = column.first_input; i < column.first_input + column.cells; i++) {
-            bool known = x[i] >= 0 && x[i] < (float)(uint32_t)column.ids &&
+            bool known = x[i] >= 0 && (size_t)x[i] < column.ids &&
                          !(rate > 0 && random_uniform(stream, i) < rate);
             *lookups++ = (struct lookup){known ? (uint32_t)x[i] : 0, x[i] == NO_ID ? 0 : share};
         }
@@ -280,7 +281,7 @@ static void forward(const struct node *node, const struct call *call) {
         for (size_t row = first; row < first + rows; row++) {
             struct lookup *lookups =
                 call->saved ? (struct lookup *)call->saved + row * embedding->cells : spare;
-            look_up(lookups, embedding, call->x[0] + row * inputs, rate,
+            look_up(lookups, embedding, call_ids(call, 0) + row * inputs, rate,
                     random_bits(stream, call->batch->first_row + call->first_row + row));
             end = list_terms(end, embedding, lookups, (row - first) * embedding->bags);
         }

@@ -33,7 +33,7 @@ bool sequence_check(const struct node *node, const char *what, const struct shap
                     struct error *error);
 
 /* The ids of the call's row number `row`, in which padding is negative; NULL without a mask. */
-static inline const float *sequence_ids(const struct node *node, const struct call *call,
-                                        size_t row) {
-    return node->input_count > 1 ? call->x[1] + row * node_size(node->inputs[1]) : NULL;
+static inline const int32_t *sequence_ids(const struct node *node, const struct call *call,
+                                          size_t row) {
+    return node->input_count > 1 ? call_ids(call, 1) + row * node_size(node->inputs[1]) : NULL;
 }

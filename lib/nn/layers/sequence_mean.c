@@ -20,6 +20,7 @@ static bool build(struct node *node, struct param_list *params, struct error *er
     node->shape = (struct shape){1, {shape_last(in)}};
     node->flops = (double)shape_size(in);
     node->scratch_bytes = in->dims[0] * sizeof(struct row_term);
+    node->id_inputs = reads_ids(node) << 1;
     node->backward_reads = reads_ids(node) ? READS_X : 0;
     return sequence_check(node, node->type->name, in, error);
 }
@@ -27,7 +28,7 @@ static bool build(struct node *node, struct param_list *params, struct error *er
 /* Writes into scratch a term for each position that counts, and returns how many do. */
 static size_t list_terms(const struct node *node, const struct call *call, size_t row,
                          enum pass pass) {
-    const float *ids = sequence_ids(node, call, row);
+    const int32_t *ids = sequence_ids(node, call, row);
     struct row_term *terms = call->scratch;
     size_t count = 0;
     for (size_t i = 0; i < node->inputs[0]->shape.dims[0]; i++) {

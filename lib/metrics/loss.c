@@ -1,5 +1,5 @@
-/* The table of losses, and the node that applies one. */
-#include "nn/loss.h"
+/* The table of losses. */
+#include "metrics/loss.h"
 
 #include <math.h>
 
@@ -166,31 +166,31 @@ void loss_interpret(float *outputs, const struct loss *loss, const struct kernel
         outputs[i] = sigmoid(outputs[i]);
 }
 
-bool loss_build(struct loss *loss, const struct node *output, const struct shape *labels,
-                struct error *error) {
-    loss->outputs = node_size(output);
+bool loss_build(struct loss *loss, const struct shape *outputs, const char *path,
+                const struct shape *labels, struct error *error) {
+    loss->outputs = shape_size(outputs);
     loss->labels = shape_size(labels);
     bool classes = loss->type->kind == OUTPUT_CLASSES;
     if (loss->type->any_labels)
         return true;
-    if (loss->outputs != shape_last(&output->shape) && !shape_equal(&output->shape, labels)) {
-        error_set_key(error, output->path.text, "",
+    if (loss->outputs != shape_last(outputs) && !shape_equal(outputs, labels)) {
+        error_set_key(error, path, "",
                       "gives outputs of shape %s, but the labels "
                       "have shape %s",
-                      shape_text(&output->shape).text, shape_text(labels).text);
-        bool label_each = classes && loss->labels * shape_last(&output->shape) == loss->outputs;
+                      shape_text(outputs).text, shape_text(labels).text);
+        bool label_each = classes && loss->labels * shape_last(outputs) == loss->outputs;
         return fail_hint(
             error, "%s",
             label_each ? "for a label at each position, end the model with an unembedding layer"
                        : "put a flatten layer before the last dense layer");
     }
-    if (classes && loss->outputs != shape_last(&output->shape))
-        return fail_key(error, output->path.text, "",
+    if (classes && loss->outputs != shape_last(outputs))
+        return fail_key(error, path, "",
                         "gives outputs of shape %s, but %s takes one "
                         "vector of logits",
-                        shape_text(&output->shape).text, loss->type->name);
+                        shape_text(outputs).text, loss->type->name);
     if (classes && loss->outputs < 2) {
-        error_set_key(error, output->path.text, "",
+        error_set_key(error, path, "",
                       "gives one output, but %s needs one for each "
                       "class",
                       loss->type->name);
@@ -199,64 +199,12 @@ bool loss_build(struct loss *loss, const struct node *output, const struct shape
             "give the last layer a unit for each class, or use the loss sigmoid_cross_entropy");
     }
     if (loss->outputs != loss->labels && !loss_takes_class_ids(loss))
-        return fail_key(error, output->path.text, "",
+        return fail_key(error, path, "",
                         "gives %zu outputs, but each example has %zu "
                         "label%s",
                         loss->outputs, loss->labels, loss->labels == 1 ? "" : "s");
     return true;
 }
-
-enum {
-    OUTPUTS,
-    LABELS
-};
-
-static bool build(struct node *node, struct param_list *params, struct error *error) {
-    (void)params;
-    struct loss *loss = node->state;
-    if (!loss_build(loss, node->inputs[OUTPUTS], &node->inputs[LABELS]->shape, error))
-        return false;
-    double spread = node->inputs[LABELS]->field->spread;
-    loss->gain =
-        spread > 0 && loss->type->magnitude ? (float)(1 / loss->type->magnitude(spread, loss)) : 1;
-    node->flops = 20.0 * (double)loss->outputs;
-    node->saved_bytes = node->scratch_bytes = loss->outputs * sizeof(float);
-    return true;
-}
-
-static float weight_of(const struct call *call, size_t row) {
-    return call->batch->row_weights ? call->batch->row_weights[call->first_row + row] : 1;
-}
-
-static void forward(const struct node *node, const struct call *call) {
-    struct loss applied = *(const struct loss *)node->state;
-    applied.label_smoothing = call->training ? applied.label_smoothing : 0;
-    const struct loss *loss = &applied;
-    for (size_t row = 0; row < call->rows; row++) {
-        float *gradient = call->saved ? (float *)call->saved + row * loss->outputs : call->scratch;
-        call->y[row] =
-            weight_of(call, row) *
-            loss->type->compute(gradient, call->x[OUTPUTS] + row * loss->outputs,
-                                call->x[LABELS] + row * loss->labels, loss, call->kernels);
-    }
-}
-
-static void backward(const struct node *node, const struct call *call) {
-    const struct loss *loss = node->state;
-    const float *gradient = call->saved;
-    for (size_t row = 0; row < call->rows; row++) {
-        float weight = call->batch->loss_weight * loss->gain * weight_of(call, row);
-        for (size_t i = row * loss->outputs; i < (row + 1) * loss->outputs; i++)
-            call->dx[OUTPUTS][i] = weight * gradient[i];
-    }
-}
-
-const struct layer_type loss_layer = {
-    .name = "loss",
-    .state_size = sizeof(struct loss),
-    .build = build,
-    .passes = {[PASS_FORWARD] = forward, [PASS_BACKWARD] = backward},
-};
 
 static json_t *variant_schema(size_t index) {
     return SCHEMA_OBJECT(common_keys, loss_types[index].type.keys);

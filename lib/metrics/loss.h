@@ -2,7 +2,9 @@
 #pragma once
 
 #include "base/extension.h"
-#include "nn/layer.h"
+#include "base/keys.h"
+#include "base/shape.h"
+#include "kernels/kernels.h"
 
 /* What a model's outputs mean, which decides how metrics and predictions read them. */
 enum output_kind {
@@ -40,9 +42,10 @@ struct loss_type {
 bool loss_read(struct loss *loss, json_t *value, const char *path,
                const struct extension *extensions, struct error *error);
 
-/* Checks that the model's outputs and the data's labels suit the loss and each other. */
-bool loss_build(struct loss *loss, const struct node *output, const struct shape *labels,
-                struct error *error);
+/* Checks that the model's outputs and the data's labels suit the loss and each other. The shapes
+ * are those of one example, and errors name the `path` of what makes the outputs. */
+bool loss_build(struct loss *loss, const struct shape *outputs, const char *path,
+                const struct shape *labels, struct error *error);
 
 static inline bool loss_takes_class_ids(const struct loss *loss) {
     return loss->type->kind == OUTPUT_CLASSES && loss->labels == 1 && !loss->vocabulary;
@@ -61,9 +64,6 @@ struct class_loss loss_of_class(float *gradient, const float *logits, size_t cou
 
 /* Turns one example's outputs into what a prediction gives: probabilities, or the values. */
 void loss_interpret(float *outputs, const struct loss *loss, const struct kernels *kernels);
-
-/* The graph's last node: from outputs and labels to each row's loss. Its state is a struct loss. */
-extern const struct layer_type loss_layer;
 
 /* The JSON Schema of a loss; see base/schema.h. */
 json_t *loss_schema(void);
