@@ -1,4 +1,4 @@
-/* What the ONNX export refuses. tests/e2e/test_onnx.py runs what it writes. */
+/* What the ONNX export refuses. tests/e2e/predict/test_onnx.py runs what it writes. */
 #include <fcntl.h>
 #include <stdlib.h>
 #include <string.h>

@@ -5,18 +5,16 @@ import os
 import re
 import subprocess
 import sys
-from pathlib import Path
 
 import numpy as np
 import pytest
 from PIL import Image
 
-from files import save_npy
-from harness import BIN_DIR, REPOSITORY, endless_spec, patched
-from tables import csv_text, customers, save_csv, without
+from support.files import DATASETS, save_npy
+from support.harness import BIN_DIR, REPOSITORY, endless_spec, patched
+from support.tables import csv_text, customers, save_csv, without
 
 PAGES = [REPOSITORY / "README.md", *sorted((REPOSITORY / "docs").rglob("*.md"))]
-DATASETS = Path("/usr/share/datasets")
 CHURN = without(customers(200), "spend")
 RATINGS = [
     {"user": user, "item": item, "rating": (user + item) % 9 / 2, "time": at}
