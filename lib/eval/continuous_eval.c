@@ -5,6 +5,7 @@
  * contents, so the checkpoint keeps its turn. */
 #include "eval/continuous_eval.h"
 
+#include <math.h>
 #include <stdlib.h>
 #include <sys/stat.h>
 
@@ -171,6 +172,22 @@ bool continuous_eval_scan(struct continuous_eval *eval, struct backlog *backlog,
         .loaded = eval->checkpoint_eval.experiment != NULL,
     };
     return true;
+}
+
+struct eval_ending continuous_eval_ending(const struct continuous_eval *eval,
+                                          const struct backlog *backlog,
+                                          struct eval_outlook outlook) {
+    if (outlook.expects_more || backlog->locked || backlog->failing)
+        return (struct eval_ending){.seconds_left = INFINITY};
+    if (backlog->unaccounted == 0 && backlog->completed)
+        return (struct eval_ending){.due = true};
+    if (backlog->unaccounted == 0 && outlook.trainer_stopped)
+        return (struct eval_ending){.due = true, .reason = "trainer_stopped"};
+    double timeout = eval->timeout_seconds;
+    double left = timeout < 0 ? INFINITY : timeout - outlook.quiet_seconds;
+    if (left <= 0)
+        return (struct eval_ending){.due = true, .reason = "timeout"};
+    return (struct eval_ending){.seconds_left = left};
 }
 
 static void skip(struct continuous_eval *eval, uint64_t step, const char *reason,

@@ -35,6 +35,24 @@ struct backlog {
 bool continuous_eval_scan(struct continuous_eval *eval, struct backlog *backlog,
                           struct error *error);
 
+/* What the owner knows, and a scan cannot tell, of whether more checkpoints will come. */
+struct eval_outlook {
+    bool expects_more;    /* it has a reason of its own to wait, whatever the timeout says */
+    bool trainer_stopped; /* a trainer has been there, and will not come back */
+    double quiet_seconds; /* how long nothing had happened there, at the time of the scan */
+};
+
+struct eval_ending {
+    bool due;
+    const char *reason;  /* if it is due: NULL after a completed run, or else why it ends early */
+    double seconds_left; /* if not: until the timeout, or infinity while that does not count */
+};
+
+/* The rule for when a continuous evaluation ends, given the `backlog` of its last scan. */
+struct eval_ending continuous_eval_ending(const struct continuous_eval *eval,
+                                          const struct backlog *backlog,
+                                          struct eval_outlook outlook);
+
 /* Accounts for every checkpoint that is ready, in step order: with one EVENT_EVAL per set, sent
  * together once all are scored, or with one EVENT_CHECKPOINT_SKIPPED. `commit` is called after
  * each checkpoint. After ERROR_STOPPED it can be called again; any other error is final. A

@@ -180,11 +180,13 @@ static bool evaluate_once(const struct run_setup *setup, struct run_result *resu
     return retry_run(setup, try_evaluation, &(struct attempt){setup, result}, error);
 }
 
+/* Only the directory's lock tells of a trainer here, and one that has let go of it may come back.
+ * So if the spec gives a timeout, that alone says how long to wait for it. */
 static bool watch(struct continuous_eval *evaluator, const struct run_control *control,
                   const char **reason, struct error *error) {
     static const double poll_seconds = 0.1;
-    double timeout = continuous_eval_timeout_seconds(evaluator), quiet_since = clock_monotonic();
-    bool saw_trainer = false;
+    bool has_timeout = continuous_eval_timeout_seconds(evaluator) >= 0, saw_trainer = false;
+    double quiet_since = clock_monotonic();
     for (struct backlog backlog; continuous_eval_scan(evaluator, &backlog, error);) {
         saw_trainer |= backlog.locked;
         if (atomic_load(&control->stop))
@@ -193,10 +195,12 @@ static bool watch(struct continuous_eval *evaluator, const struct run_control *c
             return false;
         if (backlog.unaccounted || backlog.locked || backlog.failing)
             quiet_since = clock_monotonic();
-        else if (backlog.completed)
-            return true;
-        else if (timeout >= 0 ? clock_monotonic() - quiet_since >= timeout : saw_trainer) {
-            *reason = timeout >= 0 ? "timeout" : "trainer_stopped";
+        const struct eval_outlook outlook = {.expects_more = backlog.unaccounted > 0,
+                                             .trainer_stopped = saw_trainer && !has_timeout,
+                                             .quiet_seconds = clock_monotonic() - quiet_since};
+        struct eval_ending ending = continuous_eval_ending(evaluator, &backlog, outlook);
+        if (ending.due) {
+            *reason = ending.reason;
             return true;
         }
         clock_sleep(poll_seconds);
