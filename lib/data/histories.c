@@ -66,7 +66,7 @@ static bool count_rows(struct histories *histories, struct sorting *sorting, str
             sorting->ends[user]++;
         }
     }
-    for (size_t user = 0, start = 0; user < sorting->columns->user->word_count; user++) {
+    for (size_t user = 0, start = 0; user < sorting->columns->user->category_count; user++) {
         const size_t count = sorting->ends[user];
         histories->users_with_unknown += sorting->has_unknown_item[user];
         sorting->ends[user] = start;
@@ -89,7 +89,7 @@ static bool place_rows(struct sorting *sorting, struct error *error) {
 static void add_user(struct histories *histories, const struct sorting *sorting, size_t code) {
     const size_t user = histories->users++, start = histories->starts[user],
                  length = sorting->ends[code] - start;
-    histories->names[user] = id_hash(table_word(sorting->table, sorting->columns->user, code));
+    histories->names[user] = id_hash(table_category(sorting->table, sorting->columns->user, code));
     histories->starts[user + 1] = start + length;
     qsort(sorting->interactions + start, length, sizeof(struct interaction), compare_interactions);
     for (size_t i = start; i < start + length; i++)
@@ -106,7 +106,7 @@ static void add_user(struct histories *histories, const struct sorting *sorting,
 
 static bool add_users(struct histories *histories, const struct sorting *sorting,
                       struct error *error) {
-    for (size_t code = 1; code < sorting->columns->user->word_count; code++) {
+    for (size_t code = 1; code < sorting->columns->user->category_count; code++) {
         if (!dataset_check_stop(sorting->stop, error))
             return false;
         if (sorting->ends[code] > sorting->ends[code - 1])
@@ -119,7 +119,7 @@ bool histories_init(struct histories *histories, const struct table *table,
                     const struct history_columns *columns, const uint32_t *ids,
                     const atomic_bool *stop, struct error *error) {
     *histories = (struct histories){0};
-    const size_t rows = table->rows, users = columns->user->word_count + 1;
+    const size_t rows = table->rows, users = columns->user->category_count + 1;
     struct arena scratch;
     if (!arena_init(&histories->memory,
                     users * (sizeof(uint64_t) + 2 * sizeof(size_t)) + 2 * rows * sizeof(uint32_t),

@@ -24,9 +24,9 @@ uint64_t id_hash(const char *word) {
 
 static bool has_both_kinds(const struct table *table, const struct table_column *column) {
     size_t with_point = 0;
-    for (size_t code = 1; code < column->word_count; code++)
-        with_point += ends_in_point_zero(table_word(table, column, code));
-    return with_point > 0 && with_point < column->word_count - 1;
+    for (size_t code = 1; code < column->category_count; code++)
+        with_point += ends_in_point_zero(table_category(table, column, code));
+    return with_point > 0 && with_point < column->category_count - 1;
 }
 
 static int compare_entries(const void *left, const void *right) {
@@ -38,7 +38,7 @@ static int compare_entries(const void *left, const void *right) {
 
 bool id_spellings_merge(struct arena *codes, const struct table *table,
                         const struct table_column *column, struct error *error) {
-    const size_t words = column->word_count;
+    const size_t words = column->category_count;
     if (!arena_init(codes, words * sizeof(uint32_t), "the ids", error))
         return false;
     uint32_t *first = (uint32_t *)codes->base;
@@ -52,7 +52,7 @@ bool id_spellings_merge(struct arena *codes, const struct table *table,
         return false;
     struct entry *entries = (struct entry *)room.base;
     for (uint32_t code = 0; code < words; code++)
-        entries[code] = (struct entry){id_hash(table_word(table, column, code)), code};
+        entries[code] = (struct entry){id_hash(table_category(table, column, code)), code};
     qsort(entries, words, sizeof *entries, compare_entries);
     for (size_t i = 1; i < words; i++)
         if (entries[i].hash == entries[i - 1].hash)

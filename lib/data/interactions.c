@@ -63,7 +63,7 @@ static bool makes_fitted(const struct dataset_use *use) {
 
 static size_t find_item(const struct vocabulary *known, const struct interaction_table *opened,
                         size_t code, bool is_exact) {
-    const char *word = table_word(opened->table, opened->columns.item, code);
+    const char *word = table_category(opened->table, opened->columns.item, code);
     return (is_exact ? vocabulary_find_exact : vocabulary_find)(known, word, strlen(word));
 }
 
@@ -75,9 +75,9 @@ static json_t *list_items(json_t *inherited, const struct interaction_table *ope
     json_t *items = json_array();
     json_array_extend(items, inherited);
     struct vocabulary *known = vocabulary_new(inherited);
-    for (size_t code = 1; code < column->word_count && json_array_size(items) < most; code++)
+    for (size_t code = 1; code < column->category_count && json_array_size(items) < most; code++)
         if ((!first || first[code] == code) && find_item(known, opened, code, false) == NO_WORD)
-            json_array_append_new(items, json_string(table_word(opened->table, column, code)));
+            json_array_append_new(items, json_string(table_category(opened->table, column, code)));
     vocabulary_free(known);
     return items;
 }
@@ -89,7 +89,8 @@ static bool check_item_count(const struct dataset *dataset, const struct interac
     const size_t room = dataset->use->labels_max;
     if (items < 2 || items >= ITEMS_MAX)
         return fail_key(error, path, "item", "\"%s\" has %zu distinct items; expected 2 to %d",
-                        column->name, items < 2 ? items : column->word_count - 1, ITEMS_MAX - 1);
+                        column->name, items < 2 ? items : column->category_count - 1,
+                        ITEMS_MAX - 1);
     return !room || items <= room ||
            fail_key(error, path, "item",
                     "\"%s\" has %zu distinct items, and the model's `vocabulary` is %zu",
@@ -147,7 +148,7 @@ static void warn_of_rows(struct dataset *dataset, const struct interaction_table
                      histories->incomplete_rows, opened->table->rows, columns->user->missing,
                      columns->item->missing, columns->time ? columns->time->missing : 0);
     size_t unknown = 0, first = 0;
-    for (size_t code = 1; code < columns->item->word_count; code++)
+    for (size_t code = 1; code < columns->item->category_count; code++)
         if (ids[code] == UNKNOWN_ITEM && unknown++ == 0)
             first = code;
     if (histories->unknown_rows)
@@ -156,15 +157,15 @@ static void warn_of_rows(struct dataset *dataset, const struct interaction_table
                      "%zu items that the model does not know, such as \"%.100s\"; to add items, "
                      "train a new job on them, with trainer.init_from and the preset",
                      histories->unknown_rows, opened->table->rows, histories->users_with_unknown,
-                     columns->user->word_count - 1, unknown,
-                     table_word(opened->table, columns->item, first));
+                     columns->user->category_count - 1, unknown,
+                     table_category(opened->table, columns->item, first));
 }
 
 /* Version 1 knew an item only by its exact spelling. */
 static bool read_histories(struct dataset *dataset, const struct interaction_table *opened,
                            struct error *error) {
     struct interactions *state = dataset->state;
-    const size_t words = opened->columns.item->word_count;
+    const size_t words = opened->columns.item->category_count;
     const bool is_exact = fitted_version(dataset->fitted) == 1;
     struct arena room;
     if (!arena_init(&room, words * sizeof(uint32_t), "the items", error))

@@ -53,15 +53,15 @@ static enum onnx_type input_type(const struct feature *feature) {
 static double value_of_word(const struct feature *feature, const json_t *word,
                             const json_t *style) {
     char *text = text_new("%s", json_string_value(word));
-    struct reading reading;
-    cell_read((struct cell){text, strlen(text)}, NULL, &reading);
+    struct parsed_cell parsed;
+    cell_parse((struct cell){text, strlen(text)}, NULL, &parsed);
     free(text);
-    if (reading.kind <= KIND_DATE && reading.fit == FITS_BOTH &&
-        style_way(style, (enum convention)reading.kind) == WAY_SECOND)
-        reading.value = reading.second_value;
+    if (parsed.kind <= KIND_DATE && parsed.fit == FITS_BOTH &&
+        style_notation(style, (enum convention)parsed.kind) == NOTATION_SECOND)
+        parsed.value = parsed.second_value;
     if (feature->type == FEATURE_DATE)
-        return reading.kind == KIND_DATE ? reading.value : cell_as_date(&reading);
-    return reading.kind == KIND_NUMBER ? feature_number(feature, reading.value) : NAN;
+        return parsed.kind == KIND_DATE ? parsed.value : cell_as_date(&parsed);
+    return parsed.kind == KIND_NUMBER ? feature_number(feature, parsed.value) : NAN;
 }
 
 /* Infinity is missing, as the word "inf" is, and so are the numbers and dates among the source's
@@ -118,7 +118,7 @@ static void write_number(struct onnx_builder *b, const struct feature *feature,
 
 /* {spelling: 1} */
 static json_t *index_missing_words(const json_t *style) {
-    json_t *words = table_missing_words(style), *index = json_pack("{s:i}", "", 1);
+    json_t *words = table_missing_markers(style), *index = json_pack("{s:i}", "", 1);
     for (size_t i = 0; i < json_array_size(words); i++)
         json_object_set_new(index, json_string_value(json_array_get(words, i)), json_integer(1));
     json_decref(words);

@@ -25,7 +25,7 @@ static void check_column(const struct table *table, const struct table_column *c
     for (size_t row = 0; row < table->rows; row++) {
         if (column->type == CELL_TEXT) {
             uint32_t code = table_code(table, column, row);
-            json_t *word = json_string(table_word(table, column, code));
+            json_t *word = json_string(table_category(table, column, code));
             assert(word && code == table_code(again, twin, row));
             json_decref(word);
             missing += code == 0;

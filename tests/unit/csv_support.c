@@ -33,7 +33,7 @@ static void print_cell(FILE *out, const struct table *table, const struct table_
                        size_t row) {
     if (column->type == CELL_TEXT) {
         uint32_t code = table_code(table, column, row);
-        fputs(code ? table_word(table, column, code) : "_", out);
+        fputs(code ? table_category(table, column, code) : "_", out);
     } else if (isnan(table_number(table, column, row))) {
         fputs("_", out);
     } else {

@@ -207,7 +207,7 @@ Test(csv, describes_columns_and_rows) {
     const struct table_column *a = table_find(table, "A"), *b = table_find(table, "b");
     cr_assert(a->spelling_count == 2 && a->spellings[0].value == -1 && a->missing == 1);
     cr_expect_str_eq(a->spellings[1].text, "2.0");
-    cr_expect(b->word_count == 3 && b->missing == 1);
+    cr_expect(b->category_count == 3 && b->missing == 1);
     const size_t lines[] = {2, 4, 6, 7};
     for (size_t row = 0; row < COUNT_OF(lines); row++)
         cr_expect(!strcmp(table_locate(table, row).text,
@@ -216,7 +216,7 @@ Test(csv, describes_columns_and_rows) {
 }
 
 Test(csv, lists_the_words_that_are_missing_in_text) {
-    json_t *style = parse_json("{'missing': ['n.k.']}"), *words = table_missing_words(style);
+    json_t *style = parse_json("{'missing': ['n.k.']}"), *words = table_missing_markers(style);
     char text[512] = "a,b\n1,x\n";
     for (size_t i = 0; i < json_array_size(words); i++)
         text_append(text, sizeof text, "1,%s\n", json_string_value(json_array_get(words, i)));
@@ -337,7 +337,7 @@ Test(csv, finds_a_long_delimiter_across_buffers) {
         struct table *table =
             open_source("{'path': 't.csv', 'delimiter': '<=>'}", &infer_all, &error);
         cr_assert(table && table->rows == 12000, "%s", error.message);
-        cr_expect(table->columns[0].word_count == 2 && table->columns[1].word_count == 2);
+        cr_expect(table->columns[0].category_count == 2 && table->columns[1].category_count == 2);
         table_close(table);
     }
 }
@@ -418,7 +418,7 @@ static void check_spectrum_case(void *context, const char *name) {
     for (size_t row = 0; row < table->rows; row++) {
         json_object_foreach(json_array_get(expected, row), key, value) {
             const struct table_column *column = table_find(table, key);
-            cr_expect_str_eq(table_word(table, column, table_code(table, column, row)),
+            cr_expect_str_eq(table_category(table, column, table_code(table, column, row)),
                              json_string_value(value), "%s, row %zu, %s", name, row, key);
         }
     }

@@ -165,7 +165,7 @@ static bool has_row(const struct table *table, size_t index, const struct row *r
         if (!column || (column->type == CELL_TEXT) != (i == WORD))
             same = false;
         else if (i == WORD)
-            same = !strcmp(table_word(table, column, table_code(table, column, index)),
+            same = !strcmp(table_category(table, column, table_code(table, column, index)),
                            row->missing[i] ? "" : row->word);
         else
             same = row->missing[i] ? isnan(table_number(table, column, index))
@@ -241,10 +241,10 @@ Test(csv_random, numbers_round_as_strtod_does) {
             text[i] = (char)(i == point ? '.' : '0' + draw(10));
         if (trial % 3 == 0)
             text_append(text, sizeof text, "e%d", (int)draw(trial % 5 ? 50 : 300) - 30);
-        struct reading reading;
-        cell_read((struct cell){text, strlen(text)}, NULL, &reading);
-        if (reading.kind != KIND_NUMBER || reading.value != strtod(text, NULL))
-            cr_assert_fail("%s is read as %.17g", text, reading.value);
+        struct parsed_cell parsed;
+        cell_parse((struct cell){text, strlen(text)}, NULL, &parsed);
+        if (parsed.kind != KIND_NUMBER || parsed.value != strtod(text, NULL))
+            cr_assert_fail("%s is read as %.17g", text, parsed.value);
     }
 }
 
@@ -258,12 +258,13 @@ Test(csv_random, keeps_a_word_for_each_row) {
         fprintf(file, "w%zu,w%zu\n", i, i % (ROWS / 2));
     fclose(file);
     struct table *table = open_source("{'path': 't.csv'}", &infer_all, &error);
-    cr_assert(table && table->columns[1].word_count == ROWS / 2 + 1);
+    cr_assert(table && table->columns[1].category_count == ROWS / 2 + 1);
     for (size_t i = 0; i < 2 * (size_t)ROWS; i++) {
         const struct table_column *column = &table->columns[i % 2];
-        size_t code = table_code(table, column, i / 2), expected = i / 2 % (column->word_count - 1);
+        size_t code = table_code(table, column, i / 2),
+               expected = i / 2 % (column->category_count - 1);
         if (code != expected + 1 ||
-            strcmp(table_word(table, column, code), key_path("w%zu", expected).text) != 0)
+            strcmp(table_category(table, column, code), key_path("w%zu", expected).text) != 0)
             cr_assert_fail("row %zu of %s", i / 2, column->name);
     }
     cr_expect_eq(count_entries("cache"), 1);

@@ -34,7 +34,7 @@ static char *next_character(const char *at) {
 
 static void add_span(struct alignment *alignment, size_t start) {
     alignment->spans = memory_grow(alignment->spans, alignment->count, sizeof *alignment->spans);
-    alignment->spans[alignment->count++] = (struct span){start, start};
+    alignment->spans[alignment->count++] = (struct column_span){start, start};
 }
 
 /* Returns the width of the widest, or 0 if the line is no rule. */
@@ -50,7 +50,7 @@ static size_t find_spans(struct alignment *alignment, const char *text, const ch
             add_span(alignment, place);
         in_span = is_dash;
         if (is_dash) {
-            struct span *span = &alignment->spans[alignment->count - 1];
+            struct column_span *span = &alignment->spans[alignment->count - 1];
             widest = size_max(widest, ++span->end - span->start);
         }
     }
@@ -81,12 +81,12 @@ static bool is_rule(const struct alignment *alignment, struct cell line) {
            (alignment->is_boxed && text_after(line.text, "└"));
 }
 
-static bool add_cell(struct record *record, char *start, const char *end) {
+static bool add_cell(struct csv_record *record, char *start, const char *end) {
     return record_add_cell(record, (struct cell){start, (size_t)(end - start)});
 }
 
 static bool split_at_bars(const struct alignment *alignment, struct cell line,
-                          struct record *record) {
+                          struct csv_record *record) {
     char *end = line.text + line.size;
     char *start = line.text + (alignment->is_boxed ? match(line.text, bars) : 0);
     record->count = 0;
@@ -112,7 +112,7 @@ static bool fits_places(const struct alignment *alignment, struct cell line) {
 }
 
 static void split_at_places(const struct alignment *alignment, struct cell line,
-                            struct record *record) {
+                            struct csv_record *record) {
     char *at = line.text, *end = at + line.size;
     record->count = 0;
     for (size_t i = 0, place = 0; i < alignment->count; i++) {
@@ -126,7 +126,8 @@ static void split_at_places(const struct alignment *alignment, struct cell line,
     }
 }
 
-static bool split_line(const struct alignment *alignment, struct cell line, struct record *record) {
+static bool split_line(const struct alignment *alignment, struct cell line,
+                       struct csv_record *record) {
     size_t ignored;
     record->count = 0;
     if (line.size == 0 || is_rule(alignment, line))
@@ -143,15 +144,15 @@ static bool split_line(const struct alignment *alignment, struct cell line, stru
 
 bool alignment_fits(const struct alignment *alignment, const char *text) {
     struct cell line = {(char *)text, strcspn(text, "\r\n")};
-    struct record record = {0};
+    struct csv_record record = {0};
     bool fits = (!alignment->is_boxed || match(text, bars)) &&
                 split_line(alignment, line, &record) && record.count == alignment->count;
     record_done(&record);
     return fits;
 }
 
-enum split alignment_split(const struct alignment *alignment, struct splitter *splitter,
-                           struct record *record) {
+enum split_result alignment_split(const struct alignment *alignment, struct splitter *splitter,
+                                  struct csv_record *record) {
     struct cell line = {splitter->at, strcspn(splitter->at, "\r\n")};
     char *end = line.text + line.size;
     record->line = splitter->line;

@@ -5,13 +5,13 @@
 #include "data/csv/record.h"
 
 /* In characters from the start of a line. */
-struct span {
+struct column_span {
     size_t start, end;
 };
 
 struct alignment {
     char *rule;
-    struct span *spans;
+    struct column_span *spans;
     size_t count;
     bool has_bars; /* between cells; or else spaces */
     bool is_boxed; /* and at both ends of a line too */
@@ -27,5 +27,5 @@ bool alignment_fits(const struct alignment *alignment, const char *text);
 
 /* As record_split. A rule is an empty record, and a line that does not fit the columns is a record
  * with another number of cells. */
-enum split alignment_split(const struct alignment *alignment, struct splitter *splitter,
-                           struct record *record);
+enum split_result alignment_split(const struct alignment *alignment, struct splitter *splitter,
+                                  struct csv_record *record);

@@ -22,7 +22,7 @@ enum {
     SNIFF_BYTES = 1024,
 };
 
-struct decoder {
+struct text_decoder {
     const char *name;
     struct stream *stream;
     XXH3_state_t *fingerprint;
@@ -62,7 +62,7 @@ bool decoder_knows(const char *encoding) {
     return converter != NULL;
 }
 
-static bool set_encoding(struct decoder *decoder, const char *encoding, struct error *error) {
+static bool set_encoding(struct text_decoder *decoder, const char *encoding, struct error *error) {
     if (decoder->converter)
         iconv_close(decoder->converter);
     decoder->encoding = encoding;
@@ -71,11 +71,11 @@ static bool set_encoding(struct decoder *decoder, const char *encoding, struct e
            fail_errno(error, errno, "cannot read %s as %s", decoder->name, encoding);
 }
 
-static bool is_in(const struct decoder *decoder, const char *encoding) {
+static bool is_in(const struct text_decoder *decoder, const char *encoding) {
     return strcasecmp(decoder->encoding, encoding) == 0;
 }
 
-static bool refill(struct decoder *decoder, struct error *error) {
+static bool refill(struct text_decoder *decoder, struct error *error) {
     size_t kept = decoder->size - decoder->at, count;
     memmove(decoder->raw, decoder->raw + decoder->at, kept);
     if (!stream_read_some(decoder->stream, decoder->raw + kept, RAW_BYTES - kept, &count, error))
@@ -87,12 +87,12 @@ static bool refill(struct decoder *decoder, struct error *error) {
     return true;
 }
 
-static bool starts_with(const struct decoder *decoder, const char *bytes) {
+static bool starts_with(const struct text_decoder *decoder, const char *bytes) {
     return decoder->size >= strlen(bytes) && memcmp(decoder->raw, bytes, strlen(bytes)) == 0;
 }
 
 /* In any script, the separators, digits and line ends have a zero as their high byte. */
-static const char *sniff_utf16(const struct decoder *decoder) {
+static const char *sniff_utf16(const struct text_decoder *decoder) {
     size_t size = size_min(decoder->size, SNIFF_BYTES), zeros[2] = {0};
     for (size_t i = 0; i < size; i++)
         zeros[i % 2] += decoder->raw[i] == 0;
@@ -102,7 +102,7 @@ static const char *sniff_utf16(const struct decoder *decoder) {
 }
 
 /* NULL if the start of the file does not show it. */
-static const char *sniff_encoding(const struct decoder *decoder) {
+static const char *sniff_encoding(const struct text_decoder *decoder) {
     if (starts_with(decoder, UTF_8_MARK))
         return UTF_8;
     if (starts_with(decoder, "\xff\xfe"))
@@ -110,19 +110,20 @@ static const char *sniff_encoding(const struct decoder *decoder) {
     return starts_with(decoder, "\xfe\xff") ? "UTF-16BE" : sniff_utf16(decoder);
 }
 
-static bool fail_not_text(const struct decoder *decoder, const char *what, struct error *error) {
+static bool fail_not_text(const struct text_decoder *decoder, const char *what,
+                          struct error *error) {
     error_set(error, ERROR_BAD_DATA, "%s is %s, not a CSV file", decoder->name, what);
     return fail_hint(error, "save the table as CSV or TSV, plain or gzip");
 }
 
-static bool check_format(const struct decoder *decoder, struct error *error) {
+static bool check_format(const struct text_decoder *decoder, struct error *error) {
     for (size_t i = 0; i < COUNT_OF(other_formats); i++)
         if (starts_with(decoder, other_formats[i].magic))
             return fail_not_text(decoder, other_formats[i].what, error);
     return true;
 }
 
-static bool check_is_text(const struct decoder *decoder, const char *text, size_t size,
+static bool check_is_text(const struct text_decoder *decoder, const char *text, size_t size,
                           struct error *error) {
     size_t count = size_min(size, SNIFF_BYTES), controls = 0, zeros = 0;
     for (const char *c = text; c < text + count; c++) {
@@ -133,9 +134,9 @@ static bool check_is_text(const struct decoder *decoder, const char *text, size_
            fail_not_text(decoder, "a binary file", error);
 }
 
-struct decoder *decoder_open(const struct opener *opener, const char *name, const char *encoding,
-                             struct error *error) {
-    struct decoder *decoder = memory_new(1, sizeof *decoder);
+struct text_decoder *decoder_open(const struct opener *opener, const char *name,
+                                  const char *encoding, struct error *error) {
+    struct text_decoder *decoder = memory_new(1, sizeof *decoder);
     decoder->name = name;
     decoder->fingerprint = XXH3_createState();
     if (!decoder->fingerprint)
@@ -153,7 +154,7 @@ struct decoder *decoder_open(const struct opener *opener, const char *name, cons
     return NULL;
 }
 
-void decoder_close(struct decoder *decoder) {
+void decoder_close(struct text_decoder *decoder) {
     if (!decoder)
         return;
     if (decoder->converter)
@@ -208,7 +209,7 @@ static size_t count_utf8(const char *text, size_t size) {
 }
 
 /* Converts as many of the raw bytes as it can, and returns the size of their text. */
-static size_t convert(struct decoder *decoder, char *text) {
+static size_t convert(struct text_decoder *decoder, char *text) {
     char *in = decoder->raw + decoder->at;
     size_t in_left = decoder->size - decoder->at;
     size_t copied = is_in(decoder, UTF_8) ? count_utf8(in, in_left) : 0;
@@ -239,7 +240,8 @@ static void replace_with_spaces(char *text, size_t size, char unwanted) {
         *at = ' ';
 }
 
-static bool read_block(struct decoder *decoder, char *out, size_t *count, struct error *error) {
+static bool read_block(struct text_decoder *decoder, char *out, size_t *count,
+                       struct error *error) {
     if (decoder->started && !decoder->ended && !refill(decoder, error))
         return false;
     const size_t start = decoder->at;
@@ -262,7 +264,7 @@ static bool read_block(struct decoder *decoder, char *out, size_t *count, struct
     return check_is_text(decoder, out, *count, error);
 }
 
-bool decoder_read(struct decoder *decoder, char *out, size_t *count, struct error *error) {
+bool decoder_read(struct text_decoder *decoder, char *out, size_t *count, struct error *error) {
     *count = 0;
     while (*count == 0 && !decoder->stuck && !(decoder->ended && decoder->at == decoder->size))
         if (!read_block(decoder, out, count, error))
@@ -273,25 +275,25 @@ bool decoder_read(struct decoder *decoder, char *out, size_t *count, struct erro
     return true;
 }
 
-bool decoder_is_stuck(const struct decoder *decoder) {
+bool decoder_is_stuck(const struct text_decoder *decoder) {
     return decoder->stuck;
 }
 
-const char *decoder_encoding(const struct decoder *decoder) {
+const char *decoder_encoding(const struct text_decoder *decoder) {
     return decoder->encoding;
 }
 
-bool decoder_has_guessed(const struct decoder *decoder) {
+bool decoder_has_guessed(const struct text_decoder *decoder) {
     return decoder->guessed;
 }
 
-uint64_t decoder_fingerprint(const struct decoder *decoder) {
+uint64_t decoder_fingerprint(const struct text_decoder *decoder) {
     return XXH3_64bits_digest(decoder->fingerprint);
 }
 
 bool decoder_is_utf8_file(const struct opener *opener, const char *name, const atomic_bool *stop) {
     struct error ignored;
-    struct decoder *decoder = decoder_open(opener, name, NULL, &ignored);
+    struct text_decoder *decoder = decoder_open(opener, name, NULL, &ignored);
     char *text = memory_new(DECODER_READ_MAX_BYTES, 1);
     bool is_utf8 = decoder != NULL;
     for (size_t count = 1; is_utf8 && count && !(stop && atomic_load(stop));)

@@ -15,21 +15,21 @@ bool decoder_knows(const char *encoding);
 /* Whether all of a file is valid UTF-8, and some of it is not ASCII. False if it cannot be read. */
 bool decoder_is_utf8_file(const struct opener *opener, const char *name, const atomic_bool *stop);
 
-struct decoder;
+struct text_decoder;
 
 /* Borrows `name` and `encoding`, which is NULL for "auto". */
-struct decoder *decoder_open(const struct opener *opener, const char *name, const char *encoding,
-                             struct error *error);
-void decoder_close(struct decoder *decoder);
+struct text_decoder *decoder_open(const struct opener *opener, const char *name,
+                                  const char *encoding, struct error *error);
+void decoder_close(struct text_decoder *decoder);
 
 /* Gives the next whole characters, and none at the end. `out` has DECODER_READ_MAX_BYTES. The first
  * call refuses a file that is not text. */
-bool decoder_read(struct decoder *decoder, char *out, size_t *count, struct error *error);
+bool decoder_read(struct text_decoder *decoder, char *out, size_t *count, struct error *error);
 
 /* Whether it ended early, at bytes that are not valid in the encoding. */
-bool decoder_is_stuck(const struct decoder *decoder);
-const char *decoder_encoding(const struct decoder *decoder);
+bool decoder_is_stuck(const struct text_decoder *decoder);
+const char *decoder_encoding(const struct text_decoder *decoder);
 /* Whether it took the text for Windows-1252 because that is not UTF-8. */
-bool decoder_has_guessed(const struct decoder *decoder);
+bool decoder_has_guessed(const struct text_decoder *decoder);
 /* Of the bytes read so far, as they are before decoding and after decompression. */
-uint64_t decoder_fingerprint(const struct decoder *decoder);
+uint64_t decoder_fingerprint(const struct text_decoder *decoder);

@@ -16,34 +16,34 @@ enum {
 };
 
 /* Of a record that is not empty. */
-struct outline {
+struct record_outline {
     size_t line, count, filled;
     bool has_values, has_odd_quote, follows_gap, is_comment, starts_with_quote, ends_filled;
     bool lacks_only_first; /* as a header over an index column does */
 };
 
-struct sample {
-    struct outline records[RECORDS_MAX];
+struct dialect_sample {
+    struct record_outline records[RECORDS_MAX];
     size_t count;
     size_t width, votes; /* the commonest count of cells, and how many records have it */
 };
 
 /* A year may be a name. */
 static bool is_value(struct cell cell) {
-    struct reading reading;
-    cell_read(cell, NULL, &reading);
-    return reading.kind == KIND_DATE ||
-           (reading.kind == KIND_NUMBER &&
-            !(cell.size == 4 && reading.value >= 1900 && reading.value <= 2100));
+    struct parsed_cell parsed;
+    cell_parse(cell, NULL, &parsed);
+    return parsed.kind == KIND_DATE ||
+           (parsed.kind == KIND_NUMBER &&
+            !(cell.size == 4 && parsed.value >= 1900 && parsed.value <= 2100));
 }
 
-static struct outline outline_of(const struct record *record) {
-    struct outline outline = {record->line,
-                              record->count,
-                              .has_odd_quote = record->has_odd_quote,
-                              .is_comment = *record->cells->text == '#',
-                              .starts_with_quote = record->starts_with_quote,
-                              .ends_filled = record->extent == record->count};
+static struct record_outline outline_of(const struct csv_record *record) {
+    struct record_outline outline = {record->line,
+                                     record->count,
+                                     .has_odd_quote = record->has_odd_quote,
+                                     .is_comment = *record->cells->text == '#',
+                                     .starts_with_quote = record->starts_with_quote,
+                                     .ends_filled = record->extent == record->count};
     for (size_t i = 0; i < record->extent; i++) {
         outline.filled += record->cells[i].size > 0;
         outline.has_values = outline.has_values || is_value(record->cells[i]);
@@ -52,7 +52,7 @@ static struct outline outline_of(const struct record *record) {
     return outline;
 }
 
-static void find_width(struct sample *sample) {
+static void find_width(struct dialect_sample *sample) {
     for (size_t i = 0; i < sample->count; i++) {
         size_t width = sample->records[i].count, votes = 0;
         for (size_t j = 0; j < sample->count; j++)
@@ -74,10 +74,11 @@ static char *copy_text(struct splitter *text, const char *delimiter) {
     return copy;
 }
 
-static void take_sample(struct splitter splitter, const char *delimiter, struct sample *sample) {
+static void take_sample(struct splitter splitter, const char *delimiter,
+                        struct dialect_sample *sample) {
     char *copy = copy_text(&splitter, delimiter);
-    struct record record = {0};
-    *sample = (struct sample){0};
+    struct csv_record record = {0};
+    *sample = (struct dialect_sample){0};
     bool gap = false;
     while (sample->count < RECORDS_MAX && record_split(&splitter, &record) == SPLIT_RECORD) {
         if (record.extent) {
@@ -100,7 +101,7 @@ static const char *choose_delimiter(const struct splitter *text, int version) {
     size_t best_score = 0;
     for (size_t i = 0; i < COUNT_OF(delimiters) - (version == 1); i++) {
         const char *delimiter = delimiters[i];
-        struct sample sample;
+        struct dialect_sample sample;
         if (!strstr(text->at, delimiter))
             continue;
         take_sample(*text, delimiter, &sample);
@@ -116,7 +117,7 @@ static const char *choose_delimiter(const struct splitter *text, int version) {
     return best;
 }
 
-static bool is_title_of(const struct outline *title, const struct outline *header) {
+static bool is_title_of(const struct record_outline *title, const struct record_outline *header) {
     if (title->is_comment && title->count != header->count)
         return true;
     if (title->has_values && header->follows_gap)
@@ -125,8 +126,8 @@ static bool is_title_of(const struct outline *title, const struct outline *heade
            (title->filled <= 2 || 2 * title->filled <= header->filled + 1);
 }
 
-static bool is_header(const struct sample *sample, size_t index) {
-    const struct outline *header = &sample->records[index];
+static bool is_header(const struct dialect_sample *sample, size_t index) {
+    const struct record_outline *header = &sample->records[index];
     size_t below = header[1].count;
     bool under_line_of_text = header->follows_gap && header[-1].count == 1;
     if ((header->has_values && !under_line_of_text) || header->count > below + 1 ||
@@ -167,7 +168,7 @@ static bool is_table_rule(const struct alignment *alignment, const char *above, 
 }
 
 /* The header of an aligned table is above its rule, and in a box also below another. */
-static bool find_alignment(const struct splitter *text, struct dialect *dialect) {
+static bool find_alignment(const struct splitter *text, struct csv_dialect *dialect) {
     const char *above = text->at, *line = text_next_line(above);
     size_t lines = dialect->header_line ? 1 : RULE_LINE_MAX;
     for (size_t i = 0; i < lines; i++, above = line, line = text_next_line(line)) {
@@ -192,10 +193,10 @@ static bool find_alignment(const struct splitter *text, struct dialect *dialect)
 
 /* Rows that all have a cell too many may as well have a delimiter in a cell. R quotes the names of
  * rows and columns alike, unless tabs separate them. */
-static bool has_row_names(const struct sample *sample, const char *delimiter) {
-    const struct outline *header = sample->records;
+static bool has_row_names(const struct dialect_sample *sample, const char *delimiter) {
+    const struct record_outline *header = sample->records;
     bool ends_filled = false;
-    for (const struct outline *row = header + 1; row < header + sample->count; row++) {
+    for (const struct record_outline *row = header + 1; row < header + sample->count; row++) {
         bool quoted = header->starts_with_quote && row->starts_with_quote;
         if (row->count != header->count + 1 || !(quoted || strcmp(delimiter, "\t") == 0))
             return false;
@@ -204,7 +205,7 @@ static bool has_row_names(const struct sample *sample, const char *delimiter) {
     return ends_filled;
 }
 
-static void find_title(const struct sample *sample, struct dialect *dialect) {
+static void find_title(const struct dialect_sample *sample, struct csv_dialect *dialect) {
     for (size_t i = 1; i + 1 < sample->count && i <= TITLE_RECORDS_MAX; i++)
         if (is_header(sample, i)) {
             dialect->header_line = sample->records[i].line;
@@ -213,7 +214,7 @@ static void find_title(const struct sample *sample, struct dialect *dialect) {
 }
 
 /* Whether the names that are numbers count up, as pandas names columns by default. */
-static bool counts_up(const struct record *header) {
+static bool counts_up(const struct csv_record *header) {
     size_t count = 0;
     for (size_t i = 0; i < header->count; i++) {
         const char *text = header->cells[i].text;
@@ -225,23 +226,23 @@ static bool counts_up(const struct record *header) {
 }
 
 /* What the cells below one name are like. */
-struct below {
-    bool has_value, has_word, has_name;
+struct cells_below {
+    bool has_value, has_text, has_name;
 };
 
-static void look_below(struct splitter *splitter, const struct record *header,
-                       struct below *below) {
-    struct record row = {0};
+static void look_below(struct splitter *splitter, const struct csv_record *header,
+                       struct cells_below *below) {
+    struct csv_record row = {0};
     for (size_t rows = 0; rows < RECORDS_MAX && record_split(splitter, &row) == SPLIT_RECORD;
          rows++) {
         size_t width = size_min(row.count, header->count), same = 0;
         for (size_t i = 0; i < width; i++)
             same += strcmp(row.cells[i].text, header->cells[i].text) == 0;
         for (size_t i = 0; i < width && same < header->count; i++) {
-            struct reading reading;
-            cell_read(row.cells[i], NULL, &reading);
-            below[i].has_value |= reading.kind <= KIND_DATE;
-            below[i].has_word |= reading.kind == KIND_WORD;
+            struct parsed_cell parsed;
+            cell_parse(row.cells[i], NULL, &parsed);
+            below[i].has_value |= parsed.kind <= KIND_DATE;
+            below[i].has_text |= parsed.kind == KIND_TEXT;
             below[i].has_name |=
                 row.cells[i].size && !strcmp(row.cells[i].text, header->cells[i].text);
         }
@@ -251,12 +252,12 @@ static void look_below(struct splitter *splitter, const struct record *header,
 
 /* A word over numbers is a name. Without one, a number over numbers shows a row, and so do words
  * that come again in their columns. */
-static bool looks_like_row(const struct record *header, const struct below *below) {
+static bool looks_like_row(const struct csv_record *header, const struct cells_below *below) {
     size_t values = 0, repeats = 0;
     for (size_t i = 0; i < header->count; i++) {
-        struct reading reading;
-        cell_read(header->cells[i], NULL, &reading);
-        if (reading.kind == KIND_WORD && below[i].has_value && !below[i].has_word)
+        struct parsed_cell parsed;
+        cell_parse(header->cells[i], NULL, &parsed);
+        if (parsed.kind == KIND_TEXT && below[i].has_value && !below[i].has_text)
             return false;
         values += below[i].has_value && is_value(header->cells[i]);
         repeats += below[i].has_name;
@@ -266,10 +267,10 @@ static bool looks_like_row(const struct record *header, const struct below *belo
 
 static bool lacks_header(struct splitter splitter, const char *delimiter) {
     char *copy = copy_text(&splitter, delimiter);
-    struct record header = {0};
+    struct csv_record header = {0};
     bool lacks = false;
     if (record_split(&splitter, &header) == SPLIT_RECORD) {
-        struct below *below = memory_new(header.count, sizeof *below);
+        struct cells_below *below = memory_new(header.count, sizeof *below);
         look_below(&splitter, &header, below);
         lacks = looks_like_row(&header, below);
         free(below);
@@ -279,7 +280,8 @@ static bool lacks_header(struct splitter splitter, const char *delimiter) {
     return lacks;
 }
 
-static void find_delimiter(const struct splitter *text, char declared, struct dialect *dialect) {
+static void find_delimiter(const struct splitter *text, char declared,
+                           struct csv_dialect *dialect) {
     bool has_spaces = dialect->version > 1 && has_spaced_names(text->at);
     if (!*dialect->delimiter)
         text_format(dialect->delimiter, sizeof dialect->delimiter, "%s",
@@ -289,7 +291,7 @@ static void find_delimiter(const struct splitter *text, char declared, struct di
     dialect->is_from_r = has_spaces && strcmp(dialect->delimiter, " ") == 0;
 }
 
-void dialect_sniff(const struct splitter *text, bool is_headless, struct dialect *dialect) {
+void dialect_sniff(const struct splitter *text, bool is_headless, struct csv_dialect *dialect) {
     struct splitter rest = *text;
     char declared = dialect_declared(rest.at);
     if (declared || strncmp(rest.at, "```", 3) == 0) {
@@ -301,7 +303,7 @@ void dialect_sniff(const struct splitter *text, bool is_headless, struct dialect
     find_delimiter(&rest, declared, dialect);
     rest.is_from_r = dialect->is_from_r;
 
-    struct sample sample;
+    struct dialect_sample sample;
     take_sample(rest, dialect->delimiter, &sample);
     dialect->has_row_names =
         dialect->version > 1 && !is_headless && has_row_names(&sample, dialect->delimiter);

@@ -4,7 +4,7 @@
 #include "data/csv/aligned.h"
 #include "data/table/settings.h"
 
-struct dialect {
+struct csv_dialect {
     int version; /* of the style, which decides what is looked for */
     char delimiter[DELIMITER_MAX_BYTES + 1];
     size_t header_line;
@@ -17,7 +17,7 @@ struct dialect {
 
 /* Fills in the members that are empty. It leaves the text alone. With `is_headless`, it does not
  * look for a header. The caller is to end the alignment. */
-void dialect_sniff(const struct splitter *text, bool is_headless, struct dialect *dialect);
+void dialect_sniff(const struct splitter *text, bool is_headless, struct csv_dialect *dialect);
 
 /* The delimiter that a first line such as Excel's "sep=;" gives, or 0. */
 char dialect_declared(const char *text);

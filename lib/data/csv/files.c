@@ -22,15 +22,15 @@ enum {
 };
 
 struct files {
-    struct conversion conversion;
+    struct table_conversion conversion;
     const struct opener *opener;
     bool needs_encoding; /* as in the first file's layout */
-    struct stored stored;
+    struct stored_table stored;
 };
 
 static bool hash_file(const struct files *files, size_t file, XXH3_state_t *state,
                       struct error *error) {
-    const struct origin *origin = &files->conversion.origin;
+    const struct table_origin *origin = &files->conversion.origin;
     const atomic_bool *stop = files->conversion.request->stop;
     const char *name = origin_file(origin, file);
     int fd;
@@ -57,21 +57,21 @@ static bool hash_file(const struct files *files, size_t file, XXH3_state_t *stat
 }
 
 /* All but the files and the style that decides their cells. The caller frees it. */
-static char *describe_settings(const struct conversion *conversion) {
+static char *describe_settings(const struct table_conversion *conversion) {
     const struct csv_settings *settings = conversion->settings;
     const struct cell_rules *rules = &conversion->style->rules;
-    json_t *json =
-        json_pack("[siis?s?iiIO?O?O?]", "csv " TRAIND_VERSION, STORED_VERSION,
-                  conversion->style->version, settings->delimiter, csv_encoding(settings),
-                  settings->ways[CONVENTION_DECIMAL], settings->ways[CONVENTION_DATE_ORDER],
-                  (json_int_t)settings->header_line, rules->missing, rules->keep, settings->names);
+    json_t *json = json_pack(
+        "[siis?s?iiIO?O?O?]", "csv " TRAIND_VERSION, STORED_VERSION, conversion->style->version,
+        settings->delimiter, csv_encoding(settings), settings->notations[CONVENTION_DECIMAL],
+        settings->notations[CONVENTION_DATE_ORDER], (json_int_t)settings->header_line,
+        rules->missing, rules->keep, settings->names);
     char *text = json_print(json, false);
     json_decref(json);
     return text;
 }
 
 static bool make_key(const struct files *files, struct cache_key *key, struct error *error) {
-    const struct conversion *conversion = &files->conversion;
+    const struct table_conversion *conversion = &files->conversion;
     XXH3_state_t *state = XXH3_createState();
     if (!state)
         abort();
@@ -96,17 +96,17 @@ static bool check_unchanged(void *context, struct error *error) {
         return false;
     if (key.high == files->conversion.key.high && key.low == files->conversion.key.low)
         return true;
-    const struct origin *origin = &files->conversion.origin;
+    const struct table_origin *origin = &files->conversion.origin;
     error_set(error, ERROR_BAD_DATA, "%s%s changed while it was read", origin_file(origin, 0),
               json_array_size(origin->files) > 1 ? ", or a file after it," : "");
     return fail_hint(error, "try again when it is no longer being written");
 }
 
 /* Finds each of the table's columns in a file's header. */
-static bool find_columns(const struct conversion *conversion, const struct sheet *sheet,
+static bool find_columns(const struct table_conversion *conversion, const struct csv_file *csv,
                          size_t file, const struct column_want *wants, size_t *positions,
                          struct error *error) {
-    json_t *index = names_index(sheet_names(sheet));
+    json_t *index = names_index(csv_file_names(csv));
     bool ok = true;
     for (size_t i = 0; ok && i < json_array_size(conversion->names); i++) {
         const char *name = json_string_value(json_array_get(conversion->names, i));
@@ -116,7 +116,7 @@ static bool find_columns(const struct conversion *conversion, const struct sheet
         error_set(error, ERROR_BAD_DATA, "%s has no column \"%s\", as %s has",
                   origin_file(&conversion->origin, file), name,
                   origin_file(&conversion->origin, 0));
-        const char *nearest = names_nearest(sheet_names(sheet), name);
+        const char *nearest = names_nearest(csv_file_names(csv), name);
         if (nearest)
             text_append(error->message, sizeof error->message, "; the nearest is \"%s\"", nearest);
         ok = fail_setting(&conversion->origin, key_path("path[%zu]", file).text, error,
@@ -126,45 +126,45 @@ static bool find_columns(const struct conversion *conversion, const struct sheet
     return ok;
 }
 
-static bool feed_rows(struct sheet *sheet, const size_t *positions, struct pass *pass,
+static bool feed_rows(struct csv_file *csv, const size_t *positions, struct table_scan *scan,
                       struct error *error) {
-    for (size_t row = 0; row < pass->row_limit; row++) {
+    for (size_t row = 0; row < scan->row_limit; row++) {
         const struct cell *cells;
-        struct place place;
-        if (!sheet_read(sheet, &cells, &place, error))
+        struct row_place place;
+        if (!csv_file_read(csv, &cells, &place, error))
             return false;
         if (!cells)
             break;
-        for (size_t i = 0; i < pass->survey.column_count; i++) {
+        for (size_t i = 0; i < scan->table_stats.column_count; i++) {
             struct cell cell = positions[i] == NO_COLUMN ? (struct cell){""} : cells[positions[i]];
-            if (!pass_add_cell(pass, i, cell, NULL, &place, error))
+            if (!scan_add_cell(scan, i, cell, NULL, &place, error))
                 return false;
         }
-        if (!pass_end_row(pass, place, error))
+        if (!scan_end_row(scan, place, error))
             return false;
     }
     return true;
 }
 
-static struct sheet *open_sheet(const struct files *files, size_t file, struct error *error) {
-    const struct conversion *conversion = &files->conversion;
+static struct csv_file *open_csv(const struct files *files, size_t file, struct error *error) {
+    const struct table_conversion *conversion = &files->conversion;
     const struct csv_settings *settings = conversion->settings;
-    const struct sheet_setup setup = {.origin = &conversion->origin,
-                                      .file = file,
-                                      .opener = files->opener,
-                                      .stop = conversion->request->stop,
-                                      .version = conversion->style->version,
-                                      .layout = {.encoding = csv_encoding(settings),
-                                                 .delimiter = settings->delimiter,
-                                                 .header_line = settings->header_line,
-                                                 .names = settings->names},
-                                      .keeps_all_rows = !conversion->origin.path};
-    return layout_open_sheet(&setup, conversion->style, conversion->request, error);
+    const struct csv_setup setup = {.origin = &conversion->origin,
+                                    .file = file,
+                                    .opener = files->opener,
+                                    .stop = conversion->request->stop,
+                                    .version = conversion->style->version,
+                                    .layout = {.encoding = csv_encoding(settings),
+                                               .delimiter = settings->delimiter,
+                                               .header_line = settings->header_line,
+                                               .names = settings->names},
+                                    .keeps_all_rows = !conversion->origin.path};
+    return layout_open_file(&setup, conversion->style, conversion->request, error);
 }
 
 /* Whether a file that is valid UTF-8 is to be read in another encoding all the same. */
 static bool overrides_utf8(const struct files *files) {
-    const struct conversion *conversion = &files->conversion;
+    const struct table_conversion *conversion = &files->conversion;
     const char *encoding = csv_encoding(conversion->settings);
     if (!encoding)
         return conversion->style->layout.needs_encoding;
@@ -173,46 +173,46 @@ static bool overrides_utf8(const struct files *files) {
                                 conversion->request->stop);
 }
 
-static void end_file(const struct files *files, struct pass *pass, size_t file,
-                     const struct sheet *sheet) {
-    struct layout layout = sheet_layout(sheet);
-    survey_end_file(&pass->survey, file, layout.delimiter, pass->style->layout.delimiter);
-    json_array_extend(pass->notes, sheet_notes(sheet));
+static void end_file(const struct files *files, struct table_scan *scan, size_t file,
+                     const struct csv_file *csv) {
+    struct csv_layout layout = csv_file_layout(csv);
+    table_stats_end_file(&scan->table_stats, file, layout.delimiter, scan->style->layout.delimiter);
+    json_array_extend(scan->notes, csv_file_notes(csv));
     if (file == 0) {
         layout.needs_encoding = layout.encoding && files->needs_encoding;
-        style_set_layout(pass->layout = json_object(), &layout);
+        style_set_layout(scan->layout = json_object(), &layout);
     }
-    uint64_t own = sheet_fingerprint(sheet);
-    pass->fingerprint = XXH3_64bits_withSeed(&own, sizeof own, pass->fingerprint);
+    uint64_t own = csv_file_fingerprint(csv);
+    scan->fingerprint = XXH3_64bits_withSeed(&own, sizeof own, scan->fingerprint);
 }
 
-static bool feed_files(void *context, struct pass *pass, const struct column_want *wants,
+static bool feed_files(void *context, struct table_scan *scan, const struct column_want *wants,
                        struct error *error) {
     const struct files *files = context;
-    const struct conversion *conversion = &files->conversion;
-    size_t *positions = memory_new(pass->survey.column_count, sizeof *positions);
+    const struct table_conversion *conversion = &files->conversion;
+    size_t *positions = memory_new(scan->table_stats.column_count, sizeof *positions);
     bool ok = true;
     for (size_t file = 0; ok && file < json_array_size(conversion->origin.files); file++) {
-        struct sheet *sheet = open_sheet(files, file, error);
-        ok = sheet && find_columns(conversion, sheet, file, wants, positions, error) &&
-             feed_rows(sheet, positions, pass, error);
+        struct csv_file *csv = open_csv(files, file, error);
+        ok = csv && find_columns(conversion, csv, file, wants, positions, error) &&
+             feed_rows(csv, positions, scan, error);
         if (ok)
-            end_file(files, pass, file, sheet);
-        sheet_close(sheet);
+            end_file(files, scan, file, csv);
+        csv_file_close(csv);
     }
     free(positions);
     return ok;
 }
 
 static bool convert_files(struct files *files, struct error *error) {
-    struct conversion *conversion = &files->conversion;
-    struct sheet *first = open_sheet(files, 0, error);
+    struct table_conversion *conversion = &files->conversion;
+    struct csv_file *first = open_csv(files, 0, error);
     if (!first)
         return false;
-    json_t *names = json_incref(sheet_names(first));
-    conversion->lacks_header = sheet_lacks_header(first);
+    json_t *names = json_incref(csv_file_names(first));
+    conversion->lacks_header = csv_file_lacks_header(first);
     files->needs_encoding = overrides_utf8(files);
-    sheet_close(first);
+    csv_file_close(first);
     conversion->names = names;
     conversion->feed = feed_files;
     conversion->context = files;
@@ -229,7 +229,7 @@ static bool accepts_label(void *context, const char *label) {
 }
 
 static bool find_or_convert(struct files *files, struct error *error) {
-    struct conversion *conversion = &files->conversion;
+    struct table_conversion *conversion = &files->conversion;
     if (conversion->cache == &cache_in_memory)
         return convert_files(files, error);
     if (!make_key(files, &conversion->key, error))
@@ -244,9 +244,9 @@ static bool find_or_convert(struct files *files, struct error *error) {
 }
 
 /* Takes `names`, the array of the files' names. */
-static struct table *open_files(struct conversion conversion, json_t *names,
+static struct table *open_files(struct table_conversion conversion, json_t *names,
                                 const struct opener *opener, struct error *error) {
-    struct style style;
+    struct table_style style;
     conversion.style = &style;
     conversion.origin.files = names;
     struct files files = {conversion, opener};
@@ -280,11 +280,11 @@ struct table *table_open(const struct csv_settings *settings, const char *path,
     bool peeks = request->column_count == 0 && !request->infers_others;
     json_t *names = json_is_array(settings->path) ? json_deep_copy(settings->path)
                                                   : json_pack("[o]", json_copy(settings->path));
-    const struct conversion conversion = {.origin.path = path,
-                                          .settings = settings,
-                                          .request = request,
-                                          .cache = peeks ? &cache_in_memory : opener->cache,
-                                          .row_limit = peeks ? PEEK_ROWS : 0};
+    const struct table_conversion conversion = {.origin.path = path,
+                                                .settings = settings,
+                                                .request = request,
+                                                .cache = peeks ? &cache_in_memory : opener->cache,
+                                                .row_limit = peeks ? PEEK_ROWS : 0};
     struct table *table =
         open_files(conversion, names, &(struct opener){open_as_data, (void *)opener}, error);
     if (!table && !*error->param &&
@@ -309,7 +309,7 @@ struct table *table_from_bytes(const void *bytes, size_t size, const char *name,
         return NULL;
     }
     const struct csv_settings settings = {0};
-    const struct conversion conversion = {
+    const struct table_conversion conversion = {
         .settings = &settings, .request = request, .cache = &cache_in_memory};
     struct table *table = NULL;
     if (file_write_all(fd, name, bytes, size, error))

@@ -12,18 +12,18 @@ enum {
     ENCODING = 4,
 };
 
-struct search {
-    const struct sheet_setup *setup;
-    const struct style *style;
+struct layout_search {
+    const struct csv_setup *setup;
+    const struct table_style *style;
     const struct table_request *request;
     size_t most_found; /* of the request's columns, in any header */
     unsigned first_parts, best_parts;
 };
 
-static struct sheet_setup setup_with(const struct search *search, unsigned parts) {
-    const struct layout *trained = &search->style->layout;
-    struct sheet_setup setup = *search->setup;
-    struct layout *own = &setup.layout;
+static struct csv_setup setup_with(const struct layout_search *search, unsigned parts) {
+    const struct csv_layout *trained = &search->style->layout;
+    struct csv_setup setup = *search->setup;
+    struct csv_layout *own = &setup.layout;
     if (parts & DELIMITER && !own->delimiter)
         own->delimiter = trained->delimiter;
     if (parts & HEADER_LINE && !own->header_line)
@@ -34,15 +34,15 @@ static struct sheet_setup setup_with(const struct search *search, unsigned parts
 }
 
 /* The parts that would change anything. */
-static unsigned open_parts(const struct search *search) {
-    const struct layout *own = &search->setup->layout, *trained = &search->style->layout;
+static unsigned open_parts(const struct layout_search *search) {
+    const struct csv_layout *own = &search->setup->layout, *trained = &search->style->layout;
     return (!own->delimiter && trained->delimiter ? DELIMITER : 0) |
            (!own->header_line && trained->header_line ? HEADER_LINE : 0) |
            (!own->encoding && trained->encoding ? ENCODING : 0);
 }
 
-static size_t count_found(const struct sheet *sheet, const struct table_request *request) {
-    json_t *index = names_index(sheet_names(sheet));
+static size_t count_found(const struct csv_file *csv, const struct table_request *request) {
+    json_t *index = names_index(csv_file_names(csv));
     size_t count = 0;
     for (size_t i = 0; i < request->column_count; i++)
         count += names_find(index, request->columns[i].name) != NO_COLUMN;
@@ -51,30 +51,30 @@ static size_t count_found(const struct sheet *sheet, const struct table_request 
 }
 
 /* NULL unless it has every column of the request, or several if that names none. */
-static struct sheet *attempt(struct search *search, unsigned parts, const json_t *names) {
-    struct sheet_setup setup = setup_with(search, parts);
+static struct csv_file *attempt(struct layout_search *search, unsigned parts, const json_t *names) {
+    struct csv_setup setup = setup_with(search, parts);
     setup.layout.names = names ? names : setup.layout.names;
     struct error ignored;
-    struct sheet *sheet = sheet_open(&setup, &ignored);
-    if (!sheet)
+    struct csv_file *csv = csv_file_open(&setup, &ignored);
+    if (!csv)
         return NULL;
-    size_t found = count_found(sheet, search->request);
+    size_t found = count_found(csv, search->request);
     if (found ? found == search->request->column_count
-              : !search->request->column_count && json_array_size(sheet_names(sheet)) > 1)
-        return sheet;
+              : !search->request->column_count && json_array_size(csv_file_names(csv)) > 1)
+        return csv;
     if (!names && found > search->most_found) {
         search->most_found = found;
         search->best_parts = parts;
     }
-    sheet_close(sheet);
+    csv_file_close(csv);
     return NULL;
 }
 
 /* Version 1 starts with none of the parts, since that was all that it did. A header of ASCII does
  * not show the encoding, so that part goes by whether the whole file is UTF-8. */
-static unsigned first_parts(const struct search *search) {
-    const struct sheet_setup *setup = search->setup;
-    const struct style *style = search->style;
+static unsigned first_parts(const struct layout_search *search) {
+    const struct csv_setup *setup = search->setup;
+    const struct table_style *style = search->style;
     unsigned parts = style->version > 1 ? open_parts(search) : 0;
     if (parts & ENCODING && !style->layout.needs_encoding &&
         decoder_is_utf8_file(setup->opener, origin_file(setup->origin, setup->file), setup->stop))
@@ -82,15 +82,15 @@ static unsigned first_parts(const struct search *search) {
     return parts;
 }
 
-static struct sheet *attempt_all(struct search *search, const json_t *names) {
+static struct csv_file *attempt_all(struct layout_search *search, const json_t *names) {
     unsigned open = open_parts(search);
     unsigned first =
         search->first_parts & (search->request->column_count || names ? open : ENCODING);
-    struct sheet *sheet = NULL;
-    for (unsigned changed = 0; !sheet && changed <= open; changed++)
+    struct csv_file *csv = NULL;
+    for (unsigned changed = 0; !csv && changed <= open; changed++)
         if ((changed & open) == changed)
-            sheet = attempt(search, first ^ changed, names);
-    return sheet;
+            csv = attempt(search, first ^ changed, names);
+    return csv;
 }
 
 static json_t *names_without(const json_t *names, const char *left_out) {
@@ -103,33 +103,33 @@ static json_t *names_without(const json_t *names, const char *left_out) {
 
 /* A line with half of the names is a header that lacks the others, unless the names are to replace
  * a header. Rows to predict may lack the target's cell. */
-static struct sheet *attempt_names(struct search *search) {
-    const struct layout *trained = &search->style->layout;
+static struct csv_file *attempt_names(struct layout_search *search) {
+    const struct csv_layout *trained = &search->style->layout;
     bool has_header = search->most_found && 2 * search->most_found >= search->request->column_count;
     if (has_header && !trained->header_line)
         return NULL;
-    struct sheet *sheet = attempt_all(search, trained->names);
-    if (sheet || has_header || !search->request->target)
-        return sheet;
+    struct csv_file *csv = attempt_all(search, trained->names);
+    if (csv || has_header || !search->request->target)
+        return csv;
     json_t *rest = names_without(trained->names, search->request->target);
-    sheet = json_array_size(rest) ? attempt_all(search, rest) : NULL;
+    csv = json_array_size(rest) ? attempt_all(search, rest) : NULL;
     json_decref(rest);
-    return sheet;
+    return csv;
 }
 
-struct sheet *layout_open_sheet(const struct sheet_setup *setup, const struct style *style,
-                                const struct table_request *request, struct error *error) {
-    struct search search = {setup, style, request};
+struct csv_file *layout_open_file(const struct csv_setup *setup, const struct table_style *style,
+                                  const struct table_request *request, struct error *error) {
+    struct layout_search search = {setup, style, request};
     search.first_parts = first_parts(&search);
     search.best_parts = search.first_parts & ENCODING;
     bool has_names = style->layout.names && !setup->layout.names;
-    struct sheet *sheet = NULL;
+    struct csv_file *csv = NULL;
     if (has_names ? request->column_count > 0 : open_parts(&search) != 0)
-        sheet = attempt_all(&search, NULL);
-    if (!sheet && has_names)
-        sheet = attempt_names(&search);
-    if (sheet)
-        return sheet;
-    const struct sheet_setup nearest = setup_with(&search, search.best_parts);
-    return sheet_open(&nearest, error);
+        csv = attempt_all(&search, NULL);
+    if (!csv && has_names)
+        csv = attempt_names(&search);
+    if (csv)
+        return csv;
+    const struct csv_setup nearest = setup_with(&search, search.best_parts);
+    return csv_file_open(&nearest, error);
 }

@@ -2,10 +2,10 @@
  * One thread at a time. */
 #pragma once
 
-#include "data/csv/sheet.h"
+#include "data/csv/file.h"
 #include "data/table/table.h"
 
 /* As sheet_open. Of the layouts that the setup's own and the style allow, it takes the first under
  * which the file has the request's columns. */
-struct sheet *layout_open_sheet(const struct sheet_setup *setup, const struct style *style,
-                                const struct table_request *request, struct error *error);
+struct csv_file *layout_open_file(const struct csv_setup *setup, const struct table_style *style,
+                                  const struct table_request *request, struct error *error);

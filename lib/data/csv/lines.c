@@ -11,21 +11,21 @@ enum {
     SAMPLE_LINES = 8,
 };
 
-void lines_done(struct lines *lines) {
+void lines_done(struct line_buffer *lines) {
     decoder_close(lines->decoder);
     free(lines->buffer);
-    *lines = (struct lines){0};
+    *lines = (struct line_buffer){0};
 }
 
 /* Of `end`, in the text that is left. */
-static struct place place_of(const struct lines *lines, const char *end) {
+static struct row_place place_of(const struct line_buffer *lines, const char *end) {
     size_t line = lines->splitter.line;
     for (const char *at = lines->splitter.at; at < end; at++)
         line += *at == '\n' || (*at == '\r' && at[1] != '\n');
-    return (struct place){lines->file, line};
+    return (struct row_place){lines->file, line};
 }
 
-static bool check_encoding(struct lines *lines, const char *fresh, struct error *error) {
+static bool check_encoding(struct line_buffer *lines, const char *fresh, struct error *error) {
     if (decoder_is_stuck(lines->decoder)) {
         origin_set_error(lines->origin, place_of(lines, lines->splitter.end), NULL, error,
                          "this is not valid %s", decoder_encoding(lines->decoder));
@@ -44,7 +44,7 @@ static bool check_encoding(struct lines *lines, const char *fresh, struct error 
     return true;
 }
 
-bool lines_fill(struct lines *lines, size_t wanted, struct error *error) {
+bool lines_fill(struct line_buffer *lines, size_t wanted, struct error *error) {
     struct splitter *splitter = &lines->splitter;
     size_t size = lines_bytes_left(lines), capacity = wanted + DECODER_READ_MAX_BYTES + 1;
     if (size >= wanted || splitter->is_all)
@@ -76,7 +76,7 @@ bool lines_fill(struct lines *lines, size_t wanted, struct error *error) {
     return true;
 }
 
-bool lines_fill_sample(struct lines *lines, struct error *error) {
+bool lines_fill_sample(struct line_buffer *lines, struct error *error) {
     for (size_t wanted = SAMPLE_BYTES; lines_fill(lines, wanted, error); wanted *= 2)
         if (lines->splitter.is_all || wanted >= RECORD_MAX_BYTES / 4 ||
             place_of(lines, lines->splitter.end).line > lines->splitter.line + SAMPLE_LINES)
@@ -84,7 +84,7 @@ bool lines_fill_sample(struct lines *lines, struct error *error) {
     return false;
 }
 
-bool lines_skip_to(struct lines *lines, size_t line, struct error *error) {
+bool lines_skip_to(struct line_buffer *lines, size_t line, struct error *error) {
     struct splitter *splitter = &lines->splitter;
     while (splitter->line < line && (lines_bytes_left(lines) || !splitter->is_all)) {
         if (!lines_fill(lines, LOOKAHEAD_BYTES, error))

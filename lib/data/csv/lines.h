@@ -14,12 +14,12 @@ enum {
 };
 
 /* Start it with the first five members set, and the splitter at line 1. */
-struct lines {
-    const struct origin *origin;
+struct line_buffer {
+    const struct table_origin *origin;
     size_t file;
-    const atomic_bool *stop; /* may be NULL */
-    json_t *notes;           /* borrowed; it adds to them */
-    struct decoder *decoder; /* owned */
+    const atomic_bool *stop;      /* may be NULL */
+    json_t *notes;                /* borrowed; it adds to them */
+    struct text_decoder *decoder; /* owned */
 
     struct splitter splitter;
     char *buffer;
@@ -27,15 +27,15 @@ struct lines {
     bool told_guess;
 };
 
-void lines_done(struct lines *lines);
+void lines_done(struct line_buffer *lines);
 
-static inline size_t lines_bytes_left(const struct lines *lines) {
+static inline size_t lines_bytes_left(const struct line_buffer *lines) {
     return (size_t)(lines->splitter.end - lines->splitter.at);
 }
 
 /* Reads until `wanted` bytes are left, or all. It may move the text. */
-bool lines_fill(struct lines *lines, size_t wanted, struct error *error);
+bool lines_fill(struct line_buffer *lines, size_t wanted, struct error *error);
 /* Reads enough for several lines, however long they are. */
-bool lines_fill_sample(struct lines *lines, struct error *error);
+bool lines_fill_sample(struct line_buffer *lines, struct error *error);
 /* By lines and not by records, since a title need not mind its quotes. */
-bool lines_skip_to(struct lines *lines, size_t line, struct error *error);
+bool lines_skip_to(struct line_buffer *lines, size_t line, struct error *error);

@@ -16,35 +16,37 @@ enum {
 #define QUOTED (~(SIZE_MAX >> 1))
 #define ESCAPED (QUOTED >> 1)
 
-struct scan {
+struct record_cursor {
     char *at;
     size_t lines;
     const char *delimiter;
     size_t delimiter_bytes;
 };
 
-static inline bool is_delimiter(const struct scan *scan, const char *at) {
-    return *at == *scan->delimiter &&
-           (scan->delimiter_bytes == 1 || strncmp(at, scan->delimiter, scan->delimiter_bytes) == 0);
+static inline bool is_delimiter(const struct record_cursor *cursor, const char *at) {
+    return *at == *cursor->delimiter &&
+           (cursor->delimiter_bytes == 1 ||
+            strncmp(at, cursor->delimiter, cursor->delimiter_bytes) == 0);
 }
 
 static inline bool ends_line(char c) {
     return (unsigned char)c <= '\r' && (c == '\n' || c == '\r' || c == '\0');
 }
 
-static inline char *find_cell_end(const struct scan *scan, char *at) {
-    for (const char first = *scan->delimiter;; at++) {
+static inline char *find_cell_end(const struct record_cursor *cursor, char *at) {
+    for (const char first = *cursor->delimiter;; at++) {
         while (*at != first && !ends_line(*at))
             at++;
-        if (*at != first || is_delimiter(scan, at))
+        if (*at != first || is_delimiter(cursor, at))
             return at;
     }
 }
 
 /* Where spaces separate cells, several before a cell count as one. */
-static inline char *skip_blanks(const struct scan *scan, char *at, bool before_cell) {
-    while ((*at == ' ' || *at == '\t') &&
-           (!is_delimiter(scan, at) || (before_cell && *at == ' ' && scan->delimiter_bytes == 1)))
+static inline char *skip_blanks(const struct record_cursor *cursor, char *at, bool before_cell) {
+    while (
+        (*at == ' ' || *at == '\t') &&
+        (!is_delimiter(cursor, at) || (before_cell && *at == ' ' && cursor->delimiter_bytes == 1)))
         at++;
     return at;
 }
@@ -74,32 +76,32 @@ static bool time_follows_date(const char *start, const char *end) {
            is_digit(end[1]) && is_digit(end[2]) && end[3] == ':';
 }
 
-static enum split scan_cell(const struct splitter *splitter, struct scan *scan,
-                            struct record *record) {
-    char *start = skip_blanks(scan, scan->at, true);
+static enum split_result scan_cell(const struct splitter *splitter, struct record_cursor *cursor,
+                                   struct csv_record *record) {
+    char *start = skip_blanks(cursor, cursor->at, true);
     struct cell *cell = &record->cells[record->count++];
     if (*start == '"') {
         size_t lines = 0;
         char *close = find_closing_quote(start + 1, splitter->is_from_r, &lines);
-        char *after = *close ? skip_blanks(scan, close + 1, false) : close;
-        if (*close && (ends_line(*after) || is_delimiter(scan, after))) {
+        char *after = *close ? skip_blanks(cursor, close + 1, false) : close;
+        if (*close && (ends_line(*after) || is_delimiter(cursor, after))) {
             size_t marks = QUOTED | (splitter->is_from_r ? ESCAPED : 0);
             *cell = (struct cell){start + 1, (size_t)(close - start - 1) | marks};
-            scan->at = after;
-            scan->lines += lines;
+            cursor->at = after;
+            cursor->lines += lines;
             return SPLIT_RECORD;
         }
         if (lines || !*close) {
-            record->line += scan->lines;
-            bool is_cut = (size_t)(splitter->end - after) < scan->delimiter_bytes;
+            record->line += cursor->lines;
+            bool is_cut = (size_t)(splitter->end - after) < cursor->delimiter_bytes;
             return is_cut && !splitter->is_all ? SPLIT_NEEDS_MORE : SPLIT_OPEN_QUOTE;
         }
         record->has_odd_quote = true; /* as in `"Big" Joe` */
     }
-    scan->at = find_cell_end(scan, start);
-    if (splitter->is_from_r && time_follows_date(start, scan->at))
-        scan->at = find_cell_end(scan, scan->at + 1);
-    *cell = (struct cell){start, (size_t)(scan->at - start)};
+    cursor->at = find_cell_end(cursor, start);
+    if (splitter->is_from_r && time_follows_date(start, cursor->at))
+        cursor->at = find_cell_end(cursor, cursor->at + 1);
+    *cell = (struct cell){start, (size_t)(cursor->at - start)};
     return SPLIT_RECORD;
 }
 
@@ -118,7 +120,7 @@ static bool is_plain(char c) {
     return c > ' ' && c <= '~';
 }
 
-void record_finish(struct record *record) {
+void record_finish(struct csv_record *record) {
     record->starts_with_quote = record->cells->size & QUOTED;
     record->extent = 0;
     for (size_t i = 0; i < record->count; i++) {
@@ -133,7 +135,7 @@ void record_finish(struct record *record) {
     }
 }
 
-static bool make_room(struct record *record) {
+static bool make_room(struct csv_record *record) {
     if (record->capacity == CELLS_MAX)
         return false;
     record->cells = memory_grow(record->cells, record->capacity, sizeof *record->cells);
@@ -141,40 +143,41 @@ static bool make_room(struct record *record) {
     return true;
 }
 
-bool record_add_cell(struct record *record, struct cell cell) {
+bool record_add_cell(struct csv_record *record, struct cell cell) {
     if (record->count == record->capacity && !make_room(record))
         return false;
     record->cells[record->count++] = cell;
     return true;
 }
 
-enum split record_split(struct splitter *splitter, struct record *record) {
+enum split_result record_split(struct splitter *splitter, struct csv_record *record) {
     record->line = splitter->line;
     if (splitter->at == splitter->end)
         return splitter->is_all ? SPLIT_END : SPLIT_NEEDS_MORE;
     record->count = 0;
     record->has_odd_quote = false;
-    struct scan scan = {splitter->at, 0, splitter->delimiter, strlen(splitter->delimiter)};
-    for (;; scan.at += scan.delimiter_bytes) {
+    struct record_cursor cursor = {splitter->at, 0, splitter->delimiter,
+                                   strlen(splitter->delimiter)};
+    for (;; cursor.at += cursor.delimiter_bytes) {
         if (record->count == record->capacity && !make_room(record))
             return SPLIT_TOO_WIDE;
-        enum split result = scan_cell(splitter, &scan, record);
+        enum split_result result = scan_cell(splitter, &cursor, record);
         if (result != SPLIT_RECORD)
             return result;
-        if (*scan.at != *scan.delimiter)
+        if (*cursor.at != *cursor.delimiter)
             break;
     }
-    if (!splitter->is_all && splitter->end - scan.at < 2)
+    if (!splitter->is_all && splitter->end - cursor.at < 2)
         return SPLIT_NEEDS_MORE;
-    splitter->at = scan.at + (*scan.at != '\0') + (*scan.at == '\r' && scan.at[1] == '\n');
-    splitter->line += scan.lines + 1;
+    splitter->at = cursor.at + (*cursor.at != '\0') + (*cursor.at == '\r' && cursor.at[1] == '\n');
+    splitter->line += cursor.lines + 1;
     record_finish(record);
     return SPLIT_RECORD;
 }
 
-void record_done(struct record *record) {
+void record_done(struct csv_record *record) {
     free(record->cells);
-    *record = (struct record){0};
+    *record = (struct csv_record){0};
 }
 
 bool record_counts_rows(struct cell line, size_t *count) {

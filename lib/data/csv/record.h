@@ -13,7 +13,7 @@ struct splitter {
 };
 
 /* Start it zeroed. */
-struct record {
+struct csv_record {
     struct cell *cells; /* trimmed; they point into the text */
     size_t count, capacity;
     size_t extent; /* up to the last cell that is not empty */
@@ -21,7 +21,7 @@ struct record {
     bool has_odd_quote, starts_with_quote;
 };
 
-enum split {
+enum split_result {
     SPLIT_RECORD,
     SPLIT_END,
     SPLIT_NEEDS_MORE, /* these three leave the text as it was */
@@ -29,12 +29,12 @@ enum split {
     SPLIT_TOO_WIDE,
 };
 
-enum split record_split(struct splitter *splitter, struct record *record);
-void record_done(struct record *record);
+enum split_result record_split(struct splitter *splitter, struct csv_record *record);
+void record_done(struct csv_record *record);
 
 /* For splitting in another way: adds a cell unless there are too many, and trims and ends them. */
-bool record_add_cell(struct record *record, struct cell cell);
-void record_finish(struct record *record);
+bool record_add_cell(struct csv_record *record, struct cell cell);
+void record_finish(struct csv_record *record);
 
 /* Whether a line is the count that an SQL client prints under its rows, such as "(12 rows)". */
 bool record_counts_rows(struct cell line, size_t *count);

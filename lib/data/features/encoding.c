@@ -55,12 +55,12 @@ static bool look_up_feature(struct encoding *encoding, size_t at, const atomic_b
                             struct error *error) {
     const struct feature *feature = &encoding->encoder->features[at];
     struct binding *binding = &encoding->features[at];
-    for (size_t code = 0; code < binding->column->word_count; code++) {
+    for (size_t code = 0; code < binding->column->category_count; code++) {
         if (stop && atomic_load(stop))
             return fail(error, ERROR_STOPPED, "stopped while encoding \"%s\"", feature->name);
         encode_word(binding_ids(encoding, binding) + code * feature->slots, feature,
                     encoding->encoder->version, binding,
-                    table_word(encoding->table, binding->column, code));
+                    table_category(encoding->table, binding->column, code));
     }
     return true;
 }
@@ -68,8 +68,8 @@ static bool look_up_feature(struct encoding *encoding, size_t at, const atomic_b
 static void look_up_target(const struct encoding *encoding) {
     const struct binding *target = &encoding->target;
     struct vocabulary *labels = vocabulary_new(encoding->encoder->target.labels);
-    for (size_t code = 0; code < target->column->word_count; code++) {
-        const char *word = table_word(encoding->table, target->column, code);
+    for (size_t code = 0; code < target->column->category_count; code++) {
+        const char *word = table_category(encoding->table, target->column, code);
         size_t index = vocabulary_find(labels, word, strlen(word));
         binding_ids(encoding, target)[code] = index == NO_WORD ? -1 : (int32_t)index;
     }
@@ -82,7 +82,7 @@ static struct binding bind(const struct table *table, const char *name, enum fea
     if (!column || column->type != feature_cell_type(type))
         return (struct binding){0};
     return (struct binding){
-        column, arena_reserve(used, size_mul(column->word_count, slots * sizeof(int32_t)))};
+        column, arena_reserve(used, size_mul(column->category_count, slots * sizeof(int32_t)))};
 }
 
 struct encoding *encoding_open(const struct encoder *encoder, const struct table *table,
@@ -225,7 +225,7 @@ static void read_ids(struct strip *strip, size_t at) {
 
 static const char *text_of(const struct encoding *encoding, size_t row) {
     const struct table_column *column = encoding->features->column;
-    return table_word(encoding->table, column, table_code(encoding->table, column, row));
+    return table_category(encoding->table, column, table_code(encoding->table, column, row));
 }
 
 /* A text's tokens are its first `longest` bytes. */

@@ -43,7 +43,7 @@ static uint32_t code_at(const struct subject *subject, size_t row) {
 }
 
 static const char *word_of(const struct subject *subject, size_t code) {
-    return table_word(subject->encoding->table, subject->binding->column, code);
+    return table_category(subject->encoding->table, subject->binding->column, code);
 }
 
 /* Unknown words */
@@ -73,7 +73,7 @@ static bool is_unknown(const struct subject *subject, size_t row) {
 /* {unknown word: null}, for the first of them. */
 static json_t *list_unknown(const struct subject *subject) {
     json_t *unknown = json_object();
-    for (size_t code = 1; code < subject->binding->column->word_count &&
+    for (size_t code = 1; code < subject->binding->column->category_count &&
                           json_object_size(unknown) < COMPARED_WORDS_MAX;
          code++) {
         struct items part = unknown_part(subject, code);

@@ -27,11 +27,11 @@ static bool count_cells(struct arena *arena, struct column_fit *fits, size_t cou
                         const struct fitting *fitting, struct error *error) {
     size_t total = 1;
     for (size_t i = 0; i < count; i++)
-        total += size_max(fits[i].column->word_count, 1);
+        total += size_max(fits[i].column->category_count, 1);
     if (!arena_init(arena, size_mul(total, sizeof(size_t)), "counting a table's words", error))
         return false;
     size_t *counts = (size_t *)arena->base;
-    for (size_t i = 0; i < count; counts += size_max(fits[i++].column->word_count, 1))
+    for (size_t i = 0; i < count; counts += size_max(fits[i++].column->category_count, 1))
         fits[i].counts = counts;
 
     const struct table *table = fitting->table;

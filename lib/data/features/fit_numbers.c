@@ -128,7 +128,7 @@ static struct sample choose_sample(const struct column_fit *fit) {
 static bool is_packed_date(double x) {
     if (x < 19000101 || x > 21001231 || x != floor(x))
         return false;
-    return !isnan(cell_as_date(&(struct reading){KIND_NUMBER, .value = x}));
+    return !isnan(cell_as_date(&(struct parsed_cell){KIND_NUMBER, .value = x}));
 }
 
 static void warn_of_packed_dates(const struct column_fit *fit, const struct sample *sample) {

@@ -73,7 +73,7 @@ static size_t list_classes(struct class *classes, const struct fitting *fitting)
     const struct table_column *target = fitting->target;
     size_t first = target->type == CELL_TEXT, count = column_class_bound(target) - first;
     for (size_t i = 0; i < count; i++)
-        classes[i] = first ? (struct class){table_word(fitting->table, target, i + 1)}
+        classes[i] = first ? (struct class){table_category(fitting->table, target, i + 1)}
                            : (struct class){target->spellings[i].text, target->spellings[i].value};
     for (size_t row = 0; row < fitting->table->rows; row++)
         if (row_set_has(fitting->rows, row))
@@ -139,7 +139,7 @@ static bool check_class_count(const struct fitting *fitting, struct error *error
     error_set_key(
         error, path, "target",
         "\"%s\" has %zu distinct words in %zu rows, such as \"%.60s\": too many to be classes",
-        target->name, count, fitting->table->rows, table_word(fitting->table, target, 1));
+        target->name, count, fitting->table->rows, table_category(fitting->table, target, 1));
     return fail_hint(
         error,
         "say what it is in data.columns: \"numeric\", or \"categorical\" for up to %d classes",

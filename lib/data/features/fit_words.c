@@ -15,7 +15,7 @@ enum {
 };
 
 static const char *word_of(const struct column_fit *fit, size_t code) {
-    return table_word(fit->fitting->table, fit->column, code);
+    return table_category(fit->fitting->table, fit->column, code);
 }
 
 static size_t option(const struct column_fit *fit, size_t offset, size_t fallback) {
@@ -29,7 +29,8 @@ static size_t option(const struct column_fit *fit, size_t offset, size_t fallbac
 static bool count_items(struct word_counts *counts, const struct column_fit *fit,
                         const char *separator, size_t limit, struct error *error) {
     bool ok = true;
-    for (size_t code = 0; ok && code < fit->column->word_count && counts->size < limit; code++) {
+    for (size_t code = 0; ok && code < fit->column->category_count && counts->size < limit;
+         code++) {
         const size_t rows = fit->counts[code];
         if (rows == 0)
             continue;
@@ -46,7 +47,7 @@ static bool count_items(struct word_counts *counts, const struct column_fit *fit
 /* Only those that are common enough, since the table has counted them already. */
 static bool count_words(struct word_counts *counts, const struct column_fit *fit, size_t min_count,
                         struct error *error) {
-    for (size_t code = 0; code < fit->column->word_count; code++) {
+    for (size_t code = 0; code < fit->column->category_count; code++) {
         if (fit->counts[code] < min_count)
             continue;
         const char *word = word_of(fit, code);
@@ -60,7 +61,7 @@ static bool count_words(struct word_counts *counts, const struct column_fit *fit
 /* The longest list may be in a held-out row, which is to be read whole too. */
 static size_t count_slots(const struct column_fit *fit, const char *separator) {
     size_t slots = 1;
-    for (size_t code = 1; code < fit->column->word_count && slots < SLOTS_MAX; code++)
+    for (size_t code = 1; code < fit->column->category_count && slots < SLOTS_MAX; code++)
         slots = size_max(slots, items_count(word_of(fit, code), separator, SLOTS_MAX));
     return slots;
 }
@@ -73,7 +74,7 @@ static bool infer_separator(const char **separator, const struct column_fit *fit
     bool ok = true;
     for (size_t i = 0; ok && !*separator && i < COUNT_OF(candidates); i++) {
         size_t having = 0;
-        for (size_t code = 1; code < fit->column->word_count; code++)
+        for (size_t code = 1; code < fit->column->category_count; code++)
             having += fit->counts[code] && strstr(word_of(fit, code), candidates[i]);
         if (4 * having < distinct || having < 2)
             continue;
@@ -162,7 +163,7 @@ static void warn_of_equal_numbers(const struct column_fit *fit, const json_t *wo
 
 bool fit_words(struct column_fit *fit, struct error *error) {
     size_t distinct = 0, present = fit->fitting->rows->count - fit->counts[0];
-    for (size_t code = 1; code < fit->column->word_count; code++)
+    for (size_t code = 1; code < fit->column->category_count; code++)
         distinct += fit->counts[code] > 0;
     const char *separator = fit->declared ? fit->declared->separator : NULL;
     if (!fit->declared && !infer_separator(&separator, fit, distinct, error))

@@ -189,7 +189,7 @@ bool split_widen_to_groups(struct row_set *rows, const struct table *table,
                            const struct table_column *column, struct error *error) {
     row_set_seal(rows);
     const size_t groups =
-        column->type == CELL_TEXT ? size_min(column->word_count, rows->count) : rows->count;
+        column->type == CELL_TEXT ? size_min(column->category_count, rows->count) : rows->count;
     const size_t count = 2 * groups + 1;
     struct arena arena;
     if (!arena_init(&arena, count * sizeof(uint64_t), "a table's groups", error))

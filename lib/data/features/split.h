@@ -31,5 +31,5 @@ static inline bool cell_is_missing(const struct table *table, const struct table
 size_t cell_class(const struct table *table, const struct table_column *column, size_t row);
 
 static inline size_t column_class_bound(const struct table_column *column) {
-    return column->type == CELL_TEXT ? column->word_count : column->spelling_count;
+    return column->type == CELL_TEXT ? column->category_count : column->spelling_count;
 }

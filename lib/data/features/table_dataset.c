@@ -54,7 +54,7 @@ static struct table *open_table(const struct dataset *dataset, bool new_target,
         wants.columns =
             memory_new(spec->column_count + COUNT_OF(wants.paths), sizeof *wants.columns);
         wants.request = (struct table_request){wants.columns, spec->column_count,
-                                               .infers_others = true, .word_columns = embedded};
+                                               .infers_others = true, .category_columns = embedded};
         for (size_t i = 0; i < spec->column_count; i++)
             wants.columns[i] = (struct column_request){spec->columns[i].name,
                                                        feature_cell_type(spec->columns[i].type),
@@ -143,7 +143,7 @@ static bool check_labels(const struct table_dataset *labelled, const struct data
             continue;
         struct key_path label =
             column->type == CELL_TEXT
-                ? key_path("%s", table_word(table, column, table_code(table, column, row)))
+                ? key_path("%s", table_category(table, column, table_code(table, column, row)))
                 : key_path("%.15g", table_number(table, column, row));
         char *known = json_print(target->labels, false);
         error_set(error, ERROR_BAD_DATA,
@@ -175,11 +175,11 @@ static void warn_of_one_class(const struct table_dataset *labelled) {
 }
 
 static void warn_of_missing_targets(struct dataset *dataset, const struct table_column *target) {
-    if (target->missing && target->missing_words)
+    if (target->missing && target->missing_markers)
         dataset_warn(dataset,
                      "%zu rows have no value for \"%s\", and are left out: the column says %s. If "
                      "that is a value, list it in %s.keep",
-                     target->missing, target->name, target->missing_words,
+                     target->missing, target->name, target->missing_markers,
                      dataset->source->path.text);
     else if (target->missing)
         dataset_warn(dataset, "%zu rows have no value for \"%s\", and are left out",

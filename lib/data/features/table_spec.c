@@ -155,11 +155,11 @@ const struct column_spec *table_spec_column(const struct table_spec *spec,
 /* For classes of numbers or booleans, whose labels may be spelled in ways such as "$5". */
 static size_t find_by_number(const char *text, const json_t *values) {
     char *copy = text_new("%s", text);
-    struct reading reading;
-    cell_read((struct cell){copy, strlen(copy)}, NULL, &reading);
+    struct parsed_cell parsed;
+    cell_parse((struct cell){copy, strlen(copy)}, NULL, &parsed);
     free(copy);
-    bool has_value = reading.kind == KIND_NUMBER || reading.kind == KIND_BOOLEAN;
-    return has_value ? target_find_number(values, reading.value) : NO_WORD;
+    bool has_value = parsed.kind == KIND_NUMBER || parsed.kind == KIND_BOOLEAN;
+    return has_value ? target_find_number(values, parsed.value) : NO_WORD;
 }
 
 static size_t find_in_any_case(const char *text, const json_t *labels) {

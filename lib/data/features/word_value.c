@@ -66,10 +66,10 @@ static void write_long_key(char *key, const char *word) {
 }
 
 static void write_number_key(char *key, struct cell word) {
-    struct reading reading;
-    if (!cell_read_number(word, &reading))
+    struct parsed_cell parsed;
+    if (!cell_parse_number(word, &parsed))
         return;
-    double x = reading.value, whole = floor(x);
+    double x = parsed.value, whole = floor(x);
     if (fabs(x) >= WORD_WHOLE_BOUND)
         write_long_key(key, word.text);
     else if (x == whole)

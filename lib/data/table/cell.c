@@ -7,17 +7,17 @@
 
 #include "base/memory.h"
 
-const char *const cell_missing_words[] = {"",    "?",    "NA",   "N/A",  "n/a",  "NaN", "nan",
-                                          "NaT", "null", "NULL", "#N/A", "<NA>", "\\N", NULL};
+const char *const cell_missing_markers[] = {"",    "?",    "NA",   "N/A",  "n/a",  "NaN", "nan",
+                                            "NaT", "null", "NULL", "#N/A", "<NA>", "\\N", NULL};
 
-struct keyword {
+struct cell_keyword {
     const char *text; /* in lower case; it matches in any */
     enum cell_kind kind;
     double value;
 };
 
 /* By their length, since every word of a table is looked up here. */
-static const struct keyword keywords[][12] = {
+static const struct cell_keyword keywords[][12] = {
     [1] = {{"?", KIND_PLACEHOLDER}, {"-", KIND_PLACEHOLDER}, {".", KIND_PLACEHOLDER}},
     [2] = {{"no", KIND_BOOLEAN, 0},
            {"na", KIND_PLACEHOLDER},
@@ -69,66 +69,67 @@ struct cell cell_trim(struct cell cell) {
 }
 
 /* Every missing word is a keyword too. */
-static void read_word(struct cell cell, struct reading *reading) {
-    *reading = (struct reading){KIND_WORD};
+static void parse_keyword(struct cell cell, struct parsed_cell *parsed) {
+    *parsed = (struct parsed_cell){KIND_TEXT};
     if (cell.size >= COUNT_OF(keywords))
         return;
-    const struct keyword *keyword = keywords[cell.size];
+    const struct cell_keyword *keyword = keywords[cell.size];
     while (keyword->text && (lower_case(*keyword->text) != lower_case(*cell.text) ||
                              strcasecmp(keyword->text, cell.text) != 0))
         keyword++;
     if (!keyword->text)
         return;
-    *reading = (struct reading){keyword->kind, .value = keyword->value};
-    for (size_t i = 0; keyword->kind == KIND_PLACEHOLDER && cell_missing_words[i]; i++)
-        if (strcmp(cell.text, cell_missing_words[i]) == 0)
-            *reading = (struct reading){KIND_MISSING, .missing_word = (uint8_t)(i + 1)};
+    *parsed = (struct parsed_cell){keyword->kind, .value = keyword->value};
+    for (size_t i = 0; keyword->kind == KIND_PLACEHOLDER && cell_missing_markers[i]; i++)
+        if (strcmp(cell.text, cell_missing_markers[i]) == 0)
+            *parsed = (struct parsed_cell){KIND_MISSING, .missing_marker = (uint8_t)(i + 1)};
 }
 
-bool cell_is_among(const char *text, const json_t *words) {
-    for (size_t i = 0; i < json_array_size(words); i++) {
-        const char *word = json_string_value(json_array_get(words, i));
-        if (word && strcmp(text, word) == 0)
+bool cell_is_among(const char *text, const json_t *markers) {
+    for (size_t i = 0; i < json_array_size(markers); i++) {
+        const char *marker = json_string_value(json_array_get(markers, i));
+        if (marker && strcmp(text, marker) == 0)
             return true;
     }
     return false;
 }
 
 /* A word that is kept is still missing among numbers and dates, where it can be nothing else. */
-void cell_read(struct cell cell, const struct cell_rules *rules, struct reading *reading) {
+void cell_parse(struct cell cell, const struct cell_rules *rules, struct parsed_cell *parsed) {
     static const struct cell_rules usual = {0};
     rules = rules ? rules : &usual;
     if (cell.size == 0 || (rules->missing && cell_is_among(cell.text, rules->missing))) {
-        *reading = (struct reading){KIND_MISSING, .missing_word = cell.size == 0};
+        *parsed = (struct parsed_cell){KIND_MISSING, .missing_marker = cell.size == 0};
         return;
     }
     /* No number has letters at both ends, and no short date. */
-    bool is_word = is_letter(*cell.text) && is_letter(cell.text[cell.size - 1]) &&
+    bool is_text = is_letter(*cell.text) && is_letter(cell.text[cell.size - 1]) &&
                    cell.size < strlen("May 1 2024 1:00 pm");
-    if (!is_word && (cell_read_number(cell, reading) || cell_read_date(cell, reading) ||
-                     cell_read_month(cell, reading) ||
-                     (rules->reads_accounts && cell_read_account(cell, reading))))
+    if (!is_text && (cell_parse_number(cell, parsed) || cell_parse_date(cell, parsed) ||
+                     cell_parse_month(cell, parsed) ||
+                     (rules->reads_accounts && cell_parse_account(cell, parsed))))
         return;
-    read_word(cell, reading);
-    if (reading->kind >= KIND_MISSING && cell_is_among(cell.text, rules->keep))
-        *reading = (struct reading){KIND_PLACEHOLDER, .is_kept = true};
+    parse_keyword(cell, parsed);
+    if (parsed->kind >= KIND_MISSING && cell_is_among(cell.text, rules->keep))
+        *parsed = (struct parsed_cell){KIND_PLACEHOLDER, .is_kept = true};
 }
 
-double cell_as_boolean(struct cell cell, const struct reading *reading) {
-    if (reading->kind == KIND_NUMBER && (reading->value == 0 || reading->value == 1))
-        return reading->value;
+double cell_as_boolean(struct cell cell, const struct parsed_cell *parsed) {
+    if (parsed->kind == KIND_NUMBER && (parsed->value == 0 || parsed->value == 1))
+        return parsed->value;
     if (cell.size == 1 && strchr("tTyYfFnN", *cell.text))
         return strchr("tTyY", *cell.text) != NULL;
     return NAN;
 }
 
-bool reading_from_ways(struct reading *reading, enum cell_kind kind, double first, double second) {
+bool cell_from_notations(struct parsed_cell *parsed, enum cell_kind kind, double first,
+                         double second) {
     if (isnan(first) && isnan(second))
         return false;
-    enum fit fit = isnan(second)     ? FITS_FIRST
-                   : isnan(first)    ? FITS_SECOND
-                   : first == second ? FITS_ALIKE
-                                     : FITS_BOTH;
-    *reading = (struct reading){kind, fit, isnan(first) ? second : first, second};
+    enum notation_fit fit = isnan(second)     ? FITS_FIRST
+                            : isnan(first)    ? FITS_SECOND
+                            : first == second ? FITS_ALIKE
+                                              : FITS_BOTH;
+    *parsed = (struct parsed_cell){kind, fit, isnan(first) ? second : first, second};
     return true;
 }

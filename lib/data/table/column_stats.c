@@ -13,195 +13,205 @@ enum {
     ACRONYM_MAX = 5 /* letters */
 };
 
-bool survey_init(struct survey *survey, const struct csv_settings *settings,
-                 const struct column_style *trained, size_t files, size_t columns,
-                 struct error *error) {
-    *survey = (struct survey){settings, trained, calloc(columns + 1, sizeof *survey->columns),
-                              columns, calloc(files * columns + 1, sizeof *survey->choices)};
-    if (!survey->columns || !survey->choices)
+bool table_stats_init(struct table_stats *table_stats, const struct csv_settings *settings,
+                      const struct column_style *trained, size_t files, size_t columns,
+                      struct error *error) {
+    *table_stats =
+        (struct table_stats){settings, trained, calloc(columns + 1, sizeof *table_stats->columns),
+                             columns, calloc(files * columns + 1, sizeof *table_stats->choices)};
+    if (!table_stats->columns || !table_stats->choices)
         return fail(error, ERROR_NO_MEMORY, "not enough memory for %zu files of %zu columns", files,
                     columns);
     for (size_t i = 0; i < columns; i++) {
-        survey->columns[i].least = INFINITY;
-        survey->columns[i].greatest = survey->columns[i].latest = -INFINITY;
+        table_stats->columns[i].least = INFINITY;
+        table_stats->columns[i].greatest = table_stats->columns[i].latest = -INFINITY;
     }
     return true;
 }
 
-void survey_done(struct survey *survey) {
-    free(survey->columns);
-    free(survey->choices);
-    *survey = (struct survey){0};
+void table_stats_done(struct table_stats *table_stats) {
+    free(table_stats->columns);
+    free(table_stats->choices);
+    *table_stats = (struct table_stats){0};
 }
 
-void census_start(struct census *census, struct cell cell, struct place place) {
+void cell_count_start(struct cell_count *counted, struct cell cell, struct row_place place) {
     size_t size = size_min(cell.size, EXAMPLE_BYTES - sizeof "...");
     while (size > 0 && (cell.text[size] & 0xc0) == 0x80)
         size--;
-    text_format(census->text, sizeof census->text, "%.*s%s", (int)size, cell.text,
+    text_format(counted->text, sizeof counted->text, "%.*s%s", (int)size, cell.text,
                 size < cell.size ? "..." : "");
-    census->place = place;
+    counted->place = place;
 }
 
-static void add_distinct_word(struct evidence *evidence, struct cell cell) {
+static void add_distinct_text(struct column_stats *stats, struct cell cell) {
     uint64_t hash = XXH3_64bits(cell.text, cell.size);
-    for (size_t i = 0; i < evidence->distinct_words; i++)
-        if (evidence->word_hashes[i] == hash)
+    for (size_t i = 0; i < stats->distinct_texts; i++)
+        if (stats->text_hashes[i] == hash)
             return;
-    if (evidence->distinct_words < FEW_WORDS)
-        evidence->word_hashes[evidence->distinct_words] = hash;
-    evidence->distinct_words++;
+    if (stats->distinct_texts < FEW_TEXTS)
+        stats->text_hashes[stats->distinct_texts] = hash;
+    stats->distinct_texts++;
 }
 
-void evidence_add_word(struct evidence *evidence, struct cell cell, const struct reading *reading) {
-    if (evidence->distinct_words <= FEW_WORDS)
-        add_distinct_word(evidence, cell);
-    evidence->months += reading->is_month;
-    evidence->amounts += is_digit(cell.text[*cell.text == '-']);
-    if (cell.size > 1 && cell.size <= ACRONYM_MAX && !evidence->has_acronyms &&
-        cell.text[1] >= 'A' && cell.text[1] <= 'Z')
-        evidence->has_acronyms = strspn(cell.text, "ABCDEFGHIJKLMNOPQRSTUVWXYZ") == cell.size;
+void column_stats_add_text(struct column_stats *stats, struct cell cell,
+                           const struct parsed_cell *parsed) {
+    if (stats->distinct_texts <= FEW_TEXTS)
+        add_distinct_text(stats, cell);
+    stats->months += parsed->is_month;
+    stats->amounts += is_digit(cell.text[*cell.text == '-']);
+    if (cell.size > 1 && cell.size <= ACRONYM_MAX && !stats->has_acronyms && cell.text[1] >= 'A' &&
+        cell.text[1] <= 'Z')
+        stats->has_acronyms = strspn(cell.text, "ABCDEFGHIJKLMNOPQRSTUVWXYZ") == cell.size;
 }
 
-void evidence_add_time(struct evidence *evidence, struct cell cell, const struct reading *reading,
-                       struct place place) {
-    if (reading->zone == ZONE_LOCAL) {
-        census_add(&evidence->local_times, cell, place);
+void column_stats_add_time(struct column_stats *stats, struct cell cell,
+                           const struct parsed_cell *parsed, struct row_place place) {
+    if (parsed->zone == ZONE_LOCAL) {
+        cell_count_add(&stats->local_times, cell, place);
         return;
     }
-    if (reading->offset_minutes)
-        census_add(&evidence->shifted_times, cell, place);
+    if (parsed->offset_minutes)
+        cell_count_add(&stats->shifted_times, cell, place);
     else
-        evidence->utc_times++;
-    if (reading->value > evidence->latest) {
-        evidence->latest = reading->value;
-        evidence->latest_offset_seconds = 60 * reading->offset_minutes;
+        stats->utc_times++;
+    if (parsed->value > stats->latest) {
+        stats->latest = parsed->value;
+        stats->latest_offset_seconds = 60 * parsed->offset_minutes;
     }
 }
 
 /* By a majority of the cells that fit only one. */
-static enum way column_way(const struct census *fits) {
+static enum notation column_notation(const struct cell_count *fits) {
     if (fits[FITS_FIRST].count + fits[FITS_SECOND].count == 0)
-        return WAY_UNKNOWN;
-    return fits[FITS_FIRST].count >= fits[FITS_SECOND].count ? WAY_FIRST : WAY_SECOND;
+        return NOTATION_UNKNOWN;
+    return fits[FITS_FIRST].count >= fits[FITS_SECOND].count ? NOTATION_FIRST : NOTATION_SECOND;
 }
 
-static bool is_open_with_point(const struct census *fits, enum convention convention) {
+static bool is_open_with_point(const struct cell_count *fits, enum convention convention) {
     const char *text = fits[FITS_BOTH].text;
     return convention == CONVENTION_DECIMAL && (strchr(text, '.') || strstr(text, "．"));
 }
 
 /* What a file's columns show of one convention. A column of words has no say. */
-struct showing {
-    unsigned ways;
+struct file_notations {
+    unsigned notations;
     bool has_points; /* in cells that fit both ways */
     bool departs;    /* some column has another way than in the training data */
 };
 
-static struct showing file_showing(const struct survey *survey, enum convention convention) {
-    struct showing showing = {0};
-    for (size_t i = 0; i < survey->column_count; i++) {
-        const struct evidence *evidence = &survey->columns[i];
-        const struct census *fits = evidence->fits[convention];
-        size_t cells = 0, words = evidence->kinds[KIND_WORD].count - evidence->earlier_words;
-        for (enum fit fit = 0; fit < FIT_COUNT; fit++)
+static struct file_notations find_file_notations(const struct table_stats *table_stats,
+                                                 enum convention convention) {
+    struct file_notations shown = {0};
+    for (size_t i = 0; i < table_stats->column_count; i++) {
+        const struct column_stats *stats = &table_stats->columns[i];
+        const struct cell_count *fits = stats->fits[convention];
+        size_t cells = 0, texts = stats->kinds[KIND_TEXT].count - stats->earlier_texts;
+        for (enum notation_fit fit = 0; fit < FIT_COUNT; fit++)
             cells += fits[fit].count;
-        if (20 * words > cells)
+        if (20 * texts > cells)
             continue;
-        enum way way = column_way(fits),
-                 trained = survey->trained ? survey->trained[i].ways[convention] : WAY_UNKNOWN;
-        showing.ways |= way;
-        showing.has_points |= is_open_with_point(fits, convention);
-        showing.departs |= way && trained && way != trained;
+        enum notation notation = column_notation(fits),
+                      trained = table_stats->trained ? table_stats->trained[i].notations[convention]
+                                                     : NOTATION_UNKNOWN;
+        shown.notations |= notation;
+        shown.has_points |= is_open_with_point(fits, convention);
+        shown.departs |= notation && trained && notation != trained;
     }
-    return showing;
+    return shown;
 }
 
-static struct choice settle(struct evidence *evidence, enum convention convention, enum way way,
-                            char delimiter) {
-    const struct census *fits = evidence->fits[convention];
-    const struct census *against = &fits[way == WAY_FIRST ? FITS_SECOND : FITS_FIRST];
-    if (against->count && !evidence->misfit[convention].count)
-        evidence->misfit[convention] = *against;
+static struct notation_choice choose_notation(struct column_stats *stats,
+                                              enum convention convention, enum notation notation,
+                                              char delimiter) {
+    const struct cell_count *fits = stats->fits[convention];
+    const struct cell_count *against = &fits[notation == NOTATION_FIRST ? FITS_SECOND : FITS_FIRST];
+    if (against->count && !stats->mismatch[convention].count)
+        stats->mismatch[convention] = *against;
     /* Only those who separate cells with semicolons would mean a thousand by 1.000. */
     bool is_plain = is_open_with_point(fits, convention) && delimiter != ';';
-    if (!way && is_plain && delimiter == ',')
-        way = WAY_FIRST;
-    if (!way && fits[FITS_BOTH].count && !evidence->needs_way[convention]) {
-        evidence->open[convention] = fits[FITS_BOTH];
-        evidence->needs_way[convention] = !is_plain;
+    if (!notation && is_plain && delimiter == ',')
+        notation = NOTATION_FIRST;
+    if (!notation && fits[FITS_BOTH].count && !stats->needs_notation[convention]) {
+        stats->open[convention] = fits[FITS_BOTH];
+        stats->needs_notation[convention] = !is_plain;
     }
-    evidence->ways_used[convention] |= column_way(fits) | (fits[FITS_BOTH].count ? way : 0);
-    return (struct choice){fits[FITS_BOTH].count > 0, (unsigned char)way};
+    stats->notations_used[convention] |=
+        column_notation(fits) | (fits[FITS_BOTH].count ? notation : 0);
+    return (struct notation_choice){fits[FITS_BOTH].count > 0, (unsigned char)notation};
 }
 
 /* A file with commas between its cells, and nothing else to go by, has decimal points. That holds
  * against the training data too, unless that had the same delimiter. */
-static void settle_file(struct survey *survey, size_t file, enum convention convention,
-                        char delimiter, bool is_like_training) {
-    struct showing showing = file_showing(survey, convention);
-    bool is_ordinary = !showing.ways && showing.has_points && delimiter == ',';
-    bool follows = survey->trained && !showing.departs && (is_like_training || !is_ordinary);
-    showing.ways = is_ordinary ? WAY_FIRST : showing.ways;
-    survey->ways_shown[convention] |= showing.ways;
-    for (size_t i = 0; i < survey->column_count; i++) {
-        struct evidence *evidence = &survey->columns[i];
-        const struct census *fits = evidence->fits[convention];
-        enum way trained = survey->trained ? survey->trained[i].ways[convention] : WAY_UNKNOWN;
-        enum way way = survey->settings->ways[convention];
-        way = way ? way : column_way(fits);
-        way = way || !follows ? way : trained;
-        if (!way && is_ordinary && trained == WAY_SECOND && !evidence->unlike_training.count)
-            evidence->unlike_training = fits[FITS_BOTH];
-        survey->choices[file * survey->column_count + i][convention] =
-            settle(evidence, convention, way ? way : sole_way(showing.ways), delimiter);
+static void choose_notations(struct table_stats *table_stats, size_t file,
+                             enum convention convention, char delimiter, bool is_like_training) {
+    struct file_notations shown = find_file_notations(table_stats, convention);
+    bool is_ordinary = !shown.notations && shown.has_points && delimiter == ',';
+    bool follows = table_stats->trained && !shown.departs && (is_like_training || !is_ordinary);
+    shown.notations = is_ordinary ? NOTATION_FIRST : shown.notations;
+    table_stats->notations_shown[convention] |= shown.notations;
+    for (size_t i = 0; i < table_stats->column_count; i++) {
+        struct column_stats *stats = &table_stats->columns[i];
+        const struct cell_count *fits = stats->fits[convention];
+        enum notation trained =
+            table_stats->trained ? table_stats->trained[i].notations[convention] : NOTATION_UNKNOWN;
+        enum notation notation = table_stats->settings->notations[convention];
+        notation = notation ? notation : column_notation(fits);
+        notation = notation || !follows ? notation : trained;
+        if (!notation && is_ordinary && trained == NOTATION_SECOND && !stats->unlike_training.count)
+            stats->unlike_training = fits[FITS_BOTH];
+        table_stats->choices[file * table_stats->column_count + i][convention] = choose_notation(
+            stats, convention, notation ? notation : sole_notation(shown.notations), delimiter);
     }
 }
 
-void survey_end_file(struct survey *survey, size_t file, const char *delimiter,
-                     const char *trained_delimiter) {
+void table_stats_end_file(struct table_stats *table_stats, size_t file, const char *delimiter,
+                          const char *trained_delimiter) {
     bool is_like_training = trained_delimiter && strcmp(delimiter, trained_delimiter) == 0;
     for (enum convention convention = 0; convention < CONVENTION_COUNT; convention++)
-        settle_file(survey, file, convention, *delimiter, is_like_training);
-    for (size_t i = 0; i < survey->column_count; i++) {
-        struct evidence *evidence = &survey->columns[i];
-        memset(evidence->fits, 0, sizeof evidence->fits);
-        evidence->earlier_words = evidence->kinds[KIND_WORD].count;
+        choose_notations(table_stats, file, convention, *delimiter, is_like_training);
+    for (size_t i = 0; i < table_stats->column_count; i++) {
+        struct column_stats *stats = &table_stats->columns[i];
+        memset(stats->fits, 0, sizeof stats->fits);
+        stats->earlier_texts = stats->kinds[KIND_TEXT].count;
     }
 }
 
-enum way survey_way(const struct survey *survey, enum convention convention) {
-    enum way given = survey->settings->ways[convention];
-    return given ? given : sole_way(survey->ways_shown[convention]);
+enum notation table_stats_notation(const struct table_stats *table_stats,
+                                   enum convention convention) {
+    enum notation given = table_stats->settings->notations[convention];
+    return given ? given : sole_notation(table_stats->notations_shown[convention]);
 }
 
-enum way survey_usual_way(const struct survey *survey, enum convention convention) {
-    size_t votes[WAY_SECOND + 1] = {0};
-    for (size_t i = 0; i < survey->column_count; i++)
-        votes[sole_way(survey->columns[i].ways_used[convention])]++;
-    enum way way = survey_way(survey, convention);
-    if (way || votes[WAY_FIRST] == votes[WAY_SECOND])
-        return way;
-    return votes[WAY_FIRST] > votes[WAY_SECOND] ? WAY_FIRST : WAY_SECOND;
+enum notation table_stats_usual_notation(const struct table_stats *table_stats,
+                                         enum convention convention) {
+    size_t votes[NOTATION_SECOND + 1] = {0};
+    for (size_t i = 0; i < table_stats->column_count; i++)
+        votes[sole_notation(table_stats->columns[i].notations_used[convention])]++;
+    enum notation notation = table_stats_notation(table_stats, convention);
+    if (notation || votes[NOTATION_FIRST] == votes[NOTATION_SECOND])
+        return notation;
+    return votes[NOTATION_FIRST] > votes[NOTATION_SECOND] ? NOTATION_FIRST : NOTATION_SECOND;
 }
 
-bool survey_check_ways(const struct evidence *evidence, enum convention convention, enum way way,
-                       const struct origin *origin, const char *column, struct error *error) {
+bool column_stats_check_notations(const struct column_stats *stats, enum convention convention,
+                                  enum notation notation, const struct table_origin *origin,
+                                  const char *column, struct error *error) {
     const char *setting = convention_name(convention);
     bool decimal = convention == CONVENTION_DECIMAL;
-    const struct census *misfit = &evidence->misfit[convention],
-                        *open = &evidence->open[convention];
-    if (misfit->count) {
+    const struct cell_count *mismatch = &stats->mismatch[convention],
+                            *open = &stats->open[convention];
+    if (mismatch->count) {
         origin_set_error(
-            origin, misfit->place, column, error, "\"%s\" %s than the column's other %s",
-            misfit->text,
+            origin, mismatch->place, column, error, "\"%s\" %s than the column's other %s",
+            mismatch->text,
             decimal ? "has another decimal mark" : "has day and month in another order",
             decimal ? "numbers, or than \"decimal\" says" : "dates, or than \"date_order\" says");
         return fail_setting(origin, setting, error,
                             "write the whole column one way, or make it \"categorical\" in "
                             "data.columns");
     }
-    if (!open->count || way)
+    if (!open->count || notation)
         return true;
     origin_set_error(origin, open->place, column, error, "\"%s\" is ambiguous: nothing shows %s",
                      open->text,
@@ -210,5 +220,6 @@ bool survey_check_ways(const struct evidence *evidence, enum convention conventi
     error_set_hint(error, decimal ? "write it without a separator for thousands"
                                   : "write it as year-month-day");
     return fail_setting(origin, setting, error, "set \"%s\" to \"%s\" or \"%s\"", setting,
-                        way_name(convention, WAY_FIRST), way_name(convention, WAY_SECOND));
+                        notation_name(convention, NOTATION_FIRST),
+                        notation_name(convention, NOTATION_SECOND));
 }

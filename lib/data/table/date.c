@@ -115,7 +115,7 @@ static double take_named_date(const char **at) {
 }
 
 /* Sets the day with the month first and with the day first. */
-static bool take_numeric_date(const char **at, double ways[2]) {
+static bool take_numeric_date(const char **at, double notations[2]) {
     int a, b, c;
     int a_digits = take_number(at, 4, &a);
     const char separator[] = {**at, '\0'};
@@ -126,15 +126,15 @@ static bool take_numeric_date(const char **at, double ways[2]) {
         return false;
     if (a_digits == 4) {
         (void)take_number(at, 2, &c);
-        ways[0] = ways[1] = seconds_at(a, b, c);
+        notations[0] = notations[1] = seconds_at(a, b, c);
         return true;
     }
     /* 1.2.10 is more likely a version. */
     int c_digits = take_year(at, &c);
     if (!c_digits || (c_digits == 2 && *separator != '/' && a_digits + b_digits < 4))
         return false;
-    ways[0] = seconds_at(c, a, b);
-    ways[1] = seconds_at(c, b, a);
+    notations[0] = seconds_at(c, a, b);
+    notations[1] = seconds_at(c, b, a);
     return true;
 }
 
@@ -176,22 +176,22 @@ static double take_time(const char **at, bool alone) {
     return hours * 3600 + minutes * 60 + seconds + fraction;
 }
 
-bool cell_read_date(struct cell cell, struct reading *reading) {
+bool cell_parse_date(struct cell cell, struct parsed_cell *parsed) {
     const char *start = cell.text;
     if (!is_digit(*start) && !strpbrk(start, "0123456789"))
         return false;
     if (take_name(&start, weekdays))
         skip_gap(&start);
     const char *at = start;
-    double ways[2], time = 0, offset = 0;
+    double notations[2], time = 0, offset = 0;
     enum time_zone zone = ZONE_LOCAL;
     if (is_digit(*at) && (at[1] == ':' || (at[1] && at[2] == ':'))) {
         time = take_time(&at, true);
-        return !*at && reading_from_ways(reading, KIND_DATE, time, time);
+        return !*at && cell_from_notations(parsed, KIND_DATE, time, time);
     }
-    if (!take_numeric_date(&at, ways)) {
+    if (!take_numeric_date(&at, notations)) {
         at = start;
-        ways[0] = ways[1] = take_named_date(&at);
+        notations[0] = notations[1] = take_named_date(&at);
     }
     if (take_one_of(&at, "Tt ,")) {
         skip_spaces(&at);
@@ -199,10 +199,10 @@ bool cell_read_date(struct cell cell, struct reading *reading) {
         offset = take_zone(&at, &zone);
         time -= offset;
     }
-    if (*at || !reading_from_ways(reading, KIND_DATE, ways[0] + time, ways[1] + time))
+    if (*at || !cell_from_notations(parsed, KIND_DATE, notations[0] + time, notations[1] + time))
         return false;
-    reading->zone = (uint8_t)zone;
-    reading->offset_minutes = (int16_t)(offset / 60);
+    parsed->zone = (uint8_t)zone;
+    parsed->offset_minutes = (int16_t)(offset / 60);
     return true;
 }
 
@@ -223,7 +223,7 @@ static bool take_month_gap(const char **at) {
 }
 
 /* 2015-01, 2015/1, 2015-Jan, 2015M01, 2015Q1; 01/2015, Jan-2015, January 2015, Q1 2015. */
-bool cell_read_month(struct cell cell, struct reading *reading) {
+bool cell_parse_month(struct cell cell, struct parsed_cell *parsed) {
     const char *at = cell.text;
     int year, month;
     if (cell.size > strlen("September, 2015") || (!is_digit(*at) && !is_digit(at[cell.size - 1])))
@@ -240,7 +240,8 @@ bool cell_read_month(struct cell cell, struct reading *reading) {
     double seconds = seconds_at(year, month, 1);
     if (*at || isnan(seconds) || year < MONTH_YEAR_MIN || year > MONTH_YEAR_MAX)
         return false;
-    *reading = (struct reading){KIND_WORD, .value = seconds, .is_month = true, .zone = ZONE_LOCAL};
+    *parsed =
+        (struct parsed_cell){KIND_TEXT, .value = seconds, .is_month = true, .zone = ZONE_LOCAL};
     return true;
 }
 
@@ -270,14 +271,14 @@ static double read_packed_date(double x) {
 }
 
 /* A small number in a file may be a spreadsheet's count of days. */
-double cell_as_date(const struct reading *reading) {
-    double x = reading->value;
-    if (reading->is_month)
+double cell_as_date(const struct parsed_cell *parsed) {
+    double x = parsed->value;
+    if (parsed->is_month)
         return x;
-    if (reading->kind != KIND_NUMBER || fabs(x) >= 1e20)
+    if (parsed->kind != KIND_NUMBER || fabs(x) >= 1e20)
         return NAN;
     if (fabs(x) >= 1e8)
         return x / unix_time_units(x);
     double date = read_packed_date(x);
-    return isnan(date) && reading->is_literal ? x : date;
+    return isnan(date) && parsed->is_literal ? x : date;
 }

@@ -46,7 +46,7 @@ static double scale(uint64_t digits, int exponent) {
 }
 
 /* The common case: a minus, digits and a point. */
-static bool read_plain(struct cell cell, struct reading *reading) {
+static bool read_plain(struct cell cell, struct parsed_cell *parsed) {
     bool negative = *cell.text == '-';
     const char *start = cell.text + negative, *at = start;
     uint64_t digits = 0;
@@ -63,7 +63,7 @@ static bool read_plain(struct cell cell, struct reading *reading) {
     if (isnan(value))
         return false;
     bool groups = fraction == 3 && whole <= 3 && *start != '0';
-    *reading = (struct reading){
+    *parsed = (struct parsed_cell){
         KIND_NUMBER,
         groups      ? FITS_BOTH
         : has_point ? FITS_FIRST
@@ -88,14 +88,14 @@ static bool skip_byte(const char **at, char c) {
     return found;
 }
 
-struct decimal {
+struct decimal_digits {
     char digits[DIGITS_MAX + 16]; /* without leading zeros; then room for an exponent */
     size_t count;
     int exponent;
     bool is_whole;
 };
 
-static size_t take_digits(const char **at, struct decimal *decimal) {
+static size_t take_digits(const char **at, struct decimal_digits *decimal) {
     size_t count = 0;
     for (; is_digit(**at); ++*at, count++)
         if (decimal->count || **at != '0')
@@ -104,7 +104,7 @@ static size_t take_digits(const char **at, struct decimal *decimal) {
 }
 
 /* Thousands come in threes, or in India in twos before the last three. */
-static void take_groups(const char **at, char mark, struct decimal *decimal) {
+static void take_groups(const char **at, char mark, struct decimal_digits *decimal) {
     const char *end = *at;
     size_t count = decimal->count;
     for (const char *next = end;;) {
@@ -124,7 +124,7 @@ static void take_groups(const char **at, char mark, struct decimal *decimal) {
     decimal->count = count;
 }
 
-static void take_exponent(const char **at, struct decimal *decimal) {
+static void take_exponent(const char **at, struct decimal_digits *decimal) {
     const char *next = *at;
     if (!skip_byte(&next, 'e') && !skip_byte(&next, 'E'))
         return;
@@ -139,7 +139,7 @@ static void take_exponent(const char **at, struct decimal *decimal) {
     *at = next;
 }
 
-static bool take_decimal(const char **at, char point, struct decimal *decimal) {
+static bool take_decimal(const char **at, char point, struct decimal_digits *decimal) {
     decimal->count = 0;
     size_t whole = take_digits(at, decimal), fraction = 0;
     if (whole > 0 && whole <= 3 && decimal->count == whole)
@@ -152,7 +152,7 @@ static bool take_decimal(const char **at, char point, struct decimal *decimal) {
     return whole + fraction > 0 && (fraction > 0 || decimal->is_whole || point == '.');
 }
 
-static double value_of(struct decimal *decimal) {
+static double value_of(struct decimal_digits *decimal) {
     uint64_t digits = 0;
     for (size_t i = 0; i < decimal->count; i++)
         digits = digits * 10 + (uint64_t)(decimal->digits[i] - '0');
@@ -181,7 +181,7 @@ static double read_with(const char *at, char point, bool *is_whole) {
     int minuses = take_prefix(&at, &has_unit);
     if (!bracketed && has_unit)
         bracketed = skip_byte(&at, '(');
-    struct decimal decimal;
+    struct decimal_digits decimal;
     if (!take_decimal(&at, point, &decimal))
         return NAN;
     minuses += bracketed + skip_byte(&at, '-');
@@ -218,22 +218,22 @@ static struct cell narrow(struct cell cell, char *out) {
     return (struct cell){out, size};
 }
 
-bool cell_read_number(struct cell cell, struct reading *reading) {
+bool cell_parse_number(struct cell cell, struct parsed_cell *parsed) {
     char narrowed[DIGITS_MAX + 1];
     if (*cell.text == '\xef' && cell.size <= DIGITS_MAX)
         cell = narrow(cell, narrowed);
-    if (read_plain(cell, reading))
+    if (read_plain(cell, parsed))
         return true;
     if (cell.size > DIGITS_MAX || (*cell.text != '-' && !may_be_number(cell.text)))
         return false;
     bool is_whole = false;
     double first = read_with(cell.text, '.', &is_whole);
-    if (!reading_from_ways(reading, KIND_NUMBER, first, read_with(cell.text, ',', &is_whole)))
+    if (!cell_from_notations(parsed, KIND_NUMBER, first, read_with(cell.text, ',', &is_whole)))
         return false;
-    reading->is_code = is_whole && strspn(cell.text, "+-0123456789") == cell.size &&
-                       (fabs(reading->value) >= WHOLE_MAX || (*cell.text == '0' && cell.size > 1));
-    if (isinf(reading->value) || (reading->fit == FITS_BOTH && isinf(reading->second_value)))
-        *reading = (struct reading){reading->is_code ? KIND_WORD : KIND_OVERFLOW};
+    parsed->is_code = is_whole && strspn(cell.text, "+-0123456789") == cell.size &&
+                      (fabs(parsed->value) >= WHOLE_MAX || (*cell.text == '0' && cell.size > 1));
+    if (isinf(parsed->value) || (parsed->fit == FITS_BOTH && isinf(parsed->second_value)))
+        *parsed = (struct parsed_cell){parsed->is_code ? KIND_TEXT : KIND_OVERFLOW};
     return true;
 }
 
@@ -263,7 +263,7 @@ static bool has_currency(struct cell cell) {
             (ends_in_one_of(cell, currencies) || ends_in_one_of(cell, currencies_after)));
 }
 
-bool cell_read_account(struct cell cell, struct reading *reading) {
+bool cell_parse_account(struct cell cell, struct parsed_cell *parsed) {
     char text[ACCOUNT_MAX_BYTES + 1];
     if (cell.size > ACCOUNT_MAX_BYTES || !has_currency(cell))
         return false;
@@ -276,6 +276,6 @@ bool cell_read_account(struct cell cell, struct reading *reading) {
     }
     text[size] = '\0';
     if (is_zero_amount(text))
-        return reading_from_ways(reading, KIND_NUMBER, 0, 0);
-    return cell_read_number((struct cell){text, size}, reading);
+        return cell_from_notations(parsed, KIND_NUMBER, 0, 0);
+    return cell_parse_number((struct cell){text, size}, parsed);
 }

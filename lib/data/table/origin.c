@@ -9,11 +9,12 @@
 #include "base/keys.h"
 #include "base/text.h"
 
-const char *origin_file(const struct origin *origin, size_t file) {
+const char *origin_file(const struct table_origin *origin, size_t file) {
     return origin->files ? json_string_value(json_array_get(origin->files, file)) : "rows";
 }
 
-struct path origin_locate(const struct origin *origin, struct place place, const char *column) {
+struct path origin_locate(const struct table_origin *origin, struct row_place place,
+                          const char *column) {
     struct path where = path_format("%s", origin_file(origin, place.file));
     if (place.line != PLACE_ANYWHERE.line)
         text_append(where.text, sizeof where.text, origin->files ? ", line %zu" : "[%zu]",
@@ -24,7 +25,7 @@ struct path origin_locate(const struct origin *origin, struct place place, const
     return where;
 }
 
-void origin_set_error(const struct origin *origin, struct place place, const char *column,
+void origin_set_error(const struct table_origin *origin, struct row_place place, const char *column,
                       struct error *error, const char *format, ...) {
     char text[sizeof error->message];
     va_list arguments;
@@ -38,7 +39,7 @@ void origin_set_error(const struct origin *origin, struct place place, const cha
         text_format(error->param, sizeof error->param, "%s", where.text);
 }
 
-void origin_blame(const struct origin *origin, const char *setting, struct error *error,
+void origin_blame(const struct table_origin *origin, const char *setting, struct error *error,
                   const char *hint_format, ...) {
     if (!origin->path)
         return;
@@ -49,7 +50,7 @@ void origin_blame(const struct origin *origin, const char *setting, struct error
     va_end(arguments);
 }
 
-void origin_blame_cell(const struct origin *origin, const char *column, struct error *error) {
+void origin_blame_cell(const struct table_origin *origin, const char *column, struct error *error) {
     if (!origin->path)
         return;
     const char *data = strstr(origin->path, "data."); /* a stage's comes after a prefix */
@@ -62,13 +63,13 @@ void origin_blame_cell(const struct origin *origin, const char *column, struct e
                    origin->path, column, columns.text);
 }
 
-bool origin_check_stop(const struct origin *origin, size_t file, const atomic_bool *stop,
+bool origin_check_stop(const struct table_origin *origin, size_t file, const atomic_bool *stop,
                        struct error *error) {
     return !stop || !atomic_load(stop) ||
            fail(error, ERROR_STOPPED, "stopped while reading %s", origin_file(origin, file));
 }
 
-json_t *note_new(struct place place, const char *format, ...) {
+json_t *note_new(struct row_place place, const char *format, ...) {
     char text[512];
     va_list arguments;
     va_start(arguments, format);
@@ -77,12 +78,12 @@ json_t *note_new(struct place place, const char *format, ...) {
     return json_pack("[IIo]", (json_int_t)place.file, (json_int_t)place.line, json_text(text));
 }
 
-void notes_tell(const json_t *notes, const struct origin *origin, const char *column,
+void notes_tell(const json_t *notes, const struct table_origin *origin, const char *column,
                 json_t *warnings) {
     for (size_t i = 0; i < json_array_size(notes); i++) {
         const json_t *note = json_array_get(notes, i);
-        struct place place = {(size_t)json_integer_value(json_array_get(note, 0)),
-                              (size_t)json_integer_value(json_array_get(note, 1))};
+        struct row_place place = {(size_t)json_integer_value(json_array_get(note, 0)),
+                                  (size_t)json_integer_value(json_array_get(note, 1))};
         struct path text = path_format("%s: %s", origin_locate(origin, place, column).text,
                                        json_string_value(json_array_get(note, 2)));
         json_array_append_new(warnings, json_text(text.text));

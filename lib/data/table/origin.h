@@ -6,43 +6,44 @@
 
 #include "base/file.h"
 
-struct origin {
+struct table_origin {
     const json_t *files; /* an array of their names, or NULL for an array of objects */
     const char *path;    /* the source's place in the spec, or NULL if it has no settings */
 };
 
-struct place {
+struct row_place {
     size_t file;
     size_t line; /* from 1, or an index in an array of objects */
 };
 
 /* For what is about a whole column. */
-#define PLACE_ANYWHERE ((struct place){0, SIZE_MAX})
+#define PLACE_ANYWHERE ((struct row_place){0, SIZE_MAX})
 
-const char *origin_file(const struct origin *origin, size_t file);
+const char *origin_file(const struct table_origin *origin, size_t file);
 
 /* `sales.csv, line 12, column "age"` or `rows[3].age`. The column may be NULL. */
-struct path origin_locate(const struct origin *origin, struct place place, const char *column);
+struct path origin_locate(const struct table_origin *origin, struct row_place place,
+                          const char *column);
 
 /* Sets an ERROR_BAD_DATA whose message opens with the place. */
-void origin_set_error(const struct origin *origin, struct place place, const char *column,
+void origin_set_error(const struct table_origin *origin, struct row_place place, const char *column,
                       struct error *error, const char *format, ...) PRINTF_LIKE(5, 6);
 #define fail_in(...) (origin_set_error(__VA_ARGS__), false)
 
 /* Lays the error at one of the source's settings and gives it a hint, if there are settings. */
-void origin_blame(const struct origin *origin, const char *setting, struct error *error,
+void origin_blame(const struct table_origin *origin, const char *setting, struct error *error,
                   const char *hint_format, ...) PRINTF_LIKE(4, 5);
 #define fail_setting(...) (origin_blame(__VA_ARGS__), false)
 
 /* Lays an error about a cell at `data.columns`, and names the ways out. */
-void origin_blame_cell(const struct origin *origin, const char *column, struct error *error);
+void origin_blame_cell(const struct table_origin *origin, const char *column, struct error *error);
 
 /* Fails with ERROR_STOPPED if `*stop`, which may be NULL, is true. */
-bool origin_check_stop(const struct origin *origin, size_t file, const atomic_bool *stop,
+bool origin_check_stop(const struct table_origin *origin, size_t file, const atomic_bool *stop,
                        struct error *error);
 
 /* A warning as it is stored, without the name of its file. A new reference. */
-json_t *note_new(struct place place, const char *format, ...) PRINTF_LIKE(2, 3);
+json_t *note_new(struct row_place place, const char *format, ...) PRINTF_LIKE(2, 3);
 /* Appends the text of each of `notes` to `warnings`. */
-void notes_tell(const json_t *notes, const struct origin *origin, const char *column,
+void notes_tell(const json_t *notes, const struct table_origin *origin, const char *column,
                 json_t *warnings);

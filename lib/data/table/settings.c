@@ -12,7 +12,7 @@
 
 enum {
     FILES_MAX = 100000,
-    MISSING_WORDS_MAX = 64,
+    MARKERS_MAX = 64,
 };
 
 static const char *const decimals[] = {"auto", "point", "comma", NULL};
@@ -25,16 +25,16 @@ const struct key csv_keys[] = {
      "the characters between cells", .max = DELIMITER_MAX_BYTES},
     {"encoding", KEY_TEXT, offsetof(struct csv_settings, encoding),
      "the text's encoding: auto, or any name that iconv knows", .max = NAME_MAX_BYTES},
-    {"decimal", KEY_CHOICE, offsetof(struct csv_settings, ways[CONVENTION_DECIMAL]),
+    {"decimal", KEY_CHOICE, offsetof(struct csv_settings, notations[CONVENTION_DECIMAL]),
      "the mark before a number's fraction", .choices = decimals},
-    {"date_order", KEY_CHOICE, offsetof(struct csv_settings, ways[CONVENTION_DATE_ORDER]),
+    {"date_order", KEY_CHOICE, offsetof(struct csv_settings, notations[CONVENTION_DATE_ORDER]),
      "the order in a date such as 01/02/2024", .choices = date_orders},
     {"header_line", KEY_SIZE, offsetof(struct csv_settings, header_line),
      "the line that names the columns", .min = 1, .max = HEADER_LINE_MAX},
     {"missing", KEY_LIST, offsetof(struct csv_settings, missing),
-     "more words that stand for a missing cell", .max = MISSING_WORDS_MAX},
+     "more words that stand for a missing cell", .max = MARKERS_MAX},
     {"keep", KEY_LIST, offsetof(struct csv_settings, keep),
-     "words such as NA that are values, and not missing cells", .max = MISSING_WORDS_MAX},
+     "words such as NA that are values, and not missing cells", .max = MARKERS_MAX},
     {"names", KEY_LIST, offsetof(struct csv_settings, names),
      "the columns of a file without a header", .min = 1, .max = TABLE_COLUMNS_MAX},
     {0},
@@ -69,18 +69,18 @@ static bool check_files(const json_t *list, const char *path, struct error *erro
     return true;
 }
 
-static bool check_words(const struct csv_settings *settings, const char *path,
-                        struct error *error) {
+static bool check_markers(const struct csv_settings *settings, const char *path,
+                          struct error *error) {
     for (size_t i = 0; i < json_array_size(settings->missing); i++)
         if (!is_text(json_array_get(settings->missing, i)))
             return fail_key(error, path, key_path("missing[%zu]", i).text,
                             "expected a string, spelled as the cell is");
     for (size_t i = 0; i < json_array_size(settings->keep); i++) {
-        const json_t *word = json_array_get(settings->keep, i);
+        const json_t *marker = json_array_get(settings->keep, i);
         struct key_path key = key_path("keep[%zu]", i);
-        if (!is_name(word))
+        if (!is_name(marker))
             return fail_key(error, path, key.text, "expected a word, spelled as the cell is");
-        if (cell_is_among(json_string_value(word), settings->missing))
+        if (cell_is_among(json_string_value(marker), settings->missing))
             return fail_key(error, path, key.text, "is in \"missing\" too");
     }
     return true;
@@ -110,7 +110,7 @@ bool csv_settings_check(const struct csv_settings *settings, const char *path,
                       settings->encoding);
         return fail_hint(error, "it is \"auto\", or any name that `iconv -l` lists");
     }
-    return check_files(settings->path, path, error) && check_words(settings, path, error) &&
+    return check_files(settings->path, path, error) && check_markers(settings, path, error) &&
            check_names(settings->names, path, error);
 }
 
@@ -123,16 +123,16 @@ const char *convention_name(enum convention convention) {
     return convention == CONVENTION_DECIMAL ? "decimal" : "date_order";
 }
 
-const char *way_name(enum convention convention, enum way way) {
-    return (convention == CONVENTION_DECIMAL ? decimals : date_orders)[way];
+const char *notation_name(enum convention convention, enum notation notation) {
+    return (convention == CONVENTION_DECIMAL ? decimals : date_orders)[notation];
 }
 
-enum way style_way(const json_t *style, enum convention convention) {
+enum notation style_notation(const json_t *style, enum convention convention) {
     const char *name = json_string_value(json_object_get(style, convention_name(convention)));
-    for (enum way way = WAY_FIRST; name && way <= WAY_SECOND; way++)
-        if (strcmp(name, way_name(convention, way)) == 0)
-            return way;
-    return WAY_UNKNOWN;
+    for (enum notation notation = NOTATION_FIRST; name && notation <= NOTATION_SECOND; notation++)
+        if (strcmp(name, notation_name(convention, notation)) == 0)
+            return notation;
+    return NOTATION_UNKNOWN;
 }
 
 void csv_refine_schema(json_t *source) {

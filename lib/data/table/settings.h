@@ -16,10 +16,10 @@ enum convention {
 };
 
 /* and in which of them. */
-enum way {
-    WAY_UNKNOWN,
-    WAY_FIRST,
-    WAY_SECOND,
+enum notation {
+    NOTATION_UNKNOWN,
+    NOTATION_FIRST,
+    NOTATION_SECOND,
 };
 
 /* Zeroed, it leaves everything to be found out from the files. Pointers borrow from the spec. */
@@ -27,7 +27,7 @@ struct csv_settings {
     json_t *path; /* a string, or a list of them */
     const char *delimiter;
     const char *encoding; /* "auto", or a name that iconv knows */
-    enum way ways[CONVENTION_COUNT];
+    enum notation notations[CONVENTION_COUNT];
     size_t header_line; /* from 1 */
     json_t *missing;    /* a list of words */
     json_t *keep;       /* likewise */
@@ -48,8 +48,8 @@ bool csv_are_names(const json_t *names);
 
 /* As the settings and a table's style spell them: "decimal" and "comma". */
 const char *convention_name(enum convention convention);
-const char *way_name(enum convention convention, enum way way);
-enum way style_way(const json_t *style, enum convention convention);
+const char *notation_name(enum convention convention, enum notation notation);
+enum notation style_notation(const json_t *style, enum convention convention);
 
 /* Completes the JSON Schema of an object with csv_keys; see base/schema.h. */
 void csv_refine_schema(json_t *source);

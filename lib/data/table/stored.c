@@ -11,9 +11,9 @@
 #define TABLE_FORMAT "[IIIIIbOOOOo]"
 #define COLUMN_FORMAT "[iIIIIIbbibOOOO]"
 
-void stored_close(struct stored *stored) {
+void stored_close(struct stored_table *stored) {
     for (size_t i = 0; stored->columns && i < json_array_size(stored->names); i++) {
-        json_decref(stored->columns[i].missing_words);
+        json_decref(stored->columns[i].missing_markers);
         json_decref(stored->columns[i].training_notes);
         json_decref(stored->columns[i].notes);
         json_decref(stored->columns[i].inference_notes);
@@ -24,24 +24,24 @@ void stored_close(struct stored *stored) {
     json_decref(stored->names);
     json_decref(stored->notes);
     cache_entry_close(&stored->entry);
-    *stored = (struct stored){0};
+    *stored = (struct stored_table){0};
 }
 
-char *stored_label(const struct stored *stored) {
+char *stored_label(const struct stored_table *stored) {
     json_t *columns = json_array();
     for (size_t i = 0; i < json_array_size(stored->names); i++) {
         const struct stored_column *column = &stored->columns[i];
         json_array_append_new(
             columns, json_pack(COLUMN_FORMAT, column->type, (json_int_t)column->offset,
-                               (json_int_t)column->missing, (json_int_t)column->words,
+                               (json_int_t)column->missing, (json_int_t)column->category_count,
                                (json_int_t)column->spelling_offset,
                                (json_int_t)column->spelling_count, column->wide, column->needs_wide,
-                               column->inferred_for, column->is_void, column->missing_words,
+                               column->inferred_for, column->is_void, column->missing_markers,
                                column->notes, column->inference_notes, column->training_notes));
     }
     json_t *json =
         json_pack(TABLE_FORMAT, (json_int_t)stored->rows, (json_int_t)stored->row_bytes,
-                  (json_int_t)stored->run_count, (json_int_t)stored->word_index_offset,
+                  (json_int_t)stored->run_count, (json_int_t)stored->category_index_offset,
                   (json_int_t)stored->fingerprint, stored->lacks_header, stored->given_style,
                   stored->style, stored->names, stored->notes, columns);
     char *label = json_dumps(json, JSON_COMPACT);
@@ -53,16 +53,16 @@ char *stored_label(const struct stored *stored) {
 
 static bool read_column(json_t *json, struct stored_column *column) {
     int type, wide, needs_wide, inferred_for, is_void;
-    json_int_t offset, missing, words, spelling_offset, spelling_count;
-    if (json_unpack(json, COLUMN_FORMAT, &type, &offset, &missing, &words, &spelling_offset,
-                    &spelling_count, &wide, &needs_wide, &inferred_for, &is_void,
-                    &column->missing_words, &column->notes, &column->inference_notes,
+    json_int_t offset, missing, category_count, spelling_offset, spelling_count;
+    if (json_unpack(json, COLUMN_FORMAT, &type, &offset, &missing, &category_count,
+                    &spelling_offset, &spelling_count, &wide, &needs_wide, &inferred_for, &is_void,
+                    &column->missing_markers, &column->notes, &column->inference_notes,
                     &column->training_notes) != 0)
         return false;
     column->type = type;
     column->offset = (size_t)offset;
     column->missing = (size_t)missing;
-    column->words = (size_t)words;
+    column->category_count = (size_t)category_count;
     column->spelling_offset = (size_t)spelling_offset;
     column->spelling_count = (size_t)spelling_count;
     column->wide = wide;
@@ -72,27 +72,27 @@ static bool read_column(json_t *json, struct stored_column *column) {
     return true;
 }
 
-bool stored_read_label(struct stored *stored, const char *label) {
+bool stored_read_label(struct stored_table *stored, const char *label) {
     json_t *json = json_loads(label, 0, NULL), *columns;
-    json_int_t rows, row_bytes, run_count, word_index_offset, fingerprint;
+    json_int_t rows, row_bytes, run_count, category_index_offset, fingerprint;
     int lacks_header;
-    bool ok =
-        json && json_unpack(json, TABLE_FORMAT, &rows, &row_bytes, &run_count, &word_index_offset,
-                            &fingerprint, &lacks_header, &stored->given_style, &stored->style,
-                            &stored->names, &stored->notes, &columns) == 0;
+    bool ok = json &&
+              json_unpack(json, TABLE_FORMAT, &rows, &row_bytes, &run_count, &category_index_offset,
+                          &fingerprint, &lacks_header, &stored->given_style, &stored->style,
+                          &stored->names, &stored->notes, &columns) == 0;
     if (ok) {
         size_t count = json_array_size(stored->names);
-        *stored = (struct stored){.rows = (size_t)rows,
-                                  .row_bytes = (size_t)row_bytes,
-                                  .run_count = (size_t)run_count,
-                                  .word_index_offset = (size_t)word_index_offset,
-                                  .fingerprint = (uint64_t)fingerprint,
-                                  .lacks_header = lacks_header,
-                                  .given_style = stored->given_style,
-                                  .style = stored->style,
-                                  .names = stored->names,
-                                  .notes = stored->notes,
-                                  .columns = memory_new(count, sizeof *stored->columns)};
+        *stored = (struct stored_table){.rows = (size_t)rows,
+                                        .row_bytes = (size_t)row_bytes,
+                                        .run_count = (size_t)run_count,
+                                        .category_index_offset = (size_t)category_index_offset,
+                                        .fingerprint = (uint64_t)fingerprint,
+                                        .lacks_header = lacks_header,
+                                        .given_style = stored->given_style,
+                                        .style = stored->style,
+                                        .names = stored->names,
+                                        .notes = stored->notes,
+                                        .columns = memory_new(count, sizeof *stored->columns)};
         for (size_t i = 0; ok && i < count; i++)
             ok = read_column(json_array_get(columns, i), &stored->columns[i]);
     }
@@ -104,7 +104,7 @@ enum {
     LONG_HEADER = 30 /* columns */
 };
 
-static const char *advise_on_header(const json_t *names, const struct origin *origin) {
+static const char *advise_on_header(const json_t *names, const struct table_origin *origin) {
     if (json_array_size(names) == 1 && origin->path)
         return "it has a single column, so set \"delimiter\" to what separates the cells; ";
     if (!origin->path)
@@ -115,7 +115,7 @@ static const char *advise_on_header(const json_t *names, const struct origin *or
 }
 
 static bool fail_absent(const json_t *names, const struct column_request *wanted,
-                        const struct origin *origin, struct error *error) {
+                        const struct table_origin *origin, struct error *error) {
     const char *nearest = names_nearest(names, wanted->name);
     error_set(error, ERROR_BAD_DATA, "%s has no column \"%s\"", origin_file(origin, 0),
               wanted->name);
@@ -146,14 +146,14 @@ static void add_want(struct column_want *want, const struct column_request *want
 }
 
 bool stored_match_request(const json_t *names, const struct table_request *request,
-                          const struct origin *origin, struct column_want *wants,
+                          const struct table_origin *origin, struct column_want *wants,
                           struct error *error) {
     json_t *index = names_index(names);
     bool ok = true;
     for (size_t i = 0; i < json_array_size(names); i++)
         wants[i] = (struct column_want){request->infers_others ? CELL_INFERRED : CELL_IGNORED};
-    for (size_t i = 0; i < json_array_size(request->word_columns); i++) {
-        const char *name = json_string_value(json_array_get(request->word_columns, i));
+    for (size_t i = 0; i < json_array_size(request->category_columns); i++) {
+        const char *name = json_string_value(json_array_get(request->category_columns, i));
         size_t at = name ? names_find(index, name) : NO_COLUMN;
         if (at != NO_COLUMN)
             wants[at].type = CELL_TARGET;
@@ -179,14 +179,14 @@ static bool column_covers(const struct stored_column *column, struct column_want
 }
 
 /* Under the style that a table was found to have by itself, it is read the same again. */
-static bool has_style(const struct stored *stored, const json_t *style) {
+static bool has_style(const struct stored_table *stored, const json_t *style) {
     if (json_is_null(stored->given_style))
         return !style || json_equal(style, stored->style);
     return json_equal(style, stored->given_style);
 }
 
-bool stored_covers(const struct stored *stored, const struct table_request *request,
-                   const struct origin *origin) {
+bool stored_covers(const struct stored_table *stored, const struct table_request *request,
+                   const struct table_origin *origin) {
     size_t count = json_array_size(stored->names);
     struct column_want *wants = memory_new(count, sizeof *wants);
     struct error ignored;

@@ -13,18 +13,18 @@ enum {
 
 struct stored_column {
     enum cell_type type;
-    size_t offset, missing, words;
+    size_t offset, missing, category_count;
     size_t spelling_offset, spelling_count;
-    bool wide, needs_wide; /* the second by its own values */
-    unsigned inferred_for; /* a bit for each cell type whose inference gives this one */
-    bool is_void;          /* it has no name and no cells: a delimiter at the end of each line */
-    json_t *missing_words; /* a string, or null */
+    bool wide, needs_wide;   /* the second by its own values */
+    unsigned inferred_for;   /* a bit for each cell type whose inference gives this one */
+    bool is_void;            /* it has no name and no cells: a delimiter at the end of each line */
+    json_t *missing_markers; /* a string, or null */
     json_t *notes, *inference_notes, *training_notes;
 };
 
-struct stored {
+struct stored_table {
     struct cache_entry entry;
-    size_t rows, row_bytes, run_count, word_index_offset;
+    size_t rows, row_bytes, run_count, category_index_offset;
     uint64_t fingerprint;
     bool lacks_header;
     json_t *given_style; /* the request's, or null */
@@ -43,26 +43,26 @@ static inline bool is_inferred(enum cell_type type) {
     return type == CELL_INFERRED || type == CELL_TIME || type == CELL_TARGET;
 }
 
-void stored_close(struct stored *stored);
+void stored_close(struct stored_table *stored);
 
 /* The caller frees it. */
-char *stored_label(const struct stored *stored);
+char *stored_label(const struct stored_table *stored);
 /* Fills all but the entry. The caller closes `stored`, even after a failure. */
-bool stored_read_label(struct stored *stored, const char *label);
+bool stored_read_label(struct stored_table *stored, const char *label);
 
 /* Sets what the request asks of each of `names`. */
 bool stored_match_request(const json_t *names, const struct table_request *request,
-                          const struct origin *origin, struct column_want *wants,
+                          const struct table_origin *origin, struct column_want *wants,
                           struct error *error);
 
 /* Whether converting for this request would give the same cells. */
-bool stored_covers(const struct stored *stored, const struct table_request *request,
-                   const struct origin *origin);
+bool stored_covers(const struct stored_table *stored, const struct table_request *request,
+                   const struct table_origin *origin);
 
 static inline enum convention convention_of(enum cell_type type) {
     return type == CELL_DATE ? CONVENTION_DATE_ORDER : CONVENTION_DECIMAL;
 }
 
 /* The table that the request sees. Takes `stored`, which must cover it. */
-struct table *table_from_stored(struct stored *stored, const struct table_request *request,
-                                const struct origin *origin);
+struct table *table_from_stored(struct stored_table *stored, const struct table_request *request,
+                                const struct table_origin *origin);

@@ -18,51 +18,51 @@ static const char *text_at(const json_t *object, const char *key) {
     return text && *text ? text : NULL;
 }
 
-static void insert_words(json_t *sorted, const json_t *words) {
-    for (size_t i = 0; i < json_array_size(words); i++) {
-        const char *word = json_string_value(json_array_get(words, i));
+static void insert_markers(json_t *sorted, const json_t *markers) {
+    for (size_t i = 0; i < json_array_size(markers); i++) {
+        const char *marker = json_string_value(json_array_get(markers, i));
         size_t at = 0;
         int order = 1;
-        while (word && at < json_array_size(sorted) &&
-               (order = strcmp(word, json_string_value(json_array_get(sorted, at)))) > 0)
+        while (marker && at < json_array_size(sorted) &&
+               (order = strcmp(marker, json_string_value(json_array_get(sorted, at)))) > 0)
             at++;
-        if (word && order != 0)
-            json_array_insert_new(sorted, at, json_text(word));
+        if (marker && order != 0)
+            json_array_insert_new(sorted, at, json_text(marker));
     }
 }
 
 /* The words of both, sorted and distinct, or NULL if there are none. */
-static json_t *merge_words(const json_t *first, const json_t *second) {
+static json_t *merge_markers(const json_t *first, const json_t *second) {
     json_t *sorted = json_array();
-    insert_words(sorted, first);
-    insert_words(sorted, second);
+    insert_markers(sorted, first);
+    insert_markers(sorted, second);
     if (json_array_size(sorted))
         return sorted;
     json_decref(sorted);
     return NULL;
 }
 
-static struct layout read_layout(const json_t *json) {
+static struct csv_layout read_layout(const json_t *json) {
     const char *encoding = text_at(json, "encoding"), *delimiter = text_at(json, "delimiter");
     const json_t *names = json_object_get(json, "names");
     double line = json_number_value(json_object_get(json, "header_line"));
-    return (struct layout){encoding && decoder_knows(encoding) ? encoding : NULL,
-                           json_is_true(json_object_get(json, "needs_encoding")),
-                           delimiter && csv_is_delimiter(delimiter) ? delimiter : NULL,
-                           line >= 1 && line <= HEADER_LINE_MAX ? (size_t)line : 0,
-                           csv_are_names(names) ? names : NULL};
+    return (struct csv_layout){encoding && decoder_knows(encoding) ? encoding : NULL,
+                               json_is_true(json_object_get(json, "needs_encoding")),
+                               delimiter && csv_is_delimiter(delimiter) ? delimiter : NULL,
+                               line >= 1 && line <= HEADER_LINE_MAX ? (size_t)line : 0,
+                               csv_are_names(names) ? names : NULL};
 }
 
-bool style_init(struct style *style, const json_t *given, const struct csv_settings *settings,
+bool style_init(struct table_style *style, const json_t *given, const struct csv_settings *settings,
                 struct error *error) {
     json_int_t version =
         given ? json_integer_value(json_object_get(given, "version")) : STYLE_VERSION;
-    *style = (struct style){
+    *style = (struct table_style){
         given,
         version > 1 ? STYLE_VERSION : 1,
         read_layout(given),
-        {.missing = merge_words(json_object_get(given, "missing"), settings->missing),
-         .keep = merge_words(json_object_get(given, "keep"), settings->keep),
+        {.missing = merge_markers(json_object_get(given, "missing"), settings->missing),
+         .keep = merge_markers(json_object_get(given, "keep"), settings->keep),
          .reads_accounts = version > 1},
         json_array()};
     const char *name;
@@ -76,26 +76,27 @@ bool style_init(struct style *style, const json_t *given, const struct csv_setti
                 "the model reads tables as a newer release does (style version %lld)", version);
 }
 
-void style_done(struct style *style) {
+void style_done(struct table_style *style) {
     json_decref(style->rules.missing);
     json_decref(style->rules.keep);
     json_decref(style->column_names);
     json_decref(style->column_index);
-    *style = (struct style){0};
+    *style = (struct table_style){0};
 }
 
-static void set_way(json_t *json, enum convention convention, enum way way) {
-    json_object_set_new(json, convention_name(convention), json_string(way_name(convention, way)));
+static void set_notation(json_t *json, enum convention convention, enum notation notation) {
+    json_object_set_new(json, convention_name(convention),
+                        json_string(notation_name(convention, notation)));
 }
 
-struct column_style style_column(const struct style *style, const char *name) {
+struct column_style style_column(const struct table_style *style, const char *name) {
     const char *key = json_string_value(
         json_array_get(style->column_names, names_find(style->column_index, name)));
     const json_t *own = key ? json_object_get(json_object_get(style->given, "columns"), key) : NULL;
     struct column_style column = {0};
     for (enum convention convention = 0; convention < CONVENTION_COUNT; convention++)
-        column.ways[convention] =
-            style_way(text_at(own, convention_name(convention)) ? own : style->given, convention);
+        column.notations[convention] = style_notation(
+            text_at(own, convention_name(convention)) ? own : style->given, convention);
     const json_t *offset = json_object_get(own, "utc_offset_seconds");
     if (json_is_null(offset)) {
         column.zone = ZONE_LOCAL;
@@ -112,17 +113,17 @@ static void set_if_any(json_t *json, const char *key, json_t *value) {
         json_object_set_new(json, key, value);
 }
 
-json_t *style_new(const struct style *style, const enum way *ways) {
+json_t *style_new(const struct table_style *style, const enum notation *notations) {
     json_t *json = json_pack("{s:i}", "version", style->version);
     for (enum convention convention = 0; convention < CONVENTION_COUNT; convention++)
-        if (ways[convention])
-            set_way(json, convention, ways[convention]);
+        if (notations[convention])
+            set_notation(json, convention, notations[convention]);
     set_if_any(json, "missing", json_deep_copy(style->rules.missing));
     set_if_any(json, "keep", json_deep_copy(style->rules.keep));
     return json;
 }
 
-void style_set_layout(json_t *json, const struct layout *layout) {
+void style_set_layout(json_t *json, const struct csv_layout *layout) {
     set_if_any(json, "encoding", json_string(layout->encoding));
     set_if_any(json, "needs_encoding", layout->needs_encoding ? json_true() : NULL);
     set_if_any(json, "delimiter", json_string(layout->delimiter));
@@ -133,8 +134,8 @@ void style_set_layout(json_t *json, const struct layout *layout) {
 void style_add_column(json_t *json, const char *name, const struct column_style *column) {
     json_t *own = json_object();
     for (enum convention convention = 0; convention < CONVENTION_COUNT; convention++)
-        if (column->ways[convention] != style_way(json, convention))
-            set_way(own, convention, column->ways[convention]);
+        if (column->notations[convention] != style_notation(json, convention))
+            set_notation(own, convention, column->notations[convention]);
     if (column->zone)
         json_object_set_new(own, "utc_offset_seconds",
                             column->zone == ZONE_LOCAL ? json_null()
@@ -151,18 +152,18 @@ json_t *table_complete_style(const json_t *style, const json_t *source) {
     if (json_object_get(style, "version"))
         return json_incref((json_t *)style);
     json_t *complete = json_deep_copy(style);
-    const struct layout layout = read_layout(source);
+    const struct csv_layout layout = read_layout(source);
     style_set_layout(complete, &layout);
     return complete;
 }
 
-json_t *table_missing_words(const json_t *style) {
+json_t *table_missing_markers(const json_t *style) {
     json_t *usual = json_array();
-    for (size_t i = 0; cell_missing_words[i]; i++)
-        if (!*cell_missing_words[i] ||
-            !cell_is_among(cell_missing_words[i], json_object_get(style, "keep")))
-            json_array_append_new(usual, json_string(cell_missing_words[i]));
-    json_t *words = merge_words(json_object_get(style, "missing"), usual);
+    for (size_t i = 0; cell_missing_markers[i]; i++)
+        if (!*cell_missing_markers[i] ||
+            !cell_is_among(cell_missing_markers[i], json_object_get(style, "keep")))
+            json_array_append_new(usual, json_string(cell_missing_markers[i]));
+    json_t *markers = merge_markers(json_object_get(style, "missing"), usual);
     json_decref(usual);
-    return words;
+    return markers;
 }

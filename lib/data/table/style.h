@@ -13,7 +13,7 @@ enum {
 };
 
 /* Where a file's cells are. Pointers borrow, and what is NULL or 0 is left to be found out. */
-struct layout {
+struct csv_layout {
     const char *encoding;
     bool needs_encoding; /* the file is valid UTF-8 too */
     const char *delimiter;
@@ -22,30 +22,30 @@ struct layout {
 };
 
 struct column_style {
-    enum way ways[CONVENTION_COUNT];
+    enum notation notations[CONVENTION_COUNT];
     enum time_zone zone; /* of all of its times */
     int offset_seconds;  /* of the latest time */
 };
 
 /* What one reading of a table goes by: its source's settings, and the style that it was given. */
-struct style {
+struct table_style {
     const json_t *given; /* or NULL */
     int version;
-    struct layout layout; /* that of `given` */
+    struct csv_layout layout; /* that of `given` */
     struct cell_rules rules;
     json_t *column_names, *column_index; /* of those that `given` has an entry for */
 };
 
 /* Borrows both. Refuses a style from a newer release. Needs style_done even if it fails. */
-bool style_init(struct style *style, const json_t *given, const struct csv_settings *settings,
+bool style_init(struct table_style *style, const json_t *given, const struct csv_settings *settings,
                 struct error *error);
-void style_done(struct style *style);
+void style_done(struct table_style *style);
 
 /* Zeroed if no style was given. */
-struct column_style style_column(const struct style *style, const char *name);
+struct column_style style_column(const struct table_style *style, const char *name);
 
 /* A new style, without columns. `ways` has one for each convention. */
-json_t *style_new(const struct style *style, const enum way *ways);
-void style_set_layout(json_t *json, const struct layout *layout);
+json_t *style_new(const struct table_style *style, const enum notation *notations);
+void style_set_layout(json_t *json, const struct csv_layout *layout);
 /* Adds what the table's own ways do not say. */
 void style_add_column(json_t *json, const char *name, const struct column_style *column);

@@ -7,15 +7,15 @@
 
 #include "base/memory.h"
 #include "data/table/names.h"
-#include "data/table/pass.h"
+#include "data/table/scan.h"
 #include "data/table/stored.h"
 
-struct view {
+struct table_view {
     struct table table;
-    struct stored stored;
+    struct stored_table stored;
     json_t *files, *index;
     struct table_column *columns;
-    size_t *first_words; /* where each column starts in the index of words */
+    size_t *first_categories; /* where each column starts in the index of words */
 };
 
 enum {
@@ -37,16 +37,17 @@ static struct table_column view_column(const struct stored_column *stored, const
                                  .offset = stored->offset,
                                  .wide = stored->wide,
                                  .missing = stored->missing,
-                                 .missing_words = json_string_value(stored->missing_words),
-                                 .word_count = stored->type == CELL_TEXT ? stored->words + 1 : 0,
+                                 .missing_markers = json_string_value(stored->missing_markers),
+                                 .category_count =
+                                     stored->type == CELL_TEXT ? stored->category_count + 1 : 0,
                                  .spellings = spellings,
                                  .spelling_count = count};
 }
 
-static void view_columns(struct view *view, const struct table_request *request,
-                         const struct origin *origin) {
-    const struct stored *stored = &view->stored;
-    size_t count = json_array_size(stored->names), first_word = 0;
+static void view_columns(struct table_view *view, const struct table_request *request,
+                         const struct table_origin *origin) {
+    const struct stored_table *stored = &view->stored;
+    size_t count = json_array_size(stored->names), first_category = 0;
     struct column_want *wants = memory_new(count, sizeof *wants);
     struct error error;
     bool covers = stored_match_request(stored->names, request, origin, wants, &error);
@@ -54,15 +55,15 @@ static void view_columns(struct view *view, const struct table_request *request,
 
     json_t *names = json_array();
     view->table.columns = view->columns = memory_new(count, sizeof *view->columns);
-    view->first_words = memory_new(count, sizeof *view->first_words);
-    for (size_t i = 0; i < count; first_word += stored->columns[i++].words) {
+    view->first_categories = memory_new(count, sizeof *view->first_categories);
+    for (size_t i = 0; i < count; first_category += stored->columns[i++].category_count) {
         const struct stored_column *column = &stored->columns[i];
         const char *name = json_string_value(json_array_get(stored->names, i));
         if (column->is_void && !wants[i].is_named)
             continue;
         json_array_append(names, json_array_get(stored->names, i));
         size_t at = view->table.column_count++;
-        view->first_words[at] = first_word;
+        view->first_categories[at] = first_category;
         view->columns[at] = wants[i].type == CELL_IGNORED
                                 ? (struct table_column){name, CELL_IGNORED}
                                 : view_column(column, name, stored->entry.body);
@@ -88,19 +89,19 @@ static void limit_warnings(json_t *warnings) {
                                                  count - WARNINGS_MAX));
 }
 
-struct table *table_from_stored(struct stored *stored, const struct table_request *request,
-                                const struct origin *origin) {
-    struct view *view = memory_new(1, sizeof *view);
-    *view = (struct view){.table = {.rows = stored->rows,
-                                    .row_bytes = stored->row_bytes,
-                                    .cells = stored->entry.body,
-                                    .fingerprint = stored->fingerprint,
-                                    .style = json_incref(stored->style),
-                                    .lacks_header = stored->lacks_header,
-                                    .warnings = json_array()},
-                          .stored = *stored,
-                          .files = json_deep_copy(origin->files)};
-    *stored = (struct stored){0};
+struct table *table_from_stored(struct stored_table *stored, const struct table_request *request,
+                                const struct table_origin *origin) {
+    struct table_view *view = memory_new(1, sizeof *view);
+    *view = (struct table_view){.table = {.rows = stored->rows,
+                                          .row_bytes = stored->row_bytes,
+                                          .cells = stored->entry.body,
+                                          .fingerprint = stored->fingerprint,
+                                          .style = json_incref(stored->style),
+                                          .lacks_header = stored->lacks_header,
+                                          .warnings = json_array()},
+                                .stored = *stored,
+                                .files = json_deep_copy(origin->files)};
+    *stored = (struct stored_table){0};
     notes_tell(view->stored.notes, origin, NULL, view->table.warnings);
     view_columns(view, request, origin);
     limit_warnings(view->table.warnings);
@@ -110,11 +111,11 @@ struct table *table_from_stored(struct stored *stored, const struct table_reques
 void table_close(struct table *table) {
     if (!table)
         return;
-    struct view *view = OWNER_OF(table, struct view, table);
+    struct table_view *view = OWNER_OF(table, struct table_view, table);
     for (size_t i = 0; i < table->column_count; i++)
         free((void *)view->columns[i].spellings);
     free(view->columns);
-    free(view->first_words);
+    free(view->first_categories);
     json_decref(view->files);
     json_decref(view->index);
     json_decref(table->style);
@@ -124,18 +125,19 @@ void table_close(struct table *table) {
 }
 
 const struct table_column *table_find(const struct table *table, const char *name) {
-    size_t at = names_find(OWNER_OF(table, const struct view, table)->index, name);
+    size_t at = names_find(OWNER_OF(table, const struct table_view, table)->index, name);
     return at == NO_COLUMN ? NULL : &table->columns[at];
 }
 
-const char *table_word(const struct table *table, const struct table_column *column, size_t code) {
-    const struct view *view = OWNER_OF(table, const struct view, table);
-    assert(code < column->word_count);
+const char *table_category(const struct table *table, const struct table_column *column,
+                           size_t code) {
+    const struct table_view *view = OWNER_OF(table, const struct table_view, table);
+    assert(code < column->category_count);
     if (code == 0)
         return "";
     uint64_t offset;
-    size_t at = view->first_words[column - table->columns] + code - 1;
-    memcpy(&offset, table->cells + view->stored.word_index_offset + at * sizeof offset,
+    size_t at = view->first_categories[column - table->columns] + code - 1;
+    memcpy(&offset, table->cells + view->stored.category_index_offset + at * sizeof offset,
            sizeof offset);
     return (const char *)table->cells + offset;
 }
@@ -147,13 +149,13 @@ static struct line_run run_at(const struct table *table, size_t index) {
 }
 
 struct path table_locate(const struct table *table, size_t row) {
-    const struct view *view = OWNER_OF(table, const struct view, table);
+    const struct table_view *view = OWNER_OF(table, const struct table_view, table);
     size_t low = 0, high = view->stored.run_count;
     while (high - low > 1) {
         size_t middle = low + (high - low) / 2;
         *(run_at(table, middle).row <= row ? &low : &high) = middle;
     }
     struct line_run run = run_at(table, low);
-    return origin_locate(&(struct origin){view->files},
-                         (struct place){run.file, run.line + row - run.row}, NULL);
+    return origin_locate(&(struct table_origin){view->files},
+                         (struct row_place){run.file, run.line + row - run.row}, NULL);
 }

@@ -40,7 +40,7 @@ struct table_request {
     size_t column_count;
     bool infers_others; /* or else they are ignored */
     /* Names among those others whose months are words, as for CELL_TARGET. May be NULL. */
-    const json_t *word_columns;
+    const json_t *category_columns;
     /* The `style` of the table that a model was trained on, or NULL. It decides what a file and its
      * settings leave open, such as whether 01/02/2024 is in January; see style.h. */
     const json_t *style;
@@ -60,11 +60,11 @@ struct table_column {
     bool wide;     /* a double, as dates and large whole numbers need; otherwise a float */
     size_t missing;
     /* The usual words for a missing cell that it has, as `"NA" 50 times`, or NULL. */
-    const char *missing_words;
+    const char *missing_markers;
 
     /* Of text: the distinct words, numbered as they first appear, after 0 for a missing cell,
      * which is counted too. */
-    size_t word_count;
+    size_t category_count;
     /* Of numbers and booleans: the distinct values, ascending, or none if there are too many. */
     const struct spelling *spellings;
     size_t spelling_count;
@@ -101,7 +101,8 @@ void table_close(struct table *table);
 const struct table_column *table_find(const struct table *table, const char *name);
 
 /* Valid UTF-8, without the space around it. Word 0 is empty. */
-const char *table_word(const struct table *table, const struct table_column *column, size_t code);
+const char *table_category(const struct table *table, const struct table_column *column,
+                           size_t code);
 
 /* Where a row comes from, for messages: "sales.csv, line 12" or "rows[3]". */
 struct path table_locate(const struct table *table, size_t row);
@@ -111,7 +112,7 @@ struct path table_locate(const struct table *table, size_t row);
 json_t *table_complete_style(const json_t *style, const json_t *source);
 
 /* Every spelling of a missing cell in a column of text, under `style`; a new array of strings. */
-json_t *table_missing_words(const json_t *style);
+json_t *table_missing_markers(const json_t *style);
 
 /* NaN where it is missing. */
 static inline double table_number(const struct table *table, const struct table_column *column,

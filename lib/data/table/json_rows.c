@@ -9,11 +9,11 @@
 #include "data/table/names.h"
 
 enum {
-    SLIP_CHECKS_MAX = 100000, /* pairs of names */
+    TYPO_CHECKS_MAX = 100000, /* pairs of names */
     LIST_BYTES = 200,         /* of names in a warning, give or take one */
 };
 
-struct rows {
+struct json_rows {
     const json_t *array;
     struct column_style *trained; /* by column */
     json_t *names, *index;        /* of the columns */
@@ -21,7 +21,7 @@ struct rows {
     bool *seen;                   /* by column */
 };
 
-static const struct origin origin = {0};
+static const struct table_origin origin = {0};
 
 static void add_name(json_t *names, json_t *taken, const char *name) {
     if (!json_object_get(taken, name))
@@ -66,17 +66,17 @@ static char *string_text(const json_t *value) {
 }
 
 /* What a row means should not depend on the rows that it is sent with. */
-static void follow_style(struct reading *reading, const struct column_style *style) {
-    enum way way = style->ways[reading->kind];
-    if (!way)
+static void follow_style(struct parsed_cell *parsed, const struct column_style *style) {
+    enum notation notation = style->notations[parsed->kind];
+    if (!notation)
         return;
-    if (reading->fit == FITS_BOTH && way == WAY_SECOND)
-        reading->value = reading->second_value;
-    reading->fit = FITS_ALIKE;
+    if (parsed->fit == FITS_BOTH && notation == NOTATION_SECOND)
+        parsed->value = parsed->second_value;
+    parsed->fit = FITS_ALIKE;
 }
 
-static bool add_value(const struct rows *rows, struct pass *pass, size_t column,
-                      const json_t *value, struct place place, struct error *error) {
+static bool add_value(const struct json_rows *rows, struct table_scan *scan, size_t column,
+                      const json_t *value, struct row_place place, struct error *error) {
     const char *name = json_string_value(json_array_get(rows->names, column));
     if (json_is_array(value) || json_is_object(value))
         return fail_in(&origin, place, name, error,
@@ -87,20 +87,20 @@ static bool add_value(const struct rows *rows, struct pass *pass, size_t column,
                                           : text_new("%s", "");
     struct cell cell = cell_trim((struct cell){text, strlen(text)});
     cell.text[cell.size] = '\0';
-    struct reading reading;
-    cell_read(cell, &pass->style->rules, &reading);
-    if (json_is_number(value) && reading.kind != KIND_MISSING)
-        reading =
-            (struct reading){KIND_NUMBER, .value = json_number_value(value), .is_literal = true};
-    else if (reading.kind <= KIND_DATE)
-        follow_style(&reading, &rows->trained[column]);
-    bool ok = pass_add_cell(pass, column, cell, &reading, &place, error);
+    struct parsed_cell parsed;
+    cell_parse(cell, &scan->style->rules, &parsed);
+    if (json_is_number(value) && parsed.kind != KIND_MISSING)
+        parsed = (struct parsed_cell){KIND_NUMBER, .value = json_number_value(value),
+                                      .is_literal = true};
+    else if (parsed.kind <= KIND_DATE)
+        follow_style(&parsed, &rows->trained[column]);
+    bool ok = scan_add_cell(scan, column, cell, &parsed, &place, error);
     free(text);
     return ok;
 }
 
 /* Sets each column's member. One with the column's very name wins over one in another case. */
-static void match_members(struct rows *rows, size_t row, const json_t **values) {
+static void match_members(struct json_rows *rows, size_t row, const json_t **values) {
     const char *name;
     const json_t *value;
     json_object_foreach(json_array_get(rows->array, row), name, value) {
@@ -116,13 +116,13 @@ static void match_members(struct rows *rows, size_t row, const json_t **values) 
     }
 }
 
-static bool check_for_slip(const struct rows *rows, const char *wanted, struct error *error) {
+static bool check_for_typo(const struct json_rows *rows, const char *wanted, struct error *error) {
     const char *name;
     const json_t *row;
     json_object_foreach(rows->unknown, name, row) {
         if (text_is_near(name, wanted)) {
-            origin_set_error(&origin, (struct place){.line = (size_t)json_integer_value(row)}, name,
-                             error, "unknown column; did you mean \"%s\"?", wanted);
+            origin_set_error(&origin, (struct row_place){.line = (size_t)json_integer_value(row)},
+                             name, error, "unknown column; did you mean \"%s\"?", wanted);
             return fail_hint(error, "if \"%s\" is missing, give it as null", wanted);
         }
     }
@@ -130,16 +130,16 @@ static bool check_for_slip(const struct rows *rows, const char *wanted, struct e
 }
 
 /* A column that no row has may be misspelled, or forgotten. */
-static bool check_absent(const struct rows *rows, const struct column_want *wants, json_t *notes,
-                         struct error *error) {
+static bool check_absent(const struct json_rows *rows, const struct column_want *wants,
+                         json_t *notes, struct error *error) {
     char list[2 * LIST_BYTES] = "";
     size_t count = 0, listed = 0;
     for (size_t i = 0; i < json_array_size(rows->names); i++) {
         if (rows->seen[i] || wants[i].type == CELL_IGNORED)
             continue;
         const char *name = json_string_value(json_array_get(rows->names, i));
-        if (count * json_object_size(rows->unknown) <= SLIP_CHECKS_MAX &&
-            !check_for_slip(rows, name, error))
+        if (count * json_object_size(rows->unknown) <= TYPO_CHECKS_MAX &&
+            !check_for_typo(rows, name, error))
             return false;
         if (listed == count++ && strlen(list) < LIST_BYTES)
             text_append(list, sizeof list, "%s\"%.100s\"", listed++ ? ", " : "", name);
@@ -155,24 +155,24 @@ static bool check_absent(const struct rows *rows, const struct column_want *want
     return true;
 }
 
-static bool feed_objects(void *context, struct pass *pass, const struct column_want *wants,
+static bool feed_objects(void *context, struct table_scan *scan, const struct column_want *wants,
                          struct error *error) {
-    struct rows *rows = context;
+    struct json_rows *rows = context;
     size_t columns = json_array_size(rows->names), count = json_array_size(rows->array);
     const json_t **values = memory_new(columns, sizeof(const json_t *));
     bool ok = true;
-    for (size_t row = 0; ok && row < size_min(count, pass->row_limit); row++) {
-        struct place place = {.line = row};
+    for (size_t row = 0; ok && row < size_min(count, scan->row_limit); row++) {
+        struct row_place place = {.line = row};
         memset((void *)values, 0, columns * sizeof(const json_t *));
         match_members(rows, row, values);
         for (size_t i = 0; ok && i < columns; i++)
-            ok = add_value(rows, pass, i, wants[i].type == CELL_IGNORED ? NULL : values[i], place,
+            ok = add_value(rows, scan, i, wants[i].type == CELL_IGNORED ? NULL : values[i], place,
                            error);
-        ok = ok && pass_end_row(pass, place, error);
+        ok = ok && scan_end_row(scan, place, error);
     }
     free((void *)values);
-    survey_end_file(&pass->survey, 0, "", NULL);
-    return ok && (pass->rows < count || check_absent(rows, wants, pass->notes, error));
+    table_stats_end_file(&scan->table_stats, 0, "", NULL);
+    return ok && (scan->rows < count || check_absent(rows, wants, scan->notes, error));
 }
 
 static bool check_shape(const json_t *array, struct error *error) {
@@ -182,24 +182,24 @@ static bool check_shape(const json_t *array, struct error *error) {
     }
     for (size_t i = 0; i < json_array_size(array); i++)
         if (!json_is_object(json_array_get(array, i)))
-            return fail_in(&origin, (struct place){.line = i}, NULL, error,
+            return fail_in(&origin, (struct row_place){.line = i}, NULL, error,
                            "expected an object, with a member for each column");
     return true;
 }
 
-static struct table *convert_rows(const json_t *array, json_t *names, struct conversion conversion,
-                                  struct error *error) {
+static struct table *convert_rows(const json_t *array, json_t *names,
+                                  struct table_conversion conversion, struct error *error) {
     size_t columns = json_array_size(names);
-    struct rows rows = {array,         memory_new(columns, sizeof *rows.trained),
-                        names,         names_index(names),
-                        json_object(), memory_new(columns, sizeof *rows.seen)};
+    struct json_rows rows = {array,         memory_new(columns, sizeof *rows.trained),
+                             names,         names_index(names),
+                             json_object(), memory_new(columns, sizeof *rows.seen)};
     for (size_t i = 0; i < columns; i++)
         rows.trained[i] =
             style_column(conversion.style, json_string_value(json_array_get(names, i)));
     conversion.names = names;
     conversion.feed = feed_objects;
     conversion.context = &rows;
-    struct stored stored = {0};
+    struct stored_table stored = {0};
     struct table *table = convert(&conversion, &stored, error)
                               ? table_from_stored(&stored, conversion.request, &origin)
                               : NULL;
@@ -217,8 +217,8 @@ struct table *table_from_rows(const json_t *array, const struct table_request *r
         return NULL;
     json_t *names = list_names(array, request);
     const struct csv_settings settings = {0};
-    struct style style;
-    const struct conversion conversion = {
+    struct table_style style;
+    const struct table_conversion conversion = {
         .settings = &settings, .request = request, .cache = &cache_in_memory, .style = &style};
     bool ok =
         style_init(&style, request->style, &settings, error) &&

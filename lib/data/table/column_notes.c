@@ -1,14 +1,14 @@
 /* Each warning gives an example, a count and what decides the matter. */
-#include "data/table/remarks.h"
+#include "data/table/column_notes.h"
 
 #include <stdlib.h>
 
 #include "base/json.h"
 #include "base/text.h"
 
-static void remark_on_zones(const struct evidence *evidence, const struct column_style *trained,
+static void note_time_zones(const struct column_stats *stats, const struct column_style *trained,
                             json_t *notes) {
-    const struct census *local = &evidence->local_times, *shifted = &evidence->shifted_times;
+    const struct cell_count *local = &stats->local_times, *shifted = &stats->shifted_times;
     int minutes = abs(trained->offset_seconds) / 60;
     json_t *note = NULL;
     if (trained->zone == ZONE_OFFSET && local->count)
@@ -33,10 +33,10 @@ static void remark_on_zones(const struct evidence *evidence, const struct column
         json_array_append_new(notes, note);
 }
 
-void remark_on_cells(const struct evidence *evidence, enum cell_type type,
-                     const struct column_style *trained, json_t *notes) {
-    const struct census *overflows = &evidence->kinds[KIND_OVERFLOW],
-                        *unlike = &evidence->unlike_training;
+void column_notes_add(const struct column_stats *stats, enum cell_type type,
+                      const struct column_style *trained, json_t *notes) {
+    const struct cell_count *overflows = &stats->kinds[KIND_OVERFLOW],
+                            *unlike = &stats->unlike_training;
     if (type != CELL_TEXT && overflows->count)
         json_array_append_new(notes, note_new(overflows->place,
                                               "\"%s\" is read as missing, as is every cell that is "
@@ -50,44 +50,45 @@ void remark_on_cells(const struct evidence *evidence, enum cell_type type,
                             "delimiter to be read as it was",
                             unlike->text, unlike->count));
     if (type == CELL_DATE)
-        remark_on_zones(evidence, trained, notes);
+        note_time_zones(stats, trained, notes);
 }
 
-json_t *remark_missing_words(const struct evidence *evidence) {
+json_t *column_describe_markers(const struct column_stats *stats) {
     char text[256] = "";
-    for (size_t i = 1; cell_missing_words[i]; i++) {
-        size_t count = evidence->missing_words[i + 1];
+    for (size_t i = 1; cell_missing_markers[i]; i++) {
+        size_t count = stats->missing_markers[i + 1];
         if (count)
             text_append(text, sizeof text, "%s\"%s\" %zu time%s", *text ? ", " : "",
-                        cell_missing_words[i], count, count == 1 ? "" : "s");
+                        cell_missing_markers[i], count, count == 1 ? "" : "s");
     }
     return json_text(*text ? text : NULL);
 }
 
 /* A word may be a value if the column has another spelling of a missing cell, or if it is "NA"
  * among other acronyms. */
-static bool may_lose_a_word(const struct evidence *evidence) {
+static bool may_lose_a_category(const struct column_stats *stats) {
     size_t spellings = 0;
-    for (size_t i = 0; cell_missing_words[i]; i++) {
-        if (!evidence->missing_words[i + 1])
+    for (size_t i = 0; cell_missing_markers[i]; i++) {
+        if (!stats->missing_markers[i + 1])
             continue;
-        if (++spellings > 1 || (evidence->has_acronyms && strcmp(cell_missing_words[i], "NA") == 0))
+        if (++spellings > 1 || (stats->has_acronyms && strcmp(cell_missing_markers[i], "NA") == 0))
             return true;
     }
     return false;
 }
 
-void remark_on_training(const struct evidence *evidence, enum cell_type type, json_t *notes) {
-    if (type == CELL_TEXT && may_lose_a_word(evidence)) {
-        json_t *words = remark_missing_words(evidence);
+void column_notes_add_for_training(const struct column_stats *stats, enum cell_type type,
+                                   json_t *notes) {
+    if (type == CELL_TEXT && may_lose_a_category(stats)) {
+        json_t *markers = column_describe_markers(stats);
         json_array_append_new(notes,
                               note_new(PLACE_ANYWHERE,
                                        "it says %s, which is read as missing. List a word in "
                                        "\"keep\" if it is a value, or else in \"missing\"",
-                                       json_string_value(words)));
-        json_decref(words);
+                                       json_string_value(markers)));
+        json_decref(markers);
     }
-    if (type == CELL_DATE && evidence->has_unix_units[0] && evidence->has_unix_units[1])
+    if (type == CELL_DATE && stats->has_unix_units[0] && stats->has_unix_units[1])
         json_array_append_new(
             notes, note_new(PLACE_ANYWHERE, "numbers below 1e11 are read as Unix seconds, and the "
                                             "larger ones in a shorter unit; if all are in one, "

@@ -5,7 +5,7 @@
 #include "data/cache.h"
 #include "data/table/column_stats.h"
 
-struct column_plan {
+struct column_storage {
     const char *name;
     enum cell_type type;
     bool declared; /* so a cell of another type is an error, and not a reason for a new plan */
@@ -14,10 +14,10 @@ struct column_plan {
     int zone_seconds; /* the offset from UTC of times that have none */
 };
 
-struct plan {
-    struct column_plan *columns;
+struct row_storage {
+    struct column_storage *columns;
     size_t column_count, row_bytes;
-    bool *second_way; /* by file, then column: how cells that fit both ways are read */
+    bool *second_notation; /* by file, then column: how cells that fit both ways are read */
 };
 
 /* Rows from this one on are on successive lines, until the next run. */
@@ -27,14 +27,14 @@ struct line_run {
 
 struct spellings;
 
-struct pass {
-    const struct plan *plan; /* NULL to survey only */
-    const struct origin *origin;
-    const struct style *style;
+struct table_scan {
+    const struct row_storage *storage; /* NULL to survey only */
+    const struct table_origin *origin;
+    const struct table_style *style;
     const atomic_bool *stop;
     size_t row_limit; /* for each file */
 
-    struct survey survey;
+    struct table_stats table_stats;
     size_t rows;
     uint64_t fingerprint;
     json_t *notes;
@@ -42,27 +42,28 @@ struct pass {
 
     struct cache_draft *draft;
     unsigned char *row;
-    struct words *words;
+    struct categories *categories;
     struct spellings *spellings;
     struct cache_scratch spelling_texts, runs;
     size_t spelling_bytes;
-    struct reading
+    struct parsed_cell
         *missing_values; /* the user's words for a missing cell that are numbers or dates */
     size_t missing_value_count;
     size_t run_count;
-    struct place last;
+    struct row_place last;
 };
 
 /* Prepares to store rows, once the plan is set. */
-bool pass_start_storing(struct pass *pass, const struct cache *cache, struct error *error);
-void pass_done(struct pass *pass);
+bool scan_start_storing(struct table_scan *scan, const struct cache *cache, struct error *error);
+void scan_done(struct table_scan *scan);
 
 /* A row is a cell for each column, and then its end. Without a `reading` the text is read. */
-bool pass_add_cell(struct pass *pass, size_t column, struct cell cell,
-                   const struct reading *reading, const struct place *place, struct error *error);
-bool pass_end_row(struct pass *pass, struct place place, struct error *error);
+bool scan_add_cell(struct table_scan *scan, size_t column, struct cell cell,
+                   const struct parsed_cell *parsed, const struct row_place *place,
+                   struct error *error);
+bool scan_end_row(struct table_scan *scan, struct row_place place, struct error *error);
 
 /* Adds a column's distinct values to the draft, ascending, each as a double and then its text with
  * a zero. There are none if it has too many. */
-bool pass_write_spellings(const struct pass *pass, size_t column, size_t *count,
+bool scan_write_spellings(const struct table_scan *scan, size_t column, size_t *count,
                           struct error *error);
