@@ -7,7 +7,7 @@
 
 #include "api/checkpoints.h"
 #include "checkpoint/weights_export.h"
-#include "onnx/onnx.h"
+#include "predict/onnx_export.h"
 
 static void export_done(void *state) {
     chosen_checkpoint_done(state);

@@ -249,7 +249,7 @@ static void offload(struct request *request, struct pool *pool, void (*run)(void
                     request_step *work, request_step *then) {
     request->work = work;
     request->then = then;
-    request->task = (struct task){.run = run, .on_done = on_ready, .context = request};
+    request->task = (struct pool_task){.run = run, .on_done = on_ready, .context = request};
     request->parked = pool_submit(pool, &request->task);
     if (!request->parked)
         reply_refuse(&request->reply, REFUSE_BUSY, "too many requests are under way");

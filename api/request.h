@@ -95,7 +95,7 @@ struct request {
     bool parked;
     request_step *work, *then;
     bool (*is_stoppable)(const struct request *request); /* see request_watch_client */
-    struct task task;
+    struct pool_task task;
     struct waiter waiter;
     double wait_seconds; /* from `received_at` */
     uv_timer_t deadline;

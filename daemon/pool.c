@@ -7,7 +7,7 @@
 
 #include "base/memory.h"
 
-STAILQ_HEAD(task_list, task);
+STAILQ_HEAD(task_list, pool_task);
 
 struct worker {
     struct pool *pool;
@@ -43,7 +43,7 @@ static void work(void *context) {
     struct pool *pool = worker->pool;
     pthread_mutex_lock(&pool->lock);
     while (!pool->closing) {
-        struct task *task = STAILQ_FIRST(&pool->waiting);
+        struct pool_task *task = STAILQ_FIRST(&pool->waiting);
         if (!task) {
             pthread_cond_wait(&pool->changed, &pool->lock);
             continue;
@@ -61,19 +61,20 @@ static void work(void *context) {
 static void on_finished_some(uv_async_t *handle) {
     struct pool *pool = handle->data;
     pthread_mutex_lock(&pool->lock);
-    struct task *task = STAILQ_FIRST(&pool->finished);
+    struct pool_task *task = STAILQ_FIRST(&pool->finished);
     STAILQ_INIT(&pool->finished);
     pthread_mutex_unlock(&pool->lock);
 
     while (task) {
-        struct task *next = STAILQ_NEXT(task, link); /* `on_done` may free it or submit it again */
+        struct pool_task *next =
+            STAILQ_NEXT(task, link); /* `on_done` may free it or submit it again */
         pool->under_way--;
         task->on_done(task->context);
         task = next;
     }
 }
 
-bool pool_submit(struct pool *pool, struct task *task) {
+bool pool_submit(struct pool *pool, struct pool_task *task) {
     if (pool->under_way == pool->capacity)
         return false;
     pool->under_way++;

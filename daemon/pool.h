@@ -8,11 +8,11 @@
 #include "base/error.h"
 
 /* The caller's memory, which must last until `on_done`. */
-struct task {
+struct pool_task {
     void (*run)(void *context, size_t worker); /* on the pool's thread number `worker` */
     void (*on_done)(void *context);            /* then on the loop */
     void *context;
-    STAILQ_ENTRY(task) link;
+    STAILQ_ENTRY(pool_task) link;
 };
 
 struct pool;
@@ -24,7 +24,7 @@ struct pool *pool_open(uv_loop_t *loop, const char *name, size_t threads, size_t
 void pool_close(struct pool *pool);
 
 /* Returns false, and does nothing, if the pool is full. */
-bool pool_submit(struct pool *pool, struct task *task);
+bool pool_submit(struct pool *pool, struct pool_task *task);
 
 /* Starts a thread that shows as `name` in top and in a debugger; with NULL it names itself. */
 bool thread_start(uv_thread_t *thread, const char *name, uv_thread_cb run, void *context,

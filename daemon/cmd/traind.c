@@ -28,7 +28,7 @@ static const int handled_signals[] = {SIGTERM, SIGINT, SIGHUP};
 
 /* Files are read on a pool's thread. Only if all are good does the loop apply them. */
 struct reload {
-    struct task task;
+    struct pool_task task;
     bool under_way, again;
     bool ok;
     struct error error;

@@ -22,7 +22,7 @@ struct admission {
     struct daemon *daemon;
     struct admission_setup setup;
     struct admission_result result;
-    struct task task;
+    struct pool_task task;
 
     enum {
         PLAN_NOT_STARTED,
@@ -54,7 +54,7 @@ static void report(struct admission *admission) {
 
 static bool offload(struct admission *admission, enum pool_kind pool,
                     void (*run)(void *context, size_t thread), void (*on_done)(void *context)) {
-    admission->task = (struct task){.run = run, .on_done = on_done, .context = admission};
+    admission->task = (struct pool_task){.run = run, .on_done = on_done, .context = admission};
     if (pool_submit(admission->daemon->pools[pool], &admission->task))
         return false;
     error_set(&admission->result.error, ERROR_STOPPED, "too many requests are under way");

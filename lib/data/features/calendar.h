@@ -1,5 +1,6 @@
 /* The month, the day of the week and the hour of a time, in UTC and the Gregorian calendar. This is
- * integer arithmetic rather than gmtime, since onnx/dates.c has to do the same in a graph. */
+ * integer arithmetic rather than gmtime, since data/features/onnx_dates.c has to do the same in a
+ * graph. */
 #pragma once
 
 #include <math.h>

@@ -1,8 +1,8 @@
 /* The value that a category spells, if it is a number or a boolean: what 7, 7.0, 07 and 7e0 have in
  * common, and true, TRUE and yes. Any thread.
  *
- * Stored models hash these keys, and onnx/words.c works them out in a graph. So they can change
- * only with ENCODER_VERSION, and they use no more than ONNX's operators can do. */
+ * Stored models hash these keys, and data/features/onnx_categories.c works them out in a graph. So
+ * they can change only with ENCODER_VERSION, and they use no more than ONNX's operators can do. */
 #pragma once
 
 #include <stdbool.h>

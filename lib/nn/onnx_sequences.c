@@ -1,5 +1,5 @@
 /* Layers over sequences, in the standard operators. A runtime holds all of a head's scores. */
-#include "onnx/sequences.h"
+#include "nn/onnx_sequences.h"
 
 #include <float.h>
 #include <math.h>

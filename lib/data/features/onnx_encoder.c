@@ -1,6 +1,6 @@
 /* The twin of data/features/encoding.c. Each feature is a column [N, 1]. Numbers are worked on as
  * doubles, as they are there, so that a value on the edge of a bin falls on the same side. */
-#include "onnx/table.h"
+#include "data/features/onnx_encoder.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -8,9 +8,9 @@
 #include "base/memory.h"
 #include "base/meter.h"
 #include "base/text.h"
+#include "data/features/onnx_categories.h"
+#include "data/features/onnx_dates.h"
 #include "data/table/cell.h"
-#include "onnx/dates.h"
-#include "onnx/words.h"
 
 /* The columns of a field so far. */
 struct parts {

@@ -1,6 +1,6 @@
 /* From a checkpoint to an ONNX file. The graph is built in memory; the weights follow it into the
  * file one at a time. */
-#include "onnx/onnx.h"
+#include "predict/onnx_export.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -8,8 +8,8 @@
 #include "base/json.h"
 #include "base/memory.h"
 #include "base/text.h"
-#include "onnx/layers.h"
-#include "onnx/table.h"
+#include "data/features/onnx_encoder.h"
+#include "nn/onnx_layers.h"
 #include "params/weights.h"
 #include "predict/stored_model.h"
 

@@ -1,5 +1,5 @@
 /* The twin of the words' half of data/features/encoding.c, and of word_value.c. */
-#include "onnx/words.h"
+#include "data/features/onnx_categories.h"
 
 #include <stdlib.h>
 #include <string.h>

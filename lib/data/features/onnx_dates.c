@@ -1,6 +1,6 @@
 /* The twin of data/features/calendar.h. Mod takes the sign of its divisor, so that nothing after
  * the first one is negative, and Div may round towards 0. */
-#include "onnx/dates.h"
+#include "data/features/onnx_dates.h"
 
 static const char *with(struct onnx_builder *b, const char *x, const char *op, int64_t constant) {
     return onnx_op(b, op, x, onnx_int(b, constant));

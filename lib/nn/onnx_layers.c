@@ -1,6 +1,6 @@
 /* A writer for each layer. Values stay channels last, so each convolution and pool stands between
  * two transposes, which runtimes cancel against their neighbours'. */
-#include "onnx/layers.h"
+#include "nn/onnx_layers.h"
 
 #include <math.h>
 #include <stdlib.h>
@@ -8,7 +8,7 @@
 #include "base/memory.h"
 #include "nn/layers/sequence.h"
 #include "nn/layers/window.h"
-#include "onnx/sequences.h"
+#include "nn/onnx_sequences.h"
 
 static const char *weight(struct onnx_builder *b, const struct node *node, size_t index) {
     return onnx_weight(b, node->params[index]);
