@@ -4,8 +4,8 @@
  * abandon_is_due, and return early if it is, leaving their outputs undefined. Once it is due it
  * stays due on all threads, so what would read those outputs is left out too.
  *
- * A scope belongs to the thread, as the floating-point mode does, and the team lends its owner's to
- * the helpers. Outside a scope nothing is abandoned. */
+ * A scope belongs to the thread, as the floating-point mode does, and a team's threads share their
+ * owner's. Outside a scope nothing is abandoned. */
 #pragma once
 
 #include <stdatomic.h>
@@ -21,7 +21,7 @@ struct abandon_scope {
     struct abandon_scope *outer;
 };
 
-/* For this header and the team. The model of access spares each kernel a function call. */
+/* For this header and the team. The initial-exec model spares each kernel a function call. */
 extern _Thread_local struct abandon_scope *abandon_current
     __attribute__((tls_model("initial-exec")));
 bool abandon_check_deadline(struct abandon_scope *scope) __attribute__((cold));

@@ -1,10 +1,10 @@
-/* The workers of a data-parallel run, as one of them sees them. NULL stands for a run with a single
- * worker, and every function here accepts it.
+/* Communication between the worker processes of a data-parallel run. NULL stands for a run with a
+ * single worker, and every function here accepts it.
  *
  * A transport only moves bytes. All sums are made on top of it, in a fixed order, so a run's bits
  * depend on the number of its workers and on nothing about the network. Every worker makes the same
- * calls in the same order, on the run's thread. None returns if a worker is lost: whoever started
- * them ends them all. */
+ * calls in the same order, on the run's thread. If a worker is lost, the others' calls never
+ * return, and the process that started them ends them all. */
 #pragma once
 
 #include <stddef.h>
@@ -36,7 +36,8 @@ static inline bool collective_leads(const struct collective *collective) {
 
 /* From the leader. */
 void collective_broadcast(struct collective *collective, void *data, size_t bytes);
-/* The leader's `text` as a new string, which the caller frees. The others' is not looked at. */
+/* The leader's `text` as a new string, which the caller frees. The other workers' `text` is
+ * ignored. */
 char *collective_broadcast_text(struct collective *collective, const char *text);
 
 void collective_gather(struct collective *collective, void *blocks, size_t block_bytes);
@@ -48,10 +49,11 @@ void collective_deal(struct collective *collective, void *inbox, const void *blo
 void collective_sum(struct collective *collective, double *values, size_t count);
 
 /* Succeeds if everyone is `ok`. Otherwise everyone gets the error of the lowest rank that has one,
- * a stop counting last, and all later agreements fail without a message being sent.
+ * where any real error comes before a stop. All later agreements then fail at once, without
+ * communicating.
  *
- * So a worker that fails on its own need only call this next, wherever the others are, provided
- * that an agreement is the first thing that they do together after anything that can fail. */
+ * The rule for callers is that after anything that can fail, the next collective call is an
+ * agreement. A worker that fails alone then only has to call this, wherever the others are. */
 bool collective_agree(struct collective *collective, bool ok, struct error *error);
 /* The same, and everyone gets the leader's `*figure`. */
 bool collective_agree_on(struct collective *collective, bool ok, size_t *figure,

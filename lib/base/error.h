@@ -53,7 +53,8 @@ void error_set_errno(struct error *error, int errnum, const char *format, ...) P
 void error_set_key(struct error *error, const char *path, const char *key, const char *format, ...)
     PRINTF_LIKE(4, 5);
 
-/* Lays an error that is already set at the field `path`.`key`, and opens its message with it. */
+/* Attributes an error that is already set to the field `path`.`key`, and puts that in front of its
+ * message. */
 void error_locate(struct error *error, const char *path, const char *key);
 
 void error_set_hint(struct error *error, const char *format, ...) PRINTF_LIKE(2, 3);

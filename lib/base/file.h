@@ -49,8 +49,7 @@ struct chunk {
 bool file_publish(const char *path, mode_t mode, const struct chunk *chunks, size_t count,
                   struct error *error);
 
-/* The same without waiting for the disk, for what is not worth that: after a power cut it may be
- * empty. */
+/* The same without fsync, for a file that may be lost: after a power cut it can be empty. */
 bool file_replace(const char *path, struct chunk chunk, struct error *error);
 
 bool file_exists(const char *path);

@@ -1,4 +1,4 @@
-/* What jansson leaves to its users. It answers NULL for NaN and for invalid UTF-8, which would
+/* Helpers for jansson. Its constructors return NULL for NaN and for invalid UTF-8, which would
  * silently drop a value; these never do. Each returns a new reference. */
 #pragma once
 
@@ -10,7 +10,7 @@
 
 /* A number, or null for NaN and infinity. */
 json_t *json_measure(double value);
-/* And back: NaN for all that is not a number. */
+/* The reverse: NaN for all that is not a number. */
 double json_measure_value(const json_t *value);
 
 /* A string, with "?" for each byte that is not UTF-8; null for NULL. */

@@ -82,11 +82,11 @@ bool keys_read_one(json_t *object, const char *path, const struct key *key, void
                    struct error *error);
 
 /* Checks a value that stands outside an object, such as an item of a list, against `key`, and
- * stores it at `out`. Errors are laid at `path`. */
+ * stores it at `out`. Errors name `path`. */
 bool keys_read_value(json_t *value, const char *path, const struct key *key, void *out,
                      struct error *error);
 
-/* Holds a name that the user chose as an object's key to the rules of KEY_NAME. */
+/* Checks that an object's key, which the user chose, follows the rules of KEY_NAME. */
 bool keys_check_name(const char *name, const char *path, struct error *error);
 
 /* For what is written either as a bare name or as an object with a `type` and options. The first

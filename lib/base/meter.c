@@ -17,7 +17,7 @@ enum {
 /* More than any machine has, and little enough that no sum overflows. */
 static const size_t most_bytes = (size_t)1 << 56;
 
-struct block {
+struct heap_block {
     uintptr_t address;
     size_t bytes;
 };
@@ -59,7 +59,7 @@ static void ask_for(struct meter *meter, size_t bytes) {
     if (!meter->ask || bytes <= meter->granted_bytes || meter->refusal.code != ERROR_NONE)
         return;
     struct meter *suspended = innermost;
-    innermost = NULL; /* the answer may allocate */
+    innermost = NULL; /* the callback may allocate */
     struct error error;
     if (meter->ask(meter->context, bytes, &error)) {
         meter->granted_bytes = bytes;
@@ -126,7 +126,7 @@ json_t *meter_parse_json(const char *text) {
 /* Blocks */
 
 static int compare_blocks(const void *left, const void *right) {
-    const struct block *a = left, *b = right;
+    const struct heap_block *a = left, *b = right;
     return (a->address > b->address) - (a->address < b->address);
 }
 
@@ -138,11 +138,11 @@ static void **block_tree(void) {
 }
 
 void meter_remove_block(const void *block) {
-    const struct block key = {(uintptr_t)block};
-    struct block **node = innermost ? tfind(&key, block_tree(), compare_blocks) : NULL;
+    const struct heap_block key = {(uintptr_t)block};
+    struct heap_block **node = innermost ? tfind(&key, block_tree(), compare_blocks) : NULL;
     if (!node)
         return;
-    struct block *found = *node;
+    struct heap_block *found = *node;
     tdelete(found, block_tree(), compare_blocks);
     meter_refund(found->bytes);
     free(found);
@@ -152,8 +152,8 @@ void meter_add_block(const void *block, size_t bytes) {
     if (!innermost || !block || bytes < SMALL_BLOCK_BYTES)
         return;
     meter_remove_block(block); /* an earlier one at this address that another thread has freed */
-    struct block *added = memory_new(1, sizeof *added);
-    *added = (struct block){(uintptr_t)block, bytes};
+    struct heap_block *added = memory_new(1, sizeof *added);
+    *added = (struct heap_block){(uintptr_t)block, bytes};
     if (!tsearch(added, block_tree(), compare_blocks))
         abort();
     meter_charge(bytes);

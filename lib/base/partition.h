@@ -1,5 +1,6 @@
-/* How a training batch is cut up: into passes, one after another, and each pass among the workers.
- * The slices' sizes differ by one at most. Buffers and messages are padded to the largest. */
+/* How a training batch is cut up: into passes (micro-batches), which run one after another, and
+ * each pass into a shard for each worker. The slices' sizes differ by one at most. Buffers and
+ * messages are padded to the largest. */
 #pragma once
 
 #include "base/collective.h"

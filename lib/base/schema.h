@@ -29,7 +29,7 @@ json_t *schema_named(json_t *value, size_t most);
  * do nothing to an object that lacks the key. */
 void schema_refine(json_t *object, const char *name, json_t *value);
 void schema_refine_items(json_t *object, const char *name, json_t *item);
-/* The same for a key whose table has no words for it. It cannot be null. */
+/* The same for a key that has no help text in its table. It cannot be null. */
 void schema_add(json_t *object, const char *name, const char *help, json_t *value);
 void schema_set_default(json_t *object, const char *name, json_t *value);
 

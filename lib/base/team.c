@@ -1,9 +1,10 @@
 /* The thread team.
  *
- * Each worker is dealt a contiguous share of the tiles, so that it meets the same rows and weights
+ * Each thread is given a contiguous share of the tiles, so that it meets the same rows and weights
  * in every phase, and steals from the far end of the others' shares when it runs out. A run ends
- * when its tiles are done, not when every worker has shown up: a thread that the kernel has put
- * aside holds nobody back. Idle helpers spin briefly, then sleep. */
+ * when its tiles are done, not when every thread has taken part, so a thread that the kernel has
+ * descheduled delays no other. The threads besides the owner are its helpers. Idle ones spin
+ * briefly, then sleep. */
 #include "base/team.h"
 
 #include <assert.h>
@@ -23,50 +24,50 @@
 static const double spin_seconds = 200e-6;
 
 /* A share is one word, so that a helper that is late from an earlier run cannot claim a tile
- * without seeing whether it may. From the top: how many workers take part, the first unclaimed
+ * without seeing whether it may. From the top: how many threads take part, the first unclaimed
  * tile, and the end. */
 enum {
     TILE_BITS = 27,
     TILE_MASK = (1 << TILE_BITS) - 1,
 };
 
-struct worker {
+struct team_thread {
     alignas(CACHE_LINE) _Atomic uint64_t share;
     struct team *team;
     size_t index;
-    pthread_t thread;
+    pthread_t id;
 };
 
 struct team {
-    /* Written by the owner before it deals the shares; read only by who has claimed a tile. */
+    /* Written by the owner before it hands out the shares; read only after a tile is claimed. */
     tile_function *function;
     void *context;
     struct abandon_scope *scope;
 
     size_t capacity;
     atomic_size_t size;     /* helpers from this index on must leave */
-    _Atomic uint64_t round; /* changes when there is news for the helpers */
+    _Atomic uint64_t round; /* rises when there are new tiles or a new size */
     atomic_size_t sleepers;
     pthread_mutex_t lock; /* only for `wake` */
     pthread_cond_t wake;
 
     alignas(CACHE_LINE) atomic_size_t unfinished;
-    struct worker workers[]; /* [0] is the owner */
+    struct team_thread threads[]; /* [0] is the owner */
 };
 
-static uint64_t share_of(uint64_t workers, uint64_t first, uint64_t end) {
-    return (workers << TILE_BITS | first) << TILE_BITS | end;
+static uint64_t share_of(uint64_t threads, uint64_t first, uint64_t end) {
+    return (threads << TILE_BITS | first) << TILE_BITS | end;
 }
 
-static bool claim(struct worker *from, size_t self, bool own, size_t *tile) {
+static bool claim(struct team_thread *from, size_t self, bool own, size_t *tile) {
     uint64_t share = atomic_load_explicit(&from->share, memory_order_relaxed);
     for (;;) {
-        uint64_t workers = share >> 2 * TILE_BITS;
+        uint64_t threads = share >> 2 * TILE_BITS;
         uint64_t first = share >> TILE_BITS & TILE_MASK, end = share & TILE_MASK;
-        if (first == end || self >= workers)
+        if (first == end || self >= threads)
             return false;
         *tile = own ? first++ : --end;
-        if (atomic_compare_exchange_weak(&from->share, &share, share_of(workers, first, end)))
+        if (atomic_compare_exchange_weak(&from->share, &share, share_of(threads, first, end)))
             return true;
     }
 }
@@ -74,7 +75,7 @@ static bool claim(struct worker *from, size_t self, bool own, size_t *tile) {
 static void work(struct team *team, size_t self) {
     size_t size = atomic_load(&team->size), finished = 0;
     for (size_t i = 0; i < size && self < size; i++)
-        for (size_t tile; claim(&team->workers[(self + i) % size], self, i == 0, &tile);
+        for (size_t tile; claim(&team->threads[(self + i) % size], self, i == 0, &tile);
              finished++) {
             abandon_current = team->scope;
             team->function(team->context, tile, self);
@@ -92,7 +93,7 @@ static bool spin(double *deadline) {
     return now < *deadline;
 }
 
-static void await_news(struct team *team, uint64_t seen) {
+static void await_round(struct team *team, uint64_t seen) {
     for (double deadline = 0; spin(&deadline);)
         if (atomic_load(&team->round) != seen)
             return;
@@ -104,7 +105,7 @@ static void await_news(struct team *team, uint64_t seen) {
     pthread_mutex_unlock(&team->lock);
 }
 
-static void announce(struct team *team) {
+static void begin_round(struct team *team) {
     atomic_fetch_add(&team->round, 1);
     if (atomic_load(&team->sleepers) == 0)
         return;
@@ -114,7 +115,7 @@ static void announce(struct team *team) {
 }
 
 static void *helper_main(void *argument) {
-    struct worker *self = argument;
+    struct team_thread *self = argument;
     struct team *team = self->team;
     (void)processor_flush_denormals();
     for (;;) {
@@ -122,13 +123,13 @@ static void *helper_main(void *argument) {
         if (self->index >= atomic_load(&team->size))
             return NULL;
         work(team, self->index);
-        await_news(team, seen);
+        await_round(team, seen);
     }
 }
 
 struct team *team_new(size_t capacity) {
     assert(capacity >= 1 && capacity <= TEAM_MAX);
-    size_t bytes = sizeof(struct team) + capacity * sizeof(struct worker);
+    size_t bytes = sizeof(struct team) + capacity * sizeof(struct team_thread);
     struct team *team = aligned_alloc(CACHE_LINE, bytes);
     if (!team)
         abort();
@@ -138,8 +139,8 @@ struct team *team_new(size_t capacity) {
     pthread_mutex_init(&team->lock, NULL);
     pthread_cond_init(&team->wake, NULL);
     for (size_t i = 0; i < capacity; i++) {
-        team->workers[i].team = team;
-        team->workers[i].index = i;
+        team->threads[i].team = team;
+        team->threads[i].index = i;
     }
     return team;
 }
@@ -159,11 +160,11 @@ void team_resize(struct team *team, size_t size) {
     if (size == before)
         return;
     atomic_store(&team->size, size);
-    announce(team);
+    begin_round(team);
     for (size_t i = size; i < before; i++)
-        pthread_join(team->workers[i].thread, NULL);
+        pthread_join(team->threads[i].id, NULL);
     for (size_t i = before; i < size; i++) {
-        if (pthread_create(&team->workers[i].thread, NULL, helper_main, &team->workers[i]) != 0) {
+        if (pthread_create(&team->threads[i].id, NULL, helper_main, &team->threads[i]) != 0) {
             atomic_store(&team->size, i);
             return;
         }
@@ -178,20 +179,20 @@ static void share_out(struct team *team, size_t size, size_t count) {
     assert(count <= TILE_MASK);
     atomic_store(&team->unfinished, count);
     for (size_t i = 0; i < size; i++)
-        atomic_store_explicit(&team->workers[i].share,
+        atomic_store_explicit(&team->threads[i].share,
                               share_of(size, count * i / size, count * (i + 1) / size),
                               memory_order_release);
-    announce(team);
+    begin_round(team);
     work(team, 0);
     for (double deadline = 0; atomic_load(&team->unfinished) != 0;)
         if (!spin(&deadline))
             sched_yield();
 }
 
-void team_run_on(struct team *team, size_t workers, size_t count, tile_function *function,
+void team_run_on(struct team *team, size_t threads, size_t count, tile_function *function,
                  void *context) {
     uint64_t mode = processor_flush_denormals();
-    size_t size = size_min(atomic_load(&team->size), workers);
+    size_t size = size_min(atomic_load(&team->size), threads);
     if (size <= 1 || count <= 1) {
         for (size_t tile = 0; tile < count; tile++)
             function(context, tile, 0);

@@ -1,5 +1,5 @@
 /* A job's threads. The owner cuts work into tiles by shape alone and the team runs them in any
- * order, so a tile's result must not depend on which worker gets it. */
+ * order, so a tile's result must not depend on which thread gets it. */
 #pragma once
 
 #include <stddef.h>
@@ -10,8 +10,8 @@ enum {
 
 struct team;
 
-/* `worker` is below the team's capacity and tells which scratch memory is this tile's to use. */
-typedef void tile_function(void *context, size_t tile, size_t worker);
+/* `thread` is below the team's capacity and tells which scratch memory is this tile's to use. */
+typedef void tile_function(void *context, size_t tile, size_t thread);
 
 /* A team of one, the caller, that can grow to `capacity`. One thread at a time may use it. */
 struct team *team_new(size_t capacity);
@@ -22,10 +22,10 @@ void team_free(struct team *team);
 void team_resize(struct team *team, size_t size);
 size_t team_size(const struct team *team);
 
-/* Runs tiles 0..count-1 on the first `workers`, with denormals flushed to zero, and returns when
+/* Runs tiles 0..count-1 on the first `threads`, with denormals flushed to zero, and returns when
  * all are done. A lone tile runs on the caller's thread. All are in the caller's scope; see
  * base/abandon.h. */
-void team_run_on(struct team *team, size_t workers, size_t count, tile_function *function,
+void team_run_on(struct team *team, size_t threads, size_t count, tile_function *function,
                  void *context);
 
 static inline void team_run(struct team *team, size_t count, tile_function *function,
