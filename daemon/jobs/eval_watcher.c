@@ -14,6 +14,7 @@
 #include "base/clock.h"
 #include "base/memory.h"
 #include "checkpoint/model_dir.h"
+#include "daemon/jobs/job_list.h"
 #include "daemon/jobs/runner.h"
 #include "eval/continuous_eval.h"
 
@@ -52,6 +53,19 @@ struct eval_watcher {
     bool held;          /* the trainer may be about to remove checkpoints */
     uint64_t rewind_to; /* the step at which a trainer has begun, until that is dealt with */
 };
+
+/* The job's `kind_state`, which lasts from one attempt to the next. */
+struct eval_state {
+    struct steps accounted; /* the checkpoints that the store has as scored or skipped */
+    uint64_t lost_rewind;   /* the step of a withdrawal of scores that was lost, or NO_REWIND */
+    struct eval_watcher *watcher; /* while the job is running */
+};
+
+static struct eval_state *state_of(const struct job *job) {
+    return job->kind_state;
+}
+
+/* Scanning */
 
 static void on_timer(uv_timer_t *timer) {
     struct eval_watcher *watcher = timer->data;
@@ -126,7 +140,7 @@ static void on_probed(uv_work_t *work, int status) {
 }
 
 /* The store has now been through any withdrawal, so the job's results are those that remain. */
-static void on_stored(const struct write *write, const struct error *error) {
+static void on_barrier(const struct write *write, const struct error *error) {
     (void)error; /* a barrier stores nothing */
     struct eval_watcher *watcher = write->context;
     const json_t *results = watcher->job->record.results;
@@ -147,16 +161,19 @@ static void start_scan(struct eval_watcher *watcher) {
     else
         store_post(watcher->job->host->store,
                    write_new((struct write){
-                       .type = WRITE_BARRIER, .on_done = on_stored, .context = watcher}));
+                       .type = WRITE_BARRIER, .on_done = on_barrier, .context = watcher}));
 }
+
+/* Rewinding */
 
 static bool renew_evaluator(struct eval_watcher *watcher, struct error *error) {
     struct job *job = watcher->job;
+    const struct steps *accounted = &state_of(job)->accounted;
     assert(!watcher->retired);
     watcher->retired = watcher->evaluator;
     watcher->evaluator = continuous_eval_new(runner_setup(runner_of(job)), error);
-    for (size_t i = 0; watcher->evaluator && i < job->accounted.count; i++)
-        continuous_eval_account(watcher->evaluator, job->accounted.items[i]);
+    for (size_t i = 0; watcher->evaluator && i < accounted->count; i++)
+        continuous_eval_account(watcher->evaluator, accounted->items[i]);
     watcher->backlog = (struct backlog){0};
     watcher->recalled = false;
     watcher->outdated = true;
@@ -166,21 +183,24 @@ static bool renew_evaluator(struct eval_watcher *watcher, struct error *error) {
 /* A trainer that begins at some step will write all later checkpoints anew, so any scores past it
  * belong to a run that is gone. The store has noted that with the trainer's event, and is told even
  * if there are none. */
-void eval_watcher_rewind(struct job *job, uint64_t step) {
+static void withdraw_scores(struct job *job, uint64_t step) {
+    struct steps *accounted = &state_of(job)->accounted;
     struct steps kept = {0};
-    for (size_t i = 0; i < job->accounted.count; i++)
-        if (job->accounted.items[i] <= step)
-            steps_add(&kept, job->accounted.items[i]);
+    for (size_t i = 0; i < accounted->count; i++)
+        if (accounted->items[i] <= step)
+            steps_add(&kept, accounted->items[i]);
     runner_withdraw(runner_of(job), (int64_t)step);
-    free(job->accounted.items);
-    job->accounted = kept;
+    free(accounted->items);
+    *accounted = kept;
 }
 
 static bool rewind_scores(struct eval_watcher *watcher, struct error *error) {
-    eval_watcher_rewind(watcher->job, watcher->rewind_to);
+    withdraw_scores(watcher->job, watcher->rewind_to);
     watcher->rewind_to = NO_REWIND;
     return renew_evaluator(watcher, error);
 }
+
+/* Deciding what to do */
 
 static void note_trainer(struct eval_watcher *watcher, const struct job *trainer) {
     struct job *job = watcher->job;
@@ -198,6 +218,11 @@ static void note_trainer(struct eval_watcher *watcher, const struct job *trainer
     watcher->outdated |= number != watcher->trainer || held != watcher->held;
     watcher->trainer = number;
     watcher->held = held;
+}
+
+static bool is_ready(const struct eval_watcher *watcher) {
+    return (watcher->backlog.ready || watcher->ending) && !watcher->busy && !watcher->outdated &&
+           !watcher->held;
 }
 
 static void end(struct eval_watcher *watcher, const char *reason) {
@@ -232,9 +257,9 @@ static void consider_ending(struct eval_watcher *watcher) {
         scan_within(watcher, (uint64_t)(left * 1000) + SOON_MS);
 }
 
-void eval_watcher_review(struct eval_watcher *watcher, const struct job *trainer) {
-    struct job *job = watcher->job;
-    note_trainer(watcher, trainer);
+static void review(struct job *job, const struct job_list *jobs) {
+    struct eval_watcher *watcher = state_of(job)->watcher;
+    note_trainer(watcher, job_list_find_trainer(jobs, job->record.model_dir));
     if (watcher->held)
         job->control.stop = true;
     if (watcher->busy || runner_busy(job->runner))
@@ -245,30 +270,45 @@ void eval_watcher_review(struct eval_watcher *watcher, const struct job *trainer
         job_fail(job, &error);
         return;
     }
-    if (eval_watcher_ready(watcher))
+    if (is_ready(watcher))
         return;
     if (!watcher->outdated)
         consider_ending(watcher);
-    if (!job_done(job) && !eval_watcher_ready(watcher) && (watcher->due || watcher->outdated))
+    if (!job_done(job) && !is_ready(watcher) && (watcher->due || watcher->outdated))
         start_scan(watcher);
 }
 
-void eval_watcher_hear(struct eval_watcher *watcher, const struct event *event) {
+static struct job_activity activity(const struct job *job) {
+    const struct eval_watcher *watcher = state_of(job)->watcher;
+    if (!watcher)
+        return (struct job_activity){0};
+    return (struct job_activity){.started = true,
+                                 .busy = watcher->busy,
+                                 .ready = is_ready(watcher),
+                                 .loaded = watcher->loaded};
+}
+
+static void on_trainer_event(struct job *job, const struct event *event) {
+    struct eval_watcher *watcher = state_of(job)->watcher;
+    if (!watcher) {
+        if (event->type == EVENT_TRAIN_BEGIN)
+            withdraw_scores(job, event->step);
+        return;
+    }
     if (event->type == EVENT_TRAIN_BEGIN && event->step < watcher->rewind_to) {
         watcher->rewind_to = event->step;
-        watcher->job->control.stop = true; /* before it reaches the trainer's own checkpoints */
+        job->control.stop = true; /* before it reaches the trainer's own checkpoints */
     }
     watcher->due = true;
 }
 
-bool eval_watcher_busy(const struct eval_watcher *watcher) {
-    return watcher && watcher->busy;
+static uint64_t first_needed_step(const struct job *job) {
+    const struct eval_watcher *watcher = state_of(job)->watcher;
+    bool known = watcher && !watcher->held && watcher->rewind_to == NO_REWIND;
+    return known && watcher->backlog.next_step > 1 ? watcher->backlog.next_step : 1;
 }
 
-bool eval_watcher_ready(const struct eval_watcher *watcher) {
-    return watcher && (watcher->backlog.ready || watcher->ending) && !watcher->busy &&
-           !watcher->outdated && !watcher->held;
-}
+/* Scoring and unloading */
 
 /* These two run on the job's thread. */
 static bool score(void *context, struct run_result *result, struct error *error) {
@@ -284,13 +324,10 @@ static bool score_last(void *context, struct run_result *result, struct error *e
     return result->post_eval != NULL;
 }
 
-bool eval_watcher_work(struct eval_watcher *watcher, struct error *error) {
+static bool start_scoring(struct job *job, struct error *error) {
+    struct eval_watcher *watcher = state_of(job)->watcher;
     watcher->outdated = watcher->loaded = true;
-    return runner_start(watcher->job->runner, watcher->ending ? score_last : score, watcher, error);
-}
-
-bool eval_watcher_loaded(const struct eval_watcher *watcher) {
-    return watcher && watcher->loaded;
+    return runner_start(job->runner, watcher->ending ? score_last : score, watcher, error);
 }
 
 static void run_unload(uv_work_t *work) {
@@ -305,27 +342,27 @@ static void on_unloaded(uv_work_t *work, int status) {
     uv_async_send(&watcher->job->host->review);
 }
 
-void eval_watcher_unload(struct eval_watcher *watcher) {
+static void start_unloading(struct job *job) {
+    struct eval_watcher *watcher = state_of(job)->watcher;
     if (watcher->busy)
         return;
     watcher->busy = true;
     uv_queue_work(watcher->timer.loop, &watcher->scan.work, run_unload, on_unloaded);
 }
 
-uint64_t eval_watcher_next_step(const struct eval_watcher *watcher) {
-    bool known = watcher && !watcher->held && watcher->rewind_to == NO_REWIND;
-    return known && watcher->backlog.next_step > 1 ? watcher->backlog.next_step : 1;
-}
+/* Starting and stopping */
 
-struct eval_watcher *eval_watcher_open(struct job *job, struct error *error) {
+static bool start_watching(struct job *job, struct error *error) {
+    struct eval_state *state = state_of(job);
+    uv_async_send(&job->host->review);
     struct eval_watcher *watcher = memory_new(1, sizeof *watcher);
     watcher->job = job;
-    watcher->rewind_to = job->lost_rewind;
-    job->lost_rewind = NO_REWIND;
+    watcher->rewind_to = state->lost_rewind;
+    state->lost_rewind = NO_REWIND;
     watcher->quiet_since = clock_monotonic();
     if (!renew_evaluator(watcher, error)) {
         free(watcher);
-        return NULL;
+        return false;
     }
     uv_loop_t *loop = job->host->review.loop;
     uv_timer_init(loop, &watcher->timer);
@@ -334,7 +371,8 @@ struct eval_watcher *eval_watcher_open(struct job *job, struct error *error) {
     watcher->open_handles = 3;
     watcher->timer.data = watcher->model_dir.data = watcher->checkpoints.data = watcher;
     watcher->scan.work.data = watcher;
-    return watcher;
+    state->watcher = watcher;
+    return true;
 }
 
 /* The job may be gone by now. */
@@ -355,13 +393,63 @@ static void on_closed(uv_handle_t *handle) {
         uv_queue_work(handle->loop, &watcher->scan.work, run_free, on_freed);
 }
 
-void eval_watcher_close(struct eval_watcher *watcher) {
-    if (!watcher)
-        return;
-    assert(!watcher->busy && !runner_busy(watcher->job->runner));
-    if (!job_done(watcher->job) && watcher->rewind_to != NO_REWIND)
-        eval_watcher_rewind(watcher->job, watcher->rewind_to);
+static void stop_watching(struct job *job) {
+    struct eval_watcher *watcher = state_of(job)->watcher;
+    assert(!watcher->busy && !runner_busy(job->runner));
+    if (!job_done(job) && watcher->rewind_to != NO_REWIND)
+        withdraw_scores(job, watcher->rewind_to);
+    state_of(job)->watcher = NULL;
     uv_close((uv_handle_t *)&watcher->timer, on_closed);
     uv_close((uv_handle_t *)&watcher->model_dir, on_closed);
     uv_close((uv_handle_t *)&watcher->checkpoints, on_closed);
 }
+
+/* The state that outlasts an attempt */
+
+static void init_state(struct job *job) {
+    struct eval_state *state = memory_new(1, sizeof *state);
+    state->lost_rewind = NO_REWIND;
+    job->kind_state = state;
+}
+
+static void free_state(struct job *job) {
+    struct eval_state *state = state_of(job);
+    free(state->accounted.items);
+    free(state);
+}
+
+static void recover(struct job *job, struct database *database) {
+    read_accounted(database, job->record.number, &state_of(job)->accounted);
+    uint64_t rewind_to = read_rewind(database, job->record.number);
+    if (rewind_to != NO_REWIND && !job_done(job))
+        withdraw_scores(job, rewind_to);
+}
+
+static void on_stored(struct job *job, const struct write *write, const struct error *error) {
+    struct eval_state *state = state_of(job);
+    if (!error && write->type == WRITE_ACCOUNT)
+        steps_add(&state->accounted, write->event.step);
+    if (error && write->type == WRITE_WITHDRAWAL &&
+        (uint64_t)write->withdrawal.after_step < state->lost_rewind)
+        state->lost_rewind = (uint64_t)write->withdrawal.after_step;
+}
+
+static const struct intermittent_ops watching = {
+    .activity = activity,
+    .review = review,
+    .work = start_scoring,
+    .unload = start_unloading,
+    .stop = stop_watching,
+};
+
+const struct job_kind continuous_eval_kind = {
+    .resumption = RESUME_FROM_COMMIT,
+    .start = start_watching,
+    .intermittent = &watching,
+    .init = init_state,
+    .done = free_state,
+    .recover = recover,
+    .on_stored = on_stored,
+    .on_trainer_event = on_trainer_event,
+    .first_needed_step = first_needed_step,
+};

@@ -82,7 +82,6 @@ static void meet_full_disk(struct job *job, const struct error *error) {
 }
 
 void interruption_conclude(struct job *job, const struct outcome *outcome) {
-    bool continuous = job->spec.mode == MODE_CONTINUOUS_EVAL; /* its thread ends many times */
     if (outcome->ok || outcome->error.code != ERROR_DISK_FULL)
         job->room_bytes = 0;
     if (outcome->ok) {
@@ -96,7 +95,8 @@ void interruption_conclude(struct job *job, const struct outcome *outcome) {
         lose_worker(job, &outcome->error);
     } else if (outcome->error.code != ERROR_STOPPED) {
         job_fail(job, &outcome->error);
-    } else if (!continuous && job->interruption == UNINTERRUPTED) {
+    } else if (!job->kind->intermittent && job->interruption == UNINTERRUPTED) {
+        /* Only an intermittent job stays running when its thread has stopped. */
         job->interruption = INTERRUPTED_FOR_NOTHING;
     }
 }
@@ -117,8 +117,8 @@ static void time_out(struct job *job) {
     error_set(&error, ERROR_STOPPED, "the job has run for its %g seconds",
               job->spec.timeout_seconds);
     error_locate(&error, "", "timeout_seconds");
-    if (mode_trains(job->spec.mode))
-        error_set_hint(&error, "to go on, submit it with its model_dir and if_exists \"resume\"");
+    if (job->kind->timeout_hint)
+        error_set_hint(&error, "%s", job->kind->timeout_hint);
     job_fail_as(job, "timeout", &error);
 }
 

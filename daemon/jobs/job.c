@@ -21,25 +21,33 @@ struct job *job_new(struct job_host *host, struct job_record *record) {
     job->record = *record;
     *record = (struct job_record){0};
     job->shown = job->record.status;
-    job->lost_rewind = NO_REWIND;
     job->running_since = clock_monotonic();
     job->control.step = (uint64_t)job->record.step;
     struct error error;
-    if (!job_spec_read(&job->spec, job->record.spec, &error) && !job_done(job))
+    bool readable = job_spec_read(&job->spec, job->record.spec, &error);
+    job->kind = job_kind_of(&job->spec);
+    if (job->kind->init)
+        job->kind->init(job);
+    if (!readable && !job_done(job))
         job_fail(job, &error);
     return job;
 }
 
 void job_free(struct job *job) {
     assert(LIST_EMPTY(&job->waiters) && job->saves_under_way == 0);
+    if (job->kind->done)
+        job->kind->done(job);
     job_record_done(&job->record);
-    free(job->accounted.items);
     free(job);
 }
 
-/* A trainer's step runs ahead of its rows. */
+struct job_activity job_activity(const struct job *job) {
+    const struct intermittent_ops *intermittent = job->kind->intermittent;
+    return intermittent ? intermittent->activity(job) : (struct job_activity){0};
+}
+
 static int64_t current_step(const struct job *job) {
-    return mode_trains(job->spec.mode) ? (int64_t)job->control.step : job->record.step;
+    return job->kind->shows_live_step ? (int64_t)job->control.step : job->record.step;
 }
 
 json_t *job_describe(const struct job *job) {
@@ -299,7 +307,5 @@ void job_hear(struct job *job, const struct write *write) {
         hear_withdrawal(job, &write->withdrawal);
     else
         hear_event(job, &write->event);
-    if (write->type == WRITE_ACCOUNT)
-        steps_add(&job->accounted, write->event.step);
     job_wake_waiters(job);
 }

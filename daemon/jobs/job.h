@@ -9,12 +9,12 @@
 
 #include "daemon/files/disk.h"
 #include "daemon/files/roots.h"
+#include "daemon/jobs/kind.h"
 #include "daemon/jobs/policy.h"
 #include "daemon/jobs/record.h"
 #include "daemon/serving.h"
 #include "daemon/store/read.h"
 #include "daemon/store/store.h"
-#include "spec/job_spec.h"
 
 struct job;
 
@@ -63,13 +63,13 @@ struct job {
     struct job_record record;
     struct job_status shown; /* the last `record.status` known to be on disk */
     struct job_spec spec;    /* borrows from `record.spec` */
+    const struct job_kind *kind;
+    void *kind_state; /* for the kind's own use, or NULL */
     struct run_control control;
     bool begun; /* this attempt has settled what the model directory holds */
     struct announced announced;
-    double running_since;   /* on the monotonic clock; `record.run_seconds` counts up to then */
-    double saved_at;        /* likewise */
-    struct steps accounted; /* a continuous evaluator's checkpoints */
-    uint64_t lost_rewind;   /* the step of a withdrawal of its scores that was lost, or NO_REWIND */
+    double running_since; /* on the monotonic clock; `record.run_seconds` counts up to then */
+    double saved_at;      /* likewise */
 
     enum job_storage admission;
     admission_callback *on_admitted;
@@ -83,11 +83,10 @@ struct job {
     LIST_HEAD(, waiter) waiters;
 
     /* The scheduler's. */
-    struct runner *runner;        /* once it has needed one */
-    struct eval_watcher *watcher; /* while it is a running continuous evaluator */
-    size_t threads;               /* its share */
-    uint64_t last_turn;           /* when it last got a thread */
-    size_t queue_position;        /* from 1, or 0 */
+    struct runner *runner; /* once it has needed one */
+    size_t threads;        /* its share */
+    uint64_t last_turn;    /* when it last got a thread */
+    size_t queue_position; /* from 1, or 0 */
     enum interruption interruption;
     bool suspect;             /* it was running when the daemon kept dying */
     double wanted_room_at;    /* when a full disk last paused it */
@@ -101,7 +100,7 @@ struct job {
 
 /* Takes `record`. A job whose spec this release cannot read comes back failed. */
 struct job *job_new(struct job_host *host, struct job_record *record);
-/* Leaves its runner and watcher to the scheduler. */
+/* Leaves its runner to the scheduler. */
 void job_free(struct job *job);
 
 /* Stores a job for the first time. */
@@ -110,6 +109,9 @@ void job_admit(struct job *job, admission_callback *on_admitted, void *context);
 static inline bool job_done(const struct job *job) {
     return job->admission == JOB_ABSENT || job_state_done(job->record.status.state);
 }
+
+/* All false unless its kind is intermittent. */
+struct job_activity job_activity(const struct job *job);
 
 /* Whether it may be changed or deleted: it is on disk, and no deletion is under way. */
 bool job_takes_changes(const struct job *job);

@@ -39,9 +39,20 @@ bool job_uses(const struct job *job, const char *model_dir) {
 
 const struct job *job_list_find_trainer(const struct job_list *jobs, const char *model_dir) {
     for (const struct job *job = first_job(jobs); job; job = next_job(job))
-        if (mode_trains(job->spec.mode) && job_uses(job, model_dir))
+        if (job->kind->trains && job_uses(job, model_dir))
             return job;
     return NULL;
+}
+
+uint64_t job_list_first_needed_step(const struct job_list *jobs, const char *model_dir) {
+    uint64_t first = 0;
+    for (const struct job *job = first_job(jobs); job; job = next_job(job)) {
+        if (job->kind->first_needed_step && job_uses(job, model_dir)) {
+            uint64_t step = job->kind->first_needed_step(job);
+            first = first == 0 || step < first ? step : first;
+        }
+    }
+    return first;
 }
 
 bool job_list_check_model_dir(const struct job_list *jobs, const char *model_dir, bool trains,
@@ -73,7 +84,7 @@ bool job_list_check_model_dir(const struct job_list *jobs, const char *model_dir
 bool job_list_check_unused(const struct job_list *jobs, const struct job *job,
                            struct error *error) {
     for (const struct job *user = first_job(jobs); user; user = next_job(user)) {
-        if (mode_trains(job->spec.mode) && job_uses(user, job->record.model_dir)) {
+        if (job->kind->trains && job_uses(user, job->record.model_dir)) {
             error_set(error, ERROR_CONFLICT, "the unfinished job %s uses %s", user->record.id,
                       job->record.model_dir);
             return fail_hint(error, "wait for that job, cancel it, or delete without purge");

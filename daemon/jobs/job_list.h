@@ -24,6 +24,9 @@ bool job_uses(const struct job *job, const char *model_dir);
 /* The unfinished job that trains there, or NULL. */
 const struct job *job_list_find_trainer(const struct job_list *jobs, const char *model_dir);
 
+/* The first step whose checkpoint in `model_dir` some job has yet to read, or 0 if none will. */
+uint64_t job_list_first_needed_step(const struct job_list *jobs, const char *model_dir);
+
 /* Checks that a new job could use `model_dir` beside these. */
 bool job_list_check_model_dir(const struct job_list *jobs, const char *model_dir, bool trains,
                               struct error *error);

@@ -9,7 +9,6 @@
 #include "checkpoint/model_dir.h"
 #include "daemon/files/pin.h"
 #include "daemon/host/log.h"
-#include "daemon/jobs/eval_watcher.h"
 #include "daemon/jobs/interruption.h"
 #include "daemon/jobs/runner.h"
 
@@ -30,15 +29,13 @@ static void take_up(void *context, struct job_record *record) {
 
 static void recall(struct job *job, struct database *database) {
     int64_t number = job->record.number;
-    read_accounted(database, number, &job->accounted);
     job->announced = (struct announced){
         .checkpoint = read_last_event_step(database, number, event_type_name(EVENT_CHECKPOINT)),
         .epoch_end = read_last_event_step(database, number, event_type_name(EVENT_EPOCH_END)),
     };
     job->record.has_saved |= job->announced.checkpoint > 0;
-    uint64_t rewind_to = read_rewind(database, number);
-    if (rewind_to != NO_REWIND && !job_done(job))
-        eval_watcher_rewind(job, rewind_to);
+    if (job->kind->recover)
+        job->kind->recover(job, database);
 }
 
 /* The run would do this itself, but the job may never run again. */
@@ -101,13 +98,13 @@ static void blame_for_memory(struct job *job) {
 static void restart(struct job *job, const struct death *death) {
     const struct job_status *status = &job->record.status;
     /* A state is stored a moment after it takes effect, so even a queued job may have written. */
-    if (mode_trains(job->spec.mode))
+    if (job->kind->trains)
         sweep_model_dir(job);
     if (!job_done(job) && strcmp(job->record.id, death->culprit) == 0)
         blame(job, death->signal);
     if (!job_done(job) && interruption_is_due(job, true))
         interruption_apply(job, true);
-    if (!job_done(job) && mode_trains(job->spec.mode) && !isnan(status->started_at))
+    if (!job_done(job) && job->kind->trains && !isnan(status->started_at))
         runner_keep_lock(runner_of(job));
     job->suspect = death->unexplained >= UNEXPLAINED_DEATHS_MAX && status->state == JOB_QUEUED &&
                    strcmp(status->reason, DAEMON_RESTART) == 0;

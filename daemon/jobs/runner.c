@@ -28,7 +28,7 @@ struct runner {
     /* Fixed. */
     struct store *store;
     int64_t number;
-    enum mode mode;
+    const struct job_kind *kind;
     struct run_setup setup;
     json_t *spec; /* a copy, since JSON is not shared between threads */
     char *model_dir;
@@ -40,7 +40,7 @@ struct runner {
     /* The thread's while there is one. */
     runner_task *task;
     void *task_context;
-    struct write_list held; /* an evaluator's events since its last commit */
+    struct write_list held; /* with RESUME_FROM_COMMIT, the writes since the last commit */
     struct outcome outcome;
     int lock_fd; /* kept between runs, or -1 */
 
@@ -75,9 +75,8 @@ static void note_loss(struct runner *runner, const struct error *error) {
 static void on_stored(const struct write *write, const struct error *error) {
     struct runner *runner = write->context;
     struct job *job = runner->job;
-    if (error && write->type == WRITE_WITHDRAWAL &&
-        (uint64_t)write->withdrawal.after_step < job->lost_rewind)
-        job->lost_rewind = (uint64_t)write->withdrawal.after_step;
+    if (job->kind->on_stored)
+        job->kind->on_stored(job, write, error);
     if (error)
         note_loss(runner, error);
     else
@@ -112,11 +111,9 @@ static struct write *withdrawal_new(struct runner *runner, int64_t after_step) {
                                     .context = runner});
 }
 
-/* An evaluator's writes are held until its next barrier, so that a crash leaves all of a
- * checkpoint's rows or none. A trainer's need not be: it resumes from before them. */
 static void send_write(struct runner *runner, struct write *write) {
     struct write_list alone = STAILQ_HEAD_INITIALIZER(alone);
-    bool holds = runner->mode == MODE_CONTINUOUS_EVAL;
+    bool holds = runner->kind->resumption == RESUME_FROM_COMMIT;
     struct write_list *list = holds ? &runner->held : &alone;
     STAILQ_INSERT_TAIL(list, write, link);
     if (!holds || write->type == WRITE_BARRIER)
@@ -128,7 +125,7 @@ static void on_event(void *context, const struct event *event) {
     if (event->type == EVENT_TRAIN_BEGIN)
         send_write(runner, withdrawal_new(runner, (int64_t)event->step));
 
-    bool accounts = runner->mode == MODE_CONTINUOUS_EVAL &&
+    bool accounts = runner->kind->resumption == RESUME_FROM_COMMIT &&
                     (event->type == EVENT_EVAL || event->type == EVENT_CHECKPOINT_SKIPPED);
     struct write write = {.type = accounts ? WRITE_ACCOUNT : WRITE_EVENT,
                           .job = runner->number,
@@ -189,7 +186,7 @@ static bool admit_workers(const struct runner *runner, struct error *error) {
     return planned || (error->code != ERROR_STOPPED && error->code != ERROR_NO_MEMORY);
 }
 
-static bool run_job(void *context, struct run_result *result, struct error *error) {
+static bool run_spec(void *context, struct run_result *result, struct error *error) {
     struct runner *runner = context;
     if (runner->launch.workers == 1)
         return run_execute(&runner->setup, result, error);
@@ -202,13 +199,12 @@ static void run(void *context) {
     struct outcome *outcome = &runner->outcome;
     crash_marker_own_thread(runner->setup.owner);
     drop_lock(runner);
-    /* A single evaluation has nothing to resume from, so another attempt starts over. */
-    if (runner->mode == MODE_EVAL)
+    if (runner->kind->resumption == RESUME_FROM_START)
         send_write(runner, withdrawal_new(runner, -1));
     outcome->ok = runner->task(runner->task_context, &outcome->result, &outcome->error);
     memory_trim();
     /* A lost write turns any outcome into a failure, which the commit tells. */
-    if (mode_trains(runner->mode) && may_go_on(outcome) &&
+    if (runner->kind->trains && may_go_on(outcome) &&
         (commit(runner, &outcome->error) || may_go_on(outcome)))
         runner_keep_lock(runner);
     send_write(runner, write_new((struct write){
@@ -223,7 +219,7 @@ static struct runner *runner_new(struct job *job) {
     runner->job = job;
     runner->store = host->store;
     runner->number = job->record.number;
-    runner->mode = job->spec.mode;
+    runner->kind = job->kind;
     runner->kept_locks = &host->kept_locks;
     runner->launch = (struct launch){host->cluster, host->roots, job_workers(&job->spec)};
     runner->lock_fd = -1;
@@ -267,8 +263,8 @@ const struct run_setup *runner_setup(const struct runner *runner) {
 
 bool runner_start(struct runner *runner, runner_task *task, void *context, struct error *error) {
     assert(!runner_busy(runner));
-    runner->task = task ? task : run_job;
-    runner->task_context = task ? context : runner;
+    runner->task = task;
+    runner->task_context = context;
     runner->launch.losses = interruption_worker_losses(runner->job);
     runner->yielding = false;
     runner->setup.has_saved = runner->job->record.has_saved;
@@ -281,6 +277,11 @@ bool runner_start(struct runner *runner, runner_task *task, void *context, struc
         return false;
     runner->phase = RUNNER_RUNNING;
     return true;
+}
+
+bool runner_start_spec(struct job *job, struct error *error) {
+    struct runner *runner = runner_of(job);
+    return runner_start(runner, run_spec, runner, error);
 }
 
 void runner_yield(struct runner *runner) {

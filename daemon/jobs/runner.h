@@ -14,8 +14,10 @@ const struct run_setup *runner_setup(const struct runner *runner);
 /* What a job's thread does. It fills in `result` only if that completes the job. */
 typedef bool runner_task(void *context, struct run_result *result, struct error *error);
 
-/* Starts a thread for `task`, or if that is NULL, for the whole job. */
+/* Starts a thread for `task`. */
 bool runner_start(struct runner *runner, runner_task *task, void *context, struct error *error);
+/* Starts a thread that runs the job's spec to its end, in this process or on its workers. */
+bool runner_start_spec(struct job *job, struct error *error);
 
 /* Asks it to stop after its next commit, when that wastes no work. */
 void runner_yield(struct runner *runner);
@@ -51,5 +53,5 @@ bool runner_keeps_lock(const struct runner *runner);
 /* Starts a thread that only gives up that lock, since even closing a file can block. */
 bool runner_release_lock(struct runner *runner, struct error *error);
 
-/* Withdraws an evaluator's rows past a step. Only while it is not busy. */
+/* Withdraws the job's rows past a step. Only while it is not busy. */
 void runner_withdraw(struct runner *runner, int64_t after_step);

@@ -15,7 +15,6 @@
 #include "base/memory.h"
 #include "base/text.h"
 #include "daemon/files/pin.h"
-#include "daemon/jobs/eval_watcher.h"
 #include "daemon/jobs/interruption.h"
 #include "daemon/jobs/recovery.h"
 
@@ -50,10 +49,6 @@ struct scheduler {
     } phase;
 };
 
-static bool is_continuous(const struct job *job) {
-    return job->spec.mode == MODE_CONTINUOUS_EVAL;
-}
-
 static bool is_queued(const struct job *job) {
     return job->admission != JOB_ABSENT && job->record.status.state == JOB_QUEUED;
 }
@@ -87,13 +82,12 @@ static void review_unfinished(const struct scheduler *scheduler, struct job *job
     if (interruption_is_due(job, stopping)) {
         if (stopping || job->record.status.cancel_requested)
             runner_hurry(job->runner);
-        if (runner_busy(job->runner) || eval_watcher_busy(job->watcher))
+        if (runner_busy(job->runner) || job_activity(job).busy)
             job->control.stop = true;
         else
             interrupt(job, stopping);
-    } else if (job->watcher) {
-        eval_watcher_review(job->watcher,
-                            job_list_find_trainer(&scheduler->jobs, job->record.model_dir));
+    } else if (job_activity(job).started) {
+        job->kind->intermittent->review(job, &scheduler->jobs);
     } else if (!stopping && interruption_awaits_room(job) && interruption_has_room(job)) {
         job_resume(job);
     }
@@ -119,10 +113,8 @@ static void review_job(const struct scheduler *scheduler, struct job *job) {
         interruption_conclude(job, &outcome);
     if (job->admission == ADMITTED && !job_done(job))
         review_unfinished(scheduler, job);
-    if (job->record.status.state != JOB_RUNNING) {
-        eval_watcher_close(job->watcher);
-        job->watcher = NULL;
-    }
+    if (job->record.status.state != JOB_RUNNING && job_activity(job).started)
+        job->kind->intermittent->stop(job);
 }
 
 /* Whether the store has the last word on a job. */
@@ -142,41 +134,21 @@ static void drop(struct scheduler *scheduler, struct job *job) {
 
 /* Starting */
 
-/* Keeps retention away from the checkpoints that the directory's evaluators have yet to score. */
-static void spare_checkpoints(const struct scheduler *scheduler, struct job *trainer) {
-    uint64_t from = 0;
-    for (const struct job *job = first_job(&scheduler->jobs); job; job = next_job(job)) {
-        if (is_continuous(job) && job_uses(job, trainer->record.model_dir)) {
-            uint64_t next = eval_watcher_next_step(job->watcher);
-            from = from == 0 || next < from ? next : from;
-        }
-    }
-    trainer->control.spare_from_step = from;
-}
-
 static void start(struct job *job) {
     const char *again = has_reason(job, WORKER_LOST) ? WORKER_LOST : NULL;
     job_become(job, JOB_RUNNING, has_reason(job, DAEMON_RESTART) ? DAEMON_RESTART : again);
     job->begun = false;
 
     struct error error;
-    bool ok;
-    if (is_continuous(job)) {
-        job->watcher = eval_watcher_open(job, &error);
-        ok = job->watcher != NULL;
-        uv_async_send(&job->host->review);
-    } else {
-        ok = runner_start(runner_of(job), NULL, NULL, &error);
-    }
-    if (!ok)
+    if (!job->kind->start(job, &error))
         job_fail(job, &error);
 }
 
-static void start_scoring(struct scheduler *scheduler, struct job *job, size_t memory_bytes) {
+static void start_turn(struct scheduler *scheduler, struct job *job, size_t memory_bytes) {
     struct error error;
     job->record.memory_bytes = (int64_t)memory_bytes;
     job->last_turn = ++scheduler->turns;
-    if (!eval_watcher_work(job->watcher, &error))
+    if (!job->kind->intermittent->work(job, &error))
         job_fail(job, &error);
 }
 
@@ -190,10 +162,11 @@ static struct claim claim_of(const struct scheduler *scheduler, const struct job
     const struct cluster *cluster = scheduler->host.cluster;
     size_t workers = job_workers(&job->spec), here = cluster_local_workers(cluster, workers);
     size_t useful = size_min((size_t)job->record.useful_threads, scheduler->host.max_threads);
-    bool working = runner_busy(job->runner), evaluator = is_continuous(job);
+    bool working = runner_busy(job->runner), evaluator = job->kind->intermittent != NULL;
+    struct job_activity activity = job_activity(job);
     bool due = interruption_is_due(job, false);
-    bool wants = evaluator ? !working && eval_watcher_ready(job->watcher) : is_queued(job);
-    bool holds_model = eval_watcher_loaded(job->watcher) && !runner_lacked_memory(job->runner);
+    bool wants = evaluator ? !working && activity.ready : is_queued(job);
+    bool holds_model = activity.loaded && !runner_lacked_memory(job->runner);
     size_t bytes = size_mul((size_t)job->record.memory_bytes, here);
     /* The whole queue waits behind an evaluator, so one that a smaller budget cannot hold must get
      * its turn, and fail. */
@@ -260,12 +233,13 @@ static void obey(struct scheduler *scheduler, struct job *job, const struct clai
     job->suspect &= !claim->working || claim->young;
     if (claim->threads) {
         job->control.threads = claim->threads;
-        if (mode_trains(job->spec.mode))
-            spare_checkpoints(scheduler, job);
+        if (job->kind->trains)
+            job->control.spare_from_step =
+                job_list_first_needed_step(&scheduler->jobs, job->record.model_dir);
     }
     const char *reason = is_queued(job) ? new_reason(job, claim) : NULL;
     if (claim->verdict == VERDICT_START && claim->evaluator) {
-        start_scoring(scheduler, job, claim->memory_bytes);
+        start_turn(scheduler, job, claim->memory_bytes);
     } else if (claim->verdict == VERDICT_START ||
                (claim->evaluator && is_queued(job) && may_start_jobs(scheduler))) {
         start(job); /* an evaluator needs nothing to wait for checkpoints */
@@ -275,7 +249,7 @@ static void obey(struct scheduler *scheduler, struct job *job, const struct clai
     } else if (claim->verdict == VERDICT_YIELD) {
         runner_yield(job->runner);
     } else if (claim->verdict == VERDICT_UNLOAD) {
-        eval_watcher_unload(job->watcher);
+        job->kind->intermittent->unload(job);
     } else if (reason) {
         job_become(job, JOB_QUEUED, reason);
     }
@@ -284,7 +258,7 @@ static void obey(struct scheduler *scheduler, struct job *job, const struct clai
 static void number_queue(const struct scheduler *scheduler) {
     size_t position = 0;
     for (struct job *job = first_job(&scheduler->jobs); job; job = next_job(job))
-        job->queue_position = is_queued(job) && !is_continuous(job) ? ++position : 0;
+        job->queue_position = is_queued(job) && !job->kind->intermittent ? ++position : 0;
 }
 
 /* Reviewing */
@@ -299,7 +273,7 @@ static bool watches_disk(const struct scheduler *scheduler) {
 static bool needs_ticks(const struct scheduler *scheduler) {
     for (const struct job *job = first_job(&scheduler->jobs); job; job = next_job(job))
         if (runner_busy(job->runner) || job->unsaved ||
-            (job->watcher && job->spec.timeout_seconds > 0))
+            (job_activity(job).started && job->spec.timeout_seconds > 0))
             return true;
     return scheduler->awaits_serving || watches_disk(scheduler);
 }
@@ -343,15 +317,9 @@ static void on_event(struct job *source, const struct event *event) {
     if (event->type != EVENT_TRAIN_BEGIN && event->type != EVENT_CHECKPOINT)
         return;
     const struct scheduler *scheduler = source->host->review.data;
-    for (struct job *job = first_job(&scheduler->jobs); job; job = next_job(job)) {
-        if (!is_continuous(job) || !job_uses(job, source->record.model_dir))
-            continue;
-        if (job->watcher) {
-            eval_watcher_hear(job->watcher, event);
-        } else if (event->type == EVENT_TRAIN_BEGIN) {
-            eval_watcher_rewind(job, event->step);
-        }
-    }
+    for (struct job *job = first_job(&scheduler->jobs); job; job = next_job(job))
+        if (job->kind->on_trainer_event && job_uses(job, source->record.model_dir))
+            job->kind->on_trainer_event(job, event);
     uv_async_send(&source->host->review);
 }
 
@@ -479,7 +447,7 @@ void scheduler_stop(struct scheduler *scheduler) {
 
 bool scheduler_busy(const struct scheduler *scheduler) {
     for (const struct job *job = first_job(&scheduler->jobs); job; job = next_job(job))
-        if (runner_busy(job->runner) || job->watcher)
+        if (runner_busy(job->runner) || job_activity(job).started)
             return true;
     return disk_looking(scheduler->host.disk);
 }

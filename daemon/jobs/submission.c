@@ -22,7 +22,7 @@ enum {
 
 static bool choose_model_dir(struct job_record *record, const struct job_spec *job,
                              const struct roots *roots, struct error *error) {
-    if (!job->model_dir && !mode_trains(job->mode)) {
+    if (!job->model_dir && !job_kind_of(job)->trains) {
         error_set_key(error, "", "model_dir", "is required to evaluate");
         return fail_hint(error, "give the model_dir of the training job");
     }
@@ -88,7 +88,7 @@ static bool plan_spec(struct submission *submission, json_t *spec, struct attemp
     struct job_spec job;
     if (!job_spec_read(&job, spec, error) || !choose_model_dir(record, &job, daemon->roots, error))
         return false;
-    submission->trains = mode_trains(job.mode);
+    submission->trains = job_kind_of(&job)->trains;
     if (!submission->dry_run)
         attempt->loan.priority = job.priority;
 
