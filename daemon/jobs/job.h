@@ -110,6 +110,10 @@ static inline bool job_done(const struct job *job) {
     return job->admission == JOB_ABSENT || job_state_done(job->record.status.state);
 }
 
+static inline bool job_is_queued(const struct job *job) {
+    return job->admission != JOB_ABSENT && job->record.status.state == JOB_QUEUED;
+}
+
 /* All false unless its kind is intermittent. */
 struct job_activity job_activity(const struct job *job);
 

@@ -18,6 +18,12 @@ void job_list_insert(struct job_list *jobs, struct job *job) {
         TAILQ_INSERT_HEAD(jobs, job, link);
 }
 
+void job_list_number_queue(const struct job_list *jobs) {
+    size_t position = 0;
+    for (struct job *job = first_job(jobs); job; job = next_job(job))
+        job->queue_position = job_is_queued(job) && !job->kind->intermittent ? ++position : 0;
+}
+
 struct job *job_list_find(const struct job_list *jobs, const char *id) {
     for (struct job *job = first_job(jobs); job; job = next_job(job))
         if (job->admission != JOB_ABSENT && strcmp(job->record.id, id) == 0)

@@ -9,12 +9,12 @@
 #include <assert.h>
 #include <math.h>
 #include <stdlib.h>
-#include <string.h>
 
 #include "base/clock.h"
 #include "base/memory.h"
 #include "base/text.h"
 #include "daemon/files/pin.h"
+#include "daemon/jobs/dispatch.h"
 #include "daemon/jobs/interruption.h"
 #include "daemon/jobs/recovery.h"
 
@@ -26,21 +26,11 @@ static const double save_retry_seconds = 1;
 /* How much of its run time a kill may give back to a job with a limit: a share, within bounds. */
 static const double clock_share = 0.05, clock_least_seconds = 0.5, clock_most_seconds = 30;
 
-static const char *const waiting_reasons[VERDICT_COUNT] = {
-    [VERDICT_NO_THREAD] = "waiting_for_threads",
-    [VERDICT_NO_MEMORY] = "waiting_for_memory",
-    [VERDICT_NO_HOSTS] = "waiting_for_hosts",
-    [VERDICT_NOT_ALONE] = DAEMON_RESTART,
-};
-
 struct scheduler {
     struct job_host host;
-    struct plan_memory *plan_memory;
-    bool awaits_serving; /* to give memory back */
-    double min_run_seconds;
     struct job_list jobs;
+    struct dispatcher dispatcher;
     int64_t last_number;
-    uint64_t turns;
     uv_timer_t tick;
     enum {
         SCHEDULER_NEW,
@@ -48,14 +38,6 @@ struct scheduler {
         SCHEDULER_STOPPING,
     } phase;
 };
-
-static bool is_queued(const struct job *job) {
-    return job->admission != JOB_ABSENT && job->record.status.state == JOB_QUEUED;
-}
-
-static bool has_reason(const struct job *job, const char *reason) {
-    return strcmp(job->record.status.reason, reason) == 0;
-}
 
 /* Ending */
 
@@ -132,135 +114,6 @@ static void drop(struct scheduler *scheduler, struct job *job) {
     job_free(job);
 }
 
-/* Starting */
-
-static void start(struct job *job) {
-    const char *again = has_reason(job, WORKER_LOST) ? WORKER_LOST : NULL;
-    job_become(job, JOB_RUNNING, has_reason(job, DAEMON_RESTART) ? DAEMON_RESTART : again);
-    job->begun = false;
-
-    struct error error;
-    if (!job->kind->start(job, &error))
-        job_fail(job, &error);
-}
-
-static void start_turn(struct scheduler *scheduler, struct job *job, size_t memory_bytes) {
-    struct error error;
-    job->record.memory_bytes = (int64_t)memory_bytes;
-    job->last_turn = ++scheduler->turns;
-    if (!job->kind->intermittent->work(job, &error))
-        job_fail(job, &error);
-}
-
-/* Allotting */
-
-static bool may_start_jobs(const struct scheduler *scheduler) {
-    return scheduler->phase == SCHEDULER_STARTED && !disk_is_short(scheduler->host.disk);
-}
-
-static struct claim claim_of(const struct scheduler *scheduler, const struct job *job, double now) {
-    const struct cluster *cluster = scheduler->host.cluster;
-    size_t workers = job_workers(&job->spec), here = cluster_local_workers(cluster, workers);
-    size_t useful = size_min((size_t)job->record.useful_threads, scheduler->host.max_threads);
-    bool working = runner_busy(job->runner), evaluator = job->kind->intermittent != NULL;
-    struct job_activity activity = job_activity(job);
-    bool due = interruption_is_due(job, false);
-    bool wants = evaluator ? !working && activity.ready : is_queued(job);
-    bool holds_model = activity.loaded && !runner_lacked_memory(job->runner);
-    size_t bytes = size_mul((size_t)job->record.memory_bytes, here);
-    /* The whole queue waits behind an evaluator, so one that a smaller budget cannot hold must get
-     * its turn, and fail. */
-    if (evaluator && !working && !holds_model)
-        bytes = size_min(bytes, scheduler->host.budget.memory_bytes);
-    return (struct claim){
-        .priority = job->record.priority,
-        .memory_bytes = bytes,
-        .useful_threads = job->spec.threads ? size_min(useful, job->spec.threads) : useful,
-        .extra_workers = here - 1,
-        .needs_hosts = workers > here,
-        .evaluator = evaluator,
-        .last_turn = job->last_turn,
-        .wants = wants && !due && may_start_jobs(scheduler),
-        .loaded = working || holds_model,
-        .working = working,
-        .leaving = due,
-        .young = now - job->running_since < fmax(scheduler->min_run_seconds, job->min_run_seconds),
-        .suspect = job->suspect && !evaluator,
-    };
-}
-
-/* An answered claim for each job, in the same order. The caller frees them. */
-static struct claim *consult(const struct scheduler *scheduler) {
-    size_t count = job_list_count(&scheduler->jobs);
-    struct claim *claims = memory_new(count + 1, sizeof *claims), *claim = claims;
-    double now = clock_monotonic();
-    for (const struct job *job = first_job(&scheduler->jobs); job; job = next_job(job))
-        *claim++ = claim_of(scheduler, job, now);
-    struct plan_demand demand = plan_memory_demand(scheduler->plan_memory);
-    const struct claim plan = {
-        .priority = demand.priority, .memory_bytes = demand.bytes, .plan = true};
-    plan_memory_answer(scheduler->plan_memory, demand,
-                       policy_decide_with_plan(claims, count, scheduler->host.budget, &plan));
-    return claims;
-}
-
-/* Jobs come before loaded models, but start only once the predictions under way have made room. */
-static void claim_memory(struct scheduler *scheduler, struct claim *claims, size_t count) {
-    size_t bytes = 0;
-    for (const struct claim *claim = claims; claim < claims + count; claim++)
-        if (claim->loaded || claim->verdict == VERDICT_START)
-            bytes = size_add(bytes, claim->memory_bytes);
-    scheduler->awaits_serving =
-        !serving_yield(scheduler->host.serving, scheduler->host.budget.memory_bytes, bytes);
-    for (struct claim *claim = claims; scheduler->awaits_serving && claim < claims + count; claim++)
-        if (claim->verdict == VERDICT_START && !claim->loaded)
-            *claim = (struct claim){.evaluator = claim->evaluator, .verdict = VERDICT_NO_MEMORY};
-}
-
-/* A new reason for a queued job, or NULL. Those far back in the line keep the one that they have:
- * following the first would cost a write for each whenever it changes. */
-static const char *new_reason(const struct job *job, const struct claim *claim) {
-    const char *reason =
-        disk_is_short(job->host->disk) ? DISK_FULL : waiting_reasons[claim->verdict];
-    bool keeps = has_reason(job, PREEMPTED) ||
-                 (claim->behind && !has_reason(job, DISK_FULL) && *job->record.status.reason) ||
-                 (disk_is_short(job->host->disk) && *job->record.status.reason);
-    return !reason || keeps || has_reason(job, reason) ? NULL : reason;
-}
-
-static void obey(struct scheduler *scheduler, struct job *job, const struct claim *claim) {
-    job->threads = claim->threads;
-    job->suspect &= !claim->working || claim->young;
-    if (claim->threads) {
-        job->control.threads = claim->threads;
-        if (job->kind->trains)
-            job->control.spare_from_step =
-                job_list_first_needed_step(&scheduler->jobs, job->record.model_dir);
-    }
-    const char *reason = is_queued(job) ? new_reason(job, claim) : NULL;
-    if (claim->verdict == VERDICT_START && claim->evaluator) {
-        start_turn(scheduler, job, claim->memory_bytes);
-    } else if (claim->verdict == VERDICT_START ||
-               (claim->evaluator && is_queued(job) && may_start_jobs(scheduler))) {
-        start(job); /* an evaluator needs nothing to wait for checkpoints */
-    } else if (claim->verdict == VERDICT_PREEMPT) {
-        job->interruption = INTERRUPTED_BY_PRIORITY;
-        job->control.stop = true;
-    } else if (claim->verdict == VERDICT_YIELD) {
-        runner_yield(job->runner);
-    } else if (claim->verdict == VERDICT_UNLOAD) {
-        job->kind->intermittent->unload(job);
-    } else if (reason) {
-        job_become(job, JOB_QUEUED, reason);
-    }
-}
-
-static void number_queue(const struct scheduler *scheduler) {
-    size_t position = 0;
-    for (struct job *job = first_job(&scheduler->jobs); job; job = next_job(job))
-        job->queue_position = is_queued(job) && !job->kind->intermittent ? ++position : 0;
-}
-
 /* Reviewing */
 
 static bool watches_disk(const struct scheduler *scheduler) {
@@ -275,7 +128,7 @@ static bool needs_ticks(const struct scheduler *scheduler) {
         if (runner_busy(job->runner) || job->unsaved ||
             (job_activity(job).started && job->spec.timeout_seconds > 0))
             return true;
-    return scheduler->awaits_serving || watches_disk(scheduler);
+    return scheduler->dispatcher.awaits_serving || watches_disk(scheduler);
 }
 
 static void on_tick(uv_timer_t *timer) {
@@ -300,13 +153,8 @@ static void on_review(uv_async_t *handle) {
         if (is_over(job))
             drop(scheduler, job);
     }
-    struct claim *claims = consult(scheduler), *claim = claims;
-    claim_memory(scheduler, claims, job_list_count(&scheduler->jobs));
-    for (struct job *job = first_job(&scheduler->jobs); job; job = next_job(job), claim++)
-        if (job->admission == ADMITTED)
-            obey(scheduler, job, claim);
-    free(claims);
-    number_queue(scheduler);
+    dispatch_jobs(&scheduler->dispatcher);
+    job_list_number_queue(&scheduler->jobs);
 
     uv_handle_t *tick = (uv_handle_t *)&scheduler->tick;
     if (!uv_is_active(tick) && !uv_is_closing(tick) && needs_ticks(scheduler))
@@ -332,14 +180,10 @@ void scheduler_submit(struct scheduler *scheduler, struct job_record *record,
     job_list_insert(&scheduler->jobs, job);
 
     /* If it will have to wait, the answer to its submission should say so already. */
-    struct claim *claims = consult(scheduler), *claim = claims;
-    for (const struct job *ahead = job; (ahead = TAILQ_PREV(ahead, job_list, link));)
-        claim++;
-    const char *reason = new_reason(job, claim);
+    const char *reason = dispatch_waiting_reason(&scheduler->dispatcher, job);
     text_format(job->record.status.reason, sizeof job->record.status.reason, "%s",
                 reason ? reason : "");
-    free(claims);
-    number_queue(scheduler);
+    job_list_number_queue(&scheduler->jobs);
     job_admit(job, on_admitted, context);
 }
 
@@ -355,7 +199,7 @@ void scheduler_set_priority(struct scheduler *scheduler, struct job *job, int64_
     TAILQ_REMOVE(&scheduler->jobs, job, link);
     job->record.priority = priority;
     job_list_insert(&scheduler->jobs, job);
-    number_queue(scheduler);
+    job_list_number_queue(&scheduler->jobs);
     job_save(job);
 }
 
@@ -389,12 +233,8 @@ void scheduler_set_budget(struct scheduler *scheduler, struct budget budget) {
 }
 
 struct budget scheduler_in_use(const struct scheduler *scheduler) {
-    struct budget use = {.memory_bytes = serving_memory_bytes(scheduler->host.serving)};
-    for (const struct job *job = first_job(&scheduler->jobs); job; job = next_job(job)) {
-        struct claim claim = claim_of(scheduler, job, 0);
-        use.threads += claim.working ? job->threads : 0;
-        use.memory_bytes += claim.loaded ? claim.memory_bytes : 0;
-    }
+    struct budget use = dispatch_in_use(&scheduler->dispatcher);
+    use.memory_bytes += serving_memory_bytes(scheduler->host.serving);
     return use;
 }
 
@@ -411,13 +251,15 @@ struct scheduler *scheduler_open(const struct scheduler_setup *setup, struct dat
                                         .budget = setup->budget,
                                         .max_threads = setup->max_threads,
                                         .on_event = on_event};
-    scheduler->min_run_seconds = setup->min_run_seconds;
+    scheduler->dispatcher = (struct dispatcher){.jobs = &scheduler->jobs,
+                                                .host = &scheduler->host,
+                                                .plan_memory = setup->plan_memory,
+                                                .min_run_seconds = setup->min_run_seconds};
     TAILQ_INIT(&scheduler->jobs);
     uv_async_init(setup->loop, &scheduler->host.review, on_review);
     uv_timer_init(setup->loop, &scheduler->tick);
     scheduler->host.review.data = scheduler->tick.data = scheduler;
 
-    scheduler->plan_memory = setup->plan_memory;
     plan_memory_set_review(setup->plan_memory, &scheduler->host.review);
     serving_set_review(setup->serving, &scheduler->host.review);
 
@@ -435,11 +277,13 @@ struct scheduler *scheduler_open(const struct scheduler_setup *setup, struct dat
 
 void scheduler_start(struct scheduler *scheduler) {
     scheduler->phase = SCHEDULER_STARTED;
+    scheduler->dispatcher.starts_jobs = true;
     uv_async_send(&scheduler->host.review);
 }
 
 void scheduler_stop(struct scheduler *scheduler) {
     scheduler->phase = SCHEDULER_STOPPING;
+    scheduler->dispatcher.starts_jobs = false;
     for (struct job *job = first_job(&scheduler->jobs); job; job = next_job(job))
         job_wake_waiters(job);
     uv_async_send(&scheduler->host.review);
@@ -469,7 +313,7 @@ void scheduler_close(struct scheduler *scheduler) {
         next = next_job(job);
         drop(scheduler, job);
     }
-    plan_memory_set_review(scheduler->plan_memory, NULL);
+    plan_memory_set_review(scheduler->dispatcher.plan_memory, NULL);
     serving_set_review(scheduler->host.serving, NULL);
     scheduler->phase = SCHEDULER_NEW; /* a review may still be pending */
     uv_close((uv_handle_t *)&scheduler->tick, on_tick_closed);

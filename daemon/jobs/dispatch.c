@@ -1,0 +1,177 @@
+/* Between the jobs and the pure policy: claims go in, and decisions are carried out. */
+#include "daemon/jobs/dispatch.h"
+
+#include <math.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/clock.h"
+#include "base/memory.h"
+#include "daemon/jobs/interruption.h"
+
+static const char *const waiting_reasons[VERDICT_COUNT] = {
+    [VERDICT_NO_THREAD] = "waiting_for_threads",
+    [VERDICT_NO_MEMORY] = "waiting_for_memory",
+    [VERDICT_NO_HOSTS] = "waiting_for_hosts",
+    [VERDICT_NOT_ALONE] = DAEMON_RESTART,
+};
+
+static bool has_reason(const struct job *job, const char *reason) {
+    return strcmp(job->record.status.reason, reason) == 0;
+}
+
+/* Consulting the policy */
+
+static bool may_start_jobs(const struct dispatcher *dispatcher) {
+    return dispatcher->starts_jobs && !disk_is_short(dispatcher->host->disk);
+}
+
+static struct claim claim_of(const struct dispatcher *dispatcher, const struct job *job,
+                             double now) {
+    const struct cluster *cluster = dispatcher->host->cluster;
+    size_t workers = job_workers(&job->spec), here = cluster_local_workers(cluster, workers);
+    size_t useful = size_min((size_t)job->record.useful_threads, dispatcher->host->max_threads);
+    bool working = runner_busy(job->runner), evaluator = job->kind->intermittent != NULL;
+    struct job_activity activity = job_activity(job);
+    bool due = interruption_is_due(job, false);
+    bool wants = evaluator ? !working && activity.ready : job_is_queued(job);
+    bool holds_model = activity.loaded && !runner_lacked_memory(job->runner);
+    size_t bytes = size_mul((size_t)job->record.memory_bytes, here);
+    /* The whole queue waits behind an evaluator, so one that a smaller budget cannot hold must get
+     * its turn, and fail. */
+    if (evaluator && !working && !holds_model)
+        bytes = size_min(bytes, dispatcher->host->budget.memory_bytes);
+    return (struct claim){
+        .priority = job->record.priority,
+        .memory_bytes = bytes,
+        .useful_threads = job->spec.threads ? size_min(useful, job->spec.threads) : useful,
+        .extra_workers = here - 1,
+        .needs_hosts = workers > here,
+        .evaluator = evaluator,
+        .last_turn = job->last_turn,
+        .wants = wants && !due && may_start_jobs(dispatcher),
+        .loaded = working || holds_model,
+        .working = working,
+        .leaving = due,
+        .young = now - job->running_since < fmax(dispatcher->min_run_seconds, job->min_run_seconds),
+        .suspect = job->suspect && !evaluator,
+    };
+}
+
+/* An answered claim for each job, in the same order. The caller frees them. */
+static struct claim *consult(const struct dispatcher *dispatcher) {
+    size_t count = job_list_count(dispatcher->jobs);
+    struct claim *claims = memory_new(count + 1, sizeof *claims), *claim = claims;
+    double now = clock_monotonic();
+    for (const struct job *job = first_job(dispatcher->jobs); job; job = next_job(job))
+        *claim++ = claim_of(dispatcher, job, now);
+    struct plan_demand demand = plan_memory_demand(dispatcher->plan_memory);
+    const struct claim plan = {
+        .priority = demand.priority, .memory_bytes = demand.bytes, .plan = true};
+    plan_memory_answer(dispatcher->plan_memory, demand,
+                       policy_decide_with_plan(claims, count, dispatcher->host->budget, &plan));
+    return claims;
+}
+
+/* Jobs come before loaded models, but start only once the predictions under way have made room. */
+static void claim_memory(struct dispatcher *dispatcher, struct claim *claims, size_t count) {
+    size_t bytes = 0;
+    for (const struct claim *claim = claims; claim < claims + count; claim++)
+        if (claim->loaded || claim->verdict == VERDICT_START)
+            bytes = size_add(bytes, claim->memory_bytes);
+    dispatcher->awaits_serving =
+        !serving_yield(dispatcher->host->serving, dispatcher->host->budget.memory_bytes, bytes);
+    for (struct claim *claim = claims; dispatcher->awaits_serving && claim < claims + count;
+         claim++)
+        if (claim->verdict == VERDICT_START && !claim->loaded)
+            *claim = (struct claim){.evaluator = claim->evaluator, .verdict = VERDICT_NO_MEMORY};
+}
+
+/* Carrying out its decisions */
+
+static void start(struct job *job) {
+    const char *again = has_reason(job, WORKER_LOST) ? WORKER_LOST : NULL;
+    job_become(job, JOB_RUNNING, has_reason(job, DAEMON_RESTART) ? DAEMON_RESTART : again);
+    job->begun = false;
+
+    struct error error;
+    if (!job->kind->start(job, &error))
+        job_fail(job, &error);
+}
+
+static void start_turn(struct dispatcher *dispatcher, struct job *job, size_t memory_bytes) {
+    struct error error;
+    job->record.memory_bytes = (int64_t)memory_bytes;
+    job->last_turn = ++dispatcher->turns;
+    if (!job->kind->intermittent->work(job, &error))
+        job_fail(job, &error);
+}
+
+/* A new reason for a queued job, or NULL. Those far back in the line keep the one that they have:
+ * following the first would cost a write for each whenever it changes. */
+static const char *new_reason(const struct job *job, const struct claim *claim) {
+    const char *reason =
+        disk_is_short(job->host->disk) ? DISK_FULL : waiting_reasons[claim->verdict];
+    bool keeps = has_reason(job, PREEMPTED) ||
+                 (claim->behind && !has_reason(job, DISK_FULL) && *job->record.status.reason) ||
+                 (disk_is_short(job->host->disk) && *job->record.status.reason);
+    return !reason || keeps || has_reason(job, reason) ? NULL : reason;
+}
+
+static void obey(struct dispatcher *dispatcher, struct job *job, const struct claim *claim) {
+    job->threads = claim->threads;
+    job->suspect &= !claim->working || claim->young;
+    if (claim->threads) {
+        job->control.threads = claim->threads;
+        if (job->kind->trains)
+            job->control.spare_from_step =
+                job_list_first_needed_step(dispatcher->jobs, job->record.model_dir);
+    }
+    const char *reason = job_is_queued(job) ? new_reason(job, claim) : NULL;
+    if (claim->verdict == VERDICT_START && claim->evaluator) {
+        start_turn(dispatcher, job, claim->memory_bytes);
+    } else if (claim->verdict == VERDICT_START ||
+               (claim->evaluator && job_is_queued(job) && may_start_jobs(dispatcher))) {
+        start(job); /* an evaluator needs nothing to wait for checkpoints */
+    } else if (claim->verdict == VERDICT_PREEMPT) {
+        job->interruption = INTERRUPTED_BY_PRIORITY;
+        job->control.stop = true;
+    } else if (claim->verdict == VERDICT_YIELD) {
+        runner_yield(job->runner);
+    } else if (claim->verdict == VERDICT_UNLOAD) {
+        job->kind->intermittent->unload(job);
+    } else if (reason) {
+        job_become(job, JOB_QUEUED, reason);
+    }
+}
+
+/* The interface */
+
+void dispatch_jobs(struct dispatcher *dispatcher) {
+    struct claim *claims = consult(dispatcher), *claim = claims;
+    claim_memory(dispatcher, claims, job_list_count(dispatcher->jobs));
+    for (struct job *job = first_job(dispatcher->jobs); job; job = next_job(job), claim++)
+        if (job->admission == ADMITTED)
+            obey(dispatcher, job, claim);
+    free(claims);
+}
+
+const char *dispatch_waiting_reason(const struct dispatcher *dispatcher, const struct job *job) {
+    struct claim *claims = consult(dispatcher), *claim = claims;
+    for (const struct job *ahead = first_job(dispatcher->jobs); ahead != job;
+         ahead = next_job(ahead))
+        claim++;
+    const char *reason = new_reason(job, claim);
+    free(claims);
+    return reason;
+}
+
+struct budget dispatch_in_use(const struct dispatcher *dispatcher) {
+    struct budget use = {0};
+    for (const struct job *job = first_job(dispatcher->jobs); job; job = next_job(job)) {
+        struct claim claim = claim_of(dispatcher, job, 0);
+        use.threads += claim.working ? job->threads : 0;
+        use.memory_bytes += claim.loaded ? claim.memory_bytes : 0;
+    }
+    return use;
+}
