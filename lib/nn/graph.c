@@ -2,6 +2,7 @@
 #include "nn/graph.h"
 
 #include <stdlib.h>
+#include <string.h>
 
 #include "base/json.h"
 #include "base/memory.h"
@@ -169,4 +170,32 @@ const struct node *graph_id_reader(const struct graph *graph, size_t field) {
             strictest = node;
     }
     return strictest;
+}
+
+static const char *write_node(const struct node *node, struct onnx_builder *b,
+                              const char *const *values, struct error *error) {
+    if (!node->type->write_onnx) {
+        error_set(error, ERROR_UNSUPPORTED, "the %s layer \"%s\" has no form in ONNX",
+                  node->type->name, node->name);
+        return NULL;
+    }
+    const char *x[INPUTS_MAX];
+    for (size_t i = 0; i < node->input_count; i++)
+        x[i] = values[node->inputs[i]->index];
+    b->scope = node->name;
+    return node->type->write_onnx(b, node, x);
+}
+
+const char *graph_write_onnx(const struct graph *graph, struct onnx_builder *b,
+                             const char *const *fields, struct error *error) {
+    const char **values = memory_new(graph->node_count, sizeof *values);
+    memcpy(values, fields, FIELD_COUNT * sizeof *values);
+    for (size_t i = FIELD_COUNT; i <= graph->output->index; i++) {
+        values[i] = write_node(graph->nodes[i], b, values, error);
+        if (!values[i])
+            break;
+    }
+    const char *output = values[graph->output->index];
+    free(values);
+    return output;
 }

@@ -43,6 +43,12 @@ void graph_fit(struct graph *graph, size_t rows);
  */
 const struct node *graph_id_reader(const struct graph *graph, size_t field);
 
+/* Adds the layers of a built graph that is not fused to an ONNX graph, in which the batch's
+ * FIELD_COUNT fields are the float32 values `fields`. Returns the value of the last layer's output,
+ * or NULL if a layer has no form in ONNX. */
+const char *graph_write_onnx(const struct graph *graph, struct onnx_builder *b,
+                             const char *const *fields, struct error *error);
+
 static inline const struct loss *graph_loss(const struct graph *graph) {
     return graph->loss->state;
 }

@@ -39,6 +39,12 @@ const struct layer_type *layer_type_at(size_t index) {
     return index < COUNT_OF(layer_types) ? layer_types[index] : NULL;
 }
 
+const char *layer_write_identity(struct onnx_builder *b, const struct node *node,
+                                 const char *const *x) {
+    (void)b, (void)node;
+    return x[0];
+}
+
 struct param *node_add_param(struct node *node, struct param_list *params, const char *name,
                              struct shape shape, enum param_init init) {
     assert(node->param_count < NODE_PARAMS_MAX);

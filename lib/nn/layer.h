@@ -13,6 +13,7 @@
 #include "base/feed.h"
 #include "base/keys.h"
 #include "kernels/kernels.h"
+#include "onnx/builder.h"
 #include "params/param.h"
 
 enum {
@@ -125,6 +126,11 @@ struct assembly;
 
 typedef void pass_function(const struct node *node, const struct call *call);
 
+/* Adds to an ONNX graph what `node` computes in evaluation from its inputs `x`, and returns the
+ * result. All of them are float32, in their nodes' shapes. */
+typedef const char *onnx_layer_writer(struct onnx_builder *b, const struct node *node,
+                                      const char *const *x);
+
 struct layer_type {
     const char *name;
     const struct key *keys; /* offsets into the state; may be NULL */
@@ -147,6 +153,8 @@ struct layer_type {
     bool (*build)(struct node *node, struct param_list *params, struct error *error);
     /* Frees what `build` allocated, whether or not it ran or succeeded. May be NULL. */
     void (*release)(struct node *node);
+    /* NULL if the layer has no form in ONNX. */
+    onnx_layer_writer *write_onnx;
     /* Offers the node the work of `next`, its only reader. If it accepts, it describes itself anew
      * and its output is `next`'s from then on. May be NULL. */
     bool (*absorb)(struct node *node, const struct node *next);
@@ -183,12 +191,6 @@ struct repeat {
 /* Makes a dense layer's `units` a multiple of the features of `like`, an earlier node. */
 void dense_scale_units(struct node *node, const struct node *like);
 
-double layer_norm_epsilon(const struct node *node);
-
-/* Whether a built embedding of the categories looks up this column. Its table has those columns'
- * rows one after another, in the field's order. */
-bool embedding_selects(const struct node *node, const struct id_column *column);
-
 /* Makes a built embedding of "inputs" add its gradient to the lanes' copies, as other layers do, so
  * that one of them can share its table. */
 void embedding_lend_table(struct node *node);
@@ -205,6 +207,9 @@ extern const struct layer_type loss_layer;
 
 /* Added by the graph: center + spread * x, with the figures of the labels' field. */
 extern const struct layer_type rescale_layer;
+
+/* The `write_onnx` of a layer whose output in evaluation is its input. */
+onnx_layer_writer layer_write_identity;
 
 /* Adds a parameter to `node` and to the model's list. */
 struct param *node_add_param(struct node *node, struct param_list *params, const char *name,

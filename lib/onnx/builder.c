@@ -292,6 +292,13 @@ const char *onnx_transpose_of(struct onnx_builder *b, const char *x, const int64
     return y;
 }
 
+const char *onnx_fold(struct onnx_builder *b, const char *op, const char *const *x, size_t count) {
+    const char *y = x[0];
+    for (size_t i = 1; i < count; i++)
+        y = onnx_op(b, op, y, x[i]);
+    return y;
+}
+
 void onnx_map_add(struct onnx_map *map, const char *key, size_t value) {
     protobuf_put_text(&map->keys, ATTRIBUTE_STRINGS, key);
     protobuf_put_float(&map->values, ATTRIBUTE_FLOATS, (float)value);

@@ -87,6 +87,9 @@ const char *onnx_transpose_of(struct onnx_builder *b, const char *x, const int64
                               size_t count);
 #define onnx_transpose(b, x, ...) onnx_transpose_of(b, x, ONNX_LIST(int64_t, __VA_ARGS__))
 
+/* Joins the operands from left to right by the binary operator `op`. */
+const char *onnx_fold(struct onnx_builder *b, const char *op, const char *const *x, size_t count);
+
 /* A map from strings to floats, as it will stand in the graph. Zeroed when it is empty. */
 struct onnx_map {
     struct protobuf keys, values;

@@ -1,4 +1,6 @@
 /* GELU, SiLU, tanh and the sigmoid. */
+#include <math.h>
+
 #include "nn/layer.h"
 
 static bool describe(struct node *node, enum activation activation, unsigned backward_reads) {
@@ -40,11 +42,41 @@ static void backward(const struct node *node, const struct call *call) {
                                        *(const enum activation *)node->state);
 }
 
+/* (1 + tanh(u)) / 2 is sigmoid(2u). The operator Gelu would take a newer operator set. */
+static const char *write_gelu_onnx(struct onnx_builder *b, const struct node *node,
+                                   const char *const *x) {
+    (void)node;
+    const char *cubic =
+        onnx_fold(b, "Mul", ONNX_LIST(const char *, onnx_float(b, 0.044715), x[0], x[0], x[0]));
+    const char *twice_u =
+        onnx_op(b, "Mul", onnx_op(b, "Add", x[0], cubic), onnx_float(b, 2 * sqrt(2 / M_PI)));
+    return onnx_op(b, "Mul", x[0], onnx_op(b, "Sigmoid", twice_u));
+}
+
+static const char *write_silu_onnx(struct onnx_builder *b, const struct node *node,
+                                   const char *const *x) {
+    (void)node;
+    return onnx_op(b, "Mul", x[0], onnx_op(b, "Sigmoid", x[0]));
+}
+
+static const char *write_tanh_onnx(struct onnx_builder *b, const struct node *node,
+                                   const char *const *x) {
+    (void)node;
+    return onnx_op(b, "Tanh", x[0]);
+}
+
+static const char *write_sigmoid_onnx(struct onnx_builder *b, const struct node *node,
+                                      const char *const *x) {
+    (void)node;
+    return onnx_op(b, "Sigmoid", x[0]);
+}
+
 const struct layer_type gelu_layer = {
     .name = "gelu",
     .state_size = sizeof(enum activation),
     .is_activation = true,
     .build = build_gelu,
+    .write_onnx = write_gelu_onnx,
     .passes = {[PASS_FORWARD] = forward, [PASS_BACKWARD] = backward},
 };
 
@@ -53,6 +85,7 @@ const struct layer_type silu_layer = {
     .state_size = sizeof(enum activation),
     .is_activation = true,
     .build = build_silu,
+    .write_onnx = write_silu_onnx,
     .passes = {[PASS_FORWARD] = forward, [PASS_BACKWARD] = backward},
 };
 
@@ -61,6 +94,7 @@ const struct layer_type tanh_layer = {
     .state_size = sizeof(enum activation),
     .is_activation = true,
     .build = build_tanh,
+    .write_onnx = write_tanh_onnx,
     .passes = {[PASS_FORWARD] = forward, [PASS_BACKWARD] = backward},
 };
 
@@ -69,5 +103,6 @@ const struct layer_type sigmoid_layer = {
     .state_size = sizeof(enum activation),
     .is_activation = true,
     .build = build_sigmoid,
+    .write_onnx = write_sigmoid_onnx,
     .passes = {[PASS_FORWARD] = forward, [PASS_BACKWARD] = backward},
 };

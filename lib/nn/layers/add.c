@@ -42,6 +42,11 @@ static void backward(const struct node *node, const struct call *call) {
             memcpy(call->dx[i], call->dy, count * sizeof(float));
 }
 
+static const char *write_onnx(struct onnx_builder *b, const struct node *node,
+                              const char *const *x) {
+    return onnx_fold(b, "Add", x, node->input_count);
+}
+
 const struct layer_type add_layer = {
     .name = "add",
     .state_size = sizeof(struct add),
@@ -49,6 +54,7 @@ const struct layer_type add_layer = {
     .max_inputs = INPUTS_MAX,
     .activates = true,
     .build = build,
+    .write_onnx = write_onnx,
     .absorb = absorb,
     .passes = {[PASS_FORWARD] = forward, [PASS_BACKWARD] = backward},
 };

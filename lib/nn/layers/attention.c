@@ -1,5 +1,8 @@
 /* Multi-head self-attention: a dense layer makes the queries, keys and values, a core mixes the
  * positions, and another dense layer mixes the heads. */
+#include <float.h>
+#include <math.h>
+
 #include "base/memory.h"
 #include "nn/layers/sequence.h"
 
@@ -61,10 +64,50 @@ static void backward(const struct node *node, const struct call *call) {
     }
 }
 
+/* Whether a query sees a key, in a shape that broadcasts to [N, heads, queries, keys]; or NULL. */
+static const char *write_mask(struct onnx_builder *b, const struct node *node,
+                              const char *const *x) {
+    const struct attention_settings *settings = node->state;
+    const char *filled =
+        settings->mask_padding ? sequence_onnx_mask(b, x[1], onnx_ints(b, 1, 2)) : NULL;
+    if (!settings->causal)
+        return filled;
+    const char *zero = onnx_int(b, 0), *one = onnx_int(b, 1);
+    const char *keys = onnx_op(b, "Range", zero, onnx_int(b, (int64_t)node->shape.dims[0]), one);
+    const char *past =
+        onnx_op(b, "LessOrEqual", keys, onnx_op(b, "Unsqueeze", keys, onnx_ints(b, 1)));
+    return filled ? onnx_op(b, "And", filled, past) : past;
+}
+
+/* In the standard operators, so a runtime holds all of a head's scores at once. */
+static const char *write_onnx(struct onnx_builder *b, const struct node *node,
+                              const char *const *x) {
+    const struct attention_settings *settings = node->state;
+    const size_t width = node->shape.dims[1], depth = width / settings->heads;
+    const struct shape by_head = {3, {node->shape.dims[0], settings->heads, depth}};
+    const char *parts[ATTENTION_PARTS];
+    for (size_t i = 0; i < ATTENTION_PARTS; i++) {
+        const char *part = onnx_reshape(b, onnx_slice(b, x[0], i * width, width), &by_head);
+        parts[i] = i == ATTENTION_KEY ? onnx_transpose(b, part, 0, 2, 3, 1)
+                                      : onnx_transpose(b, part, 0, 2, 1, 3);
+    }
+    const char *scores = onnx_op(b, "MatMul", parts[ATTENTION_QUERY], parts[ATTENTION_KEY]);
+    scores = onnx_op(b, "Mul", scores, onnx_float(b, 1 / sqrt((double)depth)));
+    const char *visible = write_mask(b, node, x);
+    if (visible)
+        scores = onnx_op(b, "Where", visible, scores, onnx_float(b, -FLT_MAX));
+    const char *weights = onnx_op(b, "Softmax", scores);
+    if (settings->mask_padding) /* a query that sees no key would weigh them all alike */
+        weights = onnx_op(b, "Where", visible, weights, onnx_float(b, 0));
+    const char *y = onnx_op(b, "MatMul", weights, parts[ATTENTION_VALUE]);
+    return onnx_reshape(b, onnx_transpose(b, y, 0, 2, 1, 3), &node->shape);
+}
+
 const struct layer_type attention_core_layer = {
     .name = "attention_core",
     .state_size = sizeof(struct attention_settings),
     .build = build,
+    .write_onnx = write_onnx,
     .passes = {[PASS_FORWARD] = forward, [PASS_BACKWARD] = backward},
 };
 
@@ -90,4 +133,5 @@ const struct layer_type attention_layer = {
     .state_size = sizeof(struct attention_settings),
     .expand = expand,
     .build = composite_build,
+    .write_onnx = layer_write_identity,
 };

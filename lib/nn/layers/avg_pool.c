@@ -16,12 +16,25 @@ static void backward(const struct node *node, const struct call *call) {
     call->kernels->avg_pool_backward(call->dx[0], call->dy, call->rows, &pool->window);
 }
 
+static const char *write_onnx(struct onnx_builder *b, const struct node *node,
+                              const char *const *x) {
+    const char *y = onnx_op(b, "AveragePool", window_onnx_input(b, node, x[0]));
+    onnx_set_int(b, "count_include_pad", 1);
+    return window_onnx_output(b, node, y);
+}
+
+static const char *write_global_onnx(struct onnx_builder *b, const struct node *node,
+                                     const char *const *x) {
+    return pool_onnx_global(b, node, "ReduceMean", x[0]);
+}
+
 const struct layer_type avg_pool_layer = {
     .name = "avg_pool",
     .keys = pool_keys,
     .state_size = sizeof(struct sliding),
     .complete = pool_complete,
     .build = build,
+    .write_onnx = write_onnx,
     .passes = {[PASS_FORWARD] = forward, [PASS_BACKWARD] = backward},
 };
 
@@ -29,5 +42,6 @@ const struct layer_type global_avg_pool_layer = {
     .name = "global_avg_pool",
     .state_size = sizeof(struct sliding),
     .build = build,
+    .write_onnx = write_global_onnx,
     .passes = {[PASS_FORWARD] = forward, [PASS_BACKWARD] = backward},
 };

@@ -191,12 +191,26 @@ static void backward(const struct node *node, const struct call *call) {
                                        call->rows * layer->positions, &norm);
 }
 
+/* ONNX's BatchNormalization is of no use here, since it wants the channels first. */
+static const char *write_onnx(struct onnx_builder *b, const struct node *node,
+                              const char *const *x) {
+    const struct settings *layer = node->state;
+    const char *scale = onnx_weight(b, node->params[SCALE]);
+    const char *bias = onnx_weight(b, node->params[BIAS]);
+    const char *mean = onnx_weight(b, node->params[MEAN]);
+    const char *variance =
+        onnx_op(b, "Add", onnx_weight(b, node->params[VARIANCE]), onnx_float(b, layer->epsilon));
+    const char *factor = onnx_op(b, "Div", scale, onnx_op(b, "Sqrt", variance));
+    return onnx_op(b, "Add", onnx_op(b, "Mul", onnx_op(b, "Sub", x[0], mean), factor), bias);
+}
+
 const struct layer_type batch_norm_layer = {
     .name = "batch_norm",
     .keys = keys,
     .state_size = sizeof(struct settings),
     .activates = true,
     .build = build,
+    .write_onnx = write_onnx,
     .absorb = absorb,
     .sum_count = sum_count,
     .finish_reduction = finish_reduction,

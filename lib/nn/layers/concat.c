@@ -51,10 +51,16 @@ static void backward(const struct node *node, const struct call *call) {
     }
 }
 
+static const char *write_onnx(struct onnx_builder *b, const struct node *node,
+                              const char *const *x) {
+    return onnx_concat(b, x, node->input_count);
+}
+
 const struct layer_type concat_layer = {
     .name = "concat",
     .min_inputs = 2,
     .max_inputs = INPUTS_MAX,
     .build = build,
+    .write_onnx = write_onnx,
     .passes = {[PASS_FORWARD] = forward, [PASS_BACKWARD] = backward},
 };

@@ -112,6 +112,16 @@ static void backward(const struct node *node, const struct call *call) {
     call->kernels->conv_backward(&gradients, call->rows, &conv, call->scratch);
 }
 
+static const char *write_onnx(struct onnx_builder *b, const struct node *node,
+                              const char *const *x) {
+    const char *inputs[] = {
+        window_onnx_input(b, node, x[0]),
+        onnx_transpose(b, onnx_weight(b, node->params[KERNEL]), 3, 2, 0, 1),
+        node->param_count > 1 ? onnx_weight(b, node->params[BIAS]) : NULL,
+    };
+    return window_onnx_output(b, node, onnx_op_of(b, "Conv", inputs, inputs[2] ? 3 : 2));
+}
+
 const struct layer_type conv2d_layer = {
     .name = "conv2d",
     .keys = keys,
@@ -119,6 +129,7 @@ const struct layer_type conv2d_layer = {
     .activates = true,
     .prefetches = true,
     .build = build,
+    .write_onnx = write_onnx,
     .absorb = absorb,
     .passes = {[PASS_PREPARE] = prepare, [PASS_FORWARD] = forward, [PASS_BACKWARD] = backward},
 };

@@ -277,6 +277,12 @@ static void backward(const struct node *node, const struct call *call) {
         sink->take(sink->context, kernel, offset, floats, gradient);
 }
 
+static const char *write_onnx(struct onnx_builder *b, const struct node *node,
+                              const char *const *x) {
+    const char *y = onnx_op(b, "MatMul", x[0], onnx_weight(b, node->params[KERNEL]));
+    return node->param_count > 1 ? onnx_op(b, "Add", y, onnx_weight(b, node->params[BIAS])) : y;
+}
+
 const struct layer_type dense_layer = {
     .name = "dense",
     .keys = keys,
@@ -284,6 +290,7 @@ const struct layer_type dense_layer = {
     .activates = true,
     .prefetches = true,
     .build = build,
+    .write_onnx = write_onnx,
     .absorb = absorb,
     .fit = fit,
     .tiles = tiles,

@@ -54,5 +54,6 @@ const struct layer_type dropout_layer = {
     .keys = keys,
     .state_size = sizeof(struct dropout),
     .build = build,
+    .write_onnx = layer_write_identity,
     .passes = {[PASS_FORWARD] = forward, [PASS_BACKWARD] = backward},
 };

@@ -125,7 +125,9 @@ static bool check_names(const struct node *node, struct error *error) {
     return true;
 }
 
-bool embedding_selects(const struct node *node, const struct id_column *column) {
+/* Whether the layer looks up this column. The table has the rows of those columns one after
+ * another, in the order of the field. */
+static bool selects(const struct node *node, const struct id_column *column) {
     const json_t *names = ((const struct embedding *)node->state)->names;
     for (size_t i = 0; i < json_array_size(names); i++)
         if (strcasecmp(json_string_value(json_array_get(names, i)), column->name) == 0)
@@ -143,7 +145,7 @@ static bool take_categories(struct node *node, struct error *error) {
         return false;
     for (size_t i = 0, input = 0; i < field->column_count; input += field->columns[i++].slots) {
         const struct id_column *column = &field->columns[i];
-        if (embedding_selects(node, column))
+        if (selects(node, column))
             add_column(embedding,
                        (struct column){column->ids, column->slots, column->slots > 1, input});
     }
@@ -455,12 +457,64 @@ static void backward(const struct node *node, const struct call *call) {
     (node->wide_backward ? send_part : add_to_lane)(node, call);
 }
 
+/* The rows that `ids` name among `count` from `first` on, along a new last axis. An id that is out
+ * of range names the first. */
+static const char *write_gather(struct onnx_builder *b, const struct node *node, const char *ids,
+                                size_t first, size_t count) {
+    const char *zero = onnx_float(b, 0);
+    const char *known = onnx_op(b, "And", onnx_op(b, "GreaterOrEqual", ids, zero),
+                                onnx_op(b, "Less", ids, onnx_float(b, (double)count)));
+    const char *rows = onnx_cast(b, onnx_op(b, "Where", known, ids, zero), ONNX_INT64);
+    rows = onnx_op(b, "Add", rows, onnx_int(b, (int64_t)first));
+    return onnx_op(b, "Gather", onnx_weight(b, node->params[0]), rows);
+}
+
+/* 0 for NO_ID and 1 for any other, along a new last axis. */
+static const char *write_mask(struct onnx_builder *b, const char *ids) {
+    const char *filled = onnx_op(b, "Not", onnx_op(b, "Equal", ids, onnx_float(b, NO_ID)));
+    return onnx_op(b, "Unsqueeze", onnx_cast(b, filled, ONNX_FLOAT), onnx_ints(b, -1));
+}
+
+/* [N, 1, width] */
+static const char *write_column(struct onnx_builder *b, const struct node *node, const char *ids,
+                                size_t first_row, const struct id_column *column) {
+    const char *rows = write_gather(b, node, ids, first_row, column->ids);
+    if (column->slots == 1)
+        return rows;
+    const char *mask = write_mask(b, ids), *slots = onnx_ints(b, 1);
+    const char *sum = onnx_op(b, "ReduceSum", onnx_op(b, "Mul", rows, mask), slots);
+    return onnx_op(b, "Div", sum, onnx_op(b, "ReduceSum", mask, slots));
+}
+
+static const char *write_onnx(struct onnx_builder *b, const struct node *node,
+                              const char *const *x) {
+    const struct field *field = node->inputs[0]->field;
+    if (!field->columns) {
+        const char *rows = write_gather(b, node, x[0], 0, node->vocabulary);
+        return onnx_op(b, "Mul", rows, write_mask(b, x[0]));
+    }
+    const char **parts = memory_new(field->column_count, sizeof *parts);
+    size_t count = 0, row = 0;
+    for (size_t i = 0, slot = 0; i < field->column_count; slot += field->columns[i++].slots) {
+        const struct id_column *column = &field->columns[i];
+        if (!selects(node, column))
+            continue;
+        const char *ids = onnx_slice(b, x[0], slot, column->slots);
+        parts[count++] = write_column(b, node, ids, row, column);
+        row += column->ids;
+    }
+    const char *y = onnx_reshape(b, onnx_concat(b, parts, count), &node->shape);
+    free(parts);
+    return y;
+}
+
 const struct layer_type embedding_layer = {
     .name = "embedding",
     .keys = keys,
     .state_size = sizeof(struct embedding),
     .complete = complete,
     .build = build,
+    .write_onnx = write_onnx,
     .release = release,
     .tiles = tiles,
     .passes = {[PASS_FORWARD] = forward, [PASS_BACKWARD] = backward},

@@ -8,4 +8,13 @@ static bool build(struct node *node, struct param_list *params, struct error *er
     return true;
 }
 
-const struct layer_type flatten_layer = {.name = "flatten", .build = build};
+static const char *write_onnx(struct onnx_builder *b, const struct node *node,
+                              const char *const *x) {
+    return onnx_reshape(b, x[0], &node->shape);
+}
+
+const struct layer_type flatten_layer = {
+    .name = "flatten",
+    .build = build,
+    .write_onnx = write_onnx,
+};

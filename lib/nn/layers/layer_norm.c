@@ -30,7 +30,7 @@ static bool build(struct node *node, struct param_list *params, struct error *er
     return true;
 }
 
-double layer_norm_epsilon(const struct node *node) {
+static double epsilon_of(const struct node *node) {
     return *(const double *)node->state;
 }
 
@@ -39,7 +39,7 @@ static struct layer_norm norm_of(const struct node *node) {
         .columns = shape_last(&node->shape),
         .scale = node->params[SCALE]->value,
         .bias = node->params[BIAS]->value,
-        .epsilon = (float)layer_norm_epsilon(node),
+        .epsilon = (float)epsilon_of(node),
     };
 }
 
@@ -62,10 +62,19 @@ static void backward(const struct node *node, const struct call *call) {
     call->kernels->layer_norm_backward(&gradients, call->rows * positions(node), &norm);
 }
 
+static const char *write_onnx(struct onnx_builder *b, const struct node *node,
+                              const char *const *x) {
+    const char *y = onnx_op(b, "LayerNormalization", x[0], onnx_weight(b, node->params[SCALE]),
+                            onnx_weight(b, node->params[BIAS]));
+    onnx_set_float(b, "epsilon", epsilon_of(node));
+    return y;
+}
+
 const struct layer_type layer_norm_layer = {
     .name = "layer_norm",
     .keys = keys,
     .state_size = sizeof(double),
     .build = build,
+    .write_onnx = write_onnx,
     .passes = {[PASS_FORWARD] = forward, [PASS_BACKWARD] = backward},
 };

@@ -20,12 +20,23 @@ static void backward(const struct node *node, const struct call *call) {
     call->kernels->max_pool_backward(call->dx[0], call->dy, call->saved, call->rows, &pool->window);
 }
 
+static const char *write_onnx(struct onnx_builder *b, const struct node *node,
+                              const char *const *x) {
+    return window_onnx_output(b, node, onnx_op(b, "MaxPool", window_onnx_input(b, node, x[0])));
+}
+
+static const char *write_global_onnx(struct onnx_builder *b, const struct node *node,
+                                     const char *const *x) {
+    return pool_onnx_global(b, node, "ReduceMax", x[0]);
+}
+
 const struct layer_type max_pool_layer = {
     .name = "max_pool",
     .keys = pool_keys,
     .state_size = sizeof(struct sliding),
     .complete = pool_complete,
     .build = build,
+    .write_onnx = write_onnx,
     .passes = {[PASS_FORWARD] = forward, [PASS_BACKWARD] = backward},
 };
 
@@ -33,5 +44,6 @@ const struct layer_type global_max_pool_layer = {
     .name = "global_max_pool",
     .state_size = sizeof(struct sliding),
     .build = build,
+    .write_onnx = write_global_onnx,
     .passes = {[PASS_FORWARD] = forward, [PASS_BACKWARD] = backward},
 };

@@ -22,11 +22,17 @@ static void multiply_backward(const struct node *node, const struct call *call) 
                                     call->rows * node_size(node));
 }
 
+static const char *write_multiply_onnx(struct onnx_builder *b, const struct node *node,
+                                       const char *const *x) {
+    return onnx_fold(b, "Mul", x, node->input_count);
+}
+
 const struct layer_type multiply_layer = {
     .name = "multiply",
     .min_inputs = 2,
     .max_inputs = 2,
     .build = build_multiply,
+    .write_onnx = write_multiply_onnx,
     .passes = {[PASS_FORWARD] = multiply_forward, [PASS_BACKWARD] = multiply_backward},
 };
 
@@ -51,10 +57,16 @@ static void dot_backward(const struct node *node, const struct call *call) {
                                       shape_last(&node->inputs[0]->shape));
 }
 
+static const char *write_dot_onnx(struct onnx_builder *b, const struct node *node,
+                                  const char *const *x) {
+    return onnx_op(b, "ReduceSum", write_multiply_onnx(b, node, x), onnx_ints(b, node->shape.rank));
+}
+
 const struct layer_type dot_layer = {
     .name = "dot",
     .min_inputs = 2,
     .max_inputs = 2,
     .build = build_dot,
+    .write_onnx = write_dot_onnx,
     .passes = {[PASS_FORWARD] = dot_forward, [PASS_BACKWARD] = dot_backward},
 };

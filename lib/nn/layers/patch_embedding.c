@@ -140,10 +140,25 @@ static void backward(const struct node *node, const struct call *call) {
         backward_image(node, call, row);
 }
 
+static const char *write_onnx(struct onnx_builder *b, const struct node *node,
+                              const char *const *x) {
+    const size_t *image = node->inputs[0]->shape.dims, *kernel = node->params[KERNEL]->shape.dims;
+    const size_t side = kernel[0], line = side * kernel[2];
+    const char *grid =
+        onnx_reshape(b, x[0], &(struct shape){4, {image[0] / side, side, image[1] / side, line}});
+    const char *list = onnx_reshape(b, onnx_transpose(b, grid, 0, 1, 3, 2, 4),
+                                    &(struct shape){2, {node->shape.dims[0], side * line}});
+    const char *matrix =
+        onnx_op(b, "Reshape", onnx_weight(b, node->params[KERNEL]), onnx_ints(b, -1, kernel[3]));
+    const char *y = onnx_op(b, "MatMul", list, matrix);
+    return onnx_op(b, "Add", y, onnx_weight(b, node->params[BIAS]));
+}
+
 const struct layer_type patch_embedding_layer = {
     .name = "patch_embedding",
     .keys = keys,
     .state_size = sizeof(struct patches),
     .build = build,
+    .write_onnx = write_onnx,
     .passes = {[PASS_FORWARD] = forward, [PASS_BACKWARD] = backward},
 };

@@ -45,10 +45,18 @@ static void backward(const struct node *node, const struct call *call) {
         call->kernels->sum_rows(call->gradients[0], call->dy, call->rows, size, size, true);
 }
 
+static const char *write_onnx(struct onnx_builder *b, const struct node *node,
+                              const char *const *x) {
+    const char *table = onnx_weight(b, node->params[0]), *zero = onnx_ints(b, 0);
+    return onnx_op(b, "Add", x[0],
+                   onnx_op(b, "Slice", table, zero, onnx_ints(b, node->shape.dims[0])));
+}
+
 const struct layer_type position_embedding_layer = {
     .name = "position_embedding",
     .keys = keys,
     .state_size = sizeof(struct positions),
     .build = build,
+    .write_onnx = write_onnx,
     .passes = {[PASS_FORWARD] = forward, [PASS_BACKWARD] = backward},
 };

@@ -17,9 +17,16 @@ static void backward(const struct node *node, const struct call *call) {
     call->kernels->relu_backward(call->dx[0], call->dy, call->y, call->rows * node_size(node));
 }
 
+static const char *write_onnx(struct onnx_builder *b, const struct node *node,
+                              const char *const *x) {
+    (void)node;
+    return onnx_op(b, "Relu", x[0]);
+}
+
 const struct layer_type relu_layer = {
     .name = "relu",
     .is_activation = true,
     .build = build,
+    .write_onnx = write_onnx,
     .passes = {[PASS_FORWARD] = forward, [PASS_BACKWARD] = backward},
 };

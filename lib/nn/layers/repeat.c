@@ -14,4 +14,5 @@ const struct layer_type repeat_layer = {
     .keys = keys,
     .state_size = sizeof(struct repeat),
     .build = composite_build,
+    .write_onnx = layer_write_identity,
 };

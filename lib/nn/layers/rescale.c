@@ -20,9 +20,17 @@ static void backward(const struct node *node, const struct call *call) {
         call->dx[0][i] = labels->spread * call->dy[i];
 }
 
+static const char *write_onnx(struct onnx_builder *b, const struct node *node,
+                              const char *const *x) {
+    const struct field *labels = node->state;
+    const char *scaled = onnx_op(b, "Mul", x[0], onnx_float(b, labels->spread));
+    return onnx_op(b, "Add", scaled, onnx_float(b, labels->center));
+}
+
 const struct layer_type rescale_layer = {
     .name = "rescale",
     .state_size = sizeof(struct field),
     .build = build,
+    .write_onnx = write_onnx,
     .passes = {[PASS_FORWARD] = forward, [PASS_BACKWARD] = backward},
 };

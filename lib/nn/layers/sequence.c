@@ -16,3 +16,7 @@ bool sequence_check(const struct node *node, const char *what, const struct shap
                         shape->dims[0], ids->name, shape_text(&ids->shape).text);
     return true;
 }
+
+const char *sequence_onnx_mask(struct onnx_builder *b, const char *ids, const char *axes) {
+    return onnx_op(b, "Unsqueeze", onnx_op(b, "GreaterOrEqual", ids, onnx_float(b, 0)), axes);
+}

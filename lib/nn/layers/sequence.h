@@ -37,3 +37,6 @@ static inline const int32_t *sequence_ids(const struct node *node, const struct 
                                           size_t row) {
     return node->input_count > 1 ? call_ids(call, 1) + row * node_size(node->inputs[1]) : NULL;
 }
+
+/* Adds to an ONNX graph whether each id is not padding, with new `axes` of one element. */
+const char *sequence_onnx_mask(struct onnx_builder *b, const char *ids, const char *axes);

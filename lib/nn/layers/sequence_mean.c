@@ -58,11 +58,24 @@ static void backward(const struct node *node, const struct call *call) {
                                 list_terms(node, call, row, PASS_BACKWARD), width);
 }
 
+static const char *write_onnx(struct onnx_builder *b, const struct node *node,
+                              const char *const *x) {
+    const char *positions = onnx_ints(b, 1);
+    if (node->input_count == 1)
+        return onnx_reshape(b, onnx_op(b, "ReduceMean", x[0], positions), &node->shape);
+    const char *mask = onnx_cast(b, sequence_onnx_mask(b, x[1], onnx_ints(b, 2)), ONNX_FLOAT);
+    const char *sum = onnx_op(b, "ReduceSum", onnx_op(b, "Mul", x[0], mask), positions);
+    const char *count = onnx_op(b, "ReduceSum", mask, positions);
+    const char *mean = onnx_op(b, "Div", sum, onnx_op(b, "Max", count, onnx_float(b, 1)));
+    return onnx_reshape(b, mean, &node->shape);
+}
+
 const struct layer_type sequence_mean_layer = {
     .name = "sequence_mean",
     .keys = keys,
     .state_size = sizeof(bool),
     .reads_ids = reads_ids,
     .build = build,
+    .write_onnx = write_onnx,
     .passes = {[PASS_FORWARD] = forward, [PASS_BACKWARD] = backward},
 };

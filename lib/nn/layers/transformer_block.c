@@ -58,4 +58,5 @@ const struct layer_type transformer_block_layer = {
     .state_size = sizeof(struct block),
     .expand = expand,
     .build = composite_build,
+    .write_onnx = layer_write_identity,
 };

@@ -196,11 +196,20 @@ static void backward(const struct node *node, const struct call *call) {
     unembedding_differentiate(node, call->dx[0], &at, call);
 }
 
+static const char *write_onnx(struct onnx_builder *b, const struct node *node,
+                              const char *const *x) {
+    const char *kernel = onnx_weight(b, node->params[KERNEL]);
+    const char *y = onnx_op(b, "MatMul", x[0],
+                            node->borrowed_params ? onnx_transpose(b, kernel, 1, 0) : kernel);
+    return node->param_count > 1 ? onnx_op(b, "Add", y, onnx_weight(b, node->params[BIAS])) : y;
+}
+
 const struct layer_type unembedding_layer = {
     .name = "unembedding",
     .keys = keys,
     .state_size = sizeof(struct unembedding),
     .look_back = look_back,
     .build = build,
+    .write_onnx = write_onnx,
     .passes = {[PASS_FORWARD] = forward, [PASS_BACKWARD] = backward},
 };

@@ -95,3 +95,33 @@ bool pool_build(struct node *node, struct error *error) {
     node->flops = (double)node_size(node) * (double)(pool->window.size_h * pool->window.size_w);
     return true;
 }
+
+const char *window_onnx_input(struct onnx_builder *b, const struct node *node, const char *x) {
+    const struct shape *in = &node->inputs[0]->shape;
+    if (in->rank == 2)
+        return onnx_reshape(b, x, &(struct shape){3, {1, in->dims[0], in->dims[1]}});
+    return onnx_transpose(b, x, 0, 3, 1, 2);
+}
+
+static size_t padding_after(size_t in, size_t out, size_t size, size_t stride, size_t before) {
+    return size_max((out - 1) * stride + size, before + in) - (before + in);
+}
+
+const char *window_onnx_output(struct onnx_builder *b, const struct node *node, const char *y) {
+    const struct window *w = &((const struct sliding *)node->state)->window;
+    onnx_set_ints(b, "kernel_shape", w->size_h, w->size_w);
+    onnx_set_ints(b, "strides", w->stride_h, w->stride_w);
+    onnx_set_ints(b, "pads", w->pad_top, w->pad_left,
+                  padding_after(w->in_h, w->out_h, w->size_h, w->stride_h, w->pad_top),
+                  padding_after(w->in_w, w->out_w, w->size_w, w->stride_w, w->pad_left));
+    return onnx_transpose(b, y, 0, 2, 3, 1);
+}
+
+const char *pool_onnx_global(struct onnx_builder *b, const struct node *node, const char *op,
+                             const char *x) {
+    static const int64_t axes[RANK_MAX] = {1, 2, 3, 4, 5, 6, 7, 8};
+    const char *y =
+        onnx_op(b, op, x, onnx_vector(b, ONNX_INT64, axes, node->inputs[0]->shape.rank - 1));
+    onnx_set_int(b, "keepdims", 0);
+    return y;
+}

@@ -32,3 +32,14 @@ bool window_build(struct node *node, struct sliding *sliding, const char *size_k
 
 /* The same for a pool. One that has no keys is global: it leaves only the last axis. */
 bool pool_build(struct node *node, struct error *error);
+
+/* ONNX's convolutions and pools want the channels first, so each stands between two transposes,
+ * which runtimes cancel against their neighbours'. The first function transposes the node's input.
+ * The second gives the last operator, whose output is `y`, the node's window, and transposes `y`.
+ */
+const char *window_onnx_input(struct onnx_builder *b, const struct node *node, const char *x);
+const char *window_onnx_output(struct onnx_builder *b, const struct node *node, const char *y);
+
+/* Adds a global pool to an ONNX graph, as the reduction `op`. */
+const char *pool_onnx_global(struct onnx_builder *b, const struct node *node, const char *op,
+                             const char *x);
