@@ -41,6 +41,11 @@ json_t *json_text(const char *text) {
     return string;
 }
 
+bool json_members_equal(const json_t *a, const json_t *b, const char *key) {
+    const json_t *left = json_object_get(a, key), *right = json_object_get(b, key);
+    return left == right || json_equal(left, right);
+}
+
 json_t *json_size(size_t value) {
     return json_integer(value > INT64_MAX ? INT64_MAX : (json_int_t)value);
 }

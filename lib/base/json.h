@@ -22,6 +22,9 @@ json_t *json_shape(const struct shape *shape);
 /* {"code", "message", "param", "hint"}, the last two null where empty. */
 json_t *json_error(const struct error *error);
 
+/* Whether two objects have equal values for `key`, or both lack it. Either may be NULL. */
+bool json_members_equal(const json_t *a, const json_t *b, const char *key);
+
 /* Compact text in which every number is as short as it can be and still reads back exactly: 0.1,
  * not 0.10000000000000001. With `indent`, one member a line. The caller frees it. */
 char *json_print(const json_t *value, bool indent);
