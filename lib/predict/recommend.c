@@ -5,8 +5,8 @@
 
 #include "base/json.h"
 #include "base/text.h"
-#include "data/features/vocabulary.h"
-#include "data/popularity.h"
+#include "data/interactions/popularity.h"
+#include "data/vocabulary.h"
 
 const struct key recommend_keys[] = {
     {"k", KEY_SIZE, offsetof(struct recommendation, k), "how many items to recommend",

@@ -3,8 +3,8 @@
 #include <time.h>
 
 #include "base/memory.h"
+#include "data/category_value.h"
 #include "data/features/encoding.h"
-#include "data/features/word_value.h"
 #include "support.h"
 
 TestSuite(encoder, .timeout = 60);

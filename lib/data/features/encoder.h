@@ -32,8 +32,8 @@
 
 #include "base/field.h"
 #include "data/features/calendar.h"
-#include "data/features/vocabulary.h"
 #include "data/table/table.h"
+#include "data/vocabulary.h"
 
 enum {
     ENCODER_VERSION = 2

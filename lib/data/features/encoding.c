@@ -7,10 +7,10 @@
 
 #include "base/json.h"
 #include "base/memory.h"
+#include "data/category_value.h"
 #include "data/features/binding.h"
 #include "data/features/items.h"
 #include "data/features/murmur.h"
-#include "data/features/word_value.h"
 #include "kernels/prefetch.h"
 
 enum {

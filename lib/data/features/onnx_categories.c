@@ -5,7 +5,7 @@
 #include <string.h>
 
 #include "base/text.h"
-#include "data/features/word_value.h"
+#include "data/category_value.h"
 
 /* Gives the strings `x` a new last axis, with their parts and then "" at least once: StringSplit
  * alone would leave it empty if all of them are. Without a separator, the one part is the string

@@ -1,7 +1,7 @@
 /* One long run of tokens in a file, plain or gzip: its bytes, or the ids of a NumPy array. */
 #pragma once
 
-#include "data/array.h"
+#include "data/arrays/array.h"
 
 struct corpus {
     const char *path;

@@ -1,5 +1,5 @@
 /* One arena holds the words, and after them a hash table of their positions with linear probing. */
-#include "data/features/word_counts.h"
+#include "data/features/category_counts.h"
 
 #include <stdlib.h>
 #include <string.h>

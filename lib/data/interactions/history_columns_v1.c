@@ -2,7 +2,7 @@
 #include <ctype.h>
 #include <strings.h>
 
-#include "data/history_columns.h"
+#include "data/interactions/history_columns.h"
 
 /* Words are parted by anything but letters, or by a capital as in "reviewDate". */
 static bool starts_word(const char *name, const char *word) {

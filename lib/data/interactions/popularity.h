@@ -2,7 +2,7 @@
  * it knows nothing. Any thread. */
 #pragma once
 
-#include "data/histories.h"
+#include "data/interactions/histories.h"
 
 enum {
     POPULAR_MAX = 1000

@@ -1,6 +1,6 @@
 /* Each column gets a rank for each role from the words in its name, and the best rank wins. The
  * choice is a guess if that rank is low, or if two columns share it. */
-#include "data/history_columns.h"
+#include "data/interactions/history_columns.h"
 
 #include <ctype.h>
 #include <strings.h>

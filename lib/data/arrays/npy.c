@@ -8,7 +8,7 @@
 #include <string.h>
 
 #include "base/text.h"
-#include "data/array_pair.h"
+#include "data/arrays/array_pair.h"
 
 #define MAGIC "\x93NUMPY"
 

@@ -11,11 +11,11 @@
 #include "base/json.h"
 #include "base/random.h"
 #include "data/features/table_spec.h"
-#include "data/features/vocabulary.h"
 #include "data/fitted.h"
-#include "data/interaction_table.h"
-#include "data/popularity.h"
+#include "data/interactions/interaction_table.h"
+#include "data/interactions/popularity.h"
 #include "data/row_set.h"
+#include "data/vocabulary.h"
 
 enum {
     USUAL_LENGTH = 50,

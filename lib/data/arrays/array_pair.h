@@ -2,7 +2,7 @@
  * of a format but its header. */
 #pragma once
 
-#include "data/array.h"
+#include "data/arrays/array.h"
 #include "data/format.h"
 
 struct array_pair_settings {

@@ -1,5 +1,5 @@
 /* Only the head of the ranking is kept, as no request can ask for more. */
-#include "data/popularity.h"
+#include "data/interactions/popularity.h"
 
 #include <math.h>
 #include <stdlib.h>

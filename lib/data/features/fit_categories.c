@@ -2,10 +2,10 @@
  * it does not depend on how the words are spelled. Any thread. */
 #include "base/json.h"
 #include "base/meter.h"
+#include "data/category_value.h"
+#include "data/features/category_counts.h"
 #include "data/features/fit_column.h"
 #include "data/features/items.h"
-#include "data/features/word_counts.h"
-#include "data/features/word_value.h"
 #include "data/table/cell.h"
 
 enum {

@@ -1,5 +1,5 @@
 /* Two spellings are found by sorting, which only a column that has both kinds needs. */
-#include "data/id_spellings.h"
+#include "data/interactions/id_spellings.h"
 
 #include <stdlib.h>
 #include <xxhash.h>

@@ -1,10 +1,10 @@
 /* Names decide first. A time that was chosen by its name is then held against its values, and if
  * they are not times, the table is read again with the next best. */
-#include "data/interaction_table.h"
+#include "data/interactions/interaction_table.h"
 
 #include "base/json.h"
 #include "base/text.h"
-#include "data/id_spellings.h"
+#include "data/interactions/id_spellings.h"
 
 enum {
     TIMES_TRIED = 3,

@@ -1,5 +1,5 @@
 /* Keys for the values of words. Any thread. */
-#include "data/features/word_value.h"
+#include "data/category_value.h"
 
 #include <inttypes.h>
 #include <math.h>

@@ -1,5 +1,5 @@
 /* Checking and reading the elements of an array file, a block at a time or from the cache. */
-#include "data/array.h"
+#include "data/arrays/array.h"
 
 #include <math.h>
 #include <stdlib.h>

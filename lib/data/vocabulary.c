@@ -1,6 +1,6 @@
 /* Two hash tables with linear probing: one of the words, and one of the values that some of them
  * have. A slot holds only an index into the list, so no text is copied. */
-#include "data/features/vocabulary.h"
+#include "data/vocabulary.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -8,7 +8,7 @@
 #include "base/hash.h"
 #include "base/json.h"
 #include "base/memory.h"
-#include "data/features/word_value.h"
+#include "data/category_value.h"
 
 struct slot {
     uint32_t word;     /* 1 + its index, or 0 if the slot is free */

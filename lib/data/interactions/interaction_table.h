@@ -3,8 +3,8 @@
 #pragma once
 
 #include "data/format.h"
-#include "data/histories.h"
-#include "data/history_columns.h"
+#include "data/interactions/histories.h"
+#include "data/interactions/history_columns.h"
 
 /* "user", "item" and "time". */
 extern const char *const role_names[ROLES];

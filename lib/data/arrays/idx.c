@@ -2,7 +2,7 @@
  * Sizes and elements are big-endian. */
 #include <endian.h>
 
-#include "data/array_pair.h"
+#include "data/arrays/array_pair.h"
 
 static const struct {
     unsigned char code;

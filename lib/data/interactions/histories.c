@@ -1,11 +1,11 @@
 /* Sorting a table's rows by user, which is done by counting, and then by time. Any thread. */
-#include "data/histories.h"
+#include "data/interactions/histories.h"
 
 #include <math.h>
 #include <stdlib.h>
 
 #include "data/format.h"
-#include "data/id_spellings.h"
+#include "data/interactions/id_spellings.h"
 
 struct interaction {
     double time;

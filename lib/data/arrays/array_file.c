@@ -1,6 +1,6 @@
 /* A whole file is left to a stream, and an archive to libzip, which checks a member's CRC when a
  * read finds its end. */
-#include "data/array_file.h"
+#include "data/arrays/array_file.h"
 
 #include <stdlib.h>
 #include <string.h>

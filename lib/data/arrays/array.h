@@ -6,7 +6,7 @@
 
 #include "base/shape.h"
 #include "base/team.h"
-#include "data/array_file.h"
+#include "data/arrays/array_file.h"
 #include "data/column.h"
 
 struct array_header {

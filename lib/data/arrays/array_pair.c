@@ -1,5 +1,5 @@
 /* Inputs and labels from two array files. No file stays open between opening and loading. */
-#include "data/array_pair.h"
+#include "data/arrays/array_pair.h"
 
 #include <string.h>
 
