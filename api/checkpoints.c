@@ -14,12 +14,12 @@
 #define BEST_FILE EXPORTS_FOLDER "/best.safetensors"
 
 enum {
-    CHECKPOINTS_USUAL = 1000,
+    CHECKPOINTS_DEFAULT = 1000,
     CHECKPOINTS_MAX = 10000,
-    LOOKS_MAX = 4, /* for a file of a job that keeps replacing them */
+    ATTEMPTS_MAX = 4, /* for a file of a job that keeps replacing them */
 };
 
-struct holdings {
+struct job_files {
     struct job_record record;
     struct checkpoint_list own; /* the job's, and `unread_step` only if that may be too */
     bool wrote_last;            /* the directory's newest is among them */
@@ -33,49 +33,49 @@ static bool may_have_written(struct request *request, const struct job_record *r
 }
 
 /* Leaves out the checkpoints past `last_step`, unless that is ANY_STEP. */
-static bool holdings_init(struct holdings *holdings, struct request *request, int64_t last_step) {
-    *holdings = (struct holdings){0};
-    if (!request_read_job(request, &holdings->record))
+static bool job_files_init(struct job_files *files, struct request *request, int64_t last_step) {
+    *files = (struct job_files){0};
+    if (!request_read_job(request, &files->record))
         return false;
     struct path model_dir =
-        path_format("%s/%s", request->api->daemon->roots->runs, holdings->record.model_dir);
-    struct checkpoint_list *own = &holdings->own;
+        path_format("%s/%s", request->api->daemon->roots->runs, files->record.model_dir);
+    struct checkpoint_list *own = &files->own;
     struct error error;
     if (!model_dir_list(model_dir.text, last_step == ANY_STEP ? UINT64_MAX : (uint64_t)last_step,
                         own, &error)) {
         reply_error(&request->reply, &error);
-        job_record_done(&holdings->record);
+        job_record_done(&files->record);
         return false;
     }
     size_t listed = own->count;
     uint64_t newest_step = listed ? own->entries[listed - 1].step : 0;
     own->count = 0;
     for (size_t i = 0; i < listed; i++) {
-        holdings->wrote_last = strcmp(own->entries[i].owner, holdings->record.id) == 0;
-        if (holdings->wrote_last)
+        files->wrote_last = strcmp(own->entries[i].owner, files->record.id) == 0;
+        if (files->wrote_last)
             own->entries[own->count++] = own->entries[i];
     }
-    if (own->unread_step && !may_have_written(request, &holdings->record, own->unread_step)) {
-        holdings->wrote_last &= own->unread_step < newest_step;
+    if (own->unread_step && !may_have_written(request, &files->record, own->unread_step)) {
+        files->wrote_last &= own->unread_step < newest_step;
         own->unread_step = 0;
     }
     return true;
 }
 
-static void holdings_done(struct holdings *holdings) {
-    job_record_done(&holdings->record);
-    free(holdings->own.entries);
+static void job_files_done(struct job_files *files) {
+    job_record_done(&files->record);
+    free(files->own.entries);
 }
 
 static void read_list(struct request *request) {
-    struct holdings holdings;
-    if (!holdings_init(&holdings, request, ANY_STEP))
+    struct job_files files;
+    if (!job_files_init(&files, request, ANY_STEP))
         return;
-    size_t limit = query_limit(&request->query, CHECKPOINTS_USUAL, CHECKPOINTS_MAX), i = 0;
+    size_t limit = query_limit(&request->query, CHECKPOINTS_DEFAULT, CHECKPOINTS_MAX), i = 0;
     int64_t next = request->query.after;
     json_t *rows = json_array();
-    for (; i < holdings.own.count && json_array_size(rows) < limit; i++) {
-        const struct checkpoint_entry *entry = &holdings.own.entries[i];
+    for (; i < files.own.count && json_array_size(rows) < limit; i++) {
+        const struct checkpoint_entry *entry = &files.own.entries[i];
         if ((int64_t)entry->step <= request->query.after)
             continue;
         next = (int64_t)entry->step;
@@ -83,8 +83,8 @@ static void read_list(struct request *request) {
                                               "bytes", json_size(entry->size_bytes), "permanent",
                                               entry->permanent, "time", json_measure(entry->time)));
     }
-    reply_list(&request->reply, rows, next, i < holdings.own.count);
-    holdings_done(&holdings);
+    reply_list(&request->reply, rows, next, i < files.own.count);
+    job_files_done(&files);
 }
 
 void checkpoints_list(struct request *request) {
@@ -92,9 +92,9 @@ void checkpoints_list(struct request *request) {
 }
 
 /* One of the job's files, being looked for. */
-struct search {
+struct file_search {
     struct request *request;
-    struct holdings holdings;
+    struct job_files files;
     struct path path;   /* as in a spec */
     int fd;             /* or -1 */
     uint64_t best_step; /* that the job shows, once it is done; or 0 */
@@ -103,7 +103,7 @@ struct search {
 };
 
 /* Returns whether the search is over. */
-static bool try_file(struct search *search, const char *path) {
+static bool try_file(struct file_search *search, const char *path) {
     const struct opener *opener = &search->request->api->daemon->roots->opener;
     search->path = path_format("run:%s", path);
     if (opener->open(opener->context, search->path.text, &search->fd, &search->error))
@@ -114,9 +114,9 @@ static bool try_file(struct search *search, const char *path) {
 
 /* The exports belong to the job that saved last. A new best between two checkpoints is exported
  * from a recovery save, and each checkpoint removes those before it. */
-static bool owns_exports(const struct request *request, const struct holdings *holdings) {
+static bool owns_exports(const struct request *request, const struct job_files *files) {
     struct path model_dir =
-        path_format("%s/%s", request->api->daemon->roots->runs, holdings->record.model_dir);
+        path_format("%s/%s", request->api->daemon->roots->runs, files->record.model_dir);
     struct step_set steps = {0};
     struct error unreadable;
     struct checkpoint *backup = NULL;
@@ -124,7 +124,7 @@ static bool owns_exports(const struct request *request, const struct holdings *h
         backup = checkpoint_peek(
             model_dir_file(model_dir.text, BACKUP_FOLDER, "", step_set_last(&steps)).text,
             &unreadable);
-    bool owns = backup ? strcmp(backup->owner, holdings->record.id) == 0 : holdings->wrote_last;
+    bool owns = backup ? strcmp(backup->owner, files->record.id) == 0 : files->wrote_last;
     checkpoint_close(backup);
     step_set_done(&steps);
     return owns;
@@ -143,27 +143,27 @@ static uint64_t final_best_step(const struct job_record *record) {
 }
 
 /* Ends the search, since an older checkpoint must not pass for the one that cannot be read. */
-static bool fail_unread(struct search *search) {
-    search->error = search->holdings.own.unread;
+static bool fail_unread(struct file_search *search) {
+    search->error = search->files.own.unread;
     search->failed = true;
     return true;
 }
 
-static bool try_best(struct search *search) {
-    const struct holdings *holdings = &search->holdings;
-    if (owns_exports(search->request, holdings))
-        return try_file(search, path_format("%s/" BEST_FILE, holdings->record.model_dir).text);
-    return holdings->own.unread_step && !holdings->own.count && fail_unread(search);
+static bool try_best(struct file_search *search) {
+    const struct job_files *files = &search->files;
+    if (owns_exports(search->request, files))
+        return try_file(search, path_format("%s/" BEST_FILE, files->record.model_dir).text);
+    return files->own.unread_step && !files->own.count && fail_unread(search);
 }
 
 /* The newest, for ANY_STEP. */
-static bool try_step(struct search *search, int64_t step) {
-    const struct holdings *holdings = &search->holdings;
-    uint64_t unread = holdings->own.unread_step;
-    for (size_t i = holdings->own.count; i > 0 && holdings->own.entries[i - 1].step > unread; i--) {
-        uint64_t held = holdings->own.entries[i - 1].step;
+static bool try_step(struct file_search *search, int64_t step) {
+    const struct job_files *files = &search->files;
+    uint64_t unread = files->own.unread_step;
+    for (size_t i = files->own.count; i > 0 && files->own.entries[i - 1].step > unread; i--) {
+        uint64_t held = files->own.entries[i - 1].step;
         if ((step == ANY_STEP || held == (uint64_t)step) &&
-            try_file(search, model_dir_checkpoint(holdings->record.model_dir, held).text))
+            try_file(search, model_dir_checkpoint(files->record.model_dir, held).text))
             return true;
     }
     return unread && (step == ANY_STEP || unread == (uint64_t)step) && fail_unread(search);
@@ -192,32 +192,32 @@ static void refuse_missing(struct request *request, const struct job_record *rec
 
 /* `choice` is a step, "latest", "best", or empty for the best or else the latest. Opens the file,
  * or else replies and returns false. */
-static bool find(struct search *search, struct request *request, const char *choice) {
+static bool find(struct file_search *search, struct request *request, const char *choice) {
     int64_t step = ANY_STEP;
     bool best = strcmp(choice, "best") == 0;
     if (*choice && !best && strcmp(choice, "latest") != 0 && !parse_whole(choice, &step))
         reply_refuse(&request->reply, REFUSE_NOT_FOUND,
                      "a checkpoint is a step, \"latest\" or \"best\", not \"%s\"", choice);
 
-    *search = (struct search){.request = request, .fd = -1};
-    for (int looks = 1; search->fd < 0 && !request->reply.status; looks++) {
-        if (!holdings_init(&search->holdings, request, step))
+    *search = (struct file_search){.request = request, .fd = -1};
+    for (int attempt = 1; search->fd < 0 && !request->reply.status; attempt++) {
+        if (!job_files_init(&search->files, request, step))
             return false;
-        const struct job_record *record = &search->holdings.record;
+        const struct job_record *record = &search->files.record;
         search->best_step = final_best_step(record);
         bool wants_best = best || (!*choice && may_have_best(record));
         bool over = (wants_best && try_best(search)) || (!best && try_step(search, step));
         if (search->failed)
             reply_error(&request->reply, &search->error);
-        else if (!over && (looks == LOOKS_MAX || record->status.state != JOB_RUNNING))
+        else if (!over && (attempt == ATTEMPTS_MAX || record->status.state != JOB_RUNNING))
             refuse_missing(request, record, choice, step);
-        holdings_done(&search->holdings);
+        job_files_done(&search->files);
     }
     return search->fd >= 0;
 }
 
 static void send_checkpoint(struct request *request) {
-    struct search search;
+    struct file_search search;
     if (find(&search, request, request->checkpoint))
         reply_attachment(&request->reply, search.fd, strrchr(search.path.text, '/') + 1);
 }
@@ -226,31 +226,31 @@ void checkpoints_download(struct request *request) {
     request_read(request, send_checkpoint, NULL);
 }
 
-void chosen_checkpoint_find(struct chosen_checkpoint *chosen, struct request *request) {
-    struct search search;
+void requested_checkpoint_find(struct requested_checkpoint *checkpoint, struct request *request) {
+    struct file_search search;
     if (!find(&search, request, request->query.checkpoint))
         return;
-    chosen->expected_step = *request->query.checkpoint ? 0 : search.best_step;
-    chosen->fd = search.fd;
-    chosen->path = text_new("%s", search.path.text);
+    checkpoint->expected_step = *request->query.checkpoint ? 0 : search.best_step;
+    checkpoint->fd = search.fd;
+    checkpoint->path = text_new("%s", search.path.text);
 }
 
 /* The size of its header is known only once that is read. */
-bool chosen_checkpoint_open(struct chosen_checkpoint *chosen, struct request *request,
-                            struct error *error) {
+bool requested_checkpoint_open(struct requested_checkpoint *checkpoint, struct request *request,
+                               struct error *error) {
     struct loan loan = {request->api->daemon->serving, "reading the checkpoint"};
     serving_start_loan(&loan);
-    chosen->opened = checkpoint_from_file(chosen->fd, chosen->path, error);
-    free(chosen->path);
-    chosen->path = NULL;
-    if (!serving_end_loan(&loan, error) || !chosen->opened)
+    checkpoint->opened = checkpoint_from_file(checkpoint->fd, checkpoint->path, error);
+    free(checkpoint->path);
+    checkpoint->path = NULL;
+    if (!serving_end_loan(&loan, error) || !checkpoint->opened)
         return false;
     return request_borrow(request, meter_counted_bytes(loan.meter.used_bytes), loan.what, error);
 }
 
-void chosen_checkpoint_done(struct chosen_checkpoint *chosen) {
-    if (chosen->path)
-        close(chosen->fd);
-    free(chosen->path);
-    checkpoint_close(chosen->opened);
+void requested_checkpoint_done(struct requested_checkpoint *checkpoint) {
+    if (checkpoint->path)
+        close(checkpoint->fd);
+    free(checkpoint->path);
+    checkpoint_close(checkpoint->opened);
 }

@@ -5,7 +5,7 @@
 #include "checkpoint/checkpoint.h"
 
 /* It starts zeroed, as part of a route's state. */
-struct chosen_checkpoint {
+struct requested_checkpoint {
     char *path; /* of the file between finding and opening it, or else NULL */
     int fd;     /* open as long as there is that path */
     /* The job's best step, if the job is done and the query names no checkpoint; otherwise 0. */
@@ -16,11 +16,11 @@ struct chosen_checkpoint {
 /* For request_read's work: finds the checkpoint that the query chooses, or else replies. It holds
  * the file open, so that the job cannot remove it, but does not read it. The header can be large,
  * and is read only once the request's turn has come. */
-void chosen_checkpoint_find(struct chosen_checkpoint *chosen, struct request *request);
+void requested_checkpoint_find(struct requested_checkpoint *checkpoint, struct request *request);
 
 /* For work on a pool, after that: sets `opened`, and borrows its memory for the request. */
-bool chosen_checkpoint_open(struct chosen_checkpoint *chosen, struct request *request,
-                            struct error *error);
+bool requested_checkpoint_open(struct requested_checkpoint *checkpoint, struct request *request,
+                               struct error *error);
 
 /* It can block. */
-void chosen_checkpoint_done(struct chosen_checkpoint *chosen);
+void requested_checkpoint_done(struct requested_checkpoint *checkpoint);

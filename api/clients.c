@@ -32,19 +32,19 @@ static void send_refusal(int fd, enum refusal refusal) {
     reply_done(&reply);
 }
 
-static void forget(struct client *client) {
+static void stop_counting(struct client *client) {
     if (client->state == CLIENT_AWAITED)
         TAILQ_REMOVE(&client->clients->awaited, client, link);
-    if (client->state != CLIENT_DISMISSED)
+    if (client->state != CLIENT_DISCONNECTED)
         client->clients->count--;
-    client->state = CLIENT_DISMISSED;
+    client->state = CLIENT_DISCONNECTED;
 }
 
-static void dismiss(struct client *client, enum refusal refusal) {
-    if (client->owed_answer && !client->certificate)
+static void disconnect(struct client *client, enum refusal refusal) {
+    if (client->expects_response && !client->certificate)
         send_refusal(client->fd, refusal);
     (void)shutdown(client->fd, SHUT_RDWR);
-    forget(client);
+    stop_counting(client);
 }
 
 static void on_deadline(uv_timer_t *timer) {
@@ -52,7 +52,7 @@ static void on_deadline(uv_timer_t *timer) {
     uint64_t now_ms = uv_now(timer->loop);
     struct client *client;
     while ((client = TAILQ_FIRST(&clients->awaited)) && client->deadline_ms <= now_ms)
-        dismiss(client, REFUSE_TOO_SLOW);
+        disconnect(client, REFUSE_TOO_SLOW);
     if (client)
         uv_timer_start(timer, on_deadline, client->deadline_ms - now_ms, 0);
 }
@@ -76,7 +76,7 @@ static bool make_room(struct clients *clients, size_t most) {
     while (clients->count >= most || clients->count + clients->files >= limit) {
         if (TAILQ_EMPTY(&clients->awaited))
             return false;
-        dismiss(TAILQ_FIRST(&clients->awaited), REFUSE_UNAVAILABLE);
+        disconnect(TAILQ_FIRST(&clients->awaited), REFUSE_UNAVAILABLE);
     }
     return true;
 }
@@ -111,12 +111,12 @@ struct client *client_new(struct clients *clients, int fd, bool local, gnutls_se
                               .state = CLIENT_SERVED};
     clients->count++;
     client_await(client);
-    client->owed_answer = true;
+    client->expects_response = true;
     return client;
 }
 
 void client_free(struct client *client) {
-    forget(client);
+    stop_counting(client);
     certificate_close(client->certificate);
     free(client);
 }
@@ -138,7 +138,7 @@ void client_await(struct client *client) {
         return;
     struct clients *clients = client->clients;
     client->state = CLIENT_AWAITED;
-    client->owed_answer = false;
+    client->expects_response = false;
     client->deadline_ms = uv_now(clients->timer->loop) + clients->timeout_ms;
     TAILQ_INSERT_TAIL(&clients->awaited, client, link);
     if (!uv_is_active((uv_handle_t *)clients->timer))

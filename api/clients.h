@@ -26,11 +26,11 @@ struct client {
     struct certificate *certificate; /* likewise NULL */
     bool probed;
     struct raw_target target; /* of the request that is arriving */
-    bool owed_answer;         /* it is new, or has begun another request */
+    bool expects_response;    /* it is new, or has begun another request */
     enum {
         CLIENT_AWAITED, /* it has yet to send a whole request */
         CLIENT_SERVED,
-        CLIENT_DISMISSED,
+        CLIENT_DISCONNECTED,
     } state;
     uint64_t deadline_ms;
     TAILQ_ENTRY(client) link;

@@ -105,12 +105,11 @@ static void begin_change(struct request *request, void (*apply)(struct request *
 static void apply_cancel(struct request *request, struct job *job);
 
 /* The answer waits for a job that is to stop, so that the client can at once use its directory. */
-static void answer_when_settled(struct request *request) {
+static void reply_when_stored(struct request *request) {
     const struct job_change *change = request->state;
     struct job *job = scheduler_find(scheduler_of(request), request->id);
     const struct job_status *status = &job->record.status;
-    if (job_is_changing(job) &&
-        request_wait(request, job, CHANGE_WAIT_SECONDS, answer_when_settled))
+    if (job_is_changing(job) && request_wait(request, job, CHANGE_WAIT_SECONDS, reply_when_stored))
         return;
 
     if (!job_is_stored(job))
@@ -124,7 +123,7 @@ static void answer_when_settled(struct request *request) {
 
 static void apply_cancel(struct request *request, struct job *job) {
     job_cancel(job);
-    answer_when_settled(request);
+    reply_when_stored(request);
 }
 
 static void apply_pause(struct request *request, struct job *job) {
@@ -133,7 +132,7 @@ static void apply_pause(struct request *request, struct job *job) {
         return;
     }
     job_pause(job);
-    answer_when_settled(request);
+    reply_when_stored(request);
 }
 
 static void apply_resume(struct request *request, struct job *job) {
@@ -144,7 +143,7 @@ static void apply_resume(struct request *request, struct job *job) {
     }
     change->accepted = !job_done(job);
     job_resume(job);
-    answer_when_settled(request);
+    reply_when_stored(request);
 }
 
 void jobs_cancel(struct request *request) {
@@ -161,23 +160,23 @@ void jobs_resume(struct request *request) {
 
 /* PATCH */
 
-struct changes {
+struct job_patch {
     int64_t priority;
     json_t *labels;
 };
 
-static const struct key change_keys[] = {
-    {"priority", KEY_INT, offsetof(struct changes, priority), "its rank in the queue, higher first",
-     .min = -1e9, .max = 1e9},
-    {"labels", KEY_OBJECT, offsetof(struct changes, labels),
+static const struct key patch_keys[] = {
+    {"priority", KEY_INT, offsetof(struct job_patch, priority),
+     "its rank in the queue, higher first", .min = -1e9, .max = 1e9},
+    {"labels", KEY_OBJECT, offsetof(struct job_patch, labels),
      "labels to set, or with null to remove"},
     {0},
 };
 
-static json_t *merge_labels(const json_t *labels, json_t *changes) {
+static json_t *merge_labels(const json_t *labels, json_t *patch) {
     json_t *merged = json_deep_copy(labels), *value;
     const char *name;
-    json_object_foreach(changes, name, value) {
+    json_object_foreach(patch, name, value) {
         if (json_is_null(value))
             json_object_del(merged, name);
         else
@@ -186,19 +185,19 @@ static json_t *merge_labels(const json_t *labels, json_t *changes) {
     return merged;
 }
 
-static bool apply_changes(struct scheduler *scheduler, struct job *job, json_t *body,
-                          struct error *error) {
-    struct changes changes = {.priority = job->record.priority};
+static bool patch_job(struct scheduler *scheduler, struct job *job, json_t *body,
+                      struct error *error) {
+    struct job_patch patch = {.priority = job->record.priority};
     if (!json_is_object(body))
         return fail(error, ERROR_BAD_SPEC, "expected an object with priority or labels");
-    if (!keys_read(body, "", &(struct key_set){change_keys, &changes}, 1, error))
+    if (!keys_read(body, "", &(struct key_set){patch_keys, &patch}, 1, error))
         return false;
-    json_t *labels = merge_labels(job->record.labels, changes.labels);
+    json_t *labels = merge_labels(job->record.labels, patch.labels);
     bool ok = job_spec_check_labels(labels, error);
-    if (ok && changes.labels)
+    if (ok && patch.labels)
         job_relabel(job, json_incref(labels));
-    if (ok && changes.priority != job->record.priority)
-        scheduler_set_priority(scheduler, job, changes.priority);
+    if (ok && patch.priority != job->record.priority)
+        scheduler_set_priority(scheduler, job, patch.priority);
     json_decref(labels);
     return ok;
 }
@@ -206,9 +205,9 @@ static bool apply_changes(struct scheduler *scheduler, struct job *job, json_t *
 static void apply_patch(struct request *request, struct job *job) {
     struct job_change *change = request->state;
     struct error error;
-    change->accepted = apply_changes(scheduler_of(request), job, change->patch, &error);
+    change->accepted = patch_job(scheduler_of(request), job, change->patch, &error);
     if (change->accepted)
-        answer_when_settled(request);
+        reply_when_stored(request);
     else
         reply_error(&request->reply, &error);
 }

@@ -44,9 +44,9 @@ void download_begin(struct request *request) {
     uint64_t size = reply->size_bytes;
     struct range part = {0, size};
     enum range_kind kind = range_parse(wanted_range(request), size, &part);
-    bool crowded = request->api->clients->files > LARGE_BLOCK_DOWNLOADS;
+    bool many = request->api->clients->files > LARGE_BLOCK_DOWNLOADS;
     size_t block_bytes =
-        size_min(crowded ? SMALL_BLOCK_BYTES : LARGE_BLOCK_BYTES, size_max(part.length, 1));
+        size_min(many ? SMALL_BLOCK_BYTES : LARGE_BLOCK_BYTES, size_max(part.length, 1));
 
     request->download = memory_new(1, sizeof *request->download + block_bytes);
     *request->download = (struct download){
@@ -71,11 +71,11 @@ static void read_block(struct request *request) {
         log_error("a download from %s is cut short: %s", request->route->pattern, error.message);
 }
 
-static void fetch_block(struct request *request) {
+static void start_reading(struct request *request) {
     request_transfer(request, read_block);
 }
 
-static ssize_t on_room(void *context, uint64_t position, char *out, size_t size) {
+static ssize_t on_writable(void *context, uint64_t position, char *out, size_t size) {
     struct request *request = context;
     struct download *download = request->download;
     if (request->parked)
@@ -92,7 +92,7 @@ static ssize_t on_room(void *context, uint64_t position, char *out, size_t size)
         return MHD_CONTENT_READER_END_WITH_ERROR;
     download->buffered =
         (struct range){position, size_min(download->block_bytes, download->part.length - position)};
-    (void)request_begin(request, fetch_block);
+    (void)request_begin(request, start_reading);
     return 0;
 }
 
@@ -100,7 +100,7 @@ struct MHD_Response *download_response(struct request *request) {
     const struct download *download = request->download;
     const struct range *part = &download->part;
     struct MHD_Response *response = MHD_create_response_from_callback(
-        part->length, download->block_bytes, on_room, request, NULL);
+        part->length, download->block_bytes, on_writable, request, NULL);
     if (!response || !*request->reply.etag)
         return response;
     MHD_add_response_header(response, MHD_HTTP_HEADER_ACCEPT_RANGES, "bytes");

@@ -13,7 +13,7 @@
 #define LAST_EVENT_ID "Last-Event-ID"
 
 enum {
-    EVENTS_USUAL = 1000,
+    EVENTS_DEFAULT = 1000,
     EVENTS_MAX = 10000,
     EVENTS_PER_PIECE = 256,
     STREAMS_MAX = 128,
@@ -27,7 +27,7 @@ struct event_poll {
 
 static const struct state_type event_poll_type = {sizeof(struct event_poll)};
 
-struct page {
+struct event_page {
     json_t *rows;
     int64_t next;
     bool has_more, job_done;
@@ -37,7 +37,7 @@ static int64_t seq_of(const json_t *row) {
     return json_integer_value(json_object_get(row, "seq"));
 }
 
-static bool read_page(struct request *request, size_t limit, struct page *page) {
+static bool read_page(struct request *request, size_t limit, struct event_page *page) {
     struct event_poll *poll = request->state;
     struct job_record record;
     poll->found_nothing = false;
@@ -56,8 +56,8 @@ static bool read_page(struct request *request, size_t limit, struct page *page) 
 }
 
 static void read_list(struct request *request) {
-    struct page page;
-    if (read_page(request, query_limit(&request->query, EVENTS_USUAL, EVENTS_MAX), &page))
+    struct event_page page;
+    if (read_page(request, query_limit(&request->query, EVENTS_DEFAULT, EVENTS_MAX), &page))
         reply_list(&request->reply, page.rows, page.next, page.has_more);
 }
 
@@ -75,7 +75,7 @@ static void write_events(FILE *out, void *rows) {
 }
 
 static void read_piece(struct request *request) {
-    struct page page;
+    struct event_page page;
     if (!read_page(request, EVENTS_PER_PIECE, &page))
         return;
     if (reply_write(&request->reply, EVENT_STREAM, write_events, page.rows))
@@ -84,7 +84,7 @@ static void read_piece(struct request *request) {
     json_decref(page.rows);
 }
 
-static void look(struct request *request);
+static void poll_events(struct request *request);
 
 static void wait_if_empty(struct request *request) {
     const struct event_poll *poll = request->state;
@@ -93,12 +93,12 @@ static void wait_if_empty(struct request *request) {
     struct job *job = scheduler_find(request->api->daemon->scheduler, request->id);
     /* A done job may have left memory and come back for a request, with its count begun anew. */
     if (job && job->changes == poll->job_changes && !job_state_done(job->shown.state))
-        (void)request_wait(request, job, request->query.wait_seconds, look);
+        (void)request_wait(request, job, request->query.wait_seconds, poll_events);
     else if (request_seconds_left(request, request->query.wait_seconds) > 0)
-        look(request); /* more was stored during the read */
+        poll_events(request); /* more was stored during the read */
 }
 
-static void look(struct request *request) {
+static void poll_events(struct request *request) {
     struct event_poll *poll = request->state;
     const struct job *job = scheduler_find(request->api->daemon->scheduler, request->id);
     poll->job_changes = job ? job->changes : 0;
@@ -108,11 +108,11 @@ static void look(struct request *request) {
 /* Each later piece of a stream. One with no events in it is a heartbeat. */
 static void continue_stream(struct request *request) {
     request->query.wait_seconds = (double)request->api->client_timeout_seconds / 2;
-    look(request);
+    poll_events(request);
 }
 
 /* A browser reconnects whenever a stream ends, until it is answered with 204. */
-static void dismiss_if_drained(struct request *request) {
+static void end_with_204_if_empty(struct request *request) {
     if (request->reply.flow == FLOW_ENDS && *request->reply.body == ':') {
         request->reply.flow = FLOW_WHOLE;
         request->reply.status = MHD_HTTP_NO_CONTENT;
@@ -126,9 +126,9 @@ static void begin_stream(struct request *request) {
         struct error error;
         error_set_key(&error, "", LAST_EVENT_ID, "expected the id of an event");
         reply_refuse_with(&request->reply, REFUSE_BAD_PARAMETER, &error);
-    } else if (request_take_place(request, &request->api->streams, STREAMS_MAX, "streams")) {
+    } else if (request_take_slot(request, &request->api->streams, STREAMS_MAX, "streams")) {
         request->next_piece = continue_stream;
-        request_read(request, read_piece, dismiss_if_drained);
+        request_read(request, read_piece, end_with_204_if_empty);
     }
 }
 
@@ -136,5 +136,5 @@ void events_list(struct request *request) {
     const char *accept = request_header(request, MHD_HTTP_HEADER_ACCEPT);
     struct event_poll *poll = request_new_state(request, &event_poll_type);
     poll->streams = accept && strcasestr(accept, EVENT_STREAM);
-    (poll->streams ? begin_stream : look)(request);
+    (poll->streams ? begin_stream : poll_events)(request);
 }

@@ -28,7 +28,7 @@ enum {
 
 /* libmicrohttpd asks only when the socket has room, and the handler runs only when the last piece
  * is out. So a reader that stalls holds one piece and causes no work. */
-static ssize_t on_room(void *context, uint64_t position, char *out, size_t size) {
+static ssize_t on_writable(void *context, uint64_t position, char *out, size_t size) {
     (void)position;
     struct request *request = context;
     struct reply *piece = &request->reply;
@@ -54,7 +54,7 @@ static ssize_t on_room(void *context, uint64_t position, char *out, size_t size)
 static struct MHD_Response *make_response(struct request *request) {
     struct reply *reply = &request->reply;
     if (reply->flow != FLOW_WHOLE)
-        return MHD_create_response_from_callback(MHD_SIZE_UNKNOWN, STREAM_BLOCK_BYTES, on_room,
+        return MHD_create_response_from_callback(MHD_SIZE_UNKNOWN, STREAM_BLOCK_BYTES, on_writable,
                                                  request, NULL);
     if (reply->body)
         return MHD_create_response_from_buffer(reply->size_bytes, reply->body,
@@ -107,8 +107,8 @@ static void refuse_if_too_large(struct request *request, size_t size_bytes) {
         reply_refuse(&request->reply, REFUSE_TOO_LARGE, "the body is larger than %zu bytes",
                      limits[request->route->body_kind]);
     else if (request->route->body_kind == BODY_LARGE && size_bytes > SMALL_MAX_BYTES)
-        (void)request_take_place(request, &request->api->large_bodies, LARGE_BODIES_MAX,
-                                 "requests with large bodies");
+        (void)request_take_slot(request, &request->api->large_bodies, LARGE_BODIES_MAX,
+                                "requests with large bodies");
 }
 
 /* Returns whether there is a refusal, new or old. */
@@ -155,7 +155,7 @@ static bool target_holds_zero(const struct raw_target *target, const char *path,
 static enum MHD_Result on_headers(struct request *request, const char *method, const char *path,
                                   const char *version) {
     struct client *client = client_of(request->connection);
-    client->owed_answer = true;
+    client->expects_response = true;
     request->local = client->local;
     request->http_1_0 = strcmp(version, MHD_HTTP_VERSION_1_0) == 0;
     request->head = strcmp(method, MHD_HTTP_METHOD_HEAD) == 0;
@@ -169,13 +169,13 @@ static enum MHD_Result on_headers(struct request *request, const char *method, c
     return on_opened(request);
 }
 
-static void renew_time(struct client *client) {
+static void restart_timeout(struct client *client) {
     (void)client_serve(client);
     client_await(client);
-    client->owed_answer = true;
+    client->expects_response = true;
 }
 
-static bool hold(struct request *request, const char *data, size_t size) {
+static bool append_body(struct request *request, const char *data, size_t size) {
     if (request->body_bytes + size > request->body_capacity) {
         request->body_capacity = size_max(request->body_bytes + size, 2 * request->body_capacity);
         char *body = realloc(request->body, request->body_capacity);
@@ -187,7 +187,7 @@ static bool hold(struct request *request, const char *data, size_t size) {
     request->body_bytes += size;
     request->received_bytes += size;
     if (request->route->body_kind != BODY_SMALL && request->received_bytes % PROGRESS_BYTES < size)
-        renew_time(client_of(request->connection));
+        restart_timeout(client_of(request->connection));
     return true;
 }
 
@@ -197,21 +197,21 @@ static bool hold(struct request *request, const char *data, size_t size) {
 static enum MHD_Result on_body(struct request *request, const char *data, size_t *size) {
     struct client *client = client_of(request->connection);
     if (client->state == CLIENT_SERVED) /* the wait for the disk is over */
-        renew_time(client);
+        restart_timeout(client);
     refuse_if_too_large(request, request->received_bytes + *size);
     if (!refuse_if_stopping(request)) {
         size_t room = request->route->body_kind == BODY_UPLOAD
                           ? SMALL_MAX_BYTES - request->body_bytes
                           : *size;
         size_t taken = size_min(*size, room);
-        if (!hold(request, data, taken))
+        if (!append_body(request, data, taken))
             return MHD_NO;
         *size -= taken;
         if (*size > 0 && !client_serve(client))
             return MHD_NO;
         if (*size == 0 || !request_begin(request, uploads_drain))
             return MHD_YES;
-        renew_time(client);
+        restart_timeout(client);
     }
     request->discarded_bytes += *size;
     *size = 0;

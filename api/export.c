@@ -10,15 +10,15 @@
 #include "predict/onnx_export.h"
 
 static void export_done(void *state) {
-    chosen_checkpoint_done(state);
+    requested_checkpoint_done(state);
 }
 
-static const struct state_type export_type = {sizeof(struct chosen_checkpoint), export_done,
+static const struct state_type export_type = {sizeof(struct requested_checkpoint), export_done,
                                               .blocks = true};
 
 static const struct checkpoint *checkpoint_of(const struct request *request) {
-    const struct chosen_checkpoint *chosen = request->state;
-    return chosen->opened;
+    const struct requested_checkpoint *checkpoint = request->state;
+    return checkpoint->opened;
 }
 
 /* These two leave `*fd` for the caller to close, even if they fail. */
@@ -75,7 +75,7 @@ static void reply_with_export(struct request *request) {
 
 static void make_export(struct request *request) {
     struct error error;
-    if (chosen_checkpoint_open(request->state, request, &error))
+    if (requested_checkpoint_open(request->state, request, &error))
         reply_with_export(request);
     else
         reply_error(&request->reply, &error);
@@ -83,7 +83,7 @@ static void make_export(struct request *request) {
 }
 
 static void find_checkpoint(struct request *request) {
-    chosen_checkpoint_find(request->state, request);
+    requested_checkpoint_find(request->state, request);
 }
 
 static void after_finding(struct request *request) {

@@ -7,7 +7,7 @@
 #include "base/memory.h"
 
 enum {
-    JOBS_USUAL = 100,
+    JOBS_DEFAULT = 100,
     JOBS_MAX = 1000,
 };
 
@@ -18,7 +18,7 @@ static struct scheduler *scheduler_of(const struct request *request) {
 /* Listing */
 
 /* The loop only copies these out. Sorting and searching them is left to the reader's thread. */
-struct queue_place {
+struct queued_job {
     int64_t number;
     size_t position;
 };
@@ -26,7 +26,7 @@ struct queue_place {
 /* What the loop knows of the jobs and the store does not, copied for the reader's thread. */
 struct live_jobs {
     json_t *running; /* their descriptions, by id */
-    struct queue_place *queue;
+    struct queued_job *queue;
     size_t queue_length;
 };
 
@@ -39,7 +39,7 @@ static void live_jobs_done(void *state) {
 static const struct state_type live_jobs_type = {sizeof(struct live_jobs), live_jobs_done};
 
 static int compare_numbers(const void *a, const void *b) {
-    const struct queue_place *first = a, *second = b;
+    const struct queued_job *first = a, *second = b;
     return (first->number > second->number) - (first->number < second->number);
 }
 
@@ -48,26 +48,26 @@ static void copy_queue(struct live_jobs *live, const struct job_list *jobs) {
     for (const struct job *job = first_job(jobs); job; job = next_job(job))
         if (job->queue_position)
             live->queue[live->queue_length++] =
-                (struct queue_place){job->record.number, job->queue_position};
+                (struct queued_job){job->record.number, job->queue_position};
 }
 
-struct page {
+struct job_page {
     json_t *rows;
     int64_t next;
     const struct live_jobs *live;
 };
 
 static void add_row(void *context, struct job_record *record) {
-    struct page *page = context;
+    struct job_page *page = context;
     const struct live_jobs *live = page->live;
     json_t *description = json_object_get(live->running, record->id);
     bool running = description && record->status.state == JOB_RUNNING;
     json_t *row = running ? json_incref(description) : job_record_describe(record);
-    const struct queue_place *place =
-        bsearch(&(struct queue_place){.number = record->number}, live->queue, live->queue_length,
-                sizeof *place, compare_numbers);
-    if (place && record->status.state == JOB_QUEUED)
-        json_object_set_new(row, "queue_position", json_size(place->position));
+    const struct queued_job *queued =
+        bsearch(&(struct queued_job){.number = record->number}, live->queue, live->queue_length,
+                sizeof *queued, compare_numbers);
+    if (queued && record->status.state == JOB_QUEUED)
+        json_object_set_new(row, "queue_position", json_size(queued->position));
     json_array_append_new(page->rows, row);
     page->next = record->number;
     job_record_done(record);
@@ -77,11 +77,11 @@ static void read_page(struct request *request) {
     struct live_jobs *live = request->state;
     const struct query *query = &request->query;
     const struct job_filter filter = {.after = query->after,
-                                      .limit = query_limit(query, JOBS_USUAL, JOBS_MAX),
+                                      .limit = query_limit(query, JOBS_DEFAULT, JOBS_MAX),
                                       .state = query->state,
                                       .labels = query->labels};
     qsort(live->queue, live->queue_length, sizeof *live->queue, compare_numbers);
-    struct page page = {json_array(), query->after, live};
+    struct job_page page = {json_array(), query->after, live};
     bool has_more = read_jobs(request->database, &filter, add_row, &page);
     reply_list(&request->reply, page.rows, page.next, has_more);
 }

@@ -12,13 +12,13 @@
 #include "daemon/store/read_metrics.h"
 
 enum {
-    ROWS_USUAL = 1000,
+    ROWS_DEFAULT = 1000,
     ROWS_MAX = 10000,
     CSV_ROWS_MAX = 200000,
 };
 
 /* Splits and metrics have plain names, so neither format has anything to escape. */
-struct page {
+struct metrics_page {
     FILE *out;
     bool csv;
     struct database *database;
@@ -40,7 +40,7 @@ static void write_time(FILE *out, const struct metrics_row *row) {
 }
 
 /* The row's values that the filter names. A new reference. */
-static json_t *read_values(const struct page *page, const struct metrics_row *row) {
+static json_t *read_values(const struct metrics_page *page, const struct metrics_row *row) {
     json_t *all = json_loads(row->values, 0, NULL);
     if (!all)
         database_set_corrupt(page->database, "a metrics row");
@@ -59,7 +59,7 @@ static json_t *read_values(const struct page *page, const struct metrics_row *ro
 }
 
 static void write_json_row(void *context, const struct metrics_row *row) {
-    struct page *page = context;
+    struct metrics_page *page = context;
     fprintf(page->out, "%s{\"seq\":%" PRId64 ",\"step\":%" PRId64 ",\"time\":",
             page->last_seq == page->filter->after ? "" : ",", row->seq, row->step);
     write_time(page->out, row);
@@ -75,7 +75,7 @@ static void write_json_row(void *context, const struct metrics_row *row) {
     page->last_seq = row->seq;
 }
 
-static void write_json_page(struct page *page) {
+static void write_json_page(struct metrics_page *page) {
     fputs("{\"data\":[", page->out);
     bool has_more = read_metrics(page->database, page->filter, write_json_row, page);
     fprintf(page->out, "],\"next\":%" PRId64 ",\"has_more\":%s}\n", page->last_seq,
@@ -83,12 +83,12 @@ static void write_json_page(struct page *page) {
 }
 
 static void add_columns(void *context, const struct metrics_row *row) {
-    const struct page *page = context;
+    const struct metrics_page *page = context;
     json_object_update_missing_new(page->columns, read_values(page, row));
 }
 
 static void write_csv_row(void *context, const struct metrics_row *row) {
-    const struct page *page = context;
+    const struct metrics_page *page = context;
     fprintf(page->out, "%" PRId64 ",%" PRId64 ",", row->seq, row->step);
     write_time(page->out, row);
     fprintf(page->out, ",%s", row->split);
@@ -103,7 +103,7 @@ static void write_csv_row(void *context, const struct metrics_row *row) {
     json_decref(values);
 }
 
-static void write_csv_page(struct page *page) {
+static void write_csv_page(struct metrics_page *page) {
     const json_t *names = page->filter->names;
     page->columns = json_object();
     for (size_t i = 0; i < json_array_size(names); i++)
@@ -124,16 +124,16 @@ static void write_csv_page(struct page *page) {
 }
 
 static void write_page(FILE *out, void *context) {
-    struct page *page = context;
+    struct metrics_page *page = context;
     page->out = out;
     (page->csv ? write_csv_page : write_json_page)(page);
 }
 
 static void reply_page(struct request *request, const struct metrics_filter *filter) {
-    struct page page = {.csv = request->query.csv,
-                        .database = request->database,
-                        .filter = filter,
-                        .last_seq = filter->after};
+    struct metrics_page page = {.csv = request->query.csv,
+                                .database = request->database,
+                                .filter = filter,
+                                .last_seq = filter->after};
     (void)reply_write(&request->reply, page.csv ? "text/csv; charset=utf-8" : "application/json",
                       write_page, &page);
 }
@@ -149,7 +149,7 @@ static void read_rows(struct request *request) {
         .split = json_string_value(query->split),
         .names = query->names,
         .limit = query->csv ? query_limit(query, CSV_ROWS_MAX, CSV_ROWS_MAX)
-                            : query_limit(query, ROWS_USUAL, ROWS_MAX),
+                            : query_limit(query, ROWS_DEFAULT, ROWS_MAX),
         .max_points = size_min((size_t)query->max_points, ROWS_MAX),
     };
     job_record_done(&record);

@@ -17,19 +17,19 @@
 
 enum {
     IN_MEMORY_MAX_BYTES = 1 << 20,
-    ANSWER_MAX_BYTES = 1 << 30,
+    RESPONSE_MAX_BYTES = 1 << 30,
 };
 
 struct predict_state {
     const char *media_type; /* of the body, or NULL */
     json_t *parsed;         /* the body, if it is JSON */
-    struct chosen_checkpoint checkpoint;
+    struct requested_checkpoint checkpoint;
 };
 
 static void predict_state_done(void *context) {
     struct predict_state *state = context;
     json_decref(state->parsed);
-    chosen_checkpoint_done(&state->checkpoint);
+    requested_checkpoint_done(&state->checkpoint);
 }
 
 static const struct state_type predict_state_type = {sizeof(struct predict_state),
@@ -105,82 +105,82 @@ static void parse(struct request *request) {
         request_release(request);
 }
 
-struct answering {
+struct response_writing {
     struct request *request;
     const struct predict_request *examples;
     struct error *error;
     bool ok;
 };
 
-static void write_answer(FILE *out, void *context) {
-    struct answering *answering = context;
-    struct request *request = answering->request;
-    answering->ok =
-        predict_response_write(out, answering->examples, &request->control.stop, answering->error);
+static void write_response(FILE *out, void *context) {
+    struct response_writing *writing = context;
+    struct request *request = writing->request;
+    writing->ok =
+        predict_response_write(out, writing->examples, &request->control.stop, writing->error);
 }
 
-static bool reply_from_disk(struct answering *answering) {
-    struct request *request = answering->request;
+static bool reply_from_disk(struct response_writing *writing) {
+    struct request *request = writing->request;
     int fd;
-    if (!state_dir_scratch(request->api->daemon->state, &fd, answering->error))
+    if (!state_dir_scratch(request->api->daemon->state, &fd, writing->error))
         return false;
     FILE *out = fdopen(fd, "w");
     if (out)
-        write_answer(out, answering);
+        write_response(out, writing);
     int kept = out && fflush(out) == 0 && !ferror(out) ? fcntl(fd, F_DUPFD_CLOEXEC, 0) : -1;
     if (kept >= 0)
         reply_file(&request->reply, JSON_TYPE, kept);
     else
-        answering->ok = fail_errno(answering->error, errno, "cannot write the answer");
+        writing->ok = fail_errno(writing->error, errno, "cannot write the answer");
     (void)(out ? fclose(out) : close(fd));
-    return answering->ok;
+    return writing->ok;
 }
 
 /* Returns false if it leaves the reply to `error`. */
-static bool reply_to(struct request *request, const struct predict_request *examples,
-                     struct error *error) {
-    struct answering answering = {request, examples, error, true};
+static bool reply_with_predictions(struct request *request, const struct predict_request *examples,
+                                   struct error *error) {
+    struct response_writing writing = {request, examples, error, true};
     size_t bytes = predict_response_most_bytes(examples);
-    if (bytes > ANSWER_MAX_BYTES)
+    if (bytes > RESPONSE_MAX_BYTES)
         reply_refuse(&request->reply, REFUSE_TOO_LARGE,
                      "the answer for %zu examples could be over %d bytes; send at most %zu at once",
-                     examples->examples, ANSWER_MAX_BYTES,
-                     ANSWER_MAX_BYTES / size_div_up(bytes, examples->examples));
+                     examples->examples, RESPONSE_MAX_BYTES,
+                     RESPONSE_MAX_BYTES / size_div_up(bytes, examples->examples));
     else if (bytes > IN_MEMORY_MAX_BYTES)
         return disk_check_room(request->api->daemon->disk, bytes, "the answer", error) &&
-               reply_from_disk(&answering);
+               reply_from_disk(&writing);
     else
-        (void)reply_write(&request->reply, JSON_TYPE, write_answer, &answering);
-    return answering.ok;
+        (void)reply_write(&request->reply, JSON_TYPE, write_response, &writing);
+    return writing.ok;
 }
 
 /* A later job in the same directory takes the best weights over, and a kill can come between an
  * evaluation and its save. */
-static void warn_if_not_best(const struct chosen_checkpoint *chosen, json_t *warnings) {
-    if (chosen->expected_step && chosen->expected_step != chosen->opened->step)
+static void warn_if_not_best(const struct requested_checkpoint *checkpoint, json_t *warnings) {
+    if (checkpoint->expected_step && checkpoint->expected_step != checkpoint->opened->step)
         json_array_append_new(
             warnings,
             json_sprintf("the job's best scores are of step %" PRIu64 ", which it no longer has as "
                          "its best checkpoint, so this answer is from step %" PRIu64
                          "; `checkpoint` chooses the step",
-                         chosen->expected_step, chosen->opened->step));
+                         checkpoint->expected_step, checkpoint->opened->step));
 }
 
-static void answer(struct request *request) {
+static void predict(struct request *request) {
     const struct daemon *daemon = request->api->daemon;
     struct request_body body = body_of(request);
     struct predict_state *state = request->state;
     struct predict_request examples = {0};
     struct error error;
     struct predictor *predictor =
-        chosen_checkpoint_open(&state->checkpoint, request, &error)
+        requested_checkpoint_open(&state->checkpoint, request, &error)
             ? serving_take(daemon->serving, state->checkpoint.opened, &error)
             : NULL;
-    bool asked = predictor &&
+    bool valid = predictor &&
                  predict_request_read(&examples, &body, predictor, &request->control.stop, &error);
-    if (asked)
+    if (valid)
         warn_if_not_best(&state->checkpoint, examples.warnings);
-    if (!asked || !reply_to(request, &examples, &error))
+    if (!valid || !reply_with_predictions(request, &examples, &error))
         reply_error(&request->reply, &error);
     predict_request_done(&examples);
     request_release(request);
@@ -190,12 +190,12 @@ static void answer(struct request *request) {
 
 static void find_checkpoint(struct request *request) {
     struct predict_state *state = request->state;
-    chosen_checkpoint_find(&state->checkpoint, request);
+    requested_checkpoint_find(&state->checkpoint, request);
 }
 
 static void after_finding(struct request *request) {
     if (!request->reply.status)
-        request_work(request, POOL_PREDICTIONS, answer, NULL);
+        request_work(request, POOL_PREDICTIONS, predict, NULL);
 }
 
 static void after_parsing(struct request *request) {

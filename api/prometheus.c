@@ -164,11 +164,11 @@ void prometheus_count(const struct request *request, unsigned status) {
     char labels[160];
     text_format(labels, sizeof labels, "method=\"%s\",route=\"%s\",status=\"%u\"",
                 request->route->method, request->route->pattern, status);
-    json_t *count = json_object_get(request->api->answers, labels);
+    json_t *count = json_object_get(request->api->response_counts, labels);
     if (count)
         json_integer_set(count, json_integer_value(count) + 1);
     else
-        json_object_set_new(request->api->answers, labels, json_integer(1));
+        json_object_set_new(request->api->response_counts, labels, json_integer(1));
 }
 
 static void write_daemon(FILE *out, const struct api *api) {
@@ -193,7 +193,7 @@ static void write_daemon(FILE *out, const struct api *api) {
     write_family(out, "http_requests_total", "counter", "Answered requests.");
     const char *labels;
     json_t *count;
-    json_object_foreach(api->answers, labels, count) {
+    json_object_foreach(api->response_counts, labels, count) {
         fprintf(out, "traind_http_requests_total{%s", labels);
         write_value(out, count);
     }

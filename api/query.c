@@ -164,6 +164,6 @@ void query_done(struct query *query) {
     json_decref(query->names);
 }
 
-size_t query_limit(const struct query *query, size_t usual, size_t most) {
-    return size_min(query->limit ? (size_t)query->limit : usual, most);
+size_t query_limit(const struct query *query, size_t by_default, size_t most) {
+    return size_min(query->limit ? (size_t)query->limit : by_default, most);
 }

@@ -49,7 +49,7 @@ bool query_add(struct query *query, unsigned accepted, const char *name, const c
 void query_done(struct query *query);
 
 /* `limit`, or `usual` if it was not given, held to `most`. */
-size_t query_limit(const struct query *query, size_t usual, size_t most);
+size_t query_limit(const struct query *query, size_t by_default, size_t most);
 
 /* Reads digits alone, as a number that fits. */
 bool parse_whole(const char *text, int64_t *out);

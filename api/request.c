@@ -14,7 +14,7 @@ enum {
     POLLS_MAX = 512,
     TRIM_FROM_BYTES = 16 << 20,
     /* One in so many connections and descriptors is kept for health checks, control and queries. */
-    BRIEF_SHARE = 8,
+    RESERVED_SHARE = 8,
     STOP_CHECK_MS = 50,
 };
 
@@ -27,8 +27,8 @@ struct request *request_new(struct api *api, struct MHD_Connection *connection) 
     request->api = api;
     request->connection = connection;
     request->received_at = clock_monotonic();
-    uv_timer_init(api->daemon->loop, &request->deadline);
-    request->deadline.data = request;
+    uv_timer_init(api->daemon->loop, &request->timer);
+    request->timer.data = request;
     return request;
 }
 
@@ -79,11 +79,11 @@ static void on_closed(uv_handle_t *handle) {
 }
 
 static void finish_closing(struct request *request) {
-    if (request->place)
-        --*request->place;
+    if (request->slot_count)
+        --*request->slot_count;
     if (request->counts_file)
         clients_remove_file(request->api->clients);
-    uv_close((uv_handle_t *)&request->deadline, on_closed);
+    uv_close((uv_handle_t *)&request->timer, on_closed);
 }
 
 static void free_resources(struct request *request) {
@@ -109,7 +109,7 @@ void request_close(struct request *request) {
     /* Closing the last descriptor of a file without a name frees its blocks, which takes time. */
     if (release_blocks(request) || request->download || reply_is_file(&request->reply)) {
         request->closing.data = request;
-        uv_queue_work(request->deadline.loop, &request->closing, run_closing, on_closing_done);
+        uv_queue_work(request->timer.loop, &request->closing, run_closing, on_closing_done);
     } else {
         free_resources(request);
         finish_closing(request);
@@ -122,46 +122,47 @@ const char *request_header(const struct request *request, const char *name) {
 
 /* Whether one more request that lasts would leave the brief ones their share. A request with a file
  * holds two descriptors. */
-static bool may_last(const struct api *api) {
+static bool has_room_for_long_request(const struct api *api) {
     size_t files = api->clients->files;
     size_t connections = api->polls + api->streams + api->long_replies + files;
     size_t descriptors = clients_descriptor_limit();
-    return connections < CLIENTS_MAX - CLIENTS_MAX / BRIEF_SHARE &&
-           connections + files < descriptors - descriptors / BRIEF_SHARE;
+    return connections < CLIENTS_MAX - CLIENTS_MAX / RESERVED_SHARE &&
+           connections + files < descriptors - descriptors / RESERVED_SHARE;
 }
 
-static bool refuse_crowded(struct request *request) {
+static bool refuse_long_request(struct request *request) {
     reply_refuse(&request->reply, REFUSE_BUSY,
                  "too many waits, streams, transfers and predictions are under way");
     return false;
 }
 
-bool request_take_place(struct request *request, size_t *taken, size_t most, const char *what) {
-    if (request->place)
+bool request_take_slot(struct request *request, size_t *taken, size_t most, const char *what) {
+    if (request->slot_count)
         return true;
     if (*taken >= most) {
         reply_refuse(&request->reply, REFUSE_BUSY, "there are already %zu %s", *taken, what);
         return false;
     }
-    if (!may_last(request->api))
-        return refuse_crowded(request);
-    request->place = taken;
+    if (!has_room_for_long_request(request->api))
+        return refuse_long_request(request);
+    request->slot_count = taken;
     ++*taken;
     return true;
 }
 
 bool request_count_file(struct request *request) {
-    request->counts_file = may_last(request->api) && clients_add_file(request->api->clients);
-    return request->counts_file || refuse_crowded(request);
+    request->counts_file =
+        has_room_for_long_request(request->api) && clients_add_file(request->api->clients);
+    return request->counts_file || refuse_long_request(request);
 }
 
 bool request_count_long_reply(struct request *request) {
-    if (request->place || request->counts_file)
+    if (request->slot_count || request->counts_file)
         return true;
-    if (!may_last(request->api))
+    if (!has_room_for_long_request(request->api))
         return false;
-    request->place = &request->api->long_replies;
-    ++*request->place;
+    request->slot_count = &request->api->long_replies;
+    ++*request->slot_count;
     return true;
 }
 
@@ -179,7 +180,7 @@ void request_park(struct request *request) {
 }
 
 void request_continue(struct request *request, request_step *then) {
-    uv_timer_stop(&request->deadline);
+    uv_timer_stop(&request->timer);
     request->parked = false;
     if (then)
         then(request);
@@ -216,13 +217,13 @@ static void on_stop_check(uv_timer_t *timer) {
 void request_watch_client(struct request *request,
                           bool (*is_stoppable)(const struct request *request)) {
     request->is_stoppable = is_stoppable;
-    uv_timer_start(&request->deadline, on_stop_check, STOP_CHECK_MS, STOP_CHECK_MS);
+    uv_timer_start(&request->timer, on_stop_check, STOP_CHECK_MS, STOP_CHECK_MS);
 }
 
 /* Work on a pool */
 
-static void run_work(void *context, size_t worker) {
-    (void)worker;
+static void run_work(void *context, size_t thread) {
+    (void)thread;
     struct request *request = context;
     if (request->api->daemon->control.stop)
         reply_refuse(&request->reply, REFUSE_UNAVAILABLE, "traind is stopping");
@@ -232,9 +233,9 @@ static void run_work(void *context, size_t worker) {
         request->work(request);
 }
 
-static void run_read_work(void *context, size_t worker) {
+static void run_read_work(void *context, size_t thread) {
     struct request *request = context;
-    request->database = request->api->daemon->databases[worker];
+    request->database = request->api->daemon->databases[thread];
     database_run(request->database, "BEGIN", NULL); /* all its queries see one moment */
     request->work(request);
     struct error error;
@@ -266,8 +267,8 @@ void request_read(struct request *request, request_step *work, request_step *the
     offload(request, request->api->daemon->pools[POOL_READS], run_read_work, work, then);
 }
 
-static void run_regardless(void *context, size_t worker) {
-    (void)worker;
+static void run_regardless(void *context, size_t thread) {
+    (void)thread;
     struct request *request = context;
     request->work(request);
 }
@@ -321,11 +322,11 @@ static uint64_t delay_ms(double seconds_left) {
     return (uint64_t)ceil(fmin(seconds_left, hang_up_check_seconds) * 1000);
 }
 
-static void watch_deadline(uv_timer_t *timer) {
+static void on_wait_check(uv_timer_t *timer) {
     struct request *request = timer->data;
     double left = request_seconds_left(request, request->wait_seconds);
     if (left > 0) {
-        uv_timer_start(timer, watch_deadline, delay_ms(left), 0);
+        uv_timer_start(timer, on_wait_check, delay_ms(left), 0);
         return;
     }
     waiter_remove(&request->waiter);
@@ -338,13 +339,13 @@ bool request_wait(struct request *request, struct job *job, double seconds, requ
         return false;
     /* Only a wait that was asked for needs a place: a cancel must never be crowded out. */
     if (request->query.wait_seconds > 0 &&
-        !request_take_place(request, &request->api->polls, POLLS_MAX, "requests waiting"))
+        !request_take_slot(request, &request->api->polls, POLLS_MAX, "requests waiting"))
         return true;
     request->parked = true;
     request->then = then;
     request->wait_seconds = seconds;
     request->waiter = (struct waiter){.on_change = on_ready, .context = request};
     job_add_waiter(job, &request->waiter);
-    uv_timer_start(&request->deadline, watch_deadline, delay_ms(left), 0);
+    uv_timer_start(&request->timer, on_wait_check, delay_ms(left), 0);
     return true;
 }

@@ -28,8 +28,8 @@ struct api {
     bool resumed;
     size_t parked; /* requests */
     size_t polls, streams, uploads, downloads, large_bodies,
-        long_replies; /* places that are taken */
-    json_t *answers;  /* counts, by their Prometheus labels */
+        long_replies;        /* places that are taken */
+    json_t *response_counts; /* counts, by their Prometheus labels */
 };
 
 struct request;
@@ -89,7 +89,7 @@ struct request {
 
     const struct state_type *state_type;
     size_t borrowed_bytes; /* of the daemon's memory budget */
-    size_t *place;         /* the count that it is in, or NULL */
+    size_t *slot_count;    /* the count that it is in, or NULL */
     bool counts_file;      /* among the clients' */
 
     bool parked;
@@ -98,7 +98,7 @@ struct request {
     struct pool_task task;
     struct waiter waiter;
     double wait_seconds; /* from `received_at` */
-    uv_timer_t deadline;
+    uv_timer_t timer;
     uv_work_t closing;
 };
 
@@ -128,7 +128,7 @@ const char *request_header(const struct request *request, const char *name);
 /* Counts a request that may last long in `*taken` until it ends, unless it has a place already. If
  * `most` are taken it replies that there are so many `what`, and returns false. It also refuses one
  * that would leave too few connections or descriptors for brief requests. */
-bool request_take_place(struct request *request, size_t *taken, size_t most, const char *what);
+bool request_take_slot(struct request *request, size_t *taken, size_t most, const char *what);
 /* The same for a request that will hold a file open. */
 bool request_count_file(struct request *request);
 /* The same for a reply that its client may be slow to read, except that it refuses nothing. */

@@ -125,14 +125,14 @@ void route_request(struct request *request, const char *method, const char *path
     }
 }
 
-static bool take_download_place(struct request *request) {
+static bool take_download_slot(struct request *request) {
     size_t most = size_min(DOWNLOADS_MAX, clients_descriptor_limit() / DOWNLOADS_SHARE);
-    return request_take_place(request, &request->api->downloads, most, "downloads");
+    return request_take_slot(request, &request->api->downloads, most, "downloads");
 }
 
 void route_start(struct request *request) {
     enum need need = request->route->need;
-    if (need == NEEDS_DOWNLOAD && !take_download_place(request))
+    if (need == NEEDS_DOWNLOAD && !take_download_slot(request))
         return;
     if ((need == NEEDS_DOWNLOAD || need == NEEDS_FILE) && !request_count_file(request))
         return;

@@ -108,16 +108,16 @@ static void on_connection(void *context, struct MHD_Connection *connection, void
     *client = client_new(&server->clients, fd, local, session, certificate);
 }
 
-static void hand_over(struct server *server, const struct listener *listener, int fd) {
+static void add_connection(struct server *server, const struct listener *listener, int fd) {
     enum protocol protocol = protocol_of(server, listener->local);
     if (!clients_make_room(&server->clients, fd, protocol == SECURE)) {
         close(fd);
         return;
     }
     /* Nothing goes by the peer's address. A failure closes `fd`. */
-    const struct sockaddr_storage nobody = {.ss_family = AF_UNSPEC};
-    (void)MHD_add_connection(server->http[protocol], fd, (const struct sockaddr *)&nobody,
-                             sizeof nobody);
+    const struct sockaddr_storage no_address = {.ss_family = AF_UNSPEC};
+    (void)MHD_add_connection(server->http[protocol], fd, (const struct sockaddr *)&no_address,
+                             sizeof no_address);
     run(server); /* so that it is counted before the next one is accepted */
 }
 
@@ -130,7 +130,7 @@ static void on_acceptable(uv_poll_t *handle, int status, int events) {
     for (int i = 0; i < ACCEPTS_AT_ONCE; i++) {
         int fd = accept4(listener->fd, NULL, NULL, SOCK_CLOEXEC | SOCK_NONBLOCK);
         if (fd >= 0) {
-            hand_over(server, listener, fd);
+            add_connection(server, listener, fd);
         } else if (errno == EAGAIN) {
             break;
         } else if (errno != ECONNABORTED) {
@@ -211,7 +211,7 @@ static void close_parts(struct server *server) {
     certificate_close(server->certificate);
     pool_close(server->api.transfers);
     pool_close(server->api.checks);
-    json_decref(server->api.answers);
+    json_decref(server->api.response_counts);
 }
 
 static void start_handles(struct server *server, uv_loop_t *loop) {
@@ -243,7 +243,7 @@ struct server *server_open(struct daemon *daemon, const struct config *config,
                                .clients = &server->clients,
                                .no_auth = config->no_auth,
                                .client_timeout_seconds = config->client_timeout_seconds,
-                               .answers = json_object()};
+                               .response_counts = json_object()};
     if (!open_parts(server, config, error)) {
         close_parts(server);
         free(server);

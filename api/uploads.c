@@ -6,8 +6,8 @@
 #include "daemon/files/uploads.h"
 
 enum {
-    ARRIVING_MAX = 32,
-    UPLOADS_USUAL = 1000,
+    CONCURRENT_UPLOADS_MAX = 32,
+    UPLOADS_DEFAULT = 1000,
     UPLOADS_MAX = 10000,
 };
 
@@ -66,8 +66,8 @@ void uploads_begin(struct request *request) {
             &request->reply, REFUSE_BAD_PARAMETER,
             "an upload cannot be sent in parts; send the whole file, without Content-Range");
     else if (check_name(request) &&
-             request_take_place(request, &request->api->uploads, ARRIVING_MAX,
-                                "uploads arriving") &&
+             request_take_slot(request, &request->api->uploads, CONCURRENT_UPLOADS_MAX,
+                               "uploads arriving") &&
              request_count_file(request))
         work_on_files(request, begin);
 }
@@ -153,7 +153,7 @@ static void read_list(struct request *request) {
     bool has_more;
     json_t *rows =
         uploads_list(roots_of(request), next,
-                     query_limit(&request->query, UPLOADS_USUAL, UPLOADS_MAX), &has_more, &error);
+                     query_limit(&request->query, UPLOADS_DEFAULT, UPLOADS_MAX), &has_more, &error);
     if (!rows) {
         reply_error(&request->reply, &error);
         return;

@@ -30,9 +30,9 @@ API = Path(__file__).resolve().parents[1]
 WIDTH = 160
 
 
-def parameter(place: str, name: str, description: str, schema: Json) -> Json:
-    required = {"required": True} if place == "path" else {}
-    return {"name": name, "in": place, "description": description, **required, "schema": schema}
+def parameter(location: str, name: str, description: str, schema: Json) -> Json:
+    required = {"required": True} if location == "path" else {}
+    return {"name": name, "in": location, "description": description, **required, "schema": schema}
 
 
 def query(name: str, description: str, schema: Json) -> Json:
@@ -77,12 +77,12 @@ def as_json(schema: Json) -> Json:
     return {"application/json": {"schema": schema}}
 
 
-def answer(description: str, content: Json) -> Json:
+def response(description: str, content: Json) -> Json:
     return {"description": description, "content": content}
 
 
 def a_job(description: str) -> Json:
-    return answer(description, as_json(ref("Job")))
+    return response(description, as_json(ref("Job")))
 
 
 def a_file(description: str) -> dict[int, Json]:
@@ -90,15 +90,15 @@ def a_file(description: str) -> dict[int, Json]:
     headers = {name: {"required": True, "schema": TEXT} for name in ("Accept-Ranges", "ETag")}
     span = {"Content-Range": {"required": True, "schema": TEXT}}
     return {
-        200: answer(description, content) | {"headers": headers},
-        206: answer("The range that was asked for", content) | {"headers": headers | span},
+        200: response(description, content) | {"headers": headers},
+        206: response("The range that was asked for", content) | {"headers": headers | span},
     }
 
 
 def operation(
     name: str,
     summary: str,
-    answers: dict[int, Json],
+    responses: dict[int, Json],
     *refusals: int,
     parameters: list[Json] | None = None,
     body: Json | None = None,
@@ -113,12 +113,12 @@ def operation(
         described["parameters"] = parameters
     if body:
         described["requestBody"] = {"required": True, "content": body}
-    return described | {"responses": {str(k): v for k, v in sorted((answers | errors).items())}}
+    return described | {"responses": {str(k): v for k, v in sorted((responses | errors).items())}}
 
 
 def control(verb: str, result: str) -> Json:
-    answers = {200: a_job(f"The job, {result}. It is safe to repeat")}
-    return {"post": operation(f"{verb}Job", f"{verb.title()} a job", answers, 404, 409)}
+    responses = {200: a_job(f"The job, {result}. It is safe to repeat")}
+    return {"post": operation(f"{verb}Job", f"{verb.title()} a job", responses, 404, 409)}
 
 
 LOCATION = {"description": "relative to the request's URL", "required": True, "schema": TEXT}
@@ -128,7 +128,7 @@ JOBS: Json = {
             "submitJob",
             "Submit a job, or check one",
             {
-                200: answer(
+                200: response(
                     "A dry run, or the job that already has this Idempotency-Key",
                     as_json({"anyOf": [ref("DryRun"), ref("Job")]}),
                 ),
@@ -151,7 +151,7 @@ JOBS: Json = {
         "get": operation(
             "listJobs",
             "List jobs, newest first",
-            {200: answer("A page of jobs", as_json(page("Job")))},
+            {200: response("A page of jobs", as_json(page("Job")))},
             parameters=[
                 *PAGED,
                 query("state", "only jobs in this state", {"enum": STATES}),
@@ -201,7 +201,7 @@ RESULTS: Json = {
         "get": operation(
             "listMetrics",
             "List a job's metrics rows",
-            {200: answer("A page of rows", as_json(page("MetricsRow")) | {"text/csv": {}})},
+            {200: response("A page of rows", as_json(page("MetricsRow")) | {"text/csv": {}})},
             404,
             parameters=[
                 *PAGED,
@@ -217,7 +217,7 @@ RESULTS: Json = {
             "listEvents",
             "List a job's events, or stream them with Accept: text/event-stream",
             {
-                200: answer("Events", as_json(page("Event")) | {"text/event-stream": {}}),
+                200: response("Events", as_json(page("Event")) | {"text/event-stream": {}}),
                 204: {"description": "A stream has nothing left to send, and the job is done"},
             },
             404,
@@ -232,7 +232,7 @@ RESULTS: Json = {
         "get": operation(
             "getProfile",
             "Read where a training step's time goes, by phase and by layer",
-            {200: answer("The latest profile", as_json(ref("Profile")))},
+            {200: response("The latest profile", as_json(ref("Profile")))},
             404,
             422,
         )
@@ -241,7 +241,7 @@ RESULTS: Json = {
         "get": operation(
             "listCheckpoints",
             "List a job's checkpoints, oldest first",
-            {200: answer("A page of checkpoints", as_json(page("Checkpoint")))},
+            {200: response("A page of checkpoints", as_json(page("Checkpoint")))},
             404,
             parameters=PAGED,
         )
@@ -282,7 +282,7 @@ RESULTS: Json = {
         "post": operation(
             "predict",
             "Predict with a checkpoint",
-            {200: answer("One prediction for each example", as_json(ref("Predictions")))},
+            {200: response("One prediction for each example", as_json(ref("Predictions")))},
             404,
             410,
             422,
@@ -300,7 +300,7 @@ UPLOADS: Json = {
         "get": operation(
             "listUploads",
             "List uploads, by name",
-            {200: answer("A page of uploads", as_json(page("Upload", "string")))},
+            {200: response("A page of uploads", as_json(page("Upload", "string")))},
             parameters=[query("after", "the `next` of an earlier answer", TEXT), LIMIT],
         )
     },
@@ -312,8 +312,8 @@ UPLOADS: Json = {
             "putUpload",
             "Upload a file for jobs to read",
             {
-                200: answer("It replaced an earlier one", as_json(ref("Upload"))),
-                201: answer("It is new", as_json(ref("Upload"))),
+                200: response("It replaced an earlier one", as_json(ref("Upload"))),
+                201: response("It is new", as_json(ref("Upload"))),
             },
             507,
             body={"application/octet-stream": {"schema": typed("string", format="binary")}},
@@ -321,7 +321,7 @@ UPLOADS: Json = {
         "delete": operation(
             "deleteUpload",
             "Delete an upload",
-            {200: answer("The upload as it was", as_json(ref("Upload")))},
+            {200: response("The upload as it was", as_json(ref("Upload")))},
             404,
         ),
     },
@@ -332,14 +332,14 @@ DAEMON: Json = {
         "get": operation(
             "getInfo",
             "Read the daemon's version, budgets and roots",
-            {200: answer("The daemon", as_json(ref("Info")))},
+            {200: response("The daemon", as_json(ref("Info")))},
         )
     },
     "/v1/openapi.json": {
         "get": operation(
             "getOpenApi",
             "Read this document",
-            {200: answer("OpenAPI 3.1", as_json(record({"openapi": TEXT})))},
+            {200: response("OpenAPI 3.1", as_json(record({"openapi": TEXT})))},
             public=True,
         )
     },
@@ -347,14 +347,14 @@ DAEMON: Json = {
         "get": operation(
             "scrape",
             "Read metrics for Prometheus",
-            {200: answer("The text exposition format", {"text/plain": {}})},
+            {200: response("The text exposition format", {"text/plain": {}})},
         )
     },
     "/healthz": {
         "get": operation(
             "getHealth",
             "See whether the daemon answers and has its store",
-            {200: answer("It does", as_json(record({"status": {"const": "ok"}})))},
+            {200: response("It does", as_json(record({"status": {"const": "ok"}})))},
             public=True,
         )
     },
@@ -392,7 +392,7 @@ def document(schema_text: str) -> Json:
             "securitySchemes": {
                 "token": {"type": "http", "scheme": "bearer", "description": token}
             },
-            "responses": {name: answer(words, failure) for name, words in REFUSALS.values()},
+            "responses": {name: response(text, failure) for name, text in REFUSALS.values()},
             "schemas": api_schemas(spec) | {"Spec": spec} | parts,
         },
     }

@@ -147,17 +147,17 @@ PREDICTION = {
 }
 
 
-def question(member: str, items: Json, description: str, **options: Json) -> Json:
+def predict_request(member: str, items: Json, description: str, **options: Json) -> Json:
     checkpoint = {"anyOf": [CHECKPOINT, WHOLE, typed("null")]}
     return closed({member: list_of(items, description)}, options | {"checkpoint": checkpoint})
 
 
-QUESTIONS = [
-    question("inputs", typed("array|number"), "examples for a model of arrays or images"),
-    question("images", TEXT, "PNG, JPEG, GIF, WebP or BMP files in base64"),
-    question("rows", typed("object"), "rows of a table, by column"),
-    question("histories", typed("array"), "items, oldest first", k=typed("integer|null")),
-    question(
+PREDICT_REQUESTS = [
+    predict_request("inputs", typed("array|number"), "examples for a model of arrays or images"),
+    predict_request("images", TEXT, "PNG, JPEG, GIF, WebP or BMP files in base64"),
+    predict_request("rows", typed("object"), "rows of a table, by column"),
+    predict_request("histories", typed("array"), "items, oldest first", k=typed("integer|null")),
+    predict_request(
         "prompts",
         typed("string|array"),
         "text, or token ids",
@@ -215,7 +215,7 @@ def api_schemas(spec: Json) -> Json:
                 "time": TIME,
             }
         ),
-        "Question": {"anyOf": QUESTIONS},
+        "Question": {"anyOf": PREDICT_REQUESTS},
         "Predictions": record(
             {
                 "step": COUNT,

@@ -11,7 +11,7 @@
 
 enum {
     CONNECT_SECONDS = 10,
-    QUIET_SECONDS = 120, /* far above the longest `wait` that is asked for */
+    IDLE_TIMEOUT_SECONDS = 120, /* far above the longest `wait` that is asked for */
     RETRY_MICROSECONDS = 200000,
     HTTP_REDIRECT = 300,
     HTTP_UNAUTHORIZED = 401,
@@ -19,27 +19,27 @@ enum {
     HTTP_GATEWAY_TIMEOUT = 504,
 };
 
-void route_add(struct route *route, const char *text) {
+void url_add(struct url *url, const char *text) {
     char *escaped = curl_easy_escape(NULL, text, 0);
-    route->too_long |= !escaped || !text_append(route->text, sizeof route->text, "%s", escaped);
+    url->too_long |= !escaped || !text_append(url->text, sizeof url->text, "%s", escaped);
     curl_free(escaped);
 }
 
-void route_query(struct route *route, const char *name, const char *value) {
+void url_add_parameter(struct url *url, const char *name, const char *value) {
     if (!value)
         return;
-    char joint = strchr(route->text, '?') ? '&' : '?';
-    route->too_long |= !text_append(route->text, sizeof route->text, "%c%s=", joint, name);
-    route_add(route, value);
+    char separator = strchr(url->text, '?') ? '&' : '?';
+    url->too_long |= !text_append(url->text, sizeof url->text, "%c%s=", separator, name);
+    url_add(url, value);
 }
 
-void route_after(struct route *route, const json_t *page) {
+void url_add_cursor(struct url *url, const json_t *page) {
     if (page)
-        route_query(route, "after", phrase_of(json_object_get(page, "next")).text);
+        url_add_parameter(url, "after", phrase_of(json_object_get(page, "next")).text);
 }
 
-bool client_open(struct client *client, const struct whereabouts *flags, const char *ca_file,
-                 struct error *error) {
+bool client_open(struct daemon_client *client, const struct endpoint_options *flags,
+                 const char *ca_file, struct error *error) {
     client->ca_file = ca_file;
     if (!endpoint_find(&client->endpoint, flags, error)) {
         client->status = error->code == ERROR_NOT_FOUND ? STATUS_UNREACHABLE : STATUS_USAGE;
@@ -50,7 +50,7 @@ bool client_open(struct client *client, const struct whereabouts *flags, const c
     return client->curl || fail(error, ERROR_IO, "cannot start libcurl");
 }
 
-void client_close(struct client *client) {
+void client_close(struct daemon_client *client) {
     json_decref(client->refusal);
     if (!client->curl)
         return;
@@ -84,11 +84,11 @@ static struct curl_slist *add_header(struct curl_slist *headers, const char *sta
     return headers;
 }
 
-static void set_destination(const struct client *client, const struct route *route) {
+static void set_destination(const struct daemon_client *client, const struct url *url) {
     CURL *curl = client->curl;
-    char *url = text_new("%s%s", client->endpoint.url, route->text);
-    curl_easy_setopt(curl, CURLOPT_URL, url);
-    free(url);
+    char *absolute = text_new("%s%s", client->endpoint.url, url->text);
+    curl_easy_setopt(curl, CURLOPT_URL, absolute);
+    free(absolute);
     curl_easy_setopt(curl, CURLOPT_PATH_AS_IS, 1L); /* the daemon judges a name such as ".." */
     curl_easy_setopt(curl, CURLOPT_UNIX_SOCKET_PATH, client->endpoint.socket);
     if (endpoint_is_local(&client->endpoint))
@@ -100,7 +100,7 @@ static void set_destination(const struct client *client, const struct route *rou
     curl_easy_setopt(curl, CURLOPT_TCP_KEEPALIVE, 1L);
 }
 
-static void set_body(CURL *curl, const struct request *request) {
+static void set_body(CURL *curl, const struct http_request *request) {
     struct stat status;
     curl_easy_setopt(curl, CURLOPT_CUSTOMREQUEST, request->method);
     if (request->source) {
@@ -114,12 +114,12 @@ static void set_body(CURL *curl, const struct request *request) {
     } else if (!request->sink) {
         /* Only a plain question has a deadline: the others may have much data to read first. */
         curl_easy_setopt(curl, CURLOPT_LOW_SPEED_LIMIT, 1L);
-        curl_easy_setopt(curl, CURLOPT_LOW_SPEED_TIME, (long)QUIET_SECONDS);
+        curl_easy_setopt(curl, CURLOPT_LOW_SPEED_TIME, (long)IDLE_TIMEOUT_SECONDS);
     }
 }
 
 /* libcurl has one code for a signer that is not trusted and for a name that does not match. */
-static bool hint_at_certificate(const struct client *client, struct error *error) {
+static bool hint_at_certificate(const struct daemon_client *client, struct error *error) {
     return fail_hint(
         error, "%sif the certificate is for another host name, give --url https://NAME:PORT%s",
         client->ca_file ? ""
@@ -128,7 +128,7 @@ static bool hint_at_certificate(const struct client *client, struct error *error
 }
 
 /* `reason` is libcurl's own account, or empty. */
-static bool fail_transfer(struct client *client, CURLcode code, const char *reason,
+static bool fail_transfer(struct daemon_client *client, CURLcode code, const char *reason,
                           struct error *error) {
     const struct endpoint *endpoint = &client->endpoint;
     client->status = code == CURLE_URL_MALFORMAT ? STATUS_USAGE : STATUS_UNREACHABLE;
@@ -145,9 +145,9 @@ static bool fail_transfer(struct client *client, CURLcode code, const char *reas
                      endpoint->socket ? ", and may you open its socket" : "");
 }
 
-static bool fail_answer(struct client *client, json_t *answer, struct error *error) {
+static bool fail_response(struct daemon_client *client, json_t *response, struct error *error) {
     long status = client->http_status;
-    json_t *refusal = json_object_get(answer, "error");
+    json_t *refusal = json_object_get(response, "error");
     if (!*member_text(refusal, "message")) {
         client->status = STATUS_UNREACHABLE;
         return fail(error, ERROR_IO, "%s answered with HTTP status %ld, but not as traind does",
@@ -163,13 +163,13 @@ static bool fail_answer(struct client *client, json_t *answer, struct error *err
 }
 
 /* Sends the request, and leaves in `transfer->memory` what does not go to its sink. */
-static bool perform(struct client *client, const struct request *request, struct transfer *transfer,
-                    struct error *error) {
+static bool perform(struct daemon_client *client, const struct http_request *request,
+                    struct transfer *transfer, struct error *error) {
     CURL *curl = client->curl;
     struct curl_slist *headers = add_header(NULL, "Authorization: Bearer", client->endpoint.token);
     headers = add_header(headers, "Content-Type:", request->content_type);
     headers = add_header(headers, "Idempotency-Key:", request->idempotency_key);
-    set_destination(client, &request->route);
+    set_destination(client, &request->url);
     set_body(curl, request);
     curl_easy_setopt(curl, CURLOPT_HTTPHEADER, headers);
     curl_easy_setopt(curl, CURLOPT_WRITEFUNCTION, on_data);
@@ -185,15 +185,15 @@ static bool perform(struct client *client, const struct request *request, struct
     return code == CURLE_OK || fail_transfer(client, code, reason, error);
 }
 
-static void set_outcome(struct client *client, enum status status) {
+static void set_status(struct daemon_client *client, enum status status) {
     json_decref(client->refusal);
     client->refusal = NULL;
     client->status = status;
 }
 
-static bool send_once(struct client *client, const struct request *request, json_t **answer,
-                      struct error *error) {
-    set_outcome(client, STATUS_OK);
+static bool send_once(struct daemon_client *client, const struct http_request *request,
+                      json_t **response, struct error *error) {
+    set_status(client, STATUS_OK);
     char *text = NULL;
     size_t size = 0;
     struct transfer transfer = {client->curl, request->sink, open_memstream(&text, &size)};
@@ -204,45 +204,45 @@ static bool send_once(struct client *client, const struct request *request, json
     json_t *parsed = ok ? json_loadb(text, size, JSON_ALLOW_NUL, NULL) : NULL;
     free(text);
     if (ok && (client->http_status >= HTTP_REDIRECT || !(request->sink || json_is_object(parsed))))
-        ok = fail_answer(client, parsed, error);
+        ok = fail_response(client, parsed, error);
     if (ok && !request->sink)
-        *answer = json_incref(parsed);
+        *response = json_incref(parsed);
     json_decref(parsed);
     return ok;
 }
 
-static bool is_away(const struct client *client) {
+static bool is_unavailable(const struct daemon_client *client) {
     return client->status == STATUS_UNREACHABLE ||
            (client->http_status >= HTTP_BAD_GATEWAY && client->http_status <= HTTP_GATEWAY_TIMEOUT);
 }
 
-bool client_send(struct client *client, const struct request *request, json_t **answer,
-                 struct error *error) {
-    if (request->route.too_long)
+bool client_send(struct daemon_client *client, const struct http_request *request,
+                 json_t **response, struct error *error) {
+    if (request->url.too_long)
         return fail(error, ERROR_BAD_SPEC, "the arguments are too long");
-    if (send_once(client, request, answer, error))
+    if (send_once(client, request, response, error))
         return true;
-    if (!is_away(client) || request->reconnect_seconds <= 0)
+    if (!is_unavailable(client) || request->reconnect_seconds <= 0)
         return false;
     note("%s; trying again for %s", error->message,
          phrase_seconds(request->reconnect_seconds).text);
     double deadline = clock_monotonic() + request->reconnect_seconds;
-    while (is_away(client) && clock_monotonic() < deadline) {
+    while (is_unavailable(client) && clock_monotonic() < deadline) {
         usleep(RETRY_MICROSECONDS);
         if (!endpoint_refresh(&client->endpoint, error))
-            set_outcome(client, STATUS_UNREACHABLE);
-        else if (send_once(client, request, answer, error))
+            set_status(client, STATUS_UNREACHABLE);
+        else if (send_once(client, request, response, error))
             return true;
     }
     return false;
 }
 
-bool client_list(struct client *client, const struct route *route, size_t most, json_t *rows,
+bool client_list(struct daemon_client *client, const struct url *url, size_t most, json_t *rows,
                  struct error *error) {
     json_t *page = NULL;
     do {
-        struct request request = {.route = *route};
-        route_after(&request.route, page);
+        struct http_request request = {.url = *url};
+        url_add_cursor(&request.url, page);
         json_decref(page);
         if (!client_send(client, &request, &page, error))
             return false;

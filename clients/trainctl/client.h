@@ -16,7 +16,7 @@ enum status {
     STATUS_DIFFERENT,
 };
 
-struct client {
+struct daemon_client {
     CURL *curl;
     struct endpoint endpoint;
     const char *ca_file;
@@ -27,21 +27,21 @@ struct client {
 };
 
 /* A path with its query. */
-struct route {
+struct url {
     char text[4096];
     bool too_long;
 };
 
 /* Appends `text`, escaped. */
-void route_add(struct route *route, const char *text);
+void url_add(struct url *url, const char *text);
 /* Appends a query parameter, unless `value` is NULL. */
-void route_query(struct route *route, const char *name, const char *value);
+void url_add_parameter(struct url *url, const char *name, const char *value);
 /* Appends the `after` that leads on from a page of a list, unless `page` is NULL. */
-void route_after(struct route *route, const json_t *page);
+void url_add_cursor(struct url *url, const json_t *page);
 
-struct request {
+struct http_request {
     const char *method; /* NULL for GET */
-    struct route route;
+    struct url url;
     const char *body; /* text to send, or */
     FILE *source;     /* a file to send */
     const char *content_type, *idempotency_key;
@@ -50,14 +50,14 @@ struct request {
     double reconnect_seconds;
 };
 
-bool client_open(struct client *client, const struct whereabouts *flags, const char *ca_file,
-                 struct error *error);
-void client_close(struct client *client);
+bool client_open(struct daemon_client *client, const struct endpoint_options *flags,
+                 const char *ca_file, struct error *error);
+void client_close(struct daemon_client *client);
 
 /* `*answer` is a new reference to a JSON object. */
-bool client_send(struct client *client, const struct request *request, json_t **answer,
-                 struct error *error);
+bool client_send(struct daemon_client *client, const struct http_request *request,
+                 json_t **response, struct error *error);
 
 /* Appends a list's rows to `rows`, page after page, until there are `most`. */
-bool client_list(struct client *client, const struct route *route, size_t most, json_t *rows,
+bool client_list(struct daemon_client *client, const struct url *url, size_t most, json_t *rows,
                  struct error *error);

@@ -32,7 +32,7 @@ enum option_id {
     OPTION_COUNT,
 };
 
-struct call {
+struct invocation {
     const char *command;
     const char *arguments[2];          /* NULL where left out */
     const char *options[OPTION_COUNT]; /* the last value of each; "" for a switch; or NULL */
@@ -40,31 +40,31 @@ struct call {
     const char **repeats;
     size_t repeat_count;
     bool json;
-    struct client client;
+    struct daemon_client client;
     json_t *job;        /* the one that the first argument names, for the commands that take one */
     enum status status; /* of a command that returns true */
 };
 
-bool command_submit(struct call *call, struct error *error);
-bool command_list(struct call *call, struct error *error);
-bool command_show(struct call *call, struct error *error);
-bool command_control(struct call *call, struct error *error); /* cancel, pause and resume */
-bool command_watch(struct call *call, struct error *error);
-bool command_metrics(struct call *call, struct error *error);
-bool command_events(struct call *call, struct error *error);
-bool command_profile(struct call *call, struct error *error);
-bool command_upload(struct call *call, struct error *error);
-bool command_predict(struct call *call, struct error *error);
-bool command_export(struct call *call, struct error *error);
-bool command_inspect(struct call *call, struct error *error);
-bool command_diff(struct call *call, struct error *error);
+bool command_submit(struct invocation *call, struct error *error);
+bool command_list(struct invocation *call, struct error *error);
+bool command_show(struct invocation *call, struct error *error);
+bool command_control(struct invocation *call, struct error *error); /* cancel, pause and resume */
+bool command_watch(struct invocation *call, struct error *error);
+bool command_metrics(struct invocation *call, struct error *error);
+bool command_events(struct invocation *call, struct error *error);
+bool command_profile(struct invocation *call, struct error *error);
+bool command_upload(struct invocation *call, struct error *error);
+bool command_predict(struct invocation *call, struct error *error);
+bool command_export(struct invocation *call, struct error *error);
+bool command_inspect(struct invocation *call, struct error *error);
+bool command_diff(struct invocation *call, struct error *error);
 
 /* Sets `call->job` from an id, a name or the start of an id. */
-bool job_find(struct call *call, const char *word, struct error *error);
+bool job_find(struct invocation *call, const char *id_or_name, struct error *error);
 /* The route "/v1/jobs/ID" and then `rest`. */
-struct route job_route(const struct call *call, const char *rest);
+struct url job_url(const struct invocation *call, const char *rest);
 /* Replaces `call->job` with the answer to `request`. */
-bool job_update(struct call *call, const struct request *request, struct error *error);
+bool job_update(struct invocation *call, const struct http_request *request, struct error *error);
 /* "queued (waiting_for_threads)". */
 struct phrase job_state(const json_t *job);
 /* Whether it is complete, though short of its total steps. */

@@ -64,14 +64,14 @@ bool endpoint_refresh(struct endpoint *endpoint, struct error *error) {
     return set_url(endpoint, address, error);
 }
 
-static bool settle(struct endpoint *endpoint, const struct whereabouts *place,
-                   struct error *error) {
-    if (place->url)
-        return set_url(endpoint, place->url, error);
-    endpoint->socket = place->socket;
-    if (place->socket)
+static bool use_options(struct endpoint *endpoint, const struct endpoint_options *options,
+                        struct error *error) {
+    if (options->url)
+        return set_url(endpoint, options->url, error);
+    endpoint->socket = options->socket;
+    if (options->socket)
         return set_url(endpoint, "localhost", error);
-    endpoint->state_dir = place->state_dir;
+    endpoint->state_dir = options->state_dir;
     return endpoint_refresh(endpoint, error);
 }
 
@@ -79,7 +79,7 @@ static bool search(struct endpoint *endpoint, struct error *error) {
     static const struct {
         const char *path;
         int mode;
-        struct whereabouts place;
+        struct endpoint_options options;
     } usual[] = {
         {LOCAL_STATE_DIR "/address", R_OK, {.state_dir = LOCAL_STATE_DIR}},
         {SERVICE_SOCKET, W_OK, {.socket = SERVICE_SOCKET}},
@@ -89,7 +89,7 @@ static bool search(struct endpoint *endpoint, struct error *error) {
     bool denied = false;
     for (size_t i = 0; i < sizeof usual / sizeof *usual; i++) {
         if (access(usual[i].path, usual[i].mode) == 0)
-            return settle(endpoint, &usual[i].place, error);
+            return use_options(endpoint, &usual[i].options, error);
         denied |= errno == EACCES;
         text_append(tried, sizeof tried, ", %s (%s)", usual[i].path, strerror(errno));
     }
@@ -98,23 +98,25 @@ static bool search(struct endpoint *endpoint, struct error *error) {
                      denied ? "use sudo" : "start one with `traind --state-dir state`");
 }
 
-bool endpoint_find(struct endpoint *endpoint, const struct whereabouts *flags,
+bool endpoint_find(struct endpoint *endpoint, const struct endpoint_options *flags,
                    struct error *error) {
-    const struct whereabouts variables = {variable("TRAIND_URL"), variable("TRAIND_TOKEN"),
-                                          variable("TRAIND_SOCKET"), variable("TRAIND_STATE_DIR")};
+    const struct endpoint_options variables = {variable("TRAIND_URL"), variable("TRAIND_TOKEN"),
+                                               variable("TRAIND_SOCKET"),
+                                               variable("TRAIND_STATE_DIR")};
     int given = !!flags->url + !!flags->socket + !!flags->state_dir;
     if (given > 1)
         return fail(error, ERROR_BAD_SPEC, "give only one of --url, --socket and --state-dir");
-    const struct whereabouts *place = given ? flags : &variables;
+    const struct endpoint_options *options = given ? flags : &variables;
 
     /* TRAIND_TOKEN belongs to TRAIND_URL, if that is set. */
     const char *token = flags->token;
-    if (!token && place->url && (!variables.url || strcmp(variables.url, place->url) == 0))
+    if (!token && options->url && (!variables.url || strcmp(variables.url, options->url) == 0))
         token = variables.token;
     if (token && !set_token(endpoint, token, error))
         return false;
-    return place->url || place->socket || place->state_dir ? settle(endpoint, place, error)
-                                                           : search(endpoint, error);
+    return options->url || options->socket || options->state_dir
+               ? use_options(endpoint, options, error)
+               : search(endpoint, error);
 }
 
 static bool is_local_host(const char *host) {

@@ -4,7 +4,7 @@
 #include "base/file.h"
 
 /* Where the user says that it is. Any may be NULL. */
-struct whereabouts {
+struct endpoint_options {
     const char *url, *token, *socket, *state_dir;
 };
 
@@ -17,7 +17,8 @@ struct endpoint {
 };
 
 /* Fails with ERROR_NOT_FOUND if there is no daemon, and with another code for bad usage. */
-bool endpoint_find(struct endpoint *endpoint, const struct whereabouts *flags, struct error *error);
+bool endpoint_find(struct endpoint *endpoint, const struct endpoint_options *flags,
+                   struct error *error);
 
 /* Reads the state folder again, if there is one: a daemon that restarts may change its port. */
 bool endpoint_refresh(struct endpoint *endpoint, struct error *error);

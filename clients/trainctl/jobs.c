@@ -14,14 +14,14 @@ enum {
     HTTP_NOT_FOUND = 404,
 };
 
-struct route job_route(const struct call *call, const char *rest) {
-    struct route route = {"/v1/jobs/"};
-    route_add(&route, member_text(call->job, "id"));
-    text_append(route.text, sizeof route.text, "%s", rest);
-    return route;
+struct url job_url(const struct invocation *call, const char *rest) {
+    struct url url = {"/v1/jobs/"};
+    url_add(&url, member_text(call->job, "id"));
+    text_append(url.text, sizeof url.text, "%s", rest);
+    return url;
 }
 
-bool job_update(struct call *call, const struct request *request, struct error *error) {
+bool job_update(struct invocation *call, const struct http_request *request, struct error *error) {
     json_t *job;
     if (!client_send(&call->client, request, &job, error))
         return false;
@@ -31,16 +31,17 @@ bool job_update(struct call *call, const struct request *request, struct error *
 }
 
 /* `jobs` are newest first. */
-static bool choose(struct call *call, const json_t *jobs, const char *word, struct error *error) {
+static bool choose(struct invocation *call, const json_t *jobs, const char *id_or_name,
+                   struct error *error) {
     json_t *prefixed = NULL;
     size_t count = 0;
-    for (size_t i = 0; *word && i < json_array_size(jobs); i++) {
+    for (size_t i = 0; *id_or_name && i < json_array_size(jobs); i++) {
         json_t *job = json_array_get(jobs, i);
-        if (strcmp(member_text(job, "name"), word) == 0) {
+        if (strcmp(member_text(job, "name"), id_or_name) == 0) {
             call->job = json_incref(job);
             return true;
         }
-        if (text_after(member_text(job, "id"), word)) {
+        if (text_after(member_text(job, "id"), id_or_name)) {
             prefixed = job;
             count++;
         }
@@ -51,26 +52,26 @@ static bool choose(struct call *call, const json_t *jobs, const char *word, stru
     }
     call->client.status = STATUS_REFUSED;
     if (count)
-        error_set(error, ERROR_CONFLICT, "%zu jobs' ids start with \"%s\"", count, word);
+        error_set(error, ERROR_CONFLICT, "%zu jobs' ids start with \"%s\"", count, id_or_name);
     else
-        error_set(error, ERROR_NOT_FOUND, "no job has the id or name \"%s\"", word);
+        error_set(error, ERROR_NOT_FOUND, "no job has the id or name \"%s\"", id_or_name);
     return fail_hint(error, "`trainctl list` shows the jobs");
 }
 
-bool job_find(struct call *call, const char *word, struct error *error) {
-    if (strlen(word) == ID_LENGTH &&
-        strspn(word, "0123456789abcdefghijklmnopqrstuvwxyz") == ID_LENGTH) {
-        struct request request = {.route = {"/v1/jobs/"}};
-        route_add(&request.route, word);
+bool job_find(struct invocation *call, const char *id_or_name, struct error *error) {
+    if (strlen(id_or_name) == ID_LENGTH &&
+        strspn(id_or_name, "0123456789abcdefghijklmnopqrstuvwxyz") == ID_LENGTH) {
+        struct http_request request = {.url = {"/v1/jobs/"}};
+        url_add(&request.url, id_or_name);
         if (job_update(call, &request, error))
             return true;
         if (call->client.http_status != HTTP_NOT_FOUND)
             return false;
     }
     json_t *jobs = json_array();
-    const struct route all = {"/v1/jobs?limit=1000"};
-    bool ok =
-        client_list(&call->client, &all, SIZE_MAX, jobs, error) && choose(call, jobs, word, error);
+    const struct url all = {"/v1/jobs?limit=1000"};
+    bool ok = client_list(&call->client, &all, SIZE_MAX, jobs, error) &&
+              choose(call, jobs, id_or_name, error);
     json_decref(jobs);
     return ok;
 }
@@ -117,18 +118,18 @@ static void show_list(const json_t *jobs) {
     json_decref(rows);
 }
 
-bool command_list(struct call *call, struct error *error) {
+bool command_list(struct invocation *call, struct error *error) {
     const char *limit = call->options[OPTION_LIMIT];
     size_t most = limit ? strtoull(limit, NULL, 10) : LIST_DEFAULT;
     most = most ? most : SIZE_MAX - 1;
-    struct route route = {"/v1/jobs"};
-    route_query(&route, "state", call->options[OPTION_STATE]);
+    struct url url = {"/v1/jobs"};
+    url_add_parameter(&url, "state", call->options[OPTION_STATE]);
     for (size_t i = 0; i < call->repeat_count; i++)
-        route_query(&route, "label", call->repeats[i]);
+        url_add_parameter(&url, "label", call->repeats[i]);
 
     /* One more than is shown tells whether there are more. */
     json_t *jobs = json_array();
-    bool ok = client_list(&call->client, &route, most + 1, jobs, error);
+    bool ok = client_list(&call->client, &url, most + 1, jobs, error);
     bool more = json_array_remove(jobs, most) == 0;
     if (ok && call->json)
         say_json(jobs, true);
@@ -168,7 +169,7 @@ static void show_job(const json_t *job) {
     job_warn(job, &(size_t){0});
 }
 
-bool command_show(struct call *call, struct error *error) {
+bool command_show(struct invocation *call, struct error *error) {
     const json_t *spec = json_object_get(call->job, "spec");
     if (call->options[OPTION_SPEC] && !spec)
         return fail(error, ERROR_NOT_FOUND, "the daemon sent no spec");
@@ -181,9 +182,9 @@ bool command_show(struct call *call, struct error *error) {
     return true;
 }
 
-bool command_control(struct call *call, struct error *error) {
-    const struct request request = {"POST",
-                                    job_route(call, phrase_format("/%s", call->command).text)};
+bool command_control(struct invocation *call, struct error *error) {
+    const struct http_request request = {"POST",
+                                         job_url(call, phrase_format("/%s", call->command).text)};
     if (!job_update(call, &request, error))
         return false;
     if (call->json)

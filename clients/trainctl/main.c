@@ -49,7 +49,7 @@ static const struct command {
     const char *name;
     const char *usage; /* its arguments; main finds a first one called JOB */
     int least, most;
-    bool (*run)(struct call *call, struct error *error);
+    bool (*run)(struct invocation *call, struct error *error);
     unsigned options;
     const char *summary, *examples[3];
 } commands[] = {
@@ -132,7 +132,8 @@ enum {
     VERSION_OPTION = LONG_OPTION + OPTION_COUNT,
 };
 
-static bool take_option(struct call *call, int found, const char *value, struct error *error) {
+static bool take_option(struct invocation *call, int found, const char *value,
+                        struct error *error) {
     size_t id = 0;
     while (id + 1 < OPTION_COUNT && found != options[id].letter && found != LONG_OPTION + (int)id)
         id++;
@@ -146,7 +147,7 @@ static bool take_option(struct call *call, int found, const char *value, struct 
 }
 
 /* Leaves the other words from argv[optind] on. */
-static bool read_options(struct call *call, bool *version, int argc, char **argv,
+static bool read_options(struct invocation *call, bool *version, int argc, char **argv,
                          struct error *error) {
     struct option known[OPTION_COUNT + 2] = {[OPTION_COUNT] = {"version", .val = VERSION_OPTION}};
     char letters[2 * OPTION_COUNT + 2] = ":";
@@ -190,7 +191,7 @@ static const struct command *find_command(const char *name, struct error *error)
     return NULL;
 }
 
-static bool check_usage(const struct command *command, const struct call *call, int count,
+static bool check_usage(const struct command *command, const struct invocation *call, int count,
                         struct error *error) {
     /* The daemon's whereabouts are harmless anywhere, so that an alias may give them. */
     for (size_t i = 0; i < OPTION_COUNT; i++)
@@ -204,7 +205,7 @@ static bool check_usage(const struct command *command, const struct call *call, 
     return true;
 }
 
-static bool run(const struct command *command, struct call *call, char **words, int count,
+static bool run(const struct command *command, struct invocation *call, char **words, int count,
                 struct error *error) {
     if (!check_usage(command, call, count, error))
         return fail_hint(error, "see `trainctl %s --help`", command->name);
@@ -212,8 +213,8 @@ static bool run(const struct command *command, struct call *call, char **words, 
     for (int i = 0; i < count; i++)
         call->arguments[i] = words[i];
     const char *const *given = call->options;
-    const struct whereabouts flags = {given[OPTION_URL], given[OPTION_TOKEN], given[OPTION_SOCKET],
-                                      given[OPTION_STATE_DIR]};
+    const struct endpoint_options flags = {given[OPTION_URL], given[OPTION_TOKEN],
+                                           given[OPTION_SOCKET], given[OPTION_STATE_DIR]};
     if ((command->options & TO_DAEMON) &&
         !client_open(&call->client, &flags, given[OPTION_CA_FILE], error))
         return false;
@@ -222,7 +223,7 @@ static bool run(const struct command *command, struct call *call, char **words, 
     return command->run(call, error);
 }
 
-static bool dispatch(struct call *call, int argc, char **argv, struct error *error) {
+static bool dispatch(struct invocation *call, int argc, char **argv, struct error *error) {
     bool version = false;
     if (!read_options(call, &version, argc, argv, error))
         return false;
@@ -244,7 +245,7 @@ static bool dispatch(struct call *call, int argc, char **argv, struct error *err
     return command && (help || run(command, call, argv + at + 1, argc - at - 1, error));
 }
 
-static void report(const struct call *call, const struct error *error) {
+static void report(const struct invocation *call, const struct error *error) {
     if (call->json) {
         json_t *object = json_incref(call->client.refusal);
         if (!object) {
@@ -266,7 +267,7 @@ static void report(const struct call *call, const struct error *error) {
 int main(int argc, char **argv) {
     /* Whole buffers, also on a terminal: a picture of progress arrives in one piece. */
     setvbuf(stdout, NULL, _IOFBF, 0);
-    struct call call = {.repeats = memory_new((size_t)argc, sizeof *call.repeats)};
+    struct invocation call = {.repeats = memory_new((size_t)argc, sizeof *call.repeats)};
     struct error error = {0};
     bool ok = dispatch(&call, argc, argv, &error);
     if (ok && (fflush(stdout) != 0 || ferror(stdout)))

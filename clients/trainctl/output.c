@@ -55,7 +55,7 @@ static struct phrase phrase_of_scalar(const json_t *value) {
 static void describe(struct phrase *phrase, const json_t *value, bool nested) {
     char *text = phrase->text;
     const size_t size = sizeof phrase->text;
-    const char *joint = "", *key;
+    const char *separator = "", *key;
     json_t *member;
     if (json_is_array(value)) {
         text_append(text, size, "[");
@@ -67,9 +67,9 @@ static void describe(struct phrase *phrase, const json_t *value, bool nested) {
     } else if (json_is_object(value)) {
         text_append(text, size, "%s", nested ? "(" : "");
         json_object_foreach((json_t *)value, key, member) {
-            text_append(text, size, "%s%s ", joint, key);
+            text_append(text, size, "%s%s ", separator, key);
             describe(phrase, member, true);
-            joint = ", ";
+            separator = ", ";
         }
         text_append(text, size, "%s", nested ? ")" : "");
     } else {
@@ -206,27 +206,28 @@ enum {
     COLUMN_GAP = 2
 };
 
-struct column {
+struct output_column {
     const char *key, *inner; /* `inner` is a key within the member `key`, or NULL */
     size_t width;
     bool numeric;
 };
 
-struct columns {
-    struct column *items;
+struct output_columns {
+    struct output_column *items;
     size_t count;
 };
 
-static void add_column(struct columns *columns, json_t *seen, const char *key, const char *inner) {
+static void add_column(struct output_columns *columns, json_t *seen, const char *key,
+                       const char *inner) {
     if (json_object_get(seen, inner ? inner : key))
         return;
     json_object_set_new(seen, inner ? inner : key, json_true());
     columns->items = memory_grow(columns->items, columns->count, sizeof *columns->items);
-    columns->items[columns->count++] = (struct column){key, inner};
+    columns->items[columns->count++] = (struct output_column){key, inner};
 }
 
-static struct columns find_columns(const json_t *rows) {
-    struct columns columns = {0};
+static struct output_columns find_columns(const json_t *rows) {
+    struct output_columns columns = {0};
     json_t *seen = json_object(), *seen_inner = json_object(), *member, *unused;
     const char *key, *inner;
     for (size_t i = 0; i < json_array_size(rows); i++) {
@@ -244,25 +245,26 @@ static struct columns find_columns(const json_t *rows) {
 }
 
 /* Line 0 is the header, whose cells are NULL. */
-static const json_t *cell_at(const json_t *rows, size_t line, const struct column *column) {
+static const json_t *cell_at(const json_t *rows, size_t line, const struct output_column *column) {
     const json_t *cell = line ? json_object_get(json_array_get(rows, line - 1), column->key) : NULL;
     return column->inner ? json_object_get(cell, column->inner) : cell;
 }
 
-static const char *heading(const struct column *column) {
+static const char *heading(const struct output_column *column) {
     return column->inner ? column->inner : column->key;
 }
 
-static struct phrase cell_text(const json_t *rows, size_t line, const struct column *column) {
+static struct phrase cell_text(const json_t *rows, size_t line,
+                               const struct output_column *column) {
     return line ? phrase_of(cell_at(rows, line, column)) : phrase_format("%s", heading(column));
 }
 
 void say_table(const json_t *rows) {
-    struct columns columns = find_columns(rows);
+    struct output_columns columns = find_columns(rows);
     size_t lines = columns.count ? json_array_size(rows) + 1 : 0;
     for (size_t line = 0; line < lines; line++) {
         for (size_t i = 0; i < columns.count; i++) {
-            struct column *column = &columns.items[i];
+            struct output_column *column = &columns.items[i];
             const json_t *cell = cell_at(rows, line, column);
             size_t width = put_visible(NULL, cell_text(rows, line, column).text);
             column->width = size_max(column->width, width);
@@ -270,14 +272,14 @@ void say_table(const json_t *rows) {
         }
     }
     for (size_t line = 0; line < lines; line++) {
-        size_t owed = 0; /* spaces, which are printed only if something follows */
+        size_t pending = 0; /* spaces, which are printed only if something follows */
         for (size_t i = 0; i < columns.count; i++) {
-            const struct column *column = &columns.items[i];
+            const struct output_column *column = &columns.items[i];
             struct phrase cell = cell_text(rows, line, column);
             size_t spare = column->width - put_visible(NULL, cell.text);
-            printf("%*s", (int)(owed + (column->numeric ? spare : 0)), "");
+            printf("%*s", (int)(pending + (column->numeric ? spare : 0)), "");
             put_visible(stdout, cell.text);
-            owed = COLUMN_GAP + (column->numeric ? 0 : spare);
+            pending = COLUMN_GAP + (column->numeric ? 0 : spare);
         }
         putchar('\n');
     }
@@ -310,7 +312,7 @@ static void put_csv_cell(const json_t *cell, bool terminal) {
 }
 
 void say_csv(const json_t *rows) {
-    struct columns columns = find_columns(rows);
+    struct output_columns columns = find_columns(rows);
     bool terminal = isatty(STDOUT_FILENO);
     for (size_t line = 0; columns.count && line <= json_array_size(rows); line++) {
         for (size_t i = 0; i < columns.count; i++) {

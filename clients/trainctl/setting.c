@@ -10,19 +10,19 @@ enum {
     DEPTH_MAX = 32
 };
 
-struct part {
+struct key_part {
     const char *name;
     size_t length;
     bool bracketed;
     const char *end; /* at the ".", "[" or "=" that follows it */
 };
 
-static bool is_index(const struct part *part) {
+static bool is_index(const struct key_part *part) {
     return strspn(part->name, "0123456789") == part->length;
 }
 
 /* `at` is the start of the path, or the end of the part before. */
-static bool read_part(struct part *part, const char *at, bool first) {
+static bool read_part(struct key_part *part, const char *at, bool first) {
     part->bracketed = *at == '[';
     part->name = at + (part->bracketed || !first);
     part->length = strcspn(part->name, ".[]=");
@@ -33,21 +33,21 @@ static bool read_part(struct part *part, const char *at, bool first) {
 }
 
 /* What goes at the end of `part`, given what is `there`. A new reference. */
-static json_t *content(const struct part *part, json_t *there) {
+static json_t *content(const struct key_part *part, json_t *existing) {
     if (*part->end == '=') {
         json_t *parsed = json_loads(part->end + 1, JSON_DECODE_ANY, NULL);
         return parsed ? parsed : json_text(part->end + 1);
     }
-    if (there && !json_is_null(there))
-        return json_incref(there);
+    if (existing && !json_is_null(existing))
+        return json_incref(existing);
     return *part->end == '[' ? json_array() : json_object();
 }
 
 /* Puts `part` in `*holder`, and moves `*holder` on to it. */
-static bool descend(json_t **holder, const struct part *part, const char *setting,
+static bool descend(json_t **container, const struct key_part *part, const char *setting,
                     struct error *error) {
     int before = (int)(part->name - setting) - (part->name > setting);
-    json_t *parent = *holder;
+    json_t *parent = *container;
     if (json_is_array(parent)) {
         size_t index = strtoull(part->name, NULL, 10), size = json_array_size(parent);
         if (!is_index(part) || index > size)
@@ -55,23 +55,23 @@ static bool descend(json_t **holder, const struct part *part, const char *settin
                         setting, before, setting, size);
         if (index == size)
             json_array_append_new(parent, json_null());
-        *holder = content(part, json_array_get(parent, index));
-        json_array_set_new(parent, index, *holder);
+        *container = content(part, json_array_get(parent, index));
+        json_array_set_new(parent, index, *container);
         return true;
     }
     if (part->bracketed || !json_is_object(parent))
         return fail(error, ERROR_BAD_SPEC, "--set %s: \"%.*s\" is not %s", setting, before, setting,
                     part->bracketed ? "a list" : "an object");
-    *holder = content(part, json_object_getn(parent, part->name, part->length));
-    return json_object_setn_new(parent, part->name, part->length, *holder) == 0 ||
+    *container = content(part, json_object_getn(parent, part->name, part->length));
+    return json_object_setn_new(parent, part->name, part->length, *container) == 0 ||
            fail(error, ERROR_BAD_SPEC, "--set %s: the key is not UTF-8", setting);
 }
 
 bool setting_apply(json_t *spec, const char *setting, struct error *error) {
-    struct part part = {.end = setting};
-    json_t *holder = spec;
+    struct key_part part = {.end = setting};
+    json_t *container = spec;
     for (size_t depth = 0; depth < DEPTH_MAX && read_part(&part, part.end, depth == 0); depth++) {
-        if (!descend(&holder, &part, setting, error))
+        if (!descend(&container, &part, setting, error))
             return false;
         if (*part.end == '=')
             return true;

@@ -29,7 +29,7 @@ static bool read_spec(const char *path, json_t **spec, struct error *error) {
 }
 
 /* The caller frees `*body`. */
-static bool write_body(const struct call *call, char **body, struct error *error) {
+static bool write_body(const struct invocation *call, char **body, struct error *error) {
     const char *path = call->arguments[0];
     if (!path && call->repeat_count == 0) {
         error_set(error, ERROR_BAD_SPEC, "submit needs a FILE, or --set");
@@ -45,16 +45,16 @@ static bool write_body(const struct call *call, char **body, struct error *error
     return ok;
 }
 
-static bool try_out(struct call *call, struct request *request, struct error *error) {
-    json_t *answer;
-    route_query(&request->route, "dry_run", "true");
-    if (!client_send(&call->client, request, &answer, error))
+static bool dry_run(struct invocation *call, struct http_request *request, struct error *error) {
+    json_t *response;
+    url_add_parameter(&request->url, "dry_run", "true");
+    if (!client_send(&call->client, request, &response, error))
         return false;
     if (call->json)
-        say_json(answer, true);
+        say_json(response, true);
     else
-        plan_show(json_object_get(answer, "plan"));
-    json_decref(answer);
+        plan_show(json_object_get(response, "plan"));
+    json_decref(response);
     return true;
 }
 
@@ -69,7 +69,7 @@ static bool choose_key(const char *given, struct phrase *key, struct error *erro
     return true;
 }
 
-static bool submit(struct call *call, struct request request, struct error *error) {
+static bool submit(struct invocation *call, struct http_request request, struct error *error) {
     struct phrase key;
     if (!choose_key(call->options[OPTION_IDEMPOTENCY_KEY], &key, error))
         return false;
@@ -88,12 +88,12 @@ static bool submit(struct call *call, struct request request, struct error *erro
     return true;
 }
 
-bool command_submit(struct call *call, struct error *error) {
+bool command_submit(struct invocation *call, struct error *error) {
     char *body;
     if (!write_body(call, &body, error))
         return false;
-    struct request request = {"POST", {"/v1/jobs"}, body, .content_type = "application/json"};
-    bool ok = call->options[OPTION_DRY_RUN] ? try_out(call, &request, error)
+    struct http_request request = {"POST", {"/v1/jobs"}, body, .content_type = "application/json"};
+    bool ok = call->options[OPTION_DRY_RUN] ? dry_run(call, &request, error)
                                             : submit(call, request, error);
     free(body);
     return ok;

@@ -29,13 +29,13 @@ static json_t *metadata(const struct safetensors *file, const char *key) {
 }
 
 /* A tensor as it is stored. */
-struct values {
+struct tensor_values {
     struct arena bytes;
     enum dtype dtype;
     size_t count;
 };
 
-static bool values_read(struct values *values, const struct safetensors *file,
+static bool values_read(struct tensor_values *values, const struct safetensors *file,
                         const struct tensor *tensor, struct error *error) {
     values->dtype = tensor->dtype;
     values->count = shape_size(&tensor->shape);
@@ -43,19 +43,19 @@ static bool values_read(struct values *values, const struct safetensors *file,
            safetensors_read(file, tensor, values->bytes.base, error);
 }
 
-static const void *values_place(const struct values *values, size_t index) {
+static const void *values_address(const struct tensor_values *values, size_t index) {
     return values->bytes.base + index * dtype_size(values->dtype);
 }
 
-static double values_at(const struct values *values, size_t index) {
+static double values_at(const struct tensor_values *values, size_t index) {
     float value;
-    dtype_to_float(&value, values_place(values, index), values->dtype, 1);
+    dtype_to_float(&value, values_address(values, index), values->dtype, 1);
     return value;
 }
 
 /* inspect */
 
-static json_t *summarise(const struct tensor *tensor, const struct values *values) {
+static json_t *summarise(const struct tensor *tensor, const struct tensor_values *values) {
     double mean = 0, squares = 0, low = INFINITY, high = -INFINITY;
     size_t finite = 0;
     for (size_t i = 0; i < values->count; i++) {
@@ -136,7 +136,7 @@ static bool list_tensors(const struct safetensors *file, bool all, json_t *rows,
     const char *name;
     bool ok = true;
     json_object_foreach(chosen, name, index) {
-        struct values values = {0};
+        struct tensor_values values = {0};
         ok = ok && values_read(&values, file, tensor_at(file, index), error);
         if (ok)
             json_array_append_new(rows, summarise(tensor_at(file, index), &values));
@@ -146,7 +146,7 @@ static bool list_tensors(const struct safetensors *file, bool all, json_t *rows,
     return ok;
 }
 
-bool command_inspect(struct call *call, struct error *error) {
+bool command_inspect(struct invocation *call, struct error *error) {
     struct safetensors *file = open_verified(call->arguments[0], error);
     if (!file)
         return false;
@@ -176,13 +176,13 @@ static json_t *layout(const struct tensor *tensor) {
 }
 
 /* How two tensors of one layout differ, or NULL if every bit is the same. */
-static json_t *measure(const struct values *a, const struct values *b) {
+static json_t *measure(const struct tensor_values *a, const struct tensor_values *b) {
     double largest = 0, moved = 0, size = 0;
     size_t changed = 0;
     for (size_t i = 0; i < a->count; i++) {
         double before = values_at(a, i);
         size += before * before;
-        if (memcmp(values_place(a, i), values_place(b, i), dtype_size(a->dtype)) == 0)
+        if (memcmp(values_address(a, i), values_address(b, i), dtype_size(a->dtype)) == 0)
             continue;
         double gap = fabs(values_at(b, i) - before);
         changed++;
@@ -200,7 +200,7 @@ static bool compare_tensor(struct safetensors *const files[2], json_t *const cho
     const struct tensor *a = tensor_at(files[0], json_object_get(chosen[0], name)),
                         *b = tensor_at(files[1], json_object_get(chosen[1], name));
     bool alike = a && b && a->dtype == b->dtype && shape_equal(&a->shape, &b->shape);
-    struct values first = {0}, second = {0};
+    struct tensor_values first = {0}, second = {0};
     bool ok = !alike ||
               (values_read(&first, files[0], a, error) && values_read(&second, files[1], b, error));
     json_t *difference = !alike ? json_object() : ok ? measure(&first, &second) : NULL;
@@ -263,7 +263,7 @@ static void show_differences(const json_t *report) {
     json_decref(specs);
 }
 
-static bool compare_files(struct call *call, struct safetensors *const files[2],
+static bool compare_files(struct invocation *call, struct safetensors *const files[2],
                           struct error *error) {
     json_t *chosen[2], *specs[2], *tensors = json_array(), *changes = json_array(), *unused;
     for (size_t i = 0; i < 2; i++) {
@@ -297,7 +297,7 @@ static bool compare_files(struct call *call, struct safetensors *const files[2],
     return ok;
 }
 
-bool command_diff(struct call *call, struct error *error) {
+bool command_diff(struct invocation *call, struct error *error) {
     struct safetensors *files[2] = {open_verified(call->arguments[0], error)};
     files[1] = files[0] ? open_verified(call->arguments[1], error) : NULL;
     bool ok = files[1] && compare_files(call, files, error);

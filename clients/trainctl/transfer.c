@@ -25,21 +25,21 @@ void input_close(FILE *file) {
         fclose(file);
 }
 
-static bool send_file(struct call *call, struct request *request, const char *path, json_t **answer,
-                      struct error *error) {
+static bool send_file(struct invocation *call, struct http_request *request, const char *path,
+                      json_t **response, struct error *error) {
     if (!input_open(path, &request->source, error))
         return false;
-    bool ok = client_send(&call->client, request, answer, error);
+    bool ok = client_send(&call->client, request, response, error);
     input_close(request->source);
     return ok;
 }
 
-bool command_upload(struct call *call, struct error *error) {
+bool command_upload(struct invocation *call, struct error *error) {
     const char *path = call->arguments[0], *name = call->arguments[1], *slash = strrchr(path, '/');
     if (!name && strcmp(path, "-") == 0)
         return fail(error, ERROR_BAD_SPEC, "an upload from standard input needs a NAME");
-    struct request request = {"PUT", {"/v1/uploads/"}};
-    route_add(&request.route, name ? name : slash ? slash + 1 : path);
+    struct http_request request = {"PUT", {"/v1/uploads/"}};
+    url_add(&request.url, name ? name : slash ? slash + 1 : path);
     json_t *upload;
     if (!send_file(call, &request, path, &upload, error))
         return !name && strcmp(member_text(call->client.refusal, "param"), "name") == 0
@@ -95,29 +95,29 @@ static void show_predictions(json_t *predictions, bool csv) {
     }
 }
 
-bool command_predict(struct call *call, struct error *error) {
+bool command_predict(struct invocation *call, struct error *error) {
     const char *path = call->arguments[1];
-    struct request request = {"POST", job_route(call, "/predict")};
-    route_query(&request.route, "checkpoint", call->options[OPTION_CHECKPOINT]);
+    struct http_request request = {"POST", job_url(call, "/predict")};
+    url_add_parameter(&request.url, "checkpoint", call->options[OPTION_CHECKPOINT]);
     /* The daemon tells all other kinds by their first bytes. */
     if (text_ends_with(path, ".csv"))
         request.content_type = "text/csv";
     if (text_ends_with(path, ".tsv") || text_ends_with(path, ".tsv.gz"))
         request.content_type = "text/tab-separated-values";
-    json_t *answer;
-    if (!send_file(call, &request, path, &answer, error))
+    json_t *response;
+    if (!send_file(call, &request, path, &response, error))
         return false;
     if (call->json)
-        say_json(answer, true);
+        say_json(response, true);
     else
-        show_predictions(json_object_get(answer, "predictions"), call->options[OPTION_CSV]);
-    job_warn(answer, &(size_t){0});
-    json_decref(answer);
+        show_predictions(json_object_get(response, "predictions"), call->options[OPTION_CSV]);
+    job_warn(response, &(size_t){0});
+    json_decref(response);
     return true;
 }
 
 /* A file is replaced only by a whole answer. A device or a pipe is written to directly. */
-static bool download(struct call *call, struct request *request, const char *path,
+static bool download(struct invocation *call, struct http_request *request, const char *path,
                      struct error *error) {
     struct stat status;
     bool direct = stat(path, &status) == 0 && !S_ISREG(status.st_mode);
@@ -135,13 +135,13 @@ static bool download(struct call *call, struct request *request, const char *pat
     return ok;
 }
 
-bool command_export(struct call *call, struct error *error) {
+bool command_export(struct invocation *call, struct error *error) {
     const char *path = call->options[OPTION_OUTPUT], *format = call->options[OPTION_FORMAT];
     if (!format)
         format = path && text_ends_with(path, ".onnx") ? "onnx" : "safetensors";
-    struct request request = {.route = job_route(call, "/export")};
-    route_query(&request.route, "format", format);
-    route_query(&request.route, "checkpoint", call->options[OPTION_CHECKPOINT]);
+    struct http_request request = {.url = job_url(call, "/export")};
+    url_add_parameter(&request.url, "format", format);
+    url_add_parameter(&request.url, "checkpoint", call->options[OPTION_CHECKPOINT]);
 
     if (path && strcmp(path, "-") == 0) {
         if (isatty(STDOUT_FILENO))
@@ -149,8 +149,8 @@ bool command_export(struct call *call, struct error *error) {
         request.sink = stdout;
         return client_send(&call->client, &request, NULL, error);
     }
-    struct route name = {""}; /* escaped, so that it stays in this folder */
-    route_add(&name, phrase_format("%s.%s", member_text(call->job, "id"), format).text);
+    struct url name = {""}; /* escaped, so that it stays in this folder */
+    url_add(&name, phrase_format("%s.%s", member_text(call->job, "id"), format).text);
     path = path ? path : name.text;
     if (!download(call, &request, path, error))
         return false;

@@ -29,14 +29,14 @@ struct glyphs {
 static const struct glyphs blocks = {"█", "░", {"▁", "▂", "▃", "▄", "▅", "▆", "▇", "█"}},
                            ascii = {"#", "-", {"_", ".", ",", "-", "=", "+", "*", "#"}};
 
-struct view {
+struct progress_view {
     const struct glyphs *glyphs; /* NULL unless on a terminal */
     size_t lines_drawn, warnings_shown;
     struct phrase state, curve;
     double step, shown_at, curve_due;
 };
 
-static double reconnect_seconds(const struct call *call) {
+static double reconnect_seconds(const struct invocation *call) {
     const char *given = call->options[OPTION_RECONNECT];
     return given ? strtod(given, NULL) : RECONNECT_SECONDS;
 }
@@ -73,14 +73,14 @@ static struct phrase draw_curve(const struct glyphs *glyphs, const json_t *rows)
 }
 
 /* A failure keeps the old curve: the next question about the job will meet it too. */
-static void fetch_curve(struct call *call, struct view *view) {
+static void fetch_curve(struct invocation *call, struct progress_view *view) {
     if (clock_monotonic() < view->curve_due && !member_is_true(call->job, "done"))
         return;
-    struct route route = job_route(call, "/metrics?split=train&names=loss");
-    route_query(&route, "max_points", phrase_format("%d", CURVE_POINTS).text);
+    struct url url = job_url(call, "/metrics?split=train&names=loss");
+    url_add_parameter(&url, "max_points", phrase_format("%d", CURVE_POINTS).text);
     json_t *rows = json_array();
     struct error ignored;
-    if (client_list(&call->client, &route, CURVE_POINTS, rows, &ignored))
+    if (client_list(&call->client, &url, CURVE_POINTS, rows, &ignored))
         view->curve = draw_curve(view->glyphs, rows);
     if (json_array_size(rows) > CURVE_POINTS / 2)
         view->curve_due = clock_monotonic() + CURVE_SECONDS;
@@ -105,13 +105,13 @@ static bool shows_last_rows(const json_t *job) {
     return !member_is_true(job, "done") || !scores_has_best(job);
 }
 
-static void erase(struct view *view) {
+static void erase(struct progress_view *view) {
     if (view->lines_drawn)
         printf("\033[%zuF\033[J", view->lines_drawn);
     view->lines_drawn = 0;
 }
 
-static void draw(struct view *view, const json_t *job) {
+static void draw(struct progress_view *view, const json_t *job) {
     double share =
         job_stopped_early(job) ? 1 : member_number(job, "step") / member_number(job, "total_steps");
     struct phrase bar = {""};
@@ -133,7 +133,7 @@ static void draw(struct view *view, const json_t *job) {
     fputs("\033[?7h", stdout);
 }
 
-static void show(struct call *call, struct view *view) {
+static void show(struct invocation *call, struct progress_view *view) {
     const json_t *job = call->job;
     const struct phrase state = job_state(job);
     double step = member_number(job, "step"), now = clock_monotonic();
@@ -161,7 +161,7 @@ static void show(struct call *call, struct view *view) {
     fflush(stdout);
 }
 
-static void conclude(struct call *call) {
+static void report_end(struct invocation *call) {
     if (strcmp(member_text(call->job, "state"), "succeeded") == 0)
         return;
     call->status = STATUS_JOB_FAILED;
@@ -172,9 +172,9 @@ static void conclude(struct call *call) {
         note("hint: %s", member_text(failure, "hint"));
 }
 
-bool command_watch(struct call *call, struct error *error) {
-    struct view view = {.glyphs = call->json ? NULL : choose_glyphs()};
-    struct request request = {.route = job_route(call, "?wait=1")};
+bool command_watch(struct invocation *call, struct error *error) {
+    struct progress_view view = {.glyphs = call->json ? NULL : choose_glyphs()};
+    struct http_request request = {.url = job_url(call, "?wait=1")};
     for (show(call, &view); !member_is_true(call->job, "done"); show(call, &view)) {
         request.reconnect_seconds = 0;
         if (job_update(call, &request, error))
@@ -185,11 +185,11 @@ bool command_watch(struct call *call, struct error *error) {
         if (!job_update(call, &request, error))
             return false;
     }
-    conclude(call);
+    report_end(call);
     return true;
 }
 
-static void show_event(const struct call *call, const json_t *event) {
+static void show_event(const struct invocation *call, const json_t *event) {
     static const char *const shown[] = {"seq", "time", "type", "step"};
     const char *type = member_text(event, "type"), *wanted = call->options[OPTION_TYPE];
     if (wanted && strcmp(type, wanted) != 0)
@@ -211,17 +211,18 @@ static void show_event(const struct call *call, const json_t *event) {
     json_decref(rest);
 }
 
-bool command_events(struct call *call, struct error *error) {
+bool command_events(struct invocation *call, struct error *error) {
     bool follow = call->options[OPTION_FOLLOW], ok = true, more = true;
-    double patience = follow ? reconnect_seconds(call) : 0;
-    const struct request look = {.route = job_route(call, ""), .reconnect_seconds = patience};
+    double retry_seconds = follow ? reconnect_seconds(call) : 0;
+    const struct http_request get_job = {.url = job_url(call, ""),
+                                         .reconnect_seconds = retry_seconds};
     json_t *page = NULL;
     while (ok && more) {
         /* All the events of a job that was done before this question are there to be read. */
         bool last = !follow || member_is_true(call->job, "done");
-        struct request request = {.route = job_route(call, last ? "/events" : "/events?wait=10"),
-                                  .reconnect_seconds = patience};
-        route_after(&request.route, page);
+        struct http_request request = {.url = job_url(call, last ? "/events" : "/events?wait=10"),
+                                       .reconnect_seconds = retry_seconds};
+        url_add_cursor(&request.url, page);
         json_decref(page);
         if (!client_send(&call->client, &request, &page, error))
             return false;
@@ -230,21 +231,21 @@ bool command_events(struct call *call, struct error *error) {
             show_event(call, json_array_get(events, i));
         fflush(stdout);
         more = !last || member_is_true(page, "has_more");
-        ok = last || json_array_size(events) > 0 || job_update(call, &look, error);
+        ok = last || json_array_size(events) > 0 || job_update(call, &get_job, error);
     }
     json_decref(page);
     if (ok && follow)
-        conclude(call);
+        report_end(call);
     return ok;
 }
 
-bool command_metrics(struct call *call, struct error *error) {
-    struct route route = job_route(call, "/metrics");
-    route_query(&route, "split", call->options[OPTION_SPLIT]);
-    route_query(&route, "names", call->options[OPTION_NAMES]);
-    route_query(&route, "max_points", call->options[OPTION_POINTS]);
+bool command_metrics(struct invocation *call, struct error *error) {
+    struct url url = job_url(call, "/metrics");
+    url_add_parameter(&url, "split", call->options[OPTION_SPLIT]);
+    url_add_parameter(&url, "names", call->options[OPTION_NAMES]);
+    url_add_parameter(&url, "max_points", call->options[OPTION_POINTS]);
     json_t *rows = json_array();
-    bool ok = client_list(&call->client, &route, SIZE_MAX, rows, error);
+    bool ok = client_list(&call->client, &url, SIZE_MAX, rows, error);
     if (ok && call->json) {
         say_json(rows, true);
     } else if (ok && call->options[OPTION_CSV]) {

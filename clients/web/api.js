@@ -66,27 +66,27 @@ export async function download(path, query) {
  * a rest. */
 export function poll(signal, refresh, onError) {
   let wake = () => {};
-  let hurried = false;
-  const hurry = () => {
-    hurried = true;
+  let requested = false;
+  const refreshNow = () => {
+    requested = true;
     wake();
   };
-  document.addEventListener("visibilitychange", hurry, { signal });
+  document.addEventListener("visibilitychange", refreshNow, { signal });
   (async () => {
     for (let first = true; !signal.aborted; first = false) {
       const began = performance.now();
-      hurried = false;
+      requested = false;
       try {
         if ((first || !document.hidden) && (await refresh())) return;
       } catch (error) {
         if (error.status !== 0 && !signal.aborted && onError(error)) return;
       }
-      if (hurried) continue;
+      if (requested) continue;
       await new Promise((resolve) => {
         wake = resolve;
         setTimeout(resolve, POLL_MS + Math.min(4 * (performance.now() - began), 4 * POLL_MS));
       });
     }
   })();
-  return hurry;
+  return refreshNow;
 }

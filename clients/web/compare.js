@@ -9,7 +9,7 @@ import { listScores, scoresOf } from "./scores.js";
 
 export const MOST_COMPARED = 8; // there are so many colours
 
-const tinted = (job, at) => h(`span.key.series-${at}`, jobLink(job));
+const coloredLink = (job, at) => h(`span.key.series-${at}`, jobLink(job));
 
 /** Each leaf of `value` as JSON, by its path, such as model.layers[2].units. */
 function flatten(value, path = "", leaves = new Map()) {
@@ -37,7 +37,7 @@ function differences(jobs) {
   return card(
     "Differences between the specs",
     paths.length
-      ? table(["Key", ...jobs.map(tinted)], paths.map(cells))
+      ? table(["Key", ...jobs.map(coloredLink)], paths.map(cells))
       : h("p.muted", "The specs are the same."),
   );
 }
@@ -47,7 +47,7 @@ function results(jobs) {
   const scores = served.map((each) => new Map(listScores(each)));
   const names = [...new Set(scores.flatMap((score) => [...score.keys()]))];
   const cells = (job, at) => [
-    tinted(job, at),
+    coloredLink(job, at),
     badge(job.state),
     progress(job),
     format.count(served[at].step),
@@ -69,10 +69,10 @@ function results(jobs) {
   );
 }
 
-const seriesOf = ({ job, rows }, tint) =>
+const seriesOf = ({ job, rows }, colorIndex) =>
   [...pointsBySplit(rows)].map(([split, metrics]) => ({
     label: `${format.nameOf(job)} ${split}`,
-    tint,
+    colorIndex,
     dashed: split === "train",
     metrics,
   }));

@@ -90,13 +90,13 @@ function options(logarithmic) {
   };
 }
 
-function dataset({ label, tint, dashed, metrics }, name) {
+function dataset({ label, colorIndex, dashed, metrics }, name) {
   const data = metrics.get(name);
   return {
     label,
     data,
-    borderColor: color(`series-${tint % 8}`),
-    backgroundColor: color(`series-${tint % 8}`),
+    borderColor: color(`series-${colorIndex % 8}`),
+    backgroundColor: color(`series-${colorIndex % 8}`),
     borderDash: dashed ? [5, 4] : [],
     borderWidth: dashed ? 1.25 : 2,
     pointRadius: data.length === 1 || (!dashed && data.length <= 25) ? 2.5 : 0,
@@ -123,7 +123,7 @@ export class Curves {
     signal.addEventListener("abort", () => this.#clear());
   }
 
-  /** A series is {label, tint, dashed, metrics}, and a mark {step, kind}. */
+  /** A series is {label, colorIndex, dashed, metrics}, and a mark {step, kind}. */
   show(series, marks = []) {
     this.#series = series;
     this.#marks = marks;
@@ -184,8 +184,8 @@ export class Curves {
   #keys() {
     const kinds = new Set(this.#marks.map((mark) => mark.kind));
     return [
-      ...this.#series.map(({ label, tint, dashed }) =>
-        h(`span.key.series-${tint % 8}${dashed ? ".dashed" : ""}`, label),
+      ...this.#series.map(({ label, colorIndex, dashed }) =>
+        h(`span.key.series-${colorIndex % 8}${dashed ? ".dashed" : ""}`, label),
       ),
       ...[...kinds].map((kind) => h(`span.key.mark.${kind}`, kind)),
     ];

@@ -12,18 +12,18 @@ const { badge, button, card, table } = parts;
 const CHECKPOINTS_SHOWN = 200;
 const SCORES_SHOWN = 4;
 
-function controls(job, hurry) {
-  const order = (verb) => async () => {
+function controls(job, refreshNow) {
+  const action = (verb) => async () => {
     if (verb === "cancel" && !confirm(`Cancel ${format.nameOf(job)}? It cannot be resumed.`))
       return;
     await api.call("POST", api.jobPath(job.id, verb));
-    hurry();
+    refreshNow();
   };
   return [
     job.state === "paused"
-      ? button("Resume", order("resume"), "button.primary")
-      : button("Pause", order("pause")),
-    button("Cancel", order("cancel"), "button.danger"),
+      ? button("Resume", action("resume"), "button.primary")
+      : button("Pause", action("pause")),
+    button("Cancel", action("cancel"), "button.danger"),
   ];
 }
 
@@ -137,7 +137,7 @@ function drawCurves(curves, job, rows, checkpoints, events) {
   const splits = [...pointsBySplit(rows)].sort(([a], [b]) => a.localeCompare(b));
   const offset = splits[0]?.[0] === "train" ? 0 : 1;
   curves.show(
-    splits.map(([label, metrics], at) => ({ label, metrics, tint: at + offset })),
+    splits.map(([label, metrics], at) => ({ label, metrics, colorIndex: at + offset })),
     [
       ...checkpoints.map(({ step }) => ({ step, kind: "checkpoint" })),
       ...(job.best ? [{ step: job.best.step, kind: "best" }] : []),
@@ -150,7 +150,7 @@ export function showJob(root, { argument: id, signal, canWrite }) {
   const curves = new Curves(signal);
   const events = new EventLog();
   const [top, middle, spec] = [h("div.view"), h("div.pair"), h("pre")];
-  const hurry = api.poll(signal, refresh, parts.failView(root));
+  const refreshNow = api.poll(signal, refresh, parts.failView(root));
   let drawn; // the version of the job and its events that the curves and tables show
 
   async function refresh() {
@@ -163,7 +163,7 @@ export function showJob(root, { argument: id, signal, canWrite }) {
     }
     update(
       top,
-      heading(job, canWrite && !job.done && controls(job, hurry)),
+      heading(job, canWrite && !job.done && controls(job, refreshNow)),
       job.error && parts.problem(job.error),
       parts.warnings(job.warnings),
       summary(job),

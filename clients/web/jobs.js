@@ -74,7 +74,7 @@ function cells(job, redraw) {
   ];
 }
 
-function nothing(filtered, canWrite) {
+function emptyList(filtered, canWrite) {
   if (filtered) return h("div.empty", h("h2", "No job matches"));
   return h(
     "div.empty",
@@ -103,22 +103,23 @@ export function showJobs(root, { query, signal, canWrite }) {
   state.value = STATES.includes(query.get("state")) ? query.get("state") : "";
   root.append(h("div.title", h("h1", "Jobs"), search, state, actions), list, pager);
 
-  let trail = [{ skip: 0 }]; // where each page up to this one starts
+  let pageStarts = [{ skip: 0 }]; // where each page up to this one starts
   let page = { jobs: [], next: null };
-  const hurry = api.poll(signal, refresh, report);
+  const refreshNow = api.poll(signal, refresh, report);
 
   async function refresh() {
-    const asked = trail;
-    const answer = await readPage(trail.at(-1), state.value, search.value.trim().toLowerCase());
-    if (asked !== trail) return;
-    page = answer;
+    const requested = pageStarts;
+    const text = search.value.trim().toLowerCase();
+    const result = await readPage(pageStarts.at(-1), state.value, text);
+    if (requested !== pageStarts) return;
+    page = result;
     draw();
   }
 
-  function turn(places) {
-    trail = places;
+  function turnPage(starts) {
+    pageStarts = starts;
     page = { ...page, next: null };
-    hurry();
+    refreshNow();
   }
 
   function filter() {
@@ -127,12 +128,12 @@ export function showJobs(root, { query, signal, canWrite }) {
       "",
       `#/?${new URLSearchParams({ search: search.value, state: state.value })}`,
     );
-    turn([{ skip: 0 }]);
+    turnPage([{ skip: 0 }]);
   }
 
   function draw() {
     const { jobs, next } = page;
-    const first = (trail.length - 1) * PAGE_ROWS;
+    const first = (pageStarts.length - 1) * PAGE_ROWS;
     const compare = () => (location.hash = `#/compare/${[...selected].join(",")}`);
     const clear = () => {
       selected.clear();
@@ -155,7 +156,7 @@ export function showJobs(root, { query, signal, canWrite }) {
             jobs.map((job) => cells(job, draw)),
             jobs.map((job) => job.id),
           )
-        : nothing(search.value || state.value || first, canWrite),
+        : emptyList(search.value || state.value || first, canWrite),
     );
     update(
       pager,
@@ -163,12 +164,15 @@ export function showJobs(root, { query, signal, canWrite }) {
         h("span.muted", `${format.count(first + 1)}–${format.count(first + jobs.length)}`),
         h(
           "button",
-          { disabled: !first, onclick: () => trail.length > 1 && turn(trail.slice(0, -1)) },
+          {
+            disabled: !first,
+            onclick: () => pageStarts.length > 1 && turnPage(pageStarts.slice(0, -1)),
+          },
           "Newer",
         ),
         h(
           "button",
-          { disabled: !next, onclick: () => page.next && turn([...trail, page.next]) },
+          { disabled: !next, onclick: () => page.next && turnPage([...pageStarts, page.next]) },
           "Older",
         ),
       ],

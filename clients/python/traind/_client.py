@@ -128,18 +128,18 @@ class Client:
                 with self._transport.open(request, seconds + POLL_GRACE_SECONDS) as response:
                     now = response.json()
             except Error as error:
-                if not self._transport.may_pass(error):
+                if not self._transport.is_transient(error):
                     raise
-                news = error.message
+                last_status = error.message
             else:
                 if now["state"] == "succeeded":
                     return now
                 if now["done"]:
                     raise JobFailed.of(now)
-                news = f"job {now['id']} is {now['state']}, at step {now['step']}"
+                last_status = f"job {now['id']} is {now['state']}, at step {now['step']}"
                 delays = backoff()
             if (left := deadline - time.monotonic()) <= 0:
-                raise TimeoutError(f"after {timeout} s, {news}")
+                raise TimeoutError(f"after {timeout} s, {last_status}")
             time.sleep(min(left, next(delays)))
 
     def stream(self, job: JobOrId, *, after: int | None = None) -> Iterator[Record]:
@@ -159,7 +159,7 @@ class Client:
                             after, delays = event["seq"], backoff()
                             yield event
             except Error as error:
-                if not self._transport.may_pass(error):
+                if not self._transport.is_transient(error):
                     raise
             time.sleep(next(delays))
 
@@ -217,10 +217,10 @@ class Client:
         """
         body, content_type = prediction_body(examples, members)
         query, headers = {"checkpoint": checkpoint}, {"Content-Type": content_type}
-        answer = self._json(Request("POST", job_path(job, "predict"), query, body, headers))
-        for message in answer.get("warnings", ()):
+        response = self._json(Request("POST", job_path(job, "predict"), query, body, headers))
+        for message in response.get("warnings", ()):
             warnings.warn(message, DataWarning, stacklevel=2)
-        return list(answer["predictions"])
+        return list(response["predictions"])
 
     def download(
         self,

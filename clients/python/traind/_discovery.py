@@ -54,7 +54,7 @@ def read_state_dir(folder: Path, token: str | None) -> Endpoint:
     )
 
 
-def named(
+def locator_for(
     url: str | None, token: str | None, socket: StrPath | None, state_dir: StrPath | None
 ) -> Locator | None:
     if url:
@@ -79,9 +79,9 @@ def find(
     if url and (variable("TRAIND_URL") or url) == url:  # else the token is another daemon's
         token = token or variable("TRAIND_TOKEN")
     if locator := (
-        named(url, token, socket, state_dir)
-        or named(variable("TRAIND_URL"), token or variable("TRAIND_TOKEN"), None, None)
-        or named(None, token, variable("TRAIND_SOCKET"), variable("TRAIND_STATE_DIR"))
+        locator_for(url, token, socket, state_dir)
+        or locator_for(variable("TRAIND_URL"), token or variable("TRAIND_TOKEN"), None, None)
+        or locator_for(None, token, variable("TRAIND_SOCKET"), variable("TRAIND_STATE_DIR"))
     ):
         return locator
 
@@ -93,11 +93,11 @@ def find(
         except Unreachable as error:
             tried.append(error.message)
             return None
-        return named(None, token, None, folder)
+        return locator_for(None, token, None, folder)
 
     def try_socket(path: Path) -> Locator | None:
         if os.access(path, os.W_OK):
-            return named(None, None, path, None)
+            return locator_for(None, None, path, None)
         tried.append(f"{path}: {'Permission denied' if os.path.exists(path) else 'not found'}")
         return None
 

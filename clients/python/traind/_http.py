@@ -18,7 +18,7 @@ from ._discovery import Endpoint, Locator
 from ._errors import Error, Unreachable
 
 CHUNK_BYTES = 1 << 18
-GO_AHEAD = b"HTTP/1.1 100"
+CONTINUE_LINE = b"HTTP/1.1 100"
 TOKEN_HINT = "give token= the contents of the file `token` in the daemon's state folder"
 SIGNER_HINT = "give ssl_context= a context that trusts the certificate or its signer"
 NAME_HINT = "give url= a host name that the certificate is for, and token="
@@ -55,7 +55,7 @@ class UnixConnection(HTTPConnection):
 
 
 @contextmanager
-def network(address: object) -> Iterator[None]:
+def network_errors(address: object) -> Iterator[None]:
     """Tells the network's errors from those of local files."""
     try:
         yield
@@ -79,7 +79,7 @@ class Response:
     address: str | Path
 
     def chunks(self) -> Iterator[bytes]:
-        with network(self.address):
+        with network_errors(self.address):
             # http.client takes a head that was cut short for a whole one, with no length.
             if self.raw.length is None and not self.raw.peek():
                 raise ConnectionError("the answer ended before its body")
@@ -89,7 +89,7 @@ class Response:
                 raise ConnectionError(f"the last {self.raw.length} bytes did not arrive")
 
     def lines(self) -> Iterator[bytes]:
-        with network(self.address):
+        with network_errors(self.address):
             while (line := self.raw.readline()).endswith(b"\n"):
                 yield line
 
@@ -99,19 +99,19 @@ class Response:
         except ValueError:
             value = None
         if not isinstance(value, dict):
-            raise self.foreign()
+            raise self.not_from_traind()
         return value
 
     def refusal(self) -> Error:
         error = self.json().get("error")
         if not isinstance(error, dict) or "message" not in error:
-            return self.foreign()
+            return self.not_from_traind()
         details = {name: error.get(name) for name in ("code", "param", "hint")}
         if self.raw.status == 401:  # the daemon's own hint is about the header
             details["hint"] = TOKEN_HINT
         return Error(error["message"], status=self.raw.status, **details)
 
-    def foreign(self) -> Error:
+    def not_from_traind(self) -> Error:
         return Error(
             f"{self.address} answered {self.raw.status} {self.raw.reason}, but not as traind does",
             status=self.raw.status,
@@ -142,13 +142,13 @@ class Transport:
         with request.open_body() as body, closing(connection):
             size = body.seek(0, io.SEEK_END)
             body.seek(0)
-            with network(endpoint.address):
+            with network_errors(endpoint.address):
                 connection.connect()
                 self.has_connected = True
                 send_head(connection, endpoint, request, size)
             with HTTPResponse(connection.sock, method=request.method) as raw:
-                with network(endpoint.address):
-                    if size and GO_AHEAD.startswith(raw.fp.peek()[: len(GO_AHEAD)]):
+                with network_errors(endpoint.address):
+                    if size and CONTINUE_LINE.startswith(raw.fp.peek()[: len(CONTINUE_LINE)]):
                         send_body(connection, body, size)
                     raw.begin()
                 response = Response(raw, endpoint.address)
@@ -156,7 +156,7 @@ class Transport:
                     raise response.refusal()
                 yield response
 
-    def may_pass(self, error: Error) -> bool:
+    def is_transient(self, error: Error) -> bool:
         """A daemon that was never reached is more likely misnamed than restarting."""
         if isinstance(error, Unreachable):
             return self.has_connected
@@ -171,7 +171,7 @@ class Transport:
                     return read(response)
             except Error as error:
                 deadline = deadline or time.monotonic() + retry_seconds
-                if not self.may_pass(error) or time.monotonic() >= deadline:
+                if not self.is_transient(error) or time.monotonic() >= deadline:
                     raise
             time.sleep(next(delays))
 
