@@ -1,4 +1,4 @@
-/* A request has its rights from the Unix socket, from a token, or from --no-auth. */
+/* A request gets its access from the Unix socket, from a token, or from --no-auth. */
 #include "api/auth.h"
 
 #include <arpa/inet.h>
@@ -28,8 +28,9 @@ static bool authority_is_loopback(const char *authority) {
            host_is_loopback(host);
 }
 
-/* Without a token, any web page could use the daemon through its reader's browser: by a form, which
- * Origin gives away, or by pointing its own name at 127.0.0.1, which Host does. */
+/* With --no-auth, any web page could reach the daemon through its visitor's browser. The check of
+ * Origin stops a cross-site request, and the check of Host stops DNS rebinding, in which the page
+ * points its own name at 127.0.0.1. */
 static bool check_browser(struct request *request) {
     const char *host = request_header(request, MHD_HTTP_HEADER_HOST);
     const char *origin = request_header(request, MHD_HTTP_HEADER_ORIGIN);

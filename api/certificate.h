@@ -1,5 +1,5 @@
-/* A TLS certificate with its key. Each connection holds on to the one that it began with, so a
- * reload disturbs none. One thread at a time. */
+/* A TLS certificate with its key. Each connection keeps a reference to the one that it began with,
+ * so a reload disturbs no connection. One thread at a time. */
 #pragma once
 
 #include <gnutls/gnutls.h>
@@ -12,7 +12,8 @@ struct certificate;
 struct certificate *certificate_open(const char *chain_path, const char *key_path,
                                      struct error *error);
 
-/* Has `session` present it. Returns another reference, which must last as long as the session. */
+/* Makes `session` present the certificate. Returns another reference, which must last as long as
+ * the session. */
 struct certificate *certificate_present(struct certificate *certificate, gnutls_session_t session);
 
 /* Gives up one reference. */

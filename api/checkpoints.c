@@ -1,5 +1,7 @@
-/* /v1/jobs/{id}/checkpoints. The model directory says what is there, and each file says whose it
- * is: jobs may use a directory one after another. */
+/* /v1/jobs/{id}/checkpoints, and finding the checkpoint that a request names.
+ *
+ * The list comes from the model directory. Several jobs may use a directory one after another, so
+ * each file names the job that wrote it, and only a job's own files count. */
 #include "api/checkpoints.h"
 
 #include <stdlib.h>
@@ -16,16 +18,17 @@
 enum {
     CHECKPOINTS_DEFAULT = 1000,
     CHECKPOINTS_MAX = 10000,
-    ATTEMPTS_MAX = 4, /* for a file of a job that keeps replacing them */
+    ATTEMPTS_MAX = 4, /* to find a file of a running job, which may replace it meanwhile */
 };
 
+/* A job, and the checkpoints in its model directory that it wrote. */
 struct job_files {
     struct job_record record;
-    struct checkpoint_list own; /* the job's, and `unread_step` only if that may be too */
-    bool wrote_last;            /* the directory's newest is among them */
+    struct checkpoint_list own; /* `unread_step` is set only if that file may be the job's too */
+    bool wrote_last;            /* the directory's newest checkpoint is among them */
 };
 
-/* A file that cannot be read does not say whose it is, so the job's events have to. */
+/* A file that cannot be read does not name its job, so the job's events decide. */
 static bool may_have_written(struct request *request, const struct job_record *record,
                              uint64_t step) {
     return record->status.state == JOB_RUNNING ||
@@ -91,14 +94,14 @@ void checkpoints_list(struct request *request) {
     request_read(request, read_list, NULL);
 }
 
-/* One of the job's files, being looked for. */
+/* The search for one of a job's checkpoint files. */
 struct file_search {
     struct request *request;
     struct job_files files;
     struct path path;   /* as in a spec */
     int fd;             /* or -1 */
-    uint64_t best_step; /* that the job shows, once it is done; or 0 */
-    bool failed;        /* it is there, and `error` says why it is not open */
+    uint64_t best_step; /* the job's best step if the job is done, or else 0 */
+    bool failed;        /* the file exists, and `error` says why it is not open */
     struct error error;
 };
 
@@ -130,7 +133,7 @@ static bool owns_exports(const struct request *request, const struct job_files *
     return owns;
 }
 
-/* An unfinished job's stored results lag behind its files. */
+/* An unfinished job's stored results lag behind its files, so its spec is asked as well. */
 static bool may_have_best(const struct job_record *record) {
     return json_is_object(json_object_get(record->results, "best")) ||
            (!job_state_done(record->status.state) &&
@@ -142,7 +145,8 @@ static uint64_t final_best_step(const struct job_record *record) {
     return job_state_done(record->status.state) ? (uint64_t)json_integer_value(step) : 0;
 }
 
-/* Ends the search, since an older checkpoint must not pass for the one that cannot be read. */
+/* Ends the search with an error. An older checkpoint must not be served in place of one that cannot
+ * be read. */
 static bool fail_unread(struct file_search *search) {
     search->error = search->files.own.unread;
     search->failed = true;
@@ -156,7 +160,7 @@ static bool try_best(struct file_search *search) {
     return files->own.unread_step && !files->own.count && fail_unread(search);
 }
 
-/* The newest, for ANY_STEP. */
+/* ANY_STEP stands for the newest checkpoint. Returns whether the search is over. */
 static bool try_step(struct file_search *search, int64_t step) {
     const struct job_files *files = &search->files;
     uint64_t unread = files->own.unread_step;
@@ -235,7 +239,7 @@ void requested_checkpoint_find(struct requested_checkpoint *checkpoint, struct r
     checkpoint->path = text_new("%s", search.path.text);
 }
 
-/* The size of its header is known only once that is read. */
+/* The size of the header is known only once it has been read, so its memory is measured. */
 bool requested_checkpoint_open(struct requested_checkpoint *checkpoint, struct request *request,
                                struct error *error) {
     struct loan loan = {request->api->daemon->serving, "reading the checkpoint"};

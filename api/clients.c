@@ -1,6 +1,6 @@
-/* libmicrohttpd's own timeout starts afresh with every byte, and at its own limit it stops
- * accepting, health checks included. So both are kept here. A client is dismissed by shutting its
- * socket down, which libmicrohttpd takes for a hang-up. */
+/* The timeout and the limit on connections are kept here, because libmicrohttpd's own timeout
+ * restarts with every byte, and at its own limit it stops accepting, health checks included. A
+ * client is disconnected by shutting its socket down, which libmicrohttpd takes for a hang-up. */
 #include "api/clients.h"
 
 #include <poll.h>
@@ -16,7 +16,8 @@ enum {
     RESERVED_DESCRIPTORS = 256
 };
 
-/* For a connection on which libmicrohttpd cannot be made to answer. */
+/* Writes the response by hand, for a connection on which libmicrohttpd cannot be made to send
+ * one. */
 static void send_refusal(int fd, enum refusal refusal) {
     struct reply reply = {0};
     reply_refuse(&reply, refusal, "%s",
@@ -70,7 +71,7 @@ size_t clients_descriptor_limit(void) {
     return limit.rlim_cur - size_min(RESERVED_DESCRIPTORS, limit.rlim_cur / 2);
 }
 
-/* Dismisses awaited clients until one more descriptor fits and fewer than `most` are left. */
+/* Disconnects awaited clients until one more descriptor fits and fewer than `most` are left. */
 static bool make_room(struct clients *clients, size_t most) {
     size_t limit = clients_descriptor_limit();
     while (clients->count >= most || clients->count + clients->files >= limit) {

@@ -1,7 +1,7 @@
-/* The requests that change a job: cancel, pause, resume, PATCH and DELETE.
+/* The routes that change a job: cancel, pause, resume, PATCH and DELETE.
  *
- * Each works on the job in memory, so that two cannot undo each other; a done job is brought there
- * for the purpose. None is answered before its change is on disk. */
+ * Each works on the scheduler's copy of the job, so that two requests cannot undo each other. A
+ * done job is first loaded from the store for that. None replies before its change is on disk. */
 #include "api/routes.h"
 
 #include <math.h>
@@ -100,11 +100,12 @@ static void begin_change(struct request *request, void (*apply)(struct request *
     find_and_apply(request);
 }
 
-/* Answering. A job's waiters are called before it leaves memory, so these always find it. */
+/* Replying. A job's waiters are called before it leaves memory, so these steps always find it. */
 
 static void apply_cancel(struct request *request, struct job *job);
 
-/* The answer waits for a job that is to stop, so that the client can at once use its directory. */
+/* The reply also waits for a job that is to stop, so that the client can at once use its
+ * directory. */
 static void reply_when_stored(struct request *request) {
     const struct job_change *change = request->state;
     struct job *job = scheduler_find(scheduler_of(request), request->id);

@@ -24,8 +24,8 @@ enum {
 struct download {
     int fd;
     uint64_t file_bytes;
-    struct range part;     /* of the file, which is to be sent */
-    struct range buffered; /* of the part, which is in `block` */
+    struct range part;     /* the part of the file that is to be sent */
+    struct range buffered; /* what `block` holds, counted from the start of that part */
     bool failed;
     size_t block_bytes;
     char block[];

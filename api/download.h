@@ -1,4 +1,5 @@
-/* Sending a file as the body of an answer. Loop thread, but for download_free. */
+/* Sending a file, or a range of it, as the body of a response. exchange.c calls this for a reply
+ * that holds a file. Loop thread, except for download_free. */
 #pragma once
 
 #include "api/request.h"
@@ -7,7 +8,7 @@
  * request asks for. If there is no such part, the reply becomes a refusal. */
 void download_begin(struct request *request);
 
-/* The response that sends that part. NULL without the memory for it. */
+/* Returns the response that sends that part, or NULL if memory runs out. */
 struct MHD_Response *download_response(struct request *request);
 
 /* Closes the file, which can block. Any thread. */

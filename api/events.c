@@ -1,7 +1,7 @@
 /* /v1/jobs/{id}/events: a page, a long poll, or a stream of server-sent events.
  *
- * A stream is one long poll after another, each from where the last left off. It reads the store
- * like any other request, so nothing is ever queued for it. */
+ * A stream is a series of long polls, each of which starts where the last ended. It reads the store
+ * like any other request, so no events are ever queued for it. */
 #include "api/routes.h"
 
 #include <stdlib.h>
@@ -91,7 +91,8 @@ static void wait_if_empty(struct request *request) {
     if (!poll->found_nothing)
         return;
     struct job *job = scheduler_find(request->api->daemon->scheduler, request->id);
-    /* A done job may have left memory and come back for a request, with its count begun anew. */
+    /* A done job may have left memory and been loaded again, which restarts its count of
+     * changes. */
     if (job && job->changes == poll->job_changes && !job_state_done(job->shown.state))
         (void)request_wait(request, job, request->query.wait_seconds, poll_events);
     else if (request_seconds_left(request, request->query.wait_seconds) > 0)
@@ -105,7 +106,7 @@ static void poll_events(struct request *request) {
     request_read(request, poll->streams ? read_piece : read_list, job ? wait_if_empty : NULL);
 }
 
-/* Each later piece of a stream. One with no events in it is a heartbeat. */
+/* Makes each piece of a stream after the first. A piece without events is a heartbeat. */
 static void continue_stream(struct request *request) {
     request->query.wait_seconds = (double)request->api->client_timeout_seconds / 2;
     poll_events(request);

@@ -1,4 +1,4 @@
-/* Taking in a request's body, within limits, and sending its reply. */
+/* Receiving a request's body, within its route's limits, and sending its reply. Loop thread. */
 #include "api/exchange.h"
 
 #include <stdlib.h>
@@ -13,12 +13,13 @@
 enum {
     SMALL_MAX_BYTES = 1 << 20, /* and the block in which an upload is written */
     LARGE_BODIES_MAX = 4,
-    /* Each time so much of a large body or an upload has come, the client's time starts over. */
+    /* The client's timeout restarts whenever so much more of a large body or an upload has
+     * arrived. */
     PROGRESS_BYTES = 64 << 10,
     /* So much of a refused body is read and dropped. A client that is still sending would otherwise
      * see a broken connection in place of the reason. */
     DISCARD_MAX_BYTES = 64 << 20,
-    NESTING_MAX = 64, /* for the sake of all that walks JSON by recursion */
+    NESTING_MAX = 64, /* because the code that walks JSON is recursive */
     SHORT_REPLY_BYTES = 4 << 10,
     STREAM_BLOCK_BYTES = 16 << 10,
     REQUEST_LINE_MAX_BYTES = 32 << 10, /* libmicrohttpd's */
@@ -26,8 +27,9 @@ enum {
 
 /* Sending */
 
-/* libmicrohttpd asks only when the socket has room, and the handler runs only when the last piece
- * is out. So a reader that stalls holds one piece and causes no work. */
+/* Sends a streamed reply. libmicrohttpd calls this only when the socket has room, and the next
+ * piece is made only when the last is out. So a reader that stalls holds one piece and causes no
+ * work. */
 static ssize_t on_writable(void *context, uint64_t position, char *out, size_t size) {
     (void)position;
     struct request *request = context;
@@ -43,7 +45,7 @@ static ssize_t on_writable(void *context, uint64_t position, char *out, size_t s
         if (!request_begin(request, request->next_piece))
             return 0;
     }
-    if (piece->flow == FLOW_WHOLE) /* a refusal, too late for its status */
+    if (piece->flow == FLOW_WHOLE) /* a refusal, but the status has been sent */
         return MHD_CONTENT_READER_END_WITH_ERROR;
     size = size_min(size, piece->size_bytes - request->sent_bytes);
     memcpy(out, piece->body + request->sent_bytes, size);
@@ -62,8 +64,9 @@ static struct MHD_Response *make_response(struct request *request) {
     return download_response(request);
 }
 
-/* Anybody can get a short or a public reply, token or not, and must not hold a connection by never
- * reading it. Nor may so many others that no connection is left for brief requests. */
+/* Whether the client may take its time to read the reply. Anybody can get a short or a public
+ * reply, with or without a token, and must not be able to hold a connection by never reading it.
+ * Other replies are counted, so that connections are left for short requests. */
 static bool may_be_read_slowly(struct request *request) {
     return request->route->access != ACCESS_NONE && request->reply.size_bytes > SHORT_REPLY_BYTES &&
            request_count_long_reply(request);
@@ -111,14 +114,14 @@ static void refuse_if_too_large(struct request *request, size_t size_bytes) {
                                 "requests with large bodies");
 }
 
-/* Returns whether there is a refusal, new or old. */
+/* Returns whether the request has been refused, here or earlier. */
 static bool refuse_if_stopping(struct request *request) {
     if (request->api->stopping && !request->reply.status)
         reply_refuse(&request->reply, REFUSE_UNAVAILABLE, "traind is stopping");
     return request->reply.status;
 }
 
-/* Whether it is JSON at all is left to the parser, whose own limit cannot be lowered. */
+/* The parser's own limit on depth cannot be lowered. Checking the syntax is left to it. */
 static bool nests_too_deep(const char *json, size_t size) {
     int depth = 0;
     bool quoted = false;
@@ -133,7 +136,8 @@ static bool nests_too_deep(const char *json, size_t size) {
     return depth > NESTING_MAX;
 }
 
-/* An answer at this point closes the connection, so it is only for skipping a body. */
+/* Runs once the headers have been handled. A response at this point closes the connection, so a
+ * refusal is sent here only to avoid receiving the body. */
 static enum MHD_Result on_opened(struct request *request) {
     request->phase = REQUEST_RECEIVING;
     bool skip = request->declared_bytes > DISCARD_MAX_BYTES ||
@@ -191,9 +195,9 @@ static bool append_body(struct request *request, const char *data, size_t size) 
     return true;
 }
 
-/* Leaves in `*size` what it has no room for. Only with some left does libmicrohttpd 0.9.75 not go
- * on to the next chunk of a connection that was just suspended. It offers the rest after the
- * resume. */
+/* Takes a piece of the body, and leaves in `*size` what it has no room for. libmicrohttpd offers
+ * that again after the resume. Some must be left when the connection is suspended, or else version
+ * 0.9.75 goes on to the next chunk. */
 static enum MHD_Result on_body(struct request *request, const char *data, size_t *size) {
     struct client *client = client_of(request->connection);
     if (client->state == CLIENT_SERVED) /* the wait for the disk is over */

@@ -1,5 +1,6 @@
-/* One request and its answer, as libmicrohttpd's callbacks see them. Their context is the
- * `struct api`, and each connection's is its `struct client`. Loop thread. */
+/* The callbacks through which libmicrohttpd delivers a request and takes its response. server.c
+ * installs them. Their context is the `struct api`, and each connection's is its `struct client`.
+ * Loop thread. */
 #pragma once
 
 #include <microhttpd.h>
@@ -12,5 +13,6 @@ enum MHD_Result exchange_on_request(void *api, struct MHD_Connection *connection
                                     const char *method, const char *version, const char *data,
                                     size_t *size, void **state);
 
+/* Called once the response has been sent, or the connection has closed. */
 void exchange_on_end(void *api, struct MHD_Connection *connection, void **state,
                      enum MHD_RequestTerminationCode why);

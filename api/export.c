@@ -1,5 +1,5 @@
-/* GET /v1/jobs/{id}/export. The file is made whole before any of it is sent, so that a failure can
- * still be told, and it has no name by then, so that it goes with the answer. */
+/* GET /v1/jobs/{id}/export. The whole file is written before any of it is sent, so that a failure
+ * can still be reported. By then it has been unlinked, so it disappears when the response ends. */
 #include "api/routes.h"
 
 #include <inttypes.h>
@@ -43,7 +43,8 @@ static const struct {
     [EXPORT_ONNX] = {"onnx", make_onnx},
 };
 
-/* Any format takes the weights, and a table's vocabularies add to that. */
+/* Every format needs `bytes` for the weights. What it needs beyond them, as for a table's
+ * vocabularies, is borrowed as it is allocated. */
 static bool make_within_budget(const struct request *request, size_t bytes, int *fd,
                                struct error *error) {
     struct loan loan = {request->api->daemon->serving, "the export", bytes};

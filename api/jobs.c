@@ -1,4 +1,5 @@
-/* Reading jobs. An unfinished job is answered from memory, a done one from the store. */
+/* GET /v1/jobs and GET /v1/jobs/{id}. An unfinished job is described from memory, and a done one
+ * from the store. */
 #include "api/routes.h"
 
 #include <stdlib.h>
@@ -17,7 +18,8 @@ static struct scheduler *scheduler_of(const struct request *request) {
 
 /* Listing */
 
-/* The loop only copies these out. Sorting and searching them is left to the reader's thread. */
+/* A job's position in the queue. The loop only copies these, and leaves sorting and searching them
+ * to the reader's thread. */
 struct queued_job {
     int64_t number;
     size_t position;

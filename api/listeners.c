@@ -88,7 +88,7 @@ static bool open_tcp(struct listeners *listeners, const struct config *config,
     return true;
 }
 
-/* Goes by the address that the socket really has, whoever bound it. */
+/* Checks the address that the socket really has, whether it was bound here or by systemd. */
 static bool check_tcp(struct listeners *listeners, int fd, const struct config *config,
                       struct error *error) {
     struct sockaddr_storage address = {0};
@@ -153,7 +153,7 @@ static bool open_local(struct listeners *listeners, const char *path, struct err
     if (bind(fd, (struct sockaddr *)&address, sizeof address) != 0)
         return fail_errno(error, errno, "cannot listen on %s", path);
     listeners->socket_file = path;
-    /* Nobody can connect before it listens, so the mode is in time. */
+    /* Nobody can connect before it listens, so the mode is set early enough. */
     return (chmod(path, 0600) == 0 && listen(fd, SOMAXCONN) == 0) ||
            fail_errno(error, errno, "cannot listen on %s", path);
 }

@@ -17,7 +17,7 @@ struct listeners {
     const char *socket_file; /* to remove at the end, or NULL */
 };
 
-/* A TCP socket from systemd stands in for --listen, and a Unix one for --socket. Blocks. Borrows
- * from `config`. Whatever the result, the caller ends them with listeners_close. */
+/* A TCP socket from systemd replaces --listen, and a Unix one replaces --socket. Blocks, and
+ * borrows from `config`. The caller calls listeners_close whatever the result. */
 bool listeners_open(struct listeners *listeners, const struct config *config, struct error *error);
 void listeners_close(struct listeners *listeners);

@@ -1,5 +1,5 @@
-/* /v1/jobs/{id}/metrics, as JSON or CSV. Both are written as text, row by row: a tree of a page's
- * rows would take several times the memory, and most of the time. */
+/* /v1/jobs/{id}/metrics, as JSON or CSV. Both are written as text, row by row, because a JSON tree
+ * of a page's rows would take several times the memory, and most of the time. */
 #include "api/routes.h"
 
 #include <inttypes.h>
@@ -24,7 +24,7 @@ struct metrics_page {
     struct database *database;
     const struct metrics_filter *filter;
     int64_t last_seq;
-    json_t *columns; /* of CSV: an object, for its keys */
+    json_t *columns; /* for CSV: an object whose keys are the names of the columns */
 };
 
 static void write_json(FILE *out, const json_t *value) {
@@ -39,7 +39,7 @@ static void write_time(FILE *out, const struct metrics_row *row) {
     json_decref(time);
 }
 
-/* The row's values that the filter names. A new reference. */
+/* Returns the row's values that the filter names, as a new reference. */
 static json_t *read_values(const struct metrics_page *page, const struct metrics_row *row) {
     json_t *all = json_loads(row->values, 0, NULL);
     if (!all)
@@ -115,7 +115,7 @@ static void write_csv_page(struct metrics_page *page) {
     const char *name;
     json_t *ignored;
     json_object_foreach(page->columns, name, ignored) {
-        /* A spreadsheet would take it for a formula. */
+        /* Without the quote, a spreadsheet would take such a name for a formula. */
         fprintf(page->out, ",%s%s", strspn(name, "=+-@") ? "'" : "", name);
     }
     fputc('\n', page->out);

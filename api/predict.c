@@ -1,5 +1,6 @@
-/* POST /v1/jobs/{id}/predict: the body is parsed, since it may name the checkpoint; that is found;
- * and its model answers. A long answer waits for its client on the disk rather than in memory. */
+/* POST /v1/jobs/{id}/predict. The body is parsed first, since it may name the checkpoint. Then the
+ * checkpoint is found, and its model predicts. A long response is written to a file, so that it
+ * holds no memory while the client reads it. */
 #include "api/routes.h"
 
 #include <errno.h>
@@ -136,7 +137,7 @@ static bool reply_from_disk(struct response_writing *writing) {
     return writing->ok;
 }
 
-/* Returns false if it leaves the reply to `error`. */
+/* Returns false if the caller has to reply with `error`. */
 static bool reply_with_predictions(struct request *request, const struct predict_request *examples,
                                    struct error *error) {
     struct response_writing writing = {request, examples, error, true};
@@ -154,8 +155,8 @@ static bool reply_with_predictions(struct request *request, const struct predict
     return writing.ok;
 }
 
-/* A later job in the same directory takes the best weights over, and a kill can come between an
- * evaluation and its save. */
+/* The best weights can be missing: a later job in the same directory replaces them, and a kill can
+ * come between an evaluation and its save. */
 static void warn_if_not_best(const struct requested_checkpoint *checkpoint, json_t *warnings) {
     if (checkpoint->expected_step && checkpoint->expected_step != checkpoint->opened->step)
         json_array_append_new(

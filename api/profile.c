@@ -1,5 +1,5 @@
-/* /v1/jobs/{id}/profile. The trainer keeps it as a file in the model directory, and the file says
- * whose it is: jobs may use a directory one after another. */
+/* /v1/jobs/{id}/profile. The trainer keeps the profile as a file in the model directory. Several
+ * jobs may use a directory one after another, so the file names the job that wrote it. */
 #include "api/routes.h"
 
 #include <errno.h>
@@ -47,7 +47,8 @@ static json_t *parse_file(int fd, const char *path, struct error *error) {
     return profile;
 }
 
-/* Whatever profile the job's directory holds. ERROR_NOT_FOUND if there is none. */
+/* Returns the profile in the job's directory, whichever job wrote it. Fails with ERROR_NOT_FOUND if
+ * there is none. */
 static json_t *load(const struct opener *opener, const struct job_record *record,
                     struct error *error) {
     struct path path = path_format("run:%s/" PROFILE_FILE, record->model_dir);

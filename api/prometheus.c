@@ -1,5 +1,6 @@
 /* /metrics, in Prometheus's text format. A reader's thread writes what concerns jobs, and the loop
- * adds its own figures. A label's values are a fixed set, or else are limited here. */
+ * adds the daemon's own figures. The values of a label either come from a fixed set, or are limited
+ * here in number and length. */
 #include "api/prometheus.h"
 
 #include <stdlib.h>
@@ -130,7 +131,7 @@ static void write_jobs(FILE *out, void *context) {
     write_bests(out, overview->jobs);
 }
 
-/* Null without total steps. A job that stopped early is complete, though short of them. */
+/* Returns null for a job without total steps. A job that stopped early counts as complete. */
 static json_t *progress_of(const json_t *job, const char *reason) {
     double step = json_measure_value(json_object_get(job, "step"));
     double total = json_measure_value(json_object_get(job, "total_steps"));

@@ -3,5 +3,5 @@
 
 #include "api/request.h"
 
-/* Counts an answer under the request's route. */
+/* Counts a response under the request's method and route. */
 void prometheus_count(const struct request *request, unsigned status);

@@ -1,4 +1,5 @@
-/* Query parameters: checked against one table, and typed. */
+/* The parameters of a URL's query. They are checked against one table, and read into typed
+ * fields. */
 #pragma once
 
 #include <jansson.h>
@@ -43,13 +44,14 @@ struct query {
     json_t *names;              /* an array of strings */
 };
 
-/* Takes in one decoded parameter. An error's `param` is its name. */
+/* Reads one decoded parameter, which must be in the set `accepted`. An error's `param` is its
+ * name. */
 bool query_add(struct query *query, unsigned accepted, const char *name, const char *value,
                struct error *error);
 void query_done(struct query *query);
 
-/* `limit`, or `usual` if it was not given, held to `most`. */
+/* Returns the query's `limit`, or `by_default` if it was not given, but no more than `most`. */
 size_t query_limit(const struct query *query, size_t by_default, size_t most);
 
-/* Reads digits alone, as a number that fits. */
+/* Parses a text of nothing but digits. Fails if the number does not fit. */
 bool parse_whole(const char *text, int64_t *out);

@@ -8,7 +8,7 @@ struct range {
 };
 
 enum range_kind {
-    RANGE_WHOLE, /* there is none, or one that is ignored: malformed, several, or in other units */
+    RANGE_WHOLE, /* no header, or one that is ignored: malformed, several ranges, or other units */
     RANGE_PART,
     RANGE_UNSATISFIABLE,
 };

@@ -1,4 +1,4 @@
-/* Composing answers, and the tables from errors to statuses. */
+/* Composing replies, and the tables that map errors and refusals to HTTP statuses. */
 #include "api/reply.h"
 
 #include <ctype.h>
@@ -124,8 +124,9 @@ static bool hash_contents(int fd, uint64_t size, uint64_t *hash, struct error *e
     return true;
 }
 
-/* A stored file is only ever replaced whole, so its status tells its versions apart. A file without
- * a name, such as an export, is made anew for each request, and only its contents can. */
+/* Computes an ETag. A stored file is only ever replaced whole, so its inode, size and time tell its
+ * versions apart. A file without a name, such as an export, is made anew for each request, so its
+ * contents are hashed. */
 static bool hash_version(int fd, uint64_t *hash, struct error *error) {
     struct stat status;
     if (fstat(fd, &status) != 0)

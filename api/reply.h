@@ -1,4 +1,5 @@
-/* An answer, as plain data. Any thread may fill one in; only the loop sends it. */
+/* A reply is an HTTP response as plain data. Any thread may fill one in, and only the loop hands it
+ * to libmicrohttpd. */
 #pragma once
 
 #include <jansson.h>
@@ -7,8 +8,8 @@
 
 #include "base/error.h"
 
-/* A stream is a series of replies, none of them empty. The request's handler makes each piece once
- * the one before it is sent. */
+/* Whether a reply is a whole response, or a piece of a stream. No piece is empty. The request's
+ * `next_piece` makes each one once the piece before it has been sent. */
 enum flow {
     FLOW_WHOLE,
     FLOW_CONTINUES,
@@ -17,7 +18,7 @@ enum flow {
 
 /* It starts zeroed, and each function below replaces its body. */
 struct reply {
-    unsigned status; /* 0 until there is an answer */
+    unsigned status; /* 0 until it is filled in */
     enum flow flow;
     const char *content_type;
     char *body; /* or NULL for the file `fd` */
@@ -36,19 +37,20 @@ bool reply_is_file(const struct reply *reply);
 void reply_json(struct reply *reply, unsigned status, json_t *value);
 void reply_list(struct reply *reply, json_t *rows, int64_t next, bool has_more);
 void reply_text(struct reply *reply, const char *content_type, char *text, size_t size_bytes);
-/* These two block. An attachment is a file to be saved as `name`, and can be asked for in ranges.
- */
+/* These two block. An attachment is a file that the client saves as `name`, and may request in
+ * ranges. */
 void reply_file(struct reply *reply, const char *content_type, int fd);
 void reply_attachment(struct reply *reply, int fd, const char *name);
 
-/* The body is what `write` writes. Without the memory for it, it refuses and returns false. */
+/* The body is what `write` writes. If memory runs out, the reply is a refusal and this returns
+ * false. */
 bool reply_write(struct reply *reply, const char *content_type,
                  void (*write)(FILE *out, void *context), void *context);
 
-/* After one of the others. Anything but printable ASCII becomes "?". */
+/* Adds a header to a reply that is filled in. Anything but printable ASCII becomes "?". */
 void reply_header(struct reply *reply, const char *name, const char *format, ...) PRINTF_LIKE(3, 4);
 
-/* The status follows from the error's code. */
+/* Replies with an error of the daemon or the library. The status follows from the error's code. */
 void reply_error(struct reply *reply, const struct error *error);
 
 /* What can be wrong with a request itself. */
@@ -71,7 +73,7 @@ enum refusal {
 
 void reply_refuse(struct reply *reply, enum refusal refusal, const char *format, ...)
     PRINTF_LIKE(3, 4);
-/* The same with the words, field and hint of `error`. */
+/* The same with the message, field and hint of `error`. */
 void reply_refuse_with(struct reply *reply, enum refusal refusal, const struct error *error);
 /* Refuses a body that does not parse. */
 void reply_bad_json(struct reply *reply, const json_error_t *syntax);

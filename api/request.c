@@ -1,5 +1,6 @@
-/* Parking and resuming requests. Every call into libmicrohttpd is made on the loop, and it leaves a
- * suspended connection alone, so a parked request cannot be freed under its work. */
+/* The life of a request: its state, its slots, and parking and resuming it. Every call into
+ * libmicrohttpd is made on the loop, and it leaves a suspended connection alone, so a parked
+ * request cannot be freed while a pool works on it. */
 #include "api/request.h"
 
 #include <assert.h>
@@ -120,8 +121,8 @@ const char *request_header(const struct request *request, const char *name) {
     return MHD_lookup_connection_value(request->connection, MHD_HEADER_KIND, name);
 }
 
-/* Whether one more request that lasts would leave the brief ones their share. A request with a file
- * holds two descriptors. */
+/* Whether one more long request would leave the short ones their share of the connections and
+ * descriptors. A request with a file holds two descriptors. */
 static bool has_room_for_long_request(const struct api *api) {
     size_t files = api->clients->files;
     size_t connections = api->polls + api->streams + api->long_replies + files;
@@ -236,7 +237,7 @@ static void run_work(void *context, size_t thread) {
 static void run_read_work(void *context, size_t thread) {
     struct request *request = context;
     request->database = request->api->daemon->databases[thread];
-    database_run(request->database, "BEGIN", NULL); /* all its queries see one moment */
+    database_run(request->database, "BEGIN", NULL); /* all its queries see one snapshot */
     request->work(request);
     struct error error;
     if (!database_finish(request->database, &error)) {
@@ -310,7 +311,8 @@ bool request_read_job(struct request *request, struct job_record *record) {
 
 /* Waiting for a job */
 
-/* A client that gave up would otherwise keep its place among the waiting until its time was up. */
+/* Without the check for a hang-up, a client that gave up would keep its slot until its time was
+ * up. */
 double request_seconds_left(const struct request *request, double seconds) {
     double left = request->received_at + seconds - clock_monotonic();
     if (left <= 0 || request->api->stopping)
@@ -337,7 +339,8 @@ bool request_wait(struct request *request, struct job *job, double seconds, requ
     double left = request_seconds_left(request, seconds);
     if (left <= 0)
         return false;
-    /* Only a wait that was asked for needs a place: a cancel must never be crowded out. */
+    /* Only a wait that the client asked for needs a slot, so long polls can never keep a cancel
+     * out. */
     if (request->query.wait_seconds > 0 &&
         !request_take_slot(request, &request->api->polls, POLLS_MAX, "requests waiting"))
         return true;

@@ -1,7 +1,9 @@
-/* A request on its way to an answer.
+/* An HTTP request, from its headers until its response has been sent, and what routes can do with
+ * it.
  *
- * A route's handler is a chain of steps on the loop. A step either fills in the reply, or parks the
- * request and names the step that follows: after some work on a pool, or after a wait for a job. */
+ * A route's handler is a chain of steps that run on the loop. A step either fills in the reply, or
+ * parks the request and names the step that follows some work on a pool or a wait for a job. What
+ * the steps pass on to each other is the route's own state, which is private to its file. */
 #pragma once
 
 #include <microhttpd.h>
@@ -13,23 +15,23 @@
 #include "daemon/daemon.h"
 #include "daemon/files/uploads.h"
 
-/* What all requests share. The loop's, but for `daemon`, which never changes. */
+/* What all requests share. It belongs to the loop, except that any thread may read `daemon`. */
 struct api {
     struct daemon *daemon;
     struct clients *clients;
-    /* Each has room for a task from every request. One reads the files that are being sent, and
-     * the other looks for the store's. */
+    /* Each pool has room for a task from every request. `transfers` reads the files that are being
+     * sent and releases requests, and `checks` verifies that the store's files are in place. */
     struct pool *transfers, *checks;
     bool no_auth;
     size_t client_timeout_seconds;
     bool stopping;
-    /* Without a thread of its own, libmicrohttpd 0.9.75 has no way to wake itself after a resume.
-     */
+    /* A connection was resumed, so the server must run libmicrohttpd again. Without a thread of its
+     * own, version 0.9.75 has no way to wake itself. */
     bool resumed;
-    size_t parked; /* requests */
-    size_t polls, streams, uploads, downloads, large_bodies,
-        long_replies;        /* places that are taken */
-    json_t *response_counts; /* counts, by their Prometheus labels */
+    size_t parked; /* the number of parked requests */
+    /* How many slots of each kind are taken. See request_take_slot. */
+    size_t polls, streams, uploads, downloads, large_bodies, long_replies;
+    json_t *response_counts; /* by their Prometheus labels */
 };
 
 struct request;
@@ -41,7 +43,7 @@ enum {
 };
 
 enum request_phase {
-    REQUEST_OPENING, /* it has its headers */
+    REQUEST_OPENING, /* only its headers have arrived */
     REQUEST_RECEIVING,
     REQUEST_WHOLE,
 };
@@ -74,8 +76,9 @@ struct request {
     /* What the route's steps work with. */
     void *state;                /* see request_new_state */
     struct database *database;  /* during the work of request_read */
-    struct run_control control; /* during that of request_work, which should obey its `stop` */
+    struct run_control control; /* the work of request_work should obey its `stop` */
     struct reply reply;
+    bool parked;              /* it waits for a pool or a job, and its connection is suspended */
     request_step *next_piece; /* of a streamed reply: makes each piece after the first */
 
     /* The rest is for the server, and no route touches it. */
@@ -89,10 +92,9 @@ struct request {
 
     const struct state_type *state_type;
     size_t borrowed_bytes; /* of the daemon's memory budget */
-    size_t *slot_count;    /* the count that it is in, or NULL */
-    bool counts_file;      /* among the clients' */
+    size_t *slot_count;    /* the count of slots that includes it, or NULL */
+    bool counts_file;      /* it is counted in `clients->files` */
 
-    bool parked;
     request_step *work, *then;
     bool (*is_stoppable)(const struct request *request); /* see request_watch_client */
     struct pool_task task;
@@ -103,7 +105,8 @@ struct request {
 };
 
 struct request *request_new(struct api *api, struct MHD_Connection *connection);
-/* Not while it is parked. Its files are closed on libuv's pool, and the loop frees it later. */
+/* Ends a request that is not parked. Whatever can block is freed on libuv's pool, and the loop
+ * frees the request itself later. */
 void request_close(struct request *request);
 
 /* Allocates the route's state, zeroed, and returns it. Later steps find it in `request->state`. A
@@ -122,51 +125,58 @@ void *request_new_state(struct request *request, const struct state_type *type);
  * last step may call it to spare the request another turn on a pool. */
 void request_release(struct request *request);
 
-/* A header's value, or NULL. On the loop. */
+/* Returns a header's value, or NULL. On the loop. */
 const char *request_header(const struct request *request, const char *name);
 
-/* Counts a request that may last long in `*taken` until it ends, unless it has a place already. If
- * `most` are taken it replies that there are so many `what`, and returns false. It also refuses one
- * that would leave too few connections or descriptors for brief requests. */
+/* Gives a request that may last long one of `most` slots, unless it has a slot already. It is
+ * counted in `*taken` until it ends. If all are taken, this replies that there are already so many
+ * `what`, and returns false. It also refuses a request that would leave too few connections or
+ * descriptors for short ones. */
 bool request_take_slot(struct request *request, size_t *taken, size_t most, const char *what);
-/* The same for a request that will hold a file open. */
+/* Counts a file that the request will hold open, or else refuses it in the same way. */
 bool request_count_file(struct request *request);
-/* The same for a reply that its client may be slow to read, except that it refuses nothing. */
+/* Counts a reply that its client may be slow to read. If there is no room it returns false, and
+ * leaves the reply as it is. */
 bool request_count_long_reply(struct request *request);
 
-/* Runs a step inside libmicrohttpd's callback. Returns false if that parked the request, whose
- * connection is then suspended until the chain ends. Once the request is whole, it ends in a reply.
- */
+/* Starts a chain with `step`, inside a callback of libmicrohttpd. Returns false if the step parked
+ * the request, whose connection is then suspended until the chain ends. Once the whole request has
+ * arrived, a chain must end in a reply. */
 bool request_begin(struct request *request, request_step *step);
 
-/* Runs `work` on a pool's thread, unless the request is stopped by then, or on a reader's with
- * `database` set. Then it runs `then`, which may be NULL, on the loop. An error in the database
- * replaces the reply and ends the chain.
+/* Parks the request, runs `work` on a thread of `pool`, and then runs `then`, which may be NULL, on
+ * the loop. If the pool is full, it replies so, and neither of the two runs.
  *
- * request_work sets `control.stop` when the daemon stops or the client has gone. Work on POOL_FILES
- * stores or deletes what the client asked for, so it goes on without the client. */
+ * It sets `control.stop` when the daemon stops or the client has gone. Work that has not begun by
+ * then is replaced by a refusal. Work on POOL_FILES stores or deletes what the client asked for, so
+ * it goes on without the client. */
 void request_work(struct request *request, enum pool_kind pool, request_step *work,
                   request_step *then);
+/* The same on a reader's thread, with `database` set and one transaction around the work. An error
+ * in the database replaces the reply, and `then` is skipped. */
 void request_read(struct request *request, request_step *work, request_step *then);
 
-/* Runs `work` on a thread of `transfers`, whatever has become of the client or the daemon. */
+/* Runs `work` on a thread of `transfers`, even if the client has gone or the daemon is stopping. */
 void request_transfer(struct request *request, request_step *work);
-/* Runs `then`, unless the store's files are no longer in place, which it replies. */
+/* Runs `then` if the store's files are still in place, and otherwise replies with the error. */
 void request_check_store(struct request *request, request_step *then);
 
 /* For work on a pool: counts `bytes` for `what` in the memory budget, until request_release. */
 bool request_borrow(struct request *request, size_t bytes, const char *what, struct error *error);
 
-/* How much is left of `seconds` since the request came. None is once the daemon is stopping or the
- * client has hung up. */
+/* Returns how much is left of `seconds` since the request arrived. That is 0 once the daemon is
+ * stopping or the client has hung up. */
 double request_seconds_left(const struct request *request, double seconds);
 
-/* Runs `then` when something about `job` is stored or that time is up. Returns false, having done
- * nothing, if it is up already. */
+/* Parks the request, and runs `then` when a change to `job` is stored or `seconds` have passed
+ * since the request arrived. Returns false, having done nothing, if no time is left. A long poll
+ * that finds no free slot is refused instead, and the result is true. */
 bool request_wait(struct request *request, struct job *job, double seconds, request_step *then);
 
-/* For a wait of another kind: parks the request until request_continue runs the next step. */
+/* Parks the request for a wait of another kind, which the caller ends with request_continue. */
 void request_park(struct request *request);
+/* Runs `then`, which may be NULL, and resumes the connection unless that parks the request again.
+ */
 void request_continue(struct request *request, request_step *then);
 /* Until the parked request continues, sets `control.stop` if the daemon stops or the client has
  * gone. It looks only while `is_stoppable` returns true, or all the time if that is NULL. */

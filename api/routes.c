@@ -1,4 +1,4 @@
-/* The route table. Loop thread. */
+/* The route table, and matching a request against it. Loop thread. */
 #include "api/routes.h"
 
 #include <string.h>
@@ -11,7 +11,7 @@
 
 enum {
     DOWNLOADS_MAX = 640,
-    /* With their connections they can take half of the clients' descriptors. */
+    /* Downloads may take one in so many descriptors, or half of them with their connections. */
     DOWNLOADS_SHARE = 4,
 };
 
@@ -51,8 +51,8 @@ static const struct route routes[] = {
  */
 static const struct route no_route = {"other", "other", .access = ACCESS_READ};
 
-/* Leaves the segments that stand for {id} and {checkpoint} in the request. All the rest of a path
- * stands for {name}, so that its handler can say what is wrong with it. */
+/* Copies the segments that match {id} and {checkpoint} into the request. {name} matches all the
+ * rest of the path, so that its handler can say what is wrong with it. */
 static bool path_matches(const char *pattern, const char *path, struct request *request) {
     while (*pattern) {
         if (*pattern != '{') {
@@ -74,7 +74,7 @@ static bool path_matches(const char *pattern, const char *path, struct request *
     return *path == '\0';
 }
 
-/* Lists the path's other methods in `allowed`, until it finds this one. */
+/* Returns NULL if no row matches. `allowed` then lists the methods that the path does take. */
 static const struct route *find_route(struct request *request, const char *method, const char *path,
                                       char *allowed, size_t size) {
     if (strcmp(method, "HEAD") == 0)

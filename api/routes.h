@@ -1,4 +1,7 @@
-/* The routes, and who may use them. */
+/* The routes, and who may use them.
+ *
+ * To add one, write its handler in a file of its own, declare it at the end of this header, and
+ * give it a row in the table in routes.c. request.h says what a handler can do. */
 #pragma once
 
 #include "api/request.h"
@@ -9,16 +12,16 @@ enum {
 
 enum body_kind {
     BODY_SMALL,  /* JSON, such as a spec */
-    BODY_LARGE,  /* examples */
-    BODY_UPLOAD, /* never all in memory */
+    BODY_LARGE,  /* examples to predict for */
+    BODY_UPLOAD, /* a file, which is written block by block as it arrives */
 };
 
 /* What a route's requests need before their handler runs. */
 enum need {
     NEEDS_NOTHING,
-    NEEDS_STORE,    /* its files are in place, so a change will be there at the next start */
-    NEEDS_FILE,     /* a descriptor beside that of the connection */
-    NEEDS_DOWNLOAD, /* the same, and a place among the downloads */
+    NEEDS_STORE,    /* the store's files in place, so that a change survives a restart */
+    NEEDS_FILE,     /* a descriptor for a file, beside that of the connection */
+    NEEDS_DOWNLOAD, /* the same, and a slot among the downloads */
 };
 
 struct route {
@@ -35,7 +38,8 @@ struct route {
  * route, and also its reply if it is refused. `holds_zero` says that the path or the query was sent
  * with a zero byte. */
 void route_request(struct request *request, const char *method, const char *path, bool holds_zero);
-/* The first step of a request that is whole: sees to what its route needs, and runs its handler. */
+/* The first step once the whole request has arrived. It provides what the route needs, and then
+ * runs the route's handler. */
 request_step route_start;
 
 /* The handlers, a file for each resource. */
@@ -53,5 +57,6 @@ request_step dashboard_index, dashboard_file;
 request_step openapi_get;
 request_step info_get, info_health;
 
-/* Before an upload's handler: once its headers are there, and whenever its block is full. */
+/* These run before the handler of a BODY_UPLOAD: the first when its headers have arrived, and the
+ * second whenever a block of its body is full. */
 request_step uploads_begin, uploads_drain;

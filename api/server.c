@@ -1,6 +1,7 @@
-/* libmicrohttpd, driven by libuv: it has no thread, and runs when its epoll descriptor is readable
- * or its own deadline has come. Connections are accepted here and handed to it, so that there can
- * be several listeners. An instance of it speaks either TLS or not, so there may be two. */
+/* libmicrohttpd, driven by libuv. It has no thread of its own, and runs when its epoll descriptor
+ * is readable or its timeout has expired. Connections are accepted here and handed to it, so that
+ * there can be several listeners. One instance of it speaks either TLS or plain HTTP, so there may
+ * be two. */
 #include "api/server.h"
 
 #include <assert.h>
@@ -59,9 +60,9 @@ static void on_http_timer(uv_timer_t *handle) {
     run(handle->data);
 }
 
-/* Sockets that are known to be ready show only as a timeout of 0. The timer is set here, just
- * before the loop sleeps, because in libuv 1.44 one set to 0 from its own callback starves all I/O.
- */
+/* libmicrohttpd reports sockets that it knows to be ready only as a timeout of 0. The timer is set
+ * here, just before the loop sleeps, because in libuv 1.44 one set to 0 from its own callback
+ * starves all I/O. */
 static void on_prepare(uv_prepare_t *handle) {
     struct server *server = handle->data;
     uint64_t due_ms = server->api.resumed ? 0 : UINT64_MAX;
@@ -114,7 +115,7 @@ static void add_connection(struct server *server, const struct listener *listene
         close(fd);
         return;
     }
-    /* Nothing goes by the peer's address. A failure closes `fd`. */
+    /* Nothing depends on the peer's address. A failure closes `fd`. */
     const struct sockaddr_storage no_address = {.ss_family = AF_UNSPEC};
     (void)MHD_add_connection(server->http[protocol], fd, (const struct sockaddr *)&no_address,
                              sizeof no_address);

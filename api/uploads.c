@@ -1,5 +1,5 @@
-/* /v1/uploads. A body gathers in the request a block at a time. While a block is being written the
- * connection is not read, so a slow disk slows the client down. */
+/* /v1/uploads. The body of a PUT is collected in the request and written a block at a time. The
+ * connection is not read while a block is being written, so a slow disk slows the client down. */
 #include "api/routes.h"
 
 #include "base/text.h"
@@ -105,7 +105,7 @@ void uploads_put(struct request *request) {
     work_on_files(request, publish);
 }
 
-/* The rest */
+/* GET, DELETE and the list */
 
 static void refuse_missing(struct request *request) {
     reply_refuse(&request->reply, REFUSE_NOT_FOUND, "there is no upload %s", request->name);

@@ -42,12 +42,14 @@ def query(name: str, description: str, schema: Json) -> Json:
 UPLOAD_NAME = typed("string", pattern="^[A-Za-z0-9_-][A-Za-z0-9._-]{0,199}$")
 IN_PATH = {
     "id": parameter("path", "id", "the job's id", typed("string", minLength=1)),
-    "checkpoint": parameter("path", "checkpoint", "which checkpoint", CHECKPOINT),
+    "checkpoint": parameter("path", "checkpoint", "the checkpoint to download", CHECKPOINT),
     "name": parameter("path", "name", "the upload's name", UPLOAD_NAME),
 }
-LIMIT = query("limit", "the most rows; lowered to what the list allows", WHOLE | {"minimum": 1})
-PAGED = [query("after", "the `next` of an earlier answer", WHOLE), LIMIT]
-WAIT = query("wait", "the most seconds to hold the answer, up to 3600", typed("number", minimum=0))
+LIMIT = query(
+    "limit", "the most rows to return; each list has a limit of its own", WHOLE | {"minimum": 1}
+)
+PAGED = [query("after", "the `next` of an earlier response", WHOLE), LIMIT]
+WAIT = query("wait", "the longest wait, in seconds, up to 3600", typed("number", minimum=0))
 CHOSEN = query("checkpoint", "by default `best` where there is one, else `latest`", CHECKPOINT)
 
 REFUSALS = {
@@ -56,9 +58,9 @@ REFUSALS = {
     403: ("Forbidden", "The read-only token, a path that leaves its root, or a foreign origin"),
     404: ("NotFound", "No such job, checkpoint, profile or upload"),
     408: ("TooSlow", "The request did not arrive in time"),
-    409: ("Conflict", "The job's state, its model directory or its Idempotency-Key is in the way"),
+    409: ("Conflict", "The job's state, its model directory or its Idempotency-Key conflicts"),
     410: ("Gone", "The checkpoint was removed"),
-    413: ("TooLarge", "The body or the answer is over its limit"),
+    413: ("TooLarge", "The body or the response is over its limit"),
     416: ("RangeNotSatisfiable", "The range starts past the end of the file"),
     422: ("Unusable", "The spec, a file, or the examples cannot be used"),
     429: ("Busy", "One of the daemon's limits is reached"),
@@ -117,7 +119,7 @@ def operation(
 
 
 def control(verb: str, result: str) -> Json:
-    responses = {200: a_job(f"The job, {result}. It is safe to repeat")}
+    responses = {200: a_job(f"The job, {result}. The request is safe to repeat")}
     return {"post": operation(f"{verb}Job", f"{verb.title()} a job", responses, 404, 409)}
 
 
@@ -142,7 +144,7 @@ JOBS: Json = {
                 parameter(
                     "header",
                     "Idempotency-Key",
-                    "makes a retry safe",
+                    "makes a retry safe: at most one job is created for a key",
                     typed("string", pattern="^[ -~]+$"),
                 ),
             ],
@@ -157,7 +159,7 @@ JOBS: Json = {
                 query("state", "only jobs in this state", {"enum": STATES}),
                 query(
                     "label",
-                    "key=value; all must match",
+                    "only jobs with this label, as key=value; if there are several, all must match",
                     list_of(typed("string", pattern="^[^=]+=")) | {"maxItems": 8},
                 ),
             ],
@@ -207,8 +209,12 @@ RESULTS: Json = {
                 *PAGED,
                 query("split", "only this split, such as `val`", typed("string", minLength=1)),
                 query("names", "only these metrics, with commas between them", METRIC_NAMES),
-                query("max_points", "thin the whole range to this many rows", LIMIT["schema"]),
-                query("format", "the answer's form", {"enum": ["json", "csv"], "default": "json"}),
+                query(
+                    "max_points", "downsample the whole range to this many rows", LIMIT["schema"]
+                ),
+                query(
+                    "format", "the response's format", {"enum": ["json", "csv"], "default": "json"}
+                ),
             ],
         )
     },
@@ -224,7 +230,12 @@ RESULTS: Json = {
             parameters=[
                 *PAGED,
                 WAIT,
-                parameter("header", "Last-Event-ID", "where a stream goes on", WHOLE),
+                parameter(
+                    "header",
+                    "Last-Event-ID",
+                    "the id of the event after which a stream resumes",
+                    WHOLE,
+                ),
             ],
         )
     },
@@ -301,7 +312,7 @@ UPLOADS: Json = {
             "listUploads",
             "List uploads, by name",
             {200: response("A page of uploads", as_json(page("Upload", "string")))},
-            parameters=[query("after", "the `next` of an earlier answer", TEXT), LIMIT],
+            parameters=[query("after", "the `next` of an earlier response", TEXT), LIMIT],
         )
     },
     "/v1/uploads/{name}": {
@@ -312,8 +323,8 @@ UPLOADS: Json = {
             "putUpload",
             "Upload a file for jobs to read",
             {
-                200: response("It replaced an earlier one", as_json(ref("Upload"))),
-                201: response("It is new", as_json(ref("Upload"))),
+                200: response("The upload, which replaced an earlier one", as_json(ref("Upload"))),
+                201: response("The upload, which is new", as_json(ref("Upload"))),
             },
             507,
             body={"application/octet-stream": {"schema": typed("string", format="binary")}},
@@ -353,8 +364,8 @@ DAEMON: Json = {
     "/healthz": {
         "get": operation(
             "getHealth",
-            "See whether the daemon answers and has its store",
-            {200: response("It does", as_json(record({"status": {"const": "ok"}})))},
+            "Check that the daemon responds and that its store is in place",
+            {200: response("The daemon is healthy", as_json(record({"status": {"const": "ok"}})))},
             public=True,
         )
     },

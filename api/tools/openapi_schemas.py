@@ -1,4 +1,4 @@
-"""The schemas of the API's requests and answers, for make_openapi.py."""
+"""The schemas of the API's requests and responses, for make_openapi.py."""
 
 from typing import Any
 
@@ -30,12 +30,12 @@ def map_of(values: Json, description: str = "") -> Json:
 
 
 def record(always: Json, sometimes: Json | None = None) -> Json:
-    """An answer. Later versions may add members."""
+    """The schema of a response. Later versions may add members."""
     return typed("object", properties=always | (sometimes or {}), required=list(always))
 
 
 def closed(always: Json, sometimes: Json | None = None) -> Json:
-    """A request, in which an unknown member is refused."""
+    """The schema of a request, in which an unknown member is refused."""
     return record(always, sometimes) | {"additionalProperties": False}
 
 
@@ -43,7 +43,7 @@ def page(row: str, cursor: str = "integer") -> Json:
     return record(
         {
             "data": list_of(ref(row)),
-            "next": typed(cursor, "send it as `after` for what follows"),
+            "next": typed(cursor, "send it as `after` to get the next page"),
             "has_more": typed("boolean"),
         }
     )
@@ -60,12 +60,14 @@ JOB = {
     "state": {"enum": STATES},
     "reason": typed("string|null", "why it is in that state"),
     "done": typed("boolean", "whether it has succeeded, failed or been cancelled"),
-    "queue_position": typed("integer|null", "from 1 while it is queued", minimum=1),
-    "attempt": typed("integer", "one more each time the daemon stopped under it", minimum=1),
+    "queue_position": typed("integer|null", "counted from 1, while the job is queued", minimum=1),
+    "attempt": typed(
+        "integer", "rises by one each time the daemon stopped while the job was running", minimum=1
+    ),
     "step": typed("integer", "finished updates", minimum=0),
     "total_steps": typed("integer|null", minimum=1),
     "stage": COUNT,
-    "eta_seconds": typed("number|null", "from the speed of the last loop"),
+    "eta_seconds": typed("number|null", "the time left, estimated from the speed of the last loop"),
     "model_dir": typed("string", "relative to the runs root"),
     "metrics": map_of(ref("Values"), "the last row of each split"),
     "best": or_null(ref("Best")),
@@ -103,7 +105,7 @@ EVENT_TYPES = (
 
 STAGE_PLAN = {
     "parameters": COUNT,
-    "layers": list_of(typed("object"), "each layer, with the shape that it gives"),
+    "layers": list_of(typed("object"), "each layer, with the shape of its output"),
     "data": map_of(typed("object"), "what was found in each split"),
 }
 
@@ -111,7 +113,7 @@ INFO = {
     "version": TEXT,
     "access": {"description": "what the caller may do", "enum": ["full", "read"]},
     "kernels": typed("string", "the instruction set in use"),
-    "blas": typed("string", "OpenBLAS's build, and the core that it takes the processor for"),
+    "blas": typed("string", "OpenBLAS's build, and the type of processor that it detected"),
     "threads": COUNT,
     "threads_in_use": COUNT,
     "memory_bytes": COUNT,
@@ -120,25 +122,31 @@ INFO = {
     "runs_root": TEXT,
 }
 
-SECONDS = typed("number", "in the mean step", minimum=0)
-PHASE = {"name": TEXT, "tiles": typed("integer", "1 is serial", minimum=1), "seconds": SECONDS}
+SECONDS = typed("number", "the time in one step, on average", minimum=0)
+PHASE = {
+    "name": TEXT,
+    "tiles": typed("integer", "the number of parallel tasks; 1 means that it is serial", minimum=1),
+    "seconds": SECONDS,
+}
 LAYER = {"name": TEXT, "type": TEXT, "forward_seconds": SECONDS, "backward_seconds": SECONDS}
 PROFILE = {
     "job": TEXT,
     "step": typed("integer", "finished updates when it was written", minimum=0),
     "stage": COUNT,
     "kernels": INFO["kernels"],
-    "threads": typed("integer", "in the last timed step", minimum=1),
-    "timed_steps": typed("integer", "the size of the sample", minimum=1),
+    "threads": typed("integer", "the number of threads in the last timed step", minimum=1),
+    "timed_steps": typed("integer", "the number of steps that were timed", minimum=1),
     "step_seconds": typed("number", "the mean of the timed steps", minimum=0),
-    "serial_share": typed("number", "of a step, in phases of one tile", minimum=0, maximum=1),
+    "serial_share": typed(
+        "number", "the share of a step that is spent in serial phases", minimum=0, maximum=1
+    ),
     "phases": list_of(record(PHASE), "in the order in which they run; they add up to a step"),
     "layers": list_of(record(LAYER), "in the model's order; times are means over the threads"),
 }
 
 PREDICTION = {
     "label": typed("string|integer|array|null", "the likeliest class, or the outputs above 0.5"),
-    "probabilities": typed("object|array", "by label"),
+    "probabilities": typed("object|array", "each class's probability, by label"),
     "value": typed("number|array|null"),
     "items": typed("array", "recommendations, best first"),
     "scores": list_of(MEASURE),
@@ -170,7 +178,11 @@ PREDICT_REQUESTS = [
 
 def api_schemas(spec: Json) -> Json:
     priority = {k: v for k, v in spec["properties"]["priority"].items() if k != "default"}
-    labels = typed("object|null", "null removes one", additionalProperties=typed("string|null"))
+    labels = typed(
+        "object|null",
+        "labels to set; a null value removes its label",
+        additionalProperties=typed("string|null"),
+    )
     return {
         "Error": record(
             {
@@ -194,7 +206,7 @@ def api_schemas(spec: Json) -> Json:
             | STAGE_PLAN
             | {
                 "warnings": list_of(TEXT),
-                "init_from": typed("object", "what a warm start takes over"),
+                "init_from": typed("object", "which weights a warm start loads"),
                 "stages": list_of(record({"end_step": COUNT} | STAGE_PLAN)),
             },
         ),
@@ -210,7 +222,7 @@ def api_schemas(spec: Json) -> Json:
         "Upload": record(
             {
                 "name": TEXT,
-                "path": typed("string", "how a spec names it"),
+                "path": typed("string", "the path by which a spec names the upload"),
                 "bytes": COUNT,
                 "time": TIME,
             }

@@ -33,7 +33,7 @@ groups:
         annotations:
           summary: "Jobs hold threads on {{ $labels.instance }}, but none has finished a step"
 
-      # A series begins with its first answer, which increase() alone would miss.
+      # A series begins with its first response, which increase() alone would miss.
       - alert: TraindServerErrors
         expr: |
           sum by (job, instance, status) (

@@ -1,4 +1,5 @@
-/* The one user of libcurl's transfers. It follows no redirect, so a token goes to one address. */
+/* All use of libcurl's transfers is here. No redirect is followed, so a token goes to only one
+ * address. */
 #include "client.h"
 
 #include <errno.h>
@@ -112,7 +113,8 @@ static void set_body(CURL *curl, const struct http_request *request) {
     } else if (request->method) {
         curl_easy_setopt(curl, CURLOPT_POSTFIELDS, request->body ? request->body : "");
     } else if (!request->sink) {
-        /* Only a plain question has a deadline: the others may have much data to read first. */
+        /* Only a GET of JSON has a timeout. For the others the daemon may have much data to read
+         * first. */
         curl_easy_setopt(curl, CURLOPT_LOW_SPEED_LIMIT, 1L);
         curl_easy_setopt(curl, CURLOPT_LOW_SPEED_TIME, (long)IDLE_TIMEOUT_SECONDS);
     }
@@ -127,7 +129,7 @@ static bool hint_at_certificate(const struct daemon_client *client, struct error
         client->endpoint.state_dir ? ", and TRAIND_TOKEN the state folder's token" : "");
 }
 
-/* `reason` is libcurl's own account, or empty. */
+/* `reason` is libcurl's own message, or empty. */
 static bool fail_transfer(struct daemon_client *client, CURLcode code, const char *reason,
                           struct error *error) {
     const struct endpoint *endpoint = &client->endpoint;

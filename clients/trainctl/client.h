@@ -1,4 +1,4 @@
-/* Requests to the daemon, one at a time over one connection. */
+/* trainctl's HTTP client. It sends requests to the daemon, one at a time over one connection. */
 #pragma once
 
 #include <curl/curl.h>
@@ -22,11 +22,11 @@ struct daemon_client {
     const char *ca_file;
     /* Of the last request: */
     enum status status;
-    long http_status; /* 0 without an answer */
+    long http_status; /* 0 without a response */
     json_t *refusal;  /* the daemon's error object, or NULL */
 };
 
-/* A path with its query. */
+/* A path with its query, relative to the daemon's address. */
 struct url {
     char text[4096];
     bool too_long;
@@ -36,7 +36,7 @@ struct url {
 void url_add(struct url *url, const char *text);
 /* Appends a query parameter, unless `value` is NULL. */
 void url_add_parameter(struct url *url, const char *name, const char *value);
-/* Appends the `after` that leads on from a page of a list, unless `page` is NULL. */
+/* Appends the `after` that requests the page following `page`, unless that is NULL. */
 void url_add_cursor(struct url *url, const json_t *page);
 
 struct http_request {
@@ -45,8 +45,9 @@ struct http_request {
     const char *body; /* text to send, or */
     FILE *source;     /* a file to send */
     const char *content_type, *idempotency_key;
-    FILE *sink; /* takes a successful answer in place of `*answer` */
-    /* For how long to try again while the daemon is away. Only for what is safe to repeat. */
+    FILE *sink; /* takes a successful response in place of `*response` */
+    /* For how long to retry while the daemon is unavailable. Only for a request that is safe to
+     * repeat. */
     double reconnect_seconds;
 };
 
@@ -54,7 +55,7 @@ bool client_open(struct daemon_client *client, const struct endpoint_options *fl
                  const char *ca_file, struct error *error);
 void client_close(struct daemon_client *client);
 
-/* `*answer` is a new reference to a JSON object. */
+/* Sets `*response` to a new reference to a JSON object. */
 bool client_send(struct daemon_client *client, const struct http_request *request,
                  json_t **response, struct error *error);
 

@@ -1,4 +1,4 @@
-/* What main.c hands to a command, and the commands. */
+/* The commands, and the parsed command line that main.c passes to them. */
 #pragma once
 
 #include "client.h"
@@ -36,7 +36,7 @@ struct invocation {
     const char *command;
     const char *arguments[2];          /* NULL where left out */
     const char *options[OPTION_COUNT]; /* the last value of each; "" for a switch; or NULL */
-    /* Every value of the one option that a command may be given often: --set or --label. */
+    /* Every value of the command's one repeatable option, which is --set or --label. */
     const char **repeats;
     size_t repeat_count;
     bool json;
@@ -61,15 +61,16 @@ bool command_diff(struct invocation *call, struct error *error);
 
 /* Sets `call->job` from an id, a name or the start of an id. */
 bool job_find(struct invocation *call, const char *id_or_name, struct error *error);
-/* The route "/v1/jobs/ID" and then `rest`. */
+/* Returns "/v1/jobs/ID" followed by `rest`. */
 struct url job_url(const struct invocation *call, const char *rest);
-/* Replaces `call->job` with the answer to `request`. */
+/* Replaces `call->job` with the response to `request`. */
 bool job_update(struct invocation *call, const struct http_request *request, struct error *error);
-/* "queued (waiting_for_threads)". */
+/* The state with its reason, as in "queued (waiting_for_threads)". */
 struct phrase job_state(const json_t *job);
-/* Whether it is complete, though short of its total steps. */
+/* Whether the job succeeded before its total steps, because it had stopped improving. */
 bool job_stopped_early(const json_t *job);
-/* Prints its warnings after the first `*shown` on standard error, and counts them. */
+/* Prints the job's warnings after the first `*shown` on standard error, and adds them to that
+ * count. */
 void job_warn(const json_t *job, size_t *shown);
 
 /* Prints a dry run's `plan` for a person. */

@@ -15,12 +15,13 @@ _trainctl_jobs() {
 }
 
 _trainctl() {
-    local program=${1/#\~\//$HOME/} current=$2 previous=$3 command='' arguments=0 place=() i word
+    local program=${1/#\~\//$HOME/} current=$2 previous=$3
+    local command='' arguments=0 daemon_options=() i word
     COMPREPLY=()
     for ((i = 1; i < COMP_CWORD; i++)); do
         word=${COMP_WORDS[i]}
         case $word in
-        --socket | --state-dir) place+=("$word" "${COMP_WORDS[++i]}") ;;
+        --socket | --state-dir) daemon_options+=("$word" "${COMP_WORDS[++i]}") ;;
         --all | --csv | --dry-run | --follow | --help | --json | --spec | -[fhn]) ;;
         = | : | -?*) ((++i)) ;;
         *) if [[ $command ]]; then ((++arguments)); else command=$word; fi ;;
@@ -46,7 +47,7 @@ _trainctl() {
     elif ((arguments == 0)) && "$program" --help | grep -qF "  $command JOB"; then
         # A URL on the line is split at its colons, so no daemon is asked then.
         [[ " ${COMP_WORDS[*]} " == *" --url "* ]] ||
-            _trainctl_offer "$current" < <(_trainctl_jobs "$program" "${place[@]}")
+            _trainctl_offer "$current" < <(_trainctl_jobs "$program" "${daemon_options[@]}")
     fi
 }
 

@@ -1,4 +1,5 @@
-/* A state folder's token is only ever read together with that folder's address. */
+/* Finding the daemon's address and token. A state folder's token is only ever read together with
+ * that folder's address, so it is never sent to another daemon. */
 #include "endpoint.h"
 
 #include <arpa/inet.h>

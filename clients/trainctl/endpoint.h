@@ -3,7 +3,7 @@
 
 #include "base/file.h"
 
-/* Where the user says that it is. Any may be NULL. */
+/* Where the user says that the daemon is, by flags or by the environment. Any may be NULL. */
 struct endpoint_options {
     const char *url, *token, *socket, *state_dir;
 };
@@ -20,8 +20,9 @@ struct endpoint {
 bool endpoint_find(struct endpoint *endpoint, const struct endpoint_options *flags,
                    struct error *error);
 
-/* Reads the state folder again, if there is one: a daemon that restarts may change its port. */
+/* Reads the state folder again, if there is one, since a daemon that restarts may change its
+ * port. */
 bool endpoint_refresh(struct endpoint *endpoint, struct error *error);
 
-/* Whether to reach it without a proxy. */
+/* Whether the daemon is on this machine, and so is reached without a proxy. */
 bool endpoint_is_local(const struct endpoint *endpoint);

@@ -1,4 +1,5 @@
-/* trainctl: the tables of commands and options, from which come both parsing and help. */
+/* trainctl's main function, and the tables of commands and options that drive both parsing and
+ * help. */
 #include <errno.h>
 #include <getopt.h>
 #include <stdlib.h>
@@ -47,7 +48,7 @@ static const struct {
 
 static const struct command {
     const char *name;
-    const char *usage; /* its arguments; main finds a first one called JOB */
+    const char *usage; /* its arguments; if the first is JOB, run() looks that job up */
     int least, most;
     bool (*run)(struct invocation *call, struct error *error);
     unsigned options;
@@ -146,7 +147,7 @@ static bool take_option(struct invocation *call, int found, const char *value,
     return true;
 }
 
-/* Leaves the other words from argv[optind] on. */
+/* Leaves the arguments that are not options from argv[optind] on. */
 static bool read_options(struct invocation *call, bool *version, int argc, char **argv,
                          struct error *error) {
     struct option known[OPTION_COUNT + 2] = {[OPTION_COUNT] = {"version", .val = VERSION_OPTION}};
@@ -193,7 +194,8 @@ static const struct command *find_command(const char *name, struct error *error)
 
 static bool check_usage(const struct command *command, const struct invocation *call, int count,
                         struct error *error) {
-    /* The daemon's whereabouts are harmless anywhere, so that an alias may give them. */
+    /* Every command accepts the options that locate the daemon, so that a shell alias may give
+     * them. */
     for (size_t i = 0; i < OPTION_COUNT; i++)
         if (call->options[i] && !((command->options | TO_DAEMON | ALWAYS) >> i & 1))
             return fail(error, ERROR_BAD_SPEC, "%s does not take --%s", command->name,
@@ -265,7 +267,8 @@ static void report(const struct invocation *call, const struct error *error) {
 }
 
 int main(int argc, char **argv) {
-    /* Whole buffers, also on a terminal: a picture of progress arrives in one piece. */
+    /* Full buffering, also on a terminal, so that each frame of the progress display arrives
+     * whole. */
     setvbuf(stdout, NULL, _IOFBF, 0);
     struct invocation call = {.repeats = memory_new((size_t)argc, sizeof *call.repeats)};
     struct error error = {0};

@@ -1,4 +1,5 @@
-/* Text is taken to be UTF-8. Bytes that are not, and the C0 and C1 controls, are escaped. */
+/* Formatting values, lines and tables for the terminal. Text is taken to be UTF-8. Bytes that are
+ * not, and the C0 and C1 controls, are escaped. */
 #include "output.h"
 
 #include <math.h>
@@ -135,7 +136,8 @@ static size_t printable_bytes(const unsigned char *text) {
     return length;
 }
 
-/* Returns how many characters that makes. With `out` NULL it only counts. */
+/* Prints `text` with escapes, and returns how many characters that takes. With `out` NULL it only
+ * counts. */
 static size_t put_visible(FILE *out, const char *text) {
     size_t width = 0;
     for (const unsigned char *at = (const unsigned char *)text; *at;) {

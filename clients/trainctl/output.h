@@ -12,7 +12,8 @@ const char *member_text(const json_t *object, const char *key);
 double member_number(const json_t *object, const char *key);
 bool member_is_true(const json_t *object, const char *key);
 
-/* Short text by value, cut if need be: say("%s", phrase_bytes(n).text). NaN gives "-". */
+/* A short text that is passed by value and cut if need be, as in say("%s", phrase_bytes(n).text).
+ * NaN gives "-". */
 struct phrase {
     char text[512];
 };
@@ -23,10 +24,11 @@ struct phrase phrase_bytes(double bytes);
 struct phrase phrase_seconds(double seconds);
 struct phrase phrase_time(double unix_seconds);
 
-/* A line on standard output, and one on standard error under the program's name. */
+/* say prints a line on standard output, and note one on standard error, after the program's
+ * name. */
 void say(const char *format, ...) PRINTF_LIKE(1, 2);
 void note(const char *format, ...) PRINTF_LIKE(1, 2);
-/* A label and its value, in two columns; nothing if the value is empty or "-". */
+/* Prints a label and its value in two columns, or nothing if the value is empty or "-". */
 void say_field(const char *label, const char *value);
 void say_json(const json_t *value, bool indent);
 

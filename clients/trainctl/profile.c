@@ -5,8 +5,8 @@
 #include "command.h"
 
 enum {
-    WHOLE_ROWS_MAX = 30, /* a longer table is folded */
-    SLOWEST_ROWS = 15,   /* and keeps these as they are */
+    WHOLE_ROWS_MAX = 30, /* a longer table is shortened by fold() */
+    SLOWEST_ROWS = 15,   /* which keeps so many rows as they are */
 };
 
 struct profile_row {

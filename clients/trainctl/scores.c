@@ -1,4 +1,4 @@
-/* Showing scores. */
+/* Choosing which of a job's scores to show, and formatting them. */
 #include "scores.h"
 
 #include <string.h>
@@ -9,7 +9,8 @@ bool scores_has_best(const json_t *job) {
     return json_is_object(json_object_get(job, "best"));
 }
 
-/* By split, as a new reference. A best without metrics still has the one that chose it. */
+/* Returns the metrics by split, as a new reference. If `best` has no `metrics`, the result holds
+ * only the metric by which it was chosen. */
 static json_t *metrics_of(const json_t *best) {
     json_t *metrics = json_object_get(best, "metrics");
     if (json_object_size(metrics))
@@ -28,7 +29,7 @@ struct phrase scores_of_best(const json_t *job) {
     return text;
 }
 
-/* The split that `metric` is of, or else the first evaluation set. NULL if there is neither. */
+/* Returns the split that `metric` names, or else the first evaluation split, or else NULL. */
 static const char *choose_split(json_t *splits, const char *metric) {
     const char *split, *first = NULL;
     json_t *values;

@@ -1,4 +1,5 @@
-/* A path is walked one part at a time, in place. */
+/* Applying --set. The key is read one part at a time, without copying, while the spec is
+ * descended. */
 #include "setting.h"
 
 #include <stdlib.h>
@@ -32,7 +33,7 @@ static bool read_part(struct key_part *part, const char *at, bool first) {
     return part->length > 0 && *part->end && strchr(".[=", *part->end);
 }
 
-/* What goes at the end of `part`, given what is `there`. A new reference. */
+/* Returns a new reference to the value that `part` is to have, given its `existing` one. */
 static json_t *content(const struct key_part *part, json_t *existing) {
     if (*part->end == '=') {
         json_t *parsed = json_loads(part->end + 1, JSON_DECODE_ANY, NULL);
@@ -43,7 +44,7 @@ static json_t *content(const struct key_part *part, json_t *existing) {
     return *part->end == '[' ? json_array() : json_object();
 }
 
-/* Puts `part` in `*holder`, and moves `*holder` on to it. */
+/* Sets the member `part` of `*container`, and moves `*container` on to that member. */
 static bool descend(json_t **container, const struct key_part *part, const char *setting,
                     struct error *error) {
     int before = (int)(part->name - setting) - (part->name > setting);

@@ -75,8 +75,9 @@ static json_t *summarise(const struct tensor *tensor, const struct tensor_values
                      json_size(values->count - finite));
 }
 
-/* Maps names to indices in the file. Unless `all`, a file that marks its weights gives only those,
- * without the mark, so that a checkpoint, an export and another tool's file line up. */
+/* Maps names to indices in the file. Unless `all`, a file whose weights have WEIGHTS_PREFIX gives
+ * only those, without the prefix, so that the names in a checkpoint, an export and another tool's
+ * file match. */
 static json_t *choose_tensors(const struct safetensors *file, bool all) {
     json_t *every = json_object(), *weights = json_object();
     for (size_t i = 0; i < safetensors_count(file); i++) {

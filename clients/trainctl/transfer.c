@@ -53,7 +53,8 @@ bool command_upload(struct invocation *call, struct error *error) {
     return true;
 }
 
-/* Gives each class the column "p(LABEL)"; of too many classes, only the chosen one's is kept. */
+/* Gives each class the column "p(LABEL)". With more than `most` classes, only the predicted class's
+ * probability is kept. */
 static void name_probabilities(json_t *prediction, size_t most) {
     json_t *classes = json_object_get(prediction, "probabilities"), *value;
     const char *label;
@@ -99,7 +100,7 @@ bool command_predict(struct invocation *call, struct error *error) {
     const char *path = call->arguments[1];
     struct http_request request = {"POST", job_url(call, "/predict")};
     url_add_parameter(&request.url, "checkpoint", call->options[OPTION_CHECKPOINT]);
-    /* The daemon tells all other kinds by their first bytes. */
+    /* The daemon recognises all other formats by their first bytes. */
     if (text_ends_with(path, ".csv"))
         request.content_type = "text/csv";
     if (text_ends_with(path, ".tsv") || text_ends_with(path, ".tsv.gz"))
@@ -116,7 +117,7 @@ bool command_predict(struct invocation *call, struct error *error) {
     return true;
 }
 
-/* A file is replaced only by a whole answer. A device or a pipe is written to directly. */
+/* A file is replaced only by a complete response. A device or a pipe is written to directly. */
 static bool download(struct invocation *call, struct http_request *request, const char *path,
                      struct error *error) {
     struct stat status;

@@ -1,5 +1,5 @@
-/* The commands that follow a job's course: `watch`, `events` and `metrics`. The first two poll,
- * with `wait`, so going on after a restart of the daemon is no more than asking again. */
+/* The commands that follow a job: `watch`, `events` and `metrics`. The first two use long polls, so
+ * after a restart of the daemon they only have to repeat their request. */
 #include <langinfo.h>
 #include <locale.h>
 #include <math.h>
@@ -72,7 +72,8 @@ static struct phrase draw_curve(const struct glyphs *glyphs, const json_t *rows)
     return curve;
 }
 
-/* A failure keeps the old curve: the next question about the job will meet it too. */
+/* A failure keeps the old curve and is not reported, since the next request for the job will fail
+ * too. */
 static void fetch_curve(struct invocation *call, struct progress_view *view) {
     if (clock_monotonic() < view->curve_due && !member_is_true(call->job, "done"))
         return;
@@ -179,7 +180,8 @@ bool command_watch(struct invocation *call, struct error *error) {
         request.reconnect_seconds = 0;
         if (job_update(call, &request, error))
             continue;
-        /* Trying again prints a note, which must not land in what is drawn over. */
+        /* A retry prints a note, which the next frame would erase if the old one were still
+         * there. */
         erase(&view);
         request.reconnect_seconds = reconnect_seconds(call);
         if (!job_update(call, &request, error))
@@ -218,7 +220,7 @@ bool command_events(struct invocation *call, struct error *error) {
                                          .reconnect_seconds = retry_seconds};
     json_t *page = NULL;
     while (ok && more) {
-        /* All the events of a job that was done before this question are there to be read. */
+        /* If the job was done before this request, all its events have been stored. */
         bool last = !follow || member_is_true(call->job, "done");
         struct http_request request = {.url = job_url(call, last ? "/events" : "/events?wait=10"),
                                        .reconnect_seconds = retry_seconds};

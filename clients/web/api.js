@@ -1,4 +1,4 @@
-// Talking to the daemon. Paths are relative, so the page also works below a proxy's prefix.
+// Calls to the daemon. Paths are relative, so the page also works below a proxy's prefix.
 
 const TOKEN = "traind.token";
 const POLL_MS = 1000;
@@ -62,8 +62,8 @@ export async function download(path, query) {
 }
 
 /** Calls `refresh` again and again, never twice at once, until `signal` aborts or it returns true.
- * It rests while the tab is hidden, and longer after a slow call. Returns a function that ends
- * a rest. */
+ * It pauses while the tab is hidden, and waits longer after a slow call. Returns a function that
+ * makes the next call happen at once. */
 export function poll(signal, refresh, onError) {
   let wake = () => {};
   let requested = false;

@@ -7,7 +7,7 @@ import * as format from "./format.js";
 import { badge, card, failView, jobLink, progress, table } from "./parts.js";
 import { listScores, scoresOf } from "./scores.js";
 
-export const MOST_COMPARED = 8; // there are so many colours
+export const MOST_COMPARED = 8; // one for each colour of a series
 
 const coloredLink = (job, at) => h(`span.key.series-${at}`, jobLink(job));
 

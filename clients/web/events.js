@@ -1,4 +1,4 @@
-// What a job's events tell: its log, the marks on its curves, and what an evaluator scored.
+// A job's events, as its log, as marks on its curves, and as the list of scored checkpoints.
 
 import * as api from "./api.js";
 import { h } from "./dom.js";
@@ -73,7 +73,7 @@ export class EventLog {
     );
   }
 
-  /** An evaluator's record: a row for each set that a checkpoint was scored on, or for its skip. */
+  /** For a job that only evaluates: a row for each checkpoint and split, or for each skip. */
   record(job) {
     const all = this.#of("eval", "checkpoint_skipped");
     const cells = (event) =>

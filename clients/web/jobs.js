@@ -26,7 +26,7 @@ function matches(job, search) {
   return [job.id, job.name ?? "", ...tags].some((text) => text.toLowerCase().includes(search));
 }
 
-/** A place in the list is a cursor and a number of jobs to skip from there. */
+/** A page starts at a cursor and a number of jobs to skip from there. */
 async function readPage({ after, skip }, state, search) {
   const jobs = [];
   for (;;) {

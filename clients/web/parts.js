@@ -9,12 +9,12 @@ export const badge = (text, kind = text) => h(`span.badge.${kind}`, text);
 
 export const isEvaluator = (job) => ["eval", "continuous_eval"].includes(job.spec?.mode);
 
-/** Such a job is complete, though short of its total steps. */
+/** Whether the job succeeded before its total steps, because it had stopped improving. */
 export const stoppedEarly = (job) => job.state === "succeeded" && job.reason === "early_stopped";
 
 export function reason(job) {
-  const place = job.queue_position ? `no. ${format.count(job.queue_position)}` : null;
-  return [job.reason && format.words(job.reason), place].filter(Boolean).join(" · ");
+  const position = job.queue_position ? `no. ${format.count(job.queue_position)}` : null;
+  return [job.reason && format.words(job.reason), position].filter(Boolean).join(" · ");
 }
 
 export const labels = (job) =>
@@ -97,7 +97,7 @@ export function button(label, action, selector = "button") {
   return h(selector, { type: "button", onclick }, label);
 }
 
-/** For `poll`: an error that will not pass takes the place of the view, and ends the polling. */
+/** For `poll`: a 404 replaces the view and ends the polling. Other errors are only reported. */
 export const failView = (root) => (error) => {
   if (error.status !== 404) return report(error);
   root.replaceChildren(problem(error), h("p", h("a", { href: "#/" }, "Back to the jobs")));

@@ -48,12 +48,14 @@ function dataCard(data) {
 }
 
 function columnsCard(columns) {
-  const cells = ({ name, type, role, missing, bins, words }) => [
+  const cells = ({ name, type, role, missing, bins, words: categories }) => [
     name,
     type,
     role === "feature" ? role : badge(role, role === "target" ? "running" : "plain"),
     format.count(missing),
-    (bins && `${format.count(bins)} bins`) || (words && `${format.count(words)} words`) || "",
+    (bins && `${format.count(bins)} bins`) ||
+      (categories && `${format.count(categories)} categories`) ||
+      "",
   ];
   return card(
     "Columns",

@@ -1,8 +1,9 @@
-// The scores that stand for a job. They are those of its best weights, which predict and export
-// serve; the job's `metrics` are only its last rows.
+// The scores that are shown for a job. They are those of its best weights, which predict and
+// export use. The job's `metrics` are only its last rows.
 
 /** `{step, sets, chosenBy}`: the metrics by evaluation set, and which step they are of. Without a
- * best they are the last evaluation's, whose step is known only for an evaluator or at the end. */
+ * best they are the last evaluation's, whose step is known only if the job does not train or has
+ * succeeded. */
 export function scoresOf(job) {
   if (!job.best) {
     const { train, ...sets } = job.metrics;
@@ -15,7 +16,7 @@ export function scoresOf(job) {
   return { step, sets, chosenBy: metric };
 }
 
-/** Each as ["val/auc", value]. */
+/** Lists each score as ["val/auc", value]. */
 export const listScores = ({ sets }) =>
   Object.entries(sets).flatMap(([split, values]) =>
     Object.entries(values)
@@ -23,7 +24,7 @@ export const listScores = ({ sets }) =>
       .map(([name, value]) => [`${split}/${name}`, value]),
   );
 
-/** The first set's, with the loss last, since people know the others better. */
+/** The scores of the first evaluation set, with the loss last, since it is the least familiar. */
 export function mainScores({ sets }) {
   const first = Object.entries(sets).find(([split]) => split !== "train");
   const scores = first ? listScores({ sets: { [first[0]]: first[1] } }) : listScores({ sets });

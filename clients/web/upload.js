@@ -1,4 +1,5 @@
-// Uploading a table, and a look at its header to offer a target. The daemon does the real reading.
+// Uploading a table, and reading its header to offer the columns as targets. Only the daemon
+// parses the whole file.
 
 import * as api from "./api.js";
 

@@ -105,11 +105,11 @@ class Client:
         return list(islice(self._list("/v1/jobs", state=state, label=label, limit=limit), limit))
 
     def cancel(self, job: JobOrId) -> Record:
-        """Has the job save and stop for good, and returns it."""
+        """Makes the job save and stop for good, and returns it."""
         return self._json(Request("POST", job_path(job, "cancel")))
 
     def pause(self, job: JobOrId) -> Record:
-        """Has the job save and stop until it is resumed, and returns it."""
+        """Makes the job save and stop until it is resumed, and returns it."""
         return self._json(Request("POST", job_path(job, "pause")))
 
     def resume(self, job: JobOrId) -> Record:
@@ -144,7 +144,7 @@ class Client:
 
     def stream(self, job: JobOrId, *, after: int | None = None) -> Iterator[Record]:
         """Yields the job's events past the seq `after`, each once, until the job is done. After a
-        break or a restart it goes on where it was."""
+        lost connection or a restart it continues where it was."""
         headers = {"Accept": "text/event-stream"}
         delays = backoff()
         while True:

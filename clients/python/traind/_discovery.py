@@ -22,7 +22,7 @@ class Endpoint:
     token: str | None = field(default=None, repr=False)
 
 
-# Asked before each request, since a daemon may come back with another port or token.
+# Called before each request, since a daemon may come back with another port or token.
 Locator = Callable[[], Endpoint]
 
 
@@ -41,7 +41,7 @@ def read_token(folder: Path) -> str:
 
 
 def read_state_dir(folder: Path, token: str | None) -> Endpoint:
-    """The only reader of a folder's token, which so never parts from that folder's address."""
+    """Only this reads a folder's token, so the token is only sent to that folder's address."""
     try:
         url = check_url((folder / "address").read_text().strip())
         return Endpoint(url, token or read_token(folder))

@@ -28,11 +28,12 @@ class Error(Exception):
 
 
 class DataWarning(UserWarning):
-    """The daemon answered, but guessed, dropped or did not know something in the examples."""
+    """The daemon made its predictions, but guessed, dropped or did not know something in the
+    examples."""
 
 
 class Unreachable(Error):
-    """No daemon was found, or it gave no whole answer."""
+    """No daemon was found, or its response was incomplete."""
 
 
 class JobFailed(Error):

@@ -1,4 +1,4 @@
-"""From Python's values to the body of a request."""
+"""Converting Python's values, data frames and files to the body of a request."""
 
 import base64
 import datetime

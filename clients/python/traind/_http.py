@@ -1,5 +1,5 @@
-"""Requests, each on a connection of its own. No proxy is used and no redirect is followed, so a
-token goes only to its endpoint."""
+"""The HTTP transport. Each request has a connection of its own. No proxy is used and no redirect
+is followed, so a token goes only to its endpoint."""
 
 import io
 import json
@@ -56,7 +56,7 @@ class UnixConnection(HTTPConnection):
 
 @contextmanager
 def network_errors(address: object) -> Iterator[None]:
-    """Tells the network's errors from those of local files."""
+    """Raises Unreachable for the network's errors, to tell them from those of local files."""
     try:
         yield
     except ssl.SSLCertVerificationError as error:
@@ -136,7 +136,7 @@ class Transport:
 
     @contextmanager
     def open(self, request: Request, timeout: float | None = None) -> Iterator[Response]:
-        """One attempt. Raises unless the status is one of success."""
+        """Makes one attempt. Raises unless the status is one of success."""
         endpoint = self.locate()
         connection = self.connection(endpoint.address, timeout or self.timeout)
         with request.open_body() as body, closing(connection):
@@ -157,7 +157,8 @@ class Transport:
                 yield response
 
     def is_transient(self, error: Error) -> bool:
-        """A daemon that was never reached is more likely misnamed than restarting."""
+        """Whether a retry may succeed. A daemon that was never reached is more likely to have
+        been given the wrong address than to be restarting."""
         if isinstance(error, Unreachable):
             return self.has_connected
         return error.status in (429, 502, 503, 504)
@@ -177,7 +178,7 @@ class Transport:
 
 
 def send_head(connection: HTTPConnection, endpoint: Endpoint, request: Request, size: int) -> None:
-    """The body waits for the daemon's word, so that a refusal is read and not a broken pipe."""
+    """Asks for 100 Continue, so that a refusal is read instead of ending in a broken pipe."""
     prefix = "" if isinstance(endpoint.address, Path) else urlsplit(endpoint.address).path
     connection.putrequest(request.method, prefix + request.target())
     for name, value in request.headers.items():
@@ -198,7 +199,7 @@ def send_body(connection: HTTPConnection, body: BinaryIO, size: int) -> None:
         try:
             connection.send(chunk)
         except ConnectionError:
-            return  # the answer may say why, as when the disk has filled
+            return  # the response may say why, as when the disk has filled
         size -= len(chunk)
 
 
