@@ -12,11 +12,11 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
-from daemon_run import count_parameters, run_daemon
-from report import count, describe_hardware, make_parser
-from scaling import Costs, print_model
-from workload_data import data_folder
-from workloads import WORKLOADS, Run
+from bench.common.jobs import count_parameters, run_daemon
+from bench.common.report import count, describe_hardware, make_parser
+from bench.distributed.scaling import Costs, print_model
+from bench.workloads.data import data_folder
+from bench.workloads.definitions import WORKLOADS, Run
 
 RANKS = 2
 
@@ -28,8 +28,7 @@ EXAMPLE = "one thread on one example"
 
 
 def run_rank(name: str, data: Path, loops: int, settings: dict[str, str]) -> Run:
-    script = Path(__file__).with_name("peer_ddp.py")
-    command = [sys.executable, f"{script}", name, f"{data}", f"{loops}"]
+    command = [sys.executable, "-m", "bench.peers.ddp", name, f"{data}", f"{loops}"]
     output = subprocess.check_output(command, env=os.environ | settings, text=True)
     return Run(**json.loads(output.splitlines()[-1]))
 

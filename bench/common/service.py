@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from urllib.parse import urlsplit
 
-from workloads import Json
+from bench.workloads.definitions import Json
 
 START_SECONDS = 60
 

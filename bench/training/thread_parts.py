@@ -3,11 +3,11 @@
 from dataclasses import replace
 from statistics import median
 
-from daemon_run import fresh_daemon, job_spec
-from report import print_table, spread, verdict
-from turns import THREADS, Setup, start_daemon, take_turns
-from workload_data import data_folder
-from workloads import WORKLOADS, Json
+from bench.common.jobs import fresh_daemon, job_spec
+from bench.common.report import print_table, spread, verdict
+from bench.training.turns import THREADS, Setup, start_daemon, take_turns
+from bench.workloads.data import data_folder
+from bench.workloads.definitions import WORKLOADS, Json
 
 SCALED = ["cnn", "vit"]
 TWO_THREADS_SPEED = 1.8

@@ -16,9 +16,9 @@ from contextlib import ExitStack, closing
 from pathlib import Path
 from statistics import median, quantiles
 
-from daemon_run import NEVER
-from service import Connection, Service, serve
-from workloads import WORKLOADS, Json
+from bench.common.jobs import NEVER
+from bench.common.service import Connection, Service, serve
+from bench.workloads.definitions import WORKLOADS, Json
 
 DASHBOARDS = 50
 POLL_SECONDS = 0.5

@@ -1,6 +1,6 @@
 """Trains a workload in one peer, in this process, a turn at a time.
 
-usage: peer_run.py PEER WORKLOAD DATA_FOLDER
+usage: python -m bench.peers.train PEER WORKLOAD DATA_FOLDER
 
 It warms up and prints a `Start` as a line of JSON. Then, for each line of input, it trains for
 about that many seconds and prints the mean seconds of a step.
@@ -21,10 +21,10 @@ from itertools import cycle, islice
 from pathlib import Path
 from typing import SupportsFloat
 
-from allocator import keep_freed_memory
-from click_table import Array
-from workload_data import load_batches
-from workloads import WORKLOADS, Start, Workload, peak_bytes
+from bench.peers.allocator import keep_freed_memory
+from bench.workloads.click_table import Array
+from bench.workloads.data import load_batches
+from bench.workloads.definitions import WORKLOADS, Start, Workload, peak_bytes
 
 Step = Callable[..., SupportsFloat]  # takes the arrays of a batch, and gives the loss
 
@@ -34,12 +34,12 @@ SETTLING = 0.1  # of a turn: untimed steps, which bring the model back into the 
 def make_step(peer: str, workload: Workload, sample: Array) -> tuple[str, Step, int]:
     """Imports one framework only, so that the other does not count towards its memory."""
     if peer == "jax":
-        import peer_jax
+        from bench.peers import jax_step
 
-        return peer_jax.VERSION, *peer_jax.make_step(workload, sample)
-    import peer_torch
+        return jax_step.VERSION, *jax_step.make_step(workload, sample)
+    from bench.peers import torch_step
 
-    return peer_torch.VERSION, *peer_torch.make_step(workload, peer == "torch-compiled")
+    return torch_step.VERSION, *torch_step.make_step(workload, peer == "torch-compiled")
 
 
 def time_steps(step: Step, batches: Iterator[list[Array]], count: int) -> tuple[float, float]:

@@ -13,12 +13,12 @@ from statistics import median
 
 import numpy as np
 
-from daemon_run import fresh_daemon, train
-from report import print_table, spread, verdict
-from turns import Daemon, Setup, peer_environment, start_daemon
-from workloads import Json, peak_bytes
+from bench.common.jobs import fresh_daemon, train
+from bench.common.report import print_table, spread, verdict
+from bench.training.turns import Daemon, Setup, peer_environment, start_daemon
+from bench.workloads.definitions import Json, peak_bytes
 
-EXAMPLE = Path(__file__).resolve().parents[1] / "examples" / "mnist.json"
+EXAMPLE = Path(__file__).resolve().parents[2] / "examples" / "mnist.json"
 
 TIMES_FASTER = 6
 MEMORY_MB = 120
@@ -59,9 +59,9 @@ def run_in_daemon(setup: Setup) -> Job:
 
 def run_in_jax(setup: Setup, allocator: str) -> Job:
     with tempfile.TemporaryDirectory(prefix="traind-bench-") as folder:
-        spec, script = Path(folder, "spec.json"), Path(__file__).with_name("example_jax.py")
+        spec, script = Path(folder, "spec.json"), [sys.executable, "-m", "bench.peers.example_jax"]
         spec.write_text(json.dumps(example_spec()))
-        command = [sys.executable, f"{script}", f"{spec}", f"{setup.mnist}", folder, allocator]
+        command = [*script, f"{spec}", f"{setup.mnist}", folder, allocator]
         began = time.perf_counter()
         output = subprocess.check_output(command, env=peer_environment(), text=True)
         return Job(time.perf_counter() - began, **json.loads(output.splitlines()[-1]))

@@ -7,7 +7,7 @@ a product costs two more, or one where the product reads the data, which needs n
 import math
 from itertools import pairwise
 
-from workloads import BYTES, CLASSES, Json, Table, Workload
+from bench.workloads.definitions import BYTES, CLASSES, Json, Table, Workload
 
 
 def passes(multiply_adds: int, reads_data: bool = False) -> int:

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from workloads import Table
+from bench.workloads.definitions import Table
 
 Array = NDArray[Any]
 

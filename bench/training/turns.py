@@ -18,10 +18,10 @@ from typing import Protocol
 
 import numpy as np
 
-from click_table import Array
-from daemon_run import endless, fresh_daemon, training_rows
-from service import Service
-from workloads import Json, Start, Workload, peak_bytes
+from bench.common.jobs import endless, fresh_daemon, training_rows
+from bench.common.service import Service
+from bench.workloads.click_table import Array
+from bench.workloads.definitions import Json, Start, Workload, peak_bytes
 
 THREADS = len(os.sched_getaffinity(0))
 POLL_SECONDS = 0.1
@@ -148,7 +148,7 @@ def peer_environment() -> dict[str, str]:
 
 
 class Peer:
-    """A process of peer_run.py."""
+    """A process of bench.peers.train."""
 
     def __init__(self, name: str, process: subprocess.Popen[str]) -> None:
         self.name, self.process = name, process
@@ -174,8 +174,8 @@ class Peer:
 
 @contextmanager
 def start_peer(name: str, workload: str, data: Path) -> Iterator[Peer]:
-    script = Path(__file__).with_name("peer_run.py")
-    command, pipe = [sys.executable, f"{script}", name, workload, f"{data}"], subprocess.PIPE
+    command = [sys.executable, "-m", "bench.peers.train", name, workload, f"{data}"]
+    pipe = subprocess.PIPE
     with subprocess.Popen(
         command, stdin=pipe, stdout=pipe, env=peer_environment(), text=True
     ) as process:

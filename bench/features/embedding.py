@@ -1,6 +1,6 @@
 """Measures how a step's time grows with a sparse embedding table, through the daemon.
 
-usage: build-peers/bin/python bench/embedding.py build/bin/traind
+usage: build-peers/bin/python -m bench.features.embedding build/bin/traind
 """
 
 import statistics
@@ -12,10 +12,10 @@ from pathlib import Path
 
 import numpy as np
 
-from click_table import write_csv
-from daemon_run import job_spec, step_seconds, train
-from service import serve
-from workloads import CLICKS, WORKLOADS, Json, Workload
+from bench.common.jobs import job_spec, step_seconds, train
+from bench.common.service import serve
+from bench.workloads.click_table import write_csv
+from bench.workloads.definitions import CLICKS, WORKLOADS, Json, Workload
 
 SIZES = [100_000, 10_000_000]
 ROUNDS = 3

@@ -1,6 +1,6 @@
 """The job of a spec such as examples/mnist.json, as a script that a user of JAX would write.
 
-usage: example_jax.py SPEC DATA_FOLDER MODEL_FOLDER {tuned|default}
+usage: python -m bench.peers.example_jax SPEC DATA_FOLDER MODEL_FOLDER {tuned|default}
 
 The last word is for the allocator. It prints the last accuracy and its peak memory as JSON.
 """
@@ -17,10 +17,10 @@ import numpy as np
 import optax
 from flax import serialization
 
-from allocator import keep_freed_memory
-from peer_jax import make_model, make_optimizer
-from workload_data import read_idx
-from workloads import Json, Workload, peak_bytes
+from bench.peers.allocator import keep_freed_memory
+from bench.peers.jax_step import make_model, make_optimizer
+from bench.workloads.data import read_idx
+from bench.workloads.definitions import Json, Workload, peak_bytes
 
 KEEP_LAST = 5
 

@@ -8,8 +8,8 @@ from pathlib import Path
 
 import numpy as np
 
-from click_table import Array, draw_hashed, write_csv
-from workloads import IMAGES, LABELS, Workload
+from bench.workloads.click_table import Array, draw_hashed, write_csv
+from bench.workloads.definitions import IMAGES, LABELS, Workload
 
 LICENCES = Path("/usr/share/common-licenses")
 POINTS = 60_000

@@ -6,8 +6,8 @@ from contextlib import contextmanager
 from itertools import pairwise
 from pathlib import Path
 
-from service import Connection, Service, serve
-from workloads import Json, Run, Workload, peak_bytes
+from bench.common.service import Connection, Service, serve
+from bench.workloads.definitions import Json, Run, Workload, peak_bytes
 
 NEVER = 10**12  # steps
 

@@ -1,6 +1,6 @@
 """Measures what mixed precision saves in memory and costs in time, through the daemon.
 
-usage: python3 bench/precision.py build/bin/traind
+usage: python3 -m bench.features.precision build/bin/traind
 """
 
 import json
@@ -10,9 +10,9 @@ import tempfile
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from daemon_run import job_spec, step_seconds, train
-from service import serve
-from workloads import WORKLOADS, Json, Workload, peak_bytes
+from bench.common.jobs import job_spec, step_seconds, train
+from bench.common.service import serve
+from bench.workloads.definitions import WORKLOADS, Json, Workload, peak_bytes
 
 PRECISIONS = ["float32", "mixed_float16", "mixed_bfloat16"]
 ROUNDS = 7
@@ -20,7 +20,7 @@ LOOPS = 4
 
 # A small data set, so that it does not hide the model in the peak.
 IMAGES = {"format": "synthetic", "examples": 1024, "shape": [28, 28], "classes": 10}
-RESNET = json.loads((Path(__file__).parents[1] / "examples" / "resnet.json").read_text())
+RESNET = json.loads((Path(__file__).parents[2] / "examples" / "resnet.json").read_text())
 HIDDEN = {"type": "dense", "units": 512, "activation": "relu"}
 MLP: list[Json] = [{"type": "flatten"}, HIDDEN, HIDDEN, {"type": "dense", "units": 10}]
 ADAMW = {"type": "adamw"}

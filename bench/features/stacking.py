@@ -1,6 +1,8 @@
 """Times examples/bert.json, which grows from 2 to 4 blocks, beside 4 blocks from the start.
 
 Both make the same number of steps. The goal is the worse of their lowest validation losses.
+
+usage: python3 -m bench.features.stacking [--traind PROGRAM] DATA_ROOT
 """
 
 import argparse
@@ -8,10 +10,10 @@ import json
 import tempfile
 from pathlib import Path
 
-from service import Connection, serve
-from workloads import Json
+from bench.common.service import Connection, serve
+from bench.workloads.definitions import Json
 
-EXAMPLE = Path(__file__).resolve().parents[1] / "examples" / "bert.json"
+EXAMPLE = Path(__file__).resolve().parents[2] / "examples" / "bert.json"
 
 Curve = list[tuple[float, float]]
 

@@ -5,13 +5,13 @@ import signal
 import sys
 from collections.abc import Callable
 
-from compare import compare, print_summary
-from daemon_run import fresh_daemon
-from example_parts import example, latency, overhead
-from report import describe_hardware, make_parser
-from thread_parts import neighbours, threads, tiles
-from turns import Setup
-from workloads import WORKLOADS
+from bench.common.jobs import fresh_daemon
+from bench.common.report import describe_hardware, make_parser
+from bench.training.compare import compare, print_summary
+from bench.training.example_parts import example, latency, overhead
+from bench.training.thread_parts import neighbours, threads, tiles
+from bench.training.turns import Setup
+from bench.workloads.definitions import WORKLOADS
 
 PARTS: dict[str, Callable[[Setup], None]] = {
     part.__name__: part for part in (example, latency, threads, neighbours, overhead, tiles)

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import optax
 from flax import linen
 
-from workloads import BYTES, CLASSES, Json, Table, Workload
+from bench.workloads.definitions import BYTES, CLASSES, Json, Table, Workload
 
 VERSION = str(jax.__version__)
 

@@ -1,6 +1,6 @@
 """Runs a workload as one process of PyTorch's DistributedDataParallel, and prints the run as JSON.
 
-usage: peer_ddp.py WORKLOAD DATA_FOLDER LOOPS
+usage: python -m bench.peers.ddp WORKLOAD DATA_FOLDER LOOPS
 
 It takes RANK, WORLD_SIZE and the address RENDEZVOUS from its environment.
 """
@@ -12,11 +12,11 @@ import sys
 from itertools import cycle
 from pathlib import Path
 
-import peer_torch
-from allocator import keep_freed_memory
-from peer_run import time_steps
-from workload_data import load_batches
-from workloads import WORKLOADS, Run, Workload, peak_bytes
+from bench.peers import torch_step
+from bench.peers.allocator import keep_freed_memory
+from bench.peers.train import time_steps
+from bench.workloads.data import load_batches
+from bench.workloads.definitions import WORKLOADS, Run, Workload, peak_bytes
 
 
 def run_rank(workload: Workload, data: Path, loops: int) -> Run:
@@ -27,11 +27,11 @@ def run_rank(workload: Workload, data: Path, loops: int) -> Run:
     batches = cycle([[array[shard] for array in batch] for batch in whole])
 
     keep_freed_memory()
-    peer_torch.join_group(os.environ["RENDEZVOUS"], rank, ranks)
-    step, _ = peer_torch.make_step(workload, compiled=False)
+    torch_step.join_group(os.environ["RENDEZVOUS"], rank, ranks)
+    step, _ = torch_step.make_step(workload, compiled=False)
     _, *timed = [time_steps(step, batches, steps) for _ in range(1 + loops)]
     seconds = [mean for mean, _ in timed]
-    return Run(peer_torch.VERSION, seconds, timed[-1][1], peak_bytes(os.getpid()))
+    return Run(torch_step.VERSION, seconds, timed[-1][1], peak_bytes(os.getpid()))
 
 
 if __name__ == "__main__":

@@ -5,12 +5,12 @@ from contextlib import ExitStack
 from dataclasses import dataclass
 from statistics import median
 
-from daemon_run import count_parameters, job_spec
-from flops import step_flops
-from report import print_table, spread
-from turns import Peak, Setup, start_daemon, start_peer, take_turns
-from workload_data import data_folder
-from workloads import WORKLOADS, Start
+from bench.common.jobs import count_parameters, job_spec
+from bench.common.report import print_table, spread
+from bench.training.turns import Peak, Setup, start_daemon, start_peer, take_turns
+from bench.workloads.data import data_folder
+from bench.workloads.definitions import WORKLOADS, Start
+from bench.workloads.flops import step_flops
 
 PEERS = ["torch-eager", "torch-compiled", "jax"]
 ENOUGH_OF_PEAK = 0.7  # meets any target

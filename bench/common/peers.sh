@@ -4,7 +4,7 @@
 
 caller=$PWD
 # shellcheck source=scripts/common.sh
-source "$(dirname "${BASH_SOURCE[0]}")/../scripts/common.sh"
+source "$(dirname "${BASH_SOURCE[0]}")/../../scripts/common.sh"
 
 peers=
 options=()
@@ -33,8 +33,8 @@ install_peers() {
     touch "$peers/complete"
 }
 
-# run_with_peers PROGRAM [TARGET]: builds traind and TARGET, then becomes bench/PROGRAM, in the
-# caller's folder.
+# run_with_peers MODULE [TARGET]: builds traind and the CMake target TARGET, then replaces this
+# shell with the Python module, in the caller's folder.
 run_with_peers() {
     if [[ -z $peers ]]; then
         peers=$PWD/build-peers
@@ -45,6 +45,7 @@ run_with_peers() {
 
     local repository=$PWD
     cd "$caller" || exit
-    exec "$peers/bin/python" "$repository/bench/$1" \
+    export PYTHONPATH=$repository PYTHONSAFEPATH=1 # the peers' processes inherit these
+    exec "$peers/bin/python" -m "$1" \
         --traind "$repository/build-bench/bin/traind" "${options[@]}"
 }

@@ -10,7 +10,7 @@ from typing import Any
 import torch
 from torch import nn
 
-from workloads import BYTES, CLASSES, Json, Table, Workload
+from bench.workloads.definitions import BYTES, CLASSES, Json, Table, Workload
 
 VERSION = str(torch.__version__)
 

@@ -1,0 +1,1 @@
+"""What all the benchmarks share: a daemon under measurement, its jobs, and printing."""

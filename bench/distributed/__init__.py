@@ -1,0 +1,1 @@
+"""The measurements of bench/workers: training with several processes."""

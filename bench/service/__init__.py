@@ -1,0 +1,1 @@
+"""The measurements of bench/daemon: the API, the store and the idle process."""

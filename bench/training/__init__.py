@@ -1,0 +1,1 @@
+"""The measurements of bench/run: training speed on one machine."""

@@ -1,0 +1,1 @@
+"""The models and data that traind and its peers are timed on."""
