@@ -1,4 +1,4 @@
-"""What the benchmarks with peers share at their two ends: options, and printing."""
+"""The command-line options and the printed tables of the benchmarks with peers."""
 
 import argparse
 import os
@@ -44,10 +44,6 @@ def describe_hardware() -> str:
 def spread(values: list[float], form: str = ".4g") -> str:
     """The median and the range."""
     return f"{statistics.median(values):{form}} ({min(values):{form}} to {max(values):{form}})"
-
-
-def verdict(met: bool) -> str:
-    return "met" if met else "missed"
 
 
 def print_table(heads: list[str], rows: Iterable[list[str]]) -> None:

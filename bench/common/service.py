@@ -60,7 +60,7 @@ class Service:
     def connect(self) -> Connection:
         return Connection(self.state)
 
-    def holdings(self) -> str:
+    def resources(self) -> str:
         process = Path(f"/proc/{self.pid}")
         status = dict(line.split(":", 1) for line in (process / "status").read_text().splitlines())
         resident, own = (int(status[key].split()[0]) * 1024 / 1e6 for key in ("VmRSS", "RssAnon"))

@@ -45,7 +45,7 @@ def ratings(rng: random.Random) -> str:
     )
 
 
-# A name, what makes a row, and whether each row starts with a word of its own.
+# A name, what makes a row, and whether each row starts with a unique id.
 TABLES: dict[str, tuple[Callable[[random.Random], str], bool]] = {
     "mixed": (mixed, False),
     "mixed-ids": (mixed, True),

@@ -21,8 +21,8 @@ SIZES = [100_000, 10_000_000]
 ROUNDS = 3
 LOOPS = 4
 DLRM = WORKLOADS["dlrm"]
-# Enough words to reach most rows of the larger tables.
-TABLE = replace(CLICKS, rows=400_000, words=2_000_000)
+# Enough categories to reach most rows of the larger tables.
+TABLE = replace(CLICKS, rows=400_000, values=2_000_000)
 
 
 def dlrm(rows: int) -> Workload:

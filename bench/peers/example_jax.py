@@ -2,7 +2,7 @@
 
 usage: python -m bench.peers.example_jax SPEC DATA_FOLDER MODEL_FOLDER {tuned|default}
 
-The last word is for the allocator. It prints the last accuracy and its peak memory as JSON.
+The last argument sets the allocator. It prints the last accuracy and its peak memory as JSON.
 """
 
 import json

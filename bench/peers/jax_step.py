@@ -138,16 +138,16 @@ def make_dlrm_step(workload: Workload, table: Table) -> tuple[Callable[..., Any]
     """
     preset, rate = workload.preset, workload.optimizer["learning_rate"]
 
-    def perceptron(x: Any, widths: list[int]) -> Any:
+    def mlp(x: Any, widths: list[int]) -> Any:
         for width in widths:
             x = linen.relu(linen.Dense(width)(x))
         return x
 
     def logits(_: Any, numbers: Any, rows: Any) -> Any:
-        x = first = jnp.hstack([perceptron(numbers, preset["bottom"]), rows.reshape(len(rows), -1)])
+        x = first = jnp.hstack([mlp(numbers, preset["bottom"]), rows.reshape(len(rows), -1)])
         for _ in range(preset["cross_layers"]):
             x += first * linen.Dense(x.shape[1])(linen.Dense(preset["cross_rank"], False)(x))
-        return linen.Dense(1)(perceptron(x, preset["top"]))[:, 0]
+        return linen.Dense(1)(mlp(x, preset["top"]))[:, 0]
 
     model = module(logits)
     optimizer = optax.adagrad(rate)

@@ -201,7 +201,7 @@ def make_step(workload: Workload, compiled: bool) -> tuple[Callable[..., Any], i
     return step, size
 
 
-def perceptron(*widths: int) -> Any:
+def mlp(*widths: int) -> Any:
     pairs = ((nn.Linear(a, b), nn.ReLU(inplace=True)) for a, b in pairwise(widths))
     return nn.Sequential(*(module for pair in pairs for module in pair))
 
@@ -218,12 +218,12 @@ def make_dlrm_step(
     )
     embedding = nn.Embedding(table.categories * table.ids, preset["embedding_width"], sparse=True)
     nn.init.normal_(embedding.weight, std=0.05)
-    bottom = perceptron(table.numbers, *preset["bottom"])
+    bottom = mlp(table.numbers, *preset["bottom"])
     crosses = [
         nn.Sequential(nn.Linear(width, rank, bias=False), nn.Linear(rank, width))
         for _ in range(preset["cross_layers"])
     ]
-    top = perceptron(width, *preset["top"]).append(nn.Linear(preset["top"][-1], 1))
+    top = mlp(width, *preset["top"]).append(nn.Linear(preset["top"][-1], 1))
     dense = nn.ModuleList([bottom, *crosses, top])
     size = initialise(embedding) + initialise(dense)
     settings = {"lr": workload.optimizer["learning_rate"], "initial_accumulator_value": 0.1}

@@ -5,7 +5,7 @@ usage: python -m bench.peers.train PEER WORKLOAD DATA_FOLDER
 It warms up and prints a `Start` as a line of JSON. Then, for each line of input, it trains for
 about that many seconds and prints the mean seconds of a step.
 
-The peer is spared what traind is not: its batches are made before the clock starts, and it computes
+The peer does less work than traind: its batches are made before the clock starts, and it computes
 no metric but the loss.
 """
 
@@ -28,7 +28,7 @@ from bench.workloads.definitions import WORKLOADS, Start, Workload, peak_bytes
 
 Step = Callable[..., SupportsFloat]  # takes the arrays of a batch, and gives the loss
 
-SETTLING = 0.1  # of a turn: untimed steps, which bring the model back into the caches
+WARM_UP_SHARE = 0.1  # of a turn: untimed steps, which bring the model back into the caches
 
 
 def make_step(peer: str, workload: Workload, sample: Array) -> tuple[str, Step, int]:
@@ -73,7 +73,7 @@ def serve(peer: str, workload: Workload, data: Path) -> None:
 
     for line in sys.stdin:
         count = float(line) / seconds
-        time_steps(step, batches, math.ceil(SETTLING * count))
+        time_steps(step, batches, math.ceil(WARM_UP_SHARE * count))
         seconds, loss = time_steps(step, batches, math.ceil(count))
         if not math.isfinite(loss):
             raise SystemExit(f"{peer} diverged")

@@ -201,7 +201,7 @@ def store(traind: Path, folder: Path, _seconds: float) -> None:
         print(f"start-up: {service.start_ms:.0f} ms")
         time_answers(service.connect(), long_job, short_job)
         time.sleep(1.5)
-        print(f"after that: {service.holdings()}")
+        print(f"after that: {service.resources()}")
         time_deletion(service, long_job)
     print(f"without the long job: {path.stat().st_size / 1e6:.0f} MB")
 
@@ -218,7 +218,7 @@ def idle(traind: Path, folder: Path, seconds: float) -> None:
             before = service.processor_seconds()
             time.sleep(seconds)
             share = (service.processor_seconds() - before) / seconds
-            print(f"{phase}: {share:.3%} of a core, {service.holdings()}")
+            print(f"{phase}: {share:.3%} of a core, {service.resources()}")
 
 
 def churn(traind: Path, folder: Path, _seconds: float) -> None:
@@ -230,7 +230,7 @@ def churn(traind: Path, folder: Path, _seconds: float) -> None:
                 for job in [client.submit(small_spec(20, 10)) for _ in range(10)]:
                     client.finish(job)
             time.sleep(1.5)
-            print(f"after {done} jobs: {service.holdings()}")
+            print(f"after {done} jobs: {service.resources()}")
 
 
 PARTS = {part.__name__: part for part in (busy, store, idle, churn)}

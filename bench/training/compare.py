@@ -1,4 +1,4 @@
-"""Runs a workload in traind and in its peers, in turn on the same cores, and judges the result."""
+"""Compares the speed of traind and its peers on a workload. They take turns on the same cores."""
 
 import sys
 from contextlib import ExitStack
@@ -13,7 +13,6 @@ from bench.workloads.definitions import WORKLOADS, Start
 from bench.workloads.flops import step_flops
 
 PEERS = ["torch-eager", "torch-compiled", "jax"]
-ENOUGH_OF_PEAK = 0.7  # meets any target
 LOSS_TOLERANCE = 0.25  # the contenders draw their own weights and batches
 
 
@@ -22,7 +21,7 @@ class Result:
     name: str
     step_ms: dict[str, float]  # the medians
     peak_share: float
-    strays: list[str]  # the peers whose loss is unlike traind's
+    unlike_losses: list[str]  # the peers whose loss is unlike traind's
 
     @property
     def ratio(self) -> float:
@@ -79,30 +78,21 @@ def compare(setup: Setup, name: str) -> Result:
         flush=True,
     )
     loss = own.losses[-1]
-    strays = [who for who in PEERS if abs(starts[who].losses[-1] - loss) > LOSS_TOLERANCE * loss]
-    return Result(name, medians, shares["traind"], strays)
+    unlike = [who for who in PEERS if abs(starts[who].losses[-1] - loss) > LOSS_TOLERANCE * loss]
+    return Result(name, medians, shares["traind"], unlike)
 
 
-def summarise(result: Result, only_to_lead: bool) -> list[str]:
-    target = 1 if only_to_lead else WORKLOADS[result.name].target
-    if result.ratio >= target:
-        outcome = "met by ratio"
-    elif result.peak_share >= ENOUGH_OF_PEAK and not only_to_lead:
-        convolves = any(layer["type"] == "conv2d" for layer in WORKLOADS[result.name].layers)
-        outcome = "missed; the share is nominal" if convolves else "met by share of peak"
-    else:
-        outcome = "missed"
+def summarise(result: Result) -> list[str]:
     times = [f"{result.step_ms[who]:.4g}" for who in ["traind", *PEERS]]
-    figures = [f"{result.ratio:.2f}", f"{target:g}", f"{result.peak_share:.1%}"]
-    return [result.name, *times, *figures, outcome]
+    return [result.name, *times, f"{result.ratio:.2f}", f"{result.peak_share:.1%}"]
 
 
-def print_summary(results: list[Result], only_to_lead: bool) -> None:
+def print_summary(results: list[Result]) -> None:
     times = [f"{who}, ms" for who in ["traind", *PEERS]]
     print_table(
-        ["Workload", *times, "Against the fastest", "Target", "Share of peak", "Outcome"],
-        (summarise(result, only_to_lead) for result in results),
+        ["Workload", *times, "Against the fastest", "Share of peak"],
+        map(summarise, results),
     )
     for result in results:
-        for peer in result.strays:
+        for peer in result.unlike_losses:
             print(f"\nWarning: in {result.name}, the loss of {peer} is unlike traind's.")

@@ -1,4 +1,4 @@
-"""Measurements of examples/mnist.json: the whole job, its start, and the cost of its records."""
+"""Measures examples/mnist.json: the whole job, its start, and what its checkpoints cost."""
 
 import gzip
 import json
@@ -14,16 +14,11 @@ from statistics import median
 import numpy as np
 
 from bench.common.jobs import fresh_daemon, train
-from bench.common.report import print_table, spread, verdict
+from bench.common.report import print_table, spread
 from bench.training.turns import Daemon, Setup, peer_environment, start_daemon
 from bench.workloads.definitions import Json, peak_bytes
 
 EXAMPLE = Path(__file__).resolve().parents[2] / "examples" / "mnist.json"
-
-TIMES_FASTER = 6
-MEMORY_MB = 120
-FIRST_STEP_MS = 50
-OVERHEAD = 0.03
 
 ROUNDS_A_JOB = 4  # whole jobs take long, so they get fewer rounds
 SLICE_SECONDS = 0.1  # shorter than a turn: the overhead is far less than a machine's drift
@@ -85,11 +80,7 @@ def example(setup: Setup) -> None:
         ),
     )
     ratio = median(seconds["JAX script"]) / median(seconds["traind"])
-    print(
-        f"\nexample: traind is {ratio:.2f} times as fast, and the target of {TIMES_FASTER} is "
-        f"{verdict(ratio >= TIMES_FASTER)}. That of {MEMORY_MB} MB is "
-        f"{verdict(peaks['traind'] < 1e6 * MEMORY_MB)}."
-    )
+    print(f"\nexample: traind is {ratio:.2f} times as fast.")
 
 
 def first_steps_ms(setup: Setup, data: Path, spec: Json) -> list[float]:
@@ -112,11 +103,8 @@ def latency(setup: Setup) -> None:
             Path(folder, Path(name).stem).write_bytes(contents)
         times["plain files"] = first_steps_ms(setup, Path(folder), example_spec(suffix=""))
     print_table(
-        ["latency", "From the request to the first step's end, ms", "Target", "Outcome"],
-        (
-            [files, spread(ms, ".3g"), f"{FIRST_STEP_MS}", verdict(median(ms) <= FIRST_STEP_MS)]
-            for files, ms in times.items()
-        ),
+        ["latency", "From the request to the first step's end, ms"],
+        ([files, spread(ms, ".3g")] for files, ms in times.items()),
     )
 
 
@@ -154,7 +142,4 @@ def overhead(setup: Setup) -> None:
     )
     cost = sum(costly) / sum(plain) - 1
     costs = [a / b - 1 for a, b in zip(costly, plain, strict=True)]
-    print(
-        f"\noverhead: {cost:.1%} in all, and {min(costs):.1%} to {max(costs):.1%} in a round. "
-        f"The target of {OVERHEAD:.0%} is {verdict(cost < OVERHEAD)}."
-    )
+    print(f"\noverhead: {cost:.1%} in all, and {min(costs):.1%} to {max(costs):.1%} in a round.")

@@ -54,7 +54,7 @@ def main() -> None:
         else:
             results.append(compare(setup, name))
     if results:
-        print_summary(results, only_to_lead=options.avx2)
+        print_summary(results)
 
 
 if __name__ == "__main__":

@@ -4,21 +4,19 @@ from dataclasses import replace
 from statistics import median
 
 from bench.common.jobs import fresh_daemon, job_spec
-from bench.common.report import print_table, spread, verdict
+from bench.common.report import print_table, spread
 from bench.training.turns import THREADS, Setup, start_daemon, take_turns
 from bench.workloads.data import data_folder
 from bench.workloads.definitions import WORKLOADS, Json
 
 SCALED = ["cnn", "vit"]
-TWO_THREADS_SPEED = 1.8
-NEIGHBOURS_SPEED = 0.9
 
 MANY_THREADS = 32
 LARGE_BATCH = 256
 PROFILED_STEPS = 23  # at least: they hold four timed ones
 
 
-def against_one_thread(setup: Setup, name: str, jobs: list[int], target: float) -> list[str]:
+def against_one_thread(setup: Setup, name: str, jobs: list[int]) -> list[str]:
     """`jobs` has the threads of each job that runs in the other daemon."""
     workload = WORKLOADS[name]
     alone, *others = (job_spec(workload, 0) | {"threads": count} for count in [1, *jobs])
@@ -32,26 +30,25 @@ def against_one_thread(setup: Setup, name: str, jobs: list[int], target: float) 
         take_turns(setup, [first, second] * 2)  # only two contenders, so there is time for more
         before, after = first.step_ms(), second.step_ms()
     speed = median(before) / median(after)
-    figures = [spread(before), spread(after), f"{speed:.2f}", f"{target:g}"]
-    return [name, *figures, verdict(speed >= target)]
+    return [name, spread(before), spread(after), f"{speed:.2f}"]
 
 
-def print_speeds(setup: Setup, part: str, head: str, jobs: list[int], target: float) -> None:
+def print_speeds(setup: Setup, part: str, head: str, jobs: list[int]) -> None:
     if sum(jobs) > THREADS:
         print(f"\n{part}: left out, since it needs {sum(jobs)} cores.")
         return
     print_table(
-        [part, "One thread alone, ms", head, "Speed", "Target", "Outcome"],
-        (against_one_thread(setup, name, jobs, target) for name in SCALED),
+        [part, "One thread alone, ms", head, "Speed"],
+        (against_one_thread(setup, name, jobs) for name in SCALED),
     )
 
 
 def threads(setup: Setup) -> None:
-    print_speeds(setup, "threads", "Two threads, ms", [2], TWO_THREADS_SPEED)
+    print_speeds(setup, "threads", "Two threads, ms", [2])
 
 
 def neighbours(setup: Setup) -> None:
-    print_speeds(setup, "neighbours", "The slower of two jobs, ms", [1, 1], NEIGHBOURS_SPEED)
+    print_speeds(setup, "neighbours", "The slower of two jobs, ms", [1, 1])
 
 
 def read_profile(setup: Setup, name: str) -> Json:

@@ -60,7 +60,7 @@ class Daemon:
 
     def __init__(self, service: Service, specs: Iterable[Json]) -> None:
         self.service = service
-        self.spells: list[float] = []  # the times of waking and of stopping, in turn
+        self.switches: list[float] = []  # the times of waking and of stopping, in turn
         self.turns: list[float] = []  # those of them that bound a turn
         with self.running():
             client = service.connect()
@@ -70,14 +70,14 @@ class Daemon:
     @contextmanager
     def running(self) -> Iterator[None]:
         with awake(self.service.pid):
-            self.spells.append(time.time())
+            self.switches.append(time.time())
             yield
-            self.spells.append(time.time())
+            self.switches.append(time.time())
 
     def take_turn(self, seconds: float) -> None:
         with self.running():
             time.sleep(seconds)
-        self.turns += self.spells[-2:]
+        self.turns += self.switches[-2:]
 
     def least_step(self) -> int:
         """Of all the jobs. The daemon must be awake."""
@@ -102,9 +102,9 @@ class Daemon:
 
     def clock(self, times: list[float]) -> Array:
         """How long the daemon had been awake at each of these times."""
-        lengths = np.diff(self.spells)
+        lengths = np.diff(self.switches)
         lengths[1::2] = 0
-        return np.asarray(np.interp(times, self.spells, [0, *np.cumsum(lengths)]))
+        return np.asarray(np.interp(times, self.switches, [0, *np.cumsum(lengths)]))
 
     def step_ms(self) -> list[float]:
         """The mean in each turn, for the job that was slowest in it."""
@@ -141,7 +141,7 @@ def peer_environment() -> dict[str, str]:
         "TORCHINDUCTOR_CPP_USE_DECOMPOSE_TANH": "1",  # GELU's tanh, from exp
     }
     # conda-forge's PyTorch 2.14 keeps Sleef in a library that torch.compile does not link with.
-    # Its test for vector instructions then fails, and it writes scalar code without a word.
+    # Its test for vector instructions then fails, and it writes scalar code without a warning.
     if (sleef := Path(sys.prefix, "lib", "libsleef.so")).exists():
         tuning["LD_PRELOAD"] = f"{sleef}"
     return tuning | dict(os.environ)
@@ -153,12 +153,12 @@ class Peer:
     def __init__(self, name: str, process: subprocess.Popen[str]) -> None:
         self.name, self.process = name, process
         self.times: list[float] = []
-        self.start = Start(**json.loads(self.ask("")))
+        self.start = Start(**json.loads(self.request("")))
 
-    def ask(self, request: str) -> str:
+    def request(self, line: str) -> str:
         assert self.process.stdin and self.process.stdout
         with awake(self.process.pid):
-            self.process.stdin.write(request)
+            self.process.stdin.write(line)
             self.process.stdin.flush()
             answer: str = self.process.stdout.readline()
             if not answer:
@@ -166,7 +166,7 @@ class Peer:
         return answer
 
     def take_turn(self, seconds: float) -> None:
-        self.times.append(float(self.ask(f"{seconds}\n")))
+        self.times.append(float(self.request(f"{seconds}\n")))
 
     def step_ms(self) -> list[float]:
         return [1e3 * seconds for seconds in self.times]

@@ -1,7 +1,7 @@
-"""What is measured, and what a measurement holds.
+"""The workloads that are timed, and the records in which a contender reports on one.
 
 A workload's model and optimizer are written as in a job spec. traind takes them as they are and the
-peers build theirs from the same words, so the contenders cannot drift apart.
+peers build theirs from the same description, so the contenders cannot drift apart.
 """
 
 from dataclasses import dataclass, field
@@ -25,8 +25,8 @@ class Table:
     rows: int
     numbers: int
     categories: int
-    words: int  # that a categorical column draws from
-    ids: int  # that they are hashed to, the one for unknown words included
+    values: int  # the distinct values that a categorical column draws from
+    ids: int  # the ids that they are hashed to, including the one for unknown values
     target: str = "clicked"
 
     def columns(self) -> Json:
@@ -45,7 +45,6 @@ class Workload:
     preset: Json = field(default_factory=dict)  # in place of `layers`
     shape: tuple[int, ...] = (28, 28, 1)  # of an example, unless it is a table's row
     warm_loops: int = 2  # that come before the clock starts; an even number
-    target: float = 1  # how many times faster than the fastest peer traind should be
 
     @property
     def warm_steps(self) -> int:
@@ -86,7 +85,7 @@ def resnet20() -> list[Json]:
     return [*layers, {"type": "global_avg_pool"}, {"type": "dense", "units": CLASSES}]
 
 
-CLICKS = Table(rows=200_000, numbers=13, categories=26, words=1_000_000, ids=100_000)
+CLICKS = Table(rows=200_000, numbers=13, categories=26, values=1_000_000, ids=100_000)
 
 WORKLOADS = {
     "cnn": Workload(
@@ -103,7 +102,6 @@ WORKLOADS = {
         ],
         optimizer={"type": "sgd", "learning_rate": 0.1},
         loop_steps=100,
-        target=4,
     ),
     "mlp": Workload(
         batch_size=128,
@@ -116,7 +114,6 @@ WORKLOADS = {
         ],
         optimizer=ADAMW,
         loop_steps=100,
-        target=2,
     ),
     "tiny": Workload(
         batch_size=8,
@@ -125,7 +122,6 @@ WORKLOADS = {
         optimizer={"type": "sgd", "learning_rate": 0.01, "momentum": 0.9},
         loop_steps=1000,
         shape=(128,),
-        target=20,
     ),
     "vit": Workload(
         batch_size=64,
@@ -135,7 +131,6 @@ WORKLOADS = {
         loop_steps=10,
         preset={"preset": "vit", "patch": 4, "width": 64, "depth": 4, "heads": 4, "mlp_width": 256},
         warm_loops=4,
-        target=3,
     ),
     "gpt": Workload(
         batch_size=16,
@@ -146,7 +141,6 @@ WORKLOADS = {
         preset={"preset": "gpt", "width": 128, "depth": 4, "heads": 4, "mlp_width": 512},
         shape=(64,),
         warm_loops=4,
-        target=2.5,
     ),
     "resnet20": Workload(
         batch_size=64,
@@ -156,7 +150,6 @@ WORKLOADS = {
         loop_steps=4,
         shape=(32, 32, 3),
         warm_loops=4,
-        target=2,
     ),
     "dlrm": Workload(
         batch_size=512,
@@ -173,7 +166,6 @@ WORKLOADS = {
             "cross_rank": 32,
             "top": [128, 64],
         },
-        target=3,
     ),
 }
 
