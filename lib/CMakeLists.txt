@@ -5,7 +5,7 @@ add_subdirectory(kernels)
 file(GLOB sources CONFIGURE_DEPENDS
      base/*.c params/*.c nn/*.c nn/*/*.c optim/*.c data/*.c data/*/*.c
      metrics/*.c engine/*.c engine/*/*.c spec/*.c spec/*/*.c checkpoint/*.c train/*.c eval/*.c
-     predict/*.c onnx/*.c)
+     predict/*.c run/*.c onnx/*.c)
 
 # The trainer with its internal headers, for the daemon and the tests.
 add_library(traind_core STATIC ${sources})

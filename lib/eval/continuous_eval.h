@@ -4,7 +4,7 @@
  * something block. */
 #pragma once
 
-#include "train/run.h"
+#include "train/setup.h"
 
 struct continuous_eval;
 

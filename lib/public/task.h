@@ -6,7 +6,7 @@
 #include "base/extension.h"
 #include "base/keys.h"
 #include "base/shape.h"
-#include "train/run.h"
+#include "run/run.h"
 
 /* The start of everything that a program adds, which is one allocation. */
 struct addition {

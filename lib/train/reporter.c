@@ -18,23 +18,6 @@ struct board {
     struct tensorboard *writer;
 };
 
-const char *event_type_name(enum event_type type) {
-    static const char *const names[] = {
-        [EVENT_TRAIN_BEGIN] = "train_begin",
-        [EVENT_EPOCH_BEGIN] = "epoch_begin",
-        [EVENT_LOOP_BEGIN] = "loop_begin",
-        [EVENT_LOOP_END] = "loop_end",
-        [EVENT_EVAL] = "eval",
-        [EVENT_CHECKPOINT] = "checkpoint",
-        [EVENT_STAGE] = "stage",
-        [EVENT_EPOCH_END] = "epoch_end",
-        [EVENT_TRAIN_END] = "train_end",
-        [EVENT_WARNING] = "warning",
-        [EVENT_CHECKPOINT_SKIPPED] = "checkpoint_skipped",
-    };
-    return names[type];
-}
-
 void reporter_init(struct reporter *reporter, const struct run_listener *listener,
                    struct path logs_folder) {
     *reporter = (struct reporter){.listener = listener, .logs_folder = logs_folder};

@@ -1,7 +1,8 @@
 /* Passing a run's events to its listener, and its metrics to TensorBoard. */
 #pragma once
 
-#include "train/run.h"
+#include "base/file.h"
+#include "train/events.h"
 
 struct reporter {
     const struct run_listener *listener;

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "train/reporter.h"
+#include "train/setup.h"
 
 /* The failures since the last success. Zeroed, there are none. */
 struct retry {

@@ -4,7 +4,7 @@
 
 #include "params/tensor_list.h"
 #include "spec/trainer_spec.h"
-#include "train/run.h"
+#include "train/setup.h"
 
 enum save_kind {
     SAVE_CHECKPOINT,

@@ -9,7 +9,7 @@
 #include "spec/spec.h"
 #include "train/dataset_registry.h"
 #include "train/feeder.h"
-#include "train/run.h"
+#include "train/setup.h"
 #include "train/timeline.h"
 
 struct stage {

@@ -2,8 +2,8 @@
 #include <sched.h>
 
 #include "checkpoint/model_dir.h"
+#include "run/run.h"
 #include "support.h"
-#include "train/run.h"
 
 TestSuite(saving, .timeout = 60, .init = scratch_enter, .fini = scratch_leave);
 

@@ -2,8 +2,8 @@
 #include <errno.h>
 
 #include "data/cache.h"
+#include "run/run.h"
 #include "support.h"
-#include "train/run.h"
 
 TestSuite(warm_start, .timeout = 60, .init = scratch_enter, .fini = scratch_leave);
 

@@ -1,5 +1,5 @@
 /* Planning and running a spec in each of the four modes, on the caller's thread. */
-#include "train/run.h"
+#include "run/run.h"
 
 #include <inttypes.h>
 
