@@ -11,15 +11,37 @@
 #include "base/warnings.h"
 #include "data/format.h"
 #include "data/images/folder.h"
-#include "data/table/settings.h"
+#include "data/table/reader.h"
 
 /* The first to claim a source gets it, and the last gets those that none claims. */
 static const struct format *const formats[] = {
-    &synthetic_format, &interactions_format, &npz_format, &npy_format,
-    &corpus_format,    &images_format,       &csv_format, &idx_format};
+    &synthetic_format, &interactions_format, &npz_format,   &npy_format,
+    &corpus_format,    &images_format,       &table_format, &idx_format};
+
+/* A value of the key `format`. The table format has one for each table reader. */
+struct format_choice {
+    const char *name;
+    const struct format *format;
+};
+
+/* Zeroed past the end. */
+static struct format_choice choice_at(size_t index) {
+    for (size_t i = 0; i < COUNT_OF(formats); i++) {
+        if (formats[i]->name && index-- == 0)
+            return (struct format_choice){formats[i]->name, formats[i]};
+        for (size_t reader = 0; !formats[i]->name && table_reader_at(reader); reader++)
+            if (index-- == 0)
+                return (struct format_choice){table_reader_at(reader)->name, formats[i]};
+    }
+    return (struct format_choice){0};
+}
 
 static const char *format_name_at(size_t index) {
-    return index < COUNT_OF(formats) ? formats[index]->name : NULL;
+    return choice_at(index).name;
+}
+
+const char *format_name(const struct format *format, const json_t *source) {
+    return format->name ? format->name : table_reader_for_source(source)->name;
 }
 
 static const struct key format_key = {"format", KEY_CHOICE, 0,
@@ -27,34 +49,39 @@ static const struct key format_key = {"format", KEY_CHOICE, 0,
                                       .choice_at = format_name_at};
 static const struct key common_keys[] = {{"format", KEY_PICKED}, {0}};
 
-static int infer_format(const json_t *object) {
+static const struct format *infer_format(const json_t *object) {
     size_t index = 0;
     while (index < COUNT_OF(formats) - 1 && !formats[index]->claims(object))
         index++;
-    return (int)index;
+    return formats[index];
 }
 
 struct source *source_new(json_t *object, const char *path, const struct extension *extensions,
                           struct error *error) {
     const struct format *format =
         extension_find(extensions, EXTENSION_FORMAT, object, format_key.name);
-    int index = infer_format(object);
+    int index = -1;
     if (!format && !keys_read_one(object, path, &format_key, &index, error))
         return NULL;
-    format = format ? format : formats[index];
+    if (!format)
+        format = index < 0 ? infer_format(object) : choice_at((size_t)index).format;
+    const struct table_reader *reader =
+        format->reads_table ? table_reader_for_source(object) : NULL;
 
     struct source *source = memory_new(1, sizeof *source);
     *source = (struct source){.format = format,
+                              .format_name = format_name(format, object),
                               .path = key_path("%s", path),
-                              .settings = memory_new(1, format->settings_size)};
+                              .settings = memory_new(1, format->settings_size),
+                              .table = reader ? table_settings_new(reader) : NULL};
     const struct key_set sets[] = {{common_keys, NULL},
                                    {format->keys, source->settings},
-                                   {format->more_keys, source->settings}};
+                                   {reader ? reader->keys : NULL, source->table}};
     if (!keys_read(object, path, sets, COUNT_OF(sets), error)) {
         source_free(source);
         return NULL;
     }
-    json_object_set_new(object, "format", json_string(format->name));
+    json_object_set_new(object, "format", json_string(source->format_name));
     return source;
 }
 
@@ -65,6 +92,7 @@ double source_usual_fraction(const struct source *source) {
 void source_free(struct source *source) {
     if (!source)
         return;
+    free(source->table);
     free(source->settings);
     free(source);
 }
@@ -151,7 +179,7 @@ size_t dataset_memory_bytes(const struct dataset *dataset) {
 
 json_t *dataset_describe(const struct dataset *dataset) {
     json_t *object = json_object();
-    json_object_set_new(object, "format", json_string(dataset->source->format->name));
+    json_object_set_new(object, "format", json_string(dataset->source->format_name));
     json_object_set_new(object, "examples", json_size(dataset->examples));
     json_object_set_new(object, "shape", json_shape(&dataset->fields[FIELD_INPUTS].shape));
     json_object_set_new(object, "dtype", json_string(dtype_name(dataset->stored_dtype)));
@@ -310,10 +338,13 @@ bool dataset_is_loaded(const struct dataset *dataset) {
 }
 
 static json_t *variant_schema(size_t index) {
-    json_t *source = SCHEMA_OBJECT(common_keys, formats[index]->keys, formats[index]->more_keys);
-    if (formats[index]->keys == csv_keys || formats[index]->more_keys == csv_keys)
-        csv_refine_schema(source);
-    if (formats[index] == &images_format)
+    const struct format_choice choice = choice_at(index);
+    const struct table_reader *reader =
+        choice.format->reads_table ? table_reader_choose(choice.name, NULL) : NULL;
+    json_t *source = SCHEMA_OBJECT(common_keys, choice.format->keys, reader ? reader->keys : NULL);
+    if (reader)
+        reader->refine_schema(source);
+    if (choice.format == &images_format)
         images_refine_schema(source);
     return source;
 }

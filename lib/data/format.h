@@ -13,8 +13,10 @@ enum {
 
 struct source {
     const struct format *format;
-    struct key_path path; /* in the spec */
-    void *settings;       /* filled from the format's keys */
+    const char *format_name;      /* the value of its key `format` */
+    struct key_path path;         /* in the spec */
+    void *settings;               /* filled from the format's keys */
+    struct table_settings *table; /* filled from its table reader's keys, or NULL */
 };
 
 struct dataset {
@@ -41,8 +43,9 @@ struct dataset {
 };
 
 struct format {
-    const char *name;
-    const struct key *keys, *more_keys; /* the second may be NULL */
+    const char *name;       /* NULL for the table format, which goes by the names of its readers */
+    const struct key *keys; /* may be NULL */
+    bool reads_table;       /* its sources also take the keys of a table reader */
     size_t settings_size, state_size;
     double usual_fraction;
     bool has_sequences; /* as dataset_has_sequences */
@@ -72,8 +75,11 @@ struct format {
     void (*close)(struct dataset *dataset);
 };
 
-extern const struct format corpus_format, csv_format, idx_format, images_format,
-    interactions_format, npy_format, npz_format, synthetic_format;
+extern const struct format corpus_format, idx_format, images_format, interactions_format,
+    npy_format, npz_format, synthetic_format, table_format;
+
+/* The value of `format` that gives the JSON of a source this format. */
+const char *format_name(const struct format *format, const json_t *source);
 
 /* Gives a field the shape of one example, and lays out its column as float32. */
 struct column *dataset_declare(struct dataset *dataset, size_t field, const struct shape *shape);

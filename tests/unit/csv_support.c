@@ -1,4 +1,4 @@
-/* Helpers for the tests of the CSV reader. */
+/* Helpers for the tests of the table readers. */
 #include "csv_support.h"
 
 #include <math.h>
@@ -16,17 +16,23 @@ void save_gzip(const char *path, const void *data, size_t size) {
     cr_assert(file && gzwrite(file, data, (unsigned)size) == (int)size && gzclose(file) == Z_OK);
 }
 
-struct table *open_source(const char *source, const struct table_request *request,
-                          struct error *error) {
+struct table *open_with_reader(const struct table_reader *reader, const char *source,
+                               const struct table_request *request, struct error *error) {
     static const struct cache cache = {"cache", CACHE_DEFAULT_BYTES};
     const struct opener opener = {file_opener.open, .cache = &cache};
     json_t *object = parse_json("%s", source);
-    struct csv_settings settings = {0};
+    struct table_settings *settings = table_settings_new(reader);
     struct table *table = NULL;
-    if (keys_read(object, "data.train", &(struct key_set){csv_keys, &settings}, 1, error))
-        table = table_open(&settings, "data.train", request, &opener, error);
+    if (keys_read(object, "data.train", &(struct key_set){reader->keys, settings}, 1, error))
+        table = table_open(settings, "data.train", request, &opener, error);
+    free(settings);
     json_decref(object);
     return table;
+}
+
+struct table *open_source(const char *source, const struct table_request *request,
+                          struct error *error) {
+    return open_with_reader(&csv_reader, source, request, error);
 }
 
 static void print_cell(FILE *out, const struct table *table, const struct table_column *column,

@@ -163,12 +163,14 @@ static bool open_and_change(void *opened, const char *path, int *fd, struct erro
 }
 
 Test(cache, keeps_no_table_that_changed_while_it_was_read) {
-    const struct csv_settings settings = {json_string("t.csv")};
+    struct table_settings *settings = table_settings_new(&csv_reader);
+    settings->path = json_string("t.csv");
     const struct opener opener = {open_and_change, &(int){0}, &three_entries};
-    cr_assert_null(table_open(&settings, "data.train", &infer_all, &opener, &error));
+    cr_assert_null(table_open(settings, "data.train", &infer_all, &opener, &error));
     expect_error(&error, ERROR_BAD_DATA, "data.train.path", "changed while it was read");
     cr_expect_eq(count_entries("cache"), 0);
-    json_decref(settings.path);
+    json_decref(settings->path);
+    free(settings);
 }
 
 Test(cache, reuses_a_table_for_a_copy_and_for_fewer_columns) {

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "data/csv/aligned.h"
-#include "data/table/settings.h"
+#include "data/csv/settings.h"
 
 struct csv_dialect {
     int version; /* of the style, which decides what is looked for */

@@ -167,7 +167,7 @@ static void take_header(struct csv_file *csv) {
 
 static bool repeats_names(const struct csv_record *record, const json_t *names) {
     for (size_t i = 0; i < json_array_size(names); i++)
-        if (!names_match(record->cells[i].text, json_string_value(json_array_get(names, i))))
+        if (!names_match(record->cells[i].text, names_at(names, i)))
             return false;
     return true;
 }
@@ -261,7 +261,7 @@ static bool underlines_header(const struct csv_file *csv) {
     size_t longest = 0;
     for (size_t i = 0; i < record->extent; i++) {
         size_t size = record->cells[i].size, letters = 0;
-        for (const char *at = json_string_value(json_array_get(csv->names, i)); *at; at++)
+        for (const char *at = names_at(csv->names, i); *at; at++)
             letters += (*at & 0xc0) != 0x80;
         if (strspn(record->cells[i].text, "-") < size || size < letters)
             return false;
@@ -354,7 +354,7 @@ static bool fail_ragged(const struct csv_file *csv, struct error *error) {
                      origin->path ? ", or set \"delimiter\" or \"header_line\"" : "");
 }
 
-bool csv_file_read(struct csv_file *csv, const struct cell **cells, struct row_place *place,
+bool csv_file_read(struct csv_file *csv, const struct cell **cells, size_t *line,
                    struct error *error) {
     const struct csv_record *record = &csv->record;
     *cells = NULL;
@@ -367,7 +367,7 @@ bool csv_file_read(struct csv_file *csv, const struct cell **cells, struct row_p
     if (record->extent > csv->width || record->count < csv->named_width)
         return fail_ragged(csv, error);
     csv->rows++;
-    *place = record_place(csv);
+    *line = record->line;
     *cells = record->cells;
     if (record->count < csv->width) {
         for (size_t i = 0; i < csv->width; i++)

@@ -4,9 +4,9 @@
 #include <stdatomic.h>
 #include <stdint.h>
 
+#include "data/csv/settings.h"
 #include "data/table/cell.h"
 #include "data/table/origin.h"
-#include "data/table/style.h"
 
 struct csv_setup {
     const struct table_origin *origin;
@@ -32,7 +32,7 @@ json_t *csv_file_names(const struct csv_file *csv);
 bool csv_file_lacks_header(const struct csv_file *csv);
 
 /* Gives a cell for each name, valid until the next call, or NULL after the last row. */
-bool csv_file_read(struct csv_file *csv, const struct cell **cells, struct row_place *place,
+bool csv_file_read(struct csv_file *csv, const struct cell **cells, size_t *line,
                    struct error *error);
 
 /* These are complete once all rows are read. They borrow from the sheet. */

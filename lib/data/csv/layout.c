@@ -14,14 +14,14 @@ enum {
 
 struct layout_search {
     const struct csv_setup *setup;
-    const struct table_style *style;
+    const struct csv_layout *trained;
     const struct table_request *request;
     size_t most_found; /* of the request's columns, in any header */
     unsigned first_parts, best_parts;
 };
 
 static struct csv_setup setup_with(const struct layout_search *search, unsigned parts) {
-    const struct csv_layout *trained = &search->style->layout;
+    const struct csv_layout *trained = search->trained;
     struct csv_setup setup = *search->setup;
     struct csv_layout *own = &setup.layout;
     if (parts & DELIMITER && !own->delimiter)
@@ -35,7 +35,7 @@ static struct csv_setup setup_with(const struct layout_search *search, unsigned 
 
 /* The parts that would change anything. */
 static unsigned open_parts(const struct layout_search *search) {
-    const struct csv_layout *own = &search->setup->layout, *trained = &search->style->layout;
+    const struct csv_layout *own = &search->setup->layout, *trained = search->trained;
     return (!own->delimiter && trained->delimiter ? DELIMITER : 0) |
            (!own->header_line && trained->header_line ? HEADER_LINE : 0) |
            (!own->encoding && trained->encoding ? ENCODING : 0);
@@ -74,9 +74,8 @@ static struct csv_file *attempt(struct layout_search *search, unsigned parts, co
  * not show the encoding, so that part goes by whether the whole file is UTF-8. */
 static unsigned first_parts(const struct layout_search *search) {
     const struct csv_setup *setup = search->setup;
-    const struct table_style *style = search->style;
-    unsigned parts = style->version > 1 ? open_parts(search) : 0;
-    if (parts & ENCODING && !style->layout.needs_encoding &&
+    unsigned parts = setup->version > 1 ? open_parts(search) : 0;
+    if (parts & ENCODING && !search->trained->needs_encoding &&
         decoder_is_utf8_file(setup->opener, origin_file(setup->origin, setup->file), setup->stop))
         parts ^= ENCODING;
     return parts;
@@ -96,7 +95,7 @@ static struct csv_file *attempt_all(struct layout_search *search, const json_t *
 static json_t *names_without(const json_t *names, const char *left_out) {
     json_t *rest = json_array();
     for (size_t i = 0; i < json_array_size(names); i++)
-        if (!names_match(json_string_value(json_array_get(names, i)), left_out))
+        if (!names_match(names_at(names, i), left_out))
             json_array_append(rest, json_array_get(names, i));
     return rest;
 }
@@ -104,7 +103,7 @@ static json_t *names_without(const json_t *names, const char *left_out) {
 /* A line with half of the names is a header that lacks the others, unless the names are to replace
  * a header. Rows to predict may lack the target's cell. */
 static struct csv_file *attempt_names(struct layout_search *search) {
-    const struct csv_layout *trained = &search->style->layout;
+    const struct csv_layout *trained = search->trained;
     bool has_header = search->most_found && 2 * search->most_found >= search->request->column_count;
     if (has_header && !trained->header_line)
         return NULL;
@@ -117,12 +116,12 @@ static struct csv_file *attempt_names(struct layout_search *search) {
     return csv;
 }
 
-struct csv_file *layout_open_file(const struct csv_setup *setup, const struct table_style *style,
+struct csv_file *layout_open_file(const struct csv_setup *setup, const struct csv_layout *trained,
                                   const struct table_request *request, struct error *error) {
-    struct layout_search search = {setup, style, request};
+    struct layout_search search = {setup, trained, request};
     search.first_parts = first_parts(&search);
     search.best_parts = search.first_parts & ENCODING;
-    bool has_names = style->layout.names && !setup->layout.names;
+    bool has_names = trained->names && !setup->layout.names;
     struct csv_file *csv = NULL;
     if (has_names ? request->column_count > 0 : open_parts(&search) != 0)
         csv = attempt_all(&search, NULL);

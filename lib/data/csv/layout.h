@@ -7,5 +7,5 @@
 
 /* As sheet_open. Of the layouts that the setup's own and the style allow, it takes the first under
  * which the file has the request's columns. */
-struct csv_file *layout_open_file(const struct csv_setup *setup, const struct table_style *style,
+struct csv_file *layout_open_file(const struct csv_setup *setup, const struct csv_layout *trained,
                                   const struct table_request *request, struct error *error);

@@ -10,7 +10,7 @@
 #include "base/text.h"
 #include "data/features/onnx_categories.h"
 #include "data/features/onnx_dates.h"
-#include "data/table/cell.h"
+#include "data/table/style.h"
 
 /* The columns of a field so far. */
 struct parts {

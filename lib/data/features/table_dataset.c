@@ -1,4 +1,5 @@
-/* The format `csv`. All of its work is done when it is opened, since the plan depends on it. */
+/* The format of tables, such as `csv`. All of its work is done when it is opened, since the plan
+ * depends on it. */
 #include "data/features/table_dataset.h"
 
 #include <assert.h>
@@ -74,7 +75,7 @@ static struct table *open_table(const struct dataset *dataset, bool new_target,
         want_role(&wants, spec->group_column, CELL_INFERRED, spec->split_path.text, "group_column");
     }
     wants.request.stop = use->stop;
-    struct table *table = table_open(dataset->source->settings, dataset->source->path.text,
+    struct table *table = table_open(dataset->source->table, dataset->source->path.text,
                                      &wants.request, dataset->opener, error);
     json_decref(embedded);
     free(wants.columns);
@@ -306,10 +307,8 @@ static bool table_dataset_claims(const json_t *object) {
     return json_object_get(object, "path") != NULL;
 }
 
-const struct format csv_format = {
-    .name = "csv",
-    .keys = csv_keys,
-    .settings_size = sizeof(struct csv_settings),
+const struct format table_format = {
+    .reads_table = true,
     .state_size = sizeof(struct table_dataset),
     .usual_fraction = 0.1,
     .claims = table_dataset_claims,
@@ -325,13 +324,13 @@ const struct table_dataset *dataset_table(const struct dataset *dataset) {
 }
 
 bool source_is_table(const struct source *source) {
-    return source && source->format == &csv_format;
+    return source && source->format == &table_format;
 }
 
 json_t *source_column_names(const struct source *source, const struct opener *opener,
                             const json_t *style, const atomic_bool *stop, struct error *error) {
     struct table *table =
-        table_open(source->settings, source->path.text,
+        table_open(source->table, source->path.text,
                    &(struct table_request){.style = style, .stop = stop}, opener, error);
     json_t *names = table ? json_array() : NULL;
     for (size_t i = 0; table && i < table->column_count; i++)

@@ -431,10 +431,10 @@ const struct format images_format = {
 void images_settle_format(json_t *source, const struct source *train, bool has_target) {
     if (!has_only_own_keys(source))
         return;
-    const struct format *format = train ? train->format : has_target ? &csv_format : NULL;
+    const struct format *format = train ? train->format : has_target ? &table_format : NULL;
     bool looks_like_folder = json_object_size(source) == 1 && images_claims(source);
     if (format == &images_format || (format && format->usual_fraction && looks_like_folder))
-        json_object_set_new(source, "format", json_string(format->name));
+        json_object_set_new(source, "format", json_string(format_name(format, source)));
 }
 
 void images_refine_schema(json_t *source) {

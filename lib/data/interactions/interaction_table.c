@@ -22,8 +22,8 @@ static struct table *open_columns(const struct interaction_source *source,
                                          : json_incref(json_object_get(source->fitted, "style"));
     const struct table_request request = {columns, count, .style = style,
                                           .stop = dataset->use->stop};
-    struct table *table =
-        table_open(source->csv, dataset->source->path.text, &request, dataset->opener, error);
+    struct table *table = table_open(dataset->source->table, dataset->source->path.text, &request,
+                                     dataset->opener, error);
     json_decref(style);
     return table;
 }

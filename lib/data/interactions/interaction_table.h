@@ -10,7 +10,6 @@
 extern const char *const role_names[ROLES];
 
 struct interaction_source {
-    const struct csv_settings *csv;
     const char *const *given; /* [ROLES]: the names in the spec, each of which may be NULL */
     const json_t *fitted;     /* of the model that this source must suit, or NULL */
     bool is_version_1;        /* of `fitted`, which decides the rules */

@@ -24,7 +24,6 @@ enum {
 };
 
 struct settings {
-    struct csv_settings csv; /* first, for its own keys */
     const char *names[ROLES];
     size_t length;
 };
@@ -276,7 +275,7 @@ static bool open_as(struct dataset *dataset, int version, struct error *error) {
     const struct settings *settings = dataset->source->settings;
     struct interactions *state = dataset->state;
     const json_t *fitted = makes_fitted(dataset->use) ? NULL : *dataset->use->fitted;
-    const struct interaction_source source = {&settings->csv, settings->names, fitted,
+    const struct interaction_source source = {settings->names, fitted,
                                               (fitted ? fitted_version(fitted) : version) == 1};
     struct interaction_table opened = {0};
     bool ok = interaction_table_open(&opened, &source, dataset, error);
@@ -406,7 +405,7 @@ static bool interactions_claims(const json_t *object) {
 const struct format interactions_format = {
     .name = "interactions",
     .keys = keys,
-    .more_keys = csv_keys,
+    .reads_table = true,
     .settings_size = sizeof(struct settings),
     .state_size = sizeof(struct interactions),
     .usual_fraction = 1,

@@ -2,6 +2,8 @@
 #pragma once
 
 #include "data/table/column_stats.h"
+#include "data/table/style.h"
+#include "data/table/table.h"
 
 /* Adds to `notes` what holds for every reader of the column. */
 void column_notes_add(const struct column_stats *stats, enum cell_type type,

@@ -1,6 +1,7 @@
-/* Types are decided by all rows, yet most tables are read only once: the first rows give a plan,
- * and the pass that stores the table under it surveys it too. Only if that survey gives another
- * plan is there a second pass. */
+/* A column's type depends on all of its cells, yet most tables are read only once. A scan of the
+ * first rows suggests how to store each column, and the scan that stores the whole table in that
+ * way gathers the statistics of all rows too. Only if those call for other storage is the table
+ * stored a second time. */
 #include "data/table/convert.h"
 
 #include <stdlib.h>
@@ -10,103 +11,114 @@
 #include "data/table/categories.h"
 #include "data/table/column_notes.h"
 #include "data/table/infer.h"
+#include "data/table/key.h"
 #include "data/table/names.h"
+#include "data/table/scan.h"
 
 enum {
     SAMPLE_ROWS = 1000,
-    CATEGORIES_MAX = 256, /* among more words than this, some always look alike */
+    CATEGORIES_MAX = 256, /* among more categories than this, some always look alike */
     FLOAT_WHOLE_MAX = 1 << 24,
 };
 
+/* The arrays have an item for each column. */
 struct converter {
     const struct table_conversion *conversion;
+    const struct table_input *input;
     size_t files, columns;
+
+    /* From the first file. */
+    json_t *names;
+    enum cell_type *stated; /* CELL_INFERRED where the file states no type */
+    bool lacks_header;
+    json_t *reader_style; /* the members that the reader adds to the style, or NULL */
+
     struct column_want *wants;
-    struct column_style *trained; /* by column */
+    struct column_style *trained;
     struct row_storage storage;
-    struct table_scan scan;
+    struct table_scan scan; /* the latest */
 };
 
-static bool run_scan(struct converter *converter, bool stores, size_t row_limit,
-                     struct error *error) {
-    const struct table_conversion *conversion = converter->conversion;
-    struct table_scan *scan = &converter->scan;
-    scan_done(scan);
-    *scan = (struct table_scan){.storage = stores ? &converter->storage : NULL,
-                                .origin = &conversion->origin,
-                                .style = conversion->style,
-                                .stop = conversion->request->stop,
-                                .row_limit = row_limit ? row_limit : SIZE_MAX,
-                                .notes = json_array()};
-    const struct column_style *trained = conversion->style->version > 1 ? converter->trained : NULL;
-    return table_stats_init(&scan->table_stats, conversion->settings, trained, converter->files,
-                            converter->columns, error) &&
-           (!stores || scan_start_storing(scan, conversion->cache, error)) &&
-           conversion->feed(conversion->context, scan, converter->wants, error);
+/* Without `storage` it only gathers statistics. */
+static bool run_scan(struct converter *converter, const struct row_storage *storage,
+                     size_t row_limit, struct error *error) {
+    const struct scan_setup setup = {.input = converter->input,
+                                     .names = converter->names,
+                                     .wants = converter->wants,
+                                     .trained = converter->trained,
+                                     .storage = storage,
+                                     .cache = converter->conversion->cache,
+                                     .row_limit = row_limit};
+    scan_done(&converter->scan);
+    return scan_run(&converter->scan, &setup, error);
 }
 
-/* The way for a column's cells that their own file leaves open. */
-static enum notation open_notation(const struct converter *converter, size_t column,
-                                   enum convention convention) {
-    const struct table_stats *table_stats = &converter->scan.table_stats;
-    enum notation notation = table_stats_notation(table_stats, convention);
+/* The notation for those cells of a column that their own file leaves ambiguous. */
+static enum notation fallback_notation(const struct converter *converter, size_t column,
+                                       enum convention convention) {
+    const struct table_stats *stats = &converter->scan.stats;
+    enum notation notation = table_stats_notation(stats, convention);
     notation = notation ? notation : converter->trained[column].notations[convention];
-    return notation || table_stats->columns[column].needs_notation[convention] ? notation
-                                                                               : NOTATION_FIRST;
+    return notation || stats->columns[column].needs_notation[convention] ? notation
+                                                                         : NOTATION_FIRST;
 }
 
-/* Returns whether any cell would now be read in another way. */
+/* Returns whether that changes the value of any cell. */
 static bool choose_notations(struct converter *converter, size_t column) {
     enum cell_type type = converter->storage.columns[column].type;
     enum convention convention = convention_of(type);
     bool changed = false;
     for (size_t file = 0; file < converter->files; file++) {
         size_t at = file * converter->columns + column;
-        struct notation_choice choice = converter->scan.table_stats.choices[at][convention];
-        bool second =
-            (choice.notation ? choice.notation : open_notation(converter, column, convention)) ==
-            NOTATION_SECOND;
+        struct notation_choice choice = converter->scan.stats.choices[at][convention];
+        enum notation notation =
+            choice.notation ? choice.notation : fallback_notation(converter, column, convention);
+        bool second = notation == NOTATION_SECOND;
         changed |= choice.matters && second != converter->storage.second_notation[at];
         converter->storage.second_notation[at] = second;
     }
     return changed && (type == CELL_NUMBER || type == CELL_DATE);
 }
 
+/* A type that the file states is not second-guessed. */
 static struct type_inference infer_as(const struct converter *converter, size_t column,
                                       enum cell_type wanted, json_t *notes) {
-    return infer_type(&converter->scan.table_stats.columns[column], wanted,
-                      converter->conversion->style->version, notes);
+    if (converter->stated[column] != CELL_INFERRED)
+        return (struct type_inference){converter->stated[column]};
+    return infer_type(&converter->scan.stats.columns[column], wanted,
+                      converter->input->style->version, notes);
 }
 
 /* Whether floats would merge whole numbers, or leave few steps between the least and the greatest.
  */
 static bool needs_wide(const struct converter *converter, size_t column) {
-    const struct column_stats *stats = &converter->scan.table_stats.columns[column];
+    const struct column_stats *stats = &converter->scan.stats.columns[column];
     double size = fmax(stats->greatest, -stats->least);
     double range = stats->greatest - stats->least;
     bool is_coarse = stats->has_fractions && range > 0 && range < 0x1p-12 * size;
-    return size > FLOAT_WHOLE_MAX || (is_coarse && converter->conversion->style->version > 1);
+    return size > FLOAT_WHOLE_MAX || (is_coarse && converter->input->style->version > 1);
 }
 
-/* Makes the plan that the last pass calls for, and returns whether it is a new one. */
+/* Chooses the storage that the latest scan calls for, and returns whether that is a change. */
 static bool choose_storage(struct converter *converter) {
     struct row_storage *storage = &converter->storage;
     bool changed = false;
     storage->row_bytes = 0;
     for (size_t i = 0; i < converter->columns; i++) {
         const struct column_want *want = &converter->wants[i];
-        bool declared = !is_inferred(want->type);
-        enum cell_type type = declared ? want->type : infer_as(converter, i, want->type, NULL).type;
+        bool is_requested = !is_inferred(want->type);
+        enum cell_type type =
+            is_requested ? want->type : infer_as(converter, i, want->type, NULL).type;
         bool wide =
             type == CELL_DATE || (type == CELL_NUMBER && (want->wide || needs_wide(converter, i)));
         changed |= type != storage->columns[i].type || wide != storage->columns[i].wide;
         storage->columns[i] = (struct column_storage){
-            json_string_value(json_array_get(converter->conversion->names, i)),
-            type,
-            declared,
-            wide,
-            storage->row_bytes,
-            converter->trained[i].offset_seconds};
+            .name = names_at(converter->names, i),
+            .type = type,
+            .declared = is_requested || converter->stated[i] != CELL_INFERRED,
+            .wide = wide,
+            .offset = storage->row_bytes,
+            .zone_seconds = converter->trained[i].offset_seconds};
         storage->row_bytes += type == CELL_IGNORED ? 0 : wide ? sizeof(double) : sizeof(float);
         changed |= choose_notations(converter, i);
     }
@@ -114,9 +126,9 @@ static bool choose_storage(struct converter *converter) {
 }
 
 static bool check_column(const struct converter *converter, size_t index, struct error *error) {
-    const struct table_origin *origin = &converter->conversion->origin;
+    const struct table_origin *origin = &converter->input->origin;
     const struct column_storage *column = &converter->storage.columns[index];
-    const struct column_stats *stats = &converter->scan.table_stats.columns[index];
+    const struct column_stats *stats = &converter->scan.stats.columns[index];
     if (column->type != CELL_NUMBER && column->type != CELL_DATE)
         return true;
     struct type_inference inference =
@@ -130,15 +142,14 @@ static bool check_column(const struct converter *converter, size_t index, struct
         return false;
     }
     enum convention convention = convention_of(column->type);
-    return column_stats_check_notations(stats, convention,
-                                        open_notation(converter, index, convention), origin,
-                                        column->name, error);
+    return check_notations(stats, convention, fallback_notation(converter, index, convention),
+                           origin, column->name, error);
 }
 
 static bool check_columns(const struct converter *converter, struct error *error) {
     if (converter->scan.rows == 0)
         return fail(error, ERROR_BAD_DATA, "%s has a header and no rows",
-                    origin_file(&converter->conversion->origin, 0));
+                    origin_file(&converter->input->origin, 0));
     for (size_t i = 0; i < converter->columns; i++)
         if (!check_column(converter, i, error))
             return false;
@@ -148,7 +159,7 @@ static bool check_columns(const struct converter *converter, struct error *error
 static struct stored_column describe_column(const struct converter *converter, size_t index) {
     const struct table_scan *scan = &converter->scan;
     const struct column_storage *storage = &converter->storage.columns[index];
-    const struct column_stats *stats = &scan->table_stats.columns[index];
+    const struct column_stats *stats = &scan->stats.columns[index];
     const struct cell_count *kinds = stats->kinds;
     struct stored_column column = {.type = storage->type,
                                    .offset = storage->offset,
@@ -176,18 +187,19 @@ static struct stored_column describe_column(const struct converter *converter, s
     return column;
 }
 
-/* What its cells do not show, or were not read by, stays as in the style that was given. */
+/* A column's entry in the new style. It stays as in the given style wherever the cells neither
+ * showed anything else nor were read otherwise. */
 static struct column_style column_style_of(const struct converter *converter, size_t index,
                                            const enum notation *usual) {
-    const struct column_stats *stats = &converter->scan.table_stats.columns[index];
+    const struct column_stats *stats = &converter->scan.stats.columns[index];
     struct column_style style = converter->trained[index];
     for (enum convention convention = 0; convention < CONVENTION_COUNT; convention++) {
         unsigned notations = stats->notations_used[convention];
-        if (stats->open[convention].count)
-            notations |= open_notation(converter, index, convention);
+        if (stats->ambiguous[convention].count)
+            notations |= fallback_notation(converter, index, convention);
         enum notation given = style.notations[convention];
         bool is_shown =
-            table_stats_notation(&converter->scan.table_stats, convention) != NOTATION_UNKNOWN;
+            table_stats_notation(&converter->scan.stats, convention) != NOTATION_UNKNOWN;
         enum notation found = notations            ? sole_notation(notations)
                               : given && !is_shown ? given
                                                    : usual[convention];
@@ -203,17 +215,16 @@ static struct column_style column_style_of(const struct converter *converter, si
 }
 
 static json_t *describe_style(const struct converter *converter) {
-    const struct table_style *style = converter->conversion->style;
+    const struct table_style *style = converter->input->style;
     if (style->version == 1)
         return json_deep_copy(style->given);
     enum notation usual[CONVENTION_COUNT];
     for (enum convention convention = 0; convention < CONVENTION_COUNT; convention++) {
-        enum notation notation =
-            table_stats_usual_notation(&converter->scan.table_stats, convention);
+        enum notation notation = table_stats_usual_notation(&converter->scan.stats, convention);
         usual[convention] = notation ? notation : style_notation(style->given, convention);
     }
     json_t *json = style_new(style, usual);
-    json_object_update(json, converter->scan.layout);
+    json_object_update(json, converter->reader_style);
     for (size_t i = 0; i < converter->columns; i++) {
         const struct column_style column = column_style_of(converter, i, usual);
         style_add_column(json, converter->storage.columns[i].name, &column);
@@ -231,23 +242,24 @@ static bool store_column(const struct converter *converter, size_t index,
         json_decref(categories);
     }
     column->spelling_offset = cache_draft_size(scan->draft);
-    return origin_check_stop(scan->origin, 0, scan->stop, error) &&
+    return origin_check_stop(&converter->input->origin, 0, converter->input->request->stop,
+                             error) &&
            scan_write_spellings(scan, index, &column->spelling_count, error);
 }
 
 static bool finish(struct converter *converter, struct stored_table *stored, struct error *error) {
-    const struct table_conversion *conversion = converter->conversion;
-    const json_t *given = conversion->style->given;
+    const struct cache_key *key = converter->conversion->key;
+    const json_t *given = converter->input->style->given;
     struct table_scan *scan = &converter->scan;
     *stored =
         (struct stored_table){.rows = scan->rows,
                               .row_bytes = converter->storage.row_bytes,
                               .run_count = scan->run_count,
                               .fingerprint = scan->fingerprint,
-                              .lacks_header = conversion->lacks_header,
+                              .lacks_header = converter->lacks_header,
                               .given_style = given ? json_deep_copy(given) : json_null(),
                               .style = describe_style(converter),
-                              .names = json_incref((json_t *)conversion->names),
+                              .names = json_incref(converter->names),
                               .notes = json_incref(scan->notes),
                               .columns = memory_new(converter->columns, sizeof *stored->columns)};
     bool ok =
@@ -256,23 +268,23 @@ static bool finish(struct converter *converter, struct stored_table *stored, str
         categories_write(scan->categories, scan->draft, &stored->category_index_offset, error);
     for (size_t i = 0; ok && i < converter->columns; i++)
         ok = store_column(converter, i, &stored->columns[i], error);
-    if (!ok || (conversion->confirm && !conversion->confirm(conversion->context, error)))
+    if (!ok || (key && !table_key_confirm(converter->input, *key, error)))
         return false;
-    table_stats_done(&scan->table_stats); /* the label of a wide table needs as much memory again */
+    table_stats_done(&scan->stats); /* the label of a wide table needs as much memory again */
     char *label = stored_label(stored);
-    ok = cache_draft_finish(scan->draft, conversion->key, label, &stored->entry, error);
+    ok = cache_draft_finish(scan->draft, key ? *key : (struct cache_key){0}, label, &stored->entry,
+                            error);
     free(label);
     return ok;
 }
 
 static bool run_scans(struct converter *converter, struct error *error) {
-    const struct table_conversion *conversion = converter->conversion;
-    size_t limit = conversion->row_limit;
-    if (!run_scan(converter, false, limit ? limit : SAMPLE_ROWS, error))
+    size_t limit = converter->conversion->row_limit;
+    if (!run_scan(converter, NULL, limit ? limit : SAMPLE_ROWS, error))
         return false;
     (void)choose_storage(converter);
     for (int scans = 0; scans < 2; scans++) {
-        if (!run_scan(converter, true, limit, error))
+        if (!run_scan(converter, &converter->storage, limit ? limit : SIZE_MAX, error))
             return false;
         bool changed = choose_storage(converter);
         if (!check_columns(converter, error))
@@ -281,44 +293,62 @@ static bool run_scans(struct converter *converter, struct error *error) {
             return true;
     }
     return fail(error, ERROR_BAD_DATA, "%s changed while it was read",
-                origin_file(&conversion->origin, 0));
+                origin_file(&converter->input->origin, 0));
 }
 
-static bool match_request(struct converter *converter, struct error *error) {
-    const struct table_conversion *conversion = converter->conversion;
-    for (size_t i = 0; i < converter->columns; i++)
-        converter->trained[i] = style_column(
-            conversion->style, json_string_value(json_array_get(conversion->names, i)));
-    if (stored_match_request(conversion->names, conversion->request, &conversion->origin,
-                             converter->wants, error))
-        return true;
-    if (conversion->lacks_header && converter->columns > 1)
-        error_set_hint(error, "its first line looks like data, and not like a header; %s",
-                       conversion->origin.path ? "list its columns in \"names\""
-                                               : "start with a line that names the columns");
-    return false;
+/* Takes the table's columns from its first file, and finds those of the request among them. */
+static bool take_columns(struct converter *converter, const struct table_file *first,
+                         struct error *error) {
+    const struct table_input *input = converter->input;
+    const struct table_reader *reader = input->settings->reader;
+    size_t columns = converter->columns = json_array_size(first->names);
+    converter->names = json_incref(first->names);
+    converter->lacks_header = first->lacks_header;
+    converter->stated = memory_new(columns, sizeof *converter->stated);
+    for (size_t i = 0; i < columns; i++)
+        converter->stated[i] = first->types ? first->types[i] : CELL_INFERRED;
+    converter->trained = style_columns(input->style, first->names);
+    converter->wants = memory_new(columns, sizeof *converter->wants);
+    if (!stored_match_request(first->names, input->request, &input->origin, converter->wants,
+                              error)) {
+        if (reader->explain_absent_column)
+            reader->explain_absent_column(first, error);
+        return false;
+    }
+    converter->reader_style = reader->describe_style ? reader->describe_style(first) : NULL;
+    return true;
 }
 
-bool convert(const struct table_conversion *conversion, struct stored_table *stored,
-             struct error *error) {
-    size_t files = size_max(json_array_size(conversion->origin.files), 1);
-    size_t columns = json_array_size(conversion->names);
-    struct converter converter = {
-        conversion,
-        files,
-        columns,
-        memory_new(columns, sizeof *converter.wants),
-        memory_new(columns, sizeof *converter.trained),
-        .storage = {memory_new(columns, sizeof(struct column_storage)), columns,
-                    .second_notation = calloc(files * columns + 1, sizeof(bool))}};
-    bool ok = (converter.storage.second_notation ||
-               fail(error, ERROR_NO_MEMORY, "not enough memory for %zu files", files)) &&
-              match_request(&converter, error) && run_scans(&converter, error) &&
+static bool start(struct converter *converter, struct error *error) {
+    const struct table_reader *reader = converter->input->settings->reader;
+    struct table_file *first = reader->open(converter->input, 0, error);
+    if (!first)
+        return false;
+    bool ok = take_columns(converter, first, error);
+    reader->close(first);
+    if (!ok)
+        return false;
+    size_t files = converter->files, columns = converter->columns;
+    converter->storage =
+        (struct row_storage){memory_new(columns, sizeof(struct column_storage)), columns,
+                             .second_notation = calloc(files * columns + 1, sizeof(bool))};
+    return converter->storage.second_notation ||
+           fail(error, ERROR_NO_MEMORY, "not enough memory for %zu files", files);
+}
+
+bool table_convert(const struct table_conversion *conversion, struct stored_table *stored,
+                   struct error *error) {
+    struct converter converter = {conversion, &conversion->input,
+                                  origin_file_count(&conversion->input.origin)};
+    bool ok = start(&converter, error) && run_scans(&converter, error) &&
               finish(&converter, stored, error);
     scan_done(&converter.scan);
     free(converter.storage.second_notation);
     free(converter.storage.columns);
     free(converter.trained);
     free(converter.wants);
+    json_decref(converter.reader_style);
+    free(converter.stated);
+    json_decref(converter.names);
     return ok;
 }

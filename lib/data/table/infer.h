@@ -2,6 +2,7 @@
 #pragma once
 
 #include "data/table/column_stats.h"
+#include "data/table/table.h"
 
 struct type_inference {
     enum cell_type type;

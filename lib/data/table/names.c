@@ -110,7 +110,7 @@ char *name_skeleton(const char *name) {
 json_t *names_index(const json_t *names) {
     json_t *exact = json_object(), *loose = json_object();
     for (size_t i = 0; i < json_array_size(names); i++) {
-        const char *name = json_string_value(json_array_get(names, i));
+        const char *name = names_at(names, i);
         char *key = folded(name);
         json_object_set_new(exact, name, json_size(i));
         json_object_set_new(loose, key, json_object_get(loose, key) ? json_null() : json_size(i));
@@ -129,11 +129,31 @@ size_t names_find(const json_t *index, const char *name) {
     return json_is_integer(position) ? (size_t)json_integer_value(position) : NO_COLUMN;
 }
 
+void names_locate(const json_t *names, const json_t *others, size_t *positions) {
+    json_t *index = json_equal(names, others) ? NULL : names_index(others);
+    for (size_t i = 0; i < json_array_size(names); i++)
+        positions[i] = index ? names_find(index, names_at(names, i)) : i;
+    json_decref(index);
+}
+
+void names_set_hint(const json_t *names, const char *advice, struct error *error) {
+    error_set_hint(error, "%sits header has", advice);
+    for (size_t i = 0; i < json_array_size(names); i++) {
+        const char *name = names_at(names, i);
+        bool fits = strlen(error->hint) + strlen(name) + sizeof ", \"\" ..." < sizeof error->hint;
+        if (!fits) {
+            text_append(error->hint, sizeof error->hint, " ...");
+            break;
+        }
+        text_append(error->hint, sizeof error->hint, "%s \"%s\"", i ? "," : "", name);
+    }
+}
+
 const char *names_nearest(const json_t *names, const char *name) {
     const char *nearest = NULL;
     size_t least = SIZE_MAX;
     for (size_t i = 0; i < json_array_size(names); i++) {
-        const char *candidate = json_string_value(json_array_get(names, i));
+        const char *candidate = names_at(names, i);
         size_t distance = text_distance(name, candidate);
         if (distance < least && text_is_near(name, candidate)) {
             nearest = candidate;

@@ -3,9 +3,14 @@
 
 #include <stdint.h>
 
+#include "base/error.h"
 #include "data/table/cell.h"
 
 #define NO_COLUMN SIZE_MAX
+
+static inline const char *names_at(const json_t *names, size_t index) {
+    return json_string_value(json_array_get(names, index));
+}
 
 /* A new array of distinct names, as pandas makes them: an empty first cell gives "Unnamed: 0", and
  * a second "a" gives "a.1". */
@@ -23,6 +28,12 @@ char *name_skeleton(const char *name);
 json_t *names_index(const json_t *names);
 /* Where `name` is, or else the only one that matches it, or NO_COLUMN. */
 size_t names_find(const json_t *index, const char *name);
+
+/* Sets where each of `names` is among `others`, as names_find does. */
+void names_locate(const json_t *names, const json_t *others, size_t *positions);
+
+/* Gives the error a hint that opens with `advice` and lists as many of the names as fit. */
+void names_set_hint(const json_t *names, const char *advice, struct error *error);
 
 /* The nearest of an array of names, or NULL if none is near enough to suggest. */
 const char *names_nearest(const json_t *names, const char *name);

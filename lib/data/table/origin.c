@@ -9,6 +9,10 @@
 #include "base/keys.h"
 #include "base/text.h"
 
+size_t origin_file_count(const struct table_origin *origin) {
+    return origin->files ? json_array_size(origin->files) : 1;
+}
+
 const char *origin_file(const struct table_origin *origin, size_t file) {
     return origin->files ? json_string_value(json_array_get(origin->files, file)) : "rows";
 }
@@ -16,9 +20,11 @@ const char *origin_file(const struct table_origin *origin, size_t file) {
 struct path origin_locate(const struct table_origin *origin, struct row_place place,
                           const char *column) {
     struct path where = path_format("%s", origin_file(origin, place.file));
-    if (place.line != PLACE_ANYWHERE.line)
-        text_append(where.text, sizeof where.text, origin->files ? ", line %zu" : "[%zu]",
-                    place.line);
+    bool has_line = place.line != PLACE_ANYWHERE.line;
+    if (has_line && origin->files)
+        text_append(where.text, sizeof where.text, ", %s %zu", origin->row_noun, place.line);
+    else if (has_line)
+        text_append(where.text, sizeof where.text, "[%zu]", place.line);
     if (column)
         text_append(where.text, sizeof where.text, origin->files ? ", column \"%s\"" : ".%s",
                     column);

@@ -7,8 +7,9 @@
 #include "base/file.h"
 
 struct table_origin {
-    const json_t *files; /* an array of their names, or NULL for an array of objects */
-    const char *path;    /* the source's place in the spec, or NULL if it has no settings */
+    const json_t *files;  /* an array of their names, or NULL for the JSON rows of a request */
+    const char *row_noun; /* what a place in those files is called, such as "line" */
+    const char *path;     /* the source's place in the spec, or NULL if it has no settings */
 };
 
 struct row_place {
@@ -19,6 +20,8 @@ struct row_place {
 /* For what is about a whole column. */
 #define PLACE_ANYWHERE ((struct row_place){0, SIZE_MAX})
 
+/* JSON rows count as one file, which is called "rows". */
+size_t origin_file_count(const struct table_origin *origin);
 const char *origin_file(const struct table_origin *origin, size_t file);
 
 /* `sales.csv, line 12, column "age"` or `rows[3].age`. The column may be NULL. */

@@ -1,23 +1,26 @@
-/* Turns cells into a row's bytes. */
+/* Reads the rows of each file through its reader, and turns their cells into stored bytes. */
 #include "data/table/scan.h"
 
 #include <float.h>
 #include <stdlib.h>
+#include <xxhash.h>
 
 #include "base/memory.h"
+#include "base/text.h"
 #include "data/table/categories.h"
 #include "data/table/infer.h"
+#include "data/table/names.h"
 
-/* The first distinct values of a column, in a small hash table. */
+/* The first distinct values of a column and their texts, in a small hash table. */
 struct spellings {
-    size_t count; /* beyond SPELLINGS_MAX it has given up */
+    size_t count; /* above SPELLINGS_MAX, there are too many to keep */
     double values[SPELLINGS_MAX];
     unsigned char slots[UCHAR_MAX + 1]; /* 1 + an index, or 0 */
-    uint32_t texts[SPELLINGS_MAX];      /* where each starts among the pass's */
+    uint32_t texts[SPELLINGS_MAX];      /* where each starts in the scan's spelling_texts */
 };
 
 static bool add_spelling(struct table_scan *scan, struct spellings *spellings, double value,
-                         struct cell cell, struct error *error) {
+                         struct cell cell, const struct parsed_cell *parsed, struct error *error) {
     uint64_t bits;
     memcpy(&bits, &value, sizeof bits);
     unsigned char at = (unsigned char)((bits ^ bits >> 32) * 0x9e3779b97f4a7c15 >> 56);
@@ -27,6 +30,8 @@ static bool add_spelling(struct table_scan *scan, struct spellings *spellings, d
     size_t index = spellings->count++, start = scan->spelling_bytes;
     if (index == SPELLINGS_MAX)
         return true;
+    struct value_text room;
+    cell = cell_spell(cell, parsed, &room);
     if (!cache_scratch_reserve(&scan->spelling_texts, start + cell.size + 1, error))
         return false;
     memcpy(scan->spelling_texts.bytes + start, cell.text, cell.size);
@@ -58,9 +63,10 @@ bool scan_write_spellings(const struct table_scan *scan, size_t column, size_t *
     return true;
 }
 
-/* An export takes numbers and not their text, so -999.0 has to be missing wherever -999 is. */
+/* An exported model gets numbers and not their text, so -999.0 must be missing if -999 is. */
 static void list_missing_values(struct table_scan *scan) {
-    const json_t *markers = scan->style->version > 1 ? scan->style->rules.missing : NULL;
+    const struct table_style *style = scan->setup.input->style;
+    const json_t *markers = style->version > 1 ? style->rules.missing : NULL;
     scan->missing_values = memory_new(json_array_size(markers), sizeof *scan->missing_values);
     for (size_t i = 0; i < json_array_size(markers); i++) {
         const json_t *marker = json_array_get(markers, i);
@@ -83,10 +89,12 @@ static bool is_missing_value(const struct table_scan *scan, enum cell_type type,
     return false;
 }
 
-bool scan_start_storing(struct table_scan *scan, const struct cache *cache, struct error *error) {
-    const struct row_storage *storage = scan->storage;
+static bool start_storing(struct table_scan *scan, struct error *error) {
+    const struct cache *cache = scan->setup.cache;
+    const struct row_storage *storage = scan->setup.storage;
     scan->row = memory_new(storage->row_bytes, 1);
-    scan->categories = categories_new(cache, storage->column_count, scan->stop);
+    scan->categories =
+        categories_new(cache, storage->column_count, scan->setup.input->request->stop);
     scan->spellings = memory_new(storage->column_count, sizeof *scan->spellings);
     scan->runs = scan->spelling_texts = (struct cache_scratch){cache};
     list_missing_values(scan);
@@ -103,12 +111,11 @@ void scan_done(struct table_scan *scan) {
     free(scan->row);
     cache_draft_free(scan->draft);
     json_decref(scan->notes);
-    json_decref(scan->layout);
-    table_stats_done(&scan->table_stats);
+    table_stats_done(&scan->stats);
     *scan = (struct table_scan){0};
 }
 
-/* NaN if the cell is missing or does not fit. */
+/* The cell's value in a column of this type. NaN if it is missing or does not fit. */
 static double value_as(enum cell_type type, struct cell cell, const struct parsed_cell *parsed,
                        bool second_notation, int version) {
     double value =
@@ -127,20 +134,22 @@ static double value_as(enum cell_type type, struct cell cell, const struct parse
 }
 
 static bool fail_mismatch(const struct table_scan *scan, const struct column_storage *column,
-                          struct cell cell, struct row_place place, struct error *error) {
+                          struct cell cell, const struct parsed_cell *parsed,
+                          struct row_place place, struct error *error) {
+    const struct table_origin *origin = &scan->setup.input->origin;
     struct cell_count example;
-    cell_count_start(&example, cell, place);
-    origin_set_error(scan->origin, place, column->name, error, "\"%s\" is not %s", example.text,
+    cell_count_set_example(&example, cell, parsed, place);
+    origin_set_error(origin, place, column->name, error, "\"%s\" is not %s", example.text,
                      cell_type_noun(column->type));
-    origin_blame_cell(scan->origin, column->name, error);
+    origin_blame_cell(origin, column->name, error);
     return false;
 }
 
-/* Applies what the settings and the style say of a value that a cell has been read as. */
+/* Applies the settings' missing values and the style's time zone. */
 static double adjust_value(struct table_scan *scan, size_t index, const struct parsed_cell *parsed,
                            double value) {
-    const struct column_storage *column = &scan->storage->columns[index];
-    struct column_stats *stats = &scan->table_stats.columns[index];
+    const struct column_storage *column = &scan->setup.storage->columns[index];
+    struct column_stats *stats = &scan->stats.columns[index];
     if (is_missing_value(scan, column->type, value)) {
         stats->missing_values++;
         return NAN;
@@ -155,45 +164,71 @@ static double adjust_value(struct table_scan *scan, size_t index, const struct p
 static bool store_value(struct table_scan *scan, size_t index, struct cell cell,
                         const struct parsed_cell *parsed, const struct row_place *place,
                         struct error *error) {
-    const struct row_storage *storage = scan->storage;
+    const struct row_storage *storage = scan->setup.storage;
     const struct column_storage *column = &storage->columns[index];
     bool second_notation = storage->second_notation[place->file * storage->column_count + index];
-    double value = value_as(column->type, cell, parsed, second_notation, scan->style->version);
+    double value =
+        value_as(column->type, cell, parsed, second_notation, scan->setup.input->style->version);
     if (isnan(value) && column->declared && parsed->kind < KIND_MISSING)
-        return fail_mismatch(scan, column, cell, *place, error);
+        return fail_mismatch(scan, column, cell, parsed, *place, error);
     value = adjust_value(scan, index, parsed, value) + 0.0; /* so -0 is 0 */
     if (column->wide) {
         memcpy(scan->row + column->offset, &value, sizeof value);
     } else {
-        /* A value that is too large leads to a new plan. */
+        /* A value that is too large for a float leads to another scan, with doubles. */
         float narrow = fabs(value) <= FLT_MAX ? (float)value + 0.0F : NAN;
         memcpy(scan->row + column->offset, &narrow, sizeof narrow);
         value = narrow;
     }
     struct spellings *spellings = &scan->spellings[index];
     return spellings->count > SPELLINGS_MAX || column->type == CELL_DATE || isnan(value) ||
-           add_spelling(scan, spellings, value, cell, error);
+           add_spelling(scan, spellings, value, cell, parsed, error);
 }
 
-bool scan_add_cell(struct table_scan *scan, size_t column, struct cell cell,
-                   const struct parsed_cell *parsed, const struct row_place *place,
-                   struct error *error) {
-    struct parsed_cell from_text;
-    if (!parsed) {
-        cell_parse(cell, &scan->style->rules, &from_text);
-        parsed = &from_text;
+static bool store_category(struct table_scan *scan, size_t index, struct cell cell,
+                           const struct parsed_cell *parsed, struct error *error) {
+    struct value_text room;
+    uint32_t code = 0;
+    if (parsed->kind != KIND_MISSING) {
+        cell = cell.size ? cell : cell_spell(cell, parsed, &room);
+        if (!categories_add(scan->categories, index, cell, &code, error))
+            return false;
     }
-    column_stats_add(&scan->table_stats.columns[column], cell, parsed, *place);
-    enum cell_type type = scan->storage ? scan->storage->columns[column].type : CELL_IGNORED;
+    memcpy(scan->row + scan->setup.storage->columns[index].offset, &code, sizeof code);
+    return true;
+}
+
+static bool add_cell(struct table_scan *scan, size_t index, struct cell cell,
+                     const struct parsed_cell *parsed, const struct row_place *place,
+                     struct error *error) {
+    column_stats_add(&scan->stats.columns[index], cell, parsed, *place);
+    const struct row_storage *storage = scan->setup.storage;
+    enum cell_type type = storage ? storage->columns[index].type : CELL_IGNORED;
     if (type == CELL_IGNORED)
         return true;
-    if (type != CELL_TEXT)
-        return store_value(scan, column, cell, parsed, place, error);
-    uint32_t code = 0;
-    if (parsed->kind != KIND_MISSING &&
-        !categories_add(scan->categories, column, cell, &code, error))
-        return false;
-    memcpy(scan->row + scan->storage->columns[column].offset, &code, sizeof code);
+    return type == CELL_TEXT ? store_category(scan, index, cell, parsed, error)
+                             : store_value(scan, index, cell, parsed, place, error);
+}
+
+/* `positions` has the place in the row of each of the table's columns, or NO_COLUMN. */
+static bool add_cells(struct table_scan *scan, const struct table_row *row, const size_t *positions,
+                      struct row_place place, struct error *error) {
+    const struct table_input *input = scan->setup.input;
+    const struct cell_rules *rules = &input->style->rules;
+    for (size_t i = 0; i < scan->stats.column_count; i++) {
+        size_t at = positions[i];
+        struct cell cell = at == NO_COLUMN ? (struct cell){""} : row->cells[at];
+        struct parsed_cell parsed;
+        if (!row->parsed || at == NO_COLUMN)
+            cell_parse(cell, rules, &parsed);
+        else if (row->parsed[at].kind != KIND_NESTED)
+            parsed = row->parsed[at];
+        else
+            return fail_in(&input->origin, place, names_at(scan->setup.names, i), error,
+                           "expected a number, a boolean, a string or null");
+        if (!add_cell(scan, i, cell, &parsed, &place, error))
+            return false;
+    }
     return true;
 }
 
@@ -205,17 +240,103 @@ static bool start_run(struct table_scan *scan, struct row_place place, struct er
     return true;
 }
 
-bool scan_end_row(struct table_scan *scan, struct row_place place, struct error *error) {
-    if (!origin_check_stop(scan->origin, place.file, scan->stop, error))
+/* Writes the row whose cells have just been stored, and remembers where it came from. */
+static bool write_row(struct table_scan *scan, struct row_place place, struct error *error) {
+    bool follows = scan->rows && place.file == scan->last.file && place.line == scan->last.line + 1;
+    scan->last = place;
+    if (!follows && !start_run(scan, place, error))
         return false;
-    if (scan->storage) {
-        bool follows =
-            scan->rows && place.file == scan->last.file && place.line == scan->last.line + 1;
-        if ((!follows && !start_run(scan, place, error)) ||
-            !cache_draft_write(scan->draft, scan->row, scan->storage->row_bytes, error))
+    return cache_draft_write(scan->draft, scan->row, scan->setup.storage->row_bytes, error);
+}
+
+static bool add_rows(struct table_scan *scan, struct table_file *file, size_t index,
+                     const size_t *positions, struct error *error) {
+    const struct table_input *input = scan->setup.input;
+    for (size_t count = 0; count < scan->setup.row_limit; count++, scan->rows++) {
+        struct table_row row;
+        if (!input->settings->reader->read_row(file, &row, error))
+            return false;
+        if (!row.cells)
+            break;
+        const struct row_place place = {index, row.line};
+        if (!add_cells(scan, &row, positions, place, error) ||
+            !origin_check_stop(&input->origin, index, input->request->stop, error))
+            return false;
+        if (scan->setup.storage && !write_row(scan, place, error))
             return false;
     }
-    scan->last = place;
-    scan->rows++;
+    return true;
+}
+
+static bool fail_lacks_column(const struct table_origin *origin, const struct table_file *file,
+                              size_t index, const char *name, struct error *error) {
+    error_set(error, ERROR_BAD_DATA, "%s has no column \"%s\", as %s has",
+              origin_file(origin, index), name, origin_file(origin, 0));
+    const char *nearest = names_nearest(file->names, name);
+    if (nearest)
+        text_append(error->message, sizeof error->message, "; the nearest is \"%s\"", nearest);
+    return fail_setting(origin, key_path("path[%zu]", index).text, error,
+                        "add the column, or make it \"ignore\" in data.columns");
+}
+
+/* Finds each of the table's columns in a file, and marks those of the file that are wanted. A file
+ * may lack the columns that are ignored or have no name. */
+static bool match_columns(const struct scan_setup *setup, const struct table_file *file,
+                          size_t index, size_t *positions, bool *is_wanted, struct error *error) {
+    names_locate(setup->names, file->names, positions);
+    for (size_t i = 0; i < json_array_size(setup->names); i++) {
+        if (setup->wants[i].type == CELL_IGNORED)
+            continue;
+        if (positions[i] != NO_COLUMN)
+            is_wanted[positions[i]] = true;
+        else if (!name_is_made_up(names_at(setup->names, i)))
+            return fail_lacks_column(&setup->input->origin, file, index, names_at(setup->names, i),
+                                     error);
+    }
+    return true;
+}
+
+static bool finish_file(struct table_scan *scan, struct table_file *file, size_t index,
+                        struct error *error) {
+    struct file_summary summary = {0};
+    if (!scan->setup.input->settings->reader->finish(file, &summary, error))
+        return false;
+    table_stats_end_file(&scan->stats, index, &summary);
+    json_array_extend(scan->notes, summary.notes);
+    scan->fingerprint =
+        XXH3_64bits_withSeed(&summary.fingerprint, sizeof summary.fingerprint, scan->fingerprint);
+    return true;
+}
+
+static bool scan_file(struct table_scan *scan, size_t index, struct error *error) {
+    const struct table_reader *reader = scan->setup.input->settings->reader;
+    struct table_file *file = reader->open(scan->setup.input, index, error);
+    if (!file)
+        return false;
+    size_t *positions = memory_new(scan->stats.column_count, sizeof *positions);
+    bool *is_wanted = memory_new(json_array_size(file->names), sizeof *is_wanted);
+    file->is_wanted = is_wanted;
+    bool ok = match_columns(&scan->setup, file, index, positions, is_wanted, error) &&
+              add_rows(scan, file, index, positions, error) &&
+              finish_file(scan, file, index, error);
+    reader->close(file);
+    free(is_wanted);
+    free(positions);
+    return ok;
+}
+
+bool scan_run(struct table_scan *scan, const struct scan_setup *setup, struct error *error) {
+    const struct table_input *input = setup->input;
+    *scan = (struct table_scan){*setup, .notes = json_array()};
+    size_t files = origin_file_count(&input->origin);
+    const struct column_style *trained = input->style->version > 1 ? setup->trained : NULL;
+    if (!table_stats_init(&scan->stats, input->settings, trained, files,
+                          json_array_size(setup->names), error))
+        return false;
+    if (setup->storage && !start_storing(scan, error))
+        return false;
+    for (size_t i = 0; i < files; i++)
+        if (!scan_file(scan, i, error))
+            return false;
     return true;
 }

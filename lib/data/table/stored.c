@@ -100,20 +100,6 @@ bool stored_read_label(struct stored_table *stored, const char *label) {
     return ok;
 }
 
-enum {
-    LONG_HEADER = 30 /* columns */
-};
-
-static const char *advise_on_header(const json_t *names, const struct table_origin *origin) {
-    if (json_array_size(names) == 1 && origin->path)
-        return "it has a single column, so set \"delimiter\" to what separates the cells; ";
-    if (!origin->path)
-        return "add the column, whose cells may be empty; ";
-    return json_array_size(names) > LONG_HEADER
-               ? "if it is all one line, upload it with curl -T, not -d; "
-               : "";
-}
-
 static bool fail_absent(const json_t *names, const struct column_request *wanted,
                         const struct table_origin *origin, struct error *error) {
     const char *nearest = names_nearest(names, wanted->name);
@@ -123,16 +109,7 @@ static bool fail_absent(const json_t *names, const struct column_request *wanted
         text_append(error->message, sizeof error->message, "; the nearest is \"%s\"", nearest);
     if (origin->path)
         error_locate(error, wanted->param ? wanted->param : origin->path, "");
-    error_set_hint(error, "%sits header has", advise_on_header(names, origin));
-    for (size_t i = 0; i < json_array_size(names); i++) {
-        const char *name = json_string_value(json_array_get(names, i));
-        bool fits = strlen(error->hint) + strlen(name) + sizeof ", \"\" ..." < sizeof error->hint;
-        if (!fits) {
-            text_append(error->hint, sizeof error->hint, " ...");
-            break;
-        }
-        text_append(error->hint, sizeof error->hint, "%s \"%s\"", i ? "," : "", name);
-    }
+    names_set_hint(names, origin->path ? "" : "add the column, whose cells may be empty; ", error);
     return false;
 }
 

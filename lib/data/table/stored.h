@@ -11,6 +11,11 @@ enum {
     STORED_VERSION = 4 /* raise it whenever the layout, or the meaning of any cell, changes */
 };
 
+/* From `row` until the next run, the rows come from successive lines of one file. */
+struct line_run {
+    uint64_t row, file, line;
+};
+
 struct stored_column {
     enum cell_type type;
     size_t offset, missing, category_count;

@@ -1,13 +1,14 @@
-/* A style comes from a stored file, so a member of the wrong type counts as absent. */
+/* Reads and writes the members of a style that all formats share. A style comes from a stored file,
+ * so a member of the wrong type counts as absent. */
 #include "data/table/style.h"
 
 #include <math.h>
 #include <string.h>
 
 #include "base/json.h"
-#include "data/csv/decoder.h"
+#include "base/memory.h"
 #include "data/table/names.h"
-#include "data/table/table.h"
+#include "data/table/reader.h"
 
 enum {
     OFFSET_MAX_SECONDS = 86400
@@ -31,7 +32,7 @@ static void insert_markers(json_t *sorted, const json_t *markers) {
     }
 }
 
-/* The words of both, sorted and distinct, or NULL if there are none. */
+/* The markers of both arrays, sorted and distinct, or NULL if there are none. */
 static json_t *merge_markers(const json_t *first, const json_t *second) {
     json_t *sorted = json_array();
     insert_markers(sorted, first);
@@ -42,25 +43,13 @@ static json_t *merge_markers(const json_t *first, const json_t *second) {
     return NULL;
 }
 
-static struct csv_layout read_layout(const json_t *json) {
-    const char *encoding = text_at(json, "encoding"), *delimiter = text_at(json, "delimiter");
-    const json_t *names = json_object_get(json, "names");
-    double line = json_number_value(json_object_get(json, "header_line"));
-    return (struct csv_layout){encoding && decoder_knows(encoding) ? encoding : NULL,
-                               json_is_true(json_object_get(json, "needs_encoding")),
-                               delimiter && csv_is_delimiter(delimiter) ? delimiter : NULL,
-                               line >= 1 && line <= HEADER_LINE_MAX ? (size_t)line : 0,
-                               csv_are_names(names) ? names : NULL};
-}
-
-bool style_init(struct table_style *style, const json_t *given, const struct csv_settings *settings,
-                struct error *error) {
+bool style_init(struct table_style *style, const json_t *given,
+                const struct table_settings *settings, struct error *error) {
     json_int_t version =
         given ? json_integer_value(json_object_get(given, "version")) : STYLE_VERSION;
     *style = (struct table_style){
         given,
         version > 1 ? STYLE_VERSION : 1,
-        read_layout(given),
         {.missing = merge_markers(json_object_get(given, "missing"), settings->missing),
          .keep = merge_markers(json_object_get(given, "keep"), settings->keep),
          .reads_accounts = version > 1},
@@ -84,12 +73,20 @@ void style_done(struct table_style *style) {
     *style = (struct table_style){0};
 }
 
-static void set_notation(json_t *json, enum convention convention, enum notation notation) {
-    json_object_set_new(json, convention_name(convention),
-                        json_string(notation_name(convention, notation)));
+enum notation style_notation(const json_t *style, enum convention convention) {
+    const char *name = text_at(style, convention_name(convention));
+    for (enum notation notation = NOTATION_FIRST; name && notation <= NOTATION_SECOND; notation++)
+        if (strcmp(name, notation_names[convention][notation]) == 0)
+            return notation;
+    return NOTATION_UNKNOWN;
 }
 
-struct column_style style_column(const struct table_style *style, const char *name) {
+static void set_notation(json_t *json, enum convention convention, enum notation notation) {
+    json_object_set_new(json, convention_name(convention),
+                        json_string(notation_names[convention][notation]));
+}
+
+static struct column_style read_column(const struct table_style *style, const char *name) {
     const char *key = json_string_value(
         json_array_get(style->column_names, names_find(style->column_index, name)));
     const json_t *own = key ? json_object_get(json_object_get(style->given, "columns"), key) : NULL;
@@ -107,6 +104,13 @@ struct column_style style_column(const struct table_style *style, const char *na
     return column;
 }
 
+struct column_style *style_columns(const struct table_style *style, const json_t *names) {
+    struct column_style *columns = memory_new(json_array_size(names), sizeof *columns);
+    for (size_t i = 0; i < json_array_size(names); i++)
+        columns[i] = read_column(style, names_at(names, i));
+    return columns;
+}
+
 /* Takes the value, which may be NULL. */
 static void set_if_any(json_t *json, const char *key, json_t *value) {
     if (value)
@@ -121,14 +125,6 @@ json_t *style_new(const struct table_style *style, const enum notation *notation
     set_if_any(json, "missing", json_deep_copy(style->rules.missing));
     set_if_any(json, "keep", json_deep_copy(style->rules.keep));
     return json;
-}
-
-void style_set_layout(json_t *json, const struct csv_layout *layout) {
-    set_if_any(json, "encoding", json_string(layout->encoding));
-    set_if_any(json, "needs_encoding", layout->needs_encoding ? json_true() : NULL);
-    set_if_any(json, "delimiter", json_string(layout->delimiter));
-    set_if_any(json, "header_line", layout->header_line ? json_size(layout->header_line) : NULL);
-    set_if_any(json, "names", json_deep_copy(layout->names));
 }
 
 void style_add_column(json_t *json, const char *name, const struct column_style *column) {
@@ -149,11 +145,11 @@ void style_add_column(json_t *json, const char *name, const struct column_style 
 }
 
 json_t *table_complete_style(const json_t *style, const json_t *source) {
-    if (json_object_get(style, "version"))
+    const struct table_reader *reader = table_reader_for_source(source);
+    if (json_object_get(style, "version") || !reader->style_from_source)
         return json_incref((json_t *)style);
     json_t *complete = json_deep_copy(style);
-    const struct csv_layout layout = read_layout(source);
-    style_set_layout(complete, &layout);
+    json_object_update_new(complete, reader->style_from_source(source));
     return complete;
 }
 

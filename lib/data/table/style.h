@@ -1,5 +1,6 @@
-/* A table's style says how it was read. A model keeps that of its training data, so that later data
- * is read alike. It is a JSON object, whose members docs/reference/csv.md lists. Any thread.
+/* A table's style says how it was read. A model keeps the style of its training data, so that later
+ * data is read alike. It is a JSON object, whose members docs/reference/csv.md lists. This file has
+ * those that all formats share, and a reader may add its own. Any thread.
  *
  * Version 1 has no "version", and only "decimal", "date_order" and "missing". Whatever could be
  * read under it must always give the same cells. */
@@ -12,40 +13,33 @@ enum {
     STYLE_VERSION = 2
 };
 
-/* Where a file's cells are. Pointers borrow, and what is NULL or 0 is left to be found out. */
-struct csv_layout {
-    const char *encoding;
-    bool needs_encoding; /* the file is valid UTF-8 too */
-    const char *delimiter;
-    size_t header_line;
-    const json_t *names;
-};
-
 struct column_style {
     enum notation notations[CONVENTION_COUNT];
-    enum time_zone zone; /* of all of its times */
-    int offset_seconds;  /* of the latest time */
+    enum time_zone zone; /* if all of its times agree in that */
+    int offset_seconds;  /* from UTC, of its latest time */
 };
 
-/* What one reading of a table goes by: its source's settings, and the style that it was given. */
+/* The style that a request gave, merged with the settings of the source that is being read. */
 struct table_style {
     const json_t *given; /* or NULL */
     int version;
-    struct csv_layout layout; /* that of `given` */
     struct cell_rules rules;
-    json_t *column_names, *column_index; /* of those that `given` has an entry for */
+    json_t *column_names, *column_index; /* of the columns that `given` has an entry for */
 };
 
-/* Borrows both. Refuses a style from a newer release. Needs style_done even if it fails. */
-bool style_init(struct table_style *style, const json_t *given, const struct csv_settings *settings,
-                struct error *error);
+/* Borrows `given`. Refuses a style from a newer release. Needs style_done even if it fails. */
+bool style_init(struct table_style *style, const json_t *given,
+                const struct table_settings *settings, struct error *error);
 void style_done(struct table_style *style);
 
-/* Zeroed if no style was given. */
-struct column_style style_column(const struct table_style *style, const char *name);
+/* What the given style says of each of an array of names; zeros if none was given. The caller frees
+ * the result. */
+struct column_style *style_columns(const struct table_style *style, const json_t *names);
 
-/* A new style, without columns. `ways` has one for each convention. */
+/* The notation that the JSON of a style, or of one of its columns, records. It may be NULL. */
+enum notation style_notation(const json_t *style, enum convention convention);
+
+/* The JSON of a new style, without columns. `notations` has one for each convention. */
 json_t *style_new(const struct table_style *style, const enum notation *notations);
-void style_set_layout(json_t *json, const struct csv_layout *layout);
-/* Adds what the table's own ways do not say. */
+/* Adds an entry for a column, with whatever the table's own members do not say already. */
 void style_add_column(json_t *json, const char *name, const struct column_style *column);

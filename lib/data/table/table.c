@@ -7,13 +7,14 @@
 
 #include "base/memory.h"
 #include "data/table/names.h"
-#include "data/table/scan.h"
 #include "data/table/stored.h"
 
 struct table_view {
     struct table table;
     struct stored_table stored;
-    json_t *files, *index;
+    json_t *files; /* these two are for table_locate */
+    const char *row_noun;
+    json_t *index; /* of the names of the columns */
     struct table_column *columns;
     size_t *first_categories; /* where each column starts in the index of words */
 };
@@ -58,7 +59,7 @@ static void view_columns(struct table_view *view, const struct table_request *re
     view->first_categories = memory_new(count, sizeof *view->first_categories);
     for (size_t i = 0; i < count; first_category += stored->columns[i++].category_count) {
         const struct stored_column *column = &stored->columns[i];
-        const char *name = json_string_value(json_array_get(stored->names, i));
+        const char *name = names_at(stored->names, i);
         if (column->is_void && !wants[i].is_named)
             continue;
         json_array_append(names, json_array_get(stored->names, i));
@@ -100,7 +101,8 @@ struct table *table_from_stored(struct stored_table *stored, const struct table_
                                           .lacks_header = stored->lacks_header,
                                           .warnings = json_array()},
                                 .stored = *stored,
-                                .files = json_deep_copy(origin->files)};
+                                .files = json_deep_copy(origin->files),
+                                .row_noun = origin->row_noun};
     *stored = (struct stored_table){0};
     notes_tell(view->stored.notes, origin, NULL, view->table.warnings);
     view_columns(view, request, origin);
@@ -156,6 +158,6 @@ struct path table_locate(const struct table *table, size_t row) {
         *(run_at(table, middle).row <= row ? &low : &high) = middle;
     }
     struct line_run run = run_at(table, low);
-    return origin_locate(&(struct table_origin){view->files},
+    return origin_locate(&(struct table_origin){view->files, view->row_noun},
                          (struct row_place){run.file, run.line + row - run.row}, NULL);
 }

@@ -83,7 +83,7 @@ struct table {
 
 /* Reads the files that `settings`, found at `path` in the spec, name. There is at least one row.
  * A request for no columns reads only the first few rows, which is enough for the names. */
-struct table *table_open(const struct csv_settings *settings, const char *path,
+struct table *table_open(const struct table_settings *settings, const char *path,
                          const struct table_request *request, const struct opener *opener,
                          struct error *error);
 

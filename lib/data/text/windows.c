@@ -74,7 +74,7 @@ static bool text_claims(const json_t *source) {
 
 void text_source_disown(json_t *source) {
     if (json_object_size(source) == 1 && is_named(source, ".txt"))
-        json_object_set_new(source, "format", json_string(csv_format.name));
+        json_object_set_new(source, "format", json_string(format_name(&table_format, source)));
 }
 
 /* Opening */

@@ -2,7 +2,7 @@
 #include "spec/presets/language_model.h"
 
 #include "base/json.h"
-#include "base/text.h"
+#include "data/table/reader.h"
 
 #define AT(member) offsetof(struct language_model, member)
 
@@ -28,8 +28,7 @@ static bool may_be_text(const json_t *source) {
     const char *path = json_string_value(json_object_get(source, "path"));
     if (json_is_string(json_object_get(source, "format")))
         return is_text(source, "format", "text");
-    return path && !text_ends_with(path, ".csv") && !text_ends_with(path, ".csv.gz") &&
-           !json_object_get(source, "inputs");
+    return path && !table_reader_for_file(path) && !json_object_get(source, "inputs");
 }
 
 json_t *language_model_optimizer(const struct data_facts *facts, double batch_size) {

@@ -1,0 +1,68 @@
+/* The cells of a typed format, which arrive as values and not as text. Any thread. */
+#include <math.h>
+#include <stdlib.h>
+#include <string.h>
+#include <time.h>
+
+#include "base/json.h"
+#include "base/text.h"
+#include "data/table/cell.h"
+
+struct parsed_cell cell_from_number(double value) {
+    enum cell_kind kind = isnan(value) ? KIND_MISSING : isinf(value) ? KIND_OVERFLOW : KIND_NUMBER;
+    return (struct parsed_cell){kind, .value = value};
+}
+
+struct parsed_cell cell_from_boolean(bool value) {
+    return (struct parsed_cell){KIND_BOOLEAN, .value = value};
+}
+
+struct parsed_cell cell_from_time(double seconds, enum time_zone zone) {
+    return (struct parsed_cell){KIND_DATE, .value = seconds, .zone = (uint8_t)zone};
+}
+
+struct value_text cell_spell_number(double value) {
+    struct value_text out;
+    if (isinf(value) || (value == floor(value) && fabs(value) < 1e15)) {
+        text_format(out.text, sizeof out.text, "%.0f", value + 0.0); /* so -0 is 0 */
+        return out;
+    }
+    json_t *number = json_real(value);
+    char *shortest = json_print(number, false);
+    text_format(out.text, sizeof out.text, "%s", shortest);
+    free(shortest);
+    json_decref(number);
+    return out;
+}
+
+/* As ISO 8601 has it, to the microsecond. A local midnight is only a date. */
+static struct value_text spell_time(double seconds, enum time_zone zone) {
+    struct tm day;
+    if (fabs(seconds) >= 1e15 || !gmtime_r(&(time_t){(time_t)floor(seconds)}, &day))
+        return cell_spell_number(seconds);
+    int microseconds = (int)fmin(round((seconds - floor(seconds)) * 1e6), 999999);
+    struct value_text out;
+    text_format(out.text, sizeof out.text, "%04d-%02d-%02d", day.tm_year + 1900, day.tm_mon + 1,
+                day.tm_mday);
+    if (zone == ZONE_OFFSET || day.tm_hour || day.tm_min || day.tm_sec || microseconds)
+        text_append(out.text, sizeof out.text, "T%02d:%02d:%02d", day.tm_hour, day.tm_min,
+                    day.tm_sec);
+    if (microseconds)
+        text_append(out.text, sizeof out.text, ".%06d", microseconds);
+    if (zone == ZONE_OFFSET)
+        text_append(out.text, sizeof out.text, "Z");
+    return out;
+}
+
+struct cell cell_spell(struct cell cell, const struct parsed_cell *parsed,
+                       struct value_text *room) {
+    if (cell.size || parsed->kind == KIND_MISSING)
+        return cell;
+    if (parsed->kind == KIND_BOOLEAN)
+        text_format(room->text, sizeof room->text, "%s", parsed->value != 0 ? "true" : "false");
+    else if (parsed->kind == KIND_DATE)
+        *room = spell_time(parsed->value, parsed->zone);
+    else
+        *room = cell_spell_number(parsed->value);
+    return (struct cell){room->text, strlen(room->text)};
+}
