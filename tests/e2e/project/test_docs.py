@@ -89,9 +89,6 @@ def shell(daemon, script, **variables):
         if not (folder / name).exists():
             (folder / name).symlink_to(target)
     variables |= {"url": daemon.url, "auth": f"Authorization: Bearer {daemon.token}"}
-    variables |= {
-        name.upper(): variables[name] for name in ("url", "auth", "id") if name in variables
-    }
     strict = 'set -euo pipefail\ncurl() { command curl -sS --noproxy "*" --fail-with-body "$@"; }\n'
     env = os.environ | variables | {"PATH": f"{BIN_DIR}:{os.environ['PATH']}"}
     result = subprocess.run(
@@ -125,6 +122,12 @@ def test_a_walk_through(daemon, page, answer):
     assert len(daemon.rows("/v1/jobs")) >= 2
 
 
+def test_the_command_for_exporting(daemon):
+    job = daemon.run({"data": {"train": save_csv(daemon, "t.csv", CHURN), "target": "churned"}})
+    shell(daemon, requests_of("docs/guides/export.md"), id=job["id"])
+    assert b"probabilities" in (daemon.state_dir.parent / "model.onnx").read_bytes()
+
+
 def test_the_commands_for_tables(daemon):
     assert shell(daemon, requests_of("docs/guides/tables.md")).count('"probabilities"') == 3
 
@@ -147,10 +150,7 @@ def test_the_program_for_the_python_client(daemon):
 
 
 def test_the_commands_of_the_api(daemon):
-    # The page leaves it to the reader to take the id from the answer.
-    script = requests_of("docs/reference/api.md").replace(
-        "# submit;", "| jq -r .id >id; ID=$(cat id) #"
-    )
+    script = requests_of("docs/reference/api.md")
     assert shell(daemon, script).count('"probabilities"') == 4
     assert len(list(daemon.state_dir.parent.glob("*.onnx"))) == 1
 
@@ -159,6 +159,19 @@ def test_the_commands_of_the_api(daemon):
 def test_the_predictions_of_a_page(daemon, name, answer):
     job = daemon.run(shortened(blocks(REPOSITORY / f"docs/guides/{name}.md", "json")[0]))
     assert answer in shell(daemon, requests_of(f"docs/guides/{name}.md"), id=job["id"])
+
+
+def test_the_commands_for_fine_tuning(daemon):
+    """Both examples are cut to two steps, on random images."""
+    random = np.random.default_rng(0)
+    arrays = save_npy(daemon, "images", random.random((20, 28, 28)), np.arange(20) % 10)
+    script = requests_of("docs/guides/fine-tuning.md")
+    for name in "resnet.json", "fine-tune.json":
+        spec = shortened((REPOSITORY / "examples" / name).read_text())
+        spec["data"] = {"train": arrays, "eval": arrays, "batch_size": 4}
+        (daemon.state_dir.parent / name).write_text(json.dumps(spec))
+    shell(daemon, script.replace("examples/", ""))
+    assert len(daemon.rows("/v1/jobs")) == 2
 
 
 def test_a_newcomers_mistakes_are_answered_with_what_to_do(daemon):
@@ -215,4 +228,11 @@ def test_links_lead_somewhere(page):
         target = page.parent / path if path else page
         assert target.exists(), path
         assert not anchor or anchor in anchors(target), f"{path}#{anchor}"
-    assert page.stem == "README" or f"({page.relative_to(REPOSITORY)})" in PAGES[0].read_text()
+
+
+@pytest.mark.parametrize("index", ["README.md", "docs/README.md"])
+def test_an_index_lists_every_page(index):
+    index = REPOSITORY / index
+    pages = [page for page in PAGES if page.stem != "README"]
+    text = index.read_text()
+    assert [page for page in pages if f"({page.relative_to(index.parent)})" not in text] == []
