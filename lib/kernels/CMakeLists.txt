@@ -20,7 +20,7 @@ function(add_kernel_set name)
     endif()
     target_sources(traind_kernels PRIVATE $<TARGET_OBJECTS:traind_kernels_${name}>)
 
-    add_executable(fma-peak-${name} EXCLUDE_FROM_ALL ${PROJECT_SOURCE_DIR}/bench/fma_peak.c)
+    add_executable(fma-peak-${name} EXCLUDE_FROM_ALL ${PROJECT_SOURCE_DIR}/bench/kernels/fma_peak.c)
     target_include_directories(fma-peak-${name} PRIVATE ..)
     target_compile_options(fma-peak-${name} PRIVATE ${ARGN})
     target_link_libraries(fma-peak-${name} PRIVATE Threads::Threads m)
