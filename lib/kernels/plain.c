@@ -57,18 +57,18 @@ static float convolve(const float *x, const float *weights, const float *bias,
 }
 
 /* Where an element of y comes from. Without a pool it is the only value in a window of one. */
-struct origin {
+struct conv_origin {
     size_t image, filter;
     size_t top, left; /* of its pool's window */
     size_t pool_size, pool_w;
 };
 
-static struct origin origin_of(const struct conv *conv, size_t index) {
+static struct conv_origin origin_of(const struct conv *conv, size_t index) {
     size_t pool_h = conv->pool_h ? conv->pool_h : 1;
     size_t pool_w = conv->pool_h ? conv->pool_w : 1;
     size_t pixel = index / conv->filters;
     size_t row = pixel / conv_y_width(conv);
-    return (struct origin){
+    return (struct conv_origin){
         .image = row / conv_y_height(conv),
         .filter = index % conv->filters,
         .top = row % conv_y_height(conv) * pool_h,
@@ -91,7 +91,7 @@ static void conv_forward(float *y, uint8_t *winners, const float *x, const float
                          float *scratch) {
     (void)scratch;
     for (size_t index = 0; index < y_floats(conv, images); index++) {
-        struct origin o = origin_of(conv, index);
+        struct conv_origin o = origin_of(conv, index);
         float best = -INFINITY;
         size_t winner = 0;
         for (size_t p = 0; p < o.pool_size; p++) {
@@ -117,7 +117,7 @@ static void conv_pack(float *packed, const float *weights, const struct conv *co
 static void send_back(const struct conv_gradients *g, const struct conv *conv, size_t index,
                       size_t winner) {
     const struct window *w = &conv->window;
-    struct origin o = origin_of(conv, index);
+    struct conv_origin o = origin_of(conv, index);
     float dy = g->dy[index];
     if (g->dbias)
         g->dbias[o.filter] += dy;

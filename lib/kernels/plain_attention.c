@@ -4,14 +4,14 @@
 #include <math.h>
 #include <string.h>
 
-struct query {
+struct attention_query {
     const struct attention *shape;
     const float *qkv;
     size_t position, head;
     double peak, total; /* of its softmax */
 };
 
-static size_t part_at(const struct query *q, enum attention_part part, size_t position) {
+static size_t part_at(const struct attention_query *q, enum attention_part part, size_t position) {
     return ((position * ATTENTION_PARTS + part) * q->shape->heads + q->head) * q->shape->depth;
 }
 
@@ -22,23 +22,25 @@ static double dot(const float *a, const float *b, size_t count) {
     return sum;
 }
 
-static bool sees(const struct query *q, size_t key) {
+static bool sees(const struct attention_query *q, size_t key) {
     return !(q->shape->causal && key > q->position) && !(q->shape->ids && q->shape->ids[key] < 0);
 }
 
-static double score(const struct query *q, size_t key) {
+static double score(const struct attention_query *q, size_t key) {
     return dot(q->qkv + part_at(q, ATTENTION_QUERY, q->position),
                q->qkv + part_at(q, ATTENTION_KEY, key), q->shape->depth) /
            sqrt((double)q->shape->depth);
 }
 
-static double weight(const struct query *q, size_t key) {
+static double weight(const struct attention_query *q, size_t key) {
     return sees(q, key) ? exp(score(q, key) - q->peak) / q->total : 0;
 }
 
 /* Queries are numbered as their results lie in y. */
-static struct query query_at(const struct attention *shape, const float *qkv, size_t index) {
-    struct query q = {shape, qkv, index / shape->heads, index % shape->heads, -INFINITY, 0};
+static struct attention_query query_at(const struct attention *shape, const float *qkv,
+                                       size_t index) {
+    struct attention_query q = {shape,     qkv, index / shape->heads, index % shape->heads,
+                                -INFINITY, 0};
     for (size_t key = 0; key < shape->positions; key++)
         q.peak = sees(&q, key) ? fmax(q.peak, score(&q, key)) : q.peak;
     for (size_t key = 0; key < shape->positions; key++)
@@ -57,7 +59,7 @@ void plain_attention_forward(float *y, float *saved, const float *qkv,
     const size_t depth = shape->depth, queries = shape->positions * shape->heads;
     memset(y, 0, queries * depth * sizeof *y);
     for (size_t i = 0; i < queries; i++) {
-        const struct query q = query_at(shape, qkv, i);
+        const struct attention_query q = query_at(shape, qkv, i);
         for (size_t key = 0; key < shape->positions; key++)
             add_scaled(y + i * depth, qkv + part_at(&q, ATTENTION_VALUE, key), weight(&q, key),
                        depth);
@@ -72,7 +74,7 @@ void plain_attention_backward(const struct attention_gradients *gradients,
     float *dqkv = gradients->dqkv;
     memset(dqkv, 0, ATTENTION_PARTS * queries * depth * sizeof *dqkv);
     for (size_t i = 0; i < queries; i++) {
-        const struct query q = query_at(shape, qkv, i);
+        const struct attention_query q = query_at(shape, qkv, i);
         const float *dy = gradients->dy + i * depth;
         const size_t query = part_at(&q, ATTENTION_QUERY, q.position);
         double mean = 0;

@@ -3,8 +3,8 @@
  * A layer describes its needs once, in `build`, and is then called on the rows (examples) of a
  * batch, a group at a time, from many threads at once. It never allocates and never sees the team.
  * A layer whose weights outweigh its activations can ask for tiles of its own instead: it is then
- * "wide", gets the whole batch in every call, and runs between two barriers. A layer that needs
- * sums over the whole batch gathers them in a `_ROWS` pass, which a barrier then follows. */
+ * "weight-tiled", gets the whole batch in every call, and runs between two barriers. A layer that
+ * needs sums over the whole batch gathers them in a `_ROWS` pass, which a barrier then follows. */
 #pragma once
 
 #include <stdint.h>
@@ -42,9 +42,9 @@ struct batch {
 enum pass {
     PASS_PREPARE,       /* once a training step, before all else */
     PASS_FORWARD_ROWS,  /* only for a node with sums: gathers them from x */
-    PASS_FORWARD_PARTS, /* only in training, with `parts_bytes`: wide, from x to its memo */
+    PASS_FORWARD_PARTS, /* only in training, with `parts_bytes`: weight-tiled, from x to its memo */
     PASS_FORWARD,       /* y from x */
-    PASS_BACKWARD_ROWS, /* by rows even in a wide node: what PASS_BACKWARD needs first */
+    PASS_BACKWARD_ROWS, /* by rows even in a weight-tiled node: what PASS_BACKWARD needs first */
     PASS_BACKWARD,      /* dx and the parameters' gradients from dy */
     PASS_COUNT,
 };
@@ -61,12 +61,12 @@ struct call {
     const struct batch *batch;
     bool training;
     size_t first_row, rows;
-    size_t tile; /* in a wide pass */
+    size_t tile; /* in a weight-tiled pass */
 
     const float *x[INPUTS_MAX];
     float *y;
     float *dy;                         /* PASS_BACKWARD_ROWS may change it, and so may */
-    float *dx[INPUTS_MAX];             /* PASS_BACKWARD unless it is wide; overwritten */
+    float *dx[INPUTS_MAX];             /* PASS_BACKWARD unless it is weight-tiled; overwritten */
     float *gradients[NODE_PARAMS_MAX]; /* accumulated */
     double *sums;                      /* accumulated */
     unsigned fresh_gradients; /* of the node's `fresh_params`, those that are to be overwritten */
@@ -105,12 +105,12 @@ struct node {
     size_t saved_bytes, shared_bytes, scratch_bytes;
     size_t parts_bytes; /* unless 0, training's PASS_FORWARD goes by rows, and gets these as its
                            memo */
-    /* More scratch in a wide backward pass: once, and for each row of the whole batch. */
+    /* More scratch in a weight-tiled backward pass: once, and for each row of the whole batch. */
     size_t tile_scratch_bytes, scratch_row_bytes;
     size_t vocabulary;  /* unless 0, its input must hold whole numbers from 0 to below this */
     unsigned id_inputs; /* a bit for each input, a field, that it reads through call_ids */
     unsigned backward_rows_reads, backward_reads;
-    bool wide, wide_backward; /* in both directions, or only in that one */
+    bool weight_tiled, weight_tiled_backward; /* in both directions, or only in that one */
     unsigned
         streamed_gradients;   /* a bit for each whose gradient goes straight to the batch's sink */
     unsigned fresh_params;    /* a bit for each whose gradient PASS_BACKWARD starts, uncleared */
@@ -160,7 +160,7 @@ struct layer_type {
     bool (*absorb)(struct node *node, const struct node *next);
     /* Describes the node anew, for batches of up to `rows`. May be NULL. */
     void (*fit)(struct node *node, size_t rows);
-    /* How many tiles a wide node's pass has. */
+    /* How many tiles a weight-tiled node's pass has. */
     size_t (*tiles)(const struct node *node, enum pass pass, size_t rows);
     /* How many sums the `_ROWS` passes gather in training, now that the parameters have their
      * roles. May be NULL. */
@@ -191,8 +191,8 @@ struct repeat {
 /* Makes a dense layer's `units` a multiple of the features of `like`, an earlier node. */
 void dense_scale_units(struct node *node, const struct node *like);
 
-/* Makes a built embedding of "inputs" add its gradient to the lanes' copies, as other layers do, so
- * that one of them can share its table. */
+/* Makes a built embedding of "inputs" add its gradient to the shards' copies, as other layers do,
+ * so that one of them can share its table. */
 void embedding_lend_table(struct node *node);
 
 extern const struct layer_type unembedding_layer;
@@ -223,9 +223,9 @@ static inline void node_set_name(struct node *node, struct key_path name) {
     node->name = node->made_name.text;
 }
 
-static inline bool node_is_wide(const struct node *node, enum pass pass) {
-    return pass == PASS_BACKWARD ? node->wide || node->wide_backward
-                                 : node->wide && pass == PASS_FORWARD;
+static inline bool node_is_weight_tiled(const struct node *node, enum pass pass) {
+    return pass == PASS_BACKWARD ? node->weight_tiled || node->weight_tiled_backward
+                                 : node->weight_tiled && pass == PASS_FORWARD;
 }
 
 static inline size_t node_size(const struct node *node) {

@@ -25,7 +25,7 @@ struct execution {
     const struct plan *plan;
     const struct batch *batch;
     unsigned char *memory;
-    size_t lanes; /* that have rows */
+    size_t shards; /* that have rows */
     const struct phase *phase;
     bool sent_gradients, changed_statistics;
 };
@@ -85,52 +85,52 @@ struct profile *model_profile(const struct model *model) {
     return model->profile;
 }
 
-static unsigned char *worker_memory(const struct execution *run, size_t worker) {
-    return run->memory + run->plan->worker_offsets[worker];
+static unsigned char *thread_memory(const struct execution *run, size_t thread) {
+    return run->memory + run->plan->thread_offsets[thread];
 }
 
-static unsigned char *lane_memory(const struct execution *run, size_t lane) {
-    return run->memory + run->plan->lanes_offset + lane * run->plan->lane_bytes;
+static unsigned char *shard_memory(const struct execution *run, size_t shard) {
+    return run->memory + run->plan->shards_offset + shard * run->plan->shard_bytes;
 }
 
-static float *lane_gradient(const struct execution *run, size_t lane, const struct param *param) {
+static float *shard_gradient(const struct execution *run, size_t shard, const struct param *param) {
     size_t offset = run->plan->gradient_offsets[param->index];
-    return offset == SIZE_MAX ? NULL : (float *)(lane_memory(run, lane) + offset);
+    return offset == SIZE_MAX ? NULL : (float *)(shard_memory(run, shard) + offset);
 }
 
-static double *lane_sums(const struct execution *run, size_t lane) {
-    return (double *)(lane_memory(run, lane) + run->plan->sums_offset);
+static double *shard_sums(const struct execution *run, size_t shard) {
+    return (double *)(shard_memory(run, shard) + run->plan->sums_offset);
 }
 
 static void *locate(const struct execution *run, const struct buffer *buffer, size_t first_row,
-                    size_t worker) {
+                    size_t thread) {
     if (!buffer)
         return NULL;
     if (buffer->local)
-        return worker_memory(run, worker) + run->phase->locals_offset +
+        return thread_memory(run, thread) + run->phase->locals_offset +
                buffer->offset * run->phase->group_rows;
     return run->memory + buffer->offset + first_row * buffer->row_bytes;
 }
 
-static struct call call_for(const struct execution *run, size_t worker) {
+static struct call call_for(const struct execution *run, size_t thread) {
     return (struct call){
         .kernels = run->model->options.kernels,
         .batch = run->batch,
         .training = run->plan->training,
         .rows = run->batch->rows,
-        .scratch = worker_memory(run, worker),
+        .scratch = thread_memory(run, thread),
     };
 }
 
 static void execute(const struct execution *run, const struct instruction *instruction,
-                    struct call *call, size_t worker) {
+                    struct call *call, size_t thread) {
     struct buffer *const *operands = instruction->operands;
-    call->y = locate(run, operands[OPERAND_Y], call->first_row, worker);
-    call->dy = locate(run, operands[OPERAND_DY], call->first_row, worker);
-    call->saved = locate(run, operands[OPERAND_SAVED], call->first_row, worker);
+    call->y = locate(run, operands[OPERAND_Y], call->first_row, thread);
+    call->dy = locate(run, operands[OPERAND_DY], call->first_row, thread);
+    call->saved = locate(run, operands[OPERAND_SAVED], call->first_row, thread);
     for (size_t i = 0; i < instruction->input_count; i++) {
-        call->x[i] = locate(run, operands[OPERAND_X + i], call->first_row, worker);
-        call->dx[i] = locate(run, operands[OPERAND_DX + i], call->first_row, worker);
+        call->x[i] = locate(run, operands[OPERAND_X + i], call->first_row, thread);
+        call->dx[i] = locate(run, operands[OPERAND_DX + i], call->first_row, thread);
     }
     call->shared = run->memory + run->plan->shared_offsets[instruction->node->index];
     if (!run->batch->profile) {
@@ -139,66 +139,66 @@ static void execute(const struct execution *run, const struct instruction *instr
     }
     double began = clock_monotonic();
     instruction->run(instruction->node, call);
-    profile_counters(run->batch->profile, worker)[instruction - run->plan->program.instructions] +=
+    profile_counters(run->batch->profile, thread)[instruction - run->plan->program.instructions] +=
         clock_monotonic() - began;
 }
 
-static void prepare_tile(void *context, size_t tile, size_t worker) {
+static void run_prepare(void *context, size_t tile, size_t thread) {
     const struct execution *run = context;
     const struct node *node = run->plan->prepared[tile];
-    struct call call = call_for(run, worker);
+    struct call call = call_for(run, thread);
     call.shared = run->memory + run->plan->shared_offsets[node->index];
     node->type->passes[PASS_PREPARE](node, &call);
 }
 
-static void wide_tile(void *context, size_t tile, size_t worker) {
+static void run_weight_tile(void *context, size_t tile, size_t thread) {
     const struct execution *run = context;
-    struct call call = call_for(run, worker);
+    struct call call = call_for(run, thread);
     call.tile = tile;
     if (!abandon_is_due())
-        execute(run, run->phase->first, &call, worker);
+        execute(run, run->phase->first, &call, thread);
 }
 
-/* A lane's gradients are cleared just before their first use, which then finds them in cache. */
+/* A shard's gradients are cleared just before their first use, which then finds them in cache. */
 static void lend_gradients(const struct execution *run, const struct instruction *instruction,
-                           struct call *call, size_t lane) {
+                           struct call *call, size_t shard) {
     const struct node *node = instruction->node;
     unsigned clear =
-        call->first_row == lane * run->plan->lane_rows ? instruction->starts_gradients : 0;
+        call->first_row == shard * run->plan->shard_rows ? instruction->starts_gradients : 0;
     call->fresh_gradients = clear & node->fresh_params;
     clear &= ~node->fresh_params;
     for (size_t i = 0; i < NODE_PARAMS_MAX; i++) {
         call->gradients[i] =
-            i < node->param_count ? lane_gradient(run, lane, node->params[i]) : NULL;
+            i < node->param_count ? shard_gradient(run, shard, node->params[i]) : NULL;
         if (clear >> i & 1 && call->gradients[i])
             memset(call->gradients[i], 0, node->params[i]->size * sizeof(float));
     }
 }
 
-/* The next group may be another lane's, which most likely falls to the same thread. */
+/* The next group may be another shard's, which most likely falls to the same thread. */
 static void list_prefetches(const struct execution *run, const struct instruction *instruction,
-                            const struct call *call, size_t worker) {
+                            const struct call *call, size_t thread) {
     struct prefetch_list *prefetches = call->prefetches;
     prefetches->count = 0;
-    for (size_t i = instruction->fetch_count; i-- > 0;) {
-        const struct fetch *fetch = &instruction->fetches[i];
-        size_t first = call->first_row + (fetch->next_group ? call->rows : 0);
-        size_t bytes = size_min(call->rows, run->batch->rows - first) * fetch->buffer->row_bytes;
+    for (size_t i = instruction->prefetch_count; i-- > 0;) {
+        const struct prefetch *prefetch = &instruction->prefetches[i];
+        size_t first = call->first_row + (prefetch->next_group ? call->rows : 0);
+        size_t bytes = size_min(call->rows, run->batch->rows - first) * prefetch->buffer->row_bytes;
         prefetches->items[prefetches->count++] = (struct prefetch_range){
-            locate(run, fetch->buffer, first, worker), bytes / sizeof(float)};
+            locate(run, prefetch->buffer, first, thread), bytes / sizeof(float)};
     }
 }
 
-static void lane_tile(void *context, size_t lane, size_t worker) {
+static void run_shard(void *context, size_t shard, size_t thread) {
     const struct execution *run = context;
     const struct phase *phase = run->phase;
-    size_t end = size_min((lane + 1) * run->plan->lane_rows, run->batch->rows);
-    struct call call = call_for(run, worker);
+    size_t end = size_min((shard + 1) * run->plan->shard_rows, run->batch->rows);
+    struct call call = call_for(run, thread);
     struct prefetch_list prefetches;
     call.prefetches = &prefetches;
-    if (phase->gatherer)
-        memset(lane_sums(run, lane), 0, node_sum_count(phase->gatherer->node) * sizeof(double));
-    for (call.first_row = lane * run->plan->lane_rows; call.first_row < end;
+    if (phase->reduction)
+        memset(shard_sums(run, shard), 0, node_sum_count(phase->reduction->node) * sizeof(double));
+    for (call.first_row = shard * run->plan->shard_rows; call.first_row < end;
          call.first_row += call.rows) {
         call.rows = size_min(phase->group_rows, end - call.first_row);
 
@@ -206,26 +206,26 @@ static void lane_tile(void *context, size_t lane, size_t worker) {
             if (abandon_is_due())
                 return;
             if (at->uses_gradients)
-                lend_gradients(run, at, &call, lane);
-            call.sums = at->gathers ? lane_sums(run, lane) : NULL;
-            list_prefetches(run, at, &call, worker);
-            execute(run, at, &call, worker);
+                lend_gradients(run, at, &call, shard);
+            call.sums = at->reduces ? shard_sums(run, shard) : NULL;
+            list_prefetches(run, at, &call, thread);
+            execute(run, at, &call, thread);
         }
     }
 }
 
 /* The only tile of its run, for the sake of the team's floating-point mode. So it is on the owner's
- * thread, and may meet the other workers, who wait for it even if it has abandoned the batch. */
-static void settle_tile(void *context, size_t tile, size_t worker) {
+ * thread, and may meet the other threads, who wait for it even if it has abandoned the batch. */
+static void finish_reduction(void *context, size_t tile, size_t thread) {
     (void)tile;
     struct execution *run = context;
-    const struct instruction *gatherer = run->phase->gatherer;
-    const struct node *node = gatherer->node;
-    struct call call = call_for(run, worker);
+    const struct instruction *reduction = run->phase->reduction;
+    const struct node *node = reduction->node;
+    struct call call = call_for(run, thread);
     call.shared = run->memory + run->plan->shared_offsets[node->index];
-    call.sums = lane_sums(run, 0);
-    for (size_t lane = 1, count = node_sum_count(node); lane < run->lanes; lane++) {
-        const double *sums = lane_sums(run, lane);
+    call.sums = shard_sums(run, 0);
+    for (size_t shard = 1, count = node_sum_count(node); shard < run->shards; shard++) {
+        const double *sums = shard_sums(run, shard);
         for (size_t i = 0; i < count; i++)
             call.sums[i] += sums[i];
     }
@@ -235,39 +235,39 @@ static void settle_tile(void *context, size_t tile, size_t worker) {
     }
     if (abandon_has_begun())
         return;
-    node->type->finish_reduction(node, gatherer->pass, &call);
+    node->type->finish_reduction(node, reduction->pass, &call);
     run->changed_statistics = true;
 }
 
-static void reduce_tile(void *context, size_t tile, size_t worker) {
-    (void)worker;
+static void sum_gradient_tile(void *context, size_t tile, size_t thread) {
+    (void)thread;
     const struct execution *run = context;
-    const size_t *before = run->plan->reductions_before;
+    const size_t *before = run->plan->gradient_tiles_before;
     size_t index = 0;
     while (before[index + 1] <= tile)
         index++;
     const struct param *param = run->model->graph->params.items[index];
-    size_t offset = (tile - before[index]) * REDUCTION_FLOATS;
-    size_t count = size_min(param->size - offset, REDUCTION_FLOATS);
+    size_t offset = (tile - before[index]) * GRADIENT_TILE_FLOATS;
+    size_t count = size_min(param->size - offset, GRADIENT_TILE_FLOATS);
 
-    float *sum = lane_gradient(run, 0, param) + offset;
-    if (run->lanes > 1)
-        run->model->options.kernels->sum_rows(sum, sum, run->lanes, count,
-                                              run->plan->lane_bytes / sizeof(float), false);
+    float *sum = shard_gradient(run, 0, param) + offset;
+    if (run->shards > 1)
+        run->model->options.kernels->sum_rows(sum, sum, run->shards, count,
+                                              run->plan->shard_bytes / sizeof(float), false);
     run->batch->sink.take(run->batch->sink.context, param, offset, count, sum);
 }
 
 static void run_phase(struct execution *run, struct team *team) {
     const struct instruction *first = run->phase->first;
     size_t tiles = abandon_has_begun() ? 0 : phase_tiles(run->plan, run->phase, run->batch->rows);
-    size_t workers = size_min(run->phase->workers, run->model->options.threads);
-    run->sent_gradients |= tiles > 0 && first->wide && first->pass == PASS_BACKWARD;
-    team_run_on(team, workers, tiles, first->wide ? wide_tile : lane_tile, run);
+    size_t threads = size_min(run->phase->threads, run->model->options.threads);
+    run->sent_gradients |= tiles > 0 && first->weight_tiled && first->pass == PASS_BACKWARD;
+    team_run_on(team, threads, tiles, first->weight_tiled ? run_weight_tile : run_shard, run);
     profile_end_phase(run->batch->profile, run->phase, tiles);
-    if (!run->phase->gatherer)
+    if (!run->phase->reduction)
         return;
-    team_run(team, 1, settle_tile, run);
-    profile_end_settling(run->batch->profile, run->phase);
+    team_run(team, 1, finish_reduction, run);
+    profile_end_reduction(run->batch->profile, run->phase);
 }
 
 static struct batch_result follow_plan(const struct model *model, const struct plan *plan,
@@ -278,16 +278,16 @@ static struct batch_result follow_plan(const struct model *model, const struct p
         .plan = plan,
         .batch = batch,
         .memory = model->arena.base + model->weights_bytes,
-        .lanes = size_div_up(batch->rows, plan->lane_rows),
+        .shards = size_div_up(batch->rows, plan->shard_rows),
     };
-    team_run_on(team, model->options.threads, plan->prepared_count, prepare_tile, &run);
+    team_run_on(team, model->options.threads, plan->prepared_count, run_prepare, &run);
     profile_end_chore(batch->profile, CHORE_PREPARE, plan->prepared_count);
     for (run.phase = plan->phases; run.phase < plan->phases + plan->phase_count; run.phase++)
         run_phase(&run, team);
     bool abandoned = abandon_has_begun();
-    size_t reductions = abandoned ? 0 : plan->reductions_before[model->graph->params.count];
-    team_run(team, reductions, reduce_tile, &run);
-    profile_end_chore(batch->profile, CHORE_REDUCE, reductions);
+    size_t gradient_tiles = abandoned ? 0 : plan->gradient_tiles_before[model->graph->params.count];
+    team_run(team, gradient_tiles, sum_gradient_tile, &run);
+    profile_end_chore(batch->profile, CHORE_REDUCE, gradient_tiles);
 
     const struct program *program = &plan->program;
     void *results = locate(&run, program->losses, 0, 0);

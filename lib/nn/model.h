@@ -37,8 +37,8 @@ struct batch_result model_evaluate(struct model *model, const struct batch *batc
                                    struct team *team);
 
 /* With labels that are tokens, how many of a batch's count. It reads them from the feed, and spoils
- * the last outcome. */
+ * the last result. */
 size_t model_count_tokens(struct model *model, const struct batch *batch);
 
-/* Also sends the gradients to the batch's sink. The outcome is from before any update. */
+/* Also sends the gradients to the batch's sink. The result is from before any update. */
 struct batch_result model_train(struct model *model, const struct batch *batch, struct team *team);

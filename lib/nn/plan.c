@@ -1,4 +1,4 @@
-/* Planning lanes, phases and memory. The constants here are part of a run's arithmetic: they fix
+/* Planning shards, phases and memory. The constants here are part of a run's arithmetic: they fix
  * the order of its sums, so none may depend on the machine or the number of threads. */
 #include "nn/plan.h"
 
@@ -9,16 +9,16 @@
 #include "nn/prefetch.h"
 
 enum {
-    LANES_MAX = 64,
-    /* A lane has to clear and hand in a copy of the gradients, and should do this many forward
-     * operations for each element of it. The first few lanes are worth a dearer copy. */
-    LANE_FLOPS_PER_WEIGHT = 640,
-    FEW_LANES = 8,
-    FEW_LANES_FLOPS_PER_WEIGHT = 48,
-    /* Beside wide layers the copies are a small part of a step, and few lanes would hold up many
-     * threads. */
-    WIDE_FLOPS_PER_WEIGHT = 2 * LANE_FLOPS_PER_WEIGHT,
-    LANE_ROWS_MIN = 8,
+    SHARDS_MAX = 64,
+    /* A shard has to clear and hand in a copy of the gradients, and should do this many forward
+     * operations for each element of it. The first few shards are worth a dearer copy. */
+    SHARD_FLOPS_PER_WEIGHT = 640,
+    FEW_SHARDS = 8,
+    FEW_SHARDS_FLOPS_PER_WEIGHT = 48,
+    /* Beside weight-tiled layers the copies are a small part of a step, and few shards would hold
+     * up many threads. */
+    TILED_FLOPS_PER_WEIGHT = 2 * SHARD_FLOPS_PER_WEIGHT,
+    SHARD_ROWS_MIN = 8,
     /* Beyond those, the copies for a vocabulary's kernel are held to this many elements in all, or
      * they would grow with the batch as its logits do. */
     VOCABULARY_COPIES_FLOATS = 8 << 20,
@@ -32,35 +32,35 @@ enum {
     GROUP_BYTES_PER_WEIGHT = 3 * sizeof(float),
 };
 
-/* Whether the lanes have copies of a parameter's gradient on this node's account. */
-static bool in_lanes(const struct node *node, size_t param) {
+/* Whether the shards have copies of a parameter's gradient on this node's account. */
+static bool in_shards(const struct node *node, size_t param) {
     return !((node->streamed_gradients | node->borrowed_params) >> param & 1);
 }
 
-static void choose_lanes(struct plan *plan, const struct graph *graph) {
-    double flops = 0, wide_flops = 0, weights = 1;
+static void choose_shards(struct plan *plan, const struct graph *graph) {
+    double flops = 0, tiled_flops = 0, weights = 1;
     for (size_t i = 0; i < graph->node_count; i++) {
         const struct node *node = graph->nodes[i];
-        flops += (node->wide ? 0 : node->flops) + (double)node_size(node);
-        wide_flops += node->wide ? node->flops * (double)plan->rows : 0;
+        flops += (node->weight_tiled ? 0 : node->flops) + (double)node_size(node);
+        tiled_flops += node->weight_tiled ? node->flops * (double)plan->rows : 0;
         for (size_t j = 0; j < node->param_count; j++)
-            weights += in_lanes(node, j) ? (double)node->params[j]->size : 0;
+            weights += in_shards(node, j) ? (double)node->params[j]->size : 0;
     }
     flops *= (double)plan->rows;
-    double worth = fmax(flops / weights / LANE_FLOPS_PER_WEIGHT,
-                        fmin(flops / weights / FEW_LANES_FLOPS_PER_WEIGHT, FEW_LANES));
-    worth = fmax(worth, fmin(wide_flops / weights / WIDE_FLOPS_PER_WEIGHT,
-                             (double)plan->rows / LANE_ROWS_MIN));
-    worth = fmin(worth, fmin(flops / TILE_FLOPS_MIN, LANES_MAX));
+    double worth = fmax(flops / weights / SHARD_FLOPS_PER_WEIGHT,
+                        fmin(flops / weights / FEW_SHARDS_FLOPS_PER_WEIGHT, FEW_SHARDS));
+    worth = fmax(worth, fmin(tiled_flops / weights / TILED_FLOPS_PER_WEIGHT,
+                             (double)plan->rows / SHARD_ROWS_MIN));
+    worth = fmin(worth, fmin(flops / TILE_FLOPS_MIN, SHARDS_MAX));
     if (graph_loss(graph)->vocabulary) {
         double copies = VOCABULARY_COPIES_FLOATS / (double)graph->output->params[0]->size;
-        worth = fmin(worth, fmax(copies, FEW_LANES));
+        worth = fmin(worth, fmax(copies, FEW_SHARDS));
     }
-    size_t lanes = 1;
-    while (2.0 * (double)lanes <= worth)
-        lanes *= 2;
-    plan->lane_rows = size_div_up(plan->rows, lanes);
-    plan->lanes = size_div_up(plan->rows, plan->lane_rows);
+    size_t shards = 1;
+    while (2.0 * (double)shards <= worth)
+        shards *= 2;
+    plan->shard_rows = size_div_up(plan->rows, shards);
+    plan->shards = size_div_up(plan->rows, plan->shard_rows);
 }
 
 static void cut_phases(struct plan *plan) {
@@ -68,16 +68,16 @@ static void cut_phases(struct plan *plan) {
     plan->phases = memory_new(program->instruction_count, sizeof *plan->phases);
     for (size_t i = 0; i < program->instruction_count; i++) {
         const struct instruction *at = &program->instructions[i];
-        if (i == 0 || at->wide || at[-1].wide || at[-1].ends_phase)
+        if (i == 0 || at->weight_tiled || at[-1].weight_tiled || at[-1].ends_phase)
             plan->phases[plan->phase_count++].first = at;
         struct phase *phase = &plan->phases[plan->phase_count - 1];
         phase->end = at + 1;
-        if (at->gathers)
-            phase->gatherer = at;
+        if (at->reduces)
+            phase->reduction = at;
     }
 }
 
-/* A buffer lives from its first use to its last. One that outlives a phase, in which workers are at
+/* A buffer lives from its first use to its last. One that outlives a phase, in which threads are at
  * different instructions at once, lives for the whole of its first and last phases. */
 static void find_lifetimes(struct plan *plan) {
     const struct program *program = &plan->program;
@@ -100,7 +100,7 @@ static void find_lifetimes(struct plan *plan) {
             struct buffer *buffer = program->buffers[i];
             bool born = buffer->first_use >= first && buffer->first_use <= last;
             bool dies = buffer->last_use >= first && buffer->last_use <= last;
-            if (born && dies && !buffer->kept && !phase->first->wide) {
+            if (born && dies && !buffer->kept && !phase->first->weight_tiled) {
                 buffer->local = true;
                 continue;
             }
@@ -171,24 +171,24 @@ static size_t group_bytes(const struct phase *phase) {
     for (const struct instruction *at = phase->first; at < phase->end; at++)
         for (size_t i = 0; at->pass == PASS_BACKWARD && i < at->node->param_count; i++)
             weights +=
-                in_lanes(at->node, i) && !at->node->vocabulary ? at->node->params[i]->size : 0;
+                in_shards(at->node, i) && !at->node->vocabulary ? at->node->params[i]->size : 0;
     return size_max(GROUP_BYTES, size_mul(weights, GROUP_BYTES_PER_WEIGHT));
 }
 
 /* Returns the bytes of a group's local buffers. */
 static size_t plan_groups(struct plan *plan, struct phase *phase) {
     size_t row_bytes = pack_buffers(plan, phase);
-    size_t cached_bytes = size_add(row_bytes, fetch_row_bytes(plan, phase));
+    size_t cached_bytes = size_add(row_bytes, prefetch_row_bytes(plan, phase));
     size_t fitting = size_max(group_bytes(phase) / size_max(cached_bytes, 1), 1);
-    phase->group_rows = size_div_up(plan->lane_rows, size_div_up(plan->lane_rows, fitting));
+    phase->group_rows = size_div_up(plan->shard_rows, size_div_up(plan->shard_rows, fitting));
     size_t local_bytes = size_mul(row_bytes, phase->group_rows);
-    fetch_plan(plan, phase, local_bytes > GROUP_BYTES);
+    prefetch_plan(plan, phase, local_bytes > GROUP_BYTES);
     return local_bytes;
 }
 
 static size_t scratch_bytes(const struct instruction *instruction, size_t rows) {
     const struct node *node = instruction->node;
-    if (!instruction->wide || instruction->pass != PASS_BACKWARD)
+    if (!instruction->weight_tiled || instruction->pass != PASS_BACKWARD)
         return node->scratch_bytes;
     return size_add(size_add(node->scratch_bytes, node->tile_scratch_bytes),
                     size_mul(node->scratch_row_bytes, rows));
@@ -196,47 +196,47 @@ static size_t scratch_bytes(const struct instruction *instruction, size_t rows) 
 
 size_t phase_tiles(const struct plan *plan, const struct phase *phase, size_t rows) {
     const struct instruction *first = phase->first;
-    return first->wide ? first->node->type->tiles(first->node, first->pass, rows)
-                       : size_div_up(rows, plan->lane_rows);
+    return first->weight_tiled ? first->node->type->tiles(first->node, first->pass, rows)
+                               : size_div_up(rows, plan->shard_rows);
 }
 
-static void size_worker_memory(struct plan *plan, struct phase *phase) {
+static void size_thread_memory(struct plan *plan, struct phase *phase) {
     size_t scratch = 0;
     for (const struct instruction *at = phase->first; at < phase->end; at++)
         scratch = size_max(scratch, scratch_bytes(at, plan->rows));
-    arena_reserve(&phase->worker_bytes, scratch);
-    phase->locals_offset =
-        arena_reserve(&phase->worker_bytes, phase->first->wide ? 0 : plan_groups(plan, phase));
-    phase->workers = size_min(phase_tiles(plan, phase, plan->rows), TEAM_MAX);
+    arena_reserve(&phase->thread_bytes, scratch);
+    phase->locals_offset = arena_reserve(&phase->thread_bytes,
+                                         phase->first->weight_tiled ? 0 : plan_groups(plan, phase));
+    phase->threads = size_min(phase_tiles(plan, phase, plan->rows), TEAM_MAX);
 }
 
-static void place_workers(struct plan *plan, size_t used) {
+static void place_threads(struct plan *plan, size_t used) {
     size_t bytes[TEAM_MAX] = {0};
     for (struct phase *phase = plan->phases; phase < plan->phases + plan->phase_count; phase++) {
-        size_worker_memory(plan, phase);
-        for (size_t i = 0; i < phase->workers; i++)
-            bytes[i] = size_max(bytes[i], phase->worker_bytes);
+        size_thread_memory(plan, phase);
+        for (size_t i = 0; i < phase->threads; i++)
+            bytes[i] = size_max(bytes[i], phase->thread_bytes);
     }
-    plan->worker_offsets[0] = used;
+    plan->thread_offsets[0] = used;
     for (size_t i = 0; i < TEAM_MAX; i++)
-        plan->worker_offsets[i + 1] = size_add(plan->worker_offsets[i], bytes[i]);
+        plan->thread_offsets[i + 1] = size_add(plan->thread_offsets[i], bytes[i]);
 }
 
 static void place_gradients(struct plan *plan, const struct graph *graph) {
     plan->gradient_offsets = memory_new(graph->params.count, sizeof(size_t));
-    plan->reductions_before = memory_new(graph->params.count + 1, sizeof(size_t));
+    plan->gradient_tiles_before = memory_new(graph->params.count + 1, sizeof(size_t));
     for (size_t i = 0; i < graph->node_count; i++) {
         const struct node *node = graph->nodes[i];
         for (size_t j = 0; j < node->param_count; j++) {
             if (node->borrowed_params >> j & 1)
                 continue;
             const struct param *param = node->params[j];
-            bool summed = plan->training && param->role == PARAM_TRAINED && in_lanes(node, j);
+            bool summed = plan->training && param->role == PARAM_TRAINED && in_shards(node, j);
             plan->gradient_offsets[param->index] =
-                summed ? arena_reserve(&plan->lane_bytes, param->size * sizeof(float)) : SIZE_MAX;
-            plan->reductions_before[param->index + 1] =
-                plan->reductions_before[param->index] +
-                (summed ? size_div_up(param->size, REDUCTION_FLOATS) : 0);
+                summed ? arena_reserve(&plan->shard_bytes, param->size * sizeof(float)) : SIZE_MAX;
+            plan->gradient_tiles_before[param->index + 1] =
+                plan->gradient_tiles_before[param->index] +
+                (summed ? size_div_up(param->size, GRADIENT_TILE_FLOATS) : 0);
         }
     }
 }
@@ -244,9 +244,9 @@ static void place_gradients(struct plan *plan, const struct graph *graph) {
 static void place_sums(struct plan *plan) {
     size_t count = 0;
     for (size_t i = 0; i < plan->phase_count; i++)
-        if (plan->phases[i].gatherer)
-            count = size_max(count, node_sum_count(plan->phases[i].gatherer->node));
-    plan->sums_offset = arena_reserve(&plan->lane_bytes, count * sizeof(double));
+        if (plan->phases[i].reduction)
+            count = size_max(count, node_sum_count(plan->phases[i].reduction->node));
+    plan->sums_offset = arena_reserve(&plan->shard_bytes, count * sizeof(double));
 }
 
 /* Only what a node hands back to its input needs its weights prepared. */
@@ -266,7 +266,7 @@ static void place_shared(struct plan *plan, const struct graph *graph, size_t *u
 }
 
 static size_t count_useful_threads(const struct plan *plan, const struct graph *graph) {
-    size_t tiles = plan->lanes;
+    size_t tiles = plan->shards;
     double flops = 0;
     for (size_t i = 0; i < graph->node_count; i++) {
         const struct node *node = graph->nodes[i];
@@ -274,7 +274,7 @@ static size_t count_useful_threads(const struct plan *plan, const struct graph *
         for (size_t j = 0; j < node->param_count; j++)
             if (node->params[j]->role == PARAM_TRAINED && !node->params[j]->sparse_rows)
                 flops += (double)node->params[j]->size; /* for its update */
-        if (node_is_wide(node, PASS_BACKWARD))
+        if (node_is_weight_tiled(node, PASS_BACKWARD))
             tiles = size_max(tiles, node->type->tiles(node, PASS_BACKWARD, plan->rows));
     }
     return (size_t)fmax(fmin((double)tiles, flops / THREAD_FLOPS_MIN), 1);
@@ -284,7 +284,7 @@ void plan_init(struct plan *plan, const struct graph *graph, size_t rows,
                const struct program_options *options) {
     *plan = (struct plan){.training = options->training, .rows = rows};
     program_init(&plan->program, graph, options);
-    choose_lanes(plan, graph);
+    choose_shards(plan, graph);
     cut_phases(plan);
     find_lifetimes(plan);
     place_gradients(plan, graph);
@@ -292,8 +292,8 @@ void plan_init(struct plan *plan, const struct graph *graph, size_t rows,
 
     size_t used = pack_buffers(plan, NULL);
     place_shared(plan, graph, &used);
-    plan->lanes_offset = arena_reserve(&used, size_mul(plan->lane_bytes, plan->lanes));
-    place_workers(plan, used);
+    plan->shards_offset = arena_reserve(&used, size_mul(plan->shard_bytes, plan->shards));
+    place_threads(plan, used);
     plan->useful_threads = count_useful_threads(plan, graph);
 }
 
@@ -301,11 +301,11 @@ void plan_done(struct plan *plan) {
     program_done(&plan->program);
     free(plan->phases);
     free(plan->prepared);
-    free(plan->reductions_before);
+    free(plan->gradient_tiles_before);
     free(plan->shared_offsets);
     free(plan->gradient_offsets);
 }
 
 size_t plan_memory_bytes(const struct plan *plan, size_t threads) {
-    return plan->worker_offsets[threads];
+    return plan->thread_offsets[threads];
 }

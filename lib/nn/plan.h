@@ -1,9 +1,9 @@
 /* Where a program's instructions run and its buffers lie, decided by shapes alone.
  *
- * The batch is cut into lanes: fixed ranges of rows, each with its own partial gradients, which are
- * added in lane order. Which thread runs a lane therefore cannot change a bit. The instructions are
- * cut into phases, with a barrier after each. In a row phase a tile is a lane, and takes a group of
- * its rows through all of the phase's instructions while they are in cache. */
+ * The batch is cut into shards: fixed ranges of rows, each with its own partial gradients, which
+ * are added in shard order. Which thread runs a shard therefore cannot change a bit. The
+ * instructions are cut into phases, with a barrier after each. In a row phase a tile is a shard,
+ * and takes a group of its rows through all of the phase's instructions while they are in cache. */
 #pragma once
 
 #include "base/team.h"
@@ -11,36 +11,36 @@
 
 struct phase {
     const struct instruction *first, *end;
-    size_t group_rows;                  /* 0 for a wide instruction, which is alone in its phase */
-    const struct instruction *gatherer; /* whose sums are settled after the barrier, or NULL */
-    size_t workers; /* that can take part, as it has no more tiles in a full batch */
-    /* A worker's memory holds its scratch, and then its local buffers. */
-    size_t locals_offset, worker_bytes;
+    size_t group_rows; /* 0 for a weight-tiled instruction, which is alone in its phase */
+    const struct instruction *reduction; /* whose sums are settled after the barrier, or NULL */
+    size_t threads; /* that can take part, as it has no more tiles in a full batch */
+    /* A thread's memory holds its scratch, and then its local buffers. */
+    size_t locals_offset, thread_bytes;
 };
 
-/* The lanes are added up in tiles of this many elements of one parameter. */
+/* The shards are added up in tiles of this many elements of one parameter. */
 enum {
-    REDUCTION_FLOATS = 2048
+    GRADIENT_TILE_FLOATS = 2048
 };
 
 struct plan {
     struct program program;
     bool training;
-    size_t rows, lane_rows, lanes;
+    size_t rows, shard_rows, shards;
     struct phase *phases;
     size_t phase_count;
     const struct node **prepared; /* the nodes whose PASS_PREPARE is needed */
     size_t prepared_count;
-    size_t *reductions_before; /* by parameter, and one past the last: tiles of the reduction */
+    size_t *gradient_tiles_before; /* by parameter, and one past the last: tiles of the reduction */
     size_t useful_threads;
 
     /* Offsets into one block of memory, which starts with the batch's buffers. Sizes saturate. */
     size_t *shared_offsets; /* by node */
-    size_t lanes_offset, lane_bytes;
-    size_t *gradient_offsets; /* by parameter, within a lane; SIZE_MAX for none */
-    size_t sums_offset;       /* within a lane; one phase's at a time */
-    /* By worker, and one past the last. Each has room only for the phases that it takes part in. */
-    size_t worker_offsets[TEAM_MAX + 1];
+    size_t shards_offset, shard_bytes;
+    size_t *gradient_offsets; /* by parameter, within a shard; SIZE_MAX for none */
+    size_t sums_offset;       /* within a shard; one phase's at a time */
+    /* By thread, and one past the last. Each has room only for the phases that it takes part in. */
+    size_t thread_offsets[TEAM_MAX + 1];
 };
 
 /* Plans batches of up to `rows`. Borrows the graph. Allocates nothing that is sized by them. */

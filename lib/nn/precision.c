@@ -2,8 +2,8 @@
  *
  * Barriers cut a program into segments. A buffer that is rounded becomes 16-bit storage, and in
  * each segment that touches it the instructions get a float32 copy instead, which the plan will
- * find to be local. A wide instruction takes its operands from the segment before it and leaves its
- * results to the one after: those copies span the batch, but not for long. */
+ * find to be local. A weight-tiled instruction takes its operands from the segment before it and
+ * leaves its results to the one after: those copies span the batch, but not for long. */
 #include "nn/precision.h"
 
 #include <stdlib.h>
@@ -12,7 +12,7 @@
 #include "nn/program.h"
 
 /* What is worked out for an instruction beforehand. Segments count from 1. */
-struct place {
+struct segments {
     size_t entry, exit;         /* the segments of its operands and of its results */
     bool stores[OPERAND_COUNT]; /* a later segment reads this result */
 };
@@ -69,28 +69,28 @@ static bool writes(const struct instruction *instruction, size_t operand) {
     return is_rounded(instruction->operands[operand]) && (changed || !reads(instruction, operand));
 }
 
-static struct place *find_places(const struct program *program) {
-    struct place *places = memory_new(program->instruction_count, sizeof *places);
+static struct segments *find_segments(const struct program *program) {
+    struct segments *segments = memory_new(program->instruction_count, sizeof *segments);
     for (size_t i = 0, segment = 1; i < program->instruction_count; i++) {
-        places[i].entry = segment;
-        places[i].exit = segment + program->instructions[i].wide;
-        segment = places[i].exit + program->instructions[i].ends_phase;
+        segments[i].entry = segment;
+        segments[i].exit = segment + program->instructions[i].weight_tiled;
+        segment = segments[i].exit + program->instructions[i].ends_phase;
     }
     size_t *read_until = memory_new(program->buffer_count, sizeof *read_until);
     for (size_t i = program->instruction_count; i-- > 0;) {
         const struct instruction *at = &program->instructions[i];
         for (size_t j = 0; j < OPERAND_COUNT; j++) {
             if (writes(at, j)) {
-                places[i].stores[j] = read_until[at->operands[j]->index] > places[i].exit;
+                segments[i].stores[j] = read_until[at->operands[j]->index] > segments[i].exit;
                 read_until[at->operands[j]->index] = 0;
             }
         }
         for (size_t j = 0; j < OPERAND_COUNT; j++)
             if (reads(at, j) && !read_until[at->operands[j]->index])
-                read_until[at->operands[j]->index] = places[i].entry;
+                read_until[at->operands[j]->index] = segments[i].entry;
     }
     free(read_until);
-    return places;
+    return segments;
 }
 
 static void convert(struct program *program, pass_function *run, struct buffer *copy,
@@ -118,29 +118,29 @@ static struct buffer *copy_of(const struct rewriter *rewriter, struct buffer *st
 }
 
 static void rewrite(const struct rewriter *rewriter, const struct instruction *old,
-                    const struct place *place) {
+                    const struct segments *segments) {
     struct program *program = rewriter->program;
     struct instruction instruction = *old;
     instruction.ends_phase = false;
     for (size_t i = 0; i < OPERAND_COUNT; i++)
         if (reads(old, i))
-            instruction.operands[i] = copy_of(rewriter, old->operands[i], place->entry, true);
+            instruction.operands[i] = copy_of(rewriter, old->operands[i], segments->entry, true);
     for (size_t i = 0; i < OPERAND_COUNT; i++)
         if (writes(old, i))
-            instruction.operands[i] = copy_of(rewriter, old->operands[i], place->exit, false);
+            instruction.operands[i] = copy_of(rewriter, old->operands[i], segments->exit, false);
     program_append(program, &instruction);
 
     for (size_t i = 0; i < OPERAND_COUNT; i++)
         if (writes(old, i))
             convert(program, rewriter->conversions->narrow, instruction.operands[i],
-                    place->stores[i] ? old->operands[i] : NULL);
+                    segments->stores[i] ? old->operands[i] : NULL);
     program->instructions[program->instruction_count - 1].ends_phase = old->ends_phase;
 }
 
 void precision_apply(struct program *program, enum precision precision) {
     if (precision == PRECISION_FLOAT32)
         return;
-    struct place *places = find_places(program);
+    struct segments *segments = find_segments(program);
     struct rewriter rewriter = {program, &conversions[precision],
                                 memory_new(program->buffer_count, sizeof(struct copy))};
     struct instruction *old = program->instructions;
@@ -148,8 +148,8 @@ void precision_apply(struct program *program, enum precision precision) {
     program->instructions = NULL;
     program->instruction_count = 0;
     for (size_t i = 0; i < count; i++)
-        rewrite(&rewriter, &old[i], &places[i]);
+        rewrite(&rewriter, &old[i], &segments[i]);
     free(old);
     free(rewriter.copies);
-    free(places);
+    free(segments);
 }

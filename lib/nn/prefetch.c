@@ -1,4 +1,4 @@
-/* Planning fetches. They change no result. */
+/* Planning prefetches. They change no result. */
 #include "nn/prefetch.h"
 
 #include "base/memory.h"
@@ -7,10 +7,10 @@ enum {
     /* A buffer of the batch that is smaller than this stays in cache anyway, */
     BATCH_BYTES_MIN = 64 << 10,
     /* and more than this at once would push out what is in use. */
-    FETCH_BYTES_MAX = 256 << 10,
+    PREFETCH_BYTES_MAX = 256 << 10,
 };
 
-static bool prefetches(const struct instruction *instruction) {
+static bool can_prefetch(const struct instruction *instruction) {
     const struct layer_type *type = instruction->node->type;
     bool is_main =
         instruction->run == type->passes[PASS_BACKWARD] ||
@@ -30,11 +30,11 @@ static bool uses(const struct instruction *instruction, const struct buffer *buf
 }
 
 /* Each counts twice: for the group in hand and for the next. */
-size_t fetch_row_bytes(const struct plan *plan, const struct phase *phase) {
+size_t prefetch_row_bytes(const struct plan *plan, const struct phase *phase) {
     size_t bytes = 0;
-    bool fetches = false;
+    bool prefetches = false;
     for (const struct instruction *at = phase->first; at < phase->end; at++) {
-        fetches |= prefetches(at);
+        prefetches |= can_prefetch(at);
         for (size_t i = 0; i < OPERAND_COUNT; i++) {
             bool counts = is_far(plan, at->operands[i]);
             for (const struct instruction *before = phase->first; counts && before < at; before++)
@@ -42,24 +42,24 @@ size_t fetch_row_bytes(const struct plan *plan, const struct phase *phase) {
             bytes = size_add(bytes, counts ? size_mul(at->operands[i]->row_bytes, 2) : 0);
         }
     }
-    return fetches ? bytes : 0;
+    return prefetches ? bytes : 0;
 }
 
-static void add_fetch(struct instruction *runner, struct fetch fetch) {
-    for (size_t i = 0; i < runner->fetch_count; i++)
-        if (runner->fetches[i].buffer == fetch.buffer &&
-            runner->fetches[i].next_group == fetch.next_group)
+static void add_prefetch(struct instruction *host, struct prefetch prefetch) {
+    for (size_t i = 0; i < host->prefetch_count; i++)
+        if (host->prefetches[i].buffer == prefetch.buffer &&
+            host->prefetches[i].next_group == prefetch.next_group)
             return;
-    if (runner->fetch_count < PREFETCH_RANGES_MAX &&
-        (fetch.next_group || !uses(runner, fetch.buffer)))
-        runner->fetches[runner->fetch_count++] = fetch;
+    if (host->prefetch_count < PREFETCH_RANGES_MAX &&
+        (prefetch.next_group || !uses(host, prefetch.buffer)))
+        host->prefetches[host->prefetch_count++] = prefetch;
 }
 
 /* At the phase's end it goes on from its start, with the next group. */
-static void plan_runner(struct instruction *runner, const struct plan *plan,
-                        const struct phase *phase, bool overflow) {
+static void plan_host(struct instruction *host, const struct plan *plan, const struct phase *phase,
+                      bool overflow) {
     bool wrapped = false;
-    const struct instruction *at = runner;
+    const struct instruction *at = host;
     do {
         if (++at == phase->end) {
             at = phase->first;
@@ -68,15 +68,15 @@ static void plan_runner(struct instruction *runner, const struct plan *plan,
         for (size_t i = 0; i < OPERAND_COUNT; i++) {
             const struct buffer *buffer = at->operands[i];
             if (buffer && (buffer->local ? overflow : is_far(plan, buffer)) &&
-                size_mul(buffer->row_bytes, phase->group_rows) <= FETCH_BYTES_MAX)
-                add_fetch(runner, (struct fetch){buffer, wrapped && !buffer->local});
+                size_mul(buffer->row_bytes, phase->group_rows) <= PREFETCH_BYTES_MAX)
+                add_prefetch(host, (struct prefetch){buffer, wrapped && !buffer->local});
         }
-    } while (!prefetches(at));
+    } while (!can_prefetch(at));
 }
 
-void fetch_plan(struct plan *plan, const struct phase *phase, bool overflow) {
+void prefetch_plan(struct plan *plan, const struct phase *phase, bool overflow) {
     struct instruction *all = plan->program.instructions;
     for (struct instruction *at = all + (phase->first - all); at < phase->end; at++)
-        if (prefetches(at))
-            plan_runner(at, plan, phase, overflow);
+        if (can_prefetch(at))
+            plan_host(at, plan, phase, overflow);
 }

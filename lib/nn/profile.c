@@ -21,14 +21,14 @@ struct lap {
 };
 
 struct phase_laps {
-    struct lap run, settling;
+    struct lap run, reduction;
 };
 
 struct profile {
     const struct graph *graph;
     const struct plan *plan;
     size_t capacity, counter_stride;
-    double *counters; /* by worker and instruction */
+    double *counters; /* by thread and instruction */
     struct phase_laps *phases;
     struct lap chores[CHORE_COUNT];
 
@@ -95,24 +95,24 @@ void profile_end_phase(struct profile *profile, const struct phase *phase, size_
         end_lap(profile, &profile->phases[phase - profile->plan->phases].run, tiles);
 }
 
-void profile_end_settling(struct profile *profile, const struct phase *phase) {
+void profile_end_reduction(struct profile *profile, const struct phase *phase) {
     if (profile)
-        end_lap(profile, &profile->phases[phase - profile->plan->phases].settling, 1);
+        end_lap(profile, &profile->phases[phase - profile->plan->phases].reduction, 1);
 }
 
-double *profile_counters(const struct profile *profile, size_t worker) {
-    return profile ? profile->counters + worker * profile->counter_stride : NULL;
+double *profile_counters(const struct profile *profile, size_t thread) {
+    return profile ? profile->counters + thread * profile->counter_stride : NULL;
 }
 
 /* Describing */
 
-struct listing {
+struct phase_listing {
     const struct profile *profile;
     json_t *phases;
     double serial_seconds;
 };
 
-static void list_lap(struct listing *listing, const char *name, const struct lap *lap) {
+static void list_lap(struct phase_listing *listing, const char *name, const struct lap *lap) {
     if (lap->tiles == 0)
         return;
     listing->serial_seconds += lap->tiles == 1 ? lap->seconds : 0;
@@ -122,7 +122,7 @@ static void list_lap(struct listing *listing, const char *name, const struct lap
                                     lap->seconds / (double)listing->profile->steps));
 }
 
-static void list_chores(struct listing *listing, enum chore first, enum chore end) {
+static void list_chores(struct phase_listing *listing, enum chore first, enum chore end) {
     static const char *const names[] = {"draw", "prepare", "reduce", "metrics", "update"};
     for (enum chore chore = first; chore < end; chore++)
         list_lap(listing, names[chore], &listing->profile->chores[chore]);
@@ -137,18 +137,18 @@ static struct key_path name_phase(const struct phase *phase) {
         return key_path("%s %s to %s", directions[first->backward], first->node->name,
                         last->node->name);
     return key_path("%s %s%s", directions[first->backward], first->node->name,
-                    first->wide ? ", by weights" : "");
+                    first->weight_tiled ? ", by weights" : "");
 }
 
-static void list_phases(struct listing *listing) {
+static void list_phases(struct phase_listing *listing) {
     const struct profile *profile = listing->profile;
     list_chores(listing, CHORE_DRAW, CHORE_REDUCE);
     for (size_t i = 0; i < profile->plan->phase_count; i++) {
         const struct phase *phase = &profile->plan->phases[i];
         list_lap(listing, name_phase(phase).text, &profile->phases[i].run);
-        if (phase->gatherer)
-            list_lap(listing, key_path("sums of %s", phase->gatherer->node->name).text,
-                     &profile->phases[i].settling);
+        if (phase->reduction)
+            list_lap(listing, key_path("sums of %s", phase->reduction->node->name).text,
+                     &profile->phases[i].reduction);
     }
     list_chores(listing, CHORE_REDUCE, CHORE_COUNT);
 }
@@ -157,10 +157,10 @@ static void list_phases(struct listing *listing) {
 static json_t *describe_layers(const struct profile *profile) {
     const struct program *program = &profile->plan->program;
     double(*spent)[2] = memory_new(profile->graph->node_count, sizeof *spent);
-    for (size_t worker = 0; worker < profile->capacity; worker++)
+    for (size_t thread = 0; thread < profile->capacity; thread++)
         for (size_t i = 0; i < program->instruction_count; i++)
             spent[program->instructions[i].node->index][program->instructions[i].backward] +=
-                profile_counters(profile, worker)[i];
+                profile_counters(profile, thread)[i];
 
     double scale = profile->seconds / profile->thread_seconds / (double)profile->steps;
     json_t *layers = json_array();
@@ -179,7 +179,7 @@ static json_t *describe_layers(const struct profile *profile) {
 json_t *profile_describe(const struct profile *profile) {
     if (!profile || profile->seconds == 0)
         return NULL;
-    struct listing listing = {profile, json_array()};
+    struct phase_listing listing = {profile, json_array()};
     list_phases(&listing);
     return json_pack("{s:o, s:o, s:f, s:f, s:o, s:o}", "threads", json_size(profile->threads),
                      "timed_steps", json_size(profile->steps), "step_seconds",

@@ -12,7 +12,7 @@
 enum chore {
     CHORE_DRAW,    /* choosing the examples, and the update's rates */
     CHORE_PREPARE, /* rearranging weights */
-    CHORE_REDUCE,  /* adding up the lanes' gradients, and applying or collecting them */
+    CHORE_REDUCE,  /* adding up the shards' gradients, and applying or collecting them */
     CHORE_METRICS,
     CHORE_UPDATE, /* exchanging and applying what was collected */
     CHORE_COUNT,
@@ -30,10 +30,10 @@ struct profile *profile_begin_step(struct profile *profile, size_t threads);
 /* Each ends a lap. One with a single tile is serial, and one with none did not take place. */
 void profile_end_chore(struct profile *profile, enum chore chore, size_t tiles);
 void profile_end_phase(struct profile *profile, const struct phase *phase, size_t tiles);
-void profile_end_settling(struct profile *profile, const struct phase *phase);
+void profile_end_reduction(struct profile *profile, const struct phase *phase);
 
-/* By instruction: the seconds that this worker has spent on it, for it to add to. */
-double *profile_counters(const struct profile *profile, size_t worker);
+/* By instruction: the seconds that this thread has spent on it, for it to add to. */
+double *profile_counters(const struct profile *profile, size_t thread);
 
 /* A new reference, as docs/reference/api.md describes it, or NULL while no step has been timed. */
 json_t *profile_describe(const struct profile *profile);

@@ -14,18 +14,18 @@ struct value {
     bool wants_gradient;
 };
 
-struct writer {
+struct program_writer {
     struct program *program;
     struct value *values; /* by node */
     bool *started;        /* by parameter: an instruction has used its gradient */
     bool training;
 };
 
-static bool is_view(const struct writer *writer, const struct node *node) {
+static bool is_view(const struct program_writer *writer, const struct node *node) {
     return node->is_view || (node->only_trains && !writer->training);
 }
 
-static struct value *value_of(const struct writer *writer, const struct node *node) {
+static struct value *value_of(const struct program_writer *writer, const struct node *node) {
     while (is_view(writer, node))
         node = node->inputs[0];
     return &writer->values[node->index];
@@ -59,20 +59,20 @@ struct instruction *program_append(struct program *program, const struct instruc
 static struct instruction *add_instruction(struct program *program, const struct node *node,
                                            enum pass pass) {
     bool by_rows = pass == PASS_FORWARD_ROWS || pass == PASS_BACKWARD_ROWS;
-    bool gathers = by_rows && node_sum_count(node) > 0;
+    bool reduces = by_rows && node_sum_count(node) > 0;
     struct instruction instruction = {
         .node = node,
         .pass = pass,
         .run = node->type->passes[pass],
         .input_count = node->input_count,
-        .wide = node_is_wide(node, pass),
-        .gathers = gathers,
-        .ends_phase = gathers,
+        .weight_tiled = node_is_weight_tiled(node, pass),
+        .reduces = reduces,
+        .ends_phase = reduces,
     };
     return program_append(program, &instruction);
 }
 
-static void pass_inputs(const struct writer *writer, struct instruction *instruction) {
+static void pass_inputs(const struct program_writer *writer, struct instruction *instruction) {
     const struct node *node = instruction->node;
     for (size_t i = 0; i < node->input_count; i++) {
         const struct value *input = value_of(writer, node->inputs[i]);
@@ -98,7 +98,7 @@ static struct buffer *read_field(struct program *program, const struct node *fie
 }
 
 /* A field is read as ids, as numbers or both ways, as its readers need. */
-static void write_field(const struct writer *writer, const struct graph *graph,
+static void write_field(const struct program_writer *writer, const struct graph *graph,
                         const struct node *field, bool keep_numbers) {
     struct value *value = value_of(writer, field);
     if (is_read_as(graph, field, true))
@@ -107,20 +107,20 @@ static void write_field(const struct writer *writer, const struct graph *graph,
         value->data = read_field(writer->program, field, field->type->passes[PASS_FORWARD]);
 }
 
-static void write_in_parts(const struct writer *writer, const struct node *node) {
+static void write_in_parts(const struct program_writer *writer, const struct node *node) {
     struct buffer *parts = add_buffer(writer->program, NULL, node->parts_bytes);
     struct instruction *instruction = add_instruction(writer->program, node, PASS_FORWARD_PARTS);
-    instruction->wide = true;
+    instruction->weight_tiled = true;
     instruction->operands[OPERAND_SAVED] = parts;
     pass_inputs(writer, instruction);
 
     instruction = add_instruction(writer->program, node, PASS_FORWARD);
-    instruction->wide = false;
+    instruction->weight_tiled = false;
     instruction->operands[OPERAND_Y] = value_of(writer, node)->data;
     instruction->operands[OPERAND_SAVED] = parts;
 }
 
-static void write_forward(const struct writer *writer, const struct node *node) {
+static void write_forward(const struct program_writer *writer, const struct node *node) {
     struct value *value = value_of(writer, node);
     for (size_t i = 0; writer->training && i < node->param_count; i++)
         value->wants_gradient |= node->params[i]->role == PARAM_TRAINED;
@@ -144,8 +144,8 @@ static void write_forward(const struct writer *writer, const struct node *node) 
     pass_inputs(writer, instruction);
 }
 
-static struct instruction *add_backward(const struct writer *writer, const struct node *node,
-                                        enum pass pass) {
+static struct instruction *add_backward(const struct program_writer *writer,
+                                        const struct node *node, enum pass pass) {
     const struct value *value = value_of(writer, node);
     struct instruction *instruction = add_instruction(writer->program, node, pass);
     instruction->operands[OPERAND_DY] = value->gradient;
@@ -155,7 +155,7 @@ static struct instruction *add_backward(const struct writer *writer, const struc
         instruction->operands[OPERAND_Y] = value->data;
     if (reads & READS_X)
         pass_inputs(writer, instruction);
-    instruction->uses_gradients = !instruction->wide;
+    instruction->uses_gradients = !instruction->weight_tiled;
     for (size_t i = 0; instruction->uses_gradients && i < node->param_count; i++) {
         if (pass == PASS_BACKWARD_ROWS && node->fresh_params >> i & 1)
             continue;
@@ -171,7 +171,7 @@ static void add_gradients(const struct node *node, const struct call *call) {
 }
 
 /* Layers overwrite dx. Where an output has several readers, their gradients are added up here. */
-static void merge_gradient(const struct writer *writer, const struct node *node,
+static void merge_gradient(const struct program_writer *writer, const struct node *node,
                            struct buffer *gradient) {
     struct value *value = value_of(writer, node);
     struct buffer *so_far = value->gradient;
@@ -188,7 +188,7 @@ static void merge_gradient(const struct writer *writer, const struct node *node,
     program_append(writer->program, &sum);
 }
 
-static void write_backward(const struct writer *writer, const struct node *node) {
+static void write_backward(const struct program_writer *writer, const struct node *node) {
     if (node->type->passes[PASS_BACKWARD_ROWS])
         add_backward(writer, node, PASS_BACKWARD_ROWS);
     if (node->own_phase)
@@ -210,7 +210,7 @@ static void write_backward(const struct writer *writer, const struct node *node)
             merge_gradient(writer, node->inputs[i], gradients[i]);
 }
 
-static struct buffer *keep(const struct writer *writer, const struct node *node) {
+static struct buffer *keep(const struct program_writer *writer, const struct node *node) {
     const struct value *value = value_of(writer, node);
     struct buffer *buffer = value->data ? value->data : value->ids;
     buffer->kept = true;
@@ -220,8 +220,9 @@ static struct buffer *keep(const struct writer *writer, const struct node *node)
 void program_init(struct program *program, const struct graph *graph,
                   const struct program_options *options) {
     *program = (struct program){0};
-    struct writer writer = {program, memory_new(graph->node_count, sizeof(struct value)),
-                            memory_new(graph->params.count, sizeof(bool)), options->training};
+    struct program_writer writer = {program, memory_new(graph->node_count, sizeof(struct value)),
+                                    memory_new(graph->params.count, sizeof(bool)),
+                                    options->training};
     for (size_t i = 0; i < FIELD_COUNT; i++)
         write_field(&writer, graph, graph->nodes[i], i == FIELD_INPUTS && options->keep_inputs);
     for (size_t i = FIELD_COUNT; i < graph->node_count; i++)

@@ -7,13 +7,13 @@
 
 struct buffer {
     size_t index;
-    const struct node *node; /* whose output, or its gradient, it holds; NULL for a memo */
+    const struct node *node; /* whose output, or its gradient, it holds; NULL for saved state */
     size_t row_bytes;
     bool kept; /* the caller reads it after the pass */
 
     /* Set by the plan. */
     size_t first_use, last_use; /* instructions; the first is SIZE_MAX if there is none */
-    bool local;                 /* holds one group of rows, in each worker's own memory */
+    bool local;                 /* holds one group of rows, in each thread's own memory */
     size_t offset; /* in the batch's memory; if local, to be scaled by the group size */
 };
 
@@ -34,18 +34,18 @@ struct instruction {
     struct buffer *operands[OPERAND_COUNT]; /* NULL where there is none */
     size_t input_count;
     bool backward; /* it comes after the loss */
-    bool wide;
-    bool gathers; /* the node's sums; a phase has at most one that does */
+    bool weight_tiled;
+    bool reduces; /* the node's sums; a phase has at most one that does */
     bool ends_phase;
     bool uses_gradients;       /* of the node's parameters */
     unsigned starts_gradients; /* a bit for each of them that it is the first to use */
 
-    /* Set by the plan: what it fetches for the instructions after it, most urgent first. */
-    struct fetch {
+    /* Set by the plan: what it prefetches for the instructions after it, most urgent first. */
+    struct prefetch {
         const struct buffer *buffer;
         bool next_group; /* the rows after its own */
-    } fetches[PREFETCH_RANGES_MAX];
-    size_t fetch_count;
+    } prefetches[PREFETCH_RANGES_MAX];
+    size_t prefetch_count;
 };
 
 struct program {

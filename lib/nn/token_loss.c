@@ -152,7 +152,8 @@ static struct token_result rank_label(const float *logits, size_t label, size_t 
 }
 
 /* Writes the tile's verdicts, and leaves the gradient of each position's loss for its logits. */
-static void judge(const struct tile *tile, const struct token_loss *self, const struct call *call) {
+static void evaluate_tile(const struct tile *tile, const struct token_loss *self,
+                          const struct call *call) {
     const struct loss *loss = &self->loss;
     const float smoothing = call->training ? (float)loss->label_smoothing : 0;
     struct positions padded = tile->at;
@@ -194,7 +195,7 @@ static void run_tiles(const struct node *node, const struct call *call, bool bac
         struct tile tile;
         place = gather(&tile, self, call, place, size_div_up(left, tiles));
         left -= tile.at.count;
-        judge(&tile, self, call);
+        evaluate_tile(&tile, self, call);
         if (backward)
             differentiate(&tile, self, call);
     }

@@ -66,7 +66,7 @@ enum {
 static const char *const domain_names[ONNX_DOMAINS] = {"", "ai.onnx.ml", "com.microsoft"};
 
 /* Operators beyond the oldest set. A model asks for no more than it uses. */
-static const struct origin {
+static const struct operator_origin {
     const char *op;
     enum onnx_domain domain;
     int64_t version;
@@ -126,7 +126,8 @@ static void add_node(struct onnx_builder *b, const char *output, const char *op,
     protobuf_put_text(&b->node, NODE_OUTPUT, output);
     for (size_t i = 0; i < count; i++)
         protobuf_put_text(&b->node, NODE_INPUT, inputs[i]);
-    for (const struct origin *origin = origins; origin < origins + COUNT_OF(origins); origin++) {
+    for (const struct operator_origin *origin = origins; origin < origins + COUNT_OF(origins);
+         origin++) {
         if (strcmp(origin->op, op) != 0)
             continue;
         protobuf_put_text(&b->node, NODE_DOMAIN, domain_names[origin->domain]);

@@ -1,5 +1,5 @@
-/* A program's own layer. It is a wide node with a single tile: it gets the whole batch between two
- * barriers, on the thread that runs the task, so it need know nothing of threads. */
+/* A program's own layer. It is a weight-tiled node with a single tile: it gets the whole batch
+ * between two barriers, on the thread that runs the task, so it need know nothing of threads. */
 #include <string.h>
 
 #include "base/memory.h"
@@ -80,7 +80,7 @@ static bool own_build(struct node *node, struct param_list *params, struct error
     if (refusal || layer.mistake)
         return fail_key(error, node->path.text, "", "%s: %s", node->type->name,
                         refusal ? refusal : layer.mistake);
-    node->wide = true;
+    node->weight_tiled = true;
     node->backward_reads = READS_X;
     node->streamed_gradients = (1U << node->param_count) - 1;
     for (size_t i = 0; i < node->param_count; i++)

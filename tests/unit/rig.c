@@ -141,22 +141,22 @@ struct batch rig_batch(struct rig *rig) {
     };
 }
 
-static double mean_token_loss(struct batch_result outcome) {
+static double mean_token_loss(struct batch_result result) {
     double total = 0, counted = 0;
-    for (size_t i = 0; i < outcome.rows * outcome.positions; i++) {
-        total += outcome.token_results[i].loss;
-        counted += outcome.token_results[i].tied > 0;
+    for (size_t i = 0; i < result.rows * result.positions; i++) {
+        total += result.token_results[i].loss;
+        counted += result.token_results[i].tied > 0;
     }
     return total / counted;
 }
 
-double outcome_mean_loss(struct batch_result outcome) {
-    if (outcome.token_results)
-        return mean_token_loss(outcome);
+double result_mean_loss(struct batch_result result) {
+    if (result.token_results)
+        return mean_token_loss(result);
     double total = 0;
-    for (size_t row = 0; row < outcome.rows; row++)
-        total += outcome.losses[row];
-    return total / (double)outcome.rows;
+    for (size_t row = 0; row < result.rows; row++)
+        total += result.losses[row];
+    return total / (double)result.rows;
 }
 
 double rig_differentiate(struct rig *rig) {
@@ -165,5 +165,5 @@ double rig_differentiate(struct rig *rig) {
         if (params->items[i]->sparse_rows)
             memset(rig->gradients[i], 0, params->items[i]->size * sizeof(float));
     struct batch batch = rig_batch(rig);
-    return outcome_mean_loss(model_train(rig->model, &batch, rig->team));
+    return result_mean_loss(model_train(rig->model, &batch, rig->team));
 }

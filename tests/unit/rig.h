@@ -39,7 +39,7 @@ void rig_start(struct rig *rig, const struct rig_options *options);
 void rig_done(struct rig *rig);
 
 struct batch rig_batch(struct rig *rig);
-double outcome_mean_loss(struct batch_result outcome);
+double result_mean_loss(struct batch_result result);
 
 /* The batch's mean loss in training, after which `gradients` are its derivatives. */
 double rig_differentiate(struct rig *rig);

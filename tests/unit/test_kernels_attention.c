@@ -24,7 +24,7 @@ static float *run_both_ways(struct trial *t, const struct kernels *kernels,
     kernels->attention_backward(&(struct attention_gradients){results + size, dy, qkv, y, saved},
                                 shape, scratch);
     kernels->attention_forward(results, NULL, qkv, shape, scratch);
-    expect_same_bytes(t, "y with and without a memo", results, y, size * sizeof *y);
+    expect_same_bytes(t, "y with and without saved state", results, y, size * sizeof *y);
     return results;
 }
 

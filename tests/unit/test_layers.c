@@ -266,7 +266,7 @@ Test(layers, every_layer_has_a_case) {
     }
 }
 
-/* Enough rows for many lanes, with a short one at the end. */
+/* Enough rows for many shards, with a short one at the end. */
 enum {
     MANY_ROWS = 1003
 };
@@ -314,7 +314,7 @@ Test(layers, bfloat16_gradients_have_the_same_bits_at_any_thread_count) {
     check_same_bits_of_all(PRECISION_MIXED_BFLOAT16);
 }
 
-/* One row is one lane and one group, so this compares the planner's cuts with none at all. */
+/* One row is one shard and one group, so this compares the planner's cuts with none at all. */
 Test(layers, a_batch_evaluates_like_its_rows_one_by_one) {
     for (const struct layer_case *test = cases; test < cases + COUNT_OF(cases); test++) {
         struct bench whole, single;
@@ -424,7 +424,7 @@ Test(layers, batch_norm_measures_the_whole_batch_however_large_its_mean) {
 
 static double evaluate(struct rig *rig) {
     struct batch batch = rig_batch(rig);
-    return outcome_mean_loss(model_evaluate(rig->model, &batch, rig->team));
+    return result_mean_loss(model_evaluate(rig->model, &batch, rig->team));
 }
 
 /* Its scale and bias, or its mean and variance. */

@@ -8,7 +8,7 @@
 TestSuite(losses, .timeout = 60);
 
 enum {
-    ROWS = 5003, /* several lanes */
+    ROWS = 5003, /* several shards */
     KERNEL = 0,
     BIAS
 };
@@ -54,17 +54,17 @@ static void check(const struct loss_case *test, float center, float spread, bool
     rig.fields[FIELD_LABELS] = labels;
     struct batch batch = rig_batch(&rig);
     batch.row_weights = weighted ? weights : NULL;
-    struct batch_result outcome = model_train(rig.model, &batch, rig.team);
+    struct batch_result result = model_train(rig.model, &batch, rig.team);
 
     struct param *const *params = rig.graph->params.items;
     double gain = spread && test->delta ? 1 / (unit * fmin(unit, test->delta)) : 1 / unit;
     double expected[2] = {0};
     for (size_t i = 0; i < ROWS; i++) {
         double y = center + unit * (params[KERNEL]->value[0] * x[i] + params[BIAS]->value[0]);
-        double error = outcome.outputs[i] - labels[i], weight = weighted ? weights[i] : 1;
+        double error = result.outputs[i] - labels[i], weight = weighted ? weights[i] : 1;
         double loss = weight * value_of(test, error);
-        if (fabs(outcome.outputs[i] - y) > 1e-5 * unit ||
-            fabs(outcome.losses[i] - loss) > 1e-5 * loss)
+        if (fabs(result.outputs[i] - y) > 1e-5 * unit ||
+            fabs(result.losses[i] - loss) > 1e-5 * loss)
             cr_assert_fail("%s: row %zu", test->loss, i);
         double slope = weight * slope_of(test, error) * unit * gain / ROWS;
         expected[KERNEL] += slope * x[i];

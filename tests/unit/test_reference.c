@@ -113,7 +113,7 @@ static void follow(const struct safetensors *file, const struct kernels *kernels
         rig.loss_scale = optimizer_loss_scale(optimizer);
         struct batch batch = rig_batch(&rig);
         batch.sink = optimizer_begin(optimizer, step);
-        double loss = outcome_mean_loss(
+        double loss = result_mean_loss(
             (step < steps ? model_train : model_evaluate)(rig.model, &batch, rig.team));
         if (step < steps)
             optimizer_end(optimizer, rig.team);

@@ -135,7 +135,7 @@ static void check_slopes(const struct sizes *sizes) {
         const struct param_list *params = &bench.rig.graph->params;
         cr_assert_eq(params->count, sizes->tied ? 2 : 3);
         loss = set == 0 ? naive_loss(&bench, &(struct moved){0}) : loss;
-        rig_differentiate(&bench.rig); /* leaves gradients in the lanes, for the next to clear */
+        rig_differentiate(&bench.rig); /* leaves gradients in the shards, for the next to clear */
         cr_expect_float_eq(rig_differentiate(&bench.rig), loss, 1e-5);
         for (size_t i = 0; i < params->count; i++) {
             const struct param *param = params->items[i];
@@ -196,13 +196,13 @@ Test(tokens, the_same_bits_at_any_thread_count_and_close_ones_in_mixed_precision
     }
 }
 
-static double planned_bytes(size_t ids, size_t rows, size_t *lanes) {
+static double planned_bytes(size_t ids, size_t rows, size_t *shards) {
     struct bench bench;
     struct plan plan;
     bench_build(&bench, &(struct sizes){ids, 48, 100, rows, true});
     plan_init(&plan, bench.rig.graph, rows, &(struct program_options){.training = true});
     size_t bytes = plan_memory_bytes(&plan, 2);
-    *lanes = plan.lanes;
+    *shards = plan.shards;
     plan_done(&plan);
     graph_free(bench.rig.graph);
     json_decref(bench.rig.spec);
@@ -210,14 +210,14 @@ static double planned_bytes(size_t ids, size_t rows, size_t *lanes) {
 }
 
 Test(tokens, a_row_takes_the_same_memory_whatever_the_vocabulary) {
-    size_t lanes;
-    double few_ids = planned_bytes(10000, 1024, &lanes) - planned_bytes(10000, 128, &lanes);
-    cr_expect_eq(lanes, 16);
-    double many_ids = planned_bytes(100000, 1024, &lanes) - planned_bytes(100000, 128, &lanes);
-    cr_expect_eq(lanes, 8);
+    size_t shards;
+    double few_ids = planned_bytes(10000, 1024, &shards) - planned_bytes(10000, 128, &shards);
+    cr_expect_eq(shards, 16);
+    double many_ids = planned_bytes(100000, 1024, &shards) - planned_bytes(100000, 128, &shards);
+    cr_expect_eq(shards, 8);
     cr_expect_float_eq(many_ids, few_ids, 0.02 * few_ids);
     double logits_bytes = 128.0 * 100 * 10000 * sizeof(float);
-    cr_expect_lt(planned_bytes(10000, 128, &lanes), logits_bytes / 8);
+    cr_expect_lt(planned_bytes(10000, 128, &shards), logits_bytes / 8);
 }
 
 static json_t *with_vocabularies(int in, int out) {
@@ -289,8 +289,8 @@ Test(tokens, ranks_leave_out_the_excluded_ids) {
 
     struct batch batch = rig_batch(&bench.rig);
     batch.feed.excluded = excluded;
-    struct batch_result outcome = model_evaluate(bench.rig.model, &batch, bench.rig.team);
-    tally_add(&tally, &outcome);
+    struct batch_result result = model_evaluate(bench.rig.model, &batch, bench.rig.team);
+    tally_add(&tally, &result);
     json_t *values = tally_values(&tally);
     for (size_t i = 0; i < metrics.count; i++) {
         const char *name = metrics.items[i].name;

@@ -21,7 +21,7 @@ enum {
 };
 
 /* Some queries of one head, and the keys that any of them may see. */
-struct view {
+struct query_tile {
     const struct attention *shape;
     size_t width;         /* of y; a row of qkv has three times that */
     float scale, to_bits; /* of the scores, and from those to powers of two */
@@ -39,9 +39,9 @@ static size_t queries_at_once(const struct attention *shape) {
     return shape->causal && shape->positions <= CAUSAL_SHORT ? CAUSAL_QUERIES : TILE;
 }
 
-static struct view view_of(const struct attention *shape, size_t head, size_t first) {
+static struct query_tile view_of(const struct attention *shape, size_t head, size_t first) {
     const size_t queries = size_min(shape->positions - first, queries_at_once(shape));
-    struct view view = {
+    struct query_tile view = {
         .shape = shape,
         .width = shape->heads * shape->depth,
         .scale = 1 / sqrtf((float)shape->depth),
@@ -61,22 +61,22 @@ static struct view view_of(const struct attention *shape, size_t head, size_t fi
 }
 
 /* Where a position's query, key or value starts. */
-static size_t part_at(const struct view *view, enum attention_part part, size_t position) {
+static size_t part_at(const struct query_tile *view, enum attention_part part, size_t position) {
     return (position * ATTENTION_PARTS + part) * view->width + view->column;
 }
 
-static struct block queries_of(const struct view *view, const float *qkv) {
-    return (struct block){qkv + part_at(view, ATTENTION_QUERY, view->first), view->queries,
-                          view->shape->depth, ATTENTION_PARTS * view->width};
+static struct matrix_block queries_of(const struct query_tile *view, const float *qkv) {
+    return (struct matrix_block){qkv + part_at(view, ATTENTION_QUERY, view->first), view->queries,
+                                 view->shape->depth, ATTENTION_PARTS * view->width};
 }
 
-static struct block outputs_of(const struct view *view, const float *y) {
-    return (struct block){y + view->first * view->width + view->column, view->queries,
-                          view->shape->depth, view->width};
+static struct matrix_block outputs_of(const struct query_tile *view, const float *y) {
+    return (struct matrix_block){y + view->first * view->width + view->column, view->queries,
+                                 view->shape->depth, view->width};
 }
 
 /* tile[keys, queries] = part[keys, depth] by_query[depth, queries], where `part` lies in qkv. */
-static void spread(float *tile, const struct view *view, const float *part, size_t keys,
+static void spread(float *tile, const struct query_tile *view, const float *part, size_t keys,
                    const float *by_query) {
     stack_run(&(struct stack){
         .items = 1,
@@ -95,8 +95,8 @@ static void spread(float *tile, const struct view *view, const float *part, size
 
 /* by_query[depth, queries] += the transpose of part[keys, depth], times tile[keys, queries]. The
  * view's first keys overwrite it. */
-static void gather_by_query(float *by_query, const struct view *view, const float *part, size_t key,
-                            size_t keys, const float *tile) {
+static void gather_by_query(float *by_query, const struct query_tile *view, const float *part,
+                            size_t key, size_t keys, const float *tile) {
     stack_run(&(struct stack){
         .items = 1,
         .rows = view->shape->depth,
@@ -114,8 +114,8 @@ static void gather_by_query(float *by_query, const struct view *view, const floa
 }
 
 /* part[keys, depth] += tile[keys, queries] rows[queries, depth], whose rows are padded. */
-static void gather_by_key(float *part, const struct view *view, const float *tile, size_t keys,
-                          const float *rows) {
+static void gather_by_key(float *part, const struct query_tile *view, const float *tile,
+                          size_t keys, const float *rows) {
     product_run(&(struct product){
         .lines = 1,
         .rows = keys,
@@ -134,8 +134,8 @@ static void gather_by_key(float *part, const struct view *view, const float *til
 }
 
 /* The unscaled scores of `keys` keys from `key` on: minus infinity where a query may not look. */
-static void score(float *scores, const struct view *view, const float *qkv, size_t key, size_t keys,
-                  const float *queries) {
+static void score(float *scores, const struct query_tile *view, const float *qkv, size_t key,
+                  size_t keys, const float *queries) {
     spread(scores, view, qkv + part_at(view, ATTENTION_KEY, key), keys, queries);
     for (size_t end = key + keys; key < end; key++, scores += TILE) {
         size_t blind = view->shape->causal && key > view->first ? key - view->first : 0;
@@ -163,8 +163,8 @@ INLINE vec column_peak(const float *scores, size_t keys, vec peak) {
 }
 
 /* Turns scores into weights. `gathered` is NULL while it is empty. */
-static void weigh(float *scores, float *gathered, struct running *running, const struct view *view,
-                  size_t keys) {
+static void weigh(float *scores, float *gathered, struct running *running,
+                  const struct query_tile *view, size_t keys) {
     const float to_bits = view->to_bits;
     for (size_t j = 0; j < view->lanes; j += LANES) {
         const vec old_peak = vec_load(running->peaks + j),
@@ -184,15 +184,15 @@ static void weigh(float *scores, float *gathered, struct running *running, const
 }
 
 /* A head's memo has the weights if they are kept, the peaks, and the inverses of the totals. */
-static size_t weights_at(const struct view *view) {
+static size_t weights_at(const struct query_tile *view) {
     return view->head * attention_head_floats(view->shape) + view->first;
 }
 
-static size_t peaks_at(const struct view *view) {
+static size_t peaks_at(const struct query_tile *view) {
     return weights_at(view) + attention_kept_floats(view->shape);
 }
 
-static void attend(float *y, float *saved, const float *qkv, const struct view *view,
+static void attend(float *y, float *saved, const float *qkv, const struct query_tile *view,
                    float *scratch) {
     const size_t depth = view->shape->depth;
     float *queries = scratch + (size_t)TILE * TILE, *gathered = queries + depth * TILE;
@@ -225,7 +225,7 @@ static void attend(float *y, float *saved, const float *qkv, const struct view *
         vec_store_upto(peaks + view->shape->positions, inverse, view->queries - j);
     }
     add_transposed(y + view->first * view->width + view->column, view->width,
-                   (struct block){gathered, depth, view->queries, TILE});
+                   (struct matrix_block){gathered, depth, view->queries, TILE});
 }
 
 void fast_attention_forward(float *y, float *saved, const float *qkv, const struct attention *shape,
@@ -235,13 +235,14 @@ void fast_attention_forward(float *y, float *saved, const float *qkv, const stru
         for (size_t first = 0; first < shape->positions; first += queries_at_once(shape)) {
             if (abandon_is_due())
                 return;
-            const struct view view = view_of(shape, head, first);
+            const struct query_tile view = view_of(shape, head, first);
             attend(y, saved, qkv, &view, scratch);
         }
     }
 }
 
-static void weigh_again(float *scores, const float *saved, const struct view *view, size_t keys) {
+static void weigh_again(float *scores, const float *saved, const struct query_tile *view,
+                        size_t keys) {
     const float to_bits = view->to_bits;
     for (size_t j = 0; j < view->lanes; j += LANES) {
         const vec peak = vec_load_upto(saved + peaks_at(view) + j, view->queries - j);
@@ -252,7 +253,7 @@ static void weigh_again(float *scores, const float *saved, const struct view *vi
 
 /* Turns the weights' gradients into the scores'. `means` has their weighted mean for each query. */
 static void through_softmax(float *slopes, const float *weights, const float *means,
-                            const struct view *view, size_t keys) {
+                            const struct query_tile *view, size_t keys) {
     const float scale = view->scale;
     for (size_t j = 0; j < view->lanes; j += LANES) {
         const vec mean = vec_load(means + j);
@@ -264,7 +265,7 @@ static void through_softmax(float *slopes, const float *weights, const float *me
 
 /* Copies each query's dy, divided by its total, and finds its mean, which equals y . dy. */
 static void take_dy(float *dy_rows, float *means, const struct attention_gradients *g,
-                    const struct view *view) {
+                    const struct query_tile *view) {
     const size_t depth = view->shape->depth, padded = attention_padded_depth(view->shape);
     const float *inverses = g->saved + peaks_at(view) + view->shape->positions;
     const float *dy = outputs_of(view, g->dy).values, *y = outputs_of(view, g->y).values;
@@ -280,7 +281,7 @@ static void take_dy(float *dy_rows, float *means, const struct attention_gradien
     }
 }
 
-static void attend_backward(const struct attention_gradients *g, const struct view *view,
+static void attend_backward(const struct attention_gradients *g, const struct query_tile *view,
                             float *scratch) {
     const size_t depth = view->shape->depth, padded = attention_padded_depth(view->shape);
     const bool kept = attention_kept_floats(view->shape);
@@ -294,7 +295,7 @@ static void attend_backward(const struct attention_gradients *g, const struct vi
         copy_transposed(queries, TILE, queries_of(view, g->qkv));
     copy_block(query_rows, padded, queries_of(view, g->qkv));
     take_dy(dy_rows, means, g, view);
-    copy_transposed(dy, TILE, (struct block){dy_rows, view->queries, depth, padded});
+    copy_transposed(dy, TILE, (struct matrix_block){dy_rows, view->queries, depth, padded});
 
     const float *weights = kept ? g->saved + weights_at(view) : scores;
     for (size_t key = view->first_key; key < view->end_key; key += TILE) {
@@ -313,7 +314,7 @@ static void attend_backward(const struct attention_gradients *g, const struct vi
     }
     add_transposed(g->dqkv + part_at(view, ATTENTION_QUERY, view->first),
                    ATTENTION_PARTS * view->width,
-                   (struct block){dqueries, depth, view->queries, TILE});
+                   (struct matrix_block){dqueries, depth, view->queries, TILE});
 }
 
 void fast_attention_backward(const struct attention_gradients *gradients,
@@ -323,7 +324,7 @@ void fast_attention_backward(const struct attention_gradients *gradients,
         for (size_t first = 0; first < shape->positions; first += queries_at_once(shape)) {
             if (abandon_is_due())
                 return;
-            const struct view view = view_of(shape, head, first);
+            const struct query_tile view = view_of(shape, head, first);
             attend_backward(gradients, &view, scratch);
         }
     }

@@ -30,9 +30,9 @@ void fast_conv_pack(float *packed, const float *weights, const struct conv *conv
         for (size_t j = 0; j < w->size_w; j++, weights += w->channels * conv->filters) {
             size_t column = class_start(w, j % w->stride_w) + (w->size_w - 1 - j) / w->stride_w;
             size_t tap = (w->size_h - 1 - i) * w->size_w + column;
-            copy_transposed(packed + tap * call.layout.filters * call.layout.channels,
-                            call.layout.channels,
-                            (struct block){weights, w->channels, conv->filters, conv->filters});
+            copy_transposed(
+                packed + tap * call.layout.filters * call.layout.channels, call.layout.channels,
+                (struct matrix_block){weights, w->channels, conv->filters, conv->filters});
         }
     }
 }

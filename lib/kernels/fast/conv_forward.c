@@ -21,7 +21,7 @@ static void prepare_weights(struct forward *f) {
         size_t patch = w->size_h * w->size_w * w->channels;
         f->weights_stride = f->call.layout.filters;
         copy_block(padded, f->weights_stride,
-                   (struct block){f->weights, patch, conv->filters, conv->filters});
+                   (struct matrix_block){f->weights, patch, conv->filters, conv->filters});
         f->weights = padded;
     }
 }

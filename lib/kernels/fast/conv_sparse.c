@@ -13,11 +13,12 @@ enum {
 };
 
 /* One winner of a filter. */
-struct term {
+struct patch_term {
     size_t patch; /* in the frame */
     float dy;
 } __attribute__((may_alias));
-_Static_assert(sizeof(struct term) <= 4 * sizeof(float), "conv_layout_of leaves four floats each");
+_Static_assert(sizeof(struct patch_term) <= 4 * sizeof(float),
+               "conv_layout_of leaves four floats each");
 
 /* One patch, and which of up to MASK_BITS filters won there. */
 struct spot {
@@ -32,7 +33,7 @@ void sparse_pack(float *packed, const float *weights, const struct conv_call *ca
     const size_t row = w->size_w * w->channels;
     for (size_t i = 0; i < w->size_h; i++)
         copy_transposed(packed + i * filters * call->layout.patch_row, call->layout.patch_row,
-                        (struct block){weights + i * row * filters, row, filters, filters});
+                        (struct matrix_block){weights + i * row * filters, row, filters, filters});
 }
 
 INLINE void add_scaled(vec sums[MAX_VECTORS], const float *values, float scale, size_t vectors) {
@@ -53,8 +54,8 @@ INLINE void add_sums(float *to, const vec sums[MAX_VECTORS], size_t vectors) {
         vec_store(to + v * LANES, vec_load(to + v * LANES) + sums[v]);
 }
 
-INLINE void add_patches(float *dweights, const float *x, const struct term *terms, size_t count,
-                        size_t vectors) {
+INLINE void add_patches(float *dweights, const float *x, const struct patch_term *terms,
+                        size_t count, size_t vectors) {
     vec sums[MAX_VECTORS];
     clear_sums(sums, vectors);
     for (size_t i = 0; i < count; i++)
@@ -77,8 +78,8 @@ INLINE void add_filters(float *dx, const float *packed, size_t patch_row, const 
 
 #define SIZES(X) X(1) X(2) X(3) X(4) X(5) X(6) X(7) X(8) X(9) X(10) X(11) X(12)
 #define DEFINE_SIZE(vectors)                                                                       \
-    static void add_patches_##vectors(float *dweights, const float *x, const struct term *terms,   \
-                                      size_t count) {                                              \
+    static void add_patches_##vectors(float *dweights, const float *x,                             \
+                                      const struct patch_term *terms, size_t count) {              \
         add_patches(dweights, x, terms, count, vectors);                                           \
     }                                                                                              \
     static void add_filters_##vectors(float *dx, const float *packed, size_t patch_row,            \
@@ -89,7 +90,7 @@ INLINE void add_filters(float *dx, const float *packed, size_t patch_row, const 
 
 SIZES(DEFINE_SIZE)
 static const struct {
-    void (*add_patches)(float *, const float *, const struct term *, size_t);
+    void (*add_patches)(float *, const float *, const struct patch_term *, size_t);
     void (*add_filters)(float *, const float *, size_t, const struct spot *, size_t);
 } sized[MAX_VECTORS + 1] = {SIZES(LIST_SIZE)};
 
@@ -110,7 +111,7 @@ static size_t patch_at(const struct conv_call *call, size_t i, size_t j) {
 }
 
 /* Lists the winners of the filter that `dy` and `winners` start at, and returns their number. */
-static size_t list_terms(struct term *terms, const float *dy, const uint8_t *winners,
+static size_t list_terms(struct patch_term *terms, const float *dy, const uint8_t *winners,
                          const size_t offsets[CONV_CUT_OFF + 1], const struct conv_call *call) {
     const struct conv *conv = call->conv;
     const size_t row = patch_at(call, conv->pool_h, 0);
@@ -141,7 +142,7 @@ static void gather_image(float *dweights, const float *x, const float *dy, const
         for (size_t j = 0; j < conv->pool_w; j++)
             offsets[i * conv->pool_w + j] = patch_at(call, i, j);
 
-    struct term *terms = (struct term *)(call->scratch + layout->terms_at);
+    struct patch_term *terms = (struct patch_term *)(call->scratch + layout->terms_at);
     for (size_t f = 0; f < conv->filters && !abandon_is_due(); f++) {
         size_t count = list_terms(terms, dy + f, winners + f, offsets, call);
         for (size_t i = 0; count > 0 && i < conv->window.size_h; i++) {
@@ -166,8 +167,8 @@ static void find_dweights(const struct conv_gradients *g, size_t images,
     const size_t row = conv->window.size_w * conv->window.channels;
     for (size_t i = 0; i < conv->window.size_h; i++)
         add_transposed(g->dweights + i * row * conv->filters, conv->filters,
-                       (struct block){gathered + i * conv->filters * patch_row, conv->filters, row,
-                                      patch_row});
+                       (struct matrix_block){gathered + i * conv->filters * patch_row,
+                                             conv->filters, row, patch_row});
 }
 
 /* Bit i is set if winners[i] == position, for up to MASK_BITS of them. */

@@ -58,7 +58,7 @@ static void gather_x(const struct gathered *to, const float *x, const struct pai
         copy_floats(to->x + i * to->x_stride, x + pairs->x[i] * channels, channels);
 }
 
-static void add_to_pixels(float *image, const size_t *pixels, struct block from) {
+static void add_to_pixels(float *image, const size_t *pixels, struct matrix_block from) {
     for (size_t i = 0; i < from.rows; i++) {
         float *pixel = image + pixels[i] * from.columns;
         fast_add(pixel, pixel, from.values + i * from.stride, from.columns);
@@ -89,7 +89,8 @@ void taps_forward(float *y, const float *x, const float *weights, const float *b
                 .b_stride = filters,
             },
             rows.scratch);
-        add_to_pixels(y, pairs.y, (struct block){rows.z, pairs.count, filters, rows.z_stride});
+        add_to_pixels(y, pairs.y,
+                      (struct matrix_block){rows.z, pairs.count, filters, rows.z_stride});
     }
     if (call->conv->relu)
         fast_relu_forward(y, y, floats);
@@ -99,9 +100,9 @@ void taps_pack(float *packed, const float *weights, const struct conv_call *call
     const struct window *w = &call->conv->window;
     const size_t filters = call->conv->filters, stride = call->layout.channels;
     for (size_t tap = 0; tap < w->size_h * w->size_w; tap++)
-        copy_transposed(
-            packed + tap * filters * stride, stride,
-            (struct block){weights + tap * w->channels * filters, w->channels, filters, filters});
+        copy_transposed(packed + tap * filters * stride, stride,
+                        (struct matrix_block){weights + tap * w->channels * filters, w->channels,
+                                              filters, filters});
 }
 
 static void gather_dz(const struct gathered *to, const struct conv_gradients *g,
@@ -156,7 +157,7 @@ void taps_backward(const struct conv_gradients *g, size_t images, const struct c
                 },
                 rows.scratch);
             add_to_pixels(g->dx, pairs.x,
-                          (struct block){rows.x, pairs.count, channels, rows.x_stride});
+                          (struct matrix_block){rows.x, pairs.count, channels, rows.x_stride});
         }
     }
 }

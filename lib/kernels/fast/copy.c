@@ -1,14 +1,14 @@
 /* Copies and transposes of matrices, a square of vectors at a time. */
 #include "kernels/fast/copy.h"
 
-void copy_block(float *to, size_t to_stride, struct block from) {
+void copy_block(float *to, size_t to_stride, struct matrix_block from) {
     for (size_t i = 0; i < from.rows; i++)
         for (size_t j = 0; j < from.columns; j += LANES)
             vec_store(to + i * to_stride + j,
                       vec_load_upto(from.values + i * from.stride + j, from.columns - j));
 }
 
-INLINE void transpose_square(float *to, size_t to_stride, struct block from, bool add) {
+INLINE void transpose_square(float *to, size_t to_stride, struct matrix_block from, bool add) {
     vec square[LANES];
     UNROLLED
     for (size_t i = 0; i < LANES; i++)
@@ -27,12 +27,12 @@ INLINE void transpose_square(float *to, size_t to_stride, struct block from, boo
     }
 }
 
-INLINE void transpose(float *to, size_t to_stride, struct block from, bool add) {
+INLINE void transpose(float *to, size_t to_stride, struct matrix_block from, bool add) {
     for (size_t i = 0; i < from.rows; i += LANES) {
         for (size_t j = 0; j < from.columns; j += LANES) {
             const float *corner = from.values + i * from.stride + j;
-            struct block whole = {corner, LANES, LANES, from.stride};
-            struct block rest = {corner, from.rows - i, from.columns - j, from.stride};
+            struct matrix_block whole = {corner, LANES, LANES, from.stride};
+            struct matrix_block rest = {corner, from.rows - i, from.columns - j, from.stride};
             /* Constant sizes take every test out of the usual case. */
             if (rest.rows >= LANES && rest.columns >= LANES)
                 transpose_square(to + j * to_stride + i, to_stride, whole, add);
@@ -42,10 +42,10 @@ INLINE void transpose(float *to, size_t to_stride, struct block from, bool add) 
     }
 }
 
-void copy_transposed(float *to, size_t to_stride, struct block from) {
+void copy_transposed(float *to, size_t to_stride, struct matrix_block from) {
     transpose(to, to_stride, from, false);
 }
 
-void add_transposed(float *to, size_t to_stride, struct block from) {
+void add_transposed(float *to, size_t to_stride, struct matrix_block from) {
     transpose(to, to_stride, from, true);
 }

@@ -15,14 +15,15 @@ INLINE void zero_floats(float *to, size_t count) {
 }
 
 /* A matrix to copy from. */
-struct block {
+struct matrix_block {
     const float *values;
     size_t rows, columns, stride;
 };
 
 /* These two fill each row that they write up to a whole number of vectors, with zeros. */
-void copy_block(float *to, size_t to_stride, struct block from) PER_SET(copy_block);
-void copy_transposed(float *to, size_t to_stride, struct block from) PER_SET(copy_transposed);
+void copy_block(float *to, size_t to_stride, struct matrix_block from) PER_SET(copy_block);
+void copy_transposed(float *to, size_t to_stride, struct matrix_block from)
+    PER_SET(copy_transposed);
 
 /* Adds the transpose of `from`, and touches nothing beside it. */
-void add_transposed(float *to, size_t to_stride, struct block from) PER_SET(add_transposed);
+void add_transposed(float *to, size_t to_stride, struct matrix_block from) PER_SET(add_transposed);

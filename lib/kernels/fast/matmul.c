@@ -48,14 +48,14 @@ static void multiply_block(const struct matmul *m, size_t k, size_t depth, size_
     }
     if (m->transpose_b) {
         const float *b = m->b + column * m->b_stride + k;
-        copy_transposed(scratch, p.b_k, (struct block){b, columns, depth, m->b_stride});
+        copy_transposed(scratch, p.b_k, (struct matrix_block){b, columns, depth, m->b_stride});
         product_run(&p);
         return;
     }
 
     const float *b = m->b + k * m->b_stride + column;
     if (columns % LANES != 0 || (m->m >= COPY_ROWS && m->b_stride > PRODUCT_PANEL)) {
-        copy_block(scratch, p.b_k, (struct block){b, depth, columns, m->b_stride});
+        copy_block(scratch, p.b_k, (struct matrix_block){b, depth, columns, m->b_stride});
     } else {
         p.b = b;
         p.b_k = m->b_stride;
@@ -116,9 +116,9 @@ void fast_matmul_pack(float *packed, const struct matmul *m) {
         if (m->transpose_b)
             copy_transposed(
                 packed + column * m->k, stride,
-                (struct block){m->b + column * m->b_stride, columns, m->k, m->b_stride});
+                (struct matrix_block){m->b + column * m->b_stride, columns, m->k, m->b_stride});
         else
             copy_block(packed + column * m->k, stride,
-                       (struct block){m->b + column, m->k, columns, m->b_stride});
+                       (struct matrix_block){m->b + column, m->k, columns, m->b_stride});
     }
 }

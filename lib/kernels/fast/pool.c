@@ -8,12 +8,12 @@ enum {
 };
 
 /* The input rows, or columns, that a window covers once its padding is left out. */
-struct span {
+struct window_span {
     size_t first, end;
 };
 
-static struct span span_of(size_t start, size_t size, size_t pad, size_t limit) {
-    return (struct span){size_max(start, pad) - pad, size_min(start + size - pad, limit)};
+static struct window_span span_of(size_t start, size_t size, size_t pad, size_t limit) {
+    return (struct window_span){size_max(start, pad) - pad, size_min(start + size - pad, limit)};
 }
 
 /* A small window takes time in proportion to the image, and is not worth the question. */
@@ -21,8 +21,8 @@ INLINE bool gives_up(const struct window *w) {
     return w->size_h * w->size_w > SMALL_WINDOW && abandon_is_due();
 }
 
-static void pool_pixel(float *y, uint32_t *winners, const float *image, struct span rows,
-                       struct span columns, const struct window *w) {
+static void pool_pixel(float *y, uint32_t *winners, const float *image, struct window_span rows,
+                       struct window_span columns, const struct window *w) {
     for (size_t c = 0; c < w->channels; c += LANES) {
         size_t left = w->channels - c;
         vec best = vec_splat(-INFINITY);
@@ -50,9 +50,10 @@ void fast_max_pool_forward(float *y, uint32_t *winners, const float *x, size_t i
     size_t at = 0;
     for (size_t image = 0; image < images; image++, x += w->in_h * w->in_w * w->channels) {
         for (size_t i = 0; i < w->out_h; i++) {
-            struct span rows = span_of(i * w->stride_h, w->size_h, w->pad_top, w->in_h);
+            struct window_span rows = span_of(i * w->stride_h, w->size_h, w->pad_top, w->in_h);
             for (size_t j = 0; j < w->out_w && !gives_up(w); j++, at += w->channels) {
-                struct span columns = span_of(j * w->stride_w, w->size_w, w->pad_left, w->in_w);
+                struct window_span columns =
+                    span_of(j * w->stride_w, w->size_w, w->pad_left, w->in_w);
                 pool_pixel(y + at, winners ? winners + at : NULL, x, rows, columns, w);
             }
         }
@@ -71,8 +72,8 @@ void fast_max_pool_backward(float *dx, const float *dy, const uint32_t *winners,
     }
 }
 
-static void average_pixel(float *y, const float *image, struct span rows, struct span columns,
-                          const struct window *w) {
+static void average_pixel(float *y, const float *image, struct window_span rows,
+                          struct window_span columns, const struct window *w) {
     const float share = 1 / (float)(w->size_h * w->size_w);
     for (size_t c = 0; c < w->channels; c += LANES) {
         size_t left = w->channels - c;
@@ -87,17 +88,18 @@ static void average_pixel(float *y, const float *image, struct span rows, struct
 void fast_avg_pool_forward(float *y, const float *x, size_t images, const struct window *w) {
     for (size_t image = 0; image < images; image++, x += w->in_h * w->in_w * w->channels) {
         for (size_t i = 0; i < w->out_h; i++) {
-            struct span rows = span_of(i * w->stride_h, w->size_h, w->pad_top, w->in_h);
+            struct window_span rows = span_of(i * w->stride_h, w->size_h, w->pad_top, w->in_h);
             for (size_t j = 0; j < w->out_w && !gives_up(w); j++, y += w->channels) {
-                struct span columns = span_of(j * w->stride_w, w->size_w, w->pad_left, w->in_w);
+                struct window_span columns =
+                    span_of(j * w->stride_w, w->size_w, w->pad_left, w->in_w);
                 average_pixel(y, x, rows, columns, w);
             }
         }
     }
 }
 
-static void spread_pixel(float *dx, const float *dy, struct span rows, struct span columns,
-                         const struct window *w) {
+static void spread_pixel(float *dx, const float *dy, struct window_span rows,
+                         struct window_span columns, const struct window *w) {
     const float share = 1 / (float)(w->size_h * w->size_w);
     for (size_t c = 0; c < w->channels; c += LANES) {
         size_t left = w->channels - c;
@@ -116,9 +118,10 @@ void fast_avg_pool_backward(float *dx, const float *dy, size_t images, const str
     for (size_t image = 0; image < images; image++, dx += image_floats) {
         memset(dx, 0, image_floats * sizeof(float));
         for (size_t i = 0; i < w->out_h; i++) {
-            struct span rows = span_of(i * w->stride_h, w->size_h, w->pad_top, w->in_h);
+            struct window_span rows = span_of(i * w->stride_h, w->size_h, w->pad_top, w->in_h);
             for (size_t j = 0; j < w->out_w && !gives_up(w); j++, dy += w->channels) {
-                struct span columns = span_of(j * w->stride_w, w->size_w, w->pad_left, w->in_w);
+                struct window_span columns =
+                    span_of(j * w->stride_w, w->size_w, w->pad_left, w->in_w);
                 spread_pixel(dx, dy, rows, columns, w);
             }
         }

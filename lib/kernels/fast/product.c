@@ -10,7 +10,7 @@ enum {
     LINE_FLOATS = CACHE_LINE / sizeof(float),
 };
 
-struct row {
+struct product_row {
     const float *a;
     float *c;
 };
@@ -19,15 +19,16 @@ struct panel {
     const struct product *product;
     size_t column, columns;
     /* A tile fetches one cache line at each turn of its loop. */
-    const float *fetch;
-    size_t fetch_step;
+    const float *prefetch;
+    size_t prefetch_step;
 };
 
-INLINE void tile_multiply(vec sums[MAX_HEIGHT][MAX_WIDTH], const struct row *rows,
-                          const struct panel *panel, size_t height, size_t width, bool fetches) {
+INLINE void tile_multiply(vec sums[MAX_HEIGHT][MAX_WIDTH], const struct product_row *rows,
+                          const struct panel *panel, size_t height, size_t width,
+                          bool prefetching) {
     const struct product *p = panel->product;
-    const float *next = panel->fetch;
-    const size_t next_k = panel->fetch_step;
+    const float *next = panel->prefetch;
+    const size_t next_k = panel->prefetch_step;
     for (size_t run = 0; run < p->runs; run++) {
         size_t offset = run * p->a_run;
         const float *b = p->b + run * p->b_run + panel->column;
@@ -36,7 +37,7 @@ INLINE void tile_multiply(vec sums[MAX_HEIGHT][MAX_WIDTH], const struct row *row
             UNROLLED
             for (size_t v = 0; v < width; v++)
                 factors[v] = vec_load(b + v * LANES);
-            if (fetches) {
+            if (prefetching) {
                 __builtin_prefetch(next, 0, 2);
                 next += next_k;
             }
@@ -58,7 +59,7 @@ INLINE void add_row(vec sums[MAX_WIDTH], const float *values, size_t columns, si
 }
 
 /* Each test is made once for the whole tile, and every load comes before the first store. */
-INLINE void tile_finish(vec sums[MAX_HEIGHT][MAX_WIDTH], const struct row *rows,
+INLINE void tile_finish(vec sums[MAX_HEIGHT][MAX_WIDTH], const struct product_row *rows,
                         const struct panel *panel, size_t height, size_t width) {
     const struct product *p = panel->product;
     const size_t column = panel->column;
@@ -89,7 +90,7 @@ INLINE void tile_finish(vec sums[MAX_HEIGHT][MAX_WIDTH], const struct row *rows,
     }
 }
 
-INLINE void run_tile(const struct row *rows, const struct panel *panel, size_t height,
+INLINE void run_tile(const struct product_row *rows, const struct panel *panel, size_t height,
                      size_t width) {
     vec sums[MAX_HEIGHT][MAX_WIDTH];
     UNROLLED
@@ -100,17 +101,18 @@ INLINE void run_tile(const struct row *rows, const struct panel *panel, size_t h
         for (size_t i = 0; i < height * width; i++)
             __builtin_prefetch(rows[i / width].c + panel->column + i % width * LANES, 1);
     }
-    if (width > 1 && panel->fetch_step) /* the narrowest tile has no load to spare */
+    if (width > 1 && panel->prefetch_step) /* the narrowest tile has no load to spare */
         tile_multiply(sums, rows, panel, height, width, true);
     else
         tile_multiply(sums, rows, panel, height, width, false);
     tile_finish(sums, rows, panel, height, width);
 }
 
-typedef void tile_function(const struct row *rows, const struct panel *panel);
+typedef void tile_function(const struct product_row *rows, const struct panel *panel);
 
 #define DEFINE_TILE(height, width)                                                                 \
-    static void tile_##height##x##width(const struct row *rows, const struct panel *panel) {       \
+    static void tile_##height##x##width(const struct product_row *rows,                            \
+                                        const struct panel *panel) {                               \
         run_tile(rows, panel, height, width);                                                      \
     }
 #define LIST_TILE(height, width) [height][width] = tile_##height##x##width,
@@ -121,21 +123,21 @@ static tile_function *const tiles[MAX_HEIGHT + 1][MAX_WIDTH + 1] = {TILE_SIZES(L
 /* The first tiles take a line each from every row of `next`, and the others run errands. */
 static void choose_fetch(struct panel *panel, size_t tile) {
     const struct product *p = panel->product;
-    panel->fetch_step = 0;
+    panel->prefetch_step = 0;
     if (p->next && tile * LINE_FLOATS < panel->columns) {
-        panel->fetch = p->next + tile * LINE_FLOATS;
-        panel->fetch_step = p->next_k;
+        panel->prefetch = p->next + tile * LINE_FLOATS;
+        panel->prefetch_step = p->next_k;
         return;
     }
     struct prefetch_range range =
         prefetch_list_take(p->prefetches, p->runs * p->depth * LINE_FLOATS);
     if (range.count > 0) {
-        panel->fetch = range.values;
-        panel->fetch_step = LINE_FLOATS;
+        panel->prefetch = range.values;
+        panel->prefetch_step = LINE_FLOATS;
     }
 }
 
-static void run_panel(const struct product *p, size_t column, const struct row *rows,
+static void run_panel(const struct product *p, size_t column, const struct product_row *rows,
                       size_t count) {
     struct panel panel = {p, column, size_min(PRODUCT_PANEL, p->columns - column)};
     const size_t width = size_div_up(panel.columns, LANES);
@@ -155,13 +157,13 @@ void product_run(const struct product *p) {
     size_t line = 0;
     size_t row = 0;
     for (size_t left = p->lines * p->rows; left > 0;) {
-        struct row rows[CHUNK_ROWS + CHUNK_ROWS / 2];
+        struct product_row rows[CHUNK_ROWS + CHUNK_ROWS / 2];
         const size_t count = left <= COUNT_OF(rows) ? left : CHUNK_ROWS;
         for (size_t i = 0; i < count;) {
             const float *a = p->a + line * p->a_line;
             float *c = p->c + line * p->c_line;
             for (size_t end = size_min(count, i + p->rows - row); i < end; i++, row++)
-                rows[i] = (struct row){a + row * p->a_row, c + row * p->c_row};
+                rows[i] = (struct product_row){a + row * p->a_row, c + row * p->c_row};
             if (row == p->rows) {
                 row = 0;
                 line++;

@@ -99,14 +99,14 @@ void winograd_set_weights(const struct conv_call *call, const struct winograd *s
 }
 
 /* Consecutive tiles, row by row, and the first output of each. */
-struct batch {
+struct tile_batch {
     size_t first, count;
     size_t top[WINOGRAD_TILES], left[WINOGRAD_TILES];
 };
 
 /* Moves a batch, which starts zeroed, on to the next tiles. False after the last, or when the work
  * is abandoned. */
-static bool batch_next(struct batch *batch, const struct winograd *shape) {
+static bool batch_next(struct tile_batch *batch, const struct winograd *shape) {
     const size_t across = size_div_up(shape->width, 2);
     batch->first += batch->count;
     size_t remaining = size_div_up(shape->height, 2) * across - batch->first;
@@ -126,7 +126,7 @@ static bool batch_next(struct batch *batch, const struct winograd *shape) {
     return true;
 }
 
-static void transform_inputs(float *tiles, const struct batch *batch, struct winograd shape) {
+static void transform_inputs(float *tiles, const struct tile_batch *batch, struct winograd shape) {
     for (size_t t = 0; t < batch->count; t++, tiles += tile_stride(shape.inputs)) {
         const float *in = shape.in + batch->top[t] * shape.in_row + batch->left[t] * shape.in_pixel;
         for (size_t c = 0; c < shape.inputs; c += LANES) {
@@ -139,7 +139,7 @@ static void transform_inputs(float *tiles, const struct batch *batch, struct win
 }
 
 static void transform_outputs(float *out, const float *sums, const float *bias, bool relu,
-                              const struct batch *batch, struct winograd shape) {
+                              const struct tile_batch *batch, struct winograd shape) {
     const size_t point = padded(shape.outputs);
     for (size_t t = 0; t < batch->count; t++, sums += tile_stride(shape.outputs)) {
         const size_t rows = shape.height - batch->top[t];
@@ -182,7 +182,7 @@ void winograd_convolve(float *out, const float *bias, bool relu, const struct co
         .c_row = tile_stride(shape->outputs),
         .prefetches = call->conv->prefetches,
     };
-    for (struct batch batch = {0}; batch_next(&batch, shape);) {
+    for (struct tile_batch batch = {0}; batch_next(&batch, shape);) {
         transform_inputs(tiles, &batch, *shape);
         points.rows = batch.count;
         stack_run(&points);
@@ -190,7 +190,7 @@ void winograd_convolve(float *out, const float *bias, bool relu, const struct co
     }
 }
 
-static void transform_gradients(float *sums, const float *dout, const struct batch *batch,
+static void transform_gradients(float *sums, const float *dout, const struct tile_batch *batch,
                                 struct winograd shape) {
     for (size_t t = 0; t < batch->count; t++, sums += tile_stride(shape.outputs)) {
         const float *corner =
@@ -224,7 +224,7 @@ void winograd_gather_dweights(const float *dout, bool first, const struct conv_c
         .c_row = padded(shape->outputs),
         .prefetches = call->conv->prefetches,
     };
-    for (struct batch batch = {0}; batch_next(&batch, shape);) {
+    for (struct tile_batch batch = {0}; batch_next(&batch, shape);) {
         transform_inputs(tiles, &batch, *shape);
         transform_gradients(sums, dout, &batch, *shape);
         points.depth = batch.count;

@@ -1,7 +1,7 @@
 /* Gives each channel a mean of 0 and a variance of 1, then a scale and a bias. It absorbs a ReLU.
  *
  * In training the mean and variance are the batch's, so both directions gather two sums a channel,
- * wait for the other lanes, and only then go through the rows. In evaluation, or when frozen, the
+ * wait for the other shards, and only then go through the rows. In evaluation, or when frozen, the
  * layer uses its running statistics and no row waits for another. */
 #include <math.h>
 #include <string.h>
@@ -16,7 +16,7 @@ enum {
     VARIANCE
 };
 
-struct settings {
+struct batch_norm_state {
     double momentum, epsilon;
 
     size_t channels, positions;
@@ -35,17 +35,17 @@ enum {
 };
 
 static const struct key keys[] = {
-    {"momentum", KEY_NUMBER, offsetof(struct settings, momentum),
+    {"momentum", KEY_NUMBER, offsetof(struct batch_norm_state, momentum),
      "the share of the running statistics that a step keeps", .fallback = "0.99", .min = 0,
      .max = 1},
-    {"epsilon", KEY_NUMBER, offsetof(struct settings, epsilon), "what is added to the variance",
-     .fallback = "1e-5", .min = 1e-30, .max = 1},
+    {"epsilon", KEY_NUMBER, offsetof(struct batch_norm_state, epsilon),
+     "what is added to the variance", .fallback = "1e-5", .min = 1e-30, .max = 1},
     {0},
 };
 
 static bool build(struct node *node, struct param_list *params, struct error *error) {
     (void)error;
-    struct settings *layer = node->state;
+    struct batch_norm_state *layer = node->state;
     node->shape = node->inputs[0]->shape;
     layer->channels = shape_last(&node->shape);
     layer->positions = node_size(node) / layer->channels;
@@ -66,7 +66,7 @@ static bool build(struct node *node, struct param_list *params, struct error *er
 static bool absorb(struct node *node, const struct node *next) {
     if (next->type != &relu_layer)
         return false;
-    ((struct settings *)node->state)->relu = true;
+    ((struct batch_norm_state *)node->state)->relu = true;
     node->backward_rows_reads |= READS_Y;
     return true;
 }
@@ -76,7 +76,7 @@ static bool both_frozen(const struct node *node, size_t a, size_t b) {
 }
 
 static size_t sum_count(const struct node *node) {
-    const struct settings *layer = node->state;
+    const struct batch_norm_state *layer = node->state;
     bool fixed = both_frozen(node, SCALE, BIAS) || both_frozen(node, MEAN, VARIANCE);
     return fixed ? 0 : SUMS * layer->channels;
 }
@@ -88,7 +88,7 @@ static struct coefficients lay_out(float *memory, size_t channels) {
 
 static void set_channel(const struct coefficients *own, const struct node *node, size_t c,
                         float mean, float variance) {
-    const struct settings *layer = node->state;
+    const struct batch_norm_state *layer = node->state;
     own->mean[c] = mean;
     own->inverse_deviation[c] = 1 / sqrtf(variance + (float)layer->epsilon);
     own->factor[c] = node->params[SCALE]->value[c] * own->inverse_deviation[c];
@@ -96,7 +96,7 @@ static void set_channel(const struct coefficients *own, const struct node *node,
 }
 
 static struct coefficients coefficients_of(const struct node *node, const struct call *call) {
-    const struct settings *layer = node->state;
+    const struct batch_norm_state *layer = node->state;
     if (call->training && sum_count(node) > 0)
         return lay_out(call->shared, layer->channels);
     struct coefficients own =
@@ -107,7 +107,7 @@ static struct coefficients coefficients_of(const struct node *node, const struct
 }
 
 static struct batch_norm norm_of(const struct node *node, const struct call *call) {
-    const struct settings *layer = node->state;
+    const struct batch_norm_state *layer = node->state;
     struct coefficients own = coefficients_of(node, call);
     return (struct batch_norm){
         .columns = layer->channels,
@@ -121,7 +121,7 @@ static struct batch_norm norm_of(const struct node *node, const struct call *cal
 }
 
 static void forward_rows(const struct node *node, const struct call *call) {
-    const struct settings *layer = node->state;
+    const struct batch_norm_state *layer = node->state;
     call->kernels->sum_products(call->sums, call->sums + layer->channels, call->x[0], call->x[0],
                                 call->rows * layer->positions, layer->channels);
 }
@@ -133,7 +133,7 @@ static void follow(const struct param *statistic, size_t c, float value, double 
 }
 
 static void finish_reduction(const struct node *node, enum pass pass, const struct call *call) {
-    const struct settings *layer = node->state;
+    const struct batch_norm_state *layer = node->state;
     const struct coefficients own = coefficients_of(node, call);
     const double count = (double)(call->rows * layer->positions);
     for (size_t c = 0; c < layer->channels; c++) {
@@ -151,14 +151,14 @@ static void finish_reduction(const struct node *node, enum pass pass, const stru
 }
 
 static void forward(const struct node *node, const struct call *call) {
-    const struct settings *layer = node->state;
+    const struct batch_norm_state *layer = node->state;
     struct batch_norm norm = norm_of(node, call);
     call->kernels->batch_norm_forward(call->y, call->x[0], call->rows * layer->positions, &norm);
 }
 
 /* The parameters' gradients are also the two sums that dx needs from the whole batch. */
 static void backward_rows(const struct node *node, const struct call *call) {
-    const struct settings *layer = node->state;
+    const struct batch_norm_state *layer = node->state;
     const size_t channels = layer->channels, rows = call->rows * layer->positions;
     if (layer->relu)
         call->kernels->relu_backward(call->dy, call->dy, call->y, rows * channels);
@@ -183,7 +183,7 @@ static void backward_rows(const struct node *node, const struct call *call) {
 }
 
 static void backward(const struct node *node, const struct call *call) {
-    const struct settings *layer = node->state;
+    const struct batch_norm_state *layer = node->state;
     if (!call->dx[0])
         return;
     struct batch_norm norm = norm_of(node, call);
@@ -194,7 +194,7 @@ static void backward(const struct node *node, const struct call *call) {
 /* ONNX's BatchNormalization is of no use here, since it wants the channels first. */
 static const char *write_onnx(struct onnx_builder *b, const struct node *node,
                               const char *const *x) {
-    const struct settings *layer = node->state;
+    const struct batch_norm_state *layer = node->state;
     const char *scale = onnx_weight(b, node->params[SCALE]);
     const char *bias = onnx_weight(b, node->params[BIAS]);
     const char *mean = onnx_weight(b, node->params[MEAN]);
@@ -207,7 +207,7 @@ static const char *write_onnx(struct onnx_builder *b, const struct node *node,
 const struct layer_type batch_norm_layer = {
     .name = "batch_norm",
     .keys = keys,
-    .state_size = sizeof(struct settings),
+    .state_size = sizeof(struct batch_norm_state),
     .activates = true,
     .build = build,
     .write_onnx = write_onnx,

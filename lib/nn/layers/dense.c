@@ -1,8 +1,8 @@
 /* y = x kernel + bias over the last axis.
  *
  * A large kernel on flat inputs is read once for few rows, so memory, not arithmetic, sets its
- * pace. Such a layer is wide: a backward tile takes a band of the kernel's rows and computes that
- * band's dx, its gradient and its update while the band is in cache.
+ * pace. Such a layer is weight-tiled: a backward tile takes a band of the kernel's rows and
+ * computes that band's dx, its gradient and its update while the band is in cache.
  *
  * Weights that one core has just written are slow to reach another. So in training the forward pass
  * is cut along the kernel's rows too, into parts that are then added up, and each thread meets much
@@ -17,7 +17,7 @@ enum {
 };
 
 enum {
-    WIDE_WEIGHTS = 32768,
+    TILED_WEIGHTS_MIN = 32768,
     PARTS_MAX = 8,
     PART_FEATURES_MIN = 256,
     PART_FEATURES_PER_ROW = 2, /* so that the parts' sums are smaller than the kernel */
@@ -75,8 +75,8 @@ static void fit(struct node *node, size_t rows) {
     struct dense *dense = node->state;
 
     size_t least = size_max(PART_FEATURES_MIN, PART_FEATURES_PER_ROW * rows);
-    for (dense->parts = 1;
-         node->wide && dense->parts < PARTS_MAX && dense->features >= 2 * dense->parts * least;)
+    for (dense->parts = 1; node->weight_tiled && dense->parts < PARTS_MAX &&
+                           dense->features >= 2 * dense->parts * least;)
         dense->parts *= 2;
     node->parts_bytes = dense->parts > 1 ? dense->parts * dense->units * sizeof(float) : 0;
 }
@@ -102,13 +102,14 @@ static bool build(struct node *node, struct param_list *params, struct error *er
     node->flops = 2.0 * (double)kernel->size * (double)dense->positions;
     node->backward_reads = READS_X;
     node->fresh_params = 1U << KERNEL;
-    node->wide = dense->positions == 1 && kernel->size >= WIDE_WEIGHTS;
-    node->streamed_gradients = node->wide ? 1U << KERNEL : 0;
+    node->weight_tiled = dense->positions == 1 && kernel->size >= TILED_WEIGHTS_MIN;
+    node->streamed_gradients = node->weight_tiled ? 1U << KERNEL : 0;
     node->shared_bytes =
-        node->wide ? 0
-                   : size_mul(matmul_packed_floats(dense->features, dense->units), sizeof(float));
+        node->weight_tiled
+            ? 0
+            : size_mul(matmul_packed_floats(dense->features, dense->units), sizeof(float));
     size_t band =
-        node->wide ? size_min(band_features(dense, 1), dense->features) * dense->units : 0;
+        node->weight_tiled ? size_min(band_features(dense, 1), dense->features) * dense->units : 0;
     node->scratch_bytes = MATMUL_SCRATCH_FLOATS * sizeof(float);
     node->tile_scratch_bytes = band * sizeof(float);
     return true;
@@ -157,7 +158,7 @@ static struct matmul forward_product(const struct node *node, const struct call 
     const struct dense *dense = node->state;
     struct slice rows = {0, call->rows * dense->positions}, units = {0, dense->units};
     size_t part = 0;
-    if (node->wide) {
+    if (node->weight_tiled) {
         size_t height = tile_rows(dense, call->rows, parts),
                row_tiles = size_div_up(call->rows, height);
         size_t unit_tiles = size_div_up(dense->units, TILE_UNITS);
@@ -228,7 +229,7 @@ static void backward_band(const struct node *node, const struct call *call, size
         product.m = rows;
         product.c = call->dx[0] + first;
         product.a = call->dy;
-        product.packed = node->wide ? NULL : call->shared;
+        product.packed = node->weight_tiled ? NULL : call->shared;
         product.prefetches = prefetches;
         call->kernels->matmul(&product, call->scratch);
     }
@@ -244,7 +245,7 @@ static void backward_band(const struct node *node, const struct call *call, size
             .transpose_a = true,
             .b = call->dy,
             .b_stride = dense->units,
-            .accumulate = !node->wide && !call->fresh_gradients,
+            .accumulate = !node->weight_tiled && !call->fresh_gradients,
             .prefetches = prefetches,
         };
         call->kernels->matmul(&product, call->scratch);
@@ -253,7 +254,7 @@ static void backward_band(const struct node *node, const struct call *call, size
 
 static void backward(const struct node *node, const struct call *call) {
     const struct dense *dense = node->state;
-    if (!node->wide) {
+    if (!node->weight_tiled) {
         backward_band(node, call, 0, dense->features, call->gradients[KERNEL], call->prefetches);
         return;
     }

@@ -4,12 +4,13 @@
  * adjacent cells name. A table's column has one bag of all its slots. An array of tokens is a
  * single column, with a bag for each cell.
  *
- * The forward pass runs by rows and notes what each cell looked up. The backward pass is wide. A
- * column's ids are cut into blocks, which are dealt out to its tiles in turn, so that the frequent
- * ids at the start of a vocabulary do not all fall to one. A tile picks out its cells, sorts them,
- * and sums each row's gradient in batch order: no bit depends on how many tiles there are.
+ * The forward pass runs by rows and notes what each cell looked up. The backward pass is
+ * weight-tiled. A column's ids are cut into blocks, which are dealt out to its tiles in turn, so
+ * that the frequent ids at the start of a vocabulary do not all fall to one. A tile picks out its
+ * cells, sorts them, and sums each row's gradient in batch order: no bit depends on how many tiles
+ * there are.
  *
- * A table that an unembedding shares has a whole gradient in each lane anyway, and the backward
+ * A table that an unembedding shares has a whole gradient in each shard anyway, and the backward
  * pass then adds to that by rows. */
 #include <math.h>
 #include <stdlib.h>
@@ -34,7 +35,7 @@ enum {
     MISS_FLOPS = 200, /* what could be done while a row comes from memory */
 };
 
-struct column {
+struct table_section {
     size_t ids, cells;
     bool pooled; /* its cells make one bag, not one each */
     /* Where it starts: in the input, among the layer's own cells and bags, and in the table. */
@@ -47,7 +48,7 @@ struct embedding {
     double deviation, unknown_rate;
     json_t *names;
 
-    struct column *columns;
+    struct table_section *columns;
     size_t column_count;
     size_t cells, bags, rows; /* of all columns */
     unsigned block_bits;
@@ -88,7 +89,7 @@ static void release(struct node *node) {
     free(((struct embedding *)node->state)->columns);
 }
 
-static void add_column(struct embedding *embedding, struct column column) {
+static void add_column(struct embedding *embedding, struct table_section column) {
     column.first_cell = embedding->cells;
     column.first_bag = embedding->bags;
     column.first_row = embedding->rows;
@@ -146,8 +147,8 @@ static bool take_categories(struct node *node, struct error *error) {
     for (size_t i = 0, input = 0; i < field->column_count; input += field->columns[i++].slots) {
         const struct id_column *column = &field->columns[i];
         if (selects(node, column))
-            add_column(embedding,
-                       (struct column){column->ids, column->slots, column->slots > 1, input});
+            add_column(embedding, (struct table_section){column->ids, column->slots,
+                                                         column->slots > 1, input});
     }
     node->shape = (struct shape){1, {embedding->bags * embedding->width}};
     return true;
@@ -171,7 +172,7 @@ static bool take_tokens(struct node *node, struct error *error) {
     if (node->shape.rank == RANK_MAX)
         return fail_key(error, node->path.text, "inputs", "has %d axes, and no room for one more",
                         RANK_MAX);
-    add_column(embedding, (struct column){embedding->vocabulary, node_size(node)});
+    add_column(embedding, (struct table_section){embedding->vocabulary, node_size(node)});
     node->shape.dims[node->shape.rank++] = embedding->width;
     node->vocabulary = embedding->vocabulary;
     return true;
@@ -220,13 +221,13 @@ static bool build(struct node *node, struct param_list *params, struct error *er
     node->scratch_bytes = size_max(terms_bytes + node->saved_bytes, terms_offset(embedding));
     node->scratch_row_bytes = 2 * longest * sizeof(struct row_term);
     node->id_inputs = 1;
-    node->wide_backward = true;
+    node->weight_tiled_backward = true;
     node->streamed_gradients = 1;
     return true;
 }
 
 void embedding_lend_table(struct node *node) {
-    node->wide_backward = false;
+    node->weight_tiled_backward = false;
     node->streamed_gradients = 0;
     node->scratch_row_bytes = 0;
 }
@@ -244,7 +245,7 @@ static float share_of(const int32_t *x, size_t cells) {
 static void look_up(struct lookup *restrict lookups, const struct embedding *embedding,
                     const int32_t *x, float rate, uint64_t stream) {
     for (size_t c = 0; c < embedding->column_count; c++) {
-        const struct column column = embedding->columns[c];
+        const struct table_section column = embedding->columns[c];
         float share = column.pooled ? share_of(x + column.first_input, column.cells) : 1;
         for (size_t i = column.first_input; i < column.first_input + column.cells; i++) {
             bool known = x[i] >= 0 && (size_t)x[i] < column.ids &&
@@ -259,7 +260,7 @@ static struct row_term *list_terms(struct row_term *restrict terms,
                                    const struct embedding *embedding, const struct lookup *lookup,
                                    size_t first_bag) {
     for (size_t c = 0; c < embedding->column_count; c++) {
-        const struct column column = embedding->columns[c];
+        const struct table_section column = embedding->columns[c];
         size_t bag = first_bag + column.first_bag;
         for (size_t i = 0; i < column.cells; i++, lookup++, bag += !column.pooled) {
             *terms = (struct row_term){column.first_row + lookup->id, (uint32_t)bag, lookup->share};
@@ -294,7 +295,7 @@ static void forward(const struct node *node, const struct call *call) {
 }
 
 /* How many tiles a column is worth: a power of two. Each of them has to scan all of its cells. */
-static size_t count_parts(const struct embedding *embedding, const struct column *column,
+static size_t count_parts(const struct embedding *embedding, const struct table_section *column,
                           size_t rows) {
     double cells = (double)rows * (double)column->cells, width = (double)embedding->width;
     double work =
@@ -316,19 +317,19 @@ static size_t tiles(const struct node *node, enum pass pass, size_t rows) {
 }
 
 /* A backward tile. Its terms go from a bag of dy to an id. */
-struct part {
+struct backward_tile {
     const struct node *node;
     const struct call *call;
-    const struct column *column;
+    const struct table_section *column;
     size_t index, parts;
     struct row_term *terms, *spare;
     size_t count;
     size_t place; /* how many of the batch's cells belong to earlier columns and parts */
 };
 
-static void pick_terms(struct part *part) {
+static void pick_terms(struct backward_tile *part) {
     const struct embedding embedding = *(const struct embedding *)part->node->state;
-    const struct column column = *part->column;
+    const struct table_section column = *part->column;
     const struct lookup *lookups = part->call->saved;
     const size_t rows = part->call->rows, mask = part->parts - 1, own = part->index;
     struct row_term *end = part->terms;
@@ -349,7 +350,7 @@ static void pick_terms(struct part *part) {
 }
 
 /* A stable radix sort by the bits of the ids from `low` up. */
-static void sort_terms(struct part *part, unsigned low) {
+static void sort_terms(struct backward_tile *part, unsigned low) {
     unsigned high = low;
     while ((part->column->ids - 1) >> high)
         high++;
@@ -375,7 +376,8 @@ static void sort_terms(struct part *part, unsigned low) {
 }
 
 /* Sums terms `first` to `end`, which go to `rows` rows from 0, at the start of the scratch. */
-static const float *sum_terms(const struct part *part, size_t first, size_t end, size_t rows) {
+static const float *sum_terms(const struct backward_tile *part, size_t first, size_t end,
+                              size_t rows) {
     const struct call *call = part->call;
     size_t width = ((const struct embedding *)part->node->state)->width;
     memset(call->scratch, 0, rows * width * sizeof(float));
@@ -383,7 +385,7 @@ static const float *sum_terms(const struct part *part, size_t first, size_t end,
     return call->scratch;
 }
 
-static void send_all_rows(struct part *part) {
+static void send_all_rows(struct backward_tile *part) {
     const struct embedding *embedding = part->node->state;
     const struct gradient_sink *sink = &part->call->batch->sink;
     const size_t block = block_rows(embedding), width = embedding->width;
@@ -398,7 +400,7 @@ static void send_all_rows(struct part *part) {
     }
 }
 
-static void send_touched_rows(struct part *part) {
+static void send_touched_rows(struct backward_tile *part) {
     const struct embedding *embedding = part->node->state;
     const struct gradient_sink *sink = &part->call->batch->sink;
     size_t *rows = (size_t *)((char *)part->call->scratch + block_bytes(embedding));
@@ -421,7 +423,7 @@ static void send_touched_rows(struct part *part) {
     }
 }
 
-static void add_to_lane(const struct node *node, const struct call *call) {
+static void add_to_shard(const struct node *node, const struct call *call) {
     const struct embedding *embedding = node->state;
     struct row_term *terms = call->scratch;
     for (size_t row = 0; row < call->rows; row++) {
@@ -437,8 +439,8 @@ static void add_to_lane(const struct node *node, const struct call *call) {
 
 static void send_part(const struct node *node, const struct call *call) {
     const struct embedding *embedding = node->state;
-    const struct column *column = &embedding->columns[call->tile % embedding->column_count];
-    struct part part = {
+    const struct table_section *column = &embedding->columns[call->tile % embedding->column_count];
+    struct backward_tile part = {
         .node = node,
         .call = call,
         .column = column,
@@ -454,7 +456,7 @@ static void send_part(const struct node *node, const struct call *call) {
 }
 
 static void backward(const struct node *node, const struct call *call) {
-    (node->wide_backward ? send_part : add_to_lane)(node, call);
+    (node->weight_tiled_backward ? send_part : add_to_shard)(node, call);
 }
 
 /* The rows that `ids` name among `count` from `first` on, along a new last axis. An id that is out

@@ -1,32 +1,32 @@
 /* Adds a learned vector to each position of a sequence. */
 #include "nn/layers/sequence.h"
 
-struct positions {
+struct position_embedding {
     size_t length;
     double deviation;
 };
 
 static const struct key keys[] = {
-    {"length", KEY_SIZE, offsetof(struct positions, length),
+    {"length", KEY_SIZE, offsetof(struct position_embedding, length),
      "the table's rows; the sequence's length by default", .min = 1, .max = 1 << 24},
-    {"deviation", KEY_NUMBER, offsetof(struct positions, deviation),
+    {"deviation", KEY_NUMBER, offsetof(struct position_embedding, deviation),
      "the spread of its first values", .fallback = "0.02", .max = 1e6},
     {0},
 };
 
 static bool build(struct node *node, struct param_list *params, struct error *error) {
-    const struct positions *positions = node->state;
+    const struct position_embedding *layer = node->state;
     node->shape = node->inputs[0]->shape;
     if (!sequence_check(node, node->type->name, &node->shape, error))
         return false;
     struct shape table = node->shape;
-    if (positions->length)
-        table.dims[0] = positions->length;
+    if (layer->length)
+        table.dims[0] = layer->length;
     if (table.dims[0] < node->shape.dims[0])
         return fail_key(error, node->path.text, "length",
-                        "is %zu, but \"%s\" gives a sequence of %zu positions", positions->length,
+                        "is %zu, but \"%s\" gives a sequence of %zu positions", layer->length,
                         node->inputs[0]->name, node->shape.dims[0]);
-    node_add_param(node, params, "embedding", table, INIT_NORMAL)->deviation = positions->deviation;
+    node_add_param(node, params, "embedding", table, INIT_NORMAL)->deviation = layer->deviation;
     node->flops = (double)node_size(node);
     node->hands_on_dy = true;
     return true;
@@ -55,7 +55,7 @@ static const char *write_onnx(struct onnx_builder *b, const struct node *node,
 const struct layer_type position_embedding_layer = {
     .name = "position_embedding",
     .keys = keys,
-    .state_size = sizeof(struct positions),
+    .state_size = sizeof(struct position_embedding),
     .build = build,
     .write_onnx = write_onnx,
     .passes = {[PASS_FORWARD] = forward, [PASS_BACKWARD] = backward},

@@ -7,7 +7,7 @@ enum {
     MLP_FACTOR = 4
 };
 
-struct block {
+struct transformer_block {
     struct attention_settings attention;
     size_t mlp_width;
     double dropout;
@@ -15,9 +15,9 @@ struct block {
 
 static const struct key keys[] = {
     ATTENTION_KEYS,
-    {"mlp_width", KEY_SIZE, offsetof(struct block, mlp_width),
+    {"mlp_width", KEY_SIZE, offsetof(struct transformer_block, mlp_width),
      "the perceptron's hidden units; four times the width by default", .min = 1, .max = 1 << 24},
-    {"dropout", KEY_NUMBER, offsetof(struct block, dropout),
+    {"dropout", KEY_NUMBER, offsetof(struct transformer_block, dropout),
      "the rate after attention and after the perceptron", .fallback = "0", .max = 0.95},
     {0},
 };
@@ -34,7 +34,7 @@ static struct node *rejoin(const struct assembly *assembly, const char *stem, st
 }
 
 static struct node *expand(const struct assembly *assembly, const struct node *node) {
-    const struct block *block = node->state;
+    const struct transformer_block *block = node->state;
     struct key_path attention_name = key_path("%s/attention", assembly->name);
     const struct assembly attention = {assembly->graph, attention_name.text, assembly->path};
 
@@ -55,7 +55,7 @@ static struct node *expand(const struct assembly *assembly, const struct node *n
 const struct layer_type transformer_block_layer = {
     .name = "transformer_block",
     .keys = keys,
-    .state_size = sizeof(struct block),
+    .state_size = sizeof(struct transformer_block),
     .expand = expand,
     .build = composite_build,
     .write_onnx = layer_write_identity,
