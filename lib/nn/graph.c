@@ -6,7 +6,7 @@
 
 #include "base/json.h"
 #include "base/memory.h"
-#include "nn/token_loss.h"
+#include "nn/layers/token_loss.h"
 
 /* These keep every size that is derived from one example or one parameter far from overflow. */
 static const size_t example_size_max = (size_t)1 << 28, param_size_max = (size_t)1 << 36;

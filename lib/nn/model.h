@@ -4,9 +4,9 @@
 
 #include "base/team.h"
 #include "nn/graph.h"
+#include "nn/layers/token_loss.h"
 #include "nn/precision.h"
 #include "nn/profile.h"
-#include "nn/token_loss.h"
 
 struct model_options {
     size_t rows;    /* the largest batch */

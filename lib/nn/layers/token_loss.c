@@ -4,7 +4,7 @@
  * into their gradients in place and multiplied back, so nothing is computed twice and a position
  * that does not count costs nothing. All of that is the backward pass; the forward pass is the
  * first half of it, for evaluation. */
-#include "nn/token_loss.h"
+#include "nn/layers/token_loss.h"
 
 #include <string.h>
 
