@@ -3,6 +3,8 @@
 
 #include <assert.h>
 
+#include "nn/layers/dense.h"
+
 struct node *assembly_add(const struct assembly *assembly, const char *name,
                           const struct layer_type *type, struct node *input, json_t *options) {
     struct node *part = graph_add(assembly->graph, type, "", assembly->path, input);
@@ -22,11 +24,4 @@ struct node *assembly_add_dense(const struct assembly *assembly, const char *nam
                                      json_pack("{s:I}", "units", (json_int_t)factor));
     dense_scale_units(part, like);
     return part;
-}
-
-bool composite_build(struct node *node, struct param_list *params, struct error *error) {
-    (void)params, (void)error;
-    node->shape = node->inputs[0]->shape;
-    node->is_view = true;
-    return true;
 }

@@ -20,6 +20,3 @@ struct node *assembly_add(const struct assembly *assembly, const char *name,
 /* Adds a dense layer with `factor` times as many units as `like`, an earlier node, has features. */
 struct node *assembly_add_dense(const struct assembly *assembly, const char *name,
                                 struct node *input, const struct node *like, size_t factor);
-
-/* The `build` of a composite's own node. */
-bool composite_build(struct node *node, struct param_list *params, struct error *error);

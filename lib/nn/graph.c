@@ -1,4 +1,4 @@
-/* Shaping and fusing a graph. Any thread; a built graph is only read. */
+/* Building a graph, and writing it as ONNX. Any thread; a built graph is only read. */
 #include "nn/graph.h"
 
 #include <stdlib.h>
@@ -43,7 +43,7 @@ void graph_free(struct graph *graph) {
     free(graph);
 }
 
-static size_t count_readers(const struct graph *graph, const struct node *node) {
+size_t graph_count_readers(const struct graph *graph, const struct node *node) {
     size_t readers = 0;
     for (size_t i = node->index + 1; i < graph->node_count; i++)
         for (size_t j = 0; j < graph->nodes[i]->input_count; j++)
@@ -66,7 +66,7 @@ static bool build_node(struct graph *graph, struct node *node, struct error *err
         return false;
     if (node->type->look_back && !node->type->look_back(node, graph->nodes, error))
         return false;
-    if (node->type->build && !node->type->build(node, &graph->params, error))
+    if (!node->type->build(node, &graph->params, error))
         return false;
     if (node_size(node) > example_size_max)
         return fail_key(error, node->path.text, "",
@@ -81,7 +81,7 @@ static bool build_node(struct graph *graph, struct node *node, struct error *err
                             node->params[i]->name, shape_text(&node->params[i]->shape).text,
                             param_size_max);
     if (!node->field && node != graph->loss && node != graph->output &&
-        count_readers(graph, node) == 0) {
+        graph_count_readers(graph, node) == 0) {
         error_set_key(error, node->path.text, "", "nothing reads the output of \"%s\"", node->name);
         return fail_hint(error, "name it in a later layer's inputs, or remove it");
     }
@@ -113,32 +113,11 @@ static json_t *describe_layers(const struct graph *graph) {
     return layers;
 }
 
-/* A node whose work is taken over stays in the graph, as a view of the one that took it. */
-void graph_fuse(struct graph *graph) {
-    for (size_t i = 0; i < graph->node_count; i++) {
-        struct node *host = graph->nodes[i];
-        for (size_t j = i + 1; host->type->absorb && j < graph->node_count; j++) {
-            struct node *last = graph->nodes[j - 1], *next = graph->nodes[j];
-            if (next->input_count != 1 || next->inputs[0] != last ||
-                count_readers(graph, last) != 1 || !host->type->absorb(host, next))
-                break;
-            next->is_view = true;
-        }
-    }
-}
-
-void graph_fit(struct graph *graph, size_t rows) {
-    for (size_t i = 0; i < graph->node_count; i++)
-        if (graph->nodes[i]->type->fit)
-            graph->nodes[i]->type->fit(graph->nodes[i], rows);
-}
-
 bool graph_build(struct graph *graph, const struct field *fields, const struct loss *loss,
                  struct error *error) {
     for (size_t i = 0; i < FIELD_COUNT; i++) {
         graph->fields[i] = fields[i];
         graph->nodes[i]->field = &graph->fields[i];
-        graph->nodes[i]->shape = fields[i].shape;
     }
     if (fields[FIELD_LABELS].spread > 0) {
         const struct node *last = graph->output;

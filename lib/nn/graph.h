@@ -33,17 +33,23 @@ void graph_free(struct graph *graph);
 bool graph_build(struct graph *graph, const struct field *fields, const struct loss *loss,
                  struct error *error);
 
-/* Lets layers take over the work of those after them. That changes no result. */
-void graph_fuse(struct graph *graph);
-/* After that, lets them choose their methods for batches of up to `rows`. */
-void graph_fit(struct graph *graph, size_t rows);
+static inline void graph_fuse(struct graph *graph) {
+    (void)graph;
+}
+
+static inline void graph_fit(struct graph *graph, size_t rows) {
+    (void)graph, (void)rows;
+}
+
+/* How many inputs of later nodes are `node`. */
+size_t graph_count_readers(const struct graph *graph, const struct node *node);
 
 /* Of the layers that take a field's values as ids, the one with the smallest `vocabulary`, or NULL.
  * The caller should hold the data to it: a layer is safe on other values, but does not report them.
  */
 const struct node *graph_id_reader(const struct graph *graph, size_t field);
 
-/* Adds the layers of a built graph that is not fused to an ONNX graph, in which the batch's
+/* Adds the layers of a built graph to an ONNX graph, in which the batch's
  * FIELD_COUNT fields are the float32 values `fields`. Returns the value of the last layer's output,
  * or NULL if a layer has no form in ONNX. */
 const char *graph_write_onnx(const struct graph *graph, struct onnx_builder *b,

@@ -6,6 +6,7 @@
 #include "base/memory.h"
 #include "base/schema.h"
 #include "nn/composite.h"
+#include "nn/layers/repeat.h"
 
 enum {
     NESTING_MAX = 4,

@@ -8,6 +8,7 @@
 #include "base/abandon.h"
 #include "base/clock.h"
 #include "base/memory.h"
+#include "nn/layers/token_loss.h"
 #include "nn/plan.h"
 
 struct model {
@@ -122,6 +123,12 @@ static struct call call_for(const struct execution *run, size_t thread) {
     };
 }
 
+/* Gives a call what belongs to the node, whatever the rows. */
+static void set_node(struct call *call, const struct execution *run, const struct node *node) {
+    call->schedule = &run->plan->program.schedules[node->index];
+    call->shared = run->memory + run->plan->shared_offsets[node->index];
+}
+
 static void execute(const struct execution *run, const struct instruction *instruction,
                     struct call *call, size_t thread) {
     struct buffer *const *operands = instruction->operands;
@@ -132,7 +139,7 @@ static void execute(const struct execution *run, const struct instruction *instr
         call->x[i] = locate(run, operands[OPERAND_X + i], call->first_row, thread);
         call->dx[i] = locate(run, operands[OPERAND_DX + i], call->first_row, thread);
     }
-    call->shared = run->memory + run->plan->shared_offsets[instruction->node->index];
+    set_node(call, run, instruction->node);
     if (!run->batch->profile) {
         instruction->run(instruction->node, call);
         return;
@@ -147,8 +154,8 @@ static void run_prepare(void *context, size_t tile, size_t thread) {
     const struct execution *run = context;
     const struct node *node = run->plan->prepared[tile];
     struct call call = call_for(run, thread);
-    call.shared = run->memory + run->plan->shared_offsets[node->index];
-    node->type->passes[PASS_PREPARE](node, &call);
+    set_node(&call, run, node);
+    node->type->cpu.passes[PASS_PREPARE](node, &call);
 }
 
 static void run_weight_tile(void *context, size_t tile, size_t thread) {
@@ -165,8 +172,8 @@ static void lend_gradients(const struct execution *run, const struct instruction
     const struct node *node = instruction->node;
     unsigned clear =
         call->first_row == shard * run->plan->shard_rows ? instruction->starts_gradients : 0;
-    call->fresh_gradients = clear & node->fresh_params;
-    clear &= ~node->fresh_params;
+    call->fresh_gradients = clear & instruction->schedule->fresh_params;
+    clear &= ~instruction->schedule->fresh_params;
     for (size_t i = 0; i < NODE_PARAMS_MAX; i++) {
         call->gradients[i] =
             i < node->param_count ? shard_gradient(run, shard, node->params[i]) : NULL;
@@ -222,7 +229,7 @@ static void finish_reduction(void *context, size_t tile, size_t thread) {
     const struct instruction *reduction = run->phase->reduction;
     const struct node *node = reduction->node;
     struct call call = call_for(run, thread);
-    call.shared = run->memory + run->plan->shared_offsets[node->index];
+    set_node(&call, run, node);
     call.sums = shard_sums(run, 0);
     for (size_t shard = 1, count = node_sum_count(node); shard < run->shards; shard++) {
         const double *sums = shard_sums(run, shard);
@@ -235,7 +242,7 @@ static void finish_reduction(void *context, size_t tile, size_t thread) {
     }
     if (abandon_has_begun())
         return;
-    node->type->finish_reduction(node, reduction->pass, &call);
+    node->type->cpu.finish_reduction(node, reduction->pass, &call);
     run->changed_statistics = true;
 }
 

@@ -3,8 +3,9 @@
 #pragma once
 
 #include "base/team.h"
+#include "metrics/batch_result.h"
+#include "nn/batch.h"
 #include "nn/graph.h"
-#include "nn/layers/token_loss.h"
 #include "nn/precision.h"
 #include "nn/profile.h"
 

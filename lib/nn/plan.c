@@ -33,18 +33,19 @@ enum {
 };
 
 /* Whether the shards have copies of a parameter's gradient on this node's account. */
-static bool in_shards(const struct node *node, size_t param) {
-    return !((node->streamed_gradients | node->borrowed_params) >> param & 1);
+static bool in_shards(const struct node *node, const struct node_schedule *schedule, size_t param) {
+    return !((schedule->streamed_gradients | node->borrowed_params) >> param & 1);
 }
 
 static void choose_shards(struct plan *plan, const struct graph *graph) {
     double flops = 0, tiled_flops = 0, weights = 1;
     for (size_t i = 0; i < graph->node_count; i++) {
         const struct node *node = graph->nodes[i];
-        flops += (node->weight_tiled ? 0 : node->flops) + (double)node_size(node);
-        tiled_flops += node->weight_tiled ? node->flops * (double)plan->rows : 0;
+        const struct node_schedule *schedule = &plan->program.schedules[i];
+        flops += (schedule->weight_tiled ? 0 : schedule->flops) + (double)schedule->output_size;
+        tiled_flops += schedule->weight_tiled ? schedule->flops * (double)plan->rows : 0;
         for (size_t j = 0; j < node->param_count; j++)
-            weights += in_shards(node, j) ? (double)node->params[j]->size : 0;
+            weights += in_shards(node, schedule, j) ? (double)node->params[j]->size : 0;
     }
     flops *= (double)plan->rows;
     double worth = fmax(flops / weights / SHARD_FLOPS_PER_WEIGHT,
@@ -170,8 +171,9 @@ static size_t group_bytes(const struct phase *phase) {
     size_t weights = 0;
     for (const struct instruction *at = phase->first; at < phase->end; at++)
         for (size_t i = 0; at->pass == PASS_BACKWARD && i < at->node->param_count; i++)
-            weights +=
-                in_shards(at->node, i) && !at->node->vocabulary ? at->node->params[i]->size : 0;
+            weights += in_shards(at->node, at->schedule, i) && !at->node->vocabulary
+                           ? at->node->params[i]->size
+                           : 0;
     return size_max(GROUP_BYTES, size_mul(weights, GROUP_BYTES_PER_WEIGHT));
 }
 
@@ -187,17 +189,18 @@ static size_t plan_groups(struct plan *plan, struct phase *phase) {
 }
 
 static size_t scratch_bytes(const struct instruction *instruction, size_t rows) {
-    const struct node *node = instruction->node;
+    const struct node_schedule *schedule = instruction->schedule;
     if (!instruction->weight_tiled || instruction->pass != PASS_BACKWARD)
-        return node->scratch_bytes;
-    return size_add(size_add(node->scratch_bytes, node->tile_scratch_bytes),
-                    size_mul(node->scratch_row_bytes, rows));
+        return schedule->scratch_bytes;
+    return size_add(size_add(schedule->scratch_bytes, schedule->tile_scratch_bytes),
+                    size_mul(schedule->tile_scratch_row_bytes, rows));
 }
 
 size_t phase_tiles(const struct plan *plan, const struct phase *phase, size_t rows) {
     const struct instruction *first = phase->first;
-    return first->weight_tiled ? first->node->type->tiles(first->node, first->pass, rows)
-                               : size_div_up(rows, plan->shard_rows);
+    return first->weight_tiled
+               ? first->node->type->cpu.tiles(first->node, first->schedule, first->pass, rows)
+               : size_div_up(rows, plan->shard_rows);
 }
 
 static void size_thread_memory(struct plan *plan, struct phase *phase) {
@@ -231,7 +234,8 @@ static void place_gradients(struct plan *plan, const struct graph *graph) {
             if (node->borrowed_params >> j & 1)
                 continue;
             const struct param *param = node->params[j];
-            bool summed = plan->training && param->role == PARAM_TRAINED && in_shards(node, j);
+            bool summed = plan->training && param->role == PARAM_TRAINED &&
+                          in_shards(node, &plan->program.schedules[i], j);
             plan->gradient_offsets[param->index] =
                 summed ? arena_reserve(&plan->shard_bytes, param->size * sizeof(float)) : SIZE_MAX;
             plan->gradient_tiles_before[param->index + 1] =
@@ -256,10 +260,11 @@ static void place_shared(struct plan *plan, const struct graph *graph, size_t *u
     for (size_t i = 0; i < plan->program.instruction_count; i++) {
         const struct instruction *instruction = &plan->program.instructions[i];
         const struct node *node = instruction->node;
-        bool prepares = node->type->passes[PASS_PREPARE] && node->shared_bytes &&
-                        instruction->operands[OPERAND_DX];
+        bool prepares = node->type->cpu.passes[PASS_PREPARE] &&
+                        instruction->schedule->shared_bytes && instruction->operands[OPERAND_DX];
         if (prepares || instruction->pass == PASS_FORWARD_ROWS)
-            plan->shared_offsets[node->index] = arena_reserve(used, node->shared_bytes);
+            plan->shared_offsets[node->index] =
+                arena_reserve(used, instruction->schedule->shared_bytes);
         if (prepares)
             plan->prepared[plan->prepared_count++] = node;
     }
@@ -270,12 +275,14 @@ static size_t count_useful_threads(const struct plan *plan, const struct graph *
     double flops = 0;
     for (size_t i = 0; i < graph->node_count; i++) {
         const struct node *node = graph->nodes[i];
-        flops += node->flops * (double)plan->rows;
+        const struct node_schedule *schedule = &plan->program.schedules[i];
+        flops += schedule->flops * (double)plan->rows;
         for (size_t j = 0; j < node->param_count; j++)
             if (node->params[j]->role == PARAM_TRAINED && !node->params[j]->sparse_rows)
                 flops += (double)node->params[j]->size; /* for its update */
-        if (node_is_weight_tiled(node, PASS_BACKWARD))
-            tiles = size_max(tiles, node->type->tiles(node, PASS_BACKWARD, plan->rows));
+        if (schedule_is_weight_tiled(schedule, PASS_BACKWARD))
+            tiles =
+                size_max(tiles, node->type->cpu.tiles(node, schedule, PASS_BACKWARD, plan->rows));
     }
     return (size_t)fmax(fmin((double)tiles, flops / THREAD_FLOPS_MIN), 1);
 }
@@ -283,7 +290,7 @@ static size_t count_useful_threads(const struct plan *plan, const struct graph *
 void plan_init(struct plan *plan, const struct graph *graph, size_t rows,
                const struct program_options *options) {
     *plan = (struct plan){.training = options->training, .rows = rows};
-    program_init(&plan->program, graph, options);
+    program_init(&plan->program, graph, rows, options);
     choose_shards(plan, graph);
     cut_phases(plan);
     find_lifetimes(plan);

@@ -32,21 +32,29 @@ struct rewriter {
     struct copy *copies; /* by buffer */
 };
 
+static size_t value_count(const struct call *call) {
+    return call->rows * call->schedule->output_size;
+}
+
 /* A conversion has the float32 copy as its y, and the storage as its memo. */
 static void narrow_float16(const struct node *node, const struct call *call) {
-    call->kernels->narrow(call->saved, call->y, call->rows * node_size(node), HALF_FLOAT16);
+    (void)node;
+    call->kernels->narrow(call->saved, call->y, value_count(call), HALF_FLOAT16);
 }
 
 static void widen_float16(const struct node *node, const struct call *call) {
-    call->kernels->widen(call->y, call->saved, call->rows * node_size(node), HALF_FLOAT16);
+    (void)node;
+    call->kernels->widen(call->y, call->saved, value_count(call), HALF_FLOAT16);
 }
 
 static void narrow_bfloat16(const struct node *node, const struct call *call) {
-    call->kernels->narrow(call->saved, call->y, call->rows * node_size(node), HALF_BFLOAT16);
+    (void)node;
+    call->kernels->narrow(call->saved, call->y, value_count(call), HALF_BFLOAT16);
 }
 
 static void widen_bfloat16(const struct node *node, const struct call *call) {
-    call->kernels->widen(call->y, call->saved, call->rows * node_size(node), HALF_BFLOAT16);
+    (void)node;
+    call->kernels->widen(call->y, call->saved, value_count(call), HALF_BFLOAT16);
 }
 
 static const struct conversions conversions[] = {
@@ -110,7 +118,7 @@ static struct buffer *copy_of(const struct rewriter *rewriter, struct buffer *st
     struct copy *copy = &rewriter->copies[storage->index];
     if (copy->segment != segment) {
         *copy = (struct copy){program_add_values(rewriter->program, storage->node), segment};
-        storage->row_bytes = node_size(storage->node) * sizeof(uint16_t);
+        storage->row_bytes = copy->buffer->row_bytes / sizeof(float) * sizeof(uint16_t);
         if (loads)
             convert(rewriter->program, rewriter->conversions->widen, copy->buffer, storage);
     }

@@ -11,11 +11,10 @@ enum {
 };
 
 static bool can_prefetch(const struct instruction *instruction) {
-    const struct layer_type *type = instruction->node->type;
-    bool is_main =
-        instruction->run == type->passes[PASS_BACKWARD] ||
-        (instruction->run == type->passes[PASS_FORWARD] && instruction->operands[OPERAND_X]);
-    return type->prefetches && is_main;
+    pass_function *const *passes = instruction->node->type->cpu.passes;
+    bool is_main = instruction->run == passes[PASS_BACKWARD] ||
+                   (instruction->run == passes[PASS_FORWARD] && instruction->operands[OPERAND_X]);
+    return instruction->schedule->prefetches && is_main;
 }
 
 static bool is_far(const struct plan *plan, const struct buffer *buffer) {

@@ -5,6 +5,7 @@
 #include <stdlib.h>
 
 #include "base/memory.h"
+#include "nn/layers/field.h"
 
 /* What is known of a node's output while the program is written. */
 struct value {
@@ -21,8 +22,14 @@ struct program_writer {
     bool training;
 };
 
+static const struct node_schedule *schedule_of(const struct program *program,
+                                               const struct node *node) {
+    return &program->schedules[node->index];
+}
+
 static bool is_view(const struct program_writer *writer, const struct node *node) {
-    return node->is_view || (node->only_trains && !writer->training);
+    const struct node_schedule *schedule = schedule_of(writer->program, node);
+    return schedule->is_view || (schedule->view_in_evaluation && !writer->training);
 }
 
 static struct value *value_of(const struct program_writer *writer, const struct node *node) {
@@ -42,18 +49,18 @@ static struct buffer *add_buffer(struct program *program, const struct node *nod
 }
 
 struct buffer *program_add_values(struct program *program, const struct node *node) {
-    return add_buffer(program, node, node_size(node) * sizeof(float));
+    return add_buffer(program, node, schedule_of(program, node)->output_size * sizeof(float));
 }
 
 struct instruction *program_append(struct program *program, const struct instruction *instruction) {
     program->instructions = memory_grow(program->instructions, program->instruction_count,
                                         sizeof *program->instructions);
-    program->instructions[program->instruction_count] = *instruction;
-    bool backward = instruction->pass >= PASS_BACKWARD_ROWS ||
-                    (program->instruction_count > 0 &&
-                     program->instructions[program->instruction_count - 1].backward);
-    program->instructions[program->instruction_count].backward = backward;
-    return &program->instructions[program->instruction_count++];
+    struct instruction *copy = &program->instructions[program->instruction_count++];
+    *copy = *instruction;
+    copy->schedule = schedule_of(program, copy->node);
+    copy->backward =
+        copy->pass >= PASS_BACKWARD_ROWS || (copy > program->instructions && copy[-1].backward);
+    return copy;
 }
 
 static struct instruction *add_instruction(struct program *program, const struct node *node,
@@ -63,9 +70,9 @@ static struct instruction *add_instruction(struct program *program, const struct
     struct instruction instruction = {
         .node = node,
         .pass = pass,
-        .run = node->type->passes[pass],
+        .run = node->type->cpu.passes[pass],
         .input_count = node->input_count,
-        .weight_tiled = node_is_weight_tiled(node, pass),
+        .weight_tiled = schedule_is_weight_tiled(schedule_of(program, node), pass),
         .reduces = reduces,
         .ends_phase = reduces,
     };
@@ -104,11 +111,13 @@ static void write_field(const struct program_writer *writer, const struct graph 
     if (is_read_as(graph, field, true))
         value->ids = read_field(writer->program, field, field_layer_read_ids);
     if (!value->ids || keep_numbers || is_read_as(graph, field, false))
-        value->data = read_field(writer->program, field, field->type->passes[PASS_FORWARD]);
+        value->data = read_field(writer->program, field, field->type->cpu.passes[PASS_FORWARD]);
 }
 
 static void write_in_parts(const struct program_writer *writer, const struct node *node) {
-    struct buffer *parts = add_buffer(writer->program, NULL, node->parts_bytes);
+    const struct node_schedule *schedule = schedule_of(writer->program, node);
+    size_t row_bytes = schedule->forward_parts * schedule->output_size * sizeof(float);
+    struct buffer *parts = add_buffer(writer->program, NULL, row_bytes);
     struct instruction *instruction = add_instruction(writer->program, node, PASS_FORWARD_PARTS);
     instruction->weight_tiled = true;
     instruction->operands[OPERAND_SAVED] = parts;
@@ -121,6 +130,7 @@ static void write_in_parts(const struct program_writer *writer, const struct nod
 }
 
 static void write_forward(const struct program_writer *writer, const struct node *node) {
+    const struct node_schedule *schedule = schedule_of(writer->program, node);
     struct value *value = value_of(writer, node);
     for (size_t i = 0; writer->training && i < node->param_count; i++)
         value->wants_gradient |= node->params[i]->role == PARAM_TRAINED;
@@ -130,11 +140,11 @@ static void write_forward(const struct program_writer *writer, const struct node
     if (writer->training && node_sum_count(node) > 0)
         pass_inputs(writer, add_instruction(writer->program, node, PASS_FORWARD_ROWS));
     value->data = program_add_values(writer->program, node);
-    if (value->wants_gradient && node->saved_bytes)
-        value->saved = add_buffer(writer->program, NULL, node->saved_bytes);
-    if (value->wants_gradient && node->backward_gives_y)
+    if (value->wants_gradient && schedule->saved_bytes)
+        value->saved = add_buffer(writer->program, NULL, schedule->saved_bytes);
+    if (value->wants_gradient && schedule->backward_gives_y)
         return;
-    if (writer->training && node->parts_bytes) {
+    if (writer->training && schedule->forward_parts) {
         write_in_parts(writer, node);
         return;
     }
@@ -146,18 +156,20 @@ static void write_forward(const struct program_writer *writer, const struct node
 
 static struct instruction *add_backward(const struct program_writer *writer,
                                         const struct node *node, enum pass pass) {
+    const struct node_schedule *schedule = schedule_of(writer->program, node);
     const struct value *value = value_of(writer, node);
     struct instruction *instruction = add_instruction(writer->program, node, pass);
     instruction->operands[OPERAND_DY] = value->gradient;
     instruction->operands[OPERAND_SAVED] = value->saved;
-    unsigned reads = pass == PASS_BACKWARD ? node->backward_reads : node->backward_rows_reads;
+    unsigned reads =
+        pass == PASS_BACKWARD ? schedule->backward_reads : schedule->backward_rows_reads;
     if (reads & READS_Y)
         instruction->operands[OPERAND_Y] = value->data;
     if (reads & READS_X)
         pass_inputs(writer, instruction);
     instruction->uses_gradients = !instruction->weight_tiled;
     for (size_t i = 0; instruction->uses_gradients && i < node->param_count; i++) {
-        if (pass == PASS_BACKWARD_ROWS && node->fresh_params >> i & 1)
+        if (pass == PASS_BACKWARD_ROWS && schedule->fresh_params >> i & 1)
             continue;
         bool *started = &writer->started[node->params[i]->index];
         instruction->starts_gradients |= (unsigned)!*started << i;
@@ -189,18 +201,19 @@ static void merge_gradient(const struct program_writer *writer, const struct nod
 }
 
 static void write_backward(const struct program_writer *writer, const struct node *node) {
-    if (node->type->passes[PASS_BACKWARD_ROWS])
+    const struct node_schedule *schedule = schedule_of(writer->program, node);
+    if (node->type->cpu.passes[PASS_BACKWARD_ROWS])
         add_backward(writer, node, PASS_BACKWARD_ROWS);
-    if (node->own_phase)
+    if (schedule->own_phase)
         writer->program->instructions[writer->program->instruction_count - 1].ends_phase = true;
     struct instruction *instruction = add_backward(writer, node, PASS_BACKWARD);
-    instruction->ends_phase = node->own_phase;
+    instruction->ends_phase = schedule->own_phase;
 
     struct buffer *gradients[INPUTS_MAX] = {0};
     for (size_t i = 0; i < node->input_count; i++) {
         const struct value *input = value_of(writer, node->inputs[i]);
         if (input->wants_gradient)
-            gradients[i] = i == 0 && node->hands_on_dy
+            gradients[i] = i == 0 && schedule->dx_is_dy
                                ? instruction->operands[OPERAND_DY]
                                : program_add_values(writer->program, node->inputs[i]);
         instruction->operands[OPERAND_DX + i] = gradients[i];
@@ -217,9 +230,9 @@ static struct buffer *keep(const struct program_writer *writer, const struct nod
     return buffer;
 }
 
-void program_init(struct program *program, const struct graph *graph,
+void program_init(struct program *program, const struct graph *graph, size_t max_rows,
                   const struct program_options *options) {
-    *program = (struct program){0};
+    *program = (struct program){.schedules = schedule_graph(graph, max_rows)};
     struct program_writer writer = {program, memory_new(graph->node_count, sizeof(struct value)),
                                     memory_new(graph->params.count, sizeof(bool)),
                                     options->training};
@@ -246,4 +259,5 @@ void program_done(struct program *program) {
         free(program->buffers[i]);
     free(program->buffers);
     free(program->instructions);
+    free(program->schedules);
 }

@@ -29,6 +29,7 @@ enum {
 
 struct instruction {
     const struct node *node;
+    const struct node_schedule *schedule; /* the node's; set by program_append */
     enum pass pass;
     pass_function *run;
     struct buffer *operands[OPERAND_COUNT]; /* NULL where there is none */
@@ -49,6 +50,7 @@ struct instruction {
 };
 
 struct program {
+    struct node_schedule *schedules; /* by node */
     struct instruction *instructions;
     size_t instruction_count;
     struct buffer **buffers;
@@ -65,7 +67,7 @@ struct program_options {
 };
 
 /* The graph's parameters must have their final roles. The program borrows the graph. */
-void program_init(struct program *program, const struct graph *graph,
+void program_init(struct program *program, const struct graph *graph, size_t max_rows,
                   const struct program_options *options);
 void program_done(struct program *program);
 

@@ -80,16 +80,20 @@ static bool own_build(struct node *node, struct param_list *params, struct error
     if (refusal || layer.mistake)
         return fail_key(error, node->path.text, "", "%s: %s", node->type->name,
                         refusal ? refusal : layer.mistake);
-    node->weight_tiled = true;
-    node->backward_reads = READS_X;
-    node->streamed_gradients = (1U << node->param_count) - 1;
-    for (size_t i = 0; i < node->param_count; i++)
-        arena_reserve(&node->scratch_bytes, size_mul(node->params[i]->size, sizeof(float)));
     return true;
 }
 
-static size_t tiles(const struct node *node, enum pass pass, size_t rows) {
-    (void)node, (void)pass, (void)rows;
+static void schedule_node(const struct node *node, struct node_schedule *schedule) {
+    schedule->weight_tiled = true;
+    schedule->backward_reads = READS_X;
+    schedule->streamed_gradients = (1U << node->param_count) - 1;
+    for (size_t i = 0; i < node->param_count; i++)
+        arena_reserve(&schedule->scratch_bytes, size_mul(node->params[i]->size, sizeof(float)));
+}
+
+static size_t tiles(const struct node *node, const struct node_schedule *schedule, enum pass pass,
+                    size_t rows) {
+    (void)node, (void)schedule, (void)pass, (void)rows;
     return 1;
 }
 
@@ -127,8 +131,9 @@ traind_status traind_task_add_layer(traind_task *task, const char *name, traind_
         .name = own->addition.name,
         .activates = true,
         .build = own_build,
-        .tiles = tiles,
-        .passes = {[PASS_FORWARD] = own_forward, [PASS_BACKWARD] = own_backward},
+        .cpu.schedule = schedule_node,
+        .cpu.tiles = tiles,
+        .cpu.passes = {[PASS_FORWARD] = own_forward, [PASS_BACKWARD] = own_backward},
     };
     own->build = build;
     own->forward = forward;

@@ -54,7 +54,6 @@ void rig_init(struct rig *rig, json_t *spec, const struct rig_options *options) 
     cr_assert(rig->graph && loss_read(&loss, json_object_get(spec, "loss"), "loss", NULL, &error) &&
                   graph_build(rig->graph, fields, &loss, &error),
               "%s", error.message);
-    graph_fuse(rig->graph);
 }
 
 void rig_expect_refusal(json_t *spec, const struct field *fields, const char *param,
@@ -79,7 +78,6 @@ void rig_start(struct rig *rig, const struct rig_options *options) {
         .kernels = options->kernels,
     };
     struct error error;
-    graph_fit(rig->graph, options->rows);
     rig->model = model_new(rig->graph, &model);
     cr_assert(model_start(rig->model, &error), "%s", error.message);
     rig->team = team_new(options->threads);

@@ -3,43 +3,53 @@
 
 #include "nn/layer.h"
 
-static bool describe(struct node *node, enum activation activation, unsigned backward_reads) {
+static enum activation activation_of(const struct node *node) {
+    return *(const enum activation *)node->state;
+}
+
+static bool build(struct node *node, enum activation activation) {
     *(enum activation *)node->state = activation;
     node->shape = node->inputs[0]->shape;
-    node->flops = 30.0 * (double)node_size(node);
-    node->backward_reads = backward_reads;
     return true;
 }
 
 static bool build_gelu(struct node *node, struct param_list *params, struct error *error) {
     (void)params, (void)error;
-    return describe(node, ACTIVATION_GELU, READS_X);
+    return build(node, ACTIVATION_GELU);
 }
 
 static bool build_silu(struct node *node, struct param_list *params, struct error *error) {
     (void)params, (void)error;
-    return describe(node, ACTIVATION_SILU, READS_X);
+    return build(node, ACTIVATION_SILU);
 }
 
 static bool build_tanh(struct node *node, struct param_list *params, struct error *error) {
     (void)params, (void)error;
-    return describe(node, ACTIVATION_TANH, READS_Y);
+    return build(node, ACTIVATION_TANH);
 }
 
 static bool build_sigmoid(struct node *node, struct param_list *params, struct error *error) {
     (void)params, (void)error;
-    return describe(node, ACTIVATION_SIGMOID, READS_Y);
+    return build(node, ACTIVATION_SIGMOID);
+}
+
+/* The slopes of tanh and the sigmoid follow from their outputs. */
+static void schedule_node(const struct node *node, struct node_schedule *schedule) {
+    enum activation activation = activation_of(node);
+    bool from_output = activation == ACTIVATION_TANH || activation == ACTIVATION_SIGMOID;
+    schedule->flops = 30.0 * (double)node_size(node);
+    schedule->backward_reads = from_output ? READS_Y : READS_X;
 }
 
 static void forward(const struct node *node, const struct call *call) {
     call->kernels->activation_forward(call->y, call->x[0], call->rows * node_size(node),
-                                      *(const enum activation *)node->state);
+                                      activation_of(node));
 }
 
 static void backward(const struct node *node, const struct call *call) {
-    const float *at = node->backward_reads == READS_X ? call->x[0] : call->y;
+    const float *at = call->schedule->backward_reads == READS_X ? call->x[0] : call->y;
     call->kernels->activation_backward(call->dx[0], call->dy, at, call->rows * node_size(node),
-                                       *(const enum activation *)node->state);
+                                       activation_of(node));
 }
 
 /* (1 + tanh(u)) / 2 is sigmoid(2u). The operator Gelu would take a newer operator set. */
@@ -77,7 +87,8 @@ const struct layer_type gelu_layer = {
     .is_activation = true,
     .build = build_gelu,
     .write_onnx = write_gelu_onnx,
-    .passes = {[PASS_FORWARD] = forward, [PASS_BACKWARD] = backward},
+    .cpu.schedule = schedule_node,
+    .cpu.passes = {[PASS_FORWARD] = forward, [PASS_BACKWARD] = backward},
 };
 
 const struct layer_type silu_layer = {
@@ -86,7 +97,8 @@ const struct layer_type silu_layer = {
     .is_activation = true,
     .build = build_silu,
     .write_onnx = write_silu_onnx,
-    .passes = {[PASS_FORWARD] = forward, [PASS_BACKWARD] = backward},
+    .cpu.schedule = schedule_node,
+    .cpu.passes = {[PASS_FORWARD] = forward, [PASS_BACKWARD] = backward},
 };
 
 const struct layer_type tanh_layer = {
@@ -95,7 +107,8 @@ const struct layer_type tanh_layer = {
     .is_activation = true,
     .build = build_tanh,
     .write_onnx = write_tanh_onnx,
-    .passes = {[PASS_FORWARD] = forward, [PASS_BACKWARD] = backward},
+    .cpu.schedule = schedule_node,
+    .cpu.passes = {[PASS_FORWARD] = forward, [PASS_BACKWARD] = backward},
 };
 
 const struct layer_type sigmoid_layer = {
@@ -104,5 +117,6 @@ const struct layer_type sigmoid_layer = {
     .is_activation = true,
     .build = build_sigmoid,
     .write_onnx = write_sigmoid_onnx,
-    .passes = {[PASS_FORWARD] = forward, [PASS_BACKWARD] = backward},
+    .cpu.schedule = schedule_node,
+    .cpu.passes = {[PASS_FORWARD] = forward, [PASS_BACKWARD] = backward},
 };

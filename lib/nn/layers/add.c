@@ -3,39 +3,37 @@
 
 #include "nn/layer.h"
 
-struct add {
-    bool relu;
-};
-
 static bool build(struct node *node, struct param_list *params, struct error *error) {
     (void)params;
     node->shape = node->inputs[0]->shape;
-    node->flops = (double)node_size(node) * (double)(node->input_count - 1);
-    node->hands_on_dy = true;
     return node_check_alike(node, error);
 }
 
-static bool absorb(struct node *node, const struct node *next) {
-    if (next->type != &relu_layer)
+static void schedule_node(const struct node *node, struct node_schedule *schedule) {
+    schedule->flops = (double)node_size(node) * (double)(node->input_count - 1);
+    schedule->dx_is_dy = true;
+}
+
+static bool absorb(const struct node *node, struct node_schedule *schedule,
+                   const struct node *next) {
+    (void)node;
+    if (!schedule_absorb_relu(schedule, next))
         return false;
-    ((struct add *)node->state)->relu = true;
-    node->backward_reads = READS_Y;
+    schedule->backward_reads = READS_Y;
     return true;
 }
 
 static void forward(const struct node *node, const struct call *call) {
-    const struct add *add = node->state;
     size_t count = call->rows * node_size(node);
     for (size_t i = 1; i < node->input_count; i++)
         call->kernels->add(call->y, i == 1 ? call->x[0] : call->y, call->x[i], count);
-    if (add->relu)
+    if (call->schedule->fused_relu)
         call->kernels->relu_forward(call->y, call->y, count);
 }
 
 static void backward(const struct node *node, const struct call *call) {
-    const struct add *add = node->state;
     size_t count = call->rows * node_size(node);
-    if (add->relu)
+    if (call->schedule->fused_relu)
         call->kernels->relu_backward(call->dy, call->dy, call->y, count);
     for (size_t i = 1; i < node->input_count; i++)
         if (call->dx[i])
@@ -49,12 +47,12 @@ static const char *write_onnx(struct onnx_builder *b, const struct node *node,
 
 const struct layer_type add_layer = {
     .name = "add",
-    .state_size = sizeof(struct add),
     .min_inputs = 2,
     .max_inputs = INPUTS_MAX,
     .activates = true,
     .build = build,
     .write_onnx = write_onnx,
-    .absorb = absorb,
-    .passes = {[PASS_FORWARD] = forward, [PASS_BACKWARD] = backward},
+    .cpu.schedule = schedule_node,
+    .cpu.absorb = absorb,
+    .cpu.passes = {[PASS_FORWARD] = forward, [PASS_BACKWARD] = backward},
 };

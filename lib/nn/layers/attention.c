@@ -26,13 +26,16 @@ static bool build(struct node *node, struct param_list *params, struct error *er
     if (node->shape.dims[1] % settings->heads != 0)
         return fail_key(error, node->path.text, "heads", "must divide the width, which is %zu",
                         node->shape.dims[1]);
-    struct attention shape = shape_of(node);
-    node->flops = 4.0 * (double)node_size(node) * (double)shape.positions;
-    node->saved_bytes = attention_saved_floats(&shape) * sizeof(float);
-    node->scratch_bytes = attention_scratch_floats(&shape) * sizeof(float);
     node->id_inputs = settings->mask_padding << 1;
-    node->backward_reads = READS_X | READS_Y;
     return true;
+}
+
+static void schedule_node(const struct node *node, struct node_schedule *schedule) {
+    struct attention shape = shape_of(node);
+    schedule->flops = 4.0 * (double)node_size(node) * (double)shape.positions;
+    schedule->saved_bytes = attention_saved_floats(&shape) * sizeof(float);
+    schedule->scratch_bytes = attention_scratch_floats(&shape) * sizeof(float);
+    schedule->backward_reads = READS_X | READS_Y;
 }
 
 static void forward(const struct node *node, const struct call *call) {
@@ -103,12 +106,15 @@ static const char *write_onnx(struct onnx_builder *b, const struct node *node,
     return onnx_reshape(b, onnx_transpose(b, y, 0, 2, 1, 3), &node->shape);
 }
 
-const struct layer_type attention_core_layer = {
+/* The part that has no parameters, from [positions, 3 * width] to [positions, width]. With
+ * `mask_padding` it reads the ids too. */
+static const struct layer_type attention_core_layer = {
     .name = "attention_core",
     .state_size = sizeof(struct attention_settings),
     .build = build,
     .write_onnx = write_onnx,
-    .passes = {[PASS_FORWARD] = forward, [PASS_BACKWARD] = backward},
+    .cpu.schedule = schedule_node,
+    .cpu.passes = {[PASS_FORWARD] = forward, [PASS_BACKWARD] = backward},
 };
 
 struct node *attention_assemble(const struct assembly *assembly, struct node *sequence,
@@ -132,6 +138,6 @@ const struct layer_type attention_layer = {
     .keys = keys,
     .state_size = sizeof(struct attention_settings),
     .expand = expand,
-    .build = composite_build,
+    .build = layer_build_same_shape,
     .write_onnx = layer_write_identity,
 };

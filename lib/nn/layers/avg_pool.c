@@ -1,11 +1,6 @@
 /* The mean of each window, or of the whole example, channel by channel. Padding counts as zeros. */
 #include "nn/layers/window.h"
 
-static bool build(struct node *node, struct param_list *params, struct error *error) {
-    (void)params;
-    return pool_build(node, error);
-}
-
 static void forward(const struct node *node, const struct call *call) {
     const struct sliding *pool = node->state;
     call->kernels->avg_pool_forward(call->y, call->x[0], call->rows, &pool->window);
@@ -33,15 +28,17 @@ const struct layer_type avg_pool_layer = {
     .keys = pool_keys,
     .state_size = sizeof(struct sliding),
     .complete = pool_complete,
-    .build = build,
+    .build = pool_build,
     .write_onnx = write_onnx,
-    .passes = {[PASS_FORWARD] = forward, [PASS_BACKWARD] = backward},
+    .cpu.schedule = pool_schedule,
+    .cpu.passes = {[PASS_FORWARD] = forward, [PASS_BACKWARD] = backward},
 };
 
 const struct layer_type global_avg_pool_layer = {
     .name = "global_avg_pool",
     .state_size = sizeof(struct sliding),
-    .build = build,
+    .build = pool_build,
     .write_onnx = write_global_onnx,
-    .passes = {[PASS_FORWARD] = forward, [PASS_BACKWARD] = backward},
+    .cpu.schedule = pool_schedule,
+    .cpu.passes = {[PASS_FORWARD] = forward, [PASS_BACKWARD] = backward},
 };

@@ -20,7 +20,6 @@ struct batch_norm_state {
     double momentum, epsilon;
 
     size_t channels, positions;
-    bool relu;
 };
 
 /* Arrays by channel. They lie in the node's shared memory if they come from the batch. Otherwise
@@ -55,19 +54,23 @@ static bool build(struct node *node, struct param_list *params, struct error *er
     node_add_param(node, params, "bias", shape, INIT_ZEROS);
     node_add_param(node, params, "mean", shape, INIT_ZEROS)->role = PARAM_STATISTIC;
     node_add_param(node, params, "var", shape, INIT_ONES)->role = PARAM_STATISTIC;
-
-    node->flops = 8.0 * (double)node_size(node);
-    node->shared_bytes = COEFFICIENTS * layer->channels * sizeof(float);
-    node->scratch_bytes = SUMS * layer->channels * sizeof(double) + node->shared_bytes;
-    node->backward_rows_reads = node->backward_reads = READS_X;
     return true;
 }
 
-static bool absorb(struct node *node, const struct node *next) {
-    if (next->type != &relu_layer)
+static void schedule_node(const struct node *node, struct node_schedule *schedule) {
+    const struct batch_norm_state *layer = node->state;
+    schedule->flops = 8.0 * (double)node_size(node);
+    schedule->shared_bytes = COEFFICIENTS * layer->channels * sizeof(float);
+    schedule->scratch_bytes = SUMS * layer->channels * sizeof(double) + schedule->shared_bytes;
+    schedule->backward_rows_reads = schedule->backward_reads = READS_X;
+}
+
+static bool absorb(const struct node *node, struct node_schedule *schedule,
+                   const struct node *next) {
+    (void)node;
+    if (!schedule_absorb_relu(schedule, next))
         return false;
-    ((struct batch_norm_state *)node->state)->relu = true;
-    node->backward_rows_reads |= READS_Y;
+    schedule->backward_rows_reads |= READS_Y;
     return true;
 }
 
@@ -114,7 +117,7 @@ static struct batch_norm norm_of(const struct node *node, const struct call *cal
         .mean = own.mean,
         .factor = own.factor,
         .bias = node->params[BIAS]->value,
-        .relu = layer->relu,
+        .relu = call->schedule->fused_relu,
         .dy_mean = own.dy_mean,
         .dy_slope = own.dy_slope,
     };
@@ -160,7 +163,7 @@ static void forward(const struct node *node, const struct call *call) {
 static void backward_rows(const struct node *node, const struct call *call) {
     const struct batch_norm_state *layer = node->state;
     const size_t channels = layer->channels, rows = call->rows * layer->positions;
-    if (layer->relu)
+    if (call->schedule->fused_relu)
         call->kernels->relu_backward(call->dy, call->dy, call->y, rows * channels);
     if (both_frozen(node, SCALE, BIAS))
         return;
@@ -210,12 +213,13 @@ const struct layer_type batch_norm_layer = {
     .state_size = sizeof(struct batch_norm_state),
     .activates = true,
     .build = build,
-    .write_onnx = write_onnx,
-    .absorb = absorb,
     .sum_count = sum_count,
-    .finish_reduction = finish_reduction,
-    .passes = {[PASS_FORWARD_ROWS] = forward_rows,
-               [PASS_FORWARD] = forward,
-               [PASS_BACKWARD_ROWS] = backward_rows,
-               [PASS_BACKWARD] = backward},
+    .write_onnx = write_onnx,
+    .cpu.schedule = schedule_node,
+    .cpu.absorb = absorb,
+    .cpu.finish_reduction = finish_reduction,
+    .cpu.passes = {[PASS_FORWARD_ROWS] = forward_rows,
+                   [PASS_FORWARD] = forward,
+                   [PASS_BACKWARD_ROWS] = backward_rows,
+                   [PASS_BACKWARD] = backward},
 };

@@ -62,5 +62,5 @@ const struct layer_type concat_layer = {
     .max_inputs = INPUTS_MAX,
     .build = build,
     .write_onnx = write_onnx,
-    .passes = {[PASS_FORWARD] = forward, [PASS_BACKWARD] = backward},
+    .cpu.passes = {[PASS_FORWARD] = forward, [PASS_BACKWARD] = backward},
 };

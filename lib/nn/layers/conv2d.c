@@ -11,13 +11,13 @@ enum {
 };
 
 struct conv2d {
-    struct sliding sliding;
+    struct sliding sliding; /* first, for window_onnx_output */
+    size_t filters;
     bool use_bias;
-    struct conv conv;
 };
 
 static const struct key keys[] = {
-    {"filters", KEY_SIZE, offsetof(struct conv2d, conv.filters), "the number of output channels",
+    {"filters", KEY_SIZE, offsetof(struct conv2d, filters), "the number of output channels",
      .required = true, .min = 1, .max = 1 << 16},
     {"kernel", KEY_PAIR, offsetof(struct conv2d, sliding.size), "the window's height and width",
      .required = true, .min = 1, .max = WINDOW_SIDE_MAX},
@@ -30,61 +30,75 @@ static const struct key keys[] = {
     {0},
 };
 
-static void describe(struct node *node) {
-    const struct conv *conv = &((const struct conv2d *)node->state)->conv;
-    node->saved_bytes = conv->pool_h ? node_size(node) : 0;
-    node->shared_bytes = size_mul(conv_packed_floats(conv), sizeof(float));
-    node->scratch_bytes = size_mul(conv_scratch_floats(conv), sizeof(float));
-    node->backward_reads = READS_X | (conv->relu && !conv->pool_h ? READS_Y : 0);
-}
-
 static bool build(struct node *node, struct param_list *params, struct error *error) {
     struct conv2d *layer = node->state;
     if (!window_build(node, &layer->sliding, "kernel", error))
         return false;
     const struct window *window = &layer->sliding.window;
-    size_t filters = layer->conv.filters;
-    layer->conv.window = *window;
+    size_t filters = layer->filters;
     node->shape.dims[2] = filters;
 
     struct shape shape = {4, {window->size_h, window->size_w, window->channels, filters}};
-    const struct param *kernel = node_add_param(node, params, "kernel", shape, INIT_LECUN_NORMAL);
+    node_add_param(node, params, "kernel", shape, INIT_LECUN_NORMAL);
     if (layer->use_bias)
         node_add_param(node, params, "bias", (struct shape){1, {filters}}, INIT_ZEROS);
-    node->flops = 2.0 * (double)kernel->size * (double)(window->out_h * window->out_w);
-    describe(node);
     return true;
 }
 
+/* The convolution as the kernels see it, with what is fused into it. */
+static struct conv fused_conv(const struct node *node, const struct node_schedule *schedule) {
+    const struct conv2d *layer = node->state;
+    const struct sliding *pool = schedule->fused_pool ? schedule->fused_pool->state : NULL;
+    return (struct conv){
+        .window = layer->sliding.window,
+        .filters = layer->filters,
+        .relu = schedule->fused_relu,
+        .pool_h = pool ? pool->size[0] : 0,
+        .pool_w = pool ? pool->size[1] : 0,
+    };
+}
+
+static void schedule_node(const struct node *node, struct node_schedule *schedule) {
+    const struct conv conv = fused_conv(node, schedule);
+    const size_t pixels = conv.window.out_h * conv.window.out_w;
+    schedule->flops = 2.0 * (double)node->params[KERNEL]->size * (double)pixels;
+    schedule->saved_bytes = schedule->fused_pool ? node_size(schedule->fused_pool) : 0;
+    schedule->shared_bytes = size_mul(conv_packed_floats(&conv), sizeof(float));
+    schedule->scratch_bytes = size_mul(conv_scratch_floats(&conv), sizeof(float));
+    schedule->backward_reads = READS_X | (conv.relu && !conv.pool_h ? READS_Y : 0);
+    schedule->prefetches = true;
+}
+
+/* Whether its windows lie side by side, and a byte can tell which value won in one. */
 static bool tiles_plane(const struct sliding *pool) {
     return pool->padding == PADDING_VALID && pool->size[0] == pool->stride[0] &&
            pool->size[1] == pool->stride[1] && pool->size[0] * pool->size[1] <= UINT8_MAX;
 }
 
-static bool absorb(struct node *node, const struct node *next) {
-    struct conv *conv = &((struct conv2d *)node->state)->conv;
-    if (next->type == &relu_layer) {
-        conv->relu = true;
-    } else if (next->type == &max_pool_layer && !conv->pool_h && tiles_plane(next->state) &&
-               conv_suits_pool(conv)) {
-        const struct sliding *pool = next->state;
-        conv->pool_h = pool->size[0];
-        conv->pool_w = pool->size[1];
-        node->shape = next->shape;
-    } else {
+static bool can_absorb_pool(const struct node *node, const struct node_schedule *schedule,
+                            const struct node *next) {
+    const struct conv conv = fused_conv(node, schedule);
+    return next->type == &max_pool_layer && !schedule->fused_pool && tiles_plane(next->state) &&
+           conv_suits_pool(&conv);
+}
+
+static bool absorb(const struct node *node, struct node_schedule *schedule,
+                   const struct node *next) {
+    if (can_absorb_pool(node, schedule, next))
+        schedule->fused_pool = next;
+    else if (!schedule_absorb_relu(schedule, next))
         return false;
-    }
-    describe(node);
+    schedule_node(node, schedule);
     return true;
 }
 
 static void prepare(const struct node *node, const struct call *call) {
-    const struct conv2d *layer = node->state;
-    call->kernels->conv_pack(call->shared, node->params[KERNEL]->value, &layer->conv);
+    const struct conv conv = fused_conv(node, call->schedule);
+    call->kernels->conv_pack(call->shared, node->params[KERNEL]->value, &conv);
 }
 
 static struct conv conv_for(const struct node *node, const struct call *call) {
-    struct conv conv = ((const struct conv2d *)node->state)->conv;
+    struct conv conv = fused_conv(node, call->schedule);
     conv.prefetches = call->prefetches;
     return conv;
 }
@@ -127,9 +141,9 @@ const struct layer_type conv2d_layer = {
     .keys = keys,
     .state_size = sizeof(struct conv2d),
     .activates = true,
-    .prefetches = true,
     .build = build,
     .write_onnx = write_onnx,
-    .absorb = absorb,
-    .passes = {[PASS_PREPARE] = prepare, [PASS_FORWARD] = forward, [PASS_BACKWARD] = backward},
+    .cpu.schedule = schedule_node,
+    .cpu.absorb = absorb,
+    .cpu.passes = {[PASS_PREPARE] = prepare, [PASS_FORWARD] = forward, [PASS_BACKWARD] = backward},
 };

@@ -7,6 +7,8 @@
  * Weights that one core has just written are slow to reach another. So in training the forward pass
  * is cut along the kernel's rows too, into parts that are then added up, and each thread meets much
  * the same weights in both directions. */
+#include "nn/layers/dense.h"
+
 #include "base/memory.h"
 #include "base/partition.h"
 #include "nn/layer.h"
@@ -36,8 +38,7 @@ struct dense {
     bool use_bias;
     const struct node *like; /* unless NULL, `units` are for each of its features */
 
-    size_t features, positions, parts;
-    bool relu;
+    size_t features, positions;
 };
 
 static const struct key keys[] = {
@@ -71,14 +72,12 @@ static size_t band_features(const struct dense *dense, size_t rows) {
     return band;
 }
 
-static void fit(struct node *node, size_t rows) {
-    struct dense *dense = node->state;
-
-    size_t least = size_max(PART_FEATURES_MIN, PART_FEATURES_PER_ROW * rows);
-    for (dense->parts = 1; node->weight_tiled && dense->parts < PARTS_MAX &&
-                           dense->features >= 2 * dense->parts * least;)
-        dense->parts *= 2;
-    node->parts_bytes = dense->parts > 1 ? dense->parts * dense->units * sizeof(float) : 0;
+/* Into how many parts the forward pass of a batch of `rows` is cut along the kernel's rows. */
+static size_t count_parts(const struct dense *dense, size_t rows) {
+    size_t least = size_max(PART_FEATURES_MIN, PART_FEATURES_PER_ROW * rows), parts = 1;
+    while (parts < PARTS_MAX && dense->features >= 2 * parts * least)
+        parts *= 2;
+    return parts;
 }
 
 static bool build(struct node *node, struct param_list *params, struct error *error) {
@@ -93,42 +92,52 @@ static bool build(struct node *node, struct param_list *params, struct error *er
     node->shape = *in;
     node->shape.rank = size_max(in->rank, 1);
     node->shape.dims[node->shape.rank - 1] = dense->units;
-    const struct param *kernel =
-        node_add_param(node, params, "kernel", (struct shape){2, {dense->features, dense->units}},
-                       INIT_LECUN_NORMAL);
+    node_add_param(node, params, "kernel", (struct shape){2, {dense->features, dense->units}},
+                   INIT_LECUN_NORMAL);
     if (dense->use_bias)
         node_add_param(node, params, "bias", (struct shape){1, {dense->units}}, INIT_ZEROS);
-
-    node->flops = 2.0 * (double)kernel->size * (double)dense->positions;
-    node->backward_reads = READS_X;
-    node->fresh_params = 1U << KERNEL;
-    node->weight_tiled = dense->positions == 1 && kernel->size >= TILED_WEIGHTS_MIN;
-    node->streamed_gradients = node->weight_tiled ? 1U << KERNEL : 0;
-    node->shared_bytes =
-        node->weight_tiled
-            ? 0
-            : size_mul(matmul_packed_floats(dense->features, dense->units), sizeof(float));
-    size_t band =
-        node->weight_tiled ? size_min(band_features(dense, 1), dense->features) * dense->units : 0;
-    node->scratch_bytes = MATMUL_SCRATCH_FLOATS * sizeof(float);
-    node->tile_scratch_bytes = band * sizeof(float);
     return true;
 }
 
-static bool absorb(struct node *node, const struct node *next) {
-    struct dense *dense = node->state;
-    if (next->type != &relu_layer)
+static void tile_by_weights(const struct dense *dense, struct node_schedule *schedule) {
+    size_t band = size_min(band_features(dense, 1), dense->features);
+    size_t parts = count_parts(dense, schedule->max_rows);
+    schedule->weight_tiled = true;
+    schedule->streamed_gradients = 1U << KERNEL;
+    schedule->tile_scratch_bytes = band * dense->units * sizeof(float);
+    schedule->forward_parts = parts > 1 ? parts : 0;
+}
+
+static void schedule_node(const struct node *node, struct node_schedule *schedule) {
+    const struct dense *dense = node->state;
+    const size_t weights = node->params[KERNEL]->size;
+    schedule->flops = 2.0 * (double)weights * (double)dense->positions;
+    schedule->scratch_bytes = MATMUL_SCRATCH_FLOATS * sizeof(float);
+    schedule->backward_reads = READS_X;
+    schedule->fresh_params = 1U << KERNEL;
+    schedule->prefetches = true;
+    if (dense->positions == 1 && weights >= TILED_WEIGHTS_MIN)
+        tile_by_weights(dense, schedule);
+    else
+        schedule->shared_bytes =
+            size_mul(matmul_packed_floats(dense->features, dense->units), sizeof(float));
+}
+
+static bool absorb(const struct node *node, struct node_schedule *schedule,
+                   const struct node *next) {
+    (void)node;
+    if (!schedule_absorb_relu(schedule, next))
         return false;
-    dense->relu = true;
-    node->backward_rows_reads = READS_Y;
+    schedule->backward_rows_reads = READS_Y;
     return true;
 }
 
-static size_t tiles(const struct node *node, enum pass pass, size_t rows) {
+static size_t tiles(const struct node *node, const struct node_schedule *schedule, enum pass pass,
+                    size_t rows) {
     const struct dense *dense = node->state;
     if (pass == PASS_BACKWARD)
         return size_div_up(dense->features, band_features(dense, rows));
-    size_t parts = pass == PASS_FORWARD_PARTS ? dense->parts : 1;
+    size_t parts = pass == PASS_FORWARD_PARTS ? schedule->forward_parts : 1;
     return parts * size_div_up(dense->units, TILE_UNITS) *
            size_div_up(rows, tile_rows(dense, rows, parts));
 }
@@ -158,7 +167,7 @@ static struct matmul forward_product(const struct node *node, const struct call 
     const struct dense *dense = node->state;
     struct slice rows = {0, call->rows * dense->positions}, units = {0, dense->units};
     size_t part = 0;
-    if (node->weight_tiled) {
+    if (call->schedule->weight_tiled) {
         size_t height = tile_rows(dense, call->rows, parts),
                row_tiles = size_div_up(call->rows, height);
         size_t unit_tiles = size_div_up(dense->units, TILE_UNITS);
@@ -179,24 +188,24 @@ static struct matmul forward_product(const struct node *node, const struct call 
         .b = node->params[KERNEL]->value + features.first * dense->units + units.first,
         .b_stride = dense->units,
         .bias = dense->use_bias && part == 0 ? node->params[BIAS]->value + units.first : NULL,
-        .relu = dense->relu && parts == 1,
+        .relu = call->schedule->fused_relu && parts == 1,
         .prefetches = call->prefetches,
     };
 }
 
 static void forward_parts(const struct node *node, const struct call *call) {
-    struct matmul product =
-        forward_product(node, call, call->saved, ((const struct dense *)node->state)->parts);
+    struct matmul product = forward_product(node, call, call->saved, call->schedule->forward_parts);
     call->kernels->matmul(&product, call->scratch);
 }
 
 static void add_parts(const struct node *node, const struct call *call) {
     const struct dense *dense = node->state;
+    const size_t parts = call->schedule->forward_parts;
     const float *sums = call->saved;
-    for (size_t row = 0; row < call->rows; row++, sums += dense->parts * dense->units)
-        call->kernels->sum_rows(call->y + row * dense->units, sums, dense->parts, dense->units,
+    for (size_t row = 0; row < call->rows; row++, sums += parts * dense->units)
+        call->kernels->sum_rows(call->y + row * dense->units, sums, parts, dense->units,
                                 dense->units, false);
-    if (dense->relu)
+    if (call->schedule->fused_relu)
         call->kernels->relu_forward(call->y, call->y, call->rows * dense->units);
 }
 
@@ -212,7 +221,7 @@ static void forward(const struct node *node, const struct call *call) {
 static void backward_rows(const struct node *node, const struct call *call) {
     const struct dense *dense = node->state;
     size_t rows = call->rows * dense->positions;
-    if (dense->relu)
+    if (call->schedule->fused_relu)
         call->kernels->relu_backward(call->dy, call->dy, call->y, rows * dense->units);
     if (call->gradients[BIAS])
         call->kernels->sum_rows(call->gradients[BIAS], call->dy, rows, dense->units, dense->units,
@@ -229,7 +238,7 @@ static void backward_band(const struct node *node, const struct call *call, size
         product.m = rows;
         product.c = call->dx[0] + first;
         product.a = call->dy;
-        product.packed = node->weight_tiled ? NULL : call->shared;
+        product.packed = call->schedule->weight_tiled ? NULL : call->shared;
         product.prefetches = prefetches;
         call->kernels->matmul(&product, call->scratch);
     }
@@ -245,7 +254,7 @@ static void backward_band(const struct node *node, const struct call *call, size
             .transpose_a = true,
             .b = call->dy,
             .b_stride = dense->units,
-            .accumulate = !node->weight_tiled && !call->fresh_gradients,
+            .accumulate = !call->schedule->weight_tiled && !call->fresh_gradients,
             .prefetches = prefetches,
         };
         call->kernels->matmul(&product, call->scratch);
@@ -254,7 +263,7 @@ static void backward_band(const struct node *node, const struct call *call, size
 
 static void backward(const struct node *node, const struct call *call) {
     const struct dense *dense = node->state;
-    if (!node->weight_tiled) {
+    if (!call->schedule->weight_tiled) {
         backward_band(node, call, 0, dense->features, call->gradients[KERNEL], call->prefetches);
         return;
     }
@@ -289,15 +298,14 @@ const struct layer_type dense_layer = {
     .keys = keys,
     .state_size = sizeof(struct dense),
     .activates = true,
-    .prefetches = true,
     .build = build,
     .write_onnx = write_onnx,
-    .absorb = absorb,
-    .fit = fit,
-    .tiles = tiles,
-    .passes = {[PASS_PREPARE] = prepare,
-               [PASS_FORWARD_PARTS] = forward_parts,
-               [PASS_FORWARD] = forward,
-               [PASS_BACKWARD_ROWS] = backward_rows,
-               [PASS_BACKWARD] = backward},
+    .cpu.schedule = schedule_node,
+    .cpu.absorb = absorb,
+    .cpu.tiles = tiles,
+    .cpu.passes = {[PASS_PREPARE] = prepare,
+                   [PASS_FORWARD_PARTS] = forward_parts,
+                   [PASS_FORWARD] = forward,
+                   [PASS_BACKWARD_ROWS] = backward_rows,
+                   [PASS_BACKWARD] = backward},
 };

@@ -26,10 +26,14 @@ static bool build(struct node *node, struct param_list *params, struct error *er
         return fail_key(error, node->path.text, "rate", "must be below 1, or nothing is left");
     dropout->name_hash = XXH64(node->name, strlen(node->name), 0);
     node->shape = node->inputs[0]->shape;
-    node->flops = 10.0 * (double)node_size(node);
-    node->is_view = dropout->rate == 0;
-    node->only_trains = true;
     return true;
+}
+
+static void schedule_node(const struct node *node, struct node_schedule *schedule) {
+    const struct dropout *dropout = node->state;
+    schedule->flops = 10.0 * (double)node_size(node);
+    schedule->is_view = dropout->rate == 0;
+    schedule->view_in_evaluation = true;
 }
 
 static void drop(float *out, const float *in, const struct node *node, const struct call *call) {
@@ -55,5 +59,6 @@ const struct layer_type dropout_layer = {
     .state_size = sizeof(struct dropout),
     .build = build,
     .write_onnx = layer_write_identity,
-    .passes = {[PASS_FORWARD] = forward, [PASS_BACKWARD] = backward},
+    .cpu.schedule = schedule_node,
+    .cpu.passes = {[PASS_FORWARD] = forward, [PASS_BACKWARD] = backward},
 };

@@ -212,24 +212,26 @@ static bool build(struct node *node, struct param_list *params, struct error *er
 
     while (2 * block_rows(embedding) * embedding->width <= BLOCK_FLOATS)
         embedding->block_bits++;
-    size_t longest = 0;
-    for (size_t i = 0; i < embedding->column_count; i++)
-        longest = size_max(longest, embedding->columns[i].cells);
-    node->flops = (double)embedding->cells * (2.0 * (double)embedding->width + MISS_FLOPS);
-    node->saved_bytes = embedding->cells * sizeof(struct lookup);
-    size_t terms_bytes = examples_at_once(embedding) * embedding->cells * sizeof(struct row_term);
-    node->scratch_bytes = size_max(terms_bytes + node->saved_bytes, terms_offset(embedding));
-    node->scratch_row_bytes = 2 * longest * sizeof(struct row_term);
     node->id_inputs = 1;
-    node->weight_tiled_backward = true;
-    node->streamed_gradients = 1;
     return true;
 }
 
-void embedding_lend_table(struct node *node) {
-    node->weight_tiled_backward = false;
-    node->streamed_gradients = 0;
-    node->scratch_row_bytes = 0;
+static void schedule_node(const struct node *node, struct node_schedule *schedule) {
+    const struct embedding *embedding = node->state;
+    size_t terms_bytes = examples_at_once(embedding) * embedding->cells * sizeof(struct row_term);
+    schedule->flops = (double)embedding->cells * (2.0 * (double)embedding->width + MISS_FLOPS);
+    schedule->saved_bytes = embedding->cells * sizeof(struct lookup);
+    schedule->scratch_bytes =
+        size_max(terms_bytes + schedule->saved_bytes, terms_offset(embedding));
+    if (node->lent_params)
+        return;
+
+    size_t longest = 0;
+    for (size_t i = 0; i < embedding->column_count; i++)
+        longest = size_max(longest, embedding->columns[i].cells);
+    schedule->weight_tiled_backward = true;
+    schedule->streamed_gradients = 1;
+    schedule->tile_scratch_row_bytes = 2 * longest * sizeof(struct row_term);
 }
 
 static float share_of(const int32_t *x, size_t cells) {
@@ -307,8 +309,9 @@ static size_t count_parts(const struct embedding *embedding, const struct table_
     return parts;
 }
 
-static size_t tiles(const struct node *node, enum pass pass, size_t rows) {
-    (void)pass;
+static size_t tiles(const struct node *node, const struct node_schedule *schedule, enum pass pass,
+                    size_t rows) {
+    (void)schedule, (void)pass;
     const struct embedding *embedding = node->state;
     size_t most = 1;
     for (size_t i = 0; i < embedding->column_count; i++)
@@ -456,7 +459,7 @@ static void send_part(const struct node *node, const struct call *call) {
 }
 
 static void backward(const struct node *node, const struct call *call) {
-    (node->weight_tiled_backward ? send_part : add_to_shard)(node, call);
+    (call->schedule->weight_tiled_backward ? send_part : add_to_shard)(node, call);
 }
 
 /* The rows that `ids` name among `count` from `first` on, along a new last axis. An id that is out
@@ -518,6 +521,7 @@ const struct layer_type embedding_layer = {
     .build = build,
     .write_onnx = write_onnx,
     .release = release,
-    .tiles = tiles,
-    .passes = {[PASS_FORWARD] = forward, [PASS_BACKWARD] = backward},
+    .cpu.schedule = schedule_node,
+    .cpu.tiles = tiles,
+    .cpu.passes = {[PASS_FORWARD] = forward, [PASS_BACKWARD] = backward},
 };

@@ -1,8 +1,16 @@
 /* A field of the batch, which is where a graph starts. It asks the feed for its rows. */
+#include "nn/layers/field.h"
+
 #include "nn/layer.h"
 
 static size_t field_of(const struct node *node) {
     return *(const size_t *)node->state;
+}
+
+static bool build(struct node *node, struct param_list *params, struct error *error) {
+    (void)params, (void)error;
+    node->shape = node->field->shape;
+    return true;
 }
 
 static void read_numbers(const struct node *node, const struct call *call) {
@@ -17,5 +25,6 @@ void field_layer_read_ids(const struct node *node, const struct call *call) {
 const struct layer_type field_layer = {
     .name = "field",
     .state_size = sizeof(size_t),
-    .passes = {[PASS_FORWARD] = read_numbers},
+    .build = build,
+    .cpu.passes = {[PASS_FORWARD] = read_numbers},
 };

@@ -4,7 +4,6 @@
 static bool build(struct node *node, struct param_list *params, struct error *error) {
     (void)params, (void)error;
     node->shape = (struct shape){1, {node_size(node->inputs[0])}};
-    node->is_view = true;
     return true;
 }
 

@@ -24,10 +24,13 @@ static bool build(struct node *node, struct param_list *params, struct error *er
     struct shape features = {1, {shape_last(&node->shape)}};
     node_add_param(node, params, "scale", features, INIT_ONES);
     node_add_param(node, params, "bias", features, INIT_ZEROS);
-    node->flops = 8.0 * (double)node_size(node);
-    node->saved_bytes = size_mul(positions(node), sizeof(struct row_moments));
-    node->backward_reads = READS_X;
     return true;
+}
+
+static void schedule_node(const struct node *node, struct node_schedule *schedule) {
+    schedule->flops = 8.0 * (double)node_size(node);
+    schedule->saved_bytes = size_mul(positions(node), sizeof(struct row_moments));
+    schedule->backward_reads = READS_X;
 }
 
 static double epsilon_of(const struct node *node) {
@@ -76,5 +79,6 @@ const struct layer_type layer_norm_layer = {
     .state_size = sizeof(double),
     .build = build,
     .write_onnx = write_onnx,
-    .passes = {[PASS_FORWARD] = forward, [PASS_BACKWARD] = backward},
+    .cpu.schedule = schedule_node,
+    .cpu.passes = {[PASS_FORWARD] = forward, [PASS_BACKWARD] = backward},
 };

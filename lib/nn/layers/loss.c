@@ -16,9 +16,13 @@ static bool build(struct node *node, struct param_list *params, struct error *er
     double spread = node->inputs[LABELS]->field->spread;
     loss->gain =
         spread > 0 && loss->type->magnitude ? (float)(1 / loss->type->magnitude(spread, loss)) : 1;
-    node->flops = 20.0 * (double)loss->outputs;
-    node->saved_bytes = node->scratch_bytes = loss->outputs * sizeof(float);
     return true;
+}
+
+static void schedule_node(const struct node *node, struct node_schedule *schedule) {
+    const struct loss *loss = node->state;
+    schedule->flops = 20.0 * (double)loss->outputs;
+    schedule->saved_bytes = schedule->scratch_bytes = loss->outputs * sizeof(float);
 }
 
 static float weight_of(const struct call *call, size_t row) {
@@ -52,5 +56,6 @@ const struct layer_type loss_layer = {
     .name = "loss",
     .state_size = sizeof(struct loss),
     .build = build,
-    .passes = {[PASS_FORWARD] = forward, [PASS_BACKWARD] = backward},
+    .cpu.schedule = schedule_node,
+    .cpu.passes = {[PASS_FORWARD] = forward, [PASS_BACKWARD] = backward},
 };

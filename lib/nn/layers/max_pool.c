@@ -2,12 +2,9 @@
 #include "base/memory.h"
 #include "nn/layers/window.h"
 
-static bool build(struct node *node, struct param_list *params, struct error *error) {
-    (void)params;
-    if (!pool_build(node, error))
-        return false;
-    node->saved_bytes = size_mul(node_size(node), sizeof(uint32_t));
-    return true;
+static void schedule_node(const struct node *node, struct node_schedule *schedule) {
+    pool_schedule(node, schedule);
+    schedule->saved_bytes = size_mul(node_size(node), sizeof(uint32_t));
 }
 
 static void forward(const struct node *node, const struct call *call) {
@@ -35,15 +32,17 @@ const struct layer_type max_pool_layer = {
     .keys = pool_keys,
     .state_size = sizeof(struct sliding),
     .complete = pool_complete,
-    .build = build,
+    .build = pool_build,
     .write_onnx = write_onnx,
-    .passes = {[PASS_FORWARD] = forward, [PASS_BACKWARD] = backward},
+    .cpu.schedule = schedule_node,
+    .cpu.passes = {[PASS_FORWARD] = forward, [PASS_BACKWARD] = backward},
 };
 
 const struct layer_type global_max_pool_layer = {
     .name = "global_max_pool",
     .state_size = sizeof(struct sliding),
-    .build = build,
+    .build = pool_build,
     .write_onnx = write_global_onnx,
-    .passes = {[PASS_FORWARD] = forward, [PASS_BACKWARD] = backward},
+    .cpu.schedule = schedule_node,
+    .cpu.passes = {[PASS_FORWARD] = forward, [PASS_BACKWARD] = backward},
 };

@@ -6,9 +6,12 @@
 static bool build_multiply(struct node *node, struct param_list *params, struct error *error) {
     (void)params;
     node->shape = node->inputs[0]->shape;
-    node->flops = 2.0 * (double)node_size(node);
-    node->backward_reads = READS_X;
     return node_check_alike(node, error);
+}
+
+static void schedule_node(const struct node *node, struct node_schedule *schedule) {
+    schedule->flops = 2.0 * (double)node_size(node->inputs[0]);
+    schedule->backward_reads = READS_X;
 }
 
 static void multiply_forward(const struct node *node, const struct call *call) {
@@ -33,7 +36,8 @@ const struct layer_type multiply_layer = {
     .max_inputs = 2,
     .build = build_multiply,
     .write_onnx = write_multiply_onnx,
-    .passes = {[PASS_FORWARD] = multiply_forward, [PASS_BACKWARD] = multiply_backward},
+    .cpu.schedule = schedule_node,
+    .cpu.passes = {[PASS_FORWARD] = multiply_forward, [PASS_BACKWARD] = multiply_backward},
 };
 
 static bool build_dot(struct node *node, struct param_list *params, struct error *error) {
@@ -68,5 +72,6 @@ const struct layer_type dot_layer = {
     .max_inputs = 2,
     .build = build_dot,
     .write_onnx = write_dot_onnx,
-    .passes = {[PASS_FORWARD] = dot_forward, [PASS_BACKWARD] = dot_backward},
+    .cpu.schedule = schedule_node,
+    .cpu.passes = {[PASS_FORWARD] = dot_forward, [PASS_BACKWARD] = dot_backward},
 };

@@ -28,7 +28,6 @@ static const struct key keys[] = {
 
 static bool build(struct node *node, struct param_list *params, struct error *error) {
     struct patches *patches = node->state;
-    const struct shape *in = &node->inputs[0]->shape;
     const size_t side = patches->side;
     struct sliding sliding = {
         .size = {side, side}, .stride = {side, side}, .padding = PADDING_VALID};
@@ -48,10 +47,15 @@ static bool build(struct node *node, struct param_list *params, struct error *er
                    (struct shape){4, {side, side, window->channels, patches->width}},
                    INIT_LECUN_NORMAL);
     node_add_param(node, params, "bias", (struct shape){1, {patches->width}}, INIT_ZEROS);
-    node->flops = 2.0 * (double)shape_size(in) * (double)patches->width;
-    node->scratch_bytes = (MATMUL_SCRATCH_FLOATS + shape_size(in)) * sizeof(float);
-    node->backward_reads = READS_X;
     return true;
+}
+
+static void schedule_node(const struct node *node, struct node_schedule *schedule) {
+    const struct patches *patches = node->state;
+    const size_t image_size = node_size(node->inputs[0]);
+    schedule->flops = 2.0 * (double)image_size * (double)patches->width;
+    schedule->scratch_bytes = (MATMUL_SCRATCH_FLOATS + image_size) * sizeof(float);
+    schedule->backward_reads = READS_X;
 }
 
 /* Copies an image into a list of patches, or back again. */
@@ -160,5 +164,6 @@ const struct layer_type patch_embedding_layer = {
     .state_size = sizeof(struct patches),
     .build = build,
     .write_onnx = write_onnx,
-    .passes = {[PASS_FORWARD] = forward, [PASS_BACKWARD] = backward},
+    .cpu.schedule = schedule_node,
+    .cpu.passes = {[PASS_FORWARD] = forward, [PASS_BACKWARD] = backward},
 };

@@ -27,9 +27,12 @@ static bool build(struct node *node, struct param_list *params, struct error *er
                         "is %zu, but \"%s\" gives a sequence of %zu positions", layer->length,
                         node->inputs[0]->name, node->shape.dims[0]);
     node_add_param(node, params, "embedding", table, INIT_NORMAL)->deviation = layer->deviation;
-    node->flops = (double)node_size(node);
-    node->hands_on_dy = true;
     return true;
+}
+
+static void schedule_node(const struct node *node, struct node_schedule *schedule) {
+    schedule->flops = (double)node_size(node);
+    schedule->dx_is_dy = true;
 }
 
 static void forward(const struct node *node, const struct call *call) {
@@ -58,5 +61,6 @@ const struct layer_type position_embedding_layer = {
     .state_size = sizeof(struct position_embedding),
     .build = build,
     .write_onnx = write_onnx,
-    .passes = {[PASS_FORWARD] = forward, [PASS_BACKWARD] = backward},
+    .cpu.schedule = schedule_node,
+    .cpu.passes = {[PASS_FORWARD] = forward, [PASS_BACKWARD] = backward},
 };

@@ -1,12 +1,9 @@
 /* max(x, 0), where the layer before it cannot absorb it. */
 #include "nn/layer.h"
 
-static bool build(struct node *node, struct param_list *params, struct error *error) {
-    (void)params, (void)error;
-    node->shape = node->inputs[0]->shape;
-    node->flops = (double)node_size(node);
-    node->backward_reads = READS_Y;
-    return true;
+static void schedule_node(const struct node *node, struct node_schedule *schedule) {
+    schedule->flops = (double)node_size(node);
+    schedule->backward_reads = READS_Y;
 }
 
 static void forward(const struct node *node, const struct call *call) {
@@ -26,7 +23,8 @@ static const char *write_onnx(struct onnx_builder *b, const struct node *node,
 const struct layer_type relu_layer = {
     .name = "relu",
     .is_activation = true,
-    .build = build,
+    .build = layer_build_same_shape,
     .write_onnx = write_onnx,
-    .passes = {[PASS_FORWARD] = forward, [PASS_BACKWARD] = backward},
+    .cpu.schedule = schedule_node,
+    .cpu.passes = {[PASS_FORWARD] = forward, [PASS_BACKWARD] = backward},
 };

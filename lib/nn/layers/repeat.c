@@ -1,5 +1,7 @@
 /* A list of layers, several times over. graph_read.c reads the rounds; this node follows them. */
-#include "nn/composite.h"
+#include "nn/layers/repeat.h"
+
+#include "nn/graph.h"
 
 static const struct key keys[] = {
     {"count", KEY_SIZE, offsetof(struct repeat, count), "the number of rounds", .required = true,
@@ -13,6 +15,6 @@ const struct layer_type repeat_layer = {
     .name = "repeat",
     .keys = keys,
     .state_size = sizeof(struct repeat),
-    .build = composite_build,
+    .build = layer_build_same_shape,
     .write_onnx = layer_write_identity,
 };

@@ -2,12 +2,6 @@
  * units. Its state is the labels' field. */
 #include "nn/layer.h"
 
-static bool build(struct node *node, struct param_list *params, struct error *error) {
-    (void)params, (void)error;
-    node->shape = node->inputs[0]->shape;
-    return true;
-}
-
 static void forward(const struct node *node, const struct call *call) {
     const struct field *labels = node->state;
     for (size_t i = 0; i < call->rows * node_size(node); i++)
@@ -30,7 +24,7 @@ static const char *write_onnx(struct onnx_builder *b, const struct node *node,
 const struct layer_type rescale_layer = {
     .name = "rescale",
     .state_size = sizeof(struct field),
-    .build = build,
+    .build = layer_build_same_shape,
     .write_onnx = write_onnx,
-    .passes = {[PASS_FORWARD] = forward, [PASS_BACKWARD] = backward},
+    .cpu.passes = {[PASS_FORWARD] = forward, [PASS_BACKWARD] = backward},
 };

@@ -12,10 +12,6 @@ struct attention_settings {
 struct node *attention_assemble(const struct assembly *assembly, struct node *sequence,
                                 const struct attention_settings *settings);
 
-/* The part that has no parameters: from [positions, 3 * width] to [positions, width]. Its state is
- * its settings, and with `mask_padding` it reads the ids too. */
-extern const struct layer_type attention_core_layer;
-
 /* The keys of `struct attention_settings`, for a state that starts with one. */
 // clang-format off
 #define ATTENTION_KEYS                                                                             \

@@ -18,11 +18,15 @@ static bool build(struct node *node, struct param_list *params, struct error *er
     (void)params;
     const struct shape *in = &node->inputs[0]->shape;
     node->shape = (struct shape){1, {shape_last(in)}};
-    node->flops = (double)shape_size(in);
-    node->scratch_bytes = in->dims[0] * sizeof(struct row_term);
     node->id_inputs = reads_ids(node) << 1;
-    node->backward_reads = reads_ids(node) ? READS_X : 0;
     return sequence_check(node, node->type->name, in, error);
+}
+
+static void schedule_node(const struct node *node, struct node_schedule *schedule) {
+    const struct shape *in = &node->inputs[0]->shape;
+    schedule->flops = (double)shape_size(in);
+    schedule->scratch_bytes = in->dims[0] * sizeof(struct row_term);
+    schedule->backward_reads = reads_ids(node) ? READS_X : 0;
 }
 
 /* Writes into scratch a term for each position that counts, and returns how many do. */
@@ -77,5 +81,6 @@ const struct layer_type sequence_mean_layer = {
     .reads_ids = reads_ids,
     .build = build,
     .write_onnx = write_onnx,
-    .passes = {[PASS_FORWARD] = forward, [PASS_BACKWARD] = backward},
+    .cpu.schedule = schedule_node,
+    .cpu.passes = {[PASS_FORWARD] = forward, [PASS_BACKWARD] = backward},
 };

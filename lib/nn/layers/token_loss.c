@@ -10,6 +10,7 @@
 
 #include "base/abandon.h"
 #include "base/memory.h"
+#include "metrics/batch_result.h"
 #include "nn/layers/unembedding.h"
 
 enum {
@@ -36,6 +37,7 @@ struct token_loss {
     size_t width;
     size_t capacity, stride;                   /* of a tile: positions, and floats between logits */
     size_t x_offset, dx_offset, logits_offset; /* in the scratch */
+    size_t scratch_bytes;
 };
 
 struct tile {
@@ -64,18 +66,17 @@ size_t token_loss_count(const struct loss *loss, const int32_t *labels, size_t r
     return count;
 }
 
-static void plan_tiles(struct node *node) {
-    struct token_loss *self = node->state;
+static void plan_tiles(struct token_loss *self) {
     size_t vocabulary = self->loss.vocabulary;
     self->capacity =
         size_min(size_max(TILE_LOGITS / vocabulary, TILE_POSITIONS_MIN), TILE_POSITIONS_MAX);
     /* An odd number of lines, so that a column of logits spreads over the cache's sets. */
     self->stride = (size_div_up(vocabulary, LINE_FLOATS) | 1) * LINE_FLOATS;
     size_t column_bytes = self->capacity * sizeof(float);
-    node->scratch_bytes = MATMUL_SCRATCH_FLOATS * sizeof(float);
-    self->x_offset = arena_reserve(&node->scratch_bytes, self->width * column_bytes);
-    self->dx_offset = arena_reserve(&node->scratch_bytes, self->width * column_bytes);
-    self->logits_offset = arena_reserve(&node->scratch_bytes, self->stride * column_bytes);
+    self->scratch_bytes = MATMUL_SCRATCH_FLOATS * sizeof(float);
+    self->x_offset = arena_reserve(&self->scratch_bytes, self->width * column_bytes);
+    self->dx_offset = arena_reserve(&self->scratch_bytes, self->width * column_bytes);
+    self->logits_offset = arena_reserve(&self->scratch_bytes, self->stride * column_bytes);
 }
 
 static bool build(struct node *node, struct param_list *params, struct error *error) {
@@ -94,20 +95,23 @@ static bool build(struct node *node, struct param_list *params, struct error *er
 
     self->unembedding = unembedding;
     self->width = shape_last(&unembedding->inputs[0]->shape);
-    unembedding->is_view = true;
     node->inputs[HIDDEN] = unembedding->inputs[0];
-    node->param_count = unembedding->param_count;
-    memcpy(node->params, unembedding->params, sizeof node->params);
-    node->borrowed_params = ~0U;
+    for (size_t i = 0; i < unembedding->param_count; i++)
+        node_borrow_param(node, unembedding, i);
     node->id_inputs = 1 << LABELS;
 
     node->shape = (struct shape){2, {loss->labels, sizeof(struct token_result) / sizeof(float)}};
-    node->flops = 20.0 * (double)loss->outputs;
-    node->backward_reads = READS_X | READS_Y;
-    node->backward_gives_y = true;
-    node->own_phase = node->params[0]->size > CACHED_WEIGHTS;
-    plan_tiles(node);
+    plan_tiles(self);
     return true;
+}
+
+static void schedule_node(const struct node *node, struct node_schedule *schedule) {
+    const struct token_loss *self = node->state;
+    schedule->flops = 20.0 * (double)self->loss.outputs;
+    schedule->scratch_bytes = self->scratch_bytes;
+    schedule->backward_reads = READS_X | READS_Y;
+    schedule->backward_gives_y = true;
+    schedule->own_phase = node->params[0]->size > CACHED_WEIGHTS;
 }
 
 static float *scratch_at(const struct call *call, size_t offset) {
@@ -215,5 +219,6 @@ const struct layer_type token_loss_layer = {
     .name = "loss",
     .state_size = sizeof(struct token_loss),
     .build = build,
-    .passes = {[PASS_FORWARD] = forward, [PASS_BACKWARD] = backward},
+    .cpu.schedule = schedule_node,
+    .cpu.passes = {[PASS_FORWARD] = forward, [PASS_BACKWARD] = backward},
 };

@@ -57,6 +57,6 @@ const struct layer_type transformer_block_layer = {
     .keys = keys,
     .state_size = sizeof(struct transformer_block),
     .expand = expand,
-    .build = composite_build,
+    .build = layer_build_same_shape,
     .write_onnx = layer_write_identity,
 };

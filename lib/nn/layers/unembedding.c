@@ -68,7 +68,7 @@ static bool look_back(struct node *node, struct node *const *earlier, struct err
 
 static bool borrow_table(struct node *node, struct error *error) {
     const struct unembedding *layer = node->state;
-    struct param *table = layer->embedding->params[0];
+    const struct param *table = layer->embedding->params[0];
     if (shape_last(&table->shape) != layer->width)
         return fail_key(error, node->path.text, "tied",
                         "\"%s\" has width %zu, but this layer's input has width %zu", layer->tied,
@@ -77,9 +77,7 @@ static bool borrow_table(struct node *node, struct error *error) {
         return fail_key(error, node->path.text, "tied",
                         "\"%s\" is sparse, but every step changes all rows of a tied table",
                         layer->tied);
-    embedding_lend_table(layer->embedding);
-    node->params[node->param_count++] = table;
-    node->borrowed_params = 1U << KERNEL;
+    node_borrow_param(node, layer->embedding, 0);
     return true;
 }
 
@@ -96,11 +94,14 @@ static bool build(struct node *node, struct param_list *params, struct error *er
         return false;
     if (layer->use_bias)
         node_add_param(node, params, "bias", (struct shape){1, {layer->vocabulary}}, INIT_ZEROS);
-
-    node->flops = 2.0 * (double)node_size(node->inputs[0]) * (double)layer->vocabulary;
-    node->backward_reads = READS_X;
-    node->scratch_bytes = MATMUL_SCRATCH_FLOATS * sizeof(float);
     return true;
+}
+
+static void schedule_node(const struct node *node, struct node_schedule *schedule) {
+    const struct unembedding *layer = node->state;
+    schedule->flops = 2.0 * (double)node_size(node->inputs[0]) * (double)layer->vocabulary;
+    schedule->scratch_bytes = MATMUL_SCRATCH_FLOATS * sizeof(float);
+    schedule->backward_reads = READS_X;
 }
 
 static size_t kernel_stride(const struct unembedding *layer) {
@@ -211,5 +212,6 @@ const struct layer_type unembedding_layer = {
     .look_back = look_back,
     .build = build,
     .write_onnx = write_onnx,
-    .passes = {[PASS_FORWARD] = forward, [PASS_BACKWARD] = backward},
+    .cpu.schedule = schedule_node,
+    .cpu.passes = {[PASS_FORWARD] = forward, [PASS_BACKWARD] = backward},
 };

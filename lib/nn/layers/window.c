@@ -87,13 +87,16 @@ static bool cover_example(struct node *node, struct window *window, struct error
     return true;
 }
 
-bool pool_build(struct node *node, struct error *error) {
+bool pool_build(struct node *node, struct param_list *params, struct error *error) {
+    (void)params;
     struct sliding *pool = node->state;
-    if (node->type->keys ? !window_build(node, pool, "size", error)
-                         : !cover_example(node, &pool->window, error))
-        return false;
-    node->flops = (double)node_size(node) * (double)(pool->window.size_h * pool->window.size_w);
-    return true;
+    return node->type->keys ? window_build(node, pool, "size", error)
+                            : cover_example(node, &pool->window, error);
+}
+
+void pool_schedule(const struct node *node, struct node_schedule *schedule) {
+    const struct window *window = &((const struct sliding *)node->state)->window;
+    schedule->flops = (double)node_size(node) * (double)(window->size_h * window->size_w);
 }
 
 const char *window_onnx_input(struct onnx_builder *b, const struct node *node, const char *x) {

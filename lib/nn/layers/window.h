@@ -30,8 +30,9 @@ void pool_complete(struct node *node, json_t *object);
 bool window_build(struct node *node, struct sliding *sliding, const char *size_key,
                   struct error *error);
 
-/* The same for a pool. One that has no keys is global: it leaves only the last axis. */
-bool pool_build(struct node *node, struct error *error);
+/* The operations of a pool. One that has no keys is global: it leaves only the last axis. */
+bool pool_build(struct node *node, struct param_list *params, struct error *error);
+void pool_schedule(const struct node *node, struct node_schedule *schedule);
 
 /* ONNX's convolutions and pools want the channels first, so each stands between two transposes,
  * which runtimes cancel against their neighbours'. The first function transposes the node's input.
