@@ -7,7 +7,11 @@
  * line. Nothing outside an array is read. NaN passes through ReLU and pooling, so that a diverged
  * model shows in its loss.
  *
- * A fast kernel whose time can outgrow its arrays may be abandoned; see base/abandon.h. */
+ * A fast kernel whose time grows faster than its arrays, such as a product, returns early when its
+ * work is abandoned; see base/abandon.h.
+ *
+ * To add a kernel, give its type and contract here and add it to KERNEL_LIST at the end. Then
+ * define it twice: as fast_`name` in fast/, and as plain_`name` in plain/. */
 #pragma once
 
 #include <stdbool.h>
@@ -18,8 +22,8 @@ enum {
     PREFETCH_RANGES_MAX = 8
 };
 
-/* Arrays that the caller needs next. A kernel may fetch them while it computes, from the last to
- * the first, and takes off what it has fetched. */
+/* Arrays that the caller needs next. A kernel may prefetch them while it computes, from the last
+ * to the first, and takes what it has prefetched off the list. */
 struct prefetch_list {
     struct prefetch_range {
         const float *values;
@@ -27,6 +31,8 @@ struct prefetch_list {
     } items[PREFETCH_RANGES_MAX];
     size_t count;
 };
+
+/* Matrix products */
 
 /* c[m, n] = a[m, k] b[k, n] + bias[n], then ReLU if asked; or, with `accumulate`, c += a b.
  * A transposed operand is stored the other way round. Strides are between stored rows. */
@@ -54,6 +60,12 @@ enum {
     MATMUL_SCRATCH_FLOATS = 32768
 };
 
+typedef void matmul_kernel(const struct matmul *product, float *scratch);
+/* Rearranges `b` for many products with it. Only what describes `b` is looked at. */
+typedef void matmul_pack_kernel(float *packed, const struct matmul *product);
+
+/* Convolution and pooling */
+
 /* A window that slides over an image x[in_h, in_w, channels]. Output (i, j) starts at input
  * (i * stride_h - pad_top, j * stride_w - pad_left), and may reach past any edge. */
 struct window {
@@ -76,7 +88,7 @@ struct conv {
     struct prefetch_list *prefetches; /* or NULL */
 };
 
-/* Whether it is faster with a pool as its own than with one after it. */
+/* Whether the convolution is faster with a pool fused into it than with the pool run after it. */
 bool conv_suits_pool(const struct conv *conv);
 
 /* Memory for a convolution on any instruction set, in floats; SIZE_MAX if it overflows. */
@@ -95,13 +107,33 @@ struct conv_gradients {
     const float *packed;    /* from conv_pack; read only for `dx` */
 };
 
-/* GELU is the form with tanh. */
-enum activation {
-    ACTIVATION_GELU,
-    ACTIVATION_SILU,
-    ACTIVATION_TANH,
-    ACTIVATION_SIGMOID,
-};
+/* y[images, out_h / pool_h, out_w / pool_w, filters], or without a pool [images, out_h, out_w,
+ * filters]. With a pool, `winners` is NULL or has a byte per element of y, and gets what
+ * conv_backward needs to know: which value won (the first, in a tie), or that ReLU cut it off.
+ * `bias` may be NULL. */
+typedef void conv_forward_kernel(float *y, uint8_t *winners, const float *x, const float *weights,
+                                 const float *bias, size_t images, const struct conv *conv,
+                                 float *scratch);
+/* Rearranges the weights for conv_backward, once a step. */
+typedef void conv_pack_kernel(float *packed, const float *weights, const struct conv *conv);
+typedef void conv_backward_kernel(const struct conv_gradients *gradients, size_t images,
+                                  const struct conv *conv, float *scratch);
+
+/* y[images, out_h, out_w, channels]. Padding never wins, and every window holds at least one
+ * real value. `winners` is NULL or shaped like y, and gets the winner's position in its image,
+ * row * in_w + column: the first, in a tie. */
+typedef void max_pool_forward_kernel(float *y, uint32_t *winners, const float *x, size_t images,
+                                     const struct window *window);
+/* Overwrites dx. */
+typedef void max_pool_backward_kernel(float *dx, const float *dy, const uint32_t *winners,
+                                      size_t images, const struct window *window);
+/* The same shapes, and padding counts as zeros. Overwrites dx. */
+typedef void avg_pool_forward_kernel(float *y, const float *x, size_t images,
+                                     const struct window *window);
+typedef void avg_pool_backward_kernel(float *dx, const float *dy, size_t images,
+                                      const struct window *window);
+
+/* Normalisation */
 
 /* For x[rows, columns], with arrays by column:
  *
@@ -113,6 +145,11 @@ struct batch_norm {
     bool relu;
     const float *dy_mean, *dy_slope;
 };
+
+typedef void batch_norm_forward_kernel(float *y, const float *x, size_t rows,
+                                       const struct batch_norm *norm);
+typedef void batch_norm_backward_kernel(float *dx, const float *dy, const float *x, size_t rows,
+                                        const struct batch_norm *norm);
 
 /* y = (x - mean) / sqrt(variance + epsilon) * scale + bias for x[rows, columns], with each row's
  * own mean and variance, and `scale` and `bias` by column. */
@@ -132,6 +169,14 @@ struct layer_norm_gradients {
     const float *dy, *x;
     const struct row_moments *moments;
 };
+
+/* `moments` is NULL or gets one for each row. */
+typedef void layer_norm_forward_kernel(float *y, struct row_moments *moments, const float *x,
+                                       size_t rows, const struct layer_norm *norm);
+typedef void layer_norm_backward_kernel(const struct layer_norm_gradients *gradients, size_t rows,
+                                        const struct layer_norm *norm);
+
+/* Attention */
 
 /* Self-attention over one sequence: y[positions, heads, depth] from qkv[positions, ATTENTION_PARTS,
  * heads, depth]. A query's result is the mean of the values that it sees, weighted by the softmax
@@ -159,7 +204,7 @@ enum {
     ATTENTION_TILE = 64 /* queries, and keys, whose scores are held at once */
 };
 
-/* Whole vectors on any instruction set. */
+/* The depth, rounded up to whole vectors on any instruction set. */
 static inline size_t attention_padded_depth(const struct attention *shape) {
     return (shape->depth + 15) / 16 * 16;
 }
@@ -168,7 +213,8 @@ static inline size_t attention_scratch_floats(const struct attention *shape) {
     return ((size_t)2 * ATTENTION_TILE + 5 * attention_padded_depth(shape)) * ATTENTION_TILE;
 }
 
-/* A sequence of one tile keeps its weights, which would take longer to compute again. */
+/* A sequence that fits one tile saves its attention weights, since that is faster than computing
+ * them again in the backward pass. */
 static inline size_t attention_kept_floats(const struct attention *shape) {
     return shape->positions <= ATTENTION_TILE ? shape->positions * ATTENTION_TILE : 0;
 }
@@ -181,24 +227,93 @@ static inline size_t attention_saved_floats(const struct attention *shape) {
     return shape->heads * attention_head_floats(shape);
 }
 
-/* One row of an array, times a factor, on its way to a row of another. */
-struct row_term {
-    size_t from;
-    uint32_t to;
-    float factor;
+/* `saved` is NULL or gets what the backward pass needs. */
+typedef void attention_forward_kernel(float *y, float *saved, const float *qkv,
+                                      const struct attention *shape, float *scratch);
+typedef void attention_backward_kernel(const struct attention_gradients *gradients,
+                                       const struct attention *shape, float *scratch);
+
+/* Element by element. An output may be one of the inputs. */
+
+typedef void relu_forward_kernel(float *y, const float *x, size_t count);
+typedef void relu_backward_kernel(float *dx, const float *dy, const float *y, size_t count);
+typedef void add_kernel(float *sum, const float *a, const float *b, size_t count);
+typedef void multiply_kernel(float *product, const float *a, const float *b, size_t count);
+typedef void scale_bytes_kernel(float *y, const uint8_t *x, float scale, size_t count);
+/* y = 0 with probability `rate`, which is below 1, and otherwise x / (1 - rate). Which, depends
+ * on `key` and the index alone, and is the same in every table. */
+typedef void dropout_kernel(float *y, const float *x, size_t count, float rate, uint64_t key);
+
+/* GELU is the form with tanh. */
+enum activation {
+    ACTIVATION_GELU,
+    ACTIVATION_SILU,
+    ACTIVATION_TANH,
+    ACTIVATION_SIGMOID,
 };
 
-struct rank_counts {
-    size_t less, equal;
-};
+typedef void activation_forward_kernel(float *y, const float *x, size_t count,
+                                       enum activation activation);
+/* `at` is x for GELU and SiLU, and y for tanh and the sigmoid. */
+typedef void activation_backward_kernel(float *dx, const float *dy, const float *at, size_t count,
+                                        enum activation activation);
+
+/* The 16-bit formats */
 
 enum half_format {
     HALF_FLOAT16,
     HALF_BFLOAT16,
 };
 
-/* One update by each rule, as in optax. With g = gradient_scale * gradient, a rule finds a
- * direction, and then weight -= rate * (direction + decay * weight). */
+/* Rounds x in place to the nearest value of the format, the even one in a tie; too large a
+ * value becomes infinite. `halves` is NULL or gets the results' bits. */
+typedef void narrow_kernel(uint16_t *halves, float *x, size_t count, enum half_format format);
+typedef void widen_kernel(float *x, const uint16_t *halves, size_t count, enum half_format format);
+
+/* Rows and reductions */
+
+/* Says that row `from` of one array, times a factor, is to be added to row `to` of another. */
+struct row_term {
+    size_t from;
+    uint32_t to;
+    float factor;
+};
+
+/* y[to] += factor * x[from] for each term in turn, where rows have `columns` values. */
+typedef void add_rows_kernel(float *y, const float *x, const struct row_term *terms, size_t count,
+                             size_t columns);
+/* y[rows] = the sum of each row of a[rows, columns] * b. */
+typedef void dot_rows_kernel(float *y, const float *a, const float *b, size_t rows, size_t columns);
+/* y[rows, columns] = each row of x times its one of factors[rows]. */
+typedef void scale_rows_kernel(float *y, const float *x, const float *factors, size_t rows,
+                               size_t columns);
+
+/* sums[columns] = (or, with `accumulate`, +=) the rows of x, which are `stride` apart, added
+ * from the first to the last. Without `accumulate`, `sums` may be the first row. */
+typedef void sum_rows_kernel(float *sums, const float *x, size_t rows, size_t columns,
+                             size_t stride, bool accumulate);
+/* Adds the columns of a[rows, columns] to `sums`, and those of a * b to `products`. All of the
+ * arithmetic is in double. */
+typedef void sum_products_kernel(double *sums, double *products, const float *a, const float *b,
+                                 size_t rows, size_t columns);
+typedef bool all_finite_kernel(const float *x, size_t count);
+/* Added up in double, so it is finite exactly if every x is. */
+typedef double sum_squares_kernel(const float *x, size_t count);
+/* p[count] = softmax(x), which may be x itself. Returns log(sum(exp(x))), without overflow. */
+typedef float softmax_kernel(float *p, const float *x, size_t count);
+
+struct rank_counts {
+    size_t less, equal;
+};
+
+/* How many of x[count] are less than `value`, and equal to it. `count` is below 2^31. */
+typedef struct rank_counts compare_kernel(const float *x, size_t count, float value);
+
+/* The optimizers' updates */
+
+/* The settings of one update by each rule, as in optax. With g = gradient_scale * gradient, a rule
+ * finds a direction, and then weight -= rate * (direction + decay * weight). An element's result
+ * does not depend on where in the array it stands. */
 struct sgd_step {
     float rate, momentum;
     float gradient_scale, decay;
@@ -215,111 +330,69 @@ struct adagrad_step {
     float rate, gradient_scale, decay, epsilon;
 };
 
+/* velocity = momentum * velocity + g is the direction, or with `nesterov` g + momentum *
+ * velocity. `velocity` is NULL without momentum. */
+typedef void sgd_kernel(float *weights, float *velocity, const float *gradient, size_t count,
+                        const struct sgd_step *step);
+/* m and v are running means of g and its square. The direction is m * correction1 /
+ * (sqrt(v * correction2) + epsilon). */
+typedef void adam_kernel(float *weights, float *m, float *v, const float *gradient, size_t count,
+                         const struct adam_step *step);
+/* sum += g * g. The direction is g / sqrt(sum + epsilon), or 0 where that root is. */
+typedef void adagrad_kernel(float *weights, float *sum, const float *gradient, size_t count,
+                            const struct adagrad_step *step);
+
+/* The tables */
+
+/* Every kernel. The tables' members, the declarations of the two implementations and the tables
+ * themselves all come from this list, so a kernel that lacks one of them does not link. */
+#define KERNEL_LIST(X)                                                                             \
+    X(matmul)                                                                                      \
+    X(matmul_pack)                                                                                 \
+    X(conv_forward)                                                                                \
+    X(conv_pack)                                                                                   \
+    X(conv_backward)                                                                               \
+    X(max_pool_forward)                                                                            \
+    X(max_pool_backward)                                                                           \
+    X(avg_pool_forward)                                                                            \
+    X(avg_pool_backward)                                                                           \
+    X(batch_norm_forward)                                                                          \
+    X(batch_norm_backward)                                                                         \
+    X(layer_norm_forward)                                                                          \
+    X(layer_norm_backward)                                                                         \
+    X(attention_forward)                                                                           \
+    X(attention_backward)                                                                          \
+    X(relu_forward)                                                                                \
+    X(relu_backward)                                                                               \
+    X(add)                                                                                         \
+    X(multiply)                                                                                    \
+    X(scale_bytes)                                                                                 \
+    X(dropout)                                                                                     \
+    X(activation_forward)                                                                          \
+    X(activation_backward)                                                                         \
+    X(narrow)                                                                                      \
+    X(widen)                                                                                       \
+    X(add_rows)                                                                                    \
+    X(dot_rows)                                                                                    \
+    X(scale_rows)                                                                                  \
+    X(sum_rows)                                                                                    \
+    X(sum_products)                                                                                \
+    X(all_finite)                                                                                  \
+    X(sum_squares)                                                                                 \
+    X(softmax)                                                                                     \
+    X(compare)                                                                                     \
+    X(sgd)                                                                                         \
+    X(adam)                                                                                        \
+    X(adagrad)
+
+#define KERNEL_MEMBER(name) name##_kernel *name; /* NOLINT(bugprone-macro-parentheses) */
+
 struct kernels {
     const char *name; /* "avx512", "avx2", "portable" or "plain" */
-
-    void (*matmul)(const struct matmul *product, float *scratch);
-    /* Rearranges `b` for many products with it. Only what describes `b` is looked at. */
-    void (*matmul_pack)(float *packed, const struct matmul *product);
-
-    /* y[images, out_h / pool_h, out_w / pool_w, filters], or without a pool [images, out_h, out_w,
-     * filters]. With a pool, `winners` is NULL or has a byte per element of y, and gets what
-     * conv_backward needs to know: which value won (the first, in a tie), or that ReLU cut it off.
-     * `bias` may be NULL. */
-    void (*conv_forward)(float *y, uint8_t *winners, const float *x, const float *weights,
-                         const float *bias, size_t images, const struct conv *conv, float *scratch);
-    /* Rearranges the weights for conv_backward, once a step. */
-    void (*conv_pack)(float *packed, const float *weights, const struct conv *conv);
-    void (*conv_backward)(const struct conv_gradients *gradients, size_t images,
-                          const struct conv *conv, float *scratch);
-
-    /* y[images, out_h, out_w, channels]. Padding never wins, and every window holds at least one
-     * real value. `winners` is NULL or shaped like y, and gets the winner's position in its image,
-     * row * in_w + column: the first, in a tie. */
-    void (*max_pool_forward)(float *y, uint32_t *winners, const float *x, size_t images,
-                             const struct window *window);
-    /* Overwrites dx. */
-    void (*max_pool_backward)(float *dx, const float *dy, const uint32_t *winners, size_t images,
-                              const struct window *window);
-    /* The same shapes, and padding counts as zeros. Overwrites dx. */
-    void (*avg_pool_forward)(float *y, const float *x, size_t images, const struct window *window);
-    void (*avg_pool_backward)(float *dx, const float *dy, size_t images,
-                              const struct window *window);
-
-    void (*batch_norm_forward)(float *y, const float *x, size_t rows,
-                               const struct batch_norm *norm);
-    void (*batch_norm_backward)(float *dx, const float *dy, const float *x, size_t rows,
-                                const struct batch_norm *norm);
-    /* `moments` is NULL or gets one for each row. */
-    void (*layer_norm_forward)(float *y, struct row_moments *moments, const float *x, size_t rows,
-                               const struct layer_norm *norm);
-    void (*layer_norm_backward)(const struct layer_norm_gradients *gradients, size_t rows,
-                                const struct layer_norm *norm);
-
-    /* `memo` is NULL or gets what the backward pass needs. */
-    void (*attention_forward)(float *y, float *saved, const float *qkv,
-                              const struct attention *shape, float *scratch);
-    void (*attention_backward)(const struct attention_gradients *gradients,
-                               const struct attention *shape, float *scratch);
-
-    /* Element by element; an output may be one of the inputs. */
-    void (*relu_forward)(float *y, const float *x, size_t count);
-    void (*relu_backward)(float *dx, const float *dy, const float *y, size_t count);
-    void (*add)(float *sum, const float *a, const float *b, size_t count);
-    void (*multiply)(float *product, const float *a, const float *b, size_t count);
-    void (*scale_bytes)(float *y, const uint8_t *x, float scale, size_t count);
-    void (*activation_forward)(float *y, const float *x, size_t count, enum activation activation);
-    /* `at` is x for GELU and SiLU, and y for tanh and the sigmoid. */
-    void (*activation_backward)(float *dx, const float *dy, const float *at, size_t count,
-                                enum activation activation);
-    /* y = 0 with probability `rate`, which is below 1, and otherwise x / (1 - rate). Which, depends
-     * on `key` and the index alone, and is the same in every table. */
-    void (*dropout)(float *y, const float *x, size_t count, float rate, uint64_t key);
-
-    /* Rounds x in place to the nearest value of the format, the even one in a tie; too large a
-     * value becomes infinite. `halves` is NULL or gets the results' bits. */
-    void (*narrow)(uint16_t *halves, float *x, size_t count, enum half_format format);
-    void (*widen)(float *x, const uint16_t *halves, size_t count, enum half_format format);
-
-    /* sums[columns] = (or, with `accumulate`, +=) the rows of x, which are `stride` apart, added
-     * from the first to the last. Without `accumulate`, `sums` may be the first row. */
-    void (*sum_rows)(float *sums, const float *x, size_t rows, size_t columns, size_t stride,
-                     bool accumulate);
-    /* y[to] += factor * x[from] for each term in turn, where rows have `columns` values. */
-    void (*add_rows)(float *y, const float *x, const struct row_term *terms, size_t count,
-                     size_t columns);
-    /* y[rows] = the sum of each row of a[rows, columns] * b. */
-    void (*dot_rows)(float *y, const float *a, const float *b, size_t rows, size_t columns);
-    /* y[rows, columns] = each row of x times its one of factors[rows]. */
-    void (*scale_rows)(float *y, const float *x, const float *factors, size_t rows, size_t columns);
-    /* Adds the columns of a[rows, columns] to `sums`, and those of a * b to `products`. All of the
-     * arithmetic is in double. */
-    void (*sum_products)(double *sums, double *products, const float *a, const float *b,
-                         size_t rows, size_t columns);
-    bool (*all_finite)(const float *x, size_t count);
-    /* Added up in double, so it is finite exactly if every x is. */
-    double (*sum_squares)(const float *x, size_t count);
-
-    /* How many of x[count] are less than `value`, and equal to it. `count` is below 2^31. */
-    struct rank_counts (*compare)(const float *x, size_t count, float value);
-
-    /* p[count] = softmax(x), which may be x itself. Returns log(sum(exp(x))), without overflow. */
-    float (*softmax)(float *p, const float *x, size_t count);
-
-    /* In these three, an element's result does not depend on where in the array it stands.
-     *
-     * velocity = momentum * velocity + g is the direction, or with `nesterov` g + momentum *
-     * velocity. `velocity` is NULL without momentum. */
-    void (*sgd)(float *weights, float *velocity, const float *gradient, size_t count,
-                const struct sgd_step *step);
-    /* m and v are running means of g and its square. The direction is m * correction1 /
-     * (sqrt(v * correction2) + epsilon). */
-    void (*adam)(float *weights, float *m, float *v, const float *gradient, size_t count,
-                 const struct adam_step *step);
-    /* sum += g * g. The direction is g / sqrt(sum + epsilon), or 0 where that root is. */
-    void (*adagrad)(float *weights, float *sum, const float *gradient, size_t count,
-                    const struct adagrad_step *step);
+    KERNEL_LIST(KERNEL_MEMBER)
 };
+
+#undef KERNEL_MEMBER
 
 extern const struct kernels kernels_plain;
 

@@ -1,8 +1,8 @@
-/* Attention from its definition, one query at a time. It keeps nothing in the memo. */
-#include "kernels/plain_attention.h"
-
+/* Attention from its definition, one query at a time. It saves nothing for the backward pass. */
 #include <math.h>
 #include <string.h>
+
+#include "kernels/plain/plain.h"
 
 struct attention_query {
     const struct attention *shape;
