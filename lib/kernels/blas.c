@@ -11,7 +11,7 @@
 #include "base/memory.h"
 #include "base/text.h"
 
-/* About the most multiplications in one call: a fraction of a second's. */
+/* Roughly the most multiplications that one call is given. They take a fraction of a second. */
 #define CALL_PRODUCTS ((size_t)1 << 33)
 
 enum {

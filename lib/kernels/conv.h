@@ -1,5 +1,5 @@
-/* What the tables' convolutions agree on, and how the fast ones use their memory. Private to the
- * kernels. */
+/* What the plain and the fast convolutions agree on, and how the fast ones use their memory.
+ * Private to the kernels. */
 #pragma once
 
 #include "kernels/kernels.h"

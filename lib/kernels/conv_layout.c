@@ -22,8 +22,9 @@ static size_t taps(const struct window *w) {
     return size_mul(w->size_h, w->size_w);
 }
 
-/* The transforms cost as much as a few channels' products, and the weights' a few tiles'. Every
- * call keeps the transformed weights in its scratch, which sets the upper limit. */
+/* Transforming the image costs as much as the products for a few channels, and transforming the
+ * weights as much as those for a few tiles, so there must be enough of both. Every call keeps the
+ * transformed weights in its scratch, which sets the upper limit. */
 static bool suits_winograd(const struct conv *conv, const struct conv_layout *layout) {
     const struct window *w = &conv->window;
     return w->size_h == 3 && w->size_w == 3 && w->stride_h == 1 && w->stride_w == 1 &&
@@ -78,8 +79,8 @@ static struct frame dz_frame(const struct window *w, const struct conv_layout *l
     return frame;
 }
 
-/* Whole pool windows and whole Winograd tiles: enough pixels to fill the register tiles many times
- * over, and otherwise few enough to stay in the nearest cache. */
+/* A band holds whole pool windows and whole Winograd tiles. It has enough pixels to fill the
+ * register tiles many times over, and otherwise few enough to stay in the nearest cache. */
 static size_t band_rows(const struct conv *conv, const struct conv_layout *layout) {
     size_t step = size_max(conv->pool_h, 1);
     if (layout->winograd && step % 2)

@@ -1,6 +1,6 @@
 /* Layers that are made of other layers. When the spec is read, such a layer's `expand` adds its
- * parts to the graph, and its own node then follows them as a view of the last. So the planner and
- * the exporters see only the parts. */
+ * parts to the graph, and its own node then follows them as a view of the last. So only the parts
+ * compute anything, and only they need a form in ONNX. */
 #pragma once
 
 #include "nn/graph.h"
@@ -9,7 +9,7 @@
 struct assembly {
     struct graph *graph;
     const char *name; /* the prefix of the parts' names */
-    const char *path; /* where their errors are laid */
+    const char *path; /* in the spec, for their errors */
 };
 
 /* Adds a part with the default settings, but for `options`, which it takes and which may be NULL.

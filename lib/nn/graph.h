@@ -1,5 +1,6 @@
-/* A model as a graph of layers: read from the spec, then shaped by the data. It holds no weights'
- * values and no activations. */
+/* A model as a graph of layers. It is read from the spec, and then built for the data, which gives
+ * it its shapes and parameters. After that it is only read, from any thread. It holds neither the
+ * weights' values nor activations: model.h runs it on the CPU. */
 #pragma once
 
 #include "metrics/loss.h"
@@ -22,14 +23,15 @@ struct graph {
     json_t *layers; /* for a dry run: each layer's name, type, shape and parameters */
 };
 
-/* Reads the `model` object at `path` and writes its defaults into it. The graph borrows from it.
- * The first `implied` layers are not the user's, so errors count from the one after. */
+/* Reads the `model` object at `path` and writes its defaults into it. The graph borrows from the
+ * object. The first `implied` layers are not the user's, so errors count layers from the one
+ * after. */
 struct graph *graph_new(json_t *model, const char *path, size_t implied,
                         const struct extension *extensions, struct error *error);
 void graph_free(struct graph *graph);
 
 /* Works out every shape and parameter for a batch of FIELD_COUNT `fields`, whose columns it
- * borrows, and puts the loss on the end. */
+ * borrows, and appends the loss. */
 bool graph_build(struct graph *graph, const struct field *fields, const struct loss *loss,
                  struct error *error);
 
@@ -45,8 +47,8 @@ static inline void graph_fit(struct graph *graph, size_t rows) {
 size_t graph_count_readers(const struct graph *graph, const struct node *node);
 
 /* Of the layers that take a field's values as ids, the one with the smallest `vocabulary`, or NULL.
- * The caller should hold the data to it: a layer is safe on other values, but does not report them.
- */
+ * The caller should check the data against it: a layer is safe on other values, but does not report
+ * them. */
 const struct node *graph_id_reader(const struct graph *graph, size_t field);
 
 /* Adds the layers of a built graph to an ONNX graph, in which the batch's

@@ -1,5 +1,5 @@
-/* From the spec's list of layers to nodes. An `activation` key becomes a node of its own, which the
- * layer before it may absorb again once shapes are known. A repeat's list is read once for each
+/* Reads the spec's list of layers into nodes. An `activation` key becomes a node of its own, which
+ * the CPU's schedule may fuse into the layer before it. A repeat's list is read once for each
  * round, and a composite adds its parts. */
 #include <string.h>
 
@@ -67,8 +67,8 @@ static const struct key activation_keys[] = {
     {0},
 };
 
-/* The last node of that name, so that a layer's readers get its activation. A composite's parts are
- * its own affair, and a node has no name until it is whole. */
+/* Finds the last node of that name, so that a layer's readers get its activation. A composite's
+ * parts cannot be named, and a node has no name until it has been read in full. */
 static struct node *find_here(const struct scope *scope, const char *name) {
     const struct graph *graph = scope->graph;
     const struct key_path full = key_path("%s%s", scope->prefix.text, name);
@@ -151,8 +151,8 @@ static const struct layer_type *read_type(json_t *object, const char *path,
 
 static bool read_list(const struct scope *scope, json_t *layers, struct error *error);
 
-/* Puts a node behind those that were added after it, as a reader of `last` alone. */
-static void close_over(struct graph *graph, struct node *node, struct node *last) {
+/* Moves a node behind those that were added after it, and makes it read `last` alone. */
+static void move_behind(struct graph *graph, struct node *node, struct node *last) {
     for (; node->index + 1 < graph->node_count; node->index++) {
         graph->nodes[node->index] = graph->nodes[node->index + 1];
         graph->nodes[node->index]->index--;
@@ -183,7 +183,7 @@ static bool read_rounds(const struct scope *outer, struct node *node, const char
         if (!read_list(&scope, repeat->layers, error))
             return false;
     }
-    close_over(graph, node, graph->output);
+    move_behind(graph, node, graph->output);
     node->json = NULL; /* the plan lists its rounds' layers instead */
     return true;
 }
@@ -192,7 +192,7 @@ static void expand(struct graph *graph, struct node *node) {
     const struct assembly assembly = {graph, node->name, node->path.text};
     struct node *last = node->type->expand(&assembly, node);
     node->part_count = last->index - node->index;
-    close_over(graph, node, last);
+    move_behind(graph, node, last);
 }
 
 /* NOLINTNEXTLINE(misc-no-recursion) */

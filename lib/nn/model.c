@@ -1,4 +1,4 @@
-/* Running a plan on the team. Nothing here allocates once the model is started. */
+/* Runs a plan on the team, phase by phase. Nothing here allocates once the model is started. */
 #include "nn/model.h"
 
 #include <assert.h>
@@ -167,8 +167,8 @@ static void run_weight_tile(void *context, size_t tile, size_t thread) {
 }
 
 /* A shard's gradients are cleared just before their first use, which then finds them in cache. */
-static void lend_gradients(const struct execution *run, const struct instruction *instruction,
-                           struct call *call, size_t shard) {
+static void set_gradients(const struct execution *run, const struct instruction *instruction,
+                          struct call *call, size_t shard) {
     const struct node *node = instruction->node;
     unsigned clear =
         call->first_row == shard * run->plan->shard_rows ? instruction->starts_gradients : 0;
@@ -213,7 +213,7 @@ static void run_shard(void *context, size_t shard, size_t thread) {
             if (abandon_is_due())
                 return;
             if (at->uses_gradients)
-                lend_gradients(run, at, &call, shard);
+                set_gradients(run, at, &call, shard);
             call.sums = at->reduces ? shard_sums(run, shard) : NULL;
             list_prefetches(run, at, &call, thread);
             execute(run, at, &call, thread);
@@ -221,8 +221,9 @@ static void run_shard(void *context, size_t shard, size_t thread) {
     }
 }
 
-/* The only tile of its run, for the sake of the team's floating-point mode. So it is on the owner's
- * thread, and may meet the other threads, who wait for it even if it has abandoned the batch. */
+/* Adds up the shards' sums and hands them to the layer. It runs as a lone tile, for the sake of the
+ * team's floating-point mode. So it is on the owner's thread, where it may exchange sums with the
+ * other worker processes. Those wait for it even if it has abandoned the batch. */
 static void finish_reduction(void *context, size_t tile, size_t thread) {
     (void)tile;
     struct execution *run = context;

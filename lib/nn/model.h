@@ -1,5 +1,6 @@
-/* A graph with its plans and, once started, its weights and working memory. It belongs to one
- * thread, which lends it to the team for the length of a call. */
+/* A graph made ready to run on the CPU: its plans for training and evaluation and, once it is
+ * started, its weights and working memory. It belongs to one thread, which lends it to the team for
+ * the length of a call. */
 #pragma once
 
 #include "base/team.h"
@@ -21,7 +22,8 @@ struct model_options {
 
 struct model;
 
-/* Plans only. Borrows a built graph whose parameters have their final roles. */
+/* Plans the model, and allocates nothing large. Borrows a built graph whose parameters have their
+ * final roles. */
 struct model *model_new(const struct graph *graph, const struct model_options *options);
 void model_free(struct model *model);
 
@@ -31,15 +33,16 @@ size_t model_useful_threads(const struct model *model);
 /* Allocates, and points the graph's parameters at their values, which are zero. */
 bool model_start(struct model *model, struct error *error);
 
-/* That of a started model that trains. */
+/* The profile of a started model that trains. */
 struct profile *model_profile(const struct model *model);
 
 struct batch_result model_evaluate(struct model *model, const struct batch *batch,
                                    struct team *team);
 
-/* With labels that are tokens, how many of a batch's count. It reads them from the feed, and spoils
- * the last result. */
+/* With labels that are tokens, how many of a batch's count towards the loss. It reads them from the
+ * feed, and overwrites the last result. */
 size_t model_count_tokens(struct model *model, const struct batch *batch);
 
-/* Also sends the gradients to the batch's sink. The result is from before any update. */
+/* Runs the batch forward and backward, and sends the gradients to its sink. The result is from
+ * before any update. */
 struct batch_result model_train(struct model *model, const struct batch *batch, struct team *team);

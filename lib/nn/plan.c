@@ -10,8 +10,8 @@
 
 enum {
     SHARDS_MAX = 64,
-    /* A shard has to clear and hand in a copy of the gradients, and should do this many forward
-     * operations for each element of it. The first few shards are worth a dearer copy. */
+    /* Each shard clears a copy of the gradients, which is later added up, so it should do this many
+     * forward operations for each element of that. The first few shards need do fewer. */
     SHARD_FLOPS_PER_WEIGHT = 640,
     FEW_SHARDS = 8,
     FEW_SHARDS_FLOPS_PER_WEIGHT = 48,
@@ -19,8 +19,8 @@ enum {
      * up many threads. */
     TILED_FLOPS_PER_WEIGHT = 2 * SHARD_FLOPS_PER_WEIGHT,
     SHARD_ROWS_MIN = 8,
-    /* Beyond those, the copies for a vocabulary's kernel are held to this many elements in all, or
-     * they would grow with the batch as its logits do. */
+    /* Beyond the first few shards, the copies for a vocabulary's kernel are held to this many
+     * elements in all. Otherwise they would grow with the batch, as its logits do. */
     VOCABULARY_COPIES_FLOATS = 8 << 20,
     /* Below this much forward work, handing a tile to another thread costs more than it saves. */
     TILE_FLOPS_MIN = 20000,
@@ -99,14 +99,14 @@ static void find_lifetimes(struct plan *plan) {
         size_t last = (size_t)(phase->end - program->instructions) - 1;
         for (size_t i = 0; i < program->buffer_count; i++) {
             struct buffer *buffer = program->buffers[i];
-            bool born = buffer->first_use >= first && buffer->first_use <= last;
-            bool dies = buffer->last_use >= first && buffer->last_use <= last;
-            if (born && dies && !buffer->kept && !phase->first->weight_tiled) {
+            bool begins = buffer->first_use >= first && buffer->first_use <= last;
+            bool ends = buffer->last_use >= first && buffer->last_use <= last;
+            if (begins && ends && !buffer->kept && !phase->first->weight_tiled) {
                 buffer->local = true;
                 continue;
             }
-            buffer->first_use = born ? first : buffer->first_use;
-            buffer->last_use = dies ? last : buffer->last_use;
+            buffer->first_use = begins ? first : buffer->first_use;
+            buffer->last_use = ends ? last : buffer->last_use;
         }
     }
 }
@@ -115,17 +115,17 @@ static size_t extent(const struct buffer *buffer, size_t rows) {
     return size_round_up(size_mul(buffer->row_bytes, rows), CACHE_LINE);
 }
 
-static int compare_births(const void *left, const void *right) {
+static int compare_first_uses(const void *left, const void *right) {
     const struct buffer *a = *(struct buffer *const *)left, *b = *(struct buffer *const *)right;
     if (a->first_use != b->first_use)
         return a->first_use < b->first_use ? -1 : 1;
     return (a->index > b->index) - (a->index < b->index);
 }
 
-/* Gives each buffer, in order of birth, the first gap among those still alive. Returns the size of
- * them all. */
+/* Gives each buffer, in the order of their first uses, the first gap among those still alive.
+ * Returns the size of them all. */
 static size_t pack(struct buffer **buffers, size_t count, size_t rows) {
-    qsort(buffers, count, sizeof(struct buffer *), compare_births);
+    qsort(buffers, count, sizeof(struct buffer *), compare_first_uses);
     struct buffer **alive = memory_new(count, sizeof(struct buffer *)); /* by offset */
     size_t alive_count = 0, total = 0;
     for (size_t i = 0; i < count; i++) {
@@ -158,8 +158,8 @@ static size_t pack_buffers(const struct plan *plan, const struct phase *phase) {
         struct buffer *buffer = program->buffers[i];
         if (buffer->first_use == SIZE_MAX)
             continue;
-        const struct instruction *birth = &program->instructions[buffer->first_use];
-        if (phase ? buffer->local && birth >= phase->first && birth < phase->end : !buffer->local)
+        const struct instruction *first = &program->instructions[buffer->first_use];
+        if (phase ? buffer->local && first >= phase->first && first < phase->end : !buffer->local)
             chosen[count++] = buffer;
     }
     size_t bytes = pack(chosen, count, phase ? 1 : plan->rows);
@@ -253,7 +253,7 @@ static void place_sums(struct plan *plan) {
     plan->sums_offset = arena_reserve(&plan->shard_bytes, count * sizeof(double));
 }
 
-/* Only what a node hands back to its input needs its weights prepared. */
+/* Prepared weights serve only for dx, so a node whose dx is not wanted is not prepared. */
 static void place_shared(struct plan *plan, const struct graph *graph, size_t *used) {
     plan->shared_offsets = memory_new(graph->node_count, sizeof(size_t));
     plan->prepared = memory_new(graph->node_count, sizeof(struct node *));

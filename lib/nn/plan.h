@@ -1,9 +1,13 @@
-/* Where a program's instructions run and its buffers lie, decided by shapes alone.
+/* A plan says where a program's instructions run and where its buffers lie. It follows from shapes
+ * alone.
  *
  * The batch is cut into shards: fixed ranges of rows, each with its own partial gradients, which
- * are added in shard order. Which thread runs a shard therefore cannot change a bit. The
- * instructions are cut into phases, with a barrier after each. In a row phase a tile is a shard,
- * and takes a group of its rows through all of the phase's instructions while they are in cache. */
+ * are added in the shards' order. Which thread runs a shard therefore cannot change a bit.
+ *
+ * The instructions are cut into phases, with a barrier after each. In most phases a tile is a
+ * shard, which takes one group of its rows at a time through all of the phase's instructions, while
+ * they are in cache. A weight-tiled instruction is a phase of its own, with the tiles that its
+ * layer chooses. */
 #pragma once
 
 #include "base/team.h"
@@ -12,13 +16,13 @@
 struct phase {
     const struct instruction *first, *end;
     size_t group_rows; /* 0 for a weight-tiled instruction, which is alone in its phase */
-    const struct instruction *reduction; /* whose sums are settled after the barrier, or NULL */
-    size_t threads; /* that can take part, as it has no more tiles in a full batch */
+    const struct instruction *reduction; /* the one that gathers sums over the batch, or NULL */
+    size_t threads; /* that can take part: no more than it has tiles in a full batch */
     /* A thread's memory holds its scratch, and then its local buffers. */
     size_t locals_offset, thread_bytes;
 };
 
-/* The shards are added up in tiles of this many elements of one parameter. */
+/* The shards' gradients are added up in tiles of this many elements of one parameter. */
 enum {
     GRADIENT_TILE_FLOATS = 2048
 };
@@ -31,7 +35,7 @@ struct plan {
     size_t phase_count;
     const struct node **prepared; /* the nodes whose PASS_PREPARE is needed */
     size_t prepared_count;
-    size_t *gradient_tiles_before; /* by parameter, and one past the last: tiles of the reduction */
+    size_t *gradient_tiles_before; /* by parameter, and one past the last */
     size_t useful_threads;
 
     /* Offsets into one block of memory, which starts with the batch's buffers. Sizes saturate. */

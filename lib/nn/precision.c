@@ -11,7 +11,7 @@
 #include "base/memory.h"
 #include "nn/program.h"
 
-/* What is worked out for an instruction beforehand. Segments count from 1. */
+/* Where an instruction stands among the segments, which count from 1. */
 struct segments {
     size_t entry, exit;         /* the segments of its operands and of its results */
     bool stores[OPERAND_COUNT]; /* a later segment reads this result */
@@ -36,7 +36,7 @@ static size_t value_count(const struct call *call) {
     return call->rows * call->schedule->output_size;
 }
 
-/* A conversion has the float32 copy as its y, and the storage as its memo. */
+/* A conversion gets the float32 copy as its y, and the 16-bit storage as its `saved`. */
 static void narrow_float16(const struct node *node, const struct call *call) {
     (void)node;
     call->kernels->narrow(call->saved, call->y, value_count(call), HALF_FLOAT16);

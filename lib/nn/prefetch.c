@@ -1,4 +1,4 @@
-/* Planning prefetches. They change no result. */
+/* Chooses what each long instruction prefetches. */
 #include "nn/prefetch.h"
 
 #include "base/memory.h"
@@ -28,7 +28,7 @@ static bool uses(const struct instruction *instruction, const struct buffer *buf
     return false;
 }
 
-/* Each counts twice: for the group in hand and for the next. */
+/* Each buffer counts twice: for the current group and for the next. */
 size_t prefetch_row_bytes(const struct plan *plan, const struct phase *phase) {
     size_t bytes = 0;
     bool prefetches = false;
@@ -54,7 +54,8 @@ static void add_prefetch(struct instruction *host, struct prefetch prefetch) {
         host->prefetches[host->prefetch_count++] = prefetch;
 }
 
-/* At the phase's end it goes on from its start, with the next group. */
+/* Lists what the instructions after `host` use, up to the next one that can prefetch. At the
+ * phase's end it goes on from its start, with the next group. */
 static void plan_host(struct instruction *host, const struct plan *plan, const struct phase *phase,
                       bool overflow) {
     bool wrapped = false;

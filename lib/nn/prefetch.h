@@ -1,12 +1,13 @@
-/* Hiding the wait for memory. An instruction that computes for long prefetches, meanwhile, what the
- * light ones after it and the next such one will use. */
+/* Plans prefetches, which hide the wait for memory and change no result. An instruction that
+ * computes for long prefetches what the short ones after it, and the next long one, will use. */
 #pragma once
 
 #include "nn/plan.h"
 
-/* For one row: the batch's buffers that a phase has in cache on that account. */
+/* How many bytes of the batch's buffers prefetching keeps in cache during a phase, for each row of
+ * a group. */
 size_t prefetch_row_bytes(const struct plan *plan, const struct phase *phase);
 
-/* Fills in the phase's instructions, once its group size is known. Unless its local buffers
- * `overflow` the cache, they are left out. */
+/* Gives the phase's instructions their prefetches, once its group size is known. Its local buffers
+ * are prefetched only if they `overflow` the cache. */
 void prefetch_plan(struct plan *plan, const struct phase *phase, bool overflow);

@@ -1,5 +1,5 @@
-/* Timing steps. Reading the clock around every instruction would slow a small model's step by a
- * third, so the sample is as sparse as keeps that cost out of sight. */
+/* Times steps. Reading the clock around every instruction would slow a small model's step by a
+ * third, so only a sample of the steps is timed, sparse enough for that cost not to show. */
 #include "nn/profile.h"
 
 #include <stdlib.h>

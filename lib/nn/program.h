@@ -1,5 +1,6 @@
-/* One pass over a batch as a straight list of instructions on buffers: forward, and for training
- * backward too. This says what runs in which order; plan.h says where and on which rows. */
+/* A program is the work on one batch as a straight list of instructions on buffers: forward, and
+ * for training backward too. An instruction calls one pass of one node. The program says what runs
+ * in which order; plan.h says where and on which rows. */
 #pragma once
 
 #include "nn/graph.h"
@@ -7,7 +8,7 @@
 
 struct buffer {
     size_t index;
-    const struct node *node; /* whose output, or its gradient, it holds; NULL for saved state */
+    const struct node *node; /* whose output, or its gradient, it holds; NULL for `saved` */
     size_t row_bytes;
     bool kept; /* the caller reads it after the pass */
 
@@ -36,7 +37,7 @@ struct instruction {
     size_t input_count;
     bool backward; /* it comes after the loss */
     bool weight_tiled;
-    bool reduces; /* the node's sums; a phase has at most one that does */
+    bool reduces; /* it gathers sums over the batch; at most one in a phase does */
     bool ends_phase;
     bool uses_gradients;       /* of the node's parameters */
     unsigned starts_gradients; /* a bit for each of them that it is the first to use */
@@ -71,6 +72,7 @@ void program_init(struct program *program, const struct graph *graph, size_t max
                   const struct program_options *options);
 void program_done(struct program *program);
 
-/* For what rewrites a program. The instruction's copy is good until the next is appended. */
+/* These are for code that rewrites a program. The pointer to the appended copy of the instruction
+ * is good until the next is appended. */
 struct instruction *program_append(struct program *program, const struct instruction *instruction);
 struct buffer *program_add_values(struct program *program, const struct node *node);

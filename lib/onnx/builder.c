@@ -1,4 +1,4 @@
-/* The messages of onnx.proto. Nothing else knows their fields. */
+/* Encodes the messages of onnx.proto. No other file knows their field numbers. */
 #include "onnx/builder.h"
 
 #include <stdlib.h>

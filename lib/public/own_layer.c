@@ -1,5 +1,6 @@
-/* A program's own layer. It is a weight-tiled node with a single tile: it gets the whole batch
- * between two barriers, on the thread that runs the task, so it need know nothing of threads. */
+/* A layer that a program defines through the public API. It is a weight-tiled node with a single
+ * tile: it gets the whole batch between two barriers, on the thread that runs the task, so it need
+ * know nothing of threads. */
 #include <string.h>
 
 #include "base/memory.h"

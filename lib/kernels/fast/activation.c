@@ -25,7 +25,7 @@ INLINE vec hyperbolic_tangent(vec x) {
 /* GELU's (1 + tanh(u)) / 2 is sigmoid(2 u), with 2 u = x (linear + cubic x^2). */
 static const float gelu_linear = 1.5957691216F, gelu_cubic = 0.0713548163F;
 
-/* The gate's reciprocal, which may be infinite. */
+/* 1 / sigmoid(2 u), which may be infinite. */
 INLINE vec gelu_divisor(vec x) {
     const float to_bits = -(float)M_LOG2E;
     return 1 + vec_exp2(x * vec_fma(x * x, vec_splat(gelu_cubic * to_bits),

@@ -1,4 +1,5 @@
-/* Where a value stands among others. */
+/* Counts how many values are below a given one and how many equal it, which gives a label's
+ * rank. */
 #include "kernels/fast/fast.h"
 
 struct rank_counts fast_compare(const float *x, size_t count, float value) {

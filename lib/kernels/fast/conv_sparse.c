@@ -122,7 +122,8 @@ static size_t list_terms(struct patch_term *terms, const float *dy, const uint8_
     size_t count = 0;
     for (size_t i = 0, at = 0; i < height; i++) {
         for (size_t j = 0; j < width; j++, at += filters) {
-            /* Written even if cut off, and then written over: a branch would be a coin toss. */
+            /* A term is written even if ReLU cut it off, and then written over, since a branch here
+             * would often be mispredicted. */
             uint8_t winner = winners[at];
             terms[count].patch = i * row + j * pixel + offsets[winner];
             terms[count].dy = dy[at];
@@ -182,7 +183,8 @@ static uint64_t winners_at(const uint8_t *winners, size_t count, size_t position
     return mask;
 }
 
-/* By number of winners, so that the processor can tell how often the loop over them will run. */
+/* Sorts by the number of winners, so that the processor can predict how often the loop over them
+ * will run. */
 static void sort_spots(struct spot *sorted, const struct spot *spots, size_t count) {
     uint16_t starts[MASK_BITS + 2] = {0};
     for (size_t i = 0; i < count; i++)

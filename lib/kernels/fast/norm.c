@@ -54,7 +54,7 @@ INLINE vec load_centred(const float *x, size_t left, float mean) {
     return left >= LANES ? centred : vec_select(ivec_lanes() < (int32_t)left, centred, vec_zero());
 }
 
-/* Each of a row's sums waits for the one before, so a block's rows take turns. */
+/* Each of a row's sums needs the one before, so the rows of a block are interleaved. */
 static void measure_rows(struct row_moments *moments, const float *x, size_t rows, size_t columns,
                          float epsilon) {
     for (size_t i = 0; i < rows; i++) {

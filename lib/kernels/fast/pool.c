@@ -16,8 +16,8 @@ static struct window_span span_of(size_t start, size_t size, size_t pad, size_t 
     return (struct window_span){size_max(start, pad) - pad, size_min(start + size - pad, limit)};
 }
 
-/* A small window takes time in proportion to the image, and is not worth the question. */
-INLINE bool gives_up(const struct window *w) {
+/* A small window takes time in proportion to the image, so only a large one checks for a stop. */
+INLINE bool is_abandoned(const struct window *w) {
     return w->size_h * w->size_w > SMALL_WINDOW && abandon_is_due();
 }
 
@@ -51,7 +51,7 @@ void fast_max_pool_forward(float *y, uint32_t *winners, const float *x, size_t i
     for (size_t image = 0; image < images; image++, x += w->in_h * w->in_w * w->channels) {
         for (size_t i = 0; i < w->out_h; i++) {
             struct window_span rows = span_of(i * w->stride_h, w->size_h, w->pad_top, w->in_h);
-            for (size_t j = 0; j < w->out_w && !gives_up(w); j++, at += w->channels) {
+            for (size_t j = 0; j < w->out_w && !is_abandoned(w); j++, at += w->channels) {
                 struct window_span columns =
                     span_of(j * w->stride_w, w->size_w, w->pad_left, w->in_w);
                 pool_pixel(y + at, winners ? winners + at : NULL, x, rows, columns, w);
@@ -89,7 +89,7 @@ void fast_avg_pool_forward(float *y, const float *x, size_t images, const struct
     for (size_t image = 0; image < images; image++, x += w->in_h * w->in_w * w->channels) {
         for (size_t i = 0; i < w->out_h; i++) {
             struct window_span rows = span_of(i * w->stride_h, w->size_h, w->pad_top, w->in_h);
-            for (size_t j = 0; j < w->out_w && !gives_up(w); j++, y += w->channels) {
+            for (size_t j = 0; j < w->out_w && !is_abandoned(w); j++, y += w->channels) {
                 struct window_span columns =
                     span_of(j * w->stride_w, w->size_w, w->pad_left, w->in_w);
                 average_pixel(y, x, rows, columns, w);
@@ -119,7 +119,7 @@ void fast_avg_pool_backward(float *dx, const float *dy, size_t images, const str
         memset(dx, 0, image_floats * sizeof(float));
         for (size_t i = 0; i < w->out_h; i++) {
             struct window_span rows = span_of(i * w->stride_h, w->size_h, w->pad_top, w->in_h);
-            for (size_t j = 0; j < w->out_w && !gives_up(w); j++, dy += w->channels) {
+            for (size_t j = 0; j < w->out_w && !is_abandoned(w); j++, dy += w->channels) {
                 struct window_span columns =
                     span_of(j * w->stride_w, w->size_w, w->pad_left, w->in_w);
                 spread_pixel(dx, dy, rows, columns, w);

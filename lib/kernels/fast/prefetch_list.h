@@ -1,4 +1,4 @@
-/* Running a caller's errands a few cache lines at a time. */
+/* Working through a caller's prefetch list, a few cache lines at a time. */
 #pragma once
 
 #include "kernels/fast/fast.h"

@@ -1,5 +1,5 @@
-/* A product is cut into panels of columns, and a panel into tiles whose sums stay in registers.
- * One function is stamped out for every size of tile, so the edges waste no arithmetic. */
+/* A product is cut into panels of columns, and a panel into tiles whose sums stay in registers. One
+ * function is generated for every size of tile, so the edges waste no arithmetic. */
 #include "kernels/fast/product.h"
 
 #include "kernels/fast/prefetch_list.h"
@@ -18,7 +18,7 @@ struct product_row {
 struct panel {
     const struct product *product;
     size_t column, columns;
-    /* A tile fetches one cache line at each turn of its loop. */
+    /* A tile prefetches one cache line at each turn of its loop. */
     const float *prefetch;
     size_t prefetch_step;
 };
@@ -120,8 +120,9 @@ typedef void tile_function(const struct product_row *rows, const struct panel *p
 TILE_SIZES(DEFINE_TILE)
 static tile_function *const tiles[MAX_HEIGHT + 1][MAX_WIDTH + 1] = {TILE_SIZES(LIST_TILE)};
 
-/* The first tiles take a line each from every row of `next`, and the others run errands. */
-static void choose_fetch(struct panel *panel, size_t tile) {
+/* The first tiles each prefetch a line from every row of `next`. The others work through the
+ * caller's prefetch list. */
+static void choose_prefetch(struct panel *panel, size_t tile) {
     const struct product *p = panel->product;
     panel->prefetch_step = 0;
     if (p->next && tile * LINE_FLOATS < panel->columns) {
@@ -145,7 +146,7 @@ static void run_panel(const struct product *p, size_t column, const struct produ
     const size_t least = count / tile_count;
     const size_t taller = count % tile_count;
     for (size_t i = 0; i < tile_count; i++) {
-        choose_fetch(&panel, i);
+        choose_prefetch(&panel, i);
         size_t height = least + (i < taller);
         tiles[height][width](rows, &panel);
         rows += height;

@@ -29,12 +29,12 @@ struct product {
     const float *bias; /* or NULL */
     bool relu;
 
-    bool cold; /* `c` may be far from the cache, so each tile asks for its part as it starts */
+    bool cold; /* `c` may not be in cache, so each tile prefetches its part as it starts */
 
-    /* NULL, or `depth` rows of a panel that the caller needs next, to be fetched meanwhile. */
+    /* NULL, or `depth` rows of a panel that the caller needs next, to be prefetched meanwhile. */
     const float *next;
     size_t next_k;
-    struct prefetch_list *prefetches; /* likewise, when that is done; or NULL */
+    struct prefetch_list *prefetches; /* what to prefetch after that, or NULL */
 };
 
 void product_run(const struct product *product) PER_SET(product_run);

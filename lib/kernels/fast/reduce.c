@@ -124,7 +124,8 @@ INLINE vec load_logits(const float *x, size_t count) {
     return vec_select(ivec_lanes() < (int32_t)count, vec_load_head(x, count), vec_splat(-INFINITY));
 }
 
-/* The same sums as for more, without going through memory. */
+/* For logits that fit one vector. It takes the same sums as for more, without going through
+ * memory. */
 static float softmax_of_vector(float *p, const float *x, size_t count) {
     const vec logits = load_logits(x, count);
     const float largest = vec_largest(logits);

@@ -2,7 +2,7 @@
 #include "kernels/fast/fast.h"
 #include "kernels/prefetch.h"
 
-/* The terms' rows lie anywhere, so each is fetched while those before it are added. */
+/* The terms' rows lie anywhere, so each is prefetched while those before it are added. */
 void fast_add_rows(float *y, const float *x, const struct row_term *terms, size_t count,
                    size_t columns) {
     const size_t ahead = prefetch_distance(columns * sizeof *x);

@@ -30,7 +30,7 @@ INLINE void split_columns(float *to, size_t stride, const float *rows, size_t co
                   pick(from, columns, ivec_lanes() * (int32_t)columns + (int32_t)j));
 }
 
-/* And back. */
+/* The inverse of split_columns. */
 INLINE void join_columns(float *rows, const float *split, size_t stride, size_t columns,
                          bool accumulate) {
     vec from[COLUMNS_MAX] = {0};

@@ -5,7 +5,8 @@
 #include "kernels/fast/tile_sizes.h"
 #include "kernels/prefetch.h"
 
-/* A tile fetches a float for each multiplication of vectors, but no more than can be under way. */
+/* A tile prefetches one float for each multiplication of vectors, but no more than the processor
+ * can have under way at once. */
 enum {
     PREFETCH_FLOATS_MAX = 512
 };

@@ -1,4 +1,4 @@
-/* The tiles of a product whose sums fit the registers. */
+/* The sizes of the register tiles: the pieces of a product whose sums fit the vector registers. */
 #pragma once
 
 #include "kernels/fast/product.h"
@@ -20,7 +20,8 @@ enum {
 #endif
 // clang-format on
 
-/* They are then made of nearly equal height, since a low one cannot keep the multipliers busy. */
+/* How many tiles `rows` are cut into. The caller makes them of nearly equal height, since a low
+ * tile cannot keep the multipliers busy. */
 static inline size_t count_tiles(size_t rows, size_t width) {
     return width == MAX_WIDTH ? size_div_up(rows, WIDEST_HEIGHT) : size_div_up(rows, MAX_HEIGHT);
 }

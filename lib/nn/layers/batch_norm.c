@@ -129,8 +129,10 @@ static void forward_rows(const struct node *node, const struct call *call) {
                                 call->rows * layer->positions, layer->channels);
 }
 
-/* A step that overflows in float16 is skipped, and must leave no infinity behind. */
-static void follow(const struct param *statistic, size_t c, float value, double momentum) {
+/* Updates a running statistic. A step that overflows in float16 is skipped, and must leave no
+ * infinity behind. */
+static void update_statistic(const struct param *statistic, size_t c, float value,
+                             double momentum) {
     if (statistic->role == PARAM_STATISTIC && isfinite(value))
         statistic->value[c] = (float)(momentum * statistic->value[c] + (1 - momentum) * value);
 }
@@ -144,8 +146,8 @@ static void finish_reduction(const struct node *node, enum pass pass, const stru
         if (pass == PASS_FORWARD_ROWS) {
             float variance = (float)fabs(product - mean * mean); /* rounding may cross zero */
             set_channel(&own, node, c, (float)mean, variance);
-            follow(node->params[MEAN], c, (float)mean, layer->momentum);
-            follow(node->params[VARIANCE], c, variance, layer->momentum);
+            update_statistic(node->params[MEAN], c, (float)mean, layer->momentum);
+            update_statistic(node->params[VARIANCE], c, variance, layer->momentum);
         } else {
             own.dy_mean[c] = (float)mean;
             own.dy_slope[c] = (float)(product * own.inverse_deviation[c]);

@@ -1,4 +1,4 @@
-/* y = x kernel + bias over the last axis.
+/* y = x kernel + bias over the last axis. It absorbs a ReLU that follows it.
  *
  * A large kernel on flat inputs is read once for few rows, so memory, not arithmetic, sets its
  * pace. Such a layer is weight-tiled: a backward tile takes a band of the kernel's rows and
@@ -275,8 +275,8 @@ static void backward(const struct node *node, const struct call *call) {
     float *gradient =
         kernel->role == PARAM_TRAINED ? (float *)call->scratch + MATMUL_SCRATCH_FLOATS : NULL;
 
-    /* dx starts with the weights, so it asks for those of the next band, which most likely falls to
-     * the same thread. */
+    /* The product for dx reads the weights first, so it prefetches those of the next band, which
+     * most likely falls to the same thread. */
     size_t ahead = call->dx[0] ? offset + floats : offset;
     struct prefetch_list prefetches = {
         {{kernel->value + ahead, size_min(floats, kernel->size - ahead)}}, 1};

@@ -1,16 +1,17 @@
 /* Looks ids up in a table of vectors.
  *
- * An example's ids are cells, and its outputs are bags: each the mean of the rows that some
- * adjacent cells name. A table's column has one bag of all its slots. An array of tokens is a
- * single column, with a bag for each cell.
+ * Each place for an id in an example is a cell. The outputs are bags, as in PyTorch's EmbeddingBag:
+ * each is the mean of the rows that some adjacent cells name. A column of tabular data has one bag
+ * of all its slots. An array of tokens counts as a single column, with a bag for each cell. Each
+ * column has its own section of the table.
  *
- * The forward pass runs by rows and notes what each cell looked up. The backward pass is
- * weight-tiled. A column's ids are cut into blocks, which are dealt out to its tiles in turn, so
- * that the frequent ids at the start of a vocabulary do not all fall to one. A tile picks out its
- * cells, sorts them, and sums each row's gradient in batch order: no bit depends on how many tiles
+ * The forward pass runs by rows and saves what each cell looked up. The backward pass is
+ * weight-tiled. A column's ids are cut into blocks, which go to its tiles in turn, so that the
+ * frequent ids at the start of a vocabulary do not all fall to one. A tile picks out its cells,
+ * sorts them, and sums each row's gradient in batch order, so no bit depends on how many tiles
  * there are.
  *
- * A table that an unembedding shares has a whole gradient in each shard anyway, and the backward
+ * A table that an unembedding borrows has a whole gradient in each shard anyway, and the backward
  * pass then adds to that by rows. */
 #include <math.h>
 #include <stdlib.h>
@@ -24,8 +25,8 @@
 
 enum {
     BLOCK_FLOATS = 2048, /* of gradient, handed to the sink at once */
-    /* Work, in floats moved: the least for a tile, that of reaching a row, and what a scan's cell
-     * must be paid for with. */
+    /* Work is counted in floats moved. These are the least that is worth a tile, the cost of
+     * reaching a row, and the least that a tile should do for each cell that it scans. */
     TILE_FLOATS = 32768,
     ROW_FLOATS = 48,
     SCAN_FLOATS = 16,
@@ -54,7 +55,8 @@ struct embedding {
     unsigned block_bits;
 };
 
-/* A cell's memo. An empty one has no share. */
+/* What the forward pass saves for a cell: its id, and its weight in its bag, which is 0 if the cell
+ * is empty. */
 struct lookup {
     uint32_t id;
     float share;
@@ -241,9 +243,9 @@ static float share_of(const int32_t *x, size_t cells) {
     return 1 / (float)size_max(filled, 1);
 }
 
-/* Notes what an example's cells look up. Which count as unknown follows from `stream` and their
- * place in the input, so that every layer draws the same ones. An id that is out of range does too.
- */
+/* Notes what an example's cells look up. Which ids `unknown_rate` replaces by 0 follows from
+ * `stream` and their place in the input, so that every layer draws the same ones. An id that is out
+ * of range becomes 0 too. */
 static void look_up(struct lookup *restrict lookups, const struct embedding *embedding,
                     const int32_t *x, float rate, uint64_t stream) {
     for (size_t c = 0; c < embedding->column_count; c++) {

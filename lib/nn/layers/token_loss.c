@@ -1,9 +1,9 @@
 /* Cross-entropy over a vocabulary, without ever holding a batch's logits.
  *
- * The positions that count are gathered into tiles. A tile's logits are computed, judged, turned
- * into their gradients in place and multiplied back, so nothing is computed twice and a position
- * that does not count costs nothing. All of that is the backward pass; the forward pass is the
- * first half of it, for evaluation. */
+ * The positions that count are gathered into tiles. A tile's logits are computed, scored against
+ * the labels, turned into their gradients in place and multiplied back, so nothing is computed
+ * twice and a position that does not count costs nothing. All of that is the backward pass; the
+ * forward pass is the first half of it, for evaluation. */
 #include "nn/layers/token_loss.h"
 
 #include <string.h>
@@ -24,7 +24,8 @@ enum {
     TILE_LOGITS = 1 << 20,
     TILE_POSITIONS_MIN = 24,
     TILE_POSITIONS_MAX = 96,
-    /* Fewer rows may go to another matmul, and a rank should not depend on a position's company. */
+    /* A product of fewer rows may take another path through matmul, and a label's rank should not
+     * depend on which positions share its tile. */
     PRODUCT_ROWS_MIN = 3,
     /* A larger kernel does not stay in cache, so a call should bring as many rows as it can. */
     CACHED_WEIGHTS = 1 << 17,
@@ -54,7 +55,7 @@ bool token_loss_suits(const struct loss *loss, const struct node *output,
            (labels > 1 || fields[FIELD_INPUTS].ids);
 }
 
-/* The data's checks leave only NO_ID to fail this. */
+/* The data has been checked, so only NO_ID fails this. */
 static bool token_counts(int32_t label, const struct loss *loss) {
     return label >= 0 && (size_t)label < loss->vocabulary;
 }
@@ -155,7 +156,7 @@ static struct token_result rank_label(const float *logits, size_t label, size_t 
     return (struct token_result){.above = (uint32_t)above, .tied = (uint32_t)tied};
 }
 
-/* Writes the tile's verdicts, and leaves the gradient of each position's loss for its logits. */
+/* Writes the tile's results, and replaces each position's logits by their gradients. */
 static void evaluate_tile(const struct tile *tile, const struct token_loss *self,
                           const struct call *call) {
     const struct loss *loss = &self->loss;

@@ -1,5 +1,5 @@
-/* Attention and then a perceptron, each of which reads a normalised copy of the sequence and is
- * added to it. */
+/* Attention and then an MLP, each of which reads a normalised copy of the sequence and is added to
+ * it. */
 #include "base/json.h"
 #include "nn/layers/sequence.h"
 
@@ -22,8 +22,8 @@ static const struct key keys[] = {
     {0},
 };
 
-static struct node *rejoin(const struct assembly *assembly, const char *stem, struct node *trunk,
-                           struct node *branch, double dropout) {
+static struct node *add_residual(const struct assembly *assembly, const char *stem,
+                                 struct node *trunk, struct node *branch, double dropout) {
     if (dropout > 0)
         branch = assembly_add(assembly, key_path("%s_dropout", stem).text, &dropout_layer, branch,
                               json_pack("{s:f}", "rate", dropout));
@@ -41,7 +41,7 @@ static struct node *expand(const struct assembly *assembly, const struct node *n
     struct node *trunk = node->inputs[0];
     struct node *x = assembly_add(assembly, "attention_norm", &layer_norm_layer, trunk, NULL);
     x = attention_assemble(&attention, x, &block->attention);
-    trunk = rejoin(assembly, "attention", trunk, x, block->dropout);
+    trunk = add_residual(assembly, "attention", trunk, x, block->dropout);
 
     x = assembly_add(assembly, "mlp_norm", &layer_norm_layer, trunk, NULL);
     x = block->mlp_width ? assembly_add(assembly, "mlp_in", &dense_layer, x,
@@ -49,7 +49,7 @@ static struct node *expand(const struct assembly *assembly, const struct node *n
                          : assembly_add_dense(assembly, "mlp_in", x, trunk, MLP_FACTOR);
     x = assembly_add(assembly, "mlp_gelu", &gelu_layer, x, NULL);
     x = assembly_add_dense(assembly, "mlp_out", x, trunk, 1);
-    return rejoin(assembly, "mlp", trunk, x, block->dropout);
+    return add_residual(assembly, "mlp", trunk, x, block->dropout);
 }
 
 const struct layer_type transformer_block_layer = {

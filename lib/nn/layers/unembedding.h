@@ -3,7 +3,7 @@
 
 #include "nn/layer.h"
 
-/* Some positions on their way through it. */
+/* Some positions of a batch's sequences, with the layer's input and output for them. */
 struct positions {
     size_t count;
     const float *x; /* [count, width] */
