@@ -1,4 +1,5 @@
-/* A text file as valid UTF-8 without zeros, whatever its encoding. One thread at a time. */
+/* Reads a text file, plain or gzip, as valid UTF-8 without zeros, whatever its encoding. lines.c
+ * reads through it. One thread at a time. */
 #pragma once
 
 #include <stdatomic.h>

@@ -15,7 +15,7 @@ enum {
     RULE_LINE_MAX = 6,
 };
 
-/* Of a record that is not empty. */
+/* What matters here of a record that is not empty. */
 struct record_outline {
     size_t line, count, filled;
     bool has_values, has_odd_quote, follows_gap, is_comment, starts_with_quote, ends_filled;
@@ -28,7 +28,7 @@ struct dialect_sample {
     size_t width, votes; /* the commonest count of cells, and how many records have it */
 };
 
-/* A year may be a name. */
+/* Whether it is a number or a date. A year does not count, since it may name a column. */
 static bool is_value(struct cell cell) {
     struct parsed_cell parsed;
     cell_parse(cell, NULL, &parsed);
@@ -250,8 +250,8 @@ static void look_below(struct splitter *splitter, const struct csv_record *heade
     record_done(&row);
 }
 
-/* A word over numbers is a name. Without one, a number over numbers shows a row, and so do words
- * that come again in their columns. */
+/* Text above a column of numbers shows that the line is a header. Failing that, a number above
+ * numbers shows that it is a row, and so do texts that come again in their columns. */
 static bool looks_like_row(const struct csv_record *header, const struct cells_below *below) {
     size_t values = 0, repeats = 0;
     for (size_t i = 0; i < header->count; i++) {

@@ -14,7 +14,7 @@
 #include "data/table/names.h"
 #include "data/table/table.h"
 
-/* Lines of one sort, for a warning. */
+/* How many lines there are of some sort, and the first of them, for a warning. */
 struct line_count {
     size_t count, first;
 };

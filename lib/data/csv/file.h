@@ -1,4 +1,5 @@
-/* One CSV file as a header and rows of the same width. One thread at a time. */
+/* One CSV file as a header and rows of the same width, under a layout that the caller has chosen.
+ * What the layout leaves open is found out from the start of the file. One thread at a time. */
 #pragma once
 
 #include <stdatomic.h>
@@ -15,14 +16,14 @@ struct csv_setup {
     const atomic_bool *stop; /* may be NULL */
     int version;             /* of the style */
     struct csv_layout layout;
-    /* A row of empty cells or of totals is a row like any other, since each is owed an answer. */
+    /* Rows of empty cells or of totals are kept, since a prediction is expected for each row. */
     bool keeps_all_rows;
 };
 
 struct csv_file;
 
 /* Opens one of the origin's files and reads its header. Borrows all that the setup points to,
- * but for the layout's names. */
+ * except for the layout's names. */
 struct csv_file *csv_file_open(const struct csv_setup *setup, struct error *error);
 void csv_file_close(struct csv_file *csv);
 
@@ -35,7 +36,10 @@ bool csv_file_lacks_header(const struct csv_file *csv);
 bool csv_file_read(struct csv_file *csv, const struct cell **cells, size_t *line,
                    struct error *error);
 
-/* These are complete once all rows are read. They borrow from the sheet. */
+/* The setup's layout, with the delimiter, and with the header's line if a title was found above it.
+ * It borrows from the file. */
 struct csv_layout csv_file_layout(const struct csv_file *csv);
+
+/* These are complete once all rows are read. The file owns the notes. */
 json_t *csv_file_notes(const struct csv_file *csv);
 uint64_t csv_file_fingerprint(const struct csv_file *csv);

@@ -33,7 +33,7 @@ static struct csv_setup setup_with(const struct layout_search *search, unsigned 
     return setup;
 }
 
-/* The parts that would change anything. */
+/* The parts that the training data has and the source's settings leave open. */
 static unsigned open_parts(const struct layout_search *search) {
     const struct csv_layout *own = &search->setup->layout, *trained = search->trained;
     return (!own->delimiter && trained->delimiter ? DELIMITER : 0) |
@@ -50,7 +50,8 @@ static size_t count_found(const struct csv_file *csv, const struct table_request
     return count;
 }
 
-/* NULL unless it has every column of the request, or several if that names none. */
+/* Opens the file with those parts. Returns NULL unless it then has every column of the request, or
+ * several columns if the request names none. */
 static struct csv_file *attempt(struct layout_search *search, unsigned parts, const json_t *names) {
     struct csv_setup setup = setup_with(search, parts);
     setup.layout.names = names ? names : setup.layout.names;
@@ -70,8 +71,9 @@ static struct csv_file *attempt(struct layout_search *search, unsigned parts, co
     return NULL;
 }
 
-/* Version 1 starts with none of the parts, since that was all that it did. A header of ASCII does
- * not show the encoding, so that part goes by whether the whole file is UTF-8. */
+/* The parts of the first attempt. A style of version 1 starts with none, since a file that can be
+ * read without them must keep its cells. A header of ASCII does not show the encoding, so that part
+ * goes by whether the whole file is UTF-8. */
 static unsigned first_parts(const struct layout_search *search) {
     const struct csv_setup *setup = search->setup;
     unsigned parts = setup->version > 1 ? open_parts(search) : 0;
@@ -100,7 +102,8 @@ static json_t *names_without(const json_t *names, const char *left_out) {
     return rest;
 }
 
-/* A line with half of the names is a header that lacks the others, unless the names are to replace
+/* Tries the file as one without a header, under the training data's `names`. A line with half of
+ * the names is a header that lacks the others, unless the names are to replace
  * a header. Rows to predict may lack the target's cell. */
 static struct csv_file *attempt_names(struct layout_search *search) {
     const struct csv_layout *trained = search->trained;

@@ -1,4 +1,5 @@
-/* Reads ahead of the splitter, and tells of what the decoder meets, with its line. */
+/* Reads ahead of the splitter, and reports trouble with the encoding at the line where it occurs.
+ */
 #include "data/csv/lines.h"
 
 #include <stdlib.h>
@@ -17,7 +18,7 @@ void lines_done(struct line_buffer *lines) {
     *lines = (struct line_buffer){0};
 }
 
-/* Of `end`, in the text that is left. */
+/* The place of `end`, which points into the text that is left. */
 static struct row_place place_of(const struct line_buffer *lines, const char *end) {
     size_t line = lines->splitter.line;
     for (const char *at = lines->splitter.at; at < end; at++)

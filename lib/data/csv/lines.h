@@ -1,5 +1,5 @@
-/* A file's decoded text, in a buffer that holds as much of it as is being split. One thread at a
- * time. */
+/* A buffer of a file's decoded text, which holds just enough of it to split the next records.
+ * file.c reads through it. One thread at a time. */
 #pragma once
 
 #include <stdatomic.h>
@@ -24,7 +24,7 @@ struct line_buffer {
     struct splitter splitter;
     char *buffer;
     size_t capacity;
-    bool told_guess;
+    bool told_guess; /* there is a note that the encoding was guessed */
 };
 
 void lines_done(struct line_buffer *lines);
@@ -33,9 +33,9 @@ static inline size_t lines_bytes_left(const struct line_buffer *lines) {
     return (size_t)(lines->splitter.end - lines->splitter.at);
 }
 
-/* Reads until `wanted` bytes are left, or all. It may move the text. */
+/* Reads until `wanted` bytes are left, or the file ends. It may move the text. */
 bool lines_fill(struct line_buffer *lines, size_t wanted, struct error *error);
 /* Reads enough for several lines, however long they are. */
 bool lines_fill_sample(struct line_buffer *lines, struct error *error);
-/* By lines and not by records, since a title need not mind its quotes. */
+/* It skips lines and not records, since the quotes in a title need not be balanced. */
 bool lines_skip_to(struct line_buffer *lines, size_t line, struct error *error);

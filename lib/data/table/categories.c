@@ -1,5 +1,6 @@
-/* One hash table for all columns, with linear probing, over one list of words. A slot's position
- * comes from the top bits of its hash, so growing the table reads and writes it in order. */
+/* One hash table for all columns, with linear probing, over one list of categories. A slot's
+ * position comes from the top bits of its hash, so growing the table reads and writes it in order.
+ */
 #include "data/table/categories.h"
 
 #include <stdlib.h>
@@ -13,7 +14,7 @@ enum {
     FIRST_BITS = 8,
     LAST_BITS = 32,
     RECENT_SLOTS = 1 << 14,
-    INDEX_BLOCK = 1 << 20, /* words written between two looks at the stop flag */
+    INDEX_BLOCK = 1 << 20, /* offsets written between two checks of the stop flag */
 };
 
 struct category_record {
@@ -23,7 +24,7 @@ struct category_record {
 
 struct category_slot {
     uint32_t hash;
-    uint32_t position; /* of its word in the list, in units; 0 if it is free */
+    uint32_t position; /* of its category in the list, in units; 0 if it is free */
 };
 
 #define UNIT_BYTES sizeof(uint64_t)
@@ -33,10 +34,11 @@ struct categories {
     size_t list_bytes, total;
     unsigned bits;
     uint32_t *counts;
-    size_t *ends; /* of each column in the index, once the words are written */
+    size_t *ends; /* of each column in the index, once the categories are written */
     size_t columns;
     const atomic_bool *stop;
-    /* Words that came up again. A column of ids spreads them all over `slots`, out of any cache. */
+    /* Copies of the slots of categories that have come up again. In `slots`, a column of ids would
+     * scatter those too widely for the processor's cache. */
     struct category_slot *recent;
 };
 
@@ -109,7 +111,7 @@ static bool append(struct categories *categories, size_t column, struct cell tex
                    struct error *error) {
     size_t end = categories->list_bytes + record_bytes(text.size);
     if (end / UNIT_BYTES > UINT32_MAX) {
-        error_set(error, ERROR_BAD_DATA, "the table has more than 32 GiB of distinct words");
+        error_set(error, ERROR_BAD_DATA, "the table has more than 32 GiB of distinct categories");
         return fail_hint(error, "ignore its columns of ids and free text");
     }
     if (!cache_scratch_reserve(&categories->list, end, error))
@@ -124,7 +126,7 @@ static bool append(struct categories *categories, size_t column, struct cell tex
     return true;
 }
 
-/* The code of the slot's word if it is this one, and otherwise 0. */
+/* The code of the slot's category if it is this one, and otherwise 0. */
 static inline uint32_t code_in(const struct categories *categories, struct category_slot slot,
                                uint32_t hash, size_t column, struct cell text) {
     if (slot.hash != hash || !slot.position)
@@ -170,8 +172,8 @@ static const struct category_record *record_at(const struct categories *categori
     return (const struct category_record *)(categories->list.bytes + at);
 }
 
-/* The slots are of no more use once the words are written, and have room for two arrays by column
- * and code: the words' offsets in the draft, and those in the list. */
+/* The slots are of no more use once the categories are written, and have room for two arrays by
+ * column and code: the categories' offsets in the draft, and those in the list. */
 static uint64_t *index_of(const struct categories *categories, bool in_list) {
     return (uint64_t *)categories->slots.bytes + (in_list ? categories->total : 0);
 }

@@ -1,4 +1,5 @@
-/* Tells cells apart, and knows the words with a meaning of their own. */
+/* Sorts the text of a cell into its kind, and lists the keywords that have a meaning of their own.
+ * Numbers and dates are parsed in number.c and date.c. */
 #include "data/table/cell.h"
 
 #include <math.h>
@@ -16,7 +17,7 @@ struct cell_keyword {
     double value;
 };
 
-/* By their length, since every word of a table is looked up here. */
+/* By their length, since every text in a table is looked up here. */
 static const struct cell_keyword keywords[][12] = {
     [1] = {{"?", KIND_PLACEHOLDER}, {"-", KIND_PLACEHOLDER}, {".", KIND_PLACEHOLDER}},
     [2] = {{"no", KIND_BOOLEAN, 0},
@@ -68,7 +69,7 @@ struct cell cell_trim(struct cell cell) {
     return (struct cell){start, (size_t)(end - start)};
 }
 
-/* Every missing word is a keyword too. */
+/* Every default marker of a missing cell is among the keywords too, as a placeholder. */
 static void parse_keyword(struct cell cell, struct parsed_cell *parsed) {
     *parsed = (struct parsed_cell){KIND_TEXT};
     if (cell.size >= COUNT_OF(keywords))
@@ -85,16 +86,17 @@ static void parse_keyword(struct cell cell, struct parsed_cell *parsed) {
             *parsed = (struct parsed_cell){KIND_MISSING, .missing_marker = (uint8_t)(i + 1)};
 }
 
-bool cell_is_among(const char *text, const json_t *markers) {
-    for (size_t i = 0; i < json_array_size(markers); i++) {
-        const char *marker = json_string_value(json_array_get(markers, i));
-        if (marker && strcmp(text, marker) == 0)
+bool cell_is_among(const char *text, const json_t *texts) {
+    for (size_t i = 0; i < json_array_size(texts); i++) {
+        const char *each = json_string_value(json_array_get(texts, i));
+        if (each && strcmp(text, each) == 0)
             return true;
     }
     return false;
 }
 
-/* A word that is kept is still missing among numbers and dates, where it can be nothing else. */
+/* A marker that `keep` lists becomes a placeholder, so it is still missing among numbers and dates,
+ * where it can be nothing else. */
 void cell_parse(struct cell cell, const struct cell_rules *rules, struct parsed_cell *parsed) {
     static const struct cell_rules usual = {0};
     rules = rules ? rules : &usual;

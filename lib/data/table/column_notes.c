@@ -1,4 +1,4 @@
-/* Each warning gives an example, a count and what decides the matter. */
+/* Each warning gives an example and a count, and says what the user can do about it. */
 #include "data/table/column_notes.h"
 
 #include <stdlib.h>
@@ -64,8 +64,8 @@ json_t *column_describe_markers(const struct column_stats *stats) {
     return json_text(*text ? text : NULL);
 }
 
-/* A word may be a value if the column has another spelling of a missing cell, or if it is "NA"
- * among other acronyms. */
+/* A marker of a missing cell may really be a category if the column has a second such marker, or
+ * if it is "NA" among other acronyms. */
 static bool may_lose_a_category(const struct column_stats *stats) {
     size_t spellings = 0;
     for (size_t i = 0; cell_missing_markers[i]; i++) {

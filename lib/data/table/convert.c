@@ -53,6 +53,10 @@ static bool run_scan(struct converter *converter, const struct row_storage *stor
     return scan_run(&converter->scan, &setup, error);
 }
 
+static enum convention convention_of(enum cell_type type) {
+    return type == CELL_DATE ? CONVENTION_DATE_ORDER : CONVENTION_DECIMAL;
+}
+
 /* The notation for those cells of a column that their own file leaves ambiguous. */
 static enum notation fallback_notation(const struct converter *converter, size_t column,
                                        enum convention convention) {
@@ -89,8 +93,7 @@ static struct type_inference infer_as(const struct converter *converter, size_t 
                       converter->input->style->version, notes);
 }
 
-/* Whether floats would merge whole numbers, or leave few steps between the least and the greatest.
- */
+/* Whether floats would merge whole numbers, or resolve the range of the values too coarsely. */
 static bool needs_wide(const struct converter *converter, size_t column) {
     const struct column_stats *stats = &converter->scan.stats.columns[column];
     double size = fmax(stats->greatest, -stats->least);

@@ -114,7 +114,7 @@ static double take_named_date(const char **at) {
     return seconds_at(year, month, day);
 }
 
-/* Sets the day with the month first and with the day first. */
+/* Sets the date as it is read with the month first, and as it is read with the day first. */
 static bool take_numeric_date(const char **at, double notations[2]) {
     int a, b, c;
     int a_digits = take_number(at, 4, &a);
@@ -252,7 +252,7 @@ double cell_as_short_month(struct cell cell) {
     return fits ? seconds_at(year, month, 1) : NAN;
 }
 
-/* Each unit has the times from 1973 to 5138. */
+/* It takes the unit in which the time lies between the years 1973 and 5138. */
 double unix_time_units(double time) {
     double units = 1;
     while (fabs(time) >= 1e11 * units && units < 1e9)
@@ -270,7 +270,7 @@ static double read_packed_date(double x) {
     return is_month ? seconds_at((int)x / 100, (int)x % 100, 1) : NAN;
 }
 
-/* A small number in a file may be a spreadsheet's count of days. */
+/* A small number is a Unix time only in JSON. In a file it may be a spreadsheet's count of days. */
 double cell_as_date(const struct parsed_cell *parsed) {
     double x = parsed->value;
     if (parsed->is_month)

@@ -1,6 +1,6 @@
-/* The hard case is a column of numbers with some words in it. A slip, or a private spelling of
- * missing, must not turn measurements into categories; but ticket numbers, postcodes and "5more"
- * are categories, in ordinary files. */
+/* The hard case is a column of numbers with some text in it. A typo, or an unusual marker of a
+ * missing cell, must not turn measurements into categories. But ordinary files also have ticket
+ * numbers, postcodes and "5more", which are categories. */
 #include "data/table/infer.h"
 
 #include <stdlib.h>
@@ -15,7 +15,7 @@ const char *cell_type_noun(enum cell_type type) {
     return type == CELL_DATE ? "a date" : type == CELL_BOOLEAN ? "true or false" : "a number";
 }
 
-/* The earliest cell that is there and is not of this kind. */
+/* The earliest cell that is neither missing nor of this kind. */
 static const struct cell_count *first_other(const struct column_stats *stats, enum cell_kind kind) {
     const struct cell_count *first = NULL;
     for (enum cell_kind other = 0; other <= KIND_TEXT; other++) {
@@ -28,6 +28,7 @@ static const struct cell_count *first_other(const struct column_stats *stats, en
     return first;
 }
 
+/* Whether the cells of other kinds are few enough to be mistakes, and not categories. */
 static bool are_strays(const struct column_stats *stats, enum cell_kind kind, size_t fitting,
                        size_t others) {
     if (kind == KIND_BOOLEAN || others >= fitting || fitting < 3)

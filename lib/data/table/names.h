@@ -1,4 +1,5 @@
-/* The names of columns. Any thread. */
+/* The names of columns: making them from a header, finding them in any case, and suggesting one for
+ * a name that is not there. Lists of names are JSON arrays of strings. Any thread. */
 #pragma once
 
 #include <stdint.h>
@@ -15,18 +16,20 @@ static inline const char *names_at(const json_t *names, size_t index) {
 /* A new array of distinct names, as pandas makes them: an empty first cell gives "Unnamed: 0", and
  * a second "a" gives "a.1". */
 json_t *names_from_header(const struct cell *cells, size_t count);
+/* Whether it is such an "Unnamed: 0". */
 bool name_is_made_up(const char *name);
 
 /* Whether they are the same but for case, in the Latin, Greek and Cyrillic alphabets. */
 bool names_match(const char *a, const char *b);
 
-/* What a word has in common with its slips: other case, full width, curly quotes, no-break spaces,
- * a final period, and accents as characters of their own. The caller frees it. */
+/* A form of the text that is the same for its accidental variants: another case, full width, curly
+ * quotes, no-break spaces, a final period, and accents as characters of their own. The caller frees
+ * it. */
 char *name_skeleton(const char *name);
 
-/* For looking names up in an array of them. A new reference. */
+/* An index of the names, for names_find. A new reference. */
 json_t *names_index(const json_t *names);
-/* Where `name` is, or else the only one that matches it, or NO_COLUMN. */
+/* The position of `name`, or else of the only name that matches it, or NO_COLUMN. */
 size_t names_find(const json_t *index, const char *name);
 
 /* Sets where each of `names` is among `others`, as names_find does. */

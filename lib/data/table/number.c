@@ -197,7 +197,7 @@ static double read_with(const char *at, char point, bool *is_whole) {
     return minuses ? -value_of(&decimal) : value_of(&decimal);
 }
 
-/* Turns away most dates, times and words at little cost. */
+/* Rules out most dates, times and other text at little cost. */
 static bool may_be_number(const char *text) {
     if (is_letter(*text))
         return text[1] == '$' || (text[1] && text[2] && (text[2] == '$' || text[3] == ' '));

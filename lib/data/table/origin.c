@@ -84,8 +84,8 @@ json_t *note_new(struct row_place place, const char *format, ...) {
     return json_pack("[IIo]", (json_int_t)place.file, (json_int_t)place.line, json_text(text));
 }
 
-void notes_tell(const json_t *notes, const struct table_origin *origin, const char *column,
-                json_t *warnings) {
+void notes_to_warnings(const json_t *notes, const struct table_origin *origin, const char *column,
+                       json_t *warnings) {
     for (size_t i = 0; i < json_array_size(notes); i++) {
         const json_t *note = json_array_get(notes, i);
         struct row_place place = {(size_t)json_integer_value(json_array_get(note, 0)),

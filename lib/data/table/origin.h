@@ -1,4 +1,6 @@
-/* Where a table's rows come from, as messages name it. */
+/* Where a table's rows come from, and the errors and warnings that name a place among them. Readers
+ * and the conversion report through it, so that all formats word their messages alike. Any thread.
+ */
 #pragma once
 
 #include <jansson.h>
@@ -17,7 +19,7 @@ struct row_place {
     size_t line; /* from 1, or an index in an array of objects */
 };
 
-/* For what is about a whole column. */
+/* The place of a message about a whole column or table. */
 #define PLACE_ANYWHERE ((struct row_place){0, SIZE_MAX})
 
 /* JSON rows count as one file, which is called "rows". */
@@ -33,20 +35,21 @@ void origin_set_error(const struct table_origin *origin, struct row_place place,
                       struct error *error, const char *format, ...) PRINTF_LIKE(5, 6);
 #define fail_in(...) (origin_set_error(__VA_ARGS__), false)
 
-/* Lays the error at one of the source's settings and gives it a hint, if there are settings. */
+/* Points the error at one of the source's settings and gives it a hint, if there are settings. */
 void origin_blame(const struct table_origin *origin, const char *setting, struct error *error,
                   const char *hint_format, ...) PRINTF_LIKE(4, 5);
 #define fail_setting(...) (origin_blame(__VA_ARGS__), false)
 
-/* Lays an error about a cell at `data.columns`, and names the ways out. */
+/* Likewise points an error about a cell at `data.columns`, with a hint that lists the remedies. */
 void origin_blame_cell(const struct table_origin *origin, const char *column, struct error *error);
 
 /* Fails with ERROR_STOPPED if `*stop`, which may be NULL, is true. */
 bool origin_check_stop(const struct table_origin *origin, size_t file, const atomic_bool *stop,
                        struct error *error);
 
-/* A warning as it is stored, without the name of its file. A new reference. */
+/* A note is a warning as the cache stores it, with the number of its file and not the name, since
+ * the same contents may be read again under another name. A new reference. */
 json_t *note_new(struct row_place place, const char *format, ...) PRINTF_LIKE(2, 3);
-/* Appends the text of each of `notes` to `warnings`. */
-void notes_tell(const json_t *notes, const struct table_origin *origin, const char *column,
-                json_t *warnings);
+/* Appends the full text of each of an array of notes to `warnings`. The column may be NULL. */
+void notes_to_warnings(const json_t *notes, const struct table_origin *origin, const char *column,
+                       json_t *warnings);

@@ -1,4 +1,5 @@
-/* The label is JSON. The cache has checked it, and its key holds STORED_VERSION. */
+/* The label is JSON. It is trusted: the cache has checked its checksum, and the key includes
+ * STORED_VERSION. */
 #include "data/table/stored.h"
 
 #include <stdlib.h>
@@ -155,7 +156,8 @@ static bool column_covers(const struct stored_column *column, struct column_want
     return column->type != CELL_NUMBER || column->wide == (column->needs_wide || want.wide);
 }
 
-/* Under the style that a table was found to have by itself, it is read the same again. */
+/* An entry that was converted without a style also serves a request with the style that resulted,
+ * since that would give the same cells again. */
 static bool has_style(const struct stored_table *stored, const json_t *style) {
     if (json_is_null(stored->given_style))
         return !style || json_equal(style, stored->style);

@@ -1,5 +1,5 @@
-/* A stored table as one request sees it: the columns that it did not ask for are ignored, and the
- * messages have its names for the files. */
+/* A stored table as one request sees it. The columns that the request did not ask for are ignored,
+ * and messages name the files as its source does, since a cache entry may serve several sources. */
 #include "data/table/table.h"
 
 #include <assert.h>
@@ -16,7 +16,7 @@ struct table_view {
     const char *row_noun;
     json_t *index; /* of the names of the columns */
     struct table_column *columns;
-    size_t *first_categories; /* where each column starts in the index of words */
+    size_t *first_categories; /* where each column starts in the index of categories */
 };
 
 enum {
@@ -69,11 +69,11 @@ static void view_columns(struct table_view *view, const struct table_request *re
                                 ? (struct table_column){name, CELL_IGNORED}
                                 : view_column(column, name, stored->entry.body);
         if (wants[i].type != CELL_IGNORED)
-            notes_tell(column->notes, origin, name, view->table.warnings);
+            notes_to_warnings(column->notes, origin, name, view->table.warnings);
         if (wants[i].type != CELL_IGNORED && !request->style)
-            notes_tell(column->training_notes, origin, name, view->table.warnings);
+            notes_to_warnings(column->training_notes, origin, name, view->table.warnings);
         if (is_inferred(wants[i].type))
-            notes_tell(column->inference_notes, origin, name, view->table.warnings);
+            notes_to_warnings(column->inference_notes, origin, name, view->table.warnings);
     }
     view->index = names_index(names);
     json_decref(names);
@@ -104,7 +104,7 @@ struct table *table_from_stored(struct stored_table *stored, const struct table_
                                 .files = json_deep_copy(origin->files),
                                 .row_noun = origin->row_noun};
     *stored = (struct stored_table){0};
-    notes_tell(view->stored.notes, origin, NULL, view->table.warnings);
+    notes_to_warnings(view->stored.notes, origin, NULL, view->table.warnings);
     view_columns(view, request, origin);
     limit_warnings(view->table.warnings);
     return &view->table;

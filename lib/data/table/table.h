@@ -1,5 +1,7 @@
-/* A user's CSV files as typed rows. They are converted once into a file in the cache, and that is
- * mapped, so a table may be larger than memory. It is immutable: any thread may read it. */
+/* A user's table as rows of typed cells, whatever the format of its files; see reader.h for the
+ * formats. The files are converted once into an entry in the cache, and that is mapped, so a table
+ * may be larger than memory. Datasets and predict requests open tables. An open table is immutable,
+ * so any thread may read it. */
 #pragma once
 
 #include <jansson.h>
@@ -12,15 +14,16 @@
 #include "data/table/settings.h"
 
 enum cell_type {
-    CELL_INFERRED, /* only in a request */
+    CELL_INFERRED, /* only in a request: the type that the file states, or else that its cells show
+                    */
     CELL_NUMBER,
     CELL_BOOLEAN, /* read as the numbers 0 and 1 */
     CELL_DATE,    /* read as Unix seconds */
-    CELL_TEXT,
+    CELL_TEXT,    /* read as the codes of categories */
     CELL_IGNORED, /* not stored */
-    /* Only in a request: as inferred, but whole numbers of any length are numbers. */
-    CELL_TIME,
-    CELL_TARGET, /* as inferred, but months such as 2015-01 are words */
+    /* Two variants of CELL_INFERRED. */
+    CELL_TIME,   /* whole numbers of any length are numbers, and not codes */
+    CELL_TARGET, /* months such as 2015-01 are categories, and not dates */
 };
 
 enum {
@@ -31,15 +34,16 @@ enum {
 struct column_request {
     const char *name; /* matches as table_find does; a column that is not there is an error */
     enum cell_type type;
-    const char *param; /* the spec field to blame for that, or NULL for the source's */
+    const char *param; /* the place in the spec for that error, or NULL for the source's */
     bool wide;         /* its numbers are stored as doubles, whatever their size */
 };
 
+/* Which columns a caller wants, and as what. */
 struct table_request {
     const struct column_request *columns;
     size_t column_count;
-    bool infers_others; /* or else they are ignored */
-    /* Names among those others whose months are words, as for CELL_TARGET. May be NULL. */
+    bool infers_others; /* the columns that are not listed are inferred, and not ignored */
+    /* An array of the names of other columns that are read as CELL_TARGET. May be NULL. */
     const json_t *category_columns;
     /* The `style` of the table that a model was trained on, or NULL. It decides what a file and its
      * settings leave open, such as whether 01/02/2024 is in January; see style.h. */
@@ -48,6 +52,7 @@ struct table_request {
     const char *target;      /* a column that a file without a header may lack, or NULL */
 };
 
+/* A distinct value of a column of numbers or booleans, with its text. */
 struct spelling {
     double value;
     const char *text; /* as it first stands in the file */
@@ -56,14 +61,14 @@ struct spelling {
 struct table_column {
     const char *name;
     enum cell_type type;
-    size_t offset; /* in a row */
-    bool wide;     /* a double, as dates and large whole numbers need; otherwise a float */
-    size_t missing;
-    /* The usual words for a missing cell that it has, as `"NA" 50 times`, or NULL. */
+    size_t offset;  /* in a row */
+    bool wide;      /* a double, as dates and large whole numbers need; otherwise a float */
+    size_t missing; /* cells */
+    /* For messages: the default markers of a missing cell in it, as `"NA" 50 times`, or NULL. */
     const char *missing_markers;
 
-    /* Of text: the distinct words, numbered as they first appear, after 0 for a missing cell,
-     * which is counted too. */
+    /* Of text: the number of codes. Each distinct text is a category, and they get their codes from
+     * 1 as they first appear. Code 0, for a missing cell, is counted too. */
     size_t category_count;
     /* Of numbers and booleans: the distinct values, ascending, or none if there are too many. */
     const struct spelling *spellings;
@@ -87,11 +92,12 @@ struct table *table_open(const struct table_settings *settings, const char *path
                          const struct table_request *request, const struct opener *opener,
                          struct error *error);
 
-/* The same in memory, for the bytes of a CSV file, which is called `name` in messages, and whose
- * rows of empty cells or of totals count, since each is owed an answer, */
+/* For a predict request: the same in memory, from the bytes of a file. `name` is for messages, and
+ * chooses the format as the name of a file would. Rows of empty cells or of totals are kept, since
+ * the caller expects a prediction for each. */
 struct table *table_from_bytes(const void *bytes, size_t size, const char *name,
                                const struct table_request *request, struct error *error);
-/* and for an array of objects, in which null and an absent member are missing cells. */
+/* Likewise from an array of objects, in which null and an absent member are missing cells. */
 struct table *table_from_rows(const json_t *array, const struct table_request *request,
                               struct error *error);
 
@@ -100,7 +106,7 @@ void table_close(struct table *table);
 /* The column of that name, or else the only one whose name differs in case alone, or NULL. */
 const struct table_column *table_find(const struct table *table, const char *name);
 
-/* Valid UTF-8, without the space around it. Word 0 is empty. */
+/* The text of a category: valid UTF-8, without the space around it. That of code 0 is empty. */
 const char *table_category(const struct table *table, const struct table_column *column,
                            size_t code);
 
@@ -114,7 +120,7 @@ json_t *table_complete_style(const json_t *style, const json_t *source);
 /* Every spelling of a missing cell in a column of text, under `style`; a new array of strings. */
 json_t *table_missing_markers(const json_t *style);
 
-/* NaN where it is missing. */
+/* A cell of a column of numbers, booleans or dates. NaN if it is missing. */
 static inline double table_number(const struct table *table, const struct table_column *column,
                                   size_t row) {
     const unsigned char *cell = table->cells + row * table->row_bytes + column->offset;
@@ -128,6 +134,7 @@ static inline double table_number(const struct table *table, const struct table_
     return narrow;
 }
 
+/* A cell of a column of text; see table_category. */
 static inline uint32_t table_code(const struct table *table, const struct table_column *column,
                                   size_t row) {
     uint32_t code;
