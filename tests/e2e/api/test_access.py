@@ -379,8 +379,8 @@ def test_a_zero_cannot_cut_a_setting(shared_daemon):
     for change in {"model_dir": "a\0b"}, {"labels": {"a": "b\0c"}}, {"labels": {"a\0b": "c"}}:
         assert "cannot hold \\u0000" in daemon.refuse(tiny_spec(**change), 400)["message"]
         daemon.request("PATCH", daemon.path(job), change).error(400)
-    question = {"inputs": [[0] * 16], "checkpoint": "best\0x"}
-    assert daemon.post(daemon.path(job, "predict"), question).error(400)["param"] == "checkpoint"
+    request = {"inputs": [[0] * 16], "checkpoint": "best\0x"}
+    assert daemon.post(daemon.path(job, "predict"), request).error(400)["param"] == "checkpoint"
 
 
 def test_answers_suit_a_proxy_with_a_prefix(shared_daemon):

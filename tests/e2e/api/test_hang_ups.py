@@ -57,15 +57,15 @@ def test_abandoned_predictions_make_way_for_a_client_that_only_finished_sending(
         (daemon.data_root / "text.txt").write_text("abc" * 4000)
         path = daemon.path(daemon.run(SPEC), "predict")
 
-        def ask(question):
-            connection, body = stack.enter_context(dial()), json.dumps(question)
+        def send(request):
+            connection, body = stack.enter_context(dial()), json.dumps(request)
             head = f"POST {path} HTTP/1.1\r\nHost: x\r\nAuthorization: Bearer {daemon.token}"
             connection.sendall(f"{head}\r\nContent-Length: {len(body)}\r\n\r\n{body}".encode())
             return connection
 
-        abandoned = [ask(ENDLESS), ask(ENDLESS)]
+        abandoned = [send(ENDLESS), send(ENDLESS)]
         until(lambda: busy_predictors(daemon) == 2, "both threads to be taken")
-        patient = ask(BRIEF)
+        patient = send(BRIEF)
         socket.socket.shutdown(patient, socket.SHUT_WR)  # under TLS too, which stays in use
         if transport != "unix":
             assert patient.recv(25) == b"HTTP/1.1 100 Continue\r\n\r\n"

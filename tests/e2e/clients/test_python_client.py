@@ -248,7 +248,7 @@ class NotAvailable:
         raise TypeError
 
 
-def test_every_form_of_a_table_predicts_the_same(shared_daemon, client, tmp_path):
+def test_every_format_of_a_table_predicts_the_same(shared_daemon, client, tmp_path):
     path = client.upload(as_csv(TRAIN, ["months", "plan", "churned"]), "churn.csv")
     spec = {"data": {"train": {"path": path}, "target": "churned"}, "trainer": {"train_steps": 20}}
     job = client.wait(client.submit(spec))

@@ -67,11 +67,11 @@ def test_from_a_table_to_predictions(ctl, shared_daemon):
 
     lines = ctl(*job, "--follow").stdout.splitlines()
     assert lines[-1].startswith("succeeded: step 10/10 (100%)")
-    question = "months,plan\n1,x\n16,y\n"
-    expected = shared_daemon.predict(lines[0], question)
-    assert ctl.json("predict", "churn", "-", stdin=question)["predictions"] == expected
+    rows_csv = "months,plan\n1,x\n16,y\n"
+    expected = shared_daemon.predict(lines[0], rows_csv)
+    assert ctl.json("predict", "churn", "-", stdin=rows_csv)["predictions"] == expected
     as_csv = csv.DictReader(
-        io.StringIO(ctl("predict", "churn", "-", "--csv", stdin=question).stdout)
+        io.StringIO(ctl("predict", "churn", "-", "--csv", stdin=rows_csv).stdout)
     )
     assert [
         {"label": row["label"], "probabilities": {c: float(row[f"p({c})"]) for c in LABELS}}

@@ -131,8 +131,8 @@ def test_its_unfinished_jobs_go_on_to_the_weights_that_it_reached(opened):
                 np.testing.assert_allclose(
                     now[key], values, 0, ROUNDING, err_msg=f"{left} {name} {key}"
                 )
-    watcher = daemon.wait(record["killed"]["continuous_eval"]["job"])
-    steps = [row["step"] for row in daemon.metrics(watcher)]
+    continuous = daemon.wait(record["killed"]["continuous_eval"]["job"])
+    steps = [row["step"] for row in daemon.metrics(continuous)]
     assert (steps, steps[-1]) == (sorted(set(steps)), 12)
 
 

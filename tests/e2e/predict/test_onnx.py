@@ -136,7 +136,7 @@ def test_yes_or_no_outputs_and_a_given_scale(shared_daemon, units):
     assert_close(outputs, predict(shared_daemon, job, {"inputs": inputs.tolist()}))
 
 
-WORDS = ["red", "dark green", "Zürich", "東京", "🙂", "7", "8", "8.0", "a,b"]
+CATEGORIES = ["red", "dark green", "Zürich", "東京", "🙂", "7", "8", "8.0", "a,b"]
 TAGS = ["x", "y y", "ü", "12", "NA"]
 COLUMNS = {
     "word": "categorical",
@@ -149,8 +149,8 @@ COLUMNS = {
     "flag": "boolean",
     "when": {"type": "date", "bins": 4},
 }
-MISSING_WORDS = [None, "", " ", "NA", "na", "null", "NaN", "None", "?", "-", " NA ", "not asked"]
-ODD_WORDS = ["unseen", "Red", "zürich", "  red ", " dark  green", "7.0", "7.00", "9.0", ".0"]
+MISSING_CELLS = [None, "", " ", "NA", "na", "null", "NaN", "None", "?", "-", " NA ", "not asked"]
+ODD_CATEGORIES = ["unseen", "Red", "zürich", "  red ", " dark  green", "7.0", "7.00", "9.0", ".0"]
 ODD_TAGS = ["|", " | ", "|x", "x||ü|", " y y | 12.0", "new|x", "x|x|x|x|x|ü", "||||||ü", "NA|x"]
 DAY = 86400
 
@@ -169,7 +169,7 @@ def table_rows(count, seed):
     rows = []
     for _ in range(count):
         row = {
-            "word": str(random.choice(WORDS)),
+            "word": str(random.choice(CATEGORIES)),
             "hashed": "é" * random.integers(3) + "abcdefghi"[: random.integers(1, 10)],
             "tags": tags("|"),
             "hashed tags": tags("::"),
@@ -227,9 +227,9 @@ def awkward_rows(daemon, job):
     sizes = np.float32(edges["size"])
     midnights = [day * DAY + nudge for day in range(-8, 8) for nudge in (-1, 0, 3600)]
     cells = {
-        "word": WORDS + ODD_WORDS + MISSING_WORDS,
-        "hashed": WORDS + ODD_WORDS + MISSING_WORDS,
-        "tags": ODD_TAGS + MISSING_WORDS,
+        "word": CATEGORIES + ODD_CATEGORIES + MISSING_CELLS,
+        "hashed": CATEGORIES + ODD_CATEGORIES + MISSING_CELLS,
+        "tags": ODD_TAGS + MISSING_CELLS,
         "hashed tags": [tags.replace("|", "::") for tags in ODD_TAGS] + [":::a", "NA"],
         "one tag": [tags.replace("|", ";") for tags in ODD_TAGS],
         "size": [

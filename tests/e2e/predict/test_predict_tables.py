@@ -55,7 +55,7 @@ def test_values_are_in_the_targets_unit(shared_daemon):
     assert np.sqrt(np.mean(errors**2)) == pytest.approx(metrics["rmse"], rel=1e-4)
 
 
-def test_every_form_of_the_rows_gets_the_same_answer(shared_daemon, churn):
+def test_every_format_of_the_rows_gets_the_same_response(shared_daemon, churn):
     job, _ = churn
     rows = [*TEST, {"plan": "never seen", "months": 1000}, {"plan": None, "months": 3}]
     expected = shared_daemon.predict(job, {"rows": rows})

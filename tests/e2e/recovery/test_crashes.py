@@ -1,4 +1,4 @@
-"""Recovery from particular deaths and damage. A test makes the state that a kill would leave."""
+"""Recovery from particular crashes and damage. A test makes the state that a kill would leave."""
 
 import ctypes
 import shutil
@@ -152,7 +152,7 @@ def test_only_signals_on_its_own_threads_fail_a_job(daemon):
     wait_for_attempt(daemon, bystander, len(blows) + 1)
 
 
-def test_after_unexplained_deaths_jobs_restart_one_at_a_time(start_daemon):
+def test_after_unexplained_crashes_jobs_restart_one_at_a_time(start_daemon):
     daemon = start_daemon(args=["--min-run", "1"])
     jobs = [daemon.submit(endless_spec()) for _ in range(2)]
     for attempt in 1, 2, 3:

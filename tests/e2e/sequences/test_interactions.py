@@ -74,8 +74,8 @@ def test_threads_and_resuming_change_no_bit(start_daemon):
         spec | {"model_dir": "resumed", "if_exists": "resume"},
     ):
         assert bits(final_weights(daemon, daemon.run(again))) == bits(final_weights(daemon, first))
-    watcher = daemon.run({"mode": "continuous_eval", "model_dir": first["model_dir"]})
-    assert history(daemon, watcher) == [row for row in history(daemon, first) if row[1] == "val"]
+    continuous = daemon.run({"mode": "continuous_eval", "model_dir": first["model_dir"]})
+    assert history(daemon, continuous) == [row for row in history(daemon, first) if row[1] == "val"]
     own = daemon.run(
         {
             "mode": "eval",

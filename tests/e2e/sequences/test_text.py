@@ -249,7 +249,7 @@ def test_a_classifier_starts_from_a_masked_models_encoder(daemon):
 
 
 @pytest.fixture
-def theatre(start_daemon):
+def shakespeare_daemon(start_daemon):
     root = real_data("shakespeare")
     daemon = start_daemon(data_roots=[root])
     command = ["awk", "-f", REPOSITORY / "examples/questions.awk", root / "shakespeare/input.txt"]
@@ -258,26 +258,31 @@ def theatre(start_daemon):
 
 
 @pytest.mark.slow
-def test_short_forms_of_the_examples_learn(theatre):
+def test_short_forms_of_the_examples_learn(shakespeare_daemon):
     short = {"train_steps": 100, "eval_batches": 20}
-    job = theatre.run(patched(example("gpt"), {"trainer": short}))
+    job = shakespeare_daemon.run(patched(example("gpt"), {"trainer": short}))
     assert job["metrics"]["val"]["loss"] < 2.8  # the frequencies of the bytes alone give 3.35
 
     spec = patched(example("bert"), {"trainer": {"eval_batches": 20}})
     spec["stages"] = [stage | {"train_steps": 40} for stage in spec["stages"]]
-    assert theatre.run(spec)["metrics"]["val"]["loss"] < 3.5
-    job = theatre.run(patched(example("bert-classifier"), {"trainer": {"train_epochs": 1}}))
+    assert shakespeare_daemon.run(spec)["metrics"]["val"]["loss"] < 3.5
+    job = shakespeare_daemon.run(
+        patched(example("bert-classifier"), {"trainer": {"train_epochs": 1}})
+    )
     assert job["metrics"]["val"]["auc"] > 0.55
 
 
 @pytest.mark.full
 @pytest.mark.timeout(660)
-def test_the_gpt_example(theatre):
-    assert theatre.run(example("gpt"), timeout=600)["metrics"]["val"]["loss"] <= 1.9
+def test_the_gpt_example(shakespeare_daemon):
+    assert shakespeare_daemon.run(example("gpt"), timeout=600)["metrics"]["val"]["loss"] <= 1.9
 
 
 @pytest.mark.full
 @pytest.mark.timeout(900)
-def test_the_bert_examples(theatre):
-    assert theatre.run(example("bert"), timeout=600)["metrics"]["val"]["loss"] < 1.7
-    assert theatre.run(example("bert-classifier"), timeout=240)["metrics"]["val"]["auc"] > 0.8
+def test_the_bert_examples(shakespeare_daemon):
+    assert shakespeare_daemon.run(example("bert"), timeout=600)["metrics"]["val"]["loss"] < 1.7
+    assert (
+        shakespeare_daemon.run(example("bert-classifier"), timeout=240)["metrics"]["val"]["auc"]
+        > 0.8
+    )

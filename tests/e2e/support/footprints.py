@@ -65,7 +65,7 @@ def table_spec(path, **patch):
 
 
 def categories(daemon, columns, count, **patch):
-    """A job on a table whose columns each have `count` words, nearly all of them known."""
+    """A job on a table whose columns each have `count` categories, nearly all of them known."""
     path = daemon.data_root / f"categories-{columns}-{count}.csv"
     if not path.exists():
         names = [f"c{i}" for i in range(columns)]

@@ -17,7 +17,7 @@ from support.tables import (
     warnings_with,
 )
 
-# Each word that training has, and other spellings of it.
+# Each category that training has, and other spellings of it.
 SPELLINGS = {
     "1.0": ["1", 1, 1.0, "1e0", "+1", "01", "1.", "1,0", "1.000000000000000000e+00"],
     "7": ["7.0", 7, 7.0, "7e0", "0.7E1", "70e-1", "007"],
@@ -38,47 +38,51 @@ def daemon(shared_daemon):
     return shared_daemon
 
 
-def train_on_words(daemon, name, words, column="categorical"):
-    rows = [{"word": word, "y": n / 4} for n, word in enumerate(words)] * 4
-    return daemon.run(briefly(table_spec(daemon, name, rows, "y", columns={"word": column})))
+def train_on_categories(daemon, name, categories, column="categorical"):
+    rows = [{"category": category, "y": n / 4} for n, category in enumerate(categories)] * 4
+    return daemon.run(briefly(table_spec(daemon, name, rows, "y", columns={"category": column})))
 
 
 def ask(daemon, job, cells):
-    return values_for(daemon, job, [{"word": cell} for cell in cells])
+    return values_for(daemon, job, [{"category": cell} for cell in cells])
 
 
 @pytest.mark.parametrize(
     "options",
     [{}, {"separator": "|"}, {"hash_buckets": 4099}, {"hash_buckets": 4099, "separator": "|"}],
-    ids=["words", "items", "hashed words", "hashed items"],
+    ids=["categories", "items", "hashed categories", "hashed items"],
 )
 def test_each_spelling_of_a_value_finds_its_category(daemon, options):
-    words = [*SPELLINGS, "Bern|7"]
-    job = train_on_words(daemon, "spellings.csv", words, {"type": "categorical"} | options)
-    known = dict(zip(words, ask(daemon, job, words), strict=True))
-    assert len({*known.values()}) == len(words)
+    categories = [*SPELLINGS, "Bern|7"]
+    job = train_on_categories(
+        daemon, "spellings.csv", categories, {"type": "categorical"} | options
+    )
+    known = dict(zip(categories, ask(daemon, job, categories), strict=True))
+    assert len({*known.values()}) == len(categories)
 
-    pairs = [(word, other) for word, others in SPELLINGS.items() for other in others]
+    pairs = [(category, other) for category, others in SPELLINGS.items() for other in others]
     pairs += [("Bern|7", " Bern | 7e0|")] if "separator" in options else []
-    answer = answer_for(daemon, job, [{"word": other} for _, other in pairs])
-    assert [each["value"] for each in answer["predictions"]] == [known[word] for word, _ in pairs]
+    answer = answer_for(daemon, job, [{"category": other} for _, other in pairs])
+    assert [each["value"] for each in answer["predictions"]] == [
+        known[category] for category, _ in pairs
+    ]
     assert answer["warnings"] == []
     assert not {*ask(daemon, job, STRANGERS)} & {*known.values()}
 
-    texts = words + [str(other) for _, other in pairs] + STRANGERS
-    exported = Export(daemon, job).run_rows([{"word": text} for text in texts])
+    texts = categories + [str(other) for _, other in pairs] + STRANGERS
+    exported = Export(daemon, job).run_rows([{"category": text} for text in texts])
     np.testing.assert_allclose(exported[:, 0], ask(daemon, job, texts), atol=1e-5)
 
 
-def test_an_exact_word_wins_and_an_ambiguous_one_is_unknown(daemon):
-    words = ["1.1", "1.10", "7", "07"]
-    job = train_on_words(daemon, "versions.csv", words)
+def test_an_exact_spelling_wins_and_an_ambiguous_one_is_unknown(daemon):
+    categories = ["1.1", "1.10", "7", "07"]
+    job = train_on_categories(daemon, "versions.csv", categories)
     assert warnings_with(job, "are read as two categories")
-    cells = [*words, "unseen", "1.100", "007", "7.0", "07.0"]
+    cells = [*categories, "unseen", "1.100", "007", "7.0", "07.0"]
     values = ask(daemon, job, cells).tolist()
     assert len({*values[:5]}) == 5
     assert values[5:] == [values[4], values[4], values[2], values[3]]
-    exported = Export(daemon, job).run_rows([{"word": cell} for cell in cells])
+    exported = Export(daemon, job).run_rows([{"category": cell} for cell in cells])
     np.testing.assert_allclose(exported[:, 0], values, atol=1e-5)
 
 
@@ -121,7 +125,7 @@ def test_a_spec_names_a_class_by_its_value(daemon, labels, name):
     assert plan["data"]["train"]["target"]["positive_label"] == labels[0]
 
 
-def test_unknown_words_are_counted_with_their_near_misses(daemon):
+def test_unknown_categories_are_counted_with_their_near_misses(daemon):
     cities = ["Bern", "Zürich", "Chur"]
     rows = [{"city": cities[n % 3], "tags": "ab"[n % 2] + "|c", "y": n / 8} for n in range(60)]
     rows[7]["city"] = "Rare"
@@ -149,7 +153,7 @@ def test_unknown_words_are_counted_with_their_near_misses(daemon):
     assert answer_for(daemon, job, rows[:6])["warnings"] == []
 
 
-def test_many_columns_of_unknown_words_are_summed_up(daemon):
+def test_many_columns_of_unknown_categories_are_summed_up(daemon):
     names = [f"c{n}" for n in range(30)]
     rows = [dict.fromkeys(names, "ab"[n % 2]) | {"y": n / 8} for n in range(20)]
     job = daemon.run(briefly(table_spec(daemon, "many.csv", rows, "y")))

@@ -162,7 +162,7 @@ def test_each_column_keeps_its_own_order_of_day_and_month(shared_daemon):
 # Missing cells
 
 
-def test_na_is_kept_as_a_word_or_warned_of(shared_daemon):
+def test_na_is_kept_as_a_category_or_warned_of(shared_daemon):
     countries = ["NA", "ZA", "BW", ""] * 20
     contents = lines(
         [("country", "x", "label")]

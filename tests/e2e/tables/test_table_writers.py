@@ -139,7 +139,7 @@ def test_t_and_f_are_categories_that_any_boolean_finds(shared_daemon):
     assert t == true != f == false != other != t
 
 
-def test_layers_that_were_sized_for_months_as_words_still_fit(shared_daemon):
+def test_layers_that_were_sized_for_months_as_categories_still_fit(shared_daemon):
     months = pd.concat([FRAME.assign(month=FRAME.month.dt.strftime("%Y-%m"))] * 3)
     path = shared_daemon.upload("train.csv", months.to_csv(index=False))
     data = {"train": {"path": path}, "target": "label"}

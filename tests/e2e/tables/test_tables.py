@@ -311,8 +311,8 @@ def test_threads_resuming_and_resubmitting_change_no_bit(start_daemon, name):
     for given in {}, spec:
         evaluation = daemon.run(given | {"mode": "eval", "model_dir": first["model_dir"]})
         assert evaluation["metrics"]["val"] == first["metrics"]["val"]
-    watcher = daemon.run({"mode": "continuous_eval", "model_dir": first["model_dir"]})
-    assert history(daemon, watcher) == [row for row in history(daemon, first) if row[1] == "val"]
+    continuous = daemon.run({"mode": "continuous_eval", "model_dir": first["model_dir"]})
+    assert history(daemon, continuous) == [row for row in history(daemon, first) if row[1] == "val"]
 
 
 def test_new_rows_keep_the_old_preprocessing(daemon, spec_for):

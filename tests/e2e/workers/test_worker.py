@@ -34,8 +34,8 @@ def test_the_worker_gives_the_daemons_weights_and_events(daemon, tmp_path):
     events = [(event["type"], event["step"]) for event in map(json.loads, lines.splitlines())]
     assert events == [(e["type"], e["step"]) for e in daemon.events(job) if e["type"] != "state"]
 
-    watcher = {"mode": "continuous_eval", "model_dir": "a"}
-    scored = json.loads(run(command(tmp_path, watcher), check=True).stdout)
+    continuous = {"mode": "continuous_eval", "model_dir": "a"}
+    scored = json.loads(run(command(tmp_path, continuous), check=True).stdout)
     assert (scored["step"], scored["metrics"]["val"]) == (100, job["metrics"]["val"])
 
 
