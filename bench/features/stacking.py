@@ -1,8 +1,6 @@
 """Times examples/bert.json, which grows from 2 to 4 blocks, beside 4 blocks from the start.
 
 Both make the same number of steps. The goal is the worse of their lowest validation losses.
-
-usage: python3 -m bench.features.stacking [--traind PROGRAM] DATA_ROOT
 """
 
 import argparse
@@ -36,7 +34,7 @@ def learning_curve(client: Connection, spec: Json) -> Curve:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
+    parser = argparse.ArgumentParser("python3 -m bench.features.stacking", description=__doc__)
     parser.add_argument("--traind", type=Path, default=Path("build/bin/traind"))
     parser.add_argument("data", help="a folder that holds shakespeare/input.txt")
     arguments = parser.parse_args()
