@@ -8,10 +8,12 @@ if(NOT MPI_FOUND OR NOT TRAIND_MPI)
 endif()
 set(has_mpi $<AND:$<BOOL:${TRAIND_MPI}>,$<BOOL:${MPI_FOUND}>>)
 
-file(GLOB sources CONFIGURE_DEPENDS *.c files/*.c host/*.c jobs/*.c store/*.c workers/*.c)
-set(worker_sources ${CMAKE_CURRENT_SOURCE_DIR}/workers/worker_main.c
-                   ${CMAKE_CURRENT_SOURCE_DIR}/workers/world.c)
-list(REMOVE_ITEM sources ${worker_sources}) # MPI stays out of the daemon
+# Only traind-worker is built from these, so that the daemon never loads MPI.
+set(worker_sources workers/worker_main.c workers/mpi_world.c)
+
+file(GLOB sources RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} CONFIGURE_DEPENDS
+     *.c files/*.c host/*.c jobs/*.c planning/*.c store/*.c workers/*.c)
+list(REMOVE_ITEM sources ${worker_sources})
 add_library(traind_daemon STATIC ${sources})
 target_include_directories(traind_daemon PUBLIC ${PROJECT_SOURCE_DIR})
 target_link_libraries(traind_daemon PUBLIC traind_core PkgConfig::DAEMON_DEPS)

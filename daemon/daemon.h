@@ -8,7 +8,7 @@
 #include "daemon/files/roots.h"
 #include "daemon/files/state_dir.h"
 #include "daemon/jobs/scheduler.h"
-#include "daemon/planner.h"
+#include "daemon/planning/planner.h"
 #include "daemon/pool.h"
 #include "daemon/serving.h"
 

@@ -9,9 +9,9 @@
 #include "base/memory.h"
 #include "daemon/cmd/heap.h"
 #include "daemon/cmd/progress_bar.h"
+#include "daemon/workers/mpi_world.h"
 #include "daemon/workers/mpirun.h"
 #include "daemon/workers/worker_main.h"
-#include "daemon/workers/world.h"
 #include "public/task.h"
 
 enum {

@@ -15,7 +15,7 @@
 #include "base/json.h"
 #include "base/memory.h"
 #include "base/text.h"
-#include "daemon/jobs/submission.h"
+#include "daemon/planning/job_plan.h"
 
 /* It belongs to the loop, except while its task is on a pool. */
 struct admission {

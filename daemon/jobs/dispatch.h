@@ -4,7 +4,7 @@
 #pragma once
 
 #include "daemon/jobs/job_list.h"
-#include "daemon/plan_memory.h"
+#include "daemon/planning/plan_memory.h"
 
 struct dispatcher {
     /* The scheduler sets these. The pointers are borrowed. */

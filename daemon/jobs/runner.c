@@ -15,8 +15,8 @@
 #include "checkpoint/model_dir.h"
 #include "daemon/files/pin.h"
 #include "daemon/host/crash_marker.h"
-#include "daemon/jobs/grant.h"
 #include "daemon/jobs/interruption.h"
+#include "daemon/jobs/reservation.h"
 #include "daemon/pool.h"
 #include "daemon/workers/launcher.h"
 

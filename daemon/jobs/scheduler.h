@@ -3,7 +3,7 @@
 
 #include "daemon/host/crash_marker.h"
 #include "daemon/jobs/job_list.h"
-#include "daemon/plan_memory.h"
+#include "daemon/planning/plan_memory.h"
 
 struct scheduler;
 

@@ -19,9 +19,9 @@
 #include "base/memory.h"
 #include "base/text.h"
 #include "daemon/files/pin.h"
+#include "daemon/workers/mpi_world.h"
 #include "daemon/workers/mpirun.h"
 #include "daemon/workers/wire.h"
-#include "daemon/workers/world.h"
 
 enum {
     STATUS_MS = 100

@@ -1,6 +1,6 @@
 /* A stop is only a flag, so a plan that waits polls. Borrowing from `serving` may free a model, and
  * is done outside the lock, which the loop takes too. */
-#include "daemon/plan_memory.h"
+#include "daemon/planning/plan_memory.h"
 
 #include <assert.h>
 #include <pthread.h>

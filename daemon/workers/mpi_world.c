@@ -1,6 +1,6 @@
 /* The only file that knows of MPI. Errors are fatal, as is MPI's default: the daemon, or the batch
  * system, restarts the job from its last save. */
-#include "daemon/workers/world.h"
+#include "daemon/workers/mpi_world.h"
 
 #include <stdlib.h>
 

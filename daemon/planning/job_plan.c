@@ -1,5 +1,5 @@
 /* Planning a new job. Any thread but the loop's. */
-#include "daemon/jobs/submission.h"
+#include "daemon/planning/job_plan.h"
 
 #include <math.h>
 #include <stdlib.h>

@@ -1,5 +1,5 @@
 /* Nothing tells beforehand how long a plan will take, so a timer looks at those under way. */
-#include "daemon/planner.h"
+#include "daemon/planning/planner.h"
 
 #include <assert.h>
 #include <stdlib.h>

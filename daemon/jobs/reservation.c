@@ -1,6 +1,6 @@
 /* Admitting a job's plan on its own thread. Memory that is free belongs to `serving`, which has a
  * lock, so the job borrows from there until the scheduler's next review takes the loan over. */
-#include "daemon/jobs/grant.h"
+#include "daemon/jobs/reservation.h"
 
 #include "base/memory.h"
 #include "daemon/config.h"
