@@ -258,7 +258,7 @@ static bool read_flags(struct config *config, int argc, char *const *argv, struc
 
 /* The file */
 
-struct parser {
+struct config_parser {
     struct config *config;
     struct config overruled; /* takes the lines that a flag overrules, which are still checked */
     bool in_file[OPTIONS_MAX], in_flags[OPTIONS_MAX];
@@ -282,7 +282,7 @@ static bool fail_unknown_key(const char *key, struct error *error) {
                 nearest);
 }
 
-static bool parse_line(struct parser *parser, char *line, struct error *error) {
+static bool parse_line(struct config_parser *parser, char *line, struct error *error) {
     if (!*line || *line == '#')
         return true;
     const char *key = trim(strsep(&line, "="));
@@ -306,7 +306,7 @@ bool config_parse(struct config *config, const char *name, const char *text, siz
                   struct error *error) {
     if (memchr(text, '\0', size))
         return fail(error, ERROR_BAD_SPEC, "%s is not text", name);
-    struct parser parser = {.config = config};
+    struct config_parser parser = {.config = config};
     for (size_t i = 0; i < COUNT_OF(options); i++)
         parser.in_flags[i] = config->given[i] != NULL;
 

@@ -65,7 +65,7 @@ static bool open_parts(struct daemon *daemon, const struct config *config, struc
         .budget = daemon_budget(daemon),
         .max_threads = daemon->max_threads,
         .min_run_seconds = (double)config->min_run_seconds,
-        .death = crash_marker_watch(daemon->state->path),
+        .last_exit = crash_marker_watch(daemon->state->path),
     };
     daemon->scheduler = scheduler_open(&setup, daemon->databases[0], error);
     return daemon->scheduler != NULL;

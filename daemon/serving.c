@@ -20,25 +20,25 @@ enum {
     MODEL_ALLOWANCE_BYTES = 256 << 10,
 };
 
-struct entry {
+struct loaded_model {
     char *checksum;
     struct predictor *predictor;
     size_t memory_bytes;
     bool taken;
     pthread_t taker;
     double used_at;
-    TAILQ_ENTRY(entry) link;
+    TAILQ_ENTRY(loaded_model) link;
 };
 
-TAILQ_HEAD(entry_list, entry);
+TAILQ_HEAD(model_list, loaded_model);
 
 struct serving {
     /* The loop's. */
     uv_async_t *review;
     uv_async_t put_back;
     uv_timer_t idle_check;
-    uv_work_t sweep;
-    bool sweeping, closing;
+    uv_work_t dropping_work;
+    bool dropping, closing;
 
     /* Held while a model is planned, since two that borrow as they go could each leave too little
      * for the other. It is taken before `lock`. */
@@ -46,7 +46,7 @@ struct serving {
 
     pthread_mutex_t lock; /* guards the rest */
     pthread_cond_t returned;
-    struct entry_list entries; /* the least recently used first */
+    struct model_list models; /* the least recently used first */
     size_t count, taken;
     size_t stalled; /* taken models whose threads are waiting for memory */
     size_t budget_bytes, jobs_bytes;
@@ -69,34 +69,34 @@ static size_t held_bytes(const struct serving *serving) {
 
 /* Dropping models */
 
-static struct entry *next_to_drop(const struct serving *serving) {
+static struct loaded_model *next_to_drop(const struct serving *serving) {
     bool crowded = serving->count > MODELS_MAX ||
                    serving->busy_bytes + serving->idle_bytes > room_bytes(serving);
-    struct entry *entry;
-    TAILQ_FOREACH(entry, &serving->entries, link) {
-        if (!entry->taken && (crowded || clock_monotonic() - entry->used_at >= IDLE_SECONDS))
-            return entry;
+    struct loaded_model *model;
+    TAILQ_FOREACH(model, &serving->models, link) {
+        if (!model->taken && (crowded || clock_monotonic() - model->used_at >= IDLE_SECONDS))
+            return model;
     }
     return NULL;
 }
 
-static void entry_free(struct entry *entry) {
-    predictor_close(entry->predictor);
+static void model_free(struct loaded_model *model) {
+    predictor_close(model->predictor);
     memory_trim();
-    free(entry->checksum);
-    free(entry);
+    free(model->checksum);
+    free(model);
 }
 
 /* Frees the idle models that should no longer stay, and unlocks. Not on the loop. */
 static void drop_and_unlock(struct serving *serving) {
-    for (struct entry *entry; (entry = next_to_drop(serving));) {
-        size_t bytes = entry->memory_bytes;
-        TAILQ_REMOVE(&serving->entries, entry, link);
+    for (struct loaded_model *model; (model = next_to_drop(serving));) {
+        size_t bytes = model->memory_bytes;
+        TAILQ_REMOVE(&serving->models, model, link);
         serving->count--;
         serving->idle_bytes -= bytes;
         serving->dropping_bytes += bytes;
         pthread_mutex_unlock(&serving->lock);
-        entry_free(entry);
+        model_free(model);
         pthread_mutex_lock(&serving->lock);
         serving->dropping_bytes -= bytes;
     }
@@ -105,13 +105,13 @@ static void drop_and_unlock(struct serving *serving) {
 
 /* Borrowing. `held` is what the borrower has already. */
 
-static const struct entry *own_model(const struct serving *serving) {
-    const struct entry *entry;
-    TAILQ_FOREACH(entry, &serving->entries, link) {
-        if (entry->taken && pthread_equal(entry->taker, pthread_self()))
+static const struct loaded_model *own_model(const struct serving *serving) {
+    const struct loaded_model *model;
+    TAILQ_FOREACH(model, &serving->models, link) {
+        if (model->taken && pthread_equal(model->taker, pthread_self()))
             break;
     }
-    return entry;
+    return model;
 }
 
 /* Waits for a model to be put back, if that could make room for `bytes`. A thread that has one
@@ -147,7 +147,7 @@ static bool reserve(struct serving *serving, size_t held, size_t bytes, const ch
 static bool borrow_more(struct serving *serving, size_t held, size_t bytes, const char *what,
                         struct error *error) {
     pthread_mutex_lock(&serving->lock);
-    const struct entry *model = own_model(serving);
+    const struct loaded_model *model = own_model(serving);
     held += model ? model->memory_bytes : 0;
     while (await_room(serving, held, bytes))
         continue;
@@ -197,58 +197,58 @@ bool serving_end_loan(struct loan *loan, struct error *error) {
 /* Models */
 
 static struct predictor *take_idle(struct serving *serving, const char *checksum) {
-    struct entry *entry;
-    TAILQ_FOREACH(entry, &serving->entries, link) {
-        if (entry->taken || strcmp(entry->checksum, checksum) != 0)
+    struct loaded_model *model;
+    TAILQ_FOREACH(model, &serving->models, link) {
+        if (model->taken || strcmp(model->checksum, checksum) != 0)
             continue;
-        entry->taken = true;
-        entry->taker = pthread_self();
+        model->taken = true;
+        model->taker = pthread_self();
         serving->taken++;
-        serving->idle_bytes -= entry->memory_bytes;
-        serving->busy_bytes += entry->memory_bytes;
-        return entry->predictor;
+        serving->idle_bytes -= model->memory_bytes;
+        serving->busy_bytes += model->memory_bytes;
+        return model->predictor;
     }
     return NULL;
 }
 
 /* A model that is not loaded yet, and what it will take once it is. */
-struct candidate {
+struct planned_model {
     struct predictor *predictor;
     size_t memory_bytes;
     struct loan loan; /* for its planning, and not yet repaid */
 };
 
-static bool plan_candidate(struct candidate *candidate, const struct checkpoint *checkpoint,
-                           struct error *error) {
-    struct meter *meter = &candidate->loan.meter;
-    serving_start_loan(&candidate->loan);
-    candidate->predictor = predictor_new(checkpoint, NULL, 1, error);
-    if (!meter_stop(meter, error) || !candidate->predictor)
+static bool plan_model(struct planned_model *planned, const struct checkpoint *checkpoint,
+                       struct error *error) {
+    struct meter *meter = &planned->loan.meter;
+    serving_start_loan(&planned->loan);
+    planned->predictor = predictor_new(checkpoint, NULL, 1, error);
+    if (!meter_stop(meter, error) || !planned->predictor)
         return false;
     ptrdiff_t kept = meter->used_bytes - MODEL_ALLOWANCE_BYTES;
-    candidate->memory_bytes =
-        size_add(predictor_memory_bytes(candidate->predictor), kept > 0 ? (size_t)kept : 0);
+    planned->memory_bytes =
+        size_add(predictor_memory_bytes(planned->predictor), kept > 0 ? (size_t)kept : 0);
     return true;
 }
 
-/* Returns the candidate's model, which it then owns, or a copy that was put back meanwhile, or
+/* Returns the planned's model, which it then owns, or a copy that was put back meanwhile, or
  * NULL. */
 static struct predictor *admit(struct serving *serving, const char *checksum,
-                               struct candidate *candidate, struct error *error) {
-    size_t bytes = candidate->memory_bytes, held = size_min(candidate->loan.bytes, bytes);
+                               struct planned_model *planned, struct error *error) {
+    size_t bytes = planned->memory_bytes, held = size_min(planned->loan.bytes, bytes);
     struct predictor *taken;
     pthread_mutex_lock(&serving->lock);
-    serving->busy_bytes -= candidate->loan.bytes - held;
-    candidate->loan.bytes = held;
+    serving->busy_bytes -= planned->loan.bytes - held;
+    planned->loan.bytes = held;
     while (!(taken = take_idle(serving, checksum)) && await_room(serving, held, bytes - held))
         continue;
     if (!taken && reserve(serving, held, bytes - held, "the model", error)) {
-        taken = candidate->predictor;
-        candidate->loan.bytes = 0;
-        struct entry *entry = memory_new(1, sizeof *entry);
-        *entry = (struct entry){text_new("%s", checksum), taken, bytes, .taken = true,
-                                .taker = pthread_self()};
-        TAILQ_INSERT_TAIL(&serving->entries, entry, link);
+        taken = planned->predictor;
+        planned->loan.bytes = 0;
+        struct loaded_model *model = memory_new(1, sizeof *model);
+        *model = (struct loaded_model){text_new("%s", checksum), taken, bytes, .taken = true,
+                                       .taker = pthread_self()};
+        TAILQ_INSERT_TAIL(&serving->models, model, link);
         serving->count++;
         serving->taken++;
     }
@@ -258,16 +258,16 @@ static struct predictor *admit(struct serving *serving, const char *checksum,
 
 static void end_use(struct serving *serving, const struct predictor *predictor, bool keeps) {
     pthread_mutex_lock(&serving->lock);
-    struct entry *entry = TAILQ_FIRST(&serving->entries);
-    while (entry->predictor != predictor)
-        entry = TAILQ_NEXT(entry, link);
-    entry->taken = false;
-    entry->used_at = keeps ? clock_monotonic() : -IDLE_SECONDS;
+    struct loaded_model *model = TAILQ_FIRST(&serving->models);
+    while (model->predictor != predictor)
+        model = TAILQ_NEXT(model, link);
+    model->taken = false;
+    model->used_at = keeps ? clock_monotonic() : -IDLE_SECONDS;
     serving->taken--;
-    serving->busy_bytes -= entry->memory_bytes;
-    serving->idle_bytes += entry->memory_bytes;
-    TAILQ_REMOVE(&serving->entries, entry, link);
-    TAILQ_INSERT_TAIL(&serving->entries, entry, link);
+    serving->busy_bytes -= model->memory_bytes;
+    serving->idle_bytes += model->memory_bytes;
+    TAILQ_REMOVE(&serving->models, model, link);
+    TAILQ_INSERT_TAIL(&serving->models, model, link);
     pthread_cond_broadcast(&serving->returned);
     drop_and_unlock(serving);
     uv_async_send(&serving->put_back);
@@ -278,7 +278,7 @@ static struct predictor *take_loaded(struct serving *serving, const char *checks
     struct predictor *taken;
     pthread_mutex_lock(&serving->lock);
     while (!(taken = take_idle(serving, checksum))) {
-        const struct entry *copy = TAILQ_FIRST(&serving->entries);
+        const struct loaded_model *copy = TAILQ_FIRST(&serving->models);
         while (copy && strcmp(copy->checksum, checksum) != 0)
             copy = TAILQ_NEXT(copy, link);
         if (!copy || !await_room(serving, 0, copy->memory_bytes))
@@ -295,17 +295,17 @@ struct predictor *serving_take(struct serving *serving, const struct checkpoint 
     if (taken)
         return taken;
 
-    struct candidate candidate = {.loan = {serving, "the model"}};
+    struct planned_model planned = {.loan = {serving, "the model"}};
     pthread_mutex_lock(&serving->opening);
     taken = take_loaded(serving, checksum);
-    if (!taken && plan_candidate(&candidate, checkpoint, error))
-        taken = admit(serving, checksum, &candidate, error);
-    bool is_new = taken && taken == candidate.predictor;
+    if (!taken && plan_model(&planned, checkpoint, error))
+        taken = admit(serving, checksum, &planned, error);
+    bool is_new = taken && taken == planned.predictor;
     if (!is_new) {
-        predictor_close(candidate.predictor);
-        if (candidate.loan.bytes)
+        predictor_close(planned.predictor);
+        if (planned.loan.bytes)
             memory_trim();
-        serving_repay(serving, candidate.loan.bytes);
+        serving_repay(serving, planned.loan.bytes);
     }
     pthread_mutex_unlock(&serving->opening);
 
@@ -323,16 +323,16 @@ void serving_put_back(struct serving *serving, const struct predictor *predictor
 
 static void finish_closing(struct serving *serving);
 
-static void run_sweep(uv_work_t *work) {
+static void run_dropping(uv_work_t *work) {
     struct serving *serving = work->data;
     pthread_mutex_lock(&serving->lock);
     drop_and_unlock(serving);
 }
 
-static void on_swept(uv_work_t *work, int status) {
+static void on_dropped(uv_work_t *work, int status) {
     (void)status;
     struct serving *serving = work->data;
-    serving->sweeping = false;
+    serving->dropping = false;
     if (serving->closing)
         finish_closing(serving);
     else if (serving->review)
@@ -340,13 +340,13 @@ static void on_swept(uv_work_t *work, int status) {
 }
 
 /* Has the models that are due dropped, and unlocks. */
-static void sweep_and_unlock(struct serving *serving) {
-    bool due = !serving->sweeping && next_to_drop(serving);
+static void start_dropping_and_unlock(struct serving *serving) {
+    bool due = !serving->dropping && next_to_drop(serving);
     pthread_mutex_unlock(&serving->lock);
     if (!due)
         return;
-    serving->sweeping = true;
-    uv_queue_work(serving->put_back.loop, &serving->sweep, run_sweep, on_swept);
+    serving->dropping = true;
+    uv_queue_work(serving->put_back.loop, &serving->dropping_work, run_dropping, on_dropped);
 }
 
 void serving_set_review(struct serving *serving, uv_async_t *review) {
@@ -358,7 +358,7 @@ bool serving_yield(struct serving *serving, size_t budget_bytes, size_t jobs_byt
     serving->budget_bytes = budget_bytes;
     serving->jobs_bytes = jobs_bytes;
     bool yielded = held_bytes(serving) <= room_bytes(serving);
-    sweep_and_unlock(serving);
+    start_dropping_and_unlock(serving);
     return yielded;
 }
 
@@ -381,7 +381,7 @@ static void on_idle_check(uv_timer_t *timer) {
     pthread_mutex_lock(&serving->lock);
     if (serving->count == 0)
         uv_timer_stop(timer);
-    sweep_and_unlock(serving);
+    start_dropping_and_unlock(serving);
 }
 
 static void on_put_back(uv_async_t *handle) {
@@ -393,13 +393,13 @@ static void on_put_back(uv_async_t *handle) {
 struct serving *serving_open(uv_loop_t *loop, size_t budget_bytes) {
     struct serving *serving = memory_new(1, sizeof *serving);
     serving->budget_bytes = budget_bytes;
-    TAILQ_INIT(&serving->entries);
+    TAILQ_INIT(&serving->models);
     pthread_mutex_init(&serving->opening, NULL);
     pthread_mutex_init(&serving->lock, NULL);
     pthread_cond_init(&serving->returned, NULL);
     uv_async_init(loop, &serving->put_back, on_put_back);
     uv_timer_init(loop, &serving->idle_check);
-    serving->put_back.data = serving->idle_check.data = serving->sweep.data = serving;
+    serving->put_back.data = serving->idle_check.data = serving->dropping_work.data = serving;
     return serving;
 }
 
@@ -419,7 +419,7 @@ static void on_async_closed(uv_handle_t *handle) {
 
 static void finish_closing(struct serving *serving) {
     (void)serving_yield(serving, 0, 0);
-    if (!serving->sweeping)
+    if (!serving->dropping)
         uv_close((uv_handle_t *)&serving->put_back, on_async_closed);
 }
 

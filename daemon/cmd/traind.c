@@ -37,7 +37,7 @@ struct reload {
     struct certificate *certificate;
 };
 
-struct program {
+struct traind_process {
     int argc;
     char **argv;
     struct config config; /* as at the start */
@@ -53,55 +53,55 @@ struct program {
 
 /* Reloading */
 
-static void read_settings(void *context, size_t worker) {
-    (void)worker;
-    struct program *program = context;
-    struct reload *reload = &program->reload;
+static void read_settings(void *context, size_t thread) {
+    (void)thread;
+    struct traind_process *process = context;
+    struct reload *reload = &process->reload;
     const struct config *config = &reload->config;
-    reload->ok = config_read(&reload->config, program->argc, program->argv, &reload->error) &&
-                 roots_check_secret(program->daemon->roots, config->tls_key, &reload->error);
-    if (reload->ok && config->tls_cert && program->config.tls_cert) {
+    reload->ok = config_read(&reload->config, process->argc, process->argv, &reload->error) &&
+                 roots_check_secret(process->daemon->roots, config->tls_key, &reload->error);
+    if (reload->ok && config->tls_cert && process->config.tls_cert) {
         reload->certificate = certificate_open(config->tls_cert, config->tls_key, &reload->error);
         reload->ok = reload->certificate != NULL;
     }
     /* Last, because it may write a new token, which must then take effect. */
     reload->ok = reload->ok &&
-                 state_dir_read_tokens(program->daemon->state, &reload->tokens, &reload->error);
+                 state_dir_read_tokens(process->daemon->state, &reload->tokens, &reload->error);
 }
 
-static void start_reload(struct program *program);
+static void start_reload(struct traind_process *process);
 
 static void apply_settings(void *context) {
-    struct program *program = context;
-    struct reload *reload = &program->reload;
+    struct traind_process *process = context;
+    struct reload *reload = &process->reload;
     if (reload->ok) {
-        program->daemon->state->tokens = reload->tokens;
+        process->daemon->state->tokens = reload->tokens;
         if (reload->certificate)
-            server_set_certificate(program->server, reload->certificate);
-        daemon_set_budget(program->daemon, &reload->config);
-        config_warn_of_restart(&program->config, &reload->config);
+            server_set_certificate(process->server, reload->certificate);
+        daemon_set_budget(process->daemon, &reload->config);
+        config_warn_of_restart(&process->config, &reload->config);
         log_line("reloaded");
     } else {
         certificate_close(reload->certificate);
         log_error("cannot reload, so nothing changes: %s", reload->error.message);
     }
-    if (!program->stopping)
-        systemd_ready(server_url(program->server), reload->ok ? NULL : reload->error.message);
+    if (!process->stopping)
+        systemd_ready(server_url(process->server), reload->ok ? NULL : reload->error.message);
     config_done(&reload->config);
     reload->under_way = false;
-    if (reload->again && !program->stopping)
-        start_reload(program);
+    if (reload->again && !process->stopping)
+        start_reload(process);
 }
 
-static void start_reload(struct program *program) {
-    struct reload *reload = &program->reload;
+static void start_reload(struct traind_process *process) {
+    struct reload *reload = &process->reload;
     if (reload->under_way) {
         reload->again = true; /* the files may have changed since they were read */
         return;
     }
     *reload = (struct reload){
-        .task = {.run = read_settings, .on_done = apply_settings, .context = program}};
-    reload->under_way = pool_submit(program->daemon->pools[POOL_READS], &reload->task);
+        .task = {.run = read_settings, .on_done = apply_settings, .context = process}};
+    reload->under_way = pool_submit(process->daemon->pools[POOL_READS], &reload->task);
     if (reload->under_way)
         systemd_reloading();
     else
@@ -111,35 +111,35 @@ static void start_reload(struct program *program) {
 /* Stopping */
 
 static void on_drain_check(uv_timer_t *timer) {
-    struct program *program = timer->data;
-    if (!daemon_busy(program->daemon) && !server_busy(program->server) &&
-        !program->reload.under_way)
-        uv_stop(&program->loop);
+    struct traind_process *process = timer->data;
+    if (!daemon_busy(process->daemon) && !server_busy(process->server) &&
+        !process->reload.under_way)
+        uv_stop(&process->loop);
 }
 
 static void on_extend(uv_timer_t *timer) {
-    struct program *program = timer->data;
+    struct traind_process *process = timer->data;
     systemd_extend_timeout(EXTENSION_SECONDS);
-    if (++program->extensions == EXTENSIONS_MAX)
+    if (++process->extensions == EXTENSIONS_MAX)
         uv_timer_stop(timer);
 }
 
-static void start_stopping(struct program *program) {
-    program->stopping = true;
+static void start_stopping(struct traind_process *process) {
+    process->stopping = true;
     log_line("stopping");
     systemd_stopping();
-    server_stop(program->server);
-    daemon_stop(program->daemon);
-    uv_timer_start(&program->extend, on_extend, 0, EXTEND_EVERY_MS);
-    uv_timer_start(&program->drain, on_drain_check, DRAIN_CHECK_MS, DRAIN_CHECK_MS);
+    server_stop(process->server);
+    daemon_stop(process->daemon);
+    uv_timer_start(&process->extend, on_extend, 0, EXTEND_EVERY_MS);
+    uv_timer_start(&process->drain, on_drain_check, DRAIN_CHECK_MS, DRAIN_CHECK_MS);
 }
 
 /* Running */
 
 static void on_signal(uv_signal_t *handle, int number) {
-    struct program *program = handle->data;
-    if (!program->stopping)
-        (number == SIGHUP ? start_reload : start_stopping)(program);
+    struct traind_process *process = handle->data;
+    if (!process->stopping)
+        (number == SIGHUP ? start_reload : start_stopping)(process);
 }
 
 static void warn_of_old_blas(void) {
@@ -153,33 +153,33 @@ static void warn_of_old_blas(void) {
             kernels->name, kernels_blas_name(), wanted);
 }
 
-static bool serve(struct program *program, struct error *error) {
-    uv_timer_t *const timers[] = {&program->watchdog, &program->drain, &program->extend};
+static bool serve(struct traind_process *process, struct error *error) {
+    uv_timer_t *const timers[] = {&process->watchdog, &process->drain, &process->extend};
     for (size_t i = 0; i < COUNT_OF(timers); i++) {
-        uv_timer_init(&program->loop, timers[i]);
-        timers[i]->data = program;
+        uv_timer_init(&process->loop, timers[i]);
+        timers[i]->data = process;
     }
     for (size_t i = 0; i < COUNT_OF(handled_signals); i++) {
-        uv_signal_init(&program->loop, &program->signals[i]);
-        program->signals[i].data = program;
-        uv_signal_start(&program->signals[i], on_signal, handled_signals[i]);
+        uv_signal_init(&process->loop, &process->signals[i]);
+        process->signals[i].data = process;
+        uv_signal_start(&process->signals[i], on_signal, handled_signals[i]);
     }
 
-    const char *url = server_url(program->server);
-    bool ok = state_dir_announce(program->daemon->state, url, error);
+    const char *url = server_url(process->server);
+    bool ok = state_dir_announce(process->daemon->state, url, error);
     if (ok) {
         warn_of_old_blas();
-        log_line("listening on %s, with %zu threads for jobs", url, program->config.threads);
+        log_line("listening on %s, with %zu threads for jobs", url, process->config.threads);
         systemd_ready(url, NULL);
-        systemd_watch(&program->watchdog);
-        scheduler_start(program->daemon->scheduler);
-        uv_run(&program->loop, UV_RUN_DEFAULT);
+        systemd_watch(&process->watchdog);
+        scheduler_start(process->daemon->scheduler);
+        uv_run(&process->loop, UV_RUN_DEFAULT);
     }
 
     for (size_t i = 0; i < COUNT_OF(timers); i++)
         uv_close((uv_handle_t *)timers[i], NULL);
     for (size_t i = 0; i < COUNT_OF(handled_signals); i++)
-        uv_close((uv_handle_t *)&program->signals[i], NULL);
+        uv_close((uv_handle_t *)&process->signals[i], NULL);
     return ok;
 }
 
@@ -192,48 +192,48 @@ static void raise_descriptor_limit(void) {
     (void)setrlimit(RLIMIT_NOFILE, &limit);
 }
 
-static bool run(struct program *program, struct error *error) {
+static bool run(struct traind_process *process, struct error *error) {
     /* A client that hangs up, or a file that outgrows its limit, is an error and not the end. */
     signal(SIGPIPE, SIG_IGN);
     signal(SIGXFSZ, SIG_IGN);
     signal(SIGHUP, SIG_IGN); /* until there is something to reload */
     raise_descriptor_limit();
     json_object_seed(0);
-    int status = uv_loop_init(&program->loop);
+    int status = uv_loop_init(&process->loop);
     if (status != 0)
         return fail_errno(error, -status, "cannot make an event loop");
 
-    program->daemon = daemon_open(&program->loop, &program->config, error);
-    if (program->daemon)
-        program->server = server_open(program->daemon, &program->config, error);
-    bool ok = program->server && serve(program, error);
+    process->daemon = daemon_open(&process->loop, &process->config, error);
+    if (process->daemon)
+        process->server = server_open(process->daemon, &process->config, error);
+    bool ok = process->server && serve(process, error);
 
-    server_close(program->server);
-    daemon_close(program->daemon);
-    uv_run(&program->loop, UV_RUN_DEFAULT);
-    server_free(program->server);
-    status = uv_loop_close(&program->loop);
+    server_close(process->server);
+    daemon_close(process->daemon);
+    uv_run(&process->loop, UV_RUN_DEFAULT);
+    server_free(process->server);
+    status = uv_loop_close(&process->loop);
     assert(status == 0);
     return ok;
 }
 
 int main(int argc, char **argv) {
     heap_init();
-    struct program program = {.argc = argc, .argv = argv};
+    struct traind_process process = {.argc = argc, .argv = argv};
     struct error error;
     int status = EXIT_SUCCESS;
     log_init();
-    if (!config_read(&program.config, argc, argv, &error)) {
+    if (!config_read(&process.config, argc, argv, &error)) {
         log_error("%s (see traind --help)", error.message);
         status = EXIT_USAGE;
-    } else if (program.config.help) {
+    } else if (process.config.help) {
         config_print_help(stdout);
-    } else if (program.config.version) {
+    } else if (process.config.version) {
         puts("traind " TRAIND_VERSION);
-    } else if (!run(&program, &error)) {
+    } else if (!run(&process, &error)) {
         log_error("%s%s%s", error.message, *error.hint ? "; " : "", error.hint);
         status = EXIT_FAILURE;
     }
-    config_done(&program.config);
+    config_done(&process.config);
     return status;
 }

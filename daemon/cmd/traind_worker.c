@@ -141,10 +141,10 @@ static int run(const struct arguments *arguments) {
     return status == TRAIND_INVALID || status == TRAIND_CONFLICT ? EXIT_USAGE : EXIT_FAILURE;
 }
 
-static int run_in_world(const struct arguments *arguments) {
-    struct world world;
+static int join_and_run(const struct arguments *arguments) {
+    struct mpi_world world;
     struct error error;
-    if (!world_join(&world, &error)) {
+    if (!mpi_world_join(&world, &error)) {
         fprintf(stderr, "traind-worker: %s\n", error.message);
         return EXIT_FAILURE;
     }
@@ -154,20 +154,20 @@ static int run_in_world(const struct arguments *arguments) {
     int status = run(arguments);
     traind_task_free(task);
     fflush(stdout);
-    world_leave(&world);
+    mpi_world_leave(&world);
     return status;
 }
 
 int main(int argc, char **argv) {
     heap_init();
-    if (argc > 2 && strcmp(argv[1], WORKER_TETHER) == 0)
-        return servant_tether(argv + 2);
-    if (argc == 2 && strcmp(argv[1], WORKER_SERVE) == 0)
-        return servant_serve();
+    if (argc > 2 && strcmp(argv[1], WORKER_EXEC_FLAG) == 0)
+        return worker_exec(argv + 2);
+    if (argc == 2 && strcmp(argv[1], WORKER_MAIN_FLAG) == 0)
+        return worker_main();
     struct arguments arguments = {.settings = memory_new((size_t)argc, sizeof(char *))};
     int status = read_arguments(&arguments, argc, argv);
     if (status < 0)
-        status = run_in_world(&arguments);
+        status = join_and_run(&arguments);
     free(arguments.settings);
     return status;
 }

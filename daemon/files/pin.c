@@ -207,22 +207,23 @@ void pin_release(uv_loop_t *loop, const struct roots *roots, const char *job_id)
     uv_queue_work(loop, &release->work, run_release, on_released);
 }
 
-struct sweep {
+struct orphan_search {
     const struct roots *roots;
     bool (*is_needed)(void *context, const char *job_id);
     void *context;
 };
 
 static void remove_if_orphan(void *context, const char *name) {
-    const struct sweep *sweep = context;
+    const struct orphan_search *search = context;
     struct error ignored;
-    if (!sweep->is_needed(sweep->context, path_format("%.*s", (int)strcspn(name, "."), name).text))
-        (void)file_remove(pin_path(sweep->roots, name).text, &ignored);
+    if (!search->is_needed(search->context,
+                           path_format("%.*s", (int)strcspn(name, "."), name).text))
+        (void)file_remove(pin_path(search->roots, name).text, &ignored);
 }
 
-void pins_sweep(const struct roots *roots, bool (*is_needed)(void *context, const char *job_id),
-                void *context) {
+void pins_remove_orphans(const struct roots *roots,
+                         bool (*is_needed)(void *context, const char *job_id), void *context) {
     struct error ignored;
     (void)folder_list(pin_path(roots, "").text, remove_if_orphan,
-                      &(struct sweep){roots, is_needed, context}, &ignored);
+                      &(struct orphan_search){roots, is_needed, context}, &ignored);
 }

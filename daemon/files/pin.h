@@ -40,5 +40,5 @@ bool pin_warm_start(const struct pin *pin, struct error *error);
 void pin_release(uv_loop_t *loop, const struct roots *roots, const char *job_id);
 
 /* Removes what is kept for the jobs that `is_needed` does not know. Blocks. */
-void pins_sweep(const struct roots *roots, bool (*is_needed)(void *context, const char *job_id),
-                void *context);
+void pins_remove_orphans(const struct roots *roots,
+                         bool (*is_needed)(void *context, const char *job_id), void *context);

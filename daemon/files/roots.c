@@ -92,14 +92,15 @@ static bool root_admits(const struct roots *roots, const char *root, const char 
 }
 
 /* The roots in which a path is looked for. */
-struct search {
+struct root_search {
     char *const *roots;
     size_t count;
     const char *what;
 };
 
 /* Returns a descriptor, or minus an errno: EXDEV for a path that leaves the roots. */
-static int open_within(const struct roots *roots, const struct search *search, struct path path) {
+static int open_within(const struct roots *roots, const struct root_search *search,
+                       struct path path) {
     struct path real;
     int errnum = resolve(path, &real);
     if (errnum)
@@ -110,7 +111,8 @@ static int open_within(const struct roots *roots, const struct search *search, s
     return -EXDEV;
 }
 
-static int open_first(const struct roots *roots, const struct search *search, const char *name) {
+static int open_first(const struct roots *roots, const struct root_search *search,
+                      const char *name) {
     if (*name == '/')
         return open_within(roots, search, path_format("%s", name));
     int failure = -ENOENT;
@@ -124,7 +126,7 @@ static int open_first(const struct roots *roots, const struct search *search, co
     return failure;
 }
 
-static void hint_at_roots(const struct search *search, struct error *error) {
+static void hint_at_roots(const struct root_search *search, struct error *error) {
     if (search->count == 0) {
         error_set_hint(
             error, "upload the file and write upload:NAME; traind was started without --data-root");
@@ -171,9 +173,9 @@ static bool open_upload(const struct roots *roots, const char *name, int *fd, st
 static bool open_in_roots(const struct roots *roots, const char *path, mode_t kind, int *fd,
                           struct error *error) {
     const char *in_runs = text_after(path, RUN_PREFIX);
-    const struct search search =
-        in_runs ? (struct search){&roots->runs, 1, "the runs root"}
-                : (struct search){roots->data, roots->data_count, "the data roots"};
+    const struct root_search search =
+        in_runs ? (struct root_search){&roots->runs, 1, "the runs root"}
+                : (struct root_search){roots->data, roots->data_count, "the data roots"};
 
     int opened = open_first(roots, &search, in_runs ? in_runs : path);
     if (opened < 0) {

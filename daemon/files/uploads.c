@@ -103,14 +103,14 @@ json_t *upload_describe(const struct roots *roots, const char *name) {
     return found ? describe(name, &status) : NULL;
 }
 
-struct listing {
+struct upload_listing {
     const char *after;
     char **names;
     size_t count;
 };
 
 static void note_name(void *context, const char *name) {
-    struct listing *listing = context;
+    struct upload_listing *listing = context;
     if (!upload_name_is_valid(name) || strcmp(name, listing->after) <= 0)
         return;
     listing->names = memory_grow(listing->names, listing->count, sizeof *listing->names);
@@ -123,7 +123,7 @@ static int compare_names(const void *a, const void *b) {
 
 json_t *uploads_list(const struct roots *roots, const char *after, size_t limit, bool *has_more,
                      struct error *error) {
-    struct listing listing = {.after = after};
+    struct upload_listing listing = {.after = after};
     json_t *rows =
         folder_list(roots_upload(roots, "").text, note_name, &listing, error) ? json_array() : NULL;
     if (listing.count)

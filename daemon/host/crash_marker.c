@@ -1,6 +1,6 @@
-/* The note in STATE/last_run: one line of fixed width, rewritten in place so that it needs no room
- * on the disk. Its words are a version, the unexplained deaths so far, when the daemon started (0
- * once it has ended cleanly), and the fatal signal and its job. A second line has the number of
+/* The marker in STATE/last_run: one line of fixed width, rewritten in place so that it needs no
+ * room on the disk. Its words are a version, the unexplained deaths so far, when the daemon started
+ * (0 once it has ended cleanly), and the fatal signal and its job. A second line has the number of
  * processes that the kernel had killed for memory by that start.
  *
  * A job's threads carry its id in their name, which threads inherit and a signal handler may read.
@@ -22,16 +22,16 @@
 #include "daemon/host/log.h"
 
 #define THREAD_PREFIX "td:"
-#define NOTE_FORMAT "1 %u %012lld 00 ------------\n%012lld\n"
+#define MARKER_FORMAT "1 %u %012lld 00 ------------\n%012lld\n"
 
 enum {
     THREAD_NAME_SIZE = 16,
-    /* Where the words are in the note. */
+    /* Where the words are in the marker. */
     UNEXPLAINED_AT = 2,
     STARTED_AT = 4,
     SIGNAL_AT = 17,
-    CULPRIT_AT = 20,
-    NOTE_LENGTH = CULPRIT_AT + JOB_ID_LENGTH + 1,
+    JOB_ID_AT = 20,
+    MARKER_LENGTH = JOB_ID_AT + JOB_ID_LENGTH + 1,
     KILLS_LENGTH = 13,
 
     UNEXPLAINED_MAX = 9,
@@ -42,7 +42,7 @@ _Static_assert(sizeof THREAD_PREFIX + JOB_ID_LENGTH <= THREAD_NAME_SIZE, "an id 
 
 static const int fatal_signals[] = {SIGSEGV, SIGBUS, SIGFPE, SIGILL, SIGABRT};
 
-static int note_fd = -1;
+static int marker_fd = -1;
 static struct sigaction displaced[NSIG]; /* the default action, or a sanitizer's */
 
 static void on_fatal_signal(int number, siginfo_t *info, void *context) {
@@ -52,10 +52,10 @@ static void on_fatal_signal(int number, siginfo_t *info, void *context) {
     char name[THREAD_NAME_SIZE] = "";
     if (aimed && prctl(PR_GET_NAME, name) == 0 &&
         strncmp(name, THREAD_PREFIX, strlen(THREAD_PREFIX)) == 0) {
-        char words[CULPRIT_AT - SIGNAL_AT + JOB_ID_LENGTH] = {(char)('0' + number / 10),
-                                                              (char)('0' + number % 10), ' '};
-        memcpy(words + CULPRIT_AT - SIGNAL_AT, name + strlen(THREAD_PREFIX), JOB_ID_LENGTH);
-        (void)!pwrite(note_fd, words, sizeof words, SIGNAL_AT);
+        char words[JOB_ID_AT - SIGNAL_AT + JOB_ID_LENGTH] = {(char)('0' + number / 10),
+                                                             (char)('0' + number % 10), ' '};
+        memcpy(words + JOB_ID_AT - SIGNAL_AT, name + strlen(THREAD_PREFIX), JOB_ID_LENGTH);
+        (void)!pwrite(marker_fd, words, sizeof words, SIGNAL_AT);
     }
     sigaction(number, &displaced[number], NULL);
     if (!fault) /* a fault comes again by itself, with its address */
@@ -77,56 +77,59 @@ static long long count_kills_for_memory(void) {
 
 static bool kills_have_risen(void) {
     char before[KILLS_LENGTH + 1] = "";
-    return pread(note_fd, before, KILLS_LENGTH, NOTE_LENGTH) == KILLS_LENGTH &&
+    return pread(marker_fd, before, KILLS_LENGTH, MARKER_LENGTH) == KILLS_LENGTH &&
            count_kills_for_memory() > strtoll(before, NULL, 10);
 }
 
-static struct death read_note(long long now) {
-    char note[NOTE_LENGTH + 1] = "";
-    struct death death = {0};
-    if (pread(note_fd, note, NOTE_LENGTH, 0) != NOTE_LENGTH || !text_after(note, "1 "))
-        return death;
-    long long started = strtoll(note + STARTED_AT, NULL, 10);
-    death.signal = (int)strtol(note + SIGNAL_AT, NULL, 10);
-    if (death.signal) {
-        memcpy(death.culprit, note + CULPRIT_AT, JOB_ID_LENGTH);
+static struct last_exit read_marker(long long now) {
+    char marker[MARKER_LENGTH + 1] = "";
+    struct last_exit last_exit = {0};
+    if (pread(marker_fd, marker, MARKER_LENGTH, 0) != MARKER_LENGTH || !text_after(marker, "1 "))
+        return last_exit;
+    long long started = strtoll(marker + STARTED_AT, NULL, 10);
+    last_exit.signal = (int)strtol(marker + SIGNAL_AT, NULL, 10);
+    if (last_exit.signal) {
+        memcpy(last_exit.job_id, marker + JOB_ID_AT, JOB_ID_LENGTH);
     } else if (started > 0) {
         size_t before =
-            now - started < QUICK_SECONDS ? strtoul(note + UNEXPLAINED_AT, NULL, 10) : 0;
-        death.unexplained = (unsigned)size_min(before + 1, UNEXPLAINED_MAX);
-        death.out_of_memory = kills_have_risen();
+            now - started < QUICK_SECONDS ? strtoul(marker + UNEXPLAINED_AT, NULL, 10) : 0;
+        last_exit.unexplained = (unsigned)size_min(before + 1, UNEXPLAINED_MAX);
+        last_exit.out_of_memory = kills_have_risen();
     }
-    return death;
+    return last_exit;
 }
 
-static void write_note(unsigned unexplained, long long started) {
-    char note[NOTE_LENGTH + KILLS_LENGTH + 1];
-    text_format(note, sizeof note, NOTE_FORMAT, unexplained, started, count_kills_for_memory());
-    if (pwrite(note_fd, note, sizeof note - 1, 0) != sizeof note - 1 || fdatasync(note_fd) != 0)
+static void write_marker(unsigned unexplained, long long started) {
+    char marker[MARKER_LENGTH + KILLS_LENGTH + 1];
+    text_format(marker, sizeof marker, MARKER_FORMAT, unexplained, started,
+                count_kills_for_memory());
+    if (pwrite(marker_fd, marker, sizeof marker - 1, 0) != sizeof marker - 1 ||
+        fdatasync(marker_fd) != 0)
         log_warning("cannot write last_run in the state folder");
 }
 
-struct death crash_marker_watch(const char *state_dir) {
+struct last_exit crash_marker_watch(const char *state_dir) {
     long long now = (long long)clock_unix();
-    note_fd = open(path_format("%s/last_run", state_dir).text, O_RDWR | O_CREAT | O_CLOEXEC, 0600);
-    struct death death = read_note(now);
-    write_note(death.unexplained, now);
+    marker_fd =
+        open(path_format("%s/last_run", state_dir).text, O_RDWR | O_CREAT | O_CLOEXEC, 0600);
+    struct last_exit last_exit = read_marker(now);
+    write_marker(last_exit.unexplained, now);
 
     struct sigaction action = {.sa_sigaction = on_fatal_signal,
                                .sa_flags = SA_SIGINFO | SA_ONSTACK};
-    for (size_t i = 0; note_fd >= 0 && i < COUNT_OF(fatal_signals); i++)
+    for (size_t i = 0; marker_fd >= 0 && i < COUNT_OF(fatal_signals); i++)
         sigaction(fatal_signals[i], &action, &displaced[fatal_signals[i]]);
-    return death;
+    return last_exit;
 }
 
 void crash_marker_unwatch(void) {
-    if (note_fd < 0)
+    if (marker_fd < 0)
         return;
     for (size_t i = 0; i < COUNT_OF(fatal_signals); i++)
         sigaction(fatal_signals[i], &displaced[fatal_signals[i]], NULL);
-    write_note(0, 0);
-    close(note_fd);
-    note_fd = -1;
+    write_marker(0, 0);
+    close(marker_fd);
+    marker_fd = -1;
 }
 
 void crash_marker_own_thread(const char *job_id) {

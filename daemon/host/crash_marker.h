@@ -3,17 +3,17 @@
 
 #include "daemon/jobs/record.h"
 
-struct death {
-    char culprit[JOB_ID_LENGTH + 1]; /* the job whose thread took a fatal signal, or empty */
-    int signal;                      /* that signal */
-    unsigned unexplained; /* deaths without a culprit, in a row and in quick succession */
-    bool out_of_memory; /* it had no culprit, and the kernel killed a process for memory in its time
+struct last_exit {
+    char job_id[JOB_ID_LENGTH + 1]; /* the job whose thread took a fatal signal, or empty */
+    int signal;                     /* that signal */
+    unsigned unexplained;           /* deaths without a job_id, in a row and in quick succession */
+    bool out_of_memory; /* it had no job_id, and the kernel killed a process for memory in its time
                          */
 };
 
 /* Reads the last daemon's note and starts to watch for fatal signals. A note that cannot be read or
  * written tells nothing, and stops nothing. Once in a process, before any job starts. Blocks. */
-struct death crash_marker_watch(const char *state_dir);
+struct last_exit crash_marker_watch(const char *state_dir);
 /* Notes a clean end, if it was watching. Blocks. */
 void crash_marker_unwatch(void);
 

@@ -29,7 +29,7 @@ struct admission {
         PLAN_UNDER_WAY,
         PLAN_ENDED,
     } phase;
-    struct submission submission;
+    struct job_plan job_plan;
     /* Why the plan failed, if it did. That is reported only if no other check has more to say. */
     enum {
         FAULT_NONE,
@@ -68,7 +68,7 @@ static bool match_earlier(struct admission *admission, const struct job_record *
                           json_t *description) {
     struct admission_result *result = &admission->result;
     text_format(result->job_id, sizeof result->job_id, "%s", earlier->id);
-    if (strcmp(earlier->request_hash, admission->submission.record.request_hash) != 0) {
+    if (strcmp(earlier->request_hash, admission->job_plan.record.request_hash) != 0) {
         json_decref(description);
         return conclude(admission, ADMISSION_KEY_REUSED);
     }
@@ -115,8 +115,8 @@ static bool try_plan(struct admission *admission, struct error *error) {
     if (*admission->setup.abandoned)
         return fail(error, ERROR_STOPPED, "the client has gone");
     const struct spec_text spec = {admission->setup.spec_bytes, parse_spec, admission};
-    planning_begin(&admission->submission.planning);
-    return submission_plan(&admission->submission, &spec, admission->daemon, error);
+    planning_begin(&admission->job_plan.planning);
+    return job_plan_make(&admission->job_plan, &spec, admission->daemon, error);
 }
 
 static void run_plan_task(void *context, size_t thread) {
@@ -130,9 +130,9 @@ static void run_plan_task(void *context, size_t thread) {
 static void on_planned(void *context);
 
 static bool start_plan(struct admission *admission, enum pool_kind pool) {
-    struct planning *planning = &admission->submission.planning;
+    struct planning *planning = &admission->job_plan.planning;
     *planning = (struct planning){.client_gone = admission->setup.abandoned,
-                                  .key = admission->submission.record.idempotency_key,
+                                  .key = admission->job_plan.record.idempotency_key,
                                   .may_move = pool == POOL_PLANS};
     planner_add(admission->daemon->planner, planning);
     bool refused = offload(admission, pool, run_plan_task, on_planned);
@@ -145,7 +145,7 @@ static bool start_plan(struct admission *admission, enum pool_kind pool) {
 
 static void on_planned(void *context) {
     struct admission *admission = context;
-    struct planning *planning = &admission->submission.planning;
+    struct planning *planning = &admission->job_plan.planning;
     planner_remove(admission->daemon->planner, planning);
     admission->phase = PLAN_ENDED;
     bool starts_over = planning->moved && admission->fault != FAULT_NONE;
@@ -181,17 +181,17 @@ static bool enqueue(struct admission *admission) {
         error_set_hint(error, "make room, or delete done jobs with ?purge=true");
         return conclude(admission, ADMISSION_FAILED);
     }
-    scheduler_submit(daemon->scheduler, &admission->submission.record, on_stored, admission);
+    scheduler_submit(daemon->scheduler, &admission->job_plan.record, on_stored, admission);
     return false;
 }
 
 static bool decide(struct admission *admission) {
-    struct submission *submission = &admission->submission;
+    struct job_plan *job_plan = &admission->job_plan;
     struct admission_result *result = &admission->result;
-    const char *model_dir = submission->record.model_dir;
+    const char *model_dir = job_plan->record.model_dir;
     /* A conflict comes before the plan's own error, which may be only a symptom of it. */
     if (model_dir && !job_list_check_model_dir(scheduler_jobs(admission->daemon->scheduler),
-                                               model_dir, submission->trains, &result->error))
+                                               model_dir, job_plan->trains, &result->error))
         return conclude(admission, ADMISSION_FAILED);
     if (admission->fault == FAULT_SYNTAX)
         return conclude(admission, ADMISSION_BAD_JSON);
@@ -201,8 +201,8 @@ static bool decide(struct admission *admission) {
     }
     if (!admission->setup.dry_run)
         return enqueue(admission);
-    result->plan = submission->answer;
-    submission->answer = NULL;
+    result->plan = job_plan->answer;
+    job_plan->answer = NULL;
     return conclude(admission, ADMISSION_PLANNED);
 }
 
@@ -211,7 +211,7 @@ bool admission_run(struct admission *admission) {
     const struct scheduler *scheduler = admission->daemon->scheduler;
     const char *key = admission->setup.idempotency_key;
     struct job *earlier = key ? job_list_find_by_key(scheduler_jobs(scheduler), key) : NULL;
-    if (earlier && earlier->admission == ADMITTED)
+    if (earlier && earlier->presence == JOB_IN_STORE)
         return match_earlier(admission, &earlier->record, job_describe(earlier));
     if (earlier) {
         admission->result.pending = earlier;
@@ -247,16 +247,16 @@ struct admission *admission_new(struct daemon *daemon, const struct admission_se
     struct admission *admission = memory_new(1, sizeof *admission);
     admission->daemon = daemon;
     admission->setup = *setup;
-    admission->submission.dry_run = setup->dry_run;
+    admission->job_plan.dry_run = setup->dry_run;
     if (setup->idempotency_key)
-        record_key(&admission->submission.record, setup);
+        record_key(&admission->job_plan.record, setup);
     return admission;
 }
 
 void admission_free(struct admission *admission) {
     if (!admission)
         return;
-    submission_done(&admission->submission);
+    job_plan_done(&admission->job_plan);
     json_decref(admission->result.job);
     free(admission->result.plan);
     free(admission);

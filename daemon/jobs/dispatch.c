@@ -9,11 +9,11 @@
 #include "base/memory.h"
 #include "daemon/jobs/interruption.h"
 
-static const char *const waiting_reasons[VERDICT_COUNT] = {
-    [VERDICT_NO_THREAD] = "waiting_for_threads",
-    [VERDICT_NO_MEMORY] = "waiting_for_memory",
-    [VERDICT_NO_HOSTS] = "waiting_for_hosts",
-    [VERDICT_NOT_ALONE] = DAEMON_RESTART,
+static const char *const waiting_reasons[DECISION_COUNT] = {
+    [DECISION_NO_THREAD] = "waiting_for_threads",
+    [DECISION_NO_MEMORY] = "waiting_for_memory",
+    [DECISION_NO_HOSTS] = "waiting_for_hosts",
+    [DECISION_NOT_ALONE] = DAEMON_RESTART,
 };
 
 static bool has_reason(const struct job *job, const char *reason) {
@@ -23,38 +23,38 @@ static bool has_reason(const struct job *job, const char *reason) {
 /* Consulting the policy */
 
 static bool may_start_jobs(const struct dispatcher *dispatcher) {
-    return dispatcher->starts_jobs && !disk_is_short(dispatcher->host->disk);
+    return dispatcher->starts_jobs && !disk_is_short(dispatcher->services->disk);
 }
 
 static struct claim claim_of(const struct dispatcher *dispatcher, const struct job *job,
                              double now) {
-    const struct cluster *cluster = dispatcher->host->cluster;
+    const struct cluster *cluster = dispatcher->services->cluster;
     size_t workers = job_workers(&job->spec), here = cluster_local_workers(cluster, workers);
-    size_t useful = size_min((size_t)job->record.useful_threads, dispatcher->host->max_threads);
-    bool working = runner_busy(job->runner), evaluator = job->kind->intermittent != NULL;
+    size_t useful = size_min((size_t)job->record.useful_threads, dispatcher->services->max_threads);
+    bool working = runner_busy(job->runner), intermittent = job->kind->intermittent != NULL;
     struct job_activity activity = job_activity(job);
     bool due = interruption_is_due(job, false);
-    bool wants = evaluator ? !working && activity.ready : job_is_queued(job);
+    bool wants = intermittent ? !working && activity.ready : job_is_queued(job);
     bool holds_model = activity.loaded && !runner_lacked_memory(job->runner);
     size_t bytes = size_mul((size_t)job->record.memory_bytes, here);
-    /* The whole queue waits behind an evaluator, so one that a smaller budget cannot hold must get
-     * its turn, and fail. */
-    if (evaluator && !working && !holds_model)
-        bytes = size_min(bytes, dispatcher->host->budget.memory_bytes);
+    /* The whole queue waits behind an intermittent, so one that a smaller budget cannot hold must
+     * get its turn, and fail. */
+    if (intermittent && !working && !holds_model)
+        bytes = size_min(bytes, dispatcher->services->budget.memory_bytes);
     return (struct claim){
         .priority = job->record.priority,
         .memory_bytes = bytes,
         .useful_threads = job->spec.threads ? size_min(useful, job->spec.threads) : useful,
         .extra_workers = here - 1,
         .needs_hosts = workers > here,
-        .evaluator = evaluator,
+        .intermittent = intermittent,
         .last_turn = job->last_turn,
         .wants = wants && !due && may_start_jobs(dispatcher),
         .loaded = working || holds_model,
         .working = working,
         .leaving = due,
         .young = now - job->running_since < fmax(dispatcher->min_run_seconds, job->min_run_seconds),
-        .suspect = job->suspect && !evaluator,
+        .suspect = job->suspect && !intermittent,
     };
 }
 
@@ -69,7 +69,7 @@ static struct claim *consult(const struct dispatcher *dispatcher) {
     const struct claim plan = {
         .priority = demand.priority, .memory_bytes = demand.bytes, .plan = true};
     plan_memory_answer(dispatcher->plan_memory, demand,
-                       policy_decide_with_plan(claims, count, dispatcher->host->budget, &plan));
+                       policy_decide_with_plan(claims, count, dispatcher->services->budget, &plan));
     return claims;
 }
 
@@ -77,14 +77,15 @@ static struct claim *consult(const struct dispatcher *dispatcher) {
 static void claim_memory(struct dispatcher *dispatcher, struct claim *claims, size_t count) {
     size_t bytes = 0;
     for (const struct claim *claim = claims; claim < claims + count; claim++)
-        if (claim->loaded || claim->verdict == VERDICT_START)
+        if (claim->loaded || claim->decision == DECISION_START)
             bytes = size_add(bytes, claim->memory_bytes);
-    dispatcher->awaits_serving =
-        !serving_yield(dispatcher->host->serving, dispatcher->host->budget.memory_bytes, bytes);
+    dispatcher->awaits_serving = !serving_yield(dispatcher->services->serving,
+                                                dispatcher->services->budget.memory_bytes, bytes);
     for (struct claim *claim = claims; dispatcher->awaits_serving && claim < claims + count;
          claim++)
-        if (claim->verdict == VERDICT_START && !claim->loaded)
-            *claim = (struct claim){.evaluator = claim->evaluator, .verdict = VERDICT_NO_MEMORY};
+        if (claim->decision == DECISION_START && !claim->loaded)
+            *claim =
+                (struct claim){.intermittent = claim->intermittent, .decision = DECISION_NO_MEMORY};
 }
 
 /* Carrying out its decisions */
@@ -111,14 +112,14 @@ static void start_turn(struct dispatcher *dispatcher, struct job *job, size_t me
  * following the first would cost a write for each whenever it changes. */
 static const char *new_reason(const struct job *job, const struct claim *claim) {
     const char *reason =
-        disk_is_short(job->host->disk) ? DISK_FULL : waiting_reasons[claim->verdict];
+        disk_is_short(job->services->disk) ? DISK_FULL : waiting_reasons[claim->decision];
     bool keeps = has_reason(job, PREEMPTED) ||
                  (claim->behind && !has_reason(job, DISK_FULL) && *job->record.status.reason) ||
-                 (disk_is_short(job->host->disk) && *job->record.status.reason);
+                 (disk_is_short(job->services->disk) && *job->record.status.reason);
     return !reason || keeps || has_reason(job, reason) ? NULL : reason;
 }
 
-static void obey(struct dispatcher *dispatcher, struct job *job, const struct claim *claim) {
+static void carry_out(struct dispatcher *dispatcher, struct job *job, const struct claim *claim) {
     job->threads = claim->threads;
     job->suspect &= !claim->working || claim->young;
     if (claim->threads) {
@@ -128,17 +129,17 @@ static void obey(struct dispatcher *dispatcher, struct job *job, const struct cl
                 job_list_first_needed_step(dispatcher->jobs, job->record.model_dir);
     }
     const char *reason = job_is_queued(job) ? new_reason(job, claim) : NULL;
-    if (claim->verdict == VERDICT_START && claim->evaluator) {
+    if (claim->decision == DECISION_START && claim->intermittent) {
         start_turn(dispatcher, job, claim->memory_bytes);
-    } else if (claim->verdict == VERDICT_START ||
-               (claim->evaluator && job_is_queued(job) && may_start_jobs(dispatcher))) {
+    } else if (claim->decision == DECISION_START ||
+               (claim->intermittent && job_is_queued(job) && may_start_jobs(dispatcher))) {
         start(job); /* an evaluator needs nothing to wait for checkpoints */
-    } else if (claim->verdict == VERDICT_PREEMPT) {
+    } else if (claim->decision == DECISION_PREEMPT) {
         job->interruption = INTERRUPTED_BY_PRIORITY;
         job->control.stop = true;
-    } else if (claim->verdict == VERDICT_YIELD) {
+    } else if (claim->decision == DECISION_YIELD) {
         runner_yield(job->runner);
-    } else if (claim->verdict == VERDICT_UNLOAD) {
+    } else if (claim->decision == DECISION_UNLOAD) {
         job->kind->intermittent->unload(job);
     } else if (reason) {
         job_become(job, JOB_QUEUED, reason);
@@ -151,8 +152,8 @@ void dispatch_jobs(struct dispatcher *dispatcher) {
     struct claim *claims = consult(dispatcher), *claim = claims;
     claim_memory(dispatcher, claims, job_list_count(dispatcher->jobs));
     for (struct job *job = first_job(dispatcher->jobs); job; job = next_job(job), claim++)
-        if (job->admission == ADMITTED)
-            obey(dispatcher, job, claim);
+        if (job->presence == JOB_IN_STORE)
+            carry_out(dispatcher, job, claim);
     free(claims);
 }
 

@@ -9,7 +9,7 @@
 struct dispatcher {
     /* The scheduler sets these. The pointers are borrowed. */
     struct job_list *jobs;
-    struct job_host *host;
+    struct job_services *services;
     struct plan_memory *plan_memory;
     double min_run_seconds; /* before a job may be preempted */
     bool starts_jobs;       /* false until the scheduler has started, and again once it stops */

@@ -23,7 +23,7 @@ enum {
     SOON_MS = 10, /* lets a burst of file system events share one scan */
 };
 
-struct scan {
+struct directory_scan {
     uv_work_t work;
     bool ok;
     struct backlog backlog;
@@ -32,14 +32,14 @@ struct scan {
 
 struct eval_watcher {
     struct job *job;
-    struct continuous_eval *evaluator;
+    struct continuous_eval *eval;
     struct continuous_eval *retired; /* the one before a rewind, until the next scan has freed it */
     bool recalled;                   /* the evaluator knows the job's best */
     uv_timer_t timer;
     uv_fs_event_t model_dir, checkpoints;
     int open_handles;
 
-    struct scan scan; /* the pool's while `busy`, as are the evaluators */
+    struct directory_scan scan; /* the pool's while `busy`, as are the evaluators */
     bool busy;
     bool due;      /* it is time for another scan */
     bool outdated; /* nothing may be decided without another */
@@ -70,7 +70,7 @@ static struct eval_state *state_of(const struct job *job) {
 static void on_timer(uv_timer_t *timer) {
     struct eval_watcher *watcher = timer->data;
     watcher->due = true;
-    uv_async_send(&watcher->job->host->review);
+    uv_async_send(&watcher->job->services->review);
 }
 
 static void scan_within(struct eval_watcher *watcher, uint64_t delay_ms) {
@@ -105,17 +105,17 @@ static void renew_watches(struct eval_watcher *watcher) {
 
 static void run_scan(uv_work_t *work) {
     struct eval_watcher *watcher = work->data;
-    struct scan *scan = &watcher->scan;
+    struct directory_scan *scan = &watcher->scan;
     continuous_eval_free(watcher->retired);
     watcher->retired = NULL;
-    scan->ok = continuous_eval_scan(watcher->evaluator, &scan->backlog, &scan->error);
+    scan->ok = continuous_eval_scan(watcher->eval, &scan->backlog, &scan->error);
 }
 
 static void on_scanned(uv_work_t *work, int status) {
     (void)status;
     struct eval_watcher *watcher = work->data;
     watcher->busy = false;
-    struct scan *scan = &watcher->scan;
+    struct directory_scan *scan = &watcher->scan;
     if (scan->ok) {
         watcher->backlog = scan->backlog;
         watcher->loaded = scan->backlog.loaded;
@@ -123,7 +123,7 @@ static void on_scanned(uv_work_t *work, int status) {
         job_fail(watcher->job, &scan->error);
     }
     scan_within(watcher, RESCAN_MS);
-    uv_async_send(&watcher->job->host->review);
+    uv_async_send(&watcher->job->services->review);
 }
 
 /* libuv sets a watch on the loop, and that looks up the path. With the pool looking first, a file
@@ -144,8 +144,7 @@ static void on_barrier(const struct write *write, const struct error *error) {
     (void)error; /* a barrier stores nothing */
     struct eval_watcher *watcher = write->context;
     const json_t *results = watcher->job->record.results;
-    continuous_eval_recall(watcher->evaluator,
-                           json_object_size(json_object_get(results, "metrics")) > 0,
+    continuous_eval_recall(watcher->eval, json_object_size(json_object_get(results, "metrics")) > 0,
                            json_object_get(results, "best"));
     watcher->recalled = true;
     uv_queue_work(watcher->timer.loop, &watcher->scan.work, run_probe, on_probed);
@@ -159,25 +158,25 @@ static void start_scan(struct eval_watcher *watcher) {
     if (watcher->recalled)
         uv_queue_work(watcher->timer.loop, &watcher->scan.work, run_probe, on_probed);
     else
-        store_post(watcher->job->host->store,
+        store_post(watcher->job->services->store,
                    write_new((struct write){
                        .type = WRITE_BARRIER, .on_done = on_barrier, .context = watcher}));
 }
 
 /* Rewinding */
 
-static bool renew_evaluator(struct eval_watcher *watcher, struct error *error) {
+static bool renew_eval(struct eval_watcher *watcher, struct error *error) {
     struct job *job = watcher->job;
     const struct steps *accounted = &state_of(job)->accounted;
     assert(!watcher->retired);
-    watcher->retired = watcher->evaluator;
-    watcher->evaluator = continuous_eval_new(runner_setup(runner_of(job)), error);
-    for (size_t i = 0; watcher->evaluator && i < accounted->count; i++)
-        continuous_eval_account(watcher->evaluator, accounted->items[i]);
+    watcher->retired = watcher->eval;
+    watcher->eval = continuous_eval_new(runner_setup(runner_of(job)), error);
+    for (size_t i = 0; watcher->eval && i < accounted->count; i++)
+        continuous_eval_account(watcher->eval, accounted->items[i]);
     watcher->backlog = (struct backlog){0};
     watcher->recalled = false;
     watcher->outdated = true;
-    return watcher->evaluator != NULL;
+    return watcher->eval != NULL;
 }
 
 /* A trainer that begins at some step will write all later checkpoints anew, so any scores past it
@@ -197,14 +196,14 @@ static void withdraw_scores(struct job *job, uint64_t step) {
 static bool rewind_scores(struct eval_watcher *watcher, struct error *error) {
     withdraw_scores(watcher->job, watcher->rewind_to);
     watcher->rewind_to = NO_REWIND;
-    return renew_evaluator(watcher, error);
+    return renew_eval(watcher, error);
 }
 
 /* Deciding what to do */
 
 static void note_trainer(struct eval_watcher *watcher, const struct job *trainer) {
     struct job *job = watcher->job;
-    if (trainer && trainer->admission == ADMITTED && !job->record.saw_trainer) {
+    if (trainer && trainer->presence == JOB_IN_STORE && !job->record.saw_trainer) {
         job->record.saw_trainer = true;
         job_save(job);
     }
@@ -226,7 +225,7 @@ static bool is_ready(const struct eval_watcher *watcher) {
 }
 
 static void end(struct eval_watcher *watcher, const char *reason) {
-    watcher->ending = continuous_eval_needs_finish(watcher->evaluator);
+    watcher->ending = continuous_eval_needs_finish(watcher->eval);
     watcher->ending_reason = reason;
     if (!watcher->ending)
         job_become(watcher->job, JOB_SUCCEEDED, reason);
@@ -245,7 +244,7 @@ static void consider_ending(struct eval_watcher *watcher) {
         return;
     }
 
-    double timeout = continuous_eval_timeout_seconds(watcher->evaluator);
+    double timeout = continuous_eval_timeout_seconds(watcher->eval);
     double left = timeout < 0 ? INFINITY : watcher->quiet_since + timeout - watcher->scanned_at;
     if (backlog->unaccounted == 0 && backlog->completed)
         end(watcher, NULL);
@@ -314,13 +313,13 @@ static uint64_t first_needed_step(const struct job *job) {
 static bool score(void *context, struct run_result *result, struct error *error) {
     (void)result;
     const struct eval_watcher *watcher = context;
-    return continuous_eval_work(watcher->evaluator, error);
+    return continuous_eval_work(watcher->eval, error);
 }
 
 static bool score_last(void *context, struct run_result *result, struct error *error) {
     const struct eval_watcher *watcher = context;
     *result = (struct run_result){.reason = watcher->ending_reason,
-                                  .post_eval = continuous_eval_finish(watcher->evaluator, error)};
+                                  .post_eval = continuous_eval_finish(watcher->eval, error)};
     return result->post_eval != NULL;
 }
 
@@ -332,14 +331,14 @@ static bool start_scoring(struct job *job, struct error *error) {
 
 static void run_unload(uv_work_t *work) {
     const struct eval_watcher *watcher = work->data;
-    continuous_eval_unload(watcher->evaluator);
+    continuous_eval_unload(watcher->eval);
 }
 
 static void on_unloaded(uv_work_t *work, int status) {
     (void)status;
     struct eval_watcher *watcher = work->data;
     watcher->busy = watcher->loaded = false;
-    uv_async_send(&watcher->job->host->review);
+    uv_async_send(&watcher->job->services->review);
 }
 
 static void start_unloading(struct job *job) {
@@ -354,17 +353,17 @@ static void start_unloading(struct job *job) {
 
 static bool start_watching(struct job *job, struct error *error) {
     struct eval_state *state = state_of(job);
-    uv_async_send(&job->host->review);
+    uv_async_send(&job->services->review);
     struct eval_watcher *watcher = memory_new(1, sizeof *watcher);
     watcher->job = job;
     watcher->rewind_to = state->lost_rewind;
     state->lost_rewind = NO_REWIND;
     watcher->quiet_since = clock_monotonic();
-    if (!renew_evaluator(watcher, error)) {
+    if (!renew_eval(watcher, error)) {
         free(watcher);
         return false;
     }
-    uv_loop_t *loop = job->host->review.loop;
+    uv_loop_t *loop = job->services->review.loop;
     uv_timer_init(loop, &watcher->timer);
     uv_fs_event_init(loop, &watcher->model_dir);
     uv_fs_event_init(loop, &watcher->checkpoints);
@@ -379,7 +378,7 @@ static bool start_watching(struct job *job, struct error *error) {
 static void run_free(uv_work_t *work) {
     const struct eval_watcher *watcher = work->data;
     continuous_eval_free(watcher->retired);
-    continuous_eval_free(watcher->evaluator);
+    continuous_eval_free(watcher->eval);
 }
 
 static void on_freed(uv_work_t *work, int status) {

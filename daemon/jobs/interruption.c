@@ -49,7 +49,7 @@ static size_t count_worker_loss(struct job *job) {
 /* It counts only if the job was meant to go on. */
 static void lose_worker(struct job *job, const struct error *error) {
     if (!interruption_is_due(job, job->control.stop) &&
-        count_worker_loss(job) > job->host->cluster->restarts) {
+        count_worker_loss(job) > job->services->cluster->restarts) {
         job_fail(job, error);
         return;
     }
@@ -64,7 +64,7 @@ static size_t saves_room_bytes(const struct job *job) {
 /* An error tells the room for one file of the cache. If the job had that much and still fails, it
  * needs several at once, and so more than it had. */
 static void meet_full_disk(struct job *job, const struct error *error) {
-    uint64_t had = job->room_bytes ? disk_room(job->host->disk).state_bytes : 0;
+    uint64_t had = job->room_bytes ? disk_room(job->services->disk).state_bytes : 0;
     bool had_enough = error->room_bytes && error->room_bytes <= had;
     job->room_bytes = had_enough ? size_add(had, ROOM_MARGIN_BYTES) : error->room_bytes;
     job->interruption = INTERRUPTED_BY_FULL_DISK;
@@ -81,28 +81,28 @@ static void meet_full_disk(struct job *job, const struct error *error) {
     free(text);
 }
 
-void interruption_conclude(struct job *job, const struct outcome *outcome) {
-    if (outcome->ok || outcome->error.code != ERROR_DISK_FULL)
+void interruption_conclude(struct job *job, const struct runner_result *result) {
+    if (result->ok || result->error.code != ERROR_DISK_FULL)
         job->room_bytes = 0;
-    if (outcome->ok) {
-        if (!outcome->result.post_eval)
+    if (result->ok) {
+        if (!result->run.post_eval)
             return;
-        json_object_set_new(job->record.results, "post_eval", outcome->result.post_eval);
-        job_become(job, JOB_SUCCEEDED, outcome->result.reason);
-    } else if (outcome->error.code == ERROR_DISK_FULL) {
-        meet_full_disk(job, &outcome->error);
-    } else if (outcome->error.code == ERROR_WORKER_LOST) {
-        lose_worker(job, &outcome->error);
-    } else if (outcome->error.code != ERROR_STOPPED) {
-        job_fail(job, &outcome->error);
+        json_object_set_new(job->record.results, "post_eval", result->run.post_eval);
+        job_become(job, JOB_SUCCEEDED, result->run.reason);
+    } else if (result->error.code == ERROR_DISK_FULL) {
+        meet_full_disk(job, &result->error);
+    } else if (result->error.code == ERROR_WORKER_LOST) {
+        lose_worker(job, &result->error);
+    } else if (result->error.code != ERROR_STOPPED) {
+        job_fail(job, &result->error);
     } else if (!job->kind->intermittent && job->interruption == UNINTERRUPTED) {
         /* Only an intermittent job stays running when its thread has stopped. */
-        job->interruption = INTERRUPTED_FOR_NOTHING;
+        job->interruption = INTERRUPTED_WITHOUT_CAUSE;
     }
 }
 
 static bool lacks_room(const struct job *job) {
-    return job->interruption == INTERRUPTED_BY_FULL_DISK || disk_is_short(job->host->disk);
+    return job->interruption == INTERRUPTED_BY_FULL_DISK || disk_is_short(job->services->disk);
 }
 
 bool interruption_is_due(const struct job *job, bool restarting) {
@@ -168,8 +168,8 @@ bool interruption_awaits_room(const struct job *job) {
 bool interruption_has_room(const struct job *job) {
     double delay = back_off_seconds * (double)(1U << size_min(job->room_tries, BACK_OFF_DOUBLINGS));
     double waited = clock_monotonic() - job->wanted_room_at;
-    struct disk_room room = disk_room(job->host->disk);
-    return waited >= delay && !disk_is_short(job->host->disk) &&
+    struct disk_room room = disk_room(job->services->disk);
+    return waited >= delay && !disk_is_short(job->services->disk) &&
            room.runs_bytes >= saves_room_bytes(job) &&
            (room.state_bytes >= job->room_bytes || waited >= cache_retry_seconds);
 }

@@ -9,7 +9,7 @@
 #define PREEMPTED "preempted"
 
 /* Takes in how the job's thread ended, which ends the job or marks it as interrupted. */
-void interruption_conclude(struct job *job, const struct outcome *outcome);
+void interruption_conclude(struct job *job, const struct runner_result *result);
 
 /* Whether the unfinished job has cause to leave its state. `restarting` tells that the daemon is
  * going down or has just come up. */

@@ -15,9 +15,9 @@ enum {
     WARNINGS_MAX = 100 /* on the job; its events have them all */
 };
 
-struct job *job_new(struct job_host *host, struct job_record *record) {
+struct job *job_new(struct job_services *services, struct job_record *record) {
     struct job *job = memory_new(1, sizeof *job);
-    job->host = host;
+    job->services = services;
     job->record = *record;
     *record = (struct job_record){0};
     job->shown = job->record.status;
@@ -101,11 +101,11 @@ static void on_saved(const struct write *write, const struct error *error) {
     if (!error)
         job->shown = write->record.status;
     if (write->type == WRITE_NEW_JOB) {
-        job->admission = error ? JOB_ABSENT : ADMITTED;
-        job->on_admitted(job->admitted_context, job, error);
+        job->presence = error ? JOB_NOT_IN_STORE : JOB_IN_STORE;
+        job->on_presence(job->presence_context, job, error);
     }
     job_wake_waiters(job);
-    uv_async_send(&job->host->review);
+    uv_async_send(&job->services->review);
 }
 
 static void save(struct job *job, enum write_type type) {
@@ -114,24 +114,24 @@ static void save(struct job *job, enum write_type type) {
     job->saved_at = clock_monotonic();
     struct job_record record = job_record_copy(&job->record, type == WRITE_NEW_JOB);
     record.run_seconds = run_seconds(job);
-    store_post(job->host->store, write_new((struct write){
-                                     .type = type,
-                                     .job = job->record.number,
-                                     .record = record,
-                                     .on_done = on_saved,
-                                     .context = job,
-                                 }));
+    store_post(job->services->store, write_new((struct write){
+                                         .type = type,
+                                         .job = job->record.number,
+                                         .record = record,
+                                         .on_done = on_saved,
+                                         .context = job,
+                                     }));
 }
 
-void job_admit(struct job *job, admission_callback *on_admitted, void *context) {
-    job->admission = JOB_STORING;
-    job->on_admitted = on_admitted;
-    job->admitted_context = context;
+void job_store_new(struct job *job, presence_callback *on_stored, void *context) {
+    job->presence = JOB_ENTERING_STORE;
+    job->on_presence = on_stored;
+    job->presence_context = context;
     save(job, WRITE_NEW_JOB);
 }
 
 bool job_takes_changes(const struct job *job) {
-    return job->admission == ADMITTED && !job->deleting;
+    return job->presence == JOB_IN_STORE && !job->deleting;
 }
 
 bool job_is_changing(const struct job *job) {
@@ -148,27 +148,27 @@ void job_begin_deletion(struct job *job) {
 void job_end_deletion(struct job *job) {
     job->deleting = false;
     job_wake_waiters(job);
-    uv_async_send(&job->host->review);
+    uv_async_send(&job->services->review);
 }
 
 static void on_deleted_from_store(const struct write *write, const struct error *error) {
     struct job *job = write->context;
     if (!error) {
-        job->admission = JOB_ABSENT;
-        job->host->departures++;
+        job->presence = JOB_NOT_IN_STORE;
+        job->services->departures++;
     }
-    job->on_admitted(job->admitted_context, job, error);
+    job->on_presence(job->presence_context, job, error);
 }
 
 /* `deleting` keeps the job in memory. Those who wait for a save do not wait for this. */
-void job_delete(struct job *job, admission_callback *on_deleted, void *context) {
+void job_delete(struct job *job, presence_callback *on_deleted, void *context) {
     assert(job->deleting);
-    job->on_admitted = on_deleted;
-    job->admitted_context = context;
-    store_post(job->host->store, write_new((struct write){.type = WRITE_DELETION,
-                                                          .job = job->record.number,
-                                                          .on_done = on_deleted_from_store,
-                                                          .context = job}));
+    job->on_presence = on_deleted;
+    job->presence_context = context;
+    store_post(job->services->store, write_new((struct write){.type = WRITE_DELETION,
+                                                              .job = job->record.number,
+                                                              .on_done = on_deleted_from_store,
+                                                              .context = job}));
 }
 
 void job_relabel(struct job *job, json_t *labels) {
@@ -224,7 +224,7 @@ static void set_request(struct job *job, bool *request, bool value) {
         return;
     *request = value;
     job_save(job);
-    uv_async_send(&job->host->review);
+    uv_async_send(&job->services->review);
 }
 
 void job_cancel(struct job *job) {
@@ -242,7 +242,7 @@ void job_resume(struct job *job) {
     set_request(job, &job->record.status.pause_requested, false);
     if (takes_requests(job) && job->record.status.state == JOB_PAUSED) {
         job_become(job, JOB_QUEUED, NULL);
-        uv_async_send(&job->host->review);
+        uv_async_send(&job->services->review);
     }
 }
 
@@ -265,13 +265,13 @@ static void take_integer(int64_t *member, const json_t *fields, const char *name
 }
 
 /* A run that goes on from another job's checkpoint has a best before it has any row. */
-static void hear_beginning(struct job *job, json_t *best) {
+static void apply_beginning(struct job *job, json_t *best) {
     job->begun = true;
     if (results_set_best(job->record.results, best))
         job_save(job);
 }
 
-static void hear_event(struct job *job, const struct event *event) {
+static void apply_event(struct job *job, const struct event *event) {
     struct job_record *record = &job->record;
     const char *split = event_split(event);
     if (split) {
@@ -282,7 +282,7 @@ static void hear_event(struct job *job, const struct event *event) {
     take_integer(&record->total_steps, event->fields, "total_steps");
     take_integer(&record->stage, event->fields, "stage");
     if (event->type == EVENT_TRAIN_BEGIN)
-        hear_beginning(job, json_object_get(event->fields, "best"));
+        apply_beginning(job, json_object_get(event->fields, "best"));
     if (event->type == EVENT_CHECKPOINT) {
         job->announced.checkpoint = event->step;
         job->record.has_saved = true;
@@ -292,20 +292,20 @@ static void hear_event(struct job *job, const struct event *event) {
         job->announced.epoch_end = event->step;
     if (event->type == EVENT_WARNING)
         job_warn(job, json_object_get(event->fields, "message"));
-    job->host->on_event(job, event);
+    job->services->on_event(job, event);
 }
 
-static void hear_withdrawal(struct job *job, const struct withdrawal *withdrawal) {
+static void apply_withdrawal(struct job *job, const struct withdrawal *withdrawal) {
     if (!withdrawal->remaining)
         return;
     json_object_update(job->record.results, withdrawal->remaining);
     job->record.step = withdrawal->after_step < 0 ? 0 : withdrawal->after_step;
 }
 
-void job_hear(struct job *job, const struct write *write) {
+void job_apply_write(struct job *job, const struct write *write) {
     if (write->type == WRITE_WITHDRAWAL)
-        hear_withdrawal(job, &write->withdrawal);
+        apply_withdrawal(job, &write->withdrawal);
     else
-        hear_event(job, &write->event);
+        apply_event(job, &write->event);
     job_wake_waiters(job);
 }

@@ -19,7 +19,7 @@
 struct job;
 
 /* What all jobs have from the scheduler. */
-struct job_host {
+struct job_services {
     struct store *store;
     const struct roots *roots;
     struct disk *disk;
@@ -40,26 +40,26 @@ struct waiter {
     LIST_ENTRY(waiter) link;
 };
 
-enum job_storage {
-    ADMITTED,
-    JOB_STORING, /* its first write is under way */
-    JOB_ABSENT,  /* it never reached the disk, or has been deleted from it */
+enum job_presence {
+    JOB_IN_STORE,
+    JOB_ENTERING_STORE, /* its first write is under way */
+    JOB_NOT_IN_STORE,   /* it never reached the disk, or has been deleted from it */
 };
 
 /* Why a running job is to stop, where its record does not say. */
 enum interruption {
     UNINTERRUPTED,
-    INTERRUPTED_FOR_NOTHING, /* for a pause that was then taken back */
+    INTERRUPTED_WITHOUT_CAUSE, /* for a pause that was then taken back */
     INTERRUPTED_BY_PRIORITY,
     INTERRUPTED_BY_FULL_DISK,
     INTERRUPTED_BY_LOST_WORKER,
 };
 
 /* `error` is NULL if the job's admission, or its deletion, is on disk. */
-typedef void admission_callback(void *context, const struct job *job, const struct error *error);
+typedef void presence_callback(void *context, const struct job *job, const struct error *error);
 
 struct job {
-    struct job_host *host;
+    struct job_services *services;
     struct job_record record;
     struct job_status shown; /* the last `record.status` known to be on disk */
     struct job_spec spec;    /* borrows from `record.spec` */
@@ -71,9 +71,9 @@ struct job {
     double running_since; /* on the monotonic clock; `record.run_seconds` counts up to then */
     double saved_at;      /* likewise */
 
-    enum job_storage admission;
-    admission_callback *on_admitted;
-    void *admitted_context;
+    enum job_presence presence;
+    presence_callback *on_presence;
+    void *presence_context;
     size_t saves_under_way;
     bool unsaved; /* a save was lost, and none since has made up for it */
     bool labels_unsaved;
@@ -99,19 +99,19 @@ struct job {
 };
 
 /* Takes `record`. A job whose spec this release cannot read comes back failed. */
-struct job *job_new(struct job_host *host, struct job_record *record);
+struct job *job_new(struct job_services *services, struct job_record *record);
 /* Leaves its runner to the scheduler. */
 void job_free(struct job *job);
 
 /* Stores a job for the first time. */
-void job_admit(struct job *job, admission_callback *on_admitted, void *context);
+void job_store_new(struct job *job, presence_callback *on_stored, void *context);
 
 static inline bool job_done(const struct job *job) {
-    return job->admission == JOB_ABSENT || job_state_done(job->record.status.state);
+    return job->presence == JOB_NOT_IN_STORE || job_state_done(job->record.status.state);
 }
 
 static inline bool job_is_queued(const struct job *job) {
-    return job->admission != JOB_ABSENT && job->record.status.state == JOB_QUEUED;
+    return job->presence != JOB_NOT_IN_STORE && job->record.status.state == JOB_QUEUED;
 }
 
 /* All false unless its kind is intermittent. */
@@ -123,7 +123,7 @@ bool job_takes_changes(const struct job *job);
 /* Between these two calls a done job stays in memory and takes no changes, while the caller removes
  * its files and then, with job_delete, its rows in the store. */
 void job_begin_deletion(struct job *job);
-void job_delete(struct job *job, admission_callback *on_deleted, void *context);
+void job_delete(struct job *job, presence_callback *on_deleted, void *context);
 void job_end_deletion(struct job *job);
 
 /* These store the record. `reason` may be NULL. */
@@ -157,7 +157,7 @@ void job_resume(struct job *job);
 void job_warn(struct job *job, json_t *message);
 
 /* Takes in a write of the job's run that is now on disk. */
-void job_hear(struct job *job, const struct write *write);
+void job_apply_write(struct job *job, const struct write *write);
 
 /* The job as the API shows it. It shares JSON with `job`. */
 json_t *job_describe(const struct job *job);

@@ -26,14 +26,14 @@ void job_list_number_queue(const struct job_list *jobs) {
 
 struct job *job_list_find(const struct job_list *jobs, const char *id) {
     for (struct job *job = first_job(jobs); job; job = next_job(job))
-        if (job->admission != JOB_ABSENT && strcmp(job->record.id, id) == 0)
+        if (job->presence != JOB_NOT_IN_STORE && strcmp(job->record.id, id) == 0)
             return job;
     return NULL;
 }
 
 struct job *job_list_find_by_key(const struct job_list *jobs, const char *idempotency_key) {
     for (struct job *job = first_job(jobs); job; job = next_job(job))
-        if (job->admission != JOB_ABSENT &&
+        if (job->presence != JOB_NOT_IN_STORE &&
             strcmp(job->record.idempotency_key, idempotency_key) == 0)
             return job;
     return NULL;

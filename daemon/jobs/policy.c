@@ -10,16 +10,17 @@
 
 #include "base/memory.h"
 
-struct use {
-    size_t workers, evaluators; /* that hold a thread; the first count includes the second */
+struct usage {
+    size_t threads;              /* that are needed: one for each worker of each job that has any */
+    size_t intermittent_threads; /* the part of those that intermittent jobs hold */
     bool hosts;
     size_t memory_bytes;
 };
 
-struct round {
+struct policy_round {
     struct claim *claims, *end;
     struct budget budget;
-    struct use use;
+    struct usage use;
     bool young_suspect; /* one is at work */
 };
 
@@ -46,74 +47,74 @@ bool budget_check_planning(struct budget budget, size_t memory_bytes, struct err
 }
 
 static bool has_thread(const struct claim *claim) {
-    return claim->working || claim->verdict == VERDICT_START;
+    return claim->working || claim->decision == DECISION_START;
 }
 
-static struct use plus(struct use use, const struct claim *claim) {
-    use.workers += has_thread(claim) ? 1 + claim->extra_workers : 0;
+static struct usage add_claim(struct usage use, const struct claim *claim) {
+    use.threads += has_thread(claim) ? 1 + claim->extra_workers : 0;
     use.hosts |= has_thread(claim) && claim->needs_hosts;
-    use.evaluators += has_thread(claim) && claim->evaluator;
+    use.intermittent_threads += has_thread(claim) && claim->intermittent;
     if (claim->loaded || has_thread(claim))
         use.memory_bytes = size_add(use.memory_bytes, claim->memory_bytes);
     return use;
 }
 
 /* Whether `claim` could start beside `use`, which counts its memory if it is loaded. */
-static enum verdict judge(const struct claim *claim, struct use use, struct budget budget) {
+static enum decision check_room(const struct claim *claim, struct usage use, struct budget budget) {
     bool thread_free =
-        claim->evaluator
-            ? use.evaluators == 0 || use.workers < budget.threads
-            : use.workers - (use.evaluators > 0) + claim->extra_workers < budget.threads;
+        claim->intermittent
+            ? use.intermittent_threads == 0 || use.threads < budget.threads
+            : use.threads - (use.intermittent_threads > 0) + claim->extra_workers < budget.threads;
     if (claim->needs_hosts && use.hosts)
-        return VERDICT_NO_HOSTS;
+        return DECISION_NO_HOSTS;
     if (!thread_free && !claim->plan)
-        return VERDICT_NO_THREAD;
+        return DECISION_NO_THREAD;
     return claim->loaded || size_add(use.memory_bytes, claim->memory_bytes) <= budget.memory_bytes
-               ? VERDICT_START
-               : VERDICT_NO_MEMORY;
+               ? DECISION_START
+               : DECISION_NO_MEMORY;
 }
 
 /* What `claim` could be told to do for `waiter`. */
-static enum verdict sacrifice(const struct claim *claim, const struct claim *waiter) {
-    if (claim == waiter || claim->leaving || claim->verdict != VERDICT_NONE)
-        return VERDICT_NONE;
-    if (claim->evaluator)
-        return claim->loaded && !claim->working ? VERDICT_UNLOAD : VERDICT_NONE;
-    bool outranked = waiter->evaluator || claim->priority < waiter->priority ||
+static enum decision demand_on(const struct claim *claim, const struct claim *waiter) {
+    if (claim == waiter || claim->leaving || claim->decision != DECISION_NONE)
+        return DECISION_NONE;
+    if (claim->intermittent)
+        return claim->loaded && !claim->working ? DECISION_UNLOAD : DECISION_NONE;
+    bool outranked = waiter->intermittent || claim->priority < waiter->priority ||
                      (waiter->plan && claim->priority == waiter->priority);
-    return claim->working && !claim->young && outranked ? VERDICT_PREEMPT : VERDICT_NONE;
+    return claim->working && !claim->young && outranked ? DECISION_PREEMPT : DECISION_NONE;
 }
 
 /* Asks for sacrifices only if together they let `waiter` start, and then for none that it can do
  * without. Those that rank highest are the first to be spared, and idle evaluators the last. */
-static void make_room(const struct round *round, const struct claim *waiter) {
-    struct use kept = {0};
+static void make_room(const struct policy_round *round, const struct claim *waiter) {
+    struct usage kept = {0};
     for (const struct claim *claim = round->claims; claim < round->end; claim++)
-        if (!claim->leaving && sacrifice(claim, waiter) == VERDICT_NONE)
-            kept = plus(kept, claim);
-    if (judge(waiter, kept, round->budget) != VERDICT_START)
+        if (!claim->leaving && demand_on(claim, waiter) == DECISION_NONE)
+            kept = add_claim(kept, claim);
+    if (check_room(waiter, kept, round->budget) != DECISION_START)
         return;
 
-    static const enum verdict dearest_first[] = {VERDICT_PREEMPT, VERDICT_UNLOAD};
-    for (size_t i = 0; i < COUNT_OF(dearest_first); i++) {
+    static const enum decision costliest_first[] = {DECISION_PREEMPT, DECISION_UNLOAD};
+    for (size_t i = 0; i < COUNT_OF(costliest_first); i++) {
         for (struct claim *claim = round->claims; claim < round->end; claim++) {
-            if (sacrifice(claim, waiter) != dearest_first[i])
+            if (demand_on(claim, waiter) != costliest_first[i])
                 continue;
-            if (judge(waiter, plus(kept, claim), round->budget) == VERDICT_START)
-                kept = plus(kept, claim);
+            if (check_room(waiter, add_claim(kept, claim), round->budget) == DECISION_START)
+                kept = add_claim(kept, claim);
             else
-                claim->verdict = dearest_first[i];
+                claim->decision = costliest_first[i];
         }
     }
 }
 
-static bool try_start(struct round *round, struct claim *claim) {
-    claim->verdict = claim->suspect && round->young_suspect
-                         ? VERDICT_NOT_ALONE
-                         : judge(claim, round->use, round->budget);
-    if (claim->verdict != VERDICT_START)
+static bool try_start(struct policy_round *round, struct claim *claim) {
+    claim->decision = claim->suspect && round->young_suspect
+                          ? DECISION_NOT_ALONE
+                          : check_room(claim, round->use, round->budget);
+    if (claim->decision != DECISION_START)
         return false;
-    round->use = plus(round->use, claim);
+    round->use = add_claim(round->use, claim);
     if (claim->loaded)
         round->use.memory_bytes -= claim->memory_bytes;
     round->young_suspect |= claim->suspect;
@@ -121,63 +122,63 @@ static bool try_start(struct round *round, struct claim *claim) {
 }
 
 /* Others wait for the plan's room, and preempt nobody to make up for it. */
-static void serve_plan(struct round *round, const struct claim *plan) {
-    if (judge(plan, round->use, round->budget) != VERDICT_START)
+static void serve_plan(struct policy_round *round, const struct claim *plan) {
+    if (check_room(plan, round->use, round->budget) != DECISION_START)
         make_room(round, plan);
     round->use.memory_bytes = size_add(round->use.memory_bytes, plan->memory_bytes);
 }
 
-static struct claim *next_evaluator(const struct round *round) {
+static struct claim *next_intermittent(const struct policy_round *round) {
     struct claim *next = NULL;
     for (struct claim *claim = round->claims; claim < round->end; claim++)
-        if (claim->evaluator && claim->wants && claim->verdict == VERDICT_NONE &&
+        if (claim->intermittent && claim->wants && claim->decision == DECISION_NONE &&
             (!next || claim->last_turn < next->last_turn))
             next = claim;
     return next;
 }
 
-/* These two return what holds up the line, or VERDICT_NONE. */
-static enum verdict serve_evaluator(struct round *round) {
-    struct claim *next = round->use.evaluators ? NULL : next_evaluator(round);
+/* These two return what holds up the line, or DECISION_NONE. */
+static enum decision serve_intermittent(struct policy_round *round) {
+    struct claim *next = round->use.intermittent_threads ? NULL : next_intermittent(round);
     if (!next || try_start(round, next))
-        return VERDICT_NONE;
+        return DECISION_NONE;
     make_room(round, next);
-    return next->verdict;
+    return next->decision;
 }
 
-static enum verdict serve_queue(struct round *round, enum verdict obstacle) {
+static enum decision serve_queue(struct policy_round *round, enum decision obstacle) {
     for (struct claim *claim = round->claims; claim < round->end; claim++) {
-        if (claim->evaluator || !claim->wants)
+        if (claim->intermittent || !claim->wants)
             continue;
         if (claim->memory_bytes > round->budget.memory_bytes) {
-            claim->verdict = VERDICT_NO_MEMORY; /* for a larger budget, and in nobody's way */
+            claim->decision = DECISION_NO_MEMORY; /* for a larger budget, and in nobody's way */
         } else if (claim->extra_workers >= round->budget.threads) {
-            claim->verdict = VERDICT_NO_THREAD; /* likewise */
-        } else if (obstacle != VERDICT_NONE) {
-            claim->verdict = obstacle;
+            claim->decision = DECISION_NO_THREAD; /* likewise */
+        } else if (obstacle != DECISION_NONE) {
+            claim->decision = obstacle;
             claim->behind = true;
         } else if (!try_start(round, claim)) {
-            obstacle = claim->verdict == VERDICT_NO_HOSTS ? VERDICT_NONE : claim->verdict;
-            if (claim->verdict != VERDICT_NOT_ALONE)
+            obstacle = claim->decision == DECISION_NO_HOSTS ? DECISION_NONE : claim->decision;
+            if (claim->decision != DECISION_NOT_ALONE)
                 make_room(round, claim);
         }
     }
     return obstacle;
 }
 
-/* Every worker has one thread. The rest are dealt out in rounds, in order. */
-static void share_threads(const struct round *round) {
-    size_t dealt = round->use.workers, budget = round->budget.threads;
+/* Every worker has one thread. The rest are given out in rounds, in order. */
+static void share_threads(const struct policy_round *round) {
+    size_t given = round->use.threads, budget = round->budget.threads;
     for (struct claim *claim = round->claims; claim < round->end; claim++)
         claim->threads = has_thread(claim) ? 1 + claim->extra_workers : 0;
-    for (size_t before = 0; dealt > before && dealt < budget;) {
-        before = dealt;
-        for (struct claim *claim = round->claims; claim < round->end && dealt < budget; claim++) {
+    for (size_t before = 0; given > before && given < budget;) {
+        before = given;
+        for (struct claim *claim = round->claims; claim < round->end && given < budget; claim++) {
             size_t workers = 1 + claim->extra_workers;
             if (claim->threads && claim->threads / workers < claim->useful_threads &&
-                dealt + workers <= budget) {
+                given + workers <= budget) {
                 claim->threads += workers;
-                dealt += workers;
+                given += workers;
             }
         }
     }
@@ -186,25 +187,25 @@ static void share_threads(const struct round *round) {
 /* `plan` may be NULL. */
 static void run_round(struct claim *claims, size_t count, struct budget budget,
                       const struct claim *plan) {
-    struct round round = {.claims = claims, .end = claims + count, .budget = budget};
+    struct policy_round round = {.claims = claims, .end = claims + count, .budget = budget};
     for (struct claim *claim = claims; claim < round.end; claim++) {
-        claim->verdict = VERDICT_NONE;
+        claim->decision = DECISION_NONE;
         claim->behind = false;
-        round.use = plus(round.use, claim);
+        round.use = add_claim(round.use, claim);
         round.young_suspect |= claim->suspect && claim->working && claim->young;
     }
     if (plan)
         serve_plan(&round, plan);
-    bool queue_waits = serve_queue(&round, serve_evaluator(&round)) != VERDICT_NONE;
+    bool queue_waits = serve_queue(&round, serve_intermittent(&round)) != DECISION_NONE;
 
     /* More evaluators may use what the queue leaves. */
-    struct claim *waiting = next_evaluator(&round);
+    struct claim *waiting = next_intermittent(&round);
     while (waiting && !queue_waits && try_start(&round, waiting))
-        waiting = next_evaluator(&round);
-    if (waiting || (queue_waits && round.use.evaluators > 1))
+        waiting = next_intermittent(&round);
+    if (waiting || (queue_waits && round.use.intermittent_threads > 1))
         for (struct claim *claim = claims; claim < round.end; claim++)
-            if (claim->evaluator && claim->working)
-                claim->verdict = VERDICT_YIELD;
+            if (claim->intermittent && claim->working)
+                claim->decision = DECISION_YIELD;
     share_threads(&round);
 }
 
@@ -217,11 +218,11 @@ bool policy_decide_with_plan(struct claim *claims, size_t count, struct budget b
     policy_decide(claims, count, budget);
     if (plan->memory_bytes == 0)
         return true;
-    struct use above = {0};
+    struct usage above = {0};
     for (const struct claim *claim = claims; claim < claims + count; claim++)
-        if (claim->priority > plan->priority && !claim->evaluator && !claim->leaving)
-            above = plus(above, claim);
-    if (judge(plan, above, budget) != VERDICT_START)
+        if (claim->priority > plan->priority && !claim->intermittent && !claim->leaving)
+            above = add_claim(above, claim);
+    if (check_room(plan, above, budget) != DECISION_START)
         return false;
     run_round(claims, count, budget, plan);
     return true;

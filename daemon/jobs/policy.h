@@ -17,19 +17,19 @@ bool budget_check_memory(struct budget budget, size_t memory_bytes, struct error
 /* The same for a job whose planning has come to `memory_bytes` and is not finished. */
 bool budget_check_planning(struct budget budget, size_t memory_bytes, struct error *error);
 
-enum verdict {
-    VERDICT_NONE,
-    VERDICT_START,
+enum decision {
+    DECISION_NONE,
+    DECISION_START,
     /* What holds up a job that wants to start. */
-    VERDICT_NO_THREAD,
-    VERDICT_NO_MEMORY,
-    VERDICT_NO_HOSTS,
-    VERDICT_NOT_ALONE,
+    DECISION_NO_THREAD,
+    DECISION_NO_MEMORY,
+    DECISION_NO_HOSTS,
+    DECISION_NOT_ALONE,
     /* What a job must do for another. */
-    VERDICT_PREEMPT, /* save and go back to the queue */
-    VERDICT_YIELD,   /* an evaluator: stop after the checkpoint in hand */
-    VERDICT_UNLOAD,  /* an evaluator without a thread: free its memory */
-    VERDICT_COUNT,
+    DECISION_PREEMPT, /* save and go back to the queue */
+    DECISION_YIELD,   /* an evaluator: stop after the checkpoint in hand */
+    DECISION_UNLOAD,  /* an evaluator without a thread: free its memory */
+    DECISION_COUNT,
 };
 
 struct claim {
@@ -39,7 +39,7 @@ struct claim {
     size_t
         extra_workers;  /* beyond the first, on this machine; all get the same number of threads */
     bool needs_hosts;   /* which serve one job at a time */
-    bool evaluator;     /* a continuous one, which starts anew for each backlog */
+    bool intermittent;  /* a continuous one, which starts anew for each backlog */
     bool plan;          /* a request that is planning a job: it needs no thread */
     uint64_t last_turn; /* an evaluator's: higher for one that started later */
 
@@ -51,8 +51,8 @@ struct claim {
     bool suspect; /* it may not start beside another suspect that is young */
 
     /* The answer. */
-    enum verdict verdict;
-    bool behind;    /* its verdict is that of a job ahead of it */
+    enum decision decision;
+    bool behind;    /* its decision is that of a job ahead of it */
     size_t threads; /* its share, if it works or starts */
 };
 

@@ -14,20 +14,20 @@
 
 enum {
     CRASHES_MAX = 3,
-    UNEXPLAINED_DEATHS_MAX = 3, /* from then on, jobs restart one at a time */
+    UNEXPLAINED_CRASHES_MAX = 3, /* from then on, jobs restart one at a time */
 };
 
-struct intake {
+struct job_loader {
     struct job_list *jobs;
-    struct job_host *host;
+    struct job_services *services;
 };
 
-static void take_up(void *context, struct job_record *record) {
-    const struct intake *intake = context;
-    job_list_insert(intake->jobs, job_new(intake->host, record));
+static void load_job(void *context, struct job_record *record) {
+    const struct job_loader *job_loader = context;
+    job_list_insert(job_loader->jobs, job_new(job_loader->services, record));
 }
 
-static void recall(struct job *job, struct database *database) {
+static void read_history(struct job *job, struct database *database) {
     int64_t number = job->record.number;
     job->announced = (struct announced){
         .checkpoint = read_last_event_step(database, number, event_type_name(EVENT_CHECKPOINT)),
@@ -39,8 +39,8 @@ static void recall(struct job *job, struct database *database) {
 }
 
 /* The run would do this itself, but the job may never run again. */
-static void sweep_model_dir(const struct job *job) {
-    struct path model_dir = path_format("%s/%s", job->host->roots->runs, job->record.model_dir);
+static void clean_model_dir(const struct job *job) {
+    struct path model_dir = path_format("%s/%s", job->services->roots->runs, job->record.model_dir);
     struct error taken;
     int lock_fd;
     if (file_exists(model_dir.text) && model_dir_lock(model_dir.text, &lock_fd, &taken)) {
@@ -57,7 +57,7 @@ static bool count_crash(struct job *job) {
     return false;
 }
 
-static void blame(struct job *job, int signal) {
+static void blame_for_signal(struct job *job, int signal) {
     log_error("job %s: the daemon died of a signal on its thread: %s", job->record.id,
               strsignal(signal));
     if (!count_crash(job))
@@ -95,40 +95,40 @@ static void blame_for_memory(struct job *job) {
     job_fail(job, &error);
 }
 
-static void restart(struct job *job, const struct death *death) {
+static void restart(struct job *job, const struct last_exit *last_exit) {
     const struct job_status *status = &job->record.status;
     /* A state is stored a moment after it takes effect, so even a queued job may have written. */
     if (job->kind->trains)
-        sweep_model_dir(job);
-    if (!job_done(job) && strcmp(job->record.id, death->culprit) == 0)
-        blame(job, death->signal);
+        clean_model_dir(job);
+    if (!job_done(job) && strcmp(job->record.id, last_exit->job_id) == 0)
+        blame_for_signal(job, last_exit->signal);
     if (!job_done(job) && interruption_is_due(job, true))
         interruption_apply(job, true);
     if (!job_done(job) && job->kind->trains && !isnan(status->started_at))
         runner_keep_lock(runner_of(job));
-    job->suspect = death->unexplained >= UNEXPLAINED_DEATHS_MAX && status->state == JOB_QUEUED &&
-                   strcmp(status->reason, DAEMON_RESTART) == 0;
+    job->suspect = last_exit->unexplained >= UNEXPLAINED_CRASHES_MAX &&
+                   status->state == JOB_QUEUED && strcmp(status->reason, DAEMON_RESTART) == 0;
 }
 
 static bool is_held(void *jobs, const char *job_id) {
     return job_list_find(jobs, job_id) != NULL;
 }
 
-bool recovery_run(struct job_list *jobs, struct job_host *host, struct database *database,
-                  const struct death *death, struct error *error) {
-    read_unfinished_jobs(database, take_up, &(struct intake){jobs, host});
+bool recovery_run(struct job_list *jobs, struct job_services *services, struct database *database,
+                  const struct last_exit *last_exit, struct error *error) {
+    read_unfinished_jobs(database, load_job, &(struct job_loader){jobs, services});
     for (struct job *job = first_job(jobs); job; job = next_job(job))
-        recall(job, database);
+        read_history(job, database);
     if (!database_finish(database, error))
         return false;
 
-    if (death->unexplained >= UNEXPLAINED_DEATHS_MAX)
+    if (last_exit->unexplained >= UNEXPLAINED_CRASHES_MAX)
         log_warning("the daemon keeps dying for no known reason, so jobs restart one at a time");
-    struct job *largest = death->out_of_memory ? largest_running(jobs) : NULL;
+    struct job *largest = last_exit->out_of_memory ? largest_running(jobs) : NULL;
     if (largest)
         blame_for_memory(largest);
     for (struct job *job = first_job(jobs); job; job = next_job(job))
-        restart(job, death);
-    pins_sweep(host->roots, is_held, jobs);
+        restart(job, last_exit);
+    pins_remove_orphans(services->roots, is_held, jobs);
     return true;
 }

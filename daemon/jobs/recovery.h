@@ -5,6 +5,6 @@
 #include "daemon/jobs/job_list.h"
 
 /* Fills the empty `jobs` with the unfinished ones in `database`, none of them running, and removes
- * the files that `death` left half-made. Blocks, and may post writes. */
-bool recovery_run(struct job_list *jobs, struct job_host *host, struct database *database,
-                  const struct death *death, struct error *error);
+ * the files that `last_exit` left half-made. Blocks, and may post writes. */
+bool recovery_run(struct job_list *jobs, struct job_services *services, struct database *database,
+                  const struct last_exit *last_exit, struct error *error);

@@ -11,49 +11,52 @@ enum {
     TOLERANCE_BYTES = 3 << 20
 };
 
-void grant_init(struct grant *grant, struct job *job) {
-    struct job_host *host = job->host;
-    *grant = (struct grant){
-        .serving = host->serving,
-        .review = &host->review,
-        .budget = host->budget,
-        .workers = cluster_local_workers(host->cluster, job_workers(&job->spec)),
+void reservation_init(struct reservation *reservation, struct job *job) {
+    struct job_services *services = job->services;
+    *reservation = (struct reservation){
+        .serving = services->serving,
+        .review = &services->review,
+        .budget = services->budget,
+        .workers = cluster_local_workers(services->cluster, job_workers(&job->spec)),
         .bytes = (size_t)job->record.memory_bytes,
     };
 }
 
 /* Planning that has not finished will need more, and each new start repeats its work. */
-static bool refuse(struct grant *grant, const struct run_need *need, struct error *error) {
-    size_t total = size_mul(need->bytes, grant->workers);
-    if (!(need->partial ? budget_check_planning : budget_check_memory)(grant->budget, total, error))
+static bool refuse(struct reservation *reservation, const struct run_need *need,
+                   struct error *error) {
+    size_t total = size_mul(need->bytes, reservation->workers);
+    if (!(need->partial ? budget_check_planning : budget_check_memory)(reservation->budget, total,
+                                                                       error))
         return false;
-    grant->wanted_bytes = need->partial
-                              ? size_min(2 * total, grant->budget.memory_bytes) / grant->workers
-                              : need->bytes;
+    reservation->wanted_bytes =
+        need->partial ? size_min(2 * total, reservation->budget.memory_bytes) / reservation->workers
+                      : need->bytes;
     return fail(error, ERROR_STOPPED, "stopped to wait for memory");
 }
 
-bool grant_admit(void *context, const struct run_need *need, struct error *error) {
-    struct grant *grant = context;
-    size_t granted = grant->bytes;
-    if (need->bytes - size_min(need->measured_bytes, TOLERANCE_BYTES) > granted) {
-        size_t more = size_mul(need->bytes - granted, grant->workers);
-        if (!serving_try_borrow(grant->serving, more, 0))
-            return refuse(grant, need, error);
-        /* In this order, and the opposite one in grant_collect, the loan is never uncounted. */
-        grant->bytes = need->bytes;
-        grant->borrowed_bytes += more;
+bool reservation_admit(void *context, const struct run_need *need, struct error *error) {
+    struct reservation *reservation = context;
+    size_t reserved = reservation->bytes;
+    if (need->bytes - size_min(need->measured_bytes, TOLERANCE_BYTES) > reserved) {
+        size_t more = size_mul(need->bytes - reserved, reservation->workers);
+        if (!serving_try_borrow(reservation->serving, more, 0))
+            return refuse(reservation, need, error);
+        /* In this order, and the opposite one in reservation_collect, the loan is never uncounted.
+         */
+        reservation->bytes = need->bytes;
+        reservation->borrowed_bytes += more;
     } else if (!need->partial) {
-        grant->bytes = size_min(need->bytes, granted);
+        reservation->bytes = size_min(need->bytes, reserved);
     }
     if (!need->partial)
-        uv_async_send(grant->review);
+        uv_async_send(reservation->review);
     return true;
 }
 
-size_t grant_collect(struct grant *grant) {
-    size_t borrowed = atomic_exchange(&grant->borrowed_bytes, 0);
+size_t reservation_collect(struct reservation *reservation) {
+    size_t borrowed = atomic_exchange(&reservation->borrowed_bytes, 0);
     if (borrowed)
-        serving_pass_to_jobs(grant->serving, borrowed);
-    return grant->bytes;
+        serving_pass_to_jobs(reservation->serving, borrowed);
+    return reservation->bytes;
 }

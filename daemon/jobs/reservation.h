@@ -6,7 +6,7 @@
 #include "daemon/jobs/job.h"
 
 /* Its sizes are for each of the job's workers. */
-struct grant {
+struct reservation {
     struct serving *serving;
     uv_async_t *review;
     struct budget budget;
@@ -19,11 +19,11 @@ struct grant {
 };
 
 /* On the loop, while the job has no thread. */
-void grant_init(struct grant *grant, struct job *job);
+void reservation_init(struct reservation *reservation, struct job *job);
 
 /* As struct run_admission's, on the job's thread. It fails with ERROR_NO_MEMORY for more than the
  * whole budget, and with ERROR_STOPPED for more than is free. */
-bool grant_admit(void *grant, const struct run_need *need, struct error *error);
+bool reservation_admit(void *reservation, const struct run_need *need, struct error *error);
 
 /* On the loop. Returns `bytes`, which the scheduler must count as the job's from now on. */
-size_t grant_collect(struct grant *grant);
+size_t reservation_collect(struct reservation *reservation);

@@ -35,13 +35,13 @@ struct runner {
     struct pin pin;
     atomic_size_t *kept_locks;
     struct launch launch; /* used with more than one worker */
-    struct grant grant;
+    struct reservation reservation;
 
     /* The thread's while there is one. */
     runner_task *task;
     void *task_context;
     struct write_list held; /* with RESUME_FROM_COMMIT, the writes since the last commit */
-    struct outcome outcome;
+    struct runner_result result;
     int lock_fd; /* kept between runs, or -1 */
 
     /* The loop's. */
@@ -80,7 +80,7 @@ static void on_stored(const struct write *write, const struct error *error) {
     if (error)
         note_loss(runner, error);
     else
-        job_hear(job, write);
+        job_apply_write(job, write);
 }
 
 /* A barrier stores nothing, so its own fate does not matter. */
@@ -98,7 +98,7 @@ static void on_returned(const struct write *write, const struct error *error) {
     (void)error;
     struct runner *runner = write->context;
     runner->phase = RUNNER_RETURNED;
-    uv_async_send(&runner->job->host->review);
+    uv_async_send(&runner->job->services->review);
 }
 
 /* On the run's threads */
@@ -171,9 +171,9 @@ static bool do_nothing(void *context, struct run_result *result, struct error *e
     return true;
 }
 
-static bool may_go_on(const struct outcome *outcome) {
-    return !outcome->ok &&
-           (outcome->error.code == ERROR_STOPPED || outcome->error.code == ERROR_DISK_FULL);
+static bool may_go_on(const struct runner_result *result) {
+    return !result->ok &&
+           (result->error.code == ERROR_STOPPED || result->error.code == ERROR_DISK_FULL);
 }
 
 /* Workers plan in their own processes, where nothing could admit them. */
@@ -196,16 +196,16 @@ static bool run_spec(void *context, struct run_result *result, struct error *err
 
 static void run(void *context) {
     struct runner *runner = context;
-    struct outcome *outcome = &runner->outcome;
+    struct runner_result *result = &runner->result;
     crash_marker_own_thread(runner->setup.owner);
     drop_lock(runner);
     if (runner->kind->resumption == RESUME_FROM_START)
         send_write(runner, withdrawal_new(runner, -1));
-    outcome->ok = runner->task(runner->task_context, &outcome->result, &outcome->error);
+    result->ok = runner->task(runner->task_context, &result->run, &result->error);
     memory_trim();
-    /* A lost write turns any outcome into a failure, which the commit tells. */
-    if (runner->kind->trains && may_go_on(outcome) &&
-        (commit(runner, &outcome->error) || may_go_on(outcome)))
+    /* A lost write turns any result into a failure, which the commit tells. */
+    if (runner->kind->trains && may_go_on(result) &&
+        (commit(runner, &result->error) || may_go_on(result)))
         runner_keep_lock(runner);
     send_write(runner, write_new((struct write){
                            .type = WRITE_BARRIER, .on_done = on_returned, .context = runner}));
@@ -214,28 +214,28 @@ static void run(void *context) {
 /* The interface */
 
 static struct runner *runner_new(struct job *job) {
-    struct job_host *host = job->host;
+    struct job_services *services = job->services;
     struct runner *runner = memory_new(1, sizeof *runner);
     runner->job = job;
-    runner->store = host->store;
+    runner->store = services->store;
     runner->number = job->record.number;
     runner->kind = job->kind;
-    runner->kept_locks = &host->kept_locks;
-    runner->launch = (struct launch){host->cluster, host->roots, job_workers(&job->spec)};
+    runner->kept_locks = &services->kept_locks;
+    runner->launch = (struct launch){services->cluster, services->roots, job_workers(&job->spec)};
     runner->lock_fd = -1;
     runner->spec = json_deep_copy(job->record.spec);
-    runner->model_dir = text_new("%s/%s", host->roots->runs, job->record.model_dir);
+    runner->model_dir = text_new("%s/%s", services->roots->runs, job->record.model_dir);
     STAILQ_INIT(&runner->held);
-    pin_init(&runner->pin, host->roots, &job->record, job->record.spec, PIN_RUN);
+    pin_init(&runner->pin, services->roots, &job->record, job->record.spec, PIN_RUN);
     runner->setup = (struct run_setup){
         .spec = runner->spec,
         .model_dir = runner->model_dir,
         .owner = job->record.id,
         .opener = &runner->pin.opener,
-        .max_threads = host->max_threads,
+        .max_threads = services->max_threads,
         .control = &job->control,
         .listener = {.on_event = on_event, .commit = commit, .context = runner},
-        .admission = {grant_admit, &runner->grant},
+        .admission = {reservation_admit, &runner->reservation},
     };
     return runner;
 }
@@ -270,8 +270,8 @@ bool runner_start(struct runner *runner, runner_task *task, void *context, struc
     runner->setup.has_saved = runner->job->record.has_saved;
     runner->setup.started_at = runner->job->record.status.started_at;
     runner->setup.announced = runner->job->announced;
-    runner->outcome = (struct outcome){0};
-    grant_init(&runner->grant, runner->job);
+    runner->result = (struct runner_result){0};
+    reservation_init(&runner->reservation, runner->job);
     runner->job->control.stop = false;
     if (!thread_start(&runner->thread, NULL, run, runner, error))
         return false;
@@ -298,23 +298,23 @@ bool runner_busy(const struct runner *runner) {
 }
 
 size_t runner_memory_bytes(struct runner *runner) {
-    size_t granted = grant_collect(&runner->grant);
-    return runner_lacked_memory(runner) ? runner->grant.wanted_bytes : granted;
+    size_t reserved = reservation_collect(&runner->reservation);
+    return runner_lacked_memory(runner) ? runner->reservation.wanted_bytes : reserved;
 }
 
 bool runner_lacked_memory(const struct runner *runner) {
-    return runner && runner->phase != RUNNER_RUNNING && runner->grant.wanted_bytes > 0;
+    return runner && runner->phase != RUNNER_RUNNING && runner->reservation.wanted_bytes > 0;
 }
 
-bool runner_collect(struct runner *runner, struct outcome *outcome) {
+bool runner_collect(struct runner *runner, struct runner_result *result) {
     if (!runner || runner->phase != RUNNER_RETURNED)
         return false;
     uv_thread_join(&runner->thread);
     runner->phase = RUNNER_IDLE;
-    *outcome = runner->outcome;
+    *result = runner->result;
     if (runner->lost.code != ERROR_NONE) {
-        json_decref(outcome->result.post_eval);
-        *outcome = (struct outcome){.error = runner->lost};
+        json_decref(result->run.post_eval);
+        *result = (struct runner_result){.error = runner->lost};
         runner->lost.code = ERROR_NONE;
     }
     return true;

@@ -35,15 +35,15 @@ size_t runner_memory_bytes(struct runner *runner);
 /* Whether its last run returned for that reason. False for NULL. */
 bool runner_lacked_memory(const struct runner *runner);
 
-struct outcome {
+struct runner_result {
     bool ok;
-    struct run_result result; /* if so; the caller releases its JSON */
-    struct error error;       /* if not */
+    struct run_result run; /* if so; the caller releases its JSON */
+    struct error error;    /* if not */
 };
 
 /* Succeeds once the run has returned and the job has heard all that it sent. The host is asked for
  * a review at that moment. */
-bool runner_collect(struct runner *runner, struct outcome *outcome);
+bool runner_collect(struct runner *runner, struct runner_result *result);
 
 /* A trainer that has stopped keeps its model directory locked until it runs again, as long as not
  * too many do. Its thread sees to that; this is for start-up, and blocks. */

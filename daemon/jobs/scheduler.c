@@ -27,7 +27,7 @@ static const double save_retry_seconds = 1;
 static const double clock_share = 0.05, clock_least_seconds = 0.5, clock_most_seconds = 30;
 
 struct scheduler {
-    struct job_host host;
+    struct job_services services;
     struct job_list jobs;
     struct dispatcher dispatcher;
     int64_t last_number;
@@ -43,7 +43,7 @@ struct scheduler {
 
 static bool save_is_due(const struct job *job) {
     double since = clock_monotonic() - job->saved_at, limit = job->spec.timeout_seconds;
-    if (job->admission != ADMITTED || job->saves_under_way || job_state_done(job->shown.state))
+    if (job->presence != JOB_IN_STORE || job->saves_under_way || job_state_done(job->shown.state))
         return false;
     if (job->unsaved)
         return since >= save_retry_seconds;
@@ -90,10 +90,10 @@ static void review_job(const struct scheduler *scheduler, struct job *job) {
         job->record.has_saved = true;
         job_save(job);
     }
-    struct outcome outcome;
-    if (runner_collect(job->runner, &outcome))
-        interruption_conclude(job, &outcome);
-    if (job->admission == ADMITTED && !job_done(job))
+    struct runner_result result;
+    if (runner_collect(job->runner, &result))
+        interruption_conclude(job, &result);
+    if (job->presence == JOB_IN_STORE && !job_done(job))
         review_unfinished(scheduler, job);
     if (job->record.status.state != JOB_RUNNING && job_activity(job).started)
         job->kind->intermittent->stop(job);
@@ -102,13 +102,13 @@ static void review_job(const struct scheduler *scheduler, struct job *job) {
 /* Whether the store has the last word on a job. */
 static bool is_over(const struct job *job) {
     return job->saves_under_way == 0 && !job->deleting &&
-           (job->admission == JOB_ABSENT || job_state_done(job->shown.state));
+           (job->presence == JOB_NOT_IN_STORE || job_state_done(job->shown.state));
 }
 
 static void drop(struct scheduler *scheduler, struct job *job) {
     if (is_over(job))
-        pin_release(scheduler->tick.loop, scheduler->host.roots, job->record.id);
-    scheduler->host.departures++;
+        pin_release(scheduler->tick.loop, scheduler->services.roots, job->record.id);
+    scheduler->services.departures++;
     TAILQ_REMOVE(&scheduler->jobs, job, link);
     runner_free(job->runner);
     job_free(job);
@@ -117,7 +117,7 @@ static void drop(struct scheduler *scheduler, struct job *job) {
 /* Reviewing */
 
 static bool watches_disk(const struct scheduler *scheduler) {
-    bool awaited = disk_is_short(scheduler->host.disk);
+    bool awaited = disk_is_short(scheduler->services.disk);
     for (const struct job *job = first_job(&scheduler->jobs); job; job = next_job(job))
         awaited |= interruption_awaits_room(job);
     return awaited;
@@ -139,8 +139,8 @@ static void on_tick(uv_timer_t *timer) {
         if (save_is_due(job))
             job_save(job);
     if (watches_disk(scheduler))
-        disk_look(scheduler->host.disk, &scheduler->host.review);
-    uv_async_send(&scheduler->host.review);
+        disk_look(scheduler->services.disk, &scheduler->services.review);
+    uv_async_send(&scheduler->services.review);
 }
 
 static void on_review(uv_async_t *handle) {
@@ -164,19 +164,19 @@ static void on_review(uv_async_t *handle) {
 static void on_event(struct job *source, const struct event *event) {
     if (event->type != EVENT_TRAIN_BEGIN && event->type != EVENT_CHECKPOINT)
         return;
-    const struct scheduler *scheduler = source->host->review.data;
+    const struct scheduler *scheduler = source->services->review.data;
     for (struct job *job = first_job(&scheduler->jobs); job; job = next_job(job))
         if (job->kind->on_trainer_event && job_uses(job, source->record.model_dir))
             job->kind->on_trainer_event(job, event);
-    uv_async_send(&source->host->review);
+    uv_async_send(&source->services->review);
 }
 
 /* Submitting and asking */
 
 void scheduler_submit(struct scheduler *scheduler, struct job_record *record,
-                      admission_callback *on_admitted, void *context) {
+                      presence_callback *on_stored, void *context) {
     record->number = ++scheduler->last_number;
-    struct job *job = job_new(&scheduler->host, record);
+    struct job *job = job_new(&scheduler->services, record);
     job_list_insert(&scheduler->jobs, job);
 
     /* If it will have to wait, the answer to its submission should say so already. */
@@ -184,14 +184,14 @@ void scheduler_submit(struct scheduler *scheduler, struct job_record *record,
     text_format(job->record.status.reason, sizeof job->record.status.reason, "%s",
                 reason ? reason : "");
     job_list_number_queue(&scheduler->jobs);
-    job_admit(job, on_admitted, context);
+    job_store_new(job, on_stored, context);
 }
 
 struct job *scheduler_adopt(struct scheduler *scheduler, struct job_record *record) {
     assert(job_state_done(record->status.state));
-    struct job *job = job_new(&scheduler->host, record);
+    struct job *job = job_new(&scheduler->services, record);
     job_list_insert(&scheduler->jobs, job);
-    uv_async_send(&scheduler->host.review);
+    uv_async_send(&scheduler->services.review);
     return job;
 }
 
@@ -212,7 +212,7 @@ struct job *scheduler_find(const struct scheduler *scheduler, const char *id) {
 }
 
 uint64_t scheduler_departures(const struct scheduler *scheduler) {
-    return scheduler->host.departures;
+    return scheduler->services.departures;
 }
 
 json_t *scheduler_describe_running(const struct scheduler *scheduler) {
@@ -228,13 +228,13 @@ json_t *scheduler_describe_running(const struct scheduler *scheduler) {
 }
 
 void scheduler_set_budget(struct scheduler *scheduler, struct budget budget) {
-    scheduler->host.budget = budget;
-    uv_async_send(&scheduler->host.review);
+    scheduler->services.budget = budget;
+    uv_async_send(&scheduler->services.review);
 }
 
 struct budget scheduler_in_use(const struct scheduler *scheduler) {
     struct budget use = dispatch_in_use(&scheduler->dispatcher);
-    use.memory_bytes += serving_memory_bytes(scheduler->host.serving);
+    use.memory_bytes += serving_memory_bytes(scheduler->services.serving);
     return use;
 }
 
@@ -243,28 +243,29 @@ struct budget scheduler_in_use(const struct scheduler *scheduler) {
 struct scheduler *scheduler_open(const struct scheduler_setup *setup, struct database *database,
                                  struct error *error) {
     struct scheduler *scheduler = memory_new(1, sizeof *scheduler);
-    scheduler->host = (struct job_host){.store = setup->store,
-                                        .roots = setup->roots,
-                                        .disk = setup->disk,
-                                        .cluster = setup->cluster,
-                                        .serving = setup->serving,
-                                        .budget = setup->budget,
-                                        .max_threads = setup->max_threads,
-                                        .on_event = on_event};
+    scheduler->services = (struct job_services){.store = setup->store,
+                                                .roots = setup->roots,
+                                                .disk = setup->disk,
+                                                .cluster = setup->cluster,
+                                                .serving = setup->serving,
+                                                .budget = setup->budget,
+                                                .max_threads = setup->max_threads,
+                                                .on_event = on_event};
     scheduler->dispatcher = (struct dispatcher){.jobs = &scheduler->jobs,
-                                                .host = &scheduler->host,
+                                                .services = &scheduler->services,
                                                 .plan_memory = setup->plan_memory,
                                                 .min_run_seconds = setup->min_run_seconds};
     TAILQ_INIT(&scheduler->jobs);
-    uv_async_init(setup->loop, &scheduler->host.review, on_review);
+    uv_async_init(setup->loop, &scheduler->services.review, on_review);
     uv_timer_init(setup->loop, &scheduler->tick);
-    scheduler->host.review.data = scheduler->tick.data = scheduler;
+    scheduler->services.review.data = scheduler->tick.data = scheduler;
 
-    plan_memory_set_review(setup->plan_memory, &scheduler->host.review);
-    serving_set_review(setup->serving, &scheduler->host.review);
+    plan_memory_set_review(setup->plan_memory, &scheduler->services.review);
+    serving_set_review(setup->serving, &scheduler->services.review);
 
     scheduler->last_number = read_last_job_number(database);
-    bool ok = recovery_run(&scheduler->jobs, &scheduler->host, database, &setup->death, error);
+    bool ok =
+        recovery_run(&scheduler->jobs, &scheduler->services, database, &setup->last_exit, error);
 
     /* The first client should see the jobs as they now are. */
     while (store_busy(setup->store))
@@ -278,7 +279,7 @@ struct scheduler *scheduler_open(const struct scheduler_setup *setup, struct dat
 void scheduler_start(struct scheduler *scheduler) {
     scheduler->phase = SCHEDULER_STARTED;
     scheduler->dispatcher.starts_jobs = true;
-    uv_async_send(&scheduler->host.review);
+    uv_async_send(&scheduler->services.review);
 }
 
 void scheduler_stop(struct scheduler *scheduler) {
@@ -286,14 +287,14 @@ void scheduler_stop(struct scheduler *scheduler) {
     scheduler->dispatcher.starts_jobs = false;
     for (struct job *job = first_job(&scheduler->jobs); job; job = next_job(job))
         job_wake_waiters(job);
-    uv_async_send(&scheduler->host.review);
+    uv_async_send(&scheduler->services.review);
 }
 
 bool scheduler_busy(const struct scheduler *scheduler) {
     for (const struct job *job = first_job(&scheduler->jobs); job; job = next_job(job))
         if (runner_busy(job->runner) || job_activity(job).started)
             return true;
-    return disk_looking(scheduler->host.disk);
+    return disk_looking(scheduler->services.disk);
 }
 
 static void on_closed(uv_handle_t *handle) {
@@ -302,7 +303,7 @@ static void on_closed(uv_handle_t *handle) {
 
 static void on_tick_closed(uv_handle_t *handle) {
     struct scheduler *scheduler = handle->data;
-    uv_close((uv_handle_t *)&scheduler->host.review, on_closed);
+    uv_close((uv_handle_t *)&scheduler->services.review, on_closed);
 }
 
 void scheduler_close(struct scheduler *scheduler) {
@@ -314,7 +315,7 @@ void scheduler_close(struct scheduler *scheduler) {
         drop(scheduler, job);
     }
     plan_memory_set_review(scheduler->dispatcher.plan_memory, NULL);
-    serving_set_review(scheduler->host.serving, NULL);
+    serving_set_review(scheduler->services.serving, NULL);
     scheduler->phase = SCHEDULER_NEW; /* a review may still be pending */
     uv_close((uv_handle_t *)&scheduler->tick, on_tick_closed);
 }

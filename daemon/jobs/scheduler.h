@@ -19,7 +19,7 @@ struct scheduler_setup {
     struct budget budget;
     size_t max_threads; /* for one job */
     double min_run_seconds;
-    struct death death; /* of the last daemon */
+    struct last_exit last_exit; /* of the last daemon */
 };
 
 /* Takes up the unfinished jobs in `database`, which blocks. None runs until scheduler_start. */
@@ -45,7 +45,7 @@ uint64_t scheduler_departures(const struct scheduler *scheduler);
 
 /* Takes the record of a new job, whose model directory has just been checked. */
 void scheduler_submit(struct scheduler *scheduler, struct job_record *record,
-                      admission_callback *on_admitted, void *context);
+                      presence_callback *on_stored, void *context);
 
 /* Takes the record of a done job that it does not hold, for a change that is made at once. */
 struct job *scheduler_adopt(struct scheduler *scheduler, struct job_record *record);

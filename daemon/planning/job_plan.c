@@ -32,15 +32,14 @@ static bool choose_model_dir(struct job_record *record, const struct job_spec *j
 }
 
 /* A job that will go on from a checkpoint does not need its `init_from` file. */
-static bool plan_job(struct submission *submission, json_t *spec, struct daemon *daemon,
-                     size_t workers, const struct pin *pin, struct run_plan *plan,
-                     struct error *error) {
+static bool plan_job(struct job_plan *job_plan, json_t *spec, struct daemon *daemon, size_t workers,
+                     const struct pin *pin, struct run_plan *plan, struct error *error) {
     const struct run_setup setup = {.spec = spec,
                                     .model_dir = pin->model_dir,
-                                    .owner = submission->record.id,
+                                    .owner = job_plan->record.id,
                                     .opener = &pin->opener,
                                     .max_threads = daemon->max_threads,
-                                    .control = &submission->planning.control};
+                                    .control = &job_plan->planning.control};
     struct budget budget = daemon_budget(daemon);
     if ((workers > 1 && !mpirun_check(daemon->cluster, workers, budget.threads, error)) ||
         (pin->use == PIN_SUBMISSION && !pin_uploads(pin, spec, error)) ||
@@ -75,31 +74,31 @@ static char *print_plan(const struct run_plan *plan) {
     return line;
 }
 
-struct attempt {
+struct plan_attempt {
     struct daemon *daemon;
     struct plan_loan loan;
 };
 
 /* `spec` gains some defaults. */
-static bool plan_spec(struct submission *submission, json_t *spec, struct attempt *attempt,
+static bool plan_spec(struct job_plan *job_plan, json_t *spec, struct plan_attempt *attempt,
                       struct error *error) {
     struct daemon *daemon = attempt->daemon;
-    struct job_record *record = &submission->record;
+    struct job_record *record = &job_plan->record;
     struct job_spec job;
     if (!job_spec_read(&job, spec, error) || !choose_model_dir(record, &job, daemon->roots, error))
         return false;
-    submission->trains = job_kind_of(&job)->trains;
-    if (!submission->dry_run)
+    job_plan->trains = job_kind_of(&job)->trains;
+    if (!job_plan->dry_run)
         attempt->loan.priority = job.priority;
 
     struct pin pin;
     struct run_plan plan = {0};
-    pin_init(&pin, daemon->roots, record, spec, submission->dry_run ? PIN_DRY_RUN : PIN_SUBMISSION);
-    bool ok = plan_job(submission, spec, daemon, job_workers(&job), &pin, &plan, error) &&
+    pin_init(&pin, daemon->roots, record, spec, job_plan->dry_run ? PIN_DRY_RUN : PIN_SUBMISSION);
+    bool ok = plan_job(job_plan, spec, daemon, job_workers(&job), &pin, &plan, error) &&
               meter_check(error) &&
               (!json_object_get(plan.summary, "init_from") || pin_warm_start(&pin, error));
-    if (ok && submission->dry_run)
-        submission->answer = print_plan(&plan);
+    if (ok && job_plan->dry_run)
+        job_plan->answer = print_plan(&plan);
     else if (ok)
         fill_record(record, &job, &plan, daemon->max_threads);
     pin_done(&pin);
@@ -108,27 +107,27 @@ static bool plan_spec(struct submission *submission, json_t *spec, struct attemp
 }
 
 static bool borrow_for_plan(void *context, size_t bytes, struct error *error) {
-    struct attempt *attempt = context;
+    struct plan_attempt *attempt = context;
     bytes -= size_min(bytes, PLAN_ALLOWANCE_BYTES - METER_ALLOWANCE_BYTES);
     return budget_check_planning(daemon_budget(attempt->daemon), bytes, error) &&
            plan_memory_borrow(attempt->daemon->plan_memory, &attempt->loan, bytes, error);
 }
 
 /* Parsing cannot be stopped halfway, so its memory is borrowed first. */
-static bool borrow_for_text(struct attempt *attempt, size_t size_bytes, struct error *error) {
+static bool borrow_for_text(struct plan_attempt *attempt, size_t size_bytes, struct error *error) {
     size_t most = meter_counted_bytes((ptrdiff_t)(size_bytes * PARSED_BYTES_PER_BYTE));
     return borrow_for_plan(attempt, size_min(most, daemon_budget(attempt->daemon).memory_bytes),
                            error);
 }
 
-static bool try_planning(struct submission *submission, const struct spec_text *text,
-                         struct attempt *attempt, struct error *error) {
+static bool try_planning(struct job_plan *job_plan, const struct spec_text *text,
+                         struct plan_attempt *attempt, struct error *error) {
     if (!borrow_for_text(attempt, text->size_bytes, error))
         return false;
-    struct meter meter = {borrow_for_plan, attempt, &submission->planning.control.stop};
+    struct meter meter = {borrow_for_plan, attempt, &job_plan->planning.control.stop};
     meter_start(&meter);
     json_t *spec = text->parse(text->context);
-    bool ok = spec && plan_spec(submission, spec, attempt, error);
+    bool ok = spec && plan_spec(job_plan, spec, attempt, error);
     json_decref(spec);
     /* A refusal that comes only as the answer is printed is too late to save anything. */
     struct error refusal;
@@ -137,28 +136,28 @@ static bool try_planning(struct submission *submission, const struct spec_text *
     return ok;
 }
 
-bool submission_plan(struct submission *submission, const struct spec_text *spec,
-                     struct daemon *daemon, struct error *error) {
-    if (!*submission->record.id)
-        random_name(submission->record.id, JOB_ID_LENGTH);
-    submission->pinned_in = submission->dry_run ? NULL : daemon;
+bool job_plan_make(struct job_plan *job_plan, const struct spec_text *spec, struct daemon *daemon,
+                   struct error *error) {
+    if (!*job_plan->record.id)
+        random_name(job_plan->record.id, JOB_ID_LENGTH);
+    job_plan->pinned_in = job_plan->dry_run ? NULL : daemon;
     /* A dry run ranks below every job. A submission has the default priority until it is read. */
-    struct attempt attempt = {daemon,
-                              {.stop = &submission->planning.control.stop,
-                               .priority = submission->dry_run ? INT64_MIN : 0}};
+    struct plan_attempt attempt = {
+        daemon,
+        {.stop = &job_plan->planning.control.stop, .priority = job_plan->dry_run ? INT64_MIN : 0}};
     bool ok;
     do {
-        ok = try_planning(submission, spec, &attempt, error);
+        ok = try_planning(job_plan, spec, &attempt, error);
     } while (!ok && plan_memory_restart(daemon->plan_memory, &attempt.loan));
     plan_memory_repay(daemon->plan_memory, &attempt.loan);
     return ok;
 }
 
-void submission_done(struct submission *submission) {
-    const struct daemon *daemon = submission->pinned_in;
-    if (daemon && *submission->record.id)
-        pin_release(daemon->loop, daemon->roots, submission->record.id);
-    job_record_done(&submission->record);
-    free(submission->answer);
-    submission->answer = NULL;
+void job_plan_done(struct job_plan *job_plan) {
+    const struct daemon *daemon = job_plan->pinned_in;
+    if (daemon && *job_plan->record.id)
+        pin_release(daemon->loop, daemon->roots, job_plan->record.id);
+    job_record_done(&job_plan->record);
+    free(job_plan->answer);
+    job_plan->answer = NULL;
 }

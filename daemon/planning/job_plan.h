@@ -3,7 +3,7 @@
 
 #include "daemon/daemon.h"
 
-struct submission {
+struct job_plan {
     struct job_record record; /* all but its number; the caller sets its key and hash */
     struct planning planning;
     bool dry_run; /* the caller sets it */
@@ -23,10 +23,10 @@ struct spec_text {
 
 /* Checks and plans `spec` for the daemon's budget. It reads data, waits for memory, and may take
  * long, until `planning.control` stops it; it may then be called again. A dry run writes only to
- * the cache, while a job's uploads and `init_from` file are kept. `submission` starts zeroed and is
+ * the cache, while a job's uploads and `init_from` file are kept. `job_plan` starts zeroed and is
  * ended whatever the result; after a failure, it has `trains` and the record's `model_dir` if it
  * got that far. */
-bool submission_plan(struct submission *submission, const struct spec_text *spec,
-                     struct daemon *daemon, struct error *error);
+bool job_plan_make(struct job_plan *job_plan, const struct spec_text *spec, struct daemon *daemon,
+                   struct error *error);
 /* On the loop. Removes what it kept, unless a job has taken the record. */
-void submission_done(struct submission *submission);
+void job_plan_done(struct job_plan *job_plan);

@@ -9,20 +9,20 @@
 #include "daemon/store/series.h"
 
 /* A series that has something for the filter. */
-struct source {
+struct metrics_source {
     struct series series; /* owns its split */
     const char *metric;   /* what its rows are ranked by */
 };
 
-struct selection {
+struct row_selection {
     const struct metrics_filter *filter;
-    struct source *sources;
+    struct metrics_source *sources;
     size_t source_count;
     int64_t *seqs;
     size_t count;
 };
 
-static void choose(struct selection *selection, int64_t seq) {
+static void choose(struct row_selection *selection, int64_t seq) {
     selection->seqs = memory_grow(selection->seqs, selection->count, sizeof *selection->seqs);
     selection->seqs[selection->count++] = seq;
 }
@@ -39,7 +39,7 @@ static const char *find_metric(const struct series *series, const json_t *names)
     return found;
 }
 
-static void find_sources(struct selection *selection, struct database *database) {
+static void find_sources(struct row_selection *selection, struct database *database) {
     const struct metrics_filter *filter = selection->filter;
     sqlite3_stmt *splits = database_query(
         database,
@@ -53,12 +53,13 @@ static void find_sources(struct selection *selection, struct database *database)
         series.split = text_new("%s", series.split);
         selection->sources =
             memory_grow(selection->sources, selection->source_count, sizeof *selection->sources);
-        selection->sources[selection->source_count++] = (struct source){series, metric};
+        selection->sources[selection->source_count++] = (struct metrics_source){series, metric};
     }
 }
 
 /* Chooses the series' first rows after the filter's seq, up to `most`. */
-static void choose_first(struct selection *selection, const struct series *series, size_t most) {
+static void choose_first(struct row_selection *selection, const struct series *series,
+                         size_t most) {
     const struct metrics_filter *filter = selection->filter;
     sqlite3_stmt *rows = database_query(
         series->database,
@@ -73,7 +74,7 @@ static void choose_first(struct selection *selection, const struct series *serie
 
 /* Cuts a weight of rows into equal stretches, and chooses the extremes of each. */
 struct sieve {
-    struct selection *selection;
+    struct row_selection *selection;
     int64_t stretches, weight;
     int64_t weight_seen, stretch;
     struct extremes extremes;
@@ -101,7 +102,7 @@ static void sieve_add(struct sieve *sieve, struct database *database, sqlite3_st
 
 /* These two take what lies after one seq, up to another. */
 
-static void sift_rows(struct sieve *sieve, const struct source *source, int64_t after,
+static void sift_rows(struct sieve *sieve, const struct metrics_source *source, int64_t after,
                       int64_t last) {
     const struct series *series = &source->series;
     char *path = text_new("$.\"%s\"", source->metric);
@@ -114,7 +115,7 @@ static void sift_rows(struct sieve *sieve, const struct source *source, int64_t 
     free(path);
 }
 
-static void sift_spans(struct sieve *sieve, const struct source *source, int64_t after,
+static void sift_spans(struct sieve *sieve, const struct metrics_source *source, int64_t after,
                        int64_t last) {
     const struct series *series = &source->series;
     sieve_add(sieve, series->database,
@@ -135,7 +136,7 @@ static int64_t count_rows(const struct series *series, int64_t after, int64_t la
     return database_next(series->database, rows) ? sqlite3_column_int64(rows, 0) : 0;
 }
 
-static int64_t weigh_spans(const struct source *source, int64_t after) {
+static int64_t weigh_spans(const struct metrics_source *source, int64_t after) {
     const struct series *series = &source->series;
     sqlite3_stmt *rows =
         database_query(series->database,
@@ -146,8 +147,8 @@ static int64_t weigh_spans(const struct source *source, int64_t after) {
 
 /* Chooses the extremes of `stretches` parts of the rows between `first` and `last`. Spans serve
  * where there is one for each stretch, except that which `first` cuts through. */
-static void choose_extremes(struct selection *selection, const struct source *source, int64_t first,
-                            int64_t last, int64_t stretches) {
+static void choose_extremes(struct row_selection *selection, const struct metrics_source *source,
+                            int64_t first, int64_t last, int64_t stretches) {
     const struct series *series = &source->series;
     int64_t enough = (stretches + 2) * SPAN_ROWS;
     struct sieve sieve = {selection, stretches, count_rows(series, first, last - 1, enough)};
@@ -168,7 +169,8 @@ static void choose_extremes(struct selection *selection, const struct source *so
     sieve_flush(&sieve);
 }
 
-static void choose_points(struct selection *selection, const struct source *source, size_t points) {
+static void choose_points(struct row_selection *selection, const struct metrics_source *source,
+                          size_t points) {
     const struct series *series = &source->series;
     int64_t after = selection->filter->after;
     if (count_rows(series, after, INT64_MAX, (int64_t)points + 1) <= (int64_t)points) {
@@ -191,7 +193,7 @@ static int compare_seqs(const void *a, const void *b) {
     return (left > right) - (left < right);
 }
 
-static void sort_distinct(struct selection *selection) {
+static void sort_distinct(struct row_selection *selection) {
     if (!selection->count)
         return;
     qsort(selection->seqs, selection->count, sizeof *selection->seqs, compare_seqs);
@@ -214,10 +216,10 @@ static void visit_row(struct database *database, int64_t seq, row_visitor *visit
 
 bool read_metrics(struct database *database, const struct metrics_filter *filter,
                   row_visitor *visit, void *context) {
-    struct selection selection = {filter};
+    struct row_selection selection = {filter};
     find_sources(&selection, database);
     for (size_t i = 0; i < selection.source_count; i++) {
-        const struct source *source = &selection.sources[i];
+        const struct metrics_source *source = &selection.sources[i];
         /* Small splits go first, and leave the points that they do not need to the larger ones. */
         if (filter->max_points)
             choose_points(&selection, source,

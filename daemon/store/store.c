@@ -24,13 +24,13 @@ enum {
 };
 
 /* Writes that share a transaction, and so a fate. */
-struct batch {
+struct write_batch {
     struct write_list writes;
     bool ok;
     struct error error;
     bool lasts; /* the store's files are in place; if not, `loss` is why new jobs are refused */
     struct error loss;
-    STAILQ_ENTRY(batch) link;
+    STAILQ_ENTRY(write_batch) link;
 };
 
 struct store {
@@ -43,14 +43,14 @@ struct store {
     pthread_cond_t has_work, has_room;
     struct disk *disk; /* or NULL */
     struct write_list waiting;
-    STAILQ_HEAD(, batch) finished;
+    STAILQ_HEAD(, write_batch) finished;
     size_t under_way;
     bool urgent; /* `waiting` should be committed now */
     bool closing;
 };
 
 /* With the lock held, and some write waiting. */
-static struct batch *gather_batch(struct store *store) {
+static struct write_batch *gather_batch(struct store *store) {
     struct timespec deadline;
     clock_gettime(CLOCK_MONOTONIC, &deadline);
     deadline.tv_sec += (deadline.tv_nsec + LINGER_NS) / SECOND_NS;
@@ -58,18 +58,18 @@ static struct batch *gather_batch(struct store *store) {
     while (!store->urgent && pthread_cond_timedwait(&store->has_work, &store->lock, &deadline) == 0)
         continue;
 
-    struct batch *batch = memory_new(1, sizeof *batch);
+    struct write_batch *batch = memory_new(1, sizeof *batch);
     STAILQ_INIT(&batch->writes);
     STAILQ_CONCAT(&batch->writes, &store->waiting);
     store->urgent = false;
     return batch;
 }
 
-static bool is_refused(const struct batch *batch, const struct write *write) {
+static bool is_refused(const struct write_batch *batch, const struct write *write) {
     return !batch->lasts && write->type == WRITE_NEW_JOB;
 }
 
-static void commit(struct database *database, struct batch *batch) {
+static void commit(struct database *database, struct write_batch *batch) {
     database_run(database, "BEGIN IMMEDIATE", NULL);
     for (struct write *write = STAILQ_FIRST(&batch->writes); write;
          write = STAILQ_NEXT(write, link))
@@ -79,7 +79,7 @@ static void commit(struct database *database, struct batch *batch) {
     batch->ok = database_finish(database, &batch->error);
 }
 
-static void store_batch(struct store *store, struct batch *batch, struct disk *disk) {
+static void store_batch(struct store *store, struct write_batch *batch, struct disk *disk) {
     batch->lasts = store_files_before_writing(&store->files, store->database, &batch->loss);
     do
         commit(store->database, batch);
@@ -88,14 +88,14 @@ static void store_batch(struct store *store, struct batch *batch, struct disk *d
 }
 
 /* Returns whether to go on. After a failure, the next try follows the next write. */
-static bool sweep(struct store *store) {
+static bool run_upkeep(struct store *store) {
     struct database *database = store->database;
     bool due = upkeep_is_due(database);
     struct error error;
     bool ok = database_finish(database, &error);
     if (due) {
         database_run(database, "BEGIN IMMEDIATE", NULL);
-        upkeep_sweep(database);
+        upkeep_remove_deleted(database);
         database_run(database, "COMMIT", NULL);
         ok = database_finish(database, &error);
         store_files_after_writing(&store->files);
@@ -125,30 +125,30 @@ static void await_write(struct store *store) {
 static void work(void *context) {
     struct store *store = context;
     pthread_mutex_lock(&store->lock);
-    for (bool may_sweep = true; !store->closing;) {
-        if (may_sweep) {
+    for (bool upkeep_due = true; !store->closing;) {
+        if (upkeep_due) {
             pthread_mutex_unlock(&store->lock);
-            may_sweep = sweep(store);
+            upkeep_due = run_upkeep(store);
             pthread_mutex_lock(&store->lock);
         } else if (STAILQ_EMPTY(&store->waiting)) {
             await_write(store);
         }
         if (STAILQ_EMPTY(&store->waiting))
             continue;
-        struct batch *batch = gather_batch(store);
+        struct write_batch *batch = gather_batch(store);
         struct disk *disk = store->disk;
         pthread_mutex_unlock(&store->lock);
         store_batch(store, batch, disk);
         pthread_mutex_lock(&store->lock);
         STAILQ_INSERT_TAIL(&store->finished, batch, link);
         uv_async_send(&store->finished_some);
-        may_sweep = true;
+        upkeep_due = true;
     }
     pthread_mutex_unlock(&store->lock);
 }
 
 /* Frees the batch, and returns how many writes it had. */
-static size_t report(struct batch *batch) {
+static size_t report(struct write_batch *batch) {
     if (!batch->ok)
         log_error("cannot store: %s", batch->error.message);
     size_t count = 0;
@@ -165,12 +165,12 @@ static size_t report(struct batch *batch) {
 static void on_finished_some(uv_async_t *handle) {
     struct store *store = handle->data;
     pthread_mutex_lock(&store->lock);
-    struct batch *batch = STAILQ_FIRST(&store->finished);
+    struct write_batch *batch = STAILQ_FIRST(&store->finished);
     STAILQ_INIT(&store->finished);
     pthread_mutex_unlock(&store->lock);
 
     size_t count = 0;
-    for (struct batch *next; batch; batch = next) {
+    for (struct write_batch *next; batch; batch = next) {
         next = STAILQ_NEXT(batch, link);
         count += report(batch);
     }

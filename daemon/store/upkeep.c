@@ -10,8 +10,8 @@
 #define ROUTINE_TYPES "'loop_begin', 'loop_end', 'epoch_begin', 'epoch_end', 'eval'"
 
 enum {
-    DROP_EVENTS = 64,  /* at a time */
-    SWEEP_ROWS = 2000, /* likewise */
+    DROP_EVENTS = 64,    /* at a time */
+    REMOVED_ROWS = 2000, /* likewise */
 };
 
 static bool is_routine(const char *type) {
@@ -52,17 +52,17 @@ bool upkeep_is_due(struct database *database) {
 
 #define OF_DELETED_JOB " WHERE job = (SELECT min(job) FROM deleted_jobs)"
 
-void upkeep_sweep(struct database *database) {
+void upkeep_remove_deleted(struct database *database) {
     /* Each runs only once those before it have left nothing. */
-    static const char *const sweeps[] = {
+    static const char *const removals[] = {
         "DELETE FROM metrics WHERE seq IN (SELECT seq FROM metrics" OF_DELETED_JOB " LIMIT ?)",
         "DELETE FROM events WHERE seq IN (SELECT seq FROM events" OF_DELETED_JOB " LIMIT ?)",
         "DELETE FROM spans WHERE (job, split, last_seq, name) IN"
         " (SELECT job, split, last_seq, name FROM spans" OF_DELETED_JOB " LIMIT ?)",
         "DELETE FROM deleted_jobs" OF_DELETED_JOB,
     };
-    int64_t left = SWEEP_ROWS;
-    for (size_t i = 0; i < COUNT_OF(sweeps) && left > 0; i++)
-        left -= database_run(database, sweeps[i], SQL_VALUES(sql_int(left)));
+    int64_t left = REMOVED_ROWS;
+    for (size_t i = 0; i < COUNT_OF(removals) && left > 0; i++)
+        left -= database_run(database, removals[i], SQL_VALUES(sql_int(left)));
     database_run(database, "PRAGMA incremental_vacuum(1024)", NULL);
 }

@@ -12,4 +12,4 @@ bool upkeep_is_due(struct database *database);
 
 /* Removes some of them, few enough to hold up no write for long, and returns their pages to the
  * file system. */
-void upkeep_sweep(struct database *database);
+void upkeep_remove_deleted(struct database *database);

@@ -26,39 +26,39 @@ enum {
 };
 
 /* How long silence may last in a hurry, and after the last word. */
-static const double hurried_seconds = 60, leaving_seconds = 5;
+static const double hurried_seconds = 60, exit_seconds = 5;
 /* How long a stop waits before the signal is sent, and for workers that are still starting. */
 static const double signal_seconds = 0.1, starting_seconds = 1;
 static const double first_delay_seconds = 0.25, longest_delay_seconds = 60;
 
-struct attempt {
+struct mpirun_session {
     struct launch *launch;
     const struct run_setup *setup;
     struct mpirun mpirun;
-    struct line_reader output, noise;
+    struct line_reader output, diagnostics;
     char *outbox; /* what mpirun has yet to take */
-    json_t *wishes;
+    json_t *control_message;
     double heard_at, stop_seen_at; /* the latter is 0 until then */
     bool started;                  /* the leader has spoken */
     bool hurried, signalled;
 
-    json_t *last_word; /* the message with the result or the error */
+    json_t *result; /* the message with the result or the error */
     size_t logged_lines;
-    char complaint[400]; /* the start of what else mpirun has said */
+    char excerpt[400]; /* the start of what else mpirun has said */
 };
 
-static void post(struct attempt *attempt, const char *kind, json_t *body) {
-    char *line = wire_line(kind, body), *before = attempt->outbox;
-    attempt->outbox = text_new("%s%s", before ? before : "", line);
+static void post(struct mpirun_session *session, const char *kind, json_t *body) {
+    char *line = wire_line(kind, body), *before = session->outbox;
+    session->outbox = text_new("%s%s", before ? before : "", line);
     free(before);
     free(line);
 }
 
-static void send_outbox(const struct attempt *attempt) {
-    size_t length = strlen(attempt->outbox);
-    ssize_t sent = length ? send(attempt->mpirun.input, attempt->outbox, length, MSG_NOSIGNAL) : 0;
+static void send_outbox(const struct mpirun_session *session) {
+    size_t length = strlen(session->outbox);
+    ssize_t sent = length ? send(session->mpirun.input, session->outbox, length, MSG_NOSIGNAL) : 0;
     if (sent > 0)
-        memmove(attempt->outbox, attempt->outbox + sent, length - (size_t)sent + 1);
+        memmove(session->outbox, session->outbox + sent, length - (size_t)sent + 1);
 }
 
 /* Those on other hosts get as many as those here, whom they would only wait for. */
@@ -66,13 +66,14 @@ static size_t per_worker(const struct launch *launch, size_t threads) {
     return size_max(threads / cluster_local_workers(launch->cluster, launch->workers), 1);
 }
 
-static void post_wishes(struct attempt *attempt) {
-    const struct run_control *control = attempt->setup->control;
-    json_t *wishes = wire_wishes(control, per_worker(attempt->launch, control->threads));
-    if (!json_equal(wishes, attempt->wishes))
-        post(attempt, "wishes", json_incref(wishes));
-    json_decref(attempt->wishes);
-    attempt->wishes = wishes;
+static void post_control_message(struct mpirun_session *session) {
+    const struct run_control *control = session->setup->control;
+    json_t *control_message =
+        wire_control_message(control, per_worker(session->launch, control->threads));
+    if (!json_equal(control_message, session->control_message))
+        post(session, "wishes", json_incref(control_message));
+    json_decref(session->control_message);
+    session->control_message = control_message;
 }
 
 /* Open MPI 4 calls itself mpirun, and 5 prterun. */
@@ -82,32 +83,32 @@ static bool mpirun_says(const char *line, const char *words) {
     return rest && text_after(rest, words);
 }
 
-static void on_noise(void *context, const char *line) {
-    struct attempt *attempt = context;
+static void on_diagnostic(void *context, const char *line) {
+    struct mpirun_session *session = context;
     if (!line[strspn(line, "- \t\r")] || strstr(line, ": Forwarding signal") ||
-        attempt->logged_lines++ >= LOGGED_LINES_MAX)
+        session->logged_lines++ >= LOGGED_LINES_MAX)
         return;
-    log_warning("job %s: mpirun: %s", attempt->setup->owner, line);
+    log_warning("job %s: mpirun: %s", session->setup->owner, line);
     if (mpirun_says(line, " noticed") || mpirun_says(line, " detected"))
-        *attempt->complaint = '\0'; /* what came before is the same for every failure */
-    text_append(attempt->complaint, sizeof attempt->complaint, " %s", line);
+        *session->excerpt = '\0'; /* what came before is the same for every failure */
+    text_append(session->excerpt, sizeof session->excerpt, " %s", line);
 }
 
-static void commit(struct attempt *attempt) {
-    const struct run_listener *listener = &attempt->setup->listener;
+static void commit(struct mpirun_session *session) {
+    const struct run_listener *listener = &session->setup->listener;
     struct error error;
     bool ok = listener->commit(listener->context, &error);
-    post_wishes(attempt); /* the pruning that follows needs to know what to spare */
-    post(attempt, "committed", ok ? json_null() : wire_error(&error));
+    post_control_message(session); /* the pruning that follows needs to know what to spare */
+    post(session, "committed", ok ? json_null() : wire_error(&error));
 }
 
 static void on_output(void *context, const char *line) {
-    struct attempt *attempt = context;
-    const struct run_setup *setup = attempt->setup;
+    struct mpirun_session *session = context;
+    const struct run_setup *setup = session->setup;
     json_t *message = wire_parse(line), *body;
     struct event event;
     if (!message) {
-        on_noise(attempt, line);
+        on_diagnostic(session, line);
         return;
     }
     if ((body = json_object_get(message, "status")))
@@ -115,90 +116,91 @@ static void on_output(void *context, const char *line) {
     else if ((body = json_object_get(message, "event")) && wire_read_event(body, &event))
         setup->listener.on_event(setup->listener.context, &event);
     else if (json_object_get(message, "commit"))
-        commit(attempt);
-    else if (!attempt->last_word)
-        attempt->last_word = json_incref(message);
+        commit(session);
+    else if (!session->result)
+        session->result = json_incref(message);
     json_decref(message);
-    attempt->started = true;
-    attempt->heard_at = clock_monotonic();
+    session->started = true;
+    session->heard_at = clock_monotonic();
 }
 
-static double patience(const struct attempt *attempt) {
-    double timeout = (double)attempt->launch->cluster->timeout_seconds;
-    if (attempt->last_word)
-        return leaving_seconds;
-    return attempt->hurried ? fmin(timeout, hurried_seconds) : timeout;
+static double silence_limit_seconds(const struct mpirun_session *session) {
+    double timeout = (double)session->launch->cluster->timeout_seconds;
+    if (session->result)
+        return exit_seconds;
+    return session->hurried ? fmin(timeout, hurried_seconds) : timeout;
 }
 
-static bool listen_once(struct attempt *attempt) {
-    bool heard = line_reader_pump(&attempt->output, on_output, attempt);
-    return line_reader_pump(&attempt->noise, on_noise, attempt) || heard;
+static bool listen_once(struct mpirun_session *session) {
+    bool heard = line_reader_pump(&session->output, on_output, session);
+    return line_reader_pump(&session->diagnostics, on_diagnostic, session) || heard;
 }
 
 /* The leader tells the others of a stop between steps. To abandon a long step each must hear of it
  * by itself, through the signal. Returns false if they have yet to start, and so nothing to save.
  */
-static bool pass_on_stop(struct attempt *attempt) {
-    if (!attempt->setup->control->stop || attempt->signalled || attempt->last_word)
+static bool pass_on_stop(struct mpirun_session *session) {
+    if (!session->setup->control->stop || session->signalled || session->result)
         return true;
-    if (attempt->stop_seen_at == 0)
-        attempt->stop_seen_at = clock_monotonic();
-    double waited = clock_monotonic() - attempt->stop_seen_at;
-    if (attempt->started && waited > signal_seconds) {
-        kill(attempt->mpirun.pid, WORKER_STOP_SIGNAL);
-        attempt->signalled = true;
+    if (session->stop_seen_at == 0)
+        session->stop_seen_at = clock_monotonic();
+    double waited = clock_monotonic() - session->stop_seen_at;
+    if (session->started && waited > signal_seconds) {
+        kill(session->mpirun.pid, WORKER_STOP_SIGNAL);
+        session->signalled = true;
     }
-    return attempt->started || waited < starting_seconds;
+    return session->started || waited < starting_seconds;
 }
 
 /* Returns false if mpirun falls silent, or is given up on, before it ends. */
-static bool follow(struct attempt *attempt) {
-    attempt->heard_at = clock_monotonic();
-    while (!mpirun_has_ended(&attempt->mpirun)) {
-        post_wishes(attempt);
-        send_outbox(attempt);
-        struct pollfd streams[] = {{attempt->output.fd, POLLIN}, {attempt->noise.fd, POLLIN}};
+static bool follow(struct mpirun_session *session) {
+    session->heard_at = clock_monotonic();
+    while (!mpirun_has_ended(&session->mpirun)) {
+        post_control_message(session);
+        send_outbox(session);
+        struct pollfd streams[] = {{session->output.fd, POLLIN}, {session->diagnostics.fd, POLLIN}};
         (void)poll(streams, COUNT_OF(streams), POLL_MS);
-        listen_once(attempt);
-        if (attempt->launch->hurried && !attempt->hurried) {
-            attempt->hurried = true;
-            attempt->heard_at = clock_monotonic();
+        listen_once(session);
+        if (session->launch->hurried && !session->hurried) {
+            session->hurried = true;
+            session->heard_at = clock_monotonic();
         }
-        if (!pass_on_stop(attempt) || clock_monotonic() - attempt->heard_at > patience(attempt))
+        if (!pass_on_stop(session) ||
+            clock_monotonic() - session->heard_at > silence_limit_seconds(session))
             return false;
     }
     return true;
 }
 
-static bool fail_lost(const struct attempt *attempt, bool ended, struct error *error) {
-    int status = attempt->mpirun.status;
+static bool fail_lost(const struct mpirun_session *session, bool ended, struct error *error) {
+    int status = session->mpirun.status;
     if (!ended) {
         error_set(error, ERROR_WORKER_LOST, "the workers made no progress for %.0f seconds",
-                  patience(attempt));
+                  silence_limit_seconds(session));
         return fail_hint(
             error, "if loading the data or one step takes that long, raise traind's --mpi-timeout");
     }
     error_set(error, ERROR_WORKER_LOST, "mpirun ended with %s %d%s%s",
               WIFSIGNALED(status) ? "signal" : "status",
               WIFSIGNALED(status) ? WTERMSIG(status) : WEXITSTATUS(status),
-              *attempt->complaint ? ":" : "", attempt->complaint);
+              *session->excerpt ? ":" : "", session->excerpt);
     return fail_hint(error, "the daemon's log has all that mpirun said");
 }
 
-static bool conclude(const struct attempt *attempt, bool ended, struct run_result *result,
+static bool conclude(const struct mpirun_session *session, bool ended, struct run_result *result,
                      struct error *error) {
-    const json_t *success = json_object_get(attempt->last_word, "result");
-    if (!attempt->last_word && !attempt->signalled && !ended && attempt->stop_seen_at > 0)
+    const json_t *success = json_object_get(session->result, "result");
+    if (!session->result && !session->signalled && !ended && session->stop_seen_at > 0)
         return fail(error, ERROR_STOPPED, "stopped");
-    if (!attempt->last_word)
-        return fail_lost(attempt, ended, error);
+    if (!session->result)
+        return fail_lost(session, ended, error);
     if (!success) {
-        wire_read_error(json_object_get(attempt->last_word, "error"), error);
+        wire_read_error(json_object_get(session->result, "error"), error);
         return false;
     }
     const char *reason = json_string_value(json_object_get(success, "reason"));
-    char *kept = attempt->launch->reason;
-    text_format(kept, sizeof attempt->launch->reason, "%s", reason ? reason : "");
+    char *kept = session->launch->reason;
+    text_format(kept, sizeof session->launch->reason, "%s", reason ? reason : "");
     *result = (struct run_result){reason ? kept : NULL,
                                   json_deep_copy(json_object_get(success, "post_eval"))};
     return true;
@@ -206,13 +208,13 @@ static bool conclude(const struct attempt *attempt, bool ended, struct run_resul
 
 /* A leader that has been killed, with its job or its daemon, takes a moment to let go. */
 static void await_lock(const char *model_dir) {
-    double deadline = clock_monotonic() + leaving_seconds;
+    double deadline = clock_monotonic() + exit_seconds;
     while (model_dir_is_locked(model_dir) && clock_monotonic() < deadline)
         clock_sleep(POLL_MS / 1e3);
 }
 
 /* Each loss is followed by a longer wait, so that a host has time to come back. */
-static bool hold_back(size_t losses, const struct run_control *control, struct error *error) {
+static bool back_off(size_t losses, const struct run_control *control, struct error *error) {
     double delay = losses ? first_delay_seconds * pow(4, (double)losses - 1) : 0;
     double deadline = clock_monotonic() + fmin(delay, longest_delay_seconds);
     while (!control->stop && clock_monotonic() < deadline)
@@ -222,30 +224,30 @@ static bool hold_back(size_t losses, const struct run_control *control, struct e
 
 bool launcher_run(struct launch *launch, const struct run_setup *setup, struct run_result *result,
                   struct error *error) {
-    struct attempt attempt = {.launch = launch, .setup = setup};
+    struct mpirun_session session = {.launch = launch, .setup = setup};
     await_lock(setup->model_dir);
-    if (!hold_back(launch->losses, setup->control, error) ||
+    if (!back_off(launch->losses, setup->control, error) ||
         !mpirun_check(launch->cluster, launch->workers, SIZE_MAX, error) ||
         !folder_make(setup->model_dir, error) ||
-        !mpirun_start(&attempt.mpirun, launch->cluster, launch->workers, error))
+        !mpirun_start(&session.mpirun, launch->cluster, launch->workers, error))
         return false;
-    attempt.output.fd = attempt.mpirun.output;
-    attempt.noise.fd = attempt.mpirun.noise;
-    post(&attempt, "orders",
-         wire_orders(setup, launch->roots, per_worker(launch, setup->max_threads)));
+    session.output.fd = session.mpirun.output;
+    session.diagnostics.fd = session.mpirun.diagnostics;
+    post(&session, "orders",
+         wire_start_message(setup, launch->roots, per_worker(launch, setup->max_threads)));
 
-    bool ended = follow(&attempt);
-    mpirun_stop(&attempt.mpirun);
-    while (listen_once(&attempt))
+    bool ended = follow(&session);
+    mpirun_stop(&session.mpirun);
+    while (listen_once(&session))
         continue;
-    close(attempt.mpirun.input);
+    close(session.mpirun.input);
     await_lock(setup->model_dir);
 
-    bool ok = conclude(&attempt, ended, result, error);
-    line_reader_done(&attempt.output);
-    line_reader_done(&attempt.noise);
-    json_decref(attempt.last_word);
-    json_decref(attempt.wishes);
-    free(attempt.outbox);
+    bool ok = conclude(&session, ended, result, error);
+    line_reader_done(&session.output);
+    line_reader_done(&session.diagnostics);
+    json_decref(session.result);
+    json_decref(session.control_message);
+    free(session.outbox);
     return ok;
 }

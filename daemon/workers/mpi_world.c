@@ -87,8 +87,8 @@ static size_t share_processors(void) {
     return size_max((size_t)CPU_COUNT(&own) / size_max(sharers, 1), 1);
 }
 
-bool world_join(struct world *world, struct error *error) {
-    *world = (struct world){0};
+bool mpi_world_join(struct mpi_world *world, struct error *error) {
+    *world = (struct mpi_world){0};
     if (count_launched() <= 1)
         return true;
     int provided;
@@ -114,7 +114,7 @@ bool world_join(struct world *world, struct error *error) {
     return true;
 }
 
-void world_leave(struct world *world) {
+void mpi_world_leave(struct mpi_world *world) {
     if (!world->collective)
         return;
     collective_free(world->collective);
@@ -130,14 +130,14 @@ void world_leave(struct world *world) {
 
 #else
 
-bool world_join(struct world *world, struct error *error) {
-    *world = (struct world){0};
+bool mpi_world_join(struct mpi_world *world, struct error *error) {
+    *world = (struct mpi_world){0};
     return count_launched() <= 1 ||
            fail(error, ERROR_UNSUPPORTED,
                 "several were started together, but traind was built without Open MPI");
 }
 
-void world_leave(struct world *world) {
+void mpi_world_leave(struct mpi_world *world) {
     (void)world;
 }
 

@@ -93,26 +93,26 @@ bool mpirun_check(const struct cluster *cluster, size_t workers, size_t threads,
 }
 
 /* A list of strings that it owns, with a NULL after the last. */
-struct words {
+struct string_list {
     char **items;
     size_t count;
 };
 
-static void words_add(struct words *words, char *word) {
-    words->items = memory_grow(words->items, words->count, sizeof word);
-    words->items[words->count++] = word;
+static void string_list_add(struct string_list *list, char *word) {
+    list->items = memory_grow(list->items, list->count, sizeof word);
+    list->items[list->count++] = word;
 }
 
-static void words_done(struct words *words) {
-    for (size_t i = 0; i < words->count; i++)
-        free(words->items[i]);
-    free(words->items);
+static void string_list_done(struct string_list *list) {
+    for (size_t i = 0; i < list->count; i++)
+        free(list->items[i]);
+    free(list->items);
 }
 
-static void add_split(struct words *words, const char *text) {
+static void add_split(struct string_list *list, const char *text) {
     for (size_t length; *(text += strspn(text, " \t")); text += length) {
         length = strcspn(text, " \t");
-        words_add(words, text_new("%.*s", (int)length, text));
+        string_list_add(list, text_new("%.*s", (int)length, text));
     }
 }
 
@@ -147,35 +147,35 @@ static char *compose_hosts(const struct cluster *cluster, size_t workers) {
                : text_new("%s", cluster->hosts);
 }
 
-static struct words compose_command(const struct cluster *cluster, size_t workers) {
-    struct words words = {0};
-    words_add(&words, text_new("%s", worker_path().text));
-    add_split(&words, WORKER_TETHER " mpirun --wdir / --host");
-    words_add(&words, compose_hosts(cluster, workers));
-    add_split(&words, cluster->options ? cluster->options : "");
-    add_split(&words, "-n");
-    words_add(&words, text_new("%zu", workers));
-    words_add(&words, text_new("%s", worker_path().text));
-    add_split(&words, WORKER_SERVE);
-    words_add(&words, NULL);
-    return words;
+static struct string_list compose_command(const struct cluster *cluster, size_t workers) {
+    struct string_list list = {0};
+    string_list_add(&list, text_new("%s", worker_path().text));
+    add_split(&list, WORKER_EXEC_FLAG " mpirun --wdir / --host");
+    string_list_add(&list, compose_hosts(cluster, workers));
+    add_split(&list, cluster->options ? cluster->options : "");
+    add_split(&list, "-n");
+    string_list_add(&list, text_new("%zu", workers));
+    string_list_add(&list, text_new("%s", worker_path().text));
+    add_split(&list, WORKER_MAIN_FLAG);
+    string_list_add(&list, NULL);
+    return list;
 }
 
-static void add_unless_set(struct words *environment, const char *const *defaults) {
+static void add_unless_set(struct string_list *environment, const char *const *defaults) {
     for (; *defaults; defaults++)
         if (!getenv(path_format("%.*s", (int)strcspn(*defaults, "="), *defaults).text))
-            words_add(environment, text_new("%s", *defaults));
+            string_list_add(environment, text_new("%s", *defaults));
 }
 
-static struct words compose_environment(const struct cluster *cluster) {
-    struct words words = {0};
+static struct string_list compose_environment(const struct cluster *cluster) {
+    struct string_list list = {0};
     for (char **variable = environ; *variable; variable++)
-        words_add(&words, text_new("%s", *variable));
-    add_unless_set(&words, settings);
+        string_list_add(&list, text_new("%s", *variable));
+    add_unless_set(&list, settings);
     if (!cluster->hosts)
-        add_unless_set(&words, local_settings);
-    words_add(&words, NULL);
-    return words;
+        add_unless_set(&list, local_settings);
+    string_list_add(&list, NULL);
+    return list;
 }
 
 /* In a session of its own, so that a terminal's signals reach only the daemon. Returns an errno. */
@@ -214,13 +214,13 @@ bool mpirun_start(struct mpirun *mpirun, const struct cluster *cluster, size_t w
     int failure = errno;
     bool ok = made == STREAMS;
     if (ok) {
-        struct words command = compose_command(cluster, workers);
-        struct words environment = compose_environment(cluster);
-        *mpirun = (struct mpirun){.input = ours[0], .output = ours[1], .noise = ours[2]};
+        struct string_list command = compose_command(cluster, workers);
+        struct string_list environment = compose_environment(cluster);
+        *mpirun = (struct mpirun){.input = ours[0], .output = ours[1], .diagnostics = ours[2]};
         failure = spawn(&mpirun->pid, command.items, environment.items, theirs);
         ok = failure == 0;
-        words_done(&command);
-        words_done(&environment);
+        string_list_done(&command);
+        string_list_done(&environment);
     }
     for (int i = 0; i < made; i++) {
         close(theirs[i]);

@@ -7,8 +7,8 @@
 #include "daemon/config.h"
 
 /* The first arguments by which traind-worker is told to become mpirun, and to serve the daemon. */
-#define WORKER_TETHER "--internal-tether"
-#define WORKER_SERVE "--internal-serve"
+#define WORKER_EXEC_FLAG "--internal-tether"
+#define WORKER_MAIN_FLAG "--internal-serve"
 
 /* Tells a worker to stop. mpirun passes it on to all. */
 #define WORKER_STOP_SIGNAL SIGUSR1
@@ -18,9 +18,10 @@ bool mpirun_check(const struct cluster *cluster, size_t workers, size_t threads,
                   struct error *error);
 
 struct mpirun {
-    pid_t pid;                /* 0 once it has been waited for */
-    int status;               /* then, as from waitpid */
-    int input, output, noise; /* its standard streams; they do not block, and are the caller's */
+    pid_t pid;  /* 0 once it has been waited for */
+    int status; /* then, as from waitpid */
+    int input, output,
+        diagnostics; /* its standard streams; they do not block, and are the caller's */
 };
 
 /* It ends, and its workers with it, if the calling thread does. */

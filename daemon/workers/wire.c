@@ -39,7 +39,8 @@ static const char *text_at(const json_t *body, const char *key) {
     return text ? text : "";
 }
 
-json_t *wire_orders(const struct run_setup *setup, const struct roots *roots, size_t max_threads) {
+json_t *wire_start_message(const struct run_setup *setup, const struct roots *roots,
+                           size_t max_threads) {
     return json_pack("{s:o, s:o, s:s, s:b, s:o, s:o, s:o, s:o, s:o, s:o}", "spec",
                      json_deep_copy(setup->spec), "model_dir", json_text(setup->model_dir), "owner",
                      setup->owner, "has_saved", setup->has_saved, "started_at",
@@ -49,7 +50,7 @@ json_t *wire_orders(const struct run_setup *setup, const struct roots *roots, si
                      "status", wire_status(setup->control), "roots", roots_describe(roots));
 }
 
-bool wire_read_orders(json_t *body, struct run_setup *setup, struct roots **roots) {
+bool wire_read_start_message(json_t *body, struct run_setup *setup, struct roots **roots) {
     setup->spec = json_object_get(body, "spec");
     setup->model_dir = text_at(body, "model_dir");
     setup->owner = text_at(body, "owner");
@@ -63,12 +64,12 @@ bool wire_read_orders(json_t *body, struct run_setup *setup, struct roots **root
     return *roots != NULL;
 }
 
-json_t *wire_wishes(const struct run_control *control, size_t threads) {
+json_t *wire_control_message(const struct run_control *control, size_t threads) {
     return json_pack("{s:b, s:o, s:o}", "stop", (bool)control->stop, "threads", json_size(threads),
                      "spare_from_step", json_size(control->spare_from_step));
 }
 
-void wire_read_wishes(const json_t *body, struct run_control *control) {
+void wire_read_control_message(const json_t *body, struct run_control *control) {
     control->threads = count_at(body, "threads");
     control->spare_from_step = count_at(body, "spare_from_step");
     if (json_is_true(json_object_get(body, "stop")))

@@ -18,11 +18,12 @@ json_t *wire_parse(const char *line);
 /* Each of these gives a new reference, and what is read back borrows from it. */
 
 /* `setup`'s spec, owner and history, and where its files are. */
-json_t *wire_orders(const struct run_setup *setup, const struct roots *roots, size_t max_threads);
-bool wire_read_orders(json_t *body, struct run_setup *setup, struct roots **roots);
+json_t *wire_start_message(const struct run_setup *setup, const struct roots *roots,
+                           size_t max_threads);
+bool wire_read_start_message(json_t *body, struct run_setup *setup, struct roots **roots);
 
-json_t *wire_wishes(const struct run_control *control, size_t threads);
-void wire_read_wishes(const json_t *body, struct run_control *control);
+json_t *wire_control_message(const struct run_control *control, size_t threads);
+void wire_read_control_message(const json_t *body, struct run_control *control);
 
 json_t *wire_status(const struct run_control *control);
 void wire_read_status(const json_t *body, struct run_control *control);

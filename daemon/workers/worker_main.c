@@ -27,14 +27,14 @@ enum {
     STATUS_MS = 100
 };
 
-struct link {
+struct daemon_link {
     struct run_control control;
     atomic_bool closing;
     pthread_t listener;
     struct line_reader input; /* the listener's */
 
     sem_t answered;
-    json_t *_Atomic answer; /* the orders, or a commit's */
+    json_t *_Atomic answer; /* the start_message, or a commit's */
 
     pthread_mutex_t lock; /* for standard output and `status` */
     json_t *status;       /* the last that was sent */
@@ -48,7 +48,7 @@ static void on_stop_signal(int number) {
     signalled->stop = true;
 }
 
-static void put(const char *kind, json_t *body) {
+static void write_message(const char *kind, json_t *body) {
     char *line = wire_line(kind, body);
     struct error error;
     if (!file_write_all(STDOUT_FILENO, "the daemon", line, strlen(line), &error))
@@ -57,24 +57,24 @@ static void put(const char *kind, json_t *body) {
 }
 
 /* Takes `body`. The status goes first, if it has changed, and without a `kind` it goes alone. */
-static void say(struct link *link, const char *kind, json_t *body) {
+static void send_message(struct daemon_link *link, const char *kind, json_t *body) {
     pthread_mutex_lock(&link->lock);
     json_t *status = wire_status(&link->control);
     if (link->status && !json_equal(status, link->status)) {
         json_object_update(link->status, status);
-        put("status", json_incref(status));
+        write_message("status", json_incref(status));
     }
     json_decref(status);
     if (kind)
-        put(kind, body);
+        write_message(kind, body);
     pthread_mutex_unlock(&link->lock);
 }
 
 static void on_line(void *context, const char *line) {
-    struct link *link = context;
-    json_t *message = wire_parse(line), *wishes = json_object_get(message, "wishes");
-    if (wishes) {
-        wire_read_wishes(wishes, &link->control);
+    struct daemon_link *link = context;
+    json_t *message = wire_parse(line), *control_message = json_object_get(message, "wishes");
+    if (control_message) {
+        wire_read_control_message(control_message, &link->control);
         json_decref(message);
     } else if (message) {
         link->answer = message;
@@ -83,19 +83,19 @@ static void on_line(void *context, const char *line) {
 }
 
 static void *listen_to_daemon(void *context) {
-    struct link *link = context;
+    struct daemon_link *link = context;
     while (!link->closing) {
         if (poll(&(struct pollfd){link->input.fd, POLLIN}, 1, STATUS_MS) > 0)
             line_reader_pump(&link->input, on_line, link);
         if (link->input.fd < 0)
             _exit(EXIT_FAILURE);
-        say(link, NULL, NULL);
+        send_message(link, NULL, NULL);
     }
     return NULL;
 }
 
 /* A new reference. */
-static json_t *await_answer(struct link *link, const char *kind) {
+static json_t *await_answer(struct daemon_link *link, const char *kind) {
     while (sem_wait(&link->answered) != 0)
         continue;
     json_t *answer = link->answer, *body = json_incref(json_object_get(answer, kind));
@@ -104,11 +104,11 @@ static json_t *await_answer(struct link *link, const char *kind) {
 }
 
 static void on_event(void *link, const struct event *event) {
-    say(link, "event", wire_event(event));
+    send_message(link, "event", wire_event(event));
 }
 
 static bool commit(void *link, struct error *error) {
-    say(link, "commit", json_null());
+    send_message(link, "commit", json_null());
     json_t *failure = await_answer(link, "committed");
     bool ok = json_is_null(failure);
     if (!ok)
@@ -124,7 +124,7 @@ static bool check_leader(const struct run_setup *setup, struct error *error) {
         return true;
     error_set(error, ERROR_NOT_FOUND, "worker 0 runs on a host that does not have %s",
               setup->model_dir);
-    return fail_hint(error, "put the daemon's own host first in --mpi-hosts");
+    return fail_hint(error, "write_message the daemon's own host first in --mpi-hosts");
 }
 
 /* Paths are confined as in the daemon, which has pinned all that there is to pin. */
@@ -144,23 +144,23 @@ static bool run(struct run_setup *setup, const struct roots *roots, struct run_r
     return ok;
 }
 
-static json_t *take_orders(struct link *link, struct collective *collective) {
-    json_t *heard = collective_leads(collective) ? await_answer(link, "orders") : NULL;
-    char *own = json_dumps(heard, JSON_COMPACT);
+static json_t *receive_start_message(struct daemon_link *link, struct collective *collective) {
+    json_t *received = collective_leads(collective) ? await_answer(link, "orders") : NULL;
+    char *own = json_dumps(received, JSON_COMPACT);
     char *text = collective_broadcast_text(collective, own ? own : "");
-    json_t *orders = json_loads(text, 0, NULL);
+    json_t *start_message = json_loads(text, 0, NULL);
     free(text);
     free(own);
-    json_decref(heard);
-    return orders;
+    json_decref(received);
+    return start_message;
 }
 
-static void obey(struct link *link, struct collective *collective) {
-    json_t *orders = take_orders(link, collective);
+static void run_and_report(struct daemon_link *link, struct collective *collective) {
+    json_t *start_message = receive_start_message(link, collective);
     struct run_setup setup = {
         .control = &link->control, .listener = {on_event, commit, link}, .collective = collective};
     struct roots *roots;
-    if (!wire_read_orders(orders, &setup, &roots))
+    if (!wire_read_start_message(start_message, &setup, &roots))
         _exit(EXIT_FAILURE);
 
     pthread_mutex_lock(&link->lock);
@@ -171,23 +171,25 @@ static void obey(struct link *link, struct collective *collective) {
     struct error error;
     bool ok = run(&setup, roots, &result, &error);
     if (collective_leads(collective))
-        say(link, ok ? "result" : "error",
+        send_message(
+            link, ok ? "result" : "error",
             ok ? json_pack("{s:s?, s:O}", "reason", result.reason, "post_eval", result.post_eval)
                : wire_error(&error));
     json_decref(result.post_eval);
     roots_free(roots);
-    json_decref(orders);
+    json_decref(start_message);
 }
 
-int servant_serve(void) {
+int worker_main(void) {
     prctl(PR_SET_PDEATHSIG, SIGKILL);
-    static struct link link = {.input = {.fd = STDIN_FILENO}, .lock = PTHREAD_MUTEX_INITIALIZER};
+    static struct daemon_link link = {.input = {.fd = STDIN_FILENO},
+                                      .lock = PTHREAD_MUTEX_INITIALIZER};
     signalled = &link.control;
     sigaction(WORKER_STOP_SIGNAL,
               &(struct sigaction){.sa_handler = on_stop_signal, .sa_flags = SA_RESTART}, NULL);
-    struct world world;
+    struct mpi_world world;
     struct error error;
-    if (!world_join(&world, &error)) {
+    if (!mpi_world_join(&world, &error)) {
         fprintf(stderr, "traind-worker: %s\n", error.message);
         return EXIT_FAILURE;
     }
@@ -195,9 +197,9 @@ int servant_serve(void) {
     bool leads = collective_leads(world.collective);
     if (leads && pthread_create(&link.listener, NULL, listen_to_daemon, &link) != 0)
         return EXIT_FAILURE;
-    obey(&link, world.collective);
+    run_and_report(&link, world.collective);
     link.closing = true;
-    world_leave(&world);
+    mpi_world_leave(&world);
     if (leads)
         pthread_join(link.listener, NULL);
     line_reader_done(&link.input);
@@ -205,7 +207,7 @@ int servant_serve(void) {
     return EXIT_SUCCESS;
 }
 
-int servant_tether(char *const *command) {
+int worker_exec(char *const *command) {
     prctl(PR_SET_PDEATHSIG, SIGTERM);
     execvp(*command, command);
     perror(*command);

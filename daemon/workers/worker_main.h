@@ -2,7 +2,7 @@
 #pragma once
 
 /* Becomes `command`, which gets SIGTERM when the daemon dies. */
-int servant_tether(char *const *command);
+int worker_exec(char *const *command);
 
 /* Runs the job that the daemon orders, as one of its workers. */
-int servant_serve(void);
+int worker_main(void);

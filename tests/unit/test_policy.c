@@ -17,17 +17,17 @@ static struct claim working(int64_t priority, size_t memory_bytes) {
 }
 
 static struct claim evaluator(struct claim claim) {
-    claim.evaluator = true;
+    claim.intermittent = true;
     return claim;
 }
 
 Test(policy, only_the_lowest_that_are_needed_are_preempted) {
     struct claim claims[] = {waiting(5, 50), working(2, 30), working(1, 50), working(0, 10)};
     policy_decide(claims, COUNT_OF(claims), (struct budget){8, 100});
-    cr_assert_eq(claims[0].verdict, VERDICT_NO_MEMORY);
-    cr_assert_eq(claims[1].verdict, VERDICT_NONE);
-    cr_assert_eq(claims[2].verdict, VERDICT_PREEMPT);
-    cr_assert_eq(claims[3].verdict, VERDICT_NONE);
+    cr_assert_eq(claims[0].decision, DECISION_NO_MEMORY);
+    cr_assert_eq(claims[1].decision, DECISION_NONE);
+    cr_assert_eq(claims[2].decision, DECISION_PREEMPT);
+    cr_assert_eq(claims[3].decision, DECISION_NONE);
 }
 
 static bool plan(struct claim *claims, size_t count, int64_t priority, size_t memory_bytes) {
@@ -38,35 +38,35 @@ static bool plan(struct claim *claims, size_t count, int64_t priority, size_t me
 Test(policy, a_plan_preempts_the_lowest_and_keeps_its_room) {
     struct claim claims[] = {working(2, 40), working(1, 40), waiting(0, 10)};
     cr_assert(plan(claims, COUNT_OF(claims), 1, 30));
-    cr_assert_eq(claims[0].verdict, VERDICT_NONE);
-    cr_assert_eq(claims[1].verdict, VERDICT_PREEMPT);
+    cr_assert_eq(claims[0].decision, DECISION_NONE);
+    cr_assert_eq(claims[1].decision, DECISION_PREEMPT);
     cr_assert(plan(claims, COUNT_OF(claims), 1, 15));
-    cr_assert_eq(claims[1].verdict, VERDICT_NONE);
-    cr_assert_eq(claims[2].verdict, VERDICT_NO_MEMORY);
+    cr_assert_eq(claims[1].decision, DECISION_NONE);
+    cr_assert_eq(claims[2].decision, DECISION_NO_MEMORY);
 }
 
 Test(policy, a_plan_neither_stops_nor_holds_up_a_higher_priority) {
     struct claim claims[] = {working(2, 40), waiting(2, 40), working(0, 10)};
     cr_assert_not(plan(claims, COUNT_OF(claims), 1, 30));
-    cr_assert_eq(claims[0].verdict, VERDICT_NONE);
-    cr_assert_eq(claims[1].verdict, VERDICT_START);
-    cr_assert_eq(claims[2].verdict, VERDICT_NONE);
+    cr_assert_eq(claims[0].decision, DECISION_NONE);
+    cr_assert_eq(claims[1].decision, DECISION_START);
+    cr_assert_eq(claims[2].decision, DECISION_NONE);
 }
 
 Test(policy, an_evaluator_preempts_nobody_for_the_room_of_a_plan) {
     struct claim claims[] = {working(2, 40), evaluator(waiting(0, 40))};
     cr_assert(plan(claims, COUNT_OF(claims), 1, 30));
-    cr_assert_eq(claims[0].verdict, VERDICT_NONE);
-    cr_assert_eq(claims[1].verdict, VERDICT_NO_MEMORY);
+    cr_assert_eq(claims[0].decision, DECISION_NONE);
+    cr_assert_eq(claims[1].decision, DECISION_NO_MEMORY);
 }
 
 Test(policy, nobody_is_preempted_in_vain) {
     struct claim claims[] = {waiting(5, 80), working(1, 50), working(0, 40), waiting(0, 1)};
     claims[1].young = true;
     policy_decide(claims, COUNT_OF(claims), (struct budget){8, 100});
-    cr_assert_eq(claims[1].verdict, VERDICT_NONE);
-    cr_assert_eq(claims[2].verdict, VERDICT_NONE);
-    cr_assert_eq(claims[3].verdict, VERDICT_NO_MEMORY);
+    cr_assert_eq(claims[1].decision, DECISION_NONE);
+    cr_assert_eq(claims[2].decision, DECISION_NONE);
+    cr_assert_eq(claims[3].decision, DECISION_NO_MEMORY);
     cr_assert(claims[3].behind);
 }
 
@@ -74,24 +74,24 @@ Test(policy, a_job_that_is_leaving_makes_room_enough) {
     struct claim claims[] = {waiting(5, 1), working(1, 1), working(0, 1)};
     claims[1].leaving = true;
     policy_decide(claims, COUNT_OF(claims), (struct budget){2, 100});
-    cr_assert_eq(claims[0].verdict, VERDICT_NO_THREAD);
-    cr_assert_eq(claims[2].verdict, VERDICT_NONE);
+    cr_assert_eq(claims[0].decision, DECISION_NO_THREAD);
+    cr_assert_eq(claims[2].decision, DECISION_NONE);
 }
 
 Test(policy, evaluators_take_turns_on_top_of_the_budget) {
     struct claim claims[] = {working(9, 1), evaluator(waiting(5, 1)), evaluator(waiting(0, 1))};
     claims[1].last_turn = 1;
     policy_decide(claims, COUNT_OF(claims), (struct budget){1, 100});
-    cr_assert_eq(claims[1].verdict, VERDICT_NO_THREAD);
-    cr_assert_eq(claims[2].verdict, VERDICT_START);
+    cr_assert_eq(claims[1].decision, DECISION_NO_THREAD);
+    cr_assert_eq(claims[2].decision, DECISION_START);
 }
 
 Test(policy, an_idle_evaluator_gives_way_before_a_trainer) {
     struct claim claims[] = {waiting(5, 40), evaluator(working(1, 40)), working(0, 40)};
     claims[1].working = false;
     policy_decide(claims, COUNT_OF(claims), (struct budget){8, 100});
-    cr_assert_eq(claims[1].verdict, VERDICT_UNLOAD);
-    cr_assert_eq(claims[2].verdict, VERDICT_NONE);
+    cr_assert_eq(claims[1].decision, DECISION_UNLOAD);
+    cr_assert_eq(claims[2].decision, DECISION_NONE);
 }
 
 Test(policy, workers_start_together_and_get_equal_shares) {
@@ -99,21 +99,21 @@ Test(policy, workers_start_together_and_get_equal_shares) {
     claims[0].extra_workers = 8;
     claims[1].extra_workers = claims[3].extra_workers = 2;
     policy_decide(claims, 3, (struct budget){8, 100});
-    cr_assert_eq(claims[0].verdict, VERDICT_NO_THREAD);
+    cr_assert_eq(claims[0].decision, DECISION_NO_THREAD);
     cr_assert(claims[1].threads == 6 && claims[2].threads == 2);
     policy_decide(claims, COUNT_OF(claims), (struct budget){6, 100});
     cr_assert(claims[1].threads == 3 && claims[2].threads == 3);
-    cr_assert_eq(claims[3].verdict, VERDICT_NO_THREAD);
+    cr_assert_eq(claims[3].decision, DECISION_NO_THREAD);
 }
 
 Test(policy, the_hosts_go_to_a_higher_priority_and_hold_up_nobody_else) {
     struct claim claims[] = {waiting(5, 1), working(1, 1), working(0, 1), waiting(0, 1)};
     claims[0].needs_hosts = claims[1].needs_hosts = true;
     policy_decide(claims, COUNT_OF(claims), (struct budget){8, 100});
-    cr_assert_eq(claims[0].verdict, VERDICT_NO_HOSTS);
-    cr_assert_eq(claims[1].verdict, VERDICT_PREEMPT);
-    cr_assert_eq(claims[2].verdict, VERDICT_NONE);
-    cr_assert_eq(claims[3].verdict, VERDICT_START);
+    cr_assert_eq(claims[0].decision, DECISION_NO_HOSTS);
+    cr_assert_eq(claims[1].decision, DECISION_PREEMPT);
+    cr_assert_eq(claims[2].decision, DECISION_NONE);
+    cr_assert_eq(claims[3].decision, DECISION_START);
 }
 
 Test(policy, any_jobs_stay_within_the_budget_and_keep_it_busy) {
@@ -126,7 +126,7 @@ Test(policy, any_jobs_stay_within_the_budget_and_keep_it_busy) {
         for (size_t i = 0; i < JOBS; i++) {
             uint64_t bits = random_bits(seed, i);
             claims[i] = waiting(JOBS - (int64_t)i, 1 + bits % 100);
-            claims[i].evaluator = (bits >> 16) % 4 == 0;
+            claims[i].intermittent = (bits >> 16) % 4 == 0;
         }
         for (uint64_t turn = 0; turn < 4; turn++) {
             policy_decide(claims, JOBS, budget);
@@ -134,7 +134,7 @@ Test(policy, any_jobs_stay_within_the_budget_and_keep_it_busy) {
             for (struct claim *claim = claims; claim < claims + JOBS; claim++) {
                 wanting += claim->wants;
                 threads += claim->threads;
-                evaluators += claim->evaluator && claim->threads;
+                evaluators += claim->intermittent && claim->threads;
                 memory_bytes += claim->threads ? claim->memory_bytes : 0;
                 bool goes_on = claim->threads &&
                                random_bits(~seed, turn * JOBS + (size_t)(claim - claims)) % 2;
