@@ -7,7 +7,6 @@
 #include "daemon/jobs/eval_watcher.h"
 
 #include <assert.h>
-#include <math.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -231,29 +230,24 @@ static void end(struct eval_watcher *watcher, const char *reason) {
         job_become(watcher->job, JOB_SUCCEEDED, reason);
 }
 
-/* Ends the job if the last scan says that no more checkpoints will come. */
+/* Ends the job if the last scan says that no more checkpoints will come. Otherwise it brings the
+ * next scan forward if that is about to change. */
 static void consider_ending(struct eval_watcher *watcher) {
-    struct job *job = watcher->job;
     const struct backlog *backlog = &watcher->backlog;
-    if (watcher->trainer || backlog->failing)
-        return;
-    if (backlog->locked) {
-        /* The marker is written last, so the lock is about to go, and that raises no event. */
-        if (backlog->completed)
-            scan_within(watcher, RESCAN_MS / 10);
-        return;
-    }
-
-    double timeout = continuous_eval_timeout_seconds(watcher->eval);
-    double left = timeout < 0 ? INFINITY : watcher->quiet_since + timeout - watcher->scanned_at;
-    if (backlog->unaccounted == 0 && backlog->completed)
-        end(watcher, NULL);
-    else if (backlog->unaccounted == 0 && job->record.saw_trainer) /* it left no marker */
-        end(watcher, "trainer_stopped");
-    else if (left <= 0)
-        end(watcher, "timeout");
-    else if (left * 1000 < RESCAN_MS)
-        scan_within(watcher, (uint64_t)(left * 1000) + SOON_MS);
+    const struct eval_outlook outlook = {
+        .expects_more = watcher->trainer != 0,
+        .trainer_stopped = watcher->job->record.saw_trainer,
+        .quiet_seconds = watcher->scanned_at - watcher->quiet_since,
+    };
+    struct eval_ending ending = continuous_eval_ending(watcher->eval, backlog, outlook);
+    /* The marker is written last, so the lock is about to go, and that raises no event. */
+    bool unlocks_soon = backlog->locked && backlog->completed && !backlog->failing;
+    if (ending.due)
+        end(watcher, ending.reason);
+    else if (unlocks_soon && !outlook.expects_more)
+        scan_within(watcher, RESCAN_MS / 10);
+    else if (ending.seconds_left * 1000 < RESCAN_MS)
+        scan_within(watcher, (uint64_t)(ending.seconds_left * 1000) + SOON_MS);
 }
 
 static void review(struct job *job, const struct job_list *jobs) {
