@@ -12,7 +12,6 @@
 #include <string.h>
 #include <xxhash.h>
 
-#include "base/json.h"
 #include "base/memory.h"
 #include "base/text.h"
 #include "daemon/planning/job_plan.h"
@@ -30,12 +29,7 @@ struct admission {
         PLAN_ENDED,
     } phase;
     struct job_plan job_plan;
-    /* Why the plan failed, if it did. That is reported only if no other check has more to say. */
-    enum {
-        FAULT_NONE,
-        FAULT_SYNTAX, /* in `result.syntax` */
-        FAULT_ERROR,  /* in `plan_error` */
-    } fault;
+    bool plan_failed; /* which is reported only if no other check has more to say */
     struct error plan_error;
 
     /* The store had no job with the key when the scheduler's count of departures was this. */
@@ -100,38 +94,26 @@ static void on_key_read(void *context) {
 
 /* Planning */
 
-static json_t *parse_spec(void *context) {
-    struct admission *admission = context;
-    json_t *spec = json_parse(admission->setup.spec, admission->setup.spec_bytes, JSON_SETTINGS,
-                              &admission->result.syntax);
-    if (!spec)
-        admission->fault = FAULT_SYNTAX;
-    return spec;
-}
-
 static bool try_plan(struct admission *admission, struct error *error) {
     if (admission->daemon->control.stop)
         return fail(error, ERROR_STOPPED, "traind is stopping");
     if (*admission->setup.abandoned)
         return fail(error, ERROR_STOPPED, "the client has gone");
-    const struct spec_text spec = {admission->setup.spec_bytes, parse_spec, admission};
-    planning_begin(&admission->job_plan.planning);
-    return job_plan_make(&admission->job_plan, &spec, admission->daemon, error);
+    return job_plan_make(&admission->job_plan, admission->daemon, error);
 }
 
 static void run_plan_task(void *context, size_t thread) {
     (void)thread;
     struct admission *admission = context;
-    admission->fault = FAULT_NONE;
-    if (!try_plan(admission, &admission->plan_error) && admission->fault == FAULT_NONE)
-        admission->fault = FAULT_ERROR;
+    admission->job_plan.bad_json = false;
+    admission->plan_failed = !try_plan(admission, &admission->plan_error);
 }
 
 static void on_planned(void *context);
 
 static bool start_plan(struct admission *admission, enum pool_kind pool) {
     struct planning *planning = &admission->job_plan.planning;
-    *planning = (struct planning){.client_gone = admission->setup.abandoned,
+    *planning = (struct planning){.abandoned = admission->setup.abandoned,
                                   .key = admission->job_plan.record.idempotency_key,
                                   .may_move = pool == POOL_PLANS};
     planner_add(admission->daemon->planner, planning);
@@ -148,7 +130,7 @@ static void on_planned(void *context) {
     struct planning *planning = &admission->job_plan.planning;
     planner_remove(admission->daemon->planner, planning);
     admission->phase = PLAN_ENDED;
-    bool starts_over = planning->moved && admission->fault != FAULT_NONE;
+    bool starts_over = planning->moved && admission->plan_failed;
     if (starts_over ? start_plan(admission, POOL_LONG_PLANS) : admission_run(admission))
         report(admission);
 }
@@ -193,16 +175,18 @@ static bool decide(struct admission *admission) {
     if (model_dir && !job_list_check_model_dir(scheduler_jobs(admission->daemon->scheduler),
                                                model_dir, job_plan->trains, &result->error))
         return conclude(admission, ADMISSION_FAILED);
-    if (admission->fault == FAULT_SYNTAX)
+    if (job_plan->bad_json) {
+        result->syntax = job_plan->syntax;
         return conclude(admission, ADMISSION_BAD_JSON);
-    if (admission->fault == FAULT_ERROR) {
+    }
+    if (admission->plan_failed) {
         result->error = admission->plan_error;
         return conclude(admission, ADMISSION_FAILED);
     }
     if (!admission->setup.dry_run)
         return enqueue(admission);
-    result->plan = job_plan->answer;
-    job_plan->answer = NULL;
+    result->plan = job_plan->printed;
+    job_plan->printed = NULL;
     return conclude(admission, ADMISSION_PLANNED);
 }
 
@@ -247,7 +231,8 @@ struct admission *admission_new(struct daemon *daemon, const struct admission_se
     struct admission *admission = memory_new(1, sizeof *admission);
     admission->daemon = daemon;
     admission->setup = *setup;
-    admission->job_plan.dry_run = setup->dry_run;
+    admission->job_plan = (struct job_plan){
+        .spec = setup->spec, .spec_bytes = setup->spec_bytes, .dry_run = setup->dry_run};
     if (setup->idempotency_key)
         record_key(&admission->job_plan.record, setup);
     return admission;

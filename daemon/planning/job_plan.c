@@ -1,4 +1,5 @@
-/* Planning a new job. Any thread but the loop's. */
+/* A plan allocates as it parses the spec and reads the data. A meter measures that and borrows it
+ * through plan_memory.h, which may tell the plan to free everything and start again. */
 #include "daemon/planning/job_plan.h"
 
 #include <math.h>
@@ -31,7 +32,6 @@ static bool choose_model_dir(struct job_record *record, const struct job_spec *j
     return record->model_dir != NULL;
 }
 
-/* A job that will go on from a checkpoint does not need its `init_from` file. */
 static bool plan_job(struct job_plan *job_plan, json_t *spec, struct daemon *daemon, size_t workers,
                      const struct pin *pin, struct run_plan *plan, struct error *error) {
     const struct run_setup setup = {.spec = spec,
@@ -41,9 +41,11 @@ static bool plan_job(struct job_plan *job_plan, json_t *spec, struct daemon *dae
                                     .max_threads = daemon->max_threads,
                                     .control = &job_plan->planning.control};
     struct budget budget = daemon_budget(daemon);
-    if ((workers > 1 && !mpirun_check(daemon->cluster, workers, budget.threads, error)) ||
-        (pin->use == PIN_SUBMISSION && !pin_uploads(pin, spec, error)) ||
-        !run_plan(&setup, plan, error))
+    if (workers > 1 && !mpirun_check(daemon->cluster, workers, budget.threads, error))
+        return false;
+    if (pin->use == PIN_SUBMISSION && !pin_uploads(pin, spec, error))
+        return false;
+    if (!run_plan(&setup, plan, error))
         return false;
     size_t here = cluster_local_workers(daemon->cluster, workers);
     return budget_check_memory(budget, size_mul(plan->memory_bytes, here), error);
@@ -51,7 +53,7 @@ static bool plan_job(struct job_plan *job_plan, json_t *spec, struct daemon *dae
 
 static void fill_record(struct job_record *record, const struct job_spec *job,
                         const struct run_plan *plan, size_t max_threads) {
-    /* A plan that fills today's budget, or an empty one, sets no limit for a later budget. */
+    /* A plan that is empty, or uses all the threads there are, puts no limit on a later budget. */
     bool limited = plan->useful_threads > 0 && plan->useful_threads < max_threads;
     record->useful_threads = limited ? (int64_t)plan->useful_threads : TEAM_MAX;
     record->memory_bytes = (int64_t)plan->memory_bytes;
@@ -79,7 +81,7 @@ struct plan_attempt {
     struct plan_loan loan;
 };
 
-/* `spec` gains some defaults. */
+/* Writes some defaults into `spec`. */
 static bool plan_spec(struct job_plan *job_plan, json_t *spec, struct plan_attempt *attempt,
                       struct error *error) {
     struct daemon *daemon = attempt->daemon;
@@ -95,10 +97,12 @@ static bool plan_spec(struct job_plan *job_plan, json_t *spec, struct plan_attem
     struct run_plan plan = {0};
     pin_init(&pin, daemon->roots, record, spec, job_plan->dry_run ? PIN_DRY_RUN : PIN_SUBMISSION);
     bool ok = plan_job(job_plan, spec, daemon, job_workers(&job), &pin, &plan, error) &&
-              meter_check(error) &&
-              (!json_object_get(plan.summary, "init_from") || pin_warm_start(&pin, error));
+              meter_check(error);
+    /* A job that will go on from a checkpoint does not need its `init_from` file. */
+    if (ok && json_object_get(plan.summary, "init_from"))
+        ok = pin_warm_start(&pin, error);
     if (ok && job_plan->dry_run)
-        job_plan->answer = print_plan(&plan);
+        job_plan->printed = print_plan(&plan);
     else if (ok)
         fill_record(record, &job, &plan, daemon->max_threads);
     pin_done(&pin);
@@ -120,13 +124,15 @@ static bool borrow_for_text(struct plan_attempt *attempt, size_t size_bytes, str
                            error);
 }
 
-static bool try_planning(struct job_plan *job_plan, const struct spec_text *text,
-                         struct plan_attempt *attempt, struct error *error) {
-    if (!borrow_for_text(attempt, text->size_bytes, error))
+static bool try_planning(struct job_plan *job_plan, struct plan_attempt *attempt,
+                         struct error *error) {
+    if (!borrow_for_text(attempt, job_plan->spec_bytes, error))
         return false;
     struct meter meter = {borrow_for_plan, attempt, &job_plan->planning.control.stop};
     meter_start(&meter);
-    json_t *spec = text->parse(text->context);
+    json_t *spec =
+        json_parse(job_plan->spec, job_plan->spec_bytes, JSON_SETTINGS, &job_plan->syntax);
+    job_plan->bad_json = !spec;
     bool ok = spec && plan_spec(job_plan, spec, attempt, error);
     json_decref(spec);
     /* A refusal that comes only as the answer is printed is too late to save anything. */
@@ -136,10 +142,10 @@ static bool try_planning(struct job_plan *job_plan, const struct spec_text *text
     return ok;
 }
 
-bool job_plan_make(struct job_plan *job_plan, const struct spec_text *spec, struct daemon *daemon,
-                   struct error *error) {
+bool job_plan_make(struct job_plan *job_plan, struct daemon *daemon, struct error *error) {
     if (!*job_plan->record.id)
         random_name(job_plan->record.id, JOB_ID_LENGTH);
+    planning_begin(&job_plan->planning);
     job_plan->pinned_in = job_plan->dry_run ? NULL : daemon;
     /* A dry run ranks below every job. A submission has the default priority until it is read. */
     struct plan_attempt attempt = {
@@ -147,7 +153,7 @@ bool job_plan_make(struct job_plan *job_plan, const struct spec_text *spec, stru
         {.stop = &job_plan->planning.control.stop, .priority = job_plan->dry_run ? INT64_MIN : 0}};
     bool ok;
     do {
-        ok = try_planning(job_plan, spec, &attempt, error);
+        ok = try_planning(job_plan, &attempt, error);
     } while (!ok && plan_memory_restart(daemon->plan_memory, &attempt.loan));
     plan_memory_repay(daemon->plan_memory, &attempt.loan);
     return ok;
@@ -158,6 +164,5 @@ void job_plan_done(struct job_plan *job_plan) {
     if (daemon && *job_plan->record.id)
         pin_release(daemon->loop, daemon->roots, job_plan->record.id);
     job_record_done(&job_plan->record);
-    free(job_plan->answer);
-    job_plan->answer = NULL;
+    free(job_plan->printed);
 }

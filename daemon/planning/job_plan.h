@@ -1,32 +1,34 @@
-/* From a spec to the record of a new job. */
+/* Planning a new job: from the text of its spec to the record that the scheduler will queue.
+ * Admission (jobs/admission.h) has this done on a pool, and then decides whether to make the job.
+ */
 #pragma once
 
 #include "daemon/daemon.h"
 
 struct job_plan {
-    struct job_record record; /* all but its number; the caller sets its key and hash */
+    /* The caller sets these, and zeroes the rest. */
+    const char *spec; /* JSON text, borrowed */
+    size_t spec_bytes;
+    bool dry_run;
     struct planning planning;
-    bool dry_run; /* the caller sets it */
+
+    /* After a success, all of the record but its number, key and hash. After a failure it has its
+     * `model_dir`, and `trains` is set, if planning got that far. */
+    struct job_record record;
     bool trains;
-    bool planned;                   /* for the caller to keep track */
-    char *answer;                   /* to a dry run: its `spec` and `plan`, printed */
-    const struct daemon *pinned_in; /* or NULL if nothing is pinned */
+    char *
+        printed; /* for a dry run, instead of the record: its `spec` and `plan` as a line of JSON */
+    bool bad_json; /* it failed because the text is not JSON, as `syntax` tells */
+    json_error_t syntax;
+
+    const struct daemon *pinned_in; /* private; NULL if nothing is pinned */
 };
 
-/* A spec that is not yet parsed, since that takes memory too. */
-struct spec_text {
-    size_t size_bytes;
-    /* Returns a new reference, or NULL, which fails the plan and leaves its error alone. */
-    json_t *(*parse)(void *context);
-    void *context;
-};
+/* Checks and plans the spec for the daemon's budget. It reads data and waits for memory, so it may
+ * take long and is not for the loop thread. `planning.control` stops it, and it may then be called
+ * again. A dry run writes only to the cache, while a job's uploads and `init_from` file are pinned.
+ * With `bad_json`, a failure need not set `error`. */
+bool job_plan_make(struct job_plan *job_plan, struct daemon *daemon, struct error *error);
 
-/* Checks and plans `spec` for the daemon's budget. It reads data, waits for memory, and may take
- * long, until `planning.control` stops it; it may then be called again. A dry run writes only to
- * the cache, while a job's uploads and `init_from` file are kept. `job_plan` starts zeroed and is
- * ended whatever the result; after a failure, it has `trains` and the record's `model_dir` if it
- * got that far. */
-bool job_plan_make(struct job_plan *job_plan, const struct spec_text *spec, struct daemon *daemon,
-                   struct error *error);
-/* On the loop. Removes what it kept, unless a job has taken the record. */
+/* On the loop, whatever the result. Removes what was pinned, unless a job has taken the record. */
 void job_plan_done(struct job_plan *job_plan);

@@ -31,11 +31,10 @@ static void on_check(uv_timer_t *timer) {
     size_t long_plans = 0;
     struct planning *planning;
     TAILQ_FOREACH(planning, &planner->plans, link) {
-        bool abandoned =
-            *planner->stopping || (*planning->client_gone && !planning->outlives_client);
-        if (!abandoned && !planning->moved && is_long(planning))
+        bool unwanted = *planner->stopping || (*planning->abandoned && !planning->outlives_client);
+        if (!unwanted && !planning->moved && is_long(planning))
             planning->moved = ++long_plans > LONG_PLANS_MAX;
-        if (abandoned || planning->moved)
+        if (unwanted || planning->moved)
             planning->control.stop = true;
     }
 }

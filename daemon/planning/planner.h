@@ -14,7 +14,7 @@ enum {
 
 struct planning {
     /* The caller's, and borrowed. */
-    const atomic_bool *client_gone;
+    const atomic_bool *abandoned;
     /* Its Idempotency-Key, or empty. The first plan with a key goes on without its client, whose
      * retry then finds the job. */
     const char *key;
