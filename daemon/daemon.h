@@ -1,4 +1,5 @@
-/* The daemon's parts, put together. Only the budget changes while it is open. */
+/* The daemon without its HTTP server: the store, the scheduler, the pools and the other parts that
+ * the API works on. Of the members here, only the budget changes while it is open. */
 #pragma once
 
 #include <stdatomic.h>
@@ -19,7 +20,7 @@ enum {
 /* One for each kind of work, so that none can starve another. */
 enum pool_kind {
     POOL_PLANS,      /* reading specs and data, which can be slow */
-    POOL_LONG_PLANS, /* those that have made way there; see planner.h */
+    POOL_LONG_PLANS, /* plans that took too long there; see planning/planner.h */
     POOL_READS,      /* queries */
     POOL_FILES,      /* storing uploads, and deleting */
     POOL_PREDICTIONS,

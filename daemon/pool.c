@@ -9,23 +9,23 @@
 
 STAILQ_HEAD(task_list, pool_task);
 
-struct worker {
+struct pool_thread {
     struct pool *pool;
-    uv_thread_t thread;
+    uv_thread_t handle;
 };
 
 struct pool {
     /* The loop's. */
     uv_async_t finished_some;
     size_t capacity, under_way;
-    size_t worker_count;
+    size_t thread_count;
 
     pthread_mutex_t lock; /* guards the rest */
     pthread_cond_t changed;
     struct task_list waiting, finished;
     bool closing;
 
-    struct worker workers[];
+    struct pool_thread threads[];
 };
 
 bool thread_start(uv_thread_t *thread, const char *name, uv_thread_cb run, void *context,
@@ -39,8 +39,8 @@ bool thread_start(uv_thread_t *thread, const char *name, uv_thread_cb run, void 
 }
 
 static void work(void *context) {
-    struct worker *worker = context;
-    struct pool *pool = worker->pool;
+    struct pool_thread *thread = context;
+    struct pool *pool = thread->pool;
     pthread_mutex_lock(&pool->lock);
     while (!pool->closing) {
         struct pool_task *task = STAILQ_FIRST(&pool->waiting);
@@ -50,7 +50,7 @@ static void work(void *context) {
         }
         STAILQ_REMOVE_HEAD(&pool->waiting, link);
         pthread_mutex_unlock(&pool->lock);
-        task->run(task->context, (size_t)(worker - pool->workers));
+        task->run(task->context, (size_t)(thread - pool->threads));
         pthread_mutex_lock(&pool->lock);
         STAILQ_INSERT_TAIL(&pool->finished, task, link);
         uv_async_send(&pool->finished_some);
@@ -66,8 +66,8 @@ static void on_finished_some(uv_async_t *handle) {
     pthread_mutex_unlock(&pool->lock);
 
     while (task) {
-        struct pool_task *next =
-            STAILQ_NEXT(task, link); /* `on_done` may free it or submit it again */
+        /* `on_done` may free it or submit it again. */
+        struct pool_task *next = STAILQ_NEXT(task, link);
         pool->under_way--;
         task->on_done(task->context);
         task = next;
@@ -85,9 +85,9 @@ bool pool_submit(struct pool *pool, struct pool_task *task) {
     return true;
 }
 
-struct pool *pool_open(uv_loop_t *loop, const char *name, size_t threads, size_t capacity,
+struct pool *pool_open(uv_loop_t *loop, const char *name, size_t count, size_t capacity,
                        struct error *error) {
-    struct pool *pool = memory_new(1, sizeof *pool + threads * sizeof *pool->workers);
+    struct pool *pool = memory_new(1, sizeof *pool + count * sizeof *pool->threads);
     pool->capacity = capacity;
     pthread_mutex_init(&pool->lock, NULL);
     pthread_cond_init(&pool->changed, NULL);
@@ -96,10 +96,10 @@ struct pool *pool_open(uv_loop_t *loop, const char *name, size_t threads, size_t
     uv_async_init(loop, &pool->finished_some, on_finished_some);
     pool->finished_some.data = pool;
 
-    for (; pool->worker_count < threads; pool->worker_count++) {
-        struct worker *worker = &pool->workers[pool->worker_count];
-        worker->pool = pool;
-        if (!thread_start(&worker->thread, name, work, worker, error)) {
+    for (; pool->thread_count < count; pool->thread_count++) {
+        struct pool_thread *thread = &pool->threads[pool->thread_count];
+        thread->pool = pool;
+        if (!thread_start(&thread->handle, name, work, thread, error)) {
             pool_close(pool);
             return NULL;
         }
@@ -119,8 +119,8 @@ void pool_close(struct pool *pool) {
     pool->closing = true;
     pthread_cond_broadcast(&pool->changed);
     pthread_mutex_unlock(&pool->lock);
-    for (size_t i = 0; i < pool->worker_count; i++)
-        uv_thread_join(&pool->workers[i].thread);
+    for (size_t i = 0; i < pool->thread_count; i++)
+        uv_thread_join(&pool->threads[i].handle);
     pthread_cond_destroy(&pool->changed);
     pthread_mutex_destroy(&pool->lock);
     uv_close((uv_handle_t *)&pool->finished_some, on_closed);

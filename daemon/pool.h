@@ -9,7 +9,7 @@
 
 /* The caller's memory, which must last until `on_done`. */
 struct pool_task {
-    void (*run)(void *context, size_t worker); /* on the pool's thread number `worker` */
+    void (*run)(void *context, size_t thread); /* on the pool's thread number `thread` */
     void (*on_done)(void *context);            /* then on the loop */
     void *context;
     STAILQ_ENTRY(pool_task) link;
@@ -17,8 +17,8 @@ struct pool_task {
 
 struct pool;
 
-/* `capacity` bounds the tasks that wait or run. `name` is given to the threads. */
-struct pool *pool_open(uv_loop_t *loop, const char *name, size_t threads, size_t capacity,
+/* Starts `count` threads called `name`. `capacity` bounds the tasks that wait or run. */
+struct pool *pool_open(uv_loop_t *loop, const char *name, size_t count, size_t capacity,
                        struct error *error);
 /* Only with no task under way. The loop must run once more to free it. */
 void pool_close(struct pool *pool);

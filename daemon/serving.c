@@ -58,7 +58,7 @@ static size_t room_bytes(const struct serving *serving) {
     return serving->budget_bytes - size_min(serving->budget_bytes, serving->jobs_bytes);
 }
 
-/* Idle models are in nobody's way. */
+/* Idle models do not count, since they can be dropped. */
 static bool fits(const struct serving *serving, size_t bytes) {
     return size_add(serving->busy_bytes, bytes) <= room_bytes(serving);
 }
@@ -231,7 +231,7 @@ static bool plan_model(struct planned_model *planned, const struct checkpoint *c
     return true;
 }
 
-/* Returns the planned's model, which it then owns, or a copy that was put back meanwhile, or
+/* Returns the planned model, which `serving` then owns, or a copy that was put back meanwhile, or
  * NULL. */
 static struct predictor *admit(struct serving *serving, const char *checksum,
                                struct planned_model *planned, struct error *error) {
@@ -339,7 +339,7 @@ static void on_dropped(uv_work_t *work, int status) {
         uv_async_send(serving->review);
 }
 
-/* Has the models that are due dropped, and unlocks. */
+/* Has libuv's pool drop the models that are due, and unlocks. */
 static void start_dropping_and_unlock(struct serving *serving) {
     bool due = !serving->dropping && next_to_drop(serving);
     pthread_mutex_unlock(&serving->lock);

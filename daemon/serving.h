@@ -1,5 +1,6 @@
-/* The memory of requests (plans, predictions and exports), and the models that stay loaded between
- * them. All of it is what the jobs leave of the budget, and goes back to them when they need it. */
+/* Serving lends the memory that jobs leave of the budget to requests (plans, predictions and
+ * exports), and keeps models loaded between predictions. It gives that memory back when jobs need
+ * it. */
 #pragma once
 
 #include <stdatomic.h>

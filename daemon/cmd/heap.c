@@ -94,8 +94,8 @@ static void free_json(void *block) {
 
 void heap_init(void) {
     json_set_alloc_funcs(allocate_json, free_json);
-    /* Left to itself, glibc raises this after one large block is freed, and then keeps that much.
-     */
+    /* Left to itself, glibc raises this after one large block is freed, and then keeps that
+     * much. */
     mallopt(M_MMAP_THRESHOLD, 128 << 10);
     /* Small blocks would not be merged when they are freed, and malloc_trim, which does merge them,
      * leaves the top of a thread's heap in place. */

@@ -1,5 +1,5 @@
 /* traind-worker: runs one spec in the foreground, through the public API and with no daemon.
- * Several that mpirun or srun has started train together, and only the first of them speaks. */
+ * Several that mpirun or srun has started train together, and only the first of them prints. */
 #include <getopt.h>
 #include <signal.h>
 #include <stdlib.h>
@@ -41,7 +41,7 @@ struct arguments {
     bool events;
 };
 
-/* A signal handler has no other way to them. */
+/* They are global because a signal handler has no context. */
 static traind_task *task;
 static volatile sig_atomic_t stop_signal;
 

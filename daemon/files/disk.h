@@ -1,5 +1,5 @@
-/* Room on the disks: the reserve that keeps the store working on a full one, and a watch for the
- * moment when there is room again. */
+/* Free space on the disks. A reserve file keeps the store working when its disk is full, and the
+ * scheduler measures the free space to find out when paused jobs can go on. */
 #pragma once
 
 #include <stdbool.h>
@@ -29,8 +29,8 @@ bool disk_is_short(const struct disk *disk);
 bool disk_check_room(const struct disk *disk, uint64_t bytes, const char *what,
                      struct error *error);
 
-/* The rest is the loop's. A look, on libuv's pool, measures the room and refills the reserve if it
- * can, and then sends `done`. Asking for one while one is under way does nothing. */
+/* The rest is for the loop thread. disk_look measures the room on libuv's pool, refills the reserve
+ * if it can, and then sends `done`. It does nothing while an earlier call is under way. */
 void disk_look(struct disk *disk, uv_async_t *done);
 bool disk_looking(const struct disk *disk);
 /* As of the last look. */

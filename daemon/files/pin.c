@@ -1,5 +1,5 @@
 /* Pinned files. A copy is written under its own name, with no temporary file: it counts only once
- * its job is stored, and start-up sweeps away any other. */
+ * its job is stored, and start-up removes any other. */
 #include "daemon/files/pin.h"
 
 #include <errno.h>
@@ -180,7 +180,7 @@ void pin_done(struct pin *pin) {
     free(pin->model_dir);
 }
 
-/* Removing. What a failure leaves, the next start sweeps. */
+/* Removing. Whatever a failure leaves behind is removed at the next start. */
 
 struct release {
     uv_work_t work;

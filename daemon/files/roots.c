@@ -85,7 +85,7 @@ static int open_resolved(struct path real) {
     return fd;
 }
 
-/* The state folder is a hole in every root but one that the operator put inside it. */
+/* No root gives access to the state folder, except a root that the operator has put inside it. */
 static bool root_admits(const struct roots *roots, const char *root, const char *real) {
     return path_within(real, root) &&
            !(path_within(real, roots->state) && path_within(roots->state, root));

@@ -20,8 +20,8 @@ struct roots {
     char *data[DATA_ROOTS_MAX];
     size_t data_count;
     struct cache cache;
-    /* Opens a path relative to a data root, absolute inside one, "run:DIR/FILE" or "upload:NAME".
-     */
+    /* Opens a path relative to a data root, absolute inside one, "run:DIR/FILE" or
+     * "upload:NAME". */
     struct opener opener;
 };
 
@@ -29,8 +29,8 @@ struct roots {
 struct roots *roots_new(const struct config *config, const char *state_dir, struct error *error);
 void roots_free(struct roots *roots);
 
-/* For a worker, perhaps on another host. What is adopted borrows from the description, and is
- * neither looked for nor made. NULL if it is no such description. */
+/* These pass the roots to a worker, perhaps on another host. roots_adopt borrows from the
+ * description, and neither checks nor makes the folders. It returns NULL for a malformed one. */
 json_t *roots_describe(const struct roots *roots);
 struct roots *roots_adopt(json_t *description);
 

@@ -1,5 +1,5 @@
 /* Uploads. A file has no name while it arrives, so that even a kill leaves nothing. Where the file
- * system cannot do that, and for the moment before its rename, it has one that start-up sweeps. */
+ * system cannot do that, and for the moment before its rename, it has one that start-up removes. */
 #include "daemon/files/uploads.h"
 
 #include <errno.h>

@@ -1,7 +1,7 @@
-/* The marker in STATE/last_run: one line of fixed width, rewritten in place so that it needs no
- * room on the disk. Its words are a version, the unexplained deaths so far, when the daemon started
- * (0 once it has ended cleanly), and the fatal signal and its job. A second line has the number of
- * processes that the kernel had killed for memory by that start.
+/* The marker is STATE/last_run. It has one line of fixed width, rewritten in place so that it needs
+ * no room on the disk. Its fields are a version, the unexplained crashes so far, when the daemon
+ * started (0 once it has ended cleanly), and the fatal signal and its job. A second line has the
+ * number of processes that the kernel had killed for memory by that start.
  *
  * A job's threads carry its id in their name, which threads inherit and a signal handler may read.
  * A handler has no context, hence the globals; they are set before it is installed. */
@@ -26,7 +26,7 @@
 
 enum {
     THREAD_NAME_SIZE = 16,
-    /* Where the words are in the marker. */
+    /* Where the fields are in the marker. */
     UNEXPLAINED_AT = 2,
     STARTED_AT = 4,
     SIGNAL_AT = 17,

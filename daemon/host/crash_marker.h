@@ -1,21 +1,22 @@
-/* How the last daemon on a state folder ended, and noting for the next how this one does. */
+/* The crash marker is a small file that tells the next daemon how this one ended. Jobs are threads,
+ * so one job's fault ends them all; with the marker, recovery can find the job that keeps causing
+ * it. */
 #pragma once
 
 #include "daemon/jobs/record.h"
 
 struct last_exit {
-    char job_id[JOB_ID_LENGTH + 1]; /* the job whose thread took a fatal signal, or empty */
+    char job_id[JOB_ID_LENGTH + 1]; /* of the job whose thread took a fatal signal, or empty */
     int signal;                     /* that signal */
-    unsigned unexplained;           /* deaths without a job_id, in a row and in quick succession */
-    bool out_of_memory; /* it had no job_id, and the kernel killed a process for memory in its time
-                         */
+    unsigned unexplained;           /* crashes with no such job, in a row and in quick succession */
+    bool out_of_memory; /* it was one of those, and the kernel had killed some process for memory */
 };
 
-/* Reads the last daemon's note and starts to watch for fatal signals. A note that cannot be read or
- * written tells nothing, and stops nothing. Once in a process, before any job starts. Blocks. */
+/* Reads the last daemon's marker and starts to watch for fatal signals. A marker that cannot be
+ * read or written is not an error. Call it once in a process, before any job starts. Blocks. */
 struct last_exit crash_marker_watch(const char *state_dir);
-/* Notes a clean end, if it was watching. Blocks. */
+/* Records a clean exit, if it was watching. Blocks. */
 void crash_marker_unwatch(void);
 
-/* Lays a fatal signal on this thread, or on any that it starts, at the job's door. */
+/* Attributes to the job any fatal signal on this thread, or on a thread that it starts. */
 void crash_marker_own_thread(const char *job_id);

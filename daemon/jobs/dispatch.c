@@ -1,4 +1,4 @@
-/* Between the jobs and the pure policy: claims go in, and decisions are carried out. */
+/* Turns jobs into the policy's claims, and its decisions into actions. Loop thread. */
 #include "daemon/jobs/dispatch.h"
 
 #include <math.h>
@@ -37,8 +37,8 @@ static struct claim claim_of(const struct dispatcher *dispatcher, const struct j
     bool wants = intermittent ? !working && activity.ready : job_is_queued(job);
     bool holds_model = activity.loaded && !runner_lacked_memory(job->runner);
     size_t bytes = size_mul((size_t)job->record.memory_bytes, here);
-    /* The whole queue waits behind an intermittent, so one that a smaller budget cannot hold must
-     * get its turn, and fail. */
+    /* The whole queue waits behind an intermittent job, so one that a smaller budget cannot hold
+     * must get its turn, and fail. */
     if (intermittent && !working && !holds_model)
         bytes = size_min(bytes, dispatcher->services->budget.memory_bytes);
     return (struct claim){
@@ -58,7 +58,7 @@ static struct claim claim_of(const struct dispatcher *dispatcher, const struct j
     };
 }
 
-/* An answered claim for each job, in the same order. The caller frees them. */
+/* Returns a claim with its decision for each job, in the same order. The caller frees them. */
 static struct claim *consult(const struct dispatcher *dispatcher) {
     size_t count = job_list_count(dispatcher->jobs);
     struct claim *claims = memory_new(count + 1, sizeof *claims), *claim = claims;
@@ -108,8 +108,8 @@ static void start_turn(struct dispatcher *dispatcher, struct job *job, size_t me
         job_fail(job, &error);
 }
 
-/* A new reason for a queued job, or NULL. Those far back in the line keep the one that they have:
- * following the first would cost a write for each whenever it changes. */
+/* A new reason for a queued job, or NULL. Jobs behind the first that waits keep the reason that
+ * they have, since copying the first's would cost a write for each whenever it changes. */
 static const char *new_reason(const struct job *job, const struct claim *claim) {
     const char *reason =
         disk_is_short(job->services->disk) ? DISK_FULL : waiting_reasons[claim->decision];
@@ -133,7 +133,7 @@ static void carry_out(struct dispatcher *dispatcher, struct job *job, const stru
         start_turn(dispatcher, job, claim->memory_bytes);
     } else if (claim->decision == DECISION_START ||
                (claim->intermittent && job_is_queued(job) && may_start_jobs(dispatcher))) {
-        start(job); /* an evaluator needs nothing to wait for checkpoints */
+        start(job); /* an intermittent job needs nothing until it has work */
     } else if (claim->decision == DECISION_PREEMPT) {
         job->interruption = INTERRUPTED_BY_PRIORITY;
         job->control.stop = true;

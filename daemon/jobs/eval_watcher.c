@@ -1,8 +1,8 @@
-/* Continuous evaluation on the loop.
+/* The loop's side of continuous evaluation. The scoring is in eval/continuous_eval.h.
  *
  * A scan of the directory, on libuv's pool, is the only source of truth. One is made every second;
  * file system events and a trainer's own events merely bring it forward, since the former are lost
- * on overflow and never come from another host. Scans and scoring take turns with the evaluator.
+ * on overflow and never come from another host. Scanning and scoring never run at once.
  * Unmapping a large model takes long, so that too is done on the pool. */
 #include "daemon/jobs/eval_watcher.h"
 
@@ -32,13 +32,14 @@ struct directory_scan {
 struct eval_watcher {
     struct job *job;
     struct continuous_eval *eval;
-    struct continuous_eval *retired; /* the one before a rewind, until the next scan has freed it */
-    bool recalled;                   /* the evaluator knows the job's best */
+    struct continuous_eval
+        *retired;  /* the one from before a rewind, until the next scan has freed it */
+    bool recalled; /* `eval` has been told the job's best */
     uv_timer_t timer;
     uv_fs_event_t model_dir, checkpoints;
     int open_handles;
 
-    struct directory_scan scan; /* the pool's while `busy`, as are the evaluators */
+    struct directory_scan scan; /* the pool's while `busy`, as are `eval` and `retired` */
     bool busy;
     bool due;      /* it is time for another scan */
     bool outdated; /* nothing may be decided without another */
@@ -48,7 +49,7 @@ struct eval_watcher {
     bool ending; /* it needs a thread for continuous_eval_finish */
     const char *ending_reason;
 
-    int64_t trainer;    /* its number, or 0 */
+    int64_t trainer;    /* the number of the job that trains there, or 0 */
     bool held;          /* the trainer may be about to remove checkpoints */
     uint64_t rewind_to; /* the step at which a trainer has begun, until that is dealt with */
 };

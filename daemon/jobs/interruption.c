@@ -1,4 +1,4 @@
-/* The causes that stop a job, in order of weight. */
+/* When a job has several causes to stop, interruption_apply picks the one that counts. */
 #include "daemon/jobs/interruption.h"
 
 #include <math.h>
@@ -19,8 +19,9 @@ enum {
 };
 
 static const double back_off_seconds = 0.5;
-/* Entries of the cache that fall out of use make room without any showing, so it is tried anyway.
- */
+/* Cache entries that fall out of use can be replaced, which the free room does not show. So after
+ * this long the job is tried
+ * anyway. */
 static const double cache_retry_seconds = 600;
 /* After this much run time without a loss, the workers that were lost before it are forgiven. */
 static const double long_run_seconds = 3600;
@@ -46,7 +47,7 @@ static size_t count_worker_loss(struct job *job) {
     return count;
 }
 
-/* It counts only if the job was meant to go on. */
+/* A loss counts against the job only if the job was not about to stop anyway. */
 static void lose_worker(struct job *job, const struct error *error) {
     if (!interruption_is_due(job, job->control.stop) &&
         count_worker_loss(job) > job->services->cluster->restarts) {

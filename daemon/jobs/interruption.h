@@ -1,4 +1,6 @@
-/* When a job must stop, and what becomes of it once it has. Loop thread. */
+/* Interruption decides when a job must stop, and which state it goes to once it has. The causes are
+ * a cancel, a timeout, a pause, a full disk, a restart, a lost worker and preemption. The scheduler
+ * and recovery call it on the loop thread. */
 #pragma once
 
 #include "daemon/jobs/runner.h"
@@ -8,16 +10,16 @@
 #define DISK_FULL "disk_full"
 #define PREEMPTED "preempted"
 
-/* Takes in how the job's thread ended, which ends the job or marks it as interrupted. */
+/* Ends the job, or marks it as interrupted, according to how its thread ended. */
 void interruption_conclude(struct job *job, const struct runner_result *result);
 
 /* Whether the unfinished job has cause to leave its state. `restarting` tells that the daemon is
  * going down or has just come up. */
 bool interruption_is_due(const struct job *job, bool restarting);
-/* Then, once it is not busy: moves it to the state that the weightiest cause leads to. */
+/* Moves such a job to the state that its most important cause leads to. It must not be busy. */
 void interruption_apply(struct job *job, bool restarting);
 
-/* How often the running job has lost a worker since it last ran for long without. */
+/* How often the running job has lost a worker since it last ran for an hour without a loss. */
 size_t interruption_worker_losses(const struct job *job);
 
 /* Whether a full disk has paused it, and whether it is time to try again. */

@@ -160,7 +160,7 @@ static void on_deleted_from_store(const struct write *write, const struct error 
     job->on_presence(job->presence_context, job, error);
 }
 
-/* `deleting` keeps the job in memory. Those who wait for a save do not wait for this. */
+/* This is not counted in `saves_under_way`, since `deleting` keeps the job in memory. */
 void job_delete(struct job *job, presence_callback *on_deleted, void *context) {
     assert(job->deleting);
     job->on_presence = on_deleted;
@@ -231,7 +231,8 @@ void job_cancel(struct job *job) {
     set_request(job, &job->record.status.cancel_requested, true);
 }
 
-/* One that was paused for some reason would go on by itself; after this it does not. */
+/* A job that the daemon has paused, as for a full disk, would resume by itself. After this it does
+ * not. */
 void job_pause(struct job *job) {
     struct job_status *status = &job->record.status;
     if (status->state != JOB_PAUSED || *status->reason)
@@ -246,9 +247,9 @@ void job_resume(struct job *job) {
     }
 }
 
-/* Hearing from the run */
+/* Following the run */
 
-/* Every attempt repeats the warnings of the one before. */
+/* Duplicates are dropped because every attempt repeats the warnings of the one before. */
 void job_warn(struct job *job, json_t *message) {
     json_t *warnings = json_object_get(job->record.results, "warnings");
     for (size_t i = 0; i < json_array_size(warnings); i++)

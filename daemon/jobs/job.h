@@ -1,4 +1,5 @@
-/* A job, as the loop holds it. A done one is only in the store, except while a request changes it.
+/* A job, as the loop thread holds it in memory. A job that is done is only in the store, except
+ * while a request changes it.
  *
  * A change of state takes effect for the scheduler at once, but is shown only once it is on disk.
  * The store keeps writes in order, so whoever sees a state can also read all that led up to it. */
@@ -18,7 +19,7 @@
 
 struct job;
 
-/* What all jobs have from the scheduler. */
+/* The parts of the daemon, and the limits, that all jobs share. The scheduler owns this. */
 struct job_services {
     struct store *store;
     const struct roots *roots;
@@ -33,13 +34,14 @@ struct job_services {
     void (*on_event)(struct job *job, const struct event *event); /* once it is stored */
 };
 
-/* Somebody who waits for the next thing about a job to be stored. It is called once. */
+/* A callback for the next time that anything about a job is stored. It is called once. */
 struct waiter {
     void (*on_change)(void *context);
     void *context;
     LIST_ENTRY(waiter) link;
 };
 
+/* Whether the store has a row for the job. */
 enum job_presence {
     JOB_IN_STORE,
     JOB_ENTERING_STORE, /* its first write is under way */
@@ -55,7 +57,7 @@ enum interruption {
     INTERRUPTED_BY_LOST_WORKER,
 };
 
-/* `error` is NULL if the job's admission, or its deletion, is on disk. */
+/* `error` is NULL if the job's first write, or its deletion, is on disk. */
 typedef void presence_callback(void *context, const struct job *job, const struct error *error);
 
 struct job {
@@ -66,7 +68,7 @@ struct job {
     const struct job_kind *kind;
     void *kind_state; /* for the kind's own use, or NULL */
     struct run_control control;
-    bool begun; /* this attempt has settled what the model directory holds */
+    bool begun; /* this attempt has sent `train_begin`, so it will clear no more checkpoints */
     struct announced announced;
     double running_since; /* on the monotonic clock; `record.run_seconds` counts up to then */
     double saved_at;      /* likewise */
@@ -84,8 +86,8 @@ struct job {
 
     /* The scheduler's. */
     struct runner *runner; /* once it has needed one */
-    size_t threads;        /* its share */
-    uint64_t last_turn;    /* when it last got a thread */
+    size_t threads;        /* its share of the budget */
+    uint64_t last_turn;    /* the number of its last turn, if it is intermittent */
     size_t queue_position; /* from 1, or 0 */
     enum interruption interruption;
     bool suspect;             /* it was running when the daemon kept dying */
@@ -94,7 +96,7 @@ struct job {
     uint64_t room_bytes;      /* the free room that its cache needs, if that is what it waits for */
     uint64_t preempted_step;  /* where it was last preempted */
     unsigned futile_attempts; /* those in a row that were preempted without a step gained */
-    double min_run_seconds;   /* its own, which they raise */
+    double min_run_seconds;   /* its own minimum, which futile attempts raise */
     TAILQ_ENTRY(job) link;
 };
 
@@ -126,7 +128,7 @@ void job_begin_deletion(struct job *job);
 void job_delete(struct job *job, presence_callback *on_deleted, void *context);
 void job_end_deletion(struct job *job);
 
-/* These store the record. `reason` may be NULL. */
+/* Each of these changes the record and stores it. `reason` may be NULL. */
 void job_become(struct job *job, enum job_state state, const char *reason);
 void job_fail(struct job *job, const struct error *error);
 /* The same with a reason, and a code for the error, that no `enum error_code` has. */
@@ -156,7 +158,7 @@ void job_resume(struct job *job);
 /* Adds to its warnings, unless it has that one already. Borrows `message`. */
 void job_warn(struct job *job, json_t *message);
 
-/* Takes in a write of the job's run that is now on disk. */
+/* Brings the record up to date with a write of the job's run that is on disk. */
 void job_apply_write(struct job *job, const struct write *write);
 
 /* The job as the API shows it. It shares JSON with `job`. */
@@ -164,5 +166,5 @@ json_t *job_describe(const struct job *job);
 
 void job_add_waiter(struct job *job, struct waiter *waiter);
 void job_wake_waiters(struct job *job);
-/* Only for one that has not been called. */
+/* Removes a waiter that has not been called. */
 void waiter_remove(struct waiter *waiter);

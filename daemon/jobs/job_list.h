@@ -18,7 +18,7 @@ void job_list_insert(struct job_list *jobs, struct job *job);
 /* Sets each job's `queue_position`. */
 void job_list_number_queue(const struct job_list *jobs);
 
-/* These find no job that is not, and will not be, in the store. */
+/* These skip a job that has been deleted, or whose first write was lost. */
 struct job *job_list_find(const struct job_list *jobs, const char *id);
 struct job *job_list_find_by_key(const struct job_list *jobs, const char *idempotency_key);
 

@@ -1,11 +1,14 @@
-/* The allotment of threads and memory. Any thread.
+/* The rules of the policy. Any thread.
  *
  * The queue is strict: nothing passes a job that waits, or small jobs could keep a large one out
- * for ever. Evaluators stand outside it. They take turns whatever their priority, and the one whose
- * turn it is comes before the queue and gets a thread on top of the budget, so that trainers and
- * evaluators can never keep each other waiting. A job that waits for the other hosts holds up
- * only those that want them too. A submission that is being planned comes before the jobs
- * of its own priority, since it cannot even join the queue until it has had its memory. */
+ * for ever. A job that waits for the other hosts holds up only those that want them too.
+ *
+ * Intermittent jobs, such as continuous evaluators, are outside the queue. They take turns whatever
+ * their priority. The one whose turn it is comes before the queue and gets a thread on top of the
+ * budget, so that trainers and evaluators can never keep each other waiting.
+ *
+ * A submission that is being planned comes before the jobs of its own priority, since it cannot
+ * even join the queue until it has had its memory. */
 #include "daemon/jobs/policy.h"
 
 #include "base/memory.h"
@@ -74,7 +77,7 @@ static enum decision check_room(const struct claim *claim, struct usage use, str
                : DECISION_NO_MEMORY;
 }
 
-/* What `claim` could be told to do for `waiter`. */
+/* What `claim` could be told to do to make room for `waiter`. */
 static enum decision demand_on(const struct claim *claim, const struct claim *waiter) {
     if (claim == waiter || claim->leaving || claim->decision != DECISION_NONE)
         return DECISION_NONE;
@@ -85,8 +88,9 @@ static enum decision demand_on(const struct claim *claim, const struct claim *wa
     return claim->working && !claim->young && outranked ? DECISION_PREEMPT : DECISION_NONE;
 }
 
-/* Asks for sacrifices only if together they let `waiter` start, and then for none that it can do
- * without. Those that rank highest are the first to be spared, and idle evaluators the last. */
+/* Preempts or unloads others only if together that lets `waiter` start, and then no more of them
+ * than it needs. Those that rank highest are the first to be spared, and idle intermittent jobs the
+ * last. */
 static void make_room(const struct policy_round *round, const struct claim *waiter) {
     struct usage kept = {0};
     for (const struct claim *claim = round->claims; claim < round->end; claim++)
@@ -121,7 +125,8 @@ static bool try_start(struct policy_round *round, struct claim *claim) {
     return true;
 }
 
-/* Others wait for the plan's room, and preempt nobody to make up for it. */
+/* The plan's memory is counted as in use. Jobs wait for it, and preempt nobody to make up for
+ * it. */
 static void serve_plan(struct policy_round *round, const struct claim *plan) {
     if (check_room(plan, round->use, round->budget) != DECISION_START)
         make_room(round, plan);
@@ -151,7 +156,8 @@ static enum decision serve_queue(struct policy_round *round, enum decision obsta
         if (claim->intermittent || !claim->wants)
             continue;
         if (claim->memory_bytes > round->budget.memory_bytes) {
-            claim->decision = DECISION_NO_MEMORY; /* for a larger budget, and in nobody's way */
+            claim->decision =
+                DECISION_NO_MEMORY; /* it waits for a larger budget, blocking nobody */
         } else if (claim->extra_workers >= round->budget.threads) {
             claim->decision = DECISION_NO_THREAD; /* likewise */
         } else if (obstacle != DECISION_NONE) {
@@ -198,7 +204,7 @@ static void run_round(struct claim *claims, size_t count, struct budget budget,
         serve_plan(&round, plan);
     bool queue_waits = serve_queue(&round, serve_intermittent(&round)) != DECISION_NONE;
 
-    /* More evaluators may use what the queue leaves. */
+    /* More intermittent jobs may use what the queue leaves. */
     struct claim *waiting = next_intermittent(&round);
     while (waiting && !queue_waits && try_start(&round, waiting))
         waiting = next_intermittent(&round);

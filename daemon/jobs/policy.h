@@ -1,4 +1,6 @@
-/* Who gets threads and memory: the scheduler's policy, as a pure function. */
+/* The scheduling policy decides which jobs get threads and memory. It is a pure function from a
+ * claim for each job to a decision for each, so it can be tested without a daemon. dispatch.c makes
+ * the claims and carries out the decisions. */
 #pragma once
 
 #include <stdbool.h>
@@ -27,39 +29,40 @@ enum decision {
     DECISION_NOT_ALONE,
     /* What a job must do for another. */
     DECISION_PREEMPT, /* save and go back to the queue */
-    DECISION_YIELD,   /* an evaluator: stop after the checkpoint in hand */
-    DECISION_UNLOAD,  /* an evaluator without a thread: free its memory */
+    DECISION_YIELD,   /* an intermittent job: stop after its next commit */
+    DECISION_UNLOAD,  /* an intermittent job without a thread: free its memory */
     DECISION_COUNT,
 };
 
+/* What one job needs and holds. */
 struct claim {
     int64_t priority;
     size_t memory_bytes;
     size_t useful_threads; /* in each worker */
-    size_t
-        extra_workers;  /* beyond the first, on this machine; all get the same number of threads */
-    bool needs_hosts;   /* which serve one job at a time */
-    bool intermittent;  /* a continuous one, which starts anew for each backlog */
-    bool plan;          /* a request that is planning a job: it needs no thread */
-    uint64_t last_turn; /* an evaluator's: higher for one that started later */
+    /* Workers beyond the first, on this machine. All get the same number of threads. */
+    size_t extra_workers;
+    bool needs_hosts;   /* it needs the other hosts, which serve one job at a time */
+    bool intermittent;  /* it asks for a thread anew whenever it has work; see kind.h */
+    bool plan;          /* it is a submission that is being planned, and needs no thread */
+    uint64_t last_turn; /* if it is intermittent: higher for one that had a thread more recently */
 
-    bool wants;   /* to start */
+    bool wants;   /* it wants to start */
     bool loaded;  /* it holds its memory */
-    bool working; /* and a thread */
-    bool leaving; /* but is about to give both back */
-    bool young;   /* it has not had its minimum run */
-    bool suspect; /* it may not start beside another suspect that is young */
+    bool working; /* it holds a thread too */
+    bool leaving; /* it is about to give both back */
+    bool young;   /* it has not run for its minimum time, so it is not preempted */
+    bool suspect; /* it may be what crashes the daemon, so it starts beside no young suspect */
 
-    /* The answer. */
+    /* The policy sets these. */
     enum decision decision;
     bool behind;    /* its decision is that of a job ahead of it */
     size_t threads; /* its share, if it works or starts */
 };
 
-/* Answers `claims`, which are in order of priority and then of age. */
+/* Decides for `claims`, which are in order of priority and then of age. */
 void policy_decide(struct claim *claims, size_t count, struct budget budget);
 
-/* The same, but it first makes room for `plan`. It returns false, and answers as allot does, if
- * jobs of a higher priority need that room. */
+/* The same, but it first makes room for `plan`. It returns false, and answers as policy_decide
+ * does, if jobs of a higher priority need that room. */
 bool policy_decide_with_plan(struct claim *claims, size_t count, struct budget budget,
                              const struct claim *plan);

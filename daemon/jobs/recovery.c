@@ -1,4 +1,4 @@
-/* Starting up. A job that was left running only goes back to the queue; its run then finds its own
+/* A job that was left running only goes back to the queue; its run then finds its own
  * newest save. Main thread, before the loop runs. */
 #include "daemon/jobs/recovery.h"
 
@@ -49,7 +49,7 @@ static void clean_model_dir(const struct job *job) {
     }
 }
 
-/* Returns whether that was one too many. */
+/* Returns whether the job has reached the limit. */
 static bool count_crash(struct job *job) {
     if (++job->record.crashes >= CRASHES_MAX)
         return true;
@@ -78,8 +78,8 @@ static struct job *largest_running(const struct job_list *jobs) {
     return largest;
 }
 
-/* Jobs keep to the budget, so the machine has less than that to give, and would kill the daemon
- * again at every start. */
+/* Jobs keep to the budget, so a kill for memory means that the machine has less than the budget to
+ * give. Unless some job fails, the daemon would be killed again at every start. */
 static void blame_for_memory(struct job *job) {
     log_error(
         "job %s: the daemon seems to have been killed for memory, and this was its largest job",

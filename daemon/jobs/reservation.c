@@ -1,5 +1,5 @@
-/* Admitting a job's plan on its own thread. Memory that is free belongs to `serving`, which has a
- * lock, so the job borrows from there until the scheduler's next review takes the loan over. */
+/* A reservation grows on the job's own thread. Memory that is free belongs to `serving`, which has
+ * a lock, so the job borrows from there until the scheduler's next review takes the loan over. */
 #include "daemon/jobs/reservation.h"
 
 #include "base/memory.h"
@@ -42,8 +42,8 @@ bool reservation_admit(void *context, const struct run_need *need, struct error 
         size_t more = size_mul(need->bytes - reserved, reservation->workers);
         if (!serving_try_borrow(reservation->serving, more, 0))
             return refuse(reservation, need, error);
-        /* In this order, and the opposite one in reservation_collect, the loan is never uncounted.
-         */
+        /* In this order, and the opposite one in reservation_collect, the loan is never
+         * uncounted. */
         reservation->bytes = need->bytes;
         reservation->borrowed_bytes += more;
     } else if (!need->partial) {

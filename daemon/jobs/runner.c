@@ -1,9 +1,7 @@
-/* Job threads.
- *
- * The thread talks to the loop only through the store: each event is a write, and the job hears of
- * it once it is on disk. The thread's last act is a barrier, so by the time the loop learns that
- * the run is over, all its rows are stored, and its model directory is unlocked unless the run is
- * to go on. */
+/* A job's thread talks to the loop only through the store: each event is a write, and the job is
+ * updated once it is on disk. The thread's last act is a barrier, so by the time the loop learns
+ * that the run is over, all its rows are stored, and its model directory is unlocked unless the run
+ * is to go on. */
 #include "daemon/jobs/runner.h"
 
 #include <assert.h>
@@ -83,7 +81,7 @@ static void on_stored(const struct write *write, const struct error *error) {
         job_apply_write(job, write);
 }
 
-/* A barrier stores nothing, so its own fate does not matter. */
+/* A barrier stores nothing, so it does not matter whether its own transaction failed. */
 static void on_barrier(const struct write *write, const struct error *error) {
     (void)error;
     struct barrier *barrier = write->context;
@@ -151,7 +149,7 @@ static bool commit(void *context, struct error *error) {
 }
 
 void runner_keep_lock(struct runner *runner) {
-    struct error ignored; /* the next run will find out who has been there */
+    struct error ignored; /* without the lock, the next run checks who has been there */
     if (atomic_fetch_add(runner->kept_locks, 1) >= KEPT_LOCKS_MAX ||
         !file_exists(runner->model_dir) ||
         !model_dir_lock(runner->model_dir, &runner->lock_fd, &ignored))
@@ -176,13 +174,14 @@ static bool may_go_on(const struct runner_result *result) {
            (result->error.code == ERROR_STOPPED || result->error.code == ERROR_DISK_FULL);
 }
 
-/* Workers plan in their own processes, where nothing could admit them. */
+/* Workers plan in their own processes, out of reach of the reservation, so the job is planned here
+ * first. */
 static bool admit_workers(const struct runner *runner, struct error *error) {
     struct run_plan plan = {0};
     bool planned = run_plan(&runner->setup, &plan, error);
     run_plan_done(&plan);
     memory_trim();
-    /* Any other fault is theirs to meet, and to retry if it passes. */
+    /* Any other error is left to the workers, which retry it if it is transient. */
     return planned || (error->code != ERROR_STOPPED && error->code != ERROR_NO_MEMORY);
 }
 

@@ -1,4 +1,5 @@
-/* A job's thread, and the way from its events to the store. The functions are the loop's. */
+/* A runner owns a job's thread. It gives the run its setup, turns the run's events into writes to
+ * the store, and reports how the run ended. The functions here are called on the loop thread. */
 #pragma once
 
 #include "daemon/jobs/job.h"
@@ -25,12 +26,12 @@ void runner_yield(struct runner *runner);
 /* Limits the wait for workers that have been asked to stop. Does nothing for NULL. */
 void runner_hurry(struct runner *runner);
 
-/* From runner_start until runner_collect succeeds. False for NULL. */
+/* True from runner_start until runner_collect succeeds. False for NULL. */
 bool runner_busy(const struct runner *runner);
 
-/* What the job's memory now is, while it is busy: a run is planned again whenever it starts. Its
- * thread takes more than `record.memory_bytes` if that much is free. Otherwise it returns with
- * ERROR_STOPPED, and this then gives what the job has to wait for. */
+/* The job's memory while the runner is busy. It can change, since a run is planned again whenever
+ * it starts. Its thread takes more than `record.memory_bytes` if that much is free. Otherwise it
+ * returns with ERROR_STOPPED, and this then gives what the job has to wait for. */
 size_t runner_memory_bytes(struct runner *runner);
 /* Whether its last run returned for that reason. False for NULL. */
 bool runner_lacked_memory(const struct runner *runner);
@@ -41,12 +42,13 @@ struct runner_result {
     struct error error;    /* if not */
 };
 
-/* Succeeds once the run has returned and the job has heard all that it sent. The host is asked for
- * a review at that moment. */
+/* Succeeds once the run has returned and all its writes have been applied to the job. A review is
+ * asked for at that moment. */
 bool runner_collect(struct runner *runner, struct runner_result *result);
 
-/* A trainer that has stopped keeps its model directory locked until it runs again, as long as not
- * too many do. Its thread sees to that; this is for start-up, and blocks. */
+/* A trainer that has stopped keeps its model directory locked until it runs again, unless too many
+ * jobs hold such a lock. Its own thread takes the lock; recovery calls this to do the same at
+ * start-up. Blocks. */
 void runner_keep_lock(struct runner *runner);
 /* Only while it is not busy. False for NULL. */
 bool runner_keeps_lock(const struct runner *runner);

@@ -1,9 +1,8 @@
-/* The scheduler.
- *
- * Nothing here reacts to a particular happening. Whatever may call for a decision asks for a
- * review, which looks at every job as it now is and does what is due. So there is one place where
- * jobs start, end and are freed, and it is never re-entered. While the mere passing of time can
- * make something due, a timer asks for reviews too; an idle daemon has none. */
+/* Nothing here reacts to a particular event. Whatever may call for a decision asks for a review,
+ * which looks at every job as it is and does what is due, and then has dispatch.c hand out threads
+ * and memory. So there is one place where jobs start, end and are freed, and it is never
+ * re-entered. While the mere passing of time can make something due, a timer asks for reviews too;
+ * an idle daemon has none. */
 #include "daemon/jobs/scheduler.h"
 
 #include <assert.h>
@@ -23,7 +22,8 @@ enum {
 };
 
 static const double save_retry_seconds = 1;
-/* How much of its run time a kill may give back to a job with a limit: a share, within bounds. */
+/* A job with a time limit is saved this often: a share of the limit, within bounds. After a crash,
+ * that much of its run time may go uncounted. */
 static const double clock_share = 0.05, clock_least_seconds = 0.5, clock_most_seconds = 30;
 
 struct scheduler {
@@ -51,7 +51,8 @@ static bool save_is_due(const struct job *job) {
            since >= fmin(fmax(limit * clock_share, clock_least_seconds), clock_most_seconds);
 }
 
-/* By the time a job shows as done, its directory is free. */
+/* A job that is to end gives up its lock first, so that its directory is free once it shows as
+ * done. */
 static void interrupt(struct job *job, bool stopping) {
     struct error error;
     bool ends = job->record.status.cancel_requested || job_out_of_time(job);
@@ -99,7 +100,7 @@ static void review_job(const struct scheduler *scheduler, struct job *job) {
         job->kind->intermittent->stop(job);
 }
 
-/* Whether the store has the last word on a job. */
+/* Whether the job is done and the store has all of it, so that it can leave memory. */
 static bool is_over(const struct job *job) {
     return job->saves_under_way == 0 && !job->deleting &&
            (job->presence == JOB_NOT_IN_STORE || job_state_done(job->shown.state));

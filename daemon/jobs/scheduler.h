@@ -1,4 +1,6 @@
-/* Decides which unfinished jobs run, and on how many threads. Loop thread. */
+/* The scheduler holds the unfinished jobs, moves each through its states, and decides which of them
+ * run and on how many threads. Admission gives it new jobs, and the API reads and changes jobs
+ * through it. Loop thread. */
 #pragma once
 
 #include "daemon/host/crash_marker.h"
@@ -22,7 +24,7 @@ struct scheduler_setup {
     struct last_exit last_exit; /* of the last daemon */
 };
 
-/* Takes up the unfinished jobs in `database`, which blocks. None runs until scheduler_start. */
+/* Loads the unfinished jobs in `database`, which blocks. None runs until scheduler_start. */
 struct scheduler *scheduler_open(const struct scheduler_setup *setup, struct database *database,
                                  struct error *error);
 void scheduler_start(struct scheduler *scheduler);
@@ -43,7 +45,7 @@ struct job *scheduler_find(const struct scheduler *scheduler, const char *id);
  * scheduler does not hold. */
 uint64_t scheduler_departures(const struct scheduler *scheduler);
 
-/* Takes the record of a new job, whose model directory has just been checked. */
+/* Takes the record of a new job that has just passed the checks of admission.h. */
 void scheduler_submit(struct scheduler *scheduler, struct job_record *record,
                       presence_callback *on_stored, void *context);
 

@@ -1,6 +1,6 @@
 /* Planning a new job: from the text of its spec to the record that the scheduler will queue.
- * Admission (jobs/admission.h) has this done on a pool, and then decides whether to make the job.
- */
+ * Admission (jobs/admission.h) has this done on a pool, and then decides whether to make the
+ * job. */
 #pragma once
 
 #include "daemon/daemon.h"

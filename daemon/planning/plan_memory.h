@@ -1,4 +1,4 @@
-/* The memory of the plans that requests have asked for, which they borrow as they go.
+/* The memory that new jobs use while they are planned. A plan borrows it from `serving` as it goes.
  *
  * Two plans that each held some and waited for more would wait for ever. So only the oldest waits
  * with what it has, and only that one asks the scheduler for what jobs hold. Any other that finds

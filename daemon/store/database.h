@@ -59,8 +59,8 @@ struct sql_value {
 #define SQL_VALUES(...) ((const struct sql_value[]){__VA_ARGS__, {SQL_END}})
 
 /* Starts a statement, whose rows database_next yields. `values` may be NULL; those that `sql` has
- * no parameter for are ignored. The compiled statement is kept, so `sql` must hold no user's text.
- */
+ * no parameter for are ignored. The compiled statement is kept, so `sql` must hold no user's
+ * text. */
 sqlite3_stmt *database_query(struct database *database, const char *sql,
                              const struct sql_value *values);
 bool database_next(struct database *database, sqlite3_stmt *rows);

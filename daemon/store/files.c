@@ -71,7 +71,8 @@ static bool changed_by_another(const struct store_file *file) {
             now.st_mtim.tv_nsec != then->st_mtim.tv_nsec);
 }
 
-/* A change by another is no harm in itself: the sqlite3 shell makes one with a checkpoint. */
+/* A change by another process does no harm in itself: the sqlite3 shell makes one with a
+ * checkpoint. */
 bool store_files_before_writing(struct store_files *files, struct database *database,
                                 struct error *error) {
     const struct store_file *changed = changed_by_another(&files->main)  ? &files->main

@@ -25,7 +25,7 @@ void series_names(const struct series *series, json_t *names) {
         json_object_set(names, database_text(rows, 0), json_null());
 }
 
-/* A null, which was NaN or infinite, is the worst of spikes. */
+/* A null was NaN or infinite, so it ranks as the highest value. */
 static double rank(sqlite3_stmt *rows, int column) {
     double value = database_real(rows, column);
     return isnan(value) ? INFINITY : value;

@@ -18,12 +18,13 @@
 
 enum {
     QUEUE_MAX = 2048,
-    /* How long events wait for company, since a commit costs an fsync whatever its size. */
+    /* How long events wait for more to share their commit, since a commit costs an fsync whatever
+     * its size. */
     LINGER_NS = 20 * 1000 * 1000,
     SECOND_NS = 1000 * 1000 * 1000,
 };
 
-/* Writes that share a transaction, and so a fate. */
+/* Writes that share a transaction, and so are all stored or all lost. */
 struct write_batch {
     struct write_list writes;
     bool ok;
@@ -121,7 +122,7 @@ static void await_write(struct store *store) {
         pthread_cond_wait(&store->has_work, &store->lock);
 }
 
-/* Batches and sweeps take turns. */
+/* Batches of writes and rounds of upkeep take turns. */
 static void work(void *context) {
     struct store *store = context;
     pthread_mutex_lock(&store->lock);

@@ -1,4 +1,4 @@
-/* Dropping old events, and sweeping up after deleted jobs. */
+/* Dropping old events, and removing the rows of deleted jobs. */
 #include "daemon/store/upkeep.h"
 
 #include <string.h>

@@ -1,5 +1,5 @@
-/* What keeps the store from growing for good: a bound on each job's routine events, and clearing
- * away what deleted jobs leave behind. For the store's thread, inside a transaction. */
+/* Upkeep keeps the store from growing without limit. It bounds each job's routine events, and
+ * removes the rows that deleted jobs leave behind. For the store's thread, inside a transaction. */
 #pragma once
 
 #include "daemon/store/database.h"

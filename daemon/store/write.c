@@ -24,8 +24,8 @@ static void add_event(struct database *database, int64_t job, int64_t step, doub
     upkeep_count_event(database, job, type);
 }
 
-/* It is told by what is stored, so whichever write first gets a change to the disk also tells of
- * it, even if the write that was made for that change is lost. */
+/* A change is detected by comparing with the stored row. So whichever write first gets it to the
+ * disk also adds its event, even if the write that was made for it is lost. */
 static void add_state_event(const struct write *write, struct database *database) {
     const struct job_status *status = &write->record.status;
     const char *state = job_state_name(status->state);
@@ -96,7 +96,8 @@ static void apply_new_job(struct write *write, struct database *database) {
     apply_job(write, database);
 }
 
-/* An evaluator may be in the middle of a checkpoint, so its own withdrawal has to come later. */
+/* Notes, for each continuous evaluator of the trainer's directory, that its later scores are void.
+ * It may be in the middle of a checkpoint, so its own withdrawal has to come later. */
 static void order_rewinds(const struct write *write, struct database *database) {
     database_run(database,
                  "INSERT INTO rewinds SELECT number, ?2 FROM jobs"

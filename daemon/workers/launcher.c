@@ -1,7 +1,8 @@
-/* Following mpirun from a job's thread, which stands in for the run.
+/* The job's thread starts mpirun and follows it, passing events and commits to the run's listener
+ * as if the run were in this process.
  *
- * MPI has no time-outs, so a hang is seen from here: no worker gets past a batch without the
- * others, and the leader's pulse stops. */
+ * MPI has no time-outs, so a hang is detected here: no worker gets past a batch without the others,
+ * so the leader's count of batches stops rising and it falls silent. */
 #include "daemon/workers/launcher.h"
 
 #include <math.h>
@@ -14,6 +15,7 @@
 
 #include "base/clock.h"
 #include "base/memory.h"
+#include "base/stop.h"
 #include "base/text.h"
 #include "checkpoint/model_dir.h"
 #include "daemon/host/log.h"
@@ -25,7 +27,7 @@ enum {
     LOGGED_LINES_MAX = 100,
 };
 
-/* How long silence may last in a hurry, and after the last word. */
+/* How long the workers may be silent once a stop is urgent, and once they have sent the result. */
 static const double hurried_seconds = 60, exit_seconds = 5;
 /* How long a stop waits before the signal is sent, and for workers that are still starting. */
 static const double signal_seconds = 0.1, starting_seconds = 1;
@@ -36,15 +38,15 @@ struct mpirun_session {
     const struct run_setup *setup;
     struct mpirun mpirun;
     struct line_reader output, diagnostics;
-    char *outbox; /* what mpirun has yet to take */
+    char *outbox; /* the text that mpirun has yet to read */
     json_t *control_message;
     double heard_at, stop_seen_at; /* the latter is 0 until then */
-    bool started;                  /* the leader has spoken */
+    bool started;                  /* the leader has sent a message */
     bool hurried, signalled;
 
     json_t *result; /* the message with the result or the error */
     size_t logged_lines;
-    char excerpt[400]; /* the start of what else mpirun has said */
+    char excerpt[400]; /* the start of mpirun's other output, for an error message */
 };
 
 static void post(struct mpirun_session *session, const char *kind, json_t *body) {
@@ -61,7 +63,7 @@ static void send_outbox(const struct mpirun_session *session) {
         memmove(session->outbox, session->outbox + sent, length - (size_t)sent + 1);
 }
 
-/* Those on other hosts get as many as those here, whom they would only wait for. */
+/* Workers on other hosts get as many threads as those here. With more they would only wait. */
 static size_t per_worker(const struct launch *launch, size_t threads) {
     return size_max(threads / cluster_local_workers(launch->cluster, launch->workers), 1);
 }
@@ -137,8 +139,9 @@ static bool listen_once(struct mpirun_session *session) {
 }
 
 /* The leader tells the others of a stop between steps. To abandon a long step each must hear of it
- * by itself, through the signal. Returns false if they have yet to start, and so nothing to save.
- */
+ * by itself, through the signal. Returns false to give up on workers that have not started in time,
+ * since they have nothing to
+ * save. */
 static bool pass_on_stop(struct mpirun_session *session) {
     if (!session->setup->control->stop || session->signalled || session->result)
         return true;
@@ -191,7 +194,7 @@ static bool conclude(const struct mpirun_session *session, bool ended, struct ru
                      struct error *error) {
     const json_t *success = json_object_get(session->result, "result");
     if (!session->result && !session->signalled && !ended && session->stop_seen_at > 0)
-        return fail(error, ERROR_STOPPED, "stopped");
+        return fail_stopped(error);
     if (!session->result)
         return fail_lost(session, ended, error);
     if (!success) {
@@ -206,7 +209,7 @@ static bool conclude(const struct mpirun_session *session, bool ended, struct ru
     return true;
 }
 
-/* A leader that has been killed, with its job or its daemon, takes a moment to let go. */
+/* A leader that has been killed, with its job or its daemon, takes a moment to release its lock. */
 static void await_lock(const char *model_dir) {
     double deadline = clock_monotonic() + exit_seconds;
     while (model_dir_is_locked(model_dir) && clock_monotonic() < deadline)
@@ -219,7 +222,7 @@ static bool back_off(size_t losses, const struct run_control *control, struct er
     double deadline = clock_monotonic() + fmin(delay, longest_delay_seconds);
     while (!control->stop && clock_monotonic() < deadline)
         clock_sleep(POLL_MS / 1e3);
-    return !control->stop || fail(error, ERROR_STOPPED, "stopped");
+    return check_stop(&control->stop, error);
 }
 
 bool launcher_run(struct launch *launch, const struct run_setup *setup, struct run_result *result,

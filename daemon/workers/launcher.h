@@ -1,4 +1,5 @@
-/* Running a job on several workers, for a job's thread. */
+/* Runs a job on several workers, which are MPI processes. The runner calls this on the job's thread
+ * in place of run_execute. */
 #pragma once
 
 #include "daemon/files/roots.h"
@@ -9,8 +10,8 @@ struct launch {
     const struct cluster *cluster;
     const struct roots *roots;
     size_t workers;
-    size_t losses;               /* of workers, in earlier attempts */
-    atomic_bool hurried;         /* from any thread: a stop may not take long */
+    size_t losses;               /* how often earlier attempts have lost a worker */
+    atomic_bool hurried;         /* any thread sets it to shorten the wait for a stop */
     char reason[REASON_MAX + 1]; /* what a result's `reason` points to */
 };
 

@@ -1,4 +1,5 @@
-/* The processes that mpirun or srun has started together. Main thread. */
+/* The MPI processes that mpirun or srun has started together, as a collective that the trainer can
+ * use. For the main thread of traind-worker. */
 #pragma once
 
 #include "base/collective.h"
@@ -10,6 +11,6 @@ struct mpi_world {
 
 /* Joins the others, if a launcher has started it. MPI ends the process if that goes wrong. */
 bool mpi_world_join(struct mpi_world *world, struct error *error);
-/* Returns once all have called it, since a launcher kills the rest when one exits with a failure.
- */
+/* Returns once all have called it, since a launcher kills the rest when one exits with a
+ * failure. */
 void mpi_world_leave(struct mpi_world *world);

@@ -1,7 +1,9 @@
-/* The command line and the process. Nothing in them comes from a spec but the number of workers.
+/* Composes mpirun's command line and environment, and manages its process. Nothing in them comes
+ * from a spec but the number of workers.
  *
- * Only a process itself can ask to be signalled when its parent dies, and a fork would make every
- * running job's memory copy-on-write. So traind-worker is spawned, asks, and becomes mpirun. */
+ * mpirun must end if the daemon dies. Only a process itself can ask to be signalled when its parent
+ * dies, and a fork would make every running job's memory copy-on-write. So traind-worker is
+ * spawned, asks for the signal, and then executes mpirun. */
 #include "daemon/workers/mpirun.h"
 
 #include <errno.h>

@@ -6,14 +6,15 @@
 
 #include "daemon/config.h"
 
-/* The first arguments by which traind-worker is told to become mpirun, and to serve the daemon. */
+/* As its first argument, these have traind-worker call worker_exec and worker_main. */
 #define WORKER_EXEC_FLAG "--internal-tether"
 #define WORKER_MAIN_FLAG "--internal-serve"
 
 /* Tells a worker to stop. mpirun passes it on to all. */
 #define WORKER_STOP_SIGNAL SIGUSR1
 
-/* Says why this many workers could never start: for want of MPI, of hosts, or of `threads` here. */
+/* Fails if this many workers could never start, because MPI, hosts or `threads` here are
+ * lacking. */
 bool mpirun_check(const struct cluster *cluster, size_t workers, size_t threads,
                   struct error *error);
 
@@ -24,7 +25,7 @@ struct mpirun {
         diagnostics; /* its standard streams; they do not block, and are the caller's */
 };
 
-/* It ends, and its workers with it, if the calling thread does. */
+/* Starts mpirun. It ends, and its workers with it, if the calling thread does. */
 bool mpirun_start(struct mpirun *mpirun, const struct cluster *cluster, size_t workers,
                   struct error *error);
 bool mpirun_has_ended(struct mpirun *mpirun);

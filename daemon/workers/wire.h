@@ -1,10 +1,15 @@
-/* What the daemon and a job's leading worker say to each other, through mpirun's standard input and
- * output: lines of tagged JSON, each an object with one member, whose name is its kind.
+/* The messages between the daemon and a job's leading worker, which pass through mpirun's standard
+ * input and output. Each is a line of tagged JSON: an object with one member, named for its kind.
  *
- *   to the worker:  "orders" first, then "wishes" when they change, and a "committed" for each
- * commit to the daemon:  "event", "status" when it changes, "commit", and last "result" or "error"
+ *   to the worker   "orders"            the start message, sent first
+ *                   "wishes"            the control message, sent whenever it changes
+ *                   "committed"         the answer to each "commit"
+ *   to the daemon   "event", "commit"   the calls of the run's listener
+ *                   "status"            what the run writes in its control, whenever that changes
+ *                   "result", "error"   one of them, sent last
  *
- * Both ends are of one release, so none of this is a stable format. */
+ * The format is internal, but hosts may run different builds during an upgrade, so keep the
+ * keys. */
 #pragma once
 
 #include "daemon/files/roots.h"
@@ -17,11 +22,12 @@ json_t *wire_parse(const char *line);
 
 /* Each of these gives a new reference, and what is read back borrows from it. */
 
-/* `setup`'s spec, owner and history, and where its files are. */
+/* The start message has `setup`'s spec, owner and history, and where its files are. */
 json_t *wire_start_message(const struct run_setup *setup, const struct roots *roots,
                            size_t max_threads);
 bool wire_read_start_message(json_t *body, struct run_setup *setup, struct roots **roots);
 
+/* The control message has the part of `control` that the owner writes. */
 json_t *wire_control_message(const struct run_control *control, size_t threads);
 void wire_read_control_message(const json_t *body, struct run_control *control);
 

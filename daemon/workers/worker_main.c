@@ -1,8 +1,6 @@
-/* A worker of the daemon's.
- *
- * The leader has the daemon on its standard input and output; see daemon/workers/wire.h. The run
- * speaks from its own threads, and one more listens and sends the status. That one ends the process
- * if the daemon goes away, and mpirun then ends the others. */
+/* The leader has the daemon on its standard input and output; see wire.h. The run sends messages
+ * from its own threads, and one more thread reads the daemon's messages and sends the status. That
+ * thread ends the process if the daemon goes away, and mpirun then ends the other workers. */
 #include "daemon/workers/worker_main.h"
 
 #include <poll.h>
@@ -34,13 +32,13 @@ struct daemon_link {
     struct line_reader input; /* the listener's */
 
     sem_t answered;
-    json_t *_Atomic answer; /* the start_message, or a commit's */
+    json_t *_Atomic answer; /* the start message, or the answer to a commit */
 
     pthread_mutex_t lock; /* for standard output and `status` */
     json_t *status;       /* the last that was sent */
 };
 
-/* A signal handler has no other way to it. */
+/* It is global because a signal handler has no context. */
 static struct run_control *signalled;
 
 static void on_stop_signal(int number) {
@@ -94,7 +92,7 @@ static void *listen_to_daemon(void *context) {
     return NULL;
 }
 
-/* A new reference. */
+/* Returns the body of the next answer, as a new reference. */
 static json_t *await_answer(struct daemon_link *link, const char *kind) {
     while (sem_wait(&link->answered) != 0)
         continue;
@@ -117,8 +115,8 @@ static bool commit(void *link, struct error *error) {
     return ok;
 }
 
-/* The daemon has made the folder, so a leader that does not see it would save where nobody looks.
- */
+/* The daemon has made the folder, so a leader that does not see it would save where nobody
+ * looks. */
 static bool check_leader(const struct run_setup *setup, struct error *error) {
     if (!collective_leads(setup->collective) || file_exists(setup->model_dir))
         return true;

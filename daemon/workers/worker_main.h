@@ -1,8 +1,8 @@
-/* traind-worker as the daemon starts it. Both return an exit status. */
+/* The two entry points of traind-worker when the daemon starts it. Both return an exit status. */
 #pragma once
 
-/* Becomes `command`, which gets SIGTERM when the daemon dies. */
+/* Replaces this process with `command`, which is sent SIGTERM when the daemon dies. */
 int worker_exec(char *const *command);
 
-/* Runs the job that the daemon orders, as one of its workers. */
+/* Runs the job in the daemon's start message, as one of its workers. */
 int worker_main(void);
