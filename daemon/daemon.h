@@ -12,6 +12,7 @@
 #include "daemon/planning/planner.h"
 #include "daemon/pool.h"
 #include "daemon/serving.h"
+#include "train/control.h"
 
 enum {
     READER_THREADS = 3

@@ -348,7 +348,7 @@ static void start_unloading(struct job *job) {
 
 static bool start_watching(struct job *job, struct error *error) {
     struct eval_state *state = state_of(job);
-    uv_async_send(&job->services->review);
+    uv_async_send(&job->services->review); /* to make the first scan, or to drop a failed job */
     struct eval_watcher *watcher = memory_new(1, sizeof *watcher);
     watcher->job = job;
     watcher->rewind_to = state->lost_rewind;

@@ -16,6 +16,7 @@
 #include "daemon/serving.h"
 #include "daemon/store/read.h"
 #include "daemon/store/store.h"
+#include "train/setup.h"
 
 struct job;
 

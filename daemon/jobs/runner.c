@@ -17,6 +17,7 @@
 #include "daemon/jobs/reservation.h"
 #include "daemon/pool.h"
 #include "daemon/workers/launcher.h"
+#include "run/run.h"
 
 enum {
     KEPT_LOCKS_MAX = 64 /* with all connections open, this fits in 1,024 descriptors */

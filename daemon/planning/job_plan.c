@@ -14,8 +14,8 @@
 #include "daemon/files/pin.h"
 #include "daemon/files/state_dir.h"
 #include "daemon/workers/mpirun.h"
+#include "run/run.h"
 #include "spec/job_spec.h"
-#include "train/run.h"
 
 enum {
     PARSED_BYTES_PER_BYTE = 64, /* for a list of small numbers, and one copy of it */

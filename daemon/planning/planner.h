@@ -6,7 +6,7 @@
 #include <sys/queue.h>
 #include <uv.h>
 
-#include "train/run.h"
+#include "train/control.h"
 
 enum {
     PLANNER_THREADS = 8 /* of the first pool */

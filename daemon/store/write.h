@@ -5,7 +5,7 @@
 
 #include "daemon/jobs/record.h"
 #include "daemon/store/database.h"
-#include "train/run.h"
+#include "train/events.h"
 
 enum write_type {
     WRITE_NEW_JOB,    /* `record` */

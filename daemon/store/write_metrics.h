@@ -3,7 +3,7 @@
 #pragma once
 
 #include "daemon/store/database.h"
-#include "train/run.h"
+#include "train/events.h"
 
 /* Stores the row that `event` carries, unless the split has one at that step. Past the bound on
  * rows, old ones are thinned. */

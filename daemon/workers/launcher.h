@@ -4,7 +4,7 @@
 
 #include "daemon/files/roots.h"
 #include "daemon/jobs/record.h"
-#include "train/run.h"
+#include "train/setup.h"
 
 struct launch {
     const struct cluster *cluster;

@@ -13,7 +13,7 @@
 #pragma once
 
 #include "daemon/files/roots.h"
-#include "train/run.h"
+#include "train/setup.h"
 
 /* The line for a message, which the caller frees. Takes `body`. */
 char *wire_line(const char *kind, json_t *body);

@@ -20,6 +20,7 @@
 #include "daemon/workers/mpi_world.h"
 #include "daemon/workers/mpirun.h"
 #include "daemon/workers/wire.h"
+#include "run/run.h"
 
 enum {
     STATUS_MS = 100
