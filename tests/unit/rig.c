@@ -1,4 +1,4 @@
-/* A model on a bench. */
+/* The test rig: builds a model, feeds it, and collects its gradients. */
 #include "rig.h"
 
 #include <math.h>

@@ -1,4 +1,5 @@
-/* A model on a bench: built from JSON, fed from arrays, with its gradients caught whole. */
+/* A test rig: a model that is built from JSON and fed from arrays, and whose gradients are
+ * collected in one array for each parameter. */
 #pragma once
 
 #include "nn/model.h"

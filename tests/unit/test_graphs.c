@@ -1,5 +1,6 @@
-/* Seeded random graphs, with branches, shared inputs, wide layers and frozen parts. They check the
- * planner: a buffer that is reused too early, or a gradient that is dropped, shows in the slope. */
+/* Seeded random graphs, with branches, shared inputs, weight-tiled layers and frozen parts. They
+ * check the planner: a buffer that is reused too early, or a gradient that is dropped, shows in the
+ * slope. */
 #include <math.h>
 #include <stdlib.h>
 

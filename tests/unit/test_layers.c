@@ -1,5 +1,6 @@
-/* Every layer in a small model of odd shapes: its gradients against finite differences, and the
- * same bits from any number of threads. A new layer is one more case. */
+/* Every layer in a small model of odd shapes: its gradients against finite differences, with each
+ * parameter frozen and in mixed precision, and the same bits from any number of threads. A new
+ * layer is one more row in `cases`. */
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
@@ -33,7 +34,7 @@ static const struct layer_case {
     {"{'type': 'dense', 'units': 131}, {'type': 'dense', 'units': 257, 'activation': 'relu'}",
      {1, {261}},
      3},
-    /* Wide, in two parts and in four. */
+    /* Weight-tiled, with a forward pass in two parts and in four. */
     {DENSE
      ", {'type': 'dense', 'units': 515}, {'type': 'dense', 'units': 67, 'activation': 'relu'}",
      {1, {5}},
@@ -256,13 +257,45 @@ Test(layers, gradients_match_finite_differences) {
     }
 }
 
+static void check_with_frozen(const struct layer_case *test, const struct rig *all, size_t frozen) {
+    struct bench bench;
+    bench_build(&bench, test,
+                (struct rig_options){.rows = test->rows, .threads = 1, .kernels = kernels_best()});
+    const struct param_list *params = &bench.rig.graph->params;
+    params->items[frozen]->role = PARAM_FROZEN;
+    bench_start(&bench);
+    rig_differentiate(&bench.rig);
+    for (size_t i = 0; i < params->count; i++) {
+        const struct param *param = params->items[i];
+        size_t wrong = 0;
+        for (size_t j = 0; j < param->size; j++)
+            wrong += bench.rig.gradients[i][j] != (i == frozen ? 0 : all->gradients[i][j]);
+        cr_expect_eq(wrong, 0, "%s: %s, with %s frozen", test->layers, param->name,
+                     params->items[frozen]->name);
+    }
+    bench_done(&bench);
+}
+
+Test(layers, a_frozen_parameter_gets_no_gradient_and_changes_no_other) {
+    for (const struct layer_case *test = cases; test < cases + COUNT_OF(cases); test++) {
+        struct bench all;
+        bench_init(&all, test, test->rows, 1, kernels_best());
+        rig_differentiate(&all.rig);
+        const struct param_list *params = &all.rig.graph->params;
+        for (size_t i = 0; i < params->count; i++)
+            if (params->items[i]->role == PARAM_TRAINED)
+                check_with_frozen(test, &all.rig, i);
+        bench_done(&all);
+    }
+}
+
 Test(layers, every_layer_has_a_case) {
     const struct layer_type *type;
     for (size_t i = 0; (type = layer_type_at(i)); i++) {
         bool found = false;
         for (size_t j = 0; j < COUNT_OF(cases); j++)
             found |= strstr(cases[j].layers, key_path("'%s'", type->name).text) != NULL;
-        cr_expect(found, "%s", type->name);
+        cr_expect(found, "%s needs a row in `cases`", type->name);
     }
 }
 
