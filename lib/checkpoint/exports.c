@@ -6,9 +6,9 @@
 #include "checkpoint/model_dir.h"
 #include "params/weights.h"
 
-bool exports_check(const struct trainer_spec *trainer, const struct param_list *params,
+bool exports_check(const struct trainer_spec *trainer, const struct engine *engine,
                    struct error *error) {
-    struct tree *weights = weights_of_model(params), *part;
+    struct tree *weights = engine_weights(engine), *part;
     bool ok = true;
     for (size_t i = 0; ok && i < trainer->export_count; i++)
         if ((ok = tree_masks(&part, weights, &trainer->exports[i].pattern, 1, false, error)))

@@ -2,12 +2,11 @@
  */
 #pragma once
 
-#include "params/param.h"
-#include "params/tensor_list.h"
+#include "engine/engine.h"
 #include "spec/trainer_spec.h"
 
-/* Checks that each sub-model has a parameter among `params`. */
-bool exports_check(const struct trainer_spec *trainer, const struct param_list *params,
+/* Checks that each sub-model has a weight of the built engine. */
+bool exports_check(const struct trainer_spec *trainer, const struct engine *engine,
                    struct error *error);
 
 struct export_source {

@@ -6,8 +6,10 @@
 #include <xxhash.h>
 
 #include "base/abandon.h"
+#include "base/stop.h"
 #include "base/text.h"
 #include "checkpoint/model_dir.h"
+#include "checkpoint/tensors.h"
 #include "spec/patch.h"
 
 void checkpoint_eval_done(struct checkpoint_eval *eval) {
@@ -22,8 +24,8 @@ static bool check_fit(const struct stage *stage, const struct checkpoint *checkp
     struct preprocessing stored;
     struct error unreadable;
     const struct field *trained = stored.fields;
-    const struct shape *given = &stage->spec->graph->inputs->shape;
-    if (checkpoint_check_weights(checkpoint, stage_params(stage), error))
+    const struct shape *given = &stage->engine->fields[FIELD_INPUTS].shape;
+    if (checkpoint_match_weights(checkpoint, stage->engine, error))
         return true;
     if (!checkpoint_read_preprocessing(checkpoint, &stored, &unreadable))
         return false;
@@ -73,7 +75,7 @@ static bool initialise(const struct checkpoint_eval *eval, struct team *team, st
     struct abandon_scope scope;
     abandon_scope_begin(&scope, &eval->setup->control->stop);
     bool ok = experiment_initialise(eval->experiment, team, error);
-    return (abandon_scope_end(&scope) || fail(error, ERROR_STOPPED, "stopped")) && ok;
+    return (abandon_scope_end(&scope) || fail_stopped(error)) && ok;
 }
 
 json_t *checkpoint_eval_score(struct checkpoint_eval *eval, const struct checkpoint *checkpoint,
@@ -89,9 +91,9 @@ json_t *checkpoint_eval_score(struct checkpoint_eval *eval, const struct checkpo
         return NULL;
     eval->started = true;
 
-    struct exec_context exec = {team_new(experiment->threads), model_useful_threads(stage->model),
+    struct exec_context exec = {team_new(experiment->threads), stage->engine->needs.useful_threads,
                                 control};
-    bool loaded = checkpoint ? checkpoint_read_weights(checkpoint, stage_params(stage), error)
+    bool loaded = checkpoint ? checkpoint_load_weights(checkpoint, stage->engine, error)
                              : initialise(eval, exec.team, error);
     json_t *results = loaded ? stage_evaluate(stage, &exec, error) : NULL;
     team_free(exec.team);

@@ -21,3 +21,7 @@ void tensor_list_done(struct tensor_list *list) {
 size_t tensor_size_bytes(const struct tensor *tensor) {
     return size_mul(shape_size(&tensor->shape), dtype_size(tensor->dtype));
 }
+
+bool tensor_is_like(const struct tensor *tensor, const struct tensor *other) {
+    return other && other->dtype == tensor->dtype && shape_equal(&other->shape, &tensor->shape);
+}

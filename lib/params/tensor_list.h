@@ -15,3 +15,6 @@ void tensor_list_add(struct tensor_list *list, char *name, enum dtype dtype, str
 void tensor_list_done(struct tensor_list *list);
 
 size_t tensor_size_bytes(const struct tensor *tensor);
+
+/* Whether `other`, which may be NULL, has the same type and shape. */
+bool tensor_is_like(const struct tensor *tensor, const struct tensor *other);

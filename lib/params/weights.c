@@ -24,6 +24,13 @@ struct tree *weights_of_model(const struct param_list *params) {
     return tree;
 }
 
+struct tree *weights_of_list(const struct tensor_list *weights) {
+    struct error error;
+    struct tree *tree = tree_rebuild(weights, TREE_RECORD, &error);
+    assert(tree);
+    return tree;
+}
+
 struct tree *weights_of_file(const struct safetensors *file, struct error *error) {
     const char *prefix = "";
     for (size_t i = 0; i < safetensors_count(file); i++)
@@ -70,21 +77,10 @@ bool weights_load(struct tree *model, const struct tree *stored, const struct sa
     return tree_map(model, stored, load_leaf, &(struct loading){file, error});
 }
 
-static bool copy_leaf(void *context, struct tensor *leaf, const struct tensor *twin) {
-    (void)context;
-    const struct param *to = leaf->data;
-    if (fits(leaf, twin))
-        memcpy(to->value, ((const struct param *)twin->data)->value, to->size * sizeof(float));
-    return true;
-}
-
-void weights_copy(struct tree *to, const struct tree *from) {
-    tree_map(to, from, copy_leaf, NULL);
-}
-
 static bool describe_leaf(void *transfer, struct tensor *leaf, const struct tensor *twin) {
-    json_array_append_new(json_object_get(transfer, fits(leaf, twin) ? "loaded" : "fresh"),
-                          json_string(leaf->name));
+    json_array_append_new(
+        json_object_get(transfer, tensor_is_like(leaf, twin) ? "loaded" : "fresh"),
+        json_string(leaf->name));
     return true;
 }
 

@@ -10,6 +10,9 @@
 /* A record in which each leaf's data is its struct param. */
 struct tree *weights_of_model(const struct param_list *params);
 
+/* A record of a model's weights, whose names are distinct. The leaves keep their `data`. */
+struct tree *weights_of_list(const struct tensor_list *weights);
+
 /* The tensors with the prefix, without it, or all of them if none has it. Each leaf's data is the
  * file's struct tensor. Nothing is read. */
 struct tree *weights_of_file(const struct safetensors *file, struct error *error);
@@ -19,11 +22,8 @@ struct tree *weights_of_file(const struct safetensors *file, struct error *error
 bool weights_load(struct tree *model, const struct tree *stored, const struct safetensors *file,
                   struct error *error);
 
-/* Copies the parameters of `from` into those of `to` that have the same name and shape. */
-void weights_copy(struct tree *to, const struct tree *from);
-
 /* {"loaded": [...], "fresh": [...]}: the model's parameters by whether `source` has one of that
- * name and shape. A new reference. */
+ * name, type and shape. A new reference. */
 json_t *weights_describe_transfer(struct tree *model, const struct tree *source);
 
 /* Fails with ERROR_CONFLICT, and says how they differ, unless the trees are alike. */

@@ -9,7 +9,7 @@
 #include "base/memory.h"
 #include "base/text.h"
 #include "data/features/onnx_encoder.h"
-#include "nn/onnx_layers.h"
+#include "onnx/builder.h"
 #include "params/weights.h"
 #include "predict/stored_model.h"
 
@@ -36,30 +36,23 @@ static const char *write_array_input(struct onnx_builder *b,
     return scale == 1 ? x : onnx_op(b, "Mul", x, onnx_float(b, scale));
 }
 
-/* Fills in `values`, by node, after those of the fields. */
-static bool write_layers(struct onnx_builder *b, const struct graph *graph, const char **values,
-                         struct error *error) {
-    for (size_t i = FIELD_COUNT; i < graph->loss->index; i++) {
-        const struct node *node = graph->nodes[i];
-        onnx_layer_writer *writer = onnx_writer_of(node->type);
-        if (!writer)
-            return fail(error, ERROR_UNSUPPORTED, "the %s layer \"%s\" has no form in ONNX",
-                        node->type->name, node->name);
-        const char *x[INPUTS_MAX];
-        for (size_t j = 0; j < node->input_count; j++)
-            x[j] = values[node->inputs[j]->index];
-        b->scope = node->name;
-        values[i] = writer(b, node, x);
-    }
-    return true;
+static const char *write_engine(struct onnx_builder *b, const struct engine *engine,
+                                const char *const *fields, const struct safetensors *file,
+                                struct error *error) {
+    if (engine->type->write_onnx)
+        return engine->type->write_onnx(engine, b, fields, file, error);
+    error_set(error, ERROR_UNSUPPORTED, "a model of %s has no form in ONNX",
+              engine->type->model_key);
+    error_set_hint(error, USE_SAFETENSORS);
+    return NULL;
 }
 
 /* The twin of loss_interpret, but that a single logit gives both classes, as a prediction does. An
  * `offset` is added as a double, since a float would lose the value beside it. */
-static void write_output(struct onnx_builder *b, const struct graph *graph, const char *name,
+static void write_output(struct onnx_builder *b, const struct engine *engine, const char *name,
                          const char *y, double offset) {
-    const struct loss *loss = graph_loss(graph);
-    struct shape shape = graph->output->shape;
+    const struct loss *loss = engine->loss;
+    struct shape shape = engine->output_shape;
     b->scope = name;
     if (loss->type->kind == OUTPUT_CLASSES) {
         shape = loss->vocabulary ? shape : (struct shape){1, {loss->outputs}};
@@ -79,13 +72,13 @@ static void write_output(struct onnx_builder *b, const struct graph *graph, cons
 }
 
 static bool write_graph(struct onnx_builder *b, json_t *metadata, const struct stored_model *model,
-                        struct error *error) {
-    const struct graph *graph = model->graph;
+                        const struct safetensors *file, struct error *error) {
+    const struct engine *engine = model->engine;
     const struct encoder *encoder = model->preprocessing.encoder;
-    bool gives_values = graph_loss(graph)->type->kind == OUTPUT_VALUES;
+    bool gives_values = engine->loss->type->kind == OUTPUT_VALUES;
     const char *output = onnx_name(b, gives_values ? "value" : "probabilities");
 
-    const char **values = memory_new(graph->node_count, sizeof *values);
+    const char *values[FIELD_COUNT] = {0};
     json_t *columns = encoder ? onnx_write_table(b, encoder, values, error) : NULL;
     if (columns)
         describe(metadata, "columns", columns);
@@ -95,49 +88,50 @@ static bool write_graph(struct onnx_builder *b, json_t *metadata, const struct s
         encoder ? encoder->target.labels : json_object_get(model->preprocessing.fitted, "labels");
     if (json_array_size(labels))
         describe(metadata, "labels", json_incref(labels));
-    bool ok = (columns || !encoder) && write_layers(b, graph, values, error);
-    if (ok)
-        write_output(b, graph, output, values[graph->output->index],
-                     encoder ? target_offset(&encoder->target) : 0);
-    free(values);
-    return ok;
+    const char *y = columns || !encoder ? write_engine(b, engine, values, file, error) : NULL;
+    if (y)
+        write_output(b, engine, output, y, encoder ? target_offset(&encoder->target) : 0);
+    return y != NULL;
 }
 
-static size_t count_weights_bytes(const struct onnx_builder *b, const struct param_list *params) {
+static struct protobuf weight_head(const struct onnx_builder *b, const struct tensor *weight) {
+    const struct param param = {(char *)weight->name, weight->shape, shape_size(&weight->shape)};
+    return onnx_weight_head(b, &param);
+}
+
+static size_t count_weights_bytes(const struct onnx_builder *b, const struct tensor_list *weights) {
     size_t bytes = 0;
-    for (size_t i = 0; i < params->count; i++) {
-        struct protobuf head = onnx_weight_head(b, params->items[i]);
+    for (size_t i = 0; i < weights->count; i++) {
+        struct protobuf head = weight_head(b, &weights->items[i]);
         if (head.size > 0)
-            bytes = size_add(bytes, head.size + params->items[i]->size * sizeof(float));
+            bytes = size_add(bytes, head.size + tensor_size_bytes(&weights->items[i]));
         protobuf_done(&head);
     }
     return bytes;
 }
 
-static bool copy_weight(int fd, struct param param, const struct tree *stored,
-                        const struct safetensors *file, struct error *error) {
+/* `leaf` is from weights_of_file. */
+static bool copy_weight(int fd, const struct tensor *leaf, const struct safetensors *file,
+                        struct error *error) {
     struct arena room;
-    size_t bytes = param.size * sizeof(float);
-    if (!arena_init(&room, bytes, param.name, error))
+    size_t bytes = tensor_size_bytes(leaf);
+    if (!arena_init(&room, bytes, leaf->name, error))
         return false;
-    param.value = (float *)room.base;
-    struct tree *wanted = weights_of_model(&(struct param_list){&(struct param *){&param}, 1});
-    bool ok = weights_load(wanted, stored, file, error) &&
-              file_write_all(fd, FILE_NAME, param.value, bytes, error);
-    tree_free(wanted);
+    bool ok = safetensors_read(file, leaf->data, room.base, error) &&
+              file_write_all(fd, FILE_NAME, room.base, bytes, error);
     arena_done(&room);
     return ok;
 }
 
-static bool write_weights(int fd, const struct onnx_builder *b, const struct param_list *params,
+static bool write_weights(int fd, const struct onnx_builder *b, const struct tensor_list *weights,
                           const struct safetensors *file, struct error *error) {
     struct tree *stored = weights_of_file(file, error);
     bool ok = stored != NULL;
-    for (size_t i = 0; ok && i < params->count; i++) {
-        struct protobuf head = onnx_weight_head(b, params->items[i]);
+    for (size_t i = 0; ok && i < weights->count; i++) {
+        struct protobuf head = weight_head(b, &weights->items[i]);
         if (head.size > 0)
             ok = file_write_all(fd, FILE_NAME, head.bytes, head.size, error) &&
-                 copy_weight(fd, *params->items[i], stored, file, error);
+                 copy_weight(fd, &tree_get(stored, weights->items[i].name)->tensor, file, error);
         protobuf_done(&head);
     }
     tree_free(stored);
@@ -153,16 +147,19 @@ static bool check_size(size_t bytes, struct error *error) {
 }
 
 static bool write_file(int fd, struct onnx_builder *b, const json_t *metadata,
-                       const struct param_list *params, const struct safetensors *file,
+                       const struct engine *engine, const struct safetensors *file,
                        struct error *error) {
-    size_t weights_bytes = count_weights_bytes(b, params);
+    struct tensor_list weights = {0};
+    engine->type->list_state(engine, STATE_WEIGHTS, &weights);
+    size_t weights_bytes = count_weights_bytes(b, &weights);
     struct protobuf head = onnx_model_head(b, metadata, weights_bytes);
     bool ok = check_size(size_add(head.size + b->graph.size, weights_bytes), error) &&
-              safetensors_verify(file, error) &&
-              file_write_all(fd, FILE_NAME, head.bytes, head.size, error) &&
-              file_write_all(fd, FILE_NAME, b->graph.bytes, b->graph.size, error) &&
-              write_weights(fd, b, params, file, error);
+              safetensors_verify(file, error);
+    ok = ok && file_write_all(fd, FILE_NAME, head.bytes, head.size, error);
+    ok = ok && file_write_all(fd, FILE_NAME, b->graph.bytes, b->graph.size, error);
+    ok = ok && write_weights(fd, b, &weights, file, error);
     protobuf_done(&head);
+    tensor_list_done(&weights);
     return ok;
 }
 
@@ -194,8 +191,8 @@ bool onnx_export(const struct checkpoint *checkpoint, int fd, struct error *erro
     struct onnx_builder builder;
     onnx_builder_init(&builder);
     bool ok = read_model(&model, checkpoint, error) &&
-              write_graph(&builder, metadata, &model, error) &&
-              write_file(fd, &builder, metadata, &model.graph->params, checkpoint->file, error);
+              write_graph(&builder, metadata, &model, checkpoint->file, error) &&
+              write_file(fd, &builder, metadata, model.engine, checkpoint->file, error);
     onnx_builder_done(&builder);
     stored_model_done(&model);
     json_decref(metadata);

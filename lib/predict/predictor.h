@@ -3,7 +3,7 @@
 
 #include "base/extension.h"
 #include "checkpoint/checkpoint.h"
-#include "nn/graph.h"
+#include "engine/engine.h"
 
 enum {
     PREDICTOR_ROWS = 16 /* in a batch */

@@ -1,7 +1,14 @@
 /* Rebuilding a model from a file's metadata. Any thread. */
 #include "predict/stored_model.h"
 
+#include "checkpoint/tensors.h"
 #include "spec/patch.h"
+
+static bool build_engine(struct stored_model *model, struct error *error) {
+    const struct engine_problem problem = {model->preprocessing.fields, &model->spec->loss};
+    model->engine = engine_new(&model->spec->stages->engine, error);
+    return model->engine && model->engine->type->build(model->engine, &problem, error);
+}
 
 bool stored_model_read(struct stored_model *model, const struct checkpoint *checkpoint,
                        const struct extension *extensions, struct error *error) {
@@ -16,16 +23,16 @@ bool stored_model_read(struct stored_model *model, const struct checkpoint *chec
     json_decref(given);
     if (!model->spec)
         return false;
-    model->graph = model->spec->stages->graph;
-    if (!model->graph)
+    if (!model->spec->stages->engine.model)
         return fail(error, ERROR_CORRUPT, "%s does not describe its model",
                     safetensors_name(checkpoint->file));
-    return checkpoint_read_preprocessing(checkpoint, &model->preprocessing, error) &&
-           graph_build(model->graph, model->preprocessing.fields, &model->spec->loss, error) &&
-           checkpoint_check_weights(checkpoint, &model->graph->params, error);
+    if (!checkpoint_read_preprocessing(checkpoint, &model->preprocessing, error))
+        return false;
+    return build_engine(model, error) && checkpoint_match_weights(checkpoint, model->engine, error);
 }
 
 void stored_model_done(struct stored_model *model) {
+    engine_free(model->engine);
     json_decref(model->source);
     spec_free(model->spec);
     preprocessing_done(&model->preprocessing);

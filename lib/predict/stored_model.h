@@ -6,7 +6,7 @@
 
 struct stored_model {
     struct spec *spec;
-    struct graph *graph; /* the spec's: built, not fused, and its parameters without values */
+    struct engine *engine; /* built, and not yet planned */
     struct preprocessing preprocessing;
     json_t *source; /* the `data.train` that it was trained on, or NULL */
 };

@@ -98,7 +98,7 @@ static bool plan_evaluation(const struct run_setup *setup, struct run_plan *plan
     if (!given)
         return false;
     bool continuous = given->job.mode == MODE_CONTINUOUS_EVAL;
-    bool whole = given->stages->graph && given->stages->data.eval_count;
+    bool whole = given->stages->engine.model && given->stages->data.eval_count;
     struct chosen_checkpoint chosen =
         continuous ? (struct chosen_checkpoint){CHECKPOINT_LATEST} : given->trainer.checkpoint;
     spec_free(given);

@@ -17,11 +17,6 @@ enum {
     PATCHED_COUNT
 };
 
-/* It bounds the work of planning, most of which is for each stage's layers and their names. */
-enum {
-    ALL_LAYERS_MAX = 2 * LAYERS_MAX
-};
-
 static const struct key stage_keys[] = {
     {"train", KEY_DURATION, offsetof(struct stage_spec, length), "the length of the stage",
      .required = true, .positive = true},
@@ -45,7 +40,7 @@ static const struct key rename_keys[] = {
 
 /* A section on its way through the stages. Patches apply to it as the user wrote it, without
  * defaults, which might not suit a later stage's `type`. */
-struct lineage {
+struct patched_section {
     json_t *written;
     struct key_path path; /* where it was last changed */
 };
@@ -62,11 +57,12 @@ static size_t count_outputs(const struct data_facts *facts, const struct loss *l
     return loss->type->kind == OUTPUT_CLASSES && classes ? classes : shape_size(&labels->shape);
 }
 
-/* A preset stays unread in an evaluation that has not seen its data yet. */
-static bool read_model(struct stage_spec *stage, json_t *model, const char *path,
-                       const struct spec *spec, const struct data_facts *facts,
-                       struct error *error) {
-    size_t implied = preset_imply_layers(model, facts);
+/* A preset is expanded into the model that it stands for. In an evaluation that has not seen its
+ * data yet it cannot be, and the engine gets no model. */
+static bool read_model(struct engine_spec *engine, json_t *model, const struct spec *spec,
+                       const struct data_facts *facts, struct error *error) {
+    const char *path = engine->model_path.text;
+    engine->implied_layers = preset_imply_layers(model, facts);
     if (json_object_get(model, "preset")) {
         if (!preset_expand(model, path, facts, facts ? count_outputs(facts, &spec->loss) : 0,
                            error))
@@ -75,39 +71,59 @@ static bool read_model(struct stage_spec *stage, json_t *model, const char *path
             return !mode_trains(spec->job.mode) ||
                    fail_key(error, path, "preset", "needs data.train");
     }
-    stage->graph = graph_new(model, path, implied, spec->extensions, error);
-    return stage->graph != NULL;
+    engine->model = model;
+    return true;
 }
 
-static bool read_sections(struct stage_spec *stage, const struct lineage *sections,
-                          const struct spec *spec, const struct data_facts *facts,
+/* The engine checks its sections and writes their defaults. Its layers are added to `*layers`. */
+static bool read_engine(struct stage_spec *stage, const struct patched_section *sections,
+                        const struct spec *spec, const struct data_facts *facts, size_t *layers,
+                        struct error *error) {
+    struct engine_spec *engine = &stage->engine;
+    *engine = (struct engine_spec){
+        .model_path = sections[MODEL].path,
+        .optimizer_path = sections[OPTIMIZER].path,
+        .extensions = spec->extensions,
+    };
+    json_t *model = json_object_get(stage->json, "model");
+    if (model && !read_model(engine, model, spec, facts, error))
+        return false;
+    engine->type = engine_type_for(model);
+    if (mode_trains(spec->job.mode) && engine->type->takes_optimizer)
+        with_default(stage->json, "optimizer", "{}");
+    engine->optimizer = json_object_get(stage->json, "optimizer");
+
+    struct engine *checked = engine_new(engine, error);
+    if (!checked)
+        return false;
+    *layers += checked->layer_count;
+    engine_free(checked);
+    return *layers <= ALL_LAYERS_MAX ||
+           fail_key(error, "", "stages", "have more than %d layers together", ALL_LAYERS_MAX);
+}
+
+static bool read_sections(struct stage_spec *stage, const struct patched_section *sections,
+                          const struct spec *spec, const struct data_facts *facts, size_t *layers,
                           struct error *error) {
     bool trains = mode_trains(spec->job.mode);
     stage->json = json_object();
-    json_t *objects[PATCHED_COUNT];
     for (size_t i = 0; i < PATCHED_COUNT; i++) {
-        objects[i] = json_deep_copy(sections[i].written);
-        if (!objects[i] && i == OPTIMIZER && trains)
-            objects[i] = json_object();
-        if (objects[i])
-            json_object_set_new(stage->json, patched_sections[i], objects[i]);
-        else if (trains)
+        if (sections[i].written)
+            json_object_set_new(stage->json, patched_sections[i],
+                                json_deep_copy(sections[i].written));
+        else if (trains && i != OPTIMIZER)
             return fail_key(error, "", patched_sections[i], "is required");
     }
-    if (objects[DATA] && !data_spec_read(&stage->data, objects[DATA], sections[DATA].path.text,
-                                         spec->extensions, error))
+    json_t *data = json_object_get(stage->json, "data");
+    if (data &&
+        !data_spec_read(&stage->data, data, sections[DATA].path.text, spec->extensions, error))
         return false;
     if (trains && !stage->data.train.source)
         return fail_key(error, sections[DATA].path.text, "train", "is required");
-    if (objects[MODEL] &&
-        !read_model(stage, objects[MODEL], sections[MODEL].path.text, spec, facts, error))
-        return false;
-    if (objects[OPTIMIZER])
-        stage->optimizer = optimizer_new(objects[OPTIMIZER], sections[OPTIMIZER].path.text, error);
-    return !objects[OPTIMIZER] || stage->optimizer;
+    return read_engine(stage, sections, spec, facts, layers, error);
 }
 
-static bool read_patches(struct stage_spec *stage, json_t *object, struct lineage *sections,
+static bool read_patches(struct stage_spec *stage, json_t *object, struct patched_section *sections,
                          struct error *error) {
     json_t *patches[PATCHED_COUNT] = {0}, *renames = NULL;
     struct key_set sets[] = {{stage_keys, stage}, {patch_keys, patches}, {rename_keys, &renames}};
@@ -120,8 +136,8 @@ static bool read_patches(struct stage_spec *stage, json_t *object, struct lineag
             continue;
         json_t *patched = patch_apply(sections[i].written, patches[i]);
         json_decref(sections[i].written);
-        sections[i] =
-            (struct lineage){patched, key_path("%s.%s", stage->path.text, patched_sections[i])};
+        sections[i] = (struct patched_section){
+            patched, key_path("%s.%s", stage->path.text, patched_sections[i])};
     }
     return true;
 }
@@ -140,20 +156,13 @@ static void write_resolved(struct spec *spec, size_t index, json_t *object) {
     }
 }
 
-/* A repeat is one entry and many nodes. A plain layer is two at most, with its activation. */
-static size_t count_layers(const struct stage_spec *stage) {
-    size_t listed =
-        json_array_size(json_object_get(json_object_get(stage->json, "model"), "layers"));
-    return size_max(listed, stage->graph ? (stage->graph->node_count - FIELD_COUNT) / 2 : 0);
-}
-
 static bool read_stages(struct spec *spec, json_t *stages, const struct data_facts *facts,
                         struct error *error) {
-    struct lineage sections[PATCHED_COUNT];
+    struct patched_section sections[PATCHED_COUNT];
     for (size_t i = 0; i < PATCHED_COUNT; i++)
         sections[i] =
-            (struct lineage){json_incref(json_object_get(spec->json, patched_sections[i])),
-                             key_path("%s", patched_sections[i])};
+            (struct patched_section){json_incref(json_object_get(spec->json, patched_sections[i])),
+                                     key_path("%s", patched_sections[i])};
     spec->staged = stages != NULL;
     spec->stage_count = size_max(json_array_size(stages), 1);
     spec->stages = memory_new(spec->stage_count, sizeof *spec->stages);
@@ -165,10 +174,7 @@ static bool read_stages(struct spec *spec, json_t *stages, const struct data_fac
         stage->path = stages ? key_path("stages[%zu]", i) : key_path("trainer");
         stage->length = spec->trainer.train;
         ok = (!stages || read_patches(stage, object, sections, error)) &&
-             read_sections(stage, sections, spec, facts, error);
-        layers += count_layers(stage);
-        if (ok && layers > ALL_LAYERS_MAX)
-            ok = fail_key(error, "", "stages", "have more than %d layers together", ALL_LAYERS_MAX);
+             read_sections(stage, sections, spec, facts, &layers, error);
         if (ok)
             write_resolved(spec, i, object);
     }
@@ -253,8 +259,6 @@ void spec_free(struct spec *spec) {
     for (size_t i = 0; i < spec->stage_count; i++) {
         struct stage_spec *stage = &spec->stages[i];
         renames_done(&stage->renames);
-        optimizer_free(stage->optimizer);
-        graph_free(stage->graph);
         data_spec_done(&stage->data);
         json_decref(stage->json);
     }

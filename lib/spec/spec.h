@@ -1,9 +1,8 @@
 /* A whole spec as typed settings. Reading one touches no file. */
 #pragma once
 
+#include "engine/engine.h"
 #include "metrics/metric.h"
-#include "nn/graph.h"
-#include "optim/optimizer.h"
 #include "spec/data_spec.h"
 #include "spec/job_spec.h"
 #include "spec/preset.h"
@@ -17,8 +16,7 @@ struct stage_spec {
     struct renames renames; /* of the parameters that it takes over */
     const char *deepen;     /* the stack whose new blocks copy the trained ones, or NULL */
     struct data_spec data;
-    struct graph *graph;         /* read, not yet built */
-    struct optimizer *optimizer; /* likewise */
+    struct engine_spec engine; /* checked; whoever runs the stage makes an engine from it */
 };
 
 struct spec {
@@ -35,7 +33,7 @@ struct spec {
 };
 
 /* Reads a copy of `json`. In the evaluation modes a stage's data and model may be missing: its
- * `data.eval_count` is then 0, or its `graph` NULL. */
+ * `data.eval_count` is then 0, or its `engine.model` NULL. */
 struct spec *spec_new(const json_t *json, const struct extension *extensions, struct error *error);
 /* The same with `facts`, which let presets expand and give a table's defaults. */
 struct spec *spec_new_for(const json_t *json, const struct extension *extensions,

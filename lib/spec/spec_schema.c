@@ -3,33 +3,43 @@
 
 #include "base/memory.h"
 #include "base/schema.h"
-#include "optim/groups.h"
-#include "optim/schedule.h"
+#include "engine/engine.h"
 #include "spec/preset.h"
 #include "spec/spec.h"
 #include "spec/top_level.h"
 
+/* A model is that of one of the engines, or a preset. */
 static json_t *model_schema(void) {
     json_t *schema = preset_schema();
-    json_array_insert_new(json_object_get(schema, "anyOf"), 0, graph_schema());
+    for (size_t i = 0; engine_types[i]; i++)
+        json_array_insert_new(json_object_get(schema, "anyOf"), i,
+                              engine_types[i]->schema("Model"));
+    return schema;
+}
+
+/* That of the first engine that defines the name. */
+static json_t *engine_schema(const char *name) {
+    json_t *schema = NULL;
+    for (size_t i = 0; !schema && engine_types[i]; i++)
+        schema = engine_types[i]->schema(name);
     return schema;
 }
 
 static const struct {
     const char *name;
-    json_t *(*schema)(void);
-    bool patched; /* a stage can change a part of it */
+    json_t *(*schema)(void); /* NULL where an engine defines it */
+    bool patched;            /* a stage can change a part of it */
 } definitions[] = {
     {"Data", data_spec_schema, true},
     {"Source", source_schema, true},
     {"Column", column_spec_schema, true},
     {"Model", model_schema, true},
-    {"Layer", graph_layer_schema},
+    {"Layer", NULL},
     {"Loss", loss_schema},
     {"Metric", metric_schema},
-    {"Optimizer", optimizer_schema, true},
-    {"Schedule", schedule_schema, true},
-    {"Group", group_schema},
+    {"Optimizer", NULL, true},
+    {"Schedule", NULL, true},
+    {"Group", NULL},
     {"Trainer", trainer_spec_schema},
     {"Stage", stage_spec_schema},
 };
@@ -37,7 +47,8 @@ static const struct {
 json_t *spec_schema(void) {
     json_t *parts = json_object();
     for (size_t i = 0; i < COUNT_OF(definitions); i++) {
-        json_t *part = definitions[i].schema();
+        json_t *part =
+            definitions[i].schema ? definitions[i].schema() : engine_schema(definitions[i].name);
         json_object_set_new(parts, definitions[i].name, part);
         if (definitions[i].patched)
             json_object_set_new(parts, key_path("%sPatch", definitions[i].name).text,

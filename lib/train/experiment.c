@@ -10,6 +10,7 @@
 #include "data/interactions.h"
 #include "params/weights.h"
 #include "train/footprint.h"
+#include "train/snapshot.h"
 #include "train/warm_start.h"
 
 static bool plan_timeline(struct experiment *experiment, struct error *error) {
@@ -21,17 +22,6 @@ static bool plan_timeline(struct experiment *experiment, struct error *error) {
     return ok;
 }
 
-static size_t state_bytes(const struct experiment *experiment, size_t stage) {
-    struct tensor_list state = {0};
-    experiment_list_state(experiment, stage, &state);
-    /* The scores of a loop come and go, so all their room is counted. */
-    size_t bytes = size_add(tally_memory_bytes(&experiment->stages[stage].loop), CACHE_LINE);
-    for (size_t i = 0; i < state.count; i++)
-        arena_reserve(&bytes, tensor_size_bytes(&state.items[i]));
-    tensor_list_done(&state);
-    return bytes;
-}
-
 static bool plan_transfers(struct experiment *experiment, struct error *error) {
     json_array_append_new(experiment->transfers, json_object());
     for (size_t i = 1; i < experiment->stage_count; i++) {
@@ -39,7 +29,7 @@ static bool plan_transfers(struct experiment *experiment, struct error *error) {
         struct tree *inherited = stage_inheritance(stage, stage - 1, error);
         if (!inherited)
             return false;
-        struct tree *weights = weights_of_model(stage_params(stage));
+        struct tree *weights = engine_weights(stage->engine);
         json_array_append_new(experiment->transfers, weights_describe_transfer(weights, inherited));
         tree_free(weights);
         tree_free(inherited);
@@ -56,35 +46,51 @@ static void warn_of_cutoff(const struct experiment *experiment) {
         interactions_warn_of_cutoff(experiment->datasets.items[0].dataset, k);
 }
 
-static bool go_on(const struct experiment *experiment, struct error *error) {
+static bool check_planning_stop(const struct experiment *experiment, struct error *error) {
     const atomic_bool *stop = experiment->datasets.stop;
     return !stop || !atomic_load(stop) || fail(error, ERROR_STOPPED, "stopped while planning");
 }
 
-static bool plan(struct experiment *experiment, struct collective *collective,
-                 struct error *error) {
-    bool trains = mode_trains(experiment->spec->job.mode);
+static bool open_stages(struct experiment *experiment, struct error *error) {
     for (size_t i = 0; i < experiment->stage_count; i++)
-        if (!go_on(experiment, error) ||
+        if (!check_planning_stop(experiment, error) ||
             !stage_open(&experiment->stages[i], experiment->spec, i, &experiment->datasets, error))
             return false;
     warn_of_cutoff(experiment);
+    return true;
+}
+
+static bool plan_training(struct experiment *experiment, struct error *error) {
     const struct stage *last = &experiment->stages[experiment->stage_count - 1];
-    if (!plan_transfers(experiment, error) ||
-        (trains && !(plan_timeline(experiment, error) &&
-                     exports_check(&experiment->spec->trainer, stage_params(last), error))))
-        return false;
+    return plan_timeline(experiment, error) &&
+           exports_check(&experiment->spec->trainer, last->engine, error);
+}
+
+static bool plan_stages(struct experiment *experiment, struct collective *collective,
+                        struct error *error) {
     for (size_t i = 0; i < experiment->stage_count; i++) {
-        if (!go_on(experiment, error) || !stage_plan(&experiment->stages[i], &experiment->spans[i],
-                                                     experiment->threads, collective, error))
+        struct stage *stage = &experiment->stages[i];
+        if (!check_planning_stop(experiment, error) ||
+            !stage_plan(stage, &experiment->spans[i], experiment->threads, collective, error))
             return false;
-        if (trains)
-            experiment->snapshot_bytes =
-                size_max(experiment->snapshot_bytes, state_bytes(experiment, i));
+        if (stage->trains)
+            experiment->snapshot_bytes = size_max(experiment->snapshot_bytes,
+                                                  snapshot_size_bytes(stage->engine, &stage->loop));
     }
+    return true;
+}
+
+static bool plan(struct experiment *experiment, struct collective *collective,
+                 struct error *error) {
+    if (!open_stages(experiment, error) || !plan_transfers(experiment, error))
+        return false;
+    if (mode_trains(experiment->spec->job.mode) && !plan_training(experiment, error))
+        return false;
+    if (!plan_stages(experiment, collective, error))
+        return false;
     return holdouts_check_early(&experiment->datasets, experiment->stages, experiment->stage_count,
                                 error) &&
-           go_on(experiment, error);
+           check_planning_stop(experiment, error);
 }
 
 static bool read_spec(struct experiment *experiment, const json_t *json,
@@ -178,18 +184,8 @@ size_t experiment_memory_bytes(const struct experiment *experiment) {
 size_t experiment_useful_threads(const struct experiment *experiment) {
     size_t threads = 1;
     for (size_t i = 0; i < experiment->stage_count; i++)
-        threads = size_max(threads, model_useful_threads(experiment->stages[i].model));
+        threads = size_max(threads, experiment->stages[i].engine->needs.useful_threads);
     return threads;
-}
-
-void experiment_list_state(const struct experiment *experiment, size_t stage,
-                           struct tensor_list *list) {
-    struct stage *chosen = &experiment->stages[stage];
-    stage_list_params(chosen, list);
-    optimizer_list_state(chosen->spec->optimizer, list);
-    optimizer_list_loss_scale(chosen->spec->optimizer, list);
-    tally_list_sums(&chosen->loop, list);
-    tally_list_scores(&chosen->loop, list);
 }
 
 static struct warm_start *open_warm_start(const struct experiment *experiment,
@@ -215,7 +211,9 @@ bool experiment_plan_warm_start(struct experiment *experiment, struct error *err
 
 bool experiment_initialise(const struct experiment *experiment, struct team *team,
                            struct error *error) {
-    stage_initialise(experiment->stages, team);
+    struct engine *engine = experiment->stages->engine;
+    if (!engine->type->initialise(engine, (uint64_t)experiment->spec->seed, team, error))
+        return false;
     if (!experiment->spec->trainer.init_from.path)
         return true;
     struct warm_start *start = open_warm_start(experiment, error);
@@ -242,9 +240,9 @@ static json_t *describe_stage(const struct stage *stage) {
         describe_subset(data, "train", &stage->train);
     for (size_t i = 0; i < stage->spec->data.eval_count; i++)
         describe_subset(data, stage->spec->data.evals[i].split.text, &stage->evals[i]);
-    return json_pack("{s:o, s:o, s:o}", "parameters",
-                     json_size(param_list_size(stage_params(stage))), "layers",
-                     json_deep_copy(stage->spec->graph->layers), "data", data);
+    json_t *description = stage->engine->type->describe(stage->engine);
+    json_object_set_new(description, "data", data);
+    return description;
 }
 
 json_t *experiment_describe(const struct experiment *experiment) {

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "train/data_probe.h"
+#include "train/setup.h"
 #include "train/stage.h"
 #include "train/timeline.h"
 
@@ -35,10 +36,6 @@ static inline uint64_t experiment_total_steps(const struct experiment *experimen
 
 size_t experiment_memory_bytes(const struct experiment *experiment);
 size_t experiment_useful_threads(const struct experiment *experiment);
-
-/* Everything that a checkpoint of a stage holds: its parameters first. */
-void experiment_list_state(const struct experiment *experiment, size_t stage,
-                           struct tensor_list *list);
 
 /* Checks `init_from`, and adds it to the description. It is apart from the rest of the plan, since
  * a run that resumes needs no such file. */

@@ -6,7 +6,7 @@
 #include "data/augment.h"
 #include "data/dataset.h"
 #include "data/sampler.h"
-#include "nn/graph.h"
+#include "engine/engine.h"
 
 enum {
     PREFETCH_ROWS_MAX = 64
@@ -15,7 +15,7 @@ enum {
 struct feeder {
     struct augment augment;
     struct field augmented[FIELD_COUNT]; /* what it delivers with that on, which is all numbers */
-    size_t batch_size, pass_rows;
+    size_t batch_rows, pass_rows; /* the most in a batch, and in a part that is read at once */
     size_t classes;  /* unless 0, the data's class ids are fed as rows of this many weights */
     size_t mix_size; /* with mixup, the floats of a row's second example */
     struct arena memory;
@@ -26,11 +26,12 @@ struct feeder {
     size_t next[PREFETCH_ROWS_MAX];
 };
 
-/* For a graph that is built and not yet fused. With mixup, a graph that takes class ids is changed
- * to take rows of weights. `path` is that of `augment` in the spec. */
-bool feeder_augment(struct feeder *feeder, const struct augment *augment, struct graph *graph,
-                    const char *path, struct error *error);
-void feeder_plan(struct feeder *feeder, size_t batch_size, size_t pass_rows);
+/* Checks `augment`, which is at `path` in the spec, and turns it on for an engine that is built for
+ * the data's `fields`. */
+bool feeder_augment(struct feeder *feeder, const struct augment *augment,
+                    const struct field *fields, const struct engine *engine, const char *path,
+                    struct error *error);
+void feeder_plan(struct feeder *feeder, size_t batch_rows, size_t pass_rows);
 size_t feeder_memory_bytes(const struct feeder *feeder);
 bool feeder_start(struct feeder *feeder, struct error *error);
 void feeder_done(struct feeder *feeder);
@@ -40,25 +41,30 @@ size_t *feeder_indices(const struct feeder *feeder);
 void *feeder_spare(const struct feeder *feeder);
 
 /* The order in which a stage trains on its examples. */
-struct order {
+struct sample_order {
     const struct subset *subset;
     bool shuffled;
     uint64_t seed;
+    size_t rows; /* in a batch */
 };
 
 /* Fills the indices with the training batch at `position`. Returns the tiles that it took. */
-size_t feeder_draw(struct feeder *feeder, const struct order *order, uint64_t position,
+size_t feeder_draw(struct feeder *feeder, const struct sample_order *order, uint64_t position,
                    struct team *team);
 
 /* The examples of one batch. It must stay in place while a feed of it is read. */
-struct selection {
+struct batch_selection {
     const struct feeder *feeder;
     const struct dataset *dataset;
     size_t *indices;
-    const struct batch *training; /* the pass in hand; NULL in evaluation */
+
+    bool training;    /* the members below are only for training */
+    uint64_t random;  /* the step's stream */
+    size_t rows;      /* in the whole batch */
+    size_t first_row; /* of the pass in hand, which is row 0 of the feed */
 };
 
-struct feed selection_feed(struct selection *selection);
+struct feed selection_feed(struct batch_selection *selection);
 
 /* The weights of a whole training batch's rows, in the spare room, or NULL if it has none. */
-const float *selection_weigh(const struct selection *selection);
+const float *selection_weigh(const struct batch_selection *selection);

@@ -46,8 +46,8 @@ static size_t opened_bytes(const struct dataset_registry *datasets) {
 
 static size_t metadata_bytes(const struct experiment *experiment) {
     const struct stage *stage = experiment->stages;
-    json_t *metadata = checkpoint_describe_model(
-        experiment->spec->json, 0, 0, (stage->trains ? stage->train : stage->evals[0]).dataset);
+    json_t *metadata =
+        checkpoint_describe_model(experiment->spec->json, 0, 0, stage_dataset(stage));
     size_t bytes = 0;
     const char *key;
     json_t *text;
@@ -62,8 +62,13 @@ static size_t metadata_bytes(const struct experiment *experiment) {
  * each parameter. */
 static size_t tensor_count(const struct experiment *experiment) {
     size_t most = 0;
-    for (size_t i = 0; i < experiment->stage_count; i++)
-        most = size_max(most, 3 * stage_params(&experiment->stages[i])->count);
+    for (size_t i = 0; i < experiment->stage_count; i++) {
+        const struct engine *engine = experiment->stages[i].engine;
+        struct tensor_list weights = {0};
+        engine->type->list_state(engine, STATE_WEIGHTS, &weights);
+        most = size_max(most, 3 * weights.count);
+        tensor_list_done(&weights);
+    }
     return most;
 }
 

@@ -35,87 +35,70 @@ void name_map_done(struct name_map *map) {
     free(map->sources);
 }
 
-/* Which parameters */
+/* Which weights */
 
-static bool has_param(const struct node *node, const struct param *param) {
-    for (size_t i = 0; i < node->param_count; i++)
-        if (node->params[i] == param)
-            return true;
-    return false;
+static struct weight_role role_of(const struct engine *engine, const struct tensor *weight) {
+    bool known = engine->type->weight_role && weight->dtype == DTYPE_F32;
+    return known ? engine->type->weight_role(engine, weight->name) : (struct weight_role){0};
 }
 
-static bool is_item_table(const struct name_map *map, const struct graph *graph,
-                          const struct param *param) {
-    for (size_t i = 0; map->model.items && i < graph->node_count; i++)
-        if (graph->nodes[i]->type == &embedding_layer && has_param(graph->nodes[i], param))
-            return true;
-    return false;
+static bool is_item_table(const struct name_map *map, const struct engine *engine,
+                          const struct tensor *weight) {
+    return map->model.items && role_of(engine, weight).is_embedding;
 }
 
-/* The head is the last layer that makes the outputs, and those after it that keep them apart. */
-static bool is_in_head(const struct graph *graph, const struct param *param) {
-    for (const struct node *node = graph->output; node->input_count == 1; node = node->inputs[0]) {
-        if (has_param(node, param))
-            return node->type != &embedding_layer;
-        if (node->type == &dense_layer || node->type == &conv2d_layer ||
-            node->type == &unembedding_layer)
-            break;
-    }
-    return false;
-}
-
-bool named_weights_include(const struct name_map *map, const struct graph *graph,
-                           const struct param *param) {
-    return is_item_table(map, graph, param) || is_in_head(graph, param);
+bool named_weights_include(const struct name_map *map, const struct engine *engine,
+                           const struct tensor *weight) {
+    return is_item_table(map, engine, weight) || role_of(engine, weight).in_head;
 }
 
 /* A tensor seen as [outer, places, inner], with a place for each name. */
-struct layout {
+struct name_axes {
     size_t outer, places, inner;
     bool one_logit; /* for two classes: that of the second, against 0 for the first */
 };
 
-static struct layout layout_of(const struct shape *shape, bool by_rows, const json_t *labels) {
+static struct name_axes axes_of(const struct shape *shape, bool by_rows, const json_t *labels) {
     const size_t size = shape_size(shape);
     const size_t places = by_rows && shape->rank ? shape->dims[0] : shape_last(shape);
     const size_t rest = size / size_max(places, 1);
-    return (struct layout){by_rows ? 1 : rest, places, by_rows ? rest : 1,
-                           places == 1 && json_array_size(labels) == 2};
+    return (struct name_axes){by_rows ? 1 : rest, places, by_rows ? rest : 1,
+                              places == 1 && json_array_size(labels) == 2};
 }
 
-static bool has_all_places(const struct layout *layout, const json_t *labels) {
-    return layout->one_logit || layout->places >= json_array_size(labels);
+static bool has_all_places(const struct name_axes *axes, const json_t *labels) {
+    return axes->one_logit || axes->places >= json_array_size(labels);
 }
 
-bool named_weights_fit(const struct name_map *map, const struct graph *graph,
-                       const struct param *param, const struct tensor *stored) {
-    const bool by_rows = is_item_table(map, graph, param);
-    const struct layout from = layout_of(&stored->shape, by_rows, map->stored.labels),
-                        to = layout_of(&param->shape, by_rows, map->model.labels);
-    return stored->shape.rank == param->shape.rank && from.outer == to.outer &&
+bool named_weights_fit(const struct name_map *map, const struct engine *engine,
+                       const struct tensor *weight, const struct tensor *stored) {
+    const bool by_rows = is_item_table(map, engine, weight);
+    const struct name_axes from = axes_of(&stored->shape, by_rows, map->stored.labels),
+                           to = axes_of(&weight->shape, by_rows, map->model.labels);
+    return stored->shape.rank == weight->shape.rank && from.outer == to.outer &&
            from.inner == to.inner && has_all_places(&from, map->stored.labels) &&
            has_all_places(&to, map->model.labels);
 }
 
 /* Loading */
 
-static float value_at(const float *values, const struct layout *layout, size_t name, size_t at) {
-    if (layout->one_logit)
+static float value_at(const float *values, const struct name_axes *axes, size_t name, size_t at) {
+    if (axes->one_logit)
         return name ? values[at] : 0;
-    return values[name * layout->inner + at];
+    return values[name * axes->inner + at];
 }
 
 /* A single logit sets two classes against each other, so a new one cannot start fresh beside an old
  * one. It starts as the mean of the file's classes other than that one, `known`. */
-static float value_of_others(const float *values, const struct layout *layout, size_t classes,
+static float value_of_others(const float *values, const struct name_axes *axes, size_t classes,
                              size_t known, size_t at) {
     float sum = 0;
     for (size_t name = 0; name < classes; name++)
-        sum += name == known ? 0 : value_at(values, layout, name, at);
+        sum += name == known ? 0 : value_at(values, axes, name, at);
     return sum / (float)size_max(classes - 1, 1);
 }
 
-static void carry_to_one_logit(float *out, const float *in, const struct layout *from,
+static void carry_to_one_logit(float *out, const float *in, const struct name_axes *from,
                                const struct name_map *map) {
     const size_t *sources = map->sources, classes = json_array_size(map->stored.labels);
     if (sources[0] == NO_WORD && sources[1] == NO_WORD)
@@ -131,8 +114,8 @@ static void carry_to_one_logit(float *out, const float *in, const struct layout 
 }
 
 /* For one index of the outer dimensions. */
-static void carry(float *out, const struct layout *to, const float *in, const struct layout *from,
-                  const struct name_map *map) {
+static void carry(float *out, const struct name_axes *to, const float *in,
+                  const struct name_axes *from, const struct name_map *map) {
     const size_t *sources = map->sources;
     if (to->one_logit) {
         carry_to_one_logit(out, in, from, map);
@@ -143,21 +126,21 @@ static void carry(float *out, const struct layout *to, const float *in, const st
             out[name * to->inner + at] = value_at(in, from, sources[name], at);
 }
 
-bool named_weights_load(const struct name_map *map, const struct graph *graph,
-                        const struct param *param, const struct safetensors *file,
+bool named_weights_load(float *values, const struct name_map *map, const struct engine *engine,
+                        const struct tensor *weight, const struct safetensors *file,
                         const struct tensor *stored, struct error *error) {
-    const bool by_rows = is_item_table(map, graph, param);
-    const struct layout from = layout_of(&stored->shape, by_rows, map->stored.labels),
-                        to = layout_of(&param->shape, by_rows, map->model.labels);
+    const bool by_rows = is_item_table(map, engine, weight);
+    const struct name_axes from = axes_of(&stored->shape, by_rows, map->stored.labels),
+                           to = axes_of(&weight->shape, by_rows, map->model.labels);
     struct arena arena;
     if (!arena_init(&arena, size_mul(shape_size(&stored->shape), sizeof(float)), stored->name,
                     error))
         return false;
-    float *values = (float *)arena.base;
-    bool ok = safetensors_read_floats(file, stored, values, error);
+    float *old = (float *)arena.base;
+    bool ok = safetensors_read_floats(file, stored, old, error);
     for (size_t i = 0; ok && i < to.outer; i++)
-        carry(param->value + i * to.places * to.inner, &to, values + i * from.places * from.inner,
-              &from, map);
+        carry(values + i * to.places * to.inner, &to, old + i * from.places * from.inner, &from,
+              map);
     arena_done(&arena);
     return ok;
 }

@@ -2,7 +2,7 @@
  * rows to items. Where the two models' names differ, each goes to its own name's place. */
 #pragma once
 
-#include "nn/graph.h"
+#include "engine/engine.h"
 #include "params/safetensors.h"
 #include "train/dataset_registry.h"
 
@@ -24,17 +24,17 @@ struct name_map {
 void name_map_init(struct name_map *map, struct output_names stored, struct output_names model);
 void name_map_done(struct name_map *map);
 
-/* Whether the parameter is one of those of the graph's last layer, or an embedding of its items. */
-bool named_weights_include(const struct name_map *map, const struct graph *graph,
-                           const struct param *param);
+/* Whether the weight is one of the model's head, or an embedding of its items. */
+bool named_weights_include(const struct name_map *map, const struct engine *engine,
+                           const struct tensor *weight);
 
-/* For such a parameter: whether the stored tensor can be carried over to it by name. */
-bool named_weights_fit(const struct name_map *map, const struct graph *graph,
-                       const struct param *param, const struct tensor *stored);
+/* For such a weight: whether the stored tensor can be carried over to it by name. */
+bool named_weights_fit(const struct name_map *map, const struct engine *engine,
+                       const struct tensor *weight, const struct tensor *stored);
 
-/* Does that. The values of new names stay as they are. */
-bool named_weights_load(const struct name_map *map, const struct graph *graph,
-                        const struct param *param, const struct safetensors *file,
+/* Does that, in the weight's present `values`. Those of new names stay as they are. */
+bool named_weights_load(float *values, const struct name_map *map, const struct engine *engine,
+                        const struct tensor *weight, const struct safetensors *file,
                         const struct tensor *stored, struct error *error);
 
 /* Tells what is new or dropped. `by_name` is whether all such weights could go by name. */

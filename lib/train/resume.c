@@ -9,7 +9,7 @@
 
 #include "checkpoint/exports.h"
 #include "checkpoint/model_dir.h"
-#include "kernels/kernels.h"
+#include "checkpoint/tensors.h"
 #include "spec/patch.h"
 #include "train/workers.h"
 
@@ -92,15 +92,20 @@ static bool fail_exists(struct error *error) {
     return fail_hint(error, "choose another, or set if_exists to \"resume\" or \"replace\"");
 }
 
-/* The stored model goes through today's reader too, so that it gets any defaults added since. */
-static bool check_same_layers(const struct stage *stage, const struct checkpoint *checkpoint,
-                              struct error *error) {
+/* The stored model goes through this release's reader too, so that it gets any newer defaults. */
+static bool check_same_model(const struct stage *stage, const struct checkpoint *checkpoint,
+                             struct error *error) {
     json_t *flat = patch_complete(NULL, checkpoint->spec, checkpoint->stage);
-    json_t *stored = json_object_get(flat, "model");
+    const struct engine_spec stored = {
+        .type = stage->engine->type,
+        .model = json_object_get(flat, "model"),
+        .extensions = stage->run->extensions,
+    };
     struct error unreadable;
-    graph_free(graph_new(stored, "model", 0, stage->run->extensions, &unreadable));
-    const json_t *theirs = json_object_get(stored, "layers");
-    const json_t *ours = json_object_get(json_object_get(stage->spec->json, "model"), "layers");
+    engine_free(engine_new(&stored, &unreadable));
+    const char *key = stored.type->model_key;
+    const json_t *theirs = json_object_get(stored.model, key);
+    const json_t *ours = json_object_get(stage->spec->engine.model, key);
     size_t index = 0;
     while (json_equal(json_array_get(ours, index), json_array_get(theirs, index)))
         index++;
@@ -110,7 +115,8 @@ static bool check_same_layers(const struct stage *stage, const struct checkpoint
         return true;
     error_set(error, ERROR_CONFLICT, "differs from the model in the checkpoint of step %" PRIu64,
               checkpoint->step);
-    return fail_at(error, key_path("model.layers[%zu]", index).text, "");
+    return fail_at(error, "model",
+                   json_is_array(ours) ? key_path("%s[%zu]", key, index).text : key);
 }
 
 static bool same_as_stored(const struct spec *spec, const struct checkpoint *checkpoint,
@@ -165,9 +171,8 @@ static bool check_fit(const struct experiment *experiment, const struct checkpoi
     }
     const struct stage *stage = &experiment->stages[index];
     return check_same_columns(stage, checkpoint, error) &&
-           checkpoint_check_weights(checkpoint, stage_params(stage), error) &&
-           check_same_layers(stage, checkpoint, error) &&
-           check_same_split(stage, checkpoint, error);
+           checkpoint_match_weights(checkpoint, stage->engine, error) &&
+           check_same_model(stage, checkpoint, error) && check_same_split(stage, checkpoint, error);
 }
 
 bool resume_check(const struct experiment *experiment, const struct run_setup *setup, bool *resumes,
@@ -368,28 +373,27 @@ bool resume_choose(struct start *start, const struct experiment *experiment,
            look_for_best(start, setup->model_dir, error);
 }
 
-/* Reads the list if the checkpoint has all of it, and empties it. Otherwise clears `*there`. */
-static bool restore_list(const struct checkpoint *checkpoint, struct tensor_list *list, bool *there,
-                         struct error *error) {
-    *there = *there && checkpoint_has(checkpoint, list);
-    bool ok = !*there || checkpoint_read(checkpoint, list, error);
-    tensor_list_done(list);
-    return ok;
-}
-
-static bool restore_optimizer(const struct checkpoint *checkpoint, struct optimizer *optimizer,
-                              struct reporter *reporter, struct error *error) {
-    struct tensor_list list = {0};
-    bool has_state = true, has_scale = true;
-    optimizer_list_state(optimizer, &list);
-    if (!restore_list(checkpoint, &list, &has_state, error))
+static bool restore_engine(const struct checkpoint *checkpoint, struct engine *engine,
+                           struct reporter *reporter, struct error *error) {
+    bool found;
+    if (!checkpoint_load_weights(checkpoint, engine, error))
         return false;
-    if (!has_state)
+    if (!checkpoint_load_state(checkpoint, engine, STATE_OPTIMIZER, &found, error))
+        return false;
+    if (!found)
         reporter_warn(
             reporter, checkpoint->step,
             "the checkpoint was made with another optimizer, so this one starts without state");
-    optimizer_list_loss_scale(optimizer, &list);
-    return restore_list(checkpoint, &list, &has_scale, error);
+    return checkpoint_load_state(checkpoint, engine, STATE_AUXILIARY, &found, error);
+}
+
+/* Reads the list if `*there` is set and the checkpoint has all of it, and otherwise clears
+ * `*there`. It empties the list. */
+static bool restore_list(const struct checkpoint *checkpoint, struct tensor_list *list, bool *there,
+                         struct error *error) {
+    bool ok = !*there || checkpoint_load_tensors(checkpoint, list, there, error);
+    tensor_list_done(list);
+    return ok;
 }
 
 /* Under another loss or other metrics, the loop in hand begins anew. */
@@ -425,7 +429,10 @@ static void extend(const struct start *start, const struct stage *stage, struct 
                       "the checkpoint was made with another loss, so its best is forgotten");
         progress_forget_best(progress);
     }
-    double rate = optimizer_rate(stage->spec->optimizer, checkpoint->step - 1 - stage->span->begin);
+    const struct engine *engine = stage->engine;
+    if (!engine->type->learning_rate)
+        return;
+    double rate = engine->type->learning_rate(engine, checkpoint->step - 1 - stage->span->begin);
     if (checkpoint->step < stage->span->end &&
         fabs(rate - progress->rate) > 0.01 * fmax(rate, progress->rate))
         reporter_warn(reporter, checkpoint->step,
@@ -435,7 +442,7 @@ static void extend(const struct start *start, const struct stage *stage, struct 
 
 bool resume_restore_best(const struct start *start, const struct experiment *experiment,
                          const char *model_dir, const struct progress *progress,
-                         struct reporter *reporter, struct error *error) {
+                         struct saver *saver, struct reporter *reporter, struct error *error) {
     if (!progress->best_step || progress->best_step == progress->step ||
         file_exists(model_dir_best(model_dir).text))
         return true;
@@ -448,18 +455,14 @@ bool resume_restore_best(const struct start *start, const struct experiment *exp
                   "of step %" PRIu64,
                   best->step);
     const struct stage *stage = &experiment->stages[index];
-    const struct param_list *params = stage_params(stage);
-    struct tensor_list state = {0};
-    experiment_list_state(experiment, index, &state);
     json_t *metadata =
         checkpoint_describe_model(experiment->spec->json, best->step, index, stage->train.dataset);
     holdouts_describe(&experiment->datasets.holdouts, index, metadata);
-    const struct export_source source = {model_dir, {state.items, params->count}, metadata};
-    bool ok = checkpoint_read_weights(best, params, error) &&
-              export_model(&source, "best", error) &&
-              checkpoint_read_weights(start->checkpoint, params, error);
+    /* The best weights pass through the engine, which then gets those of the save back. */
+    bool ok = checkpoint_load_weights(best, stage->engine, error) &&
+              saver_export_best(saver, stage->engine, metadata, error);
+    ok = ok && checkpoint_load_weights(start->checkpoint, stage->engine, error);
     json_decref(metadata);
-    tensor_list_done(&state);
     checkpoint_close(best);
     return ok;
 }
@@ -481,15 +484,15 @@ bool resume_restore(const struct start *start, const struct experiment *experime
                             &experiment->spec->trainer))
         return fail(error, ERROR_CORRUPT, "%s does not say how far the run had come",
                     safetensors_name(checkpoint->file));
-    if (!checkpoint_read_weights(checkpoint, stage_params(stage), error) ||
-        !restore_optimizer(checkpoint, stage->spec->optimizer, reporter, error) ||
+    if (!restore_engine(checkpoint, stage->engine, reporter, error) ||
         !restore_loop(checkpoint, stage, progress, error))
         return false;
 
     char build[64];
     warn_if_differs(reporter, checkpoint, checkpoint->build, checkpoint_build(build, sizeof build));
     if (*checkpoint->blas)
-        warn_if_differs(reporter, checkpoint, checkpoint->blas, kernels_blas_identity());
+        warn_if_differs(reporter, checkpoint, checkpoint->blas,
+                        stage->engine->type->numerics(stage->engine).library);
     if (!start->own)
         extend(start, stage, progress, reporter);
     if (start->best_is_lost && progress->best_step) {

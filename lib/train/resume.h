@@ -5,6 +5,7 @@
 #include "train/experiment.h"
 #include "train/progress.h"
 #include "train/reporter.h"
+#include "train/saver.h"
 
 struct start {
     struct checkpoint *checkpoint; /* to go on from, or NULL; the caller closes it */
@@ -39,4 +40,4 @@ bool resume_restore(const struct start *start, const struct experiment *experime
  * is gone, as it is when a damaged save has taken it along. */
 bool resume_restore_best(const struct start *start, const struct experiment *experiment,
                          const char *model_dir, const struct progress *progress,
-                         struct reporter *reporter, struct error *error);
+                         struct saver *saver, struct reporter *reporter, struct error *error);

@@ -1,4 +1,4 @@
-/* The saver.
+/* Writing saves in the background, and removing old ones.
  *
  * Between saver_start and saver_finish its thread owns the snapshot and the save; at all other
  * times the job's thread does. The order of a save is what makes a crash harmless: check, commit
@@ -9,17 +9,16 @@
 #include <inttypes.h>
 #include <pthread.h>
 #include <stdlib.h>
-#include <string.h>
 
 #include "base/memory.h"
 #include "checkpoint/checkpoint.h"
 #include "checkpoint/exports.h"
 #include "checkpoint/model_dir.h"
+#include "train/snapshot.h"
 
 struct saver {
     const struct run_setup *setup;
     const struct trainer_spec *trainer;
-    struct arena memory;
     struct step_set permanent; /* the checkpoints that are known to stay */
 
     bool in_flight, threaded;
@@ -27,46 +26,45 @@ struct saver {
     atomic_bool finished;
 
     struct save save;
-    struct tensor_list snapshot;
-    size_t param_count;
+    struct snapshot snapshot;
+    const char *divergence_hint;
     uint64_t size_bytes;
     bool ok;
     struct error error;
 };
 
 static bool check_finite(const struct saver *saver, struct error *error) {
-    for (size_t i = 0; i < saver->snapshot.count; i++) {
-        const struct tensor *tensor = &saver->snapshot.items[i];
-        if (tensor->dtype == DTYPE_F32 &&
-            !kernels_best()->all_finite(tensor->data, shape_size(&tensor->shape))) {
-            error_set(error, ERROR_DIVERGED, "%s is no longer finite at step %" PRIu64,
-                      tensor->name, saver->save.step);
-            return fail_hint(error, "try a lower optimizer.learning_rate");
-        }
-    }
-    return true;
+    const struct tensor *tensor = snapshot_find_not_finite(&saver->snapshot);
+    if (!tensor)
+        return true;
+    error_set(error, ERROR_DIVERGED, "%s is no longer finite at step %" PRIu64, tensor->name,
+              saver->save.step);
+    return fail_hint(error, "%s", saver->divergence_hint);
 }
 
 static bool publish(struct saver *saver, struct error *error) {
-    const struct run_listener *listener = &saver->setup->listener;
-    if (!check_finite(saver, error) ||
-        (listener->commit && !listener->commit(listener->context, error)))
+    if (!check_finite(saver, error) || !listener_commit(&saver->setup->listener, error))
         return false;
     const struct save *save = &saver->save;
     const char *folder = save->kind == SAVE_CHECKPOINT ? CHECKPOINTS_FOLDER : BACKUP_FOLDER;
     json_object_update(save->run_metadata, save->model_metadata);
     if (!safetensors_write(model_dir_file(saver->setup->model_dir, folder, "", save->step).text,
-                           saver->snapshot.items, saver->snapshot.count, save->run_metadata,
-                           &saver->size_bytes, error))
+                           saver->snapshot.tensors.items, saver->snapshot.tensors.count,
+                           save->run_metadata, &saver->size_bytes, error))
         return false;
     atomic_store(&saver->setup->control->saved, true);
     return true;
 }
 
+static struct export_source source_of(const struct saver *saver, const json_t *metadata) {
+    const struct snapshot *snapshot = &saver->snapshot;
+    return (struct export_source){
+        saver->setup->model_dir, {snapshot->tensors.items, snapshot->weight_count}, metadata};
+}
+
 static bool export(const struct saver *saver, struct error *error) {
     const struct save *save = &saver->save;
-    struct export_source source = {
-        saver->setup->model_dir, {saver->snapshot.items, saver->param_count}, save->model_metadata};
+    const struct export_source source = source_of(saver, save->model_metadata);
     if (save->final)
         return export_model(&source, "model", error) &&
                export_parts(&source, saver->trainer, 0, error);
@@ -119,11 +117,17 @@ static bool prune_checkpoints(struct saver *saver, struct error *error) {
     return ok;
 }
 
+static bool write_save(struct saver *saver, struct error *error) {
+    if (!saver->save.on_disk && !publish(saver, error))
+        return false;
+    if (!export(saver, error))
+        return false;
+    return prune_backups(saver, error) && prune_checkpoints(saver, error);
+}
+
 static void *saver_main(void *argument) {
     struct saver *saver = argument;
-    struct error *error = &saver->error;
-    saver->ok = (saver->save.on_disk || publish(saver, error)) && export(saver, error) &&
-                prune_backups(saver, error) && prune_checkpoints(saver, error);
+    saver->ok = write_save(saver, &saver->error);
     atomic_store(&saver->finished, true);
     return NULL;
 }
@@ -134,7 +138,7 @@ struct saver *saver_new(const struct run_setup *setup, const struct trainer_spec
     saver->setup = setup;
     saver->trainer = trainer;
     atomic_store(&setup->control->save_bytes, snapshot_bytes);
-    if (arena_init(&saver->memory, snapshot_bytes, "a checkpoint's snapshot", error))
+    if (snapshot_init(&saver->snapshot, snapshot_bytes, error))
         return saver;
     free(saver);
     return NULL;
@@ -147,28 +151,40 @@ void saver_free(struct saver *saver) {
     struct error error;
     if (saver->in_flight)
         (void)saver_finish(saver, &size_bytes, &error);
-    arena_done(&saver->memory);
+    snapshot_done(&saver->snapshot);
     step_set_done(&saver->permanent);
     free(saver);
 }
 
-void saver_start(struct saver *saver, struct save save, struct tensor_list state,
-                 size_t param_count) {
+static void save_done(const struct save *save) {
+    json_decref(save->model_metadata);
+    json_decref(save->run_metadata);
+}
+
+bool saver_start(struct saver *saver, struct save save, const struct engine *engine,
+                 const struct tally *loop, struct error *error) {
     assert(!saver->in_flight);
-    size_t used = 0;
-    for (struct tensor *tensor = state.items; tensor < state.items + state.count; tensor++) {
-        void *copy = saver->memory.base + arena_reserve(&used, tensor_size_bytes(tensor));
-        assert(used <= saver->memory.size_bytes);
-        tensor->data = memcpy(copy, tensor->data, tensor_size_bytes(tensor));
+    if (!snapshot_take(&saver->snapshot, engine, loop, error)) {
+        save_done(&save);
+        return false;
     }
     saver->save = save;
-    saver->snapshot = state;
-    saver->param_count = param_count;
+    saver->divergence_hint = engine->type->divergence_hint;
     saver->in_flight = true;
     atomic_store(&saver->finished, false);
     saver->threaded = pthread_create(&saver->thread, NULL, saver_main, saver) == 0;
     if (!saver->threaded)
         saver_main(saver);
+    return true;
+}
+
+bool saver_export_best(struct saver *saver, const struct engine *engine, const json_t *metadata,
+                       struct error *error) {
+    assert(!saver->in_flight);
+    if (!snapshot_take_weights(&saver->snapshot, engine, error))
+        return false;
+    const struct export_source source = source_of(saver, metadata);
+    return export_model(&source, "best", error);
 }
 
 bool saver_in_flight(const struct saver *saver) {
@@ -183,9 +199,7 @@ bool saver_finish(struct saver *saver, uint64_t *size_bytes, struct error *error
     if (saver->threaded)
         pthread_join(saver->thread, NULL);
     saver->in_flight = false;
-    tensor_list_done(&saver->snapshot);
-    json_decref(saver->save.model_metadata);
-    json_decref(saver->save.run_metadata);
+    save_done(&saver->save);
     *size_bytes = saver->size_bytes;
     if (!saver->ok)
         *error = saver->error;

@@ -2,7 +2,7 @@
  * on. One save is in flight at a time. */
 #pragma once
 
-#include "params/tensor_list.h"
+#include "engine/engine.h"
 #include "spec/trainer_spec.h"
 #include "train/setup.h"
 
@@ -14,10 +14,10 @@ enum save_kind {
 struct save {
     enum save_kind kind;
     uint64_t step;
-    bool on_disk; /* the file itself is there already; only what follows it is still owed */
+    bool on_disk; /* the file itself is there already; only what follows it is left to do */
     bool best;    /* these are the best weights so far */
     bool final;   /* and these the last */
-    json_t *model_metadata, *run_metadata; /* the saver takes them */
+    json_t *model_metadata, *run_metadata; /* saver_start takes them, even if it fails */
 };
 
 struct saver;
@@ -28,10 +28,14 @@ struct saver *saver_new(const struct run_setup *setup, const struct trainer_spec
 /* Waits for the save in flight. */
 void saver_free(struct saver *saver);
 
-/* Copies `state`, of which the first `param_count` are the parameters, and starts to save it. Takes
- * the list. No save may be in flight. */
-void saver_start(struct saver *saver, struct save save, struct tensor_list state,
-                 size_t param_count);
+/* Takes a snapshot of the engine and of its loop's tally, and starts to save it. No save may be in
+ * flight. */
+bool saver_start(struct saver *saver, struct save save, const struct engine *engine,
+                 const struct tally *loop, struct error *error);
+
+/* Writes the engine's weights as the best export, on this thread. No save may be in flight. */
+bool saver_export_best(struct saver *saver, const struct engine *engine, const json_t *metadata,
+                       struct error *error);
 
 bool saver_in_flight(const struct saver *saver);
 /* Whether saver_finish would return at once. */

@@ -1,15 +1,15 @@
-/* One stage at work: its data fed through its model, to train or to evaluate. */
+/* One stage of a run: its datasets, the engine that they are fed to, and the tallies of the
+ * results. The trainer steps and evaluates it, and the evaluation modes only evaluate it. */
 #pragma once
 
 #include "base/memory.h"
 #include "base/partition.h"
 #include "data/sampler.h"
 #include "metrics/tally.h"
-#include "nn/model.h"
 #include "spec/spec.h"
 #include "train/dataset_registry.h"
+#include "train/exec_context.h"
 #include "train/feeder.h"
-#include "train/setup.h"
 #include "train/timeline.h"
 
 struct stage {
@@ -21,28 +21,16 @@ struct stage {
 
     struct subset train;
     struct subset evals[EVALS_MAX]; /* as in the spec */
-    struct model *model;
+    struct engine *engine;
     struct tally loop, evaluation;
     struct feeder feeder;
-    /* The last step changed weights, statistics or the tally while it could still be abandoned. */
+    /* The last step changed the state or the tally while it could still be abandoned. */
     bool changed_early;
 };
 
-/* The team, with the owner's wishes for it. */
-struct exec_context {
-    struct team *team;
-    size_t useful_threads;
-    struct run_control *control;
-    struct collective *collective;
-};
-
-/* Takes on as many threads as the owner now allows. Fails with ERROR_STOPPED if it wants a stop.
- * Among workers this is an agreement, and the leader's owner allots the threads. */
-bool exec_poll_control(const struct exec_context *exec, struct error *error);
-
-/* A stage is made in three steps, because the optimizer needs the run's timeline, that needs the
- * data, and the model's plan needs to know what the optimizer has frozen. This first one opens the
- * data and shapes the graph. `stage` starts zeroed, and borrows `run` and the shelf's datasets. */
+/* A stage is made in three steps, because the engine's plan needs the run's timeline, and that
+ * needs the data of every stage. This first one opens the data and builds the engine. `stage`
+ * starts zeroed, and borrows `run` and the registry's datasets. */
 bool stage_open(struct stage *stage, const struct spec *run, size_t index,
                 struct dataset_registry *datasets, struct error *error);
 bool stage_plan(struct stage *stage, const struct span *span, size_t threads,
@@ -50,32 +38,33 @@ bool stage_plan(struct stage *stage, const struct span *span, size_t threads,
 /* Checks labels and ids as far as they are known. Rows of them are known once they are loaded.
  */
 bool stage_check_labels(const struct stage *stage, struct error *error);
-/* Allocates, once the data is loaded. The parameters are then zero. */
+/* Allocates, once the data is loaded. It may be abandoned; see base/abandon.h. */
 bool stage_start(struct stage *stage, struct error *error);
-/* Gives them their random first values. This and stage_start may be abandoned; see base/abandon.h.
- */
-void stage_initialise(const struct stage *stage, struct team *team);
-/* Frees the model and its optimizer's state. May be repeated. */
+/* Frees the engine and the buffers. May be repeated. */
 void stage_done(struct stage *stage);
 
 size_t stage_memory_bytes(const struct stage *stage);
 
-static inline const struct param_list *stage_params(const struct stage *stage) {
-    return &stage->spec->graph->params;
+/* The dataset whose fields the engine is built for. */
+static inline const struct dataset *stage_dataset(const struct stage *stage) {
+    return stage->trains ? stage->train.dataset : stage->evals[0].dataset;
 }
 
-/* "params/<name>" for each parameter. */
-void stage_list_params(const struct stage *stage, struct tensor_list *list);
+/* The examples that one training step takes. */
+static inline size_t stage_step_rows(const struct stage *stage) {
+    return stage->engine->type->steps_over_whole_set ? stage->train.count
+                                                     : stage->spec->data.batch_size;
+}
 
 /* The weights of the stage before, under the names that this one knows them by. */
 struct tree *stage_inheritance(const struct stage *stage, const struct stage *before,
                                struct error *error);
 
 /* Makes the update that follows `step`, on the batch at `position` in the data, and adds it to the
- * loop's tally. Returns false, in all workers, if it was abandoned for a stop. With `changed_early`
- * the state is then that of no step, and must not be saved. */
+ * loop's tally. It fails with ERROR_STOPPED, in all workers, if it was abandoned. With
+ * `changed_early` the state is then that of no step, and must not be saved. */
 bool stage_train(struct stage *stage, uint64_t step, uint64_t position,
-                 const struct exec_context *exec);
+                 const struct exec_context *exec, struct error *error);
 
-/* Metrics by split, as a new reference. NULL, with ERROR_STOPPED, if the owner wants a stop. */
+/* Metrics by split, as a new reference. It fails with ERROR_STOPPED if a stop is asked for. */
 json_t *stage_evaluate(struct stage *stage, const struct exec_context *exec, struct error *error);

@@ -118,7 +118,9 @@ static void write_defaults(const struct spec *spec, const struct span *span) {
 bool timeline_plan(struct span *spans, struct spec *spec, const size_t *examples,
                    struct error *error) {
     for (size_t i = 0; i < spec->stage_count; i++) {
-        size_t batch_size = spec->stages[i].data.batch_size;
+        const struct stage_spec *stage = &spec->stages[i];
+        size_t batch_size =
+            stage->engine.type->steps_over_whole_set ? examples[i] : stage->data.batch_size;
         double given = spec->trainer.steps_per_epoch;
         spans[i] = (struct span){
             .timebase = {batch_size, given ? given : (double)examples[i] / (double)batch_size},

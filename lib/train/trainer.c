@@ -15,8 +15,8 @@
 #include "base/abandon.h"
 #include "base/clock.h"
 #include "base/json.h"
+#include "base/stop.h"
 #include "checkpoint/model_dir.h"
-#include "params/weights.h"
 #include "train/best.h"
 #include "train/resume.h"
 #include "train/saver.h"
@@ -66,7 +66,7 @@ static bool in_last_stage(const struct trainer *trainer) {
 }
 
 static bool check_weights(const struct trainer *trainer, struct error *error) {
-    return workers_check_weights(trainer->exec.collective, stage_params(trainer->stage), error);
+    return workers_check_weights(trainer->exec.collective, trainer->stage->engine, error);
 }
 
 /* Saving. */
@@ -105,9 +105,8 @@ static bool start_save(struct trainer *trainer, struct save save, struct error *
                                                 trainer->fingerprints);
     json_decref(progress_json);
 
-    struct tensor_list state = {0};
-    experiment_list_state(trainer->experiment, trainer->stage_index, &state);
-    saver_start(trainer->saver, save, state, stage_params(trainer->stage)->count);
+    if (!saver_start(trainer->saver, save, trainer->stage->engine, &trainer->stage->loop, error))
+        return false;
     trainer->saved_step = save.step;
     trainer->saved_kind = save.kind;
     trainer->saved_at = clock_monotonic();
@@ -125,13 +124,15 @@ static bool back_up(struct trainer *trainer, struct error *error) {
 }
 
 static void write_profile(struct trainer *trainer) {
-    const struct model *model = trainer->stage->model;
-    json_t *figures = trainer->saver && model ? profile_describe(model_profile(model)) : NULL;
+    const struct engine *engine = trainer->stage->engine;
+    json_t *figures =
+        trainer->saver && engine->type->profile ? engine->type->profile(engine) : NULL;
     if (!figures)
         return;
-    json_t *profile = json_pack("{s:s?, s:o, s:o, s:s}", "job", trainer->setup->owner, "step",
-                                json_size(trainer->progress.step), "stage",
-                                json_size(trainer->stage_index), "kernels", kernels_best()->name);
+    json_t *profile =
+        json_pack("{s:s?, s:o, s:o, s:s}", "job", trainer->setup->owner, "step",
+                  json_size(trainer->progress.step), "stage", json_size(trainer->stage_index),
+                  "kernels", engine->type->numerics(engine).kernels);
     json_object_update_new(profile, figures);
     model_dir_write_profile(trainer->setup->model_dir, profile);
     trainer->profile_due = clock_monotonic() + profile_seconds;
@@ -140,14 +141,14 @@ static void write_profile(struct trainer *trainer) {
 /* Stages. */
 
 static bool end_scope(struct abandon_scope *scope, bool ok, struct error *error) {
-    return (abandon_scope_end(scope) || fail(error, ERROR_STOPPED, "stopped")) && ok;
+    return (abandon_scope_end(scope) || fail_stopped(error)) && ok;
 }
 
 static bool enter_stage(struct trainer *trainer, size_t index, struct error *error) {
     trainer->stage_index = index;
     trainer->stage = &trainer->experiment->stages[index];
     trainer->span = &trainer->experiment->spans[index];
-    trainer->exec.useful_threads = model_useful_threads(trainer->stage->model);
+    trainer->exec.useful_threads = trainer->stage->engine->needs.useful_threads;
     struct abandon_scope scope;
     abandon_scope_begin(&scope, &trainer->setup->control->stop);
     return end_scope(&scope, stage_start(trainer->stage, error), error);
@@ -157,24 +158,28 @@ static bool enter_stage(struct trainer *trainer, size_t index, struct error *err
 static bool initialise(struct trainer *trainer, struct error *error) {
     struct abandon_scope scope;
     abandon_scope_begin(&scope, &trainer->setup->control->stop);
-    bool ok = true;
-    if (trainer->stage_index == 0)
-        ok = experiment_initialise(trainer->experiment, trainer->exec.team, error);
-    else
-        stage_initialise(trainer->stage, trainer->exec.team);
+    struct experiment *experiment = trainer->experiment;
+    struct engine *engine = trainer->stage->engine;
+    struct team *team = trainer->exec.team;
+    bool ok = trainer->stage_index == 0
+                  ? experiment_initialise(experiment, team, error)
+                  : engine->type->initialise(engine, (uint64_t)experiment->spec->seed, team, error);
     return end_scope(&scope, ok, error);
+}
+
+static bool inherit(const struct stage *stage, const struct stage *before, struct error *error) {
+    struct tree *inherited = stage_inheritance(stage, before, error);
+    bool ok = inherited && engine_copy_weights(stage->engine, before->engine, inherited, error);
+    tree_free(inherited);
+    return ok;
 }
 
 static bool next_stage(struct trainer *trainer, struct error *error) {
     struct stage *finished = trainer->stage;
-    struct tree *inherited;
-    if (!enter_stage(trainer, trainer->stage_index + 1, error) || !initialise(trainer, error) ||
-        !(inherited = stage_inheritance(trainer->stage, finished, error)))
+    if (!enter_stage(trainer, trainer->stage_index + 1, error))
         return false;
-    struct tree *weights = weights_of_model(stage_params(trainer->stage));
-    weights_copy(weights, inherited);
-    tree_free(weights);
-    tree_free(inherited);
+    if (!initialise(trainer, error) || !inherit(trainer->stage, finished, error))
+        return false;
     if (trainer->stage->train.dataset != finished->train.dataset)
         trainer->progress.position = 0;
     stage_done(finished);
@@ -213,17 +218,18 @@ static bool begin_loop(struct trainer *trainer, struct error *error) {
 static bool take_step(struct trainer *trainer, struct error *error) {
     struct progress *progress = &trainer->progress;
     trainer->abandoned =
-        !stage_train(trainer->stage, progress->step, progress->position, &trainer->exec);
+        !stage_train(trainer->stage, progress->step, progress->position, &trainer->exec, error);
     if (trainer->abandoned)
-        return fail(error, ERROR_STOPPED, "stopped");
+        return false;
+    const struct engine *engine = trainer->stage->engine;
     if (!isfinite(tally_total_loss(&trainer->stage->loop))) {
         error_set(error, ERROR_DIVERGED, "the loss is no longer finite in step %" PRIu64,
                   progress->step + 1);
-        return fail_hint(error, "try a lower optimizer.learning_rate");
+        return fail_hint(error, "%s", engine->type->divergence_hint);
     }
-    progress->rate =
-        optimizer_rate(trainer->stage->spec->optimizer, progress->step - trainer->span->begin);
-    progress->position += trainer->stage->spec->data.batch_size;
+    if (engine->type->learning_rate)
+        progress->rate = engine->type->learning_rate(engine, progress->step - trainer->span->begin);
+    progress->position += stage_step_rows(trainer->stage);
     atomic_store(&trainer->setup->control->step, ++progress->step);
     return true;
 }
@@ -233,10 +239,11 @@ static void end_loop(struct trainer *trainer) {
     json_t *row = tally_values(&trainer->stage->loop);
     double speed = (double)(progress->step - trainer->timed_from_step) /
                    (clock_monotonic() - trainer->timed_from);
-    json_object_set_new(row, "learning_rate", json_measure(progress->rate));
-    if (trainer->settings->precision == PRECISION_MIXED_FLOAT16)
-        json_object_set_new(row, "loss_scale",
-                            json_measure(optimizer_loss_scale(trainer->stage->spec->optimizer)));
+    const struct engine *engine = trainer->stage->engine;
+    if (engine->type->learning_rate)
+        json_object_set_new(row, "learning_rate", json_measure(progress->rate));
+    if (engine->type->add_metrics)
+        engine->type->add_metrics(engine, row);
     json_object_set_new(row, "steps_per_second", json_measure(speed));
     json_object_set_new(progress->logs, "train", row);
     send(trainer, EVENT_LOOP_END, json_pack("{s:O}", "metrics", row));
@@ -385,7 +392,7 @@ static bool finish_pending_save(struct trainer *trainer, const struct start *sta
     }
     struct save owed = {start->is_backup ? SAVE_BACKUP : SAVE_CHECKPOINT, .on_disk = true};
     return resume_restore_best(start, trainer->experiment, setup->model_dir, &trainer->progress,
-                               &trainer->reporter, error) &&
+                               trainer->saver, &trainer->reporter, error) &&
            start_save(trainer, owed, error);
 }
 
@@ -401,11 +408,10 @@ static void warn_of_data(struct trainer *trainer) {
 }
 
 static bool load_data(struct trainer *trainer, struct error *error) {
-    struct run_control *control = trainer->setup->control;
-    size_t allowed = atomic_load(&control->threads);
-    team_resize(trainer->exec.team, size_min(allowed ? allowed : TEAM_MAX,
-                                             experiment_useful_threads(trainer->experiment)));
-    return experiment_load(trainer->experiment, trainer->exec.team, &control->stop, error);
+    struct exec_context *exec = &trainer->exec;
+    exec->useful_threads = experiment_useful_threads(trainer->experiment);
+    exec_resize_team(exec);
+    return experiment_load(trainer->experiment, exec->team, &exec->control->stop, error);
 }
 
 static bool choose_start(struct trainer *trainer, struct start *start, struct error *error) {

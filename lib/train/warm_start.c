@@ -5,6 +5,7 @@
 
 #include "checkpoint/checkpoint.h"
 #include "data/features/table_dataset.h"
+#include "kernels/kernels.h"
 #include "params/weights.h"
 #include "spec/patch.h"
 #include "train/named_weights.h"
@@ -12,7 +13,7 @@
 #define SPEC_PATH "trainer.init_from"
 
 struct warm_start {
-    const struct graph *graph;
+    struct engine *engine;
     struct safetensors *file;
     struct preprocessing stored; /* if the file is one of ours */
     struct name_map names;
@@ -88,28 +89,30 @@ static bool select_weights(struct warm_start *start, const struct init_spec *ini
             fail_key(error, SPEC_PATH, "", "selects no tensor of %s", init->path));
 }
 
-/* A visit to each of the model's parameters that the file gives. */
-struct visit {
+/* A visit to each of the model's weights that the file gives. */
+struct weight_visit {
     struct warm_start *start;
     struct error *error;
 };
 
 static bool goes_by_name(const struct warm_start *start, const struct tensor *wanted,
                          const struct tensor *stored) {
-    return start->names.differs &&
-           named_weights_include(&start->names, start->graph, wanted->data) &&
-           named_weights_fit(&start->names, start->graph, wanted->data, stored);
+    return start->names.differs && named_weights_include(&start->names, start->engine, wanted) &&
+           named_weights_fit(&start->names, start->engine, wanted, stored);
 }
 
 static bool check_fit(void *context, struct tensor *stored, const struct tensor *wanted) {
-    const struct visit *visit = context;
+    const struct weight_visit *visit = context;
     struct warm_start *start = visit->start;
     struct error *error = visit->error;
     if (!safetensors_check_readable(start->file, stored->data, error))
         return blame_file(error) || fail_hint(error, "leave it out with `only` or a null rule");
     const bool by_name = wanted && goes_by_name(start, wanted, stored);
-    start->named += wanted && named_weights_include(&start->names, start->graph, wanted->data);
+    start->named += wanted && named_weights_include(&start->names, start->engine, wanted);
     start->by_name += by_name;
+    if (wanted && wanted->dtype != DTYPE_F32 && wanted->dtype != stored->dtype)
+        return fail_key(error, SPEC_PATH, "", "%s is %s in the file and %s in the model",
+                        stored->name, dtype_name(stored->dtype), dtype_name(wanted->dtype));
     if (by_name || (wanted && shape_equal(&stored->shape, &wanted->shape)))
         return true;
     if (wanted)
@@ -125,7 +128,7 @@ static bool check_fit(void *context, struct tensor *stored, const struct tensor 
 /* Another tool's file has no names. */
 static bool match_names(struct warm_start *start, const struct stage *stage, const char *path,
                         const struct opener *opener, struct error *error) {
-    const struct dataset *dataset = stage->trains ? stage->train.dataset : stage->evals[0].dataset;
+    const struct dataset *dataset = stage_dataset(stage);
     const struct table_dataset *table = dataset_table(dataset);
     struct error unreadable;
     struct checkpoint *checkpoint;
@@ -147,14 +150,23 @@ static bool open_file(struct warm_start *start, const char *path, const struct o
     return start->file || blame_file(error);
 }
 
+static bool match_file(struct warm_start *start, const struct init_spec *init,
+                       const struct stage *stage, const struct opener *opener,
+                       struct error *error) {
+    if (!match_names(start, stage, init->path, opener, error))
+        return false;
+    if (!open_file(start, init->path, opener, error) || !select_weights(start, init, error))
+        return false;
+    engine_resize_weights(start->engine, start->selected);
+    start->model = engine_weights(start->engine);
+    return tree_map(start->selected, start->model, check_fit, &(struct weight_visit){start, error});
+}
+
 struct warm_start *warm_start_open(const struct init_spec *init, const struct stage *stage,
                                    const struct opener *opener, struct error *error) {
     struct warm_start *start = memory_new(1, sizeof *start);
-    start->graph = stage->spec->graph;
-    start->model = weights_of_model(stage_params(stage));
-    if (match_names(start, stage, init->path, opener, error) &&
-        open_file(start, init->path, opener, error) && select_weights(start, init, error) &&
-        tree_map(start->selected, start->model, check_fit, &(struct visit){start, error}))
+    start->engine = stage->engine;
+    if (match_file(start, init, stage, opener, error))
         return start;
     warm_start_close(start);
     return NULL;
@@ -190,26 +202,43 @@ json_t *warm_start_describe(const struct warm_start *start) {
     return transfer;
 }
 
-static bool load_leaf(void *context, struct tensor *leaf, const struct tensor *stored) {
-    const struct visit *visit = context;
+/* One float32 weight on its way from the file, where it may have another type. */
+struct float_load {
+    const struct warm_start *start;
+    const struct tensor *weight, *stored;
+    bool by_name;
+};
+
+static bool write_floats(void *context, void *values, struct error *error) {
+    const struct float_load *load = context;
+    const struct warm_start *start = load->start;
+    const struct tensor *weight = load->weight;
+    bool read = load->by_name ? named_weights_load(values, &start->names, start->engine, weight,
+                                                   start->file, load->stored, error)
+                              : safetensors_read_floats(start->file, load->stored, values, error);
+    if (!read)
+        return false;
+    return kernels_best()->all_finite(values, shape_size(&weight->shape)) ||
+           fail(error, ERROR_BAD_DATA, "%s holds a NaN or an infinity", weight->name);
+}
+
+static bool load_leaf(void *context, struct tensor *weight, const struct tensor *stored) {
+    const struct weight_visit *visit = context;
     const struct warm_start *start = visit->start;
-    const struct param *param = leaf->data;
     if (!stored)
         return true;
-    bool read =
-        goes_by_name(start, leaf, stored)
-            ? named_weights_load(&start->names, start->graph, param, start->file, stored->data,
-                                 visit->error)
-            : safetensors_read_floats(start->file, stored->data, param->value, visit->error);
-    return read &&
-           (kernels_best()->all_finite(param->value, param->size) ||
-            fail(visit->error, ERROR_BAD_DATA, "%s holds a NaN or an infinity", param->name));
+    if (weight->dtype != DTYPE_F32)
+        return engine_load_tensor(start->engine, weight, start->file, stored->data, visit->error);
+    struct float_load load = {start, weight, stored->data, goes_by_name(start, weight, stored)};
+    const struct tensor_writer writer = {write_floats, &load, .partial = load.by_name};
+    return start->engine->type->set_tensor(start->engine, weight, &writer, visit->error);
 }
 
 /* The checksum covers the whole file, so a partial load, which reads only its own tensors, does
  * without it. */
 bool warm_start_load(struct warm_start *start, struct error *error) {
     return ((!start->whole || safetensors_verify(start->file, error)) &&
-            tree_map(start->model, start->selected, load_leaf, &(struct visit){start, error})) ||
+            tree_map(start->model, start->selected, load_leaf,
+                     &(struct weight_visit){start, error})) ||
            blame_file(error);
 }

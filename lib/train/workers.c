@@ -1,4 +1,4 @@
-/* Comparing workers, and bringing them level. Owned by the job's thread. */
+/* Comparing workers, and giving them what the leader has. Owned by the job's thread. */
 #include "train/workers.h"
 
 #include <errno.h>
@@ -11,7 +11,8 @@
 #include "base/json.h"
 
 enum {
-    PIECE_BYTES = 4 << 20
+    PIECE_BYTES = 4 << 20,   /* of a file that is passed on */
+    HASHED_BYTES = 16 << 10, /* of a weight, at a time */
 };
 
 /* After a failure it goes on passing pieces, since the others do. */
@@ -96,10 +97,10 @@ static bool check_build(struct collective *collective, struct error *error) {
 }
 
 static bool check_spec(struct collective *collective, const json_t *spec, struct error *error) {
-    static const char *const own_business[] = {"model_dir", "threads"};
+    static const char *const may_differ[] = {"model_dir", "threads"};
     json_t *shared = json_deep_copy(spec);
-    for (size_t i = 0; i < COUNT_OF(own_business); i++)
-        json_object_del(shared, own_business[i]);
+    for (size_t i = 0; i < COUNT_OF(may_differ); i++)
+        json_object_del(shared, may_differ[i]);
     struct key_path key = find_difference(collective, shared);
     bool same = !*key.text || fail_key(error, "", key.text, "is not as in worker 0's spec");
     return collective_agree(collective, same, error);
@@ -118,27 +119,50 @@ static bool check_data(struct collective *collective, const struct dataset_regis
 
 bool workers_share_start(struct collective *collective, const struct experiment *experiment,
                          struct start *start, struct error *error) {
+    if (!collective)
+        return true;
     size_t own = start->own;
-    /* The data comes before the spec, whose defaults follow from it. */
-    bool ok = !collective || (collective_agree_on(collective, true, &own, error) &&
-                              check_build(collective, error) &&
-                              check_data(collective, &experiment->datasets, error) &&
-                              check_spec(collective, experiment->spec->json, error) &&
-                              workers_share_checkpoint(collective, &start->checkpoint, error));
+    if (!collective_agree_on(collective, true, &own, error))
+        return false;
     start->own = own;
+    /* The data comes before the spec, whose defaults follow from it. */
+    bool alike = check_build(collective, error) &&
+                 check_data(collective, &experiment->datasets, error) &&
+                 check_spec(collective, experiment->spec->json, error);
+    return alike && workers_share_checkpoint(collective, &start->checkpoint, error);
+}
+
+static bool hash_tensor(size_t *hash, const struct engine *engine, const struct tensor *tensor,
+                        struct error *error) {
+    _Alignas(CACHE_LINE) unsigned char piece[HASHED_BYTES];
+    const size_t size_bytes = tensor_size_bytes(tensor);
+    for (size_t offset = 0; offset < size_bytes; offset += sizeof piece) {
+        size_t bytes = size_min(size_bytes - offset, sizeof piece);
+        if (!engine->type->get_tensor(engine, tensor, offset, bytes, piece, error))
+            return false;
+        *hash = XXH3_64bits_withSeed(piece, bytes, *hash);
+    }
+    return true;
+}
+
+static bool hash_weights(size_t *hash, const struct engine *engine, struct error *error) {
+    struct tensor_list weights = {0};
+    engine->type->list_state(engine, STATE_WEIGHTS, &weights);
+    bool ok = true;
+    for (size_t i = 0; ok && i < weights.count; i++)
+        ok = hash_tensor(hash, engine, &weights.items[i], error);
+    tensor_list_done(&weights);
     return ok;
 }
 
-bool workers_check_weights(struct collective *collective, const struct param_list *params,
+bool workers_check_weights(struct collective *collective, const struct engine *engine,
                            struct error *error) {
     if (!collective)
         return true;
     size_t hash = 0;
-    for (size_t i = 0; i < params->count; i++)
-        hash = XXH3_64bits_withSeed(params->items[i]->value, params->items[i]->size * sizeof(float),
-                                    hash);
+    bool hashed = hash_weights(&hash, engine, error);
     size_t theirs = hash;
-    if (!collective_agree_on(collective, true, &theirs, error))
+    if (!collective_agree_on(collective, hashed, &theirs, error))
         return false;
     if (hash != theirs) {
         error_set(error, ERROR_CONFLICT, "its weights are not worker 0's");

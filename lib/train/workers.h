@@ -1,6 +1,6 @@
-/* What keeps the workers of a run alike. Each plans the same spec, reads the same data and holds
- * all of the state, so the leader can save at any step by itself, and a save suits any number of
- * them.
+/* Checks and transfers that make all the workers of a run start from the same state, and stay in
+ * it. Each worker plans the same spec, reads the same data and holds all of the state. So the
+ * leader can save at any step by itself, and a save suits any number of workers.
  *
  * Each of these is called by all workers, and begins and ends with an agreement. With a single
  * worker they do nothing. */
@@ -17,5 +17,5 @@ bool workers_share_start(struct collective *collective, const struct experiment 
                          struct start *start, struct error *error);
 
 /* Fails unless all have the same weights, to the bit. */
-bool workers_check_weights(struct collective *collective, const struct param_list *params,
+bool workers_check_weights(struct collective *collective, const struct engine *engine,
                            struct error *error);

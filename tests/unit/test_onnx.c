@@ -5,7 +5,7 @@
 #include <unistd.h>
 
 #include "base/json.h"
-#include "nn/onnx_layers.h"
+#include "nn/layer.h"
 #include "predict/onnx_export.h"
 #include "support.h"
 
@@ -14,7 +14,7 @@ TestSuite(onnx, .init = scratch_enter, .fini = scratch_leave, .timeout = 30);
 Test(onnx, every_layer_has_a_writer) {
     cr_assert_not_null(layer_type_at(0));
     for (size_t i = 0; layer_type_at(i); i++)
-        cr_expect_not_null(onnx_writer_of(layer_type_at(i)), "%s needs a row in nn/onnx_layers.c",
+        cr_expect_not_null(layer_type_at(i)->write_onnx, "%s needs a write_onnx",
                            layer_type_at(i)->name);
 }
 

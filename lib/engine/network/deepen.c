@@ -1,15 +1,16 @@
-/* Progressive stacking: the trained stack is repeated, so each new block starts as one that already
- * works at a similar depth. Any thread. */
-#include "train/deepen.h"
-
+/* Growing a stack of blocks from one stage to the next, as in progressive stacking. Where the stage
+ * before had n blocks, each new block i starts as a copy of block i modulo n, which already works
+ * at a similar depth. */
 #include <ctype.h>
 #include <stdlib.h>
 
 #include "base/file.h"
 #include "base/text.h"
+#include "engine/network/network.h"
 
-bool deepen(struct tree *inherited, const struct param_list *params, const char *stack,
-            const char *path, struct error *error) {
+bool network_deepen(const struct engine *engine, struct tree *inherited, const char *stack,
+                    const char *path, struct error *error) {
+    const struct param_list *params = &network_of(engine)->graph->params;
     size_t trained = 0, copied = 0;
     while (tree_get(inherited, path_format("%s/%zu", stack, trained).text))
         trained++;

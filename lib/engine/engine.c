@@ -1,0 +1,97 @@
+/* What all engines share: choosing one, and moving its state through its operations. */
+#include "engine/engine.h"
+
+#include "params/weights.h"
+
+const struct engine_type *engine_type_for(const json_t *model) {
+    for (const struct engine_type *const *type = engine_types; *type; type++)
+        if (json_object_get(model, (*type)->model_key))
+            return *type;
+    return engine_types[0];
+}
+
+struct engine *engine_new(const struct engine_spec *spec, struct error *error) {
+    if (spec->optimizer && !spec->type->takes_optimizer) {
+        error_set_key(error, spec->optimizer_path.text, "", "a model of %s takes no optimizer",
+                      spec->type->model_key);
+        return NULL;
+    }
+    return spec->type->create(spec, error);
+}
+
+void engine_free(struct engine *engine) {
+    if (engine)
+        engine->type->destroy(engine);
+}
+
+struct tree *engine_weights(const struct engine *engine) {
+    struct tensor_list list = {0};
+    engine->type->list_state(engine, STATE_WEIGHTS, &list);
+    struct tree *weights = weights_of_list(&list);
+    tensor_list_done(&list);
+    return weights;
+}
+
+static bool resize_leaf(void *context, struct tensor *leaf, const struct tensor *twin) {
+    struct engine *engine = context;
+    if (twin)
+        engine->type->resize_tensor(engine, leaf, &twin->shape);
+    return true;
+}
+
+void engine_resize_weights(struct engine *engine, const struct tree *source) {
+    if (!engine->type->resize_tensor)
+        return;
+    struct tree *weights = engine_weights(engine);
+    tree_map(weights, source, resize_leaf, engine);
+    tree_free(weights);
+}
+
+struct stored_tensor {
+    const struct safetensors *file;
+    const struct tensor *tensor;
+};
+
+static bool write_from_file(void *context, void *values, struct error *error) {
+    const struct stored_tensor *stored = context;
+    return safetensors_read(stored->file, stored->tensor, values, error);
+}
+
+bool engine_load_tensor(struct engine *engine, const struct tensor *tensor,
+                        const struct safetensors *file, const struct tensor *stored,
+                        struct error *error) {
+    const struct tensor_writer writer = {write_from_file, &(struct stored_tensor){file, stored}};
+    return engine->type->set_tensor(engine, tensor, &writer, error);
+}
+
+struct weight_copy {
+    struct engine *to;
+    const struct engine *from;
+    const struct tensor *source; /* the weight of `from` that is being copied */
+    struct error *error;
+};
+
+static bool write_from_engine(void *context, void *values, struct error *error) {
+    const struct weight_copy *copy = context;
+    return copy->from->type->get_tensor(copy->from, copy->source, 0,
+                                        tensor_size_bytes(copy->source), values, error);
+}
+
+static bool copy_leaf(void *context, struct tensor *leaf, const struct tensor *twin) {
+    struct weight_copy *copy = context;
+    if (!tensor_is_like(leaf, twin))
+        return true;
+    copy->source = twin;
+    const struct tensor_writer writer = {write_from_engine, copy};
+    return copy->to->type->set_tensor(copy->to, leaf, &writer, copy->error);
+}
+
+bool engine_copy_weights(struct engine *engine, const struct engine *from,
+                         const struct tree *source, struct error *error) {
+    engine_resize_weights(engine, source);
+    struct tree *weights = engine_weights(engine);
+    struct weight_copy copy = {.to = engine, .from = from, .error = error};
+    bool ok = tree_map(weights, source, copy_leaf, &copy);
+    tree_free(weights);
+    return ok;
+}

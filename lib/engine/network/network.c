@@ -1,0 +1,252 @@
+/* The life of a network, from its spec to its memory, and its row in the table of engines. */
+#include "engine/network/network.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/json.h"
+#include "nn/layers/unembedding.h"
+#include "optim/groups.h"
+#include "optim/schedule.h"
+
+static json_t *schema(const char *name) {
+    static const struct {
+        const char *name;
+        json_t *(*schema)(void);
+    } definitions[] = {
+        {"Model", graph_schema},         {"Layer", graph_layer_schema},
+        {"Optimizer", optimizer_schema}, {"Schedule", schedule_schema},
+        {"Group", group_schema},
+    };
+    for (size_t i = 0; i < COUNT_OF(definitions); i++)
+        if (strcmp(definitions[i].name, name) == 0)
+            return definitions[i].schema();
+    return NULL;
+}
+
+static void destroy(struct engine *engine) {
+    struct network *network = network_of(engine);
+    arena_done(&network->logits_scratch);
+    model_free(network->model);
+    optimizer_free(network->optimizer);
+    graph_free(network->graph);
+    free(network);
+}
+
+static bool read_spec(struct network *network, const struct engine_spec *spec,
+                      struct error *error) {
+    if (spec->model) {
+        network->graph = graph_new(spec->model, spec->model_path.text, spec->implied_layers,
+                                   spec->extensions, error);
+        if (!network->graph)
+            return false;
+        /* A repeat is one entry and many nodes. A plain layer is two at most, with its activation.
+         */
+        network->engine.layer_count =
+            size_max(json_array_size(json_object_get(spec->model, "layers")),
+                     (network->graph->node_count - FIELD_COUNT) / 2);
+    }
+    if (!spec->optimizer)
+        return true;
+    network->optimizer = optimizer_new(spec->optimizer, spec->optimizer_path.text, error);
+    return network->optimizer != NULL;
+}
+
+static struct engine *create(const struct engine_spec *spec, struct error *error) {
+    struct network *network = memory_new(1, sizeof *network);
+    network->engine.type = spec->type;
+    if (read_spec(network, spec, error))
+        return &network->engine;
+    destroy(&network->engine);
+    return NULL;
+}
+
+static void take_class_weights(struct graph *graph) {
+    struct loss *loss = graph->loss->state;
+    loss->labels = loss->outputs;
+    graph->fields[FIELD_LABELS] = field_of_numbers(FIELD_LABELS, (struct shape){1, {loss->labels}});
+    graph->labels->shape = graph->fields[FIELD_LABELS].shape;
+}
+
+static bool build(struct engine *engine, const struct engine_problem *problem,
+                  struct error *error) {
+    struct graph *graph = network_of(engine)->graph;
+    if (!graph_build(graph, problem->fields, problem->loss, error))
+        return false;
+    engine->fields = graph->fields;
+    engine->loss = graph_loss(graph);
+    engine->output_shape = graph->output->shape;
+    engine->takes_class_weights = problem->blends_labels && loss_takes_class_ids(engine->loss);
+    if (engine->takes_class_weights)
+        take_class_weights(graph);
+    const struct node *reader = graph_id_reader(graph, FIELD_INPUTS);
+    if (reader) {
+        engine->input_ids = reader->vocabulary;
+        engine->input_ids_path = reader->path.text;
+    }
+    return true;
+}
+
+/* A layer that normalises over the batch needs more than one value for each channel. A single value
+ * is its own mean, so the layer would hide its input and learn a variance of 0. */
+static bool check_batch_statistics(const struct graph *graph, const struct engine_plan *plan,
+                                   struct error *error) {
+    const size_t passes = plan->partition.passes;
+    for (size_t i = 0; plan->partition.rows / passes == 1 && i < graph->node_count; i++) {
+        const struct node *node = graph->nodes[i];
+        if (node_sum_count(node) == 0 || node_size(node) > shape_last(&node->shape))
+            continue;
+        error_set_key(error, passes > 1 ? "trainer" : plan->data_path,
+                      passes > 1 ? "micro_batches" : "batch_size",
+                      "is %zu, which leaves the %s \"%s\" a single value for each channel", passes,
+                      node->type->name, node->name);
+        return fail_hint(error, "use a larger batch or a layer_norm, or freeze that layer");
+    }
+    return true;
+}
+
+static bool trains(const struct network *network) {
+    return network->plan.purpose == ENGINE_TRAINS;
+}
+
+static bool scales_loss(const struct network *network) {
+    return network->plan.precision == PRECISION_MIXED_FLOAT16;
+}
+
+static bool plan_optimizer(const struct network *network, struct error *error) {
+    const struct engine_plan *plan = &network->plan;
+    if (!optimizer_build(network->optimizer, &network->graph->params, &plan->timebase,
+                         scales_loss(network), error))
+        return false;
+    optimizer_partition(network->optimizer, &plan->partition);
+    return check_batch_statistics(network->graph, plan, error);
+}
+
+static size_t logits_scratch_bytes(const struct network *network) {
+    bool needed = network->plan.purpose == ENGINE_PREDICTS && network->engine.loss->vocabulary;
+    return needed ? MATMUL_SCRATCH_FLOATS * sizeof(float) : 0;
+}
+
+/* The optimizer comes first, because the model's plan leaves out what it freezes. */
+static bool plan(struct engine *engine, const struct engine_plan *plan, struct error *error) {
+    struct network *network = network_of(engine);
+    network->plan = *plan;
+    if (trains(network) && !plan_optimizer(network, error))
+        return false;
+    graph_fuse(network->graph);
+    if (plan->purpose != ENGINE_PREDICTS)
+        graph_fit(network->graph, plan->rows);
+    const struct model_options options = {
+        .rows = plan->rows,
+        .threads = plan->threads,
+        .trains = trains(network),
+        .keep_inputs = plan->keep_inputs,
+        .precision = plan->precision,
+        .kernels = kernels_best(),
+    };
+    network->model = model_new(network->graph, &options);
+
+    size_t bytes = size_add(model_memory_bytes(network->model), logits_scratch_bytes(network));
+    if (trains(network))
+        bytes = size_add(bytes, optimizer_memory_bytes(network->optimizer));
+    engine->needs = (struct engine_needs){.memory_bytes = bytes,
+                                          .useful_threads = model_useful_threads(network->model)};
+    return true;
+}
+
+static bool start(struct engine *engine, struct error *error) {
+    struct network *network = network_of(engine);
+    if (!model_start(network->model, error))
+        return false;
+    if (trains(network))
+        return optimizer_start(network->optimizer, kernels_best(), error);
+    size_t scratch_bytes = logits_scratch_bytes(network);
+    return !scratch_bytes || arena_init(&network->logits_scratch, scratch_bytes, "a batch", error);
+}
+
+static bool initialise(struct engine *engine, uint64_t seed, struct team *team,
+                       struct error *error) {
+    (void)error;
+    const struct param_list *params = &network_of(engine)->graph->params;
+    for (size_t i = 0; i < params->count; i++)
+        param_initialise(params->items[i], seed, team);
+    return true;
+}
+
+static bool forward(struct engine *engine, struct batch_result *result, struct feed feed,
+                    size_t rows, struct team *team, struct error *error) {
+    (void)error;
+    const struct batch batch = {.rows = rows, .feed = feed};
+    *result = model_evaluate(network_of(engine)->model, &batch, team);
+    return true;
+}
+
+/* The outputs of a model of tokens are what its unembedding reads. */
+static void token_logits(struct engine *engine, float *logits, const struct batch_result *result,
+                         size_t first, size_t count) {
+    const struct network *network = network_of(engine);
+    const struct node *output = network->graph->output;
+    const float *hidden = result->outputs + first * shape_last(&output->inputs[0]->shape);
+    struct positions at = {count, hidden, logits, shape_last(&output->shape)};
+    unembedding_project(output, &at, kernels_best(), (float *)network->logits_scratch.base);
+}
+
+static json_t *describe(const struct engine *engine) {
+    const struct graph *graph = network_of(engine)->graph;
+    return json_pack("{s:o, s:o}", "parameters", json_size(param_list_size(&graph->params)),
+                     "layers", json_deep_copy(graph->layers));
+}
+
+static struct engine_numerics numerics(const struct engine *engine) {
+    (void)engine;
+    return (struct engine_numerics){kernels_best()->name, kernels_blas_identity()};
+}
+
+static double learning_rate(const struct engine *engine, uint64_t index) {
+    return optimizer_rate(network_of(engine)->optimizer, index);
+}
+
+static void add_metrics(const struct engine *engine, json_t *row) {
+    const struct network *network = network_of(engine);
+    if (scales_loss(network))
+        json_object_set_new(row, "loss_scale",
+                            json_measure(optimizer_loss_scale(network->optimizer)));
+}
+
+static json_t *profile(const struct engine *engine) {
+    return profile_describe(model_profile(network_of(engine)->model));
+}
+
+static const char *write_onnx(const struct engine *engine, struct onnx_builder *builder,
+                              const char *const *fields, const struct safetensors *weights,
+                              struct error *error) {
+    (void)weights;
+    return graph_write_onnx(network_of(engine)->graph, builder, fields, error);
+}
+
+const struct engine_type network_engine = {
+    .model_key = "layers",
+    .divergence_hint = "try a lower optimizer.learning_rate",
+    .takes_optimizer = true,
+    .schema = schema,
+    .create = create,
+    .destroy = destroy,
+    .build = build,
+    .plan = plan,
+    .start = start,
+    .initialise = initialise,
+    .train_step = network_train_step,
+    .forward = forward,
+    .list_state = network_list_state,
+    .get_tensor = network_get_tensor,
+    .set_tensor = network_set_tensor,
+    .describe = describe,
+    .numerics = numerics,
+    .learning_rate = learning_rate,
+    .add_metrics = add_metrics,
+    .profile = profile,
+    .token_logits = token_logits,
+    .deepen = network_deepen,
+    .weight_role = network_weight_role,
+    .write_onnx = write_onnx,
+};

@@ -1,0 +1,43 @@
+/* The engine of neural networks on the CPU: a graph of layers from lib/nn, trained by an optimizer
+ * from lib/optim. Only lib/engine includes this header. */
+#pragma once
+
+#include "engine/engine.h"
+#include "nn/model.h"
+#include "optim/optimizer.h"
+
+extern const struct engine_type network_engine;
+
+struct network {
+    struct engine engine;
+    struct graph *graph;
+    struct optimizer *optimizer;
+
+    /* Set by `plan`. */
+    struct engine_plan plan;
+    struct model *model;
+    struct arena logits_scratch; /* only for predicting tokens */
+};
+
+static inline struct network *network_of(const struct engine *engine) {
+    return OWNER_OF(engine, struct network, engine);
+}
+
+/* Operations of the table that have files of their own; engine/engine.h has their contracts. */
+
+/* step.c */
+bool network_train_step(struct engine *engine, const struct engine_step *step, bool *changed_early,
+                        struct error *error);
+
+/* state.c */
+void network_list_state(const struct engine *engine, enum state_part part,
+                        struct tensor_list *list);
+bool network_get_tensor(const struct engine *engine, const struct tensor *tensor,
+                        size_t offset_bytes, size_t size_bytes, void *out, struct error *error);
+bool network_set_tensor(struct engine *engine, const struct tensor *tensor,
+                        const struct tensor_writer *writer, struct error *error);
+struct weight_role network_weight_role(const struct engine *engine, const char *name);
+
+/* deepen.c */
+bool network_deepen(const struct engine *engine, struct tree *inherited, const char *stack,
+                    const char *path, struct error *error);

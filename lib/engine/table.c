@@ -1,0 +1,6 @@
+/* The table of engines. It is alone in this file so that a test can link a daemon with a table of
+ * its own; see tests/toy. */
+#include "engine/engine.h"
+#include "engine/network/network.h"
+
+const struct engine_type *const engine_types[] = {&network_engine, NULL};
