@@ -11,10 +11,9 @@
 #include "base/memory.h"
 #include "base/meter.h"
 #include "base/text.h"
-#include "data/features/table_dataset.h"
-#include "data/fitted.h"
 #include "kernels/kernels.h"
 #include "params/weights.h"
+#include "spec/patch.h"
 
 /* Metadata values are strings, so anything else is stored as JSON text. Takes `value`. */
 static void put(json_t *metadata, const char *key, json_t *value) {
@@ -44,21 +43,12 @@ static const char *get_text(const struct safetensors *file, const char *key) {
 
 json_t *checkpoint_describe_model(const json_t *spec, uint64_t step, size_t stage,
                                   const struct dataset *trained_on) {
-    const struct field *fields = dataset_fields(trained_on);
-    const struct table_dataset *table = dataset_table(trained_on);
     json_t *metadata = json_object();
     put(metadata, "traind_format", json_integer(CHECKPOINT_VERSION));
     put(metadata, "step", json_size(step));
     put(metadata, "stage", json_size(stage));
     put(metadata, "spec", json_deep_copy(spec));
-    put(metadata, "preprocessing",
-        json_pack("{s:o, s:o, s:o, s:o, s:f, s:O*, s:O*}", "input_shape",
-                  json_shape(&fields[FIELD_INPUTS].shape), "label_shape",
-                  json_shape(&fields[FIELD_LABELS].shape), "input_ids",
-                  json_size(fields[FIELD_INPUTS].ids), "label_ids",
-                  json_size(fields[FIELD_LABELS].ids), "scale",
-                  (double)dataset_input_scale(trained_on), "table",
-                  table ? table->encoder->json : NULL, "fitted", dataset_fitted(trained_on)));
+    put(metadata, "preprocessing", preprocessor_store(dataset_preprocessor(trained_on)));
     return metadata;
 }
 
@@ -158,47 +148,47 @@ const char *checkpoint_preprocessing_text(const struct checkpoint *checkpoint) {
     return checkpoint ? get_text(checkpoint->file, "preprocessing") : "";
 }
 
-static bool read_shape(struct field *fields, size_t field, json_t *dims, const json_t *ids) {
-    static const struct key shape_key = {.type = KEY_SHAPE, .min = 1, .max = 1e15};
-    struct error error;
-    fields[field] = field_of_numbers(field, (struct shape){0});
-    fields[field].ids = size_min((size_t)json_integer_value(ids), IDS_MAX);
-    return json_is_array(dims) &&
-           (json_array_size(dims) == 0 ||
-            keys_read_value(dims, "", &shape_key, &fields[field].shape, &error));
+/* The spec's `data.train` in the checkpoint's stage, as a new reference, or NULL. */
+static json_t *training_source(const struct checkpoint *checkpoint) {
+    json_t *spec = patch_complete(NULL, checkpoint->spec, checkpoint->stage);
+    json_t *source = json_incref(json_object_get(json_object_get(spec, "data"), "train"));
+    json_decref(spec);
+    return source;
+}
+
+struct preprocessor *checkpoint_read_preprocessor(const struct checkpoint *checkpoint,
+                                                  struct error *error) {
+    json_t *source = training_source(checkpoint), *stored = get(checkpoint->file, "preprocessing");
+    struct preprocessor *preprocessor =
+        preprocessor_load(stored, source, safetensors_name(checkpoint->file), error);
+    json_decref(stored);
+    json_decref(source);
+    return preprocessor;
+}
+
+bool checkpoint_has_fitted_preprocessor(const struct checkpoint *checkpoint) {
+    struct error unreadable;
+    struct preprocessor *preprocessor = checkpoint_read_preprocessor(checkpoint, &unreadable);
+    const bool is_fitted = preprocessor && preprocessor_is_fitted(preprocessor);
+    preprocessor_unref(preprocessor);
+    return is_fitted;
 }
 
 bool checkpoint_read_preprocessing(const struct checkpoint *checkpoint,
                                    struct preprocessing *preprocessing, struct error *error) {
-    json_t *stored = get(checkpoint->file, "preprocessing");
-    const json_t *scale = json_object_get(stored, "scale"),
-                 *table = json_object_get(stored, "table");
-    *preprocessing = (struct preprocessing){
-        .fields[FIELD_CATEGORIES] = field_without_categories(),
-        .input_scale = (float)json_number_value(scale),
-        .encoder = table ? encoder_new(table, error) : NULL,
-    };
-    struct field *fields = preprocessing->fields;
-    bool ok = preprocessing->encoder != NULL;
-    if (ok)
-        memcpy(fields, preprocessing->encoder->fields, sizeof preprocessing->fields);
-    else if (!table)
-        ok = (json_is_number(scale) &&
-              read_shape(fields, FIELD_INPUTS, json_object_get(stored, "input_shape"),
-                         json_object_get(stored, "input_ids")) &&
-              read_shape(fields, FIELD_LABELS, json_object_get(stored, "label_shape"),
-                         json_object_get(stored, "label_ids"))) ||
-             fail(error, ERROR_CORRUPT, "%s does not describe its inputs",
-                  safetensors_name(checkpoint->file));
-    ok = ok && fitted_check_version(json_object_get(stored, "fitted"), error);
-    preprocessing->fitted = ok ? json_incref(json_object_get(stored, "fitted")) : NULL;
-    json_decref(stored);
-    return ok;
+    struct preprocessor *read = checkpoint_read_preprocessor(checkpoint, error);
+    *preprocessing = (struct preprocessing){.preprocessor = read};
+    if (!read)
+        return false;
+    memcpy(preprocessing->fields, read->fields, sizeof read->fields);
+    preprocessing->input_scale = read->input_scale;
+    preprocessing->encoder = preprocessor_encoder(read);
+    preprocessing->fitted = preprocessing->encoder ? NULL : read->fitted;
+    return true;
 }
 
 void preprocessing_done(struct preprocessing *preprocessing) {
-    encoder_free(preprocessing->encoder);
-    json_decref(preprocessing->fitted);
+    preprocessor_unref(preprocessing->preprocessor);
 }
 
 static bool match_weights(const struct checkpoint *checkpoint, const struct param_list *params,

@@ -3,7 +3,7 @@
 #pragma once
 
 #include "data/dataset.h"
-#include "data/features/encoder.h"
+#include "data/features/table_preprocessor.h"
 #include "params/param.h"
 #include "params/tensor_list.h"
 
@@ -44,12 +44,20 @@ struct checkpoint *checkpoint_from_file(int fd, const char *name, struct error *
 struct checkpoint *checkpoint_peek(const char *path, struct error *error);
 void checkpoint_close(struct checkpoint *checkpoint);
 
+/* The model's preprocessor, which the caller gives to preprocessor_unref. */
+struct preprocessor *checkpoint_read_preprocessor(const struct checkpoint *checkpoint,
+                                                  struct error *error);
+
+/* Whether that can be read, and preprocessor_is_fitted. */
+bool checkpoint_has_fitted_preprocessor(const struct checkpoint *checkpoint);
+
 /* What turns raw examples into the fields that the model was built for. */
 struct preprocessing {
     struct field fields[FIELD_COUNT];
-    float input_scale;       /* for arrays: what they are multiplied by */
-    struct encoder *encoder; /* for a table, and otherwise NULL */
-    json_t *fitted;          /* as in struct dataset_use, or NULL */
+    float input_scale; /* for arrays: what they are multiplied by */
+    struct preprocessor *preprocessor;
+    const struct encoder *encoder; /* for a table, and otherwise NULL */
+    json_t *fitted;                /* as in struct dataset_use, or NULL */
 };
 
 bool checkpoint_read_preprocessing(const struct checkpoint *checkpoint,

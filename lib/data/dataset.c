@@ -1,4 +1,5 @@
-/* What all data formats share: choosing one, and serving the columns that it fills. */
+/* What the datasets of all formats share. Most functions call the format's operation where it has
+ * one, and otherwise work on the columns that it has filled. */
 #include "data/dataset.h"
 
 #include <assert.h>
@@ -7,95 +8,8 @@
 
 #include "base/hash.h"
 #include "base/json.h"
-#include "base/schema.h"
 #include "base/warnings.h"
 #include "data/format.h"
-#include "data/images/folder.h"
-#include "data/table/reader.h"
-
-/* The first to claim a source gets it, and the last gets those that none claims. */
-static const struct format *const formats[] = {
-    &synthetic_format, &interactions_format, &npz_format,   &npy_format,
-    &corpus_format,    &images_format,       &table_format, &idx_format};
-
-/* A value of the key `format`. The table format has one for each table reader. */
-struct format_choice {
-    const char *name;
-    const struct format *format;
-};
-
-/* Zeroed past the end. */
-static struct format_choice choice_at(size_t index) {
-    for (size_t i = 0; i < COUNT_OF(formats); i++) {
-        if (formats[i]->name && index-- == 0)
-            return (struct format_choice){formats[i]->name, formats[i]};
-        for (size_t reader = 0; !formats[i]->name && table_reader_at(reader); reader++)
-            if (index-- == 0)
-                return (struct format_choice){table_reader_at(reader)->name, formats[i]};
-    }
-    return (struct format_choice){0};
-}
-
-static const char *format_name_at(size_t index) {
-    return choice_at(index).name;
-}
-
-const char *format_name(const struct format *format, const json_t *source) {
-    return format->name ? format->name : table_reader_for_source(source)->name;
-}
-
-static const struct key format_key = {"format", KEY_CHOICE, 0,
-                                      "the data's format; inferred where it can be",
-                                      .choice_at = format_name_at};
-static const struct key common_keys[] = {{"format", KEY_PICKED}, {0}};
-
-static const struct format *infer_format(const json_t *object) {
-    size_t index = 0;
-    while (index < COUNT_OF(formats) - 1 && !formats[index]->claims(object))
-        index++;
-    return formats[index];
-}
-
-struct source *source_new(json_t *object, const char *path, const struct extension *extensions,
-                          struct error *error) {
-    const struct format *format =
-        extension_find(extensions, EXTENSION_FORMAT, object, format_key.name);
-    int index = -1;
-    if (!format && !keys_read_one(object, path, &format_key, &index, error))
-        return NULL;
-    if (!format)
-        format = index < 0 ? infer_format(object) : choice_at((size_t)index).format;
-    const struct table_reader *reader =
-        format->reads_table ? table_reader_for_source(object) : NULL;
-
-    struct source *source = memory_new(1, sizeof *source);
-    *source = (struct source){.format = format,
-                              .format_name = format_name(format, object),
-                              .path = key_path("%s", path),
-                              .settings = memory_new(1, format->settings_size),
-                              .table = reader ? table_settings_new(reader) : NULL};
-    const struct key_set sets[] = {{common_keys, NULL},
-                                   {format->keys, source->settings},
-                                   {reader ? reader->keys : NULL, source->table}};
-    if (!keys_read(object, path, sets, COUNT_OF(sets), error)) {
-        source_free(source);
-        return NULL;
-    }
-    json_object_set_new(object, "format", json_string(source->format_name));
-    return source;
-}
-
-double source_usual_fraction(const struct source *source) {
-    return source ? source->format->usual_fraction : 0;
-}
-
-void source_free(struct source *source) {
-    if (!source)
-        return;
-    free(source->table);
-    free(source->settings);
-    free(source);
-}
 
 struct dataset *dataset_open(const struct source *source, const struct opener *opener,
                              uint64_t seed, const struct dataset_use *use, struct error *error) {
@@ -109,6 +23,8 @@ struct dataset *dataset_open(const struct source *source, const struct opener *o
                                 .warnings = json_array(),
                                 .state = memory_new(1, source->format->state_size)};
     bool ok = source->format->open(dataset, error);
+    if (ok && !source->format->preprocessor)
+        ok = dataset_set_fitted(dataset, NULL, error);
     dataset->use = NULL;
     if (ok)
         return dataset;
@@ -123,6 +39,7 @@ void dataset_close(struct dataset *dataset) {
         column_done(&dataset->columns[i]);
     if (dataset->source->format->close)
         dataset->source->format->close(dataset);
+    preprocessor_unref(dataset->preprocessor);
     json_decref(dataset->warnings);
     free(dataset->state);
     free(dataset);
@@ -135,15 +52,27 @@ struct column *dataset_declare(struct dataset *dataset, size_t field, const stru
     return &dataset->columns[field];
 }
 
+const json_t *dataset_inherited(const struct dataset *dataset) {
+    return dataset->use->preprocessor ? dataset->use->preprocessor->fitted : NULL;
+}
+
+bool dataset_set_fitted(struct dataset *dataset, const json_t *fitted, struct error *error) {
+    const struct preprocessor_type *type = dataset->source->format->preprocessor;
+    struct preprocessor *preprocessor =
+        preprocessor_new(type ? type : &arrays_preprocessor, fitted, dataset->fields,
+                         dataset->columns[FIELD_INPUTS].scale, error);
+    if (!preprocessor)
+        return false;
+    preprocessor_unref(dataset->preprocessor);
+    dataset->preprocessor = preprocessor;
+    return true;
+}
+
 void dataset_warn(struct dataset *dataset, const char *format, ...) {
     va_list arguments;
     va_start(arguments, format);
     warnings_vadd(dataset->warnings, format, arguments);
     va_end(arguments);
-}
-
-bool dataset_check_stop(const atomic_bool *stop, struct error *error) {
-    return !stop || !atomic_load(stop) || fail(error, ERROR_STOPPED, "stopped while loading data");
 }
 
 size_t dataset_examples(const struct dataset *dataset) {
@@ -154,6 +83,10 @@ const struct field *dataset_fields(const struct dataset *dataset) {
     return dataset->fields;
 }
 
+const struct preprocessor *dataset_preprocessor(const struct dataset *dataset) {
+    return dataset->preprocessor;
+}
+
 const struct row_set *dataset_kept(const struct dataset *dataset) {
     return dataset->kept;
 }
@@ -162,12 +95,18 @@ const struct row_set *dataset_held_out(const struct dataset *dataset) {
     return dataset->held_out;
 }
 
-const json_t *dataset_fitted(const struct dataset *dataset) {
-    return dataset->fitted;
+enum split_rule dataset_split_rule(const struct dataset *dataset) {
+    return dataset->split_rule;
 }
 
-const json_t *dataset_warnings(const struct dataset *dataset) {
-    return dataset->warnings;
+bool dataset_widen_to_groups(const struct dataset *dataset, struct row_set *rows,
+                             struct error *error) {
+    assert(dataset->split_rule == SPLIT_BY_GROUP);
+    return dataset->source->format->widen_to_groups(dataset, rows, error);
+}
+
+const json_t *dataset_fitted(const struct dataset *dataset) {
+    return dataset->preprocessor->type->member ? NULL : dataset->preprocessor->fitted;
 }
 
 size_t dataset_memory_bytes(const struct dataset *dataset) {
@@ -177,16 +116,11 @@ size_t dataset_memory_bytes(const struct dataset *dataset) {
     return bytes;
 }
 
-json_t *dataset_describe(const struct dataset *dataset) {
-    json_t *object = json_object();
-    json_object_set_new(object, "format", json_string(dataset->source->format_name));
-    json_object_set_new(object, "examples", json_size(dataset->examples));
-    json_object_set_new(object, "shape", json_shape(&dataset->fields[FIELD_INPUTS].shape));
-    json_object_set_new(object, "dtype", json_string(dtype_name(dataset->stored_dtype)));
-    json_object_set_new(object, "label_shape", json_shape(&dataset->fields[FIELD_LABELS].shape));
-    if (dataset->source->format->describe)
-        json_object_update_new(object, dataset->source->format->describe(dataset));
-    return object;
+size_t dataset_allocated_bytes(const struct dataset *dataset) {
+    size_t bytes = dataset->loaded ? dataset->other_bytes : 0;
+    for (size_t i = 0; i < ARRAY_FIELDS; i++)
+        bytes += dataset->columns[i].memory.size_bytes;
+    return bytes;
 }
 
 void dataset_set_stop(struct dataset *dataset, const atomic_bool *stop) {
@@ -204,7 +138,7 @@ bool dataset_check_probabilities(const struct dataset *dataset, struct error *er
         return dataset->fields[FIELD_LABELS].shape.rank > 0 ||
                dataset_check_classes(dataset, 2, error);
     for (size_t i = 0; i < labels->rows * labels->width; i++) {
-        if (i % STOP_CHECK_PERIOD == 0 && !dataset_check_stop(dataset->stop, error))
+        if (i % STOP_CHECK_PERIOD == 0 && !check_stop(dataset->stop, error))
             return false;
         float label = column_value(labels, i);
         if (label >= 0 && label <= 1)
@@ -218,6 +152,10 @@ bool dataset_check_probabilities(const struct dataset *dataset, struct error *er
     return true;
 }
 
+bool dataset_inputs_can_be_ids(const struct dataset *dataset) {
+    return dataset->fields[FIELD_INPUTS].ids || !dataset->fields[FIELD_CATEGORIES].columns;
+}
+
 bool dataset_check_ids(const struct dataset *dataset, size_t field, size_t vocabulary,
                        struct error *error) {
     const struct column *ids = &dataset->columns[field];
@@ -227,7 +165,7 @@ bool dataset_check_ids(const struct dataset *dataset, size_t field, size_t vocab
                         dataset->fields[field].name, dataset->source->path.text,
                         dataset->fields[field].ids);
     for (size_t i = 0; ids->memory.base && i < ids->rows * ids->width; i++) {
-        if (i % STOP_CHECK_PERIOD == 0 && !dataset_check_stop(dataset->stop, error))
+        if (i % STOP_CHECK_PERIOD == 0 && !check_stop(dataset->stop, error))
             return false;
         double id = column_value(ids, i);
         if (id >= NO_ID && id < (double)vocabulary && id == floor(id))
@@ -244,8 +182,9 @@ bool dataset_check_ids(const struct dataset *dataset, size_t field, size_t vocab
     return true;
 }
 
-float dataset_input_scale(const struct dataset *dataset) {
-    return dataset->columns[FIELD_INPUTS].scale;
+void dataset_check_cutoff(struct dataset *dataset, size_t k) {
+    if (dataset->source->format->check_cutoff)
+        dataset->source->format->check_cutoff(dataset, k);
 }
 
 bool dataset_load(struct dataset *dataset, const atomic_bool *stop, struct error *error) {
@@ -263,7 +202,7 @@ bool dataset_load_with(struct dataset *dataset, struct team *team, const atomic_
         return false;
     for (size_t i = 0; i < ARRAY_FIELDS; i++)
         dataset->fingerprint = column_hash(&dataset->columns[i], dataset->fingerprint, stop);
-    dataset->loaded = dataset_check_stop(stop, error);
+    dataset->loaded = check_stop(stop, error);
     return dataset->loaded;
 }
 
@@ -275,6 +214,14 @@ uint64_t dataset_fingerprint(const struct dataset *dataset) {
 size_t dataset_excluded(const struct dataset *dataset, size_t index, const uint32_t **ids) {
     const struct format *format = dataset->source->format;
     return format->excluded ? format->excluded(dataset, index, ids) : 0;
+}
+
+bool dataset_is_weighted(const struct dataset *dataset) {
+    return dataset->is_weighted;
+}
+
+double dataset_weight(const struct dataset *dataset, size_t index) {
+    return dataset->is_weighted ? dataset->source->format->weight(dataset, index) : 1;
 }
 
 void dataset_prefetch(const struct dataset *dataset, const size_t *indices, size_t count) {
@@ -329,6 +276,10 @@ void dataset_hash_examples(const struct dataset *dataset, const size_t *indices,
         hash_stored(&dataset->columns[FIELD_INPUTS], indices, count, sink);
 }
 
+size_t dataset_resized_values(const struct dataset *dataset) {
+    return dataset->source->format->resizes ? shape_size(&dataset->fields[FIELD_INPUTS].shape) : 0;
+}
+
 bool dataset_has_sequences(const struct dataset *dataset) {
     return dataset->source->format->has_sequences;
 }
@@ -337,18 +288,40 @@ bool dataset_is_loaded(const struct dataset *dataset) {
     return dataset->loaded;
 }
 
-static json_t *variant_schema(size_t index) {
-    const struct format_choice choice = choice_at(index);
-    const struct table_reader *reader =
-        choice.format->reads_table ? table_reader_choose(choice.name, NULL) : NULL;
-    json_t *source = SCHEMA_OBJECT(common_keys, choice.format->keys, reader ? reader->keys : NULL);
-    if (reader)
-        reader->refine_schema(source);
-    if (choice.format == &images_format)
-        images_refine_schema(source);
-    return source;
+const json_t *dataset_warnings(const struct dataset *dataset) {
+    return dataset->warnings;
 }
 
-json_t *source_schema(void) {
-    return schema_variants(&format_key, variant_schema);
+json_t *dataset_find_leaks(const struct dataset *dataset) {
+    const struct format *format = dataset->source->format;
+    return format->find_leaks ? format->find_leaks(dataset) : NULL;
+}
+
+json_t *dataset_describe(const struct dataset *dataset) {
+    json_t *object = json_object();
+    json_object_set_new(object, "format", json_string(dataset->source->format_name));
+    json_object_set_new(object, "examples", json_size(dataset->examples));
+    json_object_set_new(object, "shape", json_shape(&dataset->fields[FIELD_INPUTS].shape));
+    json_object_set_new(object, "dtype", json_string(dtype_name(dataset->stored_dtype)));
+    json_object_set_new(object, "label_shape", json_shape(&dataset->fields[FIELD_LABELS].shape));
+    if (dataset->source->format->describe)
+        json_object_update_new(object, dataset->source->format->describe(dataset));
+    return object;
+}
+
+json_t *dataset_describe_rows(const struct dataset *dataset, const struct row_set *rows,
+                              bool with_columns) {
+    const struct format *format = dataset->source->format;
+    return format->describe_rows ? format->describe_rows(dataset, rows, with_columns) : NULL;
+}
+
+json_t *dataset_column_names(const struct dataset *dataset) {
+    const struct format *format = dataset->source->format;
+    return format->column_names ? format->column_names(dataset) : NULL;
+}
+
+void dataset_warn_of_drift(const struct dataset *dataset, const struct drift_check *check,
+                           json_t *warnings) {
+    if (dataset->source->format->warn_of_drift)
+        dataset->source->format->warn_of_drift(dataset, check, warnings);
 }

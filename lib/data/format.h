@@ -1,10 +1,12 @@
-/* What a data format implements, and the insides of a source and a dataset, which it fills. A new
- * format is one file and one row of the table in dataset.c. */
+/* What a data format implements, and the members of a source and a dataset, which it fills. A new
+ * format is a file in the folder of its kind of data, and a row of the table in source.c. */
 #pragma once
 
 #include "base/keys.h"
+#include "base/stop.h"
 #include "data/column.h"
 #include "data/dataset.h"
+#include "data/preprocessor_type.h"
 
 /* Most formats hold the inputs and the labels in memory, and have no other field. */
 enum {
@@ -32,57 +34,103 @@ struct dataset {
     enum dtype stored_dtype; /* of the inputs */
     struct field fields[FIELD_COUNT];
     struct column columns[ARRAY_FIELDS];
+    struct preprocessor *preprocessor; /* a reference of its own */
 
     const struct row_set *kept, *held_out; /* both NULL unless it splits itself */
-    const json_t *fitted;                  /* `*use->fitted`, in a format that has one */
-    size_t other_bytes;                    /* of memory */
-    json_t *warnings; /* an array of messages, added to while it is opened or loaded */
+    enum split_rule split_rule;
+    bool is_weighted;
+    size_t other_bytes; /* the memory that it takes besides the columns */
+    json_t *warnings;   /* an array of messages, added to while it is opened or loaded */
 
     bool loaded;
     uint64_t fingerprint;
 };
 
+/* An operation does what the function of the same name in source.h or dataset.h says, and may be
+ * NULL, unless its comment says otherwise. */
 struct format {
     const char *name;       /* NULL for the table format, which goes by the names of its readers */
     const struct key *keys; /* may be NULL */
     bool reads_table;       /* its sources also take the keys of a table reader */
     size_t settings_size, state_size;
     double usual_fraction;
-    bool has_sequences; /* as dataset_has_sequences */
+    bool has_sequences;
+    bool resizes; /* see dataset_resized_values */
+    /* The type that `open` fits. It is NULL for a format of arrays, which has nothing to fit. */
+    const struct preprocessor_type *preprocessor;
 
-    /* Whether a source that names no format looks like this one. The table's last needs none. */
+    /* Sources */
+
+    /* Whether a source that names no format looks like this one. Only the last row may lack it. */
     bool (*claims)(const json_t *object);
+    void (*settle_format)(json_t *object, const struct source *train, bool has_target);
+    /* Completes the JSON Schema that its keys give; see base/schema.h. */
+    void (*refine_schema)(json_t *schema);
+    /* As source_column_names. A format has columns if it has this. */
+    json_t *(*read_column_names)(const struct source *source, const struct opener *opener,
+                                 const struct preprocessor *preprocessor, const atomic_bool *stop,
+                                 struct error *error);
+    bool (*check_preprocessor)(const struct preprocessor *preprocessor, struct error *error);
 
-    /* Sets `examples` and `stored_dtype`, and calls dataset_declare for each field. */
+    /* Opening and loading */
+
+    /* Required. Sets `examples`, `stored_dtype` and the fields, most simply with dataset_declare.
+     * If the format has a type of preprocessor, it also fits one or takes the run's. */
     bool (*open)(struct dataset *dataset, struct error *error);
-    bool (*check_classes)(const struct dataset *dataset, size_t classes, struct error *error);
-    /* Allocates and fills the columns. */
+    /* Allocates and fills the columns. Without it, `open` sets `loaded` and the fingerprint. */
     bool (*load)(struct dataset *dataset, const atomic_bool *stop, struct error *error);
+    /* Frees what the state points to. */
+    void (*close)(struct dataset *dataset);
 
-    /* Serves examples in place of the columns; `draw` is NULL in evaluation. A format that has no
-     * `load` sets `loaded` and the fingerprint in `open`. May be NULL. */
+    /* Checking */
+
+    /* Required if the labels can have rank 0. */
+    bool (*check_classes)(const struct dataset *dataset, size_t classes, struct error *error);
+    void (*check_cutoff)(struct dataset *dataset, size_t k);
+
+    /* Reading */
+
+    /* Serves examples in place of the columns. */
     void (*read)(const struct dataset *dataset, size_t field, const size_t *indices, size_t count,
                  const struct draw *draw, struct field_values out);
-    /* As dataset_excluded. May be NULL. */
     size_t (*excluded)(const struct dataset *dataset, size_t index, const uint32_t **ids);
-    /* As dataset_hash_examples, for a format that has `read`. An example that is cut from a
-     * sequence has hashes of the parts that are its labels, wherever in the file they are. */
+    /* Required if `open` can set `is_weighted`. */
+    double (*weight)(const struct dataset *dataset, size_t index);
+    /* Required if `open` can set SPLIT_BY_GROUP. */
+    bool (*widen_to_groups)(const struct dataset *dataset, struct row_set *rows,
+                            struct error *error);
+    /* As dataset_hash_examples, and required with `read`. An example that is cut from a sequence
+     * has hashes of the parts that are its labels, wherever in the file they are. */
     void (*hash)(const struct dataset *dataset, const size_t *indices, size_t count,
                  const struct hash_sink *sink);
-    /* More members for dataset_describe, as a new reference. May be NULL. */
+
+    /* Reporting */
+
+    /* Gives only the members that the format adds. */
     json_t *(*describe)(const struct dataset *dataset);
-    /* Frees what the state points to. May be NULL. */
-    void (*close)(struct dataset *dataset);
+    json_t *(*describe_rows)(const struct dataset *dataset, const struct row_set *rows,
+                             bool with_columns);
+    json_t *(*find_leaks)(const struct dataset *dataset);
+    json_t *(*column_names)(const struct dataset *dataset);
+    void (*warn_of_drift)(const struct dataset *dataset, const struct drift_check *check,
+                          json_t *warnings);
 };
 
-extern const struct format corpus_format, idx_format, images_format, interactions_format,
-    npy_format, npz_format, synthetic_format, table_format;
+extern const struct format idx_format, images_format, interactions_format, npy_format, npz_format,
+    synthetic_format, table_format, corpus_format;
 
 /* The value of `format` that gives the JSON of a source this format. */
 const char *format_name(const struct format *format, const json_t *source);
 
 /* Gives a field the shape of one example, and lays out its column as float32. */
 struct column *dataset_declare(struct dataset *dataset, size_t field, const struct shape *shape);
+
+/* What the run's preprocessor has fitted, or NULL if there is none. It may be another format's. */
+const json_t *dataset_inherited(const struct dataset *dataset);
+
+/* Gives the dataset a new preprocessor of its format's type, made from `fitted` and from the fields
+ * that it has by now. It keeps a reference to `fitted`. */
+bool dataset_set_fitted(struct dataset *dataset, const json_t *fitted, struct error *error);
 
 /* Adds a warning, which the user will see behind the source's place in the spec. Only the thread
  * that opens or loads the dataset may call it. */
@@ -92,5 +140,4 @@ enum {
     STOP_CHECK_PERIOD = 1 << 16 /* in turns of a loop whose body is short */
 };
 
-/* Fails with ERROR_STOPPED if `stop`, which may be NULL, is set. */
-bool dataset_check_stop(const atomic_bool *stop, struct error *error);
+#define dataset_check_stop check_stop

@@ -151,7 +151,8 @@ static bool visit_all(struct gallery *gallery, unsigned char *pixels, struct err
 
 static bool borrow(const struct reading *reading, size_t bytes, struct error *error) {
     const struct memory_budget *budget = &reading->body->budget;
-    return !budget->lend || budget->lend(budget->context, bytes, "decoding the images", error);
+    return !budget->reserve ||
+           budget->reserve(budget->context, bytes, "decoding the images", error);
 }
 
 static bool read_images(const struct reading *reading, size_t count, struct error *error) {

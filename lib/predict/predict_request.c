@@ -190,12 +190,12 @@ static size_t long_text_bytes(const struct request_body *body) {
  * that rows do not have. */
 static bool lend_for_table(const struct reading *reading, size_t columns, struct error *error) {
     const struct request_body *body = reading->body;
-    if (!body->budget.lend)
+    if (!body->budget.reserve)
         return true;
     size_t cells = size_mul(json_array_size(reading->examples), columns * sizeof(double));
     size_t bytes = size_add(cells && cells > request_body_memory_bytes(body) ? cells : 0,
                             LONG_TEXT_COPIES * long_text_bytes(body));
-    return bytes == 0 || body->budget.lend(body->budget.context, bytes, "the rows", error);
+    return bytes == 0 || body->budget.reserve(body->budget.context, bytes, "the rows", error);
 }
 
 static struct table *open_table(const struct reading *reading, struct error *error) {

@@ -9,12 +9,6 @@
 #include "data/features/encoding.h"
 #include "predict/predictor.h"
 
-/* Counts memory that a body turns out to need, for `what`, or refuses it. */
-struct memory_budget {
-    bool (*lend)(void *context, size_t bytes, const char *what, struct error *error);
-    void *context;
-};
-
 /* Borrows all that it points to. */
 struct request_body {
     const char *media_type; /* or NULL */

@@ -10,7 +10,7 @@
 
 const struct key recommend_keys[] = {
     {"k", KEY_SIZE, offsetof(struct recommendation, k), "how many items to recommend",
-     .fallback = "10", .min = 1, .max = POPULAR_MAX},
+     .fallback = "10", .min = 1, .max = PRIOR_LABELS_MAX},
     {0},
 };
 

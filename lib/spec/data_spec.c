@@ -1,14 +1,12 @@
 /* The spec's `data` section. Any thread. */
 #include "spec/data_spec.h"
 
+#include "base/json.h"
 #include "base/memory.h"
 #include "base/schema.h"
-#include "data/features/table_dataset.h"
-#include "data/images/folder.h"
-#include "data/text/source.h"
 #include "spec/preset.h"
 
-struct parts {
+struct data_sections {
     json_t *train, *eval, *evals, *augment;
 };
 
@@ -20,12 +18,13 @@ static const struct key keys[] = {
     {0},
 };
 
-static const struct key part_keys[] = {
-    {"train", KEY_OBJECT, offsetof(struct parts, train), "the examples to train on"},
-    {"eval", KEY_OBJECT, offsetof(struct parts, eval),
+static const struct key section_keys[] = {
+    {"train", KEY_OBJECT, offsetof(struct data_sections, train), "the examples to train on"},
+    {"eval", KEY_OBJECT, offsetof(struct data_sections, eval),
      "the examples to evaluate on, or a fraction of the others"},
-    {"evals", KEY_OBJECT, offsetof(struct parts, evals), "several sets of those, by name"},
-    {"augment", KEY_OBJECT, offsetof(struct parts, augment), "random changes to training images"},
+    {"evals", KEY_OBJECT, offsetof(struct data_sections, evals), "several sets of those, by name"},
+    {"augment", KEY_OBJECT, offsetof(struct data_sections, augment),
+     "random changes to training images"},
     {0},
 };
 
@@ -42,32 +41,17 @@ void source_inherit_scale(json_t *source, const json_t *from) {
         json_object_set_new(source, "scale", json_deep_copy(scale));
 }
 
-/* A file that judges a model of sequences is read as the training file is, unless it says
+/* A file to evaluate a model of sequences on is read as the training file is, unless it says
  * otherwise. */
-static void inherit_settings(json_t *source, const json_t *from) {
-    const json_t *format = json_object_get(from, "format"),
-                 *own = json_object_get(source, "format");
-    const char *name = json_string_value(format);
-    if (name && (strcmp(name, "text") == 0 || strcmp(name, "interactions") == 0) &&
-        json_object_get(source, "path") && (!own || json_equal(own, format)))
-        json_object_update_missing_new(source, json_deep_copy(from));
-}
-
-const char *data_spec_changed_meaning(const json_t *a, const json_t *b) {
-    static const char *const names[] = {"target", "columns", "positive_label"};
-    for (size_t i = 0; i < COUNT_OF(names); i++) {
-        const json_t *left = json_object_get(a, names[i]), *right = json_object_get(b, names[i]);
-        if (left != right && !json_equal(left, right))
-            return names[i];
-    }
-    return NULL;
+static void inherit_settings(json_t *source, const struct source_spec *train) {
+    if (source_has_sequences(train->source) && json_object_get(source, "path") &&
+        (!json_object_get(source, "format") || json_members_equal(source, train->json, "format")))
+        json_object_update_missing_new(source, json_deep_copy(train->json));
 }
 
 static bool read_source(struct source_spec *out, const struct data_spec *data, json_t *object,
                         struct key_path path, struct error *error) {
-    if (data->table.target)
-        text_source_disown(object);
-    images_settle_format(object, data->train.source, data->table.target != NULL);
+    source_settle_format(object, data->train.source, data->table.target != NULL);
     *out =
         (struct source_spec){source_new(object, path.text, data->extensions, error), object, path};
     return out->source != NULL;
@@ -83,7 +67,7 @@ static bool read_eval(struct data_spec *data, json_t *object, struct key_path sp
     struct eval_spec *eval = &data->evals[data->eval_count++];
     eval->split = split;
     source_inherit_scale(object, data->train.json);
-    inherit_settings(object, data->train.json);
+    inherit_settings(object, &data->train);
     bool splits = json_object_get(object, "time_column") || json_object_get(object, "group_column");
     if (splits || json_object_size(object) == 0)
         spec_fill(object, "fraction", json_real(default_fraction(data)));
@@ -131,10 +115,10 @@ static bool check_table_keys(const struct data_spec *data, const json_t *object,
                         "says how a fraction is held out, and no set is one");
     for (size_t i = 0; i < data->eval_count; i++) {
         const struct source_spec *from = &data->evals[i].from;
-        if (from->source && source_is_table(from->source) != source_is_table(first))
+        if (from->source && source_has_columns(from->source) != source_has_columns(first))
             return fail_key(error, from->path.text, "", "tables and arrays cannot be mixed");
     }
-    if (!first || source_is_table(first))
+    if (!first || source_has_columns(first))
         return true;
     for (const struct key *key = table_keys; key->name; key++)
         if (json_object_get(object, key->name))
@@ -146,9 +130,11 @@ bool data_spec_read(struct data_spec *data, json_t *object, const char *path,
                     const struct extension *extensions, struct error *error) {
     data->extensions = extensions;
     data->path = data->table.split_path = key_path("%s", path);
-    struct parts given = {0};
-    struct key_set sets[] = {
-        {keys, data}, {part_keys, &given}, {table_keys, &data->table}, {split_keys, &data->table}};
+    struct data_sections given = {0};
+    struct key_set sets[] = {{keys, data},
+                             {section_keys, &given},
+                             {table_keys, &data->table},
+                             {split_keys, &data->table}};
     if (!keys_read(object, path, sets, COUNT_OF(sets), error))
         return false;
     if (given.augment && !keys_read(given.augment, key_path("%s.augment", path).text,
@@ -175,12 +161,71 @@ void data_spec_done(struct data_spec *data) {
         source_free(data->evals[i].from.source);
 }
 
+bool data_spec_splits_at_random(const struct data_spec *data) {
+    return data->table.fraction && !data->table.time_column;
+}
+
+/* Comparing */
+
+static bool same_text(const char *a, const char *b) {
+    return a && b ? strcmp(a, b) == 0 : a == b;
+}
+
+bool data_spec_same_use(const struct data_spec *left, const struct data_spec *right) {
+    const struct table_spec *a = &left->table, *b = &right->table;
+    return a->fraction == b->fraction && same_text(a->time_column, b->time_column) &&
+           same_text(a->group_column, b->group_column) &&
+           same_text(a->weight_column, b->weight_column) && same_text(a->target, b->target) &&
+           (a->class_weights == b->class_weights || json_equal(a->class_weights, b->class_weights));
+}
+
+const char *data_spec_changed_meaning(const json_t *a, const json_t *b) {
+    static const char *const names[] = {"target", "columns", "positive_label"};
+    for (size_t i = 0; i < COUNT_OF(names); i++)
+        if (!json_members_equal(a, b, names[i]))
+            return names[i];
+    return NULL;
+}
+
+/* The set to evaluate on that is a fraction, or NULL. No other has a bearing on the split. */
+static const json_t *fraction_of(const json_t *data) {
+    const char *name;
+    json_t *set;
+    json_object_foreach(json_object_get(data, "evals"), name, set) {
+        if (json_object_get(set, "fraction"))
+            return set;
+    }
+    set = json_object_get(data, "eval");
+    return json_object_get(set, "fraction") ? set : NULL;
+}
+
+bool data_spec_same_split(const json_t *a, const json_t *b) {
+    return (fraction_of(a) == fraction_of(b) || json_equal(fraction_of(a), fraction_of(b))) &&
+           json_members_equal(a, b, "time_column") && json_members_equal(a, b, "group_column") &&
+           json_members_equal(a, b, "target");
+}
+
+bool sources_name_same_data(const json_t *a, const json_t *b) {
+    return json_members_equal(a, b, "path") && json_members_equal(a, b, "inputs") &&
+           json_members_equal(a, b, "examples");
+}
+
+static bool holds_arrays(const json_t *source) {
+    return json_object_get(source, "inputs") || json_object_get(source, "examples");
+}
+
+bool sources_may_overlap(const json_t *a, const json_t *b) {
+    return json_members_equal(a, b, "format") || (holds_arrays(a) && holds_arrays(b));
+}
+
+/* The schema */
+
 static json_t *eval_schema(void) {
     return schema_either(SCHEMA_OBJECT(fraction_keys, split_keys), schema_ref("Source"));
 }
 
 json_t *data_spec_schema(void) {
-    json_t *data = SCHEMA_OBJECT(keys, part_keys, table_keys, split_keys);
+    json_t *data = SCHEMA_OBJECT(keys, section_keys, table_keys, split_keys);
     schema_refine(data, "train", schema_ref("Source"));
     schema_refine(data, "eval", eval_schema());
     schema_refine(data, "evals", schema_named(eval_schema(), EVALS_MAX));

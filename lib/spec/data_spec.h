@@ -43,14 +43,28 @@ static inline const struct source_spec *data_spec_first(const struct data_spec *
 /* Gives a source of arrays that has no `scale` that of the source `from`, if that has one. */
 void source_inherit_scale(json_t *source, const json_t *from);
 
-/* The first key that gives a table's columns another meaning in the one `data` object than in the
- * other, or NULL. */
-const char *data_spec_changed_meaning(const json_t *a, const json_t *b);
-
 /* Reads `object`, found at `path`, into a zeroed `data`, and writes its defaults into it. */
 bool data_spec_read(struct data_spec *data, json_t *object, const char *path,
                     const struct extension *extensions, struct error *error);
 void data_spec_done(struct data_spec *data);
+
+/* Whether the seed decides which examples of a source that splits itself are held out. */
+bool data_spec_splits_at_random(const struct data_spec *data);
+
+/* Whether the two would split and weight a source alike, so that they can share its dataset. */
+bool data_spec_same_use(const struct data_spec *left, const struct data_spec *right);
+
+/* The next four compare JSON, which may be a stored model's and has not been checked. */
+
+/* The first key that gives a table's columns another meaning in the one `data` object than in the
+ * other, or NULL. */
+const char *data_spec_changed_meaning(const json_t *a, const json_t *b);
+/* Whether two `data` objects hold out the same examples, given the same source and seed. */
+bool data_spec_same_split(const json_t *a, const json_t *b);
+/* Whether two sources name the same files, or as many synthetic examples. */
+bool sources_name_same_data(const json_t *a, const json_t *b);
+/* Whether two sources hold the same kind of data, so that they could have examples in common. */
+bool sources_may_overlap(const json_t *a, const json_t *b);
 
 /* The JSON Schema of the section; see base/schema.h. */
 json_t *data_spec_schema(void);

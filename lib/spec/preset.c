@@ -7,6 +7,7 @@
 #include "base/json.h"
 #include "base/memory.h"
 #include "base/schema.h"
+#include "data/features/table_preprocessor.h"
 
 static const struct preset *const presets[] = {&tabular_preset, &matrix_factorization_preset,
                                                &dlrm_preset,    &gpt_preset,
@@ -23,6 +24,15 @@ const struct preset *preset_of(const json_t *model) {
         if (strcmp(presets[i]->name, name) == 0)
             return presets[i];
     return NULL;
+}
+
+void data_facts_take(struct data_facts *facts, const struct preprocessor *preprocessor) {
+    facts->encoder = preprocessor_encoder(preprocessor);
+    facts->tokenizer = preprocessor ? preprocessor->tokenizer : NULL;
+}
+
+bool data_facts_give_defaults(const struct data_facts *facts) {
+    return facts->encoder != NULL;
 }
 
 static const struct key name_key = {
@@ -57,9 +67,19 @@ bool preset_expand(json_t *model, const char *path, const struct data_facts *fac
     return ok;
 }
 
+json_t *spec_given(const json_t *object, const char *key) {
+    json_t *value = json_object_get(object, key);
+    return json_is_null(value) ? NULL : value;
+}
+
+bool spec_is_a(const json_t *value, const char *type) {
+    const char *name =
+        json_string_value(json_is_object(value) ? json_object_get(value, "type") : value);
+    return name && strcmp(name, type) == 0;
+}
+
 json_t *spec_fill(json_t *object, const char *key, json_t *value) {
-    const json_t *given = json_object_get(object, key);
-    if (given && !json_is_null(given))
+    if (spec_given(object, key))
         json_decref(value);
     else
         json_object_set_new(object, key, value);

@@ -4,14 +4,21 @@
 
 #include "base/keys.h"
 #include "data/features/encoder.h"
+#include "data/preprocessor.h"
 
 /* What is known of a run's data before the rest of its spec is read. */
 struct data_facts {
     size_t examples; /* to train on */
     struct field fields[FIELD_COUNT];
-    const struct encoder *encoder; /* NULL unless it is a table */
-    const json_t *fitted;          /* as in struct dataset_use, or NULL */
+    const struct encoder *encoder;     /* NULL unless it is a table */
+    const struct tokenizer *tokenizer; /* NULL unless it is text */
 };
+
+/* Fills in what the run's preprocessor, which may be NULL, tells. The facts borrow from it. */
+void data_facts_take(struct data_facts *facts, const struct preprocessor *preprocessor);
+
+/* Whether the data brings defaults for the model and its training; see table_defaults.h. */
+bool data_facts_give_defaults(const struct data_facts *facts);
 
 /* One expansion. */
 struct draft {
@@ -26,8 +33,13 @@ struct preset {
     const struct key *keys;
     size_t settings_size;
     bool needs_table;
+    bool has_one_output; /* so it predicts a number, or one of two classes */
     /* Writes defaults into a spec, which is unchecked, before its data is opened. May be NULL. */
     void (*prepare)(json_t *spec);
+    /* Gives types in `data` to columns that would be inferred wrongly. It gets the `names` of all
+     * columns, and the `model` and `time_column` of the first stage. May be NULL. */
+    void (*declare_columns)(json_t *data, const json_t *model, const json_t *names,
+                            const char *time_column);
     bool (*expand)(const struct draft *draft, const void *settings, struct error *error);
 
     /* The default optimizer, as a new reference, for a table, if it is not that of all tables. May
@@ -50,6 +62,12 @@ bool preset_expand(json_t *model, const char *path, const struct data_facts *fac
 /* Puts layers that embed a table's categories before a list of layers that would not see them, and
  * returns how many. */
 size_t preset_imply_layers(json_t *model, const struct data_facts *facts);
+
+/* The member of an unchecked `object`, or NULL if it is absent or null. */
+json_t *spec_given(const json_t *object, const char *key);
+
+/* Whether an unchecked value is the name `type`, or an object of that type. */
+bool spec_is_a(const json_t *value, const char *type);
 
 /* Gives `object` a member unless it has one. Takes `value`, and returns the member. */
 json_t *spec_fill(json_t *object, const char *key, json_t *value);

@@ -3,29 +3,13 @@
  * do. */
 #include "spec/table_defaults.h"
 
-#include <ctype.h>
-#include <stdlib.h>
-#include <strings.h>
-
 #include "base/json.h"
 #include "base/memory.h"
-#include "base/text.h"
 #include "spec/patch.h"
 
 enum {
     BATCH_SIZE_MIN = 32
 };
-
-static json_t *given(const json_t *object, const char *key) {
-    json_t *value = json_object_get(object, key);
-    return json_is_null(value) ? NULL : value;
-}
-
-static bool is_a(const json_t *value, const char *type) {
-    const char *name =
-        json_string_value(json_is_object(value) ? json_object_get(value, "type") : value);
-    return name && strcmp(name, type) == 0;
-}
 
 /* 0 unless the model ends in a layer that says. */
 static double last_units(const json_t *model) {
@@ -38,93 +22,36 @@ static bool judges_classes(const json_t *metric) {
     static const char *const names[] = {"accuracy",  "top_k_accuracy", "auc", "auc_pr",
                                         "precision", "recall",         "f1"};
     for (size_t i = 0; i < COUNT_OF(names); i++)
-        if (is_a(metric, names[i]))
+        if (spec_is_a(metric, names[i]))
             return true;
     return false;
 }
 
-enum task table_task(const json_t *spec) {
-    const json_t *loss = given(spec, "loss"), *metrics = given(spec, "metrics"),
-                 *model = given(spec, "model");
-    if (is_a(loss, "softmax_cross_entropy") || is_a(loss, "sigmoid_cross_entropy"))
+/* What the loss, the metrics or the model take the target for. */
+static enum task task_of(const json_t *spec) {
+    const json_t *loss = spec_given(spec, "loss"), *metrics = spec_given(spec, "metrics"),
+                 *model = spec_given(spec, "model");
+    if (spec_is_a(loss, "softmax_cross_entropy") || spec_is_a(loss, "sigmoid_cross_entropy"))
         return TASK_CLASSIFICATION;
-    if (is_a(loss, "mse") || is_a(loss, "mae") || is_a(loss, "huber"))
+    if (spec_is_a(loss, "mse") || spec_is_a(loss, "mae") || spec_is_a(loss, "huber"))
         return TASK_REGRESSION;
     for (size_t i = 0; i < json_array_size(metrics); i++) {
         const json_t *metric = json_array_get(metrics, i);
-        if (is_a(metric, "rmse") || is_a(metric, "mae") || is_a(metric, "r2"))
+        if (spec_is_a(metric, "rmse") || spec_is_a(metric, "mae") || spec_is_a(metric, "r2"))
             return TASK_REGRESSION;
         if (judges_classes(metric))
             return TASK_CLASSIFICATION;
     }
     if (last_units(model) > 1)
         return TASK_CLASSIFICATION;
-    return last_units(model) == 1 || preset_of(model) == &matrix_factorization_preset
-               ? TASK_ONE_OUTPUT
-               : TASK_INFERRED;
+    const struct preset *preset = preset_of(model);
+    return last_units(model) == 1 || (preset && preset->has_one_output) ? TASK_ONE_OUTPUT
+                                                                        : TASK_INFERRED;
 }
 
-static bool names_column(const json_t *object, const char *key, const char *column) {
-    const char *name = json_string_value(json_object_get(object, key));
-    return name && strcasecmp(name, column) == 0;
-}
-
-/* The caller frees it. */
-static char *lower_case_name(const char *name) {
-    char *lower = text_new("%s", name);
-    for (char *at = lower; *at; at++)
-        *at = (char)tolower((unsigned char)*at);
-    return lower;
-}
-
-/* Adds to {a name in lower case: its first declaration}. */
-static void index_declaration(json_t *index, const char *name, json_t *declaration) {
-    char *key = lower_case_name(name);
-    if (!json_object_get(index, key))
-        json_object_set_nocheck(index, key, declaration);
-    free(key);
-}
-
-static json_t *index_declarations(json_t *columns) {
-    json_t *index = json_object(), *declaration;
-    const char *name;
-    json_object_foreach(columns, name, declaration) {
-        index_declaration(index, name, declaration);
-    }
-    return index;
-}
-
-static const json_t *declaration_of(const json_t *index, const char *column) {
-    char *key = lower_case_name(column);
-    const json_t *declaration = json_object_get(index, key);
-    free(key);
-    return declaration;
-}
-
-void table_declare_pair(json_t *data, const json_t *model, const json_t *names,
-                        const char *time_column) {
-    json_t *columns = spec_fill(data, "columns", json_object());
-    json_t *index = index_declarations(columns);
-    size_t open = !given(model, "user") + !given(model, "item");
-    for (int pass = 0; pass < 2; pass++) {
-        for (size_t i = 0; i < json_array_size(names); i++) {
-            const char *name = json_string_value(json_array_get(names, i));
-            const json_t *declared = declaration_of(index, name);
-            bool named = names_column(model, "user", name) || names_column(model, "item", name);
-            if (names_column(data, "target", name) || names_column(data, "weight_column", name))
-                continue;
-            if (pass == 0) {
-                open -= open && !named && is_a(declared, "categorical");
-            } else if (!declared) {
-                bool taken = open && !named && !(time_column && strcasecmp(name, time_column) == 0);
-                json_object_set_new(columns, name,
-                                    json_string(named || taken ? "categorical" : "ignore"));
-                index_declaration(index, name, json_object_get(columns, name));
-                open -= taken;
-            }
-        }
-    }
-    json_decref(index);
+void data_spec_take_model(struct data_spec *data, const json_t *spec) {
+    data->table.task = task_of(spec);
+    data->table.layers = json_object_get(json_object_get(spec, "model"), "layers");
 }
 
 /* Small tables take many small steps, and large ones steps that are worth sharing among threads. */
@@ -141,7 +68,7 @@ static double choose_epochs(size_t examples) {
 
 static bool has_duration(const json_t *object, const char *stem) {
     for (enum duration_unit unit = DURATION_STEPS; unit <= DURATION_PERCENT; unit++)
-        if (given(object, key_path("%s%s", stem, duration_ending(unit)).text))
+        if (spec_given(object, key_path("%s%s", stem, duration_ending(unit)).text))
             return true;
     return false;
 }
@@ -153,12 +80,12 @@ static void fill_length(json_t *spec, enum mode mode, double epochs) {
         PATIENCE = 8
     };
     json_t *trainer = spec_fill(spec, "trainer", json_object());
-    if (given(spec, "stages") || has_duration(trainer, "train"))
+    if (spec_given(spec, "stages") || has_duration(trainer, "train"))
         return;
     spec_fill(trainer, "train_epochs", json_real(ceil(epochs)));
-    if (!has_duration(trainer, "eval_every") && !given(trainer, "evals_per_epoch"))
+    if (!has_duration(trainer, "eval_every") && !spec_given(trainer, "evals_per_epoch"))
         spec_fill(trainer, "eval_every_percent", json_real(1.0 / EVALUATIONS));
-    const json_t *evals = given(given(spec, "data"), "evals");
+    const json_t *evals = spec_given(spec_given(spec, "data"), "evals");
     if (mode == MODE_TRAIN_AND_EVAL && (!evals || json_object_size(evals)))
         spec_fill(trainer, "early_stopping", json_pack("{s:i}", "patience", PATIENCE));
 }
@@ -166,13 +93,14 @@ static void fill_length(json_t *spec, enum mode mode, double epochs) {
 static void fill_optimizer(json_t *spec, const struct preset *preset,
                            const struct data_facts *facts) {
     json_t *optimizer = spec_fill(spec, "optimizer", json_object()), *value;
-    if (given(optimizer, "type") && !is_a(optimizer, "adamw"))
+    if (spec_given(optimizer, "type") && !spec_is_a(optimizer, "adamw"))
         return;
-    double batch_size = fmax(json_number_value(given(given(spec, "data"), "batch_size")), 1);
-    json_t *usual =
-        preset->optimizer && !given(optimizer, "type") && !given(optimizer, "learning_rate")
-            ? preset->optimizer(facts, batch_size)
-            : json_pack("{s:f, s:f}", "learning_rate", 0.003, "weight_decay", 0.05);
+    double batch_size =
+        fmax(json_number_value(spec_given(spec_given(spec, "data"), "batch_size")), 1);
+    json_t *usual = preset->optimizer && !spec_given(optimizer, "type") &&
+                            !spec_given(optimizer, "learning_rate")
+                        ? preset->optimizer(facts, batch_size)
+                        : json_pack("{s:f, s:f}", "learning_rate", 0.003, "weight_decay", 0.05);
     const char *key;
     json_object_foreach(usual, key, value) {
         spec_fill(optimizer, key, json_incref(value));
@@ -184,12 +112,12 @@ static void fill_optimizer(json_t *spec, const struct preset *preset,
 
 void table_fill_defaults(json_t *spec, enum mode mode, const struct data_facts *facts) {
     json_t *first = patch_complete(spec, NULL, 0);
-    const json_t *model = given(first, "model");
+    const json_t *model = spec_given(first, "model");
     const bool text = encoder_text(facts->encoder) != NULL;
     const struct preset *preset = preset_of(model) ? preset_of(model)
                                   : text           ? &bert_preset
                                                    : &tabular_preset;
-    if (!given(model, "layers") && !given(model, "preset"))
+    if (!spec_given(model, "layers") && !spec_given(model, "preset"))
         spec_fill(spec_fill(spec, "model", json_object()), "preset", json_string(preset->name));
 
     size_t classes = encoder_classes(facts->encoder);

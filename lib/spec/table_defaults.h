@@ -1,17 +1,13 @@
 /* What a spec for a table need not say. */
 #pragma once
 
-#include "data/features/table_spec.h"
+#include "spec/data_spec.h"
 #include "spec/job_spec.h"
 #include "spec/preset.h"
 
-/* What the loss, the metrics or the model of a spec without stages take the target for. */
-enum task table_task(const json_t *spec);
-
-/* For a model of users and items, whose ids would be taken for amounts: gives every one of `names`,
- * the table's columns, a type in `data`. */
-void table_declare_pair(json_t *data, const json_t *model, const json_t *names,
-                        const char *time_column);
+/* Tells `data` what the rest of an unchecked spec without stages expects of it, such as whether the
+ * target has classes. That guides the fitting of its preprocessor. It borrows from `spec`. */
+void data_spec_take_model(struct data_spec *data, const json_t *spec);
 
 /* Writes the model, the loss, the metrics, the batch size and, for training, the optimizer and the
  * length into `spec`, where it has none. */

@@ -1,7 +1,7 @@
-/* Surveying the data. Any thread that may block. */
+/* Opening the first source of a run before the rest of its spec is read. Any thread that may block.
+ */
 #include "train/data_probe.h"
 
-#include "data/features/table_dataset.h"
 #include "data/row_set.h"
 #include "spec/patch.h"
 #include "spec/table_defaults.h"
@@ -14,54 +14,41 @@ static bool read_data(struct data_probe *probe, const json_t *spec,
     probe->json = patch_complete(spec, NULL, 0);
     bool ok = data_spec_read(&probe->data, json_object_get(probe->json, "data"), "data", extensions,
                              error);
-    probe->data.table.task = table_task(probe->json);
-    probe->data.table.layers = json_object_get(json_object_get(probe->json, "model"), "layers");
+    data_spec_take_model(&probe->data, probe->json);
     return ok;
 }
 
-static bool declare_pair(struct data_probe *probe, json_t *spec,
-                         const struct dataset_registry *datasets, struct error *error) {
-    json_t *names = source_column_names(probe->data.train.source, datasets->opener,
-                                        datasets->encoder ? datasets->encoder->style : NULL,
+/* Lets the preset give types to the training source's columns, and reads the result. */
+static bool declare_columns(struct data_probe *probe, json_t *spec, const struct preset *preset,
+                            const struct dataset_registry *datasets, struct error *error) {
+    const struct source *source = probe->data.train.source;
+    if (!preset || !preset->declare_columns || !source_has_columns(source))
+        return true;
+    json_t *names = source_column_names(source, datasets->opener, datasets->preprocessor,
                                         datasets->stop, error);
     if (!names)
         return false;
-    table_declare_pair(json_object_get(spec, "data"), json_object_get(probe->json, "model"), names,
-                       probe->data.table.time_column);
+    preset->declare_columns(json_object_get(spec, "data"), json_object_get(probe->json, "model"),
+                            names, probe->data.table.time_column);
     json_decref(names);
     return read_data(probe, spec, probe->data.extensions, error);
 }
 
-/* Only the kind that the data has: a text model may be the start of a table's. */
-static bool take_preprocessing(struct data_probe *probe, struct dataset_registry *datasets,
-                               const struct checkpoint *checkpoint, struct error *error) {
-    struct preprocessing stored;
-    if (!checkpoint_read_preprocessing(checkpoint, &stored, error))
-        return false;
-    const struct source_spec *first = data_spec_first(&probe->data);
-    memcpy(probe->facts.fields, stored.fields, sizeof stored.fields);
-    if (source_is_table(first->source)) {
-        datasets->encoder = stored.encoder;
-        datasets->inherits_encoder = stored.encoder != NULL;
-        stored.encoder = NULL;
-    }
-    if (json_equal(json_object_get(stored.fitted, "format"),
-                   json_object_get(first->json, "format")))
-        datasets->fitted = json_incref(stored.fitted);
-    preprocessing_done(&stored);
-    return true;
-}
-
+/* A preprocessor for another kind of data is not inherited: a model of text may be the warm start
+ * of a model of tables. */
 static bool inherit(struct data_probe *probe, struct dataset_registry *datasets,
                     const struct checkpoint *earlier, bool is_fresh, struct error *error) {
-    datasets->refits_target = is_fresh;
-    if (is_fresh)
-        return !earlier || take_preprocessing(probe, datasets, earlier, error) ||
-               fail_at(error, "trainer.init_from", "path");
-    return take_preprocessing(probe, datasets, earlier, error) &&
-           (datasets->encoder || !source_is_table(data_spec_first(&probe->data)->source) ||
-            fail_key(error, "", "data",
-                     "is a table, and the checkpoint's model was not trained on one"));
+    struct preprocessor *stored = checkpoint_read_preprocessor(earlier, error);
+    if (!stored)
+        return is_fresh && fail_at(error, "trainer.init_from", "path");
+    const struct source *source = data_spec_first(&probe->data)->source;
+    memcpy(probe->facts.fields, stored->fields, sizeof stored->fields);
+    datasets->inherits_preprocessor = source_can_inherit(source, stored);
+    if (datasets->inherits_preprocessor)
+        datasets->preprocessor = preprocessor_ref(stored);
+    const bool ok = is_fresh || source_check_preprocessor(source, stored, error);
+    preprocessor_unref(stored);
+    return ok;
 }
 
 /* A preset sizes its embedding for the items, whereas layers state how many ids they have. */
@@ -126,18 +113,18 @@ static bool take(struct data_probe *probe, json_t *spec, const struct checkpoint
 
     if (is_fresh && (mode_trains(job.mode) || !earlier))
         datasets->labels_max = count_room_for_items(json_object_get(probe->json, "model"));
-    bool opens = mode_trains(job.mode) || is_fresh;
-    if (!inherit(probe, datasets, earlier, is_fresh, error))
+    datasets->may_refit = is_fresh;
+    if (earlier && !inherit(probe, datasets, earlier, is_fresh, error))
         return false;
-    if (opens && preset == &matrix_factorization_preset && source_is_table(data->train.source) &&
-        !declare_pair(probe, spec, datasets, error))
+    if (!mode_trains(job.mode) && !is_fresh) {
+        const struct preprocessor *stored = datasets->preprocessor;
+        probe->facts.examples = size_max(stored ? stored->fitted_examples : 0, 1);
+    } else if (!declare_columns(probe, spec, preset, datasets, error) ||
+               !open_first(probe, datasets, error)) {
         return false;
-    if (opens && !open_first(probe, datasets, error))
-        return false;
-    if (!opens)
-        probe->facts.examples = datasets->encoder ? datasets->encoder->rows : 1;
-    probe->facts.encoder = datasets->encoder;
-    probe->facts.fitted = datasets->fitted;
+    }
+    data_facts_take(&probe->facts, datasets->preprocessor);
+    datasets->encoder = probe->facts.encoder;
     return true;
 }
 

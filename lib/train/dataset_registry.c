@@ -9,19 +9,6 @@
 #include "base/memory.h"
 #include "base/text.h"
 #include "base/warnings.h"
-#include "data/features/report.h"
-
-static bool same_text(const char *a, const char *b) {
-    return a && b ? strcmp(a, b) == 0 : a == b;
-}
-
-/* A table's split and weights are part of its dataset. */
-static bool same_use(const struct table_spec *a, const struct table_spec *b) {
-    return a->fraction == b->fraction && same_text(a->time_column, b->time_column) &&
-           same_text(a->group_column, b->group_column) &&
-           same_text(a->weight_column, b->weight_column) && same_text(a->target, b->target) &&
-           (a->class_weights == b->class_weights || json_equal(a->class_weights, b->class_weights));
-}
 
 const struct dataset *dataset_registry_open(struct dataset_registry *datasets,
                                             const struct data_spec *data,
@@ -30,22 +17,27 @@ const struct dataset *dataset_registry_open(struct dataset_registry *datasets,
     for (size_t i = 0; i < datasets->count; i++) {
         struct registered_dataset *item = &datasets->items[i];
         if (strcmp(item->split, split) == 0 && json_equal(item->from->json, from->json) &&
-            (!dataset_kept(item->dataset) || same_use(&item->data->table, &data->table))) {
+            (!dataset_kept(item->dataset) || data_spec_same_use(item->data, data))) {
             item->read |= read;
             return item->dataset;
         }
     }
-    const struct dataset_use use = {&data->table,
-                                    from == &data->train,
-                                    &datasets->encoder,
-                                    &datasets->fitted,
-                                    datasets->refits_target && datasets->count == 0,
-                                    datasets->stop,
-                                    datasets->count == 0 ? datasets->labels_max : 0};
+    const struct dataset_use use = {
+        .spec = &data->table,
+        .for_training = from == &data->train,
+        .preprocessor = datasets->preprocessor,
+        .may_refit = datasets->may_refit && datasets->count == 0,
+        .stop = datasets->stop,
+        .labels_max = datasets->count == 0 ? datasets->labels_max : 0,
+    };
     struct dataset *dataset =
         dataset_open(from->source, datasets->opener, datasets->seed, &use, error);
     if (!dataset)
         return NULL;
+    if (preprocessor_is_fitted(dataset_preprocessor(dataset))) {
+        preprocessor_unref(datasets->preprocessor);
+        datasets->preprocessor = preprocessor_ref(dataset_preprocessor(dataset));
+    }
     datasets->items = memory_grow(datasets->items, datasets->count, sizeof *datasets->items);
     datasets->items[datasets->count++] =
         (struct registered_dataset){data, from, split, dataset, read};
@@ -56,8 +48,7 @@ void dataset_registry_done(struct dataset_registry *datasets) {
     for (size_t i = 0; i < datasets->count; i++)
         dataset_close(datasets->items[i].dataset);
     free(datasets->items);
-    encoder_free(datasets->encoder);
-    json_decref(datasets->fitted);
+    preprocessor_unref(datasets->preprocessor);
     holdouts_done(&datasets->holdouts);
     json_decref(datasets->warnings);
 }
@@ -87,8 +78,7 @@ json_t *dataset_registry_warnings(const struct dataset_registry *datasets) {
     for (const struct registered_dataset *item = datasets->items;
          item < datasets->items + datasets->count; item++) {
         const struct key_path prefix = key_path("%s: ", item->from->path.text);
-        const struct table_dataset *labelled = dataset_table(item->dataset);
-        json_t *leaks = labelled && item == datasets->items ? report_leaks(labelled) : NULL;
+        json_t *leaks = item == datasets->items ? dataset_find_leaks(item->dataset) : NULL;
         add_warnings(warnings, prefix.text, dataset_warnings(item->dataset));
         add_warnings(warnings, prefix.text, leaks);
         json_decref(leaks);
@@ -151,10 +141,6 @@ bool fingerprints_train_on(const json_t *fingerprints, const struct dataset *dat
     return found;
 }
 
-static bool same_member(const json_t *a, const json_t *b, const char *key) {
-    return json_equal(json_object_get(a, key), json_object_get(b, key));
-}
-
 bool dataset_registry_check_unchanged(const struct dataset_registry *datasets,
                                       const json_t *earlier, struct error *error) {
     json_t *prints = dataset_registry_fingerprints(datasets), *now;
@@ -162,8 +148,8 @@ bool dataset_registry_check_unchanged(const struct dataset_registry *datasets,
     bool ok = true;
     json_object_foreach(prints, path, now) {
         const json_t *then = json_object_get(earlier, path);
-        if (!same_member(then, now, "source") || !same_member(then, now, "seed") ||
-            same_member(then, now, "hash"))
+        if (!json_members_equal(then, now, "source") || !json_members_equal(then, now, "seed") ||
+            json_members_equal(then, now, "hash"))
             continue;
         char *source = json_print(json_object_get(now, "source"), false);
         error_set(error, ERROR_DATA_CHANGED,

@@ -18,12 +18,14 @@ struct dataset_registry {
     uint64_t seed;
     const atomic_bool *stop; /* may be NULL */
 
-    /* The run's preprocessing, as in struct dataset_use, and owned. */
-    struct encoder *encoder;
-    json_t *fitted;
-    bool refits_target;
+    /* The run's preprocessor, which each dataset that is opened has to suit. It is NULL until one
+     * has been fitted or inherited. */
+    struct preprocessor *preprocessor;
+    bool inherits_preprocessor; /* it came from another model */
+    /* For the first dataset, as in struct dataset_use. */
+    bool may_refit;
     size_t labels_max;
-    bool inherits_encoder; /* from another model */
+    const void *encoder;
 
     struct holdouts holdouts;
     json_t *warnings; /* an array of those that concern more than one dataset */

@@ -12,7 +12,6 @@
 #include "train/dataset_registry.h"
 #include "train/redraw.h"
 #include "train/stage.h"
-#include "train/table_changes.h"
 
 void holdouts_inherit(struct holdouts *holdouts, const struct checkpoint *earlier,
                       bool warm_start) {
@@ -41,7 +40,7 @@ void holdouts_done(struct holdouts *holdouts) {
 }
 
 /* One stage, while it is checked. */
-struct check {
+struct holdout_check {
     struct dataset_registry *datasets;
     struct stage *stage;
     struct stage_holdout *holdout;
@@ -52,12 +51,12 @@ struct check {
     bool unchanged;                   /* and on this very split of it */
 };
 
-static struct check check_of(struct dataset_registry *datasets, struct stage *stages,
-                             size_t index) {
+static struct holdout_check check_of(struct dataset_registry *datasets, struct stage *stages,
+                                     size_t index) {
     struct stage *stage = &stages[index];
     const struct data_spec *data = &stage->spec->data;
-    struct check check = {datasets, stage, &datasets->holdouts.stages[index], data,
-                          .split = {stage->train, {stage->train.dataset}}};
+    struct holdout_check check = {datasets, stage, &datasets->holdouts.stages[index], data,
+                                  .split = {stage->train, {stage->train.dataset}}};
     for (size_t i = 0; i < data->eval_count; i++) {
         if (!data->evals[i].fraction)
             continue;
@@ -70,13 +69,8 @@ static struct check check_of(struct dataset_registry *datasets, struct stage *st
     return check;
 }
 
-static const char *format_of(const json_t *source) {
-    const char *format = json_string_value(json_object_get(source, "format"));
-    return format ? format : "";
-}
-
 /* A record without its samples. */
-static struct split_record name_split(const struct check *check) {
+static struct split_record name_split(const struct holdout_check *check) {
     const struct dataset *dataset = check->split.kept.dataset;
     const struct subset *held_out = &check->split.held_out;
     const uint64_t figures[] = {dataset_examples(dataset), held_out->count, held_out->stream};
@@ -84,68 +78,40 @@ static struct split_record name_split(const struct check *check) {
     if (held_out->rows)
         draw = XXH3_64bits_withSeed(held_out->rows->bits,
                                     size_div_up(held_out->rows->rows, 64) * sizeof(uint64_t), draw);
-    bool images = strcmp(format_of(check->data->train.json), "images") == 0;
     return (struct split_record){dataset_fingerprint(dataset), draw,
-                                 images ? shape_size(&dataset_fields(dataset)[FIELD_INPUTS].shape)
-                                        : 0};
+                                 dataset_resized_values(dataset)};
 }
 
 /* A model that has no lineage */
 
-static bool same_member(const json_t *a, const json_t *b, const char *key) {
-    const json_t *left = json_object_get(a, key), *right = json_object_get(b, key);
-    return left == right || json_equal(left, right);
-}
-
-static bool holds_arrays(const json_t *source) {
-    return json_object_get(source, "inputs") || json_object_get(source, "examples");
-}
-
-static bool has_same_examples(const struct check *check, const json_t *earlier_data) {
+static bool has_same_examples(const struct holdout_check *check, const json_t *earlier_data) {
     const struct holdouts *holdouts = &check->datasets->holdouts;
-    const struct table_dataset *table = dataset_table(check->split.kept.dataset);
+    const struct subset *kept = &check->split.kept;
     if (holdouts->earlier_fingerprints)
-        return fingerprints_train_on(holdouts->earlier_fingerprints, check->split.kept.dataset);
+        return fingerprints_train_on(holdouts->earlier_fingerprints, kept->dataset);
     /* An export has no fingerprints, so the name and the size have to do. */
-    const json_t *then = json_object_get(earlier_data, "train"), *now = check->data->train.json;
-    return same_member(then, now, "path") && same_member(then, now, "inputs") &&
-           same_member(then, now, "examples") &&
-           (table ? table->encoder->rows == check->split.kept.count : !holdouts->warm_start);
+    const size_t fitted_on = dataset_preprocessor(kept->dataset)->fitted_examples;
+    return sources_name_same_data(json_object_get(earlier_data, "train"),
+                                  check->data->train.json) &&
+           (fitted_on ? fitted_on == kept->count : !holdouts->warm_start);
 }
 
-/* Of the sets to evaluate on, only a fraction has a bearing on the split. */
-static const json_t *fraction_of(const json_t *data) {
-    const char *name;
-    json_t *set;
-    json_object_foreach(json_object_get(data, "evals"), name, set) {
-        if (json_object_get(set, "fraction"))
-            return set;
-    }
-    set = json_object_get(data, "eval");
-    return json_object_get(set, "fraction") ? set : NULL;
-}
-
-static bool has_same_draw(const struct check *check, const json_t *earlier_spec) {
-    const json_t *then = json_object_get(earlier_spec, "data"),
-                 *now = json_object_get(check->stage->spec->json, "data");
+static bool has_same_draw(const struct holdout_check *check, const json_t *earlier_spec) {
     return json_integer_value(json_object_get(earlier_spec, "seed")) ==
                (json_int_t)check->datasets->seed &&
-           (fraction_of(then) == fraction_of(now) ||
-            json_equal(fraction_of(then), fraction_of(now))) &&
-           same_member(then, now, "time_column") && same_member(then, now, "group_column") &&
-           same_member(then, now, "target");
+           data_spec_same_split(json_object_get(earlier_spec, "data"),
+                                json_object_get(check->stage->spec->json, "data"));
 }
 
 /* All that can be known is whether the split is still the same. */
-static void compare_with_earlier_spec(struct check *check, bool has_later_stages) {
+static void compare_with_earlier_spec(struct holdout_check *check, bool has_later_stages) {
     struct holdouts *holdouts = &check->datasets->holdouts;
     const json_t *data = json_object_get(holdouts->earlier_spec, "data");
     const json_t *then = json_object_get(data, "train"), *now = check->data->train.json;
     check->same_examples = has_same_examples(check, data);
     check->unchanged = check->same_examples && has_same_draw(check, holdouts->earlier_spec);
     holdouts->lineage.keeps_draws = check->unchanged && !holdouts->warm_start && has_later_stages;
-    holdouts->lineage.incomplete = !check->unchanged && (same_member(then, now, "format") ||
-                                                         (holds_arrays(then) && holds_arrays(now)));
+    holdouts->lineage.incomplete = !check->unchanged && sources_may_overlap(then, now);
 }
 
 /* The held-out fraction */
@@ -155,7 +121,8 @@ static const char *describe_count(char *text, size_t size, size_t count, bool ex
     return text;
 }
 
-static void warn_of_redraw(const struct check *check, const struct redraw *redraw, bool applies) {
+static void warn_of_redraw(const struct holdout_check *check, const struct redraw *redraw,
+                           bool applies) {
     const char *path = check->fraction->from.path.text;
     const size_t drawn = check->split.held_out.count;
     char trained[32];
@@ -175,12 +142,11 @@ static void warn_of_redraw(const struct check *check, const struct redraw *redra
             path, trained, drawn, groups, size_min(check->holdout->held_out.count, drawn));
 }
 
-static bool correct_fraction(struct check *check, struct error *error) {
+static bool correct_fraction(struct holdout_check *check, struct error *error) {
     const struct lineage *lineage = &check->datasets->holdouts.lineage;
     struct stage_holdout *holdout = check->holdout;
     struct redraw redraw = {&holdout->kept, &holdout->held_out};
-    if (!redraw_split(&redraw, lineage, &check->split, &check->data->table, check->datasets->stop,
-                      error))
+    if (!redraw_split(&redraw, lineage, &check->split, check->datasets->stop, error))
         return false;
     if (redraw.trained == 0)
         return true;
@@ -204,7 +170,7 @@ static bool is_resized(const struct split_record *a, const struct split_record *
     return a->image_values && b->image_values && a->image_values != b->image_values;
 }
 
-static void warn_if_unknown(const struct check *check, const struct split_record *record) {
+static void warn_if_unknown(const struct holdout_check *check, const struct split_record *record) {
     const struct lineage *lineage = &check->datasets->holdouts.lineage;
     bool resized = false;
     for (size_t i = 0; i < lineage->count; i++)
@@ -237,7 +203,7 @@ static bool take_back(struct lineage *lineage, struct split_record *record) {
     return true;
 }
 
-static bool check_split(struct check *check, bool is_first, struct error *error) {
+static bool check_split(struct holdout_check *check, bool is_first, struct error *error) {
     struct lineage *lineage = &check->datasets->holdouts.lineage;
     struct split_record record = name_split(check);
     check->same_examples |=
@@ -257,7 +223,7 @@ static bool check_split(struct check *check, bool is_first, struct error *error)
 
 /* Sets of their own */
 
-static bool check_set(const struct check *check, size_t index, struct error *error) {
+static bool check_set(const struct holdout_check *check, size_t index, struct error *error) {
     const struct subset *set = &check->stage->evals[index];
     const struct holdouts *holdouts = &check->datasets->holdouts;
     const struct lineage *lineage = &holdouts->lineage;
@@ -286,27 +252,33 @@ static bool check_set(const struct check *check, size_t index, struct error *err
 
 /* The whole run */
 
-static void check_table(const struct check *check, bool is_first) {
+/* Records the columns that the preprocessor was fitted on. If it was fitted on other data than this
+ * stage's, warns of what it cannot pass on to the model. */
+static void check_drift(const struct holdout_check *check, bool is_first) {
     struct lineage *lineage = &check->datasets->holdouts.lineage;
-    const struct table_dataset *table = dataset_table(check->split.kept.dataset);
-    if (!table)
-        return;
-    const bool fitted_here = is_first && !check->datasets->inherits_encoder;
-    if (fitted_here || (check->unchanged && !lineage->columns)) {
+    const struct dataset *dataset = check->split.kept.dataset;
+    const bool fitted_here = is_first && !check->datasets->inherits_preprocessor;
+    const bool has_fitted_columns = fitted_here || (check->unchanged && !lineage->columns);
+    json_t *columns = has_fitted_columns ? dataset_column_names(dataset) : NULL;
+    if (columns) {
         json_decref(lineage->columns);
-        lineage->columns = table_changes_list_columns(table);
+        lineage->columns = columns;
     }
-    if (!fitted_here && check->stage->trains)
-        table_changes_warn_of_columns(check->datasets, check->data, table, lineage->columns);
-    if (!fitted_here && !check->same_examples)
-        table_changes_warn_of_values(check->datasets, check->data, table);
+    if (fitted_here)
+        return;
+    const struct drift_check drift = {.spec = &check->data->table,
+                                      .path = check->data->train.path.text,
+                                      .columns = check->stage->trains,
+                                      .fitted_columns = lineage->columns,
+                                      .values = !check->same_examples};
+    dataset_warn_of_drift(dataset, &drift, check->datasets->warnings);
 }
 
-static bool check_stage(struct check *check, bool is_first, struct error *error) {
+static bool check_stage(struct holdout_check *check, bool is_first, struct error *error) {
     if (check->split.kept.dataset) {
         if (!check_split(check, is_first, error))
             return false;
-        check_table(check, is_first);
+        check_drift(check, is_first);
     }
     for (size_t i = 0; i < check->data->eval_count; i++)
         if (!check_set(check, i, error))
@@ -330,7 +302,7 @@ bool holdouts_check(struct dataset_registry *datasets, struct stage *stages, siz
     holdouts->stage_count = count;
     const size_t first = stages->trains ? holdouts->first_stage : 0;
     for (size_t i = first; i < count; i++) {
-        struct check check = check_of(datasets, stages, i);
+        struct holdout_check check = check_of(datasets, stages, i);
         if (i == first && holdouts->earlier_spec && check.split.kept.dataset)
             compare_with_earlier_spec(&check, i + 1 < count);
         if (!check_stage(&check, i == first, error))

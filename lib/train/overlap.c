@@ -7,7 +7,7 @@
 #include <math.h>
 #include <stdlib.h>
 
-#include "data/format.h"
+#include "base/stop.h"
 
 enum {
     STRIP_EXAMPLES = 256,
@@ -37,7 +37,7 @@ static bool hash_subset(const struct subset *subset, const struct hash_sink *sin
         shape_size(&fields[FIELD_INPUTS].shape) + shape_size(&fields[FIELD_CATEGORIES].shape);
     const size_t strip = size_min(size_div_up(STRIP_VALUES, size_max(values, 1)), STRIP_EXAMPLES);
     for (size_t first = 0, row = 0; first < subset->count; first += strip) {
-        if (!dataset_check_stop(stop, error))
+        if (!check_stop(stop, error))
             return false;
         size_t count = size_min(subset->count - first, strip);
         list_strip(indices, subset, first, count, &row);

@@ -1,8 +1,9 @@
 /* Choosing held-out examples that a model has not trained on. Any thread that may block. */
 #include "train/redraw.h"
 
+#include <math.h>
+
 #include "base/random.h"
-#include "data/features/table_dataset.h"
 
 static size_t example_at(const struct subset *subset, size_t position) {
     size_t index;
@@ -11,13 +12,12 @@ static size_t example_at(const struct subset *subset, size_t position) {
 }
 
 /* A group is known if any of its rows is. */
-static bool widen_to_groups(struct overlap *overlap, const struct table_dataset *labelled,
-                            const char *name, struct error *error) {
-    const struct table_column *column = table_find(labelled->table, name);
+static bool widen_to_groups(struct overlap *overlap, const struct dataset *dataset,
+                            struct error *error) {
     row_set_invert(&overlap->unknown);
-    bool ok = split_widen_to_groups(&overlap->trained, labelled->table, column, error) &&
-              split_widen_to_groups(&overlap->held_out, labelled->table, column, error) &&
-              split_widen_to_groups(&overlap->unknown, labelled->table, column, error);
+    bool ok = dataset_widen_to_groups(dataset, &overlap->trained, error) &&
+              dataset_widen_to_groups(dataset, &overlap->held_out, error) &&
+              dataset_widen_to_groups(dataset, &overlap->unknown, error);
     row_set_invert(&overlap->unknown);
     return ok;
 }
@@ -67,21 +67,21 @@ static void choose_held_out(const struct redraw *redraw, const struct overlap *o
 
 /* The weights of the rows that were drawn have not been checked. */
 static bool can_train_on(const struct dataset *dataset, size_t index) {
-    const struct table_dataset *labelled = dataset_table(dataset);
-    double weight = labelled ? weighting_of(&labelled->weighting, index) : 1;
+    const double weight = dataset_weight(dataset, index);
     return !dataset_has_sequences(dataset) && weight >= 0 && isfinite(weight);
 }
 
 static bool choose_sets(const struct redraw *redraw, const struct overlap *overlap,
-                        const struct split_subsets *drawn, const struct table_spec *spec,
-                        struct error *error) {
+                        const struct split_subsets *drawn, struct error *error) {
     const struct dataset *dataset = drawn->kept.dataset;
     if (!row_set_init(redraw->kept, dataset_examples(dataset), error) ||
         !row_set_init(redraw->held_out, dataset_examples(dataset), error))
         return false;
     for (size_t i = 0; i < drawn->kept.count; i++)
         row_set_toggle(redraw->kept, example_at(&drawn->kept, i));
-    choose_held_out(redraw, overlap, drawn, !spec->time_column && !dataset_has_sequences(dataset));
+    choose_held_out(redraw, overlap, drawn,
+                    dataset_split_rule(dataset) != SPLIT_BY_TIME &&
+                        !dataset_has_sequences(dataset));
     for (size_t i = 0; i < drawn->held_out.count; i++) {
         size_t index = example_at(&drawn->held_out, i);
         row_set_put(redraw->kept, index, can_train_on(dataset, index));
@@ -93,16 +93,15 @@ static bool choose_sets(const struct redraw *redraw, const struct overlap *overl
 }
 
 bool redraw_split(struct redraw *redraw, const struct lineage *lineage,
-                  const struct split_subsets *drawn, const struct table_spec *spec,
-                  const atomic_bool *stop, struct error *error) {
-    const struct table_dataset *labelled = dataset_table(drawn->kept.dataset);
+                  const struct split_subsets *drawn, const atomic_bool *stop, struct error *error) {
+    const struct dataset *dataset = drawn->kept.dataset;
     struct overlap overlap;
-    redraw->by_group = labelled && spec->group_column && !spec->time_column;
+    redraw->by_group = dataset_split_rule(dataset) == SPLIT_BY_GROUP;
     bool ok = overlap_find(&overlap, lineage, drawn, stop, error) &&
-              (!redraw->by_group || widen_to_groups(&overlap, labelled, spec->group_column, error));
+              (!redraw->by_group || widen_to_groups(&overlap, dataset, error));
     if (ok)
         count_trained(redraw, &overlap, &drawn->held_out);
-    ok = ok && (redraw->trained == 0 || choose_sets(redraw, &overlap, drawn, spec, error));
+    ok = ok && (redraw->trained == 0 || choose_sets(redraw, &overlap, drawn, error));
     overlap_done(&overlap);
     return ok;
 }

@@ -1,7 +1,6 @@
 /* Correcting a held-out fraction that has examples which the model has trained on. */
 #pragma once
 
-#include "data/features/table_spec.h"
 #include "train/overlap.h"
 
 struct redraw {
@@ -15,5 +14,4 @@ struct redraw {
  * held out before, and the new examples that were drawn; that may be nothing. A split by time, or
  * of sequences, only loses examples. Only whole groups may make it larger than the draw. */
 bool redraw_split(struct redraw *redraw, const struct lineage *lineage,
-                  const struct split_subsets *drawn, const struct table_spec *spec,
-                  const atomic_bool *stop, struct error *error);
+                  const struct split_subsets *drawn, const atomic_bool *stop, struct error *error);

@@ -23,12 +23,11 @@ static void check_windows(const struct dataset *dataset) {
 /* Takes `object`. */
 static void try_source(json_t *object, struct chunk file) {
     struct error error = {0};
-    json_t *fitted = NULL;
     json_object_update_new(object, json_pack("{s:s, s:i}", "path", "a", "length", LENGTH));
     struct source *source = source_new(object, "data.train", NULL, &error);
     assert(source);
     const struct opener opener = {fuzz_open_chunk, &file, &cache_in_memory};
-    const struct dataset_use use = {&(struct table_spec){.fraction = 0.1}, true, .fitted = &fitted};
+    const struct dataset_use use = {&(struct table_spec){.fraction = 0.1}, true};
     struct dataset *dataset = dataset_open(source, &opener, 0, &use, &error);
     if (!dataset || dataset_memory_bytes(dataset) <= LOAD_MAX_BYTES) {
         if (dataset && dataset_load(dataset, NULL, &error))
@@ -38,7 +37,6 @@ static void try_source(json_t *object, struct chunk file) {
     }
     dataset_close(dataset);
     source_free(source);
-    json_decref(fitted);
     json_decref(object);
 }
 

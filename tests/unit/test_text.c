@@ -13,7 +13,7 @@ enum {
 };
 
 static struct {
-    json_t *object, *fitted;
+    json_t *object;
     struct source *source;
     struct dataset *dataset;
     float inputs[TOKENS_MAX], labels[TOKENS_MAX];
@@ -27,10 +27,8 @@ static void open_text(size_t tokens, size_t length, const char *objective, doubl
     struct error error = {0};
     text.object =
         parse_json("{'path': 'corpus', 'length': %zu, 'objective': '%s'}", length, objective);
-    text.fitted = NULL;
     text.source = source_new(text.object, "data.train", NULL, &error);
-    const struct dataset_use use = {&(struct table_spec){.fraction = fraction}, true,
-                                    .fitted = &text.fitted};
+    const struct dataset_use use = {&(struct table_spec){.fraction = fraction}, true};
     text.dataset = dataset_open(text.source, &file_opener, 0, &use, &error);
     cr_assert(text.dataset && dataset_load(text.dataset, NULL, &error), "%s", error.message);
 }
@@ -38,7 +36,6 @@ static void open_text(size_t tokens, size_t length, const char *objective, doubl
 static void close_text(void) {
     dataset_close(text.dataset);
     source_free(text.source);
-    json_decref(text.fitted);
     json_decref(text.object);
 }
 

@@ -230,7 +230,7 @@ static void decode_some(struct reading *reading) {
         size_min(shape_size(&reading->header->shape), reading->decoded + ROUND_ELEMENTS);
     while (reading->ok && reading->decoded < end) {
         size_t count = size_min(end - reading->decoded, BLOCK_ELEMENTS);
-        reading->ok = dataset_check_stop(reading->means->stop, reading->error) &&
+        reading->ok = check_stop(reading->means->stop, reading->error) &&
                       read_block(reading->file, reading->header, reading->column, reading->decoded,
                                  count, reading->block, reading->error);
         reading->decoded += count;
@@ -269,7 +269,7 @@ static bool decode(struct reading *reading) {
             team_run(reading->means->team, tiles, round_tile, reading);
         for (size_t tile = 0; !reading->means->team && tile < tiles; tile++)
             round_tile(reading, tile, 0);
-        reading->ok = reading->ok && dataset_check_stop(reading->means->stop, reading->error);
+        reading->ok = reading->ok && check_stop(reading->means->stop, reading->error);
     }
     free(reading->block);
     return reading->ok && array_file_check_end(reading->file, reading->error);

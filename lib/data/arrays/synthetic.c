@@ -94,7 +94,7 @@ static bool synthetic_load(struct dataset *dataset, const atomic_bool *stop, str
     float *labels = (float *)dataset->columns[FIELD_LABELS].memory.base;
     for (size_t row = 0; row < dataset->examples; row++, inputs += width) {
         for (size_t first = 0; first < width; first += STOP_CHECK_PERIOD) {
-            if (!dataset_check_stop(stop, error))
+            if (!check_stop(stop, error))
                 return false;
             for (size_t i = first; i < size_min(first + STOP_CHECK_PERIOD, width); i++)
                 inputs[i] = random_uniform(values, row * width + i);

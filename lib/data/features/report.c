@@ -28,9 +28,9 @@ static json_t *describe_feature(const struct feature *feature) {
                      "separator", feature->separator);
 }
 
-json_t *report_columns(const struct table_dataset *labelled) {
-    const struct table *table = labelled->table;
-    const struct encoder *encoder = labelled->encoder;
+json_t *report_columns(const struct table_dataset *data) {
+    const struct table *table = data->table;
+    const struct encoder *encoder = data->encoder;
     json_t *columns = json_array();
     for (const struct table_column *column = table->columns;
          column < table->columns + table->column_count; column++)
@@ -55,13 +55,13 @@ json_t *report_columns(const struct table_dataset *labelled) {
                      "columns", columns);
 }
 
-static json_t *report_classes(const struct table_dataset *labelled, const struct row_set *rows) {
-    const struct target *target = &labelled->encoder->target;
-    size_t classes = encoder_classes(labelled->encoder), commonest = 0;
+static json_t *report_classes(const struct table_dataset *data, const struct row_set *rows) {
+    const struct target *target = &data->encoder->target;
+    size_t classes = encoder_classes(data->encoder), commonest = 0;
     size_t *counts = memory_new(classes, sizeof *counts);
     for (size_t row = 0; row < rows->rows; row++)
         if (row_set_has(rows, row))
-            counts[(size_t)encoding_label(labelled->encoding, row)]++;
+            counts[(size_t)encoding_label(data->encoding, row)]++;
     json_t *balance = json_object();
     double loss = 0, largest = 0, total = (double)rows->count;
     for (size_t i = 0; i < classes; i++) {
@@ -79,19 +79,27 @@ static json_t *report_classes(const struct table_dataset *labelled, const struct
     return report;
 }
 
-json_t *report_rows(const struct table_dataset *labelled, const struct row_set *rows) {
-    if (encoder_classes(labelled->encoder))
-        return report_classes(labelled, rows);
-    const struct target *target = &labelled->encoder->target;
+json_t *report_rows(const struct table_dataset *data, const struct row_set *rows) {
+    if (encoder_classes(data->encoder))
+        return report_classes(data, rows);
+    const struct target *target = &data->encoder->target;
     const double mean = target->center - target_offset(target);
     double squares = 0, sizes = 0, total = (double)rows->count;
     for (size_t row = 0; row < rows->rows; row++) {
-        double miss = row_set_has(rows, row) ? encoding_label(labelled->encoding, row) - mean : 0;
+        double miss = row_set_has(rows, row) ? encoding_label(data->encoding, row) - mean : 0;
         squares += miss * miss;
         sizes += fabs(miss);
     }
     return json_pack("{s:{s:o, s:o}}", "baseline", "rmse", json_measure(sqrt(squares / total)),
                      "mae", json_measure(sizes / total));
+}
+
+json_t *report_describe_rows(const struct dataset *dataset, const struct row_set *rows,
+                             bool with_columns) {
+    const struct table_dataset *data = dataset_table(dataset);
+    json_t *report = with_columns ? report_columns(data) : json_object();
+    json_object_update_new(report, report_rows(data, rows));
+    return report;
 }
 
 struct pair {
@@ -132,15 +140,16 @@ static bool gives_away(struct pair *pairs, size_t count, bool words, bool classe
            informed / (double)guesses <= (1 - leak_threshold) * blind / (double)count;
 }
 
-json_t *report_leaks(const struct table_dataset *labelled) {
-    const struct table *table = labelled->table;
-    const struct encoder *encoder = labelled->encoder;
-    size_t count = size_min(size_min(labelled->split.kept.count, LEAK_SAMPLE_ROWS),
+json_t *report_leaks(const struct dataset *dataset) {
+    const struct table_dataset *data = dataset_table(dataset);
+    const struct table *table = data->table;
+    const struct encoder *encoder = data->encoder;
+    size_t count = size_min(size_min(data->split.kept.count, LEAK_SAMPLE_ROWS),
                             LEAK_SAMPLE_CELLS / encoder->feature_count);
     size_t *rows = memory_new(count, sizeof *rows);
     struct pair *pairs = memory_new(count, sizeof *pairs);
     for (size_t i = 0; i < count; i++)
-        rows[i] = row_set_spread(&labelled->split.kept, random_permute(0, i, count), count);
+        rows[i] = row_set_spread(&data->split.kept, random_permute(0, i, count), count);
 
     json_t *warnings = json_array();
     for (size_t at = 0; count >= LEAK_ROWS_MIN && at < encoder->feature_count; at++) {
@@ -150,7 +159,7 @@ json_t *report_leaks(const struct table_dataset *labelled) {
             double cell =
                 words ? table_code(table, column, rows[i]) : table_number(table, column, rows[i]);
             pairs[i] = (struct pair){isnan(cell) ? INFINITY : cell,
-                                     encoding_label(labelled->encoding, rows[i]), i};
+                                     encoding_label(data->encoding, rows[i]), i};
         }
         if (gives_away(pairs, count, words, encoder_classes(encoder) > 0))
             json_array_append_new(
@@ -165,23 +174,23 @@ json_t *report_leaks(const struct table_dataset *labelled) {
     return warnings;
 }
 
-void report_random_split(const struct table_dataset *labelled, const struct table_spec *spec,
+void report_random_split(const struct table_dataset *data, const struct table_spec *spec,
                          json_t *warnings) {
-    if (labelled->split.held_out.count == 0 || spec->time_column || spec->group_column)
+    if (data->split.held_out.count == 0 || spec->time_column || spec->group_column)
         return;
-    for (size_t i = 0; i < labelled->encoder->feature_count; i++) {
-        const struct feature *feature = &labelled->encoder->features[i];
+    for (size_t i = 0; i < data->encoder->feature_count; i++) {
+        const struct feature *feature = &data->encoder->features[i];
         /* A time without a date lies in the first day. */
         bool is_dated = feature->center < 0 || feature->center >= DAY_SECONDS;
         if (feature->type != FEATURE_DATE || !is_dated)
             continue;
         json_array_append_new(
-            warnings, json_sprintf("%zu rows are held out at random, though \"%s\" has dates. If "
-                                   "the model is to predict \"%s\" for later rows, its scores will "
-                                   "be too good; to hold out the latest rows instead, make that "
-                                   "column the data.time_column",
-                                   labelled->split.held_out.count, feature->name,
-                                   labelled->encoder->target.name));
+            warnings,
+            json_sprintf("%zu rows are held out at random, though \"%s\" has dates. If "
+                         "the model is to predict \"%s\" for later rows, its scores will "
+                         "be too good; to hold out the latest rows instead, make that "
+                         "column the data.time_column",
+                         data->split.held_out.count, feature->name, data->encoder->target.name));
         return;
     }
 }

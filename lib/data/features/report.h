@@ -4,15 +4,19 @@
 #include "data/features/table_dataset.h"
 
 /* {"target": {"name", "task", "positive_label"}, "columns": [{"name", "type", "missing", ...}]} */
-json_t *report_columns(const struct table_dataset *labelled);
+json_t *report_columns(const struct table_dataset *data);
 
 /* {"classes", "baseline"} for some of its rows: how many each class has, and the scores of a model
  * that ignores its inputs. */
-json_t *report_rows(const struct table_dataset *labelled, const struct row_set *rows);
+json_t *report_rows(const struct table_dataset *data, const struct row_set *rows);
 
 /* A warning for each feature that by itself all but gives the target away. */
-json_t *report_leaks(const struct table_dataset *labelled);
+json_t *report_leaks(const struct dataset *dataset);
+
+/* As dataset_describe_rows. */
+json_t *report_describe_rows(const struct dataset *dataset, const struct row_set *rows,
+                             bool with_columns);
 
 /* Appends a hint of `time_column` to `warnings` if rows with a date are held out at random. */
-void report_random_split(const struct table_dataset *labelled, const struct table_spec *spec,
+void report_random_split(const struct table_dataset *data, const struct table_spec *spec,
                          json_t *warnings);

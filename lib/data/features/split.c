@@ -147,7 +147,7 @@ static bool draw(struct split *split, const struct table *table, const struct ta
         draw_last(split, &order, wanted);
     else if (!draw_at_random(split, table, classes, wanted, order.stream, error))
         return false;
-    if (!dataset_check_stop(split->stop, error))
+    if (!check_stop(split->stop, error))
         return false;
     row_set_seal(&split->kept);
     row_set_seal(&split->held_out);
@@ -166,7 +166,7 @@ bool split_init(struct split *split, const struct table *table, const struct tab
     for (size_t row = 0; goes_on(split, row); row++)
         if (!target->missing || !cell_is_missing(table, target, row))
             row_set_toggle(&split->kept, row);
-    if (!dataset_check_stop(stop, error))
+    if (!check_stop(stop, error))
         return false;
     row_set_seal(&split->kept);
     if (split->kept.count == 0) {

@@ -10,7 +10,14 @@
 #include "data/features/fit.h"
 #include "data/features/report.h"
 #include "data/features/row_hash.h"
+#include "data/features/table_changes.h"
+#include "data/features/table_preprocessor.h"
 #include "data/format.h"
+
+/* The encoder that the dataset has so far: the run's, one that it has fitted, or NULL. */
+static const struct encoder *encoder_of(const struct dataset *dataset) {
+    return preprocessor_encoder(dataset->preprocessor);
+}
 
 /* A request, with the places in the spec that its columns point to. */
 struct wants {
@@ -48,9 +55,9 @@ static struct table *open_table(const struct dataset *dataset, bool new_target,
     const struct table_spec *spec = use->spec;
     struct wants wants = {0};
     json_t *embedded = list_embedded_columns(spec->layers);
-    if (*use->encoder) {
-        wants.request =
-            encoder_request(*use->encoder, !new_target, COUNT_OF(wants.paths), &wants.columns);
+    if (encoder_of(dataset)) {
+        wants.request = encoder_request(encoder_of(dataset), !new_target, COUNT_OF(wants.paths),
+                                        &wants.columns);
     } else {
         wants.columns =
             memory_new(spec->column_count + COUNT_OF(wants.paths), sizeof *wants.columns);
@@ -83,39 +90,37 @@ static struct table *open_table(const struct dataset *dataset, bool new_target,
 }
 
 /* Takes `json`. */
-static bool replace_encoder(const struct dataset_use *use, json_t *json, struct error *error) {
-    struct encoder *encoder = encoder_new(json, error);
+static bool replace_encoder(struct dataset *dataset, json_t *json, struct error *error) {
+    const bool ok = dataset_set_fitted(dataset, json, error);
     json_decref(json);
-    if (encoder) {
-        encoder_free(*use->encoder);
-        *use->encoder = encoder;
-    }
-    return encoder != NULL;
+    return ok;
 }
 
 /* A model that starts from another reads later data as it read its own training table. */
-static bool adopt_style(const struct dataset_use *use, const struct table *table,
-                        struct error *error) {
-    const struct encoder *encoder = *use->encoder;
+static bool adopt_style(struct dataset *dataset, const struct table *table, struct error *error) {
+    const struct dataset_use *use = dataset->use;
+    const struct encoder *encoder = encoder_of(dataset);
     assert(encoder);
-    if (!use->refits_target || !use->for_training || json_equal(encoder->style, table->style))
+    if (!use->may_refit || !use->for_training || json_equal(encoder->style, table->style))
         return true;
     json_t *json = json_copy(encoder->json);
     json_object_set(json, "style", table->style);
-    return replace_encoder(use, json, error);
+    return replace_encoder(dataset, json, error);
 }
 
-/* Fits all of the encoder, or only the target of the one that there is. */
-static bool fit(struct table_dataset *labelled, const struct dataset_use *use,
-                const struct table_column *column, bool classifies, struct error *error) {
-    const struct encoder *before = *use->encoder;
+/* Fits a whole encoder, or only a new target for the one that the dataset has. */
+static bool fit(struct dataset *dataset, const struct table_column *column, bool classifies,
+                struct error *error) {
+    const struct dataset_use *use = dataset->use;
+    const struct table_dataset *data = dataset->state;
+    const struct encoder *before = encoder_of(dataset);
     for (size_t i = 0; before && i < before->feature_count; i++)
-        if (table_find(labelled->table, before->features[i].name) == column)
+        if (table_find(data->table, before->features[i].name) == column)
             return fail_key(error, use->spec->path.text, "target",
                             "\"%s\" is an input of the model that this one starts from",
                             column->name);
-    const struct fitting fitting = {labelled->table,    column,   &labelled->split.kept, use->spec,
-                                    labelled->warnings, use->stop};
+    const struct fitting fitting = {data->table, column,         &data->split.kept,
+                                    use->spec,   data->warnings, use->stop};
     json_t *target = fit_target(&fitting, classifies, error);
     json_t *features = !target  ? NULL
                        : before ? json_incref(json_object_get(before->json, "features"))
@@ -127,20 +132,20 @@ static bool fit(struct table_dataset *labelled, const struct dataset_use *use,
     json_t *json =
         json_pack("{s:o, s:o, s:o, s:O, s:o}", "version",
                   json_size(before ? before->version : ENCODER_VERSION), "features", features,
-                  "target", target, "style", before ? before->style : labelled->table->style,
-                  "rows", json_size(labelled->split.kept.count));
-    return replace_encoder(use, json, error);
+                  "target", target, "style", before ? before->style : data->table->style, "rows",
+                  json_size(data->split.kept.count));
+    return replace_encoder(dataset, json, error);
 }
 
-static bool check_labels(const struct table_dataset *labelled, const struct dataset *dataset,
+static bool check_labels(const struct table_dataset *data, const struct dataset *dataset,
                          struct error *error) {
-    const struct table *table = labelled->table;
-    const struct target *target = &labelled->encoder->target;
+    const struct table *table = data->table;
+    const struct target *target = &data->encoder->target;
     const struct table_column *column = table_find(table, target->name);
     for (size_t row = 0; target->labels && row < table->rows; row++) {
-        if (row % STOP_CHECK_PERIOD == 0 && !dataset_check_stop(dataset->use->stop, error))
+        if (row % STOP_CHECK_PERIOD == 0 && !check_stop(dataset->use->stop, error))
             return false;
-        if (!(encoding_label(labelled->encoding, row) < 0))
+        if (!(encoding_label(data->encoding, row) < 0))
             continue;
         struct key_path label =
             column->type == CELL_TEXT
@@ -158,21 +163,20 @@ static bool check_labels(const struct table_dataset *labelled, const struct data
 }
 
 /* The best weights would be chosen with no regard to the other class. */
-static void warn_of_one_class(const struct table_dataset *labelled) {
-    const struct row_set *rows = &labelled->split.held_out;
-    if (rows->count == 0 || encoder_classes(labelled->encoder) != 2)
+static void warn_of_one_class(const struct table_dataset *data) {
+    const struct row_set *rows = &data->split.held_out;
+    if (rows->count == 0 || encoder_classes(data->encoder) != 2)
         return;
     size_t positives = 0;
     for (size_t row = 0; row < rows->rows; row++)
-        positives += row_set_has(rows, row) && encoding_label(labelled->encoding, row) > 0;
+        positives += row_set_has(rows, row) && encoding_label(data->encoding, row) > 0;
     if (positives > 0 && positives < rows->count)
         return;
-    const json_t *absent = json_array_get(labelled->encoder->target.labels, positives == 0);
+    const json_t *absent = json_array_get(data->encoder->target.labels, positives == 0);
     json_array_append_new(
-        labelled->warnings,
-        json_sprintf("no held-out row has the class \"%s\", so the evaluation says "
-                     "little. Hold out a larger fraction",
-                     json_string_value(absent)));
+        data->warnings, json_sprintf("no held-out row has the class \"%s\", so the evaluation says "
+                                     "little. Hold out a larger fraction",
+                                     json_string_value(absent)));
 }
 
 static void warn_of_missing_targets(struct dataset *dataset, const struct table_column *target) {
@@ -187,44 +191,62 @@ static void warn_of_missing_targets(struct dataset *dataset, const struct table_
                      target->missing, target->name);
 }
 
-static bool prepare(struct dataset *dataset, bool new_target, struct error *error) {
+/* Splits the table, and fits what has to be fitted on the rows that are kept. */
+static bool split_and_fit(struct dataset *dataset, const struct table_spec *spec, bool new_target,
+                          struct error *error) {
     const struct dataset_use *use = dataset->use;
-    struct table_dataset *labelled = dataset->state;
-    if (!(labelled->table = open_table(dataset, new_target, error)))
-        return false;
-    labelled->warnings = dataset->warnings;
-    json_array_extend(labelled->warnings, labelled->table->warnings);
+    struct table_dataset *data = dataset->state;
     const struct table_column *target =
-        table_find(labelled->table, new_target ? use->spec->target : (*use->encoder)->target.name);
+        table_find(data->table, new_target ? use->spec->target : encoder_of(dataset)->target.name);
     warn_of_missing_targets(dataset, target);
 
-    const struct table_spec unsplit = {.path = use->spec->path},
-                            *spec = use->for_training ? use->spec : &unsplit;
-    bool classifies = !new_target && encoder_classes(*use->encoder) > 0;
-    if ((new_target && !fit_choose_task(&classifies, labelled->table, target, use->spec, error)) ||
-        !split_init(&labelled->split, labelled->table, target,
-                    classifies && column_class_bound(target), spec, dataset->seed, use->stop,
-                    error) ||
-        (new_target && !fit(labelled, use, target, classifies, error)) ||
-        !adopt_style(use, labelled->table, error))
+    bool classifies = !new_target && encoder_classes(encoder_of(dataset)) > 0;
+    if (new_target && !fit_choose_task(&classifies, data->table, target, use->spec, error))
         return false;
-    labelled->encoder = *use->encoder;
-    assert(labelled->encoder);
-    return (labelled->encoding =
-                encoding_open(labelled->encoder, labelled->table, use->stop, error)) &&
-           check_labels(labelled, dataset, error) &&
-           weighting_init(&labelled->weighting, labelled->table, labelled->encoder,
-                          labelled->encoding, &labelled->split.kept, spec, error);
+    if (!split_init(&data->split, data->table, target, classifies && column_class_bound(target),
+                    spec, dataset->seed, use->stop, error))
+        return false;
+    if (new_target && !fit(dataset, target, classifies, error))
+        return false;
+    return adopt_style(dataset, data->table, error);
+}
+
+/* With `new_target`, the target is the spec's, and otherwise the encoder's. */
+static bool prepare(struct dataset *dataset, bool new_target, struct error *error) {
+    const struct dataset_use *use = dataset->use;
+    struct table_dataset *data = dataset->state;
+    data->table = open_table(dataset, new_target, error);
+    if (!data->table)
+        return false;
+    data->warnings = dataset->warnings;
+    json_array_extend(data->warnings, data->table->warnings);
+
+    const struct table_spec unsplit = {.path = use->spec->path};
+    const struct table_spec *spec = use->for_training ? use->spec : &unsplit;
+    if (!split_and_fit(dataset, spec, new_target, error))
+        return false;
+    data->groups = spec->group_column ? table_find(data->table, spec->group_column) : NULL;
+    dataset->split_rule = spec->time_column ? SPLIT_BY_TIME
+                          : data->groups    ? SPLIT_BY_GROUP
+                                            : SPLIT_AT_RANDOM;
+
+    data->encoder = encoder_of(dataset);
+    assert(data->encoder);
+    data->encoding = encoding_open(data->encoder, data->table, use->stop, error);
+    if (!data->encoding || !check_labels(data, dataset, error))
+        return false;
+    return weighting_init(&data->weighting, data->table, data->encoder, data->encoding,
+                          &data->split.kept, spec, error);
 }
 
 static void table_dataset_close(struct dataset *dataset) {
-    struct table_dataset *labelled = dataset->state;
-    weighting_done(&labelled->weighting);
-    split_done(&labelled->split);
-    encoding_close(labelled->encoding);
-    table_close(labelled->table);
+    struct table_dataset *data = dataset->state;
+    weighting_done(&data->weighting);
+    split_done(&data->split);
+    encoding_close(data->encoding);
+    table_close(data->table);
     json_array_clear(dataset->warnings);
-    *labelled = (struct table_dataset){0};
+    *data = (struct table_dataset){0};
 }
 
 /* Whether the spec asks for another positive class than the encoder has. */
@@ -238,47 +260,61 @@ static bool changes_positive(const struct table_spec *spec, const struct encoder
            index == 0;
 }
 
-static bool table_dataset_open(struct dataset *dataset, struct error *error) {
+/* Whether the encoder, which may be NULL, predicts what the spec asks for. */
+static bool has_wanted_target(const struct encoder *encoder, const struct dataset_use *use) {
+    const struct table_spec *spec = use->spec;
+    if (!encoder || !spec->target)
+        return encoder != NULL;
+    if (strcasecmp(encoder->target.name, spec->target) != 0)
+        return false;
+    if (!use->may_refit)
+        return true;
+    const enum task other_task = encoder_classes(encoder) ? TASK_REGRESSION : TASK_CLASSIFICATION;
+    return spec->task != other_task && !changes_positive(spec, encoder);
+}
+
+/* Keeps the run's target where it can, and otherwise fits the spec's. */
+static bool prepare_for_target(struct dataset *dataset, struct error *error) {
     const struct dataset_use *use = dataset->use;
-    const char *target = use->spec->target;
-    bool has_target =
-        *use->encoder && (!target || strcasecmp((*use->encoder)->target.name, target) == 0);
-    enum task task = use->spec->task;
-    if (has_target && target && use->refits_target &&
-        (task == TASK_CLASSIFICATION || task == TASK_REGRESSION))
-        has_target = (task == TASK_CLASSIFICATION) == (encoder_classes(*use->encoder) > 0);
-    if (has_target && target && use->refits_target && changes_positive(use->spec, *use->encoder))
-        has_target = false;
-    if (!has_target && !target) {
+    const struct encoder *encoder = encoder_of(dataset);
+    if (has_wanted_target(encoder, use)) {
+        if (prepare(dataset, false, error))
+            return true;
+        if (!use->spec->target || !use->may_refit || error->code != ERROR_BAD_DATA)
+            return false;
+        table_dataset_close(dataset); /* the table may have other classes */
+    } else if (!use->spec->target) {
         error_set_key(error, use->spec->path.text, "target", "is required for a table");
         return fail_hint(
             error, "name the column to predict; a folder of images needs \"format\": \"images\"");
-    }
-    if (*use->encoder && !has_target && !use->refits_target)
+    } else if (encoder && !use->may_refit) {
         return fail_key(error, use->spec->path.text, "target", "the model predicts \"%s\"",
-                        (*use->encoder)->target.name);
-    bool ok = prepare(dataset, !has_target, error);
-    if (!ok && has_target && target && use->refits_target && error->code == ERROR_BAD_DATA) {
-        table_dataset_close(dataset); /* it may have other classes */
-        ok = prepare(dataset, true, error);
+                        encoder->target.name);
     }
-    if (!ok)
+    return prepare(dataset, true, error);
+}
+
+static bool table_dataset_open(struct dataset *dataset, struct error *error) {
+    const struct dataset_use *use = dataset->use;
+    dataset->preprocessor = preprocessor_ref(use->preprocessor);
+    if (!prepare_for_target(dataset, error))
         return false;
 
-    const struct table_dataset *labelled = dataset->state;
-    memcpy(dataset->fields, labelled->encoder->fields, sizeof dataset->fields);
-    dataset->examples = labelled->table->rows;
+    const struct table_dataset *data = dataset->state;
+    memcpy(dataset->fields, data->encoder->fields, sizeof dataset->fields);
+    dataset->examples = data->table->rows;
     dataset->stored_dtype = DTYPE_F32;
-    dataset->fingerprint = labelled->table->fingerprint;
+    dataset->fingerprint = data->table->fingerprint;
     dataset->other_bytes =
-        encoding_memory_bytes(labelled->encoding) + 2 * labelled->split.kept.memory.size_bytes;
-    dataset->kept = &labelled->split.kept;
-    dataset->held_out = &labelled->split.held_out;
+        encoding_memory_bytes(data->encoding) + 2 * data->split.kept.memory.size_bytes;
+    dataset->kept = &data->split.kept;
+    dataset->held_out = &data->split.held_out;
+    dataset->is_weighted = data->weighting.scale != 0;
     dataset->loaded = true;
-    warn_of_one_class(labelled);
-    encoding_warn(labelled->encoding, use->for_training, labelled->warnings);
+    warn_of_one_class(data);
+    encoding_warn(data->encoding, use->for_training, data->warnings);
     if (use->for_training)
-        report_random_split(labelled, use->spec, labelled->warnings);
+        report_random_split(data, use->spec, data->warnings);
     return true;
 }
 
@@ -303,38 +339,69 @@ static void table_dataset_read(const struct dataset *dataset, size_t field, cons
     encoding_read(dataset_table(dataset)->encoding, field, indices, count, out);
 }
 
+static double table_dataset_weight(const struct dataset *dataset, size_t index) {
+    return weighting_of(&dataset_table(dataset)->weighting, index);
+}
+
+static bool table_dataset_widen_to_groups(const struct dataset *dataset, struct row_set *rows,
+                                          struct error *error) {
+    const struct table_dataset *data = dataset_table(dataset);
+    return split_widen_to_groups(rows, data->table, data->groups, error);
+}
+
 static bool table_dataset_claims(const json_t *object) {
     return json_object_get(object, "path") != NULL;
+}
+
+static json_t *list_names(const struct table *table) {
+    json_t *names = json_array();
+    for (size_t i = 0; i < table->column_count; i++)
+        json_array_append_new(names, json_text(table->columns[i].name));
+    return names;
+}
+
+static json_t *table_dataset_column_names(const struct dataset *dataset) {
+    return list_names(dataset_table(dataset)->table);
+}
+
+static json_t *read_column_names(const struct source *source, const struct opener *opener,
+                                 const struct preprocessor *preprocessor, const atomic_bool *stop,
+                                 struct error *error) {
+    const struct encoder *encoder = preprocessor_encoder(preprocessor);
+    const struct table_request request = {.style = encoder ? encoder->style : NULL, .stop = stop};
+    struct table *table = table_open(source->table, source->path.text, &request, opener, error);
+    json_t *names = table ? list_names(table) : NULL;
+    table_close(table);
+    return names;
+}
+
+static bool check_preprocessor(const struct preprocessor *preprocessor, struct error *error) {
+    return preprocessor_encoder(preprocessor) ||
+           fail_key(error, "", "data",
+                    "is a table, and the checkpoint's model was not trained on one");
 }
 
 const struct format table_format = {
     .reads_table = true,
     .state_size = sizeof(struct table_dataset),
     .usual_fraction = 0.1,
+    .preprocessor = &table_preprocessor,
     .claims = table_dataset_claims,
+    .read_column_names = read_column_names,
+    .check_preprocessor = check_preprocessor,
     .open = table_dataset_open,
     .check_classes = table_dataset_check_classes,
     .read = table_dataset_read,
+    .weight = table_dataset_weight,
+    .widen_to_groups = table_dataset_widen_to_groups,
     .hash = row_hash_examples,
+    .describe_rows = report_describe_rows,
+    .find_leaks = report_leaks,
+    .column_names = table_dataset_column_names,
+    .warn_of_drift = table_changes_warn,
     .close = table_dataset_close,
 };
 
 const struct table_dataset *dataset_table(const struct dataset *dataset) {
-    return source_is_table(dataset->source) ? dataset->state : NULL;
-}
-
-bool source_is_table(const struct source *source) {
-    return source && source->format == &table_format;
-}
-
-json_t *source_column_names(const struct source *source, const struct opener *opener,
-                            const json_t *style, const atomic_bool *stop, struct error *error) {
-    struct table *table =
-        table_open(source->table, source->path.text,
-                   &(struct table_request){.style = style, .stop = stop}, opener, error);
-    json_t *names = table ? json_array() : NULL;
-    for (size_t i = 0; table && i < table->column_count; i++)
-        json_array_append_new(names, json_string(table->columns[i].name));
-    table_close(table);
-    return names;
+    return dataset->source->format == &table_format ? dataset->state : NULL;
 }

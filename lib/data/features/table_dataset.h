@@ -10,16 +10,10 @@ struct table_dataset {
     const struct encoder *encoder;
     struct encoding *encoding;
     struct split split;
+    const struct table_column *groups; /* the column that it is split by, or NULL */
     struct weighting weighting;
     json_t *warnings; /* the dataset's */
 };
 
 /* NULL unless the dataset is a table. */
 const struct table_dataset *dataset_table(const struct dataset *dataset);
-
-/* `source` may be NULL. */
-bool source_is_table(const struct source *source);
-
-/* A new array. `style` and `stop` are as in a table_request. */
-json_t *source_column_names(const struct source *source, const struct opener *opener,
-                            const json_t *style, const atomic_bool *stop, struct error *error);

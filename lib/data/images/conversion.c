@@ -2,7 +2,7 @@
 #include "data/images/conversion.h"
 
 #include "base/json.h"
-#include "data/fitted.h"
+#include "data/preprocessor_type.h"
 
 struct conversion conversion_default(struct image_size size) {
     return (struct conversion){size, WHITE, 0, WHITE_16_BITS};

@@ -14,7 +14,6 @@
 #include "base/text.h"
 #include "data/cache.h"
 #include "data/features/table_spec.h"
-#include "data/fitted.h"
 #include "data/format.h"
 #include "data/images/sample.h"
 #include "data/images/split_root.h"
@@ -106,9 +105,10 @@ static bool apply_settings(struct conversion *conversion, const struct source *s
 }
 
 /* Whether the run's classes and conversion stand. A warm start trains on classes of its own. */
-static bool keeps_fitted(const struct dataset_use *use) {
+static bool keeps_fitted(const struct dataset *dataset) {
     struct conversion stored;
-    return conversion_read(&stored, *use->fitted) && !(use->refits_target && use->for_training);
+    return conversion_read(&stored, dataset_inherited(dataset)) &&
+           !(dataset->use->may_refit && dataset->use->for_training);
 }
 
 /* Predictions would otherwise be converted differently from what was trained on. */
@@ -127,21 +127,18 @@ static bool check_same_levels(const struct conversion *own, const struct convers
 /* The spec's conversion comes before the run's, and that before what the images suggest. */
 static bool fit(struct dataset *dataset, struct image_size suggested, struct error *error) {
     struct images *images = dataset->state;
-    const struct dataset_use *use = dataset->use;
     struct conversion inherited = conversion_default(suggested);
-    (void)conversion_read(&inherited, *use->fitted);
+    (void)conversion_read(&inherited, dataset_inherited(dataset));
     images->conversion = inherited;
     if (!apply_settings(&images->conversion, dataset->source, error))
         return false;
-    if (!keeps_fitted(use)) {
-        json_decref(*use->fitted);
-        *use->fitted = conversion_write(&images->conversion, images->listing.classes);
-    } else if (use->for_training && !check_same_levels(&images->conversion, &inherited,
-                                                       dataset->source->path.text, error)) {
-        return false;
+    if (!keeps_fitted(dataset)) {
+        images->fitted = conversion_write(&images->conversion, images->listing.classes);
+        return true;
     }
-    dataset->fitted = images->fitted = json_incref(*use->fitted);
-    return true;
+    images->fitted = json_incref((json_t *)dataset_inherited(dataset));
+    return !dataset->use->for_training ||
+           check_same_levels(&images->conversion, &inherited, dataset->source->path.text, error);
 }
 
 static const json_t *labels_of(const struct images *images) {
@@ -219,10 +216,10 @@ static bool split(struct dataset *dataset, struct error *error) {
 
 static bool list_files(struct dataset *dataset, struct error *error) {
     const struct settings *settings = dataset->source->settings;
-    const struct dataset_use *use = dataset->use;
+    const bool is_version_1 =
+        keeps_fitted(dataset) && fitted_version(dataset_inherited(dataset)) == 1;
     struct listing *listing = &((struct images *)dataset->state)->listing;
-    *listing = (struct listing){dataset->opener, use->stop,
-                                keeps_fitted(use) && fitted_version(*use->fitted) == 1};
+    *listing = (struct listing){dataset->opener, dataset->use->stop, is_version_1};
     return listing_read(listing, settings->path, dataset->warnings, error) &&
            (!settings->skip_unreadable || unreadable_leave_out(listing, dataset->warnings, error));
 }
@@ -281,7 +278,9 @@ static bool images_open(struct dataset *dataset, struct error *error) {
     dataset->stored_dtype = DTYPE_U8;
     dataset->other_bytes =
         images->listing.memory_bytes + image_work_bytes(&sample.largest, size) + image_bytes(size);
-    return (fill_labels(dataset, error) || blame(dataset, error)) && split(dataset, error);
+    if (!fill_labels(dataset, error))
+        return blame(dataset, error);
+    return split(dataset, error) && dataset_set_fitted(dataset, images->fitted, error);
 }
 
 static bool images_check_classes(const struct dataset *dataset, size_t classes,
@@ -383,6 +382,23 @@ static void images_hash(const struct dataset *dataset, const size_t *indices, si
                    XXH3_64bits(images->pixels.body + indices[i] * bytes, bytes));
 }
 
+/* {"classes": {label: count}} */
+static json_t *images_describe_rows(const struct dataset *dataset, const struct row_set *rows,
+                                    bool with_columns) {
+    (void)with_columns;
+    const json_t *labels = labels_of(dataset->state);
+    size_t *counts = memory_new(json_array_size(labels), sizeof *counts);
+    for (size_t row = 0; row < dataset->examples; row++)
+        counts[(size_t)column_value(&dataset->columns[FIELD_LABELS], row)] +=
+            row_set_has(rows, row);
+    json_t *classes = json_object();
+    for (size_t i = 0; i < json_array_size(labels); i++)
+        json_object_set_new(classes, json_string_value(json_array_get(labels, i)),
+                            json_size(counts[i]));
+    free(counts);
+    return json_pack("{s:o}", "classes", classes);
+}
+
 static void images_close(struct dataset *dataset) {
     struct images *images = dataset->state;
     cache_entry_close(&images->pixels);
@@ -413,22 +429,9 @@ static bool images_claims(const json_t *source) {
     return !text_after(path, "upload:") && !strchr(slash ? slash : path, '.');
 }
 
-const struct format images_format = {
-    .name = "images",
-    .keys = keys,
-    .settings_size = sizeof(struct settings),
-    .state_size = sizeof(struct images),
-    .usual_fraction = 0.1,
-    .claims = images_claims,
-    .open = images_open,
-    .check_classes = images_check_classes,
-    .load = images_load,
-    .read = images_read,
-    .hash = images_hash,
-    .close = images_close,
-};
-
-void images_settle_format(json_t *source, const struct source *train, bool has_target) {
+/* By itself, a path with no ending is taken for a folder of images, and one with an ending for a
+ * file. The training source or a target column may know better. */
+static void images_settle_format(json_t *source, const struct source *train, bool has_target) {
     if (!has_only_own_keys(source))
         return;
     const struct format *format = train ? train->format : has_target ? &table_format : NULL;
@@ -437,22 +440,31 @@ void images_settle_format(json_t *source, const struct source *train, bool has_t
         json_object_set_new(source, "format", json_string(format_name(format, source)));
 }
 
-void images_refine_schema(json_t *source) {
+static void images_refine_schema(json_t *source) {
     schema_refine_items(source, "range", schema_value(&range_end));
 }
 
+const struct format images_format = {
+    .name = "images",
+    .keys = keys,
+    .settings_size = sizeof(struct settings),
+    .state_size = sizeof(struct images),
+    .usual_fraction = 0.1,
+    .resizes = true,
+    .preprocessor = &images_preprocessor,
+    .claims = images_claims,
+    .settle_format = images_settle_format,
+    .refine_schema = images_refine_schema,
+    .open = images_open,
+    .check_classes = images_check_classes,
+    .load = images_load,
+    .read = images_read,
+    .hash = images_hash,
+    .describe_rows = images_describe_rows,
+    .close = images_close,
+};
+
 json_t *images_report(const struct dataset *dataset, const struct row_set *rows) {
-    if (dataset->source->format != &images_format)
-        return NULL;
-    const json_t *labels = labels_of(dataset->state);
-    size_t *counts = memory_new(json_array_size(labels), sizeof *counts);
-    for (size_t row = 0; row < dataset->examples; row++)
-        counts[(size_t)column_value(&dataset->columns[FIELD_LABELS], row)] +=
-            row_set_has(rows, row);
-    json_t *classes = json_object();
-    for (size_t i = 0; i < json_array_size(labels); i++)
-        json_object_set_new(classes, json_string_value(json_array_get(labels, i)),
-                            json_size(counts[i]));
-    free(counts);
-    return json_pack("{s:o}", "classes", classes);
+    return dataset->source->format == &images_format ? images_describe_rows(dataset, rows, false)
+                                                     : NULL;
 }

@@ -108,7 +108,7 @@ static bool note_entry(void *context, const char *name, const struct stat *statu
         contents->entries = memory_grow(contents->entries, contents->count, sizeof(struct entry));
         contents->entries[contents->count++] = entry_of(text_new("%s", name), status);
     }
-    return dataset_check_stop(walk->listing->stop, walk->error);
+    return check_stop(walk->listing->stop, walk->error);
 }
 
 static int compare_names(const void *a, const void *b) {
@@ -195,7 +195,7 @@ static bool take_class(struct walk *walk, const char *name, const char *path) {
 /* Files beside the classes belong to none.
  * NOLINTNEXTLINE(misc-no-recursion): at most DEPTH_MAX deep */
 static bool take_entry(struct walk *walk, struct entry *entry, const char *path, size_t depth) {
-    if (!dataset_check_stop(walk->listing->stop, walk->error) ||
+    if (!check_stop(walk->listing->stop, walk->error) ||
         (S_ISLNK(entry->mode) && !follow(entry, path, walk)))
         return false;
     if (S_ISDIR(entry->mode))
@@ -312,7 +312,7 @@ const struct file_type *listing_type_of(const struct listing *listing, size_t in
 static bool open_file(struct image_file *file, const struct listing *listing, size_t index,
                       struct error *error) {
     int fd;
-    if (!dataset_check_stop(listing->stop, error) || !open_unchanged(&fd, listing, index, error))
+    if (!check_stop(listing->stop, error) || !open_unchanged(&fd, listing, index, error))
         return false;
     *file = (struct image_file){fdopen(fd, "r"), listing->files[index].path, listing->stop};
     if (file->stream)

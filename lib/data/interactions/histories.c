@@ -34,6 +34,11 @@ static int compare_ids(const void *left, const void *right) {
     return (a > b) - (a < b);
 }
 
+void items_sort(uint32_t *sorted, const uint32_t *items, size_t count) {
+    memcpy(sorted, items, count * sizeof *items);
+    qsort(sorted, count, sizeof *sorted, compare_ids);
+}
+
 static double time_of(const struct sorting *sorting, size_t row) {
     return sorting->columns->time ? table_number(sorting->table, sorting->columns->time, row) : 0;
 }
@@ -54,7 +59,7 @@ static bool is_whole(const struct sorting *sorting, size_t row) {
 /* Leaves in `ends` where each user's interactions start. */
 static bool count_rows(struct histories *histories, struct sorting *sorting, struct error *error) {
     for (size_t row = 0; row < sorting->table->rows; row++) {
-        if (row % STOP_CHECK_PERIOD == 0 && !dataset_check_stop(sorting->stop, error))
+        if (row % STOP_CHECK_PERIOD == 0 && !check_stop(sorting->stop, error))
             return false;
         const uint32_t user = user_of(sorting, row);
         if (!is_whole(sorting, row)) {
@@ -77,7 +82,7 @@ static bool count_rows(struct histories *histories, struct sorting *sorting, str
 
 static bool place_rows(struct sorting *sorting, struct error *error) {
     for (size_t row = 0; row < sorting->table->rows; row++) {
-        if (row % STOP_CHECK_PERIOD == 0 && !dataset_check_stop(sorting->stop, error))
+        if (row % STOP_CHECK_PERIOD == 0 && !check_stop(sorting->stop, error))
             return false;
         if (is_whole(sorting, row) && sorting->ids[item_of(sorting, row)] != UNKNOWN_ITEM)
             sorting->interactions[sorting->ends[user_of(sorting, row)]++] =
@@ -93,12 +98,11 @@ static void add_user(struct histories *histories, const struct sorting *sorting,
     histories->starts[user + 1] = start + length;
     qsort(sorting->interactions + start, length, sizeof(struct interaction), compare_interactions);
     for (size_t i = start; i < start + length; i++)
-        histories->items[i] = histories->sorted[i] =
-            sorting->ids[item_of(sorting, sorting->interactions[i].row)];
+        histories->items[i] = sorting->ids[item_of(sorting, sorting->interactions[i].row)];
 
     uint32_t *ids = histories->sorted + start;
     size_t *distinct = &histories->distinct[user];
-    qsort(ids, length, sizeof *ids, compare_ids);
+    items_sort(ids, histories->items + start, length);
     for (size_t i = 0; i < length; i++)
         if (i == 0 || ids[i] != ids[*distinct - 1])
             ids[(*distinct)++] = ids[i];
@@ -107,7 +111,7 @@ static void add_user(struct histories *histories, const struct sorting *sorting,
 static bool add_users(struct histories *histories, const struct sorting *sorting,
                       struct error *error) {
     for (size_t code = 1; code < sorting->columns->user->category_count; code++) {
-        if (!dataset_check_stop(sorting->stop, error))
+        if (!check_stop(sorting->stop, error))
             return false;
         if (sorting->ends[code] > sorting->ends[code - 1])
             add_user(histories, sorting, code);

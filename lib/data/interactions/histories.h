@@ -35,6 +35,9 @@ bool histories_init(struct histories *histories, const struct table *table,
                     const atomic_bool *stop, struct error *error);
 void histories_done(struct histories *histories);
 
+/* sorted[count] = the ids of `items`, in ascending order. */
+void items_sort(uint32_t *sorted, const uint32_t *items, size_t count);
+
 static inline size_t history_length(const struct histories *histories, size_t user) {
     return histories->starts[user + 1] - histories->starts[user];
 }

@@ -11,7 +11,6 @@
 #include "base/json.h"
 #include "base/random.h"
 #include "data/features/table_spec.h"
-#include "data/fitted.h"
 #include "data/interactions/interaction_table.h"
 #include "data/interactions/popularity.h"
 #include "data/row_set.h"
@@ -51,13 +50,14 @@ struct interactions {
     struct arena examples;
     struct row_set kept, held_out;
     json_t *columns; /* the name for each role */
+    json_t *fitted;  /* the run's, or its own */
 };
 
 /* Fitting */
 
-/* Whether this dataset makes the run's `fitted`, as that of a warm start does too. */
-static bool makes_fitted(const struct dataset_use *use) {
-    return !*use->fitted || (use->refits_target && use->for_training);
+/* Whether this dataset fits the run's preprocessor, as the first one of a warm start does too. */
+static bool makes_fitted(const struct dataset *dataset) {
+    return !dataset_inherited(dataset) || (dataset->use->may_refit && dataset->use->for_training);
 }
 
 static size_t find_item(const struct vocabulary *known, const struct interaction_table *opened,
@@ -96,32 +96,31 @@ static bool check_item_count(const struct dataset *dataset, const struct interac
                     column->name, items, room);
 }
 
-/* Replaces the run's `fitted`, if it has one, and keeps that one's items and length. */
+/* If the run has a preprocessor already, the new one keeps its items and its length. */
 static bool make_fitted(const struct dataset *dataset, const struct interaction_table *opened,
                         int version, struct error *error) {
     const struct settings *settings = dataset->source->settings;
-    json_t *inherited = *dataset->use->fitted;
+    struct interactions *state = dataset->state;
+    const json_t *inherited = dataset_inherited(dataset);
     const size_t most = inherited ? size_min(dataset->use->labels_max, ITEMS_MAX) : ITEMS_MAX;
     size_t length = settings->length ? settings->length : USUAL_LENGTH;
     if (inherited)
         length = (size_t)json_integer_value(json_object_get(inherited, "length"));
     json_t *items = list_items(json_object_get(inherited, "labels"), opened, most);
-    json_t *fitted = json_pack("{s:s, s:i, s:o, s:o}", "format", dataset->source->format->name,
-                               "version", version, "length", json_size(length), "labels", items);
+    state->fitted = json_pack("{s:s, s:i, s:o, s:o}", "format", dataset->source->format->name,
+                              "version", version, "length", json_size(length), "labels", items);
     if (version > 1)
-        json_object_update_new(fitted, json_pack("{s:O, s:o}", "columns", opened->names, "style",
-                                                 json_deep_copy(opened->table->style)));
-    const bool ok = inherited || check_item_count(dataset, opened, json_array_size(items), error);
-    *dataset->use->fitted = fitted;
-    json_decref(inherited);
-    return ok;
+        json_object_update_new(state->fitted,
+                               json_pack("{s:O, s:o}", "columns", opened->names, "style",
+                                         json_deep_copy(opened->table->style)));
+    return inherited || check_item_count(dataset, opened, json_array_size(items), error);
 }
 
 static bool take_fitted(struct dataset *dataset, struct error *error) {
     const struct settings *settings = dataset->source->settings;
     struct interactions *state = dataset->state;
     const char *path = dataset->source->path.text;
-    const json_t *fitted = dataset->fitted = *dataset->use->fitted;
+    const json_t *fitted = state->fitted;
     size_t items = json_array_size(json_object_get(fitted, "labels"));
     state->length = (size_t)json_integer_value(json_object_get(fitted, "length"));
     if (items < 2 || items > ITEMS_MAX || state->length < 1 || state->length > LENGTH_MAX)
@@ -165,12 +164,12 @@ static bool read_histories(struct dataset *dataset, const struct interaction_tab
                            struct error *error) {
     struct interactions *state = dataset->state;
     const size_t words = opened->columns.item->category_count;
-    const bool is_exact = fitted_version(dataset->fitted) == 1;
+    const bool is_exact = fitted_version(state->fitted) == 1;
     struct arena room;
     if (!arena_init(&room, words * sizeof(uint32_t), "the items", error))
         return false;
     uint32_t *ids = (uint32_t *)room.base;
-    struct vocabulary *known = vocabulary_new(json_object_get(dataset->fitted, "labels"));
+    struct vocabulary *known = vocabulary_new(json_object_get(state->fitted, "labels"));
     for (size_t code = 1; code < words; code++) {
         const size_t id = find_item(known, opened, code, is_exact);
         ids[code] = id == NO_WORD ? UNKNOWN_ITEM : (uint32_t)id;
@@ -259,22 +258,25 @@ static bool lay_examples(struct dataset *dataset, struct error *error) {
 
 static bool fit_and_read(struct dataset *dataset, const struct interaction_table *opened,
                          int version, struct error *error) {
-    const struct interactions *state = dataset->state;
-    const bool fits = makes_fitted(dataset->use);
-    if ((fits && !make_fitted(dataset, opened, version, error)) || !take_fitted(dataset, error) ||
-        !read_histories(dataset, opened, error))
+    struct interactions *state = dataset->state;
+    const bool fits = makes_fitted(dataset);
+    if (!fits)
+        state->fitted = json_incref((json_t *)dataset_inherited(dataset));
+    else if (!make_fitted(dataset, opened, version, error))
+        return false;
+    if (!take_fitted(dataset, error) || !read_histories(dataset, opened, error))
         return false;
     if (fits && version > 1)
-        json_object_set_new(*dataset->use->fitted, "popular",
+        json_object_set_new(state->fitted, "popular",
                             popularity_count(&state->histories, dataset->fields[FIELD_LABELS].ids));
-    return true;
+    return dataset_set_fitted(dataset, state->fitted, error);
 }
 
 /* `version` is that of the `fitted` to make, if the dataset makes one. */
 static bool open_as(struct dataset *dataset, int version, struct error *error) {
     const struct settings *settings = dataset->source->settings;
     struct interactions *state = dataset->state;
-    const json_t *fitted = makes_fitted(dataset->use) ? NULL : *dataset->use->fitted;
+    const json_t *fitted = makes_fitted(dataset) ? NULL : dataset_inherited(dataset);
     const struct interaction_source source = {settings->names, fitted,
                                               (fitted ? fitted_version(fitted) : version) == 1};
     struct interaction_table opened = {0};
@@ -296,18 +298,16 @@ static void interactions_close(struct dataset *dataset) {
     row_set_done(&state->kept);
     row_set_done(&state->held_out);
     json_decref(state->columns);
+    json_decref(state->fitted);
 }
 
 /* The first release chose columns by other rules, and its resolved specs state a vocabulary that
  * fits only its choice. Where today's choice fails and that one works, the job runs as it did. */
-static bool open_as_version_1(struct dataset *dataset, json_t *inherited,
-                              const struct error *failure) {
+static bool open_as_version_1(struct dataset *dataset, const struct error *failure) {
     struct interactions *state = dataset->state;
     interactions_close(dataset);
     *state = (struct interactions){0};
     json_array_clear(dataset->warnings);
-    json_decref(*dataset->use->fitted);
-    *dataset->use->fitted = json_incref(inherited);
     struct error ignored;
     if (!open_as(dataset, 1, &ignored))
         return false;
@@ -324,13 +324,11 @@ static bool is_refusal(const struct error *error) {
 }
 
 static bool interactions_open(struct dataset *dataset, struct error *error) {
-    json_t *inherited = json_incref(*dataset->use->fitted);
-    const bool may_be_version_1 = makes_fitted(dataset->use) && fitted_version(inherited) == 1;
-    const bool ok =
-        open_as(dataset, FITTED_VERSION, error) ||
-        (may_be_version_1 && is_refusal(error) && open_as_version_1(dataset, inherited, error));
-    json_decref(inherited);
-    return ok;
+    if (open_as(dataset, FITTED_VERSION, error))
+        return true;
+    const bool may_be_version_1 =
+        makes_fitted(dataset) && fitted_version(dataset_inherited(dataset)) == 1;
+    return may_be_version_1 && is_refusal(error) && open_as_version_1(dataset, error);
 }
 
 /* Reading */
@@ -340,6 +338,17 @@ static bool interactions_check_classes(const struct dataset *dataset, size_t cla
     size_t items = dataset->fields[FIELD_LABELS].ids;
     return items <= classes ||
            fail_key(error, "", "model", "scores %zu items, and there are %zu", classes, items);
+}
+
+static void interactions_check_cutoff(struct dataset *dataset, size_t k) {
+    const size_t items = dataset->fields[FIELD_LABELS].ids;
+    if (items > k)
+        return;
+    const struct interactions *state = dataset->state;
+    dataset_warn(dataset,
+                 "\"%s\" has only %zu distinct items, and a metric counts the first %zu, so any "
+                 "model hits every time; check `item`, or lower the metric's `k`",
+                 json_string_value(json_object_get(state->columns, "item")), items, k);
 }
 
 static void interactions_read(const struct dataset *dataset, size_t field, const size_t *indices,
@@ -410,9 +419,11 @@ const struct format interactions_format = {
     .state_size = sizeof(struct interactions),
     .usual_fraction = 1,
     .has_sequences = true,
+    .preprocessor = &interactions_preprocessor,
     .claims = interactions_claims,
     .open = interactions_open,
     .check_classes = interactions_check_classes,
+    .check_cutoff = interactions_check_cutoff,
     .read = interactions_read,
     .excluded = interactions_excluded,
     .hash = interactions_hash,
@@ -421,12 +432,5 @@ const struct format interactions_format = {
 };
 
 void interactions_warn_of_cutoff(struct dataset *dataset, size_t k) {
-    const size_t items = dataset->fields[FIELD_LABELS].ids;
-    if (dataset->source->format != &interactions_format || items > k)
-        return;
-    const struct interactions *state = dataset->state;
-    dataset_warn(dataset,
-                 "\"%s\" has only %zu distinct items, and a metric counts the first %zu, so any "
-                 "model hits every time; check `item`, or lower the metric's `k`",
-                 json_string_value(json_object_get(state->columns, "item")), items, k);
+    dataset_check_cutoff(dataset, k);
 }

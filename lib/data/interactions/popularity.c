@@ -5,6 +5,7 @@
 #include <stdlib.h>
 
 #include "base/json.h"
+#include "data/preprocessor.h"
 
 struct tally {
     size_t id, count;
@@ -25,7 +26,7 @@ json_t *popularity_count(const struct histories *histories, size_t items) {
         tallies[histories->items[i]].count++;
     qsort(tallies, items, sizeof *tallies, compare_tallies);
     json_t *ids = json_array(), *counts = json_array();
-    for (size_t i = 0; i < size_min(items, POPULAR_MAX) && tallies[i].count > 0; i++) {
+    for (size_t i = 0; i < size_min(items, PRIOR_LABELS_MAX) && tallies[i].count > 0; i++) {
         json_array_append_new(ids, json_size(tallies[i].id));
         json_array_append_new(counts, json_size(tallies[i].count));
     }

@@ -4,10 +4,6 @@
 
 #include "data/interactions/histories.h"
 
-enum {
-    POPULAR_MAX = 1000
-};
-
 /* A new {"ids": [...], "counts": [...]} of the most frequent of `items` ids, in descending order.
  */
 json_t *popularity_count(const struct histories *histories, size_t items);

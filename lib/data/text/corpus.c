@@ -27,7 +27,7 @@ static bool count_bytes(struct array_file *file, struct array_header *header,
     bool ok = true;
     for (size_t count = BLOCK_BYTES, *total = header->shape.dims; ok && count == BLOCK_BYTES;
          *total += count)
-        ok = dataset_check_stop(stop, error) &&
+        ok = check_stop(stop, error) &&
              array_file_read_some(file, block, BLOCK_BYTES, &count, error) &&
              (*total > 0 || check_not_array(file, block, count, error));
     free(block);
@@ -66,7 +66,7 @@ static bool skip_header(struct array_file *file, const struct corpus *corpus, st
 
 static bool check_range(const struct corpus *corpus, const atomic_bool *stop, struct error *error) {
     for (size_t position = 0; position < corpus->tokens.rows; position++) {
-        if (position % STOP_CHECK_PERIOD == 0 && !dataset_check_stop(stop, error))
+        if (position % STOP_CHECK_PERIOD == 0 && !check_stop(stop, error))
             return false;
         if (!column_holds_class(&corpus->tokens, position, corpus->vocabulary))
             return fail(error, ERROR_BAD_DATA,

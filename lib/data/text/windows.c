@@ -3,8 +3,6 @@
  * The corpus has two parts, the second of which is held out and may be empty. The examples are
  * windows that tile the one and then the other. Training takes no notice of which example it is
  * asked for, and cuts a window from anywhere in the first part. */
-#include "data/text/source.h"
-
 #include <math.h>
 #include <string.h>
 
@@ -32,7 +30,6 @@ struct text {
     size_t lead;     /* how far labels are ahead of inputs */
     size_t boundary; /* the first token that is held out */
     struct row_set kept, held_out;
-    json_t *fitted;
 };
 
 #define AT(member) offsetof(struct settings, member)
@@ -72,8 +69,10 @@ static bool text_claims(const json_t *source) {
                                     (is_named(source, ".txt") || is_named(source, ".npy")));
 }
 
-void text_source_disown(json_t *source) {
-    if (json_object_size(source) == 1 && is_named(source, ".txt"))
+/* In a spec that names a target column, a .txt is a table too. */
+static void text_settle_format(json_t *source, const struct source *train, bool has_target) {
+    (void)train;
+    if (has_target && json_object_size(source) == 1 && is_named(source, ".txt"))
         json_object_set_new(source, "format", json_string(format_name(&table_format, source)));
 }
 
@@ -88,23 +87,20 @@ static bool blame_file(const struct dataset *dataset, struct error *error) {
 }
 
 /* All of a run's sources have to agree with its model on what a token means. */
-static bool agree(struct dataset *dataset, struct error *error) {
-    struct text *text = dataset->state;
+static bool check_language(const struct dataset *dataset, struct error *error) {
+    const struct language *own = &((const struct text *)dataset->state)->language;
     const char *path = dataset->source->path.text;
-    json_t **fitted = dataset->use->fitted;
-    dataset->fitted = text->fitted = language_write(&text->language);
     struct language model;
-    if (dataset->use->refits_target || !language_read(&model, *fitted)) {
-        json_decref(*fitted);
-        *fitted = json_incref(text->fitted);
+    if (dataset->use->may_refit || !language_read(&model, dataset_inherited(dataset)))
         return true;
-    }
-    if (model.objective != text->language.objective)
+    if (model.objective != own->objective)
         return fail_key(error, path, "objective", "the model's is \"%s\"",
                         objective_names[model.objective]);
-    return json_equal(*fitted, text->fitted) ||
-           fail_key(error, path, "vocabulary", "the model reads %zu different %s", model.vocabulary,
-                    model.bytes ? "bytes" : "token ids");
+    json_t *fitted = language_write(own);
+    const bool same = json_equal(dataset_inherited(dataset), fitted);
+    json_decref(fitted);
+    return same || fail_key(error, path, "vocabulary", "the model reads %zu different %s",
+                            model.vocabulary, model.bytes ? "bytes" : "token ids");
 }
 
 /* Places the boundary. A corpus that is only evaluated on may be shorter than a window. */
@@ -152,7 +148,7 @@ static bool text_open(struct dataset *dataset, struct error *error) {
     text->lead = !masked;
     if (!corpus_measure(&text->corpus, dataset->opener, dataset->use->stop, error))
         return blame_file(dataset, error);
-    if (!agree(dataset, error) || !divide(dataset, error) ||
+    if (!check_language(dataset, error) || !divide(dataset, error) ||
         !list_windows(dataset, settings->length, error))
         return false;
 
@@ -162,7 +158,10 @@ static bool text_open(struct dataset *dataset, struct error *error) {
     dataset->stored_dtype = text->corpus.header.dtype;
     dataset->other_bytes =
         size_add(column_size_bytes(&text->corpus.tokens), 2 * text->kept.memory.size_bytes);
-    return true;
+    json_t *fitted = language_write(&text->language);
+    const bool ok = dataset_set_fitted(dataset, fitted, error);
+    json_decref(fitted);
+    return ok;
 }
 
 static bool text_load(struct dataset *dataset, const atomic_bool *stop, struct error *error) {
@@ -170,7 +169,7 @@ static bool text_load(struct dataset *dataset, const atomic_bool *stop, struct e
     if (!corpus_load(corpus, dataset->opener, stop, error))
         return blame_file(dataset, error);
     dataset->fingerprint = column_hash(&corpus->tokens, 0, stop);
-    return dataset_check_stop(stop, error);
+    return check_stop(stop, error);
 }
 
 static void text_close(struct dataset *dataset) {
@@ -178,7 +177,6 @@ static void text_close(struct dataset *dataset) {
     column_done(&text->corpus.tokens);
     row_set_done(&text->kept);
     row_set_done(&text->held_out);
-    json_decref(text->fitted);
 }
 
 /* Reading */
@@ -299,7 +297,9 @@ const struct format corpus_format = {
     .state_size = sizeof(struct text),
     .usual_fraction = 0.1,
     .has_sequences = true,
+    .preprocessor = &text_preprocessor,
     .claims = text_claims,
+    .settle_format = text_settle_format,
     .open = text_open,
     .load = text_load,
     .read = text_read,

@@ -1,7 +1,10 @@
 /* A user's vector times an item's, plus a bias for each. */
+#include <ctype.h>
+#include <stdlib.h>
 #include <strings.h>
 
 #include "base/json.h"
+#include "base/text.h"
 #include "spec/preset.h"
 
 struct settings {
@@ -19,6 +22,75 @@ static const struct key keys[] = {
      .fallback = "64", .min = 1, .max = 4096},
     {0},
 };
+
+/* Declaring the columns */
+
+static bool names_column(const json_t *object, const char *key, const char *column) {
+    const char *name = json_string_value(json_object_get(object, key));
+    return name && strcasecmp(name, column) == 0;
+}
+
+/* The caller frees it. */
+static char *lower_case_name(const char *name) {
+    char *lower = text_new("%s", name);
+    for (char *at = lower; *at; at++)
+        *at = (char)tolower((unsigned char)*at);
+    return lower;
+}
+
+/* Adds to {a name in lower case: its first declaration}. */
+static void index_declaration(json_t *index, const char *name, json_t *declaration) {
+    char *key = lower_case_name(name);
+    if (!json_object_get(index, key))
+        json_object_set_nocheck(index, key, declaration);
+    free(key);
+}
+
+static json_t *index_declarations(json_t *columns) {
+    json_t *index = json_object(), *declaration;
+    const char *name;
+    json_object_foreach(columns, name, declaration) {
+        index_declaration(index, name, declaration);
+    }
+    return index;
+}
+
+static const json_t *declaration_of(const json_t *index, const char *column) {
+    char *key = lower_case_name(column);
+    const json_t *declaration = json_object_get(index, key);
+    free(key);
+    return declaration;
+}
+
+/* The ids of users and items would be taken for amounts. So the two columns that the model names,
+ * or else the first ones, become categorical, and every other undeclared column is ignored. */
+static void declare_columns(json_t *data, const json_t *model, const json_t *names,
+                            const char *time_column) {
+    json_t *columns = spec_fill(data, "columns", json_object());
+    json_t *index = index_declarations(columns);
+    size_t open = !spec_given(model, "user") + !spec_given(model, "item");
+    for (int pass = 0; pass < 2; pass++) {
+        for (size_t i = 0; i < json_array_size(names); i++) {
+            const char *name = json_string_value(json_array_get(names, i));
+            const json_t *declared = declaration_of(index, name);
+            bool named = names_column(model, "user", name) || names_column(model, "item", name);
+            if (names_column(data, "target", name) || names_column(data, "weight_column", name))
+                continue;
+            if (pass == 0) {
+                open -= open && !named && spec_is_a(declared, "categorical");
+            } else if (!declared) {
+                bool taken = open && !named && !(time_column && strcasecmp(name, time_column) == 0);
+                json_object_set_new(columns, name,
+                                    json_string(named || taken ? "categorical" : "ignore"));
+                index_declaration(index, name, json_object_get(columns, name));
+                open -= taken;
+            }
+        }
+    }
+    json_decref(index);
+}
+
+/* The model */
 
 /* The categorical feature of that name, or without one the first that is not `other`. */
 static const char *find_column(const struct encoder *encoder, const char *name, const char *other) {
@@ -77,6 +149,8 @@ const struct preset matrix_factorization_preset = {
     .keys = keys,
     .settings_size = sizeof(struct settings),
     .needs_table = true,
+    .has_one_output = true,
+    .declare_columns = declare_columns,
     .expand = expand,
     .optimizer = optimizer,
     .epoch_scale = 6,

@@ -1,0 +1,8 @@
+/* Image files that a user sends to a model. */
+#pragma once
+
+#include "data/preprocessor_type.h"
+
+/* For RAW_IMAGES and RAW_IMAGE_FILE. It suits any model whose inputs are grey or RGB pixels from 0
+ * to 255, whatever format it was trained on. */
+extern const struct raw_reader image_reader;
