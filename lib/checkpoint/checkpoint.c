@@ -7,12 +7,9 @@
 #include "base/clock.h"
 #include "base/file.h"
 #include "base/json.h"
-#include "base/keys.h"
 #include "base/memory.h"
 #include "base/meter.h"
 #include "base/text.h"
-#include "kernels/kernels.h"
-#include "params/weights.h"
 #include "spec/patch.h"
 
 /* Metadata values are strings, so anything else is stored as JSON text. Takes `value`. */
@@ -52,17 +49,18 @@ json_t *checkpoint_describe_model(const json_t *spec, uint64_t step, size_t stag
     return metadata;
 }
 
-const char *checkpoint_build(char *buffer, size_t size) {
-    text_format(buffer, size, "traind %s, %s kernels", TRAIND_VERSION, kernels_best()->name);
-    return buffer;
+struct build_name checkpoint_build(const struct engine *engine) {
+    struct build_name name;
+    text_format(name.text, sizeof name.text, "traind %s, %s kernels", TRAIND_VERSION,
+                engine->type->numerics(engine).kernels);
+    return name;
 }
 
-json_t *checkpoint_describe_run(const char *owner, bool permanent, const json_t *progress,
-                                const json_t *fingerprints) {
-    char build[64];
+json_t *checkpoint_describe_run(const struct engine *engine, const char *owner, bool permanent,
+                                const json_t *progress, const json_t *fingerprints) {
     json_t *metadata =
-        json_pack("{s:s*, s:s, s:s}", "owner", owner, "build",
-                  checkpoint_build(build, sizeof build), "blas", kernels_blas_identity());
+        json_pack("{s:s*, s:s, s:s}", "owner", owner, "build", checkpoint_build(engine).text,
+                  "blas", engine->type->numerics(engine).library);
     put(metadata, "time", json_real(clock_unix()));
     put(metadata, "permanent", json_boolean(permanent));
     put(metadata, "progress", json_deep_copy(progress));
@@ -136,14 +134,6 @@ void checkpoint_close(struct checkpoint *checkpoint) {
     free(checkpoint);
 }
 
-static const struct tensor *find_alike(const struct checkpoint *checkpoint,
-                                       const struct tensor *wanted) {
-    const struct tensor *stored = safetensors_find(checkpoint->file, wanted->name);
-    bool alike =
-        stored && stored->dtype == wanted->dtype && shape_equal(&stored->shape, &wanted->shape);
-    return alike ? stored : NULL;
-}
-
 const char *checkpoint_preprocessing_text(const struct checkpoint *checkpoint) {
     return checkpoint ? get_text(checkpoint->file, "preprocessing") : "";
 }
@@ -172,60 +162,4 @@ bool checkpoint_has_fitted_preprocessor(const struct checkpoint *checkpoint) {
     const bool is_fitted = preprocessor && preprocessor_is_fitted(preprocessor);
     preprocessor_unref(preprocessor);
     return is_fitted;
-}
-
-bool checkpoint_read_preprocessing(const struct checkpoint *checkpoint,
-                                   struct preprocessing *preprocessing, struct error *error) {
-    struct preprocessor *read = checkpoint_read_preprocessor(checkpoint, error);
-    *preprocessing = (struct preprocessing){.preprocessor = read};
-    if (!read)
-        return false;
-    memcpy(preprocessing->fields, read->fields, sizeof read->fields);
-    preprocessing->input_scale = read->input_scale;
-    preprocessing->encoder = preprocessor_encoder(read);
-    preprocessing->fitted = preprocessing->encoder ? NULL : read->fitted;
-    return true;
-}
-
-void preprocessing_done(struct preprocessing *preprocessing) {
-    preprocessor_unref(preprocessing->preprocessor);
-}
-
-static bool match_weights(const struct checkpoint *checkpoint, const struct param_list *params,
-                          bool read, struct error *error) {
-    struct tree *model = weights_of_model(params),
-                *stored = weights_of_file(checkpoint->file, error);
-    bool ok = stored && weights_check_alike(model, stored, error) &&
-              (!read || weights_load(model, stored, checkpoint->file, error));
-    tree_free(model);
-    tree_free(stored);
-    return ok;
-}
-
-bool checkpoint_check_weights(const struct checkpoint *checkpoint, const struct param_list *params,
-                              struct error *error) {
-    return match_weights(checkpoint, params, false, error);
-}
-
-bool checkpoint_read_weights(const struct checkpoint *checkpoint, const struct param_list *params,
-                             struct error *error) {
-    return match_weights(checkpoint, params, true, error);
-}
-
-bool checkpoint_has(const struct checkpoint *checkpoint, const struct tensor_list *tensors) {
-    for (size_t i = 0; i < tensors->count; i++)
-        if (!find_alike(checkpoint, &tensors->items[i]))
-            return false;
-    return true;
-}
-
-bool checkpoint_read(const struct checkpoint *checkpoint, const struct tensor_list *tensors,
-                     struct error *error) {
-    for (size_t i = 0; i < tensors->count; i++) {
-        const struct tensor *wanted = &tensors->items[i];
-        if (!safetensors_read(checkpoint->file, find_alike(checkpoint, wanted), wanted->data,
-                              error))
-            return false;
-    }
-    return true;
 }

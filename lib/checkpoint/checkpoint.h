@@ -3,9 +3,7 @@
 #pragma once
 
 #include "data/dataset.h"
-#include "data/features/table_preprocessor.h"
-#include "params/param.h"
-#include "params/tensor_list.h"
+#include "engine/engine.h"
 
 enum {
     CHECKPOINT_VERSION = 1
@@ -16,11 +14,15 @@ json_t *checkpoint_describe_model(const json_t *spec, uint64_t step, size_t stag
                                   const struct dataset *trained_on);
 
 /* What a checkpoint has besides. */
-json_t *checkpoint_describe_run(const char *owner, bool permanent, const json_t *progress,
-                                const json_t *fingerprints);
+json_t *checkpoint_describe_run(const struct engine *engine, const char *owner, bool permanent,
+                                const json_t *progress, const json_t *fingerprints);
 
-/* This release with its instruction set: under another, a run goes on with other roundings. */
-const char *checkpoint_build(char *buffer, size_t size);
+struct build_name {
+    char text[96];
+};
+
+/* This release and the kernels of a planned engine. Another build may round differently. */
+struct build_name checkpoint_build(const struct engine *engine);
 
 struct checkpoint {
     struct safetensors *file;
@@ -30,7 +32,7 @@ struct checkpoint {
     /* NULL, 0 or empty in an export. */
     json_t *progress, *fingerprints;
     const char *owner, *build;
-    const char *blas; /* as kernels_blas_identity gave it; empty too if it was not recorded */
+    const char *blas; /* the engine's numerics.library; empty too if it was not recorded */
     double time;
     bool permanent;
 };
@@ -51,33 +53,5 @@ struct preprocessor *checkpoint_read_preprocessor(const struct checkpoint *check
 /* Whether that can be read, and preprocessor_is_fitted. */
 bool checkpoint_has_fitted_preprocessor(const struct checkpoint *checkpoint);
 
-/* What turns raw examples into the fields that the model was built for. */
-struct preprocessing {
-    struct field fields[FIELD_COUNT];
-    float input_scale; /* for arrays: what they are multiplied by */
-    struct preprocessor *preprocessor;
-    const struct encoder *encoder; /* for a table, and otherwise NULL */
-    json_t *fitted;                /* as in struct dataset_use, or NULL */
-};
-
-bool checkpoint_read_preprocessing(const struct checkpoint *checkpoint,
-                                   struct preprocessing *preprocessing, struct error *error);
-/* Safe after a failure too. */
-void preprocessing_done(struct preprocessing *preprocessing);
-
-/* The same as it is stored, for telling two apart. Empty for NULL. */
+/* The preprocessor as it is stored, for telling two apart. It is empty if `checkpoint` is NULL. */
 const char *checkpoint_preprocessing_text(const struct checkpoint *checkpoint);
-
-/* Fails with ERROR_CONFLICT, and says how they differ, unless the file's weights have exactly the
- * names and shapes of `params`. After that they can be read. */
-bool checkpoint_check_weights(const struct checkpoint *checkpoint, const struct param_list *params,
-                              struct error *error);
-bool checkpoint_read_weights(const struct checkpoint *checkpoint, const struct param_list *params,
-                             struct error *error);
-
-/* Whether the file has each of the tensors, with its type and shape. */
-bool checkpoint_has(const struct checkpoint *checkpoint, const struct tensor_list *tensors);
-
-/* Reads tensors that it has. */
-bool checkpoint_read(const struct checkpoint *checkpoint, const struct tensor_list *tensors,
-                     struct error *error);

@@ -5,8 +5,8 @@
 
 #include "base/memory.h"
 #include "base/text.h"
+#include "checkpoint/lineage.h"
 #include "params/weights.h"
-#include "train/lineage.h"
 
 /* Those of checkpoint_describe_model and holdouts_describe. */
 static const char *const kept_keys[] = {"traind_format", "step",          "stage",

@@ -105,10 +105,6 @@ bool dataset_widen_to_groups(const struct dataset *dataset, struct row_set *rows
     return dataset->source->format->widen_to_groups(dataset, rows, error);
 }
 
-const json_t *dataset_fitted(const struct dataset *dataset) {
-    return dataset->preprocessor->type->member ? NULL : dataset->preprocessor->fitted;
-}
-
 size_t dataset_memory_bytes(const struct dataset *dataset) {
     size_t bytes = dataset->other_bytes;
     for (size_t i = 0; i < ARRAY_FIELDS; i++)

@@ -186,5 +186,3 @@ struct drift_check {
 /* Appends what it finds to the array `warnings`. */
 void dataset_warn_of_drift(const struct dataset *dataset, const struct drift_check *check,
                            json_t *warnings);
-
-const json_t *dataset_fitted(const struct dataset *dataset);

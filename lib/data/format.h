@@ -139,5 +139,3 @@ void dataset_warn(struct dataset *dataset, const char *format, ...) PRINTF_LIKE(
 enum {
     STOP_CHECK_PERIOD = 1 << 16 /* in turns of a loop whose body is short */
 };
-
-#define dataset_check_stop check_stop

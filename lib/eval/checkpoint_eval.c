@@ -21,19 +21,19 @@ void checkpoint_eval_done(struct checkpoint_eval *eval) {
 /* Where the weights do not fit because the data has another shape, the data is to blame. */
 static bool check_fit(const struct stage *stage, const struct checkpoint *checkpoint,
                       struct error *error) {
-    struct preprocessing stored;
-    struct error unreadable;
-    const struct field *trained = stored.fields;
-    const struct shape *given = &stage->engine->fields[FIELD_INPUTS].shape;
     if (checkpoint_match_weights(checkpoint, stage->engine, error))
         return true;
-    if (!checkpoint_read_preprocessing(checkpoint, &stored, &unreadable))
+    struct error unreadable;
+    struct preprocessor *stored = checkpoint_read_preprocessor(checkpoint, &unreadable);
+    if (!stored)
         return false;
-    preprocessing_done(&stored);
-    if (shape_equal(given, &trained[FIELD_INPUTS].shape))
+    const struct shape trained = stored->fields[FIELD_INPUTS].shape;
+    const struct shape *given = &stage->engine->fields[FIELD_INPUTS].shape;
+    preprocessor_unref(stored);
+    if (shape_equal(given, &trained))
         return false;
     error_set(error, ERROR_BAD_DATA, "its inputs have shape %s, but the model was trained on %s",
-              shape_text(given).text, shape_text(&trained[FIELD_INPUTS].shape).text);
+              shape_text(given).text, shape_text(&trained).text);
     return fail_at(error, stage->spec->data.evals[0].from.path.text, "");
 }
 

@@ -55,28 +55,6 @@ struct tree *weights_of_file(const struct safetensors *file, struct error *error
     return tree;
 }
 
-static bool fits(const struct tensor *leaf, const struct tensor *twin) {
-    return twin && shape_equal(&leaf->shape, &twin->shape);
-}
-
-struct loading {
-    const struct safetensors *file;
-    struct error *error;
-};
-
-static bool load_leaf(void *context, struct tensor *leaf, const struct tensor *twin) {
-    const struct loading *loading = context;
-    const struct param *param = leaf->data;
-    assert(!twin || fits(leaf, twin));
-    return !twin ||
-           safetensors_read_floats(loading->file, twin->data, param->value, loading->error);
-}
-
-bool weights_load(struct tree *model, const struct tree *stored, const struct safetensors *file,
-                  struct error *error) {
-    return tree_map(model, stored, load_leaf, &(struct loading){file, error});
-}
-
 static bool describe_leaf(void *transfer, struct tensor *leaf, const struct tensor *twin) {
     json_array_append_new(
         json_object_get(transfer, tensor_is_like(leaf, twin) ? "loaded" : "fresh"),

@@ -17,11 +17,6 @@ struct tree *weights_of_list(const struct tensor_list *weights);
  * file's struct tensor. Nothing is read. */
 struct tree *weights_of_file(const struct safetensors *file, struct error *error);
 
-/* Reads the leaves of `stored`, which come from `file`, into the parameters of the same name in
- * `model`, and reads nothing else. The shapes must agree. */
-bool weights_load(struct tree *model, const struct tree *stored, const struct safetensors *file,
-                  struct error *error);
-
 /* {"loaded": [...], "fresh": [...]}: the model's parameters by whether `source` has one of that
  * name, type and shape. A new reference. */
 json_t *weights_describe_transfer(struct tree *model, const struct tree *source);

@@ -8,7 +8,6 @@
 #include "base/json.h"
 #include "base/memory.h"
 #include "base/text.h"
-#include "data/features/onnx_encoder.h"
 #include "onnx/builder.h"
 #include "params/weights.h"
 #include "predict/stored_model.h"
@@ -25,15 +24,6 @@ static void describe(json_t *metadata, const char *key, json_t *value) {
     json_object_set_new(metadata, key, json_string(text));
     free(text);
     json_decref(value);
-}
-
-static const char *write_array_input(struct onnx_builder *b,
-                                     const struct preprocessing *preprocessing) {
-    const struct field *field = &preprocessing->fields[FIELD_INPUTS];
-    const char *x = b->scope = onnx_name(b, field->name);
-    onnx_input(b, x, ONNX_FLOAT, &field->shape);
-    float scale = preprocessing->input_scale;
-    return scale == 1 ? x : onnx_op(b, "Mul", x, onnx_float(b, scale));
 }
 
 static const char *write_engine(struct onnx_builder *b, const struct engine *engine,
@@ -74,23 +64,15 @@ static void write_output(struct onnx_builder *b, const struct engine *engine, co
 static bool write_graph(struct onnx_builder *b, json_t *metadata, const struct stored_model *model,
                         const struct safetensors *file, struct error *error) {
     const struct engine *engine = model->engine;
-    const struct encoder *encoder = model->preprocessing.encoder;
     bool gives_values = engine->loss->type->kind == OUTPUT_VALUES;
     const char *output = onnx_name(b, gives_values ? "value" : "probabilities");
 
     const char *values[FIELD_COUNT] = {0};
-    json_t *columns = encoder ? onnx_write_table(b, encoder, values, error) : NULL;
-    if (columns)
-        describe(metadata, "columns", columns);
-    if (!encoder)
-        values[FIELD_INPUTS] = write_array_input(b, &model->preprocessing);
-    json_t *labels =
-        encoder ? encoder->target.labels : json_object_get(model->preprocessing.fitted, "labels");
-    if (json_array_size(labels))
-        describe(metadata, "labels", json_incref(labels));
-    const char *y = columns || !encoder ? write_engine(b, engine, values, file, error) : NULL;
+    if (!preprocessor_write_onnx(model->preprocessor, b, values, metadata, error))
+        return false;
+    const char *y = write_engine(b, engine, values, file, error);
     if (y)
-        write_output(b, engine, output, y, encoder ? target_offset(&encoder->target) : 0);
+        write_output(b, engine, output, y, model->preprocessor->labels.offset);
     return y != NULL;
 }
 

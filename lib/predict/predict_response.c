@@ -3,16 +3,18 @@
 #include "predict/predict_response.h"
 
 #include <inttypes.h>
+#include <math.h>
 #include <stdlib.h>
 #include <string.h>
 
 #include "base/abandon.h"
 #include "base/json.h"
 #include "base/text.h"
+#include "predict/request_format.h"
 
 enum {
     NUMBER_MAX = 32,  /* bytes, with the marks around it */
-    FRAMING_MAX = 64, /* likewise for the keys of a prediction, or of the answer */
+    FRAMING_MAX = 64, /* likewise for the keys of a prediction, or of the response */
 };
 
 struct writer {
@@ -69,7 +71,7 @@ static void write_classes(const struct writer *writer, const float *logits) {
     write_softmax(writer, logits, writer->outputs);
 }
 
-/* One question has two classes. Of several, `label` lists those that are answered yes. */
+/* A single output stands for two classes. With several, `label` lists those that are positive. */
 static void write_binary(const struct writer *writer, const float *logits) {
     if (writer->outputs == 1) {
         write_softmax(writer, (float[]){0, *logits}, 2);
@@ -107,19 +109,15 @@ static void (*const prediction_writers[])(const struct writer *writer, const flo
 
 static struct writer writer_for(const struct predictor *predictor, FILE *out) {
     const struct loss *loss = predictor_loss(predictor);
-    const struct encoder *encoder = predictor_encoder(predictor);
-    struct writer writer = {.out = out,
-                            .outputs = loss->outputs,
-                            .offset = encoder ? target_offset(&encoder->target) : 0};
+    const struct label_names *labels = &predictor_preprocessor(predictor)->labels;
+    struct writer writer = {.out = out, .outputs = loss->outputs, .offset = labels->offset};
     if (loss->type->kind != OUTPUT_VALUES)
         writer.label_count = size_max(loss->outputs, loss->type->kind == OUTPUT_BINARY ? 2 : 1);
-    const json_t *names =
-        encoder ? encoder->target.labels : json_object_get(predictor_fitted(predictor), "labels");
-    writer.named = json_array_size(names) == writer.label_count;
+    writer.named = json_array_size(labels->names) == writer.label_count;
     writer.labels = memory_new(writer.label_count + 1, sizeof *writer.labels);
     for (size_t i = 0; i < writer.label_count; i++)
-        writer.labels[i] =
-            writer.named ? json_print(json_array_get(names, i), false) : text_new("\"%zu\"", i);
+        writer.labels[i] = writer.named ? json_print(json_array_get(labels->names, i), false)
+                                        : text_new("\"%zu\"", i);
     return writer;
 }
 
@@ -147,7 +145,7 @@ size_t predict_response_most_bytes(const struct predict_request *request) {
     return size_add(framing, size_mul(request->examples, prediction_most_bytes(request)));
 }
 
-static bool check_stop(const atomic_bool *stop, struct error *error) {
+static bool check_predicting_stop(const atomic_bool *stop, struct error *error) {
     return !stop || !atomic_load(stop) || fail(error, ERROR_STOPPED, "stopped while predicting");
 }
 
@@ -160,17 +158,24 @@ static bool write_outputs(FILE *out, const struct predict_request *request, cons
     for (size_t first = 0; ok && first < request->examples && !ferror(out);
          first += PREDICTOR_ROWS) {
         size_t count = size_min(request->examples - first, PREDICTOR_ROWS);
-        request->run(request, outputs, first, count);
+        predictor_run_examples(request->predictor, outputs, &request->encoded.feed, first, count);
         for (size_t i = 0; i < count; i++) {
             fputs(first + i ? ",{" : "{", out);
             prediction_writers[kind](&writer, outputs + i * writer.outputs);
             fputc('}', out);
         }
-        ok = check_stop(stop, error);
+        ok = check_predicting_stop(stop, error);
     }
     free(outputs);
     writer_done(&writer);
     return ok;
+}
+
+void prediction_write_member(FILE *out, const char *name, json_t *value) {
+    char *text = json_print(value, false);
+    fprintf(out, "\"%s\":%s", name, text);
+    free(text);
+    json_decref(value);
 }
 
 static bool write_own(FILE *out, const struct predict_request *request, const atomic_bool *stop,
@@ -179,7 +184,7 @@ static bool write_own(FILE *out, const struct predict_request *request, const at
         fputs(i ? ",{" : "{", out);
         request->write(out, request, i, stop);
         fputc('}', out);
-        if (!check_stop(stop, error))
+        if (!check_predicting_stop(stop, error))
             return false;
     }
     return true;

@@ -1,5 +1,5 @@
-/* Prediction. Every batch is padded to one size, so an example's answer has the same bits however
- * many others are asked with it. */
+/* Prediction. Every batch is padded to one size, so an example's outputs have the same bits however
+ * many others are sent with it. */
 #include "predict/predictor.h"
 
 #include <assert.h>
@@ -17,27 +17,8 @@ struct predictor {
     uint64_t step;
     struct team *team;
     struct arena room;
-    struct field number_fields[FIELD_COUNT];
-    const float *inputs; /* of the batch in hand */
+    struct field number_fields[FIELD_COUNT], id_fields[FIELD_COUNT]; /* of the two feeds below */
 };
-
-/* An engine also computes the loss, which is not looked at. It gets labels of zero, or tokens that
- * do not count and so cost nothing. */
-static void read_inputs(void *context, size_t field, size_t first_row, size_t rows,
-                        struct field_values out) {
-    const struct predictor *predictor = context;
-    size_t width = shape_size(&predictor->engine->fields[field].shape);
-    float *values = out.numbers;
-    float blank = field == FIELD_LABELS && predictor_takes_tokens(predictor) ? NO_ID : 0;
-    for (size_t i = 0; i < rows * width; i++)
-        values[i] = field == FIELD_INPUTS ? predictor->stored.preprocessing.input_scale *
-                                                predictor->inputs[first_row * width + i]
-                                          : blank;
-}
-
-bool predictor_takes_tokens(const struct predictor *predictor) {
-    return predictor_loss(predictor)->vocabulary > 0;
-}
 
 static struct batch_result forward(const struct predictor *predictor, struct feed feed,
                                    size_t rows) {
@@ -49,34 +30,77 @@ static struct batch_result forward(const struct predictor *predictor, struct fee
     return result;
 }
 
-/* The logits of `count` positions of one sequence, from `first` on. */
-static void run_sequence(struct predictor *predictor, float *logits, const float *ids, size_t first,
-                         size_t count) {
-    predictor->inputs = ids;
+/* Encoded examples */
+
+struct feed_offset {
+    const struct feed *feed;
+    size_t first;
+};
+
+static void read_from_offset(void *context, size_t field, size_t first_row, size_t rows,
+                             struct field_values out) {
+    const struct feed_offset *offset = context;
+    offset->feed->read(offset->feed->context, field, offset->first + first_row, rows, out);
+}
+
+void predictor_run_examples(struct predictor *predictor, float *outputs, const struct feed *feed,
+                            size_t first, size_t count) {
+    assert(!predictor_takes_tokens(predictor) && count <= PREDICTOR_ROWS);
+    struct feed_offset offset = {feed, first};
     const struct batch_result result =
-        forward(predictor, (struct feed){predictor->number_fields, read_inputs, predictor}, 1);
+        forward(predictor, (struct feed){feed->fields, read_from_offset, &offset}, PREDICTOR_ROWS);
+    memcpy(outputs, result.outputs, count * predictor_loss(predictor)->outputs * sizeof(float));
+}
+
+/* Bare inputs. An engine also computes the loss, which nobody looks at. So it gets labels of zero,
+ * or tokens that do not count and therefore cost nothing. */
+
+struct bare_inputs {
+    const struct predictor *predictor;
+    const void *values;
+};
+
+static void read_numbers(void *context, size_t field, size_t first_row, size_t rows,
+                         struct field_values out) {
+    const struct bare_inputs *inputs = context;
+    const struct predictor *predictor = inputs->predictor;
+    const size_t width = shape_size(&predictor->number_fields[field].shape);
+    const float *numbers = inputs->values, scale = predictor->stored.preprocessor->input_scale;
+    const float blank = field == FIELD_LABELS && predictor_takes_tokens(predictor) ? NO_ID : 0;
+    for (size_t i = 0; i < rows * width; i++)
+        out.numbers[i] = field == FIELD_INPUTS ? scale * numbers[first_row * width + i] : blank;
+}
+
+static void read_ids(void *context, size_t field, size_t first_row, size_t rows,
+                     struct field_values out) {
+    const struct bare_inputs *inputs = context;
+    const size_t width = shape_size(&inputs->predictor->id_fields[field].shape);
+    const int32_t *ids = inputs->values;
+    for (size_t i = 0; i < rows * width; i++)
+        out.ids[i] = field == FIELD_INPUTS ? ids[first_row * width + i] : NO_ID;
+}
+
+/* The logits of `count` positions of the feed's one sequence, from `first` on. */
+static void run_sequence(struct predictor *predictor, float *logits, struct feed feed, size_t first,
+                         size_t count) {
+    const struct batch_result result = forward(predictor, feed, 1);
     predictor->engine->type->token_logits(predictor->engine, logits, &result, first, count);
 }
 
-void predictor_run_tokens(struct predictor *predictor, float *logits, const float *ids,
+void predictor_run_tokens(struct predictor *predictor, float *logits, const int32_t *ids,
                           size_t position) {
     assert(predictor_takes_tokens(predictor) && position < predictor_loss(predictor)->labels);
-    run_sequence(predictor, logits, ids, position, 1);
-}
-
-void predictor_run_batch(struct predictor *predictor, float *outputs, struct feed feed,
-                         size_t rows) {
-    assert(!predictor_takes_tokens(predictor));
-    const struct batch_result result = forward(predictor, feed, PREDICTOR_ROWS);
-    memcpy(outputs, result.outputs, rows * predictor_loss(predictor)->outputs * sizeof(float));
+    struct bare_inputs inputs = {predictor, ids};
+    run_sequence(predictor, logits, (struct feed){predictor->id_fields, read_ids, &inputs},
+                 position, 1);
 }
 
 static void predict_shard(void *result, void *const *arguments, size_t rows, size_t real_rows) {
     (void)rows;
     struct predictor *predictor = arguments[0];
-    predictor->inputs = arguments[1];
-    predictor_run_batch(predictor, result,
-                        (struct feed){predictor->number_fields, read_inputs, predictor}, real_rows);
+    struct bare_inputs inputs = {predictor, arguments[1]};
+    const struct feed feed = {predictor->number_fields, read_numbers, &inputs};
+    predictor_run_examples(predictor, result, &feed, 0, real_rows);
 }
 
 static struct sharded_call call_for(struct predictor *predictor, float *outputs,
@@ -93,10 +117,29 @@ static struct sharded_call call_for(struct predictor *predictor, float *outputs,
     };
 }
 
+void predictor_run(struct predictor *predictor, float *outputs, const float *inputs, size_t rows) {
+    const struct loss *loss = predictor_loss(predictor);
+    if (predictor_takes_tokens(predictor)) {
+        const size_t length = shape_size(predictor_input_shape(predictor));
+        for (size_t row = 0; row < rows; row++) {
+            struct bare_inputs sequence = {predictor, inputs + row * length};
+            const struct feed feed = {predictor->number_fields, read_numbers, &sequence};
+            run_sequence(predictor, outputs + row * loss->outputs, feed, 0, loss->labels);
+        }
+    } else if (rows > 0) {
+        struct sharded_call call = call_for(predictor, outputs, inputs, rows);
+        pad_shard_unpad(&call, predictor->room.base);
+    }
+}
+
+/* Planning and loading */
+
 static bool plan_engine(struct predictor *predictor, size_t threads, struct error *error) {
     struct engine *engine = predictor->engine = predictor->stored.engine;
-    for (size_t i = 0; i < FIELD_COUNT; i++)
+    for (size_t i = 0; i < FIELD_COUNT; i++) {
         predictor->number_fields[i] = field_of_numbers(i, engine->fields[i].shape);
+        predictor->id_fields[i] = (struct field){field_name(i), DTYPE_I32, engine->fields[i].shape};
+    }
     const struct engine_plan plan = {
         .purpose = ENGINE_PREDICTS,
         .rows = predictor_takes_tokens(predictor) ? 1 : PREDICTOR_ROWS,
@@ -161,16 +204,8 @@ const struct loss *predictor_loss(const struct predictor *predictor) {
     return predictor->engine->loss;
 }
 
-const struct encoder *predictor_encoder(const struct predictor *predictor) {
-    return predictor->stored.preprocessing.encoder;
-}
-
-const json_t *predictor_fitted(const struct predictor *predictor) {
-    return predictor->stored.preprocessing.fitted;
-}
-
-const json_t *predictor_source(const struct predictor *predictor) {
-    return predictor->stored.source;
+const struct preprocessor *predictor_preprocessor(const struct predictor *predictor) {
+    return predictor->stored.preprocessor;
 }
 
 const struct shape *predictor_input_shape(const struct predictor *predictor) {
@@ -181,31 +216,10 @@ const struct shape *predictor_output_shape(const struct predictor *predictor) {
     return &predictor->engine->output_shape;
 }
 
-const struct field *predictor_number_fields(const struct predictor *predictor) {
-    return predictor->number_fields;
-}
-
-size_t predictor_field_size(const struct predictor *predictor, size_t field) {
-    return shape_size(&predictor->engine->fields[field].shape);
-}
-
 size_t predictor_vocabulary(const struct predictor *predictor) {
     return predictor->engine->input_ids;
 }
 
-float predictor_input_scale(const struct predictor *predictor) {
-    return predictor->stored.preprocessing.input_scale;
-}
-
-void predictor_run(struct predictor *predictor, float *outputs, const float *inputs, size_t rows) {
-    const struct loss *loss = predictor_loss(predictor);
-    if (predictor_takes_tokens(predictor)) {
-        for (size_t row = 0; row < rows; row++)
-            run_sequence(predictor, outputs + row * loss->outputs,
-                         inputs + row * shape_size(predictor_input_shape(predictor)), 0,
-                         loss->labels);
-    } else if (rows > 0) {
-        struct sharded_call call = call_for(predictor, outputs, inputs, rows);
-        pad_shard_unpad(&call, predictor->room.base);
-    }
+bool predictor_takes_tokens(const struct predictor *predictor) {
+    return predictor_loss(predictor)->vocabulary > 0;
 }

@@ -1,8 +1,7 @@
-/* The two forms of {"prompts": [...]}, for a model that was trained on the format `text`: the one
- * continues them, and the other fills in their masks. */
+/* The two request formats with {"prompts": [...]}, for a model that has a tokenizer. One continues
+ * the prompts, and the other fills in their masks. */
 #pragma once
 
-#include "data/text/language.h"
 #include "predict/request_format.h"
 
 struct prompts {
@@ -10,17 +9,18 @@ struct prompts {
     double temperature;
     int64_t seed;
 
-    struct language language;
+    const struct tokenizer *tokenizer;
     size_t length; /* of the model's window */
-    /* In the question's arena: */
-    float *windows; /* [examples, length]: the end of each prompt, then NO_ID */
-    float *logits, *chosen;
+    /* In the request's scratch memory: */
+    int32_t *windows; /* [examples, length]: the end of each prompt, then NO_ID */
+    int32_t *chosen;  /* [max_tokens] */
+    float *logits;
 };
 
 extern const struct key continuation_keys[], filling_keys[];
 
 bool continuation_suits(const struct predictor *predictor);
-bool continuation_read(const struct reading *reading, struct error *error);
+bool continuation_read(const struct request_reader *reader, struct error *error);
 
 bool filling_suits(const struct predictor *predictor);
-bool filling_read(const struct reading *reading, struct error *error);
+bool filling_read(const struct request_reader *reader, struct error *error);

@@ -1,16 +1,17 @@
-/* The form {"histories": [[item, ...], ...], "k"}: the best items that a user has not met. */
+/* The request format {"histories": [[item, ...], ...], "k"}. It gives the best items that are not
+ * in a user's history. */
 #pragma once
 
 #include "predict/request_format.h"
 
 struct recommendation {
     size_t k;
-    /* In the question's arena. */
-    size_t *starts; /* [histories + 1], into the ids */
-    float *ids, *window, *logits;
+    /* In the request's scratch memory: */
+    int32_t *window; /* a user's latest items */
+    float *logits;
 };
 
 extern const struct key recommend_keys[];
 
 bool recommend_suits(const struct predictor *predictor);
-bool recommend_read(const struct reading *reading, struct error *error);
+bool recommend_read(const struct request_reader *reader, struct error *error);

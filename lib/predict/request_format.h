@@ -1,14 +1,15 @@
-/* What a form of request for predictions implements. A new one is a row of `forms` in question.c.
- */
+/* What a format of requests for predictions implements. A new one is a row of `formats` in
+ * predict_request.c. */
 #pragma once
 
 #include "base/keys.h"
 #include "predict/predict_request.h"
 
-struct reading {
+/* A request that is being read. */
+struct request_reader {
     struct predict_request *request;
     const struct request_body *body;
-    const json_t *examples; /* an array, in a form of JSON */
+    const json_t *examples; /* an array, or NULL if the body is not JSON */
     const atomic_bool *stop;
 };
 
@@ -16,11 +17,18 @@ struct request_format {
     const char *member; /* of a JSON body; NULL for a body of another kind */
     const char *usage;
     bool (*suits)(const struct predictor *predictor);
-    /* Sets the question's `examples`, and either its `run` or its `write`. */
-    bool (*read)(const struct reading *reading, struct error *error);
+    /* Sets the request's `examples`, and either encodes them or sets its `write`. */
+    bool (*read)(const struct request_reader *reader, struct error *error);
 
-    /* The body's other members, or NULL. They fill the question's `state` before `read`. None may
+    /* The body's other members, or NULL. They fill the request's `state` before `read`. None may
      * borrow from the JSON. */
     const struct key *options;
     size_t state_size;
 };
+
+/* Gives the examples to the model's preprocessor, which accepts their `kind`, and sets the
+ * request's `encoded` and `examples`. */
+bool request_encode(const struct request_reader *reader, enum raw_kind kind, struct error *error);
+
+/* Prints "name":value. Takes `value`. */
+void prediction_write_member(FILE *out, const char *name, json_t *value);

@@ -7,8 +7,7 @@
 struct stored_model {
     struct spec *spec;
     struct engine *engine; /* built, and not yet planned */
-    struct preprocessing preprocessing;
-    json_t *source; /* the `data.train` that it was trained on, or NULL */
+    struct preprocessor *preprocessor;
 };
 
 /* Reads no weights, but checks that the file has them. Needs stored_model_done even if it fails. */

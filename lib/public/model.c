@@ -4,7 +4,7 @@
 
 static bool check_takes_arrays(const struct predictor *predictor, const char *path,
                                struct error *error) {
-    if (!predictor_encoder(predictor))
+    if (preprocessor_accepts(predictor_preprocessor(predictor), RAW_ARRAYS))
         return true;
     error_set(error, ERROR_UNSUPPORTED,
               "%s was trained on a table, and this interface takes only arrays", path);

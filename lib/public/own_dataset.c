@@ -60,7 +60,7 @@ static bool own_check_classes(const struct dataset *dataset, size_t classes, str
 
 static bool own_load(struct dataset *dataset, const atomic_bool *stop, struct error *error) {
     (void)dataset;
-    return dataset_check_stop(stop, error);
+    return check_stop(stop, error);
 }
 
 traind_status traind_task_add_dataset(traind_task *task, const char *name, size_t examples,

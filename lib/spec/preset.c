@@ -173,3 +173,14 @@ json_t *preset_schema(void) {
     key.required = false; /* a table brings one of its own */
     return schema_variants(&key, variant_schema);
 }
+
+size_t preset_room_for_items(const json_t *model) {
+    const json_t *layers = json_object_get(model, "layers");
+    size_t room = SIZE_MAX;
+    for (size_t i = 0; i < json_array_size(layers); i++) {
+        const json_t *ids = json_object_get(json_array_get(layers, i), "vocabulary");
+        if (json_number_value(ids) >= 1)
+            room = size_min(room, (size_t)fmin(json_number_value(ids), IDS_MAX));
+    }
+    return room;
+}

@@ -63,6 +63,10 @@ bool preset_expand(json_t *model, const char *path, const struct data_facts *fac
  * returns how many. */
 size_t preset_imply_layers(json_t *model, const struct data_facts *facts);
 
+/* How many items an unchecked `model` has room for. Layers state how many ids they take, whereas a
+ * preset sizes its embedding for the data, and gives SIZE_MAX. */
+size_t preset_room_for_items(const json_t *model);
+
 /* The member of an unchecked `object`, or NULL if it is absent or null. */
 json_t *spec_given(const json_t *object, const char *key);
 

@@ -65,8 +65,8 @@ void best_update(json_t **best, json_t *results, uint64_t step, const struct spe
  * which counts on early stopping. */
 static bool has_default_length(const struct experiment *experiment) {
     const struct trainer_spec *trainer = &experiment->spec->trainer;
-    return experiment->datasets.encoder && trainer->train.unit == DURATION_EPOCHS &&
-           trainer->eval_every.unit == DURATION_PERCENT;
+    return data_facts_give_defaults(&experiment->probe.facts) &&
+           trainer->train.unit == DURATION_EPOCHS && trainer->eval_every.unit == DURATION_PERCENT;
 }
 
 const char *best_absence_warning(const struct experiment *experiment) {

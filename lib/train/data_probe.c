@@ -51,18 +51,6 @@ static bool inherit(struct data_probe *probe, struct dataset_registry *datasets,
     return ok;
 }
 
-/* A preset sizes its embedding for the items, whereas layers state how many ids they have. */
-static size_t count_room_for_items(const json_t *model) {
-    const json_t *layers = json_object_get(model, "layers");
-    size_t room = SIZE_MAX;
-    for (size_t i = 0; i < json_array_size(layers); i++) {
-        const json_t *ids = json_object_get(json_array_get(layers, i), "vocabulary");
-        if (json_number_value(ids) >= 1)
-            room = size_min(room, (size_t)fmin(json_number_value(ids), IDS_MAX));
-    }
-    return room;
-}
-
 static bool open_first(struct data_probe *probe, struct dataset_registry *datasets,
                        struct error *error) {
     const struct data_spec *data = &probe->data;
@@ -112,7 +100,7 @@ static bool take(struct data_probe *probe, json_t *spec, const struct checkpoint
         return true;
 
     if (is_fresh && (mode_trains(job.mode) || !earlier))
-        datasets->labels_max = count_room_for_items(json_object_get(probe->json, "model"));
+        datasets->labels_max = preset_room_for_items(json_object_get(probe->json, "model"));
     datasets->may_refit = is_fresh;
     if (earlier && !inherit(probe, datasets, earlier, is_fresh, error))
         return false;
@@ -124,7 +112,6 @@ static bool take(struct data_probe *probe, json_t *spec, const struct checkpoint
         return false;
     }
     data_facts_take(&probe->facts, datasets->preprocessor);
-    datasets->encoder = probe->facts.encoder;
     return true;
 }
 

@@ -6,16 +6,17 @@
 #include "spec/preset.h"
 #include "train/dataset_registry.h"
 
-/* The shelf borrows from it. */
+/* The registry of datasets borrows from it. */
 struct data_probe {
     json_t *json; /* the first stage, as a spec without stages */
     struct data_spec data;
     struct data_facts facts; /* without examples if nothing needs them */
 };
 
-/* Gives an empty shelf its seed, the model's lineage and, for data that has any, its preprocessing:
- * that of `checkpoint`, which may be NULL, or of the spec's `init_from`, or else a new one. It may
- * add to `spec`. `survey` starts zeroed, and needs data_probe_done even if this fails. */
+/* Gives an empty registry its seed, the model's lineage and, if the data needs one, a preprocessor.
+ * That is the one in `checkpoint`, which may be NULL, or in the spec's `init_from`, or else a new
+ * one. It may add to `spec`. `probe` starts zeroed, and needs data_probe_done even if this fails.
+ */
 bool data_probe_run(struct data_probe *probe, json_t *spec, const struct checkpoint *checkpoint,
                     const struct extension *extensions, struct dataset_registry *datasets,
                     struct error *error);

@@ -25,7 +25,6 @@ struct dataset_registry {
     /* For the first dataset, as in struct dataset_use. */
     bool may_refit;
     size_t labels_max;
-    const void *encoder;
 
     struct holdouts holdouts;
     json_t *warnings; /* an array of those that concern more than one dataset */
@@ -34,7 +33,7 @@ struct dataset_registry {
     size_t count;
 };
 
-/* Opens a source of `data` for `split`, or finds it open already. The shelf owns the dataset,
+/* Opens a source of `data` for `split`, or finds it open already. The registry owns the dataset,
  * borrows the arguments, and will load it if anybody means to `read` it. */
 const struct dataset *dataset_registry_open(struct dataset_registry *datasets,
                                             const struct data_spec *data,

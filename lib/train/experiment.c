@@ -5,9 +5,6 @@
 
 #include "base/json.h"
 #include "checkpoint/exports.h"
-#include "data/features/report.h"
-#include "data/images/folder.h"
-#include "data/interactions.h"
 #include "params/weights.h"
 #include "train/footprint.h"
 #include "train/snapshot.h"
@@ -43,7 +40,7 @@ static void warn_of_cutoff(const struct experiment *experiment) {
     for (size_t i = 0; i < metrics->count; i++)
         k = size_max(k, metrics->items[i].k);
     if (experiment->datasets.count)
-        interactions_warn_of_cutoff(experiment->datasets.items[0].dataset, k);
+        dataset_check_cutoff(experiment->datasets.items[0].dataset, k);
 }
 
 static bool check_planning_stop(const struct experiment *experiment, struct error *error) {
@@ -225,12 +222,9 @@ bool experiment_initialise(const struct experiment *experiment, struct team *tea
 static void describe_subset(json_t *data, const char *split, const struct subset *subset) {
     json_t *description = dataset_describe(subset->dataset);
     json_object_set_new(description, "examples", json_size(subset->count));
-    const struct table_dataset *table = dataset_table(subset->dataset);
-    if (table && json_object_size(data) == 0)
-        json_object_update_new(description, report_columns(table));
-    if (table)
-        json_object_update_new(description, report_rows(table, subset->rows));
-    json_object_update_new(description, images_report(subset->dataset, subset->rows));
+    const bool is_first = json_object_size(data) == 0;
+    json_object_update_new(description,
+                           dataset_describe_rows(subset->dataset, subset->rows, is_first));
     json_object_set_new(data, split, description);
 }
 

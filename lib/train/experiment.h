@@ -1,5 +1,6 @@
-/* A spec planned to the last byte: its data opened, its models shaped, its steps laid out. Only
- * a table's preprocessing can be large by then, and nothing is written, so a dry run stops here. */
+/* An experiment is a spec that has been planned: its datasets are open, its engines are built, and
+ * its steps and its memory are counted. Nothing has been written, and nothing large but a
+ * preprocessor has been allocated, so a dry run ends here. */
 #pragma once
 
 #include "train/data_probe.h"
@@ -20,8 +21,8 @@ struct experiment {
     json_t *transfers; /* by stage: which weights it takes over and which are fresh */
 };
 
-/* Plans `json`, which need not be `setup`'s own spec. Borrows the opener. A table is preprocessed
- * as in `checkpoint`, unless that is NULL. It fails unless the setup admits the plan. */
+/* Plans `json`, which need not be `setup`'s own spec. Borrows the opener. The preprocessor
+ * is that of `checkpoint`, unless that is NULL. It fails unless the setup admits the plan. */
 struct experiment *experiment_new(const json_t *json, const struct run_setup *setup,
                                   const struct checkpoint *checkpoint, struct error *error);
 void experiment_free(struct experiment *experiment);

@@ -3,8 +3,6 @@
 
 #include <string.h>
 
-#include "data/features/table_dataset.h"
-
 bool feeder_augment(struct feeder *feeder, const struct augment *augment,
                     const struct field *fields, const struct engine *engine, const char *path,
                     struct error *error) {
@@ -185,11 +183,10 @@ struct feed selection_feed(struct batch_selection *selection) {
 }
 
 const float *selection_weigh(const struct batch_selection *selection) {
-    const struct table_dataset *table = dataset_table(selection->dataset);
-    if (!table || !table->weighting.scale)
+    if (!dataset_is_weighted(selection->dataset))
         return NULL;
     float *weights = feeder_spare(selection->feeder);
     for (size_t i = 0; i < selection->rows; i++)
-        weights[i] = (float)weighting_of(&table->weighting, selection->indices[i]);
+        weights[i] = (float)dataset_weight(selection->dataset, selection->indices[i]);
     return weights;
 }

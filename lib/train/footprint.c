@@ -1,7 +1,6 @@
 /* Adding up a run's memory. On the thread that planned it. */
 #include "train/footprint.h"
 
-#include "data/format.h"
 #include "train/warm_start.h"
 
 enum {
@@ -34,13 +33,8 @@ static size_t data_bytes(const struct dataset_registry *datasets) {
 static size_t opened_bytes(const struct dataset_registry *datasets) {
     size_t bytes = 0;
     for (const struct registered_dataset *item = datasets->items;
-         item < datasets->items + datasets->count; item++) {
-        if (!item->read)
-            continue;
-        bytes += item->dataset->loaded ? item->dataset->other_bytes : 0;
-        for (size_t field = 0; field < ARRAY_FIELDS; field++)
-            bytes += item->dataset->columns[field].memory.size_bytes;
-    }
+         item < datasets->items + datasets->count; item++)
+        bytes += item->read ? dataset_allocated_bytes(item->dataset) : 0;
     return bytes;
 }
 

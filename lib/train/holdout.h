@@ -7,8 +7,8 @@
 #pragma once
 
 #include "checkpoint/checkpoint.h"
+#include "checkpoint/lineage.h"
 #include "data/row_set.h"
-#include "train/lineage.h"
 
 struct dataset_registry;
 struct stage;

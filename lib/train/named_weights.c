@@ -7,28 +7,9 @@
 #include "base/name_list.h"
 #include "base/text.h"
 
-struct output_names output_names_of(const struct encoder *encoder, const json_t *fitted) {
-    if (encoder)
-        return (struct output_names){encoder->target.labels, encoder->target.name};
-    const char *format = json_string_value(json_object_get(fitted, "format"));
-    const json_t *labels = json_object_get(fitted, "labels");
-    for (size_t i = 0; i < json_array_size(labels); i++)
-        if (!json_is_string(json_array_get(labels, i)))
-            return (struct output_names){0};
-    return (struct output_names){json_array_size(labels) ? labels : NULL,
-                                 .items = format && strcmp(format, "interactions") == 0};
-}
-
-void name_map_init(struct name_map *map, struct output_names stored, struct output_names model) {
-    *map = (struct name_map){stored, model};
-    map->differs = stored.labels && model.labels && !json_equal(stored.labels, model.labels);
-    if (!map->differs)
-        return;
-    map->sources = memory_new(json_array_size(model.labels), sizeof *map->sources);
-    struct vocabulary *vocabulary = vocabulary_new(stored.labels);
-    for (size_t i = 0; i < json_array_size(model.labels); i++)
-        map->sources[i] = vocabulary_find_json(vocabulary, json_array_get(model.labels, i));
-    vocabulary_free(vocabulary);
+void name_map_init(struct name_map *map, struct label_names stored, struct label_names model) {
+    size_t *sources = label_names_match(&model, &stored);
+    *map = (struct name_map){stored, model, sources, .differs = sources != NULL};
 }
 
 void name_map_done(struct name_map *map) {
@@ -44,7 +25,7 @@ static struct weight_role role_of(const struct engine *engine, const struct tens
 
 static bool is_item_table(const struct name_map *map, const struct engine *engine,
                           const struct tensor *weight) {
-    return map->model.items && role_of(engine, weight).is_embedding;
+    return map->model.are_inputs && role_of(engine, weight).is_embedding;
 }
 
 bool named_weights_include(const struct name_map *map, const struct engine *engine,
@@ -73,11 +54,11 @@ static bool has_all_places(const struct name_axes *axes, const json_t *labels) {
 bool named_weights_fit(const struct name_map *map, const struct engine *engine,
                        const struct tensor *weight, const struct tensor *stored) {
     const bool by_rows = is_item_table(map, engine, weight);
-    const struct name_axes from = axes_of(&stored->shape, by_rows, map->stored.labels),
-                           to = axes_of(&weight->shape, by_rows, map->model.labels);
+    const struct name_axes from = axes_of(&stored->shape, by_rows, map->stored.names),
+                           to = axes_of(&weight->shape, by_rows, map->model.names);
     return stored->shape.rank == weight->shape.rank && from.outer == to.outer &&
-           from.inner == to.inner && has_all_places(&from, map->stored.labels) &&
-           has_all_places(&to, map->model.labels);
+           from.inner == to.inner && has_all_places(&from, map->stored.names) &&
+           has_all_places(&to, map->model.names);
 }
 
 /* Loading */
@@ -100,13 +81,13 @@ static float value_of_others(const float *values, const struct name_axes *axes, 
 
 static void carry_to_one_logit(float *out, const float *in, const struct name_axes *from,
                                const struct name_map *map) {
-    const size_t *sources = map->sources, classes = json_array_size(map->stored.labels);
-    if (sources[0] == NO_WORD && sources[1] == NO_WORD)
+    const size_t *sources = map->sources, classes = json_array_size(map->stored.names);
+    if (sources[0] == NO_LABEL && sources[1] == NO_LABEL)
         return;
     for (size_t at = 0; at < from->inner; at++) {
         float values[2];
         for (size_t i = 0; i < 2; i++)
-            values[i] = sources[i] == NO_WORD
+            values[i] = sources[i] == NO_LABEL
                             ? value_of_others(in, from, classes, sources[1 - i], at)
                             : value_at(in, from, sources[i], at);
         out[at] = values[1] - values[0];
@@ -121,8 +102,8 @@ static void carry(float *out, const struct name_axes *to, const float *in,
         carry_to_one_logit(out, in, from, map);
         return;
     }
-    for (size_t name = 0; name < json_array_size(map->model.labels); name++)
-        for (size_t at = 0; sources[name] != NO_WORD && at < to->inner; at++)
+    for (size_t name = 0; name < json_array_size(map->model.names); name++)
+        for (size_t at = 0; sources[name] != NO_LABEL && at < to->inner; at++)
             out[name * to->inner + at] = value_at(in, from, sources[name], at);
 }
 
@@ -130,8 +111,8 @@ bool named_weights_load(float *values, const struct name_map *map, const struct 
                         const struct tensor *weight, const struct safetensors *file,
                         const struct tensor *stored, struct error *error) {
     const bool by_rows = is_item_table(map, engine, weight);
-    const struct name_axes from = axes_of(&stored->shape, by_rows, map->stored.labels),
-                           to = axes_of(&weight->shape, by_rows, map->model.labels);
+    const struct name_axes from = axes_of(&stored->shape, by_rows, map->stored.names),
+                           to = axes_of(&weight->shape, by_rows, map->model.names);
     struct arena arena;
     if (!arena_init(&arena, size_mul(shape_size(&stored->shape), sizeof(float)), stored->name,
                     error))
@@ -149,10 +130,10 @@ bool named_weights_load(float *values, const struct name_map *map, const struct 
 
 static void list_changes(struct name_list *added, struct name_list *dropped,
                          const struct name_map *map) {
-    const json_t *stored = map->stored.labels, *model = map->model.labels;
+    const json_t *stored = map->stored.names, *model = map->model.names;
     bool *kept = memory_new(json_array_size(stored), sizeof *kept);
     for (size_t i = 0; i < json_array_size(model); i++)
-        if (map->sources[i] == NO_WORD)
+        if (map->sources[i] == NO_LABEL)
             name_list_add(added, json_string_value(json_array_get(model, i)));
         else
             kept[map->sources[i]] = true;
@@ -166,8 +147,8 @@ static void warn_of_names(const struct name_map *map, bool by_name,
                           const struct dataset_registry *datasets) {
     struct name_list added = {0}, dropped = {0};
     list_changes(&added, &dropped, map);
-    const size_t count = json_array_size(map->model.labels);
-    const char *noun = map->model.items ? "items" : "classes";
+    const size_t count = json_array_size(map->model.names);
+    const char *noun = map->model.are_inputs ? "items" : "classes";
     const bool may_share_logit = count == 2 && added.count == 1;
     char changes[2 * sizeof added.text + 128] = "";
     if (added.count)
@@ -191,15 +172,15 @@ static void warn_of_names(const struct name_map *map, bool by_name,
 
 void named_weights_warn(const struct name_map *map, bool by_name,
                         const struct dataset_registry *datasets) {
-    const struct output_names *stored = &map->stored, *model = &map->model;
+    const struct label_names *stored = &map->stored, *model = &map->model;
     if (map->differs)
         warn_of_names(map, by_name, datasets);
     if (stored->target && model->target &&
-        (strcasecmp(stored->target, model->target) != 0 || !stored->labels != !model->labels))
+        (strcasecmp(stored->target, model->target) != 0 || !stored->names != !model->names))
         dataset_registry_warn(
             datasets,
             "trainer.init_from: the file's last layer predicts the %s \"%s\", and is taken "
             "for the %s \"%s\". To start it fresh, leave it out with `only`",
-            stored->labels ? "class" : "number", stored->target, model->labels ? "class" : "number",
+            stored->names ? "class" : "number", stored->target, model->names ? "class" : "number",
             model->target);
 }

@@ -6,22 +6,14 @@
 #include "params/safetensors.h"
 #include "train/dataset_registry.h"
 
-/* What a model's outputs stand for. It borrows from the model's preprocessing. */
-struct output_names {
-    const json_t *labels; /* of classes or items; NULL for a number or for arrays */
-    const char *target;   /* a table's column, or NULL */
-    bool items;           /* its inputs are ids of the same names */
-};
-
-struct output_names output_names_of(const struct encoder *encoder, const json_t *fitted);
-
+/* It borrows the names from the two models' preprocessors. */
 struct name_map {
-    struct output_names stored, model;
-    size_t *sources; /* for each of the model's names, its index among the stored, or NO_WORD */
+    struct label_names stored, model;
+    size_t *sources; /* as label_names_match gives them */
     bool differs;    /* both have names, and they are not the same in the same order */
 };
 
-void name_map_init(struct name_map *map, struct output_names stored, struct output_names model);
+void name_map_init(struct name_map *map, struct label_names stored, struct label_names model);
 void name_map_done(struct name_map *map);
 
 /* Whether the weight is one of the model's head, or an embedding of its items. */

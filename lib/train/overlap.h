@@ -2,8 +2,8 @@
  * with ERROR_STOPPED soon after `*stop`, which may be NULL, becomes true. */
 #pragma once
 
+#include "checkpoint/lineage.h"
 #include "data/sampler.h"
-#include "train/lineage.h"
 
 /* A dataset's examples to train on and those held out, of which there may be none. */
 struct split_subsets {

@@ -127,8 +127,7 @@ static bool same_as_stored(const struct spec *spec, const struct checkpoint *che
 /* Another seed would hold out examples that have been trained on. */
 static bool check_same_split(const struct stage *stage, const struct checkpoint *checkpoint,
                              struct error *error) {
-    bool drawn = stage->train.scattered ||
-                 (stage->spec->data.table.fraction && !stage->spec->data.table.time_column);
+    bool drawn = stage->train.scattered || data_spec_splits_at_random(&stage->spec->data);
     if (!drawn || same_as_stored(stage->run, checkpoint, "seed"))
         return true;
     error_set(error, ERROR_CONFLICT,
@@ -223,11 +222,6 @@ static bool find_earlier(const struct run_setup *setup, struct checkpoint **whol
     return ok;
 }
 
-static bool has_fitted_preprocessing(const struct checkpoint *checkpoint) {
-    const char *text = checkpoint_preprocessing_text(checkpoint);
-    return strstr(text, "\"table\"") || strstr(text, "\"fitted\"");
-}
-
 struct experiment *resume_plan(const struct run_setup *setup, struct error *error) {
     struct checkpoint *checkpoint = NULL;
     if (collective_leads(setup->collective) && !find_earlier(setup, &checkpoint, error))
@@ -235,10 +229,10 @@ struct experiment *resume_plan(const struct run_setup *setup, struct error *erro
     struct experiment *experiment = workers_share_checkpoint(setup->collective, &checkpoint, error)
                                         ? experiment_new(setup->spec, setup, checkpoint, error)
                                         : NULL;
-    /* A table that could be read when the run began must have changed since. */
+    /* The preprocessor was fitted on this data when the run began, so the data has changed. */
     if (!experiment && checkpoint && error->code == ERROR_BAD_DATA && !error->transient &&
         setup->owner && strcmp(checkpoint->owner, setup->owner) == 0 &&
-        has_fitted_preprocessing(checkpoint))
+        checkpoint_has_fitted_preprocessor(checkpoint))
         error->code = ERROR_DATA_CHANGED;
     checkpoint_close(checkpoint);
     return experiment;
@@ -488,8 +482,7 @@ bool resume_restore(const struct start *start, const struct experiment *experime
         !restore_loop(checkpoint, stage, progress, error))
         return false;
 
-    char build[64];
-    warn_if_differs(reporter, checkpoint, checkpoint->build, checkpoint_build(build, sizeof build));
+    warn_if_differs(reporter, checkpoint, checkpoint->build, checkpoint_build(stage->engine).text);
     if (*checkpoint->blas)
         warn_if_differs(reporter, checkpoint, checkpoint->blas,
                         stage->engine->type->numerics(stage->engine).library);

@@ -7,7 +7,6 @@
 #include "base/json.h"
 #include "base/random.h"
 #include "base/stop.h"
-#include "data/features/table_dataset.h"
 #include "data/shard.h"
 
 static struct subset all_of(const struct dataset *dataset) {
@@ -83,7 +82,7 @@ static bool check_labels(const struct stage *stage, const struct dataset *datase
                          struct error *error) {
     const struct engine *engine = stage->engine;
     const struct loss *loss = engine->loss;
-    if (engine->input_ids && dataset_table(dataset) && !dataset_fields(dataset)[FIELD_INPUTS].ids)
+    if (engine->input_ids && !dataset_inputs_can_be_ids(dataset))
         return fail_key(error, engine->input_ids_path, "inputs",
                         "a table's ids are in \"categories\"");
     if (engine->input_ids && !dataset_check_ids(dataset, FIELD_INPUTS, engine->input_ids, error))
@@ -103,7 +102,7 @@ bool stage_check_labels(const struct stage *stage, struct error *error) {
     return !stage->trains || check_labels(stage, stage->train.dataset, error);
 }
 
-/* A run has one encoder. */
+/* A run has one preprocessor. */
 static bool check_same_columns(const struct stage_spec *spec, const struct stage_spec *first,
                                struct error *error) {
     const char *key = data_spec_changed_meaning(json_object_get(spec->json, "data"),

@@ -101,8 +101,8 @@ static bool start_save(struct trainer *trainer, struct save save, struct error *
                                   trainer->stage->train.dataset);
     holdouts_describe(&trainer->experiment->datasets.holdouts, trainer->stage_index,
                       save.model_metadata);
-    save.run_metadata = checkpoint_describe_run(trainer->setup->owner, permanent, progress_json,
-                                                trainer->fingerprints);
+    save.run_metadata = checkpoint_describe_run(trainer->stage->engine, trainer->setup->owner,
+                                                permanent, progress_json, trainer->fingerprints);
     json_decref(progress_json);
 
     if (!saver_start(trainer->saver, save, trainer->stage->engine, &trainer->stage->loop, error))

@@ -4,7 +4,6 @@
 #include <stdlib.h>
 
 #include "checkpoint/checkpoint.h"
-#include "data/features/table_dataset.h"
 #include "kernels/kernels.h"
 #include "params/weights.h"
 #include "spec/patch.h"
@@ -15,7 +14,7 @@
 struct warm_start {
     struct engine *engine;
     struct safetensors *file;
-    struct preprocessing stored; /* if the file is one of ours */
+    struct preprocessor *stored; /* NULL unless traind wrote the file */
     struct name_map names;
     struct tree *model, *selected; /* the second under the model's names */
     bool whole;                    /* no weight of the file is left out */
@@ -128,17 +127,15 @@ static bool check_fit(void *context, struct tensor *stored, const struct tensor 
 /* Another tool's file has no names. */
 static bool match_names(struct warm_start *start, const struct stage *stage, const char *path,
                         const struct opener *opener, struct error *error) {
-    const struct dataset *dataset = stage_dataset(stage);
-    const struct table_dataset *table = dataset_table(dataset);
     struct error unreadable;
     struct checkpoint *checkpoint;
     if (!peek(&checkpoint, path, opener, error))
         return false;
     if (checkpoint)
-        (void)checkpoint_read_preprocessing(checkpoint, &start->stored, &unreadable);
+        start->stored = checkpoint_read_preprocessor(checkpoint, &unreadable);
     checkpoint_close(checkpoint);
-    name_map_init(&start->names, output_names_of(start->stored.encoder, start->stored.fitted),
-                  output_names_of(table ? table->encoder : NULL, dataset_fitted(dataset)));
+    name_map_init(&start->names, start->stored ? start->stored->labels : (struct label_names){0},
+                  dataset_preprocessor(stage_dataset(stage))->labels);
     return true;
 }
 
@@ -176,7 +173,7 @@ void warm_start_close(struct warm_start *start) {
     if (!start)
         return;
     name_map_done(&start->names);
-    preprocessing_done(&start->stored);
+    preprocessor_unref(start->stored);
     safetensors_close(start->file);
     tree_free(start->model);
     tree_free(start->selected);

@@ -83,12 +83,13 @@ static struct key_path find_difference(struct collective *collective, json_t *ow
     return found;
 }
 
-static bool check_build(struct collective *collective, struct error *error) {
-    char own[64];
-    char *theirs = collective_broadcast_text(collective, checkpoint_build(own, sizeof own));
-    bool same = strcmp(own, theirs) == 0;
+static bool check_build(struct collective *collective, const struct engine *engine,
+                        struct error *error) {
+    const struct build_name own = checkpoint_build(engine);
+    char *theirs = collective_broadcast_text(collective, own.text);
+    bool same = strcmp(own.text, theirs) == 0;
     if (!same) {
-        error_set(error, ERROR_CONFLICT, "this is %s, and worker 0 is %s", own, theirs);
+        error_set(error, ERROR_CONFLICT, "this is %s, and worker 0 is %s", own.text, theirs);
         error_set_hint(error, "install one release on all hosts, and where their processors "
                               "differ, set TRAIND_KERNELS to what all of them have");
     }
@@ -126,7 +127,7 @@ bool workers_share_start(struct collective *collective, const struct experiment 
         return false;
     start->own = own;
     /* The data comes before the spec, whose defaults follow from it. */
-    bool alike = check_build(collective, error) &&
+    bool alike = check_build(collective, experiment->stages->engine, error) &&
                  check_data(collective, &experiment->datasets, error) &&
                  check_spec(collective, experiment->spec->json, error);
     return alike && workers_share_checkpoint(collective, &start->checkpoint, error);

@@ -1,8 +1,8 @@
 /* Samples of hashes, and the lineage that stores them. */
 #include "base/memory.h"
 #include "base/random.h"
+#include "checkpoint/lineage.h"
 #include "support.h"
-#include "train/lineage.h"
 
 /* The hashes numbered `first` to `end`, with those below `repeated` twice. */
 static struct hash_sample sample_of(size_t first, size_t end, size_t repeated) {

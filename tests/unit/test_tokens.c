@@ -349,9 +349,12 @@ Test(tokens, predictions_give_the_loss_that_evaluation_reported, .init = scratch
     cr_assert(predictor_takes_tokens(predictor));
     double total = 0, counted = 0;
     for (size_t row = 0; row < ROWS; row++) {
+        int32_t ids[LENGTH];
+        for (size_t at = 0; at < LENGTH; at++)
+            ids[at] = (int32_t)inputs[row][at];
         for (size_t at = 0; at < LENGTH; at++) {
             float one[IDS];
-            predictor_run_tokens(predictor, one, inputs[row], at);
+            predictor_run_tokens(predictor, one, ids, at);
             kernels_plain.softmax(one, one, IDS);
             for (size_t id = 0; id < IDS; id++)
                 cr_assert_float_eq(one[id], all[row][at][id], 1e-6);

@@ -195,6 +195,11 @@ Test(tree, compare_tells_names_and_types_but_not_values) {
     tree_free(second);
 }
 
+static bool read_leaf(void *file, struct tensor *leaf, const struct tensor *stored) {
+    const struct param *param = leaf->data;
+    return !stored || safetensors_read_floats(file, stored->data, param->value, &error);
+}
+
 /* Loads a file of x/v = 1..4 and y/z = 5..8 into a model that has the layers named. With `cut`, the
  * file loses its last tensor once it is open, which only a load that reads it can notice. */
 static bool load(const char *layers, const char *regex, bool cut, float *loaded) {
@@ -221,7 +226,7 @@ static bool load(const char *layers, const char *regex, bool cut, float *loaded)
                 *chosen;
     struct pattern *pattern = pattern_of(regex);
     cr_assert(tree_masks(&chosen, stored, &pattern, 1, false, &error));
-    bool ok = weights_load(model, chosen, file, &error);
+    bool ok = tree_map(model, chosen, read_leaf, file);
 
     pattern_free(pattern);
     tree_free(chosen);

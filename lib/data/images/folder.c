@@ -1,6 +1,5 @@
 /* The format `images`. Opening lists the folder and looks at a sample of it; loading finds the
  * pixels in the cache, or decodes them into it. */
-#include "data/images/folder.h"
 
 #include <inttypes.h>
 #include <math.h>
@@ -463,8 +462,3 @@ const struct format images_format = {
     .describe_rows = images_describe_rows,
     .close = images_close,
 };
-
-json_t *images_report(const struct dataset *dataset, const struct row_set *rows) {
-    return dataset->source->format == &images_format ? images_describe_rows(dataset, rows, false)
-                                                     : NULL;
-}

@@ -3,7 +3,6 @@
  *
  * The first examples are windows to train on, some for each user. Then comes one
  * for each user, whose only label is that user's last item. */
-#include "data/interactions.h"
 
 #include <math.h>
 #include <stdlib.h>
@@ -430,7 +429,3 @@ const struct format interactions_format = {
     .describe = interactions_describe,
     .close = interactions_close,
 };
-
-void interactions_warn_of_cutoff(struct dataset *dataset, size_t k) {
-    dataset_check_cutoff(dataset, k);
-}

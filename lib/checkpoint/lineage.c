@@ -1,5 +1,5 @@
 /* Reading and writing a lineage. Any thread, one at a time. */
-#include "train/lineage.h"
+#include "checkpoint/lineage.h"
 
 #include <inttypes.h>
 #include <stdlib.h>

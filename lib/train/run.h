@@ -1,3 +1,0 @@
-#pragma once
-
-#include "run/run.h"
