@@ -44,7 +44,7 @@ static void broadcast(void *data, size_t bytes, size_t root) {
                   MPI_COMM_WORLD);
 }
 
-static void gather(void *blocks, size_t block_bytes) {
+static void all_gather(void *blocks, size_t block_bytes) {
     if (block_bytes <= INT_MAX / (size_t)rank_count)
         MPI_Allgather(MPI_IN_PLACE, 0, MPI_DATATYPE_NULL, blocks, (int)block_bytes, MPI_BYTE,
                       MPI_COMM_WORLD);
@@ -55,7 +55,7 @@ static void gather(void *blocks, size_t block_bytes) {
 
 /* MPI_Alltoall would copy a rank's own block too. Each starts with its neighbour, so that they do
  * not all send to the same one at once. */
-static void deal(void *inbox, const void *blocks, size_t block_bytes) {
+static void all_to_all(void *inbox, const void *blocks, size_t block_bytes) {
     MPI_Request *request = requests;
     for (int distance = 1; distance < rank_count; distance++) {
         int to = (own_rank + distance) % rank_count;
@@ -108,8 +108,8 @@ bool mpi_world_join(struct mpi_world *world, struct error *error) {
             count_launched(), rank_count);
     }
     requests = memory_new(2 * (size_t)rank_count, sizeof(MPI_Request));
-    world->collective = collective_new(
-        (struct transport){(size_t)own_rank, (size_t)rank_count, broadcast, gather, deal});
+    world->collective = collective_new((struct transport){(size_t)own_rank, (size_t)rank_count,
+                                                          broadcast, all_gather, all_to_all});
     world->threads = share_processors();
     return true;
 }

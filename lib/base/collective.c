@@ -61,15 +61,15 @@ char *collective_broadcast_text(struct collective *collective, const char *text)
     return copy;
 }
 
-void collective_gather(struct collective *collective, void *blocks, size_t block_bytes) {
+void collective_all_gather(struct collective *collective, void *blocks, size_t block_bytes) {
     if (collective)
-        collective->transport.gather(blocks, block_bytes);
+        collective->transport.all_gather(blocks, block_bytes);
 }
 
-void collective_deal(struct collective *collective, void *inbox, const void *blocks,
-                     size_t block_bytes) {
+void collective_all_to_all(struct collective *collective, void *inbox, const void *blocks,
+                           size_t block_bytes) {
     if (collective)
-        collective->transport.deal(inbox, blocks, block_bytes);
+        collective->transport.all_to_all(inbox, blocks, block_bytes);
 }
 
 void collective_sum(struct collective *collective, double *values, size_t count) {
@@ -77,7 +77,7 @@ void collective_sum(struct collective *collective, double *values, size_t count)
         round = size_min(count, ROUND_VALUES);
         double *all = collective->values;
         memcpy(all + collective->transport.rank * round, values, round * sizeof *all);
-        collective_gather(collective, all, round * sizeof *all);
+        collective_all_gather(collective, all, round * sizeof *all);
         memcpy(values, all, round * sizeof *all);
         for (size_t rank = 1; rank < collective->transport.size; rank++)
             for (size_t i = 0; i < round; i++)
@@ -96,7 +96,7 @@ bool collective_agree_on(struct collective *collective, bool ok, size_t *figure,
     const struct transport *transport = &collective->transport;
     struct vote *votes = collective->votes;
     votes[transport->rank] = (struct vote){ok ? ERROR_NONE : error->code, *figure};
-    collective_gather(collective, votes, sizeof *votes);
+    collective_all_gather(collective, votes, sizeof *votes);
     *figure = votes[0].figure;
 
     size_t worst = 0;

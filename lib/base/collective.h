@@ -16,9 +16,9 @@ struct transport {
     /* Gives everyone `root`'s bytes. */
     void (*broadcast)(void *data, size_t bytes, size_t root);
     /* `blocks` has a block for each rank. Everyone brings its own, and gets the others'. */
-    void (*gather)(void *blocks, size_t block_bytes);
+    void (*all_gather)(void *blocks, size_t block_bytes);
     /* Sends each other rank its block of `blocks`, and puts what it sends in that of `inbox`. */
-    void (*deal)(void *inbox, const void *blocks, size_t block_bytes);
+    void (*all_to_all)(void *inbox, const void *blocks, size_t block_bytes);
 };
 
 struct collective;
@@ -40,9 +40,9 @@ void collective_broadcast(struct collective *collective, void *data, size_t byte
  * ignored. */
 char *collective_broadcast_text(struct collective *collective, const char *text);
 
-void collective_gather(struct collective *collective, void *blocks, size_t block_bytes);
-void collective_deal(struct collective *collective, void *inbox, const void *blocks,
-                     size_t block_bytes);
+void collective_all_gather(struct collective *collective, void *blocks, size_t block_bytes);
+void collective_all_to_all(struct collective *collective, void *inbox, const void *blocks,
+                           size_t block_bytes);
 
 /* Replaces each value with its sum over the workers. For short arrays: it takes one round, in which
  * everyone gets everything. */

@@ -25,7 +25,7 @@ struct lineage {
     size_t count;
     bool incomplete;  /* the model has trained on examples that no record tells of */
     bool keeps_draws; /* its run began before splits were corrected, and ends as it would have */
-    json_t *columns;  /* the names in the table that its encoder was fitted on, or NULL */
+    json_t *columns; /* the column names of the data that its preprocessor was fitted on, or NULL */
 };
 
 /* `text` may come from a user's file. What cannot be understood gives an incomplete lineage. */

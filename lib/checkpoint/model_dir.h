@@ -54,7 +54,7 @@ bool model_dir_begin(const char *model_dir, const json_t *spec, struct error *er
 /* Writes the training summary and, last of all, the marker. */
 bool model_dir_complete(const char *model_dir, const json_t *summary, struct error *error);
 bool model_dir_is_complete(const char *model_dir);
-/* Takes `profile`. It is not worth a job, so a failure is passed over. */
+/* Takes `profile`. A failure to write it is ignored, since the job can do without it. */
 void model_dir_write_profile(const char *model_dir, json_t *profile);
 
 /* Removes all that training wrote there, and nothing else. */

@@ -1,8 +1,8 @@
 /* Purging a run. Any thread that may block.
  *
  * A save says whose it is, and an evaluation's logs are named after it. The other files are written
- * over by each run that trains in the directory, so they belong to the one in whose time they were
- * last written. Files with names that training never uses are left alone. */
+ * over by each run that trains in the directory, so they belong to the run that was active when
+ * they were last written. Files with names that training never uses are left alone. */
 #include "checkpoint/purge.h"
 
 #include <math.h>
@@ -41,7 +41,7 @@ static bool is_of_its_time(const struct sweep *sweep, struct path path) {
            clock_seconds(file.st_mtim) <= sweep->purge.until;
 }
 
-static void remove_if_of_its_time(struct sweep *sweep, struct path path) {
+static void remove_if_written_by_run(struct sweep *sweep, struct path path) {
     if (is_of_its_time(sweep, path))
         remove_path(sweep, path);
 }
@@ -112,17 +112,17 @@ static void visit_export(void *context, const char *file) {
     for (void *part = json_object_iter(parts); part; part = json_object_iter_next(parts, part))
         known |= is_export_of(file, json_object_iter_key(part));
     if (known && !is_shared(sweep, file))
-        remove_if_of_its_time(sweep, listed(sweep, file));
+        remove_if_written_by_run(sweep, listed(sweep, file));
 }
 
 static void visit_damaged(void *context, const char *name) {
     if (text_ends_with(name, ".safetensors"))
-        remove_if_of_its_time(context, listed(context, name));
+        remove_if_written_by_run(context, listed(context, name));
 }
 
 static void visit_summary(void *context, const char *name) {
     if (text_after(name, "events.out.tfevents."))
-        remove_if_of_its_time(context, listed(context, name));
+        remove_if_written_by_run(context, listed(context, name));
 }
 
 static void visit_split(void *context, const char *name) {
@@ -151,22 +151,22 @@ static void remove_empty_folders(const struct sweep *sweep) {
 
 static void purge_training(struct sweep *sweep, enum if_exists if_exists) {
     /* The marker goes first: what is left after a crash must not look complete. */
-    remove_if_of_its_time(sweep, inside(sweep, MARKER_FILE));
+    remove_if_written_by_run(sweep, inside(sweep, MARKER_FILE));
     visit_folder(sweep, inside(sweep, CHECKPOINTS_FOLDER), visit_save);
     visit_folder(sweep, inside(sweep, BACKUP_FOLDER), visit_save);
     /* A file's time can lag by a tick of the kernel's clock, so it is not asked without need. */
     if (sweep->own_saves && !sweep->other_saves.count && if_exists != IF_EXISTS_RESUME) {
         sweep->purge.from = -INFINITY;
-        remove_if_of_its_time(sweep, inside(sweep, MARKER_FILE));
+        remove_if_written_by_run(sweep, inside(sweep, MARKER_FILE));
     }
     visit_folder(sweep, inside(sweep, EXPORTS_FOLDER), visit_export);
     visit_folder(sweep, inside(sweep, DAMAGED_FOLDER), visit_damaged);
     visit_folder(sweep, inside(sweep, LOGS_FOLDER), visit_split);
-    remove_if_of_its_time(sweep, inside(sweep, SUMMARY_FILE));
-    remove_if_of_its_time(sweep, inside(sweep, PROFILE_FILE));
+    remove_if_written_by_run(sweep, inside(sweep, SUMMARY_FILE));
+    remove_if_written_by_run(sweep, inside(sweep, PROFILE_FILE));
     /* This is what makes a folder a model directory, which it stays while it has saves. */
     if (!sweep->other_saves.count)
-        remove_if_of_its_time(sweep, inside(sweep, SPEC_FILE));
+        remove_if_written_by_run(sweep, inside(sweep, SPEC_FILE));
 }
 
 bool purge_run(const struct purge *purge, struct error *error) {

@@ -14,14 +14,14 @@ struct checkpoint_eval {
     bool started;
 };
 
-/* A scorer starts zeroed but for `setup`, which it borrows. */
+/* It starts zeroed but for `setup`, which it borrows. */
 void checkpoint_eval_done(struct checkpoint_eval *eval);
 
 /* Whether the checkpoint is of one of several stages, and that one has no set to evaluate on. */
 bool checkpoint_eval_passes_over(const struct checkpoint_eval *eval,
                                  const struct checkpoint *checkpoint);
 
-/* Plans `scorer->experiment` for a checkpoint, or with NULL for the spec's own first weights. */
+/* Plans `eval->experiment` for a checkpoint, or with NULL for the spec's own first weights. */
 bool checkpoint_eval_plan(struct checkpoint_eval *eval, const struct checkpoint *checkpoint,
                           struct error *error);
 

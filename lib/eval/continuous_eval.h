@@ -1,7 +1,7 @@
-/* Continuous evaluation in pieces, for an owner that does the waiting. Between calls an evaluator
- * holds no thread. Calls may come from different threads, one at a time, and all but
- * continuous_eval_new, continuous_eval_account, continuous_eval_recall and those that only tell
- * something block. */
+/* Continuous evaluation scores each checkpoint that appears in a model directory. The owner does
+ * the waiting and calls these functions, so an evaluator holds no thread between calls. Calls may
+ * come from different threads, one at a time. The scan, the work and the finish read files, and
+ * block. */
 #pragma once
 
 #include "train/setup.h"

@@ -149,7 +149,7 @@ static bool add_shards(struct tally *tally, const struct batch_result *outcome) 
         sums_of(&shard)[EXAMPLES] = -1;
     else
         add_outcome(&shard, outcome);
-    collective_gather(tally->collective, shard_of(tally, 0).memory.base, shard_bytes(tally));
+    collective_all_gather(tally->collective, shard_of(tally, 0).memory.base, shard_bytes(tally));
     for (size_t rank = 0; rank < tally->shard_count; rank++) {
         shard = shard_of(tally, rank);
         if (sums_of(&shard)[EXAMPLES] < 0)

@@ -207,9 +207,9 @@ static void sum_dense(const struct collector *collector, struct team *team) {
          left -= round.block_floats) {
         round.block_floats = size_min(left, BLOCK_FLOATS);
         size_t block_bytes = round.block_floats * sizeof(float);
-        collective_deal(partition->collective, round.inbox, round.blocks, block_bytes);
+        collective_all_to_all(partition->collective, round.inbox, round.blocks, block_bytes);
         team_run(team, size_div_up(round.block_floats, TILE_FLOATS), sum_tile, &round);
-        collective_gather(partition->collective, round.blocks, block_bytes);
+        collective_all_gather(partition->collective, round.blocks, block_bytes);
         round.blocks += partition->workers * round.block_floats;
     }
 }
@@ -221,9 +221,10 @@ static void gather_lists(const struct collector *collector) {
         if (!is_listed(param))
             continue;
         size_t rows = collector->places[i].length / partition->workers;
-        collective_gather(partition->collective, rows_of(collector, param), rows * sizeof(size_t));
-        collective_gather(partition->collective, values_of(collector, param),
-                          rows * shape_last(&param->shape) * sizeof(float));
+        collective_all_gather(partition->collective, rows_of(collector, param),
+                              rows * sizeof(size_t));
+        collective_all_gather(partition->collective, values_of(collector, param),
+                              rows * shape_last(&param->shape) * sizeof(float));
     }
 }
 

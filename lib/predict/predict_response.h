@@ -5,7 +5,7 @@
 
 #include "predict/predict_request.h"
 
-/* No answer to `question` is longer. */
+/* An upper bound on the length of the response. */
 size_t predict_response_most_bytes(const struct predict_request *request);
 
 /* Runs the model on every example. Fails only with ERROR_STOPPED, soon after `*stop`, which may be

@@ -103,22 +103,21 @@ static bool plan_evaluation(const struct run_setup *setup, struct run_plan *plan
         continuous ? (struct chosen_checkpoint){CHECKPOINT_LATEST} : given->trainer.checkpoint;
     spec_free(given);
 
-    struct checkpoint_eval scorer = {.setup = setup};
+    struct checkpoint_eval eval = {.setup = setup};
     struct checkpoint *checkpoint;
-    bool ok = checkpoint_eval_open_chosen(&scorer, chosen, &checkpoint, error) || continuous;
+    bool ok = checkpoint_eval_open_chosen(&eval, chosen, &checkpoint, error) || continuous;
     if (ok && continuous && whole)
-        ok = checkpoint_eval_plan(&scorer, NULL,
+        ok = checkpoint_eval_plan(&eval, NULL,
                                   error); /* what is there now may be about to be replaced */
-    else if (ok &&
-             (!continuous || (checkpoint && !checkpoint_eval_passes_over(&scorer, checkpoint))))
-        ok = checkpoint_eval_plan(&scorer, checkpoint, error) &&
-             (checkpoint || experiment_plan_warm_start(scorer.experiment, error));
+    else if (ok && (!continuous || (checkpoint && !checkpoint_eval_passes_over(&eval, checkpoint))))
+        ok = checkpoint_eval_plan(&eval, checkpoint, error) &&
+             (checkpoint || experiment_plan_warm_start(eval.experiment, error));
     if (ok)
-        fill_plan(plan, partly_resolved(setup->spec), scorer.experiment);
-    if (ok && !scorer.experiment)
+        fill_plan(plan, partly_resolved(setup->spec), eval.experiment);
+    if (ok && !eval.experiment)
         plan->useful_threads = setup->max_threads;
     checkpoint_close(checkpoint);
-    checkpoint_eval_done(&scorer);
+    checkpoint_eval_done(&eval);
     return ok;
 }
 
@@ -137,17 +136,17 @@ static void warn_untrained(struct reporter *reporter, const char *model_dir) {
     step_set_done(&backups);
 }
 
-static void report_evaluation(const struct checkpoint_eval *scorer,
+static void report_evaluation(const struct checkpoint_eval *eval,
                               const struct checkpoint *checkpoint, json_t *results) {
     uint64_t step = checkpoint ? checkpoint->step : 0;
     struct reporter reporter;
-    checkpoint_eval_init_reporter(scorer, &reporter);
+    checkpoint_eval_init_reporter(eval, &reporter);
     if (!checkpoint)
-        warn_untrained(&reporter, scorer->setup->model_dir);
+        warn_untrained(&reporter, eval->setup->model_dir);
     json_t *told = json_array();
-    checkpoint_eval_warn_of_data(scorer, &reporter, step, told);
+    checkpoint_eval_warn_of_data(eval, &reporter, step, told);
     json_decref(told);
-    atomic_store(&scorer->setup->control->step, step);
+    atomic_store(&eval->setup->control->step, step);
     reporter_send_results(&reporter, step, results, NULL);
     reporter_done(&reporter);
 }
@@ -155,22 +154,22 @@ static void report_evaluation(const struct checkpoint_eval *scorer,
 static bool try_evaluation(void *context, bool *final, struct error *error) {
     const struct attempt *attempt = context;
     struct spec *given = spec_new(attempt->setup->spec, attempt->setup->extensions, error);
-    struct checkpoint_eval scorer = {.setup = attempt->setup};
+    struct checkpoint_eval eval = {.setup = attempt->setup};
     struct checkpoint *checkpoint = NULL;
     json_t *results =
-        given && checkpoint_eval_open_chosen(&scorer, given->trainer.checkpoint, &checkpoint, error)
-            ? checkpoint_eval_score(&scorer, checkpoint, error)
+        given && checkpoint_eval_open_chosen(&eval, given->trainer.checkpoint, &checkpoint, error)
+            ? checkpoint_eval_score(&eval, checkpoint, error)
             : NULL;
     *final = results != NULL;
     if (results) {
-        report_evaluation(&scorer, checkpoint, results);
+        report_evaluation(&eval, checkpoint, results);
         /* Another evaluation of the same weights would give the same bits. */
         *attempt->result = (struct run_result){
             .post_eval = given->trainer.run_post_eval ? json_deep_copy(results) : json_object()};
     }
     json_decref(results);
     checkpoint_close(checkpoint);
-    checkpoint_eval_done(&scorer);
+    checkpoint_eval_done(&eval);
     spec_free(given);
     return *final;
 }

@@ -9,10 +9,10 @@
 
 #define UNCHECKED "nothing checks for overfitting, and the last weights are served"
 
-/* Reads `trainer`'s `best` into `aim`, which then borrows from `aim->json`. Returns whether the
- * results have that metric. */
-static bool read_aim(struct trainer_spec *aim, const json_t *trainer, json_t *results,
-                     const struct metric_list *metrics) {
+/* Reads `trainer`'s `best` into `criterion`, which then borrows from `criterion->json`. Returns
+ * whether the results have that metric. */
+static bool read_criterion(struct trainer_spec *criterion, const json_t *trainer, json_t *results,
+                           const struct metric_list *metrics) {
     json_t *splits = json_array(), *values;
     const char *split;
     json_object_foreach(results, split, values) {
@@ -20,18 +20,19 @@ static bool read_aim(struct trainer_spec *aim, const json_t *trainer, json_t *re
     }
     json_t *section = json_pack("{s:o*}", "best", json_deep_copy(json_object_get(trainer, "best")));
     struct error unfit;
-    *aim = (struct trainer_spec){0};
-    bool found = trainer_spec_read(aim, section, &unfit) &&
-                 trainer_spec_choose_best(aim, splits, metrics, &unfit) &&
-                 !text_after(aim->best.metric, "train/");
+    *criterion = (struct trainer_spec){0};
+    bool found = trainer_spec_read(criterion, section, &unfit) &&
+                 trainer_spec_choose_best(criterion, splits, metrics, &unfit) &&
+                 !text_after(criterion->best.metric, "train/");
     json_decref(splits);
     if (!found)
         json_decref(section);
     return found;
 }
 
-static void judge(json_t **best, json_t *results, const struct trainer_spec *aim, uint64_t step) {
-    const char *metric = aim->best.metric, *slash = strchr(metric, '/');
+static void keep_if_better(json_t **best, json_t *results, const struct trainer_spec *criterion,
+                           uint64_t step) {
+    const char *metric = criterion->best.metric, *slash = strchr(metric, '/');
     const json_t *split = json_object_getn(results, metric, (size_t)(slash - metric));
     double value = json_measure_value(json_object_get(split, slash + 1));
     double held = json_measure_value(json_object_get(*best, "value"));
@@ -39,7 +40,7 @@ static void judge(json_t **best, json_t *results, const struct trainer_spec *aim
     const char *held_metric = json_string_value(json_object_get(*best, "metric"));
     bool comparable = held_metric && strcmp(held_metric, metric) == 0;
     if (isnan(value) ||
-        (comparable && (aim->best.goal == GOAL_MAX ? value <= held : value >= held)))
+        (comparable && (criterion->best.goal == GOAL_MAX ? value <= held : value >= held)))
         return;
     json_decref(*best);
     *best = json_pack("{s:o, s:s, s:o, s:o}", "step", json_size(step), "metric", metric, "value",
@@ -50,13 +51,13 @@ void best_update(json_t **best, json_t *results, uint64_t step, const struct spe
                  const json_t *trained_with) {
     const json_t *sections[] = {spec->trainer.json, json_object_get(trained_with, "trainer"), NULL};
     for (size_t i = 0; i < COUNT_OF(sections); i++) {
-        struct trainer_spec aim;
+        struct trainer_spec criterion;
         if ((sections[i] && !json_object_get(sections[i], "best")) ||
-            !read_aim(&aim, sections[i], results, &spec->metrics))
+            !read_criterion(&criterion, sections[i], results, &spec->metrics))
             continue;
-        judge(best, results, &aim, step);
-        trainer_spec_done(&aim);
-        json_decref(aim.json);
+        keep_if_better(best, results, &criterion, step);
+        trainer_spec_done(&criterion);
+        json_decref(criterion.json);
         return;
     }
 }

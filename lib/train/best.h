@@ -1,4 +1,5 @@
-/* The best weights, apart from a trainer's own record of them in progress.h. */
+/* Choosing the best checkpoint in continuous evaluation, and warning of a training run that will
+ * have no best. A trainer's own record of its best is in progress.h. */
 #pragma once
 
 #include "train/experiment.h"

@@ -89,8 +89,7 @@ static bool take(struct data_probe *probe, json_t *spec, const struct checkpoint
         preset->prepare(spec);
 
     /* Where there are only arrays, the reader of the whole spec is better placed to say what is
-     * wrong.
-     */
+     * wrong. */
     const struct data_spec *data = &probe->data;
     if (!read_data(probe, spec, extensions, error))
         return !json_object_get(sections.data, "target") &&

@@ -1,5 +1,5 @@
-/* A first look at a run's data. Presets depend on its shapes, and a table's defaults on its
- * columns. */
+/* Opens a run's first dataset before the rest of its spec is read, because presets depend on the
+ * shapes of the data, and the defaults for a table depend on its columns. */
 #pragma once
 
 #include "checkpoint/checkpoint.h"

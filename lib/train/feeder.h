@@ -1,5 +1,6 @@
-/* What brings a stage's examples to its model: as they are for evaluation, and drawn, augmented and
- * weighted for training. A batch may go through the model in several passes. */
+/* A feeder makes the feeds through which a stage's engine reads its examples. For training it
+ * draws, augments and weights them; for evaluation it passes them on as they are. A batch may go
+ * through the engine in several passes. */
 #pragma once
 
 #include "base/memory.h"

@@ -1,5 +1,5 @@
-/* The memory of a whole run: what planning was measured to take, and what the plan says of the
- * rest. */
+/* The memory that a whole run needs. It is the sum of what planning was measured to allocate and of
+ * what the plan will allocate later. */
 #pragma once
 
 #include "base/meter.h"

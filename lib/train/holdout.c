@@ -221,7 +221,7 @@ static bool check_split(struct holdout_check *check, bool is_first, struct error
     return ok;
 }
 
-/* Sets of their own */
+/* Evaluation sets that the user supplied */
 
 static bool check_set(const struct holdout_check *check, size_t index, struct error *error) {
     const struct subset *set = &check->stage->evals[index];

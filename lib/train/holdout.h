@@ -2,8 +2,8 @@
  *
  * A dataset draws its held-out fraction from the spec and the seed alone. That is right for a fresh
  * model. One that has been trained already, in an earlier job or stage, may have seen those
- * examples, so the draw is corrected by its lineage. A set of its own, which the user chose, is not
- * changed, but is warned of. */
+ * examples, so the draw is corrected by its lineage. An evaluation set that the user supplied is
+ * never changed; an overlap only gives a warning. */
 #pragma once
 
 #include "checkpoint/checkpoint.h"
@@ -18,10 +18,10 @@ struct stage_holdout {
     json_t *lineage;               /* as the stage's checkpoints store it */
 };
 
-/* A run's. Zeroed, it is that of a run that starts from no other model. */
+/* The held-out sets of a whole run. Zeroed, it stands for a run that starts from no other model. */
 struct holdouts {
     struct lineage lineage;
-    bool has_earlier;   /* model, which it resumes, evaluates or starts from */
+    bool has_earlier;   /* the run resumes, evaluates or starts from an earlier model */
     bool warm_start;    /* that model is `init_from`'s */
     size_t first_stage; /* those before it are over */
 
@@ -35,7 +35,7 @@ struct holdouts {
 void holdouts_inherit(struct holdouts *holdouts, const struct checkpoint *earlier, bool warm_start);
 void holdouts_done(struct holdouts *holdouts);
 
-/* Corrects the subsets of a run's planned stages, and adds to the shelf's warnings. No set to
+/* Corrects the subsets of a run's planned stages, and adds to the registry's warnings. No set to
  * evaluate on grows. It needs the data loaded, and does nothing the second time. */
 bool holdouts_check(struct dataset_registry *datasets, struct stage *stages, size_t count,
                     struct error *error);

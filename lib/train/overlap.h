@@ -17,8 +17,8 @@ bool overlap_record(struct split_record *record, const struct split_subsets *spl
 /* What a lineage says of each example of a dataset. */
 struct overlap {
     struct row_set trained;
-    struct row_set held_out; /* at some time */
-    struct row_set unknown;  /* a record that has others of them has not sampled these */
+    struct row_set held_out; /* in any of the records */
+    struct row_set unknown;  /* outside the sample of a record that overlaps the dataset */
 };
 
 /* `overlap` needs overlap_done even if this fails. Its sets are not sealed. */

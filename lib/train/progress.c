@@ -21,7 +21,7 @@ static void set_best_metrics(struct progress *progress, const json_t *metrics) {
 }
 
 /* What the best is measured by. */
-static json_t *yardstick(const struct trainer_spec *trainer) {
+static json_t *best_criterion(const struct trainer_spec *trainer) {
     const json_t *best = json_object_get(trainer->json, "best");
     return best ? json_deep_copy(best) : json_null();
 }
@@ -32,9 +32,9 @@ json_t *progress_to_json(const struct progress *progress, const struct trainer_s
     json_object_set_new(json, "rate", json_measure(progress->rate));
     json_object_set_new(json, "position", json_size(progress->position));
     json_object_set_new(json, "loop_begin", json_size(progress->loop_begin));
-    json_object_set_new(json, "unsettled", json_boolean(progress->unsettled));
+    json_object_set_new(json, "unsettled", json_boolean(progress->loop_end_pending));
     json_object_set_new(json, "logs", json_deep_copy(progress->logs));
-    json_object_set_new(json, "best_by", yardstick(trainer));
+    json_object_set_new(json, "best_by", best_criterion(trainer));
     json_object_set_new(json, "best_step", json_size(progress->best_step));
     json_object_set_new(json, "best_value", json_measure(progress->best_value));
     if (progress->best_step && progress->best_metrics)
@@ -60,10 +60,10 @@ bool progress_from_json(struct progress *progress, const json_t *json, uint64_t 
     progress->rate = json_measure_value(json_object_get(json, "rate"));
     progress->position = count_at(json, "position");
     progress->loop_begin = count_at(json, "loop_begin");
-    progress->unsettled = json_is_true(json_object_get(json, "unsettled"));
+    progress->loop_end_pending = json_is_true(json_object_get(json, "unsettled"));
     json_object_update_new(progress->logs, json_deep_copy(logs));
 
-    json_t *best_by = yardstick(trainer);
+    json_t *best_by = best_criterion(trainer);
     if (json_equal(best_by, json_object_get(json, "best_by"))) {
         progress->best_step = count_at(json, "best_step");
         progress->best_value = json_measure_value(json_object_get(json, "best_value"));
@@ -80,8 +80,8 @@ uint64_t progress_stored_best_step(const json_t *json) {
     return count_at(json, "best_step");
 }
 
-void progress_judge(struct progress *progress, json_t *results, const struct trainer_spec *trainer,
-                    bool may_stop) {
+void progress_record_results(struct progress *progress, json_t *results,
+                             const struct trainer_spec *trainer, bool may_stop) {
     /* An earlier stage may have had other sets. */
     json_t *logs = json_pack("{s:O*}", "train", json_object_get(progress->logs, "train"));
     json_object_update(logs, results);

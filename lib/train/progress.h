@@ -1,4 +1,5 @@
-/* How far a run has come: with the tensors, all that it needs to go on as if it had not stopped. */
+/* How far a run has come. Together with the tensors, this is all that a checkpoint needs for the
+ * run to go on as if it had not stopped. */
 #pragma once
 
 #include <jansson.h>
@@ -8,11 +9,11 @@
 
 struct progress {
     uint64_t step, total_steps;
-    double rate;         /* the learning rate of the last update */
-    uint64_t position;   /* examples drawn from the training data */
-    uint64_t loop_begin; /* the step at which the loop in hand began */
-    bool unsettled;      /* a loop has ended, and its evaluation and checkpoint are still due */
-    json_t *logs;        /* the latest metrics, by split */
+    double rate;           /* the learning rate of the last update */
+    uint64_t position;     /* examples drawn from the training data */
+    uint64_t loop_begin;   /* the step at which the loop in hand began */
+    bool loop_end_pending; /* a loop has ended, and its evaluation and checkpoint are still due */
+    json_t *logs;          /* the latest metrics, by split */
 
     uint64_t best_step; /* 0 until there is a best */
     double best_value;
@@ -27,7 +28,8 @@ struct progress {
 void progress_init(struct progress *progress);
 void progress_done(struct progress *progress);
 
-/* A new reference, and back. What was the best by another metric than `trainer`'s is forgotten. */
+/* The first gives a new reference. The second forgets a best that was chosen by another metric than
+ * `trainer`'s. */
 json_t *progress_to_json(const struct progress *progress, const struct trainer_spec *trainer);
 bool progress_from_json(struct progress *progress, const json_t *json, uint64_t step,
                         const struct trainer_spec *trainer);
@@ -35,10 +37,10 @@ bool progress_from_json(struct progress *progress, const json_t *json, uint64_t 
 /* What progress_from_json would find as the best step, by whichever metric. */
 uint64_t progress_stored_best_step(const json_t *json);
 
-/* Takes in an evaluation's results, and judges them. `may_stop` lets them count for early stopping.
- */
-void progress_judge(struct progress *progress, json_t *results, const struct trainer_spec *trainer,
-                    bool may_stop);
+/* Records an evaluation's results, and updates the best. `may_stop` lets them count for early
+ * stopping. */
+void progress_record_results(struct progress *progress, json_t *results,
+                             const struct trainer_spec *trainer, bool may_stop);
 
 void progress_forget_best(struct progress *progress);
 

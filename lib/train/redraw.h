@@ -5,7 +5,7 @@
 
 struct redraw {
     struct row_set *kept, *held_out; /* the caller's, zeroed; they need row_set_done in any case */
-    size_t trained;                  /* of the examples that were drawn */
+    size_t trained;                  /* how many of the drawn examples the model has trained on */
     bool exact;                      /* or else that count is estimated from a sample */
     bool by_group;                   /* it includes the other examples of their groups */
 };

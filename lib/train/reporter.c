@@ -93,7 +93,7 @@ static void deliver(struct reporter *reporter, struct event event) {
     tell(reporter, event);
     if (charted)
         return;
-    /* The summaries are a copy of the metrics, and not worth a job. */
+    /* The summaries only copy the metrics, so a failure to write them does not fail the job. */
     reporter->without_boards = !error.transient;
     if (error.transient && reporter->warned_of_boards)
         return;

@@ -414,7 +414,7 @@ static void extend(const struct start *start, const struct stage *stage, struct 
                    struct reporter *reporter) {
     const struct checkpoint *checkpoint = start->checkpoint;
     if (progress->stopped_early ||
-        (progress->step == progress->total_steps && !progress->unsettled)) {
+        (progress->step == progress->total_steps && !progress->loop_end_pending)) {
         progress->stopped_early = false;
         progress->stale_evals = 0;
     }

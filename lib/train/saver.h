@@ -16,7 +16,7 @@ struct save {
     uint64_t step;
     bool on_disk; /* the file itself is there already; only what follows it is left to do */
     bool best;    /* these are the best weights so far */
-    bool final;   /* and these the last */
+    bool final;   /* these are the weights that the run ends with */
     json_t *model_metadata, *run_metadata; /* saver_start takes them, even if it fails */
 };
 

@@ -265,8 +265,7 @@ struct tree *stage_inheritance(const struct stage *stage, const struct stage *be
     return NULL;
 }
 
-/* The batch of a training step, which the engine draws and reads through the two functions below.
- */
+/* The engine draws and reads the batch of a training step through the two functions below. */
 struct training_batch {
     struct stage *stage;
     uint64_t position;

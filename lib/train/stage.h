@@ -35,8 +35,7 @@ bool stage_open(struct stage *stage, const struct spec *run, size_t index,
                 struct dataset_registry *datasets, struct error *error);
 bool stage_plan(struct stage *stage, const struct span *span, size_t threads,
                 struct collective *collective, struct error *error);
-/* Checks labels and ids as far as they are known. Rows of them are known once they are loaded.
- */
+/* Checks labels and ids as far as they are known. Some are known only once the data is loaded. */
 bool stage_check_labels(const struct stage *stage, struct error *error);
 /* Allocates, once the data is loaded. It may be abandoned; see base/abandon.h. */
 bool stage_start(struct stage *stage, struct error *error);

@@ -46,7 +46,7 @@ struct tensorboard {
 };
 
 /* Puts the data and its masked CRC-32C, which is not zlib's CRC. Records are too few and too short
- * to be worth a table. */
+ * to be worth a lookup table. */
 static void put_checked(struct protobuf *buffer, const void *data, size_t size) {
     uint32_t crc = UINT32_MAX;
     for (size_t i = 0; i < size; i++) {

@@ -98,7 +98,8 @@ static json_t *whole_if_possible(double value) {
     return value == floor(value) ? json_integer((json_int_t)value) : json_real(value);
 }
 
-/* What differs from stage to stage, or is no whole number of steps, has no key to go under. */
+/* A default is left out of the spec if it differs between stages, or is no whole number of steps.
+ */
 static void write_defaults(const struct spec *spec, const struct span *span) {
     const struct trainer_spec *trainer = &spec->trainer;
     if (!trainer->steps_per_epoch && !spec->staged)

@@ -22,7 +22,7 @@ struct span {
     uint64_t begin, end;
     struct timebase timebase; /* its `total_steps` is the stage's own length */
     struct cadence epochs, evals, checkpoints, keeps;
-    uint64_t epochs_before; /* `epochs.origin` */
+    uint64_t epochs_before; /* how many had ended by the step `epochs.origin` */
 };
 
 /* The epoch, from 1, of the update that follows `step`. */

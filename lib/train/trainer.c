@@ -250,7 +250,7 @@ static void end_loop(struct trainer *trainer) {
 
     tally_clear(&trainer->stage->loop);
     progress->loop_begin = progress->step;
-    progress->unsettled = true;
+    progress->loop_end_pending = true;
 }
 
 static bool evaluate(struct trainer *trainer, struct error *error) {
@@ -258,7 +258,7 @@ static bool evaluate(struct trainer *trainer, struct error *error) {
     json_t *results = stage_evaluate(trainer->stage, &trainer->exec, error);
     if (!results)
         return false;
-    progress_judge(progress, results, trainer->settings, in_last_stage(trainer));
+    progress_record_results(progress, results, trainer->settings, in_last_stage(trainer));
     progress->stopped_early &= progress->step < trainer->span->end;
     reporter_send_results(&trainer->reporter, progress->step, results,
                           progress_best(progress, trainer->settings));
@@ -291,7 +291,7 @@ static bool settle(struct trainer *trainer, struct error *error) {
     if (evaluates && (boundary || cadence_hits(&span->evals, step)) && !evaluate(trainer, error))
         return false;
 
-    progress->unsettled = false;
+    progress->loop_end_pending = false;
     if (boundary || progress->stopped_early || cadence_hits(&span->checkpoints, step) ||
         cadence_hits(&span->keeps, step)) {
         if (!check_weights(trainer, error) ||
@@ -337,7 +337,7 @@ static bool attend(struct trainer *trainer, struct error *error) {
 static bool train(struct trainer *trainer, struct error *error) {
     const struct progress *progress = &trainer->progress;
     for (;;) {
-        if (progress->unsettled && !settle(trainer, error))
+        if (progress->loop_end_pending && !settle(trainer, error))
             return false;
         if (progress->step == progress->total_steps || progress->stopped_early)
             return true;
@@ -359,7 +359,7 @@ static bool restore(struct trainer *trainer, const struct start *start, struct e
     /* Under a changed spec, the stage may end where the save was in the middle of a loop. */
     if (progress->step == trainer->span->end && progress->step != progress->loop_begin) {
         progress->loop_begin = progress->step;
-        progress->unsettled = true;
+        progress->loop_end_pending = true;
     }
     time_loop(trainer);
     return true;
@@ -387,7 +387,7 @@ static bool finish_pending_save(struct trainer *trainer, const struct start *sta
                            json_size(safetensors_size_bytes(save->file))));
         if (setup->announced.epoch_end >= save->step)
             trainer->epoch_told_at = save->step;
-        if (!trainer->progress.unsettled)
+        if (!trainer->progress.loop_end_pending)
             end_epoch_if_due(trainer);
     }
     struct save owed = {start->is_backup ? SAVE_BACKUP : SAVE_CHECKPOINT, .on_disk = true};

@@ -1,4 +1,4 @@
-/* The two modes that train. */
+/* Runs a spec in the mode "train" or "train_and_eval", on the calling thread and its team. */
 #pragma once
 
 #include "train/setup.h"

@@ -20,7 +20,7 @@ struct warm_start *warm_start_open(const struct init_spec *init, const struct st
                                    const struct opener *opener, struct error *error);
 void warm_start_close(struct warm_start *start);
 
-/* Adds to the shelf's warnings which classes or items are new or dropped. */
+/* Adds to the registry's warnings which classes or items are new or dropped. */
 void warm_start_warn(const struct warm_start *start, const struct dataset_registry *datasets);
 
 /* {"loaded", "fresh"}, for the plan. A new reference. */

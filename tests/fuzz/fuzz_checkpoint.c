@@ -33,7 +33,7 @@ static void read_progress(const struct checkpoint *checkpoint, const struct trai
         json_t *stored = progress_to_json(&progress, trainer), *results = json_object();
         assert(progress_from_json(&again, stored, checkpoint->step, trainer));
         assert(again.position == progress.position && again.best_step == progress.best_step);
-        progress_judge(&progress, results, trainer, true);
+        progress_record_results(&progress, results, trainer, true);
         json_decref(progress_best(&progress, trainer));
         json_decref(progress_metrics(&progress));
         json_decref(results);
