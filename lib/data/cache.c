@@ -38,7 +38,7 @@ enum {
     SPARE_PARTS = 10,
 };
 
-struct trailer {
+struct cache_trailer {
     uint64_t magic;
     struct cache_key key;
     uint64_t body_bytes, body_checksum;
@@ -131,7 +131,7 @@ void cache_entry_close(struct cache_entry *entry) {
     *entry = (struct cache_entry){0};
 }
 
-struct finding {
+struct cache_lookup {
     const struct cache_search *search;
     struct path folder, prefix;
     unsigned char *out; /* where a body of `out_bytes` is read to, or NULL to map it */
@@ -146,7 +146,7 @@ static bool is_stopped(const struct cache_search *search) {
 
 /* NULL if the trailer or the label is damaged. The caller frees it. */
 static char *read_label(int fd, uint64_t file_bytes, struct cache_key key,
-                        struct trailer *trailer) {
+                        struct cache_trailer *trailer) {
     struct error ignored;
     if (file_bytes < sizeof *trailer ||
         !file_read_at(fd, "", trailer, sizeof *trailer, file_bytes - sizeof *trailer, &ignored) ||
@@ -163,7 +163,8 @@ static char *read_label(int fd, uint64_t file_bytes, struct cache_key key,
 }
 
 /* It reads, as a bad block under a mapping would be a signal. */
-static bool check_body(int fd, const struct trailer *trailer, const struct finding *finding) {
+static bool check_body(int fd, const struct cache_trailer *trailer,
+                       const struct cache_lookup *finding) {
     if (finding->out && trailer->body_bytes != finding->out_bytes)
         return false;
     struct error ignored;
@@ -183,7 +184,7 @@ static bool check_body(int fd, const struct trailer *trailer, const struct findi
 }
 
 static void try_entry(void *context, const char *name) {
-    struct finding *finding = context;
+    struct cache_lookup *finding = context;
     const struct cache_search *search = finding->search;
     if (finding->found || !text_after(name, finding->prefix.text))
         return;
@@ -193,7 +194,7 @@ static void try_entry(void *context, const char *name) {
         return;
     struct stat status;
     if (fstat(fd, &status) == 0 && S_ISREG(status.st_mode) && status.st_uid == geteuid()) {
-        struct trailer trailer;
+        struct cache_trailer trailer;
         struct error ignored;
         char *label = read_label(fd, (uint64_t)status.st_size, search->key, &trailer);
         bool wanted = label && search->accepts(search->context, label);
@@ -213,7 +214,7 @@ static struct path prefix_of(struct cache_key key) {
     return path_format("%016" PRIx64 "%016" PRIx64 "-", key.high, key.low);
 }
 
-static bool find(struct finding *finding) {
+static bool find(struct cache_lookup *finding) {
     struct error ignored;
     if (*finding->folder.text)
         (void)folder_list(finding->folder.text, try_entry, finding, &ignored);
@@ -222,15 +223,15 @@ static bool find(struct finding *finding) {
 
 bool cache_find(const struct cache *cache, const struct cache_search *search,
                 struct cache_entry *entry) {
-    struct finding finding = {search, folder_of(cache), prefix_of(search->key)};
+    struct cache_lookup finding = {search, folder_of(cache), prefix_of(search->key)};
     if (find(&finding))
         *entry = finding.entry;
     return finding.found;
 }
 
-struct inventory {
+struct cache_inventory {
     const char *folder;
-    struct item {
+    struct cached_file {
         char *path;
         uint64_t size_bytes;
         struct timespec used;
@@ -239,43 +240,44 @@ struct inventory {
 };
 
 static void list_entry(void *context, const char *name) {
-    struct inventory *inventory = context;
+    struct cache_inventory *inventory = context;
     struct path path = path_format("%s/%s", inventory->folder, name);
     struct stat status;
     if (text_after(name, NAMELESS_PREFIX))
         (void)unlink(path.text); /* its maker was about to, or died first */
     if (!text_ends_with(name, ENTRY_SUFFIX) || lstat(path.text, &status) != 0)
         return;
-    inventory->items = memory_grow(inventory->items, inventory->count, sizeof(struct item));
+    inventory->items = memory_grow(inventory->items, inventory->count, sizeof(struct cached_file));
     inventory->items[inventory->count++] =
-        (struct item){text_new("%s", path.text), (uint64_t)status.st_size, status.st_mtim};
+        (struct cached_file){text_new("%s", path.text), (uint64_t)status.st_size, status.st_mtim};
 }
 
 static int compare_latest_first(const void *a, const void *b) {
-    struct timespec x = ((const struct item *)a)->used, y = ((const struct item *)b)->used;
+    struct timespec x = ((const struct cached_file *)a)->used,
+                    y = ((const struct cached_file *)b)->used;
     if (x.tv_sec != y.tv_sec)
         return x.tv_sec < y.tv_sec ? 1 : -1;
     return (x.tv_nsec < y.tv_nsec) - (x.tv_nsec > y.tv_nsec);
 }
 
 /* The entries, from the most recently used to the least. */
-static struct inventory take_inventory(const char *folder) {
-    struct inventory inventory = {folder};
+static struct cache_inventory take_inventory(const char *folder) {
+    struct cache_inventory inventory = {folder};
     struct error ignored;
     (void)folder_list(folder, list_entry, &inventory, &ignored);
     if (inventory.count)
-        qsort(inventory.items, inventory.count, sizeof(struct item), compare_latest_first);
+        qsort(inventory.items, inventory.count, sizeof(struct cached_file), compare_latest_first);
     return inventory;
 }
 
-static void inventory_done(struct inventory *inventory) {
+static void inventory_done(struct cache_inventory *inventory) {
     for (size_t i = 0; i < inventory->count; i++)
         free(inventory->items[i].path);
     free(inventory->items);
 }
 
 static void trim(const char *folder, uint64_t max_bytes) {
-    struct inventory inventory = take_inventory(folder);
+    struct cache_inventory inventory = take_inventory(folder);
     uint64_t total = 0;
     for (size_t i = 0; i < inventory.count; i++) {
         total += inventory.items[i].size_bytes;
@@ -285,7 +287,7 @@ static void trim(const char *folder, uint64_t max_bytes) {
     inventory_done(&inventory);
 }
 
-static bool is_idle(const struct item *item) {
+static bool is_idle(const struct cached_file *item) {
     int fd = open(item->path, O_RDWR | O_CLOEXEC | O_NOFOLLOW | O_NONBLOCK);
     if (fd < 0)
         return false;
@@ -296,7 +298,7 @@ static bool is_idle(const struct item *item) {
 
 /* Removes the oldest entries that nobody has mapped, but only if that frees all of `bytes`. */
 static void evict(const char *folder, uint64_t bytes) {
-    struct inventory inventory = take_inventory(folder);
+    struct cache_inventory inventory = take_inventory(folder);
     size_t first = inventory.count;
     uint64_t freed = 0;
     while (first > 0 && freed < bytes)
@@ -389,7 +391,7 @@ size_t cache_draft_size(const struct cache_draft *draft) {
 }
 
 /* If the link fails, somebody else was faster or the file system has no O_TMPFILE. */
-static void keep(const struct cache_draft *draft, const struct trailer *trailer) {
+static void keep(const struct cache_draft *draft, const struct cache_trailer *trailer) {
     struct path name = path_format("%s/%s%016" PRIx64 ENTRY_SUFFIX, draft->folder.text,
                                    prefix_of(trailer->key).text, trailer->label_checksum);
     mark_used(draft->fd);
@@ -403,12 +405,12 @@ bool cache_draft_finish(struct cache_draft *draft, struct cache_key key, const c
                         struct cache_entry *entry, struct error *error) {
     if (!flush(draft, error))
         return false;
-    const struct trailer trailer = {.magic = MAGIC,
-                                    .key = key,
-                                    .body_bytes = draft->written,
-                                    .body_checksum = XXH3_64bits_digest(draft->checksum),
-                                    .label_bytes = strlen(label),
-                                    .label_checksum = XXH3_64bits(label, strlen(label))};
+    const struct cache_trailer trailer = {.magic = MAGIC,
+                                          .key = key,
+                                          .body_bytes = draft->written,
+                                          .body_checksum = XXH3_64bits_digest(draft->checksum),
+                                          .label_bytes = strlen(label),
+                                          .label_checksum = XXH3_64bits(label, strlen(label))};
     if (!cache_draft_write(draft, label, trailer.label_bytes, error) ||
         !cache_draft_write(draft, &trailer, sizeof trailer, error) || !flush(draft, error) ||
         !map_body(draft->fd, trailer.body_bytes, entry, error))
@@ -420,7 +422,7 @@ bool cache_draft_finish(struct cache_draft *draft, struct cache_key key, const c
 
 bool cache_admits(const struct cache *cache, size_t size) {
     return *folder_of(cache).text &&
-           size_add(size, strlen(COPY_LABEL) + sizeof(struct trailer)) <= max_bytes_of(cache);
+           size_add(size, strlen(COPY_LABEL) + sizeof(struct cache_trailer)) <= max_bytes_of(cache);
 }
 
 static bool accepts_copy(void *context, const char *label) {
@@ -431,7 +433,7 @@ static bool accepts_copy(void *context, const char *label) {
 bool cache_fetch(const struct cache *cache, struct cache_key key, void *out, size_t size,
                  const atomic_bool *stop) {
     const struct cache_search search = {key, accepts_copy, .stop = stop};
-    return find(&(struct finding){&search, folder_of(cache), prefix_of(key), out, size});
+    return find(&(struct cache_lookup){&search, folder_of(cache), prefix_of(key), out, size});
 }
 
 static bool has_spare_room(const struct cache_draft *draft, size_t size) {

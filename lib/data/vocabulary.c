@@ -10,26 +10,27 @@
 #include "base/memory.h"
 #include "data/category_value.h"
 
-struct slot {
+struct vocabulary_slot {
     uint32_t word;     /* 1 + its index, or 0 if the slot is free */
     uint16_t check;    /* some bits of the hash, which spare most comparisons */
     bool is_ambiguous; /* another word has the same value */
 };
 
-struct index {
-    struct slot *slots;
+struct vocabulary_index {
+    struct vocabulary_slot *slots;
     size_t size;
     bool by_value;
 };
 
 struct vocabulary {
     const json_t *words;
-    struct index spellings, values;
+    struct vocabulary_index spellings, values;
 };
 
-static struct index index_new(size_t count, bool by_value) {
+static struct vocabulary_index index_new(size_t count, bool by_value) {
     size_t size = count + count / 2 + 1;
-    return (struct index){memory_new(size, sizeof(struct slot)), size, by_value};
+    return (struct vocabulary_index){memory_new(size, sizeof(struct vocabulary_slot)), size,
+                                     by_value};
 }
 
 static bool has_key(const json_t *word, bool by_value, const char *key, size_t length) {
@@ -41,28 +42,29 @@ static bool has_key(const json_t *word, bool by_value, const char *key, size_t l
 }
 
 /* The slot that has the key, or else the free one where it belongs. Sets `*check` to the key's. */
-static struct slot *probe(const struct index *index, const json_t *words, const char *key,
-                          size_t length, uint16_t *check) {
+static struct vocabulary_slot *probe(const struct vocabulary_index *index, const json_t *words,
+                                     const char *key, size_t length, uint16_t *check) {
     uint64_t hash = XXH3_64bits(key, length);
     *check = (uint16_t)(hash >> 48);
     for (size_t at = hash % index->size;; at = at + 1 < index->size ? at + 1 : 0) {
-        struct slot *slot = &index->slots[at];
+        struct vocabulary_slot *slot = &index->slots[at];
         if (!slot->word || (slot->check == *check && has_key(json_array_get(words, slot->word - 1),
                                                              index->by_value, key, length)))
             return slot;
     }
 }
 
-static void add(struct index *index, const json_t *words, size_t word, const char *key,
+static void add(struct vocabulary_index *index, const json_t *words, size_t word, const char *key,
                 size_t length) {
     uint16_t check;
-    struct slot *slot = probe(index, words, key, length, &check);
-    *slot = (struct slot){(uint32_t)word + 1, check, index->by_value && slot->word};
+    struct vocabulary_slot *slot = probe(index, words, key, length, &check);
+    *slot = (struct vocabulary_slot){(uint32_t)word + 1, check, index->by_value && slot->word};
 }
 
-static size_t find(const struct index *index, const json_t *words, const char *key, size_t length) {
+static size_t find(const struct vocabulary_index *index, const json_t *words, const char *key,
+                   size_t length) {
     uint16_t check;
-    const struct slot *slot = probe(index, words, key, length, &check);
+    const struct vocabulary_slot *slot = probe(index, words, key, length, &check);
     return slot->word && !slot->is_ambiguous ? slot->word - 1 : NO_WORD;
 }
 

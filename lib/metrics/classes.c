@@ -75,16 +75,16 @@ void add_accuracy(double *sums, const struct example *example, const struct metr
     }
 }
 
-struct rank {
+struct class_rank {
     size_t above;      /* classes with a higher logit than the true one */
     size_t tied;       /* with the same, itself included */
     size_t tied_later; /* of those, with a higher number */
 };
 
-static struct rank rank_true_class(const struct example *example) {
+static struct class_rank rank_true_class(const struct example *example) {
     size_t label = true_class(example);
     float own = example->outputs[label];
-    struct rank rank = {0};
+    struct class_rank rank = {0};
     for (size_t i = 0; i < example->loss->outputs; i++) {
         bool tied = i == label || example->outputs[i] == own;
         rank.above += !tied && !(example->outputs[i] < own);
@@ -95,7 +95,7 @@ static struct rank rank_true_class(const struct example *example) {
 }
 
 void add_top_k(double *sums, const struct example *example, const struct metric *metric) {
-    struct rank rank = rank_true_class(example);
+    struct class_rank rank = rank_true_class(example);
     sums[0] += rank.above + rank.tied_later < metric->k;
     sums[1] += 1;
 }
@@ -107,7 +107,7 @@ void add_discounted_gain(double *sums, size_t above, size_t tied, size_t k) {
 }
 
 void add_ndcg(double *sums, const struct example *example, const struct metric *metric) {
-    struct rank rank = rank_true_class(example);
+    struct class_rank rank = rank_true_class(example);
     add_discounted_gain(sums, rank.above, rank.tied, metric->k);
 }
 

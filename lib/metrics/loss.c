@@ -60,7 +60,7 @@ bool loss_is_softmax(const struct loss *loss) {
 
 /* The other losses are means over the outputs of a function of one output and its label. */
 
-struct term {
+struct loss_term {
     float value, slope;
 };
 
@@ -69,25 +69,25 @@ static float sigmoid(float x) {
     return (x < 0 ? small : 1) / (1 + small);
 }
 
-static struct term logistic_term(float logit, float label, const struct loss *loss) {
+static struct loss_term logistic_term(float logit, float label, const struct loss *loss) {
     label = smoothed(label, 2, loss);
     float softplus = (logit > 0 ? logit : 0) + log1pf(expf(-fabsf(logit)));
-    return (struct term){softplus - logit * label, sigmoid(logit) - label};
+    return (struct loss_term){softplus - logit * label, sigmoid(logit) - label};
 }
 
-static struct term squared_term(float output, float label, const struct loss *loss) {
+static struct loss_term squared_term(float output, float label, const struct loss *loss) {
     (void)loss;
-    return (struct term){(output - label) * (output - label), 2 * (output - label)};
+    return (struct loss_term){(output - label) * (output - label), 2 * (output - label)};
 }
 
-static struct term absolute_term(float output, float label, const struct loss *loss) {
+static struct loss_term absolute_term(float output, float label, const struct loss *loss) {
     (void)loss;
-    return (struct term){fabsf(output - label), (float)((output > label) - (output < label))};
+    return (struct loss_term){fabsf(output - label), (float)((output > label) - (output < label))};
 }
 
-static struct term huber_term(float output, float label, const struct loss *loss) {
+static struct loss_term huber_term(float output, float label, const struct loss *loss) {
     float miss = output - label, near = fminf(fabsf(miss), (float)loss->delta);
-    return (struct term){near * (fabsf(miss) - near / 2), copysignf(near, miss)};
+    return (struct loss_term){near * (fabsf(miss) - near / 2), copysignf(near, miss)};
 }
 
 static double squared_magnitude(double size, const struct loss *loss) {
@@ -101,7 +101,7 @@ static double absolute_magnitude(double size, const struct loss *loss) {
 
 struct termwise_type {
     struct loss_type type;
-    struct term (*term)(float output, float label, const struct loss *loss);
+    struct loss_term (*term)(float output, float label, const struct loss *loss);
 };
 
 static float mean_of_terms(float *gradient, const float *outputs, const float *labels,
@@ -110,7 +110,7 @@ static float mean_of_terms(float *gradient, const float *outputs, const float *l
     const struct termwise_type *type = (const struct termwise_type *)loss->type;
     double total = 0;
     for (size_t i = 0; i < loss->outputs; i++) {
-        struct term term = type->term(outputs[i], labels[i], loss);
+        struct loss_term term = type->term(outputs[i], labels[i], loss);
         total += term.value;
         gradient[i] = term.slope / (float)loss->outputs;
     }

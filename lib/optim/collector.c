@@ -22,7 +22,7 @@ enum {
 /* A gap in a list of rows. */
 static const size_t no_row = SIZE_MAX;
 
-struct place {
+struct gradient_layout {
     size_t values_offset, rows_offset, index_offset; /* in the arena */
     size_t length, tile_length; /* in elements, or for a sparse table in listed rows */
     size_t first_tile;
@@ -31,7 +31,7 @@ struct place {
 struct collector {
     const struct param_list *params;
     struct partition partition;
-    struct place *places; /* by parameter */
+    struct gradient_layout *places; /* by parameter */
     size_t tile_count;
     size_t dense_floats; /* at the arena's start; every worker's block has whole cache lines */
     size_t inbox_offset, squares_offset, memory_bytes;
@@ -57,8 +57,9 @@ static void place_dense(struct collector *collector) {
         const struct param *param = collector->params->items[i];
         bool dense = param->role == PARAM_TRAINED && !param->sparse_rows;
         size_t length = dense ? param->size : 0;
-        collector->places[i] = (struct place){arena_reserve(used, length * sizeof(float)),
-                                              .length = length, .tile_length = TILE_FLOATS};
+        collector->places[i] =
+            (struct gradient_layout){arena_reserve(used, length * sizeof(float)), .length = length,
+                                     .tile_length = TILE_FLOATS};
     }
     *used = size_round_up(*used, workers * CACHE_LINE);
     collector->dense_floats = *used / sizeof(float);
@@ -68,7 +69,7 @@ static void place_dense(struct collector *collector) {
 
 static void place_list(struct collector *collector, const struct param *param) {
     const struct partition *partition = &collector->partition;
-    struct place *place = &collector->places[param->index];
+    struct gradient_layout *place = &collector->places[param->index];
     size_t *used = &collector->memory_bytes, width = shape_last(&param->shape);
     place->length = size_mul(param->sparse_rows, partition_largest_shard(partition) *
                                                      partition->passes * partition->workers);
@@ -87,7 +88,7 @@ struct collector *collector_new(const struct param_list *params,
     collector->places = memory_new(params->count, sizeof *collector->places);
     place_dense(collector);
     for (size_t i = 0; i < params->count; i++) {
-        struct place *place = &collector->places[i];
+        struct gradient_layout *place = &collector->places[i];
         if (is_listed(params->items[i]))
             place_list(collector, params->items[i]);
         place->first_tile = collector->tile_count;
@@ -180,7 +181,7 @@ void collector_end_pass(struct collector *collector) {
 
 /* Combining */
 
-struct round {
+struct exchange_round {
     const struct collector *collector;
     float *blocks, *inbox;
     size_t block_floats;
@@ -188,7 +189,7 @@ struct round {
 
 static void sum_tile(void *context, size_t tile, size_t worker) {
     (void)worker;
-    const struct round *round = context;
+    const struct exchange_round *round = context;
     const struct partition *partition = &round->collector->partition;
     size_t own = collective_rank(partition->collective), first = tile * TILE_FLOATS;
     size_t count = size_min(round->block_floats - first, TILE_FLOATS);
@@ -201,8 +202,8 @@ static void sum_tile(void *context, size_t tile, size_t worker) {
 
 static void sum_dense(const struct collector *collector, struct team *team) {
     const struct partition *partition = &collector->partition;
-    struct round round = {collector, (float *)collector->arena.base,
-                          (float *)(collector->arena.base + collector->inbox_offset)};
+    struct exchange_round round = {collector, (float *)collector->arena.base,
+                                   (float *)(collector->arena.base + collector->inbox_offset)};
     for (size_t left = collector->dense_floats / partition->workers; left;
          left -= round.block_floats) {
         round.block_floats = size_min(left, BLOCK_FLOATS);
@@ -275,7 +276,7 @@ static void visit_tile(const struct collector *collector, size_t tile,
     while (collector->places[index].first_tile > tile)
         index--;
     const struct param *param = collector->params->items[index];
-    const struct place *place = &collector->places[index];
+    const struct gradient_layout *place = &collector->places[index];
     const float *values = values_of(collector, param);
     size_t first = (tile - place->first_tile) * place->tile_length;
     size_t end = size_min(place->length, first + place->tile_length);
@@ -293,7 +294,7 @@ static void visit_tile(const struct collector *collector, size_t tile,
     }
 }
 
-struct measure {
+struct norm_sum {
     const struct kernels *kernels;
     double squares;
 };
@@ -301,7 +302,7 @@ struct measure {
 static void measure(void *context, const struct param *param, size_t offset, size_t count,
                     const float *gradient) {
     (void)param, (void)offset;
-    struct measure *so_far = context;
+    struct norm_sum *so_far = context;
     so_far->squares += so_far->kernels->sum_squares(gradient, count);
 }
 
@@ -317,7 +318,7 @@ static double *tile_squares(const struct collector *collector) {
 static void measure_tile(void *context, size_t tile, size_t worker) {
     (void)worker;
     const struct collector *collector = context;
-    struct measure so_far = {collector->kernels, 0};
+    struct norm_sum so_far = {collector->kernels, 0};
     visit_tile(collector, tile, &(struct gradient_sink){measure, measure_rows, &so_far});
     tile_squares(collector)[tile] = so_far.squares;
 }
@@ -330,17 +331,18 @@ double collector_norm(struct collector *collector, struct team *team) {
     return sqrt(squares);
 }
 
-struct delivery {
+struct gradient_delivery {
     const struct collector *collector;
     struct gradient_sink sink;
 };
 
 static void deliver_tile(void *context, size_t tile, size_t worker) {
     (void)worker;
-    const struct delivery *delivery = context;
+    const struct gradient_delivery *delivery = context;
     visit_tile(delivery->collector, tile, &delivery->sink);
 }
 
 void collector_deliver(struct collector *collector, struct gradient_sink sink, struct team *team) {
-    team_run(team, collector->tile_count, deliver_tile, &(struct delivery){collector, sink});
+    team_run(team, collector->tile_count, deliver_tile,
+             &(struct gradient_delivery){collector, sink});
 }

@@ -6,14 +6,14 @@
 #include "base/memory.h"
 #include "base/schema.h"
 
-struct parts {
+struct group_sections {
     json_t *match, *schedule;
 };
 
 static const struct key part_keys[] = {
-    {"match", KEY_ANY, offsetof(struct parts, match), "a regex for its parameters' names",
+    {"match", KEY_ANY, offsetof(struct group_sections, match), "a regex for its parameters' names",
      .required = true},
-    {"schedule", KEY_ANY, offsetof(struct parts, schedule),
+    {"schedule", KEY_ANY, offsetof(struct group_sections, schedule),
      "a schedule in place of the optimizer's"},
     {0},
 };
@@ -34,7 +34,7 @@ static bool read_group(struct groups *groups, json_t *object, const char *path,
                        struct error *error) {
     size_t index = groups->count++;
     struct group *group = &groups->items[index];
-    struct parts parts = {0};
+    struct group_sections parts = {0};
     *group = plain;
     schedule_spell_out(object);
     struct key_set sets[] = {{part_keys, &parts}, {keys, group}};
@@ -71,13 +71,13 @@ void groups_done(struct groups *groups) {
     free(groups->of_param);
 }
 
-struct joining {
+struct group_assignment {
     struct groups *groups;
     size_t index;
 };
 
 static void join(void *context, const struct tree *leaf) {
-    const struct joining *joining = context;
+    const struct group_assignment *joining = context;
     struct param *param = leaf->tensor.data;
     joining->groups->of_param[param->index] = joining->index;
     if (joining->groups->items[joining->index].frozen)
@@ -97,7 +97,7 @@ bool groups_build(struct groups *groups, const struct param_list *params,
     struct tree *weights = weights_of_model(params), *masks[PATTERNS_MAX];
     bool ok = tree_masks(masks, weights, groups->patterns, groups->count, false, error);
     for (size_t i = 0; ok && i < groups->count; i++) {
-        tree_traverse(masks[i], false, join, &(struct joining){groups, i});
+        tree_traverse(masks[i], false, join, &(struct group_assignment){groups, i});
         tree_free(masks[i]);
     }
     tree_free(weights);

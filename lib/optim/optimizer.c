@@ -17,7 +17,7 @@
 #include "optim/loss_scale.h"
 #include "optim/rule.h"
 
-struct place {
+struct param_state {
     size_t offset_bytes;   /* of a trained parameter in each slot's array */
     struct rule_step step; /* written before an update, read by its tiles */
 };
@@ -30,7 +30,7 @@ struct optimizer {
     struct groups groups;
 
     const struct param_list *params;
-    struct place *places; /* by parameter */
+    struct param_state *places; /* by parameter */
     size_t array_bytes;
     bool scales_loss;
     struct collector *collector; /* or NULL */
@@ -41,7 +41,7 @@ struct optimizer {
     struct loss_scale loss_scale;
 };
 
-struct parts {
+struct optimizer_sections {
     json_t *schedule, *groups;
 };
 
@@ -57,10 +57,10 @@ static const struct key keys[] = {
 };
 
 static const struct key part_keys[] = {
-    {"schedule", KEY_ANY, offsetof(struct parts, schedule), "how the learning rate changes",
-     .fallback = "{}"},
-    {"groups", KEY_LIST, offsetof(struct parts, groups), "parameters with settings of their own",
-     .max = PATTERNS_MAX},
+    {"schedule", KEY_ANY, offsetof(struct optimizer_sections, schedule),
+     "how the learning rate changes", .fallback = "{}"},
+    {"groups", KEY_LIST, offsetof(struct optimizer_sections, groups),
+     "parameters with settings of their own", .max = PATTERNS_MAX},
     {0},
 };
 
@@ -88,7 +88,7 @@ static bool read_optimizer(struct optimizer *optimizer, json_t *object, struct e
     set_default(object, "learning_rate", type->learning_rate);
     set_default(object, "weight_decay", type->weight_decay);
 
-    struct parts parts = {0};
+    struct optimizer_sections parts = {0};
     struct key_set sets[] = {
         {keys, optimizer}, {type->keys, &optimizer->rule}, {part_keys, &parts}};
     return keys_read(object, path, sets, COUNT_OF(sets), error) &&

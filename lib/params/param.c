@@ -45,7 +45,7 @@ size_t param_list_size(const struct param_list *list) {
     return size;
 }
 
-struct fill {
+struct param_filler {
     const struct param *param;
     uint64_t stream;
     float deviation;
@@ -55,7 +55,7 @@ static void fill_tile(void *context, size_t tile, size_t worker) {
     (void)worker;
     if (abandon_is_due())
         return;
-    const struct fill *fill = context;
+    const struct param_filler *fill = context;
     const struct param *param = fill->param;
     const size_t first = tile * FILL_TILE, count = size_min(param->size - first, FILL_TILE);
     const float deviation = fill->deviation, constant = (float)(param->init == INIT_ONES);
@@ -70,7 +70,7 @@ void param_initialise(const struct param *param, uint64_t seed, struct team *tea
     static const double truncated_deviation = 0.87962566103423978;
     double fan_in = (double)param->size / (double)shape_last(&param->shape);
     double deviation = param->init == INIT_LECUN_NORMAL ? sqrt(1 / fan_in) : param->deviation;
-    struct fill fill = {
+    struct param_filler fill = {
         .param = param,
         .stream = random_stream(seed, RANDOM_WEIGHTS, XXH64(param->name, strlen(param->name), 0)),
         .deviation = (float)(deviation / truncated_deviation),

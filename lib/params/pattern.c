@@ -72,12 +72,12 @@ const char *pattern_path(const struct pattern *pattern) {
 }
 
 /* The start and end of each of the first groups; those that took no part are empty. */
-struct groups {
+struct capture_groups {
     size_t bounds[GROUPS_MAX][2];
 };
 
 static bool match(const struct pattern *pattern, const char *name, bool *matched,
-                  struct groups *groups, struct error *error) {
+                  struct capture_groups *groups, struct error *error) {
     pcre2_match_data *data = pcre2_match_data_create(GROUPS_MAX, NULL);
     if (!data)
         abort();
@@ -85,7 +85,7 @@ static bool match(const struct pattern *pattern, const char *name, bool *matched
                              pattern->limits);
     const PCRE2_SIZE *bounds = pcre2_get_ovector_pointer(data);
     size_t found = status == 0 ? GROUPS_MAX : status > 0 ? (size_t)status : 0;
-    *groups = (struct groups){0};
+    *groups = (struct capture_groups){0};
     for (size_t i = 0; i < found; i++)
         if (bounds[2 * i] < bounds[2 * i + 1])
             memcpy(groups->bounds[i], &bounds[2 * i], sizeof groups->bounds[i]);
@@ -99,7 +99,7 @@ static bool match(const struct pattern *pattern, const char *name, bool *matched
 
 bool pattern_match(const struct pattern *pattern, const char *name, bool *matched,
                    struct error *error) {
-    struct groups groups;
+    struct capture_groups groups;
     return match(pattern, name, matched, &groups, error);
 }
 
@@ -115,7 +115,7 @@ static size_t read_reference(const char *text, size_t *group) {
 
 bool pattern_rewrite(const struct pattern *pattern, const char *replacement,
                      char name[PARAM_NAME_MAX], bool *matched, struct error *error) {
-    struct groups groups;
+    struct capture_groups groups;
     if (!match(pattern, name, matched, &groups, error))
         return false;
     if (!*matched)

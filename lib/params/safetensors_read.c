@@ -24,7 +24,7 @@ enum {
     BLOCK_BYTES = 256 << 10,
 };
 
-struct entry {
+struct tensor_entry {
     struct tensor tensor;
     uint64_t begin, end; /* from the start of the data */
     const char *type;    /* as the header spells it */
@@ -39,7 +39,7 @@ struct safetensors {
     size_t data_offset;
     struct arena head; /* the file up to its data */
     json_t *header;
-    struct entry *entries; /* sorted by name */
+    struct tensor_entry *entries; /* sorted by name */
     size_t count;
 };
 
@@ -129,7 +129,7 @@ static size_t size_at(const json_t *list, size_t index) {
 }
 
 static bool read_entry(const struct safetensors *file, const char *name, const json_t *object,
-                       struct entry *entry, struct error *error) {
+                       struct tensor_entry *entry, struct error *error) {
     const char *type = json_string_value(json_object_get(object, "dtype"));
     const json_t *dims = json_object_get(object, "shape");
     const json_t *range = json_object_get(object, "data_offsets");
@@ -139,7 +139,7 @@ static bool read_entry(const struct safetensors *file, const char *name, const j
     struct tensor tensor = {.name = name, .shape.rank = json_array_size(dims)};
     while (tensor.dtype < DTYPE_COUNT && strcmp(type, safetensors_dtypes[tensor.dtype]) != 0)
         tensor.dtype++;
-    *entry = (struct entry){
+    *entry = (struct tensor_entry){
         tensor, size_at(range, 0), size_at(range, 1),
         type,   tensor.shape.rank, tensor.dtype < DTYPE_COUNT && tensor.shape.rank <= RANK_MAX};
     if (entry->readable)
@@ -166,13 +166,13 @@ static bool read_entries(struct safetensors *file, struct error *error) {
 }
 
 static int compare_ranges(const void *left, const void *right) {
-    const struct entry *a = left, *b = right;
+    const struct tensor_entry *a = left, *b = right;
     return a->begin != b->begin ? (a->begin > b->begin) - (a->begin < b->begin)
                                 : (a->end > b->end) - (a->end < b->end);
 }
 
 static int compare_names(const void *left, const void *right) {
-    const struct entry *a = left, *b = right;
+    const struct tensor_entry *a = left, *b = right;
     return strcmp(a->tensor.name, b->tensor.name);
 }
 
@@ -186,7 +186,7 @@ static bool check_coverage(struct safetensors *file, struct error *error) {
     sort_entries(file, compare_ranges);
     uint64_t covered = 0;
     for (size_t i = 0; i < file->count; i++) {
-        const struct entry *entry = &file->entries[i];
+        const struct tensor_entry *entry = &file->entries[i];
         if (entry->begin != covered)
             return fail_tensor(file, entry->tensor.name,
                                entry->begin < covered ? "overlaps another" : "follows a gap",
@@ -256,14 +256,14 @@ const struct tensor *safetensors_at(const struct safetensors *file, size_t index
     return &file->entries[index].tensor;
 }
 
-static const struct entry *find_entry(const struct safetensors *file, const char *name) {
-    const struct entry wanted = {.tensor.name = name};
+static const struct tensor_entry *find_entry(const struct safetensors *file, const char *name) {
+    const struct tensor_entry wanted = {.tensor.name = name};
     return file->count ? bsearch(&wanted, file->entries, file->count, sizeof wanted, compare_names)
                        : NULL;
 }
 
 const struct tensor *safetensors_find(const struct safetensors *file, const char *name) {
-    const struct entry *entry = find_entry(file, name);
+    const struct tensor_entry *entry = find_entry(file, name);
     return entry ? &entry->tensor : NULL;
 }
 
@@ -318,7 +318,7 @@ bool safetensors_verify(const struct safetensors *file, struct error *error) {
 
 bool safetensors_check_readable(const struct safetensors *file, const struct tensor *tensor,
                                 struct error *error) {
-    const struct entry *entry = find_entry(file, tensor->name);
+    const struct tensor_entry *entry = find_entry(file, tensor->name);
     assert(entry);
     if (entry->rank > RANK_MAX)
         return fail(error, ERROR_UNSUPPORTED,
@@ -331,7 +331,7 @@ bool safetensors_check_readable(const struct safetensors *file, const struct ten
 
 bool safetensors_read(const struct safetensors *file, const struct tensor *tensor, void *out,
                       struct error *error) {
-    const struct entry *entry = find_entry(file, tensor->name);
+    const struct tensor_entry *entry = find_entry(file, tensor->name);
     return safetensors_check_readable(file, tensor, error) &&
            file_read_at(file->fd, file->name, out, entry->end - entry->begin,
                         file->data_offset + entry->begin, error);
@@ -339,7 +339,7 @@ bool safetensors_read(const struct safetensors *file, const struct tensor *tenso
 
 bool safetensors_read_floats(const struct safetensors *file, const struct tensor *tensor,
                              float *out, struct error *error) {
-    const struct entry *entry = find_entry(file, tensor->name);
+    const struct tensor_entry *entry = find_entry(file, tensor->name);
     if (!safetensors_check_readable(file, tensor, error))
         return false;
     enum dtype dtype = entry->tensor.dtype;

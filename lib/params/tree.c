@@ -95,13 +95,13 @@ static int by_name(const void *a, const void *b) {
                       (*(struct tree *const *)b)->tensor.name);
 }
 
-struct walk {
+struct tree_walker {
     bool inner_nodes, sort_records;
     void (*visit)(void *context, const struct tree *node);
     void *context;
 };
 
-static void walk(const struct tree *node, const struct walk *how) {
+static void walk(const struct tree *node, const struct tree_walker *how) {
     struct tree **order = memory_new(node->count, sizeof(struct tree *));
     for (size_t i = 0; i < node->count; i++)
         order[i] = node->children[i];
@@ -116,7 +116,7 @@ static void walk(const struct tree *node, const struct walk *how) {
 
 void tree_traverse(const struct tree *tree, bool inner_nodes,
                    void (*visit)(void *context, const struct tree *node), void *context) {
-    walk(tree, &(struct walk){inner_nodes, true, visit, context});
+    walk(tree, &(struct tree_walker){inner_nodes, true, visit, context});
 }
 
 static void append(struct tensor_list *list, const char *prefix, const struct tensor *leaf) {
@@ -135,8 +135,8 @@ static void flatten_leaf(void *context, const struct tree *node) {
 }
 
 void tree_flatten(const struct tree *tree, const char *prefix, struct tensor_list *leaves) {
-    walk(tree,
-         &(struct walk){.visit = flatten_leaf, .context = &(struct flattening){prefix, leaves}});
+    walk(tree, &(struct tree_walker){.visit = flatten_leaf,
+                                     .context = &(struct flattening){prefix, leaves}});
 }
 
 static const struct tensor *leaf_named(const struct tree *tree, const char *name) {
@@ -158,14 +158,14 @@ bool tree_map(struct tree *tree, const struct tree *other,
 /* NOLINTEND(misc-no-recursion) */
 
 /* Why a pattern found nothing. The usual reason is that it names a layer, not its parameters. */
-struct miss {
+struct pattern_miss {
     const struct pattern *pattern;
     const char *inner_node;
     char names[160];
 };
 
 static void explain_miss(void *context, const struct tree *node) {
-    struct miss *miss = context;
+    struct pattern_miss *miss = context;
     const char *name = node->tensor.name;
     struct error ignored;
     bool matched;
@@ -176,15 +176,15 @@ static void explain_miss(void *context, const struct tree *node) {
         text_append(miss->names, sizeof miss->names, " %s", name);
 }
 
-static struct miss explain(const struct tree *tree, const struct pattern *pattern) {
-    struct miss miss = {.pattern = pattern};
+static struct pattern_miss explain(const struct tree *tree, const struct pattern *pattern) {
+    struct pattern_miss miss = {.pattern = pattern};
     tree_traverse(tree, true, explain_miss, &miss);
     return miss;
 }
 
 static bool fail_unmatched(const struct tree *tree, const struct pattern *pattern,
                            struct error *error) {
-    struct miss miss = explain(tree, pattern);
+    struct pattern_miss miss = explain(tree, pattern);
     error_set_key(error, pattern_path(pattern), "", "\"%s\" matches no parameter",
                   pattern_text(pattern));
     if (miss.inner_node)
@@ -263,13 +263,13 @@ struct tree *tree_rename(const struct tree *tree, const struct renames *renames,
     return NULL;
 }
 
-struct comparison {
+struct tree_comparison {
     const struct tree *other;
     struct tensor_list *only, *unlike;
 };
 
 static void compare_leaf(void *context, const struct tree *node) {
-    const struct comparison *comparison = context;
+    const struct tree_comparison *comparison = context;
     const struct tensor *leaf = &node->tensor, *twin = leaf_named(comparison->other, leaf->name);
     if (!twin)
         append(comparison->only, "", leaf);
@@ -280,11 +280,12 @@ static void compare_leaf(void *context, const struct tree *node) {
 bool tree_compare(struct tree_difference *difference, const struct tree *first,
                   const struct tree *second) {
     *difference = (struct tree_difference){0};
-    tree_traverse(first, false, compare_leaf,
-                  &(struct comparison){second, &difference->only_first, &difference->unlike_first});
+    tree_traverse(
+        first, false, compare_leaf,
+        &(struct tree_comparison){second, &difference->only_first, &difference->unlike_first});
     tree_traverse(
         second, false, compare_leaf,
-        &(struct comparison){first, &difference->only_second, &difference->unlike_second});
+        &(struct tree_comparison){first, &difference->only_second, &difference->unlike_second});
     return !difference->only_first.count && !difference->only_second.count &&
            !difference->unlike_first.count;
 }

@@ -46,20 +46,21 @@ static const struct key keys[] = {
     {0},
 };
 
-struct parts {
+struct trainer_sections {
     json_t *best, *early_stopping, *init_from, *exports, *checkpoint;
     json_t *only, *rename; /* of init_from */
 };
 
 static const struct key part_keys[] = {
-    {"best", KEY_OBJECT, offsetof(struct parts, best), "what makes a checkpoint the best"},
-    {"early_stopping", KEY_OBJECT, offsetof(struct parts, early_stopping),
+    {"best", KEY_OBJECT, offsetof(struct trainer_sections, best),
+     "what makes a checkpoint the best"},
+    {"early_stopping", KEY_OBJECT, offsetof(struct trainer_sections, early_stopping),
      "when to end a run that has stopped improving"},
-    {"init_from", KEY_OBJECT, offsetof(struct parts, init_from),
+    {"init_from", KEY_OBJECT, offsetof(struct trainer_sections, init_from),
      "a file with weights to start from"},
-    {"exports", KEY_OBJECT, offsetof(struct parts, exports),
+    {"exports", KEY_OBJECT, offsetof(struct trainer_sections, exports),
      "sub-models to write, each a name and a regex"},
-    {"checkpoint", KEY_ANY, offsetof(struct parts, checkpoint),
+    {"checkpoint", KEY_ANY, offsetof(struct trainer_sections, checkpoint),
      "the weights that the mode eval scores: latest (the default), best or a step"},
     {0},
 };
@@ -88,13 +89,14 @@ static const struct key init_keys[] = {
 };
 
 static const struct key selection_keys[] = {
-    {"only", KEY_ANY, offsetof(struct parts, only), "a regex for the tensors to take"},
-    {"rename", KEY_LIST, offsetof(struct parts, rename), "rules of the form [regex, text or null]",
-     .max = PATTERNS_MAX},
+    {"only", KEY_ANY, offsetof(struct trainer_sections, only), "a regex for the tensors to take"},
+    {"rename", KEY_LIST, offsetof(struct trainer_sections, rename),
+     "rules of the form [regex, text or null]", .max = PATTERNS_MAX},
     {0},
 };
 
-static bool read_init_from(struct trainer_spec *trainer, struct parts *parts, struct error *error) {
+static bool read_init_from(struct trainer_spec *trainer, struct trainer_sections *parts,
+                           struct error *error) {
     struct init_spec *init = &trainer->init_from;
     struct key_set sets[] = {{init_keys, trainer}, {selection_keys, parts}};
     if (!keys_read(parts->init_from, "trainer.init_from", sets, COUNT_OF(sets), error))
@@ -143,7 +145,7 @@ bool trainer_spec_read(struct trainer_spec *trainer, json_t *object, struct erro
     trainer->json = object;
     trainer->best.goal = -1;
     trainer->continuous_eval_timeout = -1;
-    struct parts parts = {0};
+    struct trainer_sections parts = {0};
     struct key_set sets[] = {{keys, trainer}, {part_keys, &parts}};
     if (!keys_read(object, "trainer", sets, COUNT_OF(sets), error) ||
         !read_part(trainer, parts.best, "trainer.best", best_keys, error) ||

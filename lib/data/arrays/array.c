@@ -136,14 +136,14 @@ static void place(struct column *column, const struct array_header *header, size
     }
 }
 
-struct block {
+struct element_block {
     unsigned char stored[BLOCK_ELEMENTS * sizeof(double)];
     float values[BLOCK_ELEMENTS];
 };
 
 static bool read_block(struct array_file *file, const struct array_header *header,
-                       struct column *column, size_t first, size_t count, struct block *block,
-                       struct error *error) {
+                       struct column *column, size_t first, size_t count,
+                       struct element_block *block, struct error *error) {
     size_t size = dtype_size(header->dtype);
     if (column->bytes && !header->fortran_order)
         return array_file_read(file, column->memory.base + first, count, error);
@@ -170,7 +170,7 @@ static bool read_block(struct array_file *file, const struct array_header *heade
     return true;
 }
 
-struct reading {
+struct array_reader {
     struct array_file *file;
     const struct array_header *header;
     struct column *column;
@@ -179,7 +179,7 @@ struct reading {
     struct cache_key key;
 
     /* The decoding tile's. */
-    struct block *block;
+    struct element_block *block;
     size_t decoded; /* elements */
     uint64_t float_mode;
     bool ok;
@@ -191,7 +191,7 @@ struct reading {
 };
 
 /* Bytes are scaled only when they are gathered, so one entry serves every scale. */
-static bool make_key(const struct reading *reading, struct cache_key *key) {
+static bool make_key(const struct array_reader *reading, struct cache_key *key) {
     const struct array_header *header = reading->header;
     struct path head = path_format("array %d " TRAIND_VERSION " %s %s %d %d %a", CACHED_VERSION,
                                    dtype_name(header->dtype), shape_text(&header->shape).text,
@@ -204,7 +204,7 @@ static bool make_key(const struct reading *reading, struct cache_key *key) {
  * which can take longer than filling them. */
 static void prepare_tile(void *context, size_t tile, size_t worker) {
     (void)worker;
-    struct reading *reading = context;
+    struct array_reader *reading = context;
     const size_t size = column_size_bytes(reading->column);
     if (tile == 0) {
         reading->cached = size >= CACHED_MIN_BYTES && cache_admits(reading->means->cache, size) &&
@@ -217,13 +217,13 @@ static void prepare_tile(void *context, size_t tile, size_t worker) {
 }
 
 /* A file that was overwritten meanwhile must not leave its new elements under the old key. */
-static bool is_unchanged(const struct reading *reading) {
+static bool is_unchanged(const struct array_reader *reading) {
     struct cache_key key;
     return make_key(reading, &key) && key.high == reading->key.high && key.low == reading->key.low;
 }
 
 /* Elements keep their denormals, which the team would flush. */
-static void decode_some(struct reading *reading) {
+static void decode_some(struct array_reader *reading) {
     const uint64_t mode = processor_float_mode();
     processor_set_float_mode(reading->float_mode);
     const size_t end =
@@ -238,7 +238,7 @@ static void decode_some(struct reading *reading) {
     processor_set_float_mode(mode);
 }
 
-static void copy_some(struct reading *reading) {
+static void copy_some(struct array_reader *reading) {
     struct error ignored;
     const size_t at = cache_draft_size(reading->draft);
     const size_t size = size_min(reading->final_bytes - at, ROUND_ELEMENTS * sizeof(float));
@@ -254,7 +254,7 @@ static void round_tile(void *context, size_t tile, size_t worker) {
 }
 
 /* In rounds, in each of which one thread decodes while another copies to the draft. */
-static bool decode(struct reading *reading) {
+static bool decode(struct array_reader *reading) {
     const size_t elements = shape_size(&reading->header->shape),
                  size = column_size_bytes(reading->column);
     reading->float_mode = processor_float_mode();
@@ -281,7 +281,7 @@ bool array_read(struct array_file *file, const struct array_header *header, stru
     if (!column_allocate(column, array_file_name(file), error))
         return false;
     const size_t size = column_size_bytes(column);
-    struct reading reading = {file, header, column, means, .error = error};
+    struct array_reader reading = {file, header, column, means, .error = error};
     if (means->team && team_size(means->team) > 1)
         team_run(means->team, 1 + size / CLEAR_TILE_BYTES, prepare_tile, &reading);
     else

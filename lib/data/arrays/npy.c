@@ -31,22 +31,22 @@ static const struct {
     {"Mm", "dates or durations"}, {"V", "raw records"}, {"f", "long doubles"},
 };
 
-struct parser {
+struct npy_parser {
     const char *at;
     const char *name; /* of the file */
     struct array_header header;
     struct error *error;
 };
 
-struct word {
+struct npy_token {
     char text[32];
 };
 
-static bool fail_syntax(const struct parser *parser) {
+static bool fail_syntax(const struct npy_parser *parser) {
     return fail(parser->error, ERROR_BAD_DATA, "%s has a damaged npy header", parser->name);
 }
 
-static bool fail_not_numbers(const struct parser *parser, const char *what) {
+static bool fail_not_numbers(const struct npy_parser *parser, const char *what) {
     error_set(parser->error, ERROR_BAD_DATA, "%s holds %s, which cannot be read as float32",
               parser->name, what);
     return fail_hint(parser->error, "save a plain array of numbers, such as "
@@ -54,14 +54,14 @@ static bool fail_not_numbers(const struct parser *parser, const char *what) {
 }
 
 /* Skips white space, and then `token` if it comes next. */
-static bool take(struct parser *parser, const char *token) {
+static bool take(struct npy_parser *parser, const char *token) {
     parser->at += strspn(parser->at, " \t\r\n");
     const char *rest = text_after(parser->at, token);
     parser->at = rest ? rest : parser->at;
     return rest != NULL;
 }
 
-static bool take_string(struct parser *parser, struct word *word) {
+static bool take_string(struct npy_parser *parser, struct npy_token *word) {
     if (!take(parser, "'") && !take(parser, "\""))
         return false;
     const char *start = parser->at, *end = strchr(start, start[-1]);
@@ -71,7 +71,7 @@ static bool take_string(struct parser *parser, struct word *word) {
     return text_format(word->text, sizeof word->text, "%.*s", (int)(end - start), start);
 }
 
-static bool take_size(struct parser *parser, size_t *size) {
+static bool take_size(struct npy_parser *parser, size_t *size) {
     (void)take(parser, "");
     const char *start = parser->at;
     for (*size = 0; *parser->at >= '0' && *parser->at <= '9'; parser->at++)
@@ -82,8 +82,8 @@ static bool take_size(struct parser *parser, size_t *size) {
     return true;
 }
 
-static bool parse_descr(struct parser *parser) {
-    struct word descr;
+static bool parse_descr(struct npy_parser *parser) {
+    struct npy_token descr;
     if (take(parser, "["))
         return fail_not_numbers(parser, "structured records");
     if (!take_string(parser, &descr))
@@ -102,12 +102,12 @@ static bool parse_descr(struct parser *parser) {
     return fail_syntax(parser);
 }
 
-static bool parse_order(struct parser *parser) {
+static bool parse_order(struct npy_parser *parser) {
     parser->header.fortran_order = take(parser, "True");
     return parser->header.fortran_order || take(parser, "False") || fail_syntax(parser);
 }
 
-static bool parse_shape(struct parser *parser) {
+static bool parse_shape(struct npy_parser *parser) {
     struct shape *shape = &parser->header.shape;
     if (!take(parser, "("))
         return fail_syntax(parser);
@@ -125,16 +125,16 @@ static bool parse_shape(struct parser *parser) {
 
 static const struct {
     const char *key;
-    bool (*parse)(struct parser *parser);
+    bool (*parse)(struct npy_parser *parser);
 } members[] = {{"descr", parse_descr}, {"fortran_order", parse_order}, {"shape", parse_shape}};
 
 /* Each member comes once, in any order. */
-static bool parse_dictionary(struct parser *parser) {
+static bool parse_dictionary(struct npy_parser *parser) {
     bool seen[COUNT_OF(members)] = {false};
     if (!take(parser, "{"))
         return fail_syntax(parser);
     for (size_t count = 0; count < COUNT_OF(members); count++) {
-        struct word key;
+        struct npy_token key;
         if ((count > 0 && !take(parser, ",")) || !take_string(parser, &key) || !take(parser, ":"))
             return fail_syntax(parser);
         size_t i = 0;
@@ -178,7 +178,7 @@ bool npy_read_header(struct array_file *file, struct array_header *header, struc
     if (!read_preamble(file, &length, error))
         return false;
     char *literal = memory_new(length + 1, 1);
-    struct parser parser = {.at = literal, .name = array_file_name(file), .error = error};
+    struct npy_parser parser = {.at = literal, .name = array_file_name(file), .error = error};
     bool ok = array_file_read(file, literal, length, error) && parse_dictionary(&parser);
     if (ok)
         *header = parser.header;

@@ -11,17 +11,17 @@
 #include "base/random.h"
 #include "data/format.h"
 
-struct settings {
+struct synthetic_settings {
     size_t examples, classes;
     struct shape shape;
 };
 
 static const struct key keys[] = {
-    {"examples", KEY_SIZE, offsetof(struct settings, examples), "the number of examples",
+    {"examples", KEY_SIZE, offsetof(struct synthetic_settings, examples), "the number of examples",
      .required = true, .min = 1, .max = 1e12},
-    {"shape", KEY_SHAPE, offsetof(struct settings, shape), "the shape of one example",
+    {"shape", KEY_SHAPE, offsetof(struct synthetic_settings, shape), "the shape of one example",
      .required = true, .min = 1, .max = 1e9},
-    {"classes", KEY_SIZE, offsetof(struct settings, classes), "the number of classes",
+    {"classes", KEY_SIZE, offsetof(struct synthetic_settings, classes), "the number of classes",
      .required = true, .min = 1, .max = 1 << 24}, /* float32 counts exactly that far */
     {0},
 };
@@ -36,7 +36,7 @@ static bool synthetic_claims(const json_t *object) {
 }
 
 static bool synthetic_open(struct dataset *dataset, struct error *error) {
-    const struct settings *settings = dataset->source->settings;
+    const struct synthetic_settings *settings = dataset->source->settings;
     dataset->examples = settings->examples;
     dataset->stored_dtype = DTYPE_F32;
     dataset_declare(dataset, FIELD_INPUTS, &settings->shape);
@@ -50,7 +50,7 @@ static bool synthetic_open(struct dataset *dataset, struct error *error) {
 
 static bool synthetic_check_classes(const struct dataset *dataset, size_t classes,
                                     struct error *error) {
-    const struct settings *settings = dataset->source->settings;
+    const struct synthetic_settings *settings = dataset->source->settings;
     if (settings->classes <= classes)
         return true;
     error_set(error, ERROR_BAD_DATA, "the data has %zu classes and the model only %zu",
@@ -78,7 +78,7 @@ static size_t brightest_band(const float *inputs, size_t width, size_t bands) {
 }
 
 static bool synthetic_load(struct dataset *dataset, const atomic_bool *stop, struct error *error) {
-    const struct settings *settings = dataset->source->settings;
+    const struct synthetic_settings *settings = dataset->source->settings;
     const char *path = dataset->source->path.text;
     for (size_t i = 0; i < ARRAY_FIELDS; i++)
         if (!column_allocate(&dataset->columns[i], "the synthetic data", error))
@@ -107,7 +107,7 @@ static bool synthetic_load(struct dataset *dataset, const atomic_bool *stop, str
 const struct format synthetic_format = {
     .name = "synthetic",
     .keys = keys,
-    .settings_size = sizeof(struct settings),
+    .settings_size = sizeof(struct synthetic_settings),
     .claims = synthetic_claims,
     .open = synthetic_open,
     .check_classes = synthetic_check_classes,

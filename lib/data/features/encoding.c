@@ -146,7 +146,7 @@ float encoding_label(const struct encoding *encoding, size_t row) {
 
 /* Some rows of one field. They are read a feature at a time, in short loops whose turns do not
  * depend on each other, so that their misses in the cache overlap. */
-struct strip {
+struct row_strip {
     const struct encoding *encoding;
     const size_t *rows;
     size_t count;
@@ -155,7 +155,7 @@ struct strip {
     size_t next;  /* the place in `out` of the first row's next value */
 };
 
-static void read_numbers(double *x, const struct strip *strip, size_t at) {
+static void read_numbers(double *x, const struct row_strip *strip, size_t at) {
     const struct table_column *column = strip->encoding->features[at].column;
     for (size_t i = 0; i < strip->count; i++)
         x[i] = table_number(strip->encoding->table, column, strip->rows[i]);
@@ -163,7 +163,7 @@ static void read_numbers(double *x, const struct strip *strip, size_t at) {
         x[i] = feature_number(&strip->encoding->encoder->features[at], x[i]);
 }
 
-static void read_inputs(struct strip *strip, size_t at) {
+static void read_inputs(struct row_strip *strip, size_t at) {
     const struct feature *feature = &strip->encoding->encoder->features[at];
     if (feature->type == FEATURE_CATEGORICAL)
         return;
@@ -195,7 +195,7 @@ static int32_t date_id(size_t version, enum calendar_part part, double x) {
     return version == 1 ? phase_of(&date_cycles[part], x) : (int32_t)(1 + calendar_part(part, x));
 }
 
-static void read_words(struct strip *strip, size_t at) {
+static void read_words(struct row_strip *strip, size_t at) {
     const struct encoding *encoding = strip->encoding;
     const struct binding *binding = &encoding->features[at];
     const size_t slots = encoding->encoder->features[at].slots;
@@ -206,7 +206,7 @@ static void read_words(struct strip *strip, size_t at) {
                 ids[table_code(encoding->table, binding->column, strip->rows[i]) * slots + slot];
 }
 
-static void read_ids(struct strip *strip, size_t at) {
+static void read_ids(struct row_strip *strip, size_t at) {
     const struct feature *feature = &strip->encoding->encoder->features[at];
     if (feature->type == FEATURE_CATEGORICAL) {
         read_words(strip, at);
@@ -254,8 +254,8 @@ void encoding_read(const struct encoding *encoding, size_t field, const size_t *
         return;
     }
     for (size_t first = 0; first < count; first += STRIP_ROWS) {
-        struct strip strip = {encoding, rows + first, size_min(count - first, STRIP_ROWS),
-                              out,      width,        first * width};
+        struct row_strip strip = {encoding, rows + first, size_min(count - first, STRIP_ROWS),
+                                  out,      width,        first * width};
         for (size_t i = 0; i < strip.count; i++)
             prefetch(table->cells + strip.rows[i] * table->row_bytes, table->row_bytes);
         for (size_t i = 0; i < encoding->encoder->feature_count; i++)

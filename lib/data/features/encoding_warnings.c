@@ -16,40 +16,41 @@ enum {
 };
 
 /* One feature in one table. */
-struct subject {
+struct bound_feature {
     const struct encoding *encoding;
     const struct feature *feature;
     const struct binding *binding;
 };
 
 /* The rows of which something holds. */
-struct finding {
+struct affected_rows {
     size_t count;
     struct path first;
 };
 
-static struct finding find_rows(const struct subject *subject,
-                                bool (*holds)(const struct subject *subject, size_t row)) {
+static struct affected_rows find_rows(const struct bound_feature *subject,
+                                      bool (*holds)(const struct bound_feature *subject,
+                                                    size_t row)) {
     const struct table *table = subject->encoding->table;
-    struct finding finding = {0};
+    struct affected_rows finding = {0};
     for (size_t row = 0; row < table->rows; row++)
         if (holds(subject, row) && finding.count++ == 0)
             finding.first = table_locate(table, row);
     return finding;
 }
 
-static uint32_t code_at(const struct subject *subject, size_t row) {
+static uint32_t code_at(const struct bound_feature *subject, size_t row) {
     return table_code(subject->encoding->table, subject->binding->column, row);
 }
 
-static const char *word_of(const struct subject *subject, size_t code) {
+static const char *word_of(const struct bound_feature *subject, size_t code) {
     return table_category(subject->encoding->table, subject->binding->column, code);
 }
 
 /* Unknown words */
 
 /* The word, or its first item that is unknown. Its length is 0 if there is none. */
-static struct items unknown_part(const struct subject *subject, size_t code) {
+static struct items unknown_part(const struct bound_feature *subject, size_t code) {
     const struct feature *feature = subject->feature;
     const int32_t *ids = binding_ids(subject->encoding, subject->binding) + code * feature->slots;
     size_t slot = 0;
@@ -66,12 +67,12 @@ static struct items unknown_part(const struct subject *subject, size_t code) {
     return items;
 }
 
-static bool is_unknown(const struct subject *subject, size_t row) {
+static bool is_unknown(const struct bound_feature *subject, size_t row) {
     return unknown_part(subject, code_at(subject, row)).length > 0;
 }
 
 /* {unknown word: null}, for the first of them. */
-static json_t *list_unknown(const struct subject *subject) {
+static json_t *list_unknown(const struct bound_feature *subject) {
     json_t *unknown = json_object();
     for (size_t code = 1; code < subject->binding->column->category_count &&
                           json_object_size(unknown) < COMPARED_WORDS_MAX;
@@ -134,12 +135,12 @@ static void write_examples(char *text, size_t size, json_t *unknown) {
     }
 }
 
-static bool has_unknown(const struct subject *subject) {
+static bool has_unknown(const struct bound_feature *subject) {
     return subject->binding->has_unknown;
 }
 
-static json_t *tell_unknown(const struct subject *subject) {
-    struct finding rows = find_rows(subject, is_unknown);
+static json_t *tell_unknown(const struct bound_feature *subject) {
+    struct affected_rows rows = find_rows(subject, is_unknown);
     json_t *unknown = list_unknown(subject);
     find_near_misses(unknown, subject->feature);
     char examples[EXAMPLES_MAX * 3 * EXAMPLE_BYTES] = "";
@@ -155,7 +156,7 @@ static json_t *tell_unknown(const struct subject *subject) {
 
 /* Lists and texts that are cut short */
 
-static bool is_cut(const struct subject *subject, size_t row) {
+static bool is_cut(const struct bound_feature *subject, size_t row) {
     const struct feature *feature = subject->feature;
     const char *word = word_of(subject, code_at(subject, row));
     if (feature->type == FEATURE_TEXT)
@@ -163,15 +164,15 @@ static bool is_cut(const struct subject *subject, size_t row) {
     return items_count(word, feature->separator, feature->slots + 1) > feature->slots;
 }
 
-static bool has_cut(const struct subject *subject) {
+static bool has_cut(const struct bound_feature *subject) {
     if (subject->feature->type == FEATURE_TEXT)
         return find_rows(subject, is_cut).count > 0;
     return subject->binding->has_cut;
 }
 
-static json_t *tell_cut(const struct subject *subject) {
+static json_t *tell_cut(const struct bound_feature *subject) {
     const struct feature *feature = subject->feature;
-    struct finding rows = find_rows(subject, is_cut);
+    struct affected_rows rows = find_rows(subject, is_cut);
     size_t total = subject->encoding->table->rows;
     if (feature->type == FEATURE_TEXT)
         return json_sprintf("in %zu of %zu rows \"%s\" has more than %zu bytes, and the rest is "
@@ -189,18 +190,18 @@ static json_t *tell_cut(const struct subject *subject) {
 
 /* Numbers beyond float32 */
 
-static bool is_too_large(const struct subject *subject, size_t row) {
+static bool is_too_large(const struct bound_feature *subject, size_t row) {
     double x = table_number(subject->encoding->table, subject->binding->column, row);
     return !isnan(x) && isnan(feature_number(subject->feature, x));
 }
 
-static bool has_too_large(const struct subject *subject) {
+static bool has_too_large(const struct bound_feature *subject) {
     return subject->binding->column->wide && subject->feature->precision == NUMBER_FLOAT &&
            find_rows(subject, is_too_large).count > 0;
 }
 
-static json_t *tell_too_large(const struct subject *subject) {
-    struct finding rows = find_rows(subject, is_too_large);
+static json_t *tell_too_large(const struct bound_feature *subject) {
+    struct affected_rows rows = find_rows(subject, is_too_large);
     return json_sprintf("in %zu of %zu rows \"%s\" is beyond %.2g, and is taken for missing, as "
                         "infinity is; the first is %s",
                         rows.count, subject->encoding->table->rows, subject->feature->name,
@@ -209,9 +210,9 @@ static json_t *tell_too_large(const struct subject *subject) {
 
 /* All of them */
 
-static const struct check {
-    bool (*applies)(const struct subject *subject);
-    json_t *(*tell)(const struct subject *subject);
+static const struct feature_check {
+    bool (*applies)(const struct bound_feature *subject);
+    json_t *(*tell)(const struct bound_feature *subject);
     const char *summary;
     bool spares_own_table;
 } checks[] = {
@@ -220,12 +221,12 @@ static const struct check {
     {has_too_large, tell_too_large, "numbers that are too large"},
 };
 
-static void run_check(const struct check *check, const struct encoding *encoding,
+static void run_check(const struct feature_check *check, const struct encoding *encoding,
                       json_t *warnings) {
     size_t count = 0;
     for (size_t i = 0; i < encoding->encoder->feature_count; i++) {
-        const struct subject subject = {encoding, &encoding->encoder->features[i],
-                                        &encoding->features[i]};
+        const struct bound_feature subject = {encoding, &encoding->encoder->features[i],
+                                              &encoding->features[i]};
         if (check->applies(&subject) && count++ < WARNED_COLUMNS_MAX)
             json_array_append_new(warnings, check->tell(&subject));
     }
@@ -235,7 +236,7 @@ static void run_check(const struct check *check, const struct encoding *encoding
 }
 
 void encoding_warn(const struct encoding *encoding, bool is_own_table, json_t *warnings) {
-    for (const struct check *check = checks; check < checks + COUNT_OF(checks); check++)
+    for (const struct feature_check *check = checks; check < checks + COUNT_OF(checks); check++)
         if (!is_own_table || !check->spares_own_table)
             run_check(check, encoding, warnings);
     if (encoding->target.column && !encoder_classes(encoding->encoder))

@@ -20,7 +20,7 @@ enum {
 /* Inputs approach this many spreads, so that no outlier can swamp a step. */
 static const double input_limit = 4;
 
-struct sample {
+struct number_sample {
     double *values; /* ascending, and none missing */
     size_t count, distinct;
     bool wide; /* or else they are rounded to float32 */
@@ -37,10 +37,10 @@ static double number_at(const struct column_fit *fit, bool wide, size_t row) {
     return feature_number(&feature, table_number(fit->fitting->table, fit->column, row));
 }
 
-static struct sample draw_sample(const struct column_fit *fit, bool wide) {
+static struct number_sample draw_sample(const struct column_fit *fit, bool wide) {
     const struct row_set *rows = fit->fitting->rows;
     size_t wanted = size_min(rows->count, SAMPLE_ROWS);
-    struct sample sample = {memory_new(wanted, sizeof(double)), .wide = wide};
+    struct number_sample sample = {memory_new(wanted, sizeof(double)), .wide = wide};
     for (size_t i = 0; i < wanted; i++) {
         double x = number_at(fit, wide, row_set_spread(rows, i, wanted));
         if (!isnan(x))
@@ -52,13 +52,13 @@ static struct sample draw_sample(const struct column_fit *fit, bool wide) {
     return sample;
 }
 
-static double median_of(const struct sample *sample) {
+static double median_of(const struct number_sample *sample) {
     return sample->count ? sample->values[sample->count / 2] : 0;
 }
 
 /* The deviation of a normal distribution with these quartiles. Where most values are one, that says
  * little of the rest, so it is never taken for much less than their real deviation. */
-static double spread_of(const struct sample *sample, double center) {
+static double spread_of(const struct number_sample *sample, double center) {
     if (sample->distinct < 2)
         return 1;
     size_t last = sample->count - 1, tail = last / 200;
@@ -76,7 +76,7 @@ static double spread_of(const struct sample *sample, double center) {
 
 /* The first value of each bin but the lowest. Each takes its share of what the ones before it have
  * left, so a value that fills many shares costs only one bin. */
-static json_t *cut_bins(const struct sample *sample, size_t bins) {
+static json_t *cut_bins(const struct number_sample *sample, size_t bins) {
     json_t *edges = json_array();
     for (size_t at = 0; bins > 1; bins--) {
         size_t share =
@@ -91,7 +91,7 @@ static json_t *cut_bins(const struct sample *sample, size_t bins) {
     return edges;
 }
 
-static size_t choose_bins(const struct column_fit *fit, const struct sample *sample) {
+static size_t choose_bins(const struct column_fit *fit, const struct number_sample *sample) {
     if (fit->declared && fit->declared->bins != SIZE_MAX)
         return fit->declared->bins;
     size_t affordable = size_min(sample->count / ROWS_PER_BIN, OWN_BINS_MAX);
@@ -102,7 +102,7 @@ static size_t choose_bins(const struct column_fit *fit, const struct sample *sam
 
 /* Whether float32 would lose what a model can use: the range, the finer part of the spread, or
  * values that could have a bin each. */
-static bool needs_doubles(const struct column_fit *fit, const struct sample *sample) {
+static bool needs_doubles(const struct column_fit *fit, const struct number_sample *sample) {
     const double *values = sample->values, center = median_of(sample);
     if (sample->count == 0)
         return false;
@@ -117,8 +117,8 @@ static bool needs_doubles(const struct column_fit *fit, const struct sample *sam
 }
 
 /* Most numbers are rounded to float32, which is what an exported model then takes. */
-static struct sample choose_sample(const struct column_fit *fit) {
-    struct sample sample = draw_sample(fit, fit->column->wide);
+static struct number_sample choose_sample(const struct column_fit *fit) {
+    struct number_sample sample = draw_sample(fit, fit->column->wide);
     if (!sample.wide || fit->column->type == CELL_DATE || needs_doubles(fit, &sample))
         return sample;
     free(sample.values);
@@ -131,7 +131,7 @@ static bool is_packed_date(double x) {
     return !isnan(cell_as_date(&(struct parsed_cell){KIND_NUMBER, .value = x}));
 }
 
-static void warn_of_packed_dates(const struct column_fit *fit, const struct sample *sample) {
+static void warn_of_packed_dates(const struct column_fit *fit, const struct number_sample *sample) {
     bool dates =
         !fit->declared && !fit->flaw && fit->column->type == CELL_NUMBER && sample->distinct > 2;
     for (size_t i = 0; dates && i < sample->count; i++)
@@ -145,14 +145,14 @@ static void warn_of_packed_dates(const struct column_fit *fit, const struct samp
                          fit->column->name, sample->values[0]));
 }
 
-static bool are_whole(const struct column_fit *fit, const struct sample *sample) {
+static bool are_whole(const struct column_fit *fit, const struct number_sample *sample) {
     bool whole = fit->column->type == CELL_NUMBER;
     for (size_t i = 0; whole && i < sample->count; i++)
         whole = sample->values[i] == floor(sample->values[i]);
     return whole;
 }
 
-static bool never_repeats(const struct column_fit *fit, const struct sample *sample) {
+static bool never_repeats(const struct column_fit *fit, const struct number_sample *sample) {
     return sample->count >= ID_ROWS_MIN && sample->distinct == sample->count &&
            are_whole(fit, sample);
 }
@@ -172,7 +172,7 @@ static bool is_named_like_id(const char *name) {
 }
 
 /* A rare value may lie between the rows of the sample. */
-static bool varies(const struct column_fit *fit, const struct sample *sample) {
+static bool varies(const struct column_fit *fit, const struct number_sample *sample) {
     const struct row_set *rows = fit->fitting->rows;
     if (fit->counts[0] > 0)
         return fit->counts[0] < rows->count;
@@ -182,7 +182,7 @@ static bool varies(const struct column_fit *fit, const struct sample *sample) {
     return sample->distinct > 1;
 }
 
-static void judge(struct column_fit *fit, const struct sample *sample) {
+static void judge(struct column_fit *fit, const struct number_sample *sample) {
     if (!fit->declared && !varies(fit, sample))
         fit->flaw = sample->count ? "has the same value in every training row" : "is empty";
     if (!never_repeats(fit, sample)) {
@@ -201,7 +201,7 @@ static void judge(struct column_fit *fit, const struct sample *sample) {
 
 bool fit_numbers(struct column_fit *fit, struct error *error) {
     (void)error;
-    struct sample sample = choose_sample(fit);
+    struct number_sample sample = choose_sample(fit);
     judge(fit, &sample);
     warn_of_packed_dates(fit, &sample);
     double center = median_of(&sample);

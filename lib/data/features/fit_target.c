@@ -58,23 +58,24 @@ bool fit_choose_task(bool *classifies, const struct table *table, const struct t
     return true;
 }
 
-struct class {
+struct target_class {
     const char *text;
     double value;
     size_t count;
 };
 
 static int compare_spellings(const void *a, const void *b) {
-    return strcmp(((const struct class *)a)->text, ((const struct class *)b)->text);
+    return strcmp(((const struct target_class *)a)->text, ((const struct target_class *)b)->text);
 }
 
 /* Words in the order of their bytes, and numbers by size. Returns how many there are. */
-static size_t list_classes(struct class *classes, const struct fitting *fitting) {
+static size_t list_classes(struct target_class *classes, const struct fitting *fitting) {
     const struct table_column *target = fitting->target;
     size_t first = target->type == CELL_TEXT, count = column_class_bound(target) - first;
     for (size_t i = 0; i < count; i++)
-        classes[i] = first ? (struct class){table_category(fitting->table, target, i + 1)}
-                           : (struct class){target->spellings[i].text, target->spellings[i].value};
+        classes[i] =
+            first ? (struct target_class){table_category(fitting->table, target, i + 1)}
+                  : (struct target_class){target->spellings[i].text, target->spellings[i].value};
     for (size_t row = 0; row < fitting->table->rows; row++)
         if (row_set_has(fitting->rows, row))
             classes[cell_class(fitting->table, target, row) - first].count++;
@@ -83,7 +84,7 @@ static size_t list_classes(struct class *classes, const struct fitting *fitting)
     return count;
 }
 
-static json_t *describe_classes(const struct class *classes, size_t count,
+static json_t *describe_classes(const struct target_class *classes, size_t count,
                                 const struct fitting *fitting) {
     json_t *labels = json_array(), *shares = json_array();
     json_t *values = fitting->target->type == CELL_TEXT ? NULL : json_array();
@@ -105,7 +106,7 @@ static bool means_yes(const char *word) {
 }
 
 /* The spec's, or the larger number, or a word for yes, or the rarer word. */
-static bool choose_positive(size_t *positive, const struct class classes[2],
+static bool choose_positive(size_t *positive, const struct target_class classes[2],
                             const struct fitting *fitting, struct error *error) {
     *positive = 1;
     if (fitting->spec->positive_label) {
@@ -149,11 +150,11 @@ static bool check_class_count(const struct fitting *fitting, struct error *error
 static json_t *fit_classes(const struct fitting *fitting, struct error *error) {
     if (!check_class_count(fitting, error))
         return NULL;
-    struct class *classes = memory_new(column_class_bound(fitting->target), sizeof *classes);
+    struct target_class *classes = memory_new(column_class_bound(fitting->target), sizeof *classes);
     size_t count = list_classes(classes, fitting), positive = 1;
     bool ok = count > 2 || choose_positive(&positive, classes, fitting, error);
     if (positive == 0) {
-        struct class first = classes[0];
+        struct target_class first = classes[0];
         classes[0] = classes[1];
         classes[1] = first;
     }

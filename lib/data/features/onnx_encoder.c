@@ -13,12 +13,12 @@
 #include "data/table/style.h"
 
 /* The columns of a field so far. */
-struct parts {
+struct field_columns {
     const char **values;
     size_t count;
 };
 
-static void add_part(struct parts *parts, const char *value) {
+static void add_part(struct field_columns *parts, const char *value) {
     parts->values = memory_grow(parts->values, parts->count, sizeof *parts->values);
     parts->values[parts->count++] = value;
 }
@@ -38,7 +38,7 @@ static const char *bin_of(struct onnx_builder *b, const struct feature *feature,
 }
 
 /* A feature's number as a double, and whether it is missing. */
-struct number {
+struct onnx_number {
     const char *x, *missing;
 };
 
@@ -66,8 +66,8 @@ static double value_of_word(const struct feature *feature, const json_t *word,
 
 /* Infinity is missing, as the word "inf" is, and so are the numbers and dates among the source's
  * `missing` words. */
-static struct number read_number(struct onnx_builder *b, const struct feature *feature,
-                                 const char *cell, const json_t *style) {
+static struct onnx_number read_number(struct onnx_builder *b, const struct feature *feature,
+                                      const char *cell, const json_t *style) {
     const char *x = input_type(feature) == ONNX_FLOAT ? onnx_cast(b, cell, ONNX_DOUBLE) : cell;
     const char *missing = onnx_op(b, "IsNaN", x);
     missing = onnx_op(b, "Or", missing, onnx_op(b, "IsInf", x));
@@ -82,7 +82,7 @@ static struct number read_number(struct onnx_builder *b, const struct feature *f
         const char *low = onnx_double(b, -feature_bound(feature));
         x = onnx_op(b, "Clip", x, low, onnx_double(b, feature_bound(feature)));
     }
-    return (struct number){x, missing};
+    return (struct onnx_number){x, missing};
 }
 
 /* In version 1 infinity stands for a number beyond float32. */
@@ -92,13 +92,15 @@ static const char *clamp_to_float(struct onnx_builder *b, const char *cell) {
 }
 
 static void write_number(struct onnx_builder *b, const struct feature *feature,
-                         const struct encoder *encoder, const char *cell, struct parts *parts) {
-    struct number number = encoder->version > 1 ? read_number(b, feature, cell, encoder->style)
-                                                : (struct number){cell, onnx_op(b, "IsNaN", cell)};
+                         const struct encoder *encoder, const char *cell,
+                         struct field_columns *parts) {
+    struct onnx_number number = encoder->version > 1
+                                    ? read_number(b, feature, cell, encoder->style)
+                                    : (struct onnx_number){cell, onnx_op(b, "IsNaN", cell)};
     const char *missing = number.missing, *zero = onnx_float(b, 0);
     const char *x = feature->precision == NUMBER_CLAMPED_FLOAT ? clamp_to_float(b, cell) : number.x;
 
-    struct parts *inputs = &parts[FIELD_INPUTS], *ids = &parts[FIELD_CATEGORIES];
+    struct field_columns *inputs = &parts[FIELD_INPUTS], *ids = &parts[FIELD_CATEGORIES];
     add_part(inputs, onnx_op(b, "Where", missing, zero, squash(b, feature, x)));
     if (feature->marks_missing)
         add_part(inputs, onnx_cast(b, missing, ONNX_FLOAT));
@@ -154,7 +156,7 @@ json_t *onnx_write_table(struct onnx_builder *b, const struct encoder *encoder, 
         return write_text(b, encoder, fields);
     const char **names = name_inputs(b, encoder);
     json_t *columns = json_object(), *missing_words = index_missing_words(encoder->style);
-    struct parts parts[FIELD_COUNT] = {0};
+    struct field_columns parts[FIELD_COUNT] = {0};
     bool ok = true;
     for (size_t i = 0; ok && i < encoder->feature_count; i++) {
         const struct feature *feature = &encoder->features[i];

@@ -20,7 +20,7 @@ enum {
 
 static const double variance_share_min = 0.9;
 
-struct band {
+struct outlier_band {
     size_t rows;
     double squares;
 };
@@ -58,7 +58,7 @@ static size_t band_of(double distance) {
     return (size_t)fmin(fmax(logb(distance) + BANDS / 2.0, 1), BANDS - 1);
 }
 
-static bool has_gap_below(const struct band *bands, size_t at) {
+static bool has_gap_below(const struct outlier_band *bands, size_t at) {
     for (size_t i = 1; i <= GAP_BANDS; i++)
         if (bands[at - i].rows)
             return false;
@@ -67,19 +67,20 @@ static bool has_gap_below(const struct band *bands, size_t at) {
 
 static struct outliers find_outliers(const struct table *table, const struct table_column *target) {
     const double median = sample_median(table, target);
-    struct band bands[BANDS] = {0}, all = {0}, beyond = {0};
+    struct outlier_band bands[BANDS] = {0}, all = {0}, beyond = {0};
     for (size_t row = 0; row < table->rows; row++) {
         double distance = fabs(table_number(table, target, row) - median);
-        struct band *band = &bands[band_of(distance)];
+        struct outlier_band *band = &bands[band_of(distance)];
         band->rows++;
         band->squares += pow(fmin(distance, FLT_MAX), 2);
     }
     for (size_t at = 1; at < BANDS; at++)
-        all = (struct band){all.rows + bands[at].rows, all.squares + bands[at].squares};
+        all = (struct outlier_band){all.rows + bands[at].rows, all.squares + bands[at].squares};
 
     struct outliers found = {median};
     for (size_t at = BANDS - 1; at > GAP_BANDS; at--) {
-        beyond = (struct band){beyond.rows + bands[at].rows, beyond.squares + bands[at].squares};
+        beyond =
+            (struct outlier_band){beyond.rows + bands[at].rows, beyond.squares + bands[at].squares};
         if (beyond.rows * ROWS_PER_OUTLIER > all.rows)
             break;
         if (bands[at].rows && has_gap_below(bands, at) &&

@@ -102,14 +102,14 @@ json_t *report_describe_rows(const struct dataset *dataset, const struct row_set
     return report;
 }
 
-struct pair {
+struct labeled_cell {
     double cell;
     float label;
     size_t order;
 };
 
 static int compare_pairs(const void *left, const void *right) {
-    const struct pair *a = left, *b = right;
+    const struct labeled_cell *a = left, *b = right;
     if (a->cell != b->cell)
         return a->cell < b->cell ? -1 : 1;
     return (a->order > b->order) - (a->order < b->order);
@@ -121,7 +121,7 @@ static double distance(float a, float b, bool classes) {
 
 /* Compares guessing each row's label from its neighbour, once they are sorted by the column, with
  * guessing it from any other row. Words are only neighbours of themselves. */
-static bool gives_away(struct pair *pairs, size_t count, bool words, bool classes) {
+static bool gives_away(struct labeled_cell *pairs, size_t count, bool words, bool classes) {
     double blind = 0, informed = 0;
     for (size_t i = 1; i < count; i++)
         blind += distance(pairs[i].label, pairs[i - 1].label, classes);
@@ -147,7 +147,7 @@ json_t *report_leaks(const struct dataset *dataset) {
     size_t count = size_min(size_min(data->split.kept.count, LEAK_SAMPLE_ROWS),
                             LEAK_SAMPLE_CELLS / encoder->feature_count);
     size_t *rows = memory_new(count, sizeof *rows);
-    struct pair *pairs = memory_new(count, sizeof *pairs);
+    struct labeled_cell *pairs = memory_new(count, sizeof *pairs);
     for (size_t i = 0; i < count; i++)
         rows[i] = row_set_spread(&data->split.kept, random_permute(0, i, count), count);
 
@@ -158,8 +158,8 @@ json_t *report_leaks(const struct dataset *dataset) {
         for (size_t i = 0; i < count; i++) {
             double cell =
                 words ? table_code(table, column, rows[i]) : table_number(table, column, rows[i]);
-            pairs[i] = (struct pair){isnan(cell) ? INFINITY : cell,
-                                     encoding_label(data->encoding, rows[i]), i};
+            pairs[i] = (struct labeled_cell){isnan(cell) ? INFINITY : cell,
+                                             encoding_label(data->encoding, rows[i]), i};
         }
         if (gives_away(pairs, count, words, encoder_classes(encoder) > 0))
             json_array_append_new(

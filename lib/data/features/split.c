@@ -78,14 +78,14 @@ static bool draw_at_random(struct split *split, const struct table *table,
 }
 
 /* An order of the rows in which those of one time, or of one group, tie. */
-struct order {
+struct row_order {
     const struct table *table;
     const struct table_column *column;
     bool by_time;
     uint64_t stream;
 };
 
-static uint64_t key_of(const struct order *order, size_t row) {
+static uint64_t key_of(const struct row_order *order, size_t row) {
     if (order->column->type == CELL_TEXT)
         return random_bits(order->stream, table_code(order->table, order->column, row));
     double value = table_number(order->table, order->column, row) + 0.0;
@@ -99,7 +99,7 @@ static uint64_t key_of(const struct order *order, size_t row) {
 
 /* Finds the key of the row that is `wanted` from the end, a digit at a time, and holds out all rows
  * after it. Those that tie with it go along, unless the count is nearer without them. */
-static void draw_last(struct split *split, const struct order *order, size_t wanted) {
+static void draw_last(struct split *split, const struct row_order *order, size_t wanted) {
     enum {
         DIGIT_BITS = 16,
         DIGITS = 1 << DIGIT_BITS
@@ -137,8 +137,8 @@ static bool draw(struct split *split, const struct table *table, const struct ta
     if (wanted >= rows)
         return fail_key(error, path, "fraction", "leaves none of the %zu rows to train on", rows);
 
-    struct order order = {table, by ? table_find(table, by) : NULL, spec->time_column != NULL,
-                          random_stream(seed, RANDOM_SPLIT, 0)};
+    struct row_order order = {table, by ? table_find(table, by) : NULL, spec->time_column != NULL,
+                              random_stream(seed, RANDOM_SPLIT, 0)};
     if (by && (!order.column || order.column->type == CELL_IGNORED))
         return fail_key(error, path, key, "the table has no column \"%s\"", by);
     if (order.by_time && by && order.column->type == CELL_TEXT)
@@ -195,7 +195,7 @@ bool split_widen_to_groups(struct row_set *rows, const struct table *table,
     if (!arena_init(&arena, count * sizeof(uint64_t), "a table's groups", error))
         return false;
     uint64_t *slots = (uint64_t *)arena.base;
-    const struct order order = {table, column};
+    const struct row_order order = {table, column};
     for (size_t row = 0; row < table->rows; row++) {
         uint64_t key = key_of(&order, row) | 1; /* 0 marks an empty slot */
         if (row_set_has(rows, row))

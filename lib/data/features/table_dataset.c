@@ -20,7 +20,7 @@ static const struct encoder *encoder_of(const struct dataset *dataset) {
 }
 
 /* A request, with the places in the spec that its columns point to. */
-struct wants {
+struct wanted_columns {
     struct table_request request;
     struct column_request *columns;
     struct key_path paths[4];
@@ -28,8 +28,8 @@ struct wants {
 };
 
 /* A column with a role is read even if it is no feature. */
-static void want_role(struct wants *wants, const char *name, enum cell_type type, const char *path,
-                      const char *key) {
+static void want_role(struct wanted_columns *wants, const char *name, enum cell_type type,
+                      const char *path, const char *key) {
     if (!name)
         return;
     struct column_request *column = wants->columns, *end = column + wants->request.column_count;
@@ -53,7 +53,7 @@ static struct table *open_table(const struct dataset *dataset, bool new_target,
                                 struct error *error) {
     const struct dataset_use *use = dataset->use;
     const struct table_spec *spec = use->spec;
-    struct wants wants = {0};
+    struct wanted_columns wants = {0};
     json_t *embedded = list_embedded_columns(spec->layers);
     if (encoder_of(dataset)) {
         wants.request = encoder_request(encoder_of(dataset), !new_target, COUNT_OF(wants.paths),

@@ -20,7 +20,7 @@ enum {
     AT_MASKS = 40,
 };
 
-enum compression {
+enum bmp_compression {
     UNCOMPRESSED,
     RUNS_OF_8_BITS,
     RUNS_OF_4_BITS,
@@ -28,13 +28,13 @@ enum compression {
 };
 
 /* What follows a count of 0 in an image of runs. Any other byte counts the indices that follow. */
-enum escape {
+enum run_escape {
     END_OF_ROW,
     END_OF_IMAGE,
     JUMP,
 };
 
-struct reader {
+struct bmp_reader {
     struct decoding *decoding;
     unsigned char header[HEADER_MAX_BYTES]; /* zero past its end */
     size_t header_bytes, pixels_offset, bits;
@@ -45,15 +45,15 @@ struct reader {
     struct arena runs; /* unpacked, in the file's order of rows */
 };
 
-static bool has_palette(const struct reader *reader) {
+static bool has_palette(const struct bmp_reader *reader) {
     return reader->bits <= 8;
 }
 
-static bool has_runs(const struct reader *reader) {
+static bool has_runs(const struct bmp_reader *reader) {
     return reader->compression == RUNS_OF_8_BITS || reader->compression == RUNS_OF_4_BITS;
 }
 
-static bool is_supported(const struct reader *reader) {
+static bool is_supported(const struct bmp_reader *reader) {
     const size_t bits = reader->bits;
     switch (reader->compression) {
     case UNCOMPRESSED:
@@ -69,7 +69,7 @@ static bool is_supported(const struct reader *reader) {
     }
 }
 
-static bool read_headers(struct reader *reader) {
+static bool read_headers(struct bmp_reader *reader) {
     unsigned char start[FILE_HEADER_BYTES + 4];
     if (!decoding_read(reader->decoding, start, sizeof start))
         return false;
@@ -81,7 +81,7 @@ static bool read_headers(struct reader *reader) {
     return decoding_read(reader->decoding, reader->header + 4, reader->header_bytes - 4);
 }
 
-static bool read_layout(struct reader *reader) {
+static bool read_layout(struct bmp_reader *reader) {
     const unsigned char *header = reader->header;
     const size_t side_bytes = reader->header_bytes == CORE_HEADER_BYTES ? 2 : 4;
     const int64_t width = (int32_t)little_endian(header + 4, side_bytes),
@@ -97,7 +97,7 @@ static bool read_layout(struct reader *reader) {
            decoding_blame(reader->decoding, "its depth or compression is not supported");
 }
 
-static bool read_palette(struct reader *reader) {
+static bool read_palette(struct bmp_reader *reader) {
     const size_t entry_bytes = reader->header_bytes == CORE_HEADER_BYTES ? 3 : 4;
     const size_t most = (size_t)1 << reader->bits,
                  stated = little_endian(reader->header + AT_COLOUR_COUNT, 4),
@@ -117,7 +117,7 @@ static bool read_palette(struct reader *reader) {
 }
 
 /* The shortest header is followed by the masks that the longer ones hold. */
-static bool read_masks(struct reader *reader) {
+static bool read_masks(struct bmp_reader *reader) {
     static const uint32_t of_16_bits[] = {0x7c00, 0x3e0, 0x1f},
                           of_more[] = {0xff0000, 0xff00, 0xff};
     const bool stated = reader->compression == BIT_FIELDS;
@@ -133,7 +133,7 @@ static bool read_masks(struct reader *reader) {
     return true;
 }
 
-static bool read_header(struct reader *reader) {
+static bool read_header(struct bmp_reader *reader) {
     if (!read_headers(reader) || !read_layout(reader) ||
         !(has_palette(reader) ? read_palette(reader) : read_masks(reader)))
         return false;
@@ -142,7 +142,7 @@ static bool read_header(struct reader *reader) {
     return decoding_describe(reader->decoding);
 }
 
-static bool seek(const struct reader *reader, size_t offset) {
+static bool seek(const struct bmp_reader *reader, size_t offset) {
     return fseeko(reader->decoding->file->stream, (off_t)(reader->pixels_offset + offset),
                   SEEK_SET) == 0 ||
            decoding_blame(reader->decoding, CUT_SHORT);
@@ -154,19 +154,19 @@ static unsigned char index_at(const unsigned char *packed, size_t at, size_t bit
 
 /* Runs */
 
-struct cursor {
+struct run_cursor {
     size_t x, y;
 };
 
 /* What reaches past the end of the row is dropped. */
-static void put_indices(struct reader *reader, struct cursor *cursor, const unsigned char *packed,
-                        size_t count) {
+static void put_indices(struct bmp_reader *reader, struct run_cursor *cursor,
+                        const unsigned char *packed, size_t count) {
     const size_t width = reader->decoding->picture.width;
     for (size_t i = 0; i < count && cursor->x < width; i++)
         reader->runs.base[cursor->y * width + cursor->x++] = index_at(packed, i, reader->bits);
 }
 
-static bool read_run(struct reader *reader, struct cursor *cursor) {
+static bool read_run(struct bmp_reader *reader, struct run_cursor *cursor) {
     unsigned char pair[2], bytes[UINT8_MAX + 1];
     if (!decoding_read(reader->decoding, pair, sizeof pair))
         return false;
@@ -174,13 +174,13 @@ static bool read_run(struct reader *reader, struct cursor *cursor) {
         memset(bytes, pair[1], pair[0]);
         put_indices(reader, cursor, bytes, pair[0]);
     } else if (pair[1] == END_OF_ROW) {
-        *cursor = (struct cursor){0, cursor->y + 1};
+        *cursor = (struct run_cursor){0, cursor->y + 1};
     } else if (pair[1] == END_OF_IMAGE) {
         cursor->y = reader->decoding->picture.height;
     } else if (pair[1] == JUMP) {
         if (!decoding_read(reader->decoding, bytes, 2))
             return false;
-        *cursor = (struct cursor){cursor->x + bytes[0], cursor->y + bytes[1]};
+        *cursor = (struct run_cursor){cursor->x + bytes[0], cursor->y + bytes[1]};
     } else {
         if (!decoding_read(reader->decoding, bytes, 2 * size_div_up(pair[1] * reader->bits, 16)))
             return false;
@@ -189,12 +189,12 @@ static bool read_run(struct reader *reader, struct cursor *cursor) {
     return true;
 }
 
-static bool unpack_runs(struct reader *reader) {
+static bool unpack_runs(struct bmp_reader *reader) {
     struct decoding *decoding = reader->decoding;
     const size_t width = decoding->picture.width, pixels = decoding->picture.height * width;
     bool ok =
         arena_init(&reader->runs, pixels, decoding->file->name, decoding->error) && seek(reader, 0);
-    for (struct cursor cursor = {0}; ok && cursor.y * width + cursor.x < pixels;)
+    for (struct run_cursor cursor = {0}; ok && cursor.y * width + cursor.x < pixels;)
         ok = read_run(reader, &cursor);
     return ok;
 }
@@ -208,7 +208,7 @@ static void spread_indices(unsigned char *stored, size_t pixels, size_t bits) {
 }
 
 static void split_fields(unsigned char *row, const unsigned char *stored,
-                         const struct reader *reader) {
+                         const struct bmp_reader *reader) {
     const size_t width = reader->decoding->picture.width, bytes = reader->bits / 8,
                  channels = reader->masks[3] ? 4 : 3;
     for (size_t x = 0; x < width; x++) {
@@ -221,7 +221,7 @@ static void split_fields(unsigned char *row, const unsigned char *stored,
 }
 
 /* `y` counts in the file's order, and `stored` has room for 4 bytes a pixel. */
-static bool read_row(unsigned char *row, unsigned char *stored, const struct reader *reader,
+static bool read_row(unsigned char *row, unsigned char *stored, const struct bmp_reader *reader,
                      size_t y) {
     const struct picture *picture = &reader->decoding->picture;
     const size_t bytes = size_div_up(picture->width * reader->bits, 8);
@@ -242,7 +242,7 @@ static bool read_row(unsigned char *row, unsigned char *stored, const struct rea
     return true;
 }
 
-static bool read_rows(struct reader *reader) {
+static bool read_rows(struct bmp_reader *reader) {
     struct decoding *decoding = reader->decoding;
     const size_t height = decoding->picture.height;
     unsigned char *row = decoding_begin(decoding, 1),
@@ -258,7 +258,7 @@ static bool read_rows(struct reader *reader) {
 }
 
 bool codec_read_bmp(struct decoding *decoding) {
-    struct reader reader = {decoding};
+    struct bmp_reader reader = {decoding};
     bool ok = read_header(&reader) && (decoding->only_header || read_rows(&reader));
     arena_done(&reader.runs);
     return ok;

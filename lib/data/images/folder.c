@@ -32,7 +32,7 @@ static const unsigned background_levels[] = {
     [BACKGROUND_WHITE] = WHITE, [BACKGROUND_BLACK] = 0, [BACKGROUND_GREY] = 128};
 
 /* Each is zero where it is left out. */
-struct settings {
+struct image_folder_settings {
     const char *path;
     size_t size[2], channels;
     enum background background;
@@ -40,7 +40,7 @@ struct settings {
     bool skip_unreadable;
 };
 
-struct images {
+struct image_dataset {
     struct listing listing;
     struct conversion conversion;
     json_t *fitted;
@@ -50,18 +50,18 @@ struct images {
 };
 
 static const struct key keys[] = {
-    {"path", KEY_TEXT, offsetof(struct settings, path), "a folder with a folder for each class",
-     .required = true, .max = 4096},
-    {"size", KEY_PAIR, offsetof(struct settings, size),
+    {"path", KEY_TEXT, offsetof(struct image_folder_settings, path),
+     "a folder with a folder for each class", .required = true, .max = 4096},
+    {"size", KEY_PAIR, offsetof(struct image_folder_settings, size),
      "the height and width that images are resized to", .min = 1, .max = CONVERSION_SIDE_MAX},
-    {"channels", KEY_SIZE, offsetof(struct settings, channels), "1 for grey, or 3 for colour",
-     .min = 1, .max = 3},
-    {"background", KEY_CHOICE, offsetof(struct settings, background),
+    {"channels", KEY_SIZE, offsetof(struct image_folder_settings, channels),
+     "1 for grey, or 3 for colour", .min = 1, .max = 3},
+    {"background", KEY_CHOICE, offsetof(struct image_folder_settings, background),
      "the colour that transparent parts are laid on; the model's, or else white",
      .choices = backgrounds},
-    {"range", KEY_LIST, offsetof(struct settings, range),
+    {"range", KEY_LIST, offsetof(struct image_folder_settings, range),
      "the two values of a 16-bit image that become black and white", .min = 2, .max = 2},
-    {"skip_unreadable", KEY_BOOL, offsetof(struct settings, skip_unreadable),
+    {"skip_unreadable", KEY_BOOL, offsetof(struct image_folder_settings, skip_unreadable),
      "whether files that cannot be read are left out"},
     {0},
 };
@@ -92,7 +92,7 @@ static bool read_range(struct conversion *conversion, json_t *range, const char 
 
 static bool apply_settings(struct conversion *conversion, const struct source *source,
                            struct error *error) {
-    const struct settings *settings = source->settings;
+    const struct image_folder_settings *settings = source->settings;
     struct image_size *size = &conversion->size;
     if (settings->size[0])
         *size = (struct image_size){settings->size[0], settings->size[1], size->channels};
@@ -125,7 +125,7 @@ static bool check_same_levels(const struct conversion *own, const struct convers
 
 /* The spec's conversion comes before the run's, and that before what the images suggest. */
 static bool fit(struct dataset *dataset, struct image_size suggested, struct error *error) {
-    struct images *images = dataset->state;
+    struct image_dataset *images = dataset->state;
     struct conversion inherited = conversion_default(suggested);
     (void)conversion_read(&inherited, dataset_inherited(dataset));
     images->conversion = inherited;
@@ -140,12 +140,12 @@ static bool fit(struct dataset *dataset, struct image_size suggested, struct err
            check_same_levels(&images->conversion, &inherited, dataset->source->path.text, error);
 }
 
-static const json_t *labels_of(const struct images *images) {
+static const json_t *labels_of(const struct image_dataset *images) {
     return json_object_get(images->fitted, "labels");
 }
 
 static bool refuse_class(const struct dataset *dataset, const char *name, struct error *error) {
-    const struct settings *settings = dataset->source->settings;
+    const struct image_folder_settings *settings = dataset->source->settings;
     char *known = json_print(labels_of(dataset->state), false);
     error_set(error, ERROR_BAD_DATA, "%s has the class \"%s\", which the model does not have",
               settings->path, name);
@@ -155,7 +155,7 @@ static bool refuse_class(const struct dataset *dataset, const char *name, struct
 }
 
 static bool fill_labels(struct dataset *dataset, struct error *error) {
-    const struct images *images = dataset->state;
+    const struct image_dataset *images = dataset->state;
     const struct listing *listing = &images->listing;
     struct column *column = dataset_declare(dataset, FIELD_LABELS, &(struct shape){0});
     dataset->fields[FIELD_LABELS].ids = json_array_size(labels_of(images));
@@ -181,7 +181,7 @@ static bool fill_labels(struct dataset *dataset, struct error *error) {
 /* Each class gives its share, and keeps one image at least. What rounding leaves over is carried to
  * the next class, so that many small ones still give the whole fraction. */
 static bool split(struct dataset *dataset, struct error *error) {
-    struct images *images = dataset->state;
+    struct image_dataset *images = dataset->state;
     const struct listing *listing = &images->listing;
     const double fraction = dataset->use->for_training ? dataset->use->spec->fraction : 0;
     if (!row_set_init(&images->kept, listing->count, error) ||
@@ -214,18 +214,18 @@ static bool split(struct dataset *dataset, struct error *error) {
 }
 
 static bool list_files(struct dataset *dataset, struct error *error) {
-    const struct settings *settings = dataset->source->settings;
+    const struct image_folder_settings *settings = dataset->source->settings;
     const bool is_version_1 =
         keeps_fitted(dataset) && fitted_version(dataset_inherited(dataset)) == 1;
-    struct listing *listing = &((struct images *)dataset->state)->listing;
+    struct listing *listing = &((struct image_dataset *)dataset->state)->listing;
     *listing = (struct listing){dataset->opener, dataset->use->stop, is_version_1};
     return listing_read(listing, settings->path, dataset->warnings, error) &&
            (!settings->skip_unreadable || unreadable_leave_out(listing, dataset->warnings, error));
 }
 
 static void warn_of_split_root(struct dataset *dataset) {
-    const struct settings *settings = dataset->source->settings;
-    struct images *images = dataset->state;
+    const struct image_folder_settings *settings = dataset->source->settings;
+    struct image_dataset *images = dataset->state;
     images->advice = split_root_advice(&images->listing, settings->path);
     if (!images->advice)
         return;
@@ -236,15 +236,15 @@ static void warn_of_split_root(struct dataset *dataset) {
 }
 
 /* For an error about the classes, whose likeliest cause is a path one folder too high. */
-static bool advise(const struct images *images, const char *otherwise, struct error *error) {
+static bool advise(const struct image_dataset *images, const char *otherwise, struct error *error) {
     return images->advice
                ? fail_hint(error, "its folders look like a data set's splits; %s", images->advice)
                : fail_hint(error, "%s", otherwise);
 }
 
 static bool check_several_classes(const struct dataset *dataset, struct error *error) {
-    const struct settings *settings = dataset->source->settings;
-    const struct images *images = dataset->state;
+    const struct image_folder_settings *settings = dataset->source->settings;
+    const struct image_dataset *images = dataset->state;
     if (json_array_size(labels_of(images)) >= 2)
         return true;
     error_set(error, ERROR_BAD_DATA, "%s has a single class, \"%s\"", settings->path,
@@ -253,12 +253,12 @@ static bool check_several_classes(const struct dataset *dataset, struct error *e
 }
 
 static bool images_open(struct dataset *dataset, struct error *error) {
-    const struct settings *settings = dataset->source->settings;
-    struct images *images = dataset->state;
+    const struct image_folder_settings *settings = dataset->source->settings;
+    struct image_dataset *images = dataset->state;
     if (settings->channels == 2)
         return fail_key(error, dataset->source->path.text, "channels",
                         "expected 1 for grey, or 3 for colour");
-    struct sample sample;
+    struct header_sample sample;
     if (!list_files(dataset, error) || !sample_headers(&sample, &images->listing, error))
         return blame(dataset, error);
     if (!fit(dataset, sample.suggested, error))
@@ -284,7 +284,7 @@ static bool images_open(struct dataset *dataset, struct error *error) {
 
 static bool images_check_classes(const struct dataset *dataset, size_t classes,
                                  struct error *error) {
-    const struct settings *settings = dataset->source->settings;
+    const struct image_folder_settings *settings = dataset->source->settings;
     size_t count = json_array_size(labels_of(dataset->state));
     if (classes == count)
         return true;
@@ -297,7 +297,7 @@ static bool images_check_classes(const struct dataset *dataset, size_t classes,
 
 /* Loading. An entry's body is the images in the listing's order, and its label is their hash. */
 
-static struct cache_key key_of(const struct images *images) {
+static struct cache_key key_of(const struct image_dataset *images) {
     const struct conversion *c = &images->conversion;
     const uint64_t facts[] = {c->size.height, c->size.width, c->size.channels,
                               c->background,  c->low,        c->high};
@@ -312,7 +312,7 @@ static bool take_hash(void *hash, const char *label) {
 /* After a file that cannot be read it only looks for more of them, so as to name them all. */
 static bool write_images(struct dataset *dataset, struct cache_draft *draft, unsigned char *pixels,
                          struct error *error) {
-    const struct images *images = dataset->state;
+    const struct image_dataset *images = dataset->state;
     const struct listing *listing = &images->listing;
     const size_t bytes = image_bytes(images->conversion.size);
     struct unreadable unreadable = {0};
@@ -335,7 +335,7 @@ static bool write_images(struct dataset *dataset, struct cache_draft *draft, uns
 }
 
 static bool decode_all(struct dataset *dataset, struct cache_key key, struct error *error) {
-    struct images *images = dataset->state;
+    struct image_dataset *images = dataset->state;
     const size_t bytes = image_bytes(images->conversion.size);
     struct arena room = {0};
     struct cache_draft *draft = cache_draft_new(dataset->opener->cache, error);
@@ -350,7 +350,7 @@ static bool decode_all(struct dataset *dataset, struct cache_key key, struct err
 }
 
 static bool images_load(struct dataset *dataset, const atomic_bool *stop, struct error *error) {
-    struct images *images = dataset->state;
+    struct image_dataset *images = dataset->state;
     images->listing.stop = stop;
     const struct cache_search search = {key_of(images), take_hash, &dataset->fingerprint, stop};
     if (cache_find(dataset->opener->cache, &search, &images->pixels) &&
@@ -363,7 +363,7 @@ static bool images_load(struct dataset *dataset, const atomic_bool *stop, struct
 static void images_read(const struct dataset *dataset, size_t field, const size_t *indices,
                         size_t count, const struct draw *draw, struct field_values out) {
     (void)draw;
-    const struct images *images = dataset->state;
+    const struct image_dataset *images = dataset->state;
     const size_t bytes = image_bytes(images->conversion.size);
     if (field == FIELD_LABELS)
         column_gather(&dataset->columns[field], indices, count, out.numbers);
@@ -374,7 +374,7 @@ static void images_read(const struct dataset *dataset, size_t field, const size_
 
 static void images_hash(const struct dataset *dataset, const size_t *indices, size_t count,
                         const struct hash_sink *sink) {
-    const struct images *images = dataset->state;
+    const struct image_dataset *images = dataset->state;
     const size_t bytes = image_bytes(images->conversion.size);
     for (size_t i = 0; i < count; i++)
         sink->take(sink->context, indices[i],
@@ -399,7 +399,7 @@ static json_t *images_describe_rows(const struct dataset *dataset, const struct 
 }
 
 static void images_close(struct dataset *dataset) {
-    struct images *images = dataset->state;
+    struct image_dataset *images = dataset->state;
     cache_entry_close(&images->pixels);
     row_set_done(&images->kept);
     row_set_done(&images->held_out);
@@ -446,8 +446,8 @@ static void images_refine_schema(json_t *source) {
 const struct format images_format = {
     .name = "images",
     .keys = keys,
-    .settings_size = sizeof(struct settings),
-    .state_size = sizeof(struct images),
+    .settings_size = sizeof(struct image_folder_settings),
+    .state_size = sizeof(struct image_dataset),
     .usual_fraction = 0.1,
     .resizes = true,
     .preprocessor = &images_preprocessor,

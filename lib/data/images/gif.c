@@ -10,7 +10,7 @@ enum {
     GIFLIB_BYTES = 1 << 16
 };
 
-struct reader {
+struct gif_reader {
     struct decoding *decoding;
     GifFileType *gif;
     int transparent; /* an index, or NO_TRANSPARENT_COLOR */
@@ -19,31 +19,31 @@ struct reader {
 };
 
 /* Every `step`th row from `first` on. A list of passes ends with a step of 0. */
-struct pass {
+struct interlace_pass {
     size_t first, step;
 };
 
-static const struct pass in_order[] = {{0, 1}, {0}},
-                         interlaced[] = {{0, 8}, {4, 8}, {2, 4}, {1, 2}, {0}};
+static const struct interlace_pass in_order[] = {{0, 1}, {0}},
+                                   interlaced[] = {{0, 8}, {4, 8}, {2, 4}, {1, 2}, {0}};
 
 static int on_read(GifFileType *gif, GifByteType *out, int size) {
-    const struct reader *reader = gif->UserData;
+    const struct gif_reader *reader = gif->UserData;
     return decoding_check_stop(reader->decoding)
                ? (int)fread(out, 1, (size_t)size, reader->decoding->file->stream)
                : 0;
 }
 
-static bool blame(const struct reader *reader, int code) {
+static bool blame(const struct gif_reader *reader, int code) {
     const char *why = feof(reader->decoding->file->stream) ? CUT_SHORT : GifErrorString(code);
     return decoding_check_stop(reader->decoding) &&
            decoding_blame(reader->decoding, why ? why : "it is damaged");
 }
 
-static bool check(const struct reader *reader, int status) {
+static bool check(const struct gif_reader *reader, int status) {
     return status == GIF_OK || blame(reader, reader->gif->Error);
 }
 
-static bool read_extension(struct reader *reader) {
+static bool read_extension(struct gif_reader *reader) {
     int code;
     GifByteType *block; /* its length, and then its bytes */
     if (!check(reader, DGifGetExtension(reader->gif, &code, &block)))
@@ -58,7 +58,7 @@ static bool read_extension(struct reader *reader) {
     return true;
 }
 
-static bool find_frame(struct reader *reader) {
+static bool find_frame(struct gif_reader *reader) {
     for (GifRecordType type; check(reader, DGifGetRecordType(reader->gif, &type));) {
         if (type == IMAGE_DESC_RECORD_TYPE)
             return check(reader, DGifGetImageDesc(reader->gif));
@@ -71,7 +71,7 @@ static bool find_frame(struct reader *reader) {
 }
 
 /* Without a table of colours, the indices are grey levels. */
-static void read_palette(struct reader *reader) {
+static void read_palette(struct gif_reader *reader) {
     const GifFileType *gif = reader->gif;
     const ColorMapObject *map = gif->Image.ColorMap ? gif->Image.ColorMap : gif->SColorMap;
     for (int i = 0; i < (map ? map->ColorCount : PALETTE_MAX); i++) {
@@ -85,7 +85,7 @@ static void read_palette(struct reader *reader) {
 }
 
 /* The image grows to hold a frame that reaches outside it. */
-static bool read_header(struct reader *reader) {
+static bool read_header(struct gif_reader *reader) {
     if (!find_frame(reader))
         return false;
     const GifImageDesc *frame = &reader->gif->Image;
@@ -102,7 +102,7 @@ static bool read_header(struct reader *reader) {
 }
 
 /* Around the frame lies the transparent colour, or else the first. */
-static bool read_frame(struct reader *reader) {
+static bool read_frame(struct gif_reader *reader) {
     struct decoding *decoding = reader->decoding;
     const GifImageDesc *frame = &reader->gif->Image;
     const size_t width = decoding->picture.width, pixels = decoding->picture.height * width;
@@ -111,14 +111,15 @@ static bool read_frame(struct reader *reader) {
     if (reader->transparent != NO_TRANSPARENT_COLOR)
         memset(reader->indices.base, reader->transparent, pixels);
     unsigned char *corner = reader->indices.base + (size_t)frame->Top * width + frame->Left;
-    for (const struct pass *pass = frame->Interlace ? interlaced : in_order; pass->step; pass++)
+    for (const struct interlace_pass *pass = frame->Interlace ? interlaced : in_order; pass->step;
+         pass++)
         for (size_t y = pass->first; y < (size_t)frame->Height; y += pass->step)
             if (!check(reader, DGifGetLine(reader->gif, corner + y * width, frame->Width)))
                 return false;
     return true;
 }
 
-static bool read_rows(struct reader *reader) {
+static bool read_rows(struct gif_reader *reader) {
     struct decoding *decoding = reader->decoding;
     const struct picture *picture = &decoding->picture;
     unsigned char *row = read_frame(reader) ? decoding_begin(decoding, 1) : NULL;
@@ -133,7 +134,7 @@ static bool read_rows(struct reader *reader) {
 }
 
 bool codec_read_gif(struct decoding *decoding) {
-    struct reader reader = {decoding, .transparent = NO_TRANSPARENT_COLOR};
+    struct gif_reader reader = {decoding, .transparent = NO_TRANSPARENT_COLOR};
     int code = 0;
     reader.gif = DGifOpen(&reader, on_read, &code);
     if (!reader.gif)

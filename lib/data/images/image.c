@@ -17,7 +17,7 @@ enum {
 };
 
 /* By EXIF orientation: how a place in the upright image becomes one in the stored image. */
-static const struct turn {
+static const struct orientation_transform {
     bool transposes, from_bottom, from_right;
 } turns[] = {
     [1] = {false, false, false}, [2] = {false, false, true}, [3] = {false, true, true},
@@ -25,7 +25,7 @@ static const struct turn {
     [7] = {true, true, true},    [8] = {true, false, true},
 };
 
-struct job {
+struct image_decoder {
     struct decoding decoding;
     struct conversion conversion;
     struct image_findings findings;
@@ -45,7 +45,7 @@ static struct image_size turned(struct image_size size, const struct picture *pi
 }
 
 /* What the resizer makes: not yet upright, and grey if either side is. */
-static struct image_size resized_size(const struct job *job) {
+static struct image_size resized_size(const struct image_decoder *job) {
     struct image_size size = turned(job->conversion.size, &job->decoding.picture);
     size.channels = size_min(size.channels, channels_of(&job->decoding.picture));
     return size;
@@ -83,14 +83,14 @@ bool decoding_describe(struct decoding *decoding) {
 }
 
 size_t decoding_slack(const struct decoding *decoding) {
-    struct image_size to = resized_size(OWNER_OF(decoding, struct job, decoding));
+    struct image_size to = resized_size(OWNER_OF(decoding, struct image_decoder, decoding));
     size_t ratio =
         size_min(decoding->picture.height / to.height, decoding->picture.width / to.width);
     return size_max(ratio / SHRINK_MARGIN, 1);
 }
 
 unsigned char *decoding_begin(struct decoding *decoding, size_t divisor) {
-    struct job *job = OWNER_OF(decoding, struct job, decoding);
+    struct image_decoder *job = OWNER_OF(decoding, struct image_decoder, decoding);
     const struct picture *picture = &decoding->picture;
     struct image_size to = resized_size(job);
     job->row_pixels = size_div_up(picture->width, divisor);
@@ -117,7 +117,8 @@ unsigned image_narrow(unsigned value, const struct conversion *conversion) {
 }
 
 /* Alpha always has the whole range. */
-static void narrow_row(struct job *job, unsigned char *row, size_t channels, bool has_alpha) {
+static void narrow_row(struct image_decoder *job, unsigned char *row, size_t channels,
+                       bool has_alpha) {
     const struct conversion conversion = job->conversion;
     unsigned low = job->findings.low, high = job->findings.high;
     const unsigned char *in = row;
@@ -165,7 +166,7 @@ static void turn_grey(unsigned char *row, size_t pixels) {
 }
 
 void decoding_take(struct decoding *decoding, unsigned char *row) {
-    struct job *job = OWNER_OF(decoding, struct job, decoding);
+    struct image_decoder *job = OWNER_OF(decoding, struct image_decoder, decoding);
     const enum samples samples = decoding->picture.samples;
     const size_t channels = channels_of(&decoding->picture);
     if (decoding->picture.has_16_bits)
@@ -180,8 +181,8 @@ void decoding_take(struct decoding *decoding, unsigned char *row) {
     resizer_add_row(job->resizer, row);
 }
 
-static void write_upright(unsigned char *pixels, const struct job *job) {
-    const struct turn turn = turns[job->decoding.picture.orientation];
+static void write_upright(unsigned char *pixels, const struct image_decoder *job) {
+    const struct orientation_transform turn = turns[job->decoding.picture.orientation];
     const struct image_size from = resized_size(job), to = job->conversion.size;
     const float *result = resizer_result(job->resizer);
     for (size_t y = 0; y < to.height; y++) {
@@ -232,7 +233,7 @@ size_t image_work_bytes(const struct image_header *header, struct image_size siz
 bool image_decode(unsigned char *pixels, struct image_findings *findings,
                   const struct conversion *conversion, const struct image_file *file,
                   struct error *error) {
-    struct job job = {{file, error}, *conversion, {.low = WHITE_16_BITS}};
+    struct image_decoder job = {{file, error}, *conversion, {.low = WHITE_16_BITS}};
     bool ok = run(&job.decoding);
     if (ok)
         write_upright(pixels, &job);

@@ -21,7 +21,7 @@ enum {
     TABLES_BYTES = 1 << 18,
 };
 
-struct reader {
+struct jpeg_reader {
     struct jpeg_decompress_struct jpeg;
     struct jpeg_error_mgr errors;
     struct jpeg_progress_mgr progress;
@@ -31,7 +31,7 @@ struct reader {
     unsigned char marker[MARKER_MAX_BYTES];
 };
 
-static _Noreturn void give_up(struct reader *reader, const char *why) {
+static _Noreturn void give_up(struct jpeg_reader *reader, const char *why) {
     decoding_blame(reader->decoding, why);
     longjmp(reader->escape, 1);
 }
@@ -53,7 +53,7 @@ static void on_message(j_common_ptr jpeg, int level) {
 }
 
 static void on_progress(j_common_ptr jpeg) {
-    struct reader *reader = jpeg->client_data;
+    struct jpeg_reader *reader = jpeg->client_data;
     if (reader->jpeg.input_scan_number > SCANS_MAX)
         give_up(reader, "it has too many scans");
     if (!decoding_check_stop(reader->decoding))
@@ -69,7 +69,7 @@ static unsigned char next_byte(j_decompress_ptr jpeg) {
 
 /* jpeg_save_markers would keep every one of them, however many there are. */
 static boolean on_app1(j_decompress_ptr jpeg) {
-    struct reader *reader = jpeg->client_data;
+    struct jpeg_reader *reader = jpeg->client_data;
     size_t size = (size_t)next_byte(jpeg) << 8;
     size = size_max(size | next_byte(jpeg), 2) - 2;
     for (size_t i = 0; i < size; i++)
@@ -83,7 +83,7 @@ static boolean on_app1(j_decompress_ptr jpeg) {
 
 /* A file of several scans is held whole, as coefficients. */
 static size_t count_bytes(j_decompress_ptr jpeg) {
-    size_t bytes = sizeof(struct reader) + TABLES_BYTES;
+    size_t bytes = sizeof(struct jpeg_reader) + TABLES_BYTES;
     for (int i = 0; i < jpeg->num_components; i++) {
         const jpeg_component_info *component = &jpeg->comp_info[i];
         bytes += (size_t)jpeg->image_width * ROWS_HELD;
@@ -94,7 +94,7 @@ static size_t count_bytes(j_decompress_ptr jpeg) {
     return bytes;
 }
 
-static bool read_header(struct reader *reader) {
+static bool read_header(struct jpeg_reader *reader) {
     j_decompress_ptr jpeg = &reader->jpeg;
     jpeg_create_decompress(jpeg);
     jpeg->progress = &reader->progress;
@@ -114,7 +114,7 @@ static bool read_header(struct reader *reader) {
 }
 
 /* A half, a quarter or an eighth of the size comes from fewer coefficients, and so sooner. */
-static bool read_rows(struct reader *reader) {
+static bool read_rows(struct jpeg_reader *reader) {
     j_decompress_ptr jpeg = &reader->jpeg;
     jpeg->scale_num = 1;
     for (jpeg->scale_denom = DCTSIZE; jpeg->scale_denom > decoding_slack(reader->decoding);)
@@ -130,14 +130,14 @@ static bool read_rows(struct reader *reader) {
     return true;
 }
 
-static bool try_reading(struct reader *reader) {
+static bool try_reading(struct jpeg_reader *reader) {
     if (setjmp(reader->escape))
         return false;
     return read_header(reader) && (reader->decoding->only_header || read_rows(reader));
 }
 
 bool codec_read_jpeg(struct decoding *decoding) {
-    struct reader *reader = memory_new(1, sizeof *reader);
+    struct jpeg_reader *reader = memory_new(1, sizeof *reader);
     reader->decoding = decoding;
     reader->jpeg.client_data = reader;
     reader->jpeg.err = jpeg_std_error(&reader->errors);

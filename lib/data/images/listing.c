@@ -48,28 +48,28 @@ static const char *const omission_messages[] = {
                       "image's ending",
 };
 
-struct omitted {
+struct omitted_files {
     size_t count;
     char examples[1024];
 };
 
-struct entry {
+struct folder_entry {
     char *name;
     mode_t mode;
     uint64_t stamp;
     size_t size_bytes;
 };
 
-struct walk {
+struct folder_walk {
     struct listing *listing;
     size_t names;
     struct error *error;
-    struct omitted omitted[OMISSIONS];
+    struct omitted_files omitted[OMISSIONS];
 };
 
-struct contents {
-    struct walk *walk;
-    struct entry *entries;
+struct folder_contents {
+    struct folder_walk *walk;
+    struct folder_entry *entries;
     size_t count;
 };
 
@@ -95,28 +95,29 @@ static uint64_t stamp_of(const struct stat *status) {
     return XXH3_64bits(facts, sizeof facts);
 }
 
-static struct entry entry_of(char *name, const struct stat *status) {
-    return (struct entry){name, status->st_mode, stamp_of(status), (size_t)status->st_size};
+static struct folder_entry entry_of(char *name, const struct stat *status) {
+    return (struct folder_entry){name, status->st_mode, stamp_of(status), (size_t)status->st_size};
 }
 
 static bool note_entry(void *context, const char *name, const struct stat *status) {
-    struct contents *contents = context;
-    struct walk *walk = contents->walk;
+    struct folder_contents *contents = context;
+    struct folder_walk *walk = contents->walk;
     if (++walk->names > NAMES_MAX)
         return fail(walk->error, ERROR_BAD_DATA, "has more than %d files and folders", NAMES_MAX);
     if (*name != '.' && !is_among(name, litter)) {
-        contents->entries = memory_grow(contents->entries, contents->count, sizeof(struct entry));
+        contents->entries =
+            memory_grow(contents->entries, contents->count, sizeof(struct folder_entry));
         contents->entries[contents->count++] = entry_of(text_new("%s", name), status);
     }
     return check_stop(walk->listing->stop, walk->error);
 }
 
 static int compare_names(const void *a, const void *b) {
-    return strcmp(((const struct entry *)a)->name, ((const struct entry *)b)->name);
+    return strcmp(((const struct folder_entry *)a)->name, ((const struct folder_entry *)b)->name);
 }
 
 /* Makes the entry stand for what its link leads to. */
-static bool follow(struct entry *entry, const char *path, const struct walk *walk) {
+static bool follow(struct folder_entry *entry, const char *path, const struct folder_walk *walk) {
     const struct opener *opener = walk->listing->opener;
     int fd;
     if (!opener->open_folder(opener->context, path, &fd, walk->error) &&
@@ -138,15 +139,16 @@ static const struct file_type *read_type(int fd) {
     return size < 0 ? NULL : file_type_of(start, (size_t)size);
 }
 
-static void omit(struct walk *walk, enum omission why, const char *path, const char *what) {
-    struct omitted *omitted = &walk->omitted[why];
+static void omit(struct folder_walk *walk, enum omission why, const char *path, const char *what) {
+    struct omitted_files *omitted = &walk->omitted[why];
     if (++omitted->count <= EXAMPLES_NAMED)
         text_append(omitted->examples, sizeof omitted->examples, "%s%s is %s",
                     omitted->count > 1 ? "; " : "", path, what);
 }
 
 /* For a file without an image's ending. Notes and labels are text, and go unmentioned. */
-static bool holds_image(struct walk *walk, const struct entry *entry, const char *path) {
+static bool holds_image(struct folder_walk *walk, const struct folder_entry *entry,
+                        const char *path) {
     const struct listing *listing = walk->listing;
     int fd;
     struct error ignored;
@@ -163,7 +165,8 @@ static bool holds_image(struct walk *walk, const struct entry *entry, const char
     return false;
 }
 
-static void take_file(struct walk *walk, const struct entry *entry, const char *path) {
+static void take_file(struct folder_walk *walk, const struct folder_entry *entry,
+                      const char *path) {
     struct listing *listing = walk->listing;
     if (!is_named_as_image(entry->name) && !holds_image(walk, entry, path))
         return;
@@ -174,10 +177,10 @@ static void take_file(struct walk *walk, const struct entry *entry, const char *
     listing->memory_bytes += 3 * sizeof *listing->files + strlen(path);
 }
 
-static bool walk_folder(struct walk *walk, const char *path, size_t depth);
+static bool walk_folder(struct folder_walk *walk, const char *path, size_t depth);
 
 /* NOLINTNEXTLINE(misc-no-recursion): at most DEPTH_MAX deep */
-static bool take_class(struct walk *walk, const char *name, const char *path) {
+static bool take_class(struct folder_walk *walk, const char *name, const char *path) {
     struct listing *listing = walk->listing;
     if (json_array_append_new(listing->classes, json_string(name)) != 0)
         return fail(walk->error, ERROR_BAD_DATA, "the name of %s is not UTF-8", path);
@@ -194,7 +197,8 @@ static bool take_class(struct walk *walk, const char *name, const char *path) {
 
 /* Files beside the classes belong to none.
  * NOLINTNEXTLINE(misc-no-recursion): at most DEPTH_MAX deep */
-static bool take_entry(struct walk *walk, struct entry *entry, const char *path, size_t depth) {
+static bool take_entry(struct folder_walk *walk, struct folder_entry *entry, const char *path,
+                       size_t depth) {
     if (!check_stop(walk->listing->stop, walk->error) ||
         (S_ISLNK(entry->mode) && !follow(entry, path, walk)))
         return false;
@@ -208,14 +212,14 @@ static bool take_entry(struct walk *walk, struct entry *entry, const char *path,
 }
 
 /* NOLINTNEXTLINE(misc-no-recursion): at most DEPTH_MAX deep */
-static bool walk_folder(struct walk *walk, const char *path, size_t depth) {
+static bool walk_folder(struct folder_walk *walk, const char *path, size_t depth) {
     if (depth > DEPTH_MAX)
         return fail(walk->error, ERROR_BAD_DATA, "%s lies more than %d folders deep", path,
                     DEPTH_MAX);
-    struct contents contents = {walk};
+    struct folder_contents contents = {walk};
     bool ok = opener_list(walk->listing->opener, path, note_entry, &contents, walk->error);
     if (contents.count)
-        qsort(contents.entries, contents.count, sizeof(struct entry), compare_names);
+        qsort(contents.entries, contents.count, sizeof(struct folder_entry), compare_names);
     const char *joint = text_ends_with(path, "/") ? "" : "/";
     for (size_t i = 0; i < contents.count; i++) {
         char *inner = text_new("%s%s%s", path, joint, contents.entries[i].name);
@@ -227,9 +231,9 @@ static bool walk_folder(struct walk *walk, const char *path, size_t depth) {
     return ok;
 }
 
-static void warn_of_omissions(json_t *warnings, const struct walk *walk) {
+static void warn_of_omissions(json_t *warnings, const struct folder_walk *walk) {
     for (size_t why = 0; why < OMISSIONS; why++) {
-        const struct omitted *omitted = &walk->omitted[why];
+        const struct omitted_files *omitted = &walk->omitted[why];
         if (omitted->count == 0)
             continue;
         char *message = text_new("files are passed over, %zu in all, because %s: %s",
@@ -242,7 +246,7 @@ static void warn_of_omissions(json_t *warnings, const struct walk *walk) {
 bool listing_read(struct listing *listing, const char *path, json_t *warnings,
                   struct error *error) {
     listing->classes = json_array();
-    struct walk walk = {listing, .error = error};
+    struct folder_walk walk = {listing, .error = error};
     if (!walk_folder(&walk, path, 0))
         return false;
     warn_of_omissions(warnings, &walk);

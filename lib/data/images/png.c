@@ -10,7 +10,7 @@ enum {
     ROWS_HELD = 4,             /* by libpng, at up to 8 bytes a pixel */
 };
 
-struct reader {
+struct png_reader {
     struct decoding *decoding;
     png_structp png;
     png_infop info;
@@ -31,11 +31,11 @@ static void on_read(png_structp png, png_bytep out, size_t size) {
         png_longjmp(png, 1);
 }
 
-static bool is_interlaced(const struct reader *reader) {
+static bool is_interlaced(const struct png_reader *reader) {
     return png_get_interlace_type(reader->png, reader->info) != PNG_INTERLACE_NONE;
 }
 
-static bool read_header(struct reader *reader) {
+static bool read_header(struct png_reader *reader) {
     png_structp png = reader->png;
     png_set_read_fn(png, reader->decoding, on_read);
     png_set_user_limits(png, PNG_UINT_31_MAX, PNG_UINT_31_MAX);
@@ -68,7 +68,7 @@ static bool read_header(struct reader *reader) {
     return decoding_describe(reader->decoding);
 }
 
-static bool read_rows(struct reader *reader) {
+static bool read_rows(struct png_reader *reader) {
     struct decoding *decoding = reader->decoding;
     png_set_expand(reader->png);
     int passes = png_set_interlace_handling(reader->png);
@@ -96,14 +96,14 @@ static bool read_rows(struct reader *reader) {
     return true;
 }
 
-static bool try_reading(struct reader *reader) {
+static bool try_reading(struct png_reader *reader) {
     if (setjmp(png_jmpbuf(reader->png)))
         return false;
     return read_header(reader) && (reader->decoding->only_header || read_rows(reader));
 }
 
 bool codec_read_png(struct decoding *decoding) {
-    struct reader reader = {
+    struct png_reader reader = {
         decoding, png_create_read_struct(PNG_LIBPNG_VER_STRING, decoding, on_error, on_warning)};
     reader.info = png_create_info_struct(reader.png);
     bool ok = reader.info ? try_reading(&reader)

@@ -43,7 +43,8 @@ static void enclose(struct image_header *largest, const struct image_header *hea
     largest->decoder_bytes = size_max(largest->decoder_bytes, header->decoder_bytes);
 }
 
-static bool read_spread(struct sample *sample, const struct listing *listing, struct error *error) {
+static bool read_spread(struct header_sample *sample, const struct listing *listing,
+                        struct error *error) {
     const struct image_size *most = &sample->largest.size;
     bool alike = true;
     for (size_t i = 0; i < spread_count(listing); i++) {
@@ -69,7 +70,7 @@ static void rank_by_size(size_t *indices, size_t count, const struct listing *li
 }
 
 /* One huge photo among thumbnails decides how much memory decoding takes. */
-static bool read_largest(struct sample *sample, const struct listing *listing,
+static bool read_largest(struct header_sample *sample, const struct listing *listing,
                          struct error *error) {
     size_t indices[FILES_SAMPLED + 1] = {0};
     for (size_t i = 0; i < listing->count; i++)
@@ -84,8 +85,9 @@ static bool read_largest(struct sample *sample, const struct listing *listing,
     return true;
 }
 
-bool sample_headers(struct sample *sample, const struct listing *listing, struct error *error) {
-    *sample = (struct sample){0};
+bool sample_headers(struct header_sample *sample, const struct listing *listing,
+                    struct error *error) {
+    *sample = (struct header_sample){0};
     return read_spread(sample, listing, error) &&
            (listing->count <= FILES_SAMPLED || read_largest(sample, listing, error));
 }
@@ -97,7 +99,7 @@ struct flat_image {
     size_t folder;
 };
 
-struct search {
+struct blank_search {
     const struct listing *listing;
     struct conversion conversion;
     unsigned char *pixels;
@@ -109,7 +111,7 @@ struct search {
 };
 
 /* Returns whether the image is worth decoding, and then counts it against its bound. */
-static bool admit(struct search *search, const struct image_header *header) {
+static bool admit(struct blank_search *search, const struct image_header *header) {
     const struct image_size size = search->conversion.size;
     const size_t pixels = size_max(header->size.height * header->size.width, image_bytes(size));
     if (!header->may_become_blank && search->other_pixels + pixels > OTHER_PIXELS_MAX) {
@@ -125,7 +127,7 @@ static bool admit(struct search *search, const struct image_header *header) {
     return true;
 }
 
-static bool look_at(struct search *search, size_t index, struct error *error) {
+static bool look_at(struct blank_search *search, size_t index, struct error *error) {
     struct image_header header;
     if (!listing_read_header(&header, search->listing, index, error))
         return false;
@@ -144,7 +146,7 @@ static bool look_at(struct search *search, size_t index, struct error *error) {
 }
 
 /* A flat colour can be what tells a class, unless another class has it too. */
-static size_t count_ambiguous(const struct search *search) {
+static size_t count_ambiguous(const struct blank_search *search) {
     const struct flat_image *end = search->flat + search->flat_count;
     size_t count = 0;
     for (const struct flat_image *one = search->flat; one < end; one++) {
@@ -165,7 +167,7 @@ static const char *name_images(size_t images, const struct listing *listing) {
     return images == listing->count ? "images" : "images that were sampled";
 }
 
-static void warn(json_t *warnings, const struct search *search) {
+static void warn(json_t *warnings, const struct blank_search *search) {
     const size_t decoded = search->blanks.images, ambiguous = count_ambiguous(search);
     struct blanks blanks = search->blanks;
     blanks.images += search->not_at_risk;
@@ -181,7 +183,7 @@ static void warn(json_t *warnings, const struct search *search) {
 
 bool sample_pixels(json_t *warnings, const struct listing *listing,
                    const struct conversion *conversion, struct error *error) {
-    struct search *search = memory_new(1, sizeof *search);
+    struct blank_search *search = memory_new(1, sizeof *search);
     search->listing = listing;
     search->conversion = *conversion;
     struct image_size *size = &search->conversion.size;

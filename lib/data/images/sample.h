@@ -4,13 +4,14 @@
 
 #include "data/images/listing.h"
 
-struct sample {
+struct header_sample {
     struct image_size suggested; /* for a spec that gives no size */
     struct image_header largest; /* the bounds of what the files need */
 };
 
 /* Reads the headers of files that are spread over the listing, and of its largest files. */
-bool sample_headers(struct sample *sample, const struct listing *listing, struct error *error);
+bool sample_headers(struct header_sample *sample, const struct listing *listing,
+                    struct error *error);
 
 /* Decodes some of the files, and appends to `warnings` if many of them become blank. */
 bool sample_pixels(json_t *warnings, const struct listing *listing,

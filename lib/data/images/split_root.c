@@ -10,7 +10,7 @@
 #include "base/memory.h"
 #include "base/text.h"
 
-enum split {
+enum split_folder {
     TRAINING,
     VALIDATION,
     TEST,
@@ -19,7 +19,7 @@ enum split {
 
 static const struct {
     const char *word;
-    enum split split;
+    enum split_folder split;
 } words[] = {
     {"train", TRAINING},      {"training", TRAINING},     {"trainset", TRAINING},
     {"val", VALIDATION},      {"valid", VALIDATION},      {"validation", VALIDATION},
@@ -37,7 +37,7 @@ static size_t word_length(const char *at) {
 }
 
 /* By any of its words, as in "seg_train", "val2017" and "TestSet". SPLITS for none. */
-static enum split split_named(const char *name) {
+static enum split_folder split_named(const char *name) {
     for (size_t length; *name; name += size_max(length, 1)) {
         length = word_length(name);
         for (size_t i = 0; i < COUNT_OF(words); i++)
@@ -47,15 +47,15 @@ static enum split split_named(const char *name) {
     return SPLITS;
 }
 
-struct layout {
+struct root_layout {
     size_t splits;             /* classes that are named like one */
     bool has_nested;           /* whether any of those has folders */
     const char *named[SPLITS]; /* the first of each kind that has, or NULL */
 };
 
-static struct layout layout_of(const struct listing *listing, size_t prefix_length) {
-    struct layout layout = {0};
-    enum split split = SPLITS;
+static struct root_layout layout_of(const struct listing *listing, size_t prefix_length) {
+    struct root_layout layout = {0};
+    enum split_folder split = SPLITS;
     for (size_t i = 0; i < listing->count; i++) {
         const struct listed *file = &listing->files[i];
         const char *name = json_string_value(json_array_get(listing->classes, file->folder));
@@ -72,7 +72,7 @@ static struct layout layout_of(const struct listing *listing, size_t prefix_leng
     return layout;
 }
 
-static char *advise(const struct layout *layout, const char *prefix) {
+static char *advise(const struct root_layout *layout, const char *prefix) {
     const char *train = layout->named[TRAINING],
                *eval = layout->named[layout->named[VALIDATION] ? VALIDATION : TEST];
     if (train && eval)
@@ -86,7 +86,7 @@ static char *advise(const struct layout *layout, const char *prefix) {
 
 char *split_root_advice(const struct listing *listing, const char *path) {
     char *prefix = text_new("%s%s", path, text_ends_with(path, "/") ? "" : "/");
-    const struct layout layout = layout_of(listing, strlen(prefix));
+    const struct root_layout layout = layout_of(listing, strlen(prefix));
     const bool only_splits = layout.splits == json_array_size(listing->classes),
                several = layout.splits > 1;
     const bool is_root = layout.has_nested ? only_splits || several : only_splits && several;

@@ -17,7 +17,7 @@ enum {
     TABLES_BYTES = 1 << 20,
 };
 
-struct reader {
+struct webp_reader {
     struct decoding *decoding;
     struct arena file, canvas;
     WebPData data;
@@ -25,7 +25,7 @@ struct reader {
     WebPIterator frame;
 };
 
-static bool read_file(struct reader *reader) {
+static bool read_file(struct webp_reader *reader) {
     struct decoding *decoding = reader->decoding;
     unsigned char header[RIFF_HEADER_BYTES];
     if (!decoding_read(decoding, header, sizeof header))
@@ -46,7 +46,7 @@ static bool read_file(struct reader *reader) {
 }
 
 /* Some writers keep the prefix that EXIF data has in a JPEG file. */
-static unsigned read_orientation(const struct reader *reader) {
+static unsigned read_orientation(const struct webp_reader *reader) {
     WebPChunkIterator exif;
     if (!WebPDemuxGetChunk(reader->demuxer, "EXIF", 1, &exif))
         return 1;
@@ -63,14 +63,14 @@ static size_t pixel_bytes(const struct picture *picture) {
 }
 
 /* Besides the canvas, the library holds all of a lossless image, or of a lossy one's alpha. */
-static size_t count_bytes(const struct reader *reader, const WebPBitstreamFeatures *features) {
+static size_t count_bytes(const struct webp_reader *reader, const WebPBitstreamFeatures *features) {
     const struct picture *picture = &reader->decoding->picture;
     const size_t held = features->format != FORMAT_LOSSY || features->has_alpha ? 5 : 0;
     return reader->data.size + TABLES_BYTES + 4 * (size_t)ROWS_HELD * picture->width +
            (pixel_bytes(picture) + held) * picture->height * picture->width;
 }
 
-static bool read_header(struct reader *reader) {
+static bool read_header(struct webp_reader *reader) {
     struct decoding *decoding = reader->decoding;
     if (!read_file(reader))
         return false;
@@ -90,7 +90,7 @@ static bool read_header(struct reader *reader) {
 }
 
 /* The demuxer has checked that the frame lies within the canvas. */
-static bool read_frame(struct reader *reader, size_t stride) {
+static bool read_frame(struct webp_reader *reader, size_t stride) {
     struct decoding *decoding = reader->decoding;
     const WebPIterator *frame = &reader->frame;
     const size_t bytes = pixel_bytes(&decoding->picture);
@@ -112,7 +112,7 @@ static bool read_frame(struct reader *reader, size_t stride) {
            (status == VP8_STATUS_OK || decoding_blame(decoding, "its pixels are damaged"));
 }
 
-static bool read_rows(struct reader *reader) {
+static bool read_rows(struct webp_reader *reader) {
     struct decoding *decoding = reader->decoding;
     const struct picture *picture = &decoding->picture;
     const size_t stride = picture->width * pixel_bytes(picture);
@@ -129,7 +129,7 @@ static bool read_rows(struct reader *reader) {
 }
 
 bool codec_read_webp(struct decoding *decoding) {
-    struct reader reader = {decoding};
+    struct webp_reader reader = {decoding};
     bool ok = read_header(&reader) && (decoding->only_header || read_rows(&reader));
     WebPDemuxReleaseIterator(&reader.frame);
     WebPDemuxDelete(reader.demuxer);

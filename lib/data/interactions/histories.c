@@ -12,7 +12,7 @@ struct interaction {
     size_t row;
 };
 
-struct sorting {
+struct history_sorter {
     const struct table *table;
     const struct history_columns *columns;
     const uint32_t *ids;
@@ -39,25 +39,26 @@ void items_sort(uint32_t *sorted, const uint32_t *items, size_t count) {
     qsort(sorted, count, sizeof *sorted, compare_ids);
 }
 
-static double time_of(const struct sorting *sorting, size_t row) {
+static double time_of(const struct history_sorter *sorting, size_t row) {
     return sorting->columns->time ? table_number(sorting->table, sorting->columns->time, row) : 0;
 }
 
-static uint32_t user_of(const struct sorting *sorting, size_t row) {
+static uint32_t user_of(const struct history_sorter *sorting, size_t row) {
     const uint32_t code = table_code(sorting->table, sorting->columns->user, row);
     return sorting->columns->first_users ? sorting->columns->first_users[code] : code;
 }
 
-static uint32_t item_of(const struct sorting *sorting, size_t row) {
+static uint32_t item_of(const struct history_sorter *sorting, size_t row) {
     return table_code(sorting->table, sorting->columns->item, row);
 }
 
-static bool is_whole(const struct sorting *sorting, size_t row) {
+static bool is_whole(const struct history_sorter *sorting, size_t row) {
     return user_of(sorting, row) && item_of(sorting, row) && !isnan(time_of(sorting, row));
 }
 
 /* Leaves in `ends` where each user's interactions start. */
-static bool count_rows(struct histories *histories, struct sorting *sorting, struct error *error) {
+static bool count_rows(struct histories *histories, struct history_sorter *sorting,
+                       struct error *error) {
     for (size_t row = 0; row < sorting->table->rows; row++) {
         if (row % STOP_CHECK_PERIOD == 0 && !check_stop(sorting->stop, error))
             return false;
@@ -80,7 +81,7 @@ static bool count_rows(struct histories *histories, struct sorting *sorting, str
     return true;
 }
 
-static bool place_rows(struct sorting *sorting, struct error *error) {
+static bool place_rows(struct history_sorter *sorting, struct error *error) {
     for (size_t row = 0; row < sorting->table->rows; row++) {
         if (row % STOP_CHECK_PERIOD == 0 && !check_stop(sorting->stop, error))
             return false;
@@ -91,7 +92,8 @@ static bool place_rows(struct sorting *sorting, struct error *error) {
     return true;
 }
 
-static void add_user(struct histories *histories, const struct sorting *sorting, size_t code) {
+static void add_user(struct histories *histories, const struct history_sorter *sorting,
+                     size_t code) {
     const size_t user = histories->users++, start = histories->starts[user],
                  length = sorting->ends[code] - start;
     histories->names[user] = id_hash(table_category(sorting->table, sorting->columns->user, code));
@@ -108,7 +110,7 @@ static void add_user(struct histories *histories, const struct sorting *sorting,
             ids[(*distinct)++] = ids[i];
 }
 
-static bool add_users(struct histories *histories, const struct sorting *sorting,
+static bool add_users(struct histories *histories, const struct history_sorter *sorting,
                       struct error *error) {
     for (size_t code = 1; code < sorting->columns->user->category_count; code++) {
         if (!check_stop(sorting->stop, error))
@@ -138,8 +140,8 @@ bool histories_init(struct histories *histories, const struct table *table,
     histories->items = (uint32_t *)(histories->distinct + users);
     histories->sorted = histories->items + rows;
 
-    struct sorting sorting = {table, columns, ids, stop,
-                              .interactions = (struct interaction *)scratch.base};
+    struct history_sorter sorting = {table, columns, ids, stop,
+                                     .interactions = (struct interaction *)scratch.base};
     sorting.ends = (size_t *)(sorting.interactions + rows);
     sorting.has_unknown_item = (bool *)(sorting.ends + users);
     bool ok = count_rows(histories, &sorting, error) && place_rows(&sorting, error) &&

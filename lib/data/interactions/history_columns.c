@@ -14,7 +14,7 @@ enum {
 };
 
 /* Each list has a space on both sides of every word. */
-static const struct nouns {
+static const struct role_nouns {
     const char *own, *synonyms;
     const char *related; /* what stands in for it where there is nothing better */
 } nouns[] = {
@@ -55,7 +55,7 @@ static const char other_time_words[] = " birth birthdate expiry join joined laun
                                        "signup upload zone timezone ";
 
 /* From worst to best. */
-enum rank {
+enum name_rank {
     UNFIT,
     MEASURE,    /* rating */
     ROW_NUMBER, /* id, index */
@@ -81,7 +81,7 @@ enum time_rank {
     TIME_EXACT,  /* timestamp */
 };
 
-struct words {
+struct name_words {
     char items[WORDS_MAX][WORD_MAX_BYTES];
     size_t count;
 };
@@ -102,14 +102,14 @@ static bool is_noun_of(enum role role, const char *word) {
            is_noun_in(nouns[role].related, word);
 }
 
-static bool has_word_in(const char *vocabulary, const struct words *words) {
+static bool has_word_in(const char *vocabulary, const struct name_words *words) {
     for (size_t i = 0; i < words->count; i++)
         if (is_in(vocabulary, words->items[i]))
             return true;
     return false;
 }
 
-static void add_word(struct words *words, const char *start, size_t length) {
+static void add_word(struct name_words *words, const char *start, size_t length) {
     if (words->count == WORDS_MAX)
         memmove(words->items, words->items + 1, --words->count * sizeof words->items[0]);
     char *word = words->items[words->count++];
@@ -119,7 +119,7 @@ static void add_word(struct words *words, const char *start, size_t length) {
 }
 
 /* Makes two words of "userid" and "productname". */
-static void add_compound(struct words *words, const char *start, size_t length) {
+static void add_compound(struct name_words *words, const char *start, size_t length) {
     add_word(words, start, length);
     char word[WORD_MAX_BYTES];
     memcpy(word, words->items[words->count - 1], sizeof word);
@@ -136,8 +136,8 @@ static void add_compound(struct words *words, const char *start, size_t length) 
 
 /* Words are parted by anything but letters, or by a capital as in "reviewDate". A type behind a
  * colon, as in "user_id:token", is no part of the name. */
-static struct words words_of(const char *name) {
-    struct words words = {0};
+static struct name_words words_of(const char *name) {
+    struct name_words words = {0};
     const unsigned char *at = (const unsigned char *)name;
     while (*at && *at != ':') {
         size_t length = 0;
@@ -151,14 +151,14 @@ static struct words words_of(const char *name) {
 }
 
 /* For a name without "time", "date" or the like as a word of its own. */
-static int rank_vague_time(const struct words *words) {
+static int rank_vague_time(const struct name_words *words) {
     const char *last = words->items[words->count - 1];
     if (text_ends_with(last, "time") || text_ends_with(last, "date") || text_after(last, "time"))
         return is_in(" timestep eventtime ", last) ? TIME_VAGUE : TIME_UNPROVEN;
     return words->count <= 2 && is_in(vague_time_words, last) ? TIME_VAGUE : UNFIT;
 }
 
-static int rank_time(const struct words *words) {
+static int rank_time(const struct name_words *words) {
     if (words->count == 0 || has_word_in(other_time_words, words))
         return UNFIT;
     const char *last = words->items[words->count - 1];
@@ -176,7 +176,7 @@ static int rank_time(const struct words *words) {
 }
 
 /* For a name that is not the role's noun. */
-static enum rank rank_other(const struct words *words, enum role role, bool is_id) {
+static enum name_rank rank_other(const struct name_words *words, enum role role, bool is_id) {
     bool mentions = false, is_others = false;
     for (size_t i = 0; i < words->count; i++) {
         mentions |= is_noun_of(role, words->items[i]);
@@ -195,7 +195,7 @@ static enum rank rank_other(const struct words *words, enum role role, bool is_i
 }
 
 /* The noun is the last word, apart from an "id" or a "name" on either side. */
-static enum rank rank_entity(const struct words *words, enum role role) {
+static enum name_rank rank_entity(const struct name_words *words, enum role role) {
     if (words->count == 0)
         return UNKNOWN;
     const char *last = words->items[words->count - 1];
@@ -216,7 +216,7 @@ static enum rank rank_entity(const struct words *words, enum role role) {
     return is_id ? SYNONYM_ID : SYNONYM;
 }
 
-struct candidate {
+struct column_candidate {
     const char *name;
     size_t index;
     int rank;
@@ -232,18 +232,19 @@ static bool is_taken(const struct column_choice *choice, const char *name) {
 
 /* The first free column of the highest rank, among those that come behind `after` in that order.
  * `after` may be NULL. */
-static struct candidate best_for(enum role role, const struct column_choice *choice,
-                                 const struct table *header, const struct candidate *after) {
-    struct candidate best = {0};
+static struct column_candidate best_for(enum role role, const struct column_choice *choice,
+                                        const struct table *header,
+                                        const struct column_candidate *after) {
+    struct column_candidate best = {0};
     for (size_t i = 0; i < header->column_count; i++) {
         const char *name = header->columns[i].name;
-        const struct words words = words_of(name);
+        const struct name_words words = words_of(name);
         const int rank = role == ROLE_TIME ? rank_time(&words) : (int)rank_entity(&words, role);
         if (is_taken(choice, name) ||
             (after && (rank > after->rank || (rank == after->rank && i <= after->index))))
             continue;
         if (rank > best.rank)
-            best = (struct candidate){name, i, rank};
+            best = (struct column_candidate){name, i, rank};
         else
             best.is_tied |= rank == best.rank;
     }
@@ -252,12 +253,12 @@ static struct candidate best_for(enum role role, const struct column_choice *cho
 
 /* Without any name to go by, the last column is tried, as that is where logs keep it. */
 static void choose_time(struct column_choice *choice, const struct table *header, size_t rejected) {
-    struct candidate best = best_for(ROLE_TIME, choice, header, NULL);
+    struct column_candidate best = best_for(ROLE_TIME, choice, header, NULL);
     const char *last = header->columns[header->column_count - 1].name;
-    const struct words words = words_of(last);
+    const struct name_words words = words_of(last);
     if (!best.name && !is_taken(choice, last) && rank_entity(&words, ROLE_ITEM) == UNKNOWN &&
         !has_word_in(other_time_words, &words))
-        best = (struct candidate){last, header->column_count - 1, TIME_UNPROVEN};
+        best = (struct column_candidate){last, header->column_count - 1, TIME_UNPROVEN};
     for (; rejected > 0; rejected--)
         best = best_for(ROLE_TIME, choice, header, &best);
     choice->names[ROLE_TIME] = best.name;
@@ -273,10 +274,10 @@ static void choose_entity(struct column_choice *choice, const struct table *head
                           enum role role) {
     if (choice->names[role])
         return;
-    const struct candidate best = best_for(role, choice, header, NULL);
+    const struct column_candidate best = best_for(role, choice, header, NULL);
     choice->names[role] = best.name;
     /* In "user,content,tweet_id", the id that is not understood may be the better one. */
-    const struct candidate plain = {.rank = RELATED, .index = SIZE_MAX};
+    const struct column_candidate plain = {.rank = RELATED, .index = SIZE_MAX};
     const bool has_rival =
         best.rank <= SYNONYM && best_for(role, choice, header, &plain).rank == SOME_ID;
     choice->certainties[role] =

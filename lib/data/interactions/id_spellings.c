@@ -4,7 +4,7 @@
 #include <stdlib.h>
 #include <xxhash.h>
 
-struct entry {
+struct hashed_id {
     uint64_t hash;
     uint32_t code;
 };
@@ -30,7 +30,7 @@ static bool has_both_kinds(const struct table *table, const struct table_column 
 }
 
 static int compare_entries(const void *left, const void *right) {
-    const struct entry *a = left, *b = right;
+    const struct hashed_id *a = left, *b = right;
     if (a->hash != b->hash)
         return a->hash < b->hash ? -1 : 1;
     return (a->code > b->code) - (a->code < b->code);
@@ -48,11 +48,11 @@ bool id_spellings_merge(struct arena *codes, const struct table *table,
         return true;
 
     struct arena room;
-    if (!arena_init(&room, words * sizeof(struct entry), "sorting the ids", error))
+    if (!arena_init(&room, words * sizeof(struct hashed_id), "sorting the ids", error))
         return false;
-    struct entry *entries = (struct entry *)room.base;
+    struct hashed_id *entries = (struct hashed_id *)room.base;
     for (uint32_t code = 0; code < words; code++)
-        entries[code] = (struct entry){id_hash(table_category(table, column, code)), code};
+        entries[code] = (struct hashed_id){id_hash(table_category(table, column, code)), code};
     qsort(entries, words, sizeof *entries, compare_entries);
     for (size_t i = 1; i < words; i++)
         if (entries[i].hash == entries[i - 1].hash)

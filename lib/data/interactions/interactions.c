@@ -21,25 +21,25 @@ enum {
     ITEMS_MAX = 1 << 21,
 };
 
-struct settings {
+struct interactions_settings {
     const char *names[ROLES];
     size_t length;
 };
 
 static const struct key keys[] = {
-    {"user", KEY_TEXT, offsetof(struct settings, names[ROLE_USER]), "the column of users",
-     .max = 4096},
-    {"item", KEY_TEXT, offsetof(struct settings, names[ROLE_ITEM]), "the column of items",
-     .max = 4096},
-    {"time", KEY_TEXT, offsetof(struct settings, names[ROLE_TIME]), "the column that orders them",
-     .max = 4096},
-    {"length", KEY_SIZE, offsetof(struct settings, length),
+    {"user", KEY_TEXT, offsetof(struct interactions_settings, names[ROLE_USER]),
+     "the column of users", .max = 4096},
+    {"item", KEY_TEXT, offsetof(struct interactions_settings, names[ROLE_ITEM]),
+     "the column of items", .max = 4096},
+    {"time", KEY_TEXT, offsetof(struct interactions_settings, names[ROLE_TIME]),
+     "the column that orders them", .max = 4096},
+    {"length", KEY_SIZE, offsetof(struct interactions_settings, length),
      "the most items that the model sees at once", .min = 1, .max = LENGTH_MAX},
     {0},
 };
 
 /* Its labels are the user's items before `end`. A window may be moved on by up to `slack`. */
-struct example {
+struct history_window {
     size_t user, end, slack;
 };
 
@@ -98,7 +98,7 @@ static bool check_item_count(const struct dataset *dataset, const struct interac
 /* If the run has a preprocessor already, the new one keeps its items and its length. */
 static bool make_fitted(const struct dataset *dataset, const struct interaction_table *opened,
                         int version, struct error *error) {
-    const struct settings *settings = dataset->source->settings;
+    const struct interactions_settings *settings = dataset->source->settings;
     struct interactions *state = dataset->state;
     const json_t *inherited = dataset_inherited(dataset);
     const size_t most = inherited ? size_min(dataset->use->labels_max, ITEMS_MAX) : ITEMS_MAX;
@@ -116,7 +116,7 @@ static bool make_fitted(const struct dataset *dataset, const struct interaction_
 }
 
 static bool take_fitted(struct dataset *dataset, struct error *error) {
-    const struct settings *settings = dataset->source->settings;
+    const struct interactions_settings *settings = dataset->source->settings;
     struct interactions *state = dataset->state;
     const char *path = dataset->source->path.text;
     const json_t *fitted = state->fitted;
@@ -194,7 +194,7 @@ static bool is_held_out(const struct dataset *dataset, size_t user) {
 /* Returns how many windows there are, and writes them unless `out` is NULL. A user has one for the
  * latest items. The earlier ones share a number that grows only with their root, since every user
  * counts the same in evaluation; each of those roams over its own part of the history. */
-static size_t lay_windows(struct example *out, const struct dataset *dataset) {
+static size_t lay_windows(struct history_window *out, const struct dataset *dataset) {
     const struct interactions *state = dataset->state;
     size_t count = 0;
     for (size_t user = 0; dataset->use->for_training && user < state->histories.users; user++) {
@@ -205,10 +205,11 @@ static size_t lay_windows(struct example *out, const struct dataset *dataset) {
         size_t roaming = (size_t)ceil(sqrt((double)earlier / (double)state->length));
         for (size_t i = 0; out && i < roaming; i++) {
             size_t first = earlier * i / roaming, next = earlier * (i + 1) / roaming;
-            out[count + i] = (struct example){user, state->length + 1 + first, next - first - 1};
+            out[count + i] =
+                (struct history_window){user, state->length + 1 + first, next - first - 1};
         }
         if (out)
-            out[count + roaming] = (struct example){user, known};
+            out[count + roaming] = (struct history_window){user, known};
         count += roaming + 1;
     }
     return count;
@@ -218,18 +219,18 @@ static bool lay_examples(struct dataset *dataset, struct error *error) {
     struct interactions *state = dataset->state;
     state->windows = lay_windows(NULL, dataset);
     dataset->examples = size_max(state->windows + state->histories.users, 1);
-    if (!arena_init(&state->examples, dataset->examples * sizeof(struct example), "the examples",
-                    error) ||
+    if (!arena_init(&state->examples, dataset->examples * sizeof(struct history_window),
+                    "the examples", error) ||
         !row_set_init(&state->kept, dataset->examples, error) ||
         !row_set_init(&state->held_out, dataset->examples, error))
         return false;
-    struct example *examples = (struct example *)state->examples.base;
+    struct history_window *examples = (struct history_window *)state->examples.base;
     lay_windows(examples, dataset);
     for (size_t i = 0; i < state->windows; i++)
         row_set_toggle(&state->kept, i);
     for (size_t user = 0; user < state->histories.users; user++) {
         examples[state->windows + user] =
-            (struct example){user, history_length(&state->histories, user)};
+            (struct history_window){user, history_length(&state->histories, user)};
         if (is_held_out(dataset, user))
             row_set_toggle(dataset->use->for_training ? &state->held_out : &state->kept,
                            state->windows + user);
@@ -273,7 +274,7 @@ static bool fit_and_read(struct dataset *dataset, const struct interaction_table
 
 /* `version` is that of the `fitted` to make, if the dataset makes one. */
 static bool open_as(struct dataset *dataset, int version, struct error *error) {
-    const struct settings *settings = dataset->source->settings;
+    const struct interactions_settings *settings = dataset->source->settings;
     struct interactions *state = dataset->state;
     const json_t *fitted = makes_fitted(dataset) ? NULL : dataset_inherited(dataset);
     const struct interaction_source source = {settings->names, fitted,
@@ -354,7 +355,8 @@ static void interactions_read(const struct dataset *dataset, size_t field, const
                               size_t count, const struct draw *draw, struct field_values out) {
     const struct interactions *state = dataset->state;
     for (size_t i = 0; field < ARRAY_FIELDS && i < count; i++) {
-        struct example example = ((const struct example *)state->examples.base)[indices[i]];
+        struct history_window example =
+            ((const struct history_window *)state->examples.base)[indices[i]];
         if (draw)
             example.end +=
                 random_bits(random_bits(draw->stream, RANDOM_SHUFFLE), draw->first_row + i) %
@@ -373,7 +375,7 @@ static void interactions_read(const struct dataset *dataset, size_t field, const
 static size_t interactions_excluded(const struct dataset *dataset, size_t index,
                                     const uint32_t **ids) {
     const struct interactions *state = dataset->state;
-    size_t user = ((const struct example *)state->examples.base)[index].user;
+    size_t user = ((const struct history_window *)state->examples.base)[index].user;
     *ids = state->histories.sorted + state->histories.starts[user];
     return state->histories.distinct[user];
 }
@@ -382,7 +384,8 @@ static size_t interactions_excluded(const struct dataset *dataset, size_t index,
 static void hash_example(const struct dataset *dataset, size_t index,
                          const struct hash_sink *sink) {
     const struct interactions *state = dataset->state;
-    const struct example *example = (const struct example *)state->examples.base + index;
+    const struct history_window *example =
+        (const struct history_window *)state->examples.base + index;
     const bool trains = index < state->windows;
     if (trains && index + 1 < state->windows && example[1].user == example->user)
         return;
@@ -414,7 +417,7 @@ const struct format interactions_format = {
     .name = "interactions",
     .keys = keys,
     .reads_table = true,
-    .settings_size = sizeof(struct settings),
+    .settings_size = sizeof(struct interactions_settings),
     .state_size = sizeof(struct interactions),
     .usual_fraction = 1,
     .has_sequences = true,

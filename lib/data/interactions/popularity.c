@@ -7,19 +7,19 @@
 #include "base/json.h"
 #include "data/preprocessor.h"
 
-struct tally {
+struct item_count {
     size_t id, count;
 };
 
 static int compare_tallies(const void *left, const void *right) {
-    const struct tally *a = left, *b = right;
+    const struct item_count *a = left, *b = right;
     if (a->count != b->count)
         return a->count > b->count ? -1 : 1;
     return (a->id > b->id) - (a->id < b->id);
 }
 
 json_t *popularity_count(const struct histories *histories, size_t items) {
-    struct tally *tallies = memory_new(items, sizeof *tallies);
+    struct item_count *tallies = memory_new(items, sizeof *tallies);
     for (size_t id = 0; id < items; id++)
         tallies[id].id = id;
     for (size_t i = 0; i < histories->starts[histories->users]; i++)

@@ -17,14 +17,14 @@
 /* The sub-stream of a step that windows are drawn from; no layer has it. */
 static const uint64_t windows_stream = 0x74657874;
 
-struct settings {
+struct text_settings {
     const char *path;
     size_t length, vocabulary;
     enum objective objective;
     double mask_rate;
 };
 
-struct text {
+struct text_dataset {
     struct corpus corpus;
     struct language language;
     size_t lead;     /* how far labels are ahead of inputs */
@@ -32,7 +32,7 @@ struct text {
     struct row_set kept, held_out;
 };
 
-#define AT(member) offsetof(struct settings, member)
+#define AT(member) offsetof(struct text_settings, member)
 
 static const struct key keys[] = {
     {"path", KEY_TEXT, AT(path), "a file of text, or an npy file of token ids", .required = true,
@@ -88,7 +88,7 @@ static bool blame_file(const struct dataset *dataset, struct error *error) {
 
 /* All of a run's sources have to agree with its model on what a token means. */
 static bool check_language(const struct dataset *dataset, struct error *error) {
-    const struct language *own = &((const struct text *)dataset->state)->language;
+    const struct language *own = &((const struct text_dataset *)dataset->state)->language;
     const char *path = dataset->source->path.text;
     struct language model;
     if (dataset->use->may_refit || !language_read(&model, dataset_inherited(dataset)))
@@ -105,9 +105,9 @@ static bool check_language(const struct dataset *dataset, struct error *error) {
 
 /* Places the boundary. A corpus that is only evaluated on may be shorter than a window. */
 static bool divide(struct dataset *dataset, struct error *error) {
-    const struct settings *settings = dataset->source->settings;
+    const struct text_settings *settings = dataset->source->settings;
     const struct dataset_use *use = dataset->use;
-    struct text *text = dataset->state;
+    struct text_dataset *text = dataset->state;
     size_t tokens = text->corpus.tokens.rows, held = 0;
     if (use->for_training && use->spec->fraction)
         held = size_min((size_t)fmax(nearbyint(use->spec->fraction * (double)tokens), 1), tokens);
@@ -123,7 +123,7 @@ static bool divide(struct dataset *dataset, struct error *error) {
 }
 
 static bool list_windows(struct dataset *dataset, size_t length, struct error *error) {
-    struct text *text = dataset->state;
+    struct text_dataset *text = dataset->state;
     size_t kept = size_div_up(text->boundary - text->lead, length);
     dataset->examples = kept + size_div_up(text->corpus.tokens.rows - text->boundary, length);
     if (!row_set_init(&text->kept, dataset->examples, error) ||
@@ -139,8 +139,8 @@ static bool list_windows(struct dataset *dataset, size_t length, struct error *e
 }
 
 static bool text_open(struct dataset *dataset, struct error *error) {
-    const struct settings *settings = dataset->source->settings;
-    struct text *text = dataset->state;
+    const struct text_settings *settings = dataset->source->settings;
+    struct text_dataset *text = dataset->state;
     const bool masked = settings->objective == OBJECTIVE_MASKED;
     text->corpus = (struct corpus){settings->path, settings->vocabulary};
     text->language = (struct language){settings->objective, !settings->vocabulary,
@@ -165,7 +165,7 @@ static bool text_open(struct dataset *dataset, struct error *error) {
 }
 
 static bool text_load(struct dataset *dataset, const atomic_bool *stop, struct error *error) {
-    struct corpus *corpus = &((struct text *)dataset->state)->corpus;
+    struct corpus *corpus = &((struct text_dataset *)dataset->state)->corpus;
     if (!corpus_load(corpus, dataset->opener, stop, error))
         return blame_file(dataset, error);
     dataset->fingerprint = column_hash(&corpus->tokens, 0, stop);
@@ -173,7 +173,7 @@ static bool text_load(struct dataset *dataset, const atomic_bool *stop, struct e
 }
 
 static void text_close(struct dataset *dataset) {
-    struct text *text = dataset->state;
+    struct text_dataset *text = dataset->state;
     column_done(&text->corpus.tokens);
     row_set_done(&text->kept);
     row_set_done(&text->held_out);
@@ -181,28 +181,30 @@ static void text_close(struct dataset *dataset) {
 
 /* Reading */
 
-struct window {
+struct text_window {
     size_t start, count; /* of its inputs */
     uint64_t stream;     /* for its masks */
 };
 
 /* Its masks depend on no seed, so that all runs are judged by the same test. */
-static struct window fixed_window(const struct text *text, size_t length, size_t index) {
+static struct text_window fixed_window(const struct text_dataset *text, size_t length,
+                                       size_t index) {
     bool held = index >= text->kept.count;
     size_t start =
         held ? text->boundary - text->lead + (index - text->kept.count) * length : index * length;
     size_t end = (held ? text->corpus.tokens.rows : text->boundary) - text->lead;
-    return (struct window){start, size_min(end - start, length), random_bits(0, start)};
+    return (struct text_window){start, size_min(end - start, length), random_bits(0, start)};
 }
 
-static struct window drawn_window(const struct text *text, size_t length, uint64_t stream) {
+static struct text_window drawn_window(const struct text_dataset *text, size_t length,
+                                       uint64_t stream) {
     size_t starts = text->boundary - text->lead - length + 1;
-    return (struct window){random_bits(stream, 0) % starts, length, random_bits(stream, 1)};
+    return (struct text_window){random_bits(stream, 0) % starts, length, random_bits(stream, 1)};
 }
 
 /* Chooses exactly the share `rate` of the tokens, in one pass. They alone are labels. As inputs,
  * 80% of them are masked and 10% replaced at random. */
-static void mask(int32_t *tokens, size_t field, const struct window *window, double rate,
+static void mask(int32_t *tokens, size_t field, const struct text_window *window, double rate,
                  size_t vocabulary) {
     size_t left = (size_t)fmax(nearbyint(rate * (double)window->count), 1);
     for (size_t i = 0; i < window->count; i++) {
@@ -221,11 +223,11 @@ static void mask(int32_t *tokens, size_t field, const struct window *window, dou
 
 static void text_read(const struct dataset *dataset, size_t field, const size_t *indices,
                       size_t count, const struct draw *draw, struct field_values out) {
-    const struct settings *settings = dataset->source->settings;
-    const struct text *text = dataset->state;
+    const struct text_settings *settings = dataset->source->settings;
+    const struct text_dataset *text = dataset->state;
     const size_t length = settings->length, ahead = field == FIELD_LABELS ? text->lead : 0;
     for (size_t row = 0; field < ARRAY_FIELDS && row < count; row++) {
-        struct window window =
+        struct text_window window =
             draw ? drawn_window(text, length,
                                 random_bits(random_bits(draw->stream, windows_stream),
                                             draw->first_row + row))
@@ -247,14 +249,14 @@ enum {
     ROLL_MAX = 256,
 };
 
-struct rolling {
+struct rolling_hash {
     size_t at; /* the next token */
     uint64_t sum;
 };
 
 /* Takes in up to ROLL_MAX tokens before `end`, and returns how many sums it has `chosen`. No branch
  * depends on a sum, since it could not be predicted. */
-static size_t roll(uint64_t *chosen, struct rolling *rolling, const struct column *tokens,
+static size_t roll(uint64_t *chosen, struct rolling_hash *rolling, const struct column *tokens,
                    size_t end) {
     static const uint64_t scatter = 0x9e3779b97f4a7c15;
     const struct column column = *tokens;
@@ -267,21 +269,21 @@ static size_t roll(uint64_t *chosen, struct rolling *rolling, const struct colum
         chosen[count] = sum;
         count += sum * scatter < UINT64_MAX / 16;
     }
-    *rolling = (struct rolling){end, sum};
+    *rolling = (struct rolling_hash){end, sum};
     return count;
 }
 
 static void text_hash(const struct dataset *dataset, const size_t *indices, size_t count,
                       const struct hash_sink *sink) {
-    const struct settings *settings = dataset->source->settings;
-    const struct text *text = dataset->state;
-    struct rolling rolling = {0};
+    const struct text_settings *settings = dataset->source->settings;
+    const struct text_dataset *text = dataset->state;
+    struct rolling_hash rolling = {0};
     uint64_t chosen[ROLL_MAX];
     for (size_t i = 0; i < count; i++) {
-        const struct window window = fixed_window(text, settings->length, indices[i]);
+        const struct text_window window = fixed_window(text, settings->length, indices[i]);
         const size_t first = window.start + text->lead, end = first + window.count;
         if (rolling.at != first) {
-            rolling = (struct rolling){first - size_min(first, CONTEXT - 1)};
+            rolling = (struct rolling_hash){first - size_min(first, CONTEXT - 1)};
             roll(chosen, &rolling, &text->corpus.tokens, first);
         }
         while (rolling.at < end)
@@ -293,8 +295,8 @@ static void text_hash(const struct dataset *dataset, const size_t *indices, size
 const struct format corpus_format = {
     .name = "text",
     .keys = keys,
-    .settings_size = sizeof(struct settings),
-    .state_size = sizeof(struct text),
+    .settings_size = sizeof(struct text_settings),
+    .state_size = sizeof(struct text_dataset),
     .usual_fraction = 0.1,
     .has_sequences = true,
     .preprocessor = &text_preprocessor,

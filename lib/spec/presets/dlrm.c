@@ -3,12 +3,12 @@
 #include "base/json.h"
 #include "spec/preset.h"
 
-struct settings {
+struct dlrm_settings {
     size_t embedding_width, cross_layers, cross_rank;
     struct shape bottom, top;
 };
 
-#define AT(member) offsetof(struct settings, member)
+#define AT(member) offsetof(struct dlrm_settings, member)
 
 static const struct key keys[] = {
     {"embedding_width", KEY_SIZE, AT(embedding_width), "the values for each category",
@@ -25,7 +25,7 @@ static const struct key keys[] = {
 };
 
 /* Adds the layers up to x0, and returns its name and its width. Bins are not embedded. */
-static struct key_path add_features(const struct draft *draft, const struct settings *settings,
+static struct key_path add_features(const struct draft *draft, const struct dlrm_settings *settings,
                                     size_t *width) {
     const struct encoder *encoder = draft->facts->encoder;
     json_t *columns = json_array();
@@ -53,7 +53,7 @@ static struct key_path add_features(const struct draft *draft, const struct sett
 
 static bool expand(const struct draft *draft, const void *given, struct error *error) {
     (void)error;
-    const struct settings *settings = given;
+    const struct dlrm_settings *settings = given;
     size_t width;
     struct key_path first = add_features(draft, settings, &width), x = first;
     for (size_t i = 0; i < settings->cross_layers; i++) {
@@ -74,7 +74,7 @@ static bool expand(const struct draft *draft, const void *given, struct error *e
 const struct preset dlrm_preset = {
     .name = "dlrm",
     .keys = keys,
-    .settings_size = sizeof(struct settings),
+    .settings_size = sizeof(struct dlrm_settings),
     .needs_table = true,
     .expand = expand,
 

@@ -7,18 +7,18 @@
 #include "base/text.h"
 #include "spec/preset.h"
 
-struct settings {
+struct factorization_settings {
     const char *columns[2];
     size_t width;
 };
 
 /* The first keys are in the order of the columns. */
 static const struct key keys[] = {
-    {"user", KEY_TEXT, offsetof(struct settings, columns[0]),
+    {"user", KEY_TEXT, offsetof(struct factorization_settings, columns[0]),
      "the column of users; the first by default", .max = 4096},
-    {"item", KEY_TEXT, offsetof(struct settings, columns[1]),
+    {"item", KEY_TEXT, offsetof(struct factorization_settings, columns[1]),
      "the column of items; the second by default", .max = 4096},
-    {"width", KEY_SIZE, offsetof(struct settings, width), "the length of each vector",
+    {"width", KEY_SIZE, offsetof(struct factorization_settings, width), "the length of each vector",
      .fallback = "64", .min = 1, .max = 4096},
     {0},
 };
@@ -103,7 +103,7 @@ static const char *find_column(const struct encoder *encoder, const char *name, 
 }
 
 static bool expand(const struct draft *draft, const void *given, struct error *error) {
-    struct settings settings = *(const struct settings *)given;
+    struct factorization_settings settings = *(const struct factorization_settings *)given;
     if (draft->outputs != 1)
         return fail_key(error, draft->path, "preset",
                         "predicts one number or one of two classes, not %zu outputs",
@@ -147,7 +147,7 @@ static json_t *optimizer(const struct data_facts *facts, double batch_size) {
 const struct preset matrix_factorization_preset = {
     .name = "matrix_factorization",
     .keys = keys,
-    .settings_size = sizeof(struct settings),
+    .settings_size = sizeof(struct factorization_settings),
     .needs_table = true,
     .has_one_output = true,
     .declare_columns = declare_columns,

@@ -3,12 +3,12 @@
 #include "base/json.h"
 #include "spec/preset.h"
 
-struct settings {
+struct sasrec_settings {
     size_t width, depth, heads, mlp_width;
     double dropout;
 };
 
-#define AT(member) offsetof(struct settings, member)
+#define AT(member) offsetof(struct sasrec_settings, member)
 
 static const struct key keys[] = {
     {"width", KEY_SIZE, AT(width), "the values for each item", .fallback = "48", .min = 1,
@@ -40,7 +40,7 @@ static void prepare(json_t *spec) {
 }
 
 static bool expand(const struct draft *draft, const void *given, struct error *error) {
-    const struct settings *settings = given;
+    const struct sasrec_settings *settings = given;
     const struct field *fields = draft->facts->fields;
     if (!fields[FIELD_INPUTS].ids ||
         !shape_equal(&fields[FIELD_INPUTS].shape, &fields[FIELD_LABELS].shape))
@@ -65,7 +65,7 @@ static bool expand(const struct draft *draft, const void *given, struct error *e
 const struct preset sasrec_preset = {
     .name = "sasrec",
     .keys = keys,
-    .settings_size = sizeof(struct settings),
+    .settings_size = sizeof(struct sasrec_settings),
     .prepare = prepare,
     .expand = expand,
 };

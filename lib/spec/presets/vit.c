@@ -2,29 +2,30 @@
 #include "base/json.h"
 #include "spec/preset.h"
 
-struct settings {
+struct vit_settings {
     size_t patch, width, depth, heads, mlp_width;
     double dropout;
 };
 
 static const struct key keys[] = {
-    {"patch", KEY_SIZE, offsetof(struct settings, patch), "the side of a patch", .fallback = "4",
-     .min = 1, .max = 256},
-    {"width", KEY_SIZE, offsetof(struct settings, width), "the values for each patch",
+    {"patch", KEY_SIZE, offsetof(struct vit_settings, patch), "the side of a patch",
+     .fallback = "4", .min = 1, .max = 256},
+    {"width", KEY_SIZE, offsetof(struct vit_settings, width), "the values for each patch",
      .fallback = "64", .min = 1, .max = 1 << 16},
-    {"depth", KEY_SIZE, offsetof(struct settings, depth), "the number of blocks", .fallback = "4",
-     .min = 1, .max = 256},
-    {"heads", KEY_SIZE, offsetof(struct settings, heads), "how many heads share the width",
+    {"depth", KEY_SIZE, offsetof(struct vit_settings, depth), "the number of blocks",
+     .fallback = "4", .min = 1, .max = 256},
+    {"heads", KEY_SIZE, offsetof(struct vit_settings, heads), "how many heads share the width",
      .fallback = "4", .min = 1, .max = 1 << 16},
-    {"mlp_width", KEY_SIZE, offsetof(struct settings, mlp_width),
+    {"mlp_width", KEY_SIZE, offsetof(struct vit_settings, mlp_width),
      "each perceptron's hidden units; four times the width by default", .min = 1, .max = 1 << 24},
-    {"dropout", KEY_NUMBER, offsetof(struct settings, dropout), "the rate in each block",
+    {"dropout", KEY_NUMBER, offsetof(struct vit_settings, dropout), "the rate in each block",
      .fallback = "0", .max = 0.95},
     {0},
 };
 
 /* The layers would find these faults too, but at places that the user's spec does not have. */
-static bool check(const struct draft *draft, const struct settings *settings, struct error *error) {
+static bool check(const struct draft *draft, const struct vit_settings *settings,
+                  struct error *error) {
     const struct shape *image = &draft->facts->fields[FIELD_INPUTS].shape;
     if (image->rank != 2 && image->rank != 3)
         return fail_key(error, draft->path, "preset", "is for images, and the inputs have shape %s",
@@ -40,7 +41,7 @@ static bool check(const struct draft *draft, const struct settings *settings, st
 }
 
 static bool expand(const struct draft *draft, const void *given, struct error *error) {
-    const struct settings *settings = given;
+    const struct vit_settings *settings = given;
     if (!check(draft, settings, error))
         return false;
     size_t mlp_width = settings->mlp_width ? settings->mlp_width : 4 * settings->width;
@@ -60,7 +61,7 @@ static bool expand(const struct draft *draft, const void *given, struct error *e
 const struct preset vit_preset = {
     .name = "vit",
     .keys = keys,
-    .settings_size = sizeof(struct settings),
+    .settings_size = sizeof(struct vit_settings),
     .expand = expand,
     .epoch_scale = 1,
 };
