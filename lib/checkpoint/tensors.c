@@ -2,6 +2,7 @@
 #include "checkpoint/tensors.h"
 
 #include "params/weights.h"
+#include "spec/patch.h"
 
 struct weights_load {
     struct engine *engine;
@@ -12,6 +13,21 @@ struct weights_load {
 static bool load_leaf(void *context, struct tensor *leaf, const struct tensor *stored) {
     const struct weights_load *load = context;
     return engine_load_tensor(load->engine, leaf, load->file, stored->data, load->error);
+}
+
+/* A checkpoint that names no model, or one that no engine knows, is judged by its tensors alone. */
+static bool check_same_engine(const struct checkpoint *checkpoint, const struct engine *engine,
+                              struct error *error) {
+    json_t *flat = patch_complete(NULL, checkpoint->spec, checkpoint->stage);
+    const json_t *model = json_object_get(flat, "model");
+    const struct engine_type *stored = engine_type_for(model);
+    const bool differs = stored != engine->type && json_object_get(model, stored->model_key);
+    json_decref(flat);
+    if (!differs)
+        return true;
+    error_set(error, ERROR_CONFLICT, "is a model of %s, but the checkpoint holds one of %s",
+              engine->type->model_key, stored->model_key);
+    return fail_at(error, "model", "");
 }
 
 static bool match_weights(const struct checkpoint *checkpoint, struct engine *engine, bool loads,
@@ -32,7 +48,8 @@ static bool match_weights(const struct checkpoint *checkpoint, struct engine *en
 
 bool checkpoint_match_weights(const struct checkpoint *checkpoint, struct engine *engine,
                               struct error *error) {
-    return match_weights(checkpoint, engine, false, error);
+    return check_same_engine(checkpoint, engine, error) &&
+           match_weights(checkpoint, engine, false, error);
 }
 
 bool checkpoint_load_weights(const struct checkpoint *checkpoint, struct engine *engine,

@@ -166,7 +166,8 @@ struct engine_type {
     const char *model_key;
     const char *divergence_hint; /* what to change when the loss or the state is not finite */
     bool takes_optimizer;        /* otherwise a spec must have no `optimizer` */
-    /* The batch of every step is the whole training set, in order, as in a round of boosting.
+    /* The batch of every step is the whole training set, in order, as in a round of boosting. It
+     * has the same values in every step, so the engine may keep it, and `data.augment` is refused.
      * `data.batch_size` then only bounds the rows that are read at a time. */
     bool steps_over_whole_set;
 
@@ -213,7 +214,8 @@ struct engine_type {
     bool (*get_tensor)(const struct engine *engine, const struct tensor *tensor,
                        size_t offset_bytes, size_t size_bytes, void *out, struct error *error);
     /* Calls `writer` once, with room for all of a listed tensor's values, and takes them over. They
-     * may come from a user's file, so it must refuse any that are unsafe to compute with. */
+     * may come from a user's file, so it must refuse any that are unsafe to compute with. It may
+     * come between two steps, so it must drop whatever the engine has derived from the old ones. */
     bool (*set_tensor)(struct engine *engine, const struct tensor *tensor,
                        const struct tensor_writer *writer, struct error *error);
 
@@ -226,7 +228,8 @@ struct engine_type {
     /* For state that grows, whose shapes only a file can tell: gives a listed tensor that shape, if
      * the spec allows it, and otherwise leaves it alone. All the tensors of a part are resized
      * before any is set. It may come at any time after `build`, and allocates nothing, since the
-     * needs cover the largest shapes. */
+     * needs cover the largest shapes. The spec's `model` must therefore bound them: an evaluation
+     * is planned once, before the checkpoints that it will score exist. */
     void (*resize_tensor)(struct engine *engine, const struct tensor *tensor,
                           const struct shape *shape);
 

@@ -5,6 +5,7 @@
 
 #include "base/json.h"
 #include "base/memory.h"
+#include "engine/engine.h"
 #include "spec/patch.h"
 
 enum {
@@ -117,7 +118,8 @@ void table_fill_defaults(json_t *spec, enum mode mode, const struct data_facts *
     const struct preset *preset = preset_of(model) ? preset_of(model)
                                   : text           ? &bert_preset
                                                    : &tabular_preset;
-    if (!spec_given(model, "layers") && !spec_given(model, "preset"))
+    const struct engine_type *engine = engine_type_for(model);
+    if (!spec_given(model, engine->model_key) && !spec_given(model, "preset"))
         spec_fill(spec_fill(spec, "model", json_object()), "preset", json_string(preset->name));
 
     size_t classes = encoder_classes(facts->encoder);
@@ -133,7 +135,8 @@ void table_fill_defaults(json_t *spec, enum mode mode, const struct data_facts *
     spec_fill(spec_fill(spec, "data", json_object()), "batch_size",
               json_size(text ? BATCH_SIZE_MIN : choose_batch_size(facts->examples)));
     if (mode_trains(mode)) {
-        fill_optimizer(spec, preset, facts);
+        if (engine->takes_optimizer)
+            fill_optimizer(spec, preset, facts);
         fill_length(spec, mode, preset->epoch_scale * choose_epochs(facts->examples));
     }
     json_decref(first);

@@ -8,6 +8,9 @@ bool feeder_augment(struct feeder *feeder, const struct augment *augment,
                     struct error *error) {
     if (!augment_is_on(augment))
         return true;
+    if (engine->type->steps_over_whole_set)
+        return fail_key(error, path, "", "a model of %s trains on the same examples in every step",
+                        engine->type->model_key);
     if (!augment_check(augment, &fields[FIELD_INPUTS].shape, path, error))
         return false;
     if (engine->input_ids)

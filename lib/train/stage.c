@@ -299,9 +299,11 @@ static struct step_rows select_rows(void *context, struct slice rows) {
 bool stage_train(struct stage *stage, uint64_t step, uint64_t position,
                  const struct exec_context *exec, struct error *error) {
     struct engine *engine = stage->engine;
+    const bool whole_set = engine->type->steps_over_whole_set;
+    const uint64_t seed = (uint64_t)stage->run->seed;
     struct training_batch batch = {
         .stage = stage,
-        .position = engine->type->steps_over_whole_set ? 0 : position,
+        .position = whole_set ? 0 : position,
         .team = exec->team,
         .selection =
             {
@@ -309,13 +311,13 @@ bool stage_train(struct stage *stage, uint64_t step, uint64_t position,
                 .dataset = stage->train.dataset,
                 .indices = feeder_indices(&stage->feeder),
                 .training = true,
-                .random = random_stream((uint64_t)stage->run->seed, RANDOM_STEP, step),
+                .random = random_stream(seed, RANDOM_STEP, whole_set ? 0 : step),
                 .rows = stage_step_rows(stage),
             },
     };
     const struct engine_step engine_step = {
         .index = step - stage->span->begin,
-        .random = batch.selection.random,
+        .random = random_stream(seed, RANDOM_STEP, step),
         .rows = batch.selection.rows,
         .team = exec->team,
         .stop = &exec->control->stop,
