@@ -30,4 +30,5 @@ endif()
 
 if(TRAIND_TESTS OR TRAIND_SANITIZE)
     add_subdirectory(tests/canary)
+    add_subdirectory(tests/toy)
 endif()

@@ -97,7 +97,8 @@ class Response:
 class Daemon:
     """One state folder and data root under `folder`, and the traind process that serves them."""
 
-    def __init__(self, folder, *, threads=2, data_roots=(), args=(), env=None):
+    def __init__(self, folder, *, threads=2, data_roots=(), args=(), env=None, program="traind"):
+        self.program = BIN_DIR / program
         self.state_dir = Path(folder) / "state"
         self.data_root = Path(folder) / "data"
         self.runs_root = self.state_dir / "runs"
@@ -110,7 +111,7 @@ class Daemon:
         self.data_root.mkdir(parents=True, exist_ok=True)
 
     def command(self):
-        words = [BIN_DIR / "traind", "--state-dir", self.state_dir, "--listen", "127.0.0.1:0"]
+        words = [self.program, "--state-dir", self.state_dir, "--listen", "127.0.0.1:0"]
         words += ["--threads", self.threads]
         for root in self.data_roots:
             words += ["--data-root", root]
