@@ -1,4 +1,4 @@
-/* Keys for the values of words. Any thread. */
+/* Keys for the values of categories. Any thread. */
 #include "data/category_value.h"
 
 #include <inttypes.h>
@@ -11,13 +11,13 @@
 #include "data/table/cell.h"
 
 /* PostgreSQL writes "t" and "f". In capitals they are more likely initials. */
-static const char *boolean_key(const char *word) {
-    if (!word[1])
-        return *word == 't' ? "true" : *word == 'f' ? "false" : NULL;
+static const char *boolean_key(const char *category) {
+    if (!category[1])
+        return *category == 't' ? "true" : *category == 'f' ? "false" : NULL;
     static const char *const spellings[][2] = {
         {"true", "true"}, {"yes", "true"}, {"false", "false"}, {"no", "false"}};
     for (size_t i = 0; i < COUNT_OF(spellings); i++)
-        if (strcasecmp(word, spellings[i][0]) == 0)
+        if (strcasecmp(category, spellings[i][0]) == 0)
             return spellings[i][1];
     return NULL;
 }
@@ -54,45 +54,46 @@ static bool is_number(const char *at) {
 }
 
 /* A double would take neighbouring ids for one, so their own digits are the key. */
-static void write_long_key(char *key, const char *word) {
-    const char *at = word;
+static void write_long_key(char *key, const char *category) {
+    const char *at = category;
     (void)skip_any(&at, "-");
     (void)skip_digits(&at);
-    int length = (int)(at - word);
+    int length = (int)(at - category);
     if (skip_any(&at, "."))
         at += strspn(at, "0");
     if (!*at)
-        text_format(key, WORD_VALUE_MAX, "%.*s", length, word);
+        text_format(key, CATEGORY_KEY_MAX_BYTES, "%.*s", length, category);
 }
 
-static void write_number_key(char *key, struct cell word) {
+static void write_number_key(char *key, struct cell category) {
     struct parsed_cell parsed;
-    if (!cell_parse_number(word, &parsed))
+    if (!cell_parse_number(category, &parsed))
         return;
     double x = parsed.value, whole = floor(x);
-    if (fabs(x) >= WORD_WHOLE_BOUND)
-        write_long_key(key, word.text);
+    if (fabs(x) >= CATEGORY_WHOLE_BOUND)
+        write_long_key(key, category.text);
     else if (x == whole)
-        text_format(key, WORD_VALUE_MAX, "%" PRId64, (int64_t)whole);
-    else if (fabs(x) >= WORD_FRACTION_MIN)
-        text_format(key, WORD_VALUE_MAX, "%" PRId64 "+%" PRId64, (int64_t)whole,
-                    (int64_t)((x - whole) * WORD_FRACTION_SCALE));
+        text_format(key, CATEGORY_KEY_MAX_BYTES, "%" PRId64, (int64_t)whole);
+    else if (fabs(x) >= CATEGORY_FRACTION_MIN)
+        text_format(key, CATEGORY_KEY_MAX_BYTES, "%" PRId64 "+%" PRId64, (int64_t)whole,
+                    (int64_t)((x - whole) * CATEGORY_FRACTION_SCALE));
 }
 
-struct word_value word_value_of(const char *text, size_t length) {
-    struct word_value value = {0};
-    char word[NUMBER_WORD_MAX + 1];
-    if (length > NUMBER_WORD_MAX)
+struct category_value category_value_of(const char *text, size_t length) {
+    struct category_value value = {0};
+    char category[CATEGORY_NUMBER_MAX_BYTES + 1];
+    if (length > CATEGORY_NUMBER_MAX_BYTES)
         return value;
-    memcpy(word, text, length);
-    word[length] = '\0';
-    const char *boolean = is_letter(*word) ? boolean_key(word) : NULL;
-    if (*word != '0' && strspn(word, "0123456789") == length) /* most ids are their own keys */
-        memcpy(value.key, word, length);
+    memcpy(category, text, length);
+    category[length] = '\0';
+    const char *boolean = is_letter(*category) ? boolean_key(category) : NULL;
+    if (*category != '0' &&
+        strspn(category, "0123456789") == length) /* most ids are their own keys */
+        memcpy(value.key, category, length);
     else if (boolean)
         text_format(value.key, sizeof value.key, "%s", boolean);
-    else if (is_number(word))
-        write_number_key(value.key, (struct cell){word, length});
+    else if (is_number(category))
+        write_number_key(value.key, (struct cell){category, length});
     value.length = strlen(value.key);
     return value;
 }

@@ -9,27 +9,27 @@
 #include <stddef.h>
 
 enum {
-    NUMBER_WORD_MAX = 48, /* a longer word is not taken for a number */
-    WORD_VALUE_MAX = 64,
+    CATEGORY_NUMBER_MAX_BYTES = 48, /* a longer category is not taken for a number */
+    CATEGORY_KEY_MAX_BYTES = 64,
 };
 
-#define WORD_WHOLE_BOUND 0x1p53    /* below this a double holds every whole number */
-#define WORD_FRACTION_SCALE 0x1p62 /* a key has a fraction as a multiple of 1 / this */
-#define WORD_FRACTION_MIN 1e-9     /* so a smaller number has no key, unless it is 0 */
+#define CATEGORY_WHOLE_BOUND 0x1p53    /* below this a double holds every whole number */
+#define CATEGORY_FRACTION_SCALE 0x1p62 /* a key has a fraction as a multiple of 1 / this */
+#define CATEGORY_FRACTION_MIN 1e-9     /* so a smaller number has no key, unless it is 0 */
 
-/* A key that all spellings of the value have, and no other word's:
+/* A key that all spellings of the value have, and no other category's:
  *
  *   true, yes, false, no       "true" or "false"; in any case
  *   t, f                       likewise, in lower case
- *   a whole number             its digits. From WORD_WHOLE_BOUND on it has to be spelled in digits,
- *                              perhaps with a point and zeros after them
- *   another number             its floor, "+", and its scaled fraction
+ *   a whole number             its digits. From CATEGORY_WHOLE_BOUND on it has to be spelled in
+ * digits, perhaps with a point and zeros after them another number             its floor, "+", and
+ * its scaled fraction
  *
  * A number is an optional sign and digits, and then either a comma and one or two digits, or an
  * optional point, digits and exponent of one or two digits. */
-struct word_value {
-    char key[WORD_VALUE_MAX];
-    size_t length; /* 0 if the word has no value */
+struct category_value {
+    char key[CATEGORY_KEY_MAX_BYTES];
+    size_t length; /* 0 if the category has no value */
 };
 
-struct word_value word_value_of(const char *text, size_t length);
+struct category_value category_value_of(const char *text, size_t length);

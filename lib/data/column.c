@@ -12,7 +12,7 @@
 
 enum {
     HASH_BLOCK_BYTES = 16 << 20,
-    FORESEEN_BYTES_MAX = 8192,
+    PREFETCH_BYTES_MAX = 8192,
     PREFETCH_ROW_BYTES_MAX = 4096, /* the processor follows a longer row by itself */
 };
 
@@ -53,7 +53,7 @@ static size_t row_size_bytes(const struct column *column) {
 
 void column_prefetch(const struct column *column, const size_t *indices, size_t count) {
     const size_t row_bytes = row_size_bytes(column);
-    for (size_t i = 0; i < count && count * row_bytes <= FORESEEN_BYTES_MAX; i++)
+    for (size_t i = 0; i < count && count * row_bytes <= PREFETCH_BYTES_MAX; i++)
         prefetch(column->memory.base + indices[i] * row_bytes, row_bytes);
 }
 

@@ -63,7 +63,7 @@ struct format {
 
     /* Whether a source that names no format looks like this one. Only the last row may lack it. */
     bool (*claims)(const json_t *object);
-    void (*settle_format)(json_t *object, const struct source *train, bool has_target);
+    void (*infer_format)(json_t *object, const struct source *train, bool has_target);
     /* Completes the JSON Schema that its keys give; see base/schema.h. */
     void (*refine_schema)(json_t *schema);
     /* As source_column_names. A format has columns if it has this. */

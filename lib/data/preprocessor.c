@@ -150,7 +150,7 @@ size_t *label_names_match(const struct label_names *model, const struct label_na
     struct vocabulary *vocabulary = vocabulary_new(stored->names);
     for (size_t i = 0; i < json_array_size(model->names); i++) {
         const size_t index = vocabulary_find_json(vocabulary, json_array_get(model->names, i));
-        indices[i] = index == NO_WORD ? NO_LABEL : index;
+        indices[i] = index == NO_CATEGORY ? NO_LABEL : index;
     }
     vocabulary_free(vocabulary);
     return indices;

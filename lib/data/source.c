@@ -50,10 +50,10 @@ static const struct format *infer_format(const json_t *object) {
     return formats[index];
 }
 
-void source_settle_format(json_t *object, const struct source *train, bool has_target) {
+void source_infer_format(json_t *object, const struct source *train, bool has_target) {
     for (size_t i = 0; i < COUNT_OF(formats); i++)
-        if (formats[i]->settle_format)
-            formats[i]->settle_format(object, train, has_target);
+        if (formats[i]->infer_format)
+            formats[i]->infer_format(object, train, has_target);
 }
 
 struct source *source_new(json_t *object, const char *path, const struct extension *extensions,

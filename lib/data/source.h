@@ -15,7 +15,7 @@ struct source;
 /* Sets the `format` of the unchecked source `object` where its own keys would suggest the wrong
  * one, going by the training source `train`, which may be NULL, and by whether the spec names a
  * target column. */
-void source_settle_format(json_t *object, const struct source *train, bool has_target);
+void source_infer_format(json_t *object, const struct source *train, bool has_target);
 
 /* Checks the source `object`, found at `path` in the spec, and writes its defaults and its `format`
  * into it. The source borrows from `object`. */

@@ -1,5 +1,5 @@
-/* Two hash tables with linear probing: one of the words, and one of the values that some of them
- * have. A slot holds only an index into the list, so no text is copied. */
+/* Two hash tables with linear probing: one of the categories, and one of the values that some of
+ * them have. A slot holds only an index into the list, so no text is copied. */
 #include "data/vocabulary.h"
 
 #include <stdlib.h>
@@ -11,9 +11,9 @@
 #include "data/category_value.h"
 
 struct vocabulary_slot {
-    uint32_t word;     /* 1 + its index, or 0 if the slot is free */
+    uint32_t category; /* 1 + its index, or 0 if the slot is free */
     uint16_t check;    /* some bits of the hash, which spare most comparisons */
-    bool is_ambiguous; /* another word has the same value */
+    bool is_ambiguous; /* another category has the same value */
 };
 
 struct vocabulary_index {
@@ -23,7 +23,7 @@ struct vocabulary_index {
 };
 
 struct vocabulary {
-    const json_t *words;
+    const json_t *categories;
     struct vocabulary_index spellings, values;
 };
 
@@ -33,56 +33,60 @@ static struct vocabulary_index index_new(size_t count, bool by_value) {
                                      by_value};
 }
 
-static bool has_key(const json_t *word, bool by_value, const char *key, size_t length) {
-    const char *text = json_string_value(word);
+static bool has_key(const json_t *category, bool by_value, const char *key, size_t length) {
+    const char *text = json_string_value(category);
     if (!by_value)
-        return json_string_length(word) == length && memcmp(text, key, length) == 0;
-    struct word_value value = word_value_of(text, json_string_length(word));
+        return json_string_length(category) == length && memcmp(text, key, length) == 0;
+    struct category_value value = category_value_of(text, json_string_length(category));
     return value.length == length && memcmp(value.key, key, length) == 0;
 }
 
 /* The slot that has the key, or else the free one where it belongs. Sets `*check` to the key's. */
-static struct vocabulary_slot *probe(const struct vocabulary_index *index, const json_t *words,
+static struct vocabulary_slot *probe(const struct vocabulary_index *index, const json_t *categories,
                                      const char *key, size_t length, uint16_t *check) {
     uint64_t hash = XXH3_64bits(key, length);
     *check = (uint16_t)(hash >> 48);
     for (size_t at = hash % index->size;; at = at + 1 < index->size ? at + 1 : 0) {
         struct vocabulary_slot *slot = &index->slots[at];
-        if (!slot->word || (slot->check == *check && has_key(json_array_get(words, slot->word - 1),
-                                                             index->by_value, key, length)))
+        if (!slot->category ||
+            (slot->check == *check &&
+             has_key(json_array_get(categories, slot->category - 1), index->by_value, key, length)))
             return slot;
     }
 }
 
-static void add(struct vocabulary_index *index, const json_t *words, size_t word, const char *key,
-                size_t length) {
+static void add(struct vocabulary_index *index, const json_t *categories, size_t category,
+                const char *key, size_t length) {
     uint16_t check;
-    struct vocabulary_slot *slot = probe(index, words, key, length, &check);
-    *slot = (struct vocabulary_slot){(uint32_t)word + 1, check, index->by_value && slot->word};
+    struct vocabulary_slot *slot = probe(index, categories, key, length, &check);
+    *slot =
+        (struct vocabulary_slot){(uint32_t)category + 1, check, index->by_value && slot->category};
 }
 
-static size_t find(const struct vocabulary_index *index, const json_t *words, const char *key,
+static size_t find(const struct vocabulary_index *index, const json_t *categories, const char *key,
                    size_t length) {
     uint16_t check;
-    const struct vocabulary_slot *slot = probe(index, words, key, length, &check);
-    return slot->word && !slot->is_ambiguous ? slot->word - 1 : NO_WORD;
+    const struct vocabulary_slot *slot = probe(index, categories, key, length, &check);
+    return slot->category && !slot->is_ambiguous ? slot->category - 1 : NO_CATEGORY;
 }
 
-struct vocabulary *vocabulary_new(const json_t *words) {
-    size_t count = json_array_size(words);
+struct vocabulary *vocabulary_new(const json_t *categories) {
+    size_t count = json_array_size(categories);
     struct vocabulary *vocabulary = memory_new(1, sizeof *vocabulary);
-    *vocabulary = (struct vocabulary){words, index_new(count, false)};
+    *vocabulary = (struct vocabulary){categories, index_new(count, false)};
     for (size_t i = 0; i < count; i++) {
-        const json_t *word = json_array_get(words, i);
-        if (!json_is_string(word))
+        const json_t *category = json_array_get(categories, i);
+        if (!json_is_string(category))
             continue;
-        add(&vocabulary->spellings, words, i, json_string_value(word), json_string_length(word));
-        struct word_value value = word_value_of(json_string_value(word), json_string_length(word));
+        add(&vocabulary->spellings, categories, i, json_string_value(category),
+            json_string_length(category));
+        struct category_value value =
+            category_value_of(json_string_value(category), json_string_length(category));
         if (!value.length)
             continue;
         if (!vocabulary->values.slots)
             vocabulary->values = index_new(count - i, true);
-        add(&vocabulary->values, words, i, value.key, value.length);
+        add(&vocabulary->values, categories, i, value.key, value.length);
     }
     return vocabulary;
 }
@@ -96,7 +100,7 @@ void vocabulary_free(struct vocabulary *vocabulary) {
 }
 
 size_t vocabulary_find_exact(const struct vocabulary *vocabulary, const char *text, size_t length) {
-    return find(&vocabulary->spellings, vocabulary->words, text, length);
+    return find(&vocabulary->spellings, vocabulary->categories, text, length);
 }
 
 static bool is_digits_point_zero(const char *text, size_t length) {
@@ -109,29 +113,29 @@ static bool is_digits_point_zero(const char *text, size_t length) {
 size_t vocabulary_find_spelled(const struct vocabulary *vocabulary, const char *text,
                                size_t length) {
     size_t found = vocabulary_find_exact(vocabulary, text, length);
-    if (found == NO_WORD && is_digits_point_zero(text, length))
+    if (found == NO_CATEGORY && is_digits_point_zero(text, length))
         return vocabulary_find_exact(vocabulary, text, length - 2);
     return found;
 }
 
 size_t vocabulary_find_value(const struct vocabulary *vocabulary, const char *text, size_t length) {
     if (!vocabulary->values.slots)
-        return NO_WORD;
-    struct word_value value = word_value_of(text, length);
-    return value.length ? find(&vocabulary->values, vocabulary->words, value.key, value.length)
-                        : NO_WORD;
+        return NO_CATEGORY;
+    struct category_value value = category_value_of(text, length);
+    return value.length ? find(&vocabulary->values, vocabulary->categories, value.key, value.length)
+                        : NO_CATEGORY;
 }
 
 size_t vocabulary_find(const struct vocabulary *vocabulary, const char *text, size_t length) {
     size_t found = vocabulary_find_spelled(vocabulary, text, length);
-    return found != NO_WORD ? found : vocabulary_find_value(vocabulary, text, length);
+    return found != NO_CATEGORY ? found : vocabulary_find_value(vocabulary, text, length);
 }
 
 size_t vocabulary_find_json(const struct vocabulary *vocabulary, const json_t *value) {
     if (json_is_string(value))
         return vocabulary_find(vocabulary, json_string_value(value), json_string_length(value));
     if (!json_is_number(value) && !json_is_boolean(value))
-        return NO_WORD;
+        return NO_CATEGORY;
     char *text = json_print(value, false);
     size_t found = vocabulary_find(vocabulary, text, strlen(text));
     free(text);

@@ -1,4 +1,4 @@
-/* Finding a word in a list of categories, classes or items, however its value is spelled. It is
+/* Finding a category in a list of categories, classes or items, however its value is spelled. It is
  * immutable: any thread may read it. */
 #pragma once
 
@@ -6,28 +6,28 @@
 #include <stddef.h>
 #include <stdint.h>
 
-#define NO_WORD SIZE_MAX
+#define NO_CATEGORY SIZE_MAX
 
 struct vocabulary;
 
-/* Borrows `words`, an array of strings, which must not change. NULL counts as an empty one. */
-struct vocabulary *vocabulary_new(const json_t *words);
+/* Borrows `categories`, an array of strings, which must not change. NULL counts as an empty one. */
+struct vocabulary *vocabulary_new(const json_t *categories);
 void vocabulary_free(struct vocabulary *vocabulary);
 
-/* These give an index in `words`, or NO_WORD. `text` need not end with a NUL. */
+/* These give an index in `categories`, or NO_CATEGORY. `text` need not end with a NUL. */
 
-/* The word itself. */
+/* The category itself. */
 size_t vocabulary_find_exact(const struct vocabulary *vocabulary, const char *text, size_t length);
 
-/* That, or else for digits and ".0" the word of those digits. Tools that have met a missing value
- * write the id 7 so. */
+/* That, or else for digits and ".0" the category of those digits. Tools that have met a missing
+ * value write the id 7 so. */
 size_t vocabulary_find_spelled(const struct vocabulary *vocabulary, const char *text,
                                size_t length);
 
-/* The only word that has the same value; see word_value.h. */
+/* The only category that has the same value; see category_value.h. */
 size_t vocabulary_find_value(const struct vocabulary *vocabulary, const char *text, size_t length);
 
-/* The first of those rules that finds a word. */
+/* The first of those rules that finds a category. */
 size_t vocabulary_find(const struct vocabulary *vocabulary, const char *text, size_t length);
 
 /* The same for a JSON string, number or boolean. */

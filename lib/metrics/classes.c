@@ -31,20 +31,20 @@ static bool has_many_classes(const struct loss *loss) {
     return loss->type->kind == OUTPUT_CLASSES && loss->outputs > 2;
 }
 
-size_t question_count(const struct loss *loss) {
+size_t binary_task_count(const struct loss *loss) {
     return has_two_classes(loss) ? 1 : loss->outputs;
 }
 
 /* Where there are not many classes, a score is the logit of yes. */
-static struct score binary_score(const struct example *example, size_t question) {
+static struct score binary_score(const struct example *example, size_t task) {
     if (has_two_classes(example->loss))
         return (struct score){example->outputs[1] - example->outputs[0],
                               (float)(true_class(example) == 1)};
-    return (struct score){example->outputs[question], (float)(example->labels[question] > 0.5F)};
+    return (struct score){example->outputs[task], (float)(example->labels[task] > 0.5F)};
 }
 
-void score_questions(struct score *scores, const struct example *example) {
-    size_t count = question_count(example->loss);
+void score_binary_tasks(struct score *scores, const struct example *example) {
+    size_t count = binary_task_count(example->loss);
     if (!has_many_classes(example->loss)) {
         for (size_t i = 0; i < count; i++)
             scores[i] = binary_score(example, i);
@@ -121,7 +121,7 @@ void add_confusion(double *sums, const struct example *example, const struct met
         return;
     }
     double cut = log(metric->threshold / (1 - metric->threshold));
-    for (size_t i = 0; i < question_count(loss); i++, sums += CONFUSION_SUMS) {
+    for (size_t i = 0; i < binary_task_count(loss); i++, sums += CONFUSION_SUMS) {
         struct score score = binary_score(example, i);
         sums[TRUE_POSITIVES] += score.value > cut && score.positive;
         sums[PREDICTED] += score.value > cut;
@@ -133,7 +133,7 @@ void add_confusion(double *sums, const struct example *example, const struct met
  * ones, with 0 for 0 / 0. A class that was neither seen nor predicted does not count. */
 static double mean_share(const double *sums, const struct loss *loss, double predicted_weight) {
     double total = 0, counted = 0;
-    for (size_t i = 0; i < question_count(loss); i++, sums += CONFUSION_SUMS) {
+    for (size_t i = 0; i < binary_task_count(loss); i++, sums += CONFUSION_SUMS) {
         double whole = predicted_weight * sums[PREDICTED] + (1 - predicted_weight) * sums[ACTUAL];
         total += whole > 0 ? sums[TRUE_POSITIVES] / whole : 0;
         counted += !has_many_classes(loss) || sums[PREDICTED] + sums[ACTUAL] > 0;

@@ -19,8 +19,8 @@ void add_discounted_gain(double *sums, size_t above, size_t tied, size_t k);
 
 /* The yes-or-no questions that a model answers: one for each output, but only "is it class 1?"
  * where there are two classes. */
-size_t question_count(const struct loss *loss);
-void score_questions(struct score *scores, const struct example *example);
+size_t binary_task_count(const struct loss *loss);
+void score_binary_tasks(struct score *scores, const struct example *example);
 
 /* tokens.c */
 typedef void token_adder(double *sums, const struct token_result *result,

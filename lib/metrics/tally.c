@@ -39,7 +39,7 @@ void tally_init(struct tally *tally, const struct metric_list *metrics, const st
         tally->first_sums[i] = tally->sum_count;
         tally->sum_count += type->sums + type->sums_per_output * loss->outputs;
         if (type->of_ranking) {
-            tally->questions = question_count(loss);
+            tally->binary_tasks = binary_task_count(loss);
             tally->capacity = examples;
         }
     }
@@ -48,17 +48,17 @@ void tally_init(struct tally *tally, const struct metric_list *metrics, const st
 void tally_partition(struct tally *tally, const struct partition *partition) {
     tally->collective = partition->collective;
     tally->shard_count = partition->workers > 1 ? partition->workers : 0;
-    tally->shard_rows = tally->questions ? partition_largest_shard(partition) : 0;
+    tally->shard_rows = tally->binary_tasks ? partition_largest_shard(partition) : 0;
 }
 
 static size_t own_bytes(const struct tally *tally) {
     return size_add(tally->sum_count * sizeof(double),
-                    size_mul(tally->capacity, (tally->questions + 1) * sizeof(struct score)));
+                    size_mul(tally->capacity, (tally->binary_tasks + 1) * sizeof(struct score)));
 }
 
 static size_t shard_bytes(const struct tally *tally) {
     return size_add(tally->sum_count * sizeof(double),
-                    size_mul(tally->shard_rows, tally->questions * sizeof(struct score)));
+                    size_mul(tally->shard_rows, tally->binary_tasks * sizeof(struct score)));
 }
 
 static size_t arena_bytes(const struct tally *tally) {
@@ -82,35 +82,36 @@ void tally_clear(struct tally *tally) {
     memset(sums_of(tally), 0, tally->sum_count * sizeof(double));
 }
 
-static void add_tokens(struct tally *tally, const struct batch_result *outcome) {
+static void add_tokens(struct tally *tally, const struct batch_result *result) {
     double *sums = sums_of(tally);
-    sums[EXAMPLES] += (double)outcome->rows;
-    for (size_t place = 0; place < outcome->rows * outcome->positions; place++) {
-        const struct token_result *result = &outcome->token_results[place];
-        if (!result->tied)
+    sums[EXAMPLES] += (double)result->rows;
+    for (size_t place = 0; place < result->rows * result->positions; place++) {
+        const struct token_result *token = &result->token_results[place];
+        if (!token->tied)
             continue;
-        sums[TOTAL_LOSS] += result->loss;
+        sums[TOTAL_LOSS] += token->loss;
         sums[TOKENS] += 1;
         for (size_t i = 0; i < tally->metrics->count; i++) {
             const struct metric *metric = &tally->metrics->items[i];
-            metric->type->add_token(sums + tally->first_sums[i], result, metric);
+            metric->type->add_token(sums + tally->first_sums[i], token, metric);
         }
     }
 }
 
-static void add_examples(struct tally *tally, const struct batch_result *outcome) {
+static void add_examples(struct tally *tally, const struct batch_result *result) {
     double *sums = sums_of(tally);
-    for (size_t row = 0; row < outcome->rows; row++) {
+    for (size_t row = 0; row < result->rows; row++) {
         struct example example = {
             .loss = tally->loss,
-            .outputs = outcome->outputs + row * tally->loss->outputs,
-            .labels = outcome->labels + row * tally->loss->labels,
-            .loss_value = outcome->losses[row],
-            .inputs = outcome->inputs ? outcome->inputs + row * tally->input_count : NULL,
+            .outputs = result->outputs + row * tally->loss->outputs,
+            .labels = result->labels + row * tally->loss->labels,
+            .loss_value = result->losses[row],
+            .inputs = result->inputs ? result->inputs + row * tally->input_count : NULL,
             .input_count = tally->input_count,
         };
         if (tally_examples(tally) < tally->capacity)
-            score_questions(scores_of(tally) + tally_examples(tally) * tally->questions, &example);
+            score_binary_tasks(scores_of(tally) + tally_examples(tally) * tally->binary_tasks,
+                               &example);
         sums[TOTAL_LOSS] += example.loss_value;
         sums[EXAMPLES] += 1;
         for (size_t i = 0; i < tally->metrics->count; i++) {
@@ -121,8 +122,8 @@ static void add_examples(struct tally *tally, const struct batch_result *outcome
     }
 }
 
-static void add_outcome(struct tally *tally, const struct batch_result *outcome) {
-    (outcome->token_results ? add_tokens : add_examples)(tally, outcome);
+static void add_outcome(struct tally *tally, const struct batch_result *result) {
+    (result->token_results ? add_tokens : add_examples)(tally, result);
 }
 
 static struct tally shard_of(const struct tally *tally, size_t rank) {
@@ -134,21 +135,21 @@ static struct tally shard_of(const struct tally *tally, size_t rank) {
 
 static void add_tally(struct tally *tally, const struct tally *other) {
     size_t scored = scored_examples(tally);
-    memcpy(scores_of(tally) + scored * tally->questions, scores_of(other),
-           size_min(scored_examples(other), tally->capacity - scored) * tally->questions *
+    memcpy(scores_of(tally) + scored * tally->binary_tasks, scores_of(other),
+           size_min(scored_examples(other), tally->capacity - scored) * tally->binary_tasks *
                sizeof(struct score));
     for (size_t i = 0; i < tally->sum_count; i++)
         sums_of(tally)[i] += sums_of(other)[i];
 }
 
 /* A negative count of examples marks an abandoned shard, which saves each step an agreement. */
-static bool add_shards(struct tally *tally, const struct batch_result *outcome) {
+static bool add_shards(struct tally *tally, const struct batch_result *result) {
     struct tally shard = shard_of(tally, collective_rank(tally->collective));
     tally_clear(&shard);
-    if (outcome->abandoned)
+    if (result->abandoned)
         sums_of(&shard)[EXAMPLES] = -1;
     else
-        add_outcome(&shard, outcome);
+        add_outcome(&shard, result);
     collective_all_gather(tally->collective, shard_of(tally, 0).memory.base, shard_bytes(tally));
     for (size_t rank = 0; rank < tally->shard_count; rank++) {
         shard = shard_of(tally, rank);
@@ -162,12 +163,12 @@ static bool add_shards(struct tally *tally, const struct batch_result *outcome) 
     return true;
 }
 
-bool tally_add(struct tally *tally, const struct batch_result *outcome) {
+bool tally_add(struct tally *tally, const struct batch_result *result) {
     if (tally->shard_count > 0)
-        return add_shards(tally, outcome);
-    if (!outcome->abandoned)
-        add_outcome(tally, outcome);
-    return !outcome->abandoned;
+        return add_shards(tally, result);
+    if (!result->abandoned)
+        add_outcome(tally, result);
+    return !result->abandoned;
 }
 
 double tally_total_loss(const struct tally *tally) {
@@ -185,13 +186,13 @@ static int highest_first(const void *a, const void *b) {
 }
 
 /* A question that has only one answer among the examples does not count. */
-static double mean_over_questions(const struct tally *tally, const struct metric_type *type) {
+static double mean_over_binary_tasks(const struct tally *tally, const struct metric_type *type) {
     size_t count = scored_examples(tally);
-    struct score *column = scores_of(tally) + tally->capacity * tally->questions;
+    struct score *column = scores_of(tally) + tally->capacity * tally->binary_tasks;
     double total = 0, counted = 0;
-    for (size_t question = 0; question < tally->questions && !abandon_is_due(); question++) {
+    for (size_t task = 0; task < tally->binary_tasks && !abandon_is_due(); task++) {
         for (size_t i = 0; i < count; i++) {
-            column[i] = scores_of(tally)[i * tally->questions + question];
+            column[i] = scores_of(tally)[i * tally->binary_tasks + task];
             if (isnan(column[i].value))
                 return NAN;
         }
@@ -210,7 +211,7 @@ json_t *tally_values(const struct tally *tally) {
     for (size_t i = 0; i < tally->metrics->count; i++) {
         const struct metric *metric = &tally->metrics->items[i];
         double value = metric->type->of_ranking
-                           ? mean_over_questions(tally, metric->type)
+                           ? mean_over_binary_tasks(tally, metric->type)
                            : metric->type->value(sums + tally->first_sums[i], tally->loss);
         json_object_set_new(values, metric->name, json_measure(value));
     }
@@ -225,6 +226,6 @@ void tally_list_sums(const struct tally *tally, struct tensor_list *list) {
 void tally_list_scores(const struct tally *tally, struct tensor_list *list) {
     if (tally->memory.base && scored_examples(tally) > 0)
         tensor_list_add(list, text_new("loop/scores"), DTYPE_F32,
-                        (struct shape){3, {scored_examples(tally), tally->questions, 2}},
+                        (struct shape){3, {scored_examples(tally), tally->binary_tasks, 2}},
                         scores_of(tally));
 }

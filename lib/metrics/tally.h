@@ -12,7 +12,7 @@ struct tally {
     size_t input_count; /* of one example */
 
     size_t first_sums[METRICS_MAX], sum_count;
-    size_t questions, capacity; /* both 0 unless a metric ranks scores */
+    size_t binary_tasks, capacity; /* both 0 unless a metric ranks scores */
     struct arena memory; /* the sums, then scores[capacity, questions], then a column of them */
 
     /* With several workers, `memory` ends with a small tally for each, of one shard. */
@@ -33,7 +33,7 @@ void tally_done(struct tally *tally);
 void tally_clear(struct tally *tally);
 /* Workers add together, each its own shard, which may have no rows. All get the same tally. If any
  * of them has abandoned its shard, none adds anything, and all get false. */
-bool tally_add(struct tally *tally, const struct batch_result *outcome);
+bool tally_add(struct tally *tally, const struct batch_result *result);
 
 double tally_total_loss(const struct tally *tally);
 size_t tally_examples(const struct tally *tally);

@@ -31,7 +31,7 @@ struct gradient_layout {
 struct collector {
     const struct param_list *params;
     struct partition partition;
-    struct gradient_layout *places; /* by parameter */
+    struct gradient_layout *layouts; /* by parameter */
     size_t tile_count;
     size_t dense_floats; /* at the arena's start; every worker's block has whole cache lines */
     size_t inbox_offset, squares_offset, memory_bytes;
@@ -48,7 +48,7 @@ static bool is_listed(const struct param *param) {
 /* The entries of the hash table that finds a row in a list. */
 static size_t index_length(const struct collector *collector, const struct param *param) {
     bool merged = is_listed(param) && !partition_is_whole(&collector->partition);
-    return merged ? size_mul(collector->places[param->index].length, 2) : 0;
+    return merged ? size_mul(collector->layouts[param->index].length, 2) : 0;
 }
 
 static void place_dense(struct collector *collector) {
@@ -57,7 +57,7 @@ static void place_dense(struct collector *collector) {
         const struct param *param = collector->params->items[i];
         bool dense = param->role == PARAM_TRAINED && !param->sparse_rows;
         size_t length = dense ? param->size : 0;
-        collector->places[i] =
+        collector->layouts[i] =
             (struct gradient_layout){arena_reserve(used, length * sizeof(float)), .length = length,
                                      .tile_length = TILE_FLOATS};
     }
@@ -69,14 +69,14 @@ static void place_dense(struct collector *collector) {
 
 static void place_list(struct collector *collector, const struct param *param) {
     const struct partition *partition = &collector->partition;
-    struct gradient_layout *place = &collector->places[param->index];
+    struct gradient_layout *layout = &collector->layouts[param->index];
     size_t *used = &collector->memory_bytes, width = shape_last(&param->shape);
-    place->length = size_mul(param->sparse_rows, partition_largest_shard(partition) *
-                                                     partition->passes * partition->workers);
-    place->tile_length = size_div_up(TILE_FLOATS, width);
-    place->values_offset = arena_reserve(used, size_mul(place->length, width * sizeof(float)));
-    place->rows_offset = arena_reserve(used, size_mul(place->length, sizeof(size_t)));
-    place->index_offset =
+    layout->length = size_mul(param->sparse_rows, partition_largest_shard(partition) *
+                                                      partition->passes * partition->workers);
+    layout->tile_length = size_div_up(TILE_FLOATS, width);
+    layout->values_offset = arena_reserve(used, size_mul(layout->length, width * sizeof(float)));
+    layout->rows_offset = arena_reserve(used, size_mul(layout->length, sizeof(size_t)));
+    layout->index_offset =
         arena_reserve(used, size_mul(index_length(collector, param), sizeof(size_t)));
 }
 
@@ -85,14 +85,14 @@ struct collector *collector_new(const struct param_list *params,
     struct collector *collector = memory_new(1, sizeof *collector);
     collector->params = params;
     collector->partition = *partition;
-    collector->places = memory_new(params->count, sizeof *collector->places);
+    collector->layouts = memory_new(params->count, sizeof *collector->layouts);
     place_dense(collector);
     for (size_t i = 0; i < params->count; i++) {
-        struct gradient_layout *place = &collector->places[i];
+        struct gradient_layout *layout = &collector->layouts[i];
         if (is_listed(params->items[i]))
             place_list(collector, params->items[i]);
-        place->first_tile = collector->tile_count;
-        collector->tile_count += size_div_up(place->length, place->tile_length);
+        layout->first_tile = collector->tile_count;
+        collector->tile_count += size_div_up(layout->length, layout->tile_length);
     }
     collector->squares_offset =
         arena_reserve(&collector->memory_bytes, size_mul(collector->tile_count, sizeof(double)));
@@ -103,7 +103,7 @@ void collector_free(struct collector *collector) {
     if (!collector)
         return;
     collector_stop(collector);
-    free(collector->places);
+    free(collector->layouts);
     free(collector);
 }
 
@@ -126,11 +126,11 @@ void collector_stop(struct collector *collector) {
 }
 
 static float *values_of(const struct collector *collector, const struct param *param) {
-    return (float *)(collector->arena.base + collector->places[param->index].values_offset);
+    return (float *)(collector->arena.base + collector->layouts[param->index].values_offset);
 }
 
 static size_t *rows_of(const struct collector *collector, const struct param *param) {
-    return (size_t *)(collector->arena.base + collector->places[param->index].rows_offset);
+    return (size_t *)(collector->arena.base + collector->layouts[param->index].rows_offset);
 }
 
 /* Collecting */
@@ -158,7 +158,7 @@ static void collect_rows(void *context, const struct param *param,
     size_t part = collective_rank(partition->collective) * partition->passes + collector->pass;
     size_t place = part * partition_largest_shard(partition) * param->sparse_rows + piece->place;
     size_t width = shape_last(&param->shape);
-    assert(place + piece->count <= collector->places[param->index].length);
+    assert(place + piece->count <= collector->layouts[param->index].length);
     memcpy(rows_of(collector, param) + place, piece->rows, piece->count * sizeof(size_t));
     memcpy(values_of(collector, param) + place * width, piece->values,
            piece->count * width * sizeof(float));
@@ -169,7 +169,7 @@ struct gradient_sink collector_begin(struct collector *collector) {
     for (size_t i = 0; i < collector->params->count; i++) {
         const struct param *param = collector->params->items[i];
         size_t *rows = rows_of(collector, param);
-        for (size_t j = 0, end = is_listed(param) ? collector->places[i].length : 0; j < end; j++)
+        for (size_t j = 0, end = is_listed(param) ? collector->layouts[i].length : 0; j < end; j++)
             rows[j] = no_row;
     }
     return (struct gradient_sink){collect, collect_rows, collector, prefetch};
@@ -187,8 +187,8 @@ struct exchange_round {
     size_t block_floats;
 };
 
-static void sum_tile(void *context, size_t tile, size_t worker) {
-    (void)worker;
+static void sum_tile(void *context, size_t tile, size_t thread) {
+    (void)thread;
     const struct exchange_round *round = context;
     const struct partition *partition = &round->collector->partition;
     size_t own = collective_rank(partition->collective), first = tile * TILE_FLOATS;
@@ -221,7 +221,7 @@ static void gather_lists(const struct collector *collector) {
         const struct param *param = collector->params->items[i];
         if (!is_listed(param))
             continue;
-        size_t rows = collector->places[i].length / partition->workers;
+        size_t rows = collector->layouts[i].length / partition->workers;
         collective_all_gather(partition->collective, rows_of(collector, param),
                               rows * sizeof(size_t));
         collective_all_gather(partition->collective, values_of(collector, param),
@@ -231,19 +231,19 @@ static void gather_lists(const struct collector *collector) {
 
 /* A row that several parts have listed is summed, in their order, at its first place. The tile is a
  * parameter. */
-static void merge_list(void *context, size_t tile, size_t worker) {
-    (void)worker;
+static void merge_list(void *context, size_t tile, size_t thread) {
+    (void)thread;
     const struct collector *collector = context;
     const struct param *param = collector->params->items[tile];
     const size_t entries = index_length(collector, param), width = shape_last(&param->shape);
     if (entries == 0)
         return;
-    size_t *index = (size_t *)(collector->arena.base + collector->places[tile].index_offset);
+    size_t *index = (size_t *)(collector->arena.base + collector->layouts[tile].index_offset);
     size_t *rows = rows_of(collector, param);
     float *values = values_of(collector, param);
     for (size_t i = 0; i < entries; i++)
         index[i] = no_row;
-    for (size_t place = 0; place < collector->places[tile].length; place++) {
+    for (size_t place = 0; place < collector->layouts[tile].length; place++) {
         if (rows[place] == no_row)
             continue;
         size_t at = random_bits(0, rows[place]) % entries;
@@ -273,13 +273,13 @@ void collector_combine(struct collector *collector, struct team *team) {
 static void visit_tile(const struct collector *collector, size_t tile,
                        const struct gradient_sink *sink) {
     size_t index = collector->params->count - 1;
-    while (collector->places[index].first_tile > tile)
+    while (collector->layouts[index].first_tile > tile)
         index--;
     const struct param *param = collector->params->items[index];
-    const struct gradient_layout *place = &collector->places[index];
+    const struct gradient_layout *layout = &collector->layouts[index];
     const float *values = values_of(collector, param);
-    size_t first = (tile - place->first_tile) * place->tile_length;
-    size_t end = size_min(place->length, first + place->tile_length);
+    size_t first = (tile - layout->first_tile) * layout->tile_length;
+    size_t end = size_min(layout->length, first + layout->tile_length);
     if (!param->sparse_rows) {
         sink->take(sink->context, param, first, end - first, values + first);
         return;
@@ -315,8 +315,8 @@ static double *tile_squares(const struct collector *collector) {
     return (double *)(collector->arena.base + collector->squares_offset);
 }
 
-static void measure_tile(void *context, size_t tile, size_t worker) {
-    (void)worker;
+static void measure_tile(void *context, size_t tile, size_t thread) {
+    (void)thread;
     const struct collector *collector = context;
     struct norm_sum so_far = {collector->kernels, 0};
     visit_tile(collector, tile, &(struct gradient_sink){measure, measure_rows, &so_far});
@@ -336,8 +336,8 @@ struct gradient_delivery {
     struct gradient_sink sink;
 };
 
-static void deliver_tile(void *context, size_t tile, size_t worker) {
-    (void)worker;
+static void deliver_tile(void *context, size_t tile, size_t thread) {
+    (void)thread;
     const struct gradient_delivery *delivery = context;
     visit_tile(delivery->collector, tile, &delivery->sink);
 }

@@ -30,7 +30,7 @@ struct optimizer {
     struct groups groups;
 
     const struct param_list *params;
-    struct param_state *places; /* by parameter */
+    struct param_state *states; /* by parameter */
     size_t array_bytes;
     bool scales_loss;
     struct collector *collector; /* or NULL */
@@ -113,7 +113,7 @@ void optimizer_free(struct optimizer *optimizer) {
     optimizer_stop(optimizer);
     groups_done(&optimizer->groups);
     collector_free(optimizer->collector);
-    free(optimizer->places);
+    free(optimizer->states);
     free(optimizer);
 }
 
@@ -124,10 +124,10 @@ bool optimizer_build(struct optimizer *optimizer, const struct param_list *param
         return false;
     optimizer->params = params;
     optimizer->scales_loss = scales_loss;
-    optimizer->places = memory_new(params->count, sizeof *optimizer->places);
+    optimizer->states = memory_new(params->count, sizeof *optimizer->states);
     for (size_t i = 0; i < params->count; i++)
         if (params->items[i]->role == PARAM_TRAINED)
-            optimizer->places[i].offset_bytes =
+            optimizer->states[i].offset_bytes =
                 arena_reserve(&optimizer->array_bytes, params->items[i]->size * sizeof(float));
     if (scales_loss || optimizer->clip_norm)
         optimizer->collector =
@@ -159,7 +159,7 @@ static float *array_of(const struct optimizer *optimizer, size_t array, const st
     if (!optimizer->arena.base)
         return NULL;
     return (float *)(optimizer->arena.base + array * optimizer->array_bytes +
-                     optimizer->places[param->index].offset_bytes);
+                     optimizer->states[param->index].offset_bytes);
 }
 
 /* Zeros are written too, since an update reads first, and a page that is read and then written
@@ -235,7 +235,7 @@ static void apply(void *context, const struct param *param, size_t offset, size_
     struct rule_arrays arrays = {param->value + offset, {NULL}, gradient, count};
     for (size_t slot = 0; slot < rule_slot_count(&optimizer->rule); slot++)
         arrays.slots[slot] = array_of(optimizer, slot, param) + offset;
-    optimizer->rule.type->apply(&arrays, &optimizer->rule, &optimizer->places[param->index].step,
+    optimizer->rule.type->apply(&arrays, &optimizer->rule, &optimizer->states[param->index].step,
                                 optimizer->kernels);
 }
 
@@ -269,7 +269,7 @@ static void apply_rows(void *context, const struct param *param,
         for (size_t slot = 0; slot < slots; slot++)
             arrays.slots[slot] = state[slot] + offset;
         optimizer->rule.type->apply(&arrays, &optimizer->rule,
-                                    &optimizer->places[param->index].step, optimizer->kernels);
+                                    &optimizer->states[param->index].step, optimizer->kernels);
     }
 }
 
@@ -286,7 +286,7 @@ struct gradient_sink optimizer_begin(struct optimizer *optimizer, uint64_t step)
         double decay = groups->items[groups->of_param[i]].weight_decay;
         if (decay < 0)
             decay = optimizer->params->items[i]->shape.rank >= 2 ? optimizer->weight_decay : 0;
-        struct rule_step *own = &optimizer->places[i].step;
+        struct rule_step *own = &optimizer->states[i].step;
         *own = shared;
         own->rate = (float)rates[groups->of_param[i]];
         own->decay = (float)decay;
@@ -320,7 +320,7 @@ static bool apply_collected(struct optimizer *optimizer, struct team *team) {
     if (optimizer->clip_norm && norm > optimizer->clip_norm)
         scale *= optimizer->clip_norm / norm;
     for (size_t i = 0; i < optimizer->params->count; i++)
-        optimizer->places[i].step.gradient_scale = (float)scale;
+        optimizer->states[i].step.gradient_scale = (float)scale;
     collector_deliver(optimizer->collector,
                       (struct gradient_sink){apply, apply_rows, optimizer, list_state_to_prefetch},
                       team);

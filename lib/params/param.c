@@ -51,8 +51,8 @@ struct param_filler {
     float deviation;
 };
 
-static void fill_tile(void *context, size_t tile, size_t worker) {
-    (void)worker;
+static void fill_tile(void *context, size_t tile, size_t thread) {
+    (void)thread;
     if (abandon_is_due())
         return;
     const struct param_filler *fill = context;

@@ -51,7 +51,7 @@ static void inherit_settings(json_t *source, const struct source_spec *train) {
 
 static bool read_source(struct source_spec *out, const struct data_spec *data, json_t *object,
                         struct key_path path, struct error *error) {
-    source_settle_format(object, data->train.source, data->table.target != NULL);
+    source_infer_format(object, data->train.source, data->table.target != NULL);
     *out =
         (struct source_spec){source_new(object, path.text, data->extensions, error), object, path};
     return out->source != NULL;

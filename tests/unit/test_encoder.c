@@ -43,7 +43,7 @@ Test(encoder, words_have_the_keys_of_their_values) {
         {"", ""},
     };
     for (size_t i = 0; i < COUNT_OF(cases); i++) {
-        struct word_value value = word_value_of(cases[i][0], strlen(cases[i][0]));
+        struct category_value value = category_value_of(cases[i][0], strlen(cases[i][0]));
         cr_expect_str_eq(value.key, cases[i][1], "of \"%s\"", cases[i][0]);
     }
 }

@@ -191,88 +191,88 @@ struct array_reader {
 };
 
 /* Bytes are scaled only when they are gathered, so one entry serves every scale. */
-static bool make_key(const struct array_reader *reading, struct cache_key *key) {
-    const struct array_header *header = reading->header;
+static bool make_key(const struct array_reader *reader, struct cache_key *key) {
+    const struct array_header *header = reader->header;
     struct path head = path_format("array %d " TRAIND_VERSION " %s %s %d %d %a", CACHED_VERSION,
                                    dtype_name(header->dtype), shape_text(&header->shape).text,
                                    header->big_endian, header->fortran_order,
-                                   reading->column->bytes ? 0.0 : (double)reading->column->scale);
-    return array_file_hash_compressed(reading->file, head.text, reading->means->stop, key);
+                                   reader->column->bytes ? 0.0 : (double)reader->column->scale);
+    return array_file_hash_compressed(reader->file, head.text, reader->means->stop, key);
 }
 
 /* The first tile makes the key. The others have the kernel clear the column's pages meanwhile,
  * which can take longer than filling them. */
-static void prepare_tile(void *context, size_t tile, size_t worker) {
-    (void)worker;
-    struct array_reader *reading = context;
-    const size_t size = column_size_bytes(reading->column);
+static void prepare_tile(void *context, size_t tile, size_t thread) {
+    (void)thread;
+    struct array_reader *reader = context;
+    const size_t size = column_size_bytes(reader->column);
     if (tile == 0) {
-        reading->cached = size >= CACHED_MIN_BYTES && cache_admits(reading->means->cache, size) &&
-                          make_key(reading, &reading->key);
-    } else if (!reading->means->stop || !atomic_load(reading->means->stop)) {
+        reader->cached = size >= CACHED_MIN_BYTES && cache_admits(reader->means->cache, size) &&
+                         make_key(reader, &reader->key);
+    } else if (!reader->means->stop || !atomic_load(reader->means->stop)) {
         for (size_t at = (tile - 1) * CLEAR_TILE_BYTES; at < tile * CLEAR_TILE_BYTES;
              at += PAGE_MIN_BYTES)
-            reading->column->memory.base[at] = 0;
+            reader->column->memory.base[at] = 0;
     }
 }
 
 /* A file that was overwritten meanwhile must not leave its new elements under the old key. */
-static bool is_unchanged(const struct array_reader *reading) {
+static bool is_unchanged(const struct array_reader *reader) {
     struct cache_key key;
-    return make_key(reading, &key) && key.high == reading->key.high && key.low == reading->key.low;
+    return make_key(reader, &key) && key.high == reader->key.high && key.low == reader->key.low;
 }
 
 /* Elements keep their denormals, which the team would flush. */
-static void decode_some(struct array_reader *reading) {
+static void decode_some(struct array_reader *reader) {
     const uint64_t mode = processor_float_mode();
-    processor_set_float_mode(reading->float_mode);
+    processor_set_float_mode(reader->float_mode);
     const size_t end =
-        size_min(shape_size(&reading->header->shape), reading->decoded + ROUND_ELEMENTS);
-    while (reading->ok && reading->decoded < end) {
-        size_t count = size_min(end - reading->decoded, BLOCK_ELEMENTS);
-        reading->ok = check_stop(reading->means->stop, reading->error) &&
-                      read_block(reading->file, reading->header, reading->column, reading->decoded,
-                                 count, reading->block, reading->error);
-        reading->decoded += count;
+        size_min(shape_size(&reader->header->shape), reader->decoded + ROUND_ELEMENTS);
+    while (reader->ok && reader->decoded < end) {
+        size_t count = size_min(end - reader->decoded, BLOCK_ELEMENTS);
+        reader->ok = check_stop(reader->means->stop, reader->error) &&
+                     read_block(reader->file, reader->header, reader->column, reader->decoded,
+                                count, reader->block, reader->error);
+        reader->decoded += count;
     }
     processor_set_float_mode(mode);
 }
 
-static void copy_some(struct array_reader *reading) {
+static void copy_some(struct array_reader *reader) {
     struct error ignored;
-    const size_t at = cache_draft_size(reading->draft);
-    const size_t size = size_min(reading->final_bytes - at, ROUND_ELEMENTS * sizeof(float));
-    if (cache_draft_write(reading->draft, reading->column->memory.base + at, size, &ignored))
+    const size_t at = cache_draft_size(reader->draft);
+    const size_t size = size_min(reader->final_bytes - at, ROUND_ELEMENTS * sizeof(float));
+    if (cache_draft_write(reader->draft, reader->column->memory.base + at, size, &ignored))
         return;
-    cache_draft_free(reading->draft);
-    reading->draft = NULL;
+    cache_draft_free(reader->draft);
+    reader->draft = NULL;
 }
 
-static void round_tile(void *context, size_t tile, size_t worker) {
-    (void)worker;
+static void round_tile(void *context, size_t tile, size_t thread) {
+    (void)thread;
     (tile == 0 ? decode_some : copy_some)(context);
 }
 
 /* In rounds, in each of which one thread decodes while another copies to the draft. */
-static bool decode(struct array_reader *reading) {
-    const size_t elements = shape_size(&reading->header->shape),
-                 size = column_size_bytes(reading->column);
-    reading->float_mode = processor_float_mode();
-    reading->block = memory_new(1, sizeof *reading->block);
-    reading->ok = true;
-    while (reading->ok && (reading->decoded < elements ||
-                           (reading->draft && cache_draft_size(reading->draft) < size))) {
-        if (!reading->header->fortran_order || reading->decoded == elements)
-            reading->final_bytes = reading->decoded * (size / elements);
-        const size_t tiles = reading->draft ? 2 : 1;
-        if (reading->means->team)
-            team_run(reading->means->team, tiles, round_tile, reading);
-        for (size_t tile = 0; !reading->means->team && tile < tiles; tile++)
-            round_tile(reading, tile, 0);
-        reading->ok = reading->ok && check_stop(reading->means->stop, reading->error);
+static bool decode(struct array_reader *reader) {
+    const size_t elements = shape_size(&reader->header->shape),
+                 size = column_size_bytes(reader->column);
+    reader->float_mode = processor_float_mode();
+    reader->block = memory_new(1, sizeof *reader->block);
+    reader->ok = true;
+    while (reader->ok && (reader->decoded < elements ||
+                          (reader->draft && cache_draft_size(reader->draft) < size))) {
+        if (!reader->header->fortran_order || reader->decoded == elements)
+            reader->final_bytes = reader->decoded * (size / elements);
+        const size_t tiles = reader->draft ? 2 : 1;
+        if (reader->means->team)
+            team_run(reader->means->team, tiles, round_tile, reader);
+        for (size_t tile = 0; !reader->means->team && tile < tiles; tile++)
+            round_tile(reader, tile, 0);
+        reader->ok = reader->ok && check_stop(reader->means->stop, reader->error);
     }
-    free(reading->block);
-    return reading->ok && array_file_check_end(reading->file, reading->error);
+    free(reader->block);
+    return reader->ok && array_file_check_end(reader->file, reader->error);
 }
 
 /* An entry is copied and not mapped: rows are gathered at random, and an arena has huge pages. */
@@ -281,19 +281,19 @@ bool array_read(struct array_file *file, const struct array_header *header, stru
     if (!column_allocate(column, array_file_name(file), error))
         return false;
     const size_t size = column_size_bytes(column);
-    struct array_reader reading = {file, header, column, means, .error = error};
+    struct array_reader reader = {file, header, column, means, .error = error};
     if (means->team && team_size(means->team) > 1)
-        team_run(means->team, 1 + size / CLEAR_TILE_BYTES, prepare_tile, &reading);
+        team_run(means->team, 1 + size / CLEAR_TILE_BYTES, prepare_tile, &reader);
     else
-        prepare_tile(&reading, 0, 0);
-    if (reading.cached &&
-        cache_fetch(means->cache, reading.key, column->memory.base, size, means->stop))
+        prepare_tile(&reader, 0, 0);
+    if (reader.cached &&
+        cache_fetch(means->cache, reader.key, column->memory.base, size, means->stop))
         return true;
 
-    reading.draft = reading.cached ? cache_copy_new(means->cache, size) : NULL;
-    bool ok = decode(&reading);
-    if (ok && reading.draft && is_unchanged(&reading))
-        cache_copy_keep(reading.draft, reading.key);
-    cache_draft_free(reading.draft);
+    reader.draft = reader.cached ? cache_copy_new(means->cache, size) : NULL;
+    bool ok = decode(&reader);
+    if (ok && reader.draft && is_unchanged(&reader))
+        cache_copy_keep(reader.draft, reader.key);
+    cache_draft_free(reader.draft);
     return ok;
 }

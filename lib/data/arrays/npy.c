@@ -61,14 +61,14 @@ static bool take(struct npy_parser *parser, const char *token) {
     return rest != NULL;
 }
 
-static bool take_string(struct npy_parser *parser, struct npy_token *word) {
+static bool take_string(struct npy_parser *parser, struct npy_token *token) {
     if (!take(parser, "'") && !take(parser, "\""))
         return false;
     const char *start = parser->at, *end = strchr(start, start[-1]);
     if (!end)
         return false;
     parser->at = end + 1;
-    return text_format(word->text, sizeof word->text, "%.*s", (int)(end - start), start);
+    return text_format(token->text, sizeof token->text, "%.*s", (int)(end - start), start);
 }
 
 static bool take_size(struct npy_parser *parser, size_t *size) {

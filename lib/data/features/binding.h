@@ -7,8 +7,9 @@
 /* A feature or the target, with the table's column for it. */
 struct binding {
     const struct table_column *column;
-    size_t offset; /* in the arena, of ids[the column's words, the feature's slots] */
-    /* Whether some word or item is not in the vocabulary, and some list is longer than the slots.
+    size_t offset; /* in the arena, of ids[the column's categories, the feature's slots] */
+    /* Whether some category or item is not in the vocabulary, and some list is longer than the
+     * slots.
      */
     bool has_unknown, has_cut;
 };

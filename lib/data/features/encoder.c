@@ -22,7 +22,7 @@ enum cell_type feature_cell_type(enum feature_type type) {
  * be the other's rounded. */
 size_t target_find_number(const json_t *values, double number) {
     static const double small = 0x1p24;
-    size_t rounded = NO_WORD;
+    size_t rounded = NO_CATEGORY;
     for (size_t i = 0; i < json_array_size(values); i++) {
         double value = json_number_value(json_array_get(values, i));
         if (value == number)
@@ -47,7 +47,7 @@ static const struct key feature_keys[] = {
     {"marks_missing", KEY_BOOL, FEATURE(marks_missing)},
     {"wide", KEY_BOOL, FEATURE(wide)},
     {"edges", KEY_PICKED},
-    {"words", KEY_LIST, FEATURE(words), .max = IDS_MAX - 1},
+    {"words", KEY_LIST, FEATURE(categories), .max = IDS_MAX - 1},
     {"hash_buckets", KEY_SIZE, FEATURE(hash_buckets), .min = 1, .max = IDS_MAX - 1},
     {"separator", KEY_TEXT, FEATURE(separator), .max = NAME_MAX_BYTES},
     {"slots", KEY_SIZE, FEATURE(slots), .min = 1, .max = SLOTS_MAX},
@@ -97,7 +97,7 @@ static bool read_feature(struct feature *feature, json_t *object, size_t version
         !keys_read(object, "features", &(struct key_set){feature_keys, feature}, 1, error))
         return false;
     feature->precision = precision_of(feature, version);
-    feature->vocabulary = feature->words ? vocabulary_new(feature->words) : NULL;
+    feature->vocabulary = feature->categories ? vocabulary_new(feature->categories) : NULL;
     const json_t *edges = json_object_get(object, "edges");
     feature->edge_count = size_min(json_array_size(edges), IDS_MAX - 2);
     feature->edges = memory_new(feature->edge_count, sizeof *feature->edges);
@@ -107,7 +107,7 @@ static bool read_feature(struct feature *feature, json_t *object, size_t version
         return feature->length > 0;
     if (feature->type != FEATURE_CATEGORICAL)
         return feature->type != FEATURE_IGNORED;
-    return !feature->words != !feature->hash_buckets && are_strings(feature->words) &&
+    return !feature->categories != !feature->hash_buckets && are_strings(feature->categories) &&
            (feature->separator || feature->slots == 1);
 }
 
@@ -152,7 +152,7 @@ static void lay_out(struct encoder *encoder) {
     for (size_t i = 0; i < encoder->feature_count; i++) {
         const struct feature *feature = &encoder->features[i];
         if (feature->type == FEATURE_CATEGORICAL) {
-            add_ids(encoder, feature, json_array_size(feature->words) + feature->hash_buckets,
+            add_ids(encoder, feature, json_array_size(feature->categories) + feature->hash_buckets,
                     feature->slots);
             continue;
         }
@@ -216,7 +216,7 @@ void encoder_free(struct encoder *encoder) {
     free(encoder);
 }
 
-struct table_request encoder_request(const struct encoder *encoder, bool labelled, size_t spare,
+struct table_request encoder_request(const struct encoder *encoder, bool with_target, size_t spare,
                                      struct column_request **columns) {
     size_t count = encoder->feature_count;
     *columns = memory_new(count + 1 + spare, sizeof **columns);
@@ -224,7 +224,7 @@ struct table_request encoder_request(const struct encoder *encoder, bool labelle
         (*columns)[i] = (struct column_request){encoder->features[i].name,
                                                 feature_cell_type(encoder->features[i].type),
                                                 .wide = encoder->features[i].wide};
-    if (labelled)
+    if (with_target)
         (*columns)[count++] =
             (struct column_request){encoder->target.name, feature_cell_type(encoder->target.type),
                                     .wide = encoder->target.wide};

@@ -8,13 +8,12 @@
  *                     input that is 1 if it is missing. With edges, the id 1 + the number of edges
  *                     that are at most x.
  *   date              The same for its Unix seconds; then the ids 1 + each calendar_part.
- *   categorical       The id 1 + the index that vocabulary_find gives in `words`, where "" stands
- *                     for a missing cell. Or 1 + a 32-bit MurmurHash3, with seed 0, modulo
- *                     `hash_buckets`: that of the word's value if it has one, or else its own. With
- *                     a `separator`, `slots` ids: those of the first items that are not empty once
- *                     the spaces around them are gone, then NO_ID. No item at all counts as one
- *                     missing cell.
- *   text              As `length` inputs, its first bytes and then NO_ID. It is the only feature.
+ *   categorical       The id 1 + the index that vocabulary_find gives in the list `words`, where ""
+ * stands for a missing cell. Or 1 + a 32-bit MurmurHash3, with seed 0, modulo `hash_buckets`: that
+ * of the category's value if it has one, or else its own. With a `separator`, `slots` ids: those of
+ * the first items that are not empty once the spaces around them are gone, then NO_ID. No item at
+ * all counts as one missing cell. text              As `length` inputs, its first bytes and then
+ * NO_ID. It is the only feature.
  *
  * Whatever is missing or unknown, and has no id by these rules, has id 0.
  *
@@ -24,7 +23,7 @@
  *   numeric, boolean  A number beyond float32 is the largest float32.
  *   date              For each of `date_cycles` the id 1 + floor(parts * the fractional part of
  *                     x / seconds), which often is not the true month, weekday or hour.
- *   categorical       Words are found by vocabulary_find_spelled, and hashed as they stand. */
+ *   categorical       Categories are found by vocabulary_find_spelled, and hashed as they stand. */
 #pragma once
 
 #include <float.h>
@@ -87,7 +86,7 @@ struct feature {
     double *edges; /* ascending */
     size_t edge_count;
 
-    json_t *words;                 /* an array of strings, or NULL if it is hashed */
+    json_t *categories;            /* an array of strings, or NULL if it is hashed */
     struct vocabulary *vocabulary; /* of those */
     size_t hash_buckets;
     const char *separator; /* or NULL */
@@ -133,7 +132,7 @@ static inline double target_offset(const struct target *target) {
     return target->wide ? target->center : 0;
 }
 
-/* The index of `number` among a target's `values`, or NO_WORD. */
+/* The index of `number` among a target's `values`, or NO_CATEGORY. */
 size_t target_find_number(const json_t *values, double number);
 
 struct encoder {
@@ -163,7 +162,7 @@ static inline const struct feature *encoder_text(const struct encoder *encoder) 
     return encoder->features->type == FEATURE_TEXT ? encoder->features : NULL;
 }
 
-/* Asks for the features' columns, and for the target's too if `labelled`. The caller frees
+/* Asks for the features' columns, and for the target's too if `with_target`. The caller frees
  * `columns`, which has room for `spare` more. */
-struct table_request encoder_request(const struct encoder *encoder, bool labelled, size_t spare,
+struct table_request encoder_request(const struct encoder *encoder, bool with_target, size_t spare,
                                      struct column_request **columns);

@@ -1,5 +1,5 @@
-/* Applying an encoder. Each distinct word of a table is looked up once, when the two are joined, so
- * that reading a row is arithmetic and indexing. */
+/* Applying an encoder. Each distinct category of a table is looked up once, when the two are
+ * joined, so that reading a row is arithmetic and indexing. */
 #include "data/features/encoding.h"
 
 #include <math.h>
@@ -19,29 +19,30 @@ enum {
 
 static int32_t bucket_of(const struct feature *feature, size_t version, const char *text,
                          size_t length) {
-    struct word_value value = version == 1 ? (struct word_value){0} : word_value_of(text, length);
+    struct category_value value =
+        version == 1 ? (struct category_value){0} : category_value_of(text, length);
     uint32_t hash = value.length ? murmur3(value.key, value.length) : murmur3(text, length);
     return length ? (int32_t)(1 + hash % feature->hash_buckets) : 0;
 }
 
 static int32_t id_of(const struct feature *feature, size_t version, struct binding *binding,
                      const char *text, size_t length) {
-    if (!feature->words)
+    if (!feature->categories)
         return bucket_of(feature, version, text, length);
     size_t index = version == 1 ? vocabulary_find_spelled(feature->vocabulary, text, length)
                                 : vocabulary_find(feature->vocabulary, text, length);
-    binding->has_unknown |= index == NO_WORD && length > 0;
-    return index == NO_WORD ? 0 : (int32_t)(1 + index);
+    binding->has_unknown |= index == NO_CATEGORY && length > 0;
+    return index == NO_CATEGORY ? 0 : (int32_t)(1 + index);
 }
 
-static void encode_word(int32_t *ids, const struct feature *feature, size_t version,
-                        struct binding *binding, const char *word) {
+static void encode_category(int32_t *ids, const struct feature *feature, size_t version,
+                            struct binding *binding, const char *category) {
     if (!feature->separator) {
-        *ids = id_of(feature, version, binding, word, strlen(word));
+        *ids = id_of(feature, version, binding, category, strlen(category));
         return;
     }
     size_t slot = 0;
-    struct items items = {word, feature->separator};
+    struct items items = {category, feature->separator};
     while (slot < feature->slots && items_next(&items))
         ids[slot++] = id_of(feature, version, binding, items.text, items.length);
     binding->has_cut |= items_next(&items);
@@ -58,9 +59,9 @@ static bool look_up_feature(struct encoding *encoding, size_t at, const atomic_b
     for (size_t code = 0; code < binding->column->category_count; code++) {
         if (stop && atomic_load(stop))
             return fail(error, ERROR_STOPPED, "stopped while encoding \"%s\"", feature->name);
-        encode_word(binding_ids(encoding, binding) + code * feature->slots, feature,
-                    encoding->encoder->version, binding,
-                    table_category(encoding->table, binding->column, code));
+        encode_category(binding_ids(encoding, binding) + code * feature->slots, feature,
+                        encoding->encoder->version, binding,
+                        table_category(encoding->table, binding->column, code));
     }
     return true;
 }
@@ -69,9 +70,9 @@ static void look_up_target(const struct encoding *encoding) {
     const struct binding *target = &encoding->target;
     struct vocabulary *labels = vocabulary_new(encoding->encoder->target.labels);
     for (size_t code = 0; code < target->column->category_count; code++) {
-        const char *word = table_category(encoding->table, target->column, code);
-        size_t index = vocabulary_find(labels, word, strlen(word));
-        binding_ids(encoding, target)[code] = index == NO_WORD ? -1 : (int32_t)index;
+        const char *category = table_category(encoding->table, target->column, code);
+        size_t index = vocabulary_find(labels, category, strlen(category));
+        binding_ids(encoding, target)[code] = index == NO_CATEGORY ? -1 : (int32_t)index;
     }
     vocabulary_free(labels);
 }
@@ -141,7 +142,7 @@ float encoding_label(const struct encoding *encoding, size_t row) {
     if (!target->labels || isnan(value))
         return (float)(value - target_offset(target));
     size_t index = target_find_number(target->values, value);
-    return index == NO_WORD ? -1 : (float)index;
+    return index == NO_CATEGORY ? -1 : (float)index;
 }
 
 /* Some rows of one field. They are read a feature at a time, in short loops whose turns do not
@@ -195,7 +196,7 @@ static int32_t date_id(size_t version, enum calendar_part part, double x) {
     return version == 1 ? phase_of(&date_cycles[part], x) : (int32_t)(1 + calendar_part(part, x));
 }
 
-static void read_words(struct row_strip *strip, size_t at) {
+static void read_category_ids(struct row_strip *strip, size_t at) {
     const struct encoding *encoding = strip->encoding;
     const struct binding *binding = &encoding->features[at];
     const size_t slots = encoding->encoder->features[at].slots;
@@ -209,7 +210,7 @@ static void read_words(struct row_strip *strip, size_t at) {
 static void read_ids(struct row_strip *strip, size_t at) {
     const struct feature *feature = &strip->encoding->encoder->features[at];
     if (feature->type == FEATURE_CATEGORICAL) {
-        read_words(strip, at);
+        read_category_ids(strip, at);
         return;
     }
     double x[STRIP_ROWS];

@@ -22,7 +22,8 @@ void encoding_read(const struct encoding *encoding, size_t field, const size_t *
  * the encoder lacks. */
 float encoding_label(const struct encoding *encoding, size_t row);
 
-/* Appends to the array `warnings` what the table's owner should know: unknown words, lists and
- * texts that are cut short, numbers that are too large, and outliers of the target. Words of the
- * encoder's own table, which it was fitted on, are unknown only for being rare, and go untold. */
+/* Appends to the array `warnings` what the table's owner should know: unknown categories, lists and
+ * texts that are cut short, numbers that are too large, and outliers of the target. Categories of
+ * the encoder's own table, which it was fitted on, are unknown only for being rare, and go untold.
+ */
 void encoding_warn(const struct encoding *encoding, bool is_own_table, json_t *warnings);

@@ -11,7 +11,7 @@
 enum {
     WARNED_COLUMNS_MAX = 10, /* of each kind of warning */
     EXAMPLES_MAX = 3,
-    COMPARED_WORDS_MAX = 1000, /* unknown ones, in the search for near misses */
+    COMPARED_CATEGORIES_MAX = 1000, /* unknown ones, in the search for near misses */
     EXAMPLE_BYTES = 60,
 };
 
@@ -28,77 +28,78 @@ struct affected_rows {
     struct path first;
 };
 
-static struct affected_rows find_rows(const struct bound_feature *subject,
-                                      bool (*holds)(const struct bound_feature *subject,
+static struct affected_rows find_rows(const struct bound_feature *bound,
+                                      bool (*holds)(const struct bound_feature *bound,
                                                     size_t row)) {
-    const struct table *table = subject->encoding->table;
+    const struct table *table = bound->encoding->table;
     struct affected_rows finding = {0};
     for (size_t row = 0; row < table->rows; row++)
-        if (holds(subject, row) && finding.count++ == 0)
+        if (holds(bound, row) && finding.count++ == 0)
             finding.first = table_locate(table, row);
     return finding;
 }
 
-static uint32_t code_at(const struct bound_feature *subject, size_t row) {
-    return table_code(subject->encoding->table, subject->binding->column, row);
+static uint32_t code_at(const struct bound_feature *bound, size_t row) {
+    return table_code(bound->encoding->table, bound->binding->column, row);
 }
 
-static const char *word_of(const struct bound_feature *subject, size_t code) {
-    return table_category(subject->encoding->table, subject->binding->column, code);
+static const char *category_of(const struct bound_feature *bound, size_t code) {
+    return table_category(bound->encoding->table, bound->binding->column, code);
 }
 
-/* Unknown words */
+/* Unknown categories */
 
-/* The word, or its first item that is unknown. Its length is 0 if there is none. */
-static struct items unknown_part(const struct bound_feature *subject, size_t code) {
-    const struct feature *feature = subject->feature;
-    const int32_t *ids = binding_ids(subject->encoding, subject->binding) + code * feature->slots;
+/* The category, or its first item that is unknown. Its length is 0 if there is none. */
+static struct items unknown_part(const struct bound_feature *bound, size_t code) {
+    const struct feature *feature = bound->feature;
+    const int32_t *ids = binding_ids(bound->encoding, bound->binding) + code * feature->slots;
     size_t slot = 0;
     while (slot < feature->slots && ids[slot] != 0)
         slot++;
     if (slot == feature->slots)
         return (struct items){0};
-    const char *word = word_of(subject, code);
+    const char *category = category_of(bound, code);
     if (!feature->separator)
-        return (struct items){.text = word, .length = strlen(word)};
-    struct items items = {word, feature->separator};
+        return (struct items){.text = category, .length = strlen(category)};
+    struct items items = {category, feature->separator};
     for (size_t i = 0; i <= slot; i++)
         (void)items_next(&items);
     return items;
 }
 
-static bool is_unknown(const struct bound_feature *subject, size_t row) {
-    return unknown_part(subject, code_at(subject, row)).length > 0;
+static bool is_unknown(const struct bound_feature *bound, size_t row) {
+    return unknown_part(bound, code_at(bound, row)).length > 0;
 }
 
-/* {unknown word: null}, for the first of them. */
-static json_t *list_unknown(const struct bound_feature *subject) {
+/* {unknown category: null}, for the first of them. */
+static json_t *list_unknown(const struct bound_feature *bound) {
     json_t *unknown = json_object();
-    for (size_t code = 1; code < subject->binding->column->category_count &&
-                          json_object_size(unknown) < COMPARED_WORDS_MAX;
+    for (size_t code = 1; code < bound->binding->column->category_count &&
+                          json_object_size(unknown) < COMPARED_CATEGORIES_MAX;
          code++) {
-        struct items part = unknown_part(subject, code);
+        struct items part = unknown_part(bound, code);
         if (part.length)
             json_object_setn_new(unknown, part.text, part.length, json_null());
     }
     return unknown;
 }
 
-/* Replaces each null with a known word that is nearly the same, where there is one. */
+/* Replaces each null with a known category that is nearly the same, where there is one. */
 static void find_near_misses(json_t *unknown, const struct feature *feature) {
     json_t *by_skeleton = json_object(), *known;
-    const char *word;
-    json_object_foreach(unknown, word, known) {
-        size_t same = vocabulary_find_value(feature->vocabulary, word, strlen(word));
-        if (same != NO_WORD)
-            json_object_set(unknown, word, json_array_get(feature->words, same));
-        char *skeleton = name_skeleton(word);
-        if (word[strspn(word, "0123456789")]) /* an id of digits is no slip for another */
-            json_object_set_new_nocheck(by_skeleton, skeleton, json_string(word));
+    const char *category;
+    json_object_foreach(unknown, category, known) {
+        size_t same = vocabulary_find_value(feature->vocabulary, category, strlen(category));
+        if (same != NO_CATEGORY)
+            json_object_set(unknown, category, json_array_get(feature->categories, same));
+        char *skeleton = name_skeleton(category);
+        if (category[strspn(category, "0123456789")]) /* an id of digits is no slip for another */
+            json_object_set_new_nocheck(by_skeleton, skeleton, json_string(category));
         free(skeleton);
     }
-    for (size_t i = 0; json_object_size(by_skeleton) && i < json_array_size(feature->words); i++) {
-        known = json_array_get(feature->words, i);
+    for (size_t i = 0; json_object_size(by_skeleton) && i < json_array_size(feature->categories);
+         i++) {
+        known = json_array_get(feature->categories, i);
         char *skeleton = name_skeleton(json_string_value(known));
         const json_t *slip = json_object_get(by_skeleton, skeleton);
         if (slip && *skeleton) {
@@ -110,23 +111,24 @@ static void find_near_misses(json_t *unknown, const struct feature *feature) {
     json_decref(by_skeleton);
 }
 
-static void append_quoted(char *text, size_t size, const char *before, const char *word) {
-    size_t length = strnlen(word, EXAMPLE_BYTES);
-    while ((word[length] & 0xc0) == 0x80)
+static void append_quoted(char *text, size_t size, const char *before, const char *category) {
+    size_t length = strnlen(category, EXAMPLE_BYTES);
+    while ((category[length] & 0xc0) == 0x80)
         length--;
-    text_append(text, size, "%s\"%.*s%s\"", before, (int)length, word, word[length] ? "..." : "");
+    text_append(text, size, "%s\"%.*s%s\"", before, (int)length, category,
+                category[length] ? "..." : "");
 }
 
 /* Near misses come first. */
 static void write_examples(char *text, size_t size, json_t *unknown) {
     size_t count = 0;
     for (int wants_near = 1; wants_near >= 0; wants_near--) {
-        const char *word;
+        const char *category;
         const json_t *near;
-        json_object_foreach(unknown, word, near) {
+        json_object_foreach(unknown, category, near) {
             if (json_is_string(near) != wants_near || count == EXAMPLES_MAX)
                 continue;
-            append_quoted(text, size, count++ ? ", " : "", word);
+            append_quoted(text, size, count++ ? ", " : "", category);
             if (wants_near) {
                 append_quoted(text, size, " (the model has ", json_string_value(near));
                 text_append(text, size, ")");
@@ -135,45 +137,45 @@ static void write_examples(char *text, size_t size, json_t *unknown) {
     }
 }
 
-static bool has_unknown(const struct bound_feature *subject) {
-    return subject->binding->has_unknown;
+static bool has_unknown(const struct bound_feature *bound) {
+    return bound->binding->has_unknown;
 }
 
-static json_t *tell_unknown(const struct bound_feature *subject) {
-    struct affected_rows rows = find_rows(subject, is_unknown);
-    json_t *unknown = list_unknown(subject);
-    find_near_misses(unknown, subject->feature);
+static json_t *tell_unknown(const struct bound_feature *bound) {
+    struct affected_rows rows = find_rows(bound, is_unknown);
+    json_t *unknown = list_unknown(bound);
+    find_near_misses(unknown, bound->feature);
     char examples[EXAMPLES_MAX * 3 * EXAMPLE_BYTES] = "";
     write_examples(examples, sizeof examples, unknown);
     json_decref(unknown);
     return json_sprintf(
         "in %zu of %zu rows \"%s\" has %s that is unknown to the model, such as %s; "
-        "the first is %s. The model knows only the words that its training rows "
+        "the first is %s. The model knows only the categories that its training rows "
         "had at least min_count times, and takes all others for one",
-        rows.count, subject->encoding->table->rows, subject->feature->name,
-        subject->feature->separator ? "an item" : "a word", examples, rows.first.text);
+        rows.count, bound->encoding->table->rows, bound->feature->name,
+        bound->feature->separator ? "an item" : "a category", examples, rows.first.text);
 }
 
 /* Lists and texts that are cut short */
 
-static bool is_cut(const struct bound_feature *subject, size_t row) {
-    const struct feature *feature = subject->feature;
-    const char *word = word_of(subject, code_at(subject, row));
+static bool is_cut(const struct bound_feature *bound, size_t row) {
+    const struct feature *feature = bound->feature;
+    const char *category = category_of(bound, code_at(bound, row));
     if (feature->type == FEATURE_TEXT)
-        return strnlen(word, feature->length + 1) > feature->length;
-    return items_count(word, feature->separator, feature->slots + 1) > feature->slots;
+        return strnlen(category, feature->length + 1) > feature->length;
+    return items_count(category, feature->separator, feature->slots + 1) > feature->slots;
 }
 
-static bool has_cut(const struct bound_feature *subject) {
-    if (subject->feature->type == FEATURE_TEXT)
-        return find_rows(subject, is_cut).count > 0;
-    return subject->binding->has_cut;
+static bool has_cut(const struct bound_feature *bound) {
+    if (bound->feature->type == FEATURE_TEXT)
+        return find_rows(bound, is_cut).count > 0;
+    return bound->binding->has_cut;
 }
 
-static json_t *tell_cut(const struct bound_feature *subject) {
-    const struct feature *feature = subject->feature;
-    struct affected_rows rows = find_rows(subject, is_cut);
-    size_t total = subject->encoding->table->rows;
+static json_t *tell_cut(const struct bound_feature *bound) {
+    const struct feature *feature = bound->feature;
+    struct affected_rows rows = find_rows(bound, is_cut);
+    size_t total = bound->encoding->table->rows;
     if (feature->type == FEATURE_TEXT)
         return json_sprintf("in %zu of %zu rows \"%s\" has more than %zu bytes, and the rest is "
                             "not read. To read more, raise its length in data.columns",
@@ -190,33 +192,33 @@ static json_t *tell_cut(const struct bound_feature *subject) {
 
 /* Numbers beyond float32 */
 
-static bool is_too_large(const struct bound_feature *subject, size_t row) {
-    double x = table_number(subject->encoding->table, subject->binding->column, row);
-    return !isnan(x) && isnan(feature_number(subject->feature, x));
+static bool is_too_large(const struct bound_feature *bound, size_t row) {
+    double x = table_number(bound->encoding->table, bound->binding->column, row);
+    return !isnan(x) && isnan(feature_number(bound->feature, x));
 }
 
-static bool has_too_large(const struct bound_feature *subject) {
-    return subject->binding->column->wide && subject->feature->precision == NUMBER_FLOAT &&
-           find_rows(subject, is_too_large).count > 0;
+static bool has_too_large(const struct bound_feature *bound) {
+    return bound->binding->column->wide && bound->feature->precision == NUMBER_FLOAT &&
+           find_rows(bound, is_too_large).count > 0;
 }
 
-static json_t *tell_too_large(const struct bound_feature *subject) {
-    struct affected_rows rows = find_rows(subject, is_too_large);
+static json_t *tell_too_large(const struct bound_feature *bound) {
+    struct affected_rows rows = find_rows(bound, is_too_large);
     return json_sprintf("in %zu of %zu rows \"%s\" is beyond %.2g, and is taken for missing, as "
                         "infinity is; the first is %s",
-                        rows.count, subject->encoding->table->rows, subject->feature->name,
+                        rows.count, bound->encoding->table->rows, bound->feature->name,
                         (double)FLT_MAX, rows.first.text);
 }
 
 /* All of them */
 
 static const struct feature_check {
-    bool (*applies)(const struct bound_feature *subject);
-    json_t *(*tell)(const struct bound_feature *subject);
+    bool (*applies)(const struct bound_feature *bound);
+    json_t *(*tell)(const struct bound_feature *bound);
     const char *summary;
     bool spares_own_table;
 } checks[] = {
-    {has_unknown, tell_unknown, "words that are unknown to the model", true},
+    {has_unknown, tell_unknown, "categories that are unknown to the model", true},
     {has_cut, tell_cut, "lists that are not read to their end"},
     {has_too_large, tell_too_large, "numbers that are too large"},
 };
@@ -225,10 +227,10 @@ static void run_check(const struct feature_check *check, const struct encoding *
                       json_t *warnings) {
     size_t count = 0;
     for (size_t i = 0; i < encoding->encoder->feature_count; i++) {
-        const struct bound_feature subject = {encoding, &encoding->encoder->features[i],
-                                              &encoding->features[i]};
-        if (check->applies(&subject) && count++ < WARNED_COLUMNS_MAX)
-            json_array_append_new(warnings, check->tell(&subject));
+        const struct bound_feature bound = {encoding, &encoding->encoder->features[i],
+                                            &encoding->features[i]};
+        if (check->applies(&bound) && count++ < WARNED_COLUMNS_MAX)
+            json_array_append_new(warnings, check->tell(&bound));
     }
     if (count > WARNED_COLUMNS_MAX)
         json_array_append_new(warnings,

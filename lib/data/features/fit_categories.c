@@ -1,5 +1,5 @@
 /* The vocabulary of a column of text. It is ordered by frequency and then by first appearance, so
- * it does not depend on how the words are spelled. Any thread. */
+ * it does not depend on how the categories are spelled. Any thread. */
 #include "base/json.h"
 #include "base/meter.h"
 #include "data/category_value.h"
@@ -9,12 +9,12 @@
 #include "data/table/cell.h"
 
 enum {
-    /* Rarer words share the id for unknown ones, and so train it. */
+    /* Rarer categories share the id for unknown ones, and so train it. */
     MIN_COUNT = 2,
-    MAX_WORDS = 1 << 18,
+    MAX_CATEGORIES = 1 << 18,
 };
 
-static const char *word_of(const struct column_fit *fit, size_t code) {
+static const char *category_of(const struct column_fit *fit, size_t code) {
     return table_category(fit->fitting->table, fit->column, code);
 }
 
@@ -26,7 +26,7 @@ static size_t option(const struct column_fit *fit, size_t offset, size_t fallbac
 
 /* Of the cells in the training rows, with "" for those that have none. It gives up at `limit`
  * distinct items. */
-static bool count_items(struct word_counts *counts, const struct column_fit *fit,
+static bool count_items(struct category_counts *counts, const struct column_fit *fit,
                         const char *separator, size_t limit, struct error *error) {
     bool ok = true;
     for (size_t code = 0; ok && code < fit->column->category_count && counts->size < limit;
@@ -35,23 +35,23 @@ static bool count_items(struct word_counts *counts, const struct column_fit *fit
         if (rows == 0)
             continue;
         size_t found = 0;
-        for (struct items items = {word_of(fit, code), separator};
+        for (struct items items = {category_of(fit, code), separator};
              ok && found < SLOTS_MAX && items_next(&items); found++)
-            ok = word_counts_add(counts, items.text, items.length, rows, error);
-        ok = ok && (found || word_counts_add(counts, "", 0, rows, error)) &&
+            ok = category_counts_add(counts, items.text, items.length, rows, error);
+        ok = ok && (found || category_counts_add(counts, "", 0, rows, error)) &&
              fit_check_stop(fit->fitting, error);
     }
     return ok;
 }
 
 /* Only those that are common enough, since the table has counted them already. */
-static bool count_words(struct word_counts *counts, const struct column_fit *fit, size_t min_count,
-                        struct error *error) {
+static bool count_categories(struct category_counts *counts, const struct column_fit *fit,
+                             size_t min_count, struct error *error) {
     for (size_t code = 0; code < fit->column->category_count; code++) {
         if (fit->counts[code] < min_count)
             continue;
-        const char *word = word_of(fit, code);
-        if (!word_counts_add(counts, word, strlen(word), fit->counts[code], error) ||
+        const char *category = category_of(fit, code);
+        if (!category_counts_add(counts, category, strlen(category), fit->counts[code], error) ||
             !fit_check_stop(fit->fitting, error))
             return false;
     }
@@ -62,7 +62,7 @@ static bool count_words(struct word_counts *counts, const struct column_fit *fit
 static size_t count_slots(const struct column_fit *fit, const char *separator) {
     size_t slots = 1;
     for (size_t code = 1; code < fit->column->category_count && slots < SLOTS_MAX; code++)
-        slots = size_max(slots, items_count(word_of(fit, code), separator, SLOTS_MAX));
+        slots = size_max(slots, items_count(category_of(fit, code), separator, SLOTS_MAX));
     return slots;
 }
 
@@ -75,82 +75,85 @@ static bool infer_separator(const char **separator, const struct column_fit *fit
     for (size_t i = 0; ok && !*separator && i < COUNT_OF(candidates); i++) {
         size_t having = 0;
         for (size_t code = 1; code < fit->column->category_count; code++)
-            having += fit->counts[code] && strstr(word_of(fit, code), candidates[i]);
+            having += fit->counts[code] && strstr(category_of(fit, code), candidates[i]);
         if (4 * having < distinct || having < 2)
             continue;
-        struct word_counts items = {0};
+        struct category_counts items = {0};
         ok = count_items(&items, fit, candidates[i], distinct, error);
         *separator = items.size < distinct ? candidates[i] : NULL;
-        word_counts_done(&items);
+        category_counts_done(&items);
     }
     return ok;
 }
 
 /* The first of sorted counts. */
-static json_t *list_commonest(const struct word_counts *counts, size_t min_count, size_t max_words,
-                              struct error *error) {
-    json_t *words = json_array();
-    for (size_t i = 0; i < size_min(counts->size, max_words); i++) {
-        const struct word_count *word = &counts->words[i];
-        if (word->count < min_count)
+static json_t *list_commonest(const struct category_counts *counts, size_t min_count,
+                              size_t max_categories, struct error *error) {
+    json_t *categories = json_array();
+    for (size_t i = 0; i < size_min(counts->size, max_categories); i++) {
+        const struct category_count *category = &counts->categories[i];
+        if (category->count < min_count)
             break;
         if (!meter_check(error)) {
-            json_decref(words);
+            json_decref(categories);
             return NULL;
         }
-        json_array_append_new(words, json_stringn_nocheck(word->text, word->length));
+        json_array_append_new(categories, json_stringn_nocheck(category->text, category->length));
     }
-    return words;
+    return categories;
 }
 
 static json_t *list_vocabulary(const struct column_fit *fit, const char *separator,
                                struct error *error) {
     const size_t min_count = option(fit, offsetof(struct column_spec, min_count), MIN_COUNT);
-    const size_t max_words = option(fit, offsetof(struct column_spec, max_words), MAX_WORDS);
-    struct word_counts counts = {0};
-    json_t *words = NULL;
+    const size_t max_categories =
+        option(fit, offsetof(struct column_spec, max_categories), MAX_CATEGORIES);
+    struct category_counts counts = {0};
+    json_t *categories = NULL;
     if (separator ? count_items(&counts, fit, separator, SIZE_MAX, error)
-                  : count_words(&counts, fit, min_count, error)) {
-        word_counts_sort(&counts);
-        words = list_commonest(&counts, min_count, max_words, error);
+                  : count_categories(&counts, fit, min_count, error)) {
+        category_counts_sort(&counts);
+        categories = list_commonest(&counts, min_count, max_categories, error);
     }
-    word_counts_done(&counts);
-    return words;
+    category_counts_done(&counts);
+    return categories;
 }
 
-/* Another word of the list with the value of words[at], or NULL. */
-static const char *find_twin(const json_t *words, size_t at, const struct word_value *value) {
-    for (size_t i = at + 1; i < json_array_size(words); i++) {
-        const char *word = json_string_value(json_array_get(words, i));
-        if (strcmp(word_value_of(word, strlen(word)).key, value->key) == 0)
-            return word;
+/* Another category of the list with the value of categories[at], or NULL. */
+static const char *find_twin(const json_t *categories, size_t at,
+                             const struct category_value *value) {
+    for (size_t i = at + 1; i < json_array_size(categories); i++) {
+        const char *category = json_string_value(json_array_get(categories, i));
+        if (strcmp(category_value_of(category, strlen(category)).key, value->key) == 0)
+            return category;
     }
     return NULL;
 }
 
 /* Of two spellings of a number, one at least is not its key. */
-static bool may_have_twins(const json_t *words) {
-    for (size_t i = 0; i < json_array_size(words); i++) {
-        const char *word = json_string_value(json_array_get(words, i));
-        struct word_value value = word_value_of(word, strlen(word));
-        if (value.length && !is_letter(*word) && strcmp(value.key, word) != 0)
+static bool may_have_twins(const json_t *categories) {
+    for (size_t i = 0; i < json_array_size(categories); i++) {
+        const char *category = json_string_value(json_array_get(categories, i));
+        struct category_value value = category_value_of(category, strlen(category));
+        if (value.length && !is_letter(*category) && strcmp(value.key, category) != 0)
             return true;
     }
     return false;
 }
 
 /* They are not merged, since 1.1 and 1.10 may well be two versions. */
-static void warn_of_equal_numbers(const struct column_fit *fit, const json_t *words) {
-    if (!may_have_twins(words))
+static void warn_of_equal_numbers(const struct column_fit *fit, const json_t *categories) {
+    if (!may_have_twins(categories))
         return;
-    struct vocabulary *vocabulary = vocabulary_new(words);
-    const char *word = NULL, *twin = NULL;
-    for (size_t i = 0; !twin && i < json_array_size(words); i++) {
-        word = json_string_value(json_array_get(words, i));
-        if (is_letter(*word) || vocabulary_find_value(vocabulary, word, strlen(word)) != NO_WORD)
+    struct vocabulary *vocabulary = vocabulary_new(categories);
+    const char *category = NULL, *twin = NULL;
+    for (size_t i = 0; !twin && i < json_array_size(categories); i++) {
+        category = json_string_value(json_array_get(categories, i));
+        if (is_letter(*category) ||
+            vocabulary_find_value(vocabulary, category, strlen(category)) != NO_CATEGORY)
             continue;
-        struct word_value value = word_value_of(word, strlen(word));
-        twin = value.length ? find_twin(words, i, &value) : NULL;
+        struct category_value value = category_value_of(category, strlen(category));
+        twin = value.length ? find_twin(categories, i, &value) : NULL;
     }
     vocabulary_free(vocabulary);
     if (twin)
@@ -158,10 +161,10 @@ static void warn_of_equal_numbers(const struct column_fit *fit, const json_t *wo
             fit->fitting->warnings,
             json_sprintf("in the column \"%s\", \"%s\" and \"%s\" are read as two categories; if "
                          "they are one, spell them alike",
-                         fit->column->name, word, twin));
+                         fit->column->name, category, twin));
 }
 
-bool fit_words(struct column_fit *fit, struct error *error) {
+bool fit_categories(struct column_fit *fit, struct error *error) {
     size_t distinct = 0, present = fit->fitting->rows->count - fit->counts[0];
     for (size_t code = 1; code < fit->column->category_count; code++)
         distinct += fit->counts[code] > 0;
@@ -173,7 +176,7 @@ bool fit_words(struct column_fit *fit, struct error *error) {
         !separator && !buckets && present >= ID_ROWS_MIN && 10 * distinct > 9 * present;
     if (fit->may_be_text)
         *(fit->declared ? &fit->suspect : &fit->flaw) =
-            "looks like an id or free text: its words hardly ever repeat";
+            "looks like an id or free text: its categories hardly ever repeat";
     if (!fit->declared && distinct + (fit->counts[0] > 0) < 2)
         fit->flaw = distinct ? "has the same value in every training row" : "is empty";
     if (fit->flaw)
@@ -187,10 +190,10 @@ bool fit_words(struct column_fit *fit, struct error *error) {
         json_object_set_new(fit->feature, "hash_buckets", json_size(buckets));
         return true;
     }
-    json_t *words = list_vocabulary(fit, separator, error);
-    if (!words)
+    json_t *categories = list_vocabulary(fit, separator, error);
+    if (!categories)
         return false;
-    warn_of_equal_numbers(fit, words);
-    json_object_set_new(fit->feature, "words", words);
+    warn_of_equal_numbers(fit, categories);
+    json_object_set_new(fit->feature, "words", categories);
     return true;
 }

@@ -7,7 +7,8 @@ struct column_fit {
     const struct fitting *fitting;
     const struct table_column *column;
     const struct column_spec *declared; /* or NULL */
-    /* Over the training rows: how often each word occurs, or for numbers only how often none does.
+    /* Over the training rows: how often each category occurs, or for numbers only how often none
+     * does.
      */
     size_t *counts;
 
@@ -18,7 +19,7 @@ struct column_fit {
 };
 
 bool fit_numbers(struct column_fit *fit, struct error *error);
-bool fit_words(struct column_fit *fit, struct error *error);
+bool fit_categories(struct column_fit *fit, struct error *error);
 
 enum {
     /* With fewer rows, values that never repeat say nothing. */

@@ -28,7 +28,7 @@ static bool count_cells(struct arena *arena, struct column_fit *fits, size_t cou
     size_t total = 1;
     for (size_t i = 0; i < count; i++)
         total += size_max(fits[i].column->category_count, 1);
-    if (!arena_init(arena, size_mul(total, sizeof(size_t)), "counting a table's words", error))
+    if (!arena_init(arena, size_mul(total, sizeof(size_t)), "counting a table's categories", error))
         return false;
     size_t *counts = (size_t *)arena->base;
     for (size_t i = 0; i < count; counts += size_max(fits[i++].column->category_count, 1))
@@ -53,7 +53,7 @@ static bool add_feature(json_t *features, struct column_fit *fit, struct error *
     const char *name = fit->column->name;
     fit->feature =
         json_pack("{s:s, s:s}", "name", name, "type", feature_type_names[fit_type_of(fit->column)]);
-    bool ok = (fit->column->type == CELL_TEXT ? fit_words : fit_numbers)(fit, error);
+    bool ok = (fit->column->type == CELL_TEXT ? fit_categories : fit_numbers)(fit, error);
     if (ok && fit->flaw)
         json_array_append_new(
             fit->fitting->warnings,

@@ -8,7 +8,7 @@
 enum {
     /* Whole numbers with more distinct values are taken for amounts. */
     NUMBERED_CLASSES_MAX = 20,
-    /* Beyond this, words that seldom repeat are taken for a mistake. */
+    /* Beyond this, categories that seldom repeat are taken for a mistake. */
     PLAUSIBLE_CLASSES = 100,
     CLASSES_MAX = 1 << 17,
     /* From so many deviations away from 0, float32 is coarser than a four-thousandth of one. */
@@ -68,7 +68,7 @@ static int compare_spellings(const void *a, const void *b) {
     return strcmp(((const struct target_class *)a)->text, ((const struct target_class *)b)->text);
 }
 
-/* Words in the order of their bytes, and numbers by size. Returns how many there are. */
+/* Categories in the order of their bytes, and numbers by size. Returns how many there are. */
 static size_t list_classes(struct target_class *classes, const struct fitting *fitting) {
     const struct table_column *target = fitting->target;
     size_t first = target->type == CELL_TEXT, count = column_class_bound(target) - first;
@@ -105,7 +105,7 @@ static bool means_yes(const char *word) {
     return false;
 }
 
-/* The spec's, or the larger number, or a word for yes, or the rarer word. */
+/* The spec's, or the larger number, or a word for yes, or the rarer category. */
 static bool choose_positive(size_t *positive, const struct target_class classes[2],
                             const struct fitting *fitting, struct error *error) {
     *positive = 1;
@@ -139,7 +139,7 @@ static bool check_class_count(const struct fitting *fitting, struct error *error
         return true;
     error_set_key(
         error, path, "target",
-        "\"%s\" has %zu distinct words in %zu rows, such as \"%.60s\": too many to be classes",
+        "\"%s\" has %zu distinct categories in %zu rows, such as \"%.60s\": too many to be classes",
         target->name, count, fitting->table->rows, table_category(fitting->table, target, 1));
     return fail_hint(
         error,

@@ -1,4 +1,4 @@
-/* The twin of the words' half of data/features/encoding.c, and of word_value.c. */
+/* The twin of the categories' half of data/features/encoding.c, and of category_value.c. */
 #include "data/features/onnx_categories.h"
 
 #include <stdlib.h>
@@ -34,8 +34,8 @@ static const char *trim(struct onnx_builder *b, const char *x) {
 
 /* Values */
 
-static const char *matches(struct onnx_builder *b, const char *word, const char *pattern) {
-    const char *y = onnx_op(b, "RegexFullMatch", word);
+static const char *matches(struct onnx_builder *b, const char *category, const char *pattern) {
+    const char *y = onnx_op(b, "RegexFullMatch", category);
     onnx_set_text(b, "pattern", pattern);
     return y;
 }
@@ -49,111 +49,118 @@ static const char *digits_of(struct onnx_builder *b, const char *x) {
     return onnx_cast(b, onnx_cast(b, x, ONNX_INT64), ONNX_STRING);
 }
 
-/* A double. Cast fails on all but numbers, so any other word becomes one too large for a key. */
-static const char *number_of(struct onnx_builder *b, const char *word) {
-    const char *has_comma = matches(b, word, "[+-]?[0-9]+,[0-9]{1,2}");
-    const char *parts = split(b, onnx_op(b, "Where", has_comma, word, onnx_text(b, "0,0")), ",");
+/* A double. Cast fails on all but numbers, so any other category becomes one too large for a key.
+ */
+static const char *number_of(struct onnx_builder *b, const char *category) {
+    const char *has_comma = matches(b, category, "[+-]?[0-9]+,[0-9]{1,2}");
+    const char *parts =
+        split(b, onnx_op(b, "Where", has_comma, category, onnx_text(b, "0,0")), ",");
     parts = onnx_concat(b, ONNX_LIST(const char *, parts, parts)); /* two, even of no rows */
     const char *whole = part_at(b, parts, 0), *fraction = part_at(b, parts, 1);
-    word = onnx_op(b, "Where", has_comma, join(b, whole, ".", fraction), word);
+    category = onnx_op(b, "Where", has_comma, join(b, whole, ".", fraction), category);
 
     const char *is_number =
-        matches(b, word, "[+-]?([0-9]+[.]?[0-9]*|[.][0-9]+)([eE][+-]?[0-9]{1,2})?");
-    return onnx_cast(b, onnx_op(b, "Where", is_number, word, onnx_text(b, "1e99")), ONNX_DOUBLE);
+        matches(b, category, "[+-]?([0-9]+[.]?[0-9]*|[.][0-9]+)([eE][+-]?[0-9]{1,2})?");
+    return onnx_cast(b, onnx_op(b, "Where", is_number, category, onnx_text(b, "1e99")),
+                     ONNX_DOUBLE);
 }
 
-/* The key of a number below WORD_WHOLE_BOUND, or else `other`. */
+/* The key of a number below CATEGORY_WHOLE_BOUND, or else `other`. */
 static const char *number_key(struct onnx_builder *b, const char *x, const char *other) {
     const char *size = onnx_op(b, "Abs", x), *zero = onnx_double(b, 0);
-    const char *below = onnx_op(b, "Less", size, onnx_double(b, WORD_WHOLE_BOUND));
-    const char *above = onnx_op(b, "GreaterOrEqual", size, onnx_double(b, WORD_FRACTION_MIN));
+    const char *below = onnx_op(b, "Less", size, onnx_double(b, CATEGORY_WHOLE_BOUND));
+    const char *above = onnx_op(b, "GreaterOrEqual", size, onnx_double(b, CATEGORY_FRACTION_MIN));
     x = onnx_op(b, "Where", below, x, zero);
     const char *whole = onnx_op(b, "Floor", x), *fraction = onnx_op(b, "Sub", x, whole);
     const char *is_whole = onnx_op(b, "LessOrEqual", fraction, zero);
     const char *digits = digits_of(b, whole);
-    const char *scaled = onnx_op(b, "Mul", fraction, onnx_double(b, WORD_FRACTION_SCALE));
+    const char *scaled = onnx_op(b, "Mul", fraction, onnx_double(b, CATEGORY_FRACTION_SCALE));
     const char *key = onnx_op(b, "Where", above, join(b, digits, "+", digits_of(b, scaled)), other);
     return onnx_op(b, "Where", below, onnx_op(b, "Where", is_whole, digits, key), other);
 }
 
-/* The key of a word's value, or else `other`. */
-static const char *value_key(struct onnx_builder *b, const char *word, const char *other) {
+/* The key of a category's value, or else `other`. */
+static const char *value_key(struct onnx_builder *b, const char *category, const char *other) {
     char short_enough[16];
-    text_format(short_enough, sizeof short_enough, ".{0,%d}", NUMBER_WORD_MAX);
-    word = onnx_op(b, "Where", matches(b, word, short_enough), word, onnx_text(b, ""));
-    const char *is_digits = matches(b, word, "-?[0-9]+([.]0*)?");
-    const char *key = onnx_op(b, "Where", is_digits, part_at(b, split(b, word, "."), 0), other);
-    key = number_key(b, number_of(b, word), key);
+    text_format(short_enough, sizeof short_enough, ".{0,%d}", CATEGORY_NUMBER_MAX_BYTES);
+    category = onnx_op(b, "Where", matches(b, category, short_enough), category, onnx_text(b, ""));
+    const char *is_digits = matches(b, category, "-?[0-9]+([.]0*)?");
+    const char *key = onnx_op(b, "Where", is_digits, part_at(b, split(b, category, "."), 0), other);
+    key = number_key(b, number_of(b, category), key);
 
-    const char *is_true = matches(b, word, "[Tt][Rr][Uu][Ee]|[Yy][Ee][Ss]|t");
+    const char *is_true = matches(b, category, "[Tt][Rr][Uu][Ee]|[Yy][Ee][Ss]|t");
     key = onnx_op(b, "Where", is_true, onnx_text(b, "true"), key);
-    const char *is_false = matches(b, word, "[Ff][Aa][Ll][Ss][Ee]|[Nn][Oo]|f");
+    const char *is_false = matches(b, category, "[Ff][Aa][Ll][Ss][Ee]|[Nn][Oo]|f");
     return onnx_op(b, "Where", is_false, onnx_text(b, "false"), key);
 }
 
 /* Ids */
 
-/* Gives a word of digits its spelling with ".0", unless that finds a word in another way. */
+/* Gives a category of digits its spelling with ".0", unless that finds a category in another way.
+ */
 static void map_decimal(struct onnx_map *map, const struct feature *feature, size_t version,
-                        const char *word, size_t id) {
-    if (word[strspn(word, "0123456789")])
+                        const char *category, size_t id) {
+    if (category[strspn(category, "0123456789")])
         return;
-    char *decimal = text_new("%s.0", word);
+    char *decimal = text_new("%s.0", category);
     const size_t length = strlen(decimal);
     bool has_value =
-        version > 1 && vocabulary_find_value(feature->vocabulary, decimal, length) != NO_WORD;
-    if (!has_value && vocabulary_find_exact(feature->vocabulary, decimal, length) == NO_WORD)
+        version > 1 && vocabulary_find_value(feature->vocabulary, decimal, length) != NO_CATEGORY;
+    if (!has_value && vocabulary_find_exact(feature->vocabulary, decimal, length) == NO_CATEGORY)
         onnx_map_add(map, decimal, id);
     free(decimal);
 }
 
 /* From each spelling to its id. */
-static struct onnx_map map_words(const struct feature *feature, size_t version) {
+static struct onnx_map map_spellings(const struct feature *feature, size_t version) {
     struct onnx_map map = {0};
     size_t missing = vocabulary_find_exact(feature->vocabulary, "", 0);
-    onnx_map_add(&map, "", missing == NO_WORD ? 0 : 1 + missing);
-    for (size_t i = 0; i < json_array_size(feature->words); i++) {
-        const char *word = json_string_value(json_array_get(feature->words, i));
-        if (!*word || vocabulary_find_exact(feature->vocabulary, word, strlen(word)) != i)
+    onnx_map_add(&map, "", missing == NO_CATEGORY ? 0 : 1 + missing);
+    for (size_t i = 0; i < json_array_size(feature->categories); i++) {
+        const char *category = json_string_value(json_array_get(feature->categories, i));
+        if (!*category ||
+            vocabulary_find_exact(feature->vocabulary, category, strlen(category)) != i)
             continue;
-        onnx_map_add(&map, word, 1 + i);
-        map_decimal(&map, feature, version, word, 1 + i);
+        onnx_map_add(&map, category, 1 + i);
+        map_decimal(&map, feature, version, category, 1 + i);
     }
     return map;
 }
 
-/* From the key of each value that only one word has to its id. */
+/* From the key of each value that only one category has to its id. */
 static struct onnx_map map_values(const struct feature *feature) {
     struct onnx_map map = {0};
-    for (size_t i = 0; i < json_array_size(feature->words); i++) {
-        const char *word = json_string_value(json_array_get(feature->words, i));
-        if (vocabulary_find_value(feature->vocabulary, word, strlen(word)) == i)
-            onnx_map_add(&map, word_value_of(word, strlen(word)).key, 1 + i);
+    for (size_t i = 0; i < json_array_size(feature->categories); i++) {
+        const char *category = json_string_value(json_array_get(feature->categories, i));
+        if (vocabulary_find_value(feature->vocabulary, category, strlen(category)) == i)
+            onnx_map_add(&map, category_value_of(category, strlen(category)).key, 1 + i);
     }
     return map;
 }
 
 static const char *look_up(struct onnx_builder *b, const struct feature *feature, size_t version,
-                           const char *word) {
-    struct onnx_map words = map_words(feature, version);
-    const char *id = onnx_look_up(b, word, &words);
+                           const char *category) {
+    struct onnx_map categories = map_spellings(feature, version);
+    const char *id = onnx_look_up(b, category, &categories);
     struct onnx_map values = version > 1 ? map_values(feature) : (struct onnx_map){0};
     if (values.keys.size == 0)
         return id;
-    const char *by_value = onnx_look_up(b, value_key(b, word, onnx_text(b, "")), &values);
+    const char *by_value = onnx_look_up(b, value_key(b, category, onnx_text(b, "")), &values);
     return onnx_op(b, "Where", onnx_op(b, "Greater", id, onnx_float(b, 0)), id, by_value);
 }
 
 static const char *id_of(struct onnx_builder *b, const struct feature *feature, size_t version,
-                         const char *word) {
-    if (feature->words)
-        return look_up(b, feature, version, word);
-    const char *hash = onnx_op(b, "MurmurHash3", version > 1 ? value_key(b, word, word) : word);
+                         const char *category) {
+    if (feature->categories)
+        return look_up(b, feature, version, category);
+    const char *hash =
+        onnx_op(b, "MurmurHash3", version > 1 ? value_key(b, category, category) : category);
     onnx_set_int(b, "positive", 1);
     const char *bucket = onnx_op(b, "Mod", onnx_cast(b, hash, ONNX_INT64),
                                  onnx_int(b, (int64_t)feature->hash_buckets));
     const char *id = onnx_op(b, "Add", onnx_cast(b, bucket, ONNX_FLOAT), onnx_float(b, 1));
-    return onnx_op(b, "Where", onnx_op(b, "Equal", word, onnx_text(b, "")), onnx_float(b, 0), id);
+    return onnx_op(b, "Where", onnx_op(b, "Equal", category, onnx_text(b, "")), onnx_float(b, 0),
+                   id);
 }
 
 /* Each item that is not empty goes to the next slot, and all that is left to a spare one. */
@@ -187,16 +194,16 @@ static const char *ids_of_items(struct onnx_builder *b, const struct feature *fe
     return onnx_concat(b, ONNX_LIST(const char *, first, others));
 }
 
-const char *onnx_write_words(struct onnx_builder *b, const struct feature *feature, size_t version,
-                             const char *cell, json_t *missing_words) {
-    const char *word = trim(b, cell);
+const char *onnx_write_categories(struct onnx_builder *b, const struct feature *feature,
+                                  size_t version, const char *cell, json_t *missing_markers) {
+    const char *category = trim(b, cell);
     struct onnx_map is_missing = {0};
-    for (void *at = json_object_iter(missing_words); at;
-         at = json_object_iter_next(missing_words, at))
+    for (void *at = json_object_iter(missing_markers); at;
+         at = json_object_iter_next(missing_markers, at))
         onnx_map_add(&is_missing, json_object_iter_key(at), 1);
     const char *missing =
-        onnx_op(b, "Greater", onnx_look_up(b, word, &is_missing), onnx_float(b, 0));
-    word = onnx_op(b, "Where", missing, onnx_text(b, ""), word);
-    return feature->separator ? ids_of_items(b, feature, version, word)
-                              : id_of(b, feature, version, word);
+        onnx_op(b, "Greater", onnx_look_up(b, category, &is_missing), onnx_float(b, 0));
+    category = onnx_op(b, "Where", missing, onnx_text(b, ""), category);
+    return feature->separator ? ids_of_items(b, feature, version, category)
+                              : id_of(b, feature, version, category);
 }

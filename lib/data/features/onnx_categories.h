@@ -4,7 +4,7 @@
 #include "data/features/encoder.h"
 #include "onnx/builder.h"
 
-/* The ids [N, slots] of the strings `cell` [N, 1]. `missing_words` is an object with a key for each
- * spelling of a missing cell. */
-const char *onnx_write_words(struct onnx_builder *b, const struct feature *feature, size_t version,
-                             const char *cell, json_t *missing_words);
+/* The ids [N, slots] of the strings `cell` [N, 1]. `missing_markers` is an object with a key for
+ * each spelling of a missing cell. */
+const char *onnx_write_categories(struct onnx_builder *b, const struct feature *feature,
+                                  size_t version, const char *cell, json_t *missing_markers);

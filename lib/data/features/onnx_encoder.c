@@ -50,9 +50,9 @@ static enum onnx_type input_type(const struct feature *feature) {
 }
 
 /* What a spelling of a missing cell would be in the feature's input, or NaN. */
-static double value_of_word(const struct feature *feature, const json_t *word,
-                            const json_t *style) {
-    char *text = text_new("%s", json_string_value(word));
+static double value_of_marker(const struct feature *feature, const json_t *marker,
+                              const json_t *style) {
+    char *text = text_new("%s", json_string_value(marker));
     struct parsed_cell parsed;
     cell_parse((struct cell){text, strlen(text)}, NULL, &parsed);
     free(text);
@@ -64,16 +64,16 @@ static double value_of_word(const struct feature *feature, const json_t *word,
     return parsed.kind == KIND_NUMBER ? feature_number(feature, parsed.value) : NAN;
 }
 
-/* Infinity is missing, as the word "inf" is, and so are the numbers and dates among the source's
- * `missing` words. */
+/* Infinity is missing, as the marker "inf" is, and so are the numbers and dates among the source's
+ * `missing` markers. */
 static struct onnx_number read_number(struct onnx_builder *b, const struct feature *feature,
                                       const char *cell, const json_t *style) {
     const char *x = input_type(feature) == ONNX_FLOAT ? onnx_cast(b, cell, ONNX_DOUBLE) : cell;
     const char *missing = onnx_op(b, "IsNaN", x);
     missing = onnx_op(b, "Or", missing, onnx_op(b, "IsInf", x));
-    const json_t *words = json_object_get(style, "missing");
-    for (size_t i = 0; i < json_array_size(words); i++) {
-        double value = value_of_word(feature, json_array_get(words, i), style);
+    const json_t *markers = json_object_get(style, "missing");
+    for (size_t i = 0; i < json_array_size(markers); i++) {
+        double value = value_of_marker(feature, json_array_get(markers, i), style);
         if (!isnan(value))
             missing = onnx_op(b, "Or", missing, onnx_op(b, "Equal", x, onnx_double(b, value)));
     }
@@ -119,11 +119,11 @@ static void write_number(struct onnx_builder *b, const struct feature *feature,
 }
 
 /* {spelling: 1} */
-static json_t *index_missing_words(const json_t *style) {
-    json_t *words = table_missing_markers(style), *index = json_pack("{s:i}", "", 1);
-    for (size_t i = 0; i < json_array_size(words); i++)
-        json_object_set_new(index, json_string_value(json_array_get(words, i)), json_integer(1));
-    json_decref(words);
+static json_t *index_missing_markers(const json_t *style) {
+    json_t *markers = table_missing_markers(style), *index = json_pack("{s:i}", "", 1);
+    for (size_t i = 0; i < json_array_size(markers); i++)
+        json_object_set_new(index, json_string_value(json_array_get(markers, i)), json_integer(1));
+    json_decref(markers);
     return index;
 }
 
@@ -155,7 +155,7 @@ json_t *onnx_write_table(struct onnx_builder *b, const struct encoder *encoder, 
     if (encoder_text(encoder))
         return write_text(b, encoder, fields);
     const char **names = name_inputs(b, encoder);
-    json_t *columns = json_object(), *missing_words = index_missing_words(encoder->style);
+    json_t *columns = json_object(), *missing_markers = index_missing_markers(encoder->style);
     struct field_columns parts[FIELD_COUNT] = {0};
     bool ok = true;
     for (size_t i = 0; ok && i < encoder->feature_count; i++) {
@@ -166,7 +166,7 @@ json_t *onnx_write_table(struct onnx_builder *b, const struct encoder *encoder, 
         const char *cell = onnx_reshape(b, names[i], &(struct shape){1, {1}});
         if (feature->type == FEATURE_CATEGORICAL)
             add_part(&parts[FIELD_CATEGORIES],
-                     onnx_write_words(b, feature, encoder->version, cell, missing_words));
+                     onnx_write_categories(b, feature, encoder->version, cell, missing_markers));
         else
             write_number(b, feature, encoder, cell, parts);
         ok = meter_check(error);
@@ -177,7 +177,7 @@ json_t *onnx_write_table(struct onnx_builder *b, const struct encoder *encoder, 
             fields[i] = onnx_concat(b, parts[i].values, parts[i].count);
         free(parts[i].values);
     }
-    json_decref(missing_words);
+    json_decref(missing_markers);
     free(names);
     if (ok)
         return columns;

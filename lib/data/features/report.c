@@ -23,8 +23,8 @@ static json_t *describe_feature(const struct feature *feature) {
     if (feature->type != FEATURE_CATEGORICAL)
         return json_pack("{s:o}", "bins",
                          json_size(feature->edge_count + (feature->edge_count > 0)));
-    return json_pack("{s:o, s:s*}", feature->words ? "words" : "hash_buckets",
-                     json_size(json_array_size(feature->words) + feature->hash_buckets),
+    return json_pack("{s:o, s:s*}", feature->categories ? "words" : "hash_buckets",
+                     json_size(json_array_size(feature->categories) + feature->hash_buckets),
                      "separator", feature->separator);
 }
 
@@ -120,8 +120,8 @@ static double distance(float a, float b, bool classes) {
 }
 
 /* Compares guessing each row's label from its neighbour, once they are sorted by the column, with
- * guessing it from any other row. Words are only neighbours of themselves. */
-static bool gives_away(struct labeled_cell *pairs, size_t count, bool words, bool classes) {
+ * guessing it from any other row. Categories are only neighbours of themselves. */
+static bool gives_away(struct labeled_cell *pairs, size_t count, bool categories, bool classes) {
     double blind = 0, informed = 0;
     for (size_t i = 1; i < count; i++)
         blind += distance(pairs[i].label, pairs[i - 1].label, classes);
@@ -131,7 +131,7 @@ static bool gives_away(struct labeled_cell *pairs, size_t count, bool words, boo
     for (size_t i = 1; i < count; i++) {
         bool same = pairs[i].cell == pairs[i - 1].cell;
         double miss = distance(pairs[i].label, pairs[i - 1].label, classes);
-        bool counts = same || (!words && (!classes || crossed || miss == 0));
+        bool counts = same || (!categories && (!classes || crossed || miss == 0));
         crossed |= !counts;
         guesses += counts;
         informed += counts ? miss : 0;
@@ -154,14 +154,14 @@ json_t *report_leaks(const struct dataset *dataset) {
     json_t *warnings = json_array();
     for (size_t at = 0; count >= LEAK_ROWS_MIN && at < encoder->feature_count; at++) {
         const struct table_column *column = table_find(table, encoder->features[at].name);
-        bool words = column->type == CELL_TEXT;
+        bool categories = column->type == CELL_TEXT;
         for (size_t i = 0; i < count; i++) {
-            double cell =
-                words ? table_code(table, column, rows[i]) : table_number(table, column, rows[i]);
+            double cell = categories ? table_code(table, column, rows[i])
+                                     : table_number(table, column, rows[i]);
             pairs[i] = (struct labeled_cell){isnan(cell) ? INFINITY : cell,
                                              encoding_label(data->encoding, rows[i]), i};
         }
-        if (gives_away(pairs, count, words, encoder_classes(encoder) > 0))
+        if (gives_away(pairs, count, categories, encoder_classes(encoder) > 0))
             json_array_append_new(
                 warnings,
                 json_sprintf(

@@ -53,12 +53,12 @@ static const struct key number_keys[] = {
 };
 
 static const struct key category_keys[] = {
-    {"min_count", KEY_SIZE, COLUMN(min_count), "how often a word must occur to be known", .min = 1,
-     .max = 1e9},
-    {"max_words", KEY_SIZE, COLUMN(max_words), "the largest vocabulary", .min = 1,
+    {"min_count", KEY_SIZE, COLUMN(min_count), "how often a category must occur to be known",
+     .min = 1, .max = 1e9},
+    {"max_words", KEY_SIZE, COLUMN(max_categories), "the largest vocabulary", .min = 1,
      .max = IDS_MAX - 1},
-    {"hash_buckets", KEY_SIZE, COLUMN(hash_buckets), "how many ids words are hashed to, instead",
-     .min = 1, .max = IDS_MAX - 1},
+    {"hash_buckets", KEY_SIZE, COLUMN(hash_buckets),
+     "how many ids categories are hashed to, instead", .min = 1, .max = IDS_MAX - 1},
     {"separator", KEY_TEXT, COLUMN(separator), "what parts the items of a multi-valued cell",
      .max = NAME_MAX_BYTES},
     {0},
@@ -83,12 +83,12 @@ static bool read_column(struct column_spec *column, json_t *value, struct error 
     if (!keys_read_type(value, path, &type_key, &type, error))
         return false;
     column->type = (enum feature_type)type;
-    column->bins = column->min_count = column->max_words = column->hash_buckets = SIZE_MAX;
+    column->bins = column->min_count = column->max_categories = column->hash_buckets = SIZE_MAX;
     const struct key_set sets[] = {{common_keys, NULL}, {options[type], column}};
     if (!keys_read_options(value, path, sets, COUNT_OF(sets), error))
         return false;
     return column->hash_buckets == SIZE_MAX ||
-           (column->min_count == SIZE_MAX && column->max_words == SIZE_MAX) ||
+           (column->min_count == SIZE_MAX && column->max_categories == SIZE_MAX) ||
            fail_key(error, path, "hash_buckets",
                     "a hashed column has no vocabulary for min_count or max_words to limit");
 }
@@ -159,14 +159,14 @@ static size_t find_by_number(const char *text, const json_t *values) {
     cell_parse((struct cell){copy, strlen(copy)}, NULL, &parsed);
     free(copy);
     bool has_value = parsed.kind == KIND_NUMBER || parsed.kind == KIND_BOOLEAN;
-    return has_value ? target_find_number(values, parsed.value) : NO_WORD;
+    return has_value ? target_find_number(values, parsed.value) : NO_CATEGORY;
 }
 
 static size_t find_in_any_case(const char *text, const json_t *labels) {
     for (size_t i = 0; i < json_array_size(labels); i++)
         if (strcasecmp(text, json_string_value(json_array_get(labels, i))) == 0)
             return i;
-    return NO_WORD;
+    return NO_CATEGORY;
 }
 
 static size_t find_class(const char *text, const json_t *labels, const json_t *values) {
@@ -176,7 +176,7 @@ static size_t find_class(const char *text, const json_t *labels, const json_t *v
                             vocabulary_find(vocabulary, text, strlen(text))};
     vocabulary_free(vocabulary);
     size_t rule = 0;
-    while (rule + 1 < COUNT_OF(found) && found[rule] == NO_WORD)
+    while (rule + 1 < COUNT_OF(found) && found[rule] == NO_CATEGORY)
         rule++;
     return found[rule];
 }
@@ -187,7 +187,7 @@ bool table_spec_find_class(const struct table_spec *spec, const char *key, const
     char *text =
         json_is_string(label) ? text_new("%s", json_string_value(label)) : json_print(label, false);
     size_t found = find_class(text, labels, values);
-    if (found == NO_WORD) {
+    if (found == NO_CATEGORY) {
         char *known = json_print(labels, false);
         error_set_key(error, spec->path.text, key, "the target has no class \"%s\"", text);
         error_set_hint(error, "its classes are %s", known);
@@ -196,7 +196,7 @@ bool table_spec_find_class(const struct table_spec *spec, const char *key, const
         *index = found;
     }
     free(text);
-    return found != NO_WORD;
+    return found != NO_CATEGORY;
 }
 
 static json_t *variant_schema(size_t index) {

@@ -8,7 +8,7 @@ struct column_spec {
     const char *name;
     struct key_path path;
     enum feature_type type;
-    size_t bins, min_count, max_words, hash_buckets;
+    size_t bins, min_count, max_categories, hash_buckets;
     size_t length; /* of text */
     const char *separator;
 };

@@ -430,7 +430,7 @@ static bool images_claims(const json_t *source) {
 
 /* By itself, a path with no ending is taken for a folder of images, and one with an ending for a
  * file. The training source or a target column may know better. */
-static void images_settle_format(json_t *source, const struct source *train, bool has_target) {
+static void images_infer_format(json_t *source, const struct source *train, bool has_target) {
     if (!has_only_own_keys(source))
         return;
     const struct format *format = train ? train->format : has_target ? &table_format : NULL;
@@ -452,7 +452,7 @@ const struct format images_format = {
     .resizes = true,
     .preprocessor = &images_preprocessor,
     .claims = images_claims,
-    .settle_format = images_settle_format,
+    .infer_format = images_infer_format,
     .refine_schema = images_refine_schema,
     .open = images_open,
     .check_classes = images_check_classes,

@@ -45,9 +45,9 @@ static struct image_size turned(struct image_size size, const struct picture *pi
 }
 
 /* What the resizer makes: not yet upright, and grey if either side is. */
-static struct image_size resized_size(const struct image_decoder *job) {
-    struct image_size size = turned(job->conversion.size, &job->decoding.picture);
-    size.channels = size_min(size.channels, channels_of(&job->decoding.picture));
+static struct image_size resized_size(const struct image_decoder *decoder) {
+    struct image_size size = turned(decoder->conversion.size, &decoder->decoding.picture);
+    size.channels = size_min(size.channels, channels_of(&decoder->decoding.picture));
     return size;
 }
 
@@ -90,15 +90,15 @@ size_t decoding_slack(const struct decoding *decoding) {
 }
 
 unsigned char *decoding_begin(struct decoding *decoding, size_t divisor) {
-    struct image_decoder *job = OWNER_OF(decoding, struct image_decoder, decoding);
+    struct image_decoder *decoder = OWNER_OF(decoding, struct image_decoder, decoding);
     const struct picture *picture = &decoding->picture;
-    struct image_size to = resized_size(job);
-    job->row_pixels = size_div_up(picture->width, divisor);
-    job->row = memory_new(job->row_pixels, PIXEL_MAX_BYTES);
-    job->resizer =
+    struct image_size to = resized_size(decoder);
+    decoder->row_pixels = size_div_up(picture->width, divisor);
+    decoder->row = memory_new(decoder->row_pixels, PIXEL_MAX_BYTES);
+    decoder->resizer =
         resizer_new((struct image_size){picture->height, picture->width, to.channels}, divisor, to);
-    if (job->resizer)
-        return job->row;
+    if (decoder->resizer)
+        return decoder->row;
     error_set(decoding->error, ERROR_NO_MEMORY, "not enough memory to resize %s",
               decoding->file->name);
     return NULL;
@@ -117,12 +117,12 @@ unsigned image_narrow(unsigned value, const struct conversion *conversion) {
 }
 
 /* Alpha always has the whole range. */
-static void narrow_row(struct image_decoder *job, unsigned char *row, size_t channels,
+static void narrow_row(struct image_decoder *decoder, unsigned char *row, size_t channels,
                        bool has_alpha) {
-    const struct conversion conversion = job->conversion;
-    unsigned low = job->findings.low, high = job->findings.high;
+    const struct conversion conversion = decoder->conversion;
+    unsigned low = decoder->findings.low, high = decoder->findings.high;
     const unsigned char *in = row;
-    for (size_t x = 0; x < job->row_pixels; x++) {
+    for (size_t x = 0; x < decoder->row_pixels; x++) {
         for (size_t c = 0; c < channels + has_alpha; c++, in += 2) {
             const unsigned value = (unsigned)in[0] << 8 | in[1];
             if (c == channels) {
@@ -134,8 +134,8 @@ static void narrow_row(struct image_decoder *job, unsigned char *row, size_t cha
             *row++ = (unsigned char)image_narrow(value, &conversion);
         }
     }
-    job->findings.low = low;
-    job->findings.high = high;
+    decoder->findings.low = low;
+    decoder->findings.high = high;
 }
 
 /* Returns whether any of the background shows. */
@@ -166,25 +166,25 @@ static void turn_grey(unsigned char *row, size_t pixels) {
 }
 
 void decoding_take(struct decoding *decoding, unsigned char *row) {
-    struct image_decoder *job = OWNER_OF(decoding, struct image_decoder, decoding);
+    struct image_decoder *decoder = OWNER_OF(decoding, struct image_decoder, decoding);
     const enum samples samples = decoding->picture.samples;
     const size_t channels = channels_of(&decoding->picture);
     if (decoding->picture.has_16_bits)
-        narrow_row(job, row, channels, samples_have_alpha(samples));
+        narrow_row(decoder, row, channels, samples_have_alpha(samples));
     if (samples_have_alpha(samples))
-        job->findings.has_transparency |=
-            lay_on(job->conversion.background, row, job->row_pixels, channels);
+        decoder->findings.has_transparency |=
+            lay_on(decoder->conversion.background, row, decoder->row_pixels, channels);
     if (samples == SAMPLES_CMYK || samples == SAMPLES_INVERTED_CMYK)
-        print_inks(row, job->row_pixels, samples == SAMPLES_INVERTED_CMYK);
-    if (channels > job->conversion.size.channels)
-        turn_grey(row, job->row_pixels);
-    resizer_add_row(job->resizer, row);
+        print_inks(row, decoder->row_pixels, samples == SAMPLES_INVERTED_CMYK);
+    if (channels > decoder->conversion.size.channels)
+        turn_grey(row, decoder->row_pixels);
+    resizer_add_row(decoder->resizer, row);
 }
 
-static void write_upright(unsigned char *pixels, const struct image_decoder *job) {
-    const struct orientation_transform turn = turns[job->decoding.picture.orientation];
-    const struct image_size from = resized_size(job), to = job->conversion.size;
-    const float *result = resizer_result(job->resizer);
+static void write_upright(unsigned char *pixels, const struct image_decoder *decoder) {
+    const struct orientation_transform turn = turns[decoder->decoding.picture.orientation];
+    const struct image_size from = resized_size(decoder), to = decoder->conversion.size;
+    const float *result = resizer_result(decoder->resizer);
     for (size_t y = 0; y < to.height; y++) {
         for (size_t x = 0; x < to.width; x++) {
             size_t row = turn.transposes ? x : y, column = turn.transposes ? y : x;
@@ -233,13 +233,13 @@ size_t image_work_bytes(const struct image_header *header, struct image_size siz
 bool image_decode(unsigned char *pixels, struct image_findings *findings,
                   const struct conversion *conversion, const struct image_file *file,
                   struct error *error) {
-    struct image_decoder job = {{file, error}, *conversion, {.low = WHITE_16_BITS}};
-    bool ok = run(&job.decoding);
+    struct image_decoder decoder = {{file, error}, *conversion, {.low = WHITE_16_BITS}};
+    bool ok = run(&decoder.decoding);
     if (ok)
-        write_upright(pixels, &job);
+        write_upright(pixels, &decoder);
     if (ok && findings)
-        *findings = job.findings;
-    resizer_free(job.resizer);
-    free(job.row);
+        *findings = decoder.findings;
+    resizer_free(decoder.resizer);
+    free(decoder.row);
     return ok;
 }

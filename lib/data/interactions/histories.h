@@ -9,7 +9,8 @@
 struct history_columns {
     const struct table_column *user, *item;
     const struct table_column *time; /* NULL for the order of the rows */
-    const uint32_t *first_users; /* for each word, the first of that user; NULL if it is itself */
+    const uint32_t
+        *first_users; /* for each category, the first of that user; NULL if it is itself */
 };
 
 struct histories {
@@ -28,7 +29,7 @@ struct histories {
     struct arena memory;
 };
 
-/* `ids` has the id of each word of the item column, or UNKNOWN_ITEM. `stop` may be NULL. Needs
+/* `ids` has the id of each category of the item column, or UNKNOWN_ITEM. `stop` may be NULL. Needs
  * histories_done even if it fails. */
 bool histories_init(struct histories *histories, const struct table *table,
                     const struct history_columns *columns, const uint32_t *ids,

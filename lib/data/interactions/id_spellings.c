@@ -9,17 +9,18 @@ struct hashed_id {
     uint32_t code;
 };
 
-static size_t count_digits(const char *word) {
-    return strspn(word, "0123456789");
+static size_t count_digits(const char *spelling) {
+    return strspn(spelling, "0123456789");
 }
 
-static bool ends_in_point_zero(const char *word) {
-    const size_t digits = count_digits(word);
-    return digits > 0 && strcmp(word + digits, ".0") == 0;
+static bool ends_in_point_zero(const char *spelling) {
+    const size_t digits = count_digits(spelling);
+    return digits > 0 && strcmp(spelling + digits, ".0") == 0;
 }
 
-uint64_t id_hash(const char *word) {
-    return XXH3_64bits(word, ends_in_point_zero(word) ? count_digits(word) : strlen(word));
+uint64_t id_hash(const char *spelling) {
+    return XXH3_64bits(spelling,
+                       ends_in_point_zero(spelling) ? count_digits(spelling) : strlen(spelling));
 }
 
 static bool has_both_kinds(const struct table *table, const struct table_column *column) {
@@ -38,23 +39,23 @@ static int compare_entries(const void *left, const void *right) {
 
 bool id_spellings_merge(struct arena *codes, const struct table *table,
                         const struct table_column *column, struct error *error) {
-    const size_t words = column->category_count;
-    if (!arena_init(codes, words * sizeof(uint32_t), "the ids", error))
+    const size_t spellings = column->category_count;
+    if (!arena_init(codes, spellings * sizeof(uint32_t), "the ids", error))
         return false;
     uint32_t *first = (uint32_t *)codes->base;
-    for (uint32_t code = 0; code < words; code++)
+    for (uint32_t code = 0; code < spellings; code++)
         first[code] = code;
     if (!has_both_kinds(table, column))
         return true;
 
     struct arena room;
-    if (!arena_init(&room, words * sizeof(struct hashed_id), "sorting the ids", error))
+    if (!arena_init(&room, spellings * sizeof(struct hashed_id), "sorting the ids", error))
         return false;
     struct hashed_id *entries = (struct hashed_id *)room.base;
-    for (uint32_t code = 0; code < words; code++)
+    for (uint32_t code = 0; code < spellings; code++)
         entries[code] = (struct hashed_id){id_hash(table_category(table, column, code)), code};
-    qsort(entries, words, sizeof *entries, compare_entries);
-    for (size_t i = 1; i < words; i++)
+    qsort(entries, spellings, sizeof *entries, compare_entries);
+    for (size_t i = 1; i < spellings; i++)
         if (entries[i].hash == entries[i - 1].hash)
             first[entries[i].code] = entries[i - 1].code;
     arena_done(&room);

@@ -6,9 +6,9 @@
 #include "data/table/table.h"
 
 /* A hash of the id, which both of its spellings have. */
-uint64_t id_hash(const char *word);
+uint64_t id_hash(const char *spelling);
 
-/* Makes `codes` an array of uint32_t: for each word of the column, the first that is the same id.
- * It needs arena_done even if this fails. */
+/* Makes `codes` an array of uint32_t: for each category of the column, the first that is the same
+ * id. It needs arena_done even if this fails. */
 bool id_spellings_merge(struct arena *codes, const struct table *table,
                         const struct table_column *column, struct error *error);

@@ -61,8 +61,8 @@ static bool makes_fitted(const struct dataset *dataset) {
 
 static size_t find_item(const struct vocabulary *known, const struct interaction_table *opened,
                         size_t code, bool is_exact) {
-    const char *word = table_category(opened->table, opened->columns.item, code);
-    return (is_exact ? vocabulary_find_exact : vocabulary_find)(known, word, strlen(word));
+    const char *spelling = table_category(opened->table, opened->columns.item, code);
+    return (is_exact ? vocabulary_find_exact : vocabulary_find)(known, spelling, strlen(spelling));
 }
 
 /* A new array: `inherited`, which may be NULL, and then the table's other items, up to `most`. They
@@ -74,7 +74,7 @@ static json_t *list_items(json_t *inherited, const struct interaction_table *ope
     json_array_extend(items, inherited);
     struct vocabulary *known = vocabulary_new(inherited);
     for (size_t code = 1; code < column->category_count && json_array_size(items) < most; code++)
-        if ((!first || first[code] == code) && find_item(known, opened, code, false) == NO_WORD)
+        if ((!first || first[code] == code) && find_item(known, opened, code, false) == NO_CATEGORY)
             json_array_append_new(items, json_string(table_category(opened->table, column, code)));
     vocabulary_free(known);
     return items;
@@ -162,16 +162,16 @@ static void warn_of_rows(struct dataset *dataset, const struct interaction_table
 static bool read_histories(struct dataset *dataset, const struct interaction_table *opened,
                            struct error *error) {
     struct interactions *state = dataset->state;
-    const size_t words = opened->columns.item->category_count;
+    const size_t spellings = opened->columns.item->category_count;
     const bool is_exact = fitted_version(state->fitted) == 1;
     struct arena room;
-    if (!arena_init(&room, words * sizeof(uint32_t), "the items", error))
+    if (!arena_init(&room, spellings * sizeof(uint32_t), "the items", error))
         return false;
     uint32_t *ids = (uint32_t *)room.base;
     struct vocabulary *known = vocabulary_new(json_object_get(state->fitted, "labels"));
-    for (size_t code = 1; code < words; code++) {
+    for (size_t code = 1; code < spellings; code++) {
         const size_t id = find_item(known, opened, code, is_exact);
-        ids[code] = id == NO_WORD ? UNKNOWN_ITEM : (uint32_t)id;
+        ids[code] = id == NO_CATEGORY ? UNKNOWN_ITEM : (uint32_t)id;
     }
     vocabulary_free(known);
     bool ok = histories_init(&state->histories, opened->table, &opened->columns, ids,

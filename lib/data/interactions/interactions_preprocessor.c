@@ -48,7 +48,7 @@ static bool read_history(struct encoded_histories *histories, struct unknown_ite
             return fail_key(error, key_path("histories[%zu][%zu]", index, i).text, "",
                             "expected an item, as the data spells it");
         const size_t id = vocabulary_find_json(known, item);
-        if (id != NO_WORD)
+        if (id != NO_CATEGORY)
             histories->ids[end++] = (uint32_t)id;
         else if (unknown->items++ == 0)
             unknown->first_item = item;

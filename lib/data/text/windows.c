@@ -70,7 +70,7 @@ static bool text_claims(const json_t *source) {
 }
 
 /* In a spec that names a target column, a .txt is a table too. */
-static void text_settle_format(json_t *source, const struct source *train, bool has_target) {
+static void text_infer_format(json_t *source, const struct source *train, bool has_target) {
     (void)train;
     if (has_target && json_object_size(source) == 1 && is_named(source, ".txt"))
         json_object_set_new(source, "format", json_string(format_name(&table_format, source)));
@@ -301,7 +301,7 @@ const struct format corpus_format = {
     .has_sequences = true,
     .preprocessor = &text_preprocessor,
     .claims = text_claims,
-    .settle_format = text_settle_format,
+    .infer_format = text_infer_format,
     .open = text_open,
     .load = text_load,
     .read = text_read,

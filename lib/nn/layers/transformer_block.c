@@ -16,9 +16,9 @@ struct transformer_block {
 static const struct key keys[] = {
     ATTENTION_KEYS,
     {"mlp_width", KEY_SIZE, offsetof(struct transformer_block, mlp_width),
-     "the perceptron's hidden units; four times the width by default", .min = 1, .max = 1 << 24},
+     "the MLP's hidden units; four times the width by default", .min = 1, .max = 1 << 24},
     {"dropout", KEY_NUMBER, offsetof(struct transformer_block, dropout),
-     "the rate after attention and after the perceptron", .fallback = "0", .max = 0.95},
+     "the rate after attention and after the MLP", .fallback = "0", .max = 0.95},
     {0},
 };
 

@@ -1,5 +1,5 @@
-/* DLRM with the cross layers of DCN-v2. The numbers go through a bottom perceptron and join the
- * embeddings as x0; each cross layer makes x0 * (x U V + b) + x; a top perceptron ends it. */
+/* DLRM with the cross layers of DCN-v2. The numbers go through a bottom MLP and join the
+ * embeddings as x0; each cross layer makes x0 * (x U V + b) + x; a top MLP ends it. */
 #include "base/json.h"
 #include "spec/preset.h"
 

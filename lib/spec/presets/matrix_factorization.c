@@ -136,9 +136,9 @@ static bool expand(const struct draft *draft, const void *given, struct error *e
 static json_t *optimizer(const struct data_facts *facts, double batch_size) {
     double rate = fmin(0.012 * batch_size, 3);
     for (size_t i = 0; i < facts->encoder->feature_count; i++)
-        if (facts->encoder->features[i].words)
-            rate =
-                fmin(rate, 0.1 * (double)(1 + json_array_size(facts->encoder->features[i].words)));
+        if (facts->encoder->features[i].categories)
+            rate = fmin(
+                rate, 0.1 * (double)(1 + json_array_size(facts->encoder->features[i].categories)));
     return json_pack("{s:s, s:f, s:f, s:[{s:s, s:f, s:f}]}", "type", "sgd", "learning_rate", rate,
                      "weight_decay", 0.2 / batch_size, "groups", "match", ".*_bias/embedding",
                      "lr_mult", 0.3, "weight_decay", 0.1 / batch_size);

@@ -16,7 +16,7 @@ static const struct key keys[] = {
     {"depth", KEY_SIZE, AT(depth), "the number of blocks", .fallback = "2", .min = 1, .max = 64},
     {"heads", KEY_SIZE, AT(heads), "the heads of attention", .fallback = "2", .min = 1, .max = 256},
     {"mlp_width", KEY_SIZE, AT(mlp_width),
-     "the units of each block's perceptron; twice the width by default", .min = 1, .max = 1 << 16},
+     "the units of each block's MLP; twice the width by default", .min = 1, .max = 1 << 16},
     {"dropout", KEY_NUMBER, AT(dropout), "the rate after the embeddings and in each block",
      .fallback = "0.4", .max = 0.95},
     {0},

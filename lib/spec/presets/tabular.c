@@ -1,4 +1,4 @@
-/* A perceptron on a table's scaled numbers, the embeddings of their bins, and those of its
+/* An MLP on a table's scaled numbers, the embeddings of their bins, and those of its
  * categories. */
 #include "base/json.h"
 #include "spec/preset.h"

@@ -17,7 +17,7 @@ static const struct key keys[] = {
     {"heads", KEY_SIZE, offsetof(struct vit_settings, heads), "how many heads share the width",
      .fallback = "4", .min = 1, .max = 1 << 16},
     {"mlp_width", KEY_SIZE, offsetof(struct vit_settings, mlp_width),
-     "each perceptron's hidden units; four times the width by default", .min = 1, .max = 1 << 24},
+     "each MLP's hidden units; four times the width by default", .min = 1, .max = 1 << 24},
     {"dropout", KEY_NUMBER, offsetof(struct vit_settings, dropout), "the rate in each block",
      .fallback = "0", .max = 0.95},
     {0},

@@ -135,7 +135,7 @@ def test_new_columns_and_categories_are_counted(daemon, way):
     for warnings in plan["warnings"], daemon.run(patched(spec, patch))["warnings"]:
         text = "\n".join(warnings)
         assert 'does not read 1 of the 4 columns: "age"' in text
-        assert 'in 40 of 80 rows "city" has a word that is unknown to the model' in text
+        assert 'in 40 of 80 rows "city" has a category that is unknown to the model' in text
         assert 'no row has 1 of them: "c"' in text
 
 
