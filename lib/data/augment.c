@@ -1,4 +1,4 @@
-/* Flips, shifts and mixup. Any thread. */
+/* Image augmentation: flips, shifts and mixup. Any thread. */
 #include "data/augment.h"
 
 #include <math.h>
@@ -7,7 +7,8 @@
 #include "base/memory.h"
 #include "base/random.h"
 
-/* Stored runs depend on these: the step's sub-stream, and the places in a row's own. */
+/* Stored runs depend on these constants: the sub-stream of the step's random stream, and the
+ * position of each draw within a row's stream. */
 static const uint64_t augment_stream = 0x6175676d656e74;
 enum {
     DRAW_FLIP,
@@ -45,7 +46,7 @@ static uint64_t draw(uint64_t stream, size_t row, size_t which) {
     return random_bits(random_bits(random_bits(stream, augment_stream), row), which);
 }
 
-/* Within (0, 1). */
+/* Returns a number in the open interval (0, 1). */
 static double draw_uniform(uint64_t stream, size_t row, size_t which) {
     return ((double)(draw(stream, row, which) >> 12) + 0.5) * 0x1p-52;
 }
@@ -89,8 +90,9 @@ void augment_move(float *image, const struct augment *augment, const struct shap
     crop(image, height * line, pad * line, top * line);
 }
 
-/* Needs no rejection: the polar method gives Student's t with 2 alpha degrees of freedom, here
- * divided by their root, and (1 + t / sqrt(1 + t^2)) / 2 of that is Beta(alpha, alpha). */
+/* Draws from Beta(alpha, alpha) without rejection sampling. The polar method gives Student's t with
+ * 2 alpha degrees of freedom, here divided by the square root of that number, and (1 + t / sqrt(1 +
+ * t^2)) / 2 then has the wanted distribution. */
 float augment_share(const struct augment *augment, uint64_t stream, size_t row) {
     double radius = sqrt(expm1(-log(draw_uniform(stream, row, DRAW_RADIUS)) / augment->mixup));
     double t = radius * cos(2 * M_PI * draw_uniform(stream, row, DRAW_ANGLE));

@@ -27,7 +27,7 @@ bool augment_check(const struct augment *augment, const struct shape *shape, con
 void augment_move(float *image, const struct augment *augment, const struct shape *shape,
                   uint64_t stream, size_t row);
 
-/* With mixup, how much of the row is its own example: a draw from Beta(alpha, alpha). */
+/* Returns the mixup weight of the row's own example, a draw from Beta(alpha, alpha). */
 float augment_share(const struct augment *augment, uint64_t stream, size_t row);
 
 /* own = share * own + (1 - share) * other. */

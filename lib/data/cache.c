@@ -1,8 +1,9 @@
-/* The cache's files: a body, a label and a trailer. Any thread.
+/* The files of the data cache. Each holds a body, a label and a trailer. Any thread.
  *
- * Nobody waits for a lock. A file gets its name only when it is whole and never changes afterwards,
- * and removing it does not disturb those who have it mapped. Nothing is synced: what a power cut
- * tears fails its checksum. A file's modification time is when it was last used. */
+ * No reader or writer waits for a lock. A file gets its name only when it is complete and never
+ * changes afterwards, and removing it does not disturb a process that has it mapped. Nothing is
+ * synced, because a file that a power cut has torn fails its checksum. A file's modification time
+ * records when it was last used. */
 #include "data/cache.h"
 
 #include <errno.h>
@@ -32,8 +33,8 @@ enum {
     LABEL_MAX_BYTES = 64 << 20,
     TAIL_BYTES = 4096, /* enough for a short label and the trailer */
     SCRATCH_HEAP_BYTES = 256 << 10,
-    /* A copy must not take the room that checkpoints need: it leaves this many bytes free, and
-     * takes at most one part in so many of what is free beyond them. */
+    /* An optional copy must not take the disk space that checkpoints need. It leaves this many
+     * bytes free, and takes at most a fixed share of the free space beyond them. */
     SPARE_BYTES = 1 << 30,
     SPARE_PARTS = 10,
 };
@@ -56,7 +57,7 @@ struct cache_draft {
 
 const struct cache cache_in_memory = {0};
 
-/* Empty if there is none. */
+/* Returns the cache's folder, or an empty path if it has none. */
 static struct path folder_of(const struct cache *cache) {
     if (cache)
         return path_format("%s", cache->folder ? cache->folder : "");
@@ -81,7 +82,8 @@ static int open_nameless_in(const char *folder) {
     return fd;
 }
 
-/* Sets `folder` to the cache's if the file is in it, and empties it otherwise. */
+/* Opens a file without a name. Sets `folder` to the cache's if the file is in it, and empties it
+ * otherwise. */
 static bool open_nameless(const struct cache *cache, struct path *folder, int *fd,
                           struct error *error) {
     *folder = folder_of(cache);
@@ -108,14 +110,16 @@ static XXH3_state_t *checksum_new(void) {
     return state;
 }
 
-/* The kernel's own "now" is too coarse to order entries that are used in quick succession. */
+/* Sets the time explicitly, because the kernel's own timestamp is too coarse to order entries that
+ * are used in quick succession. */
 static void mark_used(int fd) {
     struct timespec times[2] = {{.tv_nsec = UTIME_OMIT}};
     clock_gettime(CLOCK_REALTIME, &times[1]);
     (void)futimens(fd, times);
 }
 
-/* The lock lasts as long as the mapping, and shows that removing the file would free no room. */
+/* The file stays locked as long as it is mapped, which tells `evict` that removing it would free no
+ * space. */
 static bool map_body(int fd, size_t size_bytes, struct cache_entry *entry, struct error *error) {
     (void)flock(fd, LOCK_SH | LOCK_NB);
     void *body = mmap(NULL, size_max(size_bytes, 1), PROT_READ, MAP_SHARED, fd, 0);
@@ -144,7 +148,7 @@ static bool is_stopped(const struct cache_search *search) {
     return search->stop && atomic_load(search->stop);
 }
 
-/* NULL if the trailer or the label is damaged. The caller frees it. */
+/* Returns the label, which the caller frees, or NULL if the trailer or the label is damaged. */
 static char *read_label(int fd, uint64_t file_bytes, struct cache_key key,
                         struct cache_trailer *trailer) {
     struct error ignored;
@@ -162,7 +166,7 @@ static char *read_label(int fd, uint64_t file_bytes, struct cache_key key,
     return NULL;
 }
 
-/* It reads, as a bad block under a mapping would be a signal. */
+/* Verifies the checksum with reads, because a bad disk block under a mapping would raise SIGBUS. */
 static bool check_body(int fd, const struct cache_trailer *trailer,
                        const struct cache_lookup *finding) {
     if (finding->out && trailer->body_bytes != finding->out_bytes)
@@ -244,7 +248,7 @@ static void list_entry(void *context, const char *name) {
     struct path path = path_format("%s/%s", inventory->folder, name);
     struct stat status;
     if (text_after(name, NAMELESS_PREFIX))
-        (void)unlink(path.text); /* its maker was about to, or died first */
+        (void)unlink(path.text); /* its writer was about to remove it, or died first */
     if (!text_ends_with(name, ENTRY_SUFFIX) || lstat(path.text, &status) != 0)
         return;
     inventory->items = memory_grow(inventory->items, inventory->count, sizeof(struct cached_file));
@@ -260,7 +264,7 @@ static int compare_latest_first(const void *a, const void *b) {
     return (x.tv_nsec < y.tv_nsec) - (x.tv_nsec > y.tv_nsec);
 }
 
-/* The entries, from the most recently used to the least. */
+/* Lists the entries, from the most recently used to the least. */
 static struct cache_inventory take_inventory(const char *folder) {
     struct cache_inventory inventory = {folder};
     struct error ignored;
@@ -309,8 +313,8 @@ static void evict(const char *folder, uint64_t bytes) {
     inventory_done(&inventory);
 }
 
-/* Lets a file that holds `held` bytes grow to `size`. Only the daemon's cache has a reserve to
- * mind. */
+/* Frees enough disk space for a file of `held` bytes to grow to `size`. Only the daemon's cache has
+ * a reserve of free space to respect. */
 static bool make_room(const struct cache *cache, size_t held, size_t size, struct error *error) {
     if (!cache || !cache->folder || size <= held)
         return true;
@@ -364,7 +368,7 @@ bool cache_draft_expect(struct cache_draft *draft, size_t body_bytes, struct err
     size_t size = size_add(body_bytes, TAIL_BYTES);
     if (!make_room(draft->cache, 0, size, error))
         return false;
-    /* Where a file system cannot set blocks aside, the writes will show whether it has them. */
+    /* On a file system that cannot preallocate, a lack of space shows when the file is written. */
     if (fallocate(draft->fd, FALLOC_FL_KEEP_SIZE, 0, (off_t)size) == 0)
         draft->allocated = size;
     else if (errno == ENOSPC || errno == EDQUOT)
@@ -390,7 +394,8 @@ size_t cache_draft_size(const struct cache_draft *draft) {
     return draft->written + draft->buffered;
 }
 
-/* If the link fails, somebody else was faster or the file system has no O_TMPFILE. */
+/* Links the draft into the cache. That fails harmlessly if another writer was faster or the file
+ * system has no O_TMPFILE. */
 static void keep(const struct cache_draft *draft, const struct cache_trailer *trailer) {
     struct path name = path_format("%s/%s%016" PRIx64 ENTRY_SUFFIX, draft->folder.text,
                                    prefix_of(trailer->key).text, trailer->label_checksum);
@@ -457,7 +462,7 @@ void cache_copy_keep(struct cache_draft *draft, struct cache_key key) {
         cache_entry_close(&entry);
 }
 
-/* Its blocks are allocated first, as a full disk under a mapping would be a signal. */
+/* Allocates the blocks first, because a full disk under a mapping would raise SIGBUS. */
 static void *extend_mapping(const struct cache_scratch *scratch, int fd, size_t capacity,
                             struct error *error) {
     if (!make_room(scratch->cache, scratch->mapped ? scratch->capacity : 0, capacity, error))

@@ -1,12 +1,12 @@
-/* A bounded folder of files that are worked out from users' data and can always be made again. Any
- * number of threads and processes may share one. All of these block.
+/* The data cache: a folder of bounded size for files that are derived from users' data and can
+ * always be made again, such as converted tables and decoded images. Any number of threads and
+ * processes may share one. All of these functions block.
  *
- * An entry has a key, which stands for what it was made from; a label, a short text that tells the
- * entries of one key apart; and a body, which is mapped.
+ * An entry has a key, which identifies what it was made from; a label, a short text that
+ * distinguishes entries with the same key; and a body, which is mapped.
  *
- * A cache leaves its disk as much free room as the daemon's reserve takes. For that it removes
- * entries that are not in use, or else fails with ERROR_DISK_FULL and the `room_bytes` that it
- * needs.
+ * A cache keeps as much disk space free as the daemon's reserve takes. To do so it removes entries
+ * that are not in use, or else fails with ERROR_DISK_FULL and the `room_bytes` that it needs.
  *
  * A NULL cache is the user's own: $XDG_CACHE_HOME/traind or ~/.cache/traind. If that cannot be
  * written, entries are temporary files and none is kept. */
@@ -58,8 +58,8 @@ struct cache_draft;
 struct cache_draft *cache_draft_new(const struct cache *cache, struct error *error);
 void cache_draft_free(struct cache_draft *draft);
 
-/* Takes the room for a body of a known size at once, so that no work is done before finding that
- * there is none. */
+/* Reserves disk space for a body of a known size, so that a lack of space shows before any work is
+ * done. */
 bool cache_draft_expect(struct cache_draft *draft, size_t body_bytes, struct error *error);
 /* Adds to the body. */
 bool cache_draft_write(struct cache_draft *draft, const void *data, size_t size,
@@ -70,7 +70,8 @@ size_t cache_draft_size(const struct cache_draft *draft);
 bool cache_draft_finish(struct cache_draft *draft, struct cache_key key, const char *label,
                         struct cache_entry *entry, struct error *error);
 
-/* Copies of things that their owner holds in memory. They only save time, so none is an error. */
+/* Cached copies of data that its owner holds in memory. They only save time, so a failure to read
+ * or write one is not an error. */
 
 /* Whether the cache's bound lets it keep a copy of that size. */
 bool cache_admits(const struct cache *cache, size_t size);

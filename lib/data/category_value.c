@@ -1,4 +1,4 @@
-/* Keys for the values of categories. Any thread. */
+/* Computes the key that all spellings of a category's value share. Any thread. */
 #include "data/category_value.h"
 
 #include <inttypes.h>
@@ -53,7 +53,7 @@ static bool is_number(const char *at) {
     return is_one_or_two_digits(at);
 }
 
-/* A double would take neighbouring ids for one, so their own digits are the key. */
+/* A double cannot tell large neighbouring ids apart, so the key is the id's own digits. */
 static void write_long_key(char *key, const char *category) {
     const char *at = category;
     (void)skip_any(&at, "-");

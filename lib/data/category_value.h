@@ -1,8 +1,9 @@
-/* The value that a category spells, if it is a number or a boolean: what 7, 7.0, 07 and 7e0 have in
- * common, and true, TRUE and yes. Any thread.
+/* The value of a category that spells a number or a boolean. 7, 7.0, 07 and 7e0 have the same
+ * value, and so do true, TRUE and yes. Any thread.
  *
- * Stored models hash these keys, and data/features/onnx_categories.c works them out in a graph. So
- * they can change only with ENCODER_VERSION, and they use no more than ONNX's operators can do. */
+ * Stored models hash these keys, and data/features/onnx_categories.c computes them in an ONNX
+ * graph. So they can change only with ENCODER_VERSION, and must be computable with ONNX's
+ * operators. */
 #pragma once
 
 #include <stdbool.h>

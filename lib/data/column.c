@@ -1,4 +1,5 @@
-/* Fields in memory. Any number of threads may read a column once it is filled. */
+/* Allocates, checks, gathers and hashes columns. Any number of threads may read a column once it is
+ * filled. */
 #include "data/column.h"
 
 #include <assert.h>
@@ -13,7 +14,7 @@
 enum {
     HASH_BLOCK_BYTES = 16 << 20,
     PREFETCH_BYTES_MAX = 8192,
-    PREFETCH_ROW_BYTES_MAX = 4096, /* the processor follows a longer row by itself */
+    PREFETCH_ROW_BYTES_MAX = 4096, /* the hardware prefetches longer rows itself */
 };
 
 size_t column_size_bytes(const struct column *column) {

@@ -14,7 +14,7 @@ struct column {
     struct arena memory; /* empty until column_allocate */
 };
 
-/* SIZE_MAX if it overflows. */
+/* Returns SIZE_MAX if the size overflows. */
 size_t column_size_bytes(const struct column *column);
 
 /* Does nothing the second time. `what` is as for arena_init. */
@@ -27,7 +27,7 @@ static inline float column_value(const struct column *column, size_t index) {
                          : ((const float *)column->memory.base)[index];
 }
 
-/* Whether that is a whole number below `classes`. */
+/* Whether the element at `index` is a whole number below `classes`. */
 static inline bool column_holds_class(const struct column *column, size_t index, size_t classes) {
     double value = column_value(column, index);
     return value >= 0 && value < (double)size_min(classes, INT64_MAX) &&
@@ -47,5 +47,5 @@ void column_gather(const struct column *column, const size_t *indices, size_t co
  * which may be NULL, is set by the time it returns. */
 uint64_t column_hash(const struct column *column, uint64_t seed, const atomic_bool *stop);
 
-/* Starts to fetch rows, unless they would crowd the nearest cache. */
+/* Prefetches rows, unless they are so large together that they would crowd the L1 cache. */
 void column_prefetch(const struct column *column, const size_t *indices, size_t count);

@@ -101,12 +101,12 @@ bool dataset_inputs_can_be_ids(const struct dataset *dataset);
 bool dataset_check_ids(const struct dataset *dataset, size_t field, size_t vocabulary,
                        struct error *error);
 
-/* Adds to its warnings if a metric that counts the first `k` labels cannot miss on this data. */
+/* Adds a warning if a metric on the top `k` labels would always be perfect on this data. */
 void dataset_check_cutoff(struct dataset *dataset, size_t k);
 
 /* Reading */
 
-/* Where examples stand in a training step, for what a format draws at random. */
+/* The position of some examples in a training step, which seeds a format's random choices. */
 struct draw {
     uint64_t stream;  /* the step's random stream */
     size_t first_row; /* the place of the first example in the batch */
@@ -128,8 +128,8 @@ size_t dataset_excluded(const struct dataset *dataset, size_t index, const uint3
 
 /* Whether some examples count for more than others in training. */
 bool dataset_is_weighted(const struct dataset *dataset);
-/* How much one counts. The weights of the kept examples have a mean of 1. That of any other example
- * has not been checked, and may be negative or NaN. */
+/* The weight of one example. The weights of the kept examples have a mean of 1. That of any other
+ * example has not been checked, and may be negative or NaN. */
 double dataset_weight(const struct dataset *dataset, size_t index);
 
 /* Recognising examples */
@@ -158,8 +158,7 @@ size_t dataset_resized_values(const struct dataset *dataset);
 /* What its format has had to guess or leave out so far, as an array of messages. */
 const json_t *dataset_warnings(const struct dataset *dataset);
 
-/* An array of warnings about inputs that give the label away, or NULL. It takes time to find them.
- */
+/* Returns an array of warnings about inputs that leak the label, or NULL. The search is slow. */
 json_t *dataset_find_leaks(const struct dataset *dataset);
 
 /* For a dry run: {"format", "examples", "shape", "dtype", "label_shape"}, and what its format adds.

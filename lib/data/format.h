@@ -49,7 +49,7 @@ struct dataset {
 /* An operation does what the function of the same name in source.h or dataset.h says, and may be
  * NULL, unless its comment says otherwise. */
 struct format {
-    const char *name;       /* NULL for the table format, which goes by the names of its readers */
+    const char *name;       /* NULL for the table format, which is named after its readers */
     const struct key *keys; /* may be NULL */
     bool reads_table;       /* its sources also take the keys of a table reader */
     size_t settings_size, state_size;

@@ -1,5 +1,5 @@
-/* Keeping the smallest hashes. The limit falls by an eighth whenever too many are below it, so the
- * result does not depend on their order. Any thread, one at a time. */
+/* Keeps the smallest hashes. The limit falls by an eighth whenever too many are below it, so the
+ * result does not depend on the order in which they are added. One thread at a time. */
 #include "data/hash_sample.h"
 
 #include <stdlib.h>
@@ -23,7 +23,8 @@ void hash_sample_init(struct hash_sample *sample, uint64_t limit) {
 static size_t count_below(const struct hash_sample *sample, uint64_t value) {
     if (sample->count == 0)
         return 0;
-    /* Without a branch to mispredict, since the hashes come in no order. */
+    /* This binary search has no branch, since the hashes come in random order and one would be
+     * mispredicted. */
     const uint64_t *first = sample->values;
     for (size_t count = sample->count; count > 1; count -= count / 2)
         first += first[count / 2] < value ? count / 2 : 0;

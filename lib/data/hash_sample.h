@@ -1,5 +1,6 @@
-/* A sample of bounded size from any number of hashes: all of those below a limit, with their
- * repeats. For a hash below the limit, it tells exactly how often that was added. */
+/* A sample of bounded size from any number of hashes. It holds all hashes below a limit, with their
+ * repeats, so for such a hash it tells exactly how often it was added. A model stores one of its
+ * training examples, to recognise them in other data. */
 #pragma once
 
 #include <jansson.h>
@@ -35,14 +36,14 @@ static inline bool hash_sample_covers(const struct hash_sample *sample, uint64_t
     return hash_sample_value(hash) < sample->limit;
 }
 
-/* How often it has the hash. Those values start at `*first`. */
+/* Returns how often the sample has the hash. Those values start at index `*first`. */
 size_t hash_sample_find(const struct hash_sample *sample, uint64_t hash, size_t *first);
 
 /* The share of its values that equal another. It estimates how likely one more hash from the same
  * source is to be among them. */
 double hash_sample_repeat_rate(const struct hash_sample *sample);
 
-/* Gives `sample` each value as often as the one of the two that has it more often. */
+/* Merges `other` into `sample`. Each value gets the larger of its two counts. */
 void hash_sample_merge(struct hash_sample *sample, const struct hash_sample *other);
 
 /* A new string: the limit and then the values, each as eight digits of base 64. */

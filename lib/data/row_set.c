@@ -1,4 +1,5 @@
-/* A bit map with a running count, so that its n-th row is a binary search and a short scan away. */
+/* A bitmap with running counts, so that finding the n-th row takes a binary search and a short
+ * scan. */
 #include "data/row_set.h"
 
 #include <assert.h>
@@ -13,7 +14,8 @@ static size_t count_blocks(const struct row_set *set) {
     return size_div_up(set->rows, (size_t)64 * BLOCK_WORDS);
 }
 
-/* By hand: without a flag for the instruction, the compiler's own is a call. */
+/* A population count by hand, because without a flag for the instruction the compiler's builtin is
+ * a function call. */
 static size_t count_bits(uint64_t x) {
     x -= x >> 1 & 0x5555555555555555;
     x = (x & 0x3333333333333333) + (x >> 2 & 0x3333333333333333);

@@ -1,4 +1,5 @@
-/* Some of a table's rows, in their order, at little more than a bit for each row of the table. */
+/* An ordered set of a table's rows, such as the held-out ones. It takes little more than a bit for
+ * each row of the table. */
 #pragma once
 
 #include <stdint.h>
@@ -38,5 +39,6 @@ void row_set_invert(struct row_set *set);
 /* The row that has `index` others before it. */
 size_t row_set_at(const struct row_set *set, size_t index);
 
-/* One of `count` rows, at most all, that lie all over the set and follow no period in it. */
+/* Returns row `index` of a sample of `count` rows, at most all of the set. The sample is spread
+ * over the whole set, and does not follow any period in it. */
 size_t row_set_spread(const struct row_set *set, size_t index, size_t count);

@@ -1,4 +1,4 @@
-/* Subsets and their order. Any thread. */
+/* Makes subsets of a dataset and samples their examples. Any thread. */
 #include "data/sampler.h"
 
 #include "base/memory.h"

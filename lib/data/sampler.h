@@ -11,7 +11,7 @@ struct subset {
     size_t first, count;
     bool scattered; /* `first` and `count` apply to a permutation of the dataset */
     uint64_t stream;
-    const struct row_set *rows; /* or else to these, in a table */
+    const struct row_set *rows; /* if not NULL, they apply to these rows instead */
 };
 
 struct subset subset_whole(const struct dataset *dataset);

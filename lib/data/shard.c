@@ -1,4 +1,5 @@
-/* Padding and sharding. A shard without padding is passed where it lies. Any thread. */
+/* Pads a batch and cuts it into shards. A shard that needs no padding is passed in place, without a
+ * copy. Any thread. */
 #include "data/shard.h"
 
 #include <string.h>

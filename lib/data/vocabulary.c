@@ -1,5 +1,6 @@
-/* Two hash tables with linear probing: one of the categories, and one of the values that some of
- * them have. A slot holds only an index into the list, so no text is copied. */
+/* A vocabulary is two hash tables with linear probing: one of the categories' spellings, and one of
+ * the values that some of them have. A slot holds only an index into the list, so no text is
+ * copied. */
 #include "data/vocabulary.h"
 
 #include <stdlib.h>
@@ -41,7 +42,8 @@ static bool has_key(const json_t *category, bool by_value, const char *key, size
     return value.length == length && memcmp(value.key, key, length) == 0;
 }
 
-/* The slot that has the key, or else the free one where it belongs. Sets `*check` to the key's. */
+/* Returns the slot that has the key, or else the free one where it belongs. Sets `*check` to the
+ * key's check bits. */
 static struct vocabulary_slot *probe(const struct vocabulary_index *index, const json_t *categories,
                                      const char *key, size_t length, uint16_t *check) {
     uint64_t hash = XXH3_64bits(key, length);

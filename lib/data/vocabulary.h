@@ -1,5 +1,5 @@
-/* Finding a category in a list of categories, classes or items, however its value is spelled. It is
- * immutable: any thread may read it. */
+/* Looks up a string in a list of categories, classes or items, however its value is spelled. A
+ * vocabulary is immutable, so any thread may read it. */
 #pragma once
 
 #include <jansson.h>
@@ -16,18 +16,18 @@ void vocabulary_free(struct vocabulary *vocabulary);
 
 /* These give an index in `categories`, or NO_CATEGORY. `text` need not end with a NUL. */
 
-/* The category itself. */
+/* Finds the exact spelling. */
 size_t vocabulary_find_exact(const struct vocabulary *vocabulary, const char *text, size_t length);
 
-/* That, or else for digits and ".0" the category of those digits. Tools that have met a missing
- * value write the id 7 so. */
+/* Finds the exact spelling, or else, for digits followed by ".0", those digits. Some tools write
+ * the id 7 as 7.0 once its column has a missing value. */
 size_t vocabulary_find_spelled(const struct vocabulary *vocabulary, const char *text,
                                size_t length);
 
-/* The only category that has the same value; see category_value.h. */
+/* Finds the only category that has the same value; see category_value.h. */
 size_t vocabulary_find_value(const struct vocabulary *vocabulary, const char *text, size_t length);
 
-/* The first of those rules that finds a category. */
+/* Tries those rules in order, and returns the first match. */
 size_t vocabulary_find(const struct vocabulary *vocabulary, const char *text, size_t length);
 
 /* The same for a JSON string, number or boolean. */

@@ -14,17 +14,19 @@ struct token_result {
     uint32_t above, tied;
 };
 
-/* What a batch gave, row by row. It is good until the model's next call. */
+/* The results of a batch, row by row. They are valid until the model's next call. */
 struct batch_result {
     size_t rows;
     const float *inputs; /* NULL without `keep_inputs` */
     const float *labels, *outputs, *losses;
-    /* With labels that are tokens, one for each of them, in place of `labels` and `losses`. The
-     * `outputs` are then what the unembedding reads, since its logits are never all there. */
+    /* Where the labels are tokens, there is one result for each, in place of `labels` and `losses`.
+     * The `outputs` are then the unembedding's inputs, since its logits are never all in memory at
+     * once. */
     const struct token_result *token_results;
     size_t positions; /* the token results of a row */
 
     bool abandoned; /* see base/abandon.h; the arrays are then undefined */
-    /* What it did before the point from which it is no longer abandoned. */
+    /* Whether the step sent gradients or changed running statistics before the point from which it
+     * can no longer be abandoned. */
     bool sent_gradients, changed_statistics;
 };

@@ -1,4 +1,4 @@
-/* Metrics of models that choose among classes or answer yes or no. Any thread. */
+/* The metrics of multi-class and binary classification. Any thread. */
 #include <math.h>
 
 #include "metrics/formulas.h"
@@ -9,7 +9,7 @@ enum {
     ACTUAL
 };
 
-/* The first of the largest. */
+/* Returns the index of the largest value, and the first one in a tie. */
 static size_t argmax(const float *values, size_t count) {
     size_t best = 0;
     for (size_t i = 1; i < count; i++)
@@ -35,7 +35,7 @@ size_t binary_task_count(const struct loss *loss) {
     return has_two_classes(loss) ? 1 : loss->outputs;
 }
 
-/* Where there are not many classes, a score is the logit of yes. */
+/* With binary outputs or two classes, the score is the logit of the positive answer. */
 static struct score binary_score(const struct example *example, size_t task) {
     if (has_two_classes(example->loss))
         return (struct score){example->outputs[1] - example->outputs[0],
@@ -50,7 +50,7 @@ void score_binary_tasks(struct score *scores, const struct example *example) {
             scores[i] = binary_score(example, i);
         return;
     }
-    /* The logarithm of the probability keeps apart what would all round to 1. */
+    /* Log-probabilities keep apart scores whose probabilities would all round to 1. */
     size_t top = argmax(example->outputs, count), label = true_class(example);
     double others = 0;
     for (size_t i = 0; i < count; i++)
@@ -129,8 +129,9 @@ void add_confusion(double *sums, const struct example *example, const struct met
     }
 }
 
-/* The mean over the questions of the true positives' share in a mix of the predicted and the actual
- * ones, with 0 for 0 / 0. A class that was neither seen nor predicted does not count. */
+/* Returns the macro average over the binary tasks of TP / (w * predicted + (1 - w) * actual), where
+ * w is `predicted_weight` and 0 / 0 is 0. A class that was neither seen nor predicted does not
+ * count. */
 static double mean_share(const double *sums, const struct loss *loss, double predicted_weight) {
     double total = 0, counted = 0;
     for (size_t i = 0; i < binary_task_count(loss); i++, sums += CONFUSION_SUMS) {

@@ -17,8 +17,8 @@ metric_reader read_precision, read_recall, read_f1, read_perplexity;
 /* NDCG's sums, for a label that shares the `tied` places after the first `above`. */
 void add_discounted_gain(double *sums, size_t above, size_t tied, size_t k);
 
-/* The yes-or-no questions that a model answers: one for each output, but only "is it class 1?"
- * where there are two classes. */
+/* The number of binary tasks that a model's outputs make: one for each output, one class against
+ * the rest, except that two classes make the single task "is it class 1?". */
 size_t binary_task_count(const struct loss *loss);
 void score_binary_tasks(struct score *scores, const struct example *example);
 

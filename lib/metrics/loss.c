@@ -1,4 +1,4 @@
-/* The table of losses. */
+/* The table of built-in losses, with their formulas and their checks of shapes. */
 #include "metrics/loss.h"
 
 #include <math.h>
@@ -6,7 +6,7 @@
 #include "base/memory.h"
 #include "base/schema.h"
 
-/* In strands that do not wait for each other. */
+/* Sums into 64 independent accumulators, so that the additions do not wait for each other. */
 static float mean_of(const float *x, size_t count, const struct kernels *kernels) {
     float strands[64] = {0}, sum = 0;
     size_t rows = count / COUNT_OF(strands);

@@ -9,7 +9,7 @@
 /* What a model's outputs mean, which decides how metrics and predictions read them. */
 enum output_kind {
     OUTPUT_CLASSES, /* logits of classes that exclude each other */
-    OUTPUT_BINARY,  /* a logit for each of some yes-or-no questions */
+    OUTPUT_BINARY,  /* a logit for each of some independent binary tasks */
     OUTPUT_VALUES,
 };
 
@@ -18,11 +18,13 @@ struct loss {
     struct key_path path;
     double delta, label_smoothing;
 
-    /* Set by loss_build: elements an example. With OUTPUT_CLASSES, one label is a class id. */
+    /* Set by loss_build: the number of elements in one example. With OUTPUT_CLASSES, a single label
+     * is a class id. */
     size_t outputs, labels;
-    /* Unless 0, each label is a token or NO_ID, and has this many outputs; see token_loss.h. */
+    /* Unless it is 0, each label is a token or NO_ID, and has this many outputs; see
+     * nn/layers/token_loss.h. */
     size_t vocabulary;
-    /* What its gradient is multiplied by, so that it does not depend on the unit of a target. */
+    /* The factor on the loss's gradient, which makes that independent of the target's unit. */
     float gain;
 };
 
@@ -33,7 +35,7 @@ struct loss_type {
     /* Returns the loss, and overwrites `gradient` with its derivative by each output. */
     float (*compute)(float *gradient, const float *outputs, const float *labels,
                      const struct loss *loss, const struct kernels *kernels);
-    /* What it is for an error of `size`, more or less. NULL unless it compares values. */
+    /* The approximate loss for an error of `size`. NULL unless the loss compares values. */
     double (*magnitude)(double size, const struct loss *loss);
     bool any_labels; /* with OUTPUT_VALUES, they need not be as many as the outputs */
 };

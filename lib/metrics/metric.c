@@ -1,4 +1,4 @@
-/* The table of metrics. Any thread. */
+/* The table of built-in metrics, and reading them from a spec. Any thread. */
 #include "metrics/metric.h"
 
 #include <string.h>

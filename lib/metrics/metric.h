@@ -1,5 +1,6 @@
-/* Metrics. Each is some sums over examples, or works on the examples' scores, so batches of any
- * size, and tallies from several places, add up to the same value. */
+/* The definition of a metric. A metric is computed either from sums over examples or from the
+ * examples' scores, so its value does not depend on the batch size or on how the examples are
+ * divided among workers. */
 #pragma once
 
 #include "base/extension.h"
@@ -36,7 +37,7 @@ struct example {
     size_t input_count;
 };
 
-/* An example's answer to one yes-or-no question, and how strongly the model said yes. */
+/* An example's score in one binary task, and its label: `positive` is 1 or 0. */
 struct score {
     float value, positive;
 };
@@ -48,12 +49,12 @@ struct metric_type {
     unsigned kinds; /* a bit for each enum output_kind that it can read */
     bool reads_inputs;
 
-    /* A metric has `sums` sums, and `sums_per_output` more for each of the model's outputs, */
+    /* Most metrics keep `sums` sums, and `sums_per_output` more for each of the model's outputs. */
     size_t sums, sums_per_output;
     void (*add)(double *sums, const struct example *example, const struct metric *metric);
     double (*value)(const double *sums, const struct loss *loss);
-    /* or it is the mean over the questions of this, which gets their scores from high to low and
-     * may answer NaN. */
+    /* A ranking metric is instead the mean of this function over the binary tasks. It gets a task's
+     * scores in descending order, and may return NaN. */
     double (*of_ranking)(const struct score *scores, size_t count);
     /* Takes the place of `add` where the labels are tokens, for each one that counts. May be NULL.
      */

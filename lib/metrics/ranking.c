@@ -1,4 +1,5 @@
-/* Exact areas under curves: every distinct score is a threshold. Any thread. */
+/* Computes the exact areas under the ROC and precision-recall curves, with every distinct score as
+ * a threshold. Any thread. */
 #include <math.h>
 
 #include "metrics/formulas.h"

@@ -1,4 +1,4 @@
-/* Adding up metrics, example by example in batch order, on the job's thread. */
+/* Accumulates the loss and the metrics, example by example in batch order, on the job's thread. */
 #include "metrics/tally.h"
 
 #include <math.h>
@@ -25,7 +25,8 @@ static struct score *scores_of(const struct tally *tally) {
     return (struct score *)(sums_of(tally) + tally->sum_count);
 }
 
-/* A loop outgrows its plan only when it is resumed under other settings. */
+/* A loop has more examples than the tally's capacity only if it was resumed under other
+ * settings. */
 static size_t scored_examples(const struct tally *tally) {
     return size_min(tally_examples(tally), tally->capacity);
 }
@@ -65,7 +66,7 @@ static size_t arena_bytes(const struct tally *tally) {
     return size_add(own_bytes(tally), size_mul(shard_bytes(tally), tally->shard_count));
 }
 
-/* glibc's qsort allocates a copy of what it sorts. */
+/* Includes the copy that glibc's qsort allocates of what it sorts. */
 size_t tally_memory_bytes(const struct tally *tally) {
     return size_add(arena_bytes(tally), size_mul(tally->capacity, sizeof(struct score)));
 }
@@ -142,7 +143,8 @@ static void add_tally(struct tally *tally, const struct tally *other) {
         sums_of(tally)[i] += sums_of(other)[i];
 }
 
-/* A negative count of examples marks an abandoned shard, which saves each step an agreement. */
+/* A negative count of examples marks an abandoned shard, which saves the workers a separate
+ * exchange in each step. */
 static bool add_shards(struct tally *tally, const struct batch_result *result) {
     struct tally shard = shard_of(tally, collective_rank(tally->collective));
     tally_clear(&shard);
@@ -176,7 +178,7 @@ double tally_total_loss(const struct tally *tally) {
 }
 
 size_t tally_examples(const struct tally *tally) {
-    /* It may have come from a file. */
+    /* The count is clamped because it may have come from a file. */
     return (size_t)fmin(fmax(sums_of(tally)[EXAMPLES], 0), 0x1p62);
 }
 
@@ -185,7 +187,7 @@ static int highest_first(const void *a, const void *b) {
     return (first < second) - (first > second);
 }
 
-/* A question that has only one answer among the examples does not count. */
+/* A binary task whose examples all have the same label does not count. */
 static double mean_over_binary_tasks(const struct tally *tally, const struct metric_type *type) {
     size_t count = scored_examples(tally);
     struct score *column = scores_of(tally) + tally->capacity * tally->binary_tasks;

@@ -1,4 +1,5 @@
-/* The loss and the metrics of a run of batches: a training loop, or an evaluation. */
+/* A tally accumulates the loss and the metrics over a run of batches: a training loop, or an
+ * evaluation. */
 #pragma once
 
 #include "base/memory.h"
@@ -13,7 +14,7 @@ struct tally {
 
     size_t first_sums[METRICS_MAX], sum_count;
     size_t binary_tasks, capacity; /* both 0 unless a metric ranks scores */
-    struct arena memory; /* the sums, then scores[capacity, questions], then a column of them */
+    struct arena memory; /* the sums, scores[capacity, binary_tasks], and room for one column */
 
     /* With several workers, `memory` ends with a small tally for each, of one shard. */
     struct collective *collective;
@@ -24,15 +25,15 @@ struct tally {
  * has `input_count` inputs. */
 void tally_init(struct tally *tally, const struct metric_list *metrics, const struct loss *loss,
                 size_t input_count, size_t examples);
-/* After that, makes it a tally of all the workers' outcomes. */
+/* Call this after tally_init to make the tally cover the results of all workers. */
 void tally_partition(struct tally *tally, const struct partition *partition);
 size_t tally_memory_bytes(const struct tally *tally);
 bool tally_start(struct tally *tally, struct error *error);
 void tally_done(struct tally *tally);
 
 void tally_clear(struct tally *tally);
-/* Workers add together, each its own shard, which may have no rows. All get the same tally. If any
- * of them has abandoned its shard, none adds anything, and all get false. */
+/* All workers call this together, each with its own shard, which may have no rows, and all get the
+ * same tally. If any of them has abandoned its shard, none adds anything, and all get false. */
 bool tally_add(struct tally *tally, const struct batch_result *result);
 
 double tally_total_loss(const struct tally *tally);

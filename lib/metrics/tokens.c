@@ -1,6 +1,6 @@
-/* Metrics of models that choose a token at each position. A label that ties with other ids takes
- * each of their places in equal part, so a model that tells nothing apart scores as a guess would.
- * Any thread. */
+/* The metrics of models that predict a token at each position. A label that ties with other ids
+ * counts equally at each of the tied ranks, so a model whose logits are all equal scores as random
+ * guessing would. Any thread. */
 #include "base/memory.h"
 #include "metrics/formulas.h"
 

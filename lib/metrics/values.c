@@ -25,8 +25,8 @@ void add_absolute_error(double *sums, const struct example *example, const struc
     sums[1] += (double)example->loss->outputs;
 }
 
-/* After the count of examples, for each output. The labels' spread is kept by Welford's method,
- * which stays exact where it is small beside their mean. */
+/* The sums that each output has, after the count of examples. The labels' variance is kept by
+ * Welford's method, which stays accurate where it is small beside their mean. */
 enum {
     ERRORS,
     MEAN,

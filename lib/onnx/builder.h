@@ -65,12 +65,12 @@ void onnx_set_ints_of(struct onnx_builder *b, const char *name, const int64_t *v
                       size_t count);
 #define onnx_set_ints(b, name, ...) onnx_set_ints_of(b, name, ONNX_LIST(int64_t, __VA_ARGS__))
 
-/* Constants: scalars, */
+/* Scalar constants. */
 const char *onnx_int(struct onnx_builder *b, int64_t value);
 const char *onnx_float(struct onnx_builder *b, double value);
 const char *onnx_double(struct onnx_builder *b, double value);
 const char *onnx_text(struct onnx_builder *b, const char *text);
-/* and vectors of numbers. */
+/* Constant vectors of numbers. */
 const char *onnx_vector(struct onnx_builder *b, enum onnx_type type, const void *values,
                         size_t count);
 #define onnx_ints(b, ...) onnx_vector(b, ONNX_INT64, ONNX_LIST(int64_t, __VA_ARGS__))
@@ -100,9 +100,10 @@ void onnx_map_add(struct onnx_map *map, const char *key, size_t value);
 /* The float that `map`, which is not empty, has for each string, or 0. It empties the map. */
 const char *onnx_look_up(struct onnx_builder *b, const char *strings, struct onnx_map *map);
 
-/* A ModelProto in pieces, so that no weight need be in memory. The file is the model's head, the
- * builder's `graph` and then, for each parameter that it uses, a head and the float32 values. The
- * model's head ends the graph; `metadata` is an object of strings. */
+/* These write a ModelProto in pieces, so that no weight need be in memory. The file consists of the
+ * model's head, the builder's `graph` and then, for each parameter that the graph uses, a head and
+ * the float32 values. Writing the model's head finishes the graph. `metadata` is an object of
+ * strings. */
 struct protobuf onnx_model_head(struct onnx_builder *b, const json_t *metadata,
                                 size_t weights_bytes);
 /* Empty if the graph does not use the parameter. */

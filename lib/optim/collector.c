@@ -1,9 +1,10 @@
-/* Collecting gradients.
+/* Accumulates a step's gradients over its passes, and sums them over its workers.
  *
- * The dense ones lie in one array, so that the workers sum them in a few large messages: each is
- * dealt a block of everyone's, adds those up, and hands the sum to all. A sparse table has a list
- * of rows instead, whose length follows the batch and not the table. Each pass of each worker has
- * its own part of that list, and the parts are merged at the end. */
+ * The dense gradients lie in one array, so that the workers can all-reduce them in a few large
+ * messages: each worker receives one block from every worker, sums those, and sends the sum to all.
+ * A sparse table has a list of rows instead, whose length depends on the batch and not on the
+ * table. Each pass of each worker has its own part of that list, and the parts are merged at the
+ * end. */
 #include "optim/collector.h"
 
 #include <assert.h>
@@ -229,8 +230,8 @@ static void gather_lists(const struct collector *collector) {
     }
 }
 
-/* A row that several parts have listed is summed, in their order, at its first place. The tile is a
- * parameter. */
+/* A row that several parts have listed is summed, in the order of the parts, into its first entry.
+ * Each tile handles one parameter. */
 static void merge_list(void *context, size_t tile, size_t thread) {
     (void)thread;
     const struct collector *collector = context;

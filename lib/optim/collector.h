@@ -1,5 +1,6 @@
-/* A step's whole gradient, for an update that must see all of it first: one that is clipped, has a
- * loss scale, or comes from several passes or workers. It belongs to the job's thread. */
+/* A collector holds a step's whole gradient, for an update that must see all of it first: one that
+ * is clipped, has a loss scale, or comes from several passes or workers. The optimizer owns it, on
+ * the job's thread. */
 #pragma once
 
 #include "base/partition.h"
@@ -8,7 +9,8 @@
 
 struct collector;
 
-/* Plans only. Borrows the parameters, which have their final roles. */
+/* Plans the memory, which collector_start allocates. Borrows the parameters, whose roles must be
+ * final. */
 struct collector *collector_new(const struct param_list *params, const struct partition *partition);
 void collector_free(struct collector *collector);
 

@@ -1,9 +1,9 @@
-/* Durations as steps. Any thread. */
+/* Converts durations to numbers of steps. Any thread. */
 #include "optim/duration.h"
 
 #include <math.h>
 
-/* Doubles count every step exactly this far, and no run gets there. */
+/* A double counts exactly up to this many steps, which no run reaches. */
 static const double steps_max = 1e15;
 
 bool duration_steps(struct duration duration, const struct timebase *timebase, uint64_t *steps) {

@@ -1,11 +1,11 @@
-/* Lengths given in examples, epochs or fractions of the run, as steps. */
+/* Converts lengths that are given in examples, epochs or fractions of the run to steps. */
 #pragma once
 
 #include <stdint.h>
 
 #include "base/keys.h"
 
-/* What the units mean. 0 stands for what is not known. */
+/* The sizes that define those units. 0 stands for one that is not known. */
 struct timebase {
     size_t batch_size;
     double steps_per_epoch;
@@ -17,5 +17,5 @@ struct timebase {
  */
 bool duration_steps(struct duration duration, const struct timebase *timebase, uint64_t *steps);
 
-/* The key that gave it, for an error: "warmup" and the ending of its unit. */
+/* The name of the key that gave the duration, for an error: `name` with the suffix of its unit. */
 struct key_path duration_key(const char *name, struct duration duration);

@@ -1,4 +1,5 @@
-/* Parameter groups. Owned by the job's thread. */
+/* Reads parameter groups from the spec and assigns parameters to them. Owned by the job's
+ * thread. */
 #include "optim/groups.h"
 
 #include <stdlib.h>

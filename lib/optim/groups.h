@@ -11,7 +11,7 @@ struct group {
     struct schedule *schedule; /* NULL for the optimizer's */
 };
 
-/* Zeroed, there are none. */
+/* A zeroed struct has no groups. */
 struct groups {
     struct pattern *patterns[PATTERNS_MAX];
     struct group items[PATTERNS_MAX + 1]; /* after the last comes one for all other parameters */

@@ -37,7 +37,7 @@ struct optimizer {
 
     const struct kernels *kernels;
     struct arena arena; /* an array for each slot */
-    int64_t updates;    /* skipped ones left out */
+    int64_t updates;    /* not counting skipped updates */
     struct loss_scale loss_scale;
 };
 
@@ -162,8 +162,9 @@ static float *array_of(const struct optimizer *optimizer, size_t array, const st
                      optimizer->states[param->index].offset_bytes);
 }
 
-/* Zeros are written too, since an update reads first, and a page that is read and then written
- * faults twice; but not those of a sparse table, most of which may never be touched. */
+/* Zeros are written too, because an update reads first, and a fresh page that is read and then
+ * written faults twice. A sparse table's zeros are not written, since most of them may never be
+ * touched. */
 static void start_slots(const struct optimizer *optimizer, const struct param *param) {
     enum {
         LINE_FLOATS = CACHE_LINE / sizeof(float) /* a loop of a fixed length is vectorised */

@@ -1,4 +1,5 @@
-/* An update rule with its rates and its state. It belongs to the job's thread. */
+/* The optimizer: an update rule with its learning rates, schedules and state. The network engine
+ * owns it, on the job's thread. */
 #pragma once
 
 #include "base/partition.h"
@@ -41,7 +42,7 @@ float optimizer_loss_scale(const struct optimizer *optimizer);
 struct gradient_sink optimizer_begin(struct optimizer *optimizer, uint64_t step);
 void optimizer_end_pass(struct optimizer *optimizer);
 void optimizer_end(struct optimizer *optimizer, struct team *team);
-/* The tiles that ending it has: none, unless gradients are collected. */
+/* The number of tiles that optimizer_end runs, which is 0 unless gradients are collected. */
 size_t optimizer_end_tiles(const struct optimizer *optimizer);
 
 /* The JSON Schema of the section; see base/schema.h. */

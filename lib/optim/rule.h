@@ -8,7 +8,7 @@ enum {
     RULE_SLOTS_MAX = 2
 };
 
-/* The settings of every rule; each has keys for its own. */
+/* The settings of all rules. Each rule's keys fill the members that it uses. */
 struct rule {
     const struct rule_type *type;
     double momentum;
@@ -20,7 +20,7 @@ struct rule {
 /* What one update does to one parameter. */
 struct rule_step {
     float rate, decay, gradient_scale;
-    float corrections[RULE_SLOTS_MAX]; /* for averages that started from zero */
+    float corrections[RULE_SLOTS_MAX]; /* bias corrections of moving averages */
 };
 
 /* A run of elements of one parameter. */

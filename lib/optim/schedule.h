@@ -1,4 +1,4 @@
-/* The learning rate as a function of the update's number. */
+/* Learning-rate schedules, which give the rate as a function of the update's number. */
 #pragma once
 
 #include "optim/duration.h"
@@ -29,8 +29,8 @@ struct schedule {
     uint64_t boundary_steps[STAIRS_MAX];
 };
 
-/* A schedule that `holder` gives by its name alone becomes an object, with room for its defaults.
- */
+/* If `holder` gives its schedule by name alone, this replaces the name by an object, so that
+ * defaults can be written into it. */
 void schedule_spell_out(json_t *holder);
 
 /* Reads a name, or an object with a `type`, at `path`. */

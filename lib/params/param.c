@@ -1,4 +1,4 @@
-/* Parameters and their first values. Owned by the job's thread. */
+/* Lists of parameters, and their initialisation. Owned by the job's thread. */
 #include "params/param.h"
 
 #include <math.h>

@@ -11,13 +11,13 @@ enum param_init {
     INIT_ZEROS,
     INIT_ONES,
     INIT_LECUN_NORMAL, /* the fan-in is all dimensions but the last */
-    INIT_NORMAL,       /* truncated like it, with the parameter's own `deviation` */
+    INIT_NORMAL,       /* a truncated normal too, with the parameter's own `deviation` */
 };
 
 enum param_role {
     PARAM_TRAINED,
     PARAM_FROZEN,    /* has no gradient and no optimizer state */
-    PARAM_STATISTIC, /* kept up by its layer, not by the optimizer */
+    PARAM_STATISTIC, /* updated by its layer, not by the optimizer */
 };
 
 struct param {
@@ -55,22 +55,23 @@ struct sparse_gradient {
     const size_t *rows;
     const float *values; /* [count, the table's width] */
     size_t count;
-    /* Where they stand in a list of the step's rows, which may have gaps. It has `sparse_rows`
-     * places for each example, and its order does not depend on the threads. */
+    /* The offset of these rows in the step's list of rows, which may have gaps. The list has
+     * `sparse_rows` entries for each example, and its order does not depend on the threads. */
     size_t place;
 };
 
-/* Where a training step sends its gradients, a piece at a time, from any worker. Each element of
- * each trained parameter comes once, and its weight is not read again in that step: the receiver
- * may update it there and then, while both are in cache. Of a sparse table come only the rows
- * that the step touched, through `take_rows`. */
+/* Where a training step sends its gradients, a piece at a time, from any thread. Each element of
+ * each trained parameter comes once, and its weight is not read again in that step, so the receiver
+ * may update it at once, while both are in cache. For a sparse table, only the rows that the step
+ * touched are sent, through `take_rows`. */
 struct gradient_sink {
     void (*take)(void *context, const struct param *param, size_t offset, size_t count,
                  const float *gradient);
     void (*take_rows)(void *context, const struct param *param,
                       const struct sparse_gradient *piece);
     void *context;
-    /* Adds what it will touch in taking such a piece, but for the weights. May be NULL. */
+    /* Lists for prefetching the memory, other than the weights, that taking such a piece will
+     * touch. May be NULL. */
     void (*prefetch)(void *context, const struct param *param, size_t offset, size_t count,
                      struct prefetch_list *prefetches);
 };

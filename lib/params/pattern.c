@@ -12,7 +12,8 @@
 #include "base/schema.h"
 #include "base/text.h"
 
-/* Far more than any honest pattern needs on a name, and only microseconds. */
+/* Limits on matching. They are far above what a reasonable pattern needs on a name, and take only
+ * microseconds to reach. */
 enum {
     MATCH_LIMIT = 2000,
     HEAP_LIMIT_KIB = 1024,

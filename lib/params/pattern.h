@@ -26,7 +26,7 @@ bool pattern_match(const struct pattern *pattern, const char *name, bool *matche
 bool pattern_rewrite(const struct pattern *pattern, const char *replacement,
                      char name[PARAM_NAME_MAX], bool *matched, struct error *error);
 
-/* Rules of the form [regex, text or null], as `rename` lists them. Zeroed, there are none. */
+/* The rules [regex, text or null] that `rename` lists. A zeroed struct has none. */
 struct renames {
     struct pattern *patterns[PATTERNS_MAX];
     const char *replacements[PATTERNS_MAX]; /* NULL removes; borrowed from the spec */

@@ -14,7 +14,8 @@
 
 enum {
     SAFETENSORS_CHECKSUM_DIGITS = sizeof SAFETENSORS_BLANK_DIGITS - 1,
-    /* A third of the reference reader's limit: parsed, JSON can take fifty times its size. */
+    /* A third of the reference reader's limit, because parsed JSON can take fifty times its size in
+     * memory. */
     SAFETENSORS_HEADER_MAX_BYTES = 32 << 20,
 };
 

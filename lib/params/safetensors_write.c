@@ -28,7 +28,7 @@ enum {
     CHUNK_TENSORS,
 };
 
-/* The checksum goes first, so that no other text can be mistaken for it. */
+/* The checksum is written first, so that a search for it cannot find other text instead. */
 static json_t *describe_metadata(const json_t *metadata) {
     json_t *copy = json_pack("{s:s}", SAFETENSORS_CHECKSUM, BLANK_CHECKSUM);
     if (metadata)

@@ -1,4 +1,4 @@
-/* Lists of named arrays. One thread at a time. */
+/* Builds and frees lists of named tensors. One thread at a time. */
 #include "params/tensor_list.h"
 
 #include <stdlib.h>

@@ -3,7 +3,7 @@
 
 #include "params/safetensors.h"
 
-/* It owns its names and borrows its data. Zeroed, it is empty. */
+/* The list owns its names and borrows its data. A zeroed list is empty. */
 struct tensor_list {
     struct tensor *items;
     size_t count;

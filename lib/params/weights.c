@@ -1,4 +1,4 @@
-/* Moving weights between models and files. Owned by the job's thread. */
+/* Builds trees of weights from models and files, and compares them. Owned by the job's thread. */
 #include "params/weights.h"
 
 #include <assert.h>

@@ -4,7 +4,7 @@
 #include "params/param.h"
 #include "params/tree.h"
 
-/* What sets weights apart from a checkpoint's other tensors. */
+/* The prefix that distinguishes weights from a checkpoint's other tensors. */
 #define WEIGHTS_PREFIX "params/"
 
 /* A record in which each leaf's data is its struct param. */

@@ -1,4 +1,4 @@
-/* Prediction, for programs. A public model is a predictor under another name. */
+/* The public API for prediction. A traind_model is an opaque name for a struct predictor. */
 #include "predict/predictor.h"
 #include "public/task.h"
 

@@ -30,8 +30,8 @@ static bool are_finite(const float *values, size_t count) {
     return true;
 }
 
-/* The plan checks the labels, and the callback gives none without its inputs. So all is read now.
- */
+/* Reads the whole dataset on opening, because planning checks the labels and the callback gives no
+ * label without its inputs. */
 static bool own_open(struct dataset *dataset, struct error *error) {
     const struct own_dataset *own = own_of(dataset);
     dataset->examples = own->examples;

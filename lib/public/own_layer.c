@@ -1,5 +1,5 @@
 /* A layer that a program defines through the public API. It is a weight-tiled node with a single
- * tile: it gets the whole batch between two barriers, on the thread that runs the task, so it need
+ * tile, so it gets the whole batch between two barriers, on the thread that runs the task, and need
  * know nothing of threads. */
 #include <string.h>
 
@@ -19,7 +19,7 @@ struct traind_layer {
     const struct node *node;
     float *gradients[NODE_PARAMS_MAX];
 
-    /* Only while it is built. */
+    /* Set only while the layer is being built. */
     struct node *building;
     struct param_list *params;
     const char *mistake;

@@ -1,4 +1,5 @@
-/* A program's own losses and metrics, as rows like those of the built-in tables. */
+/* The losses and metrics that a program defines through the public API. Each becomes a row like
+ * those of the built-in tables. */
 #include "base/memory.h"
 #include "metrics/metric.h"
 #include "public/task.h"

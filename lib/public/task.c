@@ -1,4 +1,4 @@
-/* Tasks: holding a spec and running it, on the caller's thread. */
+/* The public API for tasks. A task holds a spec and runs it on the caller's thread. */
 #include "public/task.h"
 
 #include <errno.h>

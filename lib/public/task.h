@@ -1,4 +1,4 @@
-/* The inside of a task, for the files that make up the public API. */
+/* The private members of a task, for the files of the public API and for traind-worker. */
 #pragma once
 
 #include <traind/traind.h>
@@ -8,7 +8,8 @@
 #include "base/shape.h"
 #include "run/run.h"
 
-/* The start of everything that a program adds, which is one allocation. */
+/* The first member of every layer, loss, metric or dataset that a program adds. Each of those is
+ * one allocation. */
 struct addition {
     struct extension extension;
     char name[NAME_MAX_BYTES + 1];

@@ -1,4 +1,4 @@
-/* The spec's `data` section. Any thread. */
+/* Reads and compares the spec's `data` section. Any thread. */
 #include "spec/data_spec.h"
 
 #include "base/json.h"
@@ -187,7 +187,8 @@ const char *data_spec_changed_meaning(const json_t *a, const json_t *b) {
     return NULL;
 }
 
-/* The set to evaluate on that is a fraction, or NULL. No other has a bearing on the split. */
+/* Returns the evaluation set that is given as a fraction, or NULL. No other set affects the
+ * split. */
 static const json_t *fraction_of(const json_t *data) {
     const char *name;
     json_t *set;

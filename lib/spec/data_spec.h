@@ -1,4 +1,5 @@
-/* The spec's `data` section. */
+/* The spec's `data` section as typed settings: the sources to train and evaluate on, and how they
+ * are batched. */
 #pragma once
 
 #include "base/keys.h"

@@ -1,4 +1,4 @@
-/* Patching specs. Any thread. */
+/* Applies and computes the patches that stages and evaluations make to a spec. Any thread. */
 #include "spec/patch.h"
 
 #include <string.h>
@@ -29,7 +29,8 @@ json_t *patch_apply(const json_t *base, const json_t *patch) {
                                             : json_object();
     const char *key;
     const json_t *value;
-    /* Apart from the rest, so that a patch with two endings keeps both and is refused for it. */
+    /* This is a separate loop so that a patch that gives a duration in two units keeps both, and is
+     * refused for it. */
     json_object_foreach((json_t *)patch, key, value) {
         if (!json_is_null(value))
             drop_other_endings(merged, key);
@@ -62,7 +63,8 @@ json_t *patch_between(const json_t *before, const json_t *after) {
     return patch;
 }
 
-/* In a patch a null removes a key, and so stays. A list replaces another whole, and is no patch. */
+/* A null in a patch removes a key, so it is kept. A list replaces the old list whole, so its
+ * contents are not a patch. */
 static void drop_nulls(json_t *value, bool is_patch) {
     const char *key;
     json_t *part;

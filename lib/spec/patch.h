@@ -1,5 +1,5 @@
-/* Specs made from other specs. A result is a new reference, and shares nothing with the arguments.
- */
+/* Derives specs from other specs by patching. A result is a new reference, and shares nothing with
+ * the arguments. */
 #pragma once
 
 #include <jansson.h>
@@ -7,8 +7,8 @@
 /* The sections that a stage may patch; ends with NULL. */
 extern const char *const patched_sections[];
 
-/* A JSON merge patch (RFC 7396), in which a duration also replaces its other endings, and a bare
- * name stands for an object with that `type`. */
+/* Applies a JSON merge patch (RFC 7396), with two additions: a duration also replaces the same
+ * duration in other units, and a bare name stands for an object with that `type`. */
 json_t *patch_apply(const json_t *base, const json_t *patch);
 
 /* The patch that turns the object `before` into the object `after`. */
@@ -18,6 +18,6 @@ json_t *patch_between(const json_t *before, const json_t *after);
  * given. Those in a stage's patches stay, since they remove a key. */
 void patch_drop_nulls(json_t *spec);
 
-/* An evaluation's spec, without stages, with all that it leaves out taken from the spec `stored` in
- * a checkpoint of stage `stage`. `stored` may be NULL. */
+/* Completes an evaluation's spec. The result has no stages, and takes all that `given` leaves out
+ * from the spec `stored` in a checkpoint of stage `stage`. `stored` may be NULL. */
 json_t *patch_complete(const json_t *given, const json_t *stored, size_t stage);

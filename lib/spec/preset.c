@@ -112,7 +112,8 @@ struct key_path draft_add_stack(const struct draft *draft, const char *stem, con
 }
 
 const char *draft_add_features(const struct draft *draft, size_t width) {
-    /* Up to here, updating all of a table's rows costs less than the rest of a step. */
+    /* Up to this many ids, a dense update of an embedding table costs less than the rest of a
+     * step. */
     static const size_t dense_ids_max = 8192;
     const struct field *fields = draft->facts->encoder->fields,
                        *categories = &fields[FIELD_CATEGORIES];

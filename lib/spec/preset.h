@@ -1,5 +1,6 @@
-/* Models by name. A preset expands into layers, and only those go into the resolved spec, so a
- * stored model does not depend on what a preset means in a later release. */
+/* A preset is a model that a spec asks for by name. It expands into layers, and only those go into
+ * the resolved spec, so a stored model does not depend on what a preset means in a later
+ * release. */
 #pragma once
 
 #include "base/keys.h"
@@ -20,7 +21,7 @@ void data_facts_take(struct data_facts *facts, const struct preprocessor *prepro
 /* Whether the data brings defaults for the model and its training; see table_defaults.h. */
 bool data_facts_give_defaults(const struct data_facts *facts);
 
-/* One expansion. */
+/* The state of one preset's expansion into layers. */
 struct draft {
     json_t *layers;
     const char *path;
@@ -42,8 +43,8 @@ struct preset {
                             const char *time_column);
     bool (*expand)(const struct draft *draft, const void *settings, struct error *error);
 
-    /* The default optimizer, as a new reference, for a table, if it is not that of all tables. May
-     * be NULL. */
+    /* Returns the default optimizer for a table, as a new reference. May be NULL, for the default
+     * of all tables. */
     json_t *(*optimizer)(const struct data_facts *facts, double batch_size);
     double epoch_scale; /* what the default length is multiplied by */
 };

@@ -12,7 +12,7 @@ enum {
     BATCH_SIZE_MIN = 32
 };
 
-/* 0 unless the model ends in a layer that says. */
+/* Returns the `units` of the model's last layer, or 0 if it states none. */
 static double last_units(const json_t *model) {
     const json_t *layers = json_object_get(model, "layers");
     return json_number_value(
@@ -28,7 +28,7 @@ static bool judges_classes(const json_t *metric) {
     return false;
 }
 
-/* What the loss, the metrics or the model take the target for. */
+/* Infers the task from the loss, the metrics or the model. */
 static enum task task_of(const json_t *spec) {
     const json_t *loss = spec_given(spec, "loss"), *metrics = spec_given(spec, "metrics"),
                  *model = spec_given(spec, "model");
@@ -55,7 +55,8 @@ void data_spec_take_model(struct data_spec *data, const json_t *spec) {
     data->table.layers = json_object_get(json_object_get(spec, "model"), "layers");
 }
 
-/* Small tables take many small steps, and large ones steps that are worth sharing among threads. */
+/* Small tables get small batches, and so more steps. Large tables get batches that are worth
+ * sharing among threads. */
 static size_t choose_batch_size(size_t examples) {
     size_t size = BATCH_SIZE_MIN;
     while (size < 1024 && 4 * size * size <= 8 * examples)
@@ -74,7 +75,8 @@ static bool has_duration(const json_t *object, const char *stem) {
     return false;
 }
 
-/* A length of the user's own is run to its end. */
+/* A length that the user gives is run to its end, so early stopping is added only to the default
+ * length. */
 static void fill_length(json_t *spec, enum mode mode, double epochs) {
     enum {
         EVALUATIONS = 20,

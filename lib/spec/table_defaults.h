@@ -1,4 +1,5 @@
-/* What a spec for a table need not say. */
+/* The defaults that let a spec for a table leave out its model, loss, metrics and training
+ * settings. */
 #pragma once
 
 #include "spec/data_spec.h"

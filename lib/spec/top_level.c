@@ -1,4 +1,4 @@
-/* The spec's top-level keys. Any thread. */
+/* Reads the spec's top-level keys. Any thread. */
 #include "spec/top_level.h"
 
 #include <string.h>

@@ -1,4 +1,4 @@
-/* The spec's top-level keys, shared by the quick reader and the full one. */
+/* The spec's top-level keys, shared by job_spec_read, which reads only those, and spec_new. */
 #pragma once
 
 #include "spec/job_spec.h"
@@ -7,7 +7,7 @@ enum {
     STAGES_MAX = 64
 };
 
-/* NULL where left out. */
+/* A member is NULL if its section is left out. */
 struct sections {
     int64_t seed;
     json_t *data, *model, *loss, *metrics, *optimizer, *trainer, *stages;

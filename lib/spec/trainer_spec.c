@@ -1,4 +1,4 @@
-/* The spec's `trainer` section. Any thread. */
+/* Reads and checks the spec's `trainer` section. Any thread. */
 #include "spec/trainer_spec.h"
 
 #include <string.h>

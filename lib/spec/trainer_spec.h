@@ -1,4 +1,5 @@
-/* The spec's `trainer` section. */
+/* The spec's `trainer` section as typed settings: the length of a run, and when it evaluates,
+ * saves, exports and stops. */
 #pragma once
 
 #include "base/keys.h"
@@ -65,8 +66,8 @@ struct trainer_spec {
 bool trainer_spec_read(struct trainer_spec *trainer, json_t *object, struct error *error);
 void trainer_spec_done(struct trainer_spec *trainer);
 
-/* Settles `best` for a run that evaluates: it must name `train` or one of the `splits`, an array of
- * their names, and one of the metrics. */
+/* Resolves `best` for a run that evaluates. It must name one of the metrics, and either `train` or
+ * one of the `splits`, an array of their names. */
 bool trainer_spec_choose_best(struct trainer_spec *trainer, const json_t *splits,
                               const struct metric_list *metrics, struct error *error);
 

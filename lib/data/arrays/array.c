@@ -1,4 +1,5 @@
-/* Checking and reading the elements of an array file, a block at a time or from the cache. */
+/* Checks an array file against its header and reads its elements into a column, either by decoding
+ * the file a block at a time or by copying them from the cache. */
 #include "data/arrays/array.h"
 
 #include <math.h>
@@ -15,7 +16,7 @@ enum {
     CLEAR_TILE_BYTES = 2 << 20,
     PAGE_MIN_BYTES = 4096,
     CACHED_MIN_BYTES = 1 << 20,
-    CACHED_VERSION = 1, /* of what a column holds for a given file */
+    CACHED_VERSION = 1, /* increase it when the same file would fill a column differently */
 };
 
 /* Files that people mistake for arrays, by how they start. */
@@ -121,7 +122,8 @@ static size_t transposed_index(const struct shape *shape, size_t position) {
     return index;
 }
 
-/* Puts `count` elements of `size` bytes, the file's from `first` on, in their places. */
+/* Stores `count` elements of `size` bytes in the column. They are the file's from index `first`
+ * on. */
 static void place(struct column *column, const struct array_header *header, size_t first,
                   const void *elements, size_t size, size_t count) {
     if (!header->fortran_order) {
@@ -129,7 +131,8 @@ static void place(struct column *column, const struct array_header *header, size
         return;
     }
     for (size_t i = 0, index = 0; i < count; i++) {
-        /* Neighbours in the file are a row apart, until the rows start over. */
+        /* In Fortran order, consecutive elements belong to consecutive rows, wrapping after the
+         * last. */
         bool starts_run = i == 0 || index + column->width >= column->rows * column->width;
         index = starts_run ? transposed_index(&header->shape, first + i) : index + column->width;
         memcpy(column->memory.base + index * size, (const char *)elements + i * size, size);
@@ -175,19 +178,19 @@ struct array_reader {
     const struct array_header *header;
     struct column *column;
     const struct array_means *means;
-    bool cached; /* whether it has a key */
+    bool cached; /* whether the array goes through the cache, under `key` */
     struct cache_key key;
 
-    /* The decoding tile's. */
+    /* Used by the tile that decodes. */
     struct element_block *block;
     size_t decoded; /* elements */
     uint64_t float_mode;
     bool ok;
     struct error *error;
 
-    /* The copying tile's. */
+    /* Used by the tile that copies to the cache. */
     struct cache_draft *draft; /* or NULL */
-    size_t final_bytes;        /* of the column, that earlier rounds have filled */
+    size_t final_bytes;        /* how much of the column earlier rounds have filled */
 };
 
 /* Bytes are scaled only when they are gathered, so one entry serves every scale. */
@@ -200,8 +203,8 @@ static bool make_key(const struct array_reader *reader, struct cache_key *key) {
     return array_file_hash_compressed(reader->file, head.text, reader->means->stop, key);
 }
 
-/* The first tile makes the key. The others have the kernel clear the column's pages meanwhile,
- * which can take longer than filling them. */
+/* Tile 0 computes the cache key. Meanwhile the other tiles touch the column's pages so that the
+ * kernel clears them, which can take longer than filling them. */
 static void prepare_tile(void *context, size_t tile, size_t thread) {
     (void)thread;
     struct array_reader *reader = context;
@@ -216,13 +219,15 @@ static void prepare_tile(void *context, size_t tile, size_t thread) {
     }
 }
 
-/* A file that was overwritten meanwhile must not leave its new elements under the old key. */
+/* A file that was overwritten during the read must not have its new elements cached under the old
+ * key. */
 static bool is_unchanged(const struct array_reader *reader) {
     struct cache_key key;
     return make_key(reader, &key) && key.high == reader->key.high && key.low == reader->key.low;
 }
 
-/* Elements keep their denormals, which the team would flush. */
+/* The team flushes denormals to zero, so this restores the caller's mode to keep the stored
+ * values. */
 static void decode_some(struct array_reader *reader) {
     const uint64_t mode = processor_float_mode();
     processor_set_float_mode(reader->float_mode);
@@ -253,7 +258,8 @@ static void round_tile(void *context, size_t tile, size_t thread) {
     (tile == 0 ? decode_some : copy_some)(context);
 }
 
-/* In rounds, in each of which one thread decodes while another copies to the draft. */
+/* Decodes in rounds. In each round one thread decodes more elements while another copies finished
+ * ones to the cache's draft. */
 static bool decode(struct array_reader *reader) {
     const size_t elements = shape_size(&reader->header->shape),
                  size = column_size_bytes(reader->column);
@@ -275,7 +281,8 @@ static bool decode(struct array_reader *reader) {
     return reader->ok && array_file_check_end(reader->file, reader->error);
 }
 
-/* An entry is copied and not mapped: rows are gathered at random, and an arena has huge pages. */
+/* A cache entry is copied and not mapped, because rows are gathered at random and an arena has huge
+ * pages. */
 bool array_read(struct array_file *file, const struct array_header *header, struct column *column,
                 const struct array_means *means, struct error *error) {
     if (!column_allocate(column, array_file_name(file), error))

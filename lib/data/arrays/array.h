@@ -1,5 +1,5 @@
-/* An array in a file: a header, then its elements and nothing else. The formats differ only in how
- * they spell the header. */
+/* What the array formats IDX and .npy share. A file holds a header followed by the elements and
+ * nothing else, and the formats differ only in how the header is encoded. */
 #pragma once
 
 #include <stdatomic.h>
@@ -33,7 +33,7 @@ bool array_check(const struct array_file *file, const struct array_header *heade
 
 bool array_header_equal(const struct array_header *a, const struct array_header *b);
 
-/* What a reader may use. Each may be NULL, which for the cache means the user's own. */
+/* Optional helpers for array_read. Each may be NULL; a NULL cache means the user's own. */
 struct array_means {
     const struct cache *cache;
     struct team *team;

@@ -1,5 +1,5 @@
-/* A whole file is left to a stream, and an archive to libzip, which checks a member's CRC when a
- * read finds its end. */
+/* Reads an array's bytes from a file or an archive. A whole file goes through stream.h, and a zip
+ * member through libzip, which checks the member's CRC when a read reaches its end. */
 #include "data/arrays/array_file.h"
 
 #include <stdlib.h>
@@ -22,7 +22,7 @@ enum {
 
 struct array_file {
     struct path name;
-    struct stream *stream; /* or else the rest */
+    struct stream *stream; /* NULL for a zip member, which uses the members below */
     zip_t *archive;
     zip_file_t *member;
     zip_stat_t status;
@@ -134,7 +134,7 @@ void array_file_close(struct array_file *file) {
     free(file);
 }
 
-/* Of the zip member `stored`, or if that is NULL of the file `fd`. */
+/* Hashes the stored bytes of the zip member `stored`, or of the file `fd` if `stored` is NULL. */
 static bool hash_bytes(XXH3_state_t *state, zip_file_t *stored, int fd, const atomic_bool *stop) {
     void *buffer = memory_new(HASH_BUFFER_BYTES, 1);
     int64_t count = 1;
@@ -148,7 +148,8 @@ static bool hash_bytes(XXH3_state_t *state, zip_file_t *stored, int fd, const at
     return count == 0;
 }
 
-/* The archive's directory has what a gzip file has in its trailer. */
+/* The size and the CRC are hashed too. A gzip file has them in its trailer, but an archive in its
+ * directory. */
 static bool hash_member(XXH3_state_t *state, const struct array_file *file,
                         const atomic_bool *stop) {
     zip_file_t *stored = zip_fopen_index(file->archive, file->status.index, ZIP_FL_COMPRESSED);

@@ -1,4 +1,5 @@
-/* Inputs and labels from two array files. No file stays open between opening and loading. */
+/* Opens and loads a dataset whose inputs and labels are two array files. No file stays open between
+ * opening and loading. */
 #include "data/arrays/array_pair.h"
 
 #include <string.h>
@@ -20,7 +21,8 @@ const struct key array_pair_keys[] = {
     {0},
 };
 
-/* A member that is left out is refused only once the archive is open, and can say what it has. */
+/* A missing member name is refused only once the archive is open, so that the error can list the
+ * archive's members. */
 const struct key array_archive_keys[] = {
     {"path", KEY_TEXT, offsetof(struct array_pair_settings, archive), "the archive",
      .required = true, .max = PATH_MAX},
@@ -37,7 +39,8 @@ static struct path title_of(const struct dataset *dataset, size_t field) {
     return array_file_title(settings->archive, settings->paths[field]);
 }
 
-/* Lays an error about a file at its key. Whatever is wrong with a file is bad data. */
+/* Attributes an error about a file to the spec's key for that file. A fault of the file itself
+ * becomes ERROR_BAD_DATA. */
 static bool blame_key(const struct dataset *dataset, const char *key, struct error *error) {
     if (error->code == ERROR_STOPPED)
         return false;
@@ -104,7 +107,8 @@ static void declare(struct dataset *dataset, size_t field, const struct array_he
         column->scale = 1.0F / 255;
 }
 
-/* Only such labels can be class ids, which the plan checks. Wider ones can wait for the load. */
+/* Only scalar labels can be class ids, which planning checks, so only they are read on opening.
+ * Wider labels are read on loading. */
 static bool has_scalar_labels(const struct dataset *dataset) {
     return dataset->fields[FIELD_LABELS].shape.rank == 0;
 }
@@ -158,8 +162,9 @@ bool array_pair_load(struct dataset *dataset, const atomic_bool *stop, struct er
     if (!has_scalar_labels(dataset))
         return read_file(dataset, FIELD_LABELS, stop, error);
 
-    /* If both files were replaced since the open, new inputs must not meet old labels. The labels
-     * that were checked stay in place until the file is known to hold the same. */
+    /* If both files were replaced since they were opened, new inputs must not be paired with old
+     * labels. The labels that were checked stay in place until the file is known to hold the same
+     * ones. */
     struct column *labels = &dataset->columns[FIELD_LABELS], checked = *labels;
     labels->memory = (struct arena){0};
     bool ok = read_file(dataset, FIELD_LABELS, stop, error);

@@ -1,5 +1,5 @@
-/* A source that is two arrays, `inputs` and `labels`, in files of their own or in one archive: all
- * of a format but its header. */
+/* A source of two arrays, `inputs` and `labels`, in separate files or in one archive. The formats
+ * in idx.c and npy.c add only their header readers to it. */
 #pragma once
 
 #include "data/arrays/array.h"

@@ -1,4 +1,5 @@
-/* Reading arrays from JSON, and writing their scaling as ONNX. Any thread. */
+/* The preprocessor of arrays. It reads the arrays that a user sends as JSON, and writes their
+ * scaling as ONNX. Any thread. */
 #include "data/arrays/array_preprocessor.h"
 
 #include <float.h>
@@ -18,7 +19,7 @@ struct encoded_arrays {
     struct arena numbers; /* [count, the shape of the inputs], not yet scaled */
 };
 
-/* A dimension of 1 says nothing, so the example and the model may each have it or not. */
+/* Strips dimensions of size 1, which the example and the model may each have or omit. */
 static const json_t *unwrap(const json_t *value) {
     while (json_array_size(value) == 1)
         value = json_array_get(value, 0);

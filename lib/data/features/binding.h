@@ -1,4 +1,4 @@
-/* The inside of an encoding, for encoding.c and encoding_warnings.c. */
+/* The private members of struct encoding, shared by encoding.c and encoding_warnings.c. */
 #pragma once
 
 #include "base/memory.h"
@@ -7,10 +7,9 @@
 /* A feature or the target, with the table's column for it. */
 struct binding {
     const struct table_column *column;
-    size_t offset; /* in the arena, of ids[the column's categories, the feature's slots] */
-    /* Whether some category or item is not in the vocabulary, and some list is longer than the
-     * slots.
-     */
+    size_t offset; /* in the arena, of ids[categories of the column, slots of the feature] */
+    /* Whether any category or item is missing from the vocabulary, and whether any list has more
+     * items than the feature has slots. */
     bool has_unknown, has_cut;
 };
 

@@ -1,5 +1,5 @@
-/* One arena holds the categories, and after them a hash table of their positions with linear
- * probing. */
+/* Counts categories. One arena holds the counts, followed by a hash table of their positions with
+ * linear probing. */
 #include "data/features/category_counts.h"
 
 #include <stdlib.h>
@@ -12,7 +12,8 @@ enum {
     SLOTS_PER_CATEGORY = 2,
 };
 
-/* The slot with 1 + the category's position, or else the free one, with 0, where it belongs. */
+/* Returns the slot that holds 1 + the category's position, or else the free slot, holding 0, where
+ * it belongs. */
 static uint32_t *probe(const struct category_counts *counts, const char *text, size_t length) {
     uint32_t *slots = (uint32_t *)(counts->categories + counts->capacity);
     const size_t mask = SLOTS_PER_CATEGORY * counts->capacity - 1;

@@ -12,7 +12,7 @@ struct category_count {
     size_t count;
 };
 
-/* Zeroed when it is empty. */
+/* A zeroed struct is empty. */
 struct category_counts {
     struct category_count *categories; /* in the order of their first appearance */
     size_t size, capacity;
@@ -23,7 +23,7 @@ struct category_counts {
 bool category_counts_add(struct category_counts *counts, const char *text, size_t length,
                          size_t count, struct error *error);
 
-/* Puts the commonest categories first, and equals as they appeared. Nothing can be added
+/* Sorts by descending count, with ties in order of first appearance. Nothing can be added
  * afterwards. */
 void category_counts_sort(struct category_counts *counts);
 

@@ -1,4 +1,5 @@
-/* Reading stored preprocessing. It may come from a user's file, so nothing in it is trusted. */
+/* Parses a table's stored preprocessing into a struct encoder. It may come from a user's file, so
+ * nothing in it is trusted. */
 #include "data/features/encoder.h"
 
 #include <float.h>
@@ -18,8 +19,8 @@ enum cell_type feature_cell_type(enum feature_type type) {
     return types[type];
 }
 
-/* A table keeps small numbers as floats, unless their column has large ones too. So either side may
- * be the other's rounded. */
+/* A table stores small numbers as floats, unless their column has large ones too. So either number
+ * may be the other one rounded to a float. */
 size_t target_find_number(const json_t *values, double number) {
     static const double small = 0x1p24;
     size_t rounded = NO_CATEGORY;

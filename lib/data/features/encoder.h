@@ -55,8 +55,8 @@ enum cell_type feature_cell_type(enum feature_type type);
 enum number_precision {
     NUMBER_FLOAT,         /* rounded to float32, and missing if that is infinite */
     NUMBER_DOUBLE,        /* as it is, within the feature's bound: dates and `wide` numbers */
-    NUMBER_CLAMPED_FLOAT, /* version 1's numbers, */
-    NUMBER_UNBOUNDED,     /* and its dates */
+    NUMBER_CLAMPED_FLOAT, /* the numbers of version 1 */
+    NUMBER_UNBOUNDED,     /* the dates of version 1 */
 };
 
 #define WIDE_NUMBER_MAX 1e100   /* its square in standard units is still a double */
@@ -81,7 +81,7 @@ struct feature {
 
     double center, spread, limit;
     bool marks_missing;
-    bool wide; /* float32 would merge its numbers */
+    bool wide; /* kept as doubles, since float32 would merge distinct values */
     enum number_precision precision;
     double *edges; /* ascending */
     size_t edge_count;
@@ -124,7 +124,7 @@ struct target {
     json_t *labels, *shares, *values;
     /* For a number, which has no labels: its mean and standard deviation. */
     double center, spread;
-    bool wide; /* float32 would merge its numbers */
+    bool wide; /* kept as doubles, since float32 would merge distinct values */
 };
 
 /* What is subtracted from a target to give the model's label, and added to the model's output. */
@@ -142,7 +142,7 @@ struct encoder {
     size_t feature_count;
     struct target target;
     json_t *style; /* of the table that it was fitted on */
-    size_t rows;   /* likewise */
+    size_t rows;   /* of that table */
 
     struct field fields[FIELD_COUNT];
     struct id_column *id_columns;
@@ -162,7 +162,7 @@ static inline const struct feature *encoder_text(const struct encoder *encoder) 
     return encoder->features->type == FEATURE_TEXT ? encoder->features : NULL;
 }
 
-/* Asks for the features' columns, and for the target's too if `with_target`. The caller frees
- * `columns`, which has room for `spare` more. */
+/* Makes a request for the features' columns, and for the target's too if `with_target`. The caller
+ * frees `columns`, which has room for `spare` more. */
 struct table_request encoder_request(const struct encoder *encoder, bool with_target, size_t spare,
                                      struct column_request **columns);

@@ -1,5 +1,5 @@
-/* Applying an encoder. Each distinct category of a table is looked up once, when the two are
- * joined, so that reading a row is arithmetic and indexing. */
+/* Applies an encoder to a table. Each distinct category of the table is looked up once, when the
+ * encoding is opened, so that reading a row takes only arithmetic and indexing. */
 #include "data/features/encoding.h"
 
 #include <math.h>
@@ -145,8 +145,8 @@ float encoding_label(const struct encoding *encoding, size_t row) {
     return index == NO_CATEGORY ? -1 : (float)index;
 }
 
-/* Some rows of one field. They are read a feature at a time, in short loops whose turns do not
- * depend on each other, so that their misses in the cache overlap. */
+/* A group of rows of one field. They are read a feature at a time, in short loops whose iterations
+ * are independent, so that their cache misses overlap. */
 struct row_strip {
     const struct encoding *encoding;
     const size_t *rows;

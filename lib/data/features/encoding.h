@@ -1,4 +1,5 @@
-/* A table as an encoder sees it. Immutable: any thread may read it. */
+/* An encoding binds an encoder to a table, and reads the table's rows as a model's fields. It is
+ * immutable, so any thread may read it. */
 #pragma once
 
 #include "base/feed.h"
@@ -22,8 +23,7 @@ void encoding_read(const struct encoding *encoding, size_t field, const size_t *
  * the encoder lacks. */
 float encoding_label(const struct encoding *encoding, size_t row);
 
-/* Appends to the array `warnings` what the table's owner should know: unknown categories, lists and
- * texts that are cut short, numbers that are too large, and outliers of the target. Categories of
- * the encoder's own table, which it was fitted on, are unknown only for being rare, and go untold.
- */
+/* Appends warnings to the array `warnings` about unknown categories, lists and texts that are
+ * truncated, numbers that are too large, and outliers of the target. In the table that the encoder
+ * was fitted on, a category is unknown only because it is rare, so that draws no warning. */
 void encoding_warn(const struct encoding *encoding, bool is_own_table, json_t *warnings);

@@ -1,4 +1,4 @@
-/* Telling of the cells that an encoder could not take as they stand. Any thread. */
+/* Writes the warnings about cells that an encoder could not represent exactly. Any thread. */
 #include <stdlib.h>
 
 #include "base/json.h"
@@ -22,7 +22,7 @@ struct bound_feature {
     const struct binding *binding;
 };
 
-/* The rows of which something holds. */
+/* The number of rows that meet a condition, and the location of the first. */
 struct affected_rows {
     size_t count;
     struct path first;
@@ -49,7 +49,8 @@ static const char *category_of(const struct bound_feature *bound, size_t code) {
 
 /* Unknown categories */
 
-/* The category, or its first item that is unknown. Its length is 0 if there is none. */
+/* Returns the category if it is unknown, or else its first unknown item. The length is 0 if there
+ * is none. */
 static struct items unknown_part(const struct bound_feature *bound, size_t code) {
     const struct feature *feature = bound->feature;
     const int32_t *ids = binding_ids(bound->encoding, bound->binding) + code * feature->slots;
@@ -71,7 +72,7 @@ static bool is_unknown(const struct bound_feature *bound, size_t row) {
     return unknown_part(bound, code_at(bound, row)).length > 0;
 }
 
-/* {unknown category: null}, for the first of them. */
+/* Returns {category: null} for the first few unknown categories. */
 static json_t *list_unknown(const struct bound_feature *bound) {
     json_t *unknown = json_object();
     for (size_t code = 1; code < bound->binding->column->category_count &&
@@ -93,7 +94,7 @@ static void find_near_misses(json_t *unknown, const struct feature *feature) {
         if (same != NO_CATEGORY)
             json_object_set(unknown, category, json_array_get(feature->categories, same));
         char *skeleton = name_skeleton(category);
-        if (category[strspn(category, "0123456789")]) /* an id of digits is no slip for another */
+        if (category[strspn(category, "0123456789")]) /* a numeric id is never a typo for another */
             json_object_set_new_nocheck(by_skeleton, skeleton, json_string(category));
         free(skeleton);
     }
@@ -210,7 +211,7 @@ static json_t *tell_too_large(const struct bound_feature *bound) {
                         (double)FLT_MAX, rows.first.text);
 }
 
-/* All of them */
+/* Running the checks */
 
 static const struct feature_check {
     bool (*applies)(const struct bound_feature *bound);

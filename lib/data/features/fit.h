@@ -1,5 +1,5 @@
-/* Fitting an encoder to a table's training rows. Each function gives a part of the JSON of
- * encoder.h; features are those of ENCODER_VERSION. */
+/* Fits an encoder to a table's training rows. Each function returns a part of the JSON that
+ * encoder.h describes. The features are those of ENCODER_VERSION. */
 #pragma once
 
 #include "data/features/split.h"
@@ -27,7 +27,7 @@ bool fit_choose_task(bool *classifies, const struct table *table, const struct t
 json_t *fit_target(const struct fitting *fitting, bool classifies, struct error *error);
 
 json_t *fit_features(const struct fitting *fitting, struct error *error);
-/* The same for a table whose spec has the text column `declared`. */
+/* Fits the features of a table whose spec declares the text column `declared`. */
 json_t *fit_text(const struct fitting *fitting, const struct column_spec *declared,
                  struct error *error);
 

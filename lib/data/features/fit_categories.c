@@ -1,5 +1,5 @@
-/* The vocabulary of a column of text. It is ordered by frequency and then by first appearance, so
- * it does not depend on how the categories are spelled. Any thread. */
+/* Fits the vocabulary of a categorical column. It is ordered by frequency and then by first
+ * appearance, so it does not depend on how the categories are spelled. Any thread. */
 #include "base/json.h"
 #include "base/meter.h"
 #include "data/category_value.h"
@@ -9,7 +9,7 @@
 #include "data/table/cell.h"
 
 enum {
-    /* Rarer categories share the id for unknown ones, and so train it. */
+    /* Rarer categories share the id of unknown ones, which is how that id gets trained. */
     MIN_COUNT = 2,
     MAX_CATEGORIES = 1 << 18,
 };
@@ -24,8 +24,8 @@ static size_t option(const struct column_fit *fit, size_t offset, size_t fallbac
     return given == SIZE_MAX ? fallback : given;
 }
 
-/* Of the cells in the training rows, with "" for those that have none. It gives up at `limit`
- * distinct items. */
+/* Counts the items of the cells in the training rows, with "" for a cell that has none. It gives up
+ * at `limit` distinct items. */
 static bool count_items(struct category_counts *counts, const struct column_fit *fit,
                         const char *separator, size_t limit, struct error *error) {
     bool ok = true;
@@ -44,7 +44,7 @@ static bool count_items(struct category_counts *counts, const struct column_fit 
     return ok;
 }
 
-/* Only those that are common enough, since the table has counted them already. */
+/* Adds only the categories that are common enough, since their counts are already known. */
 static bool count_categories(struct category_counts *counts, const struct column_fit *fit,
                              size_t min_count, struct error *error) {
     for (size_t code = 0; code < fit->column->category_count; code++) {
@@ -58,7 +58,8 @@ static bool count_categories(struct category_counts *counts, const struct column
     return true;
 }
 
-/* The longest list may be in a held-out row, which is to be read whole too. */
+/* Looks at all rows, because the longest list may be in a held-out row, which must be read whole
+ * too. */
 static size_t count_slots(const struct column_fit *fit, const char *separator) {
     size_t slots = 1;
     for (size_t code = 1; code < fit->column->category_count && slots < SLOTS_MAX; code++)
@@ -66,8 +67,8 @@ static size_t count_slots(const struct column_fit *fit, const char *separator) {
     return slots;
 }
 
-/* Bars or semicolons part items if many cells have them, and the items repeat more than cells do.
- * Leaves `*separator` alone if neither does. */
+/* A bar or a semicolon is taken for a separator if many cells have it and the items repeat more
+ * than whole cells do. Leaves `*separator` alone if neither qualifies. */
 static bool infer_separator(const char **separator, const struct column_fit *fit, size_t distinct,
                             struct error *error) {
     static const char *const candidates[] = {"|", ";"};
@@ -86,7 +87,7 @@ static bool infer_separator(const char **separator, const struct column_fit *fit
     return ok;
 }
 
-/* The first of sorted counts. */
+/* Lists the most frequent categories of the sorted `counts`. */
 static json_t *list_commonest(const struct category_counts *counts, size_t min_count,
                               size_t max_categories, struct error *error) {
     json_t *categories = json_array();
@@ -119,7 +120,7 @@ static json_t *list_vocabulary(const struct column_fit *fit, const char *separat
     return categories;
 }
 
-/* Another category of the list with the value of categories[at], or NULL. */
+/* Returns a later category with the same value as categories[at], or NULL. */
 static const char *find_twin(const json_t *categories, size_t at,
                              const struct category_value *value) {
     for (size_t i = at + 1; i < json_array_size(categories); i++) {
@@ -130,7 +131,7 @@ static const char *find_twin(const json_t *categories, size_t at,
     return NULL;
 }
 
-/* Of two spellings of a number, one at least is not its key. */
+/* A quick test: if a number has two spellings, at least one of them differs from its key. */
 static bool may_have_twins(const json_t *categories) {
     for (size_t i = 0; i < json_array_size(categories); i++) {
         const char *category = json_string_value(json_array_get(categories, i));
@@ -141,7 +142,7 @@ static bool may_have_twins(const json_t *categories) {
     return false;
 }
 
-/* They are not merged, since 1.1 and 1.10 may well be two versions. */
+/* Equal numbers are not merged, since 1.1 and 1.10 may well be two version numbers. */
 static void warn_of_equal_numbers(const struct column_fit *fit, const json_t *categories) {
     if (!may_have_twins(categories))
         return;

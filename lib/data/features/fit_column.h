@@ -1,4 +1,5 @@
-/* Fitting one feature. Each function adds its figures to `feature`, or else sets `flaw`. */
+/* Fits one feature, for fit_features.c. Each function adds the fitted values to `feature`, or else
+ * sets `flaw`. */
 #pragma once
 
 #include "data/features/fit.h"
@@ -7,14 +8,13 @@ struct column_fit {
     const struct fitting *fitting;
     const struct table_column *column;
     const struct column_spec *declared; /* or NULL */
-    /* Over the training rows: how often each category occurs, or for numbers only how often none
-     * does.
-     */
+    /* Counts over the training rows: one for each category, or for a column of numbers a single
+     * count of its missing cells. */
     size_t *counts;
 
     json_t *feature;
     const char *flaw;    /* why the column is left out; only if it is not declared */
-    const char *suspect; /* what is odd about one that stays */
+    const char *suspect; /* what is suspicious about a column that is kept */
     bool may_be_text;
 };
 
@@ -22,6 +22,6 @@ bool fit_numbers(struct column_fit *fit, struct error *error);
 bool fit_categories(struct column_fit *fit, struct error *error);
 
 enum {
-    /* With fewer rows, values that never repeat say nothing. */
+    /* With fewer rows, values that never repeat are no evidence of an id column. */
     ID_ROWS_MIN = 20
 };

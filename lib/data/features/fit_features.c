@@ -1,9 +1,10 @@
-/* Choosing the columns that become features, and fitting each. Any thread. */
+/* Chooses the columns that become features, and fits each of them. Any thread. */
 #include <stdlib.h>
 
 #include "data/features/fit_column.h"
 
-/* It has to fit in the header of a safetensors file, escaped twice. */
+/* The vocabularies have to fit in the header of a safetensors file, where they are escaped
+ * twice. */
 static const size_t vocabularies_max_bytes = 24 << 20;
 
 static bool is_named(const struct fitting *fitting, const struct table_column *column,
@@ -22,7 +23,7 @@ static bool is_candidate(const struct column_fit *fit) {
            !is_named(fitting, fit->column, fitting->spec->group_column);
 }
 
-/* All columns in one pass, since the table lies row by row. */
+/* Counts all columns in one pass, since the table is stored row by row. */
 static bool count_cells(struct arena *arena, struct column_fit *fits, size_t count,
                         const struct fitting *fitting, struct error *error) {
     size_t total = 1;

@@ -1,4 +1,4 @@
-/* The scale and the bins of a column of numbers or dates, from a sample of it. Any thread. */
+/* Fits the scale and the bins of a column of numbers or dates, from a sample of it. Any thread. */
 #include <stdlib.h>
 #include <strings.h>
 
@@ -8,22 +8,23 @@
 
 enum {
     SAMPLE_ROWS = 65536,
-    /* A bin is a parameter of its own, and needs rows to learn from. */
+    /* Each bin has its own embedding, which needs enough rows to learn from. */
     ROWS_PER_BIN = 100,
     OWN_BINS_MAX = 128,
     SHARED_BINS_MAX = 48,
     BINS_MIN = 3,
-    /* From so many spreads away from 0, float32 is coarser than a hundred-thousandth of one. */
+    /* If the center is more spreads than this from 0, float32's resolution is coarser than a
+     * hundred-thousandth of a spread. */
     WIDE_SPREADS = 100,
 };
 
-/* Inputs approach this many spreads, so that no outlier can swamp a step. */
+/* Scaled inputs saturate at this many spreads, so that no outlier can dominate a step. */
 static const double input_limit = 4;
 
 struct number_sample {
     double *values; /* ascending, and none missing */
     size_t count, distinct;
-    bool wide; /* or else they are rounded to float32 */
+    bool wide; /* false if the values are rounded to float32 */
 };
 
 static int compare_numbers(const void *left, const void *right) {
@@ -56,8 +57,9 @@ static double median_of(const struct number_sample *sample) {
     return sample->count ? sample->values[sample->count / 2] : 0;
 }
 
-/* The deviation of a normal distribution with these quartiles. Where most values are one, that says
- * little of the rest, so it is never taken for much less than their real deviation. */
+/* A robust scale: the standard deviation of a normal distribution with the sample's quartiles.
+ * Where most values are equal the quartiles say little about the rest, so the result is never much
+ * less than the actual standard deviation. */
 static double spread_of(const struct number_sample *sample, double center) {
     if (sample->distinct < 2)
         return 1;
@@ -74,8 +76,8 @@ static double spread_of(const struct number_sample *sample, double center) {
                 FLT_MIN);
 }
 
-/* The first value of each bin but the lowest. Each takes its share of what the ones before it have
- * left, so a value that fills many shares costs only one bin. */
+/* Returns the lowest value of each bin but the first. Each bin takes an equal share of the values
+ * that the earlier bins have left, so a very frequent value uses up only one bin. */
 static json_t *cut_bins(const struct number_sample *sample, size_t bins) {
     json_t *edges = json_array();
     for (size_t at = 0; bins > 1; bins--) {
@@ -100,8 +102,8 @@ static size_t choose_bins(const struct column_fit *fit, const struct number_samp
     return bins >= BINS_MIN ? bins : 0;
 }
 
-/* Whether float32 would lose what a model can use: the range, the finer part of the spread, or
- * values that could have a bin each. */
+/* Whether float32 would lose something that a model can use: the range, the resolution relative to
+ * the spread, or distinct values that could have a bin each. */
 static bool needs_doubles(const struct column_fit *fit, const struct number_sample *sample) {
     const double *values = sample->values, center = median_of(sample);
     if (sample->count == 0)
@@ -171,7 +173,7 @@ static bool is_named_like_id(const char *name) {
            text_after(name, "Unnamed: ");
 }
 
-/* A rare value may lie between the rows of the sample. */
+/* Checks all training rows, since the sample may have missed a rare value. */
 static bool varies(const struct column_fit *fit, const struct number_sample *sample) {
     const struct row_set *rows = fit->fitting->rows;
     if (fit->counts[0] > 0)

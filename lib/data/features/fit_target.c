@@ -1,4 +1,4 @@
-/* What the target is: its classes, or its scale. Any thread. */
+/* Fits the target: its classes for classification, or its scale for regression. Any thread. */
 #include <stdlib.h>
 #include <strings.h>
 
@@ -6,12 +6,14 @@
 #include "data/features/fit.h"
 
 enum {
-    /* Whole numbers with more distinct values are taken for amounts. */
+    /* A target of whole numbers with more distinct values than this is regressed. */
     NUMBERED_CLASSES_MAX = 20,
-    /* Beyond this, categories that seldom repeat are taken for a mistake. */
+    /* With more classes than this, a target whose categories seldom repeat is taken for a
+     * mistake. */
     PLAUSIBLE_CLASSES = 100,
     CLASSES_MAX = 1 << 17,
-    /* From so many deviations away from 0, float32 is coarser than a four-thousandth of one. */
+    /* If the mean is more standard deviations than this from 0, float32's resolution is coarser
+     * than a four-thousandth of one. */
     WIDE_SPREADS = 4096,
 };
 
@@ -68,7 +70,8 @@ static int compare_spellings(const void *a, const void *b) {
     return strcmp(((const struct target_class *)a)->text, ((const struct target_class *)b)->text);
 }
 
-/* Categories in the order of their bytes, and numbers by size. Returns how many there are. */
+/* Lists the classes, with texts in byte order and numbers in ascending order. Returns how many
+ * there are. */
 static size_t list_classes(struct target_class *classes, const struct fitting *fitting) {
     const struct table_column *target = fitting->target;
     size_t first = target->type == CELL_TEXT, count = column_class_bound(target) - first;
@@ -105,7 +108,8 @@ static bool means_yes(const char *word) {
     return false;
 }
 
-/* The spec's, or the larger number, or a word for yes, or the rarer category. */
+/* The positive class is the one that the spec names, or else the larger number, a category that
+ * means yes, or the rarer category. */
 static bool choose_positive(size_t *positive, const struct target_class classes[2],
                             const struct fitting *fitting, struct error *error) {
     *positive = 1;

@@ -1,4 +1,5 @@
-/* A column that is read as a sequence of bytes. It is then its table's only feature. Any thread. */
+/* Fits a text column, which is read as a sequence of bytes and is then its table's only feature.
+ * Any thread. */
 #include "base/json.h"
 #include "data/features/fit.h"
 

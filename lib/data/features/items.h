@@ -1,4 +1,4 @@
-/* The items of a multi-valued cell. */
+/* Iterates over the items of a multi-valued cell, such as "red|green". */
 #pragma once
 
 #include <stdbool.h>
@@ -10,7 +10,7 @@ struct items {
     size_t length;
 };
 
-/* Moves on to the next item that is more than spaces. */
+/* Moves on to the next item that is not blank. */
 static inline bool items_next(struct items *items) {
     while (*items->rest) {
         const char *start = items->rest, *found = strstr(start, items->separator);

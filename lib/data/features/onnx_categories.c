@@ -1,4 +1,5 @@
-/* The twin of the categories' half of data/features/encoding.c, and of category_value.c. */
+/* Writes as ONNX operators what encoding.c and data/category_value.c do with categories. The two
+ * implementations must give the same ids. */
 #include "data/features/onnx_categories.h"
 
 #include <stdlib.h>
@@ -49,13 +50,14 @@ static const char *digits_of(struct onnx_builder *b, const char *x) {
     return onnx_cast(b, onnx_cast(b, x, ONNX_INT64), ONNX_STRING);
 }
 
-/* A double. Cast fails on all but numbers, so any other category becomes one too large for a key.
- */
+/* Parses a category as a double. Cast fails on anything but a number, so any other category is
+ * first replaced by a number that is too large to have a key. */
 static const char *number_of(struct onnx_builder *b, const char *category) {
     const char *has_comma = matches(b, category, "[+-]?[0-9]+,[0-9]{1,2}");
     const char *parts =
         split(b, onnx_op(b, "Where", has_comma, category, onnx_text(b, "0,0")), ",");
-    parts = onnx_concat(b, ONNX_LIST(const char *, parts, parts)); /* two, even of no rows */
+    /* Two parts, even with no rows. */
+    parts = onnx_concat(b, ONNX_LIST(const char *, parts, parts));
     const char *whole = part_at(b, parts, 0), *fraction = part_at(b, parts, 1);
     category = onnx_op(b, "Where", has_comma, join(b, whole, ".", fraction), category);
 
@@ -96,8 +98,8 @@ static const char *value_key(struct onnx_builder *b, const char *category, const
 
 /* Ids */
 
-/* Gives a category of digits its spelling with ".0", unless that finds a category in another way.
- */
+/* Maps a category of digits with ".0" appended to the same id, unless that spelling already finds a
+ * category by another rule. */
 static void map_decimal(struct onnx_map *map, const struct feature *feature, size_t version,
                         const char *category, size_t id) {
     if (category[strspn(category, "0123456789")])
@@ -163,7 +165,7 @@ static const char *id_of(struct onnx_builder *b, const struct feature *feature, 
                    id);
 }
 
-/* Each item that is not empty goes to the next slot, and all that is left to a spare one. */
+/* Each non-empty item goes to the next slot. Empty and surplus items go to a spare slot. */
 static const char *ids_of_items(struct onnx_builder *b, const struct feature *feature,
                                 size_t version, const char *cell) {
     const char *cells = onnx_reshape(b, cell, &(struct shape){0});

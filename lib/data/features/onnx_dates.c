@@ -1,5 +1,5 @@
-/* The twin of data/features/calendar.h. Mod takes the sign of its divisor, so that nothing after
- * the first one is negative, and Div may round towards 0. */
+/* Writes the arithmetic of calendar.h as ONNX operators. Mod takes the sign of its divisor, so
+ * nothing after the first Mod is negative, and it does not matter that Div rounds towards 0. */
 #include "data/features/onnx_dates.h"
 
 static const char *with(struct onnx_builder *b, const char *x, const char *op, int64_t constant) {

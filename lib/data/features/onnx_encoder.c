@@ -1,5 +1,6 @@
-/* The twin of data/features/encoding.c. Each feature is a column [N, 1]. Numbers are worked on as
- * doubles, as they are there, so that a value on the edge of a bin falls on the same side. */
+/* Writes what encoding.c does as ONNX operators, for an exported model. Each feature is a column
+ * [N, 1]. Numbers are computed as doubles, as they are there, so that a value on the edge of a bin
+ * falls on the same side. */
 #include "data/features/onnx_encoder.h"
 
 #include <stdlib.h>
@@ -49,7 +50,7 @@ static enum onnx_type input_type(const struct feature *feature) {
     return is_double ? ONNX_DOUBLE : ONNX_FLOAT;
 }
 
-/* What a spelling of a missing cell would be in the feature's input, or NaN. */
+/* The number that a missing-value marker would be in the feature's input, or NaN. */
 static double value_of_marker(const struct feature *feature, const json_t *marker,
                               const json_t *style) {
     char *text = text_new("%s", json_string_value(marker));
@@ -64,8 +65,8 @@ static double value_of_marker(const struct feature *feature, const json_t *marke
     return parsed.kind == KIND_NUMBER ? feature_number(feature, parsed.value) : NAN;
 }
 
-/* Infinity is missing, as the marker "inf" is, and so are the numbers and dates among the source's
- * `missing` markers. */
+/* Infinity counts as missing, as the text "inf" does, and so do the numbers and dates among the
+ * source's `missing` markers. */
 static struct onnx_number read_number(struct onnx_builder *b, const struct feature *feature,
                                       const char *cell, const json_t *style) {
     const char *x = input_type(feature) == ONNX_FLOAT ? onnx_cast(b, cell, ONNX_DOUBLE) : cell;
@@ -127,7 +128,8 @@ static json_t *index_missing_markers(const json_t *style) {
     return index;
 }
 
-/* Columns that can keep their names come first, so that no other takes one. The caller frees it. */
+/* Returns the inputs' names, which the caller frees. Columns whose names are usable as they are get
+ * them first, so that no altered name can take one. */
 static const char **name_inputs(struct onnx_builder *b, const struct encoder *encoder) {
     const char **names = memory_new(encoder->feature_count, sizeof *names);
     for (size_t i = 0; i < encoder->feature_count; i++) {

@@ -1,5 +1,6 @@
-/* Rows are put in bands by their distance from the median, each twice as wide as the last. Outliers
- * are what lies beyond some empty bands, so a long tail without a gap is not taken for them. */
+/* Finds outliers of a target. Rows are put in bands by their distance from the median, each band
+ * twice as wide as the one before. Outliers are the rows beyond a run of empty bands, so a long
+ * tail without a gap does not count. */
 #include "data/features/outliers.h"
 
 #include <float.h>
@@ -13,7 +14,7 @@ enum {
     MEDIAN_SAMPLE_ROWS = 1001,
     BANDS = 512, /* half of them for distances below 1 */
     GAP_BANDS = 2,
-    /* Of the rows that are not at the median, for each outlier. */
+    /* There must be this many rows that differ from the median for each outlier. */
     ROWS_PER_OUTLIER = 5,
     NAMED_ROWS_MAX = 3,
 };
@@ -35,7 +36,7 @@ static int compare_numbers(const void *left, const void *right) {
     return (a > b) - (a < b);
 }
 
-/* Of rows that are evenly spaced among those with a value. */
+/* The median of an evenly spaced sample of the rows that have a value. */
 static double sample_median(const struct table *table, const struct table_column *target) {
     double sample[MEDIAN_SAMPLE_ROWS] = {0};
     size_t stride = table->rows > target->missing
@@ -51,7 +52,7 @@ static double sample_median(const struct table *table, const struct table_column
     return sample[count / 2];
 }
 
-/* 0 for no distance, and for NaN. */
+/* Returns band 0 for a distance of 0 or NaN. */
 static size_t band_of(double distance) {
     if (!(distance > 0))
         return 0;
@@ -90,7 +91,7 @@ static struct outliers find_outliers(const struct table *table, const struct tab
     return found;
 }
 
-/* A date is told by its place alone, since its number is not what the file has. */
+/* A date is reported by its location alone, since the file does not hold it as a number. */
 static void name_rows(char *text, size_t size, const struct table *table,
                       const struct table_column *target, const struct outliers *outliers) {
     size_t named = 0;

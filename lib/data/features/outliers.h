@@ -1,4 +1,4 @@
-/* Finding the placeholders and slips among a target's numbers. Any thread. */
+/* Finds placeholders and typos among the values of a numeric target. Any thread. */
 #pragma once
 
 #include "data/table/table.h"

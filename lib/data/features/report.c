@@ -1,4 +1,4 @@
-/* Describing a table to its owner. Any thread. */
+/* Describes a table for a dry run, and looks for columns that leak the target. Any thread. */
 #include "data/features/report.h"
 
 #include <stdlib.h>
@@ -13,7 +13,7 @@ enum {
     LEAK_ROWS_MIN = 40
 };
 
-/* The share of the baseline's error that one column has to remove. */
+/* A column leaks the target if it alone removes this share of the baseline's error. */
 static const double leak_threshold = 0.98;
 
 static json_t *describe_feature(const struct feature *feature) {
@@ -119,14 +119,15 @@ static double distance(float a, float b, bool classes) {
     return classes ? a != b : ((double)a - b) * ((double)a - b);
 }
 
-/* Compares guessing each row's label from its neighbour, once they are sorted by the column, with
- * guessing it from any other row. Categories are only neighbours of themselves. */
+/* Sorts the rows by the column and guesses each label from the previous row, then compares the
+ * error with that of guessing from an arbitrary row. In a categorical column, only rows of the same
+ * category count as neighbours. */
 static bool gives_away(struct labeled_cell *pairs, size_t count, bool categories, bool classes) {
     double blind = 0, informed = 0;
     for (size_t i = 1; i < count; i++)
         blind += distance(pairs[i].label, pairs[i - 1].label, classes);
     qsort(pairs, count, sizeof *pairs, compare_pairs);
-    bool crossed = false; /* with two classes, any order has to cross from one to the other */
+    bool crossed = false; /* any order changes class once, which is not an error */
     size_t guesses = 0;
     for (size_t i = 1; i < count; i++) {
         bool same = pairs[i].cell == pairs[i - 1].cell;

@@ -1,4 +1,4 @@
-/* What a dry run tells of a table. What a function returns is a new reference. */
+/* What a dry run reports about a table. Every returned value is a new reference. */
 #pragma once
 
 #include "data/features/table_dataset.h"
@@ -10,13 +10,13 @@ json_t *report_columns(const struct table_dataset *data);
  * that ignores its inputs. */
 json_t *report_rows(const struct table_dataset *data, const struct row_set *rows);
 
-/* A warning for each feature that by itself all but gives the target away. */
+/* Returns a warning for each feature that by itself almost determines the target. */
 json_t *report_leaks(const struct dataset *dataset);
 
 /* As dataset_describe_rows. */
 json_t *report_describe_rows(const struct dataset *dataset, const struct row_set *rows,
                              bool with_columns);
 
-/* Appends a hint of `time_column` to `warnings` if rows with a date are held out at random. */
+/* Appends a warning that suggests `time_column` if rows with a date are held out at random. */
 void report_random_split(const struct table_dataset *data, const struct table_spec *spec,
                          json_t *warnings);

@@ -1,5 +1,6 @@
-/* A row's hash is of its numbers' values and its categories' ids, in the order of the features. So
- * it does not depend on how a file spells its cells or orders its columns. */
+/* Hashes a table's rows, so that they can be recognised in another file. A row's hash is of its
+ * numbers' values and its categories' ids, in the order of the features. So it does not depend on
+ * how a file spells its cells or orders its columns. */
 #include "data/features/row_hash.h"
 
 #include <math.h>
@@ -49,7 +50,7 @@ static void hash_features(const struct encoding *encoding, const size_t *rows, s
     free(values);
 }
 
-/* Only as much of a text counts as the model reads. */
+/* Hashes only as much of each text as the model reads. */
 static void hash_texts(const struct encoding *encoding, const size_t *rows, size_t count,
                        const struct hash_sink *sink) {
     const struct table *table = encoding->table;

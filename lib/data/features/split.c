@@ -1,5 +1,5 @@
-/* Splits. Each reads the table from front to back a few times and sorts nothing, so that it suits
- * a table that is larger than memory. Any thread. */
+/* Splits a table into training and held-out rows. Each method reads the table from front to back a
+ * few times and sorts nothing, so that it suits a table that is larger than memory. Any thread. */
 #include "data/features/split.h"
 
 #include <stdlib.h>
@@ -17,7 +17,8 @@ size_t cell_class(const struct table *table, const struct table_column *column, 
     return index;
 }
 
-/* The condition of a pass over the table, which a stop cuts short. */
+/* The loop condition of a pass over the table. It is false at the end, or once a stop is
+ * requested. */
 static bool goes_on(const struct split *split, size_t row) {
     return row < split->kept.rows &&
            !(split->stop && atomic_load_explicit(split->stop, memory_order_relaxed));
@@ -32,7 +33,8 @@ struct stratum {
     size_t left, wanted;
 };
 
-/* Rounds the running total and not each share, so the shares add up. A class keeps a row. */
+/* Divides the held-out rows among the classes. It rounds the running total and not each share, so
+ * that the shares add up. Every class keeps at least one row for training. */
 static void apportion(struct stratum *strata, size_t count, size_t rows, size_t wanted) {
     for (size_t i = 0, seen = 0, given = 0; i < count; i++) {
         if (strata[i].left == 0)
@@ -44,8 +46,9 @@ static void apportion(struct stratum *strata, size_t count, size_t rows, size_t 
     }
 }
 
-/* Selection sampling: a row is taken with the chance that is still needed in its class. The classes
- * are apportioned as they first appear, which does not depend on how they are spelled. */
+/* Stratified selection sampling: a row is held out with the probability of the rows still wanted
+ * over the rows left in its class. The classes are apportioned in order of first appearance, which
+ * does not depend on how they are spelled. */
 static bool draw_at_random(struct split *split, const struct table *table,
                            const struct table_column *classes, size_t wanted, uint64_t stream,
                            struct error *error) {
@@ -97,8 +100,9 @@ static uint64_t key_of(const struct row_order *order, size_t row) {
     return order->by_time ? bits : random_bits(order->stream, bits);
 }
 
-/* Finds the key of the row that is `wanted` from the end, a digit at a time, and holds out all rows
- * after it. Those that tie with it go along, unless the count is nearer without them. */
+/* Finds the key of the `wanted`-th row from the end by radix selection, and holds out all later
+ * rows. Rows that tie with it are held out too, unless the count is nearer to `wanted` without
+ * them. */
 static void draw_last(struct split *split, const struct row_order *order, size_t wanted) {
     enum {
         DIGIT_BITS = 16,

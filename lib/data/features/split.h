@@ -1,4 +1,4 @@
-/* Holding some of a table's rows out of training. */
+/* Splits a table's rows into those that are trained on and those that are held out. */
 #pragma once
 
 #include "data/features/table_spec.h"
@@ -27,7 +27,8 @@ static inline bool cell_is_missing(const struct table *table, const struct table
                                      : isnan(table_number(table, column, row));
 }
 
-/* For a column of classes: a number for the row's, which is not missing, and the bound on those. */
+/* For a column of classes: the index of a row's class, which must not be missing, and the bound on
+ * such indices. */
 size_t cell_class(const struct table *table, const struct table_column *column, size_t row);
 
 static inline size_t column_class_bound(const struct table_column *column) {

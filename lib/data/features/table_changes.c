@@ -1,4 +1,4 @@
-/* Comparing a table with an encoder that was fitted on another. Any thread. */
+/* Compares a table with an encoder that was fitted on another table. Any thread. */
 #include "data/features/table_changes.h"
 
 #include <stdlib.h>

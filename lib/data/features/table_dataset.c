@@ -1,5 +1,5 @@
-/* The format of tables, such as `csv`. All of its work is done when it is opened, since the plan
- * depends on it. */
+/* The data format of tables, such as `csv`. It reads, splits and fits the table when the dataset is
+ * opened, since the run's plan depends on the results. */
 #include "data/features/table_dataset.h"
 
 #include <assert.h>
@@ -19,7 +19,7 @@ static const struct encoder *encoder_of(const struct dataset *dataset) {
     return preprocessor_encoder(dataset->preprocessor);
 }
 
-/* A request, with the places in the spec that its columns point to. */
+/* A table request, with the key paths in the spec that its columns point to. */
 struct wanted_columns {
     struct table_request request;
     struct column_request *columns;
@@ -41,7 +41,8 @@ static void want_role(struct wanted_columns *wants, const char *name, enum cell_
         *column = (struct column_request){name, type, wants->paths[wants->path_count++].text};
 }
 
-/* Layers that name a column were sized for one id, and a date has several. */
+/* Lists the columns that layers name. Such a layer was sized for one id a column, and a date would
+ * have several. */
 static json_t *list_embedded_columns(const json_t *layers) {
     json_t *names = json_array();
     for (size_t i = 0; i < json_array_size(layers); i++)
@@ -96,7 +97,8 @@ static bool replace_encoder(struct dataset *dataset, json_t *json, struct error 
     return ok;
 }
 
-/* A model that starts from another reads later data as it read its own training table. */
+/* After a warm start, the encoder takes the style of the new training table, so that later data is
+ * read as that table was. */
 static bool adopt_style(struct dataset *dataset, const struct table *table, struct error *error) {
     const struct dataset_use *use = dataset->use;
     const struct encoder *encoder = encoder_of(dataset);
@@ -162,7 +164,8 @@ static bool check_labels(const struct table_dataset *data, const struct dataset 
     return true;
 }
 
-/* The best weights would be chosen with no regard to the other class. */
+/* If the held-out rows have only one class, the best weights would be chosen with no regard to the
+ * other. */
 static void warn_of_one_class(const struct table_dataset *data) {
     const struct row_set *rows = &data->split.held_out;
     if (rows->count == 0 || encoder_classes(data->encoder) != 2)

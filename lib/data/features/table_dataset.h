@@ -1,4 +1,4 @@
-/* A table made ready for a model: split, encoded and weighted. The dataset of a `csv` source. */
+/* The dataset of a table source, such as `csv`: a table that is split, encoded and weighted. */
 #pragma once
 
 #include "data/dataset.h"

@@ -24,7 +24,7 @@ struct encoded_rows {
 
 /* Reading */
 
-/* How much of the text lies in stretches without punctuation that are too long for a number. */
+/* Counts the bytes that lie in stretches without punctuation that are too long to be numbers. */
 static size_t long_text_bytes(const struct raw_examples *raw) {
     static const bool ends_text[UCHAR_MAX + 1] = {
         [','] = true, [';'] = true, ['\t'] = true, ['|'] = true, ['\n'] = true, ['"'] = true};

@@ -1,4 +1,4 @@
-/* Reading what a spec says of a table. Any thread. */
+/* Reads the keys of the spec that describe a table's columns, target and split. Any thread. */
 #include "data/features/table_spec.h"
 
 #include <stdlib.h>

@@ -29,11 +29,11 @@ struct table_spec {
     size_t column_count;
     const struct column_spec *text; /* the one of that type */
 
-    /* How the training source is split, */
+    /* How the training source is split. */
     struct key_path split_path;
     double fraction;
     const char *time_column, *group_column;
-    /* and what the rest of the spec takes the target for. */
+    /* What the rest of the spec expects of the target. */
     enum task task;
     const json_t *layers; /* of the model, unchecked, unless that is a preset */
 };
@@ -49,12 +49,12 @@ const struct column_spec *table_spec_column(const struct table_spec *spec,
                                             const struct table *table,
                                             const struct table_column *column);
 
-/* The class that a string, number or boolean in the spec stands for. Errors are laid at `key`. */
+/* Finds the class that a string, number or boolean in the spec stands for. Errors name `key`. */
 bool table_spec_find_class(const struct table_spec *spec, const char *key, const json_t *label,
                            const json_t *labels, const json_t *values, size_t *index,
                            struct error *error);
 
 /* The JSON Schema of a column's type; see base/schema.h. */
 json_t *column_spec_schema(void);
-/* Completes that of an object with table_keys. */
+/* Completes the JSON Schema of an object that has table_keys. */
 void table_spec_refine_schema(json_t *data);

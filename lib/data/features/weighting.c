@@ -1,4 +1,4 @@
-/* Row weights and class weights. Any thread. */
+/* Computes the weights of a table's rows and classes. Any thread. */
 #include "data/features/weighting.h"
 
 #include <stdlib.h>

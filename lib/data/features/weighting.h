@@ -9,7 +9,7 @@ struct weighting {
     const struct table *table;
     const struct encoding *encoding;
     const struct table_column *column; /* or NULL */
-    double *of_class;                  /* likewise */
+    double *of_class;                  /* or NULL */
     double scale;                      /* 0 if all rows count the same */
 };
 

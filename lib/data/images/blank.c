@@ -1,11 +1,12 @@
-/* An image counts as blank when so few levels are left of it that a model can learn little. */
+/* Detects blank images. An image counts as blank when so few grey levels are left after conversion
+ * that a model can learn little from it. */
 #include "data/images/blank.h"
 
 #include "base/memory.h"
 
 enum {
     FAINT_LEVELS = 8,   /* between an image and its background */
-    NARROW_LEVELS = 16, /* what values of 12 bits keep in the whole range of 16 */
+    NARROW_LEVELS = 16, /* the levels that 12-bit values keep when 16 bits are scaled to 8 */
 };
 
 /* The greatest difference between two pixels in a channel. */

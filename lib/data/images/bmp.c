@@ -1,6 +1,6 @@
-/* BMP files: of 1 to 8 bits with a palette, plain or in runs, and of 16, 24 or 32 bits. The format
- * has no library of its own. Rows are mostly stored from the bottom, so each is sought in turn;
- * only an image in runs is held whole, as indices. */
+/* Decodes BMP files: 1 to 8 bits a pixel with a palette, plain or run-length encoded, and 16, 24 or
+ * 32 bits. The format has no library of its own. Rows are usually stored bottom-up, so the reader
+ * seeks to each in turn. Only a run-length encoded image is held whole, as palette indices. */
 #include <stdlib.h>
 #include <string.h>
 
@@ -201,7 +201,7 @@ static bool unpack_runs(struct bmp_reader *reader) {
 
 /* Rows */
 
-/* From the last, so that no index is overwritten before it is read. */
+/* Works from the last pixel backwards, so that no index is overwritten before it is read. */
 static void spread_indices(unsigned char *stored, size_t pixels, size_t bits) {
     for (size_t x = pixels; x-- > 0;)
         stored[x] = index_at(stored, x, bits);

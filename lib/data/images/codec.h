@@ -1,5 +1,5 @@
-/* What a file type implements. A codec describes its image, and then hands over its rows from the
- * top, so that most files are never in memory as a whole. */
+/* The interface between image.c and the codec of each file type. A codec describes its image and
+ * then hands over its rows from the top, so that most files are never in memory as a whole. */
 #pragma once
 
 #include <stdint.h>
@@ -26,7 +26,7 @@ static inline bool samples_have_alpha(enum samples samples) {
     return samples == SAMPLES_GREY_ALPHA || samples == SAMPLES_RGB_ALPHA;
 }
 
-/* As the file stores it, before it is turned. */
+/* The image as the file stores it, before its EXIF orientation is applied. */
 struct picture {
     size_t height, width;
     enum samples samples;
@@ -43,18 +43,19 @@ struct decoding {
     const struct file_type *type;
 };
 
-/* The calls of a codec, in order. After one that fails it makes no more. */
+/* A codec calls these in this order, and makes no more calls after one has failed. */
 
 /* Checks `picture`. Unless `only_header` is set, the codec goes on. */
 bool decoding_describe(struct decoding *decoding);
 /* By how much the codec may shrink the image without harm to the result. */
 size_t decoding_slack(const struct decoding *decoding);
-/* The rows will be those of the picture divided by `divisor`, rounded up. Returns room for one. */
+/* Announces rows of the picture shrunk by `divisor`, with sizes rounded up. Returns a buffer for
+ * one row. */
 unsigned char *decoding_begin(struct decoding *decoding, size_t divisor);
 /* Takes the next row, and may overwrite it. */
 void decoding_take(struct decoding *decoding, unsigned char *row);
 
-/* Whether to go on: false, with the error set, once a stop is wanted. */
+/* Returns false, with the error set, once a stop has been requested. */
 bool decoding_check_stop(struct decoding *decoding);
 /* Sets the error for a file that cannot be read, for the library's reason `why`. Returns false. */
 bool decoding_blame(struct decoding *decoding, const char *why);

@@ -1,4 +1,5 @@
-/* Version 1 of `fitted` has no `background` and no `range`, and means the defaults. */
+/* Reads and writes a conversion as JSON. Version 1 of `fitted` has no `background` and no `range`,
+ * and gets the defaults. */
 #include "data/images/conversion.h"
 
 #include "base/json.h"

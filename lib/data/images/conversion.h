@@ -26,12 +26,12 @@ struct conversion {
     unsigned low, high;  /* the 16-bit values that become 0 and 255; low < high */
 };
 
-/* On white, and from the whole range. */
+/* The default has a white background and uses the whole 16-bit range. */
 struct conversion conversion_default(struct image_size size);
 
 /* Takes over what `fitted` says, which may be NULL or come from a user's file. Returns false, and
  * changes nothing, unless that is a model of images with its `labels`. */
 bool conversion_read(struct conversion *conversion, const json_t *fitted);
 
-/* A new `fitted`. */
+/* Returns the conversion and the labels as a new `fitted` object. */
 json_t *conversion_write(const struct conversion *conversion, json_t *labels);

@@ -1,4 +1,5 @@
-/* The one EXIF tag that changes what an image shows. Any thread. */
+/* Reads the orientation, which is the only EXIF tag that changes what an image shows. Any
+ * thread. */
 #include <stdint.h>
 #include <string.h>
 

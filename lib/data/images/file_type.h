@@ -1,4 +1,4 @@
-/* What a file is, going by its first bytes and never by its name. Any thread. */
+/* Identifies a file's type by its first bytes, and never by its name. Any thread. */
 #pragma once
 
 #include <stdbool.h>

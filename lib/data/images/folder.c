@@ -31,7 +31,7 @@ static const char *const backgrounds[] = {"auto", "white", "black", "grey", NULL
 static const unsigned background_levels[] = {
     [BACKGROUND_WHITE] = WHITE, [BACKGROUND_BLACK] = 0, [BACKGROUND_GREY] = 128};
 
-/* Each is zero where it is left out. */
+/* A member is zero if its key is left out. */
 struct image_folder_settings {
     const char *path;
     size_t size[2], channels;
@@ -68,7 +68,7 @@ static const struct key keys[] = {
 
 static const struct key range_end = {.type = KEY_SIZE, .max = WHITE_16_BITS};
 
-/* Every fault of a file is the data's. */
+/* Attributes an error to the source's `path`. A missing or unreadable file is ERROR_BAD_DATA. */
 static bool blame(const struct dataset *dataset, struct error *error) {
     if (error->code == ERROR_NOT_FOUND || error->code == ERROR_IO)
         error->code = ERROR_BAD_DATA;
@@ -103,7 +103,8 @@ static bool apply_settings(struct conversion *conversion, const struct source *s
     return !settings->range || read_range(conversion, settings->range, source->path.text, error);
 }
 
-/* Whether the run's classes and conversion stand. A warm start trains on classes of its own. */
+/* Whether the dataset keeps the run's classes and conversion. A warm start fits classes of its
+ * own. */
 static bool keeps_fitted(const struct dataset *dataset) {
     struct conversion stored;
     return conversion_read(&stored, dataset_inherited(dataset)) &&
@@ -123,7 +124,7 @@ static bool check_same_levels(const struct conversion *own, const struct convers
     return fail_hint(error, "to change it, start a new job, with trainer.init_from if you like");
 }
 
-/* The spec's conversion comes before the run's, and that before what the images suggest. */
+/* The spec's conversion takes precedence over the run's, and that over what the images suggest. */
 static bool fit(struct dataset *dataset, struct image_size suggested, struct error *error) {
     struct image_dataset *images = dataset->state;
     struct conversion inherited = conversion_default(suggested);
@@ -178,8 +179,9 @@ static bool fill_labels(struct dataset *dataset, struct error *error) {
     return ok;
 }
 
-/* Each class gives its share, and keeps one image at least. What rounding leaves over is carried to
- * the next class, so that many small ones still give the whole fraction. */
+/* Holds out the same share of each class, and keeps at least one image of each for training. The
+ * rounding remainder is carried to the next class, so that many small classes still give the whole
+ * fraction. */
 static bool split(struct dataset *dataset, struct error *error) {
     struct image_dataset *images = dataset->state;
     const struct listing *listing = &images->listing;
@@ -235,7 +237,8 @@ static void warn_of_split_root(struct dataset *dataset) {
     free(classes);
 }
 
-/* For an error about the classes, whose likeliest cause is a path one folder too high. */
+/* Adds a hint to an error about the classes, whose likeliest cause is a path one folder too
+ * high. */
 static bool advise(const struct image_dataset *images, const char *otherwise, struct error *error) {
     return images->advice
                ? fail_hint(error, "its folders look like a data set's splits; %s", images->advice)
@@ -268,7 +271,8 @@ static bool images_open(struct dataset *dataset, struct error *error) {
         !sample_pixels(dataset->warnings, &images->listing, &images->conversion, error))
         return blame(dataset, error);
 
-    /* The inputs' column stays empty: they are mapped, and the kernel may drop their pages. */
+    /* The column of inputs stays empty, because the pixels are mapped from the cache, and the
+     * kernel may drop their pages. */
     const struct image_size size = images->conversion.size;
     dataset->fields[FIELD_INPUTS] =
         field_of_numbers(FIELD_INPUTS, (struct shape){3, {size.height, size.width, size.channels}});
@@ -309,7 +313,8 @@ static bool take_hash(void *hash, const char *label) {
     return true;
 }
 
-/* After a file that cannot be read it only looks for more of them, so as to name them all. */
+/* After a file that cannot be read, it goes on only to find others, so that the error names them
+ * all. */
 static bool write_images(struct dataset *dataset, struct cache_draft *draft, unsigned char *pixels,
                          struct error *error) {
     const struct image_dataset *images = dataset->state;
@@ -408,7 +413,7 @@ static void images_close(struct dataset *dataset) {
     listing_done(&images->listing);
 }
 
-/* Recognising it */
+/* Inferring the format */
 
 static bool has_only_own_keys(const json_t *source) {
     size_t own = 0;
@@ -428,8 +433,8 @@ static bool images_claims(const json_t *source) {
     return !text_after(path, "upload:") && !strchr(slash ? slash : path, '.');
 }
 
-/* By itself, a path with no ending is taken for a folder of images, and one with an ending for a
- * file. The training source or a target column may know better. */
+/* By default, a path without an extension is taken for a folder of images, and one with an
+ * extension for a file. The training source's format or a target column can override that. */
 static void images_infer_format(json_t *source, const struct source *train, bool has_target) {
     if (!has_only_own_keys(source))
         return;

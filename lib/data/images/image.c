@@ -1,5 +1,5 @@
-/* From a codec's rows to a model's pixels: they are brought to grey or RGB and resized as they
- * come, and only the result is turned upright. */
+/* Converts a codec's rows to a model's pixels. Rows are brought to grey or RGB and resized as they
+ * arrive, and only the small result is rotated upright. */
 #include "data/images/image.h"
 
 #include <errno.h>
@@ -44,7 +44,8 @@ static struct image_size turned(struct image_size size, const struct picture *pi
                : size;
 }
 
-/* What the resizer makes: not yet upright, and grey if either side is. */
+/* The size of the resizer's result, which is not yet upright, and is grey if either the file or the
+ * model is. */
 static struct image_size resized_size(const struct image_decoder *decoder) {
     struct image_size size = turned(decoder->conversion.size, &decoder->decoding.picture);
     size.channels = size_min(size.channels, channels_of(&decoder->decoding.picture));
@@ -116,7 +117,7 @@ unsigned image_narrow(unsigned value, const struct conversion *conversion) {
                                      : ((value - conversion->low) * WHITE + span / 2) / span;
 }
 
-/* Alpha always has the whole range. */
+/* Reduces 16-bit samples to 8 bits. Alpha always uses the whole range. */
 static void narrow_row(struct image_decoder *decoder, unsigned char *row, size_t channels,
                        bool has_alpha) {
     const struct conversion conversion = decoder->conversion;
@@ -138,7 +139,7 @@ static void narrow_row(struct image_decoder *decoder, unsigned char *row, size_t
     decoder->findings.high = high;
 }
 
-/* Returns whether any of the background shows. */
+/* Composites the row over the background. Returns whether any of the background shows. */
 static bool lay_on(unsigned background, unsigned char *row, size_t pixels, size_t channels) {
     unsigned common_bits = WHITE;
     for (const unsigned char *in = row; pixels > 0; pixels--, in += channels + 1) {

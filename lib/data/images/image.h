@@ -1,4 +1,4 @@
-/* An image file as a model's pixels. The same code serves training and predictions. Any
+/* Decodes an image file to a model's pixels. The same code serves training and predictions. Any
  * thread; nothing here prints or exits. */
 #pragma once
 

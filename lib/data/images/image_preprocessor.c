@@ -29,7 +29,7 @@ static bool takes_pixels(const struct preprocessor *preprocessor) {
            preprocessor->input_scale == IMAGE_SCALE;
 }
 
-/* A model of arrays has stored none, and gets the default. */
+/* A model that was trained on arrays has no stored conversion, and gets the default. */
 static struct conversion conversion_of(const struct preprocessor *preprocessor) {
     struct conversion conversion = conversion_default(size_of(preprocessor));
     (void)conversion_read(&conversion, preprocessor->fitted);
@@ -50,7 +50,7 @@ static int base64_digit(char c) {
     return c == '+' || c == '-' ? 62 : c == '/' || c == '_' ? 63 : -1;
 }
 
-/* Takes line breaks, missing padding, and the start of a data URL. `out` is as long as `text`. */
+/* Accepts line breaks, missing padding and a data URL's prefix. `out` must be as long as `text`. */
 static bool base64_decode(unsigned char *out, size_t *size, const char *text) {
     const char *mark = text_after(text, "data:") ? strstr(text, ";base64,") : NULL;
     uint32_t bits = 0;

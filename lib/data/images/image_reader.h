@@ -1,4 +1,4 @@
-/* Image files that a user sends to a model. */
+/* The reader of the image files that a user sends for prediction. */
 #pragma once
 
 #include "data/preprocessor_type.h"

@@ -1,5 +1,5 @@
-/* JPEG files, through libjpeg-turbo. Its errors end in a longjmp, so all that must be freed after
- * one lives in a `reader` outside the function that is jumped to. */
+/* Decodes JPEG files with libjpeg-turbo. Its errors end in a longjmp, so all that must be freed
+ * after one lives in a struct jpeg_reader outside the function that calls setjmp. */
 #include <setjmp.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -42,7 +42,7 @@ static void on_error(j_common_ptr jpeg) {
     give_up(jpeg->client_data, message);
 }
 
-/* Where pixels are missing, libjpeg would only warn, and make them up. */
+/* Treats missing pixels as an error. libjpeg would only warn, and make them up. */
 static void on_message(j_common_ptr jpeg, int level) {
     (void)level;
     int code = jpeg->err->msg_code;
@@ -67,7 +67,8 @@ static unsigned char next_byte(j_decompress_ptr jpeg) {
     return *jpeg->src->next_input_byte++;
 }
 
-/* jpeg_save_markers would keep every one of them, however many there are. */
+/* Reads APP1 markers itself, because jpeg_save_markers would keep them all, however many there
+ * are. */
 static boolean on_app1(j_decompress_ptr jpeg) {
     struct jpeg_reader *reader = jpeg->client_data;
     size_t size = (size_t)next_byte(jpeg) << 8;
@@ -113,7 +114,8 @@ static bool read_header(struct jpeg_reader *reader) {
     return decoding_describe(reader->decoding);
 }
 
-/* A half, a quarter or an eighth of the size comes from fewer coefficients, and so sooner. */
+/* libjpeg decodes faster at a half, a quarter or an eighth of the size, since it uses fewer
+ * coefficients. */
 static bool read_rows(struct jpeg_reader *reader) {
     j_decompress_ptr jpeg = &reader->jpeg;
     jpeg->scale_num = 1;

@@ -1,5 +1,5 @@
-/* Walking a folder of classes. Every name is opened through the opener, and a link is looked at
- * only through it, so the walk reaches nothing that a spec could not name. */
+/* Walks a folder that has a subfolder for each class. Every name is opened, and every link is
+ * followed, through the opener, so the walk reaches nothing that a spec could not name. */
 #include "data/images/listing.h"
 
 #include <errno.h>
@@ -19,10 +19,10 @@ enum {
     DEPTH_MAX = 8,       /* of folders in a class; links can make them endless */
     NAMES_MAX = 1 << 24, /* in a whole walk */
     EXAMPLES_NAMED = 3,  /* of the files that are passed over for one reason */
-    DECODER_VERSION = 1, /* rises whenever a file would give other pixels */
+    DECODER_VERSION = 1, /* increase it when the same file would give other pixels */
 };
 
-/* A file with such an ending is meant as an image, so it is never passed over in silence. */
+/* A file with one of these extensions is meant as an image, so it is never skipped silently. */
 static const char *const image_endings[] = {"png",  "jpg", "jpeg", "jpe",  "jfif", "gif",
                                             "bmp",  "tif", "tiff", "webp", "heic", "heif",
                                             "avif", "jxl", "ppm",  "pgm",  NULL};
@@ -33,7 +33,7 @@ static const char *const litter[] = {"__MACOSX", "@eaDir", "lost+found", "__pyca
 /* What file managers leave among images. */
 static const char *const folder_settings[] = {"Thumbs.db", "ehthumbs.db", "desktop.ini", NULL};
 
-/* Why a file that may be an image is passed over. */
+/* Why a file that may be an image is skipped. */
 enum omission {
     HAS_NO_CLASS,
     HAS_NO_CODEC,
@@ -146,7 +146,8 @@ static void omit(struct folder_walk *walk, enum omission why, const char *path, 
                     omitted->count > 1 ? "; " : "", path, what);
 }
 
-/* For a file without an image's ending. Notes and labels are text, and go unmentioned. */
+/* Checks the contents of a file without an image's extension. Text files, such as notes and labels,
+ * are skipped without a warning. */
 static bool holds_image(struct folder_walk *walk, const struct folder_entry *entry,
                         const char *path) {
     const struct listing *listing = walk->listing;

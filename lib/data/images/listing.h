@@ -1,4 +1,5 @@
-/* The image files in a folder that has a folder for each class. All of this blocks. */
+/* Lists the image files in a folder that has a subfolder for each class. All of these functions
+ * block. */
 #pragma once
 
 #include <jansson.h>
@@ -27,15 +28,17 @@ struct listing {
     size_t memory_bytes;
 };
 
-/* Start with only the first three members set. Every class has an image, or it fails. Needs
- * listing_done even then. It appends to `warnings` if it passes over what may be images. */
+/* Lists `path` into a `listing` that has only its first three members set. It fails if a class has
+ * no image, and needs listing_done even then. It appends to `warnings` if it skips files that may
+ * be images. */
 bool listing_read(struct listing *listing, const char *path, json_t *warnings, struct error *error);
 void listing_done(struct listing *listing);
 
 /* Removes the files whose byte in `kept` is 0, and fails if that empties a class. */
 bool listing_keep(struct listing *listing, const unsigned char *kept, struct error *error);
 
-/* For something of this `kind` and `variant` that is worked out from the files as they are now. */
+/* A cache key for data of this `kind` and `variant` that is derived from the files as they are
+ * now. */
 struct cache_key listing_key(const struct listing *listing, const char *kind, uint64_t variant);
 
 /* As image_read_header and image_decode. A file that has changed since it was listed fails. */

@@ -1,4 +1,4 @@
-/* Any thread. */
+/* Expands palette indices to colours, for the GIF and BMP codecs. Any thread. */
 #include "data/images/palette.h"
 
 enum samples palette_samples(const struct palette *palette) {

@@ -7,7 +7,7 @@ enum {
     PALETTE_MAX = 256
 };
 
-/* Zeroed, all its colours are black and opaque. */
+/* In a zeroed palette, all colours are black and opaque. */
 struct palette {
     unsigned char colours[PALETTE_MAX][3];
     bool transparent[PALETTE_MAX];

@@ -1,5 +1,5 @@
-/* PNG files, through libpng. It reports errors with longjmp, so all that must be freed after one
- * lives in a `reader` outside the function that is jumped to. */
+/* Decodes PNG files with libpng. It reports errors with longjmp, so all that must be freed after
+ * one lives in a struct png_reader outside the function that calls setjmp. */
 #include <png.h>
 
 #include "base/memory.h"

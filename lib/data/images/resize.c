@@ -1,4 +1,5 @@
-/* Each row is resized across, and then added to the rows of the result that it has a share in. */
+/* A separable, streaming resize. Each row is resized horizontally, and then added with its weights
+ * to the rows of the result that it contributes to. */
 #include "data/images/resize.h"
 
 #include <math.h>
@@ -6,7 +7,7 @@
 
 #include "base/memory.h"
 
-/* The source pixels that one of the result is made of. */
+/* The source pixels that contribute to one pixel of the result, and their weights. */
 struct taps {
     size_t first, count;
     const float *weights;

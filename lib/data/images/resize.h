@@ -6,7 +6,7 @@
 
 struct resizer;
 
-/* The most that one takes. */
+/* The most memory that a resizer takes. */
 size_t resizer_memory_bytes(struct image_size from, struct image_size to);
 
 /* The rows are those of `from` divided by `divisor`, rounded up, so the last row and column may

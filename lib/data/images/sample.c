@@ -1,5 +1,6 @@
-/* A file that cannot be read refuses the folder only if it is among the headers that decide the
- * size. Others are left for loading to report, since a folder may be opened and never loaded. */
+/* Samples a folder's images to choose their size, estimate memory and detect blank images. A file
+ * that cannot be read refuses the folder only if it is among the headers that decide the size.
+ * Others are left for loading to report, since a folder may be opened and never loaded. */
 #include "data/images/sample.h"
 
 #include <stdlib.h>
@@ -15,14 +16,15 @@ enum {
     USUAL_SIDE = 64,     /* for images that differ in size, or are large */
     KEPT_SIDE_MAX = 256, /* of images that keep the size that they share */
 
-    /* Bounds on looking for blank images, which happens before a job is admitted. Those at risk
-     * have transparency or 16 bits, and each counts for no more than an eighth of their bound. */
+    /* Limits on the search for blank images, which happens before a job is admitted. An image is at
+     * risk if it has transparency or 16 bits, and one such image counts for no more than an eighth
+     * of their limit. */
     AT_RISK_PIXELS_MAX = 1 << 25,
     AT_RISK_LEAST = 8,
     OTHER_PIXELS_MAX = 1 << 21,
     WORK_MAX_BYTES = 64 << 20,
 
-    MANY_IN = 20, /* one in so many is many */
+    MANY_IN = 20, /* one image in this many is enough for a warning */
 };
 
 static size_t spread_count(const struct listing *listing) {
@@ -145,7 +147,8 @@ static bool look_at(struct blank_search *search, size_t index, struct error *err
     return true;
 }
 
-/* A flat colour can be what tells a class, unless another class has it too. */
+/* Counts the flat images whose colour also occurs in another class. A flat colour that only one
+ * class has may be just what identifies that class. */
 static size_t count_ambiguous(const struct blank_search *search) {
     const struct flat_image *end = search->flat + search->flat_count;
     size_t count = 0;

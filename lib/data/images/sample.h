@@ -1,5 +1,5 @@
-/* What is learnt from some of a folder's files when it is opened, in place of reading them all. All
- * of this blocks. */
+/* Estimates the properties of an image folder from a sample of its files when it is opened, so that
+ * not all of them need be read. All of these functions block. */
 #pragma once
 
 #include "data/images/listing.h"

@@ -1,5 +1,6 @@
-/* A name alone proves little, as "train" is a fair class among vehicles. So it takes a split with
- * folders of its own, beside another split or no other class, or else nothing but splits. */
+/* Recognises a folder of splits. A name alone proves little, as "train" is a fair class among
+ * vehicles. So either a split has subfolders and stands beside another split or alone, or there are
+ * several folders and all are named like splits. */
 #include "data/images/split_root.h"
 
 #include <ctype.h>
@@ -36,7 +37,8 @@ static size_t word_length(const char *at) {
     return length;
 }
 
-/* By any of its words, as in "seg_train", "val2017" and "TestSet". SPLITS for none. */
+/* Returns the split that any word of the name stands for, as in "seg_train", "val2017" and
+ * "TestSet", or SPLITS for none. */
 static enum split_folder split_named(const char *name) {
     for (size_t length; *name; name += size_max(length, 1)) {
         length = word_length(name);
@@ -50,7 +52,7 @@ static enum split_folder split_named(const char *name) {
 struct root_layout {
     size_t splits;             /* classes that are named like one */
     bool has_nested;           /* whether any of those has folders */
-    const char *named[SPLITS]; /* the first of each kind that has, or NULL */
+    const char *named[SPLITS]; /* the first folder of each split that has subfolders, or NULL */
 };
 
 static struct root_layout layout_of(const struct listing *listing, size_t prefix_length) {

@@ -1,5 +1,5 @@
-/* A file that is cut short or damaged shows only when it is decoded, so a search for them decodes
- * each to a single pixel. */
+/* Finds the unreadable files of a listing. Truncation or damage shows only when a file is decoded,
+ * so the search decodes each file to a single pixel. */
 #include "data/images/unreadable.h"
 
 #include <stdlib.h>

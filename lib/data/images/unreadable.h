@@ -1,10 +1,10 @@
-/* The files of a listing that cannot be read as images, gathered so that one message has them all.
- * All of this blocks. */
+/* Collects the files of a listing that cannot be read as images, so that one message can name them
+ * all. All of these functions block. */
 #pragma once
 
 #include "data/images/listing.h"
 
-/* Zeroed, it holds none. */
+/* A zeroed struct holds no files. */
 struct unreadable {
     size_t count;
     json_t *types;   /* {what they are: how many} */
@@ -13,8 +13,8 @@ struct unreadable {
 
 void unreadable_done(struct unreadable *unreadable);
 
-/* Notes a file whose decoding has failed with `error`. Returns false, with `error` as it is, where
- * its contents are not to blame. */
+/* Records a file whose decoding has failed with `error`. If the file's contents are not the cause,
+ * it returns false and leaves `error` as it is. */
 bool unreadable_add(struct unreadable *unreadable, const struct listing *listing, size_t index,
                     struct error *error);
 

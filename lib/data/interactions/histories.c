@@ -1,4 +1,5 @@
-/* Sorting a table's rows by user, which is done by counting, and then by time. Any thread. */
+/* Builds histories by sorting a table's rows by user, with a counting sort, and then by time. Any
+ * thread. */
 #include "data/interactions/histories.h"
 
 #include <math.h>

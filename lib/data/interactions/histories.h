@@ -1,4 +1,5 @@
-/* Who met which item in which order, gathered from a table. Immutable once it is made. */
+/* Each user's items in order of time, gathered from a table of interactions. It is immutable once
+ * it is made. */
 #pragma once
 
 #include "base/memory.h"
@@ -10,7 +11,9 @@ struct history_columns {
     const struct table_column *user, *item;
     const struct table_column *time; /* NULL for the order of the rows */
     const uint32_t
-        *first_users; /* for each category, the first of that user; NULL if it is itself */
+        /* For each code of the user column, the first code of the same user; NULL if all are
+         * distinct. */
+        *first_users;
 };
 
 struct histories {
@@ -18,13 +21,13 @@ struct histories {
     uint64_t *names;  /* a hash of each one's name */
     size_t *starts;   /* [users + 1], into the next two */
     uint32_t *items;  /* each user's, from the earliest on; rows of one time keep their order */
-    uint32_t *sorted; /* the same by id, without repeats, */
-    size_t *distinct; /* of which each user has this many */
+    uint32_t *sorted; /* the same in order of id, without repeats */
+    size_t *distinct; /* how many items each user has in `sorted` */
 
     /* What is left out. */
     size_t incomplete_rows;    /* with a missing cell */
-    size_t unknown_rows;       /* with an unknown item, */
-    size_t users_with_unknown; /* and how many users have such a row */
+    size_t unknown_rows;       /* with an unknown item */
+    size_t users_with_unknown; /* how many users have such a row */
 
     struct arena memory;
 };

@@ -1,5 +1,6 @@
-/* Each column gets a rank for each role from the words in its name, and the best rank wins. The
- * choice is a guess if that rank is low, or if two columns share it. */
+/* Guesses the user, item and time columns of a table of interactions. Each column gets a rank for
+ * each role from the words in its name, and the best rank wins. The choice is a guess if that rank
+ * is low, or if two columns share it. */
 #include "data/interactions/history_columns.h"
 
 #include <ctype.h>
@@ -9,14 +10,14 @@
 #include "base/text.h"
 
 enum {
-    WORDS_MAX = 8, /* of a name; they are its last */
+    WORDS_MAX = 8, /* only the last words of a longer name count */
     WORD_MAX_BYTES = 32,
 };
 
 /* Each list has a space on both sides of every word. */
 static const struct role_nouns {
     const char *own, *synonyms;
-    const char *related; /* what stands in for it where there is nothing better */
+    const char *related; /* nouns that are accepted if there is nothing better */
 } nouns[] = {
     [ROLE_USER] =
         {" user ",
@@ -35,7 +36,7 @@ static const struct role_nouns {
 static const char id_words[] = " id ids uuid guid key code no nr num number idx hash ";
 static const char name_words[] = " name title ";
 static const char row_words[] = " id index idx row unnamed ";
-/* What else has ids and times. */
+/* Other things than users and items that have ids and times. */
 static const char event_words[] = " action click create created event interaction log order "
                                   "purchase rating record review row start transaction visit ";
 static const char attribute_words[] = " action age behavior behaviour brand category city country "
@@ -49,7 +50,7 @@ static const char later_time_words[] = " end updated update modified last ";
 static const char duration_words[] = " average avg dwell elapsed duration listen listening play "
                                      "playing read reading run spent stay total view viewing wait "
                                      "watch watching ";
-/* Dates of a user or an item, and not of their meeting. */
+/* Words for the dates of a user or an item, and not of an interaction. */
 static const char other_time_words[] = " birth birthdate expiry join joined launch publication "
                                        "publish published registered registration release released "
                                        "signup upload zone timezone ";
@@ -134,8 +135,8 @@ static void add_compound(struct name_words *words, const char *start, size_t len
     }
 }
 
-/* Words are parted by anything but letters, or by a capital as in "reviewDate". A type behind a
- * colon, as in "user_id:token", is no part of the name. */
+/* Splits a name into words at anything but a letter, and at a capital as in "reviewDate". A type
+ * after a colon, as in "user_id:token", is not part of the name. */
 static struct name_words words_of(const char *name) {
     struct name_words words = {0};
     const unsigned char *at = (const unsigned char *)name;
@@ -230,8 +231,8 @@ static bool is_taken(const struct column_choice *choice, const char *name) {
     return false;
 }
 
-/* The first free column of the highest rank, among those that come behind `after` in that order.
- * `after` may be NULL. */
+/* Returns the first unassigned column of the highest rank, among those that follow `after` in that
+ * order. `after` may be NULL. */
 static struct column_candidate best_for(enum role role, const struct column_choice *choice,
                                         const struct table *header,
                                         const struct column_candidate *after) {

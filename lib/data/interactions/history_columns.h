@@ -10,13 +10,14 @@ enum role {
     ROLES
 };
 
-/* How well a name bears a choice out. */
+/* How well a column's name supports its choice for a role. */
 enum certainty {
     CERTAIN,
     GUESSED,
-    /* Of a time: it is certain if its values are moments, and otherwise a guess. */
+    /* For a time column: it is certain if its values are timestamps, and otherwise a guess. */
     LIKELY,
-    /* Of a time that may as well be a duration: it stands only if its values are moments. */
+    /* For a time column that might be a duration: it is accepted only if its values are
+     * timestamps. */
     UNPROVEN,
 };
 
@@ -31,5 +32,5 @@ struct column_choice {
 void columns_choose(struct column_choice *choice, const struct table *header,
                     size_t times_rejected);
 
-/* The same as models of version 1 chose, which their jobs must go on with. */
+/* Chooses as version 1 did, since the jobs of such models must keep their columns. */
 void columns_choose_v1(struct column_choice *choice, const struct table *header);

@@ -4,7 +4,7 @@
 
 #include "data/interactions/history_columns.h"
 
-/* Words are parted by anything but letters, or by a capital as in "reviewDate". */
+/* Words are separated by anything but letters, or by a capital as in "reviewDate". */
 static bool starts_word(const char *name, const char *word) {
     for (const char *at = name; (at = strcasestr(at, word)); at++)
         if (at == name || !isalpha((unsigned char)at[-1]) ||

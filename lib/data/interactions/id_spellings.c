@@ -1,4 +1,5 @@
-/* Two spellings are found by sorting, which only a column that has both kinds needs. */
+/* Merges the spellings 7 and 7.0 of an id. Pairs are found by sorting, which is needed only in a
+ * column that has both kinds of spelling. */
 #include "data/interactions/id_spellings.h"
 
 #include <stdlib.h>

@@ -1,5 +1,5 @@
-/* Tools that have met a missing value write the id 7 as 7.0, so a log that was joined from several
- * exports may have both. Any thread. */
+/* Treats 7 and 7.0 as one id. Tools such as pandas write the id 7 as 7.0 once its column has a
+ * missing value, so a log that was joined from several exports may have both. Any thread. */
 #pragma once
 
 #include "base/memory.h"

@@ -1,5 +1,6 @@
-/* Names decide first. A time that was chosen by its name is then held against its values, and if
- * they are not times, the table is read again with the next best. */
+/* Chooses and reads the columns of a table of interactions. Names decide first. A time column that
+ * was chosen by its name is then checked against its values, and if they are not times, the table
+ * is read again with the next best column. */
 #include "data/interactions/interaction_table.h"
 
 #include "base/json.h"
@@ -8,7 +9,7 @@
 
 enum {
     TIMES_TRIED = 3,
-    UNIX_SECONDS_MIN = 300000000, /* in 1979; a smaller number is no moment */
+    UNIX_SECONDS_MIN = 300000000, /* in 1979; a smaller number is not a timestamp */
 };
 
 const char *const role_names[ROLES] = {"user", "item", "time"};
@@ -91,7 +92,7 @@ static bool holds_moments(const struct table *table, const struct table_column *
     return moments > table->rows / 2;
 }
 
-/* Returns whether the time's values bear its name out, and settles how surely. */
+/* Returns whether the values of the time column confirm its name, and updates `certainty`. */
 static bool confirm_time(const struct interaction_table *opened, enum certainty *certainty) {
     const struct table_column *time = opened->columns.time;
     if (!time)

@@ -1,8 +1,8 @@
-/* The format `interactions`: a table of users, items and times, as sequences in which each item is
- * the label of the one before it. Short sequences are padded at the front.
+/* The format `interactions`: a table of users, items and times, read as sequences in which each
+ * item is the label of the one before it. Short sequences are padded at the front.
  *
- * The first examples are windows to train on, some for each user. Then comes one
- * for each user, whose only label is that user's last item. */
+ * The first examples are windows to train on, one or more for each user. They are followed by one
+ * example for each user, whose only label is that user's last item. */
 
 #include <math.h>
 #include <stdlib.h>
@@ -38,7 +38,8 @@ static const struct key keys[] = {
     {0},
 };
 
-/* Its labels are the user's items before `end`. A window may be moved on by up to `slack`. */
+/* An example, whose labels are the user's items before `end`. It may be shifted later by up to
+ * `slack`. */
 struct history_window {
     size_t user, end, slack;
 };
@@ -191,9 +192,10 @@ static bool is_held_out(const struct dataset *dataset, size_t user) {
            random_uniform(random_stream(dataset->seed, RANDOM_SPLIT, 0), user) < fraction;
 }
 
-/* Returns how many windows there are, and writes them unless `out` is NULL. A user has one for the
- * latest items. The earlier ones share a number that grows only with their root, since every user
- * counts the same in evaluation; each of those roams over its own part of the history. */
+/* Returns how many windows there are, and writes them unless `out` is NULL. Each user has one
+ * window for the latest items. The number of windows on earlier items grows only with the square
+ * root of their count, since every user counts the same in evaluation. Each of those windows moves
+ * at random within its own part of the history. */
 static size_t lay_windows(struct history_window *out, const struct dataset *dataset) {
     const struct interactions *state = dataset->state;
     size_t count = 0;
@@ -371,7 +373,7 @@ static void interactions_read(const struct dataset *dataset, size_t field, const
     }
 }
 
-/* The label is among them, and is ranked all the same. */
+/* The excluded items include the label, which is ranked nevertheless. */
 static size_t interactions_excluded(const struct dataset *dataset, size_t index,
                                     const uint32_t **ids) {
     const struct interactions *state = dataset->state;
@@ -380,7 +382,7 @@ static size_t interactions_excluded(const struct dataset *dataset, size_t index,
     return state->histories.distinct[user];
 }
 
-/* A user's latest window stands for all that is trained on of that user. */
+/* A user's latest window has the hashes of all of that user's training items. */
 static void hash_example(const struct dataset *dataset, size_t index,
                          const struct hash_sink *sink) {
     const struct interactions *state = dataset->state;

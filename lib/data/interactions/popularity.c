@@ -1,4 +1,5 @@
-/* Only the head of the ranking is kept, as no request can ask for more. */
+/* Counts how often each item occurs. Only the top of the ranking is kept, as no request can ask for
+ * more. */
 #include "data/interactions/popularity.h"
 
 #include <math.h>

@@ -1,5 +1,5 @@
-/* The items that users meet most often, which a model of interactions stores for the user of whom
- * it knows nothing. Any thread. */
+/* The most popular items. A model of interactions stores them, and recommends them to a user of
+ * whom it knows nothing. Any thread. */
 #pragma once
 
 #include "data/interactions/histories.h"

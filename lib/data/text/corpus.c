@@ -1,4 +1,4 @@
-/* Reading a corpus. Any thread that may block. */
+/* Reads a corpus from a file. Any thread that may block. */
 #include "data/text/corpus.h"
 
 #include <stdlib.h>
@@ -10,7 +10,8 @@ enum {
     BLOCK_BYTES = 1 << 18
 };
 
-/* An array's bytes would train without complaint, and to no purpose. */
+/* Refuses an array file that is read as bytes, which would train without an error but learn nothing
+ * useful. */
 static bool check_not_array(const struct array_file *file, const char *start, size_t size,
                             struct error *error) {
     static const char magic[] = "\x93NUMPY";

@@ -1,4 +1,4 @@
-/* A language as JSON. Any thread. */
+/* Reads and writes a struct language as JSON. Any thread. */
 #include "data/text/language.h"
 
 #include <string.h>

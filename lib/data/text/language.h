@@ -21,10 +21,11 @@ enum {
 struct language {
     enum objective objective;
     bool bytes;
-    size_t vocabulary; /* without the mask token, whose id this is */
+    size_t vocabulary; /* without the mask token, whose id equals this number */
 };
 
 /* A new reference. */
 json_t *language_write(const struct language *language);
-/* False unless `fitted`, which may be NULL or come from a user's file, is such a thing. */
+/* Returns false unless `fitted`, which may be NULL or come from a user's file, describes a
+ * language. */
 bool language_read(struct language *language, const json_t *fitted);

@@ -1,8 +1,8 @@
-/* The format `text`: windows on a corpus, labelled with their next or their hidden tokens.
+/* The format `text`: windows on a corpus, whose labels are their next tokens or their masked ones.
  *
- * The corpus has two parts, the second of which is held out and may be empty. The examples are
- * windows that tile the one and then the other. Training takes no notice of which example it is
- * asked for, and cuts a window from anywhere in the first part. */
+ * The corpus has two parts, of which the second is held out and may be empty. The examples are
+ * windows that tile the first part and then the second. Training ignores the index of the example
+ * that is asked for, and cuts a window at a random place in the first part. */
 #include <math.h>
 #include <string.h>
 
@@ -48,7 +48,7 @@ static const struct key keys[] = {
     {0},
 };
 
-/* Telling it from other formats */
+/* Inferring the format */
 
 static bool is_named(const json_t *source, const char *ending) {
     const char *path = json_string_value(json_object_get(source, "path"));
@@ -63,7 +63,8 @@ static bool has_settings(const json_t *source) {
     return false;
 }
 
-/* With any other key, a .txt is a table. */
+/* Without a key of this format, it claims only a source that has nothing but the path of a .txt or
+ * .npy file. A .txt with any other key is a table. */
 static bool text_claims(const json_t *source) {
     return has_settings(source) || (json_object_size(source) == 1 &&
                                     (is_named(source, ".txt") || is_named(source, ".npy")));
@@ -103,7 +104,8 @@ static bool check_language(const struct dataset *dataset, struct error *error) {
                             model.vocabulary, model.bytes ? "bytes" : "token ids");
 }
 
-/* Places the boundary. A corpus that is only evaluated on may be shorter than a window. */
+/* Sets the boundary between the training and held-out tokens. A corpus that is only evaluated on
+ * may be shorter than a window. */
 static bool divide(struct dataset *dataset, struct error *error) {
     const struct text_settings *settings = dataset->source->settings;
     const struct dataset_use *use = dataset->use;
@@ -186,7 +188,8 @@ struct text_window {
     uint64_t stream;     /* for its masks */
 };
 
-/* Its masks depend on no seed, so that all runs are judged by the same test. */
+/* An evaluation window's masks do not depend on the seed, so that all runs are scored on the same
+ * test. */
 static struct text_window fixed_window(const struct text_dataset *text, size_t length,
                                        size_t index) {
     bool held = index >= text->kept.count;
@@ -202,8 +205,8 @@ static struct text_window drawn_window(const struct text_dataset *text, size_t l
     return (struct text_window){random_bits(stream, 0) % starts, length, random_bits(stream, 1)};
 }
 
-/* Chooses exactly the share `rate` of the tokens, in one pass. They alone are labels. As inputs,
- * 80% of them are masked and 10% replaced at random. */
+/* Masks as BERT does. It chooses exactly the share `rate` of the tokens, in one pass, and only
+ * those are labels. As inputs, 80% of them are masked and 10% replaced at random. */
 static void mask(int32_t *tokens, size_t field, const struct text_window *window, double rate,
                  size_t vocabulary) {
     size_t left = (size_t)fmax(nearbyint(rate * (double)window->count), 1);
@@ -245,7 +248,7 @@ static void text_read(const struct dataset *dataset, size_t field, const size_t 
  * by its value, so that a passage gives the same hashes wherever the windows cut it. */
 
 enum {
-    CONTEXT = 64, /* after as many doublings, a token has left the sum */
+    CONTEXT = 64, /* the sum doubles at each token, so it forgets one after 64 */
     ROLL_MAX = 256,
 };
 

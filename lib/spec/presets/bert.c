@@ -1,5 +1,5 @@
-/* A transformer that looks both ways. It fills in the masked tokens of a text, or, with the same
- * encoder, predicts a table's target from its text column. */
+/* The preset `bert`: a bidirectional transformer. It fills in the masked tokens of a text, or, with
+ * the same encoder, predicts a table's target from its text column. */
 #include "base/json.h"
 #include "spec/presets/language_model.h"
 

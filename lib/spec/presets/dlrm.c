@@ -1,5 +1,6 @@
-/* DLRM with the cross layers of DCN-v2. The numbers go through a bottom MLP and join the
- * embeddings as x0; each cross layer makes x0 * (x U V + b) + x; a top MLP ends it. */
+/* The preset `dlrm`: DLRM with the cross layers of DCN-v2. The numbers go through a bottom MLP and
+ * are joined with the embeddings as x0. Each cross layer computes x0 * (x U V + b) + x, and a top
+ * MLP gives the output. */
 #include "base/json.h"
 #include "spec/preset.h"
 

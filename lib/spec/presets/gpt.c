@@ -1,4 +1,5 @@
-/* A causal transformer, which predicts each token of a text from those before it. */
+/* The preset `gpt`: a causal transformer, which predicts each token of a text from those before
+ * it. */
 #include "spec/presets/language_model.h"
 
 static void prepare(json_t *spec) {

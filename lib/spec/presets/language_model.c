@@ -23,7 +23,8 @@ static bool is_text(const json_t *object, const char *key, const char *text) {
     return value && strcmp(value, text) == 0;
 }
 
-/* A table that only lacks its target is left to be told so. */
+/* A source that looks like a table is not taken for text, so that a missing `target` gets its own
+ * error. */
 static bool may_be_text(const json_t *source) {
     const char *path = json_string_value(json_object_get(source, "path"));
     if (json_is_string(json_object_get(source, "format")))
@@ -63,7 +64,8 @@ bool language_model_add_encoder(const struct draft *draft, const struct language
                               "causal", causal, "mask_padding", !causal, "dropout", model->dropout);
     draft_add(draft, "tokens", "embedding", "{s:o, s:o}", "width", json_size(model->width),
               "vocabulary", json_size(draft->facts->fields[FIELD_INPUTS].ids));
-    /* As large as the tokens: fainter positions take a masked model longer to notice. */
+    /* Positions are initialised on the same scale as tokens, since a masked model takes longer to
+     * learn from smaller ones. */
     draft_add(draft, "positions", "position_embedding", "{s:f}", "deviation",
               1 / sqrt((double)model->width));
     draft_add(draft, "blocks", "repeat", "{s:o, s:[o]}", "count", json_size(model->depth), "layers",

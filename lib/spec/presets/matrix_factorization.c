@@ -1,4 +1,5 @@
-/* A user's vector times an item's, plus a bias for each. */
+/* The preset `matrix_factorization`: the dot product of a user's and an item's embeddings, plus a
+ * bias for each. */
 #include <ctype.h>
 #include <stdlib.h>
 #include <strings.h>
@@ -62,8 +63,9 @@ static const json_t *declaration_of(const json_t *index, const char *column) {
     return declaration;
 }
 
-/* The ids of users and items would be taken for amounts. So the two columns that the model names,
- * or else the first ones, become categorical, and every other undeclared column is ignored. */
+/* Numeric ids of users and items would be inferred to be numbers. So the two columns that the model
+ * names, or else the first ones, are declared categorical, and every other undeclared column is
+ * ignored. */
 static void declare_columns(json_t *data, const json_t *model, const json_t *names,
                             const char *time_column) {
     json_t *columns = spec_fill(data, "columns", json_object());
@@ -130,9 +132,10 @@ static bool expand(const struct draft *draft, const void *given, struct error *e
     return true;
 }
 
-/* Plain descent with a penalty for each use of a row, which lets rare users and items move little.
- * Adam would give them the longest steps of all, and overfit. The figures are for one example, as
- * far as that is stable: the steps of all of a batch's examples of one user add up. */
+/* Plain SGD with weight decay on each use of a row, so that rare users and items move little. Adam
+ * would give them the largest steps of all, and overfit. The rates are per example and are scaled
+ * to the batch, up to a cap that keeps training stable, since the steps of one user's examples in a
+ * batch add up. */
 static json_t *optimizer(const struct data_facts *facts, double batch_size) {
     double rate = fmin(0.012 * batch_size, 3);
     for (size_t i = 0; i < facts->encoder->feature_count; i++)

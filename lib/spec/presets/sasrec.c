@@ -1,5 +1,6 @@
-/* Kang and McAuley's SASRec: a causal transformer over a user's items, which scores the next one
- * with the table that embeds them. It is trained on the softmax over all items. */
+/* The preset `sasrec`: Kang and McAuley's SASRec. It is a causal transformer over a user's items,
+ * which scores the next item with the same table that embeds them. It is trained on the softmax
+ * over all items. */
 #include "base/json.h"
 #include "spec/preset.h"
 

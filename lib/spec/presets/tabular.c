@@ -1,5 +1,5 @@
-/* An MLP on a table's scaled numbers, the embeddings of their bins, and those of its
- * categories. */
+/* The preset `tabular`: an MLP on a table's scaled numbers, the embeddings of their bins, and those
+ * of its categories. */
 #include "base/json.h"
 #include "spec/preset.h"
 

@@ -1,4 +1,4 @@
-/* A vision transformer that averages its patches, with no class token. */
+/* The preset `vit`: a vision transformer that averages its patches, with no class token. */
 #include "base/json.h"
 #include "spec/preset.h"
 
@@ -23,7 +23,8 @@ static const struct key keys[] = {
     {0},
 };
 
-/* The layers would find these faults too, but at places that the user's spec does not have. */
+/* The layers would find these faults too, but their errors would name keys that the user's spec
+ * does not have. */
 static bool check(const struct draft *draft, const struct vit_settings *settings,
                   struct error *error) {
     const struct shape *image = &draft->facts->fields[FIELD_INPUTS].shape;
