@@ -183,12 +183,8 @@ void dataset_check_cutoff(struct dataset *dataset, size_t k) {
         dataset->source->format->check_cutoff(dataset, k);
 }
 
-bool dataset_load(struct dataset *dataset, const atomic_bool *stop, struct error *error) {
-    return dataset_load_with(dataset, NULL, stop, error);
-}
-
-bool dataset_load_with(struct dataset *dataset, struct team *team, const atomic_bool *stop,
-                       struct error *error) {
+bool dataset_load(struct dataset *dataset, struct team *team, const atomic_bool *stop,
+                  struct error *error) {
     if (dataset->loaded)
         return true;
     dataset->team = team;

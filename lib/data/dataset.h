@@ -74,12 +74,10 @@ bool dataset_widen_to_groups(const struct dataset *dataset, struct row_set *rows
 
 /* Loading */
 
-/* Reads the rest and refuses values that are not finite. Gives up with ERROR_STOPPED soon after
- * `*stop` becomes true. Loading twice does nothing. */
-bool dataset_load(struct dataset *dataset, const atomic_bool *stop, struct error *error);
-/* The same, with the help of `team` unless that is NULL. */
-bool dataset_load_with(struct dataset *dataset, struct team *team, const atomic_bool *stop,
-                       struct error *error);
+/* Reads the rest, on `team` unless that is NULL, and refuses values that are not finite. Gives up
+ * with ERROR_STOPPED soon after `*stop` becomes true. Loading twice does nothing. */
+bool dataset_load(struct dataset *dataset, struct team *team, const atomic_bool *stop,
+                  struct error *error);
 bool dataset_is_loaded(const struct dataset *dataset);
 
 /* Checking it against a model */

@@ -52,10 +52,6 @@ void stream_close(struct stream *stream) {
     free(stream);
 }
 
-const char *stream_name(const struct stream *stream) {
-    return stream->name;
-}
-
 int stream_gzip_fd(const struct stream *stream) {
     return stream->compressed ? stream->fd : -1;
 }

@@ -13,8 +13,6 @@ struct stream;
 struct stream *stream_open(const struct opener *opener, const char *path, struct error *error);
 void stream_close(struct stream *stream);
 
-const char *stream_name(const struct stream *stream);
-
 /* The descriptor of a gzip file, to `pread` its bytes as they are stored; -1 for a plain file. The
  * stream owns it. */
 int stream_gzip_fd(const struct stream *stream);

@@ -103,7 +103,7 @@ struct collector *collector_new(const struct param_list *params,
 void collector_free(struct collector *collector) {
     if (!collector)
         return;
-    collector_stop(collector);
+    arena_done(&collector->arena);
     free(collector->layouts);
     free(collector);
 }
@@ -120,10 +120,6 @@ bool collector_start(struct collector *collector, const struct kernels *kernels,
                      struct error *error) {
     collector->kernels = kernels;
     return arena_init(&collector->arena, collector->memory_bytes, "the gradients", error);
-}
-
-void collector_stop(struct collector *collector) {
-    arena_done(&collector->arena);
 }
 
 static float *values_of(const struct collector *collector, const struct param *param) {

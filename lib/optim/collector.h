@@ -18,7 +18,6 @@ size_t collector_memory_bytes(const struct collector *collector);
 size_t collector_tiles(const struct collector *collector);
 bool collector_start(struct collector *collector, const struct kernels *kernels,
                      struct error *error);
-void collector_stop(struct collector *collector);
 
 /* A step: begin it, send the gradients of each pass to the sink and end that pass, then combine
  * them. After that every worker has the same gradient, in which each row of a table comes once. */

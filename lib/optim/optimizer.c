@@ -110,7 +110,7 @@ struct optimizer *optimizer_new(json_t *object, const char *path, struct error *
 void optimizer_free(struct optimizer *optimizer) {
     if (!optimizer)
         return;
-    optimizer_stop(optimizer);
+    arena_done(&optimizer->arena);
     groups_done(&optimizer->groups);
     collector_free(optimizer->collector);
     free(optimizer->states);
@@ -118,7 +118,8 @@ void optimizer_free(struct optimizer *optimizer) {
 }
 
 bool optimizer_build(struct optimizer *optimizer, const struct param_list *params,
-                     const struct timebase *timebase, bool scales_loss, struct error *error) {
+                     const struct timebase *timebase, const struct partition *partition,
+                     bool scales_loss, struct error *error) {
     if (!schedule_build(&optimizer->schedule, timebase, error) ||
         !groups_build(&optimizer->groups, params, timebase, error))
         return false;
@@ -129,21 +130,13 @@ bool optimizer_build(struct optimizer *optimizer, const struct param_list *param
         if (params->items[i]->role == PARAM_TRAINED)
             optimizer->states[i].offset_bytes =
                 arena_reserve(&optimizer->array_bytes, params->items[i]->size * sizeof(float));
-    if (scales_loss || optimizer->clip_norm)
-        optimizer->collector =
-            collector_new(params, &(struct partition){timebase->batch_size, 1, 1});
+    if (scales_loss || optimizer->clip_norm || !partition_is_whole(partition))
+        optimizer->collector = collector_new(params, partition);
     if (optimizer->array_bytes > 0)
         return true;
     return optimizer->groups.count
                ? fail_key(error, optimizer->path.text, "groups", "freeze every parameter")
                : fail_key(error, "", "model", "has no parameter to train");
-}
-
-void optimizer_partition(struct optimizer *optimizer, const struct partition *partition) {
-    if (partition_is_whole(partition))
-        return;
-    collector_free(optimizer->collector);
-    optimizer->collector = collector_new(optimizer->params, partition);
 }
 
 static size_t state_bytes(const struct optimizer *optimizer) {
@@ -191,12 +184,6 @@ bool optimizer_start(struct optimizer *optimizer, const struct kernels *kernels,
         if (optimizer->params->items[i]->role == PARAM_TRAINED)
             start_slots(optimizer, optimizer->params->items[i]);
     return true;
-}
-
-void optimizer_stop(struct optimizer *optimizer) {
-    arena_done(&optimizer->arena);
-    if (optimizer->collector)
-        collector_stop(optimizer->collector);
 }
 
 void optimizer_list_state(struct optimizer *optimizer, struct tensor_list *list) {

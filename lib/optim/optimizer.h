@@ -14,19 +14,17 @@ struct optimizer;
 struct optimizer *optimizer_new(json_t *object, const char *path, struct error *error);
 void optimizer_free(struct optimizer *optimizer);
 
-/* Fits it to a run and to a model's parameters, which it borrows and may freeze. With `scales_loss`
- * it keeps a dynamic loss scale. Allocates nothing large. */
+/* Fits it to a run and to a model's parameters, which it borrows and may freeze. It needs more
+ * memory if `partition` divides a batch among several passes or workers. With `scales_loss` it
+ * keeps a dynamic loss scale. Allocates nothing large. */
 bool optimizer_build(struct optimizer *optimizer, const struct param_list *params,
-                     const struct timebase *timebase, bool scales_loss, struct error *error);
-/* After that, lets a batch's gradients come from several passes or workers, which takes more
- * memory. */
-void optimizer_partition(struct optimizer *optimizer, const struct partition *partition);
+                     const struct timebase *timebase, const struct partition *partition,
+                     bool scales_loss, struct error *error);
 size_t optimizer_memory_bytes(const struct optimizer *optimizer);
 
-/* Allocates the state and gives it its first values; stopping frees it again. */
+/* Allocates the state and gives it its first values. */
 bool optimizer_start(struct optimizer *optimizer, const struct kernels *kernels,
                      struct error *error);
-void optimizer_stop(struct optimizer *optimizer);
 
 /* Add the arrays of the rule's state, and of the loss scale's. They are usable after the start. */
 void optimizer_list_state(struct optimizer *optimizer, struct tensor_list *list);

@@ -106,8 +106,7 @@ bool dataset_registry_load(struct dataset_registry *datasets, struct team *team,
                            const atomic_bool *stop, struct error *error) {
     for (size_t i = 0; i < datasets->count; i++) {
         dataset_set_stop(datasets->items[i].dataset, stop);
-        if (datasets->items[i].read &&
-            !dataset_load_with(datasets->items[i].dataset, team, stop, error))
+        if (datasets->items[i].read && !dataset_load(datasets->items[i].dataset, team, stop, error))
             return false;
     }
     return true;

@@ -30,7 +30,7 @@ static void try_source(json_t *object, struct chunk file) {
     const struct dataset_use use = {&(struct table_spec){.fraction = 0.1}, true};
     struct dataset *dataset = dataset_open(source, &opener, 0, &use, &error);
     if (!dataset || dataset_memory_bytes(dataset) <= LOAD_MAX_BYTES) {
-        if (dataset && dataset_load(dataset, NULL, &error))
+        if (dataset && dataset_load(dataset, NULL, NULL, &error))
             check_windows(dataset);
         else
             fuzz_check_error(&error);

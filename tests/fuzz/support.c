@@ -64,7 +64,7 @@ void fuzz_array_file(const char *format, const uint8_t *data, size_t size) {
         if (dataset_fields(dataset)[FIELD_LABELS].shape.rank == 0)
             (void)dataset_check_classes(dataset, 10, &error);
         static const atomic_bool never;
-        ok = dataset_load(dataset, &never, &error);
+        ok = dataset_load(dataset, NULL, &never, &error);
         if (ok)
             read_last_example(dataset);
     }

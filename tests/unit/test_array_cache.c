@@ -73,9 +73,8 @@ static uint64_t fingerprint(const struct cache *cache, const char *spec) {
     json_t *object = parse_json("%s", spec);
     struct source *source = source_new(object, "data.train", NULL, &error);
     struct dataset *dataset = source ? dataset_open(source, &opener, 0, NULL, &error) : NULL;
-    uint64_t print = dataset && dataset_load_with(dataset, team, NULL, &error)
-                         ? dataset_fingerprint(dataset)
-                         : 0;
+    uint64_t print =
+        dataset && dataset_load(dataset, team, NULL, &error) ? dataset_fingerprint(dataset) : 0;
     dataset_close(dataset);
     source_free(source);
     json_decref(object);

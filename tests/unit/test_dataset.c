@@ -60,7 +60,7 @@ static bool open_spec(const char *spec) {
 
 static bool load(void) {
     atomic_bool stop = false;
-    return dataset_load(dataset, &stop, &error);
+    return dataset_load(dataset, NULL, &stop, &error);
 }
 
 static void must_load(const char *spec) {
@@ -394,7 +394,7 @@ Test(dataset, stops_when_asked_and_can_load_later) {
     for (size_t i = 0; i < COUNT_OF(specs); i++) {
         atomic_bool stop = true;
         cr_assert(open_spec(specs[i]));
-        cr_expect_not(dataset_load(dataset, &stop, &error));
+        cr_expect_not(dataset_load(dataset, NULL, &stop, &error));
         expect_error(&error, ERROR_STOPPED, "", "stopped");
         cr_expect(load());
     }

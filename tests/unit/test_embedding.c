@@ -128,7 +128,7 @@ static void training_start(struct training *training, bool sparse, const char *o
     training->optimizer = optimizer_new(training->spec, "optimizer", &error);
     cr_assert(training->optimizer &&
                   optimizer_build(training->optimizer, &training->rig.graph->params,
-                                  &(struct timebase){ROWS, 1, 9},
+                                  &(struct timebase){ROWS, 1, 9}, &(struct partition){ROWS, 1, 1},
                                   precision == PRECISION_MIXED_FLOAT16, &error) &&
                   optimizer_start(training->optimizer, kernels_best(), &error),
               "%s", error.message);
@@ -224,8 +224,8 @@ static size_t working_bytes(size_t ids, enum param_role role) {
     rig.graph->params.items[0]->role = role;
     struct error error;
     struct optimizer *optimizer = optimizer_new(json_object_get(rig.spec, "optimizer"), "", &error);
-    cr_assert(optimizer_build(optimizer, &rig.graph->params, &(struct timebase){ROWS, 1, 9}, false,
-                              &error));
+    cr_assert(optimizer_build(optimizer, &rig.graph->params, &(struct timebase){ROWS, 1, 9},
+                              &(struct partition){ROWS, 1, 1}, false, &error));
     struct model *model = model_new(rig.graph, &(struct model_options){ROWS, 2, true});
     size_t bytes = model_memory_bytes(model) + optimizer_memory_bytes(optimizer) -
                    table_of(&rig)->size * sizeof(float);

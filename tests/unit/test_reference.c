@@ -98,7 +98,7 @@ static void follow(const struct safetensors *file, const struct kernels *kernels
         optimizer_new(json_object_get(rig.spec, "optimizer"), "optimizer", &error);
     cr_assert(optimizer &&
                   optimizer_build(optimizer, &rig.graph->params, &(struct timebase){rows, 1, steps},
-                                  scales_loss, &error) &&
+                                  &(struct partition){rows, 1, 1}, scales_loss, &error) &&
                   optimizer_start(optimizer, kernels, &error),
               "%s", error.message);
     rig_start(&rig, &options);

@@ -26,7 +26,7 @@ static void draw(struct sample *sample, const char *path, uint64_t seed, size_t 
     cr_assert_not(dataset_check_classes(dataset, classes - 1, &error));
     expect_error(&error, ERROR_BAD_DATA, path_format("%s.classes", path).text, "the model only");
     atomic_bool stop = false;
-    cr_assert(dataset_load(dataset, &stop, &error));
+    cr_assert(dataset_load(dataset, NULL, &stop, &error));
     for (size_t row = 0; row < EXAMPLES; row++) {
         dataset_read_numbers(dataset, FIELD_INPUTS, &row, 1, NULL, sample->inputs[row]);
         dataset_read_numbers(dataset, FIELD_LABELS, &row, 1, NULL, &sample->labels[row]);

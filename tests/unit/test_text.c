@@ -30,7 +30,7 @@ static void open_text(size_t tokens, size_t length, const char *objective, doubl
     text.source = source_new(text.object, "data.train", NULL, &error);
     const struct dataset_use use = {&(struct table_spec){.fraction = fraction}, true};
     text.dataset = dataset_open(text.source, &file_opener, 0, &use, &error);
-    cr_assert(text.dataset && dataset_load(text.dataset, NULL, &error), "%s", error.message);
+    cr_assert(text.dataset && dataset_load(text.dataset, NULL, NULL, &error), "%s", error.message);
 }
 
 static void close_text(void) {

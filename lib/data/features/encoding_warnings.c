@@ -3,6 +3,7 @@
 
 #include "base/json.h"
 #include "base/text.h"
+#include "base/warnings.h"
 #include "data/features/binding.h"
 #include "data/features/items.h"
 #include "data/features/outliers.h"
@@ -234,8 +235,7 @@ static void run_check(const struct feature_check *check, const struct encoding *
             json_array_append_new(warnings, check->tell(&bound));
     }
     if (count > WARNED_COLUMNS_MAX)
-        json_array_append_new(warnings,
-                              json_sprintf("%zu columns in all have %s", count, check->summary));
+        warnings_add(warnings, "%zu columns in all have %s", count, check->summary);
 }
 
 void encoding_warn(const struct encoding *encoding, bool is_own_table, json_t *warnings) {

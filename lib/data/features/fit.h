@@ -13,12 +13,6 @@ struct fitting {
     const atomic_bool *stop; /* may be NULL */
 };
 
-/* Fails with ERROR_STOPPED once a stop has been asked for. */
-static inline bool fit_check_stop(const struct fitting *fitting, struct error *error) {
-    return !fitting->stop || !atomic_load(fitting->stop) ||
-           fail(error, ERROR_STOPPED, "stopped while fitting the preprocessing");
-}
-
 /* Whether the target is to be classified, or else regressed. */
 bool fit_choose_task(bool *classifies, const struct table *table, const struct table_column *target,
                      const struct table_spec *spec, struct error *error);

@@ -2,6 +2,7 @@
  * appearance, so it does not depend on how the categories are spelled. Any thread. */
 #include "base/json.h"
 #include "base/meter.h"
+#include "base/stop.h"
 #include "data/category_value.h"
 #include "data/features/category_counts.h"
 #include "data/features/fit_column.h"
@@ -39,7 +40,7 @@ static bool count_items(struct category_counts *counts, const struct column_fit 
              ok && found < SLOTS_MAX && items_next(&items); found++)
             ok = category_counts_add(counts, items.text, items.length, rows, error);
         ok = ok && (found || category_counts_add(counts, "", 0, rows, error)) &&
-             fit_check_stop(fit->fitting, error);
+             check_stop(fit->fitting->stop, error);
     }
     return ok;
 }
@@ -52,7 +53,7 @@ static bool count_categories(struct category_counts *counts, const struct column
             continue;
         const char *category = category_of(fit, code);
         if (!category_counts_add(counts, category, strlen(category), fit->counts[code], error) ||
-            !fit_check_stop(fit->fitting, error))
+            !check_stop(fit->fitting->stop, error))
             return false;
     }
     return true;

@@ -1,6 +1,7 @@
 /* Chooses the columns that become features, and fits each of them. Any thread. */
 #include <stdlib.h>
 
+#include "base/stop.h"
 #include "data/features/fit_column.h"
 
 /* The vocabularies have to fit in the header of a safetensors file, where they are escaped
@@ -37,7 +38,7 @@ static bool count_cells(struct arena *arena, struct column_fit *fits, size_t cou
 
     const struct table *table = fitting->table;
     for (size_t row = 0; row < table->rows; row++) {
-        if (!fit_check_stop(fitting, error))
+        if (!check_stop(fitting->stop, error))
             return false;
         for (size_t i = 0; i < count && row_set_has(fitting->rows, row); i++) {
             const struct table_column *column = fits[i].column;
@@ -96,7 +97,7 @@ static bool add_features(json_t *features, struct column_fit *fits, size_t count
     size_t bytes = 0;
     for (size_t i = 0; i < count; i++) {
         size_t before = json_array_size(features);
-        if (!fit_check_stop(fits[i].fitting, error) || !add_feature(features, &fits[i], error))
+        if (!check_stop(fits[i].fitting->stop, error) || !add_feature(features, &fits[i], error))
             return false;
         if (json_array_size(features) > before)
             bytes += json_dumpb(json_array_get(features, before), NULL, 0, JSON_COMPACT);

@@ -28,7 +28,8 @@ static json_t *describe_feature(const struct feature *feature) {
                      "separator", feature->separator);
 }
 
-json_t *report_columns(const struct table_dataset *data) {
+/* {"target": {"name", "task", "positive_label"}, "columns": [{"name", "type", "missing", ...}]} */
+static json_t *report_columns(const struct table_dataset *data) {
     const struct table *table = data->table;
     const struct encoder *encoder = data->encoder;
     json_t *columns = json_array();
@@ -79,7 +80,9 @@ static json_t *report_classes(const struct table_dataset *data, const struct row
     return report;
 }
 
-json_t *report_rows(const struct table_dataset *data, const struct row_set *rows) {
+/* {"classes", "baseline"} for some of its rows: how many each class has, and the scores of a model
+ * that ignores its inputs. */
+static json_t *report_rows(const struct table_dataset *data, const struct row_set *rows) {
     if (encoder_classes(data->encoder))
         return report_classes(data, rows);
     const struct target *target = &data->encoder->target;

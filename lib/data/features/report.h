@@ -3,13 +3,6 @@
 
 #include "data/features/table_dataset.h"
 
-/* {"target": {"name", "task", "positive_label"}, "columns": [{"name", "type", "missing", ...}]} */
-json_t *report_columns(const struct table_dataset *data);
-
-/* {"classes", "baseline"} for some of its rows: how many each class has, and the scores of a model
- * that ignores its inputs. */
-json_t *report_rows(const struct table_dataset *data, const struct row_set *rows);
-
 /* Returns a warning for each feature that by itself almost determines the target. */
 json_t *report_leaks(const struct dataset *dataset);
 

@@ -3,6 +3,7 @@
 #include "data/images/blank.h"
 
 #include "base/memory.h"
+#include "base/warnings.h"
 
 enum {
     FAINT_LEVELS = 8,   /* between an image and its background */
@@ -49,19 +50,17 @@ bool blanks_count(struct blanks *blanks, const unsigned char *pixels,
 void blanks_warn(json_t *warnings, const struct blanks *blanks, size_t least, const char *images,
                  const char *remedy, const struct conversion *conversion) {
     if (blanks->on_background >= least)
-        json_array_append_new(
-            warnings,
-            json_sprintf("%zu of the %zu %s become blank, one flat colour, because their "
-                         "transparent parts are laid on the colour that they are drawn in; %s "
-                         "\"background\": \"%s\"",
-                         blanks->on_background, blanks->images, images, remedy,
-                         conversion->background == WHITE ? "black" : "white"));
+        warnings_add(warnings,
+                     "%zu of the %zu %s become blank, one flat colour, because their "
+                     "transparent parts are laid on the colour that they are drawn in; %s "
+                     "\"background\": \"%s\"",
+                     blanks->on_background, blanks->images, images, remedy,
+                     conversion->background == WHITE ? "black" : "white");
     if (blanks->narrow >= least)
-        json_array_append_new(
-            warnings,
-            json_sprintf("%zu of the %zu %s become blank, one flat colour or nearly so, because "
-                         "their 16-bit values lie between %u and %u, and the range from %u to %u "
-                         "is brought to 8 bits; %s \"range\": [%u, %u]",
-                         blanks->narrow, blanks->images, images, blanks->low, blanks->high,
-                         conversion->low, conversion->high, remedy, blanks->low, blanks->high));
+        warnings_add(warnings,
+                     "%zu of the %zu %s become blank, one flat colour or nearly so, because "
+                     "their 16-bit values lie between %u and %u, and the range from %u to %u "
+                     "is brought to 8 bits; %s \"range\": [%u, %u]",
+                     blanks->narrow, blanks->images, images, blanks->low, blanks->high,
+                     conversion->low, conversion->high, remedy, blanks->low, blanks->high);
 }

@@ -8,6 +8,7 @@
 
 #include "base/memory.h"
 #include "base/random.h"
+#include "base/warnings.h"
 #include "data/images/blank.h"
 #include "data/images/unreadable.h"
 
@@ -178,10 +179,10 @@ static void warn(json_t *warnings, const struct blank_search *search) {
                 name_images(blanks.images, search->listing), "give the source",
                 &search->conversion);
     if (ambiguous >= many_of(decoded))
-        json_array_append_new(
-            warnings, json_sprintf("%zu of the %zu %s are blank, one flat colour that another "
-                                   "class has too; check the files, and `size` and `channels`",
-                                   ambiguous, decoded, name_images(decoded, search->listing)));
+        warnings_add(warnings,
+                     "%zu of the %zu %s are blank, one flat colour that another "
+                     "class has too; check the files, and `size` and `channels`",
+                     ambiguous, decoded, name_images(decoded, search->listing));
 }
 
 bool sample_pixels(json_t *warnings, const struct listing *listing,

@@ -12,7 +12,7 @@ enum {
     UNIX_SECONDS_MIN = 300000000, /* in 1979; a smaller number is not a timestamp */
 };
 
-const char *const role_names[ROLES] = {"user", "item", "time"};
+static const char *const role_names[ROLES] = {"user", "item", "time"};
 
 /* Version 1 stored no style, and an empty one reads as it did. */
 static struct table *open_columns(const struct interaction_source *source,

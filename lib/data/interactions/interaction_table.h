@@ -6,9 +6,6 @@
 #include "data/interactions/histories.h"
 #include "data/interactions/history_columns.h"
 
-/* "user", "item" and "time". */
-extern const char *const role_names[ROLES];
-
 struct interaction_source {
     const char *const *given; /* [ROLES]: the names in the spec, each of which may be NULL */
     const json_t *fitted;     /* of the model that this source must suit, or NULL */

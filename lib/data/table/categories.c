@@ -9,6 +9,7 @@
 #include <xxhash.h>
 
 #include "base/memory.h"
+#include "base/stop.h"
 
 enum {
     FIRST_BITS = 8,
@@ -76,11 +77,6 @@ static size_t slot_count(const struct categories *categories) {
     return categories->bits ? (size_t)1 << categories->bits : 0;
 }
 
-static bool check_stop(const struct categories *categories, struct error *error) {
-    return !categories->stop || !atomic_load(categories->stop) ||
-           fail(error, ERROR_STOPPED, "stopped while reading a table");
-}
-
 static bool grow(struct categories *categories, struct error *error) {
     unsigned bits = categories->bits ? categories->bits + 1 : FIRST_BITS;
     size_t mask = ((size_t)1 << bits) - 1;
@@ -92,7 +88,7 @@ static bool grow(struct categories *categories, struct error *error) {
     for (size_t i = 0; i < slot_count(categories); i++) {
         if (!from[i].position)
             continue;
-        if (!check_stop(categories, error)) {
+        if (!check_stop(categories->stop, error)) {
             cache_scratch_done(&grown);
             return false;
         }
@@ -187,7 +183,7 @@ bool categories_write(struct categories *categories, struct cache_draft *draft,
         size_t rank = categories->ends[category->column]++;
         index_of(categories, false)[rank] = cache_draft_size(draft);
         index_of(categories, true)[rank] = at;
-        if (!check_stop(categories, error) ||
+        if (!check_stop(categories->stop, error) ||
             !cache_draft_write(draft, category->text, category->size + 1, error))
             return false;
         at += record_bytes(category->size);
@@ -195,7 +191,7 @@ bool categories_write(struct categories *categories, struct cache_draft *draft,
     *index_offset = cache_draft_size(draft);
     for (size_t first = 0; first < categories->total; first += INDEX_BLOCK) {
         size_t bytes = size_min(categories->total - first, INDEX_BLOCK) * sizeof(uint64_t);
-        if (!check_stop(categories, error) ||
+        if (!check_stop(categories->stop, error) ||
             !cache_draft_write(draft, index_of(categories, false) + first, bytes, error))
             return false;
     }

@@ -6,6 +6,7 @@
 #include <stdlib.h>
 
 #include "base/memory.h"
+#include "base/warnings.h"
 #include "data/table/names.h"
 #include "data/table/stored.h"
 
@@ -86,8 +87,7 @@ static void limit_warnings(json_t *warnings) {
         return;
     for (size_t i = count; i-- > WARNINGS_MAX;)
         json_array_remove(warnings, i);
-    json_array_append_new(warnings, json_sprintf("%zu more warnings about the table are left out",
-                                                 count - WARNINGS_MAX));
+    warnings_add(warnings, "%zu more warnings about the table are left out", count - WARNINGS_MAX);
 }
 
 struct table *table_from_stored(struct stored_table *stored, const struct table_request *request,

@@ -116,9 +116,8 @@ static bool scales_loss(const struct network *network) {
 static bool plan_optimizer(const struct network *network, struct error *error) {
     const struct engine_plan *plan = &network->plan;
     if (!optimizer_build(network->optimizer, &network->graph->params, &plan->timebase,
-                         scales_loss(network), error))
+                         &plan->partition, scales_loss(network), error))
         return false;
-    optimizer_partition(network->optimizer, &plan->partition);
     return check_batch_statistics(network->graph, plan, error);
 }
 
