@@ -123,7 +123,7 @@ static bool check_leader(const struct run_setup *setup, struct error *error) {
         return true;
     error_set(error, ERROR_NOT_FOUND, "worker 0 runs on a host that does not have %s",
               setup->model_dir);
-    return fail_hint(error, "write_message the daemon's own host first in --mpi-hosts");
+    return fail_hint(error, "put the daemon's own host first in --mpi-hosts");
 }
 
 /* Paths are confined as in the daemon, which has pinned all that there is to pin. */
