@@ -8,6 +8,7 @@
 #include <unistd.h>
 
 #include "checkpoint/model_dir.h"
+#include "daemon/jobs/kind.h"
 #include "spec/job_spec.h"
 
 enum {
@@ -64,7 +65,7 @@ static bool check_trains(const struct job_record *record, struct error *error) {
     struct job_spec job;
     if (!job_spec_read(&job, record->spec, error))
         return false;
-    if (mode_trains(job.mode))
+    if (job_kind_of(&job)->trains)
         return true;
     error_set(error, ERROR_NOT_FOUND, "job %s does not train, so it has no profile", record->id);
     return fail_hint(error, "ask the job that trains in %s", record->model_dir);

@@ -32,9 +32,8 @@ struct directory_scan {
 struct eval_watcher {
     struct job *job;
     struct continuous_eval *eval;
-    struct continuous_eval
-        *retired;  /* the one from before a rewind, until the next scan has freed it */
-    bool recalled; /* `eval` has been told the job's best */
+    struct continuous_eval *retired; /* from before a rewind, until the next scan frees it */
+    bool recalled;                   /* `eval` has been told the job's best */
     uv_timer_t timer;
     uv_fs_event_t model_dir, checkpoints;
     int open_handles;

@@ -20,8 +20,7 @@ enum {
 
 static const double back_off_seconds = 0.5;
 /* Cache entries that fall out of use can be replaced, which the free room does not show. So after
- * this long the job is tried
- * anyway. */
+ * this long the job is tried anyway. */
 static const double cache_retry_seconds = 600;
 /* After this much run time without a loss, the workers that were lost before it are forgiven. */
 static const double long_run_seconds = 3600;

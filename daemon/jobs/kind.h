@@ -3,7 +3,10 @@
  * The queue, the states, the store and the requests are the same for every job. Where jobs differ,
  * the scheduler, the runner, interruption and recovery ask the kind, and never look at the spec's
  * mode. A new kind is one `struct job_kind`, in a file of its own if it has operations, and a row
- * in kind.c. Every operation is called on the loop thread, and must not block unless it says so. */
+ * in kind.c. Every operation is called on the loop thread, and must not block unless it says so.
+ *
+ * One query in store/write.c does name a mode. It finds the continuous evaluators whose scores a
+ * trainer's start makes void, in the same transaction as that event. */
 #pragma once
 
 #include "daemon/store/write.h"

@@ -1,5 +1,5 @@
-/* A job that was left running only goes back to the queue; its run then finds its own
- * newest save. Main thread, before the loop runs. */
+/* A job that was left running only goes back to the queue; its run then finds its own newest save.
+ * Main thread, before the loop runs. */
 #include "daemon/jobs/recovery.h"
 
 #include <math.h>

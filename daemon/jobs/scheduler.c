@@ -180,7 +180,7 @@ void scheduler_submit(struct scheduler *scheduler, struct job_record *record,
     struct job *job = job_new(&scheduler->services, record);
     job_list_insert(&scheduler->jobs, job);
 
-    /* If it will have to wait, the answer to its submission should say so already. */
+    /* If it will have to wait, the reply to its submission should say so already. */
     const char *reason = dispatch_waiting_reason(&scheduler->dispatcher, job);
     text_format(job->record.status.reason, sizeof job->record.status.reason, "%s",
                 reason ? reason : "");

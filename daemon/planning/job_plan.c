@@ -69,10 +69,10 @@ static void fill_record(struct job_record *record, const struct job_spec *job,
 }
 
 static char *print_plan(const struct run_plan *plan) {
-    json_t *answer = json_pack("{s:O, s:O?}", "spec", plan->spec, "plan", plan->summary);
-    char *text = json_print(answer, false), *line = text_new("%s\n", text);
+    json_t *result = json_pack("{s:O, s:O?}", "spec", plan->spec, "plan", plan->summary);
+    char *text = json_print(result, false), *line = text_new("%s\n", text);
     free(text);
-    json_decref(answer);
+    json_decref(result);
     return line;
 }
 
@@ -135,7 +135,7 @@ static bool try_planning(struct job_plan *job_plan, struct plan_attempt *attempt
     job_plan->bad_json = !spec;
     bool ok = spec && plan_spec(job_plan, spec, attempt, error);
     json_decref(spec);
-    /* A refusal that comes only as the answer is printed is too late to save anything. */
+    /* A refusal that comes only as the plan is printed is too late to save anything. */
     struct error refusal;
     if (!meter_stop(&meter, &refusal) && !ok)
         *error = refusal;

@@ -98,7 +98,7 @@ static void apply_new_job(struct write *write, struct database *database) {
 
 /* Notes, for each continuous evaluator of the trainer's directory, that its later scores are void.
  * It may be in the middle of a checkpoint, so its own withdrawal has to come later. */
-static void order_rewinds(const struct write *write, struct database *database) {
+static void record_rewinds(const struct write *write, struct database *database) {
     database_run(database,
                  "INSERT INTO rewinds SELECT number, ?2 FROM jobs"
                  " WHERE state IN ('queued', 'running', 'paused')"
@@ -116,7 +116,7 @@ static void apply_event(struct write *write, struct database *database) {
     if (split)
         write_metrics_row(database, write->job, split, event);
     if (event->type == EVENT_TRAIN_BEGIN)
-        order_rewinds(write, database);
+        record_rewinds(write, database);
 }
 
 /* A run that goes on from a save made just before an evaluation makes that evaluation again, with

@@ -140,8 +140,7 @@ static bool listen_once(struct mpirun_session *session) {
 
 /* The leader tells the others of a stop between steps. To abandon a long step each must hear of it
  * by itself, through the signal. Returns false to give up on workers that have not started in time,
- * since they have nothing to
- * save. */
+ * since they have nothing to save. */
 static bool pass_on_stop(struct mpirun_session *session) {
     if (!session->setup->control->stop || session->signalled || session->result)
         return true;

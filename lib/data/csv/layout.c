@@ -103,8 +103,8 @@ static json_t *names_without(const json_t *names, const char *left_out) {
 }
 
 /* Tries the file as one without a header, under the training data's `names`. A line with half of
- * the names is a header that lacks the others, unless the names are to replace
- * a header. Rows to predict may lack the target's cell. */
+ * the names is a header that lacks the others, unless the names are to replace a header. Rows to
+ * predict may lack the target's cell. */
 static struct csv_file *attempt_names(struct layout_search *search) {
     const struct csv_layout *trained = search->trained;
     bool has_header = search->most_found && 2 * search->most_found >= search->request->column_count;
