@@ -10,10 +10,9 @@
 struct history_columns {
     const struct table_column *user, *item;
     const struct table_column *time; /* NULL for the order of the rows */
-    const uint32_t
-        /* For each code of the user column, the first code of the same user; NULL if all are
-         * distinct. */
-        *first_users;
+    /* For each code of the user column, the first code of the same user. It may be NULL, and then
+     * each code is a user of its own. */
+    const uint32_t *first_users;
 };
 
 struct histories {
