@@ -34,7 +34,7 @@ enum {
     TAIL_BYTES = 4096, /* enough for a short label and the trailer */
     SCRATCH_HEAP_BYTES = 256 << 10,
     /* An optional copy must not take the disk space that checkpoints need. It leaves this many
-     * bytes free, and takes at most a fixed share of the free space beyond them. */
+     * bytes free, and takes at most 1 / SPARE_PARTS of the free space beyond them. */
     SPARE_BYTES = 1 << 30,
     SPARE_PARTS = 10,
 };

@@ -23,8 +23,8 @@ enum {
  *   true, yes, false, no       "true" or "false"; in any case
  *   t, f                       likewise, in lower case
  *   a whole number             its digits. From CATEGORY_WHOLE_BOUND on it has to be spelled in
- * digits, perhaps with a point and zeros after them another number             its floor, "+", and
- * its scaled fraction
+ *                              digits, perhaps with a point and zeros after them
+ *   another number             its floor, "+", and its scaled fraction
  *
  * A number is an optional sign and digits, and then either a comma and one or two digits, or an
  * optional point, digits and exponent of one or two digits. */

@@ -99,7 +99,7 @@ bool dataset_inputs_can_be_ids(const struct dataset *dataset);
 bool dataset_check_ids(const struct dataset *dataset, size_t field, size_t vocabulary,
                        struct error *error);
 
-/* Adds a warning if a metric on the top `k` labels would always be perfect on this data. */
+/* Adds a warning if the label is always among a model's top `k` choices on this data. */
 void dataset_check_cutoff(struct dataset *dataset, size_t k);
 
 /* Reading */

@@ -1,6 +1,6 @@
 /* A sample of bounded size from any number of hashes. It holds all hashes below a limit, with their
- * repeats, so for such a hash it tells exactly how often it was added. A model stores one of its
- * training examples, to recognise them in other data. */
+ * repeats, so for such a hash it tells exactly how often it was added. A model stores such samples
+ * of the hashes of its training and held-out examples, to recognise them in other data. */
 #pragma once
 
 #include <jansson.h>

@@ -187,7 +187,7 @@ static int highest_first(const void *a, const void *b) {
     return (first < second) - (first > second);
 }
 
-/* A binary task whose examples all have the same label does not count. */
+/* A binary task for which the metric is NaN, such as one without positives, does not count. */
 static double mean_over_binary_tasks(const struct tally *tally, const struct metric_type *type) {
     size_t count = scored_examples(tally);
     struct score *column = scores_of(tally) + tally->capacity * tally->binary_tasks;

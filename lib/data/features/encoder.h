@@ -9,11 +9,12 @@
  *                     that are at most x.
  *   date              The same for its Unix seconds; then the ids 1 + each calendar_part.
  *   categorical       The id 1 + the index that vocabulary_find gives in the list `words`, where ""
- * stands for a missing cell. Or 1 + a 32-bit MurmurHash3, with seed 0, modulo `hash_buckets`: that
- * of the category's value if it has one, or else its own. With a `separator`, `slots` ids: those of
- * the first items that are not empty once the spaces around them are gone, then NO_ID. No item at
- * all counts as one missing cell. text              As `length` inputs, its first bytes and then
- * NO_ID. It is the only feature.
+ *                     stands for a missing cell. Or 1 + a 32-bit MurmurHash3, with seed 0, modulo
+ *                     `hash_buckets`: that of the category's value if it has one, or else its own.
+ *                     With a `separator`, `slots` ids: those of the first items that are not empty
+ *                     once the spaces around them are gone, then NO_ID. No item at all counts as
+ *                     one missing cell.
+ *   text              As `length` inputs, its first bytes and then NO_ID. It is the only feature.
  *
  * Whatever is missing or unknown, and has no id by these rules, has id 0.
  *

@@ -73,7 +73,7 @@ static bool is_unknown(const struct bound_feature *bound, size_t row) {
     return unknown_part(bound, code_at(bound, row)).length > 0;
 }
 
-/* Returns {category: null} for the first few unknown categories. */
+/* Returns {category: null} for the first COMPARED_CATEGORIES_MAX unknown categories. */
 static json_t *list_unknown(const struct bound_feature *bound) {
     json_t *unknown = json_object();
     for (size_t code = 1; code < bound->binding->column->category_count &&

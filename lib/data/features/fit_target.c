@@ -6,7 +6,7 @@
 #include "data/features/fit.h"
 
 enum {
-    /* A target of whole numbers with more distinct values than this is regressed. */
+    /* By default, a target of whole numbers with more distinct values than this is regressed. */
     NUMBERED_CLASSES_MAX = 20,
     /* With more classes than this, a target whose categories seldom repeat is taken for a
      * mistake. */

@@ -10,7 +10,7 @@ struct items {
     size_t length;
 };
 
-/* Moves on to the next item that is not blank. */
+/* Moves on to the next item that has anything other than spaces. */
 static inline bool items_next(struct items *items) {
     while (*items->rest) {
         const char *start = items->rest, *found = strstr(start, items->separator);

@@ -130,7 +130,8 @@ static bool gives_away(struct labeled_cell *pairs, size_t count, bool categories
     for (size_t i = 1; i < count; i++)
         blind += distance(pairs[i].label, pairs[i - 1].label, classes);
     qsort(pairs, count, sizeof *pairs, compare_pairs);
-    bool crossed = false; /* any order changes class once, which is not an error */
+    /* With two classes, any order has to change class once, so the first change is not an error. */
+    bool crossed = false;
     size_t guesses = 0;
     for (size_t i = 1; i < count; i++) {
         bool same = pairs[i].cell == pairs[i - 1].cell;

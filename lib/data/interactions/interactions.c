@@ -1,8 +1,9 @@
 /* The format `interactions`: a table of users, items and times, read as sequences in which each
  * item is the label of the one before it. Short sequences are padded at the front.
  *
- * The first examples are windows to train on, one or more for each user. They are followed by one
- * example for each user, whose only label is that user's last item. */
+ * The first examples are windows to train on, one or more for each user who has at least two
+ * training items. They are followed by one example for each user, whose only label is that user's
+ * last item. */
 
 #include <math.h>
 #include <stdlib.h>
@@ -382,7 +383,7 @@ static size_t interactions_excluded(const struct dataset *dataset, size_t index,
     return state->histories.distinct[user];
 }
 
-/* A user's latest window has the hashes of all of that user's training items. */
+/* A user's latest window has the hashes of all of that user's training labels. */
 static void hash_example(const struct dataset *dataset, size_t index,
                          const struct hash_sink *sink) {
     const struct interactions *state = dataset->state;
