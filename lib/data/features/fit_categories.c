@@ -178,7 +178,7 @@ bool fit_categories(struct column_fit *fit, struct error *error) {
         !separator && !buckets && present >= ID_ROWS_MIN && 10 * distinct > 9 * present;
     if (fit->may_be_text)
         *(fit->declared ? &fit->suspect : &fit->flaw) =
-            "looks like an id or free text: its categories hardly ever repeat";
+            "looks like an id or free text: its values hardly ever repeat";
     if (!fit->declared && distinct + (fit->counts[0] > 0) < 2)
         fit->flaw = distinct ? "has the same value in every training row" : "is empty";
     if (fit->flaw)

@@ -143,7 +143,7 @@ static bool check_class_count(const struct fitting *fitting, struct error *error
         return true;
     error_set_key(
         error, path, "target",
-        "\"%s\" has %zu distinct categories in %zu rows, such as \"%.60s\": too many to be classes",
+        "\"%s\" has %zu distinct values in %zu rows, such as \"%.60s\": too many to be classes",
         target->name, count, fitting->table->rows, table_category(fitting->table, target, 1));
     return fail_hint(
         error,
