@@ -20,6 +20,7 @@
     X(flatten_layer)                                                                               \
     X(batch_norm_layer)                                                                            \
     X(layer_norm_layer)                                                                            \
+    X(rms_norm_layer)                                                                              \
     X(dropout_layer)                                                                               \
     X(add_layer)                                                                                   \
     X(multiply_layer)                                                                              \

@@ -67,6 +67,8 @@ static const struct layer_case {
     {DENSE ", {'type': 'dropout', 'rate': 0.3}, {'type': 'dropout', 'rate': 0}", {2, {3, 5}}, 4},
     {DENSE ", {'type': 'layer_norm'}", {2, {3, 5}}, 3},
     {"{'type': 'layer_norm', 'epsilon': 0.1}", {1, {37}}, 3},
+    {DENSE ", {'type': 'rms_norm'}", {2, {3, 5}}, 3},
+    {"{'type': 'rms_norm', 'epsilon': 0.1}", {1, {37}}, 3},
     {BATCH_NORM, {1, {19}}, 5},
     {CONV ", {'type': 'batch_norm', 'activation': 'relu'}", {3, {3, 4, 2}}, 3},
     {DENSE ", " BATCH_NORM ", {'type': 'batch_norm', 'activation': 'tanh'}", {2, {3, 5}}, 203},

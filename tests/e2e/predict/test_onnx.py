@@ -66,6 +66,7 @@ EVERY_LAYER = [
     {"type": "max_pool"},
     {"type": "layer_norm", "epsilon": 0.1},
     {"type": "dense", "units": 5, "use_bias": False},
+    {"type": "rms_norm", "epsilon": 0.1},
     {"name": "largest", "type": "global_max_pool"},
     {"type": "avg_pool", "inputs": "sum"},
     {"type": "dropout", "rate": 0.5},
