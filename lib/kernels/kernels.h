@@ -176,6 +176,27 @@ typedef void layer_norm_forward_kernel(float *y, struct row_moments *moments, co
 typedef void layer_norm_backward_kernel(const struct layer_norm_gradients *gradients, size_t rows,
                                         const struct layer_norm *norm);
 
+/* y = x / sqrt(mean(x * x) + epsilon) * scale for x[rows, columns], with each row's own mean, and
+ * `scale` by column. */
+struct rms_norm {
+    size_t columns;
+    const float *scale;
+    float epsilon;
+};
+
+struct rms_norm_gradients {
+    float *dx;     /* overwritten; NULL if not wanted */
+    float *dscale; /* accumulated; NULL if not wanted */
+    const float *dy, *x;
+    const float *inverse_roots;
+};
+
+/* `inverse_roots` is NULL or gets 1 / sqrt(mean(x * x) + epsilon) for each row. */
+typedef void rms_norm_forward_kernel(float *y, float *inverse_roots, const float *x, size_t rows,
+                                     const struct rms_norm *norm);
+typedef void rms_norm_backward_kernel(const struct rms_norm_gradients *gradients, size_t rows,
+                                      const struct rms_norm *norm);
+
 /* Attention */
 
 /* Self-attention over one sequence: y[positions, heads, depth] from qkv[positions, ATTENTION_PARTS,
@@ -360,6 +381,8 @@ typedef void adagrad_kernel(float *weights, float *sum, const float *gradient, s
     X(batch_norm_backward)                                                                         \
     X(layer_norm_forward)                                                                          \
     X(layer_norm_backward)                                                                         \
+    X(rms_norm_forward)                                                                            \
+    X(rms_norm_backward)                                                                           \
     X(attention_forward)                                                                           \
     X(attention_backward)                                                                          \
     X(relu_forward)                                                                                \

@@ -104,6 +104,38 @@ Test(kernels_layers, layer_norm) {
     run_trials(check_layer_norm, 200);
 }
 
+/* One row is all zeros, and there may be more rows than the fast kernel measures at once. */
+static void check_rms_norm(struct trial *t) {
+    const size_t rows = draw(t, 1, 19), columns = draw(t, 1, 70), count = rows * columns;
+    const struct rms_norm norm = {columns, new_reals(t, columns, 1), 0.1F};
+    float *x = new_reals(t, count, 1);
+    memset(x + draw(t, 0, rows - 1) * columns, 0, columns * sizeof *x);
+    const float *dy = new_reals(t, count, 1);
+    const size_t total = 2 * count + columns;
+    float *results[2] = {new_reals(t, total, 1)}; /* y, dx and dscale */
+    results[1] = new_copy(t, results[0], total);
+    for (size_t i = 0; i < 2; i++) {
+        const struct kernels *k = i == 0 ? t->kernels : &kernels_plain;
+        float *inverse_roots = new_floats(t, rows), *unsaved = new_floats(t, count);
+        k->rms_norm_forward(results[i], inverse_roots, x, rows, &norm);
+        k->rms_norm_forward(unsaved, NULL, x, rows, &norm);
+        expect_equal(t, "y when nothing is saved", unsaved, results[i], count);
+        struct rms_norm_gradients gradients = {
+            .dx = t->seed & 1 ? results[i] + count : NULL,
+            .dscale = t->seed & 2 ? results[i] + 2 * count : NULL,
+            .dy = dy,
+            .x = x,
+            .inverse_roots = inverse_roots,
+        };
+        k->rms_norm_backward(&gradients, rows, &norm);
+    }
+    expect_close(t, "results", results[0], results[1], total, 4e-6F);
+}
+
+Test(kernels_layers, rms_norm) {
+    run_trials(check_rms_norm, 200);
+}
+
 enum {
     HALVES = 1 << 16,
     PROBES = 4

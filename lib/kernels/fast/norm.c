@@ -1,5 +1,5 @@
-/* Normalisation of a matrix's columns (batch norm) and of its rows (layer norm). The mean is always
- * taken off before anything is multiplied, so a large one costs no accuracy. */
+/* Normalisation of a matrix's columns (batch norm) and of its rows (layer and RMS norm). A mean is
+ * always taken off before anything is multiplied, so a large one costs no accuracy. */
 #include <math.h>
 
 #include "kernels/fast/fast.h"
@@ -128,6 +128,59 @@ void fast_layer_norm_backward(const struct layer_norm_gradients *gradients, size
             vec gradient = vec_load_upto(dy + j, left) * vec_load_upto(scale + j, left);
             vec_store_upto(g.dx + i * columns + j, (gradient - trend) * row.inverse_deviation,
                            left);
+        }
+    }
+}
+
+/* A block of rows is measured before any is scaled, so that their sums and roots overlap. */
+void fast_rms_norm_forward(float *y, float *inverse_roots, const float *x, size_t rows,
+                           const struct rms_norm *norm) {
+    const struct rms_norm n = *norm;
+    float spare[MEASURED_ROWS];
+    for (size_t first = 0; first < rows; first += MEASURED_ROWS) {
+        const size_t count = size_min(rows - first, MEASURED_ROWS);
+        float *block = inverse_roots ? inverse_roots + first : spare;
+        for (size_t i = 0; i < count; i++) {
+            vec squares = vec_zero();
+            for (size_t j = 0; j < n.columns; j += LANES) {
+                vec value = vec_load_upto(x + i * n.columns + j, n.columns - j);
+                squares = vec_fma(value, value, squares);
+            }
+            block[i] = 1 / sqrtf(vec_sum(squares) / (float)n.columns + n.epsilon);
+        }
+        for (size_t i = 0; i < count; i++, x += n.columns, y += n.columns) {
+            const float inverse = block[i];
+            for (size_t j = 0; j < n.columns; j += LANES) {
+                size_t left = n.columns - j;
+                vec normal = vec_load_upto(x + j, left) * inverse;
+                vec_store_upto(y + j, normal * vec_load_upto(n.scale + j, left), left);
+            }
+        }
+    }
+}
+
+void fast_rms_norm_backward(const struct rms_norm_gradients *gradients, size_t rows,
+                            const struct rms_norm *norm) {
+    const struct rms_norm_gradients g = *gradients;
+    const size_t columns = norm->columns;
+    const float *scale = norm->scale;
+    for (size_t i = 0; i < rows; i++) {
+        const float *x = g.x + i * columns, *dy = g.dy + i * columns;
+        const float inverse = g.inverse_roots[i];
+        vec products = vec_zero();
+        for (size_t j = 0; j < columns; j += LANES) {
+            size_t left = columns - j;
+            vec term = vec_load_upto(x + j, left) * inverse * vec_load_upto(dy + j, left);
+            if (g.dscale)
+                accumulate(g.dscale + j, term, left);
+            products = vec_fma(term, vec_load_upto(scale + j, left), products);
+        }
+        const float slope = vec_sum(products) / (float)columns * inverse;
+        for (size_t j = 0; g.dx && j < columns; j += LANES) {
+            size_t left = columns - j;
+            vec trend = vec_load_upto(x + j, left) * slope;
+            vec gradient = vec_load_upto(dy + j, left) * vec_load_upto(scale + j, left);
+            vec_store_upto(g.dx + i * columns + j, (gradient - trend) * inverse, left);
         }
     }
 }

@@ -1,4 +1,4 @@
-/* Normalisation of a matrix's columns (batch norm) and of its rows (layer norm). */
+/* Normalisation of a matrix's columns (batch norm) and of its rows (layer and RMS norm). */
 #include <math.h>
 
 #include "kernels/plain/plain.h"
@@ -53,6 +53,38 @@ void plain_layer_norm_backward(const struct layer_norm_gradients *g, size_t rows
         }
         for (size_t j = 0; g->dx && j < n->columns; j++) {
             double trend = level + (x[j] - mean) * inverse * slope;
+            g->dx[i * n->columns + j] = (float)(((double)dy[j] * n->scale[j] - trend) * inverse);
+        }
+    }
+}
+
+void plain_rms_norm_forward(float *y, float *inverse_roots, const float *x, size_t rows,
+                            const struct rms_norm *n) {
+    for (size_t i = 0; i < rows; i++, x += n->columns, y += n->columns) {
+        double mean_square = 0;
+        for (size_t j = 0; j < n->columns; j++)
+            mean_square += (double)x[j] * x[j] / (double)n->columns;
+        double root = sqrt(mean_square + n->epsilon);
+        for (size_t j = 0; j < n->columns; j++)
+            y[j] = (float)(x[j] / root * n->scale[j]);
+        if (inverse_roots)
+            inverse_roots[i] = (float)(1 / root);
+    }
+}
+
+void plain_rms_norm_backward(const struct rms_norm_gradients *g, size_t rows,
+                             const struct rms_norm *n) {
+    for (size_t i = 0; i < rows; i++) {
+        const float *x = g->x + i * n->columns, *dy = g->dy + i * n->columns;
+        double inverse = g->inverse_roots[i], slope = 0;
+        for (size_t j = 0; j < n->columns; j++) {
+            double normal = x[j] * inverse;
+            slope += (double)dy[j] * n->scale[j] * normal / (double)n->columns;
+            if (g->dscale)
+                g->dscale[j] += (float)(dy[j] * normal);
+        }
+        for (size_t j = 0; g->dx && j < n->columns; j++) {
+            double trend = x[j] * inverse * slope;
             g->dx[i * n->columns + j] = (float)(((double)dy[j] * n->scale[j] - trend) * inverse);
         }
     }

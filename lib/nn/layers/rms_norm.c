@@ -1,6 +1,4 @@
 /* Divides each vector along the last axis by its root mean square, then multiplies by a scale. */
-#include <math.h>
-
 #include "base/memory.h"
 #include "nn/layer.h"
 
@@ -40,46 +38,37 @@ static double epsilon_of(const struct node *node) {
     return ((const struct settings *)node->state)->epsilon;
 }
 
+static struct rms_norm norm_of(const struct node *node) {
+    return (struct rms_norm){
+        .columns = shape_last(&node->shape),
+        .scale = node->params[SCALE]->value,
+        .epsilon = (float)epsilon_of(node),
+    };
+}
+
 static void forward(const struct node *node, const struct call *call) {
-    const size_t columns = shape_last(&node->shape);
-    const float *scale = node->params[SCALE]->value, *x = call->x[0];
-    float *y = call->y, *inverse_roots = call->saved;
-    for (size_t i = 0; i < call->rows * positions(node); i++, x += columns, y += columns) {
-        double squares = 0;
-        for (size_t j = 0; j < columns; j++)
-            squares += (double)x[j] * x[j];
-        float inverse = (float)(1 / sqrt(squares / (double)columns + epsilon_of(node)));
-        for (size_t j = 0; j < columns; j++)
-            y[j] = x[j] * inverse * scale[j];
-        if (inverse_roots)
-            inverse_roots[i] = inverse;
-    }
+    struct rms_norm norm = norm_of(node);
+    call->kernels->rms_norm_forward(call->y, call->saved, call->x[0], call->rows * positions(node),
+                                    &norm);
 }
 
 static void backward(const struct node *node, const struct call *call) {
-    const size_t columns = shape_last(&node->shape);
-    const float *scale = node->params[SCALE]->value, *inverse_roots = call->saved;
-    float *dx = call->dx[0], *dscale = call->gradients[SCALE];
-    for (size_t i = 0; i < call->rows * positions(node); i++) {
-        const float *x = call->x[0] + i * columns, *dy = call->dy + i * columns;
-        double inverse = inverse_roots[i], slope = 0;
-        for (size_t j = 0; j < columns; j++) {
-            slope += dy[j] * (x[j] * inverse) * scale[j] / (double)columns;
-            if (dscale)
-                dscale[j] += (float)(dy[j] * (x[j] * inverse));
-        }
-        for (size_t j = 0; dx && j < columns; j++)
-            dx[i * columns + j] =
-                (float)(((double)dy[j] * scale[j] - x[j] * inverse * slope) * inverse);
-    }
+    struct rms_norm norm = norm_of(node);
+    struct rms_norm_gradients gradients = {
+        .dx = call->dx[0],
+        .dscale = call->gradients[SCALE],
+        .dy = call->dy,
+        .x = call->x[0],
+        .inverse_roots = call->saved,
+    };
+    call->kernels->rms_norm_backward(&gradients, call->rows * positions(node), &norm);
 }
 
 /* Spelled out, because RMSNormalization needs operator set 23, which few runtimes have. */
 static const char *write_onnx(struct onnx_builder *b, const struct node *node,
                               const char *const *x) {
-    const char *mean = onnx_op(b, "Mul", x[0], x[0]);
-    if (node->shape.rank > 0) /* or the last axis would be the batch */
-        mean = onnx_op(b, "ReduceMean", mean, onnx_ints(b, -1));
+    const char *squares = onnx_op(b, "Mul", x[0], x[0]);
+    const char *mean = onnx_op(b, "ReduceMean", squares, onnx_ints(b, -1));
     const char *root = onnx_op(b, "Sqrt", onnx_op(b, "Add", mean, onnx_float(b, epsilon_of(node))));
     const char *normal = onnx_op(b, "Div", x[0], root);
     return onnx_op(b, "Mul", normal, onnx_weight(b, node->params[SCALE]));
