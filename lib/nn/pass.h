@@ -31,7 +31,8 @@ enum pass {
     PASS_COUNT,
 };
 
-/* One call of a pass. Each array starts at `first_row`, and is NULL where it is not wanted. */
+/* One call of a pass. Each array starts at `first_row`, and is NULL where it is not wanted. No
+ * output overlaps an input, unless the schedule asks for that with `dx_is_dy`. */
 struct call {
     const struct kernels *kernels;
     const struct batch *batch;
