@@ -25,8 +25,9 @@ SOURCE_FOLDERS = ("lib", "daemon", "api", "clients")
 INCLUDE_PATH = (".", "lib", "lib/include")
 
 GENERIC_FOLDERS = ("lib/train/", "lib/checkpoint/", "lib/eval/", "lib/predict/")
-# What the generic folders must not include, not even through another header.
-ENGINE_HEADERS = ("lib/nn/*", "lib/engine/network*")
+# What the generic folders must not include, not even through another header. Each engine has a
+# subfolder.
+ENGINE_HEADERS = ("lib/nn/*", "lib/engine/*/*")
 # What they must not include themselves. Each kind of data has a subfolder, and the other two
 # headers would tell which kind a dataset or a preprocessor is.
 DATA_KIND_HEADERS = ("lib/data/*/*", "lib/data/format.h", "lib/data/preprocessor_type.h")

@@ -1,6 +1,7 @@
 /* Turns jobs into the policy's claims, and its decisions into actions. Loop thread. */
 #include "daemon/jobs/dispatch.h"
 
+#include <assert.h>
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
@@ -158,6 +159,7 @@ void dispatch_jobs(struct dispatcher *dispatcher) {
 }
 
 const char *dispatch_waiting_reason(const struct dispatcher *dispatcher, const struct job *job) {
+    assert(job->record.status.state == JOB_QUEUED);
     struct claim *claims = consult(dispatcher), *claim = claims;
     for (const struct job *ahead = first_job(dispatcher->jobs); ahead != job;
          ahead = next_job(ahead))

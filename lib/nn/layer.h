@@ -1,5 +1,5 @@
 /* A type of layer, as a table of operations. Each file in layers/ defines one, and layer_list.h
- * lists them. layers/layer_norm.c is a short example.
+ * lists them. layers/rms_norm.c is a short example.
  *
  * The table has two halves. `struct layer_type` says what the operator means: its keys in the spec,
  * its shape and parameters, and its form in ONNX. Its `cpu` says how the CPU computes it. An

@@ -6,13 +6,13 @@ enum {
     SCALE
 };
 
-struct settings {
+struct rms_norm_settings {
     double epsilon;
 };
 
 static const struct key keys[] = {
-    {"epsilon", KEY_NUMBER, offsetof(struct settings, epsilon), "what is added to the mean square",
-     .fallback = "1e-6", .min = 1e-30, .max = 1},
+    {"epsilon", KEY_NUMBER, offsetof(struct rms_norm_settings, epsilon),
+     "what is added to the mean square", .fallback = "1e-6", .min = 1e-30, .max = 1},
     {0},
 };
 
@@ -35,7 +35,7 @@ static void schedule_node(const struct node *node, struct node_schedule *schedul
 }
 
 static double epsilon_of(const struct node *node) {
-    return ((const struct settings *)node->state)->epsilon;
+    return ((const struct rms_norm_settings *)node->state)->epsilon;
 }
 
 static struct rms_norm norm_of(const struct node *node) {
@@ -77,7 +77,7 @@ static const char *write_onnx(struct onnx_builder *b, const struct node *node,
 const struct layer_type rms_norm_layer = {
     .name = "rms_norm",
     .keys = keys,
-    .state_size = sizeof(struct settings),
+    .state_size = sizeof(struct rms_norm_settings),
     .build = build,
     .write_onnx = write_onnx,
     .cpu.schedule = schedule_node,

@@ -31,7 +31,7 @@ GOOD_TREE = {
     "lib/spec/spec.h": includes("engine/engine.h"),
     "lib/engine/engine.h": includes("engine/state.h") + "struct graph;\n",
     "lib/engine/state.h": includes("engine/engine.h"),
-    "lib/engine/network.h": "",
+    "lib/engine/network/network.h": "",
     "lib/nn/graph.h": "struct graph { int nodes; };\nenum { LIMIT };\n",
     "lib/data/dataset.h": "enum { OTHER_LIMIT };\n",
     "lib/data/table/table.h": "",
@@ -103,7 +103,7 @@ def test_the_table_lists_the_folders_that_exist(findings, files, words):
     ("header", "owner"),
     [
         ("nn/graph.h", "one engine"),
-        ("engine/network.h", "one engine"),
+        ("engine/network/network.h", "one engine"),
         ("data/table/table.h", "one kind of data"),
     ],
 )
