@@ -87,8 +87,16 @@ static bool takes_rows(const struct predictor *predictor) {
     return accepts(predictor, RAW_ROWS);
 }
 
+static bool check_predicts_rows(const struct predictor *predictor, struct error *error) {
+    if (!predictor_takes_tokens(predictor))
+        return true;
+    error_set(error, ERROR_BAD_DATA, "the model answers at every position, which rows are not for");
+    return fail_hint(error, "end it in a dense layer, or export the model as ONNX");
+}
+
 static bool read_rows(const struct request_reader *reader, struct error *error) {
-    return request_encode(reader, RAW_ROWS, error);
+    return check_predicts_rows(reader->request->predictor, error) &&
+           request_encode(reader, RAW_ROWS, error);
 }
 
 static bool takes_table_file(const struct predictor *predictor) {
@@ -97,6 +105,8 @@ static bool takes_table_file(const struct predictor *predictor) {
 
 static bool read_table_file(const struct request_reader *reader, struct error *error) {
     const struct request_body *body = reader->body;
+    if (!check_predicts_rows(reader->request->predictor, error))
+        return false;
     /* What it would grow to is not known beforehand, and so cannot be bounded. */
     if (request_body_is_gzip(body)) {
         error_set(error, ERROR_BAD_DATA, "the body is compressed twice");

@@ -223,3 +223,8 @@ size_t predictor_vocabulary(const struct predictor *predictor) {
 bool predictor_takes_tokens(const struct predictor *predictor) {
     return predictor_loss(predictor)->vocabulary > 0;
 }
+
+bool predictor_scores_each_input(const struct predictor *predictor) {
+    return predictor_takes_tokens(predictor) &&
+           predictor_loss(predictor)->labels == shape_size(predictor_input_shape(predictor));
+}

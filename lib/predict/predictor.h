@@ -35,6 +35,8 @@ size_t predictor_vocabulary(const struct predictor *predictor);
 /* Whether it has an output for each token of the vocabulary at each position. Its output shape is
  * then [positions, vocabulary], and it is planned for one row. */
 bool predictor_takes_tokens(const struct predictor *predictor);
+/* Whether, besides that, it has a position for each of its inputs. */
+bool predictor_scores_each_input(const struct predictor *predictor);
 
 /* outputs[count] = the logits or values of up to PREDICTOR_ROWS rows of `feed`, from `first` on.
  * The feed is that of encoded examples, which has padding after them. Not for a model that takes
@@ -42,7 +44,8 @@ bool predictor_takes_tokens(const struct predictor *predictor);
 void predictor_run_examples(struct predictor *predictor, float *outputs, const struct feed *feed,
                             size_t first, size_t count);
 
-/* logits[vocabulary] at one `position` of one sequence, which is padded with NO_ID. */
+/* logits[vocabulary] at one `position` of one sequence, which is padded with NO_ID. Only for a
+ * model that scores each input. */
 void predictor_run_tokens(struct predictor *predictor, float *logits, const int32_t *ids,
                           size_t position);
 

@@ -29,9 +29,9 @@ const struct key filling_keys[] = {{0}};
 
 static bool has_tokenizer(const struct predictor *predictor, bool with_mask) {
     const struct tokenizer *tokenizer = predictor_preprocessor(predictor)->tokenizer;
-    return predictor_takes_tokens(predictor) && tokenizer &&
+    return predictor_scores_each_input(predictor) && tokenizer &&
            (tokenizer->mask != NO_ID) == with_mask &&
-           tokenizer->vocabulary <= predictor_loss(predictor)->outputs;
+           tokenizer->vocabulary <= predictor_loss(predictor)->vocabulary;
 }
 
 /* Reading */

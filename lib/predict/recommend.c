@@ -17,7 +17,7 @@ static const json_t *items_of(const struct predictor *predictor) {
 
 bool recommend_suits(const struct predictor *predictor) {
     return preprocessor_accepts(predictor_preprocessor(predictor), RAW_HISTORIES) &&
-           predictor_takes_tokens(predictor) && items_of(predictor) &&
+           predictor_scores_each_input(predictor) && items_of(predictor) &&
            json_array_size(items_of(predictor)) <= shape_last(predictor_output_shape(predictor));
 }
 

@@ -17,12 +17,17 @@ def checksum(file):
     return f"xxh3:{xxh3(file, len(file)):016x}"
 
 
+def with_metadata(path, **values):
+    """The file's bytes, with those JSON values in its metadata and a new checksum."""
+    changed = {key: json.dumps(value) for key, value in values.items()}
+    file = save(load_file(path), metadata(path) | changed | {"checksum": BLANK})
+    return file.replace(BLANK.encode(), checksum(file).encode())
+
+
 def with_fitted(daemon, job, step, model_dir, **patch):
     """Starts `model_dir` with that checkpoint of the job, its `fitted` under a merge patch."""
     path = daemon.model_dir(job) / "checkpoints" / step_file(step)
-    stored = metadata(path) | {"checksum": BLANK}
-    preprocessing = patched(json.loads(stored["preprocessing"]), {"fitted": patch})
-    file = save(load_file(path), stored | {"preprocessing": json.dumps(preprocessing)})
+    preprocessing = patched(json.loads(metadata(path)["preprocessing"]), {"fitted": patch})
     folder = daemon.runs_root / model_dir / "checkpoints"
     folder.mkdir(parents=True)
-    (folder / path.name).write_bytes(file.replace(BLANK.encode(), checksum(file).encode()))
+    (folder / path.name).write_bytes(with_metadata(path, preprocessing=preprocessing))
