@@ -53,7 +53,8 @@ struct column *dataset_declare(struct dataset *dataset, size_t field, const stru
 }
 
 const json_t *dataset_inherited(const struct dataset *dataset) {
-    return dataset->use->preprocessor ? dataset->use->preprocessor->fitted : NULL;
+    const struct preprocessor *inherited = dataset->use->preprocessor;
+    return inherited && !inherited->type->member ? inherited->fitted : NULL;
 }
 
 bool dataset_set_fitted(struct dataset *dataset, const json_t *fitted, struct error *error) {

@@ -125,7 +125,7 @@ const char *format_name(const struct format *format, const json_t *source);
 /* Gives a field the shape of one example, and lays out its column as float32. */
 struct column *dataset_declare(struct dataset *dataset, size_t field, const struct shape *shape);
 
-/* What the run's preprocessor has fitted, or NULL if there is none. It may be another format's. */
+/* What the run's preprocessor has stored as "fitted", or NULL. It may be another format's. */
 const json_t *dataset_inherited(const struct dataset *dataset);
 
 /* Gives the dataset a new preprocessor of its format's type, made from `fitted` and from the fields

@@ -10,6 +10,17 @@
 #include "base/text.h"
 #include "base/warnings.h"
 
+/* Stages may go from one kind of data to another and back, and each kind keeps its own. */
+static const struct preprocessor *preprocessor_for(const struct dataset_registry *datasets,
+                                                   const struct source *source) {
+    for (size_t i = datasets->count; i-- > 0;) {
+        const struct preprocessor *earlier = dataset_preprocessor(datasets->items[i].dataset);
+        if (source_can_inherit(source, earlier))
+            return earlier;
+    }
+    return datasets->preprocessor;
+}
+
 const struct dataset *dataset_registry_open(struct dataset_registry *datasets,
                                             const struct data_spec *data,
                                             const struct source_spec *from, const char *split,
@@ -25,7 +36,7 @@ const struct dataset *dataset_registry_open(struct dataset_registry *datasets,
     const struct dataset_use use = {
         .spec = &data->table,
         .for_training = from == &data->train,
-        .preprocessor = datasets->preprocessor,
+        .preprocessor = preprocessor_for(datasets, from->source),
         .may_refit = datasets->may_refit && datasets->count == 0,
         .stop = datasets->stop,
         .labels_max = datasets->count == 0 ? datasets->labels_max : 0,

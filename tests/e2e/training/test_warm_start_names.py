@@ -173,3 +173,26 @@ def test_only_a_tensor_that_is_needed_must_be_readable(daemon):
     assert '"head/kernel" has the unknown dtype "F8_E4M3"' in error["message"]
     job = daemon.run(patched(spec, {"trainer": {"init_from": {"path": path, "only": ".*bias"}}}))
     np.testing.assert_array_equal(final_weights(daemon, job)["head/bias"], bias)
+
+
+def test_stages_on_two_kinds_of_data_each_keep_their_preprocessor(daemon):
+    table, images = table_of(daemon, "abc"), images_of(daemon, "def")
+    first = daemon.run(table)
+    path = f"run:{first['model_dir']}/exports/model.safetensors"
+    more = table_of(daemon, "cba")["data"]["train"]
+    stages = [
+        {"train_steps": 1},
+        {"train_steps": 1, "model": images["model"] | {"preset": None}},
+        {"train_steps": 1, "model": {"preset": "tabular", "layers": None}},
+    ]
+    stages[1]["data"] = {"train": {"path": "def", "format": "images"}}
+    stages[2]["data"] = {"train": more | {"format": "csv"}}
+    spec = {
+        "mode": "train",
+        "data": {"train": table["data"]["train"]},
+        "trainer": {"init_from": {"path": path}},
+        "stages": stages,
+    }
+    job = daemon.run(spec)
+    (prediction,) = daemon.predict(job, {"rows": [{"x": 0.5}]})
+    assert list(prediction["probabilities"]) == ["a", "b", "c"]
