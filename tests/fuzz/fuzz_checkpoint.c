@@ -51,9 +51,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
         checkpoint_open(path_format("/proc/self/fd/%d", fd).text, &error);
     struct spec *spec = NULL;
     if (checkpoint) {
-        struct preprocessing preprocessing;
-        if (checkpoint_read_preprocessing(checkpoint, &preprocessing, &error))
-            preprocessing_done(&preprocessing);
+        preprocessor_unref(checkpoint_read_preprocessor(checkpoint, &error));
         spec = spec_new(checkpoint->spec, NULL, &error);
     }
     if (spec)
