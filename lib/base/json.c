@@ -196,3 +196,10 @@ char *json_print(const json_t *value, bool indent) {
     put(&printer, "", 1);
     return printer.text;
 }
+
+json_t *json_as_text(const json_t *value) {
+    char *text = json_print(value, false);
+    json_t *string = json_string(text);
+    free(text);
+    return string;
+}

@@ -28,6 +28,8 @@ bool json_members_equal(const json_t *a, const json_t *b, const char *key);
 /* Compact text in which every number is as short as it can be and still reads back exactly: 0.1,
  * not 0.10000000000000001. With `indent`, one member a line. The caller frees it. */
 char *json_print(const json_t *value, bool indent);
+/* The same compact text as a new JSON string, for metadata whose values have to be strings. */
+json_t *json_as_text(const json_t *value);
 
 /* Parsing what users write. It may be any value, may start with UTF-8's byte order mark, and may
  * not repeat a name. A failure is NULL, and fills `why`. */

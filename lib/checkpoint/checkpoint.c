@@ -14,9 +14,7 @@
 
 /* Metadata values are strings, so anything else is stored as JSON text. Takes `value`. */
 static void put(json_t *metadata, const char *key, json_t *value) {
-    char *text = json_print(value, false);
-    json_object_set_new(metadata, key, json_string(text));
-    free(text);
+    json_object_set_new(metadata, key, json_as_text(value));
     json_decref(value);
 }
 

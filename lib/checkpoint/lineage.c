@@ -57,11 +57,9 @@ json_t *lineage_write(const struct lineage *lineage) {
     json_t *json = json_pack("{s:i, s:b, s:b, s:O*, s:o}", "version", LINEAGE_VERSION, "incomplete",
                              lineage->incomplete, "keeps_draws", lineage->keeps_draws, "columns",
                              lineage->columns, "records", records);
-    char *text = json_print(json, false);
+    json_t *text = json_as_text(json);
     json_decref(json);
-    json = json_string(text);
-    free(text);
-    return json;
+    return text;
 }
 
 void lineage_done(struct lineage *lineage) {

@@ -187,22 +187,15 @@ bool preprocessor_prior(const struct preprocessor *preprocessor, float *logits) 
 
 /* Exporting */
 
-/* The values of ONNX metadata are strings, so anything else goes in as JSON text. */
-static void put_metadata(json_t *metadata, const char *key, const json_t *value) {
-    if (!value)
-        return;
-    char *text = json_print(value, false);
-    json_object_set_new(metadata, key, json_string(text));
-    free(text);
-}
-
 bool preprocessor_write_onnx(const struct preprocessor *preprocessor, struct onnx_builder *builder,
                              const char **fields, json_t *metadata, struct error *error) {
     json_t *columns = NULL;
     if (!preprocessor->type->write_onnx(preprocessor, builder, fields, &columns, error))
         return false;
-    put_metadata(metadata, "columns", columns);
-    put_metadata(metadata, "labels", preprocessor->labels.names);
+    if (columns)
+        json_object_set_new(metadata, "columns", json_as_text(columns));
+    if (preprocessor->labels.names)
+        json_object_set_new(metadata, "labels", json_as_text(preprocessor->labels.names));
     json_decref(columns);
     return true;
 }

@@ -75,7 +75,7 @@ static bool initialise(const struct checkpoint_eval *eval, struct team *team, st
     struct abandon_scope scope;
     abandon_scope_begin(&scope, &eval->setup->control->stop);
     bool ok = experiment_initialise(eval->experiment, team, error);
-    return (abandon_scope_end(&scope) || fail_stopped(error)) && ok;
+    return check_scope_end(&scope, error) && ok;
 }
 
 json_t *checkpoint_eval_score(struct checkpoint_eval *eval, const struct checkpoint *checkpoint,

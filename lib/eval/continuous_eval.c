@@ -11,6 +11,7 @@
 
 #include "base/clock.h"
 #include "base/json.h"
+#include "base/stop.h"
 #include "checkpoint/model_dir.h"
 #include "eval/checkpoint_eval.h"
 #include "train/best.h"
@@ -250,11 +251,6 @@ static bool work_on_next(struct continuous_eval *eval, struct error *error) {
     return true;
 }
 
-static bool commit(const struct continuous_eval *eval, struct error *error) {
-    const struct run_listener *listener = &eval->setup.listener;
-    return !listener->commit || listener->commit(listener->context, error);
-}
-
 /* Notes a failure, and returns whether a later call is to try again. */
 static bool postpone(struct continuous_eval *eval, struct error *error) {
     if (!retry_note(&eval->retry, error))
@@ -262,7 +258,7 @@ static bool postpone(struct continuous_eval *eval, struct error *error) {
     if (!eval->checkpoint_eval.started)
         checkpoint_eval_done(&eval->checkpoint_eval); /* its data may be half read */
     retry_warn(&eval->retry, &eval->reporter, last_accounted(eval));
-    return commit(eval, error);
+    return listener_commit(&eval->setup.listener, error);
 }
 
 bool continuous_eval_work(struct continuous_eval *eval, struct error *error) {
@@ -270,15 +266,15 @@ bool continuous_eval_work(struct continuous_eval *eval, struct error *error) {
     while (list_waiting(eval, error)) {
         if (!has_work(eval))
             return true;
-        if (atomic_load(&eval->setup.control->stop))
-            return fail(error, ERROR_STOPPED, "stopped");
+        if (!check_stop(&eval->setup.control->stop, error))
+            return false;
         size_t accounted = eval->accounted.count;
         if (!work_on_next(eval, error))
             break;
         eval->retry = (struct retry){0};
         if (eval->accounted.count == accounted)
             return true; /* chasing a file that is being copied would spin */
-        if (!commit(eval, error))
+        if (!listener_commit(&eval->setup.listener, error))
             return false;
     }
     return postpone(eval, error);

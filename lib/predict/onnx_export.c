@@ -2,7 +2,7 @@
  * file one at a time. */
 #include "predict/onnx_export.h"
 
-#include <stdlib.h>
+#include <inttypes.h>
 #include <string.h>
 
 #include "base/json.h"
@@ -17,14 +17,6 @@
 
 /* No reader of protocol buffers takes more. */
 static const size_t file_bytes_max = INT32_MAX;
-
-/* Takes `value`. */
-static void describe(json_t *metadata, const char *key, json_t *value) {
-    char *text = json_print(value, false);
-    json_object_set_new(metadata, key, json_string(text));
-    free(text);
-    json_decref(value);
-}
 
 static const char *write_engine(struct onnx_builder *b, const struct engine *engine,
                                 const char *const *fields, const struct safetensors *file,
@@ -165,9 +157,8 @@ static bool read_model(struct stored_model *model, const struct checkpoint *chec
 }
 
 bool onnx_export(const struct checkpoint *checkpoint, int fd, struct error *error) {
-    json_t *metadata = json_object();
-    describe(metadata, "step", json_size(checkpoint->step));
-    describe(metadata, "spec", json_incref(checkpoint->spec));
+    json_t *metadata = json_pack("{s:o, s:o}", "step", json_sprintf("%" PRIu64, checkpoint->step),
+                                 "spec", json_as_text(checkpoint->spec));
 
     struct stored_model model;
     struct onnx_builder builder;

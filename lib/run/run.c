@@ -4,6 +4,7 @@
 #include <inttypes.h>
 
 #include "base/clock.h"
+#include "base/stop.h"
 #include "checkpoint/model_dir.h"
 #include "eval/checkpoint_eval.h"
 #include "eval/continuous_eval.h"
@@ -62,8 +63,7 @@ static void on_attempt_event(void *context, const struct event *event) {
 
 static bool commit_attempt(void *context, struct error *error) {
     const struct attempt *attempt = context;
-    const struct run_listener *listener = &attempt->setup->listener;
-    return !listener->commit || listener->commit(listener->context, error);
+    return listener_commit(&attempt->setup->listener, error);
 }
 
 /* Only the start of a run that resumes is worth repeating. */
@@ -188,8 +188,8 @@ static bool watch(struct continuous_eval *evaluator, const struct run_control *c
     double quiet_since = clock_monotonic();
     for (struct backlog backlog; continuous_eval_scan(evaluator, &backlog, error);) {
         saw_trainer |= backlog.locked;
-        if (atomic_load(&control->stop))
-            return fail(error, ERROR_STOPPED, "stopped");
+        if (!check_stop(&control->stop, error))
+            return false;
         if (backlog.ready && !continuous_eval_work(evaluator, error))
             return false;
         if (backlog.unaccounted || backlog.locked || backlog.failing)

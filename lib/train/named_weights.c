@@ -8,8 +8,7 @@
 #include "base/text.h"
 
 void name_map_init(struct name_map *map, struct label_names stored, struct label_names model) {
-    size_t *sources = label_names_match(&model, &stored);
-    *map = (struct name_map){stored, model, sources, .differs = sources != NULL};
+    *map = (struct name_map){stored, model, label_names_match(&model, &stored)};
 }
 
 void name_map_done(struct name_map *map) {
@@ -173,7 +172,7 @@ static void warn_of_names(const struct name_map *map, bool by_name,
 void named_weights_warn(const struct name_map *map, bool by_name,
                         const struct dataset_registry *datasets) {
     const struct label_names *stored = &map->stored, *model = &map->model;
-    if (map->differs)
+    if (map->sources)
         warn_of_names(map, by_name, datasets);
     if (stored->target && model->target &&
         (strcasecmp(stored->target, model->target) != 0 || !stored->names != !model->names))

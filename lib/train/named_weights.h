@@ -9,8 +9,8 @@
 /* It borrows the names from the two models' preprocessors. */
 struct name_map {
     struct label_names stored, model;
-    size_t *sources; /* as label_names_match gives them */
-    bool differs;    /* both have names, and they are not the same in the same order */
+    /* From label_names_match, and so NULL unless both have names and those differ. */
+    size_t *sources;
 };
 
 void name_map_init(struct name_map *map, struct label_names stored, struct label_names model);

@@ -365,7 +365,7 @@ static json_t *finish_set(const struct stage *stage, const struct exec_context *
     struct abandon_scope scope;
     abandon_scope_begin(&scope, &exec->control->stop);
     json_t *values = tally_values(&stage->evaluation);
-    bool whole = abandon_scope_end(&scope) || fail_stopped(error);
+    bool whole = check_scope_end(&scope, error);
     if (!collective_agree(exec->collective, whole, error)) {
         json_decref(values);
         return NULL;

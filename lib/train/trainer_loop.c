@@ -19,10 +19,6 @@ static bool in_last_stage(const struct trainer *trainer) {
     return trainer->stage_index + 1 == trainer->experiment->stage_count;
 }
 
-static bool end_scope(struct abandon_scope *scope, bool ok, struct error *error) {
-    return (abandon_scope_end(scope) || fail_stopped(error)) && ok;
-}
-
 bool trainer_enter_stage(struct trainer *trainer, size_t index, struct error *error) {
     trainer->stage_index = index;
     trainer->stage = &trainer->experiment->stages[index];
@@ -30,7 +26,8 @@ bool trainer_enter_stage(struct trainer *trainer, size_t index, struct error *er
     trainer->exec.useful_threads = trainer->stage->engine->needs.useful_threads;
     struct abandon_scope scope;
     abandon_scope_begin(&scope, &trainer->setup->control->stop);
-    return end_scope(&scope, stage_start(trainer->stage, error), error);
+    bool ok = stage_start(trainer->stage, error);
+    return check_scope_end(&scope, error) && ok;
 }
 
 bool trainer_initialise(struct trainer *trainer, struct error *error) {
@@ -42,7 +39,7 @@ bool trainer_initialise(struct trainer *trainer, struct error *error) {
     bool ok = trainer->stage_index == 0
                   ? experiment_initialise(experiment, team, error)
                   : engine->type->initialise(engine, (uint64_t)experiment->spec->seed, team, error);
-    return end_scope(&scope, ok, error);
+    return check_scope_end(&scope, error) && ok;
 }
 
 static bool inherit(const struct stage *stage, const struct stage *before, struct error *error) {

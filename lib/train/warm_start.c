@@ -96,7 +96,7 @@ struct weight_visit {
 
 static bool goes_by_name(const struct warm_start *start, const struct tensor *wanted,
                          const struct tensor *stored) {
-    return start->names.differs && named_weights_include(&start->names, start->engine, wanted) &&
+    return start->names.sources && named_weights_include(&start->names, start->engine, wanted) &&
            named_weights_fit(&start->names, start->engine, wanted, stored);
 }
 

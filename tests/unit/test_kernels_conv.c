@@ -33,7 +33,7 @@ static struct window draw_window(struct trial *t) {
     return w;
 }
 
-/* The seeds take turns at three families, so that each method gets its share. */
+/* A trial's number picks one of three families of shapes, so that every method is tested. */
 static struct conv draw_conv(struct trial *t) {
     struct conv conv = {draw_window(t)};
     struct window *w = &conv.window;

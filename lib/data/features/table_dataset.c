@@ -406,5 +406,6 @@ const struct format table_format = {
 };
 
 const struct table_dataset *dataset_table(const struct dataset *dataset) {
-    return dataset->source->format == &table_format ? dataset->state : NULL;
+    assert(dataset->source->format == &table_format);
+    return dataset->state;
 }

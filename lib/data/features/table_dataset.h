@@ -15,5 +15,5 @@ struct table_dataset {
     json_t *warnings; /* the dataset's */
 };
 
-/* NULL unless the dataset is a table. */
+/* The state of a dataset that is a table, for the table format's own operations. */
 const struct table_dataset *dataset_table(const struct dataset *dataset);
