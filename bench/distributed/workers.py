@@ -107,7 +107,7 @@ def compare(name: str, traind: Path, data: Path, rounds: int, loops: int) -> Non
 
 
 def main() -> None:
-    dense = [name for name, workload in WORKLOADS.items() if not workload.table]
+    dense = [name for name, workload in WORKLOADS.items() if not (workload.table or workload.large)]
     parser = make_parser("bench/workers", __doc__, dense, rounds=3)
     parser.add_argument("--loops", type=count, default=4)
     options = parser.parse_args()

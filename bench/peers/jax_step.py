@@ -96,7 +96,7 @@ MODELS: dict[str | None, Callable[..., Any]] = {None: layered, "vit": vit, "gpt"
 
 
 def make_model(workload: Workload) -> Any:
-    logits = MODELS[workload.preset.get("preset")]
+    logits = MODELS[workload.family]
     return module(lambda owner, inputs: logits(workload, owner, inputs))
 
 

@@ -3,6 +3,7 @@
 import atexit
 import os
 from collections.abc import Callable
+from dataclasses import asdict
 from datetime import timedelta
 from itertools import pairwise
 from typing import Any
@@ -10,7 +11,7 @@ from typing import Any
 import torch
 from torch import nn
 
-from bench.workloads.definitions import BYTES, CLASSES, Json, Table, Workload
+from bench.workloads.definitions import BYTES, CLASSES, PADDING, WORD_PIECES, Json, Table, Workload
 
 VERSION = str(torch.__version__)
 
@@ -30,6 +31,11 @@ def convolution(layer: Json, width: int) -> Any:
     return nn.Conv2d(*sizes, padding=layer["kernel"] // 2, bias=layer.get("use_bias", True))
 
 
+def max_pool(layer: Json, _: int) -> Any:
+    padding = layer["size"] // 2 if layer.get("padding") == "same" else 0
+    return nn.MaxPool2d(layer["size"], layer.get("stride"), padding)
+
+
 # Each makes a module from a layer and the number of channels or features that it receives.
 LAYERS: dict[str, Callable[[Json, int], Any]] = {
     "add": lambda layer, width: module(lambda _, a, b: a.add_(b)),  # nothing else may read `a`
@@ -39,7 +45,7 @@ LAYERS: dict[str, Callable[[Json, int], Any]] = {
     # In the order of memory, which spares a copy.
     "flatten": lambda layer, width: module(lambda _, x: x.permute(0, 2, 3, 1).flatten(1)),
     "global_avg_pool": lambda layer, width: nn.Sequential(nn.AdaptiveAvgPool2d(1), nn.Flatten()),
-    "max_pool": lambda layer, width: nn.MaxPool2d(layer["size"]),
+    "max_pool": max_pool,
 }
 
 ACTIVATIONS: dict[str, Callable[[Any], Any]] = {"relu": torch.relu_}
@@ -96,9 +102,9 @@ def layered(workload: Workload) -> Any:
 
 
 def transformer_block(width: int, heads: int, mlp_width: int, causal: bool) -> Any:
-    def forward(self: Any, x: Any) -> Any:
+    def forward(self: Any, x: Any, mask: Any) -> Any:
         parts = self.qkv(x).unflatten(2, (3, heads, -1)).permute(2, 0, 3, 1, 4)
-        mixed = nn.functional.scaled_dot_product_attention(*parts.unbind(), is_causal=causal)
+        mixed = nn.functional.scaled_dot_product_attention(*parts.unbind(), mask, is_causal=causal)
         x = x + self.out(mixed.transpose(1, 2).flatten(2))
         return x + self.mlp(x)
 
@@ -112,9 +118,14 @@ def transformer_block(width: int, heads: int, mlp_width: int, causal: bool) -> A
 
 
 def transformer(preset: Json, causal: bool) -> Any:
+    def forward(self: Any, x: Any, mask: Any = None) -> Any:
+        for block in self.blocks:
+            x = block(x, mask)
+        return self.norm(x)
+
     sizes = preset["width"], preset["heads"], preset["mlp_width"]
-    blocks = [transformer_block(*sizes, causal) for _ in range(preset["depth"])]
-    return nn.Sequential(*blocks, nn.LayerNorm(preset["width"]))
+    blocks = nn.ModuleList(transformer_block(*sizes, causal) for _ in range(preset["depth"]))
+    return module(forward, blocks=blocks, norm=nn.LayerNorm(preset["width"]))
 
 
 def vit(workload: Workload) -> Any:
@@ -147,7 +158,37 @@ def gpt(workload: Workload) -> Any:
     )
 
 
-MODELS: dict[str | None, Callable[[Workload], Any]] = {None: layered, "vit": vit, "gpt": gpt}
+def encoder(workload: Workload) -> Any:
+    """It pays for a mask only if the data has padding."""
+
+    def embed(self: Any, ids: Any) -> Any:
+        return nn.functional.embedding(ids, self.tokens) + self.positions[: ids.shape[1]]
+
+    def forward(self: Any, ids: Any) -> Any:
+        return self.head(self.body(embed(self, ids)).mean(1))
+
+    def forward_masked(self: Any, ids: Any) -> Any:
+        real = ids != PADDING
+        x = self.body(embed(self, ids.clamp(min=0)), real[:, None, None])
+        return self.head((x * real[..., None]).sum(1) / real.sum(1, keepdim=True))
+
+    assert workload.encoder
+    width = workload.encoder.width
+    return module(
+        forward_masked if workload.ragged else forward,
+        tokens=nn.Parameter(torch.randn(WORD_PIECES, width) / width**0.5),
+        positions=nn.Parameter(0.02 * torch.randn(*workload.shape, width)),
+        body=transformer(asdict(workload.encoder), causal=False),
+        head=nn.Linear(width, CLASSES),
+    )
+
+
+MODELS: dict[str | None, Callable[[Workload], Any]] = {
+    None: layered,
+    "vit": vit,
+    "gpt": gpt,
+    "encoder": encoder,
+}
 
 
 def join_group(rendezvous: str, rank: int, ranks: int) -> None:
@@ -173,7 +214,7 @@ def make_step(workload: Workload, compiled: bool) -> tuple[Callable[..., Any], i
     torch.manual_seed(42)
     if workload.table:
         return make_dlrm_step(workload, workload.table, compiled)
-    model = MODELS[workload.preset.get("preset")](workload)
+    model = MODELS[workload.family](workload)
     size = initialise(model)
     model.to(memory_format=torch.channels_last)
     parameters = list(model.parameters())
@@ -191,7 +232,10 @@ def make_step(workload: Workload, compiled: bool) -> tuple[Callable[..., Any], i
 
     def step(inputs: Any, labels: Any) -> Any:
         optimizer.zero_grad()
-        loss = forward(as_tensor(inputs), torch.from_numpy(labels))
+        tensor = as_tensor(inputs)
+        if compiled and workload.ragged:
+            torch._dynamo.mark_dynamic(tensor, 1)  # one compilation then serves every length
+        loss = forward(tensor, torch.from_numpy(labels))
         loss.backward()
         if clip_norm:
             nn.utils.clip_grad_norm_(parameters, clip_norm, foreach=True)

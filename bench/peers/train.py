@@ -3,7 +3,7 @@
 usage: python -m bench.peers.train PEER WORKLOAD DATA_FOLDER
 
 It warms up and prints a `Start` as a line of JSON. Then, for each line of input, it trains for
-about that many seconds and prints the mean seconds of a step.
+about that many seconds, or for one step if that is longer, and prints the mean seconds of a step.
 
 The peer does less work than traind: its batches are made before the clock starts, and it computes
 no metric but the loss.
@@ -73,7 +73,8 @@ def serve(peer: str, workload: Workload, data: Path) -> None:
 
     for line in sys.stdin:
         count = float(line) / seconds
-        time_steps(step, batches, math.ceil(WARM_UP_SHARE * count))
+        if not workload.large:  # such a model does not stay in the caches anyway
+            time_steps(step, batches, math.ceil(WARM_UP_SHARE * count))
         seconds, loss = time_steps(step, batches, math.ceil(count))
         if not math.isfinite(loss):
             raise SystemExit(f"{peer} diverged")

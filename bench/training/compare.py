@@ -2,18 +2,26 @@
 
 import sys
 from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from statistics import median
 
 from bench.common.jobs import count_parameters, job_spec
 from bench.common.report import print_table, spread
-from bench.training.turns import Peak, Setup, start_daemon, start_peer, take_turns
+from bench.training.turns import (
+    Daemon,
+    FreshDaemons,
+    Peak,
+    Setup,
+    start_daemon,
+    start_peer,
+    take_turns,
+)
 from bench.workloads.data import data_folder
-from bench.workloads.definitions import WORKLOADS, Start
+from bench.workloads.definitions import PEERS, WORKLOADS, Start
 from bench.workloads.flops import step_flops
 
-PEERS = ["torch-eager", "torch-compiled", "jax"]
 LOSS_TOLERANCE = 0.25  # the contenders draw their own weights and batches
+RAGGED_TURNS = 4  # times as long as others, to hold several batches, which differ in cost
 
 
 @dataclass(frozen=True)
@@ -21,11 +29,14 @@ class Result:
     name: str
     step_ms: dict[str, float]  # the medians
     peak_share: float
+    peak_bytes: int
     unlike_losses: list[str]  # the peers whose loss is unlike traind's
 
     @property
     def ratio(self) -> float:
-        return min(self.step_ms[peer] for peer in PEERS) / self.step_ms["traind"]
+        return (
+            min(self.step_ms[peer] for peer in WORKLOADS[self.name].peers) / self.step_ms["traind"]
+        )
 
 
 def measure(
@@ -33,13 +44,20 @@ def measure(
 ) -> tuple[dict[str, Start], dict[str, list[float]], list[float]]:
     """Each contender's warm-up and its step in each turn, and the peak in each round."""
     workload = WORKLOADS[name]
+    if workload.ragged:
+        setup = replace(setup, turn_seconds=RAGGED_TURNS * setup.turn_seconds)
     with ExitStack() as stack:
         data = stack.enter_context(data_folder(workload, setup.mnist))
         parameters = count_parameters(setup.traind, workload, data)
-        daemon = stack.enter_context(start_daemon(setup, data, job_spec(workload, 0)))
-        losses = daemon.warm_up(workload)
+        daemon: Daemon | FreshDaemons
+        if workload.large:
+            daemon = FreshDaemons(setup, data, workload)
+            losses = daemon.losses
+        else:
+            daemon = stack.enter_context(start_daemon(setup, data, job_spec(workload, 0)))
+            losses = daemon.warm_up(workload)
         peers = []
-        for who in PEERS:
+        for who in workload.peers:
             print(f"{name}: warming up {who}", file=sys.stderr)
             peers.append(stack.enter_context(start_peer(who, name, data)))
             if (theirs := peers[-1].start.parameters) != parameters:
@@ -78,19 +96,25 @@ def compare(setup: Setup, name: str) -> Result:
         flush=True,
     )
     loss = own.losses[-1]
-    unlike = [who for who in PEERS if abs(starts[who].losses[-1] - loss) > LOSS_TOLERANCE * loss]
-    return Result(name, medians, shares["traind"], unlike)
+    unlike = [who for who in starts if abs(starts[who].losses[-1] - loss) > LOSS_TOLERANCE * loss]
+    return Result(name, medians, shares["traind"], own.peak_bytes, unlike)
 
 
 def summarise(result: Result) -> list[str]:
-    times = [f"{result.step_ms[who]:.4g}" for who in ["traind", *PEERS]]
-    return [result.name, *times, f"{result.ratio:.2f}", f"{result.peak_share:.1%}"]
+    times = {who: f"{ms:.4g}" for who, ms in result.step_ms.items()}
+    return [
+        result.name,
+        *(times.get(who, "") for who in ["traind", *PEERS]),
+        f"{result.ratio:.2f}",
+        f"{result.peak_share:.1%}",
+        f"{result.peak_bytes / 1e6:.0f}",
+    ]
 
 
 def print_summary(results: list[Result]) -> None:
     times = [f"{who}, ms" for who in ["traind", *PEERS]]
     print_table(
-        ["Workload", *times, "Against the fastest", "Share of peak"],
+        ["Workload", *times, "Against the fastest", "Share of peak", "Peak memory, MB"],
         map(summarise, results),
     )
     for result in results:

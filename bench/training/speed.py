@@ -17,6 +17,11 @@ PARTS: dict[str, Callable[[Setup], None]] = {
     part.__name__: part for part in (example, latency, threads, neighbours, overhead, tiles)
 }
 
+GROUPS = {
+    "small": [name for name, workload in WORKLOADS.items() if not workload.large],
+    "large": [name for name, workload in WORKLOADS.items() if workload.large],
+}
+
 HELD_TO_AVX2 = {
     "TRAIND_KERNELS": "avx2",
     "OPENBLAS_CORETYPE": "Haswell",
@@ -29,7 +34,7 @@ HELD_TO_AVX2 = {
 
 
 def main() -> None:
-    parser = make_parser("bench/run", __doc__, [*WORKLOADS, *PARTS], rounds=8)
+    parser = make_parser("bench/run", __doc__, [*WORKLOADS, *GROUPS, *PARTS], rounds=8)
     parser.add_argument("--turn", type=float, default=0.5, metavar="SECONDS")
     parser.add_argument("--avx2", action="store_true")
     options = parser.parse_args()
@@ -47,8 +52,9 @@ def main() -> None:
         raise SystemExit("this processor does not have AVX2")
     print(f"\n{describe_hardware()}\nKernels: {info['kernels']}, and {info['blas']}", flush=True)
 
+    names = [name for given in options.names for name in GROUPS.get(given, [given])]
     results = []
-    for name in options.names or [*WORKLOADS, *([] if options.avx2 else PARTS)]:
+    for name in names or [*WORKLOADS, *([] if options.avx2 else PARTS)]:
         if name in PARTS:
             PARTS[name](setup)
         else:

@@ -4,6 +4,7 @@ Outside its turn a contender's process is stopped by a signal, so it cannot spin
 """
 
 import json
+import math
 import os
 import signal
 import statistics
@@ -18,7 +19,7 @@ from typing import Protocol
 
 import numpy as np
 
-from bench.common.jobs import endless, fresh_daemon, training_rows
+from bench.common.jobs import endless, fresh_daemon, job_spec, step_seconds, training_rows
 from bench.common.service import Service
 from bench.workloads.click_table import Array
 from bench.workloads.definitions import Json, Start, Workload, peak_bytes
@@ -55,7 +56,8 @@ class Daemon:
     """Endless jobs in one daemon.
 
     It is asked nothing in a turn. The time stamps of the jobs' metrics rows are read afterwards,
-    against a clock that runs only while the daemon is awake.
+    against a clock that runs only while the daemon is awake. A loop that is cut by the end of a
+    turn counts towards each of its turns in proportion.
     """
 
     def __init__(self, service: Service, specs: Iterable[Json]) -> None:
@@ -121,6 +123,15 @@ class Daemon:
         half = workload.warm_loops // 2
         return [statistics.fmean(losses[at : at + half]) for at in (0, half)]
 
+    def save(self) -> None:
+        """Ends the jobs, each of which takes a snapshot and writes a checkpoint from it."""
+        with self.running():
+            client = self.service.connect()
+            for path in self.jobs:
+                client.fetch(f"{path}/cancel", method="POST")
+                while not client.call(f"{path}?wait=60")["done"]:
+                    pass
+
     def peak_bytes(self) -> int:
         return peak_bytes(self.service.pid)
 
@@ -132,6 +143,35 @@ def start_daemon(setup: Setup, data: Path, *specs: Json) -> Iterator[Daemon]:
             yield Daemon(service, specs)
         finally:
             os.kill(service.pid, signal.SIGKILL)  # a gentler end would save the jobs
+
+
+class FreshDaemons:
+    """A large workload, in a new daemon for each turn.
+
+    A daemon that has been stopped takes the pause for a long step, and may save a backup. With a
+    large model that would be a good part of each turn.
+    """
+
+    def __init__(self, setup: Setup, data: Path, workload: Workload) -> None:
+        self.setup, self.data, self.spec = setup, data, job_spec(workload, 0)
+        self.times: list[float] = []
+        with start_daemon(setup, data, self.spec) as daemon:
+            self.info, self.losses = daemon.info, daemon.warm_up(workload)
+            self.step_seconds = statistics.median(step_seconds(daemon.rows()[0]))
+            daemon.save()  # a snapshot takes up memory only once it has been written to
+            self.peak = daemon.peak_bytes()
+
+    def take_turn(self, seconds: float) -> None:
+        """Times whole steps, from the end of the first. A new seed draws other batches."""
+        count = math.ceil(seconds / self.step_seconds)
+        with start_daemon(self.setup, self.data, self.spec | {"seed": len(self.times)}) as daemon:
+            self.times.append(statistics.fmean(step_seconds(daemon.rows(1 + count)[0])))
+
+    def step_ms(self) -> list[float]:
+        return [1e3 * seconds for seconds in self.times]
+
+    def peak_bytes(self) -> int:
+        return self.peak
 
 
 def peer_environment() -> dict[str, str]:

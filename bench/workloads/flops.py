@@ -2,12 +2,15 @@
 
 It is twice the multiply-adds of matrix products, convolutions and attention. The backward pass of
 a product costs two more, or one where the product reads the data, which needs no gradient.
+Padding counts for nothing.
 """
 
 import math
+from dataclasses import asdict
 from itertools import pairwise
 
 from bench.workloads.definitions import BYTES, CLASSES, Json, Table, Workload
+from bench.workloads.sequences import draw_lengths
 
 
 def passes(multiply_adds: int, reads_data: bool = False) -> int:
@@ -28,6 +31,8 @@ def layered(workload: Workload) -> int:
                 terms = layer["kernel"] ** 2 * width
             case "dense":
                 shape, terms = (*sides, layer["units"]), width
+            case "max_pool" if layer.get("padding") == "same":
+                shape = *(math.ceil(side / layer["stride"]) for side in sides), width
             case "max_pool":
                 shape = *(side // layer["size"] for side in sides), width
             case "flatten":
@@ -66,6 +71,14 @@ def gpt(workload: Workload) -> int:
     return transformer(preset, length, causal=True) + passes(length * preset["width"] * BYTES)
 
 
+def encoder(workload: Workload) -> int:
+    """The mean over the data's sequences."""
+    assert workload.encoder
+    sizes, lengths = asdict(workload.encoder), draw_lengths(workload).tolist()
+    blocks = sum(transformer(sizes, length, causal=False) for length in lengths) // len(lengths)
+    return blocks + passes(workload.encoder.width * CLASSES)
+
+
 def dlrm(preset: Json, table: Table) -> int:
     width = table.categories * preset["embedding_width"] + preset["bottom"][-1]
     stacks = [*pairwise(preset["bottom"]), *pairwise([width, *preset["top"], 1])]
@@ -74,12 +87,12 @@ def dlrm(preset: Json, table: Table) -> int:
     return first + passes(sum(a * b for a, b in stacks) + crosses)
 
 
-MODELS = {None: layered, "vit": vit, "gpt": gpt}
+MODELS = {None: layered, "vit": vit, "gpt": gpt, "encoder": encoder}
 
 
 def step_flops(workload: Workload) -> int:
     if workload.table:
         multiply_adds = dlrm(workload.preset, workload.table)
     else:
-        multiply_adds = MODELS[workload.preset.get("preset")](workload)
+        multiply_adds = MODELS[workload.family](workload)
     return 2 * workload.batch_size * multiply_adds
