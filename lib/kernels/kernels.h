@@ -45,6 +45,8 @@ struct matmul {
     const float *bias; /* or NULL */
     bool relu;
     bool accumulate; /* never with `bias` or `relu` */
+    /* A row of c must have the same bits whatever other rows there are, and however many. */
+    bool independent_rows;
 
     /* These may be NULL, and change no result. */
     const float *packed; /* `b` again, from matmul_pack */
@@ -262,8 +264,9 @@ typedef void add_kernel(float *sum, const float *a, const float *b, size_t count
 typedef void multiply_kernel(float *product, const float *a, const float *b, size_t count);
 typedef void scale_bytes_kernel(float *y, const uint8_t *x, float scale, size_t count);
 /* y = 0 with probability `rate`, which is below 1, and otherwise x / (1 - rate). Which, depends
- * on `key` and the index alone, and is the same in every table. */
-typedef void dropout_kernel(float *y, const float *x, size_t count, float rate, uint64_t key);
+ * on `key` and the index alone, which counts from `first`, and is the same in every table. */
+typedef void dropout_kernel(float *y, const float *x, size_t first, size_t count, float rate,
+                            uint64_t key);
 
 /* GELU is the form with tanh. */
 enum activation {

@@ -35,14 +35,6 @@ void graph_free(struct graph *graph);
 bool graph_build(struct graph *graph, const struct field *fields, const struct loss *loss,
                  struct error *error);
 
-static inline void graph_fuse(struct graph *graph) {
-    (void)graph;
-}
-
-static inline void graph_fit(struct graph *graph, size_t rows) {
-    (void)graph, (void)rows;
-}
-
 /* How many inputs of later nodes are `node`. */
 size_t graph_count_readers(const struct graph *graph, const struct node *node);
 

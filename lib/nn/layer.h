@@ -10,16 +10,34 @@
 #include "nn/schedule.h"
 #include "onnx/builder.h"
 
+/* How a layer that does not go by position treats the positions of a sequence. */
+enum sequence_use {
+    PACKS_ROWS = 1,     /* its x and y may be packed */
+    READS_UNPADDED = 2, /* it reads x[0], which may be packed, only where the id is not negative */
+    READS_LABELLED = 4, /* the same, where the label is not negative */
+    /* What a position of its y depends on, besides that position of x. */
+    SEES_EARLIER = 8,
+    SEES_LATER = 16,
+    SEES_PADDING = 32,
+};
+
 struct cpu_operations {
+    /* Each position of y depends only on that of the inputs, and the passes count their work in
+     * `positions`. They may then be given any run of positions, packed or not. */
+    bool by_position;
+    /* The bits of `enum sequence_use` that hold for a built node. */
+    unsigned (*sequence_use)(const struct node *node);
     /* Says what a built node costs and needs. */
     void (*schedule)(const struct node *node, struct node_schedule *schedule);
     /* Offers the node the work of `next`, its only reader. If it accepts, it brings its schedule up
      * to date, and its passes give the output of `next` from then on. */
     bool (*absorb)(const struct node *node, struct node_schedule *schedule,
                    const struct node *next);
-    /* How many tiles a weight-tiled pass has for a batch of `rows`. Required if there is one. */
-    size_t (*tiles)(const struct node *node, const struct node_schedule *schedule, enum pass pass,
-                    size_t rows);
+    /* How many tiles the call's round of a tiled pass has, which may be none, and how many chunks
+     * the pass has if not one. Their call has no batch and no arrays. `tiles` is required if a pass
+     * is tiled. */
+    size_t (*tiles)(const struct node *node, enum pass pass, const struct call *call);
+    size_t (*chunks)(const struct node *node, enum pass pass, const struct call *call);
     /* Gets the whole batch's sums after one of the `_ROWS` passes, on one thread. Required with
      * `sum_count`. */
     void (*finish_reduction)(const struct node *node, enum pass pass, const struct call *call);

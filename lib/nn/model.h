@@ -10,13 +10,24 @@
 #include "nn/precision.h"
 #include "nn/profile.h"
 
+enum schedule_choice {
+    SCHEDULE_BY_SHAPE,
+    SCHEDULE_SHARDED,
+    SCHEDULE_WIDE,
+};
+
 struct model_options {
     size_t rows;    /* the largest batch */
     size_t threads; /* the team's capacity */
     bool trains;
+    bool predicts; /* a model of tokens then gives its outputs, at every position */
     bool keep_inputs;
     enum precision precision;
     const struct kernels *kernels;
+
+    /* These let tests try on small models what large ones do. */
+    enum schedule_choice schedule;
+    size_t wave_rows; /* of full length; 0 leaves it to the plan */
     bool all_threads; /* plans for them all, even if the work is too little to gain by it */
 };
 
@@ -29,9 +40,14 @@ void model_free(struct model *model);
 
 size_t model_memory_bytes(const struct model *model); /* SIZE_MAX if it overflows */
 size_t model_useful_threads(const struct model *model);
+/* Whether it trains by the wide schedule, which needs a sink that collects whole gradients. */
+bool model_is_wide(const struct model *model);
 
 /* Allocates, and points the graph's parameters at their values, which are zero. */
 bool model_start(struct model *model, struct error *error);
+
+/* To be called when a frozen parameter's values are set, after the first step. */
+void model_note_new_weights(struct model *model);
 
 /* The profile of a started model that trains. */
 struct profile *model_profile(const struct model *model);

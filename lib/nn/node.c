@@ -15,6 +15,7 @@ struct param *node_add_param(struct node *node, struct param_list *params, const
 
 void node_borrow_param(struct node *node, struct node *owner, size_t index) {
     assert(node->param_count < NODE_PARAMS_MAX);
+    owner->params[index]->lookups = 0;
     owner->lent_params |= 1U << index;
     node->borrowed_params |= 1U << node->param_count;
     node->params[node->param_count++] = owner->params[index];
@@ -35,4 +36,11 @@ bool node_check_alike(const struct node *node, struct error *error) {
 
 size_t node_sum_count(const struct node *node) {
     return node->type->sum_count ? node->type->sum_count(node) : 0;
+}
+
+bool node_is_trained(const struct node *node) {
+    for (size_t i = 0; i < node->param_count; i++)
+        if (node->params[i]->role == PARAM_TRAINED)
+            return true;
+    return false;
 }

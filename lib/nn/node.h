@@ -45,6 +45,9 @@ void node_borrow_param(struct node *node, struct node *owner, size_t index);
 /* Fails unless all of the node's inputs have one shape. */
 bool node_check_alike(const struct node *node, struct error *error);
 
+/* Whether any of its parameters is trained. They must have their final roles. */
+bool node_is_trained(const struct node *node);
+
 /* How many sums over the whole batch the node needs in a training step. Its parameters must have
  * their final roles. */
 size_t node_sum_count(const struct node *node);
@@ -57,4 +60,9 @@ static inline void node_set_name(struct node *node, struct key_path name) {
 /* The number of values in one example's output. */
 static inline size_t node_size(const struct node *node) {
     return shape_size(&node->shape);
+}
+
+/* The number of positions in it, each of which is a vector along the last axis. */
+static inline size_t node_length(const struct node *node) {
+    return node_size(node) ? node_size(node) / shape_last(&node->shape) : 0;
 }

@@ -1,4 +1,4 @@
-/* Planning shards, phases and memory. The constants here are part of a run's arithmetic: they fix
+/* Planning waves, phases and shards. The constants here are part of a run's arithmetic: they fix
  * the order of its sums, so none may depend on the machine or the number of threads. */
 #include "nn/plan.h"
 
@@ -6,7 +6,7 @@
 #include <stdlib.h>
 
 #include "base/memory.h"
-#include "nn/prefetch.h"
+#include "nn/placement.h"
 
 enum {
     SHARDS_MAX = 64,
@@ -25,43 +25,85 @@ enum {
     /* Below this much forward work, handing a tile to another thread costs more than it saves. */
     TILE_FLOPS_MIN = 20000,
     THREAD_FLOPS_MIN = 200000,
-    /* A group's activations should stay in a core's second-level cache. */
-    GROUP_BYTES = 512 * 1024,
-    /* But each group goes through the phase's weights, their rearranged copy and their gradients.
-     * Where those outweigh it, a larger group moves less. */
-    GROUP_BYTES_PER_WEIGHT = 3 * sizeof(float),
+    /* A wide plan's shards of rows do little but read the batch, so there are as many as this many
+     * elements of gradients allow. */
+    WIDE_COPIES_FLOATS = 2 << 20,
+    /* From this many positions on, a phase is worth the most shards. */
+    MANY_POSITIONS = 2048,
+    /* A wave's activations take about this much, unless it would then have too few positions to pay
+     * for going through all the weights and gradients. */
+    WAVE_BYTES = 512 << 20,
+    WAVE_POSITIONS_MIN = 1024,
 };
 
-/* Whether the shards have copies of a parameter's gradient on this node's account. */
-static bool in_shards(const struct node *node, const struct node_schedule *schedule, size_t param) {
-    return !((schedule->streamed_gradients | node->borrowed_params) >> param & 1);
-}
+/* The forward pass of one row, and the gradients that each shard of rows has a copy of. */
+struct row_work {
+    double flops, tiled_flops, weights;
+};
 
-static void choose_shards(struct plan *plan, const struct graph *graph) {
-    double flops = 0, tiled_flops = 0, weights = 1;
+static struct row_work measure_rows(const struct plan *plan, const struct graph *graph) {
+    struct row_work work = {.weights = 1};
     for (size_t i = 0; i < graph->node_count; i++) {
         const struct node *node = graph->nodes[i];
         const struct node_schedule *schedule = &plan->program.schedules[i];
-        flops += (schedule->weight_tiled ? 0 : schedule->flops) + (double)schedule->output_size;
-        tiled_flops += schedule->weight_tiled ? schedule->flops * (double)plan->rows : 0;
+        bool tiled = schedule_is_tiled(schedule, PASS_FORWARD) || schedule->forward_parts;
+        work.flops += (tiled ? 0 : schedule->flops) + (double)schedule->output_size;
+        work.tiled_flops += tiled ? schedule->flops : 0;
+        if (plan->wide && node->type->cpu.by_position && schedule_length(schedule, node) > 1)
+            continue;
         for (size_t j = 0; j < node->param_count; j++)
-            weights += in_shards(node, schedule, j) ? (double)node->params[j]->size : 0;
+            if (placement_holds_gradient(node, schedule, j))
+                work.weights += (double)node->params[j]->size;
     }
-    flops *= (double)plan->rows;
-    double worth = fmax(flops / weights / SHARD_FLOPS_PER_WEIGHT,
-                        fmin(flops / weights / FEW_SHARDS_FLOPS_PER_WEIGHT, FEW_SHARDS));
-    worth = fmax(worth, fmin(tiled_flops / weights / TILED_FLOPS_PER_WEIGHT,
-                             (double)plan->rows / SHARD_ROWS_MIN));
-    worth = fmin(worth, fmin(flops / TILE_FLOPS_MIN, SHARDS_MAX));
-    if (graph_loss(graph)->vocabulary) {
+    return work;
+}
+
+/* How many shards of rows the work is worth, where they do most of it. */
+static double worth_of_shards(const struct plan *plan, const struct graph *graph,
+                              struct row_work work) {
+    const double rows = (double)plan->rows, flops = work.flops * rows;
+    double worth = fmax(flops / work.weights / SHARD_FLOPS_PER_WEIGHT,
+                        fmin(flops / work.weights / FEW_SHARDS_FLOPS_PER_WEIGHT, FEW_SHARDS));
+    worth = fmax(worth, fmin(work.tiled_flops * rows / work.weights / TILED_FLOPS_PER_WEIGHT,
+                             rows / SHARD_ROWS_MIN));
+    worth = fmin(worth, flops / TILE_FLOPS_MIN);
+    if (graph_loss(graph)->vocabulary && graph->output->params[0]->role != PARAM_FROZEN) {
         double copies = VOCABULARY_COPIES_FLOATS / (double)graph->output->params[0]->size;
         worth = fmin(worth, fmax(copies, FEW_SHARDS));
     }
+    return worth;
+}
+
+static void choose_row_shards(struct plan *plan, const struct graph *graph) {
+    const struct row_work work = measure_rows(plan, graph);
+    const double worth =
+        plan->wide ? WIDE_COPIES_FLOATS / work.weights : worth_of_shards(plan, graph, work);
     size_t shards = 1;
-    while (2.0 * (double)shards <= worth)
+    while (shards < SHARDS_MAX && 2.0 * (double)shards <= worth)
         shards *= 2;
     plan->shard_rows = size_div_up(plan->rows, shards);
-    plan->shards = size_div_up(plan->rows, plan->shard_rows);
+}
+
+size_t phase_max_units(const struct plan *plan, const struct phase *phase) {
+    const struct instruction *first = phase->first;
+    if (first->cut == CUT_ROWS)
+        return plan->rows;
+    return size_mul(first->coverage == COVERS_ALL ? plan->rows : plan->packed_rows, first->length);
+}
+
+size_t phase_shards(const struct plan *plan, const struct phase *phase, size_t units) {
+    if (phase->first->cut == CUT_ROWS)
+        return size_div_up(units, plan->shard_rows);
+    /* A batch without positions still has gradients, which one shard clears. */
+    return size_min(size_max(units, 1), units < MANY_POSITIONS ? WIDE_TILES : SHARDS_MAX);
+}
+
+struct slice phase_shard(const struct plan *plan, const struct phase *phase, size_t units,
+                         size_t shard) {
+    if (phase->first->cut == CUT_POSITIONS)
+        return slice_of((struct slice){0, units}, shard, phase_shards(plan, phase, units));
+    const size_t first = shard * plan->shard_rows;
+    return (struct slice){first, size_min(plan->shard_rows, units - first)};
 }
 
 static void cut_phases(struct plan *plan) {
@@ -69,7 +111,7 @@ static void cut_phases(struct plan *plan) {
     plan->phases = memory_new(program->instruction_count, sizeof *plan->phases);
     for (size_t i = 0; i < program->instruction_count; i++) {
         const struct instruction *at = &program->instructions[i];
-        if (i == 0 || at->weight_tiled || at[-1].weight_tiled || at[-1].ends_phase)
+        if (i == 0 || instructions_are_apart(at - 1, at))
             plan->phases[plan->phase_count++].first = at;
         struct phase *phase = &plan->phases[plan->phase_count - 1];
         phase->end = at + 1;
@@ -78,241 +120,113 @@ static void cut_phases(struct plan *plan) {
     }
 }
 
-/* A buffer lives from its first use to its last. One that outlives a phase, in which threads are at
- * different instructions at once, lives for the whole of its first and last phases. */
-static void find_lifetimes(struct plan *plan) {
-    const struct program *program = &plan->program;
-    for (size_t i = 0; i < program->buffer_count; i++)
-        program->buffers[i]->first_use = SIZE_MAX;
-    for (size_t i = 0; i < program->instruction_count; i++) {
-        for (size_t j = 0; j < OPERAND_COUNT; j++) {
-            struct buffer *buffer = program->instructions[i].operands[j];
-            if (buffer) {
-                buffer->first_use = size_min(buffer->first_use, i);
-                buffer->last_use = buffer->kept ? program->instruction_count - 1 : i;
-            }
-        }
-    }
-    for (const struct phase *phase = plan->phases; phase < plan->phases + plan->phase_count;
-         phase++) {
-        size_t first = (size_t)(phase->first - program->instructions);
-        size_t last = (size_t)(phase->end - program->instructions) - 1;
-        for (size_t i = 0; i < program->buffer_count; i++) {
-            struct buffer *buffer = program->buffers[i];
-            bool begins = buffer->first_use >= first && buffer->first_use <= last;
-            bool ends = buffer->last_use >= first && buffer->last_use <= last;
-            if (begins && ends && !buffer->kept && !phase->first->weight_tiled) {
-                buffer->local = true;
-                continue;
-            }
-            buffer->first_use = begins ? first : buffer->first_use;
-            buffer->last_use = ends ? last : buffer->last_use;
-        }
-    }
+/* The most tiles that a round of a tiled pass has in a full batch. */
+static size_t count_tiles(const struct node *node, const struct node_schedule *schedule,
+                          enum pass pass) {
+    const struct packing full = {schedule_length(schedule, node)};
+    const size_t rows = schedule->x_coverage == COVERS_ALL ? schedule->max_rows
+                                                           : schedule->max_positions / full.length;
+    struct call call = {.schedule = schedule, .training = schedule->training, .rows = rows};
+    call.positions = rows * full.length;
+    call.packing = full;
+    call.x_packing = (struct packing){node_length(node->inputs[0])};
+    size_t most = 1;
+    for (; call.round < ROUNDS_MAX && schedule->tilings[pass].rounds[call.round]; call.round++)
+        most = size_max(most, node->type->cpu.tiles(node, pass, &call));
+    return most;
 }
 
-static size_t extent(const struct buffer *buffer, size_t rows) {
-    return size_round_up(size_mul(buffer->row_bytes, rows), CACHE_LINE);
-}
-
-static int compare_first_uses(const void *left, const void *right) {
-    const struct buffer *a = *(struct buffer *const *)left, *b = *(struct buffer *const *)right;
-    if (a->first_use != b->first_use)
-        return a->first_use < b->first_use ? -1 : 1;
-    return (a->index > b->index) - (a->index < b->index);
-}
-
-/* Gives each buffer, in the order of their first uses, the first gap among those still alive.
- * Returns the size of them all. */
-static size_t pack(struct buffer **buffers, size_t count, size_t rows) {
-    qsort(buffers, count, sizeof(struct buffer *), compare_first_uses);
-    struct buffer **alive = memory_new(count, sizeof(struct buffer *)); /* by offset */
-    size_t alive_count = 0, total = 0;
-    for (size_t i = 0; i < count; i++) {
-        struct buffer *buffer = buffers[i];
-        size_t left = 0;
-        for (size_t j = 0; j < alive_count; j++)
-            if (alive[j]->last_use >= buffer->first_use)
-                alive[left++] = alive[j];
-
-        size_t at = 0, bytes = extent(buffer, rows);
-        buffer->offset = 0;
-        for (; at < left && size_add(buffer->offset, bytes) > alive[at]->offset; at++)
-            buffer->offset = size_add(alive[at]->offset, extent(alive[at], rows));
-        for (size_t j = left; j > at; j--)
-            alive[j] = alive[j - 1];
-        alive[at] = buffer;
-        alive_count = left + 1;
-        total = size_max(total, size_add(buffer->offset, bytes));
-    }
-    free(alive);
-    return total;
-}
-
-/* Packs the buffers that are local to `phase` for one row, or without a phase all the others. */
-static size_t pack_buffers(const struct plan *plan, const struct phase *phase) {
-    const struct program *program = &plan->program;
-    struct buffer **chosen = memory_new(program->buffer_count, sizeof(struct buffer *));
-    size_t count = 0;
-    for (size_t i = 0; i < program->buffer_count; i++) {
-        struct buffer *buffer = program->buffers[i];
-        if (buffer->first_use == SIZE_MAX)
-            continue;
-        const struct instruction *first = &program->instructions[buffer->first_use];
-        if (phase ? buffer->local && first >= phase->first && first < phase->end : !buffer->local)
-            chosen[count++] = buffer;
-    }
-    size_t bytes = pack(chosen, count, phase ? 1 : plan->rows);
-    free(chosen);
-    return bytes;
-}
-
-static size_t group_bytes(const struct phase *phase) {
-    size_t weights = 0;
-    for (const struct instruction *at = phase->first; at < phase->end; at++)
-        for (size_t i = 0; at->pass == PASS_BACKWARD && i < at->node->param_count; i++)
-            weights += in_shards(at->node, at->schedule, i) && !at->node->vocabulary
-                           ? at->node->params[i]->size
-                           : 0;
-    return size_max(GROUP_BYTES, size_mul(weights, GROUP_BYTES_PER_WEIGHT));
-}
-
-/* Returns the bytes of a group's local buffers. */
-static size_t plan_groups(struct plan *plan, struct phase *phase) {
-    size_t row_bytes = pack_buffers(plan, phase);
-    size_t cached_bytes = size_add(row_bytes, prefetch_row_bytes(plan, phase));
-    size_t fitting = size_max(group_bytes(phase) / size_max(cached_bytes, 1), 1);
-    phase->group_rows = size_div_up(plan->shard_rows, size_div_up(plan->shard_rows, fitting));
-    size_t local_bytes = size_mul(row_bytes, phase->group_rows);
-    prefetch_plan(plan, phase, local_bytes > GROUP_BYTES);
-    return local_bytes;
-}
-
-static size_t scratch_bytes(const struct instruction *instruction, size_t rows) {
-    const struct node_schedule *schedule = instruction->schedule;
-    if (!instruction->weight_tiled || instruction->pass != PASS_BACKWARD)
-        return schedule->scratch_bytes;
-    return size_add(size_add(schedule->scratch_bytes, schedule->tile_scratch_bytes),
-                    size_mul(schedule->tile_scratch_row_bytes, rows));
-}
-
-size_t phase_tiles(const struct plan *plan, const struct phase *phase, size_t rows) {
+static void count_threads(struct plan *plan, struct phase *phase) {
     const struct instruction *first = phase->first;
-    return first->weight_tiled
-               ? first->node->type->cpu.tiles(first->node, first->schedule, first->pass, rows)
-               : size_div_up(rows, plan->shard_rows);
-}
-
-static void size_thread_memory(struct plan *plan, struct phase *phase) {
-    size_t scratch = 0;
-    for (const struct instruction *at = phase->first; at < phase->end; at++)
-        scratch = size_max(scratch, scratch_bytes(at, plan->rows));
-    arena_reserve(&phase->thread_bytes, scratch);
-    phase->locals_offset = arena_reserve(&phase->thread_bytes,
-                                         phase->first->weight_tiled ? 0 : plan_groups(plan, phase));
-    phase->threads = size_min(phase_tiles(plan, phase, plan->rows), TEAM_MAX);
-}
-
-static void place_threads(struct plan *plan, size_t used) {
-    size_t bytes[TEAM_MAX] = {0};
-    for (struct phase *phase = plan->phases; phase < plan->phases + plan->phase_count; phase++) {
-        size_thread_memory(plan, phase);
-        for (size_t i = 0; i < phase->threads; i++)
-            bytes[i] = size_max(bytes[i], phase->thread_bytes);
+    if (first->cut == CUT_TILES) {
+        phase->threads = size_min(count_tiles(first->node, first->schedule, first->pass), TEAM_MAX);
+        return;
     }
-    plan->thread_offsets[0] = used;
-    for (size_t i = 0; i < TEAM_MAX; i++)
-        plan->thread_offsets[i + 1] = size_add(plan->thread_offsets[i], bytes[i]);
-}
-
-static void place_gradients(struct plan *plan, const struct graph *graph) {
-    plan->gradient_offsets = memory_new(graph->params.count, sizeof(size_t));
-    plan->gradient_tiles_before = memory_new(graph->params.count + 1, sizeof(size_t));
-    for (size_t i = 0; i < graph->node_count; i++) {
-        const struct node *node = graph->nodes[i];
-        for (size_t j = 0; j < node->param_count; j++) {
-            if (node->borrowed_params >> j & 1)
-                continue;
-            const struct param *param = node->params[j];
-            bool summed = plan->training && param->role == PARAM_TRAINED &&
-                          in_shards(node, &plan->program.schedules[i], j);
-            plan->gradient_offsets[param->index] =
-                summed ? arena_reserve(&plan->shard_bytes, param->size * sizeof(float)) : SIZE_MAX;
-            plan->gradient_tiles_before[param->index + 1] =
-                plan->gradient_tiles_before[param->index] +
-                (summed ? size_div_up(param->size, GRADIENT_TILE_FLOATS) : 0);
-        }
-    }
-}
-
-static void place_sums(struct plan *plan) {
-    size_t count = 0;
-    for (size_t i = 0; i < plan->phase_count; i++)
-        if (plan->phases[i].reduction)
-            count = size_max(count, node_sum_count(plan->phases[i].reduction->node));
-    plan->sums_offset = arena_reserve(&plan->shard_bytes, count * sizeof(double));
-}
-
-/* Prepared weights serve only for dx, so a node whose dx is not wanted is not prepared. */
-static void place_shared(struct plan *plan, const struct graph *graph, size_t *used) {
-    plan->shared_offsets = memory_new(graph->node_count, sizeof(size_t));
-    plan->prepared = memory_new(graph->node_count, sizeof(struct node *));
-    for (size_t i = 0; i < plan->program.instruction_count; i++) {
-        const struct instruction *instruction = &plan->program.instructions[i];
-        const struct node *node = instruction->node;
-        bool prepares = node->type->cpu.passes[PASS_PREPARE] &&
-                        instruction->schedule->shared_bytes && instruction->operands[OPERAND_DX];
-        if (prepares || instruction->pass == PASS_FORWARD_ROWS)
-            plan->shared_offsets[node->index] =
-                arena_reserve(used, instruction->schedule->shared_bytes);
-        if (prepares)
-            plan->prepared[plan->prepared_count++] = node;
-    }
+    phase->threads = phase_shards(plan, phase, phase_max_units(plan, phase));
+    plan->shards[first->cut].count = size_max(plan->shards[first->cut].count, phase->threads);
 }
 
 static size_t count_useful_threads(const struct plan *plan, const struct graph *graph) {
-    size_t tiles = plan->shards;
+    size_t tiles = 1;
+    for (size_t i = 0; i < plan->phase_count; i++)
+        tiles = size_max(tiles, plan->phases[i].threads);
     double flops = 0;
     for (size_t i = 0; i < graph->node_count; i++) {
         const struct node *node = graph->nodes[i];
         const struct node_schedule *schedule = &plan->program.schedules[i];
         flops += schedule->flops * (double)plan->rows;
         for (size_t j = 0; j < node->param_count; j++)
-            if (node->params[j]->role == PARAM_TRAINED && !node->params[j]->sparse_rows)
+            if (node->params[j]->role == PARAM_TRAINED && !node->params[j]->sparse)
                 flops += (double)node->params[j]->size; /* for its update */
-        if (schedule_is_weight_tiled(schedule, PASS_BACKWARD))
-            tiles =
-                size_max(tiles, node->type->cpu.tiles(node, schedule, PASS_BACKWARD, plan->rows));
+        if (schedule_is_tiled(schedule, PASS_BACKWARD))
+            tiles = size_max(tiles, count_tiles(node, schedule, PASS_BACKWARD));
     }
     return (size_t)fmax(fmin((double)tiles, flops / THREAD_FLOPS_MIN), 1);
 }
 
-void plan_init(struct plan *plan, const struct graph *graph, size_t rows,
-               const struct program_options *options) {
-    *plan = (struct plan){.training = options->training, .rows = rows};
-    program_init(&plan->program, graph, rows, options);
-    choose_shards(plan, graph);
+static void plan_waves_of(struct plan *plan, const struct graph *graph, size_t batch_rows,
+                          const struct program_options *options) {
+    const struct schedule_options *wave = &options->schedule;
+    *plan = (struct plan){
+        .training = wave->training,
+        .wide = wave->wide,
+        .batch_rows = batch_rows,
+        .rows = wave->rows,
+        .packed_rows = wave->packed_rows,
+    };
+    program_init(&plan->program, graph, options);
+    choose_row_shards(plan, graph);
     cut_phases(plan);
-    find_lifetimes(plan);
-    place_gradients(plan, graph);
-    place_sums(plan);
-
-    size_t used = pack_buffers(plan, NULL);
-    place_shared(plan, graph, &used);
-    plan->shards_offset = arena_reserve(&used, size_mul(plan->shard_bytes, plan->shards));
-    place_threads(plan, used);
+    for (size_t i = 0; i < plan->phase_count; i++)
+        count_threads(plan, &plan->phases[i]);
+    placement_plan(plan, graph);
     plan->useful_threads = count_useful_threads(plan, graph);
+}
+
+/* A wide plan holds the activations of all its rows at once, so a large batch goes through it in
+ * waves, unless some layer has sums over the whole of it. */
+static size_t choose_wave_rows(const struct plan *plan, size_t given) {
+    size_t longest = 1;
+    for (size_t i = 0; i < plan->program.instruction_count; i++) {
+        const struct instruction *at = &plan->program.instructions[i];
+        if (!plan->wide || at->reduces)
+            return plan->rows;
+        longest = size_max(longest, at->node->field ? 1 : at->length);
+    }
+    const size_t most = plan->rows / size_div_up(WAVE_POSITIONS_MIN, longest);
+    const size_t waves = size_max(size_min(size_div_up(plan->buffers_bytes, WAVE_BYTES), most), 1);
+    return given ? size_min(given, plan->rows) : size_div_up(plan->rows, waves);
+}
+
+void plan_init(struct plan *plan, const struct graph *graph,
+               const struct program_options *options) {
+    const size_t rows = options->schedule.rows;
+    struct program_options chosen = *options;
+    struct schedule_options *wave = &chosen.schedule;
+    wave->packed_rows = rows;
+    plan_waves_of(plan, graph, rows, &chosen);
+    wave->packed_rows = choose_wave_rows(plan, options->schedule.packed_rows);
+    if (wave->packed_rows == rows)
+        return;
+
+    /* A wave of short sequences may have the whole batch's rows, if that takes little more. */
+    struct plan roomy;
+    plan_done(plan);
+    plan_waves_of(&roomy, graph, rows, &chosen);
+    wave->rows = wave->packed_rows;
+    plan_waves_of(plan, graph, rows, &chosen);
+    if (roomy.program.coverage_rule.length && roomy.buffers_bytes / 5 * 4 <= plan->buffers_bytes) {
+        plan_done(plan);
+        *plan = roomy;
+    } else {
+        plan_done(&roomy);
+    }
 }
 
 void plan_done(struct plan *plan) {
     program_done(&plan->program);
     free(plan->phases);
     free(plan->prepared);
-    free(plan->gradient_tiles_before);
     free(plan->shared_offsets);
-    free(plan->gradient_offsets);
-}
-
-size_t plan_memory_bytes(const struct plan *plan, size_t threads) {
-    return plan->thread_offsets[threads];
+    free(plan->gradients);
 }

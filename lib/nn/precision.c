@@ -2,7 +2,7 @@
  *
  * Barriers cut a program into segments. A buffer that is rounded becomes 16-bit storage, and in
  * each segment that touches it the instructions get a float32 copy instead, which the plan will
- * find to be local. A weight-tiled instruction takes its operands from the segment before it and
+ * find to be local. A tiled instruction takes its operands from the segment before it and
  * leaves its results to the one after: those copies span the batch, but not for long. */
 #include "nn/precision.h"
 
@@ -32,29 +32,21 @@ struct rewriter {
     struct copy *copies; /* by buffer */
 };
 
-static size_t value_count(const struct call *call) {
-    return call->rows * call->schedule->output_size;
-}
-
 /* A conversion gets the float32 copy as its y, and the 16-bit storage as its `saved`. */
 static void narrow_float16(const struct node *node, const struct call *call) {
-    (void)node;
-    call->kernels->narrow(call->saved, call->y, value_count(call), HALF_FLOAT16);
+    call->kernels->narrow(call->saved, call->y, call_size(call, node), HALF_FLOAT16);
 }
 
 static void widen_float16(const struct node *node, const struct call *call) {
-    (void)node;
-    call->kernels->widen(call->y, call->saved, value_count(call), HALF_FLOAT16);
+    call->kernels->widen(call->y, call->saved, call_size(call, node), HALF_FLOAT16);
 }
 
 static void narrow_bfloat16(const struct node *node, const struct call *call) {
-    (void)node;
-    call->kernels->narrow(call->saved, call->y, value_count(call), HALF_BFLOAT16);
+    call->kernels->narrow(call->saved, call->y, call_size(call, node), HALF_BFLOAT16);
 }
 
 static void widen_bfloat16(const struct node *node, const struct call *call) {
-    (void)node;
-    call->kernels->widen(call->y, call->saved, value_count(call), HALF_BFLOAT16);
+    call->kernels->widen(call->y, call->saved, call_size(call, node), HALF_BFLOAT16);
 }
 
 static const struct conversions conversions[] = {
@@ -63,7 +55,7 @@ static const struct conversions conversions[] = {
 };
 
 static bool is_rounded(const struct buffer *buffer) {
-    return buffer && buffer->node && buffer->node->input_count > 0 && !buffer->kept;
+    return buffer && buffer->node && buffer->node->input_count > 0 && !buffer->exact;
 }
 
 static bool reads(const struct instruction *instruction, size_t operand) {
@@ -80,9 +72,12 @@ static bool writes(const struct instruction *instruction, size_t operand) {
 static struct segments *find_segments(const struct program *program) {
     struct segments *segments = memory_new(program->instruction_count, sizeof *segments);
     for (size_t i = 0, segment = 1; i < program->instruction_count; i++) {
+        const struct instruction *at = &program->instructions[i];
+        bool beside_tiles = at->cut == CUT_TILES || (i > 0 && at[-1].cut == CUT_TILES);
+        segment += i > 0 && (beside_tiles ? at[-1].ends_phase : instructions_are_apart(at - 1, at));
         segments[i].entry = segment;
-        segments[i].exit = segment + program->instructions[i].weight_tiled;
-        segment = segments[i].exit + program->instructions[i].ends_phase;
+        segment += at->cut == CUT_TILES;
+        segments[i].exit = segment;
     }
     size_t *read_until = memory_new(program->buffer_count, sizeof *read_until);
     for (size_t i = program->instruction_count; i-- > 0;) {
@@ -101,26 +96,28 @@ static struct segments *find_segments(const struct program *program) {
     return segments;
 }
 
+/* A conversion is cut like the instruction that it serves, if it can be, to share its phase. */
 static void convert(struct program *program, pass_function *run, struct buffer *copy,
-                    struct buffer *storage) {
-    struct instruction conversion = {
-        .node = copy->node,
-        .pass = PASS_FORWARD,
-        .run = run,
-        .operands = {[OPERAND_Y] = copy, [OPERAND_SAVED] = storage},
-    };
+                    struct buffer *storage, enum cut cut) {
+    struct instruction conversion = program_elementwise(program, copy, run);
+    if (cut == CUT_ROWS)
+        conversion.cut = CUT_ROWS;
+    conversion.operands[OPERAND_Y] = copy;
+    conversion.operands[OPERAND_SAVED] = storage;
     program_append(program, &conversion);
 }
 
-/* The copy of `storage` in `segment`. A new one is filled from it if `loads`. */
+/* The copy of `storage` in `segment`. A new one is filled from it for a `reader`. */
 static struct buffer *copy_of(const struct rewriter *rewriter, struct buffer *storage,
-                              size_t segment, bool loads) {
+                              size_t segment, const struct instruction *reader) {
     struct copy *copy = &rewriter->copies[storage->index];
     if (copy->segment != segment) {
-        *copy = (struct copy){program_add_values(rewriter->program, storage->node), segment};
+        *copy = (struct copy){
+            program_add_values(rewriter->program, storage->node, storage->coverage), segment};
         storage->row_bytes = copy->buffer->row_bytes / sizeof(float) * sizeof(uint16_t);
-        if (loads)
-            convert(rewriter->program, rewriter->conversions->widen, copy->buffer, storage);
+        if (reader)
+            convert(rewriter->program, rewriter->conversions->widen, copy->buffer, storage,
+                    reader->cut);
     }
     return copy->buffer;
 }
@@ -132,16 +129,16 @@ static void rewrite(const struct rewriter *rewriter, const struct instruction *o
     instruction.ends_phase = false;
     for (size_t i = 0; i < OPERAND_COUNT; i++)
         if (reads(old, i))
-            instruction.operands[i] = copy_of(rewriter, old->operands[i], segments->entry, true);
+            instruction.operands[i] = copy_of(rewriter, old->operands[i], segments->entry, old);
     for (size_t i = 0; i < OPERAND_COUNT; i++)
         if (writes(old, i))
-            instruction.operands[i] = copy_of(rewriter, old->operands[i], segments->exit, false);
+            instruction.operands[i] = copy_of(rewriter, old->operands[i], segments->exit, NULL);
     program_append(program, &instruction);
 
     for (size_t i = 0; i < OPERAND_COUNT; i++)
         if (writes(old, i))
             convert(program, rewriter->conversions->narrow, instruction.operands[i],
-                    segments->stores[i] ? old->operands[i] : NULL);
+                    segments->stores[i] ? old->operands[i] : NULL, old->cut);
     program->instructions[program->instruction_count - 1].ends_phase = old->ends_phase;
 }
 

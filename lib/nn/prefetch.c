@@ -68,7 +68,7 @@ static void plan_host(struct instruction *host, const struct plan *plan, const s
         for (size_t i = 0; i < OPERAND_COUNT; i++) {
             const struct buffer *buffer = at->operands[i];
             if (buffer && (buffer->local ? overflow : is_far(plan, buffer)) &&
-                size_mul(buffer->row_bytes, phase->group_rows) <= PREFETCH_BYTES_MAX)
+                size_mul(buffer->row_bytes, phase->group_units) <= PREFETCH_BYTES_MAX)
                 add_prefetch(host, (struct prefetch){buffer, wrapped && !buffer->local});
         }
     } while (!can_prefetch(at));

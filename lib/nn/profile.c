@@ -21,7 +21,7 @@ struct lap {
 };
 
 struct phase_laps {
-    struct lap run, reduction;
+    struct lap rounds[ROUNDS_MAX], reduction;
 };
 
 struct profile {
@@ -90,9 +90,10 @@ void profile_end_chore(struct profile *profile, enum chore chore, size_t tiles) 
         end_lap(profile, &profile->chores[chore], tiles);
 }
 
-void profile_end_phase(struct profile *profile, const struct phase *phase, size_t tiles) {
+void profile_end_phase(struct profile *profile, const struct phase *phase, size_t round,
+                       size_t tiles) {
     if (profile)
-        end_lap(profile, &profile->phases[phase - profile->plan->phases].run, tiles);
+        end_lap(profile, &profile->phases[phase - profile->plan->phases].rounds[round], tiles);
 }
 
 void profile_end_reduction(struct profile *profile, const struct phase *phase) {
@@ -123,12 +124,12 @@ static void list_lap(struct phase_listing *listing, const char *name, const stru
 }
 
 static void list_chores(struct phase_listing *listing, enum chore first, enum chore end) {
-    static const char *const names[] = {"draw", "prepare", "reduce", "metrics", "update"};
+    static const char *const names[] = {"draw", "mark", "prepare", "reduce", "metrics", "update"};
     for (enum chore chore = first; chore < end; chore++)
         list_lap(listing, names[chore], &listing->profile->chores[chore]);
 }
 
-static struct key_path name_phase(const struct phase *phase) {
+static struct key_path name_phase(const struct phase *phase, size_t round) {
     static const char *const directions[] = {"forward", "backward"};
     const struct instruction *first = phase->first, *last = phase->end - 1;
     if (first->backward != last->backward)
@@ -136,8 +137,10 @@ static struct key_path name_phase(const struct phase *phase) {
     if (first->node != last->node)
         return key_path("%s %s to %s", directions[first->backward], first->node->name,
                         last->node->name);
-    return key_path("%s %s%s", directions[first->backward], first->node->name,
-                    first->weight_tiled ? ", by weights" : "");
+    if (first->cut != CUT_TILES)
+        return key_path("%s %s", directions[first->backward], first->node->name);
+    return key_path("%s %s, %s", directions[first->backward], first->node->name,
+                    first->schedule->tilings[first->pass].rounds[round]);
 }
 
 static void list_phases(struct phase_listing *listing) {
@@ -145,7 +148,9 @@ static void list_phases(struct phase_listing *listing) {
     list_chores(listing, CHORE_DRAW, CHORE_REDUCE);
     for (size_t i = 0; i < profile->plan->phase_count; i++) {
         const struct phase *phase = &profile->plan->phases[i];
-        list_lap(listing, name_phase(phase).text, &profile->phases[i].run);
+        for (size_t round = 0; round < ROUNDS_MAX; round++)
+            if (profile->phases[i].rounds[round].tiles)
+                list_lap(listing, name_phase(phase, round).text, &profile->phases[i].rounds[round]);
         if (phase->reduction)
             list_lap(listing, key_path("sums of %s", phase->reduction->node->name).text,
                      &profile->phases[i].reduction);

@@ -11,6 +11,7 @@
 /* What a step does besides the phases of its plan. */
 enum chore {
     CHORE_DRAW,    /* choosing the examples, and the update's rates */
+    CHORE_MARK,    /* finding the positions that have to be computed */
     CHORE_PREPARE, /* rearranging weights */
     CHORE_REDUCE,  /* adding up the shards' gradients, and applying or collecting them */
     CHORE_METRICS,
@@ -29,7 +30,8 @@ struct profile *profile_begin_step(struct profile *profile, size_t threads);
 
 /* Each ends a lap. One with a single tile is serial, and one with none did not take place. */
 void profile_end_chore(struct profile *profile, enum chore chore, size_t tiles);
-void profile_end_phase(struct profile *profile, const struct phase *phase, size_t tiles);
+void profile_end_phase(struct profile *profile, const struct phase *phase, size_t round,
+                       size_t tiles);
 void profile_end_reduction(struct profile *profile, const struct phase *phase);
 
 /* By instruction: the seconds that this thread has spent on it, for it to add to. */

@@ -10,7 +10,8 @@
 /* What is known of a node's output while the program is written. */
 struct value {
     struct buffer *data, *saved;
-    struct buffer *ids;      /* a field as int32, if any node reads it so */
+    struct buffer *gathered[COVERAGE_COUNT]; /* `data` again, for readers that need less of it */
+    struct buffer *ids;                      /* a field as int32, if any node reads it so */
     struct buffer *gradient; /* NULL until a reader's backward pass has written one */
     bool wants_gradient;
 };
@@ -38,18 +39,47 @@ static struct value *value_of(const struct program_writer *writer, const struct 
     return &writer->values[node->index];
 }
 
-static struct buffer *add_buffer(struct program *program, const struct node *node,
-                                 size_t row_bytes) {
+static struct buffer *add_buffer(struct program *program, const struct node *node, size_t row_bytes,
+                                 enum coverage coverage) {
     struct buffer *buffer = memory_new(1, sizeof *buffer);
-    *buffer = (struct buffer){.index = program->buffer_count, .node = node, .row_bytes = row_bytes};
+    *buffer = (struct buffer){program->buffer_count, node, row_bytes, coverage};
     program->buffers =
         memory_grow(program->buffers, program->buffer_count, sizeof(struct buffer *));
     program->buffers[program->buffer_count++] = buffer;
     return buffer;
 }
 
-struct buffer *program_add_values(struct program *program, const struct node *node) {
-    return add_buffer(program, node, schedule_of(program, node)->output_size * sizeof(float));
+struct buffer *program_add_values(struct program *program, const struct node *node,
+                                  enum coverage coverage) {
+    size_t row_bytes = schedule_of(program, node)->output_size * sizeof(float);
+    return add_buffer(program, node, row_bytes, coverage);
+}
+
+bool instructions_are_apart(const struct instruction *before, const struct instruction *after) {
+    if (before->ends_phase || before->cut != after->cut || after->cut == CUT_TILES)
+        return true;
+    return after->cut == CUT_POSITIONS &&
+           (before->length != after->length || before->coverage != after->coverage);
+}
+
+static enum cut position_cut(const struct node_schedule *schedule, size_t length) {
+    return schedule->wide && length > 1 ? CUT_POSITIONS : CUT_ROWS;
+}
+
+struct instruction program_elementwise(const struct program *program, const struct buffer *buffer,
+                                       pass_function *run) {
+    const struct node_schedule *schedule = schedule_of(program, buffer->node);
+    const size_t length = schedule_length(schedule, buffer->node);
+    return (struct instruction){
+        .node = buffer->node,
+        .pass = PASS_FORWARD,
+        .run = run,
+        .cut = position_cut(schedule, length),
+        .length = length,
+        .x_length = length,
+        .coverage = buffer->coverage,
+        .x_coverage = buffer->coverage,
+    };
 }
 
 struct instruction *program_append(struct program *program, const struct instruction *instruction) {
@@ -65,6 +95,8 @@ struct instruction *program_append(struct program *program, const struct instruc
 
 static struct instruction *add_instruction(struct program *program, const struct node *node,
                                            enum pass pass) {
+    const struct node_schedule *schedule = schedule_of(program, node);
+    const size_t length = schedule_length(schedule, node);
     bool by_rows = pass == PASS_FORWARD_ROWS || pass == PASS_BACKWARD_ROWS;
     bool reduces = by_rows && node_sum_count(node) > 0;
     struct instruction instruction = {
@@ -72,19 +104,58 @@ static struct instruction *add_instruction(struct program *program, const struct
         .pass = pass,
         .run = node->type->cpu.passes[pass],
         .input_count = node->input_count,
-        .weight_tiled = schedule_is_weight_tiled(schedule_of(program, node), pass),
+        .cut = schedule_is_tiled(schedule, pass) ? CUT_TILES
+               : node->type->cpu.by_position     ? position_cut(schedule, length)
+                                                 : CUT_ROWS,
+        .length = length,
+        .x_length = node->input_count ? node_length(node->inputs[0]) : 0,
+        .coverage = schedule->coverage,
+        .x_coverage = schedule->x_coverage,
         .reduces = reduces,
         .ends_phase = reduces,
     };
     return program_append(program, &instruction);
 }
 
-static void pass_inputs(const struct program_writer *writer, struct instruction *instruction) {
-    const struct node *node = instruction->node;
+/* Adds an instruction that goes between a buffer and a narrower one of the same node. */
+static struct instruction *add_repacking(struct program *program, const struct buffer *whole,
+                                         const struct buffer *part, pass_function *run) {
+    struct instruction instruction = program_elementwise(program, part, run);
+    instruction.cut = CUT_ROWS;
+    instruction.x_coverage = whole->coverage;
+    instruction.input_count = 1;
+    return program_append(program, &instruction);
+}
+
+/* The buffer from which a node reads an input. It is NULL until gather_inputs has run. */
+static struct buffer **input_of(const struct program_writer *writer, const struct node *node,
+                                size_t index) {
+    const enum coverage coverage = schedule_of(writer->program, node)->x_coverage;
+    struct value *input = value_of(writer, node->inputs[index]);
+    if (node->id_inputs >> index & 1)
+        return &input->ids;
+    return input->data->coverage == coverage ? &input->data : &input->gathered[coverage];
+}
+
+static void gather_inputs(const struct program_writer *writer, const struct node *node) {
+    struct program *program = writer->program;
     for (size_t i = 0; i < node->input_count; i++) {
-        const struct value *input = value_of(writer, node->inputs[i]);
-        instruction->operands[OPERAND_X + i] = node->id_inputs >> i & 1 ? input->ids : input->data;
+        struct buffer **part = input_of(writer, node, i);
+        if (*part)
+            continue;
+        struct buffer *whole = value_of(writer, node->inputs[i])->data;
+        *part =
+            program_add_values(program, node->inputs[i], schedule_of(program, node)->x_coverage);
+        (*part)->exact = true; /* its values are rounded already, if they are to be */
+        struct instruction *instruction = add_repacking(program, whole, *part, coverage_gather);
+        instruction->operands[OPERAND_Y] = *part;
+        instruction->operands[OPERAND_X] = whole;
     }
+}
+
+static void pass_inputs(const struct program_writer *writer, struct instruction *instruction) {
+    for (size_t i = 0; i < instruction->node->input_count; i++)
+        instruction->operands[OPERAND_X + i] = *input_of(writer, instruction->node, i);
 }
 
 static bool is_read_as(const struct graph *graph, const struct node *field, bool ids) {
@@ -101,7 +172,7 @@ static struct buffer *read_field(struct program *program, const struct node *fie
                                  pass_function *read) {
     struct instruction *instruction = add_instruction(program, field, PASS_FORWARD);
     instruction->run = read;
-    return instruction->operands[OPERAND_Y] = program_add_values(program, field);
+    return instruction->operands[OPERAND_Y] = program_add_values(program, field, COVERS_ALL);
 }
 
 /* A field is read as ids, as numbers or both ways, as its readers need. */
@@ -117,14 +188,12 @@ static void write_field(const struct program_writer *writer, const struct graph 
 static void write_in_parts(const struct program_writer *writer, const struct node *node) {
     const struct node_schedule *schedule = schedule_of(writer->program, node);
     size_t row_bytes = schedule->forward_parts * schedule->output_size * sizeof(float);
-    struct buffer *parts = add_buffer(writer->program, NULL, row_bytes);
+    struct buffer *parts = add_buffer(writer->program, NULL, row_bytes, COVERS_ALL);
     struct instruction *instruction = add_instruction(writer->program, node, PASS_FORWARD_PARTS);
-    instruction->weight_tiled = true;
     instruction->operands[OPERAND_SAVED] = parts;
     pass_inputs(writer, instruction);
 
     instruction = add_instruction(writer->program, node, PASS_FORWARD);
-    instruction->weight_tiled = false;
     instruction->operands[OPERAND_Y] = value_of(writer, node)->data;
     instruction->operands[OPERAND_SAVED] = parts;
 }
@@ -132,19 +201,18 @@ static void write_in_parts(const struct program_writer *writer, const struct nod
 static void write_forward(const struct program_writer *writer, const struct node *node) {
     const struct node_schedule *schedule = schedule_of(writer->program, node);
     struct value *value = value_of(writer, node);
-    for (size_t i = 0; writer->training && i < node->param_count; i++)
-        value->wants_gradient |= node->params[i]->role == PARAM_TRAINED;
-    for (size_t i = 0; i < node->input_count; i++)
-        value->wants_gradient |= value_of(writer, node->inputs[i])->wants_gradient;
+    value->wants_gradient = schedule->wants_dx || (writer->training && node_is_trained(node));
 
+    gather_inputs(writer, node);
     if (writer->training && node_sum_count(node) > 0)
         pass_inputs(writer, add_instruction(writer->program, node, PASS_FORWARD_ROWS));
-    value->data = program_add_values(writer->program, node);
+    value->data = program_add_values(writer->program, node, schedule->coverage);
     if (value->wants_gradient && schedule->saved_bytes)
-        value->saved = add_buffer(writer->program, NULL, schedule->saved_bytes);
+        value->saved = add_buffer(writer->program, NULL, schedule->saved_bytes,
+                                  node->type->cpu.by_position ? schedule->coverage : COVERS_ALL);
     if (value->wants_gradient && schedule->backward_gives_y)
         return;
-    if (writer->training && schedule->forward_parts) {
+    if (schedule->forward_parts) {
         write_in_parts(writer, node);
         return;
     }
@@ -167,9 +235,12 @@ static struct instruction *add_backward(const struct program_writer *writer,
         instruction->operands[OPERAND_Y] = value->data;
     if (reads & READS_X)
         pass_inputs(writer, instruction);
-    instruction->uses_gradients = !instruction->weight_tiled;
-    for (size_t i = 0; instruction->uses_gradients && i < node->param_count; i++) {
-        if (pass == PASS_BACKWARD_ROWS && schedule->fresh_params >> i & 1)
+    const unsigned unused = pass == PASS_BACKWARD_ROWS ? schedule->fresh_params : 0;
+    instruction->uses_gradients = instruction->cut == CUT_TILES
+                                      ? schedule->whole_gradients
+                                      : ~(schedule->streamed_gradients | schedule->whole_gradients);
+    for (size_t i = 0; i < node->param_count; i++) {
+        if (!((instruction->uses_gradients & ~unused) >> i & 1))
             continue;
         bool *started = &writer->started[node->params[i]->index];
         instruction->starts_gradients |= (unsigned)!*started << i;
@@ -179,7 +250,17 @@ static struct instruction *add_backward(const struct program_writer *writer,
 }
 
 static void add_gradients(const struct node *node, const struct call *call) {
-    call->kernels->add(call->y, call->x[0], call->x[1], call->rows * node_size(node));
+    call->kernels->add(call->y, call->x[0], call->x[1], call_size(call, node));
+}
+
+/* Gives a gradient the coverage of its value, with zeros where its reader did not look. */
+static struct buffer *scatter_gradient(struct program *program, const struct value *value,
+                                       struct buffer *part) {
+    struct buffer *whole = program_add_values(program, part->node, value->data->coverage);
+    struct instruction *instruction = add_repacking(program, whole, part, coverage_scatter);
+    instruction->operands[OPERAND_DY] = part;
+    instruction->operands[OPERAND_DX] = whole;
+    return whole;
 }
 
 /* Layers overwrite dx. Where an output has several readers, their gradients are added up here. */
@@ -187,16 +268,15 @@ static void merge_gradient(const struct program_writer *writer, const struct nod
                            struct buffer *gradient) {
     struct value *value = value_of(writer, node);
     struct buffer *so_far = value->gradient;
+    if (gradient->coverage != value->data->coverage)
+        gradient = scatter_gradient(writer->program, value, gradient);
     value->gradient = gradient;
     if (!so_far)
         return;
-    struct instruction sum = {
-        .node = node,
-        .pass = PASS_FORWARD,
-        .run = add_gradients,
-        .operands = {[OPERAND_Y] = gradient, [OPERAND_X] = so_far, gradient},
-        .input_count = 2,
-    };
+    struct instruction sum = program_elementwise(writer->program, gradient, add_gradients);
+    sum.operands[OPERAND_X] = so_far;
+    sum.operands[OPERAND_X + 1] = sum.operands[OPERAND_Y] = gradient;
+    sum.input_count = 2;
     program_append(writer->program, &sum);
 }
 
@@ -213,9 +293,10 @@ static void write_backward(const struct program_writer *writer, const struct nod
     for (size_t i = 0; i < node->input_count; i++) {
         const struct value *input = value_of(writer, node->inputs[i]);
         if (input->wants_gradient)
-            gradients[i] = i == 0 && schedule->dx_is_dy
-                               ? instruction->operands[OPERAND_DY]
-                               : program_add_values(writer->program, node->inputs[i]);
+            gradients[i] =
+                i == 0 && schedule->dx_is_dy
+                    ? instruction->operands[OPERAND_DY]
+                    : program_add_values(writer->program, node->inputs[i], schedule->x_coverage);
         instruction->operands[OPERAND_DX + i] = gradients[i];
     }
     for (size_t i = 0; i < node->input_count; i++)
@@ -226,16 +307,17 @@ static void write_backward(const struct program_writer *writer, const struct nod
 static struct buffer *keep(const struct program_writer *writer, const struct node *node) {
     const struct value *value = value_of(writer, node);
     struct buffer *buffer = value->data ? value->data : value->ids;
-    buffer->kept = true;
+    buffer->kept = buffer->exact = true;
     return buffer;
 }
 
-void program_init(struct program *program, const struct graph *graph, size_t max_rows,
+void program_init(struct program *program, const struct graph *graph,
                   const struct program_options *options) {
-    *program = (struct program){.schedules = schedule_graph(graph, max_rows)};
+    *program = (struct program){0};
+    program->schedules = schedule_graph(graph, &options->schedule, &program->coverage_rule);
     struct program_writer writer = {program, memory_new(graph->node_count, sizeof(struct value)),
                                     memory_new(graph->params.count, sizeof(bool)),
-                                    options->training};
+                                    options->schedule.training};
     for (size_t i = 0; i < FIELD_COUNT; i++)
         write_field(&writer, graph, graph->nodes[i], i == FIELD_INPUTS && options->keep_inputs);
     for (size_t i = FIELD_COUNT; i < graph->node_count; i++)
@@ -247,7 +329,9 @@ void program_init(struct program *program, const struct graph *graph, size_t max
 
     program->inputs = options->keep_inputs ? keep(&writer, graph->inputs) : NULL;
     program->labels = keep(&writer, graph->labels);
-    program->outputs = keep(&writer, graph->output);
+    value_of(&writer, graph->output)->data->exact = true;
+    if (options->schedule.all_outputs || !graph_loss(graph)->vocabulary)
+        program->outputs = keep(&writer, graph->output);
     program->losses = keep(&writer, graph->loss);
     free(writer.values);
     free(writer.started);

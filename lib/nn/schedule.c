@@ -1,8 +1,19 @@
 /* Asks each layer for its schedule, and then fuses nodes. Fusion changes no result. */
 #include "nn/schedule.h"
 
+#include <stdlib.h>
+
 #include "base/memory.h"
-#include "nn/graph.h"
+#include "nn/coverage.h"
+
+enum {
+    /* Weights that every position uses. With more, a shard's weights and gradients leave the cache
+     * between its rows, and the copies take much memory. */
+    SHARDED_WEIGHTS_MAX = 3 << 19,
+};
+
+/* The forward pass of a row that is worth cutting into tiles, where there are too few rows. */
+static const double wide_row_flops = 2.5e8;
 
 bool schedule_absorb_relu(struct node_schedule *schedule, const struct node *next) {
     if (next->type != &relu_layer)
@@ -31,18 +42,31 @@ static void fuse(struct node_schedule *schedules, const struct graph *graph,
     }
 }
 
-struct node_schedule *schedule_graph(const struct graph *graph, size_t max_rows) {
+static void schedule_node(struct node_schedule *schedules, const struct node *node,
+                          const struct schedule_options *options, size_t packed_length) {
+    struct node_schedule *schedule = &schedules[node->index];
+    schedule->training = options->training;
+    schedule->wide = options->wide;
+    for (size_t i = 0; options->training && i < node->input_count; i++)
+        schedule->wants_dx |=
+            schedules[node->inputs[i]->index].wants_dx || node_is_trained(node->inputs[i]);
+    schedule->output_size = node_size(node);
+    schedule->max_rows = options->rows;
+    schedule->max_positions = schedule->x_coverage == COVERS_ALL
+                                  ? size_mul(options->rows, node_length(node))
+                                  : size_mul(options->packed_rows, packed_length);
+    schedule->is_view = !node->type->cpu.passes[PASS_FORWARD];
+    if (node->type->cpu.schedule)
+        node->type->cpu.schedule(node, schedule);
+}
+
+struct node_schedule *schedule_graph(const struct graph *graph,
+                                     const struct schedule_options *options,
+                                     struct coverage_rule *rule) {
     struct node_schedule *schedules = memory_new(graph->node_count, sizeof *schedules);
-    for (size_t i = 0; i < graph->node_count; i++) {
-        const struct node *node = graph->nodes[i];
-        schedules[i] = (struct node_schedule){
-            .max_rows = max_rows,
-            .output_size = node_size(node),
-            .is_view = !node->type->cpu.passes[PASS_FORWARD],
-        };
-        if (node->type->cpu.schedule)
-            node->type->cpu.schedule(node, &schedules[i]);
-    }
+    *rule = coverage_assign(schedules, graph, options->all_outputs);
+    for (size_t i = 0; i < graph->node_count; i++)
+        schedule_node(schedules, graph->nodes[i], options, rule->length);
     for (size_t i = 0; i < graph->node_count; i++)
         if (graph->nodes[i]->type->cpu.absorb)
             fuse(schedules, graph, graph->nodes[i]);
@@ -50,4 +74,35 @@ struct node_schedule *schedule_graph(const struct graph *graph, size_t max_rows)
     if (graph->loss->type == &token_loss_layer)
         schedules[graph->output->index].is_view = true;
     return schedules;
+}
+
+/* A tied table has one gradient in a wide schedule, to which only tiled passes can add. An
+ * unembedding has none unless the loss takes it over. */
+bool schedule_can_be_wide(const struct graph *graph) {
+    for (size_t i = 0; i < graph->loss->index; i++) {
+        const struct node *node = graph->nodes[i];
+        if (node->borrowed_params && !(node == graph->output && graph_loss(graph)->vocabulary))
+            return false;
+    }
+    return true;
+}
+
+/* The weights that a node multiplies each of several positions by. */
+static size_t count_shared_weights(const struct node *node) {
+    bool looks_up = node->id_inputs || node->type == &position_embedding_layer;
+    return node->param_count && node_length(node) > 1 && !looks_up ? node->params[0]->size : 0;
+}
+
+bool schedule_suits_wide(const struct graph *graph, size_t rows) {
+    struct coverage_rule rule;
+    const struct schedule_options options = {.rows = rows, .packed_rows = rows};
+    struct node_schedule *schedules = schedule_graph(graph, &options, &rule);
+    size_t weights = 0;
+    double flops = 0;
+    for (size_t i = 0; i < graph->node_count; i++) {
+        weights = size_add(weights, count_shared_weights(graph->nodes[i]));
+        flops += schedule_is_tiled(&schedules[i], PASS_FORWARD) ? 0 : schedules[i].flops;
+    }
+    free(schedules);
+    return weights > SHARDED_WEIGHTS_MAX || (rows < WIDE_TILES && flops >= wide_row_flops);
 }

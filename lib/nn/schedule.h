@@ -11,10 +11,29 @@ enum {
     READS_Y = 2
 };
 
+enum {
+    /* Each phase of a wide schedule should have this many tiles or more, whatever the batch. */
+    WIDE_TILES = 32,
+    ROUNDS_MAX = 8,
+};
+
+/* How a pass is cut into tiles of its layer's own. It takes its rounds in order, once for each of
+ * its chunks. The layer's `tiles` and `chunks` say how many there are of those. */
+struct tiling {
+    const char *rounds[ROUNDS_MAX]; /* their names in a profile; none if the pass is not tiled */
+    size_t workspace_bytes;
+};
+
 struct node_schedule {
     /* These are set before the layer's `schedule` is called. */
-    size_t max_rows;    /* the largest batch */
-    size_t output_size; /* of one row of y; after fusion, that of the last node absorbed */
+    bool training;
+    /* The model is too large to be cut by rows alone. Long passes should be tiled or go by
+     * position, and no large gradient should have a copy in each shard. */
+    bool wide;
+    bool wants_dx;                      /* a trained parameter depends on one of its inputs */
+    enum coverage coverage, x_coverage; /* of y, and of the inputs other than ids */
+    size_t max_rows, max_positions; /* in the largest batch; the latter of y, or of a packed x */
+    size_t output_size; /* of one padded row of y; after fusion, that of the last node absorbed */
 
     /* Every layer that computes sets those of these that it needs. See struct call. */
     double flops;         /* of the forward pass for one row, roughly */
@@ -30,11 +49,12 @@ struct node_schedule {
     bool backward_gives_y;   /* the forward pass is left out where the backward one runs */
     unsigned fresh_params;   /* a bit for each gradient that is not cleared before PASS_BACKWARD */
 
-    /* Tiling by weights, for a node whose weights are much larger than its activations. */
-    bool weight_tiled;           /* PASS_FORWARD and PASS_BACKWARD are */
-    bool weight_tiled_backward;  /* PASS_BACKWARD alone is */
+    /* Tiling. */
+    struct tiling tilings[PASS_COUNT];
     unsigned streamed_gradients; /* a bit for each that the pass sends straight to the sink */
-    /* More scratch for a weight-tiled backward pass: once, and for each row of the whole batch. */
+    unsigned whole_gradients; /* a bit for each that a wide pass finds in `gradients`, in the sink's
+                                 own memory */
+    /* More scratch for a tiled backward pass: once, and for each row of the whole batch. */
     size_t tile_scratch_bytes, tile_scratch_row_bytes;
     /* Unless it is 0, PASS_FORWARD_PARTS gives this many partial results for each row in training,
      * and PASS_FORWARD goes by rows to add them up. */
@@ -49,17 +69,35 @@ struct node_schedule {
     const struct node *fused_pool;
 };
 
-struct graph;
+struct schedule_options {
+    bool training, wide;
+    bool all_outputs;   /* a model of tokens gives them at positions without a label too */
+    size_t rows;        /* of the largest batch */
+    size_t packed_rows; /* a batch's packed positions fill no more padded rows than this */
+};
 
-/* Schedules a built graph for batches of up to `max_rows`. Returns one schedule for each node, by
- * its index, which the caller frees. */
-struct node_schedule *schedule_graph(const struct graph *graph, size_t max_rows);
+struct graph;
+struct coverage_rule;
+
+/* Schedules a built graph whose parameters have their final roles. Returns one schedule for each
+ * node, by its index, which the caller frees. */
+struct node_schedule *schedule_graph(const struct graph *graph,
+                                     const struct schedule_options *options,
+                                     struct coverage_rule *rule);
+
+/* Whether the wide schedule can run the graph, and whether it suits it for batches of `rows`. */
+bool schedule_can_be_wide(const struct graph *graph);
+bool schedule_suits_wide(const struct graph *graph, size_t rows);
 
 /* For a layer's `absorb`: takes over `next` if it is a ReLU, and says whether it was. */
 bool schedule_absorb_relu(struct node_schedule *schedule, const struct node *next);
 
-static inline bool schedule_is_weight_tiled(const struct node_schedule *schedule, enum pass pass) {
-    if (pass == PASS_BACKWARD)
-        return schedule->weight_tiled || schedule->weight_tiled_backward;
-    return pass == PASS_FORWARD && schedule->weight_tiled;
+static inline bool schedule_is_tiled(const struct node_schedule *schedule, enum pass pass) {
+    return schedule->tilings[pass].rounds[0] != NULL;
+}
+
+/* The positions in one padded row of the node's y. */
+static inline size_t schedule_length(const struct node_schedule *schedule,
+                                     const struct node *node) {
+    return schedule->output_size ? schedule->output_size / shape_last(&node->shape) : 0;
 }

@@ -4,7 +4,8 @@
  * messages: each worker receives one block from every worker, sums those, and sends the sum to all.
  * A sparse table has a list of rows instead, whose length depends on the batch and not on the
  * table. Each pass of each worker has its own part of that list, and the parts are merged at the
- * end. */
+ * end. So has any other table of which a batch touches only a small part: its other rows are
+ * delivered as zeros, which are stored nowhere. */
 #include "optim/collector.h"
 
 #include <assert.h>
@@ -18,6 +19,9 @@ enum {
     TILE_FLOATS = 16384,
     /* What one worker sums in a round. It is still in cache when it is sent back. */
     BLOCK_FLOATS = 8 * TILE_FLOATS,
+    /* Handling a listed row costs as much as this many more of its values. */
+    LISTING_FLOATS = 128,
+    ZEROS = 4096,
 };
 
 /* A gap in a list of rows. */
@@ -25,13 +29,15 @@ static const size_t no_row = SIZE_MAX;
 
 struct gradient_layout {
     size_t values_offset, rows_offset, index_offset; /* in the arena */
-    size_t length, tile_length; /* in elements, or for a sparse table in listed rows */
+    size_t length;                                   /* in elements, or in listed rows */
+    size_t tile_length; /* in elements, or in rows: of the list if it is sparse, or of the table */
     size_t first_tile;
 };
 
 struct collector {
     const struct param_list *params;
     struct partition partition;
+    bool in_parts;
     struct gradient_layout *layouts; /* by parameter */
     size_t tile_count;
     size_t dense_floats; /* at the arena's start; every worker's block has whole cache lines */
@@ -39,24 +45,40 @@ struct collector {
 
     const struct kernels *kernels;
     struct arena arena;
-    size_t pass;
+    size_t pass, wave_row; /* the latter is the wave's first within the pass */
 };
 
-static bool is_listed(const struct param *param) {
-    return param->role == PARAM_TRAINED && param->sparse_rows;
+static size_t list_length(const struct collector *collector, const struct param *param) {
+    const struct partition *partition = &collector->partition;
+    return size_mul(param->lookups,
+                    partition_largest_shard(partition) * partition->passes * partition->workers);
 }
 
-/* The entries of the hash table that finds a row in a list. */
+static bool is_listed(const struct collector *collector, const struct param *param) {
+    const size_t cost =
+        size_mul(list_length(collector, param), shape_last(&param->shape) + LISTING_FLOATS);
+    return param->role == PARAM_TRAINED && param->lookups && (param->sparse || cost < param->size);
+}
+
+static size_t table_rows(const struct param *param) {
+    return param->shape.dims[0];
+}
+
+/* The entries of the index that finds a row in a list. A sparse table's is a hash table, and any
+ * other's has one for each row. An entry is 0, or 1 more than the row's place. */
 static size_t index_length(const struct collector *collector, const struct param *param) {
-    bool merged = is_listed(param) && !partition_is_whole(&collector->partition);
-    return merged ? size_mul(collector->layouts[param->index].length, 2) : 0;
+    if (!is_listed(collector, param))
+        return 0;
+    if (!param->sparse)
+        return table_rows(param);
+    return collector->in_parts ? size_mul(list_length(collector, param), 2) : 0;
 }
 
 static void place_dense(struct collector *collector) {
     size_t *used = &collector->memory_bytes, workers = collector->partition.workers;
     for (size_t i = 0; i < collector->params->count; i++) {
         const struct param *param = collector->params->items[i];
-        bool dense = param->role == PARAM_TRAINED && !param->sparse_rows;
+        bool dense = param->role == PARAM_TRAINED && !is_listed(collector, param);
         size_t length = dense ? param->size : 0;
         collector->layouts[i] =
             (struct gradient_layout){arena_reserve(used, length * sizeof(float)), .length = length,
@@ -69,11 +91,9 @@ static void place_dense(struct collector *collector) {
 }
 
 static void place_list(struct collector *collector, const struct param *param) {
-    const struct partition *partition = &collector->partition;
     struct gradient_layout *layout = &collector->layouts[param->index];
     size_t *used = &collector->memory_bytes, width = shape_last(&param->shape);
-    layout->length = size_mul(param->sparse_rows, partition_largest_shard(partition) *
-                                                      partition->passes * partition->workers);
+    layout->length = list_length(collector, param);
     layout->tile_length = size_div_up(TILE_FLOATS, width);
     layout->values_offset = arena_reserve(used, size_mul(layout->length, width * sizeof(float)));
     layout->rows_offset = arena_reserve(used, size_mul(layout->length, sizeof(size_t)));
@@ -81,19 +101,23 @@ static void place_list(struct collector *collector, const struct param *param) {
         arena_reserve(used, size_mul(index_length(collector, param), sizeof(size_t)));
 }
 
-struct collector *collector_new(const struct param_list *params,
-                                const struct partition *partition) {
+struct collector *collector_new(const struct param_list *params, const struct partition *partition,
+                                bool in_parts) {
     struct collector *collector = memory_new(1, sizeof *collector);
     collector->params = params;
     collector->partition = *partition;
+    collector->in_parts = in_parts;
     collector->layouts = memory_new(params->count, sizeof *collector->layouts);
     place_dense(collector);
     for (size_t i = 0; i < params->count; i++) {
         struct gradient_layout *layout = &collector->layouts[i];
-        if (is_listed(params->items[i]))
-            place_list(collector, params->items[i]);
+        const struct param *param = params->items[i];
+        const bool listed = is_listed(collector, param);
+        if (listed)
+            place_list(collector, param);
         layout->first_tile = collector->tile_count;
-        collector->tile_count += size_div_up(layout->length, layout->tile_length);
+        collector->tile_count += size_div_up(
+            listed && !param->sparse ? table_rows(param) : layout->length, layout->tile_length);
     }
     collector->squares_offset =
         arena_reserve(&collector->memory_bytes, size_mul(collector->tile_count, sizeof(double)));
@@ -130,16 +154,27 @@ static size_t *rows_of(const struct collector *collector, const struct param *pa
     return (size_t *)(collector->arena.base + collector->layouts[param->index].rows_offset);
 }
 
+static size_t *index_of(const struct collector *collector, const struct param *param) {
+    return (size_t *)(collector->arena.base + collector->layouts[param->index].index_offset);
+}
+
 /* Collecting */
+
+static float *lend(void *context, const struct param *param, bool *empty) {
+    const struct collector *collector = context;
+    *empty = collector->pass == 0 && collector->wave_row == 0;
+    return values_of(collector, param);
+}
 
 static void collect(void *context, const struct param *param, size_t offset, size_t count,
                     const float *gradient) {
     const struct collector *collector = context;
-    float *sum = values_of(collector, param) + offset;
-    if (collector->pass > 0)
-        collector->kernels->add(sum, sum, gradient, count);
-    else
+    bool empty;
+    float *sum = lend(context, param, &empty) + offset;
+    if (empty)
         memcpy(sum, gradient, count * sizeof *gradient);
+    else
+        collector->kernels->add(sum, sum, gradient, count);
 }
 
 static void prefetch(void *context, const struct param *param, size_t offset, size_t count,
@@ -153,7 +188,8 @@ static void collect_rows(void *context, const struct param *param,
     const struct collector *collector = context;
     const struct partition *partition = &collector->partition;
     size_t part = collective_rank(partition->collective) * partition->passes + collector->pass;
-    size_t place = part * partition_largest_shard(partition) * param->sparse_rows + piece->place;
+    size_t first_row = part * partition_largest_shard(partition) + collector->wave_row;
+    size_t place = first_row * param->lookups + piece->place;
     size_t width = shape_last(&param->shape);
     assert(place + piece->count <= collector->layouts[param->index].length);
     memcpy(rows_of(collector, param) + place, piece->rows, piece->count * sizeof(size_t));
@@ -161,19 +197,37 @@ static void collect_rows(void *context, const struct param *param,
            piece->count * width * sizeof(float));
 }
 
-struct gradient_sink collector_begin(struct collector *collector) {
-    collector->pass = 0;
-    for (size_t i = 0; i < collector->params->count; i++) {
-        const struct param *param = collector->params->items[i];
-        size_t *rows = rows_of(collector, param);
-        for (size_t j = 0, end = is_listed(param) ? collector->layouts[i].length : 0; j < end; j++)
-            rows[j] = no_row;
+static void next_wave(void *context, size_t first_row) {
+    ((struct collector *)context)->wave_row = first_row;
+}
+
+static bool wants_rows(void *context, const struct param *param) {
+    return is_listed(context, param);
+}
+
+/* The index of a table that is not sparse is as long as the table, so only the entries in use are
+ * cleared. */
+static void clear_list(const struct collector *collector, const struct param *param) {
+    size_t *rows = rows_of(collector, param);
+    for (size_t i = 0; i < collector->layouts[param->index].length; i++) {
+        if (!param->sparse && rows[i] != no_row)
+            index_of(collector, param)[rows[i]] = 0;
+        rows[i] = no_row;
     }
-    return (struct gradient_sink){collect, collect_rows, collector, prefetch};
+}
+
+struct gradient_sink collector_begin(struct collector *collector) {
+    collector->pass = collector->wave_row = 0;
+    for (size_t i = 0; i < collector->params->count; i++)
+        if (is_listed(collector, collector->params->items[i]))
+            clear_list(collector, collector->params->items[i]);
+    return (struct gradient_sink){collect, collect_rows, collector, prefetch,
+                                  lend,    next_wave,    wants_rows};
 }
 
 void collector_end_pass(struct collector *collector) {
     collector->pass++;
+    collector->wave_row = 0;
 }
 
 /* Combining */
@@ -216,7 +270,7 @@ static void gather_lists(const struct collector *collector) {
     const struct partition *partition = &collector->partition;
     for (size_t i = 0; i < collector->params->count; i++) {
         const struct param *param = collector->params->items[i];
-        if (!is_listed(param))
+        if (!is_listed(collector, param))
             continue;
         size_t rows = collector->layouts[i].length / partition->workers;
         collective_all_gather(partition->collective, rows_of(collector, param),
@@ -235,21 +289,20 @@ static void merge_list(void *context, size_t tile, size_t thread) {
     const size_t entries = index_length(collector, param), width = shape_last(&param->shape);
     if (entries == 0)
         return;
-    size_t *index = (size_t *)(collector->arena.base + collector->layouts[tile].index_offset);
-    size_t *rows = rows_of(collector, param);
+    size_t *index = index_of(collector, param), *rows = rows_of(collector, param);
     float *values = values_of(collector, param);
-    for (size_t i = 0; i < entries; i++)
-        index[i] = no_row;
+    if (param->sparse)
+        memset(index, 0, entries * sizeof *index);
     for (size_t place = 0; place < collector->layouts[tile].length; place++) {
         if (rows[place] == no_row)
             continue;
-        size_t at = random_bits(0, rows[place]) % entries;
-        while (index[at] != no_row && rows[index[at]] != rows[place])
+        size_t at = param->sparse ? random_bits(0, rows[place]) % entries : rows[place];
+        while (index[at] && rows[index[at] - 1] != rows[place])
             at = (at + 1) % entries;
-        if (index[at] == no_row) {
-            index[at] = place;
+        if (!index[at]) {
+            index[at] = place + 1;
         } else {
-            float *sum = values + index[at] * width;
+            float *sum = values + (index[at] - 1) * width;
             collector->kernels->add(sum, sum, values + place * width, width);
             rows[place] = no_row;
         }
@@ -261,34 +314,63 @@ void collector_combine(struct collector *collector, struct team *team) {
         sum_dense(collector, team);
         gather_lists(collector);
     }
-    if (!partition_is_whole(&collector->partition))
-        team_run(team, collector->params->count, merge_list, collector);
+    team_run(team, collector->params->count, merge_list, collector);
 }
 
 /* Reading */
 
+static void visit_listed_rows(const struct collector *collector, const struct param *param,
+                              size_t first, size_t end, const struct gradient_sink *sink) {
+    const size_t *rows = rows_of(collector, param), width = shape_last(&param->shape);
+    for (size_t gap; first < end; first = gap + 1) {
+        for (gap = first; gap < end && rows[gap] != no_row;)
+            gap++;
+        struct sparse_gradient piece = {rows + first, values_of(collector, param) + first * width,
+                                        gap - first, first};
+        if (piece.count)
+            sink->take_rows(sink->context, param, &piece);
+    }
+}
+
+static void visit_zeros(const struct param *param, size_t first, size_t end,
+                        const struct gradient_sink *sink) {
+    static const float zeros[ZEROS];
+    for (; first < end; first += ZEROS)
+        sink->take(sink->context, param, first, size_min(end - first, ZEROS), zeros);
+}
+
+static void visit_table_rows(const struct collector *collector, const struct param *param,
+                             size_t first, size_t end, const struct gradient_sink *sink,
+                             bool with_zeros) {
+    const size_t *index = index_of(collector, param), width = shape_last(&param->shape);
+    for (size_t row; first < end; first = row + 1) {
+        for (row = first; row < end && !index[row];)
+            row++;
+        if (with_zeros)
+            visit_zeros(param, first * width, row * width, sink);
+        if (row < end)
+            sink->take(sink->context, param, row * width, width,
+                       values_of(collector, param) + (index[row] - 1) * width);
+    }
+}
+
 static void visit_tile(const struct collector *collector, size_t tile,
-                       const struct gradient_sink *sink) {
+                       const struct gradient_sink *sink, bool with_zeros) {
     size_t index = collector->params->count - 1;
     while (collector->layouts[index].first_tile > tile)
         index--;
     const struct param *param = collector->params->items[index];
     const struct gradient_layout *layout = &collector->layouts[index];
-    const float *values = values_of(collector, param);
-    size_t first = (tile - layout->first_tile) * layout->tile_length;
-    size_t end = size_min(layout->length, first + layout->tile_length);
-    if (!param->sparse_rows) {
-        sink->take(sink->context, param, first, end - first, values + first);
-        return;
-    }
-    const size_t *rows = rows_of(collector, param), width = shape_last(&param->shape);
-    for (size_t gap; first < end; first = gap + 1) {
-        for (gap = first; gap < end && rows[gap] != no_row;)
-            gap++;
-        struct sparse_gradient piece = {rows + first, values + first * width, gap - first, first};
-        if (piece.count)
-            sink->take_rows(sink->context, param, &piece);
-    }
+    const size_t first = (tile - layout->first_tile) * layout->tile_length;
+    const size_t end = first + layout->tile_length;
+    if (!is_listed(collector, param))
+        sink->take(sink->context, param, first, size_min(end, layout->length) - first,
+                   values_of(collector, param) + first);
+    else if (param->sparse)
+        visit_listed_rows(collector, param, first, size_min(end, layout->length), sink);
+    else
+        visit_table_rows(collector, param, first, size_min(end, table_rows(param)), sink,
+                         with_zeros);
 }
 
 struct norm_sum {
@@ -316,7 +398,7 @@ static void measure_tile(void *context, size_t tile, size_t thread) {
     (void)thread;
     const struct collector *collector = context;
     struct norm_sum so_far = {collector->kernels, 0};
-    visit_tile(collector, tile, &(struct gradient_sink){measure, measure_rows, &so_far});
+    visit_tile(collector, tile, &(struct gradient_sink){measure, measure_rows, &so_far}, false);
     tile_squares(collector)[tile] = so_far.squares;
 }
 
@@ -336,7 +418,7 @@ struct gradient_delivery {
 static void deliver_tile(void *context, size_t tile, size_t thread) {
     (void)thread;
     const struct gradient_delivery *delivery = context;
-    visit_tile(delivery->collector, tile, &delivery->sink);
+    visit_tile(delivery->collector, tile, &delivery->sink, true);
 }
 
 void collector_deliver(struct collector *collector, struct gradient_sink sink, struct team *team) {

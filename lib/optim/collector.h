@@ -10,8 +10,9 @@
 struct collector;
 
 /* Plans the memory, which collector_start allocates. Borrows the parameters, whose roles must be
- * final. */
-struct collector *collector_new(const struct param_list *params, const struct partition *partition);
+ * final. A gradient comes `in_parts` if there may be several passes, waves or workers. */
+struct collector *collector_new(const struct param_list *params, const struct partition *partition,
+                                bool in_parts);
 void collector_free(struct collector *collector);
 
 size_t collector_memory_bytes(const struct collector *collector);

@@ -1,7 +1,8 @@
 /* Applying a rule to a model's parameters.
  *
  * Normally each piece of a gradient is applied as it arrives, and then forgotten. Clipping, loss
- * scaling and a batch that is split must see all of them first, so then they go to a collector. */
+ * scaling and a batch that is split must see all of them first, so then they go to a collector. So
+ * do those of a large model, whose long step can then be abandoned with no weight changed. */
 #include "optim/optimizer.h"
 
 #include <math.h>
@@ -118,8 +119,7 @@ void optimizer_free(struct optimizer *optimizer) {
 }
 
 bool optimizer_build(struct optimizer *optimizer, const struct param_list *params,
-                     const struct timebase *timebase, const struct partition *partition,
-                     bool scales_loss, struct error *error) {
+                     const struct timebase *timebase, bool scales_loss, struct error *error) {
     if (!schedule_build(&optimizer->schedule, timebase, error) ||
         !groups_build(&optimizer->groups, params, timebase, error))
         return false;
@@ -130,13 +130,17 @@ bool optimizer_build(struct optimizer *optimizer, const struct param_list *param
         if (params->items[i]->role == PARAM_TRAINED)
             optimizer->states[i].offset_bytes =
                 arena_reserve(&optimizer->array_bytes, params->items[i]->size * sizeof(float));
-    if (scales_loss || optimizer->clip_norm || !partition_is_whole(partition))
-        optimizer->collector = collector_new(params, partition);
     if (optimizer->array_bytes > 0)
         return true;
     return optimizer->groups.count
                ? fail_key(error, optimizer->path.text, "groups", "freeze every parameter")
                : fail_key(error, "", "model", "has no parameter to train");
+}
+
+void optimizer_plan(struct optimizer *optimizer, const struct partition *partition, bool borrows) {
+    const bool in_parts = borrows || !partition_is_whole(partition);
+    if (in_parts || optimizer->scales_loss || optimizer->clip_norm)
+        optimizer->collector = collector_new(optimizer->params, partition, in_parts);
 }
 
 static size_t state_bytes(const struct optimizer *optimizer) {
@@ -165,7 +169,7 @@ static void start_slots(const struct optimizer *optimizer, const struct param *p
     for (size_t slot = 0; slot < rule_slot_count(&optimizer->rule); slot++) {
         const float value = slot == 0 ? (float)optimizer->rule.first_slot_value : 0;
         float *line = array_of(optimizer, slot, param), *end = line + param->size;
-        if (value == 0 && param->sparse_rows)
+        if (value == 0 && param->sparse)
             continue;
         for (; line < end && !abandon_is_due(); line += LINE_FLOATS)
             for (size_t i = 0; i < LINE_FLOATS; i++)

@@ -14,12 +14,15 @@ struct optimizer;
 struct optimizer *optimizer_new(json_t *object, const char *path, struct error *error);
 void optimizer_free(struct optimizer *optimizer);
 
-/* Fits it to a run and to a model's parameters, which it borrows and may freeze. It needs more
- * memory if `partition` divides a batch among several passes or workers. With `scales_loss` it
- * keeps a dynamic loss scale. Allocates nothing large. */
+/* Fits it to a run and to a model's parameters, which it borrows and may freeze. With `scales_loss`
+ * it keeps a dynamic loss scale. */
 bool optimizer_build(struct optimizer *optimizer, const struct param_list *params,
-                     const struct timebase *timebase, const struct partition *partition,
-                     bool scales_loss, struct error *error);
+                     const struct timebase *timebase, bool scales_loss, struct error *error);
+
+/* Plans the memory of a built optimizer, and allocates nothing large. It collects whole gradients
+ * if it has to, as when `partition` divides a batch among passes or workers, or if the model
+ * `borrows` their arrays and may send them in waves. */
+void optimizer_plan(struct optimizer *optimizer, const struct partition *partition, bool borrows);
 size_t optimizer_memory_bytes(const struct optimizer *optimizer);
 
 /* Allocates the state and gives it its first values. */

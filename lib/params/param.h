@@ -28,9 +28,10 @@ struct param {
     enum param_init init;
     double deviation;
     enum param_role role;
-    /* Unless 0, it is a table that is trained sparsely, and an example touches at most this many of
+    /* Unless 0, it is a table that is only looked up, and an example touches at most this many of
      * its rows. */
-    size_t sparse_rows;
+    size_t lookups;
+    bool sparse;  /* a step updates only the rows that it touches */
     float *value; /* NULL until the model is started */
 };
 
@@ -56,7 +57,7 @@ struct sparse_gradient {
     const float *values; /* [count, the table's width] */
     size_t count;
     /* The offset of these rows in the step's list of rows, which may have gaps. The list has
-     * `sparse_rows` entries for each example, and its order does not depend on the threads. */
+     * `lookups` entries for each example, and its order does not depend on the threads. */
     size_t place;
 };
 
@@ -74,4 +75,15 @@ struct gradient_sink {
      * touch. May be NULL. */
     void (*prefetch)(void *context, const struct param *param, size_t offset, size_t count,
                      struct prefetch_list *prefetches);
+
+    /* The rest is for a sink that collects whole gradients, and is NULL in any other. */
+
+    /* The sink's own array for a gradient, to be used in place of `take`. If it is `*empty`, it is
+     * to be overwritten, and otherwise added to. */
+    float *(*lend)(void *context, const struct param *param, bool *empty);
+    /* Says that all gradients come again, for the batch's rows from `first_row` on. */
+    void (*next_wave)(void *context, size_t first_row);
+    /* Whether it takes this table's gradient through `take_rows`, though the table is not sparse.
+     * The other rows' is zero. */
+    bool (*wants_rows)(void *context, const struct param *param);
 };

@@ -85,16 +85,16 @@ static bool own_build(struct node *node, struct param_list *params, struct error
 }
 
 static void schedule_node(const struct node *node, struct node_schedule *schedule) {
-    schedule->weight_tiled = true;
+    schedule->tilings[PASS_FORWARD] = schedule->tilings[PASS_BACKWARD] =
+        (struct tiling){{"by weights"}};
     schedule->backward_reads = READS_X;
     schedule->streamed_gradients = (1U << node->param_count) - 1;
     for (size_t i = 0; i < node->param_count; i++)
         arena_reserve(&schedule->scratch_bytes, size_mul(node->params[i]->size, sizeof(float)));
 }
 
-static size_t tiles(const struct node *node, const struct node_schedule *schedule, enum pass pass,
-                    size_t rows) {
-    (void)node, (void)schedule, (void)pass, (void)rows;
+static size_t tiles(const struct node *node, enum pass pass, const struct call *call) {
+    (void)node, (void)pass, (void)call;
     return 1;
 }
 

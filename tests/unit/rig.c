@@ -74,6 +74,8 @@ void rig_start(struct rig *rig, const struct rig_options *options) {
         .threads = options->threads,
         .all_threads = true,
         .trains = true,
+        .schedule = options->way == WAY_SHARDED ? SCHEDULE_SHARDED : SCHEDULE_WIDE,
+        .wave_rows = options->way == WAY_WAVES ? size_div_up(options->rows, 3) : 0,
         .precision = options->precision,
         .kernels = options->kernels,
     };
@@ -116,10 +118,22 @@ static void read_arrays(void *context, size_t field, size_t first_row, size_t ro
             out.ids[i] = (int32_t)values[i];
 }
 
+static float *lend_gradient(void *context, const struct param *param, bool *empty) {
+    const struct rig *rig = context;
+    *empty = rig->wave_row == 0;
+    return rig->gradients[param->index];
+}
+
+static void note_wave(void *context, size_t first_row) {
+    ((struct rig *)context)->wave_row = first_row;
+}
+
 static void catch_gradient(void *context, const struct param *param, size_t offset, size_t count,
                            const float *gradient) {
-    const struct rig *rig = context;
-    memcpy(rig->gradients[param->index] + offset, gradient, count * sizeof *gradient);
+    bool empty;
+    float *sum = lend_gradient(context, param, &empty) + offset;
+    for (size_t i = 0; i < count; i++)
+        sum[i] = empty ? gradient[i] : sum[i] + gradient[i];
 }
 
 static void catch_rows(void *context, const struct param *param,
@@ -130,12 +144,13 @@ static void catch_rows(void *context, const struct param *param,
 }
 
 struct batch rig_batch(struct rig *rig) {
+    rig->wave_row = 0;
     return (struct batch){
         .rows = rig->rows,
         .feed = {rig->graph->fields, read_arrays, rig},
         .loss_weight = rig->loss_scale / (float)rig->rows,
         .random = rig->random,
-        .sink = {catch_gradient, catch_rows, rig},
+        .sink = {catch_gradient, catch_rows, rig, NULL, lend_gradient, note_wave},
     };
 }
 
@@ -160,7 +175,7 @@ double result_mean_loss(struct batch_result result) {
 double rig_differentiate(struct rig *rig) {
     const struct param_list *params = &rig->graph->params;
     for (size_t i = 0; i < params->count; i++)
-        if (params->items[i]->sparse_rows)
+        if (params->items[i]->sparse)
             memset(rig->gradients[i], 0, params->items[i]->size * sizeof(float));
     struct batch batch = rig_batch(rig);
     return result_mean_loss(model_train(rig->model, &batch, rig->team));

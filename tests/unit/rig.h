@@ -14,7 +14,16 @@ struct rig {
     const float *fields[FIELD_COUNT]; /* the next batch's */
     uint64_t random;
     float loss_scale;
+    size_t wave_row;   /* the first of the wave whose gradients are coming */
     float **gradients; /* by parameter */
+};
+
+/* How the model is run, whatever its size. */
+enum way {
+    WAY_SHARDED,
+    WAY_WIDE,
+    WAY_WAVES, /* wide, with about a third of the batch at a time, unless it has batch norm */
+    WAY_COUNT,
 };
 
 struct rig_options {
@@ -25,6 +34,7 @@ struct rig_options {
     const struct id_column *columns; /* of the categories; ends with one that has no name */
     float center, spread;            /* of the labels */
     size_t ids;                      /* of the inputs and the labels */
+    enum way way;
 };
 
 /* The batch's fields, as the options describe them. */

@@ -87,7 +87,7 @@ static void check_against_loops(uint64_t seed) {
     }
     for (size_t i = 0; i < table->size; i++) {
         float got = rig.gradients[0][i];
-        bool sent = !table->sparse_rows || expected[i] != 0;
+        bool sent = !table->sparse || expected[i] != 0;
         if (sent ? !(fabs(got - expected[i]) <= 1e-4 * (1 + fabs(expected[i]))) : !isnan(got))
             cr_assert_fail("seed %zu: gradient %zu is %g, not %g", (size_t)seed, i, got,
                            expected[i]);
@@ -128,10 +128,11 @@ static void training_start(struct training *training, bool sparse, const char *o
     training->optimizer = optimizer_new(training->spec, "optimizer", &error);
     cr_assert(training->optimizer &&
                   optimizer_build(training->optimizer, &training->rig.graph->params,
-                                  &(struct timebase){ROWS, 1, 9}, &(struct partition){ROWS, 1, 1},
-                                  precision == PRECISION_MIXED_FLOAT16, &error) &&
-                  optimizer_start(training->optimizer, kernels_best(), &error),
+                                  &(struct timebase){ROWS, 1, 9},
+                                  precision == PRECISION_MIXED_FLOAT16, &error),
               "%s", error.message);
+    optimizer_plan(training->optimizer, &(struct partition){ROWS, 1, 1}, false);
+    cr_assert(optimizer_start(training->optimizer, kernels_best(), &error), "%s", error.message);
 }
 
 static void training_step(struct training *training, uint64_t seed, float loss_factor) {
@@ -224,8 +225,9 @@ static size_t working_bytes(size_t ids, enum param_role role) {
     rig.graph->params.items[0]->role = role;
     struct error error;
     struct optimizer *optimizer = optimizer_new(json_object_get(rig.spec, "optimizer"), "", &error);
-    cr_assert(optimizer_build(optimizer, &rig.graph->params, &(struct timebase){ROWS, 1, 9},
-                              &(struct partition){ROWS, 1, 1}, false, &error));
+    cr_assert(optimizer_build(optimizer, &rig.graph->params, &(struct timebase){ROWS, 1, 9}, false,
+                              &error));
+    optimizer_plan(optimizer, &(struct partition){ROWS, 1, 1}, false);
     struct model *model = model_new(rig.graph, &(struct model_options){ROWS, 2, true});
     size_t bytes = model_memory_bytes(model) + optimizer_memory_bytes(optimizer) -
                    table_of(&rig)->size * sizeof(float);

@@ -33,8 +33,11 @@ static void check_dropout(struct trial *t) {
     const size_t count = t->seed;
     const float rate = (float)draw(t, 0, 9) / 10;
     float *actual = new_reals(t, count, 1), *expected = new_floats(t, count);
-    kernels_plain.dropout(expected, actual, count, rate, random_bits(1, t->seed));
-    t->kernels->dropout(actual, actual, count, rate, random_bits(1, t->seed));
+    const size_t first = draw(t, 0, count);
+    kernels_plain.dropout(expected, actual, 0, count, rate, random_bits(1, t->seed));
+    t->kernels->dropout(actual, actual, 0, first, rate, random_bits(1, t->seed));
+    t->kernels->dropout(actual + first, actual + first, first, count - first, rate,
+                        random_bits(1, t->seed));
     expect_equal(t, "y", actual, expected, count);
 }
 

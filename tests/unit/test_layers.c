@@ -40,6 +40,9 @@ static const struct layer_case {
      {1, {5}},
      3},
     {"{'type': 'dense', 'units': 33, 'use_bias': false}", {1, {1031}}, 5},
+    /* Large enough for the wide schedule to tile their products. */
+    {"{'type': 'dense', 'units': 131}, {'type': 'dense', 'units': 127}", {2, {2, 129}}, 19},
+    {"{'type': 'dense', 'units': 17, 'activation': 'relu'}", {2, {2, 971}}, 2},
     {DENSE ", {'type': 'flatten'}, {'type': 'relu'}", {2, {2, 3}}, 4},
     {CONV ", {'type': 'conv2d', 'filters': 5, 'kernel': 3}", {2, {5, 7}}, 3},
     {CONV ", {'type': 'conv2d', 'filters': 17, 'kernel': [3, 2], 'stride': [2, 3]}",
@@ -183,9 +186,10 @@ static void bench_start(struct bench *bench) {
 }
 
 static void bench_init(struct bench *bench, const struct layer_case *test, size_t rows,
-                       size_t threads, const struct kernels *kernels) {
-    bench_build(bench, test,
-                (struct rig_options){.rows = rows, .threads = threads, .kernels = kernels});
+                       size_t threads, const struct kernels *kernels, enum way way) {
+    bench_build(
+        bench, test,
+        (struct rig_options){.rows = rows, .threads = threads, .kernels = kernels, .way = way});
     bench_start(bench);
 }
 
@@ -248,46 +252,67 @@ static void check_gradients(struct rig *rig, const char *what) {
             check_param(rig, params->items[i], what);
 }
 
-Test(layers, gradients_match_finite_differences) {
+static void check_gradients_of_all(const struct kernels *kernels, enum way way) {
     for (const struct layer_case *test = cases; test < cases + COUNT_OF(cases); test++) {
-        for (size_t set = 0; kernels_at(set); set++) {
-            struct bench bench;
-            bench_init(&bench, test, test->rows, 1, kernels_at(set));
-            check_gradients(&bench.rig, test->layers);
-            bench_done(&bench);
-        }
+        struct bench bench;
+        bench_init(&bench, test, test->rows, 1, kernels, way);
+        check_gradients(&bench.rig, test->layers);
+        bench_done(&bench);
     }
 }
 
-static void check_with_frozen(const struct layer_case *test, const struct rig *all, size_t frozen) {
+Test(layers, gradients_match_finite_differences) {
+    for (size_t set = 0; kernels_at(set); set++)
+        check_gradients_of_all(kernels_at(set), WAY_SHARDED);
+}
+
+Test(layers, wide_gradients_match_finite_differences) {
+    for (size_t set = 0; kernels_at(set); set++)
+        check_gradients_of_all(kernels_at(set), WAY_WIDE);
+    check_gradients_of_all(kernels_best(), WAY_WAVES);
+}
+
+/* A frozen parameter has no copies, so a batch may then have more shards, whose sums round in
+ * another way. A single row is one shard, and no bit may change. */
+static void check_with_frozen(const struct layer_case *test, const struct bench *whole,
+                              size_t frozen) {
+    const struct rig *all = &whole->rig;
     struct bench bench;
-    bench_build(&bench, test,
-                (struct rig_options){.rows = test->rows, .threads = 1, .kernels = kernels_best()});
+    bench_build(&bench, test, whole->options);
     const struct param_list *params = &bench.rig.graph->params;
     params->items[frozen]->role = PARAM_FROZEN;
     bench_start(&bench);
     rig_differentiate(&bench.rig);
     for (size_t i = 0; i < params->count; i++) {
         const struct param *param = params->items[i];
+        const float rounding = i == frozen || whole->options.rows == 1 ? 0 : 2e-7F;
         size_t wrong = 0;
         for (size_t j = 0; j < param->size; j++)
-            wrong += bench.rig.gradients[i][j] != (i == frozen ? 0 : all->gradients[i][j]);
+            wrong += !(fabsf(bench.rig.gradients[i][j] -
+                             (i == frozen ? 0 : all->gradients[i][j])) <= rounding);
         cr_expect_eq(wrong, 0, "%s: %s, with %s frozen", test->layers, param->name,
                      params->items[frozen]->name);
     }
     bench_done(&bench);
 }
 
+static void check_with_each_frozen(const struct layer_case *test, size_t rows, enum way way) {
+    struct bench all;
+    bench_init(&all, test, rows, 1, kernels_best(), way);
+    rig_differentiate(&all.rig);
+    const struct param_list *params = &all.rig.graph->params;
+    for (size_t i = 0; i < params->count; i++)
+        if (params->items[i]->role == PARAM_TRAINED)
+            check_with_frozen(test, &all, i);
+    bench_done(&all);
+}
+
 Test(layers, a_frozen_parameter_gets_no_gradient_and_changes_no_other) {
     for (const struct layer_case *test = cases; test < cases + COUNT_OF(cases); test++) {
-        struct bench all;
-        bench_init(&all, test, test->rows, 1, kernels_best());
-        rig_differentiate(&all.rig);
-        const struct param_list *params = &all.rig.graph->params;
-        for (size_t i = 0; i < params->count; i++)
-            if (params->items[i]->role == PARAM_TRAINED)
-                check_with_frozen(test, &all.rig, i);
-        bench_done(&all);
+        for (enum way way = WAY_SHARDED; way <= WAY_WIDE; way++) {
+            check_with_each_frozen(test, 1, way);
+            check_with_each_frozen(test, test->rows, way);
+        }
     }
 }
 
@@ -307,19 +332,20 @@ enum {
 };
 
 static void bench_init_many(struct bench *bench, const struct layer_case *test, size_t threads,
-                            enum precision precision) {
+                            enum precision precision, enum way way) {
     bench_build(bench, test,
                 (struct rig_options){.rows = MANY_ROWS,
                                      .threads = threads,
                                      .kernels = kernels_best(),
-                                     .precision = precision});
+                                     .precision = precision,
+                                     .way = way});
     bench_start(bench);
 }
 
-static void check_same_bits(const struct layer_case *test, enum precision precision) {
+static void check_same_bits(const struct layer_case *test, enum precision precision, enum way way) {
     struct bench one, three;
-    bench_init_many(&one, test, 1, precision);
-    bench_init_many(&three, test, 3, precision);
+    bench_init_many(&one, test, 1, precision, way);
+    bench_init_many(&three, test, 3, precision, way);
     cr_expect(rig_differentiate(&one.rig) == rig_differentiate(&three.rig), "%s", test->layers);
     const struct param_list *params = &one.rig.graph->params;
     for (size_t i = 0; i < params->count; i++) {
@@ -334,7 +360,8 @@ static void check_same_bits(const struct layer_case *test, enum precision precis
 
 static void check_same_bits_of_all(enum precision precision) {
     for (const struct layer_case *test = cases; test < cases + COUNT_OF(cases); test++)
-        check_same_bits(test, precision);
+        for (enum way way = 0; way < WAY_COUNT; way++)
+            check_same_bits(test, precision, way);
 }
 
 Test(layers, gradients_have_the_same_bits_at_any_thread_count) {
@@ -350,11 +377,11 @@ Test(layers, bfloat16_gradients_have_the_same_bits_at_any_thread_count) {
 }
 
 /* One row is one shard and one group, so this compares the planner's cuts with none at all. */
-Test(layers, a_batch_evaluates_like_its_rows_one_by_one) {
+static void check_rows_one_by_one(enum way way) {
     for (const struct layer_case *test = cases; test < cases + COUNT_OF(cases); test++) {
         struct bench whole, single;
-        bench_init(&whole, test, MANY_ROWS, 2, kernels_best());
-        bench_init(&single, test, 1, 1, &kernels_plain);
+        bench_init(&whole, test, MANY_ROWS, 2, kernels_best(), way);
+        bench_init(&single, test, 1, 1, &kernels_plain, WAY_SHARDED);
         struct batch batch = rig_batch(&whole.rig), row = rig_batch(&single.rig);
         struct batch_result all = model_evaluate(whole.rig.model, &batch, whole.rig.team);
         for (size_t i = 0; i < MANY_ROWS; i += 17) {
@@ -370,6 +397,11 @@ Test(layers, a_batch_evaluates_like_its_rows_one_by_one) {
     }
 }
 
+Test(layers, a_batch_evaluates_like_its_rows_one_by_one) {
+    for (enum way way = 0; way < WAY_COUNT; way++)
+        check_rows_one_by_one(way);
+}
+
 /* The length of the difference between two rigs' gradients, as a share of the second's. */
 static double gradient_distance(const struct rig *rig, const struct rig *exact) {
     double difference = 0, length = 0;
@@ -382,16 +414,32 @@ static double gradient_distance(const struct rig *rig, const struct rig *exact) 
     return sqrt(difference / length);
 }
 
-Test(layers, mixed_precision_rounds_gradients_but_keeps_them_close) {
+Test(layers, every_way_of_running_a_large_batch_gives_its_gradients) {
+    for (const struct layer_case *test = cases; test < cases + COUNT_OF(cases); test++) {
+        struct bench sharded, other;
+        bench_init_many(&sharded, test, 2, PRECISION_FLOAT32, WAY_SHARDED);
+        const double loss = rig_differentiate(&sharded.rig);
+        for (enum way way = WAY_WIDE; way < WAY_COUNT; way++) {
+            bench_init_many(&other, test, 2, PRECISION_FLOAT32, way);
+            cr_expect_float_eq(rig_differentiate(&other.rig), loss, 1e-6, "%s", test->layers);
+            double distance = gradient_distance(&other.rig, &sharded.rig);
+            cr_expect_lt(distance, 1e-5, "%s: %g", test->layers, distance);
+            bench_done(&other);
+        }
+        bench_done(&sharded);
+    }
+}
+
+static void check_mixed_precision(enum way way) {
     static const double limits[] = {
         [PRECISION_MIXED_FLOAT16] = 0.02, [PRECISION_MIXED_BFLOAT16] = 0.08};
     for (const struct layer_case *test = cases; test < cases + COUNT_OF(cases); test++) {
         struct bench exact, mixed;
-        bench_init_many(&exact, test, 2, PRECISION_FLOAT32);
+        bench_init_many(&exact, test, 2, PRECISION_FLOAT32, way);
         rig_differentiate(&exact.rig);
         for (size_t precision = PRECISION_MIXED_FLOAT16; precision < COUNT_OF(limits);
              precision++) {
-            bench_init_many(&mixed, test, 2, (enum precision)precision);
+            bench_init_many(&mixed, test, 2, (enum precision)precision, way);
             rig_differentiate(&mixed.rig);
             double distance = gradient_distance(&mixed.rig, &exact.rig);
             cr_expect(distance > 1e-5 && distance < limits[precision], "%s: %g", test->layers,
@@ -402,9 +450,14 @@ Test(layers, mixed_precision_rounds_gradients_but_keeps_them_close) {
     }
 }
 
+Test(layers, mixed_precision_rounds_gradients_but_keeps_them_close) {
+    check_mixed_precision(WAY_SHARDED);
+    check_mixed_precision(WAY_WAVES);
+}
+
 static bool survives(enum precision precision, float loss_scale) {
     struct bench bench;
-    bench_init_many(&bench, &cases[0], 1, precision);
+    bench_init_many(&bench, &cases[0], 1, precision, WAY_SHARDED);
     bench.rig.loss_scale = loss_scale;
     cr_expect(isfinite(rig_differentiate(&bench.rig)));
     bool finite =
@@ -423,8 +476,8 @@ Test(layers, mixed_precision_halves_what_crosses_barriers) {
 #define BLOCK CONV ", {'type': 'batch_norm', 'activation': 'relu'}"
     static const struct layer_case deep = {BLOCK "," BLOCK "," BLOCK "," BLOCK, {2, {12, 12}}};
     struct bench exact, mixed;
-    bench_init_many(&exact, &deep, 1, PRECISION_FLOAT32);
-    bench_init_many(&mixed, &deep, 1, PRECISION_MIXED_BFLOAT16);
+    bench_init_many(&exact, &deep, 1, PRECISION_FLOAT32, WAY_SHARDED);
+    bench_init_many(&mixed, &deep, 1, PRECISION_MIXED_BFLOAT16, WAY_SHARDED);
     cr_expect(model_memory_bytes(mixed.rig.model) < model_memory_bytes(exact.rig.model) / 10 * 6);
     bench_done(&exact);
     bench_done(&mixed);
@@ -437,7 +490,7 @@ Test(layers, batch_norm_measures_the_whole_batch_however_large_its_mean) {
     };
     static const struct layer_case test = {BATCH_NORM, {2, {4, CHANNELS}}};
     struct bench bench;
-    bench_init_many(&bench, &test, 2, PRECISION_FLOAT32);
+    bench_init_many(&bench, &test, 2, PRECISION_FLOAT32, WAY_SHARDED);
     for (size_t i = 0; i < (size_t)VALUES * CHANNELS; i++)
         bench.inputs[i] += 10000;
     float *means = bench.rig.graph->params.items[2]->value;

@@ -76,9 +76,10 @@ static struct id_column *describe_data(struct rig_options *options, const json_t
 }
 
 /* A loss scale is a power of two, so it should change nothing. */
-static void follow(const struct safetensors *file, const struct kernels *kernels,
+static void follow(const struct safetensors *file, const struct kernels *kernels, enum way way,
                    bool scales_loss) {
-    struct path what = path_format("%s with %s kernels", safetensors_name(file), kernels->name);
+    struct path what =
+        path_format("%s with %s kernels, way %d", safetensors_name(file), kernels->name, way);
     struct shape input_shape, label_shape, shape;
     float *inputs = read_tensor(file, "", "inputs", &input_shape);
     float *labels = read_tensor(file, "", "labels", &label_shape);
@@ -86,9 +87,13 @@ static void follow(const struct safetensors *file, const struct kernels *kernels
     size_t steps = input_shape.dims[0], rows = input_shape.dims[1];
 
     struct rig rig;
-    struct rig_options options = {
-        of_one_example(input_shape), of_one_example(label_shape), rows, 2, kernels,
-        precision_of(file)};
+    struct rig_options options = {of_one_example(input_shape),
+                                  of_one_example(label_shape),
+                                  rows,
+                                  2,
+                                  kernels,
+                                  precision_of(file),
+                                  .way = way};
     json_t *spec = json_loads(safetensors_metadata(file, "spec"), 0, NULL);
     struct id_column *columns = describe_data(&options, spec);
     float *ids = columns->name ? read_tensor(file, "", "categories", &shape) : NULL;
@@ -96,12 +101,12 @@ static void follow(const struct safetensors *file, const struct kernels *kernels
     struct error error;
     struct optimizer *optimizer =
         optimizer_new(json_object_get(rig.spec, "optimizer"), "optimizer", &error);
-    cr_assert(optimizer &&
-                  optimizer_build(optimizer, &rig.graph->params, &(struct timebase){rows, 1, steps},
-                                  &(struct partition){rows, 1, 1}, scales_loss, &error) &&
-                  optimizer_start(optimizer, kernels, &error),
+    cr_assert(optimizer && optimizer_build(optimizer, &rig.graph->params,
+                                           &(struct timebase){rows, 1, steps}, scales_loss, &error),
               "%s", error.message);
     rig_start(&rig, &options);
+    optimizer_plan(optimizer, &(struct partition){rows, 1, 1}, model_is_wide(rig.model));
+    cr_assert(optimizer_start(optimizer, kernels, &error), "%s", error.message);
     visit_weights(file, &rig, false, what.text);
 
     /* The loss after the last step is that of evaluating the last batch. */
@@ -139,9 +144,11 @@ static void check_fixture(void *count, const char *name) {
     cr_assert(file_open(path_format(FOLDER "/%s", name).text, &fd, &error), "%s", error.message);
     struct safetensors *file = safetensors_open(fd, name, &error);
     cr_assert(file, "%s", error.message);
-    follow(file, kernels_best(), true);
-    for (size_t set = 0; kernels_at(set); set++)
-        follow(file, kernels_at(set), false);
+    for (enum way way = 0; way < WAY_COUNT; way++) {
+        follow(file, kernels_best(), way, true);
+        for (size_t set = 0; kernels_at(set); set++)
+            follow(file, kernels_at(set), way, false);
+    }
     safetensors_close(file);
     ++*(size_t *)count;
 }

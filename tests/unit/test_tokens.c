@@ -16,14 +16,19 @@ struct sizes {
     size_t ids, width, length, rows;
     bool tied;
     double smoothing;
+    enum way way;
 };
 
-/* The last has a kernel that gets a phase of its own. */
+/* The fourth has a kernel that gets a phase of its own, and the last has several chunks. */
 static const struct sizes cases[] = {
     {531, 7, 167, 3, true},
     {531, 7, 167, 3, false, 0.3},
     {19, 18, 5, 203, true, 0.1},
     {4099, 33, 5, 7, true},
+    {531, 7, 167, 3, true, .way = WAY_WIDE},
+    {531, 7, 167, 3, false, 0.3, WAY_WAVES},
+    {19, 18, 5, 203, true, 0.1, WAY_WAVES},
+    {11003, 2, 211, 4, true, .way = WAY_WIDE},
 };
 
 struct bench {
@@ -51,7 +56,8 @@ static float *random_tokens(const struct sizes *sizes, size_t period) {
 static void bench_build(struct bench *bench, const struct sizes *sizes) {
     struct shape shape = {1, {sizes->length}};
     *bench = (struct bench){
-        .options = {shape, shape, sizes->rows, 1, kernels_best(), .ids = sizes->ids},
+        .options = {shape, shape, sizes->rows, 1, kernels_best(), .ids = sizes->ids,
+                    .way = sizes->way},
         .sizes = *sizes,
     };
     rig_init(&bench->rig, spec_of(sizes), &bench->options);
@@ -155,7 +161,9 @@ static void check_slopes(const struct sizes *sizes) {
 Test(tokens, gradients_match_finite_differences) {
     for (size_t i = 0; i < COUNT_OF(cases); i++)
         check_slopes(&cases[i]);
-    check_slopes(&(struct sizes){2, 1, 2, 3, true}); /* the smallest of everything */
+    for (enum way way = 0; way < WAY_COUNT; way++)
+        check_slopes(
+            &(struct sizes){2, 1, 2, 3, true, .way = way}); /* the smallest of everything */
 }
 
 /* How far apart two rigs' gradients of the table are, as a share of the second's. */
@@ -200,9 +208,9 @@ static double planned_bytes(size_t ids, size_t rows, size_t *shards) {
     struct bench bench;
     struct plan plan;
     bench_build(&bench, &(struct sizes){ids, 48, 100, rows, true});
-    plan_init(&plan, bench.rig.graph, rows, &(struct program_options){.training = true});
+    plan_init(&plan, bench.rig.graph, &(struct program_options){{.training = true, .rows = rows}});
     size_t bytes = plan_memory_bytes(&plan, 2);
-    *shards = plan.shards;
+    *shards = plan.shards[CUT_ROWS].count;
     plan_done(&plan);
     graph_free(bench.rig.graph);
     json_decref(bench.rig.spec);

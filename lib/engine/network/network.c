@@ -113,10 +113,10 @@ static bool scales_loss(const struct network *network) {
     return network->plan.precision == PRECISION_MIXED_FLOAT16;
 }
 
-static bool plan_optimizer(const struct network *network, struct error *error) {
+static bool build_optimizer(const struct network *network, struct error *error) {
     const struct engine_plan *plan = &network->plan;
     if (!optimizer_build(network->optimizer, &network->graph->params, &plan->timebase,
-                         &plan->partition, scales_loss(network), error))
+                         scales_loss(network), error))
         return false;
     return check_batch_statistics(network->graph, plan, error);
 }
@@ -130,15 +130,13 @@ static size_t logits_scratch_bytes(const struct network *network) {
 static bool plan(struct engine *engine, const struct engine_plan *plan, struct error *error) {
     struct network *network = network_of(engine);
     network->plan = *plan;
-    if (trains(network) && !plan_optimizer(network, error))
+    if (trains(network) && !build_optimizer(network, error))
         return false;
-    graph_fuse(network->graph);
-    if (plan->purpose != ENGINE_PREDICTS)
-        graph_fit(network->graph, plan->rows);
     const struct model_options options = {
         .rows = plan->rows,
         .threads = plan->threads,
         .trains = trains(network),
+        .predicts = plan->purpose == ENGINE_PREDICTS,
         .keep_inputs = plan->keep_inputs,
         .precision = plan->precision,
         .kernels = kernels_best(),
@@ -146,8 +144,10 @@ static bool plan(struct engine *engine, const struct engine_plan *plan, struct e
     network->model = model_new(network->graph, &options);
 
     size_t bytes = size_add(model_memory_bytes(network->model), logits_scratch_bytes(network));
-    if (trains(network))
+    if (trains(network)) {
+        optimizer_plan(network->optimizer, &plan->partition, model_is_wide(network->model));
         bytes = size_add(bytes, optimizer_memory_bytes(network->optimizer));
+    }
     engine->needs = (struct engine_needs){.memory_bytes = bytes,
                                           .useful_threads = model_useful_threads(network->model)};
     return true;
@@ -187,7 +187,8 @@ static void token_logits(struct engine *engine, float *logits, const struct batc
     const struct node *output = network->graph->output;
     const float *hidden = result->outputs + first * shape_last(&output->inputs[0]->shape);
     struct positions at = {count, hidden, logits, shape_last(&output->shape)};
-    unembedding_project(output, &at, kernels_best(), (float *)network->logits_scratch.base);
+    struct matmul product = unembedding_logits(output, &at);
+    kernels_best()->matmul(&product, (float *)network->logits_scratch.base);
 }
 
 static json_t *describe(const struct engine *engine) {

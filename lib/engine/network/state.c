@@ -35,7 +35,7 @@ bool network_get_tensor(const struct engine *engine, const struct tensor *tensor
 
 bool network_set_tensor(struct engine *engine, const struct tensor *tensor,
                         const struct tensor_writer *writer, struct error *error) {
-    (void)engine;
+    model_note_new_weights(network_of(engine)->model);
     return writer->write(writer->context, tensor->data, error);
 }
 

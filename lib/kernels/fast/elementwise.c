@@ -35,11 +35,11 @@ void fast_scale_bytes(float *y, const uint8_t *x, float scale, size_t count) {
     }
 }
 
-void fast_dropout(float *y, const float *x, size_t count, float rate, uint64_t key) {
+void fast_dropout(float *y, const float *x, size_t first, size_t count, float rate, uint64_t key) {
     const float scale = 1 / (1 - rate);
     const int32_t threshold = (int32_t)(rate * 0x1p24F);
     for (size_t i = 0; i < count; i += LANES) {
-        uvec hash = ((uvec)ivec_lanes() + (uint32_t)i) * 0x9e3779b9 + (uint32_t)key;
+        uvec hash = ((uvec)ivec_lanes() + (uint32_t)(first + i)) * 0x9e3779b9 + (uint32_t)key;
         hash = (hash ^ hash >> 16) * 0x85ebca6b + (uint32_t)(key >> 32);
         hash = (hash ^ hash >> 13) * 0xc2b2ae35;
         vec kept = vec_load_upto(x + i, count - i) * scale;

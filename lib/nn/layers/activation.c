@@ -42,13 +42,13 @@ static void schedule_node(const struct node *node, struct node_schedule *schedul
 }
 
 static void forward(const struct node *node, const struct call *call) {
-    call->kernels->activation_forward(call->y, call->x[0], call->rows * node_size(node),
+    call->kernels->activation_forward(call->y, call->x[0], call_size(call, node),
                                       activation_of(node));
 }
 
 static void backward(const struct node *node, const struct call *call) {
     const float *at = call->schedule->backward_reads == READS_X ? call->x[0] : call->y;
-    call->kernels->activation_backward(call->dx[0], call->dy, at, call->rows * node_size(node),
+    call->kernels->activation_backward(call->dx[0], call->dy, at, call_size(call, node),
                                        activation_of(node));
 }
 
@@ -87,6 +87,7 @@ const struct layer_type gelu_layer = {
     .is_activation = true,
     .build = build_gelu,
     .write_onnx = write_gelu_onnx,
+    .cpu.by_position = true,
     .cpu.schedule = schedule_node,
     .cpu.passes = {[PASS_FORWARD] = forward, [PASS_BACKWARD] = backward},
 };
@@ -97,6 +98,7 @@ const struct layer_type silu_layer = {
     .is_activation = true,
     .build = build_silu,
     .write_onnx = write_silu_onnx,
+    .cpu.by_position = true,
     .cpu.schedule = schedule_node,
     .cpu.passes = {[PASS_FORWARD] = forward, [PASS_BACKWARD] = backward},
 };
@@ -107,6 +109,7 @@ const struct layer_type tanh_layer = {
     .is_activation = true,
     .build = build_tanh,
     .write_onnx = write_tanh_onnx,
+    .cpu.by_position = true,
     .cpu.schedule = schedule_node,
     .cpu.passes = {[PASS_FORWARD] = forward, [PASS_BACKWARD] = backward},
 };
@@ -117,6 +120,7 @@ const struct layer_type sigmoid_layer = {
     .is_activation = true,
     .build = build_sigmoid,
     .write_onnx = write_sigmoid_onnx,
+    .cpu.by_position = true,
     .cpu.schedule = schedule_node,
     .cpu.passes = {[PASS_FORWARD] = forward, [PASS_BACKWARD] = backward},
 };

@@ -24,7 +24,7 @@ static bool absorb(const struct node *node, struct node_schedule *schedule,
 }
 
 static void forward(const struct node *node, const struct call *call) {
-    size_t count = call->rows * node_size(node);
+    size_t count = call_size(call, node);
     for (size_t i = 1; i < node->input_count; i++)
         call->kernels->add(call->y, i == 1 ? call->x[0] : call->y, call->x[i], count);
     if (call->schedule->fused_relu)
@@ -32,7 +32,7 @@ static void forward(const struct node *node, const struct call *call) {
 }
 
 static void backward(const struct node *node, const struct call *call) {
-    size_t count = call->rows * node_size(node);
+    size_t count = call_size(call, node);
     if (call->schedule->fused_relu)
         call->kernels->relu_backward(call->dy, call->dy, call->y, count);
     for (size_t i = 1; i < node->input_count; i++)
@@ -52,6 +52,7 @@ const struct layer_type add_layer = {
     .activates = true,
     .build = build,
     .write_onnx = write_onnx,
+    .cpu.by_position = true,
     .cpu.schedule = schedule_node,
     .cpu.absorb = absorb,
     .cpu.passes = {[PASS_FORWARD] = forward, [PASS_BACKWARD] = backward},

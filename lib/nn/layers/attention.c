@@ -30,39 +30,65 @@ static bool build(struct node *node, struct param_list *params, struct error *er
     return true;
 }
 
+static unsigned sequence_use(const struct node *node) {
+    const struct attention_settings *settings = node->state;
+    return PACKS_ROWS | SEES_EARLIER | (settings->causal ? 0 : SEES_LATER) |
+           (settings->mask_padding ? 0 : SEES_PADDING);
+}
+
+/* A shorter row saves more than a full one if it is short enough to keep its weights. */
+static size_t saved_floats(const struct node *node) {
+    struct attention full = shape_of(node), kept = full;
+    kept.positions = size_min(full.positions, ATTENTION_TILE);
+    return size_max(attention_saved_floats(&full), attention_saved_floats(&kept));
+}
+
 static void schedule_node(const struct node *node, struct node_schedule *schedule) {
     struct attention shape = shape_of(node);
     schedule->flops = 4.0 * (double)node_size(node) * (double)shape.positions;
-    schedule->saved_bytes = attention_saved_floats(&shape) * sizeof(float);
-    schedule->scratch_bytes = attention_scratch_floats(&shape) * sizeof(float);
+    schedule->saved_bytes = saved_floats(node) * sizeof(float);
+    schedule->scratch_bytes =
+        attention_scratch_floats(&shape) * sizeof(float) + shape.positions * sizeof(int32_t);
     schedule->backward_reads = READS_X | READS_Y;
 }
 
-static void forward(const struct node *node, const struct call *call) {
+/* The shape of some of the call's positions, whose ids it puts at the end of the scratch. */
+static struct attention shape_at(const struct node *node, const struct call *call,
+                                 struct slice positions) {
     struct attention shape = shape_of(node);
-    size_t size = node_size(node);
+    shape.positions = positions.count;
+    if (node->input_count == 1)
+        return shape;
+    int32_t *ids = (int32_t *)call->scratch + attention_scratch_floats(&shape);
+    for (size_t i = 0; i < positions.count; i++)
+        ids[i] = sequence_id(call, positions.first + i);
+    shape.ids = ids;
+    return shape;
+}
+
+static void forward(const struct node *node, const struct call *call) {
     for (size_t row = 0; row < call->rows; row++) {
-        float *saved =
-            call->saved ? (float *)call->saved + row * attention_saved_floats(&shape) : NULL;
-        shape.ids = sequence_ids(node, call, row);
-        call->kernels->attention_forward(call->y + row * size, saved,
-                                         call->x[0] + row * ATTENTION_PARTS * size, &shape,
-                                         call->scratch);
+        const struct slice positions = sequence_row(call, row);
+        const struct attention shape = shape_at(node, call, positions);
+        const size_t at = positions.first * shape_last(&node->shape);
+        float *saved = call->saved ? (float *)call->saved + row * saved_floats(node) : NULL;
+        call->kernels->attention_forward(call->y + at, saved, call->x[0] + ATTENTION_PARTS * at,
+                                         &shape, call->scratch);
     }
 }
 
 static void backward(const struct node *node, const struct call *call) {
-    struct attention shape = shape_of(node);
-    size_t size = node_size(node);
     for (size_t row = 0; row < call->rows; row++) {
+        const struct slice positions = sequence_row(call, row);
+        const struct attention shape = shape_at(node, call, positions);
+        const size_t at = positions.first * shape_last(&node->shape);
         struct attention_gradients gradients = {
-            .dqkv = call->dx[0] + row * ATTENTION_PARTS * size,
-            .dy = call->dy + row * size,
-            .qkv = call->x[0] + row * ATTENTION_PARTS * size,
-            .y = call->y + row * size,
-            .saved = (const float *)call->saved + row * attention_saved_floats(&shape),
+            .dqkv = call->dx[0] + ATTENTION_PARTS * at,
+            .dy = call->dy + at,
+            .qkv = call->x[0] + ATTENTION_PARTS * at,
+            .y = call->y + at,
+            .saved = (const float *)call->saved + row * saved_floats(node),
         };
-        shape.ids = sequence_ids(node, call, row);
         call->kernels->attention_backward(&gradients, &shape, call->scratch);
     }
 }
@@ -113,6 +139,7 @@ static const struct layer_type attention_core_layer = {
     .state_size = sizeof(struct attention_settings),
     .build = build,
     .write_onnx = write_onnx,
+    .cpu.sequence_use = sequence_use,
     .cpu.schedule = schedule_node,
     .cpu.passes = {[PASS_FORWARD] = forward, [PASS_BACKWARD] = backward},
 };

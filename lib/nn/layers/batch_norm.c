@@ -19,7 +19,7 @@ enum {
 struct batch_norm_state {
     double momentum, epsilon;
 
-    size_t channels, positions;
+    size_t channels;
 };
 
 /* Arrays by channel. They lie in the node's shared memory if they come from the batch. Otherwise
@@ -47,7 +47,6 @@ static bool build(struct node *node, struct param_list *params, struct error *er
     struct batch_norm_state *layer = node->state;
     node->shape = node->inputs[0]->shape;
     layer->channels = shape_last(&node->shape);
-    layer->positions = node_size(node) / layer->channels;
 
     struct shape shape = {1, {layer->channels}};
     node_add_param(node, params, "scale", shape, INIT_ONES);
@@ -126,7 +125,7 @@ static struct batch_norm norm_of(const struct node *node, const struct call *cal
 static void forward_rows(const struct node *node, const struct call *call) {
     const struct batch_norm_state *layer = node->state;
     call->kernels->sum_products(call->sums, call->sums + layer->channels, call->x[0], call->x[0],
-                                call->rows * layer->positions, layer->channels);
+                                call->positions, layer->channels);
 }
 
 /* Updates a running statistic. A step that overflows in float16 is skipped, and must leave no
@@ -140,7 +139,7 @@ static void update_statistic(const struct param *statistic, size_t c, float valu
 static void finish_reduction(const struct node *node, enum pass pass, const struct call *call) {
     const struct batch_norm_state *layer = node->state;
     const struct coefficients own = coefficients_of(node, call);
-    const double count = (double)(call->rows * layer->positions);
+    const double count = (double)(call->rows * node_length(node));
     for (size_t c = 0; c < layer->channels; c++) {
         double mean = call->sums[c] / count, product = call->sums[layer->channels + c] / count;
         if (pass == PASS_FORWARD_ROWS) {
@@ -156,15 +155,14 @@ static void finish_reduction(const struct node *node, enum pass pass, const stru
 }
 
 static void forward(const struct node *node, const struct call *call) {
-    const struct batch_norm_state *layer = node->state;
     struct batch_norm norm = norm_of(node, call);
-    call->kernels->batch_norm_forward(call->y, call->x[0], call->rows * layer->positions, &norm);
+    call->kernels->batch_norm_forward(call->y, call->x[0], call->positions, &norm);
 }
 
 /* The parameters' gradients are also the two sums that dx needs from the whole batch. */
 static void backward_rows(const struct node *node, const struct call *call) {
     const struct batch_norm_state *layer = node->state;
-    const size_t channels = layer->channels, rows = call->rows * layer->positions;
+    const size_t channels = layer->channels, rows = call->positions;
     if (call->schedule->fused_relu)
         call->kernels->relu_backward(call->dy, call->dy, call->y, rows * channels);
     if (both_frozen(node, SCALE, BIAS))
@@ -188,12 +186,10 @@ static void backward_rows(const struct node *node, const struct call *call) {
 }
 
 static void backward(const struct node *node, const struct call *call) {
-    const struct batch_norm_state *layer = node->state;
     if (!call->dx[0])
         return;
     struct batch_norm norm = norm_of(node, call);
-    call->kernels->batch_norm_backward(call->dx[0], call->dy, call->x[0],
-                                       call->rows * layer->positions, &norm);
+    call->kernels->batch_norm_backward(call->dx[0], call->dy, call->x[0], call->positions, &norm);
 }
 
 /* ONNX's BatchNormalization is of no use here, since it wants the channels first. */
@@ -217,6 +213,7 @@ const struct layer_type batch_norm_layer = {
     .build = build,
     .sum_count = sum_count,
     .write_onnx = write_onnx,
+    .cpu.by_position = true,
     .cpu.schedule = schedule_node,
     .cpu.absorb = absorb,
     .cpu.finish_reduction = finish_reduction,

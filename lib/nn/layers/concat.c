@@ -32,7 +32,7 @@ static bool build(struct node *node, struct param_list *params, struct error *er
 }
 
 static void forward(const struct node *node, const struct call *call) {
-    size_t total = shape_last(&node->shape), positions = call->rows * node_size(node) / total;
+    size_t total = shape_last(&node->shape), positions = call->positions;
     for (size_t i = 0, start = 0; i < node->input_count; i++) {
         size_t width = shape_last(&node->inputs[i]->shape);
         for (size_t p = 0; p < positions; p++)
@@ -42,7 +42,7 @@ static void forward(const struct node *node, const struct call *call) {
 }
 
 static void backward(const struct node *node, const struct call *call) {
-    size_t total = shape_last(&node->shape), positions = call->rows * node_size(node) / total;
+    size_t total = shape_last(&node->shape), positions = call->positions;
     for (size_t i = 0, start = 0; i < node->input_count; i++) {
         size_t width = shape_last(&node->inputs[i]->shape);
         for (size_t p = 0; call->dx[i] && p < positions; p++)
@@ -62,5 +62,6 @@ const struct layer_type concat_layer = {
     .max_inputs = INPUTS_MAX,
     .build = build,
     .write_onnx = write_onnx,
+    .cpu.by_position = true,
     .cpu.passes = {[PASS_FORWARD] = forward, [PASS_BACKWARD] = backward},
 };

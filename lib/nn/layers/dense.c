@@ -6,12 +6,16 @@
  *
  * Weights that one core has just written are slow to reach another. So in training the forward pass
  * is cut along the kernel's rows too, into parts that are then added up, and each thread meets much
- * the same weights in both directions. */
+ * the same weights in both directions.
+ *
+ * In a wide model, a large kernel on many positions has each of its three products cut into tiles
+ * of the result. */
 #include "nn/layers/dense.h"
 
 #include "base/memory.h"
 #include "base/partition.h"
 #include "nn/layer.h"
+#include "nn/product_tiles.h"
 
 enum {
     KERNEL,
@@ -20,6 +24,8 @@ enum {
 
 enum {
     TILED_WEIGHTS_MIN = 32768,
+    /* In a wide model, a smaller kernel may have a gradient in each shard of positions. */
+    WIDE_WEIGHTS_MIN = 16384,
     PARTS_MAX = 8,
     PART_FEATURES_MIN = 256,
     PART_FEATURES_PER_ROW = 2, /* so that the parts' sums are smaller than the kernel */
@@ -38,7 +44,7 @@ struct dense {
     bool use_bias;
     const struct node *like; /* unless NULL, `units` are for each of its features */
 
-    size_t features, positions;
+    size_t features;
 };
 
 static const struct key keys[] = {
@@ -87,7 +93,6 @@ static bool build(struct node *node, struct param_list *params, struct error *er
     if (dense->like)
         dense->units *= shape_last(&dense->like->shape);
     dense->features = shape_last(in);
-    dense->positions = shape_size(in) / dense->features;
 
     node->shape = *in;
     node->shape.rank = size_max(in->rank, 1);
@@ -100,25 +105,43 @@ static bool build(struct node *node, struct param_list *params, struct error *er
 }
 
 static void tile_by_weights(const struct dense *dense, struct node_schedule *schedule) {
+    const struct tiling tiling = {{"by weights"}};
     size_t band = size_min(band_features(dense, 1), dense->features);
-    size_t parts = count_parts(dense, schedule->max_rows);
-    schedule->weight_tiled = true;
+    size_t parts = schedule->training ? count_parts(dense, schedule->max_rows) : 1;
+    schedule->tilings[parts > 1 ? PASS_FORWARD_PARTS : PASS_FORWARD] = tiling;
+    schedule->tilings[PASS_BACKWARD] = tiling;
     schedule->streamed_gradients = 1U << KERNEL;
     schedule->tile_scratch_bytes = band * dense->units * sizeof(float);
     schedule->forward_parts = parts > 1 ? parts : 0;
 }
 
+static void tile_products(struct node_schedule *schedule) {
+    schedule->tilings[PASS_FORWARD] = schedule->tilings[PASS_BACKWARD] =
+        (struct tiling){{"in tiles"}};
+    schedule->whole_gradients = 1U << KERNEL;
+}
+
+static bool tiles_products(const struct call *call) {
+    return call->schedule->whole_gradients;
+}
+
+static bool tiles_weights(const struct call *call) {
+    return call->schedule->streamed_gradients;
+}
+
 static void schedule_node(const struct node *node, struct node_schedule *schedule) {
     const struct dense *dense = node->state;
-    const size_t weights = node->params[KERNEL]->size;
-    schedule->flops = 2.0 * (double)weights * (double)dense->positions;
+    const size_t weights = node->params[KERNEL]->size, length = node_length(node);
+    schedule->flops = 2.0 * (double)weights * (double)length;
     schedule->scratch_bytes = MATMUL_SCRATCH_FLOATS * sizeof(float);
     schedule->backward_reads = READS_X;
     schedule->fresh_params = 1U << KERNEL;
     schedule->prefetches = true;
-    if (dense->positions == 1 && weights >= TILED_WEIGHTS_MIN)
+    if (length == 1 && weights >= TILED_WEIGHTS_MIN)
         tile_by_weights(dense, schedule);
-    else
+    else if (length > 1 && schedule->wide && weights >= WIDE_WEIGHTS_MIN)
+        tile_products(schedule);
+    else if (schedule->wants_dx)
         schedule->shared_bytes =
             size_mul(matmul_packed_floats(dense->features, dense->units), sizeof(float));
 }
@@ -132,9 +155,36 @@ static bool absorb(const struct node *node, struct node_schedule *schedule,
     return true;
 }
 
-static size_t tiles(const struct node *node, const struct node_schedule *schedule, enum pass pass,
-                    size_t rows) {
+/* The two products of the backward pass share a round, and its tiles. */
+static size_t wanted_backward_tiles(const struct node *node, const struct call *call) {
+    bool both = call->schedule->wants_dx && node->params[KERNEL]->role == PARAM_TRAINED;
+    return WIDE_TILES / (both ? 2 : 1);
+}
+
+static size_t count_dx_tiles(const struct node *node, const struct call *call) {
     const struct dense *dense = node->state;
+    return call->schedule->wants_dx
+               ? product_tiles(call->positions, dense->features, wanted_backward_tiles(node, call))
+               : 0;
+}
+
+static size_t count_product_tiles(const struct node *node, enum pass pass,
+                                  const struct call *call) {
+    const struct dense *dense = node->state;
+    if (pass == PASS_FORWARD)
+        return product_tiles(call->positions, dense->units, WIDE_TILES);
+    size_t kernel_tiles =
+        product_tiles(dense->features, dense->units, wanted_backward_tiles(node, call));
+    return count_dx_tiles(node, call) +
+           (node->params[KERNEL]->role == PARAM_TRAINED ? kernel_tiles : 0);
+}
+
+static size_t tiles(const struct node *node, enum pass pass, const struct call *call) {
+    const struct dense *dense = node->state;
+    const struct node_schedule *schedule = call->schedule;
+    const size_t rows = call->rows;
+    if (tiles_products(call))
+        return count_product_tiles(node, pass, call);
     if (pass == PASS_BACKWARD)
         return size_div_up(dense->features, band_features(dense, rows));
     size_t parts = pass == PASS_FORWARD_PARTS ? schedule->forward_parts : 1;
@@ -165,9 +215,9 @@ static void prepare(const struct node *node, const struct call *call) {
 static struct matmul forward_product(const struct node *node, const struct call *call, float *sums,
                                      size_t parts) {
     const struct dense *dense = node->state;
-    struct slice rows = {0, call->rows * dense->positions}, units = {0, dense->units};
+    struct slice rows = {0, call->positions}, units = {0, dense->units};
     size_t part = 0;
-    if (call->schedule->weight_tiled) {
+    if (tiles_weights(call)) {
         size_t height = tile_rows(dense, call->rows, parts),
                row_tiles = size_div_up(call->rows, height);
         size_t unit_tiles = size_div_up(dense->units, TILE_UNITS);
@@ -189,6 +239,7 @@ static struct matmul forward_product(const struct node *node, const struct call 
         .b_stride = dense->units,
         .bias = dense->use_bias && part == 0 ? node->params[BIAS]->value + units.first : NULL,
         .relu = call->schedule->fused_relu && parts == 1,
+        .independent_rows = call->packing.starts != NULL,
         .prefetches = call->prefetches,
     };
 }
@@ -215,12 +266,15 @@ static void forward(const struct node *node, const struct call *call) {
         return;
     }
     struct matmul product = forward_product(node, call, call->y, 1);
-    call->kernels->matmul(&product, call->scratch);
+    if (tiles_products(call))
+        product_tile_run(call->kernels, product, WIDE_TILES, call->tile, call->scratch);
+    else
+        call->kernels->matmul(&product, call->scratch);
 }
 
 static void backward_rows(const struct node *node, const struct call *call) {
     const struct dense *dense = node->state;
-    size_t rows = call->rows * dense->positions;
+    size_t rows = call->positions;
     if (call->schedule->fused_relu)
         call->kernels->relu_backward(call->dy, call->dy, call->y, rows * dense->units);
     if (call->gradients[BIAS])
@@ -228,45 +282,64 @@ static void backward_rows(const struct node *node, const struct call *call) {
                                 true);
 }
 
-/* dx and the kernel's gradient for `count` features from `first`. */
+/* dx for `count` features from `first`. */
+static struct matmul dx_product(const struct node *node, const struct call *call, size_t first,
+                                size_t count) {
+    struct matmul product = input_product(node, first, count);
+    product.m = call->positions;
+    product.c = call->dx[0] + first;
+    product.a = call->dy;
+    product.packed = call->schedule->shared_bytes ? call->shared : NULL;
+    return product;
+}
+
+/* The kernel's gradient for `count` features from `first`. */
+static struct matmul kernel_product(const struct node *node, const struct call *call,
+                                    float *gradient, size_t first, size_t count) {
+    const struct dense *dense = node->state;
+    return (struct matmul){
+        .m = count,
+        .n = dense->units,
+        .k = call->positions,
+        .c = gradient,
+        .c_stride = dense->units,
+        .a = call->x[0] + first,
+        .a_stride = dense->features,
+        .transpose_a = true,
+        .b = call->dy,
+        .b_stride = dense->units,
+        .accumulate = !tiles_weights(call) && !call->fresh_gradients,
+    };
+}
+
 static void backward_band(const struct node *node, const struct call *call, size_t first,
                           size_t count, float *gradient, struct prefetch_list *prefetches) {
-    const struct dense *dense = node->state;
-    size_t rows = call->rows * dense->positions;
     if (call->dx[0]) {
-        struct matmul product = input_product(node, first, count);
-        product.m = rows;
-        product.c = call->dx[0] + first;
-        product.a = call->dy;
-        product.packed = call->schedule->weight_tiled ? NULL : call->shared;
+        struct matmul product = dx_product(node, call, first, count);
         product.prefetches = prefetches;
         call->kernels->matmul(&product, call->scratch);
     }
     if (gradient) {
-        struct matmul product = {
-            .m = count,
-            .n = dense->units,
-            .k = rows,
-            .c = gradient,
-            .c_stride = dense->units,
-            .a = call->x[0] + first,
-            .a_stride = dense->features,
-            .transpose_a = true,
-            .b = call->dy,
-            .b_stride = dense->units,
-            .accumulate = !call->schedule->weight_tiled && !call->fresh_gradients,
-            .prefetches = prefetches,
-        };
+        struct matmul product = kernel_product(node, call, gradient, first, count);
+        product.prefetches = prefetches;
         call->kernels->matmul(&product, call->scratch);
     }
 }
 
-static void backward(const struct node *node, const struct call *call) {
+static void backward_tile(const struct node *node, const struct call *call) {
+    const size_t features = ((const struct dense *)node->state)->features;
+    const size_t wanted = wanted_backward_tiles(node, call), dx_tiles = count_dx_tiles(node, call);
+    if (call->tile < dx_tiles)
+        product_tile_run(call->kernels, dx_product(node, call, 0, features), wanted, call->tile,
+                         call->scratch);
+    else
+        product_tile_run(call->kernels,
+                         kernel_product(node, call, call->gradients[KERNEL], 0, features), wanted,
+                         call->tile - dx_tiles, call->scratch);
+}
+
+static void backward_by_weights(const struct node *node, const struct call *call) {
     const struct dense *dense = node->state;
-    if (!call->schedule->weight_tiled) {
-        backward_band(node, call, 0, dense->features, call->gradients[KERNEL], call->prefetches);
-        return;
-    }
     const struct param *kernel = node->params[KERNEL];
     const struct gradient_sink *sink = &call->batch->sink;
     const size_t band = band_features(dense, call->rows), first = call->tile * band;
@@ -287,6 +360,16 @@ static void backward(const struct node *node, const struct call *call) {
         sink->take(sink->context, kernel, offset, floats, gradient);
 }
 
+static void backward(const struct node *node, const struct call *call) {
+    const struct dense *dense = node->state;
+    if (tiles_products(call))
+        backward_tile(node, call);
+    else if (tiles_weights(call))
+        backward_by_weights(node, call);
+    else
+        backward_band(node, call, 0, dense->features, call->gradients[KERNEL], call->prefetches);
+}
+
 static const char *write_onnx(struct onnx_builder *b, const struct node *node,
                               const char *const *x) {
     const char *y = onnx_op(b, "MatMul", x[0], onnx_weight(b, node->params[KERNEL]));
@@ -300,6 +383,7 @@ const struct layer_type dense_layer = {
     .activates = true,
     .build = build,
     .write_onnx = write_onnx,
+    .cpu.by_position = true,
     .cpu.schedule = schedule_node,
     .cpu.absorb = absorb,
     .cpu.tiles = tiles,

@@ -39,10 +39,14 @@ static void schedule_node(const struct node *node, struct node_schedule *schedul
 static void drop(float *out, const float *in, const struct node *node, const struct call *call) {
     const struct dropout *dropout = node->state;
     uint64_t stream = random_bits(call->batch->random, dropout->name_hash);
-    size_t size = node_size(node);
-    for (size_t row = 0; row < call->rows; row++)
-        call->kernels->dropout(out + row * size, in + row * size, size, (float)dropout->rate,
-                               random_bits(stream, call->batch->first_row + call->first_row + row));
+    const size_t width = shape_last(&node->shape), length = call->packing.length;
+    for (size_t i = 0, count; i < call->positions; i += count) {
+        const size_t place = call_place(call, i);
+        count = call_run(call, i);
+        call->kernels->dropout(out + i * width, in + i * width, place % length * width,
+                               count * width, (float)dropout->rate,
+                               random_bits(stream, call->batch->first_row + place / length));
+    }
 }
 
 static void forward(const struct node *node, const struct call *call) {
@@ -59,6 +63,7 @@ const struct layer_type dropout_layer = {
     .state_size = sizeof(struct dropout),
     .build = build,
     .write_onnx = layer_write_identity,
+    .cpu.by_position = true,
     .cpu.schedule = schedule_node,
     .cpu.passes = {[PASS_FORWARD] = forward, [PASS_BACKWARD] = backward},
 };

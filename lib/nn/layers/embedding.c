@@ -6,13 +6,13 @@
  * column has its own section of the table.
  *
  * The forward pass runs by rows and saves what each cell looked up. The backward pass is
- * weight-tiled. A column's ids are cut into blocks, which go to its tiles in turn, so that the
+ * tiled by weights. A column's ids are cut into blocks, which go to its tiles in turn, so that the
  * frequent ids at the start of a vocabulary do not all fall to one. A tile picks out its cells,
  * sorts them, and sums each row's gradient in batch order, so no bit depends on how many tiles
  * there are.
  *
- * A table that an unembedding borrows has a whole gradient in each shard anyway, and the backward
- * pass then adds to that by rows. */
+ * A table that an unembedding borrows has a whole gradient anyway, and the backward pass adds to
+ * that: by rows if each shard has one, and otherwise in the same tiles. */
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
@@ -210,12 +210,18 @@ static bool build(struct node *node, struct param_list *params, struct error *er
         node_add_param(node, params, "embedding",
                        (struct shape){2, {embedding->rows, embedding->width}}, INIT_NORMAL);
     table->deviation = embedding->deviation;
-    table->sparse_rows = embedding->sparse ? embedding->cells : 0;
+    table->lookups = embedding->cells;
+    table->sparse = embedding->sparse;
 
     while (2 * block_rows(embedding) * embedding->width <= BLOCK_FLOATS)
         embedding->block_bits++;
     node->id_inputs = 1;
     return true;
+}
+
+/* Leaving out a position would change which rows of a sparse table are updated. */
+static unsigned sequence_use(const struct node *node) {
+    return node->vocabulary && !node->params[0]->sparse ? PACKS_ROWS : 0;
 }
 
 static void schedule_node(const struct node *node, struct node_schedule *schedule) {
@@ -225,14 +231,15 @@ static void schedule_node(const struct node *node, struct node_schedule *schedul
     schedule->saved_bytes = embedding->cells * sizeof(struct lookup);
     schedule->scratch_bytes =
         size_max(terms_bytes + schedule->saved_bytes, terms_offset(embedding));
-    if (node->lent_params)
+    if (node->lent_params && !schedule->wide)
         return;
 
     size_t longest = 0;
     for (size_t i = 0; i < embedding->column_count; i++)
         longest = size_max(longest, embedding->columns[i].cells);
-    schedule->weight_tiled_backward = true;
-    schedule->streamed_gradients = 1;
+    schedule->tilings[PASS_BACKWARD] = (struct tiling){{"by weights"}};
+    schedule->whole_gradients = node->lent_params;
+    schedule->streamed_gradients = !node->lent_params;
     schedule->tile_scratch_row_bytes = 2 * longest * sizeof(struct row_term);
 }
 
@@ -259,6 +266,23 @@ static void look_up(struct lookup *restrict lookups, const struct embedding *emb
     }
 }
 
+/* The first bag in y of the call's row number `row`. */
+static size_t bags_before(const struct embedding *embedding, const struct call *call, size_t row) {
+    return call->packing.starts ? packing_count(&call->packing, call->first_row, row)
+                                : row * embedding->bags;
+}
+
+/* Moves the lookups of the row's packed positions to its front, and empties the other cells. */
+static void pack_lookups(struct lookup *lookups, const struct embedding *embedding,
+                         const struct call *call, size_t row) {
+    const size_t first = bags_before(embedding, call, row);
+    const size_t count = bags_before(embedding, call, row + 1) - first;
+    const size_t first_place = (call->first_row + row) * embedding->cells;
+    for (size_t i = 0; i < count; i++)
+        lookups[i] = lookups[call_place(call, first + i) - first_place];
+    memset(lookups + count, 0, (embedding->cells - count) * sizeof *lookups);
+}
+
 /* Appends an example's terms, which go from a row of the table to a bag. Returns their end. */
 static struct row_term *list_terms(struct row_term *restrict terms,
                                    const struct embedding *embedding, const struct lookup *lookup,
@@ -276,7 +300,7 @@ static struct row_term *list_terms(struct row_term *restrict terms,
 
 static void forward(const struct node *node, const struct call *call) {
     const struct embedding *embedding = node->state;
-    const size_t inputs = node_size(node->inputs[0]), outputs = node_size(node);
+    const size_t inputs = node_size(node->inputs[0]), width = embedding->width;
     const size_t at_once = examples_at_once(embedding);
     const float rate = call->training ? (float)embedding->unknown_rate : 0;
     const uint64_t stream = random_bits(call->batch->random, 0);
@@ -284,17 +308,21 @@ static void forward(const struct node *node, const struct call *call) {
     struct lookup *spare = (struct lookup *)(terms + at_once * embedding->cells);
     for (size_t first = 0; first < call->rows; first += at_once) {
         size_t rows = size_min(at_once, call->rows - first);
+        const size_t first_bag = bags_before(embedding, call, first);
         struct row_term *end = terms;
         for (size_t row = first; row < first + rows; row++) {
             struct lookup *lookups =
                 call->saved ? (struct lookup *)call->saved + row * embedding->cells : spare;
             look_up(lookups, embedding, call_ids(call, 0) + row * inputs, rate,
                     random_bits(stream, call->batch->first_row + call->first_row + row));
-            end = list_terms(end, embedding, lookups, (row - first) * embedding->bags);
+            if (call->packing.starts)
+                pack_lookups(lookups, embedding, call, row);
+            end =
+                list_terms(end, embedding, lookups, bags_before(embedding, call, row) - first_bag);
         }
-        float *y = memset(call->y + first * outputs, 0, rows * outputs * sizeof(float));
-        call->kernels->add_rows(y, node->params[0]->value, terms, (size_t)(end - terms),
-                                embedding->width);
+        const size_t bags = bags_before(embedding, call, first + rows) - first_bag;
+        float *y = memset(call->y + first_bag * width, 0, bags * width * sizeof(float));
+        call->kernels->add_rows(y, node->params[0]->value, terms, (size_t)(end - terms), width);
     }
 }
 
@@ -311,13 +339,12 @@ static size_t count_parts(const struct embedding *embedding, const struct table_
     return parts;
 }
 
-static size_t tiles(const struct node *node, const struct node_schedule *schedule, enum pass pass,
-                    size_t rows) {
-    (void)schedule, (void)pass;
+static size_t tiles(const struct node *node, enum pass pass, const struct call *call) {
+    (void)pass;
     const struct embedding *embedding = node->state;
     size_t most = 1;
     for (size_t i = 0; i < embedding->column_count; i++)
-        most = size_max(most, count_parts(embedding, &embedding->columns[i], rows));
+        most = size_max(most, count_parts(embedding, &embedding->columns[i], call->rows));
     return most * embedding->column_count;
 }
 
@@ -341,7 +368,7 @@ static void pick_terms(struct backward_tile *part) {
     size_t earlier = rows * column.first_cell;
     for (size_t row = 0; row < rows; row++) {
         const struct lookup *lookup = lookups + row * embedding.cells + column.first_cell;
-        size_t bag = row * embedding.bags + column.first_bag;
+        size_t bag = bags_before(&embedding, part->call, row) + column.first_bag;
         for (size_t i = 0; i < column.cells; i++, lookup++, bag += !column.pooled) {
             size_t owner = lookup->id >> embedding.block_bits & mask;
             bool taken = (owner == own) & (lookup->share > 0);
@@ -437,8 +464,8 @@ static void add_to_shard(const struct node *node, const struct call *call) {
         for (size_t i = 0; i < embedding->cells; i++)
             if (lookups[i].share > 0)
                 terms[count++] = (struct row_term){i, lookups[i].id, 1};
-        call->kernels->add_rows(call->gradients[0], call->dy + row * node_size(node), terms, count,
-                                embedding->width);
+        const float *dy = call->dy + bags_before(embedding, call, row) * embedding->width;
+        call->kernels->add_rows(call->gradients[0], dy, terms, count, embedding->width);
     }
 }
 
@@ -457,11 +484,19 @@ static void send_part(const struct node *node, const struct call *call) {
         return;
     part.spare = part.terms + call->rows * column->cells;
     pick_terms(&part);
-    (embedding->sparse ? send_touched_rows : send_all_rows)(&part);
+    const struct gradient_sink *sink = &call->batch->sink;
+    if (call->gradients[0])
+        call->kernels->add_rows(call->gradients[0], call->dy, part.terms, part.count,
+                                embedding->width);
+    else if (embedding->sparse ||
+             (sink->wants_rows && sink->wants_rows(sink->context, node->params[0])))
+        send_touched_rows(&part);
+    else
+        send_all_rows(&part);
 }
 
 static void backward(const struct node *node, const struct call *call) {
-    (call->schedule->weight_tiled_backward ? send_part : add_to_shard)(node, call);
+    (schedule_is_tiled(call->schedule, PASS_BACKWARD) ? send_part : add_to_shard)(node, call);
 }
 
 /* The rows that `ids` name among `count` from `first` on, along a new last axis. An id that is out
@@ -523,6 +558,7 @@ const struct layer_type embedding_layer = {
     .build = build,
     .write_onnx = write_onnx,
     .release = release,
+    .cpu.sequence_use = sequence_use,
     .cpu.schedule = schedule_node,
     .cpu.tiles = tiles,
     .cpu.passes = {[PASS_FORWARD] = forward, [PASS_BACKWARD] = backward},

@@ -14,10 +14,6 @@ static const struct key keys[] = {
     {0},
 };
 
-static size_t positions(const struct node *node) {
-    return node_size(node) / shape_last(&node->shape);
-}
-
 static bool build(struct node *node, struct param_list *params, struct error *error) {
     (void)error;
     node->shape = node->inputs[0]->shape;
@@ -29,7 +25,7 @@ static bool build(struct node *node, struct param_list *params, struct error *er
 
 static void schedule_node(const struct node *node, struct node_schedule *schedule) {
     schedule->flops = 8.0 * (double)node_size(node);
-    schedule->saved_bytes = size_mul(positions(node), sizeof(struct row_moments));
+    schedule->saved_bytes = size_mul(node_length(node), sizeof(struct row_moments));
     schedule->backward_reads = READS_X;
 }
 
@@ -48,8 +44,7 @@ static struct layer_norm norm_of(const struct node *node) {
 
 static void forward(const struct node *node, const struct call *call) {
     struct layer_norm norm = norm_of(node);
-    call->kernels->layer_norm_forward(call->y, call->saved, call->x[0],
-                                      call->rows * positions(node), &norm);
+    call->kernels->layer_norm_forward(call->y, call->saved, call->x[0], call->positions, &norm);
 }
 
 static void backward(const struct node *node, const struct call *call) {
@@ -62,7 +57,7 @@ static void backward(const struct node *node, const struct call *call) {
         .x = call->x[0],
         .moments = call->saved,
     };
-    call->kernels->layer_norm_backward(&gradients, call->rows * positions(node), &norm);
+    call->kernels->layer_norm_backward(&gradients, call->positions, &norm);
 }
 
 static const char *write_onnx(struct onnx_builder *b, const struct node *node,
@@ -79,6 +74,7 @@ const struct layer_type layer_norm_layer = {
     .state_size = sizeof(double),
     .build = build,
     .write_onnx = write_onnx,
+    .cpu.by_position = true,
     .cpu.schedule = schedule_node,
     .cpu.passes = {[PASS_FORWARD] = forward, [PASS_BACKWARD] = backward},
 };

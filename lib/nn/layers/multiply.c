@@ -15,14 +15,13 @@ static void schedule_node(const struct node *node, struct node_schedule *schedul
 }
 
 static void multiply_forward(const struct node *node, const struct call *call) {
-    call->kernels->multiply(call->y, call->x[0], call->x[1], call->rows * node_size(node));
+    call->kernels->multiply(call->y, call->x[0], call->x[1], call_size(call, node));
 }
 
 static void multiply_backward(const struct node *node, const struct call *call) {
     for (size_t i = 0; i < 2; i++)
         if (call->dx[i])
-            call->kernels->multiply(call->dx[i], call->dy, call->x[1 - i],
-                                    call->rows * node_size(node));
+            call->kernels->multiply(call->dx[i], call->dy, call->x[1 - i], call_size(call, node));
 }
 
 static const char *write_multiply_onnx(struct onnx_builder *b, const struct node *node,
@@ -36,6 +35,7 @@ const struct layer_type multiply_layer = {
     .max_inputs = 2,
     .build = build_multiply,
     .write_onnx = write_multiply_onnx,
+    .cpu.by_position = true,
     .cpu.schedule = schedule_node,
     .cpu.passes = {[PASS_FORWARD] = multiply_forward, [PASS_BACKWARD] = multiply_backward},
 };
@@ -49,15 +49,14 @@ static bool build_dot(struct node *node, struct param_list *params, struct error
 }
 
 static void dot_forward(const struct node *node, const struct call *call) {
-    call->kernels->dot_rows(call->y, call->x[0], call->x[1], call->rows * node_size(node),
+    call->kernels->dot_rows(call->y, call->x[0], call->x[1], call_size(call, node),
                             shape_last(&node->inputs[0]->shape));
 }
 
 static void dot_backward(const struct node *node, const struct call *call) {
     for (size_t i = 0; i < 2; i++)
         if (call->dx[i])
-            call->kernels->scale_rows(call->dx[i], call->x[1 - i], call->dy,
-                                      call->rows * node_size(node),
+            call->kernels->scale_rows(call->dx[i], call->x[1 - i], call->dy, call_size(call, node),
                                       shape_last(&node->inputs[0]->shape));
 }
 
@@ -72,6 +71,7 @@ const struct layer_type dot_layer = {
     .max_inputs = 2,
     .build = build_dot,
     .write_onnx = write_dot_onnx,
+    .cpu.by_position = true,
     .cpu.schedule = schedule_node,
     .cpu.passes = {[PASS_FORWARD] = dot_forward, [PASS_BACKWARD] = dot_backward},
 };

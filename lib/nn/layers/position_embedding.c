@@ -35,17 +35,32 @@ static void schedule_node(const struct node *node, struct node_schedule *schedul
     schedule->dx_is_dy = true;
 }
 
+static unsigned sequence_use(const struct node *node) {
+    (void)node;
+    return PACKS_ROWS;
+}
+
+/* Where the table has the vector of one of the call's positions. */
+static size_t table_offset(const struct node *node, const struct call *call, size_t position) {
+    return call_place(call, position) % call->packing.length * shape_last(&node->shape);
+}
+
 static void forward(const struct node *node, const struct call *call) {
-    size_t size = node_size(node);
-    for (size_t row = 0; row < call->rows; row++)
-        call->kernels->add(call->y + row * size, call->x[0] + row * size, node->params[0]->value,
-                           size);
+    const size_t width = shape_last(&node->shape);
+    for (size_t i = 0, count; i < call->positions; i += count) {
+        count = call_run(call, i);
+        call->kernels->add(call->y + i * width, call->x[0] + i * width,
+                           node->params[0]->value + table_offset(node, call, i), count * width);
+    }
 }
 
 static void backward(const struct node *node, const struct call *call) {
-    size_t size = node_size(node);
-    if (call->gradients[0])
-        call->kernels->sum_rows(call->gradients[0], call->dy, call->rows, size, size, true);
+    const size_t width = shape_last(&node->shape);
+    for (size_t i = 0, count; call->gradients[0] && i < call->positions; i += count) {
+        float *gradient = call->gradients[0] + table_offset(node, call, i);
+        count = call_run(call, i);
+        call->kernels->add(gradient, gradient, call->dy + i * width, count * width);
+    }
 }
 
 static const char *write_onnx(struct onnx_builder *b, const struct node *node,
@@ -61,6 +76,7 @@ const struct layer_type position_embedding_layer = {
     .state_size = sizeof(struct position_embedding),
     .build = build,
     .write_onnx = write_onnx,
+    .cpu.sequence_use = sequence_use,
     .cpu.schedule = schedule_node,
     .cpu.passes = {[PASS_FORWARD] = forward, [PASS_BACKWARD] = backward},
 };

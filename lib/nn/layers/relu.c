@@ -7,11 +7,11 @@ static void schedule_node(const struct node *node, struct node_schedule *schedul
 }
 
 static void forward(const struct node *node, const struct call *call) {
-    call->kernels->relu_forward(call->y, call->x[0], call->rows * node_size(node));
+    call->kernels->relu_forward(call->y, call->x[0], call_size(call, node));
 }
 
 static void backward(const struct node *node, const struct call *call) {
-    call->kernels->relu_backward(call->dx[0], call->dy, call->y, call->rows * node_size(node));
+    call->kernels->relu_backward(call->dx[0], call->dy, call->y, call_size(call, node));
 }
 
 static const char *write_onnx(struct onnx_builder *b, const struct node *node,
@@ -25,6 +25,7 @@ const struct layer_type relu_layer = {
     .is_activation = true,
     .build = layer_build_same_shape,
     .write_onnx = write_onnx,
+    .cpu.by_position = true,
     .cpu.schedule = schedule_node,
     .cpu.passes = {[PASS_FORWARD] = forward, [PASS_BACKWARD] = backward},
 };

@@ -16,10 +16,6 @@ static const struct key keys[] = {
     {0},
 };
 
-static size_t positions(const struct node *node) {
-    return node_size(node) / shape_last(&node->shape);
-}
-
 static bool build(struct node *node, struct param_list *params, struct error *error) {
     (void)error;
     node->shape = node->inputs[0]->shape;
@@ -30,7 +26,7 @@ static bool build(struct node *node, struct param_list *params, struct error *er
 /* It saves 1 / the root at each position. */
 static void schedule_node(const struct node *node, struct node_schedule *schedule) {
     schedule->flops = 4.0 * (double)node_size(node);
-    schedule->saved_bytes = size_mul(positions(node), sizeof(float));
+    schedule->saved_bytes = size_mul(node_length(node), sizeof(float));
     schedule->backward_reads = READS_X;
 }
 
@@ -48,8 +44,7 @@ static struct rms_norm norm_of(const struct node *node) {
 
 static void forward(const struct node *node, const struct call *call) {
     struct rms_norm norm = norm_of(node);
-    call->kernels->rms_norm_forward(call->y, call->saved, call->x[0], call->rows * positions(node),
-                                    &norm);
+    call->kernels->rms_norm_forward(call->y, call->saved, call->x[0], call->positions, &norm);
 }
 
 static void backward(const struct node *node, const struct call *call) {
@@ -61,7 +56,7 @@ static void backward(const struct node *node, const struct call *call) {
         .x = call->x[0],
         .inverse_roots = call->saved,
     };
-    call->kernels->rms_norm_backward(&gradients, call->rows * positions(node), &norm);
+    call->kernels->rms_norm_backward(&gradients, call->positions, &norm);
 }
 
 /* Spelled out, because RMSNormalization needs operator set 23, which few runtimes have. */
@@ -80,6 +75,7 @@ const struct layer_type rms_norm_layer = {
     .state_size = sizeof(struct rms_norm_settings),
     .build = build,
     .write_onnx = write_onnx,
+    .cpu.by_position = true,
     .cpu.schedule = schedule_node,
     .cpu.passes = {[PASS_FORWARD] = forward, [PASS_BACKWARD] = backward},
 };

@@ -22,6 +22,10 @@ static bool build(struct node *node, struct param_list *params, struct error *er
     return sequence_check(node, node->type->name, in, error);
 }
 
+static unsigned sequence_use(const struct node *node) {
+    return reads_ids(node) ? READS_UNPADDED : 0;
+}
+
 static void schedule_node(const struct node *node, struct node_schedule *schedule) {
     const struct shape *in = &node->inputs[0]->shape;
     schedule->flops = (double)shape_size(in);
@@ -32,11 +36,11 @@ static void schedule_node(const struct node *node, struct node_schedule *schedul
 /* Writes into scratch a term for each position that counts, and returns how many do. */
 static size_t list_terms(const struct node *node, const struct call *call, size_t row,
                          enum pass pass) {
-    const int32_t *ids = sequence_ids(node, call, row);
+    const struct slice positions = sequence_row(call, row);
     struct row_term *terms = call->scratch;
     size_t count = 0;
-    for (size_t i = 0; i < node->inputs[0]->shape.dims[0]; i++) {
-        if (ids && ids[i] < 0)
+    for (size_t i = 0; i < positions.count; i++) {
+        if (reads_ids(node) && sequence_id(call, positions.first + i) < 0)
             continue;
         terms[count++] = pass == PASS_FORWARD ? (struct row_term){.from = i}
                                               : (struct row_term){.to = (uint32_t)i};
@@ -47,18 +51,21 @@ static size_t list_terms(const struct node *node, const struct call *call, size_
 }
 
 static void forward(const struct node *node, const struct call *call) {
-    size_t width = node_size(node), size = node_size(node->inputs[0]);
+    size_t width = node_size(node);
     memset(call->y, 0, call->rows * width * sizeof(float));
     for (size_t row = 0; row < call->rows; row++)
-        call->kernels->add_rows(call->y + row * width, call->x[0] + row * size, call->scratch,
+        call->kernels->add_rows(call->y + row * width,
+                                call->x[0] + sequence_row(call, row).first * width, call->scratch,
                                 list_terms(node, call, row, PASS_FORWARD), width);
 }
 
 static void backward(const struct node *node, const struct call *call) {
-    size_t width = node_size(node), size = node_size(node->inputs[0]);
-    memset(call->dx[0], 0, call->rows * size * sizeof(float));
+    size_t width = node_size(node);
+    const size_t positions = packing_count(&call->x_packing, call->first_row, call->rows);
+    memset(call->dx[0], 0, positions * width * sizeof(float));
     for (size_t row = 0; row < call->rows; row++)
-        call->kernels->add_rows(call->dx[0] + row * size, call->dy + row * width, call->scratch,
+        call->kernels->add_rows(call->dx[0] + sequence_row(call, row).first * width,
+                                call->dy + row * width, call->scratch,
                                 list_terms(node, call, row, PASS_BACKWARD), width);
 }
 
@@ -81,6 +88,7 @@ const struct layer_type sequence_mean_layer = {
     .reads_ids = reads_ids,
     .build = build,
     .write_onnx = write_onnx,
+    .cpu.sequence_use = sequence_use,
     .cpu.schedule = schedule_node,
     .cpu.passes = {[PASS_FORWARD] = forward, [PASS_BACKWARD] = backward},
 };

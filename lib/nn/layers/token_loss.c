@@ -3,7 +3,10 @@
  * The positions that count are gathered into tiles. A tile's logits are computed, scored against
  * the labels, turned into their gradients in place and multiplied back, so nothing is computed
  * twice and a position that does not count costs nothing. All of that is the backward pass; the
- * forward pass is the first half of it, for evaluation. */
+ * forward pass is the first half of it, for evaluation.
+ *
+ * In a wide model the threads work together on a chunk of positions, which the packing has already
+ * gathered, and take each of those stages as a round. The kernel then has a single gradient. */
 #include "nn/layers/token_loss.h"
 
 #include <string.h>
@@ -11,11 +14,25 @@
 #include "base/abandon.h"
 #include "base/memory.h"
 #include "metrics/batch_result.h"
+#include "nn/layers/sequence.h"
 #include "nn/layers/unembedding.h"
+#include "nn/product_tiles.h"
 
 enum {
     HIDDEN,
     LABELS
+};
+
+enum {
+    KERNEL,
+    BIAS
+};
+
+enum round {
+    ROUND_LOGITS,
+    ROUND_SOFTMAX,
+    ROUND_DX,
+    ROUND_KERNEL,
 };
 
 enum {
@@ -29,6 +46,10 @@ enum {
     PRODUCT_ROWS_MIN = 3,
     /* A larger kernel does not stay in cache, so a call should bring as many rows as it can. */
     CACHED_WEIGHTS = 1 << 17,
+    /* A chunk has this many logits, unless that would be too few positions. */
+    CHUNK_LOGITS = 1 << 22,
+    CHUNK_POSITIONS_MIN = 384,
+    SOFTMAX_TILES = 2 * WIDE_TILES,
     LINE_FLOATS = CACHE_LINE / sizeof(float),
 };
 
@@ -43,7 +64,7 @@ struct token_loss {
 
 struct tile {
     struct positions at;
-    size_t places[TILE_POSITIONS_MAX]; /* among the call's positions */
+    size_t positions[TILE_POSITIONS_MAX]; /* among the call's of x */
 };
 
 bool token_loss_suits(const struct loss *loss, const struct node *output,
@@ -106,35 +127,63 @@ static bool build(struct node *node, struct param_list *params, struct error *er
     return true;
 }
 
+static unsigned sequence_use(const struct node *node) {
+    (void)node;
+    return READS_LABELLED;
+}
+
+static size_t chunk_capacity(const struct token_loss *self) {
+    return size_max(CHUNK_LOGITS / self->stride, CHUNK_POSITIONS_MIN);
+}
+
+static void schedule_rounds(const struct token_loss *self, struct node_schedule *schedule) {
+    const size_t positions = size_min(chunk_capacity(self), schedule->max_positions);
+    const size_t bytes = size_mul(positions, self->stride * sizeof(float));
+    schedule->tilings[PASS_FORWARD] = (struct tiling){{"logits", "softmax"}, bytes};
+    schedule->tilings[PASS_BACKWARD] =
+        (struct tiling){{"logits", "softmax", "inputs", "weights"}, bytes};
+    schedule->whole_gradients = 1U << KERNEL | 1U << BIAS;
+    schedule->scratch_bytes = MATMUL_SCRATCH_FLOATS * sizeof(float);
+}
+
+/* Prediction has no labels and no packing, and only the tiles leave out such positions. */
 static void schedule_node(const struct node *node, struct node_schedule *schedule) {
     const struct token_loss *self = node->state;
     schedule->flops = 20.0 * (double)self->loss.outputs;
     schedule->scratch_bytes = self->scratch_bytes;
     schedule->backward_reads = READS_X | READS_Y;
     schedule->backward_gives_y = true;
-    schedule->own_phase = node->params[0]->size > CACHED_WEIGHTS;
+    if (schedule->wide && (schedule->training || schedule->x_coverage == COVERS_LABELLED))
+        schedule_rounds(self, schedule);
+    else
+        schedule->own_phase = node->params[KERNEL]->size > CACHED_WEIGHTS;
+}
+
+static size_t count_positions(const struct call *call) {
+    return packing_count(&call->x_packing, call->first_row, call->rows);
 }
 
 static float *scratch_at(const struct call *call, size_t offset) {
     return (float *)((char *)call->scratch + offset);
 }
 
-/* Takes up to `most` positions that count, from `place` on. Returns where the next tile starts. */
+/* Takes up to `most` positions that count, from `position` on. Returns where the next tile starts.
+ */
 static size_t gather(struct tile *tile, const struct token_loss *self, const struct call *call,
-                     size_t place, size_t most) {
-    const size_t end = call->rows * self->loss.labels, row_bytes = self->width * sizeof(float);
+                     size_t position, size_t most) {
+    const size_t end = count_positions(call), row_bytes = self->width * sizeof(float);
     float *x = scratch_at(call, self->x_offset);
     size_t count = 0;
-    for (; place < end && count < most; place++) {
-        if (!token_counts(call_ids(call, LABELS)[place], &self->loss))
+    for (; position < end && count < most; position++) {
+        if (!token_counts(sequence_id(call, position), &self->loss))
             continue;
-        memcpy(x + count * self->width, call->x[HIDDEN] + place * self->width, row_bytes);
-        tile->places[count++] = place;
+        memcpy(x + count * self->width, call->x[HIDDEN] + position * self->width, row_bytes);
+        tile->positions[count++] = position;
     }
     if (count < PRODUCT_ROWS_MIN)
         memset(x + count * self->width, 0, (PRODUCT_ROWS_MIN - count) * row_bytes);
     tile->at = (struct positions){count, x, scratch_at(call, self->logits_offset), self->stride};
-    return place;
+    return position;
 }
 
 /* A logit that is NaN ranks above the label, and so do all others if the label's is. */
@@ -156,70 +205,190 @@ static struct token_result rank_label(const float *logits, size_t label, size_t 
     return (struct token_result){.above = (uint32_t)above, .tied = (uint32_t)tied};
 }
 
-/* Writes the tile's results, and replaces each position's logits by their gradients. */
-static void evaluate_tile(const struct tile *tile, const struct token_loss *self,
-                          const struct call *call) {
-    const struct loss *loss = &self->loss;
+/* Writes the result of a position that counts. For the backward pass, it replaces the position's
+ * logits by their gradients. */
+static void score(float *logits, const struct loss *loss, const struct call *call, size_t position,
+                  bool backward) {
     const float smoothing = call->training ? (float)loss->label_smoothing : 0;
-    struct positions padded = tile->at;
-    padded.count = size_max(padded.count, PRODUCT_ROWS_MIN);
-    unembedding_project(self->unembedding, &padded, call->kernels, call->scratch);
-    for (size_t i = 0; i < tile->at.count; i++) {
-        float *logits = tile->at.logits + i * tile->at.stride;
-        size_t place = tile->places[i], label = (size_t)call_ids(call, LABELS)[place];
-        struct token_result result =
-            rank_label(logits, label, call->first_row + place / loss->labels, loss, call);
-        struct class_loss value =
-            loss_of_class(logits, logits, loss->vocabulary, label, smoothing, call->kernels);
-        result.loss = value.smoothed;
-        result.nll = value.plain;
-        memcpy((struct token_result *)call->y + place, &result, sizeof result);
-    }
+    const size_t place = sequence_place(call, position);
+    const size_t label = (size_t)call_ids(call, LABELS)[place];
+    struct token_result result =
+        rank_label(logits, label, call->first_row + place / loss->labels, loss, call);
+    struct class_loss value =
+        loss_of_class(logits, logits, loss->vocabulary, label, smoothing, call->kernels);
+    result.loss = value.smoothed;
+    result.nll = value.plain;
+    memcpy((struct token_result *)call->y + place, &result, sizeof result);
+    if (!backward)
+        return;
+    const float weight = call->batch->loss_weight / call->batch->labels_per_row;
+    call->kernels->scale_rows(logits, logits, &weight, 1, loss->vocabulary);
+}
+
+/* By rows */
+
+static void evaluate_tile(const struct tile *tile, const struct token_loss *self,
+                          const struct call *call, bool backward) {
+    struct matmul product = unembedding_logits(self->unembedding, &tile->at);
+    product.m = size_max(product.m, PRODUCT_ROWS_MIN);
+    call->kernels->matmul(&product, call->scratch);
+    for (size_t i = 0; i < tile->at.count; i++)
+        score(tile->at.logits + i * tile->at.stride, &self->loss, call, tile->positions[i],
+              backward);
 }
 
 static void differentiate(const struct tile *tile, const struct token_loss *self,
                           const struct call *call) {
-    const float weight = call->batch->loss_weight / call->batch->labels_per_row;
-    for (size_t i = 0; i < tile->at.count; i++) {
-        float *gradient = tile->at.logits + i * tile->at.stride;
-        call->kernels->scale_rows(gradient, gradient, &weight, 1, self->loss.vocabulary);
-    }
     float *dx = call->dx[HIDDEN] ? scratch_at(call, self->dx_offset) : NULL;
     unembedding_differentiate(self->unembedding, dx, &tile->at, call);
     for (size_t i = 0; dx && i < tile->at.count; i++)
-        memcpy(call->dx[HIDDEN] + tile->places[i] * self->width, dx + i * self->width,
+        memcpy(call->dx[HIDDEN] + tile->positions[i] * self->width, dx + i * self->width,
                self->width * sizeof *dx);
 }
 
 static void run_tiles(const struct node *node, const struct call *call, bool backward) {
     const struct token_loss *self = node->state;
-    size_t left = token_loss_count(&self->loss, call_ids(call, LABELS), call->rows), place = 0;
+    size_t left = token_loss_count(&self->loss, call_ids(call, LABELS), call->rows), position = 0;
     memset(call->y, 0, call->rows * node_size(node) * sizeof(float));
+    if (backward && call->dx[HIDDEN])
+        memset(call->dx[HIDDEN], 0, count_positions(call) * self->width * sizeof(float));
     for (size_t tiles = size_div_up(left, self->capacity); tiles > 0 && !abandon_is_due();
          tiles--) {
         struct tile tile;
-        place = gather(&tile, self, call, place, size_div_up(left, tiles));
+        position = gather(&tile, self, call, position, size_div_up(left, tiles));
         left -= tile.at.count;
-        evaluate_tile(&tile, self, call);
+        evaluate_tile(&tile, self, call, backward);
         if (backward)
             differentiate(&tile, self, call);
     }
 }
 
+/* In rounds */
+
+/* A batch without labels still has results and gradients, which one chunk clears. */
+static size_t chunks(const struct node *node, enum pass pass, const struct call *call) {
+    (void)pass;
+    return size_max(size_div_up(count_positions(call), chunk_capacity(node->state)), 1);
+}
+
+static struct slice chunk_of(const struct node *node, const struct call *call) {
+    return slice_of((struct slice){0, count_positions(call)}, call->chunk,
+                    chunks(node, PASS_FORWARD, call));
+}
+
+static struct matmul kernel_product(const struct node *node, const struct positions *at,
+                                    const struct call *call) {
+    const struct token_loss *self = node->state;
+    struct matmul product = unembedding_dkernel(self->unembedding, call->gradients[KERNEL], at,
+                                                (struct slice){0, self->loss.vocabulary});
+    product.accumulate = !(call->fresh_gradients >> KERNEL & 1);
+    return product;
+}
+
+static bool is_trained(const struct node *node, size_t param) {
+    return param < node->param_count && node->params[param]->role == PARAM_TRAINED;
+}
+
+static size_t count_kernel_tiles(const struct node *node) {
+    const size_t *dims = node->params[KERNEL]->shape.dims;
+    return is_trained(node, KERNEL) ? product_tiles(dims[0], dims[1], WIDE_TILES) : 0;
+}
+
+/* The first round has one more tile, which clears the results, and the last has some more for the
+ * bias. */
+static size_t tiles(const struct node *node, enum pass pass, const struct call *call) {
+    (void)pass;
+    const struct token_loss *self = node->state;
+    const size_t positions = chunk_of(node, call).count;
+    switch (call->round) {
+    case ROUND_LOGITS:
+        return (call->chunk == 0) + product_tiles(positions, self->loss.vocabulary, WIDE_TILES);
+    case ROUND_SOFTMAX:
+        return size_min(positions, SOFTMAX_TILES);
+    case ROUND_DX:
+        return call->schedule->wants_dx ? product_tiles(positions, self->width, WIDE_TILES) : 0;
+    default:
+        return count_kernel_tiles(node) + (is_trained(node, BIAS) ? WIDE_TILES : 0);
+    }
+}
+
+static void project_tile(const struct node *node, const struct positions *at,
+                         const struct call *call) {
+    const struct token_loss *self = node->state;
+    struct matmul product = unembedding_logits(self->unembedding, at);
+    product.independent_rows = true;
+    if (call->tile < product_tiles(product.m, product.n, WIDE_TILES))
+        product_tile_run(call->kernels, product, WIDE_TILES, call->tile, call->scratch);
+    else
+        memset(call->y, 0, call->rows * node_size(node) * sizeof(float));
+}
+
+static void score_tile(const struct node *node, const struct positions *at, const struct call *call,
+                       bool backward) {
+    const struct loss *loss = node->state;
+    const size_t first = chunk_of(node, call).first;
+    const struct slice own =
+        slice_of((struct slice){0, at->count}, call->tile, size_min(at->count, SOFTMAX_TILES));
+    for (size_t i = own.first; i < own.first + own.count; i++) {
+        float *logits = at->logits + i * at->stride;
+        if (token_counts(sequence_id(call, first + i), loss))
+            score(logits, loss, call, first + i, backward);
+        else
+            memset(logits, 0, loss->vocabulary * sizeof *logits);
+    }
+}
+
+static void weights_tile(const struct node *node, const struct positions *at,
+                         const struct call *call) {
+    const struct loss *loss = node->state;
+    const size_t kernel_tiles = count_kernel_tiles(node);
+    if (call->tile < kernel_tiles) {
+        product_tile_run(call->kernels, kernel_product(node, at, call), WIDE_TILES, call->tile,
+                         call->scratch);
+        return;
+    }
+    const struct slice ids =
+        slice_of((struct slice){0, loss->vocabulary}, call->tile - kernel_tiles, WIDE_TILES);
+    float *gradient = call->gradients[BIAS] + ids.first;
+    if (call->fresh_gradients >> BIAS & 1)
+        memset(gradient, 0, ids.count * sizeof *gradient);
+    call->kernels->sum_rows(gradient, at->logits + ids.first, at->count, ids.count, at->stride,
+                            true);
+}
+
+static void run_round(const struct node *node, const struct call *call, bool backward) {
+    const struct token_loss *self = node->state;
+    const struct slice chunk = chunk_of(node, call), ids = {0, self->loss.vocabulary};
+    const size_t offset = chunk.first * self->width;
+    const struct positions at = {chunk.count, call->x[HIDDEN] + offset, call->workspace,
+                                 self->stride};
+    if (call->round == ROUND_LOGITS)
+        project_tile(node, &at, call);
+    else if (call->round == ROUND_SOFTMAX)
+        score_tile(node, &at, call, backward);
+    else if (call->round == ROUND_DX)
+        product_tile_run(call->kernels,
+                         unembedding_dx(self->unembedding, call->dx[HIDDEN] + offset, &at, ids),
+                         WIDE_TILES, call->tile, call->scratch);
+    else
+        weights_tile(node, &at, call);
+}
+
 static void forward(const struct node *node, const struct call *call) {
-    run_tiles(node, call, false);
+    (schedule_is_tiled(call->schedule, PASS_FORWARD) ? run_round : run_tiles)(node, call, false);
 }
 
 static void backward(const struct node *node, const struct call *call) {
-    if (call->dx[HIDDEN])
-        memset(call->dx[HIDDEN], 0, call->rows * node_size(node->inputs[HIDDEN]) * sizeof(float));
-    run_tiles(node, call, true);
+    (schedule_is_tiled(call->schedule, PASS_BACKWARD) ? run_round : run_tiles)(node, call, true);
 }
 
 const struct layer_type token_loss_layer = {
     .name = "loss",
     .state_size = sizeof(struct token_loss),
     .build = build,
+    .cpu.sequence_use = sequence_use,
     .cpu.schedule = schedule_node,
+    .cpu.tiles = tiles,
+    .cpu.chunks = chunks,
     .cpu.passes = {[PASS_FORWARD] = forward, [PASS_BACKWARD] = backward},
 };

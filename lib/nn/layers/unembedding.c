@@ -73,7 +73,7 @@ static bool borrow_table(struct node *node, struct error *error) {
         return fail_key(error, node->path.text, "tied",
                         "\"%s\" has width %zu, but this layer's input has width %zu", layer->tied,
                         shape_last(&table->shape), layer->width);
-    if (table->sparse_rows)
+    if (table->sparse)
         return fail_key(error, node->path.text, "tied",
                         "\"%s\" is sparse, but every step changes all rows of a tied table",
                         layer->tied);
@@ -108,11 +108,9 @@ static size_t kernel_stride(const struct unembedding *layer) {
     return layer->tied ? layer->width : layer->vocabulary;
 }
 
-/* NOLINTNEXTLINE(readability-non-const-parameter): the kernel writes it */
-void unembedding_project(const struct node *node, const struct positions *at,
-                         const struct kernels *kernels, float *scratch) {
+struct matmul unembedding_logits(const struct node *node, const struct positions *at) {
     const struct unembedding *layer = node->state;
-    struct matmul product = {
+    return (struct matmul){
         .m = at->count,
         .n = layer->vocabulary,
         .k = layer->width,
@@ -125,12 +123,30 @@ void unembedding_project(const struct node *node, const struct positions *at,
         .transpose_b = layer->tied,
         .bias = layer->use_bias ? node->params[BIAS]->value : NULL,
     };
-    kernels->matmul(&product, scratch);
 }
 
-/* The product that adds to the gradient of the kernel's part for `count` ids from `first`. */
-static struct matmul kernel_product(const struct unembedding *layer, float *gradient,
-                                    const struct positions *at, size_t first, size_t count) {
+struct matmul unembedding_dx(const struct node *node, float *dx, const struct positions *at,
+                             struct slice ids) {
+    const struct unembedding *layer = node->state;
+    return (struct matmul){
+        .m = at->count,
+        .n = layer->width,
+        .k = ids.count,
+        .c = dx,
+        .c_stride = layer->width,
+        .a = at->logits + ids.first,
+        .a_stride = at->stride,
+        .b = node->params[KERNEL]->value + ids.first * (layer->tied ? layer->width : 1),
+        .b_stride = kernel_stride(layer),
+        .transpose_b = !layer->tied,
+        .accumulate = ids.first > 0,
+    };
+}
+
+struct matmul unembedding_dkernel(const struct node *node, float *gradient,
+                                  const struct positions *at, struct slice ids) {
+    const struct unembedding *layer = node->state;
+    const size_t first = ids.first, count = ids.count;
     const float *dy = at->logits + first;
     const bool tied = layer->tied;
     return (struct matmul){
@@ -154,24 +170,12 @@ void unembedding_differentiate(const struct node *node, float *dx, const struct 
     for (size_t first = 0; first < layer->vocabulary; first += BAND_IDS) {
         size_t count = size_min(layer->vocabulary - first, BAND_IDS);
         if (dx) {
-            struct matmul product = {
-                .m = at->count,
-                .n = layer->width,
-                .k = count,
-                .c = dx,
-                .c_stride = layer->width,
-                .a = at->logits + first,
-                .a_stride = at->stride,
-                .b = node->params[KERNEL]->value + first * (layer->tied ? layer->width : 1),
-                .b_stride = kernel_stride(layer),
-                .transpose_b = !layer->tied,
-                .accumulate = first > 0,
-            };
+            struct matmul product = unembedding_dx(node, dx, at, (struct slice){first, count});
             call->kernels->matmul(&product, call->scratch);
         }
         if (call->gradients[KERNEL]) {
-            struct matmul product =
-                kernel_product(layer, call->gradients[KERNEL], at, first, count);
+            struct matmul product = unembedding_dkernel(node, call->gradients[KERNEL], at,
+                                                        (struct slice){first, count});
             call->kernels->matmul(&product, call->scratch);
         }
         if (call->gradients[BIAS])
@@ -189,7 +193,8 @@ static struct positions all_positions(const struct node *node, const struct call
 
 static void forward(const struct node *node, const struct call *call) {
     struct positions at = all_positions(node, call, call->y);
-    unembedding_project(node, &at, call->kernels, call->scratch);
+    struct matmul product = unembedding_logits(node, &at);
+    call->kernels->matmul(&product, call->scratch);
 }
 
 static void backward(const struct node *node, const struct call *call) {
