@@ -18,7 +18,7 @@ WORD_PIECES = 30_522  # the vocabulary of an encoder, which is BERT's
 PADDING = -1
 RELU = {"activation": "relu"}
 ADAMW = {"type": "adamw", "learning_rate": 0.001, "weight_decay": 0.0001}
-FINE_TUNING = {"type": "adamw", "learning_rate": 0.0001, "weight_decay": 0.01, "clip_norm": 1}
+FINE_TUNING = {"type": "adamw", "learning_rate": 0.00002, "weight_decay": 0.01, "clip_norm": 1}
 
 TORCH_PEERS = ("torch-eager", "torch-compiled")
 PEERS = (*TORCH_PEERS, "jax")
