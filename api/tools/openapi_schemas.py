@@ -144,6 +144,13 @@ PROFILE = {
     "layers": list_of(record(LAYER), "in the model's order; times are means over the threads"),
 }
 
+FROZEN_CACHE = {
+    "capacity": typed("integer", "the examples whose frozen outputs it has room for", minimum=1),
+    "bytes": COUNT,
+    "computed": typed("integer", "the rows that went through the frozen layers", minimum=0),
+    "reused": typed("integer", "the rows that were read from the cache instead", minimum=0),
+}
+
 PREDICTION = {
     "label": typed("string|integer|array|null", "the likeliest class, or the outputs above 0.5"),
     "probabilities": typed("object|array", "each class's probability, by label"),
@@ -217,7 +224,7 @@ def api_schemas(spec: Json) -> Json:
             {"seq": COUNT, "time": TIME, "type": typed("string", EVENT_TYPES), "step": COUNT},
             EVENT_FIELDS,
         ),
-        "Profile": record(PROFILE),
+        "Profile": record(PROFILE, {"frozen_cache": record(FROZEN_CACHE)}),
         "Checkpoint": record({"step": COUNT, "bytes": COUNT, "permanent": FLAG, "time": TIME}),
         "Upload": record(
             {

@@ -233,6 +233,8 @@ static struct runner *runner_new(struct job *job) {
         .owner = job->record.id,
         .opener = &runner->pin.opener,
         .max_threads = services->max_threads,
+        .memory_budget = services->budget.memory_bytes /
+                         cluster_local_workers(services->cluster, runner->launch.workers),
         .control = &job->control,
         .listener = {.on_event = on_event, .commit = commit, .context = runner},
         .admission = {reservation_admit, &runner->reservation},

@@ -34,20 +34,21 @@ static bool choose_model_dir(struct job_record *record, const struct job_spec *j
 
 static bool plan_job(struct job_plan *job_plan, json_t *spec, struct daemon *daemon, size_t workers,
                      const struct pin *pin, struct run_plan *plan, struct error *error) {
+    const struct budget budget = daemon_budget(daemon);
+    const size_t here = cluster_local_workers(daemon->cluster, workers);
     const struct run_setup setup = {.spec = spec,
                                     .model_dir = pin->model_dir,
                                     .owner = job_plan->record.id,
                                     .opener = &pin->opener,
                                     .max_threads = daemon->max_threads,
+                                    .memory_budget = budget.memory_bytes / here,
                                     .control = &job_plan->planning.control};
-    struct budget budget = daemon_budget(daemon);
     if (workers > 1 && !mpirun_check(daemon->cluster, workers, budget.threads, error))
         return false;
     if (pin->use == PIN_SUBMISSION && !pin_uploads(pin, spec, error))
         return false;
     if (!run_plan(&setup, plan, error))
         return false;
-    size_t here = cluster_local_workers(daemon->cluster, workers);
     return budget_check_memory(budget, size_mul(plan->memory_bytes, here), error);
 }
 

@@ -41,13 +41,14 @@ static const char *text_at(const json_t *body, const char *key) {
 
 json_t *wire_start_message(const struct run_setup *setup, const struct roots *roots,
                            size_t max_threads) {
-    return json_pack("{s:o, s:o, s:s, s:b, s:o, s:o, s:o, s:o, s:o, s:o}", "spec",
+    return json_pack("{s:o, s:o, s:s, s:b, s:o, s:o, s:o, s:o, s:o, s:o, s:o}", "spec",
                      json_deep_copy(setup->spec), "model_dir", json_text(setup->model_dir), "owner",
                      setup->owner, "has_saved", setup->has_saved, "started_at",
                      json_measure(setup->started_at), "checkpoint",
                      json_size(setup->announced.checkpoint), "epoch_end",
                      json_size(setup->announced.epoch_end), "max_threads", json_size(max_threads),
-                     "status", wire_status(setup->control), "roots", roots_describe(roots));
+                     "memory_budget", json_size(setup->memory_budget), "status",
+                     wire_status(setup->control), "roots", roots_describe(roots));
 }
 
 bool wire_read_start_message(json_t *body, struct run_setup *setup, struct roots **roots) {
@@ -59,6 +60,7 @@ bool wire_read_start_message(json_t *body, struct run_setup *setup, struct roots
     setup->announced =
         (struct announced){count_at(body, "checkpoint"), count_at(body, "epoch_end")};
     setup->max_threads = count_at(body, "max_threads");
+    setup->memory_budget = count_at(body, "memory_budget");
     wire_read_status(json_object_get(body, "status"), setup->control);
     *roots = roots_adopt(json_object_get(body, "roots"));
     return *roots != NULL;

@@ -91,3 +91,18 @@ void feed_read_ids(const struct feed *feed, size_t field, size_t first_row, size
         memcpy(out + i, &id, sizeof id);
     }
 }
+
+static void read_chosen_rows(void *context, size_t index, size_t first_row, size_t rows,
+                             struct field_values out) {
+    const struct chosen_rows *chosen = context;
+    const struct feed *feed = chosen->feed;
+    const struct field *field = &feed->fields[index];
+    for (size_t row = first_row; row < first_row + rows; row++) {
+        feed->read(feed->context, index, chosen->rows[row], 1, out);
+        out.ids += field->length == LENGTH_FIXED ? shape_size(&field->shape) : *out.lengths++;
+    }
+}
+
+struct feed feed_of_rows(struct chosen_rows *chosen) {
+    return (struct feed){chosen->feed->fields, read_chosen_rows, chosen};
+}

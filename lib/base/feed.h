@@ -27,7 +27,21 @@ struct feed {
     /* Gives the ids that a row's labels are not ranked against, in ascending order, and returns
      * their number. May be NULL. */
     size_t (*excluded)(void *context, size_t row, const uint32_t **ids);
+    /* Gives each of the first `rows` rows the number of its example, or NO_EXAMPLE. Rows with the
+     * same number have the same values, in all the feeds that one engine reads. May be NULL. */
+    void (*identify)(void *context, size_t rows, size_t *examples);
 };
+
+#define NO_EXAMPLE SIZE_MAX
+
+/* Some rows of a feed, in any order. */
+struct chosen_rows {
+    const struct feed *feed;
+    const size_t *rows;
+};
+
+/* A feed that only reads, and whose row i is `chosen->rows[i]`. It borrows `chosen`. */
+struct feed feed_of_rows(struct chosen_rows *chosen);
 
 /* out[rows, the field's shape] = the rows from `first_row` on, with sequences padded by NO_ID. */
 void feed_read_numbers(const struct feed *feed, size_t field, size_t first_row, size_t rows,

@@ -222,6 +222,10 @@ void dataset_prefetch(const struct dataset *dataset, const size_t *indices, size
         column_prefetch(&dataset->columns[field], indices, count);
 }
 
+bool dataset_draws(const struct dataset *dataset) {
+    return dataset->source->format->draws;
+}
+
 void dataset_read(const struct dataset *dataset, size_t field, const size_t *indices, size_t count,
                   const struct draw *draw, struct field_values out) {
     assert(dataset->loaded);

@@ -110,6 +110,9 @@ struct draw {
     size_t first_row; /* the place of the first example in the batch */
 };
 
+/* Whether there are any such choices. Otherwise an example is the same whenever it is read. */
+bool dataset_draws(const struct dataset *dataset);
+
 /* Writes one field of the examples `indices`, as a feed does. `draw` is NULL in evaluation. */
 void dataset_read(const struct dataset *dataset, size_t field, const size_t *indices, size_t count,
                   const struct draw *draw, struct field_values out);

@@ -55,6 +55,7 @@ struct format {
     size_t settings_size, state_size;
     double usual_fraction;
     bool has_sequences;
+    bool draws;   /* `read` makes random choices in training */
     bool resizes; /* see dataset_resized_values */
     /* The type that `open` fits. It is NULL for a format of arrays, which has nothing to fit. */
     const struct preprocessor_type *preprocessor;

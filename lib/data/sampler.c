@@ -19,18 +19,23 @@ struct subset subset_split(const struct dataset *dataset, size_t count, uint64_t
     return (struct subset){dataset, 0, count, true, stream};
 }
 
-void subset_sample(size_t *indices, const struct subset *subset, uint64_t position, size_t count,
-                   bool shuffled, uint64_t seed) {
+void subset_sample_places(size_t *places, const struct subset *subset, uint64_t position,
+                          size_t count, bool shuffled, uint64_t seed) {
     for (size_t done = 0, length; done < count; done += length) {
         uint64_t pass = (position + done) / subset->count;
         size_t place = (position + done) % subset->count;
         length = size_min(count - done, subset->count - place);
         for (size_t i = 0; i < length; i++)
-            indices[done + i] = place + i;
+            places[done + i] = place + i;
         if (shuffled)
-            random_permute_all(indices + done, length, random_stream(seed, RANDOM_SHUFFLE, pass),
+            random_permute_all(places + done, length, random_stream(seed, RANDOM_SHUFFLE, pass),
                                subset->count);
     }
+}
+
+void subset_sample(size_t *indices, const struct subset *subset, uint64_t position, size_t count,
+                   bool shuffled, uint64_t seed) {
+    subset_sample_places(indices, subset, position, count, shuffled, seed);
     for (size_t i = 0; i < count; i++) {
         indices[i] += subset->first;
         if (subset->rows)

@@ -27,3 +27,7 @@ struct subset subset_split(const struct dataset *dataset, size_t count, uint64_t
  * pass has its own order if it is `shuffled`. */
 void subset_sample(size_t *indices, const struct subset *subset, uint64_t position, size_t count,
                    bool shuffled, uint64_t seed);
+
+/* The same examples by their places in the subset, which count from 0. */
+void subset_sample_places(size_t *places, const struct subset *subset, uint64_t position,
+                          size_t count, bool shuffled, uint64_t seed);

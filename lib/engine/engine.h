@@ -79,6 +79,9 @@ struct engine_plan {
     struct partition partition; /* how the spec's batch is cut into passes and among workers */
     struct timebase timebase;   /* the length of the stage */
     const char *data_path;      /* of the spec's `data`, for errors about its batch size */
+    /* An example has the same values each time that it is drawn, so the engine may ask for a cache.
+     */
+    bool steady_examples;
 };
 
 struct engine_needs {
@@ -87,6 +90,9 @@ struct engine_needs {
      */
     size_t growth_bytes;
     size_t useful_threads; /* more would find no work; from 1 to the plan's `threads` */
+    /* Unless it is 0, the engine would save much work if it could keep so many bytes for each
+     * example that it will meet again. They are not in `memory_bytes`; see `start_cache`. */
+    size_t cache_bytes_per_example;
 };
 
 /* The start of every engine's own struct. The engine writes it, and its callers only read it. */
@@ -232,6 +238,11 @@ struct engine_type {
      * is planned once, before the checkpoints that it will score exist. */
     void (*resize_tensor)(struct engine *engine, const struct tensor *tensor,
                           const struct shape *shape);
+
+    /* Required with `cache_bytes_per_example`. After `start`, it gives the engine that memory for
+     * each example whose number in a feed is below `examples`. No result may depend on this, so the
+     * engine does without if it cannot allocate. */
+    void (*start_cache)(struct engine *engine, size_t examples);
 
     /* The learning rate of the step with that index, for the training metrics. */
     double (*learning_rate)(const struct engine *engine, uint64_t index);

@@ -10,6 +10,7 @@
 #include "base/abandon.h"
 #include "base/memory.h"
 #include "base/text.h"
+#include "kernels/blas_bar.h"
 
 /* Roughly the most multiplications that one call is given. They take a fraction of a second. */
 #define CALL_PRODUCTS ((size_t)1 << 33)
@@ -18,6 +19,8 @@ enum {
     /* Bands start at multiples of this, and so of the sizes of OpenBLAS's own tiles. */
     BAND_STEP = 48
 };
+
+_Thread_local bool blas_is_barred;
 
 /* OpenBLAS 0.3 starts a thread per core when it is loaded, and has no documented call to end them.
  * This is the one that it uses itself before a fork. Builds without threads lack it. */
@@ -89,7 +92,7 @@ static void multiply_in_bands(const struct matmul *p) {
 }
 
 bool blas_multiply_at(const struct matmul *p, enum blas_level least) {
-    if (core_level < least)
+    if (core_level < least || blas_is_barred)
         return false;
     /* BLAS refuses a stride shorter than a row, even where there is only one row. */
     bool rows_apart = p->a_stride >= (p->transpose_a ? p->m : p->k) &&

@@ -17,7 +17,8 @@ enum blas_level {
 enum blas_level blas_core_level(void);
 
 /* Computes a b, or adds it to c, and leaves `bias` and `relu` to the caller. False, with c
- * untouched, if a size is 0 or too large for BLAS, or OpenBLAS's core is below `least`. */
+ * untouched, if a size is 0 or too large for BLAS, OpenBLAS's core is below `least`, or the thread
+ * has barred it. */
 bool blas_multiply_at(const struct matmul *product, enum blas_level least);
 
 /* The same for the instruction set that the caller is compiled for. */

@@ -11,6 +11,8 @@
 struct batch {
     size_t rows;
     struct feed feed;
+    /* For a model that is split: where each row's frozen outputs lie; see frozen.h. */
+    float *const *frozen_outputs;
 
     /* The rest is for training only. */
     size_t first_row;  /* where it starts in the step's whole batch, on which random draws depend */

@@ -7,6 +7,7 @@
 #include "base/abandon.h"
 #include "base/clock.h"
 #include "base/memory.h"
+#include "kernels/blas_bar.h"
 #include "nn/profile.h"
 #include "nn/wave.h"
 
@@ -105,7 +106,9 @@ static struct call call_for(const struct execution *run, size_t thread) {
 /* Gives a call what belongs to the node, whatever the rows. */
 static void set_node(struct call *call, const struct execution *run, const struct node *node) {
     call->schedule = &run->plan->program.schedules[node->index];
-    call->shared = memory_at(run, run->plan->shared_offsets[node->index]);
+    const size_t offset = run->plan->shared_offsets[node->index];
+    call->shared = offset < run->plan->lasting_bytes ? run->executor->lasting + offset
+                                                     : memory_at(run, offset);
 }
 
 static void set_units(struct call *call, const struct execution *run,
@@ -135,14 +138,12 @@ static void execute(const struct execution *run, const struct instruction *instr
         call->x[i] = locate(run, operands[OPERAND_X + i], units.first, thread);
         call->dx[i] = locate(run, operands[OPERAND_DX + i], units.first, thread);
     }
-    if (!run->batch->profile) {
-        instruction->run(instruction->node, call);
-        return;
-    }
-    double began = clock_monotonic();
+    const double began = run->batch->profile ? clock_monotonic() : 0;
+    blas_is_barred = run->executor->independent_rows;
     instruction->run(instruction->node, call);
-    profile_counters(run->batch->profile, thread)[instruction - run->plan->program.instructions] +=
-        clock_monotonic() - began;
+    blas_is_barred = false;
+    if (run->batch->profile)
+        profile_count(run->batch->profile, instruction, thread, clock_monotonic() - began);
 }
 
 static void run_prepare(void *context, size_t tile, size_t thread) {
@@ -280,7 +281,7 @@ static void run_on_team(struct execution *run, size_t tiles, tile_function *func
     tiles = abandon_has_begun() ? 0 : tiles;
     team_run_on(run->team, size_min(run->phase->threads, run->executor->threads), tiles, function,
                 run);
-    profile_end_phase(run->batch->profile, run->phase, run->round, tiles);
+    profile_end_phase(run->batch->profile, run->plan, run->phase, run->round, tiles);
 }
 
 static void run_rounds(struct execution *run) {
@@ -309,7 +310,7 @@ static void run_phase(struct execution *run) {
     if (!run->phase->reduction)
         return;
     team_run(run->team, 1, finish_reduction, run);
-    profile_end_reduction(run->batch->profile, run->phase);
+    profile_end_reduction(run->batch->profile, run->plan, run->phase);
 }
 
 static void run_wave(struct execution *run) {

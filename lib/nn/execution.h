@@ -9,9 +9,11 @@ struct executor {
     struct plan plan;
     const struct graph *graph;
     const struct kernels *kernels;
-    size_t threads;        /* that its memory has room for */
-    unsigned char *memory; /* plan_memory_bytes of it */
-    bool frozen_prepared;  /* to be cleared when a frozen weight is set */
+    size_t threads;         /* that its memory has room for */
+    unsigned char *memory;  /* plan_memory_bytes of it */
+    unsigned char *lasting; /* takes the place of the plan's `lasting_bytes` at the start of that */
+    bool independent_rows;  /* a row's bits must not depend on how many others there are */
+    bool frozen_prepared;   /* to be cleared when a frozen weight is set */
 };
 
 /* Runs the batch on the team. The results lie in the executor's memory. */

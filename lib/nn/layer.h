@@ -83,6 +83,9 @@ struct layer_type {
 
     /* How many sums over the whole batch it needs in training, given its parameters' roles. */
     size_t (*sum_count)(const struct node *node);
+    /* Whether training may give it other outputs for the same inputs and weights. Required if it
+     * draws at random, since its outputs may otherwise be cached; see frozen.h. */
+    bool (*varies)(const struct node *node);
     /* Without it, a model that has the layer cannot be exported. */
     onnx_layer_writer *write_onnx;
     struct cpu_operations cpu;

@@ -22,6 +22,7 @@ struct model_options {
     bool trains;
     bool predicts; /* a model of tokens then gives its outputs, at every position */
     bool keep_inputs;
+    bool may_split; /* it runs a frozen part by itself, if it has one that is worth it */
     enum precision precision;
     const struct kernels *kernels;
 
@@ -51,6 +52,12 @@ void model_note_new_weights(struct model *model);
 
 /* The profile of a started model that trains. */
 struct profile *model_profile(const struct model *model);
+
+/* The floats in a row of a batch's `frozen_outputs`, or 0 if the model is not split. Otherwise each
+ * batch that is evaluated or trained on must have them. */
+size_t model_frozen_width(const struct model *model);
+/* Writes them. A row's bits do not depend on the other rows. False if it is abandoned. */
+bool model_compute_frozen(struct model *model, const struct batch *batch, struct team *team);
 
 struct batch_result model_evaluate(struct model *model, const struct batch *batch,
                                    struct team *team);

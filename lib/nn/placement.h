@@ -9,7 +9,7 @@ void placement_plan(struct plan *plan, const struct graph *graph);
 /* Whether the shards have copies of a parameter's gradient on this node's account. */
 static inline bool placement_holds_gradient(const struct node *node,
                                             const struct node_schedule *schedule, size_t param) {
-    return node->params[param]->role != PARAM_FROZEN &&
+    return duty_runs(schedule->duty) && node->params[param]->role != PARAM_FROZEN &&
            !((schedule->streamed_gradients | schedule->whole_gradients | node->borrowed_params) >>
                  param &
              1);

@@ -26,10 +26,10 @@ struct phase_laps {
 
 struct profile {
     const struct graph *graph;
-    const struct plan *plan;
+    const struct plan *frozen, *rest;
     size_t capacity, counter_stride;
-    double *counters; /* by thread and instruction */
-    struct phase_laps *phases;
+    double *counters;          /* by thread, node and direction */
+    struct phase_laps *phases; /* of one plan and then the other */
     struct lap chores[CHORE_COUNT];
 
     size_t steps, threads; /* the latter as in the last timed step */
@@ -37,16 +37,18 @@ struct profile {
     size_t steps_to_skip;
 };
 
-struct profile *profile_new(const struct graph *graph, const struct plan *plan, size_t threads) {
+struct profile *profile_new(const struct graph *graph, const struct plan *frozen,
+                            const struct plan *rest, size_t threads) {
     struct profile *profile = memory_new(1, sizeof *profile);
-    size_t stride = plan->program.instruction_count + CACHE_LINE / sizeof(double);
+    size_t stride = 2 * graph->node_count + CACHE_LINE / sizeof(double);
     *profile = (struct profile){
         .graph = graph,
-        .plan = plan,
+        .frozen = frozen,
+        .rest = rest,
         .capacity = threads,
         .counter_stride = stride,
         .counters = memory_new(threads * stride, sizeof(double)),
-        .phases = memory_new(plan->phase_count, sizeof(struct phase_laps)),
+        .phases = memory_new(frozen->phase_count + rest->phase_count, sizeof(struct phase_laps)),
         .steps_to_skip = 1, /* the first is spent on page faults */
     };
     return profile;
@@ -90,19 +92,31 @@ void profile_end_chore(struct profile *profile, enum chore chore, size_t tiles) 
         end_lap(profile, &profile->chores[chore], tiles);
 }
 
-void profile_end_phase(struct profile *profile, const struct phase *phase, size_t round,
-                       size_t tiles) {
-    if (profile)
-        end_lap(profile, &profile->phases[phase - profile->plan->phases].rounds[round], tiles);
+static struct phase_laps *laps_of(const struct profile *profile, const struct plan *plan,
+                                  const struct phase *phase) {
+    const size_t before = plan == profile->rest ? profile->frozen->phase_count : 0;
+    return profile->phases + before + (phase - plan->phases);
 }
 
-void profile_end_reduction(struct profile *profile, const struct phase *phase) {
+void profile_end_phase(struct profile *profile, const struct plan *plan, const struct phase *phase,
+                       size_t round, size_t tiles) {
     if (profile)
-        end_lap(profile, &profile->phases[phase - profile->plan->phases].reduction, 1);
+        end_lap(profile, &laps_of(profile, plan, phase)->rounds[round], tiles);
 }
 
-double *profile_counters(const struct profile *profile, size_t thread) {
-    return profile ? profile->counters + thread * profile->counter_stride : NULL;
+void profile_end_reduction(struct profile *profile, const struct plan *plan,
+                           const struct phase *phase) {
+    if (profile)
+        end_lap(profile, &laps_of(profile, plan, phase)->reduction, 1);
+}
+
+static double *counters_of(const struct profile *profile, const struct node *node, size_t thread) {
+    return profile->counters + thread * profile->counter_stride + 2 * node->index;
+}
+
+void profile_count(struct profile *profile, const struct instruction *instruction, size_t thread,
+                   double seconds) {
+    counters_of(profile, instruction->node, thread)[instruction->backward] += seconds;
 }
 
 /* Describing */
@@ -143,41 +157,35 @@ static struct key_path name_phase(const struct phase *phase, size_t round) {
                     first->schedule->tilings[first->pass].rounds[round]);
 }
 
-static void list_phases(struct phase_listing *listing) {
-    const struct profile *profile = listing->profile;
-    list_chores(listing, CHORE_DRAW, CHORE_REDUCE);
-    for (size_t i = 0; i < profile->plan->phase_count; i++) {
-        const struct phase *phase = &profile->plan->phases[i];
+static void list_phases(struct phase_listing *listing, const struct plan *plan) {
+    for (size_t i = 0; i < plan->phase_count; i++) {
+        const struct phase *phase = &plan->phases[i];
+        const struct phase_laps *laps = laps_of(listing->profile, plan, phase);
         for (size_t round = 0; round < ROUNDS_MAX; round++)
-            if (profile->phases[i].rounds[round].tiles)
-                list_lap(listing, name_phase(phase, round).text, &profile->phases[i].rounds[round]);
+            if (laps->rounds[round].tiles)
+                list_lap(listing, name_phase(phase, round).text, &laps->rounds[round]);
         if (phase->reduction)
             list_lap(listing, key_path("sums of %s", phase->reduction->node->name).text,
-                     &profile->phases[i].reduction);
+                     &laps->reduction);
     }
-    list_chores(listing, CHORE_REDUCE, CHORE_COUNT);
 }
 
 /* A layer's share of all the threads' time, as that share of a step. */
 static json_t *describe_layers(const struct profile *profile) {
-    const struct program *program = &profile->plan->program;
-    double(*spent)[2] = memory_new(profile->graph->node_count, sizeof *spent);
-    for (size_t thread = 0; thread < profile->capacity; thread++)
-        for (size_t i = 0; i < program->instruction_count; i++)
-            spent[program->instructions[i].node->index][program->instructions[i].backward] +=
-                profile_counters(profile, thread)[i];
-
     double scale = profile->seconds / profile->thread_seconds / (double)profile->steps;
     json_t *layers = json_array();
     for (size_t i = 0; i < profile->graph->node_count; i++) {
         const struct node *node = profile->graph->nodes[i];
-        if (spent[i][0] + spent[i][1] > 0 && node_size(node) > 0)
+        double spent[2] = {0};
+        for (size_t thread = 0; thread < profile->capacity; thread++)
+            for (size_t backward = 0; backward < 2; backward++)
+                spent[backward] += counters_of(profile, node, thread)[backward];
+        if (spent[0] + spent[1] > 0 && node_size(node) > 0)
             json_array_append_new(
                 layers, json_pack("{s:o, s:s, s:f, s:f}", "name", json_text(node->name), "type",
                                   node->field ? "data" : node->type->name, "forward_seconds",
-                                  scale * spent[i][0], "backward_seconds", scale * spent[i][1]));
+                                  scale * spent[0], "backward_seconds", scale * spent[1]));
     }
-    free(spent);
     return layers;
 }
 
@@ -185,7 +193,10 @@ json_t *profile_describe(const struct profile *profile) {
     if (!profile || profile->seconds == 0)
         return NULL;
     struct phase_listing listing = {profile, json_array()};
-    list_phases(&listing);
+    list_chores(&listing, CHORE_DRAW, CHORE_REDUCE);
+    list_phases(&listing, profile->frozen);
+    list_phases(&listing, profile->rest);
+    list_chores(&listing, CHORE_REDUCE, CHORE_COUNT);
     return json_pack("{s:o, s:o, s:f, s:f, s:o, s:o}", "threads", json_size(profile->threads),
                      "timed_steps", json_size(profile->steps), "step_seconds",
                      profile->seconds / (double)profile->steps, "serial_share",

@@ -21,8 +21,10 @@ enum chore {
 
 struct profile;
 
-/* Borrows the graph and its plan for training. */
-struct profile *profile_new(const struct graph *graph, const struct plan *plan, size_t threads);
+/* Borrows the graph and the plans of a training step: that of its frozen part, which may be zeroed,
+ * and that of the rest. */
+struct profile *profile_new(const struct graph *graph, const struct plan *frozen,
+                            const struct plan *rest, size_t threads);
 void profile_free(struct profile *profile);
 
 /* Returns `profile` if this step is to be timed, and otherwise NULL. */
@@ -30,12 +32,14 @@ struct profile *profile_begin_step(struct profile *profile, size_t threads);
 
 /* Each ends a lap. One with a single tile is serial, and one with none did not take place. */
 void profile_end_chore(struct profile *profile, enum chore chore, size_t tiles);
-void profile_end_phase(struct profile *profile, const struct phase *phase, size_t round,
-                       size_t tiles);
-void profile_end_reduction(struct profile *profile, const struct phase *phase);
+void profile_end_phase(struct profile *profile, const struct plan *plan, const struct phase *phase,
+                       size_t round, size_t tiles);
+void profile_end_reduction(struct profile *profile, const struct plan *plan,
+                           const struct phase *phase);
 
-/* By instruction: the seconds that this thread has spent on it, for it to add to. */
-double *profile_counters(const struct profile *profile, size_t thread);
+/* Any thread may add the time that it has spent on an instruction of a timed step. */
+void profile_count(struct profile *profile, const struct instruction *instruction, size_t thread,
+                   double seconds);
 
 /* A new reference, as docs/reference/api.md describes it, or NULL while no step has been timed. */
 json_t *profile_describe(const struct profile *profile);

@@ -5,6 +5,7 @@
 #include <stdlib.h>
 
 #include "base/memory.h"
+#include "nn/frozen.h"
 #include "nn/layers/field.h"
 
 /* What is known of a node's output while the program is written. */
@@ -158,10 +159,11 @@ static void pass_inputs(const struct program_writer *writer, struct instruction 
         instruction->operands[OPERAND_X + i] = *input_of(writer, instruction->node, i);
 }
 
-static bool is_read_as(const struct graph *graph, const struct node *field, bool ids) {
+static bool is_read_as(const struct program *program, const struct graph *graph,
+                       const struct node *field, bool ids) {
     for (size_t i = FIELD_COUNT; i < graph->node_count; i++) {
         const struct node *node = graph->nodes[i];
-        for (size_t j = 0; j < node->input_count; j++)
+        for (size_t j = 0; duty_runs(program->schedules[i].duty) && j < node->input_count; j++)
             if (node->inputs[j] == field && (node->id_inputs >> j & 1) == ids)
                 return true;
     }
@@ -179,9 +181,11 @@ static struct buffer *read_field(struct program *program, const struct node *fie
 static void write_field(const struct program_writer *writer, const struct graph *graph,
                         const struct node *field, bool keep_numbers) {
     struct value *value = value_of(writer, field);
-    if (is_read_as(graph, field, true))
+    if (schedule_of(writer->program, field)->duty.kind == DUTY_NONE)
+        return;
+    if (is_read_as(writer->program, graph, field, true))
         value->ids = read_field(writer->program, field, field_layer_read_ids);
-    if (!value->ids || keep_numbers || is_read_as(graph, field, false))
+    if (!value->ids || keep_numbers || is_read_as(writer->program, graph, field, false))
         value->data = read_field(writer->program, field, field->type->cpu.passes[PASS_FORWARD]);
 }
 
@@ -220,6 +224,33 @@ static void write_forward(const struct program_writer *writer, const struct node
     instruction->operands[OPERAND_Y] = value->data;
     instruction->operands[OPERAND_SAVED] = value->saved;
     pass_inputs(writer, instruction);
+}
+
+static void write_load(const struct program_writer *writer, const struct node *node) {
+    struct program *program = writer->program;
+    struct buffer *y = program_add_values(program, node, schedule_of(program, node)->coverage);
+    struct instruction load = program_elementwise(program, y, frozen_load);
+    load.operands[OPERAND_Y] = value_of(writer, node)->data = y;
+    program_append(program, &load);
+}
+
+static void write_store(const struct program_writer *writer, const struct node *node) {
+    struct buffer *x = value_of(writer, node)->data;
+    struct instruction store = program_elementwise(writer->program, x, frozen_store);
+    store.node = node; /* which may be a view of the buffer's */
+    store.operands[OPERAND_X] = x;
+    store.input_count = 1;
+    program_append(writer->program, &store);
+}
+
+static void write_duty(const struct program_writer *writer, const struct node *node) {
+    const struct duty duty = schedule_of(writer->program, node)->duty;
+    if (duty_runs(duty) && !is_view(writer, node))
+        write_forward(writer, node);
+    if (duty.kind == DUTY_STORE)
+        write_store(writer, node);
+    if (duty.kind == DUTY_LOAD)
+        write_load(writer, node);
 }
 
 static struct instruction *add_backward(const struct program_writer *writer,
@@ -311,6 +342,17 @@ static struct buffer *keep(const struct program_writer *writer, const struct nod
     return buffer;
 }
 
+static void keep_results(const struct program_writer *writer, const struct graph *graph,
+                         const struct program_options *options) {
+    struct program *program = writer->program;
+    program->inputs = options->keep_inputs ? keep(writer, graph->inputs) : NULL;
+    program->labels = keep(writer, graph->labels);
+    value_of(writer, graph->output)->data->exact = true;
+    if (options->schedule.all_outputs || !graph_loss(graph)->vocabulary)
+        program->outputs = keep(writer, graph->output);
+    program->losses = keep(writer, graph->loss);
+}
+
 void program_init(struct program *program, const struct graph *graph,
                   const struct program_options *options) {
     *program = (struct program){0};
@@ -321,18 +363,13 @@ void program_init(struct program *program, const struct graph *graph,
     for (size_t i = 0; i < FIELD_COUNT; i++)
         write_field(&writer, graph, graph->nodes[i], i == FIELD_INPUTS && options->keep_inputs);
     for (size_t i = FIELD_COUNT; i < graph->node_count; i++)
-        if (!is_view(&writer, graph->nodes[i]))
-            write_forward(&writer, graph->nodes[i]);
+        write_duty(&writer, graph->nodes[i]);
     for (size_t i = graph->node_count; i-- > 0;)
         if (writer.values[i].wants_gradient)
             write_backward(&writer, graph->nodes[i]);
 
-    program->inputs = options->keep_inputs ? keep(&writer, graph->inputs) : NULL;
-    program->labels = keep(&writer, graph->labels);
-    value_of(&writer, graph->output)->data->exact = true;
-    if (options->schedule.all_outputs || !graph_loss(graph)->vocabulary)
-        program->outputs = keep(&writer, graph->output);
-    program->losses = keep(&writer, graph->loss);
+    if (duty_runs(schedule_of(program, graph->loss)->duty))
+        keep_results(&writer, graph, options);
     free(writer.values);
     free(writer.started);
     precision_apply(program, options->precision);

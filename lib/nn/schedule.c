@@ -34,7 +34,7 @@ static void fuse(struct node_schedule *schedules, const struct graph *graph,
     struct node_schedule *schedule = &schedules[node->index];
     for (size_t i = node->index + 1; i < graph->node_count; i++) {
         const struct node *next = graph->nodes[i];
-        if (!is_only_reader(graph, next, graph->nodes[i - 1]) ||
+        if (!duty_runs(schedules[i].duty) || !is_only_reader(graph, next, graph->nodes[i - 1]) ||
             !node->type->cpu.absorb(node, schedule, next))
             return;
         schedule->output_size = node_size(next);
@@ -45,6 +45,10 @@ static void fuse(struct node_schedule *schedules, const struct graph *graph,
 static void schedule_node(struct node_schedule *schedules, const struct node *node,
                           const struct schedule_options *options, size_t packed_length) {
     struct node_schedule *schedule = &schedules[node->index];
+    if (options->duties)
+        schedule->duty = options->duties[node->index];
+    if (schedule->duty.kind == DUTY_NONE)
+        return;
     schedule->training = options->training;
     schedule->wide = options->wide;
     for (size_t i = 0; options->training && i < node->input_count; i++)
@@ -55,6 +59,8 @@ static void schedule_node(struct node_schedule *schedules, const struct node *no
     schedule->max_positions = schedule->x_coverage == COVERS_ALL
                                   ? size_mul(options->rows, node_length(node))
                                   : size_mul(options->packed_rows, packed_length);
+    if (schedule->duty.kind == DUTY_LOAD)
+        return;
     schedule->is_view = !node->type->cpu.passes[PASS_FORWARD];
     if (node->type->cpu.schedule)
         node->type->cpu.schedule(node, schedule);
@@ -68,7 +74,7 @@ struct node_schedule *schedule_graph(const struct graph *graph,
     for (size_t i = 0; i < graph->node_count; i++)
         schedule_node(schedules, graph->nodes[i], options, rule->length);
     for (size_t i = 0; i < graph->node_count; i++)
-        if (graph->nodes[i]->type->cpu.absorb)
+        if (graph->nodes[i]->type->cpu.absorb && duty_runs(schedules[i].duty))
             fuse(schedules, graph, graph->nodes[i]);
     /* The loss over tokens does the work of the unembedding before it. */
     if (graph->loss->type == &token_loss_layer)
@@ -93,14 +99,15 @@ static size_t count_shared_weights(const struct node *node) {
     return node->param_count && node_length(node) > 1 && !looks_up ? node->params[0]->size : 0;
 }
 
-bool schedule_suits_wide(const struct graph *graph, size_t rows) {
+bool schedule_suits_wide(const struct graph *graph, const struct duty *duties, size_t rows) {
     struct coverage_rule rule;
-    const struct schedule_options options = {.rows = rows, .packed_rows = rows};
+    const struct schedule_options options = {.rows = rows, .packed_rows = rows, .duties = duties};
     struct node_schedule *schedules = schedule_graph(graph, &options, &rule);
     size_t weights = 0;
     double flops = 0;
     for (size_t i = 0; i < graph->node_count; i++) {
-        weights = size_add(weights, count_shared_weights(graph->nodes[i]));
+        if (duty_runs(schedules[i].duty))
+            weights = size_add(weights, count_shared_weights(graph->nodes[i]));
         flops += schedule_is_tiled(&schedules[i], PASS_FORWARD) ? 0 : schedules[i].flops;
     }
     free(schedules);

@@ -24,8 +24,24 @@ struct tiling {
     size_t workspace_bytes;
 };
 
+/* What a program does for a node. It computes them all, unless the graph is split; see frozen.h. */
+struct duty {
+    enum {
+        DUTY_COMPUTE,
+        DUTY_STORE, /* after computing it */
+        DUTY_LOAD,
+        DUTY_NONE,
+    } kind;
+    size_t offset; /* of what is stored or loaded, in a row of the batch's `frozen_outputs` */
+};
+
+static inline bool duty_runs(struct duty duty) {
+    return duty.kind == DUTY_COMPUTE || duty.kind == DUTY_STORE;
+}
+
 struct node_schedule {
-    /* These are set before the layer's `schedule` is called. */
+    /* These are set before the layer's `schedule` is called, which it is only if its duty runs. */
+    struct duty duty;
     bool training;
     /* The model is too large to be cut by rows alone. Long passes should be tiled or go by
      * position, and no large gradient should have a copy in each shard. */
@@ -71,9 +87,10 @@ struct node_schedule {
 
 struct schedule_options {
     bool training, wide;
-    bool all_outputs;   /* a model of tokens gives them at positions without a label too */
-    size_t rows;        /* of the largest batch */
-    size_t packed_rows; /* a batch's packed positions fill no more padded rows than this */
+    bool all_outputs;          /* a model of tokens gives them at positions without a label too */
+    size_t rows;               /* of the largest batch */
+    size_t packed_rows;        /* a batch's packed positions fill no more padded rows than this */
+    const struct duty *duties; /* by node; NULL if the graph is not split */
 };
 
 struct graph;
@@ -87,7 +104,7 @@ struct node_schedule *schedule_graph(const struct graph *graph,
 
 /* Whether the wide schedule can run the graph, and whether it suits it for batches of `rows`. */
 bool schedule_can_be_wide(const struct graph *graph);
-bool schedule_suits_wide(const struct graph *graph, size_t rows);
+bool schedule_suits_wide(const struct graph *graph, const struct duty *duties, size_t rows);
 
 /* For a layer's `absorb`: takes over `next` if it is a ReLU, and says whether it was. */
 bool schedule_absorb_relu(struct node_schedule *schedule, const struct node *next);

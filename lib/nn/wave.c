@@ -88,11 +88,13 @@ bool wave_next(struct wave *wave) {
     wave->first_row += wave->batch.rows;
     if (wave->first_row == whole->rows || (wave->first_row > 0 && abandon_has_begun()))
         return false;
-    if (wave->first_row > 0 && plan->training)
+    if (wave->first_row > 0 && whole->sink.next_wave)
         whole->sink.next_wave(whole->sink.context, wave->first_row);
     wave->batch.rows = count_rows(wave);
     wave->batch.first_row = whole->first_row + wave->first_row;
     wave->batch.row_weights = whole->row_weights ? whole->row_weights + wave->first_row : NULL;
+    if (whole->frozen_outputs)
+        wave->batch.frozen_outputs = whole->frozen_outputs + wave->first_row;
     for (enum coverage i = COVERS_NEEDED; plan->program.coverage_rule.length && i < COVERAGE_COUNT;
          i++)
         pack(wave, i);

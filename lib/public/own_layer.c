@@ -84,6 +84,12 @@ static bool own_build(struct node *node, struct param_list *params, struct error
     return true;
 }
 
+/* Nothing is known of what the program does. */
+static bool varies(const struct node *node) {
+    (void)node;
+    return true;
+}
+
 static void schedule_node(const struct node *node, struct node_schedule *schedule) {
     schedule->tilings[PASS_FORWARD] = schedule->tilings[PASS_BACKWARD] =
         (struct tiling){{"by weights"}};
@@ -132,6 +138,7 @@ traind_status traind_task_add_layer(traind_task *task, const char *name, traind_
         .name = own->addition.name,
         .activates = true,
         .build = own_build,
+        .varies = varies,
         .cpu.schedule = schedule_node,
         .cpu.tiles = tiles,
         .cpu.passes = {[PASS_FORWARD] = own_forward, [PASS_BACKWARD] = own_backward},

@@ -116,6 +116,18 @@ static bool admit_planning(void *context, size_t bytes, struct error *error) {
     return admission->admit(admission->context, &(struct run_need){bytes, bytes, true}, error);
 }
 
+/* A cache takes at most half of what the run leaves of the budget, so that other jobs, an evaluator
+ * and predictions still find room. A stage's cache is freed before the next one's is touched. */
+static void plan_caches(struct experiment *experiment, size_t budget) {
+    static const size_t room_without_budget = (size_t)1 << 30;
+    const size_t needed = experiment->need.bytes;
+    const size_t room = budget ? (budget - size_min(needed, budget)) / 2 : room_without_budget;
+    size_t largest = 0;
+    for (size_t i = 0; i < experiment->stage_count; i++)
+        largest = size_max(largest, recurrence_plan(&experiment->stages[i], room));
+    experiment->need.bytes += largest;
+}
+
 static bool plan_measured(struct experiment *experiment, const json_t *json,
                           const struct run_setup *setup, const struct checkpoint *checkpoint,
                           struct error *error) {
@@ -132,6 +144,7 @@ static bool plan_measured(struct experiment *experiment, const json_t *json,
         return false;
     if (experiment->need.bytes >= SIZE_MAX / 2)
         return fail_key(error, "", "model", "needs more memory than any machine has");
+    plan_caches(experiment, setup->memory_budget);
     return !admission.admit || admission.admit(admission.context, &experiment->need, error);
 }
 

@@ -99,7 +99,7 @@ static float *mix_room(const struct feeder *feeder, size_t row) {
 
 /* Each row is mixed with the next one of the whole batch. */
 static size_t partner_of(const struct batch_selection *selection, size_t row) {
-    return (row + 1) % selection->rows;
+    return (row + 1) % selection->order.rows;
 }
 
 /* `first` counts from the start of the whole batch. */
@@ -175,6 +175,19 @@ static size_t exclude(void *context, size_t row, const uint32_t **ids) {
     return dataset_excluded(selection->dataset, selection->indices[row], ids);
 }
 
+static void identify(void *context, size_t rows, size_t *examples) {
+    const struct batch_selection *selection = context;
+    const struct sample_order *order = &selection->order;
+    const struct slice numbers = selection->numbers;
+    const size_t drawn = size_min(rows, order->rows - selection->first_row);
+    subset_sample_places(examples, order->subset, selection->position + selection->first_row, drawn,
+                         order->shuffled, order->seed);
+    for (size_t i = 0; i < drawn; i++)
+        examples[i] = examples[i] < numbers.count ? numbers.first + examples[i] : NO_EXAMPLE;
+    for (size_t i = drawn; i < rows; i++)
+        examples[i] = examples[0];
+}
+
 struct feed selection_feed(struct batch_selection *selection) {
     const bool augments = augment_is_on(&selection->feeder->augment);
     return (struct feed){
@@ -182,6 +195,7 @@ struct feed selection_feed(struct batch_selection *selection) {
         .read = augments ? read_augmented : read_plain,
         .context = selection,
         .excluded = selection->training ? NULL : exclude,
+        .identify = selection->numbers.count ? identify : NULL,
     };
 }
 
@@ -189,7 +203,7 @@ const float *selection_weigh(const struct batch_selection *selection) {
     if (!dataset_is_weighted(selection->dataset))
         return NULL;
     float *weights = feeder_spare(selection->feeder);
-    for (size_t i = 0; i < selection->rows; i++)
+    for (size_t i = 0; i < selection->order.rows; i++)
         weights[i] = (float)dataset_weight(selection->dataset, selection->indices[i]);
     return weights;
 }

@@ -59,9 +59,13 @@ struct batch_selection {
     const struct dataset *dataset;
     size_t *indices;
 
+    /* How they were drawn. Any rows after the order's own are padding, and repeat the first. */
+    struct sample_order order;
+    uint64_t position;
+    struct slice numbers; /* of the subset's first examples, in order; see recurrence.h */
+
     bool training;    /* the members below are only for training */
     uint64_t random;  /* the step's stream */
-    size_t rows;      /* in the whole batch */
     size_t first_row; /* of the pass in hand, which is row 0 of the feed */
 };
 

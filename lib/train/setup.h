@@ -42,7 +42,10 @@ struct run_setup {
     } announced;
     const struct opener *opener;
     const struct extension *extensions;
-    size_t max_threads;          /* 1..TEAM_MAX; the spec's `threads` may lower it */
+    size_t max_threads; /* 1..TEAM_MAX; the spec's `threads` may lower it */
+    /* The most memory that this process's part of the run could be given, or 0 if nothing limits
+     * it. It only sizes the engine's cache; `admission` is what enforces it. */
+    size_t memory_budget;
     struct run_control *control; /* not needed for planning */
     struct run_listener listener;
     struct run_admission admission;

@@ -148,7 +148,7 @@ bool stage_open(struct stage *stage, const struct spec *run, size_t index,
            stage_check_labels(stage, error);
 }
 
-static size_t examples_evaluated(const struct stage *stage, const struct subset *set) {
+size_t stage_examples_evaluated(const struct stage *stage, const struct subset *set) {
     size_t batches = stage->run->trainer.eval_batches;
     return size_min(set->count,
                     batches ? size_mul(batches, stage->spec->data.batch_size) : SIZE_MAX);
@@ -191,7 +191,7 @@ static void plan_tallies(struct stage *stage) {
                  (size_t)ceil(span->epochs.period) + 1);
     size_t largest_set = 0;
     for (size_t i = 0; i < stage->spec->data.eval_count; i++)
-        largest_set = size_max(largest_set, examples_evaluated(stage, &stage->evals[i]));
+        largest_set = size_max(largest_set, stage_examples_evaluated(stage, &stage->evals[i]));
     plan_tally(stage, &stage->loop, size_mul(loop_steps, most_step_rows(stage)));
     plan_tally(stage, &stage->evaluation, largest_set);
 }
@@ -215,6 +215,8 @@ bool stage_plan(struct stage *stage, const struct span *span, size_t threads,
         .partition = stage->partition,
         .timebase = span->timebase,
         .data_path = data->path.text,
+        .steady_examples =
+            stage->trains && !augment_is_on(&data->augment) && !dataset_draws(stage->train.dataset),
     };
     if (!stage->engine->type->plan(stage->engine, &plan, error))
         return false;
@@ -230,9 +232,14 @@ size_t stage_memory_bytes(const struct stage *stage) {
 }
 
 bool stage_start(struct stage *stage, struct error *error) {
-    if (!stage->engine->type->start(stage->engine, error) || !feeder_start(&stage->feeder, error))
+    struct engine *engine = stage->engine;
+    if (!engine->type->start(engine, error) || !feeder_start(&stage->feeder, error))
         return false;
-    return tally_start(&stage->loop, error) && tally_start(&stage->evaluation, error);
+    if (!tally_start(&stage->loop, error) || !tally_start(&stage->evaluation, error))
+        return false;
+    if (stage->recurrence.cached)
+        engine->type->start_cache(engine, stage->recurrence.cached);
+    return true;
 }
 
 void stage_done(struct stage *stage) {
@@ -268,7 +275,6 @@ struct tree *stage_inheritance(const struct stage *stage, const struct stage *be
 /* The engine draws and reads the batch of a training step through the two functions below. */
 struct training_batch {
     struct stage *stage;
-    uint64_t position;
     struct team *team;
     struct batch_selection selection;
     struct feed feed;
@@ -277,16 +283,11 @@ struct training_batch {
 
 static size_t draw_batch(void *context) {
     struct training_batch *batch = context;
-    struct stage *stage = batch->stage;
-    const struct sample_order order = {
-        .subset = &stage->train,
-        .shuffled = stage->spec->data.shuffle && !stage->engine->type->steps_over_whole_set,
-        .seed = (uint64_t)stage->run->seed,
-        .rows = batch->selection.rows,
-    };
-    size_t tiles = feeder_draw(&stage->feeder, &order, batch->position, batch->team);
-    batch->feed = selection_feed(&batch->selection);
-    batch->weights = selection_weigh(&batch->selection);
+    struct batch_selection *selection = &batch->selection;
+    size_t tiles =
+        feeder_draw(&batch->stage->feeder, &selection->order, selection->position, batch->team);
+    batch->feed = selection_feed(selection);
+    batch->weights = selection_weigh(selection);
     return tiles;
 }
 
@@ -303,22 +304,26 @@ bool stage_train(struct stage *stage, uint64_t step, uint64_t position,
     const uint64_t seed = (uint64_t)stage->run->seed;
     struct training_batch batch = {
         .stage = stage,
-        .position = whole_set ? 0 : position,
         .team = exec->team,
         .selection =
             {
                 .feeder = &stage->feeder,
                 .dataset = stage->train.dataset,
                 .indices = feeder_indices(&stage->feeder),
+                .order = {.subset = &stage->train,
+                          .shuffled = stage->spec->data.shuffle && !whole_set,
+                          .seed = seed,
+                          .rows = stage_step_rows(stage)},
+                .position = whole_set ? 0 : position,
+                .numbers = stage->recurrence.train,
                 .training = true,
                 .random = random_stream(seed, RANDOM_STEP, whole_set ? 0 : step),
-                .rows = stage_step_rows(stage),
             },
     };
     const struct engine_step engine_step = {
         .index = step - stage->span->begin,
         .random = random_stream(seed, RANDOM_STEP, step),
-        .rows = batch.selection.rows,
+        .rows = batch.selection.order.rows,
         .team = exec->team,
         .stop = &exec->control->stop,
         .tally = &stage->loop,
@@ -331,7 +336,8 @@ bool stage_train(struct stage *stage, uint64_t step, uint64_t position,
 
 struct set_evaluation {
     struct stage *stage;
-    const struct dataset *dataset;
+    size_t set;      /* among the stage's `evals` */
+    size_t position; /* in it, of this worker's part of the batch */
     const struct exec_context *exec;
     bool ok; /* the last batch went into the tally, in every worker */
     struct error *error;
@@ -343,7 +349,15 @@ static void evaluate_shard(void *unused, void *const *arguments, size_t rows, si
     (void)unused;
     struct set_evaluation *evaluation = arguments[0];
     struct stage *stage = evaluation->stage;
-    struct batch_selection selection = {&stage->feeder, evaluation->dataset, arguments[1]};
+    const struct subset *set = &stage->evals[evaluation->set];
+    struct batch_selection selection = {
+        .feeder = &stage->feeder,
+        .dataset = set->dataset,
+        .indices = arguments[1],
+        .order = {.subset = set, .rows = real_rows},
+        .position = evaluation->position,
+        .numbers = stage->recurrence.evals[evaluation->set],
+    };
     for (size_t i = real_rows; i < rows; i++)
         selection.indices[i] = selection.indices[0];
     struct batch_result result = {0};
@@ -374,11 +388,12 @@ static json_t *finish_set(const struct stage *stage, const struct exec_context *
     return values;
 }
 
-static json_t *evaluate_set(struct stage *stage, const struct subset *set,
-                            const struct exec_context *exec, struct error *error) {
-    size_t examples = examples_evaluated(stage, set), workers = stage->partition.workers;
+static json_t *evaluate_set(struct stage *stage, size_t index, const struct exec_context *exec,
+                            struct error *error) {
+    const struct subset *set = &stage->evals[index];
+    size_t examples = stage_examples_evaluated(stage, set), workers = stage->partition.workers;
     size_t *indices = feeder_indices(&stage->feeder);
-    struct set_evaluation evaluation = {stage, set->dataset, exec, .error = error};
+    struct set_evaluation evaluation = {stage, index, .exec = exec, .error = error};
     struct sharded_call call = {
         .shards = 1,
         .min_shard_rows = size_min(stage->feeder.pass_rows, size_div_up(examples, workers)),
@@ -393,6 +408,7 @@ static json_t *evaluate_set(struct stage *stage, const struct subset *set,
         batch.count = size_min(examples - batch.first, call.min_shard_rows * workers);
         struct slice shard = slice_of(batch, collective_rank(exec->collective), workers);
         call.rows = shard.count;
+        evaluation.position = shard.first;
         subset_sample(indices, set, shard.first, shard.count, false, 0);
         if (shard.count)
             pad_shard_unpad(&call, feeder_spare(&stage->feeder));
@@ -408,7 +424,7 @@ static json_t *evaluate_set(struct stage *stage, const struct subset *set,
 json_t *stage_evaluate(struct stage *stage, const struct exec_context *exec, struct error *error) {
     json_t *results = json_object();
     for (size_t i = 0; i < stage->spec->data.eval_count; i++) {
-        json_t *values = evaluate_set(stage, &stage->evals[i], exec, error);
+        json_t *values = evaluate_set(stage, i, exec, error);
         if (!values) {
             json_decref(results);
             return NULL;

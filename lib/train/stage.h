@@ -10,6 +10,7 @@
 #include "train/dataset_registry.h"
 #include "train/exec_context.h"
 #include "train/feeder.h"
+#include "train/recurrence.h"
 #include "train/timeline.h"
 
 struct stage {
@@ -24,6 +25,7 @@ struct stage {
     struct engine *engine;
     struct tally loop, evaluation;
     struct feeder feeder;
+    struct recurrence recurrence;
     /* The last step changed the state or the tally while it could still be abandoned. */
     bool changed_early;
 };
@@ -42,7 +44,11 @@ bool stage_start(struct stage *stage, struct error *error);
 /* Frees the engine and the buffers. May be repeated. */
 void stage_done(struct stage *stage);
 
+/* Without the engine's cache, which recurrence.h plans. */
 size_t stage_memory_bytes(const struct stage *stage);
+
+/* How many examples of one of its `evals` an evaluation reads. They are the first. */
+size_t stage_examples_evaluated(const struct stage *stage, const struct subset *set);
 
 /* The dataset whose fields the engine is built for. */
 static inline const struct dataset *stage_dataset(const struct stage *stage) {

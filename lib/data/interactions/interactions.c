@@ -424,6 +424,7 @@ const struct format interactions_format = {
     .state_size = sizeof(struct interactions),
     .usual_fraction = 1,
     .has_sequences = true,
+    .draws = true,
     .preprocessor = &interactions_preprocessor,
     .claims = interactions_claims,
     .open = interactions_open,

@@ -302,6 +302,7 @@ const struct format corpus_format = {
     .state_size = sizeof(struct text_dataset),
     .usual_fraction = 0.1,
     .has_sequences = true,
+    .draws = true,
     .preprocessor = &text_preprocessor,
     .claims = text_claims,
     .infer_format = text_infer_format,

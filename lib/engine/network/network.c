@@ -27,6 +27,7 @@ static json_t *schema(const char *name) {
 static void destroy(struct engine *engine) {
     struct network *network = network_of(engine);
     arena_done(&network->logits_scratch);
+    frozen_cache_done(&network->frozen);
     model_free(network->model);
     optimizer_free(network->optimizer);
     graph_free(network->graph);
@@ -138,29 +139,39 @@ static bool plan(struct engine *engine, const struct engine_plan *plan, struct e
         .trains = trains(network),
         .predicts = plan->purpose == ENGINE_PREDICTS,
         .keep_inputs = plan->keep_inputs,
+        .may_split = plan->steady_examples,
         .precision = plan->precision,
         .kernels = kernels_best(),
     };
     network->model = model_new(network->graph, &options);
+    frozen_cache_plan(&network->frozen, network->model, plan->rows);
 
     size_t bytes = size_add(model_memory_bytes(network->model), logits_scratch_bytes(network));
+    bytes = size_add(bytes, frozen_cache_memory_bytes(&network->frozen));
     if (trains(network)) {
         optimizer_plan(network->optimizer, &plan->partition, model_is_wide(network->model));
         bytes = size_add(bytes, optimizer_memory_bytes(network->optimizer));
     }
-    engine->needs = (struct engine_needs){.memory_bytes = bytes,
-                                          .useful_threads = model_useful_threads(network->model)};
+    engine->needs = (struct engine_needs){
+        .memory_bytes = bytes,
+        .useful_threads = model_useful_threads(network->model),
+        .cache_bytes_per_example = frozen_cache_example_bytes(&network->frozen),
+    };
     return true;
 }
 
 static bool start(struct engine *engine, struct error *error) {
     struct network *network = network_of(engine);
-    if (!model_start(network->model, error))
+    if (!model_start(network->model, error) || !frozen_cache_start(&network->frozen, error))
         return false;
     if (trains(network))
         return optimizer_start(network->optimizer, kernels_best(), error);
     size_t scratch_bytes = logits_scratch_bytes(network);
     return !scratch_bytes || arena_init(&network->logits_scratch, scratch_bytes, "a batch", error);
+}
+
+static void start_cache(struct engine *engine, size_t examples) {
+    frozen_cache_reserve(&network_of(engine)->frozen, examples);
 }
 
 static bool initialise(struct engine *engine, uint64_t seed, struct team *team,
@@ -175,8 +186,10 @@ static bool initialise(struct engine *engine, uint64_t seed, struct team *team,
 static bool forward(struct engine *engine, struct batch_result *result, struct feed feed,
                     size_t rows, struct team *team, struct error *error) {
     (void)error;
-    const struct batch batch = {.rows = rows, .feed = feed};
-    *result = model_evaluate(network_of(engine)->model, &batch, team);
+    struct network *network = network_of(engine);
+    struct batch batch = {.rows = rows, .feed = feed};
+    frozen_cache_supply(&network->frozen, network->model, &batch, team);
+    *result = model_evaluate(network->model, &batch, team);
     return true;
 }
 
@@ -214,7 +227,11 @@ static void add_metrics(const struct engine *engine, json_t *row) {
 }
 
 static json_t *profile(const struct engine *engine) {
-    return profile_describe(model_profile(network_of(engine)->model));
+    const struct network *network = network_of(engine);
+    json_t *figures = profile_describe(model_profile(network->model));
+    if (figures && network->frozen.capacity)
+        json_object_set_new(figures, "frozen_cache", frozen_cache_describe(&network->frozen));
+    return figures;
 }
 
 static const char *write_onnx(const struct engine *engine, struct onnx_builder *builder,
@@ -242,6 +259,7 @@ const struct engine_type network_engine = {
     .set_tensor = network_set_tensor,
     .describe = describe,
     .numerics = numerics,
+    .start_cache = start_cache,
     .learning_rate = learning_rate,
     .add_metrics = add_metrics,
     .profile = profile,

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "engine/engine.h"
+#include "engine/network/frozen_cache.h"
 #include "nn/model.h"
 #include "optim/optimizer.h"
 
@@ -16,6 +17,7 @@ struct network {
     /* Set by `plan`. */
     struct engine_plan plan;
     struct model *model;
+    struct frozen_cache frozen;
     struct arena logits_scratch; /* only for predicting tokens */
 };
 

@@ -35,7 +35,9 @@ bool network_get_tensor(const struct engine *engine, const struct tensor *tensor
 
 bool network_set_tensor(struct engine *engine, const struct tensor *tensor,
                         const struct tensor_writer *writer, struct error *error) {
-    model_note_new_weights(network_of(engine)->model);
+    struct network *network = network_of(engine);
+    model_note_new_weights(network->model);
+    frozen_cache_clear(&network->frozen);
     return writer->write(writer->context, tensor->data, error);
 }
 

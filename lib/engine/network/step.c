@@ -33,11 +33,12 @@ static void count_tokens(const struct network *network, const struct engine_step
 }
 
 /* Returns false if any worker has abandoned a pass. */
-static bool run_passes(const struct network *network, const struct engine_step *step,
-                       struct batch *batch, bool *changed_early) {
+static bool run_passes(struct network *network, const struct engine_step *step, struct batch *batch,
+                       bool *changed_early) {
     const struct partition *partition = &network->plan.partition;
     for (size_t pass = 0; pass < partition->passes; pass++) {
         enter_pass(batch, step, partition, pass);
+        frozen_cache_supply(&network->frozen, network->model, batch, step->team);
         const struct batch_result result = model_train(network->model, batch, step->team);
         *changed_early = pass > 0 || result.changed_statistics ||
                          (result.sent_gradients && !optimizer_collects(network->optimizer));
@@ -51,7 +52,7 @@ static bool run_passes(const struct network *network, const struct engine_step *
 
 bool network_train_step(struct engine *engine, const struct engine_step *step, bool *changed_early,
                         struct error *error) {
-    const struct network *network = network_of(engine);
+    struct network *network = network_of(engine);
     struct optimizer *optimizer = network->optimizer;
     struct profile *profile =
         profile_begin_step(model_profile(network->model), team_size(step->team));

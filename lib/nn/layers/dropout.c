@@ -29,6 +29,10 @@ static bool build(struct node *node, struct param_list *params, struct error *er
     return true;
 }
 
+static bool varies(const struct node *node) {
+    return ((const struct dropout *)node->state)->rate > 0;
+}
+
 static void schedule_node(const struct node *node, struct node_schedule *schedule) {
     const struct dropout *dropout = node->state;
     schedule->flops = 10.0 * (double)node_size(node);
@@ -62,6 +66,7 @@ const struct layer_type dropout_layer = {
     .keys = keys,
     .state_size = sizeof(struct dropout),
     .build = build,
+    .varies = varies,
     .write_onnx = layer_write_identity,
     .cpu.by_position = true,
     .cpu.schedule = schedule_node,

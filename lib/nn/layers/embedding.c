@@ -224,6 +224,10 @@ static unsigned sequence_use(const struct node *node) {
     return node->vocabulary && !node->params[0]->sparse ? PACKS_ROWS : 0;
 }
 
+static bool varies(const struct node *node) {
+    return ((const struct embedding *)node->state)->unknown_rate > 0;
+}
+
 static void schedule_node(const struct node *node, struct node_schedule *schedule) {
     const struct embedding *embedding = node->state;
     size_t terms_bytes = examples_at_once(embedding) * embedding->cells * sizeof(struct row_term);
@@ -556,6 +560,7 @@ const struct layer_type embedding_layer = {
     .state_size = sizeof(struct embedding),
     .complete = complete,
     .build = build,
+    .varies = varies,
     .write_onnx = write_onnx,
     .release = release,
     .cpu.sequence_use = sequence_use,
