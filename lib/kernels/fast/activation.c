@@ -27,9 +27,10 @@ static const float gelu_linear = 1.5957691216F, gelu_cubic = 0.0713548163F;
 
 /* 1 / sigmoid(2 u), which may be infinite. */
 INLINE vec gelu_divisor(vec x) {
-    const float to_bits = -(float)M_LOG2E;
-    return 1 + vec_exp2(x * vec_fma(x * x, vec_splat(gelu_cubic * to_bits),
-                                    vec_splat(gelu_linear * to_bits)));
+    const float to_bits = (float)M_LOG2E;
+    const vec bits =
+        x * vec_fma(x * x, vec_splat(gelu_cubic * to_bits), vec_splat(gelu_linear * to_bits));
+    return 1 + vec_exp2(-vec_max(vec_splat(-128), bits));
 }
 
 /* The derivative of x sigmoid(u), given the sigmoid and x du/dx. */

@@ -6,6 +6,7 @@
 
 enum {
     MEASURED_ROWS = 8,
+    INTERLEAVED_ROWS = 4,
     BLOCK_ROWS =
         32, /* that are taken a strip of columns at a time, with its factors in registers */
 };
@@ -54,24 +55,41 @@ INLINE vec load_centred(const float *x, size_t left, float mean) {
     return left >= LANES ? centred : vec_select(ivec_lanes() < (int32_t)left, centred, vec_zero());
 }
 
-/* Each of a row's sums needs the one before, so the rows of a block are interleaved. */
-static void measure_rows(struct row_moments *moments, const float *x, size_t rows, size_t columns,
-                         float epsilon) {
-    for (size_t i = 0; i < rows; i++) {
-        const float *row = x + i * columns;
-        vec sums = vec_zero();
-        for (size_t j = 0; j < columns; j += LANES)
-            sums += load_centred(row + j, columns - j, row[0]);
-        moments[i].mean = row[0] + vec_sum(sums) / (float)columns;
+/* Each of a row's sums needs the one before, so the rows are interleaved. */
+INLINE void measure_together(struct row_moments *moments, const float *x, size_t rows,
+                             const struct layer_norm *norm) {
+    const size_t columns = norm->columns;
+    vec sums[INTERLEAVED_ROWS] = {0}, squares[INTERLEAVED_ROWS] = {0};
+    float means[INTERLEAVED_ROWS];
+    for (size_t j = 0; j < columns; j += LANES) {
+        UNROLLED
+        for (size_t i = 0; i < rows; i++)
+            sums[i] += load_centred(x + i * columns + j, columns - j, x[i * columns]);
     }
-    for (size_t i = 0; i < rows; i++) {
-        vec squares = vec_zero();
-        for (size_t j = 0; j < columns; j += LANES) {
-            vec centred = load_centred(x + i * columns + j, columns - j, moments[i].mean);
-            squares = vec_fma(centred, centred, squares);
+    UNROLLED
+    for (size_t i = 0; i < rows; i++)
+        means[i] = x[i * columns] + vec_sum(sums[i]) / (float)columns;
+    for (size_t j = 0; j < columns; j += LANES) {
+        UNROLLED
+        for (size_t i = 0; i < rows; i++) {
+            const vec centred = load_centred(x + i * columns + j, columns - j, means[i]);
+            squares[i] = vec_fma(centred, centred, squares[i]);
         }
-        moments[i].inverse_deviation = 1 / sqrtf(vec_sum(squares) / (float)columns + epsilon);
     }
+    UNROLLED
+    for (size_t i = 0; i < rows; i++) {
+        const float variance = vec_sum(squares[i]) / (float)columns;
+        moments[i] = (struct row_moments){means[i], 1 / sqrtf(variance + norm->epsilon)};
+    }
+}
+
+static void measure_rows(struct row_moments *moments, const float *x, size_t rows,
+                         const struct layer_norm *norm) {
+    size_t i = 0;
+    for (; i + INTERLEAVED_ROWS <= rows; i += INTERLEAVED_ROWS)
+        measure_together(moments + i, x + i * norm->columns, INTERLEAVED_ROWS, norm);
+    for (; i < rows; i++)
+        measure_together(moments + i, x + i * norm->columns, 1, norm);
 }
 
 void fast_layer_norm_forward(float *y, struct row_moments *moments, const float *x, size_t rows,
@@ -81,7 +99,7 @@ void fast_layer_norm_forward(float *y, struct row_moments *moments, const float 
     for (size_t first = 0; first < rows; first += MEASURED_ROWS) {
         const size_t count = size_min(rows - first, MEASURED_ROWS);
         struct row_moments *block = moments ? moments + first : spare;
-        measure_rows(block, x, count, n.columns, n.epsilon);
+        measure_rows(block, x, count, &n);
         for (size_t i = 0; i < count; i++, x += n.columns, y += n.columns) {
             const struct row_moments row = block[i];
             for (size_t j = 0; j < n.columns; j += LANES) {

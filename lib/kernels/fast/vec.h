@@ -182,28 +182,38 @@ INLINE vec vec_exp(vec x) {
     return vec_select(x < -87, vec_zero(), series * power);
 }
 
-/* 2^f for f from 0 to 1: the polynomial of least relative error, 2e-9, among those that give 1 at
- * 0. */
-INLINE vec vec_exp2_fraction(vec f) {
-    const float terms[] = {0.00124678455F, 0.00967545166F, 0.0554852806F,
-                           0.240229306F,   0.693147044F,   1};
-    vec series = vec_splat(0.000216129187F);
+/* The terms go from the highest power down. */
+INLINE vec vec_polynomial(vec x, const float *terms, size_t count) {
+    vec sum = vec_splat(terms[0]);
     UNROLLED
-    for (size_t i = 0; i < sizeof terms / sizeof *terms; i++)
-        series = vec_fma(series, f, vec_splat(terms[i]));
-    return series;
+    for (size_t i = 1; i < count; i++)
+        sum = vec_fma(sum, x, vec_splat(terms[i]));
+    return sum;
 }
 
-/* 2^x, for any x. Where the argument is a rounded product anyway, it is as good as vec_exp at half
- * the cost. */
+/* 2^x, for x up to 128. Where the argument is a rounded product anyway, it is as good as vec_exp at
+ * half the cost. The fraction of x goes through the polynomial of least relative error among those
+ * that give 1 at 0. */
 INLINE vec vec_exp2(vec x) {
 #if LANES == 16
-    return _mm512_scalef_ps(
-        vec_exp2_fraction(_mm512_reduce_ps(x, _MM_FROUND_FLOOR | _MM_FROUND_NO_EXC)), x);
+    /* From 0 to 1, it is off by 2e-9. */
+    const float terms[] = {0.000216129187F,
+                           0.00124678455F,
+                           0.00967545166F,
+                           0.0554852806F,
+                           0.240229306F,
+                           0.693147044F,
+                           1};
+    const vec fraction = _mm512_reduce_ps(x, _MM_FROUND_FLOOR | _MM_FROUND_NO_EXC);
+    return _mm512_scalef_ps(vec_polynomial(fraction, terms, sizeof terms / sizeof *terms), x);
 #else
-    const float rounder = 0x1.8p23F;
-    x = vec_max(vec_splat(-126.75F), vec_select(x > 128, vec_splat(128), x));
-    vec shifted = (x - 0.5F) + rounder;
-    return vec_exp2_fraction(x - (shifted - rounder)) * (vec)(((uvec)shifted + 127) << 23);
+    /* From -1/2 to 1/2, it is off by 9e-8. */
+    const float terms[] = {0.00132647273F, 0.00967151299F, 0.0555073358F,
+                           0.240222424F,   0.693147004F,   1};
+    const float rounder = 0x1.8p23F + 127; /* adding it leaves the exponent in the low bits */
+    x = vec_max(vec_splat(-127), x);
+    const vec shifted = x + rounder, fraction = x - (shifted - rounder);
+    return vec_polynomial(fraction, terms, sizeof terms / sizeof *terms) *
+           (vec)((uvec)shifted << 23);
 #endif
 }
