@@ -217,44 +217,59 @@ enum attention_part {
     ATTENTION_PARTS,
 };
 
+enum {
+    ATTENTION_GRAIN = 16, /* positions; also a whole number of vectors on any instruction set */
+    ATTENTION_TILE = 64,  /* queries, and keys, whose scores are held at once */
+    ATTENTION_SPAN = 256, /* queries or keys that stay packed while the others go by */
+};
+
+/* The part of a sequence that one call computes: some heads, and in them the queries (forward) or
+ * the keys (backward) from `first` to `end`. Each bound is a multiple of ATTENTION_GRAIN or the
+ * sequence's end, and a sequence that fits one tile is cut only by heads. A forward result has the
+ * same bits however the sequence is cut. */
+struct attention_piece {
+    size_t first_head, end_head;
+    size_t first, end;
+};
+
+/* In the piece's heads, the backward pass overwrites the gradients of its keys and values. It also
+ * overwrites that of every query, with the part that comes through those keys. */
 struct attention_gradients {
-    float *dqkv; /* overwritten */
+    float *dqkv;
     const float *dy, *qkv;
     const float *y, *saved; /* from the same table's forward pass */
+    /* NULL, unless the sequence is cut by positions. Then it may be an array shaped like y, which
+     * gets the queries' gradient in place of `dqkv`. */
+    float *dqueries;
 };
 
-enum {
-    ATTENTION_TILE = 64 /* queries, and keys, whose scores are held at once */
-};
-
-/* The depth, rounded up to whole vectors on any instruction set. */
-static inline size_t attention_padded_depth(const struct attention *shape) {
-    return (shape->depth + 15) / 16 * 16;
+static inline size_t attention_padded(size_t count) {
+    return (count + ATTENTION_GRAIN - 1) / ATTENTION_GRAIN * ATTENTION_GRAIN;
 }
 
+/* The two sizes below are enough for any shorter sequence too. */
 static inline size_t attention_scratch_floats(const struct attention *shape) {
-    return ((size_t)2 * ATTENTION_TILE + 5 * attention_padded_depth(shape)) * ATTENTION_TILE;
+    const size_t held = shape->positions < ATTENTION_SPAN ? shape->positions : ATTENTION_SPAN;
+    const size_t rows = 4 * attention_padded(held) + (size_t)5 * ATTENTION_TILE;
+    return (size_t)2 * ATTENTION_TILE * ATTENTION_TILE + rows * attention_padded(shape->depth);
 }
 
-/* A sequence that fits one tile saves its attention weights, since that is faster than computing
- * them again in the backward pass. */
-static inline size_t attention_kept_floats(const struct attention *shape) {
-    return shape->positions <= ATTENTION_TILE ? shape->positions * ATTENTION_TILE : 0;
-}
-
-static inline size_t attention_head_floats(const struct attention *shape) {
-    return attention_kept_floats(shape) + (2 * shape->positions + 15) / 16 * 16;
-}
-
+/* A head saves two numbers for each query. If the sequence fits one tile it may save its weights
+ * instead, since that is faster than computing them again in the backward pass. */
 static inline size_t attention_saved_floats(const struct attention *shape) {
-    return shape->heads * attention_head_floats(shape);
+    const size_t kept = shape->positions < ATTENTION_TILE ? shape->positions : ATTENTION_TILE;
+    const size_t weights = kept * attention_padded(kept);
+    const size_t numbers = 2 * attention_padded(shape->positions);
+    return shape->heads * (weights > numbers ? weights : numbers);
 }
 
-/* `saved` is NULL or gets what the backward pass needs. */
+/* `saved` is NULL or gets what the backward pass needs. Arrays start at the sequence's start. */
 typedef void attention_forward_kernel(float *y, float *saved, const float *qkv,
-                                      const struct attention *shape, float *scratch);
+                                      const struct attention *shape,
+                                      const struct attention_piece *piece, float *scratch);
 typedef void attention_backward_kernel(const struct attention_gradients *gradients,
-                                       const struct attention *shape, float *scratch);
+                                       const struct attention *shape,
+                                       const struct attention_piece *piece, float *scratch);
 
 /* Element by element. An output may be one of the inputs. */
 

@@ -131,6 +131,12 @@ static const struct layer_case {
      1,
      5,
      true},
+    {"{'type': 'embedding', 'vocabulary': 5, 'width': 32, 'deviation': 1}, {'type': 'attention', "
+     "'heads': 2, 'mask_padding': true}, {'type': 'sequence_mean', 'mask_padding': true}",
+     {1, {6}},
+     3,
+     5,
+     true},
     {"{'type': 'embedding', 'vocabulary': 7, 'width': 19}", {2, {3, 5}}, 3, 7},
     {"{'type': 'embedding', 'vocabulary': 300, 'width': 33, 'sparse': true}", {1, {7}}, 90, 300},
     {DENSE ", {'type': 'unembedding', 'vocabulary': 259, 'use_bias': true}", {1, {5}}, 3},

@@ -36,11 +36,13 @@ static double weight(const struct attention_query *q, size_t key) {
     return sees(q, key) ? exp(score(q, key) - q->peak) / q->total : 0;
 }
 
-/* Queries are numbered as their results lie in y. */
+static size_t result_at(const struct attention_query *q) {
+    return (q->position * q->shape->heads + q->head) * q->shape->depth;
+}
+
 static struct attention_query query_at(const struct attention *shape, const float *qkv,
-                                       size_t index) {
-    struct attention_query q = {shape,     qkv, index / shape->heads, index % shape->heads,
-                                -INFINITY, 0};
+                                       size_t position, size_t head) {
+    struct attention_query q = {shape, qkv, position, head, -INFINITY, 0};
     for (size_t key = 0; key < shape->positions; key++)
         q.peak = sees(&q, key) ? fmax(q.peak, score(&q, key)) : q.peak;
     for (size_t key = 0; key < shape->positions; key++)
@@ -54,39 +56,51 @@ static void add_scaled(float *sum, const float *x, double factor, size_t count) 
 }
 
 void plain_attention_forward(float *y, float *saved, const float *qkv,
-                             const struct attention *shape, float *scratch) {
+                             const struct attention *shape, const struct attention_piece *piece,
+                             float *scratch) {
     (void)saved, (void)scratch;
-    const size_t depth = shape->depth, queries = shape->positions * shape->heads;
-    memset(y, 0, queries * depth * sizeof *y);
-    for (size_t i = 0; i < queries; i++) {
-        const struct attention_query q = query_at(shape, qkv, i);
-        for (size_t key = 0; key < shape->positions; key++)
-            add_scaled(y + i * depth, qkv + part_at(&q, ATTENTION_VALUE, key), weight(&q, key),
-                       depth);
+    const size_t depth = shape->depth;
+    for (size_t head = piece->first_head; head < piece->end_head; head++) {
+        for (size_t position = piece->first; position < piece->end; position++) {
+            const struct attention_query q = query_at(shape, qkv, position, head);
+            float *result = memset(y + result_at(&q), 0, depth * sizeof *y);
+            for (size_t key = 0; key < shape->positions; key++)
+                add_scaled(result, qkv + part_at(&q, ATTENTION_VALUE, key), weight(&q, key), depth);
+        }
+    }
+}
+
+static void differentiate(const struct attention_gradients *g, const struct attention_query *q,
+                          const struct attention_piece *piece) {
+    const size_t depth = q->shape->depth, query = part_at(q, ATTENTION_QUERY, q->position);
+    const float *dy = g->dy + result_at(q);
+    float *dquery = g->dqueries ? g->dqueries + result_at(q) : g->dqkv + query;
+    memset(dquery, 0, depth * sizeof *dquery);
+    double mean = 0;
+    for (size_t j = 0; j < q->shape->positions; j++)
+        mean += weight(q, j) * dot(dy, g->qkv + part_at(q, ATTENTION_VALUE, j), depth);
+    for (size_t j = piece->first; j < piece->end; j++) {
+        size_t key = part_at(q, ATTENTION_KEY, j), value = part_at(q, ATTENTION_VALUE, j);
+        if (q->position == 0) {
+            memset(g->dqkv + key, 0, depth * sizeof *g->dqkv);
+            memset(g->dqkv + value, 0, depth * sizeof *g->dqkv);
+        }
+        double share = weight(q, j);
+        double slope = share * (dot(dy, g->qkv + value, depth) - mean) / sqrt((double)depth);
+        add_scaled(g->dqkv + value, dy, share, depth);
+        add_scaled(dquery, g->qkv + key, slope, depth);
+        add_scaled(g->dqkv + key, g->qkv + query, slope, depth);
     }
 }
 
 void plain_attention_backward(const struct attention_gradients *gradients,
-                              const struct attention *shape, float *scratch) {
+                              const struct attention *shape, const struct attention_piece *piece,
+                              float *scratch) {
     (void)scratch;
-    const size_t depth = shape->depth, queries = shape->positions * shape->heads;
-    const float *qkv = gradients->qkv;
-    float *dqkv = gradients->dqkv;
-    memset(dqkv, 0, ATTENTION_PARTS * queries * depth * sizeof *dqkv);
-    for (size_t i = 0; i < queries; i++) {
-        const struct attention_query q = query_at(shape, qkv, i);
-        const float *dy = gradients->dy + i * depth;
-        const size_t query = part_at(&q, ATTENTION_QUERY, q.position);
-        double mean = 0;
-        for (size_t j = 0; j < shape->positions; j++)
-            mean += weight(&q, j) * dot(dy, qkv + part_at(&q, ATTENTION_VALUE, j), depth);
-        for (size_t j = 0; j < shape->positions; j++) {
-            size_t key = part_at(&q, ATTENTION_KEY, j), value = part_at(&q, ATTENTION_VALUE, j);
-            double share = weight(&q, j);
-            double slope = share * (dot(dy, qkv + value, depth) - mean) / sqrt((double)depth);
-            add_scaled(dqkv + value, dy, share, depth);
-            add_scaled(dqkv + query, qkv + key, slope, depth);
-            add_scaled(dqkv + key, qkv + query, slope, depth);
+    for (size_t head = piece->first_head; head < piece->end_head; head++) {
+        for (size_t position = 0; position < shape->positions; position++) {
+            const struct attention_query q = query_at(shape, gradients->qkv, position, head);
+            differentiate(gradients, &q, piece);
         }
     }
 }

@@ -4,7 +4,13 @@
 #include <math.h>
 
 #include "base/memory.h"
-#include "nn/layers/sequence.h"
+#include "nn/layers/attention_tiles.h"
+
+/* Of a wide backward pass. */
+enum {
+    ROUND_PIECES,
+    ROUND_SUMS,
+};
 
 static struct attention shape_of(const struct node *node) {
     const struct attention_settings *settings = node->state;
@@ -36,61 +42,98 @@ static unsigned sequence_use(const struct node *node) {
            (settings->mask_padding ? 0 : SEES_PADDING);
 }
 
-/* A shorter row saves more than a full one if it is short enough to keep its weights. */
-static size_t saved_floats(const struct node *node) {
-    struct attention full = shape_of(node), kept = full;
-    kept.positions = size_min(full.positions, ATTENTION_TILE);
-    return size_max(attention_saved_floats(&full), attention_saved_floats(&kept));
-}
-
 static void schedule_node(const struct node *node, struct node_schedule *schedule) {
     struct attention shape = shape_of(node);
     schedule->flops = 4.0 * (double)node_size(node) * (double)shape.positions;
-    schedule->saved_bytes = saved_floats(node) * sizeof(float);
+    schedule->saved_bytes = attention_saved_floats(&shape) * sizeof(float);
     schedule->scratch_bytes =
         attention_scratch_floats(&shape) * sizeof(float) + shape.positions * sizeof(int32_t);
     schedule->backward_reads = READS_X | READS_Y;
+    if (!schedule->wide)
+        return;
+    schedule->tilings[PASS_FORWARD] = (struct tiling){{"heads"}};
+    schedule->tilings[PASS_BACKWARD] = (struct tiling){
+        {[ROUND_PIECES] = "heads", [ROUND_SUMS] = "sums"}, attention_workspace_bytes(&shape)};
 }
 
-/* The shape of some of the call's positions, whose ids it puts at the end of the scratch. */
-static struct attention shape_at(const struct node *node, const struct call *call,
-                                 struct slice positions) {
-    struct attention shape = shape_of(node);
-    shape.positions = positions.count;
-    if (node->input_count == 1)
-        return shape;
-    int32_t *ids = (int32_t *)call->scratch + attention_scratch_floats(&shape);
-    for (size_t i = 0; i < positions.count; i++)
+static size_t count_tiles(const struct node *node, enum pass pass, const struct call *call) {
+    (void)pass;
+    const struct attention shape = shape_of(node);
+    return call->round == ROUND_SUMS ? attention_count_sum_tiles(&shape, call)
+                                     : attention_count_tiles(&shape, call);
+}
+
+/* One of the call's rows, at its own length. */
+struct row {
+    struct attention shape;
+    size_t at; /* in y */
+    float *saved;
+};
+
+/* The row's ids go at the end of the scratch. */
+static struct row row_at(const struct node *node, const struct call *call, size_t index) {
+    const struct attention padded = shape_of(node);
+    const struct slice positions = sequence_row(call, index);
+    struct row row = {padded, positions.first * shape_last(&node->shape)};
+    row.shape.positions = positions.count;
+    if (call->saved)
+        row.saved = (float *)call->saved + index * attention_saved_floats(&padded);
+    int32_t *ids = (int32_t *)call->scratch + attention_scratch_floats(&padded);
+    for (size_t i = 0; node->input_count > 1 && i < positions.count; i++) {
         ids[i] = sequence_id(call, positions.first + i);
-    shape.ids = ids;
-    return shape;
+        if (ids[i] < 0)
+            row.shape.ids = ids;
+    }
+    return row;
+}
+
+static void forward_piece(const struct node *node, const struct call *call, size_t index,
+                          const struct attention_piece *piece, float *slot) {
+    (void)slot;
+    const struct row row = row_at(node, call, index);
+    call->kernels->attention_forward(call->y + row.at, row.saved,
+                                     call->x[0] + ATTENTION_PARTS * row.at, &row.shape, piece,
+                                     call->scratch);
+}
+
+static void backward_piece(const struct node *node, const struct call *call, size_t index,
+                           const struct attention_piece *piece, float *slot) {
+    const struct row row = row_at(node, call, index);
+    const struct attention_gradients gradients = {
+        .dqkv = call->dx[0] + ATTENTION_PARTS * row.at,
+        .dy = call->dy + row.at,
+        .qkv = call->x[0] + ATTENTION_PARTS * row.at,
+        .y = call->y + row.at,
+        .saved = row.saved,
+        .dqueries = slot,
+    };
+    call->kernels->attention_backward(&gradients, &row.shape, piece, call->scratch);
+}
+
+static void run_pieces(const struct node *node, const struct call *call, enum pass pass,
+                       piece_function *function) {
+    const struct attention shape = shape_of(node);
+    if (schedule_is_tiled(call->schedule, pass)) {
+        attention_run_tile(&shape, pass, function, node, call);
+        return;
+    }
+    for (size_t row = 0; row < call->rows; row++) {
+        const struct attention_piece whole = {.end_head = shape.heads,
+                                              .end = sequence_row(call, row).count};
+        function(node, call, row, &whole, NULL);
+    }
 }
 
 static void forward(const struct node *node, const struct call *call) {
-    for (size_t row = 0; row < call->rows; row++) {
-        const struct slice positions = sequence_row(call, row);
-        const struct attention shape = shape_at(node, call, positions);
-        const size_t at = positions.first * shape_last(&node->shape);
-        float *saved = call->saved ? (float *)call->saved + row * saved_floats(node) : NULL;
-        call->kernels->attention_forward(call->y + at, saved, call->x[0] + ATTENTION_PARTS * at,
-                                         &shape, call->scratch);
-    }
+    run_pieces(node, call, PASS_FORWARD, forward_piece);
 }
 
 static void backward(const struct node *node, const struct call *call) {
-    for (size_t row = 0; row < call->rows; row++) {
-        const struct slice positions = sequence_row(call, row);
-        const struct attention shape = shape_at(node, call, positions);
-        const size_t at = positions.first * shape_last(&node->shape);
-        struct attention_gradients gradients = {
-            .dqkv = call->dx[0] + ATTENTION_PARTS * at,
-            .dy = call->dy + at,
-            .qkv = call->x[0] + ATTENTION_PARTS * at,
-            .y = call->y + at,
-            .saved = (const float *)call->saved + row * saved_floats(node),
-        };
-        call->kernels->attention_backward(&gradients, &shape, call->scratch);
-    }
+    const struct attention shape = shape_of(node);
+    if (call->round == ROUND_SUMS)
+        attention_run_sum_tile(&shape, call);
+    else
+        run_pieces(node, call, PASS_BACKWARD, backward_piece);
 }
 
 /* Whether a query sees a key, in a shape that broadcasts to [N, heads, queries, keys]; or NULL. */
@@ -141,6 +184,7 @@ static const struct layer_type attention_core_layer = {
     .write_onnx = write_onnx,
     .cpu.sequence_use = sequence_use,
     .cpu.schedule = schedule_node,
+    .cpu.tiles = count_tiles,
     .cpu.passes = {[PASS_FORWARD] = forward, [PASS_BACKWARD] = backward},
 };
 
