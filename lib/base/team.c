@@ -24,11 +24,12 @@
 static const double spin_seconds = 200e-6;
 
 /* A share is one word, so that a helper that is late from an earlier run cannot claim a tile
- * without seeing whether it may. From the top: how many threads take part, the first unclaimed
- * tile, and the end. */
+ * without seeing whether it may. From the top: whether tiles are taken in runs, how many threads
+ * take part, the first unclaimed tile, and the end. */
 enum {
     TILE_BITS = 27,
     TILE_MASK = (1 << TILE_BITS) - 1,
+    IN_RUNS = 2 * TEAM_MAX, /* among the bits of the threads */
 };
 
 struct team_thread {
@@ -38,10 +39,16 @@ struct team_thread {
     pthread_t id;
 };
 
+/* One of the two functions is NULL. */
+struct task {
+    tile_function *each_tile;
+    run_function *each_run;
+    void *context;
+};
+
 struct team {
     /* Written by the owner before it hands out the shares; read only after a tile is claimed. */
-    tile_function *function;
-    void *context;
+    struct task task;
     struct abandon_scope *scope;
 
     size_t capacity;
@@ -59,27 +66,39 @@ static uint64_t share_of(uint64_t threads, uint64_t first, uint64_t end) {
     return (threads << TILE_BITS | first) << TILE_BITS | end;
 }
 
-static bool claim(struct team_thread *from, size_t self, bool own, size_t *tile) {
+/* A run is half of what is left, so the last ones are short and the threads end together. */
+static bool claim(struct team_thread *from, size_t self, bool own, size_t *tile, size_t *count) {
     uint64_t share = atomic_load_explicit(&from->share, memory_order_relaxed);
     for (;;) {
         uint64_t threads = share >> 2 * TILE_BITS;
         uint64_t first = share >> TILE_BITS & TILE_MASK, end = share & TILE_MASK;
-        if (first == end || self >= threads)
+        if (first == end || self >= threads % IN_RUNS)
             return false;
-        *tile = own ? first++ : --end;
-        if (atomic_compare_exchange_weak(&from->share, &share, share_of(threads, first, end)))
+        *count = threads & IN_RUNS ? size_div_up(end - first, 2) : 1;
+        *tile = own ? first : end - *count;
+        uint64_t rest =
+            own ? share_of(threads, first + *count, end) : share_of(threads, first, *tile);
+        if (atomic_compare_exchange_weak(&from->share, &share, rest))
             return true;
     }
 }
 
+static void perform(const struct task *task, size_t first, size_t count, size_t thread) {
+    if (task->each_run && count > 0)
+        task->each_run(task->context, first, count, thread);
+    for (size_t i = 0; task->each_tile && i < count; i++)
+        task->each_tile(task->context, first + i, thread);
+}
+
 static void work(struct team *team, size_t self) {
     size_t size = atomic_load(&team->size), finished = 0;
-    for (size_t i = 0; i < size && self < size; i++)
-        for (size_t tile; claim(&team->threads[(self + i) % size], self, i == 0, &tile);
-             finished++) {
+    for (size_t i = 0; i < size && self < size; i++) {
+        struct team_thread *from = &team->threads[(self + i) % size];
+        for (size_t tile, count; claim(from, self, i == 0, &tile, &count); finished += count) {
             abandon_current = team->scope;
-            team->function(team->context, tile, self);
+            perform(&team->task, tile, count, self);
         }
+    }
     if (finished)
         atomic_fetch_sub(&team->unfinished, finished);
 }
@@ -178,9 +197,10 @@ size_t team_size(const struct team *team) {
 static void share_out(struct team *team, size_t size, size_t count) {
     assert(count <= TILE_MASK);
     atomic_store(&team->unfinished, count);
+    const uint64_t threads = size | (team->task.each_run ? IN_RUNS : 0);
     for (size_t i = 0; i < size; i++)
         atomic_store_explicit(&team->threads[i].share,
-                              share_of(size, count * i / size, count * (i + 1) / size),
+                              share_of(threads, count * i / size, count * (i + 1) / size),
                               memory_order_release);
     begin_round(team);
     work(team, 0);
@@ -189,18 +209,25 @@ static void share_out(struct team *team, size_t size, size_t count) {
             sched_yield();
 }
 
-void team_run_on(struct team *team, size_t threads, size_t count, tile_function *function,
-                 void *context) {
+static void run_task(struct team *team, size_t threads, size_t count, struct task task) {
     uint64_t mode = processor_flush_denormals();
     size_t size = size_min(atomic_load(&team->size), threads);
     if (size <= 1 || count <= 1) {
-        for (size_t tile = 0; tile < count; tile++)
-            function(context, tile, 0);
+        perform(&task, 0, count, 0);
     } else {
-        team->function = function;
-        team->context = context;
+        team->task = task;
         team->scope = abandon_current;
         share_out(team, size, count);
     }
     processor_set_float_mode(mode);
+}
+
+void team_run_on(struct team *team, size_t threads, size_t count, tile_function *function,
+                 void *context) {
+    run_task(team, threads, count, (struct task){.each_tile = function, .context = context});
+}
+
+void team_run_in_runs(struct team *team, size_t threads, size_t count, run_function *function,
+                      void *context) {
+    run_task(team, threads, count, (struct task){.each_run = function, .context = context});
 }

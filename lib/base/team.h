@@ -28,6 +28,12 @@ size_t team_size(const struct team *team);
 void team_run_on(struct team *team, size_t threads, size_t count, tile_function *function,
                  void *context);
 
+/* The same, but a thread takes a run of `count` adjacent tiles at once, for work that gains by
+ * being done together. The runs depend on the threads, so no result may depend on them. */
+typedef void run_function(void *context, size_t first, size_t count, size_t thread);
+void team_run_in_runs(struct team *team, size_t threads, size_t count, run_function *function,
+                      void *context);
+
 static inline void team_run(struct team *team, size_t count, tile_function *function,
                             void *context) {
     team_run_on(team, TEAM_MAX, count, function, context);

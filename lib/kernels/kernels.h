@@ -47,6 +47,9 @@ struct matmul {
     bool accumulate; /* never with `bias` or `relu` */
     /* A row of c must have the same bits whatever other rows there are, and however many. */
     bool independent_rows;
+    /* It is a part of a product too large for the caches, which gives the same bits however that is
+     * cut into parts. */
+    bool large;
 
     /* These may be NULL, and change no result. */
     const float *packed; /* `b` again, from matmul_pack */
@@ -57,9 +60,10 @@ static inline size_t matmul_packed_floats(size_t n, size_t k) {
     return (n + 15) / 16 * 16 * k;
 }
 
-/* Enough scratch for any matmul. */
+/* Enough scratch for any matmul, and for any that is `large`. */
 enum {
-    MATMUL_SCRATCH_FLOATS = 32768
+    MATMUL_SCRATCH_FLOATS = 32768,
+    MATMUL_LARGE_SCRATCH_FLOATS = 5 * MATMUL_SCRATCH_FLOATS,
 };
 
 typedef void matmul_kernel(const struct matmul *product, float *scratch);

@@ -166,13 +166,18 @@ static void borrow_gradients(const struct instruction *instruction, struct call 
     }
 }
 
-static void run_tile(void *context, size_t tile, size_t thread) {
+static void run_tiles(void *context, size_t first, size_t count, size_t thread) {
     const struct execution *run = context;
     struct call call = call_for(run, thread);
-    call.tile = tile;
+    call.tile = first;
+    call.tile_count = count;
     borrow_gradients(run->phase->first, &call);
     if (!abandon_is_due())
         execute(run, run->phase->first, &call, (struct slice){0, run->batch->rows}, thread);
+}
+
+static void run_tile(void *context, size_t tile, size_t thread) {
+    run_tiles(context, tile, 1, thread);
 }
 
 /* A shard's gradients are cleared just before their first use, which then finds them in cache. */
@@ -277,10 +282,17 @@ static void sum_gradient_tile(void *context, size_t tile, size_t thread) {
     run->batch->sink.take(run->batch->sink.context, param, offset, count, sum);
 }
 
-static void run_on_team(struct execution *run, size_t tiles, tile_function *function) {
+/* Runs the phase's shards, or the tiles of its current round. */
+static void run_on_team(struct execution *run, size_t tiles) {
+    const struct instruction *first = run->phase->first;
+    const size_t threads = size_min(run->phase->threads, run->executor->threads);
     tiles = abandon_has_begun() ? 0 : tiles;
-    team_run_on(run->team, size_min(run->phase->threads, run->executor->threads), tiles, function,
-                run);
+    if (first->cut != CUT_TILES)
+        team_run_on(run->team, threads, tiles, run_shard, run);
+    else if (first->schedule->tilings[first->pass].takes_runs >> run->round & 1)
+        team_run_in_runs(run->team, threads, tiles, run_tiles, run);
+    else
+        team_run_on(run->team, threads, tiles, run_tile, run);
     profile_end_phase(run->batch->profile, run->plan, run->phase, run->round, tiles);
 }
 
@@ -296,7 +308,7 @@ static void run_rounds(struct execution *run) {
         for (call.round = 0; call.round < ROUNDS_MAX && rounds[call.round]; call.round++) {
             run->chunk = call.chunk;
             run->round = call.round;
-            run_on_team(run, cpu->tiles(at->node, at->pass, &call), run_tile);
+            run_on_team(run, cpu->tiles(at->node, at->pass, &call));
         }
     }
     run->chunk = run->round = 0;
@@ -306,7 +318,7 @@ static void run_phase(struct execution *run) {
     if (run->phase->first->cut == CUT_TILES)
         run_rounds(run);
     else
-        run_on_team(run, count_shards(run, run->phase), run_shard);
+        run_on_team(run, count_shards(run, run->phase));
     if (!run->phase->reduction)
         return;
     team_run(run->team, 1, finish_reduction, run);

@@ -48,7 +48,8 @@ struct call {
      * packing leaves out. */
     size_t first_position, positions;
     struct packing packing, x_packing; /* of y and dy, and of x and dx; all but ids */
-    size_t chunk, round, tile;         /* in a tiled pass; see struct tiling */
+    size_t tile_count;         /* from `tile` on; more than 1 only if the tiling `takes_runs` */
+    size_t chunk, round, tile; /* in a tiled pass; see struct tiling */
 
     /* A backward pass gets x and y only if the node's schedule says that it reads them. */
     const float *x[INPUTS_MAX];

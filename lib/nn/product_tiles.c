@@ -1,56 +1,76 @@
-/* A tile copies its columns of b, and streams its rows of a past them. So it should be tall, to pay
- * for the copy, and wide, to pay for fetching those rows. */
+/* The result is halved again and again, and its tiles are numbered in that order. A thread's run of
+ * tiles is then a few rectangles, each of which it computes as one product. So few threads copy the
+ * operands seldom, and many threads still have a tile each. */
 #include "nn/product_tiles.h"
 
 #include "base/partition.h"
+#include "nn/schedule.h"
 
 enum {
     COLUMN_STEP = 16, /* a cache line, and whole vectors on any instruction set */
-    ROWS_MIN = 8,
-    /* A tile should be about this many times as tall as it is wide. */
+    ROW_STEP = 6,     /* the height of a register tile */
+    /* Copying a column of b costs more than fetching a row of a, so a tile should be about this
+     * many times as tall as it is wide. */
     TALLNESS = 2,
-    /* A larger result leaves the cache between two stretches of its sums. */
-    TILE_FLOATS_MAX = 1 << 16,
+    TILES = 2 * WIDE_TILES,
 };
 
-struct grid {
-    size_t rows, columns;
+/* A rectangle of the result, counted in steps, and how many tiles it is cut into. */
+struct region {
+    struct slice rows, columns;
+    size_t tiles;
 };
 
-static struct grid choose_grid(size_t m, size_t n, size_t wanted) {
-    const size_t steps = size_div_up(n, COLUMN_STEP);
-    wanted = size_max(wanted, size_mul(m, n) / TILE_FLOATS_MAX);
-    struct grid grid = {1, 1};
-    while (grid.rows * grid.columns < wanted) {
-        const bool can_narrow = grid.columns < steps, can_lower = m / grid.rows >= 2 * ROWS_MIN;
-        if (can_narrow && (!can_lower || m / grid.rows < TALLNESS * n / grid.columns))
-            grid.columns = size_min(2 * grid.columns, steps);
-        else if (can_lower)
-            grid.rows *= 2;
-        else
-            break;
+static struct region whole_region(size_t m, size_t n) {
+    const size_t rows = size_div_up(m, ROW_STEP), columns = size_div_up(n, COLUMN_STEP);
+    return (struct region){{0, rows}, {0, columns}, size_min(size_mul(rows, columns), TILES)};
+}
+
+size_t product_tiles(size_t m, size_t n) {
+    return whole_region(m, n).tiles;
+}
+
+/* Each half gets tiles in proportion to its area, so none is left without any. */
+static void halve(struct region halves[2], struct region region) {
+    const bool tall = region.rows.count * ROW_STEP >= TALLNESS * region.columns.count * COLUMN_STEP;
+    const bool by_rows = region.columns.count == 1 || (tall && region.rows.count > 1);
+    const struct slice side = by_rows ? region.rows : region.columns;
+    for (size_t i = 0; i < 2; i++) {
+        halves[i] = region;
+        *(by_rows ? &halves[i].rows : &halves[i].columns) = slice_of(side, i, 2);
     }
-    return grid;
+    const size_t smaller = (region.tiles * (side.count / 2) + side.count / 2) / side.count;
+    halves[1].tiles = size_max(smaller, 1);
+    halves[0].tiles = region.tiles - halves[1].tiles;
 }
 
-size_t product_tiles(size_t m, size_t n, size_t wanted) {
-    const struct grid grid = choose_grid(m, n, wanted);
-    return m > 0 ? grid.rows * grid.columns : 0;
-}
-
-/* Adjacent tiles have the same columns of b. */
-void product_tile_run(const struct kernels *kernels, struct matmul product, size_t wanted,
-                      size_t tile, float *scratch) {
-    const struct grid grid = choose_grid(product.m, product.n, wanted);
-    const struct slice rows = slice_of((struct slice){0, product.m}, tile % grid.rows, grid.rows);
-    const struct slice steps = slice_of((struct slice){0, size_div_up(product.n, COLUMN_STEP)},
-                                        tile / grid.rows, grid.columns);
-    const size_t column = steps.first * COLUMN_STEP;
-    product.m = rows.count;
-    product.n = size_min(steps.count * COLUMN_STEP, product.n - column);
-    product.a += rows.first * (product.transpose_a ? 1 : product.a_stride);
+static void multiply(const struct call *call, struct matmul product, struct region region) {
+    const size_t row = region.rows.first * ROW_STEP, column = region.columns.first * COLUMN_STEP;
+    product.m = size_min(region.rows.count * ROW_STEP, product.m - row);
+    product.n = size_min(region.columns.count * COLUMN_STEP, product.n - column);
+    product.a += row * (product.transpose_a ? 1 : product.a_stride);
     product.b += column * (product.transpose_b ? product.b_stride : 1);
-    product.c += rows.first * product.c_stride + column;
+    product.c += row * product.c_stride + column;
     product.bias = product.bias ? product.bias + column : NULL;
-    kernels->matmul(&product, scratch);
+    product.large = true;
+    call->kernels->matmul(&product, call->scratch);
+}
+
+static void run_region(const struct call *call, const struct matmul *product, struct region region,
+                       size_t first_tile) {
+    const size_t end = first_tile + region.tiles, call_end = call->tile + call->tile_count;
+    if (size_max(first_tile, call->tile) >= size_min(end, call_end))
+        return;
+    if (call->tile <= first_tile && end <= call_end) {
+        multiply(call, *product, region);
+        return;
+    }
+    struct region halves[2];
+    halve(halves, region);
+    run_region(call, product, halves[0], first_tile);
+    run_region(call, product, halves[1], first_tile + halves[0].tiles);
+}
+
+void product_tiles_run(const struct call *call, struct matmul product, size_t first_tile) {
+    run_region(call, &product, whole_region(product.m, product.n), first_tile);
 }

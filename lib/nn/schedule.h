@@ -22,6 +22,7 @@ enum {
 struct tiling {
     const char *rounds[ROUNDS_MAX]; /* their names in a profile; none if the pass is not tiled */
     size_t workspace_bytes;
+    unsigned takes_runs; /* a bit for each round in which a call may get several adjacent tiles */
 };
 
 /* What a program does for a node. It computes them all, unless the graph is split; see frozen.h. */

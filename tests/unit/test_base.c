@@ -259,6 +259,12 @@ static void count_tile(void *context, size_t tile, size_t worker) {
     tally->busy[worker] = false;
 }
 
+static void count_run(void *context, size_t first, size_t count, size_t worker) {
+    ((struct tally *)context)->faults += count == 0;
+    for (size_t tile = first; tile < first + count; tile++)
+        count_tile(context, tile, worker);
+}
+
 Test(team, runs_every_tile_once_while_it_is_resized) {
     struct team *team = team_new(CAPACITY);
     size_t size = 1, wrong = 0;
@@ -269,7 +275,10 @@ Test(team, runs_every_tile_once_while_it_is_resized) {
         }
         struct tally tally = {.size = size_min(size_max(size, 1), CAPACITY)};
         size_t count = random_bits(2, round) % (TILES_MAX + 1);
-        team_run(team, count, count_tile, &tally);
+        if (random_bits(3, round) % 2)
+            team_run_in_runs(team, TEAM_MAX, count, count_run, &tally);
+        else
+            team_run(team, count, count_tile, &tally);
         wrong += tally.faults != 0;
         for (size_t tile = 0; tile < TILES_MAX; tile++)
             wrong += tally.runs[tile] != (tile < count);

@@ -1,4 +1,5 @@
 /* Matrix products beside the plain one. */
+#include "nn/product_tiles.h"
 #include "test_kernels.h"
 
 TestSuite(kernels_matmul, .timeout = 60);
@@ -57,7 +58,9 @@ static void compare(struct trial *t, struct matmul p, float tolerance) {
     }
     struct prefetch_list prefetches = {{{p.a, a_floats(&p)}, {p.b, b_floats(&p)}}, 2};
     p.prefetches = one_in(t, 3) ? &prefetches : NULL;
-    t->kernels->matmul(&p, new_scratch(t, MATMUL_SCRATCH_FLOATS));
+    p.large = one_in(t, 3);
+    t->kernels->matmul(
+        &p, new_scratch(t, p.large ? MATMUL_LARGE_SCRATCH_FLOATS : MATMUL_SCRATCH_FLOATS));
     const float *actual = p.c;
     p.c = expected;
     kernels_plain.matmul(&p, NULL);
@@ -78,7 +81,7 @@ static void check_integers(struct trial *t) {
 }
 
 Test(kernels_matmul, is_exact_on_integers_and_passes_nan) {
-    run_trials(check_integers, 500);
+    run_trials(check_integers, 750);
 }
 
 static void check_reals(struct trial *t) {
@@ -110,6 +113,29 @@ static void check_addresses(struct trial *t) {
 
 Test(kernels_matmul, does_not_depend_on_addresses) {
     run_trials(check_addresses, 100);
+}
+
+/* It adds to c, so a tile that runs twice shows, as does one that never runs. */
+static void check_runs_of_tiles(struct trial *t) {
+    struct matmul p = draw_shape(t);
+    p.a = new_reals(t, a_floats(&p), 1);
+    p.b = new_reals(t, b_floats(&p), 1);
+    p.accumulate = p.large = true;
+    p.relu = false;
+    float *whole = p.c = new_reals(t, c_floats(&p), 1), *cut = new_copy(t, whole, c_floats(&p));
+    struct call call = {t->kernels, .scratch = new_scratch(t, MATMUL_LARGE_SCRATCH_FLOATS)};
+    t->kernels->matmul(&p, call.scratch);
+    p.c = cut;
+    const size_t first = draw(t, 0, 3), end = first + product_tiles(p.m, p.n);
+    for (; call.tile < end; call.tile += call.tile_count) {
+        call.tile_count = one_in(t, 2) ? 1 : draw(t, 1, end);
+        product_tiles_run(&call, p, first);
+    }
+    expect_same_bytes(t, "results", cut, whole, c_floats(&p) * sizeof(float));
+}
+
+Test(kernels_matmul, has_the_same_bits_in_any_runs_of_its_tiles) {
+    run_trials(check_runs_of_tiles, 200);
 }
 
 Test(kernels_matmul, matches_a_worked_example) {

@@ -1,12 +1,12 @@
 /* Matrix products. `a` is read where it lies. `b` is taken a block at a time, one panel wide, and
  * is copied into scratch if that is the only way to read it in whole vectors, or if it pays. */
 #include "kernels/blas.h"
+#include "kernels/fast/blocked.h"
 #include "kernels/fast/copy.h"
 #include "kernels/fast/product.h"
 #include "kernels/fast/slim.h"
 
 enum {
-    BLOCK_DEPTH = 256,
     /* A panel whose rows lie far apart crowds into a few sets of the cache. From this many rows of
      * `a` on, that costs more than copying it. */
     COPY_ROWS = 4 * PRODUCT_PANEL,
@@ -17,25 +17,9 @@ static void multiply_block(const struct matmul *m, size_t k, size_t depth, size_
                            float *scratch) {
     const size_t columns = size_min(PRODUCT_PANEL, m->n - column);
     const bool last = k + depth == m->k;
-    struct product p = {
-        .lines = 1,
-        .rows = m->m,
-        .columns = columns,
-        .runs = 1,
-        .depth = depth,
-        .a = m->a + k * (m->transpose_a ? m->a_stride : 1),
-        .a_row = m->transpose_a ? 1 : m->a_stride,
-        .a_k = m->transpose_a ? m->a_stride : 1,
-        .b = scratch,
-        .b_k = size_round_up(columns, LANES),
-        .c = m->c + column,
-        .c_row = m->c_stride,
-        .accumulate = m->accumulate || k > 0,
-        .bias = last && m->bias ? m->bias + column : NULL,
-        .relu = last && m->relu,
-        .cold = true,
-        .prefetches = m->prefetches,
-    };
+    struct product p = blocked_stretch(m, k, depth, column, columns);
+    p.b = scratch;
+    p.b_k = size_round_up(columns, LANES);
     if (m->packed && LANES > 4) {
         p.b = m->packed + column * m->k + k * p.b_k;
         p.next_k = p.b_k;
@@ -95,14 +79,16 @@ static bool multiply_with_blas(const struct matmul *m) {
 }
 
 void fast_matmul(const struct matmul *m, float *scratch) {
-    if ((suits_blas(m) && multiply_with_blas(m)) || slim_multiply(m, scratch))
+    if (!m->large && ((suits_blas(m) && multiply_with_blas(m)) || slim_multiply(m, scratch)))
         return;
     const size_t blocks = size_max(size_div_up(m->k, BLOCK_DEPTH), 1);
     const size_t block_depth = size_div_up(m->k, blocks * LANES) * LANES;
     size_t k = 0;
     do { /* once even for an empty sum, which still has a result */
         size_t depth = size_min(block_depth, m->k - k);
-        for (size_t column = 0; column < m->n; column += PRODUCT_PANEL)
+        if (m->large)
+            blocked_multiply(m, k, depth, scratch);
+        for (size_t column = 0; !m->large && column < m->n; column += PRODUCT_PANEL)
             multiply_block(m, k, depth, column, scratch);
         k += depth;
     } while (k < m->k && !abandon_has_begun());

@@ -18,6 +18,7 @@ struct product_row {
 struct panel {
     const struct product *product;
     size_t column, columns;
+    const float *b;
     /* A tile prefetches one cache line at each turn of its loop. */
     const float *prefetch;
     size_t prefetch_step;
@@ -31,7 +32,7 @@ INLINE void tile_multiply(vec sums[MAX_HEIGHT][MAX_WIDTH], const struct product_
     const size_t next_k = panel->prefetch_step;
     for (size_t run = 0; run < p->runs; run++) {
         size_t offset = run * p->a_run;
-        const float *b = p->b + run * p->b_run + panel->column;
+        const float *b = panel->b + run * p->b_run;
         for (size_t k = p->depth; k > 0; k--, offset += p->a_k, b += p->b_k) {
             vec factors[MAX_WIDTH];
             UNROLLED
@@ -141,6 +142,7 @@ static void choose_prefetch(struct panel *panel, size_t tile) {
 static void run_panel(const struct product *p, size_t column, const struct product_row *rows,
                       size_t count) {
     struct panel panel = {p, column, size_min(PRODUCT_PANEL, p->columns - column)};
+    panel.b = p->b + (p->b_panel ? column / PRODUCT_PANEL * p->b_panel : column);
     const size_t width = size_div_up(panel.columns, LANES);
     const size_t tile_count = count_tiles(count, width);
     const size_t least = count / tile_count;

@@ -21,6 +21,7 @@ struct product {
     size_t a_line, a_row, a_run, a_k;
     const float *b; /* its rows are read up to a whole number of vectors */
     size_t b_run, b_k;
+    size_t b_panel; /* between its panels of columns, or 0 if they lie side by side */
     float *c;
     size_t c_line, c_row;
 

@@ -117,7 +117,8 @@ static void tile_by_weights(const struct dense *dense, struct node_schedule *sch
 
 static void tile_products(struct node_schedule *schedule) {
     schedule->tilings[PASS_FORWARD] = schedule->tilings[PASS_BACKWARD] =
-        (struct tiling){{"in tiles"}};
+        (struct tiling){{"in tiles"}, .takes_runs = 1};
+    schedule->scratch_bytes = MATMUL_LARGE_SCRATCH_FLOATS * sizeof(float);
     schedule->whole_gradients = 1U << KERNEL;
 }
 
@@ -155,28 +156,19 @@ static bool absorb(const struct node *node, struct node_schedule *schedule,
     return true;
 }
 
-/* The two products of the backward pass share a round, and its tiles. */
-static size_t wanted_backward_tiles(const struct node *node, const struct call *call) {
-    bool both = call->schedule->wants_dx && node->params[KERNEL]->role == PARAM_TRAINED;
-    return WIDE_TILES / (both ? 2 : 1);
-}
-
-static size_t count_dx_tiles(const struct node *node, const struct call *call) {
-    const struct dense *dense = node->state;
-    return call->schedule->wants_dx
-               ? product_tiles(call->positions, dense->features, wanted_backward_tiles(node, call))
-               : 0;
+/* The two products of the backward pass share a round, and those for dx are its first tiles. */
+static size_t count_dx_tiles(const struct dense *dense, const struct call *call) {
+    return call->schedule->wants_dx ? product_tiles(call->positions, dense->features) : 0;
 }
 
 static size_t count_product_tiles(const struct node *node, enum pass pass,
                                   const struct call *call) {
     const struct dense *dense = node->state;
     if (pass == PASS_FORWARD)
-        return product_tiles(call->positions, dense->units, WIDE_TILES);
-    size_t kernel_tiles =
-        product_tiles(dense->features, dense->units, wanted_backward_tiles(node, call));
-    return count_dx_tiles(node, call) +
-           (node->params[KERNEL]->role == PARAM_TRAINED ? kernel_tiles : 0);
+        return product_tiles(call->positions, dense->units);
+    const bool trained = node->params[KERNEL]->role == PARAM_TRAINED;
+    return count_dx_tiles(dense, call) +
+           (trained ? product_tiles(dense->features, dense->units) : 0);
 }
 
 static size_t tiles(const struct node *node, enum pass pass, const struct call *call) {
@@ -267,7 +259,7 @@ static void forward(const struct node *node, const struct call *call) {
     }
     struct matmul product = forward_product(node, call, call->y, 1);
     if (tiles_products(call))
-        product_tile_run(call->kernels, product, WIDE_TILES, call->tile, call->scratch);
+        product_tiles_run(call, product, 0);
     else
         call->kernels->matmul(&product, call->scratch);
 }
@@ -326,16 +318,14 @@ static void backward_band(const struct node *node, const struct call *call, size
     }
 }
 
-static void backward_tile(const struct node *node, const struct call *call) {
-    const size_t features = ((const struct dense *)node->state)->features;
-    const size_t wanted = wanted_backward_tiles(node, call), dx_tiles = count_dx_tiles(node, call);
-    if (call->tile < dx_tiles)
-        product_tile_run(call->kernels, dx_product(node, call, 0, features), wanted, call->tile,
-                         call->scratch);
-    else
-        product_tile_run(call->kernels,
-                         kernel_product(node, call, call->gradients[KERNEL], 0, features), wanted,
-                         call->tile - dx_tiles, call->scratch);
+static void backward_tiles(const struct node *node, const struct call *call) {
+    const struct dense *dense = node->state;
+    float *gradient = call->gradients[KERNEL];
+    if (call->dx[0])
+        product_tiles_run(call, dx_product(node, call, 0, dense->features), 0);
+    if (gradient)
+        product_tiles_run(call, kernel_product(node, call, gradient, 0, dense->features),
+                          count_dx_tiles(dense, call));
 }
 
 static void backward_by_weights(const struct node *node, const struct call *call) {
@@ -363,7 +353,7 @@ static void backward_by_weights(const struct node *node, const struct call *call
 static void backward(const struct node *node, const struct call *call) {
     const struct dense *dense = node->state;
     if (tiles_products(call))
-        backward_tile(node, call);
+        backward_tiles(node, call);
     else if (tiles_weights(call))
         backward_by_weights(node, call);
     else

@@ -31,8 +31,8 @@ enum {
 enum round {
     ROUND_LOGITS,
     ROUND_SOFTMAX,
-    ROUND_DX,
-    ROUND_KERNEL,
+    ROUND_GRADIENTS,
+    ROUND_BIAS,
 };
 
 enum {
@@ -139,11 +139,12 @@ static size_t chunk_capacity(const struct token_loss *self) {
 static void schedule_rounds(const struct token_loss *self, struct node_schedule *schedule) {
     const size_t positions = size_min(chunk_capacity(self), schedule->max_positions);
     const size_t bytes = size_mul(positions, self->stride * sizeof(float));
-    schedule->tilings[PASS_FORWARD] = (struct tiling){{"logits", "softmax"}, bytes};
+    const unsigned products = 1U << ROUND_LOGITS | 1U << ROUND_GRADIENTS;
+    schedule->tilings[PASS_FORWARD] = (struct tiling){{"logits", "softmax"}, bytes, products};
     schedule->tilings[PASS_BACKWARD] =
-        (struct tiling){{"logits", "softmax", "inputs", "weights"}, bytes};
+        (struct tiling){{"logits", "softmax", "gradients", "bias"}, bytes, products};
     schedule->whole_gradients = 1U << KERNEL | 1U << BIAS;
-    schedule->scratch_bytes = MATMUL_SCRATCH_FLOATS * sizeof(float);
+    schedule->scratch_bytes = MATMUL_LARGE_SCRATCH_FLOATS * sizeof(float);
 }
 
 /* Prediction has no labels and no packing, and only the tiles leave out such positions. */
@@ -276,51 +277,39 @@ static struct slice chunk_of(const struct node *node, const struct call *call) {
                     chunks(node, PASS_FORWARD, call));
 }
 
-static struct matmul kernel_product(const struct node *node, const struct positions *at,
-                                    const struct call *call) {
-    const struct token_loss *self = node->state;
-    struct matmul product = unembedding_dkernel(self->unembedding, call->gradients[KERNEL], at,
-                                                (struct slice){0, self->loss.vocabulary});
-    product.accumulate = !(call->fresh_gradients >> KERNEL & 1);
-    return product;
-}
-
 static bool is_trained(const struct node *node, size_t param) {
     return param < node->param_count && node->params[param]->role == PARAM_TRAINED;
 }
 
-static size_t count_kernel_tiles(const struct node *node) {
-    const size_t *dims = node->params[KERNEL]->shape.dims;
-    return is_trained(node, KERNEL) ? product_tiles(dims[0], dims[1], WIDE_TILES) : 0;
+/* The two products share a round, and those for dx are its first tiles. */
+static size_t count_dx_tiles(const struct token_loss *self, const struct call *call,
+                             size_t positions) {
+    return call->schedule->wants_dx ? product_tiles(positions, self->width) : 0;
 }
 
-/* The first round has one more tile, which clears the results, and the last has some more for the
- * bias. */
 static size_t tiles(const struct node *node, enum pass pass, const struct call *call) {
     (void)pass;
     const struct token_loss *self = node->state;
-    const size_t positions = chunk_of(node, call).count;
+    const size_t positions = chunk_of(node, call).count, *dims = node->params[KERNEL]->shape.dims;
     switch (call->round) {
     case ROUND_LOGITS:
-        return (call->chunk == 0) + product_tiles(positions, self->loss.vocabulary, WIDE_TILES);
+        return size_max(product_tiles(positions, self->loss.vocabulary), 1);
     case ROUND_SOFTMAX:
         return size_min(positions, SOFTMAX_TILES);
-    case ROUND_DX:
-        return call->schedule->wants_dx ? product_tiles(positions, self->width, WIDE_TILES) : 0;
+    case ROUND_GRADIENTS:
+        return count_dx_tiles(self, call, positions) +
+               (is_trained(node, KERNEL) ? product_tiles(dims[0], dims[1]) : 0);
     default:
-        return count_kernel_tiles(node) + (is_trained(node, BIAS) ? WIDE_TILES : 0);
+        return is_trained(node, BIAS) ? WIDE_TILES : 0;
     }
 }
 
-static void project_tile(const struct node *node, const struct positions *at,
-                         const struct call *call) {
+static void project_tiles(const struct node *node, const struct positions *at,
+                          const struct call *call) {
     const struct token_loss *self = node->state;
-    struct matmul product = unembedding_logits(self->unembedding, at);
-    product.independent_rows = true;
-    if (call->tile < product_tiles(product.m, product.n, WIDE_TILES))
-        product_tile_run(call->kernels, product, WIDE_TILES, call->tile, call->scratch);
-    else
+    if (call->chunk == 0 && call->tile == 0)
         memset(call->y, 0, call->rows * node_size(node) * sizeof(float));
+    product_tiles_run(call, unembedding_logits(self->unembedding, at), 0);
 }
 
 static void score_tile(const struct node *node, const struct positions *at, const struct call *call,
@@ -338,17 +327,25 @@ static void score_tile(const struct node *node, const struct positions *at, cons
     }
 }
 
-static void weights_tile(const struct node *node, const struct positions *at,
-                         const struct call *call) {
-    const struct loss *loss = node->state;
-    const size_t kernel_tiles = count_kernel_tiles(node);
-    if (call->tile < kernel_tiles) {
-        product_tile_run(call->kernels, kernel_product(node, at, call), WIDE_TILES, call->tile,
-                         call->scratch);
-        return;
+static void gradient_tiles(const struct node *node, const struct positions *at,
+                           const struct call *call) {
+    const struct token_loss *self = node->state;
+    const struct slice ids = {0, self->loss.vocabulary};
+    if (call->dx[HIDDEN]) {
+        float *dx = call->dx[HIDDEN] + chunk_of(node, call).first * self->width;
+        product_tiles_run(call, unembedding_dx(self->unembedding, dx, at, ids), 0);
     }
-    const struct slice ids =
-        slice_of((struct slice){0, loss->vocabulary}, call->tile - kernel_tiles, WIDE_TILES);
+    if (call->gradients[KERNEL]) {
+        struct matmul product =
+            unembedding_dkernel(self->unembedding, call->gradients[KERNEL], at, ids);
+        product.accumulate = !(call->fresh_gradients >> KERNEL & 1);
+        product_tiles_run(call, product, count_dx_tiles(self, call, at->count));
+    }
+}
+
+static void bias_tile(const struct loss *loss, const struct positions *at,
+                      const struct call *call) {
+    const struct slice ids = slice_of((struct slice){0, loss->vocabulary}, call->tile, WIDE_TILES);
     float *gradient = call->gradients[BIAS] + ids.first;
     if (call->fresh_gradients >> BIAS & 1)
         memset(gradient, 0, ids.count * sizeof *gradient);
@@ -358,20 +355,17 @@ static void weights_tile(const struct node *node, const struct positions *at,
 
 static void run_round(const struct node *node, const struct call *call, bool backward) {
     const struct token_loss *self = node->state;
-    const struct slice chunk = chunk_of(node, call), ids = {0, self->loss.vocabulary};
-    const size_t offset = chunk.first * self->width;
-    const struct positions at = {chunk.count, call->x[HIDDEN] + offset, call->workspace,
-                                 self->stride};
+    const struct slice chunk = chunk_of(node, call);
+    const struct positions at = {chunk.count, call->x[HIDDEN] + chunk.first * self->width,
+                                 call->workspace, self->stride};
     if (call->round == ROUND_LOGITS)
-        project_tile(node, &at, call);
+        project_tiles(node, &at, call);
     else if (call->round == ROUND_SOFTMAX)
         score_tile(node, &at, call, backward);
-    else if (call->round == ROUND_DX)
-        product_tile_run(call->kernels,
-                         unembedding_dx(self->unembedding, call->dx[HIDDEN] + offset, &at, ids),
-                         WIDE_TILES, call->tile, call->scratch);
+    else if (call->round == ROUND_GRADIENTS)
+        gradient_tiles(node, &at, call);
     else
-        weights_tile(node, &at, call);
+        bias_tile(&self->loss, &at, call);
 }
 
 static void forward(const struct node *node, const struct call *call) {
