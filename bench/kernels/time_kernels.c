@@ -54,13 +54,20 @@ static const struct conv_case {
     {"resnet 32->32", 16, 32, 32, 3, 1},        {"resnet 64->64", 8, 64, 64, 3, 1},
     {"resnet 16->32 /2", 32, 16, 32, 3, 2},     {"resnet 32->64 /2", 16, 32, 64, 3, 2},
     {"resnet 16->32 1x1 /2", 32, 16, 32, 1, 2}, {"wide 128->128", 8, 128, 128, 3, 1},
-    {"wide 256->256", 8, 256, 256, 3, 1},
+};
+
+static const struct conv_case tiled_convs[] = {
+    {"tiled 3->64 7x7 /2", 224, 3, 64, 7, 2}, {"tiled 64->64", 56, 64, 64, 3, 1},
+    {"tiled 128->128", 28, 128, 128, 3, 1},   {"tiled 256->256", 14, 256, 256, 3, 1},
+    {"tiled 512->512", 7, 512, 512, 3, 1},    {"tiled 128->256 /2", 28, 128, 256, 3, 2},
+    {"tiled 64->256 1x1", 56, 64, 256, 1, 1}, {"tiled 1024->256 1x1", 14, 1024, 256, 1, 1},
 };
 
 enum {
     BATCH = 32,
     IMAGES = 2, /* a call */
-    ARRAY_FLOATS = 1 << 22,
+    TILED_IMAGES = 16,
+    ARRAY_FLOATS = 13 << 20,
 };
 
 struct bench {
@@ -69,6 +76,7 @@ struct bench {
     uint8_t *winners;
     const struct product_case *product;
     struct conv conv;
+    enum conv_product tiled;
 };
 
 /* The time of one call in microseconds, from the round that other programs disturbed least. */
@@ -150,15 +158,22 @@ static void call_backward(const struct bench *b, size_t call) {
     b->kernels->conv_backward(&gradients, IMAGES, &b->conv, b->scratch);
 }
 
-static void time_conv(struct bench *bench, const struct conv_case *row) {
+static struct window window_of(const struct conv_case *row) {
     size_t out = row->side / row->stride;
-    size_t pad = row->stride == 1 ? row->size / 2 : 0;
-    struct window window = {row->side, row->side,   row->channels, out, out, row->size,
-                            row->size, row->stride, row->stride,   pad, pad};
-    bench->conv = (struct conv){window, row->filters, true, row->pool, row->pool};
+    size_t pad = (size_max(row->size, row->stride) - row->stride) / 2;
+    return (struct window){row->side, row->side,   row->channels, out, out, row->size,
+                           row->size, row->stride, row->stride,   pad, pad};
+}
+
+static double image_flops(const struct conv_case *row) {
+    size_t out = row->side / row->stride;
+    return 2 * (double)(out * out * row->size * row->size * row->channels * row->filters);
+}
+
+static void time_conv(struct bench *bench, const struct conv_case *row) {
+    bench->conv = (struct conv){window_of(row), row->filters, true, row->pool, row->pool};
     bench->kernels->conv_pack(bench->packed, bench->b, &bench->conv);
-    size_t patch = row->size * row->size * row->channels;
-    double flops = 2 * (double)(IMAGES * out * out * patch * row->filters);
+    double flops = IMAGES * image_flops(row);
     printf("%-24s", row->name);
     print_time("forward", time_us(call_forward, bench, BATCH / IMAGES), flops);
     print_time("backward", time_us(call_backward, bench, BATCH / IMAGES),
@@ -168,6 +183,31 @@ static void time_conv(struct bench *bench, const struct conv_case *row) {
     for (size_t i = 0; i < y_floats; i++)
         alive += bench->c[i] > 0;
     printf("  %.0f%% pass ReLU\n", 100 * (double)alive / (double)y_floats);
+}
+
+static void call_tiles(const struct bench *b, size_t call) {
+    (void)call;
+    const struct tiled_conv tiled = {b->conv, b->tiled, TILED_IMAGES, b->c,
+                                     b->a,    b->b,     b->dy,        .workspace = b->packed};
+    const struct conv_tiles tiles = conv_tiles_of(&tiled);
+    for (size_t i = 0; i < tiles.packing; i++)
+        b->kernels->conv_pack_tile(&tiled, i);
+    for (size_t i = 0; i < tiles.multiplying; i++)
+        b->kernels->conv_tile(&tiled, i, b->scratch);
+    for (size_t i = 0; i < tiles.summing; i++)
+        b->kernels->conv_sum_tile(&tiled, i, b->scratch);
+}
+
+static void time_tiled_conv(struct bench *bench, const struct conv_case *row) {
+    static const char *const labels[] = {
+        [CONV_Y] = "y", [CONV_DX] = "dx", [CONV_DWEIGHTS] = "dweights"};
+    bench->conv = (struct conv){window_of(row), row->filters};
+    printf("%-24s", row->name);
+    for (bench->tiled = CONV_Y; bench->tiled <= CONV_DWEIGHTS; bench->tiled++)
+        if (bench->tiled != CONV_DX || row->channels > 3)
+            print_time(labels[bench->tiled], time_us(call_tiles, bench, 1),
+                       TILED_IMAGES * image_flops(row));
+    printf("\n");
 }
 
 /* The weights of the cnn's dense layer, a block at a time, with the gradient in cache. */
@@ -200,6 +240,8 @@ int main(int argc, char **argv) {
     for (size_t i = 0; i < ARRAY_FLOATS; i++) {
         bench.a[i] = 1 + random_uniform(1, i);
         bench.b[i] = bench.dy[i] = random_uniform(2, i) - 0.5F;
+        bench.c[i] = bench.packed[i] =
+            0; /* a long call is timed once, and must not fault pages in */
     }
 
     printf("%s, beside %s\n", bench.kernels->name, kernels_blas_name());
@@ -210,6 +252,9 @@ int main(int argc, char **argv) {
     for (size_t i = 0; i < COUNT_OF(convs); i++)
         if (strstr(convs[i].name, wanted))
             time_conv(&bench, &convs[i]);
+    for (size_t i = 0; i < COUNT_OF(tiled_convs); i++)
+        if (strstr(tiled_convs[i].name, wanted))
+            time_tiled_conv(&bench, &tiled_convs[i]);
     if (strstr("cnn dense sgd", wanted))
         printf("%-24s  %zu weights %.2f us\n", "cnn dense sgd", (size_t)SGD_BLOCK,
                time_us(call_sgd, &bench, SGD_BLOCKS));

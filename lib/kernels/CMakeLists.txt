@@ -1,7 +1,7 @@
 pkg_check_modules(OPENBLAS REQUIRED IMPORTED_TARGET openblas>=0.3.20)
 
 file(GLOB plain_sources CONFIGURE_DEPENDS plain/*.c)
-add_library(traind_kernels STATIC blas.c conv_layout.c kernels.c ${plain_sources})
+add_library(traind_kernels STATIC blas.c conv_layout.c conv_tiling.c kernels.c ${plain_sources})
 target_include_directories(traind_kernels PUBLIC ..)
 target_link_libraries(traind_kernels PRIVATE traind_core PkgConfig::OPENBLAS Threads::Threads m)
 

@@ -11,7 +11,6 @@ enum {
     CONV_PADDING = 16,
     WINOGRAD_POINTS = 16, /* in a transformed tile */
     WINOGRAD_TILES = 32,  /* transformed at a time */
-    TAP_PIXELS = 192,     /* gathered at a time */
 };
 
 static inline size_t conv_y_height(const struct conv *conv) {
@@ -34,7 +33,6 @@ struct frame {
 struct conv_layout {
     bool winograd; /* 3x3 windows, with 16 multiplications for every 36 */
     bool sparse;   /* the backward pass visits only the pool's winners */
-    bool by_taps;  /* a matrix product for each tap, over all the images; never with a pool */
 
     size_t channels, filters; /* padded */
     size_t patch_row;         /* size_w * channels, padded */
@@ -48,7 +46,6 @@ struct conv_layout {
     size_t dz_at;                                    /* dense backward */
     size_t dx_at, dweights_at, terms_at;             /* sparse backward */
     size_t points_at, dpoints_at, tiles_at, sums_at; /* Winograd's */
-    size_t matmul_at;                                /* by taps, with the last two for x and z */
     size_t scratch_floats, packed_floats;
 };
 

@@ -23,28 +23,17 @@ static size_t taps(const struct window *w) {
 }
 
 /* Transforming the image costs as much as the products for a few channels, and transforming the
- * weights as much as those for a few tiles, so there must be enough of both. Every call keeps the
- * transformed weights in its scratch, which sets the upper limit. */
+ * weights as much as those for a few tiles, so there must be enough of both. */
 static bool suits_winograd(const struct conv *conv, const struct conv_layout *layout) {
     const struct window *w = &conv->window;
     return w->size_h == 3 && w->size_w == 3 && w->stride_h == 1 && w->stride_w == 1 &&
-           w->channels >= 16 && conv->filters >= 16 && layout->z_h >= 6 && layout->z_w >= 6 &&
-           size_mul(w->channels, conv->filters) <= (size_t)256 * 256;
+           w->channels >= 16 && conv->filters >= 16 && layout->z_h >= 6 && layout->z_w >= 6;
 }
 
 /* Visiting a winner has a fixed cost, which only a patch of several vectors repays. */
 static bool suits_sparse(const struct conv *conv) {
     const struct window *w = &conv->window;
     return size_mul(conv->pool_h, conv->pool_w) >= 4 && size_mul(w->size_w, w->channels) >= 16;
-}
-
-/* Weights of a megabyte leave the cache between two images, and a small image does not repay
- * reading even a quarter of that. */
-static bool suits_taps(const struct conv *conv) {
-    const struct window *w = &conv->window;
-    size_t weights = size_mul(taps(w), size_mul(w->channels, conv->filters));
-    size_t least = size_mul(w->out_h, w->out_w) < 36 ? 1 << 16 : 1 << 18;
-    return !conv->pool_h && size_min(w->channels, conv->filters) >= 64 && weights >= least;
 }
 
 static struct frame x_frame(const struct window *w, const struct conv_layout *layout) {
@@ -127,16 +116,6 @@ static void reserve_memory(struct conv_layout *layout, const struct conv *conv) 
     layout->scratch_floats = size_max(forward, backward);
 }
 
-static void reserve_for_taps(struct conv_layout *layout, const struct conv *conv) {
-    size_t *used = &layout->scratch_floats;
-    layout->matmul_at = reserve(used, MATMUL_SCRATCH_FLOATS);
-    layout->tiles_at =
-        reserve(used, size_mul(TAP_PIXELS, size_add(layout->channels, CONV_PADDING)));
-    layout->sums_at = reserve(used, size_mul(TAP_PIXELS, size_add(layout->filters, CONV_PADDING)));
-    layout->packed_floats =
-        size_mul(taps(&conv->window), size_mul(layout->filters, layout->channels));
-}
-
 struct conv_layout conv_layout_of(const struct conv *conv) {
     const struct window *w = &conv->window;
     struct conv_layout layout = {
@@ -148,20 +127,11 @@ struct conv_layout conv_layout_of(const struct conv *conv) {
         .z_w = conv->pool_h ? conv_y_width(conv) * conv->pool_w : w->out_w,
     };
     layout.winograd = suits_winograd(conv, &layout);
-    layout.by_taps = !layout.winograd && suits_taps(conv);
-    if (layout.by_taps) {
-        reserve_for_taps(&layout, conv);
-        return layout;
-    }
     layout.band = band_rows(conv, &layout);
     layout.x = x_frame(w, &layout);
     layout.dz = dz_frame(w, &layout);
     reserve_memory(&layout, conv);
     return layout;
-}
-
-bool conv_suits_pool(const struct conv *conv) {
-    return !conv_layout_of(conv).by_taps;
 }
 
 size_t conv_scratch_floats(const struct conv *conv) {

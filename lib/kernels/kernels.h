@@ -18,6 +18,8 @@
 #include <stddef.h>
 #include <stdint.h>
 
+#include "base/partition.h"
+
 enum {
     PREFETCH_RANGES_MAX = 8
 };
@@ -94,9 +96,6 @@ struct conv {
     struct prefetch_list *prefetches; /* or NULL */
 };
 
-/* Whether the convolution is faster with a pool fused into it than with the pool run after it. */
-bool conv_suits_pool(const struct conv *conv);
-
 /* Memory for a convolution on any instruction set, in floats; SIZE_MAX if it overflows. */
 size_t conv_scratch_floats(const struct conv *conv);
 size_t conv_packed_floats(const struct conv *conv);
@@ -125,18 +124,56 @@ typedef void conv_pack_kernel(float *packed, const float *weights, const struct 
 typedef void conv_backward_kernel(const struct conv_gradients *gradients, size_t images,
                                   const struct conv *conv, float *scratch);
 
-/* y[images, out_h, out_w, channels]. Padding never wins, and every window holds at least one
+/* A large convolution has no pool, and each of its three products is cut into tiles that may run at
+ * once. An image's y and dx have the same bits whatever else is in the batch. A NaN or an infinity
+ * may spread a few pixels further than the window reaches. */
+enum conv_product {
+    CONV_Y,        /* from x, weights and bias, with ReLU if asked */
+    CONV_DX,       /* from dy and weights; ReLU must already be undone in dy */
+    CONV_DWEIGHTS, /* from x and that dy, for conv_sum_tile to hand out */
+};
+
+struct tiled_conv {
+    struct conv conv;
+    enum conv_product product;
+    size_t images; /* not 0 */
+
+    float *result; /* y or dx; overwritten */
+    const float *x, *weights, *dy;
+    const float *bias; /* or NULL */
+    float *workspace;  /* which all the tiles share; starts on a cache line */
+};
+
+/* How many tiles each of the three kernels below has, on any instruction set. A kernel's tiles must
+ * all be done before the next one's start. Fewer images never need more memory. */
+struct conv_tiles {
+    size_t packing, multiplying, summing;
+    size_t workspace_floats, scratch_floats; /* SIZE_MAX if they overflow */
+};
+
+/* It looks at none of the arrays. */
+struct conv_tiles conv_tiles_of(const struct tiled_conv *tiled);
+
+typedef void conv_pack_tile_kernel(const struct tiled_conv *tiled, size_t tile);
+typedef void conv_tile_kernel(const struct tiled_conv *tiled, size_t tile, float *scratch);
+/* Leaves a piece of the weights' gradient at the start of `scratch`, and says which. */
+typedef struct slice conv_sum_tile_kernel(const struct tiled_conv *tiled, size_t tile,
+                                          float *scratch);
+
+/* A pool gets the arrays of a whole batch, and overwrites some `pixels` of y or dx, which are
+ * counted through all the images.
+ *
+ * y[images, out_h, out_w, channels]. Padding never wins, and every window holds at least one
  * real value. `winners` is NULL or shaped like y, and gets the winner's position in its image,
  * row * in_w + column: the first, in a tie. */
-typedef void max_pool_forward_kernel(float *y, uint32_t *winners, const float *x, size_t images,
-                                     const struct window *window);
-/* Overwrites dx. */
+typedef void max_pool_forward_kernel(float *y, uint32_t *winners, const float *x,
+                                     struct slice pixels, const struct window *window);
 typedef void max_pool_backward_kernel(float *dx, const float *dy, const uint32_t *winners,
-                                      size_t images, const struct window *window);
-/* The same shapes, and padding counts as zeros. Overwrites dx. */
-typedef void avg_pool_forward_kernel(float *y, const float *x, size_t images,
+                                      struct slice pixels, const struct window *window);
+/* The same shapes, and padding counts as zeros. */
+typedef void avg_pool_forward_kernel(float *y, const float *x, struct slice pixels,
                                      const struct window *window);
-typedef void avg_pool_backward_kernel(float *dx, const float *dy, size_t images,
+typedef void avg_pool_backward_kernel(float *dx, const float *dy, struct slice pixels,
                                       const struct window *window);
 
 /* Normalisation */
@@ -395,6 +432,9 @@ typedef void adagrad_kernel(float *weights, float *sum, const float *gradient, s
     X(conv_forward)                                                                                \
     X(conv_pack)                                                                                   \
     X(conv_backward)                                                                               \
+    X(conv_pack_tile)                                                                              \
+    X(conv_tile)                                                                                   \
+    X(conv_sum_tile)                                                                               \
     X(max_pool_forward)                                                                            \
     X(max_pool_backward)                                                                           \
     X(avg_pool_forward)                                                                            \

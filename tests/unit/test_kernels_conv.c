@@ -1,5 +1,6 @@
 /* Convolution and pooling beside their plain twins. */
 #include "kernels/conv.h"
+#include "kernels/conv_tiling.h"
 #include "test_kernels.h"
 
 TestSuite(kernels_conv, .timeout = 120);
@@ -158,26 +159,6 @@ Test(kernels_conv, is_exact_on_integers) {
     run_trials(check_integers, EXACT_TRIALS);
 }
 
-/* Its weights are large, so there are few trials, of which one has more pixels than are gathered.
- */
-static void check_taps(struct trial *t) {
-    struct conv conv = {draw_window(t), .relu = one_in(t, 2)};
-    struct window *w = &conv.window;
-    w->out_h = t->seed == 0 ? 5 : size_min(w->out_h, 3);
-    w->out_w = t->seed == 0 ? 7 : size_min(w->out_w, 3);
-    w->channels = draw(t, 64, 70);
-    conv.filters =
-        size_max(64, size_div_up(1 << 16, w->size_h * w->size_w * w->channels)) + draw(t, 0, 3);
-    draw_edges(t, w);
-    cr_assert(conv_layout_of(&conv).by_taps);
-    struct problem p = problem_of(t, conv, t->seed == 0 ? 12 : draw(t, 1, 2), true);
-    compare_backward(t, &p, compare_forward(t, &p), 0);
-}
-
-Test(kernels_conv, is_exact_on_integers_by_taps) {
-    run_trials(check_taps, 12);
-}
-
 Test(kernels_conv, the_trials_reach_every_method) {
     size_t counts[2][2][2] = {0};
     for (uint64_t seed = 0; seed < EXACT_TRIALS; seed++) {
@@ -216,13 +197,211 @@ Test(kernels_conv, passes_nan_through_relu_and_the_pool) {
     run_trials(check_nan, 48);
 }
 
+/* Large convolutions */
+
+static struct tiled_conv tiled_of(const struct problem *p, enum conv_product product) {
+    return (struct tiled_conv){
+        p->conv,     product,        p->images, .x = p->x, .weights = p->weights,
+        .dy = p->dy, .bias = p->bias};
+}
+
+static size_t result_floats(const struct problem *p, enum conv_product product) {
+    return product == CONV_Y ? p->y_floats : product == CONV_DX ? p->x_floats : p->weight_floats;
+}
+
+/* Takes the tiles from last to first, so that one which wrote past its end would spoil another. */
+static float *run_tiles(struct trial *t, const struct kernels *k, const struct problem *p,
+                        enum conv_product product) {
+    struct tiled_conv tiled = tiled_of(p, product);
+    const struct conv_tiles tiles = conv_tiles_of(&tiled);
+    float *result = new_floats(t, result_floats(p, product));
+    float *scratch = new_scratch(t, tiles.scratch_floats);
+    tiled.result = product == CONV_DWEIGHTS ? NULL : result;
+    tiled.workspace = new_scratch(t, tiles.workspace_floats);
+    for (size_t tile = tiles.packing; tile-- > 0;)
+        k->conv_pack_tile(&tiled, tile);
+    for (size_t tile = tiles.multiplying; tile-- > 0;)
+        k->conv_tile(&tiled, tile, scratch);
+    for (size_t tile = tiles.summing; tile-- > 0;) {
+        const struct slice piece = k->conv_sum_tile(&tiled, tile, scratch);
+        memcpy(result + piece.first, scratch, piece.count * sizeof(float));
+    }
+    return result;
+}
+
+static struct window square_window(size_t side, size_t channels) {
+    return (struct window){side, side, channels, side, side, 3, 3, 1, 1, 1, 1};
+}
+
+/* A trial's number picks a family of shapes, as in draw_conv. */
+static struct problem draw_tiled(struct trial *t) {
+    struct conv conv = {draw_window(t), draw_channels(t, 1), one_in(t, 2)};
+    struct window *w = &conv.window;
+    size_t images = draw(t, 1, 3);
+    if (t->seed % 4 == 0) { /* Winograd's, with many places or with many channels */
+        const bool many_places = t->seed % 8 == 0;
+        *w = square_window(1, draw(t, 16, many_places ? 20 : 80));
+        conv.filters = draw(t, 16, many_places ? 20 : 40);
+        w->out_h = draw(t, 3, many_places ? 22 : 7);
+        w->out_w = draw(t, 3, many_places ? 22 : 7);
+    } else if (t->seed % 16 == 1) { /* so many pixels that a part has several blocks of them */
+        w->channels = draw(t, 1, 2);
+        conv.filters = draw(t, 1, 3);
+        w->out_h = draw(t, 40, 50);
+        w->out_w = draw(t, 40, 50);
+    } else if (t->seed % 16 == 2) { /* tiles of several panels */
+        *w = (struct window){.channels = draw(t, 1, 2), 40, 40, 1, draw(t, 1, 2), 1, 1};
+        conv.filters = draw(t, 65, 100);
+        images = 1;
+    }
+    draw_edges(t, w);
+    if (one_in(t, 8)) {
+        w->pad_top += w->size_h;
+        w->pad_left += w->size_w;
+    }
+    return problem_of(t, conv, images, true);
+}
+
+enum {
+    TILED_TRIALS = 160
+};
+
+static void check_tiled_integers(struct trial *t) {
+    struct problem p = draw_tiled(t);
+    struct result expected = forward(t, &kernels_plain, &p);
+    expect_equal(t, "y", run_tiles(t, t->kernels, &p, CONV_Y), expected.y, p.y_floats);
+
+    p.conv.relu = false;
+    backward(&expected, t, &kernels_plain, &p, 3);
+    for (size_t i = 0; i < p.weight_floats; i++)
+        expected.dweights[i] -= p.weights[i];
+    expect_equal(t, "dx", run_tiles(t, t->kernels, &p, CONV_DX), expected.dx, p.x_floats);
+    expect_equal(t, "dweights", run_tiles(t, t->kernels, &p, CONV_DWEIGHTS), expected.dweights,
+                 p.weight_floats);
+}
+
+Test(kernels_conv, tiles_are_exact_on_integers) {
+    run_trials(check_tiled_integers, TILED_TRIALS);
+    for (uint64_t seed = 0; seed < 16; seed++) {
+        struct trial trial = {&kernels_plain, seed};
+        check_tiled_integers(&trial);
+        trial_done(&trial);
+    }
+}
+
+Test(kernels_conv, the_trials_reach_every_tiling) {
+    size_t deep[2][3] = {0}, parted[2] = {0}, broad = 0;
+    for (uint64_t seed = 0; seed < TILED_TRIALS; seed++) {
+        struct trial trial = {.seed = seed};
+        const struct problem p = draw_tiled(&trial);
+        for (enum conv_product product = CONV_Y; product <= CONV_DWEIGHTS; product++) {
+            const struct tiled_conv tiled = tiled_of(&p, product);
+            const struct conv_tiling tiling = conv_tiling_of(&tiled);
+            deep[tiling.winograd][tiling.ahead] += tiling.depth_blocks > 1;
+            parted[tiling.winograd] += tiling.parts > 1;
+            broad += axis_block(tiling.columns, 0).count > 4 * (size_t)CONV_STRIP;
+        }
+        trial_done(&trial);
+    }
+    cr_expect(parted[false] && parted[true] && broad);
+    cr_expect(deep[false][AHEAD_NOTHING] && deep[false][AHEAD_INPUTS] &&
+              deep[false][AHEAD_WEIGHTS] && deep[true][AHEAD_INPUTS]);
+}
+
+static double relative_error(const float *actual, const float *expected, size_t count) {
+    double errors = 0, squares = 0;
+    for (size_t i = 0; i < count; i++) {
+        errors += pow((double)actual[i] - expected[i], 2);
+        squares += pow(expected[i], 2);
+    }
+    return sqrt(errors / squares);
+}
+
+/* The plain table sums in double. With 64 channels of uniform values, NumPy's F(4x4) in float32 is
+ * off by 1.7e-6 to 1.8e-6, and a direct sum by 4e-7. */
+static void check_tiled_reals(struct trial *t) {
+    struct conv conv = {square_window(12, 64), 64};
+    const bool winograd = t->seed == 0;
+    conv.window.size_w -= !winograd;
+    struct problem p = problem_of(t, conv, 2, false);
+    p.bias = NULL;
+    for (enum conv_product product = CONV_Y; product <= CONV_DWEIGHTS; product++) {
+        const double error =
+            relative_error(run_tiles(t, t->kernels, &p, product),
+                           run_tiles(t, &kernels_plain, &p, product), result_floats(&p, product));
+        cr_expect_leq(error, winograd ? 2e-6 : 4e-7, "%s, product %d: off by %g", t->kernels->name,
+                      product, error);
+    }
+}
+
+Test(kernels_conv, tiles_round_as_their_methods_should) {
+    run_trials(check_tiled_reals, 2);
+}
+
+/* The whole batch has its weights packed ahead, and its last image alone has its inputs. */
+static void check_image_alone(struct trial *t) {
+    struct conv conv = {square_window(7, 70), 70};
+    conv.window.size_w -= t->seed;
+    const struct problem all = problem_of(t, conv, 24, false);
+    struct problem last = all;
+    last.images = 1;
+    last.x_floats /= all.images;
+    last.y_floats /= all.images;
+    last.x += all.x_floats - last.x_floats;
+    last.dy += all.y_floats - last.y_floats;
+    for (enum conv_product product = CONV_Y; product <= CONV_DX; product++) {
+        const struct tiled_conv many = tiled_of(&all, product), one = tiled_of(&last, product);
+        cr_assert_neq(conv_tiling_of(&many).ahead, conv_tiling_of(&one).ahead);
+        const size_t count = result_floats(&last, product);
+        expect_same_bytes(t, "the last images", run_tiles(t, t->kernels, &last, product),
+                          run_tiles(t, t->kernels, &all, product) + (all.images - 1) * count,
+                          count * sizeof(float));
+    }
+}
+
+Test(kernels_conv, an_image_has_the_same_bits_in_any_batch) {
+    run_trials(check_image_alone, 2);
+}
+
+static void check_tiled_nan(struct trial *t) {
+    struct problem p = draw_tiled(t);
+    p.x[draw(t, 0, p.x_floats - 1)] = NAN;
+    const float *expected = forward(t, &kernels_plain, &p).y;
+    const float *actual = run_tiles(t, t->kernels, &p, CONV_Y);
+    for (size_t i = 0; i < p.y_floats; i++)
+        if (!isnan(actual[i]))
+            expect_equal(t, "y", actual + i, expected + i, 1);
+}
+
+Test(kernels_conv, tiles_pass_nan_through_relu) {
+    run_trials(check_tiled_nan, 16);
+}
+
+Test(kernels_conv, fewer_images_need_no_more_memory) {
+    for (uint64_t seed = 0; seed < 600; seed++) {
+        struct trial t = {.seed = seed};
+        struct tiled_conv tiled = {{square_window(draw(&t, 1, 30), draw(&t, 1, 600))}, seed % 3};
+        tiled.conv.filters = draw(&t, 1, 600);
+        tiled.conv.window.size_w = draw(&t, 2, 3);
+        struct conv_tiles fewer = {0};
+        for (tiled.images = 1; tiled.images <= 70; tiled.images++) {
+            const struct conv_tiles tiles = conv_tiles_of(&tiled);
+            if (tiles.workspace_floats < fewer.workspace_floats ||
+                tiles.scratch_floats < fewer.scratch_floats)
+                cr_assert_fail("seed %zu, %zu images", (size_t)seed, tiled.images);
+            fewer = tiles;
+        }
+    }
+}
+
 Test(kernels_conv, sizes_saturate) {
     const size_t huge = (size_t)1 << 31;
     struct conv conv = {{huge, huge, huge, huge, huge, 3, 3, 1, 1, 1, 1}, huge};
     cr_assert_eq(conv_packed_floats(&conv), SIZE_MAX);
-    conv.pool_h = conv.pool_w = 1; /* so that it has a frame for the image */
+    for (enum conv_product product = CONV_Y; product <= CONV_DWEIGHTS; product++)
+        cr_assert_eq(conv_tiles_of(&(struct tiled_conv){conv, product, huge}).workspace_floats,
+                     SIZE_MAX);
     cr_assert_eq(conv_scratch_floats(&conv), SIZE_MAX);
-    cr_assert_eq(conv_packed_floats(&conv), SIZE_MAX);
 }
 
 static void check_max_pool(struct trial *t) {
@@ -245,15 +424,19 @@ static void check_max_pool(struct trial *t) {
         y[i] = new_floats(t, y_floats);
         dx[i] = new_floats(t, x_floats);
         winners[i] = new_bytes(t, y_floats * sizeof(uint32_t));
-        k->max_pool_forward(y[i], winners[i], x, images, &w);
-        k->max_pool_backward(dx[i], dy, winners[i], images, &w);
+        for (size_t n = 0, shares = i == 0 ? draw(t, 1, 5) : 1; n < shares; n++)
+            k->max_pool_forward(y[i], winners[i], x, slice_share(y_floats / w.channels, n, shares),
+                                &w);
+        for (size_t shares = i == 0 ? draw(t, 1, 5) : 1, n = shares; n-- > 0;)
+            k->max_pool_backward(dx[i], dy, winners[i],
+                                 slice_share(x_floats / w.channels, n, shares), &w);
     }
     expect_equal(t, "y", y[0], y[1], y_floats);
     expect_same_bytes(t, "winners", winners[0], winners[1], y_floats * sizeof(uint32_t));
     expect_equal(t, "dx", dx[0], dx[1], x_floats);
 
     y[0] = new_floats(t, y_floats);
-    t->kernels->max_pool_forward(y[0], NULL, x, images, &w);
+    t->kernels->max_pool_forward(y[0], NULL, x, (struct slice){0, y_floats / w.channels}, &w);
     expect_equal(t, "y without winners", y[0], y[1], y_floats);
 }
 
@@ -274,8 +457,10 @@ static void check_avg_pool(struct trial *t) {
         const struct kernels *k = i == 0 ? t->kernels : &kernels_plain;
         y[i] = new_floats(t, y_floats);
         dx[i] = new_floats(t, x_floats);
-        k->avg_pool_forward(y[i], x, images, &w);
-        k->avg_pool_backward(dx[i], dy, images, &w);
+        for (size_t n = 0, shares = i == 0 ? draw(t, 1, 5) : 1; n < shares; n++) {
+            k->avg_pool_forward(y[i], x, slice_share(y_floats / w.channels, n, shares), &w);
+            k->avg_pool_backward(dx[i], dy, slice_share(x_floats / w.channels, n, shares), &w);
+        }
     }
     expect_close(t, "y", y[0], y[1], y_floats, 3e-7F);
     expect_close(t, "dx", dx[0], dx[1], x_floats, 1e-6F);

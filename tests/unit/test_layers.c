@@ -57,6 +57,16 @@ static const struct layer_case {
           " {'type': 'max_pool'}",
      {3, {5, 7, 2}},
      3},
+    /* Winograd's shapes, and weights so large that either schedule tiles them. */
+    {"{'type': 'conv2d', 'filters': 17, 'kernel': 1}, {'type': 'conv2d', 'filters': 19, 'kernel': "
+     "3}",
+     {3, {6, 7, 2}},
+     2},
+    {"{'type': 'conv2d', 'filters': 65, 'kernel': 1}, {'type': 'conv2d', 'filters': 67, 'kernel': "
+     "4,"
+     " 'stride': 2, 'activation': 'relu'}, {'type': 'max_pool'}",
+     {3, {3, 4, 2}},
+     2},
     {CONV ", {'type': 'max_pool', 'size': [3, 2]}, {'type': 'relu'}", {3, {7, 5, 2}}, 3},
     {CONV ", {'type': 'max_pool', 'size': 3, 'stride': 2, 'padding': 'same'}", {3, {6, 5, 2}}, 2},
     {CONV ", {'type': 'avg_pool'}", {3, {5, 7, 2}}, 2},

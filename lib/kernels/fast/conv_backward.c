@@ -19,8 +19,8 @@ static size_t class_start(const struct window *w, size_t remainder) {
 
 void fast_conv_pack(float *packed, const float *weights, const struct conv *conv) {
     const struct conv_call call = {conv, conv_layout_of(conv)};
-    if (call.layout.sparse || call.layout.by_taps) {
-        (call.layout.sparse ? sparse_pack : taps_pack)(packed, weights, &call);
+    if (call.layout.sparse) {
+        sparse_pack(packed, weights, &call);
         return;
     }
     const struct window *w = &conv->window;
@@ -264,5 +264,5 @@ void fast_conv_backward(const struct conv_gradients *g, size_t images, const str
     if (call.layout.sparse)
         sparse_backward(g, images, &call);
     else if (g->dx || g->dweights)
-        (call.layout.by_taps ? taps_backward : dense_backward)(g, images, &call);
+        dense_backward(g, images, &call);
 }

@@ -127,11 +127,6 @@ static void convolve_and_pool(float *y, uint8_t *winners, const float *x, const 
 void fast_conv_forward(float *y, uint8_t *winners, const float *x, const float *weights,
                        const float *bias, size_t images, const struct conv *conv, float *scratch) {
     struct forward f = {{conv, conv_layout_of(conv), scratch}, weights, bias, conv->filters};
-    if (f.call.layout.by_taps) {
-        if (images > 0)
-            taps_forward(y, x, weights, bias, images, &f.call);
-        return;
-    }
     prepare_weights(&f);
     for (size_t image = 0; image < images; image++) {
         const float *framed = frame_image(&f.call, x, image);

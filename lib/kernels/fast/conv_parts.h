@@ -38,14 +38,6 @@ void sparse_pack(float *packed, const float *weights, const struct conv_call *ca
 void sparse_backward(const struct conv_gradients *gradients, size_t images,
                      const struct conv_call *call) PER_SET(sparse_backward);
 
-/* All three, for a layout that goes `by_taps`. */
-void taps_forward(float *y, const float *x, const float *weights, const float *bias, size_t images,
-                  const struct conv_call *call) PER_SET(taps_forward);
-void taps_pack(float *packed, const float *weights, const struct conv_call *call)
-    PER_SET(taps_pack);
-void taps_backward(const struct conv_gradients *gradients, size_t images,
-                   const struct conv_call *call) PER_SET(taps_backward);
-
 /* A 3x3 convolution with stride 1, for a layout that is `winograd`:
  * out[height, width, outputs] from in[height + 2, width + 2, inputs]. */
 struct winograd {

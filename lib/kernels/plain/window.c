@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "kernels/conv.h"
+#include "kernels/conv_tiling.h"
 #include "kernels/plain/plain.h"
 
 static bool beats(float value, float best) {
@@ -16,6 +17,15 @@ static bool find_pixel(size_t *pixel, const struct window *w, size_t i, size_t j
     size_t column = j * w->stride_w + tap % w->size_w - w->pad_left;
     *pixel = row * w->in_w + column;
     return row < w->in_h && column < w->in_w;
+}
+
+/* The other way round: the output that has `pixel` under that tap, if there is one. */
+static bool find_output(size_t *output, const struct window *w, size_t pixel, size_t tap) {
+    size_t i = (pixel / w->in_w + w->pad_top - tap / w->size_w) / w->stride_h;
+    size_t j = (pixel % w->in_w + w->pad_left - tap % w->size_w) / w->stride_w;
+    size_t found;
+    *output = i * w->out_w + j;
+    return i < w->out_h && j < w->out_w && find_pixel(&found, w, i, j, tap) && found == pixel;
 }
 
 static float convolve(const float *x, const float *weights, const float *bias,
@@ -128,34 +138,74 @@ void plain_conv_backward(const struct conv_gradients *g, size_t images, const st
     }
 }
 
-void plain_max_pool_forward(float *y, uint32_t *winners, const float *x, size_t images,
-                            const struct window *w) {
-    for (size_t index = 0; index < images * w->out_h * w->out_w * w->channels; index++) {
-        size_t output = index / w->channels;
-        size_t row = output / w->out_w;
-        const float *channel = x + row / w->out_h * image_floats(w) + index % w->channels;
-        size_t winner = SIZE_MAX;
-        for (size_t tap = 0; tap < w->size_h * w->size_w; tap++) {
-            size_t pixel;
-            if (!find_pixel(&pixel, w, row % w->out_h, output % w->out_w, tap))
-                continue;
-            if (winner == SIZE_MAX ||
-                beats(channel[pixel * w->channels], channel[winner * w->channels]))
-                winner = pixel;
-        }
-        y[index] = channel[winner * w->channels];
-        if (winners)
-            winners[index] = (uint32_t)winner;
-    }
+static float tiled_y(const struct tiled_conv *t, size_t index) {
+    struct conv_origin o = origin_of(&t->conv, index);
+    float z = convolve(t->x + o.image * image_floats(&t->conv.window), t->weights, t->bias,
+                       &t->conv, o.top, o.left, o.filter);
+    return t->conv.relu ? relu(z) : z;
 }
 
-void plain_max_pool_backward(float *dx, const float *dy, const uint32_t *winners, size_t images,
-                             const struct window *w) {
-    size_t outputs = w->out_h * w->out_w * w->channels;
-    memset(dx, 0, images * image_floats(w) * sizeof(float));
-    for (size_t index = 0; index < images * outputs; index++)
-        dx[index / outputs * image_floats(w) + winners[index] * w->channels +
-           index % w->channels] += dy[index];
+static float tiled_dx(const struct tiled_conv *t, size_t index) {
+    const struct window *w = &t->conv.window;
+    const size_t filters = t->conv.filters, outputs = w->out_h * w->out_w;
+    const size_t own = index % image_floats(w) / w->channels;
+    const float *dy = t->dy + index / image_floats(w) * outputs * filters;
+    double sum = 0;
+    for (size_t tap = 0, output; tap < w->size_h * w->size_w; tap++) {
+        if (!find_output(&output, w, own, tap))
+            continue;
+        for (size_t f = 0; f < filters; f++)
+            sum += (double)dy[output * filters + f] *
+                   t->weights[(tap * w->channels + index % w->channels) * filters + f];
+    }
+    return (float)sum;
+}
+
+static float tiled_dweight(const struct tiled_conv *t, size_t index) {
+    const struct window *w = &t->conv.window;
+    const size_t filters = t->conv.filters, tap = index / filters / w->channels;
+    double sum = 0;
+    for (size_t output = 0, pixel; output < t->images * w->out_h * w->out_w; output++) {
+        size_t row = output / w->out_w;
+        if (find_pixel(&pixel, w, row % w->out_h, output % w->out_w, tap))
+            sum += (double)t->dy[output * filters + index % filters] *
+                   t->x[row / w->out_h * image_floats(w) + pixel * w->channels +
+                        index / filters % w->channels];
+    }
+    return (float)sum;
+}
+
+void plain_conv_pack_tile(const struct tiled_conv *t, size_t tile) {
+    (void)t;
+    (void)tile;
+}
+
+void plain_conv_tile(const struct tiled_conv *t, size_t tile, float *scratch) {
+    (void)scratch;
+    if (t->product == CONV_DWEIGHTS)
+        return;
+    const bool forward = t->product == CONV_Y;
+    const struct slice own = slice_share(forward ? y_floats(&t->conv, t->images)
+                                                 : t->images * image_floats(&t->conv.window),
+                                         tile, conv_tiles_of(t).multiplying);
+    for (size_t index = own.first; index < own.first + own.count; index++)
+        t->result[index] = forward ? tiled_y(t, index) : tiled_dx(t, index);
+}
+
+struct slice plain_conv_sum_tile(const struct tiled_conv *t, size_t tile, float *scratch) {
+    const struct slice rows = axis_block(conv_tiling_of(t).pieces, tile);
+    const struct slice piece = {rows.first * t->conv.filters, rows.count * t->conv.filters};
+    for (size_t i = 0; i < piece.count; i++)
+        scratch[i] = tiled_dweight(t, piece.first + i);
+    return piece;
+}
+
+static size_t first_value(struct slice pixels, const struct window *w) {
+    return pixels.first * w->channels;
+}
+
+static size_t end_value(struct slice pixels, const struct window *w) {
+    return (pixels.first + pixels.count) * w->channels;
 }
 
 /* Finds the input under tap number `tap` of the pool's output `index`; false if it is padding. */
@@ -166,9 +216,43 @@ static bool find_input(size_t *input, const struct window *w, size_t index, size
     return real;
 }
 
-void plain_avg_pool_forward(float *y, const float *x, size_t images, const struct window *w) {
+/* The other way round: the pool's output that has input `index` under that tap. */
+static bool find_pooled(size_t *output, const struct window *w, size_t index, size_t tap) {
+    size_t pixel;
+    bool real = find_output(&pixel, w, index % image_floats(w) / w->channels, tap);
+    *output =
+        (index / image_floats(w) * w->out_h * w->out_w + pixel) * w->channels + index % w->channels;
+    return real;
+}
+
+void plain_max_pool_forward(float *y, uint32_t *winners, const float *x, struct slice pixels,
+                            const struct window *w) {
+    for (size_t index = first_value(pixels, w); index < end_value(pixels, w); index++) {
+        size_t winner = SIZE_MAX;
+        for (size_t tap = 0, input; tap < w->size_h * w->size_w; tap++)
+            if (find_input(&input, w, index, tap) &&
+                (winner == SIZE_MAX || beats(x[input], x[winner])))
+                winner = input;
+        y[index] = x[winner];
+        if (winners)
+            winners[index] = (uint32_t)(winner % image_floats(w) / w->channels);
+    }
+}
+
+void plain_max_pool_backward(float *dx, const float *dy, const uint32_t *winners,
+                             struct slice pixels, const struct window *w) {
+    for (size_t index = first_value(pixels, w); index < end_value(pixels, w); index++) {
+        dx[index] = 0;
+        for (size_t tap = w->size_h * w->size_w, output; tap-- > 0;)
+            if (find_pooled(&output, w, index, tap) &&
+                winners[output] == index % image_floats(w) / w->channels)
+                dx[index] += dy[output];
+    }
+}
+
+void plain_avg_pool_forward(float *y, const float *x, struct slice pixels, const struct window *w) {
     size_t taps = w->size_h * w->size_w, input;
-    for (size_t index = 0; index < images * w->out_h * w->out_w * w->channels; index++) {
+    for (size_t index = first_value(pixels, w); index < end_value(pixels, w); index++) {
         double sum = 0;
         for (size_t tap = 0; tap < taps; tap++)
             sum += find_input(&input, w, index, tap) ? x[input] : 0;
@@ -176,11 +260,13 @@ void plain_avg_pool_forward(float *y, const float *x, size_t images, const struc
     }
 }
 
-void plain_avg_pool_backward(float *dx, const float *dy, size_t images, const struct window *w) {
-    size_t taps = w->size_h * w->size_w, input;
-    memset(dx, 0, images * image_floats(w) * sizeof(float));
-    for (size_t index = 0; index < images * w->out_h * w->out_w * w->channels; index++)
+void plain_avg_pool_backward(float *dx, const float *dy, struct slice pixels,
+                             const struct window *w) {
+    size_t taps = w->size_h * w->size_w, output;
+    for (size_t index = first_value(pixels, w); index < end_value(pixels, w); index++) {
+        double sum = 0;
         for (size_t tap = 0; tap < taps; tap++)
-            if (find_input(&input, w, index, tap))
-                dx[input] += dy[index] / (float)taps;
+            sum += find_pooled(&output, w, index, tap) ? dy[output] : 0;
+        dx[index] = (float)(sum / (double)taps);
+    }
 }

@@ -3,12 +3,14 @@
 
 static void forward(const struct node *node, const struct call *call) {
     const struct sliding *pool = node->state;
-    call->kernels->avg_pool_forward(call->y, call->x[0], call->rows, &pool->window);
+    call->kernels->avg_pool_forward(call->y, call->x[0], pool_pixels(node, PASS_FORWARD, call),
+                                    &pool->window);
 }
 
 static void backward(const struct node *node, const struct call *call) {
     const struct sliding *pool = node->state;
-    call->kernels->avg_pool_backward(call->dx[0], call->dy, call->rows, &pool->window);
+    call->kernels->avg_pool_backward(call->dx[0], call->dy, pool_pixels(node, PASS_BACKWARD, call),
+                                     &pool->window);
 }
 
 static const char *write_onnx(struct onnx_builder *b, const struct node *node,
@@ -31,6 +33,7 @@ const struct layer_type avg_pool_layer = {
     .build = pool_build,
     .write_onnx = write_onnx,
     .cpu.schedule = pool_schedule,
+    .cpu.tiles = pool_tiles,
     .cpu.passes = {[PASS_FORWARD] = forward, [PASS_BACKWARD] = backward},
 };
 
@@ -40,5 +43,6 @@ const struct layer_type global_avg_pool_layer = {
     .build = pool_build,
     .write_onnx = write_global_onnx,
     .cpu.schedule = pool_schedule,
+    .cpu.tiles = pool_tiles,
     .cpu.passes = {[PASS_FORWARD] = forward, [PASS_BACKWARD] = backward},
 };

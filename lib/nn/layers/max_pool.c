@@ -9,12 +9,14 @@ static void schedule_node(const struct node *node, struct node_schedule *schedul
 
 static void forward(const struct node *node, const struct call *call) {
     const struct sliding *pool = node->state;
-    call->kernels->max_pool_forward(call->y, call->saved, call->x[0], call->rows, &pool->window);
+    call->kernels->max_pool_forward(call->y, call->saved, call->x[0],
+                                    pool_pixels(node, PASS_FORWARD, call), &pool->window);
 }
 
 static void backward(const struct node *node, const struct call *call) {
     const struct sliding *pool = node->state;
-    call->kernels->max_pool_backward(call->dx[0], call->dy, call->saved, call->rows, &pool->window);
+    call->kernels->max_pool_backward(call->dx[0], call->dy, call->saved,
+                                     pool_pixels(node, PASS_BACKWARD, call), &pool->window);
 }
 
 static const char *write_onnx(struct onnx_builder *b, const struct node *node,
@@ -35,6 +37,7 @@ const struct layer_type max_pool_layer = {
     .build = pool_build,
     .write_onnx = write_onnx,
     .cpu.schedule = schedule_node,
+    .cpu.tiles = pool_tiles,
     .cpu.passes = {[PASS_FORWARD] = forward, [PASS_BACKWARD] = backward},
 };
 
@@ -44,5 +47,6 @@ const struct layer_type global_max_pool_layer = {
     .build = pool_build,
     .write_onnx = write_global_onnx,
     .cpu.schedule = schedule_node,
+    .cpu.tiles = pool_tiles,
     .cpu.passes = {[PASS_FORWARD] = forward, [PASS_BACKWARD] = backward},
 };

@@ -82,6 +82,8 @@ static bool cover_example(struct node *node, struct window *window, struct error
         .out_w = 1,
         .size_h = 1,
         .size_w = positions,
+        .stride_h = 1,
+        .stride_w = 1,
     };
     node->shape = (struct shape){1, {channels}};
     return true;
@@ -97,6 +99,23 @@ bool pool_build(struct node *node, struct param_list *params, struct error *erro
 void pool_schedule(const struct node *node, struct node_schedule *schedule) {
     const struct window *window = &((const struct sliding *)node->state)->window;
     schedule->flops = (double)node_size(node) * (double)(window->size_h * window->size_w);
+    if (schedule->wide)
+        schedule->tilings[PASS_FORWARD] = schedule->tilings[PASS_BACKWARD] =
+            (struct tiling){{"by pixels"}};
+}
+
+static size_t count_pixels(const struct node *node, enum pass pass, const struct call *call) {
+    const struct window *w = &((const struct sliding *)node->state)->window;
+    return size_mul(call->rows, pass == PASS_FORWARD ? w->out_h * w->out_w : w->in_h * w->in_w);
+}
+
+size_t pool_tiles(const struct node *node, enum pass pass, const struct call *call) {
+    return size_min(count_pixels(node, pass, call), (size_t)2 * WIDE_TILES);
+}
+
+struct slice pool_pixels(const struct node *node, enum pass pass, const struct call *call) {
+    const struct slice all = {0, count_pixels(node, pass, call)};
+    return call->schedule->wide ? slice_of(all, call->tile, pool_tiles(node, pass, call)) : all;
 }
 
 const char *window_onnx_input(struct onnx_builder *b, const struct node *node, const char *x) {

@@ -33,6 +33,9 @@ bool window_build(struct node *node, struct sliding *sliding, const char *size_k
 /* The operations of a pool. One that has no keys is global: it leaves only the last axis. */
 bool pool_build(struct node *node, struct param_list *params, struct error *error);
 void pool_schedule(const struct node *node, struct node_schedule *schedule);
+size_t pool_tiles(const struct node *node, enum pass pass, const struct call *call);
+/* The pixels of y or of dx that a call of that pass writes. */
+struct slice pool_pixels(const struct node *node, enum pass pass, const struct call *call);
 
 /* ONNX's convolutions and pools want the channels first, so each stands between two transposes,
  * which runtimes cancel against their neighbours'. The first function transposes the node's input.
