@@ -30,10 +30,11 @@ enum {
     WIDE_COPIES_FLOATS = 2 << 20,
     /* From this many positions on, a phase is worth the most shards. */
     MANY_POSITIONS = 2048,
-    /* A wave's activations take about this much, unless it would then have too few positions to pay
-     * for going through all the weights and gradients. */
-    WAVE_BYTES = 512 << 20,
-    WAVE_POSITIONS_MIN = 1024,
+    /* A wave's activations take about this much, unless it would then not pay for going through all
+     * the weights and their gradients: its forward pass should use each for a thousand positions.
+     */
+    WAVE_BYTES = 64 << 20,
+    WAVE_FLOPS_PER_WEIGHT = 2 * 1000,
 };
 
 /* The forward pass of one row, and the gradients that each shard of rows has a copy of. */
@@ -185,17 +186,21 @@ static void plan_waves_of(struct plan *plan, const struct graph *graph, size_t b
 
 /* A wide plan holds the activations of all its rows at once, so a large batch goes through it in
  * waves, unless some layer has sums over the whole of it. */
-static size_t choose_wave_rows(const struct plan *plan, size_t given) {
-    size_t longest = 1;
-    for (size_t i = 0; i < plan->program.instruction_count; i++) {
-        const struct instruction *at = &plan->program.instructions[i];
-        if (!plan->wide || at->reduces)
+static size_t choose_wave_rows(const struct plan *plan, const struct graph *graph, size_t given) {
+    double flops = 0, weights = 1;
+    for (size_t i = 0; i < graph->node_count; i++) {
+        const struct node *node = graph->nodes[i];
+        const struct node_schedule *schedule = &plan->program.schedules[i];
+        if (!duty_runs(schedule->duty))
+            continue;
+        if (!plan->wide || (plan->training && node_sum_count(node) > 0))
             return plan->rows;
-        longest = size_max(longest, at->node->field ? 1 : at->length);
+        flops += schedule->flops * (double)plan->rows;
+        weights += (double)schedule_multiplied_weights(node);
     }
-    const size_t most = plan->rows / size_div_up(WAVE_POSITIONS_MIN, longest);
-    const size_t waves = size_max(size_min(size_div_up(plan->buffers_bytes, WAVE_BYTES), most), 1);
-    return given ? size_min(given, plan->rows) : size_div_up(plan->rows, waves);
+    const double worth = fmin(flops / weights / WAVE_FLOPS_PER_WEIGHT,
+                              (double)size_div_up(plan->buffers_bytes, WAVE_BYTES));
+    return given ? size_min(given, plan->rows) : size_div_up(plan->rows, (size_t)fmax(worth, 1));
 }
 
 void plan_init(struct plan *plan, const struct graph *graph,
@@ -205,7 +210,7 @@ void plan_init(struct plan *plan, const struct graph *graph,
     struct schedule_options *wave = &chosen.schedule;
     wave->packed_rows = rows;
     plan_waves_of(plan, graph, rows, &chosen);
-    wave->packed_rows = choose_wave_rows(plan, options->schedule.packed_rows);
+    wave->packed_rows = choose_wave_rows(plan, graph, options->schedule.packed_rows);
     if (wave->packed_rows == rows)
         return;
 

@@ -93,10 +93,9 @@ bool schedule_can_be_wide(const struct graph *graph) {
     return true;
 }
 
-/* The weights that a node multiplies each of several positions by. */
-static size_t count_shared_weights(const struct node *node) {
+size_t schedule_multiplied_weights(const struct node *node) {
     bool looks_up = node->id_inputs || node->type == &position_embedding_layer;
-    return node->param_count && node_length(node) > 1 && !looks_up ? node->params[0]->size : 0;
+    return node->param_count && !looks_up ? node->params[0]->size : 0;
 }
 
 bool schedule_suits_wide(const struct graph *graph, const struct duty *duties, size_t rows) {
@@ -106,8 +105,8 @@ bool schedule_suits_wide(const struct graph *graph, const struct duty *duties, s
     size_t weights = 0;
     double flops = 0;
     for (size_t i = 0; i < graph->node_count; i++) {
-        if (duty_runs(schedules[i].duty))
-            weights = size_add(weights, count_shared_weights(graph->nodes[i]));
+        if (duty_runs(schedules[i].duty) && node_length(graph->nodes[i]) > 1)
+            weights = size_add(weights, schedule_multiplied_weights(graph->nodes[i]));
         flops += schedule_is_tiled(&schedules[i], PASS_FORWARD) ? 0 : schedules[i].flops;
     }
     free(schedules);

@@ -103,6 +103,9 @@ struct node_schedule *schedule_graph(const struct graph *graph,
                                      const struct schedule_options *options,
                                      struct coverage_rule *rule);
 
+/* The size of the node's kernel, or 0 if it only looks its weights up. */
+size_t schedule_multiplied_weights(const struct node *node);
+
 /* Whether the wide schedule can run the graph, and whether it suits it for batches of `rows`. */
 bool schedule_can_be_wide(const struct graph *graph);
 bool schedule_suits_wide(const struct graph *graph, const struct duty *duties, size_t rows);

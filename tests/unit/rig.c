@@ -74,6 +74,7 @@ void rig_start(struct rig *rig, const struct rig_options *options) {
         .threads = options->threads,
         .all_threads = true,
         .trains = true,
+        .predicts = options->predicts,
         .may_split = options->may_split,
         .schedule = options->way == WAY_SHARDED ? SCHEDULE_SHARDED : SCHEDULE_WIDE,
         .wave_rows = options->way == WAY_WAVES ? size_div_up(options->rows, 3) : 0,

@@ -35,6 +35,7 @@ struct rig_options {
     float center, spread;            /* of the labels */
     size_t ids;                      /* of the inputs and the labels */
     enum way way;
+    bool predicts;
     bool may_split;
 };
 
