@@ -9,7 +9,7 @@
 enum {
     /* Weights that every position uses. With more, a shard's weights and gradients leave the cache
      * between its rows, and the copies take much memory. */
-    SHARDED_WEIGHTS_MAX = 3 << 19,
+    SHARDED_WEIGHTS_MAX = 5 << 19,
 };
 
 /* The forward pass of a row that is worth cutting into tiles, where there are too few rows. */

@@ -121,9 +121,9 @@ def test_the_plan_of_a_network_as_large_as_resnet_18(large):
 def small_spec(daemon, name):
     """Each is just large enough for the wide schedule."""
     if name == "photos":
-        return training(photos(48), 2, convnet([64, 256, 512]))
+        return training(photos(48), 2, convnet([64, 256, 512, 512]))
     masked = name == "masked tokens"
-    layers = encoder(256, 3, TIED if masked else MEAN, dropout=0.1)
+    layers = encoder(256, 4, TIED if masked else MEAN, dropout=0.1)
     spec = training(texts(daemon, 40, 24, masked), 5, layers)
     if name == "bfloat16 micro-batches":
         spec["trainer"] |= {"precision": "mixed_bfloat16", "micro_batches": 2}
