@@ -30,10 +30,8 @@ enum {
     WIDE_COPIES_FLOATS = 2 << 20,
     /* From this many positions on, a phase is worth the most shards. */
     MANY_POSITIONS = 2048,
-    /* A wave's activations take about this much, unless it would then not pay for going through all
-     * the weights and their gradients: its forward pass should use each for a thousand positions.
-     */
-    WAVE_BYTES = 64 << 20,
+    /* A wave has to pay for going through all the weights and their gradients, so its forward pass
+     * should use each weight for a thousand positions. */
     WAVE_FLOPS_PER_WEIGHT = 2 * 1000,
 };
 
@@ -198,9 +196,8 @@ static size_t choose_wave_rows(const struct plan *plan, const struct graph *grap
         flops += schedule->flops * (double)plan->rows;
         weights += (double)schedule_multiplied_weights(node);
     }
-    const double worth = fmin(flops / weights / WAVE_FLOPS_PER_WEIGHT,
-                              (double)size_div_up(plan->buffers_bytes, WAVE_BYTES));
-    return given ? size_min(given, plan->rows) : size_div_up(plan->rows, (size_t)fmax(worth, 1));
+    const double waves = fmin(fmax(flops / weights / WAVE_FLOPS_PER_WEIGHT, 1), (double)plan->rows);
+    return given ? size_min(given, plan->rows) : size_div_up(plan->rows, (size_t)waves);
 }
 
 void plan_init(struct plan *plan, const struct graph *graph,
