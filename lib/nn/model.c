@@ -44,6 +44,9 @@ static void plan_executor(struct executor *executor, const struct model *model,
     };
     *executor = (struct executor){.graph = model->graph, options->kernels};
     plan_init(&executor->plan, model->graph, &program);
+    /* With packing or waves, how many rows a product has depends on the other examples. */
+    executor->independent_rows =
+        !training && (executor->plan.wide || executor->plan.program.coverage_rule.length);
 }
 
 static size_t threads_for(const struct model *model, const struct plan *plan) {

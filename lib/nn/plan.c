@@ -183,7 +183,7 @@ static void plan_waves_of(struct plan *plan, const struct graph *graph, size_t b
 }
 
 /* A wide plan holds the activations of all its rows at once, so a large batch goes through it in
- * waves, unless some layer has sums over the whole of it. */
+ * waves, unless some layer needs the whole of it. */
 static size_t choose_wave_rows(const struct plan *plan, const struct graph *graph, size_t given) {
     double flops = 0, weights = 1;
     for (size_t i = 0; i < graph->node_count; i++) {
@@ -191,7 +191,7 @@ static size_t choose_wave_rows(const struct plan *plan, const struct graph *grap
         const struct node_schedule *schedule = &plan->program.schedules[i];
         if (!duty_runs(schedule->duty))
             continue;
-        if (!plan->wide || (plan->training && node_sum_count(node) > 0))
+        if (!plan->wide || schedule->mixes_rows)
             return plan->rows;
         flops += schedule->flops * (double)plan->rows;
         weights += (double)schedule_multiplied_weights(node);

@@ -1,4 +1,4 @@
-/* A layer that a program defines through the public API. It is a weight-tiled node with a single
+/* A layer that a program defines through the public API. It is a tiled node with a single
  * tile, so it gets the whole batch between two barriers, on the thread that runs the task, and need
  * know nothing of threads. */
 #include <string.h>
@@ -94,6 +94,7 @@ static void schedule_node(const struct node *node, struct node_schedule *schedul
     schedule->tilings[PASS_FORWARD] = schedule->tilings[PASS_BACKWARD] =
         (struct tiling){{"by weights"}};
     schedule->backward_reads = READS_X;
+    schedule->mixes_rows = true;
     schedule->streamed_gradients = (1U << node->param_count) - 1;
     for (size_t i = 0; i < node->param_count; i++)
         arena_reserve(&schedule->scratch_bytes, size_mul(node->params[i]->size, sizeof(float)));

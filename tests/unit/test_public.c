@@ -253,6 +253,32 @@ Test(public, a_layer_a_loss_and_a_metric_of_ones_own_train_like_their_twins) {
     traind_task_free(own);
 }
 
+static void count_rows(void *seen, const traind_layer *layer, float *y, const float *x,
+                       size_t rows) {
+    *(size_t *)seen = rows;
+    linear_forward(NULL, layer, y, x, rows);
+}
+
+static const char *build_counter(void *seen, traind_layer *layer) {
+    (void)seen;
+    return build_linear(NULL, layer);
+}
+
+/* With a built-in layer in its place, this model would take its batch in waves. */
+Test(public, a_layer_of_ones_own_gets_the_whole_batch_of_a_large_model) {
+    size_t seen = 0;
+    traind_task *task = task_for(parse_json(
+        "{'model_dir': 'run', 'mode': 'train', 'trainer': {'train_steps': 1}, 'data': "
+        "{'batch_size': 2, 'train': {'format': 'synthetic', 'examples': 4, 'shape': [2048, 256], "
+        "'classes': 5}}, 'model': {'layers': [{'type': 'dense', 'units': 256}, {'type': "
+        "'sequence_mean'}, {'type': 'dense', 'units': 3}, {'type': 'counter'}]}}"));
+    cr_assert_not(
+        traind_task_add_layer(task, "counter", build_counter, count_rows, linear_backward, &seen));
+    run(task, NULL);
+    cr_expect_eq(seen, 2);
+    traind_task_free(task);
+}
+
 static void expect_refusal(traind_task *task, traind_status status, const char *field,
                            const char *words) {
     cr_expect_eq(status, TRAIND_INVALID);

@@ -62,6 +62,7 @@ static void schedule_node(const struct node *node, struct node_schedule *schedul
     schedule->shared_bytes = COEFFICIENTS * layer->channels * sizeof(float);
     schedule->scratch_bytes = SUMS * layer->channels * sizeof(double) + schedule->shared_bytes;
     schedule->backward_rows_reads = schedule->backward_reads = READS_X;
+    schedule->mixes_rows = schedule->training && node_sum_count(node) > 0;
 }
 
 static bool absorb(const struct node *node, struct node_schedule *schedule,
