@@ -20,7 +20,9 @@ TEXTS = 2000
 TEXT_BYTES = 64
 
 RESNET = json.loads((Path(__file__).parents[2] / "examples" / "resnet.json").read_text())
+*BODY, FLATTEN, DROPOUT, HEAD = RESNET["model"]["layers"]
 IMAGES = {"format": "synthetic", "examples": 20_000, "shape": [28, 28], "classes": 10}
+IMAGE_DATA = {"batch_size": 64, "train": IMAGES, "eval": {"fraction": 0.1}}
 
 MODELS: dict[str, Json] = {
     "encoder of width 384 and 6 blocks, 2,000 texts": {
@@ -33,9 +35,13 @@ MODELS: dict[str, Json] = {
         },
         "model": {"preset": "bert", "width": 384, "depth": 6, "heads": 12},
     },
-    "ResNet, 20,000 images": {
-        "data": {"batch_size": 64, "train": IMAGES, "eval": {"fraction": 0.1}},
-        "model": RESNET["model"],
+    "small ResNet and a mean of its 64 channels, 20,000 images": {
+        "data": IMAGE_DATA,
+        "model": {"layers": [*BODY, {"type": "global_avg_pool"}, DROPOUT, HEAD]},
+    },
+    "the same with all its 3,136 values": {
+        "data": IMAGE_DATA,
+        "model": {"layers": [*BODY, FLATTEN, DROPOUT, HEAD]},
     },
 }
 

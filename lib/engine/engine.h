@@ -79,8 +79,7 @@ struct engine_plan {
     struct partition partition; /* how the spec's batch is cut into passes and among workers */
     struct timebase timebase;   /* the length of the stage */
     const char *data_path;      /* of the spec's `data`, for errors about its batch size */
-    /* An example has the same values each time that it is drawn, so the engine may ask for a cache.
-     */
+    /* An example has the same values whenever it is drawn, so the engine may ask for a cache. */
     bool steady_examples;
 };
 

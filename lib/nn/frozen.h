@@ -13,8 +13,7 @@ struct frozen_split {
 };
 
 /* Splits a built graph whose parameters have their final roles, if computing the part costs enough
- * more than keeping its outputs. With `keep_inputs` the rest reads the field "inputs" regardless.
- */
+ * more than keeping its outputs. With `keep_inputs` the rest always reads the field "inputs". */
 void frozen_split_init(struct frozen_split *split, const struct graph *graph, bool keep_inputs);
 void frozen_split_done(struct frozen_split *split);
 

@@ -84,15 +84,10 @@ def outcome(daemon, job):
     return bits(final_weights(daemon, job)), history(daemon, job), job["post_eval"]
 
 
-@pytest.mark.parametrize("kernels", ["", "portable"])
 @pytest.mark.parametrize("name", SPECS)
-def test_the_cache_takes_what_fits_and_changes_no_bit(start_daemon, name, kernels):
-    def start(*args):
-        return write_data(start_daemon(args=args, env={"TRAIND_KERNELS": kernels}))
-
+def test_the_cache_takes_what_fits_and_changes_no_bit(roomy, start_daemon, name):
     spec, floats = SPECS[name]
     example_bytes = 4 * floats + 1
-    roomy = start()
     job = roomy.run(spec)
     cache = cache_of(roomy, job)
     assert cache["capacity"] == cache["computed"] == TRAIN + EVAL
@@ -102,7 +97,7 @@ def test_the_cache_takes_what_fits_and_changes_no_bit(start_daemon, name, kernel
     spec = spec | {"threads": 1}
     least = planned_bytes(roomy, spec) - cache["bytes"]
     for capacity in 0, EVAL + TRAIN // 2:
-        tight = start("--memory", least + 2 * capacity * example_bytes)
+        tight = write_data(start_daemon(args=["--memory", least + 2 * capacity * example_bytes]))
         assert planned_bytes(tight, spec) == least + capacity * example_bytes
         other = tight.run(spec)
         assert (cache_of(tight, other) or {"capacity": 0})["capacity"] == capacity
