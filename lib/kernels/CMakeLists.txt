@@ -9,9 +9,10 @@ file(GLOB fast_sources CONFIGURE_DEPENDS fast/*.c)
 
 add_custom_target(fma-peak)
 
-# Compiles fast/ for one instruction set. kernels.c asks the processor for the same features.
-function(add_kernel_set name)
-    add_library(traind_kernels_${name} OBJECT ${fast_sources})
+# Compiles sources of fast/ for one instruction set. kernels.c asks the processor for the same
+# features.
+function(add_kernels name sources)
+    add_library(traind_kernels_${name} OBJECT ${sources})
     target_include_directories(traind_kernels_${name} PRIVATE ..)
     target_compile_definitions(traind_kernels_${name} PRIVATE KERNEL_SET="${name}")
     target_compile_options(traind_kernels_${name} PRIVATE ${ARGN})
@@ -20,6 +21,10 @@ function(add_kernel_set name)
         target_compile_options(traind_kernels_${name} PRIVATE --param=asan-use-after-return=0)
     endif()
     target_sources(traind_kernels PRIVATE $<TARGET_OBJECTS:traind_kernels_${name}>)
+endfunction()
+
+function(add_kernel_set name)
+    add_kernels(${name} "${fast_sources}" ${ARGN})
 
     add_executable(fma-peak-${name} EXCLUDE_FROM_ALL ${PROJECT_SOURCE_DIR}/bench/kernels/fma_peak.c)
     target_include_directories(fma-peak-${name} PRIVATE ..)
@@ -37,8 +42,13 @@ if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
                      -mtune-ctrl=^inter_unit_moves_to_vec,^inter_unit_moves_from_vec)
     endif()
     add_kernel_set(avx2 ${avx2_flags})
-    add_kernel_set(avx512 ${avx2_flags} -mavx512f -mavx512vl -mavx512bw -mavx512dq)
+    set(avx512_flags ${avx2_flags} -mavx512f -mavx512vl -mavx512bw -mavx512dq)
+    add_kernel_set(avx512 ${avx512_flags})
+    add_kernels(avx512_bf16 fast/matmul_bfloat16.c ${avx512_flags} -mavx512bf16)
 endif()
 
 add_executable(time-kernels EXCLUDE_FROM_ALL ${PROJECT_SOURCE_DIR}/bench/kernels/time_kernels.c)
 target_link_libraries(time-kernels PRIVATE traind_core)
+
+add_executable(time-bfloat16 EXCLUDE_FROM_ALL ${PROJECT_SOURCE_DIR}/bench/kernels/time_bfloat16.c)
+target_link_libraries(time-bfloat16 PRIVATE traind_core)

@@ -71,6 +71,11 @@ enum {
 typedef void matmul_kernel(const struct matmul *product, float *scratch);
 /* Rearranges `b` for many products with it. Only what describes `b` is looked at. */
 typedef void matmul_pack_kernel(float *packed, const struct matmul *product);
+/* The product of `a` and `b` rounded to bfloat16, with the scratch of a `large` one. A sum is a
+ * float that starts from c or 0 and takes its terms in the order of vdpbf16ps: 1, 0, 3, 2 and so
+ * on, with a zero to fill the last pair. The bias comes last. So every table gives the same bits,
+ * however the product is cut in m and n, unless a value overflows or is subnormal. */
+typedef void matmul_bfloat16_kernel(const struct matmul *product, float *scratch);
 
 /* Convolution and pooling */
 
@@ -428,6 +433,7 @@ typedef void adagrad_kernel(float *weights, float *sum, const float *gradient, s
  * themselves all come from this list, so a kernel that lacks one of them does not link. */
 #define KERNEL_LIST(X)                                                                             \
     X(matmul)                                                                                      \
+    X(matmul_bfloat16)                                                                             \
     X(matmul_pack)                                                                                 \
     X(conv_forward)                                                                                \
     X(conv_pack)                                                                                   \
@@ -473,7 +479,9 @@ typedef void adagrad_kernel(float *weights, float *sum, const float *gradient, s
 #define KERNEL_MEMBER(name) name##_kernel *name; /* NOLINT(bugprone-macro-parentheses) */
 
 struct kernels {
-    const char *name; /* "avx512", "avx2", "portable" or "plain" */
+    const char *name; /* "avx512_bf16", "avx512", "avx2", "portable" or "plain" */
+    /* Its matmul_bfloat16 has an instruction to run on. The others' are there to check it. */
+    bool native_bfloat16;
     KERNEL_LIST(KERNEL_MEMBER)
 };
 
@@ -482,7 +490,8 @@ struct kernels {
 extern const struct kernels kernels_plain;
 
 /* The tables that this processor can run, fastest first and `kernels_plain` last; NULL past the
- * end. The first call of this or kernels_best ends OpenBLAS's threads, for the whole process. */
+ * end. The first call of this or kernels_best ends OpenBLAS's threads, for the whole process.
+ * avx512_bf16 is among them only if TRAIND_KERNELS names it at that call. */
 const struct kernels *kernels_at(size_t index);
 
 /* The fastest, or the one that the environment variable TRAIND_KERNELS names if it can run. */

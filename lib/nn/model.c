@@ -43,6 +43,8 @@ static void plan_executor(struct executor *executor, const struct model *model,
         .precision = options->precision,
     };
     *executor = (struct executor){.graph = model->graph, options->kernels};
+    executor->bfloat16_products =
+        options->precision == PRECISION_MIXED_BFLOAT16 && options->kernels->native_bfloat16;
     plan_init(&executor->plan, model->graph, &program);
     /* With packing or waves, how many rows a product has depends on the other examples. */
     executor->independent_rows =

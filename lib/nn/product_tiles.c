@@ -53,9 +53,13 @@ static void multiply(const struct call *call, struct matmul product, struct regi
     product.c += row * product.c_stride + column;
     product.bias = product.bias ? product.bias + column : NULL;
     product.large = true;
-    call->kernels->matmul(&product, call->scratch);
+    if (call->bfloat16_products)
+        call->kernels->matmul_bfloat16(&product, call->scratch);
+    else
+        call->kernels->matmul(&product, call->scratch);
 }
 
+/* NOLINTNEXTLINE(misc-no-recursion): each level has fewer tiles, of at most TILES */
 static void run_region(const struct call *call, const struct matmul *product, struct region region,
                        size_t first_tile) {
     const size_t end = first_tile + region.tiles, call_end = call->tile + call->tile_count;

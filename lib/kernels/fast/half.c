@@ -1,12 +1,8 @@
 /* To and from the two 16-bit formats. */
 #include "kernels/fast/fast.h"
 
-/* Adding just under half a unit, and the last bit that stays, rounds to the nearest even. */
 INLINE short_vec vec_to_bfloat16(vec x) {
-    uvec bits = (uvec)x;
-    uvec rounded = bits + 0x7fff + (bits >> 16 & 1);
-    ivec chosen = ivec_select(vec_is_nan(x), (ivec)(bits | 0x400000), (ivec)rounded);
-    return __builtin_convertvector((uvec)chosen >> 16, short_vec);
+    return __builtin_convertvector(vec_round_upper_halves(x) >> 16, short_vec);
 }
 
 INLINE vec vec_from_bfloat16(short_vec halves) {

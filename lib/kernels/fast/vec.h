@@ -151,6 +151,30 @@ INLINE ivec vec_is_nan(vec x) {
     return x != x; /* NOLINT(misc-redundant-expression) */
 }
 
+/* Leaves the nearest bfloat16 in the upper half of each lane. Adding just under half a unit, and
+ * the last bit that stays, rounds to the even one in a tie. */
+INLINE uvec vec_round_upper_halves(vec x) {
+    uvec bits = (uvec)x;
+    uvec rounded = bits + 0x7fff + (bits >> 16 & 1);
+    return (uvec)ivec_select(vec_is_nan(x), (ivec)(bits | 0x400000), (ivec)rounded);
+}
+
+/* Two bfloat16 values in each lane, with the first in the lower half. */
+INLINE uvec vec_to_pairs(vec first, vec second) {
+    return vec_round_upper_halves(first) >> 16 | (vec_round_upper_halves(second) & 0xffff0000);
+}
+
+/* Adds the product of the pairs' second values to c, and then that of their first ones. Such a
+ * product is exact in a float, so it does not matter whether vec_fma rounds it. */
+INLINE vec vec_dot_pairs(uvec a, uvec b, vec c) {
+#if defined(__AVX512BF16__)
+    return _mm512_dpbf16_ps(c, (__m512bh)a, (__m512bh)b);
+#else
+    c = vec_fma((vec)(a & 0xffff0000), (vec)(b & 0xffff0000), c);
+    return vec_fma((vec)(a << 16), (vec)(b << 16), c);
+#endif
+}
+
 /* Where max pooling takes `value` in place of `best`. */
 INLINE ivec vec_beats(vec value, vec best) {
     return (value > best) | vec_is_nan(value);

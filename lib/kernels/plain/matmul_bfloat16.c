@@ -1,0 +1,34 @@
+/* Products in bfloat16. The order of the sums is part of their contract, so these are floats. */
+#include <math.h>
+
+#include "kernels/plain/plain.h"
+
+static float rounded(float x) {
+    plain_narrow(NULL, &x, 1, HALF_BFLOAT16);
+    return x;
+}
+
+static float add_term(float sum, const struct matmul *p, size_t i, size_t j, size_t k) {
+    if (k == p->k)
+        return sum + 0;
+    float a = p->a[p->transpose_a ? k * p->a_stride + i : i * p->a_stride + k];
+    float b = p->b[p->transpose_b ? j * p->b_stride + k : k * p->b_stride + j];
+    return fmaf(rounded(a), rounded(b), sum);
+}
+
+void plain_matmul_bfloat16(const struct matmul *p, float *scratch) {
+    (void)scratch;
+    for (size_t i = 0; i < p->m; i++) {
+        for (size_t j = 0; j < p->n; j++) {
+            float *c = &p->c[i * p->c_stride + j];
+            float sum = p->accumulate ? *c : 0;
+            for (size_t k = 0; k < p->k; k += 2) {
+                sum = add_term(sum, p, i, j, k + 1);
+                sum = add_term(sum, p, i, j, k);
+            }
+            if (p->bias)
+                sum += p->bias[j];
+            *c = p->relu ? relu(sum) : sum;
+        }
+    }
+}
