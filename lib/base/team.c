@@ -40,7 +40,7 @@ struct team_thread {
 };
 
 /* One of the two functions is NULL. */
-struct task {
+struct team_task {
     tile_function *each_tile;
     run_function *each_run;
     void *context;
@@ -48,7 +48,7 @@ struct task {
 
 struct team {
     /* Written by the owner before it hands out the shares; read only after a tile is claimed. */
-    struct task task;
+    struct team_task task;
     struct abandon_scope *scope;
 
     size_t capacity;
@@ -83,7 +83,7 @@ static bool claim(struct team_thread *from, size_t self, bool own, size_t *tile,
     }
 }
 
-static void perform(const struct task *task, size_t first, size_t count, size_t thread) {
+static void perform(const struct team_task *task, size_t first, size_t count, size_t thread) {
     if (task->each_run && count > 0)
         task->each_run(task->context, first, count, thread);
     for (size_t i = 0; task->each_tile && i < count; i++)
@@ -209,7 +209,7 @@ static void share_out(struct team *team, size_t size, size_t count) {
             sched_yield();
 }
 
-static void run_task(struct team *team, size_t threads, size_t count, struct task task) {
+static void run_task(struct team *team, size_t threads, size_t count, struct team_task task) {
     uint64_t mode = processor_flush_denormals();
     size_t size = size_min(atomic_load(&team->size), threads);
     if (size <= 1 || count <= 1) {
@@ -224,10 +224,10 @@ static void run_task(struct team *team, size_t threads, size_t count, struct tas
 
 void team_run_on(struct team *team, size_t threads, size_t count, tile_function *function,
                  void *context) {
-    run_task(team, threads, count, (struct task){.each_tile = function, .context = context});
+    run_task(team, threads, count, (struct team_task){.each_tile = function, .context = context});
 }
 
 void team_run_in_runs(struct team *team, size_t threads, size_t count, run_function *function,
                       void *context) {
-    run_task(team, threads, count, (struct task){.each_run = function, .context = context});
+    run_task(team, threads, count, (struct team_task){.each_run = function, .context = context});
 }

@@ -55,7 +55,7 @@ static size_t result_at(const struct head *h, size_t position) {
 }
 
 static struct matrix_block part_of(const struct head *h, const float *qkv, enum attention_part part,
-                                   struct range positions) {
+                                   struct position_range positions) {
     return (struct matrix_block){qkv + part_at(h, part, positions.first), positions.count, h->depth,
                                  ATTENTION_PARTS * h->width};
 }
@@ -94,7 +94,7 @@ static void pack(float *to, const struct head *h, struct matrix_block from, floa
 
 /* The keys carry the factor that turns a product into a score. */
 static void pack_keys(float *keys, float *values, const struct head *h, const float *qkv,
-                      struct range range) {
+                      struct position_range range) {
     pack(keys, h, part_of(h, qkv, ATTENTION_KEY, range), h->scale * (float)M_LOG2E);
     pack(values, h, part_of(h, qkv, ATTENTION_VALUE, range), 1);
 }
@@ -114,7 +114,7 @@ static void zero_rows(float *to, size_t stride, const struct head *h, size_t row
 /* The products */
 
 /* tile[keys, queries] = rows[keys, depth] columns[depth, queries] */
-static void spread(float *tile, const struct head *h, struct tile t, const float *rows,
+static void spread(float *tile, const struct head *h, struct score_tile t, const float *rows,
                    const float *columns) {
     stack_run(&(struct stack){
         .items = 1,
@@ -132,8 +132,8 @@ static void spread(float *tile, const struct head *h, struct tile t, const float
 }
 
 /* sums[queries, depth] = or += the transpose of tile[keys, queries], times rows[keys, depth] */
-static void gather_by_query(float *sums, const struct head *h, struct tile t, const float *tile,
-                            const float *rows, bool accumulate) {
+static void gather_by_query(float *sums, const struct head *h, struct score_tile t,
+                            const float *tile, const float *rows, bool accumulate) {
     stack_run(&(struct stack){
         .items = 1,
         .rows = t.queries.count,
@@ -151,7 +151,7 @@ static void gather_by_query(float *sums, const struct head *h, struct tile t, co
 }
 
 /* sums[keys, depth] = or += tile[keys, queries] rows[queries, depth] */
-static void gather_by_key(float *sums, const struct head *h, struct tile t, const float *tile,
+static void gather_by_key(float *sums, const struct head *h, struct score_tile t, const float *tile,
                           const float *rows, bool accumulate) {
     stack_run(&(struct stack){
         .items = 1,
@@ -169,7 +169,7 @@ static void gather_by_key(float *sums, const struct head *h, struct tile t, cons
     });
 }
 
-static void score(float *scores, const struct head *h, struct tile t, const float *keys,
+static void score(float *scores, const struct head *h, struct score_tile t, const float *keys,
                   const float *queries) {
     spread(scores, h, t, keys, queries);
     mask_scores(scores, TILE, h->shape, t);
@@ -179,7 +179,7 @@ static void score(float *scores, const struct head *h, struct tile t, const floa
 
 /* A span of queries, with their softmax and their weighted sums so far. */
 struct held_queries {
-    struct range range;
+    struct position_range range;
     float *columns; /* a [depth, queries] for each tile */
     float *sums;
     float peaks[SPAN], totals[SPAN];
@@ -187,12 +187,13 @@ struct held_queries {
 
 /* A tile of keys, as it goes by. */
 struct passing_keys {
-    struct range range;
+    struct position_range range;
     float *keys, *values;
 };
 
 /* Turns scores into weights, and brings what was summed before them to the same scale. */
-static void weigh(float *scores, struct held_queries *held, const struct head *h, struct tile t) {
+static void weigh(float *scores, struct held_queries *held, const struct head *h,
+                  struct score_tile t) {
     for (size_t j = 0; j < t.queries.count; j += LANES) {
         const size_t at = t.queries.first - held->range.first + j;
         const vec old_peak = vec_load(held->peaks + at);
@@ -215,11 +216,11 @@ static void weigh(float *scores, struct held_queries *held, const struct head *h
 
 static void attend(struct held_queries *held, const struct passing_keys *passing,
                    const struct head *h, size_t offset, float *scores) {
-    const struct tile t = {range_from(held->range.first + offset, TILE, end_of(held->range)),
-                           passing->range};
+    const struct score_tile t = {range_from(held->range.first + offset, TILE, end_of(held->range)),
+                                 passing->range};
     const float *columns = held->columns + offset * h->depth;
     for (size_t j = 0; j < t.queries.count; j += band_size(h->shape, t)) {
-        const struct tile band = band_at(h->shape, t, j);
+        const struct score_tile band = band_at(h->shape, t, j);
         if (band.keys.count == 0)
             continue;
         score(scores + j, h, band, passing->keys, columns + j);
@@ -230,7 +231,7 @@ static void attend(struct held_queries *held, const struct passing_keys *passing
 }
 
 static void hold_queries(struct held_queries *held, const struct head *h, const float *qkv) {
-    const struct range range = held->range;
+    const struct position_range range = held->range;
     for (size_t i = 0; i < range.count; i += TILE)
         copy_transposed(
             held->columns + i * h->depth, TILE,
@@ -241,7 +242,7 @@ static void hold_queries(struct held_queries *held, const struct head *h, const 
 
 static void release_queries(float *y, float *saved, struct held_queries *held,
                             const struct head *h) {
-    const struct range range = held->range;
+    const struct position_range range = held->range;
     float *inverses = held->totals;
     for (size_t i = 0; i < range.count; i += LANES) {
         vec_store(inverses + i, inverse_of(vec_load(held->totals + i)));
@@ -257,7 +258,7 @@ static void release_queries(float *y, float *saved, struct held_queries *held,
 }
 
 static void forward_span(float *y, float *saved, const float *qkv, const struct head *h,
-                         struct range queries, float *scratch) {
+                         struct position_range queries, float *scratch) {
     struct held_queries held;
     held.range = queries;
     held.columns = take(&scratch, size_round_up(queries.count, TILE) * h->depth);
@@ -296,13 +297,13 @@ void fast_attention_forward(float *y, float *saved, const float *qkv, const stru
 
 /* A span of keys, with their gradients so far. */
 struct held_keys {
-    struct range range;
+    struct position_range range;
     float *keys, *values, *dkeys, *dvalues;
 };
 
 /* A tile of queries, as it goes by. Each one's dy is divided by its total. */
 struct passing_queries {
-    struct range range;
+    struct position_range range;
     float *rows, *dy_rows, *drows; /* [queries, depth] */
     float *columns, *dy_columns;   /* [depth, queries] */
     float means[TILE];             /* of the gradients of each one's weights, which is y . dy */
@@ -310,7 +311,7 @@ struct passing_queries {
 
 static void take_dy(struct passing_queries *passing, const struct attention_gradients *g,
                     const struct head *h) {
-    const struct range range = passing->range;
+    const struct position_range range = passing->range;
     const size_t depth = h->depth, width = h->width, by_depth = h->by_depth;
     const float *inverses = g->saved + h->inverses_at + range.first;
     const float *dy = g->dy + result_at(h, range.first), *y = g->y + result_at(h, range.first);
@@ -338,13 +339,13 @@ static void pack_queries(struct passing_queries *passing, const struct attention
     copy_transposed(passing->dy_columns, TILE, packed);
 }
 
-static void weigh_again(float *scores, struct tile t, const float *peaks) {
+static void weigh_again(float *scores, struct score_tile t, const float *peaks) {
     for (size_t j = 0; j < t.queries.count; j += LANES)
         weigh_column(scores + j, t.keys.count, TILE, vec_load(peaks + j), 1);
 }
 
 /* Turns the weights' gradients into those of the scores, in natural units. */
-static void through_softmax(float *slopes, struct tile t, const float *weights,
+static void through_softmax(float *slopes, struct score_tile t, const float *weights,
                             const float *means) {
     for (size_t j = 0; j < t.queries.count; j += LANES) {
         const vec mean = vec_load(means + j);
@@ -356,12 +357,12 @@ static void through_softmax(float *slopes, struct tile t, const float *weights,
 static void attend_backward(const struct held_keys *held, const struct passing_queries *passing,
                             const struct head *h, size_t offset, const float *saved,
                             float *scratch) {
-    const struct tile t = {passing->range,
-                           range_from(held->range.first + offset, TILE, end_of(held->range))};
+    const struct score_tile t = {passing->range,
+                                 range_from(held->range.first + offset, TILE, end_of(held->range))};
     const size_t at = offset * h->by_depth;
     float *slopes = scratch, *weights = slopes + (size_t)TILE * TILE;
     for (size_t j = 0; j < t.queries.count; j += band_size(h->shape, t)) {
-        const struct tile band = band_at(h->shape, t, j);
+        const struct score_tile band = band_at(h->shape, t, j);
         score(weights + j, h, band, held->keys + at, passing->columns + j);
         weigh_again(weights + j, band, saved + h->peaks_at + band.queries.first);
         spread(slopes + j, h, band, held->values + at, passing->dy_columns + j);
@@ -372,7 +373,7 @@ static void attend_backward(const struct held_keys *held, const struct passing_q
     /* The first queries that see these keys start their sums. */
     const bool accumulate = t.queries.first > (h->shape->causal ? t.keys.first : 0);
     for (size_t j = 0; j < t.keys.count; j += band_size(h->shape, t)) {
-        const struct tile strip = strip_at(h->shape, t, j);
+        const struct score_tile strip = strip_at(h->shape, t, j);
         const size_t corner = j * TILE + j, row = at + j * h->by_depth;
         gather_by_key(held->dkeys + row, h, strip, slopes + corner, passing->rows + j * h->by_depth,
                       accumulate);
@@ -389,7 +390,7 @@ struct destination {
 };
 
 static void backward_span(const struct attention_gradients *g, struct destination dqueries,
-                          const struct head *h, struct range keys, float *scratch) {
+                          const struct head *h, struct position_range keys, float *scratch) {
     const size_t span = attention_padded(keys.count) * h->by_depth, tile = TILE * h->by_depth;
     const struct held_keys held = {keys, scratch, scratch + span, scratch + 2 * span,
                                    scratch + 3 * span};

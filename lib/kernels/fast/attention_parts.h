@@ -16,28 +16,29 @@ enum {
     BAND = ATTENTION_GRAIN,
 };
 
-struct range {
+struct position_range {
     size_t first, count;
 };
 
-struct tile {
-    struct range queries, keys;
+struct score_tile {
+    struct position_range queries, keys;
 };
 
-INLINE struct range range_from(size_t first, size_t most, size_t end) {
-    return (struct range){first, size_min(most, end - first)};
+INLINE struct position_range range_from(size_t first, size_t most, size_t end) {
+    return (struct position_range){first, size_min(most, end - first)};
 }
 
-INLINE size_t end_of(struct range range) {
+INLINE size_t end_of(struct position_range range) {
     return range.first + range.count;
 }
 
-INLINE size_t band_size(const struct attention *shape, struct tile t) {
+INLINE size_t band_size(const struct attention *shape, struct score_tile t) {
     return shape->causal && end_of(t.keys) > t.queries.first + BAND ? BAND : TILE;
 }
 
 /* The band that starts `offset` queries into a tile, with the keys that it may see, if any. */
-INLINE struct tile band_at(const struct attention *shape, struct tile t, size_t offset) {
+INLINE struct score_tile band_at(const struct attention *shape, struct score_tile t,
+                                 size_t offset) {
     t.queries = range_from(t.queries.first + offset, band_size(shape, t), end_of(t.queries));
     if (shape->causal)
         t.keys = range_from(t.keys.first, t.keys.count, size_max(t.keys.first, end_of(t.queries)));
@@ -46,9 +47,11 @@ INLINE struct tile band_at(const struct attention *shape, struct tile t, size_t 
 
 /* The keys that the band at `offset` is the first to see, with all the queries from there on. A
  * tile that is taken in bands must have its corner on the diagonal. */
-INLINE struct tile strip_at(const struct attention *shape, struct tile t, size_t offset) {
-    return (struct tile){{t.queries.first + offset, t.queries.count - offset},
-                         range_from(t.keys.first + offset, band_size(shape, t), end_of(t.keys))};
+INLINE struct score_tile strip_at(const struct attention *shape, struct score_tile t,
+                                  size_t offset) {
+    return (struct score_tile){
+        {t.queries.first + offset, t.queries.count - offset},
+        range_from(t.keys.first + offset, band_size(shape, t), end_of(t.keys))};
 }
 
 INLINE bool is_hidden(const struct attention *shape, size_t key) {
@@ -65,7 +68,7 @@ INLINE size_t end_of_keys(const struct attention *shape) {
 
 /* Makes a score minus infinity where its query may not look. */
 INLINE void mask_scores(float *scores, size_t stride, const struct attention *shape,
-                        struct tile t) {
+                        struct score_tile t) {
     for (size_t i = 0; shape->ids && i < t.keys.count; i++)
         for (size_t j = 0; is_hidden(shape, t.keys.first + i) && j < t.queries.count; j += LANES)
             vec_store(scores + i * stride + j, vec_splat(-INFINITY));

@@ -6,21 +6,21 @@
 #include "kernels/fast/attention_parts.h"
 
 /* Some heads of a sequence. */
-struct group {
+struct head_group {
     const struct attention *shape;
     size_t first_head, heads;
     size_t width, qkv_width; /* the strides of y and of qkv */
     size_t lanes;            /* the positions, padded to whole vectors */
     size_t head_floats;      /* of a [keys, queries] */
-    struct tile tile;
+    struct score_tile tile;
 };
 
-static struct group group_at(const struct attention *shape, const struct attention_piece *piece,
-                             size_t first_head) {
+static struct head_group group_at(const struct attention *shape,
+                                  const struct attention_piece *piece, size_t first_head) {
     const size_t lanes = size_round_up(shape->positions, LANES);
     /* No operand is larger than a tile, so what one product writes is in cache for the next. */
     const size_t most = (size_t)TILE * TILE / (lanes * size_max(shape->depth, lanes));
-    return (struct group){
+    return (struct head_group){
         .shape = shape,
         .first_head = first_head,
         .heads = size_min(size_max(most, 1), piece->end_head - first_head),
@@ -33,19 +33,20 @@ static struct group group_at(const struct attention *shape, const struct attenti
 }
 
 /* Where the group starts in a row of qkv. Its queries start where it does in a row of y. */
-static size_t part_at(const struct group *g, enum attention_part part) {
+static size_t part_at(const struct head_group *g, enum attention_part part) {
     return part * g->width + g->first_head * g->shape->depth;
 }
 
-static void transpose(float *columns, const struct group *g, const float *rows, size_t stride) {
+static void transpose(float *columns, const struct head_group *g, const float *rows,
+                      size_t stride) {
     copy_transposed(
         columns, g->lanes,
         (struct matrix_block){rows, g->shape->positions, g->heads * g->shape->depth, stride});
 }
 
 /* tiles[keys, queries] = part[keys, depth] columns[depth, queries], where `part` lies in qkv. */
-static void spread(float *tiles, const struct group *g, struct tile band, const float *part,
-                   const float *columns) {
+static void spread(float *tiles, const struct head_group *g, struct score_tile band,
+                   const float *part, const float *columns) {
     const size_t depth = g->shape->depth;
     stack_run(&(struct stack){
         .items = g->heads,
@@ -66,8 +67,8 @@ static void spread(float *tiles, const struct group *g, struct tile band, const 
 }
 
 /* sums[queries, depth] = the transpose of tiles[keys, queries], times part[keys, depth]. */
-static void gather_by_query(float *sums, size_t stride, const struct group *g, struct tile band,
-                            const float *tiles, const float *part) {
+static void gather_by_query(float *sums, size_t stride, const struct head_group *g,
+                            struct score_tile band, const float *tiles, const float *part) {
     const size_t depth = g->shape->depth;
     stack_run(&(struct stack){
         .items = g->heads,
@@ -88,11 +89,11 @@ static void gather_by_query(float *sums, size_t stride, const struct group *g, s
 }
 
 /* part[keys, depth] = tiles[keys, queries] rows[queries, depth], where `part` lies in dqkv. */
-static void gather_by_key(float *part, const struct group *g, const float *tiles, const float *rows,
-                          size_t stride) {
+static void gather_by_key(float *part, const struct head_group *g, const float *tiles,
+                          const float *rows, size_t stride) {
     const size_t depth = g->shape->depth, keys = g->tile.keys.count;
     for (size_t first = 0; first < keys; first += band_size(g->shape, g->tile)) {
-        const struct tile strip = strip_at(g->shape, g->tile, first);
+        const struct score_tile strip = strip_at(g->shape, g->tile, first);
         stack_run(&(struct stack){
             .items = g->heads,
             .rows = strip.keys.count,
@@ -114,7 +115,7 @@ static void gather_by_key(float *part, const struct group *g, const float *tiles
         zero_floats(part + key * g->qkv_width, g->heads * depth);
 }
 
-static void softmax(float *tiles, const struct group *g, struct tile band) {
+static void softmax(float *tiles, const struct head_group *g, struct score_tile band) {
     const float to_bits = (float)M_LOG2E / sqrtf((float)g->shape->depth);
     const size_t keys = band.keys.count, stride = g->lanes;
     for (size_t head = 0; head < g->heads; head++) {
@@ -129,13 +130,13 @@ static void softmax(float *tiles, const struct group *g, struct tile band) {
     }
 }
 
-static void forward(float *y, float *saved, const float *qkv, const struct group *g,
+static void forward(float *y, float *saved, const float *qkv, const struct head_group *g,
                     float *scratch) {
     float *columns = scratch, *weights = saved ? saved + g->first_head * g->head_floats
                                                : columns + g->heads * g->shape->depth * g->lanes;
     transpose(columns, g, qkv + part_at(g, ATTENTION_QUERY), g->qkv_width);
     for (size_t first = 0; first < g->shape->positions; first += band_size(g->shape, g->tile)) {
-        const struct tile band = band_at(g->shape, g->tile, first);
+        const struct score_tile band = band_at(g->shape, g->tile, first);
         spread(weights, g, band, qkv + part_at(g, ATTENTION_KEY), columns);
         softmax(weights, g, band);
         gather_by_query(y + part_at(g, ATTENTION_QUERY), g->width, g, band, weights,
@@ -147,7 +148,7 @@ void short_attention_forward(float *y, float *saved, const float *qkv,
                              const struct attention *shape, const struct attention_piece *piece,
                              float *scratch) {
     for (size_t head = piece->first_head; head < piece->end_head && !abandon_is_due();) {
-        const struct group g = group_at(shape, piece, head);
+        const struct head_group g = group_at(shape, piece, head);
         forward(y, saved, qkv, &g, scratch);
         head += g.heads;
     }
@@ -164,7 +165,7 @@ INLINE vec column_dot(const float *a, const float *b, size_t keys, size_t stride
 }
 
 /* Turns the weights' gradients into those of the products of queries and keys. */
-static void through_softmax(float *slopes, const struct group *g, struct tile band,
+static void through_softmax(float *slopes, const struct head_group *g, struct score_tile band,
                             const float *weights) {
     const float scale = 1 / sqrtf((float)g->shape->depth);
     const size_t keys = band.keys.count, stride = g->lanes;
@@ -179,7 +180,7 @@ static void through_softmax(float *slopes, const struct group *g, struct tile ba
     }
 }
 
-static void backward(const struct attention_gradients *gradients, const struct group *g,
+static void backward(const struct attention_gradients *gradients, const struct head_group *g,
                      float *scratch) {
     const size_t queries = part_at(g, ATTENTION_QUERY), keys = part_at(g, ATTENTION_KEY),
                  values = part_at(g, ATTENTION_VALUE);
@@ -190,7 +191,7 @@ static void backward(const struct attention_gradients *gradients, const struct g
     transpose(columns, g, dy, g->width);
     gather_by_key(dqkv + values, g, weights, dy, g->width);
     for (size_t first = 0; first < g->shape->positions; first += band_size(g->shape, g->tile)) {
-        const struct tile band = band_at(g->shape, g->tile, first);
+        const struct score_tile band = band_at(g->shape, g->tile, first);
         spread(slopes, g, band, qkv + values, columns);
         through_softmax(slopes, g, band, weights);
         gather_by_query(dqkv + queries, g->qkv_width, g, band, slopes, qkv + keys);
@@ -202,7 +203,7 @@ void short_attention_backward(const struct attention_gradients *gradients,
                               const struct attention *shape, const struct attention_piece *piece,
                               float *scratch) {
     for (size_t head = piece->first_head; head < piece->end_head && !abandon_is_due();) {
-        const struct group g = group_at(shape, piece, head);
+        const struct head_group g = group_at(shape, piece, head);
         backward(gradients, &g, scratch);
         head += g.heads;
     }
