@@ -53,10 +53,8 @@ static const float *bias_of(const struct node *node) {
 
 /* Weights of a megabyte leave the cache between two images, and a small image does not repay
  * reading even a quarter of that. */
-static bool is_large(const struct node *node, const struct conv *conv) {
-    const size_t least = node_length(node) < 36 ? 1 << 16 : 1 << 18;
-    return size_min(conv->window.channels, conv->filters) >= 64 &&
-           node->params[KERNEL]->size >= least;
+static bool is_large(const struct node *node) {
+    return node->params[KERNEL]->size >= (node_length(node) < 36 ? 1 << 16 : 1 << 18);
 }
 
 /* The parts of the bias's gradient come first in the backward pass's workspace. */
@@ -96,7 +94,7 @@ void convolution_schedule(const struct node *node, struct node_schedule *schedul
     const struct conv conv = fused_conv(node, schedule);
     schedule->flops = 2.0 * (double)node->params[KERNEL]->size * (double)node_length(node);
     schedule->backward_reads = READS_X | (conv.relu && !conv.pool_h ? READS_Y : 0);
-    if (schedule->wide || is_large(node, &conv)) {
+    if (schedule->wide || is_large(node)) {
         schedule_tiles(node, schedule);
         return;
     }

@@ -93,7 +93,7 @@ ONE_BY_ONE = {"micro_batches": 20_000}
 LONG_STEPS = {
     "direct convolution": layers_spec([1024, 1024, 4], 1, conv(4, 201)),
     "convolution with a pool": layers_spec([1024, 1024, 4], 1, conv(4, 201), POOL),
-    "convolution by taps": layers_spec([256, 256, 256], 1, conv(256, 21)),
+    "convolution in tiles": layers_spec([256, 256, 256], 1, conv(256, 21)),
     "pool": layers_spec([1024, 1024, 1], 1, WIDE_POOL),
     "dense at each position": layers_spec([8192, 1], 1, dense(8192), dense(8192), dense(1)),
     "large batch": layers_spec([4], 16_384, dense(4096), dense(4096), dense(4096)),
