@@ -7,46 +7,38 @@
 enum {
     MEASURED_ROWS = 8,
     INTERLEAVED_ROWS = 4,
-    BLOCK_ROWS =
-        32, /* that are taken a strip of columns at a time, with its factors in registers */
 };
 
-INLINE void normalise_strip(float *y, const float *x, size_t rows, const struct batch_norm *n,
-                            size_t j, size_t lanes) {
-    const vec mean = vec_load_upto(n->mean + j, lanes),
-              factor = vec_load_upto(n->factor + j, lanes);
-    const vec bias = vec_load_upto(n->bias + j, lanes), least = vec_splat(n->relu ? 0 : -INFINITY);
-    for (size_t at = j, columns = n->columns; at < rows * columns; at += columns)
-        vec_store_upto(y + at,
-                       vec_max(least, vec_fma(vec_load_upto(x + at, lanes) - mean, factor, bias)),
-                       lanes);
-}
-
+/* Both passes go through memory in order, which is twice as fast on large arrays as keeping the
+ * factors of a strip of columns in registers. */
 void fast_batch_norm_forward(float *y, const float *x, size_t rows, const struct batch_norm *norm) {
-    for (size_t i = 0; i < rows; i += BLOCK_ROWS)
-        for (size_t j = 0, at = i * norm->columns; j < norm->columns; j += LANES)
-            normalise_strip(y + at, x + at, size_min(rows - i, BLOCK_ROWS), norm, j,
-                            norm->columns - j);
-}
-
-INLINE void differentiate_strip(float *dx, const float *dy, const float *x, size_t rows,
-                                const struct batch_norm *n, size_t j, size_t lanes) {
-    const vec mean = vec_load_upto(n->mean + j, lanes),
-              factor = vec_load_upto(n->factor + j, lanes);
-    const vec slope = vec_load_upto(n->dy_slope + j, lanes),
-              dy_mean = vec_load_upto(n->dy_mean + j, lanes);
-    for (size_t at = j, columns = n->columns; at < rows * columns; at += columns) {
-        vec trend = vec_fma(vec_load_upto(x + at, lanes) - mean, slope, dy_mean);
-        vec_store_upto(dx + at, (vec_load_upto(dy + at, lanes) - trend) * factor, lanes);
+    const struct batch_norm n = *norm;
+    const vec least = vec_splat(n.relu ? 0 : -INFINITY);
+    for (size_t i = 0; i < rows; i++, x += n.columns, y += n.columns) {
+        for (size_t j = 0; j < n.columns; j += LANES) {
+            const size_t left = n.columns - j;
+            vec centred = vec_load_upto(x + j, left) - vec_load_upto(n.mean + j, left);
+            vec value = vec_fma(centred, vec_load_upto(n.factor + j, left),
+                                vec_load_upto(n.bias + j, left));
+            vec_store_upto(y + j, vec_max(least, value), left);
+        }
     }
 }
 
 void fast_batch_norm_backward(float *dx, const float *dy, const float *x, size_t rows,
                               const struct batch_norm *norm) {
-    for (size_t i = 0; i < rows; i += BLOCK_ROWS)
-        for (size_t j = 0, at = i * norm->columns; j < norm->columns; j += LANES)
-            differentiate_strip(dx + at, dy + at, x + at, size_min(rows - i, BLOCK_ROWS), norm, j,
-                                norm->columns - j);
+    const struct batch_norm n = *norm;
+    for (size_t i = 0; i < rows; i++, x += n.columns, dy += n.columns, dx += n.columns) {
+        for (size_t j = 0; j < n.columns; j += LANES) {
+            const size_t left = n.columns - j;
+            vec centred = vec_load_upto(x + j, left) - vec_load_upto(n.mean + j, left);
+            vec trend = vec_fma(centred, vec_load_upto(n.dy_slope + j, left),
+                                vec_load_upto(n.dy_mean + j, left));
+            vec_store_upto(
+                dx + j, (vec_load_upto(dy + j, left) - trend) * vec_load_upto(n.factor + j, left),
+                left);
+        }
+    }
 }
 
 /* Zero past the row's end. */
