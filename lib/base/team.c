@@ -209,13 +209,16 @@ static void share_out(struct team *team, size_t size, size_t count) {
             sched_yield();
 }
 
-static void run_task(struct team *team, size_t threads, size_t count, struct team_task task) {
+static void run_task(struct team *team, size_t threads, size_t count,
+                     const struct team_task *task) {
+    if (count == 0)
+        return;
     uint64_t mode = processor_flush_denormals();
     size_t size = size_min(atomic_load(&team->size), threads);
     if (size <= 1 || count <= 1) {
-        perform(&task, 0, count, 0);
+        perform(task, 0, count, 0);
     } else {
-        team->task = task;
+        team->task = *task;
         team->scope = abandon_current;
         share_out(team, size, count);
     }
@@ -224,10 +227,10 @@ static void run_task(struct team *team, size_t threads, size_t count, struct tea
 
 void team_run_on(struct team *team, size_t threads, size_t count, tile_function *function,
                  void *context) {
-    run_task(team, threads, count, (struct team_task){.each_tile = function, .context = context});
+    run_task(team, threads, count, &(struct team_task){.each_tile = function, .context = context});
 }
 
 void team_run_in_runs(struct team *team, size_t threads, size_t count, run_function *function,
                       void *context) {
-    run_task(team, threads, count, (struct team_task){.each_run = function, .context = context});
+    run_task(team, threads, count, &(struct team_task){.each_run = function, .context = context});
 }

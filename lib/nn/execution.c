@@ -49,9 +49,12 @@ static double *shard_sums(const struct execution *run, size_t shard) {
     return (double *)memory_at(run, shards->offset + shard * shards->bytes + shards->sums_offset);
 }
 
+/* A choice between two whole packings would go through the stack, which stalls every call. */
 static struct packing packing_of(const struct execution *run, enum coverage coverage,
                                  size_t length) {
-    return coverage == COVERS_ALL ? (struct packing){length} : run->wave.packings[coverage];
+    const struct packing *packed = &run->wave.packings[coverage];
+    return (struct packing){coverage == COVERS_ALL ? length : packed->length, packed->starts,
+                            packed->places};
 }
 
 static size_t count_units(const struct execution *run, const struct phase *phase) {
@@ -76,11 +79,8 @@ static size_t bytes_before(const struct execution *run, const struct buffer *buf
     return packing_start(packing, unit) * (buffer->row_bytes / packing->length);
 }
 
-/* The part of a buffer from one of the phase's units on. */
-static void *locate(const struct execution *run, const struct buffer *buffer, size_t unit,
-                    size_t thread) {
-    if (!buffer)
-        return NULL;
+static void *locate_part(const struct execution *run, const struct buffer *buffer, size_t unit,
+                         size_t thread) {
     const struct phase *phase = run->phase;
     if (buffer->local)
         return thread_memory(run, thread) + phase->locals_offset +
@@ -88,6 +88,13 @@ static void *locate(const struct execution *run, const struct buffer *buffer, si
     const size_t earlier_waves = buffer->kept ? run->wave.first_row * buffer->row_bytes : 0;
     return memory_at(run, run->plan->buffers_offset + buffer->offset + earlier_waves +
                               bytes_before(run, buffer, unit));
+}
+
+/* The part of a buffer from one of the phase's units on. Most operands are absent, and those are
+ * not worth a call. */
+static inline void *locate(const struct execution *run, const struct buffer *buffer, size_t unit,
+                           size_t thread) {
+    return buffer ? locate_part(run, buffer, unit, thread) : NULL;
 }
 
 static struct call call_for(const struct execution *run, size_t thread) {
@@ -113,25 +120,25 @@ static void set_node(struct call *call, const struct execution *run, const struc
 }
 
 static void set_units(struct call *call, const struct execution *run,
-                      const struct instruction *instruction, struct slice units) {
+                      const struct instruction *instruction, size_t first, size_t count) {
     set_node(call, run, instruction->node);
     call->packing = packing_of(run, instruction->coverage, instruction->length);
     call->x_packing = packing_of(run, instruction->x_coverage, instruction->x_length);
     if (instruction->cut == CUT_POSITIONS) {
-        call->first_position = units.first;
-        call->positions = units.count;
+        call->first_position = first;
+        call->positions = count;
         return;
     }
-    call->first_row = units.first;
-    call->rows = units.count;
-    call->first_position = packing_start(&call->packing, units.first);
-    call->positions = packing_count(&call->packing, units.first, units.count);
+    call->first_row = first;
+    call->rows = count;
+    call->first_position = packing_start(&call->packing, first);
+    call->positions = packing_count(&call->packing, first, count);
 }
 
 static void execute(const struct execution *run, const struct instruction *instruction,
                     struct call *call, struct slice units, size_t thread) {
     struct buffer *const *operands = instruction->operands;
-    set_units(call, run, instruction, units);
+    set_units(call, run, instruction, units.first, units.count);
     call->y = locate(run, operands[OPERAND_Y], units.first, thread);
     call->dy = locate(run, operands[OPERAND_DY], units.first, thread);
     call->saved = locate(run, operands[OPERAND_SAVED], units.first, thread);
@@ -188,9 +195,9 @@ static void set_gradients(const struct execution *run, const struct instruction 
     unsigned clear = first_group ? instruction->starts_gradients : 0;
     call->fresh_gradients = clear & instruction->schedule->fresh_params;
     clear &= ~instruction->schedule->fresh_params;
-    for (size_t i = 0; i < NODE_PARAMS_MAX; i++) {
-        call->gradients[i] =
-            i < node->param_count ? shard_gradient(run, shard, node->params[i]) : NULL;
+    memset(call->gradients, 0, sizeof call->gradients);
+    for (size_t i = 0; i < node->param_count; i++) {
+        call->gradients[i] = shard_gradient(run, shard, node->params[i]);
         if (clear >> i & 1 && call->gradients[i])
             memset(call->gradients[i], 0, node->params[i]->size * sizeof(float));
     }
@@ -302,7 +309,7 @@ static void run_rounds(struct execution *run) {
     const struct cpu_operations *cpu = &at->node->type->cpu;
     const char *const *rounds = at->schedule->tilings[at->pass].rounds;
     struct call call = {.training = run->plan->training};
-    set_units(&call, run, at, (struct slice){0, run->batch->rows});
+    set_units(&call, run, at, 0, run->batch->rows);
     const size_t chunks = cpu->chunks ? cpu->chunks(at->node, at->pass, &call) : 1;
     run->sent_gradients |= at->pass == PASS_BACKWARD && !abandon_has_begun();
     for (; call.chunk < chunks; call.chunk++) {
