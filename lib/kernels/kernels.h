@@ -68,8 +68,13 @@ enum {
     MATMUL_LARGE_SCRATCH_FLOATS = 5 * MATMUL_SCRATCH_FLOATS,
 };
 
+enum {
+    MATMUL_PACK_COLUMNS = 64
+};
+
 typedef void matmul_kernel(const struct matmul *product, float *scratch);
-/* Rearranges `b` for many products with it. Only what describes `b` is looked at. */
+/* Rearranges `b` for many products with it. Only what describes `b` is looked at. It may be
+ * done in pieces that begin at multiples of MATMUL_PACK_COLUMNS, which then lie end to end. */
 typedef void matmul_pack_kernel(float *packed, const struct matmul *product);
 /* The product of `a` and `b` rounded to bfloat16, with the scratch of a `large` one. A sum is a
  * float that starts from c or 0 and takes its terms in the order of vdpbf16ps: 1, 0, 3, 2 and so

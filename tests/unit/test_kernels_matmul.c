@@ -28,6 +28,11 @@ static struct matmul draw_shape(struct trial *t) {
                       draw(t, 0, 40)};
     if (one_in(t, 3))
         sizes[draw(t, 0, 2)] = draw(t, 100, 700);
+    if (one_in(t, 8)) { /* a band of a kernel's gradient */
+        sizes[0] = draw(t, 1, 70);
+        sizes[1] = draw(t, 120, 200);
+        sizes[2] = draw(t, 0, 300);
+    }
     if (one_in(t, 4)) { /* a slim one */
         sizes[0] = one_in(t, 2) ? 16 * draw(t, 1, 9) : sizes[0];
         sizes[1] = draw(t, 1, 4);
@@ -36,7 +41,7 @@ static struct matmul draw_shape(struct trial *t) {
     struct matmul p = {sizes[0], sizes[1], sizes[2]};
     p.transpose_a = one_in(t, 2);
     p.transpose_b = one_in(t, 2);
-    p.a_stride = (p.transpose_a ? p.m : p.k) + draw(t, 0, 2);
+    p.a_stride = (p.transpose_a ? p.m : p.k) + (one_in(t, 2) ? 67 : draw(t, 0, 2));
     p.b_stride = (p.transpose_b ? p.k : p.n) + 35 * draw(t, 0, 2);
     p.c_stride = p.n + draw(t, 0, 2);
     if (p.n <= 4 && !p.transpose_b && one_in(t, 2))

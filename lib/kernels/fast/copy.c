@@ -1,13 +1,6 @@
 /* Copies and transposes of matrices, a square of vectors at a time. */
 #include "kernels/fast/copy.h"
 
-void copy_block(float *to, size_t to_stride, struct matrix_block from) {
-    for (size_t i = 0; i < from.rows; i++)
-        for (size_t j = 0; j < from.columns; j += LANES)
-            vec_store(to + i * to_stride + j,
-                      vec_load_upto(from.values + i * from.stride + j, from.columns - j));
-}
-
 INLINE void transpose_square(float *to, size_t to_stride, struct matrix_block from, bool add) {
     vec square[LANES];
     UNROLLED

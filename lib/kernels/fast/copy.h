@@ -21,7 +21,16 @@ struct matrix_block {
 };
 
 /* These two fill each row that they write up to a whole number of vectors, with zeros. */
-void copy_block(float *to, size_t to_stride, struct matrix_block from) PER_SET(copy_block);
+INLINE void copy_block(float *to, size_t to_stride, struct matrix_block from) {
+    const size_t rest = from.columns % LANES, whole = from.columns - rest;
+    for (size_t i = 0; whole && i < from.rows; i++)
+        for (size_t j = 0; j < whole; j += LANES)
+            vec_store(to + i * to_stride + j, vec_load(from.values + i * from.stride + j));
+    for (size_t i = 0; rest && i < from.rows; i++) /* apart, so that its mask is made only once */
+        vec_store(to + i * to_stride + whole,
+                  vec_load_head(from.values + i * from.stride + whole, rest));
+}
+
 void copy_transposed(float *to, size_t to_stride, struct matrix_block from)
     PER_SET(copy_transposed);
 

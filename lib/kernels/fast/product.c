@@ -19,32 +19,52 @@ struct panel {
     const struct product *product;
     size_t column, columns;
     const float *b;
+    size_t b_k;
+    const float *next; /* the panel to prefetch, or NULL */
+    size_t next_k;
     /* A tile prefetches one cache line at each turn of its loop. */
     const float *prefetch;
     size_t prefetch_step;
+    bool copies;
+};
+
+/* What a tile does besides its arithmetic. */
+enum chore {
+    NO_CHORE,
+    PREFETCHING,
+    COPYING,
 };
 
 INLINE void tile_multiply(vec sums[MAX_HEIGHT][MAX_WIDTH], const struct product_row *rows,
                           const struct panel *panel, size_t height, size_t width,
-                          bool prefetching) {
+                          enum chore chore) {
     const struct product *p = panel->product;
+    const size_t a_k = p->a_k, b_k = panel->b_k;
+    float *copy = p->b_copy;
+    const float *a[MAX_HEIGHT]; /* which the copy's stores cannot alias */
+    UNROLLED
+    for (size_t i = 0; i < height; i++)
+        a[i] = rows[i].a;
     const float *next = panel->prefetch;
     const size_t next_k = panel->prefetch_step;
     for (size_t run = 0; run < p->runs; run++) {
         size_t offset = run * p->a_run;
         const float *b = panel->b + run * p->b_run;
-        for (size_t k = p->depth; k > 0; k--, offset += p->a_k, b += p->b_k) {
+        for (size_t k = p->depth; k > 0; k--, offset += a_k, b += b_k) {
             vec factors[MAX_WIDTH];
             UNROLLED
             for (size_t v = 0; v < width; v++)
                 factors[v] = vec_load(b + v * LANES);
-            if (prefetching) {
+            UNROLLED
+            for (size_t v = 0; chore == COPYING && v < width; v++, copy += LANES)
+                vec_store(copy, factors[v]);
+            if (chore == PREFETCHING) {
                 __builtin_prefetch(next, 0, 2);
                 next += next_k;
             }
             UNROLLED
             for (size_t i = 0; i < height; i++) {
-                vec factor = vec_splat(rows[i].a[offset]);
+                vec factor = vec_splat(a[i][offset]);
                 UNROLLED
                 for (size_t v = 0; v < width; v++)
                     sums[i][v] = vec_fma(factor, factors[v], sums[i][v]);
@@ -102,10 +122,12 @@ INLINE void run_tile(const struct product_row *rows, const struct panel *panel, 
         for (size_t i = 0; i < height * width; i++)
             __builtin_prefetch(rows[i / width].c + panel->column + i % width * LANES, 1);
     }
-    if (width > 1 && panel->prefetch_step) /* the narrowest tile has no load to spare */
-        tile_multiply(sums, rows, panel, height, width, true);
+    if (width == MAX_WIDTH && panel->copies)
+        tile_multiply(sums, rows, panel, height, width, COPYING);
+    else if (width > 1 && panel->prefetch_step) /* the narrowest tile has no load to spare */
+        tile_multiply(sums, rows, panel, height, width, PREFETCHING);
     else
-        tile_multiply(sums, rows, panel, height, width, false);
+        tile_multiply(sums, rows, panel, height, width, NO_CHORE);
     tile_finish(sums, rows, panel, height, width);
 }
 
@@ -126,9 +148,9 @@ static tile_function *const tiles[MAX_HEIGHT + 1][MAX_WIDTH + 1] = {TILE_SIZES(L
 static void choose_prefetch(struct panel *panel, size_t tile) {
     const struct product *p = panel->product;
     panel->prefetch_step = 0;
-    if (p->next && tile * LINE_FLOATS < panel->columns) {
-        panel->prefetch = p->next + tile * LINE_FLOATS;
-        panel->prefetch_step = p->next_k;
+    if (panel->next && tile * LINE_FLOATS < panel->columns) {
+        panel->prefetch = panel->next + tile * LINE_FLOATS;
+        panel->prefetch_step = panel->next_k;
         return;
     }
     struct prefetch_range range =
@@ -139,19 +161,39 @@ static void choose_prefetch(struct panel *panel, size_t tile) {
     }
 }
 
+static const float *find_panel(const struct product *p, size_t column) {
+    return p->b + (p->b_panel ? column / PRODUCT_PANEL * p->b_panel : column);
+}
+
 static void run_panel(const struct product *p, size_t column, const struct product_row *rows,
                       size_t count) {
-    struct panel panel = {p, column, size_min(PRODUCT_PANEL, p->columns - column)};
-    panel.b = p->b + (p->b_panel ? column / PRODUCT_PANEL * p->b_panel : column);
+    const bool last = column + PRODUCT_PANEL >= p->columns;
+    struct panel panel = {
+        .product = p,
+        .column = column,
+        .columns = size_min(PRODUCT_PANEL, p->columns - column),
+        .b = find_panel(p, column),
+        .b_k = p->b_k,
+        .next = last        ? p->next
+                : p->cold_b ? find_panel(p, column + PRODUCT_PANEL)
+                            : NULL,
+        .next_k = last ? p->next_k : p->b_k,
+    };
     const size_t width = size_div_up(panel.columns, LANES);
     const size_t tile_count = count_tiles(count, width);
     const size_t least = count / tile_count;
     const size_t taller = count % tile_count;
     for (size_t i = 0; i < tile_count; i++) {
-        choose_prefetch(&panel, i);
+        panel.copies = p->b_copy && i == 0;
+        if (!panel.copies)
+            choose_prefetch(&panel, i - (p->b_copy != NULL));
         size_t height = least + (i < taller);
         tiles[height][width](rows, &panel);
         rows += height;
+        if (panel.copies) {
+            panel.b = p->b_copy;
+            panel.b_k = PRODUCT_PANEL;
+        }
     }
 }
 

@@ -22,6 +22,9 @@ struct product {
     const float *b; /* its rows are read up to a whole number of vectors */
     size_t b_run, b_k;
     size_t b_panel; /* between its panels of columns, or 0 if they lie side by side */
+    /* NULL, or room for a panel of b, whose first tile then leaves a compact copy there for the
+     * others. That needs one run, and columns that fill their panels. */
+    float *b_copy;
     float *c;
     size_t c_line, c_row;
 
@@ -30,9 +33,11 @@ struct product {
     const float *bias; /* or NULL */
     bool relu;
 
-    bool cold; /* `c` may not be in cache, so each tile prefetches its part as it starts */
+    bool cold;   /* `c` may not be in cache, so each tile prefetches its part as it starts */
+    bool cold_b; /* so may b, so each panel prefetches the one after it */
 
-    /* NULL, or `depth` rows of a panel that the caller needs next, to be prefetched meanwhile. */
+    /* NULL, or `depth` rows of a panel that the caller needs next, which the last one prefetches.
+     */
     const float *next;
     size_t next_k;
     struct prefetch_list *prefetches; /* what to prefetch after that, or NULL */
