@@ -40,6 +40,8 @@ static const struct layer_case {
      {1, {5}},
      3},
     {"{'type': 'dense', 'units': 33, 'use_bias': false}", {1, {1031}}, 5},
+    /* With so many rows, a band's dx is in two tiles. */
+    {DENSE ", {'type': 'dense', 'units': 221}, {'type': 'dense', 'units': 149}", {1, {5}}, 259},
     /* Large enough for the wide schedule to tile their products. */
     {"{'type': 'dense', 'units': 131}, {'type': 'dense', 'units': 127}", {2, {2, 129}}, 19},
     {"{'type': 'dense', 'units': 17, 'activation': 'relu'}", {2, {2, 971}}, 2},

@@ -1,8 +1,9 @@
 /* y = x kernel + bias over the last axis. It absorbs a ReLU that follows it.
  *
  * A large kernel on flat inputs is read once for few rows, so memory, not arithmetic, sets its
- * pace. Such a layer is weight-tiled: a backward tile takes a band of the kernel's rows and
- * computes that band's dx, its gradient and its update while the band is in cache.
+ * pace. Such a layer is weight-tiled: a backward tile takes a band of the kernel's rows. One round
+ * computes the bands' dx, and packs dy. The next computes each band's gradient, and updates the
+ * band while that is in cache.
  *
  * Weights that one core has just written are slow to reach another. So in training the forward pass
  * is cut along the kernel's rows too, into parts that are then added up, and each thread meets much
@@ -22,6 +23,12 @@ enum {
     BIAS
 };
 
+/* Of a weight-tiled backward pass. */
+enum {
+    ROUND_INPUTS,
+    ROUND_WEIGHTS
+};
+
 enum {
     TILED_WEIGHTS_MIN = 32768,
     /* In a wide model, a smaller kernel may have a gradient in each shard of positions. */
@@ -37,6 +44,7 @@ enum {
     BAND_FEATURES_MIN = 16,
     BAND_FEATURES_MAX = 64,
     BAND_FLOATS = 16384,
+    BAND_ROWS_MAX = 256, /* of dx in one tile */
 };
 
 struct dense {
@@ -105,13 +113,16 @@ static bool build(struct node *node, struct param_list *params, struct error *er
 }
 
 static void tile_by_weights(const struct dense *dense, struct node_schedule *schedule) {
-    const struct tiling tiling = {{"by weights"}};
     size_t band = size_min(band_features(dense, 1), dense->features);
     size_t parts = schedule->training ? count_parts(dense, schedule->max_rows) : 1;
-    schedule->tilings[parts > 1 ? PASS_FORWARD_PARTS : PASS_FORWARD] = tiling;
-    schedule->tilings[PASS_BACKWARD] = tiling;
+    schedule->tilings[parts > 1 ? PASS_FORWARD_PARTS : PASS_FORWARD] =
+        (struct tiling){{"by weights"}};
+    schedule->tilings[PASS_BACKWARD] = (struct tiling){
+        {[ROUND_INPUTS] = "for its inputs", [ROUND_WEIGHTS] = "by weights"},
+        size_mul(matmul_packed_floats(dense->units, 1) * sizeof(float), schedule->max_rows),
+    };
     schedule->streamed_gradients = 1U << KERNEL;
-    schedule->tile_scratch_bytes = band * dense->units * sizeof(float);
+    schedule->tile_scratch_bytes = size_round_up(band * dense->units * sizeof(float), CACHE_LINE);
     schedule->forward_parts = parts > 1 ? parts : 0;
 }
 
@@ -156,6 +167,10 @@ static bool absorb(const struct node *node, struct node_schedule *schedule,
     return true;
 }
 
+static bool trains_kernel(const struct node *node) {
+    return node->params[KERNEL]->role == PARAM_TRAINED;
+}
+
 /* The two products of the backward pass share a round, and those for dx are its first tiles. */
 static size_t count_dx_tiles(const struct dense *dense, const struct call *call) {
     return call->schedule->wants_dx ? product_tiles(call->positions, dense->features) : 0;
@@ -166,9 +181,22 @@ static size_t count_product_tiles(const struct node *node, enum pass pass,
     const struct dense *dense = node->state;
     if (pass == PASS_FORWARD)
         return product_tiles(call->positions, dense->units);
-    const bool trained = node->params[KERNEL]->role == PARAM_TRAINED;
     return count_dx_tiles(dense, call) +
-           (trained ? product_tiles(dense->features, dense->units) : 0);
+           (trains_kernel(node) ? product_tiles(dense->features, dense->units) : 0);
+}
+
+static size_t count_pieces(const struct node *node) {
+    const struct dense *dense = node->state;
+    return trains_kernel(node) ? size_div_up(dense->units, MATMUL_PACK_COLUMNS) : 0;
+}
+
+static size_t count_band_tiles(const struct node *node, const struct call *call) {
+    const struct dense *dense = node->state;
+    const size_t bands = size_div_up(dense->features, band_features(dense, call->rows));
+    if (call->round == ROUND_WEIGHTS)
+        return trains_kernel(node) ? bands : 0;
+    return call->schedule->wants_dx ? bands * size_div_up(call->rows, BAND_ROWS_MAX)
+                                    : count_pieces(node);
 }
 
 static size_t tiles(const struct node *node, enum pass pass, const struct call *call) {
@@ -178,28 +206,22 @@ static size_t tiles(const struct node *node, enum pass pass, const struct call *
     if (tiles_products(call))
         return count_product_tiles(node, pass, call);
     if (pass == PASS_BACKWARD)
-        return size_div_up(dense->features, band_features(dense, rows));
+        return count_band_tiles(node, call);
     size_t parts = pass == PASS_FORWARD_PARTS ? schedule->forward_parts : 1;
     return parts * size_div_up(dense->units, TILE_UNITS) *
            size_div_up(rows, tile_rows(dense, rows, parts));
 }
 
-/* dx for `count` features from `first`, without its rows and its operands. */
-static struct matmul input_product(const struct node *node, size_t first, size_t count) {
+/* Packs the kernel as the product for dx reads it. */
+static void prepare(const struct node *node, const struct call *call) {
     const struct dense *dense = node->state;
-    return (struct matmul){
-        .n = count,
+    const struct matmul product = {
+        .n = dense->features,
         .k = dense->units,
-        .c_stride = dense->features,
-        .a_stride = dense->units,
-        .b = node->params[KERNEL]->value + first * dense->units,
+        .b = node->params[KERNEL]->value,
         .b_stride = dense->units,
         .transpose_b = true,
     };
-}
-
-static void prepare(const struct node *node, const struct call *call) {
-    struct matmul product = input_product(node, 0, ((const struct dense *)node->state)->features);
     call->kernels->matmul_pack(call->shared, &product);
 }
 
@@ -277,12 +299,20 @@ static void backward_rows(const struct node *node, const struct call *call) {
 /* dx for `count` features from `first`. */
 static struct matmul dx_product(const struct node *node, const struct call *call, size_t first,
                                 size_t count) {
-    struct matmul product = input_product(node, first, count);
-    product.m = call->positions;
-    product.c = call->dx[0] + first;
-    product.a = call->dy;
-    product.packed = call->schedule->shared_bytes ? call->shared : NULL;
-    return product;
+    const struct dense *dense = node->state;
+    return (struct matmul){
+        .m = call->positions,
+        .n = count,
+        .k = dense->units,
+        .c = call->dx[0] + first,
+        .c_stride = dense->features,
+        .a = call->dy,
+        .a_stride = dense->units,
+        .b = node->params[KERNEL]->value + first * dense->units,
+        .b_stride = dense->units,
+        .transpose_b = true,
+        .packed = call->schedule->shared_bytes ? call->shared : NULL,
+    };
 }
 
 /* The kernel's gradient for `count` features from `first`. */
@@ -304,16 +334,17 @@ static struct matmul kernel_product(const struct node *node, const struct call *
     };
 }
 
-static void backward_band(const struct node *node, const struct call *call, size_t first,
-                          size_t count, float *gradient, struct prefetch_list *prefetches) {
+static void backward_shard(const struct node *node, const struct call *call) {
+    const struct dense *dense = node->state;
     if (call->dx[0]) {
-        struct matmul product = dx_product(node, call, first, count);
-        product.prefetches = prefetches;
+        struct matmul product = dx_product(node, call, 0, dense->features);
+        product.prefetches = call->prefetches;
         call->kernels->matmul(&product, call->scratch);
     }
-    if (gradient) {
-        struct matmul product = kernel_product(node, call, gradient, first, count);
-        product.prefetches = prefetches;
+    if (call->gradients[KERNEL]) {
+        struct matmul product =
+            kernel_product(node, call, call->gradients[KERNEL], 0, dense->features);
+        product.prefetches = call->prefetches;
         call->kernels->matmul(&product, call->scratch);
     }
 }
@@ -328,36 +359,89 @@ static void backward_tiles(const struct node *node, const struct call *call) {
                           count_dx_tiles(dense, call));
 }
 
-static void backward_by_weights(const struct node *node, const struct call *call) {
+/* The features of a band, which are none past the last. */
+static struct slice find_band(const struct dense *dense, const struct call *call, size_t index) {
+    const size_t band = band_features(dense, call->rows);
+    const size_t first = size_min(index * band, dense->features);
+    return (struct slice){first, size_min(dense->features - first, band)};
+}
+
+static struct prefetch_range band_weights(const struct node *node, struct slice band) {
+    const size_t units = ((const struct dense *)node->state)->units;
+    return (struct prefetch_range){node->params[KERNEL]->value + band.first * units,
+                                   band.count * units};
+}
+
+/* Every band's gradient reads all of dy, so the tiles share out the packing of that. */
+static void pack_dy(const struct node *node, const struct call *call) {
+    const struct dense *dense = node->state;
+    const size_t pieces = count_pieces(node), tiles = count_band_tiles(node, call);
+    const size_t first = call->tile * pieces / tiles * MATMUL_PACK_COLUMNS;
+    const size_t end =
+        size_min((call->tile + 1) * pieces / tiles * MATMUL_PACK_COLUMNS, dense->units);
+    if (first >= end)
+        return;
+    const struct matmul piece = {
+        .n = end - first, .k = call->rows, .b = call->dy + first, .b_stride = dense->units};
+    call->kernels->matmul_pack((float *)call->workspace + matmul_packed_floats(first, call->rows),
+                               &piece);
+}
+
+/* It prefetches the next band, which most likely falls to the same thread. */
+static void multiply_band_dx(const struct node *node, const struct call *call) {
+    const struct dense *dense = node->state;
+    const size_t row_tiles = size_div_up(call->rows, BAND_ROWS_MAX);
+    const struct slice band = find_band(dense, call, call->tile / row_tiles);
+    const struct slice rows =
+        slice_of((struct slice){0, call->rows}, call->tile % row_tiles, row_tiles);
+    struct prefetch_list prefetches = {
+        {band_weights(node, find_band(dense, call, (call->tile + 1) / row_tiles))}, 1};
+    struct matmul product = dx_product(node, call, band.first, band.count);
+    product.m = rows.count;
+    product.a += rows.first * product.a_stride;
+    product.c += rows.first * product.c_stride;
+    product.prefetches = &prefetches;
+    call->kernels->matmul(&product, call->scratch);
+}
+
+static void update_band(const struct node *node, const struct call *call) {
     const struct dense *dense = node->state;
     const struct param *kernel = node->params[KERNEL];
     const struct gradient_sink *sink = &call->batch->sink;
-    const size_t band = band_features(dense, call->rows), first = call->tile * band;
-    const size_t count = size_min(dense->features - first, band);
-    const size_t offset = first * dense->units, floats = count * dense->units;
-    float *gradient =
-        kernel->role == PARAM_TRAINED ? (float *)call->scratch + MATMUL_SCRATCH_FLOATS : NULL;
+    const struct slice band = find_band(dense, call, call->tile);
+    const size_t offset = band.first * dense->units, floats = band.count * dense->units;
+    /* The gradient comes first. The processor prefetches far past its end, and would otherwise take
+     * lines from the next thread's scratch. */
+    float *gradient = call->scratch;
+    float *scratch = gradient + call->schedule->tile_scratch_bytes / sizeof(float);
 
-    /* The product for dx reads the weights first, so it prefetches those of the next band, which
-     * most likely falls to the same thread. */
-    size_t ahead = call->dx[0] ? offset + floats : offset;
-    struct prefetch_list prefetches = {
-        {{kernel->value + ahead, size_min(floats, kernel->size - ahead)}}, 1};
-    if (gradient && sink->prefetch)
+    struct prefetch_list prefetches = {{band_weights(node, band)}, 1};
+    if (sink->prefetch)
         sink->prefetch(sink->context, kernel, offset, floats, &prefetches);
-    backward_band(node, call, first, count, gradient, &prefetches);
-    if (gradient)
-        sink->take(sink->context, kernel, offset, floats, gradient);
+    struct matmul product = kernel_product(node, call, gradient, band.first, band.count);
+    product.packed = call->workspace;
+    product.prefetches = &prefetches;
+    call->kernels->matmul(&product, scratch);
+    sink->take(sink->context, kernel, offset, floats, gradient);
+}
+
+static void backward_by_weights(const struct node *node, const struct call *call) {
+    if (call->round == ROUND_WEIGHTS) {
+        update_band(node, call);
+        return;
+    }
+    if (call->dx[0])
+        multiply_band_dx(node, call);
+    pack_dy(node, call);
 }
 
 static void backward(const struct node *node, const struct call *call) {
-    const struct dense *dense = node->state;
     if (tiles_products(call))
         backward_tiles(node, call);
     else if (tiles_weights(call))
         backward_by_weights(node, call);
     else
-        backward_band(node, call, 0, dense->features, call->gradients[KERNEL], call->prefetches);
+        backward_shard(node, call);
 }
 
 static const char *write_onnx(struct onnx_builder *b, const struct node *node,
