@@ -338,6 +338,31 @@ Test(kernels_conv, tiles_round_as_their_methods_should) {
     run_trials(check_tiled_reals, 2);
 }
 
+/* Too large for the plain table, so it is compared with the methods of small convolutions. Each of
+ * its products has several blocks of k and several strips in a tile. */
+static void check_long_blocks(struct trial *t) {
+    const struct conv conv = {square_window(4, 81), 130};
+    const struct problem p = problem_of(t, conv, 600, false);
+    struct result expected = forward(t, t->kernels, &p);
+    backward(&expected, t, t->kernels, &p, 3);
+    for (size_t i = 0; i < p.weight_floats; i++)
+        expected.dweights[i] -= p.weights[i];
+    const float *results[] = {expected.y, expected.dx, expected.dweights};
+    for (enum conv_product product = CONV_Y; product <= CONV_DWEIGHTS; product++) {
+        const struct tiled_conv tiled = tiled_of(&p, product);
+        const struct conv_tiling tiling = conv_tiling_of(&tiled);
+        cr_assert(tiling.winograd && tiling.depth_blocks > 1 &&
+                  axis_block(tiling.columns, 0).count > CONV_STRIP);
+        cr_expect_leq(relative_error(run_tiles(t, t->kernels, &p, product), results[product],
+                                     result_floats(&p, product)),
+                      3e-6, "%s, product %d", t->kernels->name, product);
+    }
+}
+
+Test(kernels_conv, winograds_tiles_add_up_several_blocks) {
+    run_trials(check_long_blocks, 1);
+}
+
 /* The whole batch has its weights packed ahead, and its last image alone has its inputs. */
 static void check_image_alone(struct trial *t) {
     struct conv conv = {square_window(7, 70), 70};

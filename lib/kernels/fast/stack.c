@@ -44,6 +44,7 @@ INLINE void run_tile(float *c, const float *a, const float *b, const struct stac
         sums[i / width][i % width] = vec_zero();
     size_t k = s->depth;
     for (; pace && k >= PACE_DEPTH; k -= PACE_DEPTH, pace->position += pace->step) {
+        /* NOLINTNEXTLINE(performance-no-int-to-ptr) */
         __builtin_prefetch((const void *)pace->lines[pace->position >> PACE_BITS], 0, 1);
 #pragma GCC unroll 1 /* or GCC spills sums */
         for (size_t i = 0; i < PACE_DEPTH; i++, a += s->a_k, b += s->b_k)

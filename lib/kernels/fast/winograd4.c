@@ -140,7 +140,7 @@ struct plane {
 /* Above or left of the image, coordinates have wrapped around. */
 INLINE void find_pixels(const float **pixels, size_t size, struct plane plane, size_t top,
                         size_t left) {
-    for (size_t i = top; i != top + size; i++) {
+    for (size_t i = top, done = 0; done < size; i++, done++) {
         UNROLLED
         for (size_t j = 0; j < size; j++)
             *pixels++ = i < plane.height && left + j < plane.width

@@ -111,9 +111,8 @@ static struct conv_tiles tiles_of(const struct node *node, const struct call *ca
         &(struct tiled_conv){fused_conv(node, call->schedule), product, call->rows});
 }
 
-static size_t count_dz_tiles(const struct node *node, const struct call *call) {
-    bool wanted = call->schedule->fused_relu || trains(node, BIAS);
-    return wanted ? size_min(call->positions, WIDE_TILES) : 0;
+static size_t count_dz_tiles(const struct call *call) {
+    return size_min(call->positions, WIDE_TILES);
 }
 
 size_t convolution_tiles(const struct node *node, enum pass pass, const struct call *call) {
@@ -126,7 +125,7 @@ size_t convolution_tiles(const struct node *node, enum pass pass, const struct c
     const struct conv_tiles dweights =
         trains(node, KERNEL) ? tiles_of(node, call, CONV_DWEIGHTS) : none;
     const size_t counts[] = {
-        [FIND_DZ] = count_dz_tiles(node, call),
+        [FIND_DZ] = call->schedule->fused_relu || trains(node, BIAS) ? count_dz_tiles(call) : 0,
         [PACK_DX] = dx.packing,
         [FIND_DX] = dx.multiplying,
         [FIND_DWEIGHTS] = dweights.multiplying,
@@ -156,7 +155,7 @@ static void forward_tile(const struct node *node, const struct call *call) {
 static void find_dz(const struct node *node, const struct call *call) {
     const size_t filters = shape_last(&node->shape), step = size_div_up(4096, filters);
     const struct slice own =
-        slice_of((struct slice){0, call->positions}, call->tile, count_dz_tiles(node, call));
+        slice_of((struct slice){0, call->positions}, call->tile, count_dz_tiles(call));
     for (size_t done = 0; done < own.count; done += step) {
         const size_t at = (own.first + done) * filters, pixels = size_min(step, own.count - done);
         if (call->schedule->fused_relu)
@@ -174,8 +173,8 @@ static void send_gradients(const struct node *node, const struct call *call,
     const struct gradient_sink *sink = &call->batch->sink;
     const size_t filters = dweights->conv.filters;
     if (trains(node, BIAS) && call->tile == 0) {
-        call->kernels->sum_rows(call->workspace, call->workspace, count_dz_tiles(node, call),
-                                filters, filters, false);
+        call->kernels->sum_rows(call->workspace, call->workspace, count_dz_tiles(call), filters,
+                                filters, false);
         sink->take(sink->context, node->params[BIAS], 0, filters, call->workspace);
         return;
     }
