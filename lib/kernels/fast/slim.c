@@ -5,7 +5,7 @@
 #include "kernels/fast/product.h"
 
 enum {
-    COLUMNS_MAX = LANES / 4,
+    COLUMNS_MAX = LANES == 8 ? 3 : LANES / 4, /* AVX2 has the registers for three */
     HEIGHT = 4,
 };
 
