@@ -55,7 +55,7 @@ static size_t result_at(const struct head *h, size_t position) {
 }
 
 static struct matrix_block part_of(const struct head *h, const float *qkv, enum attention_part part,
-                                   struct position_range positions) {
+                                   struct slice positions) {
     return (struct matrix_block){qkv + part_at(h, part, positions.first), positions.count, h->depth,
                                  ATTENTION_PARTS * h->width};
 }
@@ -94,7 +94,7 @@ static void pack(float *to, const struct head *h, struct matrix_block from, floa
 
 /* The keys carry the factor that turns a product into a score. */
 static void pack_keys(float *keys, float *values, const struct head *h, const float *qkv,
-                      struct position_range range) {
+                      struct slice range) {
     pack(keys, h, part_of(h, qkv, ATTENTION_KEY, range), h->scale * (float)M_LOG2E);
     pack(values, h, part_of(h, qkv, ATTENTION_VALUE, range), 1);
 }
@@ -179,7 +179,7 @@ static void score(float *scores, const struct head *h, struct score_tile t, cons
 
 /* A span of queries, with their softmax and their weighted sums so far. */
 struct held_queries {
-    struct position_range range;
+    struct slice range;
     float *columns; /* a [depth, queries] for each tile */
     float *sums;
     float peaks[SPAN], totals[SPAN];
@@ -187,7 +187,7 @@ struct held_queries {
 
 /* A tile of keys, as it goes by. */
 struct passing_keys {
-    struct position_range range;
+    struct slice range;
     float *keys, *values;
 };
 
@@ -231,7 +231,7 @@ static void attend(struct held_queries *held, const struct passing_keys *passing
 }
 
 static void hold_queries(struct held_queries *held, const struct head *h, const float *qkv) {
-    const struct position_range range = held->range;
+    const struct slice range = held->range;
     for (size_t i = 0; i < range.count; i += TILE)
         copy_transposed(
             held->columns + i * h->depth, TILE,
@@ -242,7 +242,7 @@ static void hold_queries(struct held_queries *held, const struct head *h, const 
 
 static void release_queries(float *y, float *saved, struct held_queries *held,
                             const struct head *h) {
-    const struct position_range range = held->range;
+    const struct slice range = held->range;
     float *inverses = held->totals;
     for (size_t i = 0; i < range.count; i += LANES) {
         vec_store(inverses + i, inverse_of(vec_load(held->totals + i)));
@@ -258,7 +258,7 @@ static void release_queries(float *y, float *saved, struct held_queries *held,
 }
 
 static void forward_span(float *y, float *saved, const float *qkv, const struct head *h,
-                         struct position_range queries, float *scratch) {
+                         struct slice queries, float *scratch) {
     struct held_queries held;
     held.range = queries;
     held.columns = take(&scratch, size_round_up(queries.count, TILE) * h->depth);
@@ -297,13 +297,13 @@ void fast_attention_forward(float *y, float *saved, const float *qkv, const stru
 
 /* A span of keys, with their gradients so far. */
 struct held_keys {
-    struct position_range range;
+    struct slice range;
     float *keys, *values, *dkeys, *dvalues;
 };
 
 /* A tile of queries, as it goes by. Each one's dy is divided by its total. */
 struct passing_queries {
-    struct position_range range;
+    struct slice range;
     float *rows, *dy_rows, *drows; /* [queries, depth] */
     float *columns, *dy_columns;   /* [depth, queries] */
     float means[TILE];             /* of the gradients of each one's weights, which is y . dy */
@@ -311,7 +311,7 @@ struct passing_queries {
 
 static void take_dy(struct passing_queries *passing, const struct attention_gradients *g,
                     const struct head *h) {
-    const struct position_range range = passing->range;
+    const struct slice range = passing->range;
     const size_t depth = h->depth, width = h->width, by_depth = h->by_depth;
     const float *inverses = g->saved + h->inverses_at + range.first;
     const float *dy = g->dy + result_at(h, range.first), *y = g->y + result_at(h, range.first);
@@ -390,7 +390,7 @@ struct destination {
 };
 
 static void backward_span(const struct attention_gradients *g, struct destination dqueries,
-                          const struct head *h, struct position_range keys, float *scratch) {
+                          const struct head *h, struct slice keys, float *scratch) {
     const size_t span = attention_padded(keys.count) * h->by_depth, tile = TILE * h->by_depth;
     const struct held_keys held = {keys, scratch, scratch + span, scratch + 2 * span,
                                    scratch + 3 * span};

@@ -7,6 +7,7 @@
 #include <float.h>
 #include <math.h>
 
+#include "base/partition.h"
 #include "kernels/fast/copy.h"
 #include "kernels/fast/stack.h"
 
@@ -16,19 +17,15 @@ enum {
     BAND = ATTENTION_GRAIN,
 };
 
-struct position_range {
-    size_t first, count;
-};
-
 struct score_tile {
-    struct position_range queries, keys;
+    struct slice queries, keys;
 };
 
-INLINE struct position_range range_from(size_t first, size_t most, size_t end) {
-    return (struct position_range){first, size_min(most, end - first)};
+INLINE struct slice range_from(size_t first, size_t most, size_t end) {
+    return (struct slice){first, size_min(most, end - first)};
 }
 
-INLINE size_t end_of(struct position_range range) {
+INLINE size_t end_of(struct slice range) {
     return range.first + range.count;
 }
 
