@@ -55,7 +55,7 @@ struct call {
     /* A backward pass gets x and y only if the node's schedule says that it reads them. */
     const float *x[INPUTS_MAX];
     float *y;
-    float *dy;             /* any backward pass that is not tiled may change it */
+    float *dy;             /* a backward pass may change it; a tile, only its own share */
     float *dx[INPUTS_MAX]; /* to be overwritten */
     /* To be added to. One is NULL if its parameter is frozen, or its gradient is streamed. A
      * tiled pass gets only its `whole_gradients`. */

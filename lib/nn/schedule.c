@@ -12,7 +12,8 @@ enum {
     SHARDED_WEIGHTS_MAX = 5 << 19,
 };
 
-/* The forward pass of a row that is worth cutting into tiles, where there are too few rows. */
+/* The forward pass of a row that is worth cutting into tiles, where there are too few rows. Work
+ * that is faster by rows counts against that. */
 static const double wide_row_flops = 2.5e8;
 
 bool schedule_absorb_relu(struct node_schedule *schedule, const struct node *next) {
@@ -107,7 +108,8 @@ bool schedule_suits_wide(const struct graph *graph, const struct duty *duties, s
     for (size_t i = 0; i < graph->node_count; i++) {
         if (duty_runs(schedules[i].duty) && node_length(graph->nodes[i]) > 1)
             weights = size_add(weights, schedule_multiplied_weights(graph->nodes[i]));
-        flops += schedule_is_tiled(&schedules[i], PASS_FORWARD) ? 0 : schedules[i].flops;
+        if (!schedule_is_tiled(&schedules[i], PASS_FORWARD))
+            flops += schedules[i].prefers_rows ? -schedules[i].flops : schedules[i].flops;
     }
     free(schedules);
     return weights > SHARDED_WEIGHTS_MAX || (rows < WIDE_TILES && flops >= wide_row_flops);

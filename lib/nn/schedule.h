@@ -78,9 +78,10 @@ struct node_schedule {
     size_t forward_parts;
 
     /* Its place among the phases. */
-    bool own_phase;  /* its backward pass runs between barriers, on as many rows as fit */
-    bool mixes_rows; /* a row's result may depend on the others, so the batch is a single wave */
-    bool prefetches; /* it computes for long on little memory, so it can prefetch for others */
+    bool own_phase;    /* its backward pass runs between barriers, on as many rows as fit */
+    bool mixes_rows;   /* a row's result may depend on the others, so the batch is a single wave */
+    bool prefers_rows; /* it would be much slower in a wide schedule */
+    bool prefetches;   /* it computes for long on little memory, so it can prefetch for others */
 
     /* The nodes after it whose work it has absorbed. Each of those is a view. */
     bool fused_relu;

@@ -103,6 +103,8 @@ void convolution_schedule(const struct node *node, struct node_schedule *schedul
         schedule->wants_dx ? size_mul(conv_packed_floats(&conv), sizeof(float)) : 0;
     schedule->scratch_bytes = size_mul(conv_scratch_floats(&conv), sizeof(float));
     schedule->prefetches = true;
+    /* Tiles fuse no pool, and copy patches, which few filters do not repay. */
+    schedule->prefers_rows = schedule->fused_pool || conv.filters < 16;
 }
 
 static struct conv_tiles tiles_of(const struct node *node, const struct call *call,

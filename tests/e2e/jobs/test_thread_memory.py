@@ -8,7 +8,7 @@ from support.harness import tiny_spec
 CONV = {"type": "conv2d", "filters": 32, "kernel": 3, "activation": "relu"}
 FLATTEN, HEAD = {"type": "flatten"}, {"type": "dense", "units": 3}
 MODELS = {
-    "one image, and a head with many tiles": ([96, 96, 3], [CONV, CONV, FLATTEN, HEAD]),
+    "one image, and a head with many tiles": ([128, 128, 3], [CONV, CONV, FLATTEN, HEAD]),
     "a wide layer with one tile": ([16], [{"type": "dense", "units": 500_000}, HEAD]),
 }
 
