@@ -31,6 +31,7 @@ enum {
     TILE_MASK = (1 << TILE_BITS) - 1,
     IN_RUNS = 2 * TEAM_MAX, /* among the bits of the threads */
 };
+static_assert(2 * IN_RUNS <= 1 << (64 - 2 * TILE_BITS), "a share fits its word");
 
 struct team_thread {
     alignas(CACHE_LINE) _Atomic uint64_t share;

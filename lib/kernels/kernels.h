@@ -47,8 +47,6 @@ struct matmul {
     const float *bias; /* or NULL */
     bool relu;
     bool accumulate; /* never with `bias` or `relu` */
-    /* A row of c must have the same bits whatever other rows there are, and however many. */
-    bool independent_rows;
     /* It is a part of a product too large for the caches, which gives the same bits however that is
      * cut into parts. */
     bool large;

@@ -122,8 +122,7 @@ struct stored_run {
 static struct stored_run run_at(const struct node *node, const struct call *call, size_t position) {
     const size_t length = call->packing.length, width = node_size(node) / length;
     const size_t place = call_place(call, position);
-    const size_t positions =
-        call->packing.places ? 1 : size_min(length - place % length, call->positions - position);
+    const size_t positions = call_run(call, position);
     float *row = call->batch->frozen_outputs[place / length] + call->schedule->duty.offset;
     return (struct stored_run){row + place % length * width, positions, positions * width};
 }

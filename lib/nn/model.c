@@ -46,9 +46,10 @@ static void plan_executor(struct executor *executor, const struct model *model,
     executor->bfloat16_products =
         options->precision == PRECISION_MIXED_BFLOAT16 && options->kernels->native_bfloat16;
     plan_init(&executor->plan, model->graph, &program);
-    /* With packing or waves, how many rows a product has depends on the other examples. */
-    executor->independent_rows =
-        !training && (executor->plan.wide || executor->plan.program.coverage_rule.length);
+    /* An example's results must not depend on the others in its request. With packing or waves,
+     * even a batch of fixed size has products whose number of rows does. */
+    const bool uneven = executor->plan.wide || executor->plan.program.coverage_rule.length;
+    executor->independent_rows = options->predicts || (uneven && !training);
 }
 
 static size_t threads_for(const struct model *model, const struct plan *plan) {

@@ -15,7 +15,7 @@ enum {
     SHARD_FLOPS_PER_WEIGHT = 640,
     FEW_SHARDS = 8,
     FEW_SHARDS_FLOPS_PER_WEIGHT = 48,
-    /* Beside weight-tiled layers the copies are a small part of a step, and few shards would hold
+    /* Beside tiled layers the copies are a small part of a step, and few shards would hold
      * up many threads. */
     TILED_FLOPS_PER_WEIGHT = 2 * SHARD_FLOPS_PER_WEIGHT,
     SHARD_ROWS_MIN = 8,
@@ -34,6 +34,9 @@ enum {
      * should use each weight for a thousand positions. */
     WAVE_FLOPS_PER_WEIGHT = 2 * 1000,
 };
+
+/* How much larger a wave's buffers may be for the sake of taking more rows. */
+static const double roomy_growth = 1.25;
 
 /* The forward pass of one row, and the gradients that each shard of rows has a copy of. */
 struct row_work {
@@ -183,46 +186,43 @@ static void plan_waves_of(struct plan *plan, const struct graph *graph, size_t b
 }
 
 /* A wide plan holds the activations of all its rows at once, so a large batch goes through it in
- * waves, unless some layer needs the whole of it. */
-static size_t choose_wave_rows(const struct plan *plan, const struct graph *graph, size_t given) {
+ * waves, unless some layer needs the whole of it. Returns how many padded rows a wave has. */
+static size_t choose_wave_rows(const struct graph *graph, struct schedule_options options) {
+    const size_t rows = options.rows, given = options.packed_rows;
+    struct coverage_rule rule;
+    options.packed_rows = rows;
+    struct node_schedule *schedules = schedule_graph(graph, &options, &rule);
+    bool whole = !options.wide;
     double flops = 0, weights = 1;
     for (size_t i = 0; i < graph->node_count; i++) {
-        const struct node *node = graph->nodes[i];
-        const struct node_schedule *schedule = &plan->program.schedules[i];
-        if (!duty_runs(schedule->duty))
+        if (!duty_runs(schedules[i].duty))
             continue;
-        if (!plan->wide || schedule->mixes_rows)
-            return plan->rows;
-        flops += schedule->flops * (double)plan->rows;
-        weights += (double)schedule_multiplied_weights(node);
+        whole |= schedules[i].mixes_rows;
+        flops += schedules[i].flops * (double)rows;
+        weights += (double)schedule_multiplied_weights(graph->nodes[i]);
     }
-    const double waves = fmin(fmax(flops / weights / WAVE_FLOPS_PER_WEIGHT, 1), (double)plan->rows);
-    return given ? size_min(given, plan->rows) : size_div_up(plan->rows, (size_t)waves);
+    free(schedules);
+    const double waves = fmin(fmax(flops / weights / WAVE_FLOPS_PER_WEIGHT, 1), (double)rows);
+    return whole ? rows : given ? size_min(given, rows) : size_div_up(rows, (size_t)waves);
 }
 
 void plan_init(struct plan *plan, const struct graph *graph,
                const struct program_options *options) {
     const size_t rows = options->schedule.rows;
-    struct program_options chosen = *options;
-    struct schedule_options *wave = &chosen.schedule;
-    wave->packed_rows = rows;
-    plan_waves_of(plan, graph, rows, &chosen);
-    wave->packed_rows = choose_wave_rows(plan, graph, options->schedule.packed_rows);
-    if (wave->packed_rows == rows)
+    struct program_options wave = *options;
+    wave.schedule.rows = wave.schedule.packed_rows = choose_wave_rows(graph, options->schedule);
+    plan_waves_of(plan, graph, rows, &wave);
+    if (!plan_has_waves(plan) || !plan->program.coverage_rule.length)
         return;
 
-    /* A wave of short sequences may have the whole batch's rows, if that takes little more. */
+    /* A wave of short sequences may have more rows, if their unpacked buffers take little more. */
     struct plan roomy;
-    plan_done(plan);
-    plan_waves_of(&roomy, graph, rows, &chosen);
-    wave->rows = wave->packed_rows;
-    plan_waves_of(plan, graph, rows, &chosen);
-    if (roomy.program.coverage_rule.length && roomy.buffers_bytes / 5 * 4 <= plan->buffers_bytes) {
-        plan_done(plan);
+    wave.schedule.rows = size_min(rows, size_mul(plan->rows, plan->program.coverage_rule.length));
+    plan_waves_of(&roomy, graph, rows, &wave);
+    const bool fits = (double)roomy.buffers_bytes <= roomy_growth * (double)plan->buffers_bytes;
+    plan_done(fits ? plan : &roomy);
+    if (fits)
         *plan = roomy;
-    } else {
-        plan_done(&roomy);
-    }
 }
 
 void plan_done(struct plan *plan) {

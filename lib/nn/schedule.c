@@ -10,11 +10,13 @@ enum {
     /* Weights that every position uses. With more, a shard's weights and gradients leave the cache
      * between its rows, and the copies take much memory. */
     SHARDED_WEIGHTS_MAX = 5 << 19,
+    /* So many rows keep enough threads busy, and on few threads they are faster than tiles. */
+    SHARDED_ROWS_MIN = 16,
 };
 
 /* The forward pass of a row that is worth cutting into tiles, where there are too few rows. Work
  * that is faster by rows counts against that. */
-static const double wide_row_flops = 2.5e8;
+static const double wide_row_flops = 5e8;
 
 bool schedule_absorb_relu(struct node_schedule *schedule, const struct node *next) {
     if (next->type != &relu_layer)
@@ -112,5 +114,5 @@ bool schedule_suits_wide(const struct graph *graph, const struct duty *duties, s
             flops += schedules[i].prefers_rows ? -schedules[i].flops : schedules[i].flops;
     }
     free(schedules);
-    return weights > SHARDED_WEIGHTS_MAX || (rows < WIDE_TILES && flops >= wide_row_flops);
+    return weights > SHARDED_WEIGHTS_MAX || (rows < SHARDED_ROWS_MIN && flops >= wide_row_flops);
 }

@@ -1,5 +1,4 @@
-/* Prediction. Every batch is padded to one size, so an example's outputs have the same bits however
- * many others are sent with it. */
+/* Prediction. An example's outputs have the same bits however many others are sent with it. */
 #include "predict/predictor.h"
 
 #include <assert.h>
@@ -48,7 +47,7 @@ void predictor_run_examples(struct predictor *predictor, float *outputs, const s
     assert(!predictor_takes_tokens(predictor) && count <= PREDICTOR_ROWS);
     struct feed_offset offset = {feed, first};
     const struct batch_result result =
-        forward(predictor, (struct feed){feed->fields, read_from_offset, &offset}, PREDICTOR_ROWS);
+        forward(predictor, (struct feed){feed->fields, read_from_offset, &offset}, count);
     memcpy(outputs, result.outputs, count * predictor_loss(predictor)->outputs * sizeof(float));
 }
 

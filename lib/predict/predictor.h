@@ -6,7 +6,7 @@
 #include "engine/engine.h"
 
 enum {
-    PREDICTOR_ROWS = 16 /* in a batch */
+    PREDICTOR_ROWS = 16 /* the most in a batch */
 };
 
 struct predictor;
@@ -39,8 +39,7 @@ bool predictor_takes_tokens(const struct predictor *predictor);
 bool predictor_scores_each_input(const struct predictor *predictor);
 
 /* outputs[count] = the logits or values of up to PREDICTOR_ROWS rows of `feed`, from `first` on.
- * The feed is that of encoded examples, which has padding after them. Not for a model that takes
- * tokens. */
+ * Not for a model that takes tokens. */
 void predictor_run_examples(struct predictor *predictor, float *outputs, const struct feed *feed,
                             size_t first, size_t count);
 

@@ -116,12 +116,13 @@ static bool admit_planning(void *context, size_t bytes, struct error *error) {
     return admission->admit(admission->context, &(struct run_need){bytes, bytes, true}, error);
 }
 
-/* A cache takes at most half of what the run leaves of the budget, so that other jobs, an evaluator
- * and predictions still find room. A stage's cache is freed before the next one's is touched. */
+/* A cache takes at most a quarter of what the run leaves of the budget, so that other such jobs, an
+ * evaluator and predictions still find room. A stage's cache is freed before the next one's is
+ * touched. */
 static void plan_caches(struct experiment *experiment, size_t budget) {
     static const size_t room_without_budget = (size_t)1 << 30;
     const size_t needed = experiment->need.bytes;
-    const size_t room = budget ? (budget - size_min(needed, budget)) / 2 : room_without_budget;
+    const size_t room = budget ? (budget - size_min(needed, budget)) / 4 : room_without_budget;
     size_t largest = 0;
     for (size_t i = 0; i < experiment->stage_count; i++)
         largest = size_max(largest, recurrence_plan(&experiment->stages[i], room));

@@ -1,4 +1,4 @@
-/* Seeded random graphs, with branches, shared inputs, weight-tiled layers and frozen parts. They
+/* Seeded random graphs, with branches, shared inputs, tiled layers and frozen parts. They
  * check the planner: a buffer that is reused too early, or a gradient that is dropped, shows in the
  * slope. */
 #include <math.h>

@@ -34,7 +34,7 @@ static const struct layer_case {
     {"{'type': 'dense', 'units': 131}, {'type': 'dense', 'units': 257, 'activation': 'relu'}",
      {1, {261}},
      3},
-    /* Weight-tiled, with a forward pass in two parts and in four. */
+    /* Tiled by weights, with a forward pass in two parts and in four. */
     {DENSE
      ", {'type': 'dense', 'units': 515}, {'type': 'dense', 'units': 67, 'activation': 'relu'}",
      {1, {5}},

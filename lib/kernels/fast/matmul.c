@@ -115,8 +115,6 @@ static void multiply_stretch(const struct matmul *m, size_t k, size_t depth, flo
  * processor; it blocks large products for the outer caches; and with AVX-512 it multiplies a few
  * rows by a transpose without copying it. */
 static bool suits_blas(const struct matmul *m) {
-    if (m->independent_rows)
-        return false;
     if (LANES == 4)
         return true;
     if (LANES == 8)

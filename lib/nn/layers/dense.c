@@ -1,9 +1,9 @@
 /* y = x kernel + bias over the last axis. It absorbs a ReLU that follows it.
  *
  * A large kernel on flat inputs is read once for few rows, so memory, not arithmetic, sets its
- * pace. Such a layer is weight-tiled: a backward tile takes a band of the kernel's rows. One round
- * computes the bands' dx, and packs dy. The next computes each band's gradient, and updates the
- * band while that is in cache.
+ * pace. Such a layer is tiled by weights: a backward tile takes a band of the kernel's rows. One
+ * round computes the bands' dx, and packs dy. The next computes each band's gradient, and updates
+ * the band while that is in cache.
  *
  * Weights that one core has just written are slow to reach another. So in training the forward pass
  * is cut along the kernel's rows too, into parts that are then added up, and each thread meets much
@@ -23,7 +23,7 @@ enum {
     BIAS
 };
 
-/* Of a weight-tiled backward pass. */
+/* Of a backward pass that is tiled by weights. */
 enum {
     ROUND_INPUTS,
     ROUND_WEIGHTS
@@ -196,7 +196,7 @@ static size_t count_band_tiles(const struct node *node, const struct call *call)
     if (call->round == ROUND_WEIGHTS)
         return trains_kernel(node) ? bands : 0;
     return call->schedule->wants_dx ? bands * size_div_up(call->rows, BAND_ROWS_MAX)
-                                    : count_pieces(node);
+                                    : size_min(count_pieces(node), bands);
 }
 
 static size_t tiles(const struct node *node, enum pass pass, const struct call *call) {
@@ -253,7 +253,6 @@ static struct matmul forward_product(const struct node *node, const struct call 
         .b_stride = dense->units,
         .bias = dense->use_bias && part == 0 ? node->params[BIAS]->value + units.first : NULL,
         .relu = call->schedule->fused_relu && parts == 1,
-        .independent_rows = call->packing.starts != NULL,
         .prefetches = call->prefetches,
     };
 }

@@ -46,9 +46,10 @@ enum {
     PRODUCT_ROWS_MIN = 3,
     /* A larger kernel does not stay in cache, so a call should bring as many rows as it can. */
     CACHED_WEIGHTS = 1 << 17,
-    /* A chunk has this many logits, unless that would be too few positions. */
+    /* A chunk has this many logits, or more to have enough positions, but then no more than twice
+     * as many as the kernel has weights. */
     CHUNK_LOGITS = 1 << 22,
-    CHUNK_POSITIONS_MIN = 384,
+    CHUNK_POSITIONS = 384,
     SOFTMAX_TILES = 2 * WIDE_TILES,
     LINE_FLOATS = CACHE_LINE / sizeof(float),
 };
@@ -133,7 +134,7 @@ static unsigned sequence_use(const struct node *node) {
 }
 
 static size_t chunk_capacity(const struct token_loss *self) {
-    return size_max(CHUNK_LOGITS / self->stride, CHUNK_POSITIONS_MIN);
+    return size_max(CHUNK_LOGITS / self->stride, size_min(CHUNK_POSITIONS, 2 * self->width));
 }
 
 static void schedule_rounds(const struct token_loss *self, struct node_schedule *schedule) {

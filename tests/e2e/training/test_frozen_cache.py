@@ -97,7 +97,7 @@ def test_the_cache_takes_what_fits_and_changes_no_bit(roomy, start_daemon, name)
     spec = spec | {"threads": 1}
     least = planned_bytes(roomy, spec) - cache["bytes"]
     for capacity in 0, EVAL + TRAIN // 2:
-        tight = write_data(start_daemon(args=["--memory", least + 2 * capacity * example_bytes]))
+        tight = write_data(start_daemon(args=["--memory", least + 4 * capacity * example_bytes]))
         assert planned_bytes(tight, spec) == least + capacity * example_bytes
         other = tight.run(spec)
         assert (cache_of(tight, other) or {"capacity": 0})["capacity"] == capacity
