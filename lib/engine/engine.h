@@ -201,8 +201,9 @@ struct engine_type {
     bool (*train_step)(struct engine *engine, const struct engine_step *step, bool *changed_early,
                        struct error *error);
     /* Computes the outputs and losses of the feed's first `rows` rows, and changes no state. A
-     * row's result must not depend on the values of the others. It may be abandoned, which the
-     * result tells. An engine that is planned for ENGINE_PREDICTS must not fail. */
+     * row's result must not depend on the values of the others, nor in prediction on their number.
+     * It may be abandoned, which the result tells. An engine that is planned for ENGINE_PREDICTS
+     * must not fail. */
     bool (*forward)(struct engine *engine, struct batch_result *result, struct feed feed,
                     size_t rows, struct team *team, struct error *error);
 
