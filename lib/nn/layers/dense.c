@@ -374,7 +374,7 @@ static struct prefetch_range band_weights(const struct node *node, struct slice 
 /* Every band's gradient reads all of dy, so the tiles share out the packing of that. */
 static void pack_dy(const struct node *node, const struct call *call) {
     const struct dense *dense = node->state;
-    const size_t pieces = count_pieces(node), tiles = count_band_tiles(node, call);
+    const size_t pieces = count_pieces(node), tiles = size_max(count_band_tiles(node, call), 1);
     const size_t first = call->tile * pieces / tiles * MATMUL_PACK_COLUMNS;
     const size_t end =
         size_min((call->tile + 1) * pieces / tiles * MATMUL_PACK_COLUMNS, dense->units);
