@@ -26,7 +26,7 @@ INLINE struct product blocked_stretch(const struct matmul *m, size_t k, size_t d
         .accumulate = m->accumulate || k > 0,
         .bias = last && m->bias ? m->bias + column : NULL,
         .relu = last && m->relu,
-        .cold = true,
+        .cold = m->large || m->accumulate,
         .prefetches = m->prefetches,
     };
 }
