@@ -117,6 +117,12 @@ def test_its_models_score_as_they_did(opened):
         assert_holds(now["metrics"]["val"], job["metrics"]["val"], name, ROUNDING)
 
 
+def meaningful(name, values):
+    """A bias on attention's keys shifts all of a query's scores alike, so no output depends on it.
+    Its gradient is nothing but rounding, which Adam scales up to whole steps."""
+    return values.reshape(3, -1)[::2] if name.endswith("qkv/bias") else values
+
+
 def test_its_unfinished_jobs_go_on_to_the_weights_that_it_reached(opened):
     daemon, record, endings = opened
     for then in record["paused"].values():
@@ -128,9 +134,8 @@ def test_its_unfinished_jobs_go_on_to_the_weights_that_it_reached(opened):
             reached, now = weights(endings / f"{name}.safetensors"), final_weights(daemon, job)
             assert now.keys() == reached.keys()
             for key, values in reached.items():
-                np.testing.assert_allclose(
-                    now[key], values, 0, ROUNDING, err_msg=f"{left} {name} {key}"
-                )
+                pair = meaningful(key, now[key]), meaningful(key, values)
+                np.testing.assert_allclose(*pair, 0, ROUNDING, err_msg=f"{left} {name} {key}")
     continuous = daemon.wait(record["killed"]["continuous_eval"]["job"])
     steps = [row["step"] for row in daemon.metrics(continuous)]
     assert (steps, steps[-1]) == (sorted(set(steps)), 12)
