@@ -1,6 +1,8 @@
 /* Times the three products of large dense layers on one core, in float32 and in bfloat16.
  *
- *   ninja -C build time-bfloat16 && TRAIND_KERNELS=avx512_bf16 build/bin/time-bfloat16 */
+ *   ninja -C build time-bfloat16 && build/bin/time-bfloat16
+ *
+ * TRAIND_KERNELS chooses the table. */
 #include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -28,7 +30,8 @@ static void time_product(const char *name, struct matmul p, float *arrays) {
     p.b = p.a + ARRAY_FLOATS;
     p.c = arrays + (size_t)2 * ARRAY_FLOATS;
     p.large = true;
-    matmul_kernel *const kernels[] = {kernels_best()->matmul, kernels_best()->matmul_bfloat16};
+    const struct kernels *table = kernels_for_bfloat16();
+    matmul_kernel *const kernels[] = {table->matmul, table->matmul_bfloat16};
     double best[] = {INFINITY, INFINITY};
     for (size_t i = 0; i < (size_t)2 * ROUNDS; i++) {
         const double start = clock_monotonic();
@@ -41,6 +44,10 @@ static void time_product(const char *name, struct matmul p, float *arrays) {
 }
 
 int main(void) {
+    if (!kernels_for_bfloat16()->matmul_bfloat16) {
+        fprintf(stderr, "%s has no products in bfloat16\n", kernels_for_bfloat16()->name);
+        return EXIT_FAILURE;
+    }
     struct arena arena;
     struct error error;
     if (!arena_init(&arena, 4 * sizeof(float) * ARRAY_FLOATS, "the arrays", &error)) {
@@ -51,8 +58,7 @@ int main(void) {
     for (size_t i = 0; i < (size_t)2 * ARRAY_FLOATS; i++)
         arrays[i] = random_uniform(1, i) - 0.5F;
 
-    printf("GFLOP/s of %s, whose bfloat16 is %s\n", kernels_best()->name,
-           kernels_best()->native_bfloat16 ? "native" : "emulated");
+    printf("GFLOP/s of %s\n", kernels_for_bfloat16()->name);
     printf("%-8s %5s %5s %5s %8s %8s %6s\n", "", "m", "n", "k", "float32", "bfloat16", "ratio");
     for (const struct dense_case *c = cases; c < cases + COUNT_OF(cases); c++) {
         time_product("y", (struct matmul){c->tokens, c->units, c->features}, arrays);

@@ -1,7 +1,8 @@
 pkg_check_modules(OPENBLAS REQUIRED IMPORTED_TARGET openblas>=0.3.20)
 
 file(GLOB plain_sources CONFIGURE_DEPENDS plain/*.c)
-add_library(traind_kernels STATIC blas.c conv_layout.c conv_tiling.c kernels.c ${plain_sources})
+add_library(traind_kernels STATIC bfloat16.c blas.c conv_layout.c conv_tiling.c kernels.c
+            ${plain_sources})
 target_include_directories(traind_kernels PUBLIC ..)
 target_link_libraries(traind_kernels PRIVATE traind_core PkgConfig::OPENBLAS Threads::Threads m)
 
@@ -44,7 +45,8 @@ if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
     add_kernel_set(avx2 ${avx2_flags})
     set(avx512_flags ${avx2_flags} -mavx512f -mavx512vl -mavx512bw -mavx512dq)
     add_kernel_set(avx512 ${avx512_flags})
-    add_kernels(avx512_bf16 fast/matmul_bfloat16.c ${avx512_flags} -mavx512bf16)
+    add_kernels(bfloat16 "fast/paired.c;fast/matmul_dpbf16.c;fast/matmul_amx.c" ${avx512_flags}
+                -mavx512bf16 -mamx-tile -mamx-bf16)
 endif()
 
 add_executable(time-kernels EXCLUDE_FROM_ALL ${PROJECT_SOURCE_DIR}/bench/kernels/time_kernels.c)

@@ -30,24 +30,6 @@ static bool has_avx512(void) {
     return has_avx2() && __builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512vl") &&
            __builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512dq");
 }
-
-/* It is the avx512 table but for one kernel, so only that is compiled once more. */
-static struct kernels kernels_avx512_bf16;
-matmul_bfloat16_kernel kernels_avx512_bf16_matmul_bfloat16;
-
-/* That kernel has never been run, so the table has to be asked for by name. Once it has passed its
- * tests and measured faster, the choice by model belongs here, beside the name: AMD's family 0x19
- * with the flag, or a later family. The flag alone will never do, since on Intel's processors
- * vdpbf16ps is slower than float32. */
-static bool offer_avx512_bf16(void) {
-    kernels_avx512_bf16 = kernels_avx512;
-    kernels_avx512_bf16.name = "avx512_bf16";
-    kernels_avx512_bf16.native_bfloat16 = true;
-    kernels_avx512_bf16.matmul_bfloat16 = kernels_avx512_bf16_matmul_bfloat16;
-    const char *wanted = getenv("TRAIND_KERNELS");
-    return wanted && strcmp(wanted, kernels_avx512_bf16.name) == 0 && has_avx512() &&
-           __builtin_cpu_supports("avx512bf16");
-}
 #endif
 
 static const struct {
@@ -57,7 +39,6 @@ static const struct {
     const char *blas_core;      /* OpenBLAS's first for that level */
 } choices[] = {
 #if defined(__x86_64__)
-    {&kernels_avx512_bf16, offer_avx512_bf16, BLAS_AVX512, "SkylakeX"},
     {&kernels_avx512, has_avx512, BLAS_AVX512, "SkylakeX"},
     {&kernels_avx2, has_avx2, BLAS_AVX2, "Haswell"},
 #endif

@@ -74,11 +74,16 @@ typedef void matmul_kernel(const struct matmul *product, float *scratch);
 /* Rearranges `b` for many products with it. Only what describes `b` is looked at. It may be
  * done in pieces that begin at multiples of MATMUL_PACK_COLUMNS, which then lie end to end. */
 typedef void matmul_pack_kernel(float *packed, const struct matmul *product);
-/* The product of `a` and `b` rounded to bfloat16, with the scratch of a `large` one. A sum is a
- * float that starts from c or 0 and takes its terms in the order of vdpbf16ps: 1, 0, 3, 2 and so
- * on, with a zero to fill the last pair. The bias comes last. So every table gives the same bits,
- * however the product is cut in m and n, unless a value overflows or is subnormal. */
-typedef void matmul_bfloat16_kernel(const struct matmul *product, float *scratch);
+
+/* Two products of `a` and `b` rounded to bfloat16, with the scratch of a `large` one. A sum is a
+ * float that starts from c or 0 and takes its terms in an instruction's order, with zeros for those
+ * that are missing at the end. The bias comes last. So every table gives the same bits, however the
+ * product is cut in m and n, unless a value overflows or is subnormal.
+ *
+ * The order of vdpbf16ps is 1, 0, 3, 2 and so on. */
+typedef matmul_kernel matmul_dpbf16_kernel;
+/* That of tdpbf16ps sums the even and the odd ones of 32 terms apart, and adds the sum of both. */
+typedef matmul_kernel matmul_amx_kernel;
 
 /* Convolution and pooling */
 
@@ -436,7 +441,8 @@ typedef void adagrad_kernel(float *weights, float *sum, const float *gradient, s
  * themselves all come from this list, so a kernel that lacks one of them does not link. */
 #define KERNEL_LIST(X)                                                                             \
     X(matmul)                                                                                      \
-    X(matmul_bfloat16)                                                                             \
+    X(matmul_dpbf16)                                                                               \
+    X(matmul_amx)                                                                                  \
     X(matmul_pack)                                                                                 \
     X(conv_forward)                                                                                \
     X(conv_pack)                                                                                   \
@@ -482,9 +488,10 @@ typedef void adagrad_kernel(float *weights, float *sum, const float *gradient, s
 #define KERNEL_MEMBER(name) name##_kernel *name; /* NOLINT(bugprone-macro-parentheses) */
 
 struct kernels {
-    const char *name; /* "avx512_bf16", "avx512", "avx2", "portable" or "plain" */
-    /* Its matmul_bfloat16 has an instruction to run on. The others' are there to check it. */
-    bool native_bfloat16;
+    const char *name; /* "avx512", "avx2", "portable" or "plain", or see kernels_for_bfloat16 */
+    /* Whichever product in bfloat16 the table has the instruction for, or NULL. Without the
+     * instruction such a product is emulated, which serves only to test it. */
+    matmul_kernel *matmul_bfloat16;
     KERNEL_LIST(KERNEL_MEMBER)
 };
 
@@ -493,12 +500,16 @@ struct kernels {
 extern const struct kernels kernels_plain;
 
 /* The tables that this processor can run, fastest first and `kernels_plain` last; NULL past the
- * end. The first call of this or kernels_best ends OpenBLAS's threads, for the whole process.
- * avx512_bf16 is among them only if TRAIND_KERNELS names it at that call. */
+ * end. The first call of this or kernels_best ends OpenBLAS's threads, for the whole process. */
 const struct kernels *kernels_at(size_t index);
 
 /* The fastest, or the one that the environment variable TRAIND_KERNELS names if it can run. */
 const struct kernels *kernels_best(void);
+
+/* The same for work that may multiply in bfloat16. It is "avx512_amx" or "avx512_bf16", which are
+ * the avx512 table with a `matmul_bfloat16`, on processors where that pays or if TRAIND_KERNELS
+ * names one that can run. The first call asks Linux to let the process use AMX. */
+const struct kernels *kernels_for_bfloat16(void);
 
 /* The BLAS build in use and the processor that it takes this one for. */
 const char *kernels_blas_name(void);

@@ -102,7 +102,6 @@ static struct call call_for(const struct execution *run, size_t thread) {
         .kernels = run->executor->kernels,
         .batch = run->batch,
         .training = run->plan->training,
-        .bfloat16_products = run->executor->bfloat16_products,
         .rows = run->batch->rows,
         .chunk = run->chunk,
         .round = run->round,

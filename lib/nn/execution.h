@@ -13,7 +13,6 @@ struct executor {
     unsigned char *memory;  /* plan_memory_bytes of it */
     unsigned char *lasting; /* takes the place of the plan's `lasting_bytes` at the start of that */
     bool independent_rows;  /* a row's bits must not depend on how many others there are */
-    bool bfloat16_products; /* those that are cut into tiles */
     bool frozen_prepared;   /* to be cleared when a frozen weight is set */
 };
 

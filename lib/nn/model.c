@@ -43,8 +43,6 @@ static void plan_executor(struct executor *executor, const struct model *model,
         .precision = options->precision,
     };
     *executor = (struct executor){.graph = model->graph, options->kernels};
-    executor->bfloat16_products =
-        options->precision == PRECISION_MIXED_BFLOAT16 && options->kernels->native_bfloat16;
     plan_init(&executor->plan, model->graph, &program);
     /* An example's results must not depend on the others in its request. With packing or waves,
      * even a batch of fixed size has products whose number of rows does. */
@@ -114,6 +112,10 @@ size_t model_useful_threads(const struct model *model) {
 
 bool model_is_wide(const struct model *model) {
     return model->evaluation.plan.wide;
+}
+
+bool model_has_wide_part(const struct model *model) {
+    return model_is_wide(model) || model->frozen.plan.wide;
 }
 
 bool model_start(struct model *model, struct error *error) {

@@ -43,6 +43,7 @@ size_t model_memory_bytes(const struct model *model); /* SIZE_MAX if it overflow
 size_t model_useful_threads(const struct model *model);
 /* Whether it trains by the wide schedule, which needs a sink that collects whole gradients. */
 bool model_is_wide(const struct model *model);
+bool model_has_wide_part(const struct model *model); /* that, or its frozen part is wide */
 
 /* Allocates, and points the graph's parameters at their values, which are zero. */
 bool model_start(struct model *model, struct error *error);

@@ -43,7 +43,6 @@ struct call {
     const struct batch *batch;
     const struct node_schedule *schedule; /* the node's */
     bool training;
-    bool bfloat16_products; /* for product_tiles_run */
     size_t first_row, rows; /* not for a layer that goes `by_position` */
     /* A position is a vector along the last axis. These are of y, and do not count those that its
      * packing leaves out. */

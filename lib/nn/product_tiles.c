@@ -53,7 +53,7 @@ static void multiply(const struct call *call, struct matmul product, struct regi
     product.c += row * product.c_stride + column;
     product.bias = product.bias ? product.bias + column : NULL;
     product.large = true;
-    if (call->bfloat16_products)
+    if (call->kernels->matmul_bfloat16)
         call->kernels->matmul_bfloat16(&product, call->scratch);
     else
         call->kernels->matmul(&product, call->scratch);

@@ -22,7 +22,8 @@ target_link_libraries(parsers PUBLIC ${core_libraries} PkgConfig::OPENBLAS m)
 # The fast kernels parse nothing, and would take most of the build's time.
 target_compile_definitions(parsers PRIVATE kernels_avx512=kernels_plain kernels_avx2=kernels_plain
                            kernels_portable=kernels_plain
-                           kernels_avx512_bf16_matmul_bfloat16=plain_matmul_bfloat16)
+                           kernels_bfloat16_matmul_amx=plain_matmul_amx
+                           kernels_bfloat16_matmul_dpbf16=plain_matmul_dpbf16)
 
 file(GLOB targets CONFIGURE_DEPENDS fuzz_*.c)
 foreach(source ${targets})

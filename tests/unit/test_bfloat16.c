@@ -1,5 +1,5 @@
-/* Products in bfloat16, alone and in wide models. The tables that emulate them are always tested,
- * and avx512_bf16 too if TRAIND_KERNELS names it. */
+/* Products in bfloat16, alone and in wide models: every table's emulations, and the instructions
+ * that this processor has. */
 #include "nn/product_tiles.h"
 #include "rig.h"
 #include "test_kernels.h"
@@ -59,24 +59,88 @@ static float *multiply(struct trial *t, matmul_kernel *kernel, struct matmul p) 
     return p.c;
 }
 
-/* Without this, a run that was meant for the real instruction could pass on the others alone. */
-Test(bfloat16, the_native_table_is_there_exactly_if_it_is_named) {
-    const char *wanted = getenv("TRAIND_KERNELS");
-    const bool named = wanted && strcmp(wanted, "avx512_bf16") == 0;
-    cr_assert_eq(kernels_best()->native_bfloat16, named, "the table is %s", kernels_best()->name);
-    for (size_t i = named; kernels_at(i); i++)
-        cr_assert_not(kernels_at(i)->native_bfloat16);
+/* Leaves TRAIND_KERNELS set. */
+static const struct kernels *named_table(const char *name) {
+    setenv("TRAIND_KERNELS", name, 1);
+    const struct kernels *table = kernels_for_bfloat16();
+    return strcmp(table->name, name) == 0 ? table : NULL;
 }
 
-static void check_bits(struct trial *t) {
+/* Linux lists AMX only if it can grant it. */
+static bool cpuinfo_has(const char *word) {
+    FILE *file = fopen("/proc/cpuinfo", "re");
+    cr_assert_not_null(file);
+    bool found = false;
+    for (char next[64]; !found && fscanf(file, "%63s", next) == 1;)
+        found = strcmp(next, word) == 0;
+    fclose(file);
+    return found && strcmp(kernels_at(0)->name, "avx512") == 0;
+}
+
+Test(bfloat16, the_processors_make_chooses_the_instruction) {
+    const bool dpbf16 = cpuinfo_has("avx512_bf16"), amx = dpbf16 && cpuinfo_has("amx_bf16");
+    unsetenv("TRAIND_KERNELS");
+    cr_assert_str_eq(kernels_for_bfloat16()->name, amx && cpuinfo_has("GenuineIntel") ? "avx512_amx"
+                                                   : dpbf16 && cpuinfo_has("AuthenticAMD")
+                                                       ? "avx512_bf16"
+                                                       : kernels_best()->name);
+    cr_assert_eq(named_table("avx512_amx") != NULL, amx);
+    cr_assert_eq(named_table("avx512_bf16") != NULL, dpbf16);
+    for (size_t i = 0; kernels_at(i); i++) {
+        cr_assert_eq(named_table(kernels_at(i)->name), kernels_at(i));
+        cr_assert_null(kernels_at(i)->matmul_bfloat16);
+    }
+}
+
+static struct kernels emulating(const struct kernels *table, bool amx) {
+    struct kernels emulation = *table;
+    emulation.matmul_bfloat16 = amx ? table->matmul_amx : table->matmul_dpbf16;
+    return emulation;
+}
+
+/* A table with a `matmul_bfloat16`, and the naive loops that should give its bits. */
+struct subject {
+    struct kernels table;
+    matmul_kernel *plain;
+    bool native;
+};
+
+/* Returns how many there are. */
+static size_t list_subjects(struct subject subjects[8]) {
+    size_t count = 0;
+    for (int amx = 0; amx < 2; amx++) {
+        matmul_kernel *plain = emulating(&kernels_plain, amx).matmul_bfloat16;
+        for (size_t i = 0; kernels_at(i) != &kernels_plain; i++)
+            subjects[count++] = (struct subject){emulating(kernels_at(i), amx), plain};
+        const struct kernels *native = named_table(amx ? "avx512_amx" : "avx512_bf16");
+        if (native)
+            subjects[count++] = (struct subject){*native, plain, true};
+    }
+    return count;
+}
+
+static void try_subjects(void (*check)(struct trial *, const struct subject *), uint64_t trials) {
+    struct subject subjects[8];
+    for (size_t i = list_subjects(subjects); i-- > 0;) {
+        for (uint64_t seed = 0; seed < trials; seed++) {
+            struct trial trial = {&subjects[i].table, seed};
+            check(&trial, &subjects[i]);
+            trial_done(&trial);
+        }
+    }
+}
+
+/* The orders are Intel's. No result of traind's rests on another maker having the same. */
+static void check_bits(struct trial *t, const struct subject *subject) {
+    if (subject->native && !cpuinfo_has("GenuineIntel"))
+        return;
     const struct matmul p = draw_product(t);
     expect_same_bytes(t, "results", multiply(t, t->kernels->matmul_bfloat16, p),
-                      multiply(t, kernels_plain.matmul_bfloat16, p), c_floats(&p) * sizeof(float));
+                      multiply(t, subject->plain, p), c_floats(&p) * sizeof(float));
 }
 
-/* And so those of every other table. */
 Test(bfloat16, a_product_has_the_bits_of_the_plain_one) {
-    run_trials(check_bits, 150);
+    try_subjects(check_bits, 100);
 }
 
 static float *new_rounded(struct trial *t, const float *values, size_t count) {
@@ -91,7 +155,8 @@ static float *new_rounded(struct trial *t, const float *values, size_t count) {
 
 /* The plain float32 product takes its sums in double. The first seeds have several blocks each way.
  */
-static void check_formula(struct trial *t) {
+static void check_formula(struct trial *t, const struct subject *subject) {
+    (void)subject;
     struct matmul p = t->seed < 2 ? new_product(t, 197, 403, 521) : draw_product(t);
     if (p.k > 0 && one_in(t, 3)) {
         float *a = new_copy(t, p.a, a_floats(&p)), *b = new_copy(t, p.b, b_floats(&p));
@@ -108,27 +173,30 @@ static void check_formula(struct trial *t) {
 }
 
 Test(bfloat16, a_product_is_the_sum_in_float64_of_its_rounded_operands) {
-    run_trials(check_formula, 150);
+    try_subjects(check_formula, 100);
 }
 
-/* 2^24 swallows the 0.75 only if it is added before -2^24. The second column's 257 is a tie, which
- * goes down to 256, and 259 is one that goes up to 260. */
+/* 2^24 swallows the 0.75 in the order of vdpbf16ps, which adds it before -2^24, and not in that of
+ * tdpbf16ps. The second column's 257 is a tie, which goes down to 256, and 259 is one that goes up
+ * to 260. */
 Test(bfloat16, a_product_matches_a_worked_example) {
     const float a[] = {1, 1}, b[] = {-0x1p24F, 257, 0x1p24F, 259};
+    const struct matmul p = {1, 2, 2, (float[]){0.75F, 0}, a, b, 2, 2, 2, .accumulate = true};
     for (size_t i = 0; kernels_at(i); i++) {
         struct trial t = {kernels_at(i)};
-        const struct matmul p = {1, 2, 2, (float[]){0.75F, 0}, a, b, 2, 2, 2, .accumulate = true};
-        expect_equal(&t, "c", multiply(&t, t.kernels->matmul_bfloat16, p), (const float[]){0, 516},
+        expect_equal(&t, "c", multiply(&t, t.kernels->matmul_dpbf16, p), (const float[]){0, 516},
+                     2);
+        expect_equal(&t, "c", multiply(&t, t.kernels->matmul_amx, p), (const float[]){0.75F, 516},
                      2);
         trial_done(&t);
     }
 }
 
-static void check_runs_of_tiles(struct trial *t) {
+static void check_runs_of_tiles(struct trial *t, const struct subject *subject) {
+    (void)subject;
     const struct matmul p = draw_product(t);
     const float *whole = multiply(t, t->kernels->matmul_bfloat16, p);
-    struct call call = {t->kernels, .bfloat16_products = true,
-                        .scratch = new_scratch(t, MATMUL_LARGE_SCRATCH_FLOATS)};
+    struct call call = {t->kernels, .scratch = new_scratch(t, MATMUL_LARGE_SCRATCH_FLOATS)};
     for (const size_t end = product_tiles(p.m, p.n); call.tile < end;
          call.tile += call.tile_count) {
         call.tile_count = one_in(t, 2) ? 1 : draw(t, 1, end);
@@ -138,7 +206,7 @@ static void check_runs_of_tiles(struct trial *t) {
 }
 
 Test(bfloat16, a_product_has_the_same_bits_in_any_runs_of_its_tiles) {
-    run_trials(check_runs_of_tiles, 100);
+    try_subjects(check_runs_of_tiles, 60);
 }
 
 enum {
@@ -210,36 +278,25 @@ static double distance(struct gradients from, struct gradients other) {
     return sqrt(difference / length);
 }
 
-/* The best table, as it would be with and without the instruction. */
-static struct kernels best_table(bool native_bfloat16) {
-    struct kernels table = *kernels_best();
-    table.native_bfloat16 = native_bfloat16;
-    return table;
+/* With the processor's own instruction if it has one that pays. */
+static struct kernels bfloat16_table(void) {
+    const struct kernels *table = kernels_for_bfloat16();
+    return table->matmul_bfloat16 ? *table : emulating(table, true);
 }
 
 Test(bfloat16, a_wide_model_has_the_same_gradients_at_any_thread_count_close_to_those_of_float32) {
-    const struct kernels native = best_table(true);
-    for (size_t i = 0; i < COUNT_OF(models); i++) {
-        struct gradients one = differentiate(&models[i], &native, PRECISION_MIXED_BFLOAT16, 1);
+    const struct kernels table = bfloat16_table();
+    const enum precision mixed = PRECISION_MIXED_BFLOAT16;
+    for (const struct wide_case *model = models; model < models + COUNT_OF(models); model++) {
+        struct gradients one = differentiate(model, &table, mixed, 1);
         for (size_t threads = 2; threads <= 16; threads += 7)
-            cr_expect_eq(distance(one, differentiate(&models[i], &native, PRECISION_MIXED_BFLOAT16,
-                                                     threads)),
-                         0, "model %zu, %zu threads", i, threads);
+            cr_expect_eq(distance(one, differentiate(model, &table, mixed, threads)), 0,
+                         "%s, %zu threads", model->layers, threads);
+        cr_expect_gt(distance(one, differentiate(model, kernels_best(), mixed, 2)), 0,
+                     "%s multiplies in float32", model->layers);
         const double error =
-            distance(one, differentiate(&models[i], &native, PRECISION_FLOAT32, 2));
-        cr_expect_lt(error, 0.02, "model %zu: %g", i, error);
+            distance(one, differentiate(model, kernels_best(), PRECISION_FLOAT32, 2));
+        cr_expect_lt(error, 0.02, "%s: %g", model->layers, error);
         free(one.values);
-    }
-}
-
-Test(bfloat16, only_mixed_bfloat16_on_a_native_table_uses_it) {
-    const struct kernels native = best_table(true), other = best_table(false);
-    for (size_t i = 0; i < COUNT_OF(models); i++) {
-        for (enum precision p = PRECISION_FLOAT32; p <= PRECISION_MIXED_BFLOAT16; p++) {
-            struct gradients usual = differentiate(&models[i], &other, p, 2);
-            const double apart = distance(usual, differentiate(&models[i], &native, p, 2));
-            cr_expect_eq(apart > 0, p == PRECISION_MIXED_BFLOAT16, "model %zu, precision %d", i, p);
-            free(usual.values);
-        }
     }
 }

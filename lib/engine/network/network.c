@@ -128,6 +128,10 @@ static size_t logits_scratch_bytes(const struct network *network) {
 }
 
 /* The optimizer comes first, because the model's plan leaves out what it freezes. */
+static const struct kernels *kernels_for(enum precision precision) {
+    return precision == PRECISION_MIXED_BFLOAT16 ? kernels_for_bfloat16() : kernels_best();
+}
+
 static bool plan(struct engine *engine, const struct engine_plan *plan, struct error *error) {
     struct network *network = network_of(engine);
     network->plan = *plan;
@@ -141,7 +145,7 @@ static bool plan(struct engine *engine, const struct engine_plan *plan, struct e
         .keep_inputs = plan->keep_inputs,
         .may_split = plan->steady_examples,
         .precision = plan->precision,
-        .kernels = kernels_best(),
+        .kernels = kernels_for(plan->precision),
     };
     network->model = model_new(network->graph, &options);
     frozen_cache_plan(&network->frozen, network->model, plan->rows);
@@ -210,9 +214,12 @@ static json_t *describe(const struct engine *engine) {
                      "layers", json_deep_copy(graph->layers));
 }
 
+/* Only wide products are ever done in bfloat16. */
 static struct engine_numerics numerics(const struct engine *engine) {
-    (void)engine;
-    return (struct engine_numerics){kernels_best()->name, kernels_blas_identity()};
+    const struct network *network = network_of(engine);
+    const struct kernels *kernels =
+        model_has_wide_part(network->model) ? kernels_for(network->plan.precision) : kernels_best();
+    return (struct engine_numerics){kernels->name, kernels_blas_identity()};
 }
 
 static double learning_rate(const struct engine *engine, uint64_t index) {

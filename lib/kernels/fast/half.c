@@ -1,10 +1,6 @@
 /* To and from the two 16-bit formats. */
 #include "kernels/fast/fast.h"
 
-INLINE short_vec vec_to_bfloat16(vec x) {
-    return __builtin_convertvector(vec_round_upper_halves(x) >> 16, short_vec);
-}
-
 INLINE vec vec_from_bfloat16(short_vec halves) {
     return (vec)(__builtin_convertvector(halves, uvec) << 16);
 }

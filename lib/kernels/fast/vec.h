@@ -159,9 +159,39 @@ INLINE uvec vec_round_upper_halves(vec x) {
     return (uvec)ivec_select(vec_is_nan(x), (ivec)(bits | 0x400000), (ivec)rounded);
 }
 
-/* Two bfloat16 values in each lane, with the first in the lower half. */
-INLINE uvec vec_to_pairs(vec first, vec second) {
+INLINE short_vec vec_to_bfloat16(vec x) {
+    return __builtin_convertvector(vec_round_upper_halves(x) >> 16, short_vec);
+}
+
+/* These two round to pairs of bfloat16, each with its first value in the lower half of a lane. Here
+ * a pair is two neighbours in `low`, and later in `high`. */
+INLINE uvec vec_pair_neighbours(vec low, vec high) {
+#if defined(__AVX512BF16__)
+    return (uvec)_mm512_cvtne2ps_pbh(high, low);
+#else
+    const short_vec halves[] = {vec_to_bfloat16(low), vec_to_bfloat16(high)};
+    uvec pairs;
+    memcpy(&pairs, halves, sizeof pairs);
+    return pairs;
+#endif
+}
+
+INLINE uvec vec_pair_lanes(vec first, vec second) {
+#if defined(__AVX512BF16__)
+    const ivec order = ivec_lanes() | (ivec_lanes() + LANES) << 16;
+    const uvec neighbours = vec_pair_neighbours(first, second);
+    return (uvec)_mm512_permutexvar_epi16((__m512i)order, (__m512i)neighbours);
+#else
     return vec_round_upper_halves(first) >> 16 | (vec_round_upper_halves(second) & 0xffff0000);
+#endif
+}
+
+INLINE vec vec_pairs_first(uvec pairs) {
+    return (vec)(pairs << 16);
+}
+
+INLINE vec vec_pairs_second(uvec pairs) {
+    return (vec)(pairs & 0xffff0000);
 }
 
 /* Adds the product of the pairs' second values to c, and then that of their first ones. Such a
@@ -170,8 +200,8 @@ INLINE vec vec_dot_pairs(uvec a, uvec b, vec c) {
 #if defined(__AVX512BF16__)
     return _mm512_dpbf16_ps(c, (__m512bh)a, (__m512bh)b);
 #else
-    c = vec_fma((vec)(a & 0xffff0000), (vec)(b & 0xffff0000), c);
-    return vec_fma((vec)(a << 16), (vec)(b << 16), c);
+    c = vec_fma(vec_pairs_second(a), vec_pairs_second(b), c);
+    return vec_fma(vec_pairs_first(a), vec_pairs_first(b), c);
 #endif
 }
 

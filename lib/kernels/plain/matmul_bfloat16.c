@@ -9,26 +9,48 @@ static float rounded(float x) {
 }
 
 static float add_term(float sum, const struct matmul *p, size_t i, size_t j, size_t k) {
-    if (k == p->k)
+    if (k >= p->k)
         return sum + 0;
     float a = p->a[p->transpose_a ? k * p->a_stride + i : i * p->a_stride + k];
     float b = p->b[p->transpose_b ? j * p->b_stride + k : k * p->b_stride + j];
     return fmaf(rounded(a), rounded(b), sum);
 }
 
-void plain_matmul_bfloat16(const struct matmul *p, float *scratch) {
-    (void)scratch;
+static float add_as_dpbf16(float sum, const struct matmul *p, size_t i, size_t j) {
+    for (size_t k = 0; k < p->k; k += 2)
+        sum = add_term(add_term(sum, p, i, j, k + 1), p, i, j, k);
+    return sum;
+}
+
+static float add_as_amx(float sum, const struct matmul *p, size_t i, size_t j) {
+    for (size_t first = 0; first < p->k; first += 32) {
+        float halves[2] = {0};
+        for (size_t k = first; k < first + 32; k++)
+            halves[k % 2] = add_term(halves[k % 2], p, i, j, k);
+        sum += halves[0] + halves[1];
+    }
+    return sum;
+}
+
+static void multiply(const struct matmul *p,
+                     float (*add_terms)(float sum, const struct matmul *p, size_t i, size_t j)) {
     for (size_t i = 0; i < p->m; i++) {
         for (size_t j = 0; j < p->n; j++) {
             float *c = &p->c[i * p->c_stride + j];
-            float sum = p->accumulate ? *c : 0;
-            for (size_t k = 0; k < p->k; k += 2) {
-                sum = add_term(sum, p, i, j, k + 1);
-                sum = add_term(sum, p, i, j, k);
-            }
+            float sum = add_terms(p->accumulate ? *c : 0, p, i, j);
             if (p->bias)
                 sum += p->bias[j];
             *c = p->relu ? relu(sum) : sum;
         }
     }
+}
+
+void plain_matmul_dpbf16(const struct matmul *p, float *scratch) {
+    (void)scratch;
+    multiply(p, add_as_dpbf16);
+}
+
+void plain_matmul_amx(const struct matmul *p, float *scratch) {
+    (void)scratch;
+    multiply(p, add_as_amx);
 }
