@@ -29,6 +29,7 @@ def job_spec(workload: Workload, loops: int) -> Json:
             "train_steps": steps,
             "steps_per_epoch": steps,
             "steps_per_loop": workload.loop_steps,
+            "precision": workload.precision,
         },
     }
 

@@ -3,6 +3,7 @@
 import atexit
 import os
 from collections.abc import Callable
+from contextlib import nullcontext
 from dataclasses import asdict
 from datetime import timedelta
 from itertools import pairwise
@@ -220,13 +221,15 @@ def make_step(workload: Workload, compiled: bool) -> tuple[Callable[..., Any], i
     parameters = list(model.parameters())
     optimizer = OPTIMIZERS[workload.optimizer["type"]](workload.optimizer, parameters)
     clip_norm = workload.optimizer.get("clip_norm")
+    mixed = workload.precision == "mixed_bfloat16"
     if torch.distributed.is_initialized():
         model = nn.parallel.DistributedDataParallel(
             model, gradient_as_bucket_view=True, static_graph=True
         )
 
     def mean_loss(inputs: Any, labels: Any) -> Any:
-        return nn.functional.cross_entropy(model(inputs), labels.flatten())
+        with torch.autocast("cpu", torch.bfloat16) if mixed else nullcontext():
+            return nn.functional.cross_entropy(model(inputs), labels.flatten())
 
     forward = compile_vectorised(mean_loss) if compiled else mean_loss
 

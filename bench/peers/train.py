@@ -1,6 +1,6 @@
 """Trains a workload in one peer, in this process, a turn at a time.
 
-usage: python -m bench.peers.train PEER WORKLOAD DATA_FOLDER
+usage: python -m bench.peers.train PEER WORKLOAD PRECISION DATA_FOLDER
 
 It warms up and prints a `Start` as a line of JSON. Then, for each line of input, it trains for
 about that many seconds, or for one step if that is longer, and prints the mean seconds of a step.
@@ -82,4 +82,5 @@ def serve(peer: str, workload: Workload, data: Path) -> None:
 
 
 if __name__ == "__main__":
-    serve(sys.argv[1], WORKLOADS[sys.argv[2]], Path(sys.argv[3]))
+    peer, name, precision, folder = sys.argv[1:]
+    serve(peer, dataclasses.replace(WORKLOADS[name], precision=precision), Path(folder))

@@ -43,7 +43,7 @@ def measure(
     setup: Setup, name: str
 ) -> tuple[dict[str, Start], dict[str, list[float]], list[float]]:
     """Each contender's warm-up and its step in each turn, and the peak in each round."""
-    workload = WORKLOADS[name]
+    workload = replace(WORKLOADS[name], precision=setup.precision)
     if workload.ragged:
         setup = replace(setup, turn_seconds=RAGGED_TURNS * setup.turn_seconds)
     with ExitStack() as stack:
@@ -59,7 +59,7 @@ def measure(
         peers = []
         for who in workload.peers:
             print(f"{name}: warming up {who}", file=sys.stderr)
-            peers.append(stack.enter_context(start_peer(who, name, data)))
+            peers.append(stack.enter_context(start_peer(setup, who, name, data)))
             if (theirs := peers[-1].start.parameters) != parameters:
                 raise SystemExit(f"{name} has {parameters} parameters, but {theirs} in {who}")
 

@@ -37,22 +37,26 @@ def main() -> None:
     parser = make_parser("bench/run", __doc__, [*WORKLOADS, *GROUPS, *PARTS], rounds=8)
     parser.add_argument("--turn", type=float, default=0.5, metavar="SECONDS")
     parser.add_argument("--avx2", action="store_true")
+    parser.add_argument("--bfloat16", action="store_true")
     options = parser.parse_args()
+    names = [name for given in options.names for name in GROUPS.get(given, [given])]
     if not 0 < options.turn <= 60:
         parser.error("--turn must be above 0 and at most 60")
+    if options.bfloat16 and not (names and set(names) <= set(GROUPS["large"])):
+        parser.error("--bfloat16 needs the names of large workloads")
     if options.avx2:
         os.environ.update(HELD_TO_AVX2)
     # Leaving by an exception ends the contenders, which are stopped and would stay for good.
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
 
-    setup = Setup(options.traind, options.data.resolve(), options.rounds, options.turn)
+    precision = "mixed_bfloat16" if options.bfloat16 else "float32"
+    setup = Setup(options.traind, options.data.resolve(), options.rounds, options.turn, precision)
     with fresh_daemon(setup.traind, setup.mnist) as service:
         info = service.connect().call("/v1/info")
     if options.avx2 and info["kernels"] != "avx2":
         raise SystemExit("this processor does not have AVX2")
     print(f"\n{describe_hardware()}\nKernels: {info['kernels']}, and {info['blas']}", flush=True)
 
-    names = [name for given in options.names for name in GROUPS.get(given, [given])]
     results = []
     for name in names or [*WORKLOADS, *([] if options.avx2 else PARTS)]:
         if name in PARTS:

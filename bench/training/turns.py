@@ -34,6 +34,7 @@ class Setup:
     mnist: Path
     rounds: int
     turn_seconds: float
+    precision: str
 
 
 class Contender(Protocol):
@@ -213,8 +214,8 @@ class Peer:
 
 
 @contextmanager
-def start_peer(name: str, workload: str, data: Path) -> Iterator[Peer]:
-    command = [sys.executable, "-m", "bench.peers.train", name, workload, f"{data}"]
+def start_peer(setup: Setup, name: str, workload: str, data: Path) -> Iterator[Peer]:
+    command = [sys.executable, "-m", "bench.peers.train", name, workload, setup.precision, f"{data}"]
     pipe = subprocess.PIPE
     with subprocess.Popen(
         command, stdin=pipe, stdout=pipe, env=peer_environment(), text=True

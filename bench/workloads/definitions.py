@@ -79,6 +79,7 @@ class Workload:
         False  # whether it has the size of a pretrained model, and steps of about a second
     )
     peers: tuple[str, ...] = PEERS
+    precision: str = "float32"  # or mixed_bfloat16, which is autocast in PyTorch
 
     @property
     def family(self) -> str | None:
