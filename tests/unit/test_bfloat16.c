@@ -102,7 +102,6 @@ static struct kernels emulating(const struct kernels *table, bool amx) {
 struct subject {
     struct kernels table;
     matmul_kernel *plain;
-    bool native;
 };
 
 /* Returns how many there are. */
@@ -114,7 +113,7 @@ static size_t list_subjects(struct subject subjects[8]) {
             subjects[count++] = (struct subject){emulating(kernels_at(i), amx), plain};
         const struct kernels *native = named_table(amx ? "avx512_amx" : "avx512_bf16");
         if (native)
-            subjects[count++] = (struct subject){*native, plain, true};
+            subjects[count++] = (struct subject){*native, plain};
     }
     return count;
 }
@@ -130,10 +129,7 @@ static void try_subjects(void (*check)(struct trial *, const struct subject *), 
     }
 }
 
-/* The orders are Intel's. No result of traind's rests on another maker having the same. */
 static void check_bits(struct trial *t, const struct subject *subject) {
-    if (subject->native && !cpuinfo_has("GenuineIntel"))
-        return;
     const struct matmul p = draw_product(t);
     expect_same_bytes(t, "results", multiply(t, t->kernels->matmul_bfloat16, p),
                       multiply(t, subject->plain, p), c_floats(&p) * sizeof(float));
