@@ -34,7 +34,7 @@ static size_t squares(size_t height, size_t width) {
 
 /* The transforms cost as much as the products for a few channels, and squares that reach past the
  * edge of a small image waste much of what the method saves. */
-static bool suits_winograd(const struct conv *conv) {
+static bool suits_winograd4(const struct conv *conv) {
     const struct window *w = &conv->window;
     return w->size_h == 3 && w->size_w == 3 && w->stride_h == 1 && w->stride_w == 1 &&
            w->channels >= 16 && conv->filters >= 16 &&
@@ -193,7 +193,7 @@ static void cut_weights(struct conv_tiling *t, struct extents e) {
 }
 
 struct conv_tiling conv_tiling_of(const struct tiled_conv *tiled) {
-    struct conv_tiling t = {.winograd = suits_winograd(&tiled->conv), .parts = 1};
+    struct conv_tiling t = {.winograd = suits_winograd4(&tiled->conv), .parts = 1};
     t.points = t.winograd ? WINOGRAD4_POINTS : 1;
     (tiled->product == CONV_DWEIGHTS ? cut_weights : cut_pixels)(&t, extents_of(tiled, t.winograd));
     t.c_point = spread(longest_block(t.rows) * CONV_STRIP);

@@ -66,7 +66,7 @@ struct call {
     struct prefetch_list *prefetches; /* what the phase reads or writes next; may be NULL */
 
     /* `saved_bytes` for each row, which the forward pass leaves for the backward ones. It is NULL
-     * if none of those will run. */
+     * if none of those will run. With `forward_parts`, it holds the parts' sums instead. */
     void *saved;
     void *shared;    /* `shared_bytes`, which PASS_PREPARE or `finish_reduction` writes */
     void *workspace; /* `workspace_bytes`, which all the tiles and rounds of a tiled pass share */

@@ -54,7 +54,12 @@ static const float *bias_of(const struct node *node) {
 /* Weights of a megabyte leave the cache between two images, and a small image does not repay
  * reading even a quarter of that. */
 static bool is_large(const struct node *node) {
-    return node->params[KERNEL]->size >= (node_length(node) < 36 ? 1 << 16 : 1 << 18);
+    enum {
+        CACHED_WEIGHTS = (1 << 20) / sizeof(float),
+        SMALL_IMAGE_PIXELS = 36,
+    };
+    const bool small_image = node_length(node) < SMALL_IMAGE_PIXELS;
+    return node->params[KERNEL]->size >= (small_image ? CACHED_WEIGHTS / 4 : CACHED_WEIGHTS);
 }
 
 /* The parts of the bias's gradient come first in the backward pass's workspace. */

@@ -72,7 +72,7 @@ static void schedule_node(const struct node *node, struct node_schedule *schedul
     const enum dense_method method = method_of(node, schedule);
     schedule->flops = 2.0 * (double)node->params[KERNEL]->size * (double)node_length(node);
     schedule->scratch_bytes = MATMUL_SCRATCH_FLOATS * sizeof(float);
-    schedule->backward_reads = READS_X;
+    schedule->backward_reads = trains_kernel(node) ? READS_X : 0;
     schedule->fresh_params = 1U << KERNEL;
     schedule->prefetches = true;
     if (method == IN_BANDS)

@@ -137,7 +137,7 @@ static void add_parts(const struct node *node, const struct call *call) {
 }
 
 void dense_bands_forward(const struct node *node, const struct call *call) {
-    if (call->saved)
+    if (call->schedule->forward_parts)
         add_parts(node, call);
     else
         multiply_tile(node, call, call->y, 1);

@@ -1,5 +1,7 @@
 """Models that are large enough for the wide schedule: their plans, their tiles and their bits."""
 
+from pathlib import Path
+
 import numpy as np
 import pytest
 
@@ -103,6 +105,17 @@ def test_frozen_weights_are_held_once(large):
     assert plan["memory_bytes"] < 2 * 4 * plan["parameters"] + 60 * MB  # with their snapshot
 
 
+def test_a_frozen_dense_layer_keeps_no_input_for_the_gradient_that_passes_through_it(large):
+    def planned(blocks):
+        spec = training(texts(large, 64, 64), 16, encoder(768, blocks, MEAN))
+        spec["optimizer"] = CLIPPED | {"groups": [{"match": "blocks.*", "frozen": True}]}
+        plan = large.dry_run(spec)["plan"]
+        return plan["memory_bytes"] - 2 * 4 * plan["parameters"]
+
+    # Of a token's 16 vectors, only dense layers read those of the two norms and the GELU's four.
+    assert (planned(12) - planned(6)) / (6 * 1024 * 768 * 4) < 11.5
+
+
 @pytest.mark.parametrize(
     ("width", "batch_size", "length", "most"), [(384, 32, 16, 800), (768, 16, 64, 2200)]
 )
@@ -148,6 +161,27 @@ def test_the_same_bits_on_up_to_16_threads_and_after_resuming(large, name):
     wanted = bits(final_weights(large, jobs[0]))
     assert all(bits(final_weights(large, job)) == wanted for job in [*jobs[1:], resumed])
     assert all(history(large, job) == history(large, jobs[0]) for job in jobs[1:])
+
+
+def bfloat16_kernels(usual):
+    processor = Path("/proc/cpuinfo").read_text().split()
+    if usual == "avx512" and "avx512_bf16" in processor:
+        if "AuthenticAMD" in processor:
+            return "avx512_bf16"
+        if "GenuineIntel" in processor and "amx_bf16" in processor:
+            return "avx512_amx"
+    return usual
+
+
+def test_only_a_large_model_in_bfloat16_uses_the_instructions_for_it(large):
+    def kernels(spec):
+        return large.get(large.path(large.run(spec), "profile")).expect(200)["kernels"]
+
+    usual = large.get("/v1/info").expect(200)["kernels"]
+    spec = small_spec(large, "bfloat16 micro-batches")
+    assert kernels(spec) == bfloat16_kernels(usual)
+    assert kernels(patched(spec, {"trainer": {"precision": "float32"}})) == usual
+    assert kernels(spec | {"model": {"layers": encoder(64, 1, MEAN)}}) == usual
 
 
 def test_two_workers_learn_what_one_does(large):
