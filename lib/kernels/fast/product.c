@@ -50,6 +50,7 @@ INLINE void tile_multiply(vec sums[MAX_HEIGHT][MAX_WIDTH], const struct product_
     for (size_t run = 0; run < p->runs; run++) {
         size_t offset = run * p->a_run;
         const float *b = panel->b + run * p->b_run;
+        UNROLLED_TWICE
         for (size_t k = p->depth; k > 0; k--, offset += a_k, b += b_k) {
             vec factors[MAX_WIDTH];
             UNROLLED

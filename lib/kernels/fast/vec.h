@@ -37,8 +37,10 @@
 #define INLINE static inline __attribute__((always_inline))
 #if defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__)
 #define UNROLLED /* with a check on every access, unrolled tiles are very slow to compile */
+#define UNROLLED_TWICE
 #else
 #define UNROLLED _Pragma("GCC unroll 24")
+#define UNROLLED_TWICE _Pragma("GCC unroll 2")
 #endif
 
 typedef float vec __attribute__((vector_size(4 * LANES)));
