@@ -21,6 +21,7 @@ from bench.workloads.definitions import PEERS, WORKLOADS, Start
 from bench.workloads.flops import step_flops
 
 LOSS_TOLERANCE = 0.25  # the contenders draw their own weights and batches
+QUICKLY_SAVED = 1_000_000  # parameters
 RAGGED_TURNS = 4  # times as long as others, to hold several batches, which differ in cost
 
 
@@ -50,7 +51,7 @@ def measure(
         data = stack.enter_context(data_folder(workload, setup.mnist))
         parameters = count_parameters(setup.traind, workload, data)
         daemon: Daemon | FreshDaemons
-        if workload.large:
+        if parameters > QUICKLY_SAVED:
             daemon = FreshDaemons(setup, data, workload)
             losses = daemon.losses
         else:

@@ -147,7 +147,7 @@ def start_daemon(setup: Setup, data: Path, *specs: Json) -> Iterator[Daemon]:
 
 
 class FreshDaemons:
-    """A large workload, in a new daemon for each turn.
+    """A workload with many parameters, in a new daemon for each turn.
 
     A daemon that has been stopped takes the pause for a long step, and may save a backup. With a
     large model that would be a good part of each turn.
@@ -163,10 +163,11 @@ class FreshDaemons:
             self.peak = daemon.peak_bytes()
 
     def take_turn(self, seconds: float) -> None:
-        """Times whole steps, from the end of the first. A new seed draws other batches."""
+        """Times whole loops, from the end of the first. A new seed draws other batches."""
+        loop = self.spec["trainer"]["steps_per_loop"]
         count = math.ceil(seconds / self.step_seconds)
         with start_daemon(self.setup, self.data, self.spec | {"seed": len(self.times)}) as daemon:
-            self.times.append(statistics.fmean(step_seconds(daemon.rows(1 + count)[0])))
+            self.times.append(statistics.fmean(step_seconds(daemon.rows(loop + count)[0])))
 
     def step_ms(self) -> list[float]:
         return [1e3 * seconds for seconds in self.times]
