@@ -139,7 +139,7 @@ typedef void conv_backward_kernel(const struct conv_gradients *gradients, size_t
 
 /* A large convolution has no pool, and each of its three products is cut into tiles that may run at
  * once. An image's y and dx have the same bits whatever else is in the batch. A NaN or an infinity
- * may spread a few pixels further than the window reaches. */
+ * may spread a few pixels further than the window reaches, and so may rounding errors. */
 enum conv_product {
     CONV_Y,        /* from x, weights and bias, with ReLU if asked */
     CONV_DX,       /* from dy and weights; ReLU must already be undone in dy */
