@@ -216,7 +216,15 @@ class Peer:
 
 @contextmanager
 def start_peer(setup: Setup, name: str, workload: str, data: Path) -> Iterator[Peer]:
-    command = [sys.executable, "-m", "bench.peers.train", name, workload, setup.precision, f"{data}"]
+    command = [
+        sys.executable,
+        "-m",
+        "bench.peers.train",
+        name,
+        workload,
+        setup.precision,
+        f"{data}",
+    ]
     pipe = subprocess.PIPE
     with subprocess.Popen(
         command, stdin=pipe, stdout=pipe, env=peer_environment(), text=True

@@ -41,7 +41,7 @@ static bool plan_job(struct job_plan *job_plan, json_t *spec, struct daemon *dae
                                     .owner = job_plan->record.id,
                                     .opener = &pin->opener,
                                     .max_threads = daemon->max_threads,
-                                    .memory_budget = budget.memory_bytes / here,
+                                    .memory_budget = budget.memory_bytes / size_max(here, 1),
                                     .control = &job_plan->planning.control};
     if (workers > 1 && !mpirun_check(daemon->cluster, workers, budget.threads, error))
         return false;

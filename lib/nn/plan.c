@@ -126,8 +126,9 @@ static void cut_phases(struct plan *plan) {
 static size_t count_tiles(const struct node *node, const struct node_schedule *schedule,
                           enum pass pass) {
     const struct packing full = {schedule_length(schedule, node)};
-    const size_t rows = schedule->x_coverage == COVERS_ALL ? schedule->max_rows
-                                                           : schedule->max_positions / full.length;
+    const size_t rows = schedule->x_coverage == COVERS_ALL
+                            ? schedule->max_rows
+                            : schedule->max_positions / size_max(full.length, 1);
     struct call call = {.schedule = schedule, .training = schedule->training, .rows = rows};
     call.positions = rows * full.length;
     call.packing = full;

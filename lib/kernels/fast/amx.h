@@ -5,11 +5,12 @@
 
 #include "kernels/fast/paired.h"
 
-#if defined(__AMX_BF16__)
-
+/* The twins' registers, which the instructions leave unused. */
 struct amx {
-    char unused;
+    struct paired_tile registers[8];
 };
+
+#if defined(__AMX_BF16__)
 
 /* GCC 12 does not tell the optimiser which memory these instructions read. */
 INLINE void amx_barrier(void) {
@@ -37,10 +38,6 @@ INLINE void amx_end(void) {
 #define AMX_DOT(amx, c, a, b) _tile_dpbf16ps(c, a, b)
 
 #else
-
-struct amx {
-    struct paired_tile registers[8];
-};
 
 INLINE void amx_barrier(void) {
 }

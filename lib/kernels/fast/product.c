@@ -29,7 +29,7 @@ struct panel {
 };
 
 /* What a tile does besides its arithmetic. */
-enum chore {
+enum tile_chore {
     NO_CHORE,
     PREFETCHING,
     COPYING,
@@ -37,7 +37,7 @@ enum chore {
 
 INLINE void tile_multiply(vec sums[MAX_HEIGHT][MAX_WIDTH], const struct product_row *rows,
                           const struct panel *panel, size_t height, size_t width,
-                          enum chore chore) {
+                          enum tile_chore chore) {
     const struct product *p = panel->product;
     const size_t a_k = p->a_k, b_k = panel->b_k;
     float *copy = p->b_copy;
