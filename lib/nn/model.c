@@ -114,10 +114,6 @@ bool model_is_wide(const struct model *model) {
     return model->evaluation.plan.wide;
 }
 
-bool model_has_wide_part(const struct model *model) {
-    return model_is_wide(model) || model->frozen.plan.wide;
-}
-
 bool model_start(struct model *model, struct error *error) {
     if (!arena_init(&model->arena, model_memory_bytes(model), "the model", error))
         return false;

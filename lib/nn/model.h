@@ -25,9 +25,9 @@ struct model_options {
     bool may_split; /* it runs a frozen part by itself, if it has one that is worth it */
     enum precision precision;
     const struct kernels *kernels;
+    enum schedule_choice schedule;
 
     /* These let tests try on small models what large ones do. */
-    enum schedule_choice schedule;
     size_t wave_rows; /* of full length; 0 leaves it to the plan */
     bool all_threads; /* plans for them all, even if the work is too little to gain by it */
 };
@@ -43,7 +43,6 @@ size_t model_memory_bytes(const struct model *model); /* SIZE_MAX if it overflow
 size_t model_useful_threads(const struct model *model);
 /* Whether it trains by the wide schedule, which needs a sink that collects whole gradients. */
 bool model_is_wide(const struct model *model);
-bool model_has_wide_part(const struct model *model); /* that, or its frozen part is wide */
 
 /* Allocates, and points the graph's parameters at their values, which are zero. */
 bool model_start(struct model *model, struct error *error);

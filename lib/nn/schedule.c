@@ -101,6 +101,17 @@ size_t schedule_multiplied_weights(const struct node *node) {
     return node->param_count && !looks_up ? node->params[0]->size : 0;
 }
 
+static size_t position_weights(const struct node *node) {
+    return node_length(node) > 1 ? schedule_multiplied_weights(node) : 0;
+}
+
+bool schedule_is_large(const struct graph *graph) {
+    size_t weights = 0;
+    for (size_t i = 0; i < graph->node_count; i++)
+        weights = size_add(weights, position_weights(graph->nodes[i]));
+    return weights > SHARDED_WEIGHTS_MAX && schedule_can_be_wide(graph);
+}
+
 bool schedule_suits_wide(const struct graph *graph, const struct duty *duties, size_t rows) {
     struct coverage_rule rule;
     const struct schedule_options options = {.rows = rows, .packed_rows = rows, .duties = duties};
@@ -108,8 +119,8 @@ bool schedule_suits_wide(const struct graph *graph, const struct duty *duties, s
     size_t weights = 0;
     double flops = 0;
     for (size_t i = 0; i < graph->node_count; i++) {
-        if (duty_runs(schedules[i].duty) && node_length(graph->nodes[i]) > 1)
-            weights = size_add(weights, schedule_multiplied_weights(graph->nodes[i]));
+        if (duty_runs(schedules[i].duty))
+            weights = size_add(weights, position_weights(graph->nodes[i]));
         if (!schedule_is_tiled(&schedules[i], PASS_FORWARD))
             flops += schedules[i].prefers_rows ? -schedules[i].flops : schedules[i].flops;
     }

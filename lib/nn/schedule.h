@@ -111,6 +111,8 @@ size_t schedule_multiplied_weights(const struct node *node);
 /* Whether the wide schedule can run the graph, and whether it suits it for batches of `rows`. */
 bool schedule_can_be_wide(const struct graph *graph);
 bool schedule_suits_wide(const struct graph *graph, const struct duty *duties, size_t rows);
+/* Whether the whole graph is wide by its weights alone, and so for any batch. */
+bool schedule_is_large(const struct graph *graph);
 
 /* For a layer's `absorb`: takes over `next` if it is a ReLU, and says whether it was. */
 bool schedule_absorb_relu(struct node_schedule *schedule, const struct node *next);

@@ -131,8 +131,8 @@ static void warn_if_differs(struct reporter *reporter, const struct checkpoint *
                             const char *then, const char *now) {
     if (strcmp(then, now) != 0)
         reporter_warn(reporter, checkpoint->step,
-                      "the checkpoint was made by %s and this is %s, so the weights may differ in "
-                      "their last bits from an unbroken run's",
+                      "the checkpoint was made by %s and this is %s, so the weights may differ "
+                      "by rounding from an unbroken run's",
                       then, now);
 }
 

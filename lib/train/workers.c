@@ -130,6 +130,9 @@ bool workers_share_start(struct collective *collective, const struct experiment 
     bool alike = check_build(collective, experiment->stages->engine, error) &&
                  check_data(collective, &experiment->datasets, error) &&
                  check_spec(collective, experiment->spec->json, error);
+    /* A later stage's model may be large enough for other kernels. */
+    for (size_t i = 1; alike && i < experiment->stage_count; i++)
+        alike = check_build(collective, experiment->stages[i].engine, error);
     return alike && workers_share_checkpoint(collective, &start->checkpoint, error);
 }
 

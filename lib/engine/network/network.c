@@ -6,6 +6,7 @@
 
 #include "base/json.h"
 #include "nn/layers/unembedding.h"
+#include "nn/schedule.h"
 #include "optim/groups.h"
 #include "optim/schedule.h"
 
@@ -127,16 +128,20 @@ static size_t logits_scratch_bytes(const struct network *network) {
     return needed ? MATMUL_SCRATCH_FLOATS * sizeof(float) : 0;
 }
 
-/* The optimizer comes first, because the model's plan leaves out what it freezes. */
-static const struct kernels *kernels_for(enum precision precision) {
-    return precision == PRECISION_MIXED_BFLOAT16 ? kernels_for_bfloat16() : kernels_best();
+/* Whether products round to bfloat16 follows from the graph, and not from a batch's size or from
+ * what is frozen. So a model predicts as it was evaluated. */
+static const struct kernels *kernels_for(const struct network *network) {
+    const bool mixed = network->plan.precision == PRECISION_MIXED_BFLOAT16;
+    return mixed && schedule_is_large(network->graph) ? kernels_for_bfloat16() : kernels_best();
 }
 
+/* The optimizer comes first, because the model's plan leaves out what it freezes. */
 static bool plan(struct engine *engine, const struct engine_plan *plan, struct error *error) {
     struct network *network = network_of(engine);
     network->plan = *plan;
     if (trains(network) && !build_optimizer(network, error))
         return false;
+    const struct kernels *kernels = kernels_for(network);
     const struct model_options options = {
         .rows = plan->rows,
         .threads = plan->threads,
@@ -145,7 +150,9 @@ static bool plan(struct engine *engine, const struct engine_plan *plan, struct e
         .keep_inputs = plan->keep_inputs,
         .may_split = plan->steady_examples,
         .precision = plan->precision,
-        .kernels = kernels_for(plan->precision),
+        .kernels = kernels,
+        /* Only wide products can be in bfloat16. */
+        .schedule = kernels->matmul_bfloat16 ? SCHEDULE_WIDE : SCHEDULE_BY_SHAPE,
     };
     network->model = model_new(network->graph, &options);
     frozen_cache_plan(&network->frozen, network->model, plan->rows);
@@ -214,12 +221,8 @@ static json_t *describe(const struct engine *engine) {
                      "layers", json_deep_copy(graph->layers));
 }
 
-/* Only wide products are ever done in bfloat16. */
 static struct engine_numerics numerics(const struct engine *engine) {
-    const struct network *network = network_of(engine);
-    const struct kernels *kernels =
-        model_has_wide_part(network->model) ? kernels_for(network->plan.precision) : kernels_best();
-    return (struct engine_numerics){kernels->name, kernels_blas_identity()};
+    return (struct engine_numerics){kernels_for(network_of(engine))->name, kernels_blas_identity()};
 }
 
 static double learning_rate(const struct engine *engine, uint64_t index) {

@@ -7,6 +7,7 @@ import pytest
 
 from support.files import bits, final_weights, history, save_npy
 from support.harness import Daemon, patched
+from support.onnx_export import predict
 
 MB = 10**6
 VOCABULARY = 30_522
@@ -26,7 +27,7 @@ def encoder(width, blocks, end, **block):
     ]
 
 
-def texts(daemon, examples, length, masked=False):
+def random_texts(examples, length, masked=False):
     """Random ids, with a class for each text or with labels at a sixth of the positions."""
     random = np.random.default_rng(0)
     ids = random.integers(0, VOCABULARY, (examples, length), dtype=np.int32)
@@ -34,7 +35,12 @@ def texts(daemon, examples, length, masked=False):
     labels = random.integers(0, 4, examples, dtype=np.int32)
     if masked:
         labels = np.where(np.arange(length) % 6 == 0, ids, -1).astype(np.int32)
-    return save_npy(daemon, f"texts-{examples}-{length}-{masked}", ids, labels)
+    return ids, labels
+
+
+def texts(daemon, examples, length, masked=False):
+    name = f"texts-{examples}-{length}-{masked}"
+    return save_npy(daemon, name, *random_texts(examples, length, masked))
 
 
 def training(source, batch_size, layers, steps=3):
@@ -182,6 +188,25 @@ def test_only_a_large_model_in_bfloat16_uses_the_instructions_for_it(large):
     assert kernels(spec) == bfloat16_kernels(usual)
     assert kernels(patched(spec, {"trainer": {"precision": "float32"}})) == usual
     assert kernels(spec | {"model": {"layers": encoder(64, 1, MEAN)}}) == usual
+    # A few long rows make a small model wide, which one row of a prediction may not.
+    long = training(texts(large, 8, 512), 4, encoder(128, 4, MEAN), steps=2)
+    assert kernels(patched(long, {"trainer": {"precision": "mixed_bfloat16"}})) == usual
+
+
+def test_a_half_frozen_model_in_bfloat16_predicts_as_it_was_evaluated(large):
+    """Neither half would be large by itself."""
+    source = texts(large, 12, 24)
+    spec = training(source, 6, encoder(256, 4, MEAN), steps=2)
+    spec["data"]["eval"] = texts(large, 5, 24)
+    frozen = {"groups": [{"match": "(tokens|pos|blocks/[01]/).*", "frozen": True}]}
+    mixed = {"precision": "mixed_bfloat16"}
+    job = large.run(
+        patched(spec, {"mode": "train_and_eval", "optimizer": frozen, "trainer": mixed})
+    )
+    ids, labels = random_texts(5, 24)
+    chances = predict(large, job, {"inputs": ids.tolist()}, list("0123"))
+    loss = -np.log(chances[np.arange(5), labels]).mean()
+    assert loss == pytest.approx(history(large, job)[-1][2]["loss"], abs=1e-6)
 
 
 def test_two_workers_learn_what_one_does(large):
