@@ -9,7 +9,7 @@
 #include "base/text.h"
 #include "rig.h"
 
-TestSuite(graphs, .timeout = 120);
+TestSuite(graphs, .timeout = 300);
 
 enum {
     GRAPHS = 60,

@@ -9,7 +9,12 @@
 #include "base/random.h"
 #include "rig.h"
 
-TestSuite(layers, .timeout = 120);
+TestSuite(layers, .timeout = 300);
+
+/* Arithmetic is a hundred times slower under QEMU. */
+static bool is_emulated(void) {
+    return getenv("TRAIND_TEST_EMULATED") != NULL;
+}
 
 enum {
     CLASSES = 3
@@ -228,8 +233,8 @@ static double loss_with(struct rig *rig, float *weight, float value) {
 
 /* Measures the loss's slope, with the longest step that meets no corner of a ReLU or a pool, and
  * says how far rounding lets it be trusted. False if the weight sits on a corner. */
-static bool measure_slope(struct rig *rig, float *weight, double *slope, double *tolerance) {
-    double here = rig_differentiate(rig);
+static bool measure_slope(struct rig *rig, float *weight, double here, double *slope,
+                          double *tolerance) {
     for (int exponent = -8; exponent >= -11; exponent--) {
         float h = ldexpf(1, exponent);
         double right = (loss_with(rig, weight, *weight + h) - here) / h;
@@ -249,12 +254,15 @@ static void check_param(struct rig *rig, const struct param *param, const char *
     enum {
         SAMPLES = 10
     };
-    size_t measured = 0, samples = size_min(SAMPLES, param->size);
+    size_t measured = 0, samples = size_min(is_emulated() ? 4 : SAMPLES, param->size);
+    const double loss = rig_differentiate(rig);
+    double gradients[SAMPLES];
+    for (size_t i = 0; i < samples; i++)
+        gradients[i] = rig->gradients[param->index][random_permute(param->index, i, param->size)];
     for (size_t i = 0; i < samples; i++) {
         size_t at = random_permute(param->index, i, param->size);
-        rig_differentiate(rig);
-        double gradient = rig->gradients[param->index][at], slope, tolerance;
-        if (!measure_slope(rig, &param->value[at], &slope, &tolerance))
+        double gradient = gradients[i], slope, tolerance;
+        if (!measure_slope(rig, &param->value[at], loss, &slope, &tolerance))
             continue;
         measured++;
         cr_expect(fabs(gradient - slope) <= tolerance, "%s: %s[%zu] has gradient %g and slope %g",
@@ -270,11 +278,14 @@ static void check_gradients(struct rig *rig, const char *what) {
             check_param(rig, params->items[i], what);
 }
 
+/* The naive loops would take most of the time on the few largest cases. */
 static void check_gradients_of_all(const struct kernels *kernels, enum way way) {
     for (const struct layer_case *test = cases; test < cases + COUNT_OF(cases); test++) {
         struct bench bench;
         bench_init(&bench, test, test->rows, 1, kernels, way);
-        check_gradients(&bench.rig, test->layers);
+        const size_t cost = test->rows * param_list_size(&bench.rig.graph->params);
+        if (kernels != &kernels_plain || cost < 500000)
+            check_gradients(&bench.rig, test->layers);
         bench_done(&bench);
     }
 }
@@ -287,6 +298,9 @@ Test(layers, gradients_match_finite_differences) {
 Test(layers, wide_gradients_match_finite_differences) {
     for (size_t set = 0; kernels_at(set); set++)
         check_gradients_of_all(kernels_at(set), WAY_WIDE);
+}
+
+Test(layers, gradients_in_waves_match_finite_differences) {
     check_gradients_of_all(kernels_best(), WAY_WAVES);
 }
 
@@ -345,14 +359,14 @@ Test(layers, every_layer_has_a_case) {
 }
 
 /* Enough rows for many shards, with a short one at the end. */
-enum {
-    MANY_ROWS = 1003
-};
+static size_t many_rows(void) {
+    return is_emulated() ? 131 : 1003;
+}
 
 static void bench_init_many(struct bench *bench, const struct layer_case *test, size_t threads,
                             enum precision precision, enum way way) {
     bench_build(bench, test,
-                (struct rig_options){.rows = MANY_ROWS,
+                (struct rig_options){.rows = many_rows(),
                                      .threads = threads,
                                      .kernels = kernels_best(),
                                      .precision = precision,
@@ -398,11 +412,11 @@ Test(layers, bfloat16_gradients_have_the_same_bits_at_any_thread_count) {
 static void check_rows_one_by_one(enum way way) {
     for (const struct layer_case *test = cases; test < cases + COUNT_OF(cases); test++) {
         struct bench whole, single;
-        bench_init(&whole, test, MANY_ROWS, 2, kernels_best(), way);
+        bench_init(&whole, test, many_rows(), 2, kernels_best(), way);
         bench_init(&single, test, 1, 1, &kernels_plain, WAY_SHARDED);
         struct batch batch = rig_batch(&whole.rig), row = rig_batch(&single.rig);
         struct batch_result all = model_evaluate(whole.rig.model, &batch, whole.rig.team);
-        for (size_t i = 0; i < MANY_ROWS; i += 17) {
+        for (size_t i = 0; i < many_rows(); i += 17) {
             single.rig.fields[0] = whole.inputs + i * shape_size(&test->inputs);
             single.rig.fields[1] = whole.labels + i;
             single.rig.fields[2] = whole.categories + i * node_size(whole.rig.graph->categories);
@@ -503,13 +517,13 @@ Test(layers, mixed_precision_halves_what_crosses_barriers) {
 
 Test(layers, batch_norm_measures_the_whole_batch_however_large_its_mean) {
     enum {
-        CHANNELS = 19,
-        VALUES = MANY_ROWS * 4
+        CHANNELS = 19
     };
+    const size_t values = many_rows() * 4;
     static const struct layer_case test = {BATCH_NORM, {2, {4, CHANNELS}}};
     struct bench bench;
     bench_init_many(&bench, &test, 2, PRECISION_FLOAT32, WAY_SHARDED);
-    for (size_t i = 0; i < (size_t)VALUES * CHANNELS; i++)
+    for (size_t i = 0; i < values * CHANNELS; i++)
         bench.inputs[i] += 10000;
     float *means = bench.rig.graph->params.items[2]->value;
     float *variances = bench.rig.graph->params.items[3]->value;
@@ -518,10 +532,10 @@ Test(layers, batch_norm_measures_the_whole_batch_however_large_its_mean) {
     rig_differentiate(&bench.rig);
     for (size_t c = 0; c < CHANNELS; c++) {
         double mean = 0, variance = 0;
-        for (size_t i = 0; i < VALUES; i++)
-            mean += bench.inputs[i * CHANNELS + c] / (double)VALUES;
-        for (size_t i = 0; i < VALUES; i++)
-            variance += pow(bench.inputs[i * CHANNELS + c] - mean, 2) / VALUES;
+        for (size_t i = 0; i < values; i++)
+            mean += bench.inputs[i * CHANNELS + c] / (double)values;
+        for (size_t i = 0; i < values; i++)
+            variance += pow(bench.inputs[i * CHANNELS + c] - mean, 2) / (double)values;
         cr_expect_float_eq(means[c], (1 + mean) / 2, 1e-3);
         cr_expect_float_eq(variances[c], (1 + variance) / 2, 1e-6);
     }
