@@ -141,11 +141,12 @@ def test_a_long_evaluation_batch_is_abandoned(daemon, slow_model):
 
 @full
 def test_a_long_prediction_is_abandoned(daemon):
-    """A prediction's batch has 16 rows, however few are asked for."""
-    shape, layers = [96, 96, 16], [conv(32, 101), {"type": "global_avg_pool"}]
+    """Each row takes about 100 GFLOP."""
+    shape = [96, 96, 1]
+    layers = [conv(16, 1), conv(32, 101), {"type": "global_avg_pool"}]
     job = daemon.run(layers_spec(shape, 1, *layers, mode="train", trainer={"train_steps": 1}))
     with ThreadPoolExecutor() as pool:
-        body = {"inputs": np.zeros([1, *shape]).tolist()}
+        body = {"inputs": np.zeros([16, *shape]).tolist()}
         answer = pool.submit(daemon.post, daemon.path(job, "predict"), body)
         time.sleep(2)
         assert not answer.done()
