@@ -28,9 +28,9 @@ struct label_names {
 struct preprocessor {
     struct field fields[FIELD_COUNT];
     struct label_names labels;
-    float input_scale;                 /* what an array of inputs is multiplied by */
-    size_t fitted_examples;            /* how many it was fitted on, or 0 if that is not recorded */
-    const struct tokenizer *tokenizer; /* NULL unless the model reads and writes tokens */
+    float input_scale;      /* what an array of inputs is multiplied by */
+    size_t fitted_examples; /* how many it was fitted on, or 0 if that is not recorded */
+    const struct prompt_codec *tokenizer; /* NULL unless the model reads and writes tokens */
 
     /* The rest is for lib/data alone. */
     const struct preprocessor_type *type;
@@ -136,15 +136,15 @@ struct token_sink {
 /* How a prompt marks a token that the model is to fill in. */
 #define MASK_TEXT "[MASK]"
 
-struct tokenizer {
+struct prompt_codec {
     size_t vocabulary; /* the tokens that a model may predict have the ids below this */
     int32_t mask;      /* the id of MASK_TEXT, or NO_ID for a model that predicts the next token */
 
     /* Gives the tokens of `prompt`, which is called `path` in an error, to `sink`. */
-    bool (*encode)(const struct tokenizer *tokenizer, const json_t *prompt, const char *path,
+    bool (*encode)(const struct prompt_codec *tokenizer, const json_t *prompt, const char *path,
                    const struct token_sink *sink, struct error *error);
     /* The reverse, as a new reference. It is a string, or an array if prompts are lists of ids. */
-    json_t *(*decode)(const struct tokenizer *tokenizer, const int32_t *ids, size_t count);
+    json_t *(*decode)(const struct prompt_codec *tokenizer, const int32_t *ids, size_t count);
 };
 
 /* Exporting */

@@ -28,7 +28,7 @@ const struct key continuation_keys[] = {
 const struct key filling_keys[] = {{0}};
 
 static bool has_tokenizer(const struct predictor *predictor, bool with_mask) {
-    const struct tokenizer *tokenizer = predictor_preprocessor(predictor)->tokenizer;
+    const struct prompt_codec *tokenizer = predictor_preprocessor(predictor)->tokenizer;
     return predictor_scores_each_input(predictor) && tokenizer &&
            (tokenizer->mask != NO_ID) == with_mask &&
            tokenizer->vocabulary <= predictor_loss(predictor)->vocabulary;
@@ -58,7 +58,7 @@ static void take_token(void *context, int32_t id) {
 
 static bool tokenize(struct prompt_tokens *tokens, const struct prompts *prompts,
                      const json_t *prompt, const char *path, struct error *error) {
-    const struct tokenizer *tokenizer = prompts->tokenizer;
+    const struct prompt_codec *tokenizer = prompts->tokenizer;
     tokens->mask = tokenizer->mask;
     return tokenizer->encode(tokenizer, prompt, path, &(struct token_sink){take_token, tokens},
                              error);
@@ -170,7 +170,7 @@ static size_t count_tokens(const int32_t *window, size_t length) {
     return length;
 }
 
-static void write_tokens(FILE *out, const struct tokenizer *tokenizer, const int32_t *ids,
+static void write_tokens(FILE *out, const struct prompt_codec *tokenizer, const int32_t *ids,
                          size_t count) {
     json_t *decoded = tokenizer->decode(tokenizer, ids, count);
     prediction_write_member(out, json_is_string(decoded) ? "text" : "tokens", decoded);

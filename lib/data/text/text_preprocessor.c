@@ -12,8 +12,8 @@
 
 /* Bytes */
 
-static bool encode_bytes(const struct tokenizer *tokenizer, const json_t *prompt, const char *path,
-                         const struct token_sink *sink, struct error *error) {
+static bool encode_bytes(const struct prompt_codec *tokenizer, const json_t *prompt,
+                         const char *path, const struct token_sink *sink, struct error *error) {
     if (!json_is_string(prompt))
         return fail_key(error, path, "", "expected text, as the model was trained on");
     for (const char *text = json_string_value(prompt); *text;) {
@@ -25,7 +25,8 @@ static bool encode_bytes(const struct tokenizer *tokenizer, const json_t *prompt
     return true;
 }
 
-static json_t *decode_bytes(const struct tokenizer *tokenizer, const int32_t *ids, size_t count) {
+static json_t *decode_bytes(const struct prompt_codec *tokenizer, const int32_t *ids,
+                            size_t count) {
     (void)tokenizer;
     unsigned char *text = memory_new(count + 1, 1);
     for (size_t i = 0; i < count; i++)
@@ -38,14 +39,14 @@ static json_t *decode_bytes(const struct tokenizer *tokenizer, const int32_t *id
 /* Ids */
 
 /* NO_ID if the item is no token. */
-static int32_t id_of(const struct tokenizer *tokenizer, const json_t *item) {
+static int32_t id_of(const struct prompt_codec *tokenizer, const json_t *item) {
     if (json_is_string(item) && strcmp(json_string_value(item), MASK_TEXT) == 0)
         return tokenizer->mask;
     const double id = json_is_number(item) ? json_number_value(item) : NO_ID;
     return id >= 0 && id < (double)tokenizer->vocabulary && id == floor(id) ? (int32_t)id : NO_ID;
 }
 
-static bool encode_ids(const struct tokenizer *tokenizer, const json_t *prompt, const char *path,
+static bool encode_ids(const struct prompt_codec *tokenizer, const json_t *prompt, const char *path,
                        const struct token_sink *sink, struct error *error) {
     if (!json_is_array(prompt))
         return fail_key(error, path, "",
@@ -60,7 +61,7 @@ static bool encode_ids(const struct tokenizer *tokenizer, const json_t *prompt, 
     return true;
 }
 
-static json_t *decode_ids(const struct tokenizer *tokenizer, const int32_t *ids, size_t count) {
+static json_t *decode_ids(const struct prompt_codec *tokenizer, const int32_t *ids, size_t count) {
     (void)tokenizer;
     json_t *list = json_array();
     for (size_t i = 0; i < count; i++)
@@ -76,8 +77,8 @@ static bool text_init(struct preprocessor *preprocessor, struct error *error) {
     struct language language;
     if (!language_read(&language, preprocessor->fitted))
         return true;
-    struct tokenizer *tokenizer = memory_new(1, sizeof *tokenizer);
-    *tokenizer = (struct tokenizer){
+    struct prompt_codec *tokenizer = memory_new(1, sizeof *tokenizer);
+    *tokenizer = (struct prompt_codec){
         .vocabulary = language.vocabulary,
         .mask = language.objective == OBJECTIVE_MASKED ? (int32_t)language.vocabulary : NO_ID,
         .encode = language.bytes ? encode_bytes : encode_ids,

@@ -76,7 +76,7 @@ bool language_model_add_encoder(const struct draft *draft, const struct language
 
 bool language_model_expand(const struct draft *draft, const struct language_model *model,
                            enum objective objective, struct error *error) {
-    const struct tokenizer *tokenizer = draft->facts->tokenizer;
+    const struct prompt_codec *tokenizer = draft->facts->tokenizer;
     if (!tokenizer || (tokenizer->mask != NO_ID) != (objective == OBJECTIVE_MASKED))
         return fail_key(error, draft->path, "preset",
                         "is for data of the format \"text\" with the objective \"%s\"",

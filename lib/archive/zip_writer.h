@@ -1,0 +1,16 @@
+/* Writing a zip archive. It blocks. */
+#pragma once
+
+#include "base/file.h"
+
+/* Its contents are those of the file at `path`, or `bytes` if that is NULL. */
+struct archive_entry {
+    const char *name; /* may have slashes */
+    const char *path;
+    struct chunk bytes;
+};
+
+/* Replaces the file at `path` with an archive of the entries, which are not compressed. The same
+ * entries give the same bytes. */
+bool archive_write(const char *path, const struct archive_entry *entries, size_t count,
+                   struct error *error);
