@@ -11,6 +11,9 @@ enum {
     FIELD_INPUTS,
     FIELD_LABELS,     /* has rank 0 if an example has a single label */
     FIELD_CATEGORIES, /* the ids of a table's categories and bins */
+    /* These go with inputs that are a pretrained model's tokens. */
+    FIELD_NUMBERS,     /* the table's scaled numbers, which are otherwise the inputs */
+    FIELD_TOKEN_TYPES, /* for each token, which text of a pair it belongs to */
     FIELD_COUNT,
 };
 
@@ -42,6 +45,7 @@ struct field {
 
     /* Unless it is 0, each value is NO_ID or a whole number below this: a token, or a class. */
     size_t ids;
+    double mean_length; /* of sequences, if it is known; only for estimating the time */
     const struct id_column *columns; /* of the categories */
     size_t column_count;
     /* A model should learn the labels as center + spread * its output. Both are 0 otherwise. */
@@ -49,7 +53,8 @@ struct field {
 };
 
 static inline const char *field_name(size_t index) {
-    static const char *const names[FIELD_COUNT] = {"inputs", "labels", "categories"};
+    static const char *const names[FIELD_COUNT] = {"inputs", "labels", "categories", "numbers",
+                                                   "token_types"};
     return names[index];
 }
 
@@ -63,7 +68,9 @@ static inline struct field field_of_sequences(size_t index, size_t longest, size
     return (struct field){field_name(index), DTYPE_I32, {1, {longest}}, length, ids};
 }
 
-/* The categories before any column is added, which is how data other than tables has them. */
-static inline struct field field_without_categories(void) {
-    return (struct field){field_name(FIELD_CATEGORIES), DTYPE_I32, {1, {0}}};
+/* Empties the fields after the labels, which most data lacks. */
+static inline void fields_clear_optional(struct field *fields) {
+    for (size_t i = FIELD_LABELS + 1; i < FIELD_COUNT; i++)
+        fields[i] =
+            (struct field){field_name(i), i == FIELD_NUMBERS ? DTYPE_F32 : DTYPE_I32, {1, {0}}};
 }

@@ -19,9 +19,9 @@ struct dataset *dataset_open(const struct source *source, const struct opener *o
                                 .seed = seed,
                                 .use = use,
                                 .columns[FIELD_INPUTS].scale = 1,
-                                .fields[FIELD_CATEGORIES] = field_without_categories(),
                                 .warnings = json_array(),
                                 .state = memory_new(1, source->format->state_size)};
+    fields_clear_optional(dataset->fields);
     bool ok = source->format->open(dataset, error);
     if (ok && !source->format->preprocessor)
         ok = dataset_set_fitted(dataset, NULL, error);

@@ -130,7 +130,8 @@ struct preprocessor *preprocessor_load(const json_t *stored, const json_t *sourc
                                        struct error *error) {
     const struct preprocessor_type *type = type_of(stored);
     const json_t *fitted = json_object_get(stored, member_of(type));
-    struct field fields[FIELD_COUNT] = {[FIELD_CATEGORIES] = field_without_categories()};
+    struct field fields[FIELD_COUNT] = {0};
+    fields_clear_optional(fields);
     if (!type->member &&
         !(read_fields(fields, stored, name, error) && check_version(fitted, error)))
         return NULL;

@@ -103,6 +103,7 @@ struct engine {
     const struct field *fields; /* as the engine reads them */
     const struct loss *loss;    /* built for the outputs and the labels */
     struct shape output_shape;  /* of one example */
+    size_t embedding_size;      /* the floats that its head reads of an example, or 0 */
     bool takes_class_weights;   /* see struct engine_problem */
     /* Unless it is 0, the inputs must be ids below this. The caller checks the data. */
     size_t input_ids;
@@ -152,10 +153,12 @@ struct tensor_writer {
     bool partial; /* it changes only some values, so `values` must hold the present ones */
 };
 
-/* What a warm start needs to know of a weight, to carry it over to other classes or items. */
+/* What a warm start needs to know of a weight to carry it over to other classes or items, and a
+ * save to leave it out. */
 struct weight_role {
     bool in_head;      /* its last axis has an entry for each of the model's outputs */
     bool is_embedding; /* its first axis has a row for each input id */
+    bool is_frozen;    /* no step changes it; known only after a `plan` for training */
 };
 
 /* What the last bits of an engine's results depend on, besides the release. A run that resumes with

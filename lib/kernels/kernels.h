@@ -337,9 +337,9 @@ typedef void scale_bytes_kernel(float *y, const uint8_t *x, float scale, size_t 
 typedef void dropout_kernel(float *y, const float *x, size_t first, size_t count, float rate,
                             uint64_t key);
 
-/* GELU is the form with tanh. */
 enum activation {
-    ACTIVATION_GELU,
+    ACTIVATION_GELU, /* the form with tanh */
+    ACTIVATION_GELU_ERF,
     ACTIVATION_SILU,
     ACTIVATION_TANH,
     ACTIVATION_SIGMOID,
@@ -347,7 +347,7 @@ enum activation {
 
 typedef void activation_forward_kernel(float *y, const float *x, size_t count,
                                        enum activation activation);
-/* `at` is x for GELU and SiLU, and y for tanh and the sigmoid. */
+/* `at` is x for the GELUs and SiLU, and y for tanh and the sigmoid. */
 typedef void activation_backward_kernel(float *dx, const float *dy, const float *at, size_t count,
                                         enum activation activation);
 

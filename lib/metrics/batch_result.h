@@ -19,6 +19,7 @@ struct batch_result {
     size_t rows;
     const float *inputs; /* NULL without `keep_inputs` */
     const float *labels, *outputs, *losses;
+    const float *embeddings; /* only in a prediction, from an engine with an `embedding_size` */
     /* Where the labels are tokens, there is one result for each, in place of `labels` and `losses`.
      * The `outputs` are then the unembedding's inputs, since its logits are never all in memory at
      * once. */

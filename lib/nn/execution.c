@@ -369,6 +369,7 @@ struct batch_result execution_run(struct executor *executor, const struct batch 
         .inputs = execution_result(executor, program->inputs),
         .labels = tokens ? NULL : execution_result(executor, program->labels),
         .outputs = execution_result(executor, program->outputs),
+        .embeddings = execution_result(executor, program->embeddings),
         .losses = tokens ? NULL : results,
         .token_results = tokens ? results : NULL,
         .positions = tokens ? node_size(executor->graph->labels) : 0,

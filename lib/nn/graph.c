@@ -40,6 +40,7 @@ void graph_free(struct graph *graph) {
     free(graph->nodes);
     param_list_done(&graph->params);
     json_decref(graph->layers);
+    tuning_done(&graph->tuning);
     free(graph);
 }
 
@@ -51,18 +52,23 @@ size_t graph_count_readers(const struct graph *graph, const struct node *node) {
     return readers;
 }
 
-static bool check_inputs(const struct graph *graph, const struct node *node, struct error *error) {
+static bool check_inputs(const struct node *node, struct error *error) {
+    static const char *const lacks[FIELD_COUNT] = {
+        [FIELD_INPUTS] = "numeric column",
+        [FIELD_CATEGORIES] = "categorical or binned column",
+        [FIELD_NUMBERS] = "numeric column beside a pretrained model's text",
+        [FIELD_TOKEN_TYPES] = "text for a pretrained model",
+    };
     for (size_t i = 0; i < node->input_count; i++)
-        if (node_size(node->inputs[i]) == 0)
+        if (node->inputs[i]->field && node_size(node->inputs[i]) == 0)
             return fail_key(error, node->path.text, "inputs",
                             "reads \"%s\", but the data has no %s", node->inputs[i]->name,
-                            node->inputs[i] == graph->inputs ? "numeric column"
-                                                             : "categorical or binned column");
+                            lacks[node->inputs[i]->index]);
     return true;
 }
 
 static bool build_node(struct graph *graph, struct node *node, struct error *error) {
-    if (!check_inputs(graph, node, error))
+    if (!check_inputs(node, error))
         return false;
     if (node->type->look_back && !node->type->look_back(node, graph->nodes, error))
         return false;
@@ -113,6 +119,25 @@ static json_t *describe_layers(const struct graph *graph) {
     return layers;
 }
 
+static void freeze_body(const struct graph *graph) {
+    for (size_t i = 0; i < graph->body_nodes; i++) {
+        const struct node *node = graph->nodes[i];
+        for (size_t j = 0; node->type != &lora_layer && j < node->param_count; j++)
+            node->params[j]->role = PARAM_FROZEN;
+    }
+}
+
+/* A model that is not fine-tuned has its last dense layer for a head. */
+static const struct node *find_embedding(const struct graph *graph) {
+    const struct node *node = graph->output;
+    while (node->type != &dense_layer && node->input_count == 1)
+        node = node->inputs[0];
+    const struct node *read = graph->tuning.given          ? graph->body
+                              : node->type == &dense_layer ? node->inputs[0]
+                                                           : NULL;
+    return read && !read->field && node_length(read) == 1 ? read : NULL;
+}
+
 bool graph_build(struct graph *graph, const struct field *fields, const struct loss *loss,
                  struct error *error) {
     for (size_t i = 0; i < FIELD_COUNT; i++) {
@@ -136,6 +161,9 @@ bool graph_build(struct graph *graph, const struct field *fields, const struct l
     *(struct loss *)graph->loss->state = *loss;
     if (!build_node(graph, graph->loss, error))
         return false;
+    if (graph->tuning.tune != TUNE_FULL)
+        freeze_body(graph);
+    graph->embedding = find_embedding(graph);
     graph->layers = describe_layers(graph);
     return true;
 }

@@ -5,6 +5,7 @@
 
 #include "metrics/loss.h"
 #include "nn/layer.h"
+#include "params/tuning.h"
 
 enum {
     LAYERS_MAX = 1024
@@ -16,9 +17,17 @@ struct graph {
     struct param_list params;
 
     struct field fields[FIELD_COUNT]; /* the batch's, which are the first nodes too */
-    struct node *inputs, *labels, *categories;
+    struct node *inputs, *labels;
     struct node *output;
     struct node *loss;
+    /* What the head reads, if that is one vector for an example. It is set by graph_build. */
+    const struct node *embedding;
+
+    struct tuning tuning;
+    struct node *body;        /* the body's output, or NULL if the model has no head */
+    size_t body_nodes;        /* with that: how many nodes come before the head */
+    size_t adapter_count;     /* the projections that have one */
+    struct error match_error; /* why the adapters' pattern could not be matched, if so */
 
     json_t *layers; /* for a dry run: each layer's name, type, shape and parameters */
 };
@@ -56,6 +65,9 @@ static inline const struct loss *graph_loss(const struct graph *graph) {
 /* Appends a node that reads `input`, which may be NULL. */
 struct node *graph_add(struct graph *graph, const struct layer_type *type, const char *name,
                        const char *path, struct node *input);
+
+/* While the graph is read: whether the next dense layer, which has this name, gets an adapter. */
+bool graph_adapts(struct graph *graph, const char *name);
 
 /* The JSON Schema of a model of layers, and of one layer; see base/schema.h. */
 json_t *graph_schema(void);

@@ -5,6 +5,7 @@
 
 #include "base/memory.h"
 #include "base/schema.h"
+#include "base/text.h"
 #include "nn/composite.h"
 #include "nn/layers/repeat.h"
 
@@ -76,6 +77,12 @@ static struct node *find_here(const struct scope *scope, const char *name) {
         if (strcmp(graph->nodes[i]->name, full.text) == 0)
             return graph->nodes[i];
     return NULL;
+}
+
+/* A layer may have the name of a field that only pretrained models read, and then hides it. */
+static bool is_taken(const struct scope *scope, const char *name) {
+    const struct node *node = find_here(scope, name);
+    return node && (node->index < FIELD_NUMBERS || node->index >= FIELD_COUNT);
 }
 
 static struct node *find(const struct scope *scope, const char *name) {
@@ -210,8 +217,12 @@ static bool read_layer(const struct scope *scope, const struct layer_type *type,
     if (!keys_read(object, path, sets, COUNT_OF(sets), error) ||
         !connect(scope, node, common.inputs, error))
         return false;
-    if (common.name && find_here(scope, common.name))
+    if (common.name && is_taken(scope, common.name))
         return fail_key(error, path, "name", "the name \"%s\" is taken", common.name);
+    if (!graph->body && !scope->outer && common.name && text_after(common.name, HEAD_PREFIX)) {
+        graph->body = graph->output;
+        graph->body_nodes = node->index;
+    }
     if (type->complete)
         type->complete(node, object);
 
@@ -260,10 +271,33 @@ static bool read_list(const struct scope *scope, json_t *layers, struct error *e
     return ok;
 }
 
-static struct node *add_field(struct graph *graph, size_t field) {
+static void add_field(struct graph *graph, size_t field) {
     struct node *node = graph_add(graph, &field_layer, field_name(field), "data", NULL);
     *(size_t *)node->state = field;
-    return node;
+}
+
+bool graph_adapts(struct graph *graph, const char *name) {
+    bool adapts = false;
+    if (graph->tuning.tune == TUNE_LORA && !graph->body && !graph->match_error.code)
+        (void)tuning_adapts(&graph->tuning, name, &adapts, &graph->match_error);
+    graph->adapter_count += adapts;
+    return adapts;
+}
+
+static bool check_tuning(const struct graph *graph, const char *path, struct error *error) {
+    if (graph->match_error.code) {
+        *error = graph->match_error;
+        return false;
+    }
+    if (graph->tuning.tune != TUNE_FULL && !graph->body)
+        return fail_key(error, path, "tune",
+                        "needs a head, which begins at a layer whose name starts with "
+                        "\"" HEAD_PREFIX "\"");
+    if (graph->tuning.tune != TUNE_LORA || graph->adapter_count)
+        return true;
+    error_set_key(error, path, "lora.match", "matches no dense layer of the body's blocks");
+    return fail_hint(error, "in a transformer they are query, key, value, out, mlp_in and mlp_out; "
+                            "a full name is blocks/0/block/attention/query");
 }
 
 static const struct key model_keys[] = {
@@ -272,19 +306,25 @@ static const struct key model_keys[] = {
     {0},
 };
 
+static bool read_model(struct graph *graph, json_t *model, const struct scope *scope,
+                       struct error *error) {
+    json_t *layers;
+    const struct key_set sets[] = {{model_keys, &layers},
+                                   {tuning_keys, &(struct tuning_choice){0}}};
+    if (!keys_read(model, scope->path, sets, COUNT_OF(sets), error) ||
+        !tuning_read(&graph->tuning, model, scope->path, error))
+        return false;
+    for (size_t i = 0; i < FIELD_COUNT; i++)
+        add_field(graph, i);
+    graph->output = graph->inputs = graph->nodes[FIELD_INPUTS];
+    graph->labels = graph->nodes[FIELD_LABELS];
+    return read_list(scope, layers, error) && check_tuning(graph, scope->path, error);
+}
+
 struct graph *graph_new(json_t *model, const char *path, size_t implied,
                         const struct extension *extensions, struct error *error) {
-    json_t *layers;
-    if (!keys_read(model, path, &(struct key_set){model_keys, &layers}, 1, error))
-        return NULL;
-
     struct graph *graph = memory_new(1, sizeof *graph);
-    graph->output = graph->inputs = add_field(graph, FIELD_INPUTS);
-    graph->labels = add_field(graph, FIELD_LABELS);
-    graph->categories = add_field(graph, FIELD_CATEGORIES);
-
-    const struct scope scope = {graph, extensions, path, implied};
-    if (read_list(&scope, layers, error))
+    if (read_model(graph, model, &(struct scope){graph, extensions, path, implied}, error))
         return graph;
     graph_free(graph);
     return NULL;
@@ -300,6 +340,10 @@ static json_t *variant_schema(size_t index) {
                   type->min_inputs > 1 ? names : schema_either(schema_type("string"), names));
     schema_refine_items(layer, "layers", schema_ref("Layer"));
     schema_refine_items(layer, "columns", schema_type("string"));
+    if (type == &standardize_layer) {
+        schema_refine_items(layer, "mean", schema_type("number"));
+        schema_refine_items(layer, "deviation", schema_type("number"));
+    }
     return layer;
 }
 
@@ -308,7 +352,8 @@ json_t *graph_layer_schema(void) {
 }
 
 json_t *graph_schema(void) {
-    json_t *model = SCHEMA_OBJECT(model_keys);
+    json_t *model = SCHEMA_OBJECT(model_keys, tuning_keys);
+    tuning_refine_schema(model);
     schema_refine_items(model, "layers", schema_ref("Layer"));
     return model;
 }

@@ -8,9 +8,13 @@
     X(embedding_layer)                                                                             \
     X(patch_embedding_layer)                                                                       \
     X(position_embedding_layer)                                                                    \
+    X(grid_embedding_layer)                                                                        \
+    X(class_token_layer)                                                                           \
     X(attention_layer)                                                                             \
     X(transformer_block_layer)                                                                     \
     X(sequence_mean_layer)                                                                         \
+    X(sequence_first_layer)                                                                        \
+    X(sequence_max_layer)                                                                          \
     X(repeat_layer)                                                                                \
     X(unembedding_layer)                                                                           \
     X(max_pool_layer)                                                                              \
@@ -21,6 +25,9 @@
     X(batch_norm_layer)                                                                            \
     X(layer_norm_layer)                                                                            \
     X(rms_norm_layer)                                                                              \
+    X(l2_norm_layer)                                                                               \
+    X(standardize_layer)                                                                           \
+    X(scale_layer)                                                                                 \
     X(dropout_layer)                                                                               \
     X(add_layer)                                                                                   \
     X(multiply_layer)                                                                              \
@@ -28,6 +35,7 @@
     X(concat_layer)                                                                                \
     X(relu_layer)                                                                                  \
     X(gelu_layer)                                                                                  \
+    X(gelu_erf_layer)                                                                              \
     X(silu_layer)                                                                                  \
     X(tanh_layer)                                                                                  \
     X(sigmoid_layer)
@@ -37,4 +45,4 @@ LAYER_LIST(DECLARE_LAYER)
 #undef DECLARE_LAYER
 
 /* The layers that the graph adds by itself. */
-extern const struct layer_type field_layer, rescale_layer, loss_layer, token_loss_layer;
+extern const struct layer_type field_layer, lora_layer, rescale_layer, loss_layer, token_loss_layer;

@@ -9,7 +9,7 @@
 
 enum {
     INPUTS_MAX = 16,
-    NODE_PARAMS_MAX = 4
+    NODE_PARAMS_MAX = 6
 };
 
 struct node {

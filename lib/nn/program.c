@@ -3,6 +3,7 @@
 #include "nn/program.h"
 
 #include <stdlib.h>
+#include <string.h>
 
 #include "base/memory.h"
 #include "nn/frozen.h"
@@ -181,7 +182,8 @@ static struct buffer *read_field(struct program *program, const struct node *fie
 static void write_field(const struct program_writer *writer, const struct graph *graph,
                         const struct node *field, bool keep_numbers) {
     struct value *value = value_of(writer, field);
-    if (schedule_of(writer->program, field)->duty.kind == DUTY_NONE)
+    if (schedule_of(writer->program, field)->duty.kind == DUTY_NONE ||
+        (field->index >= FIELD_NUMBERS && node_size(field) == 0))
         return;
     if (is_read_as(writer->program, graph, field, true))
         value->ids = read_field(writer->program, field, field_layer_read_ids);
@@ -342,6 +344,23 @@ static struct buffer *keep(const struct program_writer *writer, const struct nod
     return buffer;
 }
 
+static void copy_values(const struct node *node, const struct call *call) {
+    memcpy(call->y, call->x[0], call_size(call, node) * sizeof(float));
+}
+
+/* It is a copy, so that the head reads the same rounded values as it does in an evaluation. */
+static struct buffer *keep_embeddings(const struct program_writer *writer,
+                                      const struct node *node) {
+    struct buffer *copy = program_add_values(writer->program, node, COVERS_ALL);
+    struct instruction copying = program_elementwise(writer->program, copy, copy_values);
+    copying.operands[OPERAND_Y] = copy;
+    copying.operands[OPERAND_X] = value_of(writer, node)->data;
+    copying.input_count = 1;
+    program_append(writer->program, &copying);
+    copy->kept = copy->exact = true;
+    return copy;
+}
+
 static void keep_results(const struct program_writer *writer, const struct graph *graph,
                          const struct program_options *options) {
     struct program *program = writer->program;
@@ -350,6 +369,8 @@ static void keep_results(const struct program_writer *writer, const struct graph
     value_of(writer, graph->output)->data->exact = true;
     if (options->schedule.all_outputs || !graph_loss(graph)->vocabulary)
         program->outputs = keep(writer, graph->output);
+    if (options->schedule.all_outputs && graph->embedding)
+        program->embeddings = keep_embeddings(writer, graph->embedding);
     program->losses = keep(writer, graph->loss);
 }
 

@@ -69,9 +69,9 @@ struct program {
     struct buffer **buffers;
     size_t buffer_count;
 
-    /* What the caller reads; `inputs`, and the `outputs` of a model of tokens, only if it asked for
-     * them. */
-    struct buffer *inputs, *labels, *outputs, *losses;
+    /* What the caller reads; `inputs`, `embeddings`, and the `outputs` of a model of tokens, only
+     * if it asked for them. */
+    struct buffer *inputs, *labels, *outputs, *embeddings, *losses;
 };
 
 struct program_options {

@@ -39,7 +39,7 @@ void rig_describe(struct field fields[FIELD_COUNT], const struct rig_options *op
     fields[FIELD_LABELS].spread = options->spread;
     fields[FIELD_INPUTS].ids = fields[FIELD_LABELS].ids = options->ids;
     struct field *ids = &fields[FIELD_CATEGORIES];
-    *ids = field_without_categories();
+    fields_clear_optional(fields);
     for (ids->columns = options->columns; ids->columns && ids->columns[ids->column_count].name;)
         ids->shape.dims[0] += ids->columns[ids->column_count++].slots;
 }

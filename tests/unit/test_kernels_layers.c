@@ -6,8 +6,8 @@ TestSuite(kernels_layers, .timeout = 60);
 
 static void check_activation(struct trial *t) {
     const size_t count = draw(t, 1, 70);
-    const enum activation activation = (enum activation)(t->seed % 4);
-    float *x = new_reals(t, count, (const float[]){1e-4F, 0.5F, 6, 200}[t->seed / 4 % 4]);
+    const enum activation activation = (enum activation)(t->seed % 5);
+    float *x = new_reals(t, count, (const float[]){1e-4F, 0.5F, 6, 200}[t->seed / 5 % 4]);
     x[draw(t, 0, count - 1)] = NAN;
     const float *dy = new_reals(t, count, 1);
     float *actual = new_floats(t, count), *expected = new_floats(t, count);
@@ -15,7 +15,7 @@ static void check_activation(struct trial *t) {
     kernels_plain.activation_forward(expected, x, count, activation);
     /* Relative to the result, or to x where GELU's tail falls faster than its exponent is exact. */
     for (size_t i = 0; i < count; i++) {
-        float size = fabsf(activation == ACTIVATION_GELU ? x[i] : expected[i]);
+        float size = fabsf(activation <= ACTIVATION_GELU_ERF ? x[i] : expected[i]);
         expect_close(t, "y", actual + i, expected + i, 1, 5e-7F * size + 1e-35F);
     }
 
@@ -26,7 +26,7 @@ static void check_activation(struct trial *t) {
 }
 
 Test(kernels_layers, activations) {
-    run_trials(check_activation, 400);
+    run_trials(check_activation, 500);
 }
 
 static void check_dropout(struct trial *t) {

@@ -81,6 +81,33 @@ static const struct layer_case {
     {CONV ", {'type': 'global_avg_pool'}", {3, {5, 3, 2}}, 3},
     {DENSE ", {'type': 'global_max_pool'}", {2, {5, 3}}, 3},
     {DENSE ", {'type': 'gelu'}", {1, {5}}, 3},
+    {DENSE ", {'type': 'gelu_erf'}", {1, {5}}, 3},
+    {DENSE ", {'type': 'scale'}", {2, {3, 5}}, 3},
+    {DENSE ", {'type': 'l2_norm'}", {2, {3, 5}}, 3},
+    {CONV ", {'type': 'standardize', 'mean': [1, -2, 0.5], 'deviation': [2, 0.5, 3]}",
+     {2, {3, 2}},
+     3},
+    {CONV ", {'type': 'conv2d', 'filters': 4, 'kernel': [3, 4], 'stride': 2, 'padding': 'half'},"
+          " {'type': 'max_pool', 'size': 3, 'stride': 2, 'padding': 'half'}",
+     {2, {8, 6}},
+     2},
+    {"{'type': 'patch_embedding', 'patch': 2, 'width': 5}, {'type': 'class_token'},"
+     " {'type': 'grid_embedding', 'grid': [5, 2]}, {'type': 'sequence_mean', 'skip': 1}",
+     {2, {4, 6}},
+     3},
+    {DENSE ", {'type': 'class_token'}, {'type': 'position_embedding', 'offset': 2}",
+     {2, {3, 5}},
+     3},
+    {TOKENS ", {'type': 'sequence_first', 'mask_padding': true}", {1, {3}}, 7, 5, true},
+    {TOKENS ", {'type': 'position_embedding'}, {'type': 'sequence_max', 'mask_padding': true}",
+     {1, {3}},
+     7,
+     5,
+     true},
+    {DENSE ", {'type': 'transformer_block', 'heads': 1, 'mlp_width': 5, 'post_norm': true,"
+           " 'layer_scale': true, 'mlp_activation': 'gelu_erf', 'epsilon': 0.01}",
+     {2, {3, 5}},
+     3},
     {DENSE ", {'type': 'silu'}", {2, {3, 5}}, 3},
     {DENSE ", {'type': 'tanh'}", {1, {5}}, 3},
     {"{'type': 'dense', 'units': 19, 'activation': 'sigmoid'}", {1, {5}}, 3},
@@ -419,7 +446,8 @@ static void check_rows_one_by_one(enum way way) {
         for (size_t i = 0; i < many_rows(); i += 17) {
             single.rig.fields[0] = whole.inputs + i * shape_size(&test->inputs);
             single.rig.fields[1] = whole.labels + i;
-            single.rig.fields[2] = whole.categories + i * node_size(whole.rig.graph->categories);
+            single.rig.fields[2] =
+                whole.categories + i * node_size(whole.rig.graph->nodes[FIELD_CATEGORIES]);
             struct batch_result alone = model_evaluate(single.rig.model, &row, single.rig.team);
             cr_assert(fabsf(all.losses[i] - alone.losses[0]) <= 1e-5F, "%s: row %zu", test->layers,
                       i);
@@ -628,8 +656,8 @@ Test(layers, what_cannot_work_is_refused_by_name) {
         {"'global_avg_pool'", "", "an axis before the channels"},
         {"'avg_pool', 'size': 4, 'inputs': 'inputs'", ".size", "does not fit"},
     };
-    const struct field fields[] = {
-        {"inputs", DTYPE_F32, {2, {3, 4}}}, {"labels", DTYPE_F32}, field_without_categories()};
+    struct field fields[FIELD_COUNT];
+    rig_describe(fields, &(struct rig_options){.inputs = {2, {3, 4}}});
     for (size_t i = 0; i < COUNT_OF(faults); i++) {
         json_t *spec = parse_json(
             "{'loss': 'softmax_cross_entropy', 'model': {'layers': ["

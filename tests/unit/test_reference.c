@@ -114,7 +114,7 @@ static void follow(const struct safetensors *file, const struct kernels *kernels
         size_t first = size_min(step, steps - 1) * rows;
         rig.fields[0] = inputs + first * shape_size(&options.inputs);
         rig.fields[1] = labels + first * shape_size(&options.labels);
-        rig.fields[2] = ids ? ids + first * node_size(rig.graph->categories) : NULL;
+        rig.fields[2] = ids ? ids + first * node_size(rig.graph->nodes[FIELD_CATEGORIES]) : NULL;
         rig.loss_scale = optimizer_loss_scale(optimizer);
         struct batch batch = rig_batch(&rig);
         batch.sink = optimizer_begin(optimizer, step);

@@ -141,7 +141,7 @@ static void lay_out(struct encoder *encoder) {
     fields[FIELD_LABELS] = field_of_numbers(FIELD_LABELS, (struct shape){0});
     fields[FIELD_LABELS].center = (float)(encoder->target.center - target_offset(&encoder->target));
     fields[FIELD_LABELS].spread = (float)encoder->target.spread;
-    fields[FIELD_CATEGORIES] = field_without_categories();
+    fields_clear_optional(fields);
     fields[FIELD_CATEGORIES].columns = encoder->id_columns;
     if (encoder_text(encoder)) {
         const size_t ids = BYTE_TOKENS + 1; /* as many as a masked model has */

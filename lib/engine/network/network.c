@@ -78,6 +78,7 @@ static bool build(struct engine *engine, const struct engine_problem *problem,
     engine->fields = graph->fields;
     engine->loss = graph_loss(graph);
     engine->output_shape = graph->output->shape;
+    engine->embedding_size = graph->embedding ? node_size(graph->embedding) : 0;
     engine->takes_class_weights = problem->blends_labels && loss_takes_class_ids(engine->loss);
     if (engine->takes_class_weights)
         take_class_weights(graph);

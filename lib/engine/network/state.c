@@ -67,7 +67,15 @@ static bool is_in_head(const struct graph *graph, const char *name) {
     return false;
 }
 
+static bool is_frozen(const struct param_list *params, const char *name) {
+    for (size_t i = 0; i < params->count; i++)
+        if (strcmp(params->items[i]->name, name) == 0)
+            return params->items[i]->role == PARAM_FROZEN;
+    return false;
+}
+
 struct weight_role network_weight_role(const struct engine *engine, const char *name) {
     const struct graph *graph = network_of(engine)->graph;
-    return (struct weight_role){is_in_head(graph, name), is_embedding(graph, name)};
+    return (struct weight_role){is_in_head(graph, name), is_embedding(graph, name),
+                                is_frozen(&graph->params, name)};
 }

@@ -33,6 +33,23 @@ INLINE vec gelu_divisor(vec x) {
     return 1 + vec_exp2(-vec_max(vec_splat(-128), bits));
 }
 
+/* The normal distribution function. Its tail beyond |x| is 2^(p(|x|) - 1), where the polynomial p
+ * is fitted for the least error in it and in its product with x, which is 2e-8. */
+INLINE vec normal_distribution(vec x) {
+    const float terms[] = {-2.33506701e-6F,  3.37390908e-5F, -0.000161299236F,
+                           -0.000191692091F, 0.00712685233F, -0.0525336058F,
+                           -0.459198283F,    -1.15110604F,   -1};
+    const vec distance = -vec_max(vec_splat(-16), -vec_abs(x));
+    const vec tail = vec_exp2(vec_polynomial(distance, terms, sizeof terms / sizeof *terms));
+    return vec_select(x < 0, tail, 1 - tail);
+}
+
+INLINE vec normal_density(vec x) {
+    const float log2_of_peak = -1.3257480647F;
+    const vec bits = vec_fma(x * x, vec_splat((float)(-M_LOG2E / 2)), vec_splat(log2_of_peak));
+    return vec_exp2(vec_max(vec_splat(-200), bits));
+}
+
 /* The derivative of x sigmoid(u), given the sigmoid and x du/dx. */
 INLINE vec gated_slope(vec gate, vec x_du) {
     return vec_fma(gate * (1 - gate), x_du, gate);
@@ -42,6 +59,8 @@ INLINE vec value_of(vec x, enum activation activation) {
     switch (activation) {
     case ACTIVATION_GELU:
         return x / gelu_divisor(x);
+    case ACTIVATION_GELU_ERF:
+        return x * normal_distribution(x);
     case ACTIVATION_SILU:
         return x * sigmoid(x);
     case ACTIVATION_TANH:
@@ -56,6 +75,8 @@ INLINE vec slope_at(vec at, enum activation activation) {
     case ACTIVATION_GELU:
         return gated_slope(1 / gelu_divisor(at), at * vec_fma(at * at, vec_splat(3 * gelu_cubic),
                                                               vec_splat(gelu_linear)));
+    case ACTIVATION_GELU_ERF:
+        return vec_fma(at, normal_density(at), normal_distribution(at));
     case ACTIVATION_SILU:
         return gated_slope(sigmoid(at), at);
     case ACTIVATION_TANH:
@@ -79,10 +100,12 @@ INLINE void backward(float *dx, const float *dy, const float *at, size_t count,
     }
 }
 
-/* GELU is cheap enough to gain from a loop of its own. */
+/* The GELUs are cheap enough to gain from loops of their own. */
 void fast_activation_forward(float *y, const float *x, size_t count, enum activation activation) {
     if (activation == ACTIVATION_GELU)
         forward(y, x, count, ACTIVATION_GELU);
+    else if (activation == ACTIVATION_GELU_ERF)
+        forward(y, x, count, ACTIVATION_GELU_ERF);
     else
         forward(y, x, count, activation);
 }
@@ -91,6 +114,8 @@ void fast_activation_backward(float *dx, const float *dy, const float *at, size_
                               enum activation activation) {
     if (activation == ACTIVATION_GELU)
         backward(dx, dy, at, count, ACTIVATION_GELU);
+    else if (activation == ACTIVATION_GELU_ERF)
+        backward(dx, dy, at, count, ACTIVATION_GELU_ERF);
     else
         backward(dx, dy, at, count, activation);
 }

@@ -1,4 +1,4 @@
-/* GELU, SiLU, tanh and the sigmoid. */
+/* GELU in its two forms, SiLU, tanh and the sigmoid. */
 #include <math.h>
 
 #include "nn/layer.h"
@@ -16,6 +16,11 @@ static bool build(struct node *node, enum activation activation) {
 static bool build_gelu(struct node *node, struct param_list *params, struct error *error) {
     (void)params, (void)error;
     return build(node, ACTIVATION_GELU);
+}
+
+static bool build_gelu_erf(struct node *node, struct param_list *params, struct error *error) {
+    (void)params, (void)error;
+    return build(node, ACTIVATION_GELU_ERF);
 }
 
 static bool build_silu(struct node *node, struct param_list *params, struct error *error) {
@@ -63,6 +68,14 @@ static const char *write_gelu_onnx(struct onnx_builder *b, const struct node *no
     return onnx_op(b, "Mul", x[0], onnx_op(b, "Sigmoid", twice_u));
 }
 
+static const char *write_gelu_erf_onnx(struct onnx_builder *b, const struct node *node,
+                                       const char *const *x) {
+    (void)node;
+    const char *erf = onnx_op(b, "Erf", onnx_op(b, "Div", x[0], onnx_float(b, M_SQRT2)));
+    const char *product = onnx_op(b, "Mul", x[0], onnx_op(b, "Add", erf, onnx_float(b, 1)));
+    return onnx_op(b, "Mul", product, onnx_float(b, 0.5));
+}
+
 static const char *write_silu_onnx(struct onnx_builder *b, const struct node *node,
                                    const char *const *x) {
     (void)node;
@@ -87,6 +100,17 @@ const struct layer_type gelu_layer = {
     .is_activation = true,
     .build = build_gelu,
     .write_onnx = write_gelu_onnx,
+    .cpu.by_position = true,
+    .cpu.schedule = schedule_node,
+    .cpu.passes = {[PASS_FORWARD] = forward, [PASS_BACKWARD] = backward},
+};
+
+const struct layer_type gelu_erf_layer = {
+    .name = "gelu_erf",
+    .state_size = sizeof(enum activation),
+    .is_activation = true,
+    .build = build_gelu_erf,
+    .write_onnx = write_gelu_erf_onnx,
     .cpu.by_position = true,
     .cpu.schedule = schedule_node,
     .cpu.passes = {[PASS_FORWARD] = forward, [PASS_BACKWARD] = backward},

@@ -5,6 +5,7 @@
 
 #include "base/memory.h"
 #include "nn/layers/attention_tiles.h"
+#include "nn/layers/lora.h"
 
 /* Of a wide backward pass. */
 enum {
@@ -25,8 +26,8 @@ static struct attention shape_of(const struct node *node) {
 static bool build(struct node *node, struct param_list *params, struct error *error) {
     (void)params;
     const struct attention_settings *settings = node->state;
-    const struct node *qkv = node->inputs[0];
-    node->shape = qkv->inputs[0]->shape;
+    node->shape = node->inputs[0]->shape;
+    node->shape.dims[node->shape.rank - 1] /= ATTENTION_PARTS;
     if (!sequence_check(node, "attention", &node->shape, error))
         return false;
     if (node->shape.dims[1] % settings->heads != 0)
@@ -145,18 +146,20 @@ static const char *write_mask(struct onnx_builder *b, const struct node *node,
     if (!settings->causal)
         return filled;
     const char *zero = onnx_int(b, 0), *one = onnx_int(b, 1);
-    const char *keys = onnx_op(b, "Range", zero, onnx_int(b, (int64_t)node->shape.dims[0]), one);
+    const char *length = onnx_op(b, "Squeeze", sequence_onnx_length(b, x[0]));
+    const char *keys = onnx_op(b, "Range", zero, length, one);
     const char *past =
         onnx_op(b, "LessOrEqual", keys, onnx_op(b, "Unsqueeze", keys, onnx_ints(b, 1)));
     return filled ? onnx_op(b, "And", filled, past) : past;
 }
 
-/* In the standard operators, so a runtime holds all of a head's scores at once. */
+/* In the standard operators, so a runtime holds all of a head's scores at once. A size of
+ * 0 keeps the input's, so a sequence may be shorter than the longest. */
 static const char *write_onnx(struct onnx_builder *b, const struct node *node,
                               const char *const *x) {
     const struct attention_settings *settings = node->state;
     const size_t width = node->shape.dims[1], depth = width / settings->heads;
-    const struct shape by_head = {3, {node->shape.dims[0], settings->heads, depth}};
+    const struct shape by_head = {3, {0, settings->heads, depth}};
     const char *parts[ATTENTION_PARTS];
     for (size_t i = 0; i < ATTENTION_PARTS; i++) {
         const char *part = onnx_reshape(b, onnx_slice(b, x[0], i * width, width), &by_head);
@@ -172,7 +175,7 @@ static const char *write_onnx(struct onnx_builder *b, const struct node *node,
     if (settings->mask_padding) /* a query that sees no key would weigh them all alike */
         weights = onnx_op(b, "Where", visible, weights, onnx_float(b, 0));
     const char *y = onnx_op(b, "MatMul", weights, parts[ATTENTION_VALUE]);
-    return onnx_reshape(b, onnx_transpose(b, y, 0, 2, 1, 3), &node->shape);
+    return onnx_reshape(b, onnx_transpose(b, y, 0, 2, 1, 3), &(struct shape){2, {0, width}});
 }
 
 /* The part that has no parameters, from [positions, 3 * width] to [positions, width]. With
@@ -191,11 +194,13 @@ static const struct layer_type attention_core_layer = {
 struct node *attention_assemble(const struct assembly *assembly, struct node *sequence,
                                 const struct attention_settings *settings) {
     struct node *qkv = assembly_add_dense(assembly, "qkv", sequence, sequence, ATTENTION_PARTS);
+    qkv = lora_attach(assembly, qkv, (const char *[]){"query", "key", "value"}, ATTENTION_PARTS);
     struct node *core = assembly_add(assembly, "core", &attention_core_layer, qkv, NULL);
     *(struct attention_settings *)core->state = *settings;
     if (settings->mask_padding)
         core->inputs[core->input_count++] = assembly->graph->inputs;
-    return assembly_add_dense(assembly, "out", core, sequence, 1);
+    struct node *out = assembly_add_dense(assembly, "out", core, sequence, 1);
+    return lora_attach(assembly, out, (const char *[]){"out"}, 1);
 }
 
 static struct node *expand(const struct assembly *assembly, const struct node *node) {

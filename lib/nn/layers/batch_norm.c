@@ -18,6 +18,7 @@ enum {
 
 struct batch_norm_state {
     double momentum, epsilon;
+    bool unbiased;
 
     size_t channels;
 };
@@ -39,6 +40,8 @@ static const struct key keys[] = {
      .max = 1},
     {"epsilon", KEY_NUMBER, offsetof(struct batch_norm_state, epsilon),
      "what is added to the variance", .fallback = "1e-5", .min = 1e-30, .max = 1},
+    {"unbiased", KEY_BOOL, offsetof(struct batch_norm_state, unbiased),
+     "whether the running variance is the unbiased one, as in PyTorch"},
     {0},
 };
 
@@ -141,13 +144,14 @@ static void finish_reduction(const struct node *node, enum pass pass, const stru
     const struct batch_norm_state *layer = node->state;
     const struct coefficients own = coefficients_of(node, call);
     const double count = (double)(call->rows * node_length(node));
+    const float correction = layer->unbiased && count > 1 ? (float)(count / (count - 1)) : 1;
     for (size_t c = 0; c < layer->channels; c++) {
         double mean = call->sums[c] / count, product = call->sums[layer->channels + c] / count;
         if (pass == PASS_FORWARD_ROWS) {
             float variance = (float)fabs(product - mean * mean); /* rounding may cross zero */
             set_channel(&own, node, c, (float)mean, variance);
             update_statistic(node->params[MEAN], c, (float)mean, layer->momentum);
-            update_statistic(node->params[VARIANCE], c, variance, layer->momentum);
+            update_statistic(node->params[VARIANCE], c, correction * variance, layer->momentum);
         } else {
             own.dy_mean[c] = (float)mean;
             own.dy_slope[c] = (float)(product * own.inverse_deviation[c]);

@@ -2,13 +2,15 @@
 #include "nn/layers/sequence.h"
 
 struct position_embedding {
-    size_t length;
+    size_t length, offset;
     double deviation;
 };
 
 static const struct key keys[] = {
     {"length", KEY_SIZE, offsetof(struct position_embedding, length),
      "the table's rows; the sequence's length by default", .min = 1, .max = 1 << 24},
+    {"offset", KEY_SIZE, offsetof(struct position_embedding, offset),
+     "the table's row for the first position", .max = 1 << 24},
     {"deviation", KEY_NUMBER, offsetof(struct position_embedding, deviation),
      "the spread of its first values", .fallback = "0.02", .max = 1e6},
     {0},
@@ -20,12 +22,12 @@ static bool build(struct node *node, struct param_list *params, struct error *er
     if (!sequence_check(node, node->type->name, &node->shape, error))
         return false;
     struct shape table = node->shape;
-    if (layer->length)
-        table.dims[0] = layer->length;
-    if (table.dims[0] < node->shape.dims[0])
+    table.dims[0] = layer->length ? layer->length : layer->offset + node->shape.dims[0];
+    if (table.dims[0] < layer->offset + node->shape.dims[0])
         return fail_key(error, node->path.text, "length",
-                        "is %zu, but \"%s\" gives a sequence of %zu positions", layer->length,
-                        node->inputs[0]->name, node->shape.dims[0]);
+                        "is %zu, but \"%s\" gives a sequence of %zu positions%s", layer->length,
+                        node->inputs[0]->name, node->shape.dims[0],
+                        layer->offset ? ", which follow the offset" : "");
     node_add_param(node, params, "embedding", table, INIT_NORMAL)->deviation = layer->deviation;
     return true;
 }
@@ -42,7 +44,9 @@ static unsigned sequence_use(const struct node *node) {
 
 /* Where the table has the vector of one of the call's positions. */
 static size_t table_offset(const struct node *node, const struct call *call, size_t position) {
-    return call_place(call, position) % call->packing.length * shape_last(&node->shape);
+    const struct position_embedding *layer = node->state;
+    const size_t row = layer->offset + call_place(call, position) % call->packing.length;
+    return row * shape_last(&node->shape);
 }
 
 static void forward(const struct node *node, const struct call *call) {
@@ -65,9 +69,10 @@ static void backward(const struct node *node, const struct call *call) {
 
 static const char *write_onnx(struct onnx_builder *b, const struct node *node,
                               const char *const *x) {
-    const char *table = onnx_weight(b, node->params[0]), *zero = onnx_ints(b, 0);
+    const char *first = onnx_ints(b, ((const struct position_embedding *)node->state)->offset);
+    const char *end = onnx_op(b, "Add", first, sequence_onnx_length(b, x[0]));
     return onnx_op(b, "Add", x[0],
-                   onnx_op(b, "Slice", table, zero, onnx_ints(b, node->shape.dims[0])));
+                   onnx_op(b, "Slice", onnx_weight(b, node->params[0]), first, end));
 }
 
 const struct layer_type position_embedding_layer = {

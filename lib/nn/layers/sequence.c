@@ -20,3 +20,10 @@ bool sequence_check(const struct node *node, const char *what, const struct shap
 const char *sequence_onnx_mask(struct onnx_builder *b, const char *ids, const char *axes) {
     return onnx_op(b, "Unsqueeze", onnx_op(b, "GreaterOrEqual", ids, onnx_float(b, 0)), axes);
 }
+
+const char *sequence_onnx_length(struct onnx_builder *b, const char *x) {
+    const char *length = onnx_op(b, "Shape", x);
+    onnx_set_int(b, "start", 1);
+    onnx_set_int(b, "end", 2);
+    return length;
+}

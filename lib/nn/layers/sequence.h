@@ -49,3 +49,5 @@ static inline int32_t sequence_id(const struct call *call, size_t position) {
 
 /* Adds to an ONNX graph whether each id is not padding, with new `axes` of one element. */
 const char *sequence_onnx_mask(struct onnx_builder *b, const char *ids, const char *axes);
+/* Adds the number of positions that x has when it is run, as a vector of one element. */
+const char *sequence_onnx_length(struct onnx_builder *b, const char *x);

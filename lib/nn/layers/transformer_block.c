@@ -1,55 +1,91 @@
-/* Attention and then an MLP, each of which reads a normalised copy of the sequence and is added to
- * it. */
+/* Attention and then an MLP, each of which is added to the sequence. Each reads a normalised copy
+ * of it or, with `post_norm`, the sum is normalised. */
 #include "base/json.h"
+#include "nn/layers/lora.h"
 #include "nn/layers/sequence.h"
 
 enum {
     MLP_FACTOR = 4
 };
 
+static const char *const activation_names[] = {"gelu", "gelu_erf", "relu", "silu", NULL};
+static const struct layer_type *const activations[] = {&gelu_layer, &gelu_erf_layer, &relu_layer,
+                                                       &silu_layer};
+
 struct transformer_block {
     struct attention_settings attention;
     size_t mlp_width;
-    double dropout;
+    int mlp_activation;
+    double dropout, epsilon;
+    bool post_norm, layer_scale;
 };
+
+#define AT(member) offsetof(struct transformer_block, member)
 
 static const struct key keys[] = {
     ATTENTION_KEYS,
-    {"mlp_width", KEY_SIZE, offsetof(struct transformer_block, mlp_width),
+    {"mlp_width", KEY_SIZE, AT(mlp_width),
      "the MLP's hidden units; four times the width by default", .min = 1, .max = 1 << 24},
-    {"dropout", KEY_NUMBER, offsetof(struct transformer_block, dropout),
-     "the rate after attention and after the MLP", .fallback = "0", .max = 0.95},
+    {"mlp_activation", KEY_CHOICE, AT(mlp_activation), "the MLP's activation; gelu by default",
+     .choices = activation_names},
+    {"dropout", KEY_NUMBER, AT(dropout), "the rate after attention and after the MLP",
+     .fallback = "0", .max = 0.95},
+    {"epsilon", KEY_NUMBER, AT(epsilon), "that of its norms; 1e-6 by default", .min = 1e-30,
+     .max = 1},
+    {"post_norm", KEY_BOOL, AT(post_norm), "whether the norms follow the sums, as in BERT"},
+    {"layer_scale", KEY_BOOL, AT(layer_scale), "whether each branch ends in a scale"},
     {0},
 };
 
+typedef struct node *branch_assembler(const struct assembly *assembly, struct node *x,
+                                      const struct transformer_block *block);
+
+static struct node *add_attention(const struct assembly *assembly, struct node *x,
+                                  const struct transformer_block *block) {
+    const struct key_path name = key_path("%s/attention", assembly->name);
+    return attention_assemble(&(struct assembly){assembly->graph, name.text, assembly->path}, x,
+                              &block->attention);
+}
+
+static struct node *add_mlp(const struct assembly *assembly, struct node *input,
+                            const struct transformer_block *block) {
+    const struct layer_type *activation = activations[block->mlp_activation];
+    struct node *x = block->mlp_width
+                         ? assembly_add(assembly, "mlp_in", &dense_layer, input,
+                                        json_pack("{s:o}", "units", json_size(block->mlp_width)))
+                         : assembly_add_dense(assembly, "mlp_in", input, input, MLP_FACTOR);
+    x = lora_attach(assembly, x, (const char *[]){"mlp_in"}, 1);
+    x = assembly_add(assembly, key_path("mlp_%s", activation->name).text, activation, x, NULL);
+    x = assembly_add_dense(assembly, "mlp_out", x, input, 1);
+    return lora_attach(assembly, x, (const char *[]){"mlp_out"}, 1);
+}
+
+static struct node *add_norm(const struct assembly *assembly, const char *stem, struct node *x,
+                             const struct transformer_block *block) {
+    return assembly_add(assembly, key_path("%s_norm", stem).text, &layer_norm_layer, x,
+                        block->epsilon ? json_pack("{s:f}", "epsilon", block->epsilon) : NULL);
+}
+
 static struct node *add_residual(const struct assembly *assembly, const char *stem,
-                                 struct node *trunk, struct node *branch, double dropout) {
-    if (dropout > 0)
-        branch = assembly_add(assembly, key_path("%s_dropout", stem).text, &dropout_layer, branch,
-                              json_pack("{s:f}", "rate", dropout));
+                                 struct node *trunk, branch_assembler *add_branch,
+                                 const struct transformer_block *block) {
+    struct node *x = block->post_norm ? trunk : add_norm(assembly, stem, trunk, block);
+    x = add_branch(assembly, x, block);
+    if (block->dropout > 0)
+        x = assembly_add(assembly, key_path("%s_dropout", stem).text, &dropout_layer, x,
+                         json_pack("{s:f}", "rate", block->dropout));
+    if (block->layer_scale)
+        x = assembly_add(assembly, key_path("%s_scale", stem).text, &scale_layer, x, NULL);
     struct node *sum =
         assembly_add(assembly, key_path("%s_sum", stem).text, &add_layer, trunk, NULL);
-    sum->inputs[sum->input_count++] = branch;
-    return sum;
+    sum->inputs[sum->input_count++] = x;
+    return block->post_norm ? add_norm(assembly, stem, sum, block) : sum;
 }
 
 static struct node *expand(const struct assembly *assembly, const struct node *node) {
     const struct transformer_block *block = node->state;
-    struct key_path attention_name = key_path("%s/attention", assembly->name);
-    const struct assembly attention = {assembly->graph, attention_name.text, assembly->path};
-
-    struct node *trunk = node->inputs[0];
-    struct node *x = assembly_add(assembly, "attention_norm", &layer_norm_layer, trunk, NULL);
-    x = attention_assemble(&attention, x, &block->attention);
-    trunk = add_residual(assembly, "attention", trunk, x, block->dropout);
-
-    x = assembly_add(assembly, "mlp_norm", &layer_norm_layer, trunk, NULL);
-    x = block->mlp_width ? assembly_add(assembly, "mlp_in", &dense_layer, x,
-                                        json_pack("{s:o}", "units", json_size(block->mlp_width)))
-                         : assembly_add_dense(assembly, "mlp_in", x, trunk, MLP_FACTOR);
-    x = assembly_add(assembly, "mlp_gelu", &gelu_layer, x, NULL);
-    x = assembly_add_dense(assembly, "mlp_out", x, trunk, 1);
-    return add_residual(assembly, "mlp", trunk, x, block->dropout);
+    struct node *x = add_residual(assembly, "attention", node->inputs[0], add_attention, block);
+    return add_residual(assembly, "mlp", x, add_mlp, block);
 }
 
 const struct layer_type transformer_block_layer = {

@@ -5,7 +5,7 @@
 
 #include "base/memory.h"
 
-const char *const padding_names[] = {"same", "valid", NULL};
+const char *const padding_names[] = {"same", "valid", "half", NULL};
 
 const struct key pool_keys[] = {
     {"size", KEY_PAIR, offsetof(struct sliding, size), "the window's height and width",
@@ -41,6 +41,9 @@ bool window_build(struct node *node, struct sliding *sliding, const char *size_k
             out[axis] = size_div_up(side, stride);
             /* An odd amount of padding has its extra row or column at the end. */
             before[axis] = (size_max((out[axis] - 1) * stride + size, side) - side) / 2;
+        } else if (sliding->padding == PADDING_HALF) {
+            before[axis] = size / 2;
+            out[axis] = (side + 2 * before[axis] - size) / stride + 1;
         } else if (size <= side) {
             out[axis] = (side - size) / stride + 1;
         } else {

@@ -5,7 +5,8 @@
 
 enum padding {
     PADDING_SAME,
-    PADDING_VALID
+    PADDING_VALID,
+    PADDING_HALF, /* half the window on both sides, as PyTorch's models pad */
 };
 
 extern const char *const padding_names[];
