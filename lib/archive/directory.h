@@ -14,7 +14,38 @@ struct directory;
  * archive that holds nothing but one folder stands for that folder. `stop` may be NULL. */
 struct directory *directory_open(const struct opener *opener, const char *path,
                                  const atomic_bool *stop, struct error *error);
+/* The same for a folder that is meant to hold folders, so it stays above one that has only files.
+ */
+struct directory *directory_open_tree(const struct opener *opener, const char *path,
+                                      const atomic_bool *stop, struct error *error);
 void directory_close(struct directory *directory);
+
+/* Replaces the `stop` that it was opened with. */
+void directory_set_stop(struct directory *directory, const atomic_bool *stop);
+
+/* The memory that an archive's list of entries takes, which the thread's meter counts too. */
+size_t directory_memory_bytes(const struct directory *directory);
+
+/* The directory's path and `name`, joined. The caller frees it. */
+char *directory_path(const struct directory *directory, const char *name);
+
+/* The length of the start of `path` that ends with the first name like "photos.zip", or 0. */
+size_t archive_path_length(const char *path);
+
+struct member_status {
+    mode_t mode;    /* only its type means anything */
+    uint64_t stamp; /* changes whenever the file does */
+    size_t size_bytes;
+};
+
+/* As opener_list, for the folder `name`, which is empty for the directory itself. */
+bool directory_list(struct directory *directory, const char *name,
+                    bool (*visit)(void *context, const char *name,
+                                  const struct member_status *status),
+                    void *context, struct error *error);
+/* The status of what the link `name` leads to. An archive has no links. */
+bool directory_follow(struct directory *directory, const char *name, struct member_status *status,
+                      struct error *error);
 
 /* A file of a directory. It must be closed before the directory is. */
 struct member;
@@ -26,6 +57,7 @@ void member_close(struct member *member);
 /* The directory's path and the member's name, for messages. */
 const char *member_path(const struct member *member);
 uint64_t member_size_bytes(const struct member *member);
+uint64_t member_stamp(const struct member *member);
 
 /* Reads exactly `size` bytes at `offset`. In an archive, going back starts from the beginning. */
 bool member_read_at(struct member *member, void *out, size_t size, uint64_t offset,

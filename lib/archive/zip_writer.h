@@ -11,6 +11,6 @@ struct archive_entry {
 };
 
 /* Replaces the file at `path` with an archive of the entries, which are not compressed. The same
- * entries give the same bytes. */
+ * entries give the same bytes. The file appears whole or not at all, but is not synced. */
 bool archive_write(const char *path, const struct archive_entry *entries, size_t count,
                    struct error *error);
