@@ -98,11 +98,18 @@ static bool link_upload(const struct pin *pin, const char *name, const char *sou
     return folder_sync(folder.text, error);
 }
 
+/* The path may go on into an archive, as "upload:photos.zip/train" does. */
+static bool pin_upload(const struct pin *pin, const char *path, struct error *error) {
+    const struct path file = path_format("%.*s", (int)strcspn(path, "/"), path);
+    const char *name = upload_in(file.text);
+    return !name || link_upload(pin, name, roots_upload(pin->roots, name).text, error);
+}
+
 /* NOLINTNEXTLINE(misc-no-recursion): as deep as a request's body may nest */
 bool pin_uploads(const struct pin *pin, const json_t *spec, struct error *error) {
-    const char *name = upload_in(json_string_value(spec)), *key;
-    if (name)
-        return link_upload(pin, name, roots_upload(pin->roots, name).text, error);
+    if (json_is_string(spec))
+        return pin_upload(pin, json_string_value(spec), error);
+    const char *key;
     json_t *member;
     json_object_foreach((json_t *)spec, key, member) {
         if (!pin_uploads(pin, member, error))

@@ -203,9 +203,11 @@ static bool open_confined(void *context, const char *path, int *fd, struct error
 }
 
 static bool open_confined_folder(void *context, const char *path, int *fd, struct error *error) {
-    return text_after(path, UPLOAD_PREFIX)
-               ? fail(error, ERROR_IO, "%s is an upload, and so not a folder", path)
-               : open_in_roots(context, path, S_IFDIR, fd, error);
+    if (!text_after(path, UPLOAD_PREFIX))
+        return open_in_roots(context, path, S_IFDIR, fd, error);
+    error_set(error, ERROR_IO, "%s is an upload, and so not a folder", path);
+    return fail_hint(error, "an upload named NAME.zip stands for one; trainctl upload FOLDER sends "
+                            "such an archive");
 }
 
 /* Model directories */

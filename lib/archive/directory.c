@@ -28,6 +28,8 @@ struct member {
     struct member_status status;
     int fd;                   /* in a folder */
     struct unpacker unpacker; /* in an archive */
+    FILE *stream;             /* or NULL; in a folder, it has taken `fd` */
+    struct arena unpacked;    /* what an archive's stream reads */
 };
 
 /* Opening */
@@ -112,9 +114,8 @@ void directory_set_stop(struct directory *directory, const atomic_bool *stop) {
         directory->archive->input.stop = stop;
 }
 
-size_t directory_memory_bytes(const struct directory *directory) {
-    const struct archive *archive = directory->archive;
-    return archive ? archive->input.memory_bytes + archive->catalog.memory.size_bytes : 0;
+bool directory_is_archive(const struct directory *directory) {
+    return directory->archive != NULL;
 }
 
 char *directory_path(const struct directory *directory, const char *name) {
@@ -234,8 +235,11 @@ struct member *member_open(struct directory *directory, const char *name, struct
 void member_close(struct member *member) {
     if (!member)
         return;
-    if (member->fd >= 0)
+    if (member->stream)
+        (void)fclose(member->stream);
+    else if (member->fd >= 0)
         close(member->fd);
+    arena_done(&member->unpacked);
     unpacker_done(&member->unpacker);
     free(member->path);
     free(member);
@@ -265,5 +269,20 @@ bool member_read_at(struct member *member, void *out, size_t size, uint64_t offs
 }
 
 bool member_verify(struct member *member, struct error *error) {
-    return member_read_at(member, NULL, 0, member->status.size_bytes, error);
+    char none;
+    return member_read_at(member, &none, 0, member->status.size_bytes, error);
+}
+
+FILE *member_stream(struct member *member, struct error *error) {
+    const size_t size = member->status.size_bytes;
+    if (!member->directory->archive)
+        member->stream = fdopen(member->fd, "r");
+    else if (arena_init(&member->unpacked, size_max(size, 1), member->path, error) &&
+             member_read_at(member, member->unpacked.base, size, 0, error))
+        member->stream = fmemopen(member->unpacked.base, size, "r");
+    else
+        return NULL;
+    if (!member->stream)
+        error_set_errno(error, errno, "cannot read %s", member->path);
+    return member->stream;
 }

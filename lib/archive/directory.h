@@ -4,6 +4,7 @@
 
 #include <stdatomic.h>
 #include <stdint.h>
+#include <stdio.h>
 
 #include "base/file.h"
 
@@ -11,11 +12,11 @@ struct directory;
 
 /* Opens a folder, an archive, or a folder within an archive, as in "photos.zip/train". Every file
  * is opened through `opener`, which it borrows, and a folder is not opened until it is listed. An
- * archive that holds nothing but one folder stands for that folder. `stop` may be NULL. */
+ * archive that holds nothing but one folder stands for that folder. `stop` may be NULL. The
+ * thread's meter counts the memory that an archive's list of entries takes. */
 struct directory *directory_open(const struct opener *opener, const char *path,
                                  const atomic_bool *stop, struct error *error);
-/* The same for a folder that is meant to hold folders, so it stays above one that has only files.
- */
+/* The same for a folder of folders: one with only files in it is never taken for a wrapper. */
 struct directory *directory_open_tree(const struct opener *opener, const char *path,
                                       const atomic_bool *stop, struct error *error);
 void directory_close(struct directory *directory);
@@ -23,8 +24,7 @@ void directory_close(struct directory *directory);
 /* Replaces the `stop` that it was opened with. */
 void directory_set_stop(struct directory *directory, const atomic_bool *stop);
 
-/* The memory that an archive's list of entries takes, which the thread's meter counts too. */
-size_t directory_memory_bytes(const struct directory *directory);
+bool directory_is_archive(const struct directory *directory);
 
 /* The directory's path and `name`, joined. The caller frees it. */
 char *directory_path(const struct directory *directory, const char *name);
@@ -64,3 +64,7 @@ bool member_read_at(struct member *member, void *out, size_t size, uint64_t offs
                     struct error *error);
 /* In an archive, reads on to the end, and fails if the member does not match its checksum. */
 bool member_verify(struct member *member, struct error *error);
+
+/* A stream that can seek, and that the member owns; ask for it once. In an archive, this unpacks
+ * the whole member into memory and verifies it. */
+FILE *member_stream(struct member *member, struct error *error);

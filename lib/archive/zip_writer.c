@@ -1,7 +1,8 @@
 /* libzip reads each file only when the archive is closed, one at a time and in small pieces. It
- * writes a temporary file and renames it, and uses zip64 where sizes or counts need it. */
+ * uses zip64 where sizes or counts need it. */
 #include "archive/zip_writer.h"
 
+#include <errno.h>
 #include <time.h>
 #include <unistd.h>
 #include <zip.h>
@@ -50,17 +51,26 @@ static bool add_entry(zip_t *zip, const struct archive_entry *entry, time_t time
                                             (zip_uint32_t)FILE_ATTRIBUTES << 16) == 0;
 }
 
-static zip_t *create(const char *path, struct error *error) {
+/* Takes `target`. */
+static bool write_entries(zip_source_t *target, const char *name,
+                          const struct archive_entry *entries, size_t count, struct error *error) {
     zip_error_t cause;
     zip_error_init(&cause);
-    zip_source_t *source = zip_source_file_create(path, 0, TO_THE_END, &cause);
-    zip_t *zip = source ? zip_open_from_source(source, ZIP_CREATE | ZIP_TRUNCATE, &cause) : NULL;
-    if (!zip) {
-        zip_source_free(source);
-        (void)explain(&cause, path, error);
-    }
+    zip_t *zip = target ? zip_open_from_source(target, ZIP_CREATE | ZIP_TRUNCATE, &cause) : NULL;
+    bool ok = zip || explain(&cause, name, error);
     zip_error_fini(&cause);
-    return zip;
+    if (!ok) {
+        zip_source_free(target);
+        return false;
+    }
+    const time_t time = fixed_time();
+    for (size_t i = 0; ok && i < count; i++)
+        ok = check_source(&entries[i], error) &&
+             (add_entry(zip, &entries[i], time) || explain(zip_get_error(zip), name, error));
+    ok = ok && (zip_close(zip) == 0 || explain(zip_get_error(zip), name, error));
+    if (!ok)
+        zip_discard(zip);
+    return ok;
 }
 
 bool archive_write(const char *path, const struct archive_entry *entries, size_t count,
@@ -69,16 +79,48 @@ bool archive_write(const char *path, const struct archive_entry *entries, size_t
     static const char empty[22] = "PK\5\6";
     if (count == 0)
         return file_replace(path, (struct chunk){empty, sizeof empty}, error);
-    zip_t *zip = create(path, error);
-    if (!zip)
-        return false;
-    const time_t time = fixed_time();
-    bool ok = true;
-    for (size_t i = 0; ok && i < count; i++)
-        ok = check_source(&entries[i], error) &&
-             (add_entry(zip, &entries[i], time) || explain(zip_get_error(zip), path, error));
-    ok = ok && (zip_close(zip) == 0 || explain(zip_get_error(zip), path, error));
+    return write_entries(zip_source_file_create(path, 0, TO_THE_END, NULL), path, entries, count,
+                         error);
+}
+
+/* Writing to a stream, which libzip's own sources can only read */
+
+struct zip_output {
+    FILE *file;
+    zip_error_t cause;
+};
+
+static zip_int64_t result_of(struct zip_output *output, bool ok, zip_int64_t result) {
     if (!ok)
-        zip_discard(zip);
-    return ok;
+        zip_error_set(&output->cause, ZIP_ER_WRITE, errno);
+    return ok ? result : -1;
+}
+
+static zip_int64_t on_command(void *context, void *data, zip_uint64_t size,
+                              zip_source_cmd_t command) {
+    struct zip_output *output = context;
+    const zip_source_args_seek_t *seek = data;
+    switch (command) {
+    case ZIP_SOURCE_SUPPORTS:
+        return ZIP_SOURCE_SUPPORTS_WRITABLE;
+    case ZIP_SOURCE_WRITE:
+        return result_of(output, fwrite(data, 1, size, output->file) == size, (zip_int64_t)size);
+    case ZIP_SOURCE_SEEK_WRITE:
+        return result_of(output, fseeko(output->file, seek->offset, seek->whence) == 0, 0);
+    case ZIP_SOURCE_TELL_WRITE:
+        return ftello(output->file);
+    case ZIP_SOURCE_COMMIT_WRITE:
+        return result_of(output, fflush(output->file) == 0, 0);
+    case ZIP_SOURCE_ERROR:
+        return zip_error_to_data(&output->cause, data, size);
+    default:
+        return 0;
+    }
+}
+
+bool archive_write_stream(FILE *file, const char *name, const struct archive_entry *entries,
+                          size_t count, struct error *error) {
+    struct zip_output output = {file};
+    return write_entries(zip_source_function_create(on_command, &output, NULL), name, entries,
+                         count, error);
 }

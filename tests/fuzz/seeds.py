@@ -22,6 +22,24 @@ def with_gzip(files):
     return files + [gzip.compress(file, mtime=0) for file in files[:2]]
 
 
+def archive():
+    layouts = [
+        ["cat/1.png", "cat/2.png", "dog/a/b", "dog-like"],
+        ["./", "./pets/", "./pets/cat/é", "__MACOSX/pets/._cat", ".DS_Store"],
+        ["pets\\cat\\1.png", "pets\\dog\\1.png", "Thumbs.db"],
+        ["cat", "cat/1", "../up", "C:/drive"],
+    ]
+    files = []
+    for names in layouts:
+        for method, zip64 in (zipfile.ZIP_STORED, True), (zipfile.ZIP_DEFLATED, False):
+            with zipfile.ZipFile(file := io.BytesIO(), "w", method) as packed:
+                for index, name in enumerate(names):
+                    with packed.open(name, "w", force_zip64=zip64) as member:
+                        member.write(b"abc" * 9 * index)
+            files.append(file.getvalue())
+    return files
+
+
 def idx():
     sizes = {0x08: 1, 0x09: 1, 0x0B: 2, 0x0C: 4, 0x0D: 4, 0x0E: 8}
     return with_gzip(
@@ -173,6 +191,7 @@ def other_images(picture, exif):
 
 
 SEEDS = {
+    "archive": archive,
     "image": image,
     "predict": predict,
     "csv": csv,

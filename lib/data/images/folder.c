@@ -429,12 +429,14 @@ static bool images_claims(const json_t *source) {
     if (!has_only_own_keys(source))
         return false;
     const char *path = json_string_value(json_object_get(source, "path"));
-    const char *slash = strrchr(path, '/');
-    return !text_after(path, "upload:") && !strchr(slash ? slash : path, '.');
+    const char *slash = strrchr(path, '/'), *name = slash ? slash : path;
+    if (archive_path_length(name) > 0)
+        return true;
+    return !strchr(name, '.') && (!text_after(path, "upload:") || archive_path_length(path) > 0);
 }
 
-/* By default, a path without an extension is taken for a folder of images, and one with an
- * extension for a file. The training source's format or a target column can override that. */
+/* By default, a zip archive or a path without an extension is taken for a folder of images, and any
+ * other path for a file. The training source's format or a target column can override that. */
 static void images_infer_format(json_t *source, const struct source *train, bool has_target) {
     if (!has_only_own_keys(source))
         return;

@@ -1,14 +1,13 @@
-/* Walks a folder that has a subfolder for each class. Every name is opened, and every link is
- * followed, through the opener, so the walk reaches nothing that a spec could not name. */
+/* Walks a folder that has a subfolder for each class. The directory opens every name, and follows
+ * every link, through the opener, so the walk reaches nothing that a spec could not name. */
 #include "data/images/listing.h"
 
-#include <errno.h>
 #include <stdlib.h>
 #include <string.h>
 #include <strings.h>
-#include <unistd.h>
 #include <xxhash.h>
 
+#include "archive/litter.h"
 #include "base/json.h"
 #include "base/memory.h"
 #include "base/text.h"
@@ -26,12 +25,6 @@ enum {
 static const char *const image_endings[] = {"png",  "jpg", "jpeg", "jpe",  "jfif", "gif",
                                             "bmp",  "tif", "tiff", "webp", "heic", "heif",
                                             "avif", "jxl", "ppm",  "pgm",  NULL};
-
-/* What archivers and file servers leave behind, besides names that start with a dot. */
-static const char *const litter[] = {"__MACOSX", "@eaDir", "lost+found", "__pycache__", NULL};
-
-/* What file managers leave among images. */
-static const char *const folder_settings[] = {"Thumbs.db", "ehthumbs.db", "desktop.ini", NULL};
 
 /* Why a file that may be an image is skipped. */
 enum omission {
@@ -55,9 +48,7 @@ struct omitted_files {
 
 struct folder_entry {
     char *name;
-    mode_t mode;
-    uint64_t stamp;
-    size_t size_bytes;
+    struct member_status status;
 };
 
 struct folder_walk {
@@ -84,30 +75,15 @@ static bool is_named_as_image(const char *name) {
     return dot && is_among(dot + 1, image_endings);
 }
 
-static uint64_t stamp_of(const struct stat *status) {
-    const uint64_t facts[] = {status->st_dev,
-                              status->st_ino,
-                              (uint64_t)status->st_size,
-                              (uint64_t)status->st_mtim.tv_sec,
-                              (uint64_t)status->st_mtim.tv_nsec,
-                              (uint64_t)status->st_ctim.tv_sec,
-                              (uint64_t)status->st_ctim.tv_nsec};
-    return XXH3_64bits(facts, sizeof facts);
-}
-
-static struct folder_entry entry_of(char *name, const struct stat *status) {
-    return (struct folder_entry){name, status->st_mode, stamp_of(status), (size_t)status->st_size};
-}
-
-static bool note_entry(void *context, const char *name, const struct stat *status) {
+static bool note_entry(void *context, const char *name, const struct member_status *status) {
     struct folder_contents *contents = context;
     struct folder_walk *walk = contents->walk;
     if (++walk->names > NAMES_MAX)
         return fail(walk->error, ERROR_BAD_DATA, "has more than %d files and folders", NAMES_MAX);
-    if (*name != '.' && !is_among(name, litter)) {
+    if (!name_is_litter(name)) {
         contents->entries =
             memory_grow(contents->entries, contents->count, sizeof(struct folder_entry));
-        contents->entries[contents->count++] = entry_of(text_new("%s", name), status);
+        contents->entries[contents->count++] = (struct folder_entry){text_new("%s", name), *status};
     }
     return check_stop(walk->listing->stop, walk->error);
 }
@@ -116,27 +92,18 @@ static int compare_names(const void *a, const void *b) {
     return strcmp(((const struct folder_entry *)a)->name, ((const struct folder_entry *)b)->name);
 }
 
-/* Makes the entry stand for what its link leads to. */
-static bool follow(struct folder_entry *entry, const char *path, const struct folder_walk *walk) {
-    const struct opener *opener = walk->listing->opener;
-    int fd;
-    if (!opener->open_folder(opener->context, path, &fd, walk->error) &&
-        !opener->open(opener->context, path, &fd, walk->error))
-        return false;
-    struct stat status;
-    bool ok = fstat(fd, &status) == 0 || fail_errno(walk->error, errno, "cannot read %s", path);
-    close(fd);
-    if (ok)
-        *entry = entry_of(entry->name, &status);
-    return ok;
+static const char *name_in(const struct listing *listing, const char *path) {
+    return path + size_min(listing->prefix_length, strlen(path));
 }
 
-/* NULL if the file cannot be read. Closes `fd`. */
-static const struct file_type *read_type(int fd) {
+/* NULL if the file cannot be read, or `member` is NULL. Closes it. */
+static const struct file_type *read_type(struct member *member) {
     unsigned char start[FILE_TYPE_BYTES];
-    const ssize_t size = pread(fd, start, sizeof start, 0);
-    close(fd);
-    return size < 0 ? NULL : file_type_of(start, (size_t)size);
+    struct error ignored;
+    const size_t size = member ? size_min(member_size_bytes(member), sizeof start) : 0;
+    const bool ok = member && member_read_at(member, start, size, 0, &ignored);
+    member_close(member);
+    return ok ? file_type_of(start, size) : NULL;
 }
 
 static void omit(struct folder_walk *walk, enum omission why, const char *path, const char *what) {
@@ -148,19 +115,17 @@ static void omit(struct folder_walk *walk, enum omission why, const char *path, 
 
 /* Checks the contents of a file without an image's extension. Text files, such as notes and labels,
  * are skipped without a warning. */
-static bool holds_image(struct folder_walk *walk, const struct folder_entry *entry,
-                        const char *path) {
+static bool holds_image(struct folder_walk *walk, const char *path) {
     const struct listing *listing = walk->listing;
-    int fd;
     struct error ignored;
     const struct file_type *type =
-        listing->opener->open(listing->opener->context, path, &fd, &ignored) ? read_type(fd) : NULL;
+        read_type(member_open(listing->directory, name_in(listing, path), &ignored));
     if (type && type->read) {
         if (!listing->needs_endings || type->read == codec_read_png ||
             type->read == codec_read_jpeg)
             return true;
         omit(walk, HAS_NO_ENDING, path, type->name);
-    } else if (!(type && type->is_text) && !is_among(entry->name, folder_settings)) {
+    } else if (!(type && type->is_text)) {
         omit(walk, HAS_NO_CODEC, path, type ? type->name : "a file that cannot be opened");
     }
     return false;
@@ -169,12 +134,12 @@ static bool holds_image(struct folder_walk *walk, const struct folder_entry *ent
 static void take_file(struct folder_walk *walk, const struct folder_entry *entry,
                       const char *path) {
     struct listing *listing = walk->listing;
-    if (!is_named_as_image(entry->name) && !holds_image(walk, entry, path))
+    if (!is_named_as_image(entry->name) && !holds_image(walk, path))
         return;
     listing->files = memory_grow(listing->files, listing->count, sizeof *listing->files);
     listing->files[listing->count++] =
-        (struct listed){text_new("%s", path), json_array_size(listing->classes) - 1, entry->stamp,
-                        entry->size_bytes};
+        (struct listed){text_new("%s", path), json_array_size(listing->classes) - 1,
+                        entry->status.stamp, entry->status.size_bytes};
     listing->memory_bytes += 3 * sizeof *listing->files + strlen(path);
 }
 
@@ -200,14 +165,17 @@ static bool take_class(struct folder_walk *walk, const char *name, const char *p
  * NOLINTNEXTLINE(misc-no-recursion): at most DEPTH_MAX deep */
 static bool take_entry(struct folder_walk *walk, struct folder_entry *entry, const char *path,
                        size_t depth) {
-    if (!check_stop(walk->listing->stop, walk->error) ||
-        (S_ISLNK(entry->mode) && !follow(entry, path, walk)))
+    const struct listing *listing = walk->listing;
+    struct member_status *status = &entry->status;
+    if (!check_stop(listing->stop, walk->error) ||
+        (S_ISLNK(status->mode) &&
+         !directory_follow(listing->directory, name_in(listing, path), status, walk->error)))
         return false;
-    if (S_ISDIR(entry->mode))
+    if (S_ISDIR(status->mode))
         return depth ? walk_folder(walk, path, depth + 1) : take_class(walk, entry->name, path);
-    if (S_ISREG(entry->mode) && depth)
+    if (S_ISREG(status->mode) && depth)
         take_file(walk, entry, path);
-    else if (S_ISREG(entry->mode) && is_named_as_image(entry->name))
+    else if (S_ISREG(status->mode) && is_named_as_image(entry->name))
         omit(walk, HAS_NO_CLASS, path, "one");
     return true;
 }
@@ -218,7 +186,8 @@ static bool walk_folder(struct folder_walk *walk, const char *path, size_t depth
         return fail(walk->error, ERROR_BAD_DATA, "%s lies more than %d folders deep", path,
                     DEPTH_MAX);
     struct folder_contents contents = {walk};
-    bool ok = opener_list(walk->listing->opener, path, note_entry, &contents, walk->error);
+    bool ok = directory_list(walk->listing->directory, name_in(walk->listing, path), note_entry,
+                             &contents, walk->error);
     if (contents.count)
         qsort(contents.entries, contents.count, sizeof(struct folder_entry), compare_names);
     const char *joint = text_ends_with(path, "/") ? "" : "/";
@@ -244,13 +213,26 @@ static void warn_of_omissions(json_t *warnings, const struct folder_walk *walk) 
     }
 }
 
+/* A file of an archive is unpacked into memory to be decoded. */
+static size_t unpacking_bytes(const struct listing *listing) {
+    size_t most = 0;
+    for (size_t i = 0; directory_is_archive(listing->directory) && i < listing->count; i++)
+        most = size_max(most, listing->files[i].size_bytes);
+    return most;
+}
+
 bool listing_read(struct listing *listing, const char *path, json_t *warnings,
                   struct error *error) {
     listing->classes = json_array();
+    listing->directory = directory_open_tree(listing->opener, path, listing->stop, error);
+    if (!listing->directory)
+        return false;
+    listing->prefix_length = strlen(path) + !text_ends_with(path, "/");
     struct folder_walk walk = {listing, .error = error};
     if (!walk_folder(&walk, path, 0))
         return false;
     warn_of_omissions(warnings, &walk);
+    listing->memory_bytes += unpacking_bytes(listing);
     if (listing->count > 0)
         return true;
     error_set(error, ERROR_BAD_DATA, "%s has no folder in it", path);
@@ -262,6 +244,7 @@ void listing_done(struct listing *listing) {
         free(listing->files[i].path);
     free(listing->files);
     json_decref(listing->classes);
+    directory_close(listing->directory);
 }
 
 bool listing_keep(struct listing *listing, const unsigned char *kept, struct error *error) {
@@ -295,45 +278,42 @@ struct cache_key listing_key(const struct listing *listing, const char *kind, ui
 }
 
 /* Fails if the file has changed since it was listed. */
-static bool open_unchanged(int *fd, const struct listing *listing, size_t index,
-                           struct error *error) {
+static struct member *open_unchanged(const struct listing *listing, size_t index,
+                                     struct error *error) {
     const struct listed *listed = &listing->files[index];
-    if (!listing->opener->open(listing->opener->context, listed->path, fd, error))
-        return false;
-    struct stat status;
-    if (fstat(*fd, &status) == 0 && stamp_of(&status) == listed->stamp)
-        return true;
-    close(*fd);
-    return fail(error, ERROR_BAD_DATA, "%s changed while its folder was read", listed->path);
+    directory_set_stop(listing->directory, listing->stop);
+    struct member *member = member_open(listing->directory, name_in(listing, listed->path), error);
+    if (!member || member_stamp(member) == listed->stamp)
+        return member;
+    member_close(member);
+    error_set(error, ERROR_BAD_DATA, "%s changed while its folder was read", listed->path);
+    return NULL;
 }
 
 const struct file_type *listing_type_of(const struct listing *listing, size_t index) {
-    int fd;
     struct error ignored;
-    return open_unchanged(&fd, listing, index, &ignored) ? read_type(fd) : NULL;
+    return read_type(open_unchanged(listing, index, &ignored));
 }
 
-/* The caller closes its stream. */
-static bool open_file(struct image_file *file, const struct listing *listing, size_t index,
-                      struct error *error) {
-    int fd;
-    if (!check_stop(listing->stop, error) || !open_unchanged(&fd, listing, index, error))
-        return false;
-    *file = (struct image_file){fdopen(fd, "r"), listing->files[index].path, listing->stop};
+/* The caller closes the member, which owns the file's stream. */
+static struct member *open_file(struct image_file *file, const struct listing *listing,
+                                size_t index, struct error *error) {
+    struct member *member =
+        check_stop(listing->stop, error) ? open_unchanged(listing, index, error) : NULL;
+    *file = (struct image_file){member ? member_stream(member, error) : NULL,
+                                listing->files[index].path, listing->stop};
     if (file->stream)
-        return true;
-    error_set_errno(error, errno, "cannot read %s", file->name);
-    close(fd);
-    return false;
+        return member;
+    member_close(member);
+    return NULL;
 }
 
 bool listing_read_header(struct image_header *header, const struct listing *listing, size_t index,
                          struct error *error) {
     struct image_file file;
-    if (!open_file(&file, listing, index, error))
-        return false;
-    bool ok = image_read_header(header, &file, error);
-    (void)fclose(file.stream);
+    struct member *member = open_file(&file, listing, index, error);
+    bool ok = member && image_read_header(header, &file, error);
+    member_close(member);
     return ok;
 }
 
@@ -341,9 +321,8 @@ bool listing_decode(unsigned char *pixels, struct image_findings *findings,
                     const struct listing *listing, size_t index,
                     const struct conversion *conversion, struct error *error) {
     struct image_file file;
-    if (!open_file(&file, listing, index, error))
-        return false;
-    bool ok = image_decode(pixels, findings, conversion, &file, error);
-    (void)fclose(file.stream);
+    struct member *member = open_file(&file, listing, index, error);
+    bool ok = member && image_decode(pixels, findings, conversion, &file, error);
+    member_close(member);
     return ok;
 }

@@ -1,16 +1,16 @@
-/* Lists the image files in a folder that has a subfolder for each class. All of these functions
- * block. */
+/* Lists the image files in a folder, or an archive, that has a subfolder for each class. All of
+ * these functions block, and one thread at a time may use a listing. */
 #pragma once
 
 #include <jansson.h>
 
-#include "base/file.h"
+#include "archive/directory.h"
 #include "data/cache.h"
 #include "data/images/file_type.h"
 #include "data/images/image.h"
 
 struct listed {
-    char *path;     /* as the opener takes it */
+    char *path;     /* the listed path, and then its name in the directory */
     size_t folder;  /* its class, as an index into `classes` */
     uint64_t stamp; /* changes whenever the file does */
     size_t size_bytes;
@@ -22,6 +22,8 @@ struct listing {
     const atomic_bool *stop;
     /* As for a model of version 1: without an image's ending, only a PNG or JPEG file counts. */
     bool needs_endings;
+    struct directory *directory;
+    size_t prefix_length; /* of every file's path, before its name */
     json_t *classes;
     struct listed *files;
     size_t count;
