@@ -54,6 +54,7 @@ bool command_metrics(struct invocation *call, struct error *error);
 bool command_events(struct invocation *call, struct error *error);
 bool command_profile(struct invocation *call, struct error *error);
 bool command_upload(struct invocation *call, struct error *error);
+bool command_pull(struct invocation *call, struct error *error);
 bool command_predict(struct invocation *call, struct error *error);
 bool command_export(struct invocation *call, struct error *error);
 bool command_inspect(struct invocation *call, struct error *error);

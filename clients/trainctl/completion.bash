@@ -44,6 +44,8 @@ _trainctl() {
             sed -nE 's/^  (-., | {4})(--[a-z-]+).*/\2/p')
     elif [[ -z $command ]]; then
         _trainctl_offer "$current" < <("$program" --help | sed -nE 's/^  ([a-z]+) .*/\1/p')
+    elif [[ $command == pull ]]; then
+        compopt +o default 2>/dev/null || true # its arguments are not files
     elif ((arguments == 0)) && "$program" --help | grep -qF "  $command JOB"; then
         # A URL on the line is split at its colons, so no daemon is asked then.
         [[ " ${COMP_WORDS[*]} " == *" --url "* ]] ||

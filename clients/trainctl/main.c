@@ -79,8 +79,12 @@ static const struct command {
     {"cancel", "JOB", 1, 1, command_control, TO_DAEMON, "save a job and end it", {"mnist"}},
     {"pause", "JOB", 1, 1, command_control, TO_DAEMON, "save a job and set it aside", {"mnist"}},
     {"resume", "JOB", 1, 1, command_control, TO_DAEMON, "go on with a paused job", {"mnist"}},
-    {"upload", "FILE|- [NAME]", 1, 2, command_upload, TO_DAEMON,
-     "send a data file, and print its path for a spec", {"churn.csv", "- churn.csv < export.csv"}},
+    {"upload", "PATH|- [NAME]", 1, 2, command_upload, TO_DAEMON,
+     "send a file, or a folder as a zip, and print its path for a spec",
+     {"churn.csv", "photos", "- churn.csv < export.csv"}},
+    {"pull", "ORG/NAME [NAME]", 1, 2, command_pull, TO_DAEMON,
+     "fetch a model from the Hugging Face hub, and upload it as NAME.zip",
+     {"sentence-transformers/all-MiniLM-L6-v2", "facebook/dinov2-small@main dino"}},
     {"predict", "JOB FILE|-", 2, 2, command_predict, TO_DAEMON | TAKES(CHECKPOINT) | TAKES(CSV),
      "predict for the examples in a CSV, JSON or image file",
      {"churn new.csv --csv > scores.csv", "pets cat.jpg --checkpoint latest"}},
@@ -116,7 +120,7 @@ static void print_overview(void) {
     print_options(TO_DAEMON | ALWAYS);
     puts("\nA JOB is an id, the start of one, or a name. `trainctl COMMAND --help` has examples.\n"
          "Exit status: 0 success, 1 the job failed or was cancelled, 2 bad usage or a bad local\n"
-         "file, 3 the daemon refused, 4 no daemon, 5 the files differ.");
+         "file, 3 the daemon or the hub refused, 4 no daemon or hub, 5 the files differ.");
 }
 
 static void print_help(const struct command *command) {

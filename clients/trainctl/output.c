@@ -155,6 +155,16 @@ static size_t put_visible(FILE *out, const char *text) {
     return width;
 }
 
+struct phrase phrase_visible(const char *text) {
+    struct phrase phrase = {""};
+    FILE *out = fmemopen(phrase.text, sizeof phrase.text - 1, "w");
+    if (!out)
+        abort();
+    put_visible(out, text);
+    fclose(out);
+    return phrase;
+}
+
 PRINTF_LIKE(2, 0) static void put_line(FILE *out, const char *format, va_list arguments) {
     char *line;
     if (vasprintf(&line, format, arguments) < 0)

@@ -23,6 +23,7 @@ struct phrase phrase_member(const json_t *object, const char *key);
 struct phrase phrase_bytes(double bytes);
 struct phrase phrase_seconds(double seconds);
 struct phrase phrase_time(double unix_seconds);
+struct phrase phrase_visible(const char *text); /* with escapes, for a caller that prints it */
 
 /* say prints a line on standard output, and note one on standard error, after the program's
  * name. */

@@ -1,4 +1,4 @@
-/* The commands that move files: `upload`, `predict` and `export`. All stream them. */
+/* The commands `predict` and `export`. Both stream their files. */
 #include <errno.h>
 #include <stdlib.h>
 #include <string.h>
@@ -32,25 +32,6 @@ static bool send_file(struct invocation *call, struct http_request *request, con
     bool ok = client_send(&call->client, request, response, error);
     input_close(request->source);
     return ok;
-}
-
-bool command_upload(struct invocation *call, struct error *error) {
-    const char *path = call->arguments[0], *name = call->arguments[1], *slash = strrchr(path, '/');
-    if (!name && strcmp(path, "-") == 0)
-        return fail(error, ERROR_BAD_SPEC, "an upload from standard input needs a NAME");
-    struct http_request request = {"PUT", {"/v1/uploads/"}};
-    url_add(&request.url, name ? name : slash ? slash + 1 : path);
-    json_t *upload;
-    if (!send_file(call, &request, path, &upload, error))
-        return !name && strcmp(member_text(call->client.refusal, "param"), "name") == 0
-                   ? fail_hint(error, "give it another name: trainctl upload FILE NAME")
-                   : false;
-    if (call->json)
-        say_json(upload, true);
-    else
-        say("%s", member_text(upload, "path"));
-    json_decref(upload);
-    return true;
 }
 
 /* Gives each class the column "p(LABEL)". With more than `most` classes, only the predicted class's

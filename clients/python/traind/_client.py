@@ -4,6 +4,7 @@ import json
 import math
 import os
 import ssl
+import tempfile
 import time
 import uuid
 import warnings
@@ -13,6 +14,7 @@ from pathlib import Path
 from typing import Any, Literal
 from urllib.parse import quote
 
+from ._archive import archive_name, write_archive
 from ._discovery import StrPath, find
 from ._errors import DataWarning, Error, JobFailed
 from ._examples import encode, prediction_body
@@ -185,9 +187,16 @@ class Client:
         return self._json(Request("GET", job_path(job, "profile")))
 
     def upload(self, source: StrPath | bytes, name: str | None = None) -> str:
-        """Sends the file at a path, or bytes, and returns the "upload:" path for a spec. It
-        replaces any upload of that name, which by default is the file's."""
+        """Sends bytes, a file, or a folder as a zip archive, and returns the "upload:" path for a
+        spec. It replaces any upload of that name, which by default is the file's or the folder's.
+        A folder's upload always has a name that ends in .zip."""
         body = source if isinstance(source, bytes) else Path(source)
+        if isinstance(body, Path) and body.is_dir():
+            with tempfile.TemporaryDirectory(prefix="traind-") as scratch:
+                archive = Path(scratch, "folder.zip")
+                if left_out := write_archive(archive, body):
+                    warnings.warn(left_out, DataWarning, stacklevel=2)
+                return self.upload(archive, archive_name(body, name))
         if name is None:
             if isinstance(body, bytes):
                 raise TypeError("an upload of bytes needs a name")

@@ -29,7 +29,7 @@ class Error(Exception):
 
 class DataWarning(UserWarning):
     """The daemon made its predictions, but guessed, dropped or did not know something in the
-    examples."""
+    examples. Or the upload of a folder left something out."""
 
 
 class Unreachable(Error):
