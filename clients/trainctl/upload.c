@@ -30,7 +30,7 @@ static bool send_upload(struct invocation *call, const char *name, FILE *file, j
         return fail_hint(error, "start traind with a larger --upload-limit");
     if (!call->arguments[1] && strcmp(member_text(call->client.refusal, "param"), "name") == 0)
         return fail_hint(error, "give it another name: trainctl %s %s NAME", call->command,
-                         call->arguments[0]);
+                         strcmp(call->command, "pull") == 0 ? "ORG/NAME" : "FILE");
     return false;
 }
 

@@ -123,16 +123,17 @@ def test_the_plan_counts_a_long_list_of_entries(shared_daemon):
     assert memory({f"other/{i:0100}": b"" for i in range(5000)}) > memory({}) + 5000 * 500
 
 
-def test_a_queued_job_keeps_its_archive_and_finds_its_pixels_in_the_cache(daemon):
+def test_a_queued_job_keeps_its_archive_and_finds_its_pixels_in_the_cache(start_daemon):
+    daemon = start_daemon(threads=1)
     spec = spec_for(daemon.upload("pets.zip", zip_of(SPLITS)) + "/train", 3)
 
     def cached():
         return {each.stat().st_ino for each in (daemon.state_dir / "cache").iterdir()}
 
     first = bits(final_weights(daemon, daemon.run(spec))), cached()
-    blocker = daemon.submit(endless_spec(threads=2))
+    blocker = daemon.submit(endless_spec())
     daemon.wait_for_step(blocker, 1)
-    queued = daemon.submit(spec | {"threads": 2})
+    queued = daemon.submit(spec)
     daemon.upload("pets.zip", b"replaced")
     assert daemon.job(queued)["state"] == "queued"
     daemon.cancel(blocker)
