@@ -147,8 +147,7 @@ static json_t *training_source(const struct checkpoint *checkpoint) {
 struct preprocessor *checkpoint_read_preprocessor(const struct checkpoint *checkpoint,
                                                   struct error *error) {
     json_t *source = training_source(checkpoint), *stored = get(checkpoint->file, "preprocessing");
-    struct preprocessor *preprocessor =
-        preprocessor_load(stored, source, safetensors_name(checkpoint->file), error);
+    struct preprocessor *preprocessor = preprocessor_load(stored, source, checkpoint->file, error);
     json_decref(stored);
     json_decref(source);
     return preprocessor;

@@ -57,11 +57,20 @@ const json_t *dataset_inherited(const struct dataset *dataset) {
     return inherited && !inherited->type->member ? inherited->fitted : NULL;
 }
 
+const struct assets *dataset_assets(const struct dataset *dataset) {
+    const struct dataset_use *use = dataset->use;
+    if (use && use->pretrained)
+        return use->pretrained->assets;
+    const bool inherits =
+        use && use->preprocessor && source_can_inherit(dataset->source, use->preprocessor);
+    return inherits ? use->preprocessor->assets : NULL;
+}
+
 bool dataset_set_fitted(struct dataset *dataset, const json_t *fitted, struct error *error) {
     const struct preprocessor_type *type = dataset->source->format->preprocessor;
     struct preprocessor *preprocessor =
         preprocessor_new(type ? type : &arrays_preprocessor, fitted, dataset->fields,
-                         dataset->columns[FIELD_INPUTS].scale, error);
+                         dataset->columns[FIELD_INPUTS].scale, dataset_assets(dataset), error);
     if (!preprocessor)
         return false;
     preprocessor_unref(dataset->preprocessor);

@@ -29,6 +29,7 @@ struct dataset_use {
     /* How many items the model has room for. A warm start adds new ones to the preprocessor's up to
      * that. It is 0 unless this is the run's first dataset and may add items. */
     size_t labels_max;
+    const struct pretrained_inputs *pretrained; /* NULL unless the spec's model is such a one */
 };
 
 /* Reads the headers and the labels. Borrows `source` and `opener`; `use` may be NULL for arrays.

@@ -55,8 +55,9 @@ struct format {
     size_t settings_size, state_size;
     double usual_fraction;
     bool has_sequences;
-    bool draws;   /* `read` makes random choices in training */
-    bool resizes; /* see dataset_resized_values */
+    bool has_text; /* that a pretrained model's tokenizer can read */
+    bool draws;    /* `read` makes random choices in training */
+    bool resizes;  /* see dataset_resized_values */
     /* The type that `open` fits. It is NULL for a format of arrays, which has nothing to fit. */
     const struct preprocessor_type *preprocessor;
 
@@ -128,6 +129,10 @@ struct column *dataset_declare(struct dataset *dataset, size_t field, const stru
 
 /* What the run's preprocessor has stored as "fitted", or NULL. It may be another format's. */
 const json_t *dataset_inherited(const struct dataset *dataset);
+
+/* The assets of the spec's pretrained model, or else those of the run's preprocessor, or NULL. Only
+ * while the dataset is being opened. */
+const struct assets *dataset_assets(const struct dataset *dataset);
 
 /* Gives the dataset a new preprocessor of its format's type, made from `fitted` and from the fields
  * that it has by now. It keeps a reference to `fitted`. */

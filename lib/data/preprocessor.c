@@ -6,6 +6,7 @@
 #include "base/json.h"
 #include "base/keys.h"
 #include "base/memory.h"
+#include "base/meter.h"
 #include "data/preprocessor_type.h"
 #include "data/vocabulary.h"
 
@@ -25,11 +26,12 @@ static const json_t *names_or_null(const json_t *list) {
 
 struct preprocessor *preprocessor_new(const struct preprocessor_type *type, const json_t *fitted,
                                       const struct field *fields, float input_scale,
-                                      struct error *error) {
+                                      const struct assets *assets, struct error *error) {
     struct preprocessor *preprocessor = memory_new(1, sizeof *preprocessor);
     memcpy(preprocessor->fields, fields, sizeof preprocessor->fields);
     preprocessor->labels.names = names_or_null(json_object_get(fitted, "labels"));
     preprocessor->input_scale = input_scale;
+    preprocessor->assets = assets_ref(assets);
     preprocessor->type = type;
     preprocessor->fitted = json_incref((json_t *)fitted);
     atomic_init(&preprocessor->references, 1);
@@ -51,6 +53,7 @@ void preprocessor_unref(struct preprocessor *preprocessor) {
         return;
     if (preprocessor->type->done)
         preprocessor->type->done(preprocessor);
+    assets_unref((struct assets *)preprocessor->assets);
     json_decref(preprocessor->fitted);
     json_decref(preprocessor->source);
     free(preprocessor);
@@ -69,11 +72,12 @@ static const char *member_of(const struct preprocessor_type *type) {
 json_t *preprocessor_store(const struct preprocessor *preprocessor) {
     const struct field *inputs = &preprocessor->fields[FIELD_INPUTS];
     const struct field *labels = &preprocessor->fields[FIELD_LABELS];
-    return json_pack("{s:o, s:o, s:o, s:o, s:f, s:O*}", "input_shape", json_shape(&inputs->shape),
-                     "label_shape", json_shape(&labels->shape), "input_ids", json_size(inputs->ids),
-                     "label_ids", json_size(labels->ids), "scale",
-                     (double)preprocessor->input_scale, member_of(preprocessor->type),
-                     preprocessor->fitted);
+    return json_pack("{s:o, s:o, s:o, s:o, s:f, s:O*, s:s*}", "input_shape",
+                     json_shape(&inputs->shape), "label_shape", json_shape(&labels->shape),
+                     "input_ids", json_size(inputs->ids), "label_ids", json_size(labels->ids),
+                     "scale", (double)preprocessor->input_scale, member_of(preprocessor->type),
+                     preprocessor->fitted, "assets",
+                     preprocessor->assets ? preprocessor->assets->hash : NULL);
 }
 
 static bool is_stored_as(const json_t *stored, const struct preprocessor_type *type) {
@@ -126,8 +130,23 @@ static bool check_version(const json_t *fitted, struct error *error) {
                 version, FITTED_VERSION);
 }
 
-struct preprocessor *preprocessor_load(const json_t *stored, const json_t *source, const char *name,
-                                       struct error *error) {
+/* Leaves `*assets` NULL for a model that has none, and otherwise for the caller to release. */
+static bool load_assets(struct assets **assets, const json_t *stored,
+                        const struct safetensors *file, struct error *error) {
+    const char *hash = json_string_value(json_object_get(stored, "assets"));
+    if (!hash)
+        return true;
+    *assets = assets_load(file, error);
+    if (!*assets && error->code != ERROR_BAD_DATA)
+        return false;
+    return (*assets && strcmp((*assets)->hash, hash) == 0) ||
+           fail(error, ERROR_CORRUPT, "%s lacks the pretrained model's files, or they are damaged",
+                safetensors_name(file));
+}
+
+struct preprocessor *preprocessor_load(const json_t *stored, const json_t *source,
+                                       const struct safetensors *file, struct error *error) {
+    const char *name = safetensors_name(file);
     const struct preprocessor_type *type = type_of(stored);
     const json_t *fitted = json_object_get(stored, member_of(type));
     struct field fields[FIELD_COUNT] = {0};
@@ -136,7 +155,12 @@ struct preprocessor *preprocessor_load(const json_t *stored, const json_t *sourc
         !(read_fields(fields, stored, name, error) && check_version(fitted, error)))
         return NULL;
     const float scale = (float)json_number_value(json_object_get(stored, "scale"));
-    struct preprocessor *preprocessor = preprocessor_new(type, fitted, fields, scale, error);
+    struct assets *assets = NULL;
+    struct preprocessor *preprocessor =
+        load_assets(&assets, stored, file, error)
+            ? preprocessor_new(type, fitted, fields, scale, assets, error)
+            : NULL;
+    assets_unref(assets);
     if (preprocessor)
         preprocessor->source = json_deep_copy(source);
     return preprocessor;
@@ -188,6 +212,25 @@ bool preprocessor_prior(const struct preprocessor *preprocessor, float *logits) 
 
 /* Exporting */
 
+/* The file is made to truncate as the model does, and to pad a batch to its longest text. */
+static bool add_tokenizer(json_t *metadata, const struct preprocessor *preprocessor,
+                          struct error *error) {
+    json_t *file;
+    if (!assets_parse(preprocessor->assets, TOKENIZER_FILE, &file, error))
+        return false;
+    const size_t length = shape_size(&preprocessor->fields[FIELD_INPUTS].shape);
+    json_object_set_new(file, "truncation",
+                        json_pack("{s:s, s:o, s:s, s:i}", "direction", "Right", "max_length",
+                                  json_size(length), "strategy", "LongestFirst", "stride", 0));
+    json_object_set_new(file, "padding",
+                        json_pack("{s:s, s:s, s:n, s:i, s:i, s:s}", "strategy", "BatchLongest",
+                                  "direction", "Right", "pad_to_multiple_of", "pad_id", 0,
+                                  "pad_type_id", 0, "pad_token", ""));
+    json_object_set_new(metadata, "tokenizer", json_as_text(file));
+    json_decref(file);
+    return meter_check(error);
+}
+
 bool preprocessor_write_onnx(const struct preprocessor *preprocessor, struct onnx_builder *builder,
                              const char **fields, json_t *metadata, struct error *error) {
     json_t *columns = NULL;
@@ -198,5 +241,5 @@ bool preprocessor_write_onnx(const struct preprocessor *preprocessor, struct onn
     if (preprocessor->labels.names)
         json_object_set_new(metadata, "labels", json_as_text(preprocessor->labels.names));
     json_decref(columns);
-    return true;
+    return !preprocessor_tokenizer(preprocessor) || add_tokenizer(metadata, preprocessor, error);
 }

@@ -14,6 +14,7 @@
 
 #include "base/error.h"
 #include "base/feed.h"
+#include "data/assets.h"
 
 struct onnx_builder;
 
@@ -28,9 +29,10 @@ struct label_names {
 struct preprocessor {
     struct field fields[FIELD_COUNT];
     struct label_names labels;
-    float input_scale;      /* what an array of inputs is multiplied by */
-    size_t fitted_examples; /* how many it was fitted on, or 0 if that is not recorded */
-    const struct prompt_codec *tokenizer; /* NULL unless the model reads and writes tokens */
+    float input_scale;                /* what an array of inputs is multiplied by */
+    size_t fitted_examples;           /* how many it was fitted on, or 0 if that is not recorded */
+    const struct prompt_codec *codec; /* NULL unless the model reads and writes tokens */
+    const struct assets *assets;      /* of a pretrained model, or NULL; a reference of its own */
 
     /* The rest is for lib/data alone. */
     const struct preprocessor_type *type;
@@ -45,11 +47,12 @@ struct preprocessor {
 /* The `preprocessing` of a checkpoint's metadata, as a new reference. */
 json_t *preprocessor_store(const struct preprocessor *preprocessor);
 
-/* The reverse. `stored` comes from the file `name`, and nothing in it is trusted. `source` is the
- * spec's training source, or NULL: older versions rely on it for how a file is read. A version that
- * this release does not know is ERROR_UNSUPPORTED, and any other fault is ERROR_CORRUPT. */
-struct preprocessor *preprocessor_load(const json_t *stored, const json_t *source, const char *name,
-                                       struct error *error);
+/* The reverse. `stored` comes from `file`, which has its assets, and nothing in it is trusted.
+ * `source` is the spec's training source, or NULL: older versions rely on it for how a file is
+ * read. A version that this release does not know is ERROR_UNSUPPORTED, and any other fault is
+ * ERROR_CORRUPT. */
+struct preprocessor *preprocessor_load(const json_t *stored, const json_t *source,
+                                       const struct safetensors *file, struct error *error);
 
 /* Preprocessors are shared by counting references. Both functions accept NULL. */
 struct preprocessor *preprocessor_ref(const struct preprocessor *preprocessor);
@@ -139,18 +142,25 @@ struct token_sink {
 struct prompt_codec {
     size_t vocabulary; /* the tokens that a model may predict have the ids below this */
     int32_t mask;      /* the id of MASK_TEXT, or NO_ID for a model that predicts the next token */
+    size_t token_bytes_max; /* that `decode` gives for one, before they are escaped */
 
     /* Gives the tokens of `prompt`, which is called `path` in an error, to `sink`. */
-    bool (*encode)(const struct prompt_codec *tokenizer, const json_t *prompt, const char *path,
+    bool (*encode)(const struct prompt_codec *codec, const json_t *prompt, const char *path,
                    const struct token_sink *sink, struct error *error);
     /* The reverse, as a new reference. It is a string, or an array if prompts are lists of ids. */
-    json_t *(*decode)(const struct prompt_codec *tokenizer, const int32_t *ids, size_t count);
+    json_t *(*decode)(const struct prompt_codec *codec, const int32_t *ids, size_t count);
 };
+
+/* The tokenizer of a pretrained model of text, or NULL. */
+static inline const struct tokenizer *
+preprocessor_tokenizer(const struct preprocessor *preprocessor) {
+    return preprocessor->assets ? preprocessor->assets->tokenizer : NULL;
+}
 
 /* Exporting */
 
 /* Adds the graph's inputs and the operators that encode them. Of the FIELD_COUNT `fields`, sets the
- * value of each that the model reads. Adds the names of columns and labels to `metadata`, an object
- * of strings. Fails only if memory is refused. */
+ * value of each that the model reads. Adds the names of columns and labels, and any tokenizer, to
+ * `metadata`, an object of strings. Fails only if memory is refused. */
 bool preprocessor_write_onnx(const struct preprocessor *preprocessor, struct onnx_builder *builder,
                              const char **fields, json_t *metadata, struct error *error);

@@ -39,10 +39,11 @@ struct preprocessor_type {
 extern const struct preprocessor_type arrays_preprocessor, images_preprocessor,
     interactions_preprocessor, table_preprocessor, text_preprocessor;
 
-/* Keeps a reference to `fitted`, which may be NULL and must not change from then on. */
+/* Keeps a reference to `fitted`, which must not change from then on, and to `assets`. Either may be
+ * NULL. */
 struct preprocessor *preprocessor_new(const struct preprocessor_type *type, const json_t *fitted,
                                       const struct field *fields, float input_scale,
-                                      struct error *error);
+                                      const struct assets *assets, struct error *error);
 
 enum {
     /* The version of "fitted". It rises when the same files would give other examples, and a model

@@ -101,6 +101,10 @@ bool source_has_sequences(const struct source *source) {
     return source && source->format->has_sequences;
 }
 
+bool source_has_text(const struct source *source) {
+    return source && source->format->has_text;
+}
+
 bool source_has_columns(const struct source *source) {
     return source && source->format->read_column_names;
 }

@@ -155,7 +155,10 @@ static void declare(struct onnx_builder *b, unsigned field, const char *name,
     protobuf_put_text(&dim, DIM_NAME, "N");
     protobuf_put_message(&dims, SHAPE_DIM, &dim);
     for (size_t i = 0; i < shape->rank; i++) {
-        protobuf_put_int(&dim, DIM_SIZE, (int64_t)shape->dims[i]);
+        if (shape->dims[i] == ONNX_ANY_LENGTH)
+            protobuf_put_text(&dim, DIM_NAME, "length");
+        else
+            protobuf_put_int(&dim, DIM_SIZE, (int64_t)shape->dims[i]);
         protobuf_put_message(&dims, SHAPE_DIM, &dim);
     }
     protobuf_put_int(&tensor, TYPE_ELEMENT, element);

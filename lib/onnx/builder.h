@@ -42,6 +42,10 @@ void onnx_builder_done(struct onnx_builder *b);
 /* Takes a name for a value: `wanted`, with "_" added until it is not empty and not taken. */
 const char *onnx_name(struct onnx_builder *b, const char *wanted);
 
+enum {
+    ONNX_ANY_LENGTH = 0 /* in the shape of an input or an output; onnx_reshape keeps such an axis */
+};
+
 /* The graph's inputs and outputs. They get names from onnx_name. */
 void onnx_input(struct onnx_builder *b, const char *name, enum onnx_type type,
                 const struct shape *shape);

@@ -76,7 +76,9 @@ static void read_ids(void *context, size_t field, size_t first_row, size_t rows,
     const size_t width = shape_size(&inputs->predictor->id_fields[field].shape);
     const int32_t *ids = inputs->values;
     for (size_t i = 0; i < rows * width; i++)
-        out.ids[i] = field == FIELD_INPUTS ? ids[first_row * width + i] : NO_ID;
+        out.ids[i] = field == FIELD_INPUTS        ? ids[first_row * width + i]
+                     : field == FIELD_TOKEN_TYPES ? 0
+                                                  : NO_ID;
 }
 
 /* The logits of `count` positions of the feed's one sequence, from `first` on. */

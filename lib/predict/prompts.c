@@ -27,17 +27,16 @@ const struct key continuation_keys[] = {
 
 const struct key filling_keys[] = {{0}};
 
-static bool has_tokenizer(const struct predictor *predictor, bool with_mask) {
-    const struct prompt_codec *tokenizer = predictor_preprocessor(predictor)->tokenizer;
-    return predictor_scores_each_input(predictor) && tokenizer &&
-           (tokenizer->mask != NO_ID) == with_mask &&
-           tokenizer->vocabulary <= predictor_loss(predictor)->vocabulary;
+static bool has_codec(const struct predictor *predictor, bool with_mask) {
+    const struct prompt_codec *codec = predictor_preprocessor(predictor)->codec;
+    return predictor_scores_each_input(predictor) && codec && (codec->mask != NO_ID) == with_mask &&
+           codec->vocabulary <= predictor_loss(predictor)->vocabulary;
 }
 
 /* Reading */
 
 static bool is_masked(const struct prompts *prompts) {
-    return prompts->tokenizer->mask != NO_ID;
+    return prompts->codec->mask != NO_ID;
 }
 
 /* Counts the tokens of a prompt. If it has a `window`, it keeps those from `first_kept` on. */
@@ -58,10 +57,9 @@ static void take_token(void *context, int32_t id) {
 
 static bool tokenize(struct prompt_tokens *tokens, const struct prompts *prompts,
                      const json_t *prompt, const char *path, struct error *error) {
-    const struct prompt_codec *tokenizer = prompts->tokenizer;
-    tokens->mask = tokenizer->mask;
-    return tokenizer->encode(tokenizer, prompt, path, &(struct token_sink){take_token, tokens},
-                             error);
+    const struct prompt_codec *codec = prompts->codec;
+    tokens->mask = codec->mask;
+    return codec->encode(codec, prompt, path, &(struct token_sink){take_token, tokens}, error);
 }
 
 /* Checks a prompt, and counts its tokens and the runs of the model that it takes. */
@@ -109,7 +107,7 @@ static bool allocate(struct predict_request *request, struct error *error) {
 static bool read_prompts(const struct request_reader *reader, struct error *error) {
     struct predict_request *request = reader->request;
     struct prompts *prompts = request->state;
-    prompts->tokenizer = predictor_preprocessor(request->predictor)->tokenizer;
+    prompts->codec = predictor_preprocessor(request->predictor)->codec;
     prompts->length = shape_size(predictor_input_shape(request->predictor));
     request->examples = json_array_size(reader->examples);
     for (size_t i = 0, all_runs = 0; i < request->examples; i++) {
@@ -122,10 +120,11 @@ static bool read_prompts(const struct request_reader *reader, struct error *erro
             error_set_key(error, "", "prompts", "ask for more than %d tokens together", RUNS_MAX);
             return fail_hint(error, "send them in several requests");
         }
-        request->prediction_bytes =
-            size_max(request->prediction_bytes,
-                     is_masked(prompts) ? tokens * TOKEN_BYTES_MAX + runs * MASK_BYTES_MAX
-                                        : runs * TOKEN_BYTES_MAX);
+        request->prediction_bytes = size_max(
+            request->prediction_bytes,
+            is_masked(prompts)
+                ? tokens * prompts->codec->token_bytes_max * TOKEN_BYTES_MAX + runs * MASK_BYTES_MAX
+                : runs * TOKEN_BYTES_MAX);
     }
     if (!allocate(request, error))
         return false;
@@ -170,9 +169,9 @@ static size_t count_tokens(const int32_t *window, size_t length) {
     return length;
 }
 
-static void write_tokens(FILE *out, const struct prompt_codec *tokenizer, const int32_t *ids,
+static void write_tokens(FILE *out, const struct prompt_codec *codec, const int32_t *ids,
                          size_t count) {
-    json_t *decoded = tokenizer->decode(tokenizer, ids, count);
+    json_t *decoded = codec->decode(codec, ids, count);
     prediction_write_member(out, json_is_string(decoded) ? "text" : "tokens", decoded);
 }
 
@@ -187,23 +186,23 @@ static void write_continuation(FILE *out, const struct predict_request *request,
         if (filled == prompts->length)
             memmove(window, window + 1, --filled * sizeof *window);
         window[filled++] = prompts->chosen[count] =
-            (int32_t)sample(prompts->logits, prompts->tokenizer->vocabulary, prompts->temperature,
+            (int32_t)sample(prompts->logits, prompts->codec->vocabulary, prompts->temperature,
                             random_uniform(stream, count));
     }
-    write_tokens(out, prompts->tokenizer, prompts->chosen, count);
+    write_tokens(out, prompts->codec, prompts->chosen, count);
 }
 
 /* From left to right, so that each choice sees those before it. */
 static void write_filling(FILE *out, const struct predict_request *request, size_t index,
                           const atomic_bool *stop) {
     const struct prompts *prompts = request->state;
-    const size_t vocabulary = prompts->tokenizer->vocabulary;
+    const size_t vocabulary = prompts->codec->vocabulary;
     const float *logits = prompts->logits;
     int32_t *window = prompts->windows + index * prompts->length;
     size_t count = count_tokens(window, prompts->length);
     json_t *probabilities = json_array();
     for (size_t i = 0; i < count && !(stop && atomic_load(stop)); i++) {
-        if (window[i] != prompts->tokenizer->mask)
+        if (window[i] != prompts->codec->mask)
             continue;
         predictor_run_tokens(request->predictor, prompts->logits, window, i);
         size_t best = find_largest(logits, vocabulary);
@@ -211,7 +210,7 @@ static void write_filling(FILE *out, const struct predict_request *request, size
         json_array_append_new(probabilities,
                               json_measure(1 / sum_odds(logits, vocabulary, logits[best], 1)));
     }
-    write_tokens(out, prompts->tokenizer, window, count);
+    write_tokens(out, prompts->codec, window, count);
     fputc(',', out);
     prediction_write_member(out, "probabilities", probabilities);
 }
@@ -219,11 +218,11 @@ static void write_filling(FILE *out, const struct predict_request *request, size
 /* The formats */
 
 bool continuation_suits(const struct predictor *predictor) {
-    return has_tokenizer(predictor, false);
+    return has_codec(predictor, false);
 }
 
 bool filling_suits(const struct predictor *predictor) {
-    return has_tokenizer(predictor, true);
+    return has_codec(predictor, true);
 }
 
 bool continuation_read(const struct request_reader *reader, struct error *error) {

@@ -9,7 +9,7 @@ struct prompts {
     double temperature;
     int64_t seed;
 
-    const struct prompt_codec *tokenizer;
+    const struct prompt_codec *codec;
     size_t length; /* of the model's window */
     /* In the request's scratch memory: */
     int32_t *windows; /* [examples, length]: the end of each prompt, then NO_ID */

@@ -28,7 +28,7 @@ const struct preset *preset_of(const json_t *model) {
 
 void data_facts_take(struct data_facts *facts, const struct preprocessor *preprocessor) {
     facts->encoder = preprocessor_encoder(preprocessor);
-    facts->tokenizer = preprocessor ? preprocessor->tokenizer : NULL;
+    facts->codec = preprocessor ? preprocessor->codec : NULL;
 }
 
 bool data_facts_give_defaults(const struct data_facts *facts) {

@@ -11,8 +11,8 @@
 struct data_facts {
     size_t examples; /* to train on */
     struct field fields[FIELD_COUNT];
-    const struct encoder *encoder;        /* NULL unless it is a table */
-    const struct prompt_codec *tokenizer; /* NULL unless it is text */
+    const struct encoder *encoder;    /* NULL unless it is a table */
+    const struct prompt_codec *codec; /* NULL unless it is text */
 };
 
 /* Fills in what the run's preprocessor, which may be NULL, tells. The facts borrow from it. */

@@ -52,6 +52,7 @@ static enum task task_of(const json_t *spec) {
 
 void data_spec_take_model(struct data_spec *data, const json_t *spec) {
     data->table.task = task_of(spec);
+    data->table.has_one_class = spec_is_a(spec_given(spec, "loss"), "softmax_cross_entropy");
     data->table.layers = json_object_get(json_object_get(spec, "model"), "layers");
 }
 

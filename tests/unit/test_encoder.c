@@ -55,7 +55,7 @@ static struct encoder *read_encoder(const char *version, struct error *error) {
                               " {'name': 'store', 'type': 'categorical', 'words': ['1.0', '2']}],"
                               " 'target': {'name': 'y', 'type': 'numeric', 'spread': 1}}",
                               version);
-    struct encoder *encoder = encoder_new(json, error);
+    struct encoder *encoder = encoder_new(json, NULL, error);
     json_decref(json);
     return encoder;
 }

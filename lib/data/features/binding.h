@@ -3,6 +3,7 @@
 
 #include "base/memory.h"
 #include "data/features/encoding.h"
+#include "data/features/token_rows.h"
 
 /* A feature or the target, with the table's column for it. */
 struct binding {
@@ -18,6 +19,7 @@ struct encoding {
     const struct table *table;
     struct binding *features, target; /* the latter without a column if the table has none */
     struct arena arena;
+    struct token_rows tokens; /* zeroed unless the encoder is tokenized */
 };
 
 static inline int32_t *binding_ids(const struct encoding *encoding, const struct binding *binding) {

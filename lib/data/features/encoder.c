@@ -7,6 +7,7 @@
 
 #include "base/memory.h"
 #include "data/text/language.h"
+#include "data/text/token_inputs.h"
 
 const char *const feature_type_names[] = {"numeric", "boolean", "date", "categorical",
                                           "text",    "ignore",  NULL};
@@ -61,6 +62,7 @@ static const struct key target_keys[] = {
     {"type", KEY_CHOICE, TARGET(type), "its type", .required = true, .choices = feature_type_names},
     {"labels", KEY_LIST, TARGET(labels), .min = 2, .max = IDS_MAX},
     {"shares", KEY_LIST, TARGET(shares), .max = IDS_MAX},
+    {"separator", KEY_TEXT, TARGET(separator), .max = NAME_MAX_BYTES},
     {"values", KEY_LIST, TARGET(values), .max = SPELLINGS_MAX},
     {"center", KEY_NUMBER, TARGET(center), .min = -FLT_MAX, .max = FLT_MAX},
     {"spread", KEY_NUMBER, TARGET(spread), .max = FLT_MAX, .positive = true},
@@ -70,6 +72,8 @@ static const struct key target_keys[] = {
 
 static const struct key keys[] = {
     {"version", KEY_SIZE, offsetof(struct encoder, version), .min = 1, .max = ENCODER_VERSION},
+    {"tokenized", KEY_BOOL, offsetof(struct encoder, tokenized)},
+    {"token_types", KEY_SIZE, offsetof(struct encoder, token_types), .max = TOKEN_TYPES_MAX},
     {"features", KEY_PICKED},
     {"target", KEY_PICKED},
     {"style", KEY_OBJECT, offsetof(struct encoder, style), "the table's", .required = true},
@@ -117,6 +121,9 @@ static bool read_target(struct target *target, json_t *object, struct error *err
         !keys_read(object, "target", &(struct key_set){target_keys, target}, 1, error))
         return false;
     size_t classes = json_array_size(target->labels);
+    if (target->separator && (target->type != FEATURE_CATEGORICAL || !are_strings(target->labels)))
+        return false;
+    target->vocabulary = target->separator ? vocabulary_new(target->labels) : NULL;
     if (!classes)
         return target->spread > 0 && target->type < FEATURE_CATEGORICAL;
     return are_strings(target->labels) && json_array_size(target->shares) == classes &&
@@ -139,30 +146,41 @@ static void lay_out(struct encoder *encoder) {
         memory_new(encoder->feature_count * (1 + DATE_CYCLES), sizeof *encoder->id_columns);
     fields[FIELD_INPUTS] = field_of_numbers(FIELD_INPUTS, (struct shape){1});
     fields[FIELD_LABELS] = field_of_numbers(FIELD_LABELS, (struct shape){0});
+    if (encoder->target.separator)
+        fields[FIELD_LABELS].shape = (struct shape){1, {encoder_classes(encoder)}};
     fields[FIELD_LABELS].center = (float)(encoder->target.center - target_offset(&encoder->target));
     fields[FIELD_LABELS].spread = (float)encoder->target.spread;
     fields_clear_optional(fields);
     fields[FIELD_CATEGORIES].columns = encoder->id_columns;
-    if (encoder_text(encoder)) {
-        const size_t ids = BYTE_TOKENS + 1; /* as many as a masked model has */
-        fields[FIELD_INPUTS] = field_of_sequences(FIELD_INPUTS, encoder_text(encoder)->length, ids,
-                                                  LENGTH_PADDED_RIGHT);
-        return;
-    }
+    if (encoder->tokenized)
+        token_inputs_describe(fields, encoder->tokenizer, encoder->features->length,
+                              encoder->token_types);
+    else if (encoder_text(encoder)) /* with as many ids as a masked model has */
+        fields[FIELD_INPUTS] = field_of_sequences(FIELD_INPUTS, encoder->features->length,
+                                                  BYTE_TOKENS + 1, LENGTH_PADDED_RIGHT);
 
-    for (size_t i = 0; i < encoder->feature_count; i++) {
+    for (size_t i = encoder->text_count; i < encoder->feature_count; i++) {
         const struct feature *feature = &encoder->features[i];
         if (feature->type == FEATURE_CATEGORICAL) {
             add_ids(encoder, feature, json_array_size(feature->categories) + feature->hash_buckets,
                     feature->slots);
             continue;
         }
-        fields[FIELD_INPUTS].shape.dims[0] += 1 + feature->marks_missing;
+        fields[encoder_number_field(encoder)].shape.dims[0] += 1 + feature->marks_missing;
         if (feature->edge_count)
             add_ids(encoder, feature, feature->edge_count + 1, 1);
         for (size_t j = 0; feature->type == FEATURE_DATE && j < DATE_CYCLES; j++)
             add_ids(encoder, feature, date_cycles[j].parts, 1);
     }
+}
+
+static bool check_texts(const struct encoder *encoder) {
+    if (!encoder->tokenized)
+        return encoder->text_count == 0 || encoder->feature_count == 1;
+    return encoder->text_count > 0 && encoder->tokenizer &&
+           tokenizer_type_bound(encoder->tokenizer) <= TOKEN_TYPES_MAX &&
+           encoder->features->length >
+               tokenizer_frame_size(encoder->tokenizer, encoder->text_count > 1);
 }
 
 static bool read_encoder(struct encoder *encoder, struct error *error) {
@@ -175,15 +193,19 @@ static bool read_encoder(struct encoder *encoder, struct error *error) {
         return false;
     encoder->feature_count = count;
     encoder->features = memory_new(count, sizeof *encoder->features);
-    for (size_t i = 0; i < count; i++)
-        if (!read_feature(&encoder->features[i], json_array_get(features, i), encoder->version,
-                          error) ||
-            (encoder->features[i].type == FEATURE_TEXT && count > 1))
+    for (size_t i = 0; i < count; i++) {
+        struct feature *feature = &encoder->features[i];
+        if (!read_feature(feature, json_array_get(features, i), encoder->version, error) ||
+            (feature->type == FEATURE_TEXT && encoder->text_count++ != i))
             return false;
-    return read_target(&encoder->target, json_object_get(json, "target"), error);
+    }
+    encoder->tokenizer = encoder->tokenized ? encoder->tokenizer : NULL;
+    return check_texts(encoder) &&
+           read_target(&encoder->target, json_object_get(json, "target"), error);
 }
 
-struct encoder *encoder_new(const json_t *json, struct error *error) {
+struct encoder *encoder_new(const json_t *json, const struct tokenizer *tokenizer,
+                            struct error *error) {
     double version = json_number_value(json_object_get(json, "version"));
     if (version > ENCODER_VERSION) {
         error_set(error, ERROR_UNSUPPORTED,
@@ -193,7 +215,8 @@ struct encoder *encoder_new(const json_t *json, struct error *error) {
         return NULL;
     }
     struct encoder *encoder = memory_new(1, sizeof *encoder);
-    *encoder = (struct encoder){.json = json_incref((json_t *)json), .version = 1};
+    *encoder =
+        (struct encoder){.json = json_incref((json_t *)json), .version = 1, .tokenizer = tokenizer};
     struct error why = {.message = "its parts do not fit together"};
     if (read_encoder(encoder, &why)) {
         lay_out(encoder);
@@ -211,6 +234,7 @@ void encoder_free(struct encoder *encoder) {
         free(encoder->features[i].edges);
         vocabulary_free(encoder->features[i].vocabulary);
     }
+    vocabulary_free(encoder->target.vocabulary);
     free(encoder->features);
     free(encoder->id_columns);
     json_decref(encoder->json);

@@ -16,6 +16,9 @@
  *                     one missing cell.
  *   text              As `length` inputs, its first bytes and then NO_ID. It is the only feature.
  *
+ * An encoder that is `tokenized` differs. Its first features are texts, and their tokens are the
+ * inputs; see token_rows.h. What the other features would add to `inputs` goes to `numbers`.
+ *
  * Whatever is missing or unknown, and has no id by these rules, has id 0.
  *
  * A model is always given the inputs that it was trained on, so the JSON has a `version`. Without
@@ -34,6 +37,7 @@
 #include "data/features/calendar.h"
 #include "data/table/table.h"
 #include "data/vocabulary.h"
+#include "tokenizer/tokenizer.h"
 
 enum {
     ENCODER_VERSION = 2
@@ -123,6 +127,9 @@ struct target {
     /* For classes: arrays of their spellings, of their shares of the training rows and, unless the
      * cells are text, of their values. Of two classes, the second is the positive one. */
     json_t *labels, *shares, *values;
+    /* Unless it is NULL, a cell lists any number of the labels; see label_lists.h. */
+    const char *separator;
+    struct vocabulary *vocabulary; /* with that: of the labels */
     /* For a number, which has no labels: its mean and standard deviation. */
     double center, spread;
     bool wide; /* kept as doubles, since float32 would merge distinct values */
@@ -140,7 +147,10 @@ struct encoder {
     json_t *json;
     size_t version;
     struct feature *features;
-    size_t feature_count;
+    size_t feature_count, text_count;
+    bool tokenized;
+    const struct tokenizer *tokenizer; /* NULL unless it is that */
+    size_t token_types;
     struct target target;
     json_t *style; /* of the table that it was fitted on */
     size_t rows;   /* of that table */
@@ -149,16 +159,23 @@ struct encoder {
     struct id_column *id_columns;
 };
 
-/* Keeps a reference to `json`, which nobody may change from then on. A newer version is
- * ERROR_UNSUPPORTED, and anything else that is wrong with it is ERROR_CORRUPT. */
-struct encoder *encoder_new(const json_t *json, struct error *error);
+/* Keeps a reference to `json`, which nobody may change from then on, and borrows `tokenizer`, which
+ * may be NULL. A newer version is ERROR_UNSUPPORTED, and anything else that is wrong with it is
+ * ERROR_CORRUPT. */
+struct encoder *encoder_new(const json_t *json, const struct tokenizer *tokenizer,
+                            struct error *error);
 void encoder_free(struct encoder *encoder);
 
 static inline size_t encoder_classes(const struct encoder *encoder) {
     return json_array_size(encoder->target.labels);
 }
 
-/* Its feature of text, or NULL. */
+/* The field that its numbers go to. */
+static inline size_t encoder_number_field(const struct encoder *encoder) {
+    return encoder->tokenized ? FIELD_NUMBERS : FIELD_INPUTS;
+}
+
+/* Its first feature of text, or NULL. */
 static inline const struct feature *encoder_text(const struct encoder *encoder) {
     return encoder->features->type == FEATURE_TEXT ? encoder->features : NULL;
 }

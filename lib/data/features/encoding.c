@@ -10,6 +10,7 @@
 #include "data/category_value.h"
 #include "data/features/binding.h"
 #include "data/features/items.h"
+#include "data/features/label_lists.h"
 #include "data/features/murmur.h"
 #include "kernels/prefetch.h"
 
@@ -68,10 +69,13 @@ static bool look_up_feature(struct encoding *encoding, size_t at, const atomic_b
 
 static void look_up_target(const struct encoding *encoding) {
     const struct binding *target = &encoding->target;
-    struct vocabulary *labels = vocabulary_new(encoding->encoder->target.labels);
+    const struct target *fitted = &encoding->encoder->target;
+    struct vocabulary *labels = vocabulary_new(fitted->labels);
     for (size_t code = 0; code < target->column->category_count; code++) {
         const char *category = table_category(encoding->table, target->column, code);
-        size_t index = vocabulary_find(labels, category, strlen(category));
+        size_t index = !fitted->separator ? vocabulary_find(labels, category, strlen(category))
+                       : label_list_read(NULL, fitted, category) ? code
+                                                                 : NO_CATEGORY;
         binding_ids(encoding, target)[code] = index == NO_CATEGORY ? -1 : (int32_t)index;
     }
     vocabulary_free(labels);
@@ -106,8 +110,10 @@ struct encoding *encoding_open(const struct encoder *encoder, const struct table
                   feature_type_names[feature->type], feature->name);
     }
     ok = ok && arena_init(&encoding->arena, used, "a table's categories", error);
-    for (size_t i = 0; ok && !encoder_text(encoder) && i < encoder->feature_count; i++)
+    for (size_t i = encoder->text_count; ok && i < encoder->feature_count; i++)
         ok = look_up_feature(encoding, i, stop, error);
+    if (ok && encoder->tokenized)
+        ok = token_rows_init(&encoding->tokens, encoder, table, stop, error);
     if (!ok) {
         encoding_close(encoding);
         return NULL;
@@ -120,13 +126,18 @@ struct encoding *encoding_open(const struct encoder *encoder, const struct table
 void encoding_close(struct encoding *encoding) {
     if (!encoding)
         return;
+    token_rows_done(&encoding->tokens);
     arena_done(&encoding->arena);
     free(encoding->features);
     free(encoding);
 }
 
 size_t encoding_memory_bytes(const struct encoding *encoding) {
-    return encoding->arena.size_bytes;
+    return encoding->arena.size_bytes + token_rows_memory_bytes(&encoding->tokens);
+}
+
+double encoding_mean_length(const struct encoding *encoding) {
+    return (double)encoding->tokens.count / (double)encoding->table->rows;
 }
 
 float encoding_label(const struct encoding *encoding, size_t row) {
@@ -136,7 +147,8 @@ float encoding_label(const struct encoding *encoding, size_t row) {
         return NAN;
     if (column->type == CELL_TEXT) {
         const size_t code = table_code(encoding->table, column, row);
-        return code ? (float)binding_ids(encoding, &encoding->target)[code] : NAN;
+        return code || target->separator ? (float)binding_ids(encoding, &encoding->target)[code]
+                                         : NAN;
     }
     double value = table_number(encoding->table, column, row);
     if (!target->labels || isnan(value))
@@ -240,26 +252,48 @@ static void read_texts(const struct encoding *encoding, const size_t *rows, size
     }
 }
 
-void encoding_read(const struct encoding *encoding, size_t field, const size_t *rows, size_t count,
-                   struct field_values out) {
-    if (field == FIELD_LABELS) {
-        for (size_t i = 0; i < count; i++)
-            out.numbers[i] = encoding->target.column ? encoding_label(encoding, rows[i]) : 0;
-        return;
-    }
+static void read_labels(const struct encoding *encoding, const size_t *rows, size_t count,
+                        float *out) {
     const struct table *table = encoding->table;
-    const size_t width = shape_size(&encoding->encoder->fields[field].shape);
-    if (encoder_text(encoding->encoder)) {
-        if (field == FIELD_INPUTS)
-            read_texts(encoding, rows, count, width, out);
-        return;
+    const struct table_column *column = encoding->target.column;
+    const struct target *target = &encoding->encoder->target;
+    const size_t width = shape_size(&encoding->encoder->fields[FIELD_LABELS].shape);
+    for (size_t i = 0; i < count; i++, out += width) {
+        if (!column)
+            memset(out, 0, width * sizeof *out);
+        else if (target->separator)
+            (void)label_list_read(
+                out, target, table_category(table, column, table_code(table, column, rows[i])));
+        else
+            *out = encoding_label(encoding, rows[i]);
     }
+}
+
+static void read_features(const struct encoding *encoding, size_t field, const size_t *rows,
+                          size_t count, struct field_values out) {
+    const struct table *table = encoding->table;
+    const struct encoder *encoder = encoding->encoder;
+    const size_t width = shape_size(&encoder->fields[field].shape);
     for (size_t first = 0; first < count; first += STRIP_ROWS) {
         struct row_strip strip = {encoding, rows + first, size_min(count - first, STRIP_ROWS),
                                   out,      width,        first * width};
         for (size_t i = 0; i < strip.count; i++)
             prefetch(table->cells + strip.rows[i] * table->row_bytes, table->row_bytes);
-        for (size_t i = 0; i < encoding->encoder->feature_count; i++)
-            (field == FIELD_INPUTS ? read_inputs : read_ids)(&strip, i);
+        for (size_t i = encoder->text_count; i < encoder->feature_count; i++)
+            (field == FIELD_CATEGORIES ? read_ids : read_inputs)(&strip, i);
     }
+}
+
+void encoding_read(const struct encoding *encoding, size_t field, const size_t *rows, size_t count,
+                   struct field_values out) {
+    const struct encoder *encoder = encoding->encoder;
+    const size_t width = shape_size(&encoder->fields[field].shape);
+    if (field == FIELD_LABELS)
+        read_labels(encoding, rows, count, out.numbers);
+    else if (encoder->fields[field].length == LENGTH_FIXED && width > 0)
+        read_features(encoding, field, rows, count, out);
+    else if (encoder->tokenized && width > 0)
+        token_rows_read(&encoding->tokens, field, rows, count, out);
+    else if (width > 0)
+        read_texts(encoding, rows, count, width, out);
 }

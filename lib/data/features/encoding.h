@@ -15,12 +15,16 @@ void encoding_close(struct encoding *encoding);
 
 size_t encoding_memory_bytes(const struct encoding *encoding);
 
+/* The mean number of tokens in a row, or 0 unless the encoder is tokenized. */
+double encoding_mean_length(const struct encoding *encoding);
+
 /* Writes one field of the table's `rows`, as a feed does. */
 void encoding_read(const struct encoding *encoding, size_t field, const size_t *rows, size_t count,
                    struct field_values out);
 
 /* A row's class, or its number less target_offset. NaN if it is missing, and -1 for a class that
- * the encoder lacks. */
+ * the encoder lacks. A list of labels gives a number that only equal lists share, or -1 likewise.
+ */
 float encoding_label(const struct encoding *encoding, size_t row);
 
 /* Appends warnings to the array `warnings` about unknown categories, lists and texts that are

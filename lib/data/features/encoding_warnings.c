@@ -170,7 +170,7 @@ static bool is_cut(const struct bound_feature *bound, size_t row) {
 
 static bool has_cut(const struct bound_feature *bound) {
     if (bound->feature->type == FEATURE_TEXT)
-        return find_rows(bound, is_cut).count > 0;
+        return !bound->encoding->encoder->tokenized && find_rows(bound, is_cut).count > 0;
     return bound->binding->has_cut;
 }
 
@@ -238,10 +238,21 @@ static void run_check(const struct feature_check *check, const struct encoding *
         warnings_add(warnings, "%zu columns in all have %s", count, check->summary);
 }
 
+static void warn_of_truncation(const struct encoding *encoding, json_t *warnings) {
+    const struct token_rows *tokens = &encoding->tokens;
+    if (tokens->truncated)
+        warnings_add(warnings,
+                     "in %zu of %zu rows the text has more than %zu tokens, and the rest is not "
+                     "read; the first is %s",
+                     tokens->truncated, encoding->table->rows, encoding->encoder->features->length,
+                     table_locate(encoding->table, tokens->first_truncated).text);
+}
+
 void encoding_warn(const struct encoding *encoding, bool is_own_table, json_t *warnings) {
     for (const struct feature_check *check = checks; check < checks + COUNT_OF(checks); check++)
         if (!is_own_table || !check->spares_own_table)
             run_check(check, encoding, warnings);
+    warn_of_truncation(encoding, warnings);
     if (encoding->target.column && !encoder_classes(encoding->encoder))
         outliers_warn(encoding->table, encoding->target.column, warnings);
 }

@@ -107,8 +107,10 @@ static bool add_features(json_t *features, struct column_fit *fits, size_t count
     return true;
 }
 
-/* Fills `fits`, which has room for every column, and returns how many candidates there are. */
-static size_t list_candidates(struct column_fit *fits, const struct fitting *fitting) {
+/* Fills `fits`, which has room for every column, and returns how many candidates there are
+ * besides the features `texts`. */
+static size_t list_candidates(struct column_fit *fits, const struct fitting *fitting,
+                              const json_t *texts) {
     const struct table *table = fitting->table;
     const struct table_spec *spec = fitting->spec;
     for (size_t i = 0; i < table->column_count; i++)
@@ -118,19 +120,25 @@ static size_t list_candidates(struct column_fit *fits, const struct fitting *fit
         if (column)
             fits[column - table->columns].declared = &spec->columns[i];
     }
+    for (size_t i = 0; i < json_array_size(texts); i++) {
+        const char *name = json_string_value(json_object_get(json_array_get(texts, i), "name"));
+        fits[table_find(table, name) - table->columns].column = NULL;
+    }
     size_t count = 0;
     for (size_t i = 0; i < table->column_count; i++)
-        if (is_candidate(&fits[i]))
+        if (fits[i].column && is_candidate(&fits[i]))
             fits[count++] = fits[i];
     return count;
 }
 
 json_t *fit_features(const struct fitting *fitting, struct error *error) {
-    if (fitting->spec->text)
+    if (fitting->spec->text && !fitting->pretrained)
         return fit_text(fitting, fitting->spec->text, error);
+    json_t *features = fitting->pretrained ? fit_tokenized_texts(fitting, error) : json_array();
+    if (!features)
+        return NULL;
     struct column_fit *fits = memory_new(fitting->table->column_count, sizeof *fits);
-    size_t count = list_candidates(fits, fitting);
-    json_t *features = json_array();
+    size_t count = list_candidates(fits, fitting, features);
     struct arena counts = {0};
     bool ok = count_cells(&counts, fits, count, fitting, error) &&
               add_features(features, fits, count, error);

@@ -3,7 +3,7 @@
 #include <strings.h>
 
 #include "base/json.h"
-#include "data/features/fit.h"
+#include "data/features/label_lists.h"
 
 enum {
     /* By default, a target of whole numbers with more distinct values than this is regressed. */
@@ -200,8 +200,11 @@ static json_t *fit_scale(const struct fitting *fitting, struct error *error) {
     return NULL;
 }
 
-json_t *fit_target(const struct fitting *fitting, bool classifies, struct error *error) {
-    json_t *fitted = classifies ? fit_classes(fitting, error) : fit_scale(fitting, error);
+json_t *fit_target(const struct fitting *fitting, bool classifies, const char *separator,
+                   struct error *error) {
+    json_t *fitted = separator    ? label_lists_fit(fitting, separator, error)
+                     : classifies ? fit_classes(fitting, error)
+                                  : fit_scale(fitting, error);
     if (!fitted)
         return NULL;
     json_t *target = json_pack("{s:s, s:s}", "name", fitting->target->name, "type",

@@ -12,6 +12,7 @@
 #include "data/features/onnx_categories.h"
 #include "data/features/onnx_dates.h"
 #include "data/table/style.h"
+#include "data/text/token_inputs.h"
 
 /* The columns of a field so far. */
 struct field_columns {
@@ -101,7 +102,8 @@ static void write_number(struct onnx_builder *b, const struct feature *feature,
     const char *missing = number.missing, *zero = onnx_float(b, 0);
     const char *x = feature->precision == NUMBER_CLAMPED_FLOAT ? clamp_to_float(b, cell) : number.x;
 
-    struct field_columns *inputs = &parts[FIELD_INPUTS], *ids = &parts[FIELD_CATEGORIES];
+    struct field_columns *inputs = &parts[encoder_number_field(encoder)],
+                         *ids = &parts[FIELD_CATEGORIES];
     add_part(inputs, onnx_op(b, "Where", missing, zero, squash(b, feature, x)));
     if (feature->marks_missing)
         add_part(inputs, onnx_cast(b, missing, ONNX_FLOAT));
@@ -132,12 +134,12 @@ static json_t *index_missing_markers(const json_t *style) {
  * them first, so that no altered name can take one. */
 static const char **name_inputs(struct onnx_builder *b, const struct encoder *encoder) {
     const char **names = memory_new(encoder->feature_count, sizeof *names);
-    for (size_t i = 0; i < encoder->feature_count; i++) {
+    for (size_t i = encoder->text_count; i < encoder->feature_count; i++) {
         const char *column = encoder->features[i].name;
         if (*column && !json_object_get(b->names, column))
             names[i] = onnx_name(b, column);
     }
-    for (size_t i = 0; i < encoder->feature_count; i++)
+    for (size_t i = encoder->text_count; i < encoder->feature_count; i++)
         if (!names[i])
             names[i] = onnx_name(b, encoder->features[i].name);
     return names;
@@ -154,13 +156,15 @@ static json_t *write_text(struct onnx_builder *b, const struct encoder *encoder,
 
 json_t *onnx_write_table(struct onnx_builder *b, const struct encoder *encoder, const char **fields,
                          struct error *error) {
-    if (encoder_text(encoder))
+    if (encoder->tokenized)
+        token_inputs_write_onnx(b, encoder->fields, fields);
+    else if (encoder_text(encoder))
         return write_text(b, encoder, fields);
     const char **names = name_inputs(b, encoder);
     json_t *columns = json_object(), *missing_markers = index_missing_markers(encoder->style);
     struct field_columns parts[FIELD_COUNT] = {0};
     bool ok = true;
-    for (size_t i = 0; ok && i < encoder->feature_count; i++) {
+    for (size_t i = encoder->text_count; ok && i < encoder->feature_count; i++) {
         const struct feature *feature = &encoder->features[i];
         json_object_set_new(columns, names[i], json_string(feature->name));
         onnx_input(b, names[i], input_type(feature), &(struct shape){0});

@@ -49,10 +49,15 @@ static json_t *report_columns(const struct table_dataset *data) {
             json_object_update_new(entry, describe_feature(feature));
     }
     size_t classes = encoder_classes(encoder);
+    const bool lists = encoder->target.separator != NULL;
     return json_pack("{s:{s:s, s:s, s:s*}, s:o}", "target", "name", encoder->target.name, "task",
-                     classes ? "classification" : "regression", "positive_label",
-                     classes == 2 ? json_string_value(json_array_get(encoder->target.labels, 1))
-                                  : NULL,
+                     lists     ? "multi_label"
+                     : classes ? "classification"
+                               : "regression",
+                     "positive_label",
+                     classes == 2 && !lists
+                         ? json_string_value(json_array_get(encoder->target.labels, 1))
+                         : NULL,
                      "columns", columns);
 }
 
@@ -80,9 +85,39 @@ static json_t *report_classes(const struct table_dataset *data, const struct row
     return report;
 }
 
+/* The baseline gives each label its share of the training rows, and so says no to most of them. */
+static json_t *report_lists(const struct table_dataset *data, const struct row_set *rows) {
+    const struct target *target = &data->encoder->target;
+    const size_t labels = encoder_classes(data->encoder);
+    size_t *counts = memory_new(labels, sizeof *counts);
+    float *listed = memory_new(labels, sizeof *listed);
+    for (size_t row = 0; row < rows->rows; row++) {
+        if (!row_set_has(rows, row))
+            continue;
+        encoding_read(data->encoding, FIELD_LABELS, &row, 1,
+                      (struct field_values){.numbers = listed});
+        for (size_t i = 0; i < labels; i++)
+            counts[i] += listed[i] > 0;
+    }
+    json_t *balance = json_object();
+    double right = 0;
+    for (size_t i = 0; i < labels; i++) {
+        json_object_set_new(balance, json_string_value(json_array_get(target->labels, i)),
+                            json_size(counts[i]));
+        const bool says_yes = json_number_value(json_array_get(target->shares, i)) > 0.5;
+        right += (double)(says_yes ? counts[i] : rows->count - counts[i]);
+    }
+    free(listed);
+    free(counts);
+    return json_pack("{s:o, s:{s:o}}", "classes", balance, "baseline", "accuracy",
+                     json_measure(right / (double)labels / (double)rows->count));
+}
+
 /* {"classes", "baseline"} for some of its rows: how many each class has, and the scores of a model
  * that ignores its inputs. */
 static json_t *report_rows(const struct table_dataset *data, const struct row_set *rows) {
+    if (data->encoder->target.separator)
+        return report_lists(data, rows);
     if (encoder_classes(data->encoder))
         return report_classes(data, rows);
     const struct target *target = &data->encoder->target;
@@ -157,7 +192,8 @@ json_t *report_leaks(const struct dataset *dataset) {
         rows[i] = row_set_spread(&data->split.kept, random_permute(0, i, count), count);
 
     json_t *warnings = json_array();
-    for (size_t at = 0; count >= LEAK_ROWS_MIN && at < encoder->feature_count; at++) {
+    for (size_t at = encoder->tokenized ? encoder->text_count : 0;
+         count >= LEAK_ROWS_MIN && at < encoder->feature_count; at++) {
         const struct table_column *column = table_find(table, encoder->features[at].name);
         bool categories = column->type == CELL_TEXT;
         for (size_t i = 0; i < count; i++) {

@@ -1,6 +1,6 @@
 /* Hashes a table's rows, so that they can be recognised in another file. A row's hash is of its
- * numbers' values and its categories' ids, in the order of the features. So it does not depend on
- * how a file spells its cells or orders its columns. */
+ * numbers' values and its categories' ids, in the order of the features, and of its tokens. So it
+ * does not depend on how a file spells its cells or orders its columns. */
 #include "data/features/row_hash.h"
 
 #include <math.h>
@@ -12,7 +12,7 @@
 
 static size_t count_values(const struct encoder *encoder) {
     size_t count = 0;
-    for (size_t i = 0; i < encoder->feature_count; i++)
+    for (size_t i = encoder->text_count; i < encoder->feature_count; i++)
         count += encoder->features[i].type == FEATURE_CATEGORICAL ? encoder->features[i].slots : 1;
     return count;
 }
@@ -24,7 +24,7 @@ static double canonical(double number) {
 
 static void gather_values(double *values, const struct encoding *encoding, size_t row) {
     const struct table *table = encoding->table;
-    for (size_t i = 0; i < encoding->encoder->feature_count; i++) {
+    for (size_t i = encoding->encoder->text_count; i < encoding->encoder->feature_count; i++) {
         const struct feature *feature = &encoding->encoder->features[i];
         const struct binding *binding = &encoding->features[i];
         if (feature->type != FEATURE_CATEGORICAL) {
@@ -45,8 +45,12 @@ static void hash_features(const struct encoding *encoding, const size_t *rows, s
     double *values = memory_new(count * width, sizeof *values);
     for (size_t i = 0; i < count; i++)
         gather_values(values + i * width, encoding, rows[i]);
-    for (size_t i = 0; i < count; i++)
-        sink->take(sink->context, rows[i], XXH3_64bits(values + i * width, width * sizeof *values));
+    for (size_t i = 0; i < count; i++) {
+        const uint64_t seed =
+            encoding->encoder->tokenized ? token_rows_hash(&encoding->tokens, rows[i]) : 0;
+        sink->take(sink->context, rows[i],
+                   XXH3_64bits_withSeed(values + i * width, width * sizeof *values, seed));
+    }
     free(values);
 }
 
@@ -65,7 +69,7 @@ static void hash_texts(const struct encoding *encoding, const size_t *rows, size
 void row_hash_examples(const struct dataset *dataset, const size_t *rows, size_t count,
                        const struct hash_sink *sink) {
     const struct encoding *encoding = dataset_table(dataset)->encoding;
-    if (encoder_text(encoding->encoder))
+    if (encoder_text(encoding->encoder) && !encoding->encoder->tokenized)
         hash_texts(encoding, rows, count, sink);
     else
         hash_features(encoding, rows, count, sink);

@@ -161,14 +161,14 @@ static bool draw(struct split *split, const struct table *table, const struct ta
 }
 
 bool split_init(struct split *split, const struct table *table, const struct table_column *target,
-                bool stratified, const struct table_spec *spec, uint64_t seed,
+                enum target_kind kind, const struct table_spec *spec, uint64_t seed,
                 const atomic_bool *stop, struct error *error) {
     *split = (struct split){.stop = stop};
     if (!row_set_init(&split->kept, table->rows, error) ||
         !row_set_init(&split->held_out, table->rows, error))
         return false;
     for (size_t row = 0; goes_on(split, row); row++)
-        if (!target->missing || !cell_is_missing(table, target, row))
+        if (kind == TARGET_LIST || !target->missing || !cell_is_missing(table, target, row))
             row_set_toggle(&split->kept, row);
     if (!check_stop(stop, error))
         return false;
@@ -178,6 +178,7 @@ bool split_init(struct split *split, const struct table *table, const struct tab
                   table_locate(table, 0).text);
         return fail_at(error, spec->path.text, "target");
     }
+    const bool stratified = kind == TARGET_CLASS && column_class_bound(target);
     return !spec->fraction || draw(split, table, stratified ? target : NULL, spec, seed, error);
 }
 

@@ -4,16 +4,21 @@
 #include "data/features/table_spec.h"
 #include "data/row_set.h"
 
+enum target_kind {
+    TARGET_NUMBER,
+    TARGET_CLASS,
+    TARGET_LIST, /* of labels; an empty cell is an empty list, and so is not missing */
+};
+
 struct split {
     struct row_set kept, held_out; /* neither has a row whose target is missing */
     const atomic_bool *stop;       /* while it is drawn; may be NULL */
 };
 
 /* With a `fraction` in the spec, holds out the latest rows, whole groups, or that share of each
- * class, as the spec says. `stratified` is whether the target has classes. Needs split_done even if
- * it fails. */
+ * class, as the spec says. Needs split_done even if it fails. */
 bool split_init(struct split *split, const struct table *table, const struct table_column *target,
-                bool stratified, const struct table_spec *spec, uint64_t seed,
+                enum target_kind kind, const struct table_spec *spec, uint64_t seed,
                 const atomic_bool *stop, struct error *error);
 void split_done(struct split *split);
 

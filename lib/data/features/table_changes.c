@@ -88,7 +88,7 @@ static void warn_of_values(const struct table_dataset *data, const char *path, j
     for (size_t i = 0; i < json_array_size(found); i++)
         warnings_add(warnings, "%s: %s", path, json_string_value(json_array_get(found, i)));
     json_decref(found);
-    if (encoder_classes(data->encoder))
+    if (encoder_classes(data->encoder) && !data->encoder->target.separator)
         warn_of_classes(data, path, warnings);
 }
 

@@ -7,7 +7,7 @@
 #include <strings.h>
 
 #include "base/json.h"
-#include "data/features/fit.h"
+#include "data/features/label_lists.h"
 #include "data/features/report.h"
 #include "data/features/row_hash.h"
 #include "data/features/table_changes.h"
@@ -112,7 +112,7 @@ static bool adopt_style(struct dataset *dataset, const struct table *table, stru
 
 /* Fits a whole encoder, or only a new target for the one that the dataset has. */
 static bool fit(struct dataset *dataset, const struct table_column *column, bool classifies,
-                struct error *error) {
+                const char *separator, struct error *error) {
     const struct dataset_use *use = dataset->use;
     const struct table_dataset *data = dataset->state;
     const struct encoder *before = encoder_of(dataset);
@@ -121,9 +121,9 @@ static bool fit(struct dataset *dataset, const struct table_column *column, bool
             return fail_key(error, use->spec->path.text, "target",
                             "\"%s\" is an input of the model that this one starts from",
                             column->name);
-    const struct fitting fitting = {data->table, column,         &data->split.kept,
-                                    use->spec,   data->warnings, use->stop};
-    json_t *target = fit_target(&fitting, classifies, error);
+    const struct fitting fitting = {data->table,    column,    &data->split.kept, use->spec,
+                                    data->warnings, use->stop, use->pretrained};
+    json_t *target = fit_target(&fitting, classifies, separator, error);
     json_t *features = !target  ? NULL
                        : before ? json_incref(json_object_get(before->json, "features"))
                                 : fit_features(&fitting, error);
@@ -136,6 +136,10 @@ static bool fit(struct dataset *dataset, const struct table_column *column, bool
                   json_size(before ? before->version : ENCODER_VERSION), "features", features,
                   "target", target, "style", before ? before->style : data->table->style, "rows",
                   json_size(data->split.kept.count));
+    if (before ? before->tokenized : use->pretrained != NULL)
+        json_object_update_new(json, json_pack("{s:b, s:o}", "tokenized", true, "token_types",
+                                               json_size(before ? before->token_types
+                                                                : use->pretrained->token_types)));
     return replace_encoder(dataset, json, error);
 }
 
@@ -155,8 +159,9 @@ static bool check_labels(const struct table_dataset *data, const struct dataset 
                 : key_path("%.15g", table_number(table, column, row));
         char *known = json_print(target->labels, false);
         error_set(error, ERROR_BAD_DATA,
-                  "%s: \"%s\" in the column \"%s\" is none of the classes that the model has",
-                  table_locate(table, row).text, label.text, column->name);
+                  "%s: \"%s\" in the column \"%s\" %s none of the classes that the model has",
+                  table_locate(table, row).text, label.text, column->name,
+                  target->separator ? "lists a label that is" : "is");
         error_set_hint(error, "they are %s", known);
         free(known);
         return fail_at(error, dataset->source->path.text, "path");
@@ -168,7 +173,7 @@ static bool check_labels(const struct table_dataset *data, const struct dataset 
  * other. */
 static void warn_of_one_class(const struct table_dataset *data) {
     const struct row_set *rows = &data->split.held_out;
-    if (rows->count == 0 || encoder_classes(data->encoder) != 2)
+    if (rows->count == 0 || encoder_classes(data->encoder) != 2 || data->encoder->target.separator)
         return;
     size_t positives = 0;
     for (size_t row = 0; row < rows->rows; row++)
@@ -201,15 +206,22 @@ static bool split_and_fit(struct dataset *dataset, const struct table_spec *spec
     struct table_dataset *data = dataset->state;
     const struct table_column *target =
         table_find(data->table, new_target ? use->spec->target : encoder_of(dataset)->target.name);
-    warn_of_missing_targets(dataset, target);
+    const char *separator =
+        !new_target       ? encoder_of(dataset)->target.separator
+        : use->pretrained ? label_lists_separator(data->table, target, use->spec, data->warnings)
+                          : NULL;
+    if (!separator)
+        warn_of_missing_targets(dataset, target);
 
     bool classifies = !new_target && encoder_classes(encoder_of(dataset)) > 0;
     if (new_target && !fit_choose_task(&classifies, data->table, target, use->spec, error))
         return false;
-    if (!split_init(&data->split, data->table, target, classifies && column_class_bound(target),
-                    spec, dataset->seed, use->stop, error))
+    const enum target_kind kind = separator    ? TARGET_LIST
+                                  : classifies ? TARGET_CLASS
+                                               : TARGET_NUMBER;
+    if (!split_init(&data->split, data->table, target, kind, spec, dataset->seed, use->stop, error))
         return false;
-    if (new_target && !fit(dataset, target, classifies, error))
+    if (new_target && !fit(dataset, target, classifies, separator, error))
         return false;
     return adopt_style(dataset, data->table, error);
 }
@@ -305,6 +317,7 @@ static bool table_dataset_open(struct dataset *dataset, struct error *error) {
 
     const struct table_dataset *data = dataset->state;
     memcpy(dataset->fields, data->encoder->fields, sizeof dataset->fields);
+    dataset->fields[FIELD_INPUTS].mean_length = encoding_mean_length(data->encoding);
     dataset->examples = data->table->rows;
     dataset->stored_dtype = DTYPE_F32;
     dataset->fingerprint = data->table->fingerprint;
@@ -386,6 +399,7 @@ static bool check_preprocessor(const struct preprocessor *preprocessor, struct e
 
 const struct format table_format = {
     .reads_table = true,
+    .has_text = true,
     .state_size = sizeof(struct table_dataset),
     .usual_fraction = 0.1,
     .preprocessor = &table_preprocessor,

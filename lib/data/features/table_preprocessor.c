@@ -135,7 +135,8 @@ static bool encode_rows(struct encoded_examples *encoded, const struct preproces
 /* The type */
 
 static bool table_init(struct preprocessor *preprocessor, struct error *error) {
-    struct encoder *encoder = preprocessor->state = encoder_new(preprocessor->fitted, error);
+    struct encoder *encoder = preprocessor->state =
+        encoder_new(preprocessor->fitted, preprocessor_tokenizer(preprocessor), error);
     if (!encoder)
         return false;
     memcpy(preprocessor->fields, encoder->fields, sizeof preprocessor->fields);

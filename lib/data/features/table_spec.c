@@ -65,7 +65,8 @@ static const struct key category_keys[] = {
 };
 
 static const struct key text_keys[] = {
-    {"length", KEY_SIZE, COLUMN(length), "the bytes that are read of each cell", .fallback = "128",
+    {"length", KEY_SIZE, COLUMN(length),
+     "the bytes that are read of each cell, or a pretrained model's tokens", .fallback = "128",
      .min = 1, .max = TEXT_LENGTH_MAX},
     {0},
 };
@@ -125,11 +126,8 @@ bool table_spec_read(struct table_spec *spec, const char *path, struct error *er
         *column = (struct column_spec){name, key_path("%s.columns.%s", path, name)};
         if (!read_column(column, value, error))
             return false;
-        if (column->type == FEATURE_TEXT && spec->text)
-            return fail_key(error, column->path.text, "",
-                            "a model reads one column of text, and \"%s\" is that",
-                            spec->text->name);
-        spec->text = column->type == FEATURE_TEXT ? column : spec->text;
+        if (column->type == FEATURE_TEXT && !spec->text)
+            spec->text = column;
     }
     if (json_is_object(spec->positive_label) || json_is_array(spec->positive_label))
         return fail_key(error, path, "positive_label", "expected a label as the data spells it");

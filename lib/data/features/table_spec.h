@@ -27,7 +27,7 @@ struct table_spec {
     json_t *columns_json, *positive_label, *class_weights;
     struct column_spec *columns;
     size_t column_count;
-    const struct column_spec *text; /* the one of that type */
+    const struct column_spec *text; /* the first of that type */
 
     /* How the training source is split. */
     struct key_path split_path;
@@ -35,6 +35,7 @@ struct table_spec {
     const char *time_column, *group_column;
     /* What the rest of the spec expects of the target. */
     enum task task;
+    bool has_one_class;   /* its loss takes exactly one for each example */
     const json_t *layers; /* of the model, unchecked, unless that is a preset */
 };
 

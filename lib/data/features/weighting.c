@@ -14,9 +14,10 @@ static bool weigh_classes(struct weighting *weighting, const struct encoder *enc
                           const struct row_set *rows, const struct table_spec *spec,
                           struct error *error) {
     size_t classes = encoder_classes(encoder);
-    if (classes == 0)
+    if (classes == 0 || encoder->target.separator)
         return fail_key(error, spec->path.text, "class_weights",
-                        "the target is a number, and has no classes");
+                        "the target is a %s, and has no classes",
+                        classes ? "list of labels" : "number");
     double *weights = weighting->of_class = memory_new(classes, sizeof *weights);
     bool balanced = json_is_string(spec->class_weights);
     for (size_t row = 0; balanced && row < rows->rows; row++)

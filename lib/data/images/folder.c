@@ -94,6 +94,15 @@ static bool apply_settings(struct conversion *conversion, const struct source *s
                            struct error *error) {
     const struct image_folder_settings *settings = source->settings;
     struct image_size *size = &conversion->size;
+    const char *changed =
+        settings->size[0] && (settings->size[0] != size->height || settings->size[1] != size->width)
+            ? "size"
+        : settings->channels && settings->channels != size->channels ? "channels"
+                                                                     : NULL;
+    if (changed && conversion->resampling.library)
+        return fail_key(error, source->path.text, changed,
+                        "the pretrained model reads images of %zu by %zu, with %zu channels",
+                        size->height, size->width, size->channels);
     if (settings->size[0])
         *size = (struct image_size){settings->size[0], settings->size[1], size->channels};
     if (settings->channels)
@@ -124,10 +133,13 @@ static bool check_same_levels(const struct conversion *own, const struct convers
     return fail_hint(error, "to change it, start a new job, with trainer.init_from if you like");
 }
 
-/* The spec's conversion takes precedence over the run's, and that over what the images suggest. */
+/* The spec's conversion takes precedence over the run's, that over a pretrained model's, and that
+ * over what the images suggest. */
 static bool fit(struct dataset *dataset, struct image_size suggested, struct error *error) {
     struct image_dataset *images = dataset->state;
     struct conversion inherited = conversion_default(suggested);
+    if (dataset->use->pretrained)
+        (void)conversion_read_settings(&inherited, dataset->use->pretrained->conversion);
     (void)conversion_read(&inherited, dataset_inherited(dataset));
     images->conversion = inherited;
     if (!apply_settings(&images->conversion, dataset->source, error))
@@ -305,7 +317,10 @@ static struct cache_key key_of(const struct image_dataset *images) {
     const struct conversion *c = &images->conversion;
     const uint64_t facts[] = {c->size.height, c->size.width, c->size.channels,
                               c->background,  c->low,        c->high};
-    return listing_key(&images->listing, "images", XXH3_64bits(facts, sizeof facts));
+    const struct resampling *r = &c->resampling;
+    const uint64_t ways[] = {r->library, r->cubic, r->size[0], r->size[1], r->keeps_ratio};
+    const uint64_t seed = r->library ? XXH3_64bits(ways, sizeof ways) : 0;
+    return listing_key(&images->listing, "images", XXH3_64bits_withSeed(facts, sizeof facts, seed));
 }
 
 static bool take_hash(void *hash, const char *label) {

@@ -8,6 +8,7 @@
 #include "base/memory.h"
 #include "data/images/codec.h"
 #include "data/images/file_type.h"
+#include "data/images/resample.h"
 #include "data/images/resize.h"
 
 enum {
@@ -31,7 +32,9 @@ struct image_decoder {
     struct image_findings findings;
     size_t row_pixels;
     unsigned char *row;
+    /* One of these two. */
     struct resizer *resizer;
+    struct resampler *resampler;
 };
 
 static size_t channels_of(const struct picture *picture) {
@@ -84,10 +87,28 @@ bool decoding_describe(struct decoding *decoding) {
 }
 
 size_t decoding_slack(const struct decoding *decoding) {
-    struct image_size to = resized_size(OWNER_OF(decoding, struct image_decoder, decoding));
+    const struct image_decoder *decoder = OWNER_OF(decoding, struct image_decoder, decoding);
+    if (decoder->conversion.resampling.library)
+        return 1;
+    struct image_size to = resized_size(decoder);
     size_t ratio =
         size_min(decoding->picture.height / to.height, decoding->picture.width / to.width);
     return size_max(ratio / SHRINK_MARGIN, 1);
+}
+
+/* The crop is chosen in the upright image, and then found in the stored one. */
+static struct resampler *start_resampler(const struct image_decoder *decoder,
+                                         struct image_size stored) {
+    const struct picture *picture = &decoder->decoding.picture;
+    const struct orientation_transform turn = turns[picture->orientation];
+    struct resampled_axis down, across;
+    resample_plan(turn.transposes ? &across : &down, turn.transposes ? &down : &across,
+                  turned(stored, picture), &decoder->conversion);
+    if (turn.from_bottom)
+        down.first = down.resized - down.count - down.first;
+    if (turn.from_right)
+        across.first = across.resized - across.count - across.first;
+    return resampler_new(down, across, stored.channels, &decoder->conversion.resampling);
 }
 
 unsigned char *decoding_begin(struct decoding *decoding, size_t divisor) {
@@ -96,9 +117,12 @@ unsigned char *decoding_begin(struct decoding *decoding, size_t divisor) {
     struct image_size to = resized_size(decoder);
     decoder->row_pixels = size_div_up(picture->width, divisor);
     decoder->row = memory_new(decoder->row_pixels, PIXEL_MAX_BYTES);
-    decoder->resizer =
-        resizer_new((struct image_size){picture->height, picture->width, to.channels}, divisor, to);
-    if (decoder->resizer)
+    const struct image_size from = {picture->height, picture->width, to.channels};
+    if (decoder->conversion.resampling.library)
+        decoder->resampler = start_resampler(decoder, from);
+    else
+        decoder->resizer = resizer_new(from, divisor, to);
+    if (decoder->resizer || decoder->resampler)
         return decoder->row;
     error_set(decoding->error, ERROR_NO_MEMORY, "not enough memory to resize %s",
               decoding->file->name);
@@ -179,22 +203,29 @@ void decoding_take(struct decoding *decoding, unsigned char *row) {
         print_inks(row, decoder->row_pixels, samples == SAMPLES_INVERTED_CMYK);
     if (channels > decoder->conversion.size.channels)
         turn_grey(row, decoder->row_pixels);
-    resizer_add_row(decoder->resizer, row);
+    if (decoder->resampler)
+        resampler_add_row(decoder->resampler, row);
+    else
+        resizer_add_row(decoder->resizer, row);
+}
+
+static unsigned char result_at(const struct image_decoder *decoder, size_t index) {
+    if (decoder->resampler)
+        return resampler_result(decoder->resampler, index);
+    return (unsigned char)size_min((size_t)(resizer_result(decoder->resizer)[index] + 0.5F), 255);
 }
 
 static void write_upright(unsigned char *pixels, const struct image_decoder *decoder) {
     const struct orientation_transform turn = turns[decoder->decoding.picture.orientation];
     const struct image_size from = resized_size(decoder), to = decoder->conversion.size;
-    const float *result = resizer_result(decoder->resizer);
     for (size_t y = 0; y < to.height; y++) {
         for (size_t x = 0; x < to.width; x++) {
             size_t row = turn.transposes ? x : y, column = turn.transposes ? y : x;
             row = turn.from_bottom ? from.height - 1 - row : row;
             column = turn.from_right ? from.width - 1 - column : column;
-            const float *pixel = result + (row * from.width + column) * from.channels;
+            const size_t at = (row * from.width + column) * from.channels;
             for (size_t c = 0; c < to.channels; c++)
-                *pixels++ =
-                    (unsigned char)size_min((size_t)(pixel[from.channels > 1 ? c : 0] + 0.5F), 255);
+                *pixels++ = result_at(decoder, at + (from.channels > 1 ? c : 0));
         }
     }
 }
@@ -227,8 +258,9 @@ bool image_read_header(struct image_header *header, const struct image_file *fil
 
 size_t image_work_bytes(const struct image_header *header, struct image_size size) {
     /* The resizer's line is as long as the result's longer side, if that is stored sideways. */
-    return header->decoder_bytes + resizer_memory_bytes(header->size, size) +
-           size.height * size.channels * sizeof(float);
+    const size_t resizing =
+        resizer_memory_bytes(header->size, size) + size.height * size.channels * sizeof(float);
+    return header->decoder_bytes + size_max(resizing, resampler_memory_bytes(header->size, size));
 }
 
 bool image_decode(unsigned char *pixels, struct image_findings *findings,
@@ -241,6 +273,7 @@ bool image_decode(unsigned char *pixels, struct image_findings *findings,
     if (ok && findings)
         *findings = decoder.findings;
     resizer_free(decoder.resizer);
+    resampler_free(decoder.resampler);
     free(decoder.row);
     return ok;
 }

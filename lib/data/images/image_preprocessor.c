@@ -32,7 +32,10 @@ static bool takes_pixels(const struct preprocessor *preprocessor) {
 /* A model that was trained on arrays has no stored conversion, and gets the default. */
 static struct conversion conversion_of(const struct preprocessor *preprocessor) {
     struct conversion conversion = conversion_default(size_of(preprocessor));
-    (void)conversion_read(&conversion, preprocessor->fitted);
+    (void)conversion_read_settings(&conversion, preprocessor->fitted);
+    if (conversion.size.height != size_of(preprocessor).height ||
+        conversion.size.width != size_of(preprocessor).width)
+        conversion.resampling = (struct resampling){0};
     conversion.size = size_of(preprocessor);
     return conversion;
 }

@@ -1,16 +1,20 @@
-/* One long run of tokens in a file, plain or gzip: its bytes, or the ids of a NumPy array. */
+/* One long run of tokens in a file, plain or gzip: its bytes, the ids of a NumPy array, or what a
+ * tokenizer makes of its text. */
 #pragma once
 
 #include "data/arrays/array.h"
+#include "tokenizer/tokenizer.h"
 
 struct corpus {
     const char *path;
-    size_t vocabulary;          /* of ids; 0 for bytes */
-    struct array_header header; /* a file of bytes has none, and gets one */
-    struct column tokens;       /* a row for each */
+    size_t vocabulary;                 /* of ids; 0 for bytes */
+    const struct tokenizer *tokenizer; /* or NULL */
+    const char *guessed_encoding;      /* set if its text is taken for another than UTF-8 */
+    struct array_header header;        /* a file of bytes has none, and gets one */
+    struct column tokens;              /* a row for each */
 };
 
-/* Counts the tokens of a corpus that has its `path` and `vocabulary`, and holds none in memory.
+/* Counts the tokens of a corpus that has its first three members, and holds none in memory.
  * `stop` may be NULL. */
 bool corpus_measure(struct corpus *corpus, const struct opener *opener, const atomic_bool *stop,
                     struct error *error);

@@ -4,6 +4,7 @@
 #include <jansson.h>
 #include <stdbool.h>
 #include <stddef.h>
+#include <stdint.h>
 
 enum objective {
     OBJECTIVE_NEXT_TOKEN,
@@ -21,7 +22,11 @@ enum {
 struct language {
     enum objective objective;
     bool bytes;
-    size_t vocabulary; /* without the mask token, whose id equals this number */
+    size_t vocabulary; /* the tokens that can be predicted */
+    /* The id that hides a token. Unless the language is `tokenized`, it follows the vocabulary. */
+    int32_t mask;
+    bool tokenized; /* by a pretrained model's tokenizer */
+    size_t token_types;
 };
 
 /* A new reference. */

@@ -1,5 +1,5 @@
-/* The preprocessor of a language model. Its tokens are the bytes of a text, or else ids that the
- * user's own tokenizer has made. Any thread. */
+/* The preprocessor of a language model. Its tokens are the bytes of a text, ids that the user's own
+ * tokenizer has made, or those of a pretrained model. Any thread. */
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
@@ -9,25 +9,25 @@
 #include "base/memory.h"
 #include "data/arrays/array_preprocessor.h"
 #include "data/text/language.h"
+#include "data/text/token_inputs.h"
 
 /* Bytes */
 
-static bool encode_bytes(const struct prompt_codec *tokenizer, const json_t *prompt,
-                         const char *path, const struct token_sink *sink, struct error *error) {
+static bool encode_bytes(const struct prompt_codec *codec, const json_t *prompt, const char *path,
+                         const struct token_sink *sink, struct error *error) {
     if (!json_is_string(prompt))
         return fail_key(error, path, "", "expected text, as the model was trained on");
     for (const char *text = json_string_value(prompt); *text;) {
         const bool is_mask =
-            tokenizer->mask != NO_ID && strncmp(text, MASK_TEXT, strlen(MASK_TEXT)) == 0;
-        sink->take(sink->context, is_mask ? tokenizer->mask : (unsigned char)*text);
+            codec->mask != NO_ID && strncmp(text, MASK_TEXT, strlen(MASK_TEXT)) == 0;
+        sink->take(sink->context, is_mask ? codec->mask : (unsigned char)*text);
         text += is_mask ? strlen(MASK_TEXT) : 1;
     }
     return true;
 }
 
-static json_t *decode_bytes(const struct prompt_codec *tokenizer, const int32_t *ids,
-                            size_t count) {
-    (void)tokenizer;
+static json_t *decode_bytes(const struct prompt_codec *codec, const int32_t *ids, size_t count) {
+    (void)codec;
     unsigned char *text = memory_new(count + 1, 1);
     for (size_t i = 0; i < count; i++)
         text[i] = ids[i] > 0 && ids[i] < BYTE_TOKENS ? (unsigned char)ids[i] : '?';
@@ -39,57 +39,128 @@ static json_t *decode_bytes(const struct prompt_codec *tokenizer, const int32_t 
 /* Ids */
 
 /* NO_ID if the item is no token. */
-static int32_t id_of(const struct prompt_codec *tokenizer, const json_t *item) {
+static int32_t id_of(const struct prompt_codec *codec, const json_t *item) {
     if (json_is_string(item) && strcmp(json_string_value(item), MASK_TEXT) == 0)
-        return tokenizer->mask;
+        return codec->mask;
     const double id = json_is_number(item) ? json_number_value(item) : NO_ID;
-    return id >= 0 && id < (double)tokenizer->vocabulary && id == floor(id) ? (int32_t)id : NO_ID;
+    return id >= 0 && id < (double)codec->vocabulary && id == floor(id) ? (int32_t)id : NO_ID;
 }
 
-static bool encode_ids(const struct prompt_codec *tokenizer, const json_t *prompt, const char *path,
+static bool encode_ids(const struct prompt_codec *codec, const json_t *prompt, const char *path,
                        const struct token_sink *sink, struct error *error) {
     if (!json_is_array(prompt))
         return fail_key(error, path, "",
                         "expected a list of token ids, as the model was trained on");
     for (size_t i = 0; i < json_array_size(prompt); i++) {
-        const int32_t id = id_of(tokenizer, json_array_get(prompt, i));
+        const int32_t id = id_of(codec, json_array_get(prompt, i));
         if (id == NO_ID)
             return fail_key(error, key_path("%s[%zu]", path, i).text, "",
-                            "expected a whole number from 0 to %zu", tokenizer->vocabulary - 1);
+                            "expected a whole number from 0 to %zu", codec->vocabulary - 1);
         sink->take(sink->context, id);
     }
     return true;
 }
 
-static json_t *decode_ids(const struct prompt_codec *tokenizer, const int32_t *ids, size_t count) {
-    (void)tokenizer;
+static json_t *decode_ids(const struct prompt_codec *codec, const int32_t *ids, size_t count) {
+    (void)codec;
     json_t *list = json_array();
     for (size_t i = 0; i < count; i++)
         json_array_append_new(list, json_integer(ids[i]));
     return list;
 }
 
+/* A pretrained model's tokens */
+
+struct tokenized_codec {
+    struct prompt_codec codec;
+    const struct tokenizer *tokenizer;
+};
+
+static const struct tokenizer *tokenizer_of(const struct prompt_codec *codec) {
+    return OWNER_OF(codec, struct tokenized_codec, codec)->tokenizer;
+}
+
+static void give(const struct token_sink *sink, const int32_t *ids, size_t count) {
+    for (size_t i = 0; i < count; i++)
+        sink->take(sink->context, ids[i]);
+}
+
+/* A mask takes the space before it, as a word does. */
+static bool encode_text(const struct prompt_codec *codec, const json_t *prompt, const char *path,
+                        const struct token_sink *sink, struct error *error) {
+    if (!json_is_string(prompt))
+        return fail_key(error, path, "", "expected text, as the model was trained on");
+    const struct text_frame frame = tokenizer_frame(tokenizer_of(codec));
+    struct tokens tokens = {0};
+    bool ok = true;
+    give(sink, frame.before, frame.before_count);
+    for (const char *text = json_string_value(prompt), *mask; ok && text;
+         text = mask ? mask + strlen(MASK_TEXT) : NULL) {
+        mask = strstr(text, MASK_TEXT);
+        size_t size = mask ? (size_t)(mask - text) : strlen(text);
+        while (mask && size > 0 && text[size - 1] == ' ')
+            size--;
+        ok = tokenizer_split(tokenizer_of(codec), &tokens, text, size, error);
+        give(sink, tokens.ids, ok ? tokens.count : 0);
+        give(sink, &codec->mask, mask != NULL);
+    }
+    give(sink, frame.after, frame.after_count);
+    tokens_done(&tokens);
+    return ok;
+}
+
+static json_t *decode_text(const struct prompt_codec *codec, const int32_t *ids, size_t count) {
+    char *text = tokenizer_decode(tokenizer_of(codec), ids, count);
+    json_t *decoded = json_text(text);
+    free(text);
+    return decoded;
+}
+
+static bool take_tokenizer(struct preprocessor *preprocessor, const struct language *language,
+                           struct error *error) {
+    const struct tokenizer *tokenizer = preprocessor_tokenizer(preprocessor);
+    if (!tokenizer)
+        return fail(error, ERROR_CORRUPT, "the stored preprocessing lacks its tokenizer");
+    struct tokenized_codec *own = preprocessor->state;
+    own->tokenizer = tokenizer;
+    own->codec.token_bytes_max = tokenizer_longest_token(tokenizer);
+    own->codec.encode = encode_text;
+    own->codec.decode = decode_text;
+    token_inputs_describe(preprocessor->fields, tokenizer,
+                          shape_size(&preprocessor->fields[FIELD_INPUTS].shape),
+                          language->token_types);
+    return true;
+}
+
 /* The type */
 
-/* If the stored language makes no sense, the model has no tokenizer, and can still be exported. */
+/* If the stored language makes no sense, the model takes no prompts, and can still be exported. */
 static bool text_init(struct preprocessor *preprocessor, struct error *error) {
-    (void)error;
     struct language language;
     if (!language_read(&language, preprocessor->fitted))
         return true;
-    struct prompt_codec *tokenizer = memory_new(1, sizeof *tokenizer);
-    *tokenizer = (struct prompt_codec){
+    struct tokenized_codec *own = preprocessor->state = memory_new(1, sizeof *own);
+    own->codec = (struct prompt_codec){
         .vocabulary = language.vocabulary,
-        .mask = language.objective == OBJECTIVE_MASKED ? (int32_t)language.vocabulary : NO_ID,
+        .mask = language.objective == OBJECTIVE_MASKED ? language.mask : NO_ID,
+        .token_bytes_max = 1,
         .encode = language.bytes ? encode_bytes : encode_ids,
         .decode = language.bytes ? decode_bytes : decode_ids,
     };
-    preprocessor->tokenizer = preprocessor->state = tokenizer;
-    return true;
+    preprocessor->codec = &own->codec;
+    return !language.tokenized || take_tokenizer(preprocessor, &language, error);
 }
 
 static void text_done(struct preprocessor *preprocessor) {
     free(preprocessor->state);
+}
+
+static bool text_write_onnx(const struct preprocessor *preprocessor, struct onnx_builder *builder,
+                            const char **fields, json_t **columns, struct error *error) {
+    if (!preprocessor_tokenizer(preprocessor))
+        return array_write_onnx(preprocessor, builder, fields, columns, error);
+    token_inputs_write_onnx(builder, preprocessor->fields, fields);
+    return true;
 }
 
 const struct preprocessor_type text_preprocessor = {
@@ -97,5 +168,5 @@ const struct preprocessor_type text_preprocessor = {
     .init = text_init,
     .done = text_done,
     .readers = {[RAW_ARRAYS] = &array_list_reader},
-    .write_onnx = array_write_onnx,
+    .write_onnx = text_write_onnx,
 };

@@ -13,6 +13,7 @@
 #include "data/row_set.h"
 #include "data/text/corpus.h"
 #include "data/text/language.h"
+#include "data/text/token_inputs.h"
 
 /* The sub-stream of a step that windows are drawn from; no layer has it. */
 static const uint64_t windows_stream = 0x74657874;
@@ -27,8 +28,10 @@ struct text_settings {
 struct text_dataset {
     struct corpus corpus;
     struct language language;
-    size_t lead;     /* how far labels are ahead of inputs */
-    size_t boundary; /* the first token that is held out */
+    struct text_frame frame; /* the tokens that a pretrained model has around each window */
+    size_t length;           /* of a window, without those */
+    size_t lead;             /* how far labels are ahead of inputs */
+    size_t boundary;         /* the first token that is held out */
     struct row_set kept, held_out;
 };
 
@@ -114,7 +117,7 @@ static bool divide(struct dataset *dataset, struct error *error) {
     if (use->for_training && use->spec->fraction)
         held = size_min((size_t)fmax(nearbyint(use->spec->fraction * (double)tokens), 1), tokens);
     text->boundary = tokens - held;
-    size_t needed = (use->for_training ? settings->length : 1) + text->lead;
+    size_t needed = (use->for_training ? text->length : 1) + text->lead;
     if (text->boundary >= needed)
         return true;
     error_set(error, ERROR_BAD_DATA, "%s has %zu tokens%s, and a window takes %zu", settings->path,
@@ -140,23 +143,72 @@ static bool list_windows(struct dataset *dataset, size_t length, struct error *e
     return true;
 }
 
+static struct language plain_language(const struct text_settings *settings) {
+    const size_t vocabulary = settings->vocabulary ? settings->vocabulary : BYTE_TOKENS;
+    return (struct language){settings->objective, !settings->vocabulary, vocabulary,
+                             (int32_t)vocabulary};
+}
+
+/* A pretrained encoder brings its own tokens, and fills in masked ones. */
+static bool take_tokenizer(struct dataset *dataset, const struct tokenizer *tokenizer,
+                           struct error *error) {
+    const struct text_settings *settings = dataset->source->settings;
+    const struct pretrained_inputs *pretrained = dataset->use->pretrained;
+    const char *path = dataset->source->path.text;
+    struct text_dataset *text = dataset->state;
+    if (pretrained)
+        text->language = (struct language){OBJECTIVE_MASKED, false, tokenizer_id_bound(tokenizer),
+                                           pretrained->mask, true,  pretrained->token_types};
+    else if (!language_read(&text->language, dataset_inherited(dataset)))
+        return fail_key(error, path, "", "the model's tokens are not known");
+    if (settings->objective != OBJECTIVE_MASKED)
+        return fail_key(error, path, "objective", "a pretrained encoder's is \"masked\"");
+    if (settings->vocabulary)
+        return fail_key(error, path, "vocabulary", "a pretrained model reads text, not ids");
+    if (text->language.mask == NO_ID)
+        return fail_key(error, "model", "pretrained", "its tokenizer has no mask token");
+    const size_t frame = tokenizer_frame_size(tokenizer, false);
+    if (settings->length <= frame)
+        return fail_key(error, path, "length", "must exceed the %zu tokens around a window", frame);
+    text->corpus.tokenizer = tokenizer;
+    text->frame = tokenizer_frame(tokenizer);
+    text->length -= frame;
+    return true;
+}
+
+static void describe_fields(struct dataset *dataset) {
+    const size_t length = ((const struct text_settings *)dataset->source->settings)->length;
+    const struct text_dataset *text = dataset->state;
+    const struct language *language = &text->language;
+    const bool adds_mask = language->objective == OBJECTIVE_MASKED && !language->tokenized;
+    for (size_t field = 0; field < ARRAY_FIELDS; field++)
+        dataset->fields[field] = field_of_sequences(field, length, language->vocabulary + adds_mask,
+                                                    LENGTH_PADDED_RIGHT);
+    if (language->tokenized)
+        token_inputs_describe(dataset->fields, text->corpus.tokenizer, length,
+                              language->token_types);
+}
+
 static bool text_open(struct dataset *dataset, struct error *error) {
     const struct text_settings *settings = dataset->source->settings;
+    const struct assets *assets = dataset_assets(dataset);
     struct text_dataset *text = dataset->state;
-    const bool masked = settings->objective == OBJECTIVE_MASKED;
     text->corpus = (struct corpus){settings->path, settings->vocabulary};
-    text->language = (struct language){settings->objective, !settings->vocabulary,
-                                       settings->vocabulary ? settings->vocabulary : BYTE_TOKENS};
-    text->lead = !masked;
+    text->language = plain_language(settings);
+    text->length = settings->length;
+    text->lead = settings->objective != OBJECTIVE_MASKED;
+    if (assets && assets->tokenizer && !take_tokenizer(dataset, assets->tokenizer, error))
+        return false;
     if (!corpus_measure(&text->corpus, dataset->opener, dataset->use->stop, error))
         return blame_file(dataset, error);
+    if (text->corpus.guessed_encoding)
+        dataset_warn(dataset, "%s is not UTF-8, and is read as %s", settings->path,
+                     text->corpus.guessed_encoding);
     if (!check_language(dataset, error) || !divide(dataset, error) ||
-        !list_windows(dataset, settings->length, error))
+        !list_windows(dataset, text->length, error))
         return false;
 
-    for (size_t field = 0; field < ARRAY_FIELDS; field++)
-        dataset->fields[field] = field_of_sequences(
-            field, settings->length, text->language.vocabulary + masked, LENGTH_PADDED_RIGHT);
+    describe_fields(dataset);
     dataset->stored_dtype = text->corpus.header.dtype;
     dataset->other_bytes =
         size_add(column_size_bytes(&text->corpus.tokens), 2 * text->kept.memory.size_bytes);
@@ -208,7 +260,7 @@ static struct text_window drawn_window(const struct text_dataset *text, size_t l
 /* Masks as BERT does. It chooses exactly the share `rate` of the tokens, in one pass, and only
  * those are labels. As inputs, 80% of them are masked and 10% replaced at random. */
 static void mask(int32_t *tokens, size_t field, const struct text_window *window, double rate,
-                 size_t vocabulary) {
+                 const struct language *language) {
     size_t left = (size_t)fmax(nearbyint(rate * (double)window->count), 1);
     for (size_t i = 0; i < window->count; i++) {
         uint64_t stream = random_bits(window->stream, i);
@@ -220,27 +272,48 @@ static void mask(int32_t *tokens, size_t field, const struct text_window *window
             continue;
         uint64_t tenth = random_bits(stream, 1) % 10;
         if (tenth < 9)
-            tokens[i] = (int32_t)(tenth < 8 ? vocabulary : random_bits(stream, 2) % vocabulary);
+            tokens[i] = tenth < 8 ? language->mask
+                                  : (int32_t)(random_bits(stream, 2) % language->vocabulary);
     }
+}
+
+static int32_t *write_frame(int32_t *out, size_t field, const int32_t *ids, size_t count) {
+    for (size_t i = 0; i < count; i++)
+        *out++ = field == FIELD_LABELS ? NO_ID : ids[i];
+    return out;
+}
+
+/* Returns the end of what it wrote. */
+static int32_t *read_window(int32_t *out, const struct dataset *dataset, size_t field,
+                            const struct text_window *window) {
+    const struct text_settings *settings = dataset->source->settings;
+    const struct text_dataset *text = dataset->state;
+    const struct text_frame *frame = &text->frame;
+    const size_t ahead = field == FIELD_LABELS ? text->lead : 0;
+    if (field == FIELD_TOKEN_TYPES) {
+        const size_t count = frame->before_count + window->count + frame->after_count;
+        return (int32_t *)memset(out, 0, count * sizeof *out) + count;
+    }
+    out = write_frame(out, field, frame->before, frame->before_count);
+    for (size_t i = 0; i < window->count; i++)
+        out[i] = (int32_t)column_value(&text->corpus.tokens, window->start + ahead + i);
+    if (settings->objective == OBJECTIVE_MASKED)
+        mask(out, field, window, settings->mask_rate, &text->language);
+    return write_frame(out + window->count, field, frame->after, frame->after_count);
 }
 
 static void text_read(const struct dataset *dataset, size_t field, const size_t *indices,
                       size_t count, const struct draw *draw, struct field_values out) {
-    const struct text_settings *settings = dataset->source->settings;
     const struct text_dataset *text = dataset->state;
-    const size_t length = settings->length, ahead = field == FIELD_LABELS ? text->lead : 0;
-    for (size_t row = 0; field < ARRAY_FIELDS && row < count; row++) {
+    for (size_t row = 0; shape_size(&dataset->fields[field].shape) && row < count; row++) {
         struct text_window window =
-            draw ? drawn_window(text, length,
+            draw ? drawn_window(text, text->length,
                                 random_bits(random_bits(draw->stream, windows_stream),
                                             draw->first_row + row))
-                 : fixed_window(text, length, indices[row]);
-        for (size_t i = 0; i < window.count; i++)
-            out.ids[i] = (int32_t)column_value(&text->corpus.tokens, window.start + ahead + i);
-        if (settings->objective == OBJECTIVE_MASKED)
-            mask(out.ids, field, &window, settings->mask_rate, text->language.vocabulary);
-        out.ids += window.count;
-        out.lengths[row] = (uint32_t)window.count;
+                 : fixed_window(text, text->length, indices[row]);
+        int32_t *end = read_window(out.ids, dataset, field, &window);
+        out.lengths[row] = (uint32_t)(end - out.ids);
+        out.ids = end;
     }
 }
 
@@ -278,12 +351,11 @@ static size_t roll(uint64_t *chosen, struct rolling_hash *rolling, const struct 
 
 static void text_hash(const struct dataset *dataset, const size_t *indices, size_t count,
                       const struct hash_sink *sink) {
-    const struct text_settings *settings = dataset->source->settings;
     const struct text_dataset *text = dataset->state;
     struct rolling_hash rolling = {0};
     uint64_t chosen[ROLL_MAX];
     for (size_t i = 0; i < count; i++) {
-        const struct text_window window = fixed_window(text, settings->length, indices[i]);
+        const struct text_window window = fixed_window(text, text->length, indices[i]);
         const size_t first = window.start + text->lead, end = first + window.count;
         if (rolling.at != first) {
             rolling = (struct rolling_hash){first - size_min(first, CONTEXT - 1)};
@@ -302,6 +374,7 @@ const struct format corpus_format = {
     .state_size = sizeof(struct text_dataset),
     .usual_fraction = 0.1,
     .has_sequences = true,
+    .has_text = true,
     .draws = true,
     .preprocessor = &text_preprocessor,
     .claims = text_claims,

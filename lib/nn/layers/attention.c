@@ -153,13 +153,13 @@ static const char *write_mask(struct onnx_builder *b, const struct node *node,
     return filled ? onnx_op(b, "And", filled, past) : past;
 }
 
-/* In the standard operators, so a runtime holds all of a head's scores at once. A size of
- * 0 keeps the input's, so a sequence may be shorter than the longest. */
+/* In the standard operators, so a runtime holds all of a head's scores at once. A sequence may be
+ * shorter than the longest. */
 static const char *write_onnx(struct onnx_builder *b, const struct node *node,
                               const char *const *x) {
     const struct attention_settings *settings = node->state;
     const size_t width = node->shape.dims[1], depth = width / settings->heads;
-    const struct shape by_head = {3, {0, settings->heads, depth}};
+    const struct shape by_head = {3, {ONNX_ANY_LENGTH, settings->heads, depth}};
     const char *parts[ATTENTION_PARTS];
     for (size_t i = 0; i < ATTENTION_PARTS; i++) {
         const char *part = onnx_reshape(b, onnx_slice(b, x[0], i * width, width), &by_head);
@@ -175,7 +175,8 @@ static const char *write_onnx(struct onnx_builder *b, const struct node *node,
     if (settings->mask_padding) /* a query that sees no key would weigh them all alike */
         weights = onnx_op(b, "Where", visible, weights, onnx_float(b, 0));
     const char *y = onnx_op(b, "MatMul", weights, parts[ATTENTION_VALUE]);
-    return onnx_reshape(b, onnx_transpose(b, y, 0, 2, 1, 3), &(struct shape){2, {0, width}});
+    return onnx_reshape(b, onnx_transpose(b, y, 0, 2, 1, 3),
+                        &(struct shape){2, {ONNX_ANY_LENGTH, width}});
 }
 
 /* The part that has no parameters, from [positions, 3 * width] to [positions, width]. With

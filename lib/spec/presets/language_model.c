@@ -76,8 +76,8 @@ bool language_model_add_encoder(const struct draft *draft, const struct language
 
 bool language_model_expand(const struct draft *draft, const struct language_model *model,
                            enum objective objective, struct error *error) {
-    const struct prompt_codec *tokenizer = draft->facts->tokenizer;
-    if (!tokenizer || (tokenizer->mask != NO_ID) != (objective == OBJECTIVE_MASKED))
+    const struct prompt_codec *codec = draft->facts->codec;
+    if (!codec || (codec->mask != NO_ID) != (objective == OBJECTIVE_MASKED))
         return fail_key(error, draft->path, "preset",
                         "is for data of the format \"text\" with the objective \"%s\"",
                         objective_names[objective]);

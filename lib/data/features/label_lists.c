@@ -1,0 +1,131 @@
+/* Recognising, fitting and reading lists of labels. */
+#include "data/features/label_lists.h"
+
+#include <stdlib.h>
+
+#include "base/json.h"
+#include "base/warnings.h"
+#include "data/features/items.h"
+
+enum {
+    LABELS_MAX = 1 << 14
+};
+
+/* {label: in how many distinct cells}. It stops once there are more than LABELS_MAX. */
+static json_t *count_labels(const struct table *table, const struct table_column *target,
+                            const char *separator) {
+    json_t *counts = json_object();
+    for (size_t code = 1; code < target->category_count; code++) {
+        struct items items = {table_category(table, target, code), separator};
+        while (json_object_size(counts) <= LABELS_MAX && items_next(&items)) {
+            const json_t *count = json_object_getn(counts, items.text, items.length);
+            json_object_setn_new(counts, items.text, items.length,
+                                 json_integer(json_integer_value(count) + 1));
+        }
+    }
+    return counts;
+}
+
+/* Names of classes may have the same marks, but their parts seldom recur as much. */
+static bool shows_lists(const struct table *table, const struct table_column *target,
+                        const char *separator) {
+    json_t *counts = count_labels(table, target, separator);
+    const size_t labels = json_object_size(counts);
+    json_decref(counts);
+    return labels >= 2 && labels <= LABELS_MAX && labels < target->category_count - 1;
+}
+
+const char *label_lists_separator(const struct table *table, const struct table_column *target,
+                                  const struct table_spec *spec, json_t *warnings) {
+    static const char *const candidates[] = {"|", ";", ","};
+    const struct column_spec *declared = table_spec_column(spec, table, target);
+    if (declared || target->type != CELL_TEXT || spec->has_one_class)
+        return declared ? declared->separator : NULL;
+    for (size_t i = 0; i < COUNT_OF(candidates); i++) {
+        if (!shows_lists(table, target, candidates[i]))
+            continue;
+        warnings_add(warnings,
+                     "the target \"%s\" is read as lists of labels with \"%s\" between them. If "
+                     "each cell is one class, make it \"categorical\" in data.columns",
+                     target->name, candidates[i]);
+        return candidates[i];
+    }
+    return NULL;
+}
+
+static int compare_texts(const void *a, const void *b) {
+    return strcmp(*(const char *const *)a, *(const char *const *)b);
+}
+
+static json_t *sorted_keys(json_t *object) {
+    const size_t count = json_object_size(object);
+    const char **keys = memory_new(count, sizeof *keys);
+    void *at = json_object_iter(object);
+    for (size_t i = 0; i < count; i++, at = json_object_iter_next(object, at))
+        keys[i] = json_object_iter_key(at);
+    qsort(keys, count, sizeof *keys, compare_texts);
+    json_t *sorted = json_array();
+    for (size_t i = 0; i < count; i++)
+        json_array_append_new(sorted, json_string(keys[i]));
+    free(keys);
+    return sorted;
+}
+
+static json_t *measure_shares(const struct fitting *fitting, const struct target *target) {
+    const struct table *table = fitting->table;
+    const size_t labels = json_array_size(target->labels);
+    double *counts = memory_new(labels, sizeof *counts);
+    float *listed = memory_new(labels, sizeof *listed);
+    for (size_t row = 0; row < table->rows; row++) {
+        if (!row_set_has(fitting->rows, row))
+            continue;
+        const size_t code = table_code(table, fitting->target, row);
+        (void)label_list_read(listed, target, table_category(table, fitting->target, code));
+        for (size_t i = 0; i < labels; i++)
+            counts[i] += listed[i];
+    }
+    json_t *shares = json_array();
+    for (size_t i = 0; i < labels; i++)
+        json_array_append_new(shares, json_real(counts[i] / (double)fitting->rows->count));
+    free(listed);
+    free(counts);
+    return shares;
+}
+
+json_t *label_lists_fit(const struct fitting *fitting, const char *separator, struct error *error) {
+    if (fitting->spec->positive_label || fitting->spec->class_weights) {
+        error_set_key(error, fitting->spec->path.text,
+                      fitting->spec->class_weights ? "class_weights" : "positive_label",
+                      "is not for a target with lists of labels");
+        return NULL;
+    }
+    json_t *counts = count_labels(fitting->table, fitting->target, separator), *fitted = NULL;
+    const size_t count = json_object_size(counts);
+    if (count >= 2 && count <= LABELS_MAX) {
+        json_t *labels = sorted_keys(counts);
+        const struct target target = {
+            .labels = labels, .separator = separator, .vocabulary = vocabulary_new(labels)};
+        fitted = json_pack("{s:o, s:o, s:s}", "labels", labels, "shares",
+                           measure_shares(fitting, &target), "separator", separator);
+        vocabulary_free(target.vocabulary);
+    } else {
+        error_set_key(error, fitting->spec->path.text, "target",
+                      "the lists in \"%s\" need from 2 to %d different labels",
+                      fitting->target->name, LABELS_MAX);
+    }
+    json_decref(counts);
+    return fitted;
+}
+
+bool label_list_read(float *out, const struct target *target, const char *cell) {
+    if (out)
+        memset(out, 0, json_array_size(target->labels) * sizeof *out);
+    for (struct items items = {cell, target->separator}; items_next(&items);) {
+        const size_t index = vocabulary_find(target->vocabulary, items.text, items.length);
+        if (index == NO_CATEGORY)
+            return false;
+        if (out)
+            out[index] = 1;
+    }
+    return true;
+}

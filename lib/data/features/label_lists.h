@@ -1,0 +1,17 @@
+/* A target whose cells list any number of labels, as "billing|refund" does. An empty cell has none.
+ * Any thread. */
+#pragma once
+
+#include "data/features/fit.h"
+
+/* The separator that the spec declares for the target or that its cells show, or NULL if each cell
+ * is one class. A guess adds to `warnings`. */
+const char *label_lists_separator(const struct table *table, const struct table_column *target,
+                                  const struct table_spec *spec, json_t *warnings);
+
+/* The target's "labels", "shares" and "separator". The labels are those of the whole table. */
+json_t *label_lists_fit(const struct fitting *fitting, const char *separator, struct error *error);
+
+/* Unless `out` is NULL, out[the target's labels] = 1 for each that `cell` lists, and otherwise 0.
+ * Returns false if it lists one that the target lacks. */
+bool label_list_read(float *out, const struct target *target, const char *cell);

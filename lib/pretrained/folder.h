@@ -1,0 +1,46 @@
+/* The files of a pretrained model's folder. All of these functions block, and one thread at a time
+ * may use a folder. */
+#pragma once
+
+#include "archive/directory.h"
+#include "data/assets.h"
+
+#define WEIGHTS_FILE "model.safetensors"
+
+struct model_folder {
+    struct path path; /* in the hub's cache, that of the snapshot */
+    struct directory *directory;
+    struct weight_file {
+        struct member *member;
+        struct safetensors *tensors;
+    } * files;
+    size_t file_count;
+};
+
+/* Opens a folder, an archive, or a model's entry in the hub's cache. Borrows `opener` and `stop`.
+ * The folder starts zeroed, and needs model_folder_done even if this fails. */
+bool model_folder_open(struct model_folder *folder, const struct opener *opener, const char *path,
+                       const atomic_bool *stop, struct error *error);
+void model_folder_done(struct model_folder *folder);
+
+/* Adds a file to the assets. One that is not there is an error only if it is `required`. */
+bool model_folder_take(const struct model_folder *folder, struct assets *assets, const char *name,
+                       bool required, struct error *error);
+
+/* Reads the headers of its weights, which are one file or several shards. */
+bool model_folder_open_weights(struct model_folder *folder, struct error *error);
+/* The same for one more file, if it is there. */
+bool model_folder_add_weights(struct model_folder *folder, const char *name, struct error *error);
+
+/* A tensor with the file that it is in. */
+struct found_tensor {
+    const struct safetensors *file;
+    const struct tensor *tensor; /* NULL if there is none */
+};
+
+/* Looks for `name` behind `prefix` and without it, and also as older files spell it. */
+struct found_tensor model_folder_find(const struct model_folder *folder, const char *prefix,
+                                      const char *name);
+
+/* Checks the files of weights against an archive's checksums. */
+bool model_folder_verify(const struct model_folder *folder, struct error *error);

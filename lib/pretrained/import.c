@@ -1,0 +1,275 @@
+/* The tensors are read in the order of their files, since an archive can only be read forwards. */
+#include "pretrained/import.h"
+
+#include <stdlib.h>
+
+#include "base/abandon.h"
+#include "base/json.h"
+#include "base/name_list.h"
+#include "base/text.h"
+#include "base/warnings.h"
+#include "kernels/kernels.h"
+#include "pretrained/output_layer.h"
+
+/* One of their tensors on its way to one of our weights. */
+struct delivery {
+    const struct weight_link *link;
+    struct found_tensor from;
+    const char *file_name;
+    uint64_t position;
+};
+
+struct weight_import {
+    const struct pretrained *pretrained;
+    const struct preprocessor *preprocessor;
+    struct engine *engine;
+    struct blueprint blueprint;
+    struct delivery *deliveries;
+    size_t count;
+    size_t *output_sources; /* from output_layer_match, or NULL */
+    json_t *loaded;         /* an object with the names of our weights */
+};
+
+static bool is_float(enum dtype dtype) {
+    return dtype == DTYPE_F32 || dtype == DTYPE_F16 || dtype == DTYPE_BF16 || dtype == DTYPE_F64;
+}
+
+static bool check_tensor(struct found_tensor found, const struct shape *wanted,
+                         struct error *error) {
+    const struct tensor *tensor = found.tensor;
+    if (!safetensors_check_readable(found.file, tensor, error))
+        return false;
+    if (!is_float(tensor->dtype))
+        return fail(error, ERROR_BAD_DATA,
+                    "%s: the tensor %s is %s; traind reads float32, float16 and bfloat16",
+                    safetensors_name(found.file), tensor->name, dtype_name(tensor->dtype));
+    return shape_equal(&tensor->shape, wanted) ||
+           fail(error, ERROR_BAD_DATA,
+                "%s: the tensor %s has shape %s, but " CONFIG_FILE " calls for %s",
+                safetensors_name(found.file), tensor->name, shape_text(&tensor->shape).text,
+                shape_text(wanted).text);
+}
+
+/* Their last layer serves if it has all of our outputs. The kernel decides that for the bias too.
+ */
+static bool suits_outputs(struct weight_import *import, const struct weight_link *link,
+                          const struct tensor *theirs, struct shape *wanted) {
+    const size_t count = theirs->shape.rank ? theirs->shape.dims[0] : 0;
+    if (text_ends_with(link->ours.text, "/kernel")) {
+        import->output_sources = output_layer_match(import->pretrained->config_json, count,
+                                                    import->preprocessor, wanted->dims[0]);
+        import->blueprint.outputs = count;
+    }
+    wanted->dims[0] = import->blueprint.outputs;
+    return import->output_sources != NULL;
+}
+
+static bool plan_delivery(struct weight_import *import, const struct weight_link *link,
+                          const struct tree *weights, struct error *error) {
+    const struct pretrained *pretrained = import->pretrained;
+    const struct tree *ours =
+        link->layout == LAYOUT_COUNTER ? NULL : tree_get(weights, link->ours.text);
+    if (!ours || ours->kind != TREE_LEAF)
+        return true;
+    const char *prefix = link->outside ? "" : pretrained->architecture->prefix;
+    const struct found_tensor found =
+        model_folder_find(&pretrained->folder, prefix, link->theirs.text);
+    if (!found.tensor)
+        return link->optional || fail(error, ERROR_BAD_DATA, "the weights in %s lack the tensor %s",
+                                      pretrained->path.text, link->theirs.text);
+    struct shape wanted = link_their_shape(link, &ours->tensor.shape);
+    if (shape_last(&ours->tensor.shape) % link->parts != 0)
+        return fail(error, ERROR_BAD_DATA, "the layers' %s is not the folder's", link->ours.text);
+    if (link_is_of_output_layer(link) && !suits_outputs(import, link, found.tensor, &wanted))
+        return true;
+    if (!check_tensor(found, &wanted, error))
+        return false;
+    import->deliveries[import->count++] = (struct delivery){
+        link, found, safetensors_name(found.file), safetensors_position(found.file, found.tensor)};
+    json_object_set_new(import->loaded, link->ours.text, json_true());
+    return true;
+}
+
+static int compare_deliveries(const void *left, const void *right) {
+    const struct delivery *a = left, *b = right;
+    const int order = strcmp(a->file_name, b->file_name);
+    return order ? order : (a->position > b->position) - (a->position < b->position);
+}
+
+/* Other tasks' heads are to be expected, and so are the buffers that PyTorch stores. */
+static bool seems_of_body(const struct architecture *architecture, const char *name) {
+    static const char *const stems[] = {"embeddings.", "encoder.", "transformer.", "embedder.",
+                                        "layer"};
+    static const char *const buffers[] = {"position_ids", "token_type_ids", "num_batches_tracked",
+                                          "mask_token"};
+    const char *bare = text_after(name, architecture->prefix);
+    bool found = false;
+    for (size_t i = 0; i < COUNT_OF(stems); i++)
+        found |= text_after(bare ? bare : name, stems[i]) != NULL;
+    for (size_t i = 0; i < COUNT_OF(buffers); i++)
+        found &= !text_ends_with(name, buffers[i]);
+    return found;
+}
+
+static void warn_of_unused(const struct weight_import *import, json_t *warnings) {
+    const struct pretrained *pretrained = import->pretrained;
+    json_t *used = json_object();
+    for (size_t i = 0; i < import->count; i++)
+        json_object_set_new(used, import->deliveries[i].from.tensor->name, json_true());
+    struct name_list unused = {0};
+    for (size_t i = 0; i < pretrained->folder.file_count; i++) {
+        const struct safetensors *file = pretrained->folder.files[i].tensors;
+        for (size_t j = 0; j < safetensors_count(file); j++) {
+            const char *name = safetensors_at(file, j)->name;
+            if (seems_of_body(pretrained->architecture, name) && !json_object_get(used, name))
+                name_list_add(&unused, name);
+        }
+    }
+    json_decref(used);
+    if (unused.count)
+        warnings_add(warnings, "model.pretrained: the model has no place for %zu tensors of %s: %s",
+                     unused.count, pretrained->path.text, unused.text);
+}
+
+static bool plan_deliveries(struct weight_import *import, json_t *warnings, struct error *error) {
+    struct tree *weights = engine_weights(import->engine);
+    bool ok = true;
+    for (size_t i = 0; ok && i < import->blueprint.link_count; i++)
+        ok = plan_delivery(import, &import->blueprint.links[i], weights, error);
+    if (ok && tree_get(weights, "head_transform") &&
+        !json_object_get(import->loaded, "head_transform/kernel"))
+        warnings_add(warnings,
+                     "model.pretrained: %s has no head for masked tokens, so that is learnt from "
+                     "nothing, which takes much text",
+                     import->pretrained->path.text);
+    tree_free(weights);
+    if (!ok)
+        return pretrained_blame(error);
+    qsort(import->deliveries, import->count, sizeof *import->deliveries, compare_deliveries);
+    warn_of_unused(import, warnings);
+    return true;
+}
+
+struct weight_import *weight_import_new(const struct pretrained *pretrained, struct engine *engine,
+                                        const struct preprocessor *preprocessor, json_t *warnings,
+                                        struct error *error) {
+    const struct pretrained_task task = {engine->fields, engine->loss->vocabulary &&
+                                                             pretrained_reads_text(pretrained)};
+    struct weight_import *import = memory_new(1, sizeof *import);
+    *import =
+        (struct weight_import){pretrained, preprocessor, engine,
+                               pretrained_blueprint(pretrained, &task), .loaded = json_object()};
+    import->deliveries = memory_new(import->blueprint.link_count, sizeof *import->deliveries);
+    if (plan_deliveries(import, warnings, error))
+        return import;
+    weight_import_free(import);
+    return NULL;
+}
+
+void weight_import_free(struct weight_import *import) {
+    if (!import)
+        return;
+    json_decref(import->loaded);
+    free(import->output_sources);
+    free(import->deliveries);
+    blueprint_done(&import->blueprint);
+    free(import);
+}
+
+/* A tensor of the same layout is read straight into its place. */
+size_t weight_import_memory_bytes(const struct weight_import *import) {
+    size_t floats = 0;
+    for (size_t i = 0; i < import->count; i++)
+        if (import->deliveries[i].link->layout != LAYOUT_SAME)
+            floats = size_max(floats, shape_size(&import->deliveries[i].from.tensor->shape));
+    return 2 * floats * sizeof(float);
+}
+
+json_t *weight_import_describe(const struct weight_import *import) {
+    struct tensor_list weights = {0};
+    import->engine->type->list_state(import->engine, STATE_WEIGHTS, &weights);
+    json_t *fresh = json_array();
+    for (size_t i = 0; i < weights.count; i++)
+        if (!json_object_get(import->loaded, weights.items[i].name))
+            json_array_append_new(fresh, json_string(weights.items[i].name));
+    tensor_list_done(&weights);
+    return json_pack("{s:s, s:o, s:o}", "architecture", import->pretrained->architecture->name,
+                     "loaded", json_size(json_object_size(import->loaded)), "fresh", fresh);
+}
+
+/* Loading */
+
+struct delivery_run {
+    const struct weight_import *import;
+    const struct delivery *delivery;
+    const struct shape *shape; /* of our weight */
+    float *room;
+};
+
+/* Writes the rows that our outputs have in `theirs` behind it, in our units, and returns them. */
+static const float *pick_outputs(const struct delivery_run *run, float *theirs) {
+    const struct weight_import *import = run->import;
+    const struct weight_scaling scaling =
+        output_layer_scaling(run->delivery->link, &import->blueprint, import->preprocessor);
+    const size_t outputs = shape_last(run->shape), width = shape_size(run->shape) / outputs;
+    float *picked = theirs + shape_size(&run->delivery->from.tensor->shape);
+    for (size_t i = 0; i < outputs; i++)
+        for (size_t j = 0; j < width; j++)
+            picked[i * width + j] =
+                (float)((theirs[import->output_sources[i] * width + j] - scaling.shift) /
+                        scaling.factor);
+    return picked;
+}
+
+static bool deliver(void *context, void *values, struct error *error) {
+    const struct delivery_run *run = context;
+    const struct weight_link *link = run->delivery->link;
+    const struct found_tensor from = run->delivery->from;
+    float *theirs = link->layout == LAYOUT_SAME ? values : run->room;
+    if (!safetensors_read_floats(from.file, from.tensor, theirs, error))
+        return false;
+    if (!kernels_best()->all_finite(theirs, shape_size(&from.tensor->shape)))
+        return fail(error, ERROR_BAD_DATA, "%s: the tensor %s holds a NaN or an infinity",
+                    safetensors_name(from.file), from.tensor->name);
+    if (link->layout != LAYOUT_SAME)
+        link_import(values, link_is_of_output_layer(link) ? pick_outputs(run, theirs) : theirs,
+                    link, run->shape);
+    return true;
+}
+
+static bool write_zeros(void *size_bytes, void *values, struct error *error) {
+    (void)error;
+    memset(values, 0, *(const size_t *)size_bytes);
+    return true;
+}
+
+/* A new last layer starts at zero, so that its first gradients do not disturb the body. */
+static bool clear_new_outputs(const struct weight_import *import, const struct tree *weights,
+                              struct error *error) {
+    const struct tree *kernel = tree_get(weights, OUTPUT_LAYER "/kernel");
+    if (!kernel || import->output_sources)
+        return true;
+    const struct tensor_writer writer = {write_zeros,
+                                         &(size_t){tensor_size_bytes(&kernel->tensor)}};
+    return import->engine->type->set_tensor(import->engine, &kernel->tensor, &writer, error);
+}
+
+bool weight_import_load(const struct weight_import *import, struct error *error) {
+    struct engine *engine = import->engine;
+    struct arena room;
+    if (!arena_init(&room, weight_import_memory_bytes(import), "a pretrained tensor", error))
+        return false;
+    struct tree *weights = engine_weights(engine);
+    bool ok = clear_new_outputs(import, weights, error);
+    for (size_t i = 0; ok && i < import->count && !abandon_is_due(); i++) {
+        const struct delivery *delivery = &import->deliveries[i];
+        const struct tensor *ours = &tree_get(weights, delivery->link->ours.text)->tensor;
+        struct delivery_run run = {import, delivery, &ours->shape, (float *)room.base};
+        const struct tensor_writer writer = {deliver, &run, .partial = delivery->link->parts > 1};
+        ok = engine->type->set_tensor(engine, ours, &writer, error);
+    }
+    tree_free(weights);
+    arena_done(&room);
+    return (ok && model_folder_verify(&import->pretrained->folder, error)) ||
+           pretrained_blame(error);
+}

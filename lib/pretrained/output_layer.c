@@ -1,0 +1,57 @@
+/* Matching and scaling the last layer's weights. */
+#include "pretrained/output_layer.h"
+
+#include <stdlib.h>
+#include <strings.h>
+
+#include "base/text.h"
+
+struct weight_scaling output_layer_scaling(const struct weight_link *link,
+                                           const struct blueprint *blueprint,
+                                           const struct preprocessor *preprocessor) {
+    const struct field *labels = &preprocessor->fields[FIELD_LABELS];
+    const double spread = labels->spread > 0 ? labels->spread : 1;
+    if (text_ends_with(link->ours.text, "/kernel"))
+        return (struct weight_scaling){spread * blueprint->input_gain};
+    return (struct weight_scaling){spread, labels->center + preprocessor->labels.offset};
+}
+
+/* The name of one of their outputs, or NULL if it has only transformers' default. */
+static const char *name_of(const json_t *config, size_t index) {
+    const json_t *listed = json_array_get(json_object_get(config, "label_names"), index);
+    const char *name = json_string_value(
+        listed ? listed
+               : json_object_get(json_object_get(config, "id2label"), key_path("%zu", index).text));
+    return name && strcmp(name, key_path("LABEL_%zu", index).text) != 0 ? name : NULL;
+}
+
+/* An output without a name goes by its number. Another case counts only if no name is the same. */
+static size_t find_output(const json_t *config, size_t count, const char *label) {
+    size_t near = count;
+    for (size_t i = 0; i < count; i++) {
+        const char *name = name_of(config, i);
+        if (strcmp(name ? name : key_path("%zu", i).text, label) == 0)
+            return i;
+        near = name && near == count && strcasecmp(name, label) == 0 ? i : near;
+    }
+    return near;
+}
+
+size_t *output_layer_match(const json_t *config, size_t count,
+                           const struct preprocessor *preprocessor, size_t outputs) {
+    const json_t *names = preprocessor->labels.names;
+    const bool named = json_array_size(names) == outputs;
+    size_t *sources = memory_new(outputs, sizeof *sources), found = 0;
+    while (named && found < outputs && outputs <= count &&
+           (sources[found] = find_output(config, count,
+                                         json_string_value(json_array_get(names, found)))) < count)
+        found++;
+    if (found == outputs)
+        return sources;
+    for (size_t i = 0; i < outputs; i++)
+        sources[i] = i;
+    if (count == outputs && (!named || !name_of(config, 0)))
+        return sources;
+    free(sources);
+    return NULL;
+}

@@ -1,0 +1,59 @@
+/* A pretrained model, in Hugging Face's layout: what it reads, which layers it has, and where their
+ * weights are. One thread at a time may use it.
+ *
+ * It is opened from its folder when a run begins. From then on, the assets that are stored with the
+ * run tell all but the weights, so the folder is not needed again. */
+#pragma once
+
+#include "base/field.h"
+#include "params/tuning.h"
+#include "pretrained/folder.h"
+#include "pretrained/image_processor.h"
+#include "pretrained/sentence_pooling.h"
+
+#define TOKENIZER_CONFIG_FILE "tokenizer_config.json"
+
+struct pretrained {
+    struct path path; /* for messages */
+    struct assets *assets;
+    struct model_folder folder; /* zeroed if it was opened from assets */
+
+    const struct architecture *architecture;
+    json_t *config_json;
+    struct model_config config;
+    struct sentence_pooling pooling;
+    struct image_processor processor;
+    struct pretrained_inputs inputs;
+    size_t length_max; /* the tokens that it has positions for */
+};
+
+/* Reads the small files and the headers of the weights. Borrows `opener` and `stop`, which may be
+ * NULL. Errors are laid at `model.pretrained`, and any fault of a file is ERROR_BAD_DATA. */
+struct pretrained *pretrained_open(const struct opener *opener, const char *path,
+                                   const atomic_bool *stop, struct error *error);
+/* Keeps a reference to the assets. */
+struct pretrained *pretrained_from_assets(const struct assets *assets, const char *path,
+                                          struct error *error);
+void pretrained_close(struct pretrained *pretrained);
+
+/* Makes an error that is set one of the folder's. Returns false. */
+bool pretrained_blame(struct error *error);
+
+static inline bool pretrained_reads_text(const struct pretrained *pretrained) {
+    return !pretrained->architecture->image_processor;
+}
+
+/* What a model is to do, as far as its layers depend on that. */
+struct pretrained_task {
+    const struct field *fields; /* FIELD_COUNT of them */
+    bool masked; /* it fills in tokens; otherwise it has `outputs` for each example */
+    size_t outputs;
+    enum tune tune;
+};
+
+/* Fails unless the model can read such fields, and has a head for the task. */
+bool pretrained_check_task(const struct pretrained *pretrained, const struct pretrained_task *task,
+                           struct error *error);
+/* The caller gives the result to blueprint_done. */
+struct blueprint pretrained_blueprint(const struct pretrained *pretrained,
+                                      const struct pretrained_task *task);
