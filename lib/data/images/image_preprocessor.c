@@ -5,9 +5,9 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/base64.h"
 #include "base/keys.h"
 #include "base/memory.h"
-#include "base/text.h"
 #include "data/arrays/array_preprocessor.h"
 #include "data/images/blank.h"
 #include "data/images/image_reader.h"
@@ -35,41 +35,6 @@ static struct conversion conversion_of(const struct preprocessor *preprocessor) 
     (void)conversion_read(&conversion, preprocessor->fitted);
     conversion.size = size_of(preprocessor);
     return conversion;
-}
-
-/* Base64 */
-
-/* The value of a digit in the standard or the URL-safe alphabet. It is negative for other bytes. */
-static int base64_digit(char c) {
-    if (c >= 'A' && c <= 'Z')
-        return c - 'A';
-    if (c >= 'a' && c <= 'z')
-        return c - 'a' + 26;
-    if (c >= '0' && c <= '9')
-        return c - '0' + 52;
-    return c == '+' || c == '-' ? 62 : c == '/' || c == '_' ? 63 : -1;
-}
-
-/* Accepts line breaks, missing padding and a data URL's prefix. `out` must be as long as `text`. */
-static bool base64_decode(unsigned char *out, size_t *size, const char *text) {
-    const char *mark = text_after(text, "data:") ? strstr(text, ";base64,") : NULL;
-    uint32_t bits = 0;
-    unsigned held = 0;
-    *size = 0;
-    for (text = mark ? mark + strlen(";base64,") : text; *text && *text != '='; text++) {
-        int digit = base64_digit(*text);
-        if (digit < 0 && !strchr(" \t\r\n", *text))
-            return false;
-        if (digit < 0)
-            continue;
-        bits = (bits & 0xff) << 6 | (uint32_t)digit;
-        held += 6;
-        if (held >= 8) {
-            held -= 8;
-            out[(*size)++] = (unsigned char)(bits >> held);
-        }
-    }
-    return text[strspn(text, "= \t\r\n")] == '\0';
 }
 
 /* Decoding */
