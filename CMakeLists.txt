@@ -30,5 +30,6 @@ endif()
 
 if(TRAIND_TESTS OR TRAIND_SANITIZE)
     add_subdirectory(tests/canary)
+    add_subdirectory(tests/tokenize)
     add_subdirectory(tests/toy)
 endif()

@@ -32,11 +32,15 @@ struct tokens {
     bool truncated; /* some were left out to keep to a length */
     /* The rest is the tokenizer's own. */
     size_t capacity;
+    struct token_work *work;
 };
 
 void tokens_done(struct tokens *tokens);
 
-/* These take valid UTF-8, and fail only for lack of memory. */
+/* These take UTF-8. They fail for lack of memory, and with ERROR_BAD_DATA if the text is not valid,
+ * has a word of over 256 MiB, or reaches a limit that only an unusual file makes it reach: on how
+ * much the text may grow, and on the work of matching regular expressions. A failure leaves the
+ * list empty. */
 
 /* The tokens of `size` bytes of text, without those that frame a model's input. */
 bool tokenizer_split(const struct tokenizer *tokenizer, struct tokens *tokens, const char *text,
@@ -58,7 +62,7 @@ struct text_frame {
 struct text_frame tokenizer_frame(const struct tokenizer *tokenizer);
 
 /* The text of some tokens without the special ones, as valid UTF-8 that the caller frees. An id
- * that has no token is left out. */
+ * that has no token is left out, and a zero byte becomes U+FFFD. */
 char *tokenizer_decode(const struct tokenizer *tokenizer, const int32_t *ids, size_t count);
-/* The most bytes that one token adds to that. */
+/* No token adds more bytes to that. */
 size_t tokenizer_longest_token(const struct tokenizer *tokenizer);
