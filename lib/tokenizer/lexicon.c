@@ -69,8 +69,7 @@ static bool keep_spellings(struct lexicon *lexicon, const struct trie_entry *ent
     return true;
 }
 
-/* The keys are taken from the lexicon's own text, which is faster to sort than scattered strings.
- */
+/* The keys come from the lexicon's own text, which sorts faster than scattered strings. */
 static bool index_spellings(struct lexicon *lexicon, struct trie_entry *entries,
                             struct error *error) {
     for (size_t i = 0, at = 0; i < lexicon->count; at += entries[i++].key.size)

@@ -7,6 +7,7 @@
 
 enum {
     DECOMPOSITION_MAX = 18, /* the characters of U+FDFA */
+    HANGUL_O_YAE = 0x11a7,
 };
 
 static int combining_class(int32_t c) {
@@ -71,20 +72,24 @@ static bool normalize(struct normal_form form, struct text_buffer *out, struct t
     return true;
 }
 
-static bool is_ascii(int32_t c) {
-    return c < 0x80;
+/* These never change, and never join the character before them. The second has to be named because
+ * utf8proc 2.8 would drop it after a Hangul syllable. */
+static bool is_stable(int32_t c) {
+    return c < 0x80 || c == HANGUL_O_YAE;
 }
 
-static bool is_beyond_ascii(int32_t c) {
-    return c >= 0x80;
+static bool is_unstable(int32_t c) {
+    return !is_stable(c);
 }
 
-/* A run of ASCII stays as it is, except that its last character may take the marks that follow. */
+/* A stable run is copied, except that its last character may take the marks that follow. */
 bool normal_form_apply(struct normal_form form, struct text_buffer *out, struct text_view text,
                        struct token_work *work) {
     for (size_t at = 0, end; at < text.size; at = end) {
-        size_t ascii_end = view_skip(text, at, is_ascii), start = ascii_end - (ascii_end > at);
-        end = view_skip(text, ascii_end, is_beyond_ascii);
+        size_t start = view_skip(text, at, is_stable);
+        end = view_skip(text, start, is_unstable);
+        if (start > at)
+            (void)view_previous(text, &start);
         text_buffer_append(out, view_slice(text, at, start));
         if (!normalize(form, out, view_slice(text, start, end), work))
             return false;

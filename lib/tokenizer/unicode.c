@@ -50,6 +50,20 @@ static const struct character_range after_unicode_8[] = {
     {0x1e944, 0x1e95f},
 };
 
+/* Its regular expressions know Unicode 16, and utf8proc 2.8 knows Unicode 15. */
+static const struct character_range letters_after_15[] = {
+    {0x1c89, 0x1c8a},   {0xa7cb, 0xa7cd},   {0xa7da, 0xa7dc},   {0x105c0, 0x105f3},
+    {0x10d4a, 0x10d65}, {0x10d6f, 0x10d85}, {0x10ec2, 0x10ec4}, {0x11380, 0x11389},
+    {0x1138b, 0x1138b}, {0x1138e, 0x1138e}, {0x11390, 0x113b5}, {0x113b7, 0x113b7},
+    {0x113d1, 0x113d1}, {0x113d3, 0x113d3}, {0x11bc0, 0x11be0}, {0x13460, 0x143fa},
+    {0x16100, 0x1611d}, {0x16d40, 0x16d6c}, {0x18cff, 0x18cff}, {0x1e5d0, 0x1e5ed},
+    {0x1e5f0, 0x1e5f0}, {0x2ebf0, 0x2ee5d},
+};
+static const struct character_range numbers_after_15[] = {
+    {0x10d40, 0x10d49}, {0x116d0, 0x116e3}, {0x11bf0, 0x11bf9}, {0x16130, 0x16139},
+    {0x16d70, 0x16d79}, {0x1ccf0, 0x1ccf9}, {0x1e5f1, 0x1e5fa},
+};
+
 static bool is_in(int32_t c, const struct character_range *ranges, size_t count) {
     for (size_t i = 0; i < count && c >= ranges[i].first; i++)
         if (c <= ranges[i].last)
@@ -57,8 +71,17 @@ static bool is_in(int32_t c, const struct character_range *ranges, size_t count)
     return false;
 }
 
+static utf8proc_category_t category_of(int32_t c) {
+    utf8proc_category_t category = utf8proc_category(c);
+    if (category != UTF8PROC_CATEGORY_CN)
+        return category;
+    if (is_in(c, letters_after_15, COUNT_OF(letters_after_15)))
+        return UTF8PROC_CATEGORY_LO;
+    return is_in(c, numbers_after_15, COUNT_OF(numbers_after_15)) ? UTF8PROC_CATEGORY_ND : category;
+}
+
 static bool has_category(int32_t c, uint32_t categories) {
-    return categories >> utf8proc_category(c) & 1;
+    return categories >> category_of(c) & 1;
 }
 
 static bool had_category(int32_t c, uint32_t categories) {

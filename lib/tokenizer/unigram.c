@@ -1,5 +1,6 @@
 /* Unigram, the model of SentencePiece and XLM-R. Each token has a log probability, and the Viterbi
  * algorithm finds the split of a word with the greatest sum. Any thread. */
+#include <float.h>
 #include <math.h>
 #include <stdlib.h>
 
@@ -37,6 +38,24 @@ static const struct key keys[] = {
     {0},
 };
 
+/* `tokenizers` reads a number by rounding its digits to a double and dividing by a power of ten,
+ * which can be off in the last bit. That bit decides between splits such as "a aa" and "aa a". So
+ * this finds the digits again, as the fewest that give the score, and reads them in that way. */
+static double reread_score(double score) {
+    if (fabs(score) < 0x1p-10 || fabs(score) >= 0x1p52)
+        return score;
+    int exponent;
+    __uint128_t scaled = (uint64_t)ldexp(frexp(fabs(score), &exponent), DBL_MANT_DIG);
+    const int shift = DBL_MANT_DIG - exponent;
+    const __uint128_t half = (__uint128_t)1 << (shift - 1);
+    for (__uint128_t power = 1;; power *= 10, scaled *= 10) {
+        __uint128_t digits = (scaled + half - 1 + (scaled >> shift & 1)) >> shift; /* to even */
+        __uint128_t back = digits << shift;
+        if (2 * (back > scaled ? back - scaled : scaled - back) < power)
+            return copysign((double)digits / (double)power, score);
+    }
+}
+
 static bool read_unigram(struct subword_model *model, json_t *part, struct error *error) {
     struct unigram_options options = {0};
     if (!part_read_options(part, "model", keys, &options, error) ||
@@ -53,8 +72,8 @@ static bool read_unigram(struct subword_model *model, json_t *part, struct error
 
     double lowest = INFINITY;
     for (size_t id = 0; id < count; id++) {
-        unigram->scores[id] =
-            json_number_value(json_array_get(json_array_get(options.vocab, id), 1));
+        const json_t *score = json_array_get(json_array_get(options.vocab, id), 1);
+        unigram->scores[id] = reread_score(json_number_value(score));
         lowest = fmin(lowest, unigram->scores[id]);
     }
     unigram->unknown = (int32_t)options.unk_id;

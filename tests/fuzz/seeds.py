@@ -1,6 +1,7 @@
 """Writes a corpus of seeds for each fuzz target into a folder, with a dictionary of the words in
 the sources, and the tree of files that fuzz_path looks into."""
 
+import base64
 import gzip
 import io
 import json
@@ -172,7 +173,66 @@ def other_images(picture, exif):
     return files
 
 
+def tokenizer():
+    def part(kind, **options):
+        return {"type": kind, **options}
+
+    # One replacement, of "\x01" by "b".
+    table = struct.pack("<5I", 16, 3 << 10, 0, 3 << 10 | 0x101, 1 << 31) + b"b\0"
+    tokens = ["?", "a", "b", "ab", "##b", "▁", "Ġ", "Ã", "<0xC3>", "<0x89>"]
+    vocab = {token: i for i, token in enumerate(tokens)}
+    models = [
+        part("WordPiece", vocab=vocab, unk_token="?", max_input_chars_per_word=9),
+        part("BPE", vocab=vocab, merges=["a b"], unk_token="?", byte_fallback=True, fuse_unk=True),
+        part("BPE", vocab=vocab, merges=[["a", "##b"]], continuing_subword_prefix="##"),
+        part("Unigram", vocab=[[each, -1.5] for each in tokens], unk_id=0, byte_fallback=True),
+    ]
+    normalizers = [
+        part("BertNormalizer", strip_accents=None),
+        part("Precompiled", precompiled_charsmap=base64.b64encode(table).decode()),
+        part("Replace", pattern={"Regex": r"(?i:\s{2,})|[^\w]*$|\b"}, content="ab"),
+        part("Sequence", normalizers=[part("NFKC"), part("Strip"), part("Prepend", prepend="▁")]),
+        part("StripAccents"),
+        None,
+    ]
+    metaspace = part("Metaspace", replacement="▁", prepend_scheme="always")
+    pre_tokenizers = [
+        part("BertPreTokenizer"),
+        part("Sequence", pretokenizers=[part("Digits"), part("ByteLevel")]),
+        part("Split", pattern={"Regex": r"\p{L}+|\s+(?!\S)"}, behavior="Contiguous", invert=True),
+        part("Split", pattern={"String": "b"}, behavior="MergedWithNext"),
+        part("Sequence", pretokenizers=[part("Whitespace"), metaspace]),
+        metaspace | {"prepend_scheme": "first"},
+    ]
+    single = [{"SpecialToken": {"id": "s", "type_id": 0}}, {"Sequence": {"id": "A", "type_id": 0}}]
+    pair = [*single, {"Sequence": {"id": "B", "type_id": 1}}]
+    post_processors = [
+        part("TemplateProcessing", single=single, pair=pair, special_tokens={"s": {"ids": [10]}}),
+        part("RobertaProcessing", cls=["a", 1], sep=["b", 2]),
+        part("Sequence", processors=[part("BertProcessing", cls=["a", 1], sep=["b", 2])]),
+    ]
+    decoders = [part("WordPiece", prefix="##"), part("ByteLevel"), metaspace, None]
+    added = [
+        {"id": 10, "content": "<s>", "special": True, "normalized": False, "rstrip": True},
+        {"id": 11, "content": " É", "normalized": True, "lstrip": True, "single_word": True},
+    ]
+    files = [
+        {
+            "added_tokens": added,
+            "normalizer": normalizers[i % 6],
+            "pre_tokenizer": pre_tokenizers[i % 6],
+            "model": models[i // 6],
+            "post_processor": post_processors[i % 3],
+            "decoder": decoders[i % 4],
+        }
+        for i in range(24)
+    ]
+    text = "abb's <s>  É a\u0301\u0323\x01 12, 中\ufdfa\r\n"
+    return [json.dumps(each, ensure_ascii=False) + "\0" + text for each in files]
+
+
 SEEDS = {
+    "tokenizer": tokenizer,
     "image": image,
     "predict": predict,
     "csv": csv,

@@ -100,12 +100,13 @@ static void print(json_t *value) {
 }
 
 int main(int argc, char **argv) {
-    if (argc < 2) {
+    bool lower_case = argc == 3 && strcmp(argv[2], "--lower-case") == 0;
+    if (argc != 2 + lower_case) {
         fputs("usage: tokenize TOKENIZER_JSON [--lower-case]\n", stderr);
         return 2;
     }
     struct error error;
-    struct tokenizer *tokenizer = load(argv[1], argc > 2, &error);
+    struct tokenizer *tokenizer = load(argv[1], lower_case, &error);
     if (!tokenizer) {
         print(json_error(&error));
         return 0;

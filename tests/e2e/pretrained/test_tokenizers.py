@@ -349,6 +349,15 @@ def test_options_agree(ask, name):
     assert_agrees(ask, VARIANTS[name](), 500)
 
 
+def test_the_last_bit_of_a_score_breaks_ties(ask):
+    rng = random.Random(0)
+    letters = [chr(0x4E00 + i) for i in range(200)]
+    vocab = [[c * size, rng.uniform(-9, -8)] for c in letters for size in (1, 2, 3)]
+    file = json.dumps({"model": {"type": "Unigram", "unk_id": 0, "vocab": vocab}})
+    texts = [rng.choice(letters) + c * size for c in letters for size in range(4, 12)]
+    assert_answers(ask, file, list(expected_splits(Tokenizer.from_str(file), texts)))
+
+
 def test_lower_case_comes_before_the_normalizer(ask):
     replace = norm.Replace("e", "E")
     reference = showing_words(normalizer=norm.Sequence([norm.Lowercase(), replace]))

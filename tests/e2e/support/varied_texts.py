@@ -7,7 +7,8 @@ The quick brown fox doesn't jump; it's over the lazy dog, and we've seen that th
 you'll say I'd lost my card (on 12/03/2021) for $1,234.56 or 100% of it... DON'T Tokenization
 unbelievable e-mail user@example.com snake_case camelCase C++ <b>x</b> a^2+b^2=c^2 #1 ##ing do not
 café naïve Ångström Straße ÉCOLE İstanbul ıi ǅ ΟΔΟΣ Σίσυφος Привет, мир! Tiếng Việt Łódź
-中文分词 日本語のテキスト、カタカナ。 ｶﾞｷﾞ 한국어 문장 مرحبا بالعالم ١٢٣ שָׁלוֹם हिन्दी भाषा ภาษาไทย தமிழ்
+中文分词 日本語のテキスト、カタカナ。 ｶﾞｷﾞ 한국어 가\u11a7
+مرحبا بالعالم ١٢٣ שָׁלוֹם हिन्दी भाषा ภาษาไทย தமிழ்
 ﬁne ﬃ ½ x² Ⅷ ① ™ ㍿ ﷺ ＡＢＣ１２ Ⓐ 𝐀𝐁 𠀀 𫠠 “quoted” — ¿qué? «oui» … € ¨ ´ ▁ ▁▁a Ġ
 """  # noqa: RUF001
 WORDS = PROSE.split()
