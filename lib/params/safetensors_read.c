@@ -26,14 +26,17 @@ enum {
 
 struct tensor_entry {
     struct tensor tensor;
-    uint64_t begin, end; /* from the start of the data */
-    const char *type;    /* as the header spells it */
+    const struct safetensors *file; /* that holds its values */
+    uint64_t begin, end;            /* from the start of the data */
+    const char *type;               /* as the header spells it */
     size_t rank;
     bool readable; /* or else the tensor has only its name, and is described as bytes */
 };
 
 struct safetensors {
-    int fd;
+    int fd; /* -1 if the source is the caller's */
+    struct byte_source source;
+    struct safetensors *base;
     char *name;
     uint64_t size_bytes;
     size_t data_offset;
@@ -42,6 +45,12 @@ struct safetensors {
     struct tensor_entry *entries; /* sorted by name */
     size_t count;
 };
+
+static bool read_at(const struct safetensors *file, void *out, size_t size, uint64_t offset,
+                    struct error *error) {
+    return file->fd >= 0 ? file_read_at(file->fd, file->name, out, size, offset, error)
+                         : file->source.read_at(file->source.context, out, size, offset, error);
+}
 
 static bool fail_corrupt(const struct safetensors *file, const char *why, struct error *error) {
     return fail(error, ERROR_CORRUPT, "%s is not a valid safetensors file: %s", file->name, why);
@@ -63,14 +72,13 @@ static bool check_reaches(const struct safetensors *file, uint64_t size_bytes,
 
 /* Finds where the data starts. What cannot be a header is corrupt, however short the file is. */
 static bool read_length(struct safetensors *file, struct error *error) {
-    struct stat status;
-    if (fstat(file->fd, &status) != 0)
+    struct stat status = {.st_size = (off_t)file->source.size_bytes};
+    if (file->fd >= 0 && fstat(file->fd, &status) != 0)
         return fail_errno(error, errno, "cannot read %s", file->name);
     file->size_bytes = (uint64_t)status.st_size;
 
     unsigned char start[LENGTH_BYTES + 1] = {[LENGTH_BYTES] = '{'};
-    if (!file_read_at(file->fd, file->name, start, size_min(sizeof start, file->size_bytes), 0,
-                      error))
+    if (!read_at(file, start, size_min(sizeof start, file->size_bytes), 0, error))
         return false;
     uint64_t length;
     memcpy(&length, start, sizeof length);
@@ -87,7 +95,7 @@ static bool read_length(struct safetensors *file, struct error *error) {
 
 static bool read_whole_header(struct safetensors *file, struct error *error) {
     if (!arena_init(&file->head, file->data_offset, file->name, error) ||
-        !file_read_at(file->fd, file->name, file->head.base, file->data_offset, 0, error))
+        !read_at(file, file->head.base, file->data_offset, 0, error))
         return false;
     json_error_t syntax;
     file->header = json_loadb((const char *)file->head.base + LENGTH_BYTES,
@@ -139,9 +147,13 @@ static bool read_entry(const struct safetensors *file, const char *name, const j
     struct tensor tensor = {.name = name, .shape.rank = json_array_size(dims)};
     while (tensor.dtype < DTYPE_COUNT && strcmp(type, safetensors_dtypes[tensor.dtype]) != 0)
         tensor.dtype++;
-    *entry = (struct tensor_entry){
-        tensor, size_at(range, 0), size_at(range, 1),
-        type,   tensor.shape.rank, tensor.dtype < DTYPE_COUNT && tensor.shape.rank <= RANK_MAX};
+    *entry = (struct tensor_entry){tensor,
+                                   file,
+                                   size_at(range, 0),
+                                   size_at(range, 1),
+                                   type,
+                                   tensor.shape.rank,
+                                   tensor.dtype < DTYPE_COUNT && tensor.shape.rank <= RANK_MAX};
     if (entry->readable)
         for (size_t i = 0; i < entry->rank; i++)
             entry->tensor.shape.dims[i] = size_at(dims, i);
@@ -199,9 +211,10 @@ static bool check_coverage(struct safetensors *file, struct error *error) {
 }
 
 static struct safetensors *open_with(bool (*read_header)(struct safetensors *, struct error *),
-                                     int fd, const char *name, struct error *error) {
+                                     int fd, struct byte_source source, const char *name,
+                                     struct error *error) {
     struct safetensors *file = memory_new(1, sizeof *file);
-    *file = (struct safetensors){.fd = fd, .name = text_new("%s", name)};
+    *file = (struct safetensors){.fd = fd, .source = source, .name = text_new("%s", name)};
     if (!read_length(file, error) || !read_header(file, error) || !check_metadata(file, error) ||
         !read_entries(file, error) || !check_coverage(file, error)) {
         safetensors_close(file);
@@ -212,17 +225,24 @@ static struct safetensors *open_with(bool (*read_header)(struct safetensors *, s
 }
 
 struct safetensors *safetensors_open(int fd, const char *name, struct error *error) {
-    return open_with(read_whole_header, fd, name, error);
+    return open_with(read_whole_header, fd, (struct byte_source){0}, name, error);
+}
+
+struct safetensors *safetensors_open_source(const struct byte_source *source, const char *name,
+                                            struct error *error) {
+    return open_with(read_whole_header, -1, *source, name, error);
 }
 
 struct safetensors *safetensors_peek(int fd, const char *name, struct error *error) {
-    return open_with(read_brief_header, fd, name, error);
+    return open_with(read_brief_header, fd, (struct byte_source){0}, name, error);
 }
 
 void safetensors_close(struct safetensors *file) {
     if (!file)
         return;
-    close(file->fd);
+    if (file->fd >= 0)
+        close(file->fd);
+    safetensors_close(file->base);
     free(file->entries);
     json_decref(file->header);
     arena_done(&file->head);
@@ -267,6 +287,31 @@ const struct tensor *safetensors_find(const struct safetensors *file, const char
     return entry ? &entry->tensor : NULL;
 }
 
+uint64_t safetensors_position(const struct safetensors *file, const struct tensor *tensor) {
+    const struct tensor_entry *entry = find_entry(file, tensor->name);
+    return entry->file->data_offset + entry->begin;
+}
+
+void safetensors_attach(struct safetensors *file, struct safetensors *base,
+                        bool (*is_wanted)(void *context, const char *name), void *context) {
+    assert(!file->base);
+    file->base = base;
+    size_t count = file->count;
+    for (size_t i = 0; i < base->count; i++) {
+        const char *name = base->entries[i].tensor.name;
+        if (find_entry(file, name) || !is_wanted(context, name))
+            continue;
+        file->entries = memory_grow(file->entries, count, sizeof *file->entries);
+        file->entries[count++] = base->entries[i];
+    }
+    file->count = count;
+    sort_entries(file, compare_names);
+}
+
+const struct safetensors *safetensors_base(const struct safetensors *file) {
+    return file->base;
+}
+
 /* Hashes the file as its writer did, with zeros for the digits at `digits_offset`. */
 static bool hash_file(const struct safetensors *file, size_t digits_offset, uint64_t *hash,
                       struct error *error) {
@@ -284,7 +329,7 @@ static bool hash_file(const struct safetensors *file, size_t digits_offset, uint
     for (uint64_t offset = file->data_offset; ok && offset < file->size_bytes;
          offset += BLOCK_BYTES) {
         size_t size = size_min(file->size_bytes - offset, BLOCK_BYTES);
-        ok = file_read_at(file->fd, file->name, block, size, offset, error);
+        ok = read_at(file, block, size, offset, error);
         XXH3_64bits_update(state, block, size);
     }
     *hash = XXH3_64bits_digest(state);
@@ -333,8 +378,8 @@ bool safetensors_read(const struct safetensors *file, const struct tensor *tenso
                       struct error *error) {
     const struct tensor_entry *entry = find_entry(file, tensor->name);
     return safetensors_check_readable(file, tensor, error) &&
-           file_read_at(file->fd, file->name, out, entry->end - entry->begin,
-                        file->data_offset + entry->begin, error);
+           read_at(entry->file, out, entry->end - entry->begin, safetensors_position(file, tensor),
+                   error);
 }
 
 bool safetensors_read_floats(const struct safetensors *file, const struct tensor *tensor,
@@ -350,7 +395,7 @@ bool safetensors_read_floats(const struct safetensors *file, const struct tensor
     bool ok = true;
     for (uint64_t offset = entry->begin; ok && offset < entry->end; offset += BLOCK_BYTES) {
         size_t size = size_min(entry->end - offset, BLOCK_BYTES);
-        ok = file_read_at(file->fd, file->name, block, size, file->data_offset + offset, error);
+        ok = read_at(entry->file, block, size, entry->file->data_offset + offset, error);
         if (ok)
             dtype_to_float(out, block, dtype, size / dtype_size(dtype));
         out += size / dtype_size(dtype);
