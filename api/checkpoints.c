@@ -11,6 +11,7 @@
 #include "api/routes.h"
 #include "base/json.h"
 #include "base/text.h"
+#include "checkpoint/base.h"
 #include "checkpoint/model_dir.h"
 
 #define BEST_FILE EXPORTS_FOLDER "/best.safetensors"
@@ -245,9 +246,11 @@ bool requested_checkpoint_open(struct requested_checkpoint *checkpoint, struct r
     struct loan loan = {request->api->daemon->serving, "reading the checkpoint"};
     serving_start_loan(&loan);
     checkpoint->opened = checkpoint_from_file(checkpoint->fd, checkpoint->path, error);
+    const bool ok =
+        checkpoint->opened && base_attach(checkpoint->opened->file, &file_opener, error);
     free(checkpoint->path);
     checkpoint->path = NULL;
-    if (!serving_end_loan(&loan, error) || !checkpoint->opened)
+    if (!serving_end_loan(&loan, error) || !ok)
         return false;
     return request_borrow(request, meter_counted_bytes(loan.meter.used_bytes), loan.what, error);
 }

@@ -136,7 +136,21 @@ static bool sync_parent(const char *path, struct error *error) {
     return ok;
 }
 
-static bool replace(const char *path, mode_t mode, const struct chunk *chunks, size_t count,
+struct chunk_list {
+    const struct chunk *chunks;
+    size_t count;
+};
+
+static bool write_chunks(void *context, int fd, const char *name, struct error *error) {
+    const struct chunk_list *list = context;
+    for (size_t i = 0; i < list->count; i++)
+        if (!file_write_all(fd, name, list->chunks[i].data, list->chunks[i].size, error))
+            return false;
+    return true;
+}
+
+static bool replace(const char *path, mode_t mode,
+                    bool (*write)(void *, int, const char *, struct error *), void *context,
                     bool durably, struct error *error) {
     /* A thread publishes one file at a time, so a file with its id is a dead process's. */
     struct path temporary =
@@ -146,9 +160,7 @@ static bool replace(const char *path, mode_t mode, const struct chunk *chunks, s
     if (fd < 0)
         return fail_errno(error, errno, "cannot write %s", path);
 
-    bool ok = true;
-    for (size_t i = 0; ok && i < count; i++)
-        ok = file_write_all(fd, path, chunks[i].data, chunks[i].size, error);
+    bool ok = write(context, fd, path, error);
     /* A failed fsync is never retried: Linux may have dropped the pages and would then succeed. */
     if (ok && durably && fsync(fd) != 0)
         ok = fail_errno(error, errno, "cannot write %s", path);
@@ -163,11 +175,17 @@ static bool replace(const char *path, mode_t mode, const struct chunk *chunks, s
 
 bool file_publish(const char *path, mode_t mode, const struct chunk *chunks, size_t count,
                   struct error *error) {
-    return replace(path, mode, chunks, count, true, error) && sync_parent(path, error);
+    return file_publish_with(path, mode, write_chunks, &(struct chunk_list){chunks, count}, error);
+}
+
+bool file_publish_with(const char *path, mode_t mode,
+                       bool (*write)(void *context, int fd, const char *name, struct error *error),
+                       void *context, struct error *error) {
+    return replace(path, mode, write, context, true, error) && sync_parent(path, error);
 }
 
 bool file_replace(const char *path, struct chunk chunk, struct error *error) {
-    return replace(path, 0666, &chunk, 1, false, error);
+    return replace(path, 0666, write_chunks, &(struct chunk_list){&chunk, 1}, false, error);
 }
 
 bool file_exists(const char *path) {

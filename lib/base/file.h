@@ -49,7 +49,12 @@ struct chunk {
 bool file_publish(const char *path, mode_t mode, const struct chunk *chunks, size_t count,
                   struct error *error);
 
-/* The same without fsync, for a file that may be lost: after a power cut it can be empty. */
+/* The same for contents that `write` gives to `fd`. */
+bool file_publish_with(const char *path, mode_t mode,
+                       bool (*write)(void *context, int fd, const char *name, struct error *error),
+                       void *context, struct error *error);
+
+/* As file_publish without fsync, for a file that may be lost: after a power cut it can be empty. */
 bool file_replace(const char *path, struct chunk chunk, struct error *error);
 
 bool file_exists(const char *path);

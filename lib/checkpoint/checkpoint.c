@@ -10,6 +10,7 @@
 #include "base/memory.h"
 #include "base/meter.h"
 #include "base/text.h"
+#include "checkpoint/base.h"
 #include "spec/patch.h"
 
 /* Metadata values are strings, so anything else is stored as JSON text. Takes `value`. */
@@ -39,12 +40,25 @@ static const char *get_text(const struct safetensors *file, const char *key) {
 json_t *checkpoint_describe_model(const json_t *spec, uint64_t step, size_t stage,
                                   const struct dataset *trained_on) {
     json_t *metadata = json_object();
-    put(metadata, "traind_format", json_integer(CHECKPOINT_VERSION));
+    const struct preprocessor *preprocessor = dataset_preprocessor(trained_on);
+    put(metadata, "traind_format", json_integer(preprocessor->assets ? CHECKPOINT_VERSION : 1));
     put(metadata, "step", json_size(step));
     put(metadata, "stage", json_size(stage));
     put(metadata, "spec", json_deep_copy(spec));
-    put(metadata, "preprocessing", preprocessor_store(dataset_preprocessor(trained_on)));
+    put(metadata, "preprocessing", preprocessor_store(preprocessor));
     return metadata;
+}
+
+bool checkpoint_write(const char *path, const struct tensor_list *tensors,
+                      const struct assets *assets, const json_t *metadata, uint64_t *size_bytes,
+                      struct error *error) {
+    struct tensor_list all = {0};
+    tensor_list_extend(&all, tensors);
+    if (assets && !json_object_get(metadata, BASE_KEY))
+        tensor_list_extend(&all, &assets->tensors);
+    const bool ok = safetensors_write(path, all.items, all.count, metadata, size_bytes, error);
+    tensor_list_done(&all);
+    return ok;
 }
 
 struct build_name checkpoint_build(const struct engine *engine) {
@@ -92,7 +106,12 @@ static bool read_metadata(struct checkpoint *checkpoint, bool has_spec, struct e
 
 struct checkpoint *checkpoint_open(const char *path, struct error *error) {
     int fd;
-    return file_open(path, &fd, error) ? checkpoint_from_file(fd, path, error) : NULL;
+    struct checkpoint *checkpoint =
+        file_open(path, &fd, error) ? checkpoint_from_file(fd, path, error) : NULL;
+    if (!checkpoint || base_attach(checkpoint->file, &file_opener, error))
+        return checkpoint;
+    checkpoint_close(checkpoint);
+    return NULL;
 }
 
 struct checkpoint *checkpoint_from_file(int fd, const char *name, struct error *error) {

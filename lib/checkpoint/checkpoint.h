@@ -6,7 +6,8 @@
 #include "engine/engine.h"
 
 enum {
-    CHECKPOINT_VERSION = 1
+    /* Version 2 adds assets and bases. A file without them is written as version 1. */
+    CHECKPOINT_VERSION = 2
 };
 
 /* The metadata of an export, which is the same whenever the same weights are exported. */
@@ -16,6 +17,11 @@ json_t *checkpoint_describe_model(const json_t *spec, uint64_t step, size_t stag
 /* What a checkpoint has besides. */
 json_t *checkpoint_describe_run(const struct engine *engine, const char *owner, bool permanent,
                                 const json_t *progress, const json_t *fingerprints);
+
+/* Publishes the tensors, and the assets, which may be NULL, unless the metadata names a base. */
+bool checkpoint_write(const char *path, const struct tensor_list *tensors,
+                      const struct assets *assets, const json_t *metadata, uint64_t *size_bytes,
+                      struct error *error);
 
 struct build_name {
     char text[96];
@@ -37,9 +43,9 @@ struct checkpoint {
     bool permanent;
 };
 
-/* Reads the header; safetensors_verify checks the rest. */
+/* Reads the header, and that of any base; safetensors_verify checks the rest. */
 struct checkpoint *checkpoint_open(const char *path, struct error *error);
-/* The same for a file that is open. Takes `fd`, also on failure. */
+/* The same for a file that is open, without its base; see base.h. Takes `fd`, also on failure. */
 struct checkpoint *checkpoint_from_file(int fd, const char *name, struct error *error);
 /* As checkpoint_open, in little memory, for a file that is only listed: it has no JSON members, and
  * its preprocessing and tensors must not be read. */

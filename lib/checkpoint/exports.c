@@ -3,6 +3,8 @@
 
 #include <string.h>
 
+#include "checkpoint/base.h"
+#include "checkpoint/checkpoint.h"
 #include "checkpoint/model_dir.h"
 #include "params/weights.h"
 
@@ -24,9 +26,8 @@ static struct path export_path(const char *model_dir, const char *name, uint64_t
 
 static bool write_weights(const struct export_source *source, const struct tensor_list *weights,
                           const char *name, uint64_t step, struct error *error) {
-    uint64_t size_bytes;
-    return safetensors_write(export_path(source->model_dir, name, step).text, weights->items,
-                             weights->count, source->metadata, &size_bytes, error);
+    return checkpoint_write(export_path(source->model_dir, name, step).text, weights,
+                            source->assets, source->metadata, NULL, error);
 }
 
 bool export_model(const struct export_source *source, const char *name, struct error *error) {
@@ -55,8 +56,14 @@ bool export_parts(const struct export_source *source, const struct trainer_spec 
         leaf.name += strlen(WEIGHTS_PREFIX);
         ok = tree_put(weights, &leaf, TREE_RECORD, error);
     }
+    /* A part has only the weights that it names, so it has no base. */
+    json_t *metadata = json_copy((json_t *)source->metadata);
+    json_object_del(metadata, BASE_KEY);
+    const struct export_source alone = {source->model_dir, source->weights, metadata,
+                                        source->assets};
     for (size_t i = 0; ok && i < trainer->export_count; i++)
-        ok = export_part(source, weights, &trainer->exports[i], step, error);
+        ok = export_part(&alone, weights, &trainer->exports[i], step, error);
+    json_decref(metadata);
     tree_free(weights);
     return ok;
 }

@@ -2,6 +2,7 @@
  */
 #pragma once
 
+#include "data/assets.h"
 #include "engine/engine.h"
 #include "spec/trainer_spec.h"
 
@@ -13,6 +14,7 @@ struct export_source {
     const char *model_dir;
     struct tensor_list weights; /* borrowed */
     const json_t *metadata;
+    const struct assets *assets; /* or NULL */
 };
 
 /* exports/`name`.safetensors, with all the weights. */

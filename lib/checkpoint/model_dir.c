@@ -11,6 +11,7 @@
 #include "base/json.h"
 #include "base/memory.h"
 #include "base/text.h"
+#include "checkpoint/base.h"
 #include "checkpoint/checkpoint.h"
 
 #define STEP_FILE "%sstep-%09" PRIu64 ".safetensors"
@@ -203,7 +204,7 @@ bool model_dir_clear(const char *model_dir, struct error *error) {
     /* The marker goes first: what is left after a crash must not look complete. */
     static const char *const names[] = {MARKER_FILE,    CHECKPOINTS_FOLDER, BACKUP_FOLDER,
                                         EXPORTS_FOLDER, DAMAGED_FOLDER,     LOGS_FOLDER,
-                                        SPEC_FILE};
+                                        BASE_FOLDER,    SPEC_FILE};
     for (size_t i = 0; i < COUNT_OF(names); i++)
         if (!file_remove(inside(model_dir, names[i]).text, error))
             return false;

@@ -13,6 +13,7 @@
 #include "base/clock.h"
 #include "base/memory.h"
 #include "base/text.h"
+#include "checkpoint/base.h"
 #include "checkpoint/checkpoint.h"
 #include "checkpoint/model_dir.h"
 #include "spec/job_spec.h"
@@ -120,6 +121,12 @@ static void visit_damaged(void *context, const char *name) {
         remove_if_written_by_run(context, listed(context, name));
 }
 
+static void visit_base(void *context, const char *name) {
+    if (text_ends_with(name, ".safetensors") &&
+        strspn(name, "0123456789abcdef") == sizeof(struct checksum) - 1)
+        remove_path(context, listed(context, name));
+}
+
 static void visit_summary(void *context, const char *name) {
     if (text_after(name, "events.out.tfevents."))
         remove_if_written_by_run(context, listed(context, name));
@@ -138,7 +145,7 @@ static void note_other_file(void *found, const char *name) {
 
 static void remove_empty_folders(const struct sweep *sweep) {
     static const char *const folders[] = {CHECKPOINTS_FOLDER, BACKUP_FOLDER, EXPORTS_FOLDER,
-                                          DAMAGED_FOLDER, LOGS_FOLDER};
+                                          DAMAGED_FOLDER,     LOGS_FOLDER,   BASE_FOLDER};
     for (size_t i = 0; i < COUNT_OF(folders); i++)
         (void)rmdir(inside(sweep, folders[i]).text);
     bool found = false;
@@ -164,9 +171,11 @@ static void purge_training(struct sweep *sweep, enum if_exists if_exists) {
     visit_folder(sweep, inside(sweep, LOGS_FOLDER), visit_split);
     remove_if_written_by_run(sweep, inside(sweep, SUMMARY_FILE));
     remove_if_written_by_run(sweep, inside(sweep, PROFILE_FILE));
+    if (sweep->other_saves.count)
+        return;
+    visit_folder(sweep, inside(sweep, BASE_FOLDER), visit_base);
     /* This is what makes a folder a model directory, which it stays while it has saves. */
-    if (!sweep->other_saves.count)
-        remove_if_written_by_run(sweep, inside(sweep, SPEC_FILE));
+    remove_if_written_by_run(sweep, inside(sweep, SPEC_FILE));
 }
 
 bool purge_run(const struct purge *purge, struct error *error) {

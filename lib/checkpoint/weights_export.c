@@ -12,14 +12,14 @@
 static const char *const kept_keys[] = {"traind_format", "step",          "stage",
                                         "spec",          "preprocessing", LINEAGE_KEY};
 
-static bool is_weight(const struct tensor *tensor) {
-    return text_after(tensor->name, WEIGHTS_PREFIX) != NULL;
+static bool is_kept(const struct tensor *tensor) {
+    return text_after(tensor->name, WEIGHTS_PREFIX) || text_after(tensor->name, ASSETS_PREFIX);
 }
 
 size_t weights_export_bytes(const struct checkpoint *checkpoint) {
     size_t bytes = CACHE_LINE;
     for (size_t i = 0; i < safetensors_count(checkpoint->file); i++)
-        if (is_weight(safetensors_at(checkpoint->file, i)))
+        if (is_kept(safetensors_at(checkpoint->file, i)))
             arena_reserve(&bytes, tensor_size_bytes(safetensors_at(checkpoint->file, i)));
     return bytes;
 }
@@ -47,7 +47,7 @@ bool weights_export(const struct checkpoint *checkpoint, const char *path, struc
     bool ok = true;
     for (size_t i = 0; ok && i < safetensors_count(file); i++) {
         const struct tensor *stored = safetensors_at(file, i);
-        if (!is_weight(stored))
+        if (!is_kept(stored))
             continue;
         weights[count] = *stored;
         weights[count].data = arena.base + arena_reserve(&used, tensor_size_bytes(stored));

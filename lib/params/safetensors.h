@@ -20,6 +20,23 @@ struct tensor {
 bool safetensors_write(const char *path, const struct tensor *tensors, size_t count,
                        const json_t *metadata, uint64_t *size_bytes, struct error *error);
 
+struct checksum {
+    char digits[17];
+};
+
+/* Gives a range of a tensor's values, where its `data` is not their address. */
+struct tensor_reader {
+    bool (*read)(void *context, const struct tensor *tensor, size_t offset_bytes, size_t size_bytes,
+                 void *out, struct error *error);
+    void *context;
+};
+
+/* Publishes the tensors as `folder`/<checksum>.safetensors, unless `*checksum` is theirs already,
+ * and leaves their checksum there. */
+bool safetensors_write_by_checksum(const char *folder, const struct tensor *tensors, size_t count,
+                                   const struct tensor_reader *reader, struct checksum *checksum,
+                                   struct error *error);
+
 struct safetensors;
 
 /* Reads and checks the header of a file from any writer. Takes `fd`, also on failure; `name` is for
@@ -41,10 +58,9 @@ struct byte_source {
 struct safetensors *safetensors_open_source(const struct byte_source *source, const char *name,
                                             struct error *error);
 
-/* Takes `base`, and from now on lists those of its tensors that are wanted, and that the file
- * lacks, as the file's own. */
-void safetensors_attach(struct safetensors *file, struct safetensors *base,
-                        bool (*is_wanted)(void *context, const char *name), void *context);
+/* Takes `base`, and from now on lists those of its tensors that the file lacks as the file's own.
+ */
+void safetensors_attach(struct safetensors *file, struct safetensors *base);
 const struct safetensors *safetensors_base(const struct safetensors *file); /* or NULL */
 
 /* What the header says. All of it is borrowed from `file`, and the tensors' `data` is NULL. */
@@ -52,13 +68,14 @@ const char *safetensors_name(const struct safetensors *file);
 uint64_t safetensors_size_bytes(const struct safetensors *file);
 int safetensors_fd(const struct safetensors *file);
 const char *safetensors_metadata(const struct safetensors *file, const char *key); /* or NULL */
+struct checksum safetensors_checksum(const struct safetensors *file);              /* or empty */
 size_t safetensors_count(const struct safetensors *file);
 const struct tensor *safetensors_at(const struct safetensors *file, size_t index); /* by name */
 const struct tensor *safetensors_find(const struct safetensors *file, const char *name);
 /* Where a tensor's values start, for reading several in the order in which they lie. */
 uint64_t safetensors_position(const struct safetensors *file, const struct tensor *tensor);
 
-/* Reads the whole file against its checksum. One without a checksum passes. */
+/* Reads the whole file, and any base, against its checksum. One without a checksum passes. */
 bool safetensors_verify(const struct safetensors *file, struct error *error);
 
 /* Fails with ERROR_UNSUPPORTED if the tensor has a type, such as an 8-bit float, or a rank that

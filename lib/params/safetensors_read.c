@@ -267,6 +267,14 @@ const char *safetensors_metadata(const struct safetensors *file, const char *key
     return json_string_value(json_object_get(metadata, key));
 }
 
+struct checksum safetensors_checksum(const struct safetensors *file) {
+    const char *stated = safetensors_metadata(file, SAFETENSORS_CHECKSUM);
+    const char *digits = stated ? text_after(stated, SAFETENSORS_CHECKSUM_PREFIX) : NULL;
+    struct checksum checksum;
+    text_format(checksum.digits, sizeof checksum.digits, "%s", digits ? digits : "");
+    return checksum;
+}
+
 size_t safetensors_count(const struct safetensors *file) {
     return file->count;
 }
@@ -292,14 +300,12 @@ uint64_t safetensors_position(const struct safetensors *file, const struct tenso
     return entry->file->data_offset + entry->begin;
 }
 
-void safetensors_attach(struct safetensors *file, struct safetensors *base,
-                        bool (*is_wanted)(void *context, const char *name), void *context) {
+void safetensors_attach(struct safetensors *file, struct safetensors *base) {
     assert(!file->base);
     file->base = base;
     size_t count = file->count;
     for (size_t i = 0; i < base->count; i++) {
-        const char *name = base->entries[i].tensor.name;
-        if (find_entry(file, name) || !is_wanted(context, name))
+        if (find_entry(file, base->entries[i].tensor.name))
             continue;
         file->entries = memory_grow(file->entries, count, sizeof *file->entries);
         file->entries[count++] = base->entries[i];
@@ -338,7 +344,7 @@ static bool hash_file(const struct safetensors *file, size_t digits_offset, uint
     return ok;
 }
 
-bool safetensors_verify(const struct safetensors *file, struct error *error) {
+static bool verify(const struct safetensors *file, struct error *error) {
     assert(file->head.base);
     /* Another tool may use the same key for a checksum of its own. */
     const char *checksum = safetensors_metadata(file, SAFETENSORS_CHECKSUM);
@@ -359,6 +365,10 @@ bool safetensors_verify(const struct safetensors *file, struct error *error) {
         return true;
     error_set(error, ERROR_CORRUPT, "%s is damaged: it does not match its checksum", file->name);
     return fail_hint(error, "if it was edited on purpose, leave \"checksum\" out of its metadata");
+}
+
+bool safetensors_verify(const struct safetensors *file, struct error *error) {
+    return verify(file, error) && (!file->base || verify(file->base, error));
 }
 
 bool safetensors_check_readable(const struct safetensors *file, const struct tensor *tensor,

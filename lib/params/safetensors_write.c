@@ -1,4 +1,4 @@
-/* Writing safetensors files, straight from the tensors' own memory. Any thread that may block. */
+/* Writing safetensors files, without a copy of their tensors. Any thread that may block. */
 #include "params/safetensors.h"
 
 #include <assert.h>
@@ -17,15 +17,24 @@
 #define BLANK_CHECKSUM SAFETENSORS_CHECKSUM_PREFIX SAFETENSORS_BLANK_DIGITS
 
 enum {
-    ALIGNMENT = 8
+    ALIGNMENT = 8,
+    BLOCK_BYTES = 256 << 10,
 };
 
-/* The file's first chunks; one for each tensor follows. */
-enum {
-    CHUNK_LENGTH,
-    CHUNK_HEADER,
-    CHUNK_PADDING,
-    CHUNK_TENSORS,
+/* A file that is about to be written. */
+struct contents {
+    char *header;
+    const struct tensor **tensors; /* in the order of their values */
+    size_t count;
+    const struct tensor_reader *reader; /* NULL if their `data` is their values */
+    uint64_t data_bytes;
+};
+
+/* Where its bytes go: into a hash, or else into a file. */
+struct byte_sink {
+    XXH3_state_t *hash;
+    int fd;
+    const char *name;
 };
 
 /* The checksum is written first, so that a search for it cannot find other text instead. */
@@ -41,10 +50,10 @@ static json_t *describe_metadata(const json_t *metadata) {
     return copy;
 }
 
-/* Returns the header's text and fills a chunk for each tensor. The widest types come first, which
- * aligns every tensor without the gaps that the format forbids. */
-static char *lay_out(const struct tensor *tensors, size_t count, const json_t *metadata,
-                     struct chunk *chunks) {
+/* The widest types come first, which aligns every tensor without the gaps that the format forbids.
+ */
+static struct contents lay_out(const struct tensor *tensors, size_t count, const json_t *metadata) {
+    struct contents contents = {.tensors = memory_new(count + 1, sizeof(const struct tensor *))};
     json_t *header = json_object();
     json_object_set_new(header, SAFETENSORS_METADATA, describe_metadata(metadata));
     size_t offset = 0;
@@ -59,52 +68,113 @@ static char *lay_out(const struct tensor *tensors, size_t count, const json_t *m
                                           safetensors_dtypes[tensor->dtype], "shape",
                                           json_shape(&tensor->shape), "data_offsets",
                                           json_size(offset), json_size(offset + size)));
-            *chunks++ = (struct chunk){tensor->data, size};
+            contents.tensors[contents.count++] = tensor;
             offset += size;
         }
     }
     assert(json_object_size(header) == count + 1); /* names are distinct, and UTF-8 */
-    char *text = json_print(header, false);
+    contents.header = json_print(header, false);
+    contents.data_bytes = offset;
     json_decref(header);
-    return text;
+    return contents;
 }
 
-static void fill_in_checksum(char *header, const struct chunk *chunks, size_t count) {
+static void contents_done(struct contents *contents) {
+    free(contents->header);
+    free((void *)contents->tensors);
+}
+
+static size_t padded_length(const struct contents *contents) {
+    return size_round_up(strlen(contents->header), ALIGNMENT);
+}
+
+static bool put(const struct byte_sink *sink, const void *bytes, size_t size, struct error *error) {
+    if (!sink->hash)
+        return file_write_all(sink->fd, sink->name, bytes, size, error);
+    XXH3_64bits_update(sink->hash, bytes, size);
+    return true;
+}
+
+static bool put_tensor(const struct byte_sink *sink, const struct tensor *tensor,
+                       const struct tensor_reader *reader, struct error *error) {
+    const size_t total = shape_size(&tensor->shape) * dtype_size(tensor->dtype);
+    if (!reader)
+        return put(sink, tensor->data, total, error);
+    void *block = memory_new(BLOCK_BYTES, 1);
+    bool ok = true;
+    for (size_t offset = 0; ok && offset < total; offset += BLOCK_BYTES) {
+        const size_t size = size_min(total - offset, BLOCK_BYTES);
+        ok = reader->read(reader->context, tensor, offset, size, block, error) &&
+             put(sink, block, size, error);
+    }
+    free(block);
+    return ok;
+}
+
+static bool put_contents(const struct byte_sink *sink, const struct contents *contents,
+                         struct error *error) {
+    const size_t length = strlen(contents->header), padded = padded_length(contents);
+    const uint64_t stored_length = htole64(padded);
+    bool ok = put(sink, &stored_length, sizeof stored_length, error) &&
+              put(sink, contents->header, length, error) &&
+              put(sink, "       ", padded - length, error);
+    for (size_t i = 0; ok && i < contents->count; i++)
+        ok = put_tensor(sink, contents->tensors[i], contents->reader, error);
+    return ok;
+}
+
+static bool fill_in_checksum(struct contents *contents, struct checksum *checksum,
+                             struct error *error) {
     XXH3_state_t *state = XXH3_createState();
     if (!state)
         abort();
     XXH3_64bits_reset(state);
-    for (size_t i = 0; i < count; i++)
-        XXH3_64bits_update(state, chunks[i].data, chunks[i].size);
-    char digits[SAFETENSORS_CHECKSUM_DIGITS + 1];
-    text_format(digits, sizeof digits, "%016" PRIx64, XXH3_64bits_digest(state));
+    const bool ok = put_contents(&(struct byte_sink){.hash = state}, contents, error);
+    text_format(checksum->digits, sizeof checksum->digits, "%016" PRIx64,
+                XXH3_64bits_digest(state));
     XXH3_freeState(state);
-    memcpy(strstr(header, BLANK_CHECKSUM) + strlen(SAFETENSORS_CHECKSUM_PREFIX), digits,
-           SAFETENSORS_CHECKSUM_DIGITS);
+    memcpy(strstr(contents->header, BLANK_CHECKSUM) + strlen(SAFETENSORS_CHECKSUM_PREFIX),
+           checksum->digits, SAFETENSORS_CHECKSUM_DIGITS);
+    return ok;
+}
+
+static bool write_contents(void *contents, int fd, const char *name, struct error *error) {
+    return put_contents(&(struct byte_sink){.fd = fd, .name = name}, contents, error);
+}
+
+static bool publish(const char *path, struct contents *contents, struct error *error) {
+    const size_t padded = padded_length(contents);
+    if (padded > SAFETENSORS_HEADER_MAX_BYTES)
+        return fail(error, ERROR_UNSUPPORTED,
+                    "%s would have a header of %zu bytes; the limit is %d", path, padded,
+                    SAFETENSORS_HEADER_MAX_BYTES);
+    return file_publish_with(path, 0666, write_contents, contents, error);
 }
 
 bool safetensors_write(const char *path, const struct tensor *tensors, size_t count,
                        const json_t *metadata, uint64_t *size_bytes, struct error *error) {
-    size_t chunk_count = CHUNK_TENSORS + count;
-    struct chunk *chunks = memory_new(chunk_count, sizeof *chunks);
-    char *header = lay_out(tensors, count, metadata, chunks + CHUNK_TENSORS);
-    size_t length = strlen(header), padded = size_round_up(length, ALIGNMENT);
-    uint64_t stored_length = htole64(padded);
-    chunks[CHUNK_LENGTH] = (struct chunk){&stored_length, sizeof stored_length};
-    chunks[CHUNK_HEADER] = (struct chunk){header, length};
-    chunks[CHUNK_PADDING] = (struct chunk){"       ", padded - length};
-    fill_in_checksum(header, chunks, chunk_count);
+    struct contents contents = lay_out(tensors, count, metadata);
+    struct checksum checksum;
+    const bool ok =
+        fill_in_checksum(&contents, &checksum, error) && publish(path, &contents, error);
+    if (ok && size_bytes)
+        *size_bytes = sizeof(uint64_t) + padded_length(&contents) + contents.data_bytes;
+    contents_done(&contents);
+    return ok;
+}
 
-    bool ok = padded <= SAFETENSORS_HEADER_MAX_BYTES ||
-              fail(error, ERROR_UNSUPPORTED, "%s would have a header of %zu bytes; the limit is %d",
-                   path, padded, SAFETENSORS_HEADER_MAX_BYTES);
-    ok = ok && file_publish(path, 0666, chunks, chunk_count, error);
-    if (ok && size_bytes) {
-        *size_bytes = 0;
-        for (size_t i = 0; i < chunk_count; i++)
-            *size_bytes += chunks[i].size;
-    }
-    free(header);
-    free(chunks);
+bool safetensors_write_by_checksum(const char *folder, const struct tensor *tensors, size_t count,
+                                   const struct tensor_reader *reader, struct checksum *checksum,
+                                   struct error *error) {
+    struct contents contents = lay_out(tensors, count, NULL);
+    contents.reader = reader;
+    struct checksum own;
+    const bool ok =
+        fill_in_checksum(&contents, &own, error) &&
+        (strcmp(own.digits, checksum->digits) == 0 ||
+         publish(path_format("%s/%s.safetensors", folder, own.digits).text, &contents, error));
+    if (ok)
+        *checksum = own;
+    contents_done(&contents);
     return ok;
 }

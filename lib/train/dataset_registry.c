@@ -40,6 +40,7 @@ const struct dataset *dataset_registry_open(struct dataset_registry *datasets,
         .may_refit = datasets->may_refit && datasets->count == 0,
         .stop = datasets->stop,
         .labels_max = datasets->count == 0 ? datasets->labels_max : 0,
+        .pretrained = datasets->pretrained,
     };
     struct dataset *dataset =
         dataset_open(from->source, datasets->opener, datasets->seed, &use, error);

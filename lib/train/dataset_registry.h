@@ -21,7 +21,8 @@ struct dataset_registry {
     /* The run's preprocessor, which each dataset that is opened has to suit. It is NULL until one
      * has been fitted or inherited. */
     struct preprocessor *preprocessor;
-    bool inherits_preprocessor; /* it came from another model */
+    bool inherits_preprocessor;                 /* it came from another model */
+    const struct pretrained_inputs *pretrained; /* or NULL */
     /* For the first dataset, as in struct dataset_use. */
     bool may_refit;
     size_t labels_max;

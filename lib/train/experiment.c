@@ -8,6 +8,7 @@
 #include "params/weights.h"
 #include "train/footprint.h"
 #include "train/snapshot.h"
+#include "train/stage_base.h"
 #include "train/warm_start.h"
 
 static bool plan_timeline(struct experiment *experiment, struct error *error) {
@@ -70,16 +71,32 @@ static bool plan_stages(struct experiment *experiment, struct collective *collec
         if (!check_planning_stop(experiment, error) ||
             !stage_plan(stage, &experiment->spans[i], experiment->threads, collective, error))
             return false;
-        if (stage->trains)
-            experiment->snapshot_bytes = size_max(experiment->snapshot_bytes,
-                                                  snapshot_size_bytes(stage->engine, &stage->loop));
+        if (!stage->trains)
+            continue;
+        if (!stage_base_choose(stage, error))
+            return false;
+        experiment->snapshot_bytes =
+            size_max(experiment->snapshot_bytes, snapshot_size_bytes(stage));
     }
     return true;
 }
 
+/* A run that goes on from a save has not opened the folder, and needs nothing of it. */
+static bool plan_import(struct experiment *experiment, struct error *error) {
+    const struct pretrained *pretrained = experiment->probe.pretrained;
+    if (!pretrained || !pretrained->folder.directory)
+        return true;
+    const struct stage *stage = experiment->stages;
+    experiment->import =
+        weight_import_new(pretrained, stage->engine, dataset_preprocessor(stage_dataset(stage)),
+                          experiment->datasets.warnings, error);
+    return experiment->import != NULL;
+}
+
 static bool plan(struct experiment *experiment, struct collective *collective,
                  struct error *error) {
-    if (!open_stages(experiment, error) || !plan_transfers(experiment, error))
+    if (!open_stages(experiment, error) || !plan_import(experiment, error) ||
+        !plan_transfers(experiment, error))
         return false;
     if (mode_trains(experiment->spec->job.mode) && !plan_training(experiment, error))
         return false;
@@ -166,6 +183,7 @@ struct experiment *experiment_new(const json_t *json, const struct run_setup *se
 void experiment_free(struct experiment *experiment) {
     if (!experiment)
         return;
+    weight_import_free(experiment->import);
     for (size_t i = 0; i < experiment->stage_count; i++)
         stage_done(&experiment->stages[i]);
     dataset_registry_done(&experiment->datasets);
@@ -223,7 +241,10 @@ bool experiment_plan_warm_start(struct experiment *experiment, struct error *err
 bool experiment_initialise(const struct experiment *experiment, struct team *team,
                            struct error *error) {
     struct engine *engine = experiment->stages->engine;
-    if (!engine->type->initialise(engine, (uint64_t)experiment->spec->seed, team, error))
+    if (experiment->probe.pretrained && !experiment->import)
+        return fail(error, ERROR_CONFLICT, "the checkpoint that the run was planned from is gone");
+    if (!engine->type->initialise(engine, (uint64_t)experiment->spec->seed, team, error) ||
+        (experiment->import && !weight_import_load(experiment->import, error)))
         return false;
     if (!experiment->spec->trainer.init_from.path)
         return true;
@@ -259,6 +280,8 @@ json_t *experiment_describe(const struct experiment *experiment) {
                   "memory_bytes", json_size(experiment_memory_bytes(experiment)));
     json_object_update_new(plan, describe_stage(&experiment->stages[experiment->stage_count - 1]));
     json_object_set_new(plan, "warnings", dataset_registry_warnings(&experiment->datasets));
+    if (experiment->import)
+        json_object_set_new(plan, "pretrained", weight_import_describe(experiment->import));
     if (json_object_size(json_array_get(experiment->transfers, 0)))
         json_object_set_new(plan, "init_from",
                             json_deep_copy(json_array_get(experiment->transfers, 0)));

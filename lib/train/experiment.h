@@ -3,6 +3,7 @@
  * preprocessor has been allocated, so a dry run ends here. */
 #pragma once
 
+#include "pretrained/import.h"
 #include "train/data_probe.h"
 #include "train/setup.h"
 #include "train/stage.h"
@@ -18,7 +19,8 @@ struct experiment {
     size_t threads;     /* the cap that scratch memory is planned for */
     size_t snapshot_bytes;
     struct run_need need;
-    json_t *transfers; /* by stage: which weights it takes over and which are fresh */
+    struct weight_import *import; /* NULL unless it starts from a pretrained folder */
+    json_t *transfers;            /* by stage: which weights it takes over and which are fresh */
 };
 
 /* Plans `json`, which need not be `setup`'s own spec. Borrows the opener. The preprocessor
@@ -42,7 +44,8 @@ size_t experiment_useful_threads(const struct experiment *experiment);
  * a run that resumes needs no such file. */
 bool experiment_plan_warm_start(struct experiment *experiment, struct error *error);
 
-/* Gives the first stage, which is started, its first weights: random, or from `init_from`. */
+/* Gives the first stage, which is started, its first weights: random, pretrained, or from
+ * `init_from`. */
 bool experiment_initialise(const struct experiment *experiment, struct team *team,
                            struct error *error);
 

@@ -93,8 +93,10 @@ struct run_need footprint_of(const struct experiment *experiment, const struct m
     ptrdiff_t kept = meter->used_bytes - (ptrdiff_t)opened_bytes(datasets);
     size_t peak = meter_counted_bytes(meter->peak_bytes), data = data_bytes(datasets);
     size_t arrays = size_add(size_add(models_bytes(experiment), experiment->snapshot_bytes), data);
-    size_t later = size_max(header_bytes(experiment), warm_start_bytes(experiment)) +
-                   (dataset_registry_memory_bytes(datasets) - data);
+    size_t imported = experiment->import ? weight_import_memory_bytes(experiment->import) : 0;
+    size_t later =
+        size_max(size_max(header_bytes(experiment), imported), warm_start_bytes(experiment)) +
+        (dataset_registry_memory_bytes(datasets) - data);
     size_t bytes = size_max(peak, size_add(arrays, meter_counted_bytes(kept + (ptrdiff_t)later)));
     return (struct run_need){.bytes = bytes, .measured_bytes = bytes - arrays};
 }

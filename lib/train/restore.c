@@ -8,6 +8,7 @@
 #include "base/json.h"
 #include "checkpoint/saves.h"
 #include "checkpoint/tensors.h"
+#include "checkpoint/weights_export.h"
 
 /* Only a checkpoint of that very step has the best weights. */
 static struct checkpoint *open_best(const char *model_dir, uint64_t step, size_t stage,
@@ -100,6 +101,21 @@ static void adapt_to_new_spec(const struct start *start, const struct stage *sta
                       rate);
 }
 
+/* The best weights pass through the engine, which then gets those of the save back. */
+static bool export_through_engine(const struct checkpoint *best, const struct checkpoint *save,
+                                  const struct experiment *experiment, struct saver *saver,
+                                  struct error *error) {
+    const struct stage *stage = &experiment->stages[save->stage];
+    json_t *metadata = checkpoint_describe_model(experiment->spec->json, best->step, save->stage,
+                                                 stage->train.dataset);
+    holdouts_describe(&experiment->datasets.holdouts, save->stage, metadata);
+    const bool ok = checkpoint_load_weights(best, stage->engine, error) &&
+                    saver_export_best(saver, stage, metadata, error) &&
+                    checkpoint_load_weights(save, stage->engine, error);
+    json_decref(metadata);
+    return ok;
+}
+
 bool restore_best_export(const struct start *start, const struct experiment *experiment,
                          const char *model_dir, const struct progress *progress,
                          struct saver *saver, struct reporter *reporter, struct error *error) {
@@ -115,14 +131,10 @@ bool restore_best_export(const struct start *start, const struct experiment *exp
                   "of step %" PRIu64,
                   best->step);
     const struct stage *stage = &experiment->stages[index];
-    json_t *metadata =
-        checkpoint_describe_model(experiment->spec->json, best->step, index, stage->train.dataset);
-    holdouts_describe(&experiment->datasets.holdouts, index, metadata);
-    /* The best weights pass through the engine, which then gets those of the save back. */
-    bool ok = checkpoint_load_weights(best, stage->engine, error) &&
-              saver_export_best(saver, stage->engine, metadata, error);
-    ok = ok && checkpoint_load_weights(start->checkpoint, stage->engine, error);
-    json_decref(metadata);
+    /* Under an earlier spec, the best may have had another base than the run has now. */
+    const bool ok = dataset_preprocessor(stage->train.dataset)->assets
+                        ? weights_export(best, model_dir_best(model_dir).text, error)
+                        : export_through_engine(best, start->checkpoint, experiment, saver, error);
     checkpoint_close(best);
     return ok;
 }

@@ -27,6 +27,7 @@ struct saver {
 
     struct save save;
     struct snapshot snapshot;
+    const struct assets *assets;
     const char *divergence_hint;
     uint64_t size_bytes;
     bool ok;
@@ -48,9 +49,9 @@ static bool publish(struct saver *saver, struct error *error) {
     const struct save *save = &saver->save;
     const char *folder = save->kind == SAVE_CHECKPOINT ? CHECKPOINTS_FOLDER : BACKUP_FOLDER;
     json_object_update(save->run_metadata, save->model_metadata);
-    if (!safetensors_write(model_dir_file(saver->setup->model_dir, folder, "", save->step).text,
-                           saver->snapshot.tensors.items, saver->snapshot.tensors.count,
-                           save->run_metadata, &saver->size_bytes, error))
+    if (!checkpoint_write(model_dir_file(saver->setup->model_dir, folder, "", save->step).text,
+                          &saver->snapshot.tensors, saver->assets, save->run_metadata,
+                          &saver->size_bytes, error))
         return false;
     atomic_store(&saver->setup->control->saved, true);
     return true;
@@ -58,8 +59,10 @@ static bool publish(struct saver *saver, struct error *error) {
 
 static struct export_source source_of(const struct saver *saver, const json_t *metadata) {
     const struct snapshot *snapshot = &saver->snapshot;
-    return (struct export_source){
-        saver->setup->model_dir, {snapshot->tensors.items, snapshot->weight_count}, metadata};
+    return (struct export_source){saver->setup->model_dir,
+                                  {snapshot->tensors.items, snapshot->weight_count},
+                                  metadata,
+                                  saver->assets};
 }
 
 static bool export(const struct saver *saver, struct error *error) {
@@ -161,15 +164,16 @@ static void save_done(const struct save *save) {
     json_decref(save->run_metadata);
 }
 
-bool saver_start(struct saver *saver, struct save save, const struct engine *engine,
-                 const struct tally *loop, struct error *error) {
+bool saver_start(struct saver *saver, struct save save, const struct stage *stage,
+                 struct error *error) {
     assert(!saver->in_flight);
-    if (!snapshot_take(&saver->snapshot, engine, loop, error)) {
+    if (!snapshot_take(&saver->snapshot, stage, error)) {
         save_done(&save);
         return false;
     }
     saver->save = save;
-    saver->divergence_hint = engine->type->divergence_hint;
+    saver->divergence_hint = stage->engine->type->divergence_hint;
+    saver->assets = dataset_preprocessor(stage->train.dataset)->assets;
     saver->in_flight = true;
     atomic_store(&saver->finished, false);
     saver->threaded = pthread_create(&saver->thread, NULL, saver_main, saver) == 0;
@@ -178,10 +182,10 @@ bool saver_start(struct saver *saver, struct save save, const struct engine *eng
     return true;
 }
 
-bool saver_export_best(struct saver *saver, const struct engine *engine, const json_t *metadata,
+bool saver_export_best(struct saver *saver, const struct stage *stage, const json_t *metadata,
                        struct error *error) {
     assert(!saver->in_flight);
-    if (!snapshot_take_weights(&saver->snapshot, engine, error))
+    if (!snapshot_take_weights(&saver->snapshot, stage, error))
         return false;
     const struct export_source source = source_of(saver, metadata);
     return export_model(&source, "best", error);

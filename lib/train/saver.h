@@ -2,9 +2,8 @@
  * on. One save is in flight at a time. */
 #pragma once
 
-#include "engine/engine.h"
-#include "spec/trainer_spec.h"
 #include "train/setup.h"
+#include "train/stage.h"
 
 enum save_kind {
     SAVE_CHECKPOINT,
@@ -28,13 +27,13 @@ struct saver *saver_new(const struct run_setup *setup, const struct trainer_spec
 /* Waits for the save in flight. */
 void saver_free(struct saver *saver);
 
-/* Takes a snapshot of the engine and of its loop's tally, and starts to save it. No save may be in
+/* Takes a snapshot of the stage, and starts to save it. No save may be in
  * flight. */
-bool saver_start(struct saver *saver, struct save save, const struct engine *engine,
-                 const struct tally *loop, struct error *error);
+bool saver_start(struct saver *saver, struct save save, const struct stage *stage,
+                 struct error *error);
 
-/* Writes the engine's weights as the best export, on this thread. No save may be in flight. */
-bool saver_export_best(struct saver *saver, const struct engine *engine, const json_t *metadata,
+/* Writes the stage's weights as the best export, on this thread. No save may be in flight. */
+bool saver_export_best(struct saver *saver, const struct stage *stage, const json_t *metadata,
                        struct error *error);
 
 bool saver_in_flight(const struct saver *saver);

@@ -13,7 +13,9 @@ static void list_tally(const struct tally *loop, struct tensor_list *list) {
     tally_list_scores(loop, list);
 }
 
-size_t snapshot_size_bytes(const struct engine *engine, const struct tally *loop) {
+size_t snapshot_size_bytes(const struct stage *stage) {
+    const struct engine *engine = stage->engine;
+    const struct tally *loop = &stage->loop;
     struct tensor_list state = {0};
     engine->type->list_state(engine, STATE_WEIGHTS, &state);
     engine->type->list_state(engine, STATE_OPTIMIZER, &state);
@@ -22,7 +24,8 @@ size_t snapshot_size_bytes(const struct engine *engine, const struct tally *loop
     /* The scores of a loop come and go, so all their room is counted. */
     size_t bytes = size_add(tally_memory_bytes(loop), CACHE_LINE);
     for (size_t i = 0; i < state.count; i++)
-        arena_reserve(&bytes, tensor_size_bytes(&state.items[i]));
+        if (!json_object_get(stage->based, state.items[i].name))
+            arena_reserve(&bytes, tensor_size_bytes(&state.items[i]));
     tensor_list_done(&state);
     return size_add(bytes, engine->needs.growth_bytes);
 }
@@ -47,13 +50,16 @@ static void *add(struct snapshot *snapshot, const char *prefix, const struct ten
     return values;
 }
 
-static bool add_part(struct snapshot *snapshot, const struct engine *engine, enum state_part part,
+static bool add_part(struct snapshot *snapshot, const struct stage *stage, enum state_part part,
                      struct error *error) {
+    const struct engine *engine = stage->engine;
     struct tensor_list list = {0};
     engine->type->list_state(engine, part, &list);
     bool ok = true;
     for (size_t i = 0; ok && i < list.count; i++) {
         const struct tensor *tensor = &list.items[i];
+        if (json_object_get(stage->based, tensor->name))
+            continue;
         void *values = add(snapshot, part == STATE_WEIGHTS ? WEIGHTS_PREFIX : "", tensor);
         ok = engine->type->get_tensor(engine, tensor, 0, tensor_size_bytes(tensor), values, error);
     }
@@ -71,23 +77,22 @@ static void add_tally(struct snapshot *snapshot, const struct tally *loop) {
     tensor_list_done(&list);
 }
 
-bool snapshot_take_weights(struct snapshot *snapshot, const struct engine *engine,
+bool snapshot_take_weights(struct snapshot *snapshot, const struct stage *stage,
                            struct error *error) {
     tensor_list_done(&snapshot->tensors);
     snapshot->used_bytes = 0;
-    bool ok = add_part(snapshot, engine, STATE_WEIGHTS, error);
+    bool ok = add_part(snapshot, stage, STATE_WEIGHTS, error);
     snapshot->weight_count = snapshot->tensors.count;
     return ok;
 }
 
-bool snapshot_take(struct snapshot *snapshot, const struct engine *engine, const struct tally *loop,
-                   struct error *error) {
-    if (!snapshot_take_weights(snapshot, engine, error))
+bool snapshot_take(struct snapshot *snapshot, const struct stage *stage, struct error *error) {
+    if (!snapshot_take_weights(snapshot, stage, error))
         return false;
     for (enum state_part part = STATE_OPTIMIZER; part <= STATE_AUXILIARY; part++)
-        if (!add_part(snapshot, engine, part, error))
+        if (!add_part(snapshot, stage, part, error))
             return false;
-    add_tally(snapshot, loop);
+    add_tally(snapshot, &stage->loop);
     return true;
 }
 

@@ -17,6 +17,9 @@ static bool restore(struct trainer *trainer, const struct start *start, struct e
     struct progress *progress = &trainer->progress;
     if (!restore_run(start, trainer->experiment, progress, &trainer->reporter, error))
         return false;
+    const struct safetensors *base = safetensors_base(start->checkpoint->file);
+    if (base)
+        trainer->base = safetensors_checksum(base);
     /* Under a changed spec, the stage may end where the save was in the middle of a loop. */
     if (progress->step == trainer->span->end && progress->step != progress->loop_begin) {
         progress->loop_begin = progress->step;
@@ -107,6 +110,8 @@ static bool begin(struct trainer *trainer, struct start *start, struct error *er
     if (start->replaces && !model_dir_clear(setup->model_dir, error))
         return false;
     if (leads && !model_dir_begin(setup->model_dir, experiment->spec->json, error))
+        return false;
+    if (!trainer_store_base(trainer, error))
         return false;
     trainer->fingerprints = dataset_registry_fingerprints(&experiment->datasets);
     trainer->saved_at = clock_monotonic();

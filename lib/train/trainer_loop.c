@@ -53,7 +53,8 @@ static bool next_stage(struct trainer *trainer, struct error *error) {
     struct stage *finished = trainer->stage;
     if (!trainer_enter_stage(trainer, trainer->stage_index + 1, error))
         return false;
-    if (!trainer_initialise(trainer, error) || !inherit(trainer->stage, finished, error))
+    if (!trainer_initialise(trainer, error) || !inherit(trainer->stage, finished, error) ||
+        !trainer_store_base(trainer, error))
         return false;
     if (trainer->stage->train.dataset != finished->train.dataset)
         trainer->progress.position = 0;

@@ -2,7 +2,9 @@
 #include "base/abandon.h"
 #include "base/clock.h"
 #include "base/json.h"
+#include "checkpoint/base.h"
 #include "checkpoint/model_dir.h"
+#include "train/stage_base.h"
 #include "train/trainer_state.h"
 
 static const double backup_seconds = 180, profile_seconds = 10;
@@ -26,6 +28,11 @@ bool trainer_await_save(struct trainer *trainer, struct error *error) {
     return true;
 }
 
+bool trainer_store_base(struct trainer *trainer, struct error *error) {
+    return !trainer_leads(trainer) ||
+           stage_base_store(trainer->stage, trainer->setup->model_dir, &trainer->base, error);
+}
+
 bool trainer_start_save(struct trainer *trainer, struct save save, struct error *error) {
     if (!trainer_leads(trainer))
         return true;
@@ -42,11 +49,13 @@ bool trainer_start_save(struct trainer *trainer, struct save save, struct error 
                                   trainer->stage->train.dataset);
     holdouts_describe(&trainer->experiment->datasets.holdouts, trainer->stage_index,
                       save.model_metadata);
+    if (*trainer->base.digits)
+        json_object_set_new(save.model_metadata, BASE_KEY, json_string(trainer->base.digits));
     save.run_metadata = checkpoint_describe_run(trainer->stage->engine, trainer->setup->owner,
                                                 permanent, progress_json, trainer->fingerprints);
     json_decref(progress_json);
 
-    if (!saver_start(trainer->saver, save, trainer->stage->engine, &trainer->stage->loop, error))
+    if (!saver_start(trainer->saver, save, trainer->stage, error))
         return false;
     trainer->saved_step = save.step;
     trainer->saved_kind = save.kind;

@@ -33,6 +33,7 @@ struct trainer {
 
     struct saver *saver;       /* NULL in a worker that does not lead */
     struct event announcement; /* of the checkpoint in flight; without fields if there is none */
+    struct checksum base;      /* of the stage; empty if it has none */
     uint64_t saved_step;
     enum save_kind saved_kind;
     double saved_at, profile_due, last_step_at; /* on the monotonic clock */
@@ -67,6 +68,8 @@ bool trainer_train(struct trainer *trainer, struct error *error);
 
 /* trainer_saves.c. In a worker that does not lead, these write nothing. */
 
+/* Writes the base of a stage that has just got its weights. */
+bool trainer_store_base(struct trainer *trainer, struct error *error);
 /* Waits for the save in flight, and then starts one of the current step. */
 bool trainer_start_save(struct trainer *trainer, struct save save, struct error *error);
 /* The same for a recovery save. */

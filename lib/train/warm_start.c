@@ -3,6 +3,7 @@
 
 #include <stdlib.h>
 
+#include "checkpoint/base.h"
 #include "checkpoint/checkpoint.h"
 #include "kernels/kernels.h"
 #include "params/weights.h"
@@ -35,6 +36,10 @@ static bool peek(struct checkpoint **checkpoint, const char *path, const struct 
     *checkpoint = path && opener->open(opener->context, path, &fd, error)
                       ? checkpoint_from_file(fd, path, error)
                       : NULL;
+    if (*checkpoint && !base_attach((*checkpoint)->file, opener, error)) {
+        checkpoint_close(*checkpoint);
+        *checkpoint = NULL;
+    }
     return *checkpoint || !path || !error->transient || blame_file(error);
 }
 
@@ -144,7 +149,7 @@ static bool open_file(struct warm_start *start, const char *path, const struct o
     int fd;
     if (opener->open(opener->context, path, &fd, error))
         start->file = safetensors_open(fd, path, error);
-    return start->file || blame_file(error);
+    return (start->file && base_attach(start->file, opener, error)) || blame_file(error);
 }
 
 static bool match_file(struct warm_start *start, const struct init_spec *init,

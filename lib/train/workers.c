@@ -9,6 +9,7 @@
 #include <xxhash.h>
 
 #include "base/json.h"
+#include "checkpoint/base.h"
 
 enum {
     PIECE_BYTES = 4 << 20,   /* of a file that is passed on */
@@ -30,36 +31,48 @@ static bool pass_file(struct collective *collective, int fd, const char *name, u
     return collective_agree(collective, ok, error);
 }
 
-static bool receive_checkpoint(struct collective *collective, uint64_t size_bytes,
-                               struct checkpoint **checkpoint, struct error *error) {
-    static const char name[] = "the copy of worker 0's checkpoint";
-    int fd = memfd_create("checkpoint", MFD_CLOEXEC);
-    bool made = fd >= 0 || fail_errno(error, errno, "cannot make %s", name);
+/* Passes on the leader's `file`, which may be NULL. The others get a copy as `*fd`, or else -1. */
+static bool share_file(struct collective *collective, const struct safetensors *file,
+                       const char *name, int *fd, struct error *error) {
+    size_t size_bytes = file ? safetensors_size_bytes(file) : 0;
+    *fd = -1;
+    if (!collective_agree_on(collective, true, &size_bytes, error))
+        return false;
+    if (size_bytes == 0)
+        return true;
+    if (file)
+        return collective_agree(collective, true, error) &&
+               pass_file(collective, safetensors_fd(file), safetensors_name(file), size_bytes,
+                         error);
+    *fd = memfd_create("checkpoint", MFD_CLOEXEC);
+    const bool made = *fd >= 0 || fail_errno(error, errno, "cannot make %s", name);
     if (collective_agree(collective, made, error) &&
-        pass_file(collective, fd, name, size_bytes, error))
-        return (*checkpoint = checkpoint_from_file(fd, name, error)) != NULL;
+        pass_file(collective, *fd, name, size_bytes, error))
+        return true;
     if (made)
-        close(fd);
+        close(*fd);
     return false;
-}
-
-static bool send_checkpoint(struct collective *collective, const struct safetensors *file,
-                            struct error *error) {
-    return collective_agree(collective, true, error) &&
-           pass_file(collective, safetensors_fd(file), safetensors_name(file),
-                     safetensors_size_bytes(file), error);
 }
 
 bool workers_share_checkpoint(struct collective *collective, struct checkpoint **checkpoint,
                               struct error *error) {
-    size_t size_bytes = *checkpoint ? safetensors_size_bytes((*checkpoint)->file) : 0;
-    if (!collective_agree_on(collective, true, &size_bytes, error))
-        return false;
-    if (!collective || size_bytes == 0)
+    static const char name[] = "the copy of worker 0's checkpoint",
+                      base_name[] = "the copy of worker 0's base";
+    if (!collective)
         return true;
-    bool ok = *checkpoint ? send_checkpoint(collective, (*checkpoint)->file, error)
-                          : receive_checkpoint(collective, size_bytes, checkpoint, error);
-    return collective_agree(collective, ok, error);
+    const struct safetensors *file = *checkpoint ? (*checkpoint)->file : NULL;
+    int fd;
+    if (!share_file(collective, file, name, &fd, error))
+        return false;
+    if (fd < 0 && !file)
+        return true;
+    if (fd >= 0)
+        *checkpoint = checkpoint_from_file(fd, name, error);
+    if (!collective_agree(collective, *checkpoint != NULL, error) || !*checkpoint ||
+        !share_file(collective, file ? safetensors_base(file) : NULL, base_name, &fd, error))
+        return false;
+    return collective_agree(
+        collective, fd < 0 || base_attach_file((*checkpoint)->file, fd, base_name, error), error);
 }
 
 /* The first key that this worker and the leader have with different values, or an empty one. Takes
@@ -170,7 +183,9 @@ bool workers_check_weights(struct collective *collective, const struct engine *e
         return false;
     if (hash != theirs) {
         error_set(error, ERROR_CONFLICT, "its weights are not worker 0's");
-        error_set_hint(error, "every host needs the same init_from file and the same C library");
+        error_set_hint(
+            error,
+            "every host needs the same pretrained or init_from files and the same C library");
     }
     return collective_agree(collective, hash == theirs, error);
 }
