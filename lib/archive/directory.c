@@ -43,7 +43,7 @@ size_t archive_path_length(const char *path) {
     return 0;
 }
 
-static bool is_folder(const struct opener *opener, const char *path) {
+bool path_is_folder(const struct opener *opener, const char *path) {
     int fd;
     struct error ignored;
     if (!opener->open_folder || !opener->open_folder(opener->context, path, &fd, &ignored))
@@ -74,7 +74,7 @@ static bool find_archive(struct directory *directory, bool is_tree, struct error
             return directory->archive &&
                    choose_root(directory->archive, path + end, is_tree, error);
         }
-        if (!is_folder(opener, file.text))
+        if (!path_is_folder(opener, file.text))
             return false;
     }
     return true;

@@ -32,6 +32,9 @@ char *directory_path(const struct directory *directory, const char *name);
 /* The length of the start of `path` that ends with the first name like "photos.zip", or 0. */
 size_t archive_path_length(const char *path);
 
+/* Whether `path` is a real folder, and one that `opener` may open. */
+bool path_is_folder(const struct opener *opener, const char *path);
+
 struct member_status {
     mode_t mode;    /* only its type means anything */
     uint64_t stamp; /* changes whenever the file does */

@@ -3,6 +3,7 @@
 
 #include <stdlib.h>
 
+#include "archive/directory.h"
 #include "base/schema.h"
 #include "data/format.h"
 #include "data/table/reader.h"
@@ -54,6 +55,13 @@ void source_infer_format(json_t *object, const struct source *train, bool has_ta
     for (size_t i = 0; i < COUNT_OF(formats); i++)
         if (formats[i]->infer_format)
             formats[i]->infer_format(object, train, has_target);
+}
+
+void source_infer_folder(json_t *object, bool has_target, const struct opener *opener) {
+    const char *path = json_string_value(json_object_get(object, "path"));
+    if (path && json_object_size(object) == 1 &&
+        (has_target || infer_format(object) == &table_format) && path_is_folder(opener, path))
+        json_object_set_new(object, format_key.name, json_string(images_format.name));
 }
 
 struct source *source_new(json_t *object, const char *path, const struct extension *extensions,

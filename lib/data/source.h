@@ -17,6 +17,10 @@ struct source;
  * target column. */
 void source_infer_format(json_t *object, const struct source *train, bool has_target);
 
+/* The same by looking at the disk: a path that would be taken for a table's file, but is a folder,
+ * holds images. */
+void source_infer_folder(json_t *object, bool has_target, const struct opener *opener);
+
 /* Checks the source `object`, found at `path` in the spec, and writes its defaults and its `format`
  * into it. The source borrows from `object`. */
 struct source *source_new(json_t *object, const char *path, const struct extension *extensions,

@@ -41,6 +41,14 @@ void source_inherit_scale(json_t *source, const json_t *from) {
         json_object_set_new(source, "scale", json_deep_copy(scale));
 }
 
+void data_spec_infer_folders(json_t *data, const struct opener *opener) {
+    const bool has_target = spec_given(data, "target") != NULL;
+    json_t *source = json_object_get(data, json_object_get(data, "train") ? "train" : "eval");
+    if (!source)
+        source = json_object_iter_value(json_object_iter(json_object_get(data, "evals")));
+    source_infer_folder(source, has_target, opener);
+}
+
 /* A file to evaluate a model of sequences on is read as the training file is, unless it says
  * otherwise. */
 static void inherit_settings(json_t *source, const struct source_spec *train) {

@@ -44,6 +44,10 @@ static inline const struct source_spec *data_spec_first(const struct data_spec *
 /* Gives a source of arrays that has no `scale` that of the source `from`, if that has one. */
 void source_inherit_scale(json_t *source, const json_t *from);
 
+/* Applies source_infer_folder to the first source of an unchecked `data`, which may be NULL. The
+ * others follow that one. */
+void data_spec_infer_folders(json_t *data, const struct opener *opener);
+
 /* Reads `object`, found at `path`, into a zeroed `data`, and writes its defaults into it. */
 bool data_spec_read(struct data_spec *data, json_t *object, const char *path,
                     const struct extension *extensions, struct error *error);

@@ -84,6 +84,7 @@ static bool take(struct data_probe *probe, json_t *spec, const struct checkpoint
     datasets->warnings = json_array();
     if (earlier)
         holdouts_inherit(&datasets->holdouts, earlier, is_fresh);
+    data_spec_infer_folders(sections.data, datasets->opener);
     const struct preset *preset = first_preset(spec);
     if (preset && preset->prepare)
         preset->prepare(spec);

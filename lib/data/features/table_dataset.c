@@ -300,8 +300,7 @@ static bool prepare_for_target(struct dataset *dataset, struct error *error) {
         table_dataset_close(dataset); /* the table may have other classes */
     } else if (!use->spec->target) {
         error_set_key(error, use->spec->path.text, "target", "is required for a table");
-        return fail_hint(
-            error, "name the column to predict; a folder of images needs \"format\": \"images\"");
+        return fail_hint(error, "name the column to predict");
     } else if (encoder && !use->may_refit) {
         return fail_key(error, use->spec->path.text, "target", "the model predicts \"%s\"",
                         encoder->target.name);

@@ -451,11 +451,15 @@ static bool images_claims(const json_t *source) {
 }
 
 /* By default, a zip archive or a path without an extension is taken for a folder of images, and any
- * other path for a file. The training source's format or a target column can override that. */
+ * other path for a file. The training source's format can override that, and so can a target column
+ * unless it is an archive, which no table is. */
 static void images_infer_format(json_t *source, const struct source *train, bool has_target) {
     if (!has_only_own_keys(source))
         return;
-    const struct format *format = train ? train->format : has_target ? &table_format : NULL;
+    const bool in_archive = archive_path_length(json_string_value(json_object_get(source, "path")));
+    const struct format *format = train                       ? train->format
+                                  : has_target && !in_archive ? &table_format
+                                                              : NULL;
     bool looks_like_folder = json_object_size(source) == 1 && images_claims(source);
     if (format == &images_format || (format && format->usual_fraction && looks_like_folder))
         json_object_set_new(source, "format", json_string(format_name(format, source)));

@@ -157,7 +157,11 @@ def test_a_table_without_an_ending_is_still_a_table(shared_daemon):
     )
     spec = {"data": {"train": {"path": "sums"}, "eval": {"path": "sums"}, "target": "y"}}
     assert shared_daemon.dry_run(spec)["plan"]["data"]["val"]["format"] == "csv"
-    assert '"images"' in shared_daemon.refuse(spec_for(folder(shared_daemon, "a.b")))["hint"]
+
+
+def test_a_folder_with_a_dot_in_its_name_is_still_a_folder(shared_daemon):
+    plan = shared_daemon.dry_run(spec_for(folder(shared_daemon, "a.b")))["plan"]
+    assert plan["data"]["train"]["format"] == "images"
 
 
 def huge_jpeg():
