@@ -55,9 +55,10 @@ struct format {
     size_t settings_size, state_size;
     double usual_fraction;
     bool has_sequences;
-    bool has_text; /* that a pretrained model's tokenizer can read */
-    bool draws;    /* `read` makes random choices in training */
-    bool resizes;  /* see dataset_resized_values */
+    bool has_text;     /* that a pretrained model's tokenizer can read */
+    bool draws;        /* `read` makes random choices in training */
+    bool resizes;      /* see dataset_resized_values */
+    bool has_metadata; /* see source_has_metadata */
     /* The type that `open` fits. It is NULL for a format of arrays, which has nothing to fit. */
     const struct preprocessor_type *preprocessor;
 

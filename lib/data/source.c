@@ -113,6 +113,10 @@ bool source_has_text(const struct source *source) {
     return source && source->format->has_text;
 }
 
+bool source_has_metadata(const struct source *source) {
+    return source && source->format->has_metadata;
+}
+
 bool source_has_columns(const struct source *source) {
     return source && source->format->read_column_names;
 }

@@ -27,7 +27,7 @@ struct source *source_new(json_t *object, const char *path, const struct extensi
                           struct error *error);
 void source_free(struct source *source);
 
-/* These four accept NULL. */
+/* These accept NULL. */
 
 /* The `fraction` of it that is held out where a spec names no set to evaluate on, or 0 for none. A
  * source that has one is opened before the rest of its spec is read, and splits itself. */
@@ -36,6 +36,8 @@ double source_usual_fraction(const struct source *source);
 bool source_has_sequences(const struct source *source);
 /* Whether a pretrained model of text can read it. */
 bool source_has_text(const struct source *source);
+/* Whether its labels may come from a table beside it, whose column `data.target` names. */
+bool source_has_metadata(const struct source *source);
 /* Whether its examples are rows whose columns the spec can give types and roles. */
 bool source_has_columns(const struct source *source);
 

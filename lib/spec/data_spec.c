@@ -111,6 +111,11 @@ static bool read_named_evals(struct data_spec *data, json_t *evals, struct error
     return true;
 }
 
+/* Whether a key of table_keys says what the target is, and so suits a metadata.csv. */
+static bool describes_target(const struct key *key) {
+    return strcmp(key->name, "weight_column") != 0 && strcmp(key->name, "class_weights") != 0;
+}
+
 static bool check_table_keys(const struct data_spec *data, const json_t *object,
                              struct error *error) {
     const struct table_spec *table = &data->table;
@@ -128,8 +133,9 @@ static bool check_table_keys(const struct data_spec *data, const json_t *object,
     }
     if (!first || source_has_columns(first))
         return true;
+    const bool reads_metadata = table->target && source_has_metadata(first);
     for (const struct key *key = table_keys; key->name; key++)
-        if (json_object_get(object, key->name))
+        if (json_object_get(object, key->name) && !(reads_metadata && describes_target(key)))
             return fail_key(error, data->path.text, key->name, "is for tables only");
     return !split_key || fail_key(error, table->split_path.text, split_key, "is for tables only");
 }

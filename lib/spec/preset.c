@@ -8,11 +8,12 @@
 #include "base/memory.h"
 #include "base/schema.h"
 #include "data/features/table_preprocessor.h"
+#include "data/images/image_reader.h"
 
 static const struct preset *const presets[] = {&tabular_preset, &matrix_factorization_preset,
                                                &dlrm_preset,    &gpt_preset,
                                                &bert_preset,    &sasrec_preset,
-                                               &vit_preset};
+                                               &vit_preset,     &resnet_preset};
 
 static const char *preset_name_at(size_t index) {
     return index < COUNT_OF(presets) ? presets[index]->name : NULL;
@@ -28,6 +29,7 @@ const struct preset *preset_of(const json_t *model) {
 
 void data_facts_take(struct data_facts *facts, const struct preprocessor *preprocessor) {
     facts->encoder = preprocessor_encoder(preprocessor);
+    facts->has_images = preprocessor_is_of_images(preprocessor);
     facts->codec = preprocessor ? preprocessor->codec : NULL;
 }
 

@@ -13,6 +13,7 @@ struct data_facts {
     struct field fields[FIELD_COUNT];
     const struct encoder *encoder;    /* NULL unless it is a table */
     const struct prompt_codec *codec; /* NULL unless it is text */
+    bool has_images;                  /* it is a folder of them */
 };
 
 /* Fills in what the run's preprocessor, which may be NULL, tells. The facts borrow from it. */
@@ -50,7 +51,7 @@ struct preset {
 };
 
 extern const struct preset tabular_preset, matrix_factorization_preset, dlrm_preset, gpt_preset,
-    bert_preset, sasrec_preset, vit_preset;
+    bert_preset, sasrec_preset, vit_preset, resnet_preset;
 
 /* The one that `model` names, or NULL. */
 const struct preset *preset_of(const json_t *model);

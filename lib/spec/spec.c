@@ -5,6 +5,7 @@
 
 #include "base/memory.h"
 #include "base/schema.h"
+#include "spec/image_defaults.h"
 #include "spec/patch.h"
 #include "spec/table_defaults.h"
 #include "spec/top_level.h"
@@ -225,6 +226,8 @@ static bool read_spec(struct spec *spec, const struct data_facts *facts, struct 
         return false;
     if (facts && facts->encoder)
         table_fill_defaults(json, spec->job.mode, facts);
+    if (facts)
+        image_fill_defaults(json, spec->job.mode, facts);
     spec->seed = sections.seed;
     with_default(json, "seed", "0");
     if (!loss_read(&spec->loss, with_default(json, "loss", "\"softmax_cross_entropy\""), "loss",

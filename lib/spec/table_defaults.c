@@ -78,7 +78,7 @@ static bool has_duration(const json_t *object, const char *stem) {
 
 /* A length that the user gives is run to its end, so early stopping is added only to the default
  * length. */
-static void fill_length(json_t *spec, enum mode mode, double epochs) {
+void defaults_fill_length(json_t *spec, enum mode mode, double epochs) {
     enum {
         EVALUATIONS = 20,
         PATIENCE = 8
@@ -94,8 +94,8 @@ static void fill_length(json_t *spec, enum mode mode, double epochs) {
         spec_fill(trainer, "early_stopping", json_pack("{s:i}", "patience", PATIENCE));
 }
 
-static void fill_optimizer(json_t *spec, const struct preset *preset,
-                           const struct data_facts *facts) {
+void defaults_fill_optimizer(json_t *spec, const struct preset *preset,
+                             const struct data_facts *facts) {
     json_t *optimizer = spec_fill(spec, "optimizer", json_object()), *value;
     if (spec_given(optimizer, "type") && !spec_is_a(optimizer, "adamw"))
         return;
@@ -139,8 +139,8 @@ void table_fill_defaults(json_t *spec, enum mode mode, const struct data_facts *
               json_size(text ? BATCH_SIZE_MIN : choose_batch_size(facts->examples)));
     if (mode_trains(mode)) {
         if (engine->takes_optimizer)
-            fill_optimizer(spec, preset, facts);
-        fill_length(spec, mode, preset->epoch_scale * choose_epochs(facts->examples));
+            defaults_fill_optimizer(spec, preset, facts);
+        defaults_fill_length(spec, mode, preset->epoch_scale * choose_epochs(facts->examples));
     }
     json_decref(first);
 }

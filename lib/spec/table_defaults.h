@@ -13,3 +13,8 @@ void data_spec_take_model(struct data_spec *data, const json_t *spec);
 /* Writes the model, the loss, the metrics, the batch size and, for training, the optimizer and the
  * length into `spec`, where it has none. */
 void table_fill_defaults(json_t *spec, enum mode mode, const struct data_facts *facts);
+
+/* Two parts of that, which the defaults for images share. */
+void defaults_fill_optimizer(json_t *spec, const struct preset *preset,
+                             const struct data_facts *facts);
+void defaults_fill_length(json_t *spec, enum mode mode, double epochs);

@@ -3,6 +3,7 @@
 #include "train/data_probe.h"
 
 #include "data/row_set.h"
+#include "spec/image_defaults.h"
 #include "spec/patch.h"
 #include "spec/table_defaults.h"
 #include "spec/top_level.h"
@@ -112,6 +113,9 @@ static bool take(struct data_probe *probe, json_t *spec, const struct checkpoint
         return false;
     }
     data_facts_take(&probe->facts, datasets->preprocessor);
+    const char *warning = image_defaults_warning(spec, job.mode, &probe->facts);
+    if (warning)
+        dataset_registry_warn(datasets, "%s", warning);
     return true;
 }
 

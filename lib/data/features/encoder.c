@@ -116,7 +116,7 @@ static bool read_feature(struct feature *feature, json_t *object, size_t version
            (feature->separator || feature->slots == 1);
 }
 
-static bool read_target(struct target *target, json_t *object, struct error *error) {
+bool target_read(struct target *target, json_t *object, struct error *error) {
     if (!json_is_object(object) ||
         !keys_read(object, "target", &(struct key_set){target_keys, target}, 1, error))
         return false;
@@ -132,6 +132,19 @@ static bool read_target(struct target *target, json_t *object, struct error *err
             (target->type < FEATURE_CATEGORICAL && json_array_size(target->values) == classes));
 }
 
+void target_done(struct target *target) {
+    vocabulary_free(target->vocabulary);
+}
+
+struct field target_field(const struct target *target) {
+    struct field field = field_of_numbers(FIELD_LABELS, (struct shape){0});
+    if (target->separator)
+        field.shape = (struct shape){1, {json_array_size(target->labels)}};
+    field.center = (float)(target->center - target_offset(target));
+    field.spread = (float)target->spread;
+    return field;
+}
+
 static void add_ids(struct encoder *encoder, const struct feature *feature, size_t known,
                     size_t slots) {
     struct field *field = &encoder->fields[FIELD_CATEGORIES];
@@ -145,11 +158,7 @@ static void lay_out(struct encoder *encoder) {
     encoder->id_columns =
         memory_new(encoder->feature_count * (1 + DATE_CYCLES), sizeof *encoder->id_columns);
     fields[FIELD_INPUTS] = field_of_numbers(FIELD_INPUTS, (struct shape){1});
-    fields[FIELD_LABELS] = field_of_numbers(FIELD_LABELS, (struct shape){0});
-    if (encoder->target.separator)
-        fields[FIELD_LABELS].shape = (struct shape){1, {encoder_classes(encoder)}};
-    fields[FIELD_LABELS].center = (float)(encoder->target.center - target_offset(&encoder->target));
-    fields[FIELD_LABELS].spread = (float)encoder->target.spread;
+    fields[FIELD_LABELS] = target_field(&encoder->target);
     fields_clear_optional(fields);
     fields[FIELD_CATEGORIES].columns = encoder->id_columns;
     if (encoder->tokenized)
@@ -201,7 +210,7 @@ static bool read_encoder(struct encoder *encoder, struct error *error) {
     }
     encoder->tokenizer = encoder->tokenized ? encoder->tokenizer : NULL;
     return check_texts(encoder) &&
-           read_target(&encoder->target, json_object_get(json, "target"), error);
+           target_read(&encoder->target, json_object_get(json, "target"), error);
 }
 
 struct encoder *encoder_new(const json_t *json, const struct tokenizer *tokenizer,
@@ -234,7 +243,7 @@ void encoder_free(struct encoder *encoder) {
         free(encoder->features[i].edges);
         vocabulary_free(encoder->features[i].vocabulary);
     }
-    vocabulary_free(encoder->target.vocabulary);
+    target_done(&encoder->target);
     free(encoder->features);
     free(encoder->id_columns);
     json_decref(encoder->json);

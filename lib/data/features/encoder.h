@@ -135,6 +135,14 @@ struct target {
     bool wide; /* kept as doubles, since float32 would merge distinct values */
 };
 
+/* Reads what fit_target gave, which is not trusted, into a zeroed `target` that borrows from it. It
+ * needs target_done even if this fails, and `error` is set only if a key is at fault. */
+bool target_read(struct target *target, json_t *object, struct error *error);
+void target_done(struct target *target);
+
+/* The field of its labels. */
+struct field target_field(const struct target *target);
+
 /* What is subtracted from a target to give the model's label, and added to the model's output. */
 static inline double target_offset(const struct target *target) {
     return target->wide ? target->center : 0;

@@ -19,7 +19,8 @@ enum {
 };
 
 const struct key table_keys[] = {
-    {"target", KEY_TEXT, AT(target), "the column of a table to predict", .max = COLUMN_NAME_MAX},
+    {"target", KEY_TEXT, AT(target),
+     "the column to predict, of a table or of the images' metadata.csv", .max = COLUMN_NAME_MAX},
     {"columns", KEY_OBJECT, AT(columns_json),
      "the types of its columns, where they are not to be inferred"},
     {"positive_label", KEY_ANY, AT(positive_label), "which of two classes means yes"},

@@ -64,7 +64,7 @@ bool conversion_read_settings(struct conversion *conversion, const json_t *objec
 }
 
 bool conversion_read(struct conversion *conversion, const json_t *fitted) {
-    return are_labels(json_object_get(fitted, "labels")) &&
+    return (are_labels(json_object_get(fitted, "labels")) || json_object_get(fitted, "target")) &&
            conversion_read_settings(conversion, fitted);
 }
 

@@ -47,7 +47,7 @@ struct conversion {
 struct conversion conversion_default(struct image_size size);
 
 /* Takes over what `fitted` says, which may be NULL or come from a user's file. Returns false, and
- * changes nothing, unless that is a model of images with its `labels`. */
+ * changes nothing, unless that is a model of images with its `labels` or `target`. */
 bool conversion_read(struct conversion *conversion, const json_t *fitted);
 
 /* The same for a JSON object that need have no labels. */

@@ -14,6 +14,8 @@
 #include "data/cache.h"
 #include "data/features/table_spec.h"
 #include "data/format.h"
+#include "data/images/image_target.h"
+#include "data/images/metadata.h"
 #include "data/images/sample.h"
 #include "data/images/split_root.h"
 #include "data/images/unreadable.h"
@@ -44,14 +46,17 @@ struct image_dataset {
     struct listing listing;
     struct conversion conversion;
     json_t *fitted;
-    char *advice; /* from split_root_advice */
+    struct target target;
+    uint64_t metadata_fingerprint; /* or 0 */
+    char *advice;                  /* from split_root_advice */
     struct row_set kept, held_out;
     struct cache_entry pixels;
 };
 
 static const struct key keys[] = {
     {"path", KEY_TEXT, offsetof(struct image_folder_settings, path),
-     "a folder with a folder for each class", .required = true, .max = 4096},
+     "a folder with a folder for each class, or with a metadata.csv", .required = true,
+     .max = 4096},
     {"size", KEY_PAIR, offsetof(struct image_folder_settings, size),
      "the height and width that images are resized to", .min = 1, .max = CONVERSION_SIDE_MAX},
     {"channels", KEY_SIZE, offsetof(struct image_folder_settings, channels),
@@ -68,11 +73,13 @@ static const struct key keys[] = {
 
 static const struct key range_end = {.type = KEY_SIZE, .max = WHITE_16_BITS};
 
-/* Attributes an error to the source's `path`. A missing or unreadable file is ERROR_BAD_DATA. */
+/* Attributes an error that has no place in the spec yet to the source's `path`. A missing or
+ * unreadable file is ERROR_BAD_DATA. */
 static bool blame(const struct dataset *dataset, struct error *error) {
     if (error->code == ERROR_NOT_FOUND || error->code == ERROR_IO)
         error->code = ERROR_BAD_DATA;
-    return error->code != ERROR_STOPPED && fail_at(error, dataset->source->path.text, "path");
+    return error->code != ERROR_STOPPED && !*error->param &&
+           fail_at(error, dataset->source->path.text, "path");
 }
 
 /* Opening */
@@ -135,7 +142,8 @@ static bool check_same_levels(const struct conversion *own, const struct convers
 
 /* The spec's conversion takes precedence over the run's, that over a pretrained model's, and that
  * over what the images suggest. */
-static bool fit(struct dataset *dataset, struct image_size suggested, struct error *error) {
+static bool fit_conversion(struct dataset *dataset, struct image_size suggested,
+                           struct error *error) {
     struct image_dataset *images = dataset->state;
     struct conversion inherited = conversion_default(suggested);
     if (dataset->use->pretrained)
@@ -144,17 +152,27 @@ static bool fit(struct dataset *dataset, struct image_size suggested, struct err
     images->conversion = inherited;
     if (!apply_settings(&images->conversion, dataset->source, error))
         return false;
-    if (!keeps_fitted(dataset)) {
-        images->fitted = conversion_write(&images->conversion, images->listing.classes);
-        return true;
-    }
-    images->fitted = json_incref((json_t *)dataset_inherited(dataset));
-    return !dataset->use->for_training ||
+    return !images->fitted || !dataset->use->for_training ||
            check_same_levels(&images->conversion, &inherited, dataset->source->path.text, error);
 }
 
+/* Takes `fitted`. */
+static bool set_fitted(struct image_dataset *images, json_t *fitted, struct error *error) {
+    images->fitted = fitted;
+    return image_target_read(&images->target, fitted, error);
+}
+
 static const json_t *labels_of(const struct image_dataset *images) {
-    return json_object_get(images->fitted, "labels");
+    return images->target.labels;
+}
+
+/* Returns the room for them, or NULL. */
+static float *declare_labels(struct dataset *dataset, struct error *error) {
+    const struct image_dataset *images = dataset->state;
+    const struct field field = image_target_field(&images->target);
+    struct column *column = dataset_declare(dataset, FIELD_LABELS, &field.shape);
+    dataset->fields[FIELD_LABELS] = field;
+    return column_allocate(column, "the labels", error) ? (float *)column->memory.base : NULL;
 }
 
 static bool refuse_class(const struct dataset *dataset, const char *name, struct error *error) {
@@ -170,9 +188,8 @@ static bool refuse_class(const struct dataset *dataset, const char *name, struct
 static bool fill_labels(struct dataset *dataset, struct error *error) {
     const struct image_dataset *images = dataset->state;
     const struct listing *listing = &images->listing;
-    struct column *column = dataset_declare(dataset, FIELD_LABELS, &(struct shape){0});
-    dataset->fields[FIELD_LABELS].ids = json_array_size(labels_of(images));
-    if (!column_allocate(column, "the labels", error))
+    float *labels = declare_labels(dataset, error);
+    if (!labels)
         return false;
     json_t *ids = json_object(), *label;
     size_t index;
@@ -184,7 +201,7 @@ static bool fill_labels(struct dataset *dataset, struct error *error) {
         const char *name =
             json_string_value(json_array_get(listing->classes, listing->files[i].folder));
         const json_t *id = json_object_get(ids, name);
-        ((float *)column->memory.base)[i] = (float)json_integer_value(id);
+        labels[i] = (float)json_integer_value(id);
         ok = id || refuse_class(dataset, name, error);
     }
     json_decref(ids);
@@ -227,14 +244,25 @@ static bool split(struct dataset *dataset, struct error *error) {
     return fail_hint(error, "add images, or give \"evals\": {} to train without evaluating");
 }
 
-static bool list_files(struct dataset *dataset, struct error *error) {
+/* `metadata` is NULL unless the labels come from there. */
+static bool list_files(struct dataset *dataset, struct metadata *metadata, struct error *error) {
     const struct image_folder_settings *settings = dataset->source->settings;
-    const bool is_version_1 =
-        keeps_fitted(dataset) && fitted_version(dataset_inherited(dataset)) == 1;
-    struct listing *listing = &((struct image_dataset *)dataset->state)->listing;
-    *listing = (struct listing){dataset->opener, dataset->use->stop, is_version_1};
-    return listing_read(listing, settings->path, dataset->warnings, error) &&
-           (!settings->skip_unreadable || unreadable_leave_out(listing, dataset->warnings, error));
+    struct image_dataset *images = dataset->state;
+    const bool is_version_1 = images->fitted && fitted_version(images->fitted) == 1;
+    struct listing *listing = &images->listing;
+    *listing =
+        (struct listing){dataset->opener, dataset->use->stop, is_version_1, metadata != NULL};
+    if (!listing_read(listing, settings->path, dataset->warnings, error))
+        return false;
+    const struct target *fitted = images->fitted ? &images->target : NULL;
+    if (metadata && (!metadata_read(metadata, listing, fitted, error) ||
+                     !metadata_match(metadata, listing, settings->skip_unreadable, error)))
+        return false;
+    if (settings->skip_unreadable && !unreadable_leave_out(listing, dataset->warnings, error))
+        return false;
+    if (metadata)
+        metadata_group(metadata, listing);
+    return true;
 }
 
 static void warn_of_split_root(struct dataset *dataset) {
@@ -264,23 +292,53 @@ static bool check_several_classes(const struct dataset *dataset, struct error *e
         return true;
     error_set(error, ERROR_BAD_DATA, "%s has a single class, \"%s\"", settings->path,
               json_string_value(json_array_get(images->listing.classes, 0)));
-    return advise(images, "give the folder that holds a folder for each class", error);
+    return advise(images,
+                  "give the folder that holds a folder for each class; or, if the labels are "
+                  "in " METADATA_FILE ", name their column as data.target",
+                  error);
 }
 
-static bool images_open(struct dataset *dataset, struct error *error) {
-    const struct image_folder_settings *settings = dataset->source->settings;
+static bool label_by_folders(struct dataset *dataset, struct error *error) {
     struct image_dataset *images = dataset->state;
-    if (settings->channels == 2)
-        return fail_key(error, dataset->source->path.text, "channels",
-                        "expected 1 for grey, or 3 for colour");
-    struct header_sample sample;
-    if (!list_files(dataset, error) || !sample_headers(&sample, &images->listing, error))
-        return blame(dataset, error);
-    if (!fit(dataset, sample.suggested, error))
+    if (!images->fitted &&
+        !set_fitted(images, conversion_write(&images->conversion, images->listing.classes), error))
         return false;
     warn_of_split_root(dataset);
-    if (!check_several_classes(dataset, error) ||
-        !sample_pixels(dataset->warnings, &images->listing, &images->conversion, error))
+    if (!check_several_classes(dataset, error) || !fill_labels(dataset, error))
+        return blame(dataset, error);
+    return split(dataset, error);
+}
+
+static bool fit_metadata(struct image_dataset *images, const struct metadata *metadata,
+                         struct error *error) {
+    json_t *target = metadata_fit(metadata, &images->listing, &images->kept, error);
+    if (!target)
+        return false;
+    json_t *fitted = conversion_write(&images->conversion, json_object_get(target, "labels"));
+    json_object_set_new(fitted, "target", target);
+    return set_fitted(images, fitted, error);
+}
+
+static bool label_by_metadata(struct dataset *dataset, const struct metadata *metadata,
+                              struct error *error) {
+    struct image_dataset *images = dataset->state;
+    images->metadata_fingerprint = metadata->table->fingerprint;
+    if (!split(dataset, error) || (!images->fitted && !fit_metadata(images, metadata, error)))
+        return false;
+    float *labels = declare_labels(dataset, error);
+    return (labels &&
+            metadata_read_labels(labels, metadata, &images->listing, &images->target, error)) ||
+           blame(dataset, error);
+}
+
+static bool open_inputs(struct dataset *dataset, struct metadata *metadata, struct error *error) {
+    struct image_dataset *images = dataset->state;
+    struct header_sample sample;
+    if (!list_files(dataset, metadata, error) || !sample_headers(&sample, &images->listing, error))
+        return blame(dataset, error);
+    if (!fit_conversion(dataset, sample.suggested, error))
+        return false;
+    if (!sample_pixels(dataset->warnings, &images->listing, &images->conversion, error))
         return blame(dataset, error);
 
     /* The column of inputs stays empty, because the pixels are mapped from the cache, and the
@@ -293,20 +351,51 @@ static bool images_open(struct dataset *dataset, struct error *error) {
     dataset->stored_dtype = DTYPE_U8;
     dataset->other_bytes =
         images->listing.memory_bytes + image_work_bytes(&sample.largest, size) + image_bytes(size);
-    if (!fill_labels(dataset, error))
-        return blame(dataset, error);
-    return split(dataset, error) && dataset_set_fitted(dataset, images->fitted, error);
+    return true;
+}
+
+static bool inherit_fitted(struct dataset *dataset, struct error *error) {
+    const struct table_spec *spec = dataset->use->spec;
+    struct image_dataset *images = dataset->state;
+    if (!set_fitted(images, json_incref((json_t *)dataset_inherited(dataset)), error))
+        return false;
+    return spec->target || image_target_is_class(&images->target) ||
+           fail_key(error, spec->path.text, "target",
+                    "is required: the model predicts the column \"%s\" of " METADATA_FILE,
+                    images->target.name);
+}
+
+static bool images_open(struct dataset *dataset, struct error *error) {
+    const struct image_folder_settings *settings = dataset->source->settings;
+    const struct image_dataset *images = dataset->state;
+    if (settings->channels == 2)
+        return fail_key(error, dataset->source->path.text, "channels",
+                        "expected 1 for grey, or 3 for colour");
+    if (keeps_fitted(dataset) && !inherit_fitted(dataset, error))
+        return false;
+    struct metadata metadata = {dataset->use->spec, dataset->warnings};
+    const bool ok =
+        dataset->use->spec->target
+            ? open_inputs(dataset, &metadata, error) && label_by_metadata(dataset, &metadata, error)
+            : open_inputs(dataset, NULL, error) && label_by_folders(dataset, error);
+    metadata_done(&metadata);
+    return ok && dataset_set_fitted(dataset, images->fitted, error);
 }
 
 static bool images_check_classes(const struct dataset *dataset, size_t classes,
                                  struct error *error) {
     const struct image_folder_settings *settings = dataset->source->settings;
-    size_t count = json_array_size(labels_of(dataset->state));
+    const struct image_dataset *images = dataset->state;
+    size_t count = json_array_size(labels_of(images));
     if (classes == count)
         return true;
+    if (count == 0)
+        return fail_key(error, "", "loss",
+                        "is for classes, and the model predicts the number \"%s\"",
+                        images->target.name);
     error_set_key(error, "", "model", "tells %zu classes apart, but there are %zu for %s", classes,
                   count, settings->path);
-    return advise(dataset->state,
+    return advise(images,
                   "give the last layer a unit for each class, with the loss softmax_cross_entropy",
                   error);
 }
@@ -369,7 +458,7 @@ static bool decode_all(struct dataset *dataset, struct cache_key key, struct err
     return ok;
 }
 
-static bool images_load(struct dataset *dataset, const atomic_bool *stop, struct error *error) {
+static bool load_pixels(struct dataset *dataset, const atomic_bool *stop, struct error *error) {
     struct image_dataset *images = dataset->state;
     images->listing.stop = stop;
     const struct cache_search search = {key_of(images), take_hash, &dataset->fingerprint, stop};
@@ -378,6 +467,14 @@ static bool images_load(struct dataset *dataset, const atomic_bool *stop, struct
         return true;
     cache_entry_close(&images->pixels);
     return decode_all(dataset, search.key, error);
+}
+
+static bool images_load(struct dataset *dataset, const atomic_bool *stop, struct error *error) {
+    const struct image_dataset *images = dataset->state;
+    if (!load_pixels(dataset, stop, error))
+        return false;
+    dataset->fingerprint ^= images->metadata_fingerprint;
+    return true;
 }
 
 static void images_read(const struct dataset *dataset, size_t field, const size_t *indices,
@@ -401,15 +498,25 @@ static void images_hash(const struct dataset *dataset, const size_t *indices, si
                    XXH3_64bits(images->pixels.body + indices[i] * bytes, bytes));
 }
 
-/* {"classes": {label: count}} */
+/* {"classes": {label: count}}, or NULL for a number. */
 static json_t *images_describe_rows(const struct dataset *dataset, const struct row_set *rows,
                                     bool with_columns) {
     (void)with_columns;
-    const json_t *labels = labels_of(dataset->state);
+    const struct image_dataset *images = dataset->state;
+    const struct column *column = &dataset->columns[FIELD_LABELS];
+    const json_t *labels = labels_of(images);
+    if (!labels)
+        return NULL;
     size_t *counts = memory_new(json_array_size(labels), sizeof *counts);
-    for (size_t row = 0; row < dataset->examples; row++)
-        counts[(size_t)column_value(&dataset->columns[FIELD_LABELS], row)] +=
-            row_set_has(rows, row);
+    for (size_t at = 0; at < column->rows * column->width; at++) {
+        if (!row_set_has(rows, at / column->width))
+            continue;
+        const size_t value = (size_t)column_value(column, at);
+        if (images->target.separator)
+            counts[at % column->width] += value;
+        else
+            counts[value]++;
+    }
     json_t *classes = json_object();
     for (size_t i = 0; i < json_array_size(labels); i++)
         json_object_set_new(classes, json_string_value(json_array_get(labels, i)),
@@ -423,6 +530,7 @@ static void images_close(struct dataset *dataset) {
     cache_entry_close(&images->pixels);
     row_set_done(&images->kept);
     row_set_done(&images->held_out);
+    target_done(&images->target);
     json_decref(images->fitted);
     free(images->advice);
     listing_done(&images->listing);
@@ -476,6 +584,7 @@ const struct format images_format = {
     .state_size = sizeof(struct image_dataset),
     .usual_fraction = 0.1,
     .resizes = true,
+    .has_metadata = true,
     .preprocessor = &images_preprocessor,
     .claims = images_claims,
     .infer_format = images_infer_format,

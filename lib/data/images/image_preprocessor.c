@@ -11,6 +11,7 @@
 #include "data/arrays/array_preprocessor.h"
 #include "data/images/blank.h"
 #include "data/images/image_reader.h"
+#include "data/images/image_target.h"
 #include "kernels/kernels.h"
 
 /* In all the files together. It bounds the time that decoding them can take. */
@@ -169,8 +170,28 @@ static bool encode_images(struct encoded_examples *encoded, const struct preproc
 
 const struct raw_reader image_reader = {takes_pixels, encode_images};
 
+/* The type */
+
+/* The stored fields lack the scale of a number. */
+static bool images_init(struct preprocessor *preprocessor, struct error *error) {
+    struct target target = {0};
+    const bool ok = image_target_read(&target, preprocessor->fitted, error);
+    if (ok && target.name) {
+        preprocessor->fields[FIELD_LABELS] = image_target_field(&target);
+        preprocessor->labels.target = target.name;
+        preprocessor->labels.offset = target_offset(&target);
+    }
+    target_done(&target);
+    return ok;
+}
+
+bool preprocessor_is_of_images(const struct preprocessor *preprocessor) {
+    return preprocessor && preprocessor->type == &images_preprocessor;
+}
+
 const struct preprocessor_type images_preprocessor = {
     .format = "images",
+    .init = images_init,
     .readers = {[RAW_ARRAYS] = &array_list_reader,
                 [RAW_IMAGES] = &image_reader,
                 [RAW_IMAGE_FILE] = &image_reader},

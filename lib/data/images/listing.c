@@ -134,6 +134,8 @@ static bool holds_image(struct folder_walk *walk, const char *path) {
 static void take_file(struct folder_walk *walk, const struct folder_entry *entry,
                       const char *path) {
     struct listing *listing = walk->listing;
+    if (listing->is_flat && strcmp(name_in(listing, path), METADATA_FILE) == 0)
+        return;
     if (!is_named_as_image(entry->name) && !holds_image(walk, path))
         return;
     listing->files = memory_grow(listing->files, listing->count, sizeof *listing->files);
@@ -223,20 +225,26 @@ static size_t unpacking_bytes(const struct listing *listing) {
 
 bool listing_read(struct listing *listing, const char *path, json_t *warnings,
                   struct error *error) {
-    listing->classes = json_array();
-    listing->directory = directory_open_tree(listing->opener, path, listing->stop, error);
+    listing->classes = listing->is_flat ? json_pack("[s]", "") : json_array();
+    listing->directory = (listing->is_flat ? directory_open : directory_open_tree)(
+        listing->opener, path, listing->stop, error);
     if (!listing->directory)
         return false;
     listing->prefix_length = strlen(path) + !text_ends_with(path, "/");
     struct folder_walk walk = {listing, .error = error};
-    if (!walk_folder(&walk, path, 0))
+    if (!walk_folder(&walk, path, listing->is_flat ? 1 : 0))
         return false;
     warn_of_omissions(warnings, &walk);
     listing->memory_bytes += unpacking_bytes(listing);
     if (listing->count > 0)
         return true;
+    if (listing->is_flat) {
+        error_set(error, ERROR_BAD_DATA, "%s has no " IMAGE_TYPES " file in it", path);
+        return fail_hint(error, "a folder or an archive holds images; for a table, give its file");
+    }
     error_set(error, ERROR_BAD_DATA, "%s has no folder in it", path);
-    return fail_hint(error, "each class has a folder, as in pets/cat/1.jpg and pets/dog/1.png");
+    return fail_hint(error, "each class has a folder, as in pets/cat/1.jpg and pets/dog/1.png; or "
+                            "data.target names the column of the labels in " METADATA_FILE);
 }
 
 void listing_done(struct listing *listing) {
@@ -247,20 +255,26 @@ void listing_done(struct listing *listing) {
     directory_close(listing->directory);
 }
 
-bool listing_keep(struct listing *listing, const unsigned char *kept, struct error *error) {
+void listing_remove(struct listing *listing, const unsigned char *kept) {
     const size_t before = listing->count;
-    size_t filled = 0; /* the classes before the first that has no file so far */
     listing->count = 0;
     for (size_t i = 0; i < before; i++) {
-        if (!kept[i]) {
+        if (kept[i])
+            listing->files[listing->count++] = listing->files[i];
+        else
             free(listing->files[i].path);
-            continue;
-        }
-        filled += listing->files[i].folder == filled;
-        listing->files[listing->count++] = listing->files[i];
     }
+}
+
+bool listing_keep(struct listing *listing, const unsigned char *kept, struct error *error) {
+    listing_remove(listing, kept);
+    size_t filled = 0; /* the classes before the first that has no file so far */
+    for (size_t i = 0; i < listing->count; i++)
+        filled += listing->files[i].folder == filled;
     if (filled == json_array_size(listing->classes))
         return true;
+    if (listing->is_flat)
+        return fail(error, ERROR_BAD_DATA, "none of the images can be read");
     error_set(error, ERROR_BAD_DATA, "no image of the class \"%s\" can be read",
               json_string_value(json_array_get(listing->classes, filled)));
     return fail_hint(error, "convert them to " IMAGE_TYPES ", or remove the folder");

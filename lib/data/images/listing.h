@@ -1,5 +1,5 @@
-/* Lists the image files in a folder, or an archive, that has a subfolder for each class. All of
- * these functions block, and one thread at a time may use a listing. */
+/* Lists the image files in a folder, or an archive, that has a subfolder for each class or is flat.
+ * All of these functions block, and one thread at a time may use a listing. */
 #pragma once
 
 #include <jansson.h>
@@ -9,11 +9,14 @@
 #include "data/images/file_type.h"
 #include "data/images/image.h"
 
+#define METADATA_FILE "metadata.csv"
+
 struct listed {
     char *path;     /* the listed path, and then its name in the directory */
     size_t folder;  /* its class, as an index into `classes` */
     uint64_t stamp; /* changes whenever the file does */
     size_t size_bytes;
+    size_t row; /* in metadata.csv, once it is matched; see metadata.h */
 };
 
 /* Classes and files are in the order of their names' bytes, and so a class's files are adjacent. */
@@ -22,6 +25,8 @@ struct listing {
     const atomic_bool *stop;
     /* As for a model of version 1: without an image's ending, only a PNG or JPEG file counts. */
     bool needs_endings;
+    /* Its folders mean nothing: all files, those at the top too, are in one nameless class. */
+    bool is_flat;
     struct directory *directory;
     size_t prefix_length; /* of every file's path, before its name */
     json_t *classes;
@@ -30,13 +35,15 @@ struct listing {
     size_t memory_bytes;
 };
 
-/* Lists `path` into a `listing` that has only its first three members set. It fails if a class has
+/* Lists `path` into a `listing` that has only its first four members set. It fails if a class has
  * no image, and needs listing_done even then. It appends to `warnings` if it skips files that may
  * be images. */
 bool listing_read(struct listing *listing, const char *path, json_t *warnings, struct error *error);
 void listing_done(struct listing *listing);
 
-/* Removes the files whose byte in `kept` is 0, and fails if that empties a class. */
+/* Removes the files whose byte in `kept` is 0. */
+void listing_remove(struct listing *listing, const unsigned char *kept);
+/* The same, and fails if that empties a class. */
 bool listing_keep(struct listing *listing, const unsigned char *kept, struct error *error);
 
 /* A cache key for data of this `kind` and `variant` that is derived from the files as they are

@@ -1,0 +1,89 @@
+/* The defaults for a folder of images. Like those for tables, they leave alone whatever they do not
+ * understand. The images' size is the format's to choose, and the preset adapts to it. */
+#include "spec/image_defaults.h"
+
+#include "base/json.h"
+#include "base/memory.h"
+#include "spec/patch.h"
+#include "spec/table_defaults.h"
+
+enum {
+    MANY_IMAGES = 10000,
+    SHIFT_PARTS = 8, /* an image is shifted by up to one such part of its shorter side */
+};
+
+enum image_model {
+    IMAGE_MODEL_ABSENT,
+    IMAGE_MODEL_RESNET,
+    IMAGE_MODEL_PRETRAINED,
+    IMAGE_MODEL_OTHER,
+};
+
+static enum image_model first_model(const json_t *spec) {
+    json_t *first = patch_complete(spec, NULL, 0);
+    const json_t *model = spec_given(first, "model");
+    const enum image_model kind = !model                               ? IMAGE_MODEL_ABSENT
+                                  : spec_given(model, "pretrained")    ? IMAGE_MODEL_PRETRAINED
+                                  : preset_of(model) == &resnet_preset ? IMAGE_MODEL_RESNET
+                                                                       : IMAGE_MODEL_OTHER;
+    json_decref(first);
+    return kind;
+}
+
+static bool trains_resnet(enum image_model model, enum mode mode) {
+    return mode_trains(mode) && (model == IMAGE_MODEL_ABSENT || model == IMAGE_MODEL_RESNET);
+}
+
+static void fill_loss(json_t *spec, const struct field *labels) {
+    if (labels->spread > 0) {
+        spec_fill(spec, "loss", json_string("mse"));
+        spec_fill(spec, "metrics", json_pack("[sss]", "rmse", "mae", "r2"));
+    } else if (labels->shape.rank > 0) {
+        spec_fill(spec, "loss", json_string("sigmoid_cross_entropy"));
+        spec_fill(spec, "metrics", json_pack("[ss]", "accuracy", "f1"));
+    }
+}
+
+/* Grey images are often digits or letters, whose mirror image is something else. A number may be an
+ * angle or a position, which neither change would keep. */
+static json_t *choose_augmentation(const struct field *fields) {
+    const size_t *image = fields[FIELD_INPUTS].shape.dims;
+    if (fields[FIELD_LABELS].spread > 0)
+        return json_object();
+    return json_pack("{s:b, s:o}", "flip", image[2] == 3, "pad",
+                     json_size(size_min(image[0], image[1]) / SHIFT_PARTS));
+}
+
+static double choose_epochs(size_t examples) {
+    return fmin(fmax(2000 / sqrt((double)examples), 10), 100);
+}
+
+static void fill_training(json_t *spec, enum mode mode, const struct data_facts *facts) {
+    json_t *data = spec_fill(spec, "data", json_object());
+    spec_fill(data, "batch_size", json_size(facts->examples < MANY_IMAGES ? 32 : 64));
+    spec_fill(data, "augment", choose_augmentation(facts->fields));
+    defaults_fill_optimizer(spec, &resnet_preset, facts);
+    defaults_fill_length(spec, mode, choose_epochs(facts->examples));
+}
+
+void image_fill_defaults(json_t *spec, enum mode mode, const struct data_facts *facts) {
+    const enum image_model model = first_model(spec);
+    if (!facts->has_images || model == IMAGE_MODEL_PRETRAINED)
+        return;
+    fill_loss(spec, &facts->fields[FIELD_LABELS]);
+    if (!trains_resnet(model, mode))
+        return;
+    if (model == IMAGE_MODEL_ABSENT)
+        spec_fill(spec, "model", json_pack("{s:s}", "preset", resnet_preset.name));
+    fill_training(spec, mode, facts);
+}
+
+const char *image_defaults_warning(const json_t *spec, enum mode mode,
+                                   const struct data_facts *facts) {
+    if (!facts->has_images || !trains_resnet(first_model(spec), mode) ||
+        spec_given(spec_given(spec, "trainer"), "init_from"))
+        return NULL;
+    return "model: this ResNet learns from scratch. On photos, a pretrained model is usually far "
+           "more accurate: run `trainctl pull facebook/dinov2-small`, and set model.pretrained to "
+           "\"upload:dinov2-small.zip\"";
+}
