@@ -166,6 +166,7 @@ static bool publish_json(const char *path, const json_t *value, struct error *er
 
 void model_dir_sweep(const char *model_dir) {
     folder_sweep(model_dir);
+    folder_sweep(inside(model_dir, BASE_FOLDER).text);
     for (size_t i = 0; i < COUNT_OF(folders); i++)
         folder_sweep(inside(model_dir, folders[i]).text);
 }

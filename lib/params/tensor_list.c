@@ -4,11 +4,20 @@
 #include <stdlib.h>
 
 #include "base/memory.h"
+#include "base/text.h"
 
 void tensor_list_add(struct tensor_list *list, char *name, enum dtype dtype, struct shape shape,
                      void *data) {
     list->items = memory_grow(list->items, list->count, sizeof *list->items);
     list->items[list->count++] = (struct tensor){name, dtype, shape, data};
+}
+
+void tensor_list_extend(struct tensor_list *list, const struct tensor_list *more) {
+    for (size_t i = 0; i < more->count; i++) {
+        const struct tensor *tensor = &more->items[i];
+        tensor_list_add(list, text_new("%s", tensor->name), tensor->dtype, tensor->shape,
+                        tensor->data);
+    }
 }
 
 void tensor_list_done(struct tensor_list *list) {

@@ -12,6 +12,8 @@ struct tensor_list {
 /* Takes `name`. */
 void tensor_list_add(struct tensor_list *list, char *name, enum dtype dtype, struct shape shape,
                      void *data);
+/* Adds the tensors of `more`, with copies of their names. */
+void tensor_list_extend(struct tensor_list *list, const struct tensor_list *more);
 void tensor_list_done(struct tensor_list *list);
 
 size_t tensor_size_bytes(const struct tensor *tensor);

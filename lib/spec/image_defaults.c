@@ -63,7 +63,7 @@ static void fill_training(json_t *spec, enum mode mode, const struct data_facts 
     spec_fill(data, "batch_size", json_size(facts->examples < MANY_IMAGES ? 32 : 64));
     spec_fill(data, "augment", choose_augmentation(facts->fields));
     defaults_fill_optimizer(spec, &resnet_preset, facts);
-    defaults_fill_length(spec, mode, choose_epochs(facts->examples));
+    defaults_fill_length(spec, mode, choose_epochs(facts->examples), USUAL_EVALUATIONS);
 }
 
 void image_fill_defaults(json_t *spec, enum mode mode, const struct data_facts *facts) {

@@ -34,7 +34,7 @@ void data_facts_take(struct data_facts *facts, const struct preprocessor *prepro
 }
 
 bool data_facts_give_defaults(const struct data_facts *facts) {
-    return facts->encoder != NULL;
+    return facts->encoder || facts->pretrained;
 }
 
 static const struct key name_key = {

@@ -7,9 +7,12 @@
 #include "data/features/encoder.h"
 #include "data/preprocessor.h"
 
+struct pretrained;
+
 /* What is known of a run's data before the rest of its spec is read. */
 struct data_facts {
-    size_t examples; /* to train on */
+    size_t examples;                     /* to train on */
+    const struct pretrained *pretrained; /* that it is read for, or NULL */
     struct field fields[FIELD_COUNT];
     const struct encoder *encoder;    /* NULL unless it is a table */
     const struct prompt_codec *codec; /* NULL unless it is text */

@@ -7,6 +7,8 @@
 #include "base/schema.h"
 #include "spec/image_defaults.h"
 #include "spec/patch.h"
+#include "spec/pretrained_defaults.h"
+#include "spec/pretrained_model.h"
 #include "spec/table_defaults.h"
 #include "spec/top_level.h"
 
@@ -58,19 +60,23 @@ static size_t count_outputs(const struct data_facts *facts, const struct loss *l
     return loss->type->kind == OUTPUT_CLASSES && classes ? classes : shape_size(&labels->shape);
 }
 
-/* A preset is expanded into the model that it stands for. In an evaluation that has not seen its
- * data yet it cannot be, and the engine gets no model. */
+/* A preset or a pretrained model is expanded into the layers that it stands for. In an evaluation
+ * that has not seen its data yet it cannot be, and the engine gets no model. */
 static bool read_model(struct engine_spec *engine, json_t *model, const struct spec *spec,
                        const struct data_facts *facts, struct error *error) {
     const char *path = engine->model_path.text;
-    engine->implied_layers = preset_imply_layers(model, facts);
-    if (json_object_get(model, "preset")) {
-        if (!preset_expand(model, path, facts, facts ? count_outputs(facts, &spec->loss) : 0,
-                           error))
+    const char *stand_in = spec_given(model, "pretrained")    ? "pretrained"
+                           : json_object_get(model, "preset") ? "preset"
+                                                              : NULL;
+    if (!spec_given(model, "pretrained"))
+        engine->implied_layers = preset_imply_layers(model, facts);
+    if (stand_in) {
+        if (!(spec_given(model, "pretrained") ? pretrained_model_expand : preset_expand)(
+                model, path, facts, facts ? count_outputs(facts, &spec->loss) : 0, error))
             return false;
-        if (!facts)
+        if (!spec_given(model, "layers"))
             return !mode_trains(spec->job.mode) ||
-                   fail_key(error, path, "preset", "needs data.train");
+                   fail_key(error, path, stand_in, "needs data.train");
     }
     engine->model = model;
     return true;
@@ -93,6 +99,8 @@ static bool read_engine(struct stage_spec *stage, const struct patched_section *
     if (mode_trains(spec->job.mode) && engine->type->takes_optimizer)
         with_default(stage->json, "optimizer", "{}");
     engine->optimizer = json_object_get(stage->json, "optimizer");
+    if (engine->optimizer && facts && facts->pretrained)
+        pretrained_fill_optimizer(engine->optimizer, model, facts);
 
     struct engine *checked = engine_new(engine, error);
     if (!checked)
@@ -150,7 +158,9 @@ static void write_resolved(struct spec *spec, size_t index, json_t *object) {
         json_t *resolved = json_object_get(spec->stages[index].json, *section);
         const json_t *before =
             json_object_get(index ? spec->stages[index - 1].json : spec->json, *section);
-        if (json_object_get(object, *section))
+        /* The defaults of an optimizer may change with the model. */
+        if (json_object_get(object, *section) ||
+            (index && resolved && !json_equal(before, resolved)))
             json_object_set_new(object, *section, patch_between(before, resolved));
         else if (index == 0 && resolved)
             json_object_set(spec->json, *section, resolved);
@@ -175,7 +185,9 @@ static bool read_stages(struct spec *spec, json_t *stages, const struct data_fac
         stage->path = stages ? key_path("stages[%zu]", i) : key_path("trainer");
         stage->length = spec->trainer.train;
         ok = (!stages || read_patches(stage, object, sections, error)) &&
-             read_sections(stage, sections, spec, facts, &layers, error);
+             read_sections(stage, sections, spec, facts, &layers, error) &&
+             (i == 0 || pretrained_model_check_stage(stage->engine.model, stage[-1].engine.model,
+                                                     stage->engine.model_path.text, error));
         if (ok)
             write_resolved(spec, i, object);
     }
@@ -224,7 +236,9 @@ static bool read_spec(struct spec *spec, const struct data_facts *facts, struct 
     struct sections sections;
     if (!top_level_read(&spec->job, &sections, json, error))
         return false;
-    if (facts && facts->encoder)
+    if (facts && facts->pretrained)
+        pretrained_fill_defaults(json, spec->job.mode, facts);
+    else if (facts && facts->encoder)
         table_fill_defaults(json, spec->job.mode, facts);
     if (facts)
         image_fill_defaults(json, spec->job.mode, facts);

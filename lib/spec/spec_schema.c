@@ -5,6 +5,7 @@
 #include "base/schema.h"
 #include "engine/engine.h"
 #include "spec/preset.h"
+#include "spec/pretrained_model.h"
 #include "spec/spec.h"
 #include "spec/top_level.h"
 
@@ -14,6 +15,7 @@ static json_t *model_schema(void) {
     for (size_t i = 0; engine_types[i]; i++)
         json_array_insert_new(json_object_get(schema, "anyOf"), i,
                               engine_types[i]->schema("Model"));
+    json_array_append_new(json_object_get(schema, "anyOf"), pretrained_model_schema());
     return schema;
 }
 

@@ -78,20 +78,16 @@ static bool has_duration(const json_t *object, const char *stem) {
 
 /* A length that the user gives is run to its end, so early stopping is added only to the default
  * length. */
-void defaults_fill_length(json_t *spec, enum mode mode, double epochs) {
-    enum {
-        EVALUATIONS = 20,
-        PATIENCE = 8
-    };
+void defaults_fill_length(json_t *spec, enum mode mode, double epochs, int evaluations) {
     json_t *trainer = spec_fill(spec, "trainer", json_object());
     if (spec_given(spec, "stages") || has_duration(trainer, "train"))
         return;
     spec_fill(trainer, "train_epochs", json_real(ceil(epochs)));
     if (!has_duration(trainer, "eval_every") && !spec_given(trainer, "evals_per_epoch"))
-        spec_fill(trainer, "eval_every_percent", json_real(1.0 / EVALUATIONS));
+        spec_fill(trainer, "eval_every_percent", json_real(1.0 / evaluations));
     const json_t *evals = spec_given(spec_given(spec, "data"), "evals");
     if (mode == MODE_TRAIN_AND_EVAL && (!evals || json_object_size(evals)))
-        spec_fill(trainer, "early_stopping", json_pack("{s:i}", "patience", PATIENCE));
+        spec_fill(trainer, "early_stopping", json_pack("{s:i}", "patience", evaluations * 2 / 5));
 }
 
 void defaults_fill_optimizer(json_t *spec, const struct preset *preset,
@@ -140,7 +136,8 @@ void table_fill_defaults(json_t *spec, enum mode mode, const struct data_facts *
     if (mode_trains(mode)) {
         if (engine->takes_optimizer)
             defaults_fill_optimizer(spec, preset, facts);
-        defaults_fill_length(spec, mode, preset->epoch_scale * choose_epochs(facts->examples));
+        defaults_fill_length(spec, mode, preset->epoch_scale * choose_epochs(facts->examples),
+                             USUAL_EVALUATIONS);
     }
     json_decref(first);
 }

@@ -6,6 +6,10 @@
 #include "spec/job_spec.h"
 #include "spec/preset.h"
 
+enum {
+    USUAL_EVALUATIONS = 20 /* in a run of the default length */
+};
+
 /* Tells `data` what the rest of an unchecked spec without stages expects of it, such as whether the
  * target has classes. That guides the fitting of its preprocessor. It borrows from `spec`. */
 void data_spec_take_model(struct data_spec *data, const json_t *spec);
@@ -17,4 +21,4 @@ void table_fill_defaults(json_t *spec, enum mode mode, const struct data_facts *
 /* Two parts of that, which the defaults for images share. */
 void defaults_fill_optimizer(json_t *spec, const struct preset *preset,
                              const struct data_facts *facts);
-void defaults_fill_length(json_t *spec, enum mode mode, double epochs);
+void defaults_fill_length(json_t *spec, enum mode mode, double epochs, int evaluations);

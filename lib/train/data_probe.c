@@ -2,16 +2,25 @@
  */
 #include "train/data_probe.h"
 
+#include "base/json.h"
 #include "data/row_set.h"
 #include "spec/image_defaults.h"
 #include "spec/patch.h"
+#include "spec/pretrained_model.h"
 #include "spec/table_defaults.h"
 #include "spec/top_level.h"
 #include "train/warm_start.h"
 
+static void forget_data(struct data_probe *probe) {
+    data_spec_done(&probe->data);
+    json_decref(probe->json);
+    probe->data = (struct data_spec){0};
+    probe->json = NULL;
+}
+
 static bool read_data(struct data_probe *probe, const json_t *spec,
                       const struct extension *extensions, struct error *error) {
-    data_probe_done(probe);
+    forget_data(probe);
     probe->json = patch_complete(spec, NULL, 0);
     bool ok = data_spec_read(&probe->data, json_object_get(probe->json, "data"), "data", extensions,
                              error);
@@ -35,16 +44,24 @@ static bool declare_columns(struct data_probe *probe, json_t *spec, const struct
     return read_data(probe, spec, probe->data.extensions, error);
 }
 
+static bool has_same_assets(const struct preprocessor *stored,
+                            const struct pretrained *pretrained) {
+    return stored->assets && strcmp(stored->assets->hash, pretrained->assets->hash) == 0;
+}
+
 /* A preprocessor for another kind of data is not inherited: a model of text may be the warm start
- * of a model of tables. */
+ * of a model of tables. Nor is one that another pretrained model has given. */
 static bool inherit(struct data_probe *probe, struct dataset_registry *datasets,
                     const struct checkpoint *earlier, bool is_fresh, struct error *error) {
-    struct preprocessor *stored = checkpoint_read_preprocessor(earlier, error);
+    struct preprocessor *stored = probe->stored ? preprocessor_ref(probe->stored)
+                                                : checkpoint_read_preprocessor(earlier, error);
     if (!stored)
         return is_fresh && fail_at(error, "trainer.init_from", "path");
     const struct source *source = data_spec_first(&probe->data)->source;
     memcpy(probe->facts.fields, stored->fields, sizeof stored->fields);
-    datasets->inherits_preprocessor = source_can_inherit(source, stored);
+    datasets->inherits_preprocessor =
+        source_can_inherit(source, stored) &&
+        (!probe->pretrained || has_same_assets(stored, probe->pretrained));
     if (datasets->inherits_preprocessor)
         datasets->preprocessor = preprocessor_ref(stored);
     const bool ok = is_fresh || source_check_preprocessor(source, stored, error);
@@ -66,11 +83,49 @@ static bool open_first(struct data_probe *probe, struct dataset_registry *datase
     return true;
 }
 
-static const struct preset *first_preset(const json_t *spec) {
-    json_t *first = patch_complete(spec, NULL, 0);
-    const struct preset *preset = preset_of(json_object_get(first, "model"));
-    json_decref(first);
-    return preset;
+/* A run that goes on from a checkpoint, or evaluates one, has no need of the folder. */
+static bool recall_pretrained(struct data_probe *probe, const json_t *model,
+                              const struct checkpoint *checkpoint, struct error *error) {
+    json_t *stored = patch_complete(NULL, checkpoint->spec, checkpoint->stage);
+    const bool same = json_members_equal(model, json_object_get(stored, "model"), "pretrained");
+    json_decref(stored);
+    if (!(probe->stored = checkpoint_read_preprocessor(checkpoint, error)))
+        return false;
+    if (!same || !probe->stored->assets) {
+        error_set(error, ERROR_CONFLICT,
+                  "differs from the checkpoint's, whose weights the run has");
+        return fail_at(error, "model", "pretrained");
+    }
+    probe->pretrained =
+        pretrained_from_assets(probe->stored->assets, pretrained_model_path(model), error);
+    return probe->pretrained != NULL;
+}
+
+static bool open_pretrained(struct data_probe *probe, json_t *spec, const json_t *model,
+                            const struct checkpoint *checkpoint, struct dataset_registry *datasets,
+                            struct error *error) {
+    const char *path = pretrained_model_path(model);
+    if (!path)
+        return true;
+    if (checkpoint
+            ? !recall_pretrained(probe, model, checkpoint, error)
+            : !(probe->pretrained = pretrained_open(datasets->opener, path, datasets->stop, error)))
+        return false;
+    probe->facts.pretrained = probe->pretrained;
+    datasets->pretrained = &probe->pretrained->inputs;
+    pretrained_model_prepare(spec, probe->pretrained);
+    return true;
+}
+
+static bool check_modality(const struct pretrained *pretrained, const struct source *source,
+                           struct error *error) {
+    if (!pretrained || pretrained_reads_text(pretrained) == source_has_text(source))
+        return true;
+    const bool text = pretrained_reads_text(pretrained);
+    error_set_key(error, "model", "pretrained", "%s is a model of %s, and the data has none",
+                  pretrained->path.text, text ? "text" : "images");
+    return fail_hint(error, "give it %s",
+                     text ? "a table with a column of text, or a text file" : "a folder of images");
 }
 
 /* `earlier` is the run's checkpoint or, if it `is_fresh`, its `init_from` file or NULL. */
@@ -86,7 +141,13 @@ static bool take(struct data_probe *probe, json_t *spec, const struct checkpoint
     if (earlier)
         holdouts_inherit(&datasets->holdouts, earlier, is_fresh);
     data_spec_infer_folders(sections.data, datasets->opener);
-    const struct preset *preset = first_preset(spec);
+    json_t *first = patch_complete(spec, NULL, 0);
+    const struct preset *preset = preset_of(json_object_get(first, "model"));
+    const bool opened = open_pretrained(probe, spec, json_object_get(first, "model"),
+                                        is_fresh ? NULL : earlier, datasets, error);
+    json_decref(first);
+    if (!opened)
+        return false;
     if (preset && preset->prepare)
         preset->prepare(spec);
 
@@ -97,8 +158,10 @@ static bool take(struct data_probe *probe, json_t *spec, const struct checkpoint
         return !json_object_get(sections.data, "target") &&
                !json_object_get(json_object_get(sections.data, "train"), "path");
     const struct source *source = data_spec_first(data)->source;
-    if (!source || !(preset || source_usual_fraction(source)))
+    if (!source || !(preset || probe->pretrained || source_usual_fraction(source)))
         return true;
+    if (!check_modality(probe->pretrained, source, error))
+        return false;
 
     if (is_fresh && (mode_trains(job.mode) || !earlier))
         datasets->labels_max = preset_room_for_items(json_object_get(probe->json, "model"));
@@ -132,7 +195,8 @@ bool data_probe_run(struct data_probe *probe, json_t *spec, const struct checkpo
 }
 
 void data_probe_done(struct data_probe *probe) {
-    data_spec_done(&probe->data);
-    json_decref(probe->json);
+    forget_data(probe);
+    pretrained_close(probe->pretrained);
+    preprocessor_unref(probe->stored);
     *probe = (struct data_probe){0};
 }

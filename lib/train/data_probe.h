@@ -3,6 +3,7 @@
 #pragma once
 
 #include "checkpoint/checkpoint.h"
+#include "pretrained/pretrained.h"
 #include "spec/preset.h"
 #include "train/dataset_registry.h"
 
@@ -10,7 +11,9 @@
 struct data_probe {
     json_t *json; /* the first stage, as a spec without stages */
     struct data_spec data;
-    struct data_facts facts; /* without examples if nothing needs them */
+    struct pretrained *pretrained; /* or NULL */
+    struct preprocessor *stored;   /* the checkpoint's, if that model is known from it */
+    struct data_facts facts;       /* without examples if nothing needs them */
 };
 
 /* Gives an empty registry its seed, the model's lineage and, if the data needs one, a preprocessor.

@@ -248,6 +248,8 @@ void stage_done(struct stage *stage) {
     tally_done(&stage->evaluation);
     engine_free(stage->engine);
     stage->engine = NULL;
+    json_decref(stage->based);
+    stage->based = NULL;
 }
 
 static bool deepen(const struct stage *stage, struct tree *inherited, struct error *error) {

@@ -23,6 +23,7 @@ struct stage {
     struct subset train;
     struct subset evals[EVALS_MAX]; /* as in the spec */
     struct engine *engine;
+    json_t *based; /* an object of the weights that saves leave to its base; may be NULL */
     struct tally loop, evaluation;
     struct feeder feeder;
     struct recurrence recurrence;

@@ -39,13 +39,18 @@ json_t *language_model_optimizer(const struct data_facts *facts, double batch_si
                      "warmup_percent", 0.05);
 }
 
-void language_model_prepare(json_t *spec, enum objective objective) {
-    json_t *data = json_object_get(spec, "data");
+json_t *language_model_claim_source(json_t *data, enum objective objective) {
     json_t *source = json_object_get(data, json_object_get(data, "train") ? "train" : "eval");
     if (json_object_get(data, "target") || json_object_get(data, "columns") || !may_be_text(source))
-        return;
+        return NULL;
     spec_fill(source, "format", json_string("text"));
     spec_fill(source, "objective", json_string(objective_names[objective]));
+    return source;
+}
+
+void language_model_prepare(json_t *spec, enum objective objective) {
+    if (!language_model_claim_source(json_object_get(spec, "data"), objective))
+        return;
     spec_fill(spec, "metrics", json_pack("[ss]", "accuracy", "perplexity"));
 
     json_t *optimizer = spec_fill(spec, "optimizer", json_object());

@@ -22,3 +22,7 @@ bool language_model_add_encoder(const struct draft *draft, const struct language
 /* Those and "unembedding", if the data is text with that objective. */
 bool language_model_expand(const struct draft *draft, const struct language_model *model,
                            enum objective objective, struct error *error);
+
+/* Takes the first source of an unchecked `data` for text with that objective, if it may be text,
+ * and then returns it. */
+json_t *language_model_claim_source(json_t *data, enum objective objective);
