@@ -33,7 +33,7 @@ struct reload {
     bool ok;
     struct error error;
     struct config config;
-    struct tokens tokens;
+    struct access_tokens tokens;
     struct certificate *certificate;
 };
 

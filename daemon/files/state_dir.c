@@ -89,9 +89,9 @@ static bool load_token(const char *path, char token[TOKEN_MAX + 1], struct error
     return true;
 }
 
-bool state_dir_read_tokens(const struct state_dir *state, struct tokens *tokens,
+bool state_dir_read_tokens(const struct state_dir *state, struct access_tokens *tokens,
                            struct error *error) {
-    *tokens = (struct tokens){0};
+    *tokens = (struct access_tokens){0};
     for (size_t access = ACCESS_READ; access <= ACCESS_FULL; access++)
         if (!load_token(path_format("%s/%s", state->path, token_files[access]).text,
                         tokens->granting[access], error))
