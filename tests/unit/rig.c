@@ -7,6 +7,7 @@
 
 #include "base/memory.h"
 #include "base/random.h"
+#include "base/text.h"
 
 float *random_floats(size_t count, size_t classes, uint64_t seed) {
     float *values = memory_new(count, sizeof *values);
@@ -93,7 +94,8 @@ void rig_start(struct rig *rig, const struct rig_options *options) {
         const struct param *param = params->items[i];
         rig->gradients[i] = memory_new(param->size, sizeof(float));
         param_initialise(param, 1, rig->team);
-        for (size_t j = 0; param->shape.rank == 1 && j < param->size; j++)
+        const bool is_constant = param->shape.rank == 1 || text_ends_with(param->name, "/lora_b");
+        for (size_t j = 0; is_constant && j < param->size; j++)
             param->value[j] += 0.2F * random_uniform(i, j);
     }
 }

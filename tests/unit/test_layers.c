@@ -24,6 +24,7 @@ enum {
 #define DENSE "{'type': 'dense', 'units': 7}"
 #define NAMED_DENSE(name, units) "{'type': 'dense', 'name': '" name "', 'units': " #units "}"
 #define TOKENS "{'type': 'embedding', 'vocabulary': 5, 'width': 6, 'deviation': 1}"
+#define BLOCK_OF_ONE_HEAD "{'type': 'transformer_block', 'heads': 1, 'mlp_width': 5}"
 #define BATCH_NORM "{'type': 'batch_norm', 'name': 'norm', 'momentum': 0.5}"
 
 /* Each starts with a layer that has weights, so that the next one's dx is checked through them. */
@@ -33,6 +34,7 @@ static const struct layer_case {
     size_t rows;
     size_t vocabulary; /* if the inputs are ids */
     bool padded;       /* some of them are NO_ID */
+    const char *lora;  /* the settings of its adapters, if it has any */
 } cases[] = {
     {DENSE ", {'type': 'dense', 'units': 19, 'use_bias': false}", {1, {5}}, 3},
     {DENSE ", {'type': 'dense', 'units': 5, 'activation': 'relu'}", {2, {3, 5}}, 5},
@@ -108,6 +110,15 @@ static const struct layer_case {
            " 'layer_scale': true, 'mlp_activation': 'gelu_erf', 'epsilon': 0.01}",
      {2, {3, 5}},
      3},
+    /* The upper block passes gradients down to the adapters of the lower one. */
+    {DENSE ", " BLOCK_OF_ONE_HEAD ", " BLOCK_OF_ONE_HEAD, {2, {3, 5}}, 3, .lora = "{'rank': 3}"},
+    {TOKENS ", {'type': 'attention', 'heads': 2, 'mask_padding': true}, {'type': 'attention',"
+            " 'heads': 3, 'mask_padding': true}, {'type': 'sequence_mean', 'mask_padding': true}",
+     {1, {4}},
+     7,
+     5,
+     true,
+     "{'rank': 2, 'alpha': 3, 'dropout': 0.2, 'match': 'query|value'}"},
     {DENSE ", {'type': 'silu'}", {2, {3, 5}}, 3},
     {DENSE ", {'type': 'tanh'}", {1, {5}}, 3},
     {"{'type': 'dense', 'units': 19, 'activation': 'sigmoid'}", {1, {5}}, 3},
@@ -218,9 +229,9 @@ static void bench_build(struct bench *bench, const struct layer_case *test,
     bench->vocabulary = test->vocabulary;
     bench->padded = test->padded;
     rig_init(&bench->rig,
-             parse_json("{'loss': 'softmax_cross_entropy', 'model': {'layers': [%s, "
-                        "{'type': 'flatten'}, {'type': 'dense', 'units': %d}]}}",
-                        test->layers, CLASSES),
+             parse_json("{'loss': 'softmax_cross_entropy', 'model': {'lora': %s, 'layers': [%s, "
+                        "{'type': 'flatten'}, {'type': 'dense', 'name': 'head', 'units': %d}]}}",
+                        test->lora ? test->lora : "null", test->layers, CLASSES),
              &options);
 }
 

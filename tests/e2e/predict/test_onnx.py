@@ -79,7 +79,19 @@ EVERY_LAYER = [
     {"name": "gated", "type": "multiply", "inputs": ["gate", "value"]},
     {"type": "dot", "inputs": ["norm", "stem"]},
     {"name": "dots", "type": "flatten"},
-    {"type": "concat", "inputs": ["largest", "mean", "gated", "dots"]},
+    {"type": "standardize", "inputs": "inputs", "mean": [0.5, 0, -1], "deviation": [2, 0.5, 1]},
+    {"type": "patch_embedding", "patch": 2, "width": 4},
+    {"type": "class_token"},
+    {"type": "grid_embedding", "grid": [3, 5]},
+    {"type": "position_embedding", "offset": 2},
+    {"type": "transformer_block", "heads": 2, "post_norm": True, "layer_scale": True},
+    {"name": "sequence", "type": "gelu_erf"},
+    {"name": "first", "type": "sequence_first"},
+    {"name": "rest", "type": "sequence_mean", "inputs": "sequence", "skip": 1},
+    {"type": "sequence_max", "inputs": "sequence"},
+    {"type": "scale"},
+    {"name": "unit", "type": "l2_norm"},
+    {"type": "concat", "inputs": ["largest", "mean", "gated", "dots", "first", "rest", "unit"]},
 ]
 
 
@@ -94,7 +106,7 @@ def test_odd_windows_strides_and_paddings(shared_daemon, kind, shape):
     random = np.random.default_rng(len(shape))
     layers = []
     for i in range(16):
-        padding = "same" if i % 4 else "valid"
+        padding = ("valid", "same", "half", "same")[i % 4]
         size = random.integers(1, 12 if i % 4 == 1 else 6, 2).tolist()
         window = {"filters": 2, "kernel": size} if kind == "conv2d" else {"size": size}
         window |= {"stride": random.integers(1, 5, 2).tolist(), "padding": padding}
@@ -120,6 +132,28 @@ def test_an_embedding_of_tokens(shared_daemon):
 
     tokens[tokens == 0] = np.resize([11, -2, 1e30, np.nan], (tokens == 0).sum())
     assert_close(export.run({"inputs": tokens}), expected)
+
+
+def test_pooling_leaves_out_padding_wherever_it_is(shared_daemon):
+    tokens = np.random.default_rng(4).integers(-1, 4, (16, 5)).astype(np.float32)
+    tokens[0], tokens[1, :2] = -1, -1
+    source = save_npy(shared_daemon, "padded", tokens, np.arange(16) % 3)
+    layers = [
+        {"name": "words", "type": "embedding", "vocabulary": 4, "width": 3},
+        {"name": "first", "type": "sequence_first", "mask_padding": True},
+        {"name": "max", "type": "sequence_max", "inputs": "words", "mask_padding": True},
+        {
+            "name": "rest",
+            "type": "sequence_mean",
+            "inputs": "words",
+            "mask_padding": True,
+            "skip": 2,
+        },
+        {"type": "concat", "inputs": ["first", "max", "rest"]},
+    ]
+    job = train(shared_daemon, source, layers)
+    expected = predict(shared_daemon, job, {"inputs": tokens.tolist()})
+    assert_close(Export(shared_daemon, job).run({"inputs": tokens}), expected)
 
 
 @pytest.mark.parametrize("units", [1, 3])
