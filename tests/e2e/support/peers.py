@@ -2,6 +2,7 @@
 only tests with the mark `peers` do it, inside their functions."""
 
 import json
+import re
 from pathlib import Path
 
 import timm
@@ -11,22 +12,35 @@ from sentence_transformers import SentenceTransformer
 
 
 class Peer:
-    """`model` has the weights, and `head` is its last layer."""
+    """`model` has the weights, and `head` is the first layer of its head."""
 
     def logits(self, examples):
         raise NotImplementedError
 
     @torch.no_grad()
     def outputs(self, examples):
-        """The logits, and the embeddings that the last layer read."""
+        """The logits, and the embeddings that the head read."""
         seen = []
         with self.head.register_forward_pre_hook(lambda _, inputs: seen.append(inputs[0])):
             return self.logits(examples), seen[0]
 
+    def train(self, examples, labels, learning_rate, updates):
+        """Plain SGD, on all the examples at once."""
+        weights = dict.fromkeys([*self.model.parameters(), *self.head.parameters()])
+        optimizer = torch.optim.SGD(list(weights), learning_rate)
+        self.model.train()
+        for _ in range(updates):
+            optimizer.zero_grad()
+            torch.nn.functional.cross_entropy(
+                self.logits(examples), torch.tensor(labels)
+            ).backward()
+            optimizer.step()
+        self.model.eval()
 
-def last_layer(model):
-    modules = model.classifier.modules()
-    return [each for each in modules if isinstance(each, torch.nn.Linear)][-1]
+
+def head_of(model):
+    modules = getattr(model, "pre_classifier", model.classifier).modules()
+    return next(each for each in modules if isinstance(each, torch.nn.Linear))
 
 
 class TextPeer(Peer):
@@ -35,7 +49,7 @@ class TextPeer(Peer):
         self.model = transformers.AutoModelForSequenceClassification.from_pretrained(
             folder, dtype=torch.float32
         )
-        self.head = last_layer(self.model)
+        self.head = head_of(self.model)
 
     def logits(self, examples):
         inputs = self.tokenizer(examples, padding=True, truncation=True, return_tensors="pt")
@@ -69,7 +83,7 @@ class ImagePeer(Peer):
         self.model = transformers.AutoModelForImageClassification.from_pretrained(
             folder, dtype=torch.float32
         )
-        self.head = last_layer(self.model)
+        self.head = head_of(self.model)
 
     def logits(self, examples):
         return self.model(**self.processor(examples, return_tensors="pt")).logits
@@ -97,3 +111,15 @@ def open_peer(folder, classes):
     if "architecture" in json.loads((folder / "config.json").read_text()):
         return TimmPeer(folder)
     return TextPeer(folder)
+
+
+@torch.no_grad()
+def fill_masks(folder, prompts):
+    """The ids of prompts with one [MASK] each, padded with -1, and the logits at those masks."""
+    tokenizer = transformers.AutoTokenizer.from_pretrained(folder)
+    model = transformers.AutoModelForMaskedLM.from_pretrained(folder, dtype=torch.float32)
+    # A mask takes the space before it, which the tiny tokenizers do not know.
+    prompts = [re.sub(r" ?\[MASK]", tokenizer.mask_token, each) for each in prompts]
+    inputs = tokenizer(prompts, padding=True, return_tensors="pt")
+    ids = inputs["input_ids"].masked_fill(inputs["attention_mask"] == 0, -1)
+    return ids, model(**inputs).logits[ids == tokenizer.mask_token_id]

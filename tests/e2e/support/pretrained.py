@@ -4,6 +4,7 @@ tests/fixtures/make_pretrained.py makes them, and records what transformers, sen
 and timm give on this data. Run it again after a change to the data or to the training below.
 """
 
+import base64
 import csv
 import io
 import shutil
@@ -11,6 +12,7 @@ import shutil
 import numpy as np
 from PIL import Image
 from safetensors.numpy import load_file
+from tokenizers import Tokenizer
 
 from support.harness import REPOSITORY, patched
 
@@ -40,6 +42,7 @@ TEXTS = [
     "Peas and beans are GREEN",
     "The fire is red and hot.",
 ]
+PROMPTS = ["The sky is [MASK].", "[MASK] water", "A green [MASK] says go!", "the sea is [MASK]"]
 PHOTO_SIZES = [(37, 53), (53, 37), (32, 32), (91, 40), (19, 23), (64, 65)]  # height and width
 LABELS = [index % len(CLASSES) for index in range(len(TEXTS))]  # of the texts, and of the photos
 
@@ -67,10 +70,10 @@ def as_png(image):
     return file.getvalue()
 
 
-def write_photos(daemon):
+def write_photos(daemon, classes=CLASSES):
     """Writes a folder for each class, and returns the `data` of a spec."""
     for index, (image, label) in enumerate(zip(photos(), LABELS, strict=True)):
-        folder = daemon.data_root / "photos" / CLASSES[label]
+        folder = daemon.data_root / "photos" / classes[label]
         folder.mkdir(parents=True, exist_ok=True)
         image.save(folder / f"{index}.png")
     return {"train": {"path": "photos"}, "eval": {"path": "photos"}}
@@ -102,6 +105,60 @@ def tuning_spec(daemon, name, **patch):
         "trainer": {"train_steps": UPDATES},
     }
     return patched(spec, patch)
+
+
+def unchanged(spec):
+    """The same job, but with one update that is too small to change a weight."""
+    return patched(spec, {"optimizer": {"learning_rate": 1e-30}, "trainer": {"train_steps": 1}})
+
+
+def request_for(examples):
+    """The body that asks for predictions on texts, on images, or on the bytes of image files."""
+    if isinstance(examples[0], str):
+        return {"rows": [{"text": text} for text in examples]}
+    files = [each if isinstance(each, bytes) else as_png(each) for each in examples]
+    return {"images": [base64.b64encode(file).decode() for file in files]}
+
+
+def predicted_logs(daemon, job, examples, classes=CLASSES):
+    """The logarithms of the probabilities, which are the logits less a constant for each row."""
+    predictions = daemon.predict(job, request_for(examples), checkpoint="latest")
+    return np.log([[each["probabilities"][name] for name in classes] for each in predictions])
+
+
+def predicted_embeddings(daemon, job, examples):
+    predictions = daemon.predict(job, request_for(examples), output="embedding")
+    return np.array([each["embedding"] for each in predictions])
+
+
+def log_softmax(logits):
+    logits = np.asarray(logits, np.float64)
+    return logits - np.log(np.exp(logits).sum(-1, keepdims=True))
+
+
+def assert_matches(ours, theirs, what=""):
+    """`pytest -rP` shows how close they were."""
+    np.testing.assert_allclose(ours, np.asarray(theirs), rtol=0, atol=1e-4, err_msg=what)
+    print(f"{abs(ours - np.asarray(theirs)).max():.1e} {what}")
+
+
+def assert_fills_masks(daemon, folder, ids, logits):
+    """`ids` are those of PROMPTS, and `logits` another library's at their masks."""
+    (daemon.data_root / "corpus.txt").write_text("\n".join(TEXTS * 4))
+    spec = {
+        "data": {"train": {"format": "text", "path": "corpus.txt", "length": 16}, "batch_size": 2},
+        "model": {"pretrained": str(folder)},
+        "optimizer": {"type": "sgd"},
+    }
+    predictions = daemon.predict(daemon.run(unchanged(spec)), {"prompts": PROMPTS})
+    logs = log_softmax(logits)
+    assert_matches(np.log([each["probabilities"][0] for each in predictions]), logs.max(-1))
+
+    tokenizer = Tokenizer.from_file(str(folder / "tokenizer.json"))
+    mask = tokenizer.token_to_id("[MASK]") or tokenizer.token_to_id("<mask>")
+    filled = np.where(np.asarray(ids) == mask, logs.argmax(-1)[:, None], ids)
+    texts = [tokenizer.decode(row[row >= 0].tolist()) for row in filled]
+    assert [each["text"] for each in predictions] == texts
 
 
 def expected(name):
