@@ -13,9 +13,10 @@ pkg_check_modules(OPENBLAS REQUIRED IMPORTED_TARGET openblas)
 
 file(GLOB_RECURSE library CONFIGURE_DEPENDS ${top}/lib/*.c)
 list(FILTER library EXCLUDE REGEX "/lib/(kernels/fast|public)/")
-add_library(parsers STATIC ${library} support.c ${top}/api/query.c ${top}/daemon/config.c
-            ${top}/daemon/host/log.c ${top}/daemon/host/machine.c ${top}/daemon/jobs/record.c
-            ${top}/daemon/files/roots.c ${top}/clients/trainctl/setting.c)
+add_library(parsers STATIC ${library} support.c json_mutator.c ${top}/api/query.c
+            ${top}/daemon/config.c ${top}/daemon/host/log.c ${top}/daemon/host/machine.c
+            ${top}/daemon/jobs/record.c ${top}/daemon/files/roots.c
+            ${top}/clients/trainctl/setting.c)
 target_include_directories(parsers PUBLIC ${top} ${top}/lib)
 target_link_libraries(parsers PUBLIC ${core_libraries} PkgConfig::OPENBLAS m)
 

@@ -249,7 +249,27 @@ def tokenizer():
     return [json.dumps(each, ensure_ascii=False) + "\0" + text for each in files]
 
 
+def pretrained():
+    def settings(folder):
+        names = [path.relative_to(folder).as_posix() for path in sorted(folder.rglob("*.json"))]
+        return {
+            name: json.loads((folder / name).read_text())
+            for name in names
+            if not name.endswith(("tokenizer.json", "index.json"))
+        }
+
+    models = [settings(path.parent) for path in sorted(FIXTURES.glob("pretrained/*/config.json"))]
+    sentence = settings(FIXTURES / "pretrained/sentence-bert")
+    flags = {"pooling_mode_cls_token": True, "pooling_mode_max_tokens": True}
+    for pooling in flags, {"pooling_mode": ["mean", "cls"]}:
+        models.append(sentence | {"1_Pooling/config.json": pooling})
+    older = {"feature_extractor_type": "DeiTFeatureExtractor", "size": 27, "crop_size": [24, 24]}
+    models.append(settings(FIXTURES / "pretrained/vit") | {"preprocessor_config.json": older})
+    return [json.dumps(each, separators=(",", ":")) for each in models]
+
+
 SEEDS = {
+    "pretrained": pretrained,
     "archive": archive,
     "tokenizer": tokenizer,
     "image": image,

@@ -9,6 +9,10 @@
 #include "base/error.h"
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size);
+size_t LLVMFuzzerCustomMutator(uint8_t *data, size_t size, size_t max_size, unsigned seed);
+
+/* A custom mutator for a target whose input is JSON. */
+size_t fuzz_mutate_json(uint8_t *data, size_t size, size_t max_size, unsigned seed);
 
 /* A file in memory with these contents. The caller closes it. */
 int fuzz_file(const void *data, size_t size);
