@@ -7,6 +7,7 @@
 
 #include "api/checkpoints.h"
 #include "checkpoint/weights_export.h"
+#include "predict/hub_export.h"
 #include "predict/onnx_export.h"
 
 static void export_done(void *state) {
@@ -21,6 +22,18 @@ static const struct checkpoint *checkpoint_of(const struct request *request) {
     return checkpoint->opened;
 }
 
+static const struct {
+    const char *ending;
+    size_t (*count_bytes)(const struct checkpoint *checkpoint);
+    /* NULL for safetensors, which is written to a path. */
+    bool (*write)(const struct checkpoint *checkpoint, int fd, struct error *error);
+} formats[] = {
+    [EXPORT_SAFETENSORS] = {"safetensors", weights_export_bytes},
+    [EXPORT_ONNX] = {"onnx", weights_export_bytes, onnx_export},
+    [EXPORT_HUGGINGFACE] = {"huggingface.zip", weights_export_bytes, hub_export_folder},
+    [EXPORT_PEFT] = {"peft.zip", hub_export_adapter_bytes, hub_export_adapter},
+};
+
 /* These two leave `*fd` for the caller to close, even if they fail. */
 static bool make_safetensors(const struct request *request, int *fd, struct error *error) {
     struct path path = temporary_path(request->api->daemon->state->path);
@@ -30,18 +43,13 @@ static bool make_safetensors(const struct request *request, int *fd, struct erro
     return ok;
 }
 
-static bool make_onnx(const struct request *request, int *fd, struct error *error) {
+static bool make_file(const struct request *request, int *fd, struct error *error) {
+    const enum export_format format = request->query.export_format;
+    if (!formats[format].write)
+        return make_safetensors(request, fd, error);
     return state_dir_scratch(request->api->daemon->state, fd, error) &&
-           onnx_export(checkpoint_of(request), *fd, error);
+           formats[format].write(checkpoint_of(request), *fd, error);
 }
-
-static const struct {
-    const char *ending;
-    bool (*make)(const struct request *request, int *fd, struct error *error);
-} formats[] = {
-    [EXPORT_SAFETENSORS] = {"safetensors", make_safetensors},
-    [EXPORT_ONNX] = {"onnx", make_onnx},
-};
 
 /* Every format needs `bytes` for the weights. What it needs beyond them, as for a table's
  * vocabularies, is borrowed as it is allocated. */
@@ -51,7 +59,7 @@ static bool make_within_budget(const struct request *request, size_t bytes, int 
     if (!serving_borrow(loan.serving, bytes, loan.what, error))
         return false;
     serving_start_loan(&loan);
-    bool ok = formats[request->query.export_format].make(request, fd, error);
+    bool ok = make_file(request, fd, error);
     return serving_end_loan(&loan, error) && ok;
 }
 
@@ -59,7 +67,7 @@ static void reply_with_export(struct request *request) {
     const struct daemon *daemon = request->api->daemon;
     struct error error;
     enum export_format format = request->query.export_format;
-    size_t bytes = weights_export_bytes(checkpoint_of(request));
+    size_t bytes = formats[format].count_bytes(checkpoint_of(request));
     int fd = -1;
     if (disk_check_room(daemon->disk, bytes, "the export", &error) &&
         make_within_budget(request, bytes, &fd, &error)) {

@@ -42,8 +42,8 @@ static bool lend(void *request, size_t bytes, const char *what, struct error *er
 
 static struct request_body body_of(struct request *request) {
     const struct predict_state *state = request->state;
-    return (struct request_body){
-        state->media_type, request->body, request->body_bytes, state->parsed, {lend, request}};
+    return (struct request_body){state->media_type, request->body,   request->body_bytes,
+                                 state->parsed,     {lend, request}, request->query.embedding};
 }
 
 /* Moves the body's `checkpoint` to the query, which checks it. */

@@ -58,8 +58,24 @@ static bool read_format(struct query *query, const char *text) {
 }
 
 static bool read_export_format(struct query *query, const char *text) {
-    query->export_format = strcmp(text, "onnx") == 0 ? EXPORT_ONNX : EXPORT_SAFETENSORS;
-    return query->export_format == EXPORT_ONNX || strcmp(text, "safetensors") == 0;
+    static const char *const names[] = {
+        [EXPORT_SAFETENSORS] = "safetensors",
+        [EXPORT_ONNX] = "onnx",
+        [EXPORT_HUGGINGFACE] = "huggingface",
+        [EXPORT_PEFT] = "peft",
+    };
+    for (size_t i = 0; i < COUNT_OF(names); i++) {
+        if (strcmp(text, names[i]) == 0) {
+            query->export_format = (enum export_format)i;
+            return true;
+        }
+    }
+    return false;
+}
+
+static bool read_output(struct query *query, const char *text) {
+    query->embedding = strcmp(text, "embedding") == 0;
+    return query->embedding || strcmp(text, "prediction") == 0;
 }
 
 static bool read_checkpoint(struct query *query, const char *text) {
@@ -125,8 +141,9 @@ static const struct {
     {"names", read_names, "metric names with commas between them", QUERY_NAMES},
     {"max_points", read_max_points, "a whole number from 1", QUERY_MAX_POINTS},
     {"format", read_format, "json or csv", QUERY_FORMAT},
-    {"format", read_export_format, "safetensors or onnx", QUERY_EXPORT_FORMAT},
+    {"format", read_export_format, "safetensors, onnx, huggingface or peft", QUERY_EXPORT_FORMAT},
     {"checkpoint", read_checkpoint, "a step, latest or best", QUERY_CHECKPOINT},
+    {"output", read_output, "prediction or embedding", QUERY_OUTPUT},
     {"after", read_after_name, "the `next` of an earlier answer", QUERY_AFTER_NAME},
 };
 

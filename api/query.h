@@ -23,11 +23,14 @@ enum parameter {
     QUERY_CHECKPOINT = 1 << 11,
     QUERY_EXPORT_FORMAT = 1 << 12,
     QUERY_AFTER_NAME = 1 << 13,
+    QUERY_OUTPUT = 1 << 14,
 };
 
 enum export_format {
     EXPORT_SAFETENSORS,
     EXPORT_ONNX,
+    EXPORT_HUGGINGFACE,
+    EXPORT_PEFT,
 };
 
 /* Whatever was not given is zero. */
@@ -35,7 +38,7 @@ struct query {
     unsigned given;
     int64_t after, limit, max_points;
     double wait_seconds;
-    bool dry_run, csv, purge;
+    bool dry_run, csv, purge, embedding;
     const char *state;
     char checkpoint[24]; /* a step, "latest" or "best" */
     enum export_format export_format;

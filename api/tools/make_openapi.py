@@ -281,8 +281,11 @@ RESULTS: Json = {
             parameters=[
                 query(
                     "format",
-                    "the file's format",
-                    {"enum": ["safetensors", "onnx"], "default": "safetensors"},
+                    "the file's format; the last two are zip archives, of a fine-tuned model",
+                    {
+                        "enum": ["safetensors", "onnx", "huggingface", "peft"],
+                        "default": "safetensors",
+                    },
                 ),
                 CHOSEN,
                 *RANGED,
@@ -298,7 +301,14 @@ RESULTS: Json = {
             410,
             422,
             507,
-            parameters=[CHOSEN],
+            parameters=[
+                CHOSEN,
+                query(
+                    "output",
+                    "what to answer for each example",
+                    {"enum": ["prediction", "embedding"], "default": "prediction"},
+                ),
+            ],
             body=as_json(ref("Question"))
             | {"text/csv": {"schema": TEXT}}
             | {f"image/{kind}": {} for kind in IMAGE_KINDS},

@@ -155,6 +155,7 @@ PREDICTION = {
     "label": typed("string|integer|array|null", "the likeliest class, or the outputs above 0.5"),
     "probabilities": typed("object|array", "each class's probability, by label"),
     "value": typed("number|array|null"),
+    "embedding": list_of(MEASURE, "what the model's head reads of the example"),
     "items": typed("array", "recommendations, best first"),
     "scores": list_of(MEASURE),
     "text": TEXT,

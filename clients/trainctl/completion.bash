@@ -22,7 +22,7 @@ _trainctl() {
         word=${COMP_WORDS[i]}
         case $word in
         --socket | --state-dir) daemon_options+=("$word" "${COMP_WORDS[++i]}") ;;
-        --all | --csv | --dry-run | --follow | --help | --json | --spec | -[fhn]) ;;
+        --all | --csv | --dry-run | --embedding | --follow | --help | --json | --spec | -[fhn]) ;;
         = | : | -?*) ((++i)) ;;
         *) if [[ $command ]]; then ((++arguments)); else command=$word; fi ;;
         esac
@@ -30,7 +30,7 @@ _trainctl() {
 
     local choices=()
     case $previous in
-    --format) choices=(safetensors onnx) ;;
+    --format) choices=(safetensors onnx huggingface peft) ;;
     --checkpoint) choices=(best latest) ;;
     --split) choices=(train val) ;;
     --state) choices=(queued running paused succeeded failed cancelled) ;;

@@ -77,10 +77,27 @@ static void show_predictions(json_t *predictions, bool csv) {
     }
 }
 
+/* A table would be too wide, so each value has a column of a CSV file. */
+static void show_embeddings(const json_t *predictions) {
+    for (size_t line = 0; json_array_size(predictions) && line <= json_array_size(predictions);
+         line++) {
+        const json_t *values =
+            json_object_get(json_array_get(predictions, line ? line - 1 : 0), "embedding");
+        for (size_t i = 0; i < json_array_size(values); i++) {
+            if (line == 0)
+                printf("embedding_%zu", i);
+            else
+                printf("%.9g", json_measure_value(json_array_get(values, i)));
+            putchar(i + 1 < json_array_size(values) ? ',' : '\n');
+        }
+    }
+}
+
 bool command_predict(struct invocation *call, struct error *error) {
     const char *path = call->arguments[1];
     struct http_request request = {"POST", job_url(call, "/predict")};
     url_add_parameter(&request.url, "checkpoint", call->options[OPTION_CHECKPOINT]);
+    url_add_parameter(&request.url, "output", call->options[OPTION_EMBEDDING] ? "embedding" : NULL);
     /* The daemon recognises all other formats by their first bytes. */
     if (text_ends_with(path, ".csv"))
         request.content_type = "text/csv";
@@ -91,6 +108,8 @@ bool command_predict(struct invocation *call, struct error *error) {
         return false;
     if (call->json)
         say_json(response, true);
+    else if (call->options[OPTION_EMBEDDING])
+        show_embeddings(json_object_get(response, "predictions"));
     else
         show_predictions(json_object_get(response, "predictions"), call->options[OPTION_CSV]);
     job_warn(response, &(size_t){0});
@@ -117,10 +136,20 @@ static bool download(struct invocation *call, struct http_request *request, cons
     return ok;
 }
 
+static const char *format_for_path(const char *path) {
+    if (path && text_ends_with(path, ".zip"))
+        return text_ends_with(path, ".peft.zip") ? "peft" : "huggingface";
+    return path && text_ends_with(path, ".onnx") ? "onnx" : "safetensors";
+}
+
+static bool is_archive(const char *format) {
+    return strcmp(format, "huggingface") == 0 || strcmp(format, "peft") == 0;
+}
+
 bool command_export(struct invocation *call, struct error *error) {
     const char *path = call->options[OPTION_OUTPUT], *format = call->options[OPTION_FORMAT];
     if (!format)
-        format = path && text_ends_with(path, ".onnx") ? "onnx" : "safetensors";
+        format = format_for_path(path);
     struct http_request request = {.url = job_url(call, "/export")};
     url_add_parameter(&request.url, "format", format);
     url_add_parameter(&request.url, "checkpoint", call->options[OPTION_CHECKPOINT]);
@@ -132,7 +161,9 @@ bool command_export(struct invocation *call, struct error *error) {
         return client_send(&call->client, &request, NULL, error);
     }
     struct url name = {""}; /* escaped, so that it stays in this folder */
-    url_add(&name, phrase_format("%s.%s", member_text(call->job, "id"), format).text);
+    url_add(&name, phrase_format("%s.%s%s", member_text(call->job, "id"), format,
+                                 is_archive(format) ? ".zip" : "")
+                       .text);
     path = path ? path : name.text;
     if (!download(call, &request, path, error))
         return false;

@@ -103,6 +103,7 @@ function checkpointsCard(job, checkpoints) {
   const shown = checkpoints.slice(-CHECKPOINTS_SHOWN).reverse();
   if (job.best && !shown.some(({ step }) => step === job.best.step))
     shown.push({ step: job.best.step, name: "best" });
+  const model = job.spec?.model;
   const cells = ({ step, bytes, name = step }) => {
     const exporter = (kind) => () =>
       api.download(api.jobPath(job.id, "export"), { format: kind, checkpoint: name });
@@ -114,6 +115,8 @@ function checkpointsCard(job, checkpoints) {
         button("Checkpoint", () => api.download(api.jobPath(job.id, "checkpoints", name))),
         button("Safetensors", exporter("safetensors")),
         button("ONNX", exporter("onnx")),
+        model?.pretrained && button("Hugging Face", exporter("huggingface")),
+        model?.tune === "lora" && button("Adapter", exporter("peft")),
       ),
     ];
   };

@@ -20,6 +20,20 @@ struct tensor {
 bool safetensors_write(const char *path, const struct tensor *tensors, size_t count,
                        const json_t *metadata, uint64_t *size_bytes, struct error *error);
 
+/* Writes the values of a tensor, whose `data` is the `handle`, over zeros. */
+struct tensor_filler {
+    bool (*fill)(const void *context, const void *handle, void *values, struct error *error);
+    const void *context;
+};
+
+struct arena;
+
+/* Makes such a file in memory, of tensors whose values are yet to be worked out. It takes the first
+ * `*size_bytes` of `file`, which starts zeroed and needs arena_done even if this fails. */
+bool safetensors_assemble(struct arena *file, size_t *size_bytes, const struct tensor *tensors,
+                          size_t count, const json_t *metadata, const struct tensor_filler *filler,
+                          struct error *error);
+
 struct safetensors;
 
 /* Reads and checks the header of a file from any writer. Takes `fd`, also on failure; `name` is for

@@ -108,3 +108,29 @@ bool safetensors_write(const char *path, const struct tensor *tensors, size_t co
     free(chunks);
     return ok;
 }
+
+bool safetensors_assemble(struct arena *file, size_t *size_bytes, const struct tensor *tensors,
+                          size_t count, const json_t *metadata, const struct tensor_filler *filler,
+                          struct error *error) {
+    struct chunk *chunks = memory_new(count + 1, sizeof *chunks);
+    char *header = lay_out(tensors, count, metadata, chunks);
+    const size_t length = strlen(header), padded = size_round_up(length, ALIGNMENT);
+    const uint64_t stored_length = htole64(padded);
+    size_t size = sizeof stored_length + padded, offset = size;
+    for (size_t i = 0; i < count; i++)
+        size = size_add(size, chunks[i].size);
+
+    bool ok = arena_init(file, size, "the weights", error);
+    for (size_t i = 0; ok && i < count; offset += chunks[i++].size)
+        ok = filler->fill(filler->context, chunks[i].data, file->base + offset, error);
+    if (ok) {
+        char *text = (char *)file->base + sizeof stored_length;
+        memcpy(file->base, &stored_length, sizeof stored_length);
+        memset(mempcpy(text, header, length), ' ', padded - length);
+        fill_in_checksum(text, &(struct chunk){file->base, size}, 1);
+        *size_bytes = size;
+    }
+    free(header);
+    free(chunks);
+    return ok;
+}

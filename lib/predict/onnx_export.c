@@ -29,12 +29,16 @@ static const char *write_engine(struct onnx_builder *b, const struct engine *eng
     return NULL;
 }
 
-/* The twin of loss_interpret, but that a single logit gives both classes, as a prediction does. An
- * `offset` is added as a double, since a float would lose the value beside it. */
-static void write_output(struct onnx_builder *b, const struct engine *engine, const char *name,
-                         const char *y, double offset) {
-    const struct loss *loss = engine->loss;
-    struct shape shape = engine->output_shape;
+/* The twin of loss_interpret, but that a single logit gives both classes, as a prediction does. The
+ * labels' offset is added as a double, since a float would lose the value beside it. */
+static void write_output(struct onnx_builder *b, const struct stored_model *model, const char *name,
+                         const char *y) {
+    const struct loss *loss = model->engine->loss;
+    const double offset = model->preprocessor->labels.offset;
+    struct shape shape = model->engine->output_shape;
+    /* A pretrained model takes any number of tokens, and then answers for as many. */
+    if (loss->vocabulary && model->preprocessor->assets)
+        shape.dims[0] = ONNX_ANY_LENGTH;
     b->scope = name;
     if (loss->type->kind == OUTPUT_CLASSES) {
         shape = loss->vocabulary ? shape : (struct shape){1, {loss->outputs}};
@@ -64,7 +68,7 @@ static bool write_graph(struct onnx_builder *b, json_t *metadata, const struct s
         return false;
     const char *y = write_engine(b, engine, values, file, error);
     if (y)
-        write_output(b, engine, output, y, model->preprocessor->labels.offset);
+        write_output(b, model, output, y);
     return y != NULL;
 }
 

@@ -198,10 +198,25 @@ static bool check_examples(const struct request_format *format, const json_t *ex
     return true;
 }
 
+static bool check_has_embedding(const struct predictor *predictor, struct error *error) {
+    if (predictor_embedding_size(predictor))
+        return true;
+    error_set_key(error, "", "output", "the model has no embedding, since %s",
+                  predictor_takes_tokens(predictor)
+                      ? "it answers at every position"
+                      : "it has no head that reads one learnt vector for each example");
+    return fail_hint(error, "a fine-tuned classifier has one, and so has a model that ends in a "
+                            "dense layer after a hidden one");
+}
+
 bool predict_request_read(struct predict_request *request, const struct request_body *body,
                           struct predictor *predictor, const atomic_bool *stop,
                           struct error *error) {
-    *request = (struct predict_request){.predictor = predictor, .warnings = json_array()};
+    *request = (struct predict_request){.predictor = predictor,
+                                        .wants_embeddings = body->wants_embeddings,
+                                        .warnings = json_array()};
+    if (request->wants_embeddings && !check_has_embedding(predictor, error))
+        return false;
     for (const struct request_format *format = formats; format < formats + COUNT_OF(formats);
          format++) {
         const json_t *examples =

@@ -13,6 +13,7 @@
 struct predict_request {
     struct predictor *predictor;
     size_t examples;
+    bool wants_embeddings;
     struct encoded_examples encoded; /* zeroed for prompts, which are tokenized instead */
     json_t *warnings;                /* an array of strings, which reading adds to */
 

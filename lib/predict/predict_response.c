@@ -19,7 +19,8 @@ enum {
 
 struct writer {
     FILE *out;
-    size_t outputs;
+    size_t outputs; /* of one example */
+    void (*write)(const struct writer *writer, const float *outputs);
     char **labels; /* as JSON strings */
     size_t label_count;
     bool named;    /* or else a label is a number, except as a key */
@@ -101,16 +102,29 @@ static void write_values(const struct writer *writer, const float *values) {
     fputs(writer->outputs > 1 ? "]" : "", writer->out);
 }
 
+static void write_embedding(const struct writer *writer, const float *values) {
+    fputs("\"embedding\":[", writer->out);
+    for (size_t i = 0; i < writer->outputs; i++) {
+        fputs(i ? "," : "", writer->out);
+        write_number(writer->out, "%.9g", values[i]);
+    }
+    fputc(']', writer->out);
+}
+
 static void (*const prediction_writers[])(const struct writer *writer, const float *outputs) = {
     [OUTPUT_CLASSES] = write_classes,
     [OUTPUT_BINARY] = write_binary,
     [OUTPUT_VALUES] = write_values,
 };
 
-static struct writer writer_for(const struct predictor *predictor, FILE *out) {
+static struct writer writer_for(const struct predict_request *request, FILE *out) {
+    const struct predictor *predictor = request->predictor;
+    if (request->wants_embeddings)
+        return (struct writer){out, predictor_embedding_size(predictor), write_embedding};
     const struct loss *loss = predictor_loss(predictor);
     const struct label_names *labels = &predictor_preprocessor(predictor)->labels;
-    struct writer writer = {.out = out, .outputs = loss->outputs, .offset = labels->offset};
+    struct writer writer = {out, loss->outputs, prediction_writers[loss->type->kind],
+                            .offset = labels->offset};
     if (loss->type->kind != OUTPUT_VALUES)
         writer.label_count = size_max(loss->outputs, loss->type->kind == OUTPUT_BINARY ? 2 : 1);
     writer.named = json_array_size(labels->names) == writer.label_count;
@@ -130,7 +144,7 @@ static void writer_done(struct writer *writer) {
 static size_t prediction_most_bytes(const struct predict_request *request) {
     if (request->write)
         return size_add(FRAMING_MAX, request->prediction_bytes);
-    struct writer writer = writer_for(request->predictor, NULL);
+    struct writer writer = writer_for(request, NULL);
     size_t each = FRAMING_MAX + size_max(writer.outputs, writer.label_count) * NUMBER_MAX;
     for (size_t i = 0; i < writer.label_count; i++)
         each += 2 * strlen(writer.labels[i]);
@@ -151,17 +165,17 @@ static bool check_predicting_stop(const atomic_bool *stop, struct error *error) 
 
 static bool write_outputs(FILE *out, const struct predict_request *request, const atomic_bool *stop,
                           struct error *error) {
-    struct writer writer = writer_for(request->predictor, out);
-    enum output_kind kind = predictor_loss(request->predictor)->type->kind;
+    struct writer writer = writer_for(request, out);
     float *outputs = memory_new(PREDICTOR_ROWS * writer.outputs, sizeof *outputs);
     bool ok = true;
     for (size_t first = 0; ok && first < request->examples && !ferror(out);
          first += PREDICTOR_ROWS) {
         size_t count = size_min(request->examples - first, PREDICTOR_ROWS);
-        predictor_run_examples(request->predictor, outputs, &request->encoded.feed, first, count);
+        (request->wants_embeddings ? predictor_embed_examples : predictor_run_examples)(
+            request->predictor, outputs, &request->encoded.feed, first, count);
         for (size_t i = 0; i < count; i++) {
             fputs(first + i ? ",{" : "{", out);
-            prediction_writers[kind](&writer, outputs + i * writer.outputs);
+            writer.write(&writer, outputs + i * writer.outputs);
             fputc('}', out);
         }
         ok = check_predicting_stop(stop, error);

@@ -42,13 +42,24 @@ static void read_from_offset(void *context, size_t field, size_t first_row, size
     offset->feed->read(offset->feed->context, field, offset->first + first_row, rows, out);
 }
 
-void predictor_run_examples(struct predictor *predictor, float *outputs, const struct feed *feed,
-                            size_t first, size_t count) {
+static struct batch_result run_rows(struct predictor *predictor, const struct feed *feed,
+                                    size_t first, size_t count) {
     assert(!predictor_takes_tokens(predictor) && count <= PREDICTOR_ROWS);
     struct feed_offset offset = {feed, first};
-    const struct batch_result result =
-        forward(predictor, (struct feed){feed->fields, read_from_offset, &offset}, count);
-    memcpy(outputs, result.outputs, count * predictor_loss(predictor)->outputs * sizeof(float));
+    return forward(predictor, (struct feed){feed->fields, read_from_offset, &offset}, count);
+}
+
+void predictor_run_examples(struct predictor *predictor, float *outputs, const struct feed *feed,
+                            size_t first, size_t count) {
+    memcpy(outputs, run_rows(predictor, feed, first, count).outputs,
+           count * predictor_loss(predictor)->outputs * sizeof(float));
+}
+
+void predictor_embed_examples(struct predictor *predictor, float *embeddings,
+                              const struct feed *feed, size_t first, size_t count) {
+    assert(predictor_embedding_size(predictor) > 0);
+    memcpy(embeddings, run_rows(predictor, feed, first, count).embeddings,
+           count * predictor_embedding_size(predictor) * sizeof(float));
 }
 
 /* Bare inputs. An engine also computes the loss, which nobody looks at. So it gets labels of zero,
@@ -215,6 +226,10 @@ const struct shape *predictor_input_shape(const struct predictor *predictor) {
 
 const struct shape *predictor_output_shape(const struct predictor *predictor) {
     return &predictor->engine->output_shape;
+}
+
+size_t predictor_embedding_size(const struct predictor *predictor) {
+    return predictor_takes_tokens(predictor) ? 0 : predictor->engine->embedding_size;
 }
 
 size_t predictor_vocabulary(const struct predictor *predictor) {

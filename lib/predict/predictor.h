@@ -28,6 +28,8 @@ const struct preprocessor *predictor_preprocessor(const struct predictor *predic
 /* Of one example. */
 const struct shape *predictor_input_shape(const struct predictor *predictor);
 const struct shape *predictor_output_shape(const struct predictor *predictor);
+/* The floats that its head reads of an example; 0 if it has no such vector. */
+size_t predictor_embedding_size(const struct predictor *predictor);
 
 /* The inputs are ids below this, once scaled; 0 if they are not ids. */
 size_t predictor_vocabulary(const struct predictor *predictor);
@@ -42,6 +44,9 @@ bool predictor_scores_each_input(const struct predictor *predictor);
  * Not for a model that takes tokens. */
 void predictor_run_examples(struct predictor *predictor, float *outputs, const struct feed *feed,
                             size_t first, size_t count);
+/* The same for embeddings[count]. Only for a model that has an embedding size. */
+void predictor_embed_examples(struct predictor *predictor, float *embeddings,
+                              const struct feed *feed, size_t first, size_t count);
 
 /* logits[vocabulary] at one `position` of one sequence, which is padded with NO_ID. Only for a
  * model that scores each input. */

@@ -10,6 +10,7 @@ struct request_body {
     size_t size;
     const json_t *json;          /* the bytes, parsed by the caller if request_body_is_json */
     struct memory_budget budget; /* zeroed if nobody counts */
+    bool wants_embeddings;       /* in place of the predictions */
 };
 
 bool request_body_is_gzip(const struct request_body *body);

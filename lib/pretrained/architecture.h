@@ -43,6 +43,11 @@ struct fixed_option {
     const char *name, *value; /* the latter as JSON text */
 };
 
+/* A part of a module's name that transformers 5 has otherwise in memory than in its files. */
+struct module_rename {
+    const char *stored, *in_memory;
+};
+
 struct architecture {
     const char *name;   /* the config's `model_type` */
     const char *stem;   /* of transformers' classes, as "Bert" in BertModel; NULL for timm */
@@ -54,6 +59,9 @@ struct architecture {
     const char *const *spares;
     /* The image processor of a folder that names none. NULL for a model of text. */
     const char *image_processor;
+    /* For PEFT. The renames apply in order, end with an empty one, and may be NULL. */
+    const struct module_rename *renames;
+    const char *masked_decoder; /* the module that gives a masked head's logits */
 
     /* Works out what the keys do not give, and checks it. `json` is a copy of config.json. */
     bool (*complete)(struct model_config *config, json_t *json, const struct assets *assets,

@@ -7,8 +7,6 @@
 #include "base/json.h"
 #include "base/meter.h"
 
-#define SPECIAL_TOKENS_FILE "special_tokens_map.json"
-
 enum {
     /* A longer default would make a step slow beyond what anybody expects. */
     DEFAULT_LENGTH_MAX = 512,

@@ -12,6 +12,7 @@
 #include "pretrained/sentence_pooling.h"
 
 #define TOKENIZER_CONFIG_FILE "tokenizer_config.json"
+#define SPECIAL_TOKENS_FILE "special_tokens_map.json"
 
 struct pretrained {
     struct path path; /* for messages */

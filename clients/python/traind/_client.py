@@ -215,6 +215,7 @@ class Client:
         examples: Any = None,
         *,
         checkpoint: int | str | None = None,
+        output: Literal["prediction", "embedding"] | None = None,
         **members: Any,
     ) -> list[Record]:
         """One prediction for each example.
@@ -222,10 +223,12 @@ class Client:
         `examples` is a list of rows, a DataFrame, an array, or the path or bytes of a CSV or image
         file. Or name them, as rows, inputs, images, prompts or histories. Other keywords, such as
         k and max_tokens, go into the request as they are. Each of the daemon's warnings about
-        the examples is issued as a DataWarning.
+        the examples is issued as a DataWarning. With output="embedding", each record has only
+        `embedding`: the numbers that the model's head reads.
         """
         body, content_type = prediction_body(examples, members)
-        query, headers = {"checkpoint": checkpoint}, {"Content-Type": content_type}
+        query = {"checkpoint": checkpoint, "output": output}
+        headers = {"Content-Type": content_type}
         response = self._json(Request("POST", job_path(job, "predict"), query, body, headers))
         for message in response.get("warnings", ()):
             warnings.warn(message, DataWarning, stacklevel=2)
@@ -237,10 +240,11 @@ class Client:
         path: StrPath,
         *,
         checkpoint: int | str | None = None,
-        export: Literal["safetensors", "onnx"] | None = None,
+        export: Literal["safetensors", "onnx", "huggingface", "peft"] | None = None,
     ) -> Path:
         """Saves a checkpoint (by default the latest), or an export of one (by default the best),
-        as the file `path`. That is replaced whole or not at all."""
+        as the file `path`. That is replaced whole or not at all. The exports "huggingface" and
+        "peft" are zip archives."""
         if export:
             query = {"format": export, "checkpoint": checkpoint}
             request = Request("GET", job_path(job, "export"), query)

@@ -72,6 +72,7 @@ const struct architecture bert_architecture = {
     .keys = keys,
     .fixed = fixed,
     .spares = spares,
+    .masked_decoder = "cls.predictions.decoder",
     .complete = complete,
     .add_body = add_body,
     .add_pooling = add_pooler,
@@ -112,7 +113,7 @@ static void add_roberta_masked_head(struct blueprint *blueprint,
         .name = (model_type), .stem = (class_stem), .prefix = "roberta.", .keys = keys,            \
         .fixed = fixed, .spares = spares, .complete = complete_roberta, .add_body = add_body,      \
         .add_pooling = transformer_add_first, .add_classifier = add_roberta_classifier,            \
-        .add_masked_head = add_roberta_masked_head,                                                \
+        .add_masked_head = add_roberta_masked_head, .masked_decoder = "lm_head.decoder",           \
     }
 
 const struct architecture roberta_architecture = ROBERTA("roberta", "Roberta");

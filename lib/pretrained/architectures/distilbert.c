@@ -53,6 +53,7 @@ const struct architecture distilbert_architecture = {
     .stem = "DistilBert",
     .prefix = "distilbert.",
     .keys = keys,
+    .masked_decoder = "vocab_projector",
     .complete = complete,
     .add_body = add_body,
     .add_pooling = transformer_add_first,

@@ -30,6 +30,18 @@ static void add_classifier(struct blueprint *blueprint, const struct model_confi
     blueprint_add_dense(blueprint, OUTPUT_LAYER, "classifier", blueprint->outputs, NULL);
 }
 
+/* ViT has all of these, and DINOv2 all but the first. */
+static const struct module_rename renames[] = {
+    {"encoder.layer.", "layers."},
+    {"attention.query", "q_proj"},
+    {"attention.key", "k_proj"},
+    {"attention.value", "v_proj"},
+    {"attention.output.dense", "attention.o_proj"},
+    {"intermediate.dense", "mlp.fc1"},
+    {"output.dense", "mlp.fc2"},
+    {0},
+};
+
 /* ViT */
 
 static const struct key vit_keys[] = {
@@ -70,6 +82,7 @@ const struct architecture vit_architecture = {
     .keys = vit_keys,
     .fixed = (const struct fixed_option[]){{"qkv_bias", "true"}, {0}},
     .image_processor = "ViT",
+    .renames = renames,
     .complete = complete_vit,
     .add_body = add_vit_body,
     .add_pooling = transformer_add_first,
@@ -130,6 +143,7 @@ const struct architecture dinov2_architecture = {
     .fixed = (const struct fixed_option[]){{"qkv_bias", "true"}, {"use_swiglu_ffn", "false"}, {0}},
     .spares = (const char *const[]){"embeddings.mask_token", NULL},
     .image_processor = "Bit",
+    .renames = renames + 1,
     .complete = complete_dinov2,
     .add_body = add_dinov2_body,
     .add_pooling = add_dinov2_pooling,
