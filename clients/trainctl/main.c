@@ -36,7 +36,7 @@ static const struct {
     [OPTION_CSV] = {"csv", NULL, "print CSV, with every digit"},
     [OPTION_EMBEDDING] = {"embedding", NULL, "print what the model's head reads, as CSV"},
     [OPTION_FORMAT] = {"format", "FORMAT", "safetensors, onnx, huggingface or peft (by -o's name)"},
-    [OPTION_OUTPUT] = {"output", "FILE", "where to save it (ID.FORMAT); - to print it", 'o'},
+    [OPTION_OUTPUT] = {"output", "FILE", "where to save it (ID.FORMAT[.zip]); - to print it", 'o'},
     [OPTION_ALL] = {"all", NULL, "every row of a profile; a checkpoint's optimizer state too"},
     [OPTION_URL] = {"url", "URL", "the daemon's address (TRAIND_URL)"},
     [OPTION_TOKEN] = {"token", "TOKEN", "its token (TRAIND_TOKEN)"},
