@@ -456,7 +456,7 @@ CASES = [
 
 
 def check_nothing_is_missing(folder):
-    """RoBERTa's classifier and a masked model have no place for the pooler that the export keeps."""
+    """RoBERTa's classifier and a masked model have no place for the export's pooler."""
     import transformers
 
     (kind,) = read_json(folder, "config.json")["architectures"]
