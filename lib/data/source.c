@@ -3,6 +3,7 @@
 
 #include <stdlib.h>
 
+#include "archive/directory.h"
 #include "base/schema.h"
 #include "data/format.h"
 #include "data/table/reader.h"
@@ -56,6 +57,13 @@ void source_infer_format(json_t *object, const struct source *train, bool has_ta
             formats[i]->infer_format(object, train, has_target);
 }
 
+void source_infer_folder(json_t *object, bool has_target, const struct opener *opener) {
+    const char *path = json_string_value(json_object_get(object, "path"));
+    if (path && json_object_size(object) == 1 &&
+        (has_target || infer_format(object) == &table_format) && path_is_folder(opener, path))
+        json_object_set_new(object, format_key.name, json_string(images_format.name));
+}
+
 struct source *source_new(json_t *object, const char *path, const struct extension *extensions,
                           struct error *error) {
     const struct format *format =
@@ -103,6 +111,10 @@ bool source_has_sequences(const struct source *source) {
 
 bool source_has_text(const struct source *source) {
     return source && source->format->has_text;
+}
+
+bool source_has_metadata(const struct source *source) {
+    return source && source->format->has_metadata;
 }
 
 bool source_has_columns(const struct source *source) {
