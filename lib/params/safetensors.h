@@ -20,20 +20,6 @@ struct tensor {
 bool safetensors_write(const char *path, const struct tensor *tensors, size_t count,
                        const json_t *metadata, uint64_t *size_bytes, struct error *error);
 
-/* Writes the values of a tensor, whose `data` is the `handle`, over zeros. */
-struct tensor_filler {
-    bool (*fill)(const void *context, const void *handle, void *values, struct error *error);
-    const void *context;
-};
-
-struct arena;
-
-/* Makes such a file in memory, of tensors whose values are yet to be worked out. It takes the first
- * `*size_bytes` of `file`, which starts zeroed and needs arena_done even if this fails. */
-bool safetensors_assemble(struct arena *file, size_t *size_bytes, const struct tensor *tensors,
-                          size_t count, const json_t *metadata, const struct tensor_filler *filler,
-                          struct error *error);
-
 struct checksum {
     char digits[17];
 };
@@ -50,6 +36,14 @@ struct tensor_reader {
 bool safetensors_write_by_checksum(const char *folder, const struct tensor *tensors, size_t count,
                                    const struct tensor_reader *reader, struct checksum *checksum,
                                    struct error *error);
+
+struct arena;
+
+/* Makes a file in memory, as the first `*size_bytes` of `file`, which starts zeroed and needs
+ * arena_done even if this fails. `reader` is asked once for all of each tensor, over zeros. */
+bool safetensors_assemble(struct arena *file, size_t *size_bytes, const struct tensor *tensors,
+                          size_t count, const json_t *metadata, const struct tensor_reader *reader,
+                          struct error *error);
 
 struct safetensors;
 

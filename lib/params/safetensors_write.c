@@ -123,6 +123,14 @@ static bool put_contents(const struct byte_sink *sink, const struct contents *co
     return ok;
 }
 
+static struct checksum set_checksum(char *header, uint64_t hash) {
+    struct checksum checksum;
+    text_format(checksum.digits, sizeof checksum.digits, "%016" PRIx64, hash);
+    memcpy(strstr(header, BLANK_CHECKSUM) + strlen(SAFETENSORS_CHECKSUM_PREFIX), checksum.digits,
+           SAFETENSORS_CHECKSUM_DIGITS);
+    return checksum;
+}
+
 static bool fill_in_checksum(struct contents *contents, struct checksum *checksum,
                              struct error *error) {
     XXH3_state_t *state = XXH3_createState();
@@ -130,11 +138,8 @@ static bool fill_in_checksum(struct contents *contents, struct checksum *checksu
         abort();
     XXH3_64bits_reset(state);
     const bool ok = put_contents(&(struct byte_sink){.hash = state}, contents, error);
-    text_format(checksum->digits, sizeof checksum->digits, "%016" PRIx64,
-                XXH3_64bits_digest(state));
+    *checksum = set_checksum(contents->header, XXH3_64bits_digest(state));
     XXH3_freeState(state);
-    memcpy(strstr(contents->header, BLANK_CHECKSUM) + strlen(SAFETENSORS_CHECKSUM_PREFIX),
-           checksum->digits, SAFETENSORS_CHECKSUM_DIGITS);
     return ok;
 }
 
@@ -180,27 +185,25 @@ bool safetensors_write_by_checksum(const char *folder, const struct tensor *tens
 }
 
 bool safetensors_assemble(struct arena *file, size_t *size_bytes, const struct tensor *tensors,
-                          size_t count, const json_t *metadata, const struct tensor_filler *filler,
+                          size_t count, const json_t *metadata, const struct tensor_reader *reader,
                           struct error *error) {
-    struct chunk *chunks = memory_new(count + 1, sizeof *chunks);
-    char *header = lay_out(tensors, count, metadata, chunks);
-    const size_t length = strlen(header), padded = size_round_up(length, ALIGNMENT);
+    struct contents contents = lay_out(tensors, count, metadata);
+    const size_t length = strlen(contents.header), padded = padded_length(&contents);
     const uint64_t stored_length = htole64(padded);
-    size_t size = sizeof stored_length + padded, offset = size;
-    for (size_t i = 0; i < count; i++)
-        size = size_add(size, chunks[i].size);
-
-    bool ok = arena_init(file, size, "the weights", error);
-    for (size_t i = 0; ok && i < count; offset += chunks[i++].size)
-        ok = filler->fill(filler->context, chunks[i].data, file->base + offset, error);
-    if (ok) {
-        char *text = (char *)file->base + sizeof stored_length;
-        memcpy(file->base, &stored_length, sizeof stored_length);
-        memset(mempcpy(text, header, length), ' ', padded - length);
-        fill_in_checksum(text, &(struct chunk){file->base, size}, 1);
-        *size_bytes = size;
+    size_t used = sizeof stored_length + padded;
+    bool ok = arena_init(file, size_add(used, contents.data_bytes), "the weights", error);
+    for (size_t i = 0; ok && i < count; i++) {
+        const struct tensor *tensor = contents.tensors[i];
+        const size_t size = shape_size(&tensor->shape) * dtype_size(tensor->dtype);
+        ok = reader->read(reader->context, tensor, 0, size, file->base + used, error);
+        used += size;
     }
-    free(header);
-    free(chunks);
+    if (ok) {
+        char *header = mempcpy(file->base, &stored_length, sizeof stored_length);
+        memset(mempcpy(header, contents.header, length), ' ', padded - length);
+        set_checksum(header, XXH3_64bits(file->base, used));
+        *size_bytes = used;
+    }
+    contents_done(&contents);
     return ok;
 }

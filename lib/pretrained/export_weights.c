@@ -80,10 +80,11 @@ static bool read_outputs(float *theirs, const struct tuned_model *model,
     return true;
 }
 
-static bool fill_tensor(const void *context, const void *handle, void *values,
-                        struct error *error) {
+static bool read_whole(void *context, const struct tensor *tensor, size_t offset_bytes,
+                       size_t size_bytes, void *values, struct error *error) {
+    (void)offset_bytes, (void)size_bytes;
     const struct tuned_model *model = context;
-    const struct weight_link *link = handle;
+    const struct weight_link *link = tensor->data;
     if (link->layout == LAYOUT_COUNTER)
         return true;
     const struct tensor *ours = tuned_model_find(model, link->ours.text);
@@ -110,10 +111,10 @@ bool weight_export_finish(struct weight_export *export, struct export_files *fil
     for (size_t i = 0; i < export->count; i++)
         tensors[i] = describe_tensor(model, &export->links[i]);
     json_t *metadata = json_pack("{s:s}", "format", "pt");
+    const struct tensor_reader reader = {read_whole, (void *)model};
     struct export_file *file = export_files_add(files, name);
-    const bool ok =
-        safetensors_assemble(&file->arena, &file->bytes.size, tensors, export->count, metadata,
-                             &(struct tensor_filler){fill_tensor, model}, error);
+    const bool ok = safetensors_assemble(&file->arena, &file->bytes.size, tensors, export->count,
+                                         metadata, &reader, error);
     file->bytes.data = file->arena.base;
     json_decref(metadata);
     free(tensors);
