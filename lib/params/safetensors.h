@@ -37,6 +37,14 @@ bool safetensors_write_by_checksum(const char *folder, const struct tensor *tens
                                    const struct tensor_reader *reader, struct checksum *checksum,
                                    struct error *error);
 
+struct arena;
+
+/* Makes a file in memory, as the first `*size_bytes` of `file`, which starts zeroed and needs
+ * arena_done even if this fails. `reader` is asked once for all of each tensor, over zeros. */
+bool safetensors_assemble(struct arena *file, size_t *size_bytes, const struct tensor *tensors,
+                          size_t count, const json_t *metadata, const struct tensor_reader *reader,
+                          struct error *error);
+
 struct safetensors;
 
 /* Reads and checks the header of a file from any writer. Takes `fd`, also on failure; `name` is for
