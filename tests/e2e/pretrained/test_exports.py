@@ -320,7 +320,7 @@ def test_models_without_such_a_form_are_refused(shared_daemon):
     warm = daemon.run(task_spec(daemon, "bert", model=LORA, trainer={"init_from": start}))
     assert "trainer.init_from" in refusal(daemon, warm, "peft")["message"]
 
-    stages = [{"steps": 2}, {"steps": 2, "model": LORA}]
+    stages = [{"train_steps": 2}, {"train_steps": 2, "model": LORA}]
     staged = daemon.run(
         task_spec(daemon, "bert", stages=stages, trainer={"train_steps": None, "best": None})
     )
