@@ -212,6 +212,9 @@ def api_schemas(spec: Json) -> Json:
             {"total_steps": COUNT, "memory_bytes": COUNT}
             | STAGE_PLAN
             | {
+                "estimated_seconds": typed(
+                    "number|null", "how long training would take; null for a small model"
+                ),
                 "warnings": list_of(TEXT),
                 "init_from": typed("object", "which weights a warm start loads"),
                 "stages": list_of(record({"end_step": COUNT} | STAGE_PLAN)),

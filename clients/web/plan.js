@@ -86,6 +86,7 @@ export function showPlan(plan) {
       ["Steps", format.count(plan.total_steps)],
       ["Parameters", format.count(plan.parameters)],
       ["Memory", format.bytes(plan.memory_bytes)],
+      plan.estimated_seconds && ["Estimated time", format.duration(plan.estimated_seconds)],
     ),
     plan.data && dataCard(plan.data),
     plan.data?.train?.columns && columnsCard(plan.data.train.columns),

@@ -4,12 +4,14 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <inttypes.h>
 #include <linux/fs.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/ioctl.h>
 #include <sys/sendfile.h>
 #include <unistd.h>
+#include <xxhash.h>
 
 #include "base/memory.h"
 #include "base/text.h"
@@ -28,47 +30,149 @@ static struct path link_path(const struct roots *roots, const char *job_id, cons
     return path_format("%s/pins/%s.uploads/%s", roots->state, job_id, upload);
 }
 
-/* The warm start */
+static struct path base_folder(const struct roots *roots, const char *job_id) {
+    return path_format("%s/pins/%s.files", roots->state, job_id);
+}
 
-/* Shares the blocks where the file system can. */
-static bool copy(int to, int from) {
-    if (ioctl(to, FICLONE, from) == 0)
+/* Copies */
+
+/* What a file that is pinned by copying is to its job. */
+enum source_kind {
+    SOURCE_NONE,
+    SOURCE_INIT,
+    SOURCE_INIT_BASE,
+    SOURCE_PRETRAINED,
+};
+
+struct pin_source {
+    char *path;
+    enum source_kind kind;
+    int fd; /* -1 for a file of the base that could not be opened */
+    struct error failure;
+};
+
+/* A model's folder may hold data too, and an archive may hold the folder. */
+static bool is_pretrained(const char *path, const char *folder) {
+    static const char *const endings[] = {".json", ".safetensors", "/refs/main"};
+    for (size_t i = 0; i < COUNT_OF(endings); i++)
+        if (path_within(path, folder) && text_ends_with(path, endings[i]))
+            return true;
+    return path_within(folder, path);
+}
+
+static enum source_kind kind_of(const struct pin *pin, const char *path) {
+    if (pin->init_path && strcmp(path, pin->init_path) == 0)
+        return SOURCE_INIT;
+    if (pin->pretrained_path && is_pretrained(path, pin->pretrained_path))
+        return SOURCE_PRETRAINED;
+    return pin->init_path && text_ends_with(path, BASE_FILE) ? SOURCE_INIT_BASE : SOURCE_NONE;
+}
+
+static struct path copy_path(const struct pin *pin, const char *path, enum source_kind kind) {
+    if (kind == SOURCE_INIT)
+        return pin_path(pin->roots, pin->job_id);
+    const XXH128_hash_t hash = XXH3_128bits(path, strlen(path));
+    return path_format("%s/%016" PRIx64 "%016" PRIx64, base_folder(pin->roots, pin->job_id).text,
+                       hash.high64, hash.low64);
+}
+
+static struct path absence_path(const struct path *copy) {
+    return path_format("%s.absent", copy->text);
+}
+
+static bool fail_to_copy(const struct pin_source *source, struct error *error) {
+    return fail_errno(error, errno, "cannot keep a copy of %s in the state folder", source->path);
+}
+
+/* Shares the blocks where the file system can, which takes no room. */
+static bool copy(int to, const struct pin_source *source, const struct disk *disk,
+                 struct error *error) {
+    if (source->fd < 0 || ioctl(to, FICLONE, source->fd) == 0)
         return true;
+    struct stat status;
+    if (fstat(source->fd, &status) != 0)
+        return fail_to_copy(source, error);
+    if (!disk_check_room(disk, (uint64_t)status.st_size,
+                         path_format("the job's copy of %s", source->path).text, error))
+        return false;
     off_t offset = 0;
-    for (ssize_t count; (count = sendfile(to, from, &offset, COPY_BYTES)) != 0;)
+    for (ssize_t count; (count = sendfile(to, source->fd, &offset, COPY_BYTES)) != 0;)
         if (count < 0 && errno != EINTR)
-            return false;
+            return fail_to_copy(source, error);
     return true;
 }
 
-bool pin_warm_start(const struct pin *pin, struct error *error) {
-    if (pin->init_fd < 0)
-        return true;
-    struct path folder = pin_path(pin->roots, ""), path = pin_path(pin->roots, pin->job_id);
+static bool keep(const struct pin *pin, const struct pin_source *source, const struct disk *disk,
+                 struct error *error) {
+    const struct path folder = source->kind == SOURCE_INIT ? pin_path(pin->roots, "")
+                                                           : base_folder(pin->roots, pin->job_id);
+    struct path path = copy_path(pin, source->path, source->kind);
+    if (source->fd < 0)
+        path = absence_path(&path);
     if (!folder_make(folder.text, error))
         return false;
-    int fd = open(path.text, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
-    bool ok = (fd >= 0 && copy(fd, pin->init_fd) && fsync(fd) == 0) ||
-              fail_errno(error, errno, "cannot keep a copy in %s", folder.text);
-    if (fd >= 0)
-        close(fd);
+    const int fd = open(path.text, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
+    if (fd < 0)
+        return fail_to_copy(source, error);
+    const bool ok = copy(fd, source, disk, error) && (fsync(fd) == 0 || fail_to_copy(source, error));
+    close(fd);
     return ok && folder_sync(folder.text, error);
+}
+
+bool pin_copies(const struct pin *pin, bool warm_starts, const struct disk *disk,
+                struct error *error) {
+    for (size_t i = 0; i < pin->source_count; i++) {
+        const struct pin_source *source = &pin->sources[i];
+        if ((warm_starts || source->kind == SOURCE_PRETRAINED) && !keep(pin, source, disk, error))
+            return false;
+    }
+    return true;
 }
 
 static bool open_unpinned(const struct pin *pin, const char *path, int *fd, struct error *error) {
     return pin->roots->opener.open(pin->roots->opener.context, path, fd, error);
 }
 
-static bool open_warm_start(struct pin *pin, int *fd, struct error *error) {
-    if (pin->use != PIN_SUBMISSION) {
-        struct path kept = pin_path(pin->roots, pin->job_id);
-        return file_exists(kept.text) ? file_open(kept.text, fd, error)
-                                      : open_unpinned(pin, pin->init_path, fd, error);
+/* Returns NULL for a failure that may not be the file's own, and so is not remembered. */
+static const struct pin_source *find_source(struct pin *pin, const char *path,
+                                            enum source_kind kind, struct error *error) {
+    for (size_t i = 0; i < pin->source_count; i++)
+        if (strcmp(pin->sources[i].path, path) == 0)
+            return &pin->sources[i];
+    struct pin_source source = {.kind = kind, .fd = -1};
+    if (!open_unpinned(pin, path, &source.fd, &source.failure) &&
+        (source.failure.transient || kind == SOURCE_INIT)) {
+        *error = source.failure;
+        return NULL;
     }
-    if (pin->init_fd < 0 && !open_unpinned(pin, pin->init_path, &pin->init_fd, error))
+    source.path = text_new("%s", path);
+    pin->sources = memory_grow(pin->sources, pin->source_count, sizeof *pin->sources);
+    pin->sources[pin->source_count] = source;
+    return &pin->sources[pin->source_count++];
+}
+
+/* However often planning opens a path, it gets the file that will be copied. */
+static bool open_source(struct pin *pin, const char *path, enum source_kind kind, int *fd,
+                        struct error *error) {
+    const struct pin_source *source = find_source(pin, path, kind, error);
+    if (!source)
         return false;
-    *fd = lseek(pin->init_fd, 0, SEEK_SET) == 0 ? fcntl(pin->init_fd, F_DUPFD_CLOEXEC, 0) : -1;
-    return *fd >= 0 || fail_errno(error, errno, "cannot open %s", pin->init_path);
+    if (source->fd < 0) {
+        *error = source->failure;
+        return false;
+    }
+    *fd = lseek(source->fd, 0, SEEK_SET) == 0 ? fcntl(source->fd, F_DUPFD_CLOEXEC, 0) : -1;
+    return *fd >= 0 || fail_errno(error, errno, "cannot open %s", path);
+}
+
+static bool open_copy(const struct pin *pin, const char *path, enum source_kind kind, int *fd,
+                      struct error *error) {
+    const struct path kept = copy_path(pin, path, kind);
+    if (file_exists(kept.text))
+        return file_open(kept.text, fd, error);
+    if (file_exists(absence_path(&kept).text))
+        return fail(error, ERROR_NOT_FOUND, "there was no %s when the job was submitted", path);
+    return open_unpinned(pin, path, fd, error);
 }
 
 /* Uploads */
@@ -157,14 +261,30 @@ static bool open_pinned(void *context, const char *path, int *fd, struct error *
     struct pin *pin = context;
     if (upload_in(path))
         return open_upload(pin, path, fd, error);
-    if (pin->init_path && strcmp(path, pin->init_path) == 0)
-        return open_warm_start(pin, fd, error);
-    return open_unpinned(pin, path, fd, error);
+    const enum source_kind kind = kind_of(pin, path);
+    if (kind == SOURCE_NONE)
+        return open_unpinned(pin, path, fd, error);
+    return pin->use == PIN_SUBMISSION ? open_source(pin, path, kind, fd, error)
+                                      : open_copy(pin, path, kind, fd, error);
 }
 
 static bool open_folder(void *context, const char *path, int *fd, struct error *error) {
     const struct opener *opener = &((const struct pin *)context)->roots->opener;
     return opener->open_folder(opener->context, path, fd, error);
+}
+
+/* Without the slashes at its end, as its files' paths have it. The caller frees it. */
+static char *find_pretrained(const json_t *spec) {
+    const json_t *first_stage = json_array_get(json_object_get(spec, "stages"), 0);
+    const json_t *value = json_object_get(json_object_get(first_stage, "model"), "pretrained");
+    const char *path = json_string_value(
+        value ? value : json_object_get(json_object_get(spec, "model"), "pretrained"));
+    if (!path)
+        return NULL;
+    size_t length = strlen(path);
+    while (length > 1 && path[length - 1] == '/')
+        length--;
+    return text_new("%.*s", (int)length, path);
 }
 
 void pin_init(struct pin *pin, const struct roots *roots, const struct job_record *record,
@@ -176,13 +296,18 @@ void pin_init(struct pin *pin, const struct roots *roots, const struct job_recor
                         .use = use,
                         .model_dir = text_new("%s/%s", roots->runs, record->model_dir),
                         .init_path = init_path ? text_new("%s", init_path) : NULL,
-                        .init_fd = -1};
+                        .pretrained_path = find_pretrained(spec)};
     memcpy(pin->job_id, record->id, sizeof pin->job_id);
 }
 
 void pin_done(struct pin *pin) {
-    if (pin->init_fd >= 0)
-        close(pin->init_fd);
+    for (size_t i = 0; i < pin->source_count; i++) {
+        if (pin->sources[i].fd >= 0)
+            close(pin->sources[i].fd);
+        free(pin->sources[i].path);
+    }
+    free(pin->sources);
+    free(pin->pretrained_path);
     free(pin->init_path);
     free(pin->model_dir);
 }
@@ -191,7 +316,7 @@ void pin_done(struct pin *pin) {
 
 struct release {
     uv_work_t work;
-    struct path copy, links;
+    struct path copy, links, base;
 };
 
 static void run_release(uv_work_t *work) {
@@ -199,6 +324,7 @@ static void run_release(uv_work_t *work) {
     struct error ignored;
     (void)unlink(release->copy.text);
     (void)file_remove(release->links.text, &ignored);
+    (void)file_remove(release->base.text, &ignored);
 }
 
 static void on_released(uv_work_t *work, int status) {
@@ -211,6 +337,7 @@ void pin_release(uv_loop_t *loop, const struct roots *roots, const char *job_id)
     release->work.data = release;
     release->copy = pin_path(roots, job_id);
     release->links = link_path(roots, job_id, "");
+    release->base = base_folder(roots, job_id);
     uv_queue_work(loop, &release->work, run_release, on_released);
 }
 

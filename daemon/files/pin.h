@@ -1,10 +1,18 @@
 /* The files that a job keeps from its submission until it is done, so that the originals may be
- * replaced or removed in the meantime: a copy of its `init_from` file at STATE/pins/ID, and a link
- * to each of its uploads in STATE/pins/ID.uploads. */
+ * replaced or removed in the meantime. They are in STATE/pins:
+ *
+ *     ID                    a copy of its `init_from` file
+ *     ID.uploads/NAME       a link to each of its uploads
+ *     ID.files/HASH         a copy of each file of its base, by the hash of its path
+ *     ID.files/HASH.absent  says that planning looked for such a file and found none
+ *
+ * The base is the folder `model.pretrained`, and the file that has the frozen weights of the
+ * `init_from` checkpoint. */
 #pragma once
 
 #include <uv.h>
 
+#include "daemon/files/disk.h"
 #include "daemon/files/roots.h"
 #include "daemon/jobs/record.h"
 
@@ -22,8 +30,11 @@ struct pin {
     enum pin_use use;
     char job_id[JOB_ID_LENGTH + 1];
     char *model_dir;
-    char *init_path; /* or NULL */
-    int init_fd;     /* that file as a submission first opened it, or -1 */
+    char *init_path, *pretrained_path; /* or NULL */
+
+    /* The files to copy, as a submission first opened them. */
+    struct pin_source *sources;
+    size_t source_count;
 };
 
 /* `record` has its id and its model directory. */
@@ -32,9 +43,11 @@ void pin_init(struct pin *pin, const struct roots *roots, const struct job_recor
 void pin_done(struct pin *pin);
 
 /* For a submission; both block. The first links those uploads named in `spec` that exist, even if
- * planning has no need of them. The second copies the `init_from` file that planning read. */
+ * planning has no need of them. The second copies the files that planning read, but those of
+ * `init_from` only for a job that `warm_starts`. */
 bool pin_uploads(const struct pin *pin, const json_t *spec, struct error *error);
-bool pin_warm_start(const struct pin *pin, struct error *error);
+bool pin_copies(const struct pin *pin, bool warm_starts, const struct disk *disk,
+ struct error *error);
 
 /* Removes what a job has kept, if anything, on libuv's pool. */
 void pin_release(uv_loop_t *loop, const struct roots *roots, const char *job_id);

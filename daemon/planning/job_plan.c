@@ -100,8 +100,7 @@ static bool plan_spec(struct job_plan *job_plan, json_t *spec, struct plan_attem
     bool ok = plan_job(job_plan, spec, daemon, job_workers(&job), &pin, &plan, error) &&
               meter_check(error);
     /* A job that will go on from a checkpoint does not need its `init_from` file. */
-    if (ok && json_object_get(plan.summary, "init_from"))
-        ok = pin_warm_start(&pin, error);
+    ok = ok && pin_copies(&pin, json_object_get(plan.summary, "init_from"), daemon->disk, error);
     if (ok && job_plan->dry_run)
         job_plan->printed = print_plan(&plan);
     else if (ok)

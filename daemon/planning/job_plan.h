@@ -26,7 +26,7 @@ struct job_plan {
 
 /* Checks and plans the spec for the daemon's budget. It reads data and waits for memory, so it may
  * take long and is not for the loop thread. `planning.control` stops it, and it may then be called
- * again. A dry run writes only to the cache, while a job's uploads and `init_from` file are pinned.
+ * again. A dry run writes only to the cache, while a job's files are pinned (files/pin.h).
  * With `bad_json`, a failure need not set `error`. */
 bool job_plan_make(struct job_plan *job_plan, struct daemon *daemon, struct error *error);
 

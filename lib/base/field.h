@@ -45,7 +45,8 @@ struct field {
 
     /* Unless it is 0, each value is NO_ID or a whole number below this: a token, or a class. */
     size_t ids;
-    double mean_length; /* of sequences, if it is known; only for estimating the time */
+    /* The ids other than NO_ID in a sequence, if that is known; only for estimating the time. */
+    double mean_length;
     const struct id_column *columns; /* of the categories */
     size_t column_count;
     /* A model should learn the labels as center + spread * its output. Both are 0 otherwise. */

@@ -168,6 +168,15 @@ struct engine_numerics {
     const char *library; /* that multiplies its matrices; empty if there is none */
 };
 
+/* What an engine expects its work to take on this machine. */
+struct engine_times {
+    double step_seconds;       /* to train on a batch of the plan's `partition` */
+    double evaluation_seconds; /* for each example */
+    /* Besides those, for each example that is not in the engine's cache yet, or has no place there.
+     */
+    double uncached_seconds;
+};
+
 struct engine_type {
     /* The key of the spec's `model` that describes such a model, and so chooses this engine. A run
      * resumes only from a checkpoint that has the same value there. */
@@ -246,6 +255,10 @@ struct engine_type {
      * each example whose number in a feed is below `examples`. No result may depend on this, so the
      * engine does without if it cannot allocate. */
     void (*start_cache)(struct engine *engine, size_t examples);
+
+    /* After a `plan` for training, for a team of `threads`. False if the engine cannot tell. It may
+     * measure the machine, so no result may depend on it. */
+    bool (*estimate)(const struct engine *engine, size_t threads, struct engine_times *times);
 
     /* The learning rate of the step with that index, for the training metrics. */
     double (*learning_rate)(const struct engine *engine, uint64_t index);

@@ -114,6 +114,12 @@ bool model_is_wide(const struct model *model) {
     return model->evaluation.plan.wide;
 }
 
+struct model_costs model_costs(const struct model *model) {
+    return (struct model_costs){cost_of(&model->training.plan.program, model->graph),
+                                cost_of(&model->evaluation.plan.program, model->graph),
+                                cost_of(&model->frozen.plan.program, model->graph)};
+}
+
 bool model_start(struct model *model, struct error *error) {
     if (!arena_init(&model->arena, model_memory_bytes(model), "the model", error))
         return false;

@@ -6,6 +6,7 @@
 #include "base/team.h"
 #include "metrics/batch_result.h"
 #include "nn/batch.h"
+#include "nn/cost.h"
 #include "nn/graph.h"
 #include "nn/precision.h"
 #include "nn/profile.h"
@@ -43,6 +44,12 @@ size_t model_memory_bytes(const struct model *model); /* SIZE_MAX if it overflow
 size_t model_useful_threads(const struct model *model);
 /* Whether it trains by the wide schedule, which needs a sink that collects whole gradients. */
 bool model_is_wide(const struct model *model);
+
+/* What an example costs in each of its programs. One that it does not have costs nothing. */
+struct model_costs {
+    struct cost training, evaluation, frozen;
+};
+struct model_costs model_costs(const struct model *model);
 
 /* Allocates, and points the graph's parameters at their values, which are zero. */
 bool model_start(struct model *model, struct error *error);

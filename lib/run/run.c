@@ -4,11 +4,13 @@
 #include <inttypes.h>
 
 #include "base/clock.h"
+#include "base/json.h"
 #include "base/stop.h"
 #include "checkpoint/model_dir.h"
 #include "eval/checkpoint_eval.h"
 #include "eval/continuous_eval.h"
 #include "train/best.h"
+#include "train/estimate.h"
 #include "train/resume.h"
 #include "train/retry.h"
 #include "train/trainer.h"
@@ -38,8 +40,11 @@ static bool plan_training(const struct run_setup *setup, struct run_plan *plan,
     bool resumes;
     bool ok = experiment && resume_check(experiment, setup, &resumes, error) &&
               (resumes || experiment_plan_warm_start(experiment, error));
-    if (ok)
+    if (ok) {
         fill_plan(plan, json_deep_copy(experiment->spec->json), experiment);
+        json_object_set_new(plan->summary, "estimated_seconds",
+                            json_measure(estimate_seconds(experiment, setup->max_threads)));
+    }
     if (ok && best_absence_warning(experiment))
         add_warning(plan, best_absence_warning(experiment));
     experiment_free(experiment);

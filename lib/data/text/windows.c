@@ -177,13 +177,16 @@ static bool take_tokenizer(struct dataset *dataset, const struct tokenizer *toke
 }
 
 static void describe_fields(struct dataset *dataset) {
-    const size_t length = ((const struct text_settings *)dataset->source->settings)->length;
+    const struct text_settings *settings = dataset->source->settings;
+    const size_t length = settings->length;
     const struct text_dataset *text = dataset->state;
     const struct language *language = &text->language;
     const bool adds_mask = language->objective == OBJECTIVE_MASKED && !language->tokenized;
     for (size_t field = 0; field < ARRAY_FIELDS; field++)
         dataset->fields[field] = field_of_sequences(field, length, language->vocabulary + adds_mask,
                                                     LENGTH_PADDED_RIGHT);
+    if (language->objective == OBJECTIVE_MASKED)
+        dataset->fields[FIELD_LABELS].mean_length = settings->mask_rate * (double)text->length;
     if (language->tokenized)
         token_inputs_describe(dataset->fields, text->corpus.tokenizer, length,
                               language->token_types);

@@ -142,7 +142,7 @@ static bool plan(struct engine *engine, const struct engine_plan *plan, struct e
     network->plan = *plan;
     if (trains(network) && !build_optimizer(network, error))
         return false;
-    const struct kernels *kernels = kernels_for(network);
+    const struct kernels *kernels = network->kernels = kernels_for(network);
     const struct model_options options = {
         .rows = plan->rows,
         .threads = plan->threads,
@@ -271,6 +271,7 @@ const struct engine_type network_engine = {
     .describe = describe,
     .numerics = numerics,
     .start_cache = start_cache,
+    .estimate = network_estimate,
     .learning_rate = learning_rate,
     .add_metrics = add_metrics,
     .profile = profile,

@@ -16,6 +16,7 @@ struct network {
 
     /* Set by `plan`. */
     struct engine_plan plan;
+    const struct kernels *kernels;
     struct model *model;
     struct frozen_cache frozen;
     struct arena logits_scratch; /* only for predicting tokens */
@@ -39,6 +40,9 @@ bool network_get_tensor(const struct engine *engine, const struct tensor *tensor
 bool network_set_tensor(struct engine *engine, const struct tensor *tensor,
                         const struct tensor_writer *writer, struct error *error);
 struct weight_role network_weight_role(const struct engine *engine, const char *name);
+
+/* estimate.c */
+bool network_estimate(const struct engine *engine, size_t threads, struct engine_times *times);
 
 /* deepen.c */
 bool network_deepen(const struct engine *engine, struct tree *inherited, const char *stack,
