@@ -30,6 +30,23 @@ struct safetensors *safetensors_open(int fd, const char *name, struct error *err
 struct safetensors *safetensors_peek(int fd, const char *name, struct error *error);
 void safetensors_close(struct safetensors *file);
 
+/* Bytes that have no descriptor of their own, such as those of an archive's member. */
+struct byte_source {
+    bool (*read_at)(void *context, void *out, size_t size, uint64_t offset, struct error *error);
+    void *context;
+    uint64_t size_bytes;
+};
+
+/* As safetensors_open. It borrows the source's context, and is as safe for threads as that is. */
+struct safetensors *safetensors_open_source(const struct byte_source *source, const char *name,
+                                            struct error *error);
+
+/* Takes `base`, and from now on lists those of its tensors that are wanted, and that the file
+ * lacks, as the file's own. */
+void safetensors_attach(struct safetensors *file, struct safetensors *base,
+                        bool (*is_wanted)(void *context, const char *name), void *context);
+const struct safetensors *safetensors_base(const struct safetensors *file); /* or NULL */
+
 /* What the header says. All of it is borrowed from `file`, and the tensors' `data` is NULL. */
 const char *safetensors_name(const struct safetensors *file);
 uint64_t safetensors_size_bytes(const struct safetensors *file);
@@ -38,6 +55,8 @@ const char *safetensors_metadata(const struct safetensors *file, const char *key
 size_t safetensors_count(const struct safetensors *file);
 const struct tensor *safetensors_at(const struct safetensors *file, size_t index); /* by name */
 const struct tensor *safetensors_find(const struct safetensors *file, const char *name);
+/* Where a tensor's values start, for reading several in the order in which they lie. */
+uint64_t safetensors_position(const struct safetensors *file, const struct tensor *tensor);
 
 /* Reads the whole file against its checksum. One without a checksum passes. */
 bool safetensors_verify(const struct safetensors *file, struct error *error);

@@ -1,4 +1,5 @@
-/* (x - mean) / deviation, with a given mean and deviation for each of a few channels. */
+/* (x - mean) / deviation, with a given mean and deviation for each of a few channels, or one for
+ * all. */
 #include "nn/layer.h"
 
 enum {
@@ -8,6 +9,7 @@ enum {
 struct standardize {
     json_t *mean_list, *deviation_list;
 
+    size_t channels; /* 1 if all are treated alike */
     float means[CHANNELS_MAX], factors[CHANNELS_MAX];
 };
 
@@ -22,7 +24,7 @@ static const struct key keys[] = {
 static bool read_channels(double *values, const struct node *node, const char *name, json_t *list,
                           double least, struct error *error) {
     const struct key item = {.type = KEY_NUMBER, .min = least, .max = 1e30};
-    const size_t channels = shape_last(&node->shape);
+    const size_t channels = ((const struct standardize *)node->state)->channels;
     if (json_array_size(list) != channels)
         return fail_key(error, node->path.text, name, "has %zu values, for %zu channels",
                         json_array_size(list), channels);
@@ -39,10 +41,11 @@ static bool build(struct node *node, struct param_list *params, struct error *er
     struct standardize *layer = node->state;
     double means[CHANNELS_MAX] = {0}, deviations[CHANNELS_MAX] = {0};
     node->shape = node->inputs[0]->shape;
+    layer->channels = json_array_size(layer->mean_list) == 1 ? 1 : shape_last(&node->shape);
     if (!read_channels(means, node, "mean", layer->mean_list, -1e30, error) ||
         !read_channels(deviations, node, "deviation", layer->deviation_list, 1e-30, error))
         return false;
-    for (size_t c = 0; c < shape_last(&node->shape); c++) {
+    for (size_t c = 0; c < layer->channels; c++) {
         layer->means[c] = (float)means[c];
         layer->factors[c] = (float)(1 / deviations[c]);
     }
@@ -55,7 +58,7 @@ static void schedule_node(const struct node *node, struct node_schedule *schedul
 
 static void forward(const struct node *node, const struct call *call) {
     const struct standardize *layer = node->state;
-    const size_t channels = shape_last(&node->shape);
+    const size_t channels = layer->channels;
     for (size_t i = 0; i < call_size(call, node); i += channels)
         for (size_t c = 0; c < channels; c++)
             call->y[i + c] = (call->x[0][i + c] - layer->means[c]) * layer->factors[c];
@@ -63,7 +66,7 @@ static void forward(const struct node *node, const struct call *call) {
 
 static void backward(const struct node *node, const struct call *call) {
     const struct standardize *layer = node->state;
-    const size_t channels = shape_last(&node->shape);
+    const size_t channels = layer->channels;
     for (size_t i = 0; i < call_size(call, node); i += channels)
         for (size_t c = 0; c < channels; c++)
             call->dx[0][i + c] = call->dy[i + c] * layer->factors[c];
@@ -72,8 +75,9 @@ static void backward(const struct node *node, const struct call *call) {
 static const char *write_onnx(struct onnx_builder *b, const struct node *node,
                               const char *const *x) {
     const struct standardize *layer = node->state;
-    const size_t channels = shape_last(&node->shape);
-    const char *centered = onnx_op(b, "Sub", x[0], onnx_vector(b, ONNX_FLOAT, layer->means, channels));
+    const size_t channels = layer->channels;
+    const char *centered =
+        onnx_op(b, "Sub", x[0], onnx_vector(b, ONNX_FLOAT, layer->means, channels));
     return onnx_op(b, "Mul", centered, onnx_vector(b, ONNX_FLOAT, layer->factors, channels));
 }
 
