@@ -49,7 +49,12 @@ static bool plan_job(struct job_plan *job_plan, json_t *spec, struct daemon *dae
         return false;
     if (!run_plan(&setup, plan, error))
         return false;
-    return budget_check_memory(budget, size_mul(plan->memory_bytes, here), error);
+    if (budget_check_memory(budget, size_mul(plan->memory_bytes, here), error))
+        return true;
+    if (pin->pretrained_path)
+        error_set_hint(error, "use a smaller model or batch, or raise traind's --memory; a "
+                              "model.tune of \"head\" or \"lora\" needs less than \"full\"");
+    return false;
 }
 
 static void fill_record(struct job_record *record, const struct job_spec *job,

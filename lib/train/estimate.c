@@ -46,5 +46,5 @@ double estimate_seconds(const struct experiment *experiment, size_t max_threads)
     double seconds = 0;
     for (size_t i = 0; i < experiment->stage_count; i++)
         seconds += stage_seconds(&experiment->stages[i], size_min(share, experiment->threads));
-    return ceil(seconds);
+    return seconds;
 }
