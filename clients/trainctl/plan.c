@@ -22,8 +22,9 @@ static void show_rows(const json_t *rows) {
 }
 
 void plan_show(const json_t *plan) {
-    static const char *const known[] = {"data",       "layers",       "total_steps",
-                                        "parameters", "memory_bytes", "warnings", "estimated_seconds"};
+    static const char *const known[] = {
+        "data",         "layers",   "total_steps",      "parameters",
+        "memory_bytes", "warnings", "estimated_seconds"};
     json_t *data = json_object_get(plan, "data"), *value;
     const char *key;
     json_object_foreach(data, key, value) {
@@ -37,7 +38,8 @@ void plan_show(const json_t *plan) {
     say_field("memory", phrase_bytes(member_number(plan, "memory_bytes")).text);
     const json_t *seconds = json_object_get(plan, "estimated_seconds");
     if (json_is_number(seconds))
-        say_field("time", phrase_format("about %s", phrase_seconds(json_number_value(seconds)).text).text);
+        say_field("time",
+                  phrase_format("about %s", phrase_seconds(json_number_value(seconds)).text).text);
 
     json_t *rest = json_deep_copy(plan);
     for (size_t i = 0; i < COUNT_OF(known); i++)

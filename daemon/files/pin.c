@@ -18,6 +18,8 @@
 #include "checkpoint/model_dir.h"
 #include "daemon/files/state_dir.h"
 
+#define BASE_FILE "base.safetensors" /* TEMP */
+
 enum {
     COPY_BYTES = 1 << 30 /* at a time */
 };
@@ -114,7 +116,8 @@ static bool keep(const struct pin *pin, const struct pin_source *source, const s
     const int fd = open(path.text, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
     if (fd < 0)
         return fail_to_copy(source, error);
-    const bool ok = copy(fd, source, disk, error) && (fsync(fd) == 0 || fail_to_copy(source, error));
+    const bool ok =
+        copy(fd, source, disk, error) && (fsync(fd) == 0 || fail_to_copy(source, error));
     close(fd);
     return ok && folder_sync(folder.text, error);
 }

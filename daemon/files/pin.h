@@ -47,7 +47,7 @@ void pin_done(struct pin *pin);
  * `init_from` only for a job that `warm_starts`. */
 bool pin_uploads(const struct pin *pin, const json_t *spec, struct error *error);
 bool pin_copies(const struct pin *pin, bool warm_starts, const struct disk *disk,
- struct error *error);
+                struct error *error);
 
 /* Removes what a job has kept, if anything, on libuv's pool. */
 void pin_release(uv_loop_t *loop, const struct roots *roots, const char *job_id);

@@ -27,7 +27,8 @@ static double product_flops(const struct node *node, const struct node_schedule 
     if (!duty_runs(schedule->duty))
         return 0;
     if (attends(node))
-        return schedule->flops * share * share * (1 + schedule->wants_dx * attention_backward_share);
+        return schedule->flops * share * share *
+               (1 + schedule->wants_dx * attention_backward_share);
     if (node->param_count == 0 || node->params[0]->shape.rank < 2 || node->id_inputs)
         return 0;
     const bool trained = schedule->training && node_is_trained(node);

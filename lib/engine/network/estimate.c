@@ -41,8 +41,8 @@ static double measure(matmul_kernel *matmul) {
     float *scratch = (float *)arena.base, *a = scratch + MATMUL_LARGE_SCRATCH_FLOATS;
     for (size_t i = 0; i < 2 * size; i++)
         a[i] = 1;
-    const struct matmul product = {side, side, side, a + 2 * size, a, a + size, side, side, side,
-                                   .large = true};
+    const struct matmul product = {side,     side, side, a + 2 * size, a,
+                                   a + size, side, side, side,         .large = true};
     const bool was_barred = blas_is_barred;
     blas_is_barred = true;
     double least_seconds = INFINITY;
@@ -106,7 +106,11 @@ bool network_estimate(const struct engine *engine, size_t threads, struct engine
     const double rows = (double)size_div_up(partition->rows, partition->workers);
     const double update_flops =
         count_updated_weights(&network->graph->params) * flops_per_updated_weight;
-    fprintf(stderr, "COST speed %g train %g %g eval %g %g frozen %g %g weights %g\n", speeds.products, costs.training.product_flops, costs.training.moved_bytes, costs.evaluation.product_flops, costs.evaluation.moved_bytes, costs.frozen.product_flops, costs.frozen.moved_bytes, update_flops / flops_per_updated_weight); /* DEBUG */
+    fprintf(stderr, "COST speed %g train %g %g eval %g %g frozen %g %g weights %g\n",
+            speeds.products, costs.training.product_flops, costs.training.moved_bytes,
+            costs.evaluation.product_flops, costs.evaluation.moved_bytes,
+            costs.frozen.product_flops, costs.frozen.moved_bytes,
+            update_flops / flops_per_updated_weight); /* DEBUG */
     *times = (struct engine_times){
         .step_seconds = rows * seconds_of(costs.training, speeds) + update_flops / speeds.other,
         .evaluation_seconds = seconds_of(costs.evaluation, speeds),

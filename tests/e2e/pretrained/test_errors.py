@@ -202,7 +202,9 @@ def test_a_run_without_its_base_says_so(shared_daemon, damage):
     errors = {use: body["error"] for use, body in errors.items()} | {
         "eval": failure_of({"mode": "eval", "model_dir": job["model_dir"]}),
         "init": failure_of(patched(spec, {"model_dir": None, "trainer": {"init_from": init}})),
-        "resume": failure_of(patched(spec, {"if_exists": "resume", "trainer": {"train_steps": 20}})),
+        "resume": failure_of(
+            patched(spec, {"if_exists": "resume", "trainer": {"train_steps": 20}})
+        ),
     }
     assert {use: e for use, e in errors.items() if "base.safetensors" not in e["message"]} == {}
     assert {path: path.read_bytes() for path in saved} == saved

@@ -79,7 +79,11 @@ def test_the_bits_do_not_depend_on_the_threads(start_daemon):
         model = {"pretrained": wide_bert(daemon)}
         spec = spec_for(daemon, tune, model=model, trainer={"train_steps": 4})
         jobs = [daemon.run(spec | {"threads": threads}) for threads in (1, 2, 3)]
-        assert [daemon.get(daemon.path(job, "profile")).json["threads"] for job in jobs] == [1, 2, 3]
+        assert [daemon.get(daemon.path(job, "profile")).json["threads"] for job in jobs] == [
+            1,
+            2,
+            3,
+        ]
         first, *others = (outcome(daemon, job) for job in jobs)
         assert others == [first, first], tune
 
