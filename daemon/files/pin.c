@@ -18,8 +18,6 @@
 #include "checkpoint/model_dir.h"
 #include "daemon/files/state_dir.h"
 
-#define BASE_FILE "base.safetensors" /* TEMP */
-
 enum {
     COPY_BYTES = 1 << 30 /* at a time */
 };

@@ -4,6 +4,7 @@ import shutil
 
 import numpy as np
 import pytest
+
 from support.archives import zip_of
 from support.faults import faulty, preloads
 from support.files import step_file

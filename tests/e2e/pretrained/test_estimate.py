@@ -3,6 +3,7 @@
 import re
 
 import pytest
+
 from support.harness import patched, tiny_spec
 from support.model_folders import wide_bert
 from support.pretrained import CLASSES, tuning_spec

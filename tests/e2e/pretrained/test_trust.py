@@ -6,6 +6,7 @@ import shutil
 import numpy as np
 import pytest
 from safetensors.numpy import load, load_file
+
 from support.archives import zip_of
 from support.files import bits, history, names_in, step_file, weights
 from support.harness import endless_spec, patched, until
