@@ -15,6 +15,7 @@
 
 #include "base/memory.h"
 #include "base/text.h"
+#include "checkpoint/base.h"
 #include "checkpoint/model_dir.h"
 #include "daemon/files/state_dir.h"
 
@@ -60,12 +61,18 @@ static bool is_pretrained(const char *path, const char *folder) {
     return path_within(folder, path);
 }
 
+static bool is_base(const char *path) {
+    const char *name = strrchr(path, '/');
+    return name && text_ends_with(name, ".safetensors") &&
+           text_ends_with(path_format("%.*s", (int)(name - path), path).text, BASE_FOLDER);
+}
+
 static enum source_kind kind_of(const struct pin *pin, const char *path) {
     if (pin->init_path && strcmp(path, pin->init_path) == 0)
         return SOURCE_INIT;
     if (pin->pretrained_path && is_pretrained(path, pin->pretrained_path))
         return SOURCE_PRETRAINED;
-    return pin->init_path && text_ends_with(path, BASE_FILE) ? SOURCE_INIT_BASE : SOURCE_NONE;
+    return pin->init_path && is_base(path) ? SOURCE_INIT_BASE : SOURCE_NONE;
 }
 
 static struct path copy_path(const struct pin *pin, const char *path, enum source_kind kind) {

@@ -110,7 +110,7 @@ def test_a_snapshot_whose_links_leave_the_roots_is_refused(start_daemon, tmp_pat
 
 @pytest.mark.parametrize(
     ("name", "write_data", "words"),
-    [("vit", write_texts, ["reads images"]), ("bert", write_photos, ["reads text"])],
+    [("vit", write_texts, ["model of images", "folder of images"]), ("bert", write_photos, ["model of text", "column of text"])],
 )
 def test_data_of_the_other_kind_is_refused(shared_daemon, name, write_data, words):
     model = {"pretrained": copy_model(shared_daemon, name)}
@@ -177,7 +177,7 @@ def swap(base, daemon):
     path = copy_model(daemon, "bert", "models/negated")
     change_weights(daemon.data_root / path, lambda _, values: -values)
     other = daemon.run(tuning_spec(daemon, "bert", model={"pretrained": path, "tune": "head"}))
-    shutil.copy(daemon.model_dir(other) / base.name, base)
+    shutil.copy(*daemon.model_dir(other).glob("base/*"), base)
 
 
 @pytest.mark.parametrize("damage", [remove, cut, flip, swap])
@@ -185,7 +185,8 @@ def test_a_run_without_its_base_says_so(shared_daemon, damage):
     daemon = shared_daemon
     spec = tuning_spec(daemon, "bert", model={"tune": "head"}, model_dir=damage.__name__)
     job = daemon.run(spec)
-    damage(daemon.model_dir(job) / "base.safetensors", daemon)
+    (base,) = daemon.model_dir(job).glob("base/*")
+    damage(base, daemon)
     saved = {path: path.read_bytes() for path in daemon.model_dir(job).glob("checkpoints/*")}
 
     def failure_of(spec):
@@ -207,5 +208,5 @@ def test_a_run_without_its_base_says_so(shared_daemon, damage):
             patched(spec, {"if_exists": "resume", "trainer": {"train_steps": 20}})
         ),
     }
-    assert {use: e for use, e in errors.items() if "base.safetensors" not in e["message"]} == {}
+    assert {use: e for use, e in errors.items() if f"base/{base.name}" not in e["message"]} == {}
     assert {path: path.read_bytes() for path in saved} == saved

@@ -236,7 +236,8 @@ def test_frozen_weights_are_stored_once(shared_daemon, tune):
     daemon = shared_daemon
     job = daemon.run(spec_for(daemon, tune))
     folder = daemon.model_dir(job)
-    assert holding(load_file(folder / "base.safetensors"), their_words())
+    (base,) = folder.glob("base/*")
+    assert holding(load_file(base), their_words())
     for step in 10, 20:
         stored = weights(checkpoint_file(daemon, job, step))
         assert any(name.startswith("head/") for name in stored)
@@ -253,6 +254,7 @@ def test_a_new_run_in_a_directory_replaces_its_base(shared_daemon):
     daemon.run(spec_for(daemon, "head", model_dir="reused"))
     spec = spec_for(daemon, "head", "roberta")
     job = daemon.run(spec | {"model_dir": "reused", "if_exists": "overwrite"})
+    assert len(names_in(daemon.model_dir(job) / "base")) == 1
     assert outcome(daemon, job) == outcome(daemon, daemon.run(spec))
 
 
