@@ -246,8 +246,8 @@ bool requested_checkpoint_open(struct requested_checkpoint *checkpoint, struct r
     struct loan loan = {request->api->daemon->serving, "reading the checkpoint"};
     serving_start_loan(&loan);
     checkpoint->opened = checkpoint_from_file(checkpoint->fd, checkpoint->path, error);
-    const bool ok =
-        checkpoint->opened && base_attach(checkpoint->opened->file, &file_opener, error);
+    const bool ok = checkpoint->opened && base_attach(checkpoint->opened->file,
+                                                      &request->api->daemon->roots->opener, error);
     free(checkpoint->path);
     checkpoint->path = NULL;
     if (!serving_end_loan(&loan, error) || !ok)
