@@ -58,12 +58,14 @@ static double choose_epochs(size_t examples) {
     return fmin(fmax(2000 / sqrt((double)examples), 10), 100);
 }
 
-static void fill_training(json_t *spec, enum mode mode, const struct data_facts *facts) {
+static void fill_training(json_t *spec, const struct data_facts *facts) {
     json_t *data = spec_fill(spec, "data", json_object());
     spec_fill(data, "batch_size", json_size(facts->examples < MANY_IMAGES ? 32 : 64));
     spec_fill(data, "augment", choose_augmentation(facts->fields));
     defaults_fill_optimizer(spec, &resnet_preset, facts);
-    defaults_fill_length(spec, mode, choose_epochs(facts->examples));
+    /* The length is that of a mode that never stops early. A ResNet's validation loss swings until
+     * the rate has fallen, and stopping there would cost it its best epochs. */
+    defaults_fill_length(spec, MODE_TRAIN, choose_epochs(facts->examples));
 }
 
 void image_fill_defaults(json_t *spec, enum mode mode, const struct data_facts *facts) {
@@ -75,7 +77,7 @@ void image_fill_defaults(json_t *spec, enum mode mode, const struct data_facts *
         return;
     if (model == IMAGE_MODEL_ABSENT)
         spec_fill(spec, "model", json_pack("{s:s}", "preset", resnet_preset.name));
-    fill_training(spec, mode, facts);
+    fill_training(spec, facts);
 }
 
 const char *image_defaults_warning(const json_t *spec, enum mode mode,
