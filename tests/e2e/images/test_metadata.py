@@ -70,7 +70,7 @@ def test_lists_of_labels_from_an_archive(shared_daemon):
 def test_numbers_are_predicted_in_their_own_units(shared_daemon, base):
     values = base + COLOURS @ [1.5, -0.25, 0.125]
     spec = labelled(shared_daemon, f"numbers{base:.0f}", swatches(values), 1)
-    spec["optimizer"]["schedule"] = "cosine"
+    spec["optimizer"] |= {"learning_rate": 0.05, "schedule": "cosine"}
     job = shared_daemon.run(patched(spec, {"trainer": {"train_steps": 600}}))
     assert job["metrics"]["val"]["rmse"] < 3
     answers = predict(shared_daemon, job, listed(*SWATCHES))
@@ -110,11 +110,13 @@ def test_the_default_model_follows_the_target(shared_daemon, labels, columns, lo
 
 def test_what_is_left_out_is_named(shared_daemon):
     text = "file_name;label\r\n./img/0.png;a\r\nimg\\1.png;a\r\n;\r\nimg/2.png;\r\n"
-    text += "img/3.png;b\r\nimg/4.png;b\r\ngone.png;b\r\nbad.png;b\r\n"
+    text += "img/3.png;b\r\ncaf\u00e9.png;b\r\ngone.png;b\r\nbad.png;b\r\n"
     files = swatches("abcdef") | {"metadata.csv": text.encode("utf-16"), "bad.png": b"no"}
+    files["cafe\u0301.png"] = files.pop("img/4.png")
     source = {"train": {"skip_unreadable": True}, "evals": {}}
     plan = shared_daemon.dry_run(labelled(shared_daemon, "gaps", files, data=source))["plan"]
     assert plan["data"]["train"]["classes"] == {"a": 2, "b": 2}
+    print(plan['warnings'])
     missing, unlisted, unlabelled, unreadable = plan["warnings"]
     assert missing.endswith('1 in all: "gone.png" in gaps/metadata.csv, line 8')
     assert unlisted.endswith("does not list are left out, 1 in all: gaps/img/5.png")
@@ -145,7 +147,13 @@ FAULTS = {
     "column": (HEADER + ROWS, {"target": "lable"}, "data.target", '"lable"'),
     "itself": (HEADER + ROWS, {"target": "file_name"}, "data.target", "names the images"),
     "constant": (HEADER + ROWS.replace(",b", ",a"), {}, "data.target", "the same value"),
-    "unlabelled": (HEADER + "img/0.png,\n", {}, PATH, "gives no image a value"),
+    "blank": (HEADER + "img/0.png,\n", {}, PATH, '"label" of blank/metadata.csv is empty'),
+    "unlabelled": (
+        HEADER + "img/0.png,\n9.png,a\n",
+        {"train": {"skip_unreadable": True}},
+        PATH,
+        "gives no image a value",
+    ),
     "input": (HEADER + ROWS, {"columns": {"age": "numeric"}}, "data.columns.age", "but the target"),
     "weights": (HEADER + ROWS, {"class_weights": "balanced"}, "data.class_weights", "tables only"),
 }

@@ -69,7 +69,7 @@ def test_the_stem_shrinks_an_image_to_32_a_side(shared_daemon, size, first):
     model = {"preset": "resnet", "widths": [4, 6], "depth": 2}
     spec = only_data(folder(shared_daemon, "sizes"), data={"train": {"size": size}}, model=model)
     layers = shared_daemon.dry_run(spec)["plan"]["layers"]
-    shapes = {layer["name"]: layer["shape"] for layer in layers}
+    shapes = {layer["name"]: layer["output_shape"] for layer in layers}
     second = (first + 1) // 2
     assert (shapes["stage0_1"], shapes["stage1_1"]) == ([first, first, 4], [second, second, 6])
     assert shapes["head"] == [2]
