@@ -373,7 +373,7 @@ static bool images_open(struct dataset *dataset, struct error *error) {
                         "expected 1 for grey, or 3 for colour");
     if (keeps_fitted(dataset) && !inherit_fitted(dataset, error))
         return false;
-    struct metadata metadata = {dataset->use->spec, dataset->warnings};
+    struct metadata metadata = {dataset->use->spec, dataset->source->path.text, dataset->warnings};
     const bool ok =
         dataset->use->spec->target
             ? open_inputs(dataset, &metadata, error) && label_by_metadata(dataset, &metadata, error)

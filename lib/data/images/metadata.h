@@ -8,7 +8,8 @@
 
 struct metadata {
     const struct table_spec *spec;
-    json_t *warnings; /* an array, which it appends to */
+    const char *source_path; /* in the spec */
+    json_t *warnings;        /* an array, which it appends to */
 
     char *path;
     struct table *table;
@@ -17,9 +18,9 @@ struct metadata {
     const char *separator; /* of a list */
 };
 
-/* Reads the file at the top of a flat listing into a `metadata` that has only its first two members
- * set, and needs metadata_done even if this fails. The cells are read as those of the model's
- * target `fitted` were. If that is NULL, the spec and the cells decide. */
+/* Reads the file at the top of a flat listing into a `metadata` that has only its first three
+ * members set, and needs metadata_done even if this fails. The cells are read as those of the
+ * model's target `fitted` were. If that is NULL, the spec and the cells decide. */
 bool metadata_read(struct metadata *metadata, const struct listing *listing,
                    const struct target *fitted, struct error *error);
 void metadata_done(struct metadata *metadata);

@@ -108,9 +108,10 @@ static bool fail_absent(const json_t *names, const struct column_request *wanted
               wanted->name);
     if (nearest)
         text_append(error->message, sizeof error->message, "; the nearest is \"%s\"", nearest);
-    if (origin->path)
-        error_locate(error, wanted->param ? wanted->param : origin->path, "");
-    names_set_hint(names, origin->path ? "" : "add the column, whose cells may be empty; ", error);
+    const char *param = wanted->param ? wanted->param : origin->path;
+    if (param)
+        error_locate(error, param, "");
+    names_set_hint(names, param ? "" : "add the column, whose cells may be empty; ", error);
     return false;
 }
 
