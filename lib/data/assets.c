@@ -86,7 +86,16 @@ static bool start_tokenizer(struct assets *assets, const char *origin, struct er
     return assets->tokenizer != NULL;
 }
 
+static int compare_names(const void *left, const void *right) {
+    const struct tensor *a = left, *b = right;
+    return strcmp(a->name, b->name);
+}
+
+/* They are sorted, so that a run writes the same bytes whether they came from a folder or a save.
+ */
 bool assets_seal(struct assets *assets, const char *origin, struct error *error) {
+    if (assets->tensors.count > 0)
+        qsort(assets->tensors.items, assets->tensors.count, sizeof(struct tensor), compare_names);
     uint64_t sum = 0;
     for (size_t i = 0; i < assets->tensors.count; i++) {
         const struct tensor *tensor = &assets->tensors.items[i];

@@ -23,7 +23,7 @@ struct assets {
     char hash[17];               /* of the tensors, in any order */
 
     /* The rest is private. */
-    struct arena *arenas; /* by tensor */
+    struct arena *arenas; /* one for each tensor */
     atomic_size_t references;
 };
 

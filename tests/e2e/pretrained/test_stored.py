@@ -18,3 +18,4 @@ def test_a_run_with_a_base_resumes_and_predicts_without_its_folder(daemon):
         pretrained.predicted_logs(daemon, job, pretrained.TEXTS),
         pretrained.log_softmax(pretrained.expected("bert")["logits"]),
     )
+    assert len(list((daemon.state_dir / "runs" / "old" / "base").iterdir())) == 1
