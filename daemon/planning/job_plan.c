@@ -49,7 +49,12 @@ static bool plan_job(struct job_plan *job_plan, json_t *spec, struct daemon *dae
         return false;
     if (!run_plan(&setup, plan, error))
         return false;
-    return budget_check_memory(budget, size_mul(plan->memory_bytes, here), error);
+    if (budget_check_memory(budget, size_mul(plan->memory_bytes, here), error))
+        return true;
+    if (pin->pretrained_path)
+        error_set_hint(error, "use a smaller model or batch, or raise traind's --memory; a "
+                              "model.tune of \"head\" or \"lora\" needs less than \"full\"");
+    return false;
 }
 
 static void fill_record(struct job_record *record, const struct job_spec *job,
@@ -100,8 +105,7 @@ static bool plan_spec(struct job_plan *job_plan, json_t *spec, struct plan_attem
     bool ok = plan_job(job_plan, spec, daemon, job_workers(&job), &pin, &plan, error) &&
               meter_check(error);
     /* A job that will go on from a checkpoint does not need its `init_from` file. */
-    if (ok && json_object_get(plan.summary, "init_from"))
-        ok = pin_warm_start(&pin, error);
+    ok = ok && pin_copies(&pin, json_object_get(plan.summary, "init_from"), daemon->disk, error);
     if (ok && job_plan->dry_run)
         job_plan->printed = print_plan(&plan);
     else if (ok)

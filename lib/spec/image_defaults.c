@@ -12,26 +12,13 @@ enum {
     SHIFT_PARTS = 8, /* an image is shifted by up to one such part of its shorter side */
 };
 
-enum image_model {
-    IMAGE_MODEL_ABSENT,
-    IMAGE_MODEL_RESNET,
-    IMAGE_MODEL_PRETRAINED,
-    IMAGE_MODEL_OTHER,
-};
-
-static enum image_model first_model(const json_t *spec) {
+/* Whether the spec trains the preset `resnet`, or names no model and so gets that. */
+static bool trains_resnet(const json_t *spec, enum mode mode) {
     json_t *first = patch_complete(spec, NULL, 0);
     const json_t *model = spec_given(first, "model");
-    const enum image_model kind = !model                               ? IMAGE_MODEL_ABSENT
-                                  : spec_given(model, "pretrained")    ? IMAGE_MODEL_PRETRAINED
-                                  : preset_of(model) == &resnet_preset ? IMAGE_MODEL_RESNET
-                                                                       : IMAGE_MODEL_OTHER;
+    const bool is_resnet = !model || preset_of(model) == &resnet_preset;
     json_decref(first);
-    return kind;
-}
-
-static bool trains_resnet(enum image_model model, enum mode mode) {
-    return mode_trains(mode) && (model == IMAGE_MODEL_ABSENT || model == IMAGE_MODEL_RESNET);
+    return is_resnet && mode_trains(mode);
 }
 
 static void fill_loss(json_t *spec, const struct field *labels) {
@@ -58,29 +45,28 @@ static double choose_epochs(size_t examples) {
     return fmin(fmax(2000 / sqrt((double)examples), 10), 100);
 }
 
-static void fill_training(json_t *spec, enum mode mode, const struct data_facts *facts) {
+static void fill_training(json_t *spec, const struct data_facts *facts) {
     json_t *data = spec_fill(spec, "data", json_object());
     spec_fill(data, "batch_size", json_size(facts->examples < MANY_IMAGES ? 32 : 64));
     spec_fill(data, "augment", choose_augmentation(facts->fields));
     defaults_fill_optimizer(spec, &resnet_preset, facts);
-    defaults_fill_length(spec, mode, choose_epochs(facts->examples), USUAL_EVALUATIONS);
+    /* The length is that of a mode that never stops early. A ResNet's validation loss swings until
+     * the rate has fallen, and stopping there would cost it its best epochs. */
+    defaults_fill_length(spec, MODE_TRAIN, choose_epochs(facts->examples), USUAL_EVALUATIONS);
 }
 
 void image_fill_defaults(json_t *spec, enum mode mode, const struct data_facts *facts) {
-    const enum image_model model = first_model(spec);
-    if (!facts->has_images || model == IMAGE_MODEL_PRETRAINED)
-        return;
     fill_loss(spec, &facts->fields[FIELD_LABELS]);
-    if (!trains_resnet(model, mode))
+    if (!trains_resnet(spec, mode))
         return;
-    if (model == IMAGE_MODEL_ABSENT)
+    if (!spec_given(json_array_get(spec_given(spec, "stages"), 0), "model"))
         spec_fill(spec, "model", json_pack("{s:s}", "preset", resnet_preset.name));
-    fill_training(spec, mode, facts);
+    fill_training(spec, facts);
 }
 
 const char *image_defaults_warning(const json_t *spec, enum mode mode,
                                    const struct data_facts *facts) {
-    if (!facts->has_images || !trains_resnet(first_model(spec), mode) ||
+    if (!facts->has_images || !trains_resnet(spec, mode) ||
         spec_given(spec_given(spec, "trainer"), "init_from"))
         return NULL;
     return "model: this ResNet learns from scratch. On photos, a pretrained model is usually far "

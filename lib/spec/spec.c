@@ -240,7 +240,7 @@ static bool read_spec(struct spec *spec, const struct data_facts *facts, struct 
         pretrained_fill_defaults(json, spec->job.mode, facts);
     else if (facts && facts->encoder)
         table_fill_defaults(json, spec->job.mode, facts);
-    if (facts)
+    else if (facts && facts->has_images)
         image_fill_defaults(json, spec->job.mode, facts);
     spec->seed = sections.seed;
     with_default(json, "seed", "0");

@@ -4,6 +4,7 @@
 
 #include <stdlib.h>
 #include <strings.h>
+#include <utf8proc.h>
 
 #include "base/json.h"
 #include "base/stop.h"
@@ -63,7 +64,8 @@ static bool open_table(struct metadata *metadata, const struct listing *listing,
                        const struct target *fitted, struct error *error) {
     const struct table_spec *spec = metadata->spec;
     const struct key_path param = key_path("%s.target", spec->path.text);
-    const struct column_request columns[] = {{NAME_COLUMN, CELL_TEXT},
+    const struct key_path source_param = key_path("%s.path", metadata->source_path);
+    const struct column_request columns[] = {{NAME_COLUMN, CELL_TEXT, source_param.text},
                                              request_target(spec, fitted, param.text)};
     const struct table_request request = {columns, COUNT_OF(columns), .stop = listing->stop};
     struct member *member = member_open(listing->directory, METADATA_FILE, error);
@@ -89,6 +91,9 @@ bool metadata_read(struct metadata *metadata, const struct listing *listing,
     json_array_extend(metadata->warnings, table->warnings);
     metadata->names = table_find(table, NAME_COLUMN);
     metadata->target = table_find(table, spec->target);
+    if (metadata->target->missing == table->rows && !(fitted && fitted->separator))
+        return fail(error, ERROR_BAD_DATA, "the column \"%s\" of %s is empty",
+                    metadata->target->name, metadata->path);
 
     bool classifies = fitted && fitted->labels;
     if (!fitted && !fit_choose_task(&classifies, table, metadata->target, spec, error))
@@ -150,6 +155,19 @@ static struct listed *find_exactly(const struct listing *listing, const char *na
     return found;
 }
 
+/* macOS stores an accent in a file's name apart from its letter, and most programs join the two. */
+static struct listed *find_in_any_form(const struct listing *listing, const char *name) {
+    utf8proc_uint8_t *forms[] = {utf8proc_NFC((const utf8proc_uint8_t *)name),
+                                 utf8proc_NFD((const utf8proc_uint8_t *)name)};
+    struct listed *found = find_exactly(listing, name);
+    for (size_t i = 0; i < COUNT_OF(forms); i++) {
+        if (!found && forms[i])
+            found = find_exactly(listing, (const char *)forms[i]);
+        free(forms[i]);
+    }
+    return found;
+}
+
 /* A name may begin with "./", and have the backslashes of Windows. */
 static struct listed *find_file(const struct listing *listing, const char *name) {
     struct listed *found = find_exactly(listing, name);
@@ -159,7 +177,7 @@ static struct listed *find_file(const struct listing *listing, const char *name)
     for (char *at = plain; (at = strchr(at, '\\'));)
         *at = '/';
     const char *inner = text_after(plain, "./");
-    found = find_exactly(listing, inner ? inner : plain);
+    found = find_in_any_form(listing, inner ? inner : plain);
     free(plain);
     return found;
 }
