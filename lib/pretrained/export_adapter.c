@@ -1,6 +1,5 @@
-/* A PEFT adapter. Its tensors have the names of the model's files, which PEFT renames as it loads
- * them. It does not rename `target_modules`, so a module that transformers 5 calls otherwise in
- * memory is listed under both names. */
+/* A PEFT adapter. It names modules as transformers 5 has them in memory, since PEFT 0.22 does not
+ * rename those of ViT and DINOv2 as it loads one. */
 #include "pretrained/export.h"
 
 #include <string.h>
@@ -29,15 +28,11 @@ static void list_module(json_t *modules, const char *name) {
 
 /* The whole name of the module that holds a link's tensor. */
 static struct key_path module_of(const struct tuned_model *model, const struct weight_link *link) {
-    const char *name = link->theirs.text;
-    return key_path("%s%.*s", link->outside ? "" : tuned_model_prefix(model),
-                    (int)(strrchr(name, '.') - name), name);
-}
-
-static struct key_path name_in_memory(const struct architecture *architecture,
-                                      struct key_path name) {
-    for (const struct module_rename *rename = architecture->renames; rename && rename->stored;
-         rename++) {
+    const char *tensor = link->theirs.text;
+    struct key_path name = key_path("%s%.*s", link->outside ? "" : tuned_model_prefix(model),
+                                    (int)(strrchr(tensor, '.') - tensor), tensor);
+    const struct module_rename *rename = model->pretrained->architecture->renames;
+    for (; rename && rename->stored; rename++) {
         const char *at = strstr(name.text, rename->stored);
         if (at)
             name = key_path("%.*s%s%s", (int)(at - name.text), name.text, rename->in_memory,
@@ -59,8 +54,6 @@ static void add_adapter(struct adapter_export *export, const struct weight_link 
     add_tensor(export, names->a.text, module.text, "lora_A.weight", LAYOUT_OUTPUTS_FIRST);
     add_tensor(export, names->b.text, module.text, "lora_B.weight", LAYOUT_OUTPUTS_FIRST);
     list_module(export->targets, module.text);
-    list_module(export->targets,
-                name_in_memory(export->model->pretrained->architecture, module).text);
 }
 
 /* PEFT saves whole modules. So the decoder that has the bias comes with the table that it shares.

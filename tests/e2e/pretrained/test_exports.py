@@ -12,7 +12,6 @@ import tokenizers
 from safetensors.numpy import load, load_file
 
 import traind
-from support.files import final_weights
 from support.harness import patched, tiny_spec
 from support.images import listed
 from support.onnx_export import Export, assert_close
@@ -166,8 +165,10 @@ def test_an_embedding_is_what_the_last_dense_layer_reads(shared_daemon):
     ]
     job = shared_daemon.run(tiny_spec(model={"layers": layers}))
     inputs = np.random.default_rng(0).normal(size=(37, 16))
-    weights = final_weights(shared_daemon, job)
-    expected = np.maximum(inputs @ weights["hidden/kernel"] + weights["hidden/bias"], 0)
+    weights = load(shared_daemon.export(job, checkpoint="latest"))
+    expected = np.maximum(
+        inputs @ weights["params/hidden/kernel"] + weights["params/hidden/bias"], 0
+    )
     body = {"inputs": inputs.tolist(), "checkpoint": "latest"}
     assert_close(embedded(shared_daemon, job, body), expected, 1e-5)
 
