@@ -209,8 +209,14 @@ static const struct key timm_argument_keys[] = {
     {"layers", KEY_SHAPE, offsetof(struct stage_sizes, depths), .min = 1, .max = STAGE_BLOCKS_MAX},
     {"channels", KEY_SHAPE, offsetof(struct stage_sizes, widths), .min = 1, .max = 1 << 14},
     {"num_classes", KEY_PICKED},
+    {"in_chans", KEY_PICKED},
+    {"global_pool", KEY_PICKED},
     {0},
 };
+
+/* timm writes these at the top of config.json, and also among the `model_args`. */
+static const struct fixed_option timm_fixed[] = {
+    {"global_pool", "\"avg\""}, {"in_chans", "3"}, {0}};
 
 static bool complete_timm(struct model_config *config, json_t *json, const struct assets *assets,
                           struct error *error) {
@@ -222,6 +228,8 @@ static bool complete_timm(struct model_config *config, json_t *json, const struc
         return false;
     struct stage_sizes sizes = {timm_designs[index].depths, {4, {64, 128, 256, 512}}};
     json_t *arguments = json_object_get(json, "model_args");
+    if (!config_check_fixed(arguments, timm_fixed, error))
+        return false;
     if (arguments && !json_is_null(arguments) &&
         !keys_read(arguments, "model_args", &(struct key_set){timm_argument_keys, &sizes}, 1,
                    error))
@@ -254,7 +262,7 @@ static void add_timm_classifier(struct blueprint *blueprint, const struct model_
 const struct architecture timm_architecture = {
     .name = "timm",
     .prefix = "",
-    .fixed = (const struct fixed_option[]){{"global_pool", "\"avg\""}, {0}},
+    .fixed = timm_fixed,
     .image_processor = "timm",
     .complete = complete_timm,
     .add_body = add_timm_body,
