@@ -9,7 +9,6 @@ import numpy as np
 import pytest
 from safetensors.numpy import save_file
 
-from support.files import final_weights
 from support.harness import patched
 from support.pretrained import (
     IMAGE_MODELS,
@@ -26,6 +25,7 @@ from support.pretrained import (
     predicted_logs,
     tuning_spec,
     unchanged,
+    whole_weights,
 )
 
 each_model = pytest.mark.parametrize("name", TEXT_MODELS + IMAGE_MODELS)
@@ -81,7 +81,7 @@ def test_ten_updates_give_the_same_weights(shared_daemon, untrained, name):
 
     trained = patched(spec, {"model": {"pretrained": copy_trained_model(shared_daemon, name)}})
     jobs = job, frozen_job(shared_daemon, trained), untrained(name)
-    ours, theirs, first = (final_weights(shared_daemon, each) for each in jobs)
+    ours, theirs, first = (whole_weights(shared_daemon, each) for each in jobs)
     assert ours.keys() == theirs.keys()
     # sentence-transformers saves no head, and the outputs above vouch for ours.
     names = [key for key in ours if name != "sentence-bert" or not key.startswith("head/")]

@@ -11,7 +11,6 @@ import pytest
 from huggingface_hub import snapshot_download
 from PIL import Image
 
-from support.files import final_weights
 from support.harness import patched
 from support.pretrained import (
     CLASSES,
@@ -30,6 +29,7 @@ from support.pretrained import (
     predicted_logs,
     tuning_spec,
     unchanged,
+    whole_weights,
     write_photos,
     write_texts,
 )
@@ -146,9 +146,9 @@ def test_adapters_learn_as_those_of_peft(shared_daemon, peers, match):
 
     lora = {"rank": 3, "alpha": 12, "match": match}
     spec = tuning_spec(shared_daemon, "bert", model={"tune": "lora", "lora": lora})
-    first = final_weights(shared_daemon, shared_daemon.run(unchanged(spec)))
+    first = whole_weights(shared_daemon, shared_daemon.run(unchanged(spec)))
     job = shared_daemon.run(spec)
-    last = final_weights(shared_daemon, job)
+    last = whole_weights(shared_daemon, job)
 
     modules = {
         f"blocks/{block}/block/{ours}": f"bert.encoder.layer.{block}.{theirs}"

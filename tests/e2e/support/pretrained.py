@@ -11,7 +11,7 @@ import shutil
 
 import numpy as np
 from PIL import Image
-from safetensors.numpy import load_file
+from safetensors.numpy import load, load_file
 from tokenizers import Tokenizer
 
 from support.harness import REPOSITORY, patched
@@ -129,6 +129,13 @@ def predicted_logs(daemon, job, examples, classes=CLASSES):
 def predicted_embeddings(daemon, job, examples):
     predictions = daemon.predict(job, request_for(examples), output="embedding")
     return np.array([each["embedding"] for each in predictions])
+
+
+def whole_weights(daemon, job):
+    """The last weights, with the frozen ones."""
+    tensors = load(daemon.export(job, checkpoint="latest"))
+    names = [name for name in tensors if name.startswith("params/")]
+    return {name.removeprefix("params/"): tensors[name] for name in names}
 
 
 def log_softmax(logits):
