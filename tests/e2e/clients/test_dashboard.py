@@ -12,6 +12,7 @@ from safetensors.numpy import load_file
 
 from support.harness import DEADLINE_SECONDS, REPOSITORY, diverging_spec, endless_spec, tiny_spec
 from support.overshooting import overshooting
+from support.pretrained import tuning_spec
 
 MARKUP = '<img src="x" onerror="document.title=1"><b>bold</b>'
 # The browser asks nothing of its own accord, and can resolve no name.
@@ -162,6 +163,7 @@ def test_from_a_table_to_a_download(daemon, visit, tmp_path):
     assert "params/head/kernel" in load_file(files["Safetensors"])
     onnx.checker.check_model(files["ONNX"])
     assert files["ONNX"].suffix == ".onnx"
+    expect(button(page, "Hugging Face")).to_have_count(0)
 
     page.get_by_role("link", name="Jobs").click()
     expect(page.get_by_role("link", name=MARKUP)).to_be_visible()
@@ -169,6 +171,17 @@ def test_from_a_table_to_a_download(daemon, visit, tmp_path):
 
 
 @pytest.mark.slow
+def test_a_fine_tuned_model_has_more_exports(daemon, visit):
+    job = daemon.run(tuning_spec(daemon, "bert", model={"tune": "lora"}))
+    page = visit(daemon)
+    open_job(page, daemon, job)
+    for name, kind in ("Hugging Face", "huggingface"), ("Adapter", "peft"):
+        with page.expect_download() as download:
+            button(section(page, "Checkpoints"), name).first.click()
+        assert download.value.suggested_filename.endswith(f".{kind}.zip")
+        assert download.value.path().read_bytes() == daemon.export(job, kind, checkpoint="latest")
+
+
 def test_controls_and_the_read_only_token(start_daemon, visit):
     daemon = start_daemon(threads=1)
     job = daemon.submit(endless_spec(name="endless", trainer={"steps_per_loop": 10**6}))

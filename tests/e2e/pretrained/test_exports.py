@@ -206,7 +206,8 @@ def test_the_clients_get_embeddings_and_archives(shared_daemon, sentence_job, tm
     assert "peft" in trainctl("export", job["id"], "--format", "gguf", status=REFUSED).stderr
 
     client = traind.Client(state_dir=daemon.state_dir)
-    answers = client.predict(job, body["rows"], output="embedding")
+    with pytest.warns(traind.DataWarning, match=f"more than {CUT} tokens"):
+        answers = client.predict(job, body["rows"], output="embedding")
     assert np.array_equal([answer["embedding"] for answer in answers], expected)
     saved = client.download(job, tmp_path / "client.zip", export="huggingface")
     assert saved.read_bytes() == daemon.export(job, "huggingface")

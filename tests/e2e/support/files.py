@@ -10,7 +10,6 @@ import numpy as np
 import pytest
 from safetensors import safe_open
 from safetensors.numpy import load_file
-from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from support.harness import REPOSITORY
 
@@ -71,6 +70,9 @@ def metadata(path):
 
 def scalars(folder):
     """{tag: {step: value}}, as TensorBoard reads it."""
+    # The environment of scripts/check-pretrained imports this file, and has no TensorBoard.
+    from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+
     events = EventAccumulator(str(folder)).Reload()
     tags = events.Tags()["scalars"]
     return {tag: {event.step: event.value for event in events.Scalars(tag)} for tag in tags}
