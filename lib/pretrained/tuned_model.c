@@ -50,34 +50,47 @@ static bool refuse_changed(const char *what, const char *name, struct error *err
     return fail_hint(error, USE_ONNX);
 }
 
-static const char *member_text(const json_t *layer, const char *key, const char *fallback) {
-    const char *text = json_string_value(json_object_get(layer, key));
-    return text ? text : fallback;
-}
-
-/* The next layer from `*index` on that does anything in a prediction, or NULL. */
-static const json_t *next_layer(const json_t *layers, size_t *index) {
-    const json_t *layer;
-    do
-        layer = json_array_get(layers, (*index)++);
-    while (layer && strcmp(member_text(layer, "type", ""), "dropout") == 0);
-    return layer;
-}
-
-static bool layers_agree(const json_t *a, const json_t *b) {
-    return a && b && json_members_equal(a, b, "name") && json_members_equal(a, b, "type") &&
-           strcmp(member_text(a, "activation", "none"), member_text(b, "activation", "none")) == 0;
-}
-
-/* A spec may list layers of its own beside `pretrained`. */
-static bool check_layers(const json_t *layers, const json_t *wanted, struct error *error) {
-    for (size_t i = 0, j = 0;;) {
-        const json_t *layer = next_layer(layers, &i), *other = next_layer(wanted, &j);
-        if (!layer && !other)
-            return true;
-        if (!layers_agree(layer, other))
-            return refuse_changed("layer", member_text(layer ? layer : other, "name", ""), error);
+/* A copy of the layers without their dropout, which does nothing in a prediction. */
+static json_t *without_dropout(const json_t *layers) {
+    json_t *kept = json_array();
+    for (size_t i = 0; i < json_array_size(layers); i++) {
+        const json_t *layer = json_array_get(layers, i);
+        const char *type = json_string_value(json_object_get(layer, "type"));
+        if (type && strcmp(type, "dropout") == 0)
+            continue;
+        json_t *copy = json_deep_copy(layer);
+        json_object_del(json_array_get(json_object_get(copy, "layers"), 0), "dropout");
+        json_array_append_new(kept, copy);
     }
+    return kept;
+}
+
+static bool compare_layers(const json_t *given, const json_t *wanted, struct error *error) {
+    for (size_t i = 0; i < size_max(json_array_size(given), json_array_size(wanted)); i++) {
+        const json_t *layer = json_array_get(given, i), *other = json_array_get(wanted, i);
+        const char *name = json_string_value(json_object_get(layer ? layer : other, "name"));
+        if (!json_equal(layer, other))
+            return refuse_changed("layer", name ? name : "", error);
+    }
+    return true;
+}
+
+/* A spec may list layers of its own beside `pretrained`. They have their defaults written in, so an
+ * engine first does the same for the blueprint's. */
+static bool check_layers(const struct tuned_model *model, const struct engine_spec *spec,
+                         struct error *error) {
+    struct engine_spec usual = *spec;
+    usual.model = json_deep_copy(spec->model);
+    json_object_set(usual.model, "layers", model->blueprint.layers);
+    struct engine *engine = engine_new(&usual, error);
+    json_t *given = without_dropout(json_object_get(spec->model, "layers"));
+    json_t *wanted = without_dropout(json_object_get(usual.model, "layers"));
+    const bool ok = engine && compare_layers(given, wanted, error);
+    json_decref(wanted);
+    json_decref(given);
+    engine_free(engine);
+    json_decref(usual.model);
+    return ok;
 }
 
 static bool check_weights(const struct tuned_model *model, struct error *error) {
@@ -100,7 +113,7 @@ bool tuned_model_init(struct tuned_model *model, const struct engine *engine,
                       const struct engine_spec *spec, const struct preprocessor *preprocessor,
                       const struct safetensors *file, struct error *error) {
     *model = (struct tuned_model){file, preprocessor, engine->loss};
-    const char *base = member_text(spec->model, "pretrained", NULL);
+    const char *base = json_string_value(json_object_get(spec->model, "pretrained"));
     if (!base || !preprocessor->assets)
         return fail(error, ERROR_UNSUPPORTED,
                     "only a model that was trained with model.pretrained has this format") ||
@@ -113,11 +126,11 @@ bool tuned_model_init(struct tuned_model *model, const struct engine *engine,
     if (!model->weights)
         return false;
     model->masked = engine->loss->vocabulary && pretrained_reads_text(model->pretrained);
-    const struct pretrained_task task = {preprocessor->fields, model->masked,
-                                         count_outputs(engine->loss), model->tuning.tune};
+    const struct pretrained_task task = {preprocessor->fields, model->masked, engine->loss->outputs,
+                                         model->tuning.tune};
     model->blueprint = pretrained_blueprint(model->pretrained, &task);
-    return check_layers(json_object_get(spec->model, "layers"), model->blueprint.layers, error) &&
-           check_weights(model, error);
+    model->blueprint.outputs = count_outputs(engine->loss);
+    return check_layers(model, spec, error) && check_weights(model, error);
 }
 
 void tuned_model_done(struct tuned_model *model) {

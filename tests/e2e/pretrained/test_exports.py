@@ -330,6 +330,21 @@ def test_models_without_such_a_form_are_refused(shared_daemon):
     assert "stages[0] trained the whole model" in error["message"]
 
 
+def test_layers_of_ones_own_are_refused_unless_only_dropout_differs(shared_daemon):
+    daemon = shared_daemon
+    spec = task_spec(daemon, "bert")
+    layers = daemon.dry_run(spec)["spec"]["model"]["layers"]
+    (block,) = next(layer["layers"] for layer in layers if layer["name"] == "blocks")
+    block["dropout"] = 0.3
+    layers.insert(-1, {"type": "dropout", "rate": 0.5})
+    job = daemon.run(patched(spec, {"model": {"layers": layers}}))
+    assert "config.json" in files_of(daemon.export(job, "huggingface"))
+
+    block["heads"] *= 2
+    job = daemon.run(patched(spec, {"model": {"layers": layers}}))
+    assert 'layer "blocks" is not as' in refusal(daemon, job, "huggingface")["message"]
+
+
 # ONNX
 
 
