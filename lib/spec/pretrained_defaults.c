@@ -57,7 +57,7 @@ void pretrained_fill_defaults(json_t *spec, enum mode mode, const struct data_fa
 /* A wider transformer needs a lower rate. A ResNet's norms make it bear a higher one. */
 static double choose_rate(enum tune tune, const struct model_config *config) {
     const double full = config->depth ? 1e-4 * pow(384.0 / (double)config->width, 1.3) : 3e-4;
-    const double rate = tune == TUNE_HEAD   ? 3e-3
+    const double rate = tune == TUNE_HEAD   ? 5e-4
                         : tune == TUNE_LORA ? 10 * full
                         : config->patch     ? full / 5
                                             : full;
@@ -86,7 +86,7 @@ void pretrained_fill_optimizer(json_t *optimizer, const json_t *model,
     if (has_type)
         return;
     spec_fill(optimizer, "type", json_string("adamw"));
-    spec_fill(optimizer, "weight_decay", json_real(0.01));
+    spec_fill(optimizer, "weight_decay", json_real(tune == TUNE_HEAD ? 0.1 : 0.01));
     spec_fill(optimizer, "clip_norm", json_real(1));
     spec_fill(optimizer, "schedule",
               json_pack("{s:s, s:f}", "type", "linear", "warmup_percent", 0.06));
