@@ -67,7 +67,8 @@ static bool open_table(struct metadata *metadata, const struct listing *listing,
     const struct key_path source_param = key_path("%s.path", metadata->source_path);
     const struct column_request columns[] = {{NAME_COLUMN, CELL_TEXT, source_param.text},
                                              request_target(spec, fitted, param.text)};
-    const struct table_request request = {columns, COUNT_OF(columns), .stop = listing->stop};
+    const struct table_request request = {columns, COUNT_OF(columns), .stop = listing->stop,
+                                          .drops_filler = true};
     struct member *member = member_open(listing->directory, METADATA_FILE, error);
     if (!member)
         return error->code == ERROR_NOT_FOUND &&

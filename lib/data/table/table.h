@@ -50,6 +50,7 @@ struct table_request {
     const json_t *style;
     const atomic_bool *stop; /* may be NULL */
     const char *target;      /* a column that a file without a header may lack, or NULL */
+    bool drops_filler;       /* table_from_bytes leaves out rows of empty cells and totals too */
 };
 
 /* A distinct value of a column of numbers or booleans, with its text. */

@@ -9,6 +9,7 @@ from support.files import bits, final_weights
 from support.harness import endless_spec, patched
 from support.images import encode, expected, folder, listed, noise, spec_for, write_tree
 from support.onnx_export import Export, assert_close, predict
+from support.pretrained import FIXTURES
 
 CHANNELS = ["blue", "green", "red"]
 COLOURS = np.random.default_rng(0).choice([20, 50, 200, 230], size=(80, 3))
@@ -108,15 +109,32 @@ def test_the_default_model_follows_the_target(shared_daemon, labels, columns, lo
     assert shared_daemon.dry_run(spec)["spec"] == spec
 
 
+@pytest.mark.parametrize("task", ["lists", "numbers"])
+def test_a_pretrained_model_learns_either(shared_daemon, task):
+    base = {file.name: file.read_bytes() for file in (FIXTURES / "resnet-basic").iterdir()}
+    values = 5000.5 + COLOURS[:, 0]
+    files = swatches(list(map("|".join, TAGS)) if task == "lists" else values)
+    spec = {
+        "data": {"train": {"path": shared_daemon.upload(f"{task}.zip", zip_of(files))}},
+        "model": {"pretrained": shared_daemon.upload("base.zip", zip_of(base)), "tune": "full"},
+        "optimizer": {"learning_rate": 0.01},
+    }
+    job = shared_daemon.run(patched(spec, {"data": {"target": "label"}}))
+    answers = shared_daemon.predict(job, listed(*SWATCHES))
+    if task == "lists":
+        assert np.mean([a["label"] == tags for a, tags in zip(answers, TAGS, strict=True)]) > 0.9
+    else:
+        assert np.abs([answer["value"] for answer in answers] - values).mean() < values.std() / 4
+
+
 def test_what_is_left_out_is_named(shared_daemon):
     text = "file_name;label\r\n./img/0.png;a\r\nimg\\1.png;a\r\n;\r\nimg/2.png;\r\n"
     text += "img/3.png;b\r\ncaf\u00e9.png;b\r\ngone.png;b\r\nbad.png;b\r\n"
     files = swatches("abcdef") | {"metadata.csv": text.encode("utf-16"), "bad.png": b"no"}
     files["cafe\u0301.png"] = files.pop("img/4.png")
-    source = {"train": {"skip_unreadable": True}, "evals": {}}
+    source = {"train": {"skip_unreadable": True}}
     plan = shared_daemon.dry_run(labelled(shared_daemon, "gaps", files, data=source))["plan"]
-    assert plan["data"]["train"]["classes"] == {"a": 2, "b": 2}
-    print(plan['warnings'])
+    assert (plan["data"]["train"]["examples"], plan["data"]["val"]["examples"]) == (3, 1)
     missing, unlisted, unlabelled, unreadable = plan["warnings"]
     assert missing.endswith('1 in all: "gone.png" in gaps/metadata.csv, line 8')
     assert unlisted.endswith("does not list are left out, 1 in all: gaps/img/5.png")

@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import shutil
 import subprocess
 import sys
 
@@ -12,6 +13,8 @@ from PIL import Image
 
 from support.files import DATASETS, save_npy
 from support.harness import BIN_DIR, REPOSITORY, endless_spec, patched
+from support.hub import Hub, serving
+from support.pretrained import FIXTURES
 from support.tables import csv_text, customers, save_csv, without
 
 PAGES = [REPOSITORY / "README.md", *sorted((REPOSITORY / "docs").rglob("*.md"))]
@@ -159,6 +162,22 @@ def test_the_commands_of_the_api(daemon):
 def test_the_predictions_of_a_page(daemon, name, answer):
     job = daemon.run(shortened(blocks(REPOSITORY / f"docs/guides/{name}.md", "json")[0]))
     assert answer in shell(daemon, requests_of(f"docs/guides/{name}.md"), id=job["id"])
+
+
+def test_the_commands_for_photos(daemon, tmp_path):
+    """A stand-in for the hub serves a tiny DINOv2."""
+    page, photos = "docs/guides/photos.md", daemon.state_dir.parent / "photos"
+    shutil.copytree(daemon.data_root / "pets", photos)
+    (photos / "metadata.csv").write_text(blocks(REPOSITORY / page, "csv")[0])
+    script = requests_of(page).replace("pull facebook/", "pull org/model ")
+    hub = Hub()
+    hub.files = {file.name: file.read_bytes() for file in (FIXTURES / "dinov2").iterdir()}
+    variables = {"HF_TOKEN": "", "XDG_CACHE_HOME": str(tmp_path), "no_proxy": "127.0.0.1"}
+    with serving(hub) as hub.url, serving(hub) as hub.storage_url:
+        output = shell(daemon, script, HF_ENDPOINT=hub.url, **variables)
+    assert len(daemon.rows("/v1/jobs")) == 5
+    for column in "p(dog)", "p(asleep)", "value":
+        assert column in output.lower()
 
 
 def test_the_commands_for_fine_tuning(daemon):
