@@ -121,7 +121,8 @@ static bool find_whole(struct start *start, const struct run_setup *setup,
     }
     save_list_done(&saves);
     if (ok && !start->checkpoint) {
-        error_set(error, ERROR_CORRUPT, "no checkpoint in %s is whole", setup->model_dir);
+        error_set(error, ERROR_CORRUPT, "no checkpoint in %s is whole%s%s", setup->model_dir,
+                  damaged ? ": " : "", damaged ? error->message : "");
         return fail_hint(error, "to start over, submit it with if_exists \"replace\"");
     }
     if (!ok)
