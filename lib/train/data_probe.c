@@ -101,6 +101,14 @@ static bool recall_pretrained(struct data_probe *probe, const json_t *model,
     return probe->pretrained != NULL;
 }
 
+/* A model of text would take a folder of images for a file of text, and fail less clearly. */
+static void claim_folder(json_t *source, const struct opener *opener) {
+    const char *path = json_string_value(json_object_get(source, "path"));
+    if (path && !json_object_get(source, "format") &&
+        (archive_path_length(path) || path_is_folder(opener, path)))
+        json_object_set_new(source, "format", json_string("images"));
+}
+
 static bool open_pretrained(struct data_probe *probe, json_t *spec, const json_t *model,
                             const struct checkpoint *checkpoint, struct dataset_registry *datasets,
                             struct error *error) {
@@ -113,6 +121,8 @@ static bool open_pretrained(struct data_probe *probe, json_t *spec, const json_t
         return false;
     probe->facts.pretrained = probe->pretrained;
     datasets->pretrained = &probe->pretrained->inputs;
+    if (pretrained_reads_text(probe->pretrained))
+        claim_folder(json_object_get(json_object_get(spec, "data"), "train"), datasets->opener);
     pretrained_model_prepare(spec, probe->pretrained);
     return true;
 }
