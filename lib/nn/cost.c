@@ -7,6 +7,10 @@
  * forward pass. */
 static const double attention_backward_share = 2.5;
 
+/* Winograd's method saves most of the multiplications of a 3x3 window, and spends some of that on
+ * its transforms. */
+static const double winograd_share = 0.65;
+
 /* The part of a padded row that a value holds, on average. */
 static double covered_share(const struct program *program, const struct graph *graph,
                             enum coverage coverage) {
@@ -31,6 +35,9 @@ static double product_flops(const struct node *node, const struct node_schedule 
                (1 + schedule->wants_dx * attention_backward_share);
     if (node->param_count == 0 || node->params[0]->shape.rank < 2 || node->id_inputs)
         return 0;
+    const struct shape *kernel = &node->params[0]->shape;
+    if (kernel->rank == 4 && kernel->dims[0] == 3 && kernel->dims[1] == 3)
+        share *= winograd_share;
     const bool trained = schedule->training && node_is_trained(node);
     return schedule->flops * share * (1 + schedule->wants_dx + trained);
 }

@@ -2,8 +2,6 @@
  * product that would take as long, and one such product is timed, once in a process. Any thread. */
 #include <math.h>
 #include <pthread.h>
-#include <stdio.h>
-#include <stdlib.h>
 
 #include "base/clock.h"
 #include "engine/network/network.h"
@@ -18,6 +16,7 @@ enum {
 static const double example_flops_min = 5e7;
 
 /* These are fitted to runs of MiniLM, DistilBERT, DINOv2 and ResNet-18. */
+static const double share_of_probe = 0.83; /* whose operands stay in the cache */
 static const double flops_per_moved_byte = 8;
 static const double flops_per_updated_weight = 200;
 
@@ -53,7 +52,7 @@ static double measure(matmul_kernel *matmul) {
     }
     blas_is_barred = was_barred;
     arena_done(&arena);
-    return 2.0 * (double)(size * side) / least_seconds;
+    return share_of_probe * 2 * (double)(size * side) / least_seconds;
 }
 
 /* Each is written once, under its pthread_once. */
@@ -106,11 +105,6 @@ bool network_estimate(const struct engine *engine, size_t threads, struct engine
     const double rows = (double)size_div_up(partition->rows, partition->workers);
     const double update_flops =
         count_updated_weights(&network->graph->params) * flops_per_updated_weight;
-    fprintf(stderr, "COST speed %g train %g %g eval %g %g frozen %g %g weights %g\n",
-            speeds.products, costs.training.product_flops, costs.training.moved_bytes,
-            costs.evaluation.product_flops, costs.evaluation.moved_bytes,
-            costs.frozen.product_flops, costs.frozen.moved_bytes,
-            update_flops / flops_per_updated_weight); /* DEBUG */
     *times = (struct engine_times){
         .step_seconds = rows * seconds_of(costs.training, speeds) + update_flops / speeds.other,
         .evaluation_seconds = seconds_of(costs.evaluation, speeds),

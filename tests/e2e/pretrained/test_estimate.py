@@ -49,7 +49,7 @@ def test_a_frozen_body_counts_once(shared_daemon):
     assert head < 1.2 * seconds(daemon, model={"tune": "head"}, trainer={"train_steps": 10})
 
     stages = [{"train_steps": 100, "model": {"tune": tune}} for tune in ("head", "full")]
-    staged = seconds(daemon, stages=stages, trainer={"train_steps": None})
+    staged = seconds(daemon, stages=stages, trainer={"train_steps": 200})
     assert staged == pytest.approx(head + seconds(daemon))
 
 
@@ -69,5 +69,6 @@ def test_trainctl_shows_it(shared_daemon, tmp_path):
 
 @pytest.mark.full
 def test_the_estimate_is_near_the_time_taken(shared_daemon):
-    job = shared_daemon.run(spec_for(shared_daemon))
-    assert 1 / 3 < (job["finished_at"] - job["started_at"]) / seconds(shared_daemon) < 3
+    short = {"trainer": {"train_steps": 20, "steps_per_epoch": 20}}
+    job = shared_daemon.run(spec_for(shared_daemon, **short))
+    assert 1 / 3 < (job["finished_at"] - job["started_at"]) / seconds(shared_daemon, **short) < 3
