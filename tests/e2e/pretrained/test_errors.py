@@ -10,7 +10,16 @@ from support.faults import faulty, preloads
 from support.files import step_file
 from support.harness import patched, until
 from support.model_folders import change_json, change_weights, files_of, wide_bert, write_hub_cache
-from support.pretrained import TEXTS, copy_model, tuning_spec, write_photos, write_texts
+from support.pretrained import (
+    CLASSES,
+    TEXTS,
+    as_png,
+    copy_model,
+    photo,
+    tuning_spec,
+    write_photos,
+    write_texts,
+)
 
 QUERY = "bert.encoder.layer.1.attention.self.query.weight"
 ROWS = {"rows": [{"text": TEXTS[0]}]}
@@ -108,9 +117,23 @@ def test_a_snapshot_whose_links_leave_the_roots_is_refused(start_daemon, tmp_pat
     assert_names(daemon.refuse(spec, 403), "config.json", "hub's cache")
 
 
+def upload_photos(daemon):
+    files = {f"{label}/0.png": as_png(photo(0)) for label in CLASSES}
+    return {"train": {"path": daemon.upload("photos.zip", zip_of(files))}}
+
+
+def write_prose(daemon):
+    return {"train": {"path": daemon.upload("prose.txt", "\n".join(TEXTS * 20))}}
+
+
 @pytest.mark.parametrize(
     ("name", "write_data", "words"),
-    [("vit", write_texts, ["model of images", "folder of images"]), ("bert", write_photos, ["model of text", "column of text"])],
+    [
+        ("vit", write_texts, ["model of images", "folder of images"]),
+        ("vit", write_prose, ["model of images", "folder of images"]),
+        ("bert", write_photos, ["model of text", "column of text"]),
+        ("bert", upload_photos, ["model of text", "column of text"]),
+    ],
 )
 def test_data_of_the_other_kind_is_refused(shared_daemon, name, write_data, words):
     model = {"pretrained": copy_model(shared_daemon, name)}
@@ -192,9 +215,8 @@ def test_a_run_without_its_base_says_so(shared_daemon, damage):
     def failure_of(spec):
         """Damage that only reading the whole file shows is found by the job itself."""
         response = daemon.post("/v1/jobs", spec)
-        return (daemon.wait(response.json, "failed") if response.status == 201 else response.json)[
-            "error"
-        ]
+        ended = daemon.wait(response.json, "failed") if response.status == 201 else response.json
+        return ended["error"]
 
     init = {"path": f"run:{job['model_dir']}/checkpoints/{step_file(job['step'])}"}
     errors = {

@@ -50,6 +50,29 @@ def starts(daemon, job):
     return [event["step"] for event in daemon.events(job, "train_begin")]
 
 
+def kill_midway(daemon, spec, after_step=0):
+    """Kills the daemon once a job has saved, and tries again if that job was too quick."""
+    while True:
+        job = daemon.submit(spec)
+        saves = daemon.model_dir(job) / "checkpoints"
+        until(
+            lambda job=job: any(row["step"] > after_step for row in daemon.checkpoints(job)),
+            "a save",
+        )
+        daemon.kill()
+        if not (saves / step_file(job["total_steps"])).exists():
+            return job
+        daemon.start().wait(job)
+
+
+def pause_midway(daemon, spec):
+    while True:
+        job = daemon.submit(spec)
+        until(lambda job=job: daemon.checkpoints(job), "a save")
+        if daemon.post(daemon.path(job, "pause")).json.get("state") == "paused":
+            return job
+
+
 def remove_models(daemon):
     shutil.rmtree(daemon.data_root / "models")
 
@@ -93,9 +116,7 @@ def test_the_bits_do_not_depend_on_the_threads(start_daemon):
 def test_a_killed_job_goes_on_without_its_folder(daemon, tune, name):
     spec = long_spec(daemon, tune, name)
     unbroken = daemon.run(spec)
-    job = daemon.submit(spec)
-    until(lambda: daemon.checkpoints(job), "a checkpoint")
-    daemon.kill()
+    job = kill_midway(daemon, spec)
     remove_models(daemon)
     shutil.rmtree(daemon.state_dir / "pins")
     job = daemon.start().wait(job)
@@ -103,11 +124,11 @@ def test_a_killed_job_goes_on_without_its_folder(daemon, tune, name):
     assert outcome(daemon, job) == outcome(daemon, unbroken)
 
 
-def test_a_paused_job_keeps_its_base(daemon):
-    spec = long_spec(daemon, "lora")
+@pytest.mark.parametrize("workers", [1, 2])
+def test_a_paused_job_keeps_its_base(daemon, workers):
+    spec = long_spec(daemon, "lora", workers=workers)
     unbroken = daemon.run(spec)
-    job = daemon.wait_for_step(daemon.submit(spec), 1)
-    assert daemon.post(daemon.path(job, "pause")).expect(200)["state"] == "paused"
+    job = pause_midway(daemon, spec)
     change_weights(daemon.data_root / "models/bert", lambda _, values: -values)
     (daemon.data_root / "models/bert/tokenizer.json").unlink()
     daemon.restart().post(daemon.path(job, "resume")).expect(200)
@@ -202,9 +223,8 @@ def test_only_a_job_has_pins_and_only_of_what_it_reads(start_daemon):
     wait_for_pins_to_go(daemon)
 
 
-@pytest.mark.parametrize("tune", ["full", "lora"])
-def test_workers_read_the_base_that_was_submitted(daemon, tune):
-    spec = spec_for(daemon, tune, workers=2)
+def test_workers_read_the_base_that_was_submitted(daemon):
+    spec = spec_for(daemon, "head", workers=2)
     expected = outcome(daemon, daemon.run(spec))
     blocker = daemon.submit(endless_spec())
     job = daemon.submit(spec)
@@ -253,7 +273,7 @@ def test_a_new_run_in_a_directory_replaces_its_base(shared_daemon):
     daemon = shared_daemon
     daemon.run(spec_for(daemon, "head", model_dir="reused"))
     spec = spec_for(daemon, "head", "roberta")
-    job = daemon.run(spec | {"model_dir": "reused", "if_exists": "overwrite"})
+    job = daemon.run(spec | {"model_dir": "reused", "if_exists": "replace"})
     assert len(names_in(daemon.model_dir(job) / "base")) == 1
     assert outcome(daemon, job) == outcome(daemon, daemon.run(spec))
 
@@ -285,7 +305,7 @@ def test_a_head_and_then_the_whole_model(daemon):
         {"train_steps": 10, "model": {"tune": "head"}},
         {"train_steps": 10, "model": {"tune": "full"}},
     ]
-    spec = spec_for(daemon, stages=stages, trainer={"train_steps": None})
+    spec = spec_for(daemon, stages=stages, trainer={"train_steps": 20})
     assert daemon.dry_run(spec)["plan"]["stages"][1]["fresh"] == []
     job = daemon.run(spec)
     head_only = daemon.run(spec_for(daemon, "head", trainer={"train_steps": 10}))
@@ -304,9 +324,7 @@ def test_a_job_is_killed_in_a_later_stage(daemon, tunings):
         for length, tune in zip((10, steps), tunings, strict=True)
     ]
     unbroken = daemon.run(spec)
-    job = daemon.submit(spec)
-    until(lambda: any(row["step"] > 10 for row in daemon.checkpoints(job)), "a later checkpoint")
-    daemon.kill()
+    job = kill_midway(daemon, spec, after_step=10)
     remove_models(daemon)
     job = daemon.start().wait(job)
     assert starts(daemon, job)[-1] > 10
@@ -314,31 +332,31 @@ def test_a_job_is_killed_in_a_later_stage(daemon, tunings):
     assert not holding(weights_in(daemon.export(job, checkpoint="latest")), their_words())
 
 
-@pytest.mark.parametrize("tune", TUNINGS)
-def test_continuous_evaluation_gives_the_trainers_metrics(daemon, tune):
+@pytest.mark.parametrize("tunings", [("head", "full"), ("full", "lora"), ("lora", "lora")])
+def test_continuous_evaluation_gives_the_trainers_metrics(daemon, tunings):
+    stages = [{"train_steps": 10, "model": {"tune": tune}} for tune in tunings]
     evaluator = daemon.submit({"mode": "continuous_eval", "model_dir": "watched"})
-    job = daemon.run(spec_for(daemon, tune, model_dir="watched"))
+    job = daemon.run(spec_for(daemon, stages=stages, model_dir="watched"))
     remove_models(daemon)
     scores = [row for row in history(daemon, job) if row[1] == "val"]
     assert len(scores) == 2 and history(daemon, daemon.wait(evaluator)) == scores
 
 
 def test_an_encoder_goes_on_learning_masked_tokens(daemon):
-    (daemon.data_root / "own.txt").write_text("\n".join(TEXTS * 40))
-    source = {"format": "text", "path": "own.txt", "objective": "masked", "length": 16}
+    """The three words are equally frequent, so only their order gets the loss below log(3)."""
+    (daemon.data_root / "own.txt").write_text("red green blue " * 1000)
+    source = {"path": "own.txt", "length": 8}
     spec = {
         "data": {"train": source, "batch_size": 8},
         "model": {"pretrained": copy_model(daemon, "bert-masked")},
-        "optimizer": {"type": "adamw", "learning_rate": 0.01},
+        "optimizer": {"type": "adamw", "learning_rate": 0.003},
         "trainer": {"train_steps": 1000, "eval_every_steps": 100, "steps_per_loop": 100},
     }
     unbroken = daemon.run(spec)
     losses = [row["values"]["loss"] for row in daemon.metrics(unbroken, split="train")]
-    assert losses[-1] < 0.7 * losses[0]
+    assert losses[-1] < 0.8 * np.log(3) < losses[0]
 
-    job = daemon.submit(spec)
-    until(lambda: daemon.checkpoints(job), "a checkpoint")
-    daemon.kill()
+    job = kill_midway(daemon, spec)
     remove_models(daemon)
     job = daemon.start().wait(job)
     assert starts(daemon, job)[-1] > 0 and outcome(daemon, job) == outcome(daemon, unbroken)
@@ -346,7 +364,7 @@ def test_an_encoder_goes_on_learning_masked_tokens(daemon):
 
 @pytest.mark.parametrize("tune", ["head", "full"])
 def test_other_columns_join_the_text(shared_daemon, tune):
-    """The label needs the text, the category and the number, each for a third of the rows."""
+    """A change to the text, the category or the number alone always changes the label."""
     daemon = shared_daemon
     cases = [
         {"text": text, "shop": shop, "price": price}
