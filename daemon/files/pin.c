@@ -53,12 +53,12 @@ struct pin_source {
 };
 
 /* A model's folder may hold data too, and an archive may hold the folder. */
-static bool is_pretrained(const char *path, const char *folder) {
+static bool is_pretrained(const char *file, const char *model) {
     static const char *const endings[] = {".json", ".safetensors", "/refs/main"};
     for (size_t i = 0; i < COUNT_OF(endings); i++)
-        if (path_within(path, folder) && text_ends_with(path, endings[i]))
+        if (path_within(file, model) && text_ends_with(file, endings[i]))
             return true;
-    return path_within(folder, path);
+    return path_within(model, file);
 }
 
 static bool is_base(const char *path) {
