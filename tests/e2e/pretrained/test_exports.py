@@ -12,7 +12,6 @@ import tokenizers
 from safetensors.numpy import load, load_file
 
 import traind
-from support.files import final_weights
 from support.harness import patched, tiny_spec
 from support.images import listed
 from support.onnx_export import Export, assert_close
@@ -166,8 +165,10 @@ def test_an_embedding_is_what_the_last_dense_layer_reads(shared_daemon):
     ]
     job = shared_daemon.run(tiny_spec(model={"layers": layers}))
     inputs = np.random.default_rng(0).normal(size=(37, 16))
-    weights = final_weights(shared_daemon, job)
-    expected = np.maximum(inputs @ weights["hidden/kernel"] + weights["hidden/bias"], 0)
+    weights = load(shared_daemon.export(job, checkpoint="latest"))
+    expected = np.maximum(
+        inputs @ weights["params/hidden/kernel"] + weights["params/hidden/bias"], 0
+    )
     body = {"inputs": inputs.tolist(), "checkpoint": "latest"}
     assert_close(embedded(shared_daemon, job, body), expected, 1e-5)
 
@@ -320,7 +321,7 @@ def test_models_without_such_a_form_are_refused(shared_daemon):
     warm = daemon.run(task_spec(daemon, "bert", model=LORA, trainer={"init_from": start}))
     assert "trainer.init_from" in refusal(daemon, warm, "peft")["message"]
 
-    stages = [{"steps": 2}, {"steps": 2, "model": LORA}]
+    stages = [{"train_steps": 2}, {"train_steps": 2, "model": LORA}]
     staged = daemon.run(
         task_spec(daemon, "bert", stages=stages, trainer={"train_steps": None, "best": None})
     )
