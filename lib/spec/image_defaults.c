@@ -21,16 +21,6 @@ static bool trains_resnet(const json_t *spec, enum mode mode) {
     return is_resnet && mode_trains(mode);
 }
 
-static void fill_loss(json_t *spec, const struct field *labels) {
-    if (labels->spread > 0) {
-        spec_fill(spec, "loss", json_string("mse"));
-        spec_fill(spec, "metrics", json_pack("[sss]", "rmse", "mae", "r2"));
-    } else if (labels->shape.rank > 0) {
-        spec_fill(spec, "loss", json_string("sigmoid_cross_entropy"));
-        spec_fill(spec, "metrics", json_pack("[ss]", "accuracy", "f1"));
-    }
-}
-
 /* Grey images are often digits or letters, whose mirror image is something else. A number may be an
  * angle or a position, which neither change would keep. */
 static json_t *choose_augmentation(const struct field *fields) {
@@ -56,7 +46,7 @@ static void fill_training(json_t *spec, const struct data_facts *facts) {
 }
 
 void image_fill_defaults(json_t *spec, enum mode mode, const struct data_facts *facts) {
-    fill_loss(spec, &facts->fields[FIELD_LABELS]);
+    defaults_fill_loss(spec, facts);
     if (!trains_resnet(spec, mode))
         return;
     if (!spec_given(json_array_get(spec_given(spec, "stages"), 0), "model"))

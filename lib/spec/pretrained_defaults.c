@@ -17,19 +17,14 @@ enum {
 };
 
 static void fill_loss(json_t *spec, const struct data_facts *facts) {
-    const struct field *labels = &facts->fields[FIELD_LABELS];
-    const size_t classes = facts->encoder ? encoder_classes(facts->encoder) : labels->ids;
-    if (facts->codec) {
+    const size_t classes =
+        facts->encoder ? encoder_classes(facts->encoder) : facts->fields[FIELD_LABELS].ids;
+    if (facts->encoder || facts->has_images)
+        defaults_fill_loss(spec, facts);
+    if (facts->codec)
         spec_fill(spec, "metrics", json_pack("[ss]", "accuracy", "perplexity"));
-    } else if (labels->shape.rank > 0 && (facts->encoder || facts->has_images)) {
-        spec_fill(spec, "loss", json_string("sigmoid_cross_entropy"));
-        spec_fill(spec, "metrics", json_pack("[ss]", "accuracy", "f1"));
-    } else if (labels->spread > 0 && !classes) {
-        spec_fill(spec, "loss", json_string("mse"));
-        spec_fill(spec, "metrics", json_pack("[sss]", "rmse", "mae", "r2"));
-    } else if (classes == 2) {
+    else if (classes == 2)
         spec_fill(spec, "metrics", json_pack("[ss]", "accuracy", "auc"));
-    }
 }
 
 /* An epoch of a head is almost free, since the frozen body's outputs are kept. */

@@ -110,6 +110,17 @@ void defaults_fill_optimizer(json_t *spec, const struct preset *preset,
               json_pack("{s:s, s:f}", "type", "cosine", "warmup_percent", 0.05));
 }
 
+void defaults_fill_loss(json_t *spec, const struct data_facts *facts) {
+    const struct field *labels = &facts->fields[FIELD_LABELS];
+    if (labels->shape.rank > 0) {
+        spec_fill(spec, "loss", json_string("sigmoid_cross_entropy"));
+        spec_fill(spec, "metrics", json_pack("[ss]", "accuracy", "f1"));
+    } else if (facts->encoder ? !encoder_classes(facts->encoder) : labels->spread > 0) {
+        spec_fill(spec, "loss", json_string("mse"));
+        spec_fill(spec, "metrics", json_pack("[sss]", "rmse", "mae", "r2"));
+    }
+}
+
 void table_fill_defaults(json_t *spec, enum mode mode, const struct data_facts *facts) {
     json_t *first = patch_complete(spec, NULL, 0);
     const json_t *model = spec_given(first, "model");

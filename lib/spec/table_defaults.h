@@ -18,7 +18,9 @@ void data_spec_take_model(struct data_spec *data, const json_t *spec);
  * length into `spec`, where it has none. */
 void table_fill_defaults(json_t *spec, enum mode mode, const struct data_facts *facts);
 
-/* Two parts of that, which the defaults for images share. */
+/* Parts of the defaults that images and pretrained models share. The first writes the loss and the
+ * metrics for a target that is a number or a list of labels, and leaves classes alone. */
+void defaults_fill_loss(json_t *spec, const struct data_facts *facts);
 void defaults_fill_optimizer(json_t *spec, const struct preset *preset,
                              const struct data_facts *facts);
 void defaults_fill_length(json_t *spec, enum mode mode, double epochs, int evaluations);

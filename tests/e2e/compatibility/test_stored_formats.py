@@ -1,6 +1,7 @@
 """Files that a release has written keep working. fixtures/checkpoint-v<N> holds a model directory's
 files of each format version, which are never written again. checkpoint-v<N>-table is a table's
-model with a column of each kind; its made-up rows are in data/."""
+model with a column of each kind; its made-up rows are in data/. checkpoint-v2 is a run of LoRA on
+a tiny pretrained model, which has a base."""
 
 import json
 import shutil
@@ -30,18 +31,21 @@ def test_a_checkpoint_scores_as_it_did(daemon, stored):
 
 def test_a_run_resumes_to_the_weights_that_it_reached_then(daemon, stored):
     reached = weights(stored / "exports" / "model.safetensors")
+    bases = list(stored.glob("base/*"))
     spec = json.loads(metadata(stored / "checkpoints" / step_file(10))["spec"])
     job = daemon.run(spec | {"model_dir": "old", "if_exists": "resume"})
     assert daemon.events(job, "train_begin")[0]["step"] == 10
     for name, values in final_weights(daemon, job).items():
         np.testing.assert_allclose(values, reached[name], rtol=0, atol=1e-5)
+    assert list(stored.glob("base/*")) == bases
 
 
 def test_an_export_starts_a_job(daemon, stored):
     export = stored / "exports" / "model.safetensors"
     spec = json.loads(metadata(export)["spec"]) | {"model_dir": "new"}
     spec["trainer"]["init_from"] = {"path": "run:old/exports/model.safetensors"}
-    assert sorted(daemon.dry_run(spec)["plan"]["init_from"]["loaded"]) == sorted(weights(export))
+    names = [name for file in (export, *stored.glob("base/*")) for name in weights(file)]
+    assert sorted(daemon.dry_run(spec)["plan"]["init_from"]["loaded"]) == sorted(names)
     daemon.run(spec)
 
 

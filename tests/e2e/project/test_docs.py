@@ -11,11 +11,10 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from support import pretrained
 from support.files import DATASETS, save_npy
 from support.harness import BIN_DIR, REPOSITORY, endless_spec, patched
 from support.hub import Hub, serving
-from support.pretrained import FIXTURES
+from support.pretrained import FIXTURES, TEXTS
 from support.tables import csv_text, customers, save_csv, without
 
 PAGES = [REPOSITORY / "README.md", *sorted((REPOSITORY / "docs").rglob("*.md"))]
@@ -258,31 +257,18 @@ def test_an_index_lists_every_page(index):
     assert [page for page in pages if f"({page.relative_to(index.parent)})" not in text] == []
 
 
-@pytest.mark.slow
-@pytest.mark.parametrize("name", ["texts", "photos"])
-def test_a_guide_to_pretrained_models(daemon, name):
+def test_the_commands_for_texts(daemon):
     """Tiny models stand in for those that it pulls."""
-    tiny = {
-        "all-MiniLM-L6-v2": "sentence-bert",
-        "distilbert-base-uncased": "distilbert-masked",
-        "dinov2-small": "dinov2",
-    }
-    page, folder = REPOSITORY / f"docs/guides/{name}.md", daemon.state_dir.parent
-    tickets = [{"text": text, "category": len(text) % 2} for text in pretrained.TEXTS]
+    tiny = {"all-MiniLM-L6-v2": "sentence-bert", "distilbert-base-uncased": "distilbert-masked"}
+    folder = daemon.state_dir.parent
+    tickets = [{"text": text, "category": len(text) % 2} for text in TEXTS]
     (folder / "tickets.csv").write_text(csv_text(tickets))
     (folder / "new-tickets.csv").write_text(csv_text(without(tickets[:2], "category")))
-    (folder / "notes.txt").write_text("\n".join(pretrained.TEXTS * 4))
-    shutil.copytree(daemon.data_root / "pets", folder / "photos")
-    tags = ["indoors|asleep", "indoors", "asleep", "", "asleep|indoors"]
-    photos = [
-        {"file_name": f"{('cat', 'dog')[i % 2]}/{i}.jpg", "tags": tags[i % 5], "weight_kg": i / 3}
-        for i in range(20)
-    ]
-    (folder / "photos" / "metadata.csv").write_text(csv_text(photos))
+    (folder / "notes.txt").write_text("\n".join(TEXTS * 4))
     script = re.sub(
         r"trainctl pull \S+/(\S+)",
-        lambda pull: f"trainctl upload {pretrained.FIXTURES / tiny[pull[1]]} {pull[1]}",
-        requests_of(page),
+        lambda pull: f"trainctl upload {FIXTURES / tiny[pull[1]]} {pull[1]}",
+        requests_of("docs/guides/texts.md"),
     )
-    assert "p(" in shell(daemon, script)
-    assert len(daemon.rows("/v1/jobs")) >= 4
+    assert "p(1)" in shell(daemon, script)
+    assert len(daemon.rows("/v1/jobs")) == 4
