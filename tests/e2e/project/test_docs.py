@@ -11,9 +11,10 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from support import pretrained
 from support.files import DATASETS, save_npy
 from support.harness import BIN_DIR, REPOSITORY, endless_spec, patched
+from support.hub import Hub, serving
+from support.pretrained import FIXTURES, TEXTS
 from support.tables import csv_text, customers, save_csv, without
 
 PAGES = [REPOSITORY / "README.md", *sorted((REPOSITORY / "docs").rglob("*.md"))]
@@ -163,6 +164,22 @@ def test_the_predictions_of_a_page(daemon, name, answer):
     assert answer in shell(daemon, requests_of(f"docs/guides/{name}.md"), id=job["id"])
 
 
+def test_the_commands_for_photos(daemon, tmp_path):
+    """A stand-in for the hub serves a tiny DINOv2."""
+    page, photos = "docs/guides/photos.md", daemon.state_dir.parent / "photos"
+    shutil.copytree(daemon.data_root / "pets", photos)
+    (photos / "metadata.csv").write_text(blocks(REPOSITORY / page, "csv")[0])
+    script = requests_of(page).replace("pull facebook/", "pull org/model ")
+    hub = Hub()
+    hub.files = {file.name: file.read_bytes() for file in (FIXTURES / "dinov2").iterdir()}
+    variables = {"HF_TOKEN": "", "XDG_CACHE_HOME": str(tmp_path), "no_proxy": "127.0.0.1"}
+    with serving(hub) as hub.url, serving(hub) as hub.storage_url:
+        output = shell(daemon, script, HF_ENDPOINT=hub.url, **variables)
+    assert len(daemon.rows("/v1/jobs")) == 5
+    for column in "p(dog)", "p(asleep)", "value":
+        assert column in output.lower()
+
+
 def test_the_commands_for_fine_tuning(daemon):
     """Both examples are cut to two steps, on random images."""
     random = np.random.default_rng(0)
@@ -240,31 +257,18 @@ def test_an_index_lists_every_page(index):
     assert [page for page in pages if f"({page.relative_to(index.parent)})" not in text] == []
 
 
-@pytest.mark.slow
-@pytest.mark.parametrize("name", ["texts", "photos"])
-def test_a_guide_to_pretrained_models(daemon, name):
+def test_the_commands_for_texts(daemon):
     """Tiny models stand in for those that it pulls."""
-    tiny = {
-        "all-MiniLM-L6-v2": "sentence-bert",
-        "distilbert-base-uncased": "distilbert-masked",
-        "dinov2-small": "dinov2",
-    }
-    page, folder = REPOSITORY / f"docs/guides/{name}.md", daemon.state_dir.parent
-    tickets = [{"text": text, "category": len(text) % 2} for text in pretrained.TEXTS]
+    tiny = {"all-MiniLM-L6-v2": "sentence-bert", "distilbert-base-uncased": "distilbert-masked"}
+    folder = daemon.state_dir.parent
+    tickets = [{"text": text, "category": len(text) % 2} for text in TEXTS]
     (folder / "tickets.csv").write_text(csv_text(tickets))
     (folder / "new-tickets.csv").write_text(csv_text(without(tickets[:2], "category")))
-    (folder / "notes.txt").write_text("\n".join(pretrained.TEXTS * 4))
-    shutil.copytree(daemon.data_root / "pets", folder / "photos")
-    tags = ["indoors|asleep", "indoors", "asleep", "", "asleep|indoors"]
-    photos = [
-        {"file_name": f"{('cat', 'dog')[i % 2]}/{i}.jpg", "tags": tags[i % 5], "weight_kg": i / 3}
-        for i in range(20)
-    ]
-    (folder / "photos" / "metadata.csv").write_text(csv_text(photos))
+    (folder / "notes.txt").write_text("\n".join(TEXTS * 4))
     script = re.sub(
         r"trainctl pull \S+/(\S+)",
-        lambda pull: f"trainctl upload {pretrained.FIXTURES / tiny[pull[1]]} {pull[1]}",
-        requests_of(page),
+        lambda pull: f"trainctl upload {FIXTURES / tiny[pull[1]]} {pull[1]}",
+        requests_of("docs/guides/texts.md"),
     )
-    assert "p(" in shell(daemon, script)
-    assert len(daemon.rows("/v1/jobs")) >= 4
+    assert "p(1)" in shell(daemon, script)
+    assert len(daemon.rows("/v1/jobs")) == 4
