@@ -26,6 +26,7 @@ struct weight_import {
     struct blueprint blueprint;
     struct delivery *deliveries;
     size_t count;
+    bool as_is;
     size_t *output_sources; /* from output_layer_match, or NULL */
     json_t *loaded;         /* an object with the names of our weights */
 };
@@ -51,13 +52,15 @@ static bool check_tensor(struct found_tensor found, const struct shape *wanted,
 }
 
 /* Their last layer serves if it has all of our outputs. The kernel decides that for the bias too.
- */
+ * One that gives a number is not trained on, since its units may be too far from the data's. */
 static bool suits_outputs(struct weight_import *import, const struct weight_link *link,
                           const struct tensor *theirs, struct shape *wanted) {
     const size_t count = theirs->shape.rank ? theirs->shape.dims[0] : 0;
     if (text_ends_with(link->ours.text, "/kernel")) {
-        import->output_sources = output_layer_match(import->pretrained->config_json, count,
-                                                    import->preprocessor, wanted->dims[0]);
+        if (import->as_is || import->preprocessor->labels.names ||
+            import->engine->loss->type->kind != OUTPUT_VALUES)
+            import->output_sources = output_layer_match(import->pretrained->config_json, count,
+                                                        import->preprocessor, wanted->dims[0]);
         import->blueprint.outputs = count;
     }
     wanted->dims[0] = import->blueprint.outputs;
@@ -131,11 +134,38 @@ static void warn_of_unused(const struct weight_import *import, json_t *warnings)
                      unused.count, pretrained->path.text, unused.text);
 }
 
+/* A fresh head would give a meaningless score, and one without some classes too high a score. */
+static bool check_whole_head(const struct weight_import *import, const struct tree *weights,
+                             struct error *error) {
+    const struct tree *kernel = tree_get(weights, OUTPUT_LAYER "/kernel");
+    const size_t theirs = import->blueprint.outputs;
+    const char *path = import->pretrained->path.text;
+    if (!kernel || (import->output_sources && theirs == shape_last(&kernel->tensor.shape)))
+        return true;
+    if (tree_get(weights, "head_hidden")) {
+        error_set(error, ERROR_BAD_DATA, "%s reads only text, and the table has other columns",
+                  path);
+        return fail_hint(error, "to evaluate it, give those the type \"ignore\" in data.columns");
+    }
+    if (theirs == 0)
+        return fail(error, ERROR_BAD_DATA,
+                    "%s has no head, so it has to be trained before it is evaluated", path);
+    json_t *names = output_layer_names(import->pretrained->config_json, theirs);
+    char *listed = json_print(names, false);
+    error_set(error, ERROR_BAD_DATA, "the %zu outputs of %s are not the data's %zu", theirs, path,
+              shape_last(&kernel->tensor.shape));
+    error_set_hint(error, "to evaluate it, the data needs exactly the classes %s", listed);
+    free(listed);
+    json_decref(names);
+    return false;
+}
+
 static bool plan_deliveries(struct weight_import *import, json_t *warnings, struct error *error) {
     struct tree *weights = engine_weights(import->engine);
     bool ok = true;
     for (size_t i = 0; ok && i < import->blueprint.link_count; i++)
         ok = plan_delivery(import, &import->blueprint.links[i], weights, error);
+    ok = ok && (!import->as_is || check_whole_head(import, weights, error));
     if (ok && tree_get(weights, "head_transform") &&
         !json_object_get(import->loaded, "head_transform/kernel"))
         warnings_add(warnings,
@@ -151,14 +181,14 @@ static bool plan_deliveries(struct weight_import *import, json_t *warnings, stru
 }
 
 struct weight_import *weight_import_new(const struct pretrained *pretrained, struct engine *engine,
-                                        const struct preprocessor *preprocessor, json_t *warnings,
-                                        struct error *error) {
+                                        const struct preprocessor *preprocessor, bool as_is,
+                                        json_t *warnings, struct error *error) {
     const struct pretrained_task task = {engine->fields, engine->loss->vocabulary &&
                                                              pretrained_reads_text(pretrained)};
     struct weight_import *import = memory_new(1, sizeof *import);
-    *import =
-        (struct weight_import){pretrained, preprocessor, engine,
-                               pretrained_blueprint(pretrained, &task), .loaded = json_object()};
+    *import = (struct weight_import){pretrained,     preprocessor,
+                                     engine,         pretrained_blueprint(pretrained, &task),
+                                     .as_is = as_is, .loaded = json_object()};
     import->deliveries = memory_new(import->blueprint.link_count, sizeof *import->deliveries);
     if (plan_deliveries(import, warnings, error))
         return import;

@@ -9,10 +9,11 @@
 struct weight_import;
 
 /* Finds each of a built engine's weights in the folder, and checks its type and its shape. It reads
- * no values. It borrows its arguments, and adds to the array `warnings`. */
+ * no values. It borrows its arguments, and adds to the array `warnings`. A model that is used
+ * `as_is`, without training, needs the folder's whole head. */
 struct weight_import *weight_import_new(const struct pretrained *pretrained, struct engine *engine,
-                                        const struct preprocessor *preprocessor, json_t *warnings,
-                                        struct error *error);
+                                        const struct preprocessor *preprocessor, bool as_is,
+                                        json_t *warnings, struct error *error);
 void weight_import_free(struct weight_import *import);
 
 /* The memory that loading takes besides the engine's. */

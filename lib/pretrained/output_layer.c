@@ -4,6 +4,7 @@
 #include <stdlib.h>
 #include <strings.h>
 
+#include "base/json.h"
 #include "base/text.h"
 
 struct weight_scaling output_layer_scaling(const struct weight_link *link,
@@ -25,16 +26,28 @@ static const char *name_of(const json_t *config, size_t index) {
     return name && strcmp(name, key_path("LABEL_%zu", index).text) != 0 ? name : NULL;
 }
 
-/* An output without a name goes by its number. Another case counts only if no name is the same. */
-static size_t find_output(const json_t *config, size_t count, const char *label) {
+/* An output goes by its number if it has no name, or if the data's classes are as many as the
+ * outputs. That, and another case, count only if no name is the same. */
+static size_t find_output(const json_t *config, size_t count, size_t classes, const char *label) {
     size_t near = count;
     for (size_t i = 0; i < count; i++) {
         const char *name = name_of(config, i);
-        if (strcmp(name ? name : key_path("%zu", i).text, label) == 0)
+        const struct key_path number = key_path("%zu", i);
+        if (strcmp(name ? name : number.text, label) == 0)
             return i;
-        near = name && near == count && strcasecmp(name, label) == 0 ? i : near;
+        if (name && near == count &&
+            (strcasecmp(name, label) == 0 || (classes == count && strcmp(number.text, label) == 0)))
+            near = i;
     }
     return near;
+}
+
+json_t *output_layer_names(const json_t *config, size_t count) {
+    json_t *names = json_array();
+    for (size_t i = 0; i < count; i++)
+        json_array_append_new(names,
+                              name_of(config, i) ? json_string(name_of(config, i)) : json_size(i));
+    return names;
 }
 
 size_t *output_layer_match(const json_t *config, size_t count,
@@ -43,7 +56,7 @@ size_t *output_layer_match(const json_t *config, size_t count,
     const bool named = json_array_size(names) == outputs;
     size_t *sources = memory_new(outputs, sizeof *sources), found = 0;
     while (named && found < outputs && outputs <= count &&
-           (sources[found] = find_output(config, count,
+           (sources[found] = find_output(config, count, outputs,
                                          json_string_value(json_array_get(names, found)))) < count)
         found++;
     if (found == outputs)

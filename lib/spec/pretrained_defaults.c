@@ -3,6 +3,7 @@
 #include "spec/pretrained_defaults.h"
 
 #include "base/json.h"
+#include "base/text.h"
 #include "pretrained/pretrained.h"
 #include "spec/patch.h"
 #include "spec/pretrained_model.h"
@@ -59,13 +60,25 @@ static double choose_rate(enum tune tune, const struct model_config *config) {
     return round(rate * 1e6) / 1e6;
 }
 
-static json_t *choose_groups(enum tune tune, const struct data_facts *facts) {
+/* The layers may be the user's own. */
+static bool has_layer(const json_t *model, const char *prefix) {
+    const json_t *layers = json_object_get(model, "layers");
+    for (size_t i = 0; i < json_array_size(layers); i++) {
+        const char *name = json_string_value(json_object_get(json_array_get(layers, i), "name"));
+        if (name && text_after(name, prefix))
+            return true;
+    }
+    return false;
+}
+
+static json_t *choose_groups(enum tune tune, const json_t *model, const struct data_facts *facts) {
     const struct model_config *config = &facts->pretrained->config;
     json_t *groups = json_array();
-    if (tune == TUNE_FULL && !facts->codec)
+    if (tune == TUNE_FULL && !facts->codec && has_layer(model, OUTPUT_LAYER))
         json_array_append_new(groups,
                               json_pack("{s:s, s:f}", "match", HEAD_PREFIX ".*", "lr_mult", 10.0));
-    if (tune == TUNE_FULL && config->vocabulary * config->width > TRAINED_TABLE_MAX)
+    if (tune == TUNE_FULL && config->vocabulary * config->width > TRAINED_TABLE_MAX &&
+        has_layer(model, "tokens"))
         json_array_append_new(groups,
                               json_pack("{s:s, s:b}", "match", "tokens/.*", "frozen", true));
     return groups;
@@ -85,5 +98,5 @@ void pretrained_fill_optimizer(json_t *optimizer, const json_t *model,
     spec_fill(optimizer, "clip_norm", json_real(1));
     spec_fill(optimizer, "schedule",
               json_pack("{s:s, s:f}", "type", "linear", "warmup_percent", 0.06));
-    spec_fill(optimizer, "groups", choose_groups(tune, facts));
+    spec_fill(optimizer, "groups", choose_groups(tune, model, facts));
 }

@@ -3,6 +3,7 @@
 
 #include "base/json.h"
 #include "base/schema.h"
+#include "data/text/language.h"
 #include "pretrained/pretrained.h"
 #include "spec/presets/language_model.h"
 
@@ -19,9 +20,15 @@ enum tune pretrained_model_tune(const json_t *model, const struct pretrained *pr
     return pretrained_reads_text(pretrained) ? TUNE_FULL : TUNE_HEAD;
 }
 
+/* The texts share a length, so one that any of them states is the default of the others. */
 static void fill_column_lengths(json_t *columns, size_t length) {
     const char *name;
     json_t *column;
+    json_object_foreach(columns, name, column) {
+        const double stated = json_number_value(json_object_get(column, "length"));
+        if (stated >= 1 && stated <= TEXT_LENGTH_MAX)
+            length = (size_t)stated;
+    }
     json_object_foreach(columns, name, column) {
         if (!spec_is_a(column, "text"))
             continue;

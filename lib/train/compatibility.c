@@ -26,11 +26,16 @@ static bool check_same_model(const struct stage *stage, const struct checkpoint 
     while (json_equal(json_array_get(ours, index), json_array_get(theirs, index)))
         index++;
     bool same = json_equal(ours, theirs);
+    const bool same_scale =
+        json_members_equal(json_object_get(stored.model, "lora"),
+                           json_object_get(stage->spec->engine.model, "lora"), "alpha");
     json_decref(flat);
-    if (same)
+    if (same && same_scale)
         return true;
     error_set(error, ERROR_CONFLICT, "differs from the model in the checkpoint of step %" PRIu64,
               checkpoint->step);
+    if (same)
+        return fail_at(error, "model.lora", "alpha");
     return fail_at(error, "model",
                    json_is_array(ours) ? key_path("%s[%zu]", key, index).text : key);
 }

@@ -89,6 +89,7 @@ static bool plan_import(struct experiment *experiment, struct error *error) {
     const struct stage *stage = experiment->stages;
     experiment->import =
         weight_import_new(pretrained, stage->engine, dataset_preprocessor(stage_dataset(stage)),
+                          !stage->trains && !experiment->spec->trainer.init_from.path,
                           experiment->datasets.warnings, error);
     return experiment->import != NULL;
 }

@@ -3,6 +3,7 @@
 
 #include <stdlib.h>
 
+#include "base/text.h"
 #include "checkpoint/base.h"
 #include "checkpoint/checkpoint.h"
 #include "kernels/kernels.h"
@@ -125,6 +126,9 @@ static bool check_fit(void *context, struct tensor *stored, const struct tensor 
                       shape_text(&wanted->shape).text);
     else
         error_set_key(error, SPEC_PATH, "", "the model has no parameter %s", stored->name);
+    if (!wanted && text_ends_with(stored->name, "/lora_a"))
+        return fail_hint(error, "to keep what the adapters have learnt, export that model in the "
+                                "format huggingface, and give the export as model.pretrained");
     return fail_hint(error, "leave it out with `only` or a null rule, or give it the model's name "
                             "with `rename`");
 }

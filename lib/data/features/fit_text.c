@@ -82,10 +82,15 @@ static double count_words(const char *text) {
     return words;
 }
 
-/* The mean over the column's distinct cells, or 0 if those are few. */
+static bool seems_category(const struct table *table, const struct table_column *column) {
+    const size_t distinct = column->category_count - 1;
+    return distinct < DISTINCT_MIN && 2 * distinct < table->rows - column->missing;
+}
+
+/* The mean over the column's distinct cells, or 0 if it is constant. */
 static double words_per_cell(const struct table *table, const struct table_column *column) {
     const size_t distinct = column->category_count - 1, count = size_min(distinct, SAMPLED_CELLS);
-    if (distinct < 2 || (distinct < DISTINCT_MIN && 2 * distinct < table->rows - column->missing))
+    if (distinct < 2)
         return 0;
     double words = 0;
     for (size_t i = 0; i < count; i++)
@@ -100,7 +105,7 @@ static bool may_be_text(const struct fitting *fitting, const struct table_column
            !(group && table_find(fitting->table, group) == column);
 }
 
-/* Without a column of sentences, the one with the most words may hold names or titles. */
+/* Without a column of varied sentences, the one with the most words may hold names or titles. */
 static bool find_texts(json_t *names, const struct fitting *fitting, struct error *error) {
     const struct table *table = fitting->table;
     const struct table_column *wordiest = NULL;
@@ -108,7 +113,9 @@ static bool find_texts(json_t *names, const struct fitting *fitting, struct erro
     for (const struct table_column *column = table->columns;
          column < table->columns + table->column_count; column++) {
         const double words = may_be_text(fitting, column) ? words_per_cell(table, column) : 0;
-        if (words >= WORDS_MIN)
+        if (words < WORDS_MIN && (words == 0 || seems_category(table, column)))
+            continue;
+        if (words >= WORDS_MIN && !seems_category(table, column))
             json_array_append_new(names, json_string(column->name));
         wordiest = words > most ? column : wordiest;
         most = fmax(words, most);
@@ -118,9 +125,10 @@ static bool find_texts(json_t *names, const struct fitting *fitting, struct erro
                       "the pretrained model reads text, and no column looks like text");
         return fail_hint(error, "give one the type \"text\"");
     }
-    if (json_array_size(names) == 0)
+    const bool guesses = json_array_size(names) == 0;
+    if (guesses)
         json_array_append_new(names, json_string(wordiest->name));
-    if (most < WORDS_MIN || json_array_size(names) > 1) {
+    if (guesses || json_array_size(names) > 1) {
         char *listed = json_print(names, false);
         warnings_add(fitting->warnings,
                      "the columns %s are taken for the model's text. To choose others, give them "
@@ -131,7 +139,7 @@ static bool find_texts(json_t *names, const struct fitting *fitting, struct erro
     return true;
 }
 
-/* The texts share one sequence, which has the least of the lengths that they state. */
+/* The texts share one sequence, so they have one length. */
 static bool list_declared(json_t *names, size_t *length, const struct fitting *fitting,
                           struct error *error) {
     const struct table_spec *spec = fitting->spec;
@@ -144,7 +152,12 @@ static bool list_declared(json_t *names, size_t *length, const struct fitting *f
         if (!check_not_target(fitting, declared, error))
             return false;
         json_array_append_new(names, json_string(column->name));
-        *length = size_min(*length, declared->length);
+        if (*length != SIZE_MAX && *length != declared->length)
+            return fail_key(
+                error, declared->path.text, "length",
+                "is %zu, and another text's is %zu; it counts the tokens of all the texts together",
+                declared->length, *length);
+        *length = declared->length;
     }
     return true;
 }

@@ -4,6 +4,7 @@
 #include <stdlib.h>
 
 #include "base/json.h"
+#include "base/text.h"
 #include "base/warnings.h"
 #include "data/features/items.h"
 
@@ -11,13 +12,30 @@ enum {
     LABELS_MAX = 1 << 14
 };
 
+/* As items_next. In a list as Python or JSON prints it, brackets and quotes are no part of a label.
+ */
+static bool next_label(struct items *items, const char *cell) {
+    static const char marks[] = "[]'\" ";
+    const bool printed = *cell == '[' && text_ends_with(cell, "]");
+    while (items_next(items)) {
+        for (; printed && items->length && strchr(marks, *items->text); items->length--)
+            items->text++;
+        while (printed && items->length && strchr(marks, items->text[items->length - 1]))
+            items->length--;
+        if (items->length)
+            return true;
+    }
+    return false;
+}
+
 /* {label: in how many distinct cells}. It stops once there are more than LABELS_MAX. */
 static json_t *count_labels(const struct table *table, const struct table_column *target,
                             const char *separator) {
     json_t *counts = json_object();
     for (size_t code = 1; code < target->category_count; code++) {
-        struct items items = {table_category(table, target, code), separator};
-        while (json_object_size(counts) <= LABELS_MAX && items_next(&items)) {
+        const char *cell = table_category(table, target, code);
+        struct items items = {cell, separator};
+        while (json_object_size(counts) <= LABELS_MAX && next_label(&items, cell)) {
             const json_t *count = json_object_getn(counts, items.text, items.length);
             json_object_setn_new(counts, items.text, items.length,
                                  json_integer(json_integer_value(count) + 1));
@@ -26,19 +44,40 @@ static json_t *count_labels(const struct table *table, const struct table_column
     return counts;
 }
 
-/* Names of classes may have the same marks, but their parts seldom recur as much. */
+/* Names of classes may have the same marks, but their parts seldom recur as much. A bar is rare in
+ * a name, so there one part that recurs is enough. */
 static bool shows_lists(const struct table *table, const struct table_column *target,
                         const char *separator) {
     json_t *counts = count_labels(table, target, separator);
     const size_t labels = json_object_size(counts);
+    bool recur = labels < target->category_count - 1;
+    const char *label;
+    json_t *cells;
+    json_object_foreach(counts, label, cells) {
+        recur |= *separator == '|' && json_integer_value(cells) > 1;
+    }
     json_decref(counts);
-    return labels >= 2 && labels <= LABELS_MAX && labels < target->category_count - 1;
+    return labels >= 2 && labels <= LABELS_MAX && recur;
+}
+
+/* Two ids in a list, as "5,7", look like a number with a decimal comma. */
+static void warn_of_commas(const struct table *table, const struct table_column *target,
+                           json_t *warnings) {
+    const char *mark = json_string_value(json_object_get(table->style, "decimal"));
+    if (target->type == CELL_NUMBER && mark && *mark == ',')
+        warnings_add(warnings,
+                     "the target \"%s\" is read as numbers with decimal commas. If its cells are "
+                     "lists of labels, "
+                     "declare it in data.columns as \"categorical\" with the separator \",\"",
+                     target->name);
 }
 
 const char *label_lists_separator(const struct table *table, const struct table_column *target,
                                   const struct table_spec *spec, json_t *warnings) {
     static const char *const candidates[] = {"|", ";", ","};
     const struct column_spec *declared = table_spec_column(spec, table, target);
+    if (!declared)
+        warn_of_commas(table, target, warnings);
     if (declared || target->type != CELL_TEXT || spec->has_one_class)
         return declared ? declared->separator : NULL;
     for (size_t i = 0; i < COUNT_OF(candidates); i++) {
@@ -120,7 +159,7 @@ json_t *label_lists_fit(const struct fitting *fitting, const char *separator, st
 bool label_list_read(float *out, const struct target *target, const char *cell) {
     if (out)
         memset(out, 0, json_array_size(target->labels) * sizeof *out);
-    for (struct items items = {cell, target->separator}; items_next(&items);) {
+    for (struct items items = {cell, target->separator}; next_label(&items, cell);) {
         const size_t index = vocabulary_find(target->vocabulary, items.text, items.length);
         if (index == NO_CATEGORY)
             return false;

@@ -273,7 +273,7 @@ def test_a_frozen_body_comes_back_as_it_was(shared_daemon, name):
 @pytest.mark.parametrize(
     ("name", "task", "model"),
     [
-        ("sentence-bert", "value", LORA),
+        ("sentence-bert", "classes", LORA),
         ("bert-masked", "labels", {}),
         ("roberta", "classes", LORA),
         ("vit", "classes", LORA),
