@@ -206,7 +206,8 @@ def test_the_clients_get_embeddings_and_archives(shared_daemon, sentence_job, tm
     assert "peft" in trainctl("export", job["id"], "--format", "gguf", status=REFUSED).stderr
 
     client = traind.Client(state_dir=daemon.state_dir)
-    answers = client.predict(job, body["rows"], output="embedding")
+    with pytest.warns(traind.DataWarning, match=f"more than {CUT} tokens"):
+        answers = client.predict(job, body["rows"], output="embedding")
     assert np.array_equal([answer["embedding"] for answer in answers], expected)
     saved = client.download(job, tmp_path / "client.zip", export="huggingface")
     assert saved.read_bytes() == daemon.export(job, "huggingface")
@@ -327,6 +328,21 @@ def test_models_without_such_a_form_are_refused(shared_daemon):
     )
     error = daemon.get(daemon.path(staged, "export"), format="peft", checkpoint=4).error(422)
     assert "stages[0] trained the whole model" in error["message"]
+
+
+def test_layers_of_ones_own_are_refused_unless_only_dropout_differs(shared_daemon):
+    daemon = shared_daemon
+    spec = task_spec(daemon, "bert")
+    layers = daemon.dry_run(spec)["spec"]["model"]["layers"]
+    (block,) = next(layer["layers"] for layer in layers if layer["name"] == "blocks")
+    block["dropout"] = 0.3
+    layers.insert(-1, {"type": "dropout", "rate": 0.5})
+    job = daemon.run(patched(spec, {"model": {"layers": layers}}))
+    assert "config.json" in files_of(daemon.export(job, "huggingface"))
+
+    block["heads"] *= 2
+    job = daemon.run(patched(spec, {"model": {"layers": layers}}))
+    assert 'layer "blocks" is not as' in refusal(daemon, job, "huggingface")["message"]
 
 
 # ONNX
