@@ -11,7 +11,8 @@ const char *const tune_names[] = {"full", "head", "lora", NULL};
 #define AT(member) offsetof(struct tuning_choice, member)
 
 const struct key tuning_keys[] = {
-    {"pretrained", KEY_TEXT, AT(pretrained), "a model's folder in Hugging Face's layout", .max = 4096},
+    {"pretrained", KEY_TEXT, AT(pretrained), "a model's folder in Hugging Face's layout",
+     .max = 4096},
     {"tune", KEY_CHOICE, AT(tune), "which weights are trained", .choices = tune_names},
     {"lora", KEY_OBJECT, AT(lora), "the adapters of the tune \"lora\""},
     {0},

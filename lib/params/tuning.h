@@ -1,4 +1,5 @@
-/* Which of a model's weights are trained: the keys `pretrained`, `tune` and `lora` of a spec's `model`.
+/* Which of a model's weights are trained: the keys `pretrained`, `tune` and `lora` of a spec's
+ * `model`.
  *
  * A model's head is its layers from the first whose name starts with HEAD_PREFIX. Those before that
  * are its body. */

@@ -7,6 +7,7 @@
 #include "base/text.h"
 #include "base/warnings.h"
 #include "data/features/items.h"
+#include "data/table/style.h"
 
 enum {
     LABELS_MAX = 1 << 14
@@ -48,6 +49,11 @@ static json_t *count_labels(const struct table *table, const struct table_column
  * a name, so there one part that recurs is enough. */
 static bool shows_lists(const struct table *table, const struct table_column *target,
                         const char *separator) {
+    bool occurs = false;
+    for (size_t code = 1; !occurs && code < target->category_count; code++)
+        occurs = strstr(table_category(table, target, code), separator) != NULL;
+    if (!occurs)
+        return false;
     json_t *counts = count_labels(table, target, separator);
     const size_t labels = json_object_size(counts);
     bool recur = labels < target->category_count - 1;
@@ -63,8 +69,10 @@ static bool shows_lists(const struct table *table, const struct table_column *ta
 /* Two ids in a list, as "5,7", look like a number with a decimal comma. */
 static void warn_of_commas(const struct table *table, const struct table_column *target,
                            json_t *warnings) {
-    const char *mark = json_string_value(json_object_get(table->style, "decimal"));
-    if (target->type == CELL_NUMBER && mark && *mark == ',')
+    const json_t *own = json_object_get(json_object_get(table->style, "columns"), target->name);
+    const enum notation mark = style_notation(own, CONVENTION_DECIMAL);
+    if (target->type == CELL_NUMBER &&
+        (mark ? mark : style_notation(table->style, CONVENTION_DECIMAL)) == NOTATION_SECOND)
         warnings_add(warnings,
                      "the target \"%s\" is read as numbers with decimal commas. If its cells are "
                      "lists of labels, "

@@ -162,8 +162,8 @@ static void visit_adapters(const struct node *node, const struct call *call,
                 .middle = {middles + i * lora->rank, width},
                 .spare = {spare, width},
                 .x_at = first * lora->features,
-                .y_at = first * shape_last(&node->shape) +
-                        lora->adapters[i].projection * lora->units,
+                .y_at =
+                    first * shape_last(&node->shape) + lora->adapters[i].projection * lora->units,
             };
             visit(node, call, &view);
         }

@@ -91,7 +91,9 @@ def test_two_texts_share_one_length(shared_daemon):
 
     plan = shared_daemon.dry_run(pair("text", {"type": "text", "length": 20}))["plan"]
     assert plan["data"]["train"]["shape"] == [20]
-    error = shared_daemon.refuse(pair({"type": "text", "length": 8}, {"type": "text", "length": 20}))
+    error = shared_daemon.refuse(
+        pair({"type": "text", "length": 8}, {"type": "text", "length": 20})
+    )
     assert error["param"] == "data.columns.reply.length"
 
 
