@@ -25,6 +25,16 @@ STEPS = 100
 LOOP_STEPS = 10
 TEXTS = {"train": {"path": "banking77/train.csv.gz"}, "target": "category"}
 PHOTOS = {"train": {"path": "trashnet/train"}}
+# Each model's data, batch size, and the steps that are timed.
+COSTED: dict[str, tuple[Json, int, int]] = {
+    TEXT_MODEL: (TEXTS, 32, 20),
+    "distilbert/distilbert-base-uncased": (TEXTS, 32, 8),
+    "google-bert/bert-base-uncased": (TEXTS, 32, 6),
+    IMAGE_MODEL: (PHOTOS, 16, 2),
+    "google/vit-base-patch16-224": (PHOTOS, 16, 1),
+    "timm/resnet18.a1_in1k": (PHOTOS, 16, 4),
+    "microsoft/resnet-50": (PHOTOS, 16, 2),
+}
 
 
 def model_folder(options: Namespace, name: str) -> Path:
@@ -108,6 +118,24 @@ def head(options: Namespace) -> None:
     print_table(["One epoch, s", "Ten epochs, s", "Ratio"], [cells])
 
 
+def cost(options: Namespace, name: str, tune: str) -> str:
+    data, batch_size, steps = COSTED[name]
+    spec = {
+        "mode": "train",
+        "data": data | {"batch_size": batch_size},
+        "model": {"pretrained": f"{model_folder(options, name)}", "tune": tune},
+        "trainer": {"train_steps": 1 + steps, "steps_per_loop": 1},
+    }
+    with daemon(options) as service:
+        seconds = statistics.mean(step_seconds(train(service.connect(), spec)))
+        return f"{batch_size / seconds:.3g}, in {peak_bytes(service.pid) / 1e9:.1f} GB"
+
+
+def costs(options: Namespace) -> None:
+    rows = ([name, *(cost(options, name, tune) for tune in ("head", "full"))] for name in COSTED)
+    print_table(["Model", "Examples a second for a head", "For all weights"], rows)
+
+
 def score(options: Namespace, data: Json, test: str, name: str, **tune: str) -> list[str]:
     model = {"pretrained": f"{model_folder(options, name)}", **tune}
     with daemon(options) as service:
@@ -131,7 +159,7 @@ def quality(options: Namespace) -> None:
 
 
 def main() -> None:
-    parts = {part.__name__: part for part in (speed, head, quality)}
+    parts = {part.__name__: part for part in (speed, head, costs, quality)}
     parser = make_parser("bench/finetune", __doc__, [*parts], rounds=3)
     parser.add_argument("--models", type=Path, default=Path(__file__).parents[2] / "build-models")
     options = parser.parse_args()

@@ -48,8 +48,9 @@ struct safetensors {
 
 static bool read_at(const struct safetensors *file, void *out, size_t size, uint64_t offset,
                     struct error *error) {
-    return file->fd >= 0 ? file_read_at(file->fd, file->name, out, size, offset, error)
-                         : file->source.read_at(file->source.context, out, size, offset, error);
+    return file->source.read_at
+               ? file->source.read_at(file->source.context, out, size, offset, error)
+               : file_read_at(file->fd, file->name, out, size, offset, error);
 }
 
 static bool fail_corrupt(const struct safetensors *file, const char *why, struct error *error) {
@@ -237,17 +238,21 @@ struct safetensors *safetensors_peek(int fd, const char *name, struct error *err
     return open_with(read_brief_header, fd, (struct byte_source){0}, name, error);
 }
 
-void safetensors_close(struct safetensors *file) {
+static void close_one(struct safetensors *file) {
     if (!file)
         return;
     if (file->fd >= 0)
         close(file->fd);
-    safetensors_close(file->base);
     free(file->entries);
     json_decref(file->header);
     arena_done(&file->head);
     free(file->name);
     free(file);
+}
+
+void safetensors_close(struct safetensors *file) {
+    close_one(file ? file->base : NULL);
+    close_one(file);
 }
 
 const char *safetensors_name(const struct safetensors *file) {
@@ -301,7 +306,7 @@ uint64_t safetensors_position(const struct safetensors *file, const struct tenso
 }
 
 void safetensors_attach(struct safetensors *file, struct safetensors *base) {
-    assert(!file->base);
+    assert(!file->base && !base->base);
     file->base = base;
     size_t count = file->count;
     for (size_t i = 0; i < base->count; i++) {

@@ -28,12 +28,14 @@ static void fill_loss(json_t *spec, const struct data_facts *facts) {
         spec_fill(spec, "metrics", json_pack("[ss]", "accuracy", "auc"));
 }
 
-/* An epoch of a head is almost free, since the frozen body's outputs are kept. */
+/* An epoch of a head is almost free, since the frozen body's outputs are kept. Other runs are short
+ * enough for the rate to fall before the validation loss turns, so that the best weights are late
+ * ones. */
 static double choose_epochs(enum tune tune, const struct data_facts *facts) {
     const double root = sqrt((double)facts->examples);
     if (facts->codec)
         return fmin(fmax(100 / root, 1), 5);
-    return tune == TUNE_HEAD ? fmin(fmax(3000 / root, 3), 100) : fmin(fmax(450 / root, 1), 20);
+    return tune == TUNE_HEAD ? fmin(fmax(3000 / root, 3), 100) : fmin(fmax(250 / root, 1), 20);
 }
 
 void pretrained_fill_defaults(json_t *spec, enum mode mode, const struct data_facts *facts) {

@@ -66,7 +66,7 @@ static struct grid_tap tap_of(const struct grid_embedding *layer, size_t axis, s
 
 static struct row_term term_of(const struct grid_embedding *layer, size_t position, size_t term) {
     if (position < layer->leading)
-        return (struct row_term){position, (uint32_t)position, term == 0};
+        return (struct row_term){position, (uint32_t)position, term == 0 ? 1.0F : 0.0F};
     const size_t patch = position - layer->leading;
     const struct grid_tap down = tap_of(layer, 0, patch / layer->patches[1], term / TAPS);
     const struct grid_tap across = tap_of(layer, 1, patch % layer->patches[1], term % TAPS);
