@@ -128,7 +128,7 @@ def cost(options: Namespace, name: str, tune: str) -> str:
     }
     with daemon(options) as service:
         seconds = statistics.mean(step_seconds(train(service.connect(), spec)))
-        return f"{batch_size / seconds:.3g}, in {peak_bytes(service.pid) / 1e9:.1f} GB"
+        return f"{batch_size / seconds:.4g}, in {peak_bytes(service.pid) / 1e9:.1f} GB"
 
 
 def costs(options: Namespace) -> None:
