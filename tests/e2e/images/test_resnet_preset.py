@@ -23,6 +23,7 @@ def only_data(path, **patch):
     return patched({"data": {"train": {"path": path}}}, patch)
 
 
+@pytest.mark.slow
 def test_an_archive_is_all_that_a_spec_needs(shared_daemon):
     kinds = ["flat", "upright"]
     files = {f"stripes/{kinds[i % 2]}/{i}.png": stripes(i, i % 2) for i in range(60)}
