@@ -73,16 +73,6 @@ static bool write_entries(zip_source_t *target, const char *name,
     return ok;
 }
 
-bool archive_write(const char *path, const struct archive_entry *entries, size_t count,
-                   struct error *error) {
-    /* libzip would remove an archive without entries. */
-    static const char empty[22] = "PK\5\6";
-    if (count == 0)
-        return file_replace(path, (struct chunk){empty, sizeof empty}, error);
-    return write_entries(zip_source_file_create(path, 0, TO_THE_END, NULL), path, entries, count,
-                         error);
-}
-
 /* Writing to a stream, which libzip's own sources can only read */
 
 struct zip_output {

@@ -12,12 +12,7 @@ struct archive_entry {
     struct chunk bytes;
 };
 
-/* Replaces the file at `path` with an archive of the entries, which are not compressed. The same
- * entries give the same bytes. The file appears whole or not at all, but is not synced. */
-bool archive_write(const char *path, const struct archive_entry *entries, size_t count,
-                   struct error *error);
-
-/* The same into an empty file that is open already, and may have no name but this one for
- * messages. There must be at least one entry. */
+/* Writes an archive of the entries, of which there must be at least one, into an empty file. They
+ * are not compressed, and the same entries give the same bytes. `name` is for messages. */
 bool archive_write_stream(FILE *file, const char *name, const struct archive_entry *entries,
                           size_t count, struct error *error);

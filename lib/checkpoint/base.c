@@ -13,7 +13,8 @@ static const char *stated_checksum(const struct safetensors *file) {
                : NULL;
 }
 
-struct path base_path(const struct safetensors *file) {
+/* Where the base of a file in a model directory's folder is, or an empty path if it needs none. */
+static struct path base_path(const struct safetensors *file) {
     const char *digits = stated_checksum(file), *name = safetensors_name(file);
     if (!digits)
         return (struct path){0};

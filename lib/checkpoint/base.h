@@ -9,9 +9,6 @@
 #define BASE_FOLDER "base"
 #define BASE_KEY "base"
 
-/* Where the base of a file in a model directory's folder is, or an empty path if it needs none. */
-struct path base_path(const struct safetensors *file);
-
 /* Makes the base's tensors the file's own, if it needs one. */
 bool base_attach(struct safetensors *file, const struct opener *opener, struct error *error);
 /* The same for a base that is open. Takes `fd`, also on failure. */

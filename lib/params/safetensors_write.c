@@ -13,6 +13,7 @@
 #include "base/memory.h"
 #include "base/text.h"
 #include "params/safetensors_format.h"
+#include "params/tensor_list.h"
 
 #define BLANK_CHECKSUM SAFETENSORS_CHECKSUM_PREFIX SAFETENSORS_BLANK_DIGITS
 
@@ -97,7 +98,7 @@ static bool put(const struct byte_sink *sink, const void *bytes, size_t size, st
 
 static bool put_tensor(const struct byte_sink *sink, const struct tensor *tensor,
                        const struct tensor_reader *reader, struct error *error) {
-    const size_t total = shape_size(&tensor->shape) * dtype_size(tensor->dtype);
+    const size_t total = tensor_size_bytes(tensor);
     if (!reader)
         return put(sink, tensor->data, total, error);
     void *block = memory_new(BLOCK_BYTES, 1);
@@ -194,7 +195,7 @@ bool safetensors_assemble(struct arena *file, size_t *size_bytes, const struct t
     bool ok = arena_init(file, size_add(used, contents.data_bytes), "the weights", error);
     for (size_t i = 0; ok && i < count; i++) {
         const struct tensor *tensor = contents.tensors[i];
-        const size_t size = shape_size(&tensor->shape) * dtype_size(tensor->dtype);
+        const size_t size = tensor_size_bytes(tensor);
         ok = reader->read(reader->context, tensor, 0, size, file->base + used, error);
         used += size;
     }

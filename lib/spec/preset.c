@@ -33,6 +33,10 @@ void data_facts_take(struct data_facts *facts, const struct preprocessor *prepro
     facts->codec = preprocessor ? preprocessor->codec : NULL;
 }
 
+size_t data_facts_classes(const struct data_facts *facts) {
+    return facts->encoder ? encoder_classes(facts->encoder) : facts->fields[FIELD_LABELS].ids;
+}
+
 bool data_facts_give_defaults(const struct data_facts *facts) {
     return facts->encoder || facts->pretrained;
 }

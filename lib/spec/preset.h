@@ -22,6 +22,9 @@ struct data_facts {
 /* Fills in what the run's preprocessor, which may be NULL, tells. The facts borrow from it. */
 void data_facts_take(struct data_facts *facts, const struct preprocessor *preprocessor);
 
+/* How many classes the labels have, or 0. */
+size_t data_facts_classes(const struct data_facts *facts);
+
 /* Whether the data brings defaults for the model and its training; see table_defaults.h. */
 bool data_facts_give_defaults(const struct data_facts *facts);
 

@@ -18,13 +18,11 @@ enum {
 };
 
 static void fill_loss(json_t *spec, const struct data_facts *facts) {
-    const size_t classes =
-        facts->encoder ? encoder_classes(facts->encoder) : facts->fields[FIELD_LABELS].ids;
     if (facts->encoder || facts->has_images)
         defaults_fill_loss(spec, facts);
     if (facts->codec)
         spec_fill(spec, "metrics", json_pack("[ss]", "accuracy", "perplexity"));
-    else if (classes == 2)
+    else if (data_facts_classes(facts) == 2)
         spec_fill(spec, "metrics", json_pack("[ss]", "accuracy", "auc"));
 }
 

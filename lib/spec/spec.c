@@ -56,7 +56,7 @@ static json_t *with_default(json_t *spec, const char *key, const char *fallback)
 
 static size_t count_outputs(const struct data_facts *facts, const struct loss *loss) {
     const struct field *labels = &facts->fields[FIELD_LABELS];
-    size_t classes = facts->encoder ? encoder_classes(facts->encoder) : labels->ids;
+    size_t classes = data_facts_classes(facts);
     return loss->type->kind == OUTPUT_CLASSES && classes ? classes : shape_size(&labels->shape);
 }
 
@@ -65,19 +65,19 @@ static size_t count_outputs(const struct data_facts *facts, const struct loss *l
 static bool read_model(struct engine_spec *engine, json_t *model, const struct spec *spec,
                        const struct data_facts *facts, struct error *error) {
     const char *path = engine->model_path.text;
-    const char *stand_in = spec_given(model, "pretrained")    ? "pretrained"
-                           : json_object_get(model, "preset") ? "preset"
-                                                              : NULL;
-    if (!spec_given(model, "pretrained"))
-        engine->implied_layers = preset_imply_layers(model, facts);
-    if (stand_in) {
-        if (!(spec_given(model, "pretrained") ? pretrained_model_expand : preset_expand)(
-                model, path, facts, facts ? count_outputs(facts, &spec->loss) : 0, error))
+    const size_t outputs = facts ? count_outputs(facts, &spec->loss) : 0;
+    const bool is_pretrained = spec_given(model, "pretrained") != NULL;
+    if (is_pretrained) {
+        if (!pretrained_model_expand(model, path, facts, outputs, error))
             return false;
-        if (!spec_given(model, "layers"))
-            return !mode_trains(spec->job.mode) ||
-                   fail_key(error, path, stand_in, "needs data.train");
+    } else {
+        engine->implied_layers = preset_imply_layers(model, facts);
+        if (json_object_get(model, "preset") && !preset_expand(model, path, facts, outputs, error))
+            return false;
     }
+    const char *stand_in = is_pretrained ? "pretrained" : "preset";
+    if (json_object_get(model, stand_in) && !spec_given(model, "layers"))
+        return !mode_trains(spec->job.mode) || fail_key(error, path, stand_in, "needs data.train");
     engine->model = model;
     return true;
 }
