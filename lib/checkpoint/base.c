@@ -49,5 +49,5 @@ bool base_attach(struct safetensors *file, const struct opener *opener, struct e
     error_set(error, ERROR_CORRUPT, "%s has its frozen weights in %s, which is not there",
               safetensors_name(file), path.text);
     return fail_hint(error, "a checkpoint needs the folder \"" BASE_FOLDER
-                            "\" of its model directory; an export is whole");
+                            "\" of its model directory; a file from /export is whole");
 }

@@ -17,9 +17,9 @@ def own_cache(tmp_path_factory):
         yield
 
 
-def starter(stack, folders):
+def starter(stack, new_folder):
     def start(**options):
-        daemon = Daemon(folders.mktemp("traind"), **options)
+        daemon = Daemon(new_folder(), **options)
         stack.callback(daemon.stop)
         return daemon.start()
 
@@ -27,10 +27,10 @@ def starter(stack, folders):
 
 
 @pytest.fixture
-def start_daemon(tmp_path_factory):
+def start_daemon(new_folder):
     """Starts a fresh daemon with the options of `Daemon`; all are stopped after the test."""
     with ExitStack() as stack:
-        yield starter(stack, tmp_path_factory)
+        yield starter(stack, new_folder)
 
 
 @pytest.fixture
@@ -40,7 +40,7 @@ def daemon(start_daemon):
 
 
 @pytest.fixture(scope="module")
-def shared_daemon(tmp_path_factory):
+def shared_daemon(new_shared_folder):
     """One daemon for all the tests of a file that neither restart it nor leave jobs running."""
     with ExitStack() as stack:
-        yield starter(stack, tmp_path_factory)()
+        yield starter(stack, new_shared_folder)()

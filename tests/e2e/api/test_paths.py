@@ -17,9 +17,9 @@ def reading(path):
 
 
 @pytest.fixture(scope="module")
-def daemon(tmp_path_factory):
+def daemon(new_shared_folder):
     """Two data roots, `data` and `more`, beside a folder that is out of bounds."""
-    top = tmp_path_factory.mktemp("paths").resolve()
+    top = new_shared_folder().resolve()
     for path in ("data/sub/inputs", "more/second", "data-secret/inputs", "state/runs/old/inputs"):
         (top / path).parent.mkdir(parents=True)
         (top / path).write_bytes(INPUTS)

@@ -18,9 +18,9 @@ ROUNDING = 1e-5
 
 
 @pytest.fixture(scope="module", params=RELEASES, ids=lambda path: path.name)
-def opened(request, tmp_path_factory):
+def opened(request, new_shared_folder):
     """A daemon on the release's state folder, the release's record, and its jobs' last weights."""
-    folder = tmp_path_factory.mktemp("release")
+    folder = new_shared_folder()
     with tarfile.open(request.param / "state.tar.xz") as archive:
         archive.extraction_filter = getattr(tarfile, "data_filter", None)
         archive.extractall(folder)

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from support.files import bits, final_weights, history, save_npy
-from support.harness import Daemon, patched
+from support.harness import patched
 from support.onnx_export import predict
 
 MB = 10**6
@@ -70,11 +70,10 @@ def photos(side):
     return {"format": "synthetic", "examples": 32, "shape": [side, side, 3], "classes": 4}
 
 
-@pytest.fixture(scope="module")
-def large(tmp_path_factory):
-    daemon = Daemon(tmp_path_factory.mktemp("traind"), threads=16, args=["--memory", 64 * 2**30])
-    yield daemon.start()
-    daemon.stop()
+@pytest.fixture
+def large(start_daemon):
+    """Each test has its own, since a few of these jobs write a gigabyte."""
+    return start_daemon(threads=16, args=["--memory", 64 * 2**30])
 
 
 def beyond_the_state(daemon, spec):

@@ -108,8 +108,8 @@ def losses(daemon, job, split):
 
 
 @pytest.fixture(scope="module")
-def toy(tmp_path_factory):
-    daemon = Daemon(tmp_path_factory.mktemp("traind"), program="traind-toy").start()
+def toy(new_shared_folder):
+    daemon = Daemon(new_shared_folder(), program="traind-toy").start()
     yield daemon
     daemon.stop()
 

@@ -39,8 +39,8 @@ SMOOTH = {
 
 
 @pytest.fixture(scope="module")
-def daemon(tmp_path_factory):
-    daemon = Daemon(tmp_path_factory.mktemp("traind"), threads=4).start()
+def daemon(new_shared_folder):
+    daemon = Daemon(new_shared_folder(), threads=4).start()
     yield daemon
     daemon.stop()
 

@@ -29,7 +29,7 @@ LONG = tiny_spec(
 
 
 @pytest.fixture
-def start(tmp_path_factory):
+def start(new_folder):
     """Starts daemons that must leave no process behind."""
 
     def check_alone(daemon):
@@ -37,7 +37,7 @@ def start(tmp_path_factory):
         assert processes(daemon) == {}
 
     def start_marked(kind=Daemon, **options):
-        daemon = marked(kind(tmp_path_factory.mktemp("traind"), **options))
+        daemon = marked(kind(new_folder(), **options))
         stack.callback(check_alone, daemon)
         return daemon.start()
 
