@@ -80,9 +80,7 @@ void upload_show(const struct invocation *call, const json_t *upload) {
 
 /* The last name in a path, or the folder's real name if that is "." or "..". */
 static struct path name_of(const char *path) {
-    struct path whole = path_format("%s", path), real;
-    for (size_t end = strlen(whole.text); end > 1 && whole.text[end - 1] == '/'; end--)
-        whole.text[end - 1] = '\0';
+    struct path whole = path_format("%.*s", (int)path_trimmed_length(path), path), real;
     const char *name = basename(whole.text);
     if ((strcmp(name, ".") == 0 || strcmp(name, "..") == 0) && realpath(path, real.text))
         name = basename(real.text);

@@ -287,12 +287,7 @@ static char *find_pretrained(const json_t *spec) {
     const json_t *value = json_object_get(json_object_get(first_stage, "model"), "pretrained");
     const char *path = json_string_value(
         value ? value : json_object_get(json_object_get(spec, "model"), "pretrained"));
-    if (!path)
-        return NULL;
-    size_t length = strlen(path);
-    while (length > 1 && path[length - 1] == '/')
-        length--;
-    return text_new("%.*s", (int)length, path);
+    return path ? text_new("%.*s", (int)path_trimmed_length(path), path) : NULL;
 }
 
 void pin_init(struct pin *pin, const struct roots *roots, const struct job_record *record,

@@ -24,10 +24,15 @@ struct path path_format(const char *format, ...) {
     return path;
 }
 
+size_t path_trimmed_length(const char *path) {
+    size_t length = strlen(path);
+    while (length > 1 && path[length - 1] == '/')
+        length--;
+    return length;
+}
+
 static struct path parent_of(const char *path) {
-    size_t end = strlen(path);
-    while (end > 1 && path[end - 1] == '/')
-        end--;
+    size_t end = path_trimmed_length(path);
     while (end > 0 && path[end - 1] != '/')
         end--;
     return end ? path_format("%.*s", (int)end, path) : path_format(".");

@@ -78,3 +78,5 @@ struct path {
     char text[PATH_MAX + 1];
 };
 struct path path_format(const char *format, ...) PRINTF_LIKE(1, 2);
+/* Its length without the slashes at its end. The root keeps its own. */
+size_t path_trimmed_length(const char *path);

@@ -8,13 +8,9 @@
 #include "predict/stored_model.h"
 #include "pretrained/export.h"
 #include "spec/patch.h"
+#include "spec/preset.h"
 
 #define USE_FOLDER "export it as huggingface, which has all of its weights"
-
-static bool has_tune(const json_t *model, enum tune tune) {
-    const char *name = json_string_value(json_object_get(model, "tune"));
-    return name && strcmp(name, tune_names[tune]) == 0;
-}
 
 /* An adapter is of use only if the rest of the model is still that of the pretrained folder. */
 static bool check_body_is_pretrained(const struct checkpoint *checkpoint, struct error *error) {
@@ -26,8 +22,9 @@ static bool check_body_is_pretrained(const struct checkpoint *checkpoint, struct
     for (size_t stage = 0; stage < checkpoint->stage; stage++) {
         json_t *given = json_pack("{s:s}", "mode", "eval");
         json_t *earlier = patch_complete(given, checkpoint->spec, stage);
-        const json_t *model = json_object_get(earlier, "model");
-        const bool kept_body = has_tune(model, TUNE_HEAD) || has_tune(model, TUNE_LORA);
+        const json_t *tune = json_object_get(json_object_get(earlier, "model"), "tune");
+        const bool kept_body =
+            spec_is_a(tune, tune_names[TUNE_HEAD]) || spec_is_a(tune, tune_names[TUNE_LORA]);
         json_decref(earlier);
         json_decref(given);
         if (!kept_body)

@@ -90,8 +90,7 @@ static void write_binary(const struct writer *writer, const float *logits) {
         write_probability(writer, i, 1 / (1 + exp(-(double)logits[i])));
 }
 
-static void write_values(const struct writer *writer, const float *values) {
-    fputs(writer->outputs > 1 ? "\"value\":[" : "\"value\":", writer->out);
+static void write_numbers(const struct writer *writer, const float *values) {
     for (size_t i = 0; i < writer->outputs; i++) {
         fputs(i ? "," : "", writer->out);
         if (writer->offset != 0)
@@ -99,15 +98,17 @@ static void write_values(const struct writer *writer, const float *values) {
         else
             write_number(writer->out, "%.9g", values[i]);
     }
+}
+
+static void write_values(const struct writer *writer, const float *values) {
+    fputs(writer->outputs > 1 ? "\"value\":[" : "\"value\":", writer->out);
+    write_numbers(writer, values);
     fputs(writer->outputs > 1 ? "]" : "", writer->out);
 }
 
 static void write_embedding(const struct writer *writer, const float *values) {
     fputs("\"embedding\":[", writer->out);
-    for (size_t i = 0; i < writer->outputs; i++) {
-        fputs(i ? "," : "", writer->out);
-        write_number(writer->out, "%.9g", values[i]);
-    }
+    write_numbers(writer, values);
     fputc(']', writer->out);
 }
 

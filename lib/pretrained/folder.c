@@ -38,9 +38,7 @@ static void read_commit(char commit[COMMIT_DIGITS + 1], const struct model_folde
 
 bool model_folder_open(struct model_folder *folder, const struct opener *opener, const char *path,
                        const atomic_bool *stop, struct error *error) {
-    size_t length = strlen(path);
-    while (length > 1 && path[length - 1] == '/')
-        length--;
+    const size_t length = path_trimmed_length(path);
     folder->path = path_format("%.*s", (int)length, path);
     if (!(folder->directory = directory_open(opener, folder->path.text, stop, error)))
         return false;

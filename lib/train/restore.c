@@ -132,7 +132,7 @@ bool restore_best_export(const struct start *start, const struct experiment *exp
                   best->step);
     const struct stage *stage = &experiment->stages[index];
     /* Under an earlier spec, the best may have had another base than the run has now. */
-    const bool ok = dataset_preprocessor(stage->train.dataset)->assets
+    const bool ok = stage_assets(stage)
                         ? weights_export(best, model_dir_best(model_dir).text, error)
                         : export_through_engine(best, start->checkpoint, experiment, saver, error);
     checkpoint_close(best);

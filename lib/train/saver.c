@@ -173,7 +173,7 @@ bool saver_start(struct saver *saver, struct save save, const struct stage *stag
     }
     saver->save = save;
     saver->divergence_hint = stage->engine->type->divergence_hint;
-    saver->assets = dataset_preprocessor(stage->train.dataset)->assets;
+    saver->assets = stage_assets(stage);
     saver->in_flight = true;
     atomic_store(&saver->finished, false);
     saver->threaded = pthread_create(&saver->thread, NULL, saver_main, saver) == 0;

@@ -27,8 +27,7 @@ struct saver *saver_new(const struct run_setup *setup, const struct trainer_spec
 /* Waits for the save in flight. */
 void saver_free(struct saver *saver);
 
-/* Takes a snapshot of the stage, and starts to save it. No save may be in
- * flight. */
+/* Takes a snapshot of the stage, and starts to save it. No save may be in flight. */
 bool saver_start(struct saver *saver, struct save save, const struct stage *stage,
                  struct error *error);
 

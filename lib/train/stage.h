@@ -56,6 +56,11 @@ static inline const struct dataset *stage_dataset(const struct stage *stage) {
     return stage->trains ? stage->train.dataset : stage->evals[0].dataset;
 }
 
+/* Those of its pretrained model, or NULL. */
+static inline const struct assets *stage_assets(const struct stage *stage) {
+    return dataset_preprocessor(stage_dataset(stage))->assets;
+}
+
 /* The examples that one training step takes. */
 static inline size_t stage_step_rows(const struct stage *stage) {
     return stage->engine->type->steps_over_whole_set ? stage->train.count

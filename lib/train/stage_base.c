@@ -5,10 +5,6 @@
 #include "checkpoint/base.h"
 #include "params/weights.h"
 
-static const struct assets *assets_of(const struct stage *stage) {
-    return dataset_preprocessor(stage->train.dataset)->assets;
-}
-
 /* Sub-models are cut from a snapshot, so their weights have to be in it. */
 static bool is_exported(const struct trainer_spec *trainer, const char *name, bool *exported,
                         struct error *error) {
@@ -21,7 +17,7 @@ static bool is_exported(const struct trainer_spec *trainer, const char *name, bo
 
 bool stage_base_choose(struct stage *stage, struct error *error) {
     const struct engine *engine = stage->engine;
-    if (!assets_of(stage) || !engine->type->weight_role)
+    if (!stage_assets(stage) || !engine->type->weight_role)
         return true;
     struct tensor_list weights = {0};
     engine->type->list_state(engine, STATE_WEIGHTS, &weights);
@@ -55,7 +51,7 @@ static void list_contents(const struct stage *stage, struct tensor_list *content
             tensor_list_add(contents, text_new(WEIGHTS_PREFIX "%s", weight->name), weight->dtype,
                             weight->shape, weight->data);
     tensor_list_done(&weights);
-    tensor_list_extend(contents, &assets_of(stage)->tensors);
+    tensor_list_extend(contents, &stage_assets(stage)->tensors);
 }
 
 bool stage_base_store(const struct stage *stage, const char *model_dir, struct checksum *checksum,

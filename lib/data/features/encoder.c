@@ -5,6 +5,7 @@
 #include <float.h>
 #include <stdlib.h>
 
+#include "base/json.h"
 #include "base/memory.h"
 #include "data/text/language.h"
 #include "data/text/token_inputs.h"
@@ -143,6 +144,21 @@ struct field target_field(const struct target *target) {
     field.center = (float)(target->center - target_offset(target));
     field.spread = (float)target->spread;
     return field;
+}
+
+bool target_refuse_cell(const struct target *target, const struct table *table,
+                        const struct table_column *column, size_t row, struct error *error) {
+    const struct key_path label = column->type == CELL_TEXT
+                                      ? key_path("%s", table_cell_text(table, column, row))
+                                      : key_path("%.15g", table_number(table, column, row));
+    char *known = json_print(target->labels, false);
+    error_set(error, ERROR_BAD_DATA,
+              "%s: \"%s\" in the column \"%s\" %s none of the classes that the model has",
+              table_locate(table, row).text, label.text, column->name,
+              target->separator ? "lists a label that is" : "is");
+    error_set_hint(error, "they are %s", known);
+    free(known);
+    return false;
 }
 
 static void add_ids(struct encoder *encoder, const struct feature *feature, size_t known,

@@ -143,6 +143,10 @@ void target_done(struct target *target);
 /* The field of its labels. */
 struct field target_field(const struct target *target);
 
+/* Sets the error for a cell that has a label which the target lacks. Returns false. */
+bool target_refuse_cell(const struct target *target, const struct table *table,
+                        const struct table_column *column, size_t row, struct error *error);
+
 /* What is subtracted from a target to give the model's label, and added to the model's output. */
 static inline double target_offset(const struct target *target) {
     return target->wide ? target->center : 0;

@@ -236,16 +236,11 @@ static void read_ids(struct row_strip *strip, size_t at) {
                 isnan(x[i]) ? 0 : date_id(strip->encoding->encoder->version, j, x[i]);
 }
 
-static const char *text_of(const struct encoding *encoding, size_t row) {
-    const struct table_column *column = encoding->features->column;
-    return table_category(encoding->table, column, table_code(encoding->table, column, row));
-}
-
 /* A text's tokens are its first `longest` bytes. */
 static void read_texts(const struct encoding *encoding, const size_t *rows, size_t count,
                        size_t longest, struct field_values out) {
     for (size_t i = 0; i < count; i++) {
-        const char *text = text_of(encoding, rows[i]);
+        const char *text = table_cell_text(encoding->table, encoding->features->column, rows[i]);
         out.lengths[i] = (uint32_t)strnlen(text, longest);
         for (size_t at = 0; at < out.lengths[i]; at++)
             *out.ids++ = (unsigned char)text[at];
@@ -262,8 +257,7 @@ static void read_labels(const struct encoding *encoding, const size_t *rows, siz
         if (!column)
             memset(out, 0, width * sizeof *out);
         else if (target->separator)
-            (void)label_list_read(
-                out, target, table_category(table, column, table_code(table, column, rows[i])));
+            (void)label_list_read(out, target, table_cell_text(table, column, rows[i]));
         else
             *out = encoding_label(encoding, rows[i]);
     }

@@ -118,23 +118,27 @@ static json_t *sorted_keys(json_t *object) {
     return sorted;
 }
 
-static json_t *measure_shares(const struct fitting *fitting, const struct target *target) {
-    const struct table *table = fitting->table;
+size_t *label_lists_count(const struct target *target, const struct table *table,
+                          const struct table_column *column, const struct row_set *rows) {
     const size_t labels = json_array_size(target->labels);
-    double *counts = memory_new(labels, sizeof *counts);
+    size_t *counts = memory_new(labels, sizeof *counts);
     float *listed = memory_new(labels, sizeof *listed);
     for (size_t row = 0; row < table->rows; row++) {
-        if (!row_set_has(fitting->rows, row))
+        if (!row_set_has(rows, row))
             continue;
-        const size_t code = table_code(table, fitting->target, row);
-        (void)label_list_read(listed, target, table_category(table, fitting->target, code));
+        (void)label_list_read(listed, target, table_cell_text(table, column, row));
         for (size_t i = 0; i < labels; i++)
-            counts[i] += listed[i];
+            counts[i] += listed[i] > 0;
     }
-    json_t *shares = json_array();
-    for (size_t i = 0; i < labels; i++)
-        json_array_append_new(shares, json_real(counts[i] / (double)fitting->rows->count));
     free(listed);
+    return counts;
+}
+
+static json_t *measure_shares(const struct fitting *fitting, const struct target *target) {
+    size_t *counts = label_lists_count(target, fitting->table, fitting->target, fitting->rows);
+    json_t *shares = json_array();
+    for (size_t i = 0; i < json_array_size(target->labels); i++)
+        json_array_append_new(shares, json_real((double)counts[i] / (double)fitting->rows->count));
     free(counts);
     return shares;
 }

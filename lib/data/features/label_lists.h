@@ -12,6 +12,10 @@ const char *label_lists_separator(const struct table *table, const struct table_
 /* The target's "labels", "shares" and "separator". The labels are those of the whole table. */
 json_t *label_lists_fit(const struct fitting *fitting, const char *separator, struct error *error);
 
+/* For each of the target's labels, how many of the `rows` list it. The caller frees it. */
+size_t *label_lists_count(const struct target *target, const struct table *table,
+                          const struct table_column *column, const struct row_set *rows);
+
 /* Unless `out` is NULL, out[the target's labels] = 1 for each that `cell` lists, and otherwise 0.
  * Returns false if it lists one that the target lacks. */
 bool label_list_read(float *out, const struct target *target, const char *cell);

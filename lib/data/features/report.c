@@ -5,7 +5,7 @@
 
 #include "base/json.h"
 #include "base/random.h"
-#include "data/features/fit.h"
+#include "data/features/label_lists.h"
 
 enum {
     LEAK_SAMPLE_ROWS = 8192,
@@ -89,16 +89,8 @@ static json_t *report_classes(const struct table_dataset *data, const struct row
 static json_t *report_lists(const struct table_dataset *data, const struct row_set *rows) {
     const struct target *target = &data->encoder->target;
     const size_t labels = encoder_classes(data->encoder);
-    size_t *counts = memory_new(labels, sizeof *counts);
-    float *listed = memory_new(labels, sizeof *listed);
-    for (size_t row = 0; row < rows->rows; row++) {
-        if (!row_set_has(rows, row))
-            continue;
-        encoding_read(data->encoding, FIELD_LABELS, &row, 1,
-                      (struct field_values){.numbers = listed});
-        for (size_t i = 0; i < labels; i++)
-            counts[i] += listed[i] > 0;
-    }
+    size_t *counts =
+        label_lists_count(target, data->table, table_find(data->table, target->name), rows);
     json_t *balance = json_object();
     double right = 0;
     for (size_t i = 0; i < labels; i++) {
@@ -107,7 +99,6 @@ static json_t *report_lists(const struct table_dataset *data, const struct row_s
         const bool says_yes = json_number_value(json_array_get(target->shares, i)) > 0.5;
         right += (double)(says_yes ? counts[i] : rows->count - counts[i]);
     }
-    free(listed);
     free(counts);
     return json_pack("{s:o, s:{s:o}}", "classes", balance, "baseline", "accuracy",
                      json_measure(right / (double)labels / (double)rows->count));

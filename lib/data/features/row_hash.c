@@ -61,7 +61,7 @@ static void hash_texts(const struct encoding *encoding, const size_t *rows, size
     const struct table_column *column = encoding->features->column;
     const size_t length = shape_size(&encoding->encoder->fields[FIELD_INPUTS].shape);
     for (size_t i = 0; i < count; i++) {
-        const char *text = table_category(table, column, table_code(table, column, rows[i]));
+        const char *text = table_cell_text(table, column, rows[i]);
         sink->take(sink->context, rows[i], XXH3_64bits(text, strnlen(text, length)));
     }
 }

@@ -151,20 +151,9 @@ static bool check_labels(const struct table_dataset *data, const struct dataset 
     for (size_t row = 0; target->labels && row < table->rows; row++) {
         if (row % STOP_CHECK_PERIOD == 0 && !check_stop(dataset->use->stop, error))
             return false;
-        if (!(encoding_label(data->encoding, row) < 0))
-            continue;
-        struct key_path label =
-            column->type == CELL_TEXT
-                ? key_path("%s", table_category(table, column, table_code(table, column, row)))
-                : key_path("%.15g", table_number(table, column, row));
-        char *known = json_print(target->labels, false);
-        error_set(error, ERROR_BAD_DATA,
-                  "%s: \"%s\" in the column \"%s\" %s none of the classes that the model has",
-                  table_locate(table, row).text, label.text, column->name,
-                  target->separator ? "lists a label that is" : "is");
-        error_set_hint(error, "they are %s", known);
-        free(known);
-        return fail_at(error, dataset->source->path.text, "path");
+        if (encoding_label(data->encoding, row) < 0)
+            return target_refuse_cell(target, table, column, row, error) ||
+                   fail_at(error, dataset->source->path.text, "path");
     }
     return true;
 }

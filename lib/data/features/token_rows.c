@@ -1,6 +1,5 @@
 /* Tokenizes a table once, so that reading a row is a copy. A stored token has its type above its
- * id.
- */
+ * id. */
 #include "data/features/token_rows.h"
 
 #include <stdlib.h>
@@ -57,8 +56,7 @@ struct text_columns {
 };
 
 static const char *text_at(const struct text_columns *texts, size_t index, size_t row) {
-    const struct table_column *column = texts->columns[index];
-    return table_category(texts->table, column, table_code(texts->table, column, row));
+    return table_cell_text(texts->table, texts->columns[index], row);
 }
 
 /* The second text of a row's pair, which the caller frees, or NULL if it has only one. */

@@ -6,7 +6,6 @@
 #include <strings.h>
 #include <utf8proc.h>
 
-#include "base/json.h"
 #include "base/stop.h"
 #include "base/text.h"
 #include "base/warnings.h"
@@ -111,11 +110,6 @@ void metadata_done(struct metadata *metadata) {
     free(metadata->path);
 }
 
-static const char *text_at(const struct metadata *metadata, const struct table_column *column,
-                           size_t row) {
-    return table_category(metadata->table, column, table_code(metadata->table, column, row));
-}
-
 /* Matching */
 
 /* Rows or files that have the same fault. */
@@ -186,7 +180,7 @@ static struct listed *find_file(const struct listing *listing, const char *name)
 static void match_row(struct file_matching *matching, size_t row) {
     const struct metadata *metadata = matching->metadata;
     const struct table *table = metadata->table;
-    const char *name = text_at(metadata, metadata->names, row);
+    const char *name = table_cell_text(table, metadata->names, row);
     if (!*name && cell_is_missing(table, metadata->target, row))
         return;
     struct listed *file = find_file(matching->listing, name);
@@ -305,7 +299,7 @@ static bool read_label(float *out, const struct metadata *metadata, const struct
                        const struct vocabulary *classes, size_t row) {
     size_t index;
     if (metadata->target->type == CELL_TEXT) {
-        const char *cell = text_at(metadata, metadata->target, row);
+        const char *cell = table_cell_text(metadata->table, metadata->target, row);
         if (target->separator)
             return label_list_read(out, target, cell);
         index = vocabulary_find(classes, cell, strlen(cell));
@@ -320,22 +314,6 @@ static bool read_label(float *out, const struct metadata *metadata, const struct
     return index != NO_CATEGORY;
 }
 
-static bool refuse_label(const struct metadata *metadata, const struct target *target, size_t row,
-                         struct error *error) {
-    const struct table_column *column = metadata->target;
-    const struct key_path label =
-        column->type == CELL_TEXT ? key_path("%s", text_at(metadata, column, row))
-                                  : key_path("%.15g", table_number(metadata->table, column, row));
-    char *known = json_print(target->labels, false);
-    error_set(error, ERROR_BAD_DATA,
-              "%s: \"%s\" in the column \"%s\" %s none of the classes that the model has",
-              table_locate(metadata->table, row).text, label.text, column->name,
-              target->separator ? "lists a label that is" : "is");
-    error_set_hint(error, "they are %s", known);
-    free(known);
-    return false;
-}
-
 bool metadata_read_labels(float *out, const struct metadata *metadata,
                           const struct listing *listing, const struct target *target,
                           struct error *error) {
@@ -344,7 +322,8 @@ bool metadata_read_labels(float *out, const struct metadata *metadata,
     bool ok = true;
     for (size_t i = 0; ok && i < listing->count; i++, out += shape_size(&field.shape))
         ok = read_label(out, metadata, target, classes, listing->files[i].row) ||
-             refuse_label(metadata, target, listing->files[i].row, error);
+             target_refuse_cell(target, metadata->table, metadata->target, listing->files[i].row,
+                                error);
     vocabulary_free(classes);
     return ok;
 }

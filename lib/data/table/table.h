@@ -142,3 +142,9 @@ static inline uint32_t table_code(const struct table *table, const struct table_
     memcpy(&code, table->cells + row * table->row_bytes + column->offset, sizeof code);
     return code;
 }
+
+/* The text of such a cell. */
+static inline const char *table_cell_text(const struct table *table,
+                                          const struct table_column *column, size_t row) {
+    return table_category(table, column, table_code(table, column, row));
+}
