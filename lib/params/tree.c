@@ -119,6 +119,17 @@ void tree_traverse(const struct tree *tree, bool inner_nodes,
     walk(tree, &(struct tree_walker){inner_nodes, true, visit, context});
 }
 
+static void count_leaf(void *count, const struct tree *leaf) {
+    (void)leaf;
+    ++*(size_t *)count;
+}
+
+size_t tree_count_leaves(const struct tree *tree) {
+    size_t count = 0;
+    tree_traverse(tree, false, count_leaf, &count);
+    return count;
+}
+
 static void append(struct tensor_list *list, const char *prefix, const struct tensor *leaf) {
     tensor_list_add(list, text_new("%s%s", prefix, leaf->name), leaf->dtype, leaf->shape,
                     leaf->data);

@@ -39,6 +39,8 @@ void tree_flatten(const struct tree *tree, const char *prefix, struct tensor_lis
 void tree_traverse(const struct tree *tree, bool inner_nodes,
                    void (*visit)(void *context, const struct tree *node), void *context);
 
+size_t tree_count_leaves(const struct tree *tree);
+
 /* The leaf or inner node of that name, or NULL. */
 const struct tree *tree_get(const struct tree *tree, const char *name);
 

@@ -31,16 +31,30 @@ struct tree *weights_of_list(const struct tensor_list *weights) {
     return tree;
 }
 
-struct tree *weights_of_file(const struct safetensors *file, struct error *error) {
-    const char *prefix = "";
-    for (size_t i = 0; i < safetensors_count(file); i++)
-        if (text_after(safetensors_at(file, i)->name, WEIGHTS_PREFIX))
-            prefix = WEIGHTS_PREFIX;
+/* What follows the first of the `prefixes` that `name` has, or NULL. They end with NULL. */
+static const char *after_any(const char *name, const char *const *prefixes) {
+    const char *rest = NULL;
+    while (!rest && *prefixes)
+        rest = text_after(name, *prefixes++);
+    return rest;
+}
+
+/* A file that has a collection of parameters keeps other things, such as an optimizer's state,
+ * outside the `prefixes`. */
+static struct tree *weights_under(const struct safetensors *file, const char *const *prefixes,
+                                  struct error *error) {
+    bool has_params = false;
+    for (size_t i = 0; i < safetensors_count(file); i++) {
+        const char *name = safetensors_at(file, i)->name;
+        has_params |= after_any(name, prefixes) && text_after(name, "params");
+    }
 
     struct tensor_list leaves = {0};
     for (size_t i = 0; i < safetensors_count(file) && leaves.count <= FILE_WEIGHTS_MAX; i++) {
         const struct tensor *stored = safetensors_at(file, i);
-        const char *name = text_after(stored->name, prefix);
+        const char *name = after_any(stored->name, prefixes);
+        if (!name && !has_params)
+            name = stored->name;
         if (name)
             tensor_list_add(&leaves, text_new("%s", name), stored->dtype, stored->shape,
                             (void *)stored);
@@ -53,6 +67,16 @@ struct tree *weights_of_file(const struct safetensors *file, struct error *error
         error_set(error, ERROR_UNSUPPORTED, "in %s, %s", safetensors_name(file), error->message);
     tensor_list_done(&leaves);
     return tree;
+}
+
+struct tree *weights_of_file(const struct safetensors *file, struct error *error) {
+    return weights_under(file, (const char *[]){WEIGHTS_PREFIX, NULL}, error);
+}
+
+struct tree *weights_of_flax_file(const struct safetensors *file, struct error *error) {
+    static const char *const collections[] = {WEIGHTS_PREFIX, "params.", "batch_stats/",
+                                              "batch_stats.", NULL};
+    return weights_under(file, collections, error);
 }
 
 static bool describe_leaf(void *transfer, struct tensor *leaf, const struct tensor *twin) {

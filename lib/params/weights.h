@@ -16,6 +16,8 @@ struct tree *weights_of_list(const struct tensor_list *weights);
 /* The tensors with the prefix, without it, or all of them if none has it. Each leaf's data is the
  * file's struct tensor. Nothing is read. */
 struct tree *weights_of_file(const struct safetensors *file, struct error *error);
+/* The same for Flax's collections of parameters and of running statistics. */
+struct tree *weights_of_flax_file(const struct safetensors *file, struct error *error);
 
 /* {"loaded": [...], "fresh": [...]}: the model's parameters by whether `source` has one of that
  * name, type and shape. A new reference. */
