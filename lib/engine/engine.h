@@ -31,6 +31,7 @@
 #include "metrics/tally.h"
 #include "optim/duration.h"
 #include "params/tree.h"
+#include "params/weight_form.h"
 
 struct onnx_builder;
 
@@ -279,6 +280,11 @@ struct engine_type {
                    const char *path, struct error *error);
     /* Without this, a warm start carries every weight over by position. */
     struct weight_role (*weight_role)(const struct engine *engine, const char *name);
+    /* After `build`, says how the same model in PyTorch would store each weight, in the order of
+     * list_state; `forms` starts zeroed. It fails if it cannot be sure of them, and warns of
+     * settings in which that model is likely to differ. Without this, that layout is refused. */
+    bool (*pytorch_forms)(const struct engine *engine, struct weight_form *forms, json_t *warnings,
+                          struct error *error);
 
     /* Adds the model to an ONNX graph whose values `fields` hold the fields, as float32. Returns
      * the value of its outputs, before the loss interprets them. The engine is built and not

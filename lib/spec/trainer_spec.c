@@ -48,7 +48,7 @@ static const struct key keys[] = {
 
 struct trainer_sections {
     json_t *best, *early_stopping, *init_from, *exports, *checkpoint;
-    json_t *only, *rename; /* of init_from */
+    json_t *only; /* of init_from */
 };
 
 static const struct key part_keys[] = {
@@ -84,26 +84,26 @@ static const struct key early_stopping_keys[] = {
 };
 
 static const struct key init_keys[] = {
-    {"path", KEY_TEXT, AT(init_from.path), "a safetensors file", .required = true, .max = 4096},
+    {"path", KEY_TEXT, AT(init_from.path), "a safetensors or torch.save file", .required = true,
+     .max = 4096},
     {0},
 };
 
 static const struct key selection_keys[] = {
     {"only", KEY_ANY, offsetof(struct trainer_sections, only), "a regex for the tensors to take"},
-    {"rename", KEY_LIST, offsetof(struct trainer_sections, rename),
-     "rules of the form [regex, text or null]", .max = PATTERNS_MAX},
     {0},
 };
 
 static bool read_init_from(struct trainer_spec *trainer, struct trainer_sections *parts,
                            struct error *error) {
     struct init_spec *init = &trainer->init_from;
-    struct key_set sets[] = {{init_keys, trainer}, {selection_keys, parts}};
+    struct key_set sets[] = {
+        {init_keys, trainer}, {selection_keys, parts}, {weight_naming_keys, NULL}};
     if (!keys_read(parts->init_from, "trainer.init_from", sets, COUNT_OF(sets), error))
         return false;
     if (parts->only && !(init->only = pattern_new(parts->only, "trainer.init_from.only", error)))
         return false;
-    return renames_read(&init->renames, parts->rename, "trainer.init_from.rename", error);
+    return weight_naming_read(&init->naming, parts->init_from, "trainer.init_from", error);
 }
 
 static bool read_exports(struct trainer_spec *trainer, json_t *exports, struct error *error) {
@@ -171,7 +171,7 @@ bool trainer_spec_read(struct trainer_spec *trainer, json_t *object, struct erro
 
 void trainer_spec_done(struct trainer_spec *trainer) {
     pattern_free(trainer->init_from.only);
-    renames_done(&trainer->init_from.renames);
+    weight_naming_done(&trainer->init_from.naming);
     for (size_t i = 0; i < trainer->export_count; i++)
         pattern_free(trainer->exports[i].pattern);
 }
@@ -224,7 +224,7 @@ bool trainer_spec_choose_best(struct trainer_spec *trainer, const json_t *splits
 json_t *trainer_spec_schema(void) {
     json_t *init = SCHEMA_OBJECT(init_keys, selection_keys);
     schema_refine(init, "only", pattern_schema());
-    schema_refine_items(init, "rename", rename_schema());
+    weight_naming_add_schema(init);
 
     json_t *trainer = SCHEMA_OBJECT(keys, part_keys);
     schema_add(trainer, "train_percent", "refused: a run is no fraction of itself",

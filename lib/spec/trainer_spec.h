@@ -5,7 +5,7 @@
 #include "base/keys.h"
 #include "base/precision.h"
 #include "metrics/metric.h"
-#include "params/pattern.h"
+#include "params/weight_naming.h"
 
 enum evaluate_checkpoints {
     EVALUATE_ALL,
@@ -25,7 +25,7 @@ enum {
 struct init_spec {
     const char *path;     /* NULL without `init_from` */
     struct pattern *only; /* or NULL */
-    struct renames renames;
+    struct weight_naming naming;
 };
 
 struct export_spec {

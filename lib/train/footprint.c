@@ -81,10 +81,12 @@ static size_t warm_start_bytes(const struct experiment *experiment) {
     struct meter meter = {0};
     struct error ignored;
     meter_start(&meter);
-    warm_start_close(
-        warm_start_open(init, experiment->stages, experiment->datasets.opener, &ignored));
+    struct warm_start *start =
+        warm_start_open(init, experiment->stages, experiment->datasets.opener, &ignored);
+    const size_t scratch_bytes = start ? warm_start_memory_bytes(start) : 0;
+    warm_start_close(start);
     (void)meter_stop(&meter, &ignored);
-    return (size_t)meter.peak_bytes;
+    return size_add((size_t)meter.peak_bytes, scratch_bytes);
 }
 
 /* Arrays count in full, and the bookkeeping around them above the meter's allowance. */

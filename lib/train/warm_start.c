@@ -6,20 +6,19 @@
 #include "base/text.h"
 #include "checkpoint/base.h"
 #include "checkpoint/checkpoint.h"
-#include "kernels/kernels.h"
-#include "params/weights.h"
 #include "spec/patch.h"
 #include "train/named_weights.h"
+#include "train/weight_source.h"
 
 #define SPEC_PATH "trainer.init_from"
 
 struct warm_start {
-    struct engine *engine;
     struct safetensors *file;
-    struct preprocessor *stored; /* NULL unless traind wrote the file */
+    bool is_ours;                /* traind wrote the file */
+    struct preprocessor *stored; /* NULL unless it did */
     struct name_map names;
-    struct tree *model, *selected; /* the second under the model's names */
-    bool whole;                    /* no weight of the file is left out */
+    struct weight_source source;
+    json_t *warnings;
     size_t named, by_name; /* of the selected: those that belong to names, and that go by them */
 };
 
@@ -65,35 +64,6 @@ json_t *warm_start_complete(const json_t *spec, const struct opener *opener) {
     return copy;
 }
 
-static void count_leaf(void *count, const struct tree *leaf) {
-    (void)leaf;
-    ++*(size_t *)count;
-}
-
-static size_t count_leaves(const struct tree *tree) {
-    size_t count = 0;
-    tree_traverse(tree, false, count_leaf, &count);
-    return count;
-}
-
-static bool select_weights(struct warm_start *start, const struct init_spec *init,
-                           struct error *error) {
-    struct tree *stored = weights_of_file(start->file, error), *chosen = NULL;
-    if (!stored)
-        return blame_file(error);
-    if (!init->only || tree_masks(&chosen, stored, &init->only, 1, false, error)) {
-        start->selected = tree_rename(chosen ? chosen : stored, &init->renames, error);
-        if (!start->selected && !*error->param)
-            error_locate(error, SPEC_PATH, "rename");
-        tree_free(chosen);
-    }
-    start->whole = start->selected && count_leaves(start->selected) == count_leaves(stored);
-    tree_free(stored);
-    return start->selected &&
-           (count_leaves(start->selected) > 0 ||
-            fail_key(error, SPEC_PATH, "", "selects no tensor of %s", init->path));
-}
-
 /* A visit to each of the model's weights that the file gives. */
 struct weight_visit {
     struct warm_start *start;
@@ -102,8 +72,9 @@ struct weight_visit {
 
 static bool goes_by_name(const struct warm_start *start, const struct tensor *wanted,
                          const struct tensor *stored) {
-    return start->names.sources && named_weights_include(&start->names, start->engine, wanted) &&
-           named_weights_fit(&start->names, start->engine, wanted, stored);
+    const struct engine *engine = start->source.engine;
+    return start->names.sources && named_weights_include(&start->names, engine, wanted) &&
+           named_weights_fit(&start->names, engine, wanted, stored);
 }
 
 static bool check_fit(void *context, struct tensor *stored, const struct tensor *wanted) {
@@ -113,7 +84,7 @@ static bool check_fit(void *context, struct tensor *stored, const struct tensor 
     if (!safetensors_check_readable(start->file, stored->data, error))
         return blame_file(error) || fail_hint(error, "leave it out with `only` or a null rule");
     const bool by_name = wanted && goes_by_name(start, wanted, stored);
-    start->named += wanted && named_weights_include(&start->names, start->engine, wanted);
+    start->named += wanted && named_weights_include(&start->names, start->source.engine, wanted);
     start->by_name += by_name;
     if (wanted && wanted->dtype != DTYPE_F32 && wanted->dtype != stored->dtype)
         return fail_key(error, SPEC_PATH, "", "%s is %s in the file and %s in the model",
@@ -140,6 +111,7 @@ static bool match_names(struct warm_start *start, const struct stage *stage, con
     struct checkpoint *checkpoint;
     if (!peek(&checkpoint, path, opener, error))
         return false;
+    start->is_ours = checkpoint != NULL;
     if (checkpoint)
         start->stored = checkpoint_read_preprocessor(checkpoint, &unreadable);
     checkpoint_close(checkpoint);
@@ -156,22 +128,52 @@ static bool open_file(struct warm_start *start, const char *path, const struct o
     return (start->file && base_attach(start->file, opener, error)) || blame_file(error);
 }
 
+/* Our own files have our names exactly, though their classes and items may not be the model's. */
+static bool choose_layout(struct warm_start *start, enum naming_layout stated,
+                          struct error *error) {
+    if (start->is_ours && stated == NAMING_PYTORCH)
+        return fail_key(error, SPEC_PATH, "layout", "traind wrote %s, so it has Flax's layout",
+                        safetensors_name(start->file));
+    start->source.layout = start->is_ours ? NAMING_UNSTATED : stated;
+    return true;
+}
+
+/* An error that names no key is about the file. */
+static bool select_weights(struct warm_start *start, const struct init_spec *init,
+                           struct error *error) {
+    struct weight_source *source = &start->source;
+    if (!weight_source_select(source, init->only, &init->naming.renames, start->warnings, error))
+        return !*error->param && blame_file(error);
+    return tree_count_leaves(source->selected) > 0 ||
+           fail_key(error, SPEC_PATH, "", "selects no tensor of %s", init->path);
+}
+
+static bool check_selected(struct warm_start *start, struct error *error) {
+    const struct weight_source *source = &start->source;
+    if (source->layout == NAMING_UNSTATED)
+        return tree_map(source->selected, source->model, check_fit,
+                        &(struct weight_visit){start, error});
+    if (weight_source_check(source, false, error))
+        return true;
+    error->code = ERROR_BAD_SPEC;
+    return !*error->param && blame_file(error);
+}
+
 static bool match_file(struct warm_start *start, const struct init_spec *init,
                        const struct stage *stage, const struct opener *opener,
                        struct error *error) {
-    if (!match_names(start, stage, init->path, opener, error))
+    if (!match_names(start, stage, init->path, opener, error) ||
+        !open_file(start, init->path, opener, error))
         return false;
-    if (!open_file(start, init->path, opener, error) || !select_weights(start, init, error))
-        return false;
-    engine_resize_weights(start->engine, start->selected);
-    start->model = engine_weights(start->engine);
-    return tree_map(start->selected, start->model, check_fit, &(struct weight_visit){start, error});
+    start->source = (struct weight_source){start->file, stage->engine, .path = SPEC_PATH};
+    return choose_layout(start, init->naming.layout, error) && select_weights(start, init, error) &&
+           check_selected(start, error);
 }
 
 struct warm_start *warm_start_open(const struct init_spec *init, const struct stage *stage,
                                    const struct opener *opener, struct error *error) {
     struct warm_start *start = memory_new(1, sizeof *start);
-    start->engine = stage->engine;
+    start->warnings = json_array();
     if (match_file(start, init, stage, opener, error))
         return start;
     warm_start_close(start);
@@ -183,15 +185,21 @@ void warm_start_close(struct warm_start *start) {
         return;
     name_map_done(&start->names);
     preprocessor_unref(start->stored);
+    weight_source_done(&start->source);
     safetensors_close(start->file);
-    tree_free(start->model);
-    tree_free(start->selected);
+    json_decref(start->warnings);
     free(start);
 }
 
+size_t warm_start_memory_bytes(const struct warm_start *start) {
+    return weight_source_memory_bytes(&start->source);
+}
+
 void warm_start_warn(const struct warm_start *start, const struct dataset_registry *datasets) {
+    const struct weight_source *source = &start->source;
+    json_array_extend(datasets->warnings, start->warnings);
     /* A head that is a sum of layers, say, is not found, but is surely among all the weights. */
-    if (start->named > 0 || count_leaves(start->selected) == count_leaves(start->model))
+    if (start->named > 0 || tree_count_leaves(source->selected) == tree_count_leaves(source->model))
         named_weights_warn(&start->names, start->named > 0 && start->by_name == start->named,
                            datasets);
 }
@@ -204,47 +212,42 @@ static bool describe_leaf(void *transfer, struct tensor *leaf, const struct tens
 
 json_t *warm_start_describe(const struct warm_start *start) {
     json_t *transfer = json_pack("{s:[], s:[]}", "loaded", "fresh");
-    tree_map(start->model, start->selected, describe_leaf, transfer);
+    tree_map(start->source.model, start->source.selected, describe_leaf, transfer);
     return transfer;
 }
 
-/* One float32 weight on its way from the file, where it may have another type. */
-struct float_load {
+struct named_load {
     const struct warm_start *start;
     const struct tensor *weight, *stored;
-    bool by_name;
 };
 
-static bool write_floats(void *context, void *values, struct error *error) {
-    const struct float_load *load = context;
+static bool write_by_name(void *context, void *values, struct error *error) {
+    const struct named_load *load = context;
     const struct warm_start *start = load->start;
-    const struct tensor *weight = load->weight;
-    bool read = load->by_name ? named_weights_load(values, &start->names, start->engine, weight,
-                                                   start->file, load->stored, error)
-                              : safetensors_read_floats(start->file, load->stored, values, error);
-    if (!read)
-        return false;
-    return kernels_best()->all_finite(values, shape_size(&weight->shape)) ||
-           fail(error, ERROR_BAD_DATA, "%s holds a NaN or an infinity", weight->name);
+    return named_weights_load(values, &start->names, start->source.engine, load->weight,
+                              start->file, load->stored, error) &&
+           weight_check_finite(values, load->weight, load->stored, error);
 }
 
 static bool load_leaf(void *context, struct tensor *weight, const struct tensor *stored) {
     const struct weight_visit *visit = context;
     const struct warm_start *start = visit->start;
+    struct engine *engine = start->source.engine;
     if (!stored)
         return true;
-    if (weight->dtype != DTYPE_F32)
-        return engine_load_tensor(start->engine, weight, start->file, stored->data, visit->error);
-    struct float_load load = {start, weight, stored->data, goes_by_name(start, weight, stored)};
-    const struct tensor_writer writer = {write_floats, &load, .partial = load.by_name};
-    return start->engine->type->set_tensor(start->engine, weight, &writer, visit->error);
+    if (!goes_by_name(start, weight, stored))
+        return weight_source_load(&start->source, weight, stored->data, visit->error);
+    struct named_load load = {start, weight, stored->data};
+    const struct tensor_writer writer = {write_by_name, &load, .partial = true};
+    return engine->type->set_tensor(engine, weight, &writer, visit->error);
 }
 
 /* The checksum covers the whole file, so a partial load, which reads only its own tensors, does
  * without it. */
 bool warm_start_load(struct warm_start *start, struct error *error) {
-    return ((!start->whole || safetensors_verify(start->file, error)) &&
-            tree_map(start->model, start->selected, load_leaf,
+    const struct weight_source *source = &start->source;
+    return ((!source->whole || safetensors_verify(start->file, error)) &&
+            tree_map(source->model, source->selected, load_leaf,
                      &(struct weight_visit){start, error})) ||
            blame_file(error);
 }

@@ -1,4 +1,4 @@
-/* `trainer.init_from`: first weights from a safetensors file, ours or another tool's. */
+/* `trainer.init_from`: first weights from a file, ours or another tool's. */
 #pragma once
 
 #include "checkpoint/checkpoint.h"
@@ -20,7 +20,11 @@ struct warm_start *warm_start_open(const struct init_spec *init, const struct st
                                    const struct opener *opener, struct error *error);
 void warm_start_close(struct warm_start *start);
 
-/* Adds to the registry's warnings which classes or items are new or dropped. */
+/* The scratch memory of warm_start_load. */
+size_t warm_start_memory_bytes(const struct warm_start *start);
+
+/* Adds to the registry's warnings which classes or items are new or dropped, and what is doubtful
+ * about another tool's file. */
 void warm_start_warn(const struct warm_start *start, const struct dataset_registry *datasets);
 
 /* {"loaded", "fresh"}, for the plan. A new reference. */

@@ -278,5 +278,6 @@ const struct engine_type network_engine = {
     .token_logits = token_logits,
     .deepen = network_deepen,
     .weight_role = network_weight_role,
+    .pytorch_forms = network_pytorch_forms,
     .write_onnx = write_onnx,
 };

@@ -41,6 +41,13 @@ bool network_set_tensor(struct engine *engine, const struct tensor *tensor,
                         const struct tensor_writer *writer, struct error *error);
 struct weight_role network_weight_role(const struct engine *engine, const char *name);
 
+/* pytorch_forms.c */
+bool network_pytorch_forms(const struct engine *engine, struct weight_form *forms, json_t *warnings,
+                           struct error *error);
+
+/* pytorch_defaults.c, which does the part of that operation that warns of settings. */
+void network_warn_of_pytorch(const struct graph *graph, json_t *warnings);
+
 /* estimate.c */
 bool network_estimate(const struct engine *engine, size_t threads, struct engine_times *times);
 
