@@ -14,9 +14,9 @@ struct shape weight_form_shape(const struct weight_form *form, const struct shap
     return theirs;
 }
 
-static size_t their_row(const struct flat_images *images, size_t row) {
+static size_t their_row(const struct flattened_images *images, size_t row) {
     for (size_t i = 0; i < images->count; i++) {
-        const struct flat_image *image = &images->items[i];
+        const struct flattened_image *image = &images->items[i];
         const size_t at = row - image->start;
         if (row >= image->start && at < image->pixels * image->channels)
             return image->start + at % image->channels * image->pixels + at / image->channels;

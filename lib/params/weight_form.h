@@ -8,21 +8,21 @@
 #include "base/shape.h"
 
 enum {
-    FLAT_IMAGES_MAX = 16
+    FLATTENED_IMAGES_MAX = 16
 };
 
 /* The images that lie flattened in a vector. Its other values are in the same places in PyTorch. */
-struct flat_images {
+struct flattened_images {
     size_t count;
-    struct flat_image {
+    struct flattened_image {
         size_t start, pixels, channels;
-    } items[FLAT_IMAGES_MAX];
+    } items[FLATTENED_IMAGES_MAX];
 };
 
 /* Zeroed, it is that of a weight which PyTorch stores as we do. */
 struct weight_form {
     bool is_kernel;
-    struct flat_images images; /* among a kernel's rows, or the values of a vector */
+    struct flattened_images images; /* among a kernel's rows, or the values of a vector */
 };
 
 bool weight_form_differs(const struct weight_form *form);

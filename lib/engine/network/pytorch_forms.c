@@ -22,7 +22,7 @@ enum channel_axis {
 /* How PyTorch would arrange one example of a node's output. */
 struct arrangement {
     enum channel_axis channels;
-    struct flat_images images; /* of a vector */
+    struct flattened_images images; /* of a vector */
 };
 
 struct form_walk {
@@ -88,11 +88,11 @@ static enum channel_axis channels_of(const struct form_walk *walk, const struct 
     return axis != CHANNELS_LAST && needs_channels_last(node->type) ? CHANNELS_UNKNOWN : axis;
 }
 
-static bool follow_flatten(struct flat_images *images, const struct form_walk *walk,
+static bool follow_flatten(struct flattened_images *images, const struct form_walk *walk,
                            const struct node *node) {
     const struct node *input = node->inputs[0];
     const enum channel_axis axis = input_of(walk, node, 0)->channels;
-    const struct flat_image image = {0, node_length(input), shape_last(&input->shape)};
+    const struct flattened_image image = {0, node_length(input), shape_last(&input->shape)};
     *images = input_of(walk, node, 0)->images;
     if (input->shape.rank < 3 || axis == CHANNELS_LAST || image.pixels == 1 || image.channels == 1)
         return true;
@@ -105,15 +105,15 @@ static bool follow_flatten(struct flat_images *images, const struct form_walk *w
                      "%s: the inputs of shape %s are taken for images, which the PyTorch model "
                      "flattened with their channels first",
                      node->path.text, shape_text(&input->shape).text);
-    *images = (struct flat_images){1, {image}};
+    *images = (struct flattened_images){1, {image}};
     return true;
 }
 
-static bool follow_concat(struct flat_images *images, const struct form_walk *walk,
+static bool follow_concat(struct flattened_images *images, const struct form_walk *walk,
                           const struct node *node) {
     for (size_t i = 0, start = 0; i < node->input_count; start += node_size(node->inputs[i++])) {
-        const struct flat_images *part = &input_of(walk, node, i)->images;
-        if (images->count + part->count > FLAT_IMAGES_MAX)
+        const struct flattened_images *part = &input_of(walk, node, i)->images;
+        if (images->count + part->count > FLATTENED_IMAGES_MAX)
             return refuse(node, "joins too many flattened images", walk->error);
         for (size_t j = 0; j < part->count; j++) {
             images->items[images->count] = part->items[j];
@@ -124,9 +124,9 @@ static bool follow_concat(struct flat_images *images, const struct form_walk *wa
 }
 
 /* Any other layer takes the values of its inputs place by place. */
-static bool follow_other(struct flat_images *images, const struct form_walk *walk,
+static bool follow_other(struct flattened_images *images, const struct form_walk *walk,
                          const struct node *node) {
-    const struct flat_images *first = &input_of(walk, node, 0)->images;
+    const struct flattened_images *first = &input_of(walk, node, 0)->images;
     for (size_t i = 1; i < node->input_count; i++)
         if (memcmp(&input_of(walk, node, i)->images, first, sizeof *first) != 0)
             return refuse(node, "combines a flattened image with values in another order",
@@ -152,7 +152,7 @@ static bool follow(const struct form_walk *walk, const struct node *node) {
 
 static struct weight_form form_of(const struct form_walk *walk, const struct node *node,
                                   const struct shape *shape) {
-    const struct flat_images *read = &input_of(walk, node, 0)->images;
+    const struct flattened_images *read = &input_of(walk, node, 0)->images;
     if (has_window(node->type) && shape->rank == 4)
         return (struct weight_form){true,
                                     {1, {{0, shape->dims[0] * shape->dims[1], shape->dims[2]}}}};

@@ -109,7 +109,7 @@ def warnings_of(daemon, spec):
 
 CNN = [
     conv("conv", 2, [3, 2], padding="valid"),
-    layer("batch_norm", "norm", activation="relu"),
+    layer("batch_norm", "norm", activation="tanh"),
     FLATTEN,
     layer("dropout", rate=0.5),
     layer("batch_norm", "flat_norm"),
@@ -126,7 +126,7 @@ CNN_WEIGHTS = random_tensors(
 
 
 def cnn_logits(w=CNN_WEIGHTS):
-    x = np.maximum(batch_norm(w, "norm", conv2d(w, "conv", IMAGES.transpose(0, 3, 1, 2))), 0)
+    x = np.tanh(batch_norm(w, "norm", conv2d(w, "conv", IMAGES.transpose(0, 3, 1, 2))))
     x = batch_norm(w, "flat_norm", flatten(x))
     return linear(w, "head", np.tanh(linear(w, "fc", x)))
 
