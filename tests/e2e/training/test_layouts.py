@@ -2,6 +2,8 @@
 that keep PyTorch's order of axes."""
 
 import itertools
+from argparse import Namespace
+from collections import OrderedDict
 
 import numpy as np
 import pytest
@@ -291,3 +293,73 @@ def test_defaults_that_are_not_pytorchs_draw_a_warning(shared_daemon, doubtful, 
     [warning] = [each for each in warnings_of(shared_daemon, spec).splitlines() if "check" in each]
     assert '"x"' in warning
     assert words in warning
+
+
+@pytest.mark.peers
+def test_a_saved_convolutional_network_predicts_as_in_pytorch(shared_daemon):
+    from torch import nn
+
+    def modules():
+        return {
+            "conv": nn.Conv2d(3, 3, 3, stride=2, padding=1),
+            "norm": nn.BatchNorm2d(3),
+            "gelu": nn.GELU(),
+            "flatten": nn.Flatten(),
+            "flat_norm": nn.LayerNorm(18),
+            "fc": nn.Linear(18, 18),
+            "head": nn.Linear(18, 3),
+        }
+
+    layers = [
+        conv("conv", 3, stride=2, padding="half"),
+        layer("batch_norm", "norm", activation="gelu_erf"),
+        FLATTEN,
+        layer("layer_norm", "flat_norm", epsilon=1e-5),
+        dense("fc", 18),
+        dense("head", 3),
+    ]
+    assert_like_pytorch(shared_daemon, modules, layers, IMAGES, IMAGES.transpose(0, 3, 1, 2))
+
+
+@pytest.mark.peers
+def test_a_saved_transformer_predicts_as_in_pytorch(shared_daemon):
+    from torch import nn
+
+    def modules():
+        block = nn.TransformerEncoderLayer(8, 2, 8, batch_first=True)
+        return {
+            "tokens": nn.Embedding(8, 8),
+            "encoder": nn.TransformerEncoder(block, 2),
+            "flatten": nn.Flatten(),
+            "head": nn.Linear(40, 3),
+        }
+
+    block = {"mlp_width": 8, "mlp_activation": "relu", "epsilon": 1e-5, "post_norm": True}
+    block = layer("transformer_block", "block", heads=2, **block)
+    layers = [
+        layer("embedding", "tokens", vocabulary=8, width=8),
+        layer("repeat", "blocks", count=2, layers=[block]),
+        FLATTEN,
+        dense("head", 3),
+    ]
+    ids = np.random.default_rng(2).integers(8, size=(6, 5))
+    rename = [[r"module\.encoder\.layers\.(\d+)\.(.*)", "blocks.$1.block.$2"]]
+    assert_like_pytorch(shared_daemon, modules, layers, ids, ids, rename=rename)
+
+
+def assert_like_pytorch(daemon, modules, layers, inputs, their_inputs, **init_from):
+    import torch
+
+    torch.manual_seed(0)
+    model = torch.nn.Sequential(OrderedDict(modules())).eval()
+    with torch.no_grad():
+        for tensor in model.state_dict().values():
+            if tensor.is_floating_point():
+                tensor += torch.rand_like(tensor) - 0.5
+        logits = model(torch.tensor(their_inputs)).numpy()
+    path = f"theirs-{next(FILE_NUMBERS)}.pt"
+    saved = {"state_dict": model.state_dict(prefix="module."), "options": Namespace(epochs=1)}
+    torch.save(saved, daemon.data_root / path)
+    spec = spec_for(daemon, layers, path, inputs, **init_from)
+    assert "Namespace" in warnings_of(daemon, spec)
+    assert_predicts(daemon, spec, logits, inputs)
