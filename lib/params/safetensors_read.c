@@ -16,6 +16,7 @@
 #include "base/json_brief.h"
 #include "base/memory.h"
 #include "base/text.h"
+#include "params/foreign_file.h"
 #include "params/safetensors_format.h"
 
 enum {
@@ -31,11 +32,13 @@ struct tensor_entry {
     const char *type;               /* as the header spells it */
     size_t rank;
     bool readable; /* or else the tensor has only its name, and is described as bytes */
+    size_t foreign_index;
 };
 
 struct safetensors {
     int fd; /* -1 if the source is the caller's */
     struct byte_source source;
+    struct foreign_file *foreign; /* or NULL; with one, there is no source and no header */
     struct safetensors *base;
     char *name;
     uint64_t size_bytes;
@@ -71,6 +74,16 @@ static bool check_reaches(const struct safetensors *file, uint64_t size_bytes,
                 file->size_bytes, size_bytes);
 }
 
+static uint64_t header_length(const unsigned char *start) {
+    uint64_t length;
+    memcpy(&length, start, sizeof length);
+    return le64toh(length);
+}
+
+bool safetensors_starts_with(const unsigned char *start) {
+    return header_length(start) <= FORMAT_HEADER_MAX_BYTES && start[LENGTH_BYTES] == '{';
+}
+
 /* Finds where the data starts. What cannot be a header is corrupt, however short the file is. */
 static bool read_length(struct safetensors *file, struct error *error) {
     struct stat status = {.st_size = (off_t)file->source.size_bytes};
@@ -81,11 +94,9 @@ static bool read_length(struct safetensors *file, struct error *error) {
     unsigned char start[LENGTH_BYTES + 1] = {[LENGTH_BYTES] = '{'};
     if (!read_at(file, start, size_min(sizeof start, file->size_bytes), 0, error))
         return false;
-    uint64_t length;
-    memcpy(&length, start, sizeof length);
-    length = le64toh(length);
-    if (length > FORMAT_HEADER_MAX_BYTES || start[LENGTH_BYTES] != '{')
+    if (!safetensors_starts_with(start))
         return fail_corrupt(file, "it does not start with a header", error);
+    const uint64_t length = header_length(start);
     file->data_offset = LENGTH_BYTES + length;
     if (!check_reaches(file, file->data_offset, error))
         return false;
@@ -238,11 +249,56 @@ struct safetensors *safetensors_peek(int fd, const char *name, struct error *err
     return open_with(read_brief_header, fd, (struct byte_source){0}, name, error);
 }
 
+static struct tensor_entry foreign_entry(const struct safetensors *file, size_t index) {
+    const struct foreign_tensor found = file->foreign->format->describe(file->foreign, index);
+    const bool readable = found.tensor.dtype < DTYPE_COUNT && found.rank <= RANK_MAX;
+    const struct tensor bytes = {found.tensor.name, DTYPE_U8, {1, {found.size_bytes}}};
+    return (struct tensor_entry){.tensor = readable ? found.tensor : bytes,
+                                 .file = file,
+                                 .begin = found.position,
+                                 .type = found.type,
+                                 .rank = found.rank,
+                                 .readable = readable,
+                                 .foreign_index = index};
+}
+
+static bool check_names_differ(const struct safetensors *file, struct error *error) {
+    for (size_t i = 1; i < file->count; i++)
+        if (compare_names(&file->entries[i - 1], &file->entries[i]) == 0)
+            return fail(error, ERROR_UNSUPPORTED, "%s has two tensors called \"%s\"", file->name,
+                        file->entries[i].tensor.name);
+    return true;
+}
+
+struct safetensors *safetensors_open_foreign(struct foreign_file *foreign, const char *name,
+                                             struct error *error) {
+    struct safetensors *file = memory_new(1, sizeof *file);
+    *file = (struct safetensors){.fd = -1,
+                                 .foreign = foreign,
+                                 .name = text_new("%s", name),
+                                 .size_bytes = foreign->size_bytes};
+    for (; file->count < foreign->count; file->count++) {
+        file->entries = memory_grow(file->entries, file->count, sizeof *file->entries);
+        file->entries[file->count] = foreign_entry(file, file->count);
+    }
+    sort_entries(file, compare_names);
+    if (check_names_differ(file, error))
+        return file;
+    safetensors_close(file);
+    return NULL;
+}
+
+const struct foreign_file *safetensors_foreign(const struct safetensors *file) {
+    return file->foreign;
+}
+
 static void close_one(struct safetensors *file) {
     if (!file)
         return;
     if (file->fd >= 0)
         close(file->fd);
+    if (file->foreign)
+        file->foreign->format->close(file->foreign);
     free(file->entries);
     json_decref(file->header);
     arena_done(&file->head);
@@ -260,7 +316,7 @@ const char *safetensors_name(const struct safetensors *file) {
 }
 
 int safetensors_fd(const struct safetensors *file) {
-    return file->fd;
+    return file->foreign ? file->foreign->fd : file->fd;
 }
 
 uint64_t safetensors_size_bytes(const struct safetensors *file) {
@@ -350,6 +406,8 @@ static bool hash_file(const struct safetensors *file, size_t digits_offset, uint
 }
 
 static bool verify(const struct safetensors *file, struct error *error) {
+    if (file->foreign)
+        return file->foreign->format->verify(file->foreign, error);
     assert(file->head.base);
     /* Another tool may use the same key for a checksum of its own. */
     const char *checksum = safetensors_metadata(file, SAFETENSORS_CHECKSUM);
@@ -389,11 +447,20 @@ bool safetensors_check_readable(const struct safetensors *file, const struct ten
                 file->name, tensor->name, entry->type);
 }
 
+static bool read_foreign(const struct tensor_entry *entry, void *out, bool as_floats,
+                         struct error *error) {
+    const struct foreign_file *foreign = entry->file->foreign;
+    return foreign->format->read(foreign, entry->foreign_index, out, as_floats, error);
+}
+
 bool safetensors_read(const struct safetensors *file, const struct tensor *tensor, void *out,
                       struct error *error) {
     const struct tensor_entry *entry = find_entry(file, tensor->name);
-    return safetensors_check_readable(file, tensor, error) &&
-           read_at(entry->file, out, entry->end - entry->begin, safetensors_position(file, tensor),
+    if (!safetensors_check_readable(file, tensor, error))
+        return false;
+    if (entry->file->foreign)
+        return read_foreign(entry, out, false, error);
+    return read_at(entry->file, out, entry->end - entry->begin, safetensors_position(file, tensor),
                    error);
 }
 
@@ -402,6 +469,8 @@ bool safetensors_read_floats(const struct safetensors *file, const struct tensor
     const struct tensor_entry *entry = find_entry(file, tensor->name);
     if (!safetensors_check_readable(file, tensor, error))
         return false;
+    if (entry->file->foreign)
+        return read_foreign(entry, out, true, error);
     enum dtype dtype = entry->tensor.dtype;
     if (dtype == DTYPE_F32)
         return safetensors_read(file, tensor, out, error);
