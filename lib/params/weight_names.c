@@ -7,6 +7,11 @@
 
 #include "base/text.h"
 #include "base/warnings.h"
+#include "params/foreign_file.h"
+
+enum {
+    WRAPPERS_MAX = 8 /* one inside the other */
+};
 
 /* Each table starts with a row that changes nothing, and ends with an empty one. */
 struct name_alias {
@@ -71,6 +76,8 @@ static const char *last_part(const char *name) {
 }
 
 enum naming_layout weight_names_layout(const struct safetensors *file) {
+    if (safetensors_foreign(file))
+        return NAMING_PYTORCH;
     enum naming_layout layout = NAMING_FLAX;
     for (size_t i = 0; i < safetensors_count(file); i++) {
         const char *part = last_part(safetensors_at(file, i)->name);
@@ -161,23 +168,32 @@ static size_t count_matches(const struct translator *translator, const struct te
     return count;
 }
 
-/* Chooses the shortest prefix that makes the most names match. The leaves are sorted, so any that
- * most of them share is also a prefix of the middle one. */
+/* As it was before any rule renamed it. */
+static const char *name_in_file(const struct tensor *leaf) {
+    return ((const struct tensor *)leaf->data)->name;
+}
+
+static bool most_start_with(const struct tensor_list *leaves, const char *prefix) {
+    size_t count = 0;
+    for (size_t i = 0; i < leaves->count; i++)
+        count += text_after(name_in_file(&leaves->items[i]), prefix) != NULL;
+    return 2 * count > leaves->count;
+}
+
+/* Chooses the shortest shared prefix that makes the most names match. It need not be shared by all,
+ * so that a stray tensor beside the model is the only misfit. The leaves are sorted, so the middle
+ * one has it. */
 static void find_wrapper(struct translator *translator, const struct tensor_list *leaves) {
-    enum {
-        WRAPPERS_MAX = 8
-    };
-    const char *middle = leaves->count ? leaves->items[leaves->count / 2].name : "", *end = middle;
+    const char *middle = leaves->count ? name_in_file(&leaves->items[leaves->count / 2]) : "";
     struct translator trial = *translator;
-    size_t most = count_matches(translator, leaves);
+    size_t most = count_matches(translator, leaves), length = 0;
     for (size_t i = 0; i < WRAPPERS_MAX && most < leaves->count; i++) {
-        end += strcspn(end, separators);
-        if (!*end++)
+        length += strcspn(middle + length, separators);
+        if (!middle[length++])
             return;
-        text_format(trial.wrapper.text, sizeof trial.wrapper.text, "%.*s", (int)(end - middle),
-                    middle);
+        text_format(trial.wrapper.text, sizeof trial.wrapper.text, "%.*s", (int)length, middle);
         const size_t count = count_matches(&trial, leaves);
-        if (count > most) {
+        if (count > most && most_start_with(leaves, trial.wrapper.text)) {
             most = count;
             *translator = trial;
         }

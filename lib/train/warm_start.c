@@ -4,9 +4,12 @@
 #include <stdlib.h>
 
 #include "base/text.h"
+#include "base/warnings.h"
 #include "checkpoint/base.h"
 #include "checkpoint/checkpoint.h"
+#include "params/foreign_file.h"
 #include "spec/patch.h"
+#include "torch/weight_file.h"
 #include "train/named_weights.h"
 #include "train/weight_source.h"
 
@@ -124,8 +127,13 @@ static bool open_file(struct warm_start *start, const char *path, const struct o
                       struct error *error) {
     int fd;
     if (opener->open(opener->context, path, &fd, error))
-        start->file = safetensors_open(fd, path, error);
-    return (start->file && base_attach(start->file, opener, error)) || blame_file(error);
+        start->file = weight_file_open(fd, path, error);
+    if (!start->file || !base_attach(start->file, opener, error))
+        return blame_file(error);
+    const char *passed_over = weight_file_passed_over(start->file);
+    if (passed_over)
+        warnings_add(start->warnings, SPEC_PATH ": %s", passed_over);
+    return true;
 }
 
 /* Our own files have our names exactly, though their classes and items may not be the model's. */
@@ -134,7 +142,10 @@ static bool choose_layout(struct warm_start *start, enum naming_layout stated,
     if (start->is_ours && stated == NAMING_PYTORCH)
         return fail_key(error, SPEC_PATH, "layout", "traind wrote %s, so it has Flax's layout",
                         safetensors_name(start->file));
-    start->source.layout = start->is_ours ? NAMING_UNSTATED : stated;
+    if (stated == NAMING_UNSTATED && safetensors_foreign(start->file))
+        start->source.layout = NAMING_PYTORCH;
+    else
+        start->source.layout = start->is_ours ? NAMING_UNSTATED : stated;
     return true;
 }
 

@@ -8,7 +8,7 @@ struct weight_match;
 
 /* Matches every weight of a built engine to one tensor of the file, and every tensor to a weight.
  * Reads no values. Borrows its arguments. `path` is the spec's section, such as "checkpoints". An
- * unstated layout is told from the file's names.
+ * unstated layout is that of weight_names_layout.
  *
  * A file that does not fit is ERROR_CONFLICT. Rules that cannot be applied, and a model that cannot
  * take the layout, are ERROR_BAD_SPEC. */

@@ -2,16 +2,17 @@
 that keep PyTorch's order of axes."""
 
 import itertools
+import shutil
 from argparse import Namespace
 from collections import OrderedDict
 
 import numpy as np
 import pytest
 from numpy.lib.stride_tricks import sliding_window_view
-from safetensors.numpy import save_file
+from safetensors.numpy import load_file, save_file
 
 from support.files import save_npy
-from support.harness import tiny_spec
+from support.harness import REPOSITORY, tiny_spec
 
 IMAGES = np.random.default_rng(0).normal(size=(6, 6, 4, 3)).astype(np.float32)
 FILE_NUMBERS = itertools.count()
@@ -195,11 +196,27 @@ def test_wrappers_are_dropped_and_rules_see_the_files_names(shared_daemon):
         CNN,
         wrapped | {"loss.weight": np.ones(3)},
         only=r"model\.(?!.*head).*",
-        rename=[[r"(.*)\.mlp\.0\.(.*)", "$1.fc.$2"]],
+        rename=[[r".*\.mlp\.0\.(.*)", "fc.$1"], [r".*\.(.*norm\..*)", "$1"]],
     )
     plan = shared_daemon.dry_run(spec)["plan"]
     assert plan["init_from"]["fresh"] == ["head/kernel", "head/bias"]
     assert 'without their prefix "model._orig_mod."' in "".join(plan["warnings"])
+
+
+def test_a_prefix_that_few_names_have_is_no_wrapper(shared_daemon):
+    w = random_tensors(affine("a", 3, 3) | affine("b.head", 3, 3) | affine("c", 3, 3))
+    layers = [dense("a", 3), dense("c", 3), dense("head", 3)]
+    error = shared_daemon.refuse(starting_from(shared_daemon, layers, w, inputs=np.zeros((6, 3))))
+    assert "b.head.weight [3, 3]  head/kernel [3, 3]" in error["message"]
+
+
+def test_a_torch_save_file_has_pytorchs_layout(shared_daemon):
+    folder = REPOSITORY / "tests" / "fixtures" / "torch"
+    shutil.copy(folder / "trainer.pt", shared_daemon.data_root)
+    w, inputs = load_file(folder / "model.safetensors"), IMAGES[:, 0, 0, :2]
+    spec = spec_for(shared_daemon, [dense("0", 3), layer("batch_norm", "1")], "trainer.pt", inputs)
+    assert "argparse.Namespace" in warnings_of(shared_daemon, spec)
+    assert_predicts(shared_daemon, spec, batch_norm(w, "1", linear(w, "0", inputs)), inputs)
 
 
 @pytest.mark.parametrize("separator", "/.")
