@@ -78,6 +78,12 @@ def safetensors():
     return [(FIXTURES / "formats/samples.safetensors").read_bytes(), CHECKPOINT.read_bytes()]
 
 
+def torch():
+    """The archives lose their checksums, which would turn away every change to a pickle."""
+    files = [path.read_bytes() for path in sorted(FIXTURES.glob("torch/*.pt"))]
+    return [re.sub(rb"(?s)(PK\x01\x02.{12}).{4}", rb"\1\0\0\0\0", file) for file in files]
+
+
 def checkpoint():
     seeds = []
     for path in sorted(FIXTURES.glob("checkpoint-v*/checkpoints/*.safetensors")):
@@ -280,6 +286,7 @@ SEEDS = {
     "npz": npz,
     "text": lambda: npy() + with_gzip([b"To be, or not to be"]),
     "safetensors": safetensors,
+    "torch": torch,
     "checkpoint": checkpoint,
     "spec": spec,
     "json": lambda: [r'{"a\"0.10000000000000001\\":[0.1,1e300,-1.5e-7,1e15,"é\ud83d\ude00",null]}'],
