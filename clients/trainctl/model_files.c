@@ -7,7 +7,8 @@
 #include "base/text.h"
 
 #define WEIGHTS "model.safetensors"
-#define WEIGHTS_INDEX WEIGHTS ".index.json"
+#define PICKLE "pytorch_model.bin"
+#define INDEX_ENDING ".index.json"
 #define MODULES "modules.json"
 
 static const char *const descriptions[] = {
@@ -22,7 +23,16 @@ static const char *const descriptions[] = {
     "chat_template.jinja",
 };
 
-static const char *const pickle_endings[] = {".bin", ".pt", ".pth", ".ckpt", ".pkl"};
+/* The forms of a folder's weights. Only the first that it has is taken. */
+static const struct remote_form {
+    const char *name;
+    const char *shard_ending; /* NULL unless the file is an index of shards */
+} weight_forms[] = {
+    {WEIGHTS},
+    {WEIGHTS INDEX_ENDING, ".safetensors"},
+    {PICKLE},
+    {PICKLE INDEX_ENDING, ".bin"},
+};
 
 struct file_choice {
     struct model_files *chosen;
@@ -69,14 +79,15 @@ static bool refuse_missing(const struct file_choice *choice, const char *folder,
     return fail_hub(choice->repository->hub);
 }
 
-static bool choose_shards(struct file_choice *choice, const char *folder) {
-    json_t *index = fetch_json(choice, folder, WEIGHTS_INDEX), *shard;
+static bool choose_shards(struct file_choice *choice, const char *folder,
+                          const struct remote_form *form) {
+    json_t *index = fetch_json(choice, folder, form->name), *shard;
     json_t *shards = json_object_get(index, "weight_map");
     bool ok = index != NULL;
     const char *tensor;
     json_object_foreach(shards, tensor, shard) {
         const char *name = member_text(shards, tensor);
-        ok = ok && ((text_ends_with(name, ".safetensors") && choose(choice, folder, name)) ||
+        ok = ok && ((text_ends_with(name, form->shard_ending) && choose(choice, folder, name)) ||
                     refuse_missing(choice, folder, name));
         choice->has_weights = true;
     }
@@ -84,42 +95,17 @@ static bool choose_shards(struct file_choice *choice, const char *folder) {
     return ok;
 }
 
-static bool is_pickle(const char *name) {
-    for (size_t i = 0; i < COUNT_OF(pickle_endings); i++)
-        if (text_ends_with(name, pickle_endings[i]))
-            return strcmp(name, "training_args.bin") != 0;
-    return false;
-}
-
-/* For a folder that has no safetensors. */
-static bool check_no_pickle(const struct file_choice *choice, const char *folder) {
-    const char *path;
-    json_t *entry;
-    json_object_foreach(choice->repository->files, path, entry) {
-        const char *name = text_after(path, folder);
-        if (!name || strchr(name, '/') || !is_pickle(name))
-            continue;
-        error_set(choice->error, ERROR_UNSUPPORTED,
-                  "%s has %s and no " WEIGHTS "; that is a pickle, which can run code, so traind "
-                  "does not read it",
-                  choice->repository->id.text, path);
-        error_set_hint(choice->error,
-                       "convert it in Python with from_pretrained(NAME).save_pretrained(FOLDER), "
-                       "for the model and its tokenizer, and then run trainctl upload FOLDER");
-        return fail_hub(choice->repository->hub);
-    }
-    return true;
-}
-
 static bool choose_folder(struct file_choice *choice, const char *folder) {
     for (size_t i = 0; i < COUNT_OF(descriptions); i++)
         (void)choose(choice, folder, descriptions[i]);
-    if (choose(choice, folder, WEIGHTS)) {
-        choice->has_weights = true;
-        return true;
+    for (size_t i = 0; i < COUNT_OF(weight_forms); i++) {
+        const struct remote_form *form = &weight_forms[i];
+        if (!choose(choice, folder, form->name))
+            continue;
+        choice->has_weights |= !form->shard_ending;
+        return !form->shard_ending || choose_shards(choice, folder, form);
     }
-    return choose(choice, folder, WEIGHTS_INDEX) ? choose_shards(choice, folder)
-                                                 : check_no_pickle(choice, folder);
+    return true;
 }
 
 /* The folders of a sentence-transformers model's pooling and other layers. */
@@ -143,7 +129,7 @@ bool model_files_choose(struct model_files *chosen, struct downloads *downloads,
     if (has_modules && !choose_modules(&choice))
         return false;
     if (!choice.has_weights)
-        return refuse_missing(&choice, "", WEIGHTS);
+        return refuse_missing(&choice, "", WEIGHTS " or " PICKLE);
     return has_modules || choose(&choice, "", "config.json") ||
            refuse_missing(&choice, "", "config.json");
 }

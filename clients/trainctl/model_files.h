@@ -10,6 +10,6 @@ struct model_files {
 };
 
 /* Fills a zeroed `chosen`, whose `files` the caller frees even if it fails. It downloads the files
- * that name others. It fails if the model has no configuration, or no weights that are safe. */
+ * that name others. It fails if the model has no configuration, or no weights. */
 bool model_files_choose(struct model_files *chosen, struct downloads *downloads,
                         struct error *error);

@@ -52,13 +52,19 @@ struct pin_source {
     struct error failure;
 };
 
+/* Data has the ending .bin too, so these go by the name that transformers gives them. */
+static bool is_pickled_weights(const char *file) {
+    const char *name = strrchr(file, '/');
+    return name && text_after(name, "/pytorch_model") && text_ends_with(name, ".bin");
+}
+
 /* A model's folder may hold data too, and an archive may hold the folder. */
 static bool is_pretrained(const char *file, const char *model) {
     static const char *const endings[] = {".json", ".safetensors", "/refs/main"};
     for (size_t i = 0; i < COUNT_OF(endings); i++)
         if (path_within(file, model) && text_ends_with(file, endings[i]))
             return true;
-    return path_within(model, file);
+    return path_within(model, file) || (path_within(file, model) && is_pickled_weights(file));
 }
 
 static bool is_base(const char *path) {

@@ -7,9 +7,12 @@
 
 #include "base/json.h"
 #include "base/text.h"
+#include "params/foreign_file.h"
 #include "pretrained/architecture.h"
+#include "torch/weight_file.h"
 
-#define INDEX_FILE WEIGHTS_FILE ".index.json"
+#define PICKLE_FILE "pytorch_model.bin"
+#define INDEX_ENDING ".index.json"
 #define HEAD_REFERENCE "refs/main"
 
 enum {
@@ -115,7 +118,7 @@ static bool open_file(struct model_folder *folder, const char *name, struct erro
     if (!member)
         return fail_to_open(folder, name, error);
     const struct byte_source source = {read_member, member, member_size_bytes(member)};
-    struct safetensors *tensors = safetensors_open_source(&source, member_path(member), error);
+    struct safetensors *tensors = weight_file_open_source(&source, member_path(member), error);
     folder->files = memory_grow(folder->files, folder->file_count, sizeof *folder->files);
     folder->files[folder->file_count++] = (struct weight_file){member, tensors};
     if (!tensors)
@@ -123,7 +126,19 @@ static bool open_file(struct model_folder *folder, const char *name, struct erro
     return tensors != NULL;
 }
 
-static bool open_shards(struct model_folder *folder, json_t *index, struct error *error) {
+/* The forms of a folder's weights. The first that it has is read. */
+static const struct weight_form {
+    const char *name;
+    const char *shard_ending; /* NULL unless the file is an index of shards */
+} weight_forms[] = {
+    {WEIGHTS_FILE},
+    {WEIGHTS_FILE INDEX_ENDING, ".safetensors"},
+    {PICKLE_FILE},
+    {PICKLE_FILE INDEX_ENDING, ".bin"},
+};
+
+static bool open_shards(struct model_folder *folder, const struct weight_form *form, json_t *index,
+                        struct error *error) {
     json_t *opened = json_object(), *file;
     const char *tensor;
     bool ok = true;
@@ -131,10 +146,9 @@ static bool open_shards(struct model_folder *folder, json_t *index, struct error
         const char *name = json_string_value(file);
         if (!ok || (name && json_object_get(opened, name)))
             continue;
-        if (!name || strchr(name, '/') || !text_ends_with(name, ".safetensors"))
-            ok = fail(error, ERROR_BAD_DATA,
-                      "%s/" INDEX_FILE " names no safetensors file beside it for %s",
-                      folder->path.text, tensor);
+        if (!name || strchr(name, '/') || !text_ends_with(name, form->shard_ending))
+            ok = fail(error, ERROR_BAD_DATA, "%s/%s names no %s file beside it for %s",
+                      folder->path.text, form->name, form->shard_ending + 1, tensor);
         else if (folder->file_count == SHARDS_MAX)
             ok = fail(error, ERROR_BAD_DATA, "%s has more than %d shards", folder->path.text,
                       SHARDS_MAX);
@@ -143,39 +157,49 @@ static bool open_shards(struct model_folder *folder, json_t *index, struct error
                  open_file(folder, name, error);
     }
     json_decref(opened);
-    return ok &&
-           (folder->file_count > 0 ||
-            fail(error, ERROR_BAD_DATA, "%s/" INDEX_FILE " has no weight_map", folder->path.text));
+    return ok && (folder->file_count > 0 || fail(error, ERROR_BAD_DATA, "%s/%s has no weight_map",
+                                                 folder->path.text, form->name));
 }
 
-static bool refuse_pickle(const struct model_folder *folder, const char *name,
-                          struct error *error) {
-    error_set(error, ERROR_BAD_DATA,
-              "%s has its weights only in %s, a pickle, which could run code when it is read",
-              folder->path.text, name);
-    return fail_hint(error,
-                     "if you trust it, AutoModel.from_pretrained(FOLDER).save_pretrained(FOLDER) "
-                     "writes " WEIGHTS_FILE);
-}
-
-bool model_folder_open_weights(struct model_folder *folder, struct error *error) {
-    static const char *const pickles[] = {"pytorch_model.bin", "pytorch_model.bin.index.json"};
-    if (has_file(folder, WEIGHTS_FILE))
-        return open_file(folder, WEIGHTS_FILE, error);
+static bool open_index(struct model_folder *folder, const struct weight_form *form,
+                       struct error *error) {
     struct assets *holder = assets_new();
     json_t *index = NULL;
-    bool ok = model_folder_take(folder, holder, INDEX_FILE, false, error) &&
-              assets_parse(holder, INDEX_FILE, &index, error);
+    bool ok = model_folder_take(folder, holder, form->name, true, error) &&
+              assets_parse(holder, form->name, &index, error);
     assets_unref(holder);
-    for (size_t i = 0; ok && !index && i < COUNT_OF(pickles); i++)
-        ok = !has_file(folder, pickles[i]) || refuse_pickle(folder, pickles[i], error);
-    ok = ok && (index ? open_shards(folder, index, error) : open_file(folder, WEIGHTS_FILE, error));
+    ok = ok && open_shards(folder, form, index, error);
     json_decref(index);
     return ok;
 }
 
+/* A file that is there but cannot be opened is not passed over for another form. */
+static bool lacks_file(const struct model_folder *folder, const char *name) {
+    struct error error;
+    struct member *member = member_open(folder->directory, name, &error);
+    member_close(member);
+    return !member && error.code == ERROR_NOT_FOUND;
+}
+
+bool model_folder_open_weights(struct model_folder *folder, struct error *error) {
+    for (size_t i = 0; i < COUNT_OF(weight_forms); i++) {
+        const struct weight_form *form = &weight_forms[i];
+        if (!lacks_file(folder, form->name))
+            return form->shard_ending ? open_index(folder, form, error)
+                                      : open_file(folder, form->name, error);
+    }
+    return fail(error, ERROR_BAD_DATA, "%s has no " WEIGHTS_FILE " or " PICKLE_FILE,
+                folder->path.text);
+}
+
 bool model_folder_add_weights(struct model_folder *folder, const char *name, struct error *error) {
-    return !has_file(folder, name) || open_file(folder, name, error);
+    if (has_file(folder, name))
+        return open_file(folder, name, error);
+    if (!text_ends_with(name, "/" WEIGHTS_FILE))
+        return true;
+    const int folder_length = (int)(strlen(name) - strlen(WEIGHTS_FILE));
+    const struct path pickle = path_format("%.*s" PICKLE_FILE, folder_length, name);
+    return !has_file(folder, pickle.text) || open_file(folder, pickle.text, error);
 }
 
 /* Old checkpoints call a LayerNorm's weights gamma and beta. */
@@ -202,9 +226,17 @@ struct found_tensor model_folder_find(const struct model_folder *folder, const c
     return (struct found_tensor){0};
 }
 
+/* An archive's checksum covers a torch.save file's own, which would take another pass. */
+static bool verify_file(const struct model_folder *folder, const struct weight_file *file,
+                        struct error *error) {
+    if (safetensors_foreign(file->tensors) && !directory_is_archive(folder->directory))
+        return safetensors_verify(file->tensors, error);
+    return member_verify(file->member, error);
+}
+
 bool model_folder_verify(const struct model_folder *folder, struct error *error) {
     for (size_t i = 0; i < folder->file_count; i++)
-        if (!member_verify(folder->files[i].member, error))
+        if (!verify_file(folder, &folder->files[i], error))
             return false;
     return true;
 }

@@ -29,7 +29,7 @@ bool model_folder_take(const struct model_folder *folder, struct assets *assets,
 
 /* Reads the headers of its weights, which are one file or several shards. */
 bool model_folder_open_weights(struct model_folder *folder, struct error *error);
-/* The same for one more file, if it is there. */
+/* The same for one more file, if it is there. A subfolder's WEIGHTS_FILE may be a pickle too. */
 bool model_folder_add_weights(struct model_folder *folder, const char *name, struct error *error);
 
 /* A tensor with the file that it is in. */
@@ -42,5 +42,5 @@ struct found_tensor {
 struct found_tensor model_folder_find(const struct model_folder *folder, const char *prefix,
                                       const char *name);
 
-/* Checks the files of weights against an archive's checksums. */
+/* Checks the files of weights against an archive's checksums, or those of torch.save. */
 bool model_folder_verify(const struct model_folder *folder, struct error *error);

@@ -89,6 +89,18 @@ def test_shards_a_revision_and_a_name(shared_daemon, hub, pull):
     assert "has no 2.safetensors" in pull("org/model", status=REFUSED).stderr
 
 
+def test_pickles_are_taken_where_they_are_the_only_form(shared_daemon, hub, pull):
+    index = json.dumps({"weight_map": {"a": "1.bin"}}).encode()
+    for weights in (
+        {"pytorch_model.bin": b"0"},
+        {"pytorch_model.bin.index.json": index, "1.bin": b"1"},
+    ):
+        wanted = {"config.json": b"{}"} | weights
+        hub.files = wanted | {"training_args.bin": b"no"}
+        pull("org/model", "pickled")
+        assert uploaded_files(shared_daemon, "pickled.zip") == wanted
+
+
 def test_it_resumes_within_a_run_and_in_the_next(shared_daemon, hub, pull):
     hub.cuts = [1000, 500, 0, 0, 0]
     assert "resumes the download" in pull("org/model", "resumed", status=UNREACHABLE).stderr
@@ -118,8 +130,11 @@ def test_refusals_say_what_to_do(hub, pull, tmp_path):
     assert not hub.requests
     error = json.loads(pull("org/model@v2", "--json", status=REFUSED).stdout)["error"]
     assert (error["code"], error["hint"]) == ("not_found", "check the model's name and revision")
-    del hub.files["model.safetensors"]
-    assert "save_pretrained" in pull("org/model", status=REFUSED).stderr
+    for weights in "model.safetensors", "pytorch_model.bin", "2 Dense/model.safetensors":
+        del hub.files[weights]
+    assert (
+        "has no model.safetensors or pytorch_model.bin" in pull("org/model", status=REFUSED).stderr
+    )
     hub.token = "hf_secret"
     assert "needs HF_TOKEN" in pull("org/model", status=REFUSED).stderr
     assert "accept the model's terms" in pull("org/model", status=REFUSED, HF_TOKEN="a").stderr

@@ -12,6 +12,7 @@ from support.harness import patched, until
 from support.model_folders import change_json, change_weights, files_of, wide_bert, write_hub_cache
 from support.pretrained import (
     CLASSES,
+    FIXTURES,
     TEXTS,
     as_png,
     copy_model,
@@ -41,8 +42,9 @@ def with_query(change):
     return lambda folder: change_weights(folder, lambda k, v: change(v) if k == QUERY else v)
 
 
-def as_pickle(folder):
-    (folder / "model.safetensors").rename(folder / "pytorch_model.bin")
+def as_module(folder):
+    (folder / "model.safetensors").unlink()
+    shutil.copy(FIXTURES.parent / "torch/module.pt", folder / "pytorch_model.bin")
 
 
 def cut_short(folder, file="model.safetensors"):
@@ -63,7 +65,7 @@ FAULTS = {
     "no processor": ("vit", without("preprocessor_config.json"), ["preprocessor_config.json"]),
     "bad config": ("bert", with_text("config.json", "{"), ["config.json"]),
     "bad tokenizer": ("bert", with_text("tokenizer.json", "{}"), ["tokenizer.json"]),
-    "pickle": ("bert", as_pickle, ["pytorch_model.bin", "pickle", "save_pretrained"]),
+    "module": ("bert", as_module, ["pytorch_model.bin", "nn.Module", "state_dict()"]),
     "pointer": ("bert", with_text("model.safetensors", POINTER), ["model.safetensors", "Git LFS"]),
     "cut weights": ("bert", cut_short, ["model.safetensors"]),
     "shape": ("bert", with_query(lambda v: v[:8]), [QUERY, "[8, 16]", "[16, 16]"]),
