@@ -26,8 +26,7 @@ void cursor_done(struct cursor *cursor);
 bool cursor_select(struct cursor *cursor, uint64_t offset, uint64_t size_bytes,
                    struct error *error);
 
-/* Going past the end of the range is ERROR_TRUNCATED if the file ends there, or else ERROR_CORRUPT.
- */
+/* Going past the range is ERROR_TRUNCATED if the file ends there, or else ERROR_CORRUPT. */
 bool cursor_skip(struct cursor *cursor, uint64_t size_bytes, struct error *error);
 bool cursor_read(struct cursor *cursor, void *out, size_t size, struct error *error);
 /* Takes the next bytes, at least one, without copying them. They last until the next call. */

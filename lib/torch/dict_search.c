@@ -11,6 +11,8 @@
 #include "base/text.h"
 #include "torch/rebuild.h"
 
+#define WORD_SEPARATORS "_-. "
+
 enum {
     DEPTH_MAX = 4,
     MEMBERS_MAX = 1 << 20,
@@ -42,6 +44,17 @@ struct dict_tree {
 };
 
 /* Listing the dicts */
+
+/* As "model_ema" has "ema", and "schema" has not. */
+static bool has_word(const char *key, const char *word) {
+    for (const char *at = key; *at; at += strspn(at, WORD_SEPARATORS)) {
+        const size_t length = strcspn(at, WORD_SEPARATORS);
+        if (length == strlen(word) && strncasecmp(at, word, length) == 0)
+            return true;
+        at += length;
+    }
+    return false;
+}
 
 /* Losses and scores are scalars, and the states of random generators are integers. */
 static bool is_weight(const struct pickle_value *value) {
@@ -79,7 +92,7 @@ static void add_children(struct dict_tree *tree, size_t index) {
     const size_t first = tree->count;
     for (struct dict_member member = {0}; value_next_member(node.dict, &member);) {
         const char *key = value_text(member.key);
-        if (key && strncasecmp(key, "optim", strlen("optim")) == 0)
+        if (key && (strcasestr(key, "optimizer") || has_word(key, "optim")))
             tree->saw_optimizer = true;
         else if (key && member.value->kind == VALUE_DICT && !is_ancestor(tree, index, member.value))
             add_node(tree, (struct dict_node){member.value, key, index, node.depth + 1});
@@ -114,17 +127,6 @@ static bool list_dicts(struct dict_tree *tree, const struct pickle_value *root) 
 
 /* Choosing */
 
-/* Whether "ema" is a word of the key, as in "model_ema". */
-static bool is_average(const char *key) {
-    for (const char *word = key; *word; word += strspn(word, "_-. ")) {
-        const size_t length = strcspn(word, "_-. ");
-        if (length == strlen("ema") && strncasecmp(word, "ema", length) == 0)
-            return true;
-        word += length;
-    }
-    return false;
-}
-
 /* Lower is likelier to be the model. */
 static size_t rank_of(const struct dict_node *node) {
     if (!node->leads_to_weights)
@@ -132,7 +134,7 @@ static size_t rank_of(const struct dict_node *node) {
     for (size_t i = 0; i < COUNT_OF(model_keys); i++)
         if (strcasecmp(node->key, model_keys[i]) == 0)
             return i;
-    return COUNT_OF(model_keys) + is_average(node->key);
+    return COUNT_OF(model_keys) + has_word(node->key, "ema");
 }
 
 /* Marks the likeliest children as taken, and returns the one if there is only one. */

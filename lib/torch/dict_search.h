@@ -17,8 +17,7 @@ struct dict_search {
     bool saw_optimizer;
 };
 
-/* Fills a zeroed search, which needs dict_search_done even if this fails. `file` is for messages.
- */
+/* Fills a zeroed search, which needs dict_search_done either way. `file` is for messages. */
 bool dict_search_run(struct dict_search *search, const struct pickle_value *root,
                      const struct cursor *file, struct error *error);
 void dict_search_done(struct dict_search *search);

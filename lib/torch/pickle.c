@@ -145,6 +145,12 @@ static struct pickle_value *top(const struct machine *machine) {
     return value;
 }
 
+static struct pickle_value *pop(struct machine *machine) {
+    struct pickle_value *value = top(machine);
+    machine->stack.count -= value != NULL;
+    return value;
+}
+
 /* Takes the values that the opcode asks for. They stay in place until the next push. */
 static bool pop_values(struct machine *machine, struct value_array *taken) {
     struct value_array *stack = &machine->stack;
@@ -366,19 +372,27 @@ static bool run_call(struct machine *machine) {
         machine, (struct pickle_value){VALUE_OBJECT, .callable = callable, .arguments = arguments});
 }
 
-static bool run_build(struct machine *machine) {
+/* An instance of one of Python 2's old-style classes. */
+static bool run_instance(struct machine *machine) {
     struct value_array taken;
-    struct pickle_value *object = pop_values(machine, &taken) ? top(machine) : NULL;
-    if (value_is(object, VALUE_OBJECT))
-        object->state = taken.values[0];
+    if (!pop_values(machine, &taken))
+        return false;
+    if (taken.count == 0)
+        return refuse(machine, "an object without a class");
+    return push_new(machine, (struct pickle_value){VALUE_OBJECT, .callable = taken.values[0]});
+}
+
+static bool run_build(struct machine *machine) {
+    const struct pickle_value *state = pop(machine);
+    struct pickle_value *object = state ? top(machine) : NULL;
+    if (object && object->kind == VALUE_OBJECT)
+        object->state = state;
     return object != NULL;
 }
 
 static bool run_persistent(struct machine *machine) {
-    struct value_array taken;
-    return pop_values(machine, &taken) &&
-           push_new(machine,
-                    (struct pickle_value){VALUE_PERSISTENT, .arguments = taken.values[0]}) &&
+    const struct pickle_value *id = pop(machine);
+    return id && push_new(machine, (struct pickle_value){VALUE_PERSISTENT, .arguments = id}) &&
            add_item(machine, &machine->pickle->persistents, top(machine));
 }
 
@@ -438,8 +452,9 @@ static const struct opcode opcodes[256] = {
     ['R'] = {run_call, .count = 2},                   /* REDUCE */
     [0x81] = {run_call, .count = 2},                  /* NEWOBJ */
     [0x92] = {run_call, .count = 3},                  /* NEWOBJ_EX */
-    ['b'] = {run_build, .count = 1},                  /* BUILD */
-    ['Q'] = {run_persistent, .count = 1},             /* BINPERSID */
+    ['o'] = {run_instance, .count = TO_MARK},         /* OBJ */
+    ['b'] = {run_build},                              /* BUILD */
+    ['Q'] = {run_persistent},                         /* BINPERSID */
 };
 
 static bool run_opcode(struct machine *machine, const struct opcode *opcode) {

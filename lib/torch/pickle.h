@@ -1,5 +1,4 @@
-/* Reads Python's pickles, of protocols 2 to 5, as data. Nothing is imported, looked up or called.
- */
+/* Reads Python's pickles, of protocols 2 to 5, as data. Nothing is imported or called. */
 #pragma once
 
 #include "torch/cursor.h"

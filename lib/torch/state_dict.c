@@ -16,6 +16,8 @@ enum {
     EXPANSION_MAX_BYTES = 1 << 20,
     /* All tensors together may be this many times the file, as with tied weights. */
     SHARING_MAX = 64,
+    /* The state of an nn.Module starts with about this many members of PyTorch's own. */
+    MODULE_MEMBERS = 16,
 };
 
 struct weight_listing {
@@ -54,7 +56,9 @@ static bool check_view(struct weight_listing *listing, const char *name, const s
         return refuse_tensor(listing, name, "a view whose elements overlap");
     if (size > size_add(record->size_bytes, EXPANSION_MAX_BYTES))
         return refuse_tensor(listing, name, "expanded to more than 1 MiB beyond its storage");
-    listing->total_bytes = size_add(listing->total_bytes, size);
+    /* Reading a view goes through the gaps between its elements too. */
+    const size_t span = size ? view_end_bytes(view) - view->offset * view->type->size_bytes : 0;
+    listing->total_bytes = size_add(listing->total_bytes, size_max(size, span));
     return listing->total_bytes / SHARING_MAX <= file->source->size_bytes + EXPANSION_MAX_BYTES ||
            fail_beyond(listing->error, file, SHARING_MAX, "times its own size in tensors");
 }
@@ -89,7 +93,8 @@ static bool is_utf8(const char *text) {
 
 /* Numbers and strings, such as an epoch beside the weights, are not worth a word. */
 static bool is_plain(const struct pickle_value *value) {
-    return value->kind < VALUE_GLOBAL && value->count == 0;
+    return value->kind != VALUE_GLOBAL && value->kind != VALUE_OBJECT &&
+           value->kind != VALUE_PERSISTENT && value->count == 0;
 }
 
 static bool add_member(struct weight_listing *listing, const char *prefix,
@@ -160,10 +165,9 @@ static char *describe_passed_over(const struct weight_listing *listing,
                  : NULL;
 }
 
-/* A module's state starts with a few fixed members, so no more than those are looked at. */
 static bool is_module(const struct pickle_value *value) {
     struct dict_member member = {0};
-    for (size_t i = 0; i < 16 && value_next_member(value->state, &member); i++)
+    for (size_t i = 0; i < MODULE_MEMBERS && value_next_member(value->state, &member); i++)
         if (value_text(member.key) && strcmp(member.key->text, "_parameters") == 0)
             return true;
     return false;

@@ -1,5 +1,4 @@
-/* Reading a tensor that is a view of a storage, with any offset and strides, into row-major order.
- */
+/* Reads a view of a storage, with any offset and strides, into row-major order. */
 #pragma once
 
 #include "torch/cursor.h"

@@ -138,7 +138,7 @@ static struct safetensors *open_either(int fd, struct byte_source source, const 
     struct torch_file *file = memory_new(1, sizeof *file);
     *file =
         (struct torch_file){{&torch_format, fd, source.size_bytes}, text_new("%s", name), source};
-    if (fd >= 0)
+    if (source.read_at == read_descriptor)
         file->source.context = file;
     const enum file_form form = read_form(file, error);
     if ((form == FORM_ZIP || form == FORM_LEGACY) && read_weights(file, form, error))

@@ -2,8 +2,7 @@
  * nothing that it names is ever called. These functions block.
  *
  * A file that more bytes could complete is ERROR_TRUNCATED, and a damaged one is ERROR_CORRUPT. One
- * that is sound, but has no weights that can be taken or is beyond a limit, is ERROR_UNSUPPORTED.
- */
+ * that is sound, but has no weights that can be taken or is past a limit, is ERROR_UNSUPPORTED. */
 #pragma once
 
 #include "params/safetensors.h"

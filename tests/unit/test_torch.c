@@ -258,14 +258,16 @@ static struct memory_file write_pickle(const struct pickle_case *pickle) {
     return memory;
 }
 
-Test(torch, reads_the_ordered_dict_of_python_2) {
-    struct memory_file memory = write_pickle(
-        &(struct pickle_case){BYTES("ccollections\nOrderedDict\n]](U\1w" PAIR "ea\x85R")});
+Test(torch, reads_what_python_2_wrote) {
+    struct memory_file memory =
+        write_pickle(&(struct pickle_case){BYTES("ccollections\nOrderedDict\n]](U\1w" PAIR "ea\x85R"
+                                                 "U\4args(cold\nOptions\no}bs")});
     struct error error;
     float values[2];
     struct safetensors *file = open_memory(&memory, &error);
     cr_assert(file && safetensors_read_floats(file, safetensors_find(file, "w"), values, &error));
     cr_expect(values[0] == 1 && values[1] == 2);
+    cr_expect(strstr(weight_file_passed_over(file), "old.Options"));
     safetensors_close(file);
     free(memory.bytes);
 }
