@@ -218,6 +218,7 @@ def api_schemas(spec: Json) -> Json:
                 ),
                 "warnings": list_of(TEXT),
                 "init_from": typed("object", "which weights a warm start loads"),
+                "checkpoints": typed("object", "what a watched folder holds, and how it matches"),
                 "stages": list_of(record({"end_step": COUNT} | STAGE_PLAN)),
             },
         ),

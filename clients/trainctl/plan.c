@@ -23,8 +23,8 @@ static void show_rows(const json_t *rows) {
 
 void plan_show(const json_t *plan) {
     static const char *const known[] = {
-        "data",         "layers",   "total_steps",      "parameters",
-        "memory_bytes", "warnings", "estimated_seconds"};
+        "data",         "layers",   "total_steps",       "parameters",
+        "memory_bytes", "warnings", "estimated_seconds", "checkpoints"};
     json_t *data = json_object_get(plan, "data"), *value;
     const char *key;
     json_object_foreach(data, key, value) {
@@ -32,7 +32,11 @@ void plan_show(const json_t *plan) {
     }
     show_rows(json_object_get(json_object_get(data, "train"), "columns"));
     show_rows(json_object_get(plan, "layers"));
+    const json_t *watched = json_object_get(plan, "checkpoints");
+    show_rows(json_object_get(watched, "entries"));
+    show_rows(json_object_get(watched, "weights"));
     putchar('\n');
+    say_field("planned from", phrase_member(watched, "planned_from").text);
     say_field("parameters", phrase_member(plan, "parameters").text);
     say_field("steps", phrase_member(plan, "total_steps").text);
     say_field("memory", phrase_bytes(member_number(plan, "memory_bytes")).text);

@@ -10,10 +10,10 @@ const LAST = ["learning_rate", "steps_per_second"];
 
 const color = (name) => getComputedStyle(document.documentElement).getPropertyValue(`--${name}`);
 
-/** Metrics rows as a map from each split to a map from each metric to its points. */
+/** Metrics rows as a map from each split to a map from each metric to its points, by step. */
 export function pointsBySplit(rows) {
   const splits = new Map();
-  for (const { split, step, values } of rows) {
+  for (const { split, step, values } of [...rows].sort((a, b) => a.step - b.step)) {
     if (!splits.has(split)) splits.set(split, new Map());
     const metrics = splits.get(split);
     for (const [name, value] of Object.entries(values)) {

@@ -73,9 +73,17 @@ static bool is_base(const char *path) {
            text_ends_with(path_format("%.*s", (int)(name - path), path).text, BASE_FOLDER);
 }
 
+static bool is_below(const char *path, const char *folder) {
+    return path_within(path, folder) && !path_within(folder, path);
+}
+
+/* A watched folder is read as it is now, even if it lies in the base. */
 static enum source_kind kind_of(const struct pin *pin, const char *path) {
     if (pin->init_path && strcmp(path, pin->init_path) == 0)
         return SOURCE_INIT;
+    if (pin->watched_path && path_within(path, pin->watched_path) &&
+        !(pin->pretrained_path && is_below(pin->pretrained_path, pin->watched_path)))
+        return SOURCE_NONE;
     if (pin->pretrained_path && is_pretrained(path, pin->pretrained_path))
         return SOURCE_PRETRAINED;
     return pin->init_path && is_base(path) ? SOURCE_INIT_BASE : SOURCE_NONE;
@@ -288,12 +296,16 @@ static bool open_folder(void *context, const char *path, int *fd, struct error *
 }
 
 /* Without the slashes at its end, as its files' paths have it. The caller frees it. */
+static char *copy_folder_path(const json_t *value) {
+    const char *path = json_string_value(value);
+    return path ? text_new("%.*s", (int)path_trimmed_length(path), path) : NULL;
+}
+
 static char *find_pretrained(const json_t *spec) {
     const json_t *first_stage = json_array_get(json_object_get(spec, "stages"), 0);
     const json_t *value = json_object_get(json_object_get(first_stage, "model"), "pretrained");
-    const char *path = json_string_value(
-        value ? value : json_object_get(json_object_get(spec, "model"), "pretrained"));
-    return path ? text_new("%.*s", (int)path_trimmed_length(path), path) : NULL;
+    return copy_folder_path(value ? value
+                                  : json_object_get(json_object_get(spec, "model"), "pretrained"));
 }
 
 void pin_init(struct pin *pin, const struct roots *roots, const struct job_record *record,
@@ -305,7 +317,9 @@ void pin_init(struct pin *pin, const struct roots *roots, const struct job_recor
                         .use = use,
                         .model_dir = text_new("%s/%s", roots->runs, record->model_dir),
                         .init_path = init_path ? text_new("%s", init_path) : NULL,
-                        .pretrained_path = find_pretrained(spec)};
+                        .pretrained_path = find_pretrained(spec),
+                        .watched_path = copy_folder_path(
+                            json_object_get(json_object_get(spec, "checkpoints"), "path"))};
     memcpy(pin->job_id, record->id, sizeof pin->job_id);
 }
 
@@ -316,6 +330,7 @@ void pin_done(struct pin *pin) {
         free(pin->sources[i].path);
     }
     free(pin->sources);
+    free(pin->watched_path);
     free(pin->pretrained_path);
     free(pin->init_path);
     free(pin->model_dir);

@@ -30,7 +30,7 @@ struct pin {
     enum pin_use use;
     char job_id[JOB_ID_LENGTH + 1];
     char *model_dir;
-    char *init_path, *pretrained_path; /* or NULL */
+    char *init_path, *pretrained_path, *watched_path; /* or NULL */
 
     /* The files to copy, as a submission first opened them. */
     struct pin_source *sources;

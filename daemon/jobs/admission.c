@@ -173,7 +173,7 @@ static bool decide(struct admission *admission) {
     const char *model_dir = job_plan->record.model_dir;
     /* A conflict comes before the plan's own error, which may be only a symptom of it. */
     if (model_dir && !job_list_check_model_dir(scheduler_jobs(admission->daemon->scheduler),
-                                               model_dir, job_plan->trains, &result->error))
+                                               model_dir, job_plan->saves, &result->error))
         return conclude(admission, ADMISSION_FAILED);
     if (job_plan->bad_json) {
         result->syntax = job_plan->syntax;

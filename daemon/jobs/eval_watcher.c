@@ -1,9 +1,10 @@
 /* The loop's side of continuous evaluation. The scoring is in eval/continuous_eval.h.
  *
- * A scan of the directory, on libuv's pool, is the only source of truth. One is made every second;
- * file system events and a trainer's own events merely bring it forward, since the former are lost
- * on overflow and never come from another host. Scanning and scoring never run at once.
- * Unmapping a large model takes long, so that too is done on the pool. */
+ * A scan of the directory, on libuv's pool, is the only source of truth. One is made every second,
+ * or as often as the last one asked for; file system events and a trainer's own events merely bring
+ * it forward, since the former are lost on overflow and never come from another host. Scanning and
+ * scoring never run at once. Unmapping a large model takes long, so that too is done on the pool.
+ */
 #include "daemon/jobs/eval_watcher.h"
 
 #include <assert.h>
@@ -121,7 +122,7 @@ static void on_scanned(uv_work_t *work, int status) {
     } else {
         job_fail(watcher->job, &scan->error);
     }
-    scan_within(watcher, RESCAN_MS);
+    scan_within(watcher, (uint64_t)(scan->backlog.rescan_seconds * 1000));
     uv_async_send(&watcher->job->services->review);
 }
 
@@ -134,7 +135,9 @@ static void run_probe(uv_work_t *work) {
 
 static void on_probed(uv_work_t *work, int status) {
     (void)status;
-    renew_watches(work->data);
+    struct eval_watcher *watcher = work->data;
+    if (!watcher->job->spec.watches) /* another trainer's folder is only polled */
+        renew_watches(watcher);
     uv_queue_work(work->loop, work, run_scan, on_scanned);
 }
 
@@ -244,7 +247,7 @@ static void consider_ending(struct eval_watcher *watcher) {
     bool unlocks_soon = backlog->locked && backlog->completed && !backlog->failing;
     if (ending.due)
         end(watcher, ending.reason);
-    else if (unlocks_soon && !outlook.expects_more)
+    else if (unlocks_soon && !outlook.expects_more && !watcher->job->spec.watches)
         scan_within(watcher, RESCAN_MS / 10);
     else if (ending.seconds_left * 1000 < RESCAN_MS)
         scan_within(watcher, (uint64_t)(ending.seconds_left * 1000) + SOON_MS);
@@ -445,4 +448,15 @@ const struct job_kind continuous_eval_kind = {
     .on_stored = on_stored,
     .on_trainer_event = on_trainer_event,
     .first_needed_step = first_needed_step,
+};
+
+const struct job_kind foreign_eval_kind = {
+    .saves = true,
+    .resumption = RESUME_FROM_COMMIT,
+    .start = start_watching,
+    .intermittent = &watching,
+    .init = init_state,
+    .done = free_state,
+    .recover = recover,
+    .on_stored = on_stored,
 };

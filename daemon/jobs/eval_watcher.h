@@ -5,3 +5,5 @@
 #include "daemon/jobs/kind.h"
 
 extern const struct job_kind continuous_eval_kind;
+/* The same for the folder of another trainer. Its model directory is its own. */
+extern const struct job_kind foreign_eval_kind;

@@ -9,6 +9,7 @@
 #include "base/json.h"
 #include "base/memory.h"
 #include "base/text.h"
+#include "base/warnings.h"
 #include "daemon/host/log.h"
 
 enum {
@@ -252,10 +253,8 @@ void job_resume(struct job *job) {
 /* Duplicates are dropped because every attempt repeats the warnings of the one before. */
 void job_warn(struct job *job, json_t *message) {
     json_t *warnings = json_object_get(job->record.results, "warnings");
-    for (size_t i = 0; i < json_array_size(warnings); i++)
-        if (json_equal(json_array_get(warnings, i), message))
-            return;
-    if (json_array_size(warnings) < WARNINGS_MAX && json_array_append(warnings, message) == 0)
+    if (!warnings_have(warnings, message) && json_array_size(warnings) < WARNINGS_MAX &&
+        json_array_append(warnings, message) == 0)
         job_save(job);
 }
 

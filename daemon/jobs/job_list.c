@@ -61,17 +61,16 @@ uint64_t job_list_first_needed_step(const struct job_list *jobs, const char *mod
     return first;
 }
 
-bool job_list_check_model_dir(const struct job_list *jobs, const char *model_dir, bool trains,
+bool job_list_check_model_dir(const struct job_list *jobs, const char *model_dir, bool saves,
                               struct error *error) {
-    const struct job *trainer = trains ? job_list_find_trainer(jobs, model_dir) : NULL;
-    if (trainer) {
-        error_set(error, ERROR_CONFLICT, "the unfinished job %s trains in %s", trainer->record.id,
-                  model_dir);
-        error_locate(error, "", "model_dir");
-        return fail_hint(error, "wait for that job, cancel it, or choose another model_dir");
-    }
     for (const struct job *job = first_job(jobs); job; job = next_job(job)) {
         const char *other = job->record.model_dir;
+        if (saves && job->kind->saves && job_uses(job, model_dir)) {
+            error_set(error, ERROR_CONFLICT, "the unfinished job %s %s in %s", job->record.id,
+                      job->kind->trains ? "trains" : "keeps its best checkpoint", model_dir);
+            error_locate(error, "", "model_dir");
+            return fail_hint(error, "wait for that job, cancel it, or choose another model_dir");
+        }
         if (job->deleting && strcmp(model_dir, other) == 0) {
             error_set(error, ERROR_CONFLICT, "job %s is being deleted from %s", job->record.id,
                       other);
@@ -86,11 +85,12 @@ bool job_list_check_model_dir(const struct job_list *jobs, const char *model_dir
     return true;
 }
 
-/* An evaluation writes only logs, which nothing reads. A warm start has a copy of its own. */
+/* A job that does not save writes only logs, which nothing reads. A warm start has a copy of its
+ * own. */
 bool job_list_check_unused(const struct job_list *jobs, const struct job *job,
                            struct error *error) {
     for (const struct job *user = first_job(jobs); user; user = next_job(user)) {
-        if (job->kind->trains && job_uses(user, job->record.model_dir)) {
+        if (job->kind->saves && job_uses(user, job->record.model_dir)) {
             error_set(error, ERROR_CONFLICT, "the unfinished job %s uses %s", user->record.id,
                       job->record.model_dir);
             return fail_hint(error, "wait for that job, cancel it, or delete without purge");

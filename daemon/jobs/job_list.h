@@ -31,7 +31,7 @@ const struct job *job_list_find_trainer(const struct job_list *jobs, const char 
 uint64_t job_list_first_needed_step(const struct job_list *jobs, const char *model_dir);
 
 /* Checks that a new job could use `model_dir` beside these. */
-bool job_list_check_model_dir(const struct job_list *jobs, const char *model_dir, bool trains,
+bool job_list_check_model_dir(const struct job_list *jobs, const char *model_dir, bool saves,
                               struct error *error);
 /* Checks that no unfinished job needs the files of the done `job`. */
 bool job_list_check_unused(const struct job_list *jobs, const struct job *job, struct error *error);

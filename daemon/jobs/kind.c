@@ -5,6 +5,7 @@
 #include "daemon/jobs/runner.h"
 
 static const struct job_kind training_kind = {
+    .saves = true,
     .trains = true,
     .shows_live_step = true,
     .resumption = RESUME_FROM_SAVE,
@@ -25,5 +26,5 @@ static const struct job_kind *const kinds[] = {
 };
 
 const struct job_kind *job_kind_of(const struct job_spec *spec) {
-    return kinds[spec->mode];
+    return spec->watches ? &foreign_eval_kind : kinds[spec->mode];
 }

@@ -51,8 +51,10 @@ struct intermittent_ops {
 };
 
 struct job_kind {
-    /* It writes checkpoints. Only one such job at a time may have a model directory, which stays
-     * locked between its attempts. Any other job needs the directory of one that trains. */
+    /* It writes checkpoints. Only one such job at a time may have a model directory. Any other
+     * job needs the directory of one that does. */
+    bool saves;
+    /* Its model directory stays locked between its attempts, and evaluators follow it. */
     bool trains;
     /* Its step is the one that its run has reached, and not that of its last stored row. */
     bool shows_live_step;

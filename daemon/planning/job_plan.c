@@ -23,7 +23,7 @@ enum {
 
 static bool choose_model_dir(struct job_record *record, const struct job_spec *job,
                              const struct roots *roots, struct error *error) {
-    if (!job->model_dir && !job_kind_of(job)->trains) {
+    if (!job->model_dir && !job_kind_of(job)->saves) {
         error_set_key(error, "", "model_dir", "is required to evaluate");
         return fail_hint(error, "give the model_dir of the training job");
     }
@@ -95,7 +95,7 @@ static bool plan_spec(struct job_plan *job_plan, json_t *spec, struct plan_attem
     struct job_spec job;
     if (!job_spec_read(&job, spec, error) || !choose_model_dir(record, &job, daemon->roots, error))
         return false;
-    job_plan->trains = job_kind_of(&job)->trains;
+    job_plan->saves = job_kind_of(&job)->saves;
     if (!job_plan->dry_run)
         attempt->loan.priority = job.priority;
 

@@ -13,9 +13,9 @@ struct job_plan {
     struct planning planning;
 
     /* After a success, all of the record but its number, key and hash. After a failure it has its
-     * `model_dir`, and `trains` is set, if planning got that far. */
+     * `model_dir`, and `saves` is set, if planning got that far. */
     struct job_record record;
-    bool trains;
+    bool saves;
     char *
         printed; /* for a dry run, instead of the record: its `spec` and `plan` as a line of JSON */
     bool bad_json; /* it failed because the text is not JSON, as `syntax` tells */

@@ -133,7 +133,11 @@ static void apply_new_event(struct write *write, struct database *database) {
         apply_event(write, database);
 }
 
+/* A checkpoint that was written again is scored again, and its new row replaces the old one. */
 static void apply_account(struct write *write, struct database *database) {
+    const char *split = event_split(&write->event);
+    if (split)
+        write_metrics_removal(database, write->job, split, (int64_t)write->event.step);
     apply_event(write, database);
     database_run(database, "INSERT OR IGNORE INTO accounted VALUES (?,?)",
                  SQL_VALUES(sql_int(write->job), sql_int(write->event.step)));

@@ -118,13 +118,15 @@ void write_metrics_row(struct database *database, int64_t job, const char *split
         thin(series);
 }
 
-static int64_t withdraw(const struct series *series, int64_t after_step) {
+static int64_t withdraw(const struct series *series, int64_t after_step, int64_t last_step) {
     /* The plus keeps SQLite from walking the whole series in order of seq. */
     int64_t first = series_number(
-        series, "SELECT min(+seq) FROM metrics" OF_SERIES " AND step > ?3", after_step, 0);
+        series, "SELECT min(+seq) FROM metrics" OF_SERIES " AND step > ?3 AND step <= ?4",
+        after_step, last_step);
     if (!first)
         return 0;
-    int64_t rows = run(series, "DELETE FROM metrics" OF_SERIES " AND step > ?3", after_step, 0);
+    int64_t rows = run(series, "DELETE FROM metrics" OF_SERIES " AND step > ?3 AND step <= ?4",
+                       after_step, last_step);
     run(series, "DELETE FROM spans" OF_SERIES " AND last_seq >= ?3", first, 0);
     run(series, "UPDATE series SET row_count = row_count - ?3" OF_SERIES, rows, 0);
     run(series,
@@ -140,10 +142,15 @@ int64_t write_metrics_withdrawal(struct database *database, int64_t job, int64_t
                                           SQL_VALUES(sql_int(job)));
     while (database_next(database, splits)) {
         char *split = text_new("%s", database_text(splits, 0));
-        rows += withdraw(&(struct series){database, job, split}, after_step);
+        rows += withdraw(&(struct series){database, job, split}, after_step, INT64_MAX);
         free(split);
     }
     database_run(database, "DELETE FROM series WHERE job = ? AND row_count = 0",
                  SQL_VALUES(sql_int(job)));
     return rows;
+}
+
+void write_metrics_removal(struct database *database, int64_t job, const char *split,
+                           int64_t step) {
+    (void)withdraw(&(struct series){database, job, split}, step - 1, step);
 }

@@ -12,3 +12,6 @@ void write_metrics_row(struct database *database, int64_t job, const char *split
 
 /* Removes the job's rows past a step, and returns how many there were. */
 int64_t write_metrics_withdrawal(struct database *database, int64_t job, int64_t after_step);
+
+/* Removes the split's row of one step, if it has one. */
+void write_metrics_removal(struct database *database, int64_t job, const char *split, int64_t step);

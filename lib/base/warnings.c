@@ -17,3 +17,10 @@ void warnings_add(json_t *warnings, const char *format, ...) {
     warnings_vadd(warnings, format, arguments);
     va_end(arguments);
 }
+
+bool warnings_have(const json_t *warnings, const json_t *message) {
+    for (size_t i = 0; i < json_array_size(warnings); i++)
+        if (json_equal(json_array_get(warnings, i), message))
+            return true;
+    return false;
+}

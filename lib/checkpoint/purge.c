@@ -189,7 +189,8 @@ bool purge_run(const struct purge *purge, struct error *error) {
     int lock_fd = -1;
     if (!mode_trains(job.mode))
         remove_path(&sweep, model_dir_eval_logs(purge->model_dir, purge->owner));
-    else if ((sweep.ok = model_dir_lock(purge->model_dir, &lock_fd, error)))
+    if ((mode_trains(job.mode) || job.watches) && sweep.ok &&
+        (sweep.ok = model_dir_lock(purge->model_dir, &lock_fd, error)))
         purge_training(&sweep, job.if_exists);
     if (sweep.ok && (lock_fd >= 0 || !model_dir_is_locked(purge->model_dir)))
         remove_empty_folders(&sweep);

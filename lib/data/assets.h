@@ -8,6 +8,7 @@
 
 #include "base/file.h"
 #include "base/memory.h"
+#include "data/model_outputs.h"
 #include "params/tensor_list.h"
 #include "tokenizer/tokenizer.h"
 
@@ -50,6 +51,7 @@ bool assets_parse(const struct assets *assets, const char *name, json_t **json,
 /* How a pretrained model wants its examples to be read. */
 struct pretrained_inputs {
     const struct assets *assets;
+    const struct model_outputs *outputs; /* NULL unless it has a head, and is used as it is */
 
     /* For text, which it reads if the assets have a tokenizer. */
     size_t length;      /* the most tokens, unless the spec gives another number */

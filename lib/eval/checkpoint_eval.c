@@ -100,23 +100,10 @@ json_t *checkpoint_eval_score(struct checkpoint_eval *eval, const struct checkpo
     return results;
 }
 
-static bool is_among(const json_t *array, const json_t *value) {
-    for (size_t i = 0; i < json_array_size(array); i++)
-        if (json_equal(json_array_get(array, i), value))
-            return true;
-    return false;
-}
-
 void checkpoint_eval_warn_of_data(const struct checkpoint_eval *eval, struct reporter *reporter,
                                   uint64_t step, json_t *told) {
-    json_t *warnings = dataset_registry_warnings(&eval->experiment->datasets), *warning;
-    size_t i;
-    json_array_foreach(warnings, i, warning) {
-        if (is_among(told, warning))
-            continue;
-        json_array_append(told, warning);
-        reporter_warn(reporter, step, "%s", json_string_value(warning));
-    }
+    json_t *warnings = dataset_registry_warnings(&eval->experiment->datasets);
+    reporter_warn_once(reporter, step, warnings, told);
     json_decref(warnings);
 }
 

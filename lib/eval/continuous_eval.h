@@ -1,4 +1,5 @@
-/* Continuous evaluation scores each checkpoint that appears in a model directory. The owner does
+/* Continuous evaluation scores each checkpoint that appears in a model directory, or in the
+ * folder `checkpoints.path`. The owner does
  * the waiting and calls these functions, so an evaluator holds no thread between calls. Calls may
  * come from different threads, one at a time. The scan, the work and the finish read files, and
  * block. */
@@ -24,14 +25,15 @@ struct backlog {
     bool ready;         /* continuous_eval_work has something to do now */
     size_t unaccounted; /* checkpoints that wait, those still being copied in included */
     uint64_t next_step; /* no checkpoint before this one waits */
-    bool completed;     /* marker.txt was there before the checkpoints were listed */
-    bool locked;        /* some process was training there, likewise */
+    bool completed;     /* marker.txt or `done_file` was there before the checkpoints were listed */
+    bool locked;        /* some process was training there, or may still be writing */
     bool failing;       /* files cannot be read just now, so none of this is to end the job */
     bool loaded;        /* it holds a model */
+    double rescan_seconds; /* how soon to scan again */
 };
 
-/* Looks at the model directory, which need not exist. Quick. After continuous_eval_recall it also
- * withdraws from TensorBoard the scores that it was not told of, unless a stop is asked for. */
+/* Looks at the folder, which need not exist. Quick. After continuous_eval_recall it may also
+ * withdraw from TensorBoard the scores that it was not told of, unless a stop is asked for. */
 bool continuous_eval_scan(struct continuous_eval *eval, struct backlog *backlog,
                           struct error *error);
 
@@ -54,9 +56,11 @@ struct eval_ending continuous_eval_ending(const struct continuous_eval *eval,
                                           struct eval_outlook outlook);
 
 /* Accounts for every checkpoint that is ready, in step order: with one EVENT_EVAL per set, sent
- * together once all are scored, or with one EVENT_CHECKPOINT_SKIPPED. `commit` is called after
- * each checkpoint. After ERROR_STOPPED it can be called again; any other error is final. A
- * transient one is not returned, but waited out over later calls; see retry.h. */
+ * together once all are scored, or with one EVENT_CHECKPOINT_SKIPPED. Another trainer's
+ * checkpoint that is written again is scored again, and those scores replace the step's earlier
+ * ones. `commit` is called after each checkpoint. After ERROR_STOPPED it can be called again; any
+ * other error is final. A transient one is not returned, but waited out over later calls; see
+ * retry.h. */
 bool continuous_eval_work(struct continuous_eval *eval, struct error *error);
 
 /* Frees the model and the data, which continuous_eval_work keeps for its next call. */

@@ -72,6 +72,12 @@ const char *pattern_path(const struct pattern *pattern) {
     return pattern->path.text;
 }
 
+size_t pattern_group_count(const struct pattern *pattern) {
+    uint32_t count;
+    pcre2_pattern_info(pattern->code, PCRE2_INFO_CAPTURECOUNT, &count);
+    return count;
+}
+
 /* The start and end of each of the first groups; those that took no part are empty. */
 struct capture_groups {
     size_t bounds[GROUPS_MAX][2];
@@ -121,13 +127,10 @@ bool pattern_rewrite(const struct pattern *pattern, const char *replacement,
         return false;
     if (!*matched)
         return true;
-    uint32_t group_count;
-    pcre2_pattern_info(pattern->code, PCRE2_INFO_CAPTURECOUNT, &group_count);
-
     char result[PARAM_NAME_MAX] = "";
     for (const char *at = replacement; *at;) {
         size_t group = 0, length = read_reference(at, &group);
-        if (group > group_count)
+        if (group > pattern_group_count(pattern))
             return fail_key(error, pattern->path.text, "", "\"%s\" has no group %zu", pattern->text,
                             group);
         const size_t *bounds = groups.bounds[group];
@@ -158,6 +161,29 @@ bool renames_read(struct renames *renames, json_t *list, const char *path, struc
 void renames_done(struct renames *renames) {
     for (size_t i = 0; i < renames->count; i++)
         pattern_free(renames->patterns[i]);
+}
+
+bool renames_apply(const struct renames *renames, const char *name, char renamed[PARAM_NAME_MAX],
+                   bool *removed, bool *used, struct error *error) {
+    *removed = false;
+    for (size_t i = 0; !*removed && i < renames->count; i++) {
+        if (!renames->replacements[i] && !pattern_match(renames->patterns[i], name, removed, error))
+            return false;
+        if (used)
+            used[i] |= *removed;
+    }
+    if (!text_format(renamed, PARAM_NAME_MAX, "%s", name) && !*removed)
+        return fail(error, ERROR_BAD_SPEC, "the name %.64s... is too long", renamed);
+    for (size_t i = 0; !*removed && i < renames->count; i++) {
+        bool matched = false;
+        if (renames->replacements[i] &&
+            !pattern_rewrite(renames->patterns[i], renames->replacements[i], renamed, &matched,
+                             error))
+            return false;
+        if (used)
+            used[i] |= matched;
+    }
+    return true;
 }
 
 json_t *pattern_schema(void) {

@@ -18,6 +18,7 @@ void pattern_free(struct pattern *pattern);
 
 const char *pattern_text(const struct pattern *pattern);
 const char *pattern_path(const struct pattern *pattern);
+size_t pattern_group_count(const struct pattern *pattern);
 
 bool pattern_match(const struct pattern *pattern, const char *name, bool *matched,
                    struct error *error);
@@ -36,6 +37,11 @@ struct renames {
 /* `list` has at most PATTERNS_MAX items, or is NULL. */
 bool renames_read(struct renames *renames, json_t *list, const char *path, struct error *error);
 void renames_done(struct renames *renames);
+
+/* Sets `*removed` if a null rule matches `name`, and otherwise gives it in `renamed` after each of
+ * the other rules in turn. Unless `used` is NULL, it sets the item of each rule that matches. */
+bool renames_apply(const struct renames *renames, const char *name, char renamed[PARAM_NAME_MAX],
+                   bool *removed, bool *used, struct error *error);
 
 /* The JSON Schema of a pattern, and of one rule of renames; see base/schema.h. */
 json_t *pattern_schema(void);

@@ -31,6 +31,11 @@ struct tensor_reader {
     void *context;
 };
 
+/* As safetensors_write. `reader` is asked twice for each value. */
+bool safetensors_write_from(const char *path, const struct tensor *tensors, size_t count,
+                            const json_t *metadata, const struct tensor_reader *reader,
+                            struct error *error);
+
 /* Publishes the tensors as `folder`/<checksum>.safetensors, unless `*checksum` is theirs already,
  * and leaves their checksum there. */
 bool safetensors_write_by_checksum(const char *folder, const struct tensor *tensors, size_t count,

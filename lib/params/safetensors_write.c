@@ -157,9 +157,11 @@ static bool publish(const char *path, struct contents *contents, struct error *e
     return file_publish_with(path, 0666, write_contents, contents, error);
 }
 
-bool safetensors_write(const char *path, const struct tensor *tensors, size_t count,
-                       const json_t *metadata, uint64_t *size_bytes, struct error *error) {
+static bool write_file(const char *path, const struct tensor *tensors, size_t count,
+                       const json_t *metadata, const struct tensor_reader *reader,
+                       uint64_t *size_bytes, struct error *error) {
     struct contents contents = lay_out(tensors, count, metadata);
+    contents.reader = reader;
     struct checksum checksum;
     const bool ok =
         fill_in_checksum(&contents, &checksum, error) && publish(path, &contents, error);
@@ -167,6 +169,17 @@ bool safetensors_write(const char *path, const struct tensor *tensors, size_t co
         *size_bytes = sizeof(uint64_t) + padded_length(&contents) + contents.data_bytes;
     contents_done(&contents);
     return ok;
+}
+
+bool safetensors_write(const char *path, const struct tensor *tensors, size_t count,
+                       const json_t *metadata, uint64_t *size_bytes, struct error *error) {
+    return write_file(path, tensors, count, metadata, NULL, size_bytes, error);
+}
+
+bool safetensors_write_from(const char *path, const struct tensor *tensors, size_t count,
+                            const json_t *metadata, const struct tensor_reader *reader,
+                            struct error *error) {
+    return write_file(path, tensors, count, metadata, reader, NULL, error);
 }
 
 bool safetensors_write_by_checksum(const char *folder, const struct tensor *tensors, size_t count,

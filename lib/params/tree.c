@@ -232,28 +232,12 @@ bool tree_masks(struct tree **masks, const struct tree *tree, struct pattern *co
 
 static bool put_renamed(struct tree *tree, struct tensor leaf, const struct renames *renames,
                         bool *used, struct error *error) {
-    bool matched;
-    for (size_t i = 0; i < renames->count; i++) {
-        if (renames->replacements[i])
-            continue;
-        if (!pattern_match(renames->patterns[i], leaf.name, &matched, error))
-            return false;
-        used[i] |= matched;
-        if (matched)
-            return true;
-    }
     char name[PARAM_NAME_MAX];
-    if (!text_format(name, sizeof name, "%s", leaf.name))
-        return fail(error, ERROR_BAD_SPEC, "the name %.64s... is too long", name);
-    for (size_t i = 0; i < renames->count; i++) {
-        if (!renames->replacements[i])
-            continue;
-        if (!pattern_rewrite(renames->patterns[i], renames->replacements[i], name, &matched, error))
-            return false;
-        used[i] |= matched;
-    }
+    bool removed;
+    if (!renames_apply(renames, leaf.name, name, &removed, used, error))
+        return false;
     leaf.name = name;
-    return tree_put(tree, &leaf, tree->kind, error);
+    return removed || tree_put(tree, &leaf, tree->kind, error);
 }
 
 struct tree *tree_rename(const struct tree *tree, const struct renames *renames,

@@ -78,3 +78,16 @@ bool architecture_read_config(struct model_config *config, const struct architec
 struct key_path spare_name(const char *tensor) {
     return key_path("spare/%s", tensor);
 }
+
+struct key_path architecture_name_in_memory(const struct architecture *architecture,
+                                            const char *stored) {
+    struct key_path name = key_path("%s", stored);
+    for (const struct module_rename *rename = architecture->renames; rename && rename->stored;
+         rename++) {
+        const char *at = strstr(name.text, rename->stored);
+        if (at)
+            name = key_path("%.*s%s%s", (int)(at - name.text), name.text, rename->in_memory,
+                            at + strlen(rename->stored));
+    }
+    return name;
+}

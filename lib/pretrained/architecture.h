@@ -93,5 +93,9 @@ bool config_read_keys(json_t *object, const char *path, const struct key *keys, 
 bool config_check_fixed(const json_t *object, const struct fixed_option *fixed,
                         struct error *error);
 
+/* The name that transformers 5 has in memory for a module or a tensor of its files. */
+struct key_path architecture_name_in_memory(const struct architecture *architecture,
+                                            const char *stored);
+
 /* The name under which a spare tensor is among the assets. */
 struct key_path spare_name(const char *tensor);

@@ -6,12 +6,8 @@
 
 #include "base/json.h"
 #include "base/text.h"
+#include "pretrained/adapter.h"
 #include "pretrained/export_weights.h"
-
-#define ADAPTER_CONFIG_FILE "adapter_config.json"
-#define ADAPTER_WEIGHTS_FILE "adapter_model.safetensors"
-#define LABELS_FILE "labels.json"
-#define PEFT_PREFIX "base_model.model."
 
 struct adapter_export {
     const struct tuned_model *model;
@@ -29,16 +25,9 @@ static void list_module(json_t *modules, const char *name) {
 /* The whole name of the module that holds a link's tensor. */
 static struct key_path module_of(const struct tuned_model *model, const struct weight_link *link) {
     const char *tensor = link->theirs.text;
-    struct key_path name = key_path("%s%.*s", link->outside ? "" : tuned_model_prefix(model),
-                                    (int)(strrchr(tensor, '.') - tensor), tensor);
-    const struct module_rename *rename = model->pretrained->architecture->renames;
-    for (; rename && rename->stored; rename++) {
-        const char *at = strstr(name.text, rename->stored);
-        if (at)
-            name = key_path("%.*s%s%s", (int)(at - name.text), name.text, rename->in_memory,
-                            at + strlen(rename->stored));
-    }
-    return name;
+    const struct key_path name = key_path("%s%.*s", link->outside ? "" : tuned_model_prefix(model),
+                                          (int)(strrchr(tensor, '.') - tensor), tensor);
+    return architecture_name_in_memory(model->pretrained->architecture, name.text);
 }
 
 static void add_tensor(struct adapter_export *export, const char *ours, const char *module,

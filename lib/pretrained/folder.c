@@ -21,7 +21,7 @@ enum {
     SHARDS_MAX = 256,
 };
 
-static bool has_file(const struct model_folder *folder, const char *name) {
+bool model_folder_has(const struct model_folder *folder, const char *name) {
     struct error ignored;
     struct member *member = member_open(folder->directory, name, &ignored);
     member_close(member);
@@ -61,6 +61,7 @@ void model_folder_done(struct model_folder *folder) {
         member_close(folder->files[i].member);
     }
     free(folder->files);
+    json_decref(folder->aliases);
     directory_close(folder->directory);
 }
 
@@ -70,7 +71,7 @@ static bool fail_to_open(const struct model_folder *folder, const char *name, st
                          "the hub's cache is made of links, so a data root has to hold all of it");
     if (error->code != ERROR_NOT_FOUND)
         return false;
-    error_set(error, ERROR_BAD_DATA, "%s has no %s", folder->path.text, name);
+    error_set(error, ERROR_NOT_FOUND, "%s has no %s", folder->path.text, name);
     if (strcmp(name, CONFIG_FILE) == 0)
         return fail_hint(error, "give a model's folder under a data root, or fetch the model with "
                                 "trainctl pull ORG/NAME and give upload:NAME.zip");
@@ -97,6 +98,16 @@ bool model_folder_take(const struct model_folder *folder, struct assets *assets,
     return ok;
 }
 
+bool model_folder_parse(const struct model_folder *folder, const char *name, json_t **json,
+                        struct error *error) {
+    struct assets *holder = assets_new();
+    *json = NULL;
+    const bool ok = model_folder_take(folder, holder, name, false, error) &&
+                    assets_parse(holder, name, json, error);
+    assets_unref(holder);
+    return ok;
+}
+
 /* Weights */
 
 static bool read_member(void *member, void *out, size_t size, uint64_t offset,
@@ -113,7 +124,7 @@ static void hint_if_pointer(struct member *member, struct error *error) {
         error_set_hint(error, "it is a Git LFS pointer; run git lfs pull, or use trainctl pull");
 }
 
-static bool open_file(struct model_folder *folder, const char *name, struct error *error) {
+bool model_folder_open_file(struct model_folder *folder, const char *name, struct error *error) {
     struct member *member = member_open(folder->directory, name, error);
     if (!member)
         return fail_to_open(folder, name, error);
@@ -127,18 +138,18 @@ static bool open_file(struct model_folder *folder, const char *name, struct erro
 }
 
 /* The forms of a folder's weights. The first that it has is read. */
-static const struct weight_form {
+static const struct weight_storage {
     const char *name;
     const char *shard_ending; /* NULL unless the file is an index of shards */
-} weight_forms[] = {
+} weight_storages[] = {
     {WEIGHTS_FILE},
     {WEIGHTS_FILE INDEX_ENDING, ".safetensors"},
     {PICKLE_FILE},
     {PICKLE_FILE INDEX_ENDING, ".bin"},
 };
 
-static bool open_shards(struct model_folder *folder, const struct weight_form *form, json_t *index,
-                        struct error *error) {
+static bool open_shards(struct model_folder *folder, const struct weight_storage *form,
+                        json_t *index, struct error *error) {
     json_t *opened = json_object(), *file;
     const char *tensor;
     bool ok = true;
@@ -154,21 +165,18 @@ static bool open_shards(struct model_folder *folder, const struct weight_form *f
                       SHARDS_MAX);
         else
             ok = json_object_set_new(opened, name, json_true()) == 0 &&
-                 open_file(folder, name, error);
+                 model_folder_open_file(folder, name, error);
     }
     json_decref(opened);
     return ok && (folder->file_count > 0 || fail(error, ERROR_BAD_DATA, "%s/%s has no weight_map",
                                                  folder->path.text, form->name));
 }
 
-static bool open_index(struct model_folder *folder, const struct weight_form *form,
+static bool open_index(struct model_folder *folder, const struct weight_storage *form,
                        struct error *error) {
-    struct assets *holder = assets_new();
-    json_t *index = NULL;
-    bool ok = model_folder_take(folder, holder, form->name, true, error) &&
-              assets_parse(holder, form->name, &index, error);
-    assets_unref(holder);
-    ok = ok && open_shards(folder, form, index, error);
+    json_t *index;
+    const bool ok = model_folder_parse(folder, form->name, &index, error) &&
+                    open_shards(folder, form, index, error);
     json_decref(index);
     return ok;
 }
@@ -182,24 +190,25 @@ static bool lacks_file(const struct model_folder *folder, const char *name) {
 }
 
 bool model_folder_open_weights(struct model_folder *folder, struct error *error) {
-    for (size_t i = 0; i < COUNT_OF(weight_forms); i++) {
-        const struct weight_form *form = &weight_forms[i];
+    for (size_t i = 0; i < COUNT_OF(weight_storages); i++) {
+        const struct weight_storage *form = &weight_storages[i];
         if (!lacks_file(folder, form->name))
             return form->shard_ending ? open_index(folder, form, error)
-                                      : open_file(folder, form->name, error);
+                                      : model_folder_open_file(folder, form->name, error);
     }
-    return fail(error, ERROR_BAD_DATA, "%s has no " WEIGHTS_FILE " or " PICKLE_FILE,
+    return fail(error, ERROR_NOT_FOUND, "%s has no " WEIGHTS_FILE " or " PICKLE_FILE,
                 folder->path.text);
 }
 
 bool model_folder_add_weights(struct model_folder *folder, const char *name, struct error *error) {
-    if (has_file(folder, name))
-        return open_file(folder, name, error);
+    if (model_folder_has(folder, name))
+        return model_folder_open_file(folder, name, error);
     if (!text_ends_with(name, "/" WEIGHTS_FILE))
         return true;
     const int folder_length = (int)(strlen(name) - strlen(WEIGHTS_FILE));
     const struct path pickle = path_format("%.*s" PICKLE_FILE, folder_length, name);
-    return !has_file(folder, pickle.text) || open_file(folder, pickle.text, error);
+    return !model_folder_has(folder, pickle.text) ||
+           model_folder_open_file(folder, pickle.text, error);
 }
 
 /* Old checkpoints call a LayerNorm's weights gamma and beta. */
@@ -217,13 +226,23 @@ struct found_tensor model_folder_find(const struct model_folder *folder, const c
     const struct key_path names[] = {key_path("%s%s", prefix, name), key_path("%s", name),
                                      key_path("%s%s", prefix, older.text), older};
     for (size_t i = 0; i < COUNT_OF(names); i++) {
-        for (size_t j = 0; j < folder->file_count; j++) {
-            const struct tensor *tensor = safetensors_find(folder->files[j].tensors, names[i].text);
+        const char *stored =
+            folder->aliases ? json_string_value(json_object_get(folder->aliases, names[i].text))
+                            : names[i].text;
+        for (size_t j = 0; stored && j < folder->file_count; j++) {
+            const struct tensor *tensor = safetensors_find(folder->files[j].tensors, stored);
             if (tensor)
                 return (struct found_tensor){folder->files[j].tensors, tensor};
         }
     }
     return (struct found_tensor){0};
+}
+
+bool model_folder_holds(const struct model_folder *folder, const struct safetensors *file) {
+    for (size_t i = 0; i < folder->file_count; i++)
+        if (folder->files[i].tensors == file)
+            return true;
+    return false;
 }
 
 /* An archive's checksum covers a torch.save file's own, which would take another pass. */

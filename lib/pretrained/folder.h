@@ -15,6 +15,9 @@ struct model_folder {
         struct safetensors *tensors;
     } * files;
     size_t file_count;
+    /* Unless it is NULL, tensors are found only under its keys, whose values are their own names.
+     */
+    json_t *aliases;
 };
 
 /* Opens a folder, an archive, or a model's entry in the hub's cache. Borrows `opener` and `stop`.
@@ -23,12 +26,19 @@ bool model_folder_open(struct model_folder *folder, const struct opener *opener,
                        const atomic_bool *stop, struct error *error);
 void model_folder_done(struct model_folder *folder);
 
+/* Whether a file is there and can be opened. */
+bool model_folder_has(const struct model_folder *folder, const char *name);
+/* Sets `*json` to a new reference to a file's contents, or to NULL if there is no such file. */
+bool model_folder_parse(const struct model_folder *folder, const char *name, json_t **json,
+                        struct error *error);
 /* Adds a file to the assets. One that is not there is an error only if it is `required`. */
 bool model_folder_take(const struct model_folder *folder, struct assets *assets, const char *name,
                        bool required, struct error *error);
 
 /* Reads the headers of its weights, which are one file or several shards. */
 bool model_folder_open_weights(struct model_folder *folder, struct error *error);
+/* The same for one file of any name. */
+bool model_folder_open_file(struct model_folder *folder, const char *name, struct error *error);
 /* The same for one more file, if it is there. A subfolder's WEIGHTS_FILE may be a pickle too. */
 bool model_folder_add_weights(struct model_folder *folder, const char *name, struct error *error);
 
@@ -41,6 +51,8 @@ struct found_tensor {
 /* Looks for `name` behind `prefix` and without it, and also as older files spell it. */
 struct found_tensor model_folder_find(const struct model_folder *folder, const char *prefix,
                                       const char *name);
+
+bool model_folder_holds(const struct model_folder *folder, const struct safetensors *file);
 
 /* Checks the files of weights against an archive's checksums, or those of torch.save. */
 bool model_folder_verify(const struct model_folder *folder, struct error *error);

@@ -9,7 +9,10 @@
 #include "base/text.h"
 #include "base/warnings.h"
 #include "kernels/kernels.h"
+#include "params/misfits.h"
+#include "pretrained/adapter.h"
 #include "pretrained/output_layer.h"
+#include "torch/weight_file.h"
 
 /* One of their tensors on its way to one of our weights. */
 struct delivery {
@@ -17,6 +20,7 @@ struct delivery {
     struct found_tensor from;
     const char *file_name;
     uint64_t position;
+    struct low_rank_update update;
 };
 
 struct weight_import {
@@ -29,6 +33,7 @@ struct weight_import {
     bool as_is;
     size_t *output_sources; /* from output_layer_match, or NULL */
     json_t *loaded;         /* an object with the names of our weights */
+    struct misfits misfits; /* of another trainer's checkpoint, which has to fit whole */
 };
 
 static bool is_float(enum dtype dtype) {
@@ -67,6 +72,40 @@ static bool suits_outputs(struct weight_import *import, const struct weight_link
     return import->output_sources != NULL;
 }
 
+/* `tensor` is NULL if there is none. It fails unless the misfits are gathered. */
+static bool note_misfit(struct weight_import *import, const struct weight_link *link,
+                        const struct tensor *tensor, const struct shape *wanted) {
+    const char *prefix = link->outside ? "" : import->pretrained->architecture->prefix;
+    if (import->pretrained->overlay)
+        misfits_add(&import->misfits, tensor ? tensor->name : NULL, tensor ? &tensor->shape : NULL,
+                    key_path("%s%s", prefix, link->theirs.text).text, wanted);
+    return import->pretrained->overlay != NULL;
+}
+
+static struct found_tensor find_factor(const struct pretrained *pretrained,
+                                       const struct weight_link *link, const char *factor) {
+    const char *name = link->theirs.text;
+    const int module = (int)(strlen(name) - strlen(".weight"));
+    return pretrained_find(pretrained, key_path("%.*s.%s.weight", module, name, factor).text,
+                           link->outside);
+}
+
+/* A factor that is alone is left over, and so is refused later. */
+static bool plan_update(struct delivery *delivery, const struct pretrained *pretrained,
+                        struct error *error) {
+    const struct weight_link *link = delivery->link;
+    const json_t *adapter = pretrained->overlay ? pretrained->overlay->adapter : NULL;
+    if (!adapter || link->layout != LAYOUT_OUTPUTS_FIRST ||
+        !text_ends_with(link->theirs.text, ".weight"))
+        return true;
+    const struct low_rank_update update = {find_factor(pretrained, link, "lora_A"),
+                                           find_factor(pretrained, link, "lora_B")};
+    if (!update.a.tensor || !update.b.tensor)
+        return true;
+    delivery->update = update;
+    return low_rank_update_plan(&delivery->update, adapter, &delivery->from.tensor->shape, error);
+}
+
 static bool plan_delivery(struct weight_import *import, const struct weight_link *link,
                           const struct tree *weights, struct error *error) {
     const struct pretrained *pretrained = import->pretrained;
@@ -74,23 +113,24 @@ static bool plan_delivery(struct weight_import *import, const struct weight_link
         link->layout == LAYOUT_COUNTER ? NULL : tree_get(weights, link->ours.text);
     if (!ours || ours->kind != TREE_LEAF)
         return true;
-    const char *prefix = link->outside ? "" : pretrained->architecture->prefix;
-    const struct found_tensor found =
-        model_folder_find(&pretrained->folder, prefix, link->theirs.text);
-    if (!found.tensor)
-        return link->optional || fail(error, ERROR_BAD_DATA, "the weights in %s lack the tensor %s",
-                                      pretrained->path.text, link->theirs.text);
+    const struct found_tensor found = pretrained_find(pretrained, link->theirs.text, link->outside);
     struct shape wanted = link_their_shape(link, &ours->tensor.shape);
+    if (!found.tensor)
+        return note_misfit(import, link, NULL, &wanted) || link->optional ||
+               fail(error, ERROR_BAD_DATA, "the weights in %s lack the tensor %s",
+                    pretrained->path.text, link->theirs.text);
     if (shape_last(&ours->tensor.shape) % link->parts != 0)
         return fail(error, ERROR_BAD_DATA, "the layers' %s is not the folder's", link->ours.text);
     if (link_is_of_output_layer(link) && !suits_outputs(import, link, found.tensor, &wanted))
         return true;
-    if (!check_tensor(found, &wanted, error))
-        return false;
-    import->deliveries[import->count++] = (struct delivery){
-        link, found, safetensors_name(found.file), safetensors_position(found.file, found.tensor)};
+    struct delivery *delivery = &import->deliveries[import->count++];
+    *delivery = (struct delivery){link, found, safetensors_name(found.file),
+                                  safetensors_position(found.file, found.tensor)};
     json_object_set_new(import->loaded, link->ours.text, json_true());
-    return true;
+    if (!shape_equal(&found.tensor->shape, &wanted) &&
+        note_misfit(import, link, found.tensor, &wanted))
+        return true;
+    return check_tensor(found, &wanted, error) && plan_update(delivery, pretrained, error);
 }
 
 static int compare_deliveries(const void *left, const void *right) {
@@ -99,32 +139,67 @@ static int compare_deliveries(const void *left, const void *right) {
     return order ? order : (a->position > b->position) - (a->position < b->position);
 }
 
-/* Other tasks' heads are to be expected, and so are the buffers that PyTorch stores. */
+/* Tensors that are left over */
+
+/* PyTorch stores these with the weights, but they are not learnt, or serve only pretraining. */
+static bool is_buffer(const char *name) {
+    static const char *const endings[] = {"position_ids", "token_type_ids", "num_batches_tracked",
+                                          "mask_token"};
+    bool found = false;
+    for (size_t i = 0; i < COUNT_OF(endings); i++)
+        found |= text_ends_with(name, endings[i]);
+    return found;
+}
+
 static bool seems_of_body(const struct architecture *architecture, const char *name) {
     static const char *const stems[] = {"embeddings.", "encoder.", "transformer.", "embedder.",
                                         "layer"};
-    static const char *const buffers[] = {"position_ids", "token_type_ids", "num_batches_tracked",
-                                          "mask_token"};
     const char *bare = text_after(name, architecture->prefix);
     bool found = false;
     for (size_t i = 0; i < COUNT_OF(stems); i++)
         found |= text_after(bare ? bare : name, stems[i]) != NULL;
-    for (size_t i = 0; i < COUNT_OF(buffers); i++)
-        found &= !text_ends_with(name, buffers[i]);
     return found;
 }
 
+/* A pooler that the head does not read, the tied half of a masked head, and BERT's second task. An
+ * adapter that trains biases has those of its head twice more. */
+static bool is_idle(const struct overlay *overlay, const char *name) {
+    static const char *const parts[] = {"pooler.dense.", ".decoder.", "vocab_projector.weight",
+                                        "cls.seq_relationship."};
+    bool found = overlay->adapter && text_ends_with(name, ".bias") &&
+                 (strstr(name, ".original_module.") || strstr(name, ".modules_to_save."));
+    for (size_t i = 0; i < COUNT_OF(parts); i++)
+        found |= strstr(name, parts[i]) != NULL;
+    return found;
+}
+
+/* An object with the names of the folder's own tensors that are delivered. */
+static json_t *list_used(const struct weight_import *import) {
+    json_t *used = json_object();
+    for (size_t i = 0; i < import->count; i++) {
+        const struct delivery *delivery = &import->deliveries[i];
+        const struct found_tensor parts[] = {delivery->from, delivery->update.a,
+                                             delivery->update.b};
+        for (size_t j = 0; j < COUNT_OF(parts); j++)
+            if (model_folder_holds(&import->pretrained->folder, parts[j].file))
+                json_object_set_new(used, parts[j].tensor->name, json_true());
+    }
+    return used;
+}
+
+/* Other tasks' heads are to be expected in a folder that is to be trained. */
 static void warn_of_unused(const struct weight_import *import, json_t *warnings) {
     const struct pretrained *pretrained = import->pretrained;
-    json_t *used = json_object();
-    for (size_t i = 0; i < import->count; i++)
-        json_object_set_new(used, import->deliveries[i].from.tensor->name, json_true());
+    json_t *used = list_used(import);
     struct name_list unused = {0};
     for (size_t i = 0; i < pretrained->folder.file_count; i++) {
         const struct safetensors *file = pretrained->folder.files[i].tensors;
+        if (weight_file_passed_over(file))
+            warnings_add(warnings, "model.pretrained: %s", weight_file_passed_over(file));
         for (size_t j = 0; j < safetensors_count(file); j++) {
             const char *name = safetensors_at(file, j)->name;
-            if (seems_of_body(pretrained->architecture, name) && !json_object_get(used, name))
+            if (seems_of_body(pretrained->architecture, name) && !is_buffer(name) &&
+                !json_object_get(used, name))
                 name_list_add(&unused, name);
         }
     }
@@ -133,6 +208,39 @@ static void warn_of_unused(const struct weight_import *import, json_t *warnings)
         warnings_add(warnings, "model.pretrained: the model has no place for %zu tensors of %s: %s",
                      unused.count, pretrained->path.text, unused.text);
 }
+
+/* In a checkpoint, one that is left over was part of a model that is not this one. */
+static bool check_all_fits(struct weight_import *import, struct error *error) {
+    const struct pretrained *pretrained = import->pretrained;
+    json_t *used = list_used(import), *stored;
+    const char *alias;
+    json_object_foreach(pretrained->folder.aliases, alias, stored) {
+        const struct tensor *tensor = model_folder_find(&pretrained->folder, "", alias).tensor;
+        if (!json_object_get(used, json_string_value(stored)) && !is_buffer(alias) &&
+            !is_idle(pretrained->overlay, alias))
+            misfits_add(&import->misfits, json_string_value(stored),
+                        tensor ? &tensor->shape : &(struct shape){0}, NULL, NULL);
+    }
+    json_decref(used);
+    return misfits_check(&import->misfits, pretrained->path.text, error) ||
+           fail_hint(error, "checkpoints.rename can give a tensor the model's name, or leave it "
+                            "out with a null rule");
+}
+
+/* An adapter is expected to lack most. */
+static void warn_of_borrowed(const struct weight_import *import, json_t *warnings) {
+    const struct pretrained *pretrained = import->pretrained;
+    struct name_list borrowed = {0};
+    for (size_t i = 0; !pretrained->overlay->adapter && i < import->count; i++)
+        if (!model_folder_holds(&pretrained->folder, import->deliveries[i].from.file))
+            name_list_add(&borrowed, import->deliveries[i].from.tensor->name);
+    if (borrowed.count)
+        warnings_add(warnings,
+                     "a checkpoint lacks %zu tensors, which are taken from model.pretrained: %s",
+                     borrowed.count, borrowed.text);
+}
+
+/* Planning */
 
 /* A fresh head would give a meaningless score, and one without some classes too high a score. */
 static bool check_whole_head(const struct weight_import *import, const struct tree *weights,
@@ -143,21 +251,16 @@ static bool check_whole_head(const struct weight_import *import, const struct tr
     if (!kernel || (import->output_sources && theirs == shape_last(&kernel->tensor.shape)))
         return true;
     if (tree_get(weights, "head_hidden")) {
-        error_set(error, ERROR_BAD_DATA, "%s reads only text, and the table has other columns",
+        error_set(error, ERROR_CONFLICT, "%s reads only text, and the table has other columns",
                   path);
         return fail_hint(error, "to evaluate it, give those the type \"ignore\" in data.columns");
     }
-    if (theirs == 0)
-        return fail(error, ERROR_BAD_DATA,
+    if (theirs == 0) /* a checkpoint's is among its misfits */
+        return import->pretrained->overlay ||
+               fail(error, ERROR_BAD_DATA,
                     "%s has no head, so it has to be trained before it is evaluated", path);
-    json_t *names = output_layer_names(import->pretrained->config_json, theirs);
-    char *listed = json_print(names, false);
-    error_set(error, ERROR_BAD_DATA, "the %zu outputs of %s are not the data's %zu", theirs, path,
-              shape_last(&kernel->tensor.shape));
-    error_set_hint(error, "to evaluate it, the data needs exactly the classes %s", listed);
-    free(listed);
-    json_decref(names);
-    return false;
+    return fail(error, ERROR_CONFLICT, "the %zu outputs of %s are not the data's %zu", theirs, path,
+                shape_last(&kernel->tensor.shape));
 }
 
 static bool plan_deliveries(struct weight_import *import, json_t *warnings, struct error *error) {
@@ -166,6 +269,7 @@ static bool plan_deliveries(struct weight_import *import, json_t *warnings, stru
     for (size_t i = 0; ok && i < import->blueprint.link_count; i++)
         ok = plan_delivery(import, &import->blueprint.links[i], weights, error);
     ok = ok && (!import->as_is || check_whole_head(import, weights, error));
+    ok = ok && (!import->pretrained->overlay || check_all_fits(import, error));
     if (ok && tree_get(weights, "head_transform") &&
         !json_object_get(import->loaded, "head_transform/kernel"))
         warnings_add(warnings,
@@ -174,9 +278,9 @@ static bool plan_deliveries(struct weight_import *import, json_t *warnings, stru
                      import->pretrained->path.text);
     tree_free(weights);
     if (!ok)
-        return pretrained_blame(error);
+        return pretrained_blame(import->pretrained, error);
     qsort(import->deliveries, import->count, sizeof *import->deliveries, compare_deliveries);
-    warn_of_unused(import, warnings);
+    (import->pretrained->overlay ? warn_of_borrowed : warn_of_unused)(import, warnings);
     return true;
 }
 
@@ -200,6 +304,7 @@ void weight_import_free(struct weight_import *import) {
     if (!import)
         return;
     json_decref(import->loaded);
+    (void)misfits_check(&import->misfits, "", &(struct error){0});
     free(import->output_sources);
     free(import->deliveries);
     blueprint_done(&import->blueprint);
@@ -211,8 +316,9 @@ size_t weight_import_memory_bytes(const struct weight_import *import) {
     size_t floats = 0;
     for (size_t i = 0; i < import->count; i++)
         if (import->deliveries[i].link->layout != LAYOUT_SAME)
-            floats = size_max(floats, shape_size(&import->deliveries[i].from.tensor->shape));
-    return 2 * floats * sizeof(float);
+            floats = size_max(floats, 2 * shape_size(&import->deliveries[i].from.tensor->shape) +
+                                          low_rank_update_floats(&import->deliveries[i].update));
+    return floats * sizeof(float);
 }
 
 json_t *weight_import_describe(const struct weight_import *import) {
@@ -256,10 +362,12 @@ static bool deliver(void *context, void *values, struct error *error) {
     const struct weight_link *link = run->delivery->link;
     const struct found_tensor from = run->delivery->from;
     float *theirs = link->layout == LAYOUT_SAME ? values : run->room;
-    if (!safetensors_read_floats(from.file, from.tensor, theirs, error))
+    const size_t count = shape_size(&from.tensor->shape);
+    if (!safetensors_read_floats(from.file, from.tensor, theirs, error) ||
+        !low_rank_update_apply(&run->delivery->update, theirs, theirs + count, error))
         return false;
-    if (!kernels_best()->all_finite(theirs, shape_size(&from.tensor->shape)))
-        return fail(error, ERROR_BAD_DATA, "%s: the tensor %s holds a NaN or an infinity",
+    if (!kernels_best()->all_finite(theirs, count))
+        return fail(error, ERROR_DIVERGED, "%s: the tensor %s holds a NaN or an infinity",
                     safetensors_name(from.file), from.tensor->name);
     if (link->layout != LAYOUT_SAME)
         link_import(values, link_is_of_output_layer(link) ? pick_outputs(run, theirs) : theirs,
@@ -284,6 +392,13 @@ static bool clear_new_outputs(const struct weight_import *import, const struct t
     return import->engine->type->set_tensor(import->engine, &kernel->tensor, &writer, error);
 }
 
+static bool borrows(const struct weight_import *import) {
+    for (size_t i = 0; i < import->count; i++)
+        if (!model_folder_holds(&import->pretrained->folder, import->deliveries[i].from.file))
+            return true;
+    return false;
+}
+
 bool weight_import_load(const struct weight_import *import, struct error *error) {
     struct engine *engine = import->engine;
     struct arena room;
@@ -300,6 +415,8 @@ bool weight_import_load(const struct weight_import *import, struct error *error)
     }
     tree_free(weights);
     arena_done(&room);
-    return (ok && model_folder_verify(&import->pretrained->folder, error)) ||
-           pretrained_blame(error);
+    const struct overlay *overlay = import->pretrained->overlay;
+    return (ok && model_folder_verify(&import->pretrained->folder, error) &&
+            (!overlay || !borrows(import) || model_folder_verify(&overlay->base, error))) ||
+           pretrained_blame(import->pretrained, error);
 }

@@ -27,10 +27,14 @@ static const char *name_of(const json_t *config, size_t index) {
 }
 
 /* An output goes by its number if it has no name, or if the data's classes are as many as the
- * outputs. That, and another case, count only if no name is the same. */
-static size_t find_output(const json_t *config, size_t count, size_t classes, const char *label) {
+ * outputs. That, and another case, count only if no name is the same. Of two outputs with one
+ * name, a class takes that in its own place. */
+static size_t find_output(const json_t *config, size_t count, const json_t *names, size_t class) {
+    const char *label = json_string_value(json_array_get(names, class));
+    const size_t classes = json_array_size(names);
     size_t near = count;
-    for (size_t i = 0; i < count; i++) {
+    for (size_t tried = 0; tried < count; tried++) {
+        const size_t i = (class + tried) % count;
         const char *name = name_of(config, i);
         const struct key_path number = key_path("%zu", i);
         if (strcmp(name ? name : number.text, label) == 0)
@@ -42,12 +46,22 @@ static size_t find_output(const json_t *config, size_t count, size_t classes, co
     return near;
 }
 
-json_t *output_layer_names(const json_t *config, size_t count) {
-    json_t *names = json_array();
-    for (size_t i = 0; i < count; i++)
-        json_array_append_new(names,
-                              name_of(config, i) ? json_string(name_of(config, i)) : json_size(i));
-    return names;
+static enum output_meaning meaning_of(const json_t *config, size_t count) {
+    const char *problem = json_string_value(json_object_get(config, "problem_type"));
+    if (problem && strcmp(problem, "multi_label_classification") == 0)
+        return OUTPUTS_ANY_LABELS;
+    return count == 1 || (problem && strcmp(problem, "regression") == 0) ? OUTPUTS_A_NUMBER
+                                                                         : OUTPUTS_ONE_CLASS;
+}
+
+struct model_outputs output_layer_describe(const json_t *config, size_t count) {
+    struct model_outputs outputs = {meaning_of(config, count), json_array()};
+    for (size_t i = 0; i < count; i++) {
+        const char *name = name_of(config, i);
+        outputs.named |= name != NULL;
+        json_array_append_new(outputs.names, name ? json_string(name) : json_sprintf("%zu", i));
+    }
+    return outputs;
 }
 
 size_t *output_layer_match(const json_t *config, size_t count,
@@ -56,13 +70,16 @@ size_t *output_layer_match(const json_t *config, size_t count,
     const bool named = json_array_size(names) == outputs;
     size_t *sources = memory_new(outputs, sizeof *sources), found = 0;
     while (named && found < outputs && outputs <= count &&
-           (sources[found] = find_output(config, count, outputs,
-                                         json_string_value(json_array_get(names, found)))) < count)
+           (sources[found] = find_output(config, count, names, found)) < count)
         found++;
     if (found == outputs)
         return sources;
+    /* Outputs without names go by sorted order, which the choice of a positive class may undo. */
+    const bool swapped = named && outputs == 2 &&
+                         strcmp(json_string_value(json_array_get(names, 0)),
+                                json_string_value(json_array_get(names, 1))) > 0;
     for (size_t i = 0; i < outputs; i++)
-        sources[i] = i;
+        sources[i] = swapped ? 1 - i : i;
     if (count == outputs && (!named || !name_of(config, 0)))
         return sources;
     free(sources);

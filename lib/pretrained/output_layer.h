@@ -21,8 +21,8 @@ struct weight_scaling output_layer_scaling(const struct weight_link *link,
                                            const struct blueprint *blueprint,
                                            const struct preprocessor *preprocessor);
 
-/* The names of their `count` outputs, as a new array. One without a name gives its number. */
-json_t *output_layer_names(const json_t *config, size_t count);
+/* What config.json says of their `count` outputs. The caller releases the names. */
+struct model_outputs output_layer_describe(const json_t *config, size_t count);
 
 /* For each of our `outputs`, the one of their `count` that means the same, going by config.json.
  * The caller frees it. NULL unless all have one. */

@@ -6,16 +6,18 @@
 
 #include "base/json.h"
 #include "base/meter.h"
+#include "pretrained/output_layer.h"
 
 enum {
     /* A longer default would make a step slow beyond what anybody expects. */
     DEFAULT_LENGTH_MAX = 512,
+    OUTPUTS_MAX = 1 << 17,
     COLUMN_EMBEDDING_WIDTH = 8,
     COLUMN_HIDDEN_UNITS = 256,
 };
 
-bool pretrained_blame(struct error *error) {
-    if (error->code == ERROR_STOPPED)
+bool pretrained_blame(const struct pretrained *pretrained, struct error *error) {
+    if (error->code == ERROR_STOPPED || pretrained->overlay)
         return false;
     if (error->code != ERROR_FORBIDDEN && error->code != ERROR_NO_MEMORY)
         error->code = ERROR_BAD_DATA;
@@ -137,16 +139,38 @@ static bool describe(struct pretrained *pretrained, struct error *error) {
 
 /* From a folder to the assets */
 
+struct found_tensor pretrained_find(const struct pretrained *pretrained, const char *name,
+                                    bool outside) {
+    const struct architecture *architecture = pretrained->architecture;
+    const char *prefix = outside ? "" : architecture->prefix;
+    struct found_tensor found = model_folder_find(&pretrained->folder, prefix, name);
+    if (!found.tensor)
+        found = model_folder_find(&pretrained->folder, prefix,
+                                  architecture_name_in_memory(architecture, name).text);
+    if (!found.tensor && pretrained->overlay)
+        found = model_folder_find(&pretrained->overlay->base, prefix, name);
+    return found;
+}
+
+static bool take(struct pretrained *pretrained, const char *name, bool required,
+                 struct error *error) {
+    const struct model_folder *folder = &pretrained->folder;
+    return pretrained->overlay
+               ? overlay_take(pretrained->overlay, folder, pretrained->assets, name, required,
+                              error)
+               : model_folder_take(folder, pretrained->assets, name, required, error);
+}
+
 static bool take_modules(struct pretrained *pretrained, struct error *error) {
     json_t *modules;
     bool ok = parse(pretrained, MODULES_FILE, &modules, error);
     for (size_t i = 0; ok && i < json_array_size(modules); i++) {
         const struct key_path file = sentence_module_config(modules, i);
-        ok = !*file.text ||
-             model_folder_take(&pretrained->folder, pretrained->assets, file.text, false, error);
+        ok = !*file.text || take(pretrained, file.text, false, error);
     }
-    ok = ok && (!modules || model_folder_add_weights(&pretrained->folder,
-                                                     SENTENCE_HEAD_FOLDER "/" WEIGHTS_FILE, error));
+    if (ok && modules && !pretrained->overlay)
+        ok = model_folder_add_weights(&pretrained->folder, SENTENCE_HEAD_FOLDER "/" WEIGHTS_FILE,
+                                      error);
     json_decref(modules);
     return ok;
 }
@@ -154,22 +178,18 @@ static bool take_modules(struct pretrained *pretrained, struct error *error) {
 static bool take_files(struct pretrained *pretrained, struct error *error) {
     static const char *const for_text[] = {TOKENIZER_CONFIG_FILE, SPECIAL_TOKENS_FILE, MODULES_FILE,
                                            SENTENCE_CONFIG_FILE, SENTENCE_OPTIONS_FILE};
-    const struct model_folder *folder = &pretrained->folder;
     if (!pretrained_reads_text(pretrained))
-        return !pretrained->architecture->stem ||
-               model_folder_take(folder, pretrained->assets, PROCESSOR_FILE, true, error);
+        return !pretrained->architecture->stem || take(pretrained, PROCESSOR_FILE, true, error);
     for (size_t i = 0; i < COUNT_OF(for_text); i++)
-        if (!model_folder_take(folder, pretrained->assets, for_text[i], false, error))
+        if (!take(pretrained, for_text[i], false, error))
             return false;
-    return model_folder_take(folder, pretrained->assets, TOKENIZER_FILE, true, error) &&
-           take_modules(pretrained, error);
+    return take(pretrained, TOKENIZER_FILE, true, error) && take_modules(pretrained, error);
 }
 
 static bool take_spares(struct pretrained *pretrained, struct error *error) {
     const struct architecture *architecture = pretrained->architecture;
     for (const char *const *name = architecture->spares; name && *name; name++) {
-        const struct found_tensor found =
-            model_folder_find(&pretrained->folder, architecture->prefix, *name);
+        const struct found_tensor found = pretrained_find(pretrained, *name, false);
         if (!found.tensor)
             continue;
         float *values = assets_add(pretrained->assets, spare_name(*name).text, DTYPE_F32,
@@ -180,12 +200,12 @@ static bool take_spares(struct pretrained *pretrained, struct error *error) {
     return true;
 }
 
+/* A checkpoint's weights are open already. */
 static bool read_folder(struct pretrained *pretrained, struct error *error) {
-    pretrained->path = pretrained->folder.path;
-    return model_folder_take(&pretrained->folder, pretrained->assets, CONFIG_FILE, true, error) &&
-           choose_architecture(pretrained, error) &&
-           model_folder_open_weights(&pretrained->folder, error) && take_files(pretrained, error) &&
-           take_spares(pretrained, error) &&
+    pretrained->path = pretrained->overlay ? pretrained->overlay->path : pretrained->folder.path;
+    return take(pretrained, CONFIG_FILE, true, error) && choose_architecture(pretrained, error) &&
+           (pretrained->overlay || model_folder_open_weights(&pretrained->folder, error)) &&
+           take_files(pretrained, error) && take_spares(pretrained, error) &&
            assets_seal(pretrained->assets, pretrained->path.text, error);
 }
 
@@ -193,7 +213,7 @@ static struct pretrained *finish_opening(struct pretrained *pretrained, bool ok,
                                          struct error *error) {
     if (ok && describe(pretrained, error))
         return pretrained;
-    (void)pretrained_blame(error);
+    (void)pretrained_blame(pretrained, error);
     pretrained_close(pretrained);
     return NULL;
 }
@@ -204,6 +224,20 @@ struct pretrained *pretrained_open(const struct opener *opener, const char *path
     pretrained->assets = assets_new();
     const bool ok = model_folder_open(&pretrained->folder, opener, path, stop, error) &&
                     read_folder(pretrained, error);
+    return finish_opening(pretrained, ok, error);
+}
+
+struct pretrained *pretrained_open_checkpoint(const struct opener *opener,
+                                              const struct checkpoint_place *place,
+                                              const atomic_bool *stop, struct error *error) {
+    struct pretrained *pretrained = memory_new(1, sizeof *pretrained);
+    pretrained->assets = assets_new();
+    pretrained->overlay = memory_new(1, sizeof *pretrained->overlay);
+    const bool ok =
+        overlay_open(pretrained->overlay, &pretrained->folder, place, opener, stop, error) &&
+        read_folder(pretrained, error);
+    if (ok)
+        json_object_update(pretrained->config_json, pretrained->overlay->labels);
     return finish_opening(pretrained, ok, error);
 }
 
@@ -220,7 +254,11 @@ void pretrained_close(struct pretrained *pretrained) {
         return;
     json_decref((json_t *)pretrained->inputs.conversion);
     json_decref(pretrained->config_json);
+    json_decref(pretrained->outputs.names);
     model_folder_done(&pretrained->folder);
+    if (pretrained->overlay)
+        overlay_done(pretrained->overlay);
+    free(pretrained->overlay);
     assets_unref(pretrained->assets);
     free(pretrained);
 }
@@ -317,4 +355,33 @@ struct blueprint pretrained_blueprint(const struct pretrained *pretrained,
     else
         add_head(&blueprint, pretrained, task->fields);
     return blueprint;
+}
+
+/* The rows of its last layer's kernel, or 0 if it has no such layer. */
+static size_t count_outputs(const struct pretrained *pretrained) {
+    struct field fields[FIELD_COUNT] = {0};
+    fields_clear_optional(fields);
+    struct blueprint blueprint =
+        pretrained_blueprint(pretrained, &(struct pretrained_task){fields, .outputs = 1});
+    const struct tensor *kernel = NULL;
+    for (size_t i = 0; i < blueprint.link_count; i++)
+        if (strcmp(blueprint.links[i].ours.text, OUTPUT_LAYER "/kernel") == 0)
+            kernel = pretrained_find(pretrained, blueprint.links[i].theirs.text, true).tensor;
+    blueprint_done(&blueprint);
+    return kernel && kernel->shape.rank == 2 && kernel->shape.dims[1] ? kernel->shape.dims[0] : 0;
+}
+
+void pretrained_use_as_is(struct pretrained *pretrained) {
+    static const char *const of_head[] = {"id2label", "label_names", "problem_type"};
+    json_t *config = pretrained->config_json;
+    const size_t count = count_outputs(pretrained);
+    if (count == 0 || count > OUTPUTS_MAX)
+        return;
+    /* A config that came from a checkpoint's base may describe a head that was replaced. */
+    const size_t described = size_max(json_object_size(json_object_get(config, "id2label")),
+                                      json_array_size(json_object_get(config, "label_names")));
+    for (size_t i = 0; described && described != count && i < COUNT_OF(of_head); i++)
+        json_object_del(config, of_head[i]);
+    pretrained->outputs = output_layer_describe(config, count);
+    pretrained->inputs.outputs = &pretrained->outputs;
 }

@@ -7,8 +7,8 @@
 
 #include "base/field.h"
 #include "params/tuning.h"
-#include "pretrained/folder.h"
 #include "pretrained/image_processor.h"
+#include "pretrained/overlay.h"
 #include "pretrained/sentence_pooling.h"
 
 #define TOKENIZER_CONFIG_FILE "tokenizer_config.json"
@@ -18,6 +18,7 @@ struct pretrained {
     struct path path; /* for messages */
     struct assets *assets;
     struct model_folder folder; /* zeroed if it was opened from assets */
+    struct overlay *overlay;    /* NULL unless the folder is another trainer's checkpoint */
 
     const struct architecture *architecture;
     json_t *config_json;
@@ -25,20 +26,34 @@ struct pretrained {
     struct sentence_pooling pooling;
     struct image_processor processor;
     struct pretrained_inputs inputs;
-    size_t length_max; /* the tokens that it has positions for */
+    size_t length_max;            /* the tokens that it has positions for */
+    struct model_outputs outputs; /* set by pretrained_use_as_is */
 };
 
 /* Reads the small files and the headers of the weights. Borrows `opener` and `stop`, which may be
  * NULL. Errors are laid at `model.pretrained`, and any fault of a file is ERROR_BAD_DATA. */
 struct pretrained *pretrained_open(const struct opener *opener, const char *path,
                                    const atomic_bool *stop, struct error *error);
+/* The same for another trainer's checkpoint. Errors keep their codes, and name no key. */
+struct pretrained *pretrained_open_checkpoint(const struct opener *opener,
+                                              const struct checkpoint_place *place,
+                                              const atomic_bool *stop, struct error *error);
 /* Keeps a reference to the assets. */
 struct pretrained *pretrained_from_assets(const struct assets *assets, const char *path,
                                           struct error *error);
 void pretrained_close(struct pretrained *pretrained);
 
 /* Makes an error that is set one of the folder's. Returns false. */
-bool pretrained_blame(struct error *error);
+bool pretrained_blame(const struct pretrained *pretrained, struct error *error);
+
+/* Looks for a tensor under any name that it may have, also in a checkpoint's base. One that belongs
+ * to the task's head is `outside` of the body. */
+struct found_tensor pretrained_find(const struct pretrained *pretrained, const char *name,
+                                    bool outside);
+
+/* For a model that is evaluated without training: if it has a head, its outputs become the classes
+ * of the data that is read for it. */
+void pretrained_use_as_is(struct pretrained *pretrained);
 
 static inline bool pretrained_reads_text(const struct pretrained *pretrained) {
     return !pretrained->architecture->image_processor;

@@ -9,6 +9,7 @@
 #include "checkpoint/model_dir.h"
 #include "eval/checkpoint_eval.h"
 #include "eval/continuous_eval.h"
+#include "eval/watch_preview.h"
 #include "train/best.h"
 #include "train/estimate.h"
 #include "train/resume.h"
@@ -95,6 +96,22 @@ static json_t *partly_resolved(const json_t *spec) {
     return copy;
 }
 
+static bool plan_watch(const struct run_setup *setup, const struct spec *given,
+                       struct run_plan *plan, struct error *error) {
+    struct watch_preview preview;
+    const bool ok = watch_preview_take(&preview, given, setup, error);
+    if (ok) {
+        fill_plan(plan, partly_resolved(setup->spec), preview.checkpoint.experiment);
+        json_object_set(plan->summary, "checkpoints", preview.description);
+        for (size_t i = 0; i < json_array_size(preview.warnings); i++)
+            add_warning(plan, json_string_value(json_array_get(preview.warnings, i)));
+    }
+    if (ok && !preview.checkpoint.experiment)
+        plan->useful_threads = setup->max_threads;
+    watch_preview_done(&preview);
+    return ok;
+}
+
 /* Checks all that the spec gives. With a checkpoint to complete it, or without need of one, that
  * includes its data and its shapes. */
 static bool plan_evaluation(const struct run_setup *setup, struct run_plan *plan,
@@ -102,6 +119,11 @@ static bool plan_evaluation(const struct run_setup *setup, struct run_plan *plan
     struct spec *given = spec_new(setup->spec, setup->extensions, error);
     if (!given)
         return false;
+    if (given->job.watches) {
+        const bool ok = plan_watch(setup, given, plan, error);
+        spec_free(given);
+        return ok;
+    }
     bool continuous = given->job.mode == MODE_CONTINUOUS_EVAL;
     bool whole = given->stages->engine.model && given->stages->data.eval_count;
     struct chosen_checkpoint chosen =

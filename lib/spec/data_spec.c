@@ -175,6 +175,13 @@ void data_spec_done(struct data_spec *data) {
         source_free(data->evals[i].from.source);
 }
 
+json_t *data_spec_splits(const struct data_spec *data) {
+    json_t *splits = json_array();
+    for (size_t i = 0; i < data->eval_count; i++)
+        json_array_append_new(splits, json_string(data->evals[i].split.text));
+    return splits;
+}
+
 bool data_spec_splits_at_random(const struct data_spec *data) {
     return data->table.fraction && !data->table.time_column;
 }

@@ -53,6 +53,9 @@ bool data_spec_read(struct data_spec *data, json_t *object, const char *path,
                     const struct extension *extensions, struct error *error);
 void data_spec_done(struct data_spec *data);
 
+/* The names of its evaluation sets' splits, as a new array. */
+json_t *data_spec_splits(const struct data_spec *data);
+
 /* Whether the seed decides which examples of a source that splits itself are held out. */
 bool data_spec_splits_at_random(const struct data_spec *data);
 

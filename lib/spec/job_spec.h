@@ -30,6 +30,7 @@ struct job_spec {
     size_t threads;         /* a cap, for each worker; 0 for none */
     size_t workers;         /* 0 if it is not given */
     double timeout_seconds; /* a limit on its time running; 0 for none */
+    bool watches;           /* it has `checkpoints`, and so evaluates another trainer's */
 };
 
 static inline bool mode_trains(enum mode mode) {

@@ -42,9 +42,15 @@ void pretrained_model_prepare(json_t *spec, const struct pretrained *pretrained)
     enum {
         WINDOW_LENGTH = 128
     };
-    if (!pretrained_reads_text(pretrained))
-        return;
+    static const char *const losses[] = {[OUTPUTS_ONE_CLASS] = "softmax_cross_entropy",
+                                         [OUTPUTS_ANY_LABELS] = "sigmoid_cross_entropy",
+                                         [OUTPUTS_A_NUMBER] = "mse"};
     json_t *data = json_object_get(spec, "data");
+    const bool reads_text = pretrained_reads_text(pretrained);
+    if (pretrained->inputs.outputs && (!reads_text || spec_given(data, "target")))
+        spec_fill(spec, "loss", json_string(losses[pretrained->inputs.outputs->meaning]));
+    if (!reads_text)
+        return;
     fill_column_lengths(json_object_get(data, "columns"), pretrained->inputs.length);
     json_t *corpus = language_model_claim_source(data, OBJECTIVE_MASKED);
     if (corpus)

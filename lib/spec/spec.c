@@ -223,9 +223,7 @@ static bool check_training(struct spec *spec, struct error *error) {
     if (spec->job.mode == MODE_TRAIN && !json_object_get(trainer->json, "best"))
         return true;
 
-    json_t *splits = json_array();
-    for (size_t i = 0; i < data->eval_count; i++)
-        json_array_append_new(splits, json_string(data->evals[i].split.text));
+    json_t *splits = data_spec_splits(data);
     bool ok = trainer_spec_choose_best(trainer, splits, &spec->metrics, error);
     json_decref(splits);
     return ok;
@@ -251,6 +249,7 @@ static bool read_spec(struct spec *spec, const struct data_facts *facts, struct 
     return metric_list_read(&spec->metrics, with_default(json, "metrics", metrics), "metrics",
                             spec->extensions, error) &&
            trainer_spec_read(&spec->trainer, with_default(json, "trainer", "{}"), error) &&
+           (!spec->job.watches || watch_spec_read(&spec->watch, json, error)) &&
            read_stages(spec, sections.stages, facts, error) &&
            (!mode_trains(spec->job.mode) || check_training(spec, error));
 }
@@ -280,6 +279,7 @@ void spec_free(struct spec *spec) {
         json_decref(stage->json);
     }
     trainer_spec_done(&spec->trainer);
+    watch_spec_done(&spec->watch);
     free(spec->stages);
     json_decref(spec->json);
     free(spec);

@@ -7,6 +7,7 @@
 #include "spec/job_spec.h"
 #include "spec/preset.h"
 #include "spec/trainer_spec.h"
+#include "spec/watch_spec.h"
 
 /* A part of the run with its own data, model and optimizer. A spec without `stages` has one. */
 struct stage_spec {
@@ -27,6 +28,7 @@ struct spec {
     struct loss loss;
     struct metric_list metrics;
     struct trainer_spec trainer;
+    struct watch_spec watch; /* if the job `watches` */
     bool staged;
     struct stage_spec *stages;
     size_t stage_count;

@@ -44,6 +44,7 @@ static const struct {
     {"Group", NULL},
     {"Trainer", trainer_spec_schema},
     {"Stage", stage_spec_schema},
+    {"Checkpoints", watch_spec_schema},
 };
 
 json_t *spec_schema(void) {

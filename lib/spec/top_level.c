@@ -55,6 +55,8 @@ static const struct key section_keys[] = {
      "how long to train, and when to evaluate and save"},
     {"stages", KEY_LIST, offsetof(struct sections, stages),
      "parts of the run with their own model, optimizer and data", .min = 1, .max = STAGES_MAX},
+    {"checkpoints", KEY_OBJECT, offsetof(struct sections, checkpoints),
+     "where another trainer's checkpoints appear, for the mode continuous_eval"},
     {0},
 };
 
@@ -84,8 +86,12 @@ bool top_level_read(struct job_spec *job, struct sections *sections, json_t *spe
     *job = (struct job_spec){0};
     *sections = (struct sections){0};
     struct key_set sets[] = {{job_keys, job}, {section_keys, sections}};
-    return keys_read(spec, "", sets, COUNT_OF(sets), error) &&
-           job_spec_check_labels(job->labels, error);
+    if (!keys_read(spec, "", sets, COUNT_OF(sets), error))
+        return false;
+    job->watches = sections->checkpoints != NULL;
+    if (job->watches && job->mode != MODE_CONTINUOUS_EVAL)
+        return fail_key(error, "", "checkpoints", "needs the mode \"continuous_eval\"");
+    return job_spec_check_labels(job->labels, error);
 }
 
 bool job_spec_read(struct job_spec *job, json_t *spec, struct error *error) {
@@ -114,5 +120,6 @@ json_t *top_level_schema(void) {
     schema_refine(spec, "optimizer", schema_ref("Optimizer"));
     schema_refine(spec, "trainer", schema_ref("Trainer"));
     schema_refine_items(spec, "stages", schema_ref("Stage"));
+    schema_refine(spec, "checkpoints", schema_ref("Checkpoints"));
     return spec;
 }

@@ -10,7 +10,7 @@ enum {
 /* A member is NULL if its section is left out. */
 struct sections {
     int64_t seed;
-    json_t *data, *model, *loss, *metrics, *optimizer, *trainer, *stages;
+    json_t *data, *model, *loss, *metrics, *optimizer, *trainer, *stages, *checkpoints;
 };
 
 bool top_level_read(struct job_spec *job, struct sections *sections, json_t *spec,

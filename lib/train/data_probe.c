@@ -101,6 +101,21 @@ static bool recall_pretrained(struct data_probe *probe, const json_t *model,
     return probe->pretrained != NULL;
 }
 
+static bool open_folder(struct data_probe *probe, json_t *spec, const char *path,
+                        const struct dataset_registry *datasets, struct error *error) {
+    struct job_spec job;
+    if (!job_spec_read(&job, spec, error))
+        return false;
+    probe->pretrained =
+        probe->place
+            ? pretrained_open_checkpoint(datasets->opener, probe->place, datasets->stop, error)
+            : pretrained_open(datasets->opener, path, datasets->stop, error);
+    if (probe->pretrained && !mode_trains(job.mode) &&
+        !spec_given(spec_given(spec, "trainer"), "init_from"))
+        pretrained_use_as_is(probe->pretrained);
+    return probe->pretrained != NULL;
+}
+
 /* A model of text would take a folder of images for a file of text, and fail less clearly. */
 static void claim_folder(json_t *source, const struct opener *opener) {
     const char *path = json_string_value(json_object_get(source, "path"));
@@ -115,9 +130,8 @@ static bool open_pretrained(struct data_probe *probe, json_t *spec, const json_t
     const char *path = pretrained_model_path(model);
     if (!path)
         return true;
-    if (checkpoint
-            ? !recall_pretrained(probe, model, checkpoint, error)
-            : !(probe->pretrained = pretrained_open(datasets->opener, path, datasets->stop, error)))
+    if (checkpoint ? !recall_pretrained(probe, model, checkpoint, error)
+                   : !open_folder(probe, spec, path, datasets, error))
         return false;
     probe->facts.pretrained = probe->pretrained;
     datasets->pretrained = &probe->pretrained->inputs;

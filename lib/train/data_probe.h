@@ -9,7 +9,8 @@
 
 /* The registry of datasets borrows from it. */
 struct data_probe {
-    json_t *json; /* the first stage, as a spec without stages */
+    const struct checkpoint_place *place; /* the caller's; see experiment_new_for_checkpoint */
+    json_t *json;                         /* the first stage, as a spec without stages */
     struct data_spec data;
     struct pretrained *pretrained; /* or NULL */
     struct preprocessor *stored;   /* the checkpoint's, if that model is known from it */
@@ -18,7 +19,8 @@ struct data_probe {
 
 /* Gives an empty registry its seed, the model's lineage and, if the data needs one, a preprocessor.
  * That is the one in `checkpoint`, which may be NULL, or in the spec's `init_from`, or else a new
- * one. It may add to `spec`. `probe` starts zeroed, and needs data_probe_done even if this fails.
+ * one. It may add to `spec`. `probe` starts zeroed but for `place`, and needs data_probe_done even
+ * if this fails.
  */
 bool data_probe_run(struct data_probe *probe, json_t *spec, const struct checkpoint *checkpoint,
                     const struct extension *extensions, struct dataset_registry *datasets,

@@ -76,10 +76,7 @@ void dataset_registry_warn(const struct dataset_registry *datasets, const char *
 static void add_warnings(json_t *warnings, const char *prefix, const json_t *more) {
     for (size_t i = 0; i < json_array_size(more); i++) {
         json_t *warning = json_sprintf("%s%s", prefix, json_string_value(json_array_get(more, i)));
-        size_t at = 0;
-        while (at < json_array_size(warnings) && !json_equal(json_array_get(warnings, at), warning))
-            at++;
-        if (at == json_array_size(warnings))
+        if (!warnings_have(warnings, warning))
             json_array_append(warnings, warning);
         json_decref(warning);
     }

@@ -167,10 +167,12 @@ static bool plan_measured(struct experiment *experiment, const json_t *json,
     return !admission.admit || admission.admit(admission.context, &experiment->need, error);
 }
 
-struct experiment *experiment_new(const json_t *json, const struct run_setup *setup,
-                                  const struct checkpoint *checkpoint, struct error *error) {
+static struct experiment *create(const json_t *json, const struct run_setup *setup,
+                                 const struct checkpoint *checkpoint,
+                                 const struct checkpoint_place *place, struct error *error) {
     struct experiment *experiment = memory_new(1, sizeof *experiment);
     *experiment = (struct experiment){
+        .probe.place = place,
         .datasets = {.opener = setup->opener,
                      .stop = setup->control ? &setup->control->stop : NULL},
         .transfers = json_array(),
@@ -179,6 +181,17 @@ struct experiment *experiment_new(const json_t *json, const struct run_setup *se
         return experiment;
     experiment_free(experiment);
     return NULL;
+}
+
+struct experiment *experiment_new(const json_t *json, const struct run_setup *setup,
+                                  const struct checkpoint *checkpoint, struct error *error) {
+    return create(json, setup, checkpoint, NULL, error);
+}
+
+struct experiment *experiment_new_for_checkpoint(const json_t *json, const struct run_setup *setup,
+                                                 const struct checkpoint_place *place,
+                                                 struct error *error) {
+    return create(json, setup, NULL, place, error);
 }
 
 void experiment_free(struct experiment *experiment) {

@@ -27,6 +27,10 @@ struct experiment {
  * is that of `checkpoint`, unless that is NULL. It fails unless the setup admits the plan. */
 struct experiment *experiment_new(const json_t *json, const struct run_setup *setup,
                                   const struct checkpoint *checkpoint, struct error *error);
+/* The same for another trainer's checkpoint, which stands in for the spec's `model.pretrained`. */
+struct experiment *experiment_new_for_checkpoint(const json_t *json, const struct run_setup *setup,
+                                                 const struct checkpoint_place *place,
+                                                 struct error *error);
 void experiment_free(struct experiment *experiment);
 
 /* Reads the data of every stage, and checks what only that can tell. `team` may be NULL. */

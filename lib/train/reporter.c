@@ -11,6 +11,7 @@
 #include "base/keys.h"
 #include "base/memory.h"
 #include "base/text.h"
+#include "base/warnings.h"
 #include "train/tensorboard.h"
 
 struct board {
@@ -68,6 +69,18 @@ bool reporter_withdraw(struct reporter *reporter, uint64_t after_step, struct er
     return ok;
 }
 
+bool reporter_chart(struct reporter *reporter, uint64_t step, double time, json_t *results,
+                    struct error *error) {
+    const char *split;
+    json_t *metrics;
+    json_object_foreach(results, split, metrics) {
+        struct tensorboard *writer = board_for(reporter, split, error);
+        if (!writer || !tensorboard_write(writer, step, time, metrics, error))
+            return false;
+    }
+    return true;
+}
+
 static bool chart(struct reporter *reporter, const struct event *event, struct error *error) {
     if (reporter->without_boards)
         return true;
@@ -121,6 +134,17 @@ void reporter_warn(struct reporter *reporter, uint64_t step, const char *format,
     vsnprintf(message, sizeof message, format, arguments);
     va_end(arguments);
     reporter_send(reporter, EVENT_WARNING, step, json_pack("{s:o}", "message", json_text(message)));
+}
+
+void reporter_warn_once(struct reporter *reporter, uint64_t step, const json_t *warnings,
+                        json_t *told) {
+    for (size_t i = 0; i < json_array_size(warnings); i++) {
+        json_t *warning = json_array_get(warnings, i);
+        if (warnings_have(told, warning))
+            continue;
+        json_array_append(told, warning);
+        reporter_warn(reporter, step, "%s", json_string_value(warning));
+    }
 }
 
 void reporter_send_results(struct reporter *reporter, uint64_t step, json_t *results,

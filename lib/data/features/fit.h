@@ -12,8 +12,13 @@ struct fitting {
     const struct table_spec *spec;
     json_t *warnings;                           /* an array, which it appends to */
     const atomic_bool *stop;                    /* may be NULL */
-    const struct pretrained_inputs *pretrained; /* of text, or NULL */
+    const struct pretrained_inputs *pretrained; /* or NULL */
 };
+
+/* Those of a model that is used as it is, or NULL. */
+static inline const struct model_outputs *fitting_outputs(const struct fitting *fitting) {
+    return fitting->pretrained ? fitting->pretrained->outputs : NULL;
+}
 
 /* Whether the target is to be classified, or else regressed. */
 bool fit_choose_task(bool *classifies, const struct table *table, const struct table_column *target,

@@ -1,7 +1,9 @@
 /* Chooses the columns that become features, and fits each of them. Any thread. */
 #include <stdlib.h>
 
+#include "base/name_list.h"
 #include "base/stop.h"
+#include "base/warnings.h"
 #include "data/features/fit_column.h"
 
 /* The vocabularies have to fit in the header of a safetensors file, where they are escaped
@@ -131,6 +133,22 @@ static size_t list_candidates(struct column_fit *fits, const struct fitting *fit
     return count;
 }
 
+/* A trained model reads only text. Columns that the spec declares are left for it to refuse. */
+static size_t keep_declared(struct column_fit *fits, size_t count, const struct fitting *fitting) {
+    struct name_list unread = {0};
+    size_t kept = 0;
+    for (size_t i = 0; i < count; i++) {
+        if (fits[i].declared)
+            fits[kept++] = fits[i];
+        else
+            name_list_add(&unread, fits[i].column->name);
+    }
+    if (unread.count)
+        warnings_add(fitting->warnings,
+                     "the model reads only text, so these columns are left out: %s", unread.text);
+    return kept;
+}
+
 json_t *fit_features(const struct fitting *fitting, struct error *error) {
     if (fitting->spec->text && !fitting->pretrained)
         return fit_text(fitting, fitting->spec->text, error);
@@ -139,6 +157,8 @@ json_t *fit_features(const struct fitting *fitting, struct error *error) {
         return NULL;
     struct column_fit *fits = memory_new(fitting->table->column_count, sizeof *fits);
     size_t count = list_candidates(fits, fitting, features);
+    if (fitting_outputs(fitting))
+        count = keep_declared(fits, count, fitting);
     struct arena counts = {0};
     bool ok = count_cells(&counts, fits, count, fitting, error) &&
               add_features(features, fits, count, error);

@@ -108,8 +108,8 @@ static bool means_yes(const char *word) {
     return false;
 }
 
-/* The positive class is the one that the spec names, or else the larger number, a category that
- * means yes, or the rarer category. */
+/* The positive class is the one that the spec names, or else a trained model's second output, the
+ * larger number, a category that means yes, or the rarer category. */
 static bool choose_positive(size_t *positive, const struct target_class classes[2],
                             const struct fitting *fitting, struct error *error) {
     *positive = 1;
@@ -121,7 +121,8 @@ static bool choose_positive(size_t *positive, const struct target_class classes[
         json_decref(known);
         return ok;
     }
-    if (fitting->target->type == CELL_TEXT && !means_yes(classes[1].text) &&
+    if (!fitting_outputs(fitting) && fitting->target->type == CELL_TEXT &&
+        !means_yes(classes[1].text) &&
         (means_yes(classes[0].text) || classes[0].count < classes[1].count))
         *positive = 0;
     return true;
@@ -137,7 +138,8 @@ static bool check_class_count(const struct fitting *fitting, struct error *error
     if (count > 2 && fitting->spec->positive_label)
         return fail_key(error, path, "positive_label", "is for two classes, and \"%s\" has %zu",
                         target->name, count);
-    bool declared = table_spec_column(fitting->spec, fitting->table, target) != NULL;
+    bool declared =
+        fitting_outputs(fitting) || table_spec_column(fitting->spec, fitting->table, target);
     if (count <= CLASSES_MAX &&
         (declared || count <= PLAUSIBLE_CLASSES || 2 * count <= fitting->table->rows))
         return true;
@@ -151,18 +153,51 @@ static bool check_class_count(const struct fitting *fitting, struct error *error
         CLASSES_MAX);
 }
 
-static json_t *fit_classes(const struct fitting *fitting, struct error *error) {
-    if (!check_class_count(fitting, error))
+static json_t *settle_classes(struct target_class *classes, size_t count,
+                              const struct fitting *fitting, struct error *error) {
+    size_t positive = 1;
+    if (count == 2 && !choose_positive(&positive, classes, fitting, error))
         return NULL;
-    struct target_class *classes = memory_new(column_class_bound(fitting->target), sizeof *classes);
-    size_t count = list_classes(classes, fitting), positive = 1;
-    bool ok = count > 2 || choose_positive(&positive, classes, fitting, error);
     if (positive == 0) {
         struct target_class first = classes[0];
         classes[0] = classes[1];
         classes[1] = first;
     }
-    json_t *fitted = ok ? describe_classes(classes, count, fitting) : NULL;
+    return describe_classes(classes, count, fitting);
+}
+
+/* Makes a class of each of the model's outputs, whether or not it is among those `found`. */
+static json_t *fit_to_outputs(const struct target_class *found, size_t found_count,
+                              const struct fitting *fitting, struct error *error) {
+    size_t *places = memory_new(found_count, sizeof *places);
+    json_t *own = describe_classes(found, found_count, fitting), *fitted = NULL;
+    json_t *matched =
+        model_outputs_match(fitting_outputs(fitting), json_object_get(own, "labels"),
+                            json_object_get(own, "values"), places, fitting->warnings, error);
+    const json_t *labels = json_object_get(matched, "labels");
+    struct target_class *classes = memory_new(json_array_size(labels), sizeof *classes);
+    for (size_t i = 0; i < json_array_size(labels); i++)
+        classes[i] = (struct target_class){
+            json_string_value(json_array_get(labels, i)),
+            json_number_value(json_array_get(json_object_get(matched, "values"), i))};
+    for (size_t i = 0; matched && i < found_count; i++)
+        classes[places[i]].count = found[i].count;
+    if (matched)
+        fitted = settle_classes(classes, json_array_size(labels), fitting, error);
+    free(classes);
+    json_decref(matched);
+    json_decref(own);
+    free(places);
+    return fitted;
+}
+
+static json_t *fit_classes(const struct fitting *fitting, struct error *error) {
+    if (!check_class_count(fitting, error))
+        return NULL;
+    struct target_class *classes = memory_new(column_class_bound(fitting->target), sizeof *classes);
+    const size_t count = list_classes(classes, fitting);
+    json_t *fitted = (fitting_outputs(fitting) ? fit_to_outputs(classes, count, fitting, error)
+                                               : settle_classes(classes, count, fitting, error));
     free(classes);
     return fitted;
 }

@@ -80,7 +80,7 @@ static void warn_of_commas(const struct table *table, const struct table_column 
                      target->name);
 }
 
-const char *label_lists_separator(const struct table *table, const struct table_column *target,
+static const char *find_separator(const struct table *table, const struct table_column *target,
                                   const struct table_spec *spec, json_t *warnings) {
     static const char *const candidates[] = {"|", ";", ","};
     const struct column_spec *declared = table_spec_column(spec, table, target);
@@ -98,6 +98,15 @@ const char *label_lists_separator(const struct table *table, const struct table_
         return candidates[i];
     }
     return NULL;
+}
+
+const char *label_lists_separator(const struct table *table, const struct table_column *target,
+                                  const struct table_spec *spec,
+                                  const struct pretrained_inputs *pretrained, json_t *warnings) {
+    const struct model_outputs *outputs = pretrained ? pretrained->outputs : NULL;
+    const char *found = find_separator(table, target, spec, warnings);
+    const bool takes_lists = outputs && outputs->meaning == OUTPUTS_ANY_LABELS;
+    return !found && takes_lists && target->type == CELL_TEXT ? "|" : found;
 }
 
 static int compare_texts(const void *a, const void *b) {
@@ -152,8 +161,9 @@ json_t *label_lists_fit(const struct fitting *fitting, const char *separator, st
     }
     json_t *counts = count_labels(fitting->table, fitting->target, separator), *fitted = NULL;
     const size_t count = json_object_size(counts);
-    if (count >= 2 && count <= LABELS_MAX) {
-        json_t *labels = sorted_keys(counts);
+    const struct model_outputs *outputs = fitting_outputs(fitting);
+    if (outputs || (count >= 2 && count <= LABELS_MAX)) {
+        json_t *labels = outputs ? json_deep_copy(outputs->names) : sorted_keys(counts);
         const struct target target = {
             .labels = labels, .separator = separator, .vocabulary = vocabulary_new(labels)};
         fitted = json_pack("{s:o, s:o, s:s}", "labels", labels, "shares",

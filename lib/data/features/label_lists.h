@@ -5,11 +5,13 @@
 #include "data/features/fit.h"
 
 /* The separator that the spec declares for the target or that its cells show, or NULL if each cell
- * is one class. A guess adds to `warnings`. */
+ * is one class. A guess adds to `warnings`. `pretrained` may be NULL. */
 const char *label_lists_separator(const struct table *table, const struct table_column *target,
-                                  const struct table_spec *spec, json_t *warnings);
+                                  const struct table_spec *spec,
+                                  const struct pretrained_inputs *pretrained, json_t *warnings);
 
-/* The target's "labels", "shares" and "separator". The labels are those of the whole table. */
+/* The target's "labels", "shares" and "separator". The labels are those of the whole table, or a
+ * trained model's. */
 json_t *label_lists_fit(const struct fitting *fitting, const char *separator, struct error *error);
 
 /* For each of the target's labels, how many of the `rows` list it. The caller frees it. */

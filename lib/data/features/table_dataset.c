@@ -196,9 +196,10 @@ static bool split_and_fit(struct dataset *dataset, const struct table_spec *spec
     const struct table_column *target =
         table_find(data->table, new_target ? use->spec->target : encoder_of(dataset)->target.name);
     const char *separator =
-        !new_target       ? encoder_of(dataset)->target.separator
-        : use->pretrained ? label_lists_separator(data->table, target, use->spec, data->warnings)
-                          : NULL;
+        !new_target ? encoder_of(dataset)->target.separator
+        : use->pretrained
+            ? label_lists_separator(data->table, target, use->spec, use->pretrained, data->warnings)
+            : NULL;
     if (!separator)
         warn_of_missing_targets(dataset, target);
 

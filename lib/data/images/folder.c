@@ -298,10 +298,27 @@ static bool check_several_classes(const struct dataset *dataset, struct error *e
                   error);
 }
 
+/* The classes are the folders, or the outputs of a model that is used as it is. */
+static bool fit_folders(struct dataset *dataset, struct error *error) {
+    struct image_dataset *images = dataset->state;
+    const struct pretrained_inputs *pretrained = dataset->use->pretrained;
+    json_t *folders = images->listing.classes;
+    if (!pretrained || !pretrained->outputs)
+        return set_fitted(images, conversion_write(&images->conversion, folders), error);
+    size_t *places = memory_new(json_array_size(folders), sizeof *places);
+    json_t *matched =
+        model_outputs_match(pretrained->outputs, folders, NULL, places, dataset->warnings, error);
+    json_t *labels = json_object_get(matched, "labels");
+    const bool ok =
+        labels && set_fitted(images, conversion_write(&images->conversion, labels), error);
+    json_decref(matched);
+    free(places);
+    return ok;
+}
+
 static bool label_by_folders(struct dataset *dataset, struct error *error) {
     struct image_dataset *images = dataset->state;
-    if (!images->fitted &&
-        !set_fitted(images, conversion_write(&images->conversion, images->listing.classes), error))
+    if (!images->fitted && !fit_folders(dataset, error))
         return false;
     warn_of_split_root(dataset);
     if (!check_several_classes(dataset, error) || !fill_labels(dataset, error))
@@ -373,7 +390,8 @@ static bool images_open(struct dataset *dataset, struct error *error) {
                         "expected 1 for grey, or 3 for colour");
     if (keeps_fitted(dataset) && !inherit_fitted(dataset, error))
         return false;
-    struct metadata metadata = {dataset->use->spec, dataset->source->path.text, dataset->warnings};
+    struct metadata metadata = {dataset->use->spec, dataset->source->path.text, dataset->warnings,
+                                dataset->use->pretrained};
     const bool ok =
         dataset->use->spec->target
             ? open_inputs(dataset, &metadata, error) && label_by_metadata(dataset, &metadata, error)

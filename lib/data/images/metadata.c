@@ -98,9 +98,9 @@ bool metadata_read(struct metadata *metadata, const struct listing *listing,
     bool classifies = fitted && fitted->labels;
     if (!fitted && !fit_choose_task(&classifies, table, metadata->target, spec, error))
         return false;
-    metadata->separator =
-        fitted ? fitted->separator
-               : label_lists_separator(table, metadata->target, spec, metadata->warnings);
+    metadata->separator = fitted ? fitted->separator
+                                 : label_lists_separator(table, metadata->target, spec,
+                                                         metadata->pretrained, metadata->warnings);
     metadata->kind = metadata->separator ? TARGET_LIST : classifies ? TARGET_CLASS : TARGET_NUMBER;
     return true;
 }
@@ -286,8 +286,9 @@ json_t *metadata_fit(const struct metadata *metadata, const struct listing *list
         for (size_t i = 0; i < listing->count; i++)
             row_set_put(&rows, listing->files[i].row, row_set_has(kept, i));
         row_set_seal(&rows);
-        const struct fitting fitting = {metadata->table, metadata->target,   &rows,
-                                        metadata->spec,  metadata->warnings, listing->stop};
+        const struct fitting fitting = {metadata->table,     metadata->target,   &rows,
+                                        metadata->spec,      metadata->warnings, listing->stop,
+                                        metadata->pretrained};
         target = fit_target(&fitting, metadata->kind != TARGET_NUMBER, metadata->separator, error);
     }
     row_set_done(&rows);

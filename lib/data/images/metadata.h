@@ -3,13 +3,15 @@
  * at a time may use it. */
 #pragma once
 
+#include "data/assets.h"
 #include "data/features/split.h"
 #include "data/images/listing.h"
 
 struct metadata {
     const struct table_spec *spec;
-    const char *source_path; /* in the spec */
-    json_t *warnings;        /* an array, which it appends to */
+    const char *source_path;                    /* in the spec */
+    json_t *warnings;                           /* an array, which it appends to */
+    const struct pretrained_inputs *pretrained; /* or NULL */
 
     char *path;
     struct table *table;
@@ -18,7 +20,7 @@ struct metadata {
     const char *separator; /* of a list */
 };
 
-/* Reads the file at the top of a flat listing into a `metadata` that has only its first three
+/* Reads the file at the top of a flat listing into a `metadata` that has only its first four
  * members set, and needs metadata_done even if this fails. The cells are read as those of the
  * model's target `fitted` were. If that is NULL, the spec and the cells decide. */
 bool metadata_read(struct metadata *metadata, const struct listing *listing,

@@ -98,7 +98,9 @@ def test_a_callable_is_named_and_never_called(shared_daemon, tmp_path, function,
     assert function in shared_daemon.refuse(spec_for(shared_daemon, path))["message"]
     beside = torch_file({"hook": call, "state_dict": WEIGHTS})
     path = folder_with(shared_daemon, f"{function}-beside", {PICKLE: beside})
-    assert_is_bert(shared_daemon, shared_daemon.run(spec_for(shared_daemon, path)))
+    job = shared_daemon.run(spec_for(shared_daemon, path))
+    assert_is_bert(shared_daemon, job)
+    assert function in "".join(job["warnings"])
     assert not marker.exists()
 
     pickle.loads(pickle_of(call, []))

@@ -32,19 +32,31 @@ def test_a_folder_is_scored_as_it_is(shared_daemon, names):
     assert job["metrics"]["val"]["loss"] == pytest.approx(loss, abs=1e-4)
 
 
+def test_a_folder_keeps_the_classes_and_ignores_the_columns_that_only_one_side_has(shared_daemon):
+    spec = spec_for(shared_daemon, CLASSES[:2], amount=[i % 5 for i in range(len(TEXTS))])
+    job = shared_daemon.run(as_evaluation(spec))
+    logs = log_softmax(expected("bert")["logits"])
+    loss = -logs[range(len(TEXTS)), np.arange(len(TEXTS)) % 2].mean()
+    assert job["metrics"]["val"]["loss"] == pytest.approx(loss, abs=1e-4)
+    assert 'these columns are left out: "amount"' in "".join(job["warnings"])
+
+    declared = {"data": {"columns": {"text": "text", "amount": "numeric"}}}
+    assert (
+        "other columns" in shared_daemon.refuse(patched(as_evaluation(spec), declared))["message"]
+    )
+
+
 @pytest.mark.parametrize(
-    ("targets", "options", "words"),
+    ("targets", "model", "words"),
     [
-        (CLASSES[:2], {}, '["blue","green","red"]'),
-        (["x", "y", "z"], {}, '["blue","green","red"]'),
-        (CLASSES, {"amount": [i % 5 for i in range(len(TEXTS))]}, "other columns"),
-        (CLASSES, {"model": "sentence-bert"}, "has no head"),
+        (["x", "y", "z"], "bert", '"blue", "green", "red"'),
+        (CLASSES, "sentence-bert", "has no head"),
     ],
 )
-def test_no_folder_is_scored_with_a_part_of_its_head(shared_daemon, targets, options, words):
-    error = shared_daemon.refuse(as_evaluation(spec_for(shared_daemon, targets, **options)))
-    assert error["param"] == "model.pretrained"
-    assert words in error["message"] + (error["hint"] or "")
+def test_no_folder_is_scored_without_a_head_for_the_classes(shared_daemon, targets, model, words):
+    error = shared_daemon.refuse(as_evaluation(spec_for(shared_daemon, targets, model=model)))
+    assert error["param"].startswith("model")
+    assert words in error["message"]
 
 
 def test_a_head_for_a_number_is_scored_but_not_trained_on(shared_daemon):

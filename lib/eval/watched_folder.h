@@ -1,0 +1,48 @@
+/* The folder in which another trainer's checkpoints appear. It is only ever read. Any thread that
+ * may block. */
+#pragma once
+
+#include <stdatomic.h>
+
+#include "base/file.h"
+#include "spec/watch_spec.h"
+
+enum {
+    WATCHED_ENTRIES_MAX = 10000
+};
+
+/* A file or a folder in it that stands for one step. */
+struct watched_entry {
+    uint64_t step;
+    char name[NAME_MAX + 1];
+    bool is_folder; /* or a zip archive */
+    uint64_t stamp; /* never 0; it changes whenever the file does, or any file in the folder */
+    /* It shows by itself whether it is whole: a torch.save file by its checksums, and the Trainer's
+     * folder by the file that is written last. */
+    bool is_sealed;
+    uint64_t version; /* Lightning's, when it saves a step again under a new name */
+};
+
+struct watched_listing {
+    struct watched_entry *entries; /* by step, one for each */
+    size_t count;
+    json_t *warnings; /* an array, about what was passed over */
+    bool exists;
+    bool
+        done; /* no more will come: `done_file` was there before the listing, or it is an archive */
+};
+
+/* A folder that is not there is empty. `listing` needs watched_listing_done even if this fails. */
+bool watched_folder_list(struct watched_listing *listing, const struct watch_spec *watch,
+                         const struct opener *opener, struct error *error);
+void watched_listing_done(struct watched_listing *listing);
+
+struct path watched_entry_path(const struct watch_spec *watch, const struct watched_entry *entry);
+
+/* Whether the entry is still as it was listed. */
+bool watched_entry_is_unchanged(const struct watched_entry *entry, const struct watch_spec *watch,
+                                const struct opener *opener);
+
+/* The steps from one of the Trainer's checkpoints to the next, as far as this one tells; or 0. */
+uint64_t watched_entry_interval(const struct watched_entry *entry, const struct watch_spec *watch,
+                                const struct opener *opener);
