@@ -16,6 +16,7 @@ from support.harness import BIN_DIR, REPOSITORY, endless_spec, patched
 from support.hub import Hub, serving
 from support.pretrained import FIXTURES, TEXTS
 from support.tables import csv_text, customers, save_csv, without
+from support.torch_files import torch_file
 
 PAGES = [REPOSITORY / "README.md", *sorted((REPOSITORY / "docs").rglob("*.md"))]
 CHURN = without(customers(200), "spend")
@@ -191,6 +192,24 @@ def test_the_commands_for_fine_tuning(daemon):
         (daemon.state_dir.parent / name).write_text(json.dumps(spec))
     shell(daemon, script.replace("examples/", ""))
     assert len(daemon.rows("/v1/jobs")) == 2
+
+
+def test_the_commands_for_a_gpu_run(daemon):
+    page, run = REPOSITORY / "docs/guides/gpu-runs.md", daemon.data_root / "gpu-runs/exp7"
+    shutil.copytree(FIXTURES / "bert", run / "checkpoint-5")
+    (run / "DONE").touch()
+    rows = [{"text": text, "category": ("red", "blue")[i % 2]} for i, text in enumerate(TEXTS)]
+    save_csv(daemon, "holdout.csv", rows)
+    shutil.copy(daemon.data_root / "holdout.csv", daemon.state_dir.parent)
+    (daemon.state_dir.parent / "watch.json").write_text(blocks(page, "json")[0])
+    assert "p(green)" in shell(daemon, requests_of(page)).lower()
+
+    shapes = {"conv.weight": (8, 1, 3, 3), "conv.bias": 8, "fc.weight": (10, 128), "fc.bias": 10}
+    model = {name: np.zeros(shape, np.float32) for name, shape in shapes.items()}
+    (run.parent / "cnn").mkdir()
+    (run.parent / "cnn/epoch_1.pt").write_bytes(torch_file({"model": model, "epoch": 1}))
+    plan = daemon.dry_run(json.loads(blocks(page, "json")[-1]))["plan"]
+    assert (len(plan["checkpoints"]["weights"]), plan["warnings"]) == (4, [])
 
 
 def test_a_newcomers_mistakes_are_answered_with_what_to_do(daemon):
