@@ -165,19 +165,28 @@ struct phrase phrase_visible(const char *text) {
     return phrase;
 }
 
-PRINTF_LIKE(2, 0) static void put_line(FILE *out, const char *format, va_list arguments) {
+/* A message may go on in an indented list, whose lines cannot pass for other messages. */
+#define LIST_BREAK "\n  "
+
+/* A line break is shown as an escape, unless it starts `kept_break`, which may be NULL. */
+PRINTF_LIKE(3, 0)
+static void put_line(FILE *out, const char *kept_break, const char *format, va_list arguments) {
     char *line;
     if (vasprintf(&line, format, arguments) < 0)
         abort();
-    put_visible(out, line);
-    fputc('\n', out);
+    for (char *part = line, *end; part; part = end ? end + 1 : NULL) {
+        if ((end = kept_break ? strstr(part, kept_break) : NULL))
+            *end = '\0';
+        put_visible(out, part);
+        fputc('\n', out);
+    }
     free(line);
 }
 
 void say(const char *format, ...) {
     va_list arguments;
     va_start(arguments, format);
-    put_line(stdout, format, arguments);
+    put_line(stdout, NULL, format, arguments);
     va_end(arguments);
 }
 
@@ -186,7 +195,7 @@ void note(const char *format, ...) {
     fputs("trainctl: ", stderr);
     va_list arguments;
     va_start(arguments, format);
-    put_line(stderr, format, arguments);
+    put_line(stderr, LIST_BREAK, format, arguments);
     va_end(arguments);
 }
 

@@ -51,10 +51,13 @@ function heading(job, actions) {
   );
 }
 
+/** An evaluator of another trainer's checkpoints saves a copy of the best. */
+const savesCheckpoints = (job) => !parts.isEvaluator(job) || Boolean(job.spec.checkpoints);
+
 function scoreTiles(job) {
   const scores = scoresOf(job);
   const step = `step ${format.count(scores.step)}`;
-  const served = parts.isEvaluator(job) ? "best" : "served";
+  const served = savesCheckpoints(job) ? "served" : "best";
   const note = scores.chosenBy ? `${served} weights, ${step}` : scores.step !== null && step;
   return mainScores(scores)
     .slice(0, SCORES_SHOWN)
@@ -104,6 +107,7 @@ function checkpointsCard(job, checkpoints) {
   if (job.best && !shown.some(({ step }) => step === job.best.step))
     shown.push({ step: job.best.step, name: "best" });
   const model = job.spec?.model;
+  const isPretrained = model ? model.pretrained : job.spec?.checkpoints;
   const cells = ({ step, bytes, name = step }) => {
     const exporter = (kind) => () =>
       api.download(api.jobPath(job.id, "export"), { format: kind, checkpoint: name });
@@ -115,7 +119,7 @@ function checkpointsCard(job, checkpoints) {
         button("Checkpoint", () => api.download(api.jobPath(job.id, "checkpoints", name))),
         button("Safetensors", exporter("safetensors")),
         button("ONNX", exporter("onnx")),
-        model?.pretrained && button("Hugging Face", exporter("huggingface")),
+        isPretrained && button("Hugging Face", exporter("huggingface")),
         model?.tune === "lora" && button("Adapter", exporter("peft")),
       ),
     ];
@@ -176,13 +180,17 @@ export function showJob(root, { argument: id, signal, canWrite }) {
     if (version === drawn) return job.done;
     const [rows, checkpoints] = await Promise.all([
       api.get(api.jobPath(id, "metrics"), { max_points: MOST_POINTS }),
-      parts.isEvaluator(job) ? [] : api.rows(api.jobPath(id, "checkpoints")),
+      savesCheckpoints(job) ? api.rows(api.jobPath(id, "checkpoints")) : [],
     ]);
     if (signal.aborted) return true;
     drawCurves(curves, job, rows.data, checkpoints, events);
     update(
       middle,
-      parts.isEvaluator(job) ? events.record(job) : checkpointsCard(job, checkpoints),
+      h(
+        "div.view",
+        savesCheckpoints(job) && checkpointsCard(job, checkpoints),
+        parts.isEvaluator(job) && events.record(job),
+      ),
       events.log(),
     );
     drawn = version;

@@ -60,14 +60,17 @@ export function table(columns, rows, keys = []) {
   );
 }
 
+/** A message of several lines has columns. */
+const paragraph = (message) => h(message?.includes("\n") ? "p.listing" : "p", message);
+
 export const problem = (error) =>
-  h("div.message.error", h("p", error.message), error.hint ? h("p.hint", error.hint) : null);
+  h("div.message.error", paragraph(error.message), error.hint ? h("p.hint", error.hint) : null);
 
 export const warnings = (messages = []) =>
   messages.length
     ? h(
         "div.message.warning",
-        messages.map((message) => h("p", message)),
+        messages.map(paragraph),
       )
     : null;
 

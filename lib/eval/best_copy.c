@@ -4,22 +4,13 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "base/text.h"
 #include "checkpoint/model_dir.h"
 #include "checkpoint/weights_export.h"
 #include "params/weights.h"
 #include "train/best.h"
+#include "train/stage_base.h"
 
 /* Writing */
-
-static bool read_tensor(void *context, const struct tensor *tensor, size_t offset_bytes,
-                        size_t size_bytes, void *out, struct error *error) {
-    const struct engine *engine = context;
-    if (text_after(tensor->name, WEIGHTS_PREFIX))
-        return engine->type->get_tensor(engine, tensor, offset_bytes, size_bytes, out, error);
-    memcpy(out, (const char *)tensor->data + offset_bytes, size_bytes);
-    return true;
-}
 
 static json_t *describe(const struct run_setup *setup, const struct experiment *experiment,
                         uint64_t step) {
@@ -42,9 +33,9 @@ static bool write_copy(const struct run_setup *setup, const struct experiment *e
     if (stage_assets(stage))
         tensor_list_extend(&tensors, &stage_assets(stage)->tensors);
     json_t *metadata = describe(setup, experiment, step);
-    const bool ok = safetensors_write_from(
-        model_dir_checkpoint(setup->model_dir, step).text, tensors.items, tensors.count, metadata,
-        &(struct tensor_reader){read_tensor, stage->engine}, error);
+    const struct tensor_reader reader = stage_tensor_reader(stage);
+    const bool ok = safetensors_write_from(model_dir_checkpoint(setup->model_dir, step).text,
+                                           tensors.items, tensors.count, metadata, &reader, error);
     json_decref(metadata);
     tensor_list_done(&tensors);
     tree_free(weights);

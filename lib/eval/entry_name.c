@@ -31,11 +31,15 @@ static bool is_unrelated(const char *name) {
         ".*", "tmp*", "*.tmp", "*.temp", "*.part", "*.partial", "*.filepart", "*.lock", "*~",
         /* The rest of a trainer's state */
         "optim*", "scheduler*", "scaler*", "rng_state*", "random_states*", "training_args*",
-        /* A shard of the model that the Trainer leaves at the end */
-        "*-[0-9][0-9][0-9][0-9][0-9]-of-[0-9]*",
         /* Logs and notes */
         "events.out.tfevents*", "*.log", "*.out", "*.err", "*.txt", "*.md", "*.json", "*.jsonl",
         "*.yaml", "*.yml", "*.csv", "*.png", "*.jpg", "*.py", "*.sh", NULL};
+    return matches_any(name, globs);
+}
+
+static bool is_final_model(const char *name) {
+    static const char *const globs[] = {"model.safetensors", "pytorch_model.bin", "adapter_model.*",
+                                        "*-[0-9][0-9][0-9][0-9][0-9]-of-[0-9]*", NULL};
     return matches_any(name, globs);
 }
 
@@ -96,7 +100,9 @@ bool entry_name_read(struct entry_name *read, const char *name, bool is_folder,
     if (is_unrelated(name))
         return true;
     const bool is_known = is_folder || entry_name_is_of_weights(name);
-    if (read_last_number(read, name))
+    if (is_final_model(name))
+        read->verdict = ENTRY_FINAL_MODEL;
+    else if (read_last_number(read, name))
         read->verdict = is_known ? ENTRY_CHECKPOINT : ENTRY_UNKNOWN_KIND;
     else if (is_known)
         read->verdict = ENTRY_WITHOUT_STEP;

@@ -7,7 +7,8 @@
 
 enum entry_verdict {
     ENTRY_CHECKPOINT,
-    ENTRY_UNRELATED,    /* a log, a file on its way to another name, an optimizer's state, ... */
+    ENTRY_UNRELATED,   /* a log, a file on its way to another name, an optimizer's state, ... */
+    ENTRY_FINAL_MODEL, /* the weights that save_pretrained writes, as the Trainer does at the end */
     ENTRY_WITHOUT_STEP, /* it may hold weights, but its name gives no step */
     ENTRY_UNKNOWN_KIND, /* it has a step, but no ending that weights have */
 };

@@ -245,6 +245,6 @@ bool foreign_checkpoint_is_at_fault(const struct error *error) {
 }
 
 char *foreign_checkpoint_explain(const struct watched_entry *entry, const struct error *error) {
-    return text_new("%s cannot be scored: %s%s%s", entry->name, error->message,
-                    *error->hint ? "; " : "", error->hint);
+    const char *gap = !*error->hint ? "" : strchr(error->message, '\n') ? "\n  " : "; ";
+    return text_new("%s cannot be scored: %s%s%s", entry->name, error->message, gap, error->hint);
 }

@@ -40,7 +40,7 @@ static bool add_file(void *context, const char *name, const struct member_status
 
 /* What cannot be followed or listed keeps its own stamp. Reading it will tell what is wrong. */
 static struct entry_contents inspect(struct watched_entry *entry, struct directory *directory,
-                                      struct member_status status) {
+                                     struct member_status status) {
     struct error unreadable;
     if (S_ISLNK(status.mode))
         (void)directory_follow(directory, entry->name, &status, &unreadable);
@@ -62,6 +62,7 @@ struct folder_survey {
     const struct watch_spec *watch;
     struct directory *directory;
     struct error *error;
+    bool has_final_model;
 };
 
 static PRINTF_LIKE(2, 3) void warn(const struct watched_listing *listing, const char *format, ...) {
@@ -92,7 +93,7 @@ static bool is_done_file(const struct watch_spec *watch, const char *name) {
 }
 
 static bool visit_entry(void *context, const char *name, const struct member_status *status) {
-    const struct folder_survey *survey = context;
+    struct folder_survey *survey = context;
     struct watched_listing *listing = survey->listing;
     struct watched_entry entry = {0};
     if (is_done_file(survey->watch, name) ||
@@ -107,7 +108,9 @@ static bool visit_entry(void *context, const char *name, const struct member_sta
     if (!entry_name_read(&read, name, entry.is_folder, survey->watch->match, survey->error))
         return false;
     if (read.verdict != ENTRY_CHECKPOINT) {
-        if (read.verdict != ENTRY_UNRELATED && (!entry.is_folder || contents.has_weights))
+        if (read.verdict == ENTRY_FINAL_MODEL)
+            survey->has_final_model = true;
+        else if (read.verdict != ENTRY_UNRELATED && (!entry.is_folder || contents.has_weights))
             pass_over(survey, &entry, read.verdict);
         return true;
     }
@@ -178,6 +181,11 @@ bool watched_folder_list(struct watched_listing *listing, const struct watch_spe
     listing->done |= listing->exists && directory_is_archive(survey.directory);
     directory_close(survey.directory);
     keep_one_for_each_step(listing);
+    if (survey.has_final_model && !listing->count)
+        warn(listing,
+             "%s holds a model itself, and no numbered checkpoints; give the folder above it as "
+             "checkpoints.path",
+             watch->path);
     if (!listing->exists)
         return error->code == ERROR_NOT_FOUND ||
                (!*error->param && fail_at(error, "checkpoints", "path"));

@@ -42,6 +42,10 @@ static bool read_values(void *context, const struct tensor *tensor, size_t offse
     return true;
 }
 
+struct tensor_reader stage_tensor_reader(const struct stage *stage) {
+    return (struct tensor_reader){read_values, stage->engine};
+}
+
 static void list_contents(const struct stage *stage, struct tensor_list *contents) {
     struct tensor_list weights = {0};
     stage->engine->type->list_state(stage->engine, STATE_WEIGHTS, &weights);
@@ -63,10 +67,10 @@ bool stage_base_store(const struct stage *stage, const char *model_dir, struct c
     struct tensor_list contents = {0};
     list_contents(stage, &contents);
     const struct path folder = path_format("%s/" BASE_FOLDER, model_dir);
+    const struct tensor_reader reader = stage_tensor_reader(stage);
     const bool ok = folder_make(folder.text, error) &&
-                    safetensors_write_by_checksum(
-                        folder.text, contents.items, contents.count,
-                        &(struct tensor_reader){read_values, stage->engine}, checksum, error);
+                    safetensors_write_by_checksum(folder.text, contents.items, contents.count,
+                                                  &reader, checksum, error);
     tensor_list_done(&contents);
     return ok;
 }

@@ -12,3 +12,6 @@ bool stage_base_choose(struct stage *stage, struct error *error);
  * already. Leaves its checksum there, which is empty if the stage has none. */
 bool stage_base_store(const struct stage *stage, const char *model_dir, struct checksum *checksum,
                       struct error *error);
+
+/* Reads the engine's weights, listed with WEIGHTS_PREFIX, and the assets, without a snapshot. */
+struct tensor_reader stage_tensor_reader(const struct stage *stage);

@@ -13,6 +13,7 @@ from safetensors.numpy import load_file
 from support.harness import DEADLINE_SECONDS, REPOSITORY, diverging_spec, endless_spec, tiny_spec
 from support.overshooting import overshooting
 from support.pretrained import tuning_spec
+from support.watching import finish, linear_file, linear_loss, linear_spec, watched
 
 MARKUP = '<img src="x" onerror="document.title=1"><b>bold</b>'
 # The browser asks nothing of its own accord, and can resolve no name.
@@ -180,6 +181,25 @@ def test_a_fine_tuned_model_has_more_exports(daemon, visit):
             button(section(page, "Checkpoints"), name).first.click()
         assert download.value.suggested_filename.endswith(f".{kind}.zip")
         assert download.value.path().read_bytes() == daemon.export(job, kind, checkpoint="latest")
+
+
+@pytest.mark.slow
+def test_another_trainers_checkpoints(daemon, visit):
+    job, folder = daemon.submit(linear_spec(daemon)), watched(daemon)
+    for step, quality in (20, 1), (30, 3), (10, 2):
+        (folder / f"model_{step}.bin").write_bytes(linear_file(quality))
+        daemon.wait_until(job, lambda now, step=step: now["step"] == step)
+    (folder / "model_40.bin").write_bytes(linear_file(1).replace(b"fc.", b"fd."))
+    finish(daemon, job, folder)
+    page = visit(daemon)
+    open_job(page, daemon, job)
+    expect(page.locator(".listing")).to_contain_text("fd.weight [3, 5]")
+    expect(section(page, "Checkpoints seen")).to_contain_text("mismatch")
+    steps, values = zip(*drawn(page, "loss")["val"], strict=True)
+    assert (steps, values) == ((10, 20, 30), pytest.approx([linear_loss(q) for q in (2, 1, 3)]))
+    with page.expect_download() as download:
+        button(section(page, "Checkpoints"), "ONNX").click()
+    assert download.value.path().read_bytes() == daemon.export(job, "onnx")
 
 
 def test_controls_and_the_read_only_token(start_daemon, visit):

@@ -114,6 +114,11 @@ def test_outputs_without_names_are_the_sorted_classes(shared_daemon, run, positi
     assert 'in sorted order: "cat", "dog"' in warnings_of(job)[0]
 
 
+def test_a_checkpoint_in_place_of_its_run_is_pointed_out(shared_daemon, run):
+    spec = spec_for(run, checkpoints={"path": f"{run.name}/{save_folder(run, 1).name}"})
+    assert "give the folder above it" in shared_daemon.dry_run(spec)["plan"]["warnings"][0]
+
+
 def test_a_class_that_the_model_lacks_is_refused(shared_daemon, run):
     save_folder(run, 1)
     error = shared_daemon.refuse(spec_for(run, ["blue", "pink"] * 6))

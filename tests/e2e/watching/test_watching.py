@@ -14,6 +14,7 @@ from support.files import names_in, scalars, step_file
 from support.harness import tiny_spec, until
 from support.pretrained import log_softmax
 from support.torch_files import Call, torch_file
+from support.trainctl import REFUSED, Trainctl
 from support.watching import (
     INPUTS,
     TRUTH,
@@ -201,12 +202,15 @@ def test_names_give_steps_or_warnings(shared_daemon):
     assert "is no whole number" in plan["warnings"][0]
 
 
-def test_a_dry_run_shows_the_match_or_the_misfits(shared_daemon):
+def test_a_dry_run_shows_the_match_or_the_misfits(shared_daemon, tmp_path):
     tensors = {"out.weight": TRUTH, "out.bias": np.zeros(3, np.float32)}
     save_file(tensors, watched(shared_daemon, "other") / "step1.safetensors")
     error = shared_daemon.refuse(linear_spec(shared_daemon, "other"))
     assert error["param"] == "checkpoints"
-    lines = [line.split() for line in error["message"].splitlines()]
+    trainctl = Trainctl(tmp_path, shared_daemon.state_dir)
+    spec = linear_spec(shared_daemon, "other")
+    printed = trainctl("submit", "--dry-run", "-", stdin=spec, status=REFUSED).stderr
+    lines = [line.split() for line in printed.splitlines()]
     assert ["out.weight", "[3,", "5]", "fc/kernel", "[3,", "5]"] in lines
 
     rename = {"rename": [[r"out\.(.*)", r"fc.\1"]]}
