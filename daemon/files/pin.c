@@ -74,7 +74,7 @@ static bool is_base(const char *path) {
 }
 
 static bool is_below(const char *path, const char *folder) {
-    return path_within(path, folder) && !path_within(folder, path);
+    return path_within(path, folder) && strcmp(path, folder) != 0;
 }
 
 /* A watched folder is read as it is now, even if it lies in the base. */

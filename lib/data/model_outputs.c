@@ -57,20 +57,30 @@ static size_t find_by_number(const struct class_matching *matching, size_t class
                : matching->output_count;
 }
 
-/* Returns the classes that find no output, or one that another has taken. */
+/* Returns the classes that find no output. */
 static struct name_list place_all(const struct class_matching *matching,
                                   size_t (*find)(const struct class_matching *, size_t)) {
     struct name_list unknown = {0};
-    bool *taken = memory_new(matching->output_count, sizeof *taken);
-    for (size_t i = 0; i < matching->class_count; i++) {
-        const size_t place = matching->places[i] = find(matching, i);
-        if (place == matching->output_count || taken[place])
+    for (size_t i = 0; i < matching->class_count; i++)
+        if ((matching->places[i] = find(matching, i)) == matching->output_count)
             name_list_add(&unknown, text_at(matching->labels, i));
-        else
-            taken[place] = true;
-    }
-    free(taken);
     return unknown;
+}
+
+static bool check_distinct(const struct class_matching *matching, struct error *error) {
+    const char **spellings = memory_new(matching->output_count, sizeof *spellings);
+    bool ok = true;
+    for (size_t i = 0; ok && i < matching->class_count; i++) {
+        const char **spelling = &spellings[matching->places[i]],
+                   *label = text_at(matching->labels, i);
+        ok = !*spelling ||
+             fail_key(error, "data", "",
+                      "has both \"%s\" and \"%s\" for one of the model's classes; spell them alike",
+                      *spelling, label);
+        *spelling = label;
+    }
+    free((void *)spellings);
+    return ok;
 }
 
 static struct name_list list_all(const json_t *names) {
@@ -137,5 +147,7 @@ json_t *model_outputs_match(const struct model_outputs *outputs, const json_t *l
                             struct error *error) {
     struct class_matching matching = {
         outputs, labels, values, places, json_array_size(labels), json_array_size(outputs->names)};
-    return place(&matching, warnings, error) ? describe(&matching) : NULL;
+    return place(&matching, warnings, error) && check_distinct(&matching, error)
+               ? describe(&matching)
+               : NULL;
 }

@@ -234,19 +234,19 @@ static bool take_flaw(struct continuous_eval *eval, struct ledger_line *line, st
     const double now = line->tried_at = clock_monotonic();
     if (!line->flaw)
         line->flaw = memory_new(1, sizeof *line->flaw);
-    *line->flaw = *error;
+    const struct error flaw = *line->flaw = *error;
     const bool is_lost = turn_is_lost(&foreign->rules, line, now);
     const bool was_accounted = is_accounted(eval, line);
     if (is_lost && !settle(eval, line, NULL, 0, error))
         return false;
-    char *sentence = foreign_checkpoint_explain(&line->entry, line->flaw);
+    char *sentence = foreign_checkpoint_explain(&line->entry, &flaw);
     if (!line->warned && (is_lost || turn_deserves_warning(line, now))) {
         reporter_warn(&eval->reporter, line->entry.step, "%s%s",
                       line->results ? "it keeps its scores, but as it is now, " : "", sentence);
         line->warned = true;
     }
     if (is_lost && !was_accounted)
-        evaluator_report_skip(eval, line->entry.step, reason_for(line->flaw), sentence);
+        evaluator_report_skip(eval, line->entry.step, reason_for(&flaw), sentence);
     free(sentence);
     return true;
 }

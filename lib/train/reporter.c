@@ -139,11 +139,11 @@ void reporter_warn(struct reporter *reporter, uint64_t step, const char *format,
 void reporter_warn_once(struct reporter *reporter, uint64_t step, const json_t *warnings,
                         json_t *told) {
     for (size_t i = 0; i < json_array_size(warnings); i++) {
-        json_t *warning = json_array_get(warnings, i);
-        if (warnings_have(told, warning))
+        json_t *message = json_array_get(warnings, i);
+        if (warnings_have(told, message))
             continue;
-        json_array_append(told, warning);
-        reporter_warn(reporter, step, "%s", json_string_value(warning));
+        json_array_append(told, message);
+        reporter_warn(reporter, step, "%s", json_string_value(message));
     }
 }
 

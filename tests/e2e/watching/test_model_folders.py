@@ -123,6 +123,8 @@ def test_a_class_that_the_model_lacks_is_refused(shared_daemon, run):
     save_folder(run, 1)
     error = shared_daemon.refuse(spec_for(run, ["blue", "pink"] * 6))
     assert 'it has no class "pink"; its id2label has "blue"' in error["message"]
+    error = shared_daemon.refuse(spec_for(run, ["blue", "Blue", "red"] * 4))
+    assert 'has both "Blue" and "blue"' in error["message"]
 
 
 def test_several_labels_and_a_number(shared_daemon, run):
