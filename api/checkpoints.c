@@ -80,7 +80,7 @@ static void read_list(struct request *request) {
     json_t *rows = json_array();
     for (; i < files.own.count && json_array_size(rows) < limit; i++) {
         const struct checkpoint_entry *entry = &files.own.entries[i];
-        if ((int64_t)entry->step <= request->query.after)
+        if (request->query.after && (int64_t)entry->step <= request->query.after)
             continue;
         next = (int64_t)entry->step;
         json_array_append_new(rows, json_pack("{s:I, s:o, s:b, s:o}", "step", (json_int_t)next,
@@ -165,7 +165,8 @@ static bool try_best(struct file_search *search) {
 static bool try_step(struct file_search *search, int64_t step) {
     const struct job_files *files = &search->files;
     uint64_t unread = files->own.unread_step;
-    for (size_t i = files->own.count; i > 0 && files->own.entries[i - 1].step > unread; i--) {
+    for (size_t i = files->own.count; i > 0 && (!unread || files->own.entries[i - 1].step > unread);
+         i--) {
         uint64_t held = files->own.entries[i - 1].step;
         if ((step == ANY_STEP || held == (uint64_t)step) &&
             try_file(search, model_dir_checkpoint(files->record.model_dir, held).text))

@@ -100,7 +100,8 @@ static bool refuse(const struct class_matching *matching, const struct name_list
                       "its %zu outputs have no names, so it is not known which is %s",
                       matching->output_count, unknown->text);
     return fail_hint(error, "give the data's classes the names in the id2label of config.json, or "
-                            "the numbers of the outputs, from 0");
+                            "the numbers of the outputs, from 0. For lists of labels, give the "
+                            "loss sigmoid_cross_entropy");
 }
 
 static bool place(struct class_matching *matching, json_t *warnings, struct error *error) {

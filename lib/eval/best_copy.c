@@ -91,7 +91,7 @@ static bool try_rival(const struct best_contest *contest, json_t *rival, json_t 
                                                 contest->setup, &digest, error);
     const bool is_same = loaded && digest == line->digest;
     const bool ok = is_same ? keep(contest->setup, &checkpoint, step_of(rival), error)
-                            : loaded || foreign_checkpoint_is_at_fault(error);
+                            : loaded || foreign_checkpoint_is_at_fault(error, true);
     foreign_checkpoint_done(&checkpoint);
     if (is_same) {
         json_decref(*best);

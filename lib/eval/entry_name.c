@@ -25,16 +25,34 @@ bool entry_name_is_of_weights(const char *name) {
     return matches_any(name, globs);
 }
 
-static bool is_unrelated(const char *name) {
-    static const char *const globs[] = {
-        /* Not finished */
-        ".*", "tmp*", "*.tmp", "*.temp", "*.part", "*.partial", "*.filepart", "*.lock", "*~",
-        /* The rest of a trainer's state */
-        "optim*", "scheduler*", "scaler*", "rng_state*", "random_states*", "training_args*",
-        /* Logs and notes */
-        "events.out.tfevents*", "*.log", "*.out", "*.err", "*.txt", "*.md", "*.json", "*.jsonl",
-        "*.yaml", "*.yml", "*.csv", "*.png", "*.jpg", "*.py", "*.sh", NULL};
+bool entry_name_is_unfinished(const char *name) {
+    static const char *const globs[] = {".*.??????", ".tmp*",     "tmp[._-]*",  "*.tmp", "*.temp",
+                                        "*.part",    "*.partial", "*.filepart", NULL};
     return matches_any(name, globs);
+}
+
+bool entry_name_is_of_log(const char *name) {
+    static const char *const globs[] = {"events.out.tfevents*",
+                                        "*.log",
+                                        "*.out",
+                                        "*.err",
+                                        "*.txt",
+                                        "*.md",
+                                        "*.jsonl",
+                                        "*.csv",
+                                        "*.png",
+                                        "*.jpg",
+                                        NULL};
+    return matches_any(name, globs);
+}
+
+static bool is_unrelated(const char *name) {
+    static const char *const globs[] = {".*", "*~", "*.lock", "*.json", "*.yaml", "*.yml", "*.py",
+                                        "*.sh",
+                                        /* The rest of a trainer's state */
+                                        "optimizer*", "optim[._-]*", "scheduler*", "scaler*",
+                                        "rng_state*", "random_states*", "training_args*", NULL};
+    return matches_any(name, globs) || entry_name_is_unfinished(name) || entry_name_is_of_log(name);
 }
 
 static bool is_final_model(const char *name) {
@@ -68,13 +86,31 @@ static const char *read_version(const char *name, uint64_t *version) {
     return start - 2;
 }
 
-/* The digits after a decimal point, as in "loss=0.25", are no step. */
-static bool read_last_number(struct entry_name *read, const char *name) {
+/* The number after the first of these words that the name has, as in "step=400". */
+static bool read_labelled_number(struct entry_name *read, const char *name) {
+    static const char *const words[] = {"step", "iter", "epoch", "checkpoint"};
+    for (size_t i = 0; i < COUNT_OF(words); i++) {
+        const char *at = strcasestr(name, words[i]), *start;
+        if (!at)
+            continue;
+        at += strlen(words[i]);
+        at += strspn(at, "=_-");
+        if (read_number(at, at + strspn(at, "0123456789"), &read->step, &start))
+            return true;
+    }
+    return false;
+}
+
+/* The last number is no step in "val_loss=0.25", or in "resnet18_best". */
+static bool read_step(struct entry_name *read, const char *name) {
+    static const char *const aliases[] = {"*best*", "*last*", "*latest*", "*final*", NULL};
     const char *end = read_version(name, &read->version), *start;
     while (end > name && !isdigit((unsigned char)end[-1]))
         end--;
-    return read_number(name, end, &read->step, &start) &&
-           !(start - name >= 2 && start[-1] == '.' && isdigit((unsigned char)start[-2]));
+    const bool is_step =
+        read_number(name, end, &read->step, &start) && !matches_any(end, aliases) &&
+        !(start - name >= 2 && start[-1] == '.' && isdigit((unsigned char)start[-2]));
+    return is_step || read_labelled_number(read, name);
 }
 
 static bool read_by_pattern(struct entry_name *read, const char *name, const struct pattern *match,
@@ -102,7 +138,7 @@ bool entry_name_read(struct entry_name *read, const char *name, bool is_folder,
     const bool is_known = is_folder || entry_name_is_of_weights(name);
     if (is_final_model(name))
         read->verdict = ENTRY_FINAL_MODEL;
-    else if (read_last_number(read, name))
+    else if (read_step(read, name))
         read->verdict = is_known ? ENTRY_CHECKPOINT : ENTRY_UNKNOWN_KIND;
     else if (is_known)
         read->verdict = ENTRY_WITHOUT_STEP;

@@ -233,9 +233,20 @@ json_t *foreign_checkpoint_score(struct foreign_checkpoint *foreign, struct erro
     return results;
 }
 
+uint64_t foreign_checkpoint_data_digest(const struct foreign_checkpoint *foreign) {
+    const struct stage *stage = foreign->experiment->stages;
+    uint64_t digest = 0;
+    for (size_t i = 0; i < stage->spec->data.eval_count; i++)
+        digest = 31 * digest + dataset_fingerprint(stage->evals[i].dataset);
+    return digest;
+}
+
 /* Errors */
 
-bool foreign_checkpoint_is_at_fault(const struct error *error) {
+bool foreign_checkpoint_is_at_fault(const struct error *error, bool proven) {
+    if (proven && !error->transient &&
+        (error->code == ERROR_BAD_SPEC || error->code == ERROR_NO_MEMORY))
+        return true;
     if (error->code == ERROR_STOPPED || error->code == ERROR_NO_MEMORY ||
         error->code == ERROR_DISK_FULL)
         return false;

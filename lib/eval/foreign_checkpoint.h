@@ -33,9 +33,12 @@ bool foreign_checkpoint_load(struct foreign_checkpoint *foreign, const struct wa
 /* After that: metrics by split, as a new reference. It starts and joins its own threads. */
 json_t *foreign_checkpoint_score(struct foreign_checkpoint *foreign, struct error *error);
 
+/* After that: tells apart the sets of examples that it could have been scored on. */
+uint64_t foreign_checkpoint_data_digest(const struct foreign_checkpoint *foreign);
+
 /* Whether an error of planning or loading is the checkpoint's fault, and not that of the spec,
- * the data or the machine. */
-bool foreign_checkpoint_is_at_fault(const struct error *error);
+ * the data or the machine. A spec is `proven` once it has served for another checkpoint. */
+bool foreign_checkpoint_is_at_fault(const struct error *error, bool proven);
 
 /* The sentence that tells a user of such an error. The caller frees it. */
 char *foreign_checkpoint_explain(const struct watched_entry *entry, const struct error *error);

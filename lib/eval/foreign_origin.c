@@ -29,9 +29,11 @@ struct foreign_checkpoints {
     struct ledger ledger;
     struct turn_rules rules;
     bool opened;      /* the ledger has been read */
+    bool is_watching; /* it has listed the folder since then */
     bool has_listed;  /* this job has, in any of its attempts */
     json_t *warnings; /* of the last listing, or NULL */
 
+    bool has_folders; /* in the model directory */
     bool is_tidy;
     struct step_set unstored; /* whose lines replace stored ones */
 };
@@ -60,7 +62,7 @@ static bool open_ledger(struct continuous_eval *eval, struct error *error) {
     const bool replaces = !foreign->has_listed && eval->spec->job.if_exists == IF_EXISTS_REPLACE;
     if ((replaces && !model_dir_clear(setup->model_dir, error)) ||
         (!foreign->has_listed && !file_remove(ledger->folder.text, error)) ||
-        !model_dir_begin(setup->model_dir, setup->spec, error) || !ledger_open(ledger, error))
+        !ledger_open(ledger, error))
         return false;
     for (struct ledger_line *line = ledger->lines; line < ledger->lines + ledger->count; line++) {
         line->changed_at = line->pending_since = clock_monotonic();
@@ -93,10 +95,13 @@ static void take_listing(struct continuous_eval *eval, const struct watched_list
     struct ledger *ledger = &foreign->ledger;
     const struct watched_entry *entry = listing->entries, *end = entry + listing->count;
     const double now = clock_monotonic();
+    /* While the folder stays empty, only a restart makes it look away. Without one, a first entry
+     * of a late step is of a run that was resumed. */
+    const bool are_late = foreign->has_listed && (ledger->count || !foreign->is_watching);
     for (size_t i = 0; i < listing->count; i++) {
         if (ledger_find(ledger, entry[i].step))
             continue;
-        struct ledger_line *line = ledger_add(ledger, &entry[i], foreign->has_listed);
+        struct ledger_line *line = ledger_add(ledger, &entry[i], are_late);
         line->changed_at = line->pending_since = now;
         if (is_accounted(eval, line)) /* its line was lost */
             line->settled_stamp = line->entry.stamp;
@@ -107,8 +112,8 @@ static void take_listing(struct continuous_eval *eval, const struct watched_list
         const bool is_there = entry < end && entry->step == line->entry.step;
         note_change(&foreign->rules, line, is_there ? entry++ : &absent, now);
     }
-    foreign->has_listed = true;
-    foreign->rules.done = listing->done;
+    foreign->has_listed = foreign->is_watching = true;
+    turn_rules_update(&foreign->rules, listing, now);
     json_decref(foreign->warnings);
     foreign->warnings = json_incref(listing->warnings);
 }
@@ -121,13 +126,19 @@ static bool has_news(const struct continuous_eval *eval) {
     return false;
 }
 
+static bool is_in_ledger(const void *ledger, const struct watched_entry *entry) {
+    const struct ledger_line *line = ledger_find(ledger, entry->step);
+    return line && line->results && strcmp(line->entry.name, entry->name) == 0;
+}
+
 static bool list(struct continuous_eval *eval, struct backlog *backlog, struct error *error) {
     struct foreign_checkpoints *foreign = eval->state;
     if (!foreign->opened && !(foreign->opened = open_ledger(eval, error)))
         return false;
     const double start = clock_monotonic();
     struct watched_listing listing;
-    const bool ok = watched_folder_list(&listing, &eval->spec->watch, eval->setup.opener, error);
+    const bool ok = watched_folder_list(&listing, &eval->spec->watch, eval->setup.opener,
+                                        (struct incumbents){is_in_ledger, &foreign->ledger}, error);
     const double pause = (clock_monotonic() - start) / scanning_share;
     if (ok)
         take_listing(eval, &listing);
@@ -135,7 +146,7 @@ static bool list(struct continuous_eval *eval, struct backlog *backlog, struct e
     backlog->ready = ok && (!foreign->is_tidy || has_news(eval) ||
                             turn_next(&foreign->rules, clock_monotonic()));
     backlog->unaccounted = turns_pending(&foreign->rules);
-    backlog->locked = backlog->unaccounted > 0;
+    backlog->locked = backlog->unaccounted > 0 || foreign->rules.awaits_copy;
     backlog->completed = foreign->rules.done;
     backlog->rescan_seconds = fmin(fmax(pause, shortest_pause_seconds), longest_pause_seconds);
     return ok;
@@ -157,6 +168,9 @@ static void redraw_charts(struct continuous_eval *eval) {
 
 static bool tidy_up(struct continuous_eval *eval, struct error *error) {
     struct foreign_checkpoints *foreign = eval->state;
+    if (!foreign->has_folders &&
+        !(foreign->has_folders = model_dir_begin(eval->setup.model_dir, eval->setup.spec, error)))
+        return false;
     for (struct step_set *steps = &foreign->unstored; steps->count;) {
         const uint64_t step = step_set_last(steps);
         if (!ledger_store(&foreign->ledger, ledger_find(&foreign->ledger, step), error))
@@ -169,27 +183,32 @@ static bool tidy_up(struct continuous_eval *eval, struct error *error) {
     return foreign->is_tidy;
 }
 
-/* Notes that the line's entry has been dealt with, and takes `results` unless they are NULL. It
- * comes just before the step is reported. */
-static bool settle(struct continuous_eval *eval, struct ledger_line *line, json_t *results,
-                   uint64_t digest, struct error *error) {
+struct scoring {
+    json_t *results;
+    uint64_t digest, data_digest;
+};
+
+/* Notes that the line's entry has been dealt with, and keeps any `scoring`. It comes just before
+ * the step is reported. */
+static bool settle(struct continuous_eval *eval, struct ledger_line *line,
+                   const struct scoring *scoring, struct error *error) {
     struct foreign_checkpoints *foreign = eval->state;
     struct ledger_line settled = *line;
     settled.settled_stamp = line->entry.stamp;
-    if (results) {
-        settled.results = results;
-        settled.digest = digest;
+    if (scoring) {
+        settled.results = scoring->results;
+        settled.digest = scoring->digest;
+        settled.data_digest = scoring->data_digest;
         settled.scored_at = clock_unix();
     }
     if (is_accounted(eval, line)) {
         step_set_add(&foreign->unstored, line->entry.step);
         foreign->is_tidy = false;
     } else if (!ledger_store(&foreign->ledger, &settled, error)) {
-        json_decref(results);
         return false;
     }
-    if (results)
-        json_decref(line->results);
+    json_incref(settled.results);
+    json_decref(line->results);
     *line = settled;
     return true;
 }
@@ -198,7 +217,7 @@ static bool settle(struct continuous_eval *eval, struct ledger_line *line, json_
 
 static bool report_removal(struct continuous_eval *eval, struct ledger_line *line,
                            struct error *error) {
-    if (!settle(eval, line, NULL, 0, error))
+    if (!settle(eval, line, NULL, error))
         return false;
     const struct path message =
         *line->entry.name
@@ -237,10 +256,10 @@ static bool take_flaw(struct continuous_eval *eval, struct ledger_line *line, st
     const struct error flaw = *line->flaw = *error;
     const bool is_lost = turn_is_lost(&foreign->rules, line, now);
     const bool was_accounted = is_accounted(eval, line);
-    if (is_lost && !settle(eval, line, NULL, 0, error))
+    if (is_lost && !settle(eval, line, NULL, error))
         return false;
     char *sentence = foreign_checkpoint_explain(&line->entry, &flaw);
-    if (!line->warned && (is_lost || turn_deserves_warning(line, now))) {
+    if (!line->warned && (is_lost || turn_deserves_warning(&foreign->rules, line, now))) {
         reporter_warn(&eval->reporter, line->entry.step, "%s%s",
                       line->results ? "it keeps its scores, but as it is now, " : "", sentence);
         line->warned = true;
@@ -257,7 +276,7 @@ static bool supersede_earlier(struct continuous_eval *eval, const struct ledger_
     for (struct ledger_line *line = ledger->lines; line < newest; line++) {
         if (is_accounted(eval, line))
             continue;
-        if (!settle(eval, line, NULL, 0, error))
+        if (!settle(eval, line, NULL, error))
             return false;
         evaluator_report_skip(eval, line->entry.step, "superseded", "a newer one was there");
     }
@@ -273,8 +292,8 @@ static struct ledger_line *add_unseen(struct continuous_eval *eval, struct ledge
         return line;
     const uint64_t step = line->entry.step, before = line > ledger->lines ? line[-1].entry.step : 0;
     const uint64_t interval =
-        watched_entry_interval(&line->entry, &eval->spec->watch, eval->setup.opener);
-    if (!interval || before % interval != 0 || (step - before) / interval > UNSEEN_MAX)
+        watched_entry_interval(&line->entry, before, &eval->spec->watch, eval->setup.opener);
+    if (!interval || (step - before) / interval > UNSEEN_MAX)
         return line;
     for (uint64_t unseen = before + interval; unseen < step; unseen += interval)
         ledger_add(ledger, &(struct watched_entry){unseen}, true)->changed_at = clock_monotonic();
@@ -283,14 +302,31 @@ static struct ledger_line *add_unseen(struct continuous_eval *eval, struct ledge
 
 /* Scoring */
 
+/* The data is read anew for each checkpoint. */
+static void warn_of_new_data(const struct ledger *ledger, const struct ledger_line *scored,
+                             uint64_t data_digest, json_t *warnings) {
+    const struct ledger_line *last = NULL;
+    for (const struct ledger_line *line = ledger->lines; line < ledger->lines + ledger->count;
+         line++)
+        if (line->results && (!last || line->scored_at > last->scored_at))
+            last = line;
+    if (last && last->data_digest != data_digest)
+        warnings_add(warnings,
+                     "the examples to evaluate on have changed: the scores of step %" PRIu64
+                     " and later ones cannot be compared with earlier ones, though the best is "
+                     "chosen among all",
+                     scored->entry.step);
+}
+
 static void report(struct continuous_eval *eval, const struct ledger_line *line, bool replaces,
                    json_t *best, const json_t *warnings) {
     const uint64_t step = line->entry.step;
     reporter_warn_once(&eval->reporter, step, warnings, eval->warnings);
     if (replaces)
         reporter_warn(&eval->reporter, step,
-                      "%s was written again, and its new scores replace those of step %" PRIu64,
-                      line->entry.name, step);
+                      "step %" PRIu64
+                      " was written again, as %s, and its new scores replace the old",
+                      step, line->entry.name);
     eval->charts_behind |= eval->accounted.count && step <= evaluator_last_step(eval);
     json_decref(eval->best);
     eval->best = json_incref(best);
@@ -304,13 +340,15 @@ static bool score(struct continuous_eval *eval, struct ledger_line *line,
     if (!results)
         return false;
     json_t *warnings = dataset_registry_warnings(&checkpoint->experiment->datasets);
+    const struct scoring scoring = {results, digest, foreign_checkpoint_data_digest(checkpoint)};
+    warn_of_new_data(&foreign->ledger, line, scoring.data_digest, warnings);
     const bool replaces = line->results != NULL;
     const struct best_contest contest = {&eval->setup, &eval->spec->watch, &foreign->ledger,
                                          eval->best};
     foreign->is_tidy = false;
     const bool ok = best_copy_challenge(&contest, line, results, checkpoint, &best, error) &&
                     (!foreign->rules.newest_first || supersede_earlier(eval, line, error)) &&
-                    settle(eval, line, json_incref(results), digest, error);
+                    settle(eval, line, &scoring, error);
     if (ok)
         report(eval, line, replaces, best, warnings);
     json_decref(warnings);
@@ -328,7 +366,7 @@ static bool examine(struct continuous_eval *eval, struct ledger_line *line, stru
     uint64_t digest;
     bool ok =
         foreign_checkpoint_load(&checkpoint, &line->entry, watch, &eval->setup, &digest, error);
-    if (!ok && !foreign_checkpoint_is_at_fault(error)) {
+    if (!ok && !foreign_checkpoint_is_at_fault(error, eval->scored)) {
         foreign_checkpoint_done(&checkpoint);
         return false;
     }
@@ -338,7 +376,7 @@ static bool examine(struct continuous_eval *eval, struct ledger_line *line, stru
     } else if (!ok) {
         ok = take_flaw(eval, line, error);
     } else if (line->results && digest == line->digest) {
-        ok = settle(eval, line, NULL, 0, error);
+        ok = settle(eval, line, NULL, error);
     } else {
         ok = score(eval, line, &checkpoint, digest, error);
     }
@@ -356,8 +394,13 @@ static bool work(struct continuous_eval *eval, bool *progressed, struct error *e
     struct ledger_line *line = turn_next(&foreign->rules, clock_monotonic());
     if (!line)
         return true;
-    return line->entry.stamp ? examine(eval, add_unseen(eval, line), error)
-                             : report_removal(eval, line, error);
+    if (!line->entry.stamp)
+        return report_removal(eval, line, error);
+    if (examine(eval, add_unseen(eval, line), error))
+        return true;
+    /* Data that has been read before may be in the middle of being replaced. */
+    error->transient |= eval->scored && error->code == ERROR_BAD_DATA;
+    return false;
 }
 
 /* Another evaluation of the same weights would give the same bits. */

@@ -10,10 +10,11 @@ struct ledger_line {
 
     /* What is stored, besides the entry's name. The name is empty for a step that was never seen,
      * and that only the Trainer's interval tells of. */
-    bool is_late;           /* it was not there when the watch began */
+    bool is_late;           /* it came after the watch began, and others may have gone unseen */
     uint64_t settled_stamp; /* of the entry when it was last dealt with, or 0 */
     json_t *results;        /* NULL unless it has been scored */
-    uint64_t digest;        /* with those: of the model that gave them */
+    uint64_t data_digest;   /* with those: of the examples */
+    uint64_t digest;        /* likewise, of the model that gave them */
     double scored_at;       /* likewise, in Unix seconds */
 
     /* On the monotonic clock. */

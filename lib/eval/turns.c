@@ -1,4 +1,4 @@
-/* docs/reference/checkpoints.md states these times. Each but the last counts from a change. */
+/* docs/reference/checkpoints.md states these times. */
 #include "eval/turns.h"
 
 #include <math.h>
@@ -11,6 +11,26 @@ static const double blocking_seconds = 10, arriving_seconds = 60, transient_seco
 /* The longest that one holds up those behind it, since their trainer may be about to remove them.
  */
 static const double holding_seconds = 10;
+
+/* Before a `done_file` is believed, since a copy may bring it ahead of the last checkpoints. */
+static const double ending_seconds = 1;
+
+void turn_rules_update(struct turn_rules *rules, const struct watched_listing *listing,
+                       double now) {
+    const uint64_t stamp = listing->entries_stamp + listing->has_done_file;
+    if (listing->unfinished_stamp != rules->unfinished_stamp)
+        rules->changed_at = rules->copied_at = now;
+    if (stamp != rules->entries_stamp)
+        rules->changed_at = now;
+    rules->entries_stamp = stamp;
+    rules->unfinished_stamp = listing->unfinished_stamp;
+    const double wait = listing->unfinished_stamp ? blocking_seconds : ending_seconds;
+    rules->done =
+        listing->is_archive || (listing->has_done_file && now - rules->changed_at >= wait);
+    rules->awaits_copy =
+        !rules->done &&
+        (listing->has_done_file || (listing->unfinished_stamp && now - rules->copied_at < wait));
+}
 
 bool turn_is_pending(const struct turn_rules *rules, const struct ledger_line *line) {
     return !step_set_has(rules->accounted, line->entry.step) ||
@@ -32,12 +52,20 @@ static double longest_wait(const struct turn_rules *rules) {
 /* A file that has been read to its end will not get better, but a folder may get more files. */
 static bool is_final(const struct ledger_line *line) {
     const enum error_code code = line->flaw->code;
-    return code == ERROR_DIVERGED ||
+    return code == ERROR_DIVERGED || code == ERROR_NO_MEMORY ||
            (!line->entry.is_folder && (code == ERROR_CONFLICT || code == ERROR_UNSUPPORTED));
 }
 
-bool turn_deserves_warning(const struct ledger_line *line, double now) {
-    return now - line->changed_at >= blocking_seconds;
+/* rsync makes all the folders first, and then fills one after the other. */
+static double seconds_waited(const struct turn_rules *rules, const struct ledger_line *line,
+                             double now) {
+    const bool awaits_files = line->flaw->code == ERROR_NOT_FOUND;
+    return now - fmax(line->changed_at, awaits_files ? rules->copied_at : 0);
+}
+
+bool turn_deserves_warning(const struct turn_rules *rules, const struct ledger_line *line,
+                           double now) {
+    return seconds_waited(rules, line, now) >= blocking_seconds;
 }
 
 bool turn_is_lost(const struct turn_rules *rules, const struct ledger_line *line, double now) {
@@ -46,7 +74,7 @@ bool turn_is_lost(const struct turn_rules *rules, const struct ledger_line *line
                             : is_final(line)          ? 0
                             : rules->done || !is_last ? blocking_seconds
                                                       : longest_wait(rules);
-    return now - line->changed_at >= patience;
+    return seconds_waited(rules, line, now) >= patience;
 }
 
 static bool is_due(const struct turn_rules *rules, const struct ledger_line *line, double now) {
@@ -56,7 +84,7 @@ static bool is_due(const struct turn_rules *rules, const struct ledger_line *lin
         return rules->done || quiet >= longest_wait(rules);
     if (line->flaw)
         return turn_is_lost(rules, line, now) || now - line->tried_at >= blocking_seconds ||
-               (!line->warned && turn_deserves_warning(line, now));
+               (!line->warned && turn_deserves_warning(rules, line, now));
     const bool is_new = entry->stamp && !step_set_has(rules->accounted, entry->step);
     return quiet >= (is_new && entry->is_sealed ? sealed_seconds : quiet_seconds);
 }
@@ -69,7 +97,8 @@ struct ledger_line *turn_next(const struct turn_rules *rules, double now) {
             continue;
         if (is_due(rules, line, now))
             return line;
-        if (line->entry.stamp && now - line->pending_since < holding_seconds)
+        if (!rules->newest_first && line->entry.stamp &&
+            now - line->pending_since < holding_seconds)
             return NULL;
     }
     return NULL;

@@ -12,8 +12,16 @@ struct turn_rules {
     const struct step_set *accounted;
     bool newest_first;
     bool done;              /* no more checkpoints will come */
+    bool awaits_copy;       /* one is under way, or may be */
     double timeout_seconds; /* the job's, or negative */
+
+    /* The folder's stamps, and when they last changed. */
+    uint64_t entries_stamp, unfinished_stamp;
+    double changed_at, copied_at;
 };
+
+/* Takes in a new listing, and decides whether the run is `done`. */
+void turn_rules_update(struct turn_rules *rules, const struct watched_listing *listing, double now);
 
 /* Whether it has yet to be accounted for, or has changed since it was. */
 bool turn_is_pending(const struct turn_rules *rules, const struct ledger_line *line);
@@ -23,5 +31,6 @@ size_t turns_pending(const struct turn_rules *rules);
 struct ledger_line *turn_next(const struct turn_rules *rules, double now);
 
 /* Whether a line with a flaw has been waited for long enough to warn of it, and to give it up. */
-bool turn_deserves_warning(const struct ledger_line *line, double now);
+bool turn_deserves_warning(const struct turn_rules *rules, const struct ledger_line *line,
+                           double now);
 bool turn_is_lost(const struct turn_rules *rules, const struct ledger_line *line, double now);

@@ -1,8 +1,10 @@
 /* Trying the newest checkpoints of a watched folder, without reading their weights. */
 #include "eval/watch_preview.h"
 
+#include <fcntl.h>
 #include <stdlib.h>
 #include <string.h>
+#include <strings.h>
 #include <unistd.h>
 
 #include "base/json.h"
@@ -29,6 +31,28 @@ static bool check_model_dir(const struct spec *spec, const char *model_dir, stru
     error_locate(error, "", "model_dir");
     return fail_hint(error, "it is where this job keeps its copy of the best; leave it out, "
                             "choose another, or set if_exists to \"replace\"");
+}
+
+static bool is_same_file(const struct stat *a, const struct stat *b) {
+    return a->st_dev == b->st_dev && a->st_ino == b->st_ino;
+}
+
+/* Whatever names the two have, the job would write to the watched folder, and might clear it. */
+static bool check_apart(const char *watched, const struct run_setup *setup, struct error *error) {
+    const struct opener *opener = setup->opener;
+    struct stat own, folder, below = {0};
+    int fd;
+    if (stat(setup->model_dir, &own) != 0 || !opener->open_folder ||
+        !opener->open_folder(opener->context, watched, &fd, error))
+        return true;
+    struct path upwards = {"."};
+    while (fstatat(fd, upwards.text, &folder, 0) == 0 && !is_same_file(&folder, &below) &&
+           !is_same_file(&below, &own) && text_append(upwards.text, sizeof upwards.text, "/.."))
+        below = folder;
+    close(fd);
+    return !is_same_file(&below, &own) ||
+           fail_key(error, "checkpoints", "path",
+                    "lies in the job's own model_dir; leave model_dir out");
 }
 
 /* So that a mistyped path is refused now, and not when the first checkpoint comes. */
@@ -59,6 +83,24 @@ static bool check_paths(const struct spec *spec, const struct opener *opener, st
                 return false;
     return check_exists(pretrained_model_path(json_object_get(spec->json, "model")), "model",
                         "pretrained", opener, error);
+}
+
+/* With no checkpoint to plan from, nothing else would look at a table. */
+static bool check_target(const struct data_spec *data, const struct run_setup *setup,
+                         struct error *error) {
+    const struct source *source = data_spec_first(data)->source;
+    const char *target = data->table.target;
+    if (!source || !source_has_columns(source) || !target)
+        return true;
+    json_t *names = source_column_names(source, setup->opener, NULL,
+                                        setup->control ? &setup->control->stop : NULL, error);
+    bool found = false;
+    for (size_t i = 0; i < json_array_size(names); i++)
+        found |= strcasecmp(json_string_value(json_array_get(names, i)), target) == 0;
+    if (names && !found)
+        error_set_key(error, "data", "target", "the table has no column \"%s\"", target);
+    json_decref(names);
+    return found;
 }
 
 /* A daemon keeps for the job the files that planning reads. The base may be only a part of a model,
@@ -97,7 +139,7 @@ static bool try_entries(struct watch_preview *preview, const struct watched_list
             return true;
         }
         foreign_checkpoint_done(&preview->checkpoint);
-        if (!foreign_checkpoint_is_at_fault(error))
+        if (!foreign_checkpoint_is_at_fault(error, false))
             return false;
         if (!misfit.code && (error->code == ERROR_CONFLICT || error->code == ERROR_BAD_SPEC))
             misfit = *error;
@@ -125,18 +167,22 @@ static bool plan_layers(struct watch_preview *preview, const struct run_setup *s
 bool watch_preview_take(struct watch_preview *preview, const struct spec *spec,
                         const struct run_setup *setup, struct error *error) {
     struct watched_listing listing;
-    bool ok = watched_folder_list(&listing, &spec->watch, setup->opener, error);
+    bool ok =
+        watched_folder_list(&listing, &spec->watch, setup->opener, (struct incumbents){0}, error);
     if (!ok && error->code == ERROR_IO)
         error->code = ERROR_BAD_DATA;
     *preview = (struct watch_preview){.description = describe_entries(&listing),
                                       .warnings = json_incref(listing.warnings)};
     if (!listing.exists)
         warnings_add(preview->warnings, "there is no folder %s yet", spec->watch.path);
-    ok = ok && check_model_dir(spec, setup->model_dir, error) &&
+    ok = ok && check_apart(spec->watch.path, setup, error) &&
+         check_model_dir(spec, setup->model_dir, error) &&
          check_paths(spec, setup->opener, error) &&
          try_entries(preview, &listing, spec, setup, error) && plan_layers(preview, setup, error);
-    if (ok && !preview->checkpoint.experiment)
+    if (ok && !preview->checkpoint.experiment) {
         read_base(spec, setup);
+        ok = check_target(&spec->stages->data, setup, error);
+    }
     watched_listing_done(&listing);
     return ok;
 }

@@ -5,6 +5,7 @@
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 #include "base/hash.h"
 #include "base/text.h"
@@ -25,14 +26,16 @@ struct path watched_entry_path(const struct watch_spec *watch, const struct watc
 /* Stamps */
 
 struct entry_contents {
-    uint64_t stamp;
+    uint64_t stamp, unfinished_stamp;
     bool has_weights, has_trainer_state;
 };
 
 /* A sum does not depend on the order of the listing. */
 static bool add_file(void *context, const char *name, const struct member_status *status) {
     struct entry_contents *contents = context;
-    contents->stamp += XXH3_64bits_withSeed(name, strlen(name), status->stamp);
+    const uint64_t stamp = XXH3_64bits_withSeed(name, strlen(name), status->stamp);
+    contents->stamp += entry_name_is_of_log(name) ? 0 : stamp;
+    contents->unfinished_stamp += entry_name_is_unfinished(name) ? stamp : 0;
     contents->has_weights |= entry_name_is_of_weights(name);
     contents->has_trainer_state |= strcmp(name, TRAINER_STATE_FILE) == 0;
     return true;
@@ -44,9 +47,10 @@ static struct entry_contents inspect(struct watched_entry *entry, struct directo
     struct error unreadable;
     if (S_ISLNK(status.mode))
         (void)directory_follow(directory, entry->name, &status, &unreadable);
-    struct entry_contents contents = {status.stamp};
-    if (S_ISDIR(status.mode))
-        (void)directory_list(directory, entry->name, add_file, &contents, &unreadable);
+    struct entry_contents contents = {0};
+    if (!S_ISDIR(status.mode) ||
+        !directory_list(directory, entry->name, add_file, &contents, &unreadable))
+        contents.stamp = status.stamp;
     entry->is_folder =
         S_ISDIR(status.mode) || archive_path_length(entry->name) == strlen(entry->name);
     entry->stamp = contents.stamp | 1;
@@ -61,6 +65,7 @@ struct folder_survey {
     struct watched_listing *listing;
     const struct watch_spec *watch;
     struct directory *directory;
+    struct incumbents incumbents;
     struct error *error;
     bool has_final_model;
 };
@@ -102,6 +107,7 @@ static bool visit_entry(void *context, const char *name, const struct member_sta
     struct entry_name read;
     if (!entry_name_read(&read, name, true, survey->watch->match, survey->error))
         return false;
+    listing->unfinished_stamp += entry_name_is_unfinished(name) ? status->stamp : 0;
     if (read.verdict == ENTRY_UNRELATED)
         return true;
     const struct entry_contents contents = inspect(&entry, survey->directory, *status);
@@ -119,6 +125,10 @@ static bool visit_entry(void *context, const char *name, const struct member_sta
                     survey->watch->path, WATCHED_ENTRIES_MAX);
     entry.step = read.step;
     entry.version = read.version;
+    entry.is_incumbent = survey->incumbents.include &&
+                         survey->incumbents.include(survey->incumbents.context, &entry);
+    listing->entries_stamp += entry.stamp;
+    listing->unfinished_stamp += contents.unfinished_stamp;
     listing->entries = memory_grow(listing->entries, listing->count, sizeof entry);
     listing->entries[listing->count++] = entry;
     return true;
@@ -131,6 +141,8 @@ static int compare_entries(const void *left, const void *right) {
         return a->step > b->step ? 1 : -1;
     if (a->version != b->version)
         return a->version > b->version ? -1 : 1;
+    if (a->is_incumbent != b->is_incumbent)
+        return a->is_incumbent ? -1 : 1;
     return strcmp(a->name, b->name);
 }
 
@@ -153,45 +165,47 @@ static void keep_one_for_each_step(struct watched_listing *listing) {
     listing->count = kept;
 }
 
-/* `done_file` is in the folder, and may be spelled with the folder's path. */
-static bool look_for_done_file(const struct folder_survey *survey) {
-    const struct watch_spec *watch = survey->watch;
-    if (!watch->done_file)
-        return true;
-    const char *inner =
-        text_after(watch->done_file, watched_entry_path(watch, &(struct watched_entry){0}).text);
-    struct member *member =
-        member_open(survey->directory, inner ? inner : watch->done_file, survey->error);
-    survey->listing->done |= member != NULL;
-    member_close(member);
-    return member || survey->error->code == ERROR_NOT_FOUND ||
-           fail_at(survey->error, "checkpoints", "done_file");
+/* `done_file` is in the folder, unless it is absolute or starts with the folder's path. */
+static bool look_for_done_file(bool *found, const struct watch_spec *watch,
+                               const struct opener *opener, struct error *error) {
+    const struct path folder = watched_entry_path(watch, &(struct watched_entry){0});
+    const bool stands_alone = *watch->done_file == '/' || text_after(watch->done_file, folder.text);
+    const struct path path = path_format("%s%s", stands_alone ? "" : folder.text, watch->done_file);
+    int fd;
+    *found = opener->open(opener->context, path.text, &fd, error);
+    if (*found)
+        close(fd);
+    else if (error->code != ERROR_NOT_FOUND && !(*found = path_is_folder(opener, path.text)))
+        return fail_at(error, "checkpoints", "done_file");
+    return true;
 }
 
-bool watched_folder_list(struct watched_listing *listing, const struct watch_spec *watch,
-                         const struct opener *opener, struct error *error) {
-    *listing = (struct watched_listing){.warnings = json_array()};
-    struct folder_survey survey = {listing, watch,
-                                   directory_open_tree(opener, watch->path, NULL, error), error};
-    struct error of_done_file;
-    const bool looked = !survey.directory || look_for_done_file(&(struct folder_survey){
-                                                 listing, watch, survey.directory, &of_done_file});
-    listing->exists =
-        survey.directory && directory_list(survey.directory, "", visit_entry, &survey, error);
-    listing->done |= listing->exists && directory_is_archive(survey.directory);
-    directory_close(survey.directory);
+static bool survey_folder(struct folder_survey *survey) {
+    struct watched_listing *listing = survey->listing;
+    listing->exists = survey->directory &&
+                      directory_list(survey->directory, "", visit_entry, survey, survey->error);
     keep_one_for_each_step(listing);
-    if (survey.has_final_model && !listing->count)
+    if (survey->has_final_model && !listing->count)
         warn(listing,
              "%s holds a model itself, and no numbered checkpoints; give the folder above it as "
              "checkpoints.path",
-             watch->path);
-    if (!listing->exists)
-        return error->code == ERROR_NOT_FOUND ||
-               (!*error->param && fail_at(error, "checkpoints", "path"));
-    if (!looked)
-        *error = of_done_file;
-    return looked;
+             survey->watch->path);
+    return listing->exists || survey->error->code == ERROR_NOT_FOUND ||
+           (!*survey->error->param && fail_at(survey->error, "checkpoints", "path"));
+}
+
+bool watched_folder_list(struct watched_listing *listing, const struct watch_spec *watch,
+                         const struct opener *opener, struct incumbents incumbents,
+                         struct error *error) {
+    struct directory *directory = directory_open_tree(opener, watch->path, NULL, error);
+    *listing = (struct watched_listing){.warnings = json_array(),
+                                        .is_archive = directory && directory_is_archive(directory)};
+    const bool may_be_done = watch->done_file && path_is_folder(opener, watch->path);
+    const bool ok =
+        (!may_be_done || look_for_done_file(&listing->has_done_file, watch, opener, error)) &&
+        survey_folder(&(struct folder_survey){listing, watch, directory, incumbents, error});
+    directory_close(directory);
+    return ok;
 }
 
 void watched_listing_done(struct watched_listing *listing) {
@@ -225,10 +239,13 @@ bool watched_entry_is_unchanged(const struct watched_entry *entry, const struct 
     return search.found.stamp == entry->stamp;
 }
 
-/* A Trainer that saves after each epoch still records the default of `save_steps`. */
-uint64_t watched_entry_interval(const struct watched_entry *entry, const struct watch_spec *watch,
-                                const struct opener *opener) {
-    static const json_int_t default_interval = 500;
+static bool is_whole(double number) {
+    return fabs(number - round(number)) < 1e-6;
+}
+
+/* A Trainer that saves after each epoch records a `save_steps` all the same. */
+uint64_t watched_entry_interval(const struct watched_entry *entry, uint64_t before,
+                                const struct watch_spec *watch, const struct opener *opener) {
     struct model_folder folder = {0};
     struct error unreadable;
     json_t *state = NULL;
@@ -242,8 +259,9 @@ uint64_t watched_entry_interval(const struct watched_entry *entry, const struct 
     const json_int_t last_step = json_integer_value(json_object_get(state, "max_steps"));
     const double epoch = json_number_value(json_object_get(state, "epoch"));
     json_decref(state);
-    const bool goes_by_steps = interval > 0 && (uint64_t)step == entry->step &&
-                               (step % interval == 0 || step == last_step) &&
-                               (interval != default_interval || epoch != floor(epoch));
+    const bool goes_by_steps =
+        interval > 0 && (uint64_t)step == entry->step &&
+        (step % interval == 0 || step == last_step) && before % (uint64_t)interval == 0 &&
+        !(is_whole(epoch) && is_whole(epoch * (double)before / (double)step));
     return goes_by_steps ? (uint64_t)interval : 0;
 }

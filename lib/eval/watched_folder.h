@@ -16,11 +16,12 @@ struct watched_entry {
     uint64_t step;
     char name[NAME_MAX + 1];
     bool is_folder; /* or a zip archive */
-    uint64_t stamp; /* never 0; it changes whenever the file does, or any file in the folder */
+    uint64_t stamp; /* never 0; it changes whenever the file does, or any but a log in the folder */
     /* It shows by itself whether it is whole: a torch.save file by its checksums, and the Trainer's
      * folder by the file that is written last. */
     bool is_sealed;
-    uint64_t version; /* Lightning's, when it saves a step again under a new name */
+    uint64_t version;  /* Lightning's, when it saves a step again under a new name */
+    bool is_incumbent; /* it stood for its step before, so another name does not displace it */
 };
 
 struct watched_listing {
@@ -28,13 +29,22 @@ struct watched_listing {
     size_t count;
     json_t *warnings; /* an array, about what was passed over */
     bool exists;
-    bool
-        done; /* no more will come: `done_file` was there before the listing, or it is an archive */
+    /* Stamps of all the entries, and of the files that are on their way to another name, as those
+     * of rsync are. The second is 0 if there are none. */
+    uint64_t entries_stamp, unfinished_stamp;
+    bool is_archive;
+    bool has_done_file; /* it was there before the listing */
+};
+
+struct incumbents {
+    bool (*include)(const void *context, const struct watched_entry *entry); /* may be NULL */
+    const void *context;
 };
 
 /* A folder that is not there is empty. `listing` needs watched_listing_done even if this fails. */
 bool watched_folder_list(struct watched_listing *listing, const struct watch_spec *watch,
-                         const struct opener *opener, struct error *error);
+                         const struct opener *opener, struct incumbents incumbents,
+                         struct error *error);
 void watched_listing_done(struct watched_listing *listing);
 
 struct path watched_entry_path(const struct watch_spec *watch, const struct watched_entry *entry);
@@ -43,6 +53,7 @@ struct path watched_entry_path(const struct watch_spec *watch, const struct watc
 bool watched_entry_is_unchanged(const struct watched_entry *entry, const struct watch_spec *watch,
                                 const struct opener *opener);
 
-/* The steps from one of the Trainer's checkpoints to the next, as far as this one tells; or 0. */
-uint64_t watched_entry_interval(const struct watched_entry *entry, const struct watch_spec *watch,
-                                const struct opener *opener);
+/* The interval at which the Trainer saved between the step `before` and this entry, as far as the
+ * entry tells; or 0. */
+uint64_t watched_entry_interval(const struct watched_entry *entry, uint64_t before,
+                                const struct watch_spec *watch, const struct opener *opener);

@@ -9,10 +9,9 @@
 #include "base/text.h"
 #include "base/warnings.h"
 #include "kernels/kernels.h"
-#include "params/misfits.h"
 #include "pretrained/adapter.h"
+#include "pretrained/leftovers.h"
 #include "pretrained/output_layer.h"
-#include "torch/weight_file.h"
 
 /* One of their tensors on its way to one of our weights. */
 struct delivery {
@@ -141,38 +140,6 @@ static int compare_deliveries(const void *left, const void *right) {
 
 /* Tensors that are left over */
 
-/* PyTorch stores these with the weights, but they are not learnt, or serve only pretraining. */
-static bool is_buffer(const char *name) {
-    static const char *const endings[] = {"position_ids", "token_type_ids", "num_batches_tracked",
-                                          "mask_token"};
-    bool found = false;
-    for (size_t i = 0; i < COUNT_OF(endings); i++)
-        found |= text_ends_with(name, endings[i]);
-    return found;
-}
-
-static bool seems_of_body(const struct architecture *architecture, const char *name) {
-    static const char *const stems[] = {"embeddings.", "encoder.", "transformer.", "embedder.",
-                                        "layer"};
-    const char *bare = text_after(name, architecture->prefix);
-    bool found = false;
-    for (size_t i = 0; i < COUNT_OF(stems); i++)
-        found |= text_after(bare ? bare : name, stems[i]) != NULL;
-    return found;
-}
-
-/* A pooler that the head does not read, the tied half of a masked head, and BERT's second task. An
- * adapter that trains biases has those of its head twice more. */
-static bool is_idle(const struct overlay *overlay, const char *name) {
-    static const char *const parts[] = {"pooler.dense.", ".decoder.", "vocab_projector.weight",
-                                        "cls.seq_relationship."};
-    bool found = overlay->adapter && text_ends_with(name, ".bias") &&
-                 (strstr(name, ".original_module.") || strstr(name, ".modules_to_save."));
-    for (size_t i = 0; i < COUNT_OF(parts); i++)
-        found |= strstr(name, parts[i]) != NULL;
-    return found;
-}
-
 /* An object with the names of the folder's own tensors that are delivered. */
 static json_t *list_used(const struct weight_import *import) {
     json_t *used = json_object();
@@ -187,40 +154,13 @@ static json_t *list_used(const struct weight_import *import) {
     return used;
 }
 
-/* Other tasks' heads are to be expected in a folder that is to be trained. */
-static void warn_of_unused(const struct weight_import *import, json_t *warnings) {
+static bool check_leftovers(struct weight_import *import, json_t *warnings, struct error *error) {
     const struct pretrained *pretrained = import->pretrained;
     json_t *used = list_used(import);
-    struct name_list unused = {0};
-    for (size_t i = 0; i < pretrained->folder.file_count; i++) {
-        const struct safetensors *file = pretrained->folder.files[i].tensors;
-        if (weight_file_passed_over(file))
-            warnings_add(warnings, "model.pretrained: %s", weight_file_passed_over(file));
-        for (size_t j = 0; j < safetensors_count(file); j++) {
-            const char *name = safetensors_at(file, j)->name;
-            if (seems_of_body(pretrained->architecture, name) && !is_buffer(name) &&
-                !json_object_get(used, name))
-                name_list_add(&unused, name);
-        }
-    }
-    json_decref(used);
-    if (unused.count)
-        warnings_add(warnings, "model.pretrained: the model has no place for %zu tensors of %s: %s",
-                     unused.count, pretrained->path.text, unused.text);
-}
-
-/* In a checkpoint, one that is left over was part of a model that is not this one. */
-static bool check_all_fits(struct weight_import *import, struct error *error) {
-    const struct pretrained *pretrained = import->pretrained;
-    json_t *used = list_used(import), *stored;
-    const char *alias;
-    json_object_foreach(pretrained->folder.aliases, alias, stored) {
-        const struct tensor *tensor = model_folder_find(&pretrained->folder, "", alias).tensor;
-        if (!json_object_get(used, json_string_value(stored)) && !is_buffer(alias) &&
-            !is_idle(pretrained->overlay, alias))
-            misfits_add(&import->misfits, json_string_value(stored),
-                        tensor ? &tensor->shape : &(struct shape){0}, NULL, NULL);
-    }
+    if (pretrained->overlay)
+        leftovers_add_misfits(pretrained, used, &import->misfits);
+    else
+        leftovers_warn(pretrained, used, warnings);
     json_decref(used);
     return misfits_check(&import->misfits, pretrained->path.text, error) ||
            fail_hint(error, "checkpoints.rename can give a tensor the model's name, or leave it "
@@ -230,6 +170,8 @@ static bool check_all_fits(struct weight_import *import, struct error *error) {
 /* An adapter is expected to lack most. */
 static void warn_of_borrowed(const struct weight_import *import, json_t *warnings) {
     const struct pretrained *pretrained = import->pretrained;
+    overlay_warn(pretrained->overlay, &pretrained->folder, &pretrained->outputs,
+                 pretrained->config.vocabulary, warnings);
     struct name_list borrowed = {0};
     for (size_t i = 0; !pretrained->overlay->adapter && i < import->count; i++)
         if (!model_folder_holds(&pretrained->folder, import->deliveries[i].from.file))
@@ -269,7 +211,7 @@ static bool plan_deliveries(struct weight_import *import, json_t *warnings, stru
     for (size_t i = 0; ok && i < import->blueprint.link_count; i++)
         ok = plan_delivery(import, &import->blueprint.links[i], weights, error);
     ok = ok && (!import->as_is || check_whole_head(import, weights, error));
-    ok = ok && (!import->pretrained->overlay || check_all_fits(import, error));
+    ok = ok && check_leftovers(import, warnings, error);
     if (ok && tree_get(weights, "head_transform") &&
         !json_object_get(import->loaded, "head_transform/kernel"))
         warnings_add(warnings,
@@ -280,7 +222,8 @@ static bool plan_deliveries(struct weight_import *import, json_t *warnings, stru
     if (!ok)
         return pretrained_blame(import->pretrained, error);
     qsort(import->deliveries, import->count, sizeof *import->deliveries, compare_deliveries);
-    (import->pretrained->overlay ? warn_of_borrowed : warn_of_unused)(import, warnings);
+    if (import->pretrained->overlay)
+        warn_of_borrowed(import, warnings);
     return true;
 }
 

@@ -4,7 +4,9 @@
 #include <string.h>
 
 #include "base/json.h"
+#include "base/name_list.h"
 #include "base/text.h"
+#include "base/warnings.h"
 #include "pretrained/adapter.h"
 #include "pretrained/sentence_pooling.h"
 
@@ -147,4 +149,33 @@ bool overlay_take(const struct overlay *overlay, const struct model_folder *fold
                     base->path.text, name);
     error_set(error, ERROR_NOT_FOUND, "%s has no %s", overlay->path.text, name);
     return fail_hint(error, GIVE_BASE);
+}
+
+static bool inherits(const struct overlay *overlay, const struct model_folder *folder,
+                     const char *name) {
+    return overlay->base.directory && !(overlay->has_own_files && model_folder_has(folder, name));
+}
+
+void overlay_warn(const struct overlay *overlay, const struct model_folder *folder,
+                  const struct model_outputs *outputs, size_t vocabulary, json_t *warnings) {
+    struct name_list classes = {0};
+    for (size_t i = 0; outputs->named && i < json_array_size(outputs->names); i++)
+        name_list_add(&classes, json_string_value(json_array_get(outputs->names, i)));
+    if (classes.count && !overlay->labels && inherits(overlay, folder, CONFIG_FILE))
+        warnings_add(warnings,
+                     "a checkpoint does not name its outputs, so they are taken to be those of "
+                     "model.pretrained, in its order: %s",
+                     classes.text);
+
+    json_t *config = NULL;
+    struct error unreadable;
+    if (vocabulary && inherits(overlay, folder, TOKENIZER_FILE))
+        (void)model_folder_parse(&overlay->base, CONFIG_FILE, &config, &unreadable);
+    const size_t original = (size_t)json_integer_value(json_object_get(config, "vocab_size"));
+    if (original && original != vocabulary)
+        warnings_add(warnings,
+                     "a checkpoint has %zu tokens, but no tokenizer, and that of model.pretrained "
+                     "is for %zu; save the tokenizer with it",
+                     vocabulary, original);
+    json_decref(config);
 }

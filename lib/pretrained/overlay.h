@@ -27,6 +27,10 @@ bool overlay_open(struct overlay *overlay, struct model_folder *folder,
                   const atomic_bool *stop, struct error *error);
 void overlay_done(struct overlay *overlay);
 
+/* Warns of what is inherited from the base although the trainer may have changed it. */
+void overlay_warn(const struct overlay *overlay, const struct model_folder *folder,
+                  const struct model_outputs *outputs, size_t vocabulary, json_t *warnings);
+
 /* As model_folder_take, from the checkpoint's `folder` or else from the base. */
 bool overlay_take(const struct overlay *overlay, const struct model_folder *folder,
                   struct assets *assets, const char *name, bool required, struct error *error);

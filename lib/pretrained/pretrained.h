@@ -52,8 +52,9 @@ struct found_tensor pretrained_find(const struct pretrained *pretrained, const c
                                     bool outside);
 
 /* For a model that is evaluated without training: if it has a head, its outputs become the classes
- * of the data that is read for it. */
-void pretrained_use_as_is(struct pretrained *pretrained);
+ * of the data that is read for it. With `sigmoids`, each output is a yes or a no of its own,
+ * whatever the config says. */
+void pretrained_use_as_is(struct pretrained *pretrained, bool sigmoids);
 
 static inline bool pretrained_reads_text(const struct pretrained *pretrained) {
     return !pretrained->architecture->image_processor;

@@ -20,6 +20,14 @@ enum tune pretrained_model_tune(const json_t *model, const struct pretrained *pr
     return pretrained_reads_text(pretrained) ? TUNE_FULL : TUNE_HEAD;
 }
 
+bool pretrained_model_wants_sigmoids(const json_t *spec) {
+    const json_t *data = spec_given(spec, "data"), *loss = spec_given(spec, "loss");
+    const char *target = json_string_value(spec_given(data, "target"));
+    return loss
+               ? spec_is_a(loss, "sigmoid_cross_entropy")
+               : target && spec_given(spec_given(spec_given(data, "columns"), target), "separator");
+}
+
 /* The texts share a length, so one that any of them states is the default of the others. */
 static void fill_column_lengths(json_t *columns, size_t length) {
     const char *name;

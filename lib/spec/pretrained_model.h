@@ -25,3 +25,6 @@ bool pretrained_model_check_stage(const json_t *model, const json_t *before, con
 
 /* The JSON Schema of such a model without layers; see base/schema.h. */
 json_t *pretrained_model_schema(void);
+
+/* Whether the spec's loss, or the separator of its target, asks for a sigmoid on each output. */
+bool pretrained_model_wants_sigmoids(const json_t *spec);

@@ -112,7 +112,7 @@ static bool open_folder(struct data_probe *probe, json_t *spec, const char *path
             : pretrained_open(datasets->opener, path, datasets->stop, error);
     if (probe->pretrained && !mode_trains(job.mode) &&
         !spec_given(spec_given(spec, "trainer"), "init_from"))
-        pretrained_use_as_is(probe->pretrained);
+        pretrained_use_as_is(probe->pretrained, pretrained_model_wants_sigmoids(spec));
     return probe->pretrained != NULL;
 }
 

@@ -132,7 +132,7 @@ static bool check_class_count(const struct fitting *fitting, struct error *error
     const struct table_column *target = fitting->target;
     const char *path = fitting->spec->path.text;
     size_t count = column_class_bound(target) - (target->type == CELL_TEXT);
-    if (count < 2)
+    if (count < (fitting_outputs(fitting) ? 1 : 2))
         return fail_key(error, path, "target", "\"%s\" has the same value in every row",
                         target->name);
     if (count > 2 && fitting->spec->positive_label)

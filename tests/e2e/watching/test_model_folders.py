@@ -142,6 +142,41 @@ def test_several_labels_and_a_number(shared_daemon, run):
     assert job["metrics"]["val"]["rmse"] == pytest.approx(rmse, 1e-5)
 
 
+def test_the_spec_can_ask_for_sigmoids(shared_daemon, run):
+    folder = save_folder(run, 1)
+    spec = spec_for(run, ["red", "red|blue"] * 6)
+    spec["data"]["columns"]["y"] = {"type": "categorical", "separator": "|"}
+    wanted = np.logaddexp(0, -np.array([[-1, -1, 1], [1, -1, 1]] * 6) * LOGITS).mean()
+    assert losses(shared_daemon, score(shared_daemon, run, spec)) == {
+        1: pytest.approx(wanted, 1e-5)
+    }
+
+    change_weights(folder, lambda key, value: value[:1] if "classifier" in key else value)
+    job = score(shared_daemon, run, spec_for(run, ["0", "1"] * 6, loss="sigmoid_cross_entropy"))
+    wanted = np.logaddexp(0, np.array([1, -1] * 6) * LOGITS[:, 0]).mean()
+    assert losses(shared_daemon, job) == {1: pytest.approx(wanted, 1e-5)}
+
+
+def test_an_entry_for_another_task_does_not_fail_the_job(daemon):
+    run = watched(daemon)
+    save_folder(run, 1)
+    job = daemon.wait_for_step(daemon.submit(spec_for(run, ["red"] * len(TEXTS))), 1)
+    assert job["metrics"]["val"]["loss"] == pytest.approx(loss_of(LOGITS, [2] * len(TEXTS)), 1e-5)
+    odd = save_folder(daemon.data_root, 2)
+    change_weights(odd, lambda key, value: value[:1] if "classifier" in key else value)
+    odd.rename(run / odd.name)
+    assert not daemon.get(daemon.path(job), wait=1).json["done"]
+    save_folder(run, 3)
+    shutil.rmtree(run / odd.name)
+    assert scored_steps(daemon, finish(daemon, job, run)) == [1, 3]
+
+
+def test_a_mistyped_target_is_refused_before_there_is_a_checkpoint(shared_daemon, run):
+    spec = spec_for(run)
+    spec["data"]["target"] = "z"
+    assert shared_daemon.refuse(spec)["param"] == "data.target"
+
+
 def test_photos_of_two_of_three_classes(shared_daemon, run):
     save_folder(run, 5, "vit")
     data = {"eval": write_photos(shared_daemon)["eval"]}
@@ -176,7 +211,9 @@ def test_a_state_dict_has_to_fit_whole(shared_daemon, run):
     spec["checkpoints"]["rename"] = [[r"model\.fc(.*)", "classifier$1"]]
     job = score(shared_daemon, run, spec)
     assert losses(shared_daemon, job) == {3: pytest.approx(loss_of(LOGITS + SHIFT, LABELS), 1e-5)}
-    assert "which are taken from model.pretrained" in warnings_of(job)[0]
+    classes, tensors = warnings_of(job)
+    assert 'those of model.pretrained, in its order: "blue", "green", "red"' in classes
+    assert "which are taken from model.pretrained" in tensors
 
 
 def test_an_adapter_is_added_to_its_base(shared_daemon, run):
@@ -208,7 +245,7 @@ def test_an_adapter_is_added_to_its_base(shared_daemon, run):
 
 
 def test_shards_are_waited_for_and_unseen_steps_reported(shared_daemon, run):
-    state = {"save_steps": 10, "max_steps": 45}
+    state = {"save_steps": 10, "max_steps": 45, "epoch": 0.5}
     save_folder(run, 10, "xlm-roberta", **state)
     job = shared_daemon.wait_for_step(shared_daemon.submit(spec_for(run)), 10)
     shard = sorted((FIXTURES / "xlm-roberta").glob("model-*"))[-1]

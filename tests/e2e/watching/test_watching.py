@@ -32,7 +32,7 @@ from support.watching import (
 # A line of the ledger, as it is stored for a checkpoint that has only been seen.
 RELEASED_LINE = (
     '{"name":"model_2.pt","late":false,"stamp":"0000000000000000","digest":"0000000000000000",'
-    '"time":0.0}'
+    '"data":"0000000000000000","time":0.0}'
 )
 
 
@@ -122,7 +122,7 @@ def test_a_step_that_is_written_again_replaces_its_scores(daemon):
     assert losses(daemon, job) == expect({1: 3, 2: 0.5, 3: 2, 4: 1})
     assert charted(daemon, job) == expect({1: 3, 2: 0.5, 3: 2, 4: 1})
     assert job["warnings"] == [
-        "model_2.safetensors was written again, and its new scores replace those of step 2"
+        "step 2 was written again, as model_2.safetensors, and its new scores replace the old"
     ]
     # Step 1 scored better, but its weights are gone.
     assert job["best"]["step"] == 3
@@ -182,12 +182,43 @@ def test_kills_at_any_moment_score_each_once(daemon):
     assert_serves(daemon, job, max(qualities.values()))
 
 
+def test_a_copy_may_bring_the_done_file_first(daemon):
+    """As rsync does, which goes by name and writes each file under a hidden one."""
+    job, folder = daemon.submit(linear_spec(daemon)), watched(daemon)
+    (folder / "DONE").touch()
+    temporary = folder / ".model_0.pt.Xy12Ab"
+    temporary.write_bytes(linear_file(2))
+    assert not daemon.get(daemon.path(job), wait=2).json["done"]
+    temporary.rename(folder / "model_0.pt")
+    assert losses(daemon, daemon.wait(job)) == expect({0: 2})
+    assert [each["step"] for each in daemon.checkpoints(job)] == [0]
+    assert daemon.download(job, 0) == daemon.download(job, "latest")
+
+
+def test_a_scored_step_keeps_its_file_and_new_data_is_pointed_out(daemon):
+    job, folder = daemon.submit(linear_spec(daemon)), watched(daemon)
+    (folder / "model_1.pt").write_bytes(linear_file(1))
+    daemon.wait_for_step(job, 1)
+    labels = daemon.data_root / "run-holdout-labels.npy"
+    labels.unlink()
+    (folder / "ema_1.pt").write_bytes(linear_file(3))
+    (folder / "model_2.pt").write_bytes(linear_file(2))
+    daemon.wait_until(job, lambda now: "trying again" in "".join(now["warnings"]))
+    np.save(daemon.data_root / "new.npy", np.zeros(len(INPUTS), int))
+    (daemon.data_root / "new.npy").rename(labels)
+    job = finish(daemon, job, folder)
+    assert losses(daemon, job)[1] == pytest.approx(linear_loss(1))
+    assert "ema_1.pt is not scored, since model_1.pt has the step 1" in job["warnings"][0]
+    assert "have changed: the scores of step 2" in job["warnings"][-1]
+
+
 def test_names_give_steps_or_warnings(shared_daemon):
     folder = watched(shared_daemon, "names")
     steps = {"run2_epoch_007.pt": 7, "epoch=1-step=40-v1.ckpt": 40, "a.9.pth.tar": 9}
+    steps |= {"epoch=1-step=20-val_loss=0.25.ckpt": 20, "optimized_12.pt": 12, "epoch_5_best.pt": 5}
     silent = ["epoch=1-step=40.ckpt", "optimizer_7.pt", ".model_8.pt.Xy12", "model_8.pt.tmp"]
     silent += ["training_args.bin", "model-00001-of-00002.safetensors", "events.out.tfevents.1"]
-    doubtful = ["last.ckpt", "loss=0.25.ckpt", "model_3.onnx", "z_7.pt"]
+    doubtful = ["last.ckpt", "loss=0.25.ckpt", "model_3.onnx", "resnet18_best.pt", "z_7.pt"]
     for name in [*steps, *silent, *doubtful]:
         (folder / name).write_bytes(linear_file(1))
     (folder / "runs").mkdir()
@@ -196,7 +227,9 @@ def test_names_give_steps_or_warnings(shared_daemon):
     named = [each.split(" is not scored")[0].removeprefix("names/") for each in plan["warnings"]]
     assert sorted(named) == doubtful
 
-    spec = linear_spec(shared_daemon, "names", checkpoints={"match": r"epoch=(\d+)-.*|run(\d).*"})
+    spec = linear_spec(
+        shared_daemon, "names", checkpoints={"match": r"epoch=(\d+)-step=40.*|run(\d).*"}
+    )
     plan = shared_daemon.dry_run(spec)["plan"]
     assert plan["checkpoints"]["entries"] == [{"name": "epoch=1-step=40-v1.ckpt", "step": 1}]
     assert "is no whole number" in plan["warnings"][0]
@@ -283,6 +316,8 @@ def test_its_model_dir_is_its_own(daemon):
     daemon.run(tiny_spec(model_dir="taken"))
     spec = linear_spec(daemon, model_dir="taken")
     assert daemon.refuse(spec, 409)["param"] == "model_dir"
+    inside = {"checkpoints": {"path": "run:taken/checkpoints"}, "if_exists": "replace"}
+    assert "lies in the job's own model_dir" in daemon.refuse(spec | inside)["message"]
     job = daemon.submit(spec | {"if_exists": "replace"})
     assert "keeps its best" in daemon.refuse(tiny_spec(model_dir="taken"), 409)["message"]
     finish(daemon, job, watched(daemon))
