@@ -298,6 +298,12 @@ Test(torch, refuses_malformed_and_excessive_pickles) {
         {BYTES("N"), BYTES("\x94"), (1 << 21) + 1, {0}, ERROR_UNSUPPORTED, "memo"},
         {BYTES("N"), BYTES("\x85"), 1 << 21, {0}, ERROR_UNSUPPORTED, "128 MiB"},
         {BYTES("N"), BYTES("20"), 1 << 23, {0}, ERROR_UNSUPPORTED, "opcodes"},
+        {BYTES(PAIR "q\0}q\1U\1wh\0s}"),
+         BYTES("U\1ah\1s"),
+         1025,
+         {0},
+         ERROR_UNSUPPORTED,
+         "1024 dicts"},
         /* A dict of 2,000 members, each of which is the same dict of 2,000. */
         {BYTES(PAIR "}q\0}q\1"),
          BYTES("h\0U\1aNs0U\1bh\0s"),
@@ -315,4 +321,64 @@ Test(torch, refuses_malformed_and_excessive_pickles) {
         expect_error(&error, cases[i].code, "", cases[i].words);
         free(memory.bytes);
     }
+}
+
+/* Files that are large */
+
+/* Zeros between its head and its tail. */
+struct hollow_file {
+    struct chunk head, tail;
+    uint64_t size;
+};
+
+static bool read_hollow(void *context, void *out, size_t size, uint64_t offset,
+                        struct error *error) {
+    (void)error;
+    const struct hollow_file *file = context;
+    const char *head = file->head.data, *tail = file->tail.data;
+    const uint64_t tail_start = file->size - file->tail.size;
+    char *byte = memset(out, 0, size);
+    for (uint64_t at = offset; at < offset + size; at++, byte++) {
+        if (at < file->head.size)
+            *byte = head[at];
+        else if (at >= tail_start)
+            *byte = tail[at - tail_start];
+    }
+    return true;
+}
+
+static void expect_beyond(struct hollow_file file, const char *words) {
+    const struct byte_source source = {read_hollow, &file, file.size};
+    struct error error;
+    cr_assert_null(weight_file_open_source(&source, "file", &error), "%s", words);
+    expect_error(&error, ERROR_UNSUPPORTED, "", words);
+}
+
+Test(torch, refuses_a_long_pickle) {
+    expect_beyond((struct hollow_file){BYTES(LEGACY_START "B\0\0\0\x10"), BYTES("."), 257 << 20},
+                  "256 MiB");
+}
+
+/* An archive whose directory has `count` entries without names, after a header of four bytes. */
+static void expect_directory_beyond(size_t count, size_t size, const char *words) {
+    enum {
+        ENTRY_BYTES = 46
+    };
+    char end[22] = "PK\5\6", *head = memory_new(4 + count * ENTRY_BYTES, 1);
+    for (size_t i = 0; i < 4; i++)
+        end[12 + i] = (char)(size >> 8 * i);
+    end[16] = 4;
+    memcpy(head, "PK\3\4", 4);
+    for (size_t i = 0; i < count; i++)
+        memcpy(head + 4 + i * ENTRY_BYTES, "PK\1\2", 4);
+    expect_beyond((struct hollow_file){{head, 4 + count * ENTRY_BYTES},
+                                       {end, sizeof end},
+                                       4 + size + sizeof end},
+                  words);
+    free(head);
+}
+
+Test(torch, refuses_a_long_directory) {
+    expect_directory_beyond(0, 64 << 20, "64 MiB");
+    expect_directory_beyond(262145, 262145 * 46, "262144 storages");
 }

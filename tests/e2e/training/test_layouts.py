@@ -364,6 +364,39 @@ def test_a_saved_transformer_predicts_as_in_pytorch(shared_daemon):
     assert_like_pytorch(shared_daemon, modules, layers, ids, ids, rename=rename)
 
 
+@pytest.mark.peers
+def test_saved_patches_and_attention_predict_as_in_pytorch(shared_daemon):
+    from torch import nn
+
+    class Patches(nn.Conv2d):
+        def forward(self, x):
+            return super().forward(x).flatten(2).transpose(1, 2)
+
+    class SelfAttention(nn.MultiheadAttention):
+        def forward(self, x):
+            return super().forward(x, x, x)[0]
+
+    def modules():
+        return {
+            "patches": Patches(3, 4, 2, stride=2),
+            "attention": SelfAttention(4, 2, batch_first=True),
+            "norm": nn.RMSNorm(4, eps=1e-6),
+            "flatten": nn.Flatten(),
+            "fc": nn.Linear(24, 3),
+            "head": nn.Linear(3, 3, bias=False),
+        }
+
+    layers = [
+        layer("patch_embedding", "patches", patch=2, width=4),
+        layer("attention", "attention", heads=2),
+        layer("rms_norm", "norm", epsilon=1e-6),
+        FLATTEN,
+        dense("fc", 3),
+        layer("unembedding", "head", vocabulary=3),
+    ]
+    assert_like_pytorch(shared_daemon, modules, layers, IMAGES, IMAGES.transpose(0, 3, 1, 2))
+
+
 def assert_like_pytorch(daemon, modules, layers, inputs, their_inputs, **init_from):
     import torch
 

@@ -11,7 +11,7 @@ from safetensors.numpy import save, save_file
 
 from support.archives import zip_of
 from support.files import names_in, scalars, step_file
-from support.harness import tiny_spec, until
+from support.harness import Daemon, tiny_spec, until
 from support.pretrained import log_softmax
 from support.torch_files import Call, torch_file
 from support.trainctl import REFUSED, Trainctl
@@ -145,6 +145,33 @@ def test_one_that_vanishes_while_the_daemon_is_down_is_reported(daemon):
         [(1, "removed"), (2, "removed")],
         [3],
     )
+
+
+class BoundByPermissions(Daemon):
+    """Even if the tests run as root."""
+
+    def command(self):
+        bound = ["setpriv", "--bounding-set=-dac_override,-dac_read_search"]
+        return bound * (os.geteuid() == 0) + super().command()
+
+
+@pytest.mark.full
+def test_a_file_that_may_not_be_read_is_waited_for(new_folder, request):
+    daemon = BoundByPermissions(new_folder()).start()
+    request.addfinalizer(daemon.stop)
+    folder = watched(daemon)
+    for step in 1, 2:
+        (folder / f"model_{step}.pt").write_bytes(linear_file(step))
+    (folder / "model_1.pt").chmod(0)
+    job = daemon.submit(linear_spec(daemon))
+    daemon.wait_for_step(job, 2)
+    [warning] = daemon.job(job)["warnings"]
+    assert "model_1.pt" in warning
+    assert "Permission denied" in warning
+
+    (folder / "model_1.pt").chmod(0o644)
+    job = finish(daemon, job, folder)
+    assert (losses(daemon, job), skips(daemon, job)) == (expect({1: 1, 2: 2}), [])
 
 
 def test_a_file_that_names_a_callable_calls_nothing(shared_daemon, tmp_path):
