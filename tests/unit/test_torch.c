@@ -364,13 +364,14 @@ static void expect_directory_beyond(size_t count, size_t size, const char *words
     enum {
         ENTRY_BYTES = 46
     };
+    static const char header[] = {'P', 'K', 3, 4}, entry[] = {'P', 'K', 1, 2};
     char end[22] = "PK\5\6", *head = memory_new(4 + count * ENTRY_BYTES, 1);
     for (size_t i = 0; i < 4; i++)
         end[12 + i] = (char)(size >> 8 * i);
     end[16] = 4;
-    memcpy(head, "PK\3\4", 4);
+    memcpy(head, header, sizeof header);
     for (size_t i = 0; i < count; i++)
-        memcpy(head + 4 + i * ENTRY_BYTES, "PK\1\2", 4);
+        memcpy(head + 4 + i * ENTRY_BYTES, entry, sizeof entry);
     expect_beyond((struct hollow_file){{head, 4 + count * ENTRY_BYTES},
                                        {end, sizeof end},
                                        4 + size + sizeof end},
