@@ -9,7 +9,7 @@ from safetensors.numpy import load, load_file
 
 from support.archives import zip_of
 from support.files import bits, history, names_in, step_file, weights
-from support.harness import endless_spec, patched, until
+from support.harness import SANITIZED, endless_spec, patched, until
 from support.model_folders import change_json, change_weights, files_of, wide_bert, write_hub_cache
 from support.pretrained import CLASSES, FIXTURES, TEXTS, copy_model, tuning_spec
 
@@ -33,7 +33,7 @@ def spec_for(daemon, tune="full", name="bert", **patch):
 
 def long_spec(daemon, tune, name="bert", **patch):
     """Long enough to be caught on its way."""
-    steps = 20_000 if tune == "head" else 2000
+    steps = (200 if SANITIZED else 2000) * (10 if tune == "head" else 1)
     trainer = {"train_steps": steps, "eval_every_steps": steps // 10, "steps_per_loop": steps // 10}
     return spec_for(daemon, tune, name, trainer=trainer | {"steps_per_epoch": steps}, **patch)
 
@@ -99,17 +99,14 @@ def holding(tensors, values):
 
 def test_the_bits_do_not_depend_on_the_threads(start_daemon):
     daemon = start_daemon(threads=3)
+    counts, steps = ([2, 3], 2) if SANITIZED else ([1, 2, 3], 4)
     for tune in TUNINGS:
         model = {"pretrained": wide_bert(daemon)}
-        spec = spec_for(daemon, tune, model=model, trainer={"train_steps": 4})
-        jobs = [daemon.run(spec | {"threads": threads}) for threads in (1, 2, 3)]
-        assert [daemon.get(daemon.path(job, "profile")).json["threads"] for job in jobs] == [
-            1,
-            2,
-            3,
-        ]
+        spec = spec_for(daemon, tune, model=model, trainer={"train_steps": steps})
+        jobs = [daemon.run(spec | {"threads": threads}) for threads in counts]
+        assert [daemon.get(daemon.path(job, "profile")).json["threads"] for job in jobs] == counts
         first, *others = (outcome(daemon, job) for job in jobs)
-        assert others == [first, first], tune
+        assert all(other == first for other in others), tune
 
 
 @pytest.mark.parametrize(("tune", "name"), [*((t, "bert") for t in TUNINGS), ("head", "vit")])

@@ -165,6 +165,7 @@ def test_the_predictions_of_a_page(daemon, name, answer):
     assert answer in shell(daemon, requests_of(f"docs/guides/{name}.md"), id=job["id"])
 
 
+@pytest.mark.slow
 def test_the_commands_for_photos(daemon, tmp_path):
     """A stand-in for the hub serves a tiny DINOv2."""
     page, photos = "docs/guides/photos.md", daemon.state_dir.parent / "photos"

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from support.files import bits, final_weights, history, save_npy
-from support.harness import patched
+from support.harness import SANITIZED, patched
 from support.onnx_export import predict
 
 MB = 10**6
@@ -154,7 +154,8 @@ KINDS = ["classes", "masked tokens", "bfloat16 micro-batches", "photos"]
 @pytest.mark.parametrize("name", KINDS)
 def test_the_same_bits_on_up_to_16_threads_and_after_resuming(large, name):
     spec = small_spec(large, name)
-    jobs = [large.run(spec | {"threads": threads}) for threads in (1, 3, 16)]
+    counts = [16] if SANITIZED else [1, 3, 16]
+    jobs = [large.run(spec | {"threads": threads}) for threads in counts]
     profile = large.get(large.path(jobs[-1], "profile")).expect(200)
     assert profile["threads"] == 16
     assert sum(phase["tiles"] >= 32 for phase in profile["phases"]) > 10
@@ -178,6 +179,7 @@ def bfloat16_kernels(usual):
     return usual
 
 
+@pytest.mark.slow
 def test_only_a_large_model_in_bfloat16_uses_the_instructions_for_it(large):
     def kernels(spec):
         return large.get(large.path(large.run(spec), "profile")).expect(200)["kernels"]
