@@ -71,18 +71,29 @@ bool assets_parse(const struct assets *assets, const char *name, json_t **json,
                 why.text);
 }
 
+static bool parse_settings(const struct assets *assets, const char *origin, const char *name,
+                           json_t **json, struct error *error) {
+    struct error fault;
+    return assets_parse(assets, name, json, &fault) ||
+           fail(error, fault.code, "%s/%s", origin, fault.message);
+}
+
 static bool start_tokenizer(struct assets *assets, const char *origin, struct error *error) {
     const struct tensor *file = assets_find(assets, TOKENIZER_FILE);
-    json_t *config;
     if (!file)
         return true;
-    if (!assets_parse(assets, SENTENCE_CONFIG_FILE, &config, error))
-        return false;
-    const bool lower_case = json_is_true(json_object_get(config, "do_lower_case"));
-    json_decref(config);
-    assets->tokenizer =
-        tokenizer_new(file->data, tensor_size_bytes(file),
-                      path_format("%s/" TOKENIZER_FILE, origin).text, lower_case, error);
+    json_t *sentence = NULL, *settings = NULL;
+    if (parse_settings(assets, origin, SENTENCE_CONFIG_FILE, &sentence, error) &&
+        parse_settings(assets, origin, TOKENIZER_CONFIG_FILE, &settings, error)) {
+        const struct tokenizer_options options = {
+            json_is_true(json_object_get(sentence, "do_lower_case")),
+            json_string_value(json_object_get(settings, "truncation_side"))};
+        assets->tokenizer =
+            tokenizer_new(file->data, tensor_size_bytes(file),
+                          path_format("%s/" TOKENIZER_FILE, origin).text, options, error);
+    }
+    json_decref(sentence);
+    json_decref(settings);
     return assets->tokenizer != NULL;
 }
 

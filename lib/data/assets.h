@@ -14,6 +14,7 @@
 
 #define ASSETS_PREFIX "assets/"
 #define TOKENIZER_FILE "tokenizer.json"
+#define TOKENIZER_CONFIG_FILE "tokenizer_config.json"
 #define SENTENCE_CONFIG_FILE "sentence_bert_config.json"
 
 struct assets {

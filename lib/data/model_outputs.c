@@ -104,10 +104,30 @@ static bool refuse(const struct class_matching *matching, const struct name_list
                             "loss sigmoid_cross_entropy");
 }
 
+/* ImageNet has two cranes. */
+static void warn_of_namesakes(const struct class_matching *matching, json_t *warnings) {
+    const json_t *names = matching->outputs->names;
+    struct name_list shared = {0};
+    for (size_t i = 0; i < matching->class_count; i++) {
+        size_t namesakes = 0;
+        for (size_t j = 0; j < matching->output_count; j++)
+            namesakes += strcmp(text_at(names, j), text_at(names, matching->places[i])) == 0;
+        if (namesakes > 1)
+            name_list_add(&shared, text_at(matching->labels, i));
+    }
+    if (shared.count)
+        warnings_add(warnings,
+                     "several of the model's outputs are named %s, and only one of them counts as "
+                     "right. Give the data's classes the numbers of the outputs instead",
+                     shared.text);
+}
+
 static bool place(struct class_matching *matching, json_t *warnings, struct error *error) {
     const struct name_list unknown = place_all(matching, find_by_name);
-    if (!unknown.count)
+    if (!unknown.count) {
+        warn_of_namesakes(matching, warnings);
         return true;
+    }
     const bool all_unknown = unknown.count == matching->class_count;
     matching->by_number = all_unknown && !place_all(matching, find_by_number).count;
     if (matching->by_number)
@@ -151,4 +171,17 @@ json_t *model_outputs_match(const struct model_outputs *outputs, const json_t *l
     return place(&matching, warnings, error) && check_distinct(&matching, error)
                ? describe(&matching)
                : NULL;
+}
+
+bool model_outputs_check_labels(const struct model_outputs *outputs, json_t *labels,
+                                struct error *error) {
+    json_t *lacking = json_copy(labels);
+    for (size_t i = 0; i < json_array_size(outputs->names); i++)
+        json_object_del(lacking, text_at(outputs->names, i));
+    struct name_list unknown = {0};
+    for (void *at = json_object_iter(lacking); at; at = json_object_iter_next(lacking, at))
+        name_list_add(&unknown, json_object_iter_key(at));
+    json_decref(lacking);
+    return !unknown.count || fail_key(error, "model", "", "it has no label %s; its outputs are %s",
+                                      unknown.text, list_all(outputs->names).text);
 }

@@ -24,3 +24,8 @@ struct model_outputs {
 json_t *model_outputs_match(const struct model_outputs *outputs, const json_t *labels,
                             const json_t *values, size_t *places, json_t *warnings,
                             struct error *error);
+
+/* Labels in lists are spelled exactly as the outputs are. `labels` is an object with a member for
+ * each that the data has. */
+bool model_outputs_check_labels(const struct model_outputs *outputs, json_t *labels,
+                                struct error *error);

@@ -55,7 +55,7 @@ static bool is_unrelated(const char *name) {
     return matches_any(name, globs) || entry_name_is_unfinished(name) || entry_name_is_of_log(name);
 }
 
-static bool is_final_model(const char *name) {
+bool entry_name_is_of_model(const char *name) {
     static const char *const globs[] = {"model.safetensors", "pytorch_model.bin", "adapter_model.*",
                                         "*-[0-9][0-9][0-9][0-9][0-9]-of-[0-9]*", NULL};
     return matches_any(name, globs);
@@ -84,6 +84,12 @@ static const char *read_version(const char *name, uint64_t *version) {
         return end;
     *version = number;
     return start - 2;
+}
+
+uint64_t entry_name_version(const char *name) {
+    uint64_t version = 0;
+    (void)read_version(name, &version);
+    return version;
 }
 
 /* The number after the first of these words that the name has, as in "step=400". */
@@ -121,7 +127,7 @@ static bool read_by_pattern(struct entry_name *read, const char *name, const str
     text_format(group, sizeof group, "%s", name);
     if (!pattern_rewrite(match, "$1", group, &matched, error))
         return false;
-    (void)read_version(name, &read->version);
+    read->version = entry_name_version(name);
     const bool has_step =
         read_number(group, strchr(group, '\0'), &read->step, &start) && start == group;
     read->verdict = !matched ? ENTRY_UNRELATED : has_step ? ENTRY_CHECKPOINT : ENTRY_WITHOUT_STEP;
@@ -136,7 +142,7 @@ bool entry_name_read(struct entry_name *read, const char *name, bool is_folder,
     if (is_unrelated(name))
         return true;
     const bool is_known = is_folder || entry_name_is_of_weights(name);
-    if (is_final_model(name))
+    if (entry_name_is_of_model(name))
         read->verdict = ENTRY_FINAL_MODEL;
     else if (read_step(read, name))
         read->verdict = is_known ? ENTRY_CHECKPOINT : ENTRY_UNKNOWN_KIND;

@@ -22,7 +22,11 @@ struct entry_name {
 bool entry_name_read(struct entry_name *read, const char *name, bool is_folder,
                      const struct pattern *match, struct error *error);
 
-/* Whether it looks like that of a file of weights, of one that is being copied, or of a log. */
+uint64_t entry_name_version(const char *name);
+
+/* Whether it looks like that of a file of weights, of one that save_pretrained writes, of one that
+ * is being copied, or of a log. */
 bool entry_name_is_of_weights(const char *name);
+bool entry_name_is_of_model(const char *name);
 bool entry_name_is_unfinished(const char *name);
 bool entry_name_is_of_log(const char *name);

@@ -126,9 +126,9 @@ static bool has_news(const struct continuous_eval *eval) {
     return false;
 }
 
-static bool is_in_ledger(const void *ledger, const struct watched_entry *entry) {
-    const struct ledger_line *line = ledger_find(ledger, entry->step);
-    return line && line->results && strcmp(line->entry.name, entry->name) == 0;
+static const char *scored_name(const void *ledger, uint64_t step) {
+    const struct ledger_line *line = ledger_find(ledger, step);
+    return line && line->results ? line->entry.name : NULL;
 }
 
 static bool list(struct continuous_eval *eval, struct backlog *backlog, struct error *error) {
@@ -138,7 +138,7 @@ static bool list(struct continuous_eval *eval, struct backlog *backlog, struct e
     const double start = clock_monotonic();
     struct watched_listing listing;
     const bool ok = watched_folder_list(&listing, &eval->spec->watch, eval->setup.opener,
-                                        (struct incumbents){is_in_ledger, &foreign->ledger}, error);
+                                        (struct incumbents){scored_name, &foreign->ledger}, error);
     const double pause = (clock_monotonic() - start) / scanning_share;
     if (ok)
         take_listing(eval, &listing);
@@ -195,6 +195,7 @@ static bool settle(struct continuous_eval *eval, struct ledger_line *line,
     struct foreign_checkpoints *foreign = eval->state;
     struct ledger_line settled = *line;
     settled.settled_stamp = line->entry.stamp;
+    settled.settled_inventory = line->entry.inventory;
     if (scoring) {
         settled.results = scoring->results;
         settled.digest = scoring->digest;
@@ -283,20 +284,26 @@ static bool supersede_earlier(struct continuous_eval *eval, const struct ledger_
     return true;
 }
 
-/* Adds the steps at which the Trainer must have saved since the line before this one. It may have
- * removed them while the daemon was down, or while another checkpoint was being scored. Returns the
- * line's new place. */
+/* Adds the steps at which the Trainer must have saved since the last line that was scored. It may
+ * have removed them while the daemon was down, or while another checkpoint was being scored.
+ * Returns the line's new place. */
 static struct ledger_line *add_unseen(struct continuous_eval *eval, struct ledger_line *line) {
     struct ledger *ledger = &((struct foreign_checkpoints *)eval->state)->ledger;
     if (!line->is_late || is_accounted(eval, line))
         return line;
-    const uint64_t step = line->entry.step, before = line > ledger->lines ? line[-1].entry.step : 0;
+    const struct ledger_line *first = line;
+    while (first > ledger->lines && first[-1].is_late && !first[-1].results)
+        first--;
+    const uint64_t step = line->entry.step,
+                   before = first > ledger->lines ? first[-1].entry.step : 0;
     const uint64_t interval =
         watched_entry_interval(&line->entry, before, &eval->spec->watch, eval->setup.opener);
     if (!interval || (step - before) / interval > UNSEEN_MAX)
         return line;
     for (uint64_t unseen = before + interval; unseen < step; unseen += interval)
-        ledger_add(ledger, &(struct watched_entry){unseen}, true)->changed_at = clock_monotonic();
+        if (!ledger_find(ledger, unseen))
+            ledger_add(ledger, &(struct watched_entry){unseen}, true)->changed_at =
+                clock_monotonic();
     return ledger_find(ledger, step);
 }
 
@@ -384,6 +391,13 @@ static bool examine(struct continuous_eval *eval, struct ledger_line *line, stru
     return ok;
 }
 
+/* Its model would now be completed from `model.pretrained`, and be another. */
+static bool has_only_lost_files(const struct ledger_line *line) {
+    const struct entry_inventory *now = &line->entry.inventory, *then = &line->settled_inventory;
+    return line->results && now->model_stamp && now->model_stamp == then->model_stamp &&
+           now->file_count < then->file_count;
+}
+
 static bool work(struct continuous_eval *eval, bool *progressed, struct error *error) {
     struct foreign_checkpoints *foreign = eval->state;
     *progressed = true;
@@ -396,6 +410,8 @@ static bool work(struct continuous_eval *eval, bool *progressed, struct error *e
         return true;
     if (!line->entry.stamp)
         return report_removal(eval, line, error);
+    if (has_only_lost_files(line))
+        return settle(eval, line, NULL, error);
     if (examine(eval, add_unseen(eval, line), error))
         return true;
     /* Data that has been read before may be in the middle of being replaced. */

@@ -54,11 +54,13 @@ static struct path path_of(const struct ledger *ledger, uint64_t step) {
 }
 
 static char *print_line(const struct ledger_line *line) {
-    json_t *object =
-        json_pack("{s:o, s:b, s:o, s:O*, s:o, s:o, s:f}", "name", json_text(line->entry.name),
-                  "late", line->is_late, "stamp", json_sprintf("%016" PRIx64, line->settled_stamp),
-                  "results", line->results, "digest", json_sprintf("%016" PRIx64, line->digest),
-                  "data", json_sprintf("%016" PRIx64, line->data_digest), "time", line->scored_at);
+    json_t *object = json_pack(
+        "{s:o, s:b, s:o, s:o, s:o, s:O*, s:o, s:o, s:f}", "name", json_text(line->entry.name),
+        "late", line->is_late, "stamp", json_sprintf("%016" PRIx64, line->settled_stamp), "weights",
+        json_sprintf("%016" PRIx64, line->settled_inventory.model_stamp), "files",
+        json_size(line->settled_inventory.file_count), "results", line->results, "digest",
+        json_sprintf("%016" PRIx64, line->digest), "data",
+        json_sprintf("%016" PRIx64, line->data_digest), "time", line->scored_at);
     char *text = json_print(object, false);
     json_decref(object);
     return text;
@@ -95,15 +97,17 @@ struct ledger_reading {
 
 static void take_line(struct ledger *ledger, uint64_t step, json_t *object) {
     struct ledger_line line = {.entry.step = step};
-    const char *name, *stamp, *digest, *data;
+    const char *name, *stamp, *weights = "", *digest, *data;
+    json_int_t files = 0;
     int is_late;
-    if (json_unpack(object, "{s:s, s:b, s:s, s:s, s:s, s:F}", "name", &name, "late", &is_late,
-                    "stamp", &stamp, "digest", &digest, "data", &data, "time",
-                    &line.scored_at) != 0)
+    if (json_unpack(object, "{s:s, s:b, s:s, s?s, s?I, s:s, s:s, s:F}", "name", &name, "late",
+                    &is_late, "stamp", &stamp, "weights", &weights, "files", &files, "digest",
+                    &digest, "data", &data, "time", &line.scored_at) != 0)
         return;
     text_format(line.entry.name, sizeof line.entry.name, "%s", name);
     line.is_late = is_late;
     line.settled_stamp = strtoull(stamp, NULL, 16);
+    line.settled_inventory = (struct entry_inventory){strtoull(weights, NULL, 16), (size_t)files};
     line.digest = strtoull(digest, NULL, 16);
     line.data_digest = strtoull(data, NULL, 16);
     line.results = json_incref(json_object_get(object, "results"));

@@ -12,10 +12,11 @@ struct ledger_line {
      * and that only the Trainer's interval tells of. */
     bool is_late;           /* it came after the watch began, and others may have gone unseen */
     uint64_t settled_stamp; /* of the entry when it was last dealt with, or 0 */
-    json_t *results;        /* NULL unless it has been scored */
-    uint64_t data_digest;   /* with those: of the examples */
-    uint64_t digest;        /* likewise, of the model that gave them */
-    double scored_at;       /* likewise, in Unix seconds */
+    struct entry_inventory settled_inventory; /* likewise */
+    json_t *results;                          /* NULL unless it has been scored */
+    uint64_t data_digest;                     /* with those: of the examples */
+    uint64_t digest;                          /* likewise, of the model that gave them */
+    double scored_at;                         /* likewise, in Unix seconds */
 
     /* On the monotonic clock. */
     double changed_at, pending_since, tried_at;

@@ -37,22 +37,59 @@ static bool is_same_file(const struct stat *a, const struct stat *b) {
     return a->st_dev == b->st_dev && a->st_ino == b->st_ino;
 }
 
-/* Whatever names the two have, the job would write to the watched folder, and might clear it. */
-static bool check_apart(const char *watched, const struct run_setup *setup, struct error *error) {
-    const struct opener *opener = setup->opener;
-    struct stat own, folder, below = {0};
-    int fd;
-    if (stat(setup->model_dir, &own) != 0 || !opener->open_folder ||
-        !opener->open_folder(opener->context, watched, &fd, error))
-        return true;
+/* A folder that may not exist yet. */
+struct planned_folder {
+    int ancestor;     /* the nearest that does exist, or -1 */
+    struct path rest; /* the way from there, with a slash after each name */
+};
+
+/* The opener's paths may start with a prefix that ends in a colon. */
+static struct planned_folder plan_folder(const struct opener *opener, const char *path) {
+    struct planned_folder folder = {-1};
+    struct error error = {ERROR_NOT_FOUND};
+    const size_t length = path_trimmed_length(path);
+    for (size_t cut = length + 1; opener->open_folder && error.code == ERROR_NOT_FOUND && cut--;) {
+        if (cut && cut < length && !strchr("/:", path[cut - 1]))
+            continue;
+        const struct path ancestor = path_format("%.*s%s", (int)cut, path, cut < length ? "." : "");
+        if (opener->open_folder(opener->context, ancestor.text, &folder.ancestor, &error)) {
+            if (cut < length)
+                folder.rest = path_format("%.*s/", (int)(length - cut), path + cut);
+            return folder;
+        }
+    }
+    return (struct planned_folder){-1};
+}
+
+static bool contains(const struct planned_folder *outer, const struct planned_folder *inner) {
+    struct stat sought, folder, below = {0};
+    if (fstat(outer->ancestor, &sought) != 0)
+        return false;
     struct path upwards = {"."};
-    while (fstatat(fd, upwards.text, &folder, 0) == 0 && !is_same_file(&folder, &below) &&
-           !is_same_file(&below, &own) && text_append(upwards.text, sizeof upwards.text, "/.."))
+    while (fstatat(inner->ancestor, upwards.text, &folder, 0) == 0 &&
+           !is_same_file(&folder, &below)) {
+        if (is_same_file(&folder, &sought))
+            return text_after(inner->rest.text, outer->rest.text) != NULL;
+        if (*outer->rest.text || !text_append(upwards.text, sizeof upwards.text, "/.."))
+            break;
         below = folder;
-    close(fd);
-    return !is_same_file(&below, &own) ||
-           fail_key(error, "checkpoints", "path",
-                    "lies in the job's own model_dir; leave model_dir out");
+    }
+    return false;
+}
+
+/* Whatever names the two have, the job would write to the watched folder, and might clear it. */
+static bool check_apart(const char *path, const struct run_setup *setup, struct error *error) {
+    const struct planned_folder watched = plan_folder(setup->opener, path),
+                                own = plan_folder(&file_opener, setup->model_dir);
+    const char *overlap =
+        contains(&own, &watched)   ? "lies in the job's own model_dir; leave model_dir out"
+        : contains(&watched, &own) ? "contains the job's own model_dir, and must not be written to"
+                                   : NULL;
+    if (watched.ancestor >= 0)
+        close(watched.ancestor);
+    if (own.ancestor >= 0)
+        close(own.ancestor);
+    return !overlap || fail_key(error, "checkpoints", "path", "%s", overlap);
 }
 
 /* So that a mistyped path is refused now, and not when the first checkpoint comes. */

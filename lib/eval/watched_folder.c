@@ -11,6 +11,8 @@
 #include "base/text.h"
 #include "base/warnings.h"
 #include "eval/entry_name.h"
+#include "pretrained/adapter.h"
+#include "pretrained/architecture.h"
 #include "pretrained/folder.h"
 
 #define TRAINER_STATE_FILE "trainer_state.json"
@@ -27,7 +29,8 @@ struct path watched_entry_path(const struct watch_spec *watch, const struct watc
 
 struct entry_contents {
     uint64_t stamp, unfinished_stamp;
-    bool has_weights, has_trainer_state;
+    struct entry_inventory inventory;
+    bool has_weights, has_config, has_trainer_state;
 };
 
 /* A sum does not depend on the order of the listing. */
@@ -37,6 +40,10 @@ static bool add_file(void *context, const char *name, const struct member_status
     contents->stamp += entry_name_is_of_log(name) ? 0 : stamp;
     contents->unfinished_stamp += entry_name_is_unfinished(name) ? stamp : 0;
     contents->has_weights |= entry_name_is_of_weights(name);
+    contents->inventory.model_stamp += entry_name_is_of_model(name) ? stamp : 0;
+    contents->inventory.file_count += *name != '.' && !entry_name_is_of_log(name);
+    contents->has_config |=
+        strcmp(name, CONFIG_FILE) == 0 || strcmp(name, ADAPTER_CONFIG_FILE) == 0;
     contents->has_trainer_state |= strcmp(name, TRAINER_STATE_FILE) == 0;
     return true;
 }
@@ -54,7 +61,9 @@ static struct entry_contents inspect(struct watched_entry *entry, struct directo
     entry->is_folder =
         S_ISDIR(status.mode) || archive_path_length(entry->name) == strlen(entry->name);
     entry->stamp = contents.stamp | 1;
-    entry->is_sealed = S_ISDIR(status.mode) ? contents.has_trainer_state
+    entry->inventory = contents.inventory;
+    entry->lacks_weights = S_ISDIR(status.mode) && !contents.has_weights;
+    entry->is_sealed = S_ISDIR(status.mode) ? contents.has_config && contents.has_trainer_state
                                             : !text_ends_with(entry->name, ".safetensors");
     return contents;
 }
@@ -71,10 +80,14 @@ struct folder_survey {
 };
 
 static PRINTF_LIKE(2, 3) void warn(const struct watched_listing *listing, const char *format, ...) {
+    const size_t count = json_array_size(listing->warnings);
     va_list arguments;
     va_start(arguments, format);
-    if (json_array_size(listing->warnings) < WARNINGS_MAX)
+    if (count < WARNINGS_MAX)
         warnings_vadd(listing->warnings, format, arguments);
+    else if (count == WARNINGS_MAX)
+        warnings_add(listing->warnings, "more entries are not scored; only %d are named at a time",
+                     WARNINGS_MAX);
     va_end(arguments);
 }
 
@@ -91,6 +104,11 @@ static void pass_over(const struct folder_survey *survey, const struct watched_e
              survey->watch->match ? "the first group of checkpoints.match is no whole number in it"
                                   : "its name does not end in a whole number that gives its step; "
                                     "checkpoints.match can point to another one");
+}
+
+static const char *incumbent_at(const struct folder_survey *survey, uint64_t step) {
+    const struct incumbents *incumbents = &survey->incumbents;
+    return incumbents->name_at ? incumbents->name_at(incumbents->context, step) : NULL;
 }
 
 static bool is_done_file(const struct watch_spec *watch, const char *name) {
@@ -125,8 +143,8 @@ static bool visit_entry(void *context, const char *name, const struct member_sta
                     survey->watch->path, WATCHED_ENTRIES_MAX);
     entry.step = read.step;
     entry.version = read.version;
-    entry.is_incumbent = survey->incumbents.include &&
-                         survey->incumbents.include(survey->incumbents.context, &entry);
+    const char *incumbent = incumbent_at(survey, entry.step);
+    entry.is_incumbent = incumbent && strcmp(incumbent, name) == 0;
     listing->entries_stamp += entry.stamp;
     listing->unfinished_stamp += contents.unfinished_stamp;
     listing->entries = memory_grow(listing->entries, listing->count, sizeof entry);
@@ -143,24 +161,39 @@ static int compare_entries(const void *left, const void *right) {
         return a->version > b->version ? -1 : 1;
     if (a->is_incumbent != b->is_incumbent)
         return a->is_incumbent ? -1 : 1;
+    if (a->lacks_weights != b->lacks_weights)
+        return a->lacks_weights ? 1 : -1;
     return strcmp(a->name, b->name);
 }
 
-static void keep_one_for_each_step(struct watched_listing *listing) {
+static void warn_of_rival(const struct watched_listing *listing, const struct watched_entry *entry,
+                          const char *holder) {
+    if (!entry->lacks_weights)
+        warn(listing,
+             "%s is not scored, since %s has the step %" PRIu64
+             " too; checkpoints.match can choose between them",
+             entry->name, holder, entry->step);
+}
+
+static void keep_one_for_each_step(const struct folder_survey *survey) {
+    struct watched_listing *listing = survey->listing;
     if (!listing->count)
         return;
     qsort(listing->entries, listing->count, sizeof *listing->entries, compare_entries);
-    size_t kept = 1;
-    for (size_t i = 1; i < listing->count; i++) {
+    size_t kept = 0;
+    for (size_t i = 0; i < listing->count; i++) {
         const struct watched_entry *entry = &listing->entries[i],
-                                   *last = &listing->entries[kept - 1];
-        if (entry->step != last->step)
+                                   *last = kept ? &listing->entries[kept - 1] : NULL;
+        const char *incumbent = incumbent_at(survey, entry->step);
+        if (last && last->step == entry->step) {
+            if (entry->version == last->version)
+                warn_of_rival(listing, entry, last->name);
+        } else if (incumbent && !entry->is_incumbent &&
+                   entry->version <= entry_name_version(incumbent)) {
+            warn_of_rival(listing, entry, incumbent);
+        } else {
             listing->entries[kept++] = *entry;
-        else if (entry->version == last->version)
-            warn(listing,
-                 "%s is not scored, since %s has the step %" PRIu64
-                 " too; checkpoints.match can choose between them",
-                 entry->name, last->name, entry->step);
+        }
     }
     listing->count = kept;
 }
@@ -184,7 +217,7 @@ static bool survey_folder(struct folder_survey *survey) {
     struct watched_listing *listing = survey->listing;
     listing->exists = survey->directory &&
                       directory_list(survey->directory, "", visit_entry, survey, survey->error);
-    keep_one_for_each_step(listing);
+    keep_one_for_each_step(survey);
     if (survey->has_final_model && !listing->count)
         warn(listing,
              "%s holds a model itself, and no numbered checkpoints; give the folder above it as "

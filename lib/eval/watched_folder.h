@@ -11,17 +11,25 @@ enum {
     WATCHED_ENTRIES_MAX = 10000
 };
 
+/* What tells a folder that is being removed from one that was written again. */
+struct entry_inventory {
+    uint64_t model_stamp; /* of the files that hold the model's weights */
+    size_t file_count;    /* without logs and hidden files */
+};
+
 /* A file or a folder in it that stands for one step. */
 struct watched_entry {
     uint64_t step;
     char name[NAME_MAX + 1];
     bool is_folder; /* or a zip archive */
     uint64_t stamp; /* never 0; it changes whenever the file does, or any but a log in the folder */
+    struct entry_inventory inventory;
     /* It shows by itself whether it is whole: a torch.save file by its checksums, and the Trainer's
-     * folder by the file that is written last. */
+     * folder by its config and the file that is written last. */
     bool is_sealed;
-    uint64_t version;  /* Lightning's, when it saves a step again under a new name */
-    bool is_incumbent; /* it stood for its step before, so another name does not displace it */
+    bool lacks_weights; /* as a folder of plots does */
+    uint64_t version;   /* Lightning's, when it saves a step again under a new name */
+    bool is_incumbent;  /* it stood for its step before, so another name does not displace it */
 };
 
 struct watched_listing {
@@ -36,8 +44,10 @@ struct watched_listing {
     bool has_done_file; /* it was there before the listing */
 };
 
+/* The entries that have been scored. Even once such an entry is gone, only a higher version takes
+ * its step. */
 struct incumbents {
-    bool (*include)(const void *context, const struct watched_entry *entry); /* may be NULL */
+    const char *(*name_at)(const void *context, uint64_t step); /* may be or return NULL */
     const void *context;
 };
 

@@ -11,7 +11,6 @@
 #include "pretrained/overlay.h"
 #include "pretrained/sentence_pooling.h"
 
-#define TOKENIZER_CONFIG_FILE "tokenizer_config.json"
 #define SPECIAL_TOKENS_FILE "special_tokens_map.json"
 
 struct pretrained {

@@ -5,6 +5,7 @@
 #include "tokenizer/tokenizer.h"
 
 #include <stdlib.h>
+#include <strings.h>
 
 #include "base/json.h"
 #include "base/memory.h"
@@ -26,6 +27,7 @@ struct tokenizer {
     struct subword_model model;
     struct post_processor post_processor;
     struct token_decoder decoder;
+    bool truncates_left;
 };
 
 /* Reading */
@@ -47,7 +49,7 @@ static const struct key keys[] = {
     {"model", KEY_OBJECT, AT(model), "the vocabulary and how words are split", .required = true},
     {"post_processor", KEY_OBJECT, AT(post_processor)},
     {"decoder", KEY_OBJECT, AT(decoder)},
-    /* These two are only what the last caller happened to ask for. */
+    /* But for the side that is cut, these are only what the last caller happened to ask for. */
     {"truncation", KEY_PICKED},
     {"padding", KEY_PICKED},
     {0},
@@ -68,8 +70,14 @@ static bool read_parts(struct tokenizer *tokenizer, json_t *file, bool lower_cas
                              normalizer, error);
 }
 
-static bool read_file(struct tokenizer *tokenizer, const char *json, size_t size, bool lower_case,
-                      struct error *error) {
+static bool truncates_left(const json_t *file, const char *side) {
+    if (!side)
+        side = json_string_value(json_object_get(json_object_get(file, "truncation"), "direction"));
+    return side && strcasecmp(side, "left") == 0;
+}
+
+static bool read_file(struct tokenizer *tokenizer, const char *json, size_t size,
+                      struct tokenizer_options options, struct error *error) {
     if (size > FILE_BYTES_MAX)
         return fail(error, ERROR_BAD_DATA, "has %zu bytes; the limit is %d", size, FILE_BYTES_MAX);
     json_error_t why;
@@ -77,7 +85,8 @@ static bool read_file(struct tokenizer *tokenizer, const char *json, size_t size
     if (!file)
         return fail(error, ERROR_BAD_DATA, "cannot be read as JSON: %s in line %d", why.text,
                     why.line);
-    bool ok = read_parts(tokenizer, file, lower_case, error);
+    tokenizer->truncates_left = truncates_left(file, options.truncation_side);
+    bool ok = read_parts(tokenizer, file, options.lower_case, error);
     json_decref(file);
     return ok;
 }
@@ -89,10 +98,10 @@ static void blame_file(struct error *error, const char *name) {
     error_set_hint(error, "%s", fault.hint);
 }
 
-struct tokenizer *tokenizer_new(const char *json, size_t size, const char *name, bool lower_case,
-                                struct error *error) {
+struct tokenizer *tokenizer_new(const char *json, size_t size, const char *name,
+                                struct tokenizer_options options, struct error *error) {
     struct tokenizer *tokenizer = memory_new(1, sizeof *tokenizer);
-    if (read_file(tokenizer, json, size, lower_case, error))
+    if (read_file(tokenizer, json, size, options, error))
         return tokenizer;
     if (error->code == ERROR_BAD_SPEC || error->code == ERROR_BAD_DATA)
         blame_file(error, name);
@@ -277,7 +286,10 @@ bool tokenizer_encode(const struct tokenizer *tokenizer, struct tokens *tokens, 
             return false;
         kept[i].count = work->id_count - kept[i].start;
     }
+    const size_t ends[2] = {kept[1].start, work->id_count};
     truncate_texts(kept, length - frame_size);
+    for (size_t i = 0; tokenizer->truncates_left && i < 2; i++)
+        kept[i].start = ends[i] - kept[i].count;
     return fill_template(tokens, template_for(tokenizer, second != NULL), kept, error);
 }
 

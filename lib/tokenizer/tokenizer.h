@@ -9,11 +9,17 @@
 
 struct tokenizer;
 
+/* What the files beside a tokenizer.json say of it. */
+struct tokenizer_options {
+    bool lower_case;             /* before the file's own normalizer */
+    const char *truncation_side; /* "left" or "right"; NULL leaves it to the file */
+};
+
 /* Reads the text of a tokenizer.json, which comes from a user and is called `name` in errors. A
  * part or an option that is not known is refused by name, with those that are. Any fault of the
- * file is ERROR_BAD_DATA. With `lower_case`, texts are lowered before the file's own normalizer. */
-struct tokenizer *tokenizer_new(const char *json, size_t size, const char *name, bool lower_case,
-                                struct error *error);
+ * file is ERROR_BAD_DATA. */
+struct tokenizer *tokenizer_new(const char *json, size_t size, const char *name,
+                                struct tokenizer_options options, struct error *error);
 void tokenizer_free(struct tokenizer *tokenizer);
 
 /* Every id that it gives is below this, and this is at most IDS_MAX. */

@@ -43,7 +43,8 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
     size_t file_size = strnlen((const char *)data, size), start = file_size + (file_size < size);
     struct error error = {0};
     struct tokenizer *tokenizer =
-        tokenizer_new((const char *)data, file_size, "tokenizer.json", size % 2, &error);
+        tokenizer_new((const char *)data, file_size, "tokenizer.json",
+                      (struct tokenizer_options){size % 2, size % 3 ? NULL : "left"}, &error);
     if (tokenizer)
         check_text(tokenizer, data + start, size - start);
     else

@@ -26,7 +26,8 @@ static struct tokenizer *load(const char *path, bool lower_case, struct error *e
     rewind(file);
     size = fread(json, 1, size, file);
     fclose(file);
-    struct tokenizer *tokenizer = tokenizer_new(json, size, "tokenizer.json", lower_case, error);
+    struct tokenizer *tokenizer =
+        tokenizer_new(json, size, "tokenizer.json", (struct tokenizer_options){lower_case}, error);
     free(json);
     return tokenizer;
 }

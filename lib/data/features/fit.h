@@ -20,9 +20,10 @@ static inline const struct model_outputs *fitting_outputs(const struct fitting *
     return fitting->pretrained ? fitting->pretrained->outputs : NULL;
 }
 
-/* Whether the target is to be classified, or else regressed. */
+/* Whether the target is to be classified, or else regressed. `pretrained` may be NULL. */
 bool fit_choose_task(bool *classifies, const struct table *table, const struct table_column *target,
-                     const struct table_spec *spec, struct error *error);
+                     const struct table_spec *spec, const struct pretrained_inputs *pretrained,
+                     struct error *error);
 
 /* The classes are those of the whole table, so that no held-out row has an unknown one. With a
  * `separator`, each cell is a list of them. */

@@ -32,8 +32,25 @@ static bool looks_like_classes(const struct table *table, const struct table_col
     return whole || count == 2;
 }
 
+/* A model that is used as it is has chosen the task itself, so a misfit is its own. */
+static bool check_outputs(const struct model_outputs *outputs, const struct table_column *target,
+                          bool classifies, struct error *error) {
+    if (!outputs || classifies == (outputs->meaning == OUTPUTS_A_NUMBER))
+        return true;
+    if (classifies && target->type != CELL_TEXT && target->spelling_count == 0)
+        return fail_key(error, "model", "",
+                        "it tells classes apart, but \"%s\" has more than %d distinct numbers",
+                        target->name, SPELLINGS_MAX);
+    if (classifies || target->type != CELL_TEXT)
+        return true;
+    error_set_key(error, "model", "", "it predicts a number, but \"%s\" holds text", target->name);
+    return fail_hint(error, "if its output tells two classes apart, give the loss "
+                            "sigmoid_cross_entropy");
+}
+
 bool fit_choose_task(bool *classifies, const struct table *table, const struct table_column *target,
-                     const struct table_spec *spec, struct error *error) {
+                     const struct table_spec *spec, const struct pretrained_inputs *pretrained,
+                     struct error *error) {
     const struct column_spec *declared = table_spec_column(spec, table, target);
     enum task task = spec->task;
     if ((!task || task == TASK_ONE_OUTPUT) && (spec->positive_label || spec->class_weights))
@@ -45,6 +62,8 @@ bool fit_choose_task(bool *classifies, const struct table *table, const struct t
     *classifies = task ? task != TASK_REGRESSION
                        : target->type == CELL_TEXT || looks_like_classes(table, target);
 
+    if (pretrained && !check_outputs(pretrained->outputs, target, *classifies, error))
+        return false;
     if (*classifies && target->type != CELL_TEXT && target->spelling_count == 0) {
         error_set_key(error, spec->path.text, "target",
                       "\"%s\" has more than %d distinct numbers, but the spec asks for classes",

@@ -162,6 +162,10 @@ json_t *label_lists_fit(const struct fitting *fitting, const char *separator, st
     json_t *counts = count_labels(fitting->table, fitting->target, separator), *fitted = NULL;
     const size_t count = json_object_size(counts);
     const struct model_outputs *outputs = fitting_outputs(fitting);
+    if (outputs && !model_outputs_check_labels(outputs, counts, error)) {
+        json_decref(counts);
+        return NULL;
+    }
     if (outputs || (count >= 2 && count <= LABELS_MAX)) {
         json_t *labels = outputs ? json_deep_copy(outputs->names) : sorted_keys(counts);
         const struct target target = {

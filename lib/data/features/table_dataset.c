@@ -204,7 +204,8 @@ static bool split_and_fit(struct dataset *dataset, const struct table_spec *spec
         warn_of_missing_targets(dataset, target);
 
     bool classifies = !new_target && encoder_classes(encoder_of(dataset)) > 0;
-    if (new_target && !fit_choose_task(&classifies, data->table, target, use->spec, error))
+    if (new_target &&
+        !fit_choose_task(&classifies, data->table, target, use->spec, use->pretrained, error))
         return false;
     const enum target_kind kind = separator    ? TARGET_LIST
                                   : classifies ? TARGET_CLASS

@@ -96,7 +96,8 @@ bool metadata_read(struct metadata *metadata, const struct listing *listing,
                     metadata->target->name, metadata->path);
 
     bool classifies = fitted && fitted->labels;
-    if (!fitted && !fit_choose_task(&classifies, table, metadata->target, spec, error))
+    if (!fitted &&
+        !fit_choose_task(&classifies, table, metadata->target, spec, metadata->pretrained, error))
         return false;
     metadata->separator = fitted ? fitted->separator
                                  : label_lists_separator(table, metadata->target, spec,

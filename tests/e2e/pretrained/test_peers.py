@@ -73,12 +73,15 @@ def opened(examples):
 CONFIG, PROCESSOR, POOLING = "config.json", "preprocessor_config.json", "1_Pooling/config.json"
 NO_TYPE = {"image_processor_type": None}
 OLDER_POOLING = {"pooling_mode": None, "embedding_dimension": None, "word_embedding_dimension": 16}
+FROM_THE_LEFT = {"direction": "Left", "max_length": 9, "strategy": "LongestFirst", "stride": 0}
 
 VARIANTS = [
     *((name, CONFIG, {}) for name in IMAGE_MODELS),
     *(("bert", CONFIG, {"hidden_act": each}) for each in ("gelu_new", "relu", "silu")),
     ("bert", CONFIG, {"layer_norm_eps": 0.1, "num_attention_heads": 8}),
     ("bert", "tokenizer_config.json", {"model_max_length": 9}),
+    ("bert", "tokenizer_config.json", {"model_max_length": 9, "truncation_side": "left"}),
+    ("roberta", "tokenizer.json", {"truncation": FROM_THE_LEFT}),
     ("distilbert", CONFIG, {"activation": "relu"}),
     ("sentence-bert", POOLING, {"pooling_mode": "cls"}),
     ("sentence-bert", POOLING, {"pooling_mode": ["mean", "cls", "max"]}),

@@ -4,6 +4,7 @@ transformers gave for the tiny models. A checkpoint differs from those by a shif
 import csv
 import json
 import shutil
+import time
 
 import numpy as np
 import pytest
@@ -171,6 +172,41 @@ def test_an_entry_for_another_task_does_not_fail_the_job(daemon):
     assert scored_steps(daemon, finish(daemon, job, run)) == [1, 3]
 
 
+@pytest.mark.slow  # it waits ten seconds for the odd folders to change
+def test_entries_for_other_tasks_are_skipped_wherever_they_stand(shared_daemon, run):
+    first, _, third, _ = (save_folder(run, step) for step in (1, 2, 3, 4))
+    change_weights(first, lambda key, value: value[:1] if "classifier" in key else value)
+    others = {"problem_type": "multi_label_classification", "id2label": dict(enumerate("xyz"))}
+    change_json(third / "config.json", **others)
+    job = score(shared_daemon, run, spec_for(run))
+    assert skips(shared_daemon, job) == [(1, "mismatch"), (3, "mismatch")]
+    assert scored_steps(shared_daemon, job) == [2, 4]
+    number, labels = warnings_of(job)
+    assert 'it predicts a number, but "y" holds text' in number
+    assert 'its outputs are "x", "y", "z"' in labels
+
+
+def test_outputs_that_share_a_name_are_pointed_out(shared_daemon, run):
+    change_json(save_folder(run, 1) / "config.json", id2label=dict(enumerate("aba")))
+    plan = shared_daemon.dry_run(spec_for(run, ["a", "b"] * 6))["plan"]
+    assert 'several of the model\'s outputs are named "a"' in warnings_of(plan)[0]
+
+
+def test_a_folder_that_lacks_its_config_for_a_while_is_not_completed_from_the_base(daemon):
+    """That happens while it is copied, and again while it is removed."""
+    run, base = watched(daemon), copy_model(daemon, "bert")
+    change_json(daemon.data_root / base / "config.json", id2label=dict(enumerate(CLASSES[::-1])))
+    job = daemon.submit(spec_for(run, model={"pretrained": base}))
+    folder = save_folder(run, 1, without=["config.json"])
+    time.sleep(0.7)  # longer than a whole folder is left alone
+    shutil.copy(FIXTURES / "bert/config.json", folder)
+    daemon.wait_for_step(job, 1)
+    daemon.kill()
+    (folder / "config.json").unlink()
+    job = finish(daemon.start(), job, run)
+    assert losses(daemon, job) == {1: pytest.approx(LOSS, 1e-5)}
+
+
 def test_a_mistyped_target_is_refused_before_there_is_a_checkpoint(shared_daemon, run):
     spec = spec_for(run)
     spec["data"]["target"] = "z"
@@ -257,3 +293,16 @@ def test_shards_are_waited_for_and_unseen_steps_reported(shared_daemon, run):
     assert skips(shared_daemon, job) == [(20, "removed"), (30, "removed"), (40, "removed")]
     wanted = loss_of(expected("xlm-roberta")["logits"], LABELS)
     assert losses(shared_daemon, job) == pytest.approx({10: wanted, 45: wanted}, 1e-5)
+
+
+def test_unseen_steps_are_reported_when_only_the_latest_is_scored(daemon):
+    run, state = watched(daemon), {"save_steps": 5, "max_steps": 100, "epoch": 0.3}
+    save_folder(run, 5, **state)
+    job = daemon.submit(spec_for(run, trainer={"evaluate_checkpoints": "latest"}))
+    daemon.wait_for_step(job, 5)
+    daemon.kill()
+    for step in 20, 25:
+        save_folder(run, step, **state)
+    job = finish(daemon.start(), job, run)
+    assert scored_steps(daemon, job) == [5, 25]
+    assert skips(daemon, job) == [(step, "superseded") for step in (10, 15, 20)]

@@ -239,6 +239,30 @@ def test_a_scored_step_keeps_its_file_and_new_data_is_pointed_out(daemon):
     assert "have changed: the scores of step 2" in job["warnings"][-1]
 
 
+def test_pruning_the_best_gives_its_step_to_no_other_file(daemon):
+    """As when Lightning is run again in one folder, or a loop saves two sets of weights."""
+    folder = watched(daemon)
+    (folder / "eval_2").mkdir()
+    (folder / "eval_2/plot.png").touch()
+    for name, quality in {"1.ckpt": 1, "1-v1.ckpt": 4, "model_2.pt": 2, "swa_2.pt": 1}.items():
+        (folder / name).write_bytes(linear_file(quality))
+    job = daemon.wait_for_step(daemon.submit(linear_spec(daemon)), 2)
+    daemon.kill()
+    for name in "1-v1.ckpt", "model_2.pt":
+        (folder / name).unlink()
+    job = finish(daemon.start(), job, folder)
+    assert losses(daemon, job) == expect({1: 4, 2: 2})
+    assert [each.split(" is not scored")[0] for each in job["warnings"]] == ["swa_2.pt", "1.ckpt"]
+    assert_serves(daemon, job, 4)
+
+
+def test_warnings_that_are_left_out_are_mentioned(shared_daemon):
+    for step in range(10):
+        (watched(shared_daemon, "many") / f"model_{step}.onnx").touch()
+    warnings = shared_daemon.dry_run(linear_spec(shared_daemon, "many"))["plan"]["warnings"]
+    assert warnings[8:] == ["more entries are not scored; only 8 are named at a time"]
+
+
 def test_names_give_steps_or_warnings(shared_daemon):
     folder = watched(shared_daemon, "names")
     steps = {"run2_epoch_007.pt": 7, "epoch=1-step=40-v1.ckpt": 40, "a.9.pth.tar": 9}
@@ -349,3 +373,28 @@ def test_its_model_dir_is_its_own(daemon):
     assert "keeps its best" in daemon.refuse(tiny_spec(model_dir="taken"), 409)["message"]
     finish(daemon, job, watched(daemon))
     assert names_in(daemon.model_dir(job) / "checkpoints") == []
+
+
+@pytest.mark.parametrize(
+    ("path", "model_dir", "overlap"),
+    [
+        ("run:there", "there/eval", "contains"),
+        ("run:new", "new/eval", "contains"),
+        ("run:.", None, "contains"),
+        ("run:new/", "new", "lies in"),
+        ("run:new/checkpoints", "new", "lies in"),
+        ("run:there/new", "there", "lies in"),
+        ("run:new", "newer", None),
+        ("run:there/a", "there/b", None),
+        ("new", "new", None),
+    ],
+)
+def test_the_folders_may_not_overlap_even_before_they_exist(
+    shared_daemon, path, model_dir, overlap
+):
+    (shared_daemon.runs_root / "there").mkdir(exist_ok=True)
+    spec = linear_spec(shared_daemon, checkpoints={"path": path}, model_dir=model_dir)
+    if overlap:
+        assert f"{overlap} the job's own model_dir" in shared_daemon.refuse(spec)["message"]
+    else:
+        shared_daemon.dry_run(spec)
