@@ -4,7 +4,7 @@ add_subdirectory(kernels)
 
 file(GLOB sources CONFIGURE_DEPENDS
      base/*.c archive/*.c tokenizer/*.c pretrained/*.c pretrained/*/*.c params/*.c torch/*.c
-     nn/*.c nn/*/*.c optim/*.c data/*.c data/*/*.c
+     nn/*.c nn/*/*.c trees/*.c optim/*.c data/*.c data/*/*.c
      metrics/*.c engine/*.c engine/*/*.c spec/*.c spec/*/*.c checkpoint/*.c train/*.c eval/*.c
      predict/*.c run/*.c onnx/*.c)
 

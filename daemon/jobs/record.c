@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "base/json.h"
+#include "base/memory.h"
 #include "base/text.h"
 
 #define TO(state) (1U << JOB_##state)
@@ -70,6 +71,19 @@ static json_t *eta_seconds(const struct job_record *record) {
     return json_measure((double)(record->total_steps - record->step) / speed);
 }
 
+/* A run reports these with its best, since they are of the weights that are served. */
+static void lift_breakdown(json_t *job) {
+    static const char *const names[] = {"folds", "members"};
+    json_t *best = json_copy(json_object_get(job, "best"));
+    for (size_t i = 0; i < COUNT_OF(names); i++) {
+        json_t *list = json_object_get(best, names[i]);
+        json_object_set_new(job, names[i], list ? json_incref(list) : json_array());
+        json_object_del(best, names[i]);
+    }
+    if (best)
+        json_object_set_new(job, "best", best);
+}
+
 json_t *job_record_describe(const struct job_record *record) {
     const struct job_status *status = &record->status;
     const char *name = json_string_value(json_object_get(record->spec, "name"));
@@ -89,6 +103,7 @@ json_t *job_record_describe(const struct job_record *record) {
     json_object_set_new(job, "model_dir", json_text(record->model_dir));
     json_object_update(job, record->results);
     json_object_del(job, WORKER_LOSSES);
+    lift_breakdown(job);
     if (status->state != JOB_FAILED)
         json_object_set_new(job, "error", json_null());
     json_object_set_new(job, "priority", json_integer(record->priority));

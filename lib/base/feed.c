@@ -97,12 +97,39 @@ static void read_chosen_rows(void *context, size_t index, size_t first_row, size
     const struct chosen_rows *chosen = context;
     const struct feed *feed = chosen->feed;
     const struct field *field = &feed->fields[index];
+    if (feed->gather && field->length == LENGTH_FIXED) {
+        feed->gather(feed->context, index, chosen->rows + first_row, rows, out);
+        return;
+    }
     for (size_t row = first_row; row < first_row + rows; row++) {
         feed->read(feed->context, index, chosen->rows[row], 1, out);
         out.ids += field->length == LENGTH_FIXED ? shape_size(&field->shape) : *out.lengths++;
     }
 }
 
+static void gather_chosen_rows(void *context, size_t index, const size_t *rows, size_t count,
+                               struct field_values out) {
+    const struct chosen_rows *chosen = context;
+    const struct feed *feed = chosen->feed;
+    size_t strip[LENGTHS_AT_ONCE];
+    for (size_t done = 0; done < count; done += COUNT_OF(strip)) {
+        const size_t length = size_min(count - done, COUNT_OF(strip));
+        for (size_t i = 0; i < length; i++)
+            strip[i] = chosen->rows[rows[done + i]];
+        feed->gather(feed->context, index, strip, length, out);
+        out.ids += length * shape_size(&feed->fields[index].shape);
+    }
+}
+
+static void identify_chosen_rows(void *context, size_t first_row, size_t rows, size_t *examples) {
+    const struct chosen_rows *chosen = context;
+    for (size_t i = 0; i < rows; i++)
+        chosen->feed->identify(chosen->feed->context, chosen->rows[first_row + i], 1, examples + i);
+}
+
 struct feed feed_of_rows(struct chosen_rows *chosen) {
-    return (struct feed){chosen->feed->fields, read_chosen_rows, chosen};
+    const struct feed *feed = chosen->feed;
+    return (struct feed){feed->fields, read_chosen_rows, chosen,
+                         .identify = feed->identify ? identify_chosen_rows : NULL,
+                         .gather = feed->gather ? gather_chosen_rows : NULL};
 }

@@ -27,9 +27,15 @@ struct feed {
     /* Gives the ids that a row's labels are not ranked against, in ascending order, and returns
      * their number. May be NULL. */
     size_t (*excluded)(void *context, size_t row, const uint32_t **ids);
-    /* Gives each of the first `rows` rows the number of its example, or NO_EXAMPLE. Rows with the
-     * same number have the same values, in all the feeds that one engine reads. May be NULL. */
-    void (*identify)(void *context, size_t rows, size_t *examples);
+    /* Gives each of `rows` rows the number of its example, or NO_EXAMPLE. Rows with the same number
+     * have the same values, in all the feeds that one engine reads. May be NULL. */
+    void (*identify)(void *context, size_t first_row, size_t rows, size_t *examples);
+    /* As `read`, for any rows of a field whose length is fixed. It is only there for speed, and may
+     * be NULL. */
+    void (*gather)(void *context, size_t field, const size_t *rows, size_t count,
+                   struct field_values out);
+    /* Unless it is 0, all of the rows are held out in fold number `fold` - 1; see folds.h. */
+    size_t fold;
 };
 
 #define NO_EXAMPLE SIZE_MAX
@@ -40,7 +46,7 @@ struct chosen_rows {
     const size_t *rows;
 };
 
-/* A feed that only reads, and whose row i is `chosen->rows[i]`. It borrows `chosen`. */
+/* A feed that excludes no ids, and whose row i is `chosen->rows[i]`. It borrows `chosen`. */
 struct feed feed_of_rows(struct chosen_rows *chosen);
 
 /* out[rows, the field's shape] = the rows from `first_row` on, with sequences padded by NO_ID. */

@@ -30,11 +30,27 @@ enum field_length {
     LENGTH_PADDED_LEFT,
 };
 
+enum id_meaning {
+    IDS_OF_CATEGORIES,
+    IDS_OF_NGRAMS,
+    IDS_OF_BINS,     /* of a number that is among the inputs too */
+    IDS_OF_CALENDAR, /* the months, the weekdays or the hours, in order */
+};
+
 /* The adjacent ids that an example has for one column of a table: at least one, and then NO_ID to
  * fill the `slots`. Each is below `ids`, and id 0 stands for every unknown category. */
 struct id_column {
     const char *name; /* of the table's column, which may have several of these */
     size_t ids, slots;
+    enum id_meaning meaning;
+};
+
+/* One column of a table among the numbers of an example. */
+struct number_column {
+    size_t index;       /* of its value */
+    bool marks_missing; /* the next value is 1 if the cell is missing, and otherwise 0 */
+    const float *knots; /* some quantiles of its values, from the least to the greatest */
+    size_t knot_count;  /* 0, or at least 2 */
 };
 
 struct field {
@@ -49,6 +65,9 @@ struct field {
     double mean_length;
     const struct id_column *columns; /* of the categories */
     size_t column_count;
+    const struct number_column *numbers; /* of a table's numbers; NULL for an array's */
+    size_t number_count;
+    size_t classes; /* of a table's target, or 0 */
     /* A model should learn the labels as center + spread * its output. Both are 0 otherwise. */
     float center, spread;
 };

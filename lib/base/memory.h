@@ -65,3 +65,16 @@ void arena_done(struct arena *arena);
 
 /* Plans an arena: returns the offset for `bytes` more, on a cache line, and advances `*used`. */
 size_t arena_reserve(size_t *used, size_t bytes);
+
+/* Lays arrays out in an arena. One function does so twice: without a `base` to learn the size, and
+ * then with the arena's, so that the plan and the allocation cannot disagree. */
+struct arena_layout {
+    unsigned char *base;
+    size_t used_bytes;
+};
+
+/* The address of `count` more things, on a cache line, or NULL without a base. */
+static inline void *arena_place(struct arena_layout *layout, size_t count, size_t size) {
+    const size_t offset = arena_reserve(&layout->used_bytes, size_mul(count, size));
+    return layout->base ? layout->base + offset : NULL;
+}

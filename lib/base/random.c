@@ -124,3 +124,14 @@ size_t random_permute(uint64_t stream, size_t position, size_t count) {
     random_permute_all(&position, 1, stream, count);
     return position;
 }
+
+void random_passes(size_t *places, size_t length, uint64_t position, size_t count, uint64_t seed) {
+    for (size_t done = 0, run; done < length; done += run) {
+        const uint64_t pass = (position + done) / count;
+        const size_t first = (position + done) % count;
+        run = size_min(length - done, count - first);
+        for (size_t i = 0; i < run; i++)
+            places[done + i] = first + i;
+        random_permute_all(places + done, run, random_stream(seed, RANDOM_SHUFFLE, pass), count);
+    }
+}

@@ -12,6 +12,9 @@ enum random_purpose {
     RANDOM_SPLIT = 3,
     RANDOM_SYNTHETIC = 4,
     RANDOM_STEP = 5,
+    RANDOM_TREES = 6,
+    RANDOM_FOLD = 7,
+    RANDOM_MEMBER = 8,
 };
 
 /* The value at `position`: SplitMix64, which can jump anywhere. It also serves as a sub-stream. */
@@ -41,3 +44,7 @@ void random_truncated_normals(float *out, size_t count, uint64_t stream, uint64_
 size_t random_permute(uint64_t stream, size_t position, size_t count);
 /* The same in place, for `length` positions. */
 void random_permute_all(size_t *positions, size_t length, uint64_t stream, size_t count);
+
+/* Writes the `length` places from `position` on in one pass after another over 0..count-1. Each
+ * pass has its own order. */
+void random_passes(size_t *places, size_t length, uint64_t position, size_t count, uint64_t seed);

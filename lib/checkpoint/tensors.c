@@ -1,6 +1,8 @@
 /* Reading a checkpoint's tensors. It runs on the thread that uses the engine. */
 #include "checkpoint/tensors.h"
 
+#include <string.h>
+
 #include "params/weights.h"
 #include "spec/patch.h"
 
@@ -21,7 +23,8 @@ static bool check_same_engine(const struct checkpoint *checkpoint, const struct 
     json_t *flat = patch_complete(NULL, checkpoint->spec, checkpoint->stage);
     const json_t *model = json_object_get(flat, "model");
     const struct engine_type *stored = engine_type_for(model);
-    const bool differs = stored != engine->type && json_object_get(model, stored->model_key);
+    const bool differs = strcmp(stored->model_key, engine->type->model_key) != 0 &&
+                         json_object_get(model, stored->model_key);
     json_decref(flat);
     if (!differs)
         return true;

@@ -115,6 +115,14 @@ bool dataset_widen_to_groups(const struct dataset *dataset, struct row_set *rows
     return dataset->source->format->widen_to_groups(dataset, rows, error);
 }
 
+bool dataset_draw_folds(const struct dataset *dataset, uint8_t *folds, size_t count,
+                        const struct row_set *rows, const char *path, struct error *error) {
+    const struct format *format = dataset->source->format;
+    if (!format->draw_folds)
+        return fail_key(error, path, "folds", "is for tables only");
+    return format->draw_folds(dataset, folds, count, rows, error) || fail_at(error, path, "folds");
+}
+
 size_t dataset_memory_bytes(const struct dataset *dataset) {
     size_t bytes = dataset->other_bytes;
     for (size_t i = 0; i < ARRAY_FIELDS; i++)

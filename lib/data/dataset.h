@@ -73,6 +73,11 @@ enum split_rule dataset_split_rule(const struct dataset *dataset);
 bool dataset_widen_to_groups(const struct dataset *dataset, struct row_set *rows,
                              struct error *error);
 
+/* For a table: gives each of `rows` its fold, in folds[all examples], by the split rule. The others
+ * get NO_FOLD; see base/folds.h. A single fold holds out a tenth. Errors are laid at `path`. */
+bool dataset_draw_folds(const struct dataset *dataset, uint8_t *folds, size_t count,
+                        const struct row_set *rows, const char *path, struct error *error);
+
 /* Loading */
 
 /* Reads the rest, on `team` unless that is NULL, and refuses values that are not finite. Gives up

@@ -102,6 +102,8 @@ struct format {
     /* Required if `open` can set SPLIT_BY_GROUP. */
     bool (*widen_to_groups)(const struct dataset *dataset, struct row_set *rows,
                             struct error *error);
+    bool (*draw_folds)(const struct dataset *dataset, uint8_t *folds, size_t count,
+                       const struct row_set *rows, struct error *error);
     /* As dataset_hash_examples, and required with `read`. An example that is cut from a sequence
      * has hashes of the parts that are its labels, wherever in the file they are. */
     void (*hash)(const struct dataset *dataset, const size_t *indices, size_t count,

@@ -21,16 +21,10 @@ struct subset subset_split(const struct dataset *dataset, size_t count, uint64_t
 
 void subset_sample_places(size_t *places, const struct subset *subset, uint64_t position,
                           size_t count, bool shuffled, uint64_t seed) {
-    for (size_t done = 0, length; done < count; done += length) {
-        uint64_t pass = (position + done) / subset->count;
-        size_t place = (position + done) % subset->count;
-        length = size_min(count - done, subset->count - place);
-        for (size_t i = 0; i < length; i++)
-            places[done + i] = place + i;
-        if (shuffled)
-            random_permute_all(places + done, length, random_stream(seed, RANDOM_SHUFFLE, pass),
-                               subset->count);
-    }
+    if (shuffled)
+        random_passes(places, count, position, subset->count, seed);
+    for (size_t i = 0; !shuffled && i < count; i++)
+        places[i] = (position + i) % subset->count;
 }
 
 void subset_sample(size_t *indices, const struct subset *subset, uint64_t position, size_t count,

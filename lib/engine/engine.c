@@ -1,6 +1,11 @@
 /* What all engines share: choosing one, and moving its state through its operations. */
 #include "engine/engine.h"
 
+#include <string.h>
+
+#include "base/json.h"
+#include "engine/folds/cross_validation.h"
+#include "onnx/builder.h"
 #include "params/weights.h"
 
 const struct engine_type *engine_type_for(const json_t *model) {
@@ -10,13 +15,30 @@ const struct engine_type *engine_type_for(const json_t *model) {
     return engine_types[0];
 }
 
+const struct key engine_folds_key = {
+    "folds",  KEY_SIZE,        0, "the models that are each trained without one part of the rows",
+    .min = 1, .max = FOLDS_MAX};
+
+/* The engines do not know the key, so it is taken out of the model while they read that. */
+static struct engine *create_with_folds(struct engine_spec spec, struct error *error) {
+    if (!keys_read_one(spec.model, spec.model_path.text, &engine_folds_key, &spec.folds, error))
+        return NULL;
+    json_object_del(spec.model, engine_folds_key.name);
+    struct engine *engine = spec.folds && !spec.type->trains_folds
+                                ? cross_validation_new(&spec, error)
+                                : spec.type->create(&spec, error);
+    if (engine && engine->folds)
+        json_object_set_new(spec.model, engine_folds_key.name, json_size(engine->folds));
+    return engine;
+}
+
 struct engine *engine_new(const struct engine_spec *spec, struct error *error) {
     if (spec->optimizer && !spec->type->takes_optimizer) {
         error_set_key(error, spec->optimizer_path.text, "", "a model of %s takes no optimizer",
                       spec->type->model_key);
         return NULL;
     }
-    return spec->type->create(spec, error);
+    return spec->model ? create_with_folds(*spec, error) : spec->type->create(spec, error);
 }
 
 void engine_free(struct engine *engine) {
@@ -94,4 +116,48 @@ bool engine_copy_weights(struct engine *engine, const struct engine *from,
     bool ok = tree_map(weights, source, copy_leaf, &copy);
     tree_free(weights);
     return ok;
+}
+
+bool engine_copy_all_weights(struct engine *engine, const struct engine *from,
+                             struct error *error) {
+    struct tree *weights = engine_weights(from);
+    const bool ok = engine_copy_weights(engine, from, weights, error);
+    tree_free(weights);
+    return ok;
+}
+
+const char *engine_write_onnx(const struct engine *engine, struct onnx_builder *builder,
+                              const char *const *fields, const struct safetensors *weights,
+                              struct error *error) {
+    if (engine->type->write_onnx)
+        return engine->type->write_onnx(engine, builder, fields, weights, error);
+    error_set(error, ERROR_UNSUPPORTED, "a model of %s has no form in ONNX",
+              engine->type->model_key);
+    error_set_hint(error, "export it as safetensors");
+    return NULL;
+}
+
+bool engine_read_stored(const struct safetensors *file, const struct onnx_builder *builder,
+                        const char *name, void *values, struct error *error) {
+    struct tree *stored = weights_of_file(file, error);
+    const struct key_path path = key_path("%s%s", builder->weight_prefix, name);
+    const bool ok =
+        stored && safetensors_read(file, tree_get(stored, path.text)->tensor.data, values, error);
+    tree_free(stored);
+    return ok;
+}
+
+bool engine_get_host_tensor(const struct engine *engine, const struct tensor *tensor,
+                            size_t offset_bytes, size_t size_bytes, void *out,
+                            struct error *error) {
+    (void)engine, (void)error;
+    memcpy(out, (const char *)tensor->data + offset_bytes, size_bytes);
+    return true;
+}
+
+bool engine_check_undivided(const struct engine_plan *plan, const char *what, struct error *error) {
+    if (plan->partition.workers > 1)
+        return fail_key(error, "", "workers", "must be 1 for %s", what);
+    return plan->partition.passes <= 1 ||
+           fail_key(error, "trainer", "micro_batches", "must be 1 for %s", what);
 }

@@ -4,7 +4,8 @@
  * owns all of the model's state.
  *
  * To add an engine, fill in a struct engine_type and add it to table.c. network/ is the engine of
- * neural networks, and tests/toy/stumps.c is a short one that has no graph and no optimizer.
+ * neural networks and trees/ that of boosted trees. Those of folds/ and ensemble/ are made of other
+ * engines. tests/toy/stumps.c is a short one that has no graph and no optimizer.
  *
  * An engine goes through these phases in order, and may be freed in any of them:
  *
@@ -24,6 +25,7 @@
 
 #include "base/extension.h"
 #include "base/feed.h"
+#include "base/folds.h"
 #include "base/keys.h"
 #include "base/partition.h"
 #include "base/precision.h"
@@ -50,6 +52,7 @@ struct engine_spec {
     struct key_path model_path, optimizer_path; /* for errors */
     size_t implied_layers; /* the first so many were added for the user, and errors skip them */
     const struct extension *extensions;
+    size_t folds; /* the model's key of that name, or 0; only engine_new sets it */
 };
 
 /* What an engine is built for. */
@@ -73,12 +76,14 @@ struct engine_plan {
     size_t rows;    /* the most in one call of `forward`, or in one slice of a step's batch */
     size_t threads; /* the most that a team will have */
     enum precision precision;
+    uint64_t seed;    /* the run's, for what is random and belongs to no step */
     bool keep_inputs; /* a metric reads them, so each batch_result must have them */
 
     /* For training only. */
     size_t step_rows;           /* the most in a step's batch */
     struct partition partition; /* how the spec's batch is cut into passes and among workers */
     struct timebase timebase;   /* the length of the stage */
+    size_t loop_steps;          /* the most between two reports of the tally */
     const char *data_path;      /* of the spec's `data`, for errors about its batch size */
     /* An example has the same values whenever it is drawn, so the engine may ask for a cache. */
     bool steady_examples;
@@ -93,12 +98,21 @@ struct engine_needs {
     /* Unless it is 0, the engine would save much work if it could keep so many bytes for each
      * example that it will meet again. They are not in `memory_bytes`; see `start_cache`. */
     size_t cache_bytes_per_example;
+    /* Unless it is 0, the most rows that the steps of one loop add to the tally. */
+    size_t tallied_rows;
 };
 
 /* The start of every engine's own struct. The engine writes it, and its callers only read it. */
 struct engine {
     const struct engine_type *type;
     size_t layer_count; /* counts towards ALL_LAYERS_MAX; 0 for a model without layers */
+    /* Unless it is 0, the engine trains a model for each of so many folds of its training set. It
+     * predicts their mean, and scores a feed that has a `fold` by that fold's model alone. */
+    size_t folds;
+    size_t member_count; /* of an ensemble, or 0 */
+    /* Unless it is NULL, the part of it that takes pretrained weights or a warm start, which
+     * `spread_weights` then gives to the others. */
+    struct engine *first_model;
 
     /* Set by `build`. */
     const struct field *fields; /* as the engine reads them */
@@ -128,13 +142,27 @@ struct engine_step {
     size_t rows;     /* in the batch, over all workers */
     struct team *team;
     const atomic_bool *stop; /* for abandoning a long step; see base/abandon.h */
-    struct tally *tally;     /* takes the result of each row once, from before the update */
+    /* It takes the result of each row once, from before the update. An engine that steps over the
+     * whole set may instead give it a sample, and only in a step that `ends_loop`. */
+    struct tally *tally;
+    bool ends_loop;
 
     /* Chooses the examples of the batch, and returns the number of tiles that this took. */
     size_t (*draw)(void *context);
-    /* After that, gives up to the plan's `rows` of them. They are valid until its next call. */
+    /* After that, gives up to the plan's `rows` of them, or any number of the whole set. They are
+     * valid until its next call. */
     struct step_rows (*select)(void *context, struct slice rows);
+    /* For an engine with folds: the fold that holds out a row of the drawn set, or NO_FOLD. */
+    size_t (*fold_of)(void *context, size_t row);
+    bool folds_follow_time; /* see folds.h */
     void *context;
+};
+
+/* One of the models that an ensemble mixes. */
+struct ensemble_member {
+    const char *name;
+    double weight;
+    struct batch_result result; /* of the last `forward`, unless that was a prediction */
 };
 
 /* A checkpoint holds all three parts of an engine's state, and an export only the weights. */
@@ -188,6 +216,11 @@ struct engine_type {
      * has the same values in every step, so the engine may keep it, and `data.augment` is refused.
      * `data.batch_size` then only bounds the rows that are read at a time. */
     bool steps_over_whole_set;
+    /* Unless it is NULL, the key within `model_key` that only bounds a run's steps, so that a run
+     * may resume with another value there. */
+    const char *length_key;
+    bool starts_afresh; /* it cannot train on from a warm start or an earlier stage */
+    bool trains_folds;  /* by itself; any other engine is wrapped in one that does */
 
     /* Returns a new JSON Schema (see base/schema.h) for a name in spec/spec_schema.c, or NULL if
      * the engine does not define that name. Every engine defines "Model". */
@@ -269,6 +302,10 @@ struct engine_type {
      * docs/reference/api.md describes it. */
     json_t *(*profile)(const struct engine *engine);
 
+    /* Required with a `first_model`, and with a `member_count`. */
+    bool (*spread_weights)(struct engine *engine, struct error *error);
+    struct ensemble_member (*member)(const struct engine *engine, size_t index);
+
     /* Required if the built loss has a `vocabulary`. After `forward` on one sequence has given
      * `result`, writes logits[count, vocabulary] for the positions from `first` on. */
     void (*token_logits)(struct engine *engine, float *logits, const struct batch_result *result,
@@ -289,7 +326,7 @@ struct engine_type {
     /* Adds the model to an ONNX graph whose values `fields` hold the fields, as float32. Returns
      * the value of its outputs, before the loss interprets them. The engine is built and not
      * planned. A weight that it names with onnx_weight is copied from the file `weights` later; it
-     * reads any other that it needs from that file itself. */
+     * reads any other that it needs with engine_read_stored. */
     const char *(*write_onnx)(const struct engine *engine, struct onnx_builder *builder,
                               const char *const *fields, const struct safetensors *weights,
                               struct error *error);
@@ -300,6 +337,9 @@ extern const struct engine_type *const engine_types[];
 
 /* The engine whose key `model` has. For any other model, and for NULL, it is the table's first. */
 const struct engine_type *engine_type_for(const json_t *model);
+
+/* The key `folds` that a model of any engine may have. */
+extern const struct key engine_folds_key;
 
 /* Borrows what `spec` points to. */
 struct engine *engine_new(const struct engine_spec *spec, struct error *error);
@@ -323,3 +363,22 @@ bool engine_load_tensor(struct engine *engine, const struct tensor *tensor,
  * weights of the engine `from`, perhaps renamed. */
 bool engine_copy_weights(struct engine *engine, const struct engine *from,
                          const struct tree *source, struct error *error);
+
+/* The same for two engines of the same model. */
+bool engine_copy_all_weights(struct engine *engine, const struct engine *from, struct error *error);
+
+/* Calls the engine's `write_onnx`, or fails if it has none. */
+const char *engine_write_onnx(const struct engine *engine, struct onnx_builder *builder,
+                              const char *const *fields, const struct safetensors *weights,
+                              struct error *error);
+
+/* For `write_onnx`: reads the values of a weight, which the file is known to match. */
+bool engine_read_stored(const struct safetensors *file, const struct onnx_builder *builder,
+                        const char *name, void *values, struct error *error);
+
+/* The `get_tensor` of an engine whose handles are the addresses of the values. */
+bool engine_get_host_tensor(const struct engine *engine, const struct tensor *tensor,
+                            size_t offset_bytes, size_t size_bytes, void *out, struct error *error);
+
+/* Fails unless a plan for training has one worker and one pass. `what` names the model. */
+bool engine_check_undivided(const struct engine_plan *plan, const char *what, struct error *error);

@@ -402,7 +402,70 @@ struct rank_counts {
 /* How many of x[count] are less than `value`, and equal to it. `count` is below 2^31. */
 typedef struct rank_counts compare_kernel(const float *x, size_t count, float value);
 
+/* Decision trees */
+
+/* A sum of gradients and hessians in fixed point: gradient * 2^32 + hessian. The hessian is not
+ * negative and each half fits in 31 bits, so one addition sums both, exactly and in any order. */
+typedef int64_t gradient_pair;
+
+/* For each of `count` rows, adds its pair to histograms[i][the row's byte number columns[i]]. */
+struct histogram_task {
+    gradient_pair *const *histograms; /* [features] */
+    const uint32_t *columns;          /* [features], ascending */
+    size_t features;
+    const uint8_t *bins; /* [all rows, stride] */
+    size_t stride;
+    const gradient_pair *pairs; /* [all rows] */
+    const uint32_t *rows;       /* [count] */
+    size_t count;
+};
+
+typedef void histogram_kernel(const struct histogram_task *task);
+
+/* sums[count] += sign * pairs, where `sign` is 1 or -1 and `count` a multiple of GAIN_BLOCK. */
+typedef void add_pairs_kernel(gradient_pair *sums, const gradient_pair *pairs, size_t count,
+                              int sign);
+
+enum {
+    GAIN_BLOCK = 16, /* candidate splits come in multiples of this */
+    TREE_BLOCK = 64, /* the rows that go down a tree together */
+};
+
+/* With G and H in these units, a side of a split scores G^2 / (H + l2). */
+struct gain_rule {
+    gradient_pair total; /* of the node */
+    float gradient_unit, hessian_unit, l2;
+    int32_t min_hessian; /* in fixed point, and at least 1 */
+};
+
+/* For each candidate, of which `sides` has one side, adds to `gains` the scores of both sides less
+ * that of the node. It adds nothing if a side has less than `min_hessian`. */
+typedef void split_gains_kernel(float *gains, const gradient_pair *sides, size_t count,
+                                const struct gain_rule *rule);
+
+/* Among the positive gains, the first with the greatest sqrt(gain) + scale * noise, which goes to
+ * `*merit`. Returns `count` if there is none. */
+typedef size_t best_gain_kernel(float *merit, const float *gains, const float *noise, float scale,
+                                size_t count);
+
+/* The splits of one tree. A row passes a split if bounds[0] < its feature's value <= bounds[1],
+ * which NaN never does. It starts in leaf 0. If it passes split i, it moves from that split's leaf
+ * to leaf i + 1. In a symmetric tree a split is of all leaves, and adds 2^i to the leaf. */
+struct tree_splits {
+    int32_t *features;
+    float (*bounds)[2];
+    int32_t *leaves; /* NULL in a symmetric tree */
+    size_t count;
+};
+
+/* Finds the leaves[TREE_BLOCK] of the rows in features[any, TREE_BLOCK]. */
+typedef void tree_leaves_kernel(int32_t *leaves, const float *features,
+                                const struct tree_splits *splits);
+
 /* The optimizers' updates */
+
+/* average[count] += share * (x - average). */
+typedef void approach_kernel(float *average, const float *x, size_t count, float share);
 
 /* The settings of one update by each rule, as in optax. With g = gradient_scale * gradient, a rule
  * finds a direction, and then weight -= rate * (direction + decay * weight). An element's result
@@ -481,6 +544,12 @@ typedef void adagrad_kernel(float *weights, float *sum, const float *gradient, s
     X(sum_squares)                                                                                 \
     X(softmax)                                                                                     \
     X(compare)                                                                                     \
+    X(histogram)                                                                                   \
+    X(add_pairs)                                                                                   \
+    X(split_gains)                                                                                 \
+    X(best_gain)                                                                                   \
+    X(tree_leaves)                                                                                 \
+    X(approach)                                                                                    \
     X(sgd)                                                                                         \
     X(adam)                                                                                        \
     X(adagrad)

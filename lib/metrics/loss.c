@@ -90,6 +90,11 @@ static struct loss_term huber_term(float output, float label, const struct loss 
     return (struct loss_term){near * (fabsf(miss) - near / 2), copysignf(near, miss)};
 }
 
+static struct loss_term quantile_term(float output, float label, const struct loss *loss) {
+    const float slope = (float)(output > label ? 1 - loss->quantile : -loss->quantile);
+    return (struct loss_term){slope * (output - label), output == label ? 0 : slope};
+}
+
 static double squared_magnitude(double size, const struct loss *loss) {
     return size * (loss->delta > 0 ? fmin(size, loss->delta) : size);
 }
@@ -123,6 +128,13 @@ static const struct key huber_keys[] = {
     {0},
 };
 
+static const struct key quantile_keys[] = {
+    {"quantile", KEY_NUMBER, offsetof(struct loss, quantile),
+     "the share of the labels that should lie below the prediction", .fallback = "0.5",
+     .min = 0.001, .max = 0.999},
+    {0},
+};
+
 static const struct key smoothing_keys[] = {
     {"label_smoothing", KEY_NUMBER, offsetof(struct loss, label_smoothing),
      "the share of a label that training spreads over all classes", .fallback = "0.0", .max = 1},
@@ -135,6 +147,7 @@ static const struct termwise_type loss_types[] = {
     {{"mse", OUTPUT_VALUES, NULL, mean_of_terms, squared_magnitude}, squared_term},
     {{"mae", OUTPUT_VALUES, NULL, mean_of_terms, absolute_magnitude}, absolute_term},
     {{"huber", OUTPUT_VALUES, huber_keys, mean_of_terms, squared_magnitude}, huber_term},
+    {{"quantile", OUTPUT_VALUES, quantile_keys, mean_of_terms, absolute_magnitude}, quantile_term},
 };
 
 static const char *loss_name_at(size_t index) {
@@ -156,6 +169,16 @@ bool loss_read(struct loss *loss, json_t *value, const char *path,
         (struct loss){.type = type ? type : &loss_types[index].type, .path = key_path("%s", path)};
     struct key_set sets[] = {{common_keys, loss}, {loss->type->keys, loss}};
     return keys_read_options(value, path, sets, COUNT_OF(sets), error);
+}
+
+void loss_evaluate(float *losses, const float *outputs, const float *labels, size_t rows,
+                   const struct loss *loss, float *scratch) {
+    const struct kernels *kernels = kernels_best();
+    struct loss plain = *loss;
+    plain.label_smoothing = 0;
+    for (size_t row = 0; row < rows; row++)
+        losses[row] = loss->type->compute(scratch, outputs + row * loss->outputs,
+                                          labels + row * loss->labels, &plain, kernels);
 }
 
 void loss_interpret(float *outputs, const struct loss *loss, const struct kernels *kernels) {

@@ -16,7 +16,7 @@ enum output_kind {
 struct loss {
     const struct loss_type *type;
     struct key_path path;
-    double delta, label_smoothing;
+    double delta, label_smoothing, quantile;
 
     /* Set by loss_build: the number of elements in one example. With OUTPUT_CLASSES, a single label
      * is a class id. */
@@ -63,6 +63,11 @@ struct class_loss {
  * smoothed one's derivatives. */
 struct class_loss loss_of_class(float *gradient, const float *logits, size_t count, size_t label,
                                 float smoothing, const struct kernels *kernels);
+
+/* Writes the losses[rows] that an evaluation reports, which are without label smoothing. `scratch`
+ * has room for one example's outputs. */
+void loss_evaluate(float *losses, const float *outputs, const float *labels, size_t rows,
+                   const struct loss *loss, float *scratch);
 
 /* Turns one example's outputs into what a prediction gives: probabilities, or the values. */
 void loss_interpret(float *outputs, const struct loss *loss, const struct kernels *kernels);

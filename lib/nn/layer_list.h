@@ -27,6 +27,7 @@
     X(rms_norm_layer)                                                                              \
     X(l2_norm_layer)                                                                               \
     X(standardize_layer)                                                                           \
+    X(piecewise_linear_layer)                                                                      \
     X(scale_layer)                                                                                 \
     X(dropout_layer)                                                                               \
     X(add_layer)                                                                                   \

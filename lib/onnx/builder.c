@@ -73,7 +73,8 @@ static const struct operator_origin {
 } origins[] = {
     {"StringSplit", ONNX_STANDARD, 20},    {"StringConcat", ONNX_STANDARD, 20},
     {"RegexFullMatch", ONNX_STANDARD, 20}, {"LabelEncoder", ONNX_ML, 2},
-    {"MurmurHash3", ONNX_RUNTIME, 1},
+    {"MurmurHash3", ONNX_RUNTIME, 1},      {"TreeEnsembleRegressor", ONNX_ML, 2},
+    {"Tokenizer", ONNX_RUNTIME, 1},
 };
 
 void onnx_builder_init(struct onnx_builder *b) {
@@ -82,6 +83,7 @@ void onnx_builder_init(struct onnx_builder *b) {
         .names = json_object(),
         .weights = json_object(),
         .scope = "",
+        .weight_prefix = "",
     };
     protobuf_put_text(&b->graph, GRAPH_NAME, "model");
 }
@@ -214,6 +216,22 @@ void onnx_set_ints_of(struct onnx_builder *b, const char *name, const int64_t *v
     set(b, name, ATTRIBUTE_INTS, &attribute);
 }
 
+void onnx_list_add_int(struct onnx_list *list, int64_t value) {
+    protobuf_put_int(&list->items, list->field = ATTRIBUTE_INTS, value);
+}
+
+void onnx_list_add_float(struct onnx_list *list, float value) {
+    protobuf_put_float(&list->items, list->field = ATTRIBUTE_FLOATS, value);
+}
+
+void onnx_list_add_text(struct onnx_list *list, const char *text) {
+    protobuf_put_text(&list->items, list->field = ATTRIBUTE_STRINGS, text);
+}
+
+void onnx_set_list(struct onnx_builder *b, const char *name, struct onnx_list *list) {
+    set(b, name, list->field, &list->items);
+}
+
 /* A tensor that lacks only its elements. */
 static struct protobuf describe_tensor(const char *name, enum onnx_type type,
                                        const struct shape *shape) {
@@ -260,9 +278,12 @@ const char *onnx_vector(struct onnx_builder *b, enum onnx_type type, const void 
 }
 
 const char *onnx_weight(struct onnx_builder *b, const struct param *param) {
-    if (!json_object_get(b->weights, param->name))
-        json_object_set_new(b->weights, param->name, json_string(onnx_name(b, param->name)));
-    return json_string_value(json_object_get(b->weights, param->name));
+    char *name = text_new("%s%s", b->weight_prefix, param->name);
+    if (!json_object_get(b->weights, name))
+        json_object_set_new(b->weights, name, json_string(onnx_name(b, name)));
+    const char *value = json_string_value(json_object_get(b->weights, name));
+    free(name);
+    return value;
 }
 
 const char *onnx_cast(struct onnx_builder *b, const char *x, enum onnx_type type) {

@@ -34,6 +34,7 @@ struct onnx_builder {
     json_t *names;                  /* each maps to itself */
     json_t *weights;                /* a parameter's name to its value's */
     const char *scope;              /* what new values' names start with; set it freely */
+    const char *weight_prefix;      /* of the weights' names, for a model within another */
 };
 
 void onnx_builder_init(struct onnx_builder *b);
@@ -68,6 +69,19 @@ void onnx_set_text(struct onnx_builder *b, const char *name, const char *text);
 void onnx_set_ints_of(struct onnx_builder *b, const char *name, const int64_t *values,
                       size_t count);
 #define onnx_set_ints(b, name, ...) onnx_set_ints_of(b, name, ONNX_LIST(int64_t, __VA_ARGS__))
+
+/* A long list for an attribute, as it will stand in the graph. Zeroed when it is empty. Its items
+ * must be of one type. */
+struct onnx_list {
+    struct protobuf items;
+    unsigned field;
+};
+
+void onnx_list_add_int(struct onnx_list *list, int64_t value);
+void onnx_list_add_float(struct onnx_list *list, float value);
+void onnx_list_add_text(struct onnx_list *list, const char *text);
+/* The list must not be empty, and is emptied. */
+void onnx_set_list(struct onnx_builder *b, const char *name, struct onnx_list *list);
 
 /* Scalar constants. */
 const char *onnx_int(struct onnx_builder *b, int64_t value);

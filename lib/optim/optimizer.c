@@ -26,7 +26,7 @@ struct param_state {
 struct optimizer {
     struct key_path path;
     struct rule rule;
-    double learning_rate, weight_decay, clip_norm;
+    double learning_rate, weight_decay, clip_norm, average;
     struct schedule schedule;
     struct groups groups;
 
@@ -54,6 +54,8 @@ static const struct key keys[] = {
      "the decay of parameters of rank 2 or more", .max = 1e30},
     {"clip_norm", KEY_NUMBER, offsetof(struct optimizer, clip_norm),
      "the largest norm of all gradients together", .max = 1e30, .positive = true},
+    {"average", KEY_NUMBER, offsetof(struct optimizer, average),
+     "the decay of a moving average of the weights, which is then evaluated and served", .max = 1},
     {0},
 };
 
@@ -339,4 +341,8 @@ static json_t *variant_schema(size_t index) {
 
 json_t *optimizer_schema(void) {
     return schema_variants(&type_key, variant_schema);
+}
+
+double optimizer_average_decay(const struct optimizer *optimizer) {
+    return optimizer->average;
 }

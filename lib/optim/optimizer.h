@@ -36,6 +36,9 @@ void optimizer_list_loss_scale(struct optimizer *optimizer, struct tensor_list *
 /* The learning rate of update `step`, counted from 0, outside any group. */
 double optimizer_rate(const struct optimizer *optimizer, uint64_t step);
 
+/* Its key `average`, or 0. Its owner keeps that average. */
+double optimizer_average_decay(const struct optimizer *optimizer);
+
 /* What the next batch's loss must be multiplied by. */
 float optimizer_loss_scale(const struct optimizer *optimizer);
 

@@ -18,17 +18,6 @@
 /* No reader of protocol buffers takes more. */
 static const size_t file_bytes_max = INT32_MAX;
 
-static const char *write_engine(struct onnx_builder *b, const struct engine *engine,
-                                const char *const *fields, const struct safetensors *file,
-                                struct error *error) {
-    if (engine->type->write_onnx)
-        return engine->type->write_onnx(engine, b, fields, file, error);
-    error_set(error, ERROR_UNSUPPORTED, "a model of %s has no form in ONNX",
-              engine->type->model_key);
-    error_set_hint(error, USE_SAFETENSORS);
-    return NULL;
-}
-
 /* The twin of loss_interpret, but that a single logit gives both classes, as a prediction does. The
  * labels' offset is added as a double, since a float would lose the value beside it. */
 static void write_output(struct onnx_builder *b, const struct stored_model *model, const char *name,
@@ -66,7 +55,7 @@ static bool write_graph(struct onnx_builder *b, json_t *metadata, const struct s
     const char *values[FIELD_COUNT] = {0};
     if (!preprocessor_write_onnx(model->preprocessor, b, values, metadata, error))
         return false;
-    const char *y = write_engine(b, engine, values, file, error);
+    const char *y = engine_write_onnx(engine, b, values, file, error);
     if (y)
         write_output(b, model, output, y);
     return y != NULL;

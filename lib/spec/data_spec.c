@@ -1,6 +1,7 @@
 /* Reads and compares the spec's `data` section. Any thread. */
 #include "spec/data_spec.h"
 
+#include "base/folds.h"
 #include "base/json.h"
 #include "base/memory.h"
 #include "base/schema.h"
@@ -21,7 +22,7 @@ static const struct key keys[] = {
 static const struct key section_keys[] = {
     {"train", KEY_OBJECT, offsetof(struct data_sections, train), "the examples to train on"},
     {"eval", KEY_OBJECT, offsetof(struct data_sections, eval),
-     "the examples to evaluate on, or a fraction of the others"},
+     "the examples to evaluate on, or a fraction or folds of the others"},
     {"evals", KEY_OBJECT, offsetof(struct data_sections, evals), "several sets of those, by name"},
     {"augment", KEY_OBJECT, offsetof(struct data_sections, augment),
      "random changes to training images"},
@@ -31,6 +32,12 @@ static const struct key section_keys[] = {
 static const struct key fraction_keys[] = {
     {"fraction", KEY_NUMBER, offsetof(struct eval_spec, fraction),
      "the share of the training examples to hold out", .max = 1, .positive = true},
+    {0},
+};
+
+static const struct key fold_keys[] = {
+    {"folds", KEY_SIZE, offsetof(struct eval_spec, folds),
+     "the parts of a cross-validation; 0 for as many as suit the table", .max = FOLDS_MAX},
     {0},
 };
 
@@ -76,18 +83,23 @@ static bool read_eval(struct data_spec *data, json_t *object, struct key_path sp
     eval->split = split;
     source_inherit_scale(object, data->train.json);
     inherit_settings(object, &data->train);
+    eval->has_folds = spec_given(object, "folds") != NULL;
     bool splits = json_object_get(object, "time_column") || json_object_get(object, "group_column");
-    if (splits || json_object_size(object) == 0)
+    if (!eval->has_folds && (splits || json_object_size(object) == 0))
         spec_fill(object, "fraction", json_real(default_fraction(data)));
-    if (!json_object_get(object, "fraction"))
+    if (!eval->has_folds && !json_object_get(object, "fraction"))
         return read_source(&eval->from, data, object, path, error);
     eval->from.path = path;
-    for (const struct eval_spec *other = data->evals; other < eval; other++)
-        if (other->fraction)
-            return fail_key(error, path.text, "fraction", "only one set can be a fraction");
-    const struct key_set sets[] = {{fraction_keys, eval}, {split_keys, &data->table}};
+    const char *key = eval->has_folds ? "folds" : "fraction";
+    if (data->table.fraction || data->table.has_folds)
+        return fail_key(error, path.text, key, "only one set can be a fraction or folds");
+    if (eval->has_folds && spec_given(object, "fraction"))
+        return fail_key(error, path.text, key, "fraction is given too; keep one of them");
+    const struct key_set sets[] = {
+        {fraction_keys, eval}, {fold_keys, eval}, {split_keys, &data->table}};
     if (!keys_read(object, path.text, sets, COUNT_OF(sets), error))
         return false;
+    data->table.has_folds = eval->has_folds;
     data->table.fraction = eval->fraction;
     if (json_object_size(object) > 1 || !(data->table.time_column || data->table.group_column))
         data->table.split_path = path;
@@ -113,7 +125,8 @@ static bool read_named_evals(struct data_spec *data, json_t *evals, struct error
 
 /* Whether a key of table_keys says what the target is, and so suits a metadata.csv. */
 static bool describes_target(const struct key *key) {
-    return strcmp(key->name, "weight_column") != 0 && strcmp(key->name, "class_weights") != 0;
+    return strcmp(key->name, "target") == 0 || strcmp(key->name, "columns") == 0 ||
+           strcmp(key->name, "positive_label") == 0;
 }
 
 static bool check_table_keys(const struct data_spec *data, const json_t *object,
@@ -123,7 +136,7 @@ static bool check_table_keys(const struct data_spec *data, const json_t *object,
     const char *split_key = table->time_column    ? "time_column"
                             : table->group_column ? "group_column"
                                                   : NULL;
-    if (split_key && !table->fraction)
+    if (split_key && !table->fraction && !table->has_folds)
         return fail_key(error, data->path.text, split_key,
                         "says how a fraction is held out, and no set is one");
     for (size_t i = 0; i < data->eval_count; i++) {
@@ -183,7 +196,7 @@ json_t *data_spec_splits(const struct data_spec *data) {
 }
 
 bool data_spec_splits_at_random(const struct data_spec *data) {
-    return data->table.fraction && !data->table.time_column;
+    return (data->table.fraction || data->table.has_folds) && !data->table.time_column;
 }
 
 /* Comparing */
@@ -201,24 +214,33 @@ bool data_spec_same_use(const struct data_spec *left, const struct data_spec *ri
 }
 
 const char *data_spec_changed_meaning(const json_t *a, const json_t *b) {
-    static const char *const names[] = {"target", "columns", "positive_label"};
+    static const char *const names[] = {"target", "columns", "positive_label", "text", "numbers"};
     for (size_t i = 0; i < COUNT_OF(names); i++)
         if (!json_members_equal(a, b, names[i]))
             return names[i];
     return NULL;
 }
 
-/* Returns the evaluation set that is given as a fraction, or NULL. No other set affects the
- * split. */
-static const json_t *fraction_of(const json_t *data) {
+static json_t *find_set_with(const json_t *data, const char *key) {
     const char *name;
     json_t *set;
     json_object_foreach(json_object_get(data, "evals"), name, set) {
-        if (json_object_get(set, "fraction"))
+        if (spec_given(set, key))
             return set;
     }
     set = json_object_get(data, "eval");
-    return json_object_get(set, "fraction") ? set : NULL;
+    return spec_given(set, key) ? set : NULL;
+}
+
+json_t *data_spec_find_folds(const json_t *data) {
+    return find_set_with(data, "folds");
+}
+
+/* Returns the evaluation set that is given as a fraction or as folds, or NULL. No other set affects
+ * the split. */
+static const json_t *fraction_of(const json_t *data) {
+    const json_t *set = find_set_with(data, "fraction");
+    return set ? set : data_spec_find_folds(data);
 }
 
 bool data_spec_same_split(const json_t *a, const json_t *b) {
@@ -243,7 +265,7 @@ bool sources_may_overlap(const json_t *a, const json_t *b) {
 /* The schema */
 
 static json_t *eval_schema(void) {
-    return schema_either(SCHEMA_OBJECT(fraction_keys, split_keys), schema_ref("Source"));
+    return schema_either(SCHEMA_OBJECT(fraction_keys, fold_keys, split_keys), schema_ref("Source"));
 }
 
 json_t *data_spec_schema(void) {

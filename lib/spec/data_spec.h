@@ -20,8 +20,10 @@ struct source_spec {
 
 struct eval_spec {
     struct key_path split;   /* "val" or "val_<name>" */
-    struct source_spec from; /* only its `path`, for a fraction */
+    struct source_spec from; /* only its `path`, for a fraction or folds */
     double fraction;         /* of the training source */
+    bool has_folds;          /* it is the training source, with each row scored out of fold */
+    size_t folds;            /* 0 until the size of that is known, if the spec leaves it open */
 };
 
 struct data_spec {
@@ -52,6 +54,9 @@ void data_spec_infer_folders(json_t *data, const struct opener *opener);
 bool data_spec_read(struct data_spec *data, json_t *object, const char *path,
                     const struct extension *extensions, struct error *error);
 void data_spec_done(struct data_spec *data);
+
+/* The evaluation set of an unchecked `data` that is given as folds, or NULL. */
+json_t *data_spec_find_folds(const json_t *data);
 
 /* The names of its evaluation sets' splits, as a new array. */
 json_t *data_spec_splits(const struct data_spec *data);

@@ -13,7 +13,9 @@
 static const struct preset *const presets[] = {&tabular_preset, &matrix_factorization_preset,
                                                &dlrm_preset,    &gpt_preset,
                                                &bert_preset,    &sasrec_preset,
-                                               &vit_preset,     &resnet_preset};
+                                               &vit_preset,     &resnet_preset,
+                                               &mlp_preset,     &trees_preset,
+                                               &auto_preset};
 
 static const char *preset_name_at(size_t index) {
     return index < COUNT_OF(presets) ? presets[index]->name : NULL;
@@ -25,6 +27,21 @@ const struct preset *preset_of(const json_t *model) {
         if (strcmp(presets[i]->name, name) == 0)
             return presets[i];
     return NULL;
+}
+
+const struct preset *preset_of_engine(const json_t *model) {
+    for (size_t i = 0; i < COUNT_OF(presets); i++)
+        if (presets[i]->model_key && spec_given(model, presets[i]->model_key))
+            return presets[i];
+    return NULL;
+}
+
+void preset_prepare_table(json_t *spec) {
+    json_t *data = spec_given(spec, "data");
+    if (!spec_given(data, "target"))
+        return;
+    spec_fill(data, "text", json_string("ngrams"));
+    spec_fill(data, "numbers", json_string("knots"));
 }
 
 void data_facts_take(struct data_facts *facts, const struct preprocessor *preprocessor) {
@@ -44,7 +61,7 @@ bool data_facts_give_defaults(const struct data_facts *facts) {
 static const struct key name_key = {
     "preset", KEY_CHOICE, 0, "a model by name", .required = true, .choice_at = preset_name_at};
 
-static const struct key common_keys[] = {{"preset", KEY_PICKED}, {0}};
+static const struct key common_keys[] = {{"preset", KEY_PICKED}, {"folds", KEY_PICKED}, {0}};
 
 bool preset_expand(json_t *model, const char *path, const struct data_facts *facts, size_t outputs,
                    struct error *error) {
@@ -61,13 +78,17 @@ bool preset_expand(json_t *model, const char *path, const struct data_facts *fac
                         encoder_text(facts->encoder)->name);
     void *settings = memory_new(1, preset->settings_size);
     const struct key_set sets[] = {{common_keys, NULL}, {preset->keys, settings}};
-    const struct draft draft = {json_array(), path, facts, outputs};
+    json_t *expanded = json_pack("{s:O*}", "folds", spec_given(model, "folds"));
+    const struct draft draft = {json_array(), path, facts, outputs, model, expanded};
+    if (!preset->model_key)
+        json_object_set(expanded, "layers", draft.layers);
     bool ok = keys_read(model, path, sets, COUNT_OF(sets), error) &&
               (!facts || preset->expand(&draft, settings, error));
     if (ok && facts) {
         json_object_clear(model);
-        json_object_set(model, "layers", draft.layers);
+        json_object_update(model, expanded);
     }
+    json_decref(expanded);
     json_decref(draft.layers);
     free(settings);
     return ok;
@@ -118,9 +139,6 @@ struct key_path draft_add_stack(const struct draft *draft, const char *stem, con
 }
 
 const char *draft_add_features(const struct draft *draft, size_t width) {
-    /* Up to this many ids, a dense update of an embedding table costs less than the rest of a
-     * step. */
-    static const size_t dense_ids_max = 8192;
     const struct field *fields = draft->facts->encoder->fields,
                        *categories = &fields[FIELD_CATEGORIES];
     size_t ids = 0;
@@ -129,7 +147,7 @@ const char *draft_add_features(const struct draft *draft, size_t width) {
     if (ids == 0)
         return "inputs";
     draft_add(draft, "embedding", "embedding", "{s:s, s:o, s:b, s:f, s:f}", "inputs", "categories",
-              "width", json_size(width), "sparse", ids > dense_ids_max, "deviation", 0.05,
+              "width", json_size(width), "sparse", ids > DENSE_IDS_MAX, "deviation", 0.05,
               "unknown_rate", 0.02);
     if (shape_size(&fields[FIELD_INPUTS].shape) == 0)
         return "embedding";
@@ -157,8 +175,7 @@ size_t preset_imply_layers(json_t *model, const struct data_facts *facts) {
     json_t *layers = json_object_get(model, "layers");
     bool wanted = false;
     for (size_t i = 0; facts && facts->encoder && i < facts->encoder->feature_count; i++)
-        wanted |=
-            facts->encoder->features[i].type == FEATURE_CATEGORICAL && json_array_size(layers) > 0;
+        wanted |= feature_is_of_ids(&facts->encoder->features[i]) && json_array_size(layers) > 0;
     for (size_t i = 0; i < json_array_size(layers); i++)
         wanted &= !arranges_itself(json_array_get(layers, i));
     if (!wanted)

@@ -1,11 +1,12 @@
-/* A preset is a model that a spec asks for by name. It expands into layers, and only those go into
- * the resolved spec, so a stored model does not depend on what a preset means in a later
- * release. */
+/* A preset is a model that a spec asks for by name. It expands into layers, or into the settings of
+ * another engine, and only those go into the resolved spec, so a stored model does not depend on
+ * what a preset means in a later release. */
 #pragma once
 
 #include "base/keys.h"
 #include "data/features/encoder.h"
 #include "data/preprocessor.h"
+#include "spec/job_spec.h"
 
 struct pretrained;
 
@@ -28,12 +29,15 @@ size_t data_facts_classes(const struct data_facts *facts);
 /* Whether the data brings defaults for the model and its training; see table_defaults.h. */
 bool data_facts_give_defaults(const struct data_facts *facts);
 
-/* The state of one preset's expansion into layers. */
+/* The state of one preset's expansion. */
 struct draft {
     json_t *layers;
     const char *path;
     const struct data_facts *facts;
     size_t outputs; /* that the loss and the labels call for */
+    /* For a preset of another engine than that of layers. */
+    const json_t *options; /* the model as it names the preset, with the defaults of its keys */
+    json_t *model;         /* what takes its place; has its `folds` already, if any */
 };
 
 struct preset {
@@ -54,13 +58,26 @@ struct preset {
      * of all tables. */
     json_t *(*optimizer)(const struct data_facts *facts, double batch_size);
     double epoch_scale; /* what the default length is multiplied by */
+
+    /* For a preset of another engine than that of layers: that engine's key. A model that is
+     * spelled out under it gets the same defaults for training, which `fill_training` writes into
+     * an unchecked spec. Its `settings` are the preset's or the engine's. */
+    const char *model_key;
+    void (*fill_training)(json_t *spec, json_t *settings, enum mode mode,
+                          const struct data_facts *facts);
 };
 
 extern const struct preset tabular_preset, matrix_factorization_preset, dlrm_preset, gpt_preset,
-    bert_preset, sasrec_preset, vit_preset, resnet_preset;
+    bert_preset, sasrec_preset, vit_preset, resnet_preset, mlp_preset, trees_preset, auto_preset;
 
 /* The one that `model` names, or NULL. */
 const struct preset *preset_of(const json_t *model);
+
+/* The one whose `model_key` `model` has, or NULL. */
+const struct preset *preset_of_engine(const json_t *model);
+
+/* The `prepare` of the presets that read free text as n-grams, and want no ids of bins. */
+void preset_prepare_table(json_t *spec);
 
 /* Replaces the preset in `model`, found at `path`, by its layers. Without `facts` it only checks
  * the options. */
@@ -92,6 +109,12 @@ void draft_add(const struct draft *draft, const char *name, const char *type, co
  * name. */
 struct key_path draft_add_stack(const struct draft *draft, const char *stem, const char *input,
                                 const struct shape *units, const char *activation, double dropout);
+
+enum {
+    /* Up to this many ids, a dense update of an embedding table costs less than the rest of a step.
+     */
+    DENSE_IDS_MAX = 8192
+};
 
 /* The layers "embedding" and "features": a table's numbers beside its embedded ids. Returns the
  * name of the last. */

@@ -71,8 +71,10 @@ static bool check_keys(json_t *model, const char *path, struct error *error) {
     if (spec_given(model, "layers"))
         return true;
     struct tuning_choice choice;
+    static const struct key engine_keys[] = {{"folds", KEY_PICKED}, {0}};
+    const struct key_set sets[] = {{tuning_keys, &choice}, {engine_keys, NULL}};
     struct tuning tuning = {0};
-    const bool ok = keys_read(model, path, &(struct key_set){tuning_keys, &choice}, 1, error) &&
+    const bool ok = keys_read(model, path, sets, COUNT_OF(sets), error) &&
                     tuning_read(&tuning, model, path, error);
     tuning_done(&tuning);
     return ok;

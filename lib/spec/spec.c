@@ -5,6 +5,7 @@
 
 #include "base/memory.h"
 #include "base/schema.h"
+#include "spec/folds_defaults.h"
 #include "spec/image_defaults.h"
 #include "spec/patch.h"
 #include "spec/pretrained_defaults.h"
@@ -240,6 +241,8 @@ static bool read_spec(struct spec *spec, const struct data_facts *facts, struct 
         table_fill_defaults(json, spec->job.mode, facts);
     else if (facts && facts->has_images)
         image_fill_defaults(json, spec->job.mode, facts);
+    if (facts)
+        folds_fill_defaults(json, facts);
     spec->seed = sections.seed;
     with_default(json, "seed", "0");
     if (!loss_read(&spec->loss, with_default(json, "loss", "\"softmax_cross_entropy\""), "loss",

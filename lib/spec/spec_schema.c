@@ -16,6 +16,12 @@ static json_t *model_schema(void) {
         json_array_insert_new(json_object_get(schema, "anyOf"), i,
                               engine_types[i]->schema("Model"));
     json_array_append_new(json_object_get(schema, "anyOf"), pretrained_model_schema());
+    json_t *variant;
+    size_t index;
+    json_array_foreach(json_object_get(schema, "anyOf"), index, variant) {
+        schema_add(variant, engine_folds_key.name, engine_folds_key.help,
+                   schema_value(&engine_folds_key));
+    }
     return schema;
 }
 

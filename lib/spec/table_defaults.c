@@ -34,7 +34,8 @@ static enum task task_of(const json_t *spec) {
                  *model = spec_given(spec, "model");
     if (spec_is_a(loss, "softmax_cross_entropy") || spec_is_a(loss, "sigmoid_cross_entropy"))
         return TASK_CLASSIFICATION;
-    if (spec_is_a(loss, "mse") || spec_is_a(loss, "mae") || spec_is_a(loss, "huber"))
+    if (spec_is_a(loss, "mse") || spec_is_a(loss, "mae") || spec_is_a(loss, "huber") ||
+        spec_is_a(loss, "quantile"))
         return TASK_REGRESSION;
     for (size_t i = 0; i < json_array_size(metrics); i++) {
         const json_t *metric = json_array_get(metrics, i);
@@ -76,6 +77,11 @@ static bool has_duration(const json_t *object, const char *stem) {
     return false;
 }
 
+static bool can_stop_early(const json_t *spec, enum mode mode) {
+    const json_t *evals = spec_given(spec_given(spec, "data"), "evals");
+    return mode == MODE_TRAIN_AND_EVAL && (!evals || json_object_size(evals));
+}
+
 /* A length that the user gives is run to its end, so early stopping is added only to the default
  * length. */
 void defaults_fill_length(json_t *spec, enum mode mode, double epochs, int evaluations) {
@@ -85,9 +91,19 @@ void defaults_fill_length(json_t *spec, enum mode mode, double epochs, int evalu
     spec_fill(trainer, "train_epochs", json_real(ceil(epochs)));
     if (!has_duration(trainer, "eval_every") && !spec_given(trainer, "evals_per_epoch"))
         spec_fill(trainer, "eval_every_percent", json_real(1.0 / evaluations));
-    const json_t *evals = spec_given(spec_given(spec, "data"), "evals");
-    if (mode == MODE_TRAIN_AND_EVAL && (!evals || json_object_size(evals)))
+    if (can_stop_early(spec, mode))
         spec_fill(trainer, "early_stopping", json_pack("{s:i}", "patience", evaluations * 2 / 5));
+}
+
+void defaults_fill_steps(json_t *spec, enum mode mode, double steps, size_t interval,
+                         size_t patience) {
+    json_t *trainer = spec_fill(spec, "trainer", json_object());
+    spec_fill(trainer, "steps_per_epoch", json_size(interval));
+    if (has_duration(trainer, "train") || !(steps >= 1 && steps < 0x1p53))
+        return;
+    spec_fill(trainer, "train_steps", json_size((size_t)steps));
+    if (patience && can_stop_early(spec, mode))
+        spec_fill(trainer, "early_stopping", json_pack("{s:o}", "patience", json_size(patience)));
 }
 
 void defaults_fill_optimizer(json_t *spec, const struct preset *preset,
@@ -125,9 +141,8 @@ void table_fill_defaults(json_t *spec, enum mode mode, const struct data_facts *
     json_t *first = patch_complete(spec, NULL, 0);
     const json_t *model = spec_given(first, "model");
     const bool text = encoder_text(facts->encoder) != NULL;
-    const struct preset *preset = preset_of(model) ? preset_of(model)
-                                  : text           ? &bert_preset
-                                                   : &tabular_preset;
+    const struct preset *named = preset_of(model) ? preset_of(model) : preset_of_engine(model);
+    const struct preset *preset = named ? named : text ? &bert_preset : &tabular_preset;
     const struct engine_type *engine = engine_type_for(model);
     if (!spec_given(model, engine->model_key) && !spec_given(model, "preset"))
         spec_fill(spec_fill(spec, "model", json_object()), "preset", json_string(preset->name));
@@ -142,9 +157,13 @@ void table_fill_defaults(json_t *spec, enum mode mode, const struct data_facts *
               !classes       ? json_pack("[sss]", "rmse", "mae", "r2")
               : classes == 2 ? json_pack("[ss]", "accuracy", "auc")
                              : json_pack("[s]", "accuracy"));
+    json_t *own = spec_given(spec, "model");
+    if (preset->fill_training)
+        preset->fill_training(spec, preset_of(own) ? own : spec_given(own, preset->model_key), mode,
+                              facts);
     spec_fill(spec_fill(spec, "data", json_object()), "batch_size",
               json_size(text ? BATCH_SIZE_MIN : choose_batch_size(facts->examples)));
-    if (mode_trains(mode)) {
+    if (mode_trains(mode) && !preset->fill_training) {
         if (engine->takes_optimizer)
             defaults_fill_optimizer(spec, preset, facts);
         defaults_fill_length(spec, mode, preset->epoch_scale * choose_epochs(facts->examples),

@@ -24,3 +24,7 @@ void defaults_fill_loss(json_t *spec, const struct data_facts *facts);
 void defaults_fill_optimizer(json_t *spec, const struct preset *preset,
                              const struct data_facts *facts);
 void defaults_fill_length(json_t *spec, enum mode mode, double epochs, int evaluations);
+/* The same for a model whose steps each see the whole table. An epoch, and so the interval of
+ * evaluations, is then `interval` steps. A `patience` of 0 is for no early stopping. */
+void defaults_fill_steps(json_t *spec, enum mode mode, double steps, size_t interval,
+                         size_t patience);

@@ -13,15 +13,18 @@ static bool check_same_model(const struct stage *stage, const struct checkpoint 
                              struct error *error) {
     json_t *flat = patch_complete(NULL, checkpoint->spec, checkpoint->stage);
     const struct engine_spec stored = {
-        .type = stage->engine->type,
+        .type = stage->spec->engine.type,
         .model = json_object_get(flat, "model"),
         .extensions = stage->run->extensions,
     };
     struct error unreadable;
     engine_free(engine_new(&stored, &unreadable));
     const char *key = stored.type->model_key;
-    const json_t *theirs = json_object_get(stored.model, key);
+    json_t *theirs = json_object_get(stored.model, key);
     const json_t *ours = json_object_get(stage->spec->engine.model, key);
+    const char *length = stored.type->length_key;
+    if (length)
+        json_object_set_new(theirs, length, json_deep_copy(json_object_get(ours, length)));
     size_t index = 0;
     while (json_equal(json_array_get(ours, index), json_array_get(theirs, index)))
         index++;
@@ -43,7 +46,8 @@ static bool check_same_model(const struct stage *stage, const struct checkpoint 
 /* Another seed would hold out examples that have been trained on. */
 static bool check_same_split(const struct stage *stage, const struct checkpoint *checkpoint,
                              struct error *error) {
-    bool drawn = stage->train.scattered || data_spec_splits_at_random(&stage->spec->data);
+    bool drawn = stage->train.scattered || stage->folds.count ||
+                 data_spec_splits_at_random(&stage->spec->data);
     if (!drawn || json_members_equal(stage->run->json, checkpoint->spec, "seed"))
         return true;
     error_set(error, ERROR_CONFLICT,

@@ -14,7 +14,7 @@
 static bool plan_timeline(struct experiment *experiment, struct error *error) {
     size_t *examples = memory_new(experiment->stage_count, sizeof *examples);
     for (size_t i = 0; i < experiment->stage_count; i++)
-        examples[i] = experiment->stages[i].train.count;
+        examples[i] = stage_trained_examples(&experiment->stages[i]);
     bool ok = timeline_plan(experiment->spans, experiment->spec, examples, error);
     free(examples);
     return ok;
@@ -87,10 +87,10 @@ static bool plan_import(struct experiment *experiment, struct error *error) {
     if (!pretrained || !pretrained->folder.directory)
         return true;
     const struct stage *stage = experiment->stages;
-    experiment->import =
-        weight_import_new(pretrained, stage->engine, dataset_preprocessor(stage_dataset(stage)),
-                          !stage->trains && !experiment->spec->trainer.init_from.path,
-                          experiment->datasets.warnings, error);
+    experiment->import = weight_import_new(
+        pretrained, stage_first_model(stage), dataset_preprocessor(stage_dataset(stage)),
+        !stage->trains && !experiment->spec->trainer.init_from.path, experiment->datasets.warnings,
+        error);
     return experiment->import != NULL;
 }
 
@@ -252,6 +252,13 @@ bool experiment_plan_warm_start(struct experiment *experiment, struct error *err
     return true;
 }
 
+static bool load_warm_start(const struct experiment *experiment, struct error *error) {
+    struct warm_start *start = open_warm_start(experiment, error);
+    bool ok = start && warm_start_load(start, error);
+    warm_start_close(start);
+    return ok;
+}
+
 bool experiment_initialise(const struct experiment *experiment, struct team *team,
                            struct error *error) {
     struct engine *engine = experiment->stages->engine;
@@ -260,12 +267,12 @@ bool experiment_initialise(const struct experiment *experiment, struct team *tea
     if (!engine->type->initialise(engine, (uint64_t)experiment->spec->seed, team, error) ||
         (experiment->import && !weight_import_load(experiment->import, error)))
         return false;
-    if (!experiment->spec->trainer.init_from.path)
-        return true;
-    struct warm_start *start = open_warm_start(experiment, error);
-    bool ok = start && warm_start_load(start, error);
-    warm_start_close(start);
-    return ok;
+    const bool warm = experiment->spec->trainer.init_from.path != NULL;
+    if (warm && !load_warm_start(experiment, error))
+        return false;
+    const bool has_loaded_part =
+        (warm || experiment->import) && stage_first_model(experiment->stages) != engine;
+    return !has_loaded_part || engine->type->spread_weights(engine, error);
 }
 
 static void describe_subset(json_t *data, const char *split, const struct subset *subset) {

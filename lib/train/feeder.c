@@ -170,22 +170,38 @@ static void read_plain(void *context, size_t field, size_t first_row, size_t row
                  training ? &(struct draw){selection->random, first} : NULL, out);
 }
 
+static void gather(void *context, size_t field, const size_t *rows, size_t count,
+                   struct field_values out) {
+    const struct batch_selection *selection = context;
+    const size_t width = shape_size(&dataset_fields(selection->dataset)[field].shape);
+    size_t strip[PREFETCH_ROWS_MAX];
+    for (size_t done = 0; done < count; done += COUNT_OF(strip)) {
+        const size_t length = size_min(count - done, COUNT_OF(strip));
+        for (size_t i = 0; i < length; i++)
+            strip[i] = selection->indices[selection->first_row + rows[done + i]];
+        dataset_read(selection->dataset, field, strip, length, NULL, out);
+        out.ids += length * width;
+    }
+}
+
 static size_t exclude(void *context, size_t row, const uint32_t **ids) {
     const struct batch_selection *selection = context;
     return dataset_excluded(selection->dataset, selection->indices[row], ids);
 }
 
-static void identify(void *context, size_t rows, size_t *examples) {
+static void identify(void *context, size_t first_row, size_t rows, size_t *examples) {
     const struct batch_selection *selection = context;
     const struct sample_order *order = &selection->order;
     const struct slice numbers = selection->numbers;
-    const size_t drawn = size_min(rows, order->rows - selection->first_row);
-    subset_sample_places(examples, order->subset, selection->position + selection->first_row, drawn,
+    const size_t first = selection->first_row + first_row;
+    const size_t drawn = size_min(rows, order->rows - size_min(first, order->rows));
+    subset_sample_places(examples, order->subset, selection->position + first, drawn,
                          order->shuffled, order->seed);
-    for (size_t i = 0; i < drawn; i++)
-        examples[i] = examples[i] < numbers.count ? numbers.first + examples[i] : NO_EXAMPLE;
     for (size_t i = drawn; i < rows; i++)
-        examples[i] = examples[0];
+        subset_sample_places(examples + i, order->subset, selection->position, 1, order->shuffled,
+                             order->seed);
+    for (size_t i = 0; i < rows; i++)
+        examples[i] = examples[i] < numbers.count ? numbers.first + examples[i] : NO_EXAMPLE;
 }
 
 struct feed selection_feed(struct batch_selection *selection) {
@@ -196,6 +212,8 @@ struct feed selection_feed(struct batch_selection *selection) {
         .context = selection,
         .excluded = selection->training ? NULL : exclude,
         .identify = selection->numbers.count ? identify : NULL,
+        .gather = augments || dataset_draws(selection->dataset) ? NULL : gather,
+        .fold = selection->fold,
     };
 }
 

@@ -63,6 +63,7 @@ struct batch_selection {
     struct sample_order order;
     uint64_t position;
     struct slice numbers; /* of the subset's first examples, in order; see recurrence.h */
+    size_t fold;          /* as in struct feed */
 
     bool training;    /* the members below are only for training */
     uint64_t random;  /* the step's stream */

@@ -46,6 +46,7 @@ struct holdout_check {
     struct stage_holdout *holdout;
     const struct data_spec *data;
     const struct eval_spec *fraction; /* the set that is one, or NULL */
+    const struct eval_spec *folds;    /* likewise */
     struct split_subsets split;       /* without a dataset if the stage reads no training source */
     bool same_examples;               /* the model's last training was on this dataset, */
     bool unchanged;                   /* and on this very split of it */
@@ -58,9 +59,14 @@ static struct holdout_check check_of(struct dataset_registry *datasets, struct s
     struct holdout_check check = {datasets, stage, &datasets->holdouts.stages[index], data,
                                   .split = {stage->train, {stage->train.dataset}}};
     for (size_t i = 0; i < data->eval_count; i++) {
+        const struct dataset *dataset = stage->evals[i].dataset;
+        if (data->evals[i].has_folds) {
+            check.folds = &data->evals[i];
+            check.split.kept = subset_of_rows(dataset, dataset_kept(dataset));
+            check.split.held_out = (struct subset){dataset};
+        }
         if (!data->evals[i].fraction)
             continue;
-        const struct dataset *dataset = stage->evals[i].dataset;
         check.fraction = &data->evals[i];
         check.split.held_out = stage->evals[i];
         if (dataset_kept(dataset))
@@ -78,6 +84,9 @@ static struct split_record name_split(const struct holdout_check *check) {
     if (held_out->rows)
         draw = XXH3_64bits_withSeed(held_out->rows->bits,
                                     size_div_up(held_out->rows->rows, 64) * sizeof(uint64_t), draw);
+    if (check->folds)
+        draw =
+            XXH3_64bits_withSeed(check->stage->folds.of_example, dataset_examples(dataset), draw);
     return (struct split_record){dataset_fingerprint(dataset), draw,
                                  dataset_resized_values(dataset)};
 }
@@ -186,6 +195,24 @@ static void warn_if_unknown(const struct holdout_check *check, const struct spli
                     : "it comes from weights that do not record what they were trained on");
 }
 
+/* Folds are never corrected, since each of them would need a draw of its own. */
+static void warn_of_folds(const struct holdout_check *check) {
+    const struct holdouts *holdouts = &check->datasets->holdouts;
+    const char *path = check->folds->from.path.text;
+    if (holdouts->lineage.count > 0 || holdouts->lineage.incomplete ||
+        (holdouts->warm_start && check->stage->trains))
+        dataset_registry_warn(check->datasets,
+                              "%s: the model has trained before, and not on these folds alone. If "
+                              "that was on some of the same rows, the metrics are too good",
+                              path);
+    if (check->stage->engine->member_count)
+        dataset_registry_warn(check->datasets,
+                              "%s: the ensemble's members are stopped, mixed and calibrated by the "
+                              "same rows that it is scored on, so the metrics are a little "
+                              "optimistic. For a strict score, give a fraction or a file here",
+                              path);
+}
+
 /* Takes the last record out of the lineage if it is of the same split as `record`, which gets its
  * samples unless they are of images of another size. */
 static bool take_back(struct lineage *lineage, struct split_record *record) {
@@ -213,6 +240,8 @@ static bool check_split(struct holdout_check *check, bool is_first, struct error
     lineage_make_room(lineage);
     if (check->fraction)
         warn_if_unknown(check, &record);
+    if (check->folds)
+        warn_of_folds(check);
     bool ok = !check->fraction || lineage->count == 0 || correct_fraction(check, error);
     if (ok && !record.trained.values && (check->stage->trains || check->unchanged))
         ok = overlap_record(&record, &check->split, check->datasets->stop, error);
@@ -228,7 +257,7 @@ static bool check_set(const struct holdout_check *check, size_t index, struct er
     const struct holdouts *holdouts = &check->datasets->holdouts;
     const struct lineage *lineage = &holdouts->lineage;
     struct overlap_count count = {0};
-    if (check->data->evals[index].fraction || !dataset_is_loaded(set->dataset))
+    if (!check->data->evals[index].from.source || !dataset_is_loaded(set->dataset))
         return true;
     if (lineage->count && !overlap_count(&count, lineage, set, check->datasets->stop, error))
         return false;
@@ -316,7 +345,7 @@ bool holdouts_check_early(struct dataset_registry *datasets, struct stage *stage
     for (size_t i = 0; i < datasets->count; i++)
         if (datasets->items[i].read && !dataset_is_loaded(datasets->items[i].dataset))
             return true;
-    return (!datasets->holdouts.has_earlier && datasets->count == 1) ||
+    return (!datasets->holdouts.has_earlier && datasets->count == 1 && !stages->folds.count) ||
            holdouts_check(datasets, stages, count, error);
 }
 

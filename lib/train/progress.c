@@ -13,6 +13,12 @@ void progress_init(struct progress *progress) {
 void progress_done(struct progress *progress) {
     json_decref(progress->logs);
     json_decref(progress->best_metrics);
+    json_decref(progress->best_breakdown);
+}
+
+void progress_set_breakdown(struct progress *progress, const json_t *breakdown) {
+    json_decref(progress->best_breakdown);
+    progress->best_breakdown = json_object_size(breakdown) ? json_deep_copy(breakdown) : NULL;
 }
 
 static void set_best_metrics(struct progress *progress, const json_t *metrics) {
@@ -39,6 +45,8 @@ json_t *progress_to_json(const struct progress *progress, const struct trainer_s
     json_object_set_new(json, "best_value", json_measure(progress->best_value));
     if (progress->best_step && progress->best_metrics)
         json_object_set_new(json, "best_metrics", json_deep_copy(progress->best_metrics));
+    if (progress->best_step && progress->best_breakdown)
+        json_object_set_new(json, "best_breakdown", json_deep_copy(progress->best_breakdown));
     json_object_set_new(json, "reference", json_measure(progress->reference));
     json_object_set_new(json, "stale_evals", json_size(progress->stale_evals));
     json_object_set_new(json, "stopped_early", json_boolean(progress->stopped_early));
@@ -68,6 +76,7 @@ bool progress_from_json(struct progress *progress, const json_t *json, uint64_t 
         progress->best_step = count_at(json, "best_step");
         progress->best_value = json_measure_value(json_object_get(json, "best_value"));
         set_best_metrics(progress, json_object_get(json, "best_metrics"));
+        progress_set_breakdown(progress, json_object_get(json, "best_breakdown"));
         progress->reference = json_measure_value(json_object_get(json, "reference"));
         progress->stale_evals = count_at(json, "stale_evals");
         progress->stopped_early = json_is_true(json_object_get(json, "stopped_early"));
@@ -119,9 +128,13 @@ void progress_forget_best(struct progress *progress) {
 json_t *progress_best(const struct progress *progress, const struct trainer_spec *trainer) {
     if (!progress->best_step)
         return NULL;
-    return json_pack("{s:o, s:s, s:o, s:o*}", "step", json_size(progress->best_step), "metric",
-                     trainer->best.metric, "value", json_measure(progress->best_value), "metrics",
-                     json_deep_copy(progress->best_metrics));
+    json_t *best =
+        json_pack("{s:o, s:s, s:o, s:o*}", "step", json_size(progress->best_step), "metric",
+                  trainer->best.metric, "value", json_measure(progress->best_value), "metrics",
+                  json_deep_copy(progress->best_metrics));
+    if (progress->best_breakdown)
+        json_object_update_new(best, json_deep_copy(progress->best_breakdown));
+    return best;
 }
 
 json_t *progress_metrics(const struct progress *progress) {

@@ -17,7 +17,8 @@ struct progress {
 
     uint64_t best_step; /* 0 until there is a best */
     double best_value;
-    json_t *best_metrics; /* by evaluation set; NULL after a save that did not keep them */
+    json_t *best_metrics;   /* by evaluation set; NULL after a save that did not keep them */
+    json_t *best_breakdown; /* the stage's, or NULL */
 
     /* Early stopping measures from the last value that was better by more than `min_delta`. */
     double reference;
@@ -42,9 +43,12 @@ uint64_t progress_stored_best_step(const json_t *json);
 void progress_record_results(struct progress *progress, json_t *results,
                              const struct trainer_spec *trainer, bool may_stop);
 
+/* Keeps a copy of the breakdown of an evaluation that is the best. */
+void progress_set_breakdown(struct progress *progress, const json_t *breakdown);
 void progress_forget_best(struct progress *progress);
 
-/* {"step", "metric", "value", "metrics"}, or NULL. A new reference. */
+/* {"step", "metric", "value", "metrics"} and the members of its breakdown, or NULL. A new
+ * reference. */
 json_t *progress_best(const struct progress *progress, const struct trainer_spec *trainer);
 
 /* The latest metrics in one object: the training loop's by name, the others as "val/loss". */

@@ -2,12 +2,9 @@
 #include "train/stage.h"
 
 #include <math.h>
+#include <stdlib.h>
 
-#include "base/abandon.h"
-#include "base/json.h"
 #include "base/random.h"
-#include "base/stop.h"
-#include "data/shard.h"
 
 static struct subset all_of(const struct dataset *dataset) {
     return dataset_kept(dataset) ? subset_of_rows(dataset, dataset_kept(dataset))
@@ -41,9 +38,11 @@ static bool open_data(struct stage *stage, struct dataset_registry *datasets, st
     }
     for (size_t i = 0; i < data->eval_count; i++) {
         const struct eval_spec *eval = &data->evals[i];
-        if (eval->fraction && !data->train.source)
-            return fail_key(error, eval->from.path.text, "fraction", "needs data.train");
-        dataset = eval->fraction
+        const bool is_of_train = eval->fraction || eval->has_folds;
+        if (is_of_train && !data->train.source)
+            return fail_key(error, eval->from.path.text, eval->has_folds ? "folds" : "fraction",
+                            "needs data.train");
+        dataset = is_of_train
                       ? dataset_registry_open(datasets, data, &data->train, "train", true, error)
                       : dataset_registry_open(datasets, data, &eval->from, eval->split.text,
                                               evaluates, error);
@@ -125,6 +124,47 @@ static bool build_engine(struct stage *stage, struct error *error) {
                                             key_path("%s.augment", data->path.text).text, error);
 }
 
+static bool check_fresh_start(const struct stage *stage, struct error *error) {
+    const struct engine_type *type = stage->spec->engine.type;
+    if (!stage->trains)
+        return true;
+    if (stage->run->staged && (type->starts_afresh || stage->engine->folds))
+        return fail_key(error, "", "stages", "are not for a model %s %s",
+                        stage->engine->folds ? "with" : "of",
+                        stage->engine->folds ? "folds" : type->model_key);
+    return !type->starts_afresh || !stage->run->trainer.init_from.path ||
+           fail_key(error, "trainer", "init_from", "is not for a model of %s, which starts afresh",
+                    type->model_key);
+}
+
+static bool check_out_of_fold(const struct stage *stage, const struct eval_spec *eval,
+                              struct error *error) {
+    const size_t folds = stage->engine->folds;
+    if (stage->run->trainer.eval_batches)
+        return fail_key(error, "trainer", "eval_batches", "cannot limit an evaluation by folds");
+    return (folds && eval->folds == folds) ||
+           fail_key(error, eval->from.path.text, "folds", "is %zu, but the model has %zu",
+                    eval->folds, folds);
+}
+
+/* An evaluation needs the folds only for a set that is scored out of fold. */
+static bool draw_folds(struct stage *stage, struct error *error) {
+    const struct data_spec *data = &stage->spec->data;
+    size_t set = 0;
+    while (set < data->eval_count && !data->evals[set].has_folds)
+        set++;
+    if (set == data->eval_count)
+        return !stage->trains || !stage->engine->folds ||
+               stage_folds_draw(&stage->folds, stage->engine->folds, &stage->train, "model", error);
+    struct subset *rows = &stage->evals[set];
+    if (!check_out_of_fold(stage, &data->evals[set], error) ||
+        !stage_folds_draw(&stage->folds, stage->engine->folds, rows,
+                          data->evals[set].from.path.text, error))
+        return false;
+    *rows = subset_of_rows(rows->dataset, &stage->folds.all_held_out);
+    return true;
+}
+
 bool stage_open(struct stage *stage, const struct spec *run, size_t index,
                 struct dataset_registry *datasets, struct error *error) {
     const struct stage_spec *spec = &run->stages[index];
@@ -142,7 +182,8 @@ bool stage_open(struct stage *stage, const struct spec *run, size_t index,
         if (!check_alike(stage->evals[i].dataset, stage_dataset(stage),
                          spec->data.evals[i].from.path.text, error))
             return false;
-    if (!build_engine(stage, error))
+    if (!build_engine(stage, error) || !check_fresh_start(stage, error) ||
+        !draw_folds(stage, error))
         return false;
     return metric_list_check(&run->metrics, stage->engine->loss, error) &&
            stage_check_labels(stage, error);
@@ -184,16 +225,26 @@ static void plan_tally(const struct stage *stage, struct tally *tally, size_t ex
     tally_partition(tally, &stage->partition);
 }
 
-static void plan_tallies(struct stage *stage) {
+static size_t most_loop_steps(const struct stage *stage) {
     const struct span *span = stage->span;
-    size_t loop_steps =
-        size_min(size_min(stage->run->trainer.steps_per_loop, span->end - span->begin),
-                 (size_t)ceil(span->epochs.period) + 1);
+    return size_min(size_min(stage->run->trainer.steps_per_loop, span->end - span->begin),
+                    (size_t)ceil(span->epochs.period) + 1);
+}
+
+static void plan_tallies(struct stage *stage) {
+    const struct engine *engine = stage->engine;
+    const size_t tallied = engine->needs.tallied_rows;
     size_t largest_set = 0;
     for (size_t i = 0; i < stage->spec->data.eval_count; i++)
         largest_set = size_max(largest_set, stage_examples_evaluated(stage, &stage->evals[i]));
-    plan_tally(stage, &stage->loop, size_mul(loop_steps, most_step_rows(stage)));
+    plan_tally(stage, &stage->loop,
+               tallied ? tallied : size_mul(most_loop_steps(stage), most_step_rows(stage)));
     plan_tally(stage, &stage->evaluation, largest_set);
+    plan_tally(stage, &stage->fold_tally, stage->folds.count ? largest_set : 0);
+    stage->member_tallies = memory_new(engine->member_count, sizeof *stage->member_tallies);
+    for (size_t i = 0; i < engine->member_count; i++)
+        plan_tally(stage, &stage->member_tallies[i], largest_set);
+    stage->breakdown = json_object();
 }
 
 bool stage_plan(struct stage *stage, const struct span *span, size_t threads,
@@ -210,10 +261,12 @@ bool stage_plan(struct stage *stage, const struct span *span, size_t threads,
         .rows = partition_largest_shard(&stage->partition),
         .threads = threads,
         .precision = run->trainer.precision,
+        .seed = (uint64_t)run->seed,
         .keep_inputs = metric_list_reads_inputs(&run->metrics),
         .step_rows = most_step_rows(stage),
         .partition = stage->partition,
         .timebase = span->timebase,
+        .loop_steps = most_loop_steps(stage),
         .data_path = data->path.text,
         .steady_examples =
             stage->trains && !augment_is_on(&data->augment) && !dataset_draws(stage->train.dataset),
@@ -227,8 +280,11 @@ bool stage_plan(struct stage *stage, const struct span *span, size_t threads,
 
 size_t stage_memory_bytes(const struct stage *stage) {
     size_t bytes = size_add(stage->engine->needs.memory_bytes, feeder_memory_bytes(&stage->feeder));
-    return size_add(
-        bytes, size_add(tally_memory_bytes(&stage->loop), tally_memory_bytes(&stage->evaluation)));
+    if (stage->folds.count)
+        bytes = size_add(bytes, tally_memory_bytes(&stage->fold_tally));
+    const size_t alike = 1 + stage->engine->member_count;
+    bytes = size_add(bytes, size_mul(alike, tally_memory_bytes(&stage->evaluation)));
+    return size_add(bytes, tally_memory_bytes(&stage->loop));
 }
 
 bool stage_start(struct stage *stage, struct error *error) {
@@ -237,6 +293,11 @@ bool stage_start(struct stage *stage, struct error *error) {
         return false;
     if (!tally_start(&stage->loop, error) || !tally_start(&stage->evaluation, error))
         return false;
+    if (stage->folds.count && !tally_start(&stage->fold_tally, error))
+        return false;
+    for (size_t i = 0; i < engine->member_count; i++)
+        if (!tally_start(&stage->member_tallies[i], error))
+            return false;
     if (stage->recurrence.cached)
         engine->type->start_cache(engine, stage->recurrence.cached);
     return true;
@@ -246,6 +307,14 @@ void stage_done(struct stage *stage) {
     feeder_done(&stage->feeder);
     tally_done(&stage->loop);
     tally_done(&stage->evaluation);
+    tally_done(&stage->fold_tally);
+    for (size_t i = 0; stage->member_tallies && i < stage->engine->member_count; i++)
+        tally_done(&stage->member_tallies[i]);
+    free(stage->member_tallies);
+    stage->member_tallies = NULL;
+    json_decref(stage->breakdown);
+    stage->breakdown = NULL;
+    stage_folds_done(&stage->folds);
     engine_free(stage->engine);
     stage->engine = NULL;
     json_decref(stage->based);
@@ -274,32 +343,40 @@ struct tree *stage_inheritance(const struct stage *stage, const struct stage *be
     return NULL;
 }
 
-/* The engine draws and reads the batch of a training step through the two functions below. */
+/* The engine draws and reads the batch of a training step through the functions below. */
 struct training_batch {
     struct stage *stage;
     struct team *team;
     struct batch_selection selection;
     struct feed feed;
-    const float *weights;
 };
 
 static size_t draw_batch(void *context) {
     struct training_batch *batch = context;
+    struct stage *stage = batch->stage;
     struct batch_selection *selection = &batch->selection;
-    size_t tiles =
-        feeder_draw(&batch->stage->feeder, &selection->order, selection->position, batch->team);
     batch->feed = selection_feed(selection);
-    batch->weights = selection_weigh(selection);
+    if (stage->whole_set_is_drawn)
+        return 0;
+    size_t tiles = feeder_draw(&stage->feeder, &selection->order, selection->position, batch->team);
+    stage->drawn_weights = selection_weigh(selection);
+    stage->whole_set_is_drawn = stage->engine->type->steps_over_whole_set;
     return tiles;
 }
 
 static struct step_rows select_rows(void *context, struct slice rows) {
     struct training_batch *batch = context;
     batch->selection.first_row = rows.first;
-    return (struct step_rows){batch->feed, batch->weights ? batch->weights + rows.first : NULL};
+    const float *weights = batch->stage->drawn_weights;
+    return (struct step_rows){batch->feed, weights ? weights + rows.first : NULL};
 }
 
-bool stage_train(struct stage *stage, uint64_t step, uint64_t position,
+static size_t fold_of(void *context, size_t row) {
+    const struct training_batch *batch = context;
+    return batch->stage->folds.of_example[batch->selection.indices[row]];
+}
+
+bool stage_train(struct stage *stage, uint64_t step, uint64_t position, bool ends_loop,
                  const struct exec_context *exec, struct error *error) {
     struct engine *engine = stage->engine;
     const bool whole_set = engine->type->steps_over_whole_set;
@@ -329,109 +406,12 @@ bool stage_train(struct stage *stage, uint64_t step, uint64_t position,
         .team = exec->team,
         .stop = &exec->control->stop,
         .tally = &stage->loop,
+        .ends_loop = ends_loop,
         .draw = draw_batch,
         .select = select_rows,
+        .fold_of = fold_of,
+        .folds_follow_time = stage->folds.follow_time,
         .context = &batch,
     };
     return engine->type->train_step(engine, &engine_step, &stage->changed_early, error);
-}
-
-struct set_evaluation {
-    struct stage *stage;
-    size_t set;      /* among the stage's `evals` */
-    size_t position; /* in it, of this worker's part of the batch */
-    const struct exec_context *exec;
-    bool ok; /* the last batch went into the tally, in every worker */
-    struct error *error;
-};
-
-/* A row of padding repeats a real example, which goes through the model and is not counted. A
- * worker whose engine fails still adds to the tally, since the others wait for it there. */
-static void evaluate_shard(void *unused, void *const *arguments, size_t rows, size_t real_rows) {
-    (void)unused;
-    struct set_evaluation *evaluation = arguments[0];
-    struct stage *stage = evaluation->stage;
-    const struct subset *set = &stage->evals[evaluation->set];
-    struct batch_selection selection = {
-        .feeder = &stage->feeder,
-        .dataset = set->dataset,
-        .indices = arguments[1],
-        .order = {.subset = set, .rows = real_rows},
-        .position = evaluation->position,
-        .numbers = stage->recurrence.evals[evaluation->set],
-    };
-    for (size_t i = real_rows; i < rows; i++)
-        selection.indices[i] = selection.indices[0];
-    struct batch_result result = {0};
-    struct abandon_scope scope;
-    abandon_scope_begin(&scope, &evaluation->exec->control->stop);
-    bool ran = stage->engine->type->forward(stage->engine, &result, selection_feed(&selection),
-                                            rows, evaluation->exec->team, evaluation->error);
-    (void)abandon_scope_end(&scope);
-    result.rows = real_rows;
-    result.abandoned |= !ran;
-    evaluation->ok = tally_add(&stage->evaluation, &result);
-    if (ran && !evaluation->ok)
-        (void)fail_stopped(evaluation->error);
-}
-
-/* Ranking many examples for many classes takes long enough to be abandoned. */
-static json_t *finish_set(const struct stage *stage, const struct exec_context *exec,
-                          struct error *error) {
-    struct abandon_scope scope;
-    abandon_scope_begin(&scope, &exec->control->stop);
-    json_t *values = tally_values(&stage->evaluation);
-    bool whole = check_scope_end(&scope, error);
-    if (!collective_agree(exec->collective, whole, error)) {
-        json_decref(values);
-        return NULL;
-    }
-    json_object_set_new(values, "examples", json_size(tally_examples(&stage->evaluation)));
-    return values;
-}
-
-static json_t *evaluate_set(struct stage *stage, size_t index, const struct exec_context *exec,
-                            struct error *error) {
-    const struct subset *set = &stage->evals[index];
-    size_t examples = stage_examples_evaluated(stage, set), workers = stage->partition.workers;
-    size_t *indices = feeder_indices(&stage->feeder);
-    struct set_evaluation evaluation = {stage, index, .exec = exec, .error = error};
-    struct sharded_call call = {
-        .shards = 1,
-        .min_shard_rows = size_min(stage->feeder.pass_rows, size_div_up(examples, workers)),
-        .arguments = {{&evaluation}, {indices, DTYPE_U64, 1}},
-        .argument_count = 2,
-        .function = evaluate_shard,
-    };
-    tally_clear(&stage->evaluation);
-    for (struct slice batch = {0}; batch.first < examples; batch.first += batch.count) {
-        if (!exec_poll_control(exec, error))
-            return NULL;
-        batch.count = size_min(examples - batch.first, call.min_shard_rows * workers);
-        struct slice shard = slice_of(batch, collective_rank(exec->collective), workers);
-        call.rows = shard.count;
-        evaluation.position = shard.first;
-        subset_sample(indices, set, shard.first, shard.count, false, 0);
-        if (shard.count)
-            pad_shard_unpad(&call, feeder_spare(&stage->feeder));
-        else
-            evaluation.ok =
-                tally_add(&stage->evaluation, &(struct batch_result){0}) || fail_stopped(error);
-        if (!evaluation.ok)
-            return NULL;
-    }
-    return finish_set(stage, exec, error);
-}
-
-json_t *stage_evaluate(struct stage *stage, const struct exec_context *exec, struct error *error) {
-    json_t *results = json_object();
-    for (size_t i = 0; i < stage->spec->data.eval_count; i++) {
-        json_t *values = evaluate_set(stage, i, exec, error);
-        if (!values) {
-            json_decref(results);
-            return NULL;
-        }
-        json_object_set_new(results, stage->spec->data.evals[i].split.text, values);
-    }
-    return results;
 }

@@ -11,6 +11,7 @@
 #include "train/exec_context.h"
 #include "train/feeder.h"
 #include "train/recurrence.h"
+#include "train/stage_folds.h"
 #include "train/timeline.h"
 
 struct stage {
@@ -25,7 +26,14 @@ struct stage {
     struct engine *engine;
     json_t *based; /* an object of the weights that saves leave to its base; may be NULL */
     struct tally loop, evaluation;
+    struct stage_folds folds;
+    struct tally fold_tally, *member_tallies;
+    /* Of the last evaluation: the metrics of each of the "folds" and of the "members", if it has
+     * any. A member's are on the first set. */
+    json_t *breakdown;
     struct feeder feeder;
+    const float *drawn_weights; /* of the batch that was drawn last, or NULL */
+    bool whole_set_is_drawn;    /* and no evaluation has used the feeder since */
     struct recurrence recurrence;
     /* The last step changed the state or the tally while it could still be abandoned. */
     bool changed_early;
@@ -67,6 +75,17 @@ static inline size_t stage_step_rows(const struct stage *stage) {
                                                      : stage->spec->data.batch_size;
 }
 
+/* The examples that one model trains on. */
+static inline size_t stage_trained_examples(const struct stage *stage) {
+    return stage->folds.count ? stage->folds.mean_trained : stage->train.count;
+}
+
+/* The engine that takes pretrained weights or a warm start. An evaluation's `init_from` has the
+ * weights of the whole model. */
+static inline struct engine *stage_first_model(const struct stage *stage) {
+    return stage->trains && stage->engine->first_model ? stage->engine->first_model : stage->engine;
+}
+
 /* The weights of the stage before, under the names that this one knows them by. */
 struct tree *stage_inheritance(const struct stage *stage, const struct stage *before,
                                struct error *error);
@@ -74,8 +93,9 @@ struct tree *stage_inheritance(const struct stage *stage, const struct stage *be
 /* Makes the update that follows `step`, on the batch at `position` in the data, and adds it to the
  * loop's tally. It fails with ERROR_STOPPED, in all workers, if it was abandoned. With
  * `changed_early` the state is then that of no step, and must not be saved. */
-bool stage_train(struct stage *stage, uint64_t step, uint64_t position,
+bool stage_train(struct stage *stage, uint64_t step, uint64_t position, bool ends_loop,
                  const struct exec_context *exec, struct error *error);
 
-/* Metrics by split, as a new reference. It fails with ERROR_STOPPED if a stop is asked for. */
+/* stage_eval.c: metrics by split, as a new reference. It fails with ERROR_STOPPED if a stop is
+ * asked for. */
 json_t *stage_evaluate(struct stage *stage, const struct exec_context *exec, struct error *error);

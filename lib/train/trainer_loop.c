@@ -95,7 +95,8 @@ static bool begin_loop(struct trainer *trainer, struct error *error) {
 static bool take_step(struct trainer *trainer, struct error *error) {
     struct progress *progress = &trainer->progress;
     trainer->abandoned =
-        !stage_train(trainer->stage, progress->step, progress->position, &trainer->exec, error);
+        !stage_train(trainer->stage, progress->step, progress->position,
+                     progress->step + 1 == trainer->loop_end, &trainer->exec, error);
     if (trainer->abandoned)
         return false;
     const struct engine *engine = trainer->stage->engine;
@@ -136,6 +137,8 @@ static bool evaluate(struct trainer *trainer, struct error *error) {
     if (!results)
         return false;
     progress_record_results(progress, results, trainer->settings, in_last_stage(trainer));
+    if (progress->best_step == progress->step)
+        progress_set_breakdown(progress, trainer->stage->breakdown);
     progress->stopped_early &= progress->step < trainer->span->end;
     reporter_send_results(&trainer->reporter, progress->step, results,
                           progress_best(progress, trainer->settings));

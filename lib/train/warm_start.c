@@ -176,7 +176,8 @@ static bool match_file(struct warm_start *start, const struct init_spec *init,
     if (!match_names(start, stage, init->path, opener, error) ||
         !open_file(start, init->path, opener, error))
         return false;
-    start->source = (struct weight_source){start->file, stage->engine, .path = SPEC_PATH};
+    start->source =
+        (struct weight_source){start->file, stage_first_model(stage), .path = SPEC_PATH};
     return choose_layout(start, init->naming.layout, error) && select_weights(start, init, error) &&
            check_selected(start, error);
 }

@@ -134,8 +134,9 @@ static void read_examples(void *context, size_t field, size_t first_row, size_t 
     trial->input_reads += field == FIELD_INPUTS ? rows : 0;
 }
 
-static void identify(void *context, size_t rows, size_t *examples) {
-    memcpy(examples, ((const struct trial *)context)->examples, rows * sizeof *examples);
+static void identify(void *context, size_t first_row, size_t rows, size_t *examples) {
+    memcpy(examples, ((const struct trial *)context)->examples + first_row,
+           rows * sizeof *examples);
 }
 
 static struct batch supplied_batch(struct trial *trial, const size_t *examples, size_t rows) {

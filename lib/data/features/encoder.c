@@ -10,13 +10,13 @@
 #include "data/text/language.h"
 #include "data/text/token_inputs.h"
 
-const char *const feature_type_names[] = {"numeric", "boolean", "date", "categorical",
-                                          "text",    "ignore",  NULL};
+const char *const feature_type_names[] = {"numeric", "boolean", "date",   "categorical",
+                                          "text",    "ngrams",  "ignore", NULL};
 
 const struct date_cycle date_cycles[DATE_CYCLES] = {{31556952, 12}, {604800, 7}, {86400, 24}};
 
 enum cell_type feature_cell_type(enum feature_type type) {
-    static const enum cell_type types[] = {CELL_NUMBER, CELL_BOOLEAN, CELL_DATE,
+    static const enum cell_type types[] = {CELL_NUMBER, CELL_BOOLEAN, CELL_DATE,   CELL_TEXT,
                                            CELL_TEXT,   CELL_TEXT,    CELL_IGNORED};
     return types[type];
 }
@@ -50,6 +50,7 @@ static const struct key feature_keys[] = {
     {"marks_missing", KEY_BOOL, FEATURE(marks_missing)},
     {"wide", KEY_BOOL, FEATURE(wide)},
     {"edges", KEY_PICKED},
+    {"knots", KEY_PICKED},
     {"words", KEY_LIST, FEATURE(categories), .max = IDS_MAX - 1},
     {"hash_buckets", KEY_SIZE, FEATURE(hash_buckets), .min = 1, .max = IDS_MAX - 1},
     {"separator", KEY_TEXT, FEATURE(separator), .max = NAME_MAX_BYTES},
@@ -96,6 +97,13 @@ static enum number_precision precision_of(const struct feature *feature, size_t 
     return feature->type == FEATURE_DATE || feature->wide ? NUMBER_DOUBLE : NUMBER_FLOAT;
 }
 
+static void read_knots(struct feature *feature, const json_t *knots) {
+    feature->knot_count = json_array_size(knots) > 1 ? json_array_size(knots) : 0;
+    feature->knots = memory_new(feature->knot_count, sizeof *feature->knots);
+    for (size_t i = 0; i < feature->knot_count; i++)
+        feature->knots[i] = feature_scale(feature, json_number_value(json_array_get(knots, i)));
+}
+
 static bool read_feature(struct feature *feature, json_t *object, size_t version,
                          struct error *error) {
     *feature = (struct feature){.spread = 1, .limit = 1, .slots = 1};
@@ -109,8 +117,13 @@ static bool read_feature(struct feature *feature, json_t *object, size_t version
     feature->edges = memory_new(feature->edge_count, sizeof *feature->edges);
     for (size_t i = 0; i < feature->edge_count; i++)
         feature->edges[i] = json_number_value(json_array_get(edges, i));
+    read_knots(feature, json_object_get(object, "knots"));
     if (feature->type == FEATURE_TEXT)
         return feature->length > 0;
+    if (feature->type == FEATURE_NGRAMS) {
+        feature->ngrams = ngram_layout_for(feature->length, feature->hash_buckets);
+        return feature->length > 0 && feature->length <= NGRAM_LENGTH_MAX && feature->hash_buckets;
+    }
     if (feature->type != FEATURE_CATEGORICAL)
         return feature->type != FEATURE_IGNORED;
     return !feature->categories != !feature->hash_buckets && are_strings(feature->categories) &&
@@ -141,6 +154,7 @@ struct field target_field(const struct target *target) {
     struct field field = field_of_numbers(FIELD_LABELS, (struct shape){0});
     if (target->separator)
         field.shape = (struct shape){1, {json_array_size(target->labels)}};
+    field.classes = target->separator ? 0 : json_array_size(target->labels);
     field.center = (float)(target->center - target_offset(target));
     field.spread = (float)target->spread;
     return field;
@@ -162,17 +176,43 @@ bool target_refuse_cell(const struct target *target, const struct table *table,
 }
 
 static void add_ids(struct encoder *encoder, const struct feature *feature, size_t known,
-                    size_t slots) {
+                    size_t slots, enum id_meaning meaning) {
     struct field *field = &encoder->fields[FIELD_CATEGORIES];
     encoder->id_columns[field->column_count++] =
-        (struct id_column){feature->name, 1 + known, slots};
+        (struct id_column){feature->name, 1 + known, slots, meaning};
     field->shape.dims[0] += slots;
+}
+
+static void add_number(struct encoder *encoder, const struct feature *feature) {
+    struct field *field = &encoder->fields[encoder_number_field(encoder)];
+    encoder->number_columns[field->number_count++] = (struct number_column){
+        field->shape.dims[0], feature->marks_missing, feature->knots, feature->knot_count};
+    field->numbers = encoder->number_columns;
+    field->shape.dims[0] += 1 + feature->marks_missing;
+    if (feature->edge_count)
+        add_ids(encoder, feature, feature->edge_count + 1, 1, IDS_OF_BINS);
+    for (size_t j = 0; feature->type == FEATURE_DATE && j < DATE_CYCLES; j++)
+        add_ids(encoder, feature, date_cycles[j].parts, 1, IDS_OF_CALENDAR);
+}
+
+static void add_feature(struct encoder *encoder, const struct feature *feature) {
+    const size_t known = json_array_size(feature->categories) + feature->hash_buckets;
+    if (feature->type == FEATURE_NGRAMS) {
+        add_ids(encoder, feature, feature->hash_buckets, 2 * feature->ngrams.words, IDS_OF_NGRAMS);
+        add_ids(encoder, feature, feature->hash_buckets, NGRAM_SIZES * feature->ngrams.starts,
+                IDS_OF_NGRAMS);
+    } else if (feature->type == FEATURE_CATEGORICAL) {
+        add_ids(encoder, feature, known, feature->slots, IDS_OF_CATEGORIES);
+    } else {
+        add_number(encoder, feature);
+    }
 }
 
 static void lay_out(struct encoder *encoder) {
     struct field *fields = encoder->fields;
     encoder->id_columns =
         memory_new(encoder->feature_count * (1 + DATE_CYCLES), sizeof *encoder->id_columns);
+    encoder->number_columns = memory_new(encoder->feature_count, sizeof *encoder->number_columns);
     fields[FIELD_INPUTS] = field_of_numbers(FIELD_INPUTS, (struct shape){1});
     fields[FIELD_LABELS] = target_field(&encoder->target);
     fields_clear_optional(fields);
@@ -184,19 +224,8 @@ static void lay_out(struct encoder *encoder) {
         fields[FIELD_INPUTS] = field_of_sequences(FIELD_INPUTS, encoder->features->length,
                                                   BYTE_TOKENS + 1, LENGTH_PADDED_RIGHT);
 
-    for (size_t i = encoder->text_count; i < encoder->feature_count; i++) {
-        const struct feature *feature = &encoder->features[i];
-        if (feature->type == FEATURE_CATEGORICAL) {
-            add_ids(encoder, feature, json_array_size(feature->categories) + feature->hash_buckets,
-                    feature->slots);
-            continue;
-        }
-        fields[encoder_number_field(encoder)].shape.dims[0] += 1 + feature->marks_missing;
-        if (feature->edge_count)
-            add_ids(encoder, feature, feature->edge_count + 1, 1);
-        for (size_t j = 0; feature->type == FEATURE_DATE && j < DATE_CYCLES; j++)
-            add_ids(encoder, feature, date_cycles[j].parts, 1);
-    }
+    for (size_t i = encoder->text_count; i < encoder->feature_count; i++)
+        add_feature(encoder, &encoder->features[i]);
 }
 
 static bool check_texts(const struct encoder *encoder) {
@@ -229,6 +258,17 @@ static bool read_encoder(struct encoder *encoder, struct error *error) {
            target_read(&encoder->target, json_object_get(json, "target"), error);
 }
 
+size_t encoder_version_for(const json_t *features) {
+    for (size_t i = 0; i < json_array_size(features); i++) {
+        const json_t *feature = json_array_get(features, i);
+        const char *type = json_string_value(json_object_get(feature, "type"));
+        if (json_object_get(feature, "knots") ||
+            strcmp(type, feature_type_names[FEATURE_NGRAMS]) == 0)
+            return 3;
+    }
+    return 2;
+}
+
 struct encoder *encoder_new(const json_t *json, const struct tokenizer *tokenizer,
                             struct error *error) {
     double version = json_number_value(json_object_get(json, "version"));
@@ -257,11 +297,13 @@ void encoder_free(struct encoder *encoder) {
         return;
     for (size_t i = 0; i < encoder->feature_count; i++) {
         free(encoder->features[i].edges);
+        free(encoder->features[i].knots);
         vocabulary_free(encoder->features[i].vocabulary);
     }
     target_done(&encoder->target);
     free(encoder->features);
     free(encoder->id_columns);
+    free(encoder->number_columns);
     json_decref(encoder->json);
     free(encoder);
 }

@@ -6,7 +6,7 @@
  *   numeric, boolean  With x as feature_number gives it and z = (x - center) / spread, the input
  *                     z / sqrt(1 + (z / limit)^2), or 0 if it is missing. With `marks_missing`, an
  *                     input that is 1 if it is missing. With edges, the id 1 + the number of edges
- *                     that are at most x.
+ *                     that are at most x. Its `knots` add nothing, but a layer may read them.
  *   date              The same for its Unix seconds; then the ids 1 + each calendar_part.
  *   categorical       The id 1 + the index that vocabulary_find gives in the list `words`, where ""
  *                     stands for a missing cell. Or 1 + a 32-bit MurmurHash3, with seed 0, modulo
@@ -14,6 +14,7 @@
  *                     With a `separator`, `slots` ids: those of the first items that are not empty
  *                     once the spaces around them are gone, then NO_ID. No item at all counts as
  *                     one missing cell.
+ *   ngrams            Two columns of ids, as ngrams.h says, each with `hash_buckets` of them.
  *   text              As `length` inputs, its first bytes and then NO_ID. It is the only feature.
  *
  * An encoder that is `tokenized` differs. Its first features are texts, and their tokens are the
@@ -21,8 +22,9 @@
  *
  * Whatever is missing or unknown, and has no id by these rules, has id 0.
  *
- * A model is always given the inputs that it was trained on, so the JSON has a `version`. Without
- * one it is version 1, which differs so:
+ * A model is always given the inputs that it was trained on, so the JSON has a `version`. Version 2
+ * lacks only n-grams and knots, and is what an encoder without them is written as. Without a
+ * version it is version 1, which differs so:
  *
  *   numeric, boolean  A number beyond float32 is the largest float32.
  *   date              For each of `date_cycles` the id 1 + floor(parts * the fractional part of
@@ -35,12 +37,13 @@
 
 #include "base/field.h"
 #include "data/features/calendar.h"
+#include "data/features/ngrams.h"
 #include "data/table/table.h"
 #include "data/vocabulary.h"
 #include "tokenizer/tokenizer.h"
 
 enum {
-    ENCODER_VERSION = 2
+    ENCODER_VERSION = 3
 };
 
 enum feature_type {
@@ -49,6 +52,7 @@ enum feature_type {
     FEATURE_DATE,
     FEATURE_CATEGORICAL,
     FEATURE_TEXT,
+    FEATURE_NGRAMS,
     FEATURE_IGNORED, /* only in a spec */
 };
 
@@ -90,6 +94,8 @@ struct feature {
     enum number_precision precision;
     double *edges; /* ascending */
     size_t edge_count;
+    float *knots; /* scaled as its input is */
+    size_t knot_count;
 
     json_t *categories;            /* an array of strings, or NULL if it is hashed */
     struct vocabulary *vocabulary; /* of those */
@@ -97,8 +103,20 @@ struct feature {
     const char *separator; /* or NULL */
     size_t slots;
 
-    size_t length; /* of text */
+    size_t length; /* of text or n-grams */
+    struct ngram_layout ngrams;
 };
+
+/* The input that a feature gives for a number that is not missing. */
+static inline float feature_scale(const struct feature *feature, double x) {
+    const double z = (x - feature->center) / feature->spread, beyond = z / feature->limit;
+    return (float)(z / sqrt(1 + beyond * beyond));
+}
+
+/* Whether its cells are turned into ids, and give no inputs. */
+static inline bool feature_is_of_ids(const struct feature *feature) {
+    return feature->type == FEATURE_CATEGORICAL || feature->type == FEATURE_NGRAMS;
+}
 
 static inline double feature_bound(const struct feature *feature) {
     return feature->type == FEATURE_DATE ? DATE_SECONDS_MAX : WIDE_NUMBER_MAX;
@@ -169,7 +187,11 @@ struct encoder {
 
     struct field fields[FIELD_COUNT];
     struct id_column *id_columns;
+    struct number_column *number_columns;
 };
+
+/* The oldest version that has all of some features, as fit.h gives them. */
+size_t encoder_version_for(const json_t *features);
 
 /* Keeps a reference to `json`, which nobody may change from then on, and borrows `tokenizer`, which
  * may be NULL. A newer version is ERROR_UNSUPPORTED, and anything else that is wrong with it is

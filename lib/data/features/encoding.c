@@ -103,7 +103,7 @@ struct encoding *encoding_open(const struct encoder *encoder, const struct table
     bool ok = true;
     for (size_t i = 0; ok && i < encoder->feature_count; i++) {
         const struct feature *feature = &encoder->features[i];
-        size_t slots = feature->type == FEATURE_TEXT ? 0 : feature->slots;
+        size_t slots = feature->type == FEATURE_CATEGORICAL ? feature->slots : 0;
         encoding->features[i] = bind(table, feature->name, feature->type, slots, &used);
         ok = encoding->features[i].column ||
              fail(error, ERROR_BAD_DATA, "the model needs the %s column \"%s\"",
@@ -111,7 +111,8 @@ struct encoding *encoding_open(const struct encoder *encoder, const struct table
     }
     ok = ok && arena_init(&encoding->arena, used, "a table's categories", error);
     for (size_t i = encoder->text_count; ok && i < encoder->feature_count; i++)
-        ok = look_up_feature(encoding, i, stop, error);
+        ok = encoder->features[i].type != FEATURE_CATEGORICAL ||
+             look_up_feature(encoding, i, stop, error);
     if (ok && encoder->tokenized)
         ok = token_rows_init(&encoding->tokens, encoder, table, stop, error);
     if (!ok) {
@@ -130,6 +131,10 @@ void encoding_close(struct encoding *encoding) {
     arena_done(&encoding->arena);
     free(encoding->features);
     free(encoding);
+}
+
+const struct encoder *encoding_encoder(const struct encoding *encoding) {
+    return encoding->encoder;
 }
 
 size_t encoding_memory_bytes(const struct encoding *encoding) {
@@ -178,14 +183,13 @@ static void read_numbers(double *x, const struct row_strip *strip, size_t at) {
 
 static void read_inputs(struct row_strip *strip, size_t at) {
     const struct feature *feature = &strip->encoding->encoder->features[at];
-    if (feature->type == FEATURE_CATEGORICAL)
+    if (feature_is_of_ids(feature))
         return;
     double x[STRIP_ROWS];
     read_numbers(x, strip, at);
     for (size_t i = 0; i < strip->count; i++) {
-        double z = (x[i] - feature->center) / feature->spread, beyond = z / feature->limit;
         float *out = strip->out.numbers + strip->next + i * strip->width;
-        out[0] = isnan(x[i]) ? 0 : (float)(z / sqrt(1 + beyond * beyond));
+        out[0] = isnan(x[i]) ? 0 : feature_scale(feature, x[i]);
         if (feature->marks_missing)
             out[1] = isnan(x[i]) ? 1 : 0;
     }
@@ -219,12 +223,25 @@ static void read_category_ids(struct row_strip *strip, size_t at) {
                 ids[table_code(encoding->table, binding->column, strip->rows[i]) * slots + slot];
 }
 
+/* They are hashed at each reading, since to keep them would take far more memory than the text. */
+static void read_ngrams(struct row_strip *strip, size_t at) {
+    const struct encoding *encoding = strip->encoding;
+    const struct ngram_layout *layout = &encoding->encoder->features[at].ngrams;
+    for (size_t i = 0; i < strip->count; i++)
+        ngrams_of(strip->out.ids + strip->next + i * strip->width,
+                  table_cell_text(encoding->table, encoding->features[at].column, strip->rows[i]),
+                  layout);
+    strip->next += 2 * layout->words + NGRAM_SIZES * layout->starts;
+}
+
 static void read_ids(struct row_strip *strip, size_t at) {
     const struct feature *feature = &strip->encoding->encoder->features[at];
-    if (feature->type == FEATURE_CATEGORICAL) {
-        read_category_ids(strip, at);
+    if (feature_is_of_ids(feature)) {
+        (feature->type == FEATURE_NGRAMS ? read_ngrams : read_category_ids)(strip, at);
         return;
     }
+    if (!feature->edge_count && feature->type != FEATURE_DATE)
+        return;
     double x[STRIP_ROWS];
     read_numbers(x, strip, at);
     for (size_t i = 0; feature->edge_count && i < strip->count; i++)

@@ -13,6 +13,7 @@ struct encoding *encoding_open(const struct encoder *encoder, const struct table
                                const atomic_bool *stop, struct error *error);
 void encoding_close(struct encoding *encoding);
 
+const struct encoder *encoding_encoder(const struct encoding *encoding);
 size_t encoding_memory_bytes(const struct encoding *encoding);
 
 /* The mean number of tokens in a row, or 0 unless the encoder is tokenized. */

@@ -165,12 +165,16 @@ static bool is_cut(const struct bound_feature *bound, size_t row) {
     const char *category = category_of(bound, code_at(bound, row));
     if (feature->type == FEATURE_TEXT)
         return strnlen(category, feature->length + 1) > feature->length;
+    if (feature->type == FEATURE_NGRAMS)
+        return ngram_count_characters(category, feature->length + 1) > feature->length;
     return items_count(category, feature->separator, feature->slots + 1) > feature->slots;
 }
 
 static bool has_cut(const struct bound_feature *bound) {
     if (bound->feature->type == FEATURE_TEXT)
         return !bound->encoding->encoder->tokenized && find_rows(bound, is_cut).count > 0;
+    if (bound->feature->type == FEATURE_NGRAMS)
+        return find_rows(bound, is_cut).count > 0;
     return bound->binding->has_cut;
 }
 
@@ -178,10 +182,11 @@ static json_t *tell_cut(const struct bound_feature *bound) {
     const struct feature *feature = bound->feature;
     struct affected_rows rows = find_rows(bound, is_cut);
     size_t total = bound->encoding->table->rows;
-    if (feature->type == FEATURE_TEXT)
-        return json_sprintf("in %zu of %zu rows \"%s\" has more than %zu bytes, and the rest is "
+    if (feature->type != FEATURE_CATEGORICAL)
+        return json_sprintf("in %zu of %zu rows \"%s\" has more than %zu %s, and the rest is "
                             "not read. To read more, raise its length in data.columns",
-                            rows.count, total, feature->name, feature->length);
+                            rows.count, total, feature->name, feature->length,
+                            feature->type == FEATURE_TEXT ? "bytes" : "characters");
     return json_sprintf(
         "in %zu of %zu rows \"%s\" has more than %zu item%s, and the rest are not read; the first "
         "is %s. %s",

@@ -1,5 +1,5 @@
 /* Fits an encoder to a table's training rows. Each function returns a part of the JSON that
- * encoder.h describes. The features are those of ENCODER_VERSION. */
+ * encoder.h describes. */
 #pragma once
 
 #include "data/assets.h"

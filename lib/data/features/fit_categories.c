@@ -13,6 +13,7 @@ enum {
     /* Rarer categories share the id of unknown ones, which is how that id gets trained. */
     MIN_COUNT = 2,
     MAX_CATEGORIES = 1 << 18,
+    NGRAM_WORDS_MIN = 2,
 };
 
 static const char *category_of(const struct column_fit *fit, size_t code) {
@@ -166,6 +167,15 @@ static void warn_of_equal_numbers(const struct column_fit *fit, const json_t *ca
                          fit->column->name, category, twin));
 }
 
+/* Cells of several words that seldom repeat are free text, as are those that the spec calls so. */
+static bool has_ngrams(const struct column_fit *fit, size_t distinct, size_t present) {
+    const bool wanted = fit->fitting->spec->text_reading == TEXT_AS_NGRAMS;
+    if (fit->declared)
+        return fit->declared->type == FEATURE_NGRAMS || fit->declared->type == FEATURE_TEXT;
+    return wanted && 2 * distinct > present && present >= ID_ROWS_MIN &&
+           fit_words_per_cell(fit->fitting->table, fit->column) >= NGRAM_WORDS_MIN;
+}
+
 bool fit_categories(struct column_fit *fit, struct error *error) {
     size_t distinct = 0, present = fit->fitting->rows->count - fit->counts[0];
     for (size_t code = 1; code < fit->column->category_count; code++)
@@ -173,6 +183,10 @@ bool fit_categories(struct column_fit *fit, struct error *error) {
     const char *separator = fit->declared ? fit->declared->separator : NULL;
     if (!fit->declared && !infer_separator(&separator, fit, distinct, error))
         return false;
+    if (!separator && has_ngrams(fit, distinct, present)) {
+        fit_ngrams(fit);
+        return true;
+    }
     size_t buckets = option(fit, offsetof(struct column_spec, hash_buckets), 0);
     fit->may_be_text =
         !separator && !buckets && present >= ID_ROWS_MIN && 10 * distinct > 9 * present;

@@ -20,6 +20,10 @@ struct column_fit {
 
 bool fit_numbers(struct column_fit *fit, struct error *error);
 bool fit_categories(struct column_fit *fit, struct error *error);
+void fit_ngrams(struct column_fit *fit);
+
+/* The mean over the column's distinct cells, or 0 if it is constant. */
+double fit_words_per_cell(const struct table *table, const struct table_column *column);
 
 enum {
     /* With fewer rows, values that never repeat are no evidence of an id column. */

@@ -13,6 +13,7 @@ enum {
     OWN_BINS_MAX = 128,
     SHARED_BINS_MAX = 48,
     BINS_MIN = 3,
+    KNOT_SEGMENTS = 48,
     /* If the center is more spreads than this from 0, float32's resolution is coarser than a
      * hundred-thousandth of a spread. */
     WIDE_SPREADS = 100,
@@ -100,6 +101,22 @@ static size_t choose_bins(const struct column_fit *fit, const struct number_samp
     size_t bins =
         sample->distinct <= affordable ? sample->distinct : size_min(affordable, SHARED_BINS_MAX);
     return bins >= BINS_MIN ? bins : 0;
+}
+
+/* The least value, the edges of the bins, and the greatest value. A column of two values needs
+ * none.
+ */
+static json_t *list_knots(const struct column_fit *fit, const struct number_sample *sample) {
+    const bool is_stated = fit->declared && fit->declared->bins != SIZE_MAX;
+    const size_t segments = is_stated ? fit->declared->bins : KNOT_SEGMENTS;
+    if (sample->distinct < 3 || segments == 0)
+        return json_array();
+    json_t *knots = cut_bins(sample, segments);
+    const double greatest = sample->values[sample->count - 1];
+    json_array_insert_new(knots, 0, json_real(sample->values[0]));
+    if (json_real_value(json_array_get(knots, json_array_size(knots) - 1)) < greatest)
+        json_array_append_new(knots, json_real(greatest));
+    return knots;
 }
 
 /* Whether float32 would lose something that a model can use: the range, the resolution relative to
@@ -209,11 +226,13 @@ bool fit_numbers(struct column_fit *fit, struct error *error) {
     double center = median_of(&sample);
     if (sample.wide && fit->column->type != CELL_DATE)
         json_object_set_new(fit->feature, "wide", json_true());
-    json_object_update_new(fit->feature,
-                           json_pack("{s:f, s:f, s:f, s:b, s:o}", "center", center, "spread",
-                                     spread_of(&sample, center), "limit", input_limit,
-                                     "marks_missing", fit->counts[0] > 0, "edges",
-                                     cut_bins(&sample, choose_bins(fit, &sample))));
+    const bool has_knots = fit->fitting->spec->number_cutting == NUMBERS_WITH_KNOTS;
+    json_object_update_new(
+        fit->feature, json_pack("{s:f, s:f, s:f, s:b, s:o}", "center", center, "spread",
+                                spread_of(&sample, center), "limit", input_limit, "marks_missing",
+                                fit->counts[0] > 0, has_knots ? "knots" : "edges",
+                                has_knots ? list_knots(fit, &sample)
+                                          : cut_bins(&sample, choose_bins(fit, &sample))));
     free(sample.values);
     return true;
 }

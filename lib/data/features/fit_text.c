@@ -5,7 +5,7 @@
 
 #include "base/json.h"
 #include "base/warnings.h"
-#include "data/features/fit.h"
+#include "data/features/fit_column.h"
 
 static bool check_not_target(const struct fitting *fitting, const struct column_spec *declared,
                              struct error *error) {
@@ -87,8 +87,7 @@ static bool seems_category(const struct table *table, const struct table_column 
     return distinct < DISTINCT_MIN && 2 * distinct < table->rows - column->missing;
 }
 
-/* The mean over the column's distinct cells, or 0 if it is constant. */
-static double words_per_cell(const struct table *table, const struct table_column *column) {
+double fit_words_per_cell(const struct table *table, const struct table_column *column) {
     const size_t distinct = column->category_count - 1, count = size_min(distinct, SAMPLED_CELLS);
     if (distinct < 2)
         return 0;
@@ -112,7 +111,7 @@ static bool find_texts(json_t *names, const struct fitting *fitting, struct erro
     double most = 0;
     for (const struct table_column *column = table->columns;
          column < table->columns + table->column_count; column++) {
-        const double words = may_be_text(fitting, column) ? words_per_cell(table, column) : 0;
+        const double words = may_be_text(fitting, column) ? fit_words_per_cell(table, column) : 0;
         if (words < WORDS_MIN && (words == 0 || seems_category(table, column)))
             continue;
         if (words >= WORDS_MIN && !seems_category(table, column))

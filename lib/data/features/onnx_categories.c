@@ -7,6 +7,7 @@
 
 #include "base/text.h"
 #include "data/category_value.h"
+#include "data/features/onnx_ngrams.h"
 
 /* Gives the strings `x` a new last axis, with their parts and then "" at least once: StringSplit
  * alone would leave it empty if all of them are. Without a separator, the one part is the string
@@ -206,6 +207,8 @@ const char *onnx_write_categories(struct onnx_builder *b, const struct feature *
     const char *missing =
         onnx_op(b, "Greater", onnx_look_up(b, category, &is_missing), onnx_float(b, 0));
     category = onnx_op(b, "Where", missing, onnx_text(b, ""), category);
+    if (feature->type == FEATURE_NGRAMS)
+        return onnx_write_ngrams(b, &feature->ngrams, category);
     return feature->separator ? ids_of_items(b, feature, version, category)
                               : id_of(b, feature, version, category);
 }

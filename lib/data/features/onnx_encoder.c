@@ -45,7 +45,7 @@ struct onnx_number {
 };
 
 static enum onnx_type input_type(const struct feature *feature) {
-    if (feature->type == FEATURE_CATEGORICAL)
+    if (feature_is_of_ids(feature))
         return ONNX_STRING;
     bool is_double = feature->precision == NUMBER_DOUBLE || feature->precision == NUMBER_UNBOUNDED;
     return is_double ? ONNX_DOUBLE : ONNX_FLOAT;
@@ -170,7 +170,7 @@ json_t *onnx_write_table(struct onnx_builder *b, const struct encoder *encoder, 
         onnx_input(b, names[i], input_type(feature), &(struct shape){0});
         b->scope = names[i];
         const char *cell = onnx_reshape(b, names[i], &(struct shape){1, {1}});
-        if (feature->type == FEATURE_CATEGORICAL)
+        if (feature_is_of_ids(feature))
             add_part(&parts[FIELD_CATEGORIES],
                      onnx_write_categories(b, feature, encoder->version, cell, missing_markers));
         else

@@ -20,6 +20,12 @@ static json_t *describe_feature(const struct feature *feature) {
     if (feature->type == FEATURE_TEXT)
         return json_pack("{s:s, s:o}", "type", feature_type_names[FEATURE_TEXT], "length",
                          json_size(feature->length));
+    if (feature->type == FEATURE_NGRAMS)
+        return json_pack("{s:s, s:o, s:o}", "type", feature_type_names[FEATURE_NGRAMS], "length",
+                         json_size(feature->length), "hash_buckets",
+                         json_size(feature->hash_buckets));
+    if (feature->knot_count)
+        return json_pack("{s:o}", "bins", json_size(feature->knot_count - 1));
     if (feature->type != FEATURE_CATEGORICAL)
         return json_pack("{s:o}", "bins",
                          json_size(feature->edge_count + (feature->edge_count > 0)));
@@ -208,7 +214,8 @@ json_t *report_leaks(const struct dataset *dataset) {
 
 void report_random_split(const struct table_dataset *data, const struct table_spec *spec,
                          json_t *warnings) {
-    if (data->split.held_out.count == 0 || spec->time_column || spec->group_column)
+    if ((data->split.held_out.count == 0 && !spec->has_folds) || spec->time_column ||
+        spec->group_column)
         return;
     for (size_t i = 0; i < data->encoder->feature_count; i++) {
         const struct feature *feature = &data->encoder->features[i];
@@ -222,7 +229,8 @@ void report_random_split(const struct table_dataset *data, const struct table_sp
                          "the model is to predict \"%s\" for later rows, its scores will "
                          "be too good; to hold out the latest rows instead, make that "
                          "column the data.time_column",
-                         data->split.held_out.count, feature->name, data->encoder->target.name));
+                         spec->has_folds ? data->split.kept.count : data->split.held_out.count,
+                         feature->name, data->encoder->target.name));
         return;
     }
 }

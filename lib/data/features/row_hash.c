@@ -27,6 +27,11 @@ static void gather_values(double *values, const struct encoding *encoding, size_
     for (size_t i = encoding->encoder->text_count; i < encoding->encoder->feature_count; i++) {
         const struct feature *feature = &encoding->encoder->features[i];
         const struct binding *binding = &encoding->features[i];
+        if (feature->type == FEATURE_NGRAMS) {
+            const char *text = table_cell_text(table, binding->column, row);
+            *values++ = (double)(XXH3_64bits(text, strlen(text)) >> 11); /* exact as a double */
+            continue;
+        }
         if (feature->type != FEATURE_CATEGORICAL) {
             const double number = table_number(table, binding->column, row);
             *values++ = canonical(binding->column->wide ? feature_number(feature, number) : number);

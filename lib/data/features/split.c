@@ -80,15 +80,7 @@ static bool draw_at_random(struct split *split, const struct table *table,
     return true;
 }
 
-/* An order of the rows in which those of one time, or of one group, tie. */
-struct row_order {
-    const struct table *table;
-    const struct table_column *column;
-    bool by_time;
-    uint64_t stream;
-};
-
-static uint64_t key_of(const struct row_order *order, size_t row) {
+uint64_t row_order_key(const struct row_order *order, size_t row) {
     if (order->column->type == CELL_TEXT)
         return random_bits(order->stream, table_code(order->table, order->column, row));
     double value = table_number(order->table, order->column, row) + 0.0;
@@ -113,7 +105,7 @@ static void draw_last(struct split *split, const struct row_order *order, size_t
     for (int shift = 64 - DIGIT_BITS; shift >= 0; shift -= DIGIT_BITS) {
         memset(counts, 0, DIGITS * sizeof *counts);
         for (size_t row = 0; goes_on(split, row); row++) {
-            uint64_t key = key_of(order, row) >> shift;
+            uint64_t key = row_order_key(order, row) >> shift;
             counts[key % DIGITS] += key / DIGITS == found && row_set_has(&split->kept, row);
         }
         size_t digit = DIGITS - 1;
@@ -126,8 +118,8 @@ static void draw_last(struct split *split, const struct row_order *order, size_t
     bool with_ties =
         after + ties < split->kept.count && (after == 0 || after + ties - wanted <= wanted - after);
     for (size_t row = 0; goes_on(split, row); row++)
-        if (row_set_has(&split->kept, row) &&
-            (key_of(order, row) > found || (with_ties && key_of(order, row) == found)))
+        if (row_set_has(&split->kept, row) && (row_order_key(order, row) > found ||
+                                               (with_ties && row_order_key(order, row) == found)))
             hold_out(split, row);
 }
 
@@ -143,10 +135,6 @@ static bool draw(struct split *split, const struct table *table, const struct ta
 
     struct row_order order = {table, by ? table_find(table, by) : NULL, spec->time_column != NULL,
                               random_stream(seed, RANDOM_SPLIT, 0)};
-    if (by && (!order.column || order.column->type == CELL_IGNORED))
-        return fail_key(error, path, key, "the table has no column \"%s\"", by);
-    if (order.by_time && by && order.column->type == CELL_TEXT)
-        return fail_key(error, path, key, "\"%s\" holds text, not dates or numbers", by);
     if (by)
         draw_last(split, &order, wanted);
     else if (!draw_at_random(split, table, classes, wanted, order.stream, error))
@@ -158,6 +146,18 @@ static bool draw(struct split *split, const struct table *table, const struct ta
     return split->held_out.count > 0 ||
            fail_key(error, path, key, "no row can be held out: %s",
                     by ? "all have the same value there" : "each class has only one");
+}
+
+static bool check_split_column(const struct table *table, const struct table_spec *spec,
+                               struct error *error) {
+    const char *path = spec->split_path.text;
+    const char *by = spec->time_column ? spec->time_column : spec->group_column;
+    const char *key = spec->time_column ? "time_column" : "group_column";
+    const struct table_column *column = by ? table_find(table, by) : NULL;
+    if (by && (!column || column->type == CELL_IGNORED))
+        return fail_key(error, path, key, "the table has no column \"%s\"", by);
+    return !spec->time_column || column->type != CELL_TEXT ||
+           fail_key(error, path, key, "\"%s\" holds text, not dates or numbers", by);
 }
 
 bool split_init(struct split *split, const struct table *table, const struct table_column *target,
@@ -179,7 +179,8 @@ bool split_init(struct split *split, const struct table *table, const struct tab
         return fail_at(error, spec->path.text, "target");
     }
     const bool stratified = kind == TARGET_CLASS && column_class_bound(target);
-    return !spec->fraction || draw(split, table, stratified ? target : NULL, spec, seed, error);
+    return check_split_column(table, spec, error) &&
+           (!spec->fraction || draw(split, table, stratified ? target : NULL, spec, seed, error));
 }
 
 /* The place of a key in an open-addressed table, or else the empty one where it belongs. */
@@ -202,12 +203,12 @@ bool split_widen_to_groups(struct row_set *rows, const struct table *table,
     uint64_t *slots = (uint64_t *)arena.base;
     const struct row_order order = {table, column};
     for (size_t row = 0; row < table->rows; row++) {
-        uint64_t key = key_of(&order, row) | 1; /* 0 marks an empty slot */
+        uint64_t key = row_order_key(&order, row) | 1; /* 0 marks an empty slot */
         if (row_set_has(rows, row))
             *find_slot(slots, count, key) = key;
     }
     for (size_t row = 0; row < table->rows; row++)
-        row_set_put(rows, row, *find_slot(slots, count, key_of(&order, row) | 1) != 0);
+        row_set_put(rows, row, *find_slot(slots, count, row_order_key(&order, row) | 1) != 0);
     arena_done(&arena);
     return true;
 }

@@ -22,6 +22,16 @@ bool split_init(struct split *split, const struct table *table, const struct tab
                 const atomic_bool *stop, struct error *error);
 void split_done(struct split *split);
 
+/* An order of the rows in which those of one time, or of one group, tie. */
+struct row_order {
+    const struct table *table;
+    const struct table_column *column;
+    bool by_time;
+    uint64_t stream;
+};
+
+uint64_t row_order_key(const struct row_order *order, size_t row);
+
 /* Adds to `rows` all those that have the same value in `column` as one of them. */
 bool split_widen_to_groups(struct row_set *rows, const struct table *table,
                            const struct table_column *column, struct error *error);

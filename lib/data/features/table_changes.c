@@ -42,7 +42,8 @@ static void warn_of_columns(const struct table_dataset *data, const struct drift
          column < table->columns + table->column_count; column++) {
         const struct column_spec *declared = table_spec_column(check->spec, table, column);
         const struct feature *feature = feature_of(data->encoder, column->name);
-        if (feature && declared && declared->type != feature->type)
+        if (feature && declared && declared->type != feature->type &&
+            !(declared->type == FEATURE_TEXT && feature->type == FEATURE_NGRAMS))
             name_list_add(&retyped, column->name);
         else if (!feature && !has_role(data, check->spec, column->name) &&
                  (declared ? declared->type != FEATURE_IGNORED

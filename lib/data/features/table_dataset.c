@@ -7,6 +7,8 @@
 #include <strings.h>
 
 #include "base/json.h"
+#include "base/random.h"
+#include "data/features/draw_folds.h"
 #include "data/features/label_lists.h"
 #include "data/features/report.h"
 #include "data/features/row_hash.h"
@@ -133,9 +135,9 @@ static bool fit(struct dataset *dataset, const struct table_column *column, bool
     }
     json_t *json =
         json_pack("{s:o, s:o, s:o, s:O, s:o}", "version",
-                  json_size(before ? before->version : ENCODER_VERSION), "features", features,
-                  "target", target, "style", before ? before->style : data->table->style, "rows",
-                  json_size(data->split.kept.count));
+                  json_size(before ? before->version : encoder_version_for(features)), "features",
+                  features, "target", target, "style", before ? before->style : data->table->style,
+                  "rows", json_size(data->split.kept.count));
     if (before ? before->tokenized : use->pretrained != NULL)
         json_object_update_new(json, json_pack("{s:b, s:o}", "tokenized", true, "token_types",
                                                json_size(before ? before->token_types
@@ -232,6 +234,7 @@ static bool prepare(struct dataset *dataset, bool new_target, struct error *erro
     if (!split_and_fit(dataset, spec, new_target, error))
         return false;
     data->groups = spec->group_column ? table_find(data->table, spec->group_column) : NULL;
+    data->times = spec->time_column ? table_find(data->table, spec->time_column) : NULL;
     dataset->split_rule = spec->time_column ? SPLIT_BY_TIME
                           : data->groups    ? SPLIT_BY_GROUP
                                             : SPLIT_AT_RANDOM;
@@ -355,6 +358,16 @@ static bool table_dataset_widen_to_groups(const struct dataset *dataset, struct 
     return split_widen_to_groups(rows, data->table, data->groups, error);
 }
 
+static bool table_dataset_draw_folds(const struct dataset *dataset, uint8_t *folds, size_t count,
+                                     const struct row_set *rows, struct error *error) {
+    const struct table_dataset *data = dataset_table(dataset);
+    const struct row_order order = {data->table, data->times ? data->times : data->groups,
+                                    data->times != NULL,
+                                    random_stream(dataset->seed, RANDOM_SPLIT, 1)};
+    const bool has_classes = encoder_classes(data->encoder) && !data->encoder->target.separator;
+    return draw_folds(folds, count, rows, &order, has_classes ? data->encoding : NULL, error);
+}
+
 static bool table_dataset_claims(const json_t *object) {
     return json_object_get(object, "path") != NULL;
 }
@@ -401,6 +414,7 @@ const struct format table_format = {
     .read = table_dataset_read,
     .weight = table_dataset_weight,
     .widen_to_groups = table_dataset_widen_to_groups,
+    .draw_folds = table_dataset_draw_folds,
     .hash = row_hash_examples,
     .describe_rows = report_describe_rows,
     .find_leaks = report_leaks,

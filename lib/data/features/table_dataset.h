@@ -11,6 +11,7 @@ struct table_dataset {
     struct encoding *encoding;
     struct split split;
     const struct table_column *groups; /* the column that it is split by, or NULL */
+    const struct table_column *times;  /* likewise */
     struct weighting weighting;
     json_t *warnings; /* the dataset's */
 };

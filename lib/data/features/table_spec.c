@@ -18,6 +18,9 @@ enum {
     COLUMN_NAME_MAX = 4096
 };
 
+static const char *const text_reading_names[] = {"sequence", "ngrams", NULL};
+static const char *const number_cutting_names[] = {"bins", "knots", NULL};
+
 const struct key table_keys[] = {
     {"target", KEY_TEXT, AT(target),
      "the column to predict, of a table or of the images' metadata.csv", .max = COLUMN_NAME_MAX},
@@ -28,6 +31,13 @@ const struct key table_keys[] = {
      .max = COLUMN_NAME_MAX},
     {"class_weights", KEY_ANY, AT(class_weights),
      "\"balanced\", or the weight of each class in training"},
+    {"text", KEY_CHOICE, AT(text_reading),
+     "how free text is read: as a sequence (the default), or as n-grams beside the other columns",
+     .choices = text_reading_names},
+    {"numbers", KEY_CHOICE, AT(number_cutting),
+     "what a number has besides its value: the id of its bin (the default), or knots for the layer "
+     "piecewise_linear",
+     .choices = number_cutting_names},
     {0},
 };
 
@@ -72,11 +82,19 @@ static const struct key text_keys[] = {
     {0},
 };
 
+static const struct key ngram_keys[] = {
+    {"length", KEY_SIZE, COLUMN(length), "the characters that are read of each cell", .min = 1,
+     .max = NGRAM_LENGTH_MAX},
+    {"hash_buckets", KEY_SIZE, COLUMN(hash_buckets),
+     "how many ids its words are hashed to, and as many for its runs of characters", .min = 1,
+     .max = IDS_MAX - 1},
+    {0},
+};
+
 static const struct key *const options[FEATURE_IGNORED + 1] = {
-    [FEATURE_NUMERIC] = number_keys,
-    [FEATURE_DATE] = number_keys,
-    [FEATURE_CATEGORICAL] = category_keys,
-    [FEATURE_TEXT] = text_keys,
+    [FEATURE_NUMERIC] = number_keys,       [FEATURE_DATE] = number_keys,
+    [FEATURE_CATEGORICAL] = category_keys, [FEATURE_TEXT] = text_keys,
+    [FEATURE_NGRAMS] = ngram_keys,
 };
 
 static bool read_column(struct column_spec *column, json_t *value, struct error *error) {
@@ -127,7 +145,7 @@ bool table_spec_read(struct table_spec *spec, const char *path, struct error *er
         *column = (struct column_spec){name, key_path("%s.columns.%s", path, name)};
         if (!read_column(column, value, error))
             return false;
-        if (column->type == FEATURE_TEXT && !spec->text)
+        if (column->type == FEATURE_TEXT && !spec->text && spec->text_reading == TEXT_AS_SEQUENCE)
             spec->text = column;
     }
     if (json_is_object(spec->positive_label) || json_is_array(spec->positive_label))

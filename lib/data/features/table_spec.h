@@ -9,7 +9,7 @@ struct column_spec {
     struct key_path path;
     enum feature_type type;
     size_t bins, min_count, max_categories, hash_buckets;
-    size_t length; /* of text */
+    size_t length; /* of text or n-grams; 0 where the table is to decide */
     const char *separator;
 };
 
@@ -20,6 +20,16 @@ enum task {
     TASK_ONE_OUTPUT, /* two classes or a number */
 };
 
+enum text_reading {
+    TEXT_AS_SEQUENCE,
+    TEXT_AS_NGRAMS,
+};
+
+enum number_cutting {
+    NUMBERS_IN_BINS,
+    NUMBERS_WITH_KNOTS,
+};
+
 /* Pointers borrow from the JSON, and are NULL where a key is left out. */
 struct table_spec {
     struct key_path path;
@@ -27,11 +37,14 @@ struct table_spec {
     json_t *columns_json, *positive_label, *class_weights;
     struct column_spec *columns;
     size_t column_count;
-    const struct column_spec *text; /* the first of that type */
+    const struct column_spec *text; /* the first of that type, unless those are read as n-grams */
+    enum text_reading text_reading;
+    enum number_cutting number_cutting;
 
     /* How the training source is split. */
     struct key_path split_path;
     double fraction;
+    bool has_folds;
     const char *time_column, *group_column;
     /* What the rest of the spec expects of the target. */
     enum task task;

@@ -71,7 +71,7 @@ void frozen_cache_clear(struct frozen_cache *cache) {
 
 static void identify_rows(const struct batch *batch, size_t *examples) {
     if (batch->feed.identify) {
-        batch->feed.identify(batch->feed.context, batch->rows, examples);
+        batch->feed.identify(batch->feed.context, 0, batch->rows, examples);
         return;
     }
     for (size_t row = 0; row < batch->rows; row++)

@@ -29,6 +29,7 @@ static void destroy(struct engine *engine) {
     struct network *network = network_of(engine);
     arena_done(&network->logits_scratch);
     frozen_cache_done(&network->frozen);
+    weight_average_done(&network->average);
     model_free(network->model);
     optimizer_free(network->optimizer);
     graph_free(network->graph);
@@ -163,6 +164,8 @@ static bool plan(struct engine *engine, const struct engine_plan *plan, struct e
     if (trains(network)) {
         optimizer_plan(network->optimizer, &plan->partition, model_is_wide(network->model));
         bytes = size_add(bytes, optimizer_memory_bytes(network->optimizer));
+        bytes = size_add(bytes, weight_average_plan(&network->average, &network->graph->params,
+                                                    optimizer_average_decay(network->optimizer)));
     }
     engine->needs = (struct engine_needs){
         .memory_bytes = bytes,
@@ -177,7 +180,8 @@ static bool start(struct engine *engine, struct error *error) {
     if (!model_start(network->model, error) || !frozen_cache_start(&network->frozen, error))
         return false;
     if (trains(network))
-        return optimizer_start(network->optimizer, kernels_best(), error);
+        return optimizer_start(network->optimizer, kernels_best(), error) &&
+               weight_average_start(&network->average, error);
     size_t scratch_bytes = logits_scratch_bytes(network);
     return !scratch_bytes || arena_init(&network->logits_scratch, scratch_bytes, "a batch", error);
 }
@@ -192,6 +196,7 @@ static bool initialise(struct engine *engine, uint64_t seed, struct team *team,
     const struct param_list *params = &network_of(engine)->graph->params;
     for (size_t i = 0; i < params->count; i++)
         param_initialise(params->items[i], seed, team);
+    weight_average_reset(&network_of(engine)->average);
     return true;
 }
 
@@ -201,7 +206,9 @@ static bool forward(struct engine *engine, struct batch_result *result, struct f
     struct network *network = network_of(engine);
     struct batch batch = {.rows = rows, .feed = feed};
     frozen_cache_supply(&network->frozen, network->model, &batch, team);
+    weight_average_swap(&network->average);
     *result = model_evaluate(network->model, &batch, team);
+    weight_average_swap(&network->average);
     return true;
 }
 
@@ -266,7 +273,7 @@ const struct engine_type network_engine = {
     .train_step = network_train_step,
     .forward = forward,
     .list_state = network_list_state,
-    .get_tensor = network_get_tensor,
+    .get_tensor = engine_get_host_tensor,
     .set_tensor = network_set_tensor,
     .describe = describe,
     .numerics = numerics,

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "engine/engine.h"
+#include "engine/network/average.h"
 #include "engine/network/frozen_cache.h"
 #include "nn/model.h"
 #include "optim/optimizer.h"
@@ -19,6 +20,7 @@ struct network {
     const struct kernels *kernels;
     struct model *model;
     struct frozen_cache frozen;
+    struct weight_average average;
     struct arena logits_scratch; /* only for predicting tokens */
 };
 
@@ -35,8 +37,6 @@ bool network_train_step(struct engine *engine, const struct engine_step *step, b
 /* state.c */
 void network_list_state(const struct engine *engine, enum state_part part,
                         struct tensor_list *list);
-bool network_get_tensor(const struct engine *engine, const struct tensor *tensor,
-                        size_t offset_bytes, size_t size_bytes, void *out, struct error *error);
 bool network_set_tensor(struct engine *engine, const struct tensor *tensor,
                         const struct tensor_writer *writer, struct error *error);
 struct weight_role network_weight_role(const struct engine *engine, const char *name);

@@ -14,11 +14,12 @@ void network_list_state(const struct engine *engine, enum state_part part,
         for (size_t i = 0; i < params->count; i++) {
             const struct param *param = params->items[i];
             tensor_list_add(list, text_new("%s", param->name), DTYPE_F32, param->shape,
-                            param->value);
+                            weight_average_of(&network->average, param));
         }
         break;
     case STATE_OPTIMIZER:
         optimizer_list_state(network->optimizer, list);
+        weight_average_list_updated(&network->average, list);
         break;
     case STATE_AUXILIARY:
         optimizer_list_loss_scale(network->optimizer, list);
@@ -26,19 +27,15 @@ void network_list_state(const struct engine *engine, enum state_part part,
     }
 }
 
-bool network_get_tensor(const struct engine *engine, const struct tensor *tensor,
-                        size_t offset_bytes, size_t size_bytes, void *out, struct error *error) {
-    (void)engine, (void)error;
-    memcpy(out, (const char *)tensor->data + offset_bytes, size_bytes);
-    return true;
-}
-
 bool network_set_tensor(struct engine *engine, const struct tensor *tensor,
                         const struct tensor_writer *writer, struct error *error) {
     struct network *network = network_of(engine);
     model_note_new_weights(network->model);
     frozen_cache_clear(&network->frozen);
-    return writer->write(writer->context, tensor->data, error);
+    if (!writer->write(writer->context, tensor->data, error))
+        return false;
+    weight_average_adopt(&network->average, tensor->data);
+    return true;
 }
 
 static bool has_param(const struct node *node, const char *name) {

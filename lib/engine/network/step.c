@@ -73,6 +73,7 @@ bool network_train_step(struct engine *engine, const struct engine_step *step, b
     if (!abandon_scope_end(&scope) || !whole)
         return fail_stopped(error);
     optimizer_end(optimizer, step->team);
+    weight_average_update(&network->average, step->index, step->team);
     profile_end_chore(profile, CHORE_UPDATE, optimizer_end_tiles(optimizer));
     return true;
 }

@@ -52,3 +52,11 @@ void fast_adagrad(float *weights, float *sum, const float *gradient, size_t coun
         descend(weights + i, left, vec_select(root == 0, vec_zero(), g / root), s.rate, s.decay);
     }
 }
+
+void fast_approach(float *average, const float *x, size_t count, float share) {
+    for (size_t i = 0; i < count; i += LANES) {
+        const vec old = vec_load_upto(average + i, count - i);
+        vec_store_upto(average + i, old + share * (vec_load_upto(x + i, count - i) - old),
+                       count - i);
+    }
+}

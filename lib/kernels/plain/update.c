@@ -41,3 +41,8 @@ void plain_adagrad(float *weights, float *sum, const float *gradient, size_t cou
         descend(&weights[i], root == 0 ? 0 : g / root, step->rate, step->decay);
     }
 }
+
+void plain_approach(float *average, const float *x, size_t count, float share) {
+    for (size_t i = 0; i < count; i++)
+        average[i] += share * (x[i] - average[i]);
+}

@@ -31,7 +31,7 @@ static struct key_path add_features(const struct draft *draft, const struct dlrm
     const struct encoder *encoder = draft->facts->encoder;
     json_t *columns = json_array();
     for (size_t i = 0; i < encoder->feature_count; i++)
-        if (encoder->features[i].type == FEATURE_CATEGORICAL)
+        if (feature_is_of_ids(&encoder->features[i]))
             json_array_append_new(columns, json_string(encoder->features[i].name));
     size_t embedded = json_array_size(columns);
     *width = embedded * settings->embedding_width;

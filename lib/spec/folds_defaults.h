@@ -1,0 +1,12 @@
+/* How many folds a spec gets, and how `data.eval.folds` and `model.folds` follow each other. */
+#pragma once
+
+#include "spec/job_spec.h"
+#include "spec/preset.h"
+
+/* The folds that suit a table of that size. */
+size_t folds_for_examples(size_t examples);
+
+/* For an unchecked spec whose evaluation is given as folds: chooses their number if that is 0, and
+ * gives it to the model too. */
+void folds_fill_defaults(json_t *spec, const struct data_facts *facts);

@@ -1,0 +1,99 @@
+/* The preset `mlp`: a network for tables, with a piecewise-linear encoding of the numbers,
+ * embeddings of the categories and of the n-grams of free text, and a learned scale for each input.
+ */
+#include "spec/presets/mlp.h"
+
+#include "base/json.h"
+#include "trees/tune.h"
+
+#define AT(member) offsetof(struct mlp_settings, member)
+
+static const struct key keys[] = {
+    {"bins", KEY_SIZE, AT(bins), "the most linear segments of each number; 0 for none",
+     .fallback = "16", .max = 1 << 16},
+    {"embedding_width", KEY_SIZE, AT(embedding_width), "the values for each category",
+     .fallback = "8", .min = 1, .max = 4096},
+    {"text_width", KEY_SIZE, AT(text_width),
+     "the values for the words of a text, and as many for its characters", .fallback = "64",
+     .min = 1, .max = 4096},
+    {"hidden", KEY_SHAPE, AT(hidden), "the units of each hidden layer", .fallback = "[256, 128]",
+     .min = 1, .max = 1 << 16},
+    {"dropout", KEY_NUMBER, AT(dropout), "the rate after each of them", .fallback = "0.1",
+     .max = 0.95},
+    {0},
+};
+
+/* The names of the table's columns that have ids of n-grams, or else any other ids. */
+static json_t *list_columns(const struct field *categories, bool of_ngrams, size_t *ids) {
+    json_t *names = json_array();
+    *ids = 0;
+    for (size_t i = 0; i < categories->column_count; i++) {
+        const struct id_column *column = &categories->columns[i];
+        if ((column->meaning == IDS_OF_NGRAMS) != of_ngrams)
+            continue;
+        if (i == 0 || column->name != column[-1].name)
+            json_array_append_new(names, json_string(column->name));
+        *ids += column->ids;
+    }
+    return names;
+}
+
+static void add_embedding(const struct draft *draft, json_t *parts, bool of_ngrams, size_t width) {
+    size_t ids;
+    json_t *names = list_columns(&draft->facts->fields[FIELD_CATEGORIES], of_ngrams, &ids);
+    const char *name = of_ngrams ? "ngrams" : "embedding";
+    if (ids > 0) {
+        draft_add(draft, name, "embedding", "{s:s, s:O, s:o, s:b, s:f, s:f}", "inputs",
+                  "categories", "columns", names, "width", json_size(width), "sparse",
+                  of_ngrams || ids > DENSE_IDS_MAX, "deviation",
+                  of_ngrams ? TUNE("NDEV", 0.05) : TUNE("DEV", 0.05), "unknown_rate",
+                  of_ngrams ? TUNE("NDROP", 0.2) : TUNE("UNK", 0.02));
+        json_array_append_new(parts, json_string(name));
+    }
+    json_decref(names);
+}
+
+static bool has_knots(const struct field *inputs) {
+    for (size_t i = 0; i < inputs->number_count; i++)
+        if (inputs->numbers[i].knot_count)
+            return true;
+    return false;
+}
+
+void mlp_add_layers(const struct draft *draft, const struct mlp_settings *settings) {
+    const struct field *inputs = &draft->facts->fields[FIELD_INPUTS];
+    json_t *parts = json_array();
+    if (shape_size(&inputs->shape) > 0)
+        json_array_append_new(parts, json_string("inputs"));
+    if (settings->bins && has_knots(inputs)) {
+        draft_add(draft, "segments", "piecewise_linear", "{s:s, s:o}", "inputs", "inputs", "bins",
+                  json_size(settings->bins));
+        json_array_append_new(parts, json_string("segments"));
+    }
+    add_embedding(draft, parts, false, settings->embedding_width);
+    add_embedding(draft, parts, true, settings->text_width);
+    if (json_array_size(parts) > 1)
+        draft_add(draft, "features", "concat", "{s:O}", "inputs", parts);
+    draft_add(draft, "scales", "scale", "{s:s}", "inputs",
+              json_array_size(parts) > 1 ? "features"
+                                         : json_string_value(json_array_get(parts, 0)));
+    json_decref(parts);
+    draft_add_stack(draft, "hidden", NULL, &settings->hidden, "relu", settings->dropout);
+    draft_add(draft, "head", "dense", "{s:o}", "units", json_size(draft->outputs));
+}
+
+static bool expand(const struct draft *draft, const void *settings, struct error *error) {
+    (void)error;
+    mlp_add_layers(draft, settings);
+    return true;
+}
+
+const struct preset mlp_preset = {
+    .name = "mlp",
+    .keys = keys,
+    .settings_size = sizeof(struct mlp_settings),
+    .needs_table = true,
+    .prepare = preset_prepare_table,
+    .expand = expand,
+    .epoch_scale = 1,
+};
