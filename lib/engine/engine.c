@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "base/json.h"
+#include "engine/encoded/encoded.h"
 #include "engine/folds/cross_validation.h"
 #include "onnx/builder.h"
 #include "params/weights.h"
@@ -38,6 +39,8 @@ struct engine *engine_new(const struct engine_spec *spec, struct error *error) {
                       spec->type->model_key);
         return NULL;
     }
+    if (spec->type->takes_encoder && json_object_get(spec->model, "encoder"))
+        return encoded_model_new(spec, error);
     return spec->model ? create_with_folds(*spec, error) : spec->type->create(spec, error);
 }
 
@@ -124,6 +127,13 @@ bool engine_copy_all_weights(struct engine *engine, const struct engine *from,
     const bool ok = engine_copy_weights(engine, from, weights, error);
     tree_free(weights);
     return ok;
+}
+
+size_t engine_count_parameters(const struct engine *engine) {
+    json_t *description = engine->type->describe(engine);
+    const size_t count = (size_t)json_number_value(json_object_get(description, "parameters"));
+    json_decref(description);
+    return count;
 }
 
 const char *engine_write_onnx(const struct engine *engine, struct onnx_builder *builder,

@@ -4,8 +4,8 @@
  * owns all of the model's state.
  *
  * To add an engine, fill in a struct engine_type and add it to table.c. network/ is the engine of
- * neural networks and trees/ that of boosted trees. Those of folds/ and ensemble/ are made of other
- * engines. tests/toy/stumps.c is a short one that has no graph and no optimizer.
+ * neural networks and trees/ that of boosted trees. Those of folds/, ensemble/ and encoded/ are
+ * made of other engines. tests/toy/stumps.c is a short one that has no graph and no optimizer.
  *
  * An engine goes through these phases in order, and may be freed in any of them:
  *
@@ -35,6 +35,7 @@
 #include "params/tree.h"
 #include "params/weight_form.h"
 
+struct mounts;
 struct onnx_builder;
 
 enum {
@@ -110,9 +111,9 @@ struct engine {
      * predicts their mean, and scores a feed that has a `fold` by that fold's model alone. */
     size_t folds;
     size_t member_count; /* of an ensemble, or 0 */
-    /* Unless it is NULL, the part of it that takes pretrained weights or a warm start, which
-     * `spread_weights` then gives to the others. */
+    /* Unless it is NULL, the part of it that takes pretrained weights or a warm start. */
     struct engine *first_model;
+    const struct mounts *mounts; /* the state of one that is made of others; see mounts.h */
 
     /* Set by `build`. */
     const struct field *fields; /* as the engine reads them */
@@ -220,6 +221,7 @@ struct engine_type {
      * may resume with another value there. */
     const char *length_key;
     bool starts_afresh; /* it cannot train on from a warm start or an earlier stage */
+    bool takes_encoder; /* it may be wrapped in the engine of encoded/ */
     bool trains_folds;  /* by itself; any other engine is wrapped in one that does */
 
     /* Returns a new JSON Schema (see base/schema.h) for a name in spec/spec_schema.c, or NULL if
@@ -294,6 +296,9 @@ struct engine_type {
      * measure the machine, so no result may depend on it. */
     bool (*estimate)(const struct engine *engine, size_t threads, struct engine_times *times);
 
+    /* Whether more steps would change nothing. The run then stops early, at its next evaluation.
+     */
+    bool (*is_finished)(const struct engine *engine);
     /* The learning rate of the step with that index, for the training metrics. */
     double (*learning_rate)(const struct engine *engine, uint64_t index);
     /* Adds figures of its own to a row of training metrics. */
@@ -302,8 +307,9 @@ struct engine_type {
      * docs/reference/api.md describes it. */
     json_t *(*profile)(const struct engine *engine);
 
-    /* Required with a `first_model`, and with a `member_count`. */
+    /* Gives the weights of the `first_model` to the other parts that should start from them. */
     bool (*spread_weights)(struct engine *engine, struct error *error);
+    /* Required with a `member_count`. */
     struct ensemble_member (*member)(const struct engine *engine, size_t index);
 
     /* Required if the built loss has a `vocabulary`. After `forward` on one sequence has given
@@ -366,6 +372,9 @@ bool engine_copy_weights(struct engine *engine, const struct engine *from,
 
 /* The same for two engines of the same model. */
 bool engine_copy_all_weights(struct engine *engine, const struct engine *from, struct error *error);
+
+/* As its description says. After `build`. */
+size_t engine_count_parameters(const struct engine *engine);
 
 /* Calls the engine's `write_onnx`, or fails if it has none. */
 const char *engine_write_onnx(const struct engine *engine, struct onnx_builder *builder,

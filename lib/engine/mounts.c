@@ -35,7 +35,8 @@ static struct tensor_list list_inner(const struct mount *mount) {
     return list;
 }
 
-void mounts_list(const struct mounts *mounts, enum state_part part, struct tensor_list *list) {
+void mounts_list(const struct engine *outer, enum state_part part, struct tensor_list *list) {
+    const struct mounts *mounts = outer->mounts;
     for (size_t index = 0; index < mounts->count; index++) {
         const struct mount *mount = &mounts->items[index];
         struct tensor_list inner =
@@ -58,20 +59,20 @@ struct mounted_tensor {
     const struct tensor *tensor;
 };
 
-static struct mounted_tensor find(const struct mounts *mounts, const struct tensor *tensor) {
+static struct mounted_tensor find(const struct engine *outer, const struct tensor *tensor) {
     const uintptr_t handle = (uintptr_t)tensor->data;
-    const struct mount *mount = &mounts->items[handle >> PLACE_BITS];
+    const struct mount *mount = mounts_of(outer, tensor);
     const struct tensor_list list = list_inner(mount);
     return (struct mounted_tensor){mount, list, &list.items[handle % (1 << PLACE_BITS)]};
 }
 
-enum state_part mounts_part_of(const struct mounts *mounts, const struct tensor *tensor) {
-    return mounts->items[(uintptr_t)tensor->data >> PLACE_BITS].part;
+const struct mount *mounts_of(const struct engine *outer, const struct tensor *tensor) {
+    return &outer->mounts->items[(uintptr_t)tensor->data >> PLACE_BITS];
 }
 
-bool mounts_get(const struct mounts *mounts, const struct tensor *tensor, size_t offset_bytes,
+bool mounts_get(const struct engine *outer, const struct tensor *tensor, size_t offset_bytes,
                 size_t size_bytes, void *out, struct error *error) {
-    struct mounted_tensor found = find(mounts, tensor);
+    struct mounted_tensor found = find(outer, tensor);
     const struct engine *engine = found.mount->engine;
     const bool ok = (engine ? engine->type->get_tensor : engine_get_host_tensor)(
         engine, found.tensor, offset_bytes, size_bytes, out, error);
@@ -79,9 +80,9 @@ bool mounts_get(const struct mounts *mounts, const struct tensor *tensor, size_t
     return ok;
 }
 
-bool mounts_set(const struct mounts *mounts, const struct tensor *tensor,
+bool mounts_set(struct engine *outer, const struct tensor *tensor,
                 const struct tensor_writer *writer, struct error *error) {
-    struct mounted_tensor found = find(mounts, tensor);
+    struct mounted_tensor found = find(outer, tensor);
     struct engine *engine = found.mount->engine;
     const bool ok = is_dropped(found.mount) ||
                     (engine ? engine->type->set_tensor(engine, found.tensor, writer, error)
@@ -90,9 +91,8 @@ bool mounts_set(const struct mounts *mounts, const struct tensor *tensor,
     return ok;
 }
 
-void mounts_resize(const struct mounts *mounts, const struct tensor *tensor,
-                   const struct shape *shape) {
-    struct mounted_tensor found = find(mounts, tensor);
+void mounts_resize(struct engine *outer, const struct tensor *tensor, const struct shape *shape) {
+    struct mounted_tensor found = find(outer, tensor);
     struct engine *engine = found.mount->engine;
     if (found.mount->is_dropped)
         *found.mount->is_dropped = shape_equal(shape, &no_values);
@@ -101,7 +101,8 @@ void mounts_resize(const struct mounts *mounts, const struct tensor *tensor,
     tensor_list_done(&found.list);
 }
 
-struct weight_role mounts_weight_role(const struct mounts *mounts, const char *name) {
+struct weight_role mounts_weight_role(const struct engine *outer, const char *name) {
+    const struct mounts *mounts = outer->mounts;
     for (const struct mount *mount = mounts->items; mount < mounts->items + mounts->count;
          mount++) {
         const char *inner = text_after(name, mount->prefix.text);

@@ -1,5 +1,5 @@
 /* The state of an engine that is made of others. Each part of an inner engine's state is mounted in
- * a part of the outer one's, under a prefix. The functions are the outer engine's operations. */
+ * a part of the outer one's, under a prefix. */
 #pragma once
 
 #include "engine/engine.h"
@@ -29,12 +29,14 @@ struct mounts {
 void mounts_add(struct mounts *mounts, struct mount mount);
 void mounts_done(struct mounts *mounts);
 
-void mounts_list(const struct mounts *mounts, enum state_part part, struct tensor_list *list);
-bool mounts_get(const struct mounts *mounts, const struct tensor *tensor, size_t offset_bytes,
+/* The operations of an engine that has `mounts`. */
+void mounts_list(const struct engine *outer, enum state_part part, struct tensor_list *list);
+bool mounts_get(const struct engine *outer, const struct tensor *tensor, size_t offset_bytes,
                 size_t size_bytes, void *out, struct error *error);
-bool mounts_set(const struct mounts *mounts, const struct tensor *tensor,
+bool mounts_set(struct engine *outer, const struct tensor *tensor,
                 const struct tensor_writer *writer, struct error *error);
-void mounts_resize(const struct mounts *mounts, const struct tensor *tensor,
-                   const struct shape *shape);
-enum state_part mounts_part_of(const struct mounts *mounts, const struct tensor *tensor);
-struct weight_role mounts_weight_role(const struct mounts *mounts, const char *name);
+void mounts_resize(struct engine *outer, const struct tensor *tensor, const struct shape *shape);
+struct weight_role mounts_weight_role(const struct engine *outer, const char *name);
+
+/* The mount that a listed tensor is of. */
+const struct mount *mounts_of(const struct engine *outer, const struct tensor *tensor);

@@ -73,3 +73,5 @@ bool pretrained_check_task(const struct pretrained *pretrained, const struct pre
 /* The caller gives the result to blueprint_done. */
 struct blueprint pretrained_blueprint(const struct pretrained *pretrained,
                                       const struct pretrained_task *task);
+/* Its layers up to the one vector that a head would read of a text, as a new reference. */
+json_t *pretrained_frozen_body(const struct pretrained *pretrained);

@@ -69,8 +69,7 @@ static void add_columns_head(struct blueprint *blueprint, const struct field *fi
                   json_size(blueprint->outputs));
 }
 
-static void add_head(struct blueprint *blueprint, const struct pretrained *pretrained,
-                     const struct field *fields) {
+static void add_pooling(struct blueprint *blueprint, const struct pretrained *pretrained) {
     const struct model_config *config = &pretrained->config;
     if (pretrained->pooling.count)
         sentence_pooling_add(blueprint, &pretrained->pooling);
@@ -78,12 +77,17 @@ static void add_head(struct blueprint *blueprint, const struct pretrained *pretr
         pretrained->architecture->add_pooling(blueprint, config);
     blueprint->in_head = true;
     sentence_pooling_add_gain(blueprint, &pretrained->pooling, config);
+}
+
+static void add_head(struct blueprint *blueprint, const struct pretrained *pretrained,
+                     const struct field *fields) {
+    add_pooling(blueprint, pretrained);
     if (shape_size(&fields[FIELD_NUMBERS].shape) || shape_size(&fields[FIELD_CATEGORIES].shape))
         add_columns_head(blueprint, fields);
     else if (pretrained->pooling.count)
         blueprint_add_dense(blueprint, OUTPUT_LAYER, "linear", blueprint->outputs, NULL);
     else
-        pretrained->architecture->add_classifier(blueprint, config);
+        pretrained->architecture->add_classifier(blueprint, &pretrained->config);
 }
 
 struct blueprint pretrained_blueprint(const struct pretrained *pretrained,
@@ -101,6 +105,15 @@ struct blueprint pretrained_blueprint(const struct pretrained *pretrained,
     else
         add_head(&blueprint, pretrained, task->fields);
     return blueprint;
+}
+
+json_t *pretrained_frozen_body(const struct pretrained *pretrained) {
+    struct blueprint blueprint = {.layers = json_array(), .input_gain = 1};
+    pretrained->architecture->add_body(&blueprint, &pretrained->config);
+    add_pooling(&blueprint, pretrained);
+    json_t *layers = json_incref(blueprint.layers);
+    blueprint_done(&blueprint);
+    return layers;
 }
 
 /* The rows of its last layer's kernel, or 0 if it has no such layer. */

@@ -118,6 +118,10 @@ bool tuned_model_init(struct tuned_model *model, const struct engine *engine,
         return fail(error, ERROR_UNSUPPORTED,
                     "only a model that was trained with model.pretrained has this format") ||
                fail_hint(error, "export it as safetensors or ONNX");
+    if (engine->first_model)
+        return fail(error, ERROR_UNSUPPORTED, "no Hugging Face class computes a model %s",
+                    engine->folds ? "with folds" : "of trees") ||
+               fail_hint(error, USE_ONNX);
     if (!check_one_input(preprocessor->fields, error) ||
         !tuning_read(&model->tuning, spec->model, spec->model_path.text, error))
         return false;

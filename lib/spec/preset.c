@@ -9,6 +9,7 @@
 #include "base/schema.h"
 #include "data/features/table_preprocessor.h"
 #include "data/images/image_reader.h"
+#include "engine/encoded/encoded.h"
 
 static const struct preset *const presets[] = {&tabular_preset, &matrix_factorization_preset,
                                                &dlrm_preset,    &gpt_preset,
@@ -40,7 +41,8 @@ void preset_prepare_table(json_t *spec) {
     json_t *data = spec_given(spec, "data");
     if (!spec_given(data, "target"))
         return;
-    spec_fill(data, "text", json_string("ngrams"));
+    if (!spec_given(spec_given(spec, "model"), "pretrained"))
+        spec_fill(data, "text", json_string("ngrams"));
     spec_fill(data, "numbers", json_string("knots"));
 }
 
@@ -73,7 +75,7 @@ bool preset_expand(json_t *model, const char *path, const struct data_facts *fac
     const struct preset *preset = presets[index];
     if (facts && preset->needs_table && !facts->encoder)
         return fail_key(error, path, "preset", "is for tables, and the data is none");
-    if (facts && preset->needs_table && encoder_text(facts->encoder))
+    if (facts && preset->needs_table && encoder_text(facts->encoder) && !facts->encoder->tokenized)
         return fail_key(error, path, "preset", "cannot read the text column \"%s\"; \"bert\" can",
                         encoder_text(facts->encoder)->name);
     void *settings = memory_new(1, preset->settings_size);
@@ -189,7 +191,10 @@ size_t preset_imply_layers(json_t *model, const struct data_facts *facts) {
 }
 
 static json_t *variant_schema(size_t index) {
-    return SCHEMA_OBJECT(common_keys, presets[index]->keys);
+    json_t *model = SCHEMA_OBJECT(common_keys, presets[index]->keys);
+    if (presets[index]->model_key)
+        encoded_add_schema(model);
+    return model;
 }
 
 json_t *preset_schema(void) {

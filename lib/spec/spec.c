@@ -5,6 +5,7 @@
 
 #include "base/memory.h"
 #include "base/schema.h"
+#include "spec/encoded_model.h"
 #include "spec/folds_defaults.h"
 #include "spec/image_defaults.h"
 #include "spec/patch.h"
@@ -67,8 +68,12 @@ static bool read_model(struct engine_spec *engine, json_t *model, const struct s
                        const struct data_facts *facts, struct error *error) {
     const char *path = engine->model_path.text;
     const size_t outputs = facts ? count_outputs(facts, &spec->loss) : 0;
+    const bool is_encoded = encoded_model_is(model);
     const bool is_pretrained = spec_given(model, "pretrained") != NULL;
-    if (is_pretrained) {
+    if (is_encoded) {
+        if (!encoded_model_expand(model, path, facts, outputs, error))
+            return false;
+    } else if (is_pretrained) {
         if (!pretrained_model_expand(model, path, facts, outputs, error))
             return false;
     } else {
@@ -77,7 +82,7 @@ static bool read_model(struct engine_spec *engine, json_t *model, const struct s
             return false;
     }
     const char *stand_in = is_pretrained ? "pretrained" : "preset";
-    if (json_object_get(model, stand_in) && !spec_given(model, "layers"))
+    if (json_object_get(model, stand_in) && !spec_given(model, is_encoded ? "encoder" : "layers"))
         return !mode_trains(spec->job.mode) || fail_key(error, path, stand_in, "needs data.train");
     engine->model = model;
     return true;
@@ -235,7 +240,7 @@ static bool read_spec(struct spec *spec, const struct data_facts *facts, struct 
     struct sections sections;
     if (!top_level_read(&spec->job, &sections, json, error))
         return false;
-    if (facts && facts->pretrained)
+    if (facts && facts->pretrained && !encoded_model_is(sections.model))
         pretrained_fill_defaults(json, spec->job.mode, facts);
     else if (facts && facts->encoder)
         table_fill_defaults(json, spec->job.mode, facts);

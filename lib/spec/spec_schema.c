@@ -3,7 +3,7 @@
 
 #include "base/memory.h"
 #include "base/schema.h"
-#include "engine/engine.h"
+#include "engine/encoded/encoded.h"
 #include "spec/preset.h"
 #include "spec/pretrained_model.h"
 #include "spec/spec.h"
@@ -12,9 +12,12 @@
 /* A model is that of one of the engines, or a preset. */
 static json_t *model_schema(void) {
     json_t *schema = preset_schema();
-    for (size_t i = 0; engine_types[i]; i++)
-        json_array_insert_new(json_object_get(schema, "anyOf"), i,
-                              engine_types[i]->schema("Model"));
+    for (size_t i = 0; engine_types[i]; i++) {
+        json_t *model = engine_types[i]->schema("Model");
+        if (engine_types[i]->takes_encoder)
+            encoded_add_schema(model);
+        json_array_insert_new(json_object_get(schema, "anyOf"), i, model);
+    }
     json_array_append_new(json_object_get(schema, "anyOf"), pretrained_model_schema());
     json_t *variant;
     size_t index;

@@ -272,7 +272,8 @@ bool experiment_initialise(const struct experiment *experiment, struct team *tea
         return false;
     const bool has_loaded_part =
         (warm || experiment->import) && stage_first_model(experiment->stages) != engine;
-    return !has_loaded_part || engine->type->spread_weights(engine, error);
+    return !has_loaded_part || !engine->type->spread_weights ||
+           engine->type->spread_weights(engine, error);
 }
 
 static void describe_subset(json_t *data, const char *split, const struct subset *subset) {

@@ -172,6 +172,9 @@ static bool evaluate_and_save(struct trainer *trainer, struct error *error) {
     if (evaluates && (boundary || cadence_hits(&span->evals, step)) && !evaluate(trainer, error))
         return false;
 
+    const struct engine *engine = trainer->stage->engine;
+    progress->stopped_early |= !boundary && (!evaluates || cadence_hits(&span->evals, step)) &&
+                               engine->type->is_finished && engine->type->is_finished(engine);
     progress->loop_end_pending = false;
     if (boundary || progress->stopped_early || cadence_hits(&span->checkpoints, step) ||
         cadence_hits(&span->keeps, step)) {

@@ -15,7 +15,7 @@
 struct tree_model {
     struct tree_settings settings;
     struct tree_features features;
-    struct objective objective;
+    struct tree_objective objective;
     float center, spread;
     struct forest forest;
     float *statistics; /* the table that tree_features_read takes */

@@ -48,7 +48,7 @@ static struct slice tile_rows(const struct booster *booster, size_t tile) {
 }
 
 static void derive(const struct booster *booster, struct slice rows, size_t thread) {
-    const struct objective *objective = &booster->model->objective;
+    const struct tree_objective *objective = &booster->model->objective;
     const size_t outputs = objective->outputs;
     float *scores = (float *)(booster->scratch + thread * booster_scratch_size(booster));
     struct derivatives *out = booster->derivatives + rows.first * outputs;

@@ -8,7 +8,7 @@
 #include "base/random.h"
 
 static void derive_logistic(struct derivatives *out, float *scores, const float *labels,
-                            size_t rows, const struct objective *objective,
+                            size_t rows, const struct tree_objective *objective,
                             const struct kernels *kernels) {
     const float kept = 1 - objective->smoothing, spread = objective->smoothing / 2;
     kernels->activation_forward(scores, scores, rows, ACTIVATION_SIGMOID);
@@ -18,7 +18,7 @@ static void derive_logistic(struct derivatives *out, float *scores, const float 
 }
 
 static void derive_softmax(struct derivatives *out, float *scores, const float *labels, size_t rows,
-                           const struct objective *objective, const struct kernels *kernels) {
+                           const struct tree_objective *objective, const struct kernels *kernels) {
     const size_t classes = objective->outputs;
     const float spread = objective->smoothing / (float)classes;
     for (size_t row = 0; row < rows; row++, out += classes, scores += classes) {
@@ -31,7 +31,7 @@ static void derive_softmax(struct derivatives *out, float *scores, const float *
 
 /* Squared error is Huber's loss with an infinite `delta`. */
 static void derive_huber(struct derivatives *out, float *scores, const float *labels, size_t rows,
-                         const struct objective *objective, const struct kernels *kernels) {
+                         const struct tree_objective *objective, const struct kernels *kernels) {
     (void)kernels;
     const float delta = objective->delta;
     for (size_t i = 0; i < rows; i++) {
@@ -42,7 +42,7 @@ static void derive_huber(struct derivatives *out, float *scores, const float *la
 
 /* Absolute error is twice the loss of the quantile 0.5. */
 static void derive_quantile(struct derivatives *out, float *scores, const float *labels,
-                            size_t rows, const struct objective *objective,
+                            size_t rows, const struct tree_objective *objective,
                             const struct kernels *kernels) {
     (void)kernels;
     for (size_t i = 0; i < rows; i++)
@@ -58,7 +58,7 @@ static void swap(struct residual *a, struct residual *b) {
 
 /* Quickselect: the least value such that `quantile` of the weight lies at or below it. */
 static double find_quantile(struct residual *residuals, size_t count,
-                            const struct objective *objective) {
+                            const struct tree_objective *objective) {
     double wanted = 0;
     for (size_t i = 0; i < count; i++)
         wanted += (double)residuals[i].weight * objective->quantile;
@@ -91,7 +91,7 @@ static double find_quantile(struct residual *residuals, size_t count,
 
 /* Iteratively reweighted means, from the median. */
 static double find_huber_center(struct residual *residuals, size_t count,
-                                const struct objective *objective) {
+                                const struct tree_objective *objective) {
     enum {
         ITERATIONS_MAX = 30
     };
@@ -119,12 +119,12 @@ static const struct objective_type objective_types[] = {
     {"quantile", derive_quantile, find_quantile},
 };
 
-bool objective_init(struct objective *objective, const struct loss *loss, double spread,
+bool objective_init(struct tree_objective *objective, const struct loss *loss, double spread,
                     struct error *error) {
     for (size_t i = 0; i < COUNT_OF(objective_types); i++) {
         if (strcmp(objective_types[i].loss, loss->type->name) != 0)
             continue;
-        *objective = (struct objective){
+        *objective = (struct tree_objective){
             .type = &objective_types[i],
             .outputs = loss->outputs,
             .smoothing = (float)loss->label_smoothing,
@@ -149,7 +149,7 @@ static void fit_classes(float *scores, size_t classes, const float *labels, cons
     }
 }
 
-void objective_fit_constant(float *scores, const struct objective *objective, const float *labels,
+void objective_fit_constant(float *scores, const struct tree_objective *objective, const float *labels,
                             const float *weights, size_t rows, struct residual *room) {
     double sum = 0, total = 0;
     for (size_t row = 0; row < rows; row++) {

@@ -39,6 +39,11 @@ void rig_describe(struct field fields[FIELD_COUNT], const struct rig_options *op
     fields[FIELD_LABELS].center = options->center;
     fields[FIELD_LABELS].spread = options->spread;
     fields[FIELD_INPUTS].ids = fields[FIELD_LABELS].ids = options->ids;
+    static const float knots[] = {-0.9F, -0.2F, 0.1F, 0.8F};
+    static const struct number_column first_number = {.knots = knots,
+                                                      .knot_count = COUNT_OF(knots)};
+    fields[FIELD_INPUTS].numbers = &first_number;
+    fields[FIELD_INPUTS].number_count = options->inputs.rank == 1 && options->inputs.dims[0] > 0;
     struct field *ids = &fields[FIELD_CATEGORIES];
     fields_clear_optional(fields);
     for (ids->columns = options->columns; ids->columns && ids->columns[ids->column_count].name;)

@@ -183,6 +183,19 @@ Test(kernels, compare) {
     run_trials(check_compare, 200);
 }
 
+static void check_approach(struct trial *t) {
+    const size_t count = draw(t, 1, 70);
+    const float *x = new_reals(t, count, 1);
+    float *expected = new_reals(t, count, 1), *actual = new_copy(t, expected, count);
+    kernels_plain.approach(expected, x, count, 0.3F);
+    t->kernels->approach(actual, x, count, 0.3F);
+    expect_equal(t, "average", actual, expected, count);
+}
+
+Test(kernels, approach) {
+    run_trials(check_approach, 100);
+}
+
 static void check_sum_squares(struct trial *t) {
     const size_t count = t->seed + 1;
     float *x = new_reals(t, count, one_in(t, 2) ? 1 : 3e38F);

@@ -41,6 +41,7 @@ static const struct layer_case {
     {"{'type': 'dense', 'units': 131}, {'type': 'dense', 'units': 257, 'activation': 'relu'}",
      {1, {261}},
      3},
+    {"{'type': 'piecewise_linear', 'bins': 2}, " DENSE, {1, {5}}, 9},
     /* Tiled by weights, with a forward pass in two parts and in four. */
     {DENSE
      ", {'type': 'dense', 'units': 515}, {'type': 'dense', 'units': 67, 'activation': 'relu'}",

@@ -4,6 +4,7 @@
 #include <stdlib.h>
 
 #include "base/json.h"
+#include "base/warnings.h"
 #include "base/random.h"
 #include "data/features/label_lists.h"
 
@@ -223,14 +224,14 @@ void report_random_split(const struct table_dataset *data, const struct table_sp
         bool is_dated = feature->center < 0 || feature->center >= DAY_SECONDS;
         if (feature->type != FEATURE_DATE || !is_dated)
             continue;
-        json_array_append_new(
-            warnings,
-            json_sprintf("%zu rows are held out at random, though \"%s\" has dates. If "
-                         "the model is to predict \"%s\" for later rows, its scores will "
-                         "be too good; to hold out the latest rows instead, make that "
-                         "column the data.time_column",
-                         spec->has_folds ? data->split.kept.count : data->split.held_out.count,
-                         feature->name, data->encoder->target.name));
+        const struct key_path rows =
+            spec->has_folds ? key_path("the folds are drawn")
+                            : key_path("%zu rows are held out", data->split.held_out.count);
+        warnings_add(warnings,
+                     "%s at random, though \"%s\" has dates. If the model is to predict \"%s\" for "
+                     "later rows, its scores will be too good; to hold out the latest rows "
+                     "instead, make that column the data.time_column",
+                     rows.text, feature->name, data->encoder->target.name);
         return;
     }
 }

@@ -14,7 +14,7 @@ enum {
     SIDE_BY_SIDE_ROWS = 1 << 15,
 };
 
-static struct member *members_end(const struct ensemble *ensemble) {
+static struct member_model *members_end(const struct ensemble *ensemble) {
     return ensemble->members + ensemble->engine.member_count;
 }
 
@@ -37,7 +37,7 @@ static void destroy(struct engine *engine) {
 
 static struct engine *create(const struct engine_spec *spec, struct error *error) {
     struct ensemble *ensemble = memory_new(1, sizeof *ensemble);
-    ensemble->engine.type = spec->type;
+    ensemble->engine = (struct engine){.type = spec->type, .mounts = &ensemble->mounts};
     if (!spec->model || ensemble_read(ensemble, spec, error))
         return &ensemble->engine;
     destroy(&ensemble->engine);
@@ -55,7 +55,7 @@ static void mount_floats(struct ensemble *ensemble, enum state_part part, struct
 static bool build(struct engine *engine, const struct engine_problem *problem,
                   struct error *error) {
     struct ensemble *ensemble = ensemble_of(engine);
-    for (struct member *member = ensemble->members; member < members_end(ensemble); member++) {
+    for (struct member_model *member = ensemble->members; member < members_end(ensemble); member++) {
         if (!bag_build(&member->served, problem, error))
             return false;
         const struct engine *own = bag_first(&member->served);
@@ -95,7 +95,7 @@ static void place_training(struct ensemble *ensemble, struct arena_layout *layou
     ensemble->mix_sum = arena_place(layout, scored, outputs * sizeof(float));
     ensemble->scratch = arena_place(layout, task_count, 2 * outputs * sizeof(float));
     ensemble->tasks = arena_place(layout, task_count, sizeof *ensemble->tasks);
-    for (struct member *member = ensemble->members; member < members_end(ensemble); member++) {
+    for (struct member_model *member = ensemble->members; member < members_end(ensemble); member++) {
         member->progress = arena_place(layout, 1, sizeof *member->progress);
         member->best_outputs = arena_place(layout, scored, outputs * sizeof(float));
         member->new_outputs = arena_place(layout, scored, outputs * sizeof(float));
@@ -108,14 +108,14 @@ static size_t place_all(struct ensemble *ensemble) {
     const struct loss *loss = ensemble->engine.loss;
     struct arena_layout layout = {ensemble->memory.base};
     ensemble->batch = result_arrays_place(loss, ensemble->plan.rows, &layout);
-    for (struct member *member = ensemble->members; member < members_end(ensemble); member++)
+    for (struct member_model *member = ensemble->members; member < members_end(ensemble); member++)
         member->batch = result_arrays_place(loss, ensemble->plan.rows, &layout);
     if (trains(ensemble))
         place_training(ensemble, &layout);
     return layout.used_bytes;
 }
 
-static void mount_training(struct ensemble *ensemble, struct member *member) {
+static void mount_training(struct ensemble *ensemble, struct member_model *member) {
     static const char *const names[] = {"params", "optimizer", "auxiliary"};
     const struct key_path prefix = member_prefix(member);
     for (enum state_part part = STATE_WEIGHTS; part <= STATE_AUXILIARY; part++)
@@ -130,7 +130,7 @@ static void mount_training(struct ensemble *ensemble, struct member *member) {
                  &member->handles[1], ensemble->scored_capacity * ensemble->engine.loss->outputs);
 }
 
-static bool plan_live(struct ensemble *ensemble, struct member *member, struct engine_plan plan,
+static bool plan_live(struct ensemble *ensemble, struct member_model *member, struct engine_plan plan,
                       struct error *error) {
     const size_t batch = member->batch_size;
     plan.rows = batch;
@@ -153,7 +153,7 @@ static void add_needs(struct engine_needs *needs, const struct bag *bag, size_t 
     needs->useful_threads = size_max(needs->useful_threads, bag->needs.useful_threads);
 }
 
-static bool plan_member(struct ensemble *ensemble, struct member *member, struct error *error) {
+static bool plan_member(struct ensemble *ensemble, struct member_model *member, struct error *error) {
     struct engine_plan plan = ensemble->plan;
     plan.threads = ensemble->side_by_side ? 1 : plan.threads;
     plan.seed = random_stream(plan.seed, RANDOM_MEMBER, (size_t)(member - ensemble->members));
@@ -189,7 +189,7 @@ static bool plan(struct engine *engine, const struct engine_plan *plan, struct e
         .useful_threads = ensemble->side_by_side ? size_min(tasks, plan->threads) : 1,
         .tallied_rows = ENSEMBLE_TALLIED_ROWS,
     };
-    for (struct member *member = ensemble->members; member < members_end(ensemble); member++)
+    for (struct member_model *member = ensemble->members; member < members_end(ensemble); member++)
         if (!plan_member(ensemble, member, error))
             return false;
     return true;
@@ -201,7 +201,7 @@ static bool start(struct engine *engine, struct error *error) {
         return false;
     place_all(ensemble);
     solo_teams_init(&ensemble->solo, ensemble->plan.threads);
-    for (struct member *member = ensemble->members; member < members_end(ensemble); member++) {
+    for (struct member_model *member = ensemble->members; member < members_end(ensemble); member++) {
         if (!bag_start(&member->served, error) || !bag_start(&member->live, error))
             return false;
         bag_start_caches(&member->live, ensemble->scored_capacity);
@@ -215,7 +215,7 @@ static bool initialise(struct engine *engine, uint64_t seed, struct team *team,
     struct ensemble *ensemble = ensemble_of(engine);
     ensemble->mix = (struct mix){.weights = {1}, .calibration.scale = 1};
     ensemble->has_progress = true;
-    for (struct member *member = ensemble->members; member < members_end(ensemble); member++) {
+    for (struct member_model *member = ensemble->members; member < members_end(ensemble); member++) {
         if (trains(ensemble))
             *member->progress = (struct member_progress){INFINITY};
         if (!bag_initialise(&member->live, team, error))
@@ -226,26 +226,10 @@ static bool initialise(struct engine *engine, uint64_t seed, struct team *team,
 
 /* The state */
 
-static void list_state(const struct engine *engine, enum state_part part,
-                       struct tensor_list *list) {
-    mounts_list(&ensemble_of(engine)->mounts, part, list);
-}
-
-static bool get_tensor(const struct engine *engine, const struct tensor *tensor,
-                       size_t offset_bytes, size_t size_bytes, void *out, struct error *error) {
-    return mounts_get(&ensemble_of(engine)->mounts, tensor, offset_bytes, size_bytes, out, error);
-}
-
 static bool set_tensor(struct engine *engine, const struct tensor *tensor,
                        const struct tensor_writer *writer, struct error *error) {
-    struct ensemble *ensemble = ensemble_of(engine);
-    ensemble->has_progress |= mounts_part_of(&ensemble->mounts, tensor) == STATE_AUXILIARY;
-    return mounts_set(&ensemble->mounts, tensor, writer, error);
-}
-
-static void resize_tensor(struct engine *engine, const struct tensor *tensor,
-                          const struct shape *shape) {
-    mounts_resize(&ensemble_of(engine)->mounts, tensor, shape);
+    ensemble_of(engine)->has_progress |= mounts_of(engine, tensor)->part == STATE_AUXILIARY;
+    return mounts_set(engine, tensor, writer, error);
 }
 
 /* Reporting */
@@ -253,7 +237,7 @@ static void resize_tensor(struct engine *engine, const struct tensor *tensor,
 static json_t *describe(const struct engine *engine) {
     const struct ensemble *ensemble = ensemble_of(engine);
     size_t parameters = 0;
-    for (const struct member *member = ensemble->members; member < members_end(ensemble); member++)
+    for (const struct member_model *member = ensemble->members; member < members_end(ensemble); member++)
         parameters = size_add(parameters, bag_count_parameters(&member->served));
     return json_pack("{s:o, s:[]}", "parameters", json_size(parameters), "layers");
 }
@@ -269,9 +253,16 @@ static struct engine_numerics numerics(const struct engine *engine) {
     return found;
 }
 
+static bool is_finished(const struct engine *engine) {
+    for (size_t i = 0; i < engine->member_count; i++)
+        if (!ensemble_of(engine)->members[i].is_finished)
+            return false;
+    return true;
+}
+
 static struct ensemble_member member_at(const struct engine *engine, size_t index) {
     const struct ensemble *ensemble = ensemble_of(engine);
-    const struct member *member = &ensemble->members[index];
+    const struct member_model *member = &ensemble->members[index];
     return (struct ensemble_member){member->name, ensemble->mix.weights[index], member->result};
 }
 
@@ -280,6 +271,7 @@ const struct engine_type ensemble_engine = {
     .divergence_hint = "try lower learning rates for the members",
     .steps_over_whole_set = true,
     .starts_afresh = true,
+    .takes_encoder = true,
     .trains_folds = true,
     .schema = ensemble_schema,
     .create = create,
@@ -290,12 +282,13 @@ const struct engine_type ensemble_engine = {
     .initialise = initialise,
     .train_step = ensemble_train_step,
     .forward = ensemble_forward,
-    .list_state = list_state,
-    .get_tensor = get_tensor,
+    .list_state = mounts_list,
+    .get_tensor = mounts_get,
     .set_tensor = set_tensor,
     .describe = describe,
     .numerics = numerics,
-    .resize_tensor = resize_tensor,
+    .resize_tensor = mounts_resize,
+    .is_finished = is_finished,
     .member = member_at,
     .write_onnx = ensemble_write_onnx,
 };

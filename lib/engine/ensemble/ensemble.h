@@ -12,7 +12,7 @@
 
 extern const struct engine_type ensemble_engine;
 
-struct member {
+struct member_model {
     const char *name;
     size_t steps, batch_size; /* of its own training */
     struct bag served;        /* at its best; these are the ensemble's weights */
@@ -35,7 +35,7 @@ struct member {
 
 /* One fold of one member, in one step. */
 struct fold_task {
-    struct member *member;
+    struct member_model *member;
     size_t fold;
     double loss;
     bool ok;
@@ -46,7 +46,7 @@ struct ensemble {
     struct engine engine;
     struct key_path path; /* of its settings in the spec */
     size_t steps, patience;
-    struct member *members;
+    struct member_model *members;
     struct mix mix;
     void *weights_handle, *calibration_handle; /* point into that, for the mounts */
     struct mounts mounts;
@@ -107,6 +107,6 @@ const char *ensemble_write_onnx(const struct engine *engine, struct onnx_builder
 #define MIX_WEIGHTS_NAME "mix/weights"
 #define CALIBRATION_NAME "mix/calibration"
 
-static inline struct key_path member_prefix(const struct member *member) {
+static inline struct key_path member_prefix(const struct member_model *member) {
     return key_path("members/%s/", member->name);
 }

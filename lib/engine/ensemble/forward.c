@@ -33,7 +33,7 @@ struct ensemble_batch {
 static void forward_member(void *context, size_t index, struct team *team) {
     const struct ensemble_batch *batch = context;
     const struct ensemble *ensemble = batch->ensemble;
-    struct member *member = &ensemble->members[index];
+    struct member_model *member = &ensemble->members[index];
     const struct result_arrays *arrays = &member->batch;
     member->ok = true;
     member->result = (struct batch_result){0};
@@ -57,7 +57,7 @@ bool ensemble_predict(struct ensemble *ensemble, struct batch_result *result, st
     ensemble_run(ensemble, team, ensemble->engine.member_count, forward_member,
                  &(struct ensemble_batch){ensemble, feed, rows, scores_all});
     for (size_t i = 0; i < ensemble->engine.member_count; i++) {
-        const struct member *member = &ensemble->members[i];
+        const struct member_model *member = &ensemble->members[i];
         if (!member->ok) {
             *error = member->error;
             return false;
@@ -93,7 +93,7 @@ const char *ensemble_write_onnx(const struct engine *engine, struct onnx_builder
     const char *terms[MEMBERS_MAX];
     size_t count = 0;
     for (size_t i = 0; i < engine->member_count; i++) {
-        const struct member *member = &ensemble->members[i];
+        const struct member_model *member = &ensemble->members[i];
         if (mix.weights[i] == 0)
             continue;
         const char *y =

@@ -36,11 +36,11 @@ static const struct key list_keys[] = {
 };
 
 static const struct key member_keys[] = {
-    {"name", KEY_NAME, offsetof(struct member, name), "what the member is called",
+    {"name", KEY_NAME, offsetof(struct member_model, name), "what the member is called",
      .required = true},
-    {"steps", KEY_SIZE, offsetof(struct member, steps), "the most steps of its own training",
+    {"steps", KEY_SIZE, offsetof(struct member_model, steps), "the most steps of its own training",
      .required = true, .min = 1, .max = 1e12},
-    {"batch_size", KEY_SIZE, offsetof(struct member, batch_size),
+    {"batch_size", KEY_SIZE, offsetof(struct member_model, batch_size),
      "the examples in one of them, or that trees score at a time", .fallback = "256", .min = 1,
      .max = 1 << 20},
     {0},
@@ -64,20 +64,20 @@ json_t *ensemble_schema(const char *name) {
     return model;
 }
 
-static bool check_member(const struct ensemble *ensemble, const struct member *member,
+static bool check_member(const struct ensemble *ensemble, const struct member_model *member,
                          const json_t *model, const char *path, struct error *error) {
-    static const char *const foreign[] = {"ensemble", "folds", "preset", "pretrained"};
+    static const char *const foreign[] = {"ensemble", "folds", "preset", "pretrained", "encoder"};
     for (size_t i = 0; i < COUNT_OF(foreign); i++)
         if (json_object_get(model, foreign[i]))
             return fail_key(error, key_path("%s.model", path).text, foreign[i],
                             "is not for a member of an ensemble");
-    for (const struct member *other = ensemble->members; other < member; other++)
+    for (const struct member_model *other = ensemble->members; other < member; other++)
         if (strcmp(other->name, member->name) == 0)
             return fail_key(error, path, "name", "another member is named \"%s\"", member->name);
     return true;
 }
 
-static bool read_member(struct ensemble *ensemble, struct member *member, json_t *object,
+static bool read_member(struct ensemble *ensemble, struct member_model *member, json_t *object,
                         const struct engine_spec *outer, const char *path, struct error *error) {
     struct ensemble_sections given = {0};
     const struct key_set sets[] = {{member_keys, member}, {member_section_keys, &given}};

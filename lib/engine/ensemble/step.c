@@ -57,7 +57,7 @@ struct ensemble_step {
 
 /* The steps of its own that a member has made after so many of the ensemble. The parts grow longer,
  * since a model that is at its best early has to be looked at often. */
-static uint64_t member_steps(const struct ensemble *ensemble, const struct member *member,
+static uint64_t member_steps(const struct ensemble *ensemble, const struct member_model *member,
                              uint64_t steps) {
     const double first_pace = TUNE("PACE", 0.125);
     const double done = (double)steps / (double)ensemble->steps;
@@ -69,7 +69,7 @@ static uint64_t member_steps(const struct ensemble *ensemble, const struct membe
 static bool train_fold(const struct ensemble_step *work, struct fold_task *task,
                        struct team *team) {
     const struct ensemble *ensemble = work->ensemble;
-    struct member *member = task->member;
+    struct member_model *member = task->member;
     const uint64_t end = member_steps(ensemble, member, work->step->index + 1);
     struct fold_step step = {task->fold, member_steps(ensemble, member, work->step->index), team,
                              work->step->stop};
@@ -83,7 +83,7 @@ static bool train_fold(const struct ensemble_step *work, struct fold_task *task,
 }
 
 static bool score_fold(const struct ensemble *ensemble, struct fold_task *task, struct team *team) {
-    const struct member *member = task->member;
+    const struct member_model *member = task->member;
     const struct slice slice = ensemble->scored_slices[task->fold];
     const size_t outputs = ensemble->engine.loss->outputs;
     for (size_t done = 0; done < slice.count && !abandon_is_due(); done += member->batch_size) {
@@ -118,13 +118,13 @@ static void advance_fold(void *context, size_t index, struct team *team) {
 static void keep_fold(void *context, size_t index, struct team *team) {
     (void)team;
     struct fold_task *task = &((struct ensemble *)context)->tasks[index];
-    const struct member *member = task->member;
+    const struct member_model *member = task->member;
     task->ok = !member->has_improved ||
                engine_copy_all_weights(member->served.models[task->fold].engine,
                                        member->live.models[task->fold].engine, &task->error);
 }
 
-static void judge(const struct ensemble *ensemble, struct member *member, double loss,
+static void judge(const struct ensemble *ensemble, struct member_model *member, double loss,
                   bool is_last) {
     struct member_progress *progress = member->progress;
     const bool renews = loss < progress->best_loss * (1 - least_improvement);
@@ -147,7 +147,7 @@ static size_t list_tasks(struct ensemble *ensemble, uint64_t step) {
     size_t count = 0;
     for (size_t fold = 0; fold < ensemble->engine.folds; fold++) {
         for (size_t i = 0; i < ensemble->engine.member_count; i++) {
-            struct member *member = &ensemble->members[i];
+            struct member_model *member = &ensemble->members[i];
             if (!member->is_finished &&
                 member_steps(ensemble, member, step) < member_steps(ensemble, member, step + 1))
                 ensemble->tasks[count++] = (struct fold_task){member, fold};
@@ -192,7 +192,7 @@ static bool mix_members(struct ensemble *ensemble, struct team *team, struct err
                                 .sum = ensemble->mix_sum, .scratch = ensemble->scratch};
     bool has_any = false;
     for (size_t i = 0; i < search.member_count; i++) {
-        const struct member *member = &ensemble->members[i];
+        const struct member_model *member = &ensemble->members[i];
         search.outputs[i] = isfinite(member->progress->best_loss) ? member->best_outputs : NULL;
         has_any |= search.outputs[i] != NULL;
     }

@@ -94,13 +94,6 @@ bool bag_initialise(struct bag *bag, struct team *team, struct error *error) {
     return true;
 }
 
-size_t bag_count_parameters(const struct bag *bag) {
-    json_t *description = bag_first(bag)->type->describe(bag_first(bag));
-    const size_t each = (size_t)json_number_value(json_object_get(description, "parameters"));
-    json_decref(description);
-    return size_mul(each, bag->count);
-}
-
 static struct key_path prefix_of(const char *prefix, size_t fold) {
     return key_path("%sfold_%zu/", prefix, fold);
 }

@@ -38,7 +38,9 @@ bool bag_start(struct bag *bag, struct error *error);
 void bag_start_caches(const struct bag *bag, size_t examples);
 bool bag_initialise(struct bag *bag, struct team *team, struct error *error);
 
-size_t bag_count_parameters(const struct bag *bag);
+static inline size_t bag_count_parameters(const struct bag *bag) {
+    return size_mul(engine_count_parameters(bag_first(bag)), bag->count);
+}
 
 /* Mounts a part of each model's state, as `mount` says, with "fold_N/" after its prefix. */
 void bag_mount(const struct bag *bag, struct mounts *mounts, struct mount mount);

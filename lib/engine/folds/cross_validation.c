@@ -166,30 +166,6 @@ static bool forward(struct engine *engine, struct batch_result *result, struct f
     return true;
 }
 
-static void list_state(const struct engine *engine, enum state_part part,
-                       struct tensor_list *list) {
-    mounts_list(&validation_of(engine)->mounts, part, list);
-}
-
-static bool get_tensor(const struct engine *engine, const struct tensor *tensor,
-                       size_t offset_bytes, size_t size_bytes, void *out, struct error *error) {
-    return mounts_get(&validation_of(engine)->mounts, tensor, offset_bytes, size_bytes, out, error);
-}
-
-static bool set_tensor(struct engine *engine, const struct tensor *tensor,
-                       const struct tensor_writer *writer, struct error *error) {
-    return mounts_set(&validation_of(engine)->mounts, tensor, writer, error);
-}
-
-static void resize_tensor(struct engine *engine, const struct tensor *tensor,
-                          const struct shape *shape) {
-    mounts_resize(&validation_of(engine)->mounts, tensor, shape);
-}
-
-static struct weight_role weight_role(const struct engine *engine, const char *name) {
-    return mounts_weight_role(&validation_of(engine)->mounts, name);
-}
-
 static json_t *describe(const struct engine *engine) {
     json_t *description = first_of(engine)->type->describe(first_of(engine));
     json_object_set_new(description, "parameters",
@@ -227,17 +203,17 @@ static struct engine_type type_around(const struct engine_type *inner) {
         .initialise = initialise,
         .train_step = train_step,
         .forward = forward,
-        .list_state = list_state,
-        .get_tensor = get_tensor,
-        .set_tensor = set_tensor,
+        .list_state = mounts_list,
+        .get_tensor = mounts_get,
+        .set_tensor = mounts_set,
         .describe = describe,
         .numerics = numerics,
-        .resize_tensor = resize_tensor,
+        .resize_tensor = mounts_resize,
         .start_cache = start_cache,
         .learning_rate = inner->learning_rate ? learning_rate : NULL,
         .add_metrics = inner->add_metrics ? add_metrics : NULL,
         .spread_weights = spread_weights,
-        .weight_role = weight_role,
+        .weight_role = mounts_weight_role,
         .write_onnx = write_onnx,
     };
 }
@@ -254,6 +230,7 @@ struct engine *cross_validation_new(const struct engine_spec *spec, struct error
     *engine = (struct engine){.type = &validation->type,
                               .layer_count = first->layer_count,
                               .folds = spec->folds,
-                              .first_model = first};
+                              .first_model = first,
+                              .mounts = &validation->mounts};
     return engine;
 }

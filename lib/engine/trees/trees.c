@@ -178,6 +178,7 @@ const struct engine_type trees_engine = {
     .steps_over_whole_set = true,
     .length_key = "rounds",
     .starts_afresh = true,
+    .takes_encoder = true,
     .schema = schema,
     .create = create,
     .destroy = destroy,
