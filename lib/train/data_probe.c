@@ -6,6 +6,7 @@
 #include "data/row_set.h"
 #include "spec/image_defaults.h"
 #include "spec/patch.h"
+#include "spec/presets/auto_choice.h"
 #include "spec/pretrained_model.h"
 #include "spec/table_defaults.h"
 #include "spec/top_level.h"
@@ -152,6 +153,20 @@ static bool check_modality(const struct pretrained *pretrained, const struct sou
                      text ? "a table with a column of text, or a text file" : "a folder of images");
 }
 
+static bool take_facts(struct data_probe *probe, json_t *spec, enum mode mode,
+                       struct auto_choice *choice, const struct dataset_registry *datasets,
+                       struct error *error) {
+    data_facts_take(&probe->facts, datasets->preprocessor);
+    if (!auto_choice_finish(choice, spec, mode, &probe->facts, error))
+        return false;
+    const char *const warnings[] = {auto_choice_warning(choice, mode),
+                                    image_defaults_warning(spec, mode, &probe->facts)};
+    for (size_t i = 0; i < COUNT_OF(warnings); i++)
+        if (warnings[i])
+            dataset_registry_warn(datasets, "%s", warnings[i]);
+    return true;
+}
+
 /* `earlier` is the run's checkpoint or, if it `is_fresh`, its `init_from` file or NULL. */
 static bool take(struct data_probe *probe, json_t *spec, const struct checkpoint *earlier,
                  bool is_fresh, const struct extension *extensions,
@@ -165,6 +180,9 @@ static bool take(struct data_probe *probe, json_t *spec, const struct checkpoint
     if (earlier)
         holdouts_inherit(&datasets->holdouts, earlier, is_fresh);
     data_spec_infer_folders(sections.data, datasets->opener);
+    struct auto_choice choice;
+    if (!auto_choice_begin(&choice, spec, extensions, error))
+        return false;
     json_t *first = patch_complete(spec, NULL, 0);
     const struct preset *preset = preset_of(json_object_get(first, "model"));
     const bool opened = open_pretrained(probe, spec, json_object_get(first, "model"),
@@ -199,11 +217,7 @@ static bool take(struct data_probe *probe, json_t *spec, const struct checkpoint
                !open_first(probe, datasets, error)) {
         return false;
     }
-    data_facts_take(&probe->facts, datasets->preprocessor);
-    const char *warning = image_defaults_warning(spec, job.mode, &probe->facts);
-    if (warning)
-        dataset_registry_warn(datasets, "%s", warning);
-    return true;
+    return take_facts(probe, spec, job.mode, &choice, datasets, error);
 }
 
 bool data_probe_run(struct data_probe *probe, json_t *spec, const struct checkpoint *checkpoint,
