@@ -54,6 +54,11 @@ COUNT, TIME = typed("integer", minimum=0), typed("number", "Unix seconds")
 WHOLE = typed("integer", minimum=0, maximum=2**63 - 1)
 CHECKPOINT = typed("string", "a step, `latest` or `best`", pattern="^(latest|best|[0-9]{1,18})$")
 
+BREAKDOWN = {
+    "folds": list_of(ref("Values"), "each fold's metrics, in a cross-validation"),
+    "members": list_of(ref("Member"), "the models that an ensemble mixes"),
+}
+
 JOB = {
     "id": TEXT,
     "name": typed("string|null"),
@@ -71,6 +76,7 @@ JOB = {
     "model_dir": typed("string", "relative to the runs root"),
     "metrics": map_of(ref("Values"), "the last row of each split"),
     "best": or_null(ref("Best")),
+    **BREAKDOWN,
     "post_eval": map_of(ref("Values"), "the last weights' metrics by split, with `run_post_eval`"),
     "error": or_null(ref("Error")),
     "warnings": list_of(TEXT),
@@ -92,7 +98,7 @@ EVENT_FIELDS = {
     "final": FLAG,
     "split": TEXT,
     "metrics": ref("Values"),
-    "best": ref("Best"),
+    "best": {"allOf": [ref("Best"), record({}, BREAKDOWN)]},
     "bytes": COUNT,
     "permanent": FLAG,
     "rows": typed("integer", "how many metrics rows a rollback withdrew"),
@@ -204,6 +210,13 @@ def api_schemas(spec: Json) -> Json:
         "Best": record(
             {"step": COUNT, "metric": TEXT, "value": MEASURE},
             {"metrics": map_of(ref("Values"), "every metric of those weights, by split")},
+        ),
+        "Member": record(
+            {
+                "name": TEXT,
+                "weight": typed("number|null", "its share of the mix"),
+                "metrics": ref("Values"),
+            }
         ),
         "Job": record(JOB),
         "JobChanges": closed({}, {"priority": priority, "labels": labels}),

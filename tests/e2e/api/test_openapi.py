@@ -405,3 +405,16 @@ def test_generated_requests(start_daemon, tmp_path):
 def test_many_generated_requests(start_daemon, tmp_path):
     options = ["--phases", "fuzzing", "--max-examples", "200"]
     assert run_schemathesis(start_daemon(threads=1), tmp_path, *options) > 2000
+
+
+def test_an_ensembles_members_and_folds_fit(planner):
+    ask = Witness(planner)
+    ask.components["schemas"]["Member"]["additionalProperties"] = False
+    spec = table_spec(eval={"folds": 2}) | {"model": {"preset": "auto", "effort": "quick"}}
+    ask(200, "POST /v1/jobs", spec, dry_run="true")
+    job = ask(200, "GET /v1/jobs/{id}", at=ask(201, "POST /v1/jobs", spec), wait=60)
+    assert len(job["folds"]) == 2
+    assert sum(member["weight"] for member in job["members"]) == pytest.approx(1)
+    events = ask(200, "GET /v1/jobs/{id}/events", at=job)["data"]
+    best = [event["best"] for event in events if "best" in event][-1]
+    assert (best["folds"], best["members"]) == (job["folds"], job["members"])
