@@ -4,6 +4,9 @@
 #include "client.h"
 
 enum option_id {
+    OPTION_TARGET,
+    OPTION_EFFORT,
+    OPTION_NAME,
     OPTION_SET,
     OPTION_DRY_RUN,
     OPTION_FOLLOW,
@@ -46,6 +49,7 @@ struct invocation {
     enum status status; /* of a command that returns true */
 };
 
+bool command_train(struct invocation *call, struct error *error);
 bool command_submit(struct invocation *call, struct error *error);
 bool command_list(struct invocation *call, struct error *error);
 bool command_show(struct invocation *call, struct error *error);
@@ -74,9 +78,12 @@ bool job_stopped_early(const json_t *job);
 /* Prints the job's warnings after the first `*shown` on standard error, and adds them to that
  * count. */
 void job_warn(const json_t *job, size_t *shown);
+/* Shows the progress of `call->job` until it is done, and sets `call->status`. A caller that prints
+ * the scores itself asks for a last frame without them. */
+bool job_follow(struct invocation *call, bool ends_with_scores, struct error *error);
 
-/* Prints a dry run's `plan` for a person. */
-void plan_show(const json_t *plan);
+/* Prints a dry run's `plan` for a person. `spec` is the resolved one. */
+void plan_show(const json_t *plan, const json_t *spec);
 
 /* Opens a file to send, or gives standard input for "-". */
 bool input_open(const char *path, FILE **file, struct error *error);

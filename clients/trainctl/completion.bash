@@ -31,6 +31,7 @@ _trainctl() {
     local choices=()
     case $previous in
     --format) choices=(safetensors onnx huggingface peft) ;;
+    --effort) choices=(quick normal thorough) ;;
     --checkpoint) choices=(best latest) ;;
     --split) choices=(train val) ;;
     --state) choices=(queued running paused succeeded failed cancelled) ;;

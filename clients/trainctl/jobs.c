@@ -166,6 +166,7 @@ static void show_job(const json_t *job) {
     say_field("created", phrase_time(member_number(job, "created_at")).text);
     say_field("started", phrase_time(started).text);
     say_field("took", phrase_seconds(member_number(job, "finished_at") - started).text);
+    scores_show_breakdown(job);
     job_warn(job, &(size_t){0});
 }
 

@@ -19,6 +19,9 @@ static const struct {
     char letter;
     bool number;
 } options[OPTION_COUNT] = {
+    [OPTION_TARGET] = {"target", "COLUMN", "the column of a table to predict"},
+    [OPTION_EFFORT] = {"effort", "EFFORT", "quick, normal or thorough (normal)"},
+    [OPTION_NAME] = {"name", "NAME", "what to call the job (the file's name, up to a dot)"},
     [OPTION_SET] = {"set", "KEY=VALUE", "change the spec; the value is JSON, or else text", 's'},
     [OPTION_DRY_RUN] = {"dry-run", NULL, "check the job and show its plan; start nothing", 'n'},
     [OPTION_FOLLOW] = {"follow", NULL, "go on until the job is done", 'f'},
@@ -56,6 +59,12 @@ static const struct command {
     const char *summary, *examples[3];
 } commands[] = {
     // clang-format off
+    {"train", "PATH", 1, 1, command_train,
+     TO_DAEMON | TAKES(TARGET) | TAKES(EFFORT) | TAKES(NAME) | TAKES(SET) | TAKES(DRY_RUN) |
+         TAKES(IDEMPOTENCY_KEY) | TAKES(RECONNECT),
+     "upload a table, images or text, train a model on it, and show the result",
+     {"churn.csv --target churned", "photos --effort quick --name pets",
+      "sales.csv --target units --set data.eval.time_column=day"}},
     {"submit", "[FILE|-]", 0, 1, command_submit,
      TO_DAEMON | TAKES(SET) | TAKES(DRY_RUN) | TAKES(FOLLOW) | TAKES(IDEMPOTENCY_KEY) |
          TAKES(RECONNECT),

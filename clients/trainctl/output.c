@@ -307,6 +307,13 @@ void say_table(const json_t *rows) {
     free(columns.items);
 }
 
+void say_spaced_table(const json_t *rows) {
+    if (json_array_size(rows) == 0)
+        return;
+    putchar('\n');
+    say_table(rows);
+}
+
 static void put_csv_text(const char *text, bool terminal) {
     const char *quote = strpbrk(text, ",\"\r\n") ? "\"" : "";
     char *doubled = memory_new(strlen(text) + 1, 2), *end = doubled;

@@ -36,5 +36,7 @@ void say_json(const json_t *value, bool indent);
 /* Prints a list of objects under their keys, which come in the order in which they first appear.
  * The members of a member that is an object get columns of their own. */
 void say_table(const json_t *rows);
+/* The same after an empty line, or nothing if there are no rows. */
+void say_spaced_table(const json_t *rows);
 /* The same as CSV, with every digit. Text is exact unless it goes to a terminal. */
 void say_csv(const json_t *rows);

@@ -1,5 +1,6 @@
 /* A dry run, laid out for a person: the data, the model, the size of the run, and warnings. */
 #include "base/memory.h"
+#include "base/text.h"
 #include "command.h"
 
 static void show_split(const char *name, const json_t *split) {
@@ -14,14 +15,23 @@ static void show_split(const char *name, const json_t *split) {
         say_field(phrase_format("  %s", details[i]).text, phrase_member(split, details[i]).text);
 }
 
-static void show_rows(const json_t *rows) {
-    if (json_array_size(rows) == 0)
-        return;
-    putchar('\n');
-    say_table(rows);
+/* A model without layers has no table of them, so it is described from the spec. */
+static void show_model(const json_t *model) {
+    const json_t *trees = json_object_get(model, "trees"),
+                 *members = json_object_get(json_object_get(model, "ensemble"), "members");
+    struct phrase names = {""};
+    for (size_t i = 0; i < json_array_size(members); i++)
+        text_append(names.text, sizeof names.text, "%s%s", i ? ", " : "",
+                    member_text(json_array_get(members, i), "name"));
+    if (members)
+        say("%-12s an ensemble of %s", "model", names.text);
+    else if (trees)
+        say("%-12s boosted trees, up to %s rounds", "model", phrase_member(trees, "rounds").text);
+    if (member_number(model, "folds") > 1)
+        say_field("folds", phrase_member(model, "folds").text);
 }
 
-void plan_show(const json_t *plan) {
+void plan_show(const json_t *plan, const json_t *spec) {
     static const char *const known[] = {
         "data",         "layers",   "total_steps",       "parameters",
         "memory_bytes", "warnings", "estimated_seconds", "checkpoints"};
@@ -30,14 +40,20 @@ void plan_show(const json_t *plan) {
     json_object_foreach(data, key, value) {
         show_split(key, value);
     }
-    show_rows(json_object_get(json_object_get(data, "train"), "columns"));
-    show_rows(json_object_get(plan, "layers"));
+    say_spaced_table(json_object_get(json_object_get(data, "train"), "columns"));
+    say_spaced_table(json_object_get(plan, "layers"));
     const json_t *watched = json_object_get(plan, "checkpoints");
-    show_rows(json_object_get(watched, "entries"));
-    show_rows(json_object_get(watched, "weights"));
+    say_spaced_table(json_object_get(watched, "entries"));
+    say_spaced_table(json_object_get(watched, "weights"));
     putchar('\n');
     say_field("planned from", phrase_member(watched, "planned_from").text);
-    say_field("parameters", phrase_member(plan, "parameters").text);
+    const json_t *model = json_object_get(spec, "model");
+    show_model(model);
+    /* Trees may stop growing before they have all that the plan has room for. */
+    const bool grows = json_object_get(model, "trees") || json_object_get(model, "ensemble");
+    say_field(
+        "parameters",
+        phrase_format("%s%s", grows ? "up to " : "", phrase_member(plan, "parameters").text).text);
     say_field("steps", phrase_member(plan, "total_steps").text);
     say_field("memory", phrase_bytes(member_number(plan, "memory_bytes")).text);
     const json_t *seconds = json_object_get(plan, "estimated_seconds");

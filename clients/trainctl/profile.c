@@ -123,8 +123,10 @@ static void show_profile(const json_t *profile, bool all) {
             fold(&table);
             folded = true;
         }
-        putchar('\n');
-        tables[i].show(&table, &scale);
+        if (table.count > 0) {
+            putchar('\n');
+            tables[i].show(&table, &scale);
+        }
         free(table.rows);
     }
     if (folded)

@@ -3,6 +3,7 @@
 
 #include <string.h>
 
+#include "base/json.h"
 #include "base/text.h"
 
 bool scores_has_best(const json_t *job) {
@@ -81,4 +82,24 @@ size_t scores_show_best(const json_t *job) {
     size_t lines = 1 + scores_show_splits("  ", metrics);
     json_decref(metrics);
     return lines;
+}
+
+void scores_show_breakdown(const json_t *job) {
+    json_t *members = json_array(), *folds = json_array(), *item;
+    size_t i;
+    json_array_foreach(json_object_get(job, "members"), i, item) {
+        json_t *metrics = json_copy(json_object_get(item, "metrics"));
+        json_object_del(metrics, "examples");
+        json_array_append_new(
+            members, json_pack("{s:s, s:O?, s:o*}", "member", member_text(item, "name"), "weight",
+                               json_object_get(item, "weight"), "metrics", metrics));
+    }
+    json_array_foreach(json_object_get(job, "folds"), i, item) {
+        json_array_append_new(folds,
+                              json_pack("{s:o, s:O}", "fold", json_size(i + 1), "metrics", item));
+    }
+    say_spaced_table(members);
+    say_spaced_table(folds);
+    json_decref(members);
+    json_decref(folds);
 }

@@ -17,3 +17,6 @@ struct phrase scores_in_brief(const json_t *job);
 /* These print a line for each split, and return how many lines that made. */
 size_t scores_show_best(const json_t *job);
 size_t scores_show_splits(const char *prefix, json_t *splits);
+
+/* Prints a table of an ensemble's members, and one of the folds, if the job has any. */
+void scores_show_breakdown(const json_t *job);

@@ -1,11 +1,12 @@
-/* The command `submit`. */
+/* The command `submit`, and the steps of it that `train` shares. */
+#include "submit.h"
+
 #include <errno.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/random.h>
 
 #include "base/json.h"
-#include "command.h"
 #include "setting.h"
 
 enum {
@@ -28,32 +29,31 @@ static bool read_spec(const char *path, json_t **spec, struct error *error) {
     return fail_hint(error, "a spec is JSON; `trainctl submit --help` has examples");
 }
 
-/* The caller frees `*body`. */
-static bool write_body(const struct invocation *call, char **body, struct error *error) {
-    const char *path = call->arguments[0];
-    if (!path && call->repeat_count == 0) {
-        error_set(error, ERROR_BAD_SPEC, "submit needs a FILE, or --set");
-        return fail_hint(error, "see `trainctl submit --help`");
-    }
-    json_t *spec = path ? NULL : json_object();
-    bool ok = !path || read_spec(path, &spec, error);
-    for (size_t i = 0; ok && i < call->repeat_count; i++)
-        ok = setting_apply(spec, call->repeats[i], error);
-    if (ok)
-        *body = json_print(spec, false);
-    json_decref(spec);
+bool submit_apply_settings(const struct invocation *call, json_t *spec, struct error *error) {
+    for (size_t i = 0; i < call->repeat_count; i++)
+        if (!setting_apply(spec, call->repeats[i], error))
+            return false;
+    return true;
+}
+
+bool submit_dry_run(struct invocation *call, const json_t *spec, json_t **response,
+                    struct error *error) {
+    char *body = json_print(spec, false);
+    const struct http_request request = {
+        "POST", {"/v1/jobs?dry_run=true"}, body, .content_type = "application/json"};
+    const bool ok = client_send(&call->client, &request, response, error);
+    free(body);
     return ok;
 }
 
-static bool dry_run(struct invocation *call, struct http_request *request, struct error *error) {
+bool submit_show_plan(struct invocation *call, const json_t *spec, struct error *error) {
     json_t *response;
-    url_add_parameter(&request->url, "dry_run", "true");
-    if (!client_send(&call->client, request, &response, error))
+    if (!submit_dry_run(call, spec, &response, error))
         return false;
     if (call->json)
         say_json(response, true);
     else
-        plan_show(json_object_get(response, "plan"));
+        plan_show(json_object_get(response, "plan"), json_object_get(response, "spec"));
     json_decref(response);
     return true;
 }
@@ -69,16 +69,29 @@ static bool choose_key(const char *given, struct phrase *key, struct error *erro
     return true;
 }
 
-static bool submit(struct invocation *call, struct http_request request, struct error *error) {
+bool submit_start(struct invocation *call, const json_t *spec, struct error *error) {
     struct phrase key;
     if (!choose_key(call->options[OPTION_IDEMPOTENCY_KEY], &key, error))
         return false;
-    request.idempotency_key = key.text;
-    request.reconnect_seconds = RECONNECT_SECONDS;
-    if (!job_update(call, &request, error))
-        return false;
-    if (!call->json)
+    char *body = json_print(spec, false);
+    const struct http_request request = {"POST",
+                                         {"/v1/jobs"},
+                                         body,
+                                         .content_type = "application/json",
+                                         .idempotency_key = key.text,
+                                         .reconnect_seconds = RECONNECT_SECONDS};
+    const bool ok = job_update(call, &request, error);
+    free(body);
+    if (ok && !call->json)
         say("%s", member_text(call->job, "id"));
+    return ok;
+}
+
+static bool submit(struct invocation *call, const json_t *spec, struct error *error) {
+    if (call->options[OPTION_DRY_RUN])
+        return submit_show_plan(call, spec, error);
+    if (!submit_start(call, spec, error))
+        return false;
     if (call->options[OPTION_FOLLOW])
         return command_watch(call, error);
     if (call->json)
@@ -89,12 +102,14 @@ static bool submit(struct invocation *call, struct http_request request, struct 
 }
 
 bool command_submit(struct invocation *call, struct error *error) {
-    char *body;
-    if (!write_body(call, &body, error))
-        return false;
-    struct http_request request = {"POST", {"/v1/jobs"}, body, .content_type = "application/json"};
-    bool ok = call->options[OPTION_DRY_RUN] ? dry_run(call, &request, error)
-                                            : submit(call, request, error);
-    free(body);
+    const char *path = call->arguments[0];
+    if (!path && call->repeat_count == 0) {
+        error_set(error, ERROR_BAD_SPEC, "submit needs a FILE, or --set");
+        return fail_hint(error, "see `trainctl submit --help`");
+    }
+    json_t *spec = path ? NULL : json_object();
+    const bool ok = (!path || read_spec(path, &spec, error)) &&
+                    submit_apply_settings(call, spec, error) && submit(call, spec, error);
+    json_decref(spec);
     return ok;
 }

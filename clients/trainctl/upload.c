@@ -78,8 +78,7 @@ void upload_show(const struct invocation *call, const json_t *upload) {
         say("%s", member_text(upload, "path"));
 }
 
-/* The last name in a path, or the folder's real name if that is "." or "..". */
-static struct path name_of(const char *path) {
+struct path upload_name_of(const char *path) {
     struct path whole = path_format("%.*s", (int)path_trimmed_length(path), path), real;
     const char *name = basename(whole.text);
     if ((strcmp(name, ".") == 0 || strcmp(name, "..") == 0) && realpath(path, real.text))
@@ -107,16 +106,20 @@ static bool upload_file(struct invocation *call, const char *path, const char *n
     return ok;
 }
 
+bool upload_path(struct invocation *call, const char *path, const char *name, json_t **upload,
+                 struct error *error) {
+    struct stat status;
+    const bool is_folder =
+        strcmp(path, "-") != 0 && stat(path, &status) == 0 && S_ISDIR(status.st_mode);
+    return (is_folder ? upload_folder : upload_file)(call, path, name, upload, error);
+}
+
 bool command_upload(struct invocation *call, struct error *error) {
     const char *path = call->arguments[0], *given = call->arguments[1];
-    const bool is_input = strcmp(path, "-") == 0;
-    if (!given && is_input)
+    if (!given && strcmp(path, "-") == 0)
         return fail(error, ERROR_BAD_SPEC, "an upload from standard input needs a NAME");
-    const struct path name = given ? path_format("%s", given) : name_of(path);
-    struct stat status;
-    const bool is_folder = !is_input && stat(path, &status) == 0 && S_ISDIR(status.st_mode);
     json_t *upload;
-    if (!(is_folder ? upload_folder : upload_file)(call, path, name.text, &upload, error))
+    if (!upload_path(call, path, given ? given : upload_name_of(path).text, &upload, error))
         return false;
     upload_show(call, upload);
     json_decref(upload);

@@ -12,5 +12,12 @@ bool upload_check_daemon(struct invocation *call, struct error *error);
 bool upload_archive(struct invocation *call, const char *name, const struct packing_list *list,
                     json_t **upload, struct error *error);
 
+/* The last name in a path, or the folder's real name if that is "." or "..". */
+struct path upload_name_of(const char *path);
+
+/* Stores a file, standard input for "-", or a folder as an archive, and sets `*upload` likewise. */
+bool upload_path(struct invocation *call, const char *path, const char *name, json_t **upload,
+                 struct error *error);
+
 /* Prints an upload's path, or all of it as JSON. */
 void upload_show(const struct invocation *call, const json_t *upload);

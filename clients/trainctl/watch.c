@@ -31,6 +31,7 @@ static const struct glyphs blocks = {"█", "░", {"▁", "▂", "▃", "▄", 
 
 struct progress_view {
     const struct glyphs *glyphs; /* NULL unless on a terminal */
+    bool ends_with_scores;
     size_t lines_drawn, warnings_shown;
     struct phrase state, curve;
     double step, shown_at, curve_due;
@@ -127,8 +128,10 @@ static void draw(struct progress_view *view, const json_t *job) {
     say("%s  %s", bar.text, progress(job).text);
     say_field("loss", view->curve.text);
     view->lines_drawn = 2 + (*view->curve.text != '\0');
-    view->lines_drawn += scores_show_best(job);
-    if (shows_last_rows(job))
+    const bool has_scores = view->ends_with_scores || !member_is_true(job, "done");
+    if (has_scores)
+        view->lines_drawn += scores_show_best(job);
+    if (has_scores && shows_last_rows(job))
         view->lines_drawn += scores_show_splits(scores_has_best(job) ? "last " : "",
                                                 json_object_get(job, "metrics"));
     fputs("\033[?7h", stdout);
@@ -173,8 +176,8 @@ static void report_end(struct invocation *call) {
         note("hint: %s", member_text(failure, "hint"));
 }
 
-bool command_watch(struct invocation *call, struct error *error) {
-    struct progress_view view = {.glyphs = call->json ? NULL : choose_glyphs()};
+bool job_follow(struct invocation *call, bool ends_with_scores, struct error *error) {
+    struct progress_view view = {call->json ? NULL : choose_glyphs(), ends_with_scores};
     struct http_request request = {.url = job_url(call, "?wait=1")};
     for (show(call, &view); !member_is_true(call->job, "done"); show(call, &view)) {
         request.reconnect_seconds = 0;
@@ -191,6 +194,10 @@ bool command_watch(struct invocation *call, struct error *error) {
     return true;
 }
 
+bool command_watch(struct invocation *call, struct error *error) {
+    return job_follow(call, true, error);
+}
+
 static void show_event(const struct invocation *call, const json_t *event) {
     static const char *const shown[] = {"seq", "time", "type", "step"};
     const char *type = member_text(event, "type"), *wanted = call->options[OPTION_TYPE];
@@ -203,6 +210,9 @@ static void show_event(const struct invocation *call, const json_t *event) {
     json_t *rest = json_deep_copy(event);
     for (size_t i = 0; i < COUNT_OF(shown); i++)
         json_object_del(rest, shown[i]);
+    /* These are too long for a line, and `show` has tables of them. */
+    json_object_del(json_object_get(rest, "best"), "folds");
+    json_object_del(json_object_get(rest, "best"), "members");
     /* A lone field needs no name. */
     const json_t *lone =
         json_object_size(rest) == 1 ? json_object_iter_value(json_object_iter(rest)) : NULL;
