@@ -1,6 +1,7 @@
 // One job: its state and controls, curves, checkpoints, events and spec.
 
 import * as api from "./api.js";
+import { breakdown } from "./breakdown.js";
 import { Curves, MOST_POINTS, pointsBySplit } from "./curves.js";
 import { h, update } from "./dom.js";
 import { EventLog } from "./events.js";
@@ -174,6 +175,7 @@ export function showJob(root, { argument: id, signal, canWrite }) {
       job.error && parts.problem(job.error),
       parts.warnings(job.warnings),
       summary(job),
+      breakdown(job),
     );
 
     const version = JSON.stringify([await events.read(id), job.state, job.best]);

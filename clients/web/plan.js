@@ -73,23 +73,39 @@ function layersCard(title, layers) {
     layer.output_shape.join(" × "),
     format.count(layer.parameters),
   ];
+  if (!layers?.length) return null;
   return card(
     title,
     table(["Name", "Type", ["Output", "number"], ["Parameters", "number"]], layers.map(cells)),
   );
 }
 
-export function showPlan(plan) {
+/** Describes a model without layers from the spec. */
+function modelCard({ trees, ensemble, folds }) {
+  const what = ensemble
+    ? ["An ensemble of ", ensemble.members.map(({ name }) => h("span.label", name))]
+    : `Boosted trees, with up to ${format.count(trees.rounds)} rounds.`;
+  return card(
+    "Model",
+    h("p", what),
+    folds > 1 && h("p", `It is cross-validated on ${format.count(folds)} folds.`),
+  );
+}
+
+/** `spec` is the resolved one. */
+export function showPlan(plan, spec) {
+  const grows = Boolean(spec.model?.trees || spec.model?.ensemble);
   return [
     warnings(plan.warnings),
     tiles(
       ["Steps", format.count(plan.total_steps)],
-      ["Parameters", format.count(plan.parameters)],
+      ["Parameters", format.count(plan.parameters), grows && "at most"],
       ["Memory", format.bytes(plan.memory_bytes)],
       plan.estimated_seconds && ["Estimated time", format.duration(plan.estimated_seconds)],
     ),
     plan.data && dataCard(plan.data),
     plan.data?.train?.columns && columnsCard(plan.data.train.columns),
+    grows && modelCard(spec.model),
     plan.stages
       ? plan.stages.map((stage, at) =>
           layersCard(
@@ -97,6 +113,6 @@ export function showPlan(plan) {
             stage.layers,
           ),
         )
-      : plan.layers && layersCard("Layers", plan.layers),
+      : layersCard("Layers", plan.layers),
   ];
 }

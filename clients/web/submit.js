@@ -52,11 +52,11 @@ class Editor {
   check() {
     this.say("Checking…");
     return this.attempt(async (isCurrent) => {
-      const { plan } = await api.send("POST", "v1/jobs", {
+      const { plan, spec } = await api.send("POST", "v1/jobs", {
         query: { dry_run: true },
         body: this.text.value,
       });
-      if (isCurrent()) update(this.outcome, showPlan(plan));
+      if (isCurrent()) update(this.outcome, showPlan(plan, spec));
     });
   }
 
@@ -109,7 +109,11 @@ function tableFields(editor) {
   async function take(file) {
     editor.say(`Uploading ${file.name} (${format.bytes(file.size)})…`);
     const [{ path }, names] = await Promise.all([upload(file), columnNames(file)]);
-    fresh = { name: file.name.replace(/\..*/, "") || "table", data: { train: { path } } };
+    fresh = {
+      name: file.name.replace(/\..*/, "") || "table",
+      data: { train: { path } },
+      model: { preset: "auto", effort: "normal" },
+    };
     target.replaceChildren(...names.map((name) => h("option", { value: name }, name)));
     target.selectedIndex = names.length - 1;
     targetField.hidden = !names.length;

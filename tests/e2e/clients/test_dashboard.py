@@ -13,6 +13,7 @@ from safetensors.numpy import load_file
 from support.harness import DEADLINE_SECONDS, REPOSITORY, diverging_spec, endless_spec, tiny_spec
 from support.overshooting import overshooting
 from support.pretrained import tuning_spec
+from support.tables import customers, save_csv, without
 from support.watching import finish, linear_file, linear_loss, linear_spec, watched
 
 MARKUP = '<img src="x" onerror="document.title=1"><b>bold</b>'
@@ -139,15 +140,23 @@ def test_from_a_table_to_a_download(daemon, visit, tmp_path):
     expect(section(page, "Data")).to_contain_text("Predicts left; or not by classification")
     expect(section(page, "Data")).to_contain_text("accuracy 0.75")
     expect(section(page, "Columns")).to_contain_text("<i>plan")
-    expect(section(page, "Layers")).to_contain_text("head")
+    expect(section(page, "Model")).to_contain_text("An ensemble of")
+    expect(section(page, "Layers")).to_have_count(0)
     expect(page.locator(".warning")).to_contain_text("one")
 
     editor = page.get_by_label("Spec as JSON")
-    spec = json.loads(editor.input_value()) | {"name": MARKUP, "trainer": {"train_steps": 4}}
+    spec = json.loads(editor.input_value())
+    assert spec.pop("model")["preset"] == "auto"
+    editor.fill(json.dumps(spec | {"model": {"preset": "trees", "rounds": 7}}))
+    button(page, "Dry run").click()
+    expect(section(page, "Model")).to_have_text("ModelBoosted trees, with up to 7 rounds.")
+    spec |= {"name": MARKUP, "trainer": {"train_steps": 4}}
     editor.fill(json.dumps(spec | {"sede": 1}))
     button(page, "Dry run").click()
     expect(page.locator(".error")).to_contain_text("sede")
     editor.fill(json.dumps(spec))
+    button(page, "Dry run").click()
+    expect(section(page, "Layers")).to_contain_text("head")
     button(page, "Submit").click()
     expect(page.get_by_role("heading", level=1)).to_have_text(MARKUP)
     expect(section(page, "Events")).to_contain_text("succeeded")
@@ -165,10 +174,33 @@ def test_from_a_table_to_a_download(daemon, visit, tmp_path):
     onnx.checker.check_model(files["ONNX"])
     assert files["ONNX"].suffix == ".onnx"
     expect(button(page, "Hugging Face")).to_have_count(0)
+    expect(page.locator(".breakdown")).to_have_count(0)
 
     page.get_by_role("link", name="Jobs").click()
     expect(page.get_by_role("link", name=MARKUP)).to_be_visible()
     expect(page.locator("main img, main b")).to_have_count(0)
+
+
+@pytest.mark.slow
+def test_members_and_folds(daemon, visit):
+    data = {"train": save_csv(daemon, "churn.csv", without(customers(80), "spend"))}
+    data |= {"target": "churned", "eval": {"folds": 2}}
+    job = daemon.run({"data": data, "model": {"preset": "auto", "effort": "quick"}})
+    page = visit(daemon)
+    open_job(page, daemon, job)
+
+    def column(card, heading):
+        at = section(page, card).locator("th").all_inner_texts().index(heading)
+        return section(page, card).locator(f"td:nth-child({at + 1})").all_inner_texts()
+
+    assert column("Members", "Name") == [member["name"] for member in job["members"]]
+    for card, heading, values in (
+        ("Members", "Weight", [member["weight"] for member in job["members"]]),
+        ("Members", "auc", [member["metrics"]["auc"] for member in job["members"]]),
+        ("Folds", "loss", [fold["loss"] for fold in job["folds"]]),
+        ("Folds", "Examples", [40, 40]),
+    ):
+        assert list(map(float, column(card, heading))) == pytest.approx(values, rel=1e-3)
 
 
 @pytest.mark.slow
