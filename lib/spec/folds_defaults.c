@@ -5,10 +5,22 @@
 #include "base/json.h"
 #include "spec/data_spec.h"
 
+/* Rows in time get one fold, since the models of earlier folds would lack the latest rows. */
+void folds_prepare(json_t *spec) {
+    json_t *data = spec_given(spec, "data");
+    if (spec_given(data, "evals") || !spec_given(data, "train"))
+        return;
+    json_t *eval = spec_fill(data, "eval", json_object());
+    const bool by_time = spec_given(eval, "time_column"),
+               by_group = spec_given(eval, "group_column");
+    if (json_object_size(eval) == (size_t)by_time + by_group)
+        spec_fill(eval, "folds", json_integer(by_time || spec_given(data, "time_column")));
+}
+
 /* Several models of a small table are cheap, and their mean is much better than one. A large table
  * gains more from one model that trains for longer. */
 size_t folds_for_examples(size_t examples) {
-    return examples <= 100000 ? 5 : 1;
+    return examples <= 100000 ? size_min(examples, 5) : 1;
 }
 
 void folds_fill_defaults(json_t *spec, const struct data_facts *facts) {

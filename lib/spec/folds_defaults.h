@@ -4,6 +4,10 @@
 #include "spec/job_spec.h"
 #include "spec/preset.h"
 
+/* For a preset's `prepare`: makes folds the evaluation of an unchecked spec that names none, so
+ * that every row is trained on. */
+void folds_prepare(json_t *spec);
+
 /* The folds that suit a table of that size. */
 size_t folds_for_examples(size_t examples);
 

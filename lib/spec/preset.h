@@ -60,9 +60,10 @@ struct preset {
     double epoch_scale; /* what the default length is multiplied by */
 
     /* For a preset of another engine than that of layers: that engine's key. A model that is
-     * spelled out under it gets the same defaults for training, which `fill_training` writes into
-     * an unchecked spec. Its `settings` are the preset's or the engine's. */
+     * spelled out under it gets the preset's defaults for training. */
     const char *model_key;
+    /* Writes those into an unchecked spec, in place of the defaults of all tables. Its `settings`
+     * are the preset's or the engine's. May be NULL. */
     void (*fill_training)(json_t *spec, json_t *settings, enum mode mode,
                           const struct data_facts *facts);
 };

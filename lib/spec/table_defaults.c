@@ -159,8 +159,9 @@ void table_fill_defaults(json_t *spec, enum mode mode, const struct data_facts *
                              : json_pack("[s]", "accuracy"));
     json_t *own = spec_given(spec, "model");
     if (preset->fill_training)
-        preset->fill_training(spec, preset_of(own) ? own : spec_given(own, preset->model_key), mode,
-                              facts);
+        preset->fill_training(
+            spec, preset_of(own) || !preset->model_key ? own : spec_given(own, preset->model_key),
+            mode, facts);
     spec_fill(spec_fill(spec, "data", json_object()), "batch_size",
               json_size(text ? BATCH_SIZE_MIN : choose_batch_size(facts->examples)));
     if (mode_trains(mode) && !preset->fill_training) {

@@ -28,7 +28,7 @@ void booster_place(struct booster *booster, struct tree_model *model, size_t row
     statistics_place(&booster->statistics, features, rows, layout);
     binned_rows_place(&booster->binned, features, rows, threads, layout);
     grower_place(&booster->grower, &model->settings, &booster->binned, features,
-                 size_min(outputs, TUNE("CH", CHANNELS_MAX)), threads, layout);
+                 size_min(outputs, CHANNELS_MAX), threads, layout);
     gradients_place(booster, layout);
     booster->blocks = feature_blocks_place(features, threads, layout);
     booster->scratch = arena_place(layout, threads, booster_scratch_size(booster) * sizeof(double));

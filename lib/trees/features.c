@@ -21,6 +21,8 @@ static void add_statistics(struct tree_features *features, const struct id_colum
     features->columns[features->column_count++] =
         (struct statistic_column){slot, column->slots, features->table_rows, column->ids};
     features->table_rows += column->ids;
+    if (column->slots == 1)
+        add_plain(features, (struct plain_feature){FIELD_CATEGORIES, slot});
 }
 
 static void add_ids(struct tree_features *features, const struct field *field, size_t one_hot) {
@@ -33,14 +35,8 @@ static void add_ids(struct tree_features *features, const struct field *field, s
             add_plain(features, (struct plain_feature){FIELD_CATEGORIES, slot});
         else if (column->slots == 1 && column->ids - 1 <= one_hot)
             add_plain(features, (struct plain_feature){FIELD_CATEGORIES, slot, false, column->ids});
-        else {
+        else
             add_statistics(features, column, slot);
-            if (column->slots == 1 && column->ids - 1 <= TUNE("EQ", 0))
-                add_plain(features,
-                          (struct plain_feature){FIELD_CATEGORIES, slot, false, column->ids});
-            else if (column->slots == 1 && TUNE("RANK", 0))
-                add_plain(features, (struct plain_feature){FIELD_CATEGORIES, slot});
-        }
     }
 }
 

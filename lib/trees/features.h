@@ -3,7 +3,8 @@
  *   a number                 Itself, or NaN if it is marked as missing.
  *   a part of a date         Its id, which is compared as a number.
  *   a few categories         The id, which is compared for equality.
- *   any other column of ids  Its target statistics; see statistics.h.
+ *   any other column of ids  Its target statistics; see statistics.h. If it has one id, also that
+ *                            as a number, which in a vocabulary ranks it by frequency.
  *
  * The statistics come last. The ids of a number's bins are not read. */
 #pragma once

@@ -23,7 +23,7 @@ const struct key tree_keys[] = {
     {"min_leaf_rows", KEY_SIZE, AT(min_leaf_rows),
      "the fewest rows on a side of a split that counts; 1 by default, or 20 for growth by leaf",
      .min = 1, .max = 1e9},
-    {"l2", KEY_NUMBER, AT(l2), "the penalty on the square of a leaf's value", .fallback = "3.0",
+    {"l2", KEY_NUMBER, AT(l2), "the penalty on the square of a leaf's value", .fallback = "1.0",
      .max = 1e9},
     {"row_fraction", KEY_NUMBER, AT(row_fraction), "the share of rows that choose a tree's splits",
      .fallback = "1.0", .max = 1, .positive = true},
@@ -35,7 +35,7 @@ const struct key tree_keys[] = {
      .min = 2, .max = BINS_MAX},
     {"one_hot", KEY_SIZE, AT(one_hot),
      "the most categories of a column that are tested one by one, without target statistics",
-     .fallback = "4", .max = BINS_MAX},
+     .fallback = "16", .max = BINS_MAX},
     {0},
 };
 

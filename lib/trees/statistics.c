@@ -16,7 +16,7 @@ enum {
 };
 
 /* An id counts so many rows of the mean target besides its own. */
-#define prior_rows TUNE("PRIOR", 1)
+static const double prior_rows = 8;
 /* An outlier counts as this many standard deviations, so that it does not dominate its category. */
 static const double target_limit = 4;
 
@@ -132,8 +132,7 @@ void statistics_fit(struct statistics *statistics, float *table, const struct tr
     const struct tree_features *features = statistics->features;
     if (features->column_count == 0)
         return;
-    const size_t orders = set->rows > MANY_ROWS ? 1 : TUNE("ORDERS", ORDERS),
-                 width = features->statistic_width;
+    const size_t orders = set->rows > MANY_ROWS ? 1 : ORDERS, width = features->statistic_width;
     struct statistics_pass pass = {statistics, set, width, .share = 1 / (double)orders};
     find_means(&pass);
     memset(statistics->ordered, 0,

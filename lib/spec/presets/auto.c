@@ -19,18 +19,9 @@ static const struct key keys[] = {
     {0},
 };
 
-/* Without other sets, the ensemble's own folds serve for validation, and all rows are trained on.
- */
 static void prepare(json_t *spec) {
-    json_t *data = spec_given(spec, "data");
     preset_prepare_table(spec);
-    if (spec_given(data, "evals") || !spec_given(data, "train"))
-        return;
-    json_t *eval = spec_fill(data, "eval", json_object());
-    const size_t split_keys_given =
-        !!spec_given(eval, "time_column") + !!spec_given(eval, "group_column");
-    if (json_object_size(eval) == split_keys_given)
-        spec_fill(eval, "folds", json_integer(0));
+    folds_prepare(spec);
 }
 
 static void fill_training(json_t *spec, json_t *settings, enum mode mode,

@@ -4,7 +4,13 @@
 #include "spec/presets/mlp.h"
 
 #include "base/json.h"
+#include "spec/table_defaults.h"
 #include "trees/tune.h"
+
+enum {
+    SEGMENTS_MAX = 1024, /* of all numbers together */
+    EVALUATIONS = 20,
+};
 
 #define AT(member) offsetof(struct mlp_settings, member)
 
@@ -16,10 +22,10 @@ static const struct key keys[] = {
     {"text_width", KEY_SIZE, AT(text_width),
      "the values for the words of a text, and as many for its characters", .fallback = "64",
      .min = 1, .max = 4096},
-    {"hidden", KEY_SHAPE, AT(hidden), "the units of each hidden layer", .fallback = "[256, 128]",
-     .min = 1, .max = 1 << 16},
-    {"dropout", KEY_NUMBER, AT(dropout), "the rate after each of them", .fallback = "0.1",
-     .max = 0.95},
+    {"hidden", KEY_SHAPE, AT(hidden), "the units of each hidden layer",
+     .fallback = "[128, 128, 128]", .min = 1, .max = 1 << 16},
+    {"dropout", KEY_NUMBER, AT(dropout),
+     "the rate after each of them, unless the target is a number", .fallback = "0.1", .max = 0.95},
     {0},
 };
 
@@ -53,11 +59,12 @@ static void add_embedding(const struct draft *draft, json_t *parts, bool of_ngra
     json_decref(names);
 }
 
-static bool has_knots(const struct field *inputs) {
+/* A wide table gets fewer segments for each number. */
+static size_t affordable_bins(const struct field *inputs, size_t wanted) {
+    size_t numbers = 0;
     for (size_t i = 0; i < inputs->number_count; i++)
-        if (inputs->numbers[i].knot_count)
-            return true;
-    return false;
+        numbers += inputs->numbers[i].knot_count > 0;
+    return numbers ? size_min(wanted, SEGMENTS_MAX / numbers) : 0;
 }
 
 void mlp_add_layers(const struct draft *draft, const struct mlp_settings *settings) {
@@ -65,9 +72,10 @@ void mlp_add_layers(const struct draft *draft, const struct mlp_settings *settin
     json_t *parts = json_array();
     if (shape_size(&inputs->shape) > 0)
         json_array_append_new(parts, json_string("inputs"));
-    if (settings->bins && has_knots(inputs)) {
+    const size_t bins = affordable_bins(inputs, settings->bins);
+    if (bins > 1) {
         draft_add(draft, "segments", "piecewise_linear", "{s:s, s:o}", "inputs", "inputs", "bins",
-                  json_size(settings->bins));
+                  json_size(bins));
         json_array_append_new(parts, json_string("segments"));
     }
     add_embedding(draft, parts, false, settings->embedding_width);
@@ -78,7 +86,9 @@ void mlp_add_layers(const struct draft *draft, const struct mlp_settings *settin
               json_array_size(parts) > 1 ? "features"
                                          : json_string_value(json_array_get(parts, 0)));
     json_decref(parts);
-    draft_add_stack(draft, "hidden", NULL, &settings->hidden, "relu", settings->dropout);
+    draft_add_stack(draft, "hidden", NULL, &settings->hidden,
+                    settings->activation ? settings->activation : "relu",
+                    data_facts_classes(draft->facts) ? settings->dropout : 0);
     draft_add(draft, "head", "dense", "{s:o}", "units", json_size(draft->outputs));
 }
 
@@ -88,6 +98,40 @@ static bool expand(const struct draft *draft, const void *settings, struct error
     return true;
 }
 
+size_t mlp_batch_size(const struct data_facts *facts) {
+    size_t size = 32;
+    while (size < 1024 && size * size * 5 / 4 < facts->examples)
+        size *= 2;
+    return size;
+}
+
+double mlp_epochs(const struct data_facts *facts) {
+    return fmin(fmax(TUNE("EP", 4400) / sqrt((double)facts->examples), 3), 160);
+}
+
+/* The scales learn faster than the rest, so that they soon shut out inputs that are only noise. */
+json_t *mlp_optimizer(double learning_rate) {
+    return json_pack("{s:s, s:f, s:f, s:f, s:[{s:s, s:f}]}", "type", "adamw", "learning_rate",
+                     learning_rate, "weight_decay", 0.2, "average", 0.999, "groups", "match",
+                     "scales/.*", "lr_mult", 8.0);
+}
+
+static void fill_training(json_t *spec, json_t *settings, enum mode mode,
+                          const struct data_facts *facts) {
+    (void)settings;
+    spec_fill(spec_fill(spec, "data", json_object()), "batch_size",
+              json_size(mlp_batch_size(facts)));
+    if (!mode_trains(mode))
+        return;
+    json_t *optimizer = spec_fill(spec, "optimizer", json_object());
+    if (!spec_given(optimizer, "type")) {
+        json_t *usual = mlp_optimizer(0.003);
+        json_object_update_missing(optimizer, usual);
+        json_decref(usual);
+    }
+    defaults_fill_length(spec, mode, mlp_epochs(facts), EVALUATIONS);
+}
+
 const struct preset mlp_preset = {
     .name = "mlp",
     .keys = keys,
@@ -95,5 +139,5 @@ const struct preset mlp_preset = {
     .needs_table = true,
     .prepare = preset_prepare_table,
     .expand = expand,
-    .epoch_scale = 1,
+    .fill_training = fill_training,
 };
