@@ -8,7 +8,6 @@
 
 #include "base/abandon.h"
 #include "base/random.h"
-#include "trees/tune.h"
 
 enum {
     SHARED_ROWS_MIN = 8192 /* the leaves of fewer rows are fitted by one thread */

@@ -4,8 +4,6 @@
 #include <math.h>
 #include <stdlib.h>
 
-#include "trees/tune.h"
-
 /* The least value that a split without a lower bound still lets pass. */
 static const float lowest_number = -3e38F;
 

@@ -13,7 +13,6 @@
 #include "base/abandon.h"
 #include "base/random.h"
 #include "trees/booster.h"
-#include "trees/tune.h"
 
 enum {
     TILE_ROWS = 4096

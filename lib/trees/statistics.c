@@ -7,7 +7,6 @@
 
 #include "base/abandon.h"
 #include "base/random.h"
-#include "trees/tune.h"
 
 enum {
     CHUNK_ROWS = 2048,

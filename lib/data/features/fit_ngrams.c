@@ -5,12 +5,11 @@
 #include "base/json.h"
 #include "base/warnings.h"
 #include "data/features/fit_column.h"
-#include "trees/tune.h"
 
 enum {
     LENGTH_STEP = 8,
     BUCKETS_MIN = 1 << 10,
-    BUCKETS_MAX = 1 << 18,
+    BUCKETS_MAX = 1 << 17,
 };
 
 /* All rows count, since held-out ones should be read whole too. The longest thousandth may be cut.
@@ -33,7 +32,7 @@ static size_t choose_length(const struct column_fit *fit, double *characters) {
 /* By Heaps' law, the distinct n-grams grow about as the square root of the text. */
 static size_t choose_buckets(double characters) {
     size_t buckets = BUCKETS_MIN;
-    while (buckets < BUCKETS_MAX && (double)buckets < TUNE("BUCKETS", 32) * sqrt(characters))
+    while (buckets < BUCKETS_MAX && (double)buckets < 32 * sqrt(characters))
         buckets *= 2;
     return buckets;
 }

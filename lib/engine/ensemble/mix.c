@@ -7,7 +7,6 @@
 #include <string.h>
 
 #include "base/abandon.h"
-#include "trees/tune.h"
 
 enum {
     SELECTIONS = 16,
@@ -149,6 +148,6 @@ static void calibrate(struct mix *mix, const struct mix_search *search) {
 void mix_choose(struct mix *mix, const struct mix_search *search, struct team *team) {
     *mix = (struct mix){.calibration.scale = 1};
     select_members(mix->weights, search, team);
-    if (search->rows->loss->type->kind != OUTPUT_VALUES && TUNE("CAL", 1))
+    if (search->rows->loss->type->kind != OUTPUT_VALUES)
         calibrate(mix, search);
 }

@@ -1,15 +1,13 @@
 /* A step of an ensemble: training its members further, scoring them, keeping those that improved,
  * and mixing them anew. */
 #include <math.h>
-#include <stdio.h>
 #include <string.h>
 
 #include "base/stop.h"
 #include "engine/ensemble/ensemble.h"
-#include "trees/tune.h"
 
 /* A member's loss has to fall by this share to renew its patience. */
-#define least_improvement TUNE("IMP", 2e-4)
+static const double least_improvement = 2e-4;
 
 /* The scored rows */
 
@@ -59,7 +57,7 @@ struct ensemble_step {
  * since a model that is at its best early has to be looked at often. */
 static uint64_t member_steps(const struct ensemble *ensemble, const struct member_model *member,
                              uint64_t steps) {
-    const double first_pace = TUNE("PACE", 0.125);
+    static const double first_pace = 0.125;
     const double done = (double)steps / (double)ensemble->steps;
     const double share =
         steps < ensemble->steps ? done * (first_pace + (1 - first_pace) * done) : 1;
@@ -132,9 +130,6 @@ static void judge(const struct ensemble *ensemble, struct member_model *member, 
     member->is_finished =
         is_last || !isfinite(loss) || progress->stale_steps >= (double)ensemble->patience;
     member->has_improved = loss < progress->best_loss;
-    if (getenv("T_TRACE"))
-        fprintf(stderr, "TRACE %s %g %d\n", member->name, loss / (double)ensemble->scored.count,
-                member->is_finished);
     if (!member->has_improved)
         return;
     progress->best_loss = loss;

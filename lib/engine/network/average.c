@@ -6,7 +6,6 @@
 #include <string.h>
 
 #include "base/text.h"
-#include "trees/tune.h"
 
 enum {
     TILE_FLOATS = 1 << 16
@@ -98,7 +97,7 @@ void weight_average_update(const struct weight_average *average, uint64_t index,
                            struct team *team) {
     if (!average->values)
         return;
-    const double decay = fmin(average->decay, (double)index / ((double)index + TUNE("AVG", 4)));
+    const double decay = fmin(average->decay, (double)index / ((double)index + 9));
     struct average_update update = {.share = (float)(1 - decay), .kernels = kernels_best()};
     for (size_t i = 0; i < count_params(average); i++) {
         update.average = average->values[i];

@@ -5,7 +5,6 @@
 
 #include "base/json.h"
 #include "spec/table_defaults.h"
-#include "trees/tune.h"
 
 enum {
     SEGMENTS_MAX = 1024, /* of all numbers together */
@@ -20,7 +19,8 @@ static const struct key keys[] = {
     {"embedding_width", KEY_SIZE, AT(embedding_width), "the values for each category",
      .fallback = "8", .min = 1, .max = 4096},
     {"text_width", KEY_SIZE, AT(text_width),
-     "the values for the words of a text, and as many for its characters", .fallback = "64",
+     "the values for the words of a text, and as many for its characters; by default 16 to 64, by "
+     "the number of classes",
      .min = 1, .max = 4096},
     {"hidden", KEY_SHAPE, AT(hidden), "the units of each hidden layer",
      .fallback = "[128, 128, 128]", .min = 1, .max = 1 << 16},
@@ -51,9 +51,8 @@ static void add_embedding(const struct draft *draft, json_t *parts, bool of_ngra
     if (ids > 0) {
         draft_add(draft, name, "embedding", "{s:s, s:O, s:o, s:b, s:f, s:f}", "inputs",
                   "categories", "columns", names, "width", json_size(width), "sparse",
-                  of_ngrams || ids > DENSE_IDS_MAX, "deviation",
-                  of_ngrams ? TUNE("NDEV", 0.05) : TUNE("DEV", 0.05), "unknown_rate",
-                  of_ngrams ? TUNE("NDROP", 0.2) : TUNE("UNK", 0.02));
+                  of_ngrams || ids > DENSE_IDS_MAX, "deviation", 0.05, "unknown_rate",
+                  of_ngrams ? 0.2 : 0.05);
         json_array_append_new(parts, json_string(name));
     }
     json_decref(names);
@@ -65,6 +64,11 @@ static size_t affordable_bins(const struct field *inputs, size_t wanted) {
     for (size_t i = 0; i < inputs->number_count; i++)
         numbers += inputs->numbers[i].knot_count > 0;
     return numbers ? size_min(wanted, SEGMENTS_MAX / numbers) : 0;
+}
+
+/* A text's embedding need not be much wider than the outputs that it has to tell apart. */
+static size_t usual_text_width(size_t outputs) {
+    return outputs <= 8 ? 16 : outputs <= 24 ? 32 : 64;
 }
 
 void mlp_add_layers(const struct draft *draft, const struct mlp_settings *settings) {
@@ -79,7 +83,8 @@ void mlp_add_layers(const struct draft *draft, const struct mlp_settings *settin
         json_array_append_new(parts, json_string("segments"));
     }
     add_embedding(draft, parts, false, settings->embedding_width);
-    add_embedding(draft, parts, true, settings->text_width);
+    add_embedding(draft, parts, true,
+                  settings->text_width ? settings->text_width : usual_text_width(draft->outputs));
     if (json_array_size(parts) > 1)
         draft_add(draft, "features", "concat", "{s:O}", "inputs", parts);
     draft_add(draft, "scales", "scale", "{s:s}", "inputs",
@@ -106,7 +111,7 @@ size_t mlp_batch_size(const struct data_facts *facts) {
 }
 
 double mlp_epochs(const struct data_facts *facts) {
-    return fmin(fmax(TUNE("EP", 4400) / sqrt((double)facts->examples), 3), 160);
+    return fmin(fmax(5000 / sqrt((double)facts->examples), 3), 110);
 }
 
 /* The scales learn faster than the rest, so that they soon shut out inputs that are only noise. */

@@ -5,10 +5,11 @@
 
 struct mlp_settings {
     size_t bins; /* 0 for no piecewise-linear encoding */
-    size_t embedding_width, text_width;
-    struct shape hidden; /* of rank 0 for a linear model */
-    double dropout;      /* for classes; it would bias a number */
-    const char *activation;
+    size_t embedding_width;
+    struct shape hidden;    /* of rank 0 for a linear model */
+    double dropout;         /* for classes; it would bias a number */
+    const char *activation; /* NULL for ReLU */
+    size_t text_width;      /* 0 for the usual */
 };
 
 void mlp_add_layers(const struct draft *draft, const struct mlp_settings *settings);

@@ -13,7 +13,8 @@
 enum {
     /* Each leaf has a value for every class, so with more than this trees are too slow. */
     TREE_OUTPUTS_MAX = 200,
-    LINEAR_ROWS_MAX = 20000, /* a linear model is of use only where data is scarce */
+    ROUNDS_MIN = 1000,
+    LINEAR_ROWS_MAX = 20000,
 };
 
 static const double length_scales[] = {
@@ -40,11 +41,11 @@ struct network_recipe {
 };
 
 static const struct network_recipe network_recipes[] = {
-    {"deep_mlp", EFFORT_QUICK, {16, 8, 64, {3, {128, 128, 128}}, 0.1, "relu"}, 0.003},
-    {"smooth_mlp", EFFORT_NORMAL, {32, 8, 64, {2, {128, 64}}, 0.1, "silu"}, 0.006},
-    {"linear", EFFORT_NORMAL, {16, 8, 64, {0}}, 0.005},
-    {"wide_mlp", EFFORT_THOROUGH, {48, 16, 128, {2, {512, 256}}, 0.1, "relu"}, 0.002},
-    {"plain_mlp", EFFORT_THOROUGH, {4, 8, 64, {3, {256, 256, 256}}, 0.1, "silu"}, 0.003},
+    {"deep_mlp", EFFORT_QUICK, {16, 8, {3, {128, 128, 128}}, 0.1, "relu"}, 0.003},
+    {"smooth_mlp", EFFORT_NORMAL, {32, 8, {2, {128, 64}}, 0.1, "silu"}, 0.006},
+    {"linear", EFFORT_NORMAL, {16, 8, {0}}, 0.005},
+    {"wide_mlp", EFFORT_THOROUGH, {48, 16, {2, {512, 256}}, 0.1, "relu"}, 0.002},
+    {"plain_mlp", EFFORT_THOROUGH, {4, 8, {3, {256, 256, 256}}, 0.1, "silu"}, 0.003},
 };
 
 static bool has_only_text(const struct field *fields) {
@@ -64,7 +65,8 @@ static bool suits_trees(const struct draft *draft) {
 static json_t *make_trees(const struct draft *draft, const struct tree_recipe *recipe,
                           double length_scale) {
     json_t *settings = json_loads(recipe->settings, 0, NULL);
-    const size_t rounds = (size_t)(length_scale * TREES_USUAL_ROUNDS);
+    const double usual = fmin(fmax((double)draft->facts->examples, ROUNDS_MIN), TREES_USUAL_ROUNDS);
+    const size_t rounds = (size_t)(length_scale * usual);
     json_object_set_new(settings, "rounds", json_size(rounds));
     trees_fill_settings(settings, draft->facts);
     return json_pack("{s:s, s:o, s:{s:o}}", "name", recipe->name, "steps", json_size(rounds),
@@ -84,18 +86,29 @@ static json_t *make_network(const struct draft *outer, const struct network_reci
                      "layers", draft.layers, "optimizer", mlp_optimizer(recipe->learning_rate));
 }
 
+/* A linear model is of use where data is scarce. For text alone it is the best of all, and a deep
+ * network adds little but another large table of embeddings. */
+static bool suits_network(const struct draft *draft, const struct network_recipe *recipe,
+                          enum effort effort) {
+    const size_t depth = recipe->layers.hidden.rank;
+    if (has_only_text(draft->facts->fields))
+        return depth == 0 || (depth < 3 && recipe->effort <= effort);
+    return recipe->effort <= effort && (depth > 0 || draft->facts->examples <= LINEAR_ROWS_MAX);
+}
+
+/* A single fold leaves time for a longer training, unless the table is huge. */
+static double choose_length_scale(enum effort effort, size_t examples, size_t folds) {
+    return length_scales[effort] * (folds > 1 ? 1 : fmin(fmax(1e6 / (double)examples, 0.5), 2.5));
+}
+
 json_t *portfolio_for(const struct draft *draft, enum effort effort, size_t folds) {
+    const double scale = choose_length_scale(effort, draft->facts->examples, folds);
     json_t *members = json_array();
-    for (size_t i = 0; suits_trees(draft) && i < COUNT_OF(tree_recipes); i++)
-        if (tree_recipes[i].effort <= effort)
-            json_array_append_new(members,
-                                  make_trees(draft, &tree_recipes[i], length_scales[effort]));
-    for (size_t i = 0; i < COUNT_OF(network_recipes); i++) {
-        const struct network_recipe *recipe = &network_recipes[i];
-        if (recipe->effort <= effort &&
-            (recipe->layers.hidden.rank || draft->facts->examples <= LINEAR_ROWS_MAX))
-            json_array_append_new(members,
-                                  make_network(draft, recipe, length_scales[effort], folds));
-    }
+    for (size_t i = 0; i < COUNT_OF(tree_recipes); i++)
+        if (suits_trees(draft) && tree_recipes[i].effort <= effort)
+            json_array_append_new(members, make_trees(draft, &tree_recipes[i], scale));
+    for (size_t i = 0; i < COUNT_OF(network_recipes); i++)
+        if (suits_network(draft, &network_recipes[i], effort))
+            json_array_append_new(members, make_network(draft, &network_recipes[i], scale, folds));
     return members;
 }
