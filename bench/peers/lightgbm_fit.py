@@ -26,7 +26,11 @@ def main() -> None:
     seconds, peak = time.perf_counter() - start, peak_bytes(os.getpid())
     chances = model.predict(np.load(task["test"]))
     json.dump(
-        {"seconds": seconds, "bytes": peak - imported_bytes, "chances": np.asarray(chances).tolist()},
+        {
+            "seconds": seconds,
+            "bytes": peak - imported_bytes,
+            "chances": np.asarray(chances).tolist(),
+        },
         sys.stdout,
     )
 

@@ -114,7 +114,9 @@ def test_a_killed_run_resumes_to_the_same_bits(daemon):
     daemon.cancel(job)
 
     last = daemon.events(job, "checkpoint")[-1]["step"]
-    unbroken = daemon.run(patched(job["spec"], {"model_dir": None, "trainer": {"train_steps": last}}))
+    unbroken = daemon.run(
+        patched(job["spec"], {"model_dir": None, "trainer": {"train_steps": last}})
+    )
     stored = weights(daemon.model_dir(job) / "checkpoints" / step_file(last))
     assert bits(stored) == bits(final_weights(daemon, unbroken))
 
