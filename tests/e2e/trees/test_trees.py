@@ -47,7 +47,7 @@ def test_the_default_length_stops_early_and_serves_the_best_round(shared_daemon)
     job = shared_daemon.run(customer_spec(shared_daemon, "tier", {"preset": "trees", "depth": 3}))
     assert job["reason"] == "early_stopped"
     best = weights(shared_daemon.model_dir(job) / "exports" / "best.safetensors")
-    assert len(best["values"]) == job["best"]["step"] < job["step"]
+    assert len(best["fold_0/values"]) == job["best"]["step"] < job["step"]
 
 
 @pytest.mark.parametrize("share", [0.1, 0.9])
@@ -165,7 +165,7 @@ def test_a_split_that_points_nowhere_is_refused(shared_daemon, name, value):
     job = shared_daemon.run(customer_spec(shared_daemon, "spend", trees(2, leaves=4)))
     path = shared_daemon.model_dir(job) / "exports" / "model.safetensors"
     tensors, stored = load_file(path), metadata(path)
-    tensors[f"params/{name}"][1, 1] = value
+    tensors[f"params/fold_1/{name}"][1, 1] = value
     del stored["checksum"]
     save_file(tensors, shared_daemon.data_root / "forged.safetensors", stored)
     init_from = {"path": "forged.safetensors"}
