@@ -129,12 +129,11 @@ static bool check_fresh_start(const struct stage *stage, struct error *error) {
     if (!stage->trains)
         return true;
     if (stage->run->staged && (type->starts_afresh || stage->engine->folds))
-        return fail_key(error, "", "stages", "are not for a model %s %s",
-                        stage->engine->folds ? "with" : "of",
+        return fail_key(error, "", "stages", "are not for a model with \"%s\"",
                         stage->engine->folds ? "folds" : type->model_key);
     return !type->starts_afresh || !stage->run->trainer.init_from.path ||
-           fail_key(error, "trainer", "init_from", "is not for a model of %s, which starts afresh",
-                    type->model_key);
+           fail_key(error, "trainer", "init_from",
+                    "is not for a model with \"%s\", which starts afresh", type->model_key);
 }
 
 static bool check_out_of_fold(const struct stage *stage, const struct eval_spec *eval,

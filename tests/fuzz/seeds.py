@@ -145,7 +145,14 @@ def spec():
         {"mode": "eval"},
         {"mode": "continuous_eval", "model_dir": "a"},
     ]
+    rows = {"batch_size": 8, "train": source | {"shape": [4], "classes": 2}}
+    forests = [{"depth": 2, "row_fraction": 0.5}, {"leaves": 5, "bins": 9, "split_noise": 1}]
     specs = [example | {"data": data} for example in examples] + [base | each for each in patches]
+    specs += [
+        {"data": rows, "model": {"trees": trees}, "trainer": {"train_steps": 4}}
+        | {"loss": "sigmoid_cross_entropy"}
+        for trees in forests
+    ]
     return [json.dumps(each, separators=(",", ":")) for each in specs]
 
 

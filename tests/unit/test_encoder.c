@@ -103,7 +103,7 @@ Test(encoder, version_2_has_true_dates_and_finds_values) {
 
 Test(encoder, a_newer_version_is_unsupported_whatever_it_holds) {
     struct error error = {0};
-    cr_expect_null(read_encoder("'version': 3, 'new': true,", &error));
+    cr_expect_null(read_encoder("'version': 99, 'new': true,", &error));
     cr_expect_eq(error.code, ERROR_UNSUPPORTED);
     cr_expect_null(read_encoder("'version': 0,", &error));
     cr_expect_eq(error.code, ERROR_CORRUPT);

@@ -1,7 +1,8 @@
 """Files that a release has written keep working. fixtures/checkpoint-v<N> holds a model directory's
 files of each format version, which are never written again. checkpoint-v<N>-table is a table's
 model with a column of each kind; its made-up rows are in data/. checkpoint-v2 is a run of LoRA on
-a tiny pretrained model, which has a base."""
+a tiny pretrained model, which has a base. checkpoint-v1-ensemble has trees of both growths and a
+network in two folds, with knots and n-grams."""
 
 import json
 import shutil
@@ -43,6 +44,8 @@ def test_a_run_resumes_to_the_weights_that_it_reached_then(daemon, stored):
 def test_an_export_starts_a_job(daemon, stored):
     export = stored / "exports" / "model.safetensors"
     spec = json.loads(metadata(export)["spec"]) | {"model_dir": "new"}
+    if "ensemble" in spec["model"]:  # which can be evaluated from a file, but not trained
+        spec["mode"], spec["data"]["evals"] = "eval", {"val": spec["data"]["train"]}
     spec["trainer"]["init_from"] = {"path": "run:old/exports/model.safetensors"}
     names = [name for file in (export, *stored.glob("base/*")) for name in weights(file)]
     assert sorted(daemon.dry_run(spec)["plan"]["init_from"]["loaded"]) == sorted(names)
