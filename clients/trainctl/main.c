@@ -64,7 +64,7 @@ static const struct command {
          TAKES(IDEMPOTENCY_KEY) | TAKES(RECONNECT),
      "upload a table, images or text, train a model on it, and show the result",
      {"churn.csv --target churned", "photos --effort quick --name pets",
-      "sales.csv --target units --set data.eval.time_column=day"}},
+      "sales.csv --target units --set data.time_column=day"}},
     {"submit", "[FILE|-]", 0, 1, command_submit,
      TO_DAEMON | TAKES(SET) | TAKES(DRY_RUN) | TAKES(FOLLOW) | TAKES(IDEMPOTENCY_KEY) |
          TAKES(RECONNECT),

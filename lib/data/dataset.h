@@ -18,7 +18,7 @@ struct table_spec;
 /* What a source needs to know of its run to be opened. Arrays need none of it. */
 struct dataset_use {
     const struct table_spec *spec; /* has the `fraction` to hold out, for every format */
-    bool for_training;             /* only then is the dataset split and weighted */
+    bool for_training;             /* only then is it split, and are its weights read */
     /* The run's preprocessor, which the dataset has to suit. If it is NULL, the dataset fits one.
      */
     const struct preprocessor *preprocessor;

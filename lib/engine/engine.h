@@ -220,7 +220,7 @@ struct engine_type {
     /* Unless it is NULL, the key within `model_key` that only bounds a run's steps, so that a run
      * may resume with another value there. */
     const char *length_key;
-    bool starts_afresh; /* it cannot train on from a warm start or an earlier stage */
+    bool starts_afresh; /* it cannot train on from a warm start, an earlier stage or other rows */
     bool takes_encoder; /* it may be wrapped in the engine of encoded/ */
     bool trains_folds;  /* by itself; any other engine is wrapped in one that does */
 

@@ -14,12 +14,19 @@ struct token_result {
     uint32_t above, tied;
 };
 
+/* How much each row counts in training. */
+struct row_weights {
+    double (*of)(const void *context, size_t row);
+    const void *context;
+};
+
 /* The results of a batch, row by row. They are valid until the model's next call. */
 struct batch_result {
     size_t rows;
     const float *inputs; /* NULL without `keep_inputs` */
     const float *labels, *outputs, *losses;
-    const float *embeddings; /* only in a prediction, from an engine with an `embedding_size` */
+    const float *embeddings;    /* only in a prediction, from an engine with an `embedding_size` */
+    struct row_weights weights; /* only in an evaluation, which sets them itself */
     /* Where the labels are tokens, there is one result for each, in place of `labels` and `losses`.
      * The `outputs` are then the unembedding's inputs, since its logits are never all in memory at
      * once. */

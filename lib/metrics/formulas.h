@@ -33,7 +33,8 @@ double average_precision(const struct score *scores, size_t count);
 
 /* values.c */
 enum {
-    R2_SUMS = 3
+    R2_SUMS = 3,
+    WEIGHTED_LOSS_SUMS = 4
 };
-metric_adder add_squared_error, add_absolute_error, add_r2, add_inputs;
-metric_reader read_root, read_r2;
+metric_adder add_squared_error, add_absolute_error, add_r2, add_inputs, add_weighted_loss;
+metric_reader read_root, read_r2, read_weighted_loss;

@@ -65,6 +65,8 @@ static const struct metric_type metric_types[] = {
     {"r2", NULL, GOAL_MAX, VALUES, .sums = 1, R2_SUMS, add_r2, read_r2},
     {"mean_input", NULL, GOAL_MIN, ALL_OUTPUT_KINDS, .reads_inputs = true, 2, 0, add_inputs,
      metric_ratio},
+    {WEIGHTED_LOSS, NULL, GOAL_MIN, ALL_OUTPUT_KINDS, .sums = WEIGHTED_LOSS_SUMS, 0,
+     add_weighted_loss, read_weighted_loss},
 };
 
 static const char *metric_name_at(size_t index) {

@@ -11,6 +11,9 @@ enum {
     METRICS_MAX = 16
 };
 
+/* The metric that takes the place of the loss in choosing the best step, if a spec has it. */
+#define WEIGHTED_LOSS "weighted_loss"
+
 enum goal {
     GOAL_MIN,
     GOAL_MAX
@@ -33,6 +36,7 @@ struct example {
     const struct loss *loss;
     const float *outputs, *labels;
     float loss_value;
+    double weight;       /* NaN in training */
     const float *inputs; /* only for a metric that `reads_inputs` */
     size_t input_count;
 };

@@ -107,6 +107,7 @@ static void add_examples(struct tally *tally, const struct batch_result *result)
             .outputs = result->outputs + row * tally->loss->outputs,
             .labels = result->labels + row * tally->loss->labels,
             .loss_value = result->losses[row],
+            .weight = result->weights.of ? result->weights.of(result->weights.context, row) : NAN,
             .inputs = result->inputs ? result->inputs + row * tally->input_count : NULL,
             .input_count = tally->input_count,
         };

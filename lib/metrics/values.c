@@ -57,3 +57,18 @@ void add_inputs(double *sums, const struct example *example, const struct metric
         sums[0] += example->inputs[i];
     sums[1] += (double)example->input_count;
 }
+
+/* The second pair of sums is the plain mean, for examples whose weights are all 0. */
+void add_weighted_loss(double *sums, const struct example *example, const struct metric *metric) {
+    (void)metric;
+    if (isnan(example->weight))
+        return;
+    sums[0] += example->weight * example->loss_value;
+    sums[1] += example->weight;
+    sums[2] += example->loss_value;
+    sums[3] += 1;
+}
+
+double read_weighted_loss(const double *sums, const struct loss *loss) {
+    return metric_ratio(sums[1] > 0 ? sums : sums + 2, loss);
+}

@@ -129,16 +129,22 @@ static bool describes_target(const struct key *key) {
            strcmp(key->name, "positive_label") == 0;
 }
 
+static const char *split_key_of(const struct table_spec *table) {
+    return table->time_column ? "time_column" : table->group_column ? "group_column" : NULL;
+}
+
+bool data_spec_check_split_is_used(const struct data_spec *data, struct error *error) {
+    const char *key = split_key_of(&data->table);
+    return !key || data->table.fraction || data->table.has_folds ||
+           fail_key(error, data->path.text, key,
+                    "says how a fraction is held out, and no set is one");
+}
+
 static bool check_table_keys(const struct data_spec *data, const json_t *object,
                              struct error *error) {
     const struct table_spec *table = &data->table;
     const struct source *first = data_spec_first(data)->source;
-    const char *split_key = table->time_column    ? "time_column"
-                            : table->group_column ? "group_column"
-                                                  : NULL;
-    if (split_key && !table->fraction && !table->has_folds)
-        return fail_key(error, data->path.text, split_key,
-                        "says how a fraction is held out, and no set is one");
+    const char *split_key = split_key_of(table);
     for (size_t i = 0; i < data->eval_count; i++) {
         const struct source_spec *from = &data->evals[i].from;
         if (from->source && source_has_columns(from->source) != source_has_columns(first))

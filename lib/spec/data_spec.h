@@ -55,6 +55,10 @@ bool data_spec_read(struct data_spec *data, json_t *object, const char *path,
                     const struct extension *extensions, struct error *error);
 void data_spec_done(struct data_spec *data);
 
+/* For a model without folds of its own: fails if a column says how to split, and no set is split
+ * off. */
+bool data_spec_check_split_is_used(const struct data_spec *data, struct error *error);
+
 /* The evaluation set of an unchecked `data` that is given as folds, or NULL. */
 json_t *data_spec_find_folds(const json_t *data);
 

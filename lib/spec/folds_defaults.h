@@ -8,9 +8,9 @@
  * that every row is trained on. */
 void folds_prepare(json_t *spec);
 
-/* The folds that suit a table of that size. */
-size_t folds_for_examples(size_t examples);
+/* The folds that suit a table. */
+size_t folds_for(const struct data_facts *facts);
 
 /* For an unchecked spec whose evaluation is given as folds: chooses their number if that is 0, and
- * gives it to the model too. */
+ * gives it to the model too. A model that is only evaluated has as many as its checkpoint. */
 void folds_fill_defaults(json_t *spec, const struct data_facts *facts);

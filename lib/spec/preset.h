@@ -17,6 +17,8 @@ struct data_facts {
     struct field fields[FIELD_COUNT];
     const struct encoder *encoder;    /* NULL unless it is a table */
     const struct prompt_codec *codec; /* NULL unless it is text */
+    bool follows_time;                /* its rows are held out by time */
+    size_t stored_folds;              /* of the model that is evaluated, if it has any */
     bool has_images;                  /* it is a folder of them */
 };
 

@@ -137,6 +137,18 @@ void defaults_fill_loss(json_t *spec, const struct data_facts *facts) {
     }
 }
 
+/* The plain loss would choose a step at which the model has overfitted the weights away. */
+static void add_weighted_loss(json_t *spec) {
+    const json_t *data = spec_given(spec, "data");
+    json_t *metrics = spec_given(spec, "metrics");
+    bool wanted = (spec_given(data, "weight_column") || spec_given(data, "class_weights")) &&
+                  json_array_size(metrics) < METRICS_MAX;
+    for (size_t i = 0; i < json_array_size(metrics); i++)
+        wanted &= !spec_is_a(json_array_get(metrics, i), WEIGHTED_LOSS);
+    if (wanted)
+        json_array_append_new(metrics, json_string(WEIGHTED_LOSS));
+}
+
 void table_fill_defaults(json_t *spec, enum mode mode, const struct data_facts *facts) {
     json_t *first = patch_complete(spec, NULL, 0);
     const json_t *model = spec_given(first, "model");
@@ -158,10 +170,12 @@ void table_fill_defaults(json_t *spec, enum mode mode, const struct data_facts *
               : classes == 2 ? json_pack("[ss]", "accuracy", "auc")
                              : json_pack("[s]", "accuracy"));
     json_t *own = spec_given(spec, "model");
-    if (preset->fill_training)
+    if (preset->fill_training) {
+        add_weighted_loss(spec);
         preset->fill_training(
             spec, preset_of(own) || !preset->model_key ? own : spec_given(own, preset->model_key),
             mode, facts);
+    }
     spec_fill(spec_fill(spec, "data", json_object()), "batch_size",
               json_size(text ? BATCH_SIZE_MIN : choose_batch_size(facts->examples)));
     if (mode_trains(mode) && !preset->fill_training) {

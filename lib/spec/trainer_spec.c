@@ -191,6 +191,13 @@ static bool find_goal(const char *name, const char *split, const struct metric_l
     return found;
 }
 
+static const char *deciding_loss(const struct metric_list *metrics) {
+    for (size_t i = 0; i < metrics->count; i++)
+        if (strcmp(metrics->items[i].type->name, WEIGHTED_LOSS) == 0)
+            return metrics->items[i].name;
+    return "loss";
+}
+
 bool trainer_spec_choose_best(struct trainer_spec *trainer, const json_t *splits,
                               const struct metric_list *metrics, struct error *error) {
     json_t *best = json_object_get(trainer->json, "best");
@@ -198,7 +205,7 @@ bool trainer_spec_choose_best(struct trainer_spec *trainer, const json_t *splits
         json_object_set_new(trainer->json, "best", best = json_object());
     if (!trainer->best.metric) {
         const char *first = json_string_value(json_array_get(splits, 0));
-        json_object_set_new(best, "metric", json_sprintf("%s/loss", first));
+        json_object_set_new(best, "metric", json_sprintf("%s/%s", first, deciding_loss(metrics)));
         trainer->best.metric = json_string_value(json_object_get(best, "metric"));
     }
 

@@ -80,6 +80,7 @@ static bool open_first(struct data_probe *probe, struct dataset_registry *datase
         return false;
     probe->facts.examples =
         dataset_kept(dataset) ? dataset_kept(dataset)->count : dataset_examples(dataset);
+    probe->facts.follows_time = data->table.time_column != NULL;
     memcpy(probe->facts.fields, dataset_fields(dataset), sizeof probe->facts.fields);
     return true;
 }
@@ -211,6 +212,8 @@ static bool take(struct data_probe *probe, json_t *spec, const struct checkpoint
     if (earlier && !inherit(probe, datasets, earlier, is_fresh, error))
         return false;
     if (!mode_trains(job.mode) && !is_fresh) {
+        probe->facts.stored_folds = (size_t)json_integer_value(
+            json_object_get(json_object_get(earlier->spec, "model"), "folds"));
         const struct preprocessor *stored = datasets->preprocessor;
         probe->facts.examples = size_max(stored ? stored->fitted_examples : 0, 1);
     } else if (!declare_columns(probe, spec, preset, datasets, error) ||

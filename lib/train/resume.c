@@ -136,11 +136,26 @@ static bool find_whole(struct start *start, const struct run_setup *setup,
     return ok;
 }
 
+/* What trees and ensembles keep of their rows, such as target statistics, suits no others. */
+static bool check_same_rows(const struct stage *stage, const struct checkpoint *save,
+                            struct error *error) {
+    const struct engine_type *type = stage->spec->engine.type;
+    if (!type->starts_afresh || fingerprints_train_on(save->fingerprints, stage->train.dataset))
+        return true;
+    error_set(
+        error, ERROR_CONFLICT,
+        "has other rows than the checkpoint's, and a model with \"%s\" cannot go on with those",
+        type->model_key);
+    error_locate(error, "data", "train");
+    return fail_hint(error, "to train on the new rows, submit it with if_exists \"replace\"");
+}
+
 static bool accept_save(struct start *start, const struct experiment *experiment,
                         const char *model_dir, struct error *error) {
     const struct checkpoint *save = start->checkpoint;
     if (!dataset_registry_check_unchanged(&experiment->datasets, save->fingerprints, error) ||
-        !resume_check_compatible(experiment, save, model_dir, start->own, error))
+        !resume_check_compatible(experiment, save, model_dir, start->own, error) ||
+        !check_same_rows(&experiment->stages[save->stage], save, error))
         return false;
     if (!exports_set_aside(model_dir, &experiment->spec->trainer, save->step, error))
         return false;

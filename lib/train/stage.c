@@ -149,6 +149,8 @@ static bool check_out_of_fold(const struct stage *stage, const struct eval_spec 
 /* An evaluation needs the folds only for a set that is scored out of fold. */
 static bool draw_folds(struct stage *stage, struct error *error) {
     const struct data_spec *data = &stage->spec->data;
+    if (!stage->engine->folds && !data_spec_check_split_is_used(data, error))
+        return false;
     size_t set = 0;
     while (set < data->eval_count && !data->evals[set].has_folds)
         set++;

@@ -1,4 +1,6 @@
 /* Evaluating a stage's engine on its sets. Owned by the job's thread. */
+#include <math.h>
+
 #include "base/abandon.h"
 #include "base/json.h"
 #include "base/stop.h"
@@ -28,8 +30,16 @@ static void add_to_breakdown(const struct set_evaluation *evaluation,
     for (size_t i = 0; evaluation->scores_members && i < stage->engine->member_count; i++) {
         struct batch_result own = stage->engine->type->member(stage->engine, i).result;
         own.rows = result->rows;
+        own.weights = result->weights;
         (void)tally_add(&stage->member_tallies[i], &own);
     }
+}
+
+/* The weight of a row that is never trained on has not been checked. */
+static double weight_of(const void *context, size_t row) {
+    const struct batch_selection *selection = context;
+    const double weight = dataset_weight(selection->dataset, selection->indices[row]);
+    return isfinite(weight) && weight > 0 ? weight : 0;
 }
 
 /* A row of padding repeats a real example, which goes through the model and is not counted. A
@@ -56,6 +66,7 @@ static void evaluate_shard(void *unused, void *const *arguments, size_t rows, si
                                             rows, evaluation->exec->team, evaluation->error);
     (void)abandon_scope_end(&scope);
     result.rows = real_rows;
+    result.weights = (struct row_weights){weight_of, &selection};
     result.abandoned |= !ran;
     evaluation->ok = tally_add(&stage->evaluation, &result);
     if (evaluation->ok)

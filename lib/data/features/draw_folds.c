@@ -103,6 +103,7 @@ bool draw_folds(uint8_t *folds, size_t count, const struct row_set *rows,
     if (!order->column)
         return fail(error, ERROR_BAD_SPEC, "needs %zu rows, and the table has %zu",
                     count + leaves_rest, parts);
-    return fail(error, ERROR_BAD_SPEC, "needs %zu distinct values in \"%s\", which has %zu",
-                count + leaves_rest, order->column->name, parts);
+    error_set(error, ERROR_BAD_SPEC, "needs %zu distinct values in \"%s\", which has %zu",
+              count + leaves_rest, order->column->name, parts);
+    return fail_hint(error, "give fewer folds, or split by a column with more values");
 }

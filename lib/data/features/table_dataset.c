@@ -244,6 +244,9 @@ static bool prepare(struct dataset *dataset, bool new_target, struct error *erro
     data->encoding = encoding_open(data->encoder, data->table, use->stop, error);
     if (!data->encoding || !check_labels(data, dataset, error))
         return false;
+    if (!use->for_training)
+        return weighting_init_for_scoring(&data->weighting, data->encoder, data->encoding,
+                                          &data->split.kept, use->spec, error);
     return weighting_init(&data->weighting, data->table, data->encoder, data->encoding,
                           &data->split.kept, spec, error);
 }

@@ -73,6 +73,13 @@ bool weighting_init(struct weighting *weighting, const struct table *table,
                     "every training row has the weight 0");
 }
 
+bool weighting_init_for_scoring(struct weighting *weighting, const struct encoder *encoder,
+                                const struct encoding *encoding, const struct row_set *rows,
+                                const struct table_spec *spec, struct error *error) {
+    *weighting = (struct weighting){.encoding = encoding, .scale = spec->class_weights ? 1 : 0};
+    return !spec->class_weights || weigh_classes(weighting, encoder, rows, spec, error);
+}
+
 void weighting_done(struct weighting *weighting) {
     free(weighting->of_class);
 }

@@ -17,6 +17,10 @@ struct weighting {
 bool weighting_init(struct weighting *weighting, const struct table *table,
                     const struct encoder *encoder, const struct encoding *encoding,
                     const struct row_set *rows, const struct table_spec *spec, struct error *error);
+/* The same for a file that is only evaluated on. Its rows have their classes' weights, unscaled. */
+bool weighting_init_for_scoring(struct weighting *weighting, const struct encoder *encoder,
+                                const struct encoding *encoding, const struct row_set *rows,
+                                const struct table_spec *spec, struct error *error);
 void weighting_done(struct weighting *weighting);
 
 double weighting_of(const struct weighting *weighting, size_t row);

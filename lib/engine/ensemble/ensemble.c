@@ -55,7 +55,8 @@ static void mount_floats(struct ensemble *ensemble, enum state_part part, struct
 static bool build(struct engine *engine, const struct engine_problem *problem,
                   struct error *error) {
     struct ensemble *ensemble = ensemble_of(engine);
-    for (struct member_model *member = ensemble->members; member < members_end(ensemble); member++) {
+    for (struct member_model *member = ensemble->members; member < members_end(ensemble);
+         member++) {
         if (!bag_build(&member->served, problem, error))
             return false;
         const struct engine *own = bag_first(&member->served);
@@ -95,7 +96,8 @@ static void place_training(struct ensemble *ensemble, struct arena_layout *layou
     ensemble->mix_sum = arena_place(layout, scored, outputs * sizeof(float));
     ensemble->scratch = arena_place(layout, task_count, 2 * outputs * sizeof(float));
     ensemble->tasks = arena_place(layout, task_count, sizeof *ensemble->tasks);
-    for (struct member_model *member = ensemble->members; member < members_end(ensemble); member++) {
+    for (struct member_model *member = ensemble->members; member < members_end(ensemble);
+         member++) {
         member->progress = arena_place(layout, 1, sizeof *member->progress);
         member->best_outputs = arena_place(layout, scored, outputs * sizeof(float));
         member->new_outputs = arena_place(layout, scored, outputs * sizeof(float));
@@ -130,8 +132,8 @@ static void mount_training(struct ensemble *ensemble, struct member_model *membe
                  &member->handles[1], ensemble->scored_capacity * ensemble->engine.loss->outputs);
 }
 
-static bool plan_live(struct ensemble *ensemble, struct member_model *member, struct engine_plan plan,
-                      struct error *error) {
+static bool plan_live(struct ensemble *ensemble, struct member_model *member,
+                      struct engine_plan plan, struct error *error) {
     const size_t batch = member->batch_size;
     plan.rows = batch;
     plan.partition = (struct partition){batch, 1, 1};
@@ -153,7 +155,8 @@ static void add_needs(struct engine_needs *needs, const struct bag *bag, size_t 
     needs->useful_threads = size_max(needs->useful_threads, bag->needs.useful_threads);
 }
 
-static bool plan_member(struct ensemble *ensemble, struct member_model *member, struct error *error) {
+static bool plan_member(struct ensemble *ensemble, struct member_model *member,
+                        struct error *error) {
     struct engine_plan plan = ensemble->plan;
     plan.threads = ensemble->side_by_side ? 1 : plan.threads;
     plan.seed = random_stream(plan.seed, RANDOM_MEMBER, (size_t)(member - ensemble->members));
@@ -169,10 +172,12 @@ static bool plan_member(struct ensemble *ensemble, struct member_model *member, 
 
 static bool check_training(const struct ensemble *ensemble, const struct engine_plan *plan,
                            struct error *error) {
-    if (plan->timebase.total_steps > ensemble->steps)
-        return fail_key(error, ensemble->path.text, "steps", "is %zu, but the run has %zu",
-                        ensemble->steps, (size_t)plan->timebase.total_steps);
-    return engine_check_undivided(plan, "an ensemble", error);
+    if (plan->timebase.total_steps <= ensemble->steps)
+        return engine_check_undivided(plan, "an ensemble", error);
+    error_set_key(error, ensemble->path.text, "steps", "is %zu, but the run has %zu",
+                  ensemble->steps, (size_t)plan->timebase.total_steps);
+    return fail_hint(error, "leave the length out of trainer; model.effort, or the steps of each "
+                            "member, say how long an ensemble trains");
 }
 
 static bool plan(struct engine *engine, const struct engine_plan *plan, struct error *error) {
@@ -201,7 +206,8 @@ static bool start(struct engine *engine, struct error *error) {
         return false;
     place_all(ensemble);
     solo_teams_init(&ensemble->solo, ensemble->plan.threads);
-    for (struct member_model *member = ensemble->members; member < members_end(ensemble); member++) {
+    for (struct member_model *member = ensemble->members; member < members_end(ensemble);
+         member++) {
         if (!bag_start(&member->served, error) || !bag_start(&member->live, error))
             return false;
         bag_start_caches(&member->live, ensemble->scored_capacity);
@@ -215,7 +221,8 @@ static bool initialise(struct engine *engine, uint64_t seed, struct team *team,
     struct ensemble *ensemble = ensemble_of(engine);
     ensemble->mix = (struct mix){.weights = {1}, .calibration.scale = 1};
     ensemble->has_progress = true;
-    for (struct member_model *member = ensemble->members; member < members_end(ensemble); member++) {
+    for (struct member_model *member = ensemble->members; member < members_end(ensemble);
+         member++) {
         if (trains(ensemble))
             *member->progress = (struct member_progress){INFINITY};
         if (!bag_initialise(&member->live, team, error))
@@ -237,7 +244,8 @@ static bool set_tensor(struct engine *engine, const struct tensor *tensor,
 static json_t *describe(const struct engine *engine) {
     const struct ensemble *ensemble = ensemble_of(engine);
     size_t parameters = 0;
-    for (const struct member_model *member = ensemble->members; member < members_end(ensemble); member++)
+    for (const struct member_model *member = ensemble->members; member < members_end(ensemble);
+         member++)
         parameters = size_add(parameters, bag_count_parameters(&member->served));
     return json_pack("{s:o, s:[]}", "parameters", json_size(parameters), "layers");
 }

@@ -11,6 +11,14 @@ static const double least_improvement = 2e-4;
 
 /* The scored rows */
 
+static void weigh_alike_if_weightless(struct scored_rows *scored) {
+    for (size_t i = 0; i < scored->count; i++)
+        if (scored->weights[i] > 0)
+            return;
+    for (size_t i = 0; i < scored->count; i++)
+        scored->weights[i] = 1;
+}
+
 static void choose_scored_rows(struct ensemble *ensemble) {
     const struct fold_sets *folds = &ensemble->folds;
     struct scored_rows *scored = &ensemble->scored;
@@ -29,6 +37,7 @@ static void choose_scored_rows(struct ensemble *ensemble) {
         }
         ensemble->scored_slices[fold] = slice;
     }
+    weigh_alike_if_weightless(scored);
     struct chosen_rows chosen = {&folds->feed, ensemble->scored_rows};
     const struct feed feed = feed_of_rows(&chosen);
     feed_read_numbers(&feed, FIELD_LABELS, 0, scored->count, scored->labels);

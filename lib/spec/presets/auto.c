@@ -38,8 +38,7 @@ static void fill_training(json_t *spec, json_t *settings, enum mode mode,
 
 static bool expand(const struct draft *draft, const void *settings, struct error *error) {
     (void)error;
-    const json_t *given =
-        spec_fill(draft->model, "folds", json_size(folds_for_examples(draft->facts->examples)));
+    const json_t *given = spec_fill(draft->model, "folds", json_size(folds_for(draft->facts)));
     const size_t folds = (size_t)fmin(fmax(json_number_value(given), 1), FOLDS_MAX);
     json_object_set_new(
         draft->model, "ensemble",

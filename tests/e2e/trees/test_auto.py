@@ -159,11 +159,34 @@ def test_kills_and_pauses_in_any_fold_change_no_bit(daemon):
     assert (job["members"], job["folds"]) == (unbroken["members"], unbroken["folds"])
 
 
-def test_it_does_not_go_on_with_a_table_of_another_size(daemon):
-    spec = ensemble_spec(daemon, "spend", small_members(), model_dir="m")
-    daemon.run(patched(spec, {"trainer": {"train_steps": 2}}))
-    fewer = {"data": {"train": save_csv(daemon, "fewer.csv", TRAIN[:500])}, "if_exists": "resume"}
-    assert "as many rows" in daemon.run(patched(spec, fewer), "failed")["error"]["message"]
+def test_neither_trees_nor_an_ensemble_goes_on_with_other_rows(daemon):
+    other = {"data": {"train": save_csv(daemon, "other.csv", TRAIN[::-1])}, "if_exists": "resume"}
+    for spec in (
+        ensemble_spec(daemon, "spend", small_members(), model_dir="ensemble"),
+        customer_spec(daemon, "spend", {"preset": "trees", "rounds": 8}, model_dir="trees"),
+    ):
+        daemon.run(patched(spec, {"trainer": {"train_steps": 2}}))
+        assert daemon.run(patched(spec, other), "failed")["error"]["param"] == "data.train"
+
+
+def rows_in_time():
+    x = np.random.default_rng(0).normal(size=500).tolist()
+    return [{"t": t, "x": a, "y": a + 5 * (t > 350), "w": int(t < 440)} for t, a in enumerate(x)]
+
+
+@pytest.mark.parametrize(
+    "data",
+    [{"eval": {"fraction": 0.1}}, {"eval": {"folds": 0}}, {"evals": {}}, {"weight_column": "w"}],
+    ids=["fraction", "folds", "none", "weightless"],
+)
+def test_a_model_of_rows_in_time_knows_the_late_ones(shared_daemon, data):
+    columns = {"t": "numeric", "w": "ignore"} if "weight_column" not in data else {"t": "numeric"}
+    spec = table_spec(shared_daemon, "late.csv", rows_in_time(), "y", columns=columns)
+    spec["data"] |= data | {"time_column": "t"}
+    job = shared_daemon.run(spec | {"model": QUICK})
+    assert job["spec"]["model"]["folds"] == 1
+    values = values_for(shared_daemon, job, [{"t": 400, "x": -1}, {"t": 400, "x": 1}])
+    assert values == pytest.approx([4, 6], abs=0.5)
 
 
 @pytest.mark.parametrize("count", [2, 3, 7])

@@ -134,6 +134,18 @@ def test_every_fold_starts_from_the_pretrained_weights(shared_daemon):
     assert "folds" in refusal["message"]
 
 
+def test_the_weighted_loss_counts_each_held_out_row_by_its_weight(shared_daemon):
+    random = np.random.default_rng(0)
+    y, w = random.normal(size=12), random.integers(4, size=12)
+    rows = [{"x": 1, "y": a, "w": b} for a, b in zip(y.tolist(), w.tolist(), strict=True)]
+    data = {"columns": {"x": "numeric"}, "weight_column": "w", "eval": {"folds": 12}}
+    spec = table_spec(shared_daemon, "weighted.csv", rows, "y", **data)
+    job = shared_daemon.run(spec | {"model": {"preset": "trees", "rounds": 1}})
+    misses = y - (w @ y - w * y) / (w.sum() - w)
+    expected = np.average(misses**2, weights=w)
+    assert job["metrics"]["val"]["weighted_loss"] == pytest.approx(expected, 1e-5)
+
+
 def test_a_warm_start_reaches_every_fold_and_is_warned_of(shared_daemon):
     plain = shared_daemon.run(folded(shared_daemon, NETWORK, data={"eval": {"folds": None}}))
     init_from = {"path": f"run:{plain['model_dir']}/exports/model.safetensors"}

@@ -6,7 +6,7 @@ from safetensors.numpy import load_file, save_file
 from sklearn.metrics import log_loss, mean_pinball_loss, roc_auc_score
 
 from support.files import bits, final_weights, metadata, save_npy, step_file, weights
-from support.forests import TARGETS, TEST, assert_onnx_agrees, customer_spec
+from support.forests import TARGETS, TEST, answers, assert_onnx_agrees, customer_spec
 from support.harness import SANITIZED, patched, until
 from support.onnx_export import Export
 from support.tables import save_csv, table_spec, values_for
@@ -48,6 +48,26 @@ def test_the_default_length_stops_early_and_serves_the_best_round(shared_daemon)
     assert job["reason"] == "early_stopped"
     best = weights(shared_daemon.model_dir(job) / "exports" / "best.safetensors")
     assert len(best["fold_0/values"]) == job["best"]["step"] < job["step"]
+
+
+def test_the_best_round_is_that_of_the_weighted_loss(shared_daemon):
+    data = {"eval": save_csv(shared_daemon, "test.csv", TEST), "class_weights": {"yes": 9}}
+    job = shared_daemon.run(customer_spec(shared_daemon, "churned", trees(400), data=data))
+    truth = np.array([row["churned"] == "yes" for row in TEST])
+    chances = answers(shared_daemon, job)[:, 1]
+    expected = log_loss(truth, chances, sample_weight=np.where(truth, 9, 1))
+    curve = [row["values"]["weighted_loss"] for row in shared_daemon.metrics(job, split="val")]
+    assert job["best"]["metric"] == "val/weighted_loss"
+    assert min(curve) == pytest.approx(expected, rel=1e-5)
+
+
+def test_a_default_model_is_evaluated_on_a_file(shared_daemon):
+    spec = customer_spec(shared_daemon, "churned", trees(), model_dir="folded")
+    job = shared_daemon.run(spec)
+    patch = {"mode": "eval", "data": {"eval": save_csv(shared_daemon, "test.csv", TEST)}}
+    loss = shared_daemon.run(patched(spec, patch))["metrics"]["val"]["loss"]
+    truth = [row["churned"] for row in TEST]
+    assert loss == pytest.approx(log_loss(truth, answers(shared_daemon, job)), rel=1e-5)
 
 
 @pytest.mark.parametrize("share", [0.1, 0.9])
