@@ -54,6 +54,8 @@ COUNT, TIME = typed("integer", minimum=0), typed("number", "Unix seconds")
 WHOLE = typed("integer", minimum=0, maximum=2**63 - 1)
 CHECKPOINT = typed("string", "a step, `latest` or `best`", pattern="^(latest|best|[0-9]{1,18})$")
 
+BEST = {"step": COUNT, "metric": TEXT, "value": MEASURE}
+BEST_METRICS = {"metrics": map_of(ref("Values"), "every metric of those weights, by split")}
 BREAKDOWN = {
     "folds": list_of(ref("Values"), "each fold's metrics, in a cross-validation"),
     "members": list_of(ref("Member"), "the models that an ensemble mixes"),
@@ -98,7 +100,7 @@ EVENT_FIELDS = {
     "final": FLAG,
     "split": TEXT,
     "metrics": ref("Values"),
-    "best": {"allOf": [ref("Best"), record({}, BREAKDOWN)]},
+    "best": record(BEST, BEST_METRICS | BREAKDOWN),
     "bytes": COUNT,
     "permanent": FLAG,
     "rows": typed("integer", "how many metrics rows a rollback withdrew"),
@@ -207,10 +209,7 @@ def api_schemas(spec: Json) -> Json:
             }
         ),
         "Values": map_of(MEASURE, "metrics by name; NaN and infinity are null"),
-        "Best": record(
-            {"step": COUNT, "metric": TEXT, "value": MEASURE},
-            {"metrics": map_of(ref("Values"), "every metric of those weights, by split")},
-        ),
+        "Best": record(BEST, BEST_METRICS),
         "Member": record(
             {
                 "name": TEXT,

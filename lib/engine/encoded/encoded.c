@@ -59,7 +59,8 @@ const struct key encoded_keys[] = {
 
 void encoded_add_schema(json_t *model) {
     for (const struct key *key = encoded_keys; key->name; key++)
-        schema_add(model, key->name, key->help, schema_value(key));
+        schema_add(model, key->name, key->help,
+                   key->type == KEY_OBJECT ? schema_ref("Model") : schema_value(key));
 }
 
 static void destroy(struct engine *engine) {

@@ -28,6 +28,7 @@ JOB_KEYS = {
         "stage",
     ),
     *("eta_seconds", "model_dir", "metrics", "best", "post_eval", "error", "warnings"),
+    *("folds", "members"),
     *("priority", "labels", "created_at", "started_at", "finished_at", "spec"),
 }
 

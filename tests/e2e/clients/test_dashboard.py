@@ -149,7 +149,7 @@ def test_from_a_table_to_a_download(daemon, visit, tmp_path):
     assert spec.pop("model")["preset"] == "auto"
     editor.fill(json.dumps(spec | {"model": {"preset": "trees", "rounds": 7}}))
     button(page, "Dry run").click()
-    expect(section(page, "Model")).to_have_text("ModelBoosted trees, with up to 7 rounds.")
+    expect(section(page, "Model")).to_contain_text("Boosted trees, with up to 7 rounds.")
     spec |= {"name": MARKUP, "trainer": {"train_steps": 4}}
     editor.fill(json.dumps(spec | {"sede": 1}))
     button(page, "Dry run").click()

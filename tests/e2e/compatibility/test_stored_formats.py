@@ -45,7 +45,7 @@ def test_an_export_starts_a_job(daemon, stored):
     export = stored / "exports" / "model.safetensors"
     spec = json.loads(metadata(export)["spec"]) | {"model_dir": "new"}
     if "ensemble" in spec["model"]:  # which can be evaluated from a file, but not trained
-        spec["mode"], spec["data"]["evals"] = "eval", {"val": spec["data"]["train"]}
+        spec["mode"], spec["data"]["eval"] = "eval", spec["data"]["train"]
     spec["trainer"]["init_from"] = {"path": "run:old/exports/model.safetensors"}
     names = [name for file in (export, *stored.glob("base/*")) for name in weights(file)]
     assert sorted(daemon.dry_run(spec)["plan"]["init_from"]["loaded"]) == sorted(names)
