@@ -32,6 +32,11 @@ def job_schema():
     return json.loads(printed.stdout)
 
 
+def is_inner_model(path):
+    """An encoder or a member has the schema of the model that it is in."""
+    return path[-1] in ("encoder", "model") and "model" in path[:-1]
+
+
 class Walk:
     """The places where a spec has or could have a value. Of an object with variants, such as a
     layer, it visits the one that the spec has, and below `explored` each of the others once."""
@@ -82,7 +87,8 @@ class Walk:
             for key, part in parts.items():
                 holder, place = with_value(spec, path, value), (*path, key)
                 yield holder, place, part
-                yield from self.places(holder, part, place, (*enclosing, id(option)))
+                if not is_inner_model(place):
+                    yield from self.places(holder, part, place, (*enclosing, id(option)))
 
 
 def walk_of(kind, spec):
