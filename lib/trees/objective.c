@@ -149,8 +149,9 @@ static void fit_classes(float *scores, size_t classes, const float *labels, cons
     }
 }
 
-void objective_fit_constant(float *scores, const struct tree_objective *objective, const float *labels,
-                            const float *weights, size_t rows, struct residual *room) {
+void objective_fit_constant(float *scores, const struct tree_objective *objective,
+                            const float *labels, const float *weights, size_t rows,
+                            struct residual *room) {
     double sum = 0, total = 0;
     for (size_t row = 0; row < rows; row++) {
         room[row] = (struct residual){labels[row], weights[row]};

@@ -25,7 +25,8 @@ struct objective_type {
                    const struct tree_objective *objective, const struct kernels *kernels);
     /* For a loss whose second derivative tells nothing: the value with the least loss over some
      * residuals, which it reorders. Without it, a leaf takes a step of Newton's method. */
-    double (*minimise)(struct residual *residuals, size_t count, const struct tree_objective *objective);
+    double (*minimise)(struct residual *residuals, size_t count,
+                       const struct tree_objective *objective);
     bool has_logits;
 };
 
@@ -34,5 +35,6 @@ bool objective_init(struct tree_objective *objective, const struct loss *loss, d
                     struct error *error);
 
 /* Writes the best constant scores[outputs]. `room` is for a residual of each row. */
-void objective_fit_constant(float *scores, const struct tree_objective *objective, const float *labels,
-                            const float *weights, size_t rows, struct residual *room);
+void objective_fit_constant(float *scores, const struct tree_objective *objective,
+                            const float *labels, const float *weights, size_t rows,
+                            struct residual *room);

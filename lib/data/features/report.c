@@ -4,8 +4,8 @@
 #include <stdlib.h>
 
 #include "base/json.h"
-#include "base/warnings.h"
 #include "base/random.h"
+#include "base/warnings.h"
 #include "data/features/label_lists.h"
 
 enum {
