@@ -1,6 +1,7 @@
 """Trains LightGBM on a CSV file or on arrays, in a process of its own so that its memory shows.
 
-The argument is JSON with `inputs`, `labels` (for arrays), `rounds` and `parameters`. It prints JSON.
+The argument is JSON with `inputs`, `labels` (for arrays), `rounds` and `parameters`. The result
+is printed as JSON.
 """
 
 import json

@@ -6,7 +6,7 @@
 /* An epoch is rounded to whole steps, so even a single one may repeat a part of a batch. */
 static bool trains_repeatedly(const struct stage *stage) {
     const size_t steps = stage->span->end - stage->span->begin;
-    return steps > size_div_up(stage->train.count, stage_step_rows(stage));
+    return stage->trains && steps > size_div_up(stage->train.count, stage_step_rows(stage));
 }
 
 static bool evaluates_repeatedly(const struct stage *stage) {

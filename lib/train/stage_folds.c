@@ -24,7 +24,7 @@ static size_t count_mean_trained(const struct stage_folds *folds, size_t rows) {
         for (size_t other = 0; other < folds->count; other++)
             total +=
                 fold_trains_on(fold, other, folds->follow_time) ? folds->held_out[other].count : 0;
-    return total / folds->count;
+    return total / size_max(folds->count, 1);
 }
 
 bool stage_folds_draw(struct stage_folds *folds, size_t count, const struct subset *rows,

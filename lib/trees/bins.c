@@ -20,8 +20,8 @@ void binned_rows_place(struct binned_rows *binned, const struct tree_features *f
         size_min(rows, size_min(size_max(affordable, SAMPLE_ROWS_MIN), SAMPLE_ROWS_MAX));
     *binned = (struct binned_rows){rows, count, .sample_rows = sampled};
     binned->bins = arena_place(layout, count, sizeof *binned->bins);
-    binned->by_row = arena_place(layout, rows, count);
-    binned->by_feature = arena_place(layout, rows, count);
+    binned->by_row = arena_place(layout, size_mul(rows, count), sizeof *binned->by_row);
+    binned->by_feature = arena_place(layout, size_mul(rows, count), sizeof *binned->by_feature);
     binned->sample = arena_place(layout, count, sampled * sizeof(float));
     binned->sort_room = arena_place(layout, 2 * threads, sampled * sizeof(uint32_t));
 }

@@ -82,8 +82,8 @@ void leaf_rows_divide(const struct leaf_rows *groups, const struct row_division 
     for (size_t i = 0; i < count; i++)
         total += divisions[i].rows->count;
     const size_t threads = total < 2 * PIECE_ROWS_MIN ? 1 : groups->threads;
-    const size_t piece_rows = size_max(
-        size_div_up(total, PIECES_PER_THREAD * size_min(team_size(team), threads)), PIECE_ROWS_MIN);
+    const size_t shares = PIECES_PER_THREAD * size_max(size_min(team_size(team), threads), 1);
+    const size_t piece_rows = size_max(size_div_up(total, shares), PIECE_ROWS_MIN);
     for (size_t i = 0; i < count; i++) {
         const size_t pieces = size_div_up(divisions[i].rows->count, piece_rows);
         for (size_t j = 0; j < pieces; j++)

@@ -62,7 +62,7 @@ static double find_quantile(struct residual *residuals, size_t count,
     double wanted = 0;
     for (size_t i = 0; i < count; i++)
         wanted += (double)residuals[i].weight * objective->quantile;
-    while (wanted > 0) {
+    while (count > 0 && wanted > 0) {
         const float pivot = residuals[random_bits(0, count) % count].value;
         size_t less = 0, greater = count;
         double weight_less = 0, weight_equal = 0;

@@ -14,8 +14,8 @@ FILLERS = ["the", "my", "account", "is", "please", "and", "card", "today", "don'
 
 
 def noted_customers(count=600, seed=0):
-    """Customers with a `city` of many categories, a `tier` of six classes, and a `note` of free text
-    that mostly has a word which tells whether they churned."""
+    """Customers with a `city` of many categories, a `tier` of six classes, and a `note` of free
+    text that mostly has a word which tells whether they churned."""
     random, rows = np.random.default_rng(seed + 100), customers(count, seed)
     for row in rows:
         words = list(random.choice(FILLERS, random.integers(3, 9)))

@@ -46,7 +46,7 @@ def test_a_group_stays_in_one_fold(shared_daemon):
 
 
 def test_by_time_a_model_sees_only_earlier_rows(shared_daemon):
-    """The later half is cut into the folds. The target is the time, so each mean is of 0 to an end."""
+    """The later half is cut into the folds. The target is the time, so a mean tells its rows."""
     rows = [{"t": t, "y": t + 0.5} for t in np.random.default_rng(0).permutation(40).tolist()]
     job = constant_job(shared_daemon, "times.csv", rows, 4, time_column="t")
     expected = [np.mean(np.arange(end, end + 5) + 0.5 - end / 2) for end in (20, 25, 30, 35)]

@@ -18,8 +18,8 @@ def test_onnx_runtime_agrees_with_predict(shared_daemon, target):
 
 
 def test_a_number_is_cut_at_its_quantiles_into_linear_segments(shared_daemon):
-    """With the values 0 to 96 the knots are the even ones, and four segments take every twelfth. What
-    a dense layer reads is the model's embedding."""
+    """With the values 0 to 96 the knots are the even ones, and four segments take every twelfth.
+    What a dense layer reads is the model's embedding."""
     rows = [{"x": x, "y": x * x + 0.5} for x in range(97)]
     spec = table_spec(shared_daemon, "ramp.csv", rows, "y", numbers="knots", evals={})
     spec["data"]["columns"] = {"x": "numeric"}

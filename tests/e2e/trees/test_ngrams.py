@@ -41,7 +41,8 @@ def test_a_telling_word_is_found_in_any_script(shared_daemon, model):
 
 
 def test_case_and_punctuation_change_nothing_but_letters_and_order_do(shared_daemon, network):
-    same = with_notes("ärger über хорошо", "ÄRGER, Über—ХОРОШО!", "  ärger\tüber\u00a0хорошо. ")
+    spaced = "  ärger\tüber\u00a0" + "хорошо. "
+    same = with_notes("ärger über хорошо", "ÄRGER, Über—ХОРОШО!", spaced)
     others = with_notes("arger über хорошо", "über ärger хорошо")
     first, *rest = answers(shared_daemon, network, same + others)[:, 1]
     assert [chance == first for chance in rest] == [True, True, False, False]
