@@ -30,7 +30,8 @@ bool encoded_model_expand(json_t *model, const char *path, const struct data_fac
         encoded.fields[FIELD_INPUTS] =
             encoded_inputs(facts->fields, facts->pretrained->config.width);
     }
-    if (!json_object_get(model, "preset"))
+    /* Only the data tells whether `auto` takes the keys of fine-tuning. */
+    if (!json_object_get(model, "preset") || (!facts && preset_of(model) == &auto_preset))
         return true;
     json_t *kept = json_object();
     for (const struct key *key = encoded_keys; key->name; key++) {

@@ -102,3 +102,11 @@ def test_refusals_name_the_field(shared_daemon):
     assert plan["layers"][-1]["output_shape"] == [2]
     named = auto(text(shared_daemon), model={"preset": "gpt"})
     assert shared_daemon.refuse(named)["param"] == "trainer.train_steps"
+
+
+def test_beside_pretrained_one_spec_trains_and_evaluates(shared_daemon):
+    spec = tuning_spec(shared_daemon, "vit")
+    spec = patched(spec, {"model": {"preset": "auto"}, "model_dir": "tuned"})
+    loss = shared_daemon.run(spec)["metrics"]["val"]["loss"]
+    scored = shared_daemon.run(spec | {"mode": "eval"})
+    assert scored["metrics"]["val"]["loss"] == pytest.approx(loss, rel=1e-4)
