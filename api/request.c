@@ -167,11 +167,20 @@ bool request_count_long_reply(struct request *request) {
     return true;
 }
 
+/* libmicrohttpd reads from a resumed connection before it asks for the reply, and drops a client
+ * that has finished sending. It asks first only if the connection has a timeout of its own. */
+static void reply_before_reading(const struct request *request) {
+    MHD_set_connection_option(request->connection, MHD_CONNECTION_OPTION_TIMEOUT,
+                              (unsigned)request->api->client_timeout_seconds * 2 + 1);
+}
+
 bool request_begin(struct request *request, request_step *step) {
     step(request);
     if (!request->parked)
         return true;
     request->api->parked++;
+    if (request->phase == REQUEST_WHOLE)
+        reply_before_reading(request);
     MHD_suspend_connection(request->connection);
     return false;
 }

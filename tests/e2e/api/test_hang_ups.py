@@ -63,6 +63,7 @@ def test_abandoned_predictions_make_way_for_a_client_that_only_finished_sending(
             connection.sendall(f"{head}\r\nContent-Length: {len(body)}\r\n\r\n{body}".encode())
             return connection
 
+        stack.enter_context(dial())  # an idle connection, which the server looks at first
         abandoned = [send(ENDLESS), send(ENDLESS)]
         until(lambda: busy_predictors(daemon) == 2, "both threads to be taken")
         patient = send(BRIEF)
