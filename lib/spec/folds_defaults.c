@@ -5,7 +5,8 @@
 #include "base/json.h"
 #include "spec/data_spec.h"
 
-void folds_prepare(json_t *spec) {
+void folds_prepare_table(json_t *spec) {
+    preset_prepare_table(spec);
     json_t *data = spec_given(spec, "data");
     if (spec_given(data, "evals") || !spec_given(data, "train"))
         return;

@@ -4,9 +4,9 @@
 #include "spec/job_spec.h"
 #include "spec/preset.h"
 
-/* For a preset's `prepare`: makes folds the evaluation of an unchecked spec that names none, so
- * that every row is trained on. */
-void folds_prepare(json_t *spec);
+/* As preset_prepare_table. It also makes folds the evaluation of an unchecked spec that names none,
+ * so that every row is trained on. */
+void folds_prepare_table(json_t *spec);
 
 /* The folds that suit a table. */
 size_t folds_for(const struct data_facts *facts);

@@ -31,10 +31,6 @@ static json_t *choose_augmentation(const struct field *fields) {
                      json_size(size_min(image[0], image[1]) / SHIFT_PARTS));
 }
 
-static double choose_epochs(size_t examples) {
-    return fmin(fmax(2000 / sqrt((double)examples), 10), 100);
-}
-
 static void fill_training(json_t *spec, const struct data_facts *facts) {
     json_t *data = spec_fill(spec, "data", json_object());
     spec_fill(data, "batch_size", json_size(facts->examples < MANY_IMAGES ? 32 : 64));
@@ -42,7 +38,8 @@ static void fill_training(json_t *spec, const struct data_facts *facts) {
     defaults_fill_optimizer(spec, &resnet_preset, facts);
     /* The length is that of a mode that never stops early. A ResNet's validation loss swings until
      * the rate has fallen, and stopping there would cost it its best epochs. */
-    defaults_fill_length(spec, MODE_TRAIN, choose_epochs(facts->examples), USUAL_EVALUATIONS);
+    defaults_fill_length(spec, MODE_TRAIN, defaults_choose_epochs(facts, 10, 100),
+                         USUAL_EVALUATIONS);
 }
 
 void image_fill_defaults(json_t *spec, enum mode mode, const struct data_facts *facts) {

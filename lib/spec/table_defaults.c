@@ -66,8 +66,8 @@ static size_t choose_batch_size(size_t examples) {
     return size;
 }
 
-static double choose_epochs(size_t examples) {
-    return fmin(fmax(2000 / sqrt((double)examples), 2), 100);
+double defaults_choose_epochs(const struct data_facts *facts, double least, double most) {
+    return fmin(fmax(2000 / sqrt((double)facts->examples), least), most);
 }
 
 static bool has_duration(const json_t *object, const char *stem) {
@@ -181,7 +181,8 @@ void table_fill_defaults(json_t *spec, enum mode mode, const struct data_facts *
     if (mode_trains(mode) && !preset->fill_training) {
         if (engine->takes_optimizer)
             defaults_fill_optimizer(spec, preset, facts);
-        defaults_fill_length(spec, mode, preset->epoch_scale * choose_epochs(facts->examples),
+        defaults_fill_length(spec, mode,
+                             preset->epoch_scale * defaults_choose_epochs(facts, 2, 100),
                              USUAL_EVALUATIONS);
     }
     json_decref(first);

@@ -28,3 +28,6 @@ void defaults_fill_length(json_t *spec, enum mode mode, double epochs, int evalu
  * evaluations, is then `interval` steps. A `patience` of 0 is for no early stopping. */
 void defaults_fill_steps(json_t *spec, enum mode mode, double steps, size_t interval,
                          size_t patience);
+
+/* Fewer for more examples, within the bounds. */
+double defaults_choose_epochs(const struct data_facts *facts, double least, double most);

@@ -19,11 +19,6 @@ static const struct key keys[] = {
     {0},
 };
 
-static void prepare(json_t *spec) {
-    preset_prepare_table(spec);
-    folds_prepare(spec);
-}
-
 static void fill_training(json_t *spec, json_t *settings, enum mode mode,
                           const struct data_facts *facts) {
     (void)facts;
@@ -51,7 +46,7 @@ const struct preset auto_preset = {
     .keys = keys,
     .settings_size = sizeof(enum effort),
     .needs_table = true,
-    .prepare = prepare,
+    .prepare = folds_prepare_table,
     .expand = expand,
     .model_key = "ensemble",
     .fill_training = fill_training,

@@ -41,10 +41,6 @@ static bool predicts_a_class(const json_t *spec, const struct field *labels) {
     return labels->ids && (!loss || spec_is_a(loss, "softmax_cross_entropy"));
 }
 
-static double choose_epochs(const struct data_facts *facts, double least, double most) {
-    return fmin(fmax(2000 / sqrt((double)facts->examples), least), most);
-}
-
 /* On a large text, scoring all of a held-out tenth would take longer than the training. */
 static void fill_for_text(json_t *spec, enum mode mode, const struct data_facts *facts) {
     spec_fill(spec_given(spec, "data"), "batch_size", json_size(TEXT_BATCH_SIZE));
@@ -54,13 +50,13 @@ static void fill_for_text(json_t *spec, enum mode mode, const struct data_facts 
 }
 
 static void fill_for_interactions(json_t *spec, enum mode mode, const struct data_facts *facts) {
-    defaults_fill_length(spec, mode, choose_epochs(facts, 4, 60), SEQUENCE_EVALUATIONS);
+    defaults_fill_length(spec, mode, defaults_choose_epochs(facts, 4, 60), SEQUENCE_EVALUATIONS);
 }
 
 static void fill_for_arrays(json_t *spec, enum mode mode, const struct data_facts *facts) {
     spec_fill(spec_given(spec, "data"), "batch_size", json_size(ARRAY_BATCH_SIZE));
     defaults_fill_optimizer(spec, &resnet_preset, facts);
-    defaults_fill_length(spec, mode, choose_epochs(facts, 10, 100), USUAL_EVALUATIONS);
+    defaults_fill_length(spec, mode, defaults_choose_epochs(facts, 10, 100), USUAL_EVALUATIONS);
 }
 
 /* The defaults for a folder of images shift and flip them, which only a class is sure to bear. */

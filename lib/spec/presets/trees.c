@@ -16,11 +16,6 @@ enum {
     SEEN_COLUMNS_MAX = 100,
 };
 
-static void prepare(json_t *spec) {
-    preset_prepare_table(spec);
-    folds_prepare(spec);
-}
-
 static json_t *rounded(double value) {
     return json_real(round(value * 1000) / 1000);
 }
@@ -77,7 +72,7 @@ const struct preset trees_preset = {
     .keys = tree_keys,
     .settings_size = sizeof(struct tree_settings),
     .needs_table = true,
-    .prepare = prepare,
+    .prepare = folds_prepare_table,
     .expand = expand,
     .model_key = "trees",
     .fill_training = fill_training,

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from support.harness import patched
+from support.harness import patched, until
 from support.onnx_export import Export, predict
 from support.tables import customers, table_spec
 
@@ -51,3 +51,16 @@ def assert_onnx_agrees(daemon, job, rows=TEST):
     tolerance = 1e-5 * max(np.abs(expected).max(), 1)
     assert np.ptp(expected, axis=0).max() > 1000 * tolerance, "the rows are too alike to tell"
     np.testing.assert_allclose(Export(daemon, job).run_rows(dated), expected, 0, tolerance)
+
+
+def run_across_a_kill(daemon, spec):
+    """Cancels the job once it has resumed and saved again. Returns it, and that save's step."""
+    job = daemon.submit(spec)
+    until(lambda: daemon.events(job, "checkpoint"), "a checkpoint")
+    daemon.kill()
+    daemon.start()
+    until(lambda: len(daemon.events(job, "train_begin")) == 2, "the job to go on")
+    resumed = daemon.events(job, "train_begin")[1]["step"]
+    until(lambda: daemon.events(job, "checkpoint")[-1]["step"] > resumed > 0, "a later checkpoint")
+    daemon.cancel(job)
+    return job, daemon.events(job, "checkpoint")[-1]["step"]

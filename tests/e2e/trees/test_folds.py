@@ -5,8 +5,15 @@ import pytest
 from sklearn.metrics import log_loss
 
 from support.files import bits, final_weights, history, step_file, weights
-from support.forests import TEST, TRAIN, answers, assert_onnx_agrees, customer_spec
-from support.harness import patched, until
+from support.forests import (
+    TEST,
+    TRAIN,
+    answers,
+    assert_onnx_agrees,
+    customer_spec,
+    run_across_a_kill,
+)
+from support.harness import patched
 from support.pretrained import CLASSES, TEXTS, tuning_spec
 from support.tables import save_csv, table_spec, values_for, warnings_with
 
@@ -104,16 +111,7 @@ def test_a_killed_run_resumes_to_the_same_bits(daemon):
     optimizer = {"type": "adam", "average": 0.9, "schedule": {"type": "constant"}}
     trainer = {"train_steps": 10**9, "eval_every_steps": 25}
     spec = folded(daemon, NETWORK, optimizer=optimizer, trainer=trainer)
-    job = daemon.submit(spec)
-    until(lambda: daemon.events(job, "checkpoint"), "a checkpoint")
-    daemon.kill()
-    daemon.start()
-    until(lambda: len(daemon.events(job, "train_begin")) == 2, "the job to go on")
-    resumed = daemon.events(job, "train_begin")[1]["step"]
-    until(lambda: daemon.events(job, "checkpoint")[-1]["step"] > resumed > 0, "a later checkpoint")
-    daemon.cancel(job)
-
-    last = daemon.events(job, "checkpoint")[-1]["step"]
+    job, last = run_across_a_kill(daemon, spec)
     unbroken = daemon.run(
         patched(job["spec"], {"model_dir": None, "trainer": {"train_steps": last}})
     )

@@ -6,8 +6,15 @@ from safetensors.numpy import load_file, save_file
 from sklearn.metrics import log_loss, mean_pinball_loss, roc_auc_score
 
 from support.files import bits, final_weights, metadata, save_npy, step_file, weights
-from support.forests import TARGETS, TEST, answers, assert_onnx_agrees, customer_spec
-from support.harness import SANITIZED, patched, until
+from support.forests import (
+    TARGETS,
+    TEST,
+    answers,
+    assert_onnx_agrees,
+    customer_spec,
+    run_across_a_kill,
+)
+from support.harness import SANITIZED, patched
 from support.onnx_export import Export
 from support.tables import save_csv, table_spec, values_for
 
@@ -152,16 +159,7 @@ def test_a_killed_run_resumes_to_the_same_bits(daemon):
     model = trees(10**5, learning_rate=0.01, depth=2, **SAMPLED)
     trainer = {"train_steps": 10**5, "eval_every_steps": 20}
     spec = customer_spec(daemon, "churned", model, trainer=trainer)
-    job = daemon.submit(spec)
-    until(lambda: daemon.events(job, "checkpoint"), "a checkpoint")
-    daemon.kill()
-    daemon.start()
-    until(lambda: len(daemon.events(job, "train_begin")) == 2, "the job to go on")
-    resumed = daemon.events(job, "train_begin")[1]["step"]
-    until(lambda: daemon.events(job, "checkpoint")[-1]["step"] > resumed > 0, "a later checkpoint")
-    daemon.cancel(job)
-
-    last = daemon.events(job, "checkpoint")[-1]["step"]
+    job, last = run_across_a_kill(daemon, spec)
     unbroken = daemon.run(patched(spec, {"trainer": {"train_steps": last}}))
     stored = weights(daemon.model_dir(job) / "checkpoints" / step_file(last))
     assert bits(stored) == bits(final_weights(daemon, unbroken))
