@@ -3,6 +3,7 @@ project(traind VERSION 0.1.0 DESCRIPTION "A training daemon for CPU servers" LAN
 
 option(TRAIND_TESTS "Build the unit tests (needs Criterion)" OFF)
 option(TRAIND_MPI "Use Open MPI, if it is installed, for jobs with several workers" ON)
+option(TRAIND_CUDA "Build the CUDA module, if nvcc is installed, for jobs on a GPU" ON)
 option(TRAIND_WERROR "Treat warnings as errors" OFF)
 set(TRAIND_SANITIZE "" CACHE STRING "Sanitizers, as for -fsanitize=")
 
@@ -16,6 +17,7 @@ include(cmake/Compiler.cmake)
 find_package(PkgConfig REQUIRED)
 find_package(Threads REQUIRED)
 
+include(cmake/Cuda.cmake)
 add_subdirectory(lib)
 add_subdirectory(daemon)
 add_subdirectory(clients/web)
@@ -32,4 +34,7 @@ if(TRAIND_TESTS OR TRAIND_SANITIZE)
     add_subdirectory(tests/canary)
     add_subdirectory(tests/tokenize)
     add_subdirectory(tests/toy)
+    if(NOT CMAKE_CROSSCOMPILING)
+        add_subdirectory(tests/simulated_gpu)
+    endif()
 endif()

@@ -4,6 +4,17 @@
 #include "base/json.h"
 #include "kernels/kernels.h"
 
+static json_t *describe_devices(const struct budget *in_use) {
+    const struct gpus *gpus = gpus_found();
+    json_t *devices = json_array();
+    for (size_t i = 0; gpus && i < gpus->count; i++)
+        json_array_append_new(devices,
+                              json_pack("{s:o, s:o, s:o}", "name", json_text(gpus->infos[i].name),
+                                        "memory_bytes", json_size(gpus->infos[i].memory_bytes),
+                                        "memory_bytes_in_use", json_size(in_use->device_bytes[i])));
+    return devices;
+}
+
 void info_get(struct request *request) {
     const struct daemon *daemon = request->api->daemon;
     json_t *data_roots = json_array();
@@ -20,6 +31,7 @@ void info_get(struct request *request) {
     json_object_set_new(info, "threads_in_use", json_size(in_use.threads));
     json_object_set_new(info, "memory_bytes", json_size(daemon->memory_bytes));
     json_object_set_new(info, "memory_bytes_in_use", json_size(in_use.memory_bytes));
+    json_object_set_new(info, "devices", describe_devices(&in_use));
     json_object_set_new(info, "data_roots", data_roots);
     json_object_set_new(info, "runs_root", json_text(daemon->roots->runs));
     reply_json(&request->reply, MHD_HTTP_OK, info);

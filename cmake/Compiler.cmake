@@ -16,13 +16,13 @@ add_compile_definitions(_GNU_SOURCE TRAIND_VERSION="${PROJECT_VERSION}")
 
 # A multiply and an add are fused only where the source says so, or a run's bits would depend on
 # what the optimiser happened to inline.
-add_compile_options(-ffp-contract=off -fno-math-errno)
-add_compile_options(-Wall -Wextra -Wshadow -Wvla -Wformat=2 -Wstrict-prototypes
-                    -Wmissing-prototypes -Wno-missing-field-initializers)
-
+set(c_options -ffp-contract=off -fno-math-errno)
+list(APPEND c_options -Wall -Wextra -Wshadow -Wvla -Wformat=2 -Wstrict-prototypes
+                      -Wmissing-prototypes -Wno-missing-field-initializers)
 if(TRAIND_WERROR)
-    add_compile_options(-Werror)
+    list(APPEND c_options -Werror)
 endif()
+add_compile_options("$<$<COMPILE_LANGUAGE:C>:${c_options}>")
 
 if(TRAIND_SANITIZE)
     add_compile_options(-fsanitize=${TRAIND_SANITIZE} -fno-sanitize-recover=all

@@ -5,13 +5,16 @@ add_subdirectory(kernels)
 file(GLOB sources CONFIGURE_DEPENDS
      base/*.c archive/*.c tokenizer/*.c pretrained/*.c pretrained/*/*.c params/*.c torch/*.c
      nn/*.c nn/*/*.c trees/*.c optim/*.c data/*.c data/*/*.c
-     metrics/*.c engine/*.c engine/*/*.c spec/*.c spec/*/*.c checkpoint/*.c train/*.c eval/*.c
+     metrics/*.c engine/*.c engine/*/*.c engine/*/*/*.c device/*.c
+     spec/*.c spec/*/*.c checkpoint/*.c train/*.c eval/*.c
      predict/*.c run/*.c onnx/*.c)
 
 # The trainer with its internal headers, for the daemon and the tests.
 add_library(traind_core STATIC ${sources})
 target_include_directories(traind_core PUBLIC .)
-target_link_libraries(traind_core PUBLIC traind_kernels ${core_libraries} Threads::Threads m)
+target_link_libraries(traind_core PUBLIC traind_kernels ${core_libraries} Threads::Threads m
+                                        ${CMAKE_DL_LIBS})
+set_property(SOURCE device/gpus.c PROPERTY COMPILE_DEFINITIONS ${device_interface})
 
 # Only some builds of xxHash, and only for x86, choose their instructions at run time.
 include(CheckSymbolExists)

@@ -126,6 +126,8 @@ INFO = {
     "threads_in_use": COUNT,
     "memory_bytes": COUNT,
     "memory_bytes_in_use": COUNT,
+    "devices": list_of(record({"name": TEXT, "memory_bytes": COUNT, "memory_bytes_in_use": COUNT}))
+    | {"description": "the GPUs, once a job or a dry run has asked for one"},
     "data_roots": list_of(TEXT),
     "runs_root": TEXT,
 }
@@ -225,6 +227,7 @@ def api_schemas(spec: Json) -> Json:
             {"total_steps": COUNT, "memory_bytes": COUNT}
             | STAGE_PLAN
             | {
+                "device_memory_bytes": typed("integer", "what each worker needs of a GPU"),
                 "estimated_seconds": typed(
                     "number|null", "how long training would take; null for a small model"
                 ),

@@ -11,9 +11,8 @@
 #include "daemon/jobs/interruption.h"
 
 static const char *const waiting_reasons[DECISION_COUNT] = {
-    [DECISION_NO_THREAD] = "waiting_for_threads",
-    [DECISION_NO_MEMORY] = "waiting_for_memory",
-    [DECISION_NO_HOSTS] = "waiting_for_hosts",
+    [DECISION_NO_THREAD] = "waiting_for_threads", [DECISION_NO_MEMORY] = "waiting_for_memory",
+    [DECISION_NO_HOSTS] = "waiting_for_hosts",    [DECISION_NO_DEVICE] = "waiting_for_device",
     [DECISION_NOT_ALONE] = DAEMON_RESTART,
 };
 
@@ -47,6 +46,7 @@ static struct claim claim_of(const struct dispatcher *dispatcher, const struct j
         .memory_bytes = bytes,
         .useful_threads = job->spec.threads ? size_min(useful, job->spec.threads) : useful,
         .extra_workers = here - 1,
+        .device_bytes = job_record_device_bytes(&job->record),
         .needs_hosts = workers > here,
         .intermittent = intermittent,
         .last_turn = job->last_turn,
@@ -56,6 +56,7 @@ static struct claim claim_of(const struct dispatcher *dispatcher, const struct j
         .leaving = due,
         .young = now - job->running_since < fmax(dispatcher->min_run_seconds, job->min_run_seconds),
         .suspect = job->suspect && !intermittent,
+        .devices = job->devices,
     };
 }
 
@@ -69,8 +70,9 @@ static struct claim *consult(const struct dispatcher *dispatcher) {
     struct plan_demand demand = plan_memory_demand(dispatcher->plan_memory);
     const struct claim plan = {
         .priority = demand.priority, .memory_bytes = demand.bytes, .plan = true};
+    const struct budget budget = budget_with_devices(dispatcher->services->budget, gpus_found());
     plan_memory_answer(dispatcher->plan_memory, demand,
-                       policy_decide_with_plan(claims, count, dispatcher->services->budget, &plan));
+                       policy_decide_with_plan(claims, count, budget, &plan));
     return claims;
 }
 
@@ -122,6 +124,7 @@ static const char *new_reason(const struct job *job, const struct claim *claim) 
 
 static void carry_out(struct dispatcher *dispatcher, struct job *job, const struct claim *claim) {
     job->threads = claim->threads;
+    job->devices = claim->threads ? claim->devices : 0;
     job->suspect &= !claim->working || claim->young;
     if (claim->threads) {
         job->control.threads = claim->threads;
@@ -175,6 +178,8 @@ struct budget dispatch_in_use(const struct dispatcher *dispatcher) {
         struct claim claim = claim_of(dispatcher, job, 0);
         use.threads += claim.working ? job->threads : 0;
         use.memory_bytes += claim.loaded ? claim.memory_bytes : 0;
+        for (size_t i = 0; claim.working && i < GPUS_MAX; i++)
+            use.device_bytes[i] += claim.devices >> i & 1 ? claim.device_bytes : 0;
     }
     return use;
 }

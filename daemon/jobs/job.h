@@ -88,6 +88,7 @@ struct job {
     /* The scheduler's. */
     struct runner *runner; /* once it has needed one */
     size_t threads;        /* its share of the budget */
+    unsigned devices;      /* a bit for each GPU that it has been given */
     uint64_t last_turn;    /* the number of its last turn, if it is intermittent */
     size_t queue_position; /* from 1, or 0 */
     enum interruption interruption;

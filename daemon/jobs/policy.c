@@ -1,7 +1,8 @@
 /* The rules of the policy. Any thread.
  *
  * The queue is strict: nothing passes a job that waits, or small jobs could keep a large one out
- * for ever. A job that waits for the other hosts holds up only those that want them too.
+ * for ever. A job that waits for the other hosts holds up only those that want them too, and one
+ * that waits for a GPU only those that want a GPU.
  *
  * Intermittent jobs, such as continuous evaluators, are outside the queue. They take turns whatever
  * their priority. The one whose turn it is comes before the queue and gets a thread on top of the
@@ -18,6 +19,7 @@ struct usage {
     size_t intermittent_threads; /* the part of those that intermittent jobs hold */
     bool hosts;
     size_t memory_bytes;
+    size_t device_bytes[GPUS_MAX];
 };
 
 struct policy_round {
@@ -49,6 +51,40 @@ bool budget_check_planning(struct budget budget, size_t memory_bytes, struct err
                             "with many categories hash_buckets");
 }
 
+struct budget budget_with_devices(struct budget budget, const struct gpus *gpus) {
+    for (size_t i = 0; gpus && i < gpus->count; i++)
+        budget.device_bytes[i] = gpus->infos[i].memory_bytes;
+    return budget;
+}
+
+size_t budget_count_devices(const struct budget *budget, size_t device_bytes) {
+    size_t count = 0;
+    for (size_t i = 0; i < GPUS_MAX; i++)
+        count += budget->device_bytes[i] >= device_bytes;
+    return count;
+}
+
+/* A GPU for each of the claim's workers, or none if too few have room. Jobs that share a GPU take
+ * turns on it, so those that hold the least come first. */
+static unsigned choose_devices(const struct claim *claim, const struct usage *use,
+                               const struct budget *budget) {
+    unsigned chosen = 0;
+    for (size_t worker = 0; worker <= claim->extra_workers; worker++) {
+        size_t best = GPUS_MAX;
+        for (size_t i = 0; i < GPUS_MAX; i++) {
+            const size_t used = use->device_bytes[i];
+            if (!(chosen >> i & 1) &&
+                size_add(used, claim->device_bytes) <= budget->device_bytes[i] &&
+                (best == GPUS_MAX || used < use->device_bytes[best]))
+                best = i;
+        }
+        if (best == GPUS_MAX)
+            return 0;
+        chosen |= 1U << best;
+    }
+    return chosen;
+}
+
 static bool has_thread(const struct claim *claim) {
     return claim->working || claim->decision == DECISION_START;
 }
@@ -59,6 +95,8 @@ static struct usage add_claim(struct usage use, const struct claim *claim) {
     use.intermittent_threads += has_thread(claim) && claim->intermittent;
     if (claim->loaded || has_thread(claim))
         use.memory_bytes = size_add(use.memory_bytes, claim->memory_bytes);
+    for (size_t i = 0; has_thread(claim) && claim->devices >> i; i++)
+        use.device_bytes[i] += claim->devices >> i & 1 ? claim->device_bytes : 0;
     return use;
 }
 
@@ -70,6 +108,8 @@ static enum decision check_room(const struct claim *claim, struct usage use, str
             : use.threads - (use.intermittent_threads > 0) + claim->extra_workers < budget.threads;
     if (claim->needs_hosts && use.hosts)
         return DECISION_NO_HOSTS;
+    if (claim->device_bytes && !choose_devices(claim, &use, &budget))
+        return DECISION_NO_DEVICE;
     if (!thread_free && !claim->plan)
         return DECISION_NO_THREAD;
     return claim->loaded || size_add(use.memory_bytes, claim->memory_bytes) <= budget.memory_bytes
@@ -118,6 +158,8 @@ static bool try_start(struct policy_round *round, struct claim *claim) {
                           : check_room(claim, round->use, round->budget);
     if (claim->decision != DECISION_START)
         return false;
+    if (claim->device_bytes)
+        claim->devices = choose_devices(claim, &round->use, &round->budget);
     round->use = add_claim(round->use, claim);
     if (claim->loaded)
         round->use.memory_bytes -= claim->memory_bytes;
@@ -152,6 +194,7 @@ static enum decision serve_intermittent(struct policy_round *round) {
 }
 
 static enum decision serve_queue(struct policy_round *round, enum decision obstacle) {
+    bool device_is_awaited = false;
     for (struct claim *claim = round->claims; claim < round->end; claim++) {
         if (claim->intermittent || !claim->wants)
             continue;
@@ -160,11 +203,17 @@ static enum decision serve_queue(struct policy_round *round, enum decision obsta
                 DECISION_NO_MEMORY; /* it waits for a larger budget, blocking nobody */
         } else if (claim->extra_workers >= round->budget.threads) {
             claim->decision = DECISION_NO_THREAD; /* likewise */
-        } else if (obstacle != DECISION_NONE) {
-            claim->decision = obstacle;
+        } else if (claim->device_bytes &&
+                   claim->extra_workers >=
+                       budget_count_devices(&round->budget, claim->device_bytes)) {
+            claim->decision = DECISION_NO_DEVICE; /* likewise */
+        } else if (obstacle != DECISION_NONE || (claim->device_bytes && device_is_awaited)) {
+            claim->decision = obstacle != DECISION_NONE ? obstacle : DECISION_NO_DEVICE;
             claim->behind = true;
         } else if (!try_start(round, claim)) {
-            obstacle = claim->decision == DECISION_NO_HOSTS ? DECISION_NONE : claim->decision;
+            device_is_awaited |= claim->decision == DECISION_NO_DEVICE;
+            if (claim->decision != DECISION_NO_HOSTS && claim->decision != DECISION_NO_DEVICE)
+                obstacle = claim->decision;
             if (claim->decision != DECISION_NOT_ALONE)
                 make_room(round, claim);
         }

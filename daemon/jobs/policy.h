@@ -1,6 +1,6 @@
-/* The scheduling policy decides which jobs get threads and memory. It is a pure function from a
- * claim for each job to a decision for each, so it can be tested without a daemon. dispatch.c makes
- * the claims and carries out the decisions. */
+/* The scheduling policy decides which jobs get threads, memory and GPUs. It is a pure function from
+ * a claim for each job to a decision for each, so it can be tested without a daemon. dispatch.c
+ * makes the claims and carries out the decisions. */
 #pragma once
 
 #include <stdbool.h>
@@ -8,9 +8,11 @@
 #include <stdint.h>
 
 #include "base/error.h"
+#include "device/gpus.h"
 
 struct budget {
     size_t threads, memory_bytes;
+    size_t device_bytes[GPUS_MAX]; /* of each GPU; 0 past the last */
 };
 
 /* Refuses, with both figures, what could not run even with the whole budget to itself. */
@@ -19,6 +21,12 @@ bool budget_check_memory(struct budget budget, size_t memory_bytes, struct error
 /* The same for a job whose planning has come to `memory_bytes` and is not finished. */
 bool budget_check_planning(struct budget budget, size_t memory_bytes, struct error *error);
 
+/* The budget with all the memory of `gpus`, which may be NULL. */
+struct budget budget_with_devices(struct budget budget, const struct gpus *gpus);
+
+/* How many of the GPUs could hold `device_bytes` if they were idle. */
+size_t budget_count_devices(const struct budget *budget, size_t device_bytes);
+
 enum decision {
     DECISION_NONE,
     DECISION_START,
@@ -26,6 +34,7 @@ enum decision {
     DECISION_NO_THREAD,
     DECISION_NO_MEMORY,
     DECISION_NO_HOSTS,
+    DECISION_NO_DEVICE,
     DECISION_NOT_ALONE,
     /* What a job must do for another. */
     DECISION_PREEMPT, /* save and go back to the queue */
@@ -41,6 +50,8 @@ struct claim {
     size_t useful_threads; /* in each worker */
     /* Workers beyond the first, on this machine. All get the same number of threads. */
     size_t extra_workers;
+    /* Unless it is 0, each of those workers needs so much of a GPU, and no two the same one. */
+    size_t device_bytes;
     bool needs_hosts;   /* it needs the other hosts, which serve one job at a time */
     bool intermittent;  /* it asks for a thread anew whenever it has work; see kind.h */
     bool plan;          /* it is a submission that is being planned, and needs no thread */
@@ -52,6 +63,8 @@ struct claim {
     bool leaving; /* it is about to give both back */
     bool young;   /* it has not run for its minimum time, so it is not preempted */
     bool suspect; /* it may be what crashes the daemon, so it starts beside no young suspect */
+
+    unsigned devices; /* a bit for each GPU that it works on; the policy sets it for a start */
 
     /* The policy sets these. */
     enum decision decision;

@@ -63,6 +63,10 @@ void job_record_done(struct job_record *record) {
     *record = (struct job_record){0};
 }
 
+size_t job_record_device_bytes(const struct job_record *record) {
+    return (size_t)json_integer_value(json_object_get(record->results, DEVICE_BYTES));
+}
+
 static json_t *eta_seconds(const struct job_record *record) {
     const json_t *train = json_object_get(json_object_get(record->results, "metrics"), "train");
     double speed = json_number_value(json_object_get(train, "steps_per_second"));
@@ -103,6 +107,7 @@ json_t *job_record_describe(const struct job_record *record) {
     json_object_set_new(job, "model_dir", json_text(record->model_dir));
     json_object_update(job, record->results);
     json_object_del(job, WORKER_LOSSES);
+    json_object_del(job, DEVICE_BYTES);
     lift_breakdown(job);
     if (status->state != JOB_FAILED)
         json_object_set_new(job, "error", json_null());

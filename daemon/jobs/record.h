@@ -5,7 +5,9 @@
 #include <stdbool.h>
 #include <stdint.h>
 
-#define WORKER_LOSSES "worker_losses" /* a member of a record's `results` that is not shown */
+/* Members of a record's `results` that are not shown. */
+#define WORKER_LOSSES "worker_losses"
+#define DEVICE_BYTES "device_bytes"
 
 enum job_state {
     JOB_QUEUED,
@@ -64,6 +66,9 @@ struct job_record {
 /* A deep copy, which has a spec only if asked. */
 struct job_record job_record_copy(const struct job_record *record, bool with_spec);
 void job_record_done(struct job_record *record);
+
+/* What each of its workers needs of a GPU, as it was planned at submission, or 0. */
+size_t job_record_device_bytes(const struct job_record *record);
 
 /* The job as the API shows it. It shares JSON with `record`, and has no `queue_position` yet. */
 json_t *job_record_describe(const struct job_record *record);

@@ -33,7 +33,7 @@ struct runner {
     char *model_dir;
     struct pin pin;
     atomic_size_t *kept_locks;
-    struct launch launch; /* used with more than one worker */
+    struct launch launch; /* used with more than one worker, or a GPU */
     struct reservation reservation;
 
     /* The thread's while there is one. */
@@ -188,7 +188,7 @@ static bool admit_workers(const struct runner *runner, struct error *error) {
 
 static bool run_spec(void *context, struct run_result *result, struct error *error) {
     struct runner *runner = context;
-    if (runner->launch.workers == 1)
+    if (runner->launch.workers == 1 && !runner->launch.devices)
         return run_execute(&runner->setup, result, error);
     return admit_workers(runner, error) &&
            launcher_run(&runner->launch, &runner->setup, result, error);
@@ -268,6 +268,7 @@ bool runner_start(struct runner *runner, runner_task *task, void *context, struc
     runner->task = task;
     runner->task_context = context;
     runner->launch.losses = interruption_worker_losses(runner->job);
+    runner->launch.devices = runner->job->devices;
     runner->yielding = false;
     runner->setup.has_saved = runner->job->record.has_saved;
     runner->setup.started_at = runner->job->record.status.started_at;

@@ -32,6 +32,16 @@ static bool choose_model_dir(struct job_record *record, const struct job_spec *j
     return record->model_dir != NULL;
 }
 
+static bool check_devices(struct budget budget, size_t device_bytes, size_t workers_here,
+                          struct error *error) {
+    budget = budget_with_devices(budget, gpus_found());
+    const size_t count = budget_count_devices(&budget, device_bytes);
+    return !device_bytes || workers_here <= count ||
+           fail_key(error, "", "workers",
+                    "puts %zu on this machine, each needs a GPU with %.1f MiB, and it has %zu",
+                    workers_here, (double)device_bytes / 0x1p20, count);
+}
+
 static bool plan_job(struct job_plan *job_plan, json_t *spec, struct daemon *daemon, size_t workers,
                      const struct pin *pin, struct run_plan *plan, struct error *error) {
     const struct budget budget = daemon_budget(daemon);
@@ -47,7 +57,7 @@ static bool plan_job(struct job_plan *job_plan, json_t *spec, struct daemon *dae
         return false;
     if (pin->use == PIN_SUBMISSION && !pin_uploads(pin, spec, error))
         return false;
-    if (!run_plan(&setup, plan, error))
+    if (!run_plan(&setup, plan, error) || !check_devices(budget, plan->device_bytes, here, error))
         return false;
     if (budget_check_memory(budget, size_mul(plan->memory_bytes, here), error))
         return true;
@@ -72,6 +82,8 @@ static void fill_record(struct job_record *record, const struct job_spec *job,
     record->total_steps = (int64_t)plan->total_steps;
     record->results = json_pack("{s:{}, s:n, s:{}, s:n, s:[]}", "metrics", "best", "post_eval",
                                 "error", "warnings");
+    if (plan->device_bytes)
+        json_object_set_new(record->results, DEVICE_BYTES, json_size(plan->device_bytes));
 }
 
 static char *print_plan(const struct run_plan *plan) {

@@ -49,6 +49,10 @@ struct mpirun_session {
     char excerpt[400]; /* the start of mpirun's other output, for an error message */
 };
 
+static const char *program_of(const struct mpirun_session *session) {
+    return session->launch->workers > 1 ? "mpirun" : "traind-worker";
+}
+
 static void post(struct mpirun_session *session, const char *kind, json_t *body) {
     char *line = wire_line(kind, body), *before = session->outbox;
     session->outbox = text_new("%s%s", before ? before : "", line);
@@ -90,7 +94,7 @@ static void on_diagnostic(void *context, const char *line) {
     if (!line[strspn(line, "- \t\r")] || strstr(line, ": Forwarding signal") ||
         session->logged_lines++ >= LOGGED_LINES_MAX)
         return;
-    log_warning("job %s: mpirun: %s", session->setup->owner, line);
+    log_warning("job %s: %s: %s", session->setup->owner, program_of(session), line);
     if (mpirun_says(line, " noticed") || mpirun_says(line, " detected"))
         *session->excerpt = '\0'; /* what came before is the same for every failure */
     text_append(session->excerpt, sizeof session->excerpt, " %s", line);
@@ -182,11 +186,11 @@ static bool fail_lost(const struct mpirun_session *session, bool ended, struct e
         return fail_hint(
             error, "if loading the data or one step takes that long, raise traind's --mpi-timeout");
     }
-    error_set(error, ERROR_WORKER_LOST, "mpirun ended with %s %d%s%s",
+    error_set(error, ERROR_WORKER_LOST, "%s ended with %s %d%s%s", program_of(session),
               WIFSIGNALED(status) ? "signal" : "status",
               WIFSIGNALED(status) ? WTERMSIG(status) : WEXITSTATUS(status),
               *session->excerpt ? ":" : "", session->excerpt);
-    return fail_hint(error, "the daemon's log has all that mpirun said");
+    return fail_hint(error, "the daemon's log has all that %s said", program_of(session));
 }
 
 static bool conclude(const struct mpirun_session *session, bool ended, struct run_result *result,
@@ -231,7 +235,7 @@ bool launcher_run(struct launch *launch, const struct run_setup *setup, struct r
     if (!back_off(launch->losses, setup->control, error) ||
         !mpirun_check(launch->cluster, launch->workers, SIZE_MAX, error) ||
         !folder_make(setup->model_dir, error) ||
-        !mpirun_start(&session.mpirun, launch->cluster, launch->workers, error))
+        !mpirun_start(&session.mpirun, launch->cluster, launch->workers, launch->devices, error))
         return false;
     session.output.fd = session.mpirun.output;
     session.diagnostics.fd = session.mpirun.diagnostics;

@@ -1,5 +1,6 @@
-/* Runs a job on several workers, which are MPI processes. The runner calls this on the job's thread
- * in place of run_execute. */
+/* Runs a job in processes of its own: on several workers, which are MPI processes, or on one that
+ * has a GPU. A fault of a GPU spoils the whole process that uses it, so the daemon never computes
+ * on one. The runner calls this on the job's thread in place of run_execute. */
 #pragma once
 
 #include "daemon/files/roots.h"
@@ -10,6 +11,7 @@ struct launch {
     const struct cluster *cluster;
     const struct roots *roots;
     size_t workers;
+    unsigned devices;            /* a bit for each of gpus_found that its workers here may use */
     size_t losses;               /* how often earlier attempts have lost a worker */
     atomic_bool hurried;         /* any thread sets it to shorten the wait for a stop */
     char reason[REASON_MAX + 1]; /* what a result's `reason` points to */

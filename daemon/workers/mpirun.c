@@ -22,6 +22,7 @@
 #include "base/file.h"
 #include "base/memory.h"
 #include "base/text.h"
+#include "device/gpus.h"
 
 enum {
     STREAMS = 3
@@ -71,6 +72,11 @@ static bool is_on_path(const char *program) {
 
 bool mpirun_check(const struct cluster *cluster, size_t workers, size_t threads,
                   struct error *error) {
+    if (access(worker_path().text, X_OK) != 0)
+        return fail_key(error, "", workers > 1 ? "workers" : "device", "needs %s, which is missing",
+                        worker_path().text);
+    if (workers == 1)
+        return true;
     if (!TRAIND_MPI) {
         error_set_key(error, "", "workers", "needs Open MPI, and traind was built without it");
         return fail_hint(error, "install libopenmpi-dev and openmpi-bin, and build again");
@@ -79,8 +85,6 @@ bool mpirun_check(const struct cluster *cluster, size_t workers, size_t threads,
         error_set_key(error, "", "workers", "needs mpirun, which is not on the daemon's PATH");
         return fail_hint(error, "install openmpi-bin");
     }
-    if (access(worker_path().text, X_OK) != 0)
-        return fail_key(error, "", "workers", "needs %s, which is missing", worker_path().text);
     if (cluster->hosts && workers > cluster->slots)
         return fail_key(error, "", "workers", "is %zu, and traind's --mpi-hosts have room for %zu",
                         workers, cluster->slots);
@@ -151,12 +155,14 @@ static char *compose_hosts(const struct cluster *cluster, size_t workers) {
 
 static struct string_list compose_command(const struct cluster *cluster, size_t workers) {
     struct string_list list = {0};
-    string_list_add(&list, text_new("%s", worker_path().text));
-    add_split(&list, WORKER_EXEC_FLAG " mpirun --wdir / --host");
-    string_list_add(&list, compose_hosts(cluster, workers));
-    add_split(&list, cluster->options ? cluster->options : "");
-    add_split(&list, "-n");
-    string_list_add(&list, text_new("%zu", workers));
+    if (workers > 1) {
+        string_list_add(&list, text_new("%s", worker_path().text));
+        add_split(&list, WORKER_EXEC_FLAG " mpirun --wdir / --host");
+        string_list_add(&list, compose_hosts(cluster, workers));
+        add_split(&list, cluster->options ? cluster->options : "");
+        add_split(&list, "-n");
+        string_list_add(&list, text_new("%zu", workers));
+    }
     string_list_add(&list, text_new("%s", worker_path().text));
     add_split(&list, WORKER_MAIN_FLAG);
     string_list_add(&list, NULL);
@@ -169,10 +175,24 @@ static void add_unless_set(struct string_list *environment, const char *const *d
             string_list_add(environment, text_new("%s", *defaults));
 }
 
-static struct string_list compose_environment(const struct cluster *cluster) {
+#define VISIBLE_DEVICES "CUDA_VISIBLE_DEVICES="
+
+static char *compose_visible_devices(unsigned devices) {
+    const struct gpus *gpus = gpus_found();
+    char uuids[GPUS_MAX * sizeof gpus->infos->uuid] = "";
+    for (size_t i = 0; i < gpus->count; i++)
+        if (devices >> i & 1)
+            text_append(uuids, sizeof uuids, "%s%s", *uuids ? "," : "", gpus->infos[i].uuid);
+    return text_new(VISIBLE_DEVICES "%s", uuids);
+}
+
+static struct string_list compose_environment(const struct cluster *cluster, unsigned devices) {
     struct string_list list = {0};
     for (char **variable = environ; *variable; variable++)
-        string_list_add(&list, text_new("%s", *variable));
+        if (!devices || !text_after(*variable, VISIBLE_DEVICES))
+            string_list_add(&list, text_new("%s", *variable));
+    if (devices)
+        string_list_add(&list, compose_visible_devices(devices));
     add_unless_set(&list, settings);
     if (!cluster->hosts)
         add_unless_set(&list, local_settings);
@@ -205,7 +225,7 @@ static int spawn(pid_t *pid, char *const *command, char *const *environment,
 }
 
 bool mpirun_start(struct mpirun *mpirun, const struct cluster *cluster, size_t workers,
-                  struct error *error) {
+                  unsigned devices, struct error *error) {
     int ours[STREAMS], theirs[STREAMS], made = 0;
     for (int pair[2];
          made < STREAMS && socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, pair) == 0; made++) {
@@ -217,7 +237,7 @@ bool mpirun_start(struct mpirun *mpirun, const struct cluster *cluster, size_t w
     bool ok = made == STREAMS;
     if (ok) {
         struct string_list command = compose_command(cluster, workers);
-        struct string_list environment = compose_environment(cluster);
+        struct string_list environment = compose_environment(cluster, devices);
         *mpirun = (struct mpirun){.input = ours[0], .output = ours[1], .diagnostics = ours[2]};
         failure = spawn(&mpirun->pid, command.items, environment.items, theirs);
         ok = failure == 0;

@@ -1,4 +1,5 @@
-/* Starting and ending the mpirun of a job. All of these block. */
+/* Starting and ending the mpirun of a job. A lone worker needs none, and is started in its place.
+ * All of these block. */
 #pragma once
 
 #include <signal.h>
@@ -25,9 +26,10 @@ struct mpirun {
         diagnostics; /* its standard streams; they do not block, and are the caller's */
 };
 
-/* Starts mpirun. It ends, and its workers with it, if the calling thread does. */
+/* Starts mpirun. It ends, and its workers with it, if the calling thread does. Unless `devices` is
+ * 0, it has a bit for each of gpus_found, and the workers on this host see only those. */
 bool mpirun_start(struct mpirun *mpirun, const struct cluster *cluster, size_t workers,
-                  struct error *error);
+                  unsigned devices, struct error *error);
 bool mpirun_has_ended(struct mpirun *mpirun);
 /* Ends it if it has not. */
 void mpirun_stop(struct mpirun *mpirun);

@@ -44,6 +44,16 @@ struct engine *engine_new(const struct engine_spec *spec, struct error *error) {
     return spec->model ? create_with_folds(*spec, error) : spec->type->create(spec, error);
 }
 
+struct engine *engine_new_on_gpu(const struct engine_spec *spec, struct error *error) {
+    struct engine_spec moved = *spec;
+    moved.type = spec->type->on_gpu;
+    if (moved.type)
+        return engine_new(&moved, error);
+    error_set_key(error, "", "device", "is \"cuda\", but a model with \"%s\" runs only on the CPU",
+                  spec->type->model_key);
+    return NULL;
+}
+
 void engine_free(struct engine *engine) {
     if (engine)
         engine->type->destroy(engine);

@@ -4,8 +4,9 @@
  * owns all of the model's state.
  *
  * To add an engine, fill in a struct engine_type and add it to table.c. network/ is the engine of
- * neural networks and trees/ that of boosted trees. Those of folds/, ensemble/ and encoded/ are
- * made of other engines. tests/toy/stumps.c is a short one that has no graph and no optimizer.
+ * neural networks, cuda/ that of the same on a GPU, and trees/ that of boosted trees. Those of
+ * folds/, ensemble/ and encoded/ are made of other engines. tests/toy/stumps.c is a short one that
+ * has no graph and no optimizer.
  *
  * An engine goes through these phases in order, and may be freed in any of them:
  *
@@ -92,6 +93,7 @@ struct engine_plan {
 
 struct engine_needs {
     size_t memory_bytes; /* of the host, from `start` on; SIZE_MAX if that overflows */
+    size_t device_bytes; /* the same of a GPU, or 0 */
     /* The most that list_state's tensors will grow by, plus a cache line for each one that grows.
      */
     size_t growth_bytes;
@@ -223,6 +225,9 @@ struct engine_type {
     bool starts_afresh; /* it cannot train on from a warm start, an earlier stage or other rows */
     bool takes_encoder; /* it may be wrapped in the engine of encoded/ */
     bool trains_folds;  /* by itself; any other engine is wrapped in one that does */
+    /* Unless it is NULL, the engine that trains and evaluates the same models on a GPU, with the
+     * same state. No spec is read for it and it never predicts, so it is not in the table. */
+    const struct engine_type *on_gpu;
 
     /* Returns a new JSON Schema (see base/schema.h) for a name in spec/spec_schema.c, or NULL if
      * the engine does not define that name. Every engine defines "Model". */
@@ -249,9 +254,9 @@ struct engine_type {
     bool (*train_step)(struct engine *engine, const struct engine_step *step, bool *changed_early,
                        struct error *error);
     /* Computes the outputs and losses of the feed's first `rows` rows, and changes no state. A
-     * row's result must not depend on the values of the others, nor in prediction on their number.
-     * It may be abandoned, which the result tells. An engine that is planned for ENGINE_PREDICTS
-     * must not fail. */
+     * row's result must not depend on the values of the others, but for its last bits on a GPU, nor
+     * in prediction on their number. It may be abandoned, which the result tells. An engine that is
+     * planned for ENGINE_PREDICTS must not fail. */
     bool (*forward)(struct engine *engine, struct batch_result *result, struct feed feed,
                     size_t rows, struct team *team, struct error *error);
 
@@ -349,6 +354,8 @@ extern const struct key engine_folds_key;
 
 /* Borrows what `spec` points to. */
 struct engine *engine_new(const struct engine_spec *spec, struct error *error);
+/* The same on a GPU. It fails for a model that cannot run there. */
+struct engine *engine_new_on_gpu(const struct engine_spec *spec, struct error *error);
 void engine_free(struct engine *engine);
 
 /* The weights as a tree, in the order of list_state. The caller frees it. */

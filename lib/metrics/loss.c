@@ -2,6 +2,7 @@
 #include "metrics/loss.h"
 
 #include <math.h>
+#include <string.h>
 
 #include "base/memory.h"
 #include "base/schema.h"
@@ -152,6 +153,13 @@ static const struct termwise_type loss_types[] = {
 
 static const char *loss_name_at(size_t index) {
     return index < COUNT_OF(loss_types) ? loss_types[index].type.name : NULL;
+}
+
+const struct loss_type *loss_type_named(const char *name) {
+    for (size_t i = 0; i < COUNT_OF(loss_types); i++)
+        if (strcmp(loss_types[i].type.name, name) == 0)
+            return &loss_types[i].type;
+    return NULL;
 }
 
 static const struct key type_key = {"type",     KEY_CHOICE,       0,

@@ -40,6 +40,9 @@ struct loss_type {
     bool any_labels; /* with OUTPUT_VALUES, they need not be as many as the outputs */
 };
 
+/* The built-in loss of that name, or NULL. */
+const struct loss_type *loss_type_named(const char *name);
+
 /* Reads a name, or an object with a `type`, at `path`. */
 bool loss_read(struct loss *loss, json_t *value, const char *path,
                const struct extension *extensions, struct error *error);

@@ -46,4 +46,5 @@ LAYER_LIST(DECLARE_LAYER)
 #undef DECLARE_LAYER
 
 /* The layers that the graph adds by itself. */
-extern const struct layer_type field_layer, lora_layer, rescale_layer, loss_layer, token_loss_layer;
+extern const struct layer_type field_layer, attention_core_layer, lora_layer, rescale_layer,
+    loss_layer, token_loss_layer;

@@ -16,7 +16,6 @@
 #include "optim/collector.h"
 #include "optim/groups.h"
 #include "optim/loss_scale.h"
-#include "optim/rule.h"
 
 struct param_state {
     size_t offset_bytes;   /* of a trained parameter in each slot's array */
@@ -37,8 +36,9 @@ struct optimizer {
     struct collector *collector; /* or NULL */
 
     const struct kernels *kernels;
-    struct arena arena; /* an array for each slot */
-    int64_t updates;    /* not counting skipped updates */
+    struct arena arena;
+    unsigned char *slots; /* an array for each: in the arena, or in its owner's memory */
+    int64_t updates;      /* not counting skipped updates */
     struct loss_scale loss_scale;
 };
 
@@ -155,9 +155,9 @@ size_t optimizer_memory_bytes(const struct optimizer *optimizer) {
 }
 
 static float *array_of(const struct optimizer *optimizer, size_t array, const struct param *param) {
-    if (!optimizer->arena.base)
+    if (!optimizer->slots)
         return NULL;
-    return (float *)(optimizer->arena.base + array * optimizer->array_bytes +
+    return (float *)(optimizer->slots + array * optimizer->array_bytes +
                      optimizer->states[param->index].offset_bytes);
 }
 
@@ -185,6 +185,7 @@ bool optimizer_start(struct optimizer *optimizer, const struct kernels *kernels,
         (optimizer->collector && !collector_start(optimizer->collector, kernels, error)))
         return false;
     optimizer->kernels = kernels;
+    optimizer->slots = optimizer->arena.base;
     optimizer->loss_scale = (struct loss_scale){optimizer->scales_loss ? LOSS_SCALE_FIRST : 1};
     for (size_t i = 0; i < optimizer->params->count; i++)
         if (optimizer->params->items[i]->role == PARAM_TRAINED)
@@ -327,6 +328,25 @@ void optimizer_end(struct optimizer *optimizer, struct team *team) {
 
 size_t optimizer_end_tiles(const struct optimizer *optimizer) {
     return optimizer->collector ? collector_tiles(optimizer->collector) : 0;
+}
+
+struct optimizer_layout optimizer_layout(const struct optimizer *optimizer) {
+    return (struct optimizer_layout){&optimizer->rule, optimizer->clip_norm,
+                                     optimizer->array_bytes / sizeof(float)};
+}
+
+size_t optimizer_place_of(const struct optimizer *optimizer, const struct param *param) {
+    return optimizer->states[param->index].offset_bytes / sizeof(float);
+}
+
+void optimizer_start_at(struct optimizer *optimizer, float *slots) {
+    optimizer->slots = (unsigned char *)slots;
+    optimizer->loss_scale = (struct loss_scale){1};
+}
+
+const struct rule_step *optimizer_step_of(const struct optimizer *optimizer,
+                                          const struct param *param) {
+    return &optimizer->states[param->index].step;
 }
 
 static json_t *variant_schema(size_t index) {

@@ -5,6 +5,7 @@
 #include "base/partition.h"
 #include "kernels/kernels.h"
 #include "optim/duration.h"
+#include "optim/rule.h"
 #include "params/param.h"
 #include "params/tensor_list.h"
 
@@ -54,3 +55,22 @@ json_t *optimizer_schema(void);
 
 /* Whether its sink only collects the gradients, so that no weight changes before optimizer_end. */
 bool optimizer_collects(const struct optimizer *optimizer);
+
+/* The rest is for an owner that applies the rule itself, on a device. It does not plan the built
+ * optimizer, and sends nothing to the sink between optimizer_begin and optimizer_end. */
+
+/* The rule's slots lie end to end. Each has `count` elements, among which a trained parameter has
+ * the same place in all, at a multiple of a cache line. */
+struct optimizer_layout {
+    const struct rule *rule;
+    double clip_norm; /* or 0 */
+    size_t count;
+};
+
+struct optimizer_layout optimizer_layout(const struct optimizer *optimizer);
+size_t optimizer_place_of(const struct optimizer *optimizer, const struct param *param);
+/* In place of optimizer_start. It only lists addresses in `slots`, and never reads them. */
+void optimizer_start_at(struct optimizer *optimizer, float *slots);
+/* What the update that has begun does to a parameter. */
+const struct rule_step *optimizer_step_of(const struct optimizer *optimizer,
+                                          const struct param *param);

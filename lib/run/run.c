@@ -26,6 +26,7 @@ static void fill_plan(struct run_plan *plan, json_t *spec, const struct experime
     plan->summary = experiment_describe(experiment);
     plan->total_steps = experiment_total_steps(experiment);
     plan->memory_bytes = experiment_memory_bytes(experiment);
+    plan->device_bytes = experiment_device_bytes(experiment);
     plan->useful_threads = experiment_useful_threads(experiment);
 }
 

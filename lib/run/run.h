@@ -8,8 +8,8 @@ struct run_plan {
     json_t *spec;    /* resolved; the caller's to release */
     json_t *summary; /* the `plan` of a dry run; likewise */
     uint64_t total_steps;
-    size_t memory_bytes;
-    size_t useful_threads; /* more would find no tiles */
+    size_t memory_bytes, device_bytes; /* in each worker; the latter is of a GPU, or 0 */
+    size_t useful_threads;             /* more would find no tiles */
 };
 
 /* Checks the spec, the data's headers and labels, and `if_exists` against the model directory, all

@@ -19,12 +19,18 @@ enum if_exists {
     IF_EXISTS_RESUME,
 };
 
+enum device_kind {
+    DEVICE_CPU,
+    DEVICE_CUDA,
+};
+
 /* Pointers borrow from the JSON that it was read from. */
 struct job_spec {
     const char *name;      /* or NULL */
     const char *model_dir; /* as written, or NULL */
     enum mode mode;
     enum if_exists if_exists;
+    enum device_kind device;
     int64_t priority;
     json_t *labels;         /* an object of strings */
     size_t threads;         /* a cap, for each worker; 0 for none */

@@ -17,6 +17,7 @@ enum {
 static const char *const mode_names[] = {"train", "train_and_eval", "eval", "continuous_eval",
                                          NULL};
 static const char *const if_exists_names[] = {"error", "replace", "resume", NULL};
+static const char *const device_names[] = {"cpu", "cuda", NULL};
 
 static const struct key job_keys[] = {
     {"name", KEY_TEXT, offsetof(struct job_spec, name), "what to call the job",
@@ -36,6 +37,8 @@ static const struct key job_keys[] = {
      "the most threads that it may use, in each worker", .min = 1, .max = 1 << 16},
     {"workers", KEY_SIZE, offsetof(struct job_spec, workers),
      "the processes that train it together, over MPI", .min = 1, .max = 4096},
+    {"device", KEY_CHOICE, offsetof(struct job_spec, device),
+     "what does its arithmetic; cpu by default", .choices = device_names},
     {"timeout_seconds", KEY_NUMBER, offsetof(struct job_spec, timeout_seconds),
      "the longest that it may run, over all attempts", .max = 1e9, .positive = true},
     {0},
@@ -91,6 +94,10 @@ bool top_level_read(struct job_spec *job, struct sections *sections, json_t *spe
     job->watches = sections->checkpoints != NULL;
     if (job->watches && job->mode != MODE_CONTINUOUS_EVAL)
         return fail_key(error, "", "checkpoints", "needs the mode \"continuous_eval\"");
+    if (job->device == DEVICE_CUDA && job->mode == MODE_CONTINUOUS_EVAL) {
+        error_set_key(error, "", "device", "must be \"cpu\" in the mode \"continuous_eval\"");
+        return fail_hint(error, "it scores a GPU's checkpoints there too, and leaves the GPU free");
+    }
     return job_spec_check_labels(job->labels, error);
 }
 

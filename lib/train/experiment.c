@@ -5,6 +5,7 @@
 
 #include "base/json.h"
 #include "checkpoint/exports.h"
+#include "device/gpus.h"
 #include "params/weights.h"
 #include "train/footprint.h"
 #include "train/snapshot.h"
@@ -163,6 +164,11 @@ static bool plan_measured(struct experiment *experiment, const json_t *json,
         return false;
     if (experiment->need.bytes >= SIZE_MAX / 2)
         return fail_key(error, "", "model", "needs more memory than any machine has");
+    if (experiment_device_bytes(experiment)) {
+        if (!gpus_check_memory(experiment_device_bytes(experiment), error))
+            return false;
+        experiment->need.bytes += GPU_PROCESS_HOST_BYTES;
+    }
     plan_caches(experiment, setup->memory_budget);
     return !admission.admit || admission.admit(admission.context, &experiment->need, error);
 }
@@ -222,6 +228,17 @@ bool experiment_load(struct experiment *experiment, struct team *team, const ato
 
 size_t experiment_memory_bytes(const struct experiment *experiment) {
     return experiment->need.bytes;
+}
+
+/* A stage is freed only once the next has taken its weights. */
+size_t experiment_device_bytes(const struct experiment *experiment) {
+    size_t most = 0, before = 0;
+    for (size_t i = 0; i < experiment->stage_count; i++) {
+        const size_t own = experiment->stages[i].engine->needs.device_bytes;
+        most = size_max(most, size_add(before, own));
+        before = own;
+    }
+    return most ? size_add(most, GPU_PROCESS_BYTES) : 0;
 }
 
 size_t experiment_useful_threads(const struct experiment *experiment) {
@@ -300,6 +317,9 @@ json_t *experiment_describe(const struct experiment *experiment) {
     json_t *plan =
         json_pack("{s:o, s:o}", "total_steps", json_size(experiment_total_steps(experiment)),
                   "memory_bytes", json_size(experiment_memory_bytes(experiment)));
+    if (experiment_device_bytes(experiment))
+        json_object_set_new(plan, "device_memory_bytes",
+                            json_size(experiment_device_bytes(experiment)));
     json_object_update_new(plan, describe_stage(&experiment->stages[experiment->stage_count - 1]));
     json_object_set_new(plan, "warnings", dataset_registry_warnings(&experiment->datasets));
     if (experiment->import)

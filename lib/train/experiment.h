@@ -42,6 +42,8 @@ static inline uint64_t experiment_total_steps(const struct experiment *experimen
 }
 
 size_t experiment_memory_bytes(const struct experiment *experiment);
+/* The most that it holds of a GPU at once, in each worker, or 0 if it runs on the CPU. */
+size_t experiment_device_bytes(const struct experiment *experiment);
 size_t experiment_useful_threads(const struct experiment *experiment);
 
 /* Checks `init_from`, and adds it to the description. It is apart from the rest of the plan, since

@@ -117,7 +117,9 @@ static bool build_engine(struct stage *stage, struct error *error) {
         .loss = &stage->run->loss,
         .blends_labels = stage->trains && data->augment.mixup,
     };
-    struct engine *engine = stage->engine = engine_new(&stage->spec->engine, error);
+    const bool on_gpu = stage->run->job.device == DEVICE_CUDA;
+    struct engine *engine = stage->engine =
+        (on_gpu ? engine_new_on_gpu : engine_new)(&stage->spec->engine, error);
     if (!engine || !engine->type->build(engine, &problem, error))
         return false;
     return !stage->trains || feeder_augment(&stage->feeder, &data->augment, problem.fields, engine,

@@ -20,6 +20,8 @@ add_library(parsers STATIC ${library} support.c json_mutator.c ${top}/api/query.
 target_include_directories(parsers PUBLIC ${top} ${top}/lib)
 target_link_libraries(parsers PUBLIC ${core_libraries} PkgConfig::OPENBLAS m)
 
+target_compile_definitions(parsers PRIVATE TRAIND_DEVICE_INTERFACE="")
+
 # The fast kernels parse nothing, and would take most of the build's time.
 target_compile_definitions(parsers PRIVATE kernels_avx512=kernels_plain kernels_avx2=kernels_plain
                            kernels_portable=kernels_plain

@@ -63,6 +63,7 @@ bool bag_plan(struct bag *bag, const struct engine_plan *given, struct error *er
         tally_init(&model->tally, &no_metrics, model->engine->loss, 0, 0);
         const struct engine_needs *own = &model->engine->needs;
         all->memory_bytes = size_add(all->memory_bytes, own->memory_bytes);
+        all->device_bytes = size_add(all->device_bytes, own->device_bytes);
         all->growth_bytes = size_add(all->growth_bytes, own->growth_bytes);
         all->cache_bytes_per_example += own->cache_bytes_per_example;
         all->useful_threads = own->useful_threads;

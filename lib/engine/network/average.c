@@ -48,8 +48,12 @@ void weight_average_done(struct weight_average *average) {
     free(average->values);
 }
 
+bool weight_average_covers(const struct weight_average *average, const struct param *param) {
+    return average->values && is_averaged(param);
+}
+
 float *weight_average_of(const struct weight_average *average, const struct param *param) {
-    return average->values && is_averaged(param) ? average->values[param->index] : param->value;
+    return weight_average_covers(average, param) ? average->values[param->index] : param->value;
 }
 
 void weight_average_list_updated(const struct weight_average *average, struct tensor_list *list) {
@@ -93,12 +97,16 @@ static void update_tile(void *context, size_t tile, size_t thread) {
 }
 
 /* Early on the decay is lower, so that the first, random weights are soon forgotten. */
+float weight_average_share(const struct weight_average *average, uint64_t index) {
+    return (float)(1 - fmin(average->decay, (double)index / ((double)index + 9)));
+}
+
 void weight_average_update(const struct weight_average *average, uint64_t index,
                            struct team *team) {
     if (!average->values)
         return;
-    const double decay = fmin(average->decay, (double)index / ((double)index + 9));
-    struct average_update update = {.share = (float)(1 - decay), .kernels = kernels_best()};
+    struct average_update update = {.share = weight_average_share(average, index),
+                                    .kernels = kernels_best()};
     for (size_t i = 0; i < count_params(average); i++) {
         update.average = average->values[i];
         update.param = average->params->items[i];

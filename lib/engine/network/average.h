@@ -22,6 +22,7 @@ size_t weight_average_plan(struct weight_average *average, const struct param_li
 bool weight_average_start(struct weight_average *average, struct error *error);
 void weight_average_done(struct weight_average *average);
 
+bool weight_average_covers(const struct weight_average *average, const struct param *param);
 /* Where the values of a parameter are that count as the weight. */
 float *weight_average_of(const struct weight_average *average, const struct param *param);
 /* Adds the updated weights, as the optimizer's state. */
@@ -31,6 +32,8 @@ void weight_average_list_updated(const struct weight_average *average, struct te
 void weight_average_adopt(const struct weight_average *average, const float *values);
 /* Starts the averages at the parameters' values. */
 void weight_average_reset(const struct weight_average *average);
+/* How far the update with that index moves an average towards its parameter. */
+float weight_average_share(const struct weight_average *average, uint64_t index);
 /* After the update with that index. */
 void weight_average_update(const struct weight_average *average, uint64_t index, struct team *team);
 /* Exchanges the parameters' values with their averages, for a forward pass, and back. */

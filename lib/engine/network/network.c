@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "base/json.h"
+#include "engine/cuda/cuda.h"
 #include "nn/layers/unembedding.h"
 #include "nn/schedule.h"
 #include "optim/groups.h"
@@ -25,19 +26,22 @@ static json_t *schema(const char *name) {
     return NULL;
 }
 
-static void destroy(struct engine *engine) {
-    struct network *network = network_of(engine);
+void network_done(struct network *network) {
     arena_done(&network->logits_scratch);
     frozen_cache_done(&network->frozen);
     weight_average_done(&network->average);
     model_free(network->model);
     optimizer_free(network->optimizer);
     graph_free(network->graph);
-    free(network);
 }
 
-static bool read_spec(struct network *network, const struct engine_spec *spec,
-                      struct error *error) {
+static void destroy(struct engine *engine) {
+    network_done(network_of(engine));
+    free(network_of(engine));
+}
+
+bool network_init(struct network *network, const struct engine_spec *spec, struct error *error) {
+    network->engine.type = spec->type;
     if (spec->model) {
         network->graph = graph_new(spec->model, spec->model_path.text, spec->implied_layers,
                                    spec->extensions, error);
@@ -57,8 +61,7 @@ static bool read_spec(struct network *network, const struct engine_spec *spec,
 
 static struct engine *create(const struct engine_spec *spec, struct error *error) {
     struct network *network = memory_new(1, sizeof *network);
-    network->engine.type = spec->type;
-    if (read_spec(network, spec, error))
+    if (network_init(network, spec, error))
         return &network->engine;
     destroy(&network->engine);
     return NULL;
@@ -71,8 +74,8 @@ static void take_class_weights(struct graph *graph) {
     graph->labels->shape = graph->fields[FIELD_LABELS].shape;
 }
 
-static bool build(struct engine *engine, const struct engine_problem *problem,
-                  struct error *error) {
+bool network_build(struct engine *engine, const struct engine_problem *problem,
+                   struct error *error) {
     struct graph *graph = network_of(engine)->graph;
     if (!graph_build(graph, problem->fields, problem->loss, error))
         return false;
@@ -117,8 +120,11 @@ static bool scales_loss(const struct network *network) {
     return network->plan.precision == PRECISION_MIXED_FLOAT16;
 }
 
-static bool build_optimizer(const struct network *network, struct error *error) {
-    const struct engine_plan *plan = &network->plan;
+bool network_adopt_plan(struct network *network, const struct engine_plan *plan,
+                        struct error *error) {
+    network->plan = *plan;
+    if (!trains(network))
+        return true;
     if (!optimizer_build(network->optimizer, &network->graph->params, &plan->timebase,
                          scales_loss(network), error))
         return false;
@@ -140,8 +146,7 @@ static const struct kernels *kernels_for(const struct network *network) {
 /* The optimizer comes first, because the model's plan leaves out what it freezes. */
 static bool plan(struct engine *engine, const struct engine_plan *plan, struct error *error) {
     struct network *network = network_of(engine);
-    network->plan = *plan;
-    if (trains(network) && !build_optimizer(network, error))
+    if (!network_adopt_plan(network, plan, error))
         return false;
     const struct kernels *kernels = network->kernels = kernels_for(network);
     const struct model_options options = {
@@ -223,7 +228,7 @@ static void token_logits(struct engine *engine, float *logits, const struct batc
     kernels_best()->matmul(&product, (float *)network->logits_scratch.base);
 }
 
-static json_t *describe(const struct engine *engine) {
+json_t *network_describe(const struct engine *engine) {
     const struct graph *graph = network_of(engine)->graph;
     return json_pack("{s:o, s:o}", "parameters", json_size(param_list_size(&graph->params)),
                      "layers", json_deep_copy(graph->layers));
@@ -233,7 +238,7 @@ static struct engine_numerics numerics(const struct engine *engine) {
     return (struct engine_numerics){kernels_for(network_of(engine))->name, kernels_blas_identity()};
 }
 
-static double learning_rate(const struct engine *engine, uint64_t index) {
+double network_learning_rate(const struct engine *engine, uint64_t index) {
     return optimizer_rate(network_of(engine)->optimizer, index);
 }
 
@@ -261,12 +266,13 @@ static const char *write_onnx(const struct engine *engine, struct onnx_builder *
 
 const struct engine_type network_engine = {
     .model_key = "layers",
-    .divergence_hint = "try a lower optimizer.learning_rate",
+    .divergence_hint = NETWORK_DIVERGENCE_HINT,
     .takes_optimizer = true,
+    .on_gpu = &cuda_engine,
     .schema = schema,
     .create = create,
     .destroy = destroy,
-    .build = build,
+    .build = network_build,
     .plan = plan,
     .start = start,
     .initialise = initialise,
@@ -275,11 +281,11 @@ const struct engine_type network_engine = {
     .list_state = network_list_state,
     .get_tensor = engine_get_host_tensor,
     .set_tensor = network_set_tensor,
-    .describe = describe,
+    .describe = network_describe,
     .numerics = numerics,
     .start_cache = start_cache,
     .estimate = network_estimate,
-    .learning_rate = learning_rate,
+    .learning_rate = network_learning_rate,
     .add_metrics = add_metrics,
     .profile = profile,
     .token_logits = token_logits,

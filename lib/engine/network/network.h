@@ -8,6 +8,8 @@
 #include "nn/model.h"
 #include "optim/optimizer.h"
 
+#define NETWORK_DIVERGENCE_HINT "try a lower optimizer.learning_rate"
+
 extern const struct engine_type network_engine;
 
 struct network {
@@ -27,6 +29,31 @@ struct network {
 static inline struct network *network_of(const struct engine *engine) {
     return OWNER_OF(engine, struct network, engine);
 }
+
+/* What an engine shares that computes a network elsewhere. Its struct starts with a network, which
+ * it never plans, and it inherits the operations that need no more than the graph. */
+
+/* Makes `network`, which is zeroed, that of the spec. It needs network_done even if this fails. */
+bool network_init(struct network *network, const struct engine_spec *spec, struct error *error);
+void network_done(struct network *network);
+/* Notes the plan and, for training, builds the optimizer, which gives the parameters their roles.
+ */
+bool network_adopt_plan(struct network *network, const struct engine_plan *plan,
+                        struct error *error);
+
+/* Points `batch` at this worker's rows of a pass. */
+void network_enter_pass(struct batch *batch, const struct engine_step *step,
+                        const struct partition *partition, size_t pass);
+/* A loss over tokens is a mean over those of the whole batch. If that is split, this sets the
+ * `labels_per_row` of `batch`, with the help of a function that counts those of one pass. */
+typedef size_t token_counter(struct network *network, const struct batch *batch);
+void network_count_tokens(struct network *network, const struct engine_step *step,
+                          struct batch *batch, token_counter *count);
+
+bool network_build(struct engine *engine, const struct engine_problem *problem,
+                   struct error *error);
+json_t *network_describe(const struct engine *engine);
+double network_learning_rate(const struct engine *engine, uint64_t index);
 
 /* Operations of the table that have files of their own; engine/engine.h has their contracts. */
 

@@ -5,9 +5,8 @@
 #include "base/stop.h"
 #include "engine/network/network.h"
 
-/* Points `batch` at this worker's rows of a pass. */
-static void enter_pass(struct batch *batch, const struct engine_step *step,
-                       const struct partition *partition, size_t pass) {
+void network_enter_pass(struct batch *batch, const struct engine_step *step,
+                        const struct partition *partition, size_t pass) {
     const struct slice shard = partition_shard(partition, pass);
     const struct step_rows rows = step->select(step->context, shard);
     batch->feed = rows.feed;
@@ -17,19 +16,22 @@ static void enter_pass(struct batch *batch, const struct engine_step *step,
     batch->shared_rows = partition_pass(partition, pass).count;
 }
 
-/* A loss over tokens is a mean over those of the whole batch, however it is split. */
-static void count_tokens(const struct network *network, const struct engine_step *step,
-                         struct batch *batch) {
+void network_count_tokens(struct network *network, const struct engine_step *step,
+                          struct batch *batch, token_counter *count) {
     const struct partition *partition = &network->plan.partition;
     if (partition_is_whole(partition) || !network->engine.loss->vocabulary)
         return;
     double tokens = 0;
     for (size_t pass = 0; pass < partition->passes && !abandon_is_due(); pass++) {
-        enter_pass(batch, step, partition, pass);
-        tokens += (double)model_count_tokens(network->model, batch);
+        network_enter_pass(batch, step, partition, pass);
+        tokens += (double)count(network, batch);
     }
     collective_sum(partition->collective, &tokens, 1);
     batch->labels_per_row = (float)tokens / (float)partition->rows;
+}
+
+static size_t count_tokens(struct network *network, const struct batch *batch) {
+    return model_count_tokens(network->model, batch);
 }
 
 /* Returns false if any worker has abandoned a pass. */
@@ -37,7 +39,7 @@ static bool run_passes(struct network *network, const struct engine_step *step, 
                        bool *changed_early) {
     const struct partition *partition = &network->plan.partition;
     for (size_t pass = 0; pass < partition->passes; pass++) {
-        enter_pass(batch, step, partition, pass);
+        network_enter_pass(batch, step, partition, pass);
         frozen_cache_supply(&network->frozen, network->model, batch, step->team);
         const struct batch_result result = model_train(network->model, batch, step->team);
         *changed_early = pass > 0 || result.changed_statistics ||
@@ -67,7 +69,7 @@ bool network_train_step(struct engine *engine, const struct engine_step *step, b
 
     struct abandon_scope scope;
     abandon_scope_begin(&scope, step->stop);
-    count_tokens(network, step, &batch);
+    network_count_tokens(network, step, &batch, count_tokens);
     profile_end_chore(profile, CHORE_DRAW, tiles);
     bool whole = run_passes(network, step, &batch, changed_early);
     if (!abandon_scope_end(&scope) || !whole)

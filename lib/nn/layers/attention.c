@@ -181,7 +181,7 @@ static const char *write_onnx(struct onnx_builder *b, const struct node *node,
 
 /* The part that has no parameters, from [positions, 3 * width] to [positions, width]. With
  * `mask_padding` it reads the ids too. */
-static const struct layer_type attention_core_layer = {
+const struct layer_type attention_core_layer = {
     .name = "attention_core",
     .state_size = sizeof(struct attention_settings),
     .build = build,

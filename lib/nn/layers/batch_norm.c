@@ -8,19 +8,13 @@
 
 #include "base/memory.h"
 #include "nn/layer.h"
+#include "nn/layers/states.h"
 
 enum {
     SCALE,
     BIAS,
     MEAN,
     VARIANCE
-};
-
-struct batch_norm_state {
-    double momentum, epsilon;
-    bool unbiased;
-
-    size_t channels;
 };
 
 /* Arrays by channel. They lie in the node's shared memory if they come from the batch. Otherwise

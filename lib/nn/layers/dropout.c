@@ -5,13 +5,8 @@
 #include <string.h>
 #include <xxhash.h>
 
-#include "base/random.h"
 #include "nn/layer.h"
-
-struct dropout {
-    double rate;
-    uint64_t name_hash;
-};
+#include "nn/layers/states.h"
 
 static const struct key keys[] = {
     {"rate", KEY_NUMBER, offsetof(struct dropout, rate), "the share of values that are zeroed",
@@ -42,14 +37,13 @@ static void schedule_node(const struct node *node, struct node_schedule *schedul
 
 static void drop(float *out, const float *in, const struct node *node, const struct call *call) {
     const struct dropout *dropout = node->state;
-    uint64_t stream = random_bits(call->batch->random, dropout->name_hash);
     const size_t width = shape_last(&node->shape), length = call->packing.length;
     for (size_t i = 0, count; i < call->positions; i += count) {
         const size_t place = call_place(call, i);
         count = call_run(call, i);
         call->kernels->dropout(out + i * width, in + i * width, place % length * width,
                                count * width, (float)dropout->rate,
-                               random_bits(stream, call->batch->first_row + place / length));
+                               dropout_key(dropout, call->batch, place / length));
     }
 }
 

@@ -13,6 +13,8 @@
  *
  * A table that an unembedding borrows has a whole gradient anyway, and the backward pass adds to
  * that: by rows if each shard has one, and otherwise in the same tiles. */
+#include "nn/layers/embedding.h"
+
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
@@ -302,12 +304,33 @@ static struct row_term *list_terms(struct row_term *restrict terms,
     return terms;
 }
 
+size_t embedding_cells(const struct node *node) {
+    return ((const struct embedding *)node->state)->cells;
+}
+
+size_t embedding_scratch_bytes(const struct node *node) {
+    return embedding_cells(node) * sizeof(struct lookup);
+}
+
+/* The random stream of a batch's row. */
+static uint64_t stream_of(const struct batch *batch, size_t row) {
+    return random_bits(random_bits(batch->random, 0), batch->first_row + row);
+}
+
+struct row_term *embedding_list_terms(struct row_term *terms, const struct node *node,
+                                      const struct batch *batch, bool training, size_t row,
+                                      const int32_t *ids, size_t first_bag, void *scratch) {
+    const struct embedding *embedding = node->state;
+    look_up(scratch, embedding, ids, training ? (float)embedding->unknown_rate : 0,
+            stream_of(batch, row));
+    return list_terms(terms, embedding, scratch, first_bag);
+}
+
 static void forward(const struct node *node, const struct call *call) {
     const struct embedding *embedding = node->state;
     const size_t inputs = node_size(node->inputs[0]), width = embedding->width;
     const size_t at_once = examples_at_once(embedding);
     const float rate = call->training ? (float)embedding->unknown_rate : 0;
-    const uint64_t stream = random_bits(call->batch->random, 0);
     struct row_term *terms = call->scratch;
     struct lookup *spare = (struct lookup *)(terms + at_once * embedding->cells);
     for (size_t first = 0; first < call->rows; first += at_once) {
@@ -318,7 +341,7 @@ static void forward(const struct node *node, const struct call *call) {
             struct lookup *lookups =
                 call->saved ? (struct lookup *)call->saved + row * embedding->cells : spare;
             look_up(lookups, embedding, call_ids(call, 0) + row * inputs, rate,
-                    random_bits(stream, call->batch->first_row + call->first_row + row));
+                    stream_of(call->batch, call->first_row + row));
             if (call->packing.starts)
                 pack_lookups(lookups, embedding, call, row);
             end =
@@ -385,30 +408,36 @@ static void pick_terms(struct backward_tile *part) {
     part->place = earlier;
 }
 
-/* A stable radix sort by the bits of the ids from `low` up. */
-static void sort_terms(struct backward_tile *part, unsigned low) {
+/* A radix sort. */
+struct row_term *row_terms_sort(struct row_term *terms, struct row_term *spare, size_t count,
+                                unsigned low, size_t bound) {
     unsigned high = low;
-    while ((part->column->ids - 1) >> high)
+    while ((bound - 1) >> high)
         high++;
     for (size_t passes = size_div_up(high - low, DIGIT_BITS_MAX); passes > 0; passes--) {
         unsigned bits = (unsigned)size_div_up(high - low, passes);
         size_t digits = (size_t)1 << bits, starts[1 << DIGIT_BITS_MAX];
-        struct row_term *from = part->terms, *to = part->spare;
-        const struct row_term *end = from + part->count;
+        struct row_term *from = terms, *to = spare;
+        const struct row_term *end = from + count;
         memset(starts, 0, digits * sizeof *starts);
         for (const struct row_term *term = from; term < end; term++)
             starts[term->to >> low & (digits - 1)]++;
         for (size_t digit = 0, start = 0; digit < digits; digit++) {
-            size_t count = starts[digit];
+            size_t size = starts[digit];
             starts[digit] = start;
-            start += count;
+            start += size;
         }
         for (const struct row_term *term = from; term < end; term++)
             to[starts[term->to >> low & (digits - 1)]++] = *term;
-        part->terms = to;
-        part->spare = from;
+        terms = to;
+        spare = from;
         low += bits;
     }
+    return terms;
+}
+
+static void sort_terms(struct backward_tile *part, unsigned low) {
+    part->terms = row_terms_sort(part->terms, part->spare, part->count, low, part->column->ids);
 }
 
 /* Sums terms `first` to `end`, which go to `rows` rows from 0, at the start of the scratch. */

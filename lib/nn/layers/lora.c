@@ -7,28 +7,10 @@
 #include <string.h>
 
 #include "base/memory.h"
+#include "nn/layers/states.h"
 
 enum {
-    DENSE_Y,
-    DENSE_X
-};
-
-enum {
-    PROJECTIONS_MAX = NODE_PARAMS_MAX / 2,
-    CHUNK_POSITIONS = 256,
-};
-
-struct lora {
-    size_t rank;
-    float factor;
-    size_t projection_count; /* of the dense layer */
-    struct adapter {
-        struct key_path name;
-        size_t projection;
-    } adapters[PROJECTIONS_MAX];
-    size_t count;
-
-    size_t features, units; /* the latter of one projection */
+    CHUNK_POSITIONS = 256
 };
 
 static bool build(struct node *node, struct param_list *params, struct error *error) {

@@ -5,15 +5,7 @@
 #include <stdlib.h>
 
 #include "nn/layer.h"
-
-struct piecewise_linear {
-    size_t bins;
-    double scale;
-
-    /* For each segment: y = clip((x[source] - middle) * slope, ±scale / 2). */
-    int64_t *sources;
-    float *middles, *slopes;
-};
+#include "nn/layers/states.h"
 
 static const struct key keys[] = {
     {"bins", KEY_SIZE, offsetof(struct piecewise_linear, bins), "the most segments of a number",

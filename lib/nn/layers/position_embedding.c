@@ -1,10 +1,6 @@
 /* Adds a learned vector to each position of a sequence. */
 #include "nn/layers/sequence.h"
-
-struct position_embedding {
-    size_t length, offset;
-    double deviation;
-};
+#include "nn/layers/states.h"
 
 static const struct key keys[] = {
     {"length", KEY_SIZE, offsetof(struct position_embedding, length),

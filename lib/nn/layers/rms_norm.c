@@ -6,13 +6,9 @@ enum {
     SCALE
 };
 
-struct rms_norm_settings {
-    double epsilon;
-};
-
 static const struct key keys[] = {
-    {"epsilon", KEY_NUMBER, offsetof(struct rms_norm_settings, epsilon),
-     "what is added to the mean square", .fallback = "1e-6", .min = 1e-30, .max = 1},
+    {"epsilon", KEY_NUMBER, 0, "what is added to the mean square", .fallback = "1e-6", .min = 1e-30,
+     .max = 1},
     {0},
 };
 
@@ -31,7 +27,7 @@ static void schedule_node(const struct node *node, struct node_schedule *schedul
 }
 
 static double epsilon_of(const struct node *node) {
-    return ((const struct rms_norm_settings *)node->state)->epsilon;
+    return *(const double *)node->state;
 }
 
 static struct rms_norm norm_of(const struct node *node) {
@@ -72,7 +68,7 @@ static const char *write_onnx(struct onnx_builder *b, const struct node *node,
 const struct layer_type rms_norm_layer = {
     .name = "rms_norm",
     .keys = keys,
-    .state_size = sizeof(struct rms_norm_settings),
+    .state_size = sizeof(double),
     .build = build,
     .write_onnx = write_onnx,
     .cpu.by_position = true,

@@ -8,11 +8,7 @@
 
 #include "base/memory.h"
 #include "nn/layers/sequence.h"
-
-struct sequence_pool {
-    bool mask_padding;
-    size_t skip;
-};
+#include "nn/layers/states.h"
 
 #define MASK_KEY                                                                                   \
     {                                                                                              \

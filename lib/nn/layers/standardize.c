@@ -1,23 +1,15 @@
 /* (x - mean) / deviation, with a given mean and deviation for each of a few channels, or one for
  * all. */
 #include "nn/layer.h"
-
-enum {
-    CHANNELS_MAX = 16
-};
-
-struct standardize {
-    json_t *mean_list, *deviation_list;
-
-    size_t channels; /* 1 if all are treated alike */
-    float means[CHANNELS_MAX], factors[CHANNELS_MAX];
-};
+#include "nn/layers/states.h"
 
 static const struct key keys[] = {
     {"mean", KEY_LIST, offsetof(struct standardize, mean_list),
-     "what is subtracted from each channel", .required = true, .min = 1, .max = CHANNELS_MAX},
+     "what is subtracted from each channel", .required = true, .min = 1,
+     .max = STANDARDIZE_CHANNELS_MAX},
     {"deviation", KEY_LIST, offsetof(struct standardize, deviation_list),
-     "what each channel is then divided by", .required = true, .min = 1, .max = CHANNELS_MAX},
+     "what each channel is then divided by", .required = true, .min = 1,
+     .max = STANDARDIZE_CHANNELS_MAX},
     {0},
 };
 
@@ -39,7 +31,7 @@ static bool read_channels(double *values, const struct node *node, const char *n
 static bool build(struct node *node, struct param_list *params, struct error *error) {
     (void)params;
     struct standardize *layer = node->state;
-    double means[CHANNELS_MAX] = {0}, deviations[CHANNELS_MAX] = {0};
+    double means[STANDARDIZE_CHANNELS_MAX] = {0}, deviations[STANDARDIZE_CHANNELS_MAX] = {0};
     node->shape = node->inputs[0]->shape;
     layer->channels = json_array_size(layer->mean_list) == 1 ? 1 : shape_last(&node->shape);
     if (!read_channels(means, node, "mean", layer->mean_list, -1e30, error) ||

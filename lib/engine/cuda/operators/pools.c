@@ -1,0 +1,65 @@
+/* Pools over images and over sequences. */
+#include "engine/cuda/operator.h"
+#include "nn/layers/states.h"
+#include "nn/layers/window.h"
+
+struct device_window operator_window(const struct node *node, const struct operator_call *call) {
+    const struct window *w = &((const struct sliding *)node->state)->window;
+    return (struct device_window){call->rows,  w->in_h,     w->in_w,    w->channels,
+                                  w->out_h,    w->out_w,    w->size_h,  w->size_w,
+                                  w->stride_h, w->stride_w, w->pad_top, w->pad_left};
+}
+
+/* A word for each value of y. */
+static struct operator_room room(const struct node *node, const struct operator_call *call) {
+    return (struct operator_room){.saved = operator_count(node, call) * sizeof(uint32_t)};
+}
+
+static uint32_t *winners_of(const struct node *node, const struct operator_call *call) {
+    return node->type == &max_pool_layer || node->type == &global_max_pool_layer ? call->saved
+                                                                                 : NULL;
+}
+
+static void pool_forward(const struct node *node, const struct operator_call *call) {
+    call->gpu->pool(call->device, call->y, winners_of(node, call), call->x[0],
+                    operator_window(node, call));
+}
+
+static void pool_backward(const struct node *node, const struct operator_call *call) {
+    call->gpu->pool_backward(call->device, call->dx[0], call->dy, winners_of(node, call),
+                             operator_window(node, call));
+}
+
+const struct device_operator pool_operator = {
+    .room = room,
+    .forward = pool_forward,
+    .backward = pool_backward,
+};
+
+static struct device_sequence_pool sequence_pool_of(const struct node *node,
+                                                    const struct operator_call *call) {
+    return (struct device_sequence_pool){
+        .pooling = node->type == &sequence_mean_layer  ? DEVICE_POOL_MEAN
+                   : node->type == &sequence_max_layer ? DEVICE_POOL_MAX
+                                                       : DEVICE_POOL_FIRST,
+        .sequences = operator_sequences(node, call),
+        .width = operator_width(node),
+        .skip = ((const struct sequence_pool *)node->state)->skip,
+        .saved = call->saved,
+    };
+}
+
+static void sequence_forward(const struct node *node, const struct operator_call *call) {
+    call->gpu->pool_sequences(call->device, call->y, call->x[0], sequence_pool_of(node, call));
+}
+
+static void sequence_backward(const struct node *node, const struct operator_call *call) {
+    call->gpu->pool_sequences_backward(call->device, call->dx[0], call->dy,
+                                       sequence_pool_of(node, call));
+}
+
+const struct device_operator sequence_pool_operator = {
+    .room = room,
+    .forward = sequence_forward,
+    .backward = sequence_backward,
+};
