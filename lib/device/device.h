@@ -21,6 +21,7 @@
 enum {
     DEVICE_ELEMENTS_MAX = INT32_MAX,
     DEVICE_CHANNELS_MAX = 16,
+    DEVICE_DIRECT_FILTERS = 4,
     DEVICE_UPDATE_GRAIN = 16,
     DEVICE_NORM_SUMS = 1024,
 };
@@ -61,7 +62,7 @@ struct device_failure {
 typedef const char *device_list_call(struct device_info *infos, size_t *count);
 /* The version of cuBLAS. */
 typedef size_t device_library_version_call(void);
-/* Never NULL, though the device may have failed. */
+/* Never NULL, though the device may have failed, which `await` tells. */
 typedef struct device *device_open_call(size_t index, struct device_memory *memory);
 /* Frees its memory and its graphs too. */
 typedef void device_close_call(struct device *device);
@@ -69,7 +70,8 @@ typedef void device_close_call(struct device *device);
 /* Copies between any memory of the host and the device's, after all that is queued, and waits. */
 typedef struct device_failure device_copy_call(struct device *device, void *to, const void *from,
                                                size_t bytes);
-/* `await` waits for the work that was queued before the last `mark`. */
+/* A graph may have one `mark`. `await` waits until the graph that was replayed last has passed it.
+ */
 typedef void device_mark_call(struct device *device);
 typedef struct device_failure device_await_call(struct device *device);
 
@@ -145,7 +147,6 @@ typedef void device_piecewise_linear_call(struct device *device, struct device_a
                                           uint32_t columns);
 
 enum device_activation {
-    DEVICE_IDENTITY,
     DEVICE_RELU,
     DEVICE_GELU,
     DEVICE_GELU_ERF,
@@ -154,10 +155,10 @@ enum device_activation {
     DEVICE_SIGMOID,
 };
 
-/* y = activation(x + bias), where the bias is optional. y may be x. */
+/* y may be x. */
 typedef void device_activate_call(struct device *device, struct device_array y,
-                                  struct device_array x, struct device_broadcast bias,
-                                  enum device_activation activation, uint32_t count);
+                                  struct device_array x, enum device_activation activation,
+                                  uint32_t count);
 /* dx may be dy. For ReLU, its y will do as x. */
 typedef void device_activate_backward_call(struct device *device, struct device_array dx,
                                            struct device_array dy, struct device_array x,
@@ -170,6 +171,13 @@ typedef void device_dropout_call(struct device *device, struct device_array y,
 
 /* Products and sums */
 
+/* What a kernel does to each result last: it adds an optional bias by column, then ReLU if asked.
+ */
+struct device_epilogue {
+    struct device_array bias;
+    bool relu;
+};
+
 /* c[m, n] = factor * a[m, k] b[k, n], for each of `batch` such matrices that lie end to end. A
  * transposed operand is stored the other way round. a and b have one type, which may be bfloat16
  * where c is not. */
@@ -179,6 +187,7 @@ struct device_product {
     bool transpose_a, transpose_b;
     float factor;
     uint32_t batch;
+    struct device_epilogue epilogue; /* only for a single c that is overwritten, and has no gaps */
 };
 
 typedef void device_matmul_call(struct device *device, struct device_product product);
@@ -272,12 +281,32 @@ typedef void device_unfold_call(struct device *device, struct device_array patch
 typedef void device_fold_call(struct device *device, struct device_array dx,
                               struct device_array dpatches, struct device_window window);
 
-/* As the CPU's max pool, or as its average pool where `winners` is NULL. */
-typedef void device_pool_call(struct device *device, struct device_array y, uint32_t *winners,
-                              struct device_array x, struct device_window window);
-typedef void device_pool_backward_call(struct device *device, struct device_array dx,
-                                       struct device_array dy, const uint32_t *winners,
-                                       struct device_window window);
+/* As the CPU's max pool, or as its average pool where `winners` is NULL. A value that the ReLU of a
+ * max pool cuts off has no winner, so the backward kernel undoes that ReLU too. */
+struct device_pool {
+    struct device_window window;
+    uint32_t *winners; /* shaped like y, and written by the forward kernel */
+    struct device_epilogue epilogue;
+};
+
+typedef void device_pool_call(struct device *device, struct device_array y, struct device_array x,
+                              struct device_pool pool);
+typedef device_pool_call device_pool_backward_call;
+
+/* A convolution with kernel[size_h, size_w, channels, filters] and the max pool of its result, in
+ * one pass and without a product. That pays only if a window has few values. */
+struct device_direct_conv {
+    struct device_window window;
+    struct device_array x;
+    const float *kernel; /* whose filters are a multiple of DEVICE_DIRECT_FILTERS */
+    struct device_pool pool;
+};
+
+typedef void device_direct_conv_call(struct device *device, struct device_array y,
+                                     struct device_direct_conv conv);
+typedef void device_direct_conv_gradients_call(struct device *device, struct device_array dkernel,
+                                               struct device_array dbias, struct device_array dy,
+                                               struct device_direct_conv conv);
 
 /* Sequences */
 
@@ -449,6 +478,8 @@ typedef void device_update_call(struct device *device, struct device_update upda
     X(fold)                                                                                        \
     X(pool)                                                                                        \
     X(pool_backward)                                                                               \
+    X(direct_conv)                                                                                 \
+    X(direct_conv_gradients)                                                                       \
     X(split_heads)                                                                                 \
     X(merge_heads)                                                                                 \
     X(attend)                                                                                      \

@@ -8,7 +8,7 @@ enum {
     GPUS_MAX = 16,
     /* What the driver and cuBLAS take in a process that computes, of the GPU and of the host. */
     GPU_PROCESS_BYTES = 1 << 30,
-    GPU_PROCESS_HOST_BYTES = 768 << 20,
+    GPU_PROCESS_HOST_BYTES = 512 << 20,
 };
 
 struct gpus {

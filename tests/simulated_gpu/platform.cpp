@@ -24,6 +24,7 @@ using kernel_list = std::vector<std::function<void()>>;
 
 struct device_graph {
     kernel_list kernels;
+    size_t marked; /* how many of those come before the mark */
 };
 
 struct device {
@@ -36,7 +37,7 @@ struct device {
     device_stream current;
 
     std::deque<std::function<void()>> queued;
-    size_t marked; /* how many of those come before the mark */
+    size_t awaited; /* how many of those the host would wait for */
 };
 
 const char *cuda_list(device_info *infos, size_t *count) {
@@ -77,12 +78,8 @@ void queue(device *device, std::function<void()> kernel) {
         device->queued.push_back(std::move(kernel));
 }
 
-void cuda_mark(device *device) {
-    device->marked = device->queued.size();
-}
-
 device_failure cuda_await(device *device) {
-    for (; device->marked > 0 && !device->failure; device->marked--) {
+    for (; device->awaited > 0 && !device->failure; device->awaited--) {
         device->queued.front()();
         device->queued.pop_front();
     }
@@ -91,18 +88,24 @@ device_failure cuda_await(device *device) {
 
 device_failure cuda_copy(device *device, void *to, const void *from, size_t bytes) {
     queue(device, [=] { memcpy(to, from, bytes); });
-    cuda_mark(device);
+    device->awaited = device->queued.size();
     return cuda_await(device);
 }
 
 void cuda_begin_graph(device *device) {
     device->is_capturing = true;
+    device->graphs.emplace_back();
+}
+
+void cuda_mark(device *device) {
+    assert(device->is_capturing);
+    device->graphs.back().marked = device->streams[STREAM_MAIN].size();
 }
 
 device_graph *cuda_end_graph(device *device) {
     cuda_join_streams(device);
     device->is_capturing = false;
-    device->graphs.emplace_back().kernels.swap(device->streams[STREAM_MAIN]);
+    device->graphs.back().kernels.swap(device->streams[STREAM_MAIN]);
     return &device->graphs.back();
 }
 
@@ -111,9 +114,10 @@ void cuda_replay(device *device, device_graph *graph) {
         const char *fault = getenv("SIMULATED_GPU_FAULT");
         if (fault && access(fault, F_OK) == 0)
             device->failure = "uncorrectable ECC error encountered";
-        for (const auto &kernel : graph->kernels)
-            kernel();
     });
+    device->awaited = device->queued.size() + graph->marked;
+    for (const auto &kernel : graph->kernels)
+        queue(device, std::cref(kernel));
 }
 
 void cuda_use_stream(device *device, device_stream stream) {
@@ -138,11 +142,11 @@ static float element(const device_matrix &matrix, bool transposed, uint32_t whic
                                          : (which * rows + row) * matrix.stride + column);
 }
 
-void cuda_matmul(device *device, device_product p) {
+void library_matmul(device *device, device_product p) {
     assert(p.a.values.bfloat16 == p.b.values.bfloat16 &&
            (p.a.values.bfloat16 || !p.c.values.bfloat16));
-    each(device, p.batch * p.m * p.n, [=](uint32_t which) {
-        const uint32_t j = take_axis(which, p.n), i = take_axis(which, p.m);
+    each(device, p.batch * p.m * p.n, [=](uint32_t index) {
+        const uint32_t j = index % p.n, i = index / p.n % p.m, which = index / p.n / p.m;
         double sum = 0;
         for (uint32_t k = 0; k < p.k; k++)
             sum += element(p.a, p.transpose_a, which, p.m, p.k, i, k) *

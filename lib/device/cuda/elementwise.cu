@@ -2,11 +2,8 @@
 #include "module.cuh"
 
 void cuda_fetch(device *device, void *to, const void *from, size_t bytes) {
-    struct alignas(16) piece {
-        uint32_t words[4];
-    };
-    each(device, static_cast<uint32_t>(bytes / sizeof(piece)), [=] __device__(uint32_t i) {
-        static_cast<piece *>(to)[i] = static_cast<const piece *>(from)[i];
+    each(device, static_cast<uint32_t>(bytes / sizeof(wide_word)), [=] __device__(uint32_t i) {
+        static_cast<wide_word *>(to)[i] = static_cast<const wide_word *>(from)[i];
     });
 }
 
@@ -16,29 +13,31 @@ void cuda_fill(device *device, device_array y, float value, uint32_t count) {
 
 void cuda_assign(device *device, device_matrix y, device_matrix x, uint32_t rows,
                  uint32_t columns) {
+    const divisor width(columns);
     each(device, rows * columns, [=] __device__(uint32_t row) {
-        const uint32_t column = take_axis(row, columns);
+        const uint32_t column = take_axis(row, width);
         put(y.values, row * y.stride + column, get(x.values, row * x.stride + column));
     });
 }
 
-__device__ static float get(const device_broadcast &operand, uint32_t index) {
-    return get(operand.values, index / operand.repeat % operand.period);
-}
-
 void cuda_add(device *device, device_array y, device_array a, device_broadcast b, uint32_t count) {
-    each(device, count, [=] __device__(uint32_t i) { put(y, i, get(a, i) + get(b, i)); });
+    const divisor repeat(b.repeat), period(b.period);
+    each(device, count,
+         [=] __device__(uint32_t i) { put(y, i, get(a, i) + get(b.values, i / repeat % period)); });
 }
 
 void cuda_multiply(device *device, device_array y, device_array a, device_broadcast b,
                    uint32_t count) {
-    each(device, count, [=] __device__(uint32_t i) { put(y, i, get(a, i) * get(b, i)); });
+    const divisor repeat(b.repeat), period(b.period);
+    each(device, count,
+         [=] __device__(uint32_t i) { put(y, i, get(a, i) * get(b.values, i / repeat % period)); });
 }
 
 void cuda_affine(device *device, device_array y, device_array x, device_affine affine,
                  uint32_t count) {
+    const divisor channels(affine.channels);
     each(device, count, [=] __device__(uint32_t i) {
-        const uint32_t c = i % affine.channels;
+        const uint32_t c = i % channels;
         put(y, i, (get(x, i) - affine.means[c]) * affine.factors[c] + affine.shift);
     });
 }
@@ -76,10 +75,8 @@ __device__ static float activate(device_activation activation, float x) {
         return x * sigmoid(x);
     case DEVICE_TANH:
         return tanhf(x);
-    case DEVICE_SIGMOID:
-        return sigmoid(x);
     default:
-        return x;
+        return sigmoid(x);
     }
 }
 
@@ -98,18 +95,14 @@ __device__ static float slope(device_activation activation, float x) {
         return sigmoid(x) * (1 + x * sigmoid(-x));
     case DEVICE_TANH:
         return 4 * sigmoid(2 * x) * sigmoid(-2 * x);
-    case DEVICE_SIGMOID:
-        return sigmoid(x) * sigmoid(-x);
     default:
-        return 1;
+        return sigmoid(x) * sigmoid(-x);
     }
 }
 
-void cuda_activate(device *device, device_array y, device_array x, device_broadcast bias,
-                   device_activation activation, uint32_t count) {
-    each(device, count, [=] __device__(uint32_t i) {
-        put(y, i, activate(activation, get(x, i) + (bias.values.data ? get(bias, i) : 0)));
-    });
+void cuda_activate(device *device, device_array y, device_array x, device_activation activation,
+                   uint32_t count) {
+    each(device, count, [=] __device__(uint32_t i) { put(y, i, activate(activation, get(x, i))); });
 }
 
 void cuda_activate_backward(device *device, device_array dx, device_array dy, device_array x,
@@ -122,9 +115,10 @@ void cuda_dropout(device *device, device_array y, device_array x, const uint64_t
                   uint32_t rows, uint32_t columns) {
     const auto threshold = static_cast<uint32_t>(rate * 0x1p24F);
     const float factor = 1 / (1 - rate);
+    const divisor width(columns);
     each(device, rows * columns, [=] __device__(uint32_t i) {
-        const uint64_t key = keys[i / columns];
-        uint32_t hash = i % columns * 0x9e3779b9 + static_cast<uint32_t>(key);
+        const uint64_t key = keys[i / width];
+        uint32_t hash = i % width * 0x9e3779b9 + static_cast<uint32_t>(key);
         hash = (hash ^ hash >> 16) * 0x85ebca6b + static_cast<uint32_t>(key >> 32);
         hash = (hash ^ hash >> 13) * 0xc2b2ae35;
         put(y, i, hash >> 8 < threshold ? 0 : get(x, i) * factor);

@@ -116,6 +116,7 @@ __device__ static float normalised(const device_batch_norm &norm, uint32_t index
 }
 
 void cuda_batch_norm(device *device, device_array y, device_batch_norm norm) {
+    const divisor width(norm.columns);
     if (norm.of_batch)
         measure_batch(device, norm);
     else
@@ -123,7 +124,7 @@ void cuda_batch_norm(device *device, device_array y, device_batch_norm norm) {
             set_channel(norm, column, get(norm.mean, column), get(norm.variance, column));
         });
     each(device, norm.rows * norm.columns, [=] __device__(uint32_t i) {
-        const uint32_t column = i % norm.columns;
+        const uint32_t column = i % width;
         put(y, i, normalised(norm, i, column) * get(norm.scale, column) + get(norm.bias, column));
     });
 }
@@ -131,6 +132,7 @@ void cuda_batch_norm(device *device, device_array y, device_batch_norm norm) {
 /* The parameters' gradients are also the two sums that dx needs from the whole batch. */
 void cuda_batch_norm_backward(device *device, device_array dx, device_array dscale,
                               device_array dbias, device_array dy, device_batch_norm norm) {
+    const divisor width(norm.columns);
     if (dscale.data || dbias.data)
         each_column_sum(
             device, norm.rows, norm.columns,
@@ -148,7 +150,7 @@ void cuda_batch_norm_backward(device *device, device_array dx, device_array dsca
             });
     if (dx.data)
         each(device, norm.rows * norm.columns, [=] __device__(uint32_t i) {
-            const uint32_t column = i % norm.columns;
+            const uint32_t column = i % width;
             const device_channel channel = norm.channels[column];
             const float rest =
                 get(dy, i) - channel.dy_mean - normalised(norm, i, column) * channel.dy_slope;

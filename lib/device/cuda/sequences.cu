@@ -10,25 +10,28 @@ static uint32_t count_queries(const device_heads &heads) {
     return heads.sequences.rows * heads.heads * heads.sequences.length;
 }
 
-/* Where an element of [rows, length, parts, heads, depth] lies once the heads are split. */
-__device__ static uint32_t split_index(uint32_t index, uint32_t parts, const device_heads &heads) {
-    const uint32_t feature = take_axis(index, heads.depth), head = take_axis(index, heads.heads);
-    const uint32_t part = take_axis(index, parts);
-    const uint32_t position = take_axis(index, heads.sequences.length);
-    const uint32_t matrix = (part * heads.sequences.rows + index) * heads.heads + head;
-    return (matrix * heads.sequences.length + position) * heads.depth + feature;
+static void move_heads(device *device, device_array y, device_array x, uint32_t parts,
+                       device_heads heads, bool splits) {
+    const divisor by_depth(heads.depth), by_heads(heads.heads), by_parts(parts);
+    const divisor by_length(heads.sequences.length);
+    each(device, parts * count_queries(heads) * heads.depth, [=] __device__(uint32_t merged) {
+        uint32_t row = merged;
+        const uint32_t feature = take_axis(row, by_depth), head = take_axis(row, by_heads);
+        const uint32_t part = take_axis(row, by_parts), position = take_axis(row, by_length);
+        const uint32_t matrix = (part * heads.sequences.rows + row) * heads.heads + head;
+        const uint32_t split = (matrix * heads.sequences.length + position) * heads.depth + feature;
+        put(y, splits ? split : merged, get(x, splits ? merged : split));
+    });
 }
 
 void cuda_split_heads(device *device, device_array y, device_array x, uint32_t parts,
                       device_heads heads) {
-    each(device, parts * count_queries(heads) * heads.depth,
-         [=] __device__(uint32_t i) { put(y, split_index(i, parts, heads), get(x, i)); });
+    move_heads(device, y, x, parts, heads, true);
 }
 
 void cuda_merge_heads(device *device, device_array y, device_array x, uint32_t parts,
                       device_heads heads) {
-    each(device, parts * count_queries(heads) * heads.depth,
-         [=] __device__(uint32_t i) { put(y, i, get(x, split_index(i, parts, heads))); });
+    move_heads(device, y, x, parts, heads, false);
 }
 
 void cuda_attend(device *device, device_array weights, const float *scores, device_heads heads) {
@@ -93,10 +96,10 @@ void cuda_pool_sequences(device *device, device_array y, device_array x,
 
 void cuda_pool_sequences_backward(device *device, device_array dx, device_array dy,
                                   device_sequence_pool pool) {
-    const uint32_t length = pool.sequences.length;
-    each(device, pool.sequences.rows * length * pool.width, [=] __device__(uint32_t index) {
+    const divisor width(pool.width), length(pool.sequences.length);
+    each(device, pool.sequences.rows * length.size * pool.width, [=] __device__(uint32_t index) {
         uint32_t row = index;
-        const uint32_t feature = take_axis(row, pool.width), position = take_axis(row, length);
+        const uint32_t feature = take_axis(row, width), position = take_axis(row, length);
         const uint32_t output = row * pool.width + feature, saved = pool.saved[output];
         if (pool.pooling == DEVICE_POOL_MEAN)
             put(dx, index,

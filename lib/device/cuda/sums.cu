@@ -41,8 +41,9 @@ __device__ static uint32_t find_end(const device_term *terms, uint32_t first, ui
 
 /* The threads of a row's first term do that row's work, and those of the others do nothing. */
 void cuda_sum_terms(device *device, device_array y, device_array x, device_terms terms) {
+    const divisor width(terms.columns);
     each(device, terms.most * terms.columns, [=] __device__(uint32_t first) {
-        const uint32_t column = take_axis(first, terms.columns), count = *terms.count;
+        const uint32_t column = take_axis(first, width), count = *terms.count;
         if (first >= count || (first > 0 && terms.items[first - 1].to == terms.items[first].to))
             return;
         const uint32_t to = terms.items[first].to, end = find_end(terms.items, first, count);

@@ -1,4 +1,4 @@
-/* Capturing a batch's passes as graphs, by calling each node's operator with its arrays. */
+/* Capturing a batch's pass as a graph, by calling each node's operator with its arrays. */
 #include <stdlib.h>
 
 #include "engine/cuda/cuda.h"
@@ -95,10 +95,9 @@ static void fetch_batch(const struct capture *capture) {
                               capture->shape.rows * node_size(cuda->plan.graph->nodes[i]));
 }
 
-static struct device_graph *capture_forward(const struct capture *capture) {
+static void capture_forward(const struct capture *capture) {
     const struct cuda_network *cuda = capture->cuda;
     const struct graph *graph = cuda->plan.graph;
-    cuda->gpu->begin_graph(cuda->device);
     fetch_batch(capture);
     for (size_t i = FIELD_COUNT; i < graph->node_count; i++) {
         const struct node *node = graph->nodes[i];
@@ -109,7 +108,6 @@ static struct device_graph *capture_forward(const struct capture *capture) {
             add_input_gradients(&call, capture, node);
         cuda->plan.nodes[i].op->forward(node, &call);
     }
-    return cuda->gpu->end_graph(cuda->device);
 }
 
 static void update(const struct cuda_network *cuda) {
@@ -118,10 +116,9 @@ static void update(const struct cuda_network *cuda) {
 }
 
 /* Where a step is one pass of one worker, this ends with the update. */
-static struct device_graph *capture_backward(const struct capture *capture) {
+static void capture_backward(const struct capture *capture) {
     const struct cuda_network *cuda = capture->cuda;
     const struct graph *graph = cuda->plan.graph;
-    cuda->gpu->begin_graph(cuda->device);
     for (size_t i = graph->loss->index; i-- > FIELD_COUNT;) {
         const struct device_node *own = &cuda->plan.nodes[i];
         if (!own->op || !own->wants_gradient)
@@ -134,7 +131,6 @@ static struct device_graph *capture_backward(const struct capture *capture) {
     cuda->gpu->join_streams(cuda->device);
     if (partition_is_whole(&cuda->network.plan.partition))
         update(cuda);
-    return cuda->gpu->end_graph(cuda->device);
 }
 
 static bool is_same_shape(struct batch_shape a, struct batch_shape b) {
@@ -142,20 +138,24 @@ static bool is_same_shape(struct batch_shape a, struct batch_shape b) {
            a.accumulates == b.accumulates;
 }
 
-struct captured_pass cuda_capture_pass(struct cuda_network *cuda, struct batch_shape shape) {
+struct device_graph *cuda_capture_pass(struct cuda_network *cuda, struct batch_shape shape) {
     for (size_t i = 0; i < cuda->pass_count; i++)
         if (is_same_shape(cuda->passes[i].shape, shape))
-            return cuda->passes[i];
+            return cuda->passes[i].graph;
 
     const struct graph *graph = cuda->plan.graph;
     bool *is_written = memory_new(graph->node_count + graph->params.count, sizeof(bool));
     const struct capture capture = {cuda, shape, is_written, is_written + graph->node_count};
-    struct captured_pass pass = {shape, capture_forward(&capture)};
+    cuda->gpu->begin_graph(cuda->device);
+    capture_forward(&capture);
+    cuda->gpu->mark(cuda->device);
     if (shape.training)
-        pass.backward = capture_backward(&capture);
+        capture_backward(&capture);
+    const struct captured_pass pass = {shape, cuda->gpu->end_graph(cuda->device)};
     free(is_written);
     cuda->passes = memory_grow(cuda->passes, cuda->pass_count, sizeof pass);
-    return cuda->passes[cuda->pass_count++] = pass;
+    cuda->passes[cuda->pass_count++] = pass;
+    return pass.graph;
 }
 
 struct device_graph *cuda_capture_update(struct cuda_network *cuda) {

@@ -110,7 +110,6 @@ static bool start(struct engine *engine, struct error *error) {
     if (!arena_init(&cuda->host_memory, place_all(cuda), "the model", error))
         return false;
     cuda->device = cuda->gpu->open(cuda->gpus->indices[cuda->gpu_index], &cuda->memory);
-    cuda->gpu->mark(cuda->device);
     if (!cuda_check(cuda, cuda->gpu->await(cuda->device), error))
         return false;
     place_all(cuda);

@@ -2,7 +2,7 @@
  * and the same state under the same names, but all of that lies on the device, and whole operators
  * compute it there. Only lib/engine includes this header.
  *
- * The first batch of each shape is captured as graphs, which are replayed from then on. A step
+ * The first batch of each shape is captured as a graph, which is replayed from then on. A step
  * waits only for its forward pass, whose results it must tally. It returns with the backward pass
  * and the update still running, so the host prepares the next batch meanwhile. */
 #pragma once
@@ -14,7 +14,7 @@ extern const struct engine_type cuda_engine;
 
 struct captured_pass {
     struct batch_shape shape;
-    struct device_graph *forward, *backward; /* the latter only in training */
+    struct device_graph *graph; /* its mark follows the forward pass */
 };
 
 struct cuda_network {
@@ -52,8 +52,8 @@ static inline struct cuda_network *cuda_of(const struct engine *engine) {
 bool cuda_check(const struct cuda_network *cuda, struct device_failure failure,
                 struct error *error);
 
-/* capture.c. The graphs for the batch that was staged last, which has that shape. */
-struct captured_pass cuda_capture_pass(struct cuda_network *cuda, struct batch_shape shape);
+/* capture.c. The graph for the batch that was staged last, which has that shape. */
+struct device_graph *cuda_capture_pass(struct cuda_network *cuda, struct batch_shape shape);
 struct device_graph *cuda_capture_update(struct cuda_network *cuda);
 
 /* step.c; engine/engine.h has the contracts of the operations. */

@@ -25,6 +25,7 @@ struct operator_call {
     bool training;
     bool bfloat16; /* the type of the operands of products, and of all gradients but the weights' */
     bool fuses_relu;
+    const struct node *fused_pool; /* or NULL; y and dy are then the pool's */
     size_t rows;
     size_t positions, x_positions; /* in all the rows of y, and of x[0] */
 
@@ -51,7 +52,7 @@ typedef void operator_pass(const struct node *node, const struct operator_call *
 /* All but `forward` may be NULL. */
 struct device_operator {
     bool multiplies; /* its inputs are the operands of products, or become them */
-    bool absorbs_relu;
+    bool absorbs_relu, absorbs_max_pool; /* that are its only readers, in either order */
     struct operator_room (*room)(const struct node *node, const struct operator_call *call);
     void (*stage)(const struct node *node, const struct operator_call *call,
                   const struct batch *batch);
@@ -66,11 +67,15 @@ struct device_operator {
 const struct device_operator *operator_find(const struct node *node, struct error *error);
 
 extern const struct device_operator dense_operator, lora_operator, convolution_operator,
-    pool_operator, embedding_operator, position_embedding_operator, class_token_operator,
-    attention_operator, sequence_pool_operator, norm_operator, batch_norm_operator,
-    activation_operator, dropout_operator, add_operator, multiply_operator, dot_operator,
-    scale_operator, affine_operator, concat_operator, piecewise_linear_operator, loss_operator,
-    token_loss_operator;
+    direct_convolution_operator, pool_operator, embedding_operator, position_embedding_operator,
+    class_token_operator, attention_operator, sequence_pool_operator, norm_operator,
+    batch_norm_operator, activation_operator, dropout_operator, add_operator, multiply_operator,
+    dot_operator, scale_operator, affine_operator, concat_operator, piecewise_linear_operator,
+    loss_operator, token_loss_operator;
+
+/* Whether a convolution that has absorbed a pool, and whose input wants no gradient, is better
+ * computed by direct_convolution_operator. */
+bool operator_suits_direct_convolution(const struct node *node);
 
 /* The kind of a built-in loss, or DEVICE_LOSS_COUNT for a program's own. */
 enum device_loss_kind operator_loss_kind(const struct loss *loss);
@@ -101,9 +106,8 @@ static inline size_t operand_bytes(const struct operator_call *call, size_t coun
     return size_round_up(size_mul(count, device_element_bytes(call->bfloat16)), CACHE_LINE);
 }
 
-static inline struct device_array operands_at(const struct operator_call *call, void *memory,
-                                              size_t offset_bytes) {
-    return (struct device_array){(char *)memory + offset_bytes, call->bfloat16};
+static inline struct device_array operands_at(const struct operator_call *call, void *memory) {
+    return (struct device_array){memory, call->bfloat16};
 }
 
 static inline struct device_array adding(struct device_array array) {

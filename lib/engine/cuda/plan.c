@@ -15,10 +15,29 @@ static bool is_view(const struct node *node) {
            (node->type == &dropout_layer && !node->type->varies(node));
 }
 
-static bool absorb_relu(const struct device_plan *plan, const struct node *node) {
-    struct device_node *input = input_of(plan, node, 0);
-    return input->fuses_relu = node->type == &relu_layer && input->op && input->op->absorbs_relu &&
-                               graph_count_readers(plan->graph, node->inputs[0]) == 1;
+static void absorb_pool(const struct device_plan *plan, struct device_node *owner,
+                        const struct node *pool) {
+    const struct node *convolution = plan->graph->nodes[owner - plan->nodes];
+    owner->fused_pool = pool;
+    if (!input_of(plan, convolution, 0)->wants_gradient &&
+        operator_suits_direct_convolution(convolution))
+        owner->op = &direct_convolution_operator;
+}
+
+/* Offers the node's work to the operator that makes its input. */
+static bool absorb(const struct device_plan *plan, const struct node *node) {
+    const struct device_node *input = input_of(plan, node, 0);
+    struct device_node *owner = input->owner;
+    if (!(input->op || input->is_absorbed) || graph_count_readers(plan->graph, node->inputs[0]) > 1)
+        return false;
+    if (node->type == &relu_layer && owner->op->absorbs_relu)
+        owner->fuses_relu = true;
+    else if (node->type == &max_pool_layer && owner->op->absorbs_max_pool && !owner->fused_pool &&
+             node->inputs[0]->shape.rank == 3)
+        absorb_pool(plan, owner, node);
+    else
+        return false;
+    return true;
 }
 
 static bool choose_operators(const struct device_plan *plan, struct error *error) {
@@ -28,7 +47,8 @@ static bool choose_operators(const struct device_plan *plan, struct error *error
         own->owner = own;
         if (node->field)
             continue;
-        if (is_view(node) || absorb_relu(plan, node))
+        own->is_absorbed = absorb(plan, node);
+        if (is_view(node) || own->is_absorbed)
             own->owner = input_of(plan, node, 0)->owner;
         else if (!(own->op = operator_find(node, error)))
             return false;
@@ -115,6 +135,7 @@ struct operator_call device_plan_call(const struct device_plan *plan, const stru
         .training = shape.training,
         .bfloat16 = plan->bfloat16,
         .fuses_relu = plan->nodes[node->index].fuses_relu,
+        .fused_pool = plan->nodes[node->index].fused_pool,
         .rows = shape.rows,
         .positions = count_positions(plan, node, shape),
         .x_positions = count_positions(plan, node->inputs[0], shape),
@@ -180,7 +201,7 @@ static struct device_array place_array(struct arena_layout *layout, size_t count
 static void place_arrays(const struct device_plan *plan, const struct node *node,
                          struct arena_layout *layout) {
     struct device_node *own = &plan->nodes[node->index];
-    const size_t count = plan->largest.rows * node_size(node);
+    const size_t count = plan->largest.rows * node_size(own->fused_pool ? own->fused_pool : node);
     if (node->field && plan->bfloat16 && own->is_operand)
         own->y = place_array(layout, count, true);
     if (!own->op || node == plan->graph->loss)

@@ -18,7 +18,9 @@ struct batch_shape {
 struct device_node {
     const struct device_operator *op; /* NULL for a field and for a view */
     struct device_node *owner;        /* of its y and dy: itself, unless it is a view */
+    bool is_absorbed;                 /* it is a view because its owner does its work */
     bool fuses_relu;
+    const struct node *fused_pool;
     bool is_trimmed;           /* its positions are those of a sequence that is */
     bool wants_gradient;       /* of its output */
     bool is_operand;           /* a product reads its output */

@@ -35,11 +35,7 @@ static bool run_pass(struct cuda_network *cuda, struct batch_result *result,
     if (abandon_has_begun())
         return true;
 
-    const struct captured_pass pass = cuda_capture_pass(cuda, shape);
-    cuda->gpu->replay(cuda->device, pass.forward);
-    cuda->gpu->mark(cuda->device);
-    if (shape.training)
-        cuda->gpu->replay(cuda->device, pass.backward);
+    cuda->gpu->replay(cuda->device, cuda_capture_pass(cuda, shape));
     if (cuda->inputs)
         feed_read_numbers(&batch->feed, FIELD_INPUTS, 0, batch->rows, cuda->inputs);
     if (!cuda_check(cuda, cuda->gpu->await(cuda->device), error))

@@ -15,6 +15,9 @@ HEAD = [{"type": "flatten"}, {"type": "dense", "units": 3}]
 FIRST = {"name": "first", "type": "dense", "units": 36, "activation": "tanh"}
 OTHER = {"name": "other", "type": "dense", "units": 36, "inputs": "inputs"}
 BOTH = {"inputs": ["first", "other"]}
+RELU = {"activation": "relu"}
+CONV = {"type": "conv2d", "filters": 36, "kernel": 3}
+OVERLAPPING = {"type": "max_pool", "size": 3, "stride": 2, "padding": "half"}
 EMBEDDING = {"type": "embedding", "vocabulary": 50, "width": 36}
 
 
@@ -46,11 +49,25 @@ CASES = {
     "conv2d of the inputs": (IMAGE, [layer("conv2d", filters=4, kernel=[2, 5], use_bias=False)]),
     "conv2d with strides": on_images(layer("conv2d", filters=6, kernel=[4, 3], stride=[2, 3])),
     "conv2d without padding": on_images(layer("conv2d", filters=6, kernel=3, padding="valid")),
+    "conv2d of many channels": (IMAGE, [FIRST | {"units": 40}, CONV | {"filters": 7}]),
     "conv2d of pixels": on_images(layer("conv2d", filters=6, kernel=1)),
     "conv2d of some pixels": on_images(layer("conv2d", filters=6, kernel=1, stride=2)),
+    "conv2d with a pool": on_images(CONV | RELU, layer("max_pool", size=2)),
+    "conv2d with pools": on_images(CONV, OVERLAPPING, layer("relu"), layer("max_pool", size=2)),
+    "conv2d of pixels with a pool": on_images(CONV | RELU | {"kernel": 1}, OVERLAPPING),
+    "conv2d that a pool cannot hide": on_images(
+        CONV | RELU | {"name": "conv"},
+        layer("max_pool", name="pool", size=3, stride=1, padding="same"),
+        layer("add", inputs=["conv", "pool"]),
+    ),
+    "direct conv2d": (IMAGE, [CONV | RELU, layer("max_pool", size=2)]),
+    "direct conv2d with strides": (
+        IMAGE,
+        [CONV | {"kernel": [2, 4], "stride": [1, 2], "use_bias": False}, OVERLAPPING],
+    ),
     "patch_embedding": ((8, 12, 3), [FIRST, layer("patch_embedding", patch=4, width=10)]),
     "max_pool": on_images(layer("max_pool", size=2)),
-    "max_pool that overlaps": on_images(layer("max_pool", size=3, stride=2, padding="half")),
+    "max_pool that overlaps": on_images(OVERLAPPING),
     "avg_pool": on_images(layer("avg_pool", size=3, stride=2, padding="same")),
     "global_max_pool": on_images(layer("global_max_pool")),
     "global_avg_pool": on_images(layer("global_avg_pool")),
@@ -113,7 +130,9 @@ def test_a_layer_gives_the_plain_outputs_and_gradients(pair, case):
 SMOOTH = ["dense", "patch_embedding", "avg_pool", "layer_norm", "concat", "trimmed sequence_mean"]
 
 
-@pytest.mark.parametrize("case", [*SMOOTH, "class_token", "causal attention", "dot"])
+@pytest.mark.parametrize(
+    "case", [*SMOOTH, "conv2d of many channels", "class_token", "causal attention", "dot"]
+)
 def test_bfloat16_is_as_close_as_its_eight_bits_allow(pair, case):
     errors = pair.gradient_errors(spec_for(pair, *CASES[case]), BFLOAT16)
     assert 5e-4 < max(errors.values()) < 0.03, errors

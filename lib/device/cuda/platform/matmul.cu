@@ -59,7 +59,7 @@ void prefer(device *device, cublasLtMatmulPreference_t preference, const device_
 
 } // namespace
 
-void cuda_matmul(device *device, device_product product) {
+void library_matmul(device *device, device_product product) {
     cublasLtMatmulDescOpaque_t operation;
     check(device, cublasLtMatmulDescInit(&operation, CUBLAS_COMPUTE_32F, CUDA_R_32F));
     set(device, &operation, CUBLASLT_MATMUL_DESC_TRANSA,

@@ -107,11 +107,6 @@ device_failure cuda_copy(device *device, void *to, const void *from, size_t byte
     return failure_of(device);
 }
 
-void cuda_mark(device *device) {
-    if (enter(device))
-        check(device, cudaEventRecord(device->mark, stream_of(device)));
-}
-
 device_failure cuda_await(device *device) {
     if (device->failure.empty())
         check(device, cudaEventSynchronize(device->mark));
@@ -162,4 +157,13 @@ void cuda_join_streams(device *device) {
             follow(device, STREAM_MAIN, stream);
         device->is_forked[stream] = false;
     }
+}
+
+/* The event is recorded beside the main stream, so that the kernels after it need not wait for
+ * that. */
+void cuda_mark(device *device) {
+    cuda_use_stream(device, STREAM_VECTORS);
+    check(device,
+          cudaEventRecordWithFlags(device->mark, stream_of(device), cudaEventRecordExternal));
+    cuda_use_stream(device, STREAM_MAIN);
 }

@@ -17,8 +17,8 @@ static enum device_activation activation_of(const struct node *node) {
 }
 
 static void activation_forward(const struct node *node, const struct operator_call *call) {
-    call->gpu->activate(call->device, call->y, call->x[0], (struct device_broadcast){0},
-                        activation_of(node), operator_count(node, call));
+    call->gpu->activate(call->device, call->y, call->x[0], activation_of(node),
+                        operator_count(node, call));
 }
 
 static void activation_backward(const struct node *node, const struct operator_call *call) {

@@ -15,19 +15,17 @@ static struct operator_room room(const struct node *node, const struct operator_
     return (struct operator_room){.saved = operator_count(node, call) * sizeof(uint32_t)};
 }
 
-static uint32_t *winners_of(const struct node *node, const struct operator_call *call) {
-    return node->type == &max_pool_layer || node->type == &global_max_pool_layer ? call->saved
-                                                                                 : NULL;
+static struct device_pool pool_of(const struct node *node, const struct operator_call *call) {
+    const bool takes_max = node->type == &max_pool_layer || node->type == &global_max_pool_layer;
+    return (struct device_pool){operator_window(node, call), takes_max ? call->saved : NULL};
 }
 
 static void pool_forward(const struct node *node, const struct operator_call *call) {
-    call->gpu->pool(call->device, call->y, winners_of(node, call), call->x[0],
-                    operator_window(node, call));
+    call->gpu->pool(call->device, call->y, call->x[0], pool_of(node, call));
 }
 
 static void pool_backward(const struct node *node, const struct operator_call *call) {
-    call->gpu->pool_backward(call->device, call->dx[0], call->dy, winners_of(node, call),
-                             operator_window(node, call));
+    call->gpu->pool_backward(call->device, call->dx[0], call->dy, pool_of(node, call));
 }
 
 const struct device_operator pool_operator = {
