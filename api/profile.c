@@ -85,7 +85,8 @@ static void explain_missing(const struct job_record *record, const json_t *other
     else if (other)
         error_set_hint(error, "a directory has only the profile that was written last");
     else
-        error_set_hint(error, "only a network without folds has one, from its second step on");
+        error_set_hint(
+            error, "only a network on the CPU and without folds has one, from its second step on");
 }
 
 static json_t *load_own(const struct opener *opener, const struct job_record *record,

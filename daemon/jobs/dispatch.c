@@ -57,6 +57,7 @@ static struct claim claim_of(const struct dispatcher *dispatcher, const struct j
         .young = now - job->running_since < fmax(dispatcher->min_run_seconds, job->min_run_seconds),
         .suspect = job->suspect && !intermittent,
         .devices = job->devices,
+        .failed_devices = job->failed_devices,
     };
 }
 

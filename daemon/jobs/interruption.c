@@ -55,6 +55,12 @@ static void lose_worker(struct job *job, const struct error *error) {
     }
     log_warning("job %s: %s", job->record.id, error->message);
     job->interruption = INTERRUPTED_BY_LOST_WORKER;
+    job->failed_devices |= job->devices;
+}
+
+/* Another program has taken the memory that the scheduler gave the job. */
+static bool found_device_full(const struct job *job, const struct error *error) {
+    return job->devices && error->code == ERROR_NO_MEMORY && strcmp(error->param, "device") == 0;
 }
 
 static size_t saves_room_bytes(const struct job *job) {
@@ -91,7 +97,7 @@ void interruption_conclude(struct job *job, const struct runner_result *result) 
         job_become(job, JOB_SUCCEEDED, result->run.reason);
     } else if (result->error.code == ERROR_DISK_FULL) {
         meet_full_disk(job, &result->error);
-    } else if (result->error.code == ERROR_WORKER_LOST) {
+    } else if (result->error.code == ERROR_WORKER_LOST || found_device_full(job, &result->error)) {
         lose_worker(job, &result->error);
     } else if (result->error.code != ERROR_STOPPED) {
         job_fail(job, &result->error);

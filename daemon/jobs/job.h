@@ -86,11 +86,12 @@ struct job {
     LIST_HEAD(, waiter) waiters;
 
     /* The scheduler's. */
-    struct runner *runner; /* once it has needed one */
-    size_t threads;        /* its share of the budget */
-    unsigned devices;      /* a bit for each GPU that it has been given */
-    uint64_t last_turn;    /* the number of its last turn, if it is intermittent */
-    size_t queue_position; /* from 1, or 0 */
+    struct runner *runner;   /* once it has needed one */
+    size_t threads;          /* its share of the budget */
+    unsigned devices;        /* a bit for each GPU that it has been given */
+    unsigned failed_devices; /* those on which its attempts have been lost */
+    uint64_t last_turn;      /* the number of its last turn, if it is intermittent */
+    size_t queue_position;   /* from 1, or 0 */
     enum interruption interruption;
     bool suspect;             /* it was running when the daemon kept dying */
     double wanted_room_at;    /* when a full disk last paused it */

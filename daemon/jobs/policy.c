@@ -64,18 +64,28 @@ size_t budget_count_devices(const struct budget *budget, size_t device_bytes) {
     return count;
 }
 
-/* A GPU for each of the claim's workers, or none if too few have room. Jobs that share a GPU take
- * turns on it, so those that hold the least come first. */
+/* Jobs that share a GPU take turns on it, so one that holds less is better. Of two that hold the
+ * same, the smaller one leaves the other for a job that needs it. */
+static bool is_better_device(size_t one, size_t other, const struct claim *claim,
+                             const struct usage *use, const struct budget *budget) {
+    const bool one_failed = claim->failed_devices >> one & 1;
+    if (one_failed != (claim->failed_devices >> other & 1))
+        return !one_failed;
+    if (use->device_bytes[one] != use->device_bytes[other])
+        return use->device_bytes[one] < use->device_bytes[other];
+    return budget->device_bytes[one] < budget->device_bytes[other];
+}
+
+/* A GPU for each of the claim's workers, or none if too few have room. */
 static unsigned choose_devices(const struct claim *claim, const struct usage *use,
                                const struct budget *budget) {
     unsigned chosen = 0;
     for (size_t worker = 0; worker <= claim->extra_workers; worker++) {
         size_t best = GPUS_MAX;
         for (size_t i = 0; i < GPUS_MAX; i++) {
-            const size_t used = use->device_bytes[i];
-            if (!(chosen >> i & 1) &&
-                size_add(used, claim->device_bytes) <= budget->device_bytes[i] &&
-                (best == GPUS_MAX || used < use->device_bytes[best]))
+            const size_t needed = size_add(use->device_bytes[i], claim->device_bytes);
+            if (!(chosen >> i & 1) && needed <= budget->device_bytes[i] &&
+                (best == GPUS_MAX || is_better_device(i, best, claim, use, budget)))
                 best = i;
         }
         if (best == GPUS_MAX)
@@ -194,10 +204,14 @@ static enum decision serve_intermittent(struct policy_round *round) {
 }
 
 static enum decision serve_queue(struct policy_round *round, enum decision obstacle) {
-    bool device_is_awaited = false;
+    /* What holds up only the later jobs that want the hosts, and those that want a GPU. */
+    enum decision of_hosts = DECISION_NONE, of_devices = DECISION_NONE;
     for (struct claim *claim = round->claims; claim < round->end; claim++) {
         if (claim->intermittent || !claim->wants)
             continue;
+        enum decision ahead = obstacle;
+        ahead = ahead == DECISION_NONE && claim->needs_hosts ? of_hosts : ahead;
+        ahead = ahead == DECISION_NONE && claim->device_bytes ? of_devices : ahead;
         if (claim->memory_bytes > round->budget.memory_bytes) {
             claim->decision =
                 DECISION_NO_MEMORY; /* it waits for a larger budget, blocking nobody */
@@ -207,11 +221,12 @@ static enum decision serve_queue(struct policy_round *round, enum decision obsta
                    claim->extra_workers >=
                        budget_count_devices(&round->budget, claim->device_bytes)) {
             claim->decision = DECISION_NO_DEVICE; /* likewise */
-        } else if (obstacle != DECISION_NONE || (claim->device_bytes && device_is_awaited)) {
-            claim->decision = obstacle != DECISION_NONE ? obstacle : DECISION_NO_DEVICE;
+        } else if (ahead != DECISION_NONE) {
+            claim->decision = ahead;
             claim->behind = true;
         } else if (!try_start(round, claim)) {
-            device_is_awaited |= claim->decision == DECISION_NO_DEVICE;
+            of_hosts = claim->needs_hosts ? claim->decision : of_hosts;
+            of_devices = claim->device_bytes ? claim->decision : of_devices;
             if (claim->decision != DECISION_NO_HOSTS && claim->decision != DECISION_NO_DEVICE)
                 obstacle = claim->decision;
             if (claim->decision != DECISION_NOT_ALONE)

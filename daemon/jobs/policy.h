@@ -65,6 +65,7 @@ struct claim {
     bool suspect; /* it may be what crashes the daemon, so it starts beside no young suspect */
 
     unsigned devices; /* a bit for each GPU that it works on; the policy sets it for a start */
+    unsigned failed_devices; /* it gets those only if no other has room */
 
     /* The policy sets these. */
     enum decision decision;

@@ -110,15 +110,6 @@ static void restart(struct job *job, const struct last_exit *last_exit) {
                    status->state == JOB_QUEUED && strcmp(status->reason, DAEMON_RESTART) == 0;
 }
 
-/* The scheduler knows of the GPUs only once they have been looked for. If they are gone, as while a
- * driver is broken, their jobs wait for a later start. */
-static void find_gpus(struct job_list *jobs) {
-    struct error error;
-    for (struct job *job = first_job(jobs); job; job = next_job(job))
-        if (job->spec.device == DEVICE_CUDA && !job_done(job) && !gpus_find(&error))
-            log_warning("job %s waits: %s", job->record.id, error.message);
-}
-
 static bool is_held(void *jobs, const char *job_id) {
     return job_list_find(jobs, job_id) != NULL;
 }
@@ -138,7 +129,6 @@ bool recovery_run(struct job_list *jobs, struct job_services *services, struct d
         blame_for_memory(largest);
     for (struct job *job = first_job(jobs); job; job = next_job(job))
         restart(job, last_exit);
-    find_gpus(jobs);
     pins_remove_orphans(services->roots, is_held, jobs);
     return true;
 }

@@ -14,6 +14,7 @@
 #include "base/text.h"
 #include "daemon/files/pin.h"
 #include "daemon/jobs/dispatch.h"
+#include "daemon/jobs/gpu_search.h"
 #include "daemon/jobs/interruption.h"
 #include "daemon/jobs/recovery.h"
 
@@ -30,6 +31,7 @@ struct scheduler {
     struct job_services services;
     struct job_list jobs;
     struct dispatcher dispatcher;
+    struct gpu_search gpu_search;
     int64_t last_number;
     uv_timer_t tick;
     enum {
@@ -129,7 +131,8 @@ static bool needs_ticks(const struct scheduler *scheduler) {
         if (runner_busy(job->runner) || job->unsaved ||
             (job_activity(job).started && job->spec.timeout_seconds > 0))
             return true;
-    return scheduler->dispatcher.awaits_serving || watches_disk(scheduler);
+    return scheduler->dispatcher.awaits_serving || scheduler->gpu_search.is_running ||
+           watches_disk(scheduler);
 }
 
 static void on_tick(uv_timer_t *timer) {
@@ -154,6 +157,7 @@ static void on_review(uv_async_t *handle) {
         if (is_over(job))
             drop(scheduler, job);
     }
+    gpu_search_poll(&scheduler->gpu_search);
     dispatch_jobs(&scheduler->dispatcher);
     job_list_number_queue(&scheduler->jobs);
 
@@ -280,6 +284,7 @@ struct scheduler *scheduler_open(const struct scheduler_setup *setup, struct dat
 void scheduler_start(struct scheduler *scheduler) {
     scheduler->phase = SCHEDULER_STARTED;
     scheduler->dispatcher.starts_jobs = true;
+    gpu_search_start(&scheduler->gpu_search, &scheduler->jobs);
     uv_async_send(&scheduler->services.review);
 }
 
@@ -311,6 +316,7 @@ void scheduler_close(struct scheduler *scheduler) {
     if (!scheduler)
         return;
     assert(!scheduler_busy(scheduler));
+    gpu_search_stop(&scheduler->gpu_search);
     for (struct job *job = first_job(&scheduler->jobs), *next; job; job = next) {
         next = next_job(job);
         drop(scheduler, job);

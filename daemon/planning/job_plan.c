@@ -42,10 +42,11 @@ static bool check_devices(struct budget budget, size_t device_bytes, size_t work
                     workers_here, (double)device_bytes / 0x1p20, count);
 }
 
-static bool plan_job(struct job_plan *job_plan, json_t *spec, struct daemon *daemon, size_t workers,
-                     const struct pin *pin, struct run_plan *plan, struct error *error) {
+static bool plan_job(struct job_plan *job_plan, json_t *spec, struct daemon *daemon,
+                     const struct job_spec *job, const struct pin *pin, struct run_plan *plan,
+                     struct error *error) {
     const struct budget budget = daemon_budget(daemon);
-    const size_t here = cluster_local_workers(daemon->cluster, workers);
+    const size_t workers = job_workers(job), here = cluster_local_workers(daemon->cluster, workers);
     const struct run_setup setup = {.spec = spec,
                                     .model_dir = pin->model_dir,
                                     .owner = job_plan->record.id,
@@ -53,7 +54,8 @@ static bool plan_job(struct job_plan *job_plan, json_t *spec, struct daemon *dae
                                     .max_threads = daemon->max_threads,
                                     .memory_budget = budget.memory_bytes / size_max(here, 1),
                                     .control = &job_plan->planning.control};
-    if (workers > 1 && !mpirun_check(daemon->cluster, workers, budget.threads, error))
+    if ((workers > 1 || job->device == DEVICE_CUDA) &&
+        !mpirun_check(daemon->cluster, workers, budget.threads, error))
         return false;
     if (pin->use == PIN_SUBMISSION && !pin_uploads(pin, spec, error))
         return false;
@@ -114,8 +116,7 @@ static bool plan_spec(struct job_plan *job_plan, json_t *spec, struct plan_attem
     struct pin pin;
     struct run_plan plan = {0};
     pin_init(&pin, daemon->roots, record, spec, job_plan->dry_run ? PIN_DRY_RUN : PIN_SUBMISSION);
-    bool ok = plan_job(job_plan, spec, daemon, job_workers(&job), &pin, &plan, error) &&
-              meter_check(error);
+    bool ok = plan_job(job_plan, spec, daemon, &job, &pin, &plan, error) && meter_check(error);
     /* A job that will go on from a checkpoint does not need its `init_from` file. */
     ok = ok && pin_copies(&pin, json_object_get(plan.summary, "init_from"), daemon->disk, error);
     if (ok && job_plan->dry_run)

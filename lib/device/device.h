@@ -53,9 +53,15 @@ enum device_stream {
     STREAM_COUNT,
 };
 
+enum device_failure_kind {
+    DEVICE_FAULTED,
+    DEVICE_LACKS_MEMORY,
+    DEVICE_LACKS_ALGORITHM, /* for a product */
+};
+
 struct device_failure {
     const char *reason; /* NULL if there is none; it lives as long as the device */
-    bool lacks_memory;
+    enum device_failure_kind kind;
 };
 
 /* Fills in up to `*count` GPUs and sets their number. Returns why it cannot, or NULL. */

@@ -51,6 +51,7 @@ struct engine *engine_new_on_gpu(const struct engine_spec *spec, struct error *e
         return engine_new(&moved, error);
     error_set_key(error, "", "device", "is \"cuda\", but a model with \"%s\" runs only on the CPU",
                   spec->type->model_key);
+    error_set_hint(error, "leave out \"device\", or for a table use the preset \"mlp\"");
     return NULL;
 }
 

@@ -89,8 +89,11 @@ bool top_level_read(struct job_spec *job, struct sections *sections, json_t *spe
     *job = (struct job_spec){0};
     *sections = (struct sections){0};
     struct key_set sets[] = {{job_keys, job}, {section_keys, sections}};
-    if (!keys_read(spec, "", sets, COUNT_OF(sets), error))
+    if (!keys_read(spec, "", sets, COUNT_OF(sets), error)) {
+        if (strcmp(error->param, "device") == 0 && json_object_get(spec, "device"))
+            error_set_hint(error, "\"cuda\" is for a GPU, and traind chooses which");
         return false;
+    }
     job->watches = sections->checkpoints != NULL;
     if (job->watches && job->mode != MODE_CONTINUOUS_EVAL)
         return fail_key(error, "", "checkpoints", "needs the mode \"continuous_eval\"");

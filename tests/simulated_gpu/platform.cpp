@@ -2,11 +2,14 @@
  * machine. It stands in for the sources in lib/device/cuda/platform, and is never installed.
  *
  * Work runs as late as a GPU might run it: only when the host waits for it, and that of another
- * stream only when the main one joins it. So a missing wait gives a wrong result here too.
+ * stream only when the main one joins it. So a missing wait gives a wrong result here too. The
+ * device's memory can be touched only meanwhile.
  *
  *   SIMULATED_GPUS          the MiB of each, as "4096,4096", which is the default
  *   CUDA_VISIBLE_DEVICES    the UUIDs of those that are seen, as with real ones
- *   SIMULATED_GPU_FAULT     a file: a device fails if it is there when a graph is replayed */
+ *   SIMULATED_GPU_FAULTS    a folder, whose files cause faults while they are there: "UUID.fails"
+ * in a replay, "UUID.full" in opening, and "hangs" in listing the GPUs */
+#include <sys/mman.h>
 #include <unistd.h>
 
 #include <cassert>
@@ -28,8 +31,11 @@ struct device_graph {
 };
 
 struct device {
-    const char *failure;
-    std::vector<unsigned char> memory, pinned;
+    std::string uuid;
+    device_failure failure;
+    void *memory;
+    size_t memory_bytes;
+    std::vector<unsigned char> pinned;
     std::list<device_graph> graphs;
 
     bool is_capturing;
@@ -40,7 +46,14 @@ struct device {
     size_t awaited; /* how many of those the host would wait for */
 };
 
+static bool has_fault(const std::string &name) {
+    const char *folder = getenv("SIMULATED_GPU_FAULTS");
+    return folder && access((folder + ("/" + name)).c_str(), F_OK) == 0;
+}
+
 const char *cuda_list(device_info *infos, size_t *count) {
+    while (has_fault("hangs"))
+        usleep(10000);
     const char *sizes = getenv("SIMULATED_GPUS"), *visible = getenv("CUDA_VISIBLE_DEVICES");
     std::istringstream list(sizes ? sizes : "4096,4096");
     size_t found = 0, index = 0;
@@ -58,16 +71,25 @@ size_t cuda_library_version() {
     return 0;
 }
 
-device *cuda_open(size_t /*index*/, device_memory *memory) {
+device *cuda_open(size_t index, device_memory *memory) {
+    std::vector<device_info> infos(index + 1);
+    size_t count = infos.size();
+    cuda_list(infos.data(), &count);
     auto *opened = new device();
-    opened->memory.resize(memory->device_bytes);
+    opened->uuid = infos[index].uuid;
+    if (has_fault(opened->uuid + ".full"))
+        opened->failure = {"out of memory", DEVICE_LACKS_MEMORY};
+    opened->memory_bytes = memory->device_bytes;
+    opened->memory =
+        mmap(nullptr, opened->memory_bytes, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     opened->pinned.resize(memory->pinned_bytes);
-    memory->device = opened->memory.data();
+    memory->device = static_cast<unsigned char *>(opened->memory);
     memory->pinned = opened->pinned.data();
     return opened;
 }
 
 void cuda_close(device *device) {
+    munmap(device->memory, device->memory_bytes);
     delete device;
 }
 
@@ -79,11 +101,13 @@ void queue(device *device, std::function<void()> kernel) {
 }
 
 device_failure cuda_await(device *device) {
-    for (; device->awaited > 0 && !device->failure; device->awaited--) {
+    mprotect(device->memory, device->memory_bytes, PROT_READ | PROT_WRITE);
+    for (; device->awaited > 0 && !device->failure.reason; device->awaited--) {
         device->queued.front()();
         device->queued.pop_front();
     }
-    return {device->failure, false};
+    mprotect(device->memory, device->memory_bytes, PROT_NONE);
+    return device->failure;
 }
 
 device_failure cuda_copy(device *device, void *to, const void *from, size_t bytes) {
@@ -111,9 +135,8 @@ device_graph *cuda_end_graph(device *device) {
 
 void cuda_replay(device *device, device_graph *graph) {
     queue(device, [=] {
-        const char *fault = getenv("SIMULATED_GPU_FAULT");
-        if (fault && access(fault, F_OK) == 0)
-            device->failure = "uncorrectable ECC error encountered";
+        if (has_fault(device->uuid + ".fails"))
+            device->failure = {"uncorrectable ECC error encountered", DEVICE_FAULTED};
     });
     device->awaited = device->queued.size() + graph->marked;
     for (const auto &kernel : graph->kernels)

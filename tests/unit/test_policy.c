@@ -116,6 +116,64 @@ Test(policy, the_hosts_go_to_a_higher_priority_and_hold_up_nobody_else) {
     cr_assert_eq(claims[3].decision, DECISION_START);
 }
 
+static struct claim on_gpu(struct claim claim, size_t device_bytes, unsigned devices) {
+    claim.device_bytes = device_bytes;
+    claim.devices = devices;
+    return claim;
+}
+
+Test(policy, a_small_job_leaves_the_large_gpu_to_a_large_one) {
+    struct claim claims[] = {on_gpu(waiting(0, 1), 10, 0), on_gpu(waiting(0, 1), 75, 0)};
+    policy_decide(claims, COUNT_OF(claims), (struct budget){8, 100, {80, 15}});
+    cr_assert_eq(claims[0].devices, 2);
+    cr_assert_eq(claims[1].devices, 1);
+}
+
+Test(policy, a_job_that_needs_the_hosts_and_a_gpu_is_overtaken_for_neither) {
+    struct claim claims[] = {working(0, 1), on_gpu(waiting(0, 1), 10, 0),
+                             on_gpu(waiting(0, 1), 10, 0), waiting(0, 1), waiting(0, 1)};
+    claims[0].needs_hosts = claims[1].needs_hosts = claims[3].needs_hosts = true;
+    for (int round = 0; round < 2; round++) {
+        policy_decide(claims, COUNT_OF(claims), (struct budget){8, 100, {15}});
+        for (size_t i = 1; i < 4; i++)
+            cr_assert_eq(claims[i].decision, round ? DECISION_NO_DEVICE : DECISION_NO_HOSTS);
+        cr_assert_eq(claims[4].decision, DECISION_START);
+        claims[0] = on_gpu(working(0, 1), 10, 1);
+    }
+}
+
+Test(policy, any_jobs_stay_within_each_gpu_and_all_get_their_turn) {
+    enum {
+        JOBS = 7,
+        GPUS = 3
+    };
+    for (uint64_t seed = 0; seed < 1000; seed++) {
+        const struct budget budget = {32, 100, {60, 100, 60}};
+        struct claim claims[JOBS];
+        for (size_t i = 0; i < JOBS; i++) {
+            const uint64_t bits = random_bits(seed, i);
+            claims[i] = on_gpu(waiting(0, 1), 1 + bits % 100, 0);
+            claims[i].extra_workers = claims[i].device_bytes <= 60 ? (bits >> 16) % GPUS : 0;
+            claims[i].failed_devices = (bits >> 32) % 8;
+        }
+        for (size_t oldest = 0; oldest < JOBS; oldest++) {
+            policy_decide(claims, JOBS, budget);
+            cr_assert(claims[oldest].threads);
+            size_t used[GPUS] = {0};
+            for (struct claim *claim = claims + oldest; claim < claims + JOBS; claim++) {
+                const size_t workers = claim->threads ? 1 + claim->extra_workers : 0;
+                cr_assert_eq((size_t)__builtin_popcount(claim->devices), workers);
+                for (size_t i = 0; i < GPUS; i++)
+                    used[i] += claim->devices >> i & 1 ? claim->device_bytes : 0;
+                claim->wants = !(claim->working = claim->loaded = claim->threads > 0);
+            }
+            for (size_t i = 0; i < GPUS; i++)
+                cr_assert_leq(used[i], budget.device_bytes[i]);
+            claims[oldest] = (struct claim){0};
+        }
+    }
+}
+
 Test(policy, any_jobs_stay_within_the_budget_and_keep_it_busy) {
     enum {
         JOBS = 7

@@ -14,8 +14,8 @@ void cuda_fill(device *device, device_array y, float value, uint32_t count) {
 void cuda_assign(device *device, device_matrix y, device_matrix x, uint32_t rows,
                  uint32_t columns) {
     const divisor width(columns);
-    each(device, rows * columns, [=] __device__(uint32_t row) {
-        const uint32_t column = take_axis(row, width);
+    each(device, rows * columns, [=] __device__(uint32_t i) {
+        const uint32_t row = i / width, column = i % width;
         put(y.values, row * y.stride + column, get(x.values, row * x.stride + column));
     });
 }

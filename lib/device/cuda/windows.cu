@@ -76,13 +76,12 @@ static uint32_t count_outputs(const device_window &w) {
 /* A thread takes one channel of one row of a window, which shares the work of locating it. It calls
  * move(to, from), where `from` is NO_PIXEL in the padding. */
 template <class Move> void unfold(device *device, device_window w, Move move) {
-    const image_axes axes(w.out_h, w.out_w, w.size_h);
-    const divisor channels(w.channels);
+    const divisor channels(w.channels), taps(w.size_h), columns(w.out_w), rows(w.out_h);
     each(device, count_outputs(w) * w.size_h, [=] __device__(uint32_t index) {
         const uint32_t channel = take_axis(index, channels);
         const uint32_t first = index * w.size_w * w.channels + channel;
-        const image_place output = locate(index, axes);
-        const uint32_t tap_row = output.channel;
+        const uint32_t tap_row = take_axis(index, taps), column = take_axis(index, columns);
+        const image_place output = {index / rows, index % rows, column, channel};
         for (uint32_t tap = 0; tap < w.size_w; tap++) {
             const uint32_t pixel = pixel_at(w, output, tap_row, tap);
             move(first + tap * w.channels,

@@ -52,31 +52,32 @@ static struct operator_call call_of(const struct capture *capture, const struct 
     return call;
 }
 
-static struct device_array to_write(struct device_array gradient, bool *is_written) {
+/* The first to claim a gradient overwrites it, so claims come in the order of the kernels. */
+static struct device_array claim_gradient(struct device_array gradient, bool *is_written) {
     gradient.adds = *is_written;
     *is_written = true;
     return gradient;
 }
 
-static void add_input_gradients(struct operator_call *call, const struct capture *capture,
-                                const struct node *node) {
+static void claim_input_gradients(struct operator_call *call, const struct capture *capture,
+                                  const struct node *node) {
     const struct device_plan *plan = &capture->cuda->plan;
     for (size_t i = 0; i < node->input_count; i++) {
         const struct device_node *input =
             plan->nodes[device_plan_input(plan, node, i)->index].owner;
-        call->dx[i] = to_write(input->dy, &capture->node_is_written[index_of(plan, input)]);
+        call->dx[i] = claim_gradient(input->dy, &capture->node_is_written[index_of(plan, input)]);
     }
 }
 
-static void add_param_gradients(struct operator_call *call, const struct capture *capture,
-                                const struct node *node) {
+static void claim_param_gradients(struct operator_call *call, const struct capture *capture,
+                                  const struct node *node) {
     const struct device_weights *weights = &capture->cuda->weights;
     for (size_t i = 0; i < node->param_count; i++) {
         const size_t index = node->params[i]->index;
         if (node->params[i]->role != PARAM_TRAINED)
             continue;
         const struct device_array gradient = {weights->gradients + weights->places[index]};
-        call->gradients[i] = to_write(gradient, &capture->param_is_written[index]);
+        call->gradients[i] = claim_gradient(gradient, &capture->param_is_written[index]);
         call->gradients[i].adds |= capture->shape.accumulates;
         if (weights->mark_places[index])
             call->marks = weights->gradients + weights->mark_places[index];
@@ -105,7 +106,7 @@ static void capture_forward(const struct capture *capture) {
             continue;
         struct operator_call call = call_of(capture, node);
         if (node == graph->loss && call.training)
-            add_input_gradients(&call, capture, node);
+            claim_input_gradients(&call, capture, node);
         cuda->plan.nodes[i].op->forward(node, &call);
     }
 }
@@ -124,8 +125,8 @@ static void capture_backward(const struct capture *capture) {
         if (!own->op || !own->wants_gradient)
             continue;
         struct operator_call call = call_of(capture, graph->nodes[i]);
-        add_input_gradients(&call, capture, graph->nodes[i]);
-        add_param_gradients(&call, capture, graph->nodes[i]);
+        claim_input_gradients(&call, capture, graph->nodes[i]);
+        claim_param_gradients(&call, capture, graph->nodes[i]);
         own->op->backward(graph->nodes[i], &call);
     }
     cuda->gpu->join_streams(cuda->device);

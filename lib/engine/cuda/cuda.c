@@ -25,19 +25,25 @@ static struct engine *create(const struct engine_spec *spec, struct error *error
     return NULL;
 }
 
-/* A fault may be the GPU's own, or pass, so the daemon treats it as it does a worker that dies. */
+/* A fault may pass, or be one GPU's, so the daemon treats it as it does a worker that dies. */
 bool cuda_check(const struct cuda_network *cuda, struct device_failure failure,
                 struct error *error) {
-    const char *name = cuda->gpus->infos[cuda->gpu_index].name;
+    const struct device_info *info = &cuda->gpus->infos[cuda->gpu_index];
     if (!failure.reason)
         return true;
-    if (!failure.lacks_memory) {
-        error_set(error, ERROR_WORKER_LOST, "the GPU (%s) failed: %s", name, failure.reason);
-        return fail_hint(error, "see nvidia-smi, and the kernel's log for an Xid");
+    if (failure.kind == DEVICE_LACKS_ALGORITHM) {
+        error_set_key(error, "", "device", "%s on the %s", failure.reason, info->name);
+        return fail_hint(error, "use a smaller batch, or more trainer.micro_batches");
     }
-    error_set(error, ERROR_NO_MEMORY, "the GPU (%s) does not have %.1f MiB free for the model",
-              name, (double)cuda->network.engine.needs.device_bytes / 0x1p20);
-    return fail_hint(error, "nvidia-smi shows which other programs use it");
+    if (failure.kind == DEVICE_LACKS_MEMORY) {
+        error_set(error, ERROR_NO_MEMORY, "the %s (%s) does not have %.1f MiB free for the model",
+                  info->name, info->uuid, (double)cuda->network.engine.needs.device_bytes / 0x1p20);
+        error_locate(error, "", "device");
+        return fail_hint(error, "nvidia-smi shows which other programs use it");
+    }
+    error_set(error, ERROR_WORKER_LOST, "the %s (%s) failed: %s", info->name, info->uuid,
+              failure.reason);
+    return fail_hint(error, "see nvidia-smi, and the kernel's log for an Xid");
 }
 
 /* Memory */

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from support.files import save_npy
-from support.gpus import BFLOAT16
+from support.gpus import BFLOAT16, Pair
 from support.harness import patched
 
 ROWS = 13
@@ -181,3 +181,28 @@ def test_twenty_updates_leave_the_plain_state(pair, case):
     spec = spec_for(pair, TOKENS, [table, FIRST], optimizer=OPTIMIZERS[case])
     spec = patched(spec, {"data": {"batch_size": 3}, "trainer": {"train_steps": 20}})
     assert pair.assert_alike(spec, 1e-5)["optimizer/updates"] == 20
+
+
+LARGE = {
+    "more heads than a grid has rows": (
+        (8, 4),
+        8192,
+        [layer("dense", units=48), layer("attention", heads=12), layer("sequence_mean")],
+    ),
+    "millions of pixels": (
+        (224, 224, 1),
+        96,
+        [CONV | {"filters": 8}, layer("tanh"), CONV | {"filters": 8}, layer("global_avg_pool")],
+    ),
+}
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("case", LARGE)
+def test_large_products_match_the_cpu(start_daemon, case):
+    shape, rows, layers = LARGE[case]
+    source = {"format": "synthetic", "examples": rows, "shape": shape, "classes": 3}
+    spec = {"data": {"batch_size": rows, "train": source}, "model": {"layers": [*layers, *HEAD]}}
+    pair = Pair(start_daemon(), start_daemon())
+    assert max(pair.gradient_errors(spec).values()) < 1e-3
+    assert max(pair.gradient_errors(spec, BFLOAT16).values()) < 0.05

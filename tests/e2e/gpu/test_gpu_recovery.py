@@ -8,7 +8,7 @@ import pytest
 
 from support.files import bits, history, save_npy, weights
 from support.gpus import CUDA, last_save, simulated
-from support.harness import SANITIZED, endless_spec, patched, tiny_spec, until
+from support.harness import SANITIZED, endless_spec, tiny_spec, until
 from support.ranks import marked, mpirun, processes
 
 MASKED = {"mask_padding": True}
@@ -89,8 +89,8 @@ def test_a_worker_that_crashes_leaves_the_other_jobs_alone(start_daemon, gpu):
 def test_a_fault_that_passes_costs_a_restart_and_one_that_stays_fails_the_job(
     start_daemon, tmp_path
 ):
-    fault = tmp_path / "fault"
-    env = simulated(SIMULATED_GPU_FAULT=str(fault))
+    fault = tmp_path / "GPU-00.fails"
+    env = simulated(SIMULATED_GPUS="4096", SIMULATED_GPU_FAULTS=str(tmp_path))
     daemon = start_daemon(env=env, args=["--mpi-restarts", 2])
     on_cpu = daemon.submit(endless_spec())
     job = daemon.submit(endless_spec(**CUDA))
@@ -102,8 +102,30 @@ def test_a_fault_that_passes_costs_a_restart_and_one_that_stays_fails_the_job(
 
     fault.touch()
     error = daemon.wait(job, "failed")["error"]
-    assert "the GPU (Simulated GPU) failed: uncorrectable ECC error" in error["message"]
+    assert "the Simulated GPU (GPU-00) failed: uncorrectable ECC error" in error["message"]
     assert daemon.wait_for_step(on_cpu, daemon.job(on_cpu)["step"] + 1)["attempt"] == 1
+
+
+@pytest.mark.parametrize("fault, code", [("fails", "worker_lost"), ("full", "out_of_memory")])
+def test_a_job_leaves_a_gpu_that_fails_it_for_another(start_daemon, tmp_path, fault, code):
+    env = simulated(SIMULATED_GPU_FAULTS=str(tmp_path))
+    daemon = start_daemon(env=env, args=["--mpi-restarts", 1])
+    (tmp_path / f"GPU-00.{fault}").touch()
+    assert daemon.run(tiny_spec(**CUDA))["attempt"] == 2
+    (tmp_path / f"GPU-01.{fault}").touch()
+    error = daemon.run(tiny_spec(**CUDA), "failed")["error"]
+    assert error["code"] == code and "GPU-01" in error["message"]
+
+
+def test_a_driver_that_hangs_holds_up_only_the_jobs_on_a_gpu(start_daemon, tmp_path):
+    daemon = start_daemon(env=simulated(SIMULATED_GPU_FAULTS=str(tmp_path)))
+    job = daemon.wait_for_step(daemon.submit(endless_spec(**CUDA)), 1)
+    daemon.stop()
+    (tmp_path / "hangs").touch()
+    daemon.start().run(tiny_spec())
+    assert daemon.job(job)["reason"] == "waiting_for_device"
+    (tmp_path / "hangs").unlink()
+    daemon.wait_for_step(job, daemon.job(job)["step"] + 1)
 
 
 def worker_spec(workers):
@@ -137,8 +159,12 @@ def test_workers_under_mpirun_match_one_on_the_cpu(gpu, daemon, tmp_path):
 
 def test_a_fault_in_one_worker_ends_them_all_with_its_reason(daemon, tmp_path):
     write_ids(daemon.data_root)
-    variables = [f"{name}={value}" for name, value in simulated().items()]
-    sound = patched(worker_spec(2), CUDA), "--data-root", daemon.data_root, *variables
-    done = mpirun(tmp_path, sound, (*sound, f"SIMULATED_GPU_FAULT={tmp_path}"))
-    assert done.returncode == 1 and "worker 1: the GPU (Simulated GPU) failed" in done.stderr
+    variables = [
+        f"{name}={value}" for name, value in simulated(SIMULATED_GPU_FAULTS=tmp_path).items()
+    ]
+    (tmp_path / "GPU-01.fails").touch()
+    done = mpirun(
+        tmp_path, *[(worker_spec(2) | CUDA, "--data-root", daemon.data_root, *variables)] * 2
+    )
+    assert done.returncode == 1 and "worker 1: the Simulated GPU (GPU-01) failed" in done.stderr
     assert not list(tmp_path.glob("rank0/run/**/*.safetensors"))

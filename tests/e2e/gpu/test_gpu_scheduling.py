@@ -1,5 +1,6 @@
 """Which jobs are refused a GPU, and how the others share those that there are."""
 
+import shutil
 from pathlib import Path
 
 from support.gpus import CUDA, simulated
@@ -48,6 +49,12 @@ def test_without_a_gpu_a_job_is_refused_with_the_reason(start_daemon):
     assert error["param"] == "device" and "no GPU can be used: " in error["message"]
 
 
+def test_without_the_worker_a_job_is_refused(start_daemon, tmp_path):
+    alone = shutil.copy(BIN_DIR / "traind", tmp_path)
+    error = start_daemon(env=simulated(), program=alone).refuse(tiny_spec(**CUDA))
+    assert error["param"] == "device" and "traind-worker, which is missing" in error["message"]
+
+
 def test_no_program_links_cuda_and_only_a_job_that_asks_loads_it(start_daemon):
     daemon = with_gpus(start_daemon, ONE_JOB)
     maps = Path(f"/proc/{daemon.process.pid}/maps")
@@ -75,6 +82,7 @@ def test_what_a_gpu_cannot_run_is_refused_by_name(start_daemon):
     ]:
         error = daemon.refuse(spec | CUDA)
         assert error["param"].startswith(param) and words in error["message"], error
+    assert '"cuda"' in daemon.refuse(tiny_spec(device="gpu"))["hint"]
     error = daemon.refuse(tiny_spec(model=wide, **CUDA))
     assert error["code"] == "out_of_memory" and "Simulated GPU has 1500.0 MiB" in error["message"]
 
@@ -124,7 +132,8 @@ def test_a_job_whose_gpu_is_gone_waits_for_it_and_holds_up_nobody(start_daemon):
     daemon = with_gpus(start_daemon, ONE_JOB)
     job = daemon.wait_for_step(daemon.submit(endless_spec(**CUDA)), 1)
     daemon.env["CUDA_VISIBLE_DEVICES"] = ""
-    assert waits(daemon.restart(), job) and "no GPU can be used" in daemon.log
+    assert waits(daemon.restart(), job)
+    until(lambda: "no GPU can be used" in daemon.log, "the reason")
     daemon.run(tiny_spec())
     del daemon.env["CUDA_VISIBLE_DEVICES"]
     daemon.restart().wait_for_step(job, daemon.job(job)["step"] + 1)

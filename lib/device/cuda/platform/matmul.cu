@@ -3,6 +3,8 @@
  * never rounded to TF32, and bfloat16 goes to the tensor cores and is summed in float32.
  *
  * cuBLAS has its matrices by columns, so it is asked for the transpose: c' = b' a'. */
+#include <cstdio>
+
 #include "module.cuh"
 
 namespace {
@@ -57,6 +59,14 @@ void prefer(device *device, cublasLtMatmulPreference_t preference, const device_
     set(device, preference, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_D_BYTES, alignment_of(product.c));
 }
 
+void lack_algorithm(device *device, const device_product &p) {
+    char text[128];
+    snprintf(text, sizeof text, "cuBLAS has no algorithm for %u products of [%u, %u] by [%u, %u]",
+             p.batch, p.m, p.k, p.k, p.n);
+    device->failure = text;
+    device->kind = DEVICE_LACKS_ALGORITHM;
+}
+
 } // namespace
 
 void library_matmul(device *device, device_product product) {
@@ -73,13 +83,19 @@ void library_matmul(device *device, device_product product) {
     cublasLtMatmulPreferenceOpaque_t preference;
     prefer(device, &preference, product);
 
+    if (!device->failure.empty())
+        return;
+
     cublasLtMatmulHeuristicResult_t choice;
     int choices = 0;
-    if (!device->failure.empty() ||
-        !check(device, cublasLtMatmulAlgoGetHeuristic(device->cublas, &operation, &b, &a, &c, &c,
-                                                      &preference, 1, &choice, &choices)) ||
-        !check(device, choices ? CUBLAS_STATUS_SUCCESS : CUBLAS_STATUS_NOT_SUPPORTED))
+    const cublasStatus_t status = cublasLtMatmulAlgoGetHeuristic(
+        device->cublas, &operation, &b, &a, &c, &c, &preference, 1, &choice, &choices);
+    if (status != CUBLAS_STATUS_NOT_SUPPORTED && !check(device, status))
         return;
+    if (choices == 0) {
+        lack_algorithm(device, product);
+        return;
+    }
     const float kept = product.c.values.adds ? 1 : 0;
     void *result = product.c.values.data;
     check(device,

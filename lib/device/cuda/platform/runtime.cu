@@ -6,7 +6,7 @@
 bool check(device *device, cudaError_t status) {
     if (status != cudaSuccess && device->failure.empty()) {
         device->failure = cudaGetErrorString(status);
-        device->lacks_memory = status == cudaErrorMemoryAllocation;
+        device->kind = status == cudaErrorMemoryAllocation ? DEVICE_LACKS_MEMORY : DEVICE_FAULTED;
     }
     return device->failure.empty();
 }
@@ -14,13 +14,13 @@ bool check(device *device, cudaError_t status) {
 bool check(device *device, cublasStatus_t status) {
     if (status != CUBLAS_STATUS_SUCCESS && device->failure.empty()) {
         device->failure = std::string("cuBLAS: ") + cublasLtGetStatusString(status);
-        device->lacks_memory = status == CUBLAS_STATUS_ALLOC_FAILED;
+        device->kind = status == CUBLAS_STATUS_ALLOC_FAILED ? DEVICE_LACKS_MEMORY : DEVICE_FAULTED;
     }
     return device->failure.empty();
 }
 
 static device_failure failure_of(const device *device) {
-    return {device->failure.empty() ? nullptr : device->failure.c_str(), device->lacks_memory};
+    return {device->failure.empty() ? nullptr : device->failure.c_str(), device->kind};
 }
 
 /* The current GPU belongs to the thread, and a device may change threads between two steps. */
@@ -80,7 +80,6 @@ device *cuda_open(size_t index, device_memory *memory) {
     return device;
 }
 
-/* Each of these calls refuses a handle that was never made, and does no harm. */
 void cuda_close(device *device) {
     cudaSetDevice(device->index);
     if (device->streams[STREAM_MAIN])

@@ -15,7 +15,7 @@ enum : size_t {
 struct device {
     int index;
     std::string failure; /* the first */
-    bool lacks_memory;
+    device_failure_kind kind;
 
     unsigned char *memory, *pinned; /* the former starts with the streams' workspaces */
     cublasLtHandle_t cublas;

@@ -64,21 +64,36 @@ static struct operator_room room(const struct node *node, const struct operator_
 static void compare(const struct operator_call *call, const struct head_arrays *arrays,
                     struct device_matrix a, struct device_matrix b, float factor) {
     const struct device_heads *heads = &arrays->heads;
-    const uint32_t length = heads->sequences.length;
-    call->gpu->matmul(call->device,
-                      (struct device_product){length, length, heads->depth, arrays->scores, a, b,
-                                              .transpose_b = true, factor,
-                                              heads->sequences.rows * heads->heads});
+    const struct device_product product = {
+        .m = heads->sequences.length,
+        .n = heads->sequences.length,
+        .k = heads->depth,
+        .c = arrays->scores,
+        .a = a,
+        .b = b,
+        .transpose_b = true,
+        .factor = factor,
+        .batch = heads->sequences.rows * heads->heads,
+    };
+    call->gpu->matmul(call->device, product);
 }
 
 /* c[length, depth] = factor * weights[length, length] b[length, depth], or with their transpose. */
 static void mix(const struct operator_call *call, const struct device_heads *heads,
                 struct device_matrix c, struct device_matrix weights, bool transposed,
                 struct device_matrix b, float factor) {
-    const uint32_t length = heads->sequences.length;
-    call->gpu->matmul(call->device, (struct device_product){length, heads->depth, length, c,
-                                                            weights, b, transposed, false, factor,
-                                                            heads->sequences.rows * heads->heads});
+    const struct device_product product = {
+        .m = heads->sequences.length,
+        .n = heads->depth,
+        .k = heads->sequences.length,
+        .c = c,
+        .a = weights,
+        .b = b,
+        .transpose_a = transposed,
+        .factor = factor,
+        .batch = heads->sequences.rows * heads->heads,
+    };
+    call->gpu->matmul(call->device, product);
 }
 
 static float score_factor(const struct device_heads *heads) {

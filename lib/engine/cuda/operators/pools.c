@@ -5,9 +5,20 @@
 
 struct device_window operator_window(const struct node *node, const struct operator_call *call) {
     const struct window *w = &((const struct sliding *)node->state)->window;
-    return (struct device_window){call->rows,  w->in_h,     w->in_w,    w->channels,
-                                  w->out_h,    w->out_w,    w->size_h,  w->size_w,
-                                  w->stride_h, w->stride_w, w->pad_top, w->pad_left};
+    return (struct device_window){
+        .images = call->rows,
+        .in_h = w->in_h,
+        .in_w = w->in_w,
+        .channels = w->channels,
+        .out_h = w->out_h,
+        .out_w = w->out_w,
+        .size_h = w->size_h,
+        .size_w = w->size_w,
+        .stride_h = w->stride_h,
+        .stride_w = w->stride_w,
+        .pad_top = w->pad_top,
+        .pad_left = w->pad_left,
+    };
 }
 
 /* A word for each value of y. */

@@ -20,22 +20,50 @@ static struct device_matrix kernel_like(const struct projection *p, struct devic
 }
 
 void project(const struct operator_call *call, struct device_matrix y, const struct projection *p) {
-    const struct device_matrix x = {p->x, p->features}, kernel = kernel_like(p, p->kernel);
-    call->gpu->matmul(call->device,
-                      (struct device_product){p->rows, p->units, p->features, y, x, kernel, false,
-                                              p->is_transposed, p->factor, 1, p->epilogue});
+    const struct device_product product = {
+        .m = p->rows,
+        .n = p->units,
+        .k = p->features,
+        .c = y,
+        .a = {p->x, p->features},
+        .b = kernel_like(p, p->kernel),
+        .transpose_b = p->is_transposed,
+        .factor = p->factor,
+        .batch = 1,
+        .epilogue = p->epilogue,
+    };
+    call->gpu->matmul(call->device, product);
 }
 
 static struct device_product kernel_product(struct device_array dkernel, struct device_matrix dy,
                                             const struct projection *p) {
-    const struct device_matrix x = {p->x, p->features}, c = kernel_like(p, dkernel);
-    struct device_product product =
-        p->is_transposed ? (struct device_product){p->units, p->features, p->rows, c, dy, x}
-                         : (struct device_product){p->features, p->units, p->rows, c, x, dy};
-    product.transpose_a = true;
-    product.factor = p->factor;
-    product.batch = 1;
-    return product;
+    const struct device_matrix x = {p->x, p->features};
+    return (struct device_product){
+        .m = p->is_transposed ? p->units : p->features,
+        .n = p->is_transposed ? p->features : p->units,
+        .k = p->rows,
+        .c = kernel_like(p, dkernel),
+        .a = p->is_transposed ? dy : x,
+        .b = p->is_transposed ? x : dy,
+        .transpose_a = true,
+        .factor = p->factor,
+        .batch = 1,
+    };
+}
+
+static struct device_product dx_product(struct device_array dx, struct device_matrix dy,
+                                        const struct projection *p) {
+    return (struct device_product){
+        .m = p->rows,
+        .n = p->features,
+        .k = p->units,
+        .c = {dx, p->features},
+        .a = dy,
+        .b = kernel_like(p, p->kernel),
+        .transpose_b = !p->is_transposed,
+        .factor = p->factor,
+        .batch = 1,
+    };
 }
 
 void project_back(const struct operator_call *call, struct device_array dx,
@@ -46,11 +74,8 @@ void project_back(const struct operator_call *call, struct device_array dx,
         call->gpu->matmul(call->device, kernel_product(dkernel, dy, p));
         call->gpu->use_stream(call->device, STREAM_MAIN);
     }
-    const struct device_matrix c = {dx, p->features}, kernel = kernel_like(p, p->kernel);
     if (dx.data)
-        call->gpu->matmul(call->device,
-                          (struct device_product){p->rows, p->features, p->units, c, dy, kernel,
-                                                  false, !p->is_transposed, p->factor, 1});
+        call->gpu->matmul(call->device, dx_product(dx, dy, p));
 }
 
 void projection_backward(const struct operator_call *call, struct device_array dx,
