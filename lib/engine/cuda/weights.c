@@ -85,7 +85,7 @@ void device_weights_place(struct device_weights *weights, struct arena_layout *l
     for (size_t i = 0; i < params_of(weights)->count; i++) {
         struct param *param = params_of(weights)->items[i];
         param->value = weights->values + weights->places[i];
-        if (is_averaged(weights, param))
+        if (averaged && is_averaged(weights, param))
             network->average.values[i] = weights->averages + weights->places[i];
     }
     if (weights->trains)
