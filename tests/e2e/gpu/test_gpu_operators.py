@@ -8,6 +8,8 @@ from support.files import save_npy
 from support.gpus import BFLOAT16, Pair
 from support.harness import patched
 
+pytestmark = pytest.mark.exhaustive
+
 ROWS = 13
 IMAGE, SEQUENCE, TOKENS = (9, 7, 3), (43, 5), 45
 MASKED = {"mask_padding": True}
@@ -183,6 +185,8 @@ def test_twenty_updates_leave_the_plain_state(pair, case):
     assert pair.assert_alike(spec, 1e-5)["optimizer/updates"] == 20
 
 
+# The CPU would sum millions of equal terms in float32 for a bias, and be the one that is off.
+UNBIASED = CONV | {"filters": 8, "use_bias": False}
 LARGE = {
     "more heads than a grid has rows": (
         (8, 4),
@@ -192,7 +196,7 @@ LARGE = {
     "millions of pixels": (
         (224, 224, 1),
         96,
-        [CONV | {"filters": 8}, layer("tanh"), CONV | {"filters": 8}, layer("global_avg_pool")],
+        [UNBIASED, layer("tanh"), UNBIASED, layer("global_avg_pool")],
     ),
 }
 
@@ -204,5 +208,5 @@ def test_large_products_match_the_cpu(start_daemon, case):
     source = {"format": "synthetic", "examples": rows, "shape": shape, "classes": 3}
     spec = {"data": {"batch_size": rows, "train": source}, "model": {"layers": [*layers, *HEAD]}}
     pair = Pair(start_daemon(), start_daemon())
-    assert max(pair.gradient_errors(spec).values()) < 1e-3
+    assert max(pair.gradient_errors(spec).values()) < 1e-4
     assert max(pair.gradient_errors(spec, BFLOAT16).values()) < 0.05
