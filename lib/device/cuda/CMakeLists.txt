@@ -17,7 +17,8 @@ set_target_properties(traind-cuda PROPERTIES
     CUDA_VISIBILITY_PRESET hidden
     EXPORT_COMPILE_COMMANDS OFF # clang-tidy reads the kernels as tests/simulated_gpu builds them
     LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin
-    INSTALL_RPATH_USE_LINK_PATH ON)
+    BUILD_RPATH ${CUDAToolkit_LIBRARY_DIR}
+    INSTALL_RPATH ${CUDAToolkit_LIBRARY_DIR})
 
 # It is installed only when asked for, so the package gains no dependency.
 install(TARGETS traind-cuda LIBRARY DESTINATION ${CMAKE_INSTALL_LIBDIR} COMPONENT cuda
