@@ -31,7 +31,6 @@ install(TARGETS traind-worker)
 # Our programs measure their heap; see cmd/heap.c.
 foreach(program traind traind-worker)
     target_sources(${program} PRIVATE cmd/heap.c)
-    set_property(TARGET ${program} PROPERTY BUILD_RPATH $ORIGIN) # for the CUDA module
     target_link_options(${program} PRIVATE
         "LINKER:--wrap=malloc,--wrap=calloc,--wrap=realloc,--wrap=reallocarray,--wrap=free")
 endforeach()

@@ -6,6 +6,7 @@
 #include <stdatomic.h>
 #include <string.h>
 
+#include "base/memory.h"
 #include "base/text.h"
 
 enum {
@@ -17,12 +18,19 @@ static pthread_once_t searched = PTHREAD_ONCE_INIT;
 static const struct gpus *_Atomic found;
 static struct error why_not;
 
+/* It is installed among the libraries, and built beside the programs. */
 static bool load_module(struct gpus *gpus, struct error *error) {
-    void *library = dlopen(DEVICE_MODULE_FILE, RTLD_NOW | RTLD_LOCAL);
-    gpus->module = library ? dlsym(library, DEVICE_MODULE_SYMBOL) : NULL;
+    static const char *const places[] = {DEVICE_MODULE_FILE, "$ORIGIN/" DEVICE_MODULE_FILE};
+    char reasons[512] = "";
+    for (size_t i = 0; i < COUNT_OF(places) && !gpus->module; i++) {
+        void *library = dlopen(places[i], RTLD_NOW | RTLD_LOCAL);
+        gpus->module = library ? dlsym(library, DEVICE_MODULE_SYMBOL) : NULL;
+        if (!gpus->module)
+            text_append(reasons, sizeof reasons, "%s%s", i ? "; " : "", dlerror());
+    }
     if (!gpus->module)
         error_set_key(error, "", "device", "is \"cuda\", but the CUDA module cannot be loaded: %s",
-                      dlerror());
+                      reasons);
     else if (strcmp(gpus->module->interface, TRAIND_DEVICE_INTERFACE) != 0)
         error_set_key(error, "", "device", "is \"cuda\", but %s is from another build of traind",
                       DEVICE_MODULE_FILE);

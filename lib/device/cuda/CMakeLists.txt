@@ -17,7 +17,7 @@ set_target_properties(traind-cuda PROPERTIES
     CUDA_VISIBILITY_PRESET hidden
     EXPORT_COMPILE_COMMANDS OFF # clang-tidy reads the kernels as tests/simulated_gpu builds them
     LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin
-    BUILD_RPATH ${CUDAToolkit_LIBRARY_DIR}
+    BUILD_WITH_INSTALL_RPATH ON
     INSTALL_RPATH ${CUDAToolkit_LIBRARY_DIR})
 
 # It is installed only when asked for, so the package gains no dependency.

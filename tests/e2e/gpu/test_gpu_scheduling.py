@@ -35,8 +35,8 @@ def waits(daemon, job):
 
 
 def test_without_the_module_a_job_is_refused_with_the_reason(start_daemon, tmp_path):
-    (tmp_path / "libtraind-cuda.so").write_text("not a library")
-    daemon = start_daemon(env={"LD_LIBRARY_PATH": str(tmp_path)})
+    shutil.copy(BIN_DIR / "traind-worker", tmp_path)
+    daemon = start_daemon(program=shutil.copy(BIN_DIR / "traind", tmp_path))
     error = daemon.refuse(tiny_spec(**CUDA))
     assert error["param"] == "device" and "CUDA module cannot be loaded" in error["message"]
     daemon.run(tiny_spec(device="cpu"))
