@@ -24,8 +24,11 @@ BRIEF = {"prompts": ["a"], "max_tokens": 1}
 
 
 def busy_predictors(daemon):
+    """The same threads parse the requests first, so one counts only once it has computed for a
+    while. After a thread's name, the 1st field is its state and the 12th its user time in ticks."""
     threads = (path.read_text() for path in Path(f"/proc/{daemon.process.pid}/task").glob("*/stat"))
-    return sum("(traind-predict) R" in thread for thread in threads)
+    fields = (thread.partition("(traind-predict) ")[2].split() for thread in threads)
+    return sum(own[0] == "R" and int(own[11]) >= 5 for own in fields if own)
 
 
 def serve(start_daemon, transport, folder):
