@@ -179,8 +179,8 @@ struct budget dispatch_in_use(const struct dispatcher *dispatcher) {
         struct claim claim = claim_of(dispatcher, job, 0);
         use.threads += claim.working ? job->threads : 0;
         use.memory_bytes += claim.loaded ? claim.memory_bytes : 0;
-        for (size_t i = 0; claim.working && i < GPUS_MAX; i++)
-            use.device_bytes[i] += claim.devices >> i & 1 ? claim.device_bytes : 0;
+        if (claim.working)
+            claim_count_devices(&claim, use.device_bytes);
     }
     return use;
 }

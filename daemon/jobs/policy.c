@@ -95,6 +95,11 @@ static unsigned choose_devices(const struct claim *claim, const struct usage *us
     return chosen;
 }
 
+void claim_count_devices(const struct claim *claim, size_t used_bytes[GPUS_MAX]) {
+    for (size_t i = 0; claim->devices >> i; i++)
+        used_bytes[i] += claim->devices >> i & 1 ? claim->device_bytes : 0;
+}
+
 static bool has_thread(const struct claim *claim) {
     return claim->working || claim->decision == DECISION_START;
 }
@@ -105,8 +110,8 @@ static struct usage add_claim(struct usage use, const struct claim *claim) {
     use.intermittent_threads += has_thread(claim) && claim->intermittent;
     if (claim->loaded || has_thread(claim))
         use.memory_bytes = size_add(use.memory_bytes, claim->memory_bytes);
-    for (size_t i = 0; has_thread(claim) && claim->devices >> i; i++)
-        use.device_bytes[i] += claim->devices >> i & 1 ? claim->device_bytes : 0;
+    if (has_thread(claim))
+        claim_count_devices(claim, use.device_bytes);
     return use;
 }
 

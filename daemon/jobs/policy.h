@@ -73,6 +73,9 @@ struct claim {
     size_t threads; /* its share, if it works or starts */
 };
 
+/* Adds what the claim takes of each of its `devices`. */
+void claim_count_devices(const struct claim *claim, size_t used_bytes[GPUS_MAX]);
+
 /* Decides for `claims`, which are in order of priority and then of age. */
 void policy_decide(struct claim *claims, size_t count, struct budget budget);
 

@@ -3,6 +3,8 @@
  * matrices wait for memory, so they count by the bytes that they move. */
 #include "nn/cost.h"
 
+#include "nn/coverage.h"
+
 /* Attention's backward pass computes the scores again, so it has five products for the two of the
  * forward pass. */
 static const double attention_backward_share = 2.5;
@@ -23,7 +25,7 @@ static double covered_share(const struct program *program, const struct graph *g
 }
 
 static bool attends(const struct node *node) {
-    return node->type->cpu.sequence_use && node->type->cpu.sequence_use(node) & SEES_EARLIER;
+    return coverage_use_of(node) & SEES_EARLIER;
 }
 
 static double product_flops(const struct node *node, const struct node_schedule *schedule,

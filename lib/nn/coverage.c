@@ -7,15 +7,15 @@
 
 #include "base/memory.h"
 
-static unsigned use_of(const struct node *node) {
+unsigned coverage_use_of(const struct node *node) {
     return node->type->cpu.sequence_use ? node->type->cpu.sequence_use(node) : 0;
 }
 
-static bool can_be_packed(const struct node *node) {
+bool coverage_can_pack(const struct node *node) {
     const struct cpu_operations *cpu = &node->type->cpu;
     if (!cpu->passes[PASS_FORWARD])
         return shape_equal(&node->shape, &node->inputs[0]->shape);
-    return cpu->by_position ? node_sum_count(node) == 0 : use_of(node) & PACKS_ROWS;
+    return cpu->by_position ? node_sum_count(node) == 0 : coverage_use_of(node) & PACKS_ROWS;
 }
 
 static enum coverage wider(enum coverage a, enum coverage b) {
@@ -24,7 +24,7 @@ static enum coverage wider(enum coverage a, enum coverage b) {
 
 /* The node's `coverage` is that which its readers need. */
 static void cover_node(struct node_schedule *schedule, const struct node *node, unsigned use) {
-    if (!can_be_packed(node))
+    if (!coverage_can_pack(node))
         schedule->coverage = COVERS_ALL;
     if (use & SEES_EARLIER)
         schedule->coverage = wider(schedule->coverage, COVERS_NEEDED);
@@ -36,7 +36,7 @@ static void cover_node(struct node_schedule *schedule, const struct node *node, 
 static struct coverage_rule find_rule(const struct graph *graph, bool all_outputs) {
     struct coverage_rule rule = {0};
     for (size_t i = 0; i < graph->node_count; i++) {
-        unsigned use = use_of(graph->nodes[i]);
+        unsigned use = coverage_use_of(graph->nodes[i]);
         rule.uses |= use & (all_outputs ? ~(unsigned)READS_LABELLED : ~0U);
         rule.reads_ids |= use & READS_UNPADDED || (use & SEES_EARLIER && !(use & SEES_PADDING));
     }
@@ -56,7 +56,7 @@ struct coverage_rule coverage_assign(struct node_schedule *schedules, const stru
         schedules[i].coverage = COVERS_LABELLED;
     for (size_t i = graph->node_count; i-- > 0;) {
         const struct node *node = graph->nodes[i];
-        cover_node(&schedules[i], node, use_of(node) & rule.uses);
+        cover_node(&schedules[i], node, coverage_use_of(node) & rule.uses);
         if (node == graph->output && graph_loss(graph)->vocabulary)
             continue; /* the loss does its work */
         for (size_t j = 0; j < node->input_count; j++) {

@@ -26,3 +26,8 @@ void coverage_list(size_t *starts, size_t *places, const uint8_t *marks, size_t 
 
 /* Passes that take a value to a narrower coverage, and its gradient back. */
 pass_function coverage_gather, coverage_scatter;
+
+/* The bits of `enum sequence_use` that hold for a built node, or 0. */
+unsigned coverage_use_of(const struct node *node);
+/* Whether it can be computed for only some positions of a sequence. */
+bool coverage_can_pack(const struct node *node);

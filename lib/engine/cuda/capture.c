@@ -22,8 +22,7 @@ static struct device_array staged_numbers(const struct staging *staging, size_t 
 static struct device_array x_of(const struct cuda_network *cuda, const struct node *node,
                                 size_t index) {
     const struct device_plan *plan = &cuda->plan;
-    const struct device_node *input =
-        plan->nodes[device_plan_input(plan, node, index)->index].owner;
+    const struct device_node *input = device_plan_input(plan, node, index)->owner;
     const bool is_narrowed = input->y.data && plan->nodes[node->index].op->multiplies;
     return input->op || is_narrowed ? input->y
                                     : staged_numbers(&cuda->staging, index_of(plan, input));
@@ -63,8 +62,7 @@ static void claim_input_gradients(struct operator_call *call, const struct captu
                                   const struct node *node) {
     const struct device_plan *plan = &capture->cuda->plan;
     for (size_t i = 0; i < node->input_count; i++) {
-        const struct device_node *input =
-            plan->nodes[device_plan_input(plan, node, i)->index].owner;
+        const struct device_node *input = device_plan_input(plan, node, i)->owner;
         call->dx[i] = claim_gradient(input->dy, &capture->node_is_written[index_of(plan, input)]);
     }
 }
@@ -87,8 +85,7 @@ static void claim_param_gradients(struct operator_call *call, const struct captu
 static void fetch_batch(const struct capture *capture) {
     const struct cuda_network *cuda = capture->cuda;
     const struct staging *staging = &cuda->staging;
-    cuda->gpu->fetch(cuda->device, staging->device, staging->host,
-                     size_round_up(staging->used_bytes, CACHE_LINE));
+    cuda->gpu->fetch(cuda->device, staging->device, staging->host, staging->used_bytes);
     for (size_t i = 0; i < FIELD_COUNT; i++)
         if (cuda->plan.nodes[i].y.data)
             cuda->gpu->assign(cuda->device, (struct device_matrix){cuda->plan.nodes[i].y},

@@ -3,12 +3,7 @@
 
 #include <stdlib.h>
 
-#include "nn/layers/states.h"
-
-static struct device_node *input_of(const struct device_plan *plan, const struct node *node,
-                                    size_t index) {
-    return &plan->nodes[device_plan_input(plan, node, index)->index];
-}
+#include "nn/coverage.h"
 
 static bool is_view(const struct node *node) {
     return !node->type->cpu.passes[PASS_FORWARD] ||
@@ -19,14 +14,14 @@ static void absorb_pool(const struct device_plan *plan, struct device_node *owne
                         const struct node *pool) {
     const struct node *convolution = plan->graph->nodes[owner - plan->nodes];
     owner->fused_pool = pool;
-    if (!input_of(plan, convolution, 0)->wants_gradient &&
+    if (!device_plan_input(plan, convolution, 0)->wants_gradient &&
         operator_suits_direct_convolution(convolution))
         owner->op = &direct_convolution_operator;
 }
 
 /* Offers the node's work to the operator that makes its input. */
 static bool absorb(const struct device_plan *plan, const struct node *node) {
-    const struct device_node *input = input_of(plan, node, 0);
+    const struct device_node *input = device_plan_input(plan, node, 0);
     struct device_node *owner = input->owner;
     if (!(input->op || input->is_absorbed) || graph_count_readers(plan->graph, node->inputs[0]) > 1)
         return false;
@@ -49,12 +44,12 @@ static bool choose_operators(const struct device_plan *plan, struct error *error
             continue;
         own->is_absorbed = absorb(plan, node);
         if (is_view(node) || own->is_absorbed)
-            own->owner = input_of(plan, node, 0)->owner;
+            own->owner = device_plan_input(plan, node, 0)->owner;
         else if (!(own->op = operator_find(node, error)))
             return false;
         own->wants_gradient = plan->largest.training && node_is_trained(node);
         for (size_t j = 0; j < node->input_count; j++)
-            own->wants_gradient |= input_of(plan, node, j)->wants_gradient;
+            own->wants_gradient |= device_plan_input(plan, node, j)->wants_gradient;
     }
     return true;
 }
@@ -65,7 +60,7 @@ static void trace_readers(const struct device_plan *plan) {
         const struct node *node = plan->graph->nodes[i];
         const struct device_node *own = &plan->nodes[i];
         for (size_t j = 0; own->op && j < node->input_count; j++) {
-            struct device_node *input = input_of(plan, node, j)->owner;
+            struct device_node *input = device_plan_input(plan, node, j)->owner;
             const bool as_ids = node->id_inputs >> j & 1;
             input->has_ids |= as_ids;
             input->has_numbers |= !as_ids;
@@ -79,17 +74,8 @@ static void trace_readers(const struct device_plan *plan) {
  * as far as its longest one. */
 
 static bool keeps_positions(const struct node *node) {
-    const struct cpu_operations *cpu = &node->type->cpu;
-    const unsigned use = cpu->sequence_use ? cpu->sequence_use(node) : 0;
-    if (is_view(node))
-        return shape_equal(&node->shape, &node->inputs[0]->shape);
-    if (cpu->by_position)
-        return node_sum_count(node) == 0;
-    return use & PACKS_ROWS && !(use & SEES_PADDING && use & SEES_LATER);
-}
-
-static bool ignores_padding(const struct node *node) {
-    return node->type->cpu.sequence_use && node->type->cpu.sequence_use(node) & READS_UNPADDED;
+    const unsigned use = coverage_use_of(node);
+    return coverage_can_pack(node) && !(use & SEES_PADDING && use & SEES_LATER);
 }
 
 static bool can_trim(const struct device_plan *plan) {
@@ -105,11 +91,12 @@ static bool can_trim(const struct device_plan *plan) {
         const struct node *node = graph->nodes[i];
         size_t trimmed = 0;
         for (size_t j = 0; j < node->input_count; j++)
-            trimmed += input_of(plan, node, j)->is_trimmed;
+            trimmed += device_plan_input(plan, node, j)->is_trimmed;
         if (trimmed == 0)
             continue;
         plan->nodes[i].is_trimmed = keeps_positions(node);
-        if (trimmed < node->input_count || !(keeps_positions(node) || ignores_padding(node)))
+        const bool ignores_padding = coverage_use_of(node) & READS_UNPADDED;
+        if (trimmed < node->input_count || !(plan->nodes[i].is_trimmed || ignores_padding))
             return false;
     }
     return plan->nodes[FIELD_INPUTS].is_trimmed;

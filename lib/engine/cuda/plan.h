@@ -51,9 +51,11 @@ void device_plan_done(struct device_plan *plan);
 void device_plan_place(struct device_plan *plan, struct arena_layout *layout);
 
 /* Input number `index` of a node. A loss over tokens reads the logits here, unlike on the CPU. */
-static inline const struct node *device_plan_input(const struct device_plan *plan,
-                                                   const struct node *node, size_t index) {
-    return node == plan->graph->loss && index == 0 ? plan->graph->output : node->inputs[index];
+static inline struct device_node *device_plan_input(const struct device_plan *plan,
+                                                    const struct node *node, size_t index) {
+    const struct graph *graph = plan->graph;
+    return &plan->nodes[(node == graph->loss && index == 0 ? graph->output : node->inputs[index])
+                            ->index];
 }
 
 /* A call with the sizes of a batch of that shape, and no arrays. */
