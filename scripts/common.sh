@@ -7,9 +7,10 @@ script=$(realpath "$0")
 cd "$(dirname "${BASH_SOURCE[0]}")/.."
 
 # The libraries that traind links, as Debian and Ubuntu name them.
-libraries=(libcurl4-gnutls-dev libgif-dev libgnutls28-dev libjansson-dev libjpeg-dev
-    libmicrohttpd-dev libopenblas-pthread-dev libpcre2-dev libpng-dev libsqlite3-dev libsystemd-dev
-    libutf8proc-dev libuv1-dev libwebp-dev libxxhash-dev libzip-dev zlib1g-dev)
+libraries=(libbrotli-dev libcurl4-gnutls-dev libexpat1-dev libgif-dev libgnutls28-dev libjansson-dev
+    libjpeg-dev liblz4-dev libmicrohttpd-dev libopenblas-pthread-dev libpcre2-dev libpng-dev
+    libsnappy-dev libsqlite3-dev libsystemd-dev libutf8proc-dev libuv1-dev libwebp-dev libxxhash-dev
+    libzip-dev libzstd-dev zlib1g-dev)
 
 heading() {
     printf '\n== %s\n' "$*"

@@ -183,8 +183,7 @@ static bool open_source(struct pin *pin, const char *path, enum source_kind kind
         *error = source->failure;
         return false;
     }
-    *fd = lseek(source->fd, 0, SEEK_SET) == 0 ? fcntl(source->fd, F_DUPFD_CLOEXEC, 0) : -1;
-    return *fd >= 0 || fail_errno(error, errno, "cannot open %s", path);
+    return file_reopen(source->fd, path, fd, error);
 }
 
 static bool open_copy(const struct pin *pin, const char *path, enum source_kind kind, int *fd,

@@ -1,4 +1,4 @@
-/* An open zip archive, and the folder in it that a path means. Only directory.c uses it. */
+/* An open zip archive, and the folder in it that a path means. */
 #pragma once
 
 #include "archive/catalog.h"

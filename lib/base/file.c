@@ -248,3 +248,8 @@ void folder_sweep(const char *path) {
     struct error ignored;
     (void)folder_list(path, remove_if_temporary, (void *)path, &ignored);
 }
+
+bool file_reopen(int open_fd, const char *name, int *fd, struct error *error) {
+    *fd = lseek(open_fd, 0, SEEK_SET) == 0 ? fcntl(open_fd, F_DUPFD_CLOEXEC, 0) : -1;
+    return *fd >= 0 || fail_errno(error, errno, "cannot read %s", name);
+}

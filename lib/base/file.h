@@ -34,6 +34,8 @@ bool opener_list(const struct opener *opener, const char *path,
 /* Opens for reading, and refuses folders, pipes and devices without blocking on them. */
 bool file_open(const char *path, int *fd, struct error *error);
 bool folder_open(const char *path, int *fd, struct error *error);
+/* Another descriptor of an open file, which it rewinds for both. */
+bool file_reopen(int open_fd, const char *name, int *fd, struct error *error);
 
 /* Reads exactly `size` bytes at `offset`; a shorter file is ERROR_TRUNCATED. */
 bool file_read_at(int fd, const char *name, void *out, size_t size, uint64_t offset,

@@ -6,6 +6,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <utf8proc.h>
 
 #include "base/memory.h"
 
@@ -85,4 +86,19 @@ bool text_is_near(const char *a, const char *b) {
 char *text_next_line(const char *text) {
     text += strcspn(text, "\r\n");
     return (char *)text + (*text != '\0') + (*text == '\r' && text[1] == '\n');
+}
+
+bool text_is_utf8(const char *text, size_t size) {
+    const utf8proc_uint8_t *bytes = (const utf8proc_uint8_t *)text;
+    for (size_t at = 0; at < size;) {
+        utf8proc_int32_t character;
+        const utf8proc_ssize_t length =
+            bytes[at] < 0x80
+                ? 1
+                : utf8proc_iterate(bytes + at, (utf8proc_ssize_t)(size - at), &character);
+        if (length < 0)
+            return false;
+        at += (size_t)length;
+    }
+    return true;
 }

@@ -17,6 +17,8 @@ char *text_new(const char *format, ...) PRINTF_LIKE(1, 2);
 const char *text_after(const char *text, const char *prefix);
 bool text_ends_with(const char *text, const char *suffix);
 
+bool text_is_utf8(const char *text, size_t size);
+
 /* The edit distance, ignoring case, between the first 63 bytes of each. */
 size_t text_distance(const char *a, const char *b);
 /* Whether one could be a slip for the other, and so is worth suggesting. */

@@ -333,6 +333,11 @@ static bool make_room(const struct cache *cache, size_t held, size_t size, struc
     return fail_hint(error, "make room: delete uploads, or done jobs with ?purge=true");
 }
 
+bool cache_open_temporary(const struct cache *cache, size_t size, int *fd, struct error *error) {
+    struct path folder;
+    return open_nameless(cache, &folder, fd, error) && make_room(cache, 0, size, error);
+}
+
 struct cache_draft *cache_draft_new(const struct cache *cache, struct error *error) {
     struct cache_draft *draft = memory_new(1, sizeof *draft);
     if (!open_nameless(cache, &draft->folder, &draft->fd, error)) {

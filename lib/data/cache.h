@@ -84,6 +84,10 @@ struct cache_draft *cache_copy_new(const struct cache *cache, size_t size);
 /* The caller still frees the draft. */
 void cache_copy_keep(struct cache_draft *draft, struct cache_key key);
 
+/* An empty file without a name, for which there is room to hold `size` bytes. The caller closes
+ * `*fd` if it has been set, even after a failure. */
+bool cache_open_temporary(const struct cache *cache, size_t size, int *fd, struct error *error);
+
 /* Working memory that may grow with the data: on the heap while it is small, and then in a mapped
  * file that has no name. Start with only `cache` set. */
 struct cache_scratch {

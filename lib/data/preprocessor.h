@@ -93,6 +93,7 @@ struct raw_examples {
     const json_t *list; /* an array, or NULL for the kinds that are a file */
     const char *bytes;  /* that file, or the text that the list was parsed from */
     size_t size;
+    const char *format; /* of a table's file, as a source names it; NULL to go by its bytes */
     struct memory_budget budget; /* zeroed if nobody counts */
     size_t reserved_bytes;       /* what the caller has already counted for reading them */
     const atomic_bool *stop;     /* may be NULL */

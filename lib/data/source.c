@@ -6,7 +6,7 @@
 #include "archive/directory.h"
 #include "base/schema.h"
 #include "data/format.h"
-#include "data/table/reader.h"
+#include "data/table/parts.h"
 
 /* The first to claim a source gets it, and the last gets those that none claims. */
 static const struct format *const formats[] = {
@@ -55,6 +55,18 @@ void source_infer_format(json_t *object, const struct source *train, bool has_ta
     for (size_t i = 0; i < COUNT_OF(formats); i++)
         if (formats[i]->infer_format)
             formats[i]->infer_format(object, train, has_target);
+}
+
+void source_infer_parts(json_t *object, const struct opener *opener) {
+    const char *path = json_string_value(json_object_get(object, "path"));
+    const struct format *format = path ? infer_format(object) : NULL;
+    const bool is_open =
+        format == &table_format || (format == &images_format && json_object_size(object) == 1);
+    const struct table_reader *reader = is_open && !json_object_get(object, format_key.name)
+                                            ? table_parts_reader(path, opener)
+                                            : NULL;
+    if (reader)
+        json_object_set_new(object, format_key.name, json_string(reader->name));
 }
 
 void source_infer_folder(json_t *object, bool has_target, const struct opener *opener) {

@@ -17,8 +17,9 @@ struct source;
  * target column. */
 void source_infer_format(json_t *object, const struct source *train, bool has_target);
 
-/* The same by looking at the disk: a path that would be taken for a table's file, but is a folder,
- * holds images. */
+/* The same by looking at the disk. A folder or an archive of files that are named as tables is one
+ * table. Any other folder holds images. */
+void source_infer_parts(json_t *object, const struct opener *opener);
 void source_infer_folder(json_t *object, bool has_target, const struct opener *opener);
 
 /* Checks the source `object`, found at `path` in the spec, and writes its defaults and its `format`

@@ -19,6 +19,7 @@ bool request_encode(const struct request_reader *reader, enum raw_kind kind, str
         .list = reader->examples,
         .bytes = body->bytes,
         .size = body->size,
+        .format = request_body_is_json_lines(body) ? "jsonl" : NULL,
         .budget = body->budget,
         .reserved_bytes = kind == RAW_ROWS ? request_body_memory_bytes(body) : 0,
         .stop = reader->stop,
@@ -120,7 +121,7 @@ static bool read_table_file(const struct request_reader *reader, struct error *e
         return true;
     if (error->code == ERROR_BAD_DATA && !*error->hint)
         error_set_hint(error, "correct the cell, or leave it empty");
-    if (!memchr(body->bytes, '\n', body->size))
+    if (!memchr(body->bytes, '\n', body->size) && !request_body_is_json_lines(body))
         error_set_hint(error, "the body is one line; curl -d drops line breaks, and --data-binary "
                               "keeps them");
     return false;
@@ -144,7 +145,7 @@ static const struct request_format formats[] = {
     {"rows", "{\"rows\": [{column: value, ...}, ...]}", takes_rows, read_rows},
     {"histories", "{\"histories\": [[item, ...], ...], \"k\": 10}", recommend_suits, recommend_read,
      recommend_keys, sizeof(struct recommendation)},
-    {NULL, "CSV with a header", takes_table_file, read_table_file},
+    {NULL, "a table's file, such as CSV with a header", takes_table_file, read_table_file},
     {"prompts", "{\"prompts\": [prompt, ...]}", continuation_suits, continuation_read,
      continuation_keys, sizeof(struct prompts)},
     {"prompts", "{\"prompts\": [prompt with [MASK], ...]}", filling_suits, filling_read,

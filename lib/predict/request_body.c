@@ -46,25 +46,38 @@ bool request_body_unpack(const struct request_body *body, char *out, size_t limi
            fail(error, ERROR_BAD_DATA, "the body is gzip, but damaged or cut short");
 }
 
-static const struct {
-    const char *name;
-    bool json;
-} media_types[] = {
-    {"application/json", true},
-    {"text/csv", false},
-    {"text/tab-separated-values", false},
-};
+static bool has_media_type(const struct request_body *body, const char *name) {
+    return body->media_type && strncasecmp(body->media_type, name, strlen(name)) == 0;
+}
+
+static size_t skip_space(const struct request_body *body, size_t at) {
+    while (at < body->size && strchr(" \t\r\n", body->bytes[at]))
+        at++;
+    return at;
+}
+
+/* In one JSON value, no line that ends in "}" is followed by one that starts with "{". */
+bool request_body_is_json_lines(const struct request_body *body) {
+    if (has_media_type(body, "application/x-ndjson") || has_media_type(body, "application/jsonl"))
+        return true;
+    const size_t start = skip_space(body, json_mark_bytes(body->bytes, body->size));
+    const char *text = body->bytes + start;
+    const char *end = start < body->size ? memchr(text, '\n', body->size - start) : NULL;
+    if (!end || *text != '{' || has_media_type(body, "text/"))
+        return false;
+    const size_t next = skip_space(body, (size_t)(end - body->bytes));
+    return end[end[-1] == '\r' ? -2 : -1] == '}' && next < body->size && body->bytes[next] == '{';
+}
 
 bool request_body_is_json(const struct request_body *body) {
-    size_t start = json_mark_bytes(body->bytes, body->size);
-    while (start < body->size && strchr(" \t\r\n", body->bytes[start]))
-        start++;
+    const size_t start = skip_space(body, json_mark_bytes(body->bytes, body->size));
     if (start == body->size)
         return true; /* which it then fails to be */
-    for (size_t i = 0; body->media_type && i < COUNT_OF(media_types); i++)
-        if (strncasecmp(body->media_type, media_types[i].name, strlen(media_types[i].name)) == 0)
-            return media_types[i].json;
-    return body->bytes[start] == '{' || body->bytes[start] == '[';
+    if (request_body_is_json_lines(body) || has_media_type(body, "text/csv") ||
+        has_media_type(body, "text/tab-separated-values"))
+        return false;
+    return has_media_type(body, "application/json") || body->bytes[start] == '{' ||
+           body->bytes[start] == '[';
 }
 
 size_t request_body_memory_bytes(const struct request_body *body) {
@@ -73,7 +86,8 @@ size_t request_body_memory_bytes(const struct request_body *body) {
         [','] = 56, ['"'] = 24, [':'] = 64, ['['] = 184, ['{'] = 296};
     static const unsigned short csv_costs[UCHAR_MAX + 1] = {
         [','] = 16, [';'] = 16, ['\t'] = 16, ['|'] = 16, ['\n'] = 32, ['\r'] = 32};
-    const unsigned short *costs = request_body_is_json(body) ? json_costs : csv_costs;
+    const unsigned short *costs =
+        request_body_is_json(body) || request_body_is_json_lines(body) ? json_costs : csv_costs;
     size_t bytes = 2 * body->size;
     for (size_t i = 0; i < body->size; i++)
         bytes += costs[(unsigned char)body->bytes[i]];

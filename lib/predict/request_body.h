@@ -20,8 +20,9 @@ bool request_body_is_gzip(const struct request_body *body);
 bool request_body_unpack(const struct request_body *body, char *out, size_t limit, size_t *size,
                          struct error *error);
 
-/* Goes by the media type where that is telling, and otherwise by the first bytes. */
+/* These go by the media type where that is telling, and otherwise by the first bytes. */
 bool request_body_is_json(const struct request_body *body);
+bool request_body_is_json_lines(const struct request_body *body);
 
 /* About the most memory that parsing and reading the body can take. */
 size_t request_body_memory_bytes(const struct request_body *body);

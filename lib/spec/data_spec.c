@@ -50,7 +50,14 @@ void source_inherit_scale(json_t *source, const json_t *from) {
 
 void data_spec_infer_folders(json_t *data, const struct opener *opener) {
     const bool has_target = spec_given(data, "target") != NULL;
-    json_t *source = json_object_get(data, json_object_get(data, "train") ? "train" : "eval");
+    const char *name;
+    json_t *source;
+    source_infer_parts(json_object_get(data, "train"), opener);
+    source_infer_parts(json_object_get(data, "eval"), opener);
+    json_object_foreach(json_object_get(data, "evals"), name, source) {
+        source_infer_parts(source, opener);
+    }
+    source = json_object_get(data, json_object_get(data, "train") ? "train" : "eval");
     if (!source)
         source = json_object_iter_value(json_object_iter(json_object_get(data, "evals")));
     source_infer_folder(source, has_target, opener);

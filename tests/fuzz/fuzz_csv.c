@@ -10,7 +10,7 @@ static struct table *open_table(const uint8_t *data, size_t size,
     struct error error = {0};
     json_t *rows = json_loadb((const char *)data, size, 0, NULL);
     struct table *table = rows ? table_from_rows(rows, request, &error)
-                               : table_from_bytes(data, size, "input", request, &error);
+                               : table_from_bytes(data, size, "input", NULL, request, &error);
     if (!table)
         fuzz_check_error(&error);
     json_decref(rows);

@@ -266,7 +266,13 @@ Test(csv, lets_the_last_row_decide) {
 
 Test(csv, reads_the_names_without_the_rest) {
     save_long("1;x\n", 100, "ragged\n");
-    struct table *table = open_source("{'path': 't.csv'}", &(struct table_request){0}, &error);
+    struct table_settings *settings = table_settings_new(&csv_reader);
+    settings->path = json_string("t.csv");
+    struct opener opener = file_opener;
+    opener.cache = &(struct cache){"cache", CACHE_DEFAULT_BYTES};
+    struct table *table = table_peek(settings, "data", &(struct table_request){0}, &opener, &error);
+    json_decref(settings->path);
+    free(settings);
     cr_assert(table && table->column_count == 2 && table_find(table, "b"));
     cr_expect_not(file_exists("cache"));
     table_close(table);
@@ -298,10 +304,11 @@ Test(csv, reads_later_data_in_the_style_of_the_first) {
     const struct table_request request = {.infers_others = true, .style = first->style};
     const char *text = "a;b;c\n1.250;01/02/2024;x",
                *cells = "a:number=1250 b:date=1706745600 c:number=_";
-    expect_cells(table_from_bytes(text, strlen(text), "body", &request, &error), &error, cells);
+    expect_cells(table_from_bytes(text, strlen(text), "body", NULL, &request, &error), &error,
+                 cells);
     json_t *rows = parse_json("[{'a': '1.250', 'b': '01/02/2024', 'c': 'x'}]");
     expect_cells(table_from_rows(rows, &request, &error), &error, cells);
-    cr_assert_null(table_from_bytes(text, strlen(text), "body", &infer_all, &error));
+    cr_assert_null(table_from_bytes(text, strlen(text), "body", NULL, &infer_all, &error));
     expect_error(&error, ERROR_BAD_DATA, "", "body, line 2");
     json_decref(rows);
     table_close(first);

@@ -198,7 +198,7 @@ Test(csv_random, any_way_of_saving_gives_the_same_cells) {
         size_t count = trial % 40 ? 1 + draw(12) : COUNT_OF(rows), right = 0, size;
         char *text = save_random(rows, count);
         unsigned char *bytes = load_file("t.csv", &size);
-        struct table *table = table_from_bytes(bytes, size, "t.csv", &infer_all, &error);
+        struct table *table = table_from_bytes(bytes, size, "t.csv", NULL, &infer_all, &error);
         cr_assert_not_null(table, "%s\n%.400s", error.message, text);
         while (right < table->rows && right < count && has_row(table, right, &rows[right]))
             right++;
@@ -222,7 +222,7 @@ Test(csv_random, damaged_files_are_read_or_refused) {
         else
             for (size_t i = 0; i < 3; i++)
                 bytes[draw(size)] ^= 1 << draw(8);
-        struct table *table = table_from_bytes(bytes, size, "t.csv", &infer_all, &error);
+        struct table *table = table_from_bytes(bytes, size, "t.csv", NULL, &infer_all, &error);
         cr_assert(table ? !cuts_gzip
                         : error.code == ERROR_BAD_DATA && strstr(error.message, "t.csv"),
                   "%s", error.message);

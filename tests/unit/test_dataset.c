@@ -153,7 +153,7 @@ Test(dataset, bad_sources_name_the_key) {
         {"{'inputs': 'x', 'label': 'y'}", "data.train.label", "\"labels\""},
         {"{'inputs': 'x', 'labels': 'y', 'scale': 0}", "data.train.scale", "got 0"},
         {"{'inputs': 'x', 'labels': 'y', 'classes': 3}", "data.train.classes", "unknown key"},
-        {"{'format': 'parquet'}", "data.train.format", "\"idx\""},
+        {"{'format': 'avro'}", "data.train.format", "\"idx\""},
         {"{'shape': [2], 'classes': 2}", "data.train.examples", "required"},
         {"{'examples': 1e12, 'shape': [1e9], 'classes': 2}", "data.train.shape", "memory"},
     };

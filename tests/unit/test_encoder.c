@@ -72,7 +72,7 @@ static void expect_ids(const char *version, const int32_t expected[ROWS * IDS]) 
     cr_assert_not_null(encoder, "%s", error.message);
     struct column_request *columns;
     struct table_request request = encoder_request(encoder, false, 0, &columns);
-    struct table *table = table_from_bytes(text, strlen(text), "rows", &request, &error);
+    struct table *table = table_from_bytes(text, strlen(text), "rows", NULL, &request, &error);
     cr_assert_not_null(table, "%s", error.message);
     struct encoding *encoding = encoding_open(encoder, table, NULL, &error);
     cr_assert_not_null(encoding, "%s", error.message);

@@ -11,6 +11,7 @@
 
 #include "base/json.h"
 #include "base/memory.h"
+#include "base/text.h"
 #include "data/stream.h"
 
 #define UTF_8 "UTF-8"
@@ -113,7 +114,9 @@ static const char *sniff_encoding(const struct text_decoder *decoder) {
 static bool fail_not_text(const struct text_decoder *decoder, const char *what,
                           struct error *error) {
     error_set(error, ERROR_BAD_DATA, "%s is %s, not a CSV file", decoder->name, what);
-    return fail_hint(error, "save the table as CSV or TSV, plain or gzip");
+    return fail_hint(error,
+                     "a table is CSV or JSON lines, plain or gzip, or Parquet or xlsx. If its "
+                     "name does not end in .parquet or .xlsx, give the source's \"format\"");
 }
 
 static bool check_format(const struct text_decoder *decoder, struct error *error) {
@@ -186,22 +189,15 @@ static size_t count_unicode(const char *text, size_t size) {
     return size;
 }
 
-static bool is_valid_utf8(const char *text, size_t size) {
-    json_t *string = json_stringn(text, size);
-    bool valid = string != NULL;
-    json_decref(string);
-    return valid;
-}
-
 /* The number of bytes at the start that are known to be UTF-8, and so need no converting. Most text
- * is ASCII, so only the runs between that are checked, by jansson, which is faster than iconv. */
+ * is ASCII, so only the runs between that are checked, which is faster than iconv. */
 static size_t count_utf8(const char *text, size_t size) {
     size_t count = count_ascii(text, size);
     while (count < size) {
         size_t end = count;
         while (end < size && text[end] & 0x80)
             end++;
-        if (!is_valid_utf8(text + count, end - count))
+        if (!text_is_utf8(text + count, end - count))
             break;
         count = end + count_ascii(text + end, size - end);
     }

@@ -281,31 +281,19 @@ static bool is_row_count(struct csv_file *csv) {
     return true;
 }
 
-static bool says_total(const char *text) {
-    static const char *const words[] = {"total", "totals", "total:", "grand total", "sum"};
-    for (size_t i = 0; i < COUNT_OF(words); i++)
-        if (lower_case(*text) == *words[i] && strcasecmp(text, words[i]) == 0)
-            return true;
-    return false;
-}
-
 static bool is_footer(struct csv_file *csv) {
     const struct cell *first = csv->record.cells;
     while (first->size == 0 && first + 1 < csv->record.cells + csv->record.extent)
         first++;
     if (*first->text == '`')
         return csv->record.count == 1 && strcmp(first->text, "```") == 0 && is_last_record(csv);
-    if (csv->saw_total || !says_total(first->text))
+    if (csv->saw_total || !cell_says_total(first->text))
         return is_row_count(csv);
     csv->saw_total = true;
     if (csv->rows < 2 || !is_last_record(csv))
         return false;
     bool kept = csv->setup.keeps_all_rows;
-    add_note(
-        csv,
-        note_new(record_place(csv), "%s",
-                 kept ? "this looks like a row of totals, and has a prediction like any other row"
-                      : "this row of totals is left out"));
+    add_note(csv, note_of_totals(record_place(csv), kept));
     return !kept;
 }
 

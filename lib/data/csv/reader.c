@@ -40,8 +40,7 @@ static struct table_file *csv_open(const struct table_input *input, size_t index
                                     .stop = input->request->stop,
                                     .version = input->style->version,
                                     .layout = csv_layout_of_settings(input->settings),
-                                    .keeps_all_rows =
-                                        !input->origin.path && !input->request->drops_filler};
+                                    .keeps_all_rows = input->request->keeps_filler};
     struct csv_file *csv = layout_open_file(&setup, &trained, input->request, error);
     if (!csv)
         return NULL;

@@ -14,7 +14,7 @@ enum {
 };
 
 const struct key csv_keys[] = {
-    {TABLE_KEY_PATH("a CSV or TSV file, or a list of them")},
+    {TABLE_KEY_PATH("a CSV or TSV file, a list of them, or a folder of them")},
     {"delimiter", KEY_TEXT, offsetof(struct csv_settings, delimiter),
      "the characters between cells", .max = DELIMITER_MAX_BYTES},
     {"encoding", KEY_TEXT, offsetof(struct csv_settings, encoding),

@@ -391,7 +391,7 @@ static json_t *read_column_names(const struct source *source, const struct opene
                                  struct error *error) {
     const struct encoder *encoder = preprocessor_encoder(preprocessor);
     const struct table_request request = {.style = encoder ? encoder->style : NULL, .stop = stop};
-    struct table *table = table_open(source->table, source->path.text, &request, opener, error);
+    struct table *table = table_peek(source->table, source->path.text, &request, opener, error);
     json_t *names = table ? list_names(table) : NULL;
     table_close(table);
     return names;

@@ -6,9 +6,11 @@
 #include <stdlib.h>
 
 #include "base/memory.h"
+#include "base/meter.h"
 #include "data/features/encoding.h"
 #include "data/features/onnx_encoder.h"
 #include "data/preprocessor_type.h"
+#include "data/table/reader.h"
 
 enum {
     LONG_TEXT_BYTES = 32,
@@ -48,6 +50,32 @@ static bool reserve_for_table(const struct raw_examples *raw, size_t columns, st
     return bytes == 0 || raw_examples_reserve(raw, bytes, "the rows", error);
 }
 
+struct unpacking {
+    const struct raw_examples *raw;
+    size_t reserved_bytes;
+};
+
+static bool reserve_unpacked(void *context, size_t bytes, struct error *error) {
+    struct unpacking *unpacking = context;
+    const size_t more = bytes - size_min(bytes, unpacking->reserved_bytes);
+    unpacking->reserved_bytes += more;
+    return raw_examples_reserve(unpacking->raw, more, "the rows", error);
+}
+
+/* What a compressed format grows to shows only as it is read, and so is measured. */
+static struct table *read_file(const struct raw_examples *raw, const struct table_request *request,
+                               struct error *error) {
+    const bool is_compressed = table_reader_for_bytes(raw->bytes, raw->size) != NULL;
+    struct meter meter = {is_compressed ? reserve_unpacked : NULL, &(struct unpacking){raw}};
+    meter_start(&meter);
+    struct table *table =
+        table_from_bytes(raw->bytes, raw->size, "the body", raw->format, request, error);
+    if (meter_stop(&meter, error))
+        return table;
+    table_close(table);
+    return NULL;
+}
+
 static struct table *open_table(const struct preprocessor *preprocessor,
                                 const struct raw_examples *raw, struct error *error) {
     const struct encoder *encoder = preprocessor->state;
@@ -58,10 +86,10 @@ static struct table *open_table(const struct preprocessor *preprocessor,
     json_t *style = table_complete_style(request.style, preprocessor->source);
     request.style = style;
     request.stop = raw->stop;
+    request.keeps_filler = true;
     request.target = encoder->target.name;
     struct table *table =
-        raw->list ? table_from_rows(raw->list, &request, error)
-                  : table_from_bytes(raw->bytes, raw->size, "the body", &request, error);
+        raw->list ? table_from_rows(raw->list, &request, error) : read_file(raw, &request, error);
     json_decref(style);
     free(columns);
     return table;

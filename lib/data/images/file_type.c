@@ -81,3 +81,14 @@ const struct file_type *file_type_of(const unsigned char *start, size_t size) {
     return is_netpbm(start, size) ? &netpbm
                                   : type_without_signature(start, size_min(size, FILE_TYPE_BYTES));
 }
+
+bool file_is_named_as_image(const char *name) {
+    static const char *const endings[] = {"png",  "jpg", "jpeg", "jpe",  "jfif", "gif",
+                                          "bmp",  "tif", "tiff", "webp", "heic", "heif",
+                                          "avif", "jxl", "ppm",  "pgm"};
+    const char *dot = strrchr(name, '.');
+    for (size_t i = 0; dot && i < COUNT_OF(endings); i++)
+        if (strcasecmp(dot + 1, endings[i]) == 0)
+            return true;
+    return false;
+}

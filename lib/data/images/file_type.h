@@ -18,3 +18,7 @@ struct file_type {
 
 /* Never NULL. */
 const struct file_type *file_type_of(const unsigned char *start, size_t size);
+
+/* Whether its extension says that a file is meant as an image. Such a one is never skipped
+ * silently. */
+bool file_is_named_as_image(const char *name);

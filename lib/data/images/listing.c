@@ -21,11 +21,6 @@ enum {
     DECODER_VERSION = 1, /* increase it when the same file would give other pixels */
 };
 
-/* A file with one of these extensions is meant as an image, so it is never skipped silently. */
-static const char *const image_endings[] = {"png",  "jpg", "jpeg", "jpe",  "jfif", "gif",
-                                            "bmp",  "tif", "tiff", "webp", "heic", "heif",
-                                            "avif", "jxl", "ppm",  "pgm",  NULL};
-
 /* Why a file that may be an image is skipped. */
 enum omission {
     HAS_NO_CLASS,
@@ -63,17 +58,6 @@ struct folder_contents {
     struct folder_entry *entries;
     size_t count;
 };
-
-static bool is_among(const char *name, const char *const *names) {
-    while (*names && strcasecmp(name, *names) != 0)
-        names++;
-    return *names != NULL;
-}
-
-static bool is_named_as_image(const char *name) {
-    const char *dot = strrchr(name, '.');
-    return dot && is_among(dot + 1, image_endings);
-}
 
 static bool note_entry(void *context, const char *name, const struct member_status *status) {
     struct folder_contents *contents = context;
@@ -136,7 +120,7 @@ static void take_file(struct folder_walk *walk, const struct folder_entry *entry
     struct listing *listing = walk->listing;
     if (listing->is_flat && strcmp(name_in(listing, path), METADATA_FILE) == 0)
         return;
-    if (!is_named_as_image(entry->name) && !holds_image(walk, path))
+    if (!file_is_named_as_image(entry->name) && !holds_image(walk, path))
         return;
     listing->files = memory_grow(listing->files, listing->count, sizeof *listing->files);
     listing->files[listing->count++] =
@@ -177,7 +161,7 @@ static bool take_entry(struct folder_walk *walk, struct folder_entry *entry, con
         return depth ? walk_folder(walk, path, depth + 1) : take_class(walk, entry->name, path);
     if (S_ISREG(status->mode) && depth)
         take_file(walk, entry, path);
-    else if (S_ISREG(status->mode) && is_named_as_image(entry->name))
+    else if (S_ISREG(status->mode) && file_is_named_as_image(entry->name))
         omit(walk, HAS_NO_CLASS, path, "one");
     return true;
 }

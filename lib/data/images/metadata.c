@@ -33,7 +33,7 @@ static struct table *read_table(struct member *member, const struct table_reques
     struct table *table = NULL;
     if (arena_init(&bytes, size + 1, METADATA_FILE, error) &&
         member_read_at(member, bytes.base, size, 0, error) && member_verify(member, error))
-        table = table_from_bytes(bytes.base, size, member_path(member), request, error);
+        table = table_from_bytes(bytes.base, size, member_path(member), NULL, request, error);
     arena_done(&bytes);
     return table;
 }
@@ -66,8 +66,7 @@ static bool open_table(struct metadata *metadata, const struct listing *listing,
     const struct key_path source_param = key_path("%s.path", metadata->source_path);
     const struct column_request columns[] = {{NAME_COLUMN, CELL_TEXT, source_param.text},
                                              request_target(spec, fitted, param.text)};
-    const struct table_request request = {columns, COUNT_OF(columns), .stop = listing->stop,
-                                          .drops_filler = true};
+    const struct table_request request = {columns, COUNT_OF(columns), .stop = listing->stop};
     struct member *member = member_open(listing->directory, METADATA_FILE, error);
     if (!member)
         return error->code == ERROR_NOT_FOUND &&

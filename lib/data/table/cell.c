@@ -116,6 +116,14 @@ void cell_parse(struct cell cell, const struct cell_rules *rules, struct parsed_
         *parsed = (struct parsed_cell){KIND_PLACEHOLDER, .is_kept = true};
 }
 
+bool cell_says_total(const char *text) {
+    static const char *const words[] = {"total", "totals", "total:", "grand total", "sum"};
+    for (size_t i = 0; i < COUNT_OF(words); i++)
+        if (lower_case(*text) == *words[i] && strcasecmp(text, words[i]) == 0)
+            return true;
+    return false;
+}
+
 double cell_as_boolean(struct cell cell, const struct parsed_cell *parsed) {
     if (parsed->kind == KIND_NUMBER && (parsed->value == 0 || parsed->value == 1))
         return parsed->value;

@@ -44,12 +44,14 @@ enum time_zone {
 struct parsed_cell {
     enum cell_kind kind;
     enum notation_fit fit;
-    double value;           /* for a date, in Unix seconds */
-    double second_value;    /* in the second notation, only for FITS_BOTH */
-    bool is_code;           /* a whole number with a leading zero, or too long for a double */
-    bool is_literal;        /* a JSON number in a predict request */
-    bool is_month;          /* text such as 2015-01; `value` is for use in a column of dates */
-    bool is_kept;           /* a placeholder that the user's `keep` calls a value */
+    double value;        /* for a date, in Unix seconds */
+    double second_value; /* in the second notation, only for FITS_BOTH */
+    bool is_code;        /* a whole number with a leading zero, or too long for a double */
+    bool is_literal;     /* a JSON number in a predict request */
+    bool is_string;      /* a typed format has it as text, whatever that looks like */
+    bool is_float32;     /* a typed format's number, which is spelled as briefly as that allows */
+    bool is_month;       /* text such as 2015-01; `value` is for use in a column of dates */
+    bool is_kept;        /* a placeholder that the user's `keep` calls a value */
     uint8_t missing_marker; /* of KIND_MISSING: 1 + its index in cell_missing_markers, or 0 */
     uint8_t zone;           /* of a date, an enum time_zone; unknown for a time alone */
     int16_t offset_minutes; /* of a date, from UTC */
@@ -78,6 +80,9 @@ bool cell_is_among(const char *text, const json_t *texts);
 
 /* `rules` may be NULL. */
 void cell_parse(struct cell cell, const struct cell_rules *rules, struct parsed_cell *parsed);
+
+/* Whether it is what the first cell of a row of totals says. */
+bool cell_says_total(const char *text);
 
 /* The steps of cell_parse. Each leaves `parsed` alone if the cell is something else. */
 bool cell_parse_number(struct cell cell, struct parsed_cell *parsed);
@@ -108,6 +113,14 @@ struct parsed_cell cell_from_number(double value);
 struct parsed_cell cell_from_boolean(bool value);
 /* The Unix time is finite. The zone is ZONE_OFFSET if it is in UTC, and otherwise ZONE_LOCAL. */
 struct parsed_cell cell_from_time(double seconds, enum time_zone zone);
+
+/* A number as programs write it, with a point. Anything else is of KIND_TEXT. */
+struct parsed_cell cell_from_digits(struct cell digits);
+/* These two return the cell's text. A string is UTF-8, and has room for a zero after it. It is
+ * trimmed in place, and a zero in it becomes a space. */
+struct cell cell_from_string(struct cell string, const struct cell_rules *rules,
+                             struct parsed_cell *parsed);
+struct cell cell_from_nothing(struct parsed_cell *parsed);
 
 struct value_text {
     char text[40];

@@ -29,6 +29,7 @@ struct column_stats {
     struct cell_count codes; /* see is_code in struct parsed_cell */
     double least, greatest;
     bool has_fractions;
+    size_t strings; /* see is_string there */
 
     /* Of the cells of KIND_TEXT. */
     uint64_t text_hashes[FEW_TEXTS];
@@ -88,6 +89,7 @@ static inline void column_stats_add(struct column_stats *stats, struct cell cell
         stats->least = x < stats->least ? x : stats->least;
         stats->greatest = x > stats->greatest ? x : stats->greatest;
         stats->has_fractions = stats->has_fractions || (fabs(x) < 1e15 && x != (double)(int64_t)x);
+        stats->strings += parsed->is_string;
         if (parsed->is_code)
             cell_count_add(&stats->codes, cell, parsed, place);
         return;

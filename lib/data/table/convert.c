@@ -87,6 +87,8 @@ static bool choose_notations(struct converter *converter, size_t column) {
 /* A type that the file states is not second-guessed. */
 static struct type_inference infer_as(const struct converter *converter, size_t column,
                                       enum cell_type wanted, json_t *notes) {
+    if (converter->stated[column] == CELL_IGNORED && notes)
+        json_array_append_new(notes, note_new(PLACE_ANYWHERE, "it is nested, and is left out"));
     if (converter->stated[column] != CELL_INFERRED)
         return (struct type_inference){converter->stated[column]};
     return infer_type(&converter->scan.stats.columns[column], wanted,
@@ -299,27 +301,60 @@ static bool run_scans(struct converter *converter, struct error *error) {
                 origin_file(&converter->input->origin, 0));
 }
 
+/* The columns of the first file, and then those that its folders add. */
+static json_t *list_names(const struct table_input *input, const struct table_file *first) {
+    json_t *partition = json_array_get(input->partitions, 0);
+    if (!partition)
+        return json_incref(first->names);
+    json_t *names = json_copy(first->names), *index = names_index(names);
+    const char *name;
+    const json_t *value;
+    json_object_foreach(partition, name, value) {
+        if (names_find(index, name) == NO_COLUMN)
+            json_array_append_new(names, json_string(name));
+    }
+    json_decref(index);
+    return names;
+}
+
+static bool leave_out_nested(struct converter *converter, struct error *error) {
+    for (size_t i = 0; i < converter->columns; i++) {
+        struct column_want *want = &converter->wants[i];
+        if (converter->stated[i] != CELL_IGNORED)
+            continue;
+        if (want->is_named && want->type != CELL_IGNORED) {
+            origin_set_error(&converter->input->origin, PLACE_ANYWHERE,
+                             names_at(converter->names, i), error,
+                             "it is nested, and only columns of single values can be read");
+            return fail_hint(error, "export its parts as columns of their own, or join a list's "
+                                    "items into one string");
+        }
+        want->type = CELL_IGNORED;
+    }
+    return true;
+}
+
 /* Takes the table's columns from its first file, and finds those of the request among them. */
 static bool take_columns(struct converter *converter, const struct table_file *first,
                          struct error *error) {
     const struct table_input *input = converter->input;
     const struct table_reader *reader = input->settings->reader;
-    size_t columns = converter->columns = json_array_size(first->names);
-    converter->names = json_incref(first->names);
+    converter->names = list_names(input, first);
+    size_t columns = converter->columns = json_array_size(converter->names);
     converter->lacks_header = first->lacks_header;
     converter->stated = memory_new(columns, sizeof *converter->stated);
-    for (size_t i = 0; i < columns; i++)
-        converter->stated[i] = first->types ? first->types[i] : CELL_INFERRED;
-    converter->trained = style_columns(input->style, first->names);
+    for (size_t i = 0; first->types && i < json_array_size(first->names); i++)
+        converter->stated[i] = first->types[i];
+    converter->trained = style_columns(input->style, converter->names);
     converter->wants = memory_new(columns, sizeof *converter->wants);
-    if (!stored_match_request(first->names, input->request, &input->origin, converter->wants,
+    if (!stored_match_request(converter->names, input->request, &input->origin, converter->wants,
                               error)) {
         if (reader->explain_absent_column)
             reader->explain_absent_column(first, error);
         return false;
     }
     converter->reader_style = reader->describe_style ? reader->describe_style(first) : NULL;
-    return true;
+    return leave_out_nested(converter, error);
 }
 
 static bool start(struct converter *converter, struct error *error) {

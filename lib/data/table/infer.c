@@ -107,6 +107,21 @@ static struct type_inference infer_by_kinds(const struct column_stats *stats, en
     return (struct type_inference){CELL_TEXT};
 }
 
+/* What a typed format has as text is not made into numbers, since it may be ids or postcodes. */
+static struct type_inference infer_of_strings(const struct column_stats *stats,
+                                              enum cell_type wanted, json_t *notes) {
+    const struct cell_count *numbers = &stats->kinds[KIND_NUMBER];
+    const struct type_inference otherwise = infer_by_kinds(stats, wanted, NULL);
+    if (notes && otherwise.type == CELL_NUMBER)
+        json_array_append_new(notes,
+                              note_new(numbers->place,
+                                       "the file has \"%s\" as text, so the column is read as "
+                                       "categories; if it holds amounts, make it \"numeric\" "
+                                       "in data.columns",
+                                       numbers->text));
+    return (struct type_inference){CELL_TEXT};
+}
+
 struct type_inference infer_type(const struct column_stats *stats, enum cell_type wanted,
                                  int version, json_t *notes) {
     const struct cell_count *kinds = stats->kinds;
@@ -114,6 +129,8 @@ struct type_inference infer_type(const struct column_stats *stats, enum cell_typ
         return (struct type_inference){CELL_DATE};
     if (stats->kept && !kinds[KIND_NUMBER].count && !kinds[KIND_DATE].count)
         return (struct type_inference){CELL_TEXT};
+    if (stats->strings && stats->strings == kinds[KIND_NUMBER].count && wanted != CELL_TIME)
+        return infer_of_strings(stats, wanted, notes);
     size_t texts = kinds[KIND_TEXT].count, others = texts - stats->months;
     if (notes && others && 20 * others <= stats->months)
         json_array_append_new(notes, note_new(PLACE_ANYWHERE,

@@ -16,8 +16,9 @@ enum {
 
 static void hash_settings(const struct table_input *input, XXH3_state_t *state) {
     const struct table_reader *reader = input->settings->reader;
-    json_t *json = json_pack("[s+ii]", reader->name, " " TRAIND_VERSION, STORED_VERSION,
-                             input->style->version);
+    json_t *json =
+        json_pack("[s+iibO?]", reader->name, " " TRAIND_VERSION, STORED_VERSION,
+                  input->style->version, input->request->keeps_filler, input->partitions);
     json_t *own = reader->describe_settings(input);
     json_array_extend(json, own);
     char *text = json_print(json, false);
@@ -55,11 +56,25 @@ static bool hash_file(const struct table_input *input, size_t file, XXH3_state_t
     return ok;
 }
 
-bool table_key_make(const struct table_input *input, struct cache_key *key, struct error *error) {
+static XXH3_state_t *state_new(void) {
     XXH3_state_t *state = XXH3_createState();
     if (!state)
         abort();
     XXH3_128bits_reset(state);
+    return state;
+}
+
+bool table_input_fingerprint(const struct table_input *input, size_t index, uint64_t *fingerprint,
+                             struct error *error) {
+    XXH3_state_t *state = state_new();
+    const bool ok = hash_file(input, index, state, error);
+    *fingerprint = XXH3_128bits_digest(state).low64;
+    XXH3_freeState(state);
+    return ok;
+}
+
+bool table_key_make(const struct table_input *input, struct cache_key *key, struct error *error) {
+    XXH3_state_t *state = state_new();
     hash_settings(input, state);
     bool ok = true;
     for (size_t i = 0; ok && i < origin_file_count(&input->origin); i++)

@@ -34,6 +34,21 @@ json_t *names_from_header(const struct cell *cells, size_t count) {
     return names;
 }
 
+json_t *names_from_texts(const json_t *texts) {
+    const size_t count = json_array_size(texts);
+    struct cell *cells = memory_new(count, sizeof *cells);
+    for (size_t i = 0; i < count; i++) {
+        const char *text = names_at(texts, i);
+        cells[i] = cell_trim((struct cell){(char *)text, strlen(text)});
+        cells[i].text = text_new("%.*s", (int)cells[i].size, cells[i].text);
+    }
+    json_t *names = names_from_header(cells, count);
+    for (size_t i = 0; i < count; i++)
+        free(cells[i].text);
+    free(cells);
+    return names;
+}
+
 bool name_is_made_up(const char *name) {
     return text_after(name, MADE_UP) != NULL;
 }

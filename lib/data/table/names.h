@@ -16,6 +16,8 @@ static inline const char *names_at(const json_t *names, size_t index) {
 /* A new array of distinct names, as pandas makes them: an empty first cell gives "Unnamed: 0", and
  * a second "a" gives "a.1". */
 json_t *names_from_header(const struct cell *cells, size_t count);
+/* The same from an array of strings, which it trims. */
+json_t *names_from_texts(const json_t *texts);
 /* Whether it is such an "Unnamed: 0". */
 bool name_is_made_up(const char *name);
 

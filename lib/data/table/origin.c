@@ -84,6 +84,13 @@ json_t *note_new(struct row_place place, const char *format, ...) {
     return json_pack("[IIo]", (json_int_t)place.file, (json_int_t)place.line, json_text(text));
 }
 
+json_t *note_of_totals(struct row_place place, bool is_kept) {
+    return note_new(place, "%s",
+                    is_kept
+                        ? "this looks like a row of totals, and has a prediction like any other row"
+                        : "this row of totals is left out");
+}
+
 void notes_to_warnings(const json_t *notes, const struct table_origin *origin, const char *column,
                        json_t *warnings) {
     for (size_t i = 0; i < json_array_size(notes); i++) {

@@ -50,6 +50,8 @@ bool origin_check_stop(const struct table_origin *origin, size_t file, const ato
 /* A note is a warning as the cache stores it, with the number of its file and not the name, since
  * the same contents may be read again under another name. A new reference. */
 json_t *note_new(struct row_place place, const char *format, ...) PRINTF_LIKE(2, 3);
+/* The note about a last row that holds totals. */
+json_t *note_of_totals(struct row_place place, bool is_kept);
 /* Appends the full text of each of an array of notes to `warnings`. The column may be NULL. */
 void notes_to_warnings(const json_t *notes, const struct table_origin *origin, const char *column,
                        json_t *warnings);

@@ -21,14 +21,16 @@ struct table_input {
     const struct table_style *style;
     struct table_origin origin; /* names the files, for the opener and in messages */
     const struct opener *opener;
+    const json_t *partitions; /* see struct table_parts */
+    json_t *findings;         /* an object in which a reader may keep what it has worked out */
 };
 
 /* An open file. A reader embeds it in its own state, and owns what it points to. */
 struct table_file {
     json_t *names; /* of its columns: an array of distinct strings, as names_from_header makes */
     /* NULL, or the type that the file states for each column: CELL_NUMBER, CELL_BOOLEAN, CELL_DATE,
-     * CELL_TEXT, or CELL_INFERRED for none. The first file's types hold for the whole table, unless
-     * the request gives a column another. */
+     * CELL_TEXT, CELL_INFERRED for none, or CELL_IGNORED for a nested column. The first file's
+     * types hold for the whole table, unless the request gives a column another. */
     const enum cell_type *types;
     bool lacks_header; /* the line that named the columns looks like a row */
 
@@ -42,7 +44,7 @@ struct table_row {
     size_t line;              /* its number in messages */
     const struct cell *cells; /* trimmed; NULL after the last row */
     /* NULL if every cell is text that is still to be parsed. A typed reader fills it by
-     * cell_from_number and its kin, and by cell_parse for strings. The text of a number, a boolean
+     * cell_from_number and its kin, and by cell_from_string. The text of a number, a boolean
      * or a time may then be empty, since it is spelled from the value if it is ever needed. */
     const struct parsed_cell *parsed;
 };
@@ -65,6 +67,7 @@ struct file_summary {
 struct table_reader {
     const char *name;            /* the value of a source's `format` */
     const char *const *suffixes; /* of the names of its files; ends with NULL */
+    const char *magic;           /* what they start with, or NULL */
     const char *row_noun;        /* what messages call a place in a file: "line" or "row" */
 
     /* Every key of its sources, including those of settings.h that apply to it. They fill a struct
@@ -99,13 +102,35 @@ struct table_reader {
     void (*explain_absent_column)(const struct table_file *file, struct error *error);
 };
 
-extern const struct table_reader csv_reader;
+extern const struct table_reader csv_reader, jsonl_reader, parquet_reader, xlsx_reader;
+
+/* For readers */
+
+/* Opens file number `index`. The caller closes `*fd`. */
+bool table_input_open(const struct table_input *input, size_t index, int *fd, uint64_t *size_bytes,
+                      struct error *error);
+/* A fingerprint of that file's bytes as they are stored. */
+bool table_input_fingerprint(const struct table_input *input, size_t index, uint64_t *fingerprint,
+                             struct error *error);
+/* The `describe_settings` of a reader without keys of its own. */
+json_t *table_input_describe(const struct table_input *input);
+
+/* For their callers */
+
+/* The cell that a file's folders give to a column. Its text is NULL if they give none. */
+struct cell table_input_partition(const struct table_input *input, size_t index, const char *name);
+/* The fingerprint of a table so far, from that of the files before number `index`. */
+uint64_t table_input_chain(const struct table_input *input, size_t index,
+                           const struct file_summary *summary, uint64_t before);
 
 /* The rows of the table of readers. NULL past the end. */
 const struct table_reader *table_reader_at(size_t index);
 
 /* The reader whose suffix the name has, or NULL. */
 const struct table_reader *table_reader_for_file(const char *name);
+
+/* The reader whose magic the bytes start with, or NULL. */
+const struct table_reader *table_reader_for_bytes(const void *bytes, size_t size);
 
 /* The reader that `format` names; or else the one for the file; or else the first of the table.
  * Either may be NULL. */

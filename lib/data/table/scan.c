@@ -3,13 +3,18 @@
 
 #include <float.h>
 #include <stdlib.h>
-#include <xxhash.h>
 
 #include "base/memory.h"
+#include "base/meter.h"
 #include "base/text.h"
 #include "data/table/categories.h"
 #include "data/table/infer.h"
 #include "data/table/names.h"
+
+enum {
+    IN_MEMORY_MIB_MAX = 256,
+    CHARGE_BYTES = 64 << 10, /* at a time */
+};
 
 /* The first distinct values of a column and their texts, in a small hash table. */
 struct spellings {
@@ -103,6 +108,8 @@ static bool start_storing(struct table_scan *scan, struct error *error) {
 }
 
 void scan_done(struct table_scan *scan) {
+    meter_refund(scan->charged_bytes);
+    free(scan->constants);
     free(scan->missing_values);
     cache_scratch_done(&scan->spelling_texts);
     free(scan->spellings);
@@ -190,8 +197,10 @@ static bool store_category(struct table_scan *scan, size_t index, struct cell ce
     struct value_text room;
     uint32_t code = 0;
     if (parsed->kind != KIND_MISSING) {
-        cell = cell.size ? cell : cell_spell(cell, parsed, &room);
-        if (!categories_add(scan->categories, index, cell, &code, error))
+        const bool is_value = cell.size == 0;
+        cell = is_value ? cell_spell(cell, parsed, &room) : cell;
+        if (!(is_value && cell_is_among(cell.text, scan->setup.input->style->rules.missing)) &&
+            !categories_add(scan->categories, index, cell, &code, error))
             return false;
     }
     memcpy(scan->row + scan->setup.storage->columns[index].offset, &code, sizeof code);
@@ -217,7 +226,7 @@ static bool add_cells(struct table_scan *scan, const struct table_row *row, cons
     const struct cell_rules *rules = &input->style->rules;
     for (size_t i = 0; i < scan->stats.column_count; i++) {
         size_t at = positions[i];
-        struct cell cell = at == NO_COLUMN ? (struct cell){""} : row->cells[at];
+        struct cell cell = at == NO_COLUMN ? scan->constants[i] : row->cells[at];
         struct parsed_cell parsed;
         if (!row->parsed || at == NO_COLUMN)
             cell_parse(cell, rules, &parsed);
@@ -226,6 +235,7 @@ static bool add_cells(struct table_scan *scan, const struct table_row *row, cons
         else
             return fail_in(&input->origin, place, names_at(scan->setup.names, i), error,
                            "expected a number, a boolean, a string or null");
+        scan->cell_bytes += sizeof(double) + cell.size;
         if (!add_cell(scan, i, cell, &parsed, &place, error))
             return false;
     }
@@ -249,6 +259,24 @@ static bool write_row(struct table_scan *scan, struct row_place place, struct er
     return cache_draft_write(scan->draft, scan->row, scan->setup.storage->row_bytes, error);
 }
 
+/* A few compressed bytes can stand for any number of cells. On disk, the room there bounds them. */
+static bool charge_unpacked(struct table_scan *scan, struct error *error) {
+    const struct table_input *input = scan->setup.input;
+    if (scan->cell_bytes <= scan->charged_bytes || scan->setup.cache != &cache_in_memory ||
+        !input->settings->reader->magic)
+        return true;
+    if (scan->cell_bytes > (size_t)IN_MEMORY_MIB_MAX << 20) {
+        error_set(error, ERROR_BAD_DATA, "the cells of %s unpack to more than the limit of %d MiB",
+                  origin_file(&input->origin, 0), IN_MEMORY_MIB_MAX);
+        return fail_hint(error, "a job with the mode \"predict\" scores a file of any size");
+    }
+    const size_t more = size_round_up(scan->cell_bytes - scan->charged_bytes, CHARGE_BYTES);
+    if (!meter_try_charge(more, error))
+        return false;
+    scan->charged_bytes += more;
+    return true;
+}
+
 static bool add_rows(struct table_scan *scan, struct table_file *file, size_t index,
                      const size_t *positions, struct error *error) {
     const struct table_input *input = scan->setup.input;
@@ -262,7 +290,8 @@ static bool add_rows(struct table_scan *scan, struct table_file *file, size_t in
         if (!add_cells(scan, &row, positions, place, error) ||
             !origin_check_stop(&input->origin, index, input->request->stop, error))
             return false;
-        if (scan->setup.storage && !write_row(scan, place, error))
+        if (scan->setup.storage &&
+            (!charge_unpacked(scan, error) || !write_row(scan, place, error)))
             return false;
     }
     return true;
@@ -279,17 +308,21 @@ static bool fail_lacks_column(const struct table_origin *origin, const struct ta
                         "add the column, or make it \"ignore\" in data.columns");
 }
 
-/* Finds each of the table's columns in a file, and marks those of the file that are wanted. A file
- * may lack the columns that are ignored or have no name. */
-static bool match_columns(const struct scan_setup *setup, const struct table_file *file,
+/* Finds each of the table's columns in a file or its folders, and marks those of the file that are
+ * wanted. A file may lack the columns that are ignored or have no name. */
+static bool match_columns(const struct table_scan *scan, const struct table_file *file,
                           size_t index, size_t *positions, bool *is_wanted, struct error *error) {
+    const struct scan_setup *setup = &scan->setup;
     names_locate(setup->names, file->names, positions);
     for (size_t i = 0; i < json_array_size(setup->names); i++) {
+        const struct cell given =
+            table_input_partition(setup->input, index, names_at(setup->names, i));
+        scan->constants[i] = given.text ? given : (struct cell){""};
         if (setup->wants[i].type == CELL_IGNORED)
             continue;
         if (positions[i] != NO_COLUMN)
             is_wanted[positions[i]] = true;
-        else if (!name_is_made_up(names_at(setup->names, i)))
+        else if (!given.text && !name_is_made_up(names_at(setup->names, i)))
             return fail_lacks_column(&setup->input->origin, file, index, names_at(setup->names, i),
                                      error);
     }
@@ -303,8 +336,7 @@ static bool finish_file(struct table_scan *scan, struct table_file *file, size_t
         return false;
     table_stats_end_file(&scan->stats, index, &summary);
     json_array_extend(scan->notes, summary.notes);
-    scan->fingerprint =
-        XXH3_64bits_withSeed(&summary.fingerprint, sizeof summary.fingerprint, scan->fingerprint);
+    scan->fingerprint = table_input_chain(scan->setup.input, index, &summary, scan->fingerprint);
     return true;
 }
 
@@ -316,7 +348,7 @@ static bool scan_file(struct table_scan *scan, size_t index, struct error *error
     size_t *positions = memory_new(scan->stats.column_count, sizeof *positions);
     bool *is_wanted = memory_new(json_array_size(file->names), sizeof *is_wanted);
     file->is_wanted = is_wanted;
-    bool ok = match_columns(&scan->setup, file, index, positions, is_wanted, error) &&
+    bool ok = match_columns(scan, file, index, positions, is_wanted, error) &&
               add_rows(scan, file, index, positions, error) &&
               finish_file(scan, file, index, error);
     reader->close(file);
@@ -327,7 +359,9 @@ static bool scan_file(struct table_scan *scan, size_t index, struct error *error
 
 bool scan_run(struct table_scan *scan, const struct scan_setup *setup, struct error *error) {
     const struct table_input *input = setup->input;
-    *scan = (struct table_scan){*setup, .notes = json_array()};
+    *scan = (struct table_scan){
+        *setup, .notes = json_array(),
+        .constants = memory_new(json_array_size(setup->names), sizeof *scan->constants)};
     size_t files = origin_file_count(&input->origin);
     const struct column_style *trained = input->style->version > 1 ? setup->trained : NULL;
     if (!table_stats_init(&scan->stats, input->settings, trained, files,

@@ -52,6 +52,8 @@ struct table_scan {
 
     /* Private to scan.c. */
     unsigned char *row;
+    struct cell *constants; /* for the columns that the current file lacks */
+    size_t cell_bytes, charged_bytes;
     struct row_place last; /* of the row before */
     struct spellings *spellings;
     struct cache_scratch spelling_texts;

@@ -8,10 +8,6 @@
 #include "base/schema.h"
 #include "data/table/reader.h"
 
-enum {
-    FILES_MAX = 100000
-};
-
 const char *const notation_names[CONVENTION_COUNT][NOTATION_SECOND + 2] = {
     [CONVENTION_DECIMAL] = {"auto", "point", "comma", NULL},
     [CONVENTION_DATE_ORDER] = {"auto", "month_first", "day_first", NULL},
@@ -37,8 +33,9 @@ bool table_setting_is_name(const json_t *value) {
 
 static bool check_files(const json_t *list, const char *path, struct error *error) {
     size_t files = json_array_size(list);
-    if (!table_setting_is_name(list) && (files == 0 || files > FILES_MAX))
-        return fail_key(error, path, "path", "expected a file, or a list of 1 to %d", FILES_MAX);
+    if (!table_setting_is_name(list) && (files == 0 || files > TABLE_FILES_MAX))
+        return fail_key(error, path, "path", "expected a file, or a list of 1 to %d",
+                        TABLE_FILES_MAX);
     for (size_t i = 0; i < files; i++)
         if (!table_setting_is_name(json_array_get(list, i)))
             return fail_key(error, path, key_path("path[%zu]", i).text, "expected a file");
@@ -71,7 +68,7 @@ void table_settings_refine_schema(json_t *schema) {
     const struct key file = {.type = KEY_TEXT, .max = PATH_MAX};
     schema_refine(
         schema, "path",
-        schema_either(schema_value(&file), schema_list(schema_value(&file), 1, FILES_MAX)));
+        schema_either(schema_value(&file), schema_list(schema_value(&file), 1, TABLE_FILES_MAX)));
     schema_refine_items(schema, "missing", schema_type("string"));
     schema_refine_items(schema, "keep", schema_type("string"));
 }

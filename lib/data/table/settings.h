@@ -6,7 +6,8 @@
 #include "base/keys.h"
 
 enum {
-    MARKERS_MAX = 64 /* in each of the lists `missing` and `keep` */
+    MARKERS_MAX = 64, /* in each of the lists `missing` and `keep` */
+    TABLE_FILES_MAX = 100000,
 };
 
 /* A matter in which the writing of values differs between countries. */

@@ -151,6 +151,8 @@ bool stored_match_request(const json_t *names, const struct table_request *reque
 static bool column_covers(const struct stored_column *column, struct column_want want) {
     if (want.type == CELL_IGNORED)
         return true;
+    if (column->type == CELL_IGNORED && want.is_named)
+        return false;
     if (is_inferred(want.type) ? !(column->inferred_for >> want.type & 1)
                                : want.type != column->type)
         return false;

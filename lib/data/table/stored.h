@@ -9,7 +9,7 @@
 #include "data/table/table.h"
 
 enum {
-    STORED_VERSION = 4 /* raise it whenever the layout, or the meaning of any cell, changes */
+    STORED_VERSION = 5 /* raise it whenever the layout, or the meaning of any cell, changes */
 };
 
 /* From `row` until the next run, the rows come from successive lines of one file. */

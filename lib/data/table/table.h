@@ -50,7 +50,7 @@ struct table_request {
     const json_t *style;
     const atomic_bool *stop; /* may be NULL */
     const char *target;      /* a column that a file without a header may lack, or NULL */
-    bool drops_filler;       /* table_from_bytes leaves out rows of empty cells and totals too */
+    bool keeps_filler;       /* rows of empty cells or of totals stay, to get a prediction too */
 };
 
 /* A distinct value of a column of numbers or booleans, with its text. */
@@ -87,16 +87,20 @@ struct table {
     bool lacks_header;    /* the line that named the columns looks like a row */
 };
 
-/* Reads the files that `settings`, found at `path` in the spec, name. There is at least one row.
- * A request for no columns reads only the first few rows, which is enough for the names. */
+/* Reads the files that `settings`, found at `path` in the spec, name. There is at least one row. */
 struct table *table_open(const struct table_settings *settings, const char *path,
                          const struct table_request *request, const struct opener *opener,
                          struct error *error);
 
-/* For a predict request: the same in memory, from the bytes of a file. `name` is for messages, and
- * chooses the format as the name of a file would. Rows of empty cells or of totals are kept, since
- * the caller expects a prediction for each. */
-struct table *table_from_bytes(const void *bytes, size_t size, const char *name,
+/* The same from only the first few rows of each file, which shows most faults at little cost. */
+struct table *table_peek(const struct table_settings *settings, const char *path,
+                         const struct table_request *request, const struct opener *opener,
+                         struct error *error);
+
+/* For a predict request: the same in memory, from the bytes of a file. `name` is for messages.
+ * Without a `format`, which names a reader, their magic or else that name chooses one. The thread's
+ * meter counts what a compressed format unpacks to. */
+struct table *table_from_bytes(const void *bytes, size_t size, const char *name, const char *format,
                                const struct table_request *request, struct error *error);
 /* Likewise from an array of objects, in which null and an absent member are missing cells. */
 struct table *table_from_rows(const json_t *array, const struct table_request *request,

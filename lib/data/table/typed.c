@@ -1,4 +1,5 @@
 /* The cells of a typed format, which arrive as values and not as text. Any thread. */
+#include <float.h>
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
@@ -21,9 +22,45 @@ struct parsed_cell cell_from_time(double seconds, enum time_zone zone) {
     return (struct parsed_cell){KIND_DATE, .value = seconds, .zone = (uint8_t)zone};
 }
 
+struct parsed_cell cell_from_digits(struct cell digits) {
+    struct parsed_cell parsed = {KIND_TEXT};
+    if (cell_parse_number(digits, &parsed))
+        parsed.fit = FITS_ALIKE;
+    return parsed;
+}
+
+struct cell cell_from_string(struct cell string, const struct cell_rules *rules,
+                             struct parsed_cell *parsed) {
+    for (char *zero = string.text, *end = zero + string.size;
+         (zero = memchr(zero, '\0', (size_t)(end - zero)));)
+        *zero = ' ';
+    string = cell_trim(string);
+    string.text[string.size] = '\0';
+    cell_parse(string, rules, parsed);
+    parsed->is_string = true;
+    return string;
+}
+
+struct cell cell_from_nothing(struct parsed_cell *parsed) {
+    *parsed = (struct parsed_cell){KIND_MISSING, .missing_marker = 1};
+    return (struct cell){""};
+}
+
+/* The double with the fewest digits that rounds to the same float32. */
+static double shorten_float32(double value) {
+    for (int digits = 1; digits < FLT_DECIMAL_DIG; digits++) {
+        struct value_text brief;
+        text_format(brief.text, sizeof brief.text, "%.*g", digits, value);
+        const double candidate = strtod(brief.text, NULL);
+        if (fabs(candidate) <= FLT_MAX && (float)candidate == (float)value)
+            return candidate;
+    }
+    return value;
+}
+
 struct value_text cell_spell_number(double value) {
     struct value_text out;
-    if (isinf(value) || (value == floor(value) && fabs(value) < 1e15)) {
+    if (isinf(value) || (value == floor(value) && fabs(value) < 0x1p53)) {
         text_format(out.text, sizeof out.text, "%.0f", value + 0.0); /* so -0 is 0 */
         return out;
     }
@@ -63,6 +100,7 @@ struct cell cell_spell(struct cell cell, const struct parsed_cell *parsed,
     else if (parsed->kind == KIND_DATE)
         *room = spell_time(parsed->value, parsed->zone);
     else
-        *room = cell_spell_number(parsed->value);
+        *room =
+            cell_spell_number(parsed->is_float32 ? shorten_float32(parsed->value) : parsed->value);
     return (struct cell){room->text, strlen(room->text)};
 }

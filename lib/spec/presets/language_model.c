@@ -23,13 +23,13 @@ static bool is_text(const json_t *object, const char *key, const char *text) {
     return value && strcmp(value, text) == 0;
 }
 
-/* A source that looks like a table is not taken for text, so that a missing `target` gets its own
+/* A source that looks like CSV is not taken for text, so that a missing `target` gets its own
  * error. */
 static bool may_be_text(const json_t *source) {
     const char *path = json_string_value(json_object_get(source, "path"));
     if (json_is_string(json_object_get(source, "format")))
         return is_text(source, "format", "text");
-    return path && !table_reader_for_file(path) && !json_object_get(source, "inputs");
+    return path && table_reader_for_file(path) != &csv_reader && !json_object_get(source, "inputs");
 }
 
 json_t *language_model_optimizer(const struct data_facts *facts, double batch_size) {
