@@ -1,4 +1,5 @@
-/* Finding and opening one of a job's checkpoints, for the routes that use its model. */
+/* Finding and opening one of a job's checkpoints or a model's versions, for the routes that use it.
+ */
 #pragma once
 
 #include "api/request.h"
@@ -6,8 +7,10 @@
 
 /* It starts zeroed, as part of a route's state. */
 struct requested_checkpoint {
-    char *path; /* of the file between finding and opening it, or else NULL */
-    int fd;     /* open as long as there is that path */
+    bool of_any_job; /* a route may set it; see struct checkpoint_query */
+    size_t version;  /* of a named model, or 0 */
+    char *path;      /* of the file between finding and opening it, or else NULL */
+    int fd;          /* open as long as there is that path */
     /* The job's best step, if the job is done and the query names no checkpoint; otherwise 0. */
     uint64_t expected_step;
     struct checkpoint *opened;

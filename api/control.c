@@ -89,7 +89,7 @@ static void find_and_apply(struct request *request) {
         request_read(request, read_record, adopt);
     } else if (job_takes_changes(job)) {
         change->apply(request, job);
-    } else if (!request_wait(request, job, CHANGE_WAIT_SECONDS, find_and_apply)) {
+    } else if (!request_wait(request, &job->waitlist, CHANGE_WAIT_SECONDS, find_and_apply)) {
         reply_refuse(&request->reply, REFUSE_UNAVAILABLE, "job %s is busy", request->id);
     }
 }
@@ -110,7 +110,8 @@ static void reply_when_stored(struct request *request) {
     const struct job_change *change = request->state;
     struct job *job = scheduler_find(scheduler_of(request), request->id);
     const struct job_status *status = &job->record.status;
-    if (job_is_changing(job) && request_wait(request, job, CHANGE_WAIT_SECONDS, reply_when_stored))
+    if (job_is_changing(job) &&
+        request_wait(request, &job->waitlist, CHANGE_WAIT_SECONDS, reply_when_stored))
         return;
 
     if (!job_is_stored(job))

@@ -1,4 +1,4 @@
-/* /v1/jobs/{id}/events: a page, a long poll, or a stream of server-sent events.
+/* /v1/jobs/{id}/events and /v1/events: a page, a long poll, or a stream of server-sent events.
  *
  * A stream is a series of long polls, each of which starts where the last ended. It reads the store
  * like any other request, so no events are ever queued for it. */
@@ -21,8 +21,8 @@ enum {
 
 struct event_poll {
     bool streams;
-    uint64_t job_changes; /* the job's count of changes before the last read */
-    bool found_nothing;   /* the last read found no event, and the job may yet have more */
+    uint64_t changes;   /* the count of its waitlist before the last read */
+    bool found_nothing; /* the last read found no event, and the job may yet have more */
 };
 
 static const struct state_type event_poll_type = {sizeof(struct event_poll)};
@@ -37,16 +37,22 @@ static int64_t seq_of(const json_t *row) {
     return json_integer_value(json_object_get(row, "seq"));
 }
 
+static bool is_of_all_jobs(const struct request *request) {
+    return !*request->id;
+}
+
 static bool read_page(struct request *request, size_t limit, struct event_page *page) {
     struct event_poll *poll = request->state;
-    struct job_record record;
+    struct job_record record = {0};
     poll->found_nothing = false;
-    if (!request_read_job(request, &record))
+    if (!is_of_all_jobs(request) && !request_read_job(request, &record))
         return false;
+    const int64_t after = request->query.after;
     page->rows = json_array();
-    page->has_more =
-        read_events(request->database, record.number, request->query.after, limit, page->rows);
-    page->job_done = job_state_done(record.status.state);
+    page->has_more = is_of_all_jobs(request)
+                         ? read_state_events(request->database, after, limit, page->rows)
+                         : read_events(request->database, record.number, after, limit, page->rows);
+    page->job_done = !is_of_all_jobs(request) && job_state_done(record.status.state);
     job_record_done(&record);
 
     const json_t *last = json_array_get(page->rows, json_array_size(page->rows) - 1);
@@ -86,24 +92,33 @@ static void read_piece(struct request *request) {
 
 static void poll_events(struct request *request);
 
+/* NULL for a job that is not in memory. */
+static struct waitlist *waitlist_of(const struct request *request, bool *is_done) {
+    struct scheduler *scheduler = request->api->daemon->scheduler;
+    struct job *job = is_of_all_jobs(request) ? NULL : scheduler_find(scheduler, request->id);
+    *is_done = job && job_state_done(job->shown.state);
+    return job ? &job->waitlist : is_of_all_jobs(request) ? scheduler_states(scheduler) : NULL;
+}
+
 static void wait_if_empty(struct request *request) {
     const struct event_poll *poll = request->state;
     if (!poll->found_nothing)
         return;
-    struct job *job = scheduler_find(request->api->daemon->scheduler, request->id);
+    bool is_done;
+    struct waitlist *list = waitlist_of(request, &is_done);
     /* A done job may have left memory and been loaded again, which restarts its count of
      * changes. */
-    if (job && job->changes == poll->job_changes && !job_state_done(job->shown.state))
-        (void)request_wait(request, job, request->query.wait_seconds, poll_events);
+    if (list && list->changes == poll->changes && !is_done)
+        (void)request_wait(request, list, request->query.wait_seconds, poll_events);
     else if (request_seconds_left(request, request->query.wait_seconds) > 0)
         poll_events(request); /* more was stored during the read */
 }
 
 static void poll_events(struct request *request) {
     struct event_poll *poll = request->state;
-    const struct job *job = scheduler_find(request->api->daemon->scheduler, request->id);
-    poll->job_changes = job ? job->changes : 0;
-    request_read(request, poll->streams ? read_piece : read_list, job ? wait_if_empty : NULL);
+    const struct waitlist *list = waitlist_of(request, &(bool){0});
+    poll->changes = list ? list->changes : 0;
+    request_read(request, poll->streams ? read_piece : read_list, list ? wait_if_empty : NULL);
 }
 
 /* Makes each piece of a stream after the first. A piece without events is a heartbeat. */

@@ -1,5 +1,6 @@
-/* GET /v1/jobs/{id}/export. The whole file is written before any of it is sent, so that a failure
- * can still be reported. By then it has been unlinked, so it disappears when the response ends. */
+/* GET /v1/jobs/{id}/export, and a named model's. The whole file is written before any of it is
+ * sent, so that a failure can still be reported. By then it has been unlinked, so it disappears
+ * when the response ends. */
 #include "api/routes.h"
 
 #include <inttypes.h>
@@ -63,6 +64,13 @@ static bool make_within_budget(const struct request *request, size_t bytes, int 
     return serving_end_loan(&loan, error) && ok;
 }
 
+static struct path stem_of(const struct request *request) {
+    const struct requested_checkpoint *checkpoint = request->state;
+    return checkpoint->version
+               ? path_format("%s-version-%zu", request->model, checkpoint->version)
+               : path_format("%s-step-%09" PRIu64, request->id, checkpoint->opened->step);
+}
+
 static void reply_with_export(struct request *request) {
     const struct daemon *daemon = request->api->daemon;
     struct error error;
@@ -72,9 +80,7 @@ static void reply_with_export(struct request *request) {
     if (disk_check_room(daemon->disk, bytes, "the export", &error) &&
         make_within_budget(request, bytes, &fd, &error)) {
         reply_attachment(&request->reply, fd,
-                         path_format("%s-step-%09" PRIu64 ".%s", request->id,
-                                     checkpoint_of(request)->step, formats[format].ending)
-                             .text);
+                         path_format("%s.%s", stem_of(request).text, formats[format].ending).text);
     } else {
         reply_error(&request->reply, &error);
         if (fd >= 0)

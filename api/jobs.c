@@ -6,6 +6,7 @@
 
 #include "base/json.h"
 #include "base/memory.h"
+#include "daemon/store/ranking.h"
 
 enum {
     JOBS_DEFAULT = 100,
@@ -81,10 +82,15 @@ static void read_page(struct request *request) {
     const struct job_filter filter = {.after = query->after,
                                       .limit = query_limit(query, JOBS_DEFAULT, JOBS_MAX),
                                       .state = query->state,
-                                      .labels = query->labels};
+                                      .labels = query->labels,
+                                      .name = json_string_value(query->name),
+                                      .sort = json_string_value(query->sort)};
     qsort(live->queue, live->queue_length, sizeof *live->queue, compare_numbers);
     struct job_page page = {json_array(), query->after, live};
-    bool has_more = read_jobs(request->database, &filter, add_row, &page);
+    bool has_more =
+        (filter.sort ? read_ranked_jobs : read_jobs)(request->database, &filter, add_row, &page);
+    if (filter.sort)
+        page.next = query->after + (int64_t)json_array_size(page.rows);
     reply_list(&request->reply, page.rows, page.next, has_more);
 }
 
@@ -111,6 +117,6 @@ void jobs_get(struct request *request) {
     if (!job)
         request_read(request, get_stored, NULL);
     else if (job_state_done(job->shown.state) ||
-             !request_wait(request, job, request->query.wait_seconds, jobs_get))
+             !request_wait(request, &job->waitlist, request->query.wait_seconds, jobs_get))
         reply_json(&request->reply, MHD_HTTP_OK, job_describe(job));
 }

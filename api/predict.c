@@ -1,6 +1,6 @@
-/* POST /v1/jobs/{id}/predict. The body is parsed first, since it may name the checkpoint. Then the
- * checkpoint is found, and its model predicts. A long response is written to a file, so that it
- * holds no memory while the client reads it. */
+/* POST /v1/jobs/{id}/predict, and a named model's. The body is parsed first, since it may name the
+ * checkpoint. Then the checkpoint is found, and its model predicts. A long response is written to a
+ * file, so that it holds no memory while the client reads it. */
 #include "api/routes.h"
 
 #include <errno.h>
@@ -42,8 +42,14 @@ static bool lend(void *request, size_t bytes, const char *what, struct error *er
 
 static struct request_body body_of(struct request *request) {
     const struct predict_state *state = request->state;
-    return (struct request_body){state->media_type, request->body,   request->body_bytes,
-                                 state->parsed,     {lend, request}, request->query.embedding};
+    return (struct request_body){state->media_type,
+                                 request->body,
+                                 request->body_bytes,
+                                 state->parsed,
+                                 {lend, request},
+                                 request->query.embedding,
+                                 request->query.given & QUERY_THRESHOLD ? &request->query.threshold
+                                                                        : NULL};
 }
 
 /* Moves the body's `checkpoint` to the query, which checks it. */
@@ -54,7 +60,7 @@ static void take_checkpoint(struct request *request, json_t *parsed) {
         char *printed = json_print(choice, false);
         bool is_text = json_is_string(choice) &&
                        strlen(json_string_value(choice)) == json_string_length(choice);
-        if (!query_add(&request->query, QUERY_CHECKPOINT, "checkpoint",
+        if (!query_add(&request->query, request->route->parameters, "checkpoint",
                        is_text ? json_string_value(choice) : printed, &error))
             reply_refuse_with(&request->reply, REFUSE_BAD_PARAMETER, &error);
         free(printed);
@@ -179,6 +185,7 @@ static void predict(struct request *request) {
             : NULL;
     bool valid = predictor &&
                  predict_request_read(&examples, &body, predictor, &request->control.stop, &error);
+    examples.version = state->checkpoint.version;
     if (valid)
         warn_if_not_best(&state->checkpoint, examples.warnings);
     if (!valid || !reply_with_predictions(request, &examples, &error))

@@ -62,10 +62,7 @@ static json_t *load(const struct opener *opener, const struct job_record *record
 }
 
 static bool check_trains(const struct job_record *record, struct error *error) {
-    struct job_spec job;
-    if (!job_spec_read(&job, record->spec, error))
-        return false;
-    if (job_kind_of(&job)->trains)
+    if (job_kind_of_record(record)->trains)
         return true;
     error_set(error, ERROR_NOT_FOUND, "job %s does not train, so it has no profile", record->id);
     return fail_hint(error, "ask the job that trains in %s", record->model_dir);

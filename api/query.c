@@ -78,10 +78,42 @@ static bool read_output(struct query *query, const char *text) {
     return query->embedding || strcmp(text, "prediction") == 0;
 }
 
+bool query_is_checkpoint(const char *text) {
+    return strcmp(text, "latest") == 0 || strcmp(text, "best") == 0 ||
+           parse_whole(text, &(int64_t){0});
+}
+
 static bool read_checkpoint(struct query *query, const char *text) {
-    return (strcmp(text, "latest") == 0 || strcmp(text, "best") == 0 ||
-            parse_whole(text, &(int64_t){0})) &&
+    return query_is_checkpoint(text) &&
            text_format(query->checkpoint, sizeof query->checkpoint, "%s", text);
+}
+
+static bool read_version(struct query *query, const char *text) {
+    return parse_whole(text, &query->version) && query->version > 0;
+}
+
+static bool read_threshold(struct query *query, const char *text) {
+    char *end;
+    query->threshold = strtod(text, &end);
+    return end != text && !*end && query->threshold >= 0 && query->threshold <= 1;
+}
+
+static bool read_name(struct query *query, const char *text) {
+    query->name = json_string(text);
+    return query->name != NULL;
+}
+
+static bool has_only_name_characters(const char *text, const char *others) {
+    for (const char *at = text; *at; at++)
+        if (!isalnum((unsigned char)*at) && !strchr("_-./@", *at) && !strchr(others, *at))
+            return false;
+    return true;
+}
+
+static bool read_sort(struct query *query, const char *text) {
+    const char *slash = strchr(text, '/');
+    query->sort = json_string(text);
+    return slash && slash > text && slash[1] && has_only_name_characters(text, "");
 }
 
 static bool read_after_name(struct query *query, const char *text) {
@@ -111,9 +143,8 @@ static bool read_label(struct query *query, const char *text) {
 
 static bool read_names(struct query *query, const char *text) {
     query->names = json_array();
-    for (const char *at = text; *at; at++)
-        if (!isalnum((unsigned char)*at) && !strchr(",_-./@", *at))
-            return false;
+    if (!has_only_name_characters(text, ","))
+        return false;
     do {
         size_t length = strcspn(text, ",");
         if (length == 0 || json_array_append_new(query->names, json_stringn(text, length)) != 0)
@@ -145,6 +176,10 @@ static const struct {
     {"checkpoint", read_checkpoint, "a step, latest or best", QUERY_CHECKPOINT},
     {"output", read_output, "prediction or embedding", QUERY_OUTPUT},
     {"after", read_after_name, "the `next` of an earlier answer", QUERY_AFTER_NAME},
+    {"threshold", read_threshold, "a probability from 0 to 1", QUERY_THRESHOLD},
+    {"version", read_version, "a whole number from 1", QUERY_VERSION},
+    {"name", read_name, "a job's name", QUERY_NAME},
+    {"sort", read_sort, "a split and a metric, as in val/auc", QUERY_SORT},
 };
 
 static bool fail_unknown(unsigned accepted, const char *name, struct error *error) {
@@ -177,6 +212,8 @@ bool query_add(struct query *query, unsigned accepted, const char *name, const c
 void query_done(struct query *query) {
     json_decref(query->split);
     json_decref(query->after_name);
+    json_decref(query->name);
+    json_decref(query->sort);
     json_decref(query->labels);
     json_decref(query->names);
 }

@@ -24,6 +24,10 @@ enum parameter {
     QUERY_EXPORT_FORMAT = 1 << 12,
     QUERY_AFTER_NAME = 1 << 13,
     QUERY_OUTPUT = 1 << 14,
+    QUERY_THRESHOLD = 1 << 15,
+    QUERY_VERSION = 1 << 16,
+    QUERY_NAME = 1 << 17,
+    QUERY_SORT = 1 << 18,
 };
 
 enum export_format {
@@ -36,15 +40,15 @@ enum export_format {
 /* Whatever was not given is zero. */
 struct query {
     unsigned given;
-    int64_t after, limit, max_points;
-    double wait_seconds;
+    int64_t after, limit, max_points, version;
+    double wait_seconds, threshold;
     bool dry_run, csv, purge, embedding;
     const char *state;
     char checkpoint[24]; /* a step, "latest" or "best" */
     enum export_format export_format;
-    json_t *split, *after_name; /* strings */
-    json_t *labels;             /* an object of strings */
-    json_t *names;              /* an array of strings */
+    json_t *split, *after_name, *name, *sort; /* strings */
+    json_t *labels;                           /* an object of strings */
+    json_t *names;                            /* an array of strings */
 };
 
 /* Reads one decoded parameter, which must be in the set `accepted`. An error's `param` is its
@@ -55,6 +59,9 @@ void query_done(struct query *query);
 
 /* Returns the query's `limit`, or `by_default` if it was not given, but no more than `most`. */
 size_t query_limit(const struct query *query, size_t by_default, size_t most);
+
+/* Whether it is a step, "latest" or "best". */
+bool query_is_checkpoint(const char *text);
 
 /* Parses a text of nothing but digits. Fails if the number does not fit. */
 bool parse_whole(const char *text, int64_t *out);

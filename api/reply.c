@@ -219,3 +219,10 @@ void reply_bad_json(struct reply *reply, const json_error_t *syntax) {
         reply_refuse(reply, REFUSE_BAD_JSON, "the body is not valid JSON: line %d, column %d: %s",
                      syntax->line, syntax->column, syntax->text);
 }
+
+void reply_lookup_error(struct reply *reply, const struct error *error) {
+    if (error->code == ERROR_NOT_FOUND)
+        reply_refuse_with(reply, REFUSE_NOT_FOUND, error);
+    else
+        reply_error(reply, error);
+}

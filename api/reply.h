@@ -53,6 +53,9 @@ void reply_header(struct reply *reply, const char *name, const char *format, ...
 /* Replies with an error of the daemon or the library. The status follows from the error's code. */
 void reply_error(struct reply *reply, const struct error *error);
 
+/* The same where the request has named what it looks for, so ERROR_NOT_FOUND is a 404. */
+void reply_lookup_error(struct reply *reply, const struct error *error);
+
 /* What can be wrong with a request itself. */
 enum refusal {
     REFUSE_BAD_JSON,

@@ -309,11 +309,9 @@ json_t *request_parse_body(struct request *request, enum json_use use) {
 }
 
 bool request_read_job(struct request *request, struct job_record *record) {
-    if (read_job(request->database, request->id, record))
-        return true;
     struct error error;
-    error_set(&error, ERROR_NOT_FOUND, "there is no job %s", request->id);
-    error_set_hint(&error, "use the id from the answer to submitting it; GET /v1/jobs lists them");
+    if (read_job_or_fail(request->database, request->id, record, &error))
+        return true;
     reply_refuse_with(&request->reply, REFUSE_NOT_FOUND, &error);
     return false;
 }
@@ -344,7 +342,8 @@ static void on_wait_check(uv_timer_t *timer) {
     on_ready(request);
 }
 
-bool request_wait(struct request *request, struct job *job, double seconds, request_step *then) {
+bool request_wait(struct request *request, struct waitlist *list, double seconds,
+                  request_step *then) {
     double left = request_seconds_left(request, seconds);
     if (left <= 0)
         return false;
@@ -357,7 +356,7 @@ bool request_wait(struct request *request, struct job *job, double seconds, requ
     request->then = then;
     request->wait_seconds = seconds;
     request->waiter = (struct waiter){.on_change = on_ready, .context = request};
-    job_add_waiter(job, &request->waiter);
+    waitlist_add(list, &request->waiter);
     uv_timer_start(&request->timer, on_wait_check, delay_ms(left), 0);
     return true;
 }

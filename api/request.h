@@ -65,7 +65,8 @@ struct request {
     /* What the client sent. */
     const struct route *route;
     char id[SEGMENT_MAX + 1], checkpoint[SEGMENT_MAX + 1]; /* from the path */
-    char name[UPLOAD_NAME_MAX + 2]; /* likewise; one that is too long stays too long */
+    char model[SEGMENT_MAX + 2];    /* likewise; one that is too long stays too long */
+    char name[UPLOAD_NAME_MAX + 2]; /* likewise */
     struct query query;
     bool local;            /* it came through a Unix socket */
     bool read_only;        /* it came with the read-only token */
@@ -168,10 +169,11 @@ bool request_borrow(struct request *request, size_t bytes, const char *what, str
  * stopping or the client has hung up. */
 double request_seconds_left(const struct request *request, double seconds);
 
-/* Parks the request, and runs `then` when a change to `job` is stored or `seconds` have passed
+/* Parks the request, and runs `then` when the list is woken or `seconds` have passed
  * since the request arrived. Returns false, having done nothing, if no time is left. A long poll
  * that finds no free slot is refused instead, and the result is true. */
-bool request_wait(struct request *request, struct job *job, double seconds, request_step *then);
+bool request_wait(struct request *request, struct waitlist *list, double seconds,
+                  request_step *then);
 
 /* Parks the request for a wait of another kind, which the caller ends with request_continue. */
 void request_park(struct request *request);

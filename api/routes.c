@@ -8,6 +8,7 @@
 #include "base/text.h"
 
 #define PAGED (QUERY_AFTER | QUERY_LIMIT)
+#define PREDICTING (QUERY_OUTPUT | QUERY_THRESHOLD)
 
 enum {
     DOWNLOADS_MAX = 640,
@@ -17,7 +18,8 @@ enum {
 
 static const struct route routes[] = {
     {"POST", "/v1/jobs", jobs_submit, ACCESS_FULL, QUERY_DRY_RUN, NEEDS_STORE},
-    {"GET", "/v1/jobs", jobs_list, ACCESS_READ, PAGED | QUERY_STATE | QUERY_LABEL},
+    {"GET", "/v1/jobs", jobs_list, ACCESS_READ,
+     PAGED | QUERY_STATE | QUERY_LABEL | QUERY_NAME | QUERY_SORT},
     {"GET", "/v1/jobs/{id}", jobs_get, ACCESS_READ, QUERY_WAIT},
     {"PATCH", "/v1/jobs/{id}", jobs_patch, ACCESS_FULL, 0, NEEDS_STORE},
     {"DELETE", "/v1/jobs/{id}", jobs_delete, ACCESS_FULL, QUERY_PURGE, NEEDS_STORE},
@@ -33,7 +35,19 @@ static const struct route routes[] = {
      NEEDS_DOWNLOAD},
     {"GET", "/v1/jobs/{id}/export", export_get, ACCESS_READ, QUERY_EXPORT_FORMAT | QUERY_CHECKPOINT,
      NEEDS_DOWNLOAD},
-    {"POST", "/v1/jobs/{id}/predict", predict_post, ACCESS_READ, QUERY_CHECKPOINT | QUERY_OUTPUT,
+    {"POST", "/v1/jobs/{id}/predict", predict_post, ACCESS_READ, QUERY_CHECKPOINT | PREDICTING,
+     NEEDS_FILE, BODY_LARGE},
+    {"GET", "/v1/jobs/{id}/report", report_get, ACCESS_READ, QUERY_SPLIT | QUERY_CHECKPOINT,
+     NEEDS_FILE},
+    {"GET", "/v1/jobs/{id}/predictions", predictions_get, ACCESS_READ, 0, NEEDS_DOWNLOAD},
+    {"GET", "/v1/events", events_list, ACCESS_READ, PAGED | QUERY_WAIT},
+    {"GET", "/v1/models", models_index, ACCESS_READ, QUERY_AFTER_NAME | QUERY_LIMIT},
+    {"GET", "/v1/models/{model}", models_get, ACCESS_READ, 0},
+    {"PUT", "/v1/models/{model}", models_put, ACCESS_FULL, 0, NEEDS_STORE},
+    {"DELETE", "/v1/models/{model}", models_delete, ACCESS_FULL, QUERY_VERSION},
+    {"GET", "/v1/models/{model}/export", export_get, ACCESS_READ,
+     QUERY_EXPORT_FORMAT | QUERY_VERSION, NEEDS_DOWNLOAD},
+    {"POST", "/v1/models/{model}/predict", predict_post, ACCESS_READ, QUERY_VERSION | PREDICTING,
      NEEDS_FILE, BODY_LARGE},
     {"GET", "/v1/uploads", uploads_index, ACCESS_READ, QUERY_AFTER_NAME | QUERY_LIMIT},
     {"GET", "/v1/uploads/{name}", uploads_get, ACCESS_READ, 0, NEEDS_DOWNLOAD},
@@ -51,8 +65,9 @@ static const struct route routes[] = {
  */
 static const struct route no_route = {"other", "other", .access = ACCESS_READ};
 
-/* Copies the segments that match {id} and {checkpoint} into the request. {name} matches all the
- * rest of the path, so that its handler can say what is wrong with it. */
+/* Copies the segments that match {id}, {checkpoint} and {model} into the request. {name} matches
+ * all the rest of the path. The last two may be too long, so that a handler can say what is wrong.
+ */
 static bool path_matches(const char *pattern, const char *path, struct request *request) {
     while (*pattern) {
         if (*pattern != '{') {
@@ -64,10 +79,14 @@ static bool path_matches(const char *pattern, const char *path, struct request *
             text_format(request->name, sizeof request->name, "%s", path);
             return *path != '\0';
         }
-        char *segment = text_after(pattern, "{id}") ? request->id : request->checkpoint;
+        const bool is_model = text_after(pattern, "{model}") != NULL;
+        char *segment = is_model                      ? request->model
+                        : text_after(pattern, "{id}") ? request->id
+                                                      : request->checkpoint;
         size_t length = strcspn(path, "/");
-        if (length == 0 || !text_format(segment, SEGMENT_MAX + 1, "%.*s", (int)length, path))
+        if (length == 0 || (length > SEGMENT_MAX && !is_model))
             return false;
+        text_format(segment, SEGMENT_MAX + 1 + is_model, "%.*s", (int)length, path);
         path += length;
         pattern += strcspn(pattern, "/");
     }

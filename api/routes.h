@@ -51,11 +51,17 @@ request_step events_list;
 request_step profile_get;
 request_step checkpoints_list, checkpoints_download;
 request_step export_get, predict_post;
+request_step report_get;
+request_step predictions_get;
+request_step models_index, models_get, models_put, models_delete;
 request_step uploads_index, uploads_get, uploads_put, uploads_delete;
 request_step prometheus_get;
 request_step dashboard_index, dashboard_file;
 request_step openapi_get;
 request_step info_get, info_health;
+
+/* Whether the model in the path has a valid name. If not, it replies so. */
+bool models_check_name(struct request *request);
 
 /* These run before the handler of a BODY_UPLOAD: the first when its headers have arrived, and the
  * second whenever a block of its body is full. */

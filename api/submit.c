@@ -51,7 +51,7 @@ static void handle_result(struct request *request) {
         result->plan = NULL;
         break;
     case ADMISSION_KEY_PENDING:
-        if (!request_wait(request, result->pending, PENDING_WAIT_SECONDS, run_admission))
+        if (!request_wait(request, &result->pending->waitlist, PENDING_WAIT_SECONDS, run_admission))
             reply_refuse(reply, REFUSE_UNAVAILABLE, "the job is not yet on disk");
         break;
     case ADMISSION_KEY_REUSED:

@@ -1,4 +1,5 @@
 pkg_check_modules(DAEMON_DEPS REQUIRED IMPORTED_TARGET libsystemd>=249 libuv>=1.43 sqlite3>=3.37)
+pkg_check_modules(WEBHOOK_DEPS REQUIRED IMPORTED_TARGET libcurl>=7.81 gnutls>=3.7)
 
 if(TRAIND_MPI)
     pkg_check_modules(MPI IMPORTED_TARGET ompi-c>=4.1)
@@ -12,11 +13,11 @@ set(has_mpi $<AND:$<BOOL:${TRAIND_MPI}>,$<BOOL:${MPI_FOUND}>>)
 set(worker_sources workers/worker_main.c workers/mpi_world.c)
 
 file(GLOB sources RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} CONFIGURE_DEPENDS
-     *.c files/*.c host/*.c jobs/*.c planning/*.c store/*.c workers/*.c)
+     *.c files/*.c host/*.c jobs/*.c models/*.c notify/*.c planning/*.c store/*.c workers/*.c)
 list(REMOVE_ITEM sources ${worker_sources})
 add_library(traind_daemon STATIC ${sources})
 target_include_directories(traind_daemon PUBLIC ${PROJECT_SOURCE_DIR})
-target_link_libraries(traind_daemon PUBLIC traind_core PkgConfig::DAEMON_DEPS)
+target_link_libraries(traind_daemon PUBLIC traind_core PkgConfig::DAEMON_DEPS PkgConfig::WEBHOOK_DEPS)
 target_compile_definitions(traind_daemon PUBLIC TRAIND_MPI=${has_mpi})
 
 add_executable(traind cmd/traind.c)

@@ -197,6 +197,9 @@ static const struct option options[] = {
      set_size},
     {"--cache-limit", "SIZE", "disk space for converted data (default: 10G)", AT(cache_limit_bytes),
      set_size},
+    {"--notify-url", "URL", "where to post each job that ends", AT(notify_url), set_text},
+    {"--notify-secret-file", "FILE", "the secret that signs those notifications",
+     AT(notify_secret_file), set_text},
     {"--mpi-hosts", "LIST", "where workers run, as HOST[:WORKERS],... (default: on this machine)",
      0, set_hosts},
     {"--mpi-options", "WORDS", "more arguments for mpirun", AT(cluster.options), set_text},
@@ -395,7 +398,8 @@ void config_print_help(FILE *out) {
         char usage[32];
         text_format(usage, sizeof usage, "%s %s", options[i].name,
                     options[i].value ? options[i].value : "");
-        fprintf(out, "  %-23s%s\n", usage, options[i].help);
+        fprintf(out, "  %-23s%s%s\n", usage,
+                strlen(usage) < 23 ? "" : "\n                         ", options[i].help);
     }
     fputs("\nOnce it is ready, the daemon's URL is in STATE/address. To submit a job:\n"
           "  curl -H \"Authorization: Bearer $(cat STATE/token)\" -d @job.json \\\n"

@@ -35,6 +35,7 @@ struct config {
     char port[sizeof "65535"];
     const char *socket;
     const char *tls_cert, *tls_key;
+    const char *notify_url, *notify_secret_file;
     bool no_auth;
     size_t client_timeout_seconds;
     size_t threads;

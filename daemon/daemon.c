@@ -5,6 +5,8 @@
 
 #include "base/memory.h"
 #include "base/team.h"
+#include "daemon/host/log.h"
+#include "daemon/notify/notifier.h"
 
 static const struct {
     const char *name;
@@ -16,10 +18,11 @@ static const struct {
     [POOL_FILES] = {"traind-file", 2, 1024},
     [POOL_PREDICTIONS] = {"traind-predict", 2, 128},
     [POOL_EXPORTS] = {"traind-export", 1, 16},
+    [POOL_REPORTS] = {"traind-report", 2, 32},
 };
 
 static bool open_store(struct daemon *daemon, const struct config *config, struct error *error) {
-    struct path path = path_format("%s/traind.db", daemon->state->path);
+    struct path path = database_path(daemon->state->path);
     struct retention retention = {config->keep_metric_rows, config->keep_events};
     daemon->store = store_open(daemon->loop, path.text, retention, error);
     if (!daemon->store)
@@ -31,6 +34,15 @@ static bool open_store(struct daemon *daemon, const struct config *config, struc
             return false;
     }
     return true;
+}
+
+static bool open_notifier(struct daemon *daemon, const struct config *config, struct error *error) {
+    if (!config->notify_secret_file)
+        log_warning("notifications are not signed, since there is no --notify-secret-file");
+    return roots_check_secret(daemon->roots, config->notify_secret_file, error) &&
+           (daemon->notifier =
+                notifier_open(daemon->loop, config, daemon->state->path, daemon->store,
+                              scheduler_states(daemon->scheduler), error));
 }
 
 static bool open_parts(struct daemon *daemon, const struct config *config, struct error *error) {
@@ -51,6 +63,7 @@ static bool open_parts(struct daemon *daemon, const struct config *config, struc
         if (!daemon->pools[i])
             return false;
     }
+    daemon->registry = registry_open(daemon->state->path, daemon->disk);
     daemon->serving = serving_open(loop, daemon->memory_bytes);
     daemon->plan_memory = plan_memory_new(daemon->serving);
     daemon->planner = planner_open(loop, &daemon->control.stop);
@@ -61,6 +74,8 @@ static bool open_parts(struct daemon *daemon, const struct config *config, struc
         .disk = daemon->disk,
         .cluster = daemon->cluster,
         .serving = daemon->serving,
+        .registry = daemon->registry,
+        .notifies = config->notify_url != NULL,
         .plan_memory = daemon->plan_memory,
         .budget = daemon_budget(daemon),
         .max_threads = daemon->max_threads,
@@ -68,7 +83,7 @@ static bool open_parts(struct daemon *daemon, const struct config *config, struc
         .last_exit = crash_marker_watch(daemon->state->path),
     };
     daemon->scheduler = scheduler_open(&setup, daemon->databases[0], error);
-    return daemon->scheduler != NULL;
+    return daemon->scheduler && (!config->notify_url || open_notifier(daemon, config, error));
 }
 
 struct daemon *daemon_open(uv_loop_t *loop, const struct config *config, struct error *error) {
@@ -98,22 +113,26 @@ void daemon_set_budget(struct daemon *daemon, const struct config *config) {
 
 void daemon_stop(struct daemon *daemon) {
     daemon->control.stop = true;
+    notifier_stop(daemon->notifier);
     scheduler_stop(daemon->scheduler);
 }
 
 bool daemon_busy(const struct daemon *daemon) {
-    return scheduler_busy(daemon->scheduler) || store_busy(daemon->store);
+    return scheduler_busy(daemon->scheduler) || notifier_busy(daemon->notifier) ||
+           store_busy(daemon->store);
 }
 
 void daemon_close(struct daemon *daemon) {
     if (!daemon)
         return;
+    notifier_close(daemon->notifier);
     scheduler_close(daemon->scheduler);
     for (size_t i = 0; i < POOL_COUNT; i++)
         pool_close(daemon->pools[i]);
     planner_close(daemon->planner);
     plan_memory_free(daemon->plan_memory);
     serving_close(daemon->serving);
+    registry_close(daemon->registry);
     for (size_t i = 0; i < READER_THREADS; i++)
         database_close(daemon->databases[i]);
     store_close(daemon->store);

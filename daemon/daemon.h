@@ -23,9 +23,10 @@ enum pool_kind {
     POOL_PLANS,      /* reading specs and data, which can be slow */
     POOL_LONG_PLANS, /* plans that took too long there; see planning/planner.h */
     POOL_READS,      /* queries */
-    POOL_FILES,      /* storing uploads, and deleting */
+    POOL_FILES,      /* storing uploads and versions of models, and deleting */
     POOL_PREDICTIONS,
     POOL_EXPORTS,
+    POOL_REPORTS,
     POOL_COUNT,
 };
 
@@ -42,6 +43,8 @@ struct daemon {
     struct store *store;
     struct scheduler *scheduler;
     struct serving *serving;
+    struct registry *registry;
+    struct notifier *notifier; /* NULL without a URL to notify */
     struct plan_memory *plan_memory;
     struct planner *planner;
     struct run_control control; /* of the work on the pools: `stop` is set at shutdown */

@@ -11,6 +11,7 @@ import subprocess
 from pathlib import Path
 from typing import Any
 
+from openapi_models import VERSION, model_schemas
 from openapi_schemas import (
     CHECKPOINT,
     FLAG,
@@ -44,6 +45,9 @@ IN_PATH = {
     "id": parameter("path", "id", "the job's id", typed("string", minLength=1)),
     "checkpoint": parameter("path", "checkpoint", "the checkpoint to download", CHECKPOINT),
     "name": parameter("path", "name", "the upload's name", UPLOAD_NAME),
+    "model": parameter(
+        "path", "model", "the model's name", typed("string", pattern="^[A-Za-z0-9_-]{1,64}$")
+    ),
 }
 LIMIT = query(
     "limit", "the most rows to return; each list has a limit of its own", WHOLE | {"minimum": 1}
@@ -56,7 +60,7 @@ REFUSALS = {
     400: ("BadRequest", "The body is not JSON, or the path, a parameter or a header is malformed"),
     401: ("Unauthorized", "No token, or a wrong one"),
     403: ("Forbidden", "The read-only token, a path that leaves its root, or a foreign origin"),
-    404: ("NotFound", "No such job, checkpoint, profile or upload"),
+    404: ("NotFound", "No such job, checkpoint, profile, model or upload"),
     408: ("TooSlow", "The request did not arrive in time"),
     409: ("Conflict", "The job's state, its model directory or its Idempotency-Key conflicts"),
     410: ("Gone", "The checkpoint was removed"),
@@ -87,8 +91,8 @@ def a_job(description: str) -> Json:
     return response(description, as_json(ref("Job")))
 
 
-def a_file(description: str) -> dict[int, Json]:
-    content: Json = {"application/octet-stream": {}}
+def a_file(description: str, media_type: str = "application/octet-stream") -> dict[int, Json]:
+    content: Json = {media_type: {}}
     headers = {name: {"required": True, "schema": TEXT} for name in ("Accept-Ranges", "ETag")}
     span = {"Content-Range": {"required": True, "schema": TEXT}}
     return {
@@ -123,6 +127,7 @@ def control(verb: str, result: str) -> Json:
     return {"post": operation(f"{verb}Job", f"{verb.title()} a job", responses, 404, 409)}
 
 
+METRIC = typed("string", pattern="^[A-Za-z0-9_.@-]+/[A-Za-z0-9_./@-]+$")
 LOCATION = {"description": "relative to the request's URL", "required": True, "schema": TEXT}
 JOBS: Json = {
     "/v1/jobs": {
@@ -162,6 +167,8 @@ JOBS: Json = {
                     "only jobs with this label, as key=value; if there are several, all must match",
                     list_of(typed("string", pattern="^[^=]+=")) | {"maxItems": 8},
                 ),
+                query("name", "only jobs with this name", TEXT),
+                query("sort", "best first by this metric, such as `val/auc`", METRIC),
             ],
         ),
     },
@@ -198,6 +205,49 @@ JOBS: Json = {
 
 METRIC_NAMES = typed("string", pattern="^[A-Za-z0-9_./@-]+(,[A-Za-z0-9_./@-]+)*$")
 IMAGE_KINDS = ["png", "jpeg", "gif", "webp", "bmp"]
+TABLE_TYPES = [
+    "application/x-ndjson",
+    "application/vnd.apache.parquet",
+    "application/vnd.openxmlformats-officedocument.spreadsheetml.sheet",
+]
+FOLLOWING = [
+    *PAGED,
+    WAIT,
+    parameter(
+        "header",
+        "Last-Event-ID",
+        "the id of the event after which a stream resumes",
+        WHOLE,
+    ),
+]
+EVENTS = response("Events", as_json(page("Event")) | {"text/event-stream": {}})
+EXPORT_FORMAT = query(
+    "format",
+    "the file's format; the last two are zip archives, of a fine-tuned model",
+    {
+        "enum": ["safetensors", "onnx", "huggingface", "peft"],
+        "default": "safetensors",
+    },
+)
+PREDICTING = [
+    query(
+        "output",
+        "what to answer for each example",
+        {"enum": ["prediction", "embedding"], "default": "prediction"},
+    ),
+    query(
+        "threshold",
+        "the probability from which the second of two classes is the label",
+        typed("number", minimum=0, maximum=1),
+    ),
+]
+EXAMPLES = (
+    as_json(ref("Question"))
+    | {"text/csv": {"schema": TEXT}}
+    | {f"image/{kind}": {} for kind in IMAGE_KINDS}
+    | {kind: {} for kind in TABLE_TYPES}
+)
+PREDICTED = {200: response("One prediction for each example", as_json(ref("Predictions")))}
 RESULTS: Json = {
     "/v1/jobs/{id}/metrics": {
         "get": operation(
@@ -223,20 +273,50 @@ RESULTS: Json = {
             "listEvents",
             "List a job's events, or stream them with Accept: text/event-stream",
             {
-                200: response("Events", as_json(page("Event")) | {"text/event-stream": {}}),
+                200: EVENTS,
                 204: {"description": "A stream has nothing left to send, and the job is done"},
             },
             404,
+            parameters=FOLLOWING,
+        )
+    },
+    "/v1/events": {
+        "get": operation(
+            "listStateEvents",
+            "List every job's `state` events, or stream them with Accept: text/event-stream",
+            {200: EVENTS},
+            parameters=FOLLOWING,
+        )
+    },
+    "/v1/jobs/{id}/report": {
+        "get": operation(
+            "getReport",
+            "Read the report of a classifier or a regressor",
+            {200: response("The report", as_json(ref("Report")))},
+            404,
+            410,
+            422,
+            507,
             parameters=[
-                *PAGED,
-                WAIT,
-                parameter(
-                    "header",
-                    "Last-Event-ID",
-                    "the id of the event after which a stream resumes",
-                    WHOLE,
+                query(
+                    "split",
+                    "by default the one that chose the best weights",
+                    typed("string", minLength=1),
                 ),
+                CHOSEN,
             ],
+        )
+    },
+    "/v1/jobs/{id}/predictions": {
+        "get": operation(
+            "downloadPredictions",
+            "Download the file of a job in the mode `predict`",
+            a_file("A line for each example", "text/csv"),
+            404,
+            409,
+            410,
+            416,
+            parameters=RANGED,
         )
     },
     "/v1/jobs/{id}/profile": {
@@ -279,14 +359,7 @@ RESULTS: Json = {
             422,
             507,
             parameters=[
-                query(
-                    "format",
-                    "the file's format; the last two are zip archives, of a fine-tuned model",
-                    {
-                        "enum": ["safetensors", "onnx", "huggingface", "peft"],
-                        "default": "safetensors",
-                    },
-                ),
+                EXPORT_FORMAT,
                 CHOSEN,
                 *RANGED,
             ],
@@ -296,22 +369,79 @@ RESULTS: Json = {
         "post": operation(
             "predict",
             "Predict with a checkpoint",
-            {200: response("One prediction for each example", as_json(ref("Predictions")))},
+            PREDICTED,
             404,
             410,
             422,
             507,
             parameters=[
                 CHOSEN,
-                query(
-                    "output",
-                    "what to answer for each example",
-                    {"enum": ["prediction", "embedding"], "default": "prediction"},
-                ),
+                *PREDICTING,
             ],
-            body=as_json(ref("Question"))
-            | {"text/csv": {"schema": TEXT}}
-            | {f"image/{kind}": {} for kind in IMAGE_KINDS},
+            body=EXAMPLES,
+        )
+    },
+}
+
+A_MODEL = as_json(ref("NamedModel"))
+WHICH_VERSION = query("version", "by default the current one", VERSION | {"maximum": 2**63 - 1})
+AFTER_NAME = query("after", "the `next` of an earlier response", TEXT)
+MODELS: Json = {
+    "/v1/models": {
+        "get": operation(
+            "listModels",
+            "List the named models, by name",
+            {200: response("A page of models", as_json(page("NamedModel", "string")))},
+            parameters=[AFTER_NAME, LIMIT],
+        )
+    },
+    "/v1/models/{model}": {
+        "get": operation(
+            "getModel", "Read a named model", {200: response("The model", A_MODEL)}, 404, 422
+        ),
+        "put": operation(
+            "putModel",
+            "Add a job's weights as the current version, or go back to a version",
+            {200: response("The model as it is now", A_MODEL)},
+            404,
+            422,
+            507,
+            body=as_json(ref("ModelChange")),
+        ),
+        "delete": operation(
+            "deleteModel",
+            "Delete a named model, or one of its versions",
+            {200: response("The model as it was, or what is left of it", A_MODEL)},
+            404,
+            409,
+            422,
+            parameters=[
+                WHICH_VERSION | {"description": "only this one, which is not the current one"}
+            ],
+        ),
+    },
+    "/v1/models/{model}/export": {
+        "get": operation(
+            "exportVersion",
+            "Download a version of a named model",
+            a_file("The model as a file"),
+            404,
+            416,
+            422,
+            507,
+            parameters=[EXPORT_FORMAT, WHICH_VERSION, *RANGED],
+        )
+    },
+    "/v1/models/{model}/predict": {
+        "post": operation(
+            "predictWithModel",
+            "Predict with a named model",
+            PREDICTED,
+            404,
+            422,
+            507,
+            parameters=[WHICH_VERSION, *PREDICTING],
+            body=EXAMPLES,
         )
     },
 }
@@ -322,7 +452,7 @@ UPLOADS: Json = {
             "listUploads",
             "List uploads, by name",
             {200: response("A page of uploads", as_json(page("Upload", "string")))},
-            parameters=[query("after", "the `next` of an earlier response", TEXT), LIMIT],
+            parameters=[AFTER_NAME, LIMIT],
         )
     },
     "/v1/uploads/{name}": {
@@ -384,7 +514,13 @@ DAEMON: Json = {
 
 def paths() -> Json:
     described = {}
-    groups = {"jobs": JOBS, "results": RESULTS, "uploads": UPLOADS, "daemon": DAEMON}
+    groups = {
+        "jobs": JOBS,
+        "results": RESULTS,
+        "models": MODELS,
+        "uploads": UPLOADS,
+        "daemon": DAEMON,
+    }
     for tag, group in groups.items():
         for path, methods in group.items():
             segments = [value for name, value in IN_PATH.items() if f"{{{name}}}" in path]
@@ -414,7 +550,7 @@ def document(schema_text: str) -> Json:
                 "token": {"type": "http", "scheme": "bearer", "description": token}
             },
             "responses": {name: response(text, failure) for name, text in REFUSALS.values()},
-            "schemas": api_schemas(spec) | {"Spec": spec} | parts,
+            "schemas": api_schemas(spec) | model_schemas(parts) | {"Spec": spec} | parts,
         },
     }
 

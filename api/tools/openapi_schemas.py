@@ -71,7 +71,7 @@ JOB = {
     "attempt": typed(
         "integer", "rises by one each time the daemon stopped while the job was running", minimum=1
     ),
-    "step": typed("integer", "finished updates", minimum=0),
+    "step": typed("integer", "finished updates, or examples scored", minimum=0),
     "total_steps": typed("integer|null", minimum=1),
     "stage": COUNT,
     "eta_seconds": typed("number|null", "the time left, estimated from the speed of the last loop"),
@@ -80,6 +80,7 @@ JOB = {
     "best": or_null(ref("Best")),
     **BREAKDOWN,
     "post_eval": map_of(ref("Values"), "the last weights' metrics by split, with `run_post_eval`"),
+    "published": or_null(ref("Published")),
     "error": or_null(ref("Error")),
     "warnings": list_of(TEXT),
     "priority": typed("integer"),
@@ -105,10 +106,13 @@ EVENT_FIELDS = {
     "permanent": FLAG,
     "rows": typed("integer", "how many metrics rows a rollback withdrew"),
     "message": TEXT,
+    "job": typed("string", "its id, among the events of all jobs"),
+    "name": typed("string|null", "that job's name"),
 }
 EVENT_TYPES = (
     "state, train_begin, epoch_begin, epoch_end, loop_begin, loop_end, eval, checkpoint, "
-    "train_end, rollback, checkpoint_skipped or warning; later versions may add others"
+    "train_end, predict_begin, rollback, checkpoint_skipped or warning; "
+    "later versions may add others"
 )
 
 STAGE_PLAN = {
@@ -260,7 +264,8 @@ def api_schemas(spec: Json) -> Json:
                 "step": COUNT,
                 "predictions": list_of(record({}, PREDICTION)),
                 "warnings": list_of(TEXT, "what was guessed, dropped or not known; often empty"),
-            }
+            },
+            {"version": typed("integer", "of a named model")},
         ),
         "Info": record(INFO),
     }

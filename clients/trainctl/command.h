@@ -14,13 +14,17 @@ enum option_id {
     OPTION_RECONNECT,
     OPTION_STATE,
     OPTION_LABEL,
+    OPTION_SORT,
     OPTION_LIMIT,
+    OPTION_PURGE,
     OPTION_SPEC,
     OPTION_SPLIT,
     OPTION_NAMES,
     OPTION_POINTS,
     OPTION_TYPE,
     OPTION_CHECKPOINT,
+    OPTION_THRESHOLD,
+    OPTION_KEEP,
     OPTION_CSV,
     OPTION_EMBEDDING,
     OPTION_FORMAT,
@@ -45,8 +49,10 @@ struct invocation {
     size_t repeat_count;
     bool json;
     struct daemon_client client;
-    json_t *job;        /* the one that the first argument names, for the commands that take one */
-    enum status status; /* of a command that returns true */
+    json_t *job;         /* the one that the first argument names, for the commands that take one */
+    struct phrase model; /* in place of that, where the command takes "model:NAME@VERSION" too */
+    const char *model_version; /* or NULL */
+    enum status status;        /* of a command that returns true */
 };
 
 bool command_train(struct invocation *call, struct error *error);
@@ -62,8 +68,22 @@ bool command_upload(struct invocation *call, struct error *error);
 bool command_pull(struct invocation *call, struct error *error);
 bool command_predict(struct invocation *call, struct error *error);
 bool command_export(struct invocation *call, struct error *error);
+bool command_delete(struct invocation *call, struct error *error);
+bool command_report(struct invocation *call, struct error *error);
+bool command_score(struct invocation *call, struct error *error);
+bool command_predictions(struct invocation *call, struct error *error);
+bool command_models(struct invocation *call, struct error *error);
+bool command_publish(struct invocation *call, struct error *error);
+bool command_rollback(struct invocation *call, struct error *error);
 bool command_inspect(struct invocation *call, struct error *error);
 bool command_diff(struct invocation *call, struct error *error);
+
+/* Sets `call->model` if the argument names one, and returns whether it does. */
+bool model_take(struct invocation *call, const char *argument);
+/* For the job or the model of the first argument: its URL followed by `rest`, and a new object that
+ * names it as a spec's `from` does. */
+struct url weights_url(const struct invocation *call, const char *rest);
+json_t *weights_reference(const struct invocation *call);
 
 /* Sets `call->job` from an id, a name or the start of an id. */
 bool job_find(struct invocation *call, const char *id_or_name, struct error *error);
@@ -71,6 +91,8 @@ bool job_find(struct invocation *call, const char *id_or_name, struct error *err
 struct url job_url(const struct invocation *call, const char *rest);
 /* Replaces `call->job` with the response to `request`. */
 bool job_update(struct invocation *call, const struct http_request *request, struct error *error);
+/* Prints a line if the job has published a version of a model. */
+void job_show_published(const json_t *job);
 /* The state with its reason, as in "queued (waiting_for_threads)". */
 struct phrase job_state(const json_t *job);
 /* Whether the job succeeded before its total steps, because it had stopped improving. */

@@ -22,7 +22,7 @@ _trainctl() {
         word=${COMP_WORDS[i]}
         case $word in
         --socket | --state-dir) daemon_options+=("$word" "${COMP_WORDS[++i]}") ;;
-        --all | --csv | --dry-run | --embedding | --follow | --help | --json | --spec | -[fhn]) ;;
+        --all | --csv | --dry-run | --embedding | --follow | --help | --json | --purge | --spec | -[fhn]) ;;
         = | : | -?*) ((++i)) ;;
         *) if [[ $command ]]; then ((++arguments)); else command=$word; fi ;;
         esac
@@ -47,7 +47,7 @@ _trainctl() {
         _trainctl_offer "$current" < <("$program" --help | sed -nE 's/^  ([a-z]+) .*/\1/p')
     elif [[ $command == pull ]]; then
         compopt +o default 2>/dev/null || true # its arguments are not files
-    elif ((arguments == 0)) && "$program" --help | grep -qF "  $command JOB"; then
+    elif ((arguments == 0)) && "$program" --help | grep -qE "^  $command \[?JOB"; then
         # A URL on the line is split at its colons, so no daemon is asked then.
         [[ " ${COMP_WORDS[*]} " == *" --url "* ]] ||
             _trainctl_offer "$current" < <(_trainctl_jobs "$program" "${daemon_options[@]}")

@@ -1,4 +1,4 @@
-/* Finding a job, and the commands `list`, `show`, `cancel`, `pause` and `resume`. */
+/* Finding a job, and the commands `list`, `show`, `cancel`, `pause`, `resume` and `delete`. */
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
@@ -124,6 +124,8 @@ bool command_list(struct invocation *call, struct error *error) {
     most = most ? most : SIZE_MAX - 1;
     struct url url = {"/v1/jobs"};
     url_add_parameter(&url, "state", call->options[OPTION_STATE]);
+    url_add_parameter(&url, "name", call->options[OPTION_NAME]);
+    url_add_parameter(&url, "sort", call->options[OPTION_SORT]);
     for (size_t i = 0; i < call->repeat_count; i++)
         url_add_parameter(&url, "label", call->repeats[i]);
 
@@ -138,9 +140,19 @@ bool command_list(struct invocation *call, struct error *error) {
     else if (ok)
         show_list(jobs);
     if (ok && more && !limit)
-        note("these are the newest %zu; --limit 0 lists all", most);
+        note("these are the %s %zu; --limit 0 lists all",
+             call->options[OPTION_SORT] ? "best" : "newest", most);
     json_decref(jobs);
     return ok;
+}
+
+void job_show_published(const json_t *job) {
+    const json_t *published = json_object_get(job, "published");
+    if (member_number(published, "version") > 0)
+        say_field("published",
+                  phrase_format("as version %s of %s", phrase_member(published, "version").text,
+                                member_text(published, "model"))
+                      .text);
 }
 
 static void show_job(const json_t *job) {
@@ -157,6 +169,7 @@ static void show_job(const json_t *job) {
     scores_show_best(job);
     scores_show_splits(scores_has_best(job) ? "last " : "", json_object_get(job, "metrics"));
     scores_show_splits("post ", json_object_get(job, "post_eval"));
+    job_show_published(job);
     say_field("model_dir", member_text(job, "model_dir"));
     say_field("labels", phrase_member(job, "labels").text);
     if (fabs(member_number(job, "priority")) > 0)
@@ -193,5 +206,20 @@ bool command_control(struct invocation *call, struct error *error) {
     else
         say("%s %s at step %s", member_text(call->job, "id"), job_state(call->job).text,
             phrase_member(call->job, "step").text);
+    return true;
+}
+
+bool command_delete(struct invocation *call, struct error *error) {
+    struct http_request request = {"DELETE", weights_url(call, "")};
+    url_add_parameter(&request.url, "purge",
+                      call->job && call->options[OPTION_PURGE] ? "true" : NULL);
+    json_t *deleted;
+    if (!client_send(&call->client, &request, &deleted, error))
+        return false;
+    if (call->json)
+        say_json(deleted, true);
+    else
+        say("%s deleted", call->job ? member_text(call->job, "id") : call->arguments[0]);
+    json_decref(deleted);
     return true;
 }

@@ -10,9 +10,10 @@
 #include "base/text.h"
 #include "command.h"
 
-#define TAKES(name) (1U << OPTION_##name)
+#define TAKES(name) (UINT64_C(1) << OPTION_##name)
 #define TO_DAEMON (TAKES(URL) | TAKES(TOKEN) | TAKES(SOCKET) | TAKES(STATE_DIR) | TAKES(CA_FILE))
 #define ALWAYS (TAKES(JSON) | TAKES(HELP))
+#define OR_MODEL (UINT64_C(1) << OPTION_COUNT) /* its JOB may be a named model instead */
 
 static const struct {
     const char *name, *value, *help;
@@ -21,7 +22,7 @@ static const struct {
 } options[OPTION_COUNT] = {
     [OPTION_TARGET] = {"target", "COLUMN", "the column of a table to predict"},
     [OPTION_EFFORT] = {"effort", "EFFORT", "quick, normal or thorough (normal)"},
-    [OPTION_NAME] = {"name", "NAME", "what to call the job (the file's name, up to a dot)"},
+    [OPTION_NAME] = {"name", "NAME", "the job's name (for train, the file's up to a dot)"},
     [OPTION_SET] = {"set", "KEY=VALUE", "change the spec; the value is JSON, or else text", 's'},
     [OPTION_DRY_RUN] = {"dry-run", NULL, "check the job and show its plan; start nothing", 'n'},
     [OPTION_FOLLOW] = {"follow", NULL, "go on until the job is done", 'f'},
@@ -29,13 +30,17 @@ static const struct {
     [OPTION_RECONNECT] = {"reconnect", "SECONDS", "wait so long for a lost daemon (300)", 0, true},
     [OPTION_STATE] = {"state", "STATE", "queued, running, paused, succeeded, failed or cancelled"},
     [OPTION_LABEL] = {"label", "KEY=VALUE", "only jobs with this label; may be repeated"},
-    [OPTION_LIMIT] = {"limit", "N", "the newest N (50); 0 for all", 0, true},
+    [OPTION_SORT] = {"sort", "METRIC", "best first by a metric, such as val/auc"},
+    [OPTION_LIMIT] = {"limit", "N", "the first N (50); 0 for all", 0, true},
+    [OPTION_PURGE] = {"purge", NULL, "remove the job's files too"},
     [OPTION_SPEC] = {"spec", NULL, "print only the resolved spec"},
     [OPTION_SPLIT] = {"split", "SPLIT", "only train, val or val_NAME"},
     [OPTION_NAMES] = {"names", "A,B", "only these metrics"},
     [OPTION_POINTS] = {"points", "N", "thin the rows to at most N", 0, true},
     [OPTION_TYPE] = {"type", "TYPE", "only events of this type"},
     [OPTION_CHECKPOINT] = {"checkpoint", "WHICH", "a step, latest or best (best, or else latest)"},
+    [OPTION_THRESHOLD] = {"threshold", "P", "give the second of two classes from this probability"},
+    [OPTION_KEEP] = {"keep", "A,B", "the columns, such as ids, to copy to the predictions"},
     [OPTION_CSV] = {"csv", NULL, "print CSV, with every digit"},
     [OPTION_EMBEDDING] = {"embedding", NULL, "print what the model's head reads, as CSV"},
     [OPTION_FORMAT] = {"format", "FORMAT", "safetensors, onnx, huggingface or peft (by -o's name)"},
@@ -52,10 +57,10 @@ static const struct {
 
 static const struct command {
     const char *name;
-    const char *usage; /* its arguments; if the first is JOB, run() looks that job up */
+    const char *usage; /* its arguments; if the first is a JOB, run() looks that job up */
     int least, most;
     bool (*run)(struct invocation *call, struct error *error);
-    unsigned options;
+    uint64_t options;
     const char *summary, *examples[3];
 } commands[] = {
     // clang-format off
@@ -72,8 +77,10 @@ static const struct command {
      {"job.json --follow",
       "job.json --set optimizer.learning_rate=0.01 --set 'model.layers[0].units=64'",
       "--set data.train.path=upload:churn.csv --set data.target=churned --dry-run"}},
-    {"list", "", 0, 0, command_list, TO_DAEMON | TAKES(STATE) | TAKES(LABEL) | TAKES(LIMIT),
-     "list jobs, newest first", {"--state running", "--label team=ads --json"}},
+    {"list", "", 0, 0, command_list,
+     TO_DAEMON | TAKES(NAME) | TAKES(STATE) | TAKES(LABEL) | TAKES(SORT) | TAKES(LIMIT),
+     "list jobs, newest first",
+     {"--state running", "--label team=ads --json", "--name churn --sort val/auc"}},
     {"show", "JOB", 1, 1, command_show, TO_DAEMON | TAKES(SPEC),
      "show a job", {"mnist", "mnist --spec > again.json"}},
     {"watch", "JOB", 1, 1, command_watch, TO_DAEMON | TAKES(RECONNECT),
@@ -81,14 +88,20 @@ static const struct command {
     {"metrics", "JOB", 1, 1, command_metrics,
      TO_DAEMON | TAKES(SPLIT) | TAKES(NAMES) | TAKES(POINTS) | TAKES(CSV),
      "print a job's metrics", {"mnist --split val", "mnist --names loss --csv > loss.csv"}},
-    {"events", "JOB", 1, 1, command_events,
+    {"events", "[JOB]", 0, 1, command_events,
      TO_DAEMON | TAKES(TYPE) | TAKES(FOLLOW) | TAKES(RECONNECT),
-     "print a job's events", {"mnist", "mnist --type eval --follow --json"}},
+     "print a job's events, or every job's changes of state",
+     {"mnist", "mnist --type eval --follow --json", "--follow"}},
+    {"report", "JOB", 1, 1, command_report, TO_DAEMON | TAKES(SPLIT) | TAKES(CHECKPOINT),
+     "show where a job's model errs, and what it relies on", {"churn", "churn --split val_test"}},
     {"profile", "JOB", 1, 1, command_profile, TO_DAEMON | TAKES(ALL),
      "show where a job's time goes, by phase and by layer", {"mnist", "resnet --all"}},
     {"cancel", "JOB", 1, 1, command_control, TO_DAEMON, "save a job and end it", {"mnist"}},
     {"pause", "JOB", 1, 1, command_control, TO_DAEMON, "save a job and set it aside", {"mnist"}},
     {"resume", "JOB", 1, 1, command_control, TO_DAEMON, "go on with a paused job", {"mnist"}},
+    {"delete", "JOB", 1, 1, command_delete, TO_DAEMON | OR_MODEL | TAKES(PURGE),
+     "delete a job that is done, a named model, or one version",
+     {"mnist --purge", "model:churn@3", "model:churn"}},
     {"upload", "PATH|- [NAME]", 1, 2, command_upload, TO_DAEMON,
      "send a file, or a folder as a zip, and print its path for a spec",
      {"churn.csv", "photos", "- churn.csv < export.csv"}},
@@ -96,12 +109,25 @@ static const struct command {
      "fetch a model from the Hugging Face hub, and upload it as NAME.zip",
      {"sentence-transformers/all-MiniLM-L6-v2", "facebook/dinov2-small@main dino"}},
     {"predict", "JOB FILE|-", 2, 2, command_predict,
-     TO_DAEMON | TAKES(CHECKPOINT) | TAKES(CSV) | TAKES(EMBEDDING),
-     "predict for the examples in a CSV, JSON or image file",
-     {"churn new.csv --csv > scores.csv", "pets cat.jpg --checkpoint latest",
+     TO_DAEMON | OR_MODEL | TAKES(CHECKPOINT) | TAKES(THRESHOLD) | TAKES(CSV) | TAKES(EMBEDDING),
+     "predict for the examples in a table, a JSON file or an image",
+     {"model:churn new.csv --csv > scores.csv", "pets cat.jpg --checkpoint latest",
       "tickets new.csv --embedding > vectors.csv"}},
+    {"score", "JOB PATH", 2, 2, command_score,
+     TO_DAEMON | OR_MODEL | TAKES(NAME) | TAKES(SET) | TAKES(RECONNECT) | TAKES(CHECKPOINT) |
+         TAKES(THRESHOLD) | TAKES(KEEP) | TAKES(OUTPUT),
+     "upload a table or images of any size, and save their predictions",
+     {"model:churn customers.parquet --keep customer_id -o scores.csv", "pets photos"}},
+    {"predictions", "JOB", 1, 1, command_predictions, TO_DAEMON | TAKES(OUTPUT),
+     "save the CSV file of a job in the mode predict", {"nightly -o scores.csv"}},
+    {"publish", "JOB MODEL", 2, 2, command_publish, TO_DAEMON | TAKES(CHECKPOINT),
+     "make a job's weights the current version of a named model", {"churn-june churn"}},
+    {"models", "[MODEL]", 0, 1, command_models, TO_DAEMON,
+     "list the named models, or one's versions", {"churn", "--json"}},
+    {"rollback", "MODEL [N]", 1, 2, command_rollback, TO_DAEMON,
+     "go back to a model's version N, or to the one before its current one", {"churn", "churn 3"}},
     {"export", "JOB", 1, 1, command_export,
-     TO_DAEMON | TAKES(FORMAT) | TAKES(CHECKPOINT) | TAKES(OUTPUT),
+     TO_DAEMON | OR_MODEL | TAKES(FORMAT) | TAKES(CHECKPOINT) | TAKES(OUTPUT),
      "save a job's model as a file",
      {"mnist -o mnist.onnx", "mnist --checkpoint 500", "tickets --format huggingface"}},
     {"inspect", "FILE", 1, 1, command_inspect, TAKES(ALL) | TAKES(SPEC),
@@ -112,7 +138,7 @@ static const struct command {
     // clang-format on
 };
 
-static void print_options(unsigned chosen) {
+static void print_options(uint64_t chosen) {
     puts("\nOptions:");
     for (size_t i = 0; i < OPTION_COUNT; i++) {
         if (!(chosen >> i & 1))
@@ -131,7 +157,8 @@ static void print_overview(void) {
         printf("  %-22s%s\n", phrase_format("%s %s", commands[i].name, commands[i].usage).text,
                commands[i].summary);
     print_options(TO_DAEMON | ALWAYS);
-    puts("\nA JOB is an id, the start of one, or a name. `trainctl COMMAND --help` has examples.\n"
+    puts("\nA JOB is an id, the start of one, or a name. For predict, score, export and delete it\n"
+         "may be model:NAME or model:NAME@VERSION. `trainctl COMMAND --help` has examples.\n"
          "Exit status: 0 success, 1 the job failed or was cancelled, 2 bad usage or a bad local\n"
          "file, 3 the daemon or the hub refused, 4 no daemon or hub, 5 the files differ.");
 }
@@ -237,7 +264,9 @@ static bool run(const struct command *command, struct invocation *call, char **w
     if ((command->options & TO_DAEMON) &&
         !client_open(&call->client, &flags, given[OPTION_CA_FILE], error))
         return false;
-    if (text_after(command->usage, "JOB") && !job_find(call, call->arguments[0], error))
+    const bool is_model = command->options & OR_MODEL && model_take(call, call->arguments[0]);
+    if (count && strstr(command->usage, "JOB") && !is_model &&
+        !job_find(call, call->arguments[0], error))
         return false;
     return command->run(call, error);
 }

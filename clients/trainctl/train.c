@@ -1,4 +1,4 @@
-/* The command `train`, which uploads a file, trains the preset `auto` on it, and prints the result.
+/* The command `train`, which uploads a file, trains the preset `auto` on it, and prints its report.
  */
 #include <string.h>
 
@@ -7,24 +7,6 @@
 #include "scores.h"
 #include "submit.h"
 #include "upload.h"
-
-enum {
-    UPLOAD_NAME_BYTES = 190 /* leaves room for ".zip" within the daemon's limit */
-};
-
-/* The file's name, with an underscore for each byte that an upload's name cannot have. A long one
- * keeps its end, which tells the format. */
-static struct path choose_upload_name(const char *file_name) {
-    static const char allowed[] =
-        "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789.-_";
-    const size_t length = strlen(file_name);
-    struct path name = path_format(
-        "%s", file_name + (length > UPLOAD_NAME_BYTES ? length - UPLOAD_NAME_BYTES : 0));
-    for (char *at = name.text; *at; at++)
-        if (!strchr(allowed, *at) || (*at == '.' && at == name.text))
-            *at = '_';
-    return name;
-}
 
 static bool check_arguments(const struct invocation *call, struct error *error) {
     const char *effort = call->options[OPTION_EFFORT];
@@ -64,7 +46,21 @@ static bool tell_choice(struct invocation *call, const json_t *spec, struct erro
     return true;
 }
 
-static void show_result(const json_t *job) {
+/* A model of tokens has no report, and a job without one has still succeeded. */
+static void show_report(struct invocation *call) {
+    const json_t *data = json_object_get(json_object_get(call->job, "spec"), "data");
+    struct error error;
+    if (!*member_text(data, "target") &&
+        strcmp(member_text(json_object_get(data, "train"), "format"), "images") != 0)
+        return;
+    putchar('\n');
+    fflush(stdout);
+    if (!command_report(call, &error))
+        note("there is no report: %s", error.message);
+}
+
+static void show_result(struct invocation *call) {
+    const json_t *job = call->job;
     const json_t *data = json_object_get(json_object_get(job, "spec"), "data");
     const char *id = member_text(job, "id"),
                *format = member_text(json_object_get(data, "train"), "format");
@@ -74,7 +70,9 @@ static void show_result(const json_t *job) {
     putchar('\n');
     if (!scores_show_best(job))
         scores_show_splits("", json_object_get(job, "metrics"));
+    job_show_published(job);
     scores_show_breakdown(job);
+    show_report(call);
     putchar('\n');
     say("%-12s trainctl predict %s %s", "to predict", id, examples);
     say("%-12s trainctl export %s -o model.onnx", "to export", id);
@@ -89,7 +87,7 @@ static bool train(struct invocation *call, const json_t *spec, struct error *err
     if (!submit_start(call, spec, error) || !job_follow(call, false, error))
         return false;
     if (!call->json && call->status == STATUS_OK)
-        show_result(call->job);
+        show_result(call);
     return true;
 }
 
@@ -105,7 +103,7 @@ bool command_train(struct invocation *call, struct error *error) {
     const struct path file_name = upload_name_of(call->arguments[0]);
     json_t *upload;
     if (!check_arguments(call, error) || !check_settings(call, error) ||
-        !upload_path(call, call->arguments[0], choose_upload_name(file_name.text).text, &upload,
+        !upload_path(call, call->arguments[0], upload_safe_name(file_name.text).text, &upload,
                      error))
         return false;
     json_t *spec = draft_spec(call, file_name.text, member_text(upload, "path"));

@@ -1,4 +1,4 @@
-/* The commands `predict` and `export`. Both stream their files. */
+/* The commands `predict`, `predictions` and `export`. All stream their files. */
 #include <errno.h>
 #include <stdlib.h>
 #include <string.h>
@@ -95,14 +95,17 @@ static void show_embeddings(const json_t *predictions) {
 
 bool command_predict(struct invocation *call, struct error *error) {
     const char *path = call->arguments[1];
-    struct http_request request = {"POST", job_url(call, "/predict")};
+    struct http_request request = {"POST", weights_url(call, "/predict")};
     url_add_parameter(&request.url, "checkpoint", call->options[OPTION_CHECKPOINT]);
+    url_add_parameter(&request.url, "threshold", call->options[OPTION_THRESHOLD]);
     url_add_parameter(&request.url, "output", call->options[OPTION_EMBEDDING] ? "embedding" : NULL);
     /* The daemon recognises all other formats by their first bytes. */
     if (text_ends_with(path, ".csv"))
         request.content_type = "text/csv";
     if (text_ends_with(path, ".tsv") || text_ends_with(path, ".tsv.gz"))
         request.content_type = "text/tab-separated-values";
+    if (text_ends_with(path, ".jsonl") || text_ends_with(path, ".ndjson"))
+        request.content_type = "application/x-ndjson";
     json_t *response;
     if (!send_file(call, &request, path, &response, error))
         return false;
@@ -146,26 +149,21 @@ static bool is_archive(const char *format) {
     return strcmp(format, "huggingface") == 0 || strcmp(format, "peft") == 0;
 }
 
-bool command_export(struct invocation *call, struct error *error) {
-    const char *path = call->options[OPTION_OUTPUT], *format = call->options[OPTION_FORMAT];
-    if (!format)
-        format = format_for_path(path);
-    struct http_request request = {.url = job_url(call, "/export")};
-    url_add_parameter(&request.url, "format", format);
-    url_add_parameter(&request.url, "checkpoint", call->options[OPTION_CHECKPOINT]);
-
+/* Saves the response where -o says, or under the name of the job or the model. */
+static bool save(struct invocation *call, struct http_request *request, const char *format,
+                 struct error *error) {
+    const char *path = call->options[OPTION_OUTPUT];
     if (path && strcmp(path, "-") == 0) {
-        if (isatty(STDOUT_FILENO))
-            return fail(error, ERROR_BAD_SPEC, "a model is not for a terminal; give -o a file");
-        request.sink = stdout;
-        return client_send(&call->client, &request, NULL, error);
+        request->sink = stdout;
+        return client_send(&call->client, request, NULL, error);
     }
     struct url name = {""}; /* escaped, so that it stays in this folder */
-    url_add(&name, phrase_format("%s.%s%s", member_text(call->job, "id"), format,
-                                 is_archive(format) ? ".zip" : "")
-                       .text);
+    url_add(&name,
+            phrase_format("%s.%s%s", call->job ? member_text(call->job, "id") : call->model.text,
+                          format, is_archive(format) ? ".zip" : "")
+                .text);
     path = path ? path : name.text;
-    if (!download(call, &request, path, error))
+    if (!download(call, request, path, error))
         return false;
     json_t *saved = json_pack("{s:o, s:o}", "path", json_text(path), "format", json_text(format));
     if (call->json)
@@ -174,4 +172,21 @@ bool command_export(struct invocation *call, struct error *error) {
         say("%s", path);
     json_decref(saved);
     return true;
+}
+
+bool command_export(struct invocation *call, struct error *error) {
+    const char *path = call->options[OPTION_OUTPUT], *format = call->options[OPTION_FORMAT];
+    if (!format)
+        format = format_for_path(path);
+    struct http_request request = {.url = weights_url(call, "/export")};
+    url_add_parameter(&request.url, "format", format);
+    url_add_parameter(&request.url, "checkpoint", call->options[OPTION_CHECKPOINT]);
+
+    if (path && strcmp(path, "-") == 0 && isatty(STDOUT_FILENO))
+        return fail(error, ERROR_BAD_SPEC, "a model is not for a terminal; give -o a file");
+    return save(call, &request, format, error);
+}
+
+bool command_predictions(struct invocation *call, struct error *error) {
+    return save(call, &(struct http_request){.url = job_url(call, "/predictions")}, "csv", error);
 }

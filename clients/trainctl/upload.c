@@ -125,3 +125,18 @@ bool command_upload(struct invocation *call, struct error *error) {
     json_decref(upload);
     return true;
 }
+
+struct path upload_safe_name(const char *file_name) {
+    enum {
+        UPLOAD_NAME_BYTES = 190 /* leaves room for ".zip" within the daemon's limit */
+    };
+    static const char allowed[] =
+        "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789.-_";
+    const size_t length = strlen(file_name);
+    struct path name = path_format(
+        "%s", file_name + (length > UPLOAD_NAME_BYTES ? length - UPLOAD_NAME_BYTES : 0));
+    for (char *at = name.text; *at; at++)
+        if (!strchr(allowed, *at) || (*at == '.' && at == name.text))
+            *at = '_';
+    return name;
+}

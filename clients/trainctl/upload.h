@@ -21,3 +21,7 @@ bool upload_path(struct invocation *call, const char *path, const char *name, js
 
 /* Prints an upload's path, or all of it as JSON. */
 void upload_show(const struct invocation *call, const json_t *upload);
+
+/* The file's name, with an underscore for each byte that an upload's name cannot have. A long one
+ * keeps its end, which tells the format. */
+struct path upload_safe_name(const char *file_name);

@@ -213,6 +213,12 @@ static void show_event(const struct invocation *call, const json_t *event) {
     /* These are too long for a line, and `show` has tables of them. */
     json_object_del(json_object_get(rest, "best"), "folds");
     json_object_del(json_object_get(rest, "best"), "members");
+    if (!call->job) {
+        say("%s  %s  %s  %s", phrase_time(member_number(event, "time")).text,
+            member_text(event, "job"), job_state(event).text, member_text(event, "name"));
+        json_decref(rest);
+        return;
+    }
     /* A lone field needs no name. */
     const json_t *lone =
         json_object_size(rest) == 1 ? json_object_iter_value(json_object_iter(rest)) : NULL;
@@ -226,14 +232,14 @@ static void show_event(const struct invocation *call, const json_t *event) {
 bool command_events(struct invocation *call, struct error *error) {
     bool follow = call->options[OPTION_FOLLOW], ok = true, more = true;
     double retry_seconds = follow ? reconnect_seconds(call) : 0;
-    const struct http_request get_job = {.url = job_url(call, ""),
-                                         .reconnect_seconds = retry_seconds};
+    const struct url job = call->job ? job_url(call, "") : (struct url){"/v1"};
+    const struct http_request get_job = {.url = job, .reconnect_seconds = retry_seconds};
     json_t *page = NULL;
     while (ok && more) {
         /* If the job was done before this request, all its events have been stored. */
         bool last = !follow || member_is_true(call->job, "done");
-        struct http_request request = {.url = job_url(call, last ? "/events" : "/events?wait=10"),
-                                       .reconnect_seconds = retry_seconds};
+        struct http_request request = get_job;
+        text_append(request.url.text, sizeof request.url.text, "/events%s", last ? "" : "?wait=10");
         url_add_cursor(&request.url, page);
         json_decref(page);
         if (!client_send(&call->client, &request, &page, error))
@@ -243,7 +249,7 @@ bool command_events(struct invocation *call, struct error *error) {
             show_event(call, json_array_get(events, i));
         fflush(stdout);
         more = !last || member_is_true(page, "has_more");
-        ok = last || json_array_size(events) > 0 || job_update(call, &get_job, error);
+        ok = last || !call->job || json_array_size(events) > 0 || job_update(call, &get_job, error);
     }
     json_decref(page);
     if (ok && follow)

@@ -8,7 +8,7 @@ export const MOST_POINTS = 800; // of a job, shared by its splits
 const HIDDEN = ["examples"];
 const LAST = ["learning_rate", "steps_per_second"];
 
-const color = (name) => getComputedStyle(document.documentElement).getPropertyValue(`--${name}`);
+export const color = (name) => getComputedStyle(document.documentElement).getPropertyValue(`--${name}`);
 
 /** Metrics rows as a map from each split to a map from each metric to its points, by step. */
 export function pointsBySplit(rows) {
@@ -57,18 +57,19 @@ function fitConstant(scale) {
   if (min === max && min > 0) [scale.min, scale.max] = [min * 0.9, max * 1.1];
 }
 
+export const axis = (maxTicksLimit, more) => ({
+  grid: { color: color("grid"), drawBorder: false, tickLength: 0 },
+  ticks: {
+    color: color("muted"),
+    padding: 8,
+    maxRotation: 0,
+    maxTicksLimit,
+    callback: format.number,
+    ...more,
+  },
+});
+
 function options(logarithmic) {
-  const axis = (maxTicksLimit, more) => ({
-    grid: { color: color("grid"), drawBorder: false, tickLength: 0 },
-    ticks: {
-      color: color("muted"),
-      padding: 8,
-      maxRotation: 0,
-      maxTicksLimit,
-      callback: format.number,
-      ...more,
-    },
-  });
   return {
     animation: false,
     maintainAspectRatio: false,

@@ -13,6 +13,8 @@ const { badge, button, card, table } = parts;
 const CHECKPOINTS_SHOWN = 200;
 const SCORES_SHOWN = 4;
 
+const isScorer = (job) => job.spec.mode === "predict";
+
 function controls(job, refreshNow) {
   const action = (verb) => async () => {
     if (verb === "cancel" && !confirm(`Cancel ${format.nameOf(job)}? It cannot be resumed.`))
@@ -25,6 +27,22 @@ function controls(job, refreshNow) {
       ? button("Resume", action("resume"), "button.primary")
       : button("Pause", action("pause")),
     button("Cancel", action("cancel"), "button.danger"),
+  ];
+}
+
+/** A model of tokens or of items has no report. */
+function hasReport({ spec, metrics }) {
+  const isOfSequences = ["text", "interactions"].includes(spec.data?.train?.format);
+  return !isOfSequences && Object.keys(metrics).some((split) => split !== "train");
+}
+
+function results(job) {
+  const download = () => api.download(api.jobPath(job.id, "predictions"));
+  const { model, version } = job.published ?? {};
+  return [
+    version && h("a", { href: "#/models" }, `Version ${version} of ${model}`),
+    hasReport(job) && h("a.button", { href: `#/report/${job.id}` }, "Report"),
+    isScorer(job) && job.state === "succeeded" && button("Predictions", download, "button.primary"),
   ];
 }
 
@@ -48,12 +66,13 @@ function heading(job, actions) {
         parts.labels(job),
       ),
     ),
-    h("div.actions", actions),
+    h("div.actions", results(job), actions),
   );
 }
 
 /** An evaluator of another trainer's checkpoints saves a copy of the best. */
-const savesCheckpoints = (job) => !parts.isEvaluator(job) || Boolean(job.spec.checkpoints);
+const savesCheckpoints = (job) =>
+  !(parts.isEvaluator(job) || isScorer(job)) || Boolean(job.spec.checkpoints);
 
 function scoreTiles(job) {
   const scores = scoresOf(job);
@@ -167,6 +186,7 @@ export function showJob(root, { argument: id, signal, canWrite }) {
     document.title = `${format.nameOf(job)} · traind`;
     if (!top.isConnected) {
       spec.textContent = JSON.stringify(job.spec, null, 2);
+      curves.element.hidden = isScorer(job);
       root.append(top, curves.element, middle, h("details.card", h("summary", "Spec"), spec));
     }
     update(

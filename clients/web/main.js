@@ -6,10 +6,18 @@ import { h, update } from "./dom.js";
 import * as format from "./format.js";
 import { showJob } from "./job.js";
 import { showJobs } from "./jobs.js";
+import { showModels } from "./models.js";
 import { problem, report } from "./parts.js";
+import { showReport } from "./report.js";
 import { showSubmit } from "./submit.js";
 
-const views = { jobs: showJob, compare: showComparison, new: showSubmit };
+const views = {
+  jobs: showJob,
+  report: showReport,
+  compare: showComparison,
+  models: showModels,
+  new: showSubmit,
+};
 const main = document.getElementById("view");
 const settings = await api.get("web/settings.json");
 
@@ -37,6 +45,7 @@ function followSystemTheme() {
 
 function drawTop() {
   const submitting = location.hash === "#/new";
+  const atModels = location.hash === "#/models";
   const link = (href, text, current) => h("a", { href, "aria-current": current && "page" }, text);
   const usage = () =>
     `${info.threads_in_use} / ${info.threads} threads · ` +
@@ -52,7 +61,8 @@ function drawTop() {
     h(
       "nav",
       info && [
-        link("#/", "Jobs", !submitting),
+        link("#/", "Jobs", !submitting && !atModels),
+        link("#/models", "Models", atModels),
         info.access === "full" && link("#/new", "New job", submitting),
       ],
     ),

@@ -128,7 +128,7 @@ function tableFields(editor) {
   return [
     h(
       "label.field",
-      "Or your own table (CSV, plain or gzip)",
+      "Or your own table (CSV, Parquet, JSON lines or xlsx)",
       h("input", { type: "file", onchange }),
     ),
     targetField,

@@ -17,6 +17,7 @@
 #include "base/text.h"
 #include "checkpoint/base.h"
 #include "checkpoint/model_dir.h"
+#include "checkpoint/weights_export.h"
 #include "daemon/files/state_dir.h"
 
 enum {
@@ -149,6 +150,18 @@ bool pin_copies(const struct pin *pin, bool warm_starts, const struct disk *disk
             return false;
     }
     return true;
+}
+
+struct path pin_weights_path(const struct pin *pin) {
+    return pin_path(pin->roots, pin->job_id);
+}
+
+bool pin_weights(const struct pin *pin, const struct checkpoint *weights, const struct disk *disk,
+                 struct error *error) {
+    return disk_check_room(disk, weights_export_bytes(weights), "the job's copy of the model",
+                           error) &&
+           folder_make(pin_path(pin->roots, "").text, error) &&
+           weights_export(weights, pin_weights_path(pin).text, error);
 }
 
 static bool open_unpinned(const struct pin *pin, const char *path, int *fd, struct error *error) {

@@ -1,7 +1,7 @@
 /* The files that a job keeps from its submission until it is done, so that the originals may be
  * replaced or removed in the meantime. They are in STATE/pins:
  *
- *     ID                    a copy of its `init_from` file
+ *     ID                    a copy of its `init_from` file, or of the weights that it scores with
  *     ID.uploads/NAME       a link to each of its uploads
  *     ID.files/HASH         a copy of each file of its base, by the hash of its path
  *     ID.files/HASH.absent  says that planning looked for such a file and found none
@@ -12,6 +12,7 @@
 
 #include <uv.h>
 
+#include "checkpoint/checkpoint.h"
 #include "daemon/files/disk.h"
 #include "daemon/files/roots.h"
 #include "daemon/jobs/record.h"
@@ -48,6 +49,11 @@ void pin_done(struct pin *pin);
 bool pin_uploads(const struct pin *pin, const json_t *spec, struct error *error);
 bool pin_copies(const struct pin *pin, bool warm_starts, const struct disk *disk,
                 struct error *error);
+
+/* For the submission of a job that scores: exports its weights to pin_weights_path. Blocks. */
+bool pin_weights(const struct pin *pin, const struct checkpoint *weights, const struct disk *disk,
+                 struct error *error);
+struct path pin_weights_path(const struct pin *pin);
 
 /* Removes what a job has kept, if anything, on libuv's pool. */
 void pin_release(uv_loop_t *loop, const struct roots *roots, const char *job_id);

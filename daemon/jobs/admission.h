@@ -27,7 +27,7 @@ enum admission_status {
     ADMISSION_PLANNED,  /* `plan`: a dry run has passed its checks */
     ADMISSION_REPEATED, /* `job_id`, `job`: an earlier job has this key and the same text */
     /* `pending`: an earlier job has this key, but is not on disk yet. The caller may wait for it
-     * with job_add_waiter, and then call admission_run again. */
+     * on its waitlist, and then call admission_run again. */
     ADMISSION_KEY_PENDING,
     ADMISSION_KEY_REUSED, /* `job_id`: an earlier job has this key and another text */
     ADMISSION_BAD_JSON,   /* `syntax` */

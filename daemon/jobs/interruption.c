@@ -87,6 +87,19 @@ static void meet_full_disk(struct job *job, const struct error *error) {
     free(text);
 }
 
+/* Takes `published`. */
+static void take_published(struct job *job, json_t *published) {
+    const char *reason = json_string_value(json_object_get(published, "reason"));
+    json_t *message =
+        reason ? json_sprintf("publish: the result has not become the model \"%s\", since %s",
+                              job->spec.publish.model, reason)
+               : NULL;
+    if (message)
+        job_warn(job, message);
+    json_decref(message);
+    json_object_set_new(job->record.results, "published", published);
+}
+
 void interruption_conclude(struct job *job, const struct runner_result *result) {
     if (result->ok || result->error.code != ERROR_DISK_FULL)
         job->room_bytes = 0;
@@ -94,6 +107,8 @@ void interruption_conclude(struct job *job, const struct runner_result *result) 
         if (!result->run.post_eval)
             return;
         json_object_set_new(job->record.results, "post_eval", result->run.post_eval);
+        if (result->published)
+            take_published(job, result->published);
         job_become(job, JOB_SUCCEEDED, result->run.reason);
     } else if (result->error.code == ERROR_DISK_FULL) {
         meet_full_disk(job, &result->error);

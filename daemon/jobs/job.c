@@ -4,6 +4,7 @@
 #include <assert.h>
 #include <math.h>
 #include <stdlib.h>
+#include <string.h>
 
 #include "base/clock.h"
 #include "base/json.h"
@@ -35,7 +36,7 @@ struct job *job_new(struct job_services *services, struct job_record *record) {
 }
 
 void job_free(struct job *job) {
-    assert(LIST_EMPTY(&job->waiters) && job->saves_under_way == 0);
+    assert(LIST_EMPTY(&job->waitlist.waiters) && job->saves_under_way == 0);
     if (job->kind->done)
         job->kind->done(job);
     job_record_done(&job->record);
@@ -71,26 +72,6 @@ bool job_out_of_time(const struct job *job) {
            run_seconds(job) >= job->spec.timeout_seconds;
 }
 
-/* Waiters */
-
-void job_add_waiter(struct job *job, struct waiter *waiter) {
-    LIST_INSERT_HEAD(&job->waiters, waiter, link);
-}
-
-void waiter_remove(struct waiter *waiter) {
-    LIST_REMOVE(waiter, link);
-}
-
-void job_wake_waiters(struct job *job) {
-    job->changes++;
-    struct waiter *waiter = LIST_FIRST(&job->waiters);
-    LIST_INIT(&job->waiters);
-    for (struct waiter *next; waiter; waiter = next) {
-        next = LIST_NEXT(waiter, link); /* it may add itself again */
-        waiter->on_change(waiter->context);
-    }
-}
-
 /* Saving */
 
 static void on_saved(const struct write *write, const struct error *error) {
@@ -99,13 +80,19 @@ static void on_saved(const struct write *write, const struct error *error) {
     if (write->type == WRITE_JOB_LABELS)
         job->labels_unsaved = error != NULL;
     job->unsaved = error || job->labels_unsaved;
+    const struct job_status *stored = &write->record.status;
+    const bool has_new_state = write->type == WRITE_NEW_JOB || stored->state != job->shown.state ||
+                               stored->attempt != job->shown.attempt ||
+                               strcmp(stored->reason, job->shown.reason) != 0;
     if (!error)
-        job->shown = write->record.status;
+        job->shown = *stored;
+    if (!error && has_new_state)
+        waitlist_wake(&job->services->states);
     if (write->type == WRITE_NEW_JOB) {
         job->presence = error ? JOB_NOT_IN_STORE : JOB_IN_STORE;
         job->on_presence(job->presence_context, job, error);
     }
-    job_wake_waiters(job);
+    waitlist_wake(&job->waitlist);
     uv_async_send(&job->services->review);
 }
 
@@ -119,6 +106,7 @@ static void save(struct job *job, enum write_type type) {
                                          .type = type,
                                          .job = job->record.number,
                                          .record = record,
+                                         .notifies = job->services->notifies,
                                          .on_done = on_saved,
                                          .context = job,
                                      }));
@@ -148,7 +136,7 @@ void job_begin_deletion(struct job *job) {
 
 void job_end_deletion(struct job *job) {
     job->deleting = false;
-    job_wake_waiters(job);
+    waitlist_wake(&job->waitlist);
     uv_async_send(&job->services->review);
 }
 
@@ -307,5 +295,5 @@ void job_apply_write(struct job *job, const struct write *write) {
         apply_withdrawal(job, &write->withdrawal);
     else
         apply_event(job, &write->event);
-    job_wake_waiters(job);
+    waitlist_wake(&job->waitlist);
 }

@@ -13,6 +13,8 @@
 #include "daemon/jobs/kind.h"
 #include "daemon/jobs/policy.h"
 #include "daemon/jobs/record.h"
+#include "daemon/jobs/waitlist.h"
+#include "daemon/models/registry.h"
 #include "daemon/serving.h"
 #include "daemon/store/read.h"
 #include "daemon/store/store.h"
@@ -27,19 +29,15 @@ struct job_services {
     struct disk *disk;
     const struct cluster *cluster;
     struct serving *serving;
+    struct registry *registry;
+    bool notifies;          /* a job that ends is to be notified of */
+    struct waitlist states; /* for whenever a job's state or its reason is stored */
     struct budget budget;
     size_t max_threads;       /* for one job */
     uint64_t departures;      /* counts the jobs that have left memory or the store */
     uv_async_t review;        /* sent when a job may need a decision */
     atomic_size_t kept_locks; /* see runner_keep_lock */
     void (*on_event)(struct job *job, const struct event *event); /* once it is stored */
-};
-
-/* A callback for the next time that anything about a job is stored. It is called once. */
-struct waiter {
-    void (*on_change)(void *context);
-    void *context;
-    LIST_ENTRY(waiter) link;
 };
 
 /* Whether the store has a row for the job. */
@@ -82,8 +80,7 @@ struct job {
     bool labels_unsaved;
     bool deleting; /* it is done, and a request is removing it */
 
-    uint64_t changes; /* how often waiters were, or would have been, called */
-    LIST_HEAD(, waiter) waiters;
+    struct waitlist waitlist; /* for whenever anything about it is stored */
 
     /* The scheduler's. */
     struct runner *runner;   /* once it has needed one */
@@ -166,8 +163,3 @@ void job_apply_write(struct job *job, const struct write *write);
 
 /* The job as the API shows it. It shares JSON with `job`. */
 json_t *job_describe(const struct job *job);
-
-void job_add_waiter(struct job *job, struct waiter *waiter);
-void job_wake_waiters(struct job *job);
-/* Removes a waiter that has not been called. */
-void waiter_remove(struct waiter *waiter);

@@ -52,8 +52,10 @@ struct intermittent_ops {
 
 struct job_kind {
     /* It writes checkpoints. Only one such job at a time may have a model directory. Any other
-     * job needs the directory of one that does. */
+     * job needs the directory of one that does, unless it `scores`. */
     bool saves;
+    /* It writes predictions, with the weights that its spec's `from` names. */
+    bool scores;
     /* Its model directory stays locked between its attempts, and evaluators follow it. */
     bool trains;
     /* Its step is the one that its run has reached, and not that of its last stored row. */
@@ -83,3 +85,5 @@ struct job_kind {
 
 /* Any thread. */
 const struct job_kind *job_kind_of(const struct job_spec *spec);
+/* The same for a stored job. */
+const struct job_kind *job_kind_of_record(const struct job_record *record);

@@ -106,6 +106,7 @@ json_t *job_record_describe(const struct job_record *record) {
     json_object_set_new(job, "eta_seconds", eta_seconds(record));
     json_object_set_new(job, "model_dir", json_text(record->model_dir));
     json_object_update(job, record->results);
+    json_object_update_missing_new(job, json_pack("{s:n}", "published"));
     json_object_del(job, WORKER_LOSSES);
     json_object_del(job, DEVICE_BYTES);
     lift_breakdown(job);

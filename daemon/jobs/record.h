@@ -56,7 +56,9 @@ struct job_record {
     int64_t memory_bytes; /* of its latest plan, in each worker */
     json_t *labels;
     int64_t step, total_steps, stage;
-    json_t *results; /* "metrics", "best", "post_eval", "error" and "warnings", as they are shown */
+    /* "metrics", "best", "post_eval", "error", "warnings" and any "published", as they are shown.
+     */
+    json_t *results;
     bool saw_trainer;   /* a continuous evaluator has seen a job that trains in its directory */
     double run_seconds; /* spent in the state `running`, over all attempts */
     bool has_saved;     /* some attempt has published a checkpoint or a recovery save */

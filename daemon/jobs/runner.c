@@ -11,10 +11,10 @@
 #include "base/memory.h"
 #include "base/text.h"
 #include "checkpoint/model_dir.h"
-#include "daemon/files/pin.h"
 #include "daemon/host/crash_marker.h"
 #include "daemon/jobs/interruption.h"
 #include "daemon/jobs/reservation.h"
+#include "daemon/models/publishing.h"
 #include "daemon/pool.h"
 #include "daemon/workers/launcher.h"
 #include "run/run.h"
@@ -32,6 +32,8 @@ struct runner {
     json_t *spec; /* a copy, since JSON is not shared between threads */
     char *model_dir;
     struct pin pin;
+    struct publish_spec publish; /* borrows from `spec` */
+    struct registry *registry;
     atomic_size_t *kept_locks;
     struct launch launch; /* used with more than one worker, or a GPU */
     struct reservation reservation;
@@ -186,12 +188,28 @@ static bool admit_workers(const struct runner *runner, struct error *error) {
     return planned || (error->code != ERROR_STOPPED && error->code != ERROR_NO_MEMORY);
 }
 
-static bool run_spec(void *context, struct run_result *result, struct error *error) {
-    struct runner *runner = context;
+static bool execute(struct runner *runner, struct run_result *result, struct error *error) {
     if (runner->launch.workers == 1 && !runner->launch.devices)
         return run_execute(&runner->setup, result, error);
     return admit_workers(runner, error) &&
            launcher_run(&runner->launch, &runner->setup, result, error);
+}
+
+static bool publish(struct runner *runner, struct error *error) {
+    const struct publishing publishing = {&runner->publish, &runner->setup, runner->pin.roots,
+                                          runner->registry};
+    return commit(runner, error) && (runner->result.published = publishing_run(&publishing, error));
+}
+
+static bool run_spec(void *context, struct run_result *result, struct error *error) {
+    struct runner *runner = context;
+    if (!execute(runner, result, error))
+        return false;
+    if (!runner->publish.model || publish(runner, error))
+        return true;
+    json_decref(result->post_eval);
+    *result = (struct run_result){0};
+    return false;
 }
 
 static void run(void *context) {
@@ -225,6 +243,11 @@ static struct runner *runner_new(struct job *job) {
     runner->lock_fd = -1;
     runner->spec = json_deep_copy(job->record.spec);
     runner->model_dir = text_new("%s/%s", services->roots->runs, job->record.model_dir);
+    struct job_spec own;
+    struct error unreadable;
+    if (job_spec_read(&own, runner->spec, &unreadable))
+        runner->publish = own.publish;
+    runner->registry = services->registry;
     STAILQ_INIT(&runner->held);
     pin_init(&runner->pin, services->roots, &job->record, job->record.spec, PIN_RUN);
     runner->setup = (struct run_setup){
@@ -261,6 +284,10 @@ void runner_free(struct runner *runner) {
 
 const struct run_setup *runner_setup(const struct runner *runner) {
     return &runner->setup;
+}
+
+const struct pin *runner_pin(const struct runner *runner) {
+    return &runner->pin;
 }
 
 bool runner_start(struct runner *runner, runner_task *task, void *context, struct error *error) {
@@ -317,6 +344,7 @@ bool runner_collect(struct runner *runner, struct runner_result *result) {
     *result = runner->result;
     if (runner->lost.code != ERROR_NONE) {
         json_decref(result->run.post_eval);
+        json_decref(result->published);
         *result = (struct runner_result){.error = runner->lost};
         runner->lost.code = ERROR_NONE;
     }

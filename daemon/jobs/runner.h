@@ -2,6 +2,7 @@
  * the store, and reports how the run ended. The functions here are called on the loop thread. */
 #pragma once
 
+#include "daemon/files/pin.h"
 #include "daemon/jobs/job.h"
 
 struct runner;
@@ -39,6 +40,7 @@ bool runner_lacked_memory(const struct runner *runner);
 struct runner_result {
     bool ok;
     struct run_result run; /* if so; the caller releases its JSON */
+    json_t *published;     /* likewise, if its spec has `publish` */
     struct error error;    /* if not */
 };
 
@@ -57,3 +59,6 @@ bool runner_release_lock(struct runner *runner, struct error *error);
 
 /* Withdraws the job's rows past a step. Only while it is not busy. */
 void runner_withdraw(struct runner *runner, int64_t after_step);
+
+/* What serves the files of its job. */
+const struct pin *runner_pin(const struct runner *runner);

@@ -216,6 +216,10 @@ struct job *scheduler_find(const struct scheduler *scheduler, const char *id) {
     return job_list_find(&scheduler->jobs, id);
 }
 
+struct waitlist *scheduler_states(struct scheduler *scheduler) {
+    return &scheduler->services.states;
+}
+
 uint64_t scheduler_departures(const struct scheduler *scheduler) {
     return scheduler->services.departures;
 }
@@ -253,6 +257,8 @@ struct scheduler *scheduler_open(const struct scheduler_setup *setup, struct dat
                                                 .disk = setup->disk,
                                                 .cluster = setup->cluster,
                                                 .serving = setup->serving,
+                                                .registry = setup->registry,
+                                                .notifies = setup->notifies,
                                                 .budget = setup->budget,
                                                 .max_threads = setup->max_threads,
                                                 .on_event = on_event};
@@ -291,8 +297,9 @@ void scheduler_start(struct scheduler *scheduler) {
 void scheduler_stop(struct scheduler *scheduler) {
     scheduler->phase = SCHEDULER_STOPPING;
     scheduler->dispatcher.starts_jobs = false;
+    waitlist_wake(&scheduler->services.states);
     for (struct job *job = first_job(&scheduler->jobs); job; job = next_job(job))
-        job_wake_waiters(job);
+        waitlist_wake(&job->waitlist);
     uv_async_send(&scheduler->services.review);
 }
 

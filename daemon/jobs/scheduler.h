@@ -17,6 +17,8 @@ struct scheduler_setup {
     struct disk *disk;
     const struct cluster *cluster;
     struct serving *serving;
+    struct registry *registry;
+    bool notifies; /* see struct job_services */
     struct plan_memory *plan_memory;
     struct budget budget;
     size_t max_threads; /* for one job */
@@ -62,3 +64,6 @@ json_t *scheduler_describe_running(const struct scheduler *scheduler);
 void scheduler_set_budget(struct scheduler *scheduler, struct budget budget);
 /* The memory includes what predictions and exports hold. */
 struct budget scheduler_in_use(const struct scheduler *scheduler);
+
+/* It is woken whenever a `state` event of any job is stored. */
+struct waitlist *scheduler_states(struct scheduler *scheduler);

@@ -13,6 +13,7 @@
 #include "base/text.h"
 #include "daemon/files/pin.h"
 #include "daemon/files/state_dir.h"
+#include "daemon/models/weights_source.h"
 #include "daemon/workers/mpirun.h"
 #include "run/run.h"
 #include "spec/job_spec.h"
@@ -23,7 +24,7 @@ enum {
 
 static bool choose_model_dir(struct job_record *record, const struct job_spec *job,
                              const struct roots *roots, struct error *error) {
-    if (!job->model_dir && !job_kind_of(job)->saves) {
+    if (!job->model_dir && !job_kind_of(job)->saves && !job_kind_of(job)->scores) {
         error_set_key(error, "", "model_dir", "is required to evaluate");
         return fail_hint(error, "give the model_dir of the training job");
     }
@@ -43,13 +44,14 @@ static bool check_devices(struct budget budget, size_t device_bytes, size_t work
 }
 
 static bool plan_job(struct job_plan *job_plan, json_t *spec, struct daemon *daemon,
-                     const struct job_spec *job, const struct pin *pin, struct run_plan *plan,
-                     struct error *error) {
+                     const struct job_spec *job, const struct pin *pin,
+                     const struct checkpoint *from, struct run_plan *plan, struct error *error) {
     const struct budget budget = daemon_budget(daemon);
     const size_t workers = job_workers(job), here = cluster_local_workers(daemon->cluster, workers);
     const struct run_setup setup = {.spec = spec,
                                     .model_dir = pin->model_dir,
                                     .owner = job_plan->record.id,
+                                    .from = from,
                                     .opener = &pin->opener,
                                     .max_threads = daemon->max_threads,
                                     .memory_budget = budget.memory_bytes / size_max(here, 1),
@@ -101,6 +103,20 @@ struct plan_attempt {
     struct plan_loan loan;
 };
 
+/* The spec gets the number of a model's current version, so that it says what has scored the rows.
+ */
+static bool open_from(struct weights_source *from, json_t *spec, const struct daemon *daemon,
+                      struct error *error) {
+    struct scoring_spec scoring;
+    if (!scoring_spec_read(&scoring, spec, error))
+        return false;
+    if (!weights_source_open(from, &scoring.from, daemon->roots, daemon->registry, error))
+        return fail_at(error, "from", "");
+    if (from->version)
+        json_object_set_new(json_object_get(spec, "from"), "version", json_size(from->version));
+    return true;
+}
+
 /* Writes some defaults into `spec`. */
 static bool plan_spec(struct job_plan *job_plan, json_t *spec, struct plan_attempt *attempt,
                       struct error *error) {
@@ -116,7 +132,13 @@ static bool plan_spec(struct job_plan *job_plan, json_t *spec, struct plan_attem
     struct pin pin;
     struct run_plan plan = {0};
     pin_init(&pin, daemon->roots, record, spec, job_plan->dry_run ? PIN_DRY_RUN : PIN_SUBMISSION);
-    bool ok = plan_job(job_plan, spec, daemon, &job, &pin, &plan, error) && meter_check(error);
+    struct weights_source from = {0};
+    bool ok = (!job_kind_of(&job)->scores || open_from(&from, spec, daemon, error)) &&
+              plan_job(job_plan, spec, daemon, &job, &pin, from.checkpoint, &plan, error) &&
+              meter_check(error);
+    if (ok && from.checkpoint && !job_plan->dry_run)
+        ok = pin_weights(&pin, from.checkpoint, daemon->disk, error);
+    weights_source_close(&from);
     /* A job that will go on from a checkpoint does not need its `init_from` file. */
     ok = ok && pin_copies(&pin, json_object_get(plan.summary, "init_from"), daemon->disk, error);
     if (ok && job_plan->dry_run)

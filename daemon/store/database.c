@@ -273,3 +273,7 @@ void database_close(struct database *database) {
     free(database->path);
     free(database);
 }
+
+struct path database_path(const char *state_dir) {
+    return path_format("%s/traind.db", state_dir);
+}

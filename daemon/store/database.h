@@ -8,7 +8,7 @@
 #include <sqlite3.h>
 #include <stdint.h>
 
-#include "base/error.h"
+#include "base/file.h"
 
 struct database;
 
@@ -17,6 +17,9 @@ struct retention {
     size_t metric_rows; /* of each split */
     size_t events;      /* routine ones */
 };
+
+/* Where the file is in a state folder. */
+struct path database_path(const char *state_dir);
 
 /* The one connection that writes. It makes the file or brings its schema up to date, and refuses
  * one from a newer release without changing it. */

@@ -77,9 +77,19 @@ static bool next_job(struct database *database, sqlite3_stmt *rows, struct job_r
 }
 
 bool read_job(struct database *database, const char *id, struct job_record *record) {
-    return next_job(database,
-                    database_query(database, SELECT_JOBS " WHERE id = ?", SQL_VALUES(sql_text(id))),
-                    record);
+    sqlite3_stmt *rows =
+        database_query(database, SELECT_JOBS " WHERE id = ?", SQL_VALUES(sql_text(id)));
+    const bool found = next_job(database, rows, record);
+    sqlite3_reset(rows);
+    return found;
+}
+
+bool read_job_or_fail(struct database *database, const char *id, struct job_record *record,
+                      struct error *error) {
+    if (read_job(database, id, record))
+        return true;
+    error_set(error, ERROR_NOT_FOUND, "there is no job %s", id);
+    return fail_hint(error, "use the id from the answer to submitting it; GET /v1/jobs lists them");
 }
 
 bool read_job_by_key(struct database *database, const char *key, struct job_record *record) {
@@ -89,12 +99,18 @@ bool read_job_by_key(struct database *database, const char *key, struct job_reco
                     record);
 }
 
-bool read_jobs(struct database *database, const struct job_filter *filter, job_visitor *visit,
-               void *context) {
-    char sql[2048] = SELECT_JOBS " WHERE number < ?";
-    struct sql_value values[2 + 2 * LABEL_FILTERS_MAX + 1] = {0};
+sqlite3_stmt *read_filtered(struct database *database, const char *select,
+                            const struct sql_value *own, const struct job_filter *filter) {
+    char sql[4096];
+    struct sql_value values[4 + 2 * LABEL_FILTERS_MAX + 1] = {0};
     size_t count = 0;
-    values[count++] = sql_int(filter->after ? filter->after : INT64_MAX);
+    text_format(sql, sizeof sql, "%s", select);
+    for (; own[count].type != SQL_END; count++)
+        values[count] = own[count];
+    if (filter->name) {
+        text_append(sql, sizeof sql, " AND json_extract(spec, '$.name') = ?");
+        values[count++] = sql_text(filter->name);
+    }
     if (filter->state) {
         text_append(sql, sizeof sql, " AND state = ?");
         values[count++] = sql_text(filter->state);
@@ -108,8 +124,14 @@ bool read_jobs(struct database *database, const struct job_filter *filter, job_v
         values[count++] = sql_text(json_string_value(value));
     }
     text_append(sql, sizeof sql, " ORDER BY number DESC");
+    return database_query(database, sql, values);
+}
 
-    sqlite3_stmt *rows = database_query(database, sql, values);
+bool read_jobs(struct database *database, const struct job_filter *filter, job_visitor *visit,
+               void *context) {
+    sqlite3_stmt *rows =
+        read_filtered(database, SELECT_JOBS " WHERE number < ?",
+                      SQL_VALUES(sql_int(filter->after ? filter->after : INT64_MAX)), filter);
     for (size_t i = 0; i < filter->limit; i++) {
         struct job_record record;
         if (!next_job(database, rows, &record))
@@ -156,6 +178,18 @@ int64_t read_latest_rows(struct database *database, int64_t job, json_t *results
     return step;
 }
 
+json_t *read_metrics_of_step(struct database *database, int64_t job, int64_t step) {
+    sqlite3_stmt *rows = database_query(
+        database,
+        "SELECT split, measures FROM metrics WHERE step = ?2 AND (job, split) IN"
+        " (SELECT job, split FROM series WHERE job = ?1 AND split != 'train') ORDER BY seq",
+        SQL_VALUES(sql_int(job), sql_int(step)));
+    json_t *metrics = json_object();
+    while (database_next(database, rows))
+        json_object_set_new(metrics, database_text(rows, 0), database_json(database, rows, 1));
+    return metrics;
+}
+
 void steps_add(struct steps *steps, uint64_t step) {
     steps->items = memory_grow(steps->items, steps->count, sizeof *steps->items);
     steps->items[steps->count++] = step;
@@ -190,12 +224,9 @@ uint64_t read_last_event_step(struct database *database, int64_t job, const char
     return database_next(database, rows) ? (uint64_t)sqlite3_column_int64(rows, 0) : 0;
 }
 
-bool read_events(struct database *database, int64_t job, int64_t after, size_t limit,
-                 json_t *rows) {
-    sqlite3_stmt *events = database_query(
-        database,
-        "SELECT seq, time, type, step, fields FROM events WHERE job = ? AND seq > ? ORDER BY seq",
-        SQL_VALUES(sql_int(job), sql_int(after)));
+/* Any columns after the fields become members too. */
+static bool list_events(struct database *database, sqlite3_stmt *events, size_t limit,
+                        json_t *rows) {
     for (size_t i = 0; i < limit; i++) {
         if (!database_next(database, events))
             return false;
@@ -203,10 +234,33 @@ bool read_events(struct database *database, int64_t job, int64_t after, size_t l
             json_pack("{s:I, s:o, s:o, s:I}", "seq", sqlite3_column_int64(events, 0), "time",
                       json_measure(database_real(events, 1)), "type",
                       json_text(database_text(events, 2)), "step", sqlite3_column_int64(events, 3));
+        for (int column = 5; column < sqlite3_column_count(events); column++)
+            json_object_set_new(row, sqlite3_column_name(events, column),
+                                json_text((const char *)sqlite3_column_text(events, column)));
         json_t *fields = database_json(database, events, 4);
         json_object_update_missing(row, fields);
         json_decref(fields);
         json_array_append_new(rows, row);
     }
     return database_next(database, events);
+}
+
+bool read_events(struct database *database, int64_t job, int64_t after, size_t limit,
+                 json_t *rows) {
+    sqlite3_stmt *events = database_query(
+        database,
+        "SELECT seq, time, type, step, fields FROM events WHERE job = ? AND seq > ? ORDER BY seq",
+        SQL_VALUES(sql_int(job), sql_int(after)));
+    return list_events(database, events, limit, rows);
+}
+
+bool read_state_events(struct database *database, int64_t after, size_t limit, json_t *rows) {
+    sqlite3_stmt *events =
+        database_query(database,
+                       "SELECT seq, time, type, events.step, fields, id AS job, json_extract(spec, "
+                       "'$.name') AS name"
+                       " FROM events INDEXED BY state_events CROSS JOIN jobs ON number = events.job"
+                       " WHERE type = 'state' AND seq > ? ORDER BY seq",
+                       SQL_VALUES(sql_int(after)));
+    return list_events(database, events, limit, rows);
 }

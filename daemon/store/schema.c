@@ -113,7 +113,17 @@ static const char version_2[] = //
     " job INTEGER PRIMARY KEY REFERENCES jobs ON DELETE CASCADE,"
     " step INTEGER NOT NULL);";
 
-static const char *const migrations[] = {version_1, version_2};
+/* A notification is the job as it ended, and so outlives the job's row. */
+static const char version_3[] = //
+    "CREATE TABLE notifications ("
+    " seq INTEGER PRIMARY KEY AUTOINCREMENT,"
+    " job_id TEXT NOT NULL,"
+    " tries INTEGER NOT NULL DEFAULT 0,"
+    " tried_at REAL,"
+    " body TEXT NOT NULL);"
+    "CREATE INDEX state_events ON events (seq) WHERE type = 'state';";
+
+static const char *const migrations[] = {version_1, version_2, version_3};
 
 size_t schema_version(void) {
     return COUNT_OF(migrations);

@@ -4,6 +4,7 @@
 #include <stdlib.h>
 
 #include "base/clock.h"
+#include "base/json.h"
 #include "base/memory.h"
 #include "daemon/store/read.h"
 #include "daemon/store/upkeep.h"
@@ -26,7 +27,7 @@ static void add_event(struct database *database, int64_t job, int64_t step, doub
 
 /* A change is detected by comparing with the stored row. So whichever write first gets it to the
  * disk also adds its event, even if the write that was made for it is lost. */
-static void add_state_event(const struct write *write, struct database *database) {
+static bool add_state_event(const struct write *write, struct database *database) {
     const struct job_status *status = &write->record.status;
     const char *state = job_state_name(status->state);
     sqlite3_stmt *same = database_query(
@@ -36,19 +37,41 @@ static void add_state_event(const struct write *write, struct database *database
                    sql_int(status->attempt)));
     if (database_next(database, same)) {
         sqlite3_reset(same);
-        return;
+        return false;
     }
     json_t *fields =
         json_pack("{s:s, s:s?, s:I}", "state", state, "reason",
                   *status->reason ? status->reason : NULL, "attempt", (json_int_t)status->attempt);
     add_event(database, write->job, write->record.step, clock_unix(), "state", fields);
     json_decref(fields);
+    return true;
+}
+
+static void add_notification(struct database *database, const char *id) {
+    struct job_record record;
+    if (!read_job(database, id, &record))
+        return;
+    json_t *job = job_record_describe(&record);
+    char *body = json_print(job, false);
+    database_run(database, "INSERT INTO notifications (job_id, body) VALUES (?,?)",
+                 SQL_VALUES(sql_text(id), sql_text(body)));
+    free(body);
+    json_decref(job);
+    job_record_done(&record);
+}
+
+static void apply_delivery(struct write *write, struct database *database) {
+    database_run(database,
+                 write->delivery.is_over
+                     ? "DELETE FROM notifications WHERE seq = ?"
+                     : "UPDATE notifications SET tries = tries + 1, tried_at = ?2 WHERE seq = ?1",
+                 SQL_VALUES(sql_int(write->delivery.seq), sql_real(write->delivery.tried_at)));
 }
 
 static void apply_job(struct write *write, struct database *database) {
     const struct job_record *record = &write->record;
     const struct job_status *status = &record->status;
-    add_state_event(write, database);
+    const bool has_new_state = add_state_event(write, database);
     database_run(
         database,
         "UPDATE jobs SET state = ?, reason = ?, attempt = ?, cancel_requested = ?,"
@@ -64,6 +87,8 @@ static void apply_job(struct write *write, struct database *database) {
                    sql_int(record->saw_trainer), sql_int(status->pause_requested),
                    sql_real(record->run_seconds), sql_int(record->has_saved),
                    sql_int(record->crashes), sql_int(record->memory_bytes), sql_int(write->job)));
+    if (write->notifies && has_new_state && job_state_done(status->state))
+        add_notification(database, record->id);
 }
 
 static void index_labels(struct write *write, struct database *database) {
@@ -189,6 +214,7 @@ static const struct {
     [WRITE_EVENT] = {apply_new_event, release_event, false},
     [WRITE_ACCOUNT] = {apply_account, release_event, false},
     [WRITE_WITHDRAWAL] = {apply_withdrawal, release_withdrawal, true},
+    [WRITE_DELIVERY] = {apply_delivery, NULL, false},
     [WRITE_BARRIER] = {apply_nothing, NULL, true},
 };
 

@@ -15,12 +15,20 @@ enum write_type {
     WRITE_EVENT,      /* `event`, and the metrics row that it carries, if any */
     WRITE_ACCOUNT,    /* the same, and that the checkpoint at its step is accounted for */
     WRITE_WITHDRAWAL, /* `withdrawal`, with a `rollback` event if there was anything to withdraw */
+    WRITE_DELIVERY,   /* `delivery` */
     WRITE_BARRIER,    /* nothing: it tells when all that came before it is stored */
 };
 
 struct withdrawal {
     int64_t after_step; /* rows and accounts past it are removed */
     json_t *remaining;  /* filled in if any were: "metrics" and "best" as they now stand */
+};
+
+/* A try at sending a notification. */
+struct delivery {
+    int64_t seq;
+    double tried_at;
+    bool is_over; /* it has arrived or is given up, and so is removed */
 };
 
 /* A write owns what it points to, and is handed from thread to thread whole. */
@@ -31,7 +39,9 @@ struct write {
         struct job_record record;
         struct event event;
         struct withdrawal withdrawal;
+        struct delivery delivery;
     };
+    bool notifies; /* with `record`: if this ends the job, it adds a notification too */
     /* Called on the loop once it is on disk, with NULL, or once it is lost, with the reason. */
     void (*on_done)(const struct write *write, const struct error *error);
     void *context;

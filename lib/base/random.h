@@ -15,6 +15,7 @@ enum random_purpose {
     RANDOM_TREES = 6,
     RANDOM_FOLD = 7,
     RANDOM_MEMBER = 8,
+    RANDOM_REPORT = 9,
 };
 
 /* The value at `position`: SplitMix64, which can jump anywhere. It also serves as a sub-stream. */

@@ -41,6 +41,11 @@ struct path model_dir_eval_logs(const char *model_dir, const char *owner) {
                        owner ? owner : "");
 }
 
+struct path model_dir_predictions(const char *model_dir, const char *owner, const char *name) {
+    return path_format("%s/" PREDICTIONS_FOLDER "/%s%s%s", model_dir, owner, *name ? "/" : "",
+                       name);
+}
+
 struct search {
     const char *prefix;
     struct step_set *steps;

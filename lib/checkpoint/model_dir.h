@@ -14,6 +14,8 @@
 #define EXPORTS_FOLDER "exports"
 #define LOGS_FOLDER "logs"
 #define DAMAGED_FOLDER "damaged"
+#define PREDICTIONS_FOLDER "predictions"
+#define PREDICTIONS_FILE "predictions.csv"
 #define MARKER_FILE "marker.txt"
 #define SPEC_FILE "experiment.json"
 #define SUMMARY_FILE LOGS_FOLDER "/training_summary.json"
@@ -32,6 +34,9 @@ bool model_dir_read_step(const char *name, const char *prefix, uint64_t *step);
 
 /* The folder for the summaries of one evaluation job. `owner` may be NULL. */
 struct path model_dir_eval_logs(const char *model_dir, const char *owner);
+
+/* A file in the folder of one job in the mode `predict`; with an empty `name`, that folder. */
+struct path model_dir_predictions(const char *model_dir, const char *owner, const char *name);
 
 /* Adds the steps of a folder's step files to `steps`. */
 bool model_dir_steps(const char *model_dir, const char *folder, const char *prefix,

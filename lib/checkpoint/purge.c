@@ -145,7 +145,8 @@ static void note_other_file(void *found, const char *name) {
 
 static void remove_empty_folders(const struct sweep *sweep) {
     static const char *const folders[] = {CHECKPOINTS_FOLDER, BACKUP_FOLDER, EXPORTS_FOLDER,
-                                          DAMAGED_FOLDER,     LOGS_FOLDER,   BASE_FOLDER};
+                                          DAMAGED_FOLDER,     LOGS_FOLDER,   BASE_FOLDER,
+                                          PREDICTIONS_FOLDER};
     for (size_t i = 0; i < COUNT_OF(folders); i++)
         (void)rmdir(inside(sweep, folders[i]).text);
     bool found = false;
@@ -187,7 +188,9 @@ bool purge_run(const struct purge *purge, struct error *error) {
         return sweep.ok;
 
     int lock_fd = -1;
-    if (!mode_trains(job.mode))
+    if (job.mode == MODE_PREDICT)
+        remove_path(&sweep, model_dir_predictions(purge->model_dir, purge->owner, ""));
+    else if (!mode_trains(job.mode))
         remove_path(&sweep, model_dir_eval_logs(purge->model_dir, purge->owner));
     if ((mode_trains(job.mode) || job.watches) && sweep.ok &&
         (sweep.ok = model_dir_lock(purge->model_dir, &lock_fd, error)))

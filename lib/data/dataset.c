@@ -334,6 +334,26 @@ json_t *dataset_column_names(const struct dataset *dataset) {
     return format->column_names ? format->column_names(dataset) : NULL;
 }
 
+json_t *dataset_describe_example(const struct dataset *dataset, size_t index) {
+    const struct format *format = dataset->source->format;
+    return format->describe_example ? format->describe_example(dataset, index) : json_object();
+}
+
+json_t *dataset_input_columns(const struct dataset *dataset) {
+    const struct format *format = dataset->source->format;
+    return format->input_columns ? format->input_columns(dataset) : NULL;
+}
+
+bool dataset_swap_column(struct encoded_examples *encoded, const struct dataset *dataset,
+                         const struct column_swap *swap, struct error *error) {
+    return dataset->source->format->swap_column(encoded, dataset, swap, error);
+}
+
+double dataset_scoring_weight(const struct dataset *dataset, size_t index) {
+    const double weight = dataset_weight(dataset, index);
+    return isfinite(weight) && weight > 0 ? weight : 0;
+}
+
 void dataset_warn_of_drift(const struct dataset *dataset, const struct drift_check *check,
                            json_t *warnings) {
     if (dataset->source->format->warn_of_drift)

@@ -139,6 +139,9 @@ bool dataset_is_weighted(const struct dataset *dataset);
  * example has not been checked, and may be negative or NaN. */
 double dataset_weight(const struct dataset *dataset, size_t index);
 
+/* The same for any example that is evaluated on: a weight that cannot be used is 0. */
+double dataset_scoring_weight(const struct dataset *dataset, size_t index);
+
 /* Recognising examples */
 
 /* A hash of the loaded examples, as the model sees them or as stored, but not of how the file was
@@ -179,6 +182,26 @@ json_t *dataset_describe_rows(const struct dataset *dataset, const struct row_se
 
 /* The names of all of its columns, or NULL unless source_has_columns. */
 json_t *dataset_column_names(const struct dataset *dataset);
+
+/* An object with an example's "location" in the user's files and its "cells", as far as it has
+ * them.
+ */
+json_t *dataset_describe_example(const struct dataset *dataset, size_t index);
+
+/* The names of the columns that the model reads, or NULL unless it is a table. */
+json_t *dataset_input_columns(const struct dataset *dataset);
+
+/* Some examples, each with another example's cell in one of those columns. */
+struct column_swap {
+    const size_t *indices, *donors;
+    size_t count;
+    size_t column;
+};
+
+/* Encodes them with their own labels. `encoded` starts zeroed, and needs encoded_examples_done even
+ * if this fails. */
+bool dataset_swap_column(struct encoded_examples *encoded, const struct dataset *dataset,
+                         const struct column_swap *swap, struct error *error);
 
 /* What to look for in a dataset whose preprocessor was fitted on other data. */
 struct drift_check {

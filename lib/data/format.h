@@ -117,6 +117,11 @@ struct format {
                              bool with_columns);
     json_t *(*find_leaks)(const struct dataset *dataset);
     json_t *(*column_names)(const struct dataset *dataset);
+    json_t *(*describe_example)(const struct dataset *dataset, size_t index);
+    json_t *(*input_columns)(const struct dataset *dataset);
+    /* Required with `input_columns`. */
+    bool (*swap_column)(struct encoded_examples *encoded, const struct dataset *dataset,
+                        const struct column_swap *swap, struct error *error);
     void (*warn_of_drift)(const struct dataset *dataset, const struct drift_check *check,
                           json_t *warnings);
 };

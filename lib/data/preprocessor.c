@@ -188,11 +188,16 @@ bool preprocessor_accepts(const struct preprocessor *preprocessor, enum raw_kind
     return reader && (!reader->suits || reader->suits(preprocessor));
 }
 
-bool preprocessor_encode(struct encoded_examples *encoded, const struct preprocessor *preprocessor,
-                         const struct raw_examples *raw, struct error *error) {
+void encoded_examples_init(struct encoded_examples *encoded,
+                           const struct preprocessor *preprocessor) {
     *encoded = (struct encoded_examples){.feed.fields = encoded->fields};
     for (size_t i = 0; i < FIELD_COUNT; i++)
         encoded->fields[i] = field_of_numbers(i, preprocessor->fields[i].shape);
+}
+
+bool preprocessor_encode(struct encoded_examples *encoded, const struct preprocessor *preprocessor,
+                         const struct raw_examples *raw, struct error *error) {
+    encoded_examples_init(encoded, preprocessor);
     return preprocessor->type->readers[raw->kind]->encode(encoded, preprocessor, raw, error);
 }
 

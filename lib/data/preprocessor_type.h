@@ -55,6 +55,10 @@ enum {
 /* It is 1 if `fitted` states none, or is NULL. */
 json_int_t fitted_version(const json_t *fitted);
 
+/* Empties it, with the fields that a reader starts from. */
+void encoded_examples_init(struct encoded_examples *encoded,
+                           const struct preprocessor *preprocessor);
+
 /* Asks the budget of `raw`, if it has one, for more memory. */
 bool raw_examples_reserve(const struct raw_examples *raw, size_t bytes, const char *what,
                           struct error *error);

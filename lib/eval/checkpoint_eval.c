@@ -78,24 +78,32 @@ static bool initialise(const struct checkpoint_eval *eval, struct team *team, st
     return check_scope_end(&scope, error) && ok;
 }
 
+static bool start(struct checkpoint_eval *eval, struct error *error) {
+    struct experiment *experiment = eval->experiment;
+    if (!eval->started)
+        eval->started = experiment_load(experiment, NULL, &eval->setup->control->stop, error) &&
+                        stage_start(experiment->stages, error);
+    return eval->started;
+}
+
+bool checkpoint_eval_load(struct checkpoint_eval *eval, const struct checkpoint *checkpoint,
+                          struct error *error) {
+    return safetensors_verify(checkpoint->file, error) &&
+           checkpoint_eval_plan(eval, checkpoint, error) && start(eval, error) &&
+           checkpoint_load_weights(checkpoint, eval->experiment->stages->engine, error);
+}
+
 json_t *checkpoint_eval_score(struct checkpoint_eval *eval, const struct checkpoint *checkpoint,
                               struct error *error) {
-    if ((checkpoint && !safetensors_verify(checkpoint->file, error)) ||
-        !checkpoint_eval_plan(eval, checkpoint, error))
+    if (checkpoint ? !checkpoint_eval_load(eval, checkpoint, error)
+                   : !checkpoint_eval_plan(eval, NULL, error) || !start(eval, error))
         return NULL;
-    struct experiment *experiment = eval->experiment;
-    struct stage *stage = experiment->stages;
-    struct run_control *control = eval->setup->control;
-    if (!eval->started &&
-        !(experiment_load(experiment, NULL, &control->stop, error) && stage_start(stage, error)))
-        return NULL;
-    eval->started = true;
-
-    struct exec_context exec = {team_new(experiment->threads), stage->engine->needs.useful_threads,
-                                control};
-    bool loaded = checkpoint ? checkpoint_load_weights(checkpoint, stage->engine, error)
-                             : initialise(eval, exec.team, error);
-    json_t *results = loaded ? stage_evaluate(stage, &exec, error) : NULL;
+    struct stage *stage = eval->experiment->stages;
+    struct exec_context exec = {team_new(eval->experiment->threads),
+                                stage->engine->needs.useful_threads, eval->setup->control};
+    json_t *results = checkpoint || initialise(eval, exec.team, error)
+                          ? stage_evaluate(stage, &exec, error)
+                          : NULL;
     team_free(exec.team);
     return results;
 }

@@ -25,6 +25,10 @@ bool checkpoint_eval_passes_over(const struct checkpoint_eval *eval,
 bool checkpoint_eval_plan(struct checkpoint_eval *eval, const struct checkpoint *checkpoint,
                           struct error *error);
 
+/* Plans it, loads its data, and gives its engine the checkpoint's weights. */
+bool checkpoint_eval_load(struct checkpoint_eval *eval, const struct checkpoint *checkpoint,
+                          struct error *error);
+
 /* Metrics by split, as a new reference. It starts and joins its own threads. */
 json_t *checkpoint_eval_score(struct checkpoint_eval *eval, const struct checkpoint *checkpoint,
                               struct error *error);

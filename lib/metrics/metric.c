@@ -147,6 +147,19 @@ bool metric_list_check(const struct metric_list *metrics, const struct loss *los
     return true;
 }
 
+enum goal metric_goal_of(json_t *list, const char *name) {
+    struct metric_list metrics = {0};
+    struct error unreadable;
+    if (list && metric_list_read(&metrics, list, "", NULL, &unreadable))
+        for (size_t i = 0; i < metrics.count; i++)
+            if (strcmp(metrics.items[i].name, name) == 0)
+                return metrics.items[i].type->goal;
+    for (size_t i = 0; i < COUNT_OF(metric_types); i++)
+        if (strcmp(metric_types[i].name, name) == 0)
+            return metric_types[i].goal;
+    return GOAL_MIN;
+}
+
 bool metric_list_reads_inputs(const struct metric_list *metrics) {
     for (size_t i = 0; i < metrics->count; i++)
         if (metrics->items[i].type->reads_inputs)

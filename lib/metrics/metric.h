@@ -81,6 +81,10 @@ bool metric_list_read(struct metric_list *metrics, json_t *list, const char *pat
 bool metric_list_check(const struct metric_list *metrics, const struct loss *loss,
                        struct error *error);
 
+/* The goal of the metric of that name in a spec's `list`, which may be NULL, or else of the
+ * built-in one. Any other figure, such as the loss, is better low. */
+enum goal metric_goal_of(json_t *list, const char *name);
+
 bool metric_list_reads_inputs(const struct metric_list *metrics);
 
 /* The JSON Schema of a metric; see base/schema.h. */

@@ -216,6 +216,9 @@ bool predict_request_read(struct predict_request *request, const struct request_
     *request = (struct predict_request){.predictor = predictor,
                                         .wants_embeddings = body->wants_embeddings,
                                         .warnings = json_array()};
+    if (!prediction_format_init(&request->format, predictor,
+                                body->threshold ? *body->threshold : NAN, error))
+        return false;
     if (request->wants_embeddings && !check_has_embedding(predictor, error))
         return false;
     for (const struct request_format *format = formats; format < formats + COUNT_OF(formats);

@@ -6,7 +6,7 @@
 #include <stdio.h>
 
 #include "base/memory.h"
-#include "predict/predictor.h"
+#include "predict/prediction.h"
 #include "predict/request_body.h"
 
 /* It must not be moved once it has been read. */
@@ -14,6 +14,8 @@ struct predict_request {
     struct predictor *predictor;
     size_t examples;
     bool wants_embeddings;
+    struct prediction_format format;
+    size_t version;                  /* of a named model, for the response; the caller may set it */
     struct encoded_examples encoded; /* zeroed for prompts, which are tokenized instead */
     json_t *warnings;                /* an array of strings, which reading adds to */
 

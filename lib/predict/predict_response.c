@@ -1,15 +1,14 @@
-/* Writing predictions, a batch at a time. Probabilities are worked out and printed as doubles: in
- * float32, all logits past 17 would tie at 1, and lose the ranking that metrics see. */
+/* Writing predictions, a batch at a time. */
 #include "predict/predict_response.h"
 
 #include <inttypes.h>
-#include <math.h>
 #include <stdlib.h>
 #include <string.h>
 
 #include "base/abandon.h"
 #include "base/json.h"
 #include "base/text.h"
+#include "metrics/probabilities.h"
 #include "predict/request_format.h"
 
 enum {
@@ -21,64 +20,22 @@ struct writer {
     FILE *out;
     size_t outputs; /* of one example */
     void (*write)(const struct writer *writer, const float *outputs);
-    char **labels; /* as JSON strings */
-    size_t label_count;
-    bool named;    /* or else a label is a number, except as a key */
-    double offset; /* which the model's values lack */
+    struct prediction_format format;
+    char **labels; /* as JSON strings; a class without a name is a number, except as a key */
+    double *probabilities;
 };
 
-static void write_number(FILE *out, const char *format, double value) {
-    char text[NUMBER_MAX] = "null";
-    if (isfinite(value))
-        strfromd(text, sizeof text, format, value);
-    char *comma = strchr(text, ','); /* the program's locale may have it for a point */
-    if (comma)
-        *comma = '.';
-    fputs(text, out);
-}
-
 static void write_label(const struct writer *writer, size_t index) {
-    if (writer->named)
+    if (index == NO_CLASS)
+        fputs("null", writer->out);
+    else if (writer->format.names)
         fputs(writer->labels[index], writer->out);
     else
         fprintf(writer->out, "%zu", index);
 }
 
-static void write_probability(const struct writer *writer, size_t index, double probability) {
-    fputs(index ? "," : ",\"probabilities\":{", writer->out);
-    fputs(writer->labels[index], writer->out);
-    fputc(':', writer->out);
-    write_number(writer->out, "%.17g", probability);
-    fputs(index + 1 == writer->label_count ? "}" : "", writer->out);
-}
-
-static void write_softmax(const struct writer *writer, const float *logits, size_t count) {
-    size_t best = 0;
-    for (size_t i = 1; i < count; i++)
-        best = logits[i] > logits[best] ? i : best;
-    double sum = 0;
-    for (size_t i = 0; i < count; i++)
-        sum += exp((double)logits[i] - logits[best]);
-    fputs("\"label\":", writer->out);
-    if (isnan(sum))
-        fputs("null", writer->out);
-    else
-        write_label(writer, best);
-    for (size_t i = 0; i < count; i++)
-        write_probability(writer, i, exp((double)logits[i] - logits[best]) / sum);
-}
-
-static void write_classes(const struct writer *writer, const float *logits) {
-    write_softmax(writer, logits, writer->outputs);
-}
-
-/* A single output stands for two classes. With several, `label` lists those that are positive. */
-static void write_binary(const struct writer *writer, const float *logits) {
-    if (writer->outputs == 1) {
-        write_softmax(writer, (float[]){0, *logits}, 2);
-        return;
-    }
-    fputs("\"label\":[", writer->out);
+static void write_positive_labels(const struct writer *writer, const float *logits) {
+    fputc('[', writer->out);
     for (size_t i = 0, listed = 0; i < writer->outputs; i++) {
         if (logits[i] > 0) {
             fputs(listed++ ? "," : "", writer->out);
@@ -86,17 +43,32 @@ static void write_binary(const struct writer *writer, const float *logits) {
         }
     }
     fputc(']', writer->out);
-    for (size_t i = 0; i < writer->outputs; i++)
-        write_probability(writer, i, 1 / (1 + exp(-(double)logits[i])));
+}
+
+static void write_classes(const struct writer *writer, const float *logits) {
+    const size_t best = prediction_classify(writer->probabilities, logits, &writer->format);
+    fputs("\"label\":", writer->out);
+    if (loss_is_multilabel(writer->format.loss))
+        write_positive_labels(writer, logits);
+    else
+        write_label(writer, best);
+    for (size_t i = 0; i < writer->format.classes; i++) {
+        char text[NUMBER_TEXT_BYTES];
+        fputs(i ? "," : ",\"probabilities\":{", writer->out);
+        fputs(writer->labels[i], writer->out);
+        fputc(':', writer->out);
+        fputs(prediction_print_probability(text, writer->probabilities[i]) ? text : "null",
+              writer->out);
+    }
+    fputc('}', writer->out);
 }
 
 static void write_numbers(const struct writer *writer, const float *values) {
     for (size_t i = 0; i < writer->outputs; i++) {
+        char text[NUMBER_TEXT_BYTES];
         fputs(i ? "," : "", writer->out);
-        if (writer->offset != 0)
-            write_number(writer->out, "%.17g", writer->offset + values[i]);
-        else
-            write_number(writer->out, "%.9g", values[i]);
+        fputs(prediction_print_value(text, values[i], writer->format.offset) ? text : "null",
+              writer->out);
     }
 }
 
@@ -112,42 +84,35 @@ static void write_embedding(const struct writer *writer, const float *values) {
     fputc(']', writer->out);
 }
 
-static void (*const prediction_writers[])(const struct writer *writer, const float *outputs) = {
-    [OUTPUT_CLASSES] = write_classes,
-    [OUTPUT_BINARY] = write_binary,
-    [OUTPUT_VALUES] = write_values,
-};
-
 static struct writer writer_for(const struct predict_request *request, FILE *out) {
-    const struct predictor *predictor = request->predictor;
+    const struct prediction_format *format = &request->format;
     if (request->wants_embeddings)
-        return (struct writer){out, predictor_embedding_size(predictor), write_embedding};
-    const struct loss *loss = predictor_loss(predictor);
-    const struct label_names *labels = &predictor_preprocessor(predictor)->labels;
-    struct writer writer = {out, loss->outputs, prediction_writers[loss->type->kind],
-                            .offset = labels->offset};
-    if (loss->type->kind != OUTPUT_VALUES)
-        writer.label_count = size_max(loss->outputs, loss->type->kind == OUTPUT_BINARY ? 2 : 1);
-    writer.named = json_array_size(labels->names) == writer.label_count;
-    writer.labels = memory_new(writer.label_count + 1, sizeof *writer.labels);
-    for (size_t i = 0; i < writer.label_count; i++)
-        writer.labels[i] = writer.named ? json_print(json_array_get(labels->names, i), false)
-                                        : text_new("\"%zu\"", i);
+        return (struct writer){out, predictor_embedding_size(request->predictor), write_embedding};
+    struct writer writer = {out,
+                            format->loss->outputs,
+                            format->classes ? write_classes : write_values,
+                            *format,
+                            memory_new(format->classes + 1, sizeof *writer.labels),
+                            memory_new(format->classes + 1, sizeof *writer.probabilities)};
+    for (size_t i = 0; i < format->classes; i++)
+        writer.labels[i] = format->names ? json_print(json_array_get(format->names, i), false)
+                                         : text_new("\"%zu\"", i);
     return writer;
 }
 
 static void writer_done(struct writer *writer) {
-    for (size_t i = 0; i < writer->label_count; i++)
+    for (size_t i = 0; i < writer->format.classes; i++)
         free(writer->labels[i]);
     free(writer->labels);
+    free(writer->probabilities);
 }
 
 static size_t prediction_most_bytes(const struct predict_request *request) {
     if (request->write)
         return size_add(FRAMING_MAX, request->prediction_bytes);
     struct writer writer = writer_for(request, NULL);
-    size_t each = FRAMING_MAX + size_max(writer.outputs, writer.label_count) * NUMBER_MAX;
-    for (size_t i = 0; i < writer.label_count; i++)
+    size_t each = FRAMING_MAX + size_max(writer.outputs, writer.format.classes) * NUMBER_MAX;
+    for (size_t i = 0; i < writer.format.classes; i++)
         each += 2 * strlen(writer.labels[i]);
     writer_done(&writer);
     return each;
@@ -155,7 +120,7 @@ static size_t prediction_most_bytes(const struct predict_request *request) {
 
 size_t predict_response_most_bytes(const struct predict_request *request) {
     char *warnings = json_print(request->warnings, false);
-    size_t framing = FRAMING_MAX + strlen(warnings);
+    size_t framing = FRAMING_MAX + NUMBER_MAX + strlen(warnings);
     free(warnings);
     return size_add(framing, size_mul(request->examples, prediction_most_bytes(request)));
 }
@@ -207,7 +172,10 @@ static bool write_own(FILE *out, const struct predict_request *request, const at
 
 bool predict_response_write(FILE *out, const struct predict_request *request,
                             const atomic_bool *stop, struct error *error) {
-    fprintf(out, "{\"step\":%" PRIu64 ",\"predictions\":[", predictor_step(request->predictor));
+    fputc('{', out);
+    if (request->version)
+        fprintf(out, "\"version\":%zu,", request->version);
+    fprintf(out, "\"step\":%" PRIu64 ",\"predictions\":[", predictor_step(request->predictor));
     struct abandon_scope scope;
     abandon_scope_begin(&scope, stop);
     bool ok = (request->write ? write_own : write_outputs)(out, request, stop, error);

@@ -14,6 +14,7 @@ struct predictor {
     struct stored_model stored;
     struct engine *engine; /* that one's */
     uint64_t step;
+    size_t batch_rows;
     struct team *team;
     struct arena room;
     struct field number_fields[FIELD_COUNT], id_fields[FIELD_COUNT]; /* of the two feeds below */
@@ -44,7 +45,7 @@ static void read_from_offset(void *context, size_t field, size_t first_row, size
 
 static struct batch_result run_rows(struct predictor *predictor, const struct feed *feed,
                                     size_t first, size_t count) {
-    assert(!predictor_takes_tokens(predictor) && count <= PREDICTOR_ROWS);
+    assert(!predictor_takes_tokens(predictor) && count <= predictor->batch_rows);
     struct feed_offset offset = {feed, first};
     return forward(predictor, (struct feed){feed->fields, read_from_offset, &offset}, count);
 }
@@ -146,33 +147,63 @@ void predictor_run(struct predictor *predictor, float *outputs, const float *inp
 
 /* Planning and loading */
 
-static bool plan_engine(struct predictor *predictor, size_t threads, struct error *error) {
+/* A row of a table is so little work that a batch needs thousands. A text or an image is not. */
+static size_t rows_for_files(const struct stored_model *model) {
+    enum {
+        ROWS_MIN = 32,
+        ROWS_MAX = 4096,
+        VALUES_MAX = 1 << 19,
+    };
+    const struct field *fields = model->preprocessor->fields, *inputs = &fields[FIELD_INPUTS];
+    if (model->preprocessor->assets || inputs->length != LENGTH_FIXED || inputs->shape.rank > 1)
+        return ROWS_MIN;
+    const size_t values = shape_size(&inputs->shape) + shape_size(&fields[FIELD_CATEGORIES].shape) +
+                          model->engine->loss->outputs;
+    return size_min(size_max(VALUES_MAX / values, ROWS_MIN), ROWS_MAX);
+}
+
+static bool plan_engine(struct predictor *predictor, size_t threads, bool is_for_files,
+                        struct error *error) {
     struct engine *engine = predictor->engine = predictor->stored.engine;
+    predictor->batch_rows = predictor_takes_tokens(predictor) ? 1
+                            : is_for_files                    ? rows_for_files(&predictor->stored)
+                                                              : PREDICTOR_ROWS;
     for (size_t i = 0; i < FIELD_COUNT; i++) {
         predictor->number_fields[i] = field_of_numbers(i, engine->fields[i].shape);
         predictor->id_fields[i] = (struct field){field_name(i), DTYPE_I32, engine->fields[i].shape};
     }
     const struct engine_plan plan = {
         .purpose = ENGINE_PREDICTS,
-        .rows = predictor_takes_tokens(predictor) ? 1 : PREDICTOR_ROWS,
+        .rows = predictor->batch_rows,
         .threads = threads,
         .precision = predictor->stored.spec->trainer.precision,
     };
     return engine->type->plan(engine, &plan, error);
 }
 
-struct predictor *predictor_new(const struct checkpoint *checkpoint,
+static struct predictor *create(const struct checkpoint *checkpoint,
                                 const struct extension *extensions, size_t threads,
-                                struct error *error) {
+                                bool is_for_files, struct error *error) {
     struct predictor *predictor = memory_new(1, sizeof *predictor);
     if (!stored_model_read(&predictor->stored, checkpoint, extensions, error) ||
-        !plan_engine(predictor, threads, error)) {
+        !plan_engine(predictor, threads, is_for_files, error)) {
         predictor_close(predictor);
         return NULL;
     }
     predictor->step = checkpoint->step;
     predictor->team = team_new(threads);
     return predictor;
+}
+
+struct predictor *predictor_new(const struct checkpoint *checkpoint,
+                                const struct extension *extensions, size_t threads,
+                                struct error *error) {
+    return create(checkpoint, extensions, threads, false, error);
+}
+
+struct predictor *predictor_new_for_files(const struct checkpoint *checkpoint, size_t threads,
+                                          struct error *error) {
+    return create(checkpoint, NULL, threads, true, error);
 }
 
 /* For padding a batch. A model of tokens takes one sequence at a time, and needs none. */
@@ -210,6 +241,18 @@ void predictor_close(struct predictor *predictor) {
 
 uint64_t predictor_step(const struct predictor *predictor) {
     return predictor->step;
+}
+
+size_t predictor_batch_rows(const struct predictor *predictor) {
+    return predictor->batch_rows;
+}
+
+size_t predictor_parameters(const struct predictor *predictor) {
+    return engine_count_parameters(predictor->engine);
+}
+
+struct team *predictor_team(const struct predictor *predictor) {
+    return predictor->team;
 }
 
 const struct loss *predictor_loss(const struct predictor *predictor) {

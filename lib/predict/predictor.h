@@ -6,7 +6,7 @@
 #include "engine/engine.h"
 
 enum {
-    PREDICTOR_ROWS = 16 /* the most in a batch */
+    PREDICTOR_ROWS = 16 /* the most in a batch of a request */
 };
 
 struct predictor;
@@ -15,6 +15,9 @@ struct predictor;
 struct predictor *predictor_new(const struct checkpoint *checkpoint,
                                 const struct extension *extensions, size_t threads,
                                 struct error *error);
+/* The same with larger batches, for a model that is to score whole files. */
+struct predictor *predictor_new_for_files(const struct checkpoint *checkpoint, size_t threads,
+                                          struct error *error);
 /* What predictor_load adds to the memory that it holds already. */
 size_t predictor_memory_bytes(const struct predictor *predictor);
 /* Verifies the checkpoint that it was planned for, and reads its weights. */
@@ -23,6 +26,10 @@ bool predictor_load(struct predictor *predictor, const struct checkpoint *checkp
 void predictor_close(struct predictor *predictor);
 
 uint64_t predictor_step(const struct predictor *predictor);
+size_t predictor_batch_rows(const struct predictor *predictor);
+size_t predictor_parameters(const struct predictor *predictor);
+/* The caller may resize it, and run work of its own on it. */
+struct team *predictor_team(const struct predictor *predictor);
 const struct loss *predictor_loss(const struct predictor *predictor);
 const struct preprocessor *predictor_preprocessor(const struct predictor *predictor);
 /* Of one example. */
@@ -40,7 +47,7 @@ bool predictor_takes_tokens(const struct predictor *predictor);
 /* Whether, besides that, it has a position for each of its inputs. */
 bool predictor_scores_each_input(const struct predictor *predictor);
 
-/* outputs[count] = the logits or values of up to PREDICTOR_ROWS rows of `feed`, from `first` on.
+/* outputs[count] = the logits or values of up to a batch of rows of `feed`, from `first` on.
  * Not for a model that takes tokens. */
 void predictor_run_examples(struct predictor *predictor, float *outputs, const struct feed *feed,
                             size_t first, size_t count);

@@ -11,6 +11,7 @@ struct request_body {
     const json_t *json;          /* the bytes, parsed by the caller if request_body_is_json */
     struct memory_budget budget; /* zeroed if nobody counts */
     bool wants_embeddings;       /* in place of the predictions */
+    const double *threshold;     /* see struct prediction_format; may be NULL */
 };
 
 bool request_body_is_gzip(const struct request_body *body);

@@ -312,6 +312,8 @@ static bool run(traind_task *task, json_t *spec, struct error *error) {
     struct run_result result;
     if (job.timeout_seconds > 0)
         warn(task, "timeout_seconds is ignored: only the daemon limits a job's run time");
+    if (job.publish.model)
+        warn(task, "publish is ignored: only the daemon has named models");
     if (!run_execute(&setup, &result, error))
         return false;
     json_object_set_new(task->logs, "reason", json_text(result.reason));

@@ -1,4 +1,4 @@
-/* Planning and running a spec in each of the four modes, on the caller's thread. */
+/* Planning and running a spec in each of the modes, on the caller's thread. */
 #include "run/run.h"
 
 #include <inttypes.h>
@@ -10,6 +10,7 @@
 #include "eval/checkpoint_eval.h"
 #include "eval/continuous_eval.h"
 #include "eval/watch_preview.h"
+#include "predict/scoring.h"
 #include "train/best.h"
 #include "train/estimate.h"
 #include "train/resume.h"
@@ -247,6 +248,16 @@ static bool evaluate_continuously(const struct run_setup *setup, struct run_resu
     return ok;
 }
 
+static bool plan_scoring(const struct run_setup *setup, struct run_plan *plan,
+                         struct error *error) {
+    struct scoring_plan scoring;
+    if (!scoring_plan(setup, &scoring, error))
+        return false;
+    *plan = (struct run_plan){scoring.spec, scoring.summary, .memory_bytes = scoring.memory_bytes,
+                              .useful_threads = setup->max_threads};
+    return true;
+}
+
 static const struct {
     bool (*plan)(const struct run_setup *setup, struct run_plan *plan, struct error *error);
     bool (*execute)(const struct run_setup *setup, struct run_result *result, struct error *error);
@@ -255,6 +266,7 @@ static const struct {
     [MODE_TRAIN_AND_EVAL] = {plan_training, train},
     [MODE_EVAL] = {plan_evaluation, evaluate_once},
     [MODE_CONTINUOUS_EVAL] = {plan_evaluation, evaluate_continuously},
+    [MODE_PREDICT] = {plan_scoring, scoring_run},
 };
 
 static bool read_mode(const json_t *spec, enum mode *mode, struct error *error) {

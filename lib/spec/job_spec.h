@@ -4,13 +4,14 @@
 #include <jansson.h>
 #include <stdint.h>
 
-#include "base/error.h"
+#include "spec/scoring_spec.h"
 
 enum mode {
     MODE_TRAIN,
     MODE_TRAIN_AND_EVAL,
     MODE_EVAL,
     MODE_CONTINUOUS_EVAL,
+    MODE_PREDICT,
 };
 
 enum if_exists {
@@ -37,6 +38,7 @@ struct job_spec {
     size_t workers;         /* 0 if it is not given */
     double timeout_seconds; /* a limit on its time running; 0 for none */
     bool watches;           /* it has `checkpoints`, and so evaluates another trainer's */
+    struct publish_spec publish;
 };
 
 static inline bool mode_trains(enum mode mode) {

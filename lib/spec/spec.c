@@ -216,6 +216,11 @@ static bool check_training(struct spec *spec, struct error *error) {
         return fail_hint(error, "give the length of the run as train_steps, train_examples or "
                                 "train_epochs");
     }
+    if (spec->job.publish.if_better &&
+        (data->eval_count == 0 || source_has_sequences(data->train.source)))
+        return fail_key(error, "publish", "if_better", "%s",
+                        data->eval_count ? "compares only classifiers and regressors"
+                                         : "needs data.eval or data.evals");
     const char *needs_evals = trainer->early_stopping.patience         ? "early_stopping"
                               : json_object_get(trainer->json, "best") ? "best"
                               : trainer->run_post_eval                 ? "run_post_eval"

@@ -54,6 +54,9 @@ static const struct {
     {"Trainer", trainer_spec_schema},
     {"Stage", stage_spec_schema},
     {"Checkpoints", watch_spec_schema},
+    {"PredictData", scoring_data_schema},
+    {"From", model_reference_schema},
+    {"Publish", publish_spec_schema},
 };
 
 json_t *spec_schema(void) {

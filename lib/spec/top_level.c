@@ -14,16 +14,17 @@ enum {
     TEXT_MAX_BYTES = 256
 };
 
-static const char *const mode_names[] = {"train", "train_and_eval", "eval", "continuous_eval",
-                                         NULL};
+static const char *const mode_names[] = {"train",           "train_and_eval", "eval",
+                                         "continuous_eval", "predict",        NULL};
 static const char *const if_exists_names[] = {"error", "replace", "resume", NULL};
 static const char *const device_names[] = {"cpu", "cuda", NULL};
 
 static const struct key job_keys[] = {
     {"name", KEY_TEXT, offsetof(struct job_spec, name), "what to call the job",
      .max = TEXT_MAX_BYTES},
-    {"mode", KEY_CHOICE, offsetof(struct job_spec, mode), "whether to train, evaluate or both",
-     .fallback = "\"train_and_eval\"", .choices = mode_names},
+    {"mode", KEY_CHOICE, offsetof(struct job_spec, mode),
+     "whether to train, evaluate, do both or predict", .fallback = "\"train_and_eval\"",
+     .choices = mode_names},
     {"model_dir", KEY_TEXT, offsetof(struct job_spec, model_dir), "the folder for its results",
      .max = 1024},
     {"if_exists", KEY_CHOICE, offsetof(struct job_spec, if_exists),
@@ -60,8 +61,17 @@ static const struct key section_keys[] = {
      "parts of the run with their own model, optimizer and data", .min = 1, .max = STAGES_MAX},
     {"checkpoints", KEY_OBJECT, offsetof(struct sections, checkpoints),
      "where another trainer's checkpoints appear, for the mode continuous_eval"},
+    {"publish", KEY_OBJECT, offsetof(struct sections, publish),
+     "the named model that the result of training becomes a version of"},
+    {"from", KEY_OBJECT, offsetof(struct sections, from), "the weights, for the mode predict"},
+    {"threshold", KEY_NUMBER, offsetof(struct sections, threshold),
+     "the probability from which the mode predict gives the second of two classes", .max = 1},
     {0},
 };
+
+static const char *const scoring_keys[] = {"from", "threshold"};
+static const char *const learning_keys[] = {"seed",      "model",   "loss",   "metrics",
+                                            "optimizer", "trainer", "stages", "workers"};
 
 bool job_spec_check_labels(const json_t *labels, struct error *error) {
     if (json_object_size(labels) > LABELS_MAX)
@@ -78,6 +88,20 @@ bool job_spec_check_labels(const json_t *labels, struct error *error) {
                             TEXT_MAX_BYTES);
     }
     return true;
+}
+
+static bool check_mode(const struct job_spec *job, const json_t *spec, struct error *error) {
+    const bool predicts = job->mode == MODE_PREDICT;
+    for (size_t i = 0; !predicts && i < COUNT_OF(scoring_keys); i++)
+        if (json_object_get(spec, scoring_keys[i]))
+            return fail_key(error, "", scoring_keys[i], "needs the mode \"predict\"");
+    for (size_t i = 0; predicts && i < COUNT_OF(learning_keys); i++)
+        if (json_object_get(spec, learning_keys[i]))
+            return fail_key(error, "", learning_keys[i], "is not for the mode \"predict\"");
+    if (predicts && job->device == DEVICE_CUDA)
+        return fail_key(error, "", "device", "must be \"cpu\" in the mode \"predict\"");
+    return mode_trains(job->mode) || !json_object_get(spec, "publish") ||
+           fail_key(error, "", "publish", "needs a mode that trains");
 }
 
 bool top_level_read(struct job_spec *job, struct sections *sections, json_t *spec,
@@ -101,7 +125,9 @@ bool top_level_read(struct job_spec *job, struct sections *sections, json_t *spe
         error_set_key(error, "", "device", "must be \"cpu\" in the mode \"continuous_eval\"");
         return fail_hint(error, "it scores a GPU's checkpoints there too, and leaves the GPU free");
     }
-    return job_spec_check_labels(job->labels, error);
+    return check_mode(job, spec, error) &&
+           (!sections->publish || publish_spec_read(&job->publish, sections->publish, error)) &&
+           job_spec_check_labels(job->labels, error);
 }
 
 bool job_spec_read(struct job_spec *job, json_t *spec, struct error *error) {
@@ -123,7 +149,9 @@ json_t *top_level_schema(void) {
     schema_add(spec, "$schema", "where an editor finds this schema; the daemon drops it",
                schema_type("string"));
     schema_refine(spec, "labels", labels_schema());
-    schema_refine(spec, "data", schema_ref("Data"));
+    schema_refine(spec, "data", schema_either(schema_ref("Data"), schema_ref("PredictData")));
+    schema_refine(spec, "from", schema_ref("From"));
+    schema_refine(spec, "publish", schema_ref("Publish"));
     schema_refine(spec, "model", schema_ref("Model"));
     schema_refine(spec, "loss", schema_ref("Loss"));
     schema_refine_items(spec, "metrics", schema_ref("Metric"));

@@ -11,6 +11,8 @@ enum {
 struct sections {
     int64_t seed;
     json_t *data, *model, *loss, *metrics, *optimizer, *trainer, *stages, *checkpoints;
+    json_t *publish, *from;
+    double threshold;
 };
 
 bool top_level_read(struct job_spec *job, struct sections *sections, json_t *spec,

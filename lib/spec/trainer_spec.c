@@ -240,8 +240,10 @@ json_t *trainer_spec_schema(void) {
     schema_refine(trainer, "early_stopping", SCHEMA_OBJECT(early_stopping_keys));
     schema_refine(trainer, "init_from", init);
     schema_refine(trainer, "exports", schema_named(pattern_schema(), EXPORTS_MAX));
-    schema_refine(
-        trainer, "checkpoint",
-        schema_either(schema_value(&checkpoint_name_key), schema_value(&checkpoint_step_key)));
+    schema_refine(trainer, "checkpoint", chosen_checkpoint_schema());
     return trainer;
+}
+
+json_t *chosen_checkpoint_schema(void) {
+    return schema_either(schema_value(&checkpoint_name_key), schema_value(&checkpoint_step_key));
 }

@@ -73,3 +73,5 @@ bool trainer_spec_choose_best(struct trainer_spec *trainer, const json_t *splits
 
 /* The JSON Schema of the section; see base/schema.h. */
 json_t *trainer_spec_schema(void);
+/* That of its `checkpoint`. */
+json_t *chosen_checkpoint_schema(void);

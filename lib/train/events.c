@@ -14,6 +14,7 @@ const char *event_type_name(enum event_type type) {
         [EVENT_TRAIN_END] = "train_end",
         [EVENT_WARNING] = "warning",
         [EVENT_CHECKPOINT_SKIPPED] = "checkpoint_skipped",
+        [EVENT_PREDICT_BEGIN] = "predict_begin",
     };
     return names[type];
 }

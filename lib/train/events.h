@@ -19,6 +19,7 @@ enum event_type {
     EVENT_TRAIN_END,          /* metrics */
     EVENT_WARNING,            /* message */
     EVENT_CHECKPOINT_SKIPPED, /* reason, message */
+    EVENT_PREDICT_BEGIN,      /* `step` is how many examples are scored already; total_steps */
 };
 
 /* "train_begin" and so on. */

@@ -40,6 +40,7 @@ struct run_setup {
     struct announced {
         uint64_t checkpoint, epoch_end;
     } announced;
+    const struct checkpoint *from; /* what the spec's key of that name refers to, or NULL */
     const struct opener *opener;
     const struct extension *extensions;
     size_t max_threads; /* 1..TEAM_MAX; the spec's `threads` may lower it */

@@ -1,6 +1,4 @@
 /* Evaluating a stage's engine on its sets. Owned by the job's thread. */
-#include <math.h>
-
 #include "base/abandon.h"
 #include "base/json.h"
 #include "base/stop.h"
@@ -35,11 +33,9 @@ static void add_to_breakdown(const struct set_evaluation *evaluation,
     }
 }
 
-/* The weight of a row that is never trained on has not been checked. */
 static double weight_of(const void *context, size_t row) {
     const struct batch_selection *selection = context;
-    const double weight = dataset_weight(selection->dataset, selection->indices[row]);
-    return isfinite(weight) && weight > 0 ? weight : 0;
+    return dataset_scoring_weight(selection->dataset, selection->indices[row]);
 }
 
 /* A row of padding repeats a real example, which goes through the model and is not counted. A

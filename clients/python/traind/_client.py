@@ -1,4 +1,4 @@
-"""The API's routes as methods. Every request is safe to repeat, so all are retried alike."""
+"""The API's routes as methods. Every request that is safe to repeat is retried alike."""
 
 import json
 import math
@@ -17,9 +17,11 @@ from urllib.parse import quote
 from ._archive import archive_name, write_archive
 from ._discovery import StrPath, find
 from ._errors import DataWarning, Error, JobFailed
-from ._examples import encode, prediction_body
+from ._examples import encode, is_frame, prediction_body
+from ._frames import write_frame
 from ._http import Request, Response, Transport, backoff
 
+MODEL_PREFIX = "model:"
 POLL_SECONDS = 30
 POLL_GRACE_SECONDS = 5
 
@@ -31,6 +33,18 @@ Spec = Mapping[str, Any] | StrPath
 def job_path(job: JobOrId, *rest: object) -> str:
     parts = job if isinstance(job, str) else job["id"], *rest
     return "/v1/jobs/" + "/".join(quote(str(part), safe="") for part in parts)
+
+
+def model_path(name: str) -> str:
+    return "/v1/models/" + quote(name.removeprefix(MODEL_PREFIX), safe="")
+
+
+def weights_path(job: JobOrId, route: str) -> tuple[str, Record]:
+    """The path and the query for a job, or for "model:NAME" or "model:NAME@VERSION"."""
+    if not (isinstance(job, str) and job.startswith(MODEL_PREFIX)):
+        return job_path(job, route), {}
+    name, _, version = job.partition("@")
+    return f"{model_path(name)}/{route}", {"version": version or None}
 
 
 def spec_body(spec: Spec) -> bytes:
@@ -73,6 +87,9 @@ class Client:
     def _json(self, request: Request) -> Record:
         return self._transport.call(request, Response.json, self._retry_seconds)
 
+    def _json_once(self, request: Request) -> Record:
+        return self._transport.call(request, Response.json, 0)
+
     def _list(self, path: str, **query: Any) -> Iterator[Record]:
         while True:
             page = self._json(Request("GET", path, query))
@@ -100,11 +117,20 @@ class Client:
         *,
         state: str | None = None,
         labels: Mapping[str, str] | None = None,
+        name: str | None = None,
+        sort: str | None = None,
         limit: int | None = None,
     ) -> list[Record]:
-        """The jobs in that state and with all those labels, newest first."""
+        """The jobs in that state, with all those labels and with that name. The newest come first,
+        or the best by the metric `sort`, such as "val/auc"."""
         label = [f"{key}={value}" for key, value in labels.items()] if labels else None
-        return list(islice(self._list("/v1/jobs", state=state, label=label, limit=limit), limit))
+        jobs = self._list("/v1/jobs", state=state, label=label, name=name, sort=sort, limit=limit)
+        return list(islice(jobs, limit))
+
+    def delete(self, job: JobOrId, *, purge: bool = False) -> Record:
+        """Deletes a job that is done, and with `purge` its files too. Returns it as it was."""
+        query = {"purge": "true" if purge else None}
+        return self._json_once(Request("DELETE", job_path(job), query))
 
     def cancel(self, job: JobOrId) -> Record:
         """Makes the job save and stop for good, and returns it."""
@@ -144,13 +170,15 @@ class Client:
                 raise TimeoutError(f"after {timeout} s, {last_status}")
             time.sleep(min(left, next(delays)))
 
-    def stream(self, job: JobOrId, *, after: int | None = None) -> Iterator[Record]:
+    def stream(self, job: JobOrId | None = None, *, after: int | None = None) -> Iterator[Record]:
         """Yields the job's events past the seq `after`, each once, until the job is done. After a
-        lost connection or a restart it continues where it was."""
+        lost connection or a restart it continues where it was. Without a job, it yields every
+        job's changes of state, and never ends."""
+        path = "/v1/events" if job is None else job_path(job, "events")
         headers = {"Accept": "text/event-stream"}
         delays = backoff()
         while True:
-            request = Request("GET", job_path(job, "events"), {"after": after}, headers=headers)
+            request = Request("GET", path, {"after": after}, headers=headers)
             try:
                 with self._transport.open(request) as response:
                     if response.raw.status == 204:
@@ -186,10 +214,42 @@ class Client:
         """Where a training step's time goes, with `phases` and `layers` as flat records."""
         return self._json(Request("GET", job_path(job, "profile")))
 
-    def upload(self, source: StrPath | bytes, name: str | None = None) -> str:
-        """Sends bytes, a file, or a folder as a zip archive, and returns the "upload:" path for a
-        spec. It replaces any upload of that name, which by default is the file's or the folder's.
-        A folder's upload always has a name that ends in .zip."""
+    def report(
+        self, job: JobOrId, *, split: str | None = None, checkpoint: int | str | None = None
+    ) -> Record:
+        """The report of a classifier or a regressor on one of the job's evaluation sets."""
+        query = {"split": split, "checkpoint": checkpoint}
+        return self._json(Request("GET", job_path(job, "report"), query))
+
+    def models(self) -> list[Record]:
+        """The named models, by name."""
+        return list(self._list("/v1/models"))
+
+    def model(self, name: str) -> Record:
+        """A named model, with its current `version`, its `versions` and its `history`."""
+        return self._json(Request("GET", model_path(name)))
+
+    def publish(self, job: JobOrId, name: str, *, checkpoint: int | str | None = None) -> Record:
+        """Makes the job's weights the current version of a named model, and returns the model."""
+        body = {"job": job if isinstance(job, str) else job["id"], "checkpoint": checkpoint}
+        return self._json_once(Request("PUT", model_path(name), body=encode(body)))
+
+    def rollback(self, name: str, version: int) -> Record:
+        """Makes that version the model's current one, and returns the model."""
+        return self._json(Request("PUT", model_path(name), body=encode({"version": version})))
+
+    def delete_model(self, name: str, *, version: int | None = None) -> Record:
+        """Deletes a named model, or one version that is not its current one."""
+        return self._json_once(Request("DELETE", model_path(name), {"version": version}))
+
+    def upload(self, source: Any, name: str | None = None) -> str:
+        """Sends bytes, a file, a folder as a zip archive, or a DataFrame of pandas or Polars, and
+        returns the "upload:" path for a spec. It replaces any upload of that name, which by default
+        is the file's or the folder's. A folder's upload always has a name that ends in .zip, and a
+        DataFrame's one that ends in .parquet or .csv."""
+        if is_frame(source):
+            with tempfile.TemporaryDirectory(prefix="traind-") as scratch:
+                return self.upload(*write_frame(source, Path(scratch), name))
         body = source if isinstance(source, bytes) else Path(source)
         if isinstance(body, Path) and body.is_dir():
             with tempfile.TemporaryDirectory(prefix="traind-") as scratch:
@@ -216,20 +276,22 @@ class Client:
         *,
         checkpoint: int | str | None = None,
         output: Literal["prediction", "embedding"] | None = None,
+        threshold: float | None = None,
         **members: Any,
     ) -> list[Record]:
-        """One prediction for each example.
+        """One prediction for each example, by a job or by "model:NAME" or "model:NAME@VERSION".
 
-        `examples` is a list of rows, a DataFrame, an array, or the path or bytes of a CSV or image
-        file. Or name them, as rows, inputs, images, prompts or histories. Other keywords, such as
+        `examples` is a list of rows, a DataFrame, an array, or the path or bytes of a table or an
+        image. Or name them, as rows, inputs, images, prompts or histories. Other keywords, such as
         k and max_tokens, go into the request as they are. Each of the daemon's warnings about
         the examples is issued as a DataWarning. With output="embedding", each record has only
         `embedding`: the numbers that the model's head reads.
         """
         body, content_type = prediction_body(examples, members)
-        query = {"checkpoint": checkpoint, "output": output}
+        path, query = weights_path(job, "predict")
+        query |= {"checkpoint": checkpoint, "output": output, "threshold": threshold}
         headers = {"Content-Type": content_type}
-        response = self._json(Request("POST", job_path(job, "predict"), query, body, headers))
+        response = self._json(Request("POST", path, query, body, headers))
         for message in response.get("warnings", ()):
             warnings.warn(message, DataWarning, stacklevel=2)
         return list(response["predictions"])
@@ -244,13 +306,20 @@ class Client:
     ) -> Path:
         """Saves a checkpoint (by default the latest), or an export of one (by default the best),
         as the file `path`. That is replaced whole or not at all. The exports "huggingface" and
-        "peft" are zip archives."""
+        "peft" are zip archives. An export may be of "model:NAME" too."""
         if export:
-            query = {"format": export, "checkpoint": checkpoint}
-            request = Request("GET", job_path(job, "export"), query)
+            route, query = weights_path(job, "export")
+            request = Request("GET", route, query | {"format": export, "checkpoint": checkpoint})
         else:
             which = "latest" if checkpoint is None else checkpoint
             request = Request("GET", job_path(job, "checkpoints", which))
+        return self._save(request, path)
+
+    def predictions(self, job: JobOrId, path: StrPath) -> Path:
+        """Saves the CSV of a job in the mode "predict" as the file `path`."""
+        return self._save(Request("GET", job_path(job, "predictions")), path)
+
+    def _save(self, request: Request, path: StrPath) -> Path:
         target = Path(path)
         if target.is_dir():
             raise IsADirectoryError(f"{target} is a folder; give the file's own path")

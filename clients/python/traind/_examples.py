@@ -9,8 +9,14 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-JSON = "application/json"
-CONTENT_TYPES = {".csv": "text/csv", ".tsv": "text/tab-separated-values", ".json": JSON}
+JSON, JSON_LINES = "application/json", "application/x-ndjson"
+CONTENT_TYPES = {
+    ".csv": "text/csv",
+    ".tsv": "text/tab-separated-values",
+    ".json": JSON,
+    ".jsonl": JSON_LINES,
+    ".ndjson": JSON_LINES,
+}
 KINDS = ("rows", "inputs", "images", "prompts", "histories")
 
 

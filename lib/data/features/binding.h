@@ -20,6 +20,7 @@ struct encoding {
     struct binding *features, target; /* the latter without a column if the table has none */
     struct arena arena;
     struct token_rows tokens; /* zeroed unless the encoder is tokenized */
+    bool is_of_part;          /* it borrows its bindings and their arena */
 };
 
 static inline int32_t *binding_ids(const struct encoding *encoding, const struct binding *binding) {

@@ -79,6 +79,8 @@ static const struct key keys[] = {
     {"features", KEY_PICKED},
     {"target", KEY_PICKED},
     {"style", KEY_OBJECT, offsetof(struct encoder, style), "the table's", .required = true},
+    {"ranges", KEY_LIST, offsetof(struct encoder, ranges), "of the features",
+     .max = TABLE_COLUMNS_MAX},
     {"rows", KEY_SIZE, offsetof(struct encoder, rows), "the table's", .required = true, .min = 1,
      .max = 1e15},
     {0},

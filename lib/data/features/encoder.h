@@ -182,8 +182,9 @@ struct encoder {
     const struct tokenizer *tokenizer; /* NULL unless it is that */
     size_t token_types;
     struct target target;
-    json_t *style; /* of the table that it was fitted on */
-    size_t rows;   /* of that table */
+    json_t *style;  /* of the table that it was fitted on */
+    size_t rows;    /* of that table */
+    json_t *ranges; /* of the features in those rows, as drift.h has them, or NULL */
 
     struct field fields[FIELD_COUNT];
     struct id_column *id_columns;

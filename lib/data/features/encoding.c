@@ -90,8 +90,8 @@ static struct binding bind(const struct table *table, const char *name, enum fea
         column, arena_reserve(used, size_mul(column->category_count, slots * sizeof(int32_t)))};
 }
 
-struct encoding *encoding_open(const struct encoder *encoder, const struct table *table,
-                               const atomic_bool *stop, struct error *error) {
+struct encoding *encoding_open_for_parts(const struct encoder *encoder, const struct table *table,
+                                         const atomic_bool *stop, struct error *error) {
     struct encoding *encoding = memory_new(1, sizeof *encoding);
     size_t used = CACHE_LINE;
     *encoding = (struct encoding){
@@ -113,8 +113,6 @@ struct encoding *encoding_open(const struct encoder *encoder, const struct table
     for (size_t i = encoder->text_count; ok && i < encoder->feature_count; i++)
         ok = encoder->features[i].type != FEATURE_CATEGORICAL ||
              look_up_feature(encoding, i, stop, error);
-    if (ok && encoder->tokenized)
-        ok = token_rows_init(&encoding->tokens, encoder, table, stop, error);
     if (!ok) {
         encoding_close(encoding);
         return NULL;
@@ -124,12 +122,37 @@ struct encoding *encoding_open(const struct encoder *encoder, const struct table
     return encoding;
 }
 
+/* Takes `encoding`, which may be NULL. */
+static struct encoding *tokenize(struct encoding *encoding, const atomic_bool *stop,
+                                 struct error *error) {
+    if (!encoding || !encoding->encoder->tokenized ||
+        token_rows_init(&encoding->tokens, encoding->encoder, encoding->table, stop, error))
+        return encoding;
+    encoding_close(encoding);
+    return NULL;
+}
+
+struct encoding *encoding_open(const struct encoder *encoder, const struct table *table,
+                               const atomic_bool *stop, struct error *error) {
+    return tokenize(encoding_open_for_parts(encoder, table, stop, error), stop, error);
+}
+
+struct encoding *encoding_of_part(const struct encoding *whole, const struct table *part,
+                                  const atomic_bool *stop, struct error *error) {
+    struct encoding *encoding = memory_new(1, sizeof *encoding);
+    *encoding = (struct encoding){whole->encoder, part,         whole->features,
+                                  whole->target,  whole->arena, .is_of_part = true};
+    return tokenize(encoding, stop, error);
+}
+
 void encoding_close(struct encoding *encoding) {
     if (!encoding)
         return;
     token_rows_done(&encoding->tokens);
-    arena_done(&encoding->arena);
-    free(encoding->features);
+    if (!encoding->is_of_part) {
+        arena_done(&encoding->arena);
+        free(encoding->features);
+    }
     free(encoding);
 }
 

@@ -11,6 +11,12 @@ struct encoding;
  * may be NULL. */
 struct encoding *encoding_open(const struct encoder *encoder, const struct table *table,
                                const atomic_bool *stop, struct error *error);
+/* The same without tokenizing any text, so its rows are read only through its parts. */
+struct encoding *encoding_open_for_parts(const struct encoder *encoder, const struct table *table,
+                                         const atomic_bool *stop, struct error *error);
+/* For a part of the table of `whole`, whose categories it need not look up again. Borrows both. */
+struct encoding *encoding_of_part(const struct encoding *whole, const struct table *part,
+                                  const atomic_bool *stop, struct error *error);
 void encoding_close(struct encoding *encoding);
 
 const struct encoder *encoding_encoder(const struct encoding *encoding);
@@ -32,3 +38,6 @@ float encoding_label(const struct encoding *encoding, size_t row);
  * truncated, numbers that are too large, and outliers of the target. In the table that the encoder
  * was fitted on, a category is unknown only because it is rare, so that draws no warning. */
 void encoding_warn(const struct encoding *encoding, bool is_own_table, json_t *warnings);
+/* The one of those about texts with too many tokens, for `count` rows of which `first` is one. */
+void encoding_warn_of_truncation(const struct encoding *encoding, size_t count, const char *first,
+                                 json_t *warnings);

@@ -243,21 +243,23 @@ static void run_check(const struct feature_check *check, const struct encoding *
         warnings_add(warnings, "%zu columns in all have %s", count, check->summary);
 }
 
-static void warn_of_truncation(const struct encoding *encoding, json_t *warnings) {
-    const struct token_rows *tokens = &encoding->tokens;
-    if (tokens->truncated)
-        warnings_add(warnings,
-                     "in %zu of %zu rows the text has more than %zu tokens, and the rest is not "
-                     "read; the first is %s",
-                     tokens->truncated, encoding->table->rows, encoding->encoder->features->length,
-                     table_locate(encoding->table, tokens->first_truncated).text);
+void encoding_warn_of_truncation(const struct encoding *encoding, size_t count, const char *first,
+                                 json_t *warnings) {
+    warnings_add(warnings,
+                 "in %zu of %zu rows the text has more than %zu tokens, and the rest is not "
+                 "read; the first is %s",
+                 count, encoding->table->rows, encoding->encoder->features->length, first);
 }
 
 void encoding_warn(const struct encoding *encoding, bool is_own_table, json_t *warnings) {
     for (const struct feature_check *check = checks; check < checks + COUNT_OF(checks); check++)
         if (!is_own_table || !check->spares_own_table)
             run_check(check, encoding, warnings);
-    warn_of_truncation(encoding, warnings);
+    const struct token_rows *tokens = &encoding->tokens;
+    if (tokens->truncated)
+        encoding_warn_of_truncation(encoding, tokens->truncated,
+                                    table_locate(encoding->table, tokens->first_truncated).text,
+                                    warnings);
     if (encoding->target.column && !encoder_classes(encoding->encoder))
         outliers_warn(encoding->table, encoding->target.column, warnings);
 }

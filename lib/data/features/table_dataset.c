@@ -9,6 +9,8 @@
 #include "base/json.h"
 #include "base/random.h"
 #include "data/features/draw_folds.h"
+#include "data/features/drift.h"
+#include "data/features/inspection.h"
 #include "data/features/label_lists.h"
 #include "data/features/report.h"
 #include "data/features/row_hash.h"
@@ -138,6 +140,7 @@ static bool fit(struct dataset *dataset, const struct table_column *column, bool
                   json_size(before ? before->version : encoder_version_for(features)), "features",
                   features, "target", target, "style", before ? before->style : data->table->style,
                   "rows", json_size(data->split.kept.count));
+    json_object_set_new(json, "ranges", drift_fit(features, data->table, &data->split.kept));
     if (before ? before->tokenized : use->pretrained != NULL)
         json_object_update_new(json, json_pack("{s:b, s:o}", "tokenized", true, "token_types",
                                                json_size(before ? before->token_types
@@ -422,6 +425,9 @@ const struct format table_format = {
     .describe_rows = report_describe_rows,
     .find_leaks = report_leaks,
     .column_names = table_dataset_column_names,
+    .describe_example = inspection_describe_example,
+    .input_columns = inspection_input_columns,
+    .swap_column = inspection_swap_column,
     .warn_of_drift = table_changes_warn,
     .close = table_dataset_close,
 };

@@ -7,7 +7,8 @@
 
 #include "base/memory.h"
 #include "base/meter.h"
-#include "data/features/encoding.h"
+#include "data/features/drift.h"
+#include "data/features/encoded_rows.h"
 #include "data/features/onnx_encoder.h"
 #include "data/preprocessor_type.h"
 #include "data/table/reader.h"
@@ -15,13 +16,6 @@
 enum {
     LONG_TEXT_BYTES = 32,
     LONG_TEXT_COPIES = 4, /* while a cell is read, listed among the categories, and stored */
-    FED_ROWS_MAX = 64,    /* at a time */
-};
-
-struct encoded_rows {
-    const struct field *fields;
-    struct table *table;
-    struct encoding *encoding;
 };
 
 /* Reading */
@@ -115,49 +109,19 @@ static bool check_names(const struct table *table, const json_t *rows, struct er
     return fail_hint(error, "if every cell is missing, give one as null");
 }
 
-/* Feeding */
-
-/* Padding repeats the last row. */
-static void feed_rows(void *context, size_t field, size_t first_row, size_t rows,
-                      struct field_values out) {
-    const struct encoded_rows *encoded = context;
-    size_t indices[FED_ROWS_MAX];
-    for (size_t done = 0; done < rows; done += FED_ROWS_MAX) {
-        const size_t count = size_min(rows - done, FED_ROWS_MAX);
-        for (size_t i = 0; i < count; i++)
-            indices[i] = size_min(first_row + done + i, encoded->table->rows - 1);
-        encoding_read(encoded->encoding, field, indices, count, out);
-        for (size_t i = 0; i < count; i++)
-            out.ids += out.lengths ? *out.lengths++ : shape_size(&encoded->fields[field].shape);
-    }
-}
-
-static void free_rows(void *context) {
-    struct encoded_rows *rows = context;
-    encoding_close(rows->encoding);
-    table_close(rows->table);
-    free(rows);
-}
-
 static bool encode_rows(struct encoded_examples *encoded, const struct preprocessor *preprocessor,
                         const struct raw_examples *raw, struct error *error) {
     if (raw->list && json_array_size(raw->list) == 0)
         return true;
-    struct encoded_rows *rows = memory_new(1, sizeof *rows);
-    rows->fields = preprocessor->fields;
-    encoded->feed = (struct feed){preprocessor->fields, feed_rows, rows};
-    encoded->free_context = free_rows;
-
-    rows->table = open_table(preprocessor, raw, error);
-    if (!rows->table)
+    struct table *table = open_table(preprocessor, raw, error);
+    struct encoding *encoding =
+        table ? encoding_open(preprocessor->state, table, raw->stop, error) : NULL;
+    if (!encoded_rows_init(encoded, table, encoding))
         return false;
-    encoded->count = rows->table->rows;
-    json_array_extend(raw->warnings, rows->table->warnings);
-    rows->encoding = encoding_open(preprocessor->state, rows->table, raw->stop, error);
-    if (!rows->encoding)
-        return false;
-    encoding_warn(rows->encoding, false, raw->warnings);
-    return check_names(rows->table, raw->list, error);
+    json_array_extend(raw->warnings, table->warnings);
+    encoding_warn(encoding, false, raw->warnings);
+    drift_warn(encoding, raw->warnings);
+    return check_names(table, raw->list, error);
 }
 
 /* The type */

@@ -578,7 +578,7 @@ static bool images_claims(const json_t *source) {
 
 /* By default, a zip archive or a path without an extension is taken for a folder of images, and any
  * other path for a file. The training source's format can override that, and so can a target column
- * unless it is an archive, which no table is. */
+ * unless it is an archive. One of parts has its format by now. */
 static void images_infer_format(json_t *source, const struct source *train, bool has_target) {
     if (!has_only_own_keys(source))
         return;
@@ -595,6 +595,11 @@ static void images_refine_schema(json_t *source) {
     schema_refine_items(source, "range", schema_value(&range_end));
 }
 
+static json_t *images_describe_example(const struct dataset *dataset, size_t index) {
+    const struct image_dataset *images = dataset->state;
+    return json_pack("{s:o}", "location", json_text(images->listing.files[index].path));
+}
+
 const struct format images_format = {
     .name = "images",
     .keys = keys,
@@ -608,6 +613,7 @@ const struct format images_format = {
     .infer_format = images_infer_format,
     .refine_schema = images_refine_schema,
     .open = images_open,
+    .describe_example = images_describe_example,
     .check_classes = images_check_classes,
     .load = images_load,
     .read = images_read,

@@ -30,8 +30,7 @@ static bool takes_pixels(const struct preprocessor *preprocessor) {
            preprocessor->input_scale == IMAGE_SCALE;
 }
 
-/* A model that was trained on arrays has no stored conversion, and gets the default. */
-static struct conversion conversion_of(const struct preprocessor *preprocessor) {
+struct conversion image_reader_conversion(const struct preprocessor *preprocessor) {
     struct conversion conversion = conversion_default(size_of(preprocessor));
     (void)conversion_read_settings(&conversion, preprocessor->fitted);
     if (conversion.size.height != size_of(preprocessor).height ||
@@ -112,15 +111,6 @@ static bool measure_all(struct image_decoding *decoding, struct error *error) {
            visit_all(decoding, NULL, error);
 }
 
-static bool decode_all(struct arena *pixels, struct image_decoding *decoding, struct error *error) {
-    const size_t bytes =
-        size_add(size_mul(decoding->count, image_bytes(decoding->conversion.size)), 1);
-    return raw_examples_reserve(decoding->raw, size_add(bytes, decoding->work_bytes),
-                                "decoding the images", error) &&
-           arena_init(pixels, bytes, "the images", error) &&
-           visit_all(decoding, pixels->base, error);
-}
-
 /* Feeding */
 
 struct encoded_images {
@@ -146,17 +136,36 @@ static void free_images(void *context) {
     free(images);
 }
 
-static bool encode_images(struct encoded_examples *encoded, const struct preprocessor *preprocessor,
-                          const struct raw_examples *raw, struct error *error) {
+unsigned char *image_reader_make_room(struct encoded_examples *encoded,
+                                      const struct preprocessor *preprocessor, size_t count,
+                                      struct error *error) {
     struct encoded_images *images = memory_new(1, sizeof *images);
-    encoded->count = raw->list ? json_array_size(raw->list) : 1;
-    *images = (struct encoded_images){preprocessor->fields, encoded->count};
+    *images = (struct encoded_images){preprocessor->fields, count};
+    encoded_examples_init(encoded, preprocessor);
+    encoded->count = count;
     encoded->feed.read = feed_images;
     encoded->feed.context = images;
     encoded->free_context = free_images;
+    const size_t bytes = size_add(size_mul(count, image_bytes(size_of(preprocessor))), 1);
+    return arena_init(&images->pixels, bytes, "the images", error) ? images->pixels.base : NULL;
+}
 
-    struct image_decoding decoding = {raw, encoded->count, conversion_of(preprocessor)};
-    const bool ok = measure_all(&decoding, error) && decode_all(&images->pixels, &decoding, error);
+static bool decode_all(struct encoded_examples *encoded, const struct preprocessor *preprocessor,
+                       struct image_decoding *decoding, struct error *error) {
+    const size_t bytes = size_mul(decoding->count, image_bytes(decoding->conversion.size));
+    if (!raw_examples_reserve(decoding->raw, size_add(bytes, decoding->work_bytes),
+                              "decoding the images", error))
+        return false;
+    unsigned char *pixels = image_reader_make_room(encoded, preprocessor, decoding->count, error);
+    return pixels && visit_all(decoding, pixels, error);
+}
+
+static bool encode_images(struct encoded_examples *encoded, const struct preprocessor *preprocessor,
+                          const struct raw_examples *raw, struct error *error) {
+    struct image_decoding decoding = {raw, raw->list ? json_array_size(raw->list) : 1,
+                                      image_reader_conversion(preprocessor)};
+    const bool ok =
+        measure_all(&decoding, error) && decode_all(encoded, preprocessor, &decoding, error);
     arena_done(&decoding.file);
     blanks_warn(raw->warnings, &decoding.blanks, 1, "images",
                 "convert the files, or train a model with", &decoding.conversion);

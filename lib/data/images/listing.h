@@ -10,6 +10,7 @@
 #include "data/images/image.h"
 
 #define METADATA_FILE "metadata.csv"
+#define NAME_COLUMN "file_name" /* in that, and in a file of predictions */
 
 struct listed {
     char *path;     /* the listed path, and then its name in the directory */

@@ -12,7 +12,6 @@
 #include "data/features/label_lists.h"
 #include "data/images/image_target.h"
 
-#define NAME_COLUMN "file_name"
 #define NO_ROW SIZE_MAX
 
 enum {

@@ -130,6 +130,9 @@ struct value_text {
  * category "7". The value is not NaN. */
 struct value_text cell_spell_number(double value);
 
+/* The double with the fewest digits that rounds to the same float32. */
+double number_shorten_float32(double value);
+
 /* The cell itself, or, if it is a value that came without text, its text as written into `room`. */
 struct cell cell_spell(struct cell cell, const struct parsed_cell *parsed, struct value_text *room);
 

@@ -18,6 +18,8 @@ struct table_view {
     json_t *index; /* of the names of the columns */
     struct table_column *columns;
     size_t *first_categories; /* where each column starts in the index of categories */
+    bool is_part;             /* all of the above is then borrowed */
+    unsigned char *own_cells; /* of a part, or NULL */
 };
 
 enum {
@@ -110,10 +112,38 @@ struct table *table_from_stored(struct stored_table *stored, const struct table_
     return &view->table;
 }
 
+struct table *table_slice(const struct table *whole, size_t first, size_t count) {
+    struct table_view *view = memory_new(1, sizeof *view);
+    *view = *OWNER_OF(whole, const struct table_view, table);
+    view->is_part = true;
+    view->table.cells += first * whole->row_bytes;
+    view->table.rows = count;
+    return &view->table;
+}
+
+struct table *table_mix(const struct table *whole, const size_t *indices, const size_t *donors,
+                        size_t count, const struct table_column *column) {
+    struct table *part = table_slice(whole, 0, count);
+    const size_t row_bytes = whole->row_bytes;
+    unsigned char *cells = memory_new(count, row_bytes);
+    part->cells = OWNER_OF(part, struct table_view, table)->own_cells = cells;
+    for (size_t i = 0; i < count; i++, cells += row_bytes) {
+        memcpy(cells, whole->cells + indices[i] * row_bytes, row_bytes);
+        memcpy(cells + column->offset, whole->cells + donors[i] * row_bytes + column->offset,
+               column->wide ? sizeof(double) : sizeof(float));
+    }
+    return part;
+}
+
 void table_close(struct table *table) {
     if (!table)
         return;
     struct table_view *view = OWNER_OF(table, struct table_view, table);
+    if (view->is_part) {
+        free(view->own_cells);
+        free(view);
+        return;
+    }
     for (size_t i = 0; i < table->column_count; i++)
         free((void *)view->columns[i].spellings);
     free(view->columns);
@@ -139,9 +169,9 @@ const char *table_category(const struct table *table, const struct table_column 
         return "";
     uint64_t offset;
     size_t at = view->first_categories[column - table->columns] + code - 1;
-    memcpy(&offset, table->cells + view->stored.category_index_offset + at * sizeof offset,
-           sizeof offset);
-    return (const char *)table->cells + offset;
+    const unsigned char *body = view->stored.entry.body;
+    memcpy(&offset, body + view->stored.category_index_offset + at * sizeof offset, sizeof offset);
+    return (const char *)body + offset;
 }
 
 static struct line_run run_at(const struct table *table, size_t index) {

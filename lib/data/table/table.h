@@ -108,6 +108,13 @@ struct table *table_from_rows(const json_t *array, const struct table_request *r
 
 void table_close(struct table *table);
 
+/* These make a part of a table, with the same columns and categories and `count` of its rows. It
+ * borrows `whole`, and is not for table_locate. The second has the rows `indices`, but the cells of
+ * `column` are those of the rows `donors`. */
+struct table *table_slice(const struct table *whole, size_t first, size_t count);
+struct table *table_mix(const struct table *whole, const size_t *indices, const size_t *donors,
+                        size_t count, const struct table_column *column);
+
 /* The column of that name, or else the only one whose name differs in case alone, or NULL. */
 const struct table_column *table_find(const struct table *table, const char *name);
 

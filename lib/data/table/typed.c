@@ -46,8 +46,7 @@ struct cell cell_from_nothing(struct parsed_cell *parsed) {
     return (struct cell){""};
 }
 
-/* The double with the fewest digits that rounds to the same float32. */
-static double shorten_float32(double value) {
+double number_shorten_float32(double value) {
     for (int digits = 1; digits < FLT_DECIMAL_DIG; digits++) {
         struct value_text brief;
         text_format(brief.text, sizeof brief.text, "%.*g", digits, value);
@@ -100,7 +99,7 @@ struct cell cell_spell(struct cell cell, const struct parsed_cell *parsed,
     else if (parsed->kind == KIND_DATE)
         *room = spell_time(parsed->value, parsed->zone);
     else
-        *room =
-            cell_spell_number(parsed->is_float32 ? shorten_float32(parsed->value) : parsed->value);
+        *room = cell_spell_number(parsed->is_float32 ? number_shorten_float32(parsed->value)
+                                                     : parsed->value);
     return (struct cell){room->text, strlen(room->text)};
 }

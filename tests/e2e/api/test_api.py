@@ -18,6 +18,7 @@ JOB_KEYS = {
     *(
         "id",
         "name",
+        "published",
         "state",
         "reason",
         "queue_position",
