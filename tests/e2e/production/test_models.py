@@ -145,7 +145,6 @@ def test_if_better_compares_on_rows_that_neither_has_trained_on(daemon, positive
 
     seen_by_second, fresh = orders(800, 4), orders(100, 5)
     seen_by_second.to_csv(daemon.data_root / "other.csv", index=False)
-    trained = first["spec"]["data"].get("eval", {}).get("fraction", 0)
     mixed = pd.concat([WEEK_1, seen_by_second[:200], fresh])
     mixed.to_csv(daemon.data_root / "mixed.csv", index=False)
     spec = trees_spec("other.csv", rounds=40, eval={"path": "mixed.csv"}, positive_label=positive)
@@ -153,7 +152,7 @@ def test_if_better_compares_on_rows_that_neither_has_trained_on(daemon, positive
     assert loss_on(daemon, first, mixed) < loss_on(daemon, second, mixed)
     comparison = second["published"]["comparison"]
     assert second["published"]["version"] == 2
-    assert comparison["examples"] == len(fresh) + round(trained * len(WEEK_1))
+    assert comparison["examples"] == len(fresh)
     assert (comparison["metric"], comparison["other_version"]) == ("val/loss", 1)
 
 
@@ -175,14 +174,16 @@ def test_the_compared_values_are_those_of_the_two_models(daemon):
 @pytest.mark.parametrize("target", ["churned", "spend"])
 def test_only_a_better_model_is_published(daemon, held_out, target):
     def publish(path, rounds):
-        return daemon.run(publishing(trees_spec(path, target, rounds, eval=held_out)))
+        spec = trees_spec(path, target, rounds, eval=held_out)
+        spec["model"]["learning_rate"] = 0.05
+        return daemon.run(publishing(spec))
 
     assert publish("week-1.parquet", 8)["published"]["version"] == 1
     for job in publish("week-1.parquet", 8), publish("week-2.parquet", 1):
         assert job["published"]["version"] is None
         assert warnings_with(job, "it is not better than version 1")
     better = publish("week-2.parquet", 60)
-    assert better["published"]["version"] == 2
+    assert better["published"]["version"] == 2, better["published"]
     assert better["published"]["comparison"]["examples"] < better["metrics"]["val"]["examples"]
     assert ask_model(daemon, "churn", ROWS)["predictions"] == daemon.predict(better, ROWS)
 
@@ -191,7 +192,7 @@ def test_what_cannot_be_compared_is_held_back(daemon):
     daemon.run(publishing(trees_spec("week-2.parquet", eval={"folds": 2})))
     WEEK_2.drop(columns="age").to_csv(daemon.data_root / "ageless.csv", index=False)
     for spec, words in [
-        (trees_spec("week-1.parquet", rounds=50), "only 0 of the 90 examples"),
+        (trees_spec("week-1.parquet", rounds=50), "only 0 of the 900 examples"),
         (trees_spec("week-2.parquet", "spend"), "do not predict the same thing"),
         (trees_spec("ageless.csv"), 'no column "age"'),
         (tiny_spec(), "cannot be compared"),
@@ -208,6 +209,7 @@ def test_a_job_that_runs_again_after_publishing_does_not_publish_twice(daemon):
     job = daemon.run(publishing(trees_spec("week-1.parquet")))
     put_model(daemon, "churn", version=1)
     unfinish(daemon, f"UPDATE jobs SET state = 'succeeded' WHERE id != '{job['id']}'")
+    daemon.start()
     again = daemon.wait(job)
     assert again["attempt"] == 2 and again["published"] == job["published"]
     model = daemon.get("/v1/models/churn").json

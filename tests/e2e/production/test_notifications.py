@@ -129,7 +129,7 @@ def test_jobs_are_found_by_name_and_sorted_by_a_metric(daemon):
 
     assert listed(name="rate") == [job["id"] for job in jobs[::-1]]
     for name, sign in ("loss", 1), ("accuracy", -1), ("two", -1):
-        ranked = sorted(jobs[::-1], key=lambda job: sign * job["best"]["metrics"]["val"][name])  # noqa: B023
-        assert listed(sort=f"val/{name}") == [job["id"] for job in [*ranked, unscored]]
+        values = {job["id"]: sign * job["best"]["metrics"]["val"][name] for job in reversed(jobs)}
+        assert listed(sort=f"val/{name}") == [*sorted(values, key=values.get), unscored["id"]]
     assert listed(sort="val/loss", name="other") == []
     assert daemon.get("/v1/jobs", sort="auc").error(400)["param"] == "sort"

@@ -55,10 +55,10 @@ def check_classes(report, actual, scores):
     }
     expected = metrics.precision_recall_fscore_support(actual, predicted, labels=labels)
     for row, label, *figures in zip(report["classes"], labels, *expected, strict=True):
+        assert row.pop("label") == label
         assert row == pytest.approx(
             dict(zip(("precision", "recall", "f1", "support"), figures, strict=True))
             | {
-                "label": label,
                 "auc": metrics.roc_auc_score(actual == label, scores[label]),
                 "average_precision": metrics.average_precision_score(
                     actual == label, scores[label]
@@ -206,13 +206,14 @@ def test_an_ensemble(daemon):
 
 
 def test_splits_checkpoints_and_evaluations(daemon):
-    spec = spec_of("churned", eval={"fraction": 0.2}, evals={"test": {"path": "test.csv"}})
+    spec = spec_of("churned", evals={"held": {"fraction": 0.2}, "test": {"path": "test.csv"}})
+    del spec["data"]["eval"]
     job = daemon.run(spec)
     assert report_of(daemon, job)["examples"] == 160
     last = report_of(daemon, job, split="val_test", checkpoint="latest")
     assert (last["step"], last["examples"]) == (job["step"], len(TEST))
     error = daemon.get(daemon.path(job, "report"), split="train").error(422)
-    assert (error["param"], error["hint"]) == ("split", "it has val, val_test")
+    assert (error["param"], error["hint"]) == ("split", "it has val_held, val_test")
 
     data = {"eval": {"path": "test.csv"}}
     evaluation = daemon.run({"mode": "eval", "model_dir": job["model_dir"], "data": data})
