@@ -17,7 +17,8 @@ static void show_section(const char *title, json_t *rows, size_t most) {
     while (json_array_size(rows) > most)
         json_array_remove(rows, json_array_size(rows) - 1);
     if (count) {
-        say("\n%s%s", title, count > most ? phrase_format(" (%zu of %zu)", most, count).text : "");
+        putchar('\n');
+        say("%s%s", title, count > most ? phrase_format(" (%zu of %zu)", most, count).text : "");
         say_table(rows);
     }
     json_decref(rows);

@@ -44,7 +44,7 @@ function modelCard({ name, version: current, versions, history, error }, restore
   return card(
     name,
     table(
-      ["Version", "Job", ["Created", "when"], ["Scores", "text"], ["", "number"]],
+      [["Version", "when"], "Job", ["Created", "when"], ["Scores", "text"], ["", "number"]],
       newestFirst.map(cells),
       newestFirst.map(({ version }) => version),
     ),

@@ -9,6 +9,7 @@ import { trial } from "./trial.js";
 
 const { card, table } = parts;
 const MATRIX_CLASSES = 30;
+const PAIRS_SHOWN = 15;
 const COLUMNS_SHOWN = 30;
 const CELLS_SHOWN = 8;
 
@@ -39,15 +40,15 @@ function confusedPairsCard({ labels, counts }) {
     .flatMap((row, actual) => row.map((count, predicted) => ({ actual, predicted, count })))
     .filter(({ actual, predicted, count }) => count && actual !== predicted)
     .sort((a, b) => b.count - a.count)
-    .slice(0, MATRIX_CLASSES);
+    .slice(0, PAIRS_SHOWN);
   const cells = ({ actual, predicted, count }) =>
     [labels[actual], labels[predicted], count].map(String);
-  return card("Confusion", table(["Actual", "Predicted", numeric("examples")], pairs.map(cells)));
+  return card("Most confused", table(["Actual", "Predicted", numeric("examples")], pairs.map(cells)));
 }
 
 function figuresCard(title, first, names, rows) {
   const cells = (row) => [shown(row[first]), ...names.map((name) => shown(row[name]))];
-  return card(title, h("div.tall", table([first, ...names.map(numeric)], rows.map(cells))));
+  return card(title, table([first, ...names.map(numeric)], rows.map(cells)));
 }
 
 function importanceCard({ importance, importance_method: method }) {
@@ -76,7 +77,8 @@ function worstCard({ worst, importance = [] }) {
     shown(example.predicted) + (hasProbability ? ` (${format.number(example.probability)})` : ""),
     ...columns.map((column) => shown(example.cells[column])),
   ];
-  const own = columns.map((column) => [column, "text"]);
+  const isProse = (column) => worst.some((example) => shown(example.cells[column]).length > 30);
+  const own = columns.map((column) => (isProse(column) ? [column, "text"] : column));
   return card("Worst examples", table(["Where", "Actual", "Predicted", ...own], worst.map(cells)));
 }
 
@@ -132,10 +134,10 @@ function content(job, report, signal) {
       ...Object.entries(report.metrics).map(([name, value]) => [format.words(name), format.number(value)]),
     ),
     plots.element,
-    h(
-      "div.breakdown",
+    classes && h(
+      classes.length > 6 ? "div.view" : "div.breakdown",
       confusion && (isLarge ? confusedPairsCard : confusionCard)(confusion),
-      classes && figuresCard("Classes", "label", ["support", ...scores, "auc"], classes),
+      figuresCard("Classes", "label", ["support", ...scores, "auc"], classes),
     ),
     h(
       "div.breakdown",

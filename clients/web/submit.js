@@ -90,8 +90,8 @@ function exampleField(editor, examples) {
 }
 
 function tableFields(editor) {
-  const target = h("select", { onchange: retarget });
-  const targetField = h("label.field", { hidden: true }, "Column to predict", target);
+  const targetField = h("label.field", { hidden: true });
+  let target; // a list of the columns, or a box for a name where they are not known
   let fresh; // the spec that the upload began with
 
   function retarget() {
@@ -102,7 +102,7 @@ function tableFields(editor) {
     } catch {
       // What is there is no spec of this table, so there are no edits to keep.
     }
-    spec.data.target = target.value;
+    spec.data.target = target.value || undefined;
     return editor.set(JSON.stringify(spec, null, 2));
   }
 
@@ -114,9 +114,11 @@ function tableFields(editor) {
       data: { train: { path } },
       model: { preset: "auto", effort: "normal" },
     };
-    target.replaceChildren(...names.map((name) => h("option", { value: name }, name)));
-    target.selectedIndex = names.length - 1;
-    targetField.hidden = !names.length;
+    const options = names.map((name) => h("option", { value: name }, name));
+    target = h(names.length ? "select" : "input", { onchange: retarget }, options);
+    target.value = names.at(-1) ?? "";
+    targetField.replaceChildren("Column to predict", target);
+    targetField.hidden = false;
     await retarget();
   }
 

@@ -33,8 +33,9 @@ async function firstLine(file) {
   return header.exec(`${text}\n`)?.[1] ?? "";
 }
 
-/** The names in the header, split by the delimiter that gives the most. */
+/** The names in a CSV file's header, split by the delimiter that gives the most. */
 export async function columnNames(file) {
+  if (/\.(parquet|parq|pq|xls[xm]|jsonl?|ndjson)(\.gz)?$/i.test(file.name)) return [];
   const line = await firstLine(file).catch(() => "");
   const split = (delimiter) => line.match(new RegExp(`(?:"[^"]*"|[^"${delimiter}])+`, "g")) ?? [];
   const cells = [",", ";", "\t", "|"]

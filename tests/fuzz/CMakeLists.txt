@@ -13,7 +13,7 @@ pkg_check_modules(OPENBLAS REQUIRED IMPORTED_TARGET openblas)
 
 file(GLOB_RECURSE library CONFIGURE_DEPENDS ${top}/lib/*.c)
 list(FILTER library EXCLUDE REGEX "/lib/(kernels/fast|public)/")
-add_library(parsers STATIC ${library} support.c json_mutator.c ${top}/api/query.c
+add_library(parsers STATIC ${library} support.c tables.c json_mutator.c ${top}/api/query.c
             ${top}/daemon/config.c ${top}/daemon/host/log.c ${top}/daemon/host/machine.c
             ${top}/daemon/jobs/record.c ${top}/daemon/files/roots.c
             ${top}/clients/trainctl/setting.c)

@@ -12,6 +12,7 @@ import sys
 import zipfile
 from pathlib import Path
 
+import table_seeds
 from PIL import Image
 
 REPOSITORY = Path(__file__).resolve().parents[2]
@@ -143,6 +144,7 @@ def spec():
         },
         {"stages": stages, "trainer": {}, "labels": {"a": "b"}, "seed": 1, "threads": 2},
         {"mode": "eval"},
+        {"publish": {"model": "a", "if_better": True}},
         {"mode": "continuous_eval", "model_dir": "a"},
     ]
     rows = {"batch_size": 8, "train": source | {"shape": [4], "classes": 2}}
@@ -152,6 +154,11 @@ def spec():
         {"data": rows, "model": {"trees": trees}, "trainer": {"train_steps": 4}}
         | {"loss": "sigmoid_cross_entropy"}
         for trees in forests
+    ]
+    scored = {"predict": {"path": "a.xlsx", "sheet": "b"}, "keep_columns": ["id"]}
+    specs += [
+        {"mode": "predict", "from": weights, "data": scored, "threshold": 0.5}
+        for weights in ({"job": "a", "checkpoint": 3}, {"model": "a", "version": 1})
     ]
     return [json.dumps(each, separators=(",", ":")) for each in specs]
 
@@ -288,6 +295,9 @@ SEEDS = {
     "image": image,
     "predict": predict,
     "csv": csv,
+    "parquet": table_seeds.parquet,
+    "jsonl": table_seeds.jsonl,
+    "xlsx": table_seeds.xlsx,
     "idx": idx,
     "npy": npy,
     "npz": npz,
@@ -300,6 +310,7 @@ SEEDS = {
     "query": lambda: [
         "after=5&limit=10&state=running&label=a=b&label=c=d&wait=1.5",
         "split=val&names=loss,val/a@1&max_points=100&format=csv&dry_run=true&checkpoint=best",
+        "name=a&sort=val/auc&version=2&threshold=0.25",
     ],
     "path": lambda: [
         *("file", "folder/../file", "up/secret", "state/token", "loop", "self/self/file"),

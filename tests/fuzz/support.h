@@ -28,3 +28,7 @@ bool fuzz_open_chunk(void *context, const char *path, int *fd, struct error *err
 
 /* Opens, loads and reads a data source of `format` whose inputs and labels are both this file. */
 void fuzz_array_file(const char *format, const uint8_t *data, size_t size);
+
+/* Reads a table twice, and every cell of it. Without a `format` it is rows as JSON, or whatever its
+ * first bytes say. */
+void fuzz_table(const char *format, const void *data, size_t size);

@@ -64,7 +64,8 @@ def route_table():
         )
     }
     source = (API / "routes.c").read_text()
-    source = source.replace("PAGED", re.search(r"#define PAGED \((.*)\)", source)[1])
+    for macro, flags in re.findall(r"#define (\w+) \((QUERY_.*)\)", source):
+        source = source.replace(macro, flags)
     routes = {}
     for method, path, rest in re.findall(r'\{"([A-Z]+)", "(/[^"]*)",([^{}]*)\}', source):
         public = "ACCESS_NONE" in rest
@@ -240,7 +241,7 @@ def test_what_the_daemon_refuses_does_not_fit(planner, name):
 def strict_components():
     """Answers are open to additions; here they are closed, so that none goes undocumented."""
     components = json.loads(json.dumps(DOCUMENT["components"]))
-    rows = ("Event", "MetricsRow", "Checkpoint", "Upload")
+    rows = ("Event", "MetricsRow", "Checkpoint", "Upload", "Report", "NamedModel", "Published")
     for name in ("Job", "Error", "Info", "Plan", "Profile", *rows):
         components["schemas"][name]["additionalProperties"] = False
     return components
@@ -325,11 +326,37 @@ def ask_about_a_table(ask):
     ask(400, "PUT /v1/uploads/{name}", TABLE, at={"name": ".hidden"})
 
 
+def ask_about_a_named_model(ask):
+    data = {"train": {"path": ask.daemon.upload("sales.csv", TABLE)}, "eval": {"fraction": 0.3}}
+    spec = table_spec(**data) | {"publish": {"model": "sales", "if_better": True}}
+    for each in spec, spec, patched(spec, {"data": {"target": "size"}}):
+        job = ask(200, "GET /v1/jobs/{id}", at=ask(201, "POST /v1/jobs", each), wait=60)
+        assert job["published"] and ask(200, "GET /v1/jobs/{id}/report", at=job)["worst"]
+    model = {"model": "sales"}
+    ask(200, "PUT /v1/models/{model}", {"job": job["id"]}, at=model)
+    ask(200, "PUT /v1/models/{model}", {"version": 1}, at=model)
+    ask(200, "GET /v1/models/{model}", at=model)
+    assert ask(200, "GET /v1/models")["data"]
+    ask(200, "POST /v1/models/{model}/predict", {"rows": [{"size": 3}]}, at=model, threshold=0.2)
+    ask(200, "GET /v1/models/{model}/export", at=model, version=2)
+
+    spec = {"mode": "predict", "from": model, "data": {"predict": data["train"]}}
+    ask(200, "POST /v1/jobs", spec, dry_run="true")
+    job = ask(200, "GET /v1/jobs/{id}", at=ask(201, "POST /v1/jobs", spec), wait=60)
+    SPECS.validate(job["spec"])
+    ask(200, "GET /v1/jobs/{id}/events", at=job)
+    ask(200, "GET /v1/jobs/{id}/predictions", at=job)
+    ask(409, "DELETE /v1/models/{model}", at=model, version=1)
+    ask(200, "DELETE /v1/models/{model}", at=model)
+    assert ask(200, "GET /v1/events")["data"]
+
+
 def test_every_route_answers_as_documented(daemon):
     ask = Witness(daemon)
     ask_about_a_finished_job(ask)
     ask_about_a_running_job(ask)
     ask_about_a_table(ask)
+    ask_about_a_named_model(ask)
     assert ask(200, "GET /v1/jobs/{id}", at=daemon.run(diverging_spec(), "failed"))["error"]
     for path in ("/v1/info", "/v1/openapi.json", "/metrics", "/healthz"):
         ask(200, f"GET {path}")
@@ -338,7 +365,7 @@ def test_every_route_answers_as_documented(daemon):
 
 def test_every_route_refuses_as_documented(shared_daemon):
     ask = Witness(shared_daemon)
-    nowhere = {"id": "none", "checkpoint": "best", "name": "none"}
+    nowhere = {"id": "none", "checkpoint": "best", "name": "none", "model": "none"}
     for (method, path), operation in OPERATIONS.items():
         route, body = f"{method} {path}", "{}" if "requestBody" in operation else None
         ask(400, route, body, at=nowhere, unheard_of=1)

@@ -20,19 +20,22 @@ def test_a_predictions_warnings_reach_the_user(shared_daemon, tmp_path):
     job = shared_daemon.run({"data": data, "trainer": {"train_steps": 5}})
     odd = without(rows[:3], "age")
     answer = shared_daemon.post(shared_daemon.path(job, "predict"), {"rows": odd}).expect(200)
-    (warning,) = answer["warnings"]
+    absent, missing = answer["warnings"]
 
     ctl = Trainctl(tmp_path, shared_daemon.state_dir)
     for options in [], ["--csv"]:
         done = ctl("predict", job["id"], "-", *options, stdin={"rows": odd})
-        assert done.stderr == f"trainctl: warning: {warning}\n"
+        assert done.stderr == f"trainctl: warning: {absent}\ntrainctl: warning: {missing}\n"
         assert len(done.stdout.splitlines()) == 1 + len(odd)
     assert ctl("predict", job["id"], "-", stdin=csv_text(rows)).stderr == ""
 
     client = traind.Client(state_dir=shared_daemon.state_dir)
     with pytest.warns(traind.DataWarning) as caught:
         assert client.predict(job, odd) == answer["predictions"]
-    assert [(str(each.message), each.filename) for each in caught] == [(warning, __file__)]
+    assert [(str(each.message), each.filename) for each in caught] == [
+        (absent, __file__),
+        (missing, __file__),
+    ]
     with warnings.catch_warnings(action="error"):
         client.predict(job, rows)
 

@@ -3,27 +3,18 @@
 import gzip
 import json
 import re
-import shutil
 
 import onnx
 import pytest
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 from safetensors.numpy import load_file
 
-from support.harness import DEADLINE_SECONDS, REPOSITORY, diverging_spec, endless_spec, tiny_spec
+from support.browser import MARKUP, button, open_job, section, sign_in
+from support.harness import REPOSITORY, diverging_spec, endless_spec, tiny_spec
 from support.overshooting import overshooting
 from support.pretrained import tuning_spec
 from support.tables import customers, save_csv, without
 from support.watching import finish, linear_file, linear_loss, linear_spec, watched
-
-MARKUP = '<img src="x" onerror="document.title=1"><b>bold</b>'
-# The browser asks nothing of its own accord, and can resolve no name.
-OFFLINE = [
-    "--disable-background-networking",
-    "--disable-component-update",
-    "--no-proxy-server",
-    "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
-]
 
 
 def test_files_are_served_without_a_token(shared_daemon):
@@ -49,68 +40,6 @@ def test_files_are_served_without_a_token(shared_daemon):
 def test_info_tells_what_a_token_may_do(shared_daemon):
     for token, access in (shared_daemon.token, "full"), (shared_daemon.readonly_token, "read"):
         assert shared_daemon.get("/v1/info", token=token).expect(200)["access"] == access
-
-
-@pytest.fixture(scope="module")
-def browser():
-    program = shutil.which("chromium")
-    if not program:
-        pytest.skip("needs chromium")
-    expect.set_options(timeout=DEADLINE_SECONDS * 1000)
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=program, args=OFFLINE)
-
-
-@pytest.fixture
-def visit(browser, start_daemon):
-    """Opens the dashboard, and closes it before its daemon stops. The test fails if the page has
-    thrown, logged an error, asked another origin, or put a token in a URL."""
-    context = browser.new_context()
-    context.set_default_timeout(DEADLINE_SECONDS * 1000)
-    faults = []
-
-    def open_page(daemon, token=..., *, refusals=()):
-        def on_console(message):
-            expected = any(f"status of {status}" in message.text for status in refusals)
-            if message.type == "error" and not expected:
-                faults.append(message.text)
-
-        def on_request(request):
-            url = request.url.removeprefix("blob:")
-            secret = daemon.token in url or daemon.readonly_token in url
-            if secret or not url.startswith(f"{daemon.url}/"):
-                faults.append(url)
-
-        page = context.new_page()
-        page.on("console", on_console)
-        page.on("request", on_request)
-        page.on("pageerror", faults.append)
-        page.goto(daemon.url)
-        if token:
-            sign_in(page, daemon.token if token is ... else token)
-        return page
-
-    yield open_page
-    context.close()
-    assert faults == []
-
-
-def sign_in(page, token):
-    page.get_by_label("Token").fill(token)
-    page.keyboard.press("Enter")
-
-
-def button(within, name):
-    return within.get_by_role("button", name=name, exact=True)
-
-
-def section(page, name):
-    return page.get_by_role("region", name=name, exact=True)
-
-
-def open_job(page, daemon, job):
-    page.goto(f"{daemon.url}/#/jobs/{job['id']}")
-    expect(page.locator(".identity")).to_contain_text(job["id"])
 
 
 def drawn(page, metric):

@@ -14,6 +14,7 @@ from PIL import Image
 from support.files import DATASETS, save_npy
 from support.harness import BIN_DIR, REPOSITORY, endless_spec, patched
 from support.hub import Hub, serving
+from support.manual import blocks
 from support.pretrained import FIXTURES, TEXTS
 from support.tables import csv_text, customers, save_csv, without
 from support.torch_files import torch_file
@@ -25,10 +26,6 @@ RATINGS = [
     for user in range(20)
     for at, item in enumerate(np.roll([1, 260, 1196, 7, 8, 9], user))
 ]
-
-
-def blocks(page, language):
-    return re.findall(rf"^```{language}\n(.*?)^```", page.read_text(), re.S | re.M)
 
 
 def whole_specs():

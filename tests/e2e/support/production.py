@@ -41,7 +41,7 @@ class Receiver:
     keeps each request waiting while `is_answering` is clear."""
 
     def __init__(self, folder):
-        self.tries, self.jobs, self.statuses, self.forged = [], [], [], []
+        self.tries, self.jobs, self.statuses, self.signed, self.forged = [], [], [], [], []
         self.is_answering = threading.Event()
         self.is_answering.set()
         receiver = self
@@ -69,8 +69,8 @@ class Receiver:
 
     def take(self, body, headers):
         signature = "sha256=" + hmac.new(SECRET, body, hashlib.sha256).hexdigest()
-        if headers["X-Traind-Signature"] != signature:
-            self.forged.append(body)
+        given = headers["X-Traind-Signature"]
+        (self.signed if given == signature else self.forged).append((body, given))
         self.tries.append(json.loads(body))
         was_answering = self.is_answering.is_set()
         self.is_answering.wait()

@@ -7,6 +7,8 @@ from datetime import UTC, datetime, timedelta, timezone
 import numpy as np
 import pytest
 
+from support.tables import warnings_with
+
 RNG = np.random.default_rng(5)
 CITIES = ["Москва", "Пермь", "Уфа"]
 ROWS = [
@@ -31,9 +33,9 @@ def ask(daemon, job, body):
 
 
 def answers(daemon, job, body):
-    """The predictions, of which there is no warning."""
+    """The predictions, of which there is no warning but of drift."""
     answer = ask(daemon, job, body)
-    assert answer["warnings"] == []
+    assert answer["warnings"] == warnings_with(answer, "of the training rows")
     return answer["predictions"]
 
 
