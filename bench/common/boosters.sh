@@ -19,6 +19,7 @@ run_with_boosters() {
         echo "${packages[*]}" >"$tools/complete"
     fi
     build build-bench -DCMAKE_BUILD_TYPE=Release
+    cmake --build build-bench --target time-table
 
     cd "$caller" || exit
     PYTHONPATH=$repository exec "$tools/bin/python" -P -m "$1" \

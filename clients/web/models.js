@@ -33,8 +33,12 @@ function modelCard({ name, version: current, versions, history, error }, restore
     scores(each),
     h(
       "div.actions",
-      restore && each.version !== current && button("Make current", () => restore(name, each.version)),
-      button("ONNX", () => api.download(modelPath(name, "export"), { format: "onnx", version: each.version })),
+      restore &&
+        each.version !== current &&
+        button("Make current", () => restore(name, each.version)),
+      button("ONNX", () =>
+        api.download(modelPath(name, "export"), { format: "onnx", version: each.version }),
+      ),
     ),
   ];
   const changes = history

@@ -37,7 +37,8 @@ function options({ axes, isUnit, isScatter }) {
     ...(isUnit && { min: 0, max: 1 }),
     title: { display: true, text, color: color("muted") },
   });
-  const label = ({ raw }) => ` ${axes[0]} ${format.number(raw.x)}, ${axes[1]} ${format.number(raw.y)}`;
+  const label = ({ raw }) =>
+    ` ${axes[0]} ${format.number(raw.x)}, ${axes[1]} ${format.number(raw.y)}`;
   return {
     animation: false,
     maintainAspectRatio: false,
@@ -54,7 +55,9 @@ export class Plots {
 
   constructor(signal) {
     addEventListener("themechange", () => this.#charts.forEach(Plots.#draw), { signal });
-    signal.addEventListener("abort", () => [...this.#charts.keys()].forEach((chart) => chart.destroy()));
+    signal.addEventListener("abort", () =>
+      [...this.#charts.keys()].forEach((chart) => chart.destroy()),
+    );
   }
 
   static #draw(plot, chart) {

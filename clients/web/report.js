@@ -43,7 +43,10 @@ function confusedPairsCard({ labels, counts }) {
     .slice(0, PAIRS_SHOWN);
   const cells = ({ actual, predicted, count }) =>
     [labels[actual], labels[predicted], count].map(String);
-  return card("Most confused", table(["Actual", "Predicted", numeric("examples")], pairs.map(cells)));
+  return card(
+    "Most confused",
+    table(["Actual", "Predicted", numeric("examples")], pairs.map(cells)),
+  );
 }
 
 function figuresCard(title, first, names, rows) {
@@ -60,8 +63,14 @@ function importanceCard({ importance, importance_method: method }) {
   ];
   return card(
     "Importance",
-    h("p.muted", `How much worse the ${format.words(method.metric)} gets when a column is shuffled.`),
-    table(["Column", ["", "progress"], numeric("drop")], importance.slice(0, COLUMNS_SHOWN).map(cells)),
+    h(
+      "p.muted",
+      `How much worse the ${format.words(method.metric)} gets when a column is shuffled.`,
+    ),
+    table(
+      ["Column", ["", "progress"], numeric("drop")],
+      importance.slice(0, COLUMNS_SHOWN).map(cells),
+    ),
   );
 }
 
@@ -130,20 +139,33 @@ function content(job, report, signal) {
   return [
     parts.warnings(report.warnings),
     parts.tiles(
-      ["Examples", format.count(report.examples), `${report.split}, step ${format.count(report.step)}`],
-      ...Object.entries(report.metrics).map(([name, value]) => [format.words(name), format.number(value)]),
+      [
+        "Examples",
+        format.count(report.examples),
+        `${report.split}, step ${format.count(report.step)}`,
+      ],
+      ...Object.entries(report.metrics).map(([name, value]) => [
+        format.words(name),
+        format.number(value),
+      ]),
     ),
     plots.element,
-    classes && h(
-      classes.length > 6 ? "div.view" : "div.breakdown",
-      confusion && (isLarge ? confusedPairsCard : confusionCard)(confusion),
-      figuresCard("Classes", "label", ["support", ...scores, "auc"], classes),
-    ),
+    classes &&
+      h(
+        classes.length > 6 ? "div.view" : "div.breakdown",
+        confusion && (isLarge ? confusedPairsCard : confusionCard)(confusion),
+        figuresCard("Classes", "label", ["support", ...scores, "auc"], classes),
+      ),
     h(
       "div.breakdown",
       report.importance && importanceCard(report),
       thresholds &&
-        figuresCard("Thresholds", "threshold", [...scores, "false_positives", "false_negatives"], thresholds),
+        figuresCard(
+          "Thresholds",
+          "threshold",
+          [...scores, "false_positives", "false_negatives"],
+          thresholds,
+        ),
       residuals && figuresCard("Residuals", "quantile", ["residual"], residuals.quantiles),
     ),
     worstCard(report),
@@ -152,7 +174,10 @@ function content(job, report, signal) {
 }
 
 export async function showReport(root, { argument: id, signal }) {
-  const body = h("div.view", h("p.muted", "The report is being made. That can take half a minute."));
+  const body = h(
+    "div.view",
+    h("p.muted", "The report is being made. That can take half a minute."),
+  );
   try {
     const job = await api.get(api.jobPath(id));
     if (signal.aborted) return;

@@ -16,7 +16,8 @@ function rowForm(columns) {
     h("input", { type: "text", value: example ?? "" }),
   ]);
   const cellOf = (name, { value }) => {
-    const isNumber = typeof columns[name] === "number" && value.trim() && Number.isFinite(Number(value));
+    const isNumber =
+      typeof columns[name] === "number" && value.trim() && Number.isFinite(Number(value));
     return isNumber ? Number(value) : value || null;
   };
   const row = () => Object.fromEntries(inputs.map(([name, input]) => [name, cellOf(name, input)]));
@@ -32,7 +33,11 @@ function imageForm() {
 }
 
 function jsonForm() {
-  const input = h("textarea", { rows: 3, required: true, placeholder: '{"inputs": [[0.5, 1, 2]]}' });
+  const input = h("textarea", {
+    rows: 3,
+    required: true,
+    placeholder: '{"inputs": [[0.5, 1, 2]]}',
+  });
   return { fields: [field("The body of a request", input)], body: () => input.value };
 }
 
@@ -41,7 +46,11 @@ function answer({ label, probabilities, value }) {
   const likeliest = Object.entries(probabilities)
     .sort(([, a], [, b]) => b - a)
     .slice(0, CLASSES_SHOWN);
-  const cells = ([name, p]) => [name, h("progress", { value: p, max: 1, "aria-label": name }), format.number(p)];
+  const cells = ([name, p]) => [
+    name,
+    h("progress", { value: p, max: 1, "aria-label": name }),
+    format.number(p),
+  ];
   return [
     h("p.answer", [label].flat().join(", ") || "None of the labels"),
     parts.table(["Class", ["", "progress"], ["Probability", "number"]], likeliest.map(cells)),
@@ -57,7 +66,11 @@ export function trial(job, { worst: [example] }) {
     event.preventDefault();
     try {
       const response = await api.send("POST", api.jobPath(job.id, "predict"), { body: body() });
-      update(result, parts.warnings(response.warnings), response.predictions.slice(0, 1).map(answer));
+      update(
+        result,
+        parts.warnings(response.warnings),
+        response.predictions.slice(0, 1).map(answer),
+      );
     } catch (error) {
       update(result, parts.problem(error));
     }
