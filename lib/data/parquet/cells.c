@@ -44,12 +44,23 @@ static struct cell cell_over(char *text) {
     return (struct cell){text, strlen(text)};
 }
 
-static int64_t signed_value(struct byte_cursor value) {
+static uint8_t byte_at(struct chunk value, size_t index) {
+    return ((const uint8_t *)value.data)[index];
+}
+
+/* Of up to its first eight bytes. */
+static uint64_t unsigned_value(struct chunk value) {
+    uint64_t number = 0;
+    memcpy(&number, value.data, size_min(value.size, sizeof number));
+    return number;
+}
+
+static int64_t signed_value(struct chunk value) {
     int32_t narrow;
     int64_t wide;
-    if (bytes_left(&value) == sizeof narrow)
-        return *(int32_t *)memcpy(&narrow, value.at, sizeof narrow);
-    return *(int64_t *)memcpy(&wide, value.at, sizeof wide);
+    if (value.size == sizeof narrow)
+        return *(int32_t *)memcpy(&narrow, value.data, sizeof narrow);
+    return *(int64_t *)memcpy(&wide, value.data, sizeof wide);
 }
 
 /* Decimals */
@@ -72,14 +83,13 @@ static void negate(uint8_t *bytes, size_t size) {
     }
 }
 
-static bool spell_decimal(char *out, struct byte_cursor value,
-                          const struct parquet_column *column) {
-    const size_t size = bytes_left(&value), scale = (size_t)column->scale;
+static bool spell_decimal(char *out, struct chunk value, const struct parquet_column *column) {
+    const size_t size = value.size, scale = (size_t)column->scale;
     if (size == 0 || size > DECIMAL_BYTES_MAX || scale > DECIMAL_DIGITS_MAX)
         return false;
     uint8_t bytes[DECIMAL_BYTES_MAX];
     for (size_t i = 0; i < size; i++) /* integers are little-endian, unlike bytes */
-        bytes[i] = value.at[column->physical < PHYSICAL_BYTES ? size - 1 - i : i];
+        bytes[i] = byte_at(value, column->physical < PHYSICAL_BYTES ? size - 1 - i : i);
     if (bytes[0] & 0x80) {
         *out++ = '-';
         negate(bytes, size);
@@ -110,9 +120,10 @@ static struct parsed_cell timestamp_cell(int64_t count, int64_t units_per_second
 
 /* The nanoseconds of the day, and then the Julian day. Spark makes them from microseconds in
  * arithmetic that wraps, so this goes back the same way. */
-static struct parsed_cell int96_cell(struct byte_cursor value) {
-    const int64_t nanoseconds = (int64_t)bytes_take_number(&value, 8);
-    const uint64_t day = (uint64_t)(signed_value(value) - UNIX_EPOCH_JULIAN_DAY);
+static struct parsed_cell int96_cell(struct chunk value) {
+    const int64_t nanoseconds = (int64_t)unsigned_value(value);
+    const struct chunk julian_day = {(const char *)value.data + sizeof nanoseconds, 4};
+    const uint64_t day = (uint64_t)(signed_value(julian_day) - UNIX_EPOCH_JULIAN_DAY);
     const uint64_t microseconds = day * DAY_SECONDS * 1000000 + (uint64_t)(nanoseconds / 1000);
     return timestamp_cell((int64_t)microseconds, 1000000, false);
 }
@@ -129,34 +140,35 @@ static bool spell_time_of_day(char *out, int64_t count, int64_t units_per_second
 
 /* Bytes */
 
-static void spell_hexadecimal(char *out, struct byte_cursor value, bool is_uuid) {
+static void spell_hexadecimal(char *out, struct chunk value, bool is_uuid) {
     if (!is_uuid)
         out = stpcpy(out, "0x");
-    for (size_t i = 0; i < bytes_left(&value); i++) {
+    for (size_t i = 0; i < value.size; i++) {
         if (is_uuid && i >= 4 && i <= 10 && i % 2 == 0)
             *out++ = '-';
-        *out++ = "0123456789abcdef"[value.at[i] >> 4];
-        *out++ = "0123456789abcdef"[value.at[i] & 0xf];
+        *out++ = "0123456789abcdef"[byte_at(value, i) >> 4];
+        *out++ = "0123456789abcdef"[byte_at(value, i) & 0xf];
     }
     *out = '\0';
 }
 
 /* Older writers do not mark their strings as such. */
-static bool looks_like_text(struct byte_cursor value) {
-    for (const uint8_t *at = value.at; at < value.end; at++)
+static bool looks_like_text(struct chunk value) {
+    for (const uint8_t *at = value.data, *end = at + value.size; at < end; at++)
         if (*at < ' ' && *at != '\t' && *at != '\n' && *at != '\r')
             return false;
-    return text_is_utf8((const char *)value.at, bytes_left(&value));
+    return text_is_utf8(value.data, value.size);
 }
 
 static const char *bytes_to_cell(struct cell *cell, struct parsed_cell *parsed, char *room,
-                                 struct byte_cursor value, const struct parquet_column *column,
+                                 struct chunk value, const struct parquet_column *column,
                                  const struct cell_rules *rules) {
-    const size_t size = bytes_left(&value);
-    if (column->logical == LOGICAL_STRING && !text_is_utf8((const char *)value.at, size))
+    const size_t size = value.size;
+    if (column->logical == LOGICAL_STRING && !text_is_utf8(value.data, size))
         return "the string is not valid UTF-8";
     if (column->logical == LOGICAL_STRING || (!column->logical && looks_like_text(value))) {
-        *cell = cell_from_string((struct cell){memcpy(room, value.at, size), size}, rules, parsed);
+        *cell =
+            cell_from_string((struct cell){memcpy(room, value.data, size), size}, rules, parsed);
         return NULL;
     }
     spell_hexadecimal(room, value, column->logical == LOGICAL_UUID);
@@ -166,6 +178,12 @@ static const char *bytes_to_cell(struct cell *cell, struct parsed_cell *parsed, 
 
 /* Numbers */
 
+/* A struct that is returned is copied, which takes a fifth of a whole conversion. */
+static void set_number(struct parsed_cell *parsed, double value, bool is_float32) {
+    *parsed =
+        (struct parsed_cell){cell_kind_of_number(value), .value = value, .is_float32 = is_float32};
+}
+
 static double half_value(uint64_t bits) {
     const int exponent = (int)(bits >> 10 & 0x1f);
     const double fraction = (double)(bits & 0x3ff), sign = bits >> 15 ? -1 : 1;
@@ -174,26 +192,23 @@ static double half_value(uint64_t bits) {
     return sign * (exponent ? ldexp(1024 + fraction, exponent - 25) : ldexp(fraction, -24));
 }
 
-static struct parsed_cell float_cell(struct byte_cursor value) {
+static double float_value(struct chunk value) {
     double wide;
     float narrow;
-    if (bytes_left(&value) == sizeof wide)
-        return cell_from_number(*(double *)memcpy(&wide, value.at, sizeof wide));
-    struct parsed_cell parsed = cell_from_number(
-        bytes_left(&value) == sizeof narrow ? *(float *)memcpy(&narrow, value.at, sizeof narrow)
-                                            : half_value(bytes_take_number(&value, 2)));
-    parsed.is_float32 = true;
-    return parsed;
+    if (value.size == sizeof wide)
+        return *(double *)memcpy(&wide, value.data, sizeof wide);
+    return value.size == sizeof narrow ? *(float *)memcpy(&narrow, value.data, sizeof narrow)
+                                       : half_value(unsigned_value(value));
 }
 
 static void integer_to_cell(struct cell *cell, struct parsed_cell *parsed, char *room,
-                            struct byte_cursor value, bool is_unsigned) {
+                            struct chunk value, bool is_unsigned) {
     const int64_t number = signed_value(value);
     const bool is_negative = number < 0 && !is_unsigned;
     const uint64_t magnitude = is_negative   ? -(uint64_t)number
-                               : is_unsigned ? bytes_take_number(&value, bytes_left(&value))
+                               : is_unsigned ? unsigned_value(value)
                                              : (uint64_t)number;
-    *parsed = cell_from_number(is_negative ? (double)number : (double)magnitude);
+    set_number(parsed, is_negative ? (double)number : (double)magnitude, false);
     if (magnitude < WHOLE_MAX)
         return;
     text_format(room, SPELLED_BYTES, "%s%" PRIu64, is_negative ? "-" : "", magnitude);
@@ -202,14 +217,14 @@ static void integer_to_cell(struct cell *cell, struct parsed_cell *parsed, char 
 }
 
 const char *parquet_to_cell(struct cell *cell, struct parsed_cell *parsed, char *room,
-                            struct byte_cursor value, const struct parquet_column *column,
+                            struct chunk value, const struct parquet_column *column,
                             const struct cell_rules *rules) {
     const enum physical_type physical = column->physical;
     const enum logical_type logical = column->logical;
     *room = '\0';
     *cell = (struct cell){room};
     if (physical == PHYSICAL_FLOAT || physical == PHYSICAL_DOUBLE || logical == LOGICAL_FLOAT16) {
-        *parsed = float_cell(value);
+        set_number(parsed, float_value(value), value.size < sizeof(double));
     } else if (logical == LOGICAL_DECIMAL) {
         if (!spell_decimal(room, value, column))
             return "the decimal is longer than 32 bytes or 78 places";
@@ -217,7 +232,7 @@ const char *parquet_to_cell(struct cell *cell, struct parsed_cell *parsed, char 
     } else if (physical >= PHYSICAL_BYTES) {
         return bytes_to_cell(cell, parsed, room, value, column, rules);
     } else if (physical == PHYSICAL_BOOLEAN) {
-        *parsed = cell_from_boolean(*value.at);
+        *parsed = cell_from_boolean(byte_at(value, 0));
     } else if (physical == PHYSICAL_INT96) {
         *parsed = int96_cell(value);
     } else if (logical == LOGICAL_TIMESTAMP) {

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "base/buffer.h"
+#include "base/file.h"
 #include "data/parquet/schema.h"
 #include "data/table/cell.h"
 #include "data/table/table.h"
@@ -15,5 +16,5 @@ size_t parquet_text_bytes(size_t size);
 /* `value` is as values_next gives it. The cell's text, if it has any, is written to `room`, which
  * has parquet_text_bytes for it. Returns NULL, or else what is wrong with the value. */
 const char *parquet_to_cell(struct cell *cell, struct parsed_cell *parsed, char *room,
-                            struct byte_cursor value, const struct parquet_column *column,
+                            struct chunk value, const struct parquet_column *column,
                             const struct cell_rules *rules);

@@ -1,4 +1,6 @@
-/* A chunk starts with its dictionary, if it has one, and any of its pages may do without that. */
+/* A chunk starts with its dictionary, if it has one, and any of its pages may do without that.
+ * The entries are turned into cells once, except for numbers. Those are quick to convert, and they
+ * are looked up at random, so it matters more that they fit in the processor's cache. */
 #include "data/parquet/column_reader.h"
 
 #include "base/memory.h"
@@ -32,14 +34,10 @@ static bool refuse_as_damaged(struct column_reader *reader) {
 }
 
 /* The text goes to `room`, from `offset` on. */
-static bool read_value(struct column_reader *reader, struct buffer *room, size_t offset,
-                       struct cell *cell, struct parsed_cell *parsed, struct error *error) {
-    struct byte_cursor value;
-    if (!values_next(&reader->values, &value, error))
-        return false;
-    if (value.failed)
-        return refuse_as_damaged(reader);
-    const size_t needed = offset + parquet_text_bytes(bytes_left(&value));
+static inline bool convert(struct column_reader *reader, struct chunk value, struct buffer *room,
+                           size_t offset, struct cell *cell, struct parsed_cell *parsed,
+                           struct error *error) {
+    const size_t needed = offset + parquet_text_bytes(value.size);
     if (needed > room->capacity && !pages_reserve(reader->source, room, needed, error))
         return false;
     reader->fault =
@@ -47,11 +45,40 @@ static bool read_value(struct column_reader *reader, struct buffer *room, size_t
     return !reader->fault;
 }
 
+static bool read_value(struct column_reader *reader, struct buffer *room, size_t offset,
+                       struct cell *cell, struct parsed_cell *parsed, struct error *error) {
+    struct byte_cursor value;
+    if (!values_next(&reader->values, &value, error))
+        return false;
+    return value.failed ? refuse_as_damaged(reader)
+                        : convert(reader, (struct chunk){value.at, bytes_left(&value)}, room,
+                                  offset, cell, parsed, error);
+}
+
+static bool keeps_raw_entries(const struct parquet_column *column) {
+    return column->width && column->physical < PHYSICAL_BYTES &&
+           column->logical != LOGICAL_DECIMAL && column->logical != LOGICAL_TIME;
+}
+
+static bool copy_entries(struct column_reader *reader, const struct parquet_page *page,
+                         struct error *error) {
+    const size_t size = page->count * reader->column->width;
+    if (!pages_reserve(reader->source, &reader->entries, size, error))
+        return false;
+    memcpy(reader->entries.bytes, page->values.at, size);
+    reader->entry_count = page->count;
+    return true;
+}
+
 static bool read_dictionary(struct column_reader *reader, const struct parquet_page *page,
                             struct error *error) {
     const size_t least_bits = size_max(8 * reader->column->width, 1);
     if (page->count > 8 * bytes_left(&page->values) / least_bits)
         return refuse_as_damaged(reader);
+    const bool is_raw = keeps_raw_entries(reader->column);
+    reader->entry_bytes = is_raw ? reader->column->width : sizeof(struct dictionary_entry);
+    if (is_raw && page->count)
+        return copy_entries(reader, page, error);
     (void)values_start(&reader->values, reader->column, ENCODING_PLAIN, page->values);
     reader->entry_count = 0;
     for (size_t used = 0; reader->entry_count < page->count; reader->entry_count++) {
@@ -69,6 +96,15 @@ static bool read_dictionary(struct column_reader *reader, const struct parquet_p
     return true;
 }
 
+/* It stays one index ahead, so that the entry is on its way while the other columns are read. */
+static uint64_t take_index(struct column_reader *reader) {
+    const uint64_t index = reader->next_index, next = runs_next(&reader->indices);
+    reader->next_index = reader->indices.bytes.failed ? UINT64_MAX : next;
+    if (next < reader->entry_count)
+        __builtin_prefetch(reader->entries.bytes + next * reader->entry_bytes);
+    return index;
+}
+
 static bool start_page(struct column_reader *reader, struct parquet_page page) {
     reader->left = page.count;
     reader->levels = (struct run_decoder){page.levels, 1};
@@ -79,7 +115,10 @@ static bool start_page(struct column_reader *reader, struct parquet_page page) {
                refuse(reader, "its page has an encoding that cannot be read");
     const unsigned width = (unsigned)bytes_take_number(&page.values, 1);
     reader->indices = (struct run_decoder){page.values, width};
-    return width <= 32 || refuse_as_damaged(reader);
+    if (width > 32)
+        return refuse_as_damaged(reader);
+    (void)take_index(reader);
+    return true;
 }
 
 static bool read_page(struct column_reader *reader, struct error *error) {
@@ -106,9 +145,13 @@ bool column_reader_next(struct column_reader *reader, struct cell *cell, struct 
     }
     if (!reader->has_indices)
         return read_value(reader, &reader->text, 0, cell, parsed, error);
-    const uint64_t index = runs_next(&reader->indices);
-    if (index >= reader->entry_count || reader->indices.bytes.failed)
+    const uint64_t index = take_index(reader);
+    if (index >= reader->entry_count)
         return refuse_as_damaged(reader);
+    const size_t width = reader->column->width;
+    if (keeps_raw_entries(reader->column))
+        return convert(reader, (struct chunk){reader->entries.bytes + index * width, width},
+                       &reader->text, 0, cell, parsed, error);
     const struct dictionary_entry *entry = (struct dictionary_entry *)reader->entries.bytes + index;
     *cell = (struct cell){reader->entry_texts.bytes + entry->text_offset, entry->text_size};
     *parsed = entry->parsed;

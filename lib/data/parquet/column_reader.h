@@ -1,5 +1,5 @@
 /* Reads the cells of one flat column, a row at a time. It holds one page, and the chunk's
- * dictionary, whose values are turned into cells only once. One thread at a time. */
+ * dictionary. One thread at a time. */
 #pragma once
 
 #include "data/parquet/encodings.h"
@@ -21,9 +21,10 @@ struct column_reader {
     uint64_t left; /* in the page */
     struct run_decoder levels, indices;
     bool has_indices;
+    uint64_t next_index;
     struct value_decoder values;
     struct buffer entries, entry_texts; /* of the dictionary */
-    size_t entry_count;
+    size_t entry_count, entry_bytes;
 };
 
 void column_reader_start(struct column_reader *reader, struct column_chunk chunk);

@@ -7,21 +7,6 @@ enum {
     BLOCK_VALUES_MAX = 1 << 24
 };
 
-uint64_t bits_at(struct byte_cursor packed, uint64_t index, unsigned width) {
-    const uint64_t bit = index * width, first = bit / 8;
-    const size_t left = first < bytes_left(&packed) ? bytes_left(&packed) - first : 0;
-    uint64_t low = 0;
-    if (left >= sizeof low)
-        memcpy(&low, packed.at + first, sizeof low);
-    else if (left)
-        memcpy(&low, packed.at + first, left);
-    const unsigned shift = bit % 8;
-    low >>= shift;
-    if (shift + width > 64 && left > sizeof low)
-        low |= (uint64_t)packed.at[first + sizeof low] << (64 - shift);
-    return width < 64 ? low & ((UINT64_C(1) << width) - 1) : low;
-}
-
 /* Some writers leave out the padding of the last packed run. */
 void runs_advance(struct run_decoder *runs) {
     const uint64_t header = bytes_take_varint(&runs->bytes), length = (header & UINT32_MAX) >> 1;

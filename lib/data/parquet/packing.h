@@ -8,7 +8,20 @@
 
 /* Number `index` of those of `width` bits, up to 64, that are packed from the low bit. Bits past
  * the end are zeros. */
-uint64_t bits_at(struct byte_cursor packed, uint64_t index, unsigned width);
+static inline uint64_t bits_at(struct byte_cursor packed, uint64_t index, unsigned width) {
+    const uint64_t bit = index * width, first = bit / 8;
+    const size_t left = first < bytes_left(&packed) ? bytes_left(&packed) - first : 0;
+    uint64_t low = 0;
+    if (left >= sizeof low)
+        memcpy(&low, packed.at + first, sizeof low);
+    else if (left)
+        memcpy(&low, packed.at + first, left);
+    const unsigned shift = bit % 8;
+    low >>= shift;
+    if (shift + width > 64 && left > sizeof low)
+        low |= (uint64_t)packed.at[first + sizeof low] << (64 - shift);
+    return width < 64 ? low & ((UINT64_C(1) << width) - 1) : low;
+}
 
 /* Levels, booleans and indices into a dictionary. Set the first two members, and zero the rest. */
 struct run_decoder {

@@ -4,6 +4,7 @@
 #pragma once
 
 #include <jansson.h>
+#include <math.h>
 #include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
@@ -109,6 +110,10 @@ double unix_time_units(double time);
 /* Cells as values */
 
 /* NaN is a missing cell. */
+static inline enum cell_kind cell_kind_of_number(double value) {
+    return isnan(value) ? KIND_MISSING : isinf(value) ? KIND_OVERFLOW : KIND_NUMBER;
+}
+
 struct parsed_cell cell_from_number(double value);
 struct parsed_cell cell_from_boolean(bool value);
 /* The Unix time is finite. The zone is ZONE_OFFSET if it is in UTC, and otherwise ZONE_LOCAL. */

@@ -10,8 +10,7 @@
 #include "data/table/cell.h"
 
 struct parsed_cell cell_from_number(double value) {
-    enum cell_kind kind = isnan(value) ? KIND_MISSING : isinf(value) ? KIND_OVERFLOW : KIND_NUMBER;
-    return (struct parsed_cell){kind, .value = value};
+    return (struct parsed_cell){cell_kind_of_number(value), .value = value};
 }
 
 struct parsed_cell cell_from_boolean(bool value) {
