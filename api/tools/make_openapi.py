@@ -241,7 +241,7 @@ PREDICTING = [
         typed("number", minimum=0, maximum=1),
     ),
 ]
-EXAMPLES = (
+EXAMPLES: Json = (
     as_json(ref("Question"))
     | {"text/csv": {"schema": TEXT}}
     | {f"image/{kind}": {} for kind in IMAGE_KINDS}

@@ -44,7 +44,8 @@ static const struct {
     [OPTION_CSV] = {"csv", NULL, "print CSV, with every digit"},
     [OPTION_EMBEDDING] = {"embedding", NULL, "print what the model's head reads, as CSV"},
     [OPTION_FORMAT] = {"format", "FORMAT", "safetensors, onnx, huggingface or peft (by -o's name)"},
-    [OPTION_OUTPUT] = {"output", "FILE", "where to save it (ID.FORMAT[.zip]); - to print it", 'o'},
+    [OPTION_OUTPUT] = {"output", "FILE",
+                       "where to save it (ID.FORMAT[.zip]); - prints it, but for score", 'o'},
     [OPTION_ALL] = {"all", NULL, "every row of a profile; a checkpoint's optimizer state too"},
     [OPTION_URL] = {"url", "URL", "the daemon's address (TRAIND_URL)"},
     [OPTION_TOKEN] = {"token", "TOKEN", "its token (TRAIND_TOKEN)"},
@@ -125,7 +126,7 @@ static const struct command {
     {"models", "[MODEL]", 0, 1, command_models, TO_DAEMON,
      "list the named models, or one's versions", {"churn", "--json"}},
     {"rollback", "MODEL [N]", 1, 2, command_rollback, TO_DAEMON,
-     "go back to a model's version N, or to the one before its current one", {"churn", "churn 3"}},
+     "go back to a model's version N, or to the one that served before", {"churn", "churn 3"}},
     {"export", "JOB", 1, 1, command_export,
      TO_DAEMON | OR_MODEL | TAKES(FORMAT) | TAKES(CHECKPOINT) | TAKES(OUTPUT),
      "save a job's model as a file",
@@ -185,6 +186,8 @@ static bool take_option(struct invocation *call, int found, const char *value,
     if (options[id].number && (!*value || value[strspn(value, "0123456789")] || strlen(value) > 9))
         return fail(error, ERROR_BAD_SPEC, "--%s takes a whole number, not \"%s\"",
                     options[id].name, value);
+    if (id == OPTION_KEEP && call->options[id])
+        return fail(error, ERROR_BAD_SPEC, "give --keep once, with commas between the columns");
     call->options[id] = value;
     if (id == OPTION_SET || id == OPTION_LABEL)
         call->repeats[call->repeat_count++] = value;

@@ -137,15 +137,38 @@ bool command_publish(struct invocation *call, struct error *error) {
     return put(call, call->arguments[1], weights_reference(call), error);
 }
 
+static bool has_version(const json_t *list, const json_t *change) {
+    for (size_t i = 0; i < json_array_size(list); i++)
+        if (json_members_equal(json_array_get(list, i), change, "version"))
+            return true;
+    return false;
+}
+
+/* The changes that led to the current version, without those that were rolled back or deleted. */
+static json_t *list_standing_changes(const json_t *model) {
+    const json_t *history = json_object_get(model, "history");
+    json_t *standing = json_array();
+    for (size_t i = 0; i < json_array_size(history); i++) {
+        json_t *change = json_array_get(history, i);
+        while (has_version(standing, change))
+            json_array_remove(standing, json_array_size(standing) - 1);
+        json_array_append(standing, change);
+    }
+    for (size_t i = json_array_size(standing); i-- > 0;)
+        if (!has_version(json_object_get(model, "versions"), json_array_get(standing, i)))
+            json_array_remove(standing, i);
+    return standing;
+}
+
 static bool find_earlier_version(struct invocation *call, json_t **version, struct error *error) {
     json_t *model;
     if (!client_send(&call->client, &(struct http_request){.url = url_of(call->arguments[0])},
                      &model, error))
         return false;
-    const json_t *versions = json_object_get(model, "versions");
-    for (size_t i = 1; i < json_array_size(versions); i++)
-        if (json_members_equal(model, json_array_get(versions, i), "version"))
-            *version = json_incref(json_object_get(json_array_get(versions, i - 1), "version"));
+    json_t *standing = list_standing_changes(model);
+    *version = json_incref(
+        json_object_get(json_array_get(standing, json_array_size(standing) - 2), "version"));
+    json_decref(standing);
     json_decref(model);
     if (*version)
         return true;

@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "base/json.h"
+#include "base/stop.h"
 #include "checkpoint/weights_export.h"
 #include "daemon/models/weights_source.h"
 #include "eval/comparison.h"
@@ -40,18 +41,22 @@ struct challenge {
 };
 
 static void take_comparison(struct challenge *challenge, const struct comparison *comparison) {
-    challenge->comparison = json_pack(
-        "{s:s, s:o, s:o, s:o, s:o, s:b}", "metric", comparison->metric.text, "examples",
-        json_size(comparison->examples), "value", json_measure(comparison->challenger),
-        "other_version", json_size(challenge->current), "other_value",
-        json_measure(comparison->incumbent), "other_may_have_trained", comparison->is_unchecked);
+    const bool is_in_doubt = comparison->is_unchecked || comparison->may_have_changed;
+    challenge->comparison =
+        json_pack("{s:s, s:o, s:o, s:o, s:o, s:b}", "metric", comparison->metric.text, "examples",
+                  json_size(comparison->examples), "value", json_measure(comparison->challenger),
+                  "other_version", json_size(challenge->current), "other_value",
+                  json_measure(comparison->incumbent), "other_may_have_trained", is_in_doubt);
     if (!comparison->is_better)
         challenge->objection = json_sprintf(
             "it is not better than version %zu: its %s is %.6g, against %.6g, on %zu examples that "
-            "neither %s trained on",
+            "neither %s trained on%s",
             challenge->current, comparison->metric.text, comparison->challenger,
-            comparison->incumbent, comparison->examples,
-            comparison->is_unchecked ? "is known to have" : "has");
+            comparison->incumbent, comparison->examples, is_in_doubt ? "is known to have" : "has",
+            comparison->may_have_changed
+                ? ". But many of the rows that the current version trained on are not in this "
+                  "table. If they are still there with updated cells, the comparison favours it"
+                : "");
 }
 
 /* These pass, and the job is then run again. */
@@ -74,8 +79,11 @@ static bool challenge_current(struct challenge *challenge, const struct publishi
     if (is_compared)
         take_comparison(challenge, &comparison);
     else if (!is_first && !is_passing(error))
-        challenge->objection = json_text(
-            path_format("it cannot be compared with the current version: %s", error->message).text);
+        challenge->objection =
+            json_text(path_format("it cannot be compared with the current version: %s. To publish "
+                                  "it anyway, use `trainctl publish`",
+                                  error->message)
+                          .text);
     return is_compared || is_first || !is_passing(error);
 }
 
@@ -114,7 +122,8 @@ json_t *publishing_run(const struct publishing *publishing, struct error *error)
         weights_source_open(&own, &(struct model_reference){.job = publishing->setup->owner},
                             publishing->roots, publishing->registry, error))
         while (!(published = try_publishing(publishing, &own, error)) &&
-               error->code == ERROR_CONFLICT)
+               error->code == ERROR_CONFLICT &&
+               check_stop(&publishing->setup->control->stop, error))
             continue;
     weights_source_close(&own);
     if (!published && !is_passing(error))

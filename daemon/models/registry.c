@@ -182,8 +182,11 @@ bool registry_open_version(struct model_version *version, const struct registry 
             return false;
         if (file_open(weights_of(registry, name, version->number).text, &version->fd, error))
             return true;
-        if (error->code != ERROR_NOT_FOUND || tries == OPENING_TRIES)
+        if (error->code != ERROR_NOT_FOUND)
             return false;
+        if (tries == OPENING_TRIES)
+            return fail(error, ERROR_IO, "the weights of version %zu of \"%s\" are missing",
+                        version->number, name);
     }
 }
 

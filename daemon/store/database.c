@@ -196,6 +196,8 @@ static bool migrate(struct database *database, struct error *error) {
     run_script(database, "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL;"
                          "PRAGMA foreign_keys = ON; PRAGMA journal_size_limit = 8388608;"
                          "PRAGMA secure_delete = FAST;");
+    /* A store that was restored from a dump has no log until it is read again. */
+    run_script(database, "PRAGMA user_version");
     for (; version < schema_version(); version++) {
         char *script = text_new("BEGIN; %s PRAGMA user_version = %zu; COMMIT;",
                                 schema_migration(version), version + 1);

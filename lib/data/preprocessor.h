@@ -24,6 +24,7 @@ struct label_names {
     const char *target;  /* the column that it predicts, or NULL */
     bool are_inputs;     /* its inputs are ids of the same names, as a recommender's are */
     double offset;       /* added to an output to give the predicted number */
+    bool positive_is_rarer; /* nothing in the names of its two classes says which is positive */
 };
 
 struct preprocessor {

@@ -15,6 +15,7 @@
 enum {
     EXAMPLES_MIN = 10,
     EXAMPLES_MAX = 100000,
+    STRETCH_WITNESSES = 50,
     OUTPUTS_MAX = 1 << 23, /* over all examples */
 };
 
@@ -34,6 +35,7 @@ struct comparing {
     struct rival_model challenger, incumbent;
     size_t count;      /* the first so many of the challenger's indices are compared on */
     size_t held_bytes; /* by the models that are open */
+    bool may_have_changed;
 };
 
 /* Opening */
@@ -83,6 +85,8 @@ static bool open_incumbent(struct comparing *comparing, struct error *error) {
         json_pack("{s:o}", has_own_folds(comparing) ? "train" : "eval", json_deep_copy(source));
     if (!open_model(comparing, &comparing->incumbent, data, NULL, error))
         return false;
+    /* One fold's model is weaker than the mean of all, so both sides get that handicap. */
+    comparing->incumbent.set.takes_turns = set->spec->has_folds;
     const struct held_out *other = &comparing->incumbent.set;
     const char *target = dataset_preprocessor(set->dataset)->labels.target;
     const char *other_target = dataset_preprocessor(other->dataset)->labels.target;
@@ -96,6 +100,27 @@ static bool open_incumbent(struct comparing *comparing, struct error *error) {
 }
 
 /* Choosing the examples */
+
+/* Of a large set, a lineage knows only a sample, which is scattered at random. Where many of those
+ * in a row are new, as at the end of a table that has grown, so are the examples among them. */
+static void accept_new_stretches(struct overlap *overlap) {
+    for (size_t row = 0, witnesses = 0, next = 0; row < overlap->unknown.rows; row++) {
+        if (row_set_has(&overlap->unknown, row))
+            continue;
+        witnesses = row_set_has(&overlap->trained, row) ? 0 : witnesses + 1;
+        next = witnesses == 1 ? row : next;
+        for (; witnesses >= STRETCH_WITNESSES && next < row; next++)
+            row_set_put(&overlap->unknown, next, false);
+    }
+}
+
+/* A row with one updated cell cannot be told from a new row. What shows is that the old is gone. */
+static bool lacks_trained(const struct overlap *overlap, const struct lineage *lineage) {
+    size_t found = 0;
+    for (size_t row = 0; row < overlap->trained.rows; row++)
+        found += row_set_has(&overlap->trained, row);
+    return lineage->count && 10 * found < 9 * lineage->records[lineage->count - 1].trained.count;
+}
 
 /* Leaves out of the comparison what the model has trained on, or may have. */
 static bool leave_out_trained(struct comparing *comparing, const struct rival_model *model,
@@ -111,6 +136,12 @@ static bool leave_out_trained(struct comparing *comparing, const struct rival_mo
                                       {dataset}};
     const bool ok = set->spec->has_folds || overlap_find(&overlap, &model->lineage, &all,
                                                          &comparing->setup->control->stop, error);
+    if (ok && !set->spec->has_folds) {
+        accept_new_stretches(&overlap);
+        comparing->may_have_changed = !comparing->challenger.set.spec->from.source &&
+                                      dataset_kept(dataset) &&
+                                      lacks_trained(&overlap, &model->lineage);
+    }
     size_t *indices = comparing->challenger.set.indices, kept = 0;
     for (size_t i = 0; ok && i < comparing->count; i++) {
         const size_t index = indices[i];
@@ -208,7 +239,8 @@ static bool score(struct comparison *comparison, struct comparing *comparing, st
                                       .examples = comparing->count,
                                       .challenger = json_measure_value(json_object_get(new, name)),
                                       .incumbent = json_measure_value(json_object_get(old, name)),
-                                      .is_unchecked = comparing->incumbent.lineage.incomplete};
+                                      .is_unchecked = comparing->incumbent.lineage.incomplete,
+                                      .may_have_changed = comparing->may_have_changed};
     comparison->is_better = gain > 1e-6 * fabs(comparison->incumbent);
     const bool ok =
         old && (!isnan(gain) || fail(error, ERROR_BAD_DATA,

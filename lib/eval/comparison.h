@@ -12,6 +12,7 @@ struct comparison {
     double challenger, incumbent; /* their values of that */
     bool is_better;               /* the challenger is */
     bool is_unchecked;            /* the incumbent does not record all that it was trained on */
+    bool may_have_changed; /* the table lacks many of its rows, which may have been updated */
 };
 
 /* `setup` is that of the run which has trained the challenger. Two models that cannot be compared

@@ -183,7 +183,7 @@ static bool tidy_up(struct continuous_eval *eval, struct error *error) {
     return foreign->is_tidy;
 }
 
-struct scoring {
+struct entry_scoring {
     json_t *results;
     uint64_t digest, data_digest;
 };
@@ -191,7 +191,7 @@ struct scoring {
 /* Notes that the line's entry has been dealt with, and keeps any `scoring`. It comes just before
  * the step is reported. */
 static bool settle(struct continuous_eval *eval, struct ledger_line *line,
-                   const struct scoring *scoring, struct error *error) {
+                   const struct entry_scoring *scoring, struct error *error) {
     struct foreign_checkpoints *foreign = eval->state;
     struct ledger_line settled = *line;
     settled.settled_stamp = line->entry.stamp;
@@ -347,7 +347,8 @@ static bool score(struct continuous_eval *eval, struct ledger_line *line,
     if (!results)
         return false;
     json_t *warnings = dataset_registry_warnings(&checkpoint->experiment->datasets);
-    const struct scoring scoring = {results, digest, foreign_checkpoint_data_digest(checkpoint)};
+    const struct entry_scoring scoring = {results, digest,
+                                          foreign_checkpoint_data_digest(checkpoint)};
     warn_of_new_data(&foreign->ledger, line, scoring.data_digest, warnings);
     const bool replaces = line->results != NULL;
     const struct best_contest contest = {&eval->setup, &eval->spec->watch, &foreign->ledger,

@@ -161,7 +161,10 @@ static bool predict_rows(const struct prediction_pass *pass, const size_t *rows,
 
 /* As in struct feed. */
 static size_t fold_of(const struct held_out *set, size_t index) {
-    return set->spec->has_folds ? set->stage->folds.of_example[index] + 1U : 0;
+    const size_t folds = set->stage->engine->folds;
+    if (set->spec->has_folds)
+        return set->stage->folds.of_example[index] + 1U;
+    return set->takes_turns && folds ? index % folds + 1 : 0;
 }
 
 bool held_out_predict(struct held_out *set, struct predictions *predictions, size_t first,
@@ -173,7 +176,7 @@ bool held_out_predict(struct held_out *set, struct predictions *predictions, siz
     const size_t most = set->stage->feeder.pass_rows;
     size_t *rows = memory_new(most, sizeof *rows);
     bool ok = true;
-    for (size_t fold = 0; fold <= set->stage->folds.count; fold++) {
+    for (size_t fold = 0; fold <= set->stage->engine->folds; fold++) {
         for (size_t next = 0; ok && next < count;) {
             size_t taken = 0;
             for (; next < count && taken < most; next++)

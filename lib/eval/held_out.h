@@ -18,6 +18,7 @@ struct held_out {
     struct run_setup setup;
     struct checkpoint_eval eval;
     struct team *team;
+    bool takes_turns; /* a model with folds answers by one fold's model at a time, not their mean */
     struct arena index_memory;
 };
 

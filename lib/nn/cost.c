@@ -53,7 +53,7 @@ struct cost cost_of(const struct program *program, const struct graph *graph) {
     }
     for (size_t i = 0; i < program->instruction_count; i++) {
         for (size_t j = 0; j < OPERAND_COUNT; j++) {
-            const struct buffer *buffer = program->instructions[i].operands[j];
+            const struct program_buffer *buffer = program->instructions[i].operands[j];
             if (buffer)
                 cost.moved_bytes +=
                     (double)buffer->row_bytes * covered_share(program, graph, buffer->coverage);

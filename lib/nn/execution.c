@@ -68,19 +68,20 @@ static size_t count_shards(const struct execution *run, const struct phase *phas
     return phase_shards(run->plan, phase, count_units(run, phase));
 }
 
-void *execution_result(const struct executor *executor, const struct buffer *buffer) {
+void *execution_result(const struct executor *executor, const struct program_buffer *buffer) {
     return buffer ? executor->memory + executor->plan.buffers_offset + buffer->offset : NULL;
 }
 
-static size_t bytes_before(const struct execution *run, const struct buffer *buffer, size_t unit) {
+static size_t bytes_before(const struct execution *run, const struct program_buffer *buffer,
+                           size_t unit) {
     if (run->phase->first->cut == CUT_POSITIONS || buffer->coverage == COVERS_ALL)
         return unit * phase_unit_bytes(run->phase, buffer);
     const struct packing *packing = &run->wave.packings[buffer->coverage];
     return packing_start(packing, unit) * (buffer->row_bytes / packing->length);
 }
 
-static void *locate_part(const struct execution *run, const struct buffer *buffer, size_t unit,
-                         size_t thread) {
+static void *locate_part(const struct execution *run, const struct program_buffer *buffer,
+                         size_t unit, size_t thread) {
     const struct phase *phase = run->phase;
     if (buffer->local)
         return thread_memory(run, thread) + phase->locals_offset +
@@ -92,8 +93,8 @@ static void *locate_part(const struct execution *run, const struct buffer *buffe
 
 /* The part of a buffer from one of the phase's units on. Most operands are absent, and those are
  * not worth a call. */
-static inline void *locate(const struct execution *run, const struct buffer *buffer, size_t unit,
-                           size_t thread) {
+static inline void *locate(const struct execution *run, const struct program_buffer *buffer,
+                           size_t unit, size_t thread) {
     return buffer ? locate_part(run, buffer, unit, thread) : NULL;
 }
 
@@ -136,7 +137,7 @@ static void set_units(struct call *call, const struct execution *run,
 
 static void execute(const struct execution *run, const struct instruction *instruction,
                     struct call *call, struct slice units, size_t thread) {
-    struct buffer *const *operands = instruction->operands;
+    struct program_buffer *const *operands = instruction->operands;
     set_units(call, run, instruction, units.first, units.count);
     call->y = locate(run, operands[OPERAND_Y], units.first, thread);
     call->dy = locate(run, operands[OPERAND_DY], units.first, thread);
@@ -208,7 +209,7 @@ static void list_prefetches(struct prefetch_list *prefetches, const struct execu
                             size_t thread) {
     prefetches->count = 0;
     for (size_t i = instruction->prefetch_count; i-- > 0;) {
-        const struct buffer *buffer = instruction->prefetches[i].buffer;
+        const struct program_buffer *buffer = instruction->prefetches[i].buffer;
         const size_t first = rows.first + (instruction->prefetches[i].next_group ? rows.count : 0);
         const size_t count = size_min(rows.count, run->batch->rows - first);
         const size_t bytes =

@@ -21,4 +21,4 @@ struct batch_result execution_run(struct executor *executor, const struct batch 
                                   struct team *team);
 
 /* Where a buffer that the plan keeps for its caller lies. */
-void *execution_result(const struct executor *executor, const struct buffer *buffer);
+void *execution_result(const struct executor *executor, const struct program_buffer *buffer);

@@ -26,7 +26,7 @@ static void find_lifetimes(struct plan *plan) {
             program->buffers[i]->kept && plan_has_waves(plan) ? 0 : SIZE_MAX;
     for (size_t i = 0; i < program->instruction_count; i++) {
         for (size_t j = 0; j < OPERAND_COUNT; j++) {
-            struct buffer *buffer = program->instructions[i].operands[j];
+            struct program_buffer *buffer = program->instructions[i].operands[j];
             if (buffer) {
                 buffer->first_use = size_min(buffer->first_use, i);
                 buffer->last_use = buffer->kept ? program->instruction_count - 1 : i;
@@ -38,7 +38,7 @@ static void find_lifetimes(struct plan *plan) {
         size_t first = (size_t)(phase->first - program->instructions);
         size_t last = (size_t)(phase->end - program->instructions) - 1;
         for (size_t i = 0; i < program->buffer_count; i++) {
-            struct buffer *buffer = program->buffers[i];
+            struct program_buffer *buffer = program->buffers[i];
             bool begins = buffer->first_use >= first && buffer->first_use <= last;
             bool ends = buffer->last_use >= first && buffer->last_use <= last;
             if (begins && ends && !buffer->kept && phase->first->cut != CUT_TILES) {
@@ -52,7 +52,8 @@ static void find_lifetimes(struct plan *plan) {
 }
 
 static int compare_first_uses(const void *left, const void *right) {
-    const struct buffer *a = *(struct buffer *const *)left, *b = *(struct buffer *const *)right;
+    const struct program_buffer *a = *(struct program_buffer *const *)left,
+                                *b = *(struct program_buffer *const *)right;
     if (a->first_use != b->first_use)
         return a->first_use < b->first_use ? -1 : 1;
     return (a->index > b->index) - (a->index < b->index);
@@ -60,12 +61,13 @@ static int compare_first_uses(const void *left, const void *right) {
 
 /* Gives each buffer, in the order of their first uses, the first gap among those still alive.
  * Returns the size of them all. */
-static size_t pack(struct buffer **buffers, size_t count) {
-    qsort(buffers, count, sizeof(struct buffer *), compare_first_uses);
-    struct buffer **alive = memory_new(count, sizeof(struct buffer *)); /* by offset */
+static size_t pack(struct program_buffer **buffers, size_t count) {
+    qsort(buffers, count, sizeof(struct program_buffer *), compare_first_uses);
+    struct program_buffer **alive =
+        memory_new(count, sizeof(struct program_buffer *)); /* by offset */
     size_t alive_count = 0, total = 0;
     for (size_t i = 0; i < count; i++) {
-        struct buffer *buffer = buffers[i];
+        struct program_buffer *buffer = buffers[i];
         size_t left = 0;
         for (size_t j = 0; j < alive_count; j++)
             if (alive[j]->last_use >= buffer->first_use)
@@ -88,10 +90,11 @@ static size_t pack(struct buffer **buffers, size_t count) {
 /* Packs the buffers that are local to `phase` for one unit, or without a phase all the others. */
 static size_t pack_buffers(const struct plan *plan, const struct phase *phase) {
     const struct program *program = &plan->program;
-    struct buffer **chosen = memory_new(program->buffer_count, sizeof(struct buffer *));
+    struct program_buffer **chosen =
+        memory_new(program->buffer_count, sizeof(struct program_buffer *));
     size_t count = 0;
     for (size_t i = 0; i < program->buffer_count; i++) {
-        struct buffer *buffer = program->buffers[i];
+        struct program_buffer *buffer = program->buffers[i];
         if (buffer->first_use == SIZE_MAX)
             continue;
         const struct instruction *first = &program->instructions[buffer->first_use];

@@ -81,7 +81,8 @@ struct slice phase_shard(const struct plan *plan, const struct phase *phase, siz
                          size_t shard);
 
 /* The bytes of a buffer for each of the phase's units. */
-static inline size_t phase_unit_bytes(const struct phase *phase, const struct buffer *buffer) {
+static inline size_t phase_unit_bytes(const struct phase *phase,
+                                      const struct program_buffer *buffer) {
     return buffer->row_bytes / (phase->first->cut == CUT_POSITIONS ? phase->first->length : 1);
 }
 

@@ -18,7 +18,7 @@ struct segments {
 };
 
 struct copy {
-    struct buffer *buffer;
+    struct program_buffer *buffer;
     size_t segment; /* in which it is good */
 };
 
@@ -54,7 +54,7 @@ static const struct conversions conversions[] = {
     [PRECISION_MIXED_BFLOAT16] = {narrow_bfloat16, widen_bfloat16},
 };
 
-static bool is_rounded(const struct buffer *buffer) {
+static bool is_rounded(const struct program_buffer *buffer) {
     return buffer && buffer->node && buffer->node->input_count > 0 && !buffer->exact;
 }
 
@@ -97,8 +97,8 @@ static struct segments *find_segments(const struct program *program) {
 }
 
 /* A conversion is cut like the instruction that it serves, if it can be, to share its phase. */
-static void convert(struct program *program, pass_function *run, struct buffer *copy,
-                    struct buffer *storage, enum cut cut) {
+static void convert(struct program *program, pass_function *run, struct program_buffer *copy,
+                    struct program_buffer *storage, enum cut cut) {
     struct instruction conversion = program_elementwise(program, copy, run);
     if (cut == CUT_ROWS)
         conversion.cut = CUT_ROWS;
@@ -108,8 +108,9 @@ static void convert(struct program *program, pass_function *run, struct buffer *
 }
 
 /* The copy of `storage` in `segment`. A new one is filled from it for a `reader`. */
-static struct buffer *copy_of(const struct rewriter *rewriter, struct buffer *storage,
-                              size_t segment, const struct instruction *reader) {
+static struct program_buffer *copy_of(const struct rewriter *rewriter,
+                                      struct program_buffer *storage, size_t segment,
+                                      const struct instruction *reader) {
     struct copy *copy = &rewriter->copies[storage->index];
     if (copy->segment != segment) {
         *copy = (struct copy){

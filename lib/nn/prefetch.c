@@ -17,11 +17,11 @@ static bool can_prefetch(const struct instruction *instruction) {
     return instruction->schedule->prefetches && is_main;
 }
 
-static bool is_far(const struct plan *plan, const struct buffer *buffer) {
+static bool is_far(const struct plan *plan, const struct program_buffer *buffer) {
     return buffer && !buffer->local && size_mul(buffer->row_bytes, plan->rows) >= BATCH_BYTES_MIN;
 }
 
-static bool uses(const struct instruction *instruction, const struct buffer *buffer) {
+static bool uses(const struct instruction *instruction, const struct program_buffer *buffer) {
     for (size_t i = 0; i < OPERAND_COUNT; i++)
         if (instruction->operands[i] == buffer)
             return true;
@@ -66,7 +66,7 @@ static void plan_host(struct instruction *host, const struct plan *plan, const s
             wrapped = true;
         }
         for (size_t i = 0; i < OPERAND_COUNT; i++) {
-            const struct buffer *buffer = at->operands[i];
+            const struct program_buffer *buffer = at->operands[i];
             if (buffer && (buffer->local ? overflow : is_far(plan, buffer)) &&
                 size_mul(buffer->row_bytes, phase->group_units) <= PREFETCH_BYTES_MAX)
                 add_prefetch(host, (struct prefetch){buffer, wrapped && !buffer->local});

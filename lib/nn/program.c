@@ -11,10 +11,11 @@
 
 /* What is known of a node's output while the program is written. */
 struct value {
-    struct buffer *data, *saved;
-    struct buffer *gathered[COVERAGE_COUNT]; /* `data` again, for readers that need less of it */
-    struct buffer *ids;                      /* a field as int32, if any node reads it so */
-    struct buffer *gradient; /* NULL until a reader's backward pass has written one */
+    struct program_buffer *data, *saved;
+    struct program_buffer
+        *gathered[COVERAGE_COUNT];   /* `data` again, for readers that need less of it */
+    struct program_buffer *ids;      /* a field as int32, if any node reads it so */
+    struct program_buffer *gradient; /* NULL until a reader's backward pass has written one */
     bool wants_gradient;
 };
 
@@ -41,18 +42,18 @@ static struct value *value_of(const struct program_writer *writer, const struct 
     return &writer->values[node->index];
 }
 
-static struct buffer *add_buffer(struct program *program, const struct node *node, size_t row_bytes,
-                                 enum coverage coverage) {
-    struct buffer *buffer = memory_new(1, sizeof *buffer);
-    *buffer = (struct buffer){program->buffer_count, node, row_bytes, coverage};
+static struct program_buffer *add_buffer(struct program *program, const struct node *node,
+                                         size_t row_bytes, enum coverage coverage) {
+    struct program_buffer *buffer = memory_new(1, sizeof *buffer);
+    *buffer = (struct program_buffer){program->buffer_count, node, row_bytes, coverage};
     program->buffers =
-        memory_grow(program->buffers, program->buffer_count, sizeof(struct buffer *));
+        memory_grow(program->buffers, program->buffer_count, sizeof(struct program_buffer *));
     program->buffers[program->buffer_count++] = buffer;
     return buffer;
 }
 
-struct buffer *program_add_values(struct program *program, const struct node *node,
-                                  enum coverage coverage) {
+struct program_buffer *program_add_values(struct program *program, const struct node *node,
+                                          enum coverage coverage) {
     size_t row_bytes = schedule_of(program, node)->output_size * sizeof(float);
     return add_buffer(program, node, row_bytes, coverage);
 }
@@ -68,8 +69,8 @@ static enum cut position_cut(const struct node_schedule *schedule, size_t length
     return schedule->wide && length > 1 ? CUT_POSITIONS : CUT_ROWS;
 }
 
-struct instruction program_elementwise(const struct program *program, const struct buffer *buffer,
-                                       pass_function *run) {
+struct instruction program_elementwise(const struct program *program,
+                                       const struct program_buffer *buffer, pass_function *run) {
     const struct node_schedule *schedule = schedule_of(program, buffer->node);
     const size_t length = schedule_length(schedule, buffer->node);
     return (struct instruction){
@@ -120,8 +121,9 @@ static struct instruction *add_instruction(struct program *program, const struct
 }
 
 /* Adds an instruction that goes between a buffer and a narrower one of the same node. */
-static struct instruction *add_repacking(struct program *program, const struct buffer *whole,
-                                         const struct buffer *part, pass_function *run) {
+static struct instruction *add_repacking(struct program *program,
+                                         const struct program_buffer *whole,
+                                         const struct program_buffer *part, pass_function *run) {
     struct instruction instruction = program_elementwise(program, part, run);
     instruction.cut = CUT_ROWS;
     instruction.x_coverage = whole->coverage;
@@ -130,8 +132,8 @@ static struct instruction *add_repacking(struct program *program, const struct b
 }
 
 /* The buffer from which a node reads an input. It is NULL until gather_inputs has run. */
-static struct buffer **input_of(const struct program_writer *writer, const struct node *node,
-                                size_t index) {
+static struct program_buffer **input_of(const struct program_writer *writer,
+                                        const struct node *node, size_t index) {
     const enum coverage coverage = schedule_of(writer->program, node)->x_coverage;
     struct value *input = value_of(writer, node->inputs[index]);
     if (node->id_inputs >> index & 1)
@@ -142,10 +144,10 @@ static struct buffer **input_of(const struct program_writer *writer, const struc
 static void gather_inputs(const struct program_writer *writer, const struct node *node) {
     struct program *program = writer->program;
     for (size_t i = 0; i < node->input_count; i++) {
-        struct buffer **part = input_of(writer, node, i);
+        struct program_buffer **part = input_of(writer, node, i);
         if (*part)
             continue;
-        struct buffer *whole = value_of(writer, node->inputs[i])->data;
+        struct program_buffer *whole = value_of(writer, node->inputs[i])->data;
         *part =
             program_add_values(program, node->inputs[i], schedule_of(program, node)->x_coverage);
         (*part)->exact = true; /* its values are rounded already, if they are to be */
@@ -171,8 +173,8 @@ static bool is_read_as(const struct program *program, const struct graph *graph,
     return false;
 }
 
-static struct buffer *read_field(struct program *program, const struct node *field,
-                                 pass_function *read) {
+static struct program_buffer *read_field(struct program *program, const struct node *field,
+                                         pass_function *read) {
     struct instruction *instruction = add_instruction(program, field, PASS_FORWARD);
     instruction->run = read;
     return instruction->operands[OPERAND_Y] = program_add_values(program, field, COVERS_ALL);
@@ -194,7 +196,7 @@ static void write_field(const struct program_writer *writer, const struct graph 
 static void write_in_parts(const struct program_writer *writer, const struct node *node) {
     const struct node_schedule *schedule = schedule_of(writer->program, node);
     size_t row_bytes = schedule->forward_parts * schedule->output_size * sizeof(float);
-    struct buffer *parts = add_buffer(writer->program, NULL, row_bytes, COVERS_ALL);
+    struct program_buffer *parts = add_buffer(writer->program, NULL, row_bytes, COVERS_ALL);
     struct instruction *instruction = add_instruction(writer->program, node, PASS_FORWARD_PARTS);
     instruction->operands[OPERAND_SAVED] = parts;
     pass_inputs(writer, instruction);
@@ -230,14 +232,15 @@ static void write_forward(const struct program_writer *writer, const struct node
 
 static void write_load(const struct program_writer *writer, const struct node *node) {
     struct program *program = writer->program;
-    struct buffer *y = program_add_values(program, node, schedule_of(program, node)->coverage);
+    struct program_buffer *y =
+        program_add_values(program, node, schedule_of(program, node)->coverage);
     struct instruction load = program_elementwise(program, y, frozen_load);
     load.operands[OPERAND_Y] = value_of(writer, node)->data = y;
     program_append(program, &load);
 }
 
 static void write_store(const struct program_writer *writer, const struct node *node) {
-    struct buffer *x = value_of(writer, node)->data;
+    struct program_buffer *x = value_of(writer, node)->data;
     struct instruction store = program_elementwise(writer->program, x, frozen_store);
     store.node = node; /* which may be a view of the buffer's */
     store.operands[OPERAND_X] = x;
@@ -287,9 +290,9 @@ static void add_gradients(const struct node *node, const struct call *call) {
 }
 
 /* Gives a gradient the coverage of its value, with zeros where its reader did not look. */
-static struct buffer *scatter_gradient(struct program *program, const struct value *value,
-                                       struct buffer *part) {
-    struct buffer *whole = program_add_values(program, part->node, value->data->coverage);
+static struct program_buffer *scatter_gradient(struct program *program, const struct value *value,
+                                               struct program_buffer *part) {
+    struct program_buffer *whole = program_add_values(program, part->node, value->data->coverage);
     struct instruction *instruction = add_repacking(program, whole, part, coverage_scatter);
     instruction->operands[OPERAND_DY] = part;
     instruction->operands[OPERAND_DX] = whole;
@@ -298,9 +301,9 @@ static struct buffer *scatter_gradient(struct program *program, const struct val
 
 /* Layers overwrite dx. Where an output has several readers, their gradients are added up here. */
 static void merge_gradient(const struct program_writer *writer, const struct node *node,
-                           struct buffer *gradient) {
+                           struct program_buffer *gradient) {
     struct value *value = value_of(writer, node);
-    struct buffer *so_far = value->gradient;
+    struct program_buffer *so_far = value->gradient;
     if (gradient->coverage != value->data->coverage)
         gradient = scatter_gradient(writer->program, value, gradient);
     value->gradient = gradient;
@@ -322,7 +325,7 @@ static void write_backward(const struct program_writer *writer, const struct nod
     struct instruction *instruction = add_backward(writer, node, PASS_BACKWARD);
     instruction->ends_phase = schedule->own_phase;
 
-    struct buffer *gradients[INPUTS_MAX] = {0};
+    struct program_buffer *gradients[INPUTS_MAX] = {0};
     for (size_t i = 0; i < node->input_count; i++) {
         const struct value *input = value_of(writer, node->inputs[i]);
         if (input->wants_gradient)
@@ -337,9 +340,9 @@ static void write_backward(const struct program_writer *writer, const struct nod
             merge_gradient(writer, node->inputs[i], gradients[i]);
 }
 
-static struct buffer *keep(const struct program_writer *writer, const struct node *node) {
+static struct program_buffer *keep(const struct program_writer *writer, const struct node *node) {
     const struct value *value = value_of(writer, node);
-    struct buffer *buffer = value->data ? value->data : value->ids;
+    struct program_buffer *buffer = value->data ? value->data : value->ids;
     buffer->kept = buffer->exact = true;
     return buffer;
 }
@@ -349,9 +352,9 @@ static void copy_values(const struct node *node, const struct call *call) {
 }
 
 /* It is a copy, so that the head reads the same rounded values as it does in an evaluation. */
-static struct buffer *keep_embeddings(const struct program_writer *writer,
-                                      const struct node *node) {
-    struct buffer *copy = program_add_values(writer->program, node, COVERS_ALL);
+static struct program_buffer *keep_embeddings(const struct program_writer *writer,
+                                              const struct node *node) {
+    struct program_buffer *copy = program_add_values(writer->program, node, COVERS_ALL);
     struct instruction copying = program_elementwise(writer->program, copy, copy_values);
     copying.operands[OPERAND_Y] = copy;
     copying.operands[OPERAND_X] = value_of(writer, node)->data;

@@ -6,7 +6,7 @@
 #include "nn/coverage.h"
 #include "nn/precision.h"
 
-struct buffer {
+struct program_buffer {
     size_t index;
     const struct node *node; /* whose output, or its gradient, it holds; NULL for `saved` */
     size_t row_bytes;        /* of a padded row */
@@ -42,7 +42,7 @@ struct instruction {
     const struct node_schedule *schedule; /* the node's; set by program_append */
     enum pass pass;
     pass_function *run;
-    struct buffer *operands[OPERAND_COUNT]; /* NULL where there is none */
+    struct program_buffer *operands[OPERAND_COUNT]; /* NULL where there is none */
     size_t input_count;
     bool backward; /* it comes after the loss */
     enum cut cut;
@@ -55,7 +55,7 @@ struct instruction {
 
     /* Set by the plan: what it prefetches for the instructions after it, most urgent first. */
     struct prefetch {
-        const struct buffer *buffer;
+        const struct program_buffer *buffer;
         bool next_group; /* the rows after its own */
     } prefetches[PREFETCH_RANGES_MAX];
     size_t prefetch_count;
@@ -66,12 +66,12 @@ struct program {
     struct coverage_rule coverage_rule;
     struct instruction *instructions;
     size_t instruction_count;
-    struct buffer **buffers;
+    struct program_buffer **buffers;
     size_t buffer_count;
 
     /* What the caller reads; `inputs`, `embeddings`, and the `outputs` of a model of tokens, only
      * if it asked for them. */
-    struct buffer *inputs, *labels, *outputs, *embeddings, *losses;
+    struct program_buffer *inputs, *labels, *outputs, *embeddings, *losses;
 };
 
 struct program_options {
@@ -91,8 +91,8 @@ bool instructions_are_apart(const struct instruction *before, const struct instr
 /* These are for code that rewrites a program. The pointer to the appended copy of the instruction
  * is good until the next is appended. */
 struct instruction *program_append(struct program *program, const struct instruction *instruction);
-struct buffer *program_add_values(struct program *program, const struct node *node,
-                                  enum coverage coverage);
+struct program_buffer *program_add_values(struct program *program, const struct node *node,
+                                          enum coverage coverage);
 /* An instruction, without operands, that treats each value of `buffer` by itself. */
-struct instruction program_elementwise(const struct program *program, const struct buffer *buffer,
-                                       pass_function *run);
+struct instruction program_elementwise(const struct program *program,
+                                       const struct program_buffer *buffer, pass_function *run);

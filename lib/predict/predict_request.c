@@ -219,6 +219,7 @@ bool predict_request_read(struct predict_request *request, const struct request_
     if (!prediction_format_init(&request->format, predictor,
                                 body->threshold ? *body->threshold : NAN, error))
         return false;
+    prediction_format_warn(&request->format, predictor, request->warnings);
     if (request->wants_embeddings && !check_has_embedding(predictor, error))
         return false;
     for (const struct request_format *format = formats; format < formats + COUNT_OF(formats);

@@ -5,6 +5,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/warnings.h"
 #include "metrics/probabilities.h"
 
 bool prediction_format_init(struct prediction_format *format, const struct predictor *predictor,
@@ -17,6 +18,16 @@ bool prediction_format_init(struct prediction_format *format, const struct predi
         labels->offset, threshold};
     return isnan(threshold) || (classes == 2 && !loss_is_multilabel(loss) && !loss->vocabulary) ||
            fail_key(error, "", "threshold", "is only for a model that tells two classes apart");
+}
+
+void prediction_format_warn(const struct prediction_format *format,
+                            const struct predictor *predictor, json_t *warnings) {
+    if (!isnan(format->threshold) && predictor_preprocessor(predictor)->labels.positive_is_rarer)
+        warnings_add(
+            warnings,
+            "the threshold is on the probability of \"%s\", as the rarer class. A model that is "
+            "trained on other rows may pick the other one, unless its spec has data.positive_label",
+            json_string_value(json_array_get(format->names, 1)));
 }
 
 size_t prediction_classify(double *probabilities, const float *outputs,

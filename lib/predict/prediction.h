@@ -21,6 +21,10 @@ struct prediction_format {
 bool prediction_format_init(struct prediction_format *format, const struct predictor *predictor,
                             double threshold, struct error *error);
 
+/* Appends a warning if the threshold is on a class that was only guessed to be the positive one. */
+void prediction_format_warn(const struct prediction_format *format,
+                            const struct predictor *predictor, json_t *warnings);
+
 /* Overwrites probabilities[classes], and returns the predicted class, or NO_CLASS if the outputs
  * are no numbers. Of several labels, those whose outputs are above 0 are predicted. */
 size_t prediction_classify(double *probabilities, const float *outputs,

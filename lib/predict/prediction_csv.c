@@ -74,7 +74,8 @@ static bool write_header(struct prediction_csv *csv, const json_t *kept, struct 
         for (size_t own = 0; ok && own < json_array_size(names); own++)
             ok = !json_equal(name, json_array_get(names, own)) ||
                  fail_key(error, "data", key_path("keep_columns[%zu]", i).text,
-                          "the predictions have a column \"%s\" of their own",
+                          "the predictions have a column \"%s\" of their own; rename it in the "
+                          "file, or keep an id to join by",
                           json_string_value(name));
         ok = ok && csv_append_text(&csv->header, cell_over(json_string_value(name)), error);
     }

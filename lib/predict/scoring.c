@@ -49,6 +49,10 @@ struct scoring {
 
 /* Planning */
 
+static atomic_bool *stop_of(const struct run_setup *setup) {
+    return setup->control ? &setup->control->stop : NULL;
+}
+
 static size_t place_block(struct scoring *scoring) {
     const struct prediction_format *format = &scoring->csv.format;
     struct arena_layout layout = {scoring->memory.base};
@@ -84,15 +88,18 @@ static bool open_parts(struct scoring *scoring, bool peeks, struct error *error)
                                             .keep = scoring->spec.keep_columns,
                                             .keep_path = "data.keep_columns",
                                             .opener = setup->opener,
-                                            .stop = &setup->control->stop,
+                                            .stop = stop_of(setup),
                                             .peeks = peeks};
     if (!(scoring->examples = unlabelled_open(&source, error)))
         return false;
     if (predictor_takes_tokens(scoring->predictor))
         return fail_key(error, "", "from", "the model answers at every position of an example");
     scoring->rows = predictor_batch_rows(scoring->predictor);
-    return prediction_csv_init(&scoring->csv, scoring->predictor, scoring->spec.threshold,
-                               scoring->examples->kept, error);
+    if (!prediction_csv_init(&scoring->csv, scoring->predictor, scoring->spec.threshold,
+                             scoring->examples->kept, error))
+        return false;
+    prediction_format_warn(&scoring->csv.format, scoring->predictor, scoring->examples->warnings);
+    return true;
 }
 
 static bool admit(const struct run_setup *setup, struct run_need need, struct error *error) {
@@ -106,7 +113,7 @@ static bool admit_planning(void *context, size_t bytes, struct error *error) {
 }
 
 static bool plan(struct scoring *scoring, bool peeks, struct error *error) {
-    struct meter meter = {admit_planning, scoring, &scoring->setup->control->stop};
+    struct meter meter = {admit_planning, scoring, stop_of(scoring->setup)};
     meter_start(&meter);
     const bool ok = open_parts(scoring, peeks, error);
     if (!meter_stop(&meter, error) || !ok)

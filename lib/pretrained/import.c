@@ -14,7 +14,7 @@
 #include "pretrained/output_layer.h"
 
 /* One of their tensors on its way to one of our weights. */
-struct delivery {
+struct tensor_delivery {
     const struct weight_link *link;
     struct found_tensor from;
     const char *file_name;
@@ -27,7 +27,7 @@ struct weight_import {
     const struct preprocessor *preprocessor;
     struct engine *engine;
     struct blueprint blueprint;
-    struct delivery *deliveries;
+    struct tensor_delivery *deliveries;
     size_t count;
     bool as_is;
     size_t *output_sources; /* from output_layer_match, or NULL */
@@ -90,7 +90,7 @@ static struct found_tensor find_factor(const struct pretrained *pretrained,
 }
 
 /* A factor that is alone is left over, and so is refused later. */
-static bool plan_update(struct delivery *delivery, const struct pretrained *pretrained,
+static bool plan_update(struct tensor_delivery *delivery, const struct pretrained *pretrained,
                         struct error *error) {
     const struct weight_link *link = delivery->link;
     const json_t *adapter = pretrained->overlay ? pretrained->overlay->adapter : NULL;
@@ -122,9 +122,9 @@ static bool plan_delivery(struct weight_import *import, const struct weight_link
         return fail(error, ERROR_BAD_DATA, "the layers' %s is not the folder's", link->ours.text);
     if (link_is_of_output_layer(link) && !suits_outputs(import, link, found.tensor, &wanted))
         return true;
-    struct delivery *delivery = &import->deliveries[import->count++];
-    *delivery = (struct delivery){link, found, safetensors_name(found.file),
-                                  safetensors_position(found.file, found.tensor)};
+    struct tensor_delivery *delivery = &import->deliveries[import->count++];
+    *delivery = (struct tensor_delivery){link, found, safetensors_name(found.file),
+                                         safetensors_position(found.file, found.tensor)};
     json_object_set_new(import->loaded, link->ours.text, json_true());
     if (!shape_equal(&found.tensor->shape, &wanted) &&
         note_misfit(import, link, found.tensor, &wanted))
@@ -133,7 +133,7 @@ static bool plan_delivery(struct weight_import *import, const struct weight_link
 }
 
 static int compare_deliveries(const void *left, const void *right) {
-    const struct delivery *a = left, *b = right;
+    const struct tensor_delivery *a = left, *b = right;
     const int order = strcmp(a->file_name, b->file_name);
     return order ? order : (a->position > b->position) - (a->position < b->position);
 }
@@ -144,7 +144,7 @@ static int compare_deliveries(const void *left, const void *right) {
 static json_t *list_used(const struct weight_import *import) {
     json_t *used = json_object();
     for (size_t i = 0; i < import->count; i++) {
-        const struct delivery *delivery = &import->deliveries[i];
+        const struct tensor_delivery *delivery = &import->deliveries[i];
         const struct found_tensor parts[] = {delivery->from, delivery->update.a,
                                              delivery->update.b};
         for (size_t j = 0; j < COUNT_OF(parts); j++)
@@ -280,7 +280,7 @@ json_t *weight_import_describe(const struct weight_import *import) {
 
 struct delivery_run {
     const struct weight_import *import;
-    const struct delivery *delivery;
+    const struct tensor_delivery *delivery;
     const struct shape *shape; /* of our weight */
     float *room;
 };
@@ -350,7 +350,7 @@ bool weight_import_load(const struct weight_import *import, struct error *error)
     struct tree *weights = engine_weights(engine);
     bool ok = clear_new_outputs(import, weights, error);
     for (size_t i = 0; ok && i < import->count && !abandon_is_due(); i++) {
-        const struct delivery *delivery = &import->deliveries[i];
+        const struct tensor_delivery *delivery = &import->deliveries[i];
         const struct tensor *ours = &tree_get(weights, delivery->link->ours.text)->tensor;
         struct delivery_run run = {import, delivery, &ours->shape, (float *)room.base};
         const struct tensor_writer writer = {deliver, &run, .partial = delivery->link->parts > 1};

@@ -55,6 +55,8 @@ def parquet():
             files.append(
                 parquet_file({"a": column}, compression="none", use_dictionary=False, **options)
             )
+    pq.write_table(pa.table({"a": pa.array(NUMBERS, pa.duration("us"))}), file := io.BytesIO())
+    files.append(file.getvalue())
     mixed = {"a": NUMBERS, "b": [{"c": [1]}] * 12, "d": WORDS, "e": MOMENTS}
     for index, codec in enumerate(["none", "snappy", "gzip", "brotli", "lz4", "zstd"]):
         options = {"row_group_size": 8, "data_page_version": ("1.0", "2.0")[index % 2]}
@@ -104,4 +106,7 @@ def xlsx():
         title * (count % 2) + "".join(f"<row>{row}</row>" for row in [header, *cells[:count]])
         for count in range(1, len(cells) + 1)
     ]
-    return ["\0".join([f"<sheetData>{rows}</sheetData>", *others]) for rows in sheets]
+    return [
+        "\0".join([f'<a><sheetData>{rows}</sheetData><mergeCell ref="A2:A3"/></a>', *others])
+        for rows in sheets
+    ]

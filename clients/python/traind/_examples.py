@@ -4,10 +4,14 @@ import base64
 import datetime
 import decimal
 import json
+import math
 import os
+import uuid
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
+
+from ._frames import with_index_as_columns
 
 JSON, JSON_LINES = "application/json", "application/x-ndjson"
 CONTENT_TYPES = {
@@ -25,8 +29,10 @@ def plain(value: Any) -> Any:
         return value.tolist()
     if isinstance(value, Mapping):
         return dict(value)
-    if isinstance(value, os.PathLike | datetime.date | datetime.time | decimal.Decimal):
+    if isinstance(value, os.PathLike | datetime.date | datetime.time | decimal.Decimal | uuid.UUID):
         return str(value)
+    if isinstance(value, datetime.timedelta):
+        return value.total_seconds()
     raise TypeError(f"a {type(value).__name__} cannot be sent as JSON")
 
 
@@ -39,6 +45,14 @@ def is_missing(cell: Any) -> bool:
         return bool(cell != cell)  # NaN and NaT
     except TypeError:  # pandas.NA, which has no truth value
         return True
+    except ValueError:  # an array
+        return False
+
+
+def cell_of(value: Any) -> Any:
+    if is_missing(value):
+        return None
+    return str(value) if isinstance(value, float) and math.isinf(value) else value
 
 
 def is_frame(value: Any) -> bool:
@@ -46,12 +60,10 @@ def is_frame(value: Any) -> bool:
 
 
 def rows_of(table: Any) -> list[dict[str, Any]]:
-    if is_frame(table):  # of Polars or pandas
-        table = table.to_dicts() if hasattr(table, "to_dicts") else table.to_dict("records")
-    return [
-        {str(name): None if is_missing(cell) else cell for name, cell in row.items()}
-        for row in table
-    ]
+    if is_frame(table):
+        is_polars = hasattr(table, "to_dicts")
+        table = table.to_dicts() if is_polars else with_index_as_columns(table).to_dict("records")
+    return [{str(name): cell_of(value) for name, value in row.items()} for row in table]
 
 
 def base64_of(image: bytes | str | os.PathLike[str]) -> str:

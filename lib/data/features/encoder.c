@@ -69,6 +69,7 @@ static const struct key target_keys[] = {
     {"center", KEY_NUMBER, TARGET(center), .min = -FLT_MAX, .max = FLT_MAX},
     {"spread", KEY_NUMBER, TARGET(spread), .max = FLT_MAX, .positive = true},
     {"wide", KEY_BOOL, TARGET(wide)},
+    {"positive_is_rarer", KEY_BOOL, TARGET(positive_is_rarer)},
     {0},
 };
 

@@ -145,6 +145,7 @@ struct target {
     /* For classes: arrays of their spellings, of their shares of the training rows and, unless the
      * cells are text, of their values. Of two classes, the second is the positive one. */
     json_t *labels, *shares, *values;
+    bool positive_is_rarer; /* nothing else has decided that */
     /* Unless it is NULL, a cell lists any number of the labels; see label_lists.h. */
     const char *separator;
     struct vocabulary *vocabulary; /* with that: of the labels */

@@ -127,6 +127,12 @@ static bool means_yes(const char *word) {
     return false;
 }
 
+static bool goes_by_rarity(const struct target_class classes[2], const struct fitting *fitting) {
+    return !fitting->spec->positive_label && !fitting_outputs(fitting) &&
+           fitting->target->type == CELL_TEXT && !means_yes(classes[0].text) &&
+           !means_yes(classes[1].text);
+}
+
 /* The positive class is the one that the spec names, or else a trained model's second output, the
  * larger number, a category that means yes, or the rarer category. */
 static bool choose_positive(size_t *positive, const struct target_class classes[2],
@@ -182,7 +188,10 @@ static json_t *settle_classes(struct target_class *classes, size_t count,
         classes[0] = classes[1];
         classes[1] = first;
     }
-    return describe_classes(classes, count, fitting);
+    json_t *target = describe_classes(classes, count, fitting);
+    if (count == 2 && goes_by_rarity(classes, fitting))
+        json_object_set_new(target, "positive_is_rarer", json_true());
+    return target;
 }
 
 /* Makes a class of each of the model's outputs, whether or not it is among those `found`. */

@@ -86,6 +86,8 @@ static bool refuse_line(const struct json_lines *lines, struct cell line, const 
         origin_set_error(origin, place_of(lines), NULL, error, "expected an object");
     else
         origin_set_error(origin, place_of(lines), NULL, error, "not valid JSON: %s", why->text);
+    if (!lines->object && (strstr(why->text, "'NaN'") || strstr(why->text, "'Infinity'")))
+        return fail_hint(error, "JSON has no such number; write null for a missing cell");
     return fail_hint(error, "each line is one whole object, with a member for each column%s",
                      *text == '[' || line.size == 1
                          ? "; pandas writes that with to_json(orient=\"records\", lines=True)"

@@ -237,6 +237,10 @@ const char *parquet_to_cell(struct cell *cell, struct parsed_cell *parsed, char 
         *parsed = int96_cell(value);
     } else if (logical == LOGICAL_TIMESTAMP) {
         *parsed = timestamp_cell(signed_value(value), column->units_per_second, column->is_utc);
+    } else if (logical == LOGICAL_DURATION) {
+        set_number(parsed,
+                   timestamp_cell(signed_value(value), column->units_per_second, false).value,
+                   false);
     } else if (logical == LOGICAL_DATE) {
         *parsed = cell_from_time((double)signed_value(value) * DAY_SECONDS, ZONE_LOCAL);
     } else if (logical == LOGICAL_TIME) {

@@ -7,6 +7,7 @@
 
 #include "base/file.h"
 #include "base/memory.h"
+#include "data/parquet/arrow_schema.h"
 #include "data/parquet/thrift.h"
 #include "data/table/table.h"
 
@@ -77,6 +78,34 @@ static void read_schema(struct parquet_footer *footer, struct byte_cursor *curso
         bytes_fail(cursor);
 }
 
+static bool spells(struct byte_cursor bytes, const char *text) {
+    return bytes_left(&bytes) == strlen(text) && memcmp(bytes.at, text, strlen(text)) == 0;
+}
+
+static void read_key_and_value(struct parquet_footer *footer, struct byte_cursor *cursor) {
+    bool is_arrows = false;
+    for (struct thrift_field field = {0}; thrift_next(cursor, &field);) {
+        if (field.id == 1)
+            is_arrows = spells(thrift_binary(cursor, field), ARROW_SCHEMA_KEY);
+        else if (field.id == 2 && is_arrows)
+            arrow_schema_mark_durations(footer->columns, footer->column_count,
+                                        thrift_binary(cursor, field));
+        else
+            thrift_skip(cursor, field);
+    }
+}
+
+/* The metadata follow the row groups, which `cursor` is at. The file can be read without them. */
+static void read_metadata(struct parquet_footer *footer, struct byte_cursor cursor,
+                          struct thrift_field field) {
+    do {
+        if (field.id != 5)
+            thrift_skip(&cursor, field);
+        for (size_t i = field.id == 5 ? thrift_struct_list(&cursor, field) : 0; i > 0; i--)
+            read_key_and_value(footer, &cursor);
+    } while (field.id < 5 && thrift_next(&cursor, &field));
+}
+
 bool parquet_footer_read(struct parquet_footer *footer, struct error *error) {
     if (!load(footer, error))
         return false;
@@ -91,6 +120,8 @@ bool parquet_footer_read(struct parquet_footer *footer, struct error *error) {
         if (field.id == 4) {
             footer->groups = cursor;
             footer->groups_left = thrift_struct_list(&footer->groups, field);
+            if (footer->columns)
+                read_metadata(footer, cursor, field);
         }
         if (!footer->columns || !footer->groups.at)
             thrift_skip(&cursor, field);

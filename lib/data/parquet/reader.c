@@ -20,6 +20,7 @@ struct open_parquet {
     struct parquet_footer footer;
     struct page_source source;
     uint64_t row, group_end;
+    json_t *notes;
 
     /* By column. */
     struct column_reader *readers;
@@ -46,21 +47,31 @@ static void parquet_close(struct table_file *file) {
     free(self->cells);
     free(self->parsed);
     json_decref(file->names);
+    json_decref(self->notes);
     buffer_done(&self->source.packed);
     parquet_footer_done(&self->footer);
     close(self->footer.fd);
     free(self);
 }
 
-/* pandas stores an index that has no name as "__index_level_0__". In its CSV files that column has
- * no name either, and so it gets none here. */
-static json_t *list_names(const struct parquet_footer *footer) {
+static struct path name_of(const struct parquet_column *column) {
+    return path_format("%.*s", (int)bytes_left(&column->name), (const char *)column->name.at);
+}
+
+/* pandas stores an index that has no name last, as "__index_level_0__". Its row numbers say nothing
+ * of the rows. Any other such index gets no name, as in pandas' CSV files. */
+static json_t *list_names(struct open_parquet *self) {
+    const struct parquet_footer *footer = &self->footer;
     json_t *texts = json_array();
     for (size_t i = 0; i < footer->column_count; i++) {
-        const struct byte_cursor *name = &footer->columns[i].name;
-        const struct path text = path_format("%.*s", (int)bytes_left(name), (const char *)name->at);
-        json_array_append_new(
-            texts, json_text(strcmp(text.text, "__index_level_0__") == 0 ? "" : text.text));
+        const struct parquet_column *column = &footer->columns[i];
+        const bool is_index = strcmp(name_of(column).text, "__index_level_0__") == 0;
+        if (is_index && i && i + 1 == footer->column_count && column->physical == PHYSICAL_INT64 &&
+            !column->logical)
+            json_array_append_new(self->notes,
+                                  note_new(PLACE_ANYWHERE, "pandas' unnamed index is left out"));
+        else
+            json_array_append_new(texts, json_text(is_index ? "" : name_of(column).text));
     }
     json_t *names = names_from_texts(texts);
     json_decref(texts);
@@ -73,8 +84,11 @@ static struct table_file *parquet_open(const struct table_input *input, size_t i
     if (!table_input_open(input, index, &footer.fd, &footer.file_bytes, error))
         return NULL;
     struct open_parquet *self = memory_new(1, sizeof *self);
-    *self = (struct open_parquet){
-        .input = input, .index = index, .footer = footer, .source = {&self->footer}};
+    *self = (struct open_parquet){.input = input,
+                                  .index = index,
+                                  .footer = footer,
+                                  .source = {&self->footer},
+                                  .notes = json_array()};
     if (!parquet_footer_read(&self->footer, error)) {
         parquet_close(&self->file);
         return NULL;
@@ -90,7 +104,7 @@ static struct table_file *parquet_open(const struct table_input *input, size_t i
         self->types[i] = parquet_cell_type(column);
         self->cells[i] = cell_from_nothing(&self->parsed[i]);
     }
-    self->file.names = list_names(&self->footer);
+    self->file.names = list_names(self);
     return &self->file;
 }
 
@@ -131,7 +145,7 @@ static bool parquet_read_row(struct table_file *file, struct table_row *row, str
             return false;
     }
     self->row++;
-    for (size_t i = 0; i < self->footer.column_count; i++)
+    for (size_t i = 0, count = json_array_size(file->names); i < count; i++)
         if (file->is_wanted[i] && !read_cell(self, i, error))
             return false;
     *row = (struct table_row){self->row, self->cells, self->parsed};
@@ -141,6 +155,7 @@ static bool parquet_read_row(struct table_file *file, struct table_row *row, str
 static bool parquet_finish(struct table_file *file, struct file_summary *summary,
                            struct error *error) {
     const struct open_parquet *self = OWNER_OF(file, struct open_parquet, file);
+    summary->notes = self->index == 0 ? self->notes : NULL;
     summary->decimal_hint = DECIMAL_HINT_POINT;
     return self->row < self->group_end || self->footer.groups_left ||
            table_input_fingerprint(self->input, self->index, &summary->fingerprint, error);
@@ -148,7 +163,7 @@ static bool parquet_finish(struct table_file *file, struct file_summary *summary
 
 const struct table_reader parquet_reader = {
     .name = "parquet",
-    .suffixes = (const char *const[]){".parquet", ".parq", ".pq", NULL},
+    .suffixes = (const char *const[]){".parquet", ".parquet.gzip", ".parq", ".pq", NULL},
     .magic = "PAR1",
     .row_noun = "row",
     .keys = parquet_keys,

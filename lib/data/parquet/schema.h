@@ -24,6 +24,7 @@ enum logical_type {
     LOGICAL_DATE,
     LOGICAL_TIME,
     LOGICAL_TIMESTAMP,
+    LOGICAL_DURATION, /* see arrow_schema.h */
     LOGICAL_UUID,
     LOGICAL_FLOAT16,
 };
@@ -38,7 +39,7 @@ struct parquet_column {
     size_t width; /* of a value in bytes; 0 for booleans and for bytes of any length */
     enum logical_type logical;
     int64_t scale;            /* of a decimal: the digits after its point */
-    int64_t units_per_second; /* of a time or a timestamp */
+    int64_t units_per_second; /* of a time, a timestamp or a duration */
     bool is_utc;              /* of a timestamp */
 };
 

@@ -40,9 +40,10 @@ static bool note_entry(void *context, const char *name, const struct member_stat
     struct part_listing *listing = context;
     listing->is_versioned |= strcmp(name, "_delta_log") == 0 || strcmp(name, ".hoodie") == 0 ||
                              text_ends_with(name, ".metadata.json");
-    if (name_is_litter(name) || (*name == '_' && !strchr(name, '=')))
+    if (name_is_litter(name) || text_after(name, "~$") || (*name == '_' && !strchr(name, '=')))
         return true;
-    if (listing->refuses_images && (file_is_named_as_image(name) || text_after(name, "metadata.")))
+    if (listing->refuses_images &&
+        (file_is_named_as_image(name) || strcasecmp(name, "metadata.csv") == 0))
         return fail(listing->error, ERROR_BAD_DATA, "the folder holds images");
     if (++listing->entries > TABLE_FILES_MAX)
         return fail(listing->error, ERROR_BAD_DATA, "the folder has more than %d files and folders",
@@ -87,6 +88,15 @@ static bool list_files(struct part_listing *listing, struct error *error) {
     return ok;
 }
 
+/* A JSON file of such a name describes the parts beside it. */
+static const struct table_reader *reader_of_part(const char *path) {
+    const char *name = basename(path);
+    const bool describes = text_ends_with(name, ".json") &&
+                           (strcasestr(name, "manifest") || strcasestr(name, "metadata") ||
+                            strcasestr(name, "schema"));
+    return describes ? NULL : table_reader_for_file(path);
+}
+
 /* `preferred` if any file is named as its own, or else the reader of the most files, or NULL. */
 static const struct table_reader *choose_reader(const json_t *names,
                                                 const struct table_reader *preferred) {
@@ -96,7 +106,7 @@ static const struct table_reader *choose_reader(const json_t *names,
         const struct table_reader *reader = table_reader_at(at);
         size_t count = 0;
         for (size_t i = 0; i < json_array_size(names); i++)
-            count += table_reader_for_file(json_string_value(json_array_get(names, i))) == reader;
+            count += reader_of_part(json_string_value(json_array_get(names, i))) == reader;
         if (count && reader == preferred)
             return reader;
         best = count > most ? reader : best;
@@ -208,7 +218,7 @@ static void take_parts(struct table_parts *parts, const json_t *names,
     qsort(sorted, count, sizeof *sorted, compare_names);
     json_t *partitions = json_array();
     for (size_t i = 0; i < count; i++) {
-        if (reader && table_reader_for_file(sorted[i]) != reader) {
+        if (reader && reader_of_part(sorted[i]) != reader) {
             other = other ? other : sorted[i];
             continue;
         }

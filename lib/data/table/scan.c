@@ -329,6 +329,23 @@ static bool match_columns(const struct table_scan *scan, const struct table_file
     return true;
 }
 
+/* Only the first such column is named. */
+static void note_extra_column(struct table_scan *scan, const struct table_file *file,
+                              size_t index) {
+    json_t *known = index && !scan->has_extra_column ? names_index(scan->setup.names) : NULL;
+    for (size_t i = 0; known && !scan->has_extra_column && i < json_array_size(file->names); i++) {
+        const char *name = names_at(file->names, i);
+        scan->has_extra_column = !name_is_made_up(name) && names_find(known, name) == NO_COLUMN;
+        if (scan->has_extra_column)
+            json_array_append_new(
+                scan->notes,
+                note_new((struct row_place){index, PLACE_ANYWHERE.line},
+                         "its column \"%.100s\" is left out, like any that the first file lacks",
+                         name));
+    }
+    json_decref(known);
+}
+
 static bool finish_file(struct table_scan *scan, struct table_file *file, size_t index,
                         struct error *error) {
     struct file_summary summary = {0};
@@ -348,6 +365,7 @@ static bool scan_file(struct table_scan *scan, size_t index, struct error *error
     size_t *positions = memory_new(scan->stats.column_count, sizeof *positions);
     bool *is_wanted = memory_new(json_array_size(file->names), sizeof *is_wanted);
     file->is_wanted = is_wanted;
+    note_extra_column(scan, file, index);
     bool ok = match_columns(scan, file, index, positions, is_wanted, error) &&
               add_rows(scan, file, index, positions, error) &&
               finish_file(scan, file, index, error);

@@ -53,6 +53,7 @@ struct table_scan {
     /* Private to scan.c. */
     unsigned char *row;
     struct cell *constants; /* for the columns that the current file lacks */
+    bool has_extra_column;
     size_t cell_bytes, charged_bytes;
     struct row_place last; /* of the row before */
     struct spellings *spellings;

@@ -99,11 +99,13 @@ static const json_t *choose_sheet(const struct open_xlsx *self, struct error *er
                   origin_file(&input->origin, self->index), asked);
         origin_blame(&input->origin, "sheet", error, "it has %s", list_sheets(sheets).text);
     }
-    if (sheet || asked)
+    if (asked)
         return sheet;
+    const json_t *named = sheet;
     for (size_t i = json_array_size(sheets); i-- > 0;)
         if (!sheet || !json_is_true(json_object_get(json_array_get(sheets, i), "is_hidden")))
             sheet = json_array_get(sheets, i);
+    sheet = named ? named : sheet;
     if (json_array_size(sheets) > 1)
         add_note(self, PLACE_ANYWHERE.line,
                  path_format("only the sheet \"%s\" is read; a source's \"sheet\" chooses among %s",
@@ -138,7 +140,14 @@ static bool skip_to_line(struct open_xlsx *self, size_t line, struct error *erro
     return false;
 }
 
-/* A title's rows have at most half as many cells as the widest of the first rows. */
+static bool starts_as_in_training(const struct open_xlsx *self, const struct sheet_row *row) {
+    const char *name =
+        json_string_value(json_object_get(self->input->style->given, "first_column"));
+    return name && row->count && names_match(sheet_row_text(row, 0).text, name);
+}
+
+/* The header starts as that of the training data did. Failing that, a title's rows have at most
+ * half as many cells as the widest of the first rows. */
 static bool skip_title(struct open_xlsx *self, struct error *error) {
     const struct sheet_row *rows[TITLE_ROWS_MAX + 1];
     size_t widest = 0, titles = 0;
@@ -149,6 +158,9 @@ static bool skip_title(struct open_xlsx *self, struct error *error) {
     }
     while (widest > 2 && 2 * rows[titles]->count <= widest && titles < TITLE_ROWS_MAX)
         titles++;
+    for (size_t i = COUNT_OF(rows); i-- > titles;)
+        if (starts_as_in_training(self, rows[i]) && 2 * rows[i]->count > widest)
+            titles = i;
     if (titles)
         add_note(self, rows[titles]->number,
                  "this is read as the header, and the rows above it as a title; a source's "
@@ -287,13 +299,20 @@ static bool xlsx_read_row(struct table_file *file, struct table_row *row, struct
 static bool xlsx_finish(struct table_file *file, struct file_summary *summary,
                         struct error *error) {
     const struct open_xlsx *self = OWNER_OF(file, struct open_xlsx, file);
+    if (*sheet_merged_rows(self->sheet))
+        add_note(self, PLACE_ANYWHERE.line,
+                 path_format("cells such as %s are merged across rows. Only the first row has "
+                             "their value, and it is missing in the others",
+                             sheet_merged_rows(self->sheet))
+                     .text);
     summary->notes = self->notes;
     return table_input_fingerprint(self->input, self->index, &summary->fingerprint, error);
 }
 
 static json_t *xlsx_describe_style(const struct table_file *file) {
     const struct open_xlsx *self = OWNER_OF(file, const struct open_xlsx, file);
-    return json_pack("{s:s}", "sheet", self->sheet_name);
+    return json_pack("{s:s, s:s*}", "sheet", self->sheet_name, "first_column",
+                     settings_of(self->input)->header_line ? names_at(file->names, 0) : NULL);
 }
 
 static void xlsx_explain_absent_column(const struct table_file *file, struct error *error) {

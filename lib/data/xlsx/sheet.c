@@ -23,6 +23,7 @@ struct sheet {
     struct row_place place;
     struct xml_part part;
     struct sheet_row *row; /* that is being read */
+    struct value_text merged;
 
     /* Of the cell that is being read. */
     size_t column, next_column;
@@ -137,7 +138,10 @@ static bool read_value(struct sheet *sheet, struct sheet_cell *cell, struct erro
                    : read_string(sheet, cell, shared_string(strings, index), error);
     }
     rich_text_unescape(&sheet->value);
-    return read_string(sheet, cell, (struct cell){value->bytes, value->size}, error);
+    const bool ok = read_string(sheet, cell, (struct cell){value->bytes, value->size}, error);
+    if (strcmp(sheet->type, "e") == 0 && cell->parsed.kind == KIND_TEXT)
+        cell->parsed.kind = KIND_OVERFLOW;
+    return ok;
 }
 
 /* Elements */
@@ -162,7 +166,11 @@ static bool start_cell(struct sheet *sheet, const char **attributes, struct erro
 static bool end_cell(struct sheet *sheet, struct error *error) {
     struct sheet_row *row = sheet->row;
     struct sheet_cell cell = {sheet->column, .parsed = {KIND_MISSING}};
-    const bool is_empty = sheet->value.text.size == 0;
+    const struct buffer *value = &sheet->value.text;
+    /* XlsxWriter saves 0 in place of a result. */
+    const bool is_empty =
+        value->size == 0 ||
+        (sheet->has_formula && sheet->workbook->is_uncalculated && strcmp(value->bytes, "0") == 0);
     cell.lacks_result = is_empty && sheet->has_formula && strcmp(sheet->type, "str") != 0;
     if (is_empty && !cell.lacks_result)
         return true;
@@ -178,6 +186,14 @@ static bool end_cell(struct sheet *sheet, struct error *error) {
     return buffer_append(&row->cells, &cell, sizeof cell, error);
 }
 
+/* `range` is such as "A2:B9". */
+static void note_merged(struct sheet *sheet, const char *range) {
+    const char *top = strpbrk(range, "123456789"), *colon = strchr(range, ':');
+    const char *bottom = colon ? strpbrk(colon, "123456789") : NULL;
+    if (!*sheet->merged.text && bottom && strtoul(top, NULL, 10) != strtoul(bottom, NULL, 10))
+        text_format(sheet->merged.text, sizeof sheet->merged.text, "%s", range);
+}
+
 static bool on_start(void *context, const char *name, const char **attributes,
                      struct error *error) {
     struct sheet *sheet = context;
@@ -188,6 +204,8 @@ static bool on_start(void *context, const char *name, const char **attributes,
         sheet->place.line = number && number <= UINT32_MAX ? number : sheet->place.line + 1;
         sheet->next_column = 0;
     }
+    if (strcmp(name, "mergeCell") == 0)
+        note_merged(sheet, xml_attribute(attributes, "ref"));
     sheet->in_value = strcmp(name, "v") == 0;
     sheet->has_formula |= strcmp(name, "f") == 0;
     rich_text_note_tag(&sheet->value, name, true);
@@ -236,4 +254,8 @@ bool sheet_read(struct sheet *sheet, struct sheet_row *row, struct error *error)
     row->count = row->cells.size = row->texts.size = 0;
     sheet->row = row;
     return xml_part_parse(&sheet->part, error);
+}
+
+const char *sheet_merged_rows(const struct sheet *sheet) {
+    return sheet->merged.text;
 }

@@ -42,5 +42,8 @@ void sheet_close(struct sheet *sheet);
 /* Overwrites `row` with the next that has any value. */
 bool sheet_read(struct sheet *sheet, struct sheet_row *row, struct error *error);
 
+/* Once all rows are read: the first range of merged cells that spans several rows, or "". */
+const char *sheet_merged_rows(const struct sheet *sheet);
+
 /* A column's letters, such as "AB". */
 struct value_text sheet_column_name(size_t column);

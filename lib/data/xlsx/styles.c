@@ -46,11 +46,11 @@ static const char *skip_element(const char *code) {
 /* A duration, as in "[h]:mm", stays a number of days. */
 static uint8_t meaning_of(const char *code) {
     const size_t zeros = strspn(code, "0");
-    if (zeros > 1 && zeros <= PADDING_MAX && !code[zeros])
+    if (zeros > 1 && zeros <= PADDING_MAX && (!code[zeros] || code[zeros] == ';'))
         return (uint8_t)(MEANS_PADDED + zeros);
     bool has_date = false, has_time = false, has_month_or_minute = false;
     for (const char *at = code; *at && *at != ';'; at = skip_element(at)) {
-        const char letter = is_letter(*at) ? lower_case(*at) : ' ';
+        const int letter = is_letter(*at) ? lower_case(*at) : ' ';
         if (*at == '[' && at[1] && strchr("hHmMsS", at[1]) && (at[2] == ']' || at[2] == at[1]))
             return MEANS_NUMBER;
         has_date |= letter == 'y' || letter == 'd';

@@ -50,13 +50,16 @@ static bool on_relationship(void *context, const char *name, const char **attrib
     return check_count(reading->workbook, json_object_size(reading->sheets), error);
 }
 
+static bool is_true(const char *value) {
+    return strcmp(value, "1") == 0 || strcmp(value, "true") == 0;
+}
+
 static bool on_workbook_tag(void *context, const char *name, const char **attributes,
                             struct error *error) {
     const struct workbook_reading *reading = context;
     struct workbook *workbook = reading->workbook;
-    const char *system = xml_attribute(attributes, "date1904");
-    if (strcmp(name, "workbookPr") == 0)
-        workbook->counts_from_1904 |= strcmp(system, "1") == 0 || strcmp(system, "true") == 0;
+    workbook->counts_from_1904 |= is_true(xml_attribute(attributes, "date1904"));
+    workbook->is_uncalculated |= is_true(xml_attribute(attributes, "fullCalcOnLoad"));
     json_t *part = json_object_get(reading->sheets, xml_attribute(attributes, "id"));
     if (strcmp(name, "sheet") != 0 || !part)
         return true;

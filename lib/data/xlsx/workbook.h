@@ -12,6 +12,7 @@ struct workbook {
     struct archive *archive;
     json_t *sheets; /* an array of {"name", "part", "is_hidden"}; without those of charts */
     bool counts_from_1904;
+    bool is_uncalculated; /* its writer has asked for all formulas to be calculated on opening */
     struct shared_strings strings;
     struct buffer meanings; /* see styles.h */
 };

@@ -11,6 +11,7 @@ import pytest
 
 from support.files import final_weights, weights
 from support.harness import REPOSITORY, Daemon
+from support.production import ask_model, put_model
 
 RELEASES = sorted((REPOSITORY / "tests" / "fixtures").glob("release-*"))
 # Another processor, or a later kernel, adds in another order.
@@ -73,6 +74,23 @@ def test_its_models_predict_as_they_did(opened):
         if then["predictions"]:
             now = daemon.predict(then["job"], record["cases"][name]["request"])
             assert_holds(now, then["predictions"], where, ROUNDING)
+
+
+def test_its_models_can_be_named_and_reported_on(opened):
+    daemon, record, _ = opened
+    reports = 0
+    for name, case in record["cases"].items():
+        then = record["finished"][name]
+        put_model(daemon, name, job=then["job"]["id"])
+        now = ask_model(daemon, name, case["request"])["predictions"]
+        assert_holds(now, then["predictions"], name, ROUNDING)
+        if "target" in case["spec"]["data"]:
+            report = daemon.get(daemon.path(then["job"], "report")).expect(200)
+            assert report["metrics"]["loss"] == pytest.approx(
+                then["job"]["best"]["value"], rel=1e-5
+            )
+            reports += 1
+    assert reports and daemon.rows("/v1/events")
 
 
 def test_its_tables_export_as_they_did(opened):

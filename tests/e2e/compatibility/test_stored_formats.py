@@ -2,17 +2,21 @@
 files of each format version, which are never written again. checkpoint-v<N>-table is a table's
 model with a column of each kind; its made-up rows are in data/. checkpoint-v2 is a run of LoRA on
 a tiny pretrained model, which has a base. checkpoint-v1-ensemble has trees of both growths and a
-network in two folds, with knots and n-grams."""
+network in two folds, with knots and n-grams. state-v3 is a state folder with a store of
+version 3, as SQLite dumps it, in which a notification waits, and a named model of format 1."""
 
 import json
 import shutil
+import sqlite3
+from contextlib import closing
 
 import numpy as np
 import pytest
 from safetensors.numpy import load_file, save_file
 
 from support.files import final_weights, metadata, step_file, weights
-from support.harness import REPOSITORY
+from support.harness import REPOSITORY, until
+from support.production import Receiver, ask_model, put_model
 
 FIXTURES = sorted((REPOSITORY / "tests" / "fixtures").glob("checkpoint-v*"))
 
@@ -59,3 +63,23 @@ def test_a_newer_version_is_refused_and_left_alone(daemon, stored):
     assert "version 99" in daemon.refuse({"mode": "eval", "model_dir": "old"})["message"]
     job = daemon.run(spec | {"model_dir": "old", "if_exists": "resume"}, "failed")
     assert (job["error"]["code"], path.read_bytes()) == ("unsupported", before)
+
+
+def test_a_state_folder_with_a_named_model_and_a_notification(start_daemon, tmp_path):
+    fixture = REPOSITORY / "tests/fixtures/state-v3"
+    with Receiver(tmp_path) as receiver:
+        daemon = start_daemon(**receiver.options)
+        daemon.stop()
+        (daemon.state_dir / "traind.db").unlink()
+        with closing(sqlite3.connect(daemon.state_dir / "traind.db")) as store:
+            store.executescript((fixture / "store.sql").read_text())
+        shutil.copytree(fixture / "models", daemon.state_dir / "models", dirs_exist_ok=True)
+        (job,) = daemon.start().rows("/v1/jobs")
+        assert until(lambda: receiver.jobs, "the notification")[0]["id"] == job["id"]
+    model = daemon.get("/v1/models/tiny").json
+    assert (job["published"]["version"], model["versions"][0]["job"]) == (1, job["id"])
+    stored = weights(fixture / "models/tiny/1.safetensors")
+    (answer,) = ask_model(daemon, "tiny", {"inputs": [[0] * 16]})["predictions"]
+    odds = np.exp(stored["head/bias"])
+    assert list(answer["probabilities"].values()) == pytest.approx(odds / odds.sum())
+    assert put_model(daemon, "tiny", version=1)["version"] == 1

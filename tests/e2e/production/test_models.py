@@ -214,3 +214,59 @@ def test_a_job_that_runs_again_after_publishing_does_not_publish_twice(daemon):
     assert again["attempt"] == 2 and again["published"] == job["published"]
     model = daemon.get("/v1/models/churn").json
     assert (model["version"], len(model["versions"])) == (1, 2)
+
+
+def test_a_version_whose_weights_are_gone_is_not_replaced_unasked(daemon):
+    daemon.run(publishing(trees_spec("week-1.parquet")))
+    (daemon.state_dir / "models/churn/1.safetensors").unlink()
+    published = daemon.run(publishing(trees_spec("week-2.parquet")))["published"]
+    assert 'the weights of version 1 of "churn" are missing' in published["reason"]
+
+
+def test_rows_that_may_have_been_updated_are_pointed_out(daemon):
+    pd.concat([WEEK_1.assign(age=WEEK_1.age + 1), WEEK_2]).to_csv(
+        daemon.data_root / "older.csv", index=False
+    )
+    daemon.run(publishing(trees_spec("week-1.parquet", rounds=40)))
+    for path, is_in_doubt in ("week-2.parquet", False), ("older.csv", True):
+        published = daemon.run(publishing(trees_spec(path, rounds=1)))["published"]
+        assert published["comparison"]["other_may_have_trained"] == is_in_doubt
+        assert ("with updated cells" in published["reason"]) == is_in_doubt
+
+
+def test_two_cross_validated_models_both_answer_by_single_folds(daemon):
+    """The mean of the folds' models has a lower loss than they have on average."""
+    first = daemon.run(publishing(trees_spec("week-1.parquet", rounds=40)))
+    comparison = daemon.run(publishing(trees_spec("week-2.parquet")))["published"]["comparison"]
+    assert comparison["examples"] == len(WEEK_2)
+    assert 1.001 < comparison["other_value"] / loss_on(daemon, first, WEEK_2) < 1.2
+
+
+@pytest.mark.slow
+def test_all_new_rows_of_a_large_table_count(daemon):
+    """A model remembers a third of these rows."""
+    old, new = (
+        orders(rows, rows)[["balance", "ratio", "age", "churned"]] for rows in (220_000, 3000)
+    )
+    for name, frame in ("old", old), ("grown", pd.concat([old.dropna(), new])):
+        frame.reset_index(drop=True).to_parquet(daemon.data_root / f"{name}.parquet")
+    new.to_parquet(daemon.data_root / "new.parquet")
+    for path, held_out in ("old", {"path": "new.parquet"}), ("grown", {"folds": 2}):
+        spec = trees_spec(f"{path}.parquet", rounds=2, eval=held_out)
+        spec["data"]["columns"] = {}
+        job = daemon.run(publishing(spec))
+    assert len(new) - 50 < job["published"]["comparison"]["examples"] <= len(new)
+
+
+def test_a_threshold_on_a_guessed_class_is_warned_of(daemon):
+    frame = WEEK_1.replace({"churned": {"yes": "left", "no": "stayed"}})
+    frame.to_parquet(daemon.data_root / "words.parquet")
+    rarer = frame.churned.value_counts().idxmin()
+    for data, query, is_warned in [
+        ({}, {"threshold": 0.3}, True),
+        ({}, {}, False),
+        ({"positive_label": rarer}, {"threshold": 0.3}, False),
+    ]:
+        daemon.run(publishing(trees_spec("words.parquet", **data), False))
+        answer = ask_model(daemon, "churn", ROWS, **query)
+        assert bool(warnings_with(answer, f'"{rarer}", as the rarer class')) == is_warned

@@ -4,6 +4,7 @@ import csv
 import io
 import itertools
 
+import numpy as np
 import pandas as pd
 import polars as pl
 import pytest
@@ -90,6 +91,44 @@ def test_trainctl_publishes_scores_and_rolls_back(daemon, jobs, ctl, tmp_path):
     assert len(ctl.json("models", "churn")["versions"]) == 1
     ctl("delete", "model:churn")
     assert ctl.json("models") == []
+
+
+def test_a_rollback_passes_over_what_was_rolled_back(jobs, ctl):
+    versions = [
+        ctl.json(*words)["version"]
+        for words in [
+            *[("publish", jobs[0]["id"], "churn")] * 2,
+            ("rollback", "churn"),
+            *[("publish", jobs[1]["id"], "churn")] * 2,
+            *[("rollback", "churn")] * 2,
+        ]
+    ]
+    assert versions == [1, 2, 1, 3, 4, 3, 1]
+
+
+def test_scoring_leaves_other_files_of_that_name_alone(daemon, jobs, ctl, tmp_path):
+    daemon.upload("new.csv", "another user's")
+    NEW.to_csv(tmp_path / "new.csv", index=False)
+    ctl("score", jobs[0]["id"], "new.csv", "-o", "./new.csv", status=USAGE)
+    ctl("score", jobs[0]["id"], "new.csv", "--keep", "id", "--keep", "age", status=USAGE)
+    ctl("score", jobs[0]["id"], "new.csv", "-o", "scores.csv")
+    assert len(pd.read_csv(tmp_path / "scores.csv")) == len(NEW)
+    assert [(each["name"], each["bytes"]) for each in daemon.rows("/v1/uploads")] == [
+        ("new.csv", 14)
+    ]
+
+
+def test_a_frame_is_predicted_as_it_was_uploaded(daemon):
+    frame = TRAIN.assign(
+        ratio=pd.to_timedelta(TRAIN.ratio, "h"),
+        tags=[np.arange(2)] * len(TRAIN),
+        balance=TRAIN.balance.where(TRAIN.index != 5, np.inf),
+    ).set_index("age")
+    client = traind.Client(state_dir=daemon.state_dir)
+    job = client.wait(client.submit(trees_spec(client.upload(frame, "f"), rounds=20)))
+    with pytest.warns(traind.DataWarning, match="inf"):
+        answers = client.predict(job, frame)
+    assert answers == daemon.predict(job, daemon.get("/v1/uploads/f.parquet").body)
 
 
 def test_a_failed_scoring_saves_nothing(jobs, ctl, tmp_path):

@@ -72,13 +72,13 @@ def test_a_folder_of_parts_is_one_table(daemon, clean, kind, zipped):
     folder.mkdir()
     for number, first in enumerate(range(0, len(FRAME), 35)):
         by_duckdb(f"FORMAT {kind}")(FRAME[first : first + 35], folder / f"part-{number}.{kind}")
-    for litter in ("_SUCCESS", ".part-0.crc", "README.md"):
+    for litter in ("_SUCCESS", ".part-0.crc", "~$part-0.xlsx", "README.md", "metadata.json"):
         (folder / litter).write_text("not rows")
     (folder / f"part-99.{kind}").touch()
     path = shutil.make_archive(folder, "zip", folder) if zipped else str(folder)
     job = daemon.run(trees_spec(path))
     assert weights_of(daemon, job) == weights_of(daemon, clean)
-    assert warnings_with(job, "1 of its 13 files are left out, such as README.md")
+    assert warnings_with(job, "2 of its 14 files are left out, such as README.md")
 
 
 def test_partition_folders_give_their_columns(daemon):
@@ -93,6 +93,35 @@ def test_partition_folders_give_their_columns(daemon):
     expected = daemon.run(trees_spec("hive.csv", eval={"path": "hive.csv"}))
     assert weights_of(daemon, job) == weights_of(daemon, expected)
     assert types_of(daemon, spec)["plan"] == "categorical"
+
+
+def test_a_column_that_only_later_parts_have_is_named(daemon, clean):
+    folder = daemon.data_root / "evolved"
+    folder.mkdir()
+    FRAME[:100].to_parquet(folder / "0.parquet")
+    FRAME[100:].assign(region="north").to_parquet(folder / "1.parquet")
+    job = daemon.run(trees_spec("evolved"))
+    assert weights_of(daemon, job) == weights_of(daemon, clean)
+    assert warnings_with(job, '1.parquet: its column "region" is left out')
+
+
+def test_pandas_row_numbers_are_no_input(daemon, clean):
+    FRAME.set_index(FRAME.index.to_numpy() % 250).to_parquet(
+        daemon.data_root / "joined.parquet.gzip"
+    )
+    job = daemon.run(trees_spec("joined.parquet.gzip"))
+    assert weights_of(daemon, job) == weights_of(daemon, clean)
+    assert warnings_with(job, "unnamed index is left out")
+
+
+@pytest.mark.parametrize("name", ["pyarrow-none.parquet", "polars-zstd.parquet"])
+@pytest.mark.parametrize("unit", ["s", "ms", "us", "ns"])
+def test_durations_are_seconds_in_any_unit(daemon, name, unit):
+    waits = pd.to_timedelta([90, None, -86400], "s").as_unit(unit)
+    frame = pd.DataFrame({"tags": [[1], [], [2]], "wait": waits, "count": [1, 2, 3]})
+    WRITERS[name](frame, daemon.data_root / "waits.parquet")
+    rows = print_table(daemon.data_root / "waits.parquet", ["wait", "count"])
+    assert rows == [["90", "1"], ["", "2"], ["-86400", "3"]]
 
 
 def test_a_versioned_table_is_refused(daemon):
@@ -185,6 +214,28 @@ def test_a_sheet_as_people_lay_it_out(daemon, clean):
     assert len(daemon.predict(job, path.read_bytes())) == len(FRAME) + 1
 
 
+def test_a_header_is_found_where_it_was_in_training_or_at_the_top(daemon, clean):
+    path = daemon.data_root / "groups.xlsx"
+    with pd.ExcelWriter(path, engine="openpyxl") as writer:
+        FRAME.to_excel(writer, index=False, startrow=2)
+        for column in "ABCDEFGH":
+            writer.sheets["Sheet1"][f"{column}1"] = f"group {column}"
+    job = daemon.run(trees_spec({"path": "groups.xlsx", "header_line": 3}))
+    expected = daemon.predict(clean, WORKBOOK)
+    assert daemon.predict(job, path.read_bytes()) == daemon.predict(job, WORKBOOK) == expected
+
+
+def test_merged_cells_and_newer_errors_are_warned_of(daemon):
+    frame = FRAME.astype({"ratio": object}).sort_values("postcode").set_index(["postcode", "id"])
+    with pd.ExcelWriter(daemon.data_root / "merged.xlsx", engine="openpyxl") as writer:
+        frame.to_excel(writer)
+        cell = writer.sheets["Sheet1"]["F9"]
+        cell.value = "#SPILL!"
+        cell.data_type = "e"
+    plan = daemon.dry_run(trees_spec("merged.xlsx"))["plan"]
+    assert warnings_with(plan, "are merged across rows") and warnings_with(plan, "#SPILL!")
+
+
 @pytest.mark.parametrize("options", [{}, {"date_1904": True}, {"constant_memory": True}])
 def test_cells_keep_what_they_show(daemon, options):
     with xlsxwriter.Workbook(daemon.data_root / "cells.xlsx", options) as book:
@@ -256,6 +307,13 @@ FAULTS = {
     "cut.xlsx": (lambda: WORKBOOK[:-100], "cut short"),
     "old.xlsx": (lambda: b"\xd0\xcf\x11\xe0" + bytes(600), "one with a password"),
     "formula.xlsx": (lambda: saved(with_formula), 'row 7, column "age": the formula was saved'),
+    "zeros.xlsx": (
+        lambda: saved(
+            lambda out: FRAME.assign(age="=2*3").to_excel(out, index=False, engine="xlsxwriter")
+        ),
+        'row 2, column "age": the formula was saved',
+    ),
+    "nan.jsonl": (lambda: b'{"age": NaN}', "write null"),
     "deep.xlsx": (in_sheet(lambda: b"<a>" * 3_000_000), "limit of 16 MiB"),
     "long.xlsx": (in_sheet(lambda: b"<row><c><v>" + b"1" * (2 << 20)), "longer than the limit"),
     "bomb.xlsx": (in_sheet(lambda: b" " * (70 << 20)), "unpack"),
