@@ -136,8 +136,7 @@ static bool table_init(struct preprocessor *preprocessor, struct error *error) {
         (struct label_names){.names = encoder->target.labels,
                              .target = encoder->target.name,
                              .offset = target_offset(&encoder->target),
-                             .positive_is_rarer = json_is_true(json_object_get(
-                                 json_object_get(encoder->json, "target"), "positive_is_rarer"))};
+                             .positive_is_rarer = encoder->target.positive_is_rarer};
     preprocessor->input_scale = 1;
     preprocessor->fitted_examples = encoder->rows;
     return true;

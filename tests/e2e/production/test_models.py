@@ -246,9 +246,10 @@ def test_two_cross_validated_models_both_answer_by_single_folds(daemon):
 def test_all_new_rows_of_a_large_table_count(daemon):
     """A model remembers a third of these rows."""
     old, new = (
-        orders(rows, rows)[["balance", "ratio", "age", "churned"]] for rows in (220_000, 3000)
+        orders(rows, rows)[["balance", "ratio", "age", "churned"]].dropna()
+        for rows in (220_000, 3000)
     )
-    for name, frame in ("old", old), ("grown", pd.concat([old.dropna(), new])):
+    for name, frame in ("old", old), ("grown", pd.concat([old, new])):
         frame.reset_index(drop=True).to_parquet(daemon.data_root / f"{name}.parquet")
     new.to_parquet(daemon.data_root / "new.parquet")
     for path, held_out in ("old", {"path": "new.parquet"}), ("grown", {"folds": 2}):

@@ -33,6 +33,7 @@ def put_model(daemon, name, status=200, **body):
 
 
 def ask_model(daemon, name, body, **query):
+    body = body.encode() if isinstance(body, str) else body
     return daemon.post(f"/v1/models/{name}/predict", body, **query).expect(200)
 
 
