@@ -306,6 +306,8 @@ static bool xlsx_finish(struct table_file *file, struct file_summary *summary,
                              sheet_merged_rows(self->sheet))
                      .text);
     summary->notes = self->notes;
+    /* A number that was left as text is often one of another locale. */
+    summary->decimal_hint = DECIMAL_HINT_DOUBTFUL;
     return table_input_fingerprint(self->input, self->index, &summary->fingerprint, error);
 }
 

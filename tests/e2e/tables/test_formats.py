@@ -225,6 +225,12 @@ def test_a_header_is_found_where_it_was_in_training_or_at_the_top(daemon, clean)
     assert daemon.predict(job, path.read_bytes()) == daemon.predict(job, WORKBOOK) == expected
 
 
+def test_a_number_as_text_that_can_be_read_in_two_ways_is_refused(daemon):
+    FRAME.assign(age="1.234").to_excel(daemon.data_root / "thousands.xlsx", index=False)
+    error = daemon.refuse(trees_spec("thousands.xlsx", columns={"age": "numeric"}))
+    assert '"decimal"' in error["hint"]
+
+
 def test_merged_cells_and_newer_errors_are_warned_of(daemon):
     frame = FRAME.astype({"ratio": object}).sort_values("postcode").set_index(["postcode", "id"])
     with pd.ExcelWriter(daemon.data_root / "merged.xlsx", engine="openpyxl") as writer:
