@@ -109,6 +109,8 @@ void directory_close(struct directory *directory) {
 }
 
 void directory_set_stop(struct directory *directory, const atomic_bool *stop) {
+    if (directory->stop == stop)
+        return;
     directory->stop = stop;
     if (directory->archive)
         directory->archive->input.stop = stop;

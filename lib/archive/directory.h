@@ -21,7 +21,7 @@ struct directory *directory_open_tree(const struct opener *opener, const char *p
                                       const atomic_bool *stop, struct error *error);
 void directory_close(struct directory *directory);
 
-/* Replaces the `stop` that it was opened with. */
+/* Replaces the `stop` that it was opened with. Any thread may set the one that it has. */
 void directory_set_stop(struct directory *directory, const atomic_bool *stop);
 
 bool directory_is_archive(const struct directory *directory);

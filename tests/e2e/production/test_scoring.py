@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 
 from support.exports import WRITERS, orders, trees_spec
-from support.harness import tiny_spec
+from support.harness import SANITIZED, tiny_spec
 from support.images import folder, spec_for
 from support.pretrained import tuning_spec
 from support.production import put_model, scored_bytes, scored_rows, scoring_spec
@@ -176,7 +176,9 @@ def test_a_bad_cell_fails_the_job_before_any_row_is_scored(daemon, model):
 def slow_model(daemon):
     TRAIN.to_csv(daemon.data_root / "train.csv", index=False)
     pd.concat([NEW] * 12).to_csv(daemon.data_root / "long.csv", index=False)
-    return daemon.run(briefly(trees_spec("train.csv"), 1) | {"model": {"hidden": [768, 768]}})
+    return daemon.run(
+        briefly(trees_spec("train.csv"), 1) | {"model": {"hidden": [128 if SANITIZED else 768] * 2}}
+    )
 
 
 def pause_midway(daemon, spec):
