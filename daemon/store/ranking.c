@@ -15,8 +15,8 @@
     "SELECT number, id, coalesce("                                                                 \
     " (SELECT json_extract(value, ?2) FROM json_each(results, '$.best.metrics') WHERE key = ?1"    \
     " AND finished_at NOT NULL),"                                                                  \
-    " (SELECT json_extract(measures, ?2) FROM metrics WHERE job = number AND split = ?1 AND step " \
-    "="                                                                                            \
+    " (SELECT json_extract(measures, ?2) FROM metrics WHERE job = number AND split = ?1"           \
+    " AND step ="                                                                                  \
     " (SELECT json_extract(best, '$.step') FROM metrics WHERE job = number AND split = ?1"         \
     " ORDER BY seq DESC LIMIT 1)),"                                                                \
     " (SELECT json_extract(measures, ?2) FROM metrics WHERE job = number AND split = ?1"           \

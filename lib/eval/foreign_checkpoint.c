@@ -76,7 +76,7 @@ static bool open_bare(struct model_folder *folder, const struct watched_entry *e
                       struct error *error) {
     const struct path path = watched_entry_path(watch, entry);
     if (!model_folder_open(folder, setup->opener, entry->is_folder ? path.text : watch->path,
-                           setup->control ? &setup->control->stop : NULL, error) ||
+                           run_setup_stop(setup), error) ||
         !(entry->is_folder ? model_folder_open_weights(folder, error)
                            : model_folder_open_file(folder, entry->name, error)))
         return false;

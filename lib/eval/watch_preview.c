@@ -129,8 +129,7 @@ static bool check_target(const struct data_spec *data, const struct run_setup *s
     const char *target = data->table.target;
     if (!source || !source_has_columns(source) || !target)
         return true;
-    json_t *names = source_column_names(source, setup->opener, NULL,
-                                        setup->control ? &setup->control->stop : NULL, error);
+    json_t *names = source_column_names(source, setup->opener, NULL, run_setup_stop(setup), error);
     bool found = false;
     for (size_t i = 0; i < json_array_size(names); i++)
         found |= strcasecmp(json_string_value(json_array_get(names, i)), target) == 0;

@@ -10,10 +10,6 @@
 
 #define LABEL_SEPARATOR '|' /* between the labels of one example */
 
-static struct cell cell_over(const char *text) {
-    return (struct cell){(char *)text, strlen(text)};
-}
-
 /* A signed number is no formula. */
 bool csv_text_is_formula(struct cell text) {
     if (text.size == 0 || !strchr("=+-@", *text.text))

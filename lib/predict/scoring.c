@@ -49,10 +49,6 @@ struct scoring {
 
 /* Planning */
 
-static atomic_bool *stop_of(const struct run_setup *setup) {
-    return setup->control ? &setup->control->stop : NULL;
-}
-
 static size_t place_block(struct scoring *scoring) {
     const struct prediction_format *format = &scoring->csv.format;
     struct arena_layout layout = {scoring->memory.base};
@@ -88,7 +84,7 @@ static bool open_parts(struct scoring *scoring, bool peeks, struct error *error)
                                             .keep = scoring->spec.keep_columns,
                                             .keep_path = "data.keep_columns",
                                             .opener = setup->opener,
-                                            .stop = stop_of(setup),
+                                            .stop = run_setup_stop(setup),
                                             .peeks = peeks};
     if (!(scoring->examples = unlabelled_open(&source, error)))
         return false;
@@ -113,7 +109,7 @@ static bool admit_planning(void *context, size_t bytes, struct error *error) {
 }
 
 static bool plan(struct scoring *scoring, bool peeks, struct error *error) {
-    struct meter meter = {admit_planning, scoring, stop_of(scoring->setup)};
+    struct meter meter = {admit_planning, scoring, run_setup_stop(scoring->setup)};
     meter_start(&meter);
     const bool ok = open_parts(scoring, peeks, error);
     if (!meter_stop(&meter, error) || !ok)

@@ -154,7 +154,7 @@ static bool plan_measured(struct experiment *experiment, const json_t *json,
     struct run_admission admission = setup->admission;
     struct meter meter = {.ask = admission.admit ? admit_planning : NULL,
                           .context = &admission,
-                          .stop = setup->control ? &setup->control->stop : NULL};
+                          .stop = run_setup_stop(setup)};
     meter_start(&meter);
     bool ok = read_spec(experiment, json, setup, checkpoint, error) &&
               plan(experiment, setup->collective, error);
@@ -179,8 +179,7 @@ static struct experiment *create(const json_t *json, const struct run_setup *set
     struct experiment *experiment = memory_new(1, sizeof *experiment);
     *experiment = (struct experiment){
         .probe.place = place,
-        .datasets = {.opener = setup->opener,
-                     .stop = setup->control ? &setup->control->stop : NULL},
+        .datasets = {.opener = setup->opener, .stop = run_setup_stop(setup)},
         .transfers = json_array(),
     };
     if (plan_measured(experiment, json, setup, checkpoint, error))

@@ -59,3 +59,8 @@ struct run_result {
     const char *reason; /* why it ended early, as "early_stopped", or NULL */
     json_t *post_eval;  /* metrics by split, perhaps none; the caller's to release */
 };
+
+/* NULL for a setup without a control. */
+static inline atomic_bool *run_setup_stop(const struct run_setup *setup) {
+    return setup->control ? &setup->control->stop : NULL;
+}

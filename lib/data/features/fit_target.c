@@ -127,9 +127,14 @@ static bool means_yes(const char *word) {
     return false;
 }
 
-static bool goes_by_rarity(const struct target_class classes[2], const struct fitting *fitting) {
+/* Whether nothing but the categories themselves can say which is positive. */
+static bool must_guess_positive(const struct fitting *fitting) {
     return !fitting->spec->positive_label && !fitting_outputs(fitting) &&
-           fitting->target->type == CELL_TEXT && !means_yes(classes[0].text) &&
+           fitting->target->type == CELL_TEXT;
+}
+
+static bool goes_by_rarity(const struct target_class classes[2], const struct fitting *fitting) {
+    return must_guess_positive(fitting) && !means_yes(classes[0].text) &&
            !means_yes(classes[1].text);
 }
 
@@ -146,8 +151,7 @@ static bool choose_positive(size_t *positive, const struct target_class classes[
         json_decref(known);
         return ok;
     }
-    if (!fitting_outputs(fitting) && fitting->target->type == CELL_TEXT &&
-        !means_yes(classes[1].text) &&
+    if (must_guess_positive(fitting) && !means_yes(classes[1].text) &&
         (means_yes(classes[0].text) || classes[0].count < classes[1].count))
         *positive = 0;
     return true;

@@ -56,7 +56,7 @@ static double value_of_marker(const struct feature *feature, const json_t *marke
                               const json_t *style) {
     char *text = text_new("%s", json_string_value(marker));
     struct parsed_cell parsed;
-    cell_parse((struct cell){text, strlen(text)}, NULL, &parsed);
+    cell_parse(cell_over(text), NULL, &parsed);
     free(text);
     if (parsed.kind <= KIND_DATE && parsed.fit == FITS_BOTH &&
         style_notation(style, (enum convention)parsed.kind) == NOTATION_SECOND)

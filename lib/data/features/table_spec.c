@@ -173,7 +173,7 @@ const struct column_spec *table_spec_column(const struct table_spec *spec,
 static size_t find_by_number(const char *text, const json_t *values) {
     char *copy = text_new("%s", text);
     struct parsed_cell parsed;
-    cell_parse((struct cell){copy, strlen(copy)}, NULL, &parsed);
+    cell_parse(cell_over(copy), NULL, &parsed);
     free(copy);
     bool has_value = parsed.kind == KIND_NUMBER || parsed.kind == KIND_BOOLEAN;
     return has_value ? target_find_number(values, parsed.value) : NO_CATEGORY;

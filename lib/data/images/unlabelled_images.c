@@ -140,7 +140,7 @@ static bool images_next_kept(struct unlabelled *examples, const struct cell **ce
     (void)error;
     struct images_to_score *images = images_of(examples);
     char *name = images->listing.files[images->next_kept++].path + images->listing.prefix_length;
-    images->name = (struct cell){name, strlen(name)};
+    images->name = cell_over(name);
     *cells = &images->name;
     return true;
 }

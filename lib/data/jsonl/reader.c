@@ -146,7 +146,7 @@ static bool read_cell(struct open_jsonl *self, size_t column, const json_t *valu
             return false;
         text_format(text->bytes, text->capacity, "%" JSON_INTEGER_FORMAT,
                     json_integer_value(value));
-        *cell = (struct cell){text->bytes, strlen(text->bytes)};
+        *cell = cell_over(text->bytes);
         cell_parse(*cell, &self->input->style->rules, parsed);
     } else if (json_is_real(value)) {
         *parsed = cell_from_number(json_real_value(value));

@@ -40,10 +40,6 @@ size_t parquet_text_bytes(size_t size) {
     return SPELLED_BYTES + 2 * size;
 }
 
-static struct cell cell_over(char *text) {
-    return (struct cell){text, strlen(text)};
-}
-
 static uint8_t byte_at(struct chunk value, size_t index) {
     return ((const uint8_t *)value.data)[index];
 }

@@ -8,12 +8,18 @@
 #include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
+#include <string.h>
 
 /* The text of a cell: UTF-8, followed by a zero. */
 struct cell {
     char *text;
     size_t size;
 };
+
+/* It borrows the text. */
+static inline struct cell cell_over(const char *text) {
+    return (struct cell){(char *)text, strlen(text)};
+}
 
 enum cell_kind {
     KIND_NUMBER, /* these two have the numbers of their conventions in enum convention */

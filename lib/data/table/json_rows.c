@@ -111,7 +111,7 @@ static void read_value(struct json_cursor *cursor, size_t index, const json_t *v
     struct json_column *column = &cursor->columns[index];
     free(column->text);
     column->text = value_text(value);
-    struct cell cell = cell_trim((struct cell){column->text, strlen(column->text)});
+    struct cell cell = cell_trim(cell_over(column->text));
     cell.text[cell.size] = '\0';
     cursor->cells[index] = cell;
 

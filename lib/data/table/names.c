@@ -39,7 +39,7 @@ json_t *names_from_texts(const json_t *texts) {
     struct cell *cells = memory_new(count, sizeof *cells);
     for (size_t i = 0; i < count; i++) {
         const char *text = names_at(texts, i);
-        cells[i] = cell_trim((struct cell){(char *)text, strlen(text)});
+        cells[i] = cell_trim(cell_over(text));
         cells[i].text = text_new("%.*s", (int)cells[i].size, cells[i].text);
     }
     json_t *names = names_from_header(cells, count);

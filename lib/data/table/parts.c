@@ -145,7 +145,7 @@ static json_t *unescape(const char *text, size_t size) {
             out.text[length] = (char)strtol((char[]){text[at + 1], text[at + 2], 0}, NULL, 16);
         at += is_escape ? 2 : 0;
     }
-    const struct cell cell = cell_trim((struct cell){out.text, strlen(out.text)});
+    const struct cell cell = cell_trim(cell_over(out.text));
     cell.text[cell.size] = '\0';
     return json_text(strcmp(cell.text, HIVE_NULL) == 0 ? "" : cell.text);
 }

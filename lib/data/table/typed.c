@@ -100,5 +100,5 @@ struct cell cell_spell(struct cell cell, const struct parsed_cell *parsed,
     else
         *room = cell_spell_number(parsed->is_float32 ? number_shorten_float32(parsed->value)
                                                      : parsed->value);
-    return (struct cell){room->text, strlen(room->text)};
+    return cell_over(room->text);
 }

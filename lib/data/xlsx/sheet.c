@@ -116,7 +116,7 @@ static bool read_number(struct sheet *sheet, struct sheet_cell *cell, struct cel
     struct value_text shown = apply_format(sheet, &cell->parsed);
     if (!*shown.text)
         return add_text(sheet, cell, cell->parsed.is_code ? text : (struct cell){""}, error);
-    const bool ok = read_string(sheet, cell, (struct cell){shown.text, strlen(shown.text)}, error);
+    const bool ok = read_string(sheet, cell, cell_over(shown.text), error);
     cell->parsed.is_string = false;
     return ok;
 }

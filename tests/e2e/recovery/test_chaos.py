@@ -1,13 +1,12 @@
 """Kills at random moments, among random requests, with jobs in every state."""
 
-import http.client
 import random
-import threading
 import time
 from dataclasses import dataclass
 
 import pytest
 
+from support.faults import kill_amid
 from support.files import bits, final_weights, history, weights
 from support.harness import diverging_spec, tiny_spec, until
 
@@ -135,14 +134,7 @@ def test_kills_at_random_moments_lose_nothing(start_daemon, kills):
     moments = random.Random(kills)
     client = Client(daemon, random.Random(kills))
     for _ in range(kills):
-        killer = threading.Timer(moments.uniform(0, 0.5), daemon.process.kill)
-        killer.start()
-        with pytest.raises((OSError, http.client.HTTPException)):
-            while True:
-                client.act()
-        killer.join()
-        daemon.kill()
-        daemon.start()
+        kill_amid(daemon, client.act, moments.uniform(0, 0.5))
         client.check_promises()
 
     client.send_orders()

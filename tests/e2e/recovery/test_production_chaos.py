@@ -1,14 +1,13 @@
 """Kills at random moments while models are published, files are scored and jobs are notified of."""
 
-import http.client
 import random
-import threading
 import time
 
 import pandas as pd
 import pytest
 
 from support.exports import orders, trees_spec
+from support.faults import kill_amid
 from support.harness import until
 from support.production import Receiver, ask_model, put_model, scored_bytes, scoring_spec
 from support.tables import briefly
@@ -83,14 +82,7 @@ def test_no_version_row_or_notification_is_lost(new_folder, start_daemon, kills)
         rng = random.Random(kills)
         client = Client(daemon, rng, first)
         for _ in range(kills):
-            killer = threading.Timer(rng.uniform(0, 0.6), daemon.process.kill)
-            killer.start()
-            with pytest.raises((OSError, http.client.HTTPException)):
-                while True:
-                    client.act()
-            killer.join()
-            daemon.kill()
-            daemon.start()
+            kill_amid(daemon, client.act, rng.uniform(0, 0.6))
 
         client.specs.append(trees_spec("train.csv") | {"publish": {"model": "churn"}})
         client.send()

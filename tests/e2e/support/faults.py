@@ -1,9 +1,11 @@
 """Makes a daemon's writes fail, and leaves its store as a crash would have left it."""
 
+import http.client
 import os
 import sqlite3
 import subprocess
 import sys
+import threading
 from contextlib import closing
 
 import pytest
@@ -37,3 +39,15 @@ def run_with_own_mounts(script, *arguments):
     """Runs a test file as a program in a mount namespace of its own, where it may mount a tmpfs."""
     env = os.environ | {"PYTHONPATH": str(REPOSITORY / "tests" / "e2e")}
     subprocess.run([*UNSHARE, sys.executable, script, *arguments], env=env, check=True)
+
+
+def kill_amid(daemon, act, seconds):
+    """Calls `act` over and over until the daemon is killed under it, and restarts it."""
+    killer = threading.Timer(seconds, daemon.process.kill)
+    killer.start()
+    with pytest.raises((OSError, http.client.HTTPException)):
+        while True:
+            act()
+    killer.join()
+    daemon.kill()
+    daemon.start()
