@@ -32,6 +32,7 @@ endif()
 
 if(TRAIND_TESTS OR TRAIND_SANITIZE)
     add_subdirectory(tests/canary)
+    add_subdirectory(tests/ask_tell)
     add_subdirectory(tests/print_table)
     add_subdirectory(tests/tokenize)
     add_subdirectory(tests/toy)

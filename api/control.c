@@ -5,17 +5,15 @@
 #include "api/routes.h"
 
 #include <math.h>
+#include <string.h>
 
 #include "base/keys.h"
 #include "base/memory.h"
-#include "checkpoint/purge.h"
+#include "daemon/files/job_purge.h"
 
 enum {
     CHANGE_WAIT_SECONDS = 30
 };
-
-/* A file's time can be behind the clock by a tick of the kernel's. */
-static const double file_time_lag_seconds = 0.05;
 
 struct job_change {
     /* Makes the change, once the job is in memory and nothing else is under way for it. */
@@ -72,6 +70,11 @@ static void adopt(struct request *request) {
         change->departures == scheduler_departures(scheduler)) {
         if (!job_state_done(change->record.status.state)) {
             refuse_unstored(request); /* a commit that was reported as failed took effect */
+            return;
+        }
+        const struct job *parent = scheduler_find(scheduler, change->record.parent);
+        if (parent && parent->deleting) {
+            reply_refuse(&request->reply, REFUSE_WRONG_STATE, "its sweep is being deleted");
             return;
         }
         scheduler_adopt(scheduler, &change->record);
@@ -194,6 +197,10 @@ static bool patch_job(struct scheduler *scheduler, struct job *job, json_t *body
         return fail(error, ERROR_BAD_SPEC, "expected an object with priority or labels");
     if (!keys_read(body, "", &(struct key_set){patch_keys, &patch}, 1, error))
         return false;
+    if (*job->record.parent && patch.priority != job->record.priority) {
+        error_set_key(error, "", "priority", "is that of its sweep for every trial");
+        return fail_hint(error, "change that of job %s", job->record.parent);
+    }
     json_t *labels = merge_labels(job->record.labels, patch.labels);
     bool ok = job_spec_check_labels(labels, error);
     if (ok && patch.labels)
@@ -245,18 +252,8 @@ static void on_deleted(void *context, const struct job *job, const struct error 
 
 static void purge_files(struct request *request) {
     const struct job_change *change = request->state;
-    const struct job_record *record = &change->record;
-    struct path model_dir =
-        path_format("%s/%s", request->api->daemon->roots->runs, record->model_dir);
-    /* While the job waited it held no lock, so another process may have trained there. */
-    double from = fmax(record->created_at, record->status.started_at - file_time_lag_seconds);
-    const struct purge purge = {.model_dir = model_dir.text,
-                                .owner = record->id,
-                                .spec = record->spec,
-                                .from = from,
-                                .until = record->status.finished_at};
     struct error error;
-    if (!purge_run(&purge, &error))
+    if (!job_purge(&change->record, request->api->daemon->roots, &error))
         reply_error(&request->reply, &error);
 }
 
@@ -270,6 +267,25 @@ static void delete_rows(struct request *request) {
     job_delete(change->deleted, on_deleted, request);
 }
 
+/* A sweep needs all its trials until it is done. Its rows then go together with theirs, so no
+ * request may be holding one. */
+static bool check_family(struct request *request, const struct job *job) {
+    const struct job_list *jobs = scheduler_jobs(scheduler_of(request));
+    for (const struct job *other = first_job(jobs); other; other = next_job(other)) {
+        if (strcmp(other->record.id, job->record.parent) == 0 &&
+            !job_state_done(other->shown.state))
+            reply_refuse(&request->reply, REFUSE_WRONG_STATE,
+                         "job %s is a trial of the unfinished sweep %s", request->id,
+                         other->record.id);
+        else if (strcmp(other->record.parent, job->record.id) == 0)
+            reply_refuse(&request->reply, REFUSE_UNAVAILABLE, "its trial %s is busy",
+                         other->record.id);
+        if (request->reply.status)
+            return false;
+    }
+    return true;
+}
+
 static void apply_delete(struct request *request, struct job *job) {
     struct job_change *change = request->state;
     if (!job_state_done(job->shown.state)) {
@@ -277,6 +293,8 @@ static void apply_delete(struct request *request, struct job *job) {
                      request->id, job_state_name(job->shown.state));
         return;
     }
+    if (!check_family(request, job))
+        return;
     bool purges = request->query.purge && !isnan(job->record.status.started_at);
     struct error error;
     if (purges && !job_list_check_unused(scheduler_jobs(scheduler_of(request)), job, &error)) {

@@ -84,6 +84,7 @@ static void read_page(struct request *request) {
                                       .state = query->state,
                                       .labels = query->labels,
                                       .name = json_string_value(query->name),
+                                      .parent = json_string_value(query->parent),
                                       .sort = json_string_value(query->sort)};
     qsort(live->queue, live->queue_length, sizeof *live->queue, compare_numbers);
     struct job_page page = {json_array(), query->after, live};

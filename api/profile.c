@@ -102,7 +102,7 @@ static json_t *load_own(const struct opener *opener, const struct job_record *re
 
 static void send_profile(struct request *request) {
     struct job_record record;
-    if (!request_read_job(request, &record))
+    if (!request_read_served_job(request, &record))
         return;
     struct error error;
     json_t *profile = load_own(&request->api->daemon->roots->opener, &record, &error);

@@ -103,6 +103,12 @@ static bool read_name(struct query *query, const char *text) {
     return query->name != NULL;
 }
 
+/* "none" becomes the empty parent of a job that is no trial. */
+static bool read_parent(struct query *query, const char *text) {
+    query->parent = json_string(strcmp(text, "none") == 0 ? "" : text);
+    return *text && query->parent;
+}
+
 static bool has_only_name_characters(const char *text, const char *others) {
     for (const char *at = text; *at; at++)
         if (!isalnum((unsigned char)*at) && !strchr("_-./@", *at) && !strchr(others, *at))
@@ -179,6 +185,7 @@ static const struct {
     {"threshold", read_threshold, "a probability from 0 to 1", QUERY_THRESHOLD},
     {"version", read_version, "a whole number from 1", QUERY_VERSION},
     {"name", read_name, "a job's name", QUERY_NAME},
+    {"parent", read_parent, "the id of a sweep, or none", QUERY_PARENT},
     {"sort", read_sort, "a split and a metric, as in val/auc", QUERY_SORT},
 };
 
@@ -213,6 +220,7 @@ void query_done(struct query *query) {
     json_decref(query->split);
     json_decref(query->after_name);
     json_decref(query->name);
+    json_decref(query->parent);
     json_decref(query->sort);
     json_decref(query->labels);
     json_decref(query->names);

@@ -28,6 +28,7 @@ enum parameter {
     QUERY_VERSION = 1 << 16,
     QUERY_NAME = 1 << 17,
     QUERY_SORT = 1 << 18,
+    QUERY_PARENT = 1 << 19,
 };
 
 enum export_format {
@@ -46,9 +47,9 @@ struct query {
     const char *state;
     char checkpoint[24]; /* a step, "latest" or "best" */
     enum export_format export_format;
-    json_t *split, *after_name, *name, *sort; /* strings */
-    json_t *labels;                           /* an object of strings */
-    json_t *names;                            /* an array of strings */
+    json_t *split, *after_name, *name, *parent, *sort; /* strings */
+    json_t *labels;                                    /* an object of strings */
+    json_t *names;                                     /* an array of strings */
 };
 
 /* Reads one decoded parameter, which must be in the set `accepted`. An error's `param` is its

@@ -155,7 +155,7 @@ static void choose_scored(struct query *query, const struct job_record *record) 
 
 static void find_checkpoint(struct request *request) {
     struct report_state *state = request->state;
-    if (!request_read_job(request, &state->record))
+    if (!request_read_served_job(request, &state->record))
         return;
     const struct job_kind *kind = job_kind_of_record(&state->record);
     state->checkpoint.of_any_job = !kind->saves && !kind->scores;

@@ -10,6 +10,7 @@
 #include "api/download.h"
 #include "base/clock.h"
 #include "base/memory.h"
+#include "daemon/store/read_trials.h"
 
 enum {
     POLLS_MAX = 512,
@@ -306,6 +307,16 @@ json_t *request_parse_body(struct request *request, enum json_use use) {
     if (!body)
         reply_bad_json(&request->reply, &syntax);
     return body;
+}
+
+bool request_read_served_job(struct request *request, struct job_record *record) {
+    struct error error;
+    if (!request_read_job(request, record))
+        return false;
+    if (read_served_job(request->database, record, &error))
+        return true;
+    reply_lookup_error(&request->reply, &error);
+    return false;
 }
 
 bool request_read_job(struct request *request, struct job_record *record) {

@@ -190,3 +190,5 @@ json_t *request_parse_body(struct request *request, enum json_use use);
 
 /* For request_read's work: reads the job in the path, or else replies that there is none. */
 bool request_read_job(struct request *request, struct job_record *record);
+/* The same, but for a sweep it reads its best trial so far. */
+bool request_read_served_job(struct request *request, struct job_record *record);

@@ -19,7 +19,7 @@ enum {
 static const struct route routes[] = {
     {"POST", "/v1/jobs", jobs_submit, ACCESS_FULL, QUERY_DRY_RUN, NEEDS_STORE},
     {"GET", "/v1/jobs", jobs_list, ACCESS_READ,
-     PAGED | QUERY_STATE | QUERY_LABEL | QUERY_NAME | QUERY_SORT},
+     PAGED | QUERY_STATE | QUERY_LABEL | QUERY_NAME | QUERY_PARENT | QUERY_SORT},
     {"GET", "/v1/jobs/{id}", jobs_get, ACCESS_READ, QUERY_WAIT},
     {"PATCH", "/v1/jobs/{id}", jobs_patch, ACCESS_FULL, 0, NEEDS_STORE},
     {"DELETE", "/v1/jobs/{id}", jobs_delete, ACCESS_FULL, QUERY_PURGE, NEEDS_STORE},
@@ -29,6 +29,7 @@ static const struct route routes[] = {
     {"GET", "/v1/jobs/{id}/metrics", metrics_list, ACCESS_READ,
      PAGED | QUERY_SPLIT | QUERY_NAMES | QUERY_MAX_POINTS | QUERY_FORMAT},
     {"GET", "/v1/jobs/{id}/events", events_list, ACCESS_READ, PAGED | QUERY_WAIT},
+    {"GET", "/v1/jobs/{id}/trials", trials_list, ACCESS_READ, PAGED},
     {"GET", "/v1/jobs/{id}/profile", profile_get, ACCESS_READ, 0},
     {"GET", "/v1/jobs/{id}/checkpoints", checkpoints_list, ACCESS_READ, PAGED},
     {"GET", "/v1/jobs/{id}/checkpoints/{checkpoint}", checkpoints_download, ACCESS_READ, 0,

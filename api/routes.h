@@ -48,6 +48,7 @@ request_step jobs_list, jobs_get;
 request_step jobs_cancel, jobs_pause, jobs_resume, jobs_patch, jobs_delete;
 request_step metrics_list;
 request_step events_list;
+request_step trials_list;
 request_step profile_get;
 request_step checkpoints_list, checkpoints_download;
 request_step export_get, predict_post;

@@ -13,7 +13,8 @@ set(has_mpi $<AND:$<BOOL:${TRAIND_MPI}>,$<BOOL:${MPI_FOUND}>>)
 set(worker_sources workers/worker_main.c workers/mpi_world.c)
 
 file(GLOB sources RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} CONFIGURE_DEPENDS
-     *.c files/*.c host/*.c jobs/*.c models/*.c notify/*.c planning/*.c store/*.c workers/*.c)
+     *.c files/*.c host/*.c jobs/*.c models/*.c notify/*.c planning/*.c store/*.c sweeps/*.c
+     workers/*.c)
 list(REMOVE_ITEM sources ${worker_sources})
 add_library(traind_daemon STATIC ${sources})
 target_include_directories(traind_daemon PUBLIC ${PROJECT_SOURCE_DIR})

@@ -69,6 +69,7 @@ static bool open_parts(struct daemon *daemon, const struct config *config, struc
     daemon->planner = planner_open(loop, &daemon->control.stop);
     const struct scheduler_setup setup = {
         .loop = loop,
+        .daemon = daemon,
         .store = daemon->store,
         .roots = daemon->roots,
         .disk = daemon->disk,

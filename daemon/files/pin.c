@@ -91,7 +91,7 @@ static enum source_kind kind_of(const struct pin *pin, const char *path) {
 }
 
 static struct path copy_path(const struct pin *pin, const char *path, enum source_kind kind) {
-    if (kind == SOURCE_INIT)
+    if (kind == SOURCE_INIT && !pin->is_shared)
         return pin_path(pin->roots, pin->job_id);
     const XXH128_hash_t hash = XXH3_128bits(path, strlen(path));
     return path_format("%s/%016" PRIx64 "%016" PRIx64, base_folder(pin->roots, pin->job_id).text,
@@ -126,8 +126,9 @@ static bool copy(int to, const struct pin_source *source, const struct disk *dis
 
 static bool keep(const struct pin *pin, const struct pin_source *source, const struct disk *disk,
                  struct error *error) {
-    const struct path folder = source->kind == SOURCE_INIT ? pin_path(pin->roots, "")
-                                                           : base_folder(pin->roots, pin->job_id);
+    const struct path folder = source->kind == SOURCE_INIT && !pin->is_shared
+                                   ? pin_path(pin->roots, "")
+                                   : base_folder(pin->roots, pin->job_id);
     struct path path = copy_path(pin, source->path, source->kind);
     if (source->fd < 0)
         path = absence_path(&path);
@@ -135,10 +136,12 @@ static bool keep(const struct pin *pin, const struct pin_source *source, const s
         return false;
     const int fd = open(path.text, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
     if (fd < 0)
-        return fail_to_copy(source, error);
+        return (errno == EEXIST && pin->is_shared) || fail_to_copy(source, error);
     const bool ok =
         copy(fd, source, disk, error) && (fsync(fd) == 0 || fail_to_copy(source, error));
     close(fd);
+    if (!ok)
+        (void)unlink(path.text); /* a sweep's next plan must not take it for whole */
     return ok && folder_sync(folder.text, error);
 }
 
@@ -327,12 +330,13 @@ void pin_init(struct pin *pin, const struct roots *roots, const struct job_recor
     *pin = (struct pin){.opener = {open_pinned, pin, roots->opener.cache, open_folder},
                         .roots = roots,
                         .use = use,
+                        .is_shared = *record->parent || json_object_get(spec, "sweep"),
                         .model_dir = text_new("%s/%s", roots->runs, record->model_dir),
                         .init_path = init_path ? text_new("%s", init_path) : NULL,
                         .pretrained_path = find_pretrained(spec),
                         .watched_path = copy_folder_path(
                             json_object_get(json_object_get(spec, "checkpoints"), "path"))};
-    memcpy(pin->job_id, record->id, sizeof pin->job_id);
+    memcpy(pin->job_id, *record->parent ? record->parent : record->id, sizeof pin->job_id);
 }
 
 void pin_done(struct pin *pin) {

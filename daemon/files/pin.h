@@ -7,7 +7,8 @@
  *     ID.files/HASH.absent  says that planning looked for such a file and found none
  *
  * The base is the folder `model.pretrained`, and the file that has the frozen weights of the
- * `init_from` checkpoint. */
+ * `init_from` checkpoint. A sweep keeps these for all its trials. Since they may start from
+ * different files, it keeps those by hash too. */
 #pragma once
 
 #include <uv.h>
@@ -29,7 +30,8 @@ struct pin {
     struct opener opener;
     const struct roots *roots;
     enum pin_use use;
-    char job_id[JOB_ID_LENGTH + 1];
+    char job_id[JOB_ID_LENGTH + 1]; /* of the job that keeps the files */
+    bool is_shared;                 /* that is a sweep */
     char *model_dir;
     char *init_path, *pretrained_path, *watched_path; /* or NULL */
 
@@ -38,7 +40,7 @@ struct pin {
     size_t source_count;
 };
 
-/* `record` has its id and its model directory. */
+/* `record` has its id, its model directory and any parent. */
 void pin_init(struct pin *pin, const struct roots *roots, const struct job_record *record,
               const json_t *spec, enum pin_use use);
 void pin_done(struct pin *pin);

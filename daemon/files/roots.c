@@ -228,12 +228,14 @@ struct descent {
     const struct roots *roots;
     struct path folder;
     int depth;
+    bool (*is_own)(const char *name); /* names a folder at the top that is passed over; or NULL */
     bool found;
 };
 
 static void descend(void *context, const char *name) {
     struct descent *descent = context;
-    if (descent->found || !text_append(descent->folder.text, PATH_MAX, "/%s", name))
+    if (descent->found || (descent->depth == 0 && descent->is_own && descent->is_own(name)) ||
+        !text_append(descent->folder.text, PATH_MAX, "/%s", name))
         return;
     struct stat status;
     if (lstat(descent->folder.text, &status) == 0 && S_ISDIR(status.st_mode)) {
@@ -248,12 +250,13 @@ static void descend(void *context, const char *name) {
 }
 
 /* Finds a model directory on disk above or below `real`, whose first `base` bytes are the root. */
-static bool find_nested(const struct path *real, size_t base, struct path *other) {
+static bool find_nested(const struct path *real, size_t base, bool (*is_own)(const char *name),
+                        struct path *other) {
     *other = *real;
     for (cut_last_name(other->text); strlen(other->text) > base; cut_last_name(other->text))
         if (is_model_dir(other->text))
             return true;
-    struct descent descent = {.folder = *real};
+    struct descent descent = {.folder = *real, .is_own = is_own};
     struct error unreadable;
     if (!is_model_dir(real->text))
         (void)folder_list(real->text, descend, &descent, &unreadable);
@@ -310,14 +313,15 @@ static bool check_model_dir(const struct roots *roots, const char *name, struct 
     return check_links(roots, real, error);
 }
 
-char *roots_model_dir(const struct roots *roots, const char *name, struct error *error) {
+char *roots_model_dir(const struct roots *roots, const char *name, bool (*is_own)(const char *name),
+                      struct error *error) {
     struct path real, other;
     if (!check_model_dir(roots, name, &real, error)) {
         error_locate(error, "", "model_dir");
         return NULL;
     }
     size_t base = strlen(roots->runs) + 1;
-    if (find_nested(&real, base, &other)) {
+    if (find_nested(&real, base, is_own, &other)) {
         error_set_nested(error, real.text + base, other.text + base);
         return NULL;
     }

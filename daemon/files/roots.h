@@ -38,8 +38,10 @@ struct roots *roots_adopt(json_t *description);
 bool roots_check_secret(const struct roots *roots, const char *path, struct error *error);
 
 /* The one spelling, relative to the runs root, of the model directory that `name` leads to. It need
- * not exist. The caller frees it. */
-char *roots_model_dir(const struct roots *roots, const char *name, struct error *error);
+ * not exist. It may hold other model directories only in the folders that `is_own` knows, which may
+ * be NULL. The caller frees it. */
+char *roots_model_dir(const struct roots *roots, const char *name, bool (*is_own)(const char *name),
+                      struct error *error);
 
 /* A valid name is safe as a file's, in a URL and in a header. Neither of these blocks. */
 bool upload_name_is_valid(const char *name);

@@ -14,7 +14,6 @@
 
 #include "base/memory.h"
 #include "base/text.h"
-#include "daemon/planning/job_plan.h"
 
 /* It belongs to the loop, except while its task is on a pool. */
 struct admission {
@@ -153,7 +152,8 @@ static void on_stored(void *context, const struct job *job, const struct error *
 static bool enqueue(struct admission *admission) {
     const struct daemon *daemon = admission->daemon;
     struct error *error = &admission->result.error;
-    if (job_list_count_unfinished(scheduler_jobs(daemon->scheduler)) >= daemon->queue_limit) {
+    if (!admission->setup.trial &&
+        job_list_count_unfinished(scheduler_jobs(daemon->scheduler)) >= daemon->queue_limit) {
         error_set(error, ERROR_STOPPED, "the queue is full: the limit is %zu unfinished jobs",
                   daemon->queue_limit);
         return conclude(admission, ADMISSION_BUSY);
@@ -172,8 +172,9 @@ static bool decide(struct admission *admission) {
     struct admission_result *result = &admission->result;
     const char *model_dir = job_plan->record.model_dir;
     /* A conflict comes before the plan's own error, which may be only a symptom of it. */
-    if (model_dir && !job_list_check_model_dir(scheduler_jobs(admission->daemon->scheduler),
-                                               model_dir, job_plan->saves, &result->error))
+    if (model_dir && !admission->setup.trial &&
+        !job_list_check_model_dir(scheduler_jobs(admission->daemon->scheduler), model_dir,
+                                  job_plan->saves, &result->error))
         return conclude(admission, ADMISSION_FAILED);
     if (job_plan->bad_json) {
         result->syntax = job_plan->syntax;
@@ -231,8 +232,10 @@ struct admission *admission_new(struct daemon *daemon, const struct admission_se
     struct admission *admission = memory_new(1, sizeof *admission);
     admission->daemon = daemon;
     admission->setup = *setup;
-    admission->job_plan = (struct job_plan){
-        .spec = setup->spec, .spec_bytes = setup->spec_bytes, .dry_run = setup->dry_run};
+    admission->job_plan = (struct job_plan){.spec = setup->spec,
+                                            .spec_bytes = setup->spec_bytes,
+                                            .dry_run = setup->dry_run,
+                                            .trial = setup->trial};
     if (setup->idempotency_key)
         record_key(&admission->job_plan.record, setup);
     return admission;

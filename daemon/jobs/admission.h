@@ -5,13 +5,15 @@
  * scheduler. The functions here are called on the loop thread. */
 #pragma once
 
-#include "daemon/daemon.h"
+#include "daemon/planning/job_plan.h"
 
 /* Everything here is borrowed until the admission is freed. */
 struct admission_setup {
     const char *spec; /* JSON text, which is parsed only once there is memory for that */
     size_t spec_bytes;
     bool dry_run; /* plan and check the job, but do not make it */
+    /* Makes it a trial of a sweep, whose model directory and place in the queue it shares. */
+    const struct trial_order *trial;
     /* One job at most is ever made for a key. NULL for none; a dry run has none. */
     const char *idempotency_key;
     /* The caller sets this once nobody waits for the result, and planning then stops. The first

@@ -45,9 +45,10 @@ static struct claim claim_of(const struct dispatcher *dispatcher, const struct j
         .priority = job->record.priority,
         .memory_bytes = bytes,
         .useful_threads = job->spec.threads ? size_min(useful, job->spec.threads) : useful,
-        .extra_workers = here - 1,
+        .extra_workers = job->kind->parent ? 0 : here - 1,
+        .family_threads = job->spec.threads * here,
         .device_bytes = job_record_device_bytes(&job->record),
-        .needs_hosts = workers > here,
+        .needs_hosts = workers > here && !job->kind->parent,
         .intermittent = intermittent,
         .last_turn = job->last_turn,
         .wants = wants && !due && may_start_jobs(dispatcher),
@@ -66,8 +67,11 @@ static struct claim *consult(const struct dispatcher *dispatcher) {
     size_t count = job_list_count(dispatcher->jobs);
     struct claim *claims = memory_new(count + 1, sizeof *claims), *claim = claims;
     double now = clock_monotonic();
-    for (const struct job *job = first_job(dispatcher->jobs); job; job = next_job(job))
-        *claim++ = claim_of(dispatcher, job, now);
+    for (struct job *job = first_job(dispatcher->jobs); job; job = next_job(job), claim++) {
+        job->place = (size_t)(claim - claims);
+        *claim = claim_of(dispatcher, job, now);
+        claim->parent = job->parent ? &claims[job->parent->place] : NULL;
+    }
     struct plan_demand demand = plan_memory_demand(dispatcher->plan_memory);
     const struct claim plan = {
         .priority = demand.priority, .memory_bytes = demand.bytes, .plan = true};
@@ -164,11 +168,8 @@ void dispatch_jobs(struct dispatcher *dispatcher) {
 
 const char *dispatch_waiting_reason(const struct dispatcher *dispatcher, const struct job *job) {
     assert(job->record.status.state == JOB_QUEUED);
-    struct claim *claims = consult(dispatcher), *claim = claims;
-    for (const struct job *ahead = first_job(dispatcher->jobs); ahead != job;
-         ahead = next_job(ahead))
-        claim++;
-    const char *reason = new_reason(job, claim);
+    struct claim *claims = consult(dispatcher);
+    const char *reason = new_reason(job, &claims[job->place]);
     free(claims);
     return reason;
 }

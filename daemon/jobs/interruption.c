@@ -2,13 +2,11 @@
 #include "daemon/jobs/interruption.h"
 
 #include <math.h>
-#include <stdlib.h>
 #include <string.h>
 
 #include "base/clock.h"
 #include "base/json.h"
 #include "base/memory.h"
-#include "base/text.h"
 #include "daemon/host/log.h"
 
 enum {
@@ -77,26 +75,18 @@ static void meet_full_disk(struct job *job, const struct error *error) {
     log_warning("job %s: %s", job->record.id, error->message);
 
     size_t needed = job->room_bytes ? job->room_bytes : saves_room_bytes(job);
-    char *text =
-        text_new("the job was paused by a full disk or quota: it needs at least %.1f MiB free %s",
-                 ceil((double)needed / 0x1p20 * 10) / 10,
-                 job->room_bytes ? "in the state folder, to cache its data" : "for its saves");
-    json_t *message = json_string(text);
-    job_warn(job, message);
-    json_decref(message);
-    free(text);
+    job_warn_of(job,
+                "the job was paused by a full disk or quota: it needs at least %.1f MiB free %s",
+                ceil((double)needed / 0x1p20 * 10) / 10,
+                job->room_bytes ? "in the state folder, to cache its data" : "for its saves");
 }
 
 /* Takes `published`. */
 static void take_published(struct job *job, json_t *published) {
     const char *reason = json_string_value(json_object_get(published, "reason"));
-    json_t *message =
-        reason ? json_sprintf("publish: the result has not become the model \"%s\", since %s",
-                              job->spec.publish.model, reason)
-               : NULL;
-    if (message)
-        job_warn(job, message);
-    json_decref(message);
+    if (reason)
+        job_warn_of(job, "publish: the result has not become the model \"%s\", since %s",
+                    job->spec.publish.model, reason);
     json_object_set_new(job->record.results, "published", published);
 }
 
@@ -126,9 +116,40 @@ static bool lacks_room(const struct job *job) {
     return job->interruption == INTERRUPTED_BY_FULL_DISK || disk_is_short(job->services->disk);
 }
 
+/* The reason with which each order keeps a child paused. */
+static const char *const hold_reasons[] = {
+    [ORDER_WAIT] = "waiting_for_trials", [ORDER_PAUSE] = "sweep_paused", [ORDER_PRUNE] = NULL};
+
+static bool is_held_for(const struct job *job, enum parent_order order) {
+    return job->record.status.state == JOB_PAUSED &&
+           strcmp(job->record.status.reason, hold_reasons[order]) == 0;
+}
+
+static bool is_held(const struct job *job) {
+    return is_held_for(job, ORDER_WAIT) || is_held_for(job, ORDER_PAUSE);
+}
+
+/* A child that is paused for a cause of its own stays so. */
+static bool has_order_to_obey(const struct job *job) {
+    if (!hold_reasons[job->order])
+        return job->order == ORDER_PRUNE;
+    return job->record.status.state != JOB_PAUSED ||
+           (is_held(job) && !is_held_for(job, job->order));
+}
+
+void interruption_give_order(struct job *job, enum parent_order order) {
+    job->order = order;
+    if (order == ORDER_NONE && is_held(job) && !job->record.status.pause_requested)
+        job_resume(job);
+}
+
+bool interruption_ends(const struct job *job) {
+    return job->record.status.cancel_requested || job->order == ORDER_PRUNE || job_out_of_time(job);
+}
+
 bool interruption_is_due(const struct job *job, bool restarting) {
     const struct job_status *status = &job->record.status;
-    return status->cancel_requested || status->pause_requested ||
+    return status->cancel_requested || status->pause_requested || has_order_to_obey(job) ||
            (status->state == JOB_RUNNING && (restarting || job->interruption != UNINTERRUPTED ||
                                              lacks_room(job) || job_out_of_time(job)));
 }
@@ -158,10 +179,14 @@ void interruption_apply(struct job *job, bool restarting) {
     struct job_status *status = &job->record.status;
     if (status->cancel_requested) {
         job_become(job, JOB_CANCELLED, NULL);
+    } else if (job->order == ORDER_PRUNE) {
+        job_become(job, JOB_SUCCEEDED, "pruned");
     } else if (job_out_of_time(job)) {
         time_out(job);
     } else if (status->pause_requested) {
         job_become(job, JOB_PAUSED, NULL);
+    } else if (has_order_to_obey(job)) {
+        job_become(job, JOB_PAUSED, hold_reasons[job->order]);
     } else if (lacks_room(job)) {
         job->wanted_room_at = clock_monotonic();
         job->room_tries++;

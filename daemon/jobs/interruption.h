@@ -1,6 +1,6 @@
 /* Interruption decides when a job must stop, and which state it goes to once it has. The causes are
- * a cancel, a timeout, a pause, a full disk, a restart, a lost worker and preemption. The scheduler
- * and recovery call it on the loop thread. */
+ * a cancel, a timeout, a pause, a full disk, a restart, a lost worker, preemption and a parent's
+ * order. The scheduler and recovery call it on the loop thread. */
 #pragma once
 
 #include "daemon/jobs/runner.h"
@@ -16,8 +16,13 @@ void interruption_conclude(struct job *job, const struct runner_result *result);
 /* Whether the unfinished job has cause to leave its state. `restarting` tells that the daemon is
  * going down or has just come up. */
 bool interruption_is_due(const struct job *job, bool restarting);
+/* Whether that cause ends it. */
+bool interruption_ends(const struct job *job);
 /* Moves such a job to the state that its most important cause leads to. It must not be busy. */
 void interruption_apply(struct job *job, bool restarting);
+
+/* An order holds until the next. With ORDER_NONE, a child that an order has paused is resumed. */
+void interruption_give_order(struct job *job, enum parent_order order);
 
 /* How often the running job has lost a worker since it last ran for an hour without a loss. */
 size_t interruption_worker_losses(const struct job *job);

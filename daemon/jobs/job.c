@@ -22,6 +22,7 @@ struct job *job_new(struct job_services *services, struct job_record *record) {
     job->services = services;
     job->record = *record;
     *record = (struct job_record){0};
+    TAILQ_INIT(&job->children);
     job->shown = job->record.status;
     job->running_since = clock_monotonic();
     job->control.step = (uint64_t)job->record.step;
@@ -35,8 +36,22 @@ struct job *job_new(struct job_services *services, struct job_record *record) {
     return job;
 }
 
+void job_link(struct job *job, struct job *parent) {
+    job->parent = parent;
+    job->record.priority = parent->record.priority;
+    TAILQ_INSERT_TAIL(&parent->children, job, sibling);
+}
+
+static void unlink_family(struct job *job) {
+    for (struct job *child = first_child(job); child; child = next_child(child))
+        child->parent = NULL;
+    if (job->parent)
+        TAILQ_REMOVE(&job->parent->children, job, sibling);
+}
+
 void job_free(struct job *job) {
     assert(LIST_EMPTY(&job->waitlist.waiters) && job->saves_under_way == 0);
+    unlink_family(job);
     if (job->kind->done)
         job->kind->done(job);
     job_record_done(&job->record);
@@ -52,19 +67,26 @@ static int64_t current_step(const struct job *job) {
     return job->kind->shows_live_step ? (int64_t)job->control.step : job->record.step;
 }
 
+static double run_seconds(const struct job *job) {
+    bool counts = job->record.status.state == JOB_RUNNING && !job->idle;
+    return job->record.run_seconds + (counts ? clock_monotonic() - job->running_since : 0);
+}
+
 json_t *job_describe(const struct job *job) {
     struct job_record view = job->record;
     view.status = job->shown;
     view.step = current_step(job);
+    view.run_seconds = run_seconds(job);
     json_t *description = job_record_describe(&view);
     if (job->shown.state == JOB_QUEUED && job->queue_position)
         json_object_set_new(description, "queue_position", json_size(job->queue_position));
     return description;
 }
 
-static double run_seconds(const struct job *job) {
-    bool running = job->record.status.state == JOB_RUNNING;
-    return job->record.run_seconds + (running ? clock_monotonic() - job->running_since : 0);
+void job_set_idle(struct job *job, bool idle) {
+    job->record.run_seconds = run_seconds(job);
+    job->running_since = clock_monotonic();
+    job->idle = idle;
 }
 
 bool job_out_of_time(const struct job *job) {
@@ -90,6 +112,8 @@ static void on_saved(const struct write *write, const struct error *error) {
         waitlist_wake(&job->services->states);
     if (write->type == WRITE_NEW_JOB) {
         job->presence = error ? JOB_NOT_IN_STORE : JOB_IN_STORE;
+        if (job->parent && !error)
+            job->parent->kind->parent->on_child_added(job->parent, job);
         job->on_presence(job->presence_context, job, error);
     }
     waitlist_wake(&job->waitlist);
@@ -246,6 +270,16 @@ void job_warn(struct job *job, json_t *message) {
         job_save(job);
 }
 
+void job_warn_of(struct job *job, const char *format, ...) {
+    json_t *formatted = json_array();
+    va_list arguments;
+    va_start(arguments, format);
+    warnings_vadd(formatted, format, arguments);
+    va_end(arguments);
+    job_warn(job, json_array_get(formatted, 0));
+    json_decref(formatted);
+}
+
 static void take_integer(int64_t *member, const json_t *fields, const char *name) {
     const json_t *value = json_object_get(fields, name);
     if (json_is_integer(value))
@@ -280,6 +314,8 @@ static void apply_event(struct job *job, const struct event *event) {
         job->announced.epoch_end = event->step;
     if (event->type == EVENT_WARNING)
         job_warn(job, json_object_get(event->fields, "message"));
+    if (job->parent)
+        job->parent->kind->parent->on_child_event(job->parent, job, event);
     job->services->on_event(job, event);
 }
 

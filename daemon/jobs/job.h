@@ -20,10 +20,12 @@
 #include "daemon/store/store.h"
 #include "train/setup.h"
 
+struct daemon;
 struct job;
 
 /* The parts of the daemon, and the limits, that all jobs share. The scheduler owns this. */
 struct job_services {
+    struct daemon *daemon; /* for admission, once the scheduler has started */
     struct store *store;
     const struct roots *roots;
     struct disk *disk;
@@ -56,6 +58,14 @@ enum interruption {
     INTERRUPTED_BY_LOST_WORKER,
 };
 
+/* What a parent asks of a child. */
+enum parent_order {
+    ORDER_NONE,
+    ORDER_WAIT,  /* for earlier trials, at a rung */
+    ORDER_PAUSE, /* with the parent */
+    ORDER_PRUNE,
+};
+
 /* `error` is NULL if the job's first write, or its deletion, is on disk. */
 typedef void presence_callback(void *context, const struct job *job, const struct error *error);
 
@@ -71,6 +81,13 @@ struct job {
     struct announced announced;
     double running_since; /* on the monotonic clock; `record.run_seconds` counts up to then */
     double saved_at;      /* likewise */
+    bool idle;            /* see job_set_idle */
+
+    /* A child stays linked until it leaves memory. One that is loaded when done is never linked. */
+    struct job *parent;
+    TAILQ_HEAD(, job) children;
+    TAILQ_ENTRY(job) sibling;
+    enum parent_order order;
 
     enum job_presence presence;
     presence_callback *on_presence;
@@ -97,6 +114,7 @@ struct job {
     uint64_t preempted_step;  /* where it was last preempted */
     unsigned futile_attempts; /* those in a row that were preempted without a step gained */
     double min_run_seconds;   /* its own minimum, which futile attempts raise */
+    size_t place;             /* among all jobs, when the policy was last consulted */
     TAILQ_ENTRY(job) link;
 };
 
@@ -104,6 +122,17 @@ struct job {
 struct job *job_new(struct job_services *services, struct job_record *record);
 /* Leaves its runner to the scheduler. */
 void job_free(struct job *job);
+
+/* Links a job to the unfinished parent that its record names, and gives it that one's priority. */
+void job_link(struct job *job, struct job *parent);
+
+static inline struct job *first_child(const struct job *job) {
+    return TAILQ_FIRST(&job->children);
+}
+
+static inline struct job *next_child(const struct job *child) {
+    return TAILQ_NEXT(child, sibling);
+}
 
 /* Stores a job for the first time. */
 void job_store_new(struct job *job, presence_callback *on_stored, void *context);
@@ -146,6 +175,8 @@ static inline bool job_is_stored(const struct job *job) {
  * Its waiters are called when that may have changed. */
 bool job_is_changing(const struct job *job);
 
+/* While a running job is idle, its time does not count. */
+void job_set_idle(struct job *job, bool idle);
 /* Whether it is running and has used up its `timeout_seconds`. */
 bool job_out_of_time(const struct job *job);
 
@@ -157,6 +188,7 @@ void job_resume(struct job *job);
 
 /* Adds to its warnings, unless it has that one already. Borrows `message`. */
 void job_warn(struct job *job, json_t *message);
+void job_warn_of(struct job *job, const char *format, ...) PRINTF_LIKE(2, 3);
 
 /* Brings the record up to date with a write of the job's run that is on disk. */
 void job_apply_write(struct job *job, const struct write *write);

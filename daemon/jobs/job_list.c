@@ -18,6 +18,13 @@ void job_list_insert(struct job_list *jobs, struct job *job) {
         TAILQ_INSERT_HEAD(jobs, job, link);
 }
 
+void job_list_add(struct job_list *jobs, struct job *job) {
+    struct job *parent = *job->record.parent ? job_list_find(jobs, job->record.parent) : NULL;
+    if (parent && parent->kind->parent)
+        job_link(job, parent);
+    job_list_insert(jobs, job);
+}
+
 void job_list_number_queue(const struct job_list *jobs) {
     size_t position = 0;
     for (struct job *job = first_job(jobs); job; job = next_job(job))
@@ -67,11 +74,13 @@ bool job_list_check_model_dir(const struct job_list *jobs, const char *model_dir
         const char *other = job->record.model_dir;
         if (saves && job->kind->saves && job_uses(job, model_dir)) {
             error_set(error, ERROR_CONFLICT, "the unfinished job %s %s in %s", job->record.id,
-                      job->kind->trains ? "trains" : "keeps its best checkpoint", model_dir);
+                      job->kind->trains || job->kind->parent ? "trains"
+                                                             : "keeps its best checkpoint",
+                      model_dir);
             error_locate(error, "", "model_dir");
             return fail_hint(error, "wait for that job, cancel it, or choose another model_dir");
         }
-        if (job->deleting && strcmp(model_dir, other) == 0) {
+        if (job->deleting && path_within(model_dir, other)) {
             error_set(error, ERROR_CONFLICT, "job %s is being deleted from %s", job->record.id,
                       other);
             error_locate(error, "", "model_dir");
@@ -90,9 +99,10 @@ bool job_list_check_model_dir(const struct job_list *jobs, const char *model_dir
 bool job_list_check_unused(const struct job_list *jobs, const struct job *job,
                            struct error *error) {
     for (const struct job *user = first_job(jobs); user; user = next_job(user)) {
-        if (job->kind->saves && job_uses(user, job->record.model_dir)) {
+        if (job->kind->saves && !job_done(user) &&
+            path_within(user->record.model_dir, job->record.model_dir)) {
             error_set(error, ERROR_CONFLICT, "the unfinished job %s uses %s", user->record.id,
-                      job->record.model_dir);
+                      user->record.model_dir);
             return fail_hint(error, "wait for that job, cancel it, or delete without purge");
         }
     }
@@ -109,6 +119,6 @@ size_t job_list_count(const struct job_list *jobs) {
 size_t job_list_count_unfinished(const struct job_list *jobs) {
     size_t count = 0;
     for (const struct job *job = first_job(jobs); job; job = next_job(job))
-        count += !job_done(job);
+        count += !job_done(job) && !job->parent;
     return count;
 }

@@ -14,6 +14,8 @@ static inline struct job *next_job(const struct job *job) {
 }
 
 void job_list_insert(struct job_list *jobs, struct job *job);
+/* The same for a job that is new or recovered, which is also linked to any parent. */
+void job_list_add(struct job_list *jobs, struct job *job);
 
 /* Sets each job's `queue_position`. */
 void job_list_number_queue(const struct job_list *jobs);
@@ -37,4 +39,5 @@ bool job_list_check_model_dir(const struct job_list *jobs, const char *model_dir
 bool job_list_check_unused(const struct job_list *jobs, const struct job *job, struct error *error);
 
 size_t job_list_count(const struct job_list *jobs);
+/* A parent and its children count as one. */
 size_t job_list_count_unfinished(const struct job_list *jobs);

@@ -4,6 +4,7 @@
 #include "daemon/jobs/eval_watcher.h"
 #include "daemon/jobs/runner.h"
 #include "daemon/jobs/scoring_job.h"
+#include "daemon/sweeps/sweep_job.h"
 
 static const struct job_kind training_kind = {
     .saves = true,
@@ -26,6 +27,8 @@ static const struct job_kind *const kinds[] = {
 };
 
 const struct job_kind *job_kind_of(const struct job_spec *spec) {
+    if (spec->sweep)
+        return &sweep_kind;
     return spec->watches ? &foreign_eval_kind : kinds[spec->mode];
 }
 

@@ -11,6 +11,7 @@
 
 #include "daemon/store/write.h"
 #include "spec/job_spec.h"
+#include "train/setup.h"
 
 struct job;
 struct job_list;
@@ -28,15 +29,18 @@ enum resumption {
 
 /* What an intermittent job is doing, apart from anything on its own thread. */
 struct job_activity {
-    bool started; /* it is between `start` and `stop` */
-    bool busy;    /* it has work on a pool, and asks for a review when that ends */
-    bool ready;   /* it needs a thread */
-    bool loaded;  /* it may hold its `memory_bytes` although it has no thread */
+    bool started;         /* it is between `start` and `stop` */
+    bool busy;            /* it has work on a pool, and asks for a review when that ends */
+    bool ready;           /* it needs a thread */
+    bool loaded;          /* it may hold its `memory_bytes` although it has no thread */
+    bool retries;         /* it needs reviews as time passes */
+    bool awaits_children; /* it is to end or pause, but not until they have */
 };
 
 /* An intermittent job spends most of its time waiting. It is running all the while, but has a
  * thread only when it has something to do. So it starts without a place in the queue, and takes
- * turns with the others of its sort; see policy.c. It must have all of these operations. */
+ * turns with the others of its sort; see policy.c. One that is never `started`
+ * needs no `review` or `stop`, and one that is never `loaded` no `unload`. */
 struct intermittent_ops {
     struct job_activity (*activity)(const struct job *job);
     /* Called in every review while the job is started and has no cause to stop. It does whatever is
@@ -48,6 +52,18 @@ struct intermittent_ops {
     void (*unload)(struct job *job);
     /* The job has left the state `running`. Neither it nor its runner is busy. */
     void (*stop)(struct job *job);
+};
+
+/* A parent makes other jobs, its children. They share its priority, its `threads` and its pinned
+ * files, and it ends only after them. It must have all of these operations. */
+struct parent_ops {
+    /* Called in every review of an unfinished parent, before those of its children. */
+    void (*review)(struct job *job);
+    struct run_trial (*child_setup)(const struct job *job);
+    /* Each of these is called once what it tells of is on disk. */
+    void (*on_child_added)(struct job *job, const struct job *child);
+    void (*on_child_event)(struct job *job, struct job *child, const struct event *event);
+    void (*on_child_ended)(struct job *job, const struct job *child);
 };
 
 struct job_kind {
@@ -67,6 +83,7 @@ struct job_kind {
     bool (*start)(struct job *job, struct error *error);
     /* NULL for a job that keeps one thread from its start until it stops. */
     const struct intermittent_ops *intermittent;
+    const struct parent_ops *parent; /* NULL for a job without children */
 
     /* Each of the rest may be NULL. */
 

@@ -2,7 +2,8 @@
  *
  * The queue is strict: nothing passes a job that waits, or small jobs could keep a large one out
  * for ever. A job that waits for the other hosts holds up only those that want them too, and one
- * that waits for a GPU only those that want a GPU.
+ * that waits for a GPU only those that want a GPU. One that waits for its sweep's own cap on
+ * threads holds up nobody.
  *
  * Intermittent jobs, such as continuous evaluators, are outside the queue. They take turns whatever
  * their priority. The one whose turn it is comes before the queue and gets a thread on top of the
@@ -115,6 +116,19 @@ static struct usage add_claim(struct usage use, const struct claim *claim) {
     return use;
 }
 
+static bool family_has_room(const struct claim *claim) {
+    const struct claim *parent = claim->parent;
+    return !parent || !parent->family_threads ||
+           parent->children_threads + claim->extra_workers < parent->family_threads;
+}
+
+/* Gives each of its workers one more thread. */
+static void add_threads(struct claim *claim) {
+    claim->threads += 1 + claim->extra_workers;
+    if (claim->parent)
+        claim->parent->children_threads += 1 + claim->extra_workers;
+}
+
 /* Whether `claim` could start beside `use`, which counts its memory if it is loaded. */
 static enum decision check_room(const struct claim *claim, struct usage use, struct budget budget) {
     bool thread_free =
@@ -175,6 +189,7 @@ static bool try_start(struct policy_round *round, struct claim *claim) {
         return false;
     if (claim->device_bytes)
         claim->devices = choose_devices(claim, &round->use, &round->budget);
+    add_threads(claim);
     round->use = add_claim(round->use, claim);
     if (claim->loaded)
         round->use.memory_bytes -= claim->memory_bytes;
@@ -220,7 +235,7 @@ static enum decision serve_queue(struct policy_round *round, enum decision obsta
         if (claim->memory_bytes > round->budget.memory_bytes) {
             claim->decision =
                 DECISION_NO_MEMORY; /* it waits for a larger budget, blocking nobody */
-        } else if (claim->extra_workers >= round->budget.threads) {
+        } else if (claim->extra_workers >= round->budget.threads || !family_has_room(claim)) {
             claim->decision = DECISION_NO_THREAD; /* likewise */
         } else if (claim->device_bytes &&
                    claim->extra_workers >=
@@ -244,15 +259,13 @@ static enum decision serve_queue(struct policy_round *round, enum decision obsta
 /* Every worker has one thread. The rest are given out in rounds, in order. */
 static void share_threads(const struct policy_round *round) {
     size_t given = round->use.threads, budget = round->budget.threads;
-    for (struct claim *claim = round->claims; claim < round->end; claim++)
-        claim->threads = has_thread(claim) ? 1 + claim->extra_workers : 0;
     for (size_t before = 0; given > before && given < budget;) {
         before = given;
         for (struct claim *claim = round->claims; claim < round->end && given < budget; claim++) {
             size_t workers = 1 + claim->extra_workers;
             if (claim->threads && claim->threads / workers < claim->useful_threads &&
-                given + workers <= budget) {
-                claim->threads += workers;
+                given + workers <= budget && family_has_room(claim)) {
+                add_threads(claim);
                 given += workers;
             }
         }
@@ -266,6 +279,9 @@ static void run_round(struct claim *claims, size_t count, struct budget budget,
     for (struct claim *claim = claims; claim < round.end; claim++) {
         claim->decision = DECISION_NONE;
         claim->behind = false;
+        claim->threads = claim->children_threads = 0;
+        if (claim->working)
+            add_threads(claim);
         round.use = add_claim(round.use, claim);
         round.young_suspect |= claim->suspect && claim->working && claim->young;
     }

@@ -50,6 +50,10 @@ struct claim {
     size_t useful_threads; /* in each worker */
     /* Workers beyond the first, on this machine. All get the same number of threads. */
     size_t extra_workers;
+    /* The claim of its parent, which comes before it, or NULL. Together the children of one parent
+     * get no more than its `family_threads`, unless that is 0. */
+    struct claim *parent;
+    size_t family_threads;
     /* Unless it is 0, each of those workers needs so much of a GPU, and no two the same one. */
     size_t device_bytes;
     bool needs_hosts;   /* it needs the other hosts, which serve one job at a time */
@@ -71,6 +75,7 @@ struct claim {
     enum decision decision;
     bool behind;    /* its decision is that of a job ahead of it */
     size_t threads; /* its share, if it works or starts */
+    size_t children_threads;
 };
 
 /* Adds what the claim takes of each of its `devices`. */

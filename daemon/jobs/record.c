@@ -9,16 +9,17 @@
 #include "base/text.h"
 
 #define TO(state) (1U << JOB_##state)
+#define DONE (TO(SUCCEEDED) | TO(FAILED) | TO(CANCELLED))
 
-/* A state that leads nowhere is done. A job stays queued or paused when only its reason changes. */
+/* A state that leads nowhere is done. A job stays queued or paused when only its reason changes.
+ * Only a trial that is pruned while it waits succeeds without running. */
 static const struct {
     const char *name;
     unsigned next;
 } states[JOB_STATE_COUNT] = {
-    [JOB_QUEUED] = {"queued", TO(QUEUED) | TO(RUNNING) | TO(PAUSED) | TO(FAILED) | TO(CANCELLED)},
-    [JOB_RUNNING] = {"running",
-                     TO(QUEUED) | TO(PAUSED) | TO(SUCCEEDED) | TO(FAILED) | TO(CANCELLED)},
-    [JOB_PAUSED] = {"paused", TO(QUEUED) | TO(PAUSED) | TO(FAILED) | TO(CANCELLED)},
+    [JOB_QUEUED] = {"queued", TO(QUEUED) | TO(RUNNING) | TO(PAUSED) | DONE},
+    [JOB_RUNNING] = {"running", TO(QUEUED) | TO(PAUSED) | DONE},
+    [JOB_PAUSED] = {"paused", TO(QUEUED) | TO(PAUSED) | DONE},
     [JOB_SUCCEEDED] = {"succeeded", 0},
     [JOB_FAILED] = {"failed", 0},
     [JOB_CANCELLED] = {"cancelled", 0},
@@ -67,9 +68,16 @@ size_t job_record_device_bytes(const struct job_record *record) {
     return (size_t)json_integer_value(json_object_get(record->results, DEVICE_BYTES));
 }
 
-static json_t *eta_seconds(const struct job_record *record) {
+/* The steps of a sweep are its trials. */
+static double steps_per_second(const struct job_record *record) {
     const json_t *train = json_object_get(json_object_get(record->results, "metrics"), "train");
-    double speed = json_number_value(json_object_get(train, "steps_per_second"));
+    if (job_record_is_sweep(record))
+        return record->run_seconds > 0 ? (double)record->step / record->run_seconds : 0;
+    return json_number_value(json_object_get(train, "steps_per_second"));
+}
+
+static json_t *eta_seconds(const struct job_record *record) {
+    double speed = steps_per_second(record);
     if (record->status.state != JOB_RUNNING || speed <= 0 || record->step > record->total_steps)
         return json_null();
     return json_measure((double)(record->total_steps - record->step) / speed);
@@ -106,7 +114,10 @@ json_t *job_record_describe(const struct job_record *record) {
     json_object_set_new(job, "eta_seconds", eta_seconds(record));
     json_object_set_new(job, "model_dir", json_text(record->model_dir));
     json_object_update(job, record->results);
-    json_object_update_missing_new(job, json_pack("{s:n}", "published"));
+    json_object_update_missing_new(job, json_pack("{s:n, s:n}", "published", "parameters"));
+    json_object_set_new(job, "parent", json_text(*record->parent ? record->parent : NULL));
+    json_object_set_new(job, "trial", *record->parent ? json_size(record->trial) : json_null());
+    json_object_del(job, DATA_HASHES);
     json_object_del(job, WORKER_LOSSES);
     json_object_del(job, DEVICE_BYTES);
     lift_breakdown(job);

@@ -8,6 +8,7 @@
 /* Members of a record's `results` that are not shown. */
 #define WORKER_LOSSES "worker_losses"
 #define DEVICE_BYTES "device_bytes"
+#define DATA_HASHES "data_hashes"
 
 enum job_state {
     JOB_QUEUED,
@@ -49,6 +50,8 @@ struct job_record {
     int64_t useful_threads;
     char idempotency_key[IDEMPOTENCY_KEY_MAX + 1]; /* or empty */
     char request_hash[REQUEST_HASH_LENGTH + 1];    /* of the body that came with that key */
+    char parent[JOB_ID_LENGTH + 1];                /* the sweep that it is a trial of, or empty */
+    size_t trial;
     json_t *spec;
 
     struct job_status status;
@@ -56,8 +59,8 @@ struct job_record {
     int64_t memory_bytes; /* of its latest plan, in each worker */
     json_t *labels;
     int64_t step, total_steps, stage;
-    /* "metrics", "best", "post_eval", "error", "warnings" and any "published", as they are shown.
-     */
+    /* "metrics", "best", "post_eval", "error", "warnings", and any "published" and "parameters", as
+     * they are shown. */
     json_t *results;
     bool saw_trainer;   /* a continuous evaluator has seen a job that trains in its directory */
     double run_seconds; /* spent in the state `running`, over all attempts */
@@ -68,6 +71,10 @@ struct job_record {
 /* A deep copy, which has a spec only if asked. */
 struct job_record job_record_copy(const struct job_record *record, bool with_spec);
 void job_record_done(struct job_record *record);
+
+static inline bool job_record_is_sweep(const struct job_record *record) {
+    return json_object_get(record->spec, "sweep") != NULL;
+}
 
 /* What each of its workers needs of a GPU, as it was planned at submission, or 0. */
 size_t job_record_device_bytes(const struct job_record *record);

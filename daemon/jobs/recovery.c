@@ -24,7 +24,7 @@ struct job_loader {
 
 static void load_job(void *context, struct job_record *record) {
     const struct job_loader *job_loader = context;
-    job_list_insert(job_loader->jobs, job_new(job_loader->services, record));
+    job_list_add(job_loader->jobs, job_new(job_loader->services, record));
 }
 
 static void read_history(struct job *job, struct database *database) {
@@ -72,7 +72,7 @@ static void blame_for_signal(struct job *job, int signal) {
 static struct job *largest_running(const struct job_list *jobs) {
     struct job *largest = NULL;
     for (struct job *job = first_job(jobs); job; job = next_job(job))
-        if (job->record.status.state == JOB_RUNNING &&
+        if (job->record.status.state == JOB_RUNNING && !first_child(job) &&
             (!largest || job->record.memory_bytes >= largest->record.memory_bytes))
             largest = job;
     return largest;
@@ -102,7 +102,7 @@ static void restart(struct job *job, const struct last_exit *last_exit) {
         clean_model_dir(job);
     if (!job_done(job) && strcmp(job->record.id, last_exit->job_id) == 0)
         blame_for_signal(job, last_exit->signal);
-    if (!job_done(job) && interruption_is_due(job, true))
+    if (!job_done(job) && interruption_is_due(job, true) && !job_activity(job).awaits_children)
         interruption_apply(job, true);
     if (!job_done(job) && job->kind->trains && !isnan(status->started_at))
         runner_keep_lock(runner_of(job));

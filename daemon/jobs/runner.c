@@ -195,8 +195,8 @@ static bool execute(struct runner *runner, struct run_result *result, struct err
            launcher_run(&runner->launch, &runner->setup, result, error);
 }
 
-static bool publish(struct runner *runner, struct error *error) {
-    const struct publishing publishing = {&runner->publish, &runner->setup, runner->pin.roots,
+bool runner_publish(struct runner *runner, const struct run_setup *setup, struct error *error) {
+    const struct publishing publishing = {&runner->publish, setup, runner->pin.roots,
                                           runner->registry};
     return commit(runner, error) && (runner->result.published = publishing_run(&publishing, error));
 }
@@ -205,7 +205,7 @@ static bool run_spec(void *context, struct run_result *result, struct error *err
     struct runner *runner = context;
     if (!execute(runner, result, error))
         return false;
-    if (!runner->publish.model || publish(runner, error))
+    if (!runner->publish.model || runner_publish(runner, &runner->setup, error))
         return true;
     json_decref(result->post_eval);
     *result = (struct run_result){0};
@@ -239,7 +239,8 @@ static struct runner *runner_new(struct job *job) {
     runner->number = job->record.number;
     runner->kind = job->kind;
     runner->kept_locks = &services->kept_locks;
-    runner->launch = (struct launch){services->cluster, services->roots, job_workers(&job->spec)};
+    runner->launch = (struct launch){services->cluster, services->roots, job_workers(&job->spec),
+                                     .parent = job->record.parent};
     runner->lock_fd = -1;
     runner->spec = json_deep_copy(job->record.spec);
     runner->model_dir = text_new("%s/%s", services->roots->runs, job->record.model_dir);
@@ -254,6 +255,8 @@ static struct runner *runner_new(struct job *job) {
         .spec = runner->spec,
         .model_dir = runner->model_dir,
         .owner = job->record.id,
+        .trial = job->parent ? job->parent->kind->parent->child_setup(job->parent)
+                             : (struct run_trial){0},
         .opener = &runner->pin.opener,
         .max_threads = services->max_threads,
         .memory_budget = services->budget.memory_bytes /

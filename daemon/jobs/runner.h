@@ -21,6 +21,9 @@ bool runner_start(struct runner *runner, runner_task *task, void *context, struc
 /* Starts a thread that runs the job's spec to its end, in this process or on its workers. */
 bool runner_start_spec(struct job *job, struct error *error);
 
+/* For a task: does what the job's `publish` says with the run of `setup`. */
+bool runner_publish(struct runner *runner, const struct run_setup *setup, struct error *error);
+
 /* Asks it to stop after its next commit, when that wastes no work. */
 void runner_yield(struct runner *runner);
 

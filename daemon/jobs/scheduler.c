@@ -57,8 +57,8 @@ static bool save_is_due(const struct job *job) {
  * done. */
 static void interrupt(struct job *job, bool stopping) {
     struct error error;
-    bool ends = job->record.status.cancel_requested || job_out_of_time(job);
-    if (!ends || !runner_keeps_lock(job->runner) || !runner_release_lock(job->runner, &error))
+    if (!interruption_ends(job) || !runner_keeps_lock(job->runner) ||
+        !runner_release_lock(job->runner, &error))
         interruption_apply(job, stopping);
 }
 
@@ -69,7 +69,7 @@ static void review_unfinished(const struct scheduler *scheduler, struct job *job
             runner_hurry(job->runner);
         if (runner_busy(job->runner) || job_activity(job).busy)
             job->control.stop = true;
-        else
+        else if (!job_activity(job).awaits_children)
             interrupt(job, stopping);
     } else if (job_activity(job).started) {
         job->kind->intermittent->review(job, &scheduler->jobs);
@@ -86,6 +86,14 @@ static void follow_plan(struct job *job) {
     job_save(job);
 }
 
+/* A child outlives its parent only where the daemon has had to fail that one at once. */
+static void review_family(struct job *job) {
+    if (job->kind->parent)
+        job->kind->parent->review(job);
+    else if (*job->record.parent && (!job->parent || job_done(job->parent)))
+        job_cancel(job);
+}
+
 static void review_job(const struct scheduler *scheduler, struct job *job) {
     if (runner_busy(job->runner))
         follow_plan(job);
@@ -97,6 +105,8 @@ static void review_job(const struct scheduler *scheduler, struct job *job) {
     if (runner_collect(job->runner, &result))
         interruption_conclude(job, &result);
     if (job->presence == JOB_IN_STORE && !job_done(job))
+        review_family(job);
+    if (job->presence == JOB_IN_STORE && !job_done(job))
         review_unfinished(scheduler, job);
     if (job->record.status.state != JOB_RUNNING && job_activity(job).started)
         job->kind->intermittent->stop(job);
@@ -104,8 +114,13 @@ static void review_job(const struct scheduler *scheduler, struct job *job) {
 
 /* Whether the job is done and the store has all of it, so that it can leave memory. */
 static bool is_over(const struct job *job) {
-    return job->saves_under_way == 0 && !job->deleting &&
+    return job->saves_under_way == 0 && !job->deleting && !job_activity(job).busy &&
            (job->presence == JOB_NOT_IN_STORE || job_state_done(job->shown.state));
+}
+
+static void tell_parent_of_end(const struct job *job) {
+    if (job->parent && !job_done(job->parent) && job->presence == JOB_IN_STORE)
+        job->parent->kind->parent->on_child_ended(job->parent, job);
 }
 
 static void drop(struct scheduler *scheduler, struct job *job) {
@@ -128,7 +143,7 @@ static bool watches_disk(const struct scheduler *scheduler) {
 
 static bool needs_ticks(const struct scheduler *scheduler) {
     for (const struct job *job = first_job(&scheduler->jobs); job; job = next_job(job))
-        if (runner_busy(job->runner) || job->unsaved ||
+        if (runner_busy(job->runner) || job->unsaved || job_activity(job).retries ||
             (job_activity(job).started && job->spec.timeout_seconds > 0))
             return true;
     return scheduler->dispatcher.awaits_serving || scheduler->gpu_search.is_running ||
@@ -154,8 +169,10 @@ static void on_review(uv_async_t *handle) {
     for (struct job *job = first_job(&scheduler->jobs), *next; job; job = next) {
         next = next_job(job);
         review_job(scheduler, job);
-        if (is_over(job))
+        if (is_over(job)) {
+            tell_parent_of_end(job);
             drop(scheduler, job);
+        }
     }
     gpu_search_poll(&scheduler->gpu_search);
     dispatch_jobs(&scheduler->dispatcher);
@@ -182,12 +199,13 @@ void scheduler_submit(struct scheduler *scheduler, struct job_record *record,
                       presence_callback *on_stored, void *context) {
     record->number = ++scheduler->last_number;
     struct job *job = job_new(&scheduler->services, record);
-    job_list_insert(&scheduler->jobs, job);
+    job_list_add(&scheduler->jobs, job);
 
     /* If it will have to wait, the reply to its submission should say so already. */
-    const char *reason = dispatch_waiting_reason(&scheduler->dispatcher, job);
-    text_format(job->record.status.reason, sizeof job->record.status.reason, "%s",
-                reason ? reason : "");
+    const char *reason =
+        job_is_queued(job) ? dispatch_waiting_reason(&scheduler->dispatcher, job) : NULL;
+    if (reason)
+        text_format(job->record.status.reason, sizeof job->record.status.reason, "%s", reason);
     job_list_number_queue(&scheduler->jobs);
     job_store_new(job, on_stored, context);
 }
@@ -200,12 +218,19 @@ struct job *scheduler_adopt(struct scheduler *scheduler, struct job_record *reco
     return job;
 }
 
-void scheduler_set_priority(struct scheduler *scheduler, struct job *job, int64_t priority) {
+static void set_priority(struct scheduler *scheduler, struct job *job, int64_t priority) {
     TAILQ_REMOVE(&scheduler->jobs, job, link);
     job->record.priority = priority;
     job_list_insert(&scheduler->jobs, job);
+    if (job->presence != JOB_NOT_IN_STORE)
+        job_save(job);
+}
+
+void scheduler_set_priority(struct scheduler *scheduler, struct job *job, int64_t priority) {
+    set_priority(scheduler, job, priority);
+    for (struct job *child = first_child(job); child; child = next_child(child))
+        set_priority(scheduler, child, priority);
     job_list_number_queue(&scheduler->jobs);
-    job_save(job);
 }
 
 const struct job_list *scheduler_jobs(const struct scheduler *scheduler) {
@@ -252,7 +277,8 @@ struct budget scheduler_in_use(const struct scheduler *scheduler) {
 struct scheduler *scheduler_open(const struct scheduler_setup *setup, struct database *database,
                                  struct error *error) {
     struct scheduler *scheduler = memory_new(1, sizeof *scheduler);
-    scheduler->services = (struct job_services){.store = setup->store,
+    scheduler->services = (struct job_services){.daemon = setup->daemon,
+                                                .store = setup->store,
                                                 .roots = setup->roots,
                                                 .disk = setup->disk,
                                                 .cluster = setup->cluster,
@@ -305,7 +331,7 @@ void scheduler_stop(struct scheduler *scheduler) {
 
 bool scheduler_busy(const struct scheduler *scheduler) {
     for (const struct job *job = first_job(&scheduler->jobs); job; job = next_job(job))
-        if (runner_busy(job->runner) || job_activity(job).started)
+        if (runner_busy(job->runner) || job_activity(job).started || job_activity(job).busy)
             return true;
     return disk_looking(scheduler->services.disk);
 }

@@ -12,6 +12,7 @@ struct scheduler;
 /* The scheduler borrows what this points to. */
 struct scheduler_setup {
     uv_loop_t *loop;
+    struct daemon *daemon;
     struct store *store;
     const struct roots *roots;
     struct disk *disk;
@@ -54,7 +55,7 @@ void scheduler_submit(struct scheduler *scheduler, struct job_record *record,
 /* Takes the record of a done job that it does not hold, for a change that is made at once. */
 struct job *scheduler_adopt(struct scheduler *scheduler, struct job_record *record);
 
-/* Stores the priority and moves the job to its place. */
+/* Stores the priority and moves the job to its place, and its children with it. */
 void scheduler_set_priority(struct scheduler *scheduler, struct job *job, int64_t priority);
 
 /* The running jobs by id, as the API shows them: a deep copy, for any thread. */

@@ -7,6 +7,7 @@
 
 #include "checkpoint/base.h"
 #include "checkpoint/checkpoint.h"
+#include "daemon/store/read_trials.h"
 
 #define BEST_FILE EXPORTS_FOLDER "/best.safetensors"
 
@@ -24,7 +25,8 @@ static bool may_have_written(const struct checkpoint_query *query, const struct 
 bool job_files_init(struct job_files *files, const struct checkpoint_query *query,
                     int64_t last_step, struct error *error) {
     *files = (struct job_files){0};
-    if (!read_job_or_fail(query->database, query->job_id, &files->record, error))
+    if (!read_job_or_fail(query->database, query->job_id, &files->record, error) ||
+        !read_served_job(query->database, &files->record, error))
         return false;
     struct path model_dir = path_format("%s/%s", query->roots->runs, files->record.model_dir);
     struct checkpoint_list *own = &files->own;
@@ -147,6 +149,9 @@ static void explain_absence(struct file_search *search, const char *choice, int6
                   choice);
     error_set_hint(&search->error, "%sGET /v1/jobs/%s/checkpoints lists those that it has",
                    existed || is_done ? "" : "wait for one, or for the job to end; ", record->id);
+    if (existed && *record->parent)
+        error_set_hint(&search->error, "a sweep keeps only its best trial's weights; to get this "
+                                       "one's again, submit its spec");
     search->found->is_gone = existed;
     search->failed = true;
 }

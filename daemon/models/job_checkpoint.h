@@ -13,7 +13,8 @@ struct checkpoint_query {
     bool of_any_job; /* all of its model directory's count, as for a job that evaluates them */
 };
 
-/* A job, and the checkpoints in its model directory that it wrote. */
+/* A job, and the checkpoints in its model directory that it wrote. For a sweep, the job is its best
+ * trial. */
 struct job_files {
     struct job_record record;
     struct checkpoint_list own; /* `unread_step` is set only if that file may be the job's too */

@@ -4,6 +4,7 @@
 
 #include <math.h>
 #include <stdlib.h>
+#include <string.h>
 
 #include "base/clock.h"
 #include "base/json.h"
@@ -14,22 +15,28 @@
 #include "daemon/files/pin.h"
 #include "daemon/files/state_dir.h"
 #include "daemon/models/weights_source.h"
+#include "daemon/sweeps/trial_files.h"
 #include "daemon/workers/mpirun.h"
 #include "run/run.h"
 #include "spec/job_spec.h"
+#include "sweep/sweep_plan.h"
 
 enum {
     PARSED_BYTES_PER_BYTE = 64, /* for a list of small numbers, and one copy of it */
 };
 
-static bool choose_model_dir(struct job_record *record, const struct job_spec *job,
+static bool choose_model_dir(struct job_plan *job_plan, const struct job_spec *job,
                              const struct roots *roots, struct error *error) {
+    struct job_record *record = &job_plan->record;
     if (!job->model_dir && !job_kind_of(job)->saves && !job_kind_of(job)->scores) {
         error_set_key(error, "", "model_dir", "is required to evaluate");
         return fail_hint(error, "give the model_dir of the training job");
     }
+    const char *name = job_plan->trial  ? job_plan->trial->model_dir.text
+                       : job->model_dir ? job->model_dir
+                                        : record->id;
     free(record->model_dir);
-    record->model_dir = roots_model_dir(roots, job->model_dir ? job->model_dir : record->id, error);
+    record->model_dir = roots_model_dir(roots, name, job->sweep ? is_trial_folder : NULL, error);
     return record->model_dir != NULL;
 }
 
@@ -43,23 +50,30 @@ static bool check_devices(struct budget budget, size_t device_bytes, size_t work
                     workers_here, (double)device_bytes / 0x1p20, count);
 }
 
-static bool plan_job(struct job_plan *job_plan, json_t *spec, struct daemon *daemon,
-                     const struct job_spec *job, const struct pin *pin,
-                     const struct checkpoint *from, struct run_plan *plan, struct error *error) {
+/* One try at planning a job. */
+struct plan_attempt {
+    struct job_plan *job_plan;
+    struct daemon *daemon;
+    struct plan_loan loan;
+};
+
+/* `setup` has what is particular to the job: its spec, and any `from` and `trial`. */
+static bool plan_run(const struct plan_attempt *attempt, struct run_setup setup,
+                     const struct job_spec *job, const struct pin *pin, struct run_plan *plan,
+                     struct error *error) {
+    const struct daemon *daemon = attempt->daemon;
     const struct budget budget = daemon_budget(daemon);
     const size_t workers = job_workers(job), here = cluster_local_workers(daemon->cluster, workers);
-    const struct run_setup setup = {.spec = spec,
-                                    .model_dir = pin->model_dir,
-                                    .owner = job_plan->record.id,
-                                    .from = from,
-                                    .opener = &pin->opener,
-                                    .max_threads = daemon->max_threads,
-                                    .memory_budget = budget.memory_bytes / size_max(here, 1),
-                                    .control = &job_plan->planning.control};
+    setup.model_dir = pin->model_dir;
+    setup.owner = attempt->job_plan->record.id;
+    setup.opener = &pin->opener;
+    setup.max_threads = daemon->max_threads;
+    setup.memory_budget = budget.memory_bytes / size_max(here, 1);
+    setup.control = &attempt->job_plan->planning.control;
     if ((workers > 1 || job->device == DEVICE_CUDA) &&
         !mpirun_check(daemon->cluster, workers, budget.threads, error))
         return false;
-    if (pin->use == PIN_SUBMISSION && !pin_uploads(pin, spec, error))
+    if (pin->use == PIN_SUBMISSION && !pin_uploads(pin, setup.spec, error))
         return false;
     if (!run_plan(&setup, plan, error) || !check_devices(budget, plan->device_bytes, here, error))
         return false;
@@ -98,11 +112,6 @@ static char *print_plan(const struct run_plan *plan) {
     return line;
 }
 
-struct plan_attempt {
-    struct daemon *daemon;
-    struct plan_loan loan;
-};
-
 /* The spec gets the number of a model's current version, so that it says what has scored the rows.
  */
 static bool open_from(struct weights_source *from, json_t *spec, const struct daemon *daemon,
@@ -117,38 +126,104 @@ static bool open_from(struct weights_source *from, json_t *spec, const struct da
     return true;
 }
 
-/* Writes some defaults into `spec`. */
-static bool plan_spec(struct job_plan *job_plan, json_t *spec, struct plan_attempt *attempt,
-                      struct error *error) {
-    struct daemon *daemon = attempt->daemon;
-    struct job_record *record = &job_plan->record;
-    struct job_spec job;
-    if (!job_spec_read(&job, spec, error) || !choose_model_dir(record, &job, daemon->roots, error))
-        return false;
-    job_plan->saves = job_kind_of(&job)->saves;
-    if (!job_plan->dry_run)
-        attempt->loan.priority = job.priority;
+static enum pin_use pin_use_of(const struct job_plan *job_plan) {
+    return job_plan->dry_run ? PIN_DRY_RUN : job_plan->trial ? PIN_RUN : PIN_SUBMISSION;
+}
 
+/* Plans `spec` as the job `record`, and pins its files. */
+static bool plan_and_pin(const struct plan_attempt *attempt, const struct job_record *record,
+                         json_t *spec, const struct job_spec *job, size_t rung_count,
+                         struct run_plan *plan, struct error *error) {
+    const struct daemon *daemon = attempt->daemon;
     struct pin pin;
-    struct run_plan plan = {0};
-    pin_init(&pin, daemon->roots, record, spec, job_plan->dry_run ? PIN_DRY_RUN : PIN_SUBMISSION);
+    pin_init(&pin, daemon->roots, record, spec, pin_use_of(attempt->job_plan));
     struct weights_source from = {0};
-    bool ok = (!job_kind_of(&job)->scores || open_from(&from, spec, daemon, error)) &&
-              plan_job(job_plan, spec, daemon, &job, &pin, from.checkpoint, &plan, error) &&
-              meter_check(error);
-    if (ok && from.checkpoint && !job_plan->dry_run)
+    bool ok = !job_kind_of(job)->scores || open_from(&from, spec, daemon, error);
+    const struct run_setup setup = {spec, .trial = {.rung_count = rung_count},
+                                    .from = from.checkpoint};
+    ok = ok && plan_run(attempt, setup, job, &pin, plan, error) && meter_check(error);
+    if (ok && from.checkpoint && pin.use == PIN_SUBMISSION)
         ok = pin_weights(&pin, from.checkpoint, daemon->disk, error);
     weights_source_close(&from);
     /* A job that will go on from a checkpoint does not need its `init_from` file. */
-    ok = ok && pin_copies(&pin, json_object_get(plan.summary, "init_from"), daemon->disk, error);
+    ok = ok && pin_copies(&pin, json_object_get(plan->summary, "init_from"), daemon->disk, error);
+    pin_done(&pin);
+    return ok;
+}
+
+/* A trial that is planned only to check its sweep. What it pins is the sweep's. */
+static bool plan_sample_trial(void *context, json_t *spec, size_t rung_count, struct run_plan *plan,
+                              struct error *error) {
+    const struct plan_attempt *attempt = context;
+    const struct job_record *sweep = &attempt->job_plan->record;
+    struct path model_dir = trial_model_dir(sweep->model_dir, 0);
+    struct job_record trial = {.model_dir = model_dir.text};
+    memcpy(trial.parent, sweep->id, sizeof trial.parent);
+    json_object_set_new(spec, "if_exists", json_string("replace"));
+    struct job_spec job;
+    return job_spec_read(&job, spec, error) &&
+           plan_and_pin(attempt, &trial, spec, &job, rung_count, plan, error);
+}
+
+static bool plan_sweep(struct plan_attempt *attempt, json_t *spec, const struct job_spec *job,
+                       struct run_plan *plan, struct error *error) {
+    const struct job_plan *job_plan = attempt->job_plan;
+    return (job->if_exists == IF_EXISTS_REPLACE ||
+            trial_files_check_absent(attempt->daemon->roots, job_plan->record.model_dir, error)) &&
+           sweep_plan(spec, &(struct trial_planner){plan_sample_trial, attempt}, job_plan->dry_run,
+                      plan, error);
+}
+
+/* Writes some defaults into `spec`. */
+static bool plan_spec(struct plan_attempt *attempt, json_t *spec, struct error *error) {
+    struct job_plan *job_plan = attempt->job_plan;
+    struct job_record *record = &job_plan->record;
+    struct job_spec job;
+    if (!job_spec_read(&job, spec, error) ||
+        !choose_model_dir(job_plan, &job, attempt->daemon->roots, error))
+        return false;
+    job_plan->saves = job_kind_of(&job)->saves;
+    if (pin_use_of(job_plan) == PIN_SUBMISSION)
+        attempt->loan.priority = job.priority;
+
+    struct run_plan plan = {0};
+    const bool ok = job.sweep ? plan_sweep(attempt, spec, &job, &plan, error)
+                              : plan_and_pin(attempt, record, spec, &job, 0, &plan, error);
     if (ok && job_plan->dry_run)
         job_plan->printed = print_plan(&plan);
     else if (ok)
-        fill_record(record, &job, &plan, daemon->max_threads);
-    pin_done(&pin);
+        fill_record(record, &job, &plan, attempt->daemon->max_threads);
+    if (ok && job.sweep && !job_plan->dry_run)
+        json_object_set(record->results, "warnings", json_object_get(plan.summary, "warnings"));
     run_plan_done(&plan);
     return ok;
 }
+
+/* Trials */
+
+static bool plan_trial(struct plan_attempt *attempt, json_t *spec, struct error *error) {
+    const struct trial_order *order = attempt->job_plan->trial;
+    if (order->is_impossible)
+        *error = order->error;
+    return !order->is_impossible && plan_spec(attempt, spec, error);
+}
+
+static void fill_failed_record(struct job_plan *job_plan, const struct error *error) {
+    struct job_record *record = &job_plan->record;
+    struct run_plan plan = {json_loadb(job_plan->spec, job_plan->spec_bytes, 0, NULL)};
+    const struct job_spec job = {.labels = json_object_get(plan.spec, "labels")};
+    free(record->model_dir);
+    record->model_dir = text_new("%s", job_plan->trial->model_dir.text);
+    fill_record(record, &job, &plan, 0);
+    run_plan_done(&plan);
+    record->status.state = JOB_FAILED;
+    record->status.finished_at = record->created_at;
+    text_format(record->status.reason, sizeof record->status.reason, "%s",
+                error_code_name(error->code));
+    json_object_set_new(record->results, "error", json_error(error));
+}
+
+/* Memory */
 
 static bool borrow_for_plan(void *context, size_t bytes, struct error *error) {
     struct plan_attempt *attempt = context;
@@ -164,8 +239,8 @@ static bool borrow_for_text(struct plan_attempt *attempt, size_t size_bytes, str
                            error);
 }
 
-static bool try_planning(struct job_plan *job_plan, struct plan_attempt *attempt,
-                         struct error *error) {
+static bool try_planning(struct plan_attempt *attempt, struct error *error) {
+    struct job_plan *job_plan = attempt->job_plan;
     if (!borrow_for_text(attempt, job_plan->spec_bytes, error))
         return false;
     struct meter meter = {borrow_for_plan, attempt, &job_plan->planning.control.stop};
@@ -173,7 +248,7 @@ static bool try_planning(struct job_plan *job_plan, struct plan_attempt *attempt
     json_t *spec =
         json_parse(job_plan->spec, job_plan->spec_bytes, JSON_SETTINGS, &job_plan->syntax);
     job_plan->bad_json = !spec;
-    bool ok = spec && plan_spec(job_plan, spec, attempt, error);
+    bool ok = spec && (job_plan->trial ? plan_trial : plan_spec)(attempt, spec, error);
     json_decref(spec);
     /* A refusal that comes only as the plan is printed is too late to save anything. */
     struct error refusal;
@@ -182,21 +257,35 @@ static bool try_planning(struct job_plan *job_plan, struct plan_attempt *attempt
     return ok;
 }
 
+/* A dry run ranks below every job, and a trial below those that run already, so that it takes no
+ * memory from its own kind. A submission has the default priority until it is read. */
+static int64_t first_priority(const struct job_plan *job_plan) {
+    return job_plan->dry_run ? INT64_MIN : job_plan->trial ? job_plan->trial->priority - 1 : 0;
+}
+
 bool job_plan_make(struct job_plan *job_plan, struct daemon *daemon, struct error *error) {
-    if (!*job_plan->record.id)
-        random_name(job_plan->record.id, JOB_ID_LENGTH);
+    struct job_record *record = &job_plan->record;
+    const struct trial_order *trial = job_plan->trial;
+    if (!*record->id)
+        random_name(record->id, JOB_ID_LENGTH);
+    if (trial)
+        text_format(record->parent, sizeof record->parent, "%s", trial->sweep_id);
     planning_begin(&job_plan->planning);
-    job_plan->pinned_in = job_plan->dry_run ? NULL : daemon;
-    /* A dry run ranks below every job. A submission has the default priority until it is read. */
+    job_plan->pinned_in = pin_use_of(job_plan) == PIN_SUBMISSION ? daemon : NULL;
     struct plan_attempt attempt = {
-        daemon,
-        {.stop = &job_plan->planning.control.stop, .priority = job_plan->dry_run ? INT64_MIN : 0}};
+        job_plan, daemon, {&job_plan->planning.control.stop, first_priority(job_plan)}};
     bool ok;
     do {
-        ok = try_planning(job_plan, &attempt, error);
+        ok = try_planning(&attempt, error);
     } while (!ok && plan_memory_restart(daemon->plan_memory, &attempt.loan));
     plan_memory_repay(daemon->plan_memory, &attempt.loan);
-    return ok;
+    if (!trial || (!ok && (job_plan->bad_json || error_may_pass(error))))
+        return ok;
+    if (!ok)
+        fill_failed_record(job_plan, error);
+    record->trial = trial->trial;
+    json_object_set_new(record->results, "parameters", json_deep_copy(trial->parameters));
+    return true;
 }
 
 void job_plan_done(struct job_plan *job_plan) {

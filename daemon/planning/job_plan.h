@@ -5,11 +5,23 @@
 
 #include "daemon/daemon.h"
 
+/* What makes a job a trial of a sweep. */
+struct trial_order {
+    const char *sweep_id;
+    size_t trial;
+    int64_t priority;
+    struct path model_dir;
+    json_t *parameters;
+    bool is_impossible; /* they could not be put into its spec, as `error` tells */
+    struct error error;
+};
+
 struct job_plan {
     /* The caller sets these, and zeroes the rest. */
     const char *spec; /* JSON text, borrowed */
     size_t spec_bytes;
     bool dry_run;
+    const struct trial_order *trial; /* or NULL */
     struct planning planning;
 
     /* After a success, all of the record but its number, key and hash. After a failure it has its
@@ -27,7 +39,8 @@ struct job_plan {
 /* Checks and plans the spec for the daemon's budget. It reads data and waits for memory, so it may
  * take long and is not for the loop thread. `planning.control` stops it, and it may then be called
  * again. A dry run writes only to the cache, while a job's files are pinned (files/pin.h).
- * With `bad_json`, a failure need not set `error`. */
+ * With `bad_json`, a failure need not set `error`. A trial whose spec cannot work is no failure
+ * here: its record is that of a job that has failed. */
 bool job_plan_make(struct job_plan *job_plan, struct daemon *daemon, struct error *error);
 
 /* On the loop, whatever the result. Removes what was pinned, unless a job has taken the record. */

@@ -9,7 +9,7 @@
     "SELECT number, id, model_dir, created_at, useful_threads, state, reason, attempt,"            \
     " cancel_requested, started_at, finished_at, priority, labels, step, total_steps, stage,"      \
     " results, saw_trainer, memory_bytes, idempotency_key, request_hash, pause_requested,"         \
-    " run_seconds, has_saved, crashes, spec FROM jobs"
+    " run_seconds, has_saved, crashes, parent, trial, spec FROM jobs"
 
 /* A best that was stored without its metrics gets them from the rows of its step. They are an
  * earlier job's if this one went on from that one's checkpoint. */
@@ -66,6 +66,8 @@ static bool next_job(struct database *database, sqlite3_stmt *rows, struct job_r
     record->run_seconds = sqlite3_column_double(rows, column++);
     record->has_saved = sqlite3_column_int(rows, column++);
     record->crashes = sqlite3_column_int64(rows, column++);
+    text_format(record->parent, sizeof record->parent, "%s", database_text(rows, column++));
+    record->trial = (size_t)sqlite3_column_int64(rows, column++);
     record->spec = database_json(database, rows, column);
     if (known_state && record->labels && record->results && record->spec) {
         complete_best(database, record->number, record->results);
@@ -102,7 +104,7 @@ bool read_job_by_key(struct database *database, const char *key, struct job_reco
 sqlite3_stmt *read_filtered(struct database *database, const char *select,
                             const struct sql_value *own, const struct job_filter *filter) {
     char sql[4096];
-    struct sql_value values[4 + 2 * LABEL_FILTERS_MAX + 1] = {0};
+    struct sql_value values[5 + 2 * LABEL_FILTERS_MAX + 1] = {0};
     size_t count = 0;
     text_format(sql, sizeof sql, "%s", select);
     for (; own[count].type != SQL_END; count++)
@@ -110,6 +112,10 @@ sqlite3_stmt *read_filtered(struct database *database, const char *select,
     if (filter->name) {
         text_append(sql, sizeof sql, " AND json_extract(spec, '$.name') = ?");
         values[count++] = sql_text(filter->name);
+    }
+    if (filter->parent) {
+        text_append(sql, sizeof sql, " AND parent IS ?");
+        values[count++] = sql_text(*filter->parent ? filter->parent : NULL);
     }
     if (filter->state) {
         text_append(sql, sizeof sql, " AND state = ?");

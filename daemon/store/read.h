@@ -26,11 +26,12 @@ struct job_filter {
     const char *state;    /* or NULL */
     const json_t *labels; /* an object of those that a job must have, or NULL */
     const char *name;     /* or NULL */
+    const char *parent;   /* the id of a sweep, empty for jobs without one, or NULL */
     const char *sort;     /* see ranking.h */
 };
 
 /* Starts `select`, which ends in a condition on the table of jobs and has one or two `own` values,
- * for the jobs that the filter's state, labels and name let through. The newest come first. */
+ * for the jobs that the filter's conditions let through. The newest come first. */
 sqlite3_stmt *read_filtered(struct database *database, const char *select,
                             const struct sql_value *own, const struct job_filter *filter);
 

@@ -123,7 +123,14 @@ static const char version_3[] = //
     " body TEXT NOT NULL);"
     "CREATE INDEX state_events ON events (seq) WHERE type = 'state';";
 
-static const char *const migrations[] = {version_1, version_2, version_3};
+/* The trials of sweeps. `parent` is the sweep's id. */
+static const char version_4[] = //
+    "ALTER TABLE jobs ADD COLUMN parent TEXT;"
+    "ALTER TABLE jobs ADD COLUMN trial INTEGER;"
+    "CREATE UNIQUE INDEX jobs_by_parent ON jobs (parent, trial);"
+    "CREATE INDEX rung_events ON events (job, step) WHERE type = 'rung';";
+
+static const char *const migrations[] = {version_1, version_2, version_3, version_4};
 
 size_t schema_version(void) {
     return COUNT_OF(migrations);

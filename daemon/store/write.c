@@ -6,7 +6,7 @@
 #include "base/clock.h"
 #include "base/json.h"
 #include "base/memory.h"
-#include "daemon/store/read.h"
+#include "daemon/store/read_trials.h"
 #include "daemon/store/upkeep.h"
 #include "daemon/store/write_metrics.h"
 
@@ -60,6 +60,21 @@ static void add_notification(struct database *database, const char *id) {
     job_record_done(&record);
 }
 
+/* The event's step counts the trials that have ended. */
+static void add_trial_end(struct database *database, const struct job_record *record) {
+    const struct trial_row trial = trial_row_of(record);
+    json_t *fields = json_pack("{s:o, s:s, s:s, s:s?, s:o, s:O?}", "trial", json_size(trial.trial),
+                               "job", trial.id, "state", job_state_name(trial.state), "reason",
+                               *trial.reason ? trial.reason : NULL, "value",
+                               json_measure(trial.value), "parameters", trial.parameters);
+    database_run(database,
+                 "INSERT INTO events (job, step, time, type, fields) SELECT number, 1 + coalesce("
+                 " (SELECT step FROM events WHERE job = number AND type = 'trial_end'"
+                 " ORDER BY seq DESC LIMIT 1), 0), ?, 'trial_end', ? FROM jobs WHERE id = ?",
+                 SQL_VALUES(sql_real(clock_unix()), sql_json(fields), sql_text(record->parent)));
+    json_decref(fields);
+}
+
 static void apply_delivery(struct write *write, struct database *database) {
     database_run(database,
                  write->delivery.is_over
@@ -87,7 +102,11 @@ static void apply_job(struct write *write, struct database *database) {
                    sql_int(record->saw_trainer), sql_int(status->pause_requested),
                    sql_real(record->run_seconds), sql_int(record->has_saved),
                    sql_int(record->crashes), sql_int(record->memory_bytes), sql_int(write->job)));
-    if (write->notifies && has_new_state && job_state_done(status->state))
+    if (!has_new_state || !job_state_done(status->state))
+        return;
+    if (*record->parent)
+        add_trial_end(database, record);
+    else if (write->notifies)
         add_notification(database, record->id);
 }
 
@@ -104,19 +123,28 @@ static void apply_job_labels(struct write *write, struct database *database) {
 }
 
 static void apply_deletion(struct write *write, struct database *database) {
-    database_run(database, "DELETE FROM jobs WHERE number = ?", SQL_VALUES(sql_int(write->job)));
+    const struct sql_value *job = SQL_VALUES(sql_int(write->job));
+    database_run(database, "DELETE FROM jobs WHERE parent = (SELECT id FROM jobs WHERE number = ?)",
+                 job);
+    database_run(database, "DELETE FROM jobs WHERE number = ?", job);
 }
 
 static void apply_new_job(struct write *write, struct database *database) {
     const struct job_record *record = &write->record;
+    const struct sql_value parent = sql_text(*record->parent ? record->parent : NULL);
+    const struct sql_value trial = *record->parent ? sql_int(record->trial) : sql_text(NULL);
+    /* A commit that was reported as failed may have taken effect. That trial has never run. */
+    database_run(database, "DELETE FROM jobs WHERE parent = ? AND trial = ?",
+                 SQL_VALUES(parent, trial));
     database_run(database,
                  "INSERT INTO jobs (number, id, model_dir, created_at, useful_threads, spec,"
-                 " memory_bytes, idempotency_key, request_hash) VALUES (?,?,?,?,?,?,?,?,?)",
+                 " memory_bytes, idempotency_key, request_hash, parent, trial)"
+                 " VALUES (?,?,?,?,?,?,?,?,?,?,?)",
                  SQL_VALUES(sql_int(write->job), sql_text(record->id), sql_text(record->model_dir),
                             sql_real(record->created_at), sql_int(record->useful_threads),
                             sql_json(record->spec), sql_int(record->memory_bytes),
                             sql_text(*record->idempotency_key ? record->idempotency_key : NULL),
-                            sql_text(record->request_hash)));
+                            sql_text(record->request_hash), parent, trial));
     index_labels(write, database);
     apply_job(write, database);
 }
@@ -144,17 +172,22 @@ static void apply_event(struct write *write, struct database *database) {
         record_rewinds(write, database);
 }
 
-/* A run that goes on from a save made just before an evaluation makes that evaluation again, with
+/* A run that goes on from a save made just before an evaluation or a rung reports that again, with
  * the same result. */
-static void apply_new_event(struct write *write, struct database *database) {
+static bool is_repeated(const struct write *write, struct database *database) {
     const struct event *event = &write->event;
-    if (event->type != EVENT_EVAL ||
-        !database_next(
-            database,
-            database_query(database,
-                           "SELECT 1 FROM metrics WHERE step = ? AND job = ? AND split = ?",
-                           SQL_VALUES(sql_int(event->step), sql_int(write->job),
-                                      sql_text(event_split(event))))))
+    const char *sql = event->type == EVENT_EVAL
+                          ? "SELECT 1 FROM metrics WHERE step = ? AND job = ? AND split = ?"
+                      : event->type == EVENT_RUNG ? "SELECT 1 FROM events INDEXED BY rung_events"
+                                                    " WHERE step = ? AND job = ? AND type = 'rung'"
+                                                  : NULL;
+    const struct sql_value *values =
+        SQL_VALUES(sql_int(event->step), sql_int(write->job), sql_text(event_split(event)));
+    return sql && database_next(database, database_query(database, sql, values));
+}
+
+static void apply_new_event(struct write *write, struct database *database) {
+    if (!is_repeated(write, database))
         apply_event(write, database);
 }
 

@@ -11,7 +11,7 @@ enum write_type {
     WRITE_NEW_JOB,    /* `record` */
     WRITE_JOB,        /* `record`, without its spec, and a `state` event if that has changed */
     WRITE_JOB_LABELS, /* like WRITE_JOB, for one whose labels have changed */
-    WRITE_DELETION,   /* removes the job with all its rows */
+    WRITE_DELETION,   /* removes the job with all its rows, and any trials */
     WRITE_EVENT,      /* `event`, and the metrics row that it carries, if any */
     WRITE_ACCOUNT,    /* the same, and that the checkpoint at its step is accounted for */
     WRITE_WITHDRAWAL, /* `withdrawal`, with a `rollback` event if there was anything to withdraw */
@@ -41,7 +41,7 @@ struct write {
         struct withdrawal withdrawal;
         struct delivery delivery;
     };
-    bool notifies; /* with `record`: if this ends the job, it adds a notification too */
+    bool notifies; /* with `record`: if this ends a job that is no trial, it adds a notification */
     /* Called on the loop once it is on disk, with NULL, or once it is lost, with the reason. */
     void (*on_done)(const struct write *write, const struct error *error);
     void *context;

@@ -240,7 +240,8 @@ bool launcher_run(struct launch *launch, const struct run_setup *setup, struct r
     session.output.fd = session.mpirun.output;
     session.diagnostics.fd = session.mpirun.diagnostics;
     post(&session, "orders",
-         wire_start_message(setup, launch->roots, per_worker(launch, setup->max_threads)));
+         wire_start_message(setup, launch->roots, launch->parent,
+                            per_worker(launch, setup->max_threads)));
 
     bool ended = follow(&session);
     mpirun_stop(&session.mpirun);

@@ -11,9 +11,10 @@ struct launch {
     const struct cluster *cluster;
     const struct roots *roots;
     size_t workers;
-    unsigned devices;            /* a bit for each of gpus_found that its workers here may use */
-    size_t losses;               /* how often earlier attempts have lost a worker */
-    atomic_bool hurried;         /* any thread sets it to shorten the wait for a stop */
+    const char *parent;  /* as in the job's record, since a trial reads its sweep's pinned files */
+    unsigned devices;    /* a bit for each of gpus_found that its workers here may use */
+    size_t losses;       /* how often earlier attempts have lost a worker */
+    atomic_bool hurried; /* any thread sets it to shorten the wait for a stop */
     char reason[REASON_MAX + 1]; /* what a result's `reason` points to */
 };
 

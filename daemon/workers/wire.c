@@ -40,18 +40,23 @@ static const char *text_at(const json_t *body, const char *key) {
 }
 
 json_t *wire_start_message(const struct run_setup *setup, const struct roots *roots,
-                           size_t max_threads) {
-    return json_pack("{s:o, s:o, s:s, s:b, s:o, s:o, s:o, s:o, s:o, s:o, s:o}", "spec",
+                           const char *parent, size_t max_threads) {
+    return json_pack("{s:o, s:o, s:s, s:b, s:o, s:o, s:o, s:o, s:o, s:o, s:o, s:s, s:o}", "spec",
                      json_deep_copy(setup->spec), "model_dir", json_text(setup->model_dir), "owner",
                      setup->owner, "has_saved", setup->has_saved, "started_at",
                      json_measure(setup->started_at), "checkpoint",
                      json_size(setup->announced.checkpoint), "epoch_end",
                      json_size(setup->announced.epoch_end), "max_threads", json_size(max_threads),
                      "memory_budget", json_size(setup->memory_budget), "status",
-                     wire_status(setup->control), "roots", roots_describe(roots));
+                     wire_status(setup->control), "roots", roots_describe(roots), "parent", parent,
+                     "rungs", json_size(setup->trial.rung_count));
 }
 
-bool wire_read_start_message(json_t *body, struct run_setup *setup, struct roots **roots) {
+bool wire_read_start_message(json_t *body, struct run_setup *setup, struct roots **roots,
+                             const char **parent) {
+    *parent = text_at(body, "parent");
+    setup->trial =
+        (struct run_trial){**parent != '\0', size_min(count_at(body, "rungs"), RUNGS_MAX)};
     setup->spec = json_object_get(body, "spec");
     setup->model_dir = text_at(body, "model_dir");
     setup->owner = text_at(body, "owner");
@@ -101,7 +106,7 @@ bool wire_read_event(json_t *body, struct event *event) {
     *event = (struct event){(enum event_type)type, count_at(body, "step"),
                             json_measure_value(json_object_get(body, "time")),
                             json_object_get(body, "fields")};
-    return type <= EVENT_CHECKPOINT_SKIPPED && json_is_object(event->fields);
+    return type <= EVENT_RUNG && json_is_object(event->fields);
 }
 
 json_t *wire_error(const struct error *error) {

@@ -24,8 +24,9 @@ json_t *wire_parse(const char *line);
 
 /* The start message has `setup`'s spec, owner and history, and where its files are. */
 json_t *wire_start_message(const struct run_setup *setup, const struct roots *roots,
-                           size_t max_threads);
-bool wire_read_start_message(json_t *body, struct run_setup *setup, struct roots **roots);
+                           const char *parent, size_t max_threads);
+bool wire_read_start_message(json_t *body, struct run_setup *setup, struct roots **roots,
+                             const char **parent);
 
 /* The control message has the part of `control` that the owner writes. */
 json_t *wire_control_message(const struct run_control *control, size_t threads);

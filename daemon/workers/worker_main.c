@@ -127,11 +127,12 @@ static bool check_leader(const struct run_setup *setup, struct error *error) {
 }
 
 /* Paths are confined as in the daemon, which has pinned all that there is to pin. */
-static bool run(struct run_setup *setup, const struct roots *roots, struct run_result *result,
-                struct error *error) {
+static bool run(struct run_setup *setup, const struct roots *roots, const char *parent,
+                struct run_result *result, struct error *error) {
     struct job_record record = {.model_dir =
                                     text_new("%s", setup->model_dir + strlen(roots->runs) + 1)};
     text_format(record.id, sizeof record.id, "%s", setup->owner);
+    text_format(record.parent, sizeof record.parent, "%s", parent);
     struct pin pin;
     pin_init(&pin, roots, &record, setup->spec, PIN_DRY_RUN);
     setup->opener = &pin.opener;
@@ -159,7 +160,8 @@ static void run_and_report(struct daemon_link *link, struct collective *collecti
     struct run_setup setup = {
         .control = &link->control, .listener = {on_event, commit, link}, .collective = collective};
     struct roots *roots;
-    if (!wire_read_start_message(start_message, &setup, &roots))
+    const char *parent;
+    if (!wire_read_start_message(start_message, &setup, &roots, &parent))
         _exit(EXIT_FAILURE);
 
     pthread_mutex_lock(&link->lock);
@@ -168,7 +170,7 @@ static void run_and_report(struct daemon_link *link, struct collective *collecti
 
     struct run_result result = {0};
     struct error error;
-    bool ok = run(&setup, roots, &result, &error);
+    bool ok = run(&setup, roots, parent, &result, &error);
     if (collective_leads(collective))
         send_message(
             link, ok ? "result" : "error",

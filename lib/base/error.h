@@ -36,11 +36,17 @@ struct error {
     char message[768];
     char hint[256]; /* what to do about it, or empty */
     bool transient; /* a system call failed, as with EIO or EMFILE, and may work when tried again */
+    bool is_refused_key; /* a key table does not know `param`, or does not take its value */
     uint64_t room_bytes; /* with ERROR_DISK_FULL, the free room that is needed; 0 if unknown */
 };
 
 /* The code as the API spells it: "bad_spec", "diverged" and so on. */
 const char *error_code_name(enum error_code code);
+
+/* Whether the same work could succeed later, with nothing changed in it. */
+static inline bool error_may_pass(const struct error *error) {
+    return error->transient || error->code == ERROR_STOPPED || error->code == ERROR_DISK_FULL;
+}
 
 /* Replaces `error`. The arguments may point into it. */
 void error_set(struct error *error, enum error_code code, const char *format, ...)

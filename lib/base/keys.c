@@ -38,6 +38,7 @@ static bool fail_expected(const json_t *value, const char *expected, struct erro
     error_set(error, ERROR_BAD_SPEC, "expected %s, got %.*s%s", expected, SHOWN, given,
               strlen(given) > SHOWN ? "..." : "");
     free(given);
+    error->is_refused_key = true;
     return false;
 }
 
@@ -307,6 +308,7 @@ static bool check_known(const char *name, const char *path, const struct key_set
                       suggestion.name.text);
     else
         error_set_key(error, path, name, "unknown key; the known ones are %s", names);
+    error->is_refused_key = true;
     return fail_suggesting(&suggestion, error);
 }
 

@@ -16,6 +16,7 @@ enum random_purpose {
     RANDOM_FOLD = 7,
     RANDOM_MEMBER = 8,
     RANDOM_REPORT = 9,
+    RANDOM_SWEEP = 10,
 };
 
 /* The value at `position`: SplitMix64, which can jump anywhere. It also serves as a sub-stream. */

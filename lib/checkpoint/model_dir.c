@@ -206,13 +206,18 @@ bool model_dir_is_complete(const char *model_dir) {
     return file_exists(inside(model_dir, MARKER_FILE).text);
 }
 
-bool model_dir_clear(const char *model_dir, struct error *error) {
+bool model_dir_remove_weights(const char *model_dir, struct error *error) {
     /* The marker goes first: what is left after a crash must not look complete. */
     static const char *const names[] = {MARKER_FILE,    CHECKPOINTS_FOLDER, BACKUP_FOLDER,
-                                        EXPORTS_FOLDER, DAMAGED_FOLDER,     LOGS_FOLDER,
-                                        BASE_FOLDER,    SPEC_FILE};
+                                        EXPORTS_FOLDER, DAMAGED_FOLDER,     BASE_FOLDER};
     for (size_t i = 0; i < COUNT_OF(names); i++)
         if (!file_remove(inside(model_dir, names[i]).text, error))
             return false;
     return true;
+}
+
+bool model_dir_clear(const char *model_dir, struct error *error) {
+    return model_dir_remove_weights(model_dir, error) &&
+           file_remove(inside(model_dir, LOGS_FOLDER).text, error) &&
+           file_remove(inside(model_dir, SPEC_FILE).text, error);
 }

@@ -64,6 +64,8 @@ void model_dir_write_profile(const char *model_dir, json_t *profile);
 
 /* Removes all that training wrote there, and nothing else. */
 bool model_dir_clear(const char *model_dir, struct error *error);
+/* The same, but the spec and the logs stay. */
+bool model_dir_remove_weights(const char *model_dir, struct error *error);
 
 enum {
     OWNER_MAX = 64

@@ -45,6 +45,7 @@ static bool plan_training(const struct run_setup *setup, struct run_plan *plan,
               (resumes || experiment_plan_warm_start(experiment, error));
     if (ok) {
         fill_plan(plan, json_deep_copy(experiment->spec->json), experiment);
+        rungs_place(plan->rung_steps, setup->trial.rung_count, experiment);
         json_object_set_new(plan->summary, "estimated_seconds",
                             json_measure(estimate_seconds(experiment, setup->max_threads)));
     }
@@ -272,7 +273,9 @@ static const struct {
 static bool read_mode(const json_t *spec, enum mode *mode, struct error *error) {
     json_t *copy = json_deep_copy(spec);
     struct job_spec job;
-    bool ok = job_spec_read(&job, copy, error);
+    bool ok =
+        job_spec_read(&job, copy, error) &&
+        (!job.sweep || fail_key(error, "", "sweep", "needs the daemon, which runs its trials"));
     if (ok)
         *mode = job.mode;
     json_decref(copy);

@@ -10,6 +10,7 @@ struct run_plan {
     uint64_t total_steps;
     size_t memory_bytes, device_bytes; /* in each worker; the latter is of a GPU, or 0 */
     size_t useful_threads;             /* more would find no tiles */
+    uint64_t rung_steps[RUNGS_MAX];    /* of a trial */
 };
 
 /* Checks the spec, the data's headers and labels, and `if_exists` against the model directory, all

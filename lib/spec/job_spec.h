@@ -6,6 +6,10 @@
 
 #include "spec/scoring_spec.h"
 
+enum {
+    JOB_NAME_MAX_BYTES = 256
+};
+
 enum mode {
     MODE_TRAIN,
     MODE_TRAIN_AND_EVAL,
@@ -38,6 +42,7 @@ struct job_spec {
     size_t workers;         /* 0 if it is not given */
     double timeout_seconds; /* a limit on its time running; 0 for none */
     bool watches;           /* it has `checkpoints`, and so evaluates another trainer's */
+    json_t *sweep;          /* or NULL; see sweep_spec.h */
     struct publish_spec publish;
 };
 

@@ -7,6 +7,7 @@
 #include "spec/preset.h"
 #include "spec/pretrained_model.h"
 #include "spec/spec.h"
+#include "spec/sweep_spec.h"
 #include "spec/top_level.h"
 
 /* A model is that of one of the engines, or a preset. */
@@ -57,6 +58,7 @@ static const struct {
     {"PredictData", scoring_data_schema},
     {"From", model_reference_schema},
     {"Publish", publish_spec_schema},
+    {"Sweep", sweep_spec_schema},
 };
 
 json_t *spec_schema(void) {

@@ -21,7 +21,7 @@ static const char *const device_names[] = {"cpu", "cuda", NULL};
 
 static const struct key job_keys[] = {
     {"name", KEY_TEXT, offsetof(struct job_spec, name), "what to call the job",
-     .max = TEXT_MAX_BYTES},
+     .max = JOB_NAME_MAX_BYTES},
     {"mode", KEY_CHOICE, offsetof(struct job_spec, mode),
      "whether to train, evaluate, do both or predict", .fallback = "\"train_and_eval\"",
      .choices = mode_names},
@@ -42,6 +42,7 @@ static const struct key job_keys[] = {
      "what does its arithmetic; cpu by default", .choices = device_names},
     {"timeout_seconds", KEY_NUMBER, offsetof(struct job_spec, timeout_seconds),
      "the longest that it may run, over all attempts", .max = 1e9, .positive = true},
+    {"sweep", KEY_OBJECT, offsetof(struct job_spec, sweep), "the keys to tune, and how to search"},
     {0},
 };
 
@@ -100,6 +101,13 @@ static bool check_mode(const struct job_spec *job, const json_t *spec, struct er
             return fail_key(error, "", learning_keys[i], "is not for the mode \"predict\"");
     if (predicts && job->device == DEVICE_CUDA)
         return fail_key(error, "", "device", "must be \"cpu\" in the mode \"predict\"");
+    if (job->sweep && job->mode != MODE_TRAIN_AND_EVAL)
+        return fail_key(error, "", "sweep",
+                        "needs the mode \"train_and_eval\", to compare its trials");
+    if (job->sweep && job->if_exists == IF_EXISTS_RESUME) {
+        error_set_key(error, "", "if_exists", "cannot be \"resume\" for a sweep");
+        return fail_hint(error, "a sweep that is paused or interrupted goes on by itself");
+    }
     return mode_trains(job->mode) || !json_object_get(spec, "publish") ||
            fail_key(error, "", "publish", "needs a mode that trains");
 }
@@ -152,6 +160,7 @@ json_t *top_level_schema(void) {
     schema_refine(spec, "data", schema_either(schema_ref("Data"), schema_ref("PredictData")));
     schema_refine(spec, "from", schema_ref("From"));
     schema_refine(spec, "publish", schema_ref("Publish"));
+    schema_refine(spec, "sweep", schema_ref("Sweep"));
     schema_refine(spec, "model", schema_ref("Model"));
     schema_refine(spec, "loss", schema_ref("Loss"));
     schema_refine_items(spec, "metrics", schema_ref("Metric"));

@@ -4,6 +4,7 @@
 #include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
+#include <xxhash.h>
 
 #include "base/json.h"
 #include "base/memory.h"
@@ -135,6 +136,26 @@ json_t *dataset_registry_fingerprints(const struct dataset_registry *datasets) {
                 json_pack("{s:o, s:o, s:o}", "source", json_deep_copy(item->from->json), "seed",
                           json_size(datasets->seed), "hash", print_of(item->dataset)));
     return prints;
+}
+
+static uint64_t hash_json(const json_t *value, uint64_t before) {
+    char *text = json_dumps(value, JSON_ENCODE_ANY | JSON_COMPACT | JSON_SORT_KEYS);
+    const uint64_t hash = text ? XXH3_64bits_withSeed(text, strlen(text), before) : before;
+    free(text);
+    return hash;
+}
+
+json_t *fingerprints_digest(const json_t *fingerprints, const json_t *pretrained) {
+    uint64_t sources = hash_json(pretrained, 0), examples = 0;
+    const char *path;
+    const json_t *print;
+    json_object_foreach((json_t *)fingerprints, path, print) {
+        sources = hash_json(json_object_get(print, "source"), sources);
+        sources = hash_json(json_object_get(print, "seed"), sources);
+        examples = hash_json(json_object_get(print, "hash"), examples);
+    }
+    return json_pack("{s:o, s:o}", "sources", json_sprintf("%016" PRIx64, sources), "examples",
+                     json_sprintf("%016" PRIx64, examples));
 }
 
 bool fingerprints_train_on(const json_t *fingerprints, const struct dataset *dataset) {

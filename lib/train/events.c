@@ -15,6 +15,7 @@ const char *event_type_name(enum event_type type) {
         [EVENT_WARNING] = "warning",
         [EVENT_CHECKPOINT_SKIPPED] = "checkpoint_skipped",
         [EVENT_PREDICT_BEGIN] = "predict_begin",
+        [EVENT_RUNG] = "rung",
     };
     return names[type];
 }

@@ -7,6 +7,7 @@
 #include "base/file.h"
 #include "train/control.h"
 #include "train/events.h"
+#include "train/rungs.h"
 
 /* The memory that a run is about to use. */
 struct run_need {
@@ -21,6 +22,14 @@ struct run_admission {
      * may set `stop`. May be NULL. */
     bool (*admit)(void *context, const struct run_need *need, struct error *error);
     void *context;
+};
+
+/* A trial of a sweep says what data it has when it begins, and how it is doing at each rung. It
+ * commits after each, so an owner that sets `stop` on hearing of them stops it at that very step.
+ */
+struct run_trial {
+    bool is_trial;
+    size_t rung_count;
 };
 
 /* Everything here is borrowed for as long as the plan, run or evaluation that it is given to. */
@@ -40,6 +49,7 @@ struct run_setup {
     struct announced {
         uint64_t checkpoint, epoch_end;
     } announced;
+    struct run_trial trial;
     const struct checkpoint *from; /* what the spec's key of that name refers to, or NULL */
     const struct opener *opener;
     const struct extension *extensions;

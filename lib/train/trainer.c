@@ -100,6 +100,13 @@ static bool prepare(struct trainer *trainer, struct start *start, struct error *
     return take_first_weights(trainer, start, error) && trainer_check_weights(trainer, error);
 }
 
+static json_t *describe_data(const struct trainer *trainer) {
+    const json_t *model = trainer->experiment->spec->stages->engine.model;
+    return trainer->setup->trial.is_trial
+               ? fingerprints_digest(trainer->fingerprints, json_object_get(model, "pretrained"))
+               : NULL;
+}
+
 static bool begin(struct trainer *trainer, struct start *start, struct error *error) {
     const struct run_setup *setup = trainer->setup;
     struct experiment *experiment = trainer->experiment;
@@ -117,16 +124,20 @@ static bool begin(struct trainer *trainer, struct start *start, struct error *er
     trainer->saved_at = clock_monotonic();
     trainer->profile_due = trainer->saved_at + first_profile_seconds;
     trainer->progress.total_steps = experiment_total_steps(experiment);
+    rungs_place(trainer->rung_steps, setup->trial.rung_count, experiment);
 
     atomic_store(&setup->control->step, trainer->progress.step);
     trainer_send(trainer, EVENT_TRAIN_BEGIN,
-                 json_pack("{s:o, s:o, s:o*}", "total_steps",
+                 json_pack("{s:o, s:o, s:o*, s:o*}", "total_steps",
                            json_size(trainer->progress.total_steps), "stage",
                            json_size(trainer->stage_index), "best",
-                           progress_best(&trainer->progress, trainer->settings)));
+                           progress_best(&trainer->progress, trainer->settings), "data",
+                           describe_data(trainer)));
     if (!start->own)
         warn_of_data(trainer);
-    return !start->checkpoint || !leads || finish_pending_save(trainer, start, error);
+    if (start->checkpoint && leads && !finish_pending_save(trainer, start, error))
+        return false;
+    return !setup->trial.is_trial || trainer_commit(trainer, error);
 }
 
 static json_t *summarise(const struct trainer *trainer, json_t *post_eval) {

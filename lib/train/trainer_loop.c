@@ -189,6 +189,22 @@ static bool evaluate_and_save(struct trainer *trainer, struct error *error) {
     return true;
 }
 
+/* The save comes first, so that a trial which is pruned on this event has its best on disk. */
+static bool report_rung(struct trainer *trainer, struct error *error) {
+    const struct progress *progress = &trainer->progress;
+    for (size_t rung = 0; rung < RUNGS_MAX && progress->step > 0; rung++) {
+        if (trainer->rung_steps[rung] != progress->step)
+            continue;
+        if (!trainer_await_save(trainer, error))
+            return false;
+        trainer_send(trainer, EVENT_RUNG,
+                     json_pack("{s:o, s:o}", "rung", json_size(rung), "value",
+                               json_measure(progress->best_step ? progress->best_value : NAN)));
+        return trainer_commit(trainer, error);
+    }
+    return true;
+}
+
 bool trainer_train(struct trainer *trainer, struct error *error) {
     const struct progress *progress = &trainer->progress;
     for (;;) {
@@ -196,7 +212,7 @@ bool trainer_train(struct trainer *trainer, struct error *error) {
             return false;
         if (progress->step == progress->total_steps || progress->stopped_early)
             return true;
-        if (!trainer_between_steps(trainer, error) ||
+        if (!report_rung(trainer, error) || !trainer_between_steps(trainer, error) ||
             (progress->step == progress->loop_begin && !begin_loop(trainer, error)) ||
             !take_step(trainer, error))
             return false;

@@ -28,6 +28,11 @@ bool trainer_await_save(struct trainer *trainer, struct error *error) {
     return true;
 }
 
+bool trainer_commit(struct trainer *trainer, struct error *error) {
+    return !trainer_leads(trainer) || (trainer_await_save(trainer, error) &&
+                                       listener_commit(&trainer->setup->listener, error));
+}
+
 bool trainer_store_base(struct trainer *trainer, struct error *error) {
     return !trainer_leads(trainer) ||
            stage_base_store(trainer->stage, trainer->setup->model_dir, &trainer->base, error);

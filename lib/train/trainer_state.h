@@ -25,6 +25,7 @@ struct trainer {
     struct progress progress;
     bool abandoned; /* the step after `progress.step` was given up */
 
+    uint64_t rung_steps[RUNGS_MAX];
     uint64_t loop_end;
     uint64_t timed_from_step; /* for the loop's speed, which leaves out what came before a resume */
     double timed_from;
@@ -76,6 +77,8 @@ bool trainer_start_save(struct trainer *trainer, struct save save, struct error 
 bool trainer_back_up(struct trainer *trainer, struct error *error);
 /* Waits for the save in flight, if any, and reports it. */
 bool trainer_await_save(struct trainer *trainer, struct error *error);
+/* Returns once the owner has heard of all events so far. */
+bool trainer_commit(struct trainer *trainer, struct error *error);
 void trainer_write_profile(struct trainer *trainer);
 /* Collects a finished save, writes the profile and a recovery save when they are due, and follows
  * the run's control. */

@@ -1,0 +1,93 @@
+/* The arrays are made for all trials at once, so that they never move. */
+#include "daemon/sweeps/standings.h"
+
+#include <math.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/json.h"
+#include "base/memory.h"
+
+static bool is_text(const json_t *value, const char *text) {
+    return json_is_string(value) && strcmp(json_string_value(value), text) == 0;
+}
+
+void standings_init(struct standings *standings, const struct sweep_spec *spec) {
+    const json_t *aim = json_object_get(json_object_get(spec->spec, "trainer"), "best");
+    *standings = (struct standings){
+        .spec = spec,
+        .sign = is_text(json_object_get(aim, "goal"), "max") ? -1 : 1,
+        .best = NO_TRIAL,
+        .first_failed = NO_TRIAL,
+        .points = memory_new(spec->trials * spec->parameter_count + 1, sizeof *standings->points),
+        .losses = memory_new(spec->trials + 1, sizeof *standings->losses),
+        .rungs = memory_new(spec->trials + 1, sizeof *standings->rungs),
+    };
+    for (size_t i = 0; i <= spec->trials; i++)
+        standings->losses[i] = NAN;
+}
+
+void standings_done(struct standings *standings) {
+    free(standings->points);
+    free(standings->losses);
+    free(standings->rungs);
+}
+
+static double loss_from(const struct standings *standings, double value) {
+    return isnan(value) ? INFINITY : standings->sign * value;
+}
+
+double standings_loss_of(const struct standings *standings, const struct trial_row *trial) {
+    const bool is_out = trial->state == JOB_FAILED || trial->state == JOB_CANCELLED;
+    return is_out ? INFINITY : loss_from(standings, trial->value);
+}
+
+void standings_add(struct standings *standings, const struct trial_row *trial) {
+    const struct sweep_spec *spec = standings->spec;
+    if (trial->trial >= spec->trials)
+        return;
+    sweep_read_point(spec, trial->parameters,
+                     standings->points + trial->trial * spec->parameter_count);
+    standings->count = size_max(standings->count, trial->trial + 1);
+}
+
+void standings_note_rung(struct standings *standings, size_t trial, const json_t *event_fields) {
+    const size_t rung = (size_t)json_integer_value(json_object_get(event_fields, "rung"));
+    const double value = json_measure_value(json_object_get(event_fields, "value"));
+    if (trial < standings->spec->trials && rung < RUNGS_MAX)
+        halving_record(&standings->rungs[trial], rung, loss_from(standings, value));
+}
+
+/* Of two that are equal, the lower number wins. */
+static size_t challenge_best(struct standings *standings, size_t trial) {
+    const size_t best = standings->best;
+    const double loss = standings->losses[trial];
+    if (isinf(loss) || (best != NO_TRIAL && (loss > standings->losses[best] ||
+                                             (loss == standings->losses[best] && trial > best))))
+        return trial;
+    standings->best = trial;
+    return best;
+}
+
+size_t standings_end(struct standings *standings, const struct trial_row *trial) {
+    const size_t number = trial->trial;
+    if (number >= standings->spec->trials)
+        return NO_TRIAL;
+    const double loss = standings->losses[number] = standings_loss_of(standings, trial);
+    /* A trial that has stopped improving would have shown the same at every later rung. */
+    halving_close(&standings->rungs[number],
+                  strcmp(trial->reason, "early_stopped") == 0 ? loss : NAN);
+    standings->ended++;
+    while (!isnan(standings->losses[standings->ended_in_order]))
+        standings->ended_in_order++;
+    if (trial->state == JOB_FAILED) {
+        standings->failed++;
+        standings->first_failed = size_min(standings->first_failed, number);
+    }
+    return challenge_best(standings, number);
+}
+
+bool standings_allow_next(const struct standings *standings) {
+    return standings->count < standings->spec->trials &&
+           standings->ended_in_order >= search_trials_needed(standings->spec, standings->count);
+}
