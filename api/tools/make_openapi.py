@@ -168,6 +168,11 @@ JOBS: Json = {
                     list_of(typed("string", pattern="^[^=]+=")) | {"maxItems": 8},
                 ),
                 query("name", "only jobs with this name", TEXT),
+                query(
+                    "parent",
+                    "only the trials of this sweep; `none` leaves all trials out",
+                    typed("string", minLength=1),
+                ),
                 query("sort", "best first by this metric, such as `val/auc`", METRIC),
             ],
         ),
@@ -286,6 +291,15 @@ RESULTS: Json = {
             "List every job's `state` events, or stream them with Accept: text/event-stream",
             {200: EVENTS},
             parameters=FOLLOWING,
+        )
+    },
+    "/v1/jobs/{id}/trials": {
+        "get": operation(
+            "listTrials",
+            "List a sweep's trials, best first, and which parameters mattered",
+            {200: response("A page of the leaderboard", as_json(ref("Leaderboard")))},
+            404,
+            parameters=PAGED,
         )
     },
     "/v1/jobs/{id}/report": {

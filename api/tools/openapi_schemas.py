@@ -56,6 +56,12 @@ CHECKPOINT = typed("string", "a step, `latest` or `best`", pattern="^(latest|bes
 
 BEST = {"step": COUNT, "metric": TEXT, "value": MEASURE}
 BEST_METRICS = {"metrics": map_of(ref("Values"), "every metric of those weights, by split")}
+PARAMETERS = typed("object", "a trial's value for each path of its sweep")
+BEST_TRIAL = {
+    "job": typed("string", "a sweep's best trial"),
+    "trial": COUNT,
+    "parameters": PARAMETERS,
+}
 BREAKDOWN = {
     "folds": list_of(ref("Values"), "each fold's metrics, in a cross-validation"),
     "members": list_of(ref("Member"), "the models that an ensemble mixes"),
@@ -71,7 +77,7 @@ JOB = {
     "attempt": typed(
         "integer", "rises by one each time the daemon stopped while the job was running", minimum=1
     ),
-    "step": typed("integer", "finished updates, or examples scored", minimum=0),
+    "step": typed("integer", "finished updates, examples scored, or trials ended", minimum=0),
     "total_steps": typed("integer|null", minimum=1),
     "stage": COUNT,
     "eta_seconds": typed("number|null", "the time left, estimated from the speed of the last loop"),
@@ -81,6 +87,9 @@ JOB = {
     **BREAKDOWN,
     "post_eval": map_of(ref("Values"), "the last weights' metrics by split, with `run_post_eval`"),
     "published": or_null(ref("Published")),
+    "parent": typed("string|null", "the sweep that it is a trial of"),
+    "trial": typed("integer|null", "its number there", minimum=0),
+    "parameters": or_null(PARAMETERS),
     "error": or_null(ref("Error")),
     "warnings": list_of(TEXT),
     "priority": typed("integer"),
@@ -89,6 +98,29 @@ JOB = {
     "started_at": typed("number|null", "Unix seconds"),
     "finished_at": typed("number|null", "Unix seconds"),
     "spec": ref("Spec"),
+}
+
+TRIAL = {name: JOB[name] for name in ("state", "reason", "step", "total_steps", "error")} | {
+    "trial": COUNT,
+    "job": TEXT,
+    "value": typed("number|null", "its best so far"),
+    "parameters": PARAMETERS,
+    "curve": list_of(list_of(typed("number")), "up to 40 pairs of a step and the metric there"),
+}
+LEADERBOARD = page("Trial")["properties"] | {
+    "metric": typed("string", "what the trials are compared by, as `val/loss`"),
+    "goal": {"enum": ["min", "max"]},
+    "keys": list_of(TEXT, "the paths whose values differ among the trials"),
+    "importance": or_null(map_of(typed("number"), "each path's share of the trials' differences")),
+}
+SWEEP_PLAN = {
+    "trials": COUNT,
+    "parameters": PARAMETERS | {"description": "the trial that the rest of the plan is of"},
+    "rungs": list_of(COUNT, "the steps at which that trial could be pruned"),
+    "total_steps": typed("integer", "of all trials, if none were cut short", minimum=0),
+    "estimated_steps": typed("integer", "the same after pruning", minimum=0),
+    "estimated_seconds": typed("number|null", "for those steps; null for a small model"),
+    "memory_bytes": typed("integer", "of the largest trial in a sample", minimum=0),
 }
 
 EVENT_FIELDS = {
@@ -106,12 +138,17 @@ EVENT_FIELDS = {
     "permanent": FLAG,
     "rows": typed("integer", "how many metrics rows a rollback withdrew"),
     "message": TEXT,
-    "job": typed("string", "its id, among the events of all jobs"),
+    "job": typed("string", "its id, among the events of all jobs; or that of a trial"),
+    "trial": COUNT,
+    "parameters": PARAMETERS,
+    "rung": COUNT,
+    "value": typed("number|null", "a trial's best so far"),
+    "data": typed("object", "hashes of a trial's sources and of their examples"),
     "name": typed("string|null", "that job's name"),
 }
 EVENT_TYPES = (
     "state, train_begin, epoch_begin, epoch_end, loop_begin, loop_end, eval, checkpoint, "
-    "train_end, predict_begin, rollback, checkpoint_skipped or warning; "
+    "train_end, predict_begin, rung, trial_end, rollback, checkpoint_skipped or warning; "
     "later versions may add others"
 )
 
@@ -215,7 +252,7 @@ def api_schemas(spec: Json) -> Json:
             }
         ),
         "Values": map_of(MEASURE, "metrics by name; NaN and infinity are null"),
-        "Best": record(BEST, BEST_METRICS),
+        "Best": record(BEST, BEST_METRICS | BEST_TRIAL),
         "Member": record(
             {
                 "name": TEXT,
@@ -224,6 +261,8 @@ def api_schemas(spec: Json) -> Json:
             }
         ),
         "Job": record(JOB),
+        "Trial": record(TRIAL),
+        "Leaderboard": record(LEADERBOARD),
         "JobChanges": closed({}, {"priority": priority, "labels": labels}),
         "DryRun": record({"spec": ref("Spec"), "plan": or_null(ref("Plan"))}),
         "Plan": record(
@@ -238,6 +277,7 @@ def api_schemas(spec: Json) -> Json:
                 "warnings": list_of(TEXT),
                 "init_from": typed("object", "which weights a warm start loads"),
                 "checkpoints": typed("object", "what a watched folder holds, and how it matches"),
+                "sweep": record(SWEEP_PLAN),
                 "stages": list_of(record({"end_step": COUNT} | STAGE_PLAN)),
             },
         ),

@@ -14,6 +14,7 @@ enum option_id {
     OPTION_RECONNECT,
     OPTION_STATE,
     OPTION_LABEL,
+    OPTION_PARENT,
     OPTION_SORT,
     OPTION_LIMIT,
     OPTION_PURGE,
@@ -70,6 +71,7 @@ bool command_predict(struct invocation *call, struct error *error);
 bool command_export(struct invocation *call, struct error *error);
 bool command_delete(struct invocation *call, struct error *error);
 bool command_report(struct invocation *call, struct error *error);
+bool command_trials(struct invocation *call, struct error *error);
 bool command_score(struct invocation *call, struct error *error);
 bool command_predictions(struct invocation *call, struct error *error);
 bool command_models(struct invocation *call, struct error *error);
@@ -95,6 +97,9 @@ bool job_update(struct invocation *call, const struct http_request *request, str
 void job_show_published(const json_t *job);
 /* The state with its reason, as in "queued (waiting_for_threads)". */
 struct phrase job_state(const json_t *job);
+bool job_is_sweep(const json_t *job);
+/* What its `step` counts: "step", or "trial". */
+const char *job_unit(const json_t *job);
 /* Whether the job succeeded before its total steps, because it had stopped improving. */
 bool job_stopped_early(const json_t *job);
 /* Prints the job's warnings after the first `*shown` on standard error, and adds them to that

@@ -58,6 +58,15 @@ static bool choose(struct invocation *call, const json_t *jobs, const char *id_o
     return fail_hint(error, "`trainctl list` shows the jobs");
 }
 
+static bool find_among(struct invocation *call, const struct url *list, const char *id_or_name,
+                       struct error *error) {
+    json_t *jobs = json_array();
+    bool ok = client_list(&call->client, list, SIZE_MAX, jobs, error) &&
+              choose(call, jobs, id_or_name, error);
+    json_decref(jobs);
+    return ok;
+}
+
 bool job_find(struct invocation *call, const char *id_or_name, struct error *error) {
     if (strlen(id_or_name) == ID_LENGTH &&
         strspn(id_or_name, "0123456789abcdefghijklmnopqrstuvwxyz") == ID_LENGTH) {
@@ -68,12 +77,10 @@ bool job_find(struct invocation *call, const char *id_or_name, struct error *err
         if (call->client.http_status != HTTP_NOT_FOUND)
             return false;
     }
-    json_t *jobs = json_array();
-    const struct url all = {"/v1/jobs?limit=1000"};
-    bool ok = client_list(&call->client, &all, SIZE_MAX, jobs, error) &&
-              choose(call, jobs, id_or_name, error);
-    json_decref(jobs);
-    return ok;
+    /* Trials can be very many, so they are read only if no other job matches. */
+    return find_among(call, &(struct url){"/v1/jobs?limit=1000&parent=none"}, id_or_name, error) ||
+           (error->code == ERROR_NOT_FOUND &&
+            find_among(call, &(struct url){"/v1/jobs?limit=1000"}, id_or_name, error));
 }
 
 struct phrase job_state(const json_t *job) {
@@ -87,6 +94,14 @@ void job_warn(const json_t *job, size_t *shown) {
         const char *warning = json_string_value(json_array_get(warnings, *shown));
         note("warning: %s", warning ? warning : "");
     }
+}
+
+bool job_is_sweep(const json_t *job) {
+    return json_object_get(json_object_get(job, "spec"), "sweep") != NULL;
+}
+
+const char *job_unit(const json_t *job) {
+    return job_is_sweep(job) ? "trial" : "step";
 }
 
 bool job_stopped_early(const json_t *job) {
@@ -125,6 +140,8 @@ bool command_list(struct invocation *call, struct error *error) {
     struct url url = {"/v1/jobs"};
     url_add_parameter(&url, "state", call->options[OPTION_STATE]);
     url_add_parameter(&url, "name", call->options[OPTION_NAME]);
+    url_add_parameter(&url, "parent",
+                      call->options[OPTION_PARENT] ? call->options[OPTION_PARENT] : "none");
     url_add_parameter(&url, "sort", call->options[OPTION_SORT]);
     for (size_t i = 0; i < call->repeat_count; i++)
         url_add_parameter(&url, "label", call->repeats[i]);
@@ -164,7 +181,10 @@ static void show_job(const json_t *job) {
     say_field("in queue", phrase_member(job, "queue_position").text);
     say_field("error", member_text(failure, "message"));
     say_field("hint", member_text(failure, "hint"));
-    say_field("step", steps(job).text);
+    if (*member_text(job, "parent"))
+        say("%-12s %s of sweep %s, with %s", "trial", phrase_member(job, "trial").text,
+            member_text(job, "parent"), phrase_member(job, "parameters").text);
+    say_field(job_unit(job), steps(job).text);
     say_field("time left", phrase_seconds(member_number(job, "eta_seconds")).text);
     scores_show_best(job);
     scores_show_splits(scores_has_best(job) ? "last " : "", json_object_get(job, "metrics"));
@@ -204,8 +224,8 @@ bool command_control(struct invocation *call, struct error *error) {
     if (call->json)
         say_json(call->job, true);
     else
-        say("%s %s at step %s", member_text(call->job, "id"), job_state(call->job).text,
-            phrase_member(call->job, "step").text);
+        say("%s %s at %s %s", member_text(call->job, "id"), job_state(call->job).text,
+            job_unit(call->job), phrase_member(call->job, "step").text);
     return true;
 }
 

@@ -31,10 +31,34 @@ static void show_model(const json_t *model) {
         say_field("folds", phrase_member(model, "folds").text);
 }
 
+static void show_time(const json_t *plan) {
+    const json_t *seconds = json_object_get(plan, "estimated_seconds");
+    if (json_is_number(seconds))
+        say_field("time",
+                  phrase_format("about %s", phrase_seconds(json_number_value(seconds)).text).text);
+}
+
+static void show_sweep(const json_t *sweep, const json_t *settings) {
+    putchar('\n');
+    say("%-12s %s, by %s search; the plan above is for %s", "trials",
+        phrase_member(sweep, "trials").text, member_text(settings, "search"),
+        phrase_member(sweep, "parameters").text);
+    if (json_array_size(json_object_get(sweep, "rungs")))
+        say("%-12s about %s of %s in all, with pruning at steps %s", "steps",
+            phrase_member(sweep, "estimated_steps").text, phrase_member(sweep, "total_steps").text,
+            phrase_member(sweep, "rungs").text);
+    else
+        say("%-12s about %s in all", "steps", phrase_member(sweep, "total_steps").text);
+    say("%-12s %s for the largest of a few trials", "memory",
+        phrase_bytes(member_number(sweep, "memory_bytes")).text);
+    show_time(sweep);
+}
+
 void plan_show(const json_t *plan, const json_t *spec) {
     static const char *const known[] = {
         "data",         "layers",   "total_steps",       "parameters",
-        "memory_bytes", "warnings", "estimated_seconds", "checkpoints"};
+        "memory_bytes", "warnings", "estimated_seconds", "checkpoints",
+        "sweep"};
     json_t *data = json_object_get(plan, "data"), *value;
     const char *key;
     json_object_foreach(data, key, value) {
@@ -56,10 +80,9 @@ void plan_show(const json_t *plan, const json_t *spec) {
         phrase_format("%s%s", grows ? "up to " : "", phrase_member(plan, "parameters").text).text);
     say_field("steps", phrase_member(plan, "total_steps").text);
     say_field("memory", phrase_bytes(member_number(plan, "memory_bytes")).text);
-    const json_t *seconds = json_object_get(plan, "estimated_seconds");
-    if (json_is_number(seconds))
-        say_field("time",
-                  phrase_format("about %s", phrase_seconds(json_number_value(seconds)).text).text);
+    show_time(plan);
+    if (json_object_get(plan, "sweep"))
+        show_sweep(json_object_get(plan, "sweep"), json_object_get(spec, "sweep"));
 
     json_t *rest = json_deep_copy(plan);
     for (size_t i = 0; i < COUNT_OF(known); i++)

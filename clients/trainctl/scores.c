@@ -76,10 +76,14 @@ size_t scores_show_best(const json_t *job) {
         return 0;
     const json_t *best = json_object_get(job, "best");
     bool trains = text_after(member_text(json_object_get(job, "spec"), "mode"), "train") != NULL;
-    say("%-12s step %s, by %s%s", "best", phrase_member(best, "step").text,
-        member_text(best, "metric"), trains ? "; predict and export use these weights" : "");
+    const bool is_of_trial = *member_text(best, "job");
+    say("%-12s %sstep %s, by %s%s", "best",
+        is_of_trial ? phrase_format("trial %s, ", phrase_member(best, "trial").text).text : "",
+        phrase_member(best, "step").text, member_text(best, "metric"),
+        trains ? "; predict and export use these weights" : "");
+    say_field("  with", phrase_member(best, "parameters").text);
     json_t *metrics = metrics_of(best);
-    size_t lines = 1 + scores_show_splits("  ", metrics);
+    size_t lines = 1 + is_of_trial + scores_show_splits("  ", metrics);
     json_decref(metrics);
     return lines;
 }

@@ -1,7 +1,5 @@
 /* The commands that follow a job: `watch`, `events` and `metrics`. The first two use long polls, so
  * after a restart of the daemon they only have to repeat their request. */
-#include <langinfo.h>
-#include <locale.h>
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
@@ -11,23 +9,16 @@
 #include "base/memory.h"
 #include "base/text.h"
 #include "command.h"
+#include "glyphs.h"
 #include "scores.h"
 
 enum {
     RECONNECT_SECONDS = 300,
     BAR_CELLS = 30,
     CURVE_POINTS = 40,
-    CURVE_LEVELS = 8,
     LINE_SECONDS = 5,  /* between plain lines, while only the step changes */
     CURVE_SECONDS = 5, /* between fetches of the curve, once it has all its points */
 };
-
-struct glyphs {
-    const char *done, *to_do, *levels[CURVE_LEVELS];
-};
-
-static const struct glyphs blocks = {"█", "░", {"▁", "▂", "▃", "▄", "▅", "▆", "▇", "█"}},
-                           ascii = {"#", "-", {"_", ".", ",", "-", "=", "+", "*", "#"}};
 
 struct progress_view {
     const struct glyphs *glyphs; /* NULL unless on a terminal */
@@ -46,9 +37,7 @@ static const struct glyphs *choose_glyphs(void) {
     const char *terminal = getenv("TERM");
     if (!isatty(STDOUT_FILENO) || (terminal && strcmp(terminal, "dumb") == 0))
         return NULL;
-    bool utf8 = setlocale(LC_CTYPE, "") && strcmp(nl_langinfo(CODESET), "UTF-8") == 0;
-    setlocale(LC_CTYPE, "C");
-    return utf8 ? &blocks : &ascii;
+    return glyphs_for_locale();
 }
 
 static struct phrase draw_curve(const struct glyphs *glyphs, const json_t *rows) {
@@ -64,11 +53,9 @@ static struct phrase draw_curve(const struct glyphs *glyphs, const json_t *rows)
     if (count < 2)
         return (struct phrase){""};
     struct phrase curve = phrase_format("%.4g ", losses[0]);
-    for (size_t i = 0; i < count; i++) {
-        double height = high > low ? (losses[i] - low) / (high - low) : 0;
-        size_t level = size_min((size_t)(height * CURVE_LEVELS), CURVE_LEVELS - 1);
-        text_append(curve.text, sizeof curve.text, "%s", glyphs->levels[level]);
-    }
+    for (size_t i = 0; i < count; i++)
+        text_append(curve.text, sizeof curve.text, "%s",
+                    glyphs_level(glyphs, losses[i], low, high));
     text_append(curve.text, sizeof curve.text, " %.4g", losses[count - 1]);
     return curve;
 }
@@ -90,7 +77,7 @@ static void fetch_curve(struct invocation *call, struct progress_view *view) {
 }
 
 static struct phrase progress(const json_t *job) {
-    struct phrase text = phrase_format("step %s", phrase_member(job, "step").text);
+    struct phrase text = phrase_format("%s %s", job_unit(job), phrase_member(job, "step").text);
     double total = member_number(job, "total_steps"), left = member_number(job, "eta_seconds");
     if (job_stopped_early(job))
         text_append(text.text, sizeof text.text, " (complete, as it had stopped improving)");
@@ -102,9 +89,10 @@ static struct phrase progress(const json_t *job) {
     return text;
 }
 
-/* While a job runs, its last rows show how it goes. At its end only the best counts. */
+/* While a job runs, its last rows show how it goes. At its end, and in a sweep, only the best
+ * counts. */
 static bool shows_last_rows(const json_t *job) {
-    return !member_is_true(job, "done") || !scores_has_best(job);
+    return (!member_is_true(job, "done") && !job_is_sweep(job)) || !scores_has_best(job);
 }
 
 static void erase(struct progress_view *view) {
@@ -116,16 +104,12 @@ static void erase(struct progress_view *view) {
 static void draw(struct progress_view *view, const json_t *job) {
     double share =
         job_stopped_early(job) ? 1 : member_number(job, "step") / member_number(job, "total_steps");
-    struct phrase bar = {""};
-    for (int i = 1; i <= BAR_CELLS; i++)
-        text_append(bar.text, sizeof bar.text, "%s",
-                    i <= share * BAR_CELLS ? view->glyphs->done : view->glyphs->to_do);
 
     /* Without wrapping, each line takes one row of the screen, however narrow that is. */
     fputs("\033[?7l", stdout);
     say("%s  %s", phrase_member(job, *member_text(job, "name") ? "name" : "id").text,
         job_state(job).text);
-    say("%s  %s", bar.text, progress(job).text);
+    say("%s  %s", glyphs_bar(view->glyphs, share, BAR_CELLS).text, progress(job).text);
     say_field("loss", view->curve.text);
     view->lines_drawn = 2 + (*view->curve.text != '\0');
     const bool has_scores = view->ends_with_scores || !member_is_true(job, "done");

@@ -20,6 +20,14 @@ export function h(selector, ...children) {
   return element;
 }
 
+/** svg("line", {x1: 0}, child, ...), for what `h` cannot make. */
+export function svg(tag, attributes, ...children) {
+  const element = document.createElementNS("http://www.w3.org/2000/svg", tag);
+  for (const [name, value] of Object.entries(attributes)) element.setAttribute(name, value);
+  element.append(...present(children));
+  return element;
+}
+
 const keyOf = (node) => `${node.nodeName} ${node.dataset?.key ?? ""}`;
 
 function patch(node, model) {

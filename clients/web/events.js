@@ -22,6 +22,9 @@ const DETAILS = {
   stage: (event) => `stage ${event.stage + 1} begins`,
   eval: (event) => `${event.split}: ${format.metrics(event.metrics)}`,
   checkpoint: (event) => format.bytes(event.bytes) + (event.permanent ? ", kept for good" : ""),
+  rung: (event) => `compared with earlier trials, at ${format.number(event.value)}`,
+  trial_end: ({ trial, state, reason, value }) =>
+    `trial ${trial}: ${format.words(reason ?? state)} · ${format.number(value)}`,
   rollback: (event) => `${format.count(event.rows)} metrics rows withdrawn`,
 };
 

@@ -41,4 +41,7 @@ export const metrics = (values) =>
     .map(([name, value]) => `${words(name)} ${number(value)}`)
     .join(" · ");
 
+/** A value of a spec's key, exactly. */
+export const value = (given) => (typeof given === "string" ? given : JSON.stringify(given));
+
 export const nameOf = (job) => job.name || job.id;

@@ -8,6 +8,7 @@ import { EventLog } from "./events.js";
 import * as format from "./format.js";
 import * as parts from "./parts.js";
 import { mainScores, scoresOf } from "./scores.js";
+import { SweepBoard } from "./sweep.js";
 
 const { badge, button, card, table } = parts;
 const CHECKPOINTS_SHOWN = 200;
@@ -40,6 +41,8 @@ function results(job) {
   const download = () => api.download(api.jobPath(job.id, "predictions"));
   const { model, version } = job.published ?? {};
   return [
+    job.parent && h("a", { href: `#/jobs/${job.parent}` }, `Trial ${job.trial} of its sweep`),
+    job.best?.job && h("a.button", { href: `#/new?from=${job.best.job}` }, "Use the best spec"),
     version && h("a", { href: "#/models" }, `Version ${version} of ${model}`),
     hasReport(job) && h("a.button", { href: `#/report/${job.id}` }, "Report"),
     isScorer(job) && job.state === "succeeded" && button("Predictions", download, "button.primary"),
@@ -76,7 +79,8 @@ const savesCheckpoints = (job) =>
 
 function scoreTiles(job) {
   const scores = scoresOf(job);
-  const step = `step ${format.count(scores.step)}`;
+  const trial = job.best?.job ? `trial ${job.best.trial}, ` : "";
+  const step = `${trial}step ${format.count(scores.step)}`;
   const served = savesCheckpoints(job) ? "served" : "best";
   const note = scores.chosenBy ? `${served} weights, ${step}` : scores.step !== null && step;
   return mainScores(scores)
@@ -90,8 +94,8 @@ function share(job) {
 }
 
 function summary(job) {
-  const { train } = job.metrics;
-  const stages = job.spec.stages?.length;
+  const train = !parts.isSweep(job) && job.metrics.train;
+  const stages = !parts.isSweep(job) && job.spec.stages?.length;
   const end = job.finished_at ?? Date.now() / 1000;
   return parts.tiles(
     parts.isEvaluator(job)
@@ -124,7 +128,8 @@ function summary(job) {
 /** The best may have been pruned from the list, but is kept in a file of its own. */
 function checkpointsCard(job, checkpoints) {
   const shown = checkpoints.slice(-CHECKPOINTS_SHOWN).reverse();
-  if (job.best && !shown.some(({ step }) => step === job.best.step))
+  const hasLost = job.parent && job.done && !shown.length; // its sweep has removed its weights
+  if (job.best && !hasLost && !shown.some(({ step }) => step === job.best.step))
     shown.push({ step: job.best.step, name: "best" });
   const model = job.spec?.model;
   const isPretrained = model ? model.pretrained : job.spec?.checkpoints;
@@ -156,7 +161,7 @@ function checkpointsCard(job, checkpoints) {
           shown.map(cells),
           shown.map(({ step }) => step),
         )
-      : h("p.muted", "None has been saved."),
+      : h("p.muted", hasLost ? "A sweep keeps only its best trial's." : "None has been saved."),
   );
 }
 
@@ -176,6 +181,7 @@ function drawCurves(curves, job, rows, checkpoints, events) {
 export function showJob(root, { argument: id, signal, canWrite }) {
   const curves = new Curves(signal);
   const events = new EventLog();
+  const board = new SweepBoard(signal);
   const [top, middle, spec] = [h("div.view"), h("div.pair"), h("pre")];
   const refreshNow = api.poll(signal, refresh, parts.failView(root));
   let drawn; // the version of the job and its events that the curves and tables show
@@ -187,7 +193,8 @@ export function showJob(root, { argument: id, signal, canWrite }) {
     if (!top.isConnected) {
       spec.textContent = JSON.stringify(job.spec, null, 2);
       curves.element.hidden = isScorer(job);
-      root.append(top, curves.element, middle, h("details.card", h("summary", "Spec"), spec));
+      const plots = parts.isSweep(job) ? board.element : curves.element;
+      root.append(top, plots, middle, h("details.card", h("summary", "Spec"), spec));
     }
     update(
       top,
@@ -199,10 +206,12 @@ export function showJob(root, { argument: id, signal, canWrite }) {
     );
 
     const version = JSON.stringify([await events.read(id), job.state, job.best]);
+    if (parts.isSweep(job)) await board.refresh(job, signal);
     if (version === drawn) return job.done;
+    const isSaved = savesCheckpoints(job) && (job.best || !parts.isSweep(job));
     const [rows, checkpoints] = await Promise.all([
       api.get(api.jobPath(id, "metrics"), { max_points: MOST_POINTS }),
-      savesCheckpoints(job) ? api.rows(api.jobPath(id, "checkpoints")) : [],
+      isSaved ? api.rows(api.jobPath(id, "checkpoints")) : [],
     ]);
     if (signal.aborted) return true;
     drawCurves(curves, job, rows.data, checkpoints, events);

@@ -1,4 +1,5 @@
 // The table of jobs. The daemon filters by state; names, ids and labels are searched here.
+// Trials are left to the view of their sweep.
 
 import * as api from "./api.js";
 import { MOST_COMPARED } from "./compare.js";
@@ -30,7 +31,8 @@ function matches(job, search) {
 async function readPage({ after, skip }, state, search) {
   const jobs = [];
   for (;;) {
-    const page = await api.get("v1/jobs", { after, state, limit: search ? 1000 : PAGE_ROWS });
+    const limit = search ? 1000 : PAGE_ROWS;
+    const page = await api.get("v1/jobs", { after, state, limit, parent: "none" });
     for (let at = skip; at < page.data.length; at++) {
       if (!matches(page.data[at], search)) continue;
       if (jobs.length === PAGE_ROWS) return { jobs, next: { after, skip: at } };

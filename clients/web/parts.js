@@ -9,6 +9,8 @@ export const badge = (text, kind = text) => h(`span.badge.${kind}`, text);
 
 export const isEvaluator = (job) => ["eval", "continuous_eval"].includes(job.spec?.mode);
 
+export const isSweep = (job) => Boolean(job.spec?.sweep);
+
 /** Whether the job succeeded before its total steps, because it had stopped improving. */
 export const stoppedEarly = (job) => job.state === "succeeded" && job.reason === "early_stopped";
 
@@ -24,9 +26,10 @@ export function progress(job) {
   const step = format.count(job.step);
   if (!job.total_steps || isEvaluator(job)) return h("small", `step ${step}`);
   const max = stoppedEarly(job) ? job.step : job.total_steps;
+  const share = `${step} / ${format.count(max)}${isSweep(job) ? " trials" : ""}`;
   return [
     h(`progress.${job.state}`, { value: job.step, max, "aria-label": "Progress" }),
-    h("small", stoppedEarly(job) ? `stopped early at ${step}` : `${step} / ${format.count(max)}`),
+    h("small", stoppedEarly(job) ? `stopped early at ${step}` : share),
   ];
 }
 

@@ -92,6 +92,19 @@ function modelCard({ trees, ensemble, folds }) {
   );
 }
 
+function sweepCard(sweep) {
+  const all = sweep.rungs.length > 0 && `of ${format.count(sweep.total_steps)}, after pruning`;
+  return card(
+    "Sweep",
+    h("p.muted", "The rest of this plan is that of one trial."),
+    tiles(
+      ["Trials", format.count(sweep.trials)],
+      ["Steps in all", format.count(sweep.estimated_steps), all],
+      sweep.estimated_seconds && ["Time in all", format.duration(sweep.estimated_seconds)],
+    ),
+  );
+}
+
 /** `spec` is the resolved one. */
 export function showPlan(plan, spec) {
   const grows = Boolean(spec.model?.trees || spec.model?.ensemble);
@@ -103,6 +116,7 @@ export function showPlan(plan, spec) {
       ["Memory", format.bytes(plan.memory_bytes)],
       plan.estimated_seconds && ["Estimated time", format.duration(plan.estimated_seconds)],
     ),
+    plan.sweep && sweepCard(plan.sweep),
     plan.data && dataCard(plan.data),
     plan.data?.train?.columns && columnsCard(plan.data.train.columns),
     grows && modelCard(spec.model),

@@ -1,4 +1,4 @@
-// A new job: a spec from an example or a table, its dry run, and submitting it.
+// A new job: a spec from an example, a table or another job, its dry run, and submitting it.
 
 import * as api from "./api.js";
 import { h, update } from "./dom.js";
@@ -137,7 +137,7 @@ function tableFields(editor) {
   ];
 }
 
-export function showSubmit(root, { canWrite, examples }) {
+export function showSubmit(root, { canWrite, examples, query }) {
   root.append(h("div.title", h("h1", "New job")));
   if (!canWrite)
     return root.append(problem({ message: "The read-only token cannot submit jobs." }));
@@ -161,4 +161,9 @@ export function showSubmit(root, { canWrite, examples }) {
       editor.outcome,
     ),
   );
+  if (query.has("from"))
+    editor.attempt(async () => {
+      const { spec } = await api.get(api.jobPath(query.get("from")));
+      await editor.set(JSON.stringify(spec, null, 2));
+    });
 }

@@ -8,7 +8,7 @@
 #include "sweep/tpe.h"
 
 enum {
-    RANDOM_TRIALS = 10, /* before TPE has enough to learn from */
+    RANDOM_TRIALS = 8, /* before TPE has enough to learn from */
     REDRAWS_MAX = 32,
     /* Unless the spec says otherwise, TPE lets one in so many trials be under way, within bounds.
      * The more trials have ended, the less it misses of those that have not. */

@@ -284,11 +284,12 @@ static json_t *describe_rungs(const struct run_plan *plan) {
     return steps;
 }
 
-/* The sample is the first trials, which every search chooses without a result. */
+/* From a random sample of points, with which a random or TPE search also begins. */
 static bool measure_work(const struct sweep_check *check, struct sweep_work *work,
                          struct error *error) {
     struct sweep_spec sampled = check->sweep;
     sampled.trials = size_min(sampled.trials, ESTIMATE_DRAWS);
+    sampled.search = SEARCH_RANDOM;
     double points[ESTIMATE_DRAWS * SWEEP_PARAMETERS_MAX];
     for (size_t i = 0; i < sampled.trials; i++) {
         double *point = points + i * sampled.parameter_count;

@@ -2,10 +2,10 @@
  * component covers all parameters jointly, so it can follow those that depend on each other. Ranges
  * are mapped to [0, 1], where a component is a truncated normal.
  *
- * It is Optuna's sampler with three changes that make it use each result better: a few more trials
- * count as good, the better of those weigh more, and kernels may be narrower. That makes up for
- * choosing a trial before the last few have ended. Those are left out: to count them as bad, as
- * Optuna does, did worse on standard test functions. */
+ * It is Optuna's sampler with changes that make it use each result better: a few more trials
+ * count as good, the better of those weigh more and their prior less, and kernels may be narrower.
+ * That makes up for choosing a trial before the last few have ended. Those are left out: to count
+ * them as bad, as Optuna does, did worse on standard test functions. */
 #include "sweep/tpe.h"
 
 #include <math.h>
@@ -78,8 +78,9 @@ static void fit_deviations(struct parzen_kernel *kernels, size_t count) {
     free(sorted);
 }
 
+/* In both, the place after the last trial's is that of the prior. */
 static double weigh_good(size_t place, size_t trials) {
-    return 2 * (double)(trials - place) / (double)(trials + 1);
+    return place == trials ? 0.5 : 2 * (double)(trials - place) / (double)(trials + 1);
 }
 
 static double weigh_bad(size_t place, size_t trials) {
@@ -90,7 +91,7 @@ static double weigh_bad(size_t place, size_t trials) {
 static void fit_weights(double *weights, size_t count, double (*weigh)(size_t, size_t)) {
     double sum = 0;
     for (size_t i = 0; i < count; i++)
-        sum += weights[i] = i + 1 < count ? weigh(i, count - 1) : 1;
+        sum += weights[i] = weigh(i, count - 1);
     for (size_t i = 0; i < count; i++)
         weights[i] /= sum;
 }

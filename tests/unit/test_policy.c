@@ -205,3 +205,22 @@ Test(policy, any_jobs_stay_within_the_budget_and_keep_it_busy) {
         }
     }
 }
+
+Test(policy, children_share_their_parents_cap_and_hold_up_nobody) {
+    struct claim claims[] = {{.intermittent = true, .family_threads = 3},
+                             working(0, 10),
+                             waiting(0, 10),
+                             waiting(0, 10),
+                             waiting(0, 10),
+                             waiting(0, 10)};
+    for (size_t i = 1; i <= 4; i++)
+        claims[i].parent = claims;
+    policy_decide(claims, COUNT_OF(claims), (struct budget){8, 100});
+    const size_t threads[] = {0, 1, 1, 1, 0, 5};
+    for (size_t i = 0; i < COUNT_OF(claims); i++)
+        cr_assert_eq(claims[i].threads, threads[i]);
+    cr_assert_eq(claims[4].decision, DECISION_NO_THREAD);
+
+    policy_decide(claims, 3, (struct budget){8, 100});
+    cr_assert(claims[1].threads == 2 && claims[2].threads == 1);
+}

@@ -118,14 +118,24 @@ class Client:
         state: str | None = None,
         labels: Mapping[str, str] | None = None,
         name: str | None = None,
+        parent: JobOrId | None = None,
         sort: str | None = None,
         limit: int | None = None,
     ) -> list[Record]:
         """The jobs in that state, with all those labels and with that name. The newest come first,
-        or the best by the metric `sort`, such as "val/auc"."""
+        or the best by the metric `sort`, such as "val/auc". With `parent`, they are the trials of
+        that sweep, or with "none" all jobs but trials."""
         label = [f"{key}={value}" for key, value in labels.items()] if labels else None
-        jobs = self._list("/v1/jobs", state=state, label=label, name=name, sort=sort, limit=limit)
-        return list(islice(jobs, limit))
+        sweep = parent["id"] if isinstance(parent, Mapping) else parent
+        filters = {"state": state, "label": label, "name": name, "parent": sweep}
+        return list(islice(self._list("/v1/jobs", sort=sort, limit=limit, **filters), limit))
+
+    def trials(self, sweep: JobOrId) -> list[Record]:
+        """A sweep's trials, best first, as flat records that pandas.DataFrame takes: trial, job,
+        state, reason, step, value and each parameter."""
+        shown = "trial", "job", "state", "reason", "step", "value"
+        rows = self._list(job_path(sweep, "trials"), limit=1000)
+        return [{key: row[key] for key in shown} | row["parameters"] for row in rows]
 
     def delete(self, job: JobOrId, *, purge: bool = False) -> Record:
         """Deletes a job that is done, and with `purge` its files too. Returns it as it was."""

@@ -340,6 +340,14 @@ def ask_about_a_named_model(ask):
     ask(200, "POST /v1/models/{model}/predict", {"rows": [{"size": 3}]}, at=model, threshold=0.2)
     ask(200, "GET /v1/models/{model}/export", at=model, version=2)
 
+    sweep = sweep_spec(trials=9, prune=True)
+    ask(200, "POST /v1/jobs", sweep, dry_run="true")
+    job = ask(200, "GET /v1/jobs/{id}", at=ask(201, "POST /v1/jobs", sweep), wait=60)
+    SPECS.validate(job["spec"])
+    assert ask(200, "GET /v1/jobs/{id}/trials", at=job)["importance"]
+    for each in job, ask(200, "GET /v1/jobs", parent=job["id"])["data"][0]:
+        ask(200, "GET /v1/jobs/{id}/events", at=each)
+
     spec = {"mode": "predict", "from": model, "data": {"predict": data["train"]}}
     ask(200, "POST /v1/jobs", spec, dry_run="true")
     job = ask(200, "GET /v1/jobs/{id}", at=ask(201, "POST /v1/jobs", spec), wait=60)

@@ -3,7 +3,8 @@ files of each format version, which are never written again. checkpoint-v<N>-tab
 model with a column of each kind; its made-up rows are in data/. checkpoint-v2 is a run of LoRA on
 a tiny pretrained model, which has a base. checkpoint-v1-ensemble has trees of both growths and a
 network in two folds, with knots and n-grams. state-v3 is a state folder with a store of
-version 3, as SQLite dumps it, in which a notification waits, and a named model of format 1."""
+version 3, as SQLite dumps it, in which a notification waits, and a named model of format 1.
+store-v4.sql has a sweep that is paused, with trials that are pruned, failed and yet to come."""
 
 import json
 import shutil
@@ -17,6 +18,7 @@ from safetensors.numpy import load_file, save_file
 from support.files import final_weights, metadata, step_file, weights
 from support.harness import REPOSITORY, until
 from support.production import Receiver, ask_model, put_model
+from support.sweeps import trials_of
 
 FIXTURES = sorted((REPOSITORY / "tests" / "fixtures").glob("checkpoint-v*"))
 
@@ -65,14 +67,30 @@ def test_a_newer_version_is_refused_and_left_alone(daemon, stored):
     assert (job["error"]["code"], path.read_bytes()) == ("unsupported", before)
 
 
+def replace_store(daemon, dump):
+    daemon.stop()
+    (daemon.state_dir / "traind.db").unlink()
+    with closing(sqlite3.connect(daemon.state_dir / "traind.db")) as store:
+        store.executescript(dump.read_text())
+
+
+def test_a_stored_sweep_goes_on_as_a_new_one_would(daemon):
+    replace_store(daemon, REPOSITORY / "tests/fixtures/store-v4.sql")
+    (sweep,) = daemon.start().rows("/v1/jobs", parent="none")
+    assert {job["reason"] for job in trials_of(daemon, sweep)} >= {"pruned", "diverged"}
+    daemon.post(daemon.path(sweep, "resume")).expect(200)
+    both = daemon.wait(sweep), daemon.run(sweep["spec"])
+    stored, new = (
+        [(job["parameters"], job["reason"]) for job in trials_of(daemon, each)] for each in both
+    )
+    assert stored == new and len(new) > sweep["step"] + 1
+
+
 def test_a_state_folder_with_a_named_model_and_a_notification(start_daemon, tmp_path):
     fixture = REPOSITORY / "tests/fixtures/state-v3"
     with Receiver(tmp_path) as receiver:
         daemon = start_daemon(**receiver.options)
-        daemon.stop()
-        (daemon.state_dir / "traind.db").unlink()
-        with closing(sqlite3.connect(daemon.state_dir / "traind.db")) as store:
-            store.executescript((fixture / "store.sql").read_text())
+        replace_store(daemon, fixture / "store.sql")
         shutil.copytree(fixture / "models", daemon.state_dir / "models", dirs_exist_ok=True)
         (job,) = daemon.start().rows("/v1/jobs")
         assert until(lambda: receiver.jobs, "the notification")[0]["id"] == job["id"]

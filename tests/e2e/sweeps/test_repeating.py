@@ -64,7 +64,7 @@ def test_pruning_is_that_of_optuna_when_it_runs_one_trial_after_another(start_da
     study = optuna.create_study(pruner=optuna.pruners.SuccessiveHalvingPruner(1, 3))
     expected = []
     for job in whole:
-        losses = [row["loss"] for row in daemon.metrics(job, split="val")]
+        losses = [row["values"]["loss"] for row in daemon.metrics(job, split="val")]
         trial, taken = study.ask(), 9
         for ninths in (1, 3):
             trial.report(min(losses[:ninths]), ninths)
