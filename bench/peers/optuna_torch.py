@@ -1,7 +1,7 @@
 """The sweep of bench/service/sweeps.py in Optuna with PyTorch, as one of its processes.
 
-It gives the peer what a careful user would: the data in memory, channels last, fused SGD and an
-allocator that keeps its pages. It writes no checkpoint, so it also keeps no winner."""
+The data is in memory, and nothing is saved, so it keeps no winner. With --tuned it also has channels
+last, pooling before ReLU, fused SGD, no denormals and an allocator that keeps its pages."""
 
 import argparse
 import math
@@ -16,7 +16,7 @@ from bench.peers.allocator import keep_freed_memory
 from bench.workloads.data import read_idx
 from bench.workloads.sweep import BATCH_SIZE, EVALUATIONS, PARAMETERS, STEPS, TRIALS, VAL_EXAMPLES
 
-EVAL_BATCH_SIZE = 250
+EVAL_BATCH_SIZE = 100
 Examples = tuple[torch.Tensor, torch.Tensor]
 
 
@@ -37,17 +37,17 @@ def open_study(journal: Path, seed: int) -> optuna.Study:
 def load(data: Path, name: str) -> Examples:
     images = torch.tensor(read_idx(data / f"{name}-images-idx3-ubyte.gz")).float() / 255
     labels = torch.tensor(read_idx(data / f"{name}-labels-idx1-ubyte.gz")).long()
-    return images.unsqueeze(3).permute(0, 3, 1, 2), labels
+    return images.unsqueeze(1), labels
 
 
-def make_model(units: int) -> nn.Module:
-    """Pooling before ReLU gives the same function with less work."""
-    model = nn.Sequential(
-        *(nn.Conv2d(1, 32, 3), nn.MaxPool2d(2), nn.ReLU(inplace=True)),
-        *(nn.Conv2d(32, 64, 3), nn.MaxPool2d(2), nn.ReLU(inplace=True)),
-        *(nn.Flatten(), nn.Linear(1600, units), nn.ReLU(inplace=True), nn.Linear(units, 10)),
-    )
-    return model.to(memory_format=torch.channels_last)
+def make_model(units: int, tuned: bool) -> nn.Module:
+    def block(inputs: int, filters: int) -> nn.Module:
+        rest = [nn.MaxPool2d(2), nn.ReLU(inplace=True)] if tuned else [nn.ReLU(), nn.MaxPool2d(2)]
+        return nn.Sequential(nn.Conv2d(inputs, filters, 3), *rest)
+
+    head = nn.Flatten(), nn.Linear(1600, units), nn.ReLU(), nn.Linear(units, 10)
+    model = nn.Sequential(block(1, 32), block(32, 64), *head)
+    return model.to(memory_format=torch.channels_last) if tuned else model
 
 
 def evaluate(model: nn.Module, val: Examples) -> float:
@@ -63,11 +63,11 @@ def suggest(trial: optuna.Trial, path: str) -> float:
     return float(number(path, each["min"], each["max"], log=each["scale"] == "log"))
 
 
-def objective(train: Examples, val: Examples, seed: int, trial: optuna.Trial) -> float:
+def objective(train: Examples, val: Examples, seed: int, tuned: bool, trial: optuna.Trial) -> float:
     rate, momentum, units = (suggest(trial, path) for path in PARAMETERS)
     torch.manual_seed(seed)
-    model = make_model(int(units))
-    optimizer = torch.optim.SGD(model.parameters(), rate, momentum=momentum, fused=True)
+    model = make_model(int(units), tuned)
+    optimizer = torch.optim.SGD(model.parameters(), rate, momentum=momentum, fused=tuned)
     schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimizer, STEPS)
     best = math.inf
     for step, rows in enumerate(torch.randperm(len(train[1])).split(BATCH_SIZE)[:STEPS], 1):
@@ -92,12 +92,15 @@ def main() -> None:
         parser.add_argument(name, type=Path)
     for name in "seed", "threads", "rank":
         parser.add_argument(name, type=int)
+    parser.add_argument("--tuned", action="store_true")
     options = parser.parse_args()
-    keep_freed_memory()
+    if options.tuned:
+        keep_freed_memory()
+        torch.set_flush_denormal(True)
     torch.set_num_threads(options.threads)
-    torch.set_flush_denormal(True)
     study = open_study(options.journal, options.seed * 1000 + options.rank)
-    run = partial(objective, load(options.data, "train"), load(options.data, "t10k"), options.seed)
+    train, val = (load(options.data, name) for name in ("train", "t10k"))
+    run = partial(objective, train, val, options.seed, options.tuned)
     while len(study.trials) < TRIALS:
         study.optimize(run, n_trials=1)
 

@@ -1,6 +1,7 @@
 """A sweep beside Optuna with PyTorch, and the daemon's answers during one of many trials."""
 
 import json
+import math
 import os
 import statistics
 import subprocess
@@ -26,8 +27,15 @@ TINY_TRIALS, POLL_SECONDS = 1000, 0.005
 @dataclass(frozen=True)
 class Outcome:
     seconds: float  # from starting the program
-    loss: float
     steps: int
+    results: list[tuple[float, float]]  # when each trial ended, on that clock, and its loss
+
+    @property
+    def loss(self) -> float:
+        return min(loss for _, loss in self.results)
+
+    def seconds_to(self, wanted: float) -> float:
+        return min((at for at, loss in self.results if loss <= wanted), default=math.inf)
 
 
 def mnist_sweep(seed: int, prune: bool) -> Json:
@@ -46,53 +54,67 @@ def mnist_sweep(seed: int, prune: bool) -> Json:
 
 
 def run_traind(traind: Path, prune: bool, data: Path, folder: Path, seed: int) -> Outcome:
-    start = time.monotonic()
+    start = time.time()
     with serve(traind, folder, "--data-root", f"{data}") as service:
         client = service.connect()
-        path = client.finish(client.submit(mnist_sweep(seed, prune)))
-        seconds, trials = time.monotonic() - start, client.call(f"{path}/trials")["data"]
-    return Outcome(seconds, trials[0]["value"], sum(trial["step"] for trial in trials))
+        sweep = client.finish(client.submit(mnist_sweep(seed, prune))).rpartition("/")[2]
+        seconds, trials = time.time() - start, client.call(f"/v1/jobs?parent={sweep}")["data"]
+    results = [
+        (job["finished_at"] - start, job["best"]["value"])
+        for job in trials
+        if job["state"] == "succeeded"
+    ]
+    return Outcome(seconds, sum(job["step"] for job in trials), results)
 
 
-def run_optuna(processes: int, data: Path, folder: Path, seed: int) -> Outcome:
-    study, start = open_study(folder / "journal", seed), time.monotonic()
+def run_optuna(tuned: bool, data: Path, folder: Path, seed: int) -> Outcome:
+    """Tuned, it has a process for each core, which is faster than one with all the threads."""
+    study, start = open_study(folder / "journal", seed), time.time()
     command = [sys.executable, "-m", "bench.peers.optuna_torch", f"{data}", f"{folder}/journal"]
-    options = [f"{seed}", f"{THREADS // processes}"]
-    running = [subprocess.Popen([*command, *options, f"{rank}"]) for rank in range(processes)]
-    if any([process.wait() for process in running]):  # noqa: C419 - it waits for them all
+    options = [[f"{seed}", "1", f"{rank}", "--tuned"] for rank in range(THREADS)]
+    running = [
+        subprocess.Popen([*command, *each])
+        for each in (options if tuned else [[f"{seed}", f"{THREADS}", "0"]])
+    ]
+    if {process.wait() for process in running} != {0}:
         raise SystemExit("the peer failed")
     evaluations = sum(len(trial.intermediate_values) for trial in study.trials)
-    return Outcome(time.monotonic() - start, study.best_value, evaluations * STEPS // EVALUATIONS)
+    results = [
+        (trial.datetime_complete.timestamp() - start, trial.value)
+        for trial in study.trials
+        if trial.value is not None and trial.datetime_complete
+    ]
+    return Outcome(time.time() - start, evaluations * STEPS // EVALUATIONS, results)
+
+
+def describe(runs: list[Outcome], ours: list[Outcome]) -> list[str]:
+    pairs = list(zip(runs, ours, strict=True))
+    return [
+        spread([run.seconds for run in runs], ".0f"),
+        spread([our.seconds / run.seconds for run, our in pairs], ".2f"),
+        spread([run.loss for run in runs], ".4f"),
+        spread([our.seconds_to(run.loss) / run.seconds for run, our in pairs], ".2f"),
+        spread([1 - run.steps / (TRIALS * STEPS) for run in runs], ".0%"),
+    ]
 
 
 def compare(traind: Path, data: Path, rounds: int) -> None:
     contenders: dict[str, Callable[[Path, Path, int], Outcome]] = {
         "traind": partial(run_traind, traind, True),
         "traind, without pruning": partial(run_traind, traind, False),
-        "Optuna, one process": partial(run_optuna, 1),
-        "Optuna, a process for each core": partial(run_optuna, THREADS),
+        "Optuna with plain PyTorch": partial(run_optuna, False),
+        "Optuna with tuned PyTorch": partial(run_optuna, True),
     }
     outcomes: dict[str, list[Outcome]] = {name: [] for name in contenders}
     for seed in range(rounds):
         for name, run in contenders.items():
             with tempfile.TemporaryDirectory(prefix="traind-bench-") as folder:
-                outcomes[name].append(run(data, Path(folder), seed))
-            print(f"seed {seed}, {name}: {outcomes[name][-1]}", flush=True)
-
-    ours = statistics.median(outcome.seconds for outcome in outcomes["traind"])
-    print_table(
-        ["", "Seconds", "Times traind's", "Best validation loss", "Steps saved"],
-        (
-            [
-                name,
-                spread([outcome.seconds for outcome in runs], ".1f"),
-                f"{statistics.median(outcome.seconds for outcome in runs) / ours:.2f}",
-                spread([outcome.loss for outcome in runs], ".4f"),
-                spread([1 - outcome.steps / (TRIALS * STEPS) for outcome in runs], ".0%"),
-            ]
-            for name, runs in outcomes.items()
-        ),
-    )
+                outcome = run(data, Path(folder), seed)
+            outcomes[name].append(outcome)
+            print(f"seed {seed}, {name}: {outcome.loss:.4f} in {outcome.seconds:.1f} s", flush=True)
+    heads = ["Seconds", "traind's share", "Best loss", "Share to reach it", "Steps saved"]
+    rows = ([name, *describe(runs, outcomes["traind"])] for name, runs in outcomes.items())
+    print_table(["", *heads], rows)
 
 
 def tiny_sweep() -> Json:
@@ -110,7 +132,7 @@ def tiny_sweep() -> Json:
 
 
 def poll_many(traind: Path, data: Path, rounds: int) -> None:
-    """One client asks for the sweep, and now and then for its leaderboard, as the dashboard does."""
+    """One client asks for the sweep, and now and then for its leaderboard."""
     rows = []
     for _ in range(rounds):
         with (

@@ -1,9 +1,9 @@
-"""The sweep that traind and its peer both run: the CNN of examples/mnist.json, for about an epoch."""
+"""The sweep that traind and its peer both run, of the CNN of examples/mnist.json."""
 
 from bench.workloads.definitions import Json
 
-TRIALS, STEPS, BATCH_SIZE = 30, 900, 64
-EVALUATIONS, VAL_EXAMPLES = 9, 4992  # whole batches
+TRIALS, STEPS, BATCH_SIZE = 30, 900, 32
+EVALUATIONS, VAL_EXAMPLES = 9, 3200
 
 PARAMETERS: dict[str, Json] = {
     "optimizer.learning_rate": {"min": 0.001, "max": 0.5, "scale": "log", "integer": False},

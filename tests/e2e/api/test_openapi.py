@@ -14,6 +14,7 @@ from jsonschema import Draft202012Validator
 from support.files import example, idx_bytes
 from support.harness import BIN_DIR, REPOSITORY, diverging_spec, endless_spec, patched, tiny_spec
 from support.images import write_tree
+from support.sweeps import sweep_spec
 
 API = REPOSITORY / "api"
 DOCUMENT = json.loads((API / "openapi.json").read_text())

@@ -58,7 +58,7 @@ def test_threads_caps_all_trials_together_and_holds_up_nobody(start_daemon):
 
 
 def test_trials_have_the_priority_of_their_sweep(start_daemon):
-    daemon = start_daemon(threads=1, args=["--min-run", 0])
+    daemon = start_daemon(threads=1, args=["--min-run", 1])
     sweep = daemon.submit(endless_sweep({"priority": 5}))
     await_running(daemon, sweep, 1)
     other = daemon.submit(tiny_spec(priority=3))
