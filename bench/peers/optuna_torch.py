@@ -1,7 +1,8 @@
 """The sweep of bench/service/sweeps.py in Optuna with PyTorch, as one of its processes.
 
-The data is in memory, and nothing is saved, so it keeps no winner. With --tuned it also has channels
-last, pooling before ReLU, fused SGD, no denormals and an allocator that keeps its pages."""
+The data is in memory, and nothing is saved, so it keeps no winner. With --tuned it also has
+channels last, pooling before ReLU, fused SGD, no denormals and an allocator that keeps its pages.
+"""
 
 import argparse
 import math

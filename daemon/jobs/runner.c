@@ -152,7 +152,9 @@ static bool commit(void *context, struct error *error) {
 }
 
 void runner_keep_lock(struct runner *runner) {
-    struct error ignored; /* without the lock, the next run checks who has been there */
+    struct error ignored;             /* without the lock, the next run checks who has been there */
+    if (runner->setup.trial.is_trial) /* so many may wait that they would take every lock */
+        return;
     if (atomic_fetch_add(runner->kept_locks, 1) >= KEPT_LOCKS_MAX ||
         !file_exists(runner->model_dir) ||
         !model_dir_lock(runner->model_dir, &runner->lock_fd, &ignored))

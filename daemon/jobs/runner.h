@@ -51,9 +51,9 @@ struct runner_result {
  * asked for at that moment. */
 bool runner_collect(struct runner *runner, struct runner_result *result);
 
-/* A trainer that has stopped keeps its model directory locked until it runs again, unless too many
- * jobs hold such a lock. Its own thread takes the lock; recovery calls this to do the same at
- * start-up. Blocks. */
+/* A trainer that has stopped keeps its model directory locked until it runs again, unless it is a
+ * trial or too many jobs hold such a lock. Its own thread takes the lock; recovery calls this to do
+ * the same at start-up. Blocks. */
 void runner_keep_lock(struct runner *runner);
 /* Only while it is not busy. False for NULL. */
 bool runner_keeps_lock(const struct runner *runner);

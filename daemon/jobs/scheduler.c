@@ -119,8 +119,11 @@ static bool is_over(const struct job *job) {
 }
 
 static void tell_parent_of_end(const struct job *job) {
-    if (job->parent && !job_done(job->parent) && job->presence == JOB_IN_STORE)
+    if (!job->parent || job_done(job->parent))
+        return;
+    if (job->presence == JOB_IN_STORE)
         job->parent->kind->parent->on_child_ended(job->parent, job);
+    uv_async_send(&job->services->review);
 }
 
 static void drop(struct scheduler *scheduler, struct job *job) {

@@ -201,11 +201,30 @@ static bool plan_spec(struct plan_attempt *attempt, json_t *spec, struct error *
 
 /* Trials */
 
+/* ERROR_BAD_DATA comes of a model that does not fit the data, but also of a file that has gone or
+ * is being rewritten. Only the latter fails a spec that has worked before, and it may pass. */
+static void tell_cause_of_bad_data(struct plan_attempt *attempt, struct error *error) {
+    json_t *spec = attempt->job_plan->trial->working_spec;
+    struct job_spec job;
+    struct run_plan plan = {0};
+    struct error of_other;
+    if (spec && job_spec_read(&job, spec, &of_other) &&
+        !plan_and_pin(attempt, &attempt->job_plan->record, spec, &job, 0, &plan, &of_other)) {
+        *error = of_other;
+        error->transient = true;
+    }
+    run_plan_done(&plan);
+}
+
 static bool plan_trial(struct plan_attempt *attempt, json_t *spec, struct error *error) {
     const struct trial_order *order = attempt->job_plan->trial;
     if (order->is_impossible)
         *error = order->error;
-    return !order->is_impossible && plan_spec(attempt, spec, error);
+    else if (plan_spec(attempt, spec, error))
+        return true;
+    if (error->code == ERROR_BAD_DATA)
+        tell_cause_of_bad_data(attempt, error);
+    return false;
 }
 
 static void fill_failed_record(struct job_plan *job_plan, const struct error *error) {

@@ -12,7 +12,8 @@ struct trial_order {
     int64_t priority;
     struct path model_dir;
     json_t *parameters;
-    bool is_impossible; /* they could not be put into its spec, as `error` tells */
+    json_t *working_spec; /* that of an earlier trial that has succeeded, or NULL */
+    bool is_impossible;   /* they could not be put into its spec, as `error` tells */
     struct error error;
 };
 

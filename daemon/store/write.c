@@ -175,15 +175,17 @@ static void apply_event(struct write *write, struct database *database) {
 /* A run that goes on from a save made just before an evaluation or a rung reports that again, with
  * the same result. */
 static bool is_repeated(const struct write *write, struct database *database) {
+    static const char *const finds[] = {
+        [EVENT_EVAL] = "SELECT 1 FROM metrics WHERE step = ? AND job = ? AND split = ?",
+        [EVENT_RUNG] = "SELECT 1 FROM events INDEXED BY rung_events"
+                       " WHERE step = ? AND job = ? AND type = 'rung'",
+    };
     const struct event *event = &write->event;
-    const char *sql = event->type == EVENT_EVAL
-                          ? "SELECT 1 FROM metrics WHERE step = ? AND job = ? AND split = ?"
-                      : event->type == EVENT_RUNG ? "SELECT 1 FROM events INDEXED BY rung_events"
-                                                    " WHERE step = ? AND job = ? AND type = 'rung'"
-                                                  : NULL;
-    const struct sql_value *values =
-        SQL_VALUES(sql_int(event->step), sql_int(write->job), sql_text(event_split(event)));
-    return sql && database_next(database, database_query(database, sql, values));
+    return event->type < COUNT_OF(finds) && finds[event->type] &&
+           database_next(database,
+                         database_query(database, finds[event->type],
+                                        SQL_VALUES(sql_int(event->step), sql_int(write->job),
+                                                   sql_text(event_split(event)))));
 }
 
 static void apply_new_event(struct write *write, struct database *database) {

@@ -126,20 +126,18 @@ static json_t *read_curve(struct database *database, int64_t job, const char *me
 
 static json_t *describe(struct leaderboard *board, struct database *database, size_t first,
                         size_t limit) {
-    const json_t *aim = json_object_get(json_object_get(board->spec.spec, "trainer"), "best");
-    const char *metric = json_string_value(json_object_get(aim, "metric"));
+    const char *metric = board->spec.metric;
     if (board->count)
         qsort(board->trials, board->count, sizeof *board->trials, compare_trials);
     json_t *rows = json_array();
     for (size_t place = first; place < board->count && place - first < limit; place++) {
         const struct placed_trial *trial = &board->trials[place];
-        json_object_set_new(trial->row, "curve",
-                            read_curve(database, trial->job, metric ? metric : ""));
+        json_object_set_new(trial->row, "curve", read_curve(database, trial->job, metric));
         json_array_append(rows, trial->row);
     }
     const size_t next = first + json_array_size(rows);
-    return json_pack("{s:s?, s:s, s:o, s:o, s:o, s:o, s:b}", "metric", metric, "goal",
-                     board->standings.sign < 0 ? "max" : "min", "keys", list_differing(board),
+    return json_pack("{s:s, s:s, s:o, s:o, s:o, s:o, s:b}", "metric", metric, "goal",
+                     board->spec.maximizes ? "max" : "min", "keys", list_differing(board),
                      "importance", describe_importance(board), "data", rows, "next",
                      json_size(next), "has_more", next < board->count);
 }

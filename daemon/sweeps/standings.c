@@ -8,15 +8,9 @@
 #include "base/json.h"
 #include "base/memory.h"
 
-static bool is_text(const json_t *value, const char *text) {
-    return json_is_string(value) && strcmp(json_string_value(value), text) == 0;
-}
-
 void standings_init(struct standings *standings, const struct sweep_spec *spec) {
-    const json_t *aim = json_object_get(json_object_get(spec->spec, "trainer"), "best");
     *standings = (struct standings){
         .spec = spec,
-        .sign = is_text(json_object_get(aim, "goal"), "max") ? -1 : 1,
         .best = NO_TRIAL,
         .first_failed = NO_TRIAL,
         .points = memory_new(spec->trials * spec->parameter_count + 1, sizeof *standings->points),
@@ -34,7 +28,7 @@ void standings_done(struct standings *standings) {
 }
 
 static double loss_from(const struct standings *standings, double value) {
-    return isnan(value) ? INFINITY : standings->sign * value;
+    return isnan(value) ? INFINITY : standings->spec->maximizes ? -value : value;
 }
 
 double standings_loss_of(const struct standings *standings, const struct trial_row *trial) {

@@ -13,7 +13,6 @@
 
 struct standings {
     const struct sweep_spec *spec; /* borrowed */
-    double sign;                   /* turns a value into a loss */
     size_t count, ended, failed;
     size_t ended_in_order; /* the trials before this one have all ended */
     size_t best;           /* of those that have succeeded, or NO_TRIAL */

@@ -1,10 +1,10 @@
 /* A sweep is a job that makes other jobs, its trials, and tells them when to wait and when to end.
  * It has no thread of its own, except to publish its winner. Loop thread.
  *
- * It stores nothing that it needs. Its trials' records and their `rung` events are all of its
- * state, and lib/sweep makes every decision a function of those. So after a crash it reads them
- * back, and decides again what it had decided. A trial's result counts only once it is on disk, and
- * files are removed only once the sweep's `best` on disk no longer names them. */
+ * Its trials' records and their `rung` events are all of the state of its search, and lib/sweep
+ * makes every decision a function of those. So after a crash it reads them back, and decides again
+ * what it had decided. A trial's result counts only once it is on disk, and files are removed only
+ * once the sweep's `best` on disk no longer names them. */
 #include "daemon/sweeps/sweep_job.h"
 
 #include <stdlib.h>
@@ -13,12 +13,13 @@
 #include "base/clock.h"
 #include "base/json.h"
 #include "base/memory.h"
+#include "base/text.h"
 #include "daemon/jobs/interruption.h"
 #include "daemon/sweeps/tidier.h"
 #include "daemon/sweeps/trial_maker.h"
 
 enum {
-    FAILURES_MAX = 6,     /* of tries at making a trial, which then have taken half a minute */
+    FAILURES_MAX = 6,     /* of tries at making a trial, which then have taken 15 seconds */
     PAUSED_LEAST = 8,     /* see has_room_for_trial */
     DATA_HASHES_MAX = 64, /* a sweep over seeds has other sources in each trial */
 };
@@ -31,8 +32,8 @@ struct sweep {
     struct tidier tidier;
     struct job_record best; /* a copy, which the thread that publishes may read */
     json_t *first_error;    /* of the trial `standings.first_failed` */
-    struct error failure; /* what is to fail the sweep once its trials have stopped, if anything */
-    bool is_closed;       /* its last warnings are added */
+    bool is_stopping;       /* it has stored why it is to end */
+    bool is_closed;         /* its last warnings are added */
 };
 
 static struct sweep *sweep_of(const struct job *job) {
@@ -42,6 +43,20 @@ static struct sweep *sweep_of(const struct job *job) {
 static const char *text_at(const json_t *object, const char *key) {
     const char *text = json_string_value(json_object_get(object, key));
     return text ? text : "";
+}
+
+/* A sweep that is to fail has its error at once, but shows it only when its trials have stopped. */
+static json_t *failure_of(const struct job *job) {
+    json_t *error = json_object_get(job->record.results, "error");
+    return json_is_object(error) ? error : NULL;
+}
+
+/* Takes `error`. */
+static void begin_failing(struct job *job, json_t *error) {
+    if (!failure_of(job))
+        json_object_set(job->record.results, "error", error);
+    json_decref(error);
+    uv_async_send(&job->services->review);
 }
 
 /* Taking in what trials report */
@@ -58,6 +73,24 @@ static void show_best(struct job *job) {
     json_decref(results);
 }
 
+/* Any other failure is the machine's, and a sweep that went on would not be the same sweep. */
+static bool is_own_failure(const struct trial_row *trial) {
+    static const enum error_code codes[] = {ERROR_DIVERGED, ERROR_BAD_SPEC, ERROR_BAD_DATA,
+                                            ERROR_NO_MEMORY};
+    for (size_t i = 0; i < COUNT_OF(codes); i++)
+        if (strcmp(trial->reason, error_code_name(codes[i])) == 0)
+            return true;
+    return false;
+}
+
+static void fail_with_trial(struct job *job, const struct trial_row *trial) {
+    json_t *error = json_deep_copy(trial->error);
+    json_object_set_new(
+        error, "message",
+        json_sprintf("trial %zu: %s", trial->trial, text_at(trial->error, "message")));
+    begin_failing(job, error);
+}
+
 static void take_result(struct job *job, const struct trial_row *trial) {
     struct sweep *sweep = sweep_of(job);
     const size_t loser = standings_end(&sweep->standings, trial);
@@ -67,6 +100,8 @@ static void take_result(struct job *job, const struct trial_row *trial) {
         json_decref(sweep->first_error);
         sweep->first_error = json_deep_copy(trial->error);
     }
+    if (trial->error && !is_own_failure(trial))
+        fail_with_trial(job, trial);
     job->record.step = (int64_t)sweep->standings.ended;
 }
 
@@ -95,14 +130,14 @@ static void check_data(struct job *job, struct job *child, const json_t *digest)
     const char *sources = text_at(digest, "sources"), *examples = text_at(digest, "examples");
     const char *earlier = text_at(hashes, sources);
     if (*earlier && strcmp(earlier, examples) != 0) {
-        struct error *failure = &sweep_of(job)->failure;
-        error_set(failure, ERROR_DATA_CHANGED,
-                  "has changed since the sweep began, so trial %zu cannot be compared with the "
-                  "others",
-                  child->record.trial);
-        error_locate(failure, "", "data");
-        error_set_hint(failure, "submit it again; an upload stays as it was for the whole sweep");
-        job_cancel(child);
+        struct error error;
+        error_set_key(&error, "", "data",
+                      "has changed since the sweep began, so trial %zu cannot be compared with the "
+                      "others",
+                      child->record.trial);
+        error.code = ERROR_DATA_CHANGED;
+        error_set_hint(&error, "submit it again; an upload stays as it was for the whole sweep");
+        begin_failing(job, json_error(&error));
         child->control.stop = true;
     } else if (!*earlier && json_object_size(hashes) < DATA_HASHES_MAX) {
         json_object_set_new(hashes, sources, json_string(examples));
@@ -136,8 +171,7 @@ static struct run_trial child_setup(const struct job *job) {
 /* Steering the trials */
 
 static bool is_ending(const struct job *job) {
-    return job->record.status.cancel_requested || job_out_of_time(job) ||
-           sweep_of(job)->failure.code != ERROR_NONE;
+    return job->record.status.cancel_requested || job_out_of_time(job) || failure_of(job);
 }
 
 static bool is_pausing(const struct job *job) {
@@ -158,7 +192,13 @@ static size_t count_children(const struct job *job, enum job_state state) {
     return count;
 }
 
+/* Why it ends is stored before any trial is cancelled, or after a crash it would go on without
+ * those. */
 static void steer_trials(struct job *job) {
+    if (is_ending(job) && !sweep_of(job)->is_stopping) {
+        sweep_of(job)->is_stopping = true;
+        job_save(job);
+    }
     for (struct job *child = first_child(job); child; child = next_child(child)) {
         if (job_done(child) || child->presence != JOB_IN_STORE)
             continue;
@@ -186,11 +226,10 @@ static void make_trial_if_due(struct job *job) {
     if (sweep->maker.busy)
         return;
     if (sweep->maker.failures >= FAILURES_MAX) {
-        sweep->failure = sweep->maker.error;
-        uv_async_send(&job->services->review);
+        begin_failing(job, json_error(&sweep->maker.error));
     } else if (clock_monotonic() >= sweep->maker.retry_at &&
                standings_allow_next(&sweep->standings) && has_room_for_trial(job)) {
-        trial_maker_start(&sweep->maker);
+        trial_maker_start(&sweep->maker, sweep->best.spec);
     }
 }
 
@@ -215,6 +254,9 @@ static void add_last_warnings(struct job *job) {
         job_warn_of(job, "%zu of %zu trials failed; the first was trial %zu: %s", standings->failed,
                     standings->count, standings->first_failed,
                     text_at(sweep->first_error, "message"));
+    if (strcmp(sweep->best.status.reason, "pruned") == 0)
+        job_warn_of(job, "the best trial was pruned, in favour of one that did not succeed; submit "
+                         "its spec to train it to the end");
     const json_t *warnings = json_object_get(sweep->best.results, "warnings");
     for (size_t i = 0; i < json_array_size(warnings); i++)
         job_warn_of(job, "%s", json_string_value(json_array_get(warnings, i)));
@@ -239,8 +281,8 @@ static void end_if_due(struct job *job) {
     if (!sweep->is_closed)
         add_last_warnings(job);
     sweep->is_closed = true;
-    if (sweep->failure.code != ERROR_NONE && !job->record.status.cancel_requested)
-        job_fail(job, &sweep->failure);
+    if (failure_of(job) && !job->record.status.cancel_requested)
+        job_become(job, JOB_FAILED, text_at(failure_of(job), "code"));
     else if (may_work(job) && sweep->standings.best == NO_TRIAL)
         fail_without_winner(job);
     else if (may_work(job) && !job->spec.publish.model)
@@ -252,10 +294,11 @@ static void review(struct job *job) {
     steer_trials(job);
     if (may_work(job))
         make_trial_if_due(job);
-    if (!sweep->tidier.busy && sweep->tidier.losers.count && job_is_stored(job))
+    if (!sweep->tidier.busy && sweep->tidier.losers.count && job_is_stored(job) &&
+        !job->services->daemon->control.stop)
         tidier_start(&sweep->tidier);
-    job_set_idle(job, count_children(job, JOB_RUNNING) == 0 && !sweep->maker.busy &&
-                          !runner_busy(job->runner));
+    const bool plans = sweep->maker.busy && sweep->maker.tries == 0;
+    job_set_idle(job, count_children(job, JOB_RUNNING) == 0 && !plans && !runner_busy(job->runner));
     end_if_due(job);
 }
 
@@ -281,11 +324,15 @@ static struct job_activity activity(const struct job *job) {
 static bool publish_best(void *context, struct run_result *result, struct error *error) {
     const struct job *job = context;
     const struct job_record *best = &sweep_of(job)->best;
-    const struct path model_dir = path_format("%s/%s", job->services->roots->runs, best->model_dir);
+    struct pin pin;
+    pin_init(&pin, job->services->roots, best, best->spec, PIN_RUN);
     struct run_setup setup = *runner_setup(job->runner);
     setup.spec = best->spec;
-    setup.model_dir = model_dir.text;
-    if (!runner_publish(job->runner, &setup, error))
+    setup.model_dir = pin.model_dir;
+    setup.opener = &pin.opener;
+    const bool ok = runner_publish(job->runner, &setup, error);
+    pin_done(&pin);
+    if (!ok)
         return false;
     result->post_eval = json_deep_copy(json_object_get(best->results, "post_eval"));
     return true;
@@ -307,8 +354,11 @@ static void init(struct job *job) {
     struct sweep *sweep = job->kind_state = memory_new(1, sizeof *sweep);
     sweep->maker = (struct trial_maker){job, &sweep->standings};
     sweep->tidier = (struct tidier){job};
-    if (job_done(job) || !sweep_spec_read(&sweep->spec, job->record.spec, &sweep->failure))
+    struct error error;
+    if (!job_done(job) && !sweep_spec_read(&sweep->spec, job->record.spec, &error)) {
         sweep->spec.trials = 0;
+        begin_failing(job, json_error(&error));
+    }
     standings_init(&sweep->standings, &sweep->spec);
 }
 
@@ -327,22 +377,27 @@ static void recover_rung(void *standings, size_t trial, const json_t *fields) {
     standings_note_rung(standings, trial, fields);
 }
 
+struct sweep_recovery {
+    struct job *job;
+    char best_id[JOB_ID_LENGTH + 1];
+};
+
 static void recover_trial(void *context, const struct trial_row *trial) {
-    struct job *job = context;
-    struct sweep *sweep = sweep_of(job);
-    standings_add(&sweep->standings, trial);
+    struct sweep_recovery *recovery = context;
+    struct standings *standings = &sweep_of(recovery->job)->standings;
+    standings_add(standings, trial);
     if (job_state_done(trial->state))
-        take_result(job, trial);
-    if (sweep->standings.best == trial->trial)
-        memcpy(sweep->best.id, trial->id, size_min(strlen(trial->id), JOB_ID_LENGTH));
+        take_result(recovery->job, trial);
+    if (standings->best == trial->trial)
+        text_format(recovery->best_id, sizeof recovery->best_id, "%s", trial->id);
 }
 
 static void recover(struct job *job, struct database *database) {
     struct sweep *sweep = sweep_of(job);
+    struct sweep_recovery recovery = {job};
     read_rungs(database, job->record.id, recover_rung, &sweep->standings);
-    read_trials(database, job->record.id, recover_trial, job);
-    const struct job_record named = sweep->best;
-    if (*named.id && read_job(database, named.id, &sweep->best)) {
+    read_trials(database, job->record.id, recover_trial, &recovery);
+    if (read_job(database, recovery.best_id, &sweep->best)) {
         show_best(job);
         job_save(job);
     }
@@ -364,7 +419,7 @@ static const struct parent_ops trial_ops = {
 const struct job_kind sweep_kind = {
     .saves = true,
     .resumption = RESUME_FROM_SAVE,
-    .timeout_hint = "its best trial so far is kept, and answers for it",
+    .timeout_hint = "the best of the trials that had ended, if any, is kept and answers for it",
     .start = start,
     .intermittent = &publishing_ops,
     .parent = &trial_ops,

@@ -9,7 +9,7 @@
 #include "base/json.h"
 #include "daemon/sweeps/trial_files.h"
 
-static const double first_retry_seconds = 0.5;
+static const double first_retry_seconds = 0.5, longest_retry_seconds = 8;
 
 static void name_trial(json_t *spec, size_t trial) {
     const char *name = json_string_value(json_object_get(spec, "name"));
@@ -50,12 +50,14 @@ static void finish(struct trial_maker *maker, bool is_made) {
     const enum error_code code = maker->error.code;
     const bool counts = !is_made && code != ERROR_STOPPED && code != ERROR_DISK_FULL;
     maker->failures = counts ? maker->failures + 1 : 0;
-    maker->retry_at = is_made || maker->sweep->control.stop
-                          ? 0
-                          : clock_monotonic() + ldexp(first_retry_seconds, (int)maker->failures);
+    maker->tries = is_made || maker->sweep->control.stop ? 0 : maker->tries + 1;
+    const double delay =
+        fmin(first_retry_seconds * exp2(maker->tries - 1.0), longest_retry_seconds);
+    maker->retry_at = maker->tries ? clock_monotonic() + delay : 0;
     admission_free(maker->admission);
     free(maker->text);
     json_decref(maker->order.parameters);
+    json_decref(maker->order.working_spec);
     maker->admission = NULL;
     maker->text = NULL;
     maker->busy = false;
@@ -90,7 +92,7 @@ static void on_chosen(uv_work_t *work, int status) {
         on_admitted(maker);
 }
 
-void trial_maker_start(struct trial_maker *maker) {
+void trial_maker_start(struct trial_maker *maker, const json_t *working_spec) {
     struct job *sweep = maker->sweep;
     const size_t trial = maker->standings->count;
     if (!maker->spec)
@@ -100,6 +102,7 @@ void trial_maker_start(struct trial_maker *maker) {
     maker->order =
         (struct trial_order){.sweep_id = sweep->record.id,
                              .trial = trial,
+                             .working_spec = json_deep_copy(working_spec),
                              .priority = sweep->record.priority,
                              .model_dir = trial_model_dir(sweep->record.model_dir, trial)};
     maker->work.data = maker;

@@ -11,9 +11,8 @@ struct trial_maker {
     const struct standings *standings;
 
     bool busy;
-    /* Tries in a row that have failed for a cause that may pass, such as EIO, and the last cause.
-     */
-    unsigned failures;
+    unsigned tries;    /* in a row that have made no trial */
+    unsigned failures; /* the last of those that met a fault, such as EIO, and did not only wait */
     struct error error;
     double retry_at; /* on the monotonic clock; 0 unless the last try has failed */
 
@@ -29,7 +28,7 @@ struct trial_maker {
 
 /* Starts on trial `standings->count`. Once that is on disk, the sweep's kind hears of it through
  * `on_child_added`. A review is asked for whatever the outcome. The sweep's `control.stop` abandons
- * the work. */
-void trial_maker_start(struct trial_maker *maker);
+ * the work. It copies `working_spec`, for which see struct trial_order. */
+void trial_maker_start(struct trial_maker *maker, const json_t *working_spec);
 /* Not while it is busy. */
 void trial_maker_done(struct trial_maker *maker);

@@ -29,7 +29,8 @@ static const struct key sweep_keys[] = {
     {"prune", KEY_BOOL, offsetof(struct sweep_spec, prune),
      "whether trials that lag behind are cut short", .fallback = "false"},
     {"concurrency", KEY_SIZE, offsetof(struct sweep_spec, concurrency),
-     "how many trials of a TPE search may be under way at once", .min = 1, .max = SWEEP_TRIALS_MAX},
+     "how many trials of a TPE search may be under way at once, after its first eight", .min = 1,
+     .max = SWEEP_TRIALS_MAX},
     {0},
 };
 
@@ -252,8 +253,18 @@ static bool count_trials(struct sweep_spec *sweep, struct error *error) {
     return fail_hint(error, "give fewer values, or give sweep.trials to try a part of the grid");
 }
 
+/* Each trial's own plan checks it. */
+static void read_aim(struct sweep_spec *sweep) {
+    const json_t *aim = json_object_get(json_object_get(sweep->spec, "trainer"), "best");
+    const char *metric = json_string_value(json_object_get(aim, "metric"));
+    const char *goal = json_string_value(json_object_get(aim, "goal"));
+    sweep->metric = metric ? metric : "";
+    sweep->maximizes = goal && strcmp(goal, "max") == 0;
+}
+
 bool sweep_spec_read(struct sweep_spec *sweep, json_t *spec, struct error *error) {
     *sweep = (struct sweep_spec){.spec = spec};
+    read_aim(sweep);
     json_t *parameters;
     const struct key_set sets[] = {{parameters_keys, &parameters}, {sweep_keys, sweep}};
     if (!keys_read_one(spec, "", &seed_key, &sweep->seed, error) ||

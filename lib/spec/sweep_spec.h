@@ -44,6 +44,8 @@ struct sweep_spec {
     size_t given_trials; /* or 0 */
     size_t concurrency;  /* or 0 */
     bool prune;
+    const char *metric; /* that of `trainer.best`, as "val/loss"; empty until planning adds that */
+    bool maximizes;
     /* In the order of their paths, so that the order in the spec does not matter. */
     struct sweep_parameter parameters[SWEEP_PARAMETERS_MAX];
     size_t parameter_count;

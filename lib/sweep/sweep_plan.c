@@ -206,8 +206,7 @@ static bool check_values(const struct sweep_check *check, struct error *error) {
 static void warn_of_parameter(const struct sweep_check *check, const char *path) {
     static const char *const judging_keys[] = {"seed", "data.eval", "data.evals", "data.target",
                                                "trainer.eval_batches"};
-    const json_t *best = json_object_get(json_object_get(check->spec, "trainer"), "best");
-    const char *aim = json_string_value(json_object_get(best, "metric"));
+    const char *aim = check->sweep.metric;
     if (json_paths_overlap(path, "loss") && text_ends_with(aim, "loss"))
         warnings_add(check->warnings,
                      "sweep.parameters.%s: may change what %s measures, so the trials may not be "

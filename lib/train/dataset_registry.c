@@ -145,8 +145,13 @@ static uint64_t hash_json(const json_t *value, uint64_t before) {
     return hash;
 }
 
-json_t *fingerprints_digest(const json_t *fingerprints, const json_t *pretrained) {
-    uint64_t sources = hash_json(pretrained, 0), examples = 0;
+json_t *fingerprints_digest(const json_t *fingerprints, const json_t *spec) {
+    static const char *const keys[][2] = {
+        {"model", "pretrained"}, {"trainer", "init_from"}, {"data", "target"}};
+    uint64_t sources = hash_json(json_object_get(spec, "stages"), 0), examples = 0;
+    for (size_t i = 0; i < COUNT_OF(keys); i++)
+        sources =
+            hash_json(json_object_get(json_object_get(spec, keys[i][0]), keys[i][1]), sources);
     const char *path;
     const json_t *print;
     json_object_foreach((json_t *)fingerprints, path, print) {

@@ -57,9 +57,9 @@ bool dataset_registry_load(struct dataset_registry *datasets, struct team *team,
 json_t *dataset_registry_fingerprints(const struct dataset_registry *datasets);
 
 /* {"sources", "examples"}, each a hash. Two runs that differ in the second but not in the first
- * have read files that changed in between. `pretrained`, which may be NULL, names their tokenizer.
- */
-json_t *fingerprints_digest(const json_t *fingerprints, const json_t *pretrained);
+ * have read files that changed in between. The first covers the keys of the run's `spec` that
+ * decide how files become examples. */
+json_t *fingerprints_digest(const json_t *fingerprints, const json_t *spec);
 
 /* Whether such fingerprints, or NULL, have the loaded dataset as a training source. */
 bool fingerprints_train_on(const json_t *fingerprints, const struct dataset *dataset);

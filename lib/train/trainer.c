@@ -101,9 +101,8 @@ static bool prepare(struct trainer *trainer, struct start *start, struct error *
 }
 
 static json_t *describe_data(const struct trainer *trainer) {
-    const json_t *model = trainer->experiment->spec->stages->engine.model;
     return trainer->setup->trial.is_trial
-               ? fingerprints_digest(trainer->fingerprints, json_object_get(model, "pretrained"))
+               ? fingerprints_digest(trainer->fingerprints, trainer->experiment->spec->json)
                : NULL;
 }
 

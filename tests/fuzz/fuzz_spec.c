@@ -1,8 +1,9 @@
 /* A spec, planned as for a dry run, with synthetic data only. The resolved spec of one that is
  * accepted is accepted too, and has the same length. */
 #include "base/json.h"
-#include "run/run.h"
+#include "spec/job_spec.h"
 #include "support.h"
+#include "sweep/sweep_plan.h"
 
 static bool open_nothing(void *context, const char *path, int *fd, struct error *error) {
     (void)context;
@@ -10,11 +11,24 @@ static bool open_nothing(void *context, const char *path, int *fd, struct error 
     return fail(error, ERROR_NOT_FOUND, "cannot open %s", path);
 }
 
-static bool plan_spec(const json_t *spec, struct run_plan *plan, struct error *error) {
+static bool plan_run(void *context, json_t *spec, size_t rung_count, struct run_plan *plan,
+                     struct error *error) {
+    (void)context;
     static const struct opener opener = {open_nothing};
-    const struct run_setup setup = {
-        .spec = spec, .model_dir = "no-such-run", .opener = &opener, .max_threads = 4};
+    const struct run_setup setup = {.spec = spec,
+                                    .model_dir = "no-such-run",
+                                    .trial = {.rung_count = rung_count},
+                                    .opener = &opener,
+                                    .max_threads = 4};
     return run_plan(&setup, plan, error);
+}
+
+static bool plan_spec(json_t *spec, struct run_plan *plan, struct error *error) {
+    struct job_spec job;
+    if (!job_spec_read(&job, spec, error))
+        return false;
+    return job.sweep ? sweep_plan(spec, &(struct trial_planner){plan_run}, true, plan, error)
+                     : plan_run(NULL, spec, 0, plan, error);
 }
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {

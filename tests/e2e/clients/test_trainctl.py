@@ -347,7 +347,7 @@ def test_does_not_load_openblas():
 
 def test_help_and_manuals_agree(ctl):
     commands = re.findall(r"^  ([a-z]+) ", ctl("--help").stdout, re.M)
-    assert len(commands) == 24
+    assert len(commands) == 25
     man = (REPOSITORY / "man/trainctl.1").read_text().replace("\\-", "-")
     page = (REPOSITORY / "docs/reference/trainctl.md").read_text()
     for command in commands:

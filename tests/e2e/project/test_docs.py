@@ -133,6 +133,13 @@ def test_the_commands_for_tables(daemon):
     assert shell(daemon, requests_of("docs/guides/tables.md")).count('"probabilities"') == 3
 
 
+@pytest.mark.slow
+def test_the_commands_for_tuning(daemon):
+    assert "importance" in shell(daemon, requests_of("docs/guides/tuning.md"))
+    again, sweep = daemon.rows("/v1/jobs", parent="none")
+    assert (sweep["step"], again["best"]["value"]) == (20, sweep["best"]["value"])
+
+
 def test_the_commands_of_trainctl(daemon):
     shell(daemon, blocks(REPOSITORY / "docs/reference/trainctl.md", "sh")[0])
     assert len((daemon.state_dir.parent / "scores.csv").read_text().splitlines()) == 4

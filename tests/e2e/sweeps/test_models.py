@@ -1,6 +1,7 @@
 """Sweeps of each kind of model: their data, their pinned files, and what the winner serves."""
 
 import shutil
+import time
 
 import numpy as np
 import pytest
@@ -10,7 +11,7 @@ from sklearn.ensemble import ExtraTreesRegressor
 
 from support.exports import orders, trees_spec
 from support.gpus import simulated
-from support.harness import SANITIZED, endless_spec, patched
+from support.harness import SANITIZED, endless_spec, patched, until
 from support.pretrained import tuning_spec
 from support.production import ask_model, scored_rows, scoring_spec
 from support.sweeps import RATE, UNITS, leaderboard, outcome, sweep_spec, trials_of
@@ -147,6 +148,27 @@ def test_a_file_that_changes_between_trials_fails_the_sweep(daemon):
     sweep = daemon.wait(sweep, "failed")
     assert (sweep["reason"], sweep["error"]["param"]) == ("data_changed", "data")
     assert {job["id"] for job in trials_of(daemon, sweep) if job["state"] == "succeeded"} <= begun
+
+
+def test_a_file_that_is_away_for_a_moment_costs_no_trial(start_daemon):
+    daemon = start_daemon(threads=1)
+    table = daemon.data_root / "t.csv"
+    orders(400).to_csv(table, index=False)
+    lengths = {"trainer.train_steps": {"values": [5, 10**6, 10, 15]}}
+    spec = patched(
+        trees_spec("t.csv", rounds=None), {"sweep": {"parameters": lengths, "search": "grid"}}
+    )
+    sweep = daemon.submit(spec)
+    until(lambda: len(trials_of(daemon, sweep)) == 3, "a trial behind the long one")
+    _, long, waiting = trials_of(daemon, sweep)
+    daemon.wait_for_step(long, 1)
+    away = table.rename(daemon.data_root / "away")
+    daemon.cancel(waiting)  # which makes room for the last trial
+    time.sleep(0.3)
+    assert len(trials_of(daemon, sweep)) == 3
+    away.rename(table)
+    daemon.cancel(long)
+    assert trials_of(daemon, daemon.wait(sweep))[3]["state"] == "succeeded"
 
 
 @pytest.mark.skipif(SANITIZED, reason="it takes 150 trials")

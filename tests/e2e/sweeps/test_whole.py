@@ -194,3 +194,15 @@ def test_failed_trials_are_counted_and_only_the_sweep_is_notified_of(start_daemo
     assert reasons == ["bad_data", "bad_data", "diverged", None]
     assert "3 of 4 trials failed; the first was trial 0: " in sweep["warnings"][-1]
     assert lost["error"]["code"] == "no_result" and "finite" in lost["error"]["message"]
+
+
+def test_a_trial_that_fails_through_no_fault_of_its_own_fails_the_sweep(start_daemon):
+    daemon = start_daemon(threads=1)
+    sweep = daemon.submit(endless_sweep())
+    await_running(daemon, sweep, 1)
+    first, second = trials_of(daemon, sweep)
+    (daemon.model_dir(second) / ".lock").mkdir(parents=True)
+    daemon.cancel(first)
+    sweep = daemon.wait(sweep, "failed")
+    assert sweep["reason"] == "io_error" and sweep["error"]["message"].startswith("trial 1: ")
+    assert all(job["done"] for job in trials_of(daemon, sweep))
