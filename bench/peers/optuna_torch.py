@@ -18,6 +18,7 @@ from bench.workloads.data import read_idx
 from bench.workloads.sweep import BATCH_SIZE, EVALUATIONS, PARAMETERS, STEPS, TRIALS, VAL_EXAMPLES
 
 EVAL_BATCH_SIZE = 100
+TRUNCATED_DEVIATION = 0.8796  # of a standard normal that is cut off at 2
 Examples = tuple[torch.Tensor, torch.Tensor]
 
 
@@ -48,6 +49,11 @@ def make_model(units: int, tuned: bool) -> nn.Module:
 
     head = nn.Flatten(), nn.Linear(1600, units), nn.ReLU(), nn.Linear(units, 10)
     model = nn.Sequential(block(1, 32), block(32, 64), *head)
+    for layer in model.modules():
+        if isinstance(layer, nn.Conv2d | nn.Linear):  # as in traind, so that losses compare
+            deviation = layer.weight[0].numel() ** -0.5 / TRUNCATED_DEVIATION
+            nn.init.trunc_normal_(layer.weight, 0, deviation, -2 * deviation, 2 * deviation)
+            nn.init.zeros_(layer.bias)
     return model.to(memory_format=torch.channels_last) if tuned else model
 
 

@@ -187,7 +187,8 @@ static void show_job(const json_t *job) {
     say_field(job_unit(job), steps(job).text);
     say_field("time left", phrase_seconds(member_number(job, "eta_seconds")).text);
     scores_show_best(job);
-    scores_show_splits(scores_has_best(job) ? "last " : "", json_object_get(job, "metrics"));
+    if (!job_is_sweep(job))
+        scores_show_splits(scores_has_best(job) ? "last " : "", json_object_get(job, "metrics"));
     scores_show_splits("post ", json_object_get(job, "post_eval"));
     job_show_published(job);
     say_field("model_dir", member_text(job, "model_dir"));

@@ -45,21 +45,17 @@ static double point_part(const json_t *curve, size_t point, size_t part) {
     return json_measure_value(json_array_get(json_array_get(curve, point), part));
 }
 
-/* All curves have one scale, so that they can be compared. It reaches from the best value to the
- * first of the better half of the trials, since a trial that diverges would flatten the others. */
+/* All curves have one scale, so that they can be compared. It reaches from the best value to where
+ * the middle trial began, since one that diverges would flatten the others. */
 struct curve_scale {
     double low, high;
 };
 
 static struct curve_scale find_scale(const json_t *trials) {
-    struct curve_scale scale = {INFINITY, -INFINITY};
-    for (size_t i = 0; 2 * i < json_array_size(trials); i++) {
-        const json_t *trial = json_array_get(trials, i);
-        const double first = point_part(json_object_get(trial, "curve"), 0, 1);
-        scale.low = fmin(scale.low, fmin(first, member_number(trial, "value")));
-        scale.high = fmax(scale.high, fmax(first, member_number(trial, "value")));
-    }
-    return scale;
+    const json_t *middle = json_array_get(trials, (json_array_size(trials) - 1) / 2);
+    const double best = member_number(json_array_get(trials, 0), "value");
+    const double first = point_part(json_object_get(middle, "curve"), 0, 1);
+    return (struct curve_scale){fmin(best, first), fmax(best, first)};
 }
 
 /* A cell is a share of the trial's full length, so a pruned trial has a short curve. */

@@ -8,7 +8,7 @@ import { parallelPlot } from "./parallel.js";
 import { badge, button, card, table } from "./parts.js";
 
 const TRIALS_DRAWN = 1000;
-const ROWS_SHOWN = 25;
+const ROWS_SHOWN = 10;
 
 /** The colour, the opacity in hexadecimal, and the width of each tone's curves. */
 const TONES = {
@@ -106,13 +106,13 @@ export class SweepBoard {
     this.#top,
     h(
       "div.pair",
+      this.#side,
       h(
         "section.card.square",
         { "aria-label": "Curves", hidden: !globalThis.Chart },
         h("div.card-top", this.#title, legend()),
         h("div.plot", this.#canvas),
       ),
-      this.#side,
     ),
     this.#bottom,
   );

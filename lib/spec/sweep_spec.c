@@ -335,8 +335,9 @@ bool sweep_make_trial(const struct sweep_spec *sweep, const double *point, json_
 
 json_t *sweep_spec_schema(void) {
     json_t *sweep = SCHEMA_OBJECT(parameters_keys, sweep_keys);
-    json_t *parameter =
-        schema_either(SCHEMA_OBJECT(range_keys, grid_keys), SCHEMA_OBJECT(choice_keys));
+    json_t *choice = SCHEMA_OBJECT(choice_keys);
+    schema_refine_items(choice, "values", json_object());
+    json_t *parameter = schema_either(SCHEMA_OBJECT(range_keys, grid_keys), choice);
     schema_refine(sweep, "parameters", schema_map(parameter, SWEEP_PARAMETERS_MAX));
     return sweep;
 }

@@ -135,6 +135,12 @@ def spec():
         {"train_examples": 64, "optimizer": {"learning_rate": 0.01}},
     ]
     base["optimizer"] = {"type": "sgd", "learning_rate": 0.1, "momentum": 0.9}
+    searches = "grid", "tpe"
+    parameters = {
+        "optimizer.learning_rate": {"min": 0.01, "max": 1, "scale": "log"},
+        "model.layers[0].filters": {"min": 1, "max": 4},
+        "model.layers.6": {"values": [{"type": "flatten"}, {"type": "layer_norm"}]},
+    }
     patches = [
         *({"optimizer": adamw | {"schedule": schedule}} for schedule in schedules),
         {
@@ -143,6 +149,10 @@ def spec():
             "metrics": ["accuracy", {"type": "top_k_accuracy", "k": 2}],
         },
         {"stages": stages, "trainer": {}, "labels": {"a": "b"}, "seed": 1, "threads": 2},
+        *(
+            {"sweep": {"parameters": parameters, "search": each, "prune": True}}
+            for each in searches
+        ),
         {"mode": "eval"},
         {"publish": {"model": "a", "if_better": True}},
         {"mode": "continuous_eval", "model_dir": "a"},

@@ -21,6 +21,7 @@ from support.schemas import (
     value_at,
     with_value,
 )
+from support.sweeps import RATE, UNITS, sweep_spec
 
 ONE_OF_EACH_TYPE = [True, 1.5, "a", [None], {"a": []}]
 long_bounds_tried = set()
@@ -175,6 +176,17 @@ def test_every_data_key_of_an_evaluation(shared_daemon, kind):
     shared_daemon.run(spec)
 
 
+def sweep_places(walk):
+    parameters = {RATE: {"min": 0.1, "max": 1}, UNITS: {"values": [4, 8]}}
+    spec = sweep_spec(parameters, search="grid")
+    return walk.places(spec, job_schema()["properties"]["sweep"], ("sweep",))
+
+
+@pytest.mark.exhaustive
+def test_every_key_of_a_sweep(shared_daemon):
+    assert len(try_places(shared_daemon, sweep_places(Walk(tiny_spec())))) > 20
+
+
 def objects_in(schema):
     if isinstance(schema, dict) and "properties" in schema and "type" in schema:
         yield schema
@@ -184,7 +196,9 @@ def objects_in(schema):
 
 
 def test_the_walks_reach_every_object_of_the_schema(shared_daemon):
-    visited = set()
+    walk = Walk(tiny_spec())
+    assert list(sweep_places(walk))
+    visited = walk.visited
     for kind in KINDS:
         spec = spec_of(kind, shared_daemon)
         walk = walk_of(kind, spec)

@@ -143,6 +143,8 @@ def test_a_file_that_changes_between_trials_fails_the_sweep(daemon):
     daemon.wait_for_step(sweep, 3)
     daemon.post(daemon.path(sweep, "pause")).expect(200)
     begun = {job["id"] for job in trials_of(daemon, sweep) if job["started_at"]}
+    for each in begun:  # one that resumed would notice by itself
+        daemon.post(daemon.path(each, "cancel"))
     orders(400, 1).to_csv(daemon.data_root / "t.csv", index=False)
     daemon.restart().post(daemon.path(sweep, "resume")).expect(200)
     sweep = daemon.wait(sweep, "failed")
