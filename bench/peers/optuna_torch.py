@@ -11,6 +11,7 @@ from pathlib import Path
 
 import optuna
 import torch
+from optuna.storages.journal import JournalFileBackend
 from torch import nn
 
 from bench.peers.allocator import keep_freed_memory
@@ -27,9 +28,7 @@ def open_study(journal: Path, seed: int) -> optuna.Study:
     optuna.logging.set_verbosity(optuna.logging.ERROR)
     return optuna.create_study(
         study_name="mnist",
-        storage=optuna.storages.JournalStorage(
-            optuna.storages.journal.JournalFileBackend(f"{journal}")
-        ),
+        storage=optuna.storages.JournalStorage(JournalFileBackend(f"{journal}")),
         sampler=optuna.samplers.TPESampler(seed=seed),
         pruner=optuna.pruners.SuccessiveHalvingPruner(min_resource=1, reduction_factor=3),
         load_if_exists=True,

@@ -183,7 +183,7 @@ static void show_job(const json_t *job) {
     say_field("hint", member_text(failure, "hint"));
     if (*member_text(job, "parent"))
         say("%-12s %s of sweep %s, with %s", "trial", phrase_member(job, "trial").text,
-            member_text(job, "parent"), phrase_member(job, "parameters").text);
+            member_text(job, "parent"), phrase_exact(json_object_get(job, "parameters")).text);
     say_field(job_unit(job), steps(job).text);
     say_field("time left", phrase_seconds(member_number(job, "eta_seconds")).text);
     scores_show_best(job);

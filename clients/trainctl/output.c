@@ -90,6 +90,13 @@ struct phrase phrase_member(const json_t *object, const char *key) {
     return phrase_of(json_object_get(object, key));
 }
 
+struct phrase phrase_exact(const json_t *value) {
+    char *text = value ? json_print(value, false) : NULL;
+    const struct phrase phrase = phrase_format("%s", text ? text : "-");
+    free(text);
+    return phrase;
+}
+
 struct phrase phrase_bytes(double bytes) {
     static const char *const units[] = {"bytes", "KiB", "MiB", "GiB", "TiB"};
     size_t unit = 0;

@@ -20,6 +20,7 @@ struct phrase {
 struct phrase phrase_format(const char *format, ...) PRINTF_LIKE(1, 2);
 struct phrase phrase_of(const json_t *value); /* any value, as "loss 0.25, shape [3, 4]" */
 struct phrase phrase_member(const json_t *object, const char *key);
+struct phrase phrase_exact(const json_t *value); /* as JSON, with every digit */
 struct phrase phrase_bytes(double bytes);
 struct phrase phrase_seconds(double seconds);
 struct phrase phrase_time(double unix_seconds);

@@ -42,13 +42,13 @@ static void show_sweep(const json_t *sweep, const json_t *settings) {
     putchar('\n');
     say("%-12s %s, by %s search; the plan above is for %s", "trials",
         phrase_member(sweep, "trials").text, member_text(settings, "search"),
-        phrase_member(sweep, "parameters").text);
+        phrase_exact(json_object_get(sweep, "parameters")).text);
     if (json_array_size(json_object_get(sweep, "rungs")))
         say("%-12s about %s of %s in all, with pruning at steps %s", "steps",
             phrase_member(sweep, "estimated_steps").text, phrase_member(sweep, "total_steps").text,
             phrase_member(sweep, "rungs").text);
     else
-        say("%-12s about %s in all", "steps", phrase_member(sweep, "total_steps").text);
+        say("%-12s up to about %s in all", "steps", phrase_member(sweep, "total_steps").text);
     say("%-12s %s for the largest of a few trials", "memory",
         phrase_bytes(member_number(sweep, "memory_bytes")).text);
     show_time(sweep);

@@ -81,7 +81,8 @@ size_t scores_show_best(const json_t *job) {
         is_of_trial ? phrase_format("trial %s, ", phrase_member(best, "trial").text).text : "",
         phrase_member(best, "step").text, member_text(best, "metric"),
         trains ? "; predict and export use these weights" : "");
-    say_field("  with", phrase_member(best, "parameters").text);
+    if (is_of_trial)
+        say_field("  with", phrase_exact(json_object_get(best, "parameters")).text);
     json_t *metrics = metrics_of(best);
     size_t lines = 1 + is_of_trial + scores_show_splits("  ", metrics);
     json_decref(metrics);

@@ -74,6 +74,8 @@ static void show_result(struct invocation *call) {
     scores_show_breakdown(job);
     show_report(call);
     putchar('\n');
+    if (job_is_sweep(job))
+        say("%-12s trainctl trials %s", "all trials", id);
     say("%-12s trainctl predict %s %s", "to predict", id, examples);
     say("%-12s trainctl export %s -o model.onnx", "to export", id);
 }

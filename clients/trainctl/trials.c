@@ -80,9 +80,8 @@ static json_t *state_of(const json_t *trial) {
     return json_text(is_pruned ? "pruned" : job_state(trial).text);
 }
 
-/* A value is shown with all its digits, so that it can be copied. */
 static json_t *spell(const json_t *value) {
-    return json_is_string(value) ? json_copy((json_t *)value) : json_as_text(value);
+    return json_is_string(value) ? json_deep_copy(value) : json_as_text(value);
 }
 
 static json_t *make_rows(const json_t *board, bool is_csv) {

@@ -70,7 +70,7 @@ static bool fail_without_best(const struct job_record *sweep, const char *best,
                     best, sweep->id);
     error_set(error, ERROR_NOT_FOUND, "no trial of sweep %s has succeeded%s", sweep->id,
               job_state_done(sweep->status.state) ? "" : " yet");
-    return fail_hint(error, "GET /v1/jobs/%s/trials lists them", sweep->id);
+    return fail_hint(error, "`trainctl trials` and GET /v1/jobs/%s/trials list them", sweep->id);
 }
 
 bool read_served_job(struct database *database, struct job_record *record, struct error *error) {

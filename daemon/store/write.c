@@ -177,8 +177,7 @@ static void apply_event(struct write *write, struct database *database) {
 static bool is_repeated(const struct write *write, struct database *database) {
     static const char *const finds[] = {
         [EVENT_EVAL] = "SELECT 1 FROM metrics WHERE step = ? AND job = ? AND split = ?",
-        [EVENT_RUNG] = "SELECT 1 FROM events INDEXED BY rung_events"
-                       " WHERE step = ? AND job = ? AND type = 'rung'",
+        [EVENT_RUNG] = "SELECT 1 FROM events WHERE step = ? AND job = ? AND type = 'rung'",
     };
     const struct event *event = &write->event;
     return event->type < COUNT_OF(finds) && finds[event->type] &&

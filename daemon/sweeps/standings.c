@@ -8,6 +8,10 @@
 #include "base/json.h"
 #include "base/memory.h"
 
+enum {
+    PAIRED_TRIALS_MAX = 200
+};
+
 void standings_init(struct standings *standings, const struct sweep_spec *spec) {
     *standings = (struct standings){
         .spec = spec,
@@ -79,6 +83,31 @@ size_t standings_end(struct standings *standings, const struct trial_row *trial)
         standings->first_failed = size_min(standings->first_failed, number);
     }
     return challenge_best(standings, number);
+}
+
+static bool differ_only_in(const struct standings *standings, size_t a, size_t b,
+                           size_t parameter) {
+    const size_t width = standings->spec->parameter_count;
+    for (size_t i = 0; i < width; i++)
+        if ((standings->points[a * width + i] != standings->points[b * width + i]) !=
+            (i == parameter))
+            return false;
+    return true;
+}
+
+bool standings_show_no_effect(const struct standings *standings, size_t parameter) {
+    const double *losses = standings->losses;
+    bool has_pair = false;
+    for (size_t a = 0; a < standings->count && standings->count <= PAIRED_TRIALS_MAX; a++) {
+        for (size_t b = 0; b < a; b++) {
+            if (!differ_only_in(standings, a, b, parameter))
+                continue;
+            if (losses[a] != losses[b])
+                return false;
+            has_pair |= isfinite(losses[a]);
+        }
+    }
+    return has_pair;
 }
 
 bool standings_allow_next(const struct standings *standings) {

@@ -37,5 +37,9 @@ size_t standings_end(struct standings *standings, const struct trial_row *trial)
 /* The trial's best value so far as a loss. It is infinity if it has none, or will not succeed. */
 double standings_loss_of(const struct standings *standings, const struct trial_row *trial);
 
+/* Whether trials that differ only in that parameter all have exactly the same loss, and there are
+ * such. It is false for a large sweep, since it compares every pair. */
+bool standings_show_no_effect(const struct standings *standings, size_t parameter);
+
 /* Whether there is a further trial, and all that it depends on has ended. */
 bool standings_allow_next(const struct standings *standings);

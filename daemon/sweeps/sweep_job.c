@@ -25,7 +25,7 @@ enum {
 };
 
 /* The job's `kind_state`. */
-struct sweep {
+struct sweep_state {
     struct sweep_spec spec;
     struct standings standings;
     struct trial_maker maker;
@@ -36,7 +36,7 @@ struct sweep {
     bool is_closed;         /* its last warnings are added */
 };
 
-static struct sweep *sweep_of(const struct job *job) {
+static struct sweep_state *sweep_of(const struct job *job) {
     return job->kind_state;
 }
 
@@ -92,7 +92,7 @@ static void fail_with_trial(struct job *job, const struct trial_row *trial) {
 }
 
 static void take_result(struct job *job, const struct trial_row *trial) {
-    struct sweep *sweep = sweep_of(job);
+    struct sweep_state *sweep = sweep_of(job);
     const size_t loser = standings_end(&sweep->standings, trial);
     if (loser != NO_TRIAL)
         steps_add(&sweep->tidier.losers, loser);
@@ -111,7 +111,7 @@ static void on_child_added(struct job *job, const struct job *child) {
 }
 
 static void on_child_ended(struct job *job, const struct job *child) {
-    struct sweep *sweep = sweep_of(job);
+    struct sweep_state *sweep = sweep_of(job);
     const struct trial_row trial = trial_row_of(&child->record);
     take_result(job, &trial);
     if (sweep->standings.best == trial.trial) {
@@ -145,7 +145,7 @@ static void check_data(struct job *job, struct job *child, const json_t *digest)
     }
 }
 
-static enum verdict judge(const struct sweep *sweep, const struct job *child) {
+static enum verdict judge(const struct sweep_state *sweep, const struct job *child) {
     return child->record.trial < sweep->spec.trials
                ? halving_judge(sweep->standings.rungs, child->record.trial)
                : VERDICT_PRUNE;
@@ -153,7 +153,7 @@ static enum verdict judge(const struct sweep *sweep, const struct job *child) {
 
 /* The trial's thread waits in a commit after either event, so a stop finds it at that step. */
 static void on_child_event(struct job *job, struct job *child, const struct event *event) {
-    struct sweep *sweep = sweep_of(job);
+    struct sweep_state *sweep = sweep_of(job);
     if (event->type == EVENT_TRAIN_BEGIN)
         check_data(job, child, json_object_get(event->fields, "data"));
     if (event->type != EVENT_RUNG)
@@ -222,7 +222,7 @@ static bool may_work(const struct job *job) {
 }
 
 static void make_trial_if_due(struct job *job) {
-    struct sweep *sweep = sweep_of(job);
+    struct sweep_state *sweep = sweep_of(job);
     if (sweep->maker.busy)
         return;
     if (sweep->maker.failures >= FAILURES_MAX) {
@@ -235,7 +235,7 @@ static void make_trial_if_due(struct job *job) {
 
 /* Ending */
 
-static bool is_busy(const struct sweep *sweep) {
+static bool is_busy(const struct sweep_state *sweep) {
     return sweep->maker.busy || sweep->tidier.busy;
 }
 
@@ -248,12 +248,18 @@ static bool has_run_all(const struct job *job) {
 }
 
 static void add_last_warnings(struct job *job) {
-    const struct sweep *sweep = sweep_of(job);
+    const struct sweep_state *sweep = sweep_of(job);
     const struct standings *standings = &sweep->standings;
     if (standings->failed && standings->best != NO_TRIAL)
         job_warn_of(job, "%zu of %zu trials failed; the first was trial %zu: %s", standings->failed,
                     standings->count, standings->first_failed,
                     text_at(sweep->first_error, "message"));
+    for (size_t i = 0; i < sweep->spec.parameter_count; i++)
+        if (standings_show_no_effect(standings, i))
+            job_warn_of(job,
+                        "%s: has made no difference to %s; this model may not use it, or a stage "
+                        "may override it",
+                        parameter_place(&sweep->spec.parameters[i]).text, sweep->spec.metric);
     if (strcmp(sweep->best.status.reason, "pruned") == 0)
         job_warn_of(job, "the best trial was pruned, in favour of one that did not succeed; submit "
                          "its spec to train it to the end");
@@ -263,7 +269,7 @@ static void add_last_warnings(struct job *job) {
 }
 
 static void fail_without_winner(struct job *job) {
-    const struct sweep *sweep = sweep_of(job);
+    const struct sweep_state *sweep = sweep_of(job);
     struct error error;
     error_set(&error, ERROR_STOPPED, "no trial has a result");
     if (sweep->first_error) {
@@ -275,7 +281,7 @@ static void fail_without_winner(struct job *job) {
 }
 
 static void end_if_due(struct job *job) {
-    struct sweep *sweep = sweep_of(job);
+    struct sweep_state *sweep = sweep_of(job);
     if (!has_nothing_left(job) || !(is_ending(job) || has_run_all(job)))
         return;
     if (!sweep->is_closed)
@@ -290,7 +296,7 @@ static void end_if_due(struct job *job) {
 }
 
 static void review(struct job *job) {
-    struct sweep *sweep = sweep_of(job);
+    struct sweep_state *sweep = sweep_of(job);
     steer_trials(job);
     if (may_work(job))
         make_trial_if_due(job);
@@ -310,7 +316,7 @@ static bool awaits_trials(const struct job *job) {
 }
 
 static struct job_activity activity(const struct job *job) {
-    const struct sweep *sweep = sweep_of(job);
+    const struct sweep_state *sweep = sweep_of(job);
     return (struct job_activity){
         .busy = is_busy(sweep),
         .ready = may_work(job) && sweep->is_closed && job_is_stored(job),
@@ -351,7 +357,7 @@ static bool start(struct job *job, struct error *error) {
 }
 
 static void init(struct job *job) {
-    struct sweep *sweep = job->kind_state = memory_new(1, sizeof *sweep);
+    struct sweep_state *sweep = job->kind_state = memory_new(1, sizeof *sweep);
     sweep->maker = (struct trial_maker){job, &sweep->standings};
     sweep->tidier = (struct tidier){job};
     struct error error;
@@ -363,7 +369,7 @@ static void init(struct job *job) {
 }
 
 static void done(struct job *job) {
-    struct sweep *sweep = sweep_of(job);
+    struct sweep_state *sweep = sweep_of(job);
     json_decref(sweep->first_error);
     job_record_done(&sweep->best);
     tidier_done(&sweep->tidier);
@@ -393,7 +399,7 @@ static void recover_trial(void *context, const struct trial_row *trial) {
 }
 
 static void recover(struct job *job, struct database *database) {
-    struct sweep *sweep = sweep_of(job);
+    struct sweep_state *sweep = sweep_of(job);
     struct sweep_recovery recovery = {job};
     read_rungs(database, job->record.id, recover_rung, &sweep->standings);
     read_trials(database, job->record.id, recover_trial, &recovery);

@@ -44,6 +44,12 @@ bool json_path_is_valid(const char *path) {
     return false;
 }
 
+const json_t *json_path_get(const json_t *root, const char *path) {
+    for (struct path_part part = {.end = path}; next_part(&part);)
+        root = json_object_getn(root, part.name, part.length);
+    return root;
+}
+
 /* A new reference to what `part` is to hold, given what it holds now. */
 static json_t *content(const struct path_part *part, json_t *existing, json_t *value) {
     if (!*part->end)

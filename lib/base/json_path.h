@@ -7,6 +7,9 @@
 
 bool json_path_is_valid(const char *path);
 
+/* What is at a path through objects, or NULL. */
+const json_t *json_path_get(const json_t *root, const char *path);
+
 /* Puts `value`, which it takes, at a valid path. The index after a list's last appends. Missing
  * objects and lists are made, also on failure. */
 bool json_path_set(json_t *root, const char *path, json_t *value, struct error *error);

@@ -211,8 +211,10 @@ static bool read_parameter(struct sweep_parameter *parameter, bool is_grid, stru
     if (json_object_get(parameter->json, "min") || json_object_get(parameter->json, "max"))
         return read_range(parameter, place.text, is_grid, error);
     error_set_key(error, place.text, "", "expected an object with min and max, or with values");
-    return fail_hint(error, "for example, {\"min\": 0.001, \"max\": 0.1, \"scale\": \"log\"} or "
-                            "{\"values\": [32, 64]}");
+    return fail_hint(
+        error,
+        "for example, {\"min\": 0.001, \"max\": 0.1, \"scale\": \"log\"} or "
+        "{\"values\": [32, 64]}. A path is one key, so give --set all of sweep.parameters at once");
 }
 
 static int compare_parameters(const void *a, const void *b) {
@@ -255,9 +257,8 @@ static bool count_trials(struct sweep_spec *sweep, struct error *error) {
 
 /* Each trial's own plan checks it. */
 static void read_aim(struct sweep_spec *sweep) {
-    const json_t *aim = json_object_get(json_object_get(sweep->spec, "trainer"), "best");
-    const char *metric = json_string_value(json_object_get(aim, "metric"));
-    const char *goal = json_string_value(json_object_get(aim, "goal"));
+    const char *metric = json_string_value(json_path_get(sweep->spec, "trainer.best.metric"));
+    const char *goal = json_string_value(json_path_get(sweep->spec, "trainer.best.goal"));
     sweep->metric = metric ? metric : "";
     sweep->maximizes = goal && strcmp(goal, "max") == 0;
 }
@@ -327,8 +328,11 @@ bool sweep_make_trial(const struct sweep_spec *sweep, const double *point, json_
         json_object_del(*spec, keys_of_whole[i]);
     for (size_t i = 0; i < sweep->parameter_count; i++) {
         const struct sweep_parameter *parameter = &sweep->parameters[i];
-        if (!json_path_set(*spec, parameter->path, value_at(parameter, point[i]), error))
-            return fail_at(error, parameter_place(parameter).text, "");
+        if (json_path_set(*spec, parameter->path, value_at(parameter, point[i]), error))
+            continue;
+        error_locate(error, parameter_place(parameter).text, "");
+        return fail_hint(error, "the spec must have what the path leads through; to vary an option "
+                                "of \"cosine\", write it as {\"type\": \"cosine\"}");
     }
     return true;
 }

@@ -14,6 +14,7 @@
 #include "base/warnings.h"
 #include "sweep/halving.h"
 #include "sweep/search.h"
+#include "sweep/yardstick.h"
 
 enum {
     BASE_DRAWS = 16,   /* in search of one point that works */
@@ -28,6 +29,8 @@ struct sweep_check {
     json_t *base;         /* the values of a point that works */
     struct run_plan plan; /* of that point */
     json_t *warnings;
+    json_t *differences; /* the names in which some probe's yardstick differs from the base's */
+    json_t *widest;      /* the yardstick with the most examples */
 };
 
 static bool plan_point(const struct sweep_check *check, const double *point, struct run_plan *plan,
@@ -42,9 +45,23 @@ static bool plan_point(const struct sweep_check *check, const double *point, str
     return ok;
 }
 
-static bool probe(const struct sweep_check *check, const double *point, struct error *error) {
+static void compare_with_base(struct sweep_check *check, const struct run_plan *plan) {
+    json_t *own = yardstick_of(plan, check->sweep.metric);
+    json_t *base = yardstick_of(&check->plan, check->sweep.metric);
+    yardstick_compare(check->differences, own, base);
+    if (yardstick_examples(own) > yardstick_examples(check->widest)) {
+        json_decref(check->widest);
+        check->widest = json_incref(own);
+    }
+    json_decref(base);
+    json_decref(own);
+}
+
+static bool probe(struct sweep_check *check, const double *point, struct error *error) {
     struct run_plan plan = {0};
     const bool ok = plan_point(check, point, &plan, error);
+    if (ok)
+        compare_with_base(check, &plan);
     run_plan_done(&plan);
     return ok;
 }
@@ -71,9 +88,11 @@ static bool is_about(const struct error *error, const struct sweep_parameter *pa
 static bool find_base(struct sweep_check *check, struct error *error) {
     const struct sweep_spec *sweep = &check->sweep;
     double point[SWEEP_PARAMETERS_MAX];
+    run_plan_done(&check->plan);
     for (size_t draw = BASE_DRAWS; draw-- > 0;) {
         search_draw(point, sweep, draw);
         if (plan_point(check, point, &check->plan, error)) {
+            json_decref(check->base);
             check->base = sweep_describe_point(sweep, point);
             return true;
         }
@@ -86,10 +105,11 @@ static bool find_base(struct sweep_check *check, struct error *error) {
     return false;
 }
 
-static bool take_aim(const struct sweep_check *check, struct error *error) {
-    const json_t *best = json_object_get(json_object_get(check->plan.spec, "trainer"), "best");
+static bool take_aim(struct sweep_check *check, struct error *error) {
+    const json_t *best = json_path_get(check->plan.spec, "trainer.best");
     if (best)
-        return json_path_set(check->spec, "trainer.best", json_deep_copy(best), error);
+        return json_path_set(check->spec, "trainer.best", json_deep_copy(best), error) &&
+               read_again(check, error);
     error_set_key(error, "", "sweep", "needs evaluations to compare its trials by");
     return fail_hint(error, "give data.eval or data.evals");
 }
@@ -158,7 +178,7 @@ static void warn_of_value(const struct sweep_check *check, size_t index, const d
     json_decref(values);
 }
 
-static bool check_alone(const struct sweep_check *check, size_t index, double coordinate,
+static bool check_alone(struct sweep_check *check, size_t index, double coordinate,
                         struct error *error) {
     const struct sweep_parameter *parameter = &check->sweep.parameters[index];
     double point[SWEEP_PARAMETERS_MAX];
@@ -180,7 +200,7 @@ static bool check_alone(const struct sweep_check *check, size_t index, double co
     return true;
 }
 
-static bool check_values(const struct sweep_check *check, struct error *error) {
+static bool check_values(struct sweep_check *check, struct error *error) {
     const struct sweep_spec *sweep = &check->sweep;
     size_t rounds = 0;
     for (size_t i = 0; i < sweep->parameter_count; i++)
@@ -201,32 +221,51 @@ static bool check_values(const struct sweep_check *check, struct error *error) {
     return true;
 }
 
+/* One yardstick */
+
+static bool is_swept(const struct sweep_spec *sweep, const char *path) {
+    for (size_t i = 0; i < sweep->parameter_count; i++)
+        if (json_paths_overlap(sweep->parameters[i].path, path))
+            return true;
+    return false;
+}
+
+/* Where the trials' defaults would hold out different examples, all get the largest such set. */
+static bool share_evaluation(struct sweep_check *check, struct error *error) {
+    json_t *widest = json_object_get(check->widest, "data.eval");
+    if (!json_object_get(check->differences, "data.eval") || !json_is_object(widest) ||
+        json_path_get(check->spec, "data.eval") || is_swept(&check->sweep, "data.eval") ||
+        is_swept(&check->sweep, "model.folds"))
+        return true;
+    char *text = json_print(widest, false);
+    json_array_clear(check->warnings);
+    warnings_add(check->warnings,
+                 "data.eval: its default differs among the trials, so all are given %s", text);
+    free(text);
+    json_object_clear(check->differences);
+    return json_path_set(check->spec, "data.eval", json_deep_copy(widest), error) &&
+           find_base(check, error) && check_values(check, error);
+}
+
 /* Warnings */
 
-static void warn_of_parameter(const struct sweep_check *check, const char *path) {
-    static const char *const judging_keys[] = {"seed", "data.eval", "data.evals", "data.target",
-                                               "trainer.eval_batches"};
-    const char *aim = check->sweep.metric;
-    if (json_paths_overlap(path, "loss") && text_ends_with(aim, "loss"))
-        warnings_add(check->warnings,
-                     "sweep.parameters.%s: may change what %s measures, so the trials may not be "
-                     "comparable; give another metric as trainer.best",
-                     path, aim);
-    for (size_t i = 0; i < COUNT_OF(judging_keys); i++) {
-        if (json_paths_overlap(path, judging_keys[i])) {
-            warnings_add(check->warnings,
-                         "sweep.parameters.%s: may change the examples that are evaluated, so the "
-                         "winner may only have had the easiest ones",
-                         path);
-            return;
-        }
+static void warn_of_differences(const struct sweep_check *check) {
+    char names[256] = "";
+    const char *name;
+    const json_t *unused;
+    json_object_foreach(check->differences, name, unused) {
+        text_append(names, sizeof names, "%s%s", *names ? ", " : "", name);
     }
+    if (*names)
+        warnings_add(check->warnings,
+                     "sweep: %s may not mean the same in all trials, so the winner may only have "
+                     "had the easiest task. They differ in: %s",
+                     check->sweep.metric, names);
 }
 
 static void add_warnings(const struct sweep_check *check) {
     const struct sweep_spec *sweep = &check->sweep;
-    for (size_t i = 0; i < sweep->parameter_count; i++)
-        warn_of_parameter(check, sweep->parameters[i].path);
+    warn_of_differences(check);
     if (sweep->trials < sweep->given_trials)
         warnings_add(check->warnings,
                      "sweep.trials: is %zu, but the parameters make only %zu different trials",
@@ -323,9 +362,11 @@ static bool add_estimate(const struct sweep_check *check, struct error *error) {
 
 bool sweep_plan(json_t *spec, const struct trial_planner *planner, bool estimates,
                 struct run_plan *plan, struct error *error) {
-    struct sweep_check check = {spec, .planner = planner, .warnings = json_array()};
+    struct sweep_check check = {spec, .planner = planner, .warnings = json_array(),
+                                .differences = json_object()};
     const bool ok = sweep_spec_read(&check.sweep, spec, error) && resolve(&check, error) &&
-                    check_values(&check, error) && (!estimates || add_estimate(&check, error));
+                    check_values(&check, error) && share_evaluation(&check, error) &&
+                    (!estimates || add_estimate(&check, error));
     if (ok) {
         add_warnings(&check);
         json_t *summary = check.plan.summary;
@@ -336,6 +377,8 @@ bool sweep_plan(json_t *spec, const struct trial_planner *planner, bool estimate
                                   .useful_threads = 1};
     }
     run_plan_done(&check.plan);
+    json_decref(check.widest);
+    json_decref(check.differences);
     json_decref(check.base);
     json_decref(check.warnings);
     sweep_spec_done(&check.sweep);

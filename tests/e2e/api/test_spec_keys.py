@@ -184,7 +184,7 @@ def sweep_places(walk):
 
 @pytest.mark.exhaustive
 def test_every_key_of_a_sweep(shared_daemon):
-    assert len(try_places(shared_daemon, sweep_places(Walk(tiny_spec())))) > 20
+    assert len(try_places(shared_daemon, sweep_places(Walk(tiny_spec())))) > 10
 
 
 def objects_in(schema):

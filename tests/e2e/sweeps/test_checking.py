@@ -91,12 +91,19 @@ def test_a_range_is_whole_only_if_its_key_takes_nothing_else(shared_daemon):
     ("spec", "words"),
     [
         (sweep_spec({"model.layers[1].units": {"values": [3, 2]}}), "trials with 2 are likely to"),
-        (sweep_spec({"seed": {"values": [1, 2]}}), "the examples that are evaluated"),
+        (sweep_spec({"seed": {"values": [1, 2]}}), "They differ in: seed"),
+        (
+            patched(
+                sweep_spec({"data.batch_size": {"values": [1, 8]}}),
+                {"trainer": {"eval_batches": 2}},
+            ),
+            "They differ in: data.batch_size",
+        ),
         (sweep_spec({UNITS: {"min": 1, "max": 4}}, trials=9), "only 4 different trials"),
         (
             sweep_spec({"loss.label_smoothing": RANGE}, trials=2)
             | {"loss": {"type": "softmax_cross_entropy"}},
-            "may change what val/loss measures",
+            "val/loss may not mean the same",
         ),
         (
             patched(sweep_spec(prune=True, trials=2), {"trainer": {"eval_every_steps": 90}}),
@@ -107,6 +114,14 @@ def test_a_range_is_whole_only_if_its_key_takes_nothing_else(shared_daemon):
 def test_what_is_doubtful_is_a_warning_of_the_plan_and_of_the_job(shared_daemon, spec, words):
     (warning,) = shared_daemon.dry_run(spec)["plan"]["warnings"]
     assert words in warning and shared_daemon.run(spec)["warnings"][0] == warning
+
+
+def test_a_key_without_effect_is_reported(shared_daemon):
+    spec = sweep_spec({RATE: {"values": [0.1, 0.01]}, UNITS: {"values": [4, 8]}}, search="grid")
+    assert shared_daemon.run(spec)["warnings"] == []
+    spec["stages"] = [{"train_steps": 90, "optimizer": {"learning_rate": 0.05}}]
+    (warning,) = shared_daemon.run(spec)["warnings"]
+    assert warning.startswith(f"sweep.parameters.{RATE}: has made no difference")
 
 
 def test_the_estimate_of_the_steps(shared_daemon):

@@ -75,6 +75,16 @@ def test_other_kinds_of_run_repeat_too(start_daemon, patch):
     assert outcomes[0] == outcomes[1]
 
 
+def test_presets_are_compared_on_the_same_rows(daemon):
+    orders(300).to_csv(daemon.data_root / "t.csv", index=False)
+    presets = {"model.preset": {"values": ["mlp", "trees"]}}
+    spec = {"data": trees_spec("t.csv")["data"], "trainer": {"train_steps": 5}}
+    sweep = daemon.run(spec | {"sweep": {"parameters": presets}})
+    assert [job["metrics"]["val"]["examples"] for job in trials_of(daemon, sweep)] == [300, 300]
+    assert 'all are given {"folds":5}' in sweep["warnings"][0]
+    assert not any("may not mean the same" in warning for warning in sweep["warnings"])
+
+
 def behind_another(daemon, spec, meanwhile):
     """Runs a sweep whose first trial waits in the queue until `meanwhile` has been called."""
     ahead = daemon.submit(endless_spec())
