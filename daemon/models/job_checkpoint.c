@@ -150,9 +150,8 @@ static void explain_absence(struct file_search *search, const char *choice, int6
     error_set_hint(&search->error, "%sGET /v1/jobs/%s/checkpoints lists those that it has",
                    existed || is_done ? "" : "wait for one, or for the job to end; ", record->id);
     if (existed && *record->parent)
-        error_set_hint(
-            &search->error,
-            "a sweep keeps only its best trial's weights, and none once it is replaced; to get these again, submit its spec");
+        error_set_hint(&search->error, "a sweep keeps only its best trial's weights, and none once "
+                                       "it is replaced; to get these again, submit its spec");
     search->found->is_gone = existed;
     search->failed = true;
 }
