@@ -31,7 +31,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
         fuzz_check_error(&error);
     }
 
-    char *model_dir = roots_model_dir(roots, path, &error);
+    char *model_dir = roots_model_dir(roots, path, NULL, &error);
     if (model_dir) {
         struct path full = path_format("%s/%s/", roots->runs, model_dir), real;
         assert(*model_dir && !strstr(full.text, "/../") && !strstr(full.text, "//"));

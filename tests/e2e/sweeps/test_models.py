@@ -11,7 +11,7 @@ from sklearn.ensemble import ExtraTreesRegressor
 
 from support.exports import orders, trees_spec
 from support.gpus import simulated
-from support.harness import SANITIZED, endless_spec, patched, until
+from support.harness import endless_spec, patched, until
 from support.pretrained import tuning_spec
 from support.production import ask_model, scored_rows, scoring_spec
 from support.sweeps import RATE, UNITS, leaderboard, outcome, sweep_spec, trials_of
@@ -183,7 +183,7 @@ def test_a_file_that_is_away_for_a_moment_costs_no_trial(start_daemon):
     assert trials_of(daemon, daemon.wait(sweep))[3]["state"] == "succeeded"
 
 
-@pytest.mark.skipif(SANITIZED, reason="it takes 150 trials")
+@pytest.mark.slow
 def test_the_leaderboard(daemon):
     parameters = {
         RATE: {"min": 1e-3, "max": 30, "scale": "log"},
