@@ -330,7 +330,7 @@ void pin_init(struct pin *pin, const struct roots *roots, const struct job_recor
     *pin = (struct pin){.opener = {open_pinned, pin, roots->opener.cache, open_folder},
                         .roots = roots,
                         .use = use,
-                        .is_shared = *record->parent || json_object_get(spec, "sweep"),
+                        .is_shared = *record->parent != '\0',
                         .model_dir = text_new("%s/%s", roots->runs, record->model_dir),
                         .init_path = init_path ? text_new("%s", init_path) : NULL,
                         .pretrained_path = find_pretrained(spec),

@@ -143,10 +143,6 @@ void interruption_give_order(struct job *job, enum parent_order order) {
         job_resume(job);
 }
 
-bool interruption_ends(const struct job *job) {
-    return job->record.status.cancel_requested || job->order == ORDER_PRUNE || job_out_of_time(job);
-}
-
 bool interruption_is_due(const struct job *job, bool restarting) {
     const struct job_status *status = &job->record.status;
     return status->cancel_requested || status->pause_requested || has_order_to_obey(job) ||

@@ -16,8 +16,6 @@ void interruption_conclude(struct job *job, const struct runner_result *result);
 /* Whether the unfinished job has cause to leave its state. `restarting` tells that the daemon is
  * going down or has just come up. */
 bool interruption_is_due(const struct job *job, bool restarting);
-/* Whether that cause ends it. */
-bool interruption_ends(const struct job *job);
 /* Moves such a job to the state that its most important cause leads to. It must not be busy. */
 void interruption_apply(struct job *job, bool restarting);
 

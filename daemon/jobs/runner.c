@@ -175,8 +175,7 @@ static bool do_nothing(void *context, struct run_result *result, struct error *e
 }
 
 static bool may_go_on(const struct runner_result *result) {
-    return !result->ok &&
-           (result->error.code == ERROR_STOPPED || result->error.code == ERROR_DISK_FULL);
+    return !result->ok && error_is_interruption(&result->error);
 }
 
 /* Workers plan in their own processes, out of reach of the reservation, so the job is planned here

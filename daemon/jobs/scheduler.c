@@ -57,8 +57,8 @@ static bool save_is_due(const struct job *job) {
  * done. */
 static void interrupt(struct job *job, bool stopping) {
     struct error error;
-    if (!interruption_ends(job) || !runner_keeps_lock(job->runner) ||
-        !runner_release_lock(job->runner, &error))
+    bool ends = job->record.status.cancel_requested || job_out_of_time(job);
+    if (!ends || !runner_keeps_lock(job->runner) || !runner_release_lock(job->runner, &error))
         interruption_apply(job, stopping);
 }
 

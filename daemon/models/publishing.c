@@ -59,11 +59,6 @@ static void take_comparison(struct challenge *challenge, const struct comparison
                 : "");
 }
 
-/* These pass, and the job is then run again. */
-static bool is_passing(const struct error *error) {
-    return error->code == ERROR_STOPPED || error->code == ERROR_DISK_FULL;
-}
-
 static bool challenge_current(struct challenge *challenge, const struct publishing *publishing,
                               const struct checkpoint *challenger, struct error *error) {
     struct weights_source current = {0};
@@ -78,13 +73,13 @@ static bool challenge_current(struct challenge *challenge, const struct publishi
     weights_source_close(&current);
     if (is_compared)
         take_comparison(challenge, &comparison);
-    else if (!is_first && !is_passing(error))
+    else if (!is_first && !error_is_interruption(error))
         challenge->objection =
             json_text(path_format("it cannot be compared with the current version: %s. To publish "
                                   "it anyway, use `trainctl publish`",
                                   error->message)
                           .text);
-    return is_compared || is_first || !is_passing(error);
+    return is_compared || is_first || !error_is_interruption(error);
 }
 
 static bool admit_copy(const struct run_setup *setup, const struct checkpoint *checkpoint,
@@ -126,7 +121,7 @@ json_t *publishing_run(const struct publishing *publishing, struct error *error)
                check_stop(&publishing->setup->control->stop, error))
             continue;
     weights_source_close(&own);
-    if (!published && !is_passing(error))
+    if (!published && !error_is_interruption(error))
         error_locate(error, "publish", "");
     return published;
 }

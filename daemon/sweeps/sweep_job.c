@@ -40,11 +40,6 @@ static struct sweep_state *sweep_of(const struct job *job) {
     return job->kind_state;
 }
 
-static const char *text_at(const json_t *object, const char *key) {
-    const char *text = json_string_value(json_object_get(object, key));
-    return text ? text : "";
-}
-
 /* A sweep that is to fail has its error at once, but shows it only when its trials have stopped. */
 static json_t *failure_of(const struct job *job) {
     json_t *error = json_object_get(job->record.results, "error");
@@ -87,7 +82,7 @@ static void fail_with_trial(struct job *job, const struct trial_row *trial) {
     json_t *error = json_deep_copy(trial->error);
     json_object_set_new(
         error, "message",
-        json_sprintf("trial %zu: %s", trial->trial, text_at(trial->error, "message")));
+        json_sprintf("trial %zu: %s", trial->trial, json_member_text(trial->error, "message")));
     begin_failing(job, error);
 }
 
@@ -127,8 +122,9 @@ static void check_data(struct job *job, struct job *child, const json_t *digest)
     json_t *hashes = json_object_get(job->record.results, DATA_HASHES);
     if (!hashes)
         json_object_set_new(job->record.results, DATA_HASHES, hashes = json_object());
-    const char *sources = text_at(digest, "sources"), *examples = text_at(digest, "examples");
-    const char *earlier = text_at(hashes, sources);
+    const char *sources = json_member_text(digest, "sources"),
+               *examples = json_member_text(digest, "examples");
+    const char *earlier = json_member_text(hashes, sources);
     if (*earlier && strcmp(earlier, examples) != 0) {
         struct error error;
         error_set_key(&error, "", "data",
@@ -253,7 +249,7 @@ static void add_last_warnings(struct job *job) {
     if (standings->failed && standings->best != NO_TRIAL)
         job_warn_of(job, "%zu of %zu trials failed; the first was trial %zu: %s", standings->failed,
                     standings->count, standings->first_failed,
-                    text_at(sweep->first_error, "message"));
+                    json_member_text(sweep->first_error, "message"));
     for (size_t i = 0; i < sweep->spec.parameter_count; i++)
         if (standings_show_no_effect(standings, i))
             job_warn_of(job,
@@ -274,8 +270,8 @@ static void fail_without_winner(struct job *job) {
     error_set(&error, ERROR_STOPPED, "no trial has a result");
     if (sweep->first_error) {
         error_set(&error, ERROR_STOPPED, "%s; trial %zu failed with: %s", error.message,
-                  sweep->standings.first_failed, text_at(sweep->first_error, "message"));
-        error_set_hint(&error, "%s", text_at(sweep->first_error, "hint"));
+                  sweep->standings.first_failed, json_member_text(sweep->first_error, "message"));
+        error_set_hint(&error, "%s", json_member_text(sweep->first_error, "hint"));
     }
     job_fail_as(job, "no_result", &error);
 }
@@ -288,7 +284,7 @@ static void end_if_due(struct job *job) {
         add_last_warnings(job);
     sweep->is_closed = true;
     if (failure_of(job) && !job->record.status.cancel_requested)
-        job_become(job, JOB_FAILED, text_at(failure_of(job), "code"));
+        job_become(job, JOB_FAILED, json_member_text(failure_of(job), "code"));
     else if (may_work(job) && sweep->standings.best == NO_TRIAL)
         fail_without_winner(job);
     else if (may_work(job) && !job->spec.publish.model)

@@ -47,8 +47,7 @@ static void choose(uv_work_t *work) {
 
 /* Only a fault counts as a failure. To find the daemon busy or the disk full is to wait. */
 static void finish(struct trial_maker *maker, bool is_made) {
-    const enum error_code code = maker->error.code;
-    const bool counts = !is_made && code != ERROR_STOPPED && code != ERROR_DISK_FULL;
+    const bool counts = !is_made && !error_is_interruption(&maker->error);
     maker->failures = counts ? maker->failures + 1 : 0;
     maker->tries = is_made || maker->sweep->control.stop ? 0 : maker->tries + 1;
     const double delay =

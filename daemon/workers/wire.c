@@ -34,11 +34,6 @@ static uint64_t count_at(const json_t *body, const char *key) {
     return (uint64_t)json_integer_value(json_object_get(body, key));
 }
 
-static const char *text_at(const json_t *body, const char *key) {
-    const char *text = json_string_value(json_object_get(body, key));
-    return text ? text : "";
-}
-
 json_t *wire_start_message(const struct run_setup *setup, const struct roots *roots,
                            const char *parent, size_t max_threads) {
     return json_pack("{s:o, s:o, s:s, s:b, s:o, s:o, s:o, s:o, s:o, s:o, s:o, s:s, s:o}", "spec",
@@ -54,12 +49,12 @@ json_t *wire_start_message(const struct run_setup *setup, const struct roots *ro
 
 bool wire_read_start_message(json_t *body, struct run_setup *setup, struct roots **roots,
                              const char **parent) {
-    *parent = text_at(body, "parent");
+    *parent = json_member_text(body, "parent");
     setup->trial =
         (struct run_trial){**parent != '\0', size_min(count_at(body, "rungs"), RUNGS_MAX)};
     setup->spec = json_object_get(body, "spec");
-    setup->model_dir = text_at(body, "model_dir");
-    setup->owner = text_at(body, "owner");
+    setup->model_dir = json_member_text(body, "model_dir");
+    setup->owner = json_member_text(body, "owner");
     setup->has_saved = json_is_true(json_object_get(body, "has_saved"));
     setup->started_at = json_measure_value(json_object_get(body, "started_at"));
     setup->announced =
@@ -119,9 +114,9 @@ json_t *wire_error(const struct error *error) {
 void wire_read_error(const json_t *body, struct error *error) {
     uint64_t code = count_at(body, "code");
     error_set(error, code <= ERROR_STOPPED ? (enum error_code)code : ERROR_IO, "%s",
-              text_at(body, "message"));
-    error_set_hint(error, "%s", text_at(body, "hint"));
-    text_format(error->param, sizeof error->param, "%s", text_at(body, "param"));
+              json_member_text(body, "message"));
+    error_set_hint(error, "%s", json_member_text(body, "hint"));
+    text_format(error->param, sizeof error->param, "%s", json_member_text(body, "param"));
     error->room_bytes = count_at(body, "room_bytes");
 }
 

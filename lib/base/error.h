@@ -43,9 +43,14 @@ struct error {
 /* The code as the API spells it: "bad_spec", "diverged" and so on. */
 const char *error_code_name(enum error_code code);
 
+/* Whether the work was only interrupted, by a stop or a full disk, and is to go on later. */
+static inline bool error_is_interruption(const struct error *error) {
+    return error->code == ERROR_STOPPED || error->code == ERROR_DISK_FULL;
+}
+
 /* Whether the same work could succeed later, with nothing changed in it. */
 static inline bool error_may_pass(const struct error *error) {
-    return error->transient || error->code == ERROR_STOPPED || error->code == ERROR_DISK_FULL;
+    return error->transient || error_is_interruption(error);
 }
 
 /* Replaces `error`. The arguments may point into it. */

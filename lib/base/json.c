@@ -41,6 +41,11 @@ json_t *json_text(const char *text) {
     return string;
 }
 
+const char *json_member_text(const json_t *object, const char *key) {
+    const char *text = json_string_value(json_object_get(object, key));
+    return text ? text : "";
+}
+
 bool json_members_equal(const json_t *a, const json_t *b, const char *key) {
     const json_t *left = json_object_get(a, key), *right = json_object_get(b, key);
     return left == right || json_equal(left, right);

@@ -22,6 +22,9 @@ json_t *json_shape(const struct shape *shape);
 /* {"code", "message", "param", "hint"}, the last two null where empty. */
 json_t *json_error(const struct error *error);
 
+/* An object's string, borrowed, or "" if it has none under `key`. The object may be NULL. */
+const char *json_member_text(const json_t *object, const char *key);
+
 /* Whether two objects have equal values for `key`, or both lack it. Either may be NULL. */
 bool json_members_equal(const json_t *a, const json_t *b, const char *key);
 

@@ -7,6 +7,7 @@
 #include <xxhash.h>
 
 #include "base/json.h"
+#include "base/json_path.h"
 #include "base/memory.h"
 #include "base/text.h"
 #include "base/warnings.h"
@@ -146,12 +147,11 @@ static uint64_t hash_json(const json_t *value, uint64_t before) {
 }
 
 json_t *fingerprints_digest(const json_t *fingerprints, const json_t *spec) {
-    static const char *const keys[][2] = {
-        {"model", "pretrained"}, {"trainer", "init_from"}, {"data", "target"}};
-    uint64_t sources = hash_json(json_object_get(spec, "stages"), 0), examples = 0;
+    static const char *const keys[] = {"stages", "model.pretrained", "trainer.init_from",
+                                       "data.target"};
+    uint64_t sources = 0, examples = 0;
     for (size_t i = 0; i < COUNT_OF(keys); i++)
-        sources =
-            hash_json(json_object_get(json_object_get(spec, keys[i][0]), keys[i][1]), sources);
+        sources = hash_json(json_path_get(spec, keys[i]), sources);
     const char *path;
     const json_t *print;
     json_object_foreach((json_t *)fingerprints, path, print) {

@@ -8,17 +8,16 @@
 
 /* The comments list the fields of each. */
 enum event_type {
-    EVENT_TRAIN_BEGIN, /* `step` is where the run starts or resumes; total_steps, stage, and a
-                          trial's data */
-    EVENT_EPOCH_BEGIN, /* epoch */
-    EVENT_LOOP_BEGIN,  /* none */
-    EVENT_LOOP_END,    /* metrics: the `train` row */
-    EVENT_EVAL,        /* split, metrics: one row per set; best, once there is one */
-    EVENT_CHECKPOINT,  /* bytes, permanent; the file is on disk */
-    EVENT_STAGE,       /* stage */
-    EVENT_EPOCH_END,   /* epoch, metrics, and final on the last */
-    EVENT_TRAIN_END,   /* metrics */
-    EVENT_WARNING,     /* message */
+    EVENT_TRAIN_BEGIN,        /* `step` is where it starts or resumes; total_steps, stage, data */
+    EVENT_EPOCH_BEGIN,        /* epoch */
+    EVENT_LOOP_BEGIN,         /* none */
+    EVENT_LOOP_END,           /* metrics: the `train` row */
+    EVENT_EVAL,               /* split, metrics: one row per set; best, once there is one */
+    EVENT_CHECKPOINT,         /* bytes, permanent; the file is on disk */
+    EVENT_STAGE,              /* stage */
+    EVENT_EPOCH_END,          /* epoch, metrics, and final on the last */
+    EVENT_TRAIN_END,          /* metrics */
+    EVENT_WARNING,            /* message */
     EVENT_CHECKPOINT_SKIPPED, /* reason, message */
     EVENT_PREDICT_BEGIN,      /* `step` is how many examples are scored already; total_steps */
     EVENT_RUNG,               /* of a trial: rung, and the value of its best so far */
