@@ -25,6 +25,7 @@ struct predict_state {
     const char *media_type; /* of the body, or NULL */
     json_t *parsed;         /* the body, if it is JSON */
     struct requested_checkpoint checkpoint;
+    size_t free_threads; /* that no job held when it was queued */
 };
 
 static void predict_state_done(void *context) {
@@ -49,7 +50,8 @@ static struct request_body body_of(struct request *request) {
                                  {lend, request},
                                  request->query.embedding,
                                  request->query.given & QUERY_THRESHOLD ? &request->query.threshold
-                                                                        : NULL};
+                                                                        : NULL,
+                                 state->free_threads};
 }
 
 /* Moves the body's `checkpoint` to the query, which checks it. */
@@ -202,6 +204,10 @@ static void find_checkpoint(struct request *request) {
 }
 
 static void after_finding(struct request *request) {
+    struct predict_state *state = request->state;
+    const struct daemon *daemon = request->api->daemon;
+    const size_t threads = daemon->threads;
+    state->free_threads = threads - size_min(scheduler_in_use(daemon->scheduler).threads, threads);
     if (!request->reply.status)
         request_work(request, POOL_PREDICTIONS, predict, NULL);
 }

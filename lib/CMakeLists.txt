@@ -7,7 +7,7 @@ file(GLOB sources CONFIGURE_DEPENDS
      nn/*.c nn/*/*.c trees/*.c optim/*.c data/*.c data/*/*.c
      metrics/*.c engine/*.c engine/*/*.c engine/*/*/*.c device/*.c
      spec/*.c spec/*/*.c checkpoint/*.c train/*.c eval/*.c
-     predict/*.c run/*.c sweep/*.c onnx/*.c)
+     generate/*.c predict/*.c run/*.c sweep/*.c onnx/*.c)
 
 # The trainer with its internal headers, for the daemon and the tests.
 add_library(traind_core STATIC ${sources})

@@ -59,5 +59,10 @@ struct pretrained_inputs {
     size_t token_types; /* that it tells apart; 0 if it has no embedding of them */
     int32_t mask;       /* the token that hides another, or NO_ID */
 
+    /* For a decoder, as in struct language. `context` is 0 for any other model. */
+    size_t context;
+    const json_t *stop_ids, *template;
+    bool has_unknown_template;
+
     const json_t *conversion; /* for images: the members that data/images/conversion.h stores */
 };

@@ -127,7 +127,7 @@ struct format {
 };
 
 extern const struct format idx_format, images_format, interactions_format, npy_format, npz_format,
-    synthetic_format, table_format, corpus_format;
+    synthetic_format, table_format, corpus_format, chat_format;
 
 /* The value of `format` that gives the JSON of a source this format. */
 const char *format_name(const struct format *format, const json_t *source);

@@ -144,14 +144,33 @@ struct token_sink {
 struct prompt_codec {
     size_t vocabulary; /* the tokens that a model may predict have the ids below this */
     int32_t mask;      /* the id of MASK_TEXT, or NO_ID for a model that predicts the next token */
+    bool has_text;     /* its prompts are texts, and not lists of ids */
     size_t token_bytes_max; /* that `decode` gives for one, before they are escaped */
+    /* Of a pretrained decoder: the most tokens that it reads, and an array of those that end what
+     * it writes. They are 0 and NULL for a model that sees only a window, and writes on. */
+    size_t context;
+    const json_t *stop_ids;
+    const struct chat *chat; /* its chat template, or NULL; see text/conversation.h */
 
     /* Gives the tokens of `prompt`, which is called `path` in an error, to `sink`. */
     bool (*encode)(const struct prompt_codec *codec, const json_t *prompt, const char *path,
                    const struct token_sink *sink, struct error *error);
-    /* The reverse, as a new reference. It is a string, or an array if prompts are lists of ids. */
-    json_t *(*decode)(const struct prompt_codec *codec, const int32_t *ids, size_t count);
+    /* The same for a list of messages, which the assistant is to answer. It needs `chat`. */
+    bool (*encode_conversation)(const struct prompt_codec *codec, const json_t *messages,
+                                const char *path, const struct token_sink *sink,
+                                struct error *error);
+    /* The reverse, as a new reference. It is a string, or an array if prompts are lists of ids. The
+     * tokens may be those that continue a text. */
+    json_t *(*decode)(const struct prompt_codec *codec, const int32_t *ids, size_t count,
+                      bool continues);
 };
+
+static inline bool prompt_codec_stops_at(const struct prompt_codec *codec, int32_t id) {
+    for (size_t i = 0; i < json_array_size(codec->stop_ids); i++)
+        if (json_integer_value(json_array_get(codec->stop_ids, i)) == id)
+            return true;
+    return false;
+}
 
 /* The tokenizer of a pretrained model of text, or NULL. */
 static inline const struct tokenizer *

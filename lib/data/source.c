@@ -10,7 +10,7 @@
 
 /* The first to claim a source gets it, and the last gets those that none claims. */
 static const struct format *const formats[] = {
-    &synthetic_format, &interactions_format, &npz_format,   &npy_format,
+    &synthetic_format, &interactions_format, &npz_format,   &npy_format, &chat_format,
     &corpus_format,    &images_format,       &table_format, &idx_format};
 
 /* A value of the key `format`. The table format has one for each table reader. */

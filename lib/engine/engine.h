@@ -24,6 +24,7 @@
 #include <jansson.h>
 #include <stdatomic.h>
 
+#include "base/decoder.h"
 #include "base/extension.h"
 #include "base/feed.h"
 #include "base/folds.h"
@@ -297,6 +298,10 @@ struct engine_type {
      * engine does without if it cannot allocate. */
     void (*start_cache)(struct engine *engine, size_t examples);
 
+    /* Between `plan` and `start`: plans again for less memory and more time, with the same results,
+     * and brings the needs up to date. False if it cannot. */
+    bool (*save_memory)(struct engine *engine);
+
     /* After a `plan` for training, for a team of `threads`. False if the engine cannot tell. It may
      * measure the machine, so no result may depend on it. */
     bool (*estimate)(const struct engine *engine, size_t threads, struct engine_times *times);
@@ -321,6 +326,10 @@ struct engine_type {
      * `result`, writes logits[count, vocabulary] for the positions from `first` on. */
     void (*token_logits)(struct engine *engine, float *logits, const struct batch_result *result,
                          size_t first, size_t count);
+
+    /* After `plan`: a new decoder, which borrows the engine and may run once that has its weights.
+     * NULL if the model cannot be run so. */
+    struct decoder *(*new_decoder)(struct engine *engine, const struct decoder_size *size);
 
     /* For a stage's `deepen`: adds to `inherited`, the weights of the stage before, a copy of a
      * trained block for each new block of `stack`. Errors are laid at the stage's `path`. */

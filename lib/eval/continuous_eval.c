@@ -61,9 +61,10 @@ uint64_t evaluator_last_step(const struct continuous_eval *eval) {
     return eval->accounted.count ? step_set_last(&eval->accounted) : 0;
 }
 
-void evaluator_report_scores(struct continuous_eval *eval, uint64_t step, json_t *results) {
+void evaluator_report_scores(struct continuous_eval *eval, uint64_t step, json_t *results,
+                             const json_t *samples) {
     atomic_store(&eval->setup.control->step, step);
-    reporter_send_results(&eval->reporter, step, results, json_deep_copy(eval->best));
+    reporter_send_results(&eval->reporter, step, results, samples, json_deep_copy(eval->best));
     continuous_eval_account(eval, step);
     eval->scored = true;
 }

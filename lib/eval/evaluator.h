@@ -46,6 +46,7 @@ extern const struct checkpoint_origin own_origin, foreign_origin;
 uint64_t evaluator_last_step(const struct continuous_eval *eval);
 
 /* Each of these accounts for the checkpoint of `step`. */
-void evaluator_report_scores(struct continuous_eval *eval, uint64_t step, json_t *results);
+void evaluator_report_scores(struct continuous_eval *eval, uint64_t step, json_t *results,
+                             const json_t *samples);
 void evaluator_report_skip(struct continuous_eval *eval, uint64_t step, const char *reason,
                            const char *message);

@@ -326,7 +326,7 @@ static void warn_of_new_data(const struct ledger *ledger, const struct ledger_li
 }
 
 static void report(struct continuous_eval *eval, const struct ledger_line *line, bool replaces,
-                   json_t *best, const json_t *warnings) {
+                   json_t *best, const json_t *warnings, const json_t *samples) {
     const uint64_t step = line->entry.step;
     reporter_warn_once(&eval->reporter, step, warnings, eval->warnings);
     if (replaces)
@@ -337,7 +337,7 @@ static void report(struct continuous_eval *eval, const struct ledger_line *line,
     eval->charts_behind |= eval->accounted.count && step <= evaluator_last_step(eval);
     json_decref(eval->best);
     eval->best = json_incref(best);
-    evaluator_report_scores(eval, step, line->results);
+    evaluator_report_scores(eval, step, line->results, samples);
 }
 
 static bool score(struct continuous_eval *eval, struct ledger_line *line,
@@ -358,7 +358,8 @@ static bool score(struct continuous_eval *eval, struct ledger_line *line,
                     (!foreign->rules.newest_first || supersede_earlier(eval, line, error)) &&
                     settle(eval, line, &scoring, error);
     if (ok)
-        report(eval, line, replaces, best, warnings);
+        report(eval, line, replaces, best, warnings,
+               checkpoint->experiment->stages->samples.latest);
     json_decref(warnings);
     json_decref(best);
     json_decref(results);

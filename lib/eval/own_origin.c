@@ -106,7 +106,8 @@ static bool score(struct continuous_eval *eval, const struct checkpoint *checkpo
     if (!eval->without_best)
         best_update(&eval->best, results, step, checkpoint_eval->experiment->spec,
                     checkpoint->spec);
-    evaluator_report_scores(eval, step, results);
+    evaluator_report_scores(eval, step, results,
+                            checkpoint_eval->experiment->stages->samples.latest);
     step_set_remove(waiting, step);
     json_decref(results);
     return true;

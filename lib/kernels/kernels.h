@@ -34,6 +34,17 @@ struct prefetch_list {
     size_t count;
 };
 
+enum half_format {
+    HALF_FLOAT16,
+    HALF_BFLOAT16,
+};
+
+/* An array of 16-bit values, which stand for the floats that they widen to. */
+struct halves {
+    uint16_t *bits;
+    enum half_format format;
+};
+
 /* Matrix products */
 
 /* c[m, n] = a[m, k] b[k, n] + bias[n], then ReLU if asked; or, with `accumulate`, c += a b.
@@ -50,11 +61,22 @@ struct matmul {
     /* It is a part of a product too large for the caches, which gives the same bits however that is
      * cut into parts. */
     bool large;
+    /* Unless its `bits` are NULL, it takes the place of `b`. The product then counts as `large`,
+     * and `a` must not be transposed. */
+    struct halves narrow_b;
 
     /* These may be NULL, and change no result. */
     const float *packed; /* `b` again, from matmul_pack */
     struct prefetch_list *prefetches;
 };
+
+/* Moves the start of b on by so many values. */
+static inline void matmul_skip_b(struct matmul *product, size_t count) {
+    if (product->narrow_b.bits)
+        product->narrow_b.bits += count;
+    else
+        product->b += count;
+}
 
 static inline size_t matmul_packed_floats(size_t n, size_t k) {
     return (n + 15) / 16 * 16 * k;
@@ -74,6 +96,11 @@ typedef void matmul_kernel(const struct matmul *product, float *scratch);
 /* Rearranges `b` for many products with it. Only what describes `b` is looked at. It may be
  * done in pieces that begin at multiples of MATMUL_PACK_COLUMNS, which then lie end to end. */
 typedef void matmul_pack_kernel(float *packed, const struct matmul *product);
+
+/* c = a b for a few rows of `a`, which is not transposed, and with neither bias, ReLU nor
+ * `accumulate`. It reads b once, in the order in which that lies, so it is as fast as the memory.
+ * An element's bits depend on neither m nor n. */
+typedef void matmul_thin_kernel(const struct matmul *product);
 
 /* Two products of `a` and `b` rounded to bfloat16, with the scratch of a `large` one. A sum is a
  * float that starts from c or 0 and takes its terms in an instruction's order, with zeros for those
@@ -325,6 +352,17 @@ typedef void attention_backward_kernel(const struct attention_gradients *gradien
                                        const struct attention *shape,
                                        const struct attention_piece *piece, float *scratch);
 
+/* Rotary positions. In each of x[heads, 2, pairs], the pair (x[0][i], x[1][i]) is turned by the
+ * angle position * frequencies[i], a product of floats. A negative position turns it back. */
+struct rotation {
+    size_t heads, pairs;
+    const float *frequencies; /* at most 1 */
+    float position;           /* below 2^20 in magnitude */
+};
+
+/* `y` may be `x`. */
+typedef void rotate_kernel(float *y, const float *x, const struct rotation *rotation);
+
 /* Element by element. An output may be one of the inputs. */
 
 typedef void relu_forward_kernel(float *y, const float *x, size_t count);
@@ -352,11 +390,6 @@ typedef void activation_backward_kernel(float *dx, const float *dy, const float 
                                         enum activation activation);
 
 /* The 16-bit formats */
-
-enum half_format {
-    HALF_FLOAT16,
-    HALF_BFLOAT16,
-};
 
 /* Rounds x in place to the nearest value of the format, the even one in a tie; too large a
  * value becomes infinite. `halves` is NULL or gets the results' bits. */
@@ -506,6 +539,7 @@ typedef void adagrad_kernel(float *weights, float *sum, const float *gradient, s
     X(matmul)                                                                                      \
     X(matmul_dpbf16)                                                                               \
     X(matmul_amx)                                                                                  \
+    X(matmul_thin)                                                                                 \
     X(matmul_pack)                                                                                 \
     X(conv_forward)                                                                                \
     X(conv_pack)                                                                                   \
@@ -525,6 +559,7 @@ typedef void adagrad_kernel(float *weights, float *sum, const float *gradient, s
     X(rms_norm_backward)                                                                           \
     X(attention_forward)                                                                           \
     X(attention_backward)                                                                          \
+    X(rotate)                                                                                      \
     X(relu_forward)                                                                                \
     X(relu_backward)                                                                               \
     X(add)                                                                                         \

@@ -19,9 +19,9 @@ struct node *assembly_add(const struct assembly *assembly, const char *name,
 }
 
 struct node *assembly_add_dense(const struct assembly *assembly, const char *name,
-                                struct node *input, const struct node *like, size_t factor) {
+                                struct node *input, struct dense_size size, bool use_bias) {
     struct node *part = assembly_add(assembly, name, &dense_layer, input,
-                                     json_pack("{s:I}", "units", (json_int_t)factor));
-    dense_scale_units(part, like);
+                                     json_pack("{s:i, s:b}", "units", 1, "use_bias", use_bias));
+    dense_set_size(part, size);
     return part;
 }

@@ -17,6 +17,13 @@ struct assembly {
 struct node *assembly_add(const struct assembly *assembly, const char *name,
                           const struct layer_type *type, struct node *input, json_t *options);
 
-/* Adds a dense layer with `factor` times as many units as `like`, an earlier node, has features. */
+/* The size of a dense part: `units`, or with `like`, an earlier node, so many for each of its
+ * features, or for each `like_features` of them. */
+struct dense_size {
+    size_t units;
+    const struct node *like;
+    size_t like_features;
+};
+
 struct node *assembly_add_dense(const struct assembly *assembly, const char *name,
-                                struct node *input, const struct node *like, size_t factor);
+                                struct node *input, struct dense_size size, bool use_bias);

@@ -52,8 +52,14 @@ struct cost cost_of(const struct program *program, const struct graph *graph) {
                                             covered_share(program, graph, schedule->x_coverage));
     }
     for (size_t i = 0; i < program->instruction_count; i++) {
+        const struct instruction *at = &program->instructions[i];
+        if (at->backward && at->run == at->node->type->cpu.passes[PASS_FORWARD]) { /* recomputed */
+            const struct node_schedule forward = {.flops = at->schedule->flops};
+            cost.product_flops +=
+                product_flops(at->node, &forward, covered_share(program, graph, at->x_coverage));
+        }
         for (size_t j = 0; j < OPERAND_COUNT; j++) {
-            const struct program_buffer *buffer = program->instructions[i].operands[j];
+            const struct program_buffer *buffer = at->operands[j];
             if (buffer)
                 cost.moved_bytes +=
                     (double)buffer->row_bytes * covered_share(program, graph, buffer->coverage);

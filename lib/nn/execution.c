@@ -19,7 +19,7 @@ struct execution {
     struct wave wave;
     const struct batch *batch; /* the wave's */
     const struct phase *phase;
-    size_t first_prepared, chunk, round;
+    size_t first_prepared, first_sum_tile, chunk, round;
     bool sent_gradients, changed_statistics;
 };
 
@@ -276,10 +276,11 @@ static void sum_gradient_tile(void *context, size_t tile, size_t thread) {
     (void)thread;
     const struct execution *run = context;
     const struct gradient_place *place = run->plan->gradients;
-    while (place[1].tiles_before <= tile)
+    tile += run->first_sum_tile;
+    while (tile < place->sum_tiles.first || tile >= place->sum_tiles.first + place->sum_tiles.count)
         place++;
     const struct param *param = run->executor->graph->params.items[place - run->plan->gradients];
-    const size_t offset = (tile - place->tiles_before) * GRADIENT_TILE_FLOATS;
+    const size_t offset = (tile - place->sum_tiles.first) * GRADIENT_TILE_FLOATS;
     const size_t count = size_min(param->size - offset, GRADIENT_TILE_FLOATS);
     const size_t shards = count_shards(run, place->phase);
 
@@ -288,6 +289,14 @@ static void sum_gradient_tile(void *context, size_t tile, size_t thread) {
         run->executor->kernels->sum_rows(
             sum, sum, shards, count, shards_of(run, place->phase)->bytes / sizeof(float), false);
     run->batch->sink.take(run->batch->sink.context, param, offset, count, sum);
+}
+
+static void sum_gradients(struct execution *run, struct slice tiles) {
+    if (tiles.count == 0 || abandon_has_begun())
+        return;
+    run->first_sum_tile = tiles.first;
+    team_run(run->team, tiles.count, sum_gradient_tile, run);
+    profile_end_chore(run->batch->profile, CHORE_REDUCE, tiles.count);
 }
 
 /* Runs the phase's shards, or the tiles of its current round. */
@@ -327,6 +336,7 @@ static void run_phase(struct execution *run) {
         run_rounds(run);
     else
         run_on_team(run, count_shards(run, run->phase));
+    sum_gradients(run, run->phase->sum_tiles);
     if (!run->phase->reduction)
         return;
     team_run(run->team, 1, finish_reduction, run);
@@ -337,10 +347,7 @@ static void run_wave(struct execution *run) {
     const struct plan *plan = run->plan;
     for (run->phase = plan->phases; run->phase < plan->phases + plan->phase_count; run->phase++)
         run_phase(run);
-    const size_t tiles =
-        abandon_has_begun() ? 0 : plan->gradients[run->executor->graph->params.count].tiles_before;
-    team_run(run->team, tiles, sum_gradient_tile, run);
-    profile_end_chore(run->batch->profile, CHORE_REDUCE, tiles);
+    sum_gradients(run, plan->sum_tiles);
 }
 
 static void prepare(struct execution *run, struct executor *executor) {

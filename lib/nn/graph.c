@@ -120,10 +120,15 @@ static json_t *describe_layers(const struct graph *graph) {
 }
 
 static void freeze_body(const struct graph *graph) {
+    const enum frozen_dtype dtype = graph->tuning.frozen_dtype;
     for (size_t i = 0; i < graph->body_nodes; i++) {
         const struct node *node = graph->nodes[i];
-        for (size_t j = 0; node->type != &lora_layer && j < node->param_count; j++)
-            node->params[j]->role = PARAM_FROZEN;
+        for (size_t j = 0; node->type != &lora_layer && j < node->param_count; j++) {
+            struct param *param = node->params[j];
+            param->role = PARAM_FROZEN;
+            param->is_narrow = param->may_be_narrow && dtype != FROZEN_FLOAT32;
+            param->halves.format = dtype == FROZEN_FLOAT16 ? HALF_FLOAT16 : HALF_BFLOAT16;
+        }
     }
 }
 

@@ -25,7 +25,7 @@ struct graph {
 
     struct tuning tuning;
     struct node *body;        /* the body's output, or NULL if the model has no head */
-    size_t body_nodes;        /* with that: how many nodes come before the head */
+    size_t body_nodes;        /* how many come before the head; without one, all or 0 */
     size_t adapter_count;     /* the projections that have one */
     struct error match_error; /* why the adapters' pattern could not be matched, if so */
 

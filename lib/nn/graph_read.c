@@ -7,6 +7,7 @@
 #include "base/schema.h"
 #include "base/text.h"
 #include "nn/composite.h"
+#include "nn/layers/attention.h"
 #include "nn/layers/repeat.h"
 
 enum {
@@ -223,8 +224,8 @@ static bool read_layer(const struct scope *scope, const struct layer_type *type,
         graph->body = graph->output;
         graph->body_nodes = node->index;
     }
-    if (type->complete)
-        type->complete(node, object);
+    if (type->complete && !type->complete(node, object, error))
+        return false;
 
     const char *name = common.name ? common.name : name_by_type(object, type->name, taken);
     if (strlen(scope->prefix.text) + strlen(name) > FULL_NAME_MAX)
@@ -284,20 +285,24 @@ bool graph_adapts(struct graph *graph, const char *name) {
     return adapts;
 }
 
-static bool check_tuning(const struct graph *graph, const char *path, struct error *error) {
+static bool check_tuning(struct graph *graph, const char *path, struct error *error) {
     if (graph->match_error.code) {
         *error = graph->match_error;
         return false;
     }
-    if (graph->tuning.tune != TUNE_FULL && !graph->body)
+    if (graph->tuning.tune == TUNE_LORA && !graph->body &&
+        graph->output->type == &unembedding_layer)
+        graph->body_nodes = graph->node_count;
+    else if (graph->tuning.tune != TUNE_FULL && !graph->body)
         return fail_key(error, path, "tune",
                         "needs a head, which begins at a layer whose name starts with "
                         "\"" HEAD_PREFIX "\"");
     if (graph->tuning.tune != TUNE_LORA || graph->adapter_count)
         return true;
     error_set_key(error, path, "lora.match", "matches no dense layer of the body's blocks");
-    return fail_hint(error, "in a transformer they are query, key, value, out, mlp_in and mlp_out; "
-                            "a full name is blocks/0/block/attention/query");
+    return fail_hint(error, "in a transformer they are query, key, value (in GPT-2: qkv), out, "
+                            "mlp_in (if it is gated: mlp_gate, mlp_up) and mlp_out; a full name is "
+                            "blocks/0/block/attention/query");
 }
 
 static const struct key model_keys[] = {
@@ -344,6 +349,8 @@ static json_t *variant_schema(size_t index) {
         schema_refine_items(layer, "mean", schema_type("number"));
         schema_refine_items(layer, "deviation", schema_type("number"));
     }
+    if (type == &attention_layer || type == &transformer_block_layer)
+        schema_refine(layer, "rotary", SCHEMA_OBJECT(rotary_keys));
     return layer;
 }
 

@@ -63,8 +63,9 @@ struct layer_type {
 
     /* These are called while the spec is read, when no shape is known yet. */
 
-    /* Fills in the defaults that depend on other keys, in the state and in the spec's `object`. */
-    void (*complete)(struct node *node, json_t *object);
+    /* Checks the keys against each other, and fills in the defaults that depend on other keys, in
+     * the state and in the spec's `object`. */
+    bool (*complete)(struct node *node, json_t *object, struct error *error);
     /* Whether its settings call for the field "inputs" as one more input. */
     bool (*reads_ids)(const struct node *node);
     /* Adds a composite's parts to the graph, and returns the last. See composite.h. */

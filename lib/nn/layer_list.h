@@ -32,6 +32,7 @@
     X(dropout_layer)                                                                               \
     X(add_layer)                                                                                   \
     X(multiply_layer)                                                                              \
+    X(glu_layer)                                                                                   \
     X(dot_layer)                                                                                   \
     X(concat_layer)                                                                                \
     X(relu_layer)                                                                                  \
@@ -46,5 +47,5 @@ LAYER_LIST(DECLARE_LAYER)
 #undef DECLARE_LAYER
 
 /* The layers that the graph adds by itself. */
-extern const struct layer_type field_layer, attention_core_layer, lora_layer, rescale_layer,
-    loss_layer, token_loss_layer;
+extern const struct layer_type field_layer, attention_heads_layer, attention_core_layer, lora_layer,
+    rescale_layer, loss_layer, token_loss_layer;

@@ -72,8 +72,12 @@ struct model *model_new(const struct graph *graph, const struct model_options *o
     model->frozen.threads = threads_for(model, &model->frozen.plan);
     model->frozen.independent_rows = true;
     for (size_t i = 0; i < graph->params.count; i++)
-        arena_reserve(&model->weights_bytes, graph->params.items[i]->size * sizeof(float));
+        arena_reserve(&model->weights_bytes, param_size_bytes(graph->params.items[i]));
     return model;
+}
+
+bool model_recompute(struct model *model) {
+    return model->options.trains && plan_recompute(&model->training.plan, model->graph);
 }
 
 void model_free(struct model *model) {
@@ -137,8 +141,9 @@ bool model_start(struct model *model, struct error *error) {
     size_t used = 0;
     for (size_t i = 0; i < model->graph->params.count; i++) {
         struct param *param = model->graph->params.items[i];
-        param->value =
-            (float *)(model->arena.base + arena_reserve(&used, param->size * sizeof(float)));
+        void *values = model->arena.base + arena_reserve(&used, param_size_bytes(param));
+        param->value = param->is_narrow ? NULL : values;
+        param->halves.bits = param->is_narrow ? values : NULL;
     }
     return true;
 }

@@ -40,6 +40,10 @@ struct model;
 struct model *model_new(const struct graph *graph, const struct model_options *options);
 void model_free(struct model *model);
 
+/* Before it is started: makes its training take less memory and more time, for the same bits. False
+ * if that would save none. */
+bool model_recompute(struct model *model);
+
 size_t model_memory_bytes(const struct model *model); /* SIZE_MAX if it overflows */
 size_t model_useful_threads(const struct model *model);
 /* Whether it trains by the wide schedule, which needs a sink that collects whole gradients. */

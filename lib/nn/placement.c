@@ -16,6 +16,12 @@ enum {
     GROUP_BYTES_PER_WEIGHT = 3 * sizeof(float),
 };
 
+enum {
+    /* From so many gradients on, as with LoRA, a phase of positions is worth a barrier after which
+     * they are added up: they are still in cache, and their memory serves the next phase. */
+    PASSING_GRADIENTS_MIN = 8192
+};
+
 /* A buffer lives from its first use to its last. One that outlives a phase, in which threads are at
  * different instructions at once, lives for the whole of its first and last phases. A result
  * has to outlive the waves after its own. */
@@ -41,7 +47,8 @@ static void find_lifetimes(struct plan *plan) {
             struct program_buffer *buffer = program->buffers[i];
             bool begins = buffer->first_use >= first && buffer->first_use <= last;
             bool ends = buffer->last_use >= first && buffer->last_use <= last;
-            if (begins && ends && !buffer->kept && phase->first->cut != CUT_TILES) {
+            if (begins && ends && !buffer->kept && !buffer->spans_batch &&
+                phase->first->cut != CUT_TILES) {
                 buffer->local = true;
                 continue;
             }
@@ -172,10 +179,40 @@ static void find_gradient_phases(struct plan *plan, const struct phase *phase) {
     for (const struct instruction *at = phase->first; at < phase->end; at++) {
         for (size_t i = 0; i < at->node->param_count; i++) {
             const struct param *param = at->node->params[i];
+            struct gradient_place *place = &plan->gradients[param->index];
             if (at->starts_gradients >> i & 1 && param->role == PARAM_TRAINED)
-                plan->gradients[param->index].phase = phase;
+                place->phase = phase;
+            place->has_later_phases |=
+                at->uses_gradients >> i & 1 && place->phase && place->phase != phase;
         }
     }
+}
+
+static bool is_only_of(const struct gradient_place *place, const struct phase *phase) {
+    return place->phase == phase && !place->has_later_phases;
+}
+
+static void number_sum_tiles(struct plan *plan, const struct param *param, struct slice *tiles) {
+    const size_t count = size_div_up(param->size, GRADIENT_TILE_FLOATS);
+    plan->gradients[param->index].sum_tiles = (struct slice){tiles->first + tiles->count, count};
+    tiles->count += count;
+}
+
+/* They lie at the start of each shard. Returns their size. */
+static size_t place_passing(struct plan *plan, struct phase *phase,
+                            const struct param_list *params) {
+    size_t floats = 0, bytes = 0;
+    for (size_t i = 0; phase->first->cut == CUT_POSITIONS && i < params->count; i++)
+        floats += is_only_of(&plan->gradients[i], phase) ? params->items[i]->size : 0;
+    phase->sum_tiles.first = plan->sum_tiles.first;
+    for (size_t i = 0; floats >= PASSING_GRADIENTS_MIN && i < params->count; i++) {
+        if (!is_only_of(&plan->gradients[i], phase))
+            continue;
+        plan->gradients[i].offset = arena_reserve(&bytes, params->items[i]->size * sizeof(float));
+        number_sum_tiles(plan, params->items[i], &phase->sum_tiles);
+    }
+    plan->sum_tiles.first += phase->sum_tiles.count;
+    return bytes;
 }
 
 static void place_gradients(struct plan *plan, const struct param_list *params) {
@@ -183,13 +220,16 @@ static void place_gradients(struct plan *plan, const struct param_list *params) 
     for (size_t i = 0; i < plan->phase_count; i++)
         if (plan->phases[i].first->cut != CUT_TILES)
             find_gradient_phases(plan, &plan->phases[i]);
+    size_t *passing_bytes = &plan->shards[CUT_POSITIONS].bytes;
+    for (size_t i = 0; i < plan->phase_count; i++)
+        *passing_bytes = size_max(*passing_bytes, place_passing(plan, &plan->phases[i], params));
     for (size_t i = 0; i < params->count; i++) {
         struct gradient_place *place = &plan->gradients[i];
-        const size_t size = place->phase ? params->items[i]->size : 0;
-        if (place->phase)
-            place->offset =
-                arena_reserve(&plan->shards[place->phase->first->cut].bytes, size * sizeof(float));
-        place[1].tiles_before = place->tiles_before + size_div_up(size, GRADIENT_TILE_FLOATS);
+        if (!place->phase || place->sum_tiles.count)
+            continue;
+        place->offset = arena_reserve(&plan->shards[place->phase->first->cut].bytes,
+                                      params->items[i]->size * sizeof(float));
+        number_sum_tiles(plan, params->items[i], &plan->sum_tiles);
     }
 }
 

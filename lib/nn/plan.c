@@ -171,6 +171,7 @@ static void plan_waves_of(struct plan *plan, const struct graph *graph, size_t b
                           const struct program_options *options) {
     const struct schedule_options *wave = &options->schedule;
     *plan = (struct plan){
+        .options = *options,
         .training = wave->training,
         .wide = wave->wide,
         .batch_rows = batch_rows,
@@ -224,6 +225,18 @@ void plan_init(struct plan *plan, const struct graph *graph,
     plan_done(fits ? plan : &roomy);
     if (fits)
         *plan = roomy;
+}
+
+bool plan_recompute(struct plan *plan, const struct graph *graph) {
+    struct plan lean;
+    struct program_options options = plan->options;
+    options.recomputes = true;
+    plan_waves_of(&lean, graph, plan->batch_rows, &options);
+    const bool saves = plan->wide && lean.buffers_bytes < plan->buffers_bytes;
+    plan_done(saves ? plan : &lean);
+    if (saves)
+        *plan = lean;
+    return saves;
 }
 
 void plan_done(struct plan *plan) {

@@ -22,6 +22,9 @@ struct phase {
     size_t threads; /* that can take part: no more than it has tiles in a full batch */
     /* A thread's memory holds its scratch, and then its local buffers. */
     size_t locals_offset, thread_bytes;
+    /* Those that add up the gradients which only it adds to, if that follows it at once. The next
+     * phase's then take their place in the shards. */
+    struct slice sum_tiles;
 };
 
 /* The shards' gradients are added up in tiles of this many elements of one parameter. */
@@ -40,10 +43,12 @@ struct shard_memory {
 struct gradient_place {
     const struct phase *phase; /* the first that adds to it; NULL if the shards have no copies */
     size_t offset;             /* within each of that phase's shards */
-    size_t tiles_before;       /* in adding up the gradients of earlier parameters */
+    bool has_later_phases;     /* that add to it too */
+    struct slice sum_tiles;    /* that add up its copies */
 };
 
 struct plan {
+    struct program_options options; /* for one wave */
     struct program program;
     bool training, wide;
     /* A batch of up to `batch_rows` goes through the phases in waves. Each has at most `rows` rows,
@@ -63,7 +68,8 @@ struct plan {
     size_t buffers_offset, buffers_bytes, workspace_offset;
     size_t marks_offset, lists_offsets[COVERAGE_COUNT]; /* see coverage.h */
     struct shard_memory shards[CUT_TILES];              /* by cut */
-    struct gradient_place *gradients;                   /* by parameter, and one past the last */
+    struct gradient_place *gradients;                   /* by parameter */
+    struct slice sum_tiles;                             /* that follow the last phase */
     /* By thread, and one past the last. Each has room only for the phases that it takes part in. */
     size_t thread_offsets[TEAM_MAX + 1];
 };
@@ -72,6 +78,10 @@ struct plan {
  * `packed_rows` is given. Borrows the graph. Allocates nothing that is sized by the batch. */
 void plan_init(struct plan *plan, const struct graph *graph, const struct program_options *options);
 void plan_done(struct plan *plan);
+
+/* Makes a plan for training recompute activations; see recompute.h. It stays as it is, and the
+ * result is false, if that would save no memory. */
+bool plan_recompute(struct plan *plan, const struct graph *graph);
 
 /* For a phase that is not tiled: the units of a full wave, how many shards so many units make, and
  * the units of one. */

@@ -49,7 +49,7 @@ static void multiply(const struct call *call, struct matmul product, struct regi
     product.m = size_min(region.rows.count * ROW_STEP, product.m - row);
     product.n = size_min(region.columns.count * COLUMN_STEP, product.n - column);
     product.a += row * (product.transpose_a ? 1 : product.a_stride);
-    product.b += column * (product.transpose_b ? product.b_stride : 1);
+    matmul_skip_b(&product, column * (product.transpose_b ? product.b_stride : 1));
     product.c += row * product.c_stride + column;
     product.bias = product.bias ? product.bias + column : NULL;
     product.large = true;

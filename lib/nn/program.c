@@ -8,6 +8,7 @@
 #include "base/memory.h"
 #include "nn/frozen.h"
 #include "nn/layers/field.h"
+#include "nn/recompute.h"
 
 /* What is known of a node's output while the program is written. */
 struct value {
@@ -56,6 +57,14 @@ struct program_buffer *program_add_values(struct program *program, const struct 
                                           enum coverage coverage) {
     size_t row_bytes = schedule_of(program, node)->output_size * sizeof(float);
     return add_buffer(program, node, row_bytes, coverage);
+}
+
+struct program_buffer *program_add_twin(struct program *program,
+                                        const struct program_buffer *buffer) {
+    struct program_buffer *twin =
+        add_buffer(program, buffer->node, buffer->row_bytes, buffer->coverage);
+    twin->spans_batch = buffer->spans_batch;
+    return twin;
 }
 
 bool instructions_are_apart(const struct instruction *before, const struct instruction *after) {
@@ -397,6 +406,8 @@ void program_init(struct program *program, const struct graph *graph,
     free(writer.values);
     free(writer.started);
     precision_apply(program, options->precision);
+    if (options->recomputes)
+        recompute_apply(program);
 }
 
 void program_done(struct program *program) {

@@ -11,8 +11,9 @@ struct program_buffer {
     const struct node *node; /* whose output, or its gradient, it holds; NULL for `saved` */
     size_t row_bytes;        /* of a padded row */
     enum coverage coverage;
-    bool kept;  /* the caller reads it after the pass */
-    bool exact; /* mixed precision does not round it */
+    bool kept;        /* the caller reads it after the pass */
+    bool exact;       /* mixed precision does not round it */
+    bool spans_batch; /* even if it lives within one phase */
 
     /* Set by the plan. */
     size_t first_use, last_use; /* instructions; the first is SIZE_MAX if there is none */
@@ -78,6 +79,7 @@ struct program_options {
     struct schedule_options schedule;
     bool keep_inputs;
     enum precision precision;
+    bool recomputes; /* see recompute.h */
 };
 
 /* The graph's parameters must have their final roles. The program borrows the graph. */
@@ -93,6 +95,8 @@ bool instructions_are_apart(const struct instruction *before, const struct instr
 struct instruction *program_append(struct program *program, const struct instruction *instruction);
 struct program_buffer *program_add_values(struct program *program, const struct node *node,
                                           enum coverage coverage);
+struct program_buffer *program_add_twin(struct program *program,
+                                        const struct program_buffer *buffer);
 /* An instruction, without operands, that treats each value of `buffer` by itself. */
 struct instruction program_elementwise(const struct program *program,
                                        const struct program_buffer *buffer, pass_function *run);

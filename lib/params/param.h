@@ -31,9 +31,31 @@ struct param {
     /* Unless 0, it is a table that is only looked up, and an example touches at most this many of
      * its rows. */
     size_t lookups;
-    bool sparse;  /* a step updates only the rows that it touches */
+    bool sparse; /* a step updates only the rows that it touches */
+    /* Its layer can compute with `halves`. That is asked of it if `is_narrow`, and the model that
+     * is started on the CPU then has those in place of `value`. */
+    bool may_be_narrow, is_narrow;
     float *value; /* NULL until the model is started */
+    struct halves halves;
 };
+
+static inline size_t param_size_bytes(const struct param *param) {
+    return param->size * (param->is_narrow ? sizeof(uint16_t) : sizeof(float));
+}
+
+/* `product`, with the parameter from its element `first` on for its b. */
+static inline struct matmul matmul_by_param(struct matmul product, const struct param *param,
+                                            size_t first) {
+    product.b = param->value;
+    product.narrow_b = param->halves;
+    matmul_skip_b(&product, first);
+    return product;
+}
+
+/* The scratch for such a product that is not `large`. */
+static inline size_t param_matmul_scratch_bytes(const struct param *param) {
+    return (param->is_narrow ? MATMUL_LARGE_SCRATCH_FLOATS : MATMUL_SCRATCH_FLOATS) * sizeof(float);
+}
 
 struct param_list {
     struct param **items;

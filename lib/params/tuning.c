@@ -7,6 +7,7 @@
 #include "base/schema.h"
 
 const char *const tune_names[] = {"full", "head", "lora", NULL};
+const char *const frozen_dtype_names[] = {"float32", "float16", "bfloat16", NULL};
 
 #define AT(member) offsetof(struct tuning_choice, member)
 
@@ -15,6 +16,8 @@ const struct key tuning_keys[] = {
      .max = 4096},
     {"tune", KEY_CHOICE, AT(tune), "which weights are trained", .choices = tune_names},
     {"lora", KEY_OBJECT, AT(lora), "the adapters of the tune \"lora\""},
+    {"frozen_dtype", KEY_CHOICE, AT(frozen_dtype),
+     "how a frozen body's matrices are held in memory", .choices = frozen_dtype_names},
     {0},
 };
 
@@ -54,6 +57,7 @@ bool tuning_read(struct tuning *tuning, json_t *model, const char *path, struct 
         json_object_set_new(model, "tune", json_string(tune_names[choice.tune = TUNE_LORA]));
     tuning->given = choice.tune >= 0;
     tuning->tune = tuning->given ? (enum tune)choice.tune : TUNE_FULL;
+    tuning->frozen_dtype = (enum frozen_dtype)choice.frozen_dtype;
     if (tuning->tune != TUNE_LORA)
         return !choice.lora || fail_key(error, path, "lora", "has no effect with the tune \"%s\"",
                                         tune_names[tuning->tune]);

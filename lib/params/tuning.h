@@ -1,8 +1,8 @@
-/* Which of a model's weights are trained: the keys `pretrained`, `tune` and `lora` of a spec's
- * `model`.
+/* Which of a model's weights are trained: the keys `pretrained`, `tune`, `lora` and `frozen_dtype`
+ * of a spec's `model`.
  *
  * A model's head is its layers from the first whose name starts with HEAD_PREFIX. Those before that
- * are its body. */
+ * are its body. A language model that ends in an unembedding may be all body. */
 #pragma once
 
 #include "base/keys.h"
@@ -16,12 +16,20 @@ enum tune {
     TUNE_LORA, /* the head, and low-rank adapters on the body */
 };
 
-/* As a spec spells them; ends with NULL. */
-extern const char *const tune_names[];
+/* How the body's kernels and tables are held in memory, unless they are trained. */
+enum frozen_dtype {
+    FROZEN_FLOAT32,
+    FROZEN_FLOAT16,
+    FROZEN_BFLOAT16,
+};
+
+/* As a spec spells them; both end with NULL. */
+extern const char *const tune_names[], *const frozen_dtype_names[];
 
 struct tuning {
     bool given; /* the model has `tune` */
     enum tune tune;
+    enum frozen_dtype frozen_dtype;
     struct lora_settings {
         size_t rank;
         double alpha, dropout;
@@ -34,6 +42,7 @@ struct tuning_choice {
     const char *pretrained;
     int tune;
     json_t *lora;
+    int frozen_dtype;
 };
 
 extern const struct key tuning_keys[];

@@ -79,8 +79,9 @@ size_t hub_export_adapter_bytes(const struct checkpoint *checkpoint) {
     size_t bytes = 0;
     for (size_t i = 0; i < safetensors_count(file); i++) {
         const char *name = text_after(safetensors_at(file, i)->name, WEIGHTS_PREFIX);
-        if (name && (text_after(name, HEAD_PREFIX) || strstr(name, "/lora_") ||
-                     (has_table && text_after(name, "tokens/"))))
+        if (!name ? text_after(safetensors_at(file, i)->name, ASSETS_PREFIX) != NULL
+                  : text_after(name, HEAD_PREFIX) || strstr(name, "/lora_") ||
+                        (has_table && text_after(name, "tokens/")))
             bytes = size_add(bytes, tensor_size_bytes(safetensors_at(file, i)));
     }
     return bytes;

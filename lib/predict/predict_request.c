@@ -7,7 +7,8 @@
 
 #include "base/json.h"
 #include "base/text.h"
-#include "predict/prompts.h"
+#include "predict/continuation.h"
+#include "predict/filling.h"
 #include "predict/recommend.h"
 #include "predict/request_format.h"
 
@@ -147,9 +148,11 @@ static const struct request_format formats[] = {
      recommend_keys, sizeof(struct recommendation)},
     {NULL, "a table's file, such as CSV with a header", takes_table_file, read_table_file},
     {"prompts", "{\"prompts\": [prompt, ...]}", continuation_suits, continuation_read,
-     continuation_keys, sizeof(struct prompts)},
+     generation_keys, sizeof(struct continuation)},
+    {"conversations", "{\"conversations\": [[{\"role\": \"user\", \"content\": text}, ...], ...]}",
+     conversations_suit, conversations_read, generation_keys, sizeof(struct continuation)},
     {"prompts", "{\"prompts\": [prompt with [MASK], ...]}", filling_suits, filling_read,
-     filling_keys, sizeof(struct prompts)},
+     filling_keys, sizeof(struct filling)},
     {"images", "{\"images\": [base64, ...]}", takes_images, read_images},
     {NULL, "an image file", takes_images, read_images},
 };
@@ -248,6 +251,8 @@ bool predict_request_read(struct predict_request *request, const struct request_
 }
 
 void predict_request_done(struct predict_request *request) {
+    if (request->release)
+        request->release(request->state);
     encoded_examples_done(&request->encoded);
     arena_done(&request->scratch);
     json_decref(request->warnings);

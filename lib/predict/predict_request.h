@@ -25,8 +25,9 @@ struct predict_request {
     void (*write)(FILE *out, const struct predict_request *request, size_t index,
                   const atomic_bool *stop);
     size_t prediction_bytes;
-    void *state;          /* such a format's own, which starts with its options */
-    struct arena scratch; /* likewise */
+    void *state;                  /* such a format's own, which starts with its options */
+    struct arena scratch;         /* likewise */
+    void (*release)(void *state); /* frees what that points to; may be NULL */
 };
 
 /* Checks every example against the model, which it borrows. `stop` may be NULL. Needs

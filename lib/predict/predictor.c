@@ -9,6 +9,7 @@
 #include "checkpoint/tensors.h"
 #include "data/shard.h"
 #include "predict/stored_model.h"
+#include "predict/window_decoder.h"
 
 struct predictor {
     struct stored_model stored;
@@ -106,6 +107,14 @@ void predictor_run_tokens(struct predictor *predictor, float *logits, const int3
     struct bare_inputs inputs = {predictor, ids};
     run_sequence(predictor, logits, (struct feed){predictor->id_fields, read_ids, &inputs},
                  position, 1);
+}
+
+struct decoder *predictor_new_decoder(struct predictor *predictor,
+                                      const struct decoder_size *size) {
+    struct engine *engine = predictor->engine;
+    struct decoder *own =
+        engine->type->new_decoder ? engine->type->new_decoder(engine, size) : NULL;
+    return own ? own : window_decoder_new(predictor, size);
 }
 
 static void predict_shard(void *result, void *const *arguments, size_t rows, size_t real_rows) {
@@ -286,4 +295,11 @@ bool predictor_takes_tokens(const struct predictor *predictor) {
 bool predictor_scores_each_input(const struct predictor *predictor) {
     return predictor_takes_tokens(predictor) &&
            predictor_loss(predictor)->labels == shape_size(predictor_input_shape(predictor));
+}
+
+const struct prompt_codec *predictor_codec(const struct predictor *predictor) {
+    const struct prompt_codec *codec = predictor_preprocessor(predictor)->codec;
+    const bool suits = codec && predictor_scores_each_input(predictor) &&
+                       codec->vocabulary <= predictor_loss(predictor)->vocabulary;
+    return suits ? codec : NULL;
 }

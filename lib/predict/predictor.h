@@ -46,6 +46,8 @@ size_t predictor_vocabulary(const struct predictor *predictor);
 bool predictor_takes_tokens(const struct predictor *predictor);
 /* Whether, besides that, it has a position for each of its inputs. */
 bool predictor_scores_each_input(const struct predictor *predictor);
+/* The codec of such a model's prompts, or NULL if it takes none. */
+const struct prompt_codec *predictor_codec(const struct predictor *predictor);
 
 /* outputs[count] = the logits or values of up to a batch of rows of `feed`, from `first` on.
  * Not for a model that takes tokens. */
@@ -59,6 +61,9 @@ void predictor_embed_examples(struct predictor *predictor, float *embeddings,
  * model that scores each input. */
 void predictor_run_tokens(struct predictor *predictor, float *logits, const int32_t *ids,
                           size_t position);
+
+/* A new decoder for such a model, which borrows the predictor. */
+struct decoder *predictor_new_decoder(struct predictor *predictor, const struct decoder_size *size);
 
 /* outputs[rows] = the logits or values for inputs[rows], which are unscaled, as in a data file.
  * Only for a model whose preprocessor accepts RAW_ARRAYS. */

@@ -12,6 +12,7 @@ struct request_body {
     struct memory_budget budget; /* zeroed if nobody counts */
     bool wants_embeddings;       /* in place of the predictions */
     const double *threshold;     /* see struct prediction_format; may be NULL */
+    size_t threads;              /* that generating may take; 0 counts as 1 */
 };
 
 bool request_body_is_gzip(const struct request_body *body);

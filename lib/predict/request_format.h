@@ -20,8 +20,8 @@ struct request_format {
     /* Sets the request's `examples`, and either encodes them or sets its `write`. */
     bool (*read)(const struct request_reader *reader, struct error *error);
 
-    /* The body's other members, or NULL. They fill the request's `state` before `read`. None may
-     * borrow from the JSON. */
+    /* The body's other members, or NULL. They fill the request's `state` before `read`. What they
+     * borrow from the JSON lasts only until it returns. */
     const struct key *options;
     size_t state_size;
 };

@@ -66,7 +66,8 @@ bool low_rank_update_plan(struct low_rank_update *update, const json_t *config,
     if (!safetensors_check_readable(update->a.file, a, error) ||
         !safetensors_check_readable(update->b.file, b, error))
         return false;
-    const size_t rank = a->shape.rank > 1 ? a->shape.dims[0] : 0, outputs = kernel->dims[0];
+    const size_t rank = a->shape.rank > 1 ? a->shape.dims[0] : 0;
+    const size_t outputs = update->has_inputs_first ? shape_last(kernel) : kernel->dims[0];
     if (rank == 0 || shape_size(&a->shape) != size_mul(rank, shape_size(kernel) / outputs) ||
         b->shape.rank < 2 || b->shape.dims[0] != outputs ||
         shape_size(&b->shape) != size_mul(outputs, rank))
@@ -88,10 +89,10 @@ size_t low_rank_update_floats(const struct low_rank_update *update) {
                : 0;
 }
 
-static void add_scaled(float *restrict row, const float *restrict values, float factor,
-                       size_t count) {
+static void add_scaled(float *restrict row, size_t stride, const float *restrict values,
+                       float factor, size_t count) {
     for (size_t i = 0; i < count; i++)
-        row[i] += factor * values[i];
+        row[i * stride] += factor * values[i];
 }
 
 bool low_rank_update_apply(const struct low_rank_update *update, float *kernel, float *room,
@@ -104,9 +105,11 @@ bool low_rank_update_apply(const struct low_rank_update *update, float *kernel, 
     if (!safetensors_read_floats(update->a.file, update->a.tensor, a, error) ||
         !safetensors_read_floats(update->b.file, update->b.tensor, b, error))
         return false;
-    for (size_t output = 0; output < update->b.tensor->shape.dims[0]; output++)
+    const size_t outputs = update->b.tensor->shape.dims[0];
+    const size_t by_input = update->has_inputs_first ? outputs : 1;
+    for (size_t output = 0; output < outputs; output++)
         for (size_t r = 0; r < rank; r++)
-            add_scaled(kernel + output * inputs, a + r * inputs,
-                       (float)(update->scale * b[output * rank + r]), inputs);
+            add_scaled(kernel + output * (update->has_inputs_first ? 1 : inputs), by_input,
+                       a + r * inputs, (float)(update->scale * b[output * rank + r]), inputs);
     return true;
 }

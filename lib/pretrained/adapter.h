@@ -16,6 +16,7 @@ bool adapter_check_config(const json_t *config, struct error *error);
 /* kernel += scale * b a. Zeroed, it changes nothing. */
 struct low_rank_update {
     struct found_tensor a, b;
+    bool has_inputs_first; /* the kernel is stored as its transpose */
     double scale;
 };
 

@@ -9,6 +9,7 @@
 
 static const struct architecture *const architectures[] = {
     &bert_architecture, &distilbert_architecture, &roberta_architecture, &xlm_roberta_architecture,
+    &gpt2_architecture, &llama_architecture,      &qwen2_architecture,   &qwen3_architecture,
     &vit_architecture,  &dinov2_architecture,     &resnet_architecture,  &timm_architecture};
 
 const struct architecture *architecture_of(const json_t *json, struct error *error) {

@@ -6,6 +6,7 @@
 #include "pretrained/blueprint.h"
 
 #define CONFIG_FILE "config.json"
+#define LM_HEAD_TENSOR "lm_head.weight"
 
 enum {
     RESNET_STAGES_MAX = 8,
@@ -20,12 +21,20 @@ struct model_config {
     size_t depth, heads, mlp_width;
     int activation; /* an index in hidden_activations */
     double epsilon, dropout, head_dropout;
+    size_t kv_heads, head_width; /* 0 where they follow from the others */
+    bool lacks_bias, lacks_qkv_bias, has_rms_norm, has_qk_norm;
+    struct rope_config {
+        double theta;
+        double factor, low_turns, high_turns; /* Llama 3's, with its `original_length` */
+        size_t original_length;
+    } rope;
 
     /* Models of text. */
     size_t vocabulary, positions, token_types;
     size_t first_position; /* the row of the positions' table that a text starts at */
-    bool is_tied;          /* its masked head shares the table of tokens */
+    bool is_tied;          /* its head for tokens shares the table of tokens */
     bool has_pooler;
+    double embedding_dropout; /* of a decoder */
 
     /* Models of images. */
     size_t image_size[2], patch;
@@ -59,6 +68,8 @@ struct architecture {
     const char *const *spares;
     /* The image processor of a folder that names none. NULL for a model of text. */
     const char *image_processor;
+    /* Of a decoder: its class in transformers. NULL for any other model. */
+    const char *causal_class;
     /* For PEFT. The renames apply in order, end with an empty one, and may be NULL. */
     const struct module_rename *renames;
     const char *masked_decoder; /* the module that gives a masked head's logits */
@@ -73,12 +84,14 @@ struct architecture {
     void (*add_pooling)(struct blueprint *blueprint, const struct model_config *config);
     /* Ends in OUTPUT_LAYER. */
     void (*add_classifier)(struct blueprint *blueprint, const struct model_config *config);
-    /* In place of those two. NULL for a model of images. */
-    void (*add_masked_head)(struct blueprint *blueprint, const struct model_config *config);
+    /* In place of those two, which a decoder lacks: the head for masked tokens, or a decoder's for
+     * the next. NULL for a model of images. */
+    void (*add_token_head)(struct blueprint *blueprint, const struct model_config *config);
 };
 
 extern const struct architecture bert_architecture, distilbert_architecture, roberta_architecture,
-    xlm_roberta_architecture, vit_architecture, dinov2_architecture, resnet_architecture,
+    xlm_roberta_architecture, gpt2_architecture, llama_architecture, qwen2_architecture,
+    qwen3_architecture, vit_architecture, dinov2_architecture, resnet_architecture,
     timm_architecture;
 
 /* The one that a config.json is of. Another is refused with the list of those known. */

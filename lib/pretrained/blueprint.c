@@ -55,8 +55,8 @@ struct weight_link *blueprint_link(struct blueprint *blueprint, const char *ours
         memory_grow(blueprint->links, blueprint->link_count, sizeof *blueprint->links);
     struct weight_link *link = &blueprint->links[blueprint->link_count++];
     *link = (struct weight_link){
-        key_path("%s", ours), key_path("%s", theirs),        layout,
-        .parts = 1,           .outside = blueprint->in_head, .optional = blueprint->in_head};
+        key_path("%s", ours),          key_path("%s", theirs),        layout, .span = 1, .parts = 1,
+        .outside = blueprint->in_head, .optional = blueprint->in_head};
     return link;
 }
 
@@ -89,6 +89,17 @@ void blueprint_link_table(struct blueprint *blueprint, const char *layer, const 
     link_member(blueprint, layer, "embedding", module, "weight", LAYOUT_SAME);
 }
 
+void blueprint_share_links(struct blueprint *blueprint, size_t first, const char *projection,
+                           struct slice own, size_t parts) {
+    for (size_t i = first; i < blueprint->link_count; i++) {
+        struct weight_link *link = &blueprint->links[i];
+        link->projection = projection;
+        link->part = own.first;
+        link->span = own.count;
+        link->parts = parts;
+    }
+}
+
 /* Values */
 
 struct shape link_their_shape(const struct weight_link *link, const struct shape *ours) {
@@ -98,7 +109,7 @@ struct shape link_their_shape(const struct weight_link *link, const struct shape
         theirs.dims[i] = i < added ? 1 : ours->dims[i - added];
     if (link->layout != LAYOUT_OUTPUTS_FIRST)
         return theirs;
-    theirs.dims[0] = shape_last(ours) / link->parts;
+    theirs.dims[0] = shape_last(ours) / link->parts * link->span;
     for (size_t i = 1; i < ours->rank; i++)
         theirs.dims[i] = ours->dims[i == 1 ? ours->rank - 2 : i - 2];
     return theirs;
@@ -115,13 +126,14 @@ static void transfer(float *to, const float *from, const struct weight_link *lin
         memcpy(to, from, shape_size(shape) * sizeof *to);
         return;
     }
-    const size_t stride = shape_last(shape), outputs = stride / link->parts;
+    const size_t stride = shape_last(shape), share = stride / link->parts,
+                 outputs = share * link->span;
     const size_t inner = shape_size(shape) / stride;
     const size_t channels = shape->rank > 1 ? shape->dims[shape->rank - 2] : 1,
                  taps = inner / channels;
     for (size_t first = 0; first < outputs; first += BLOCK) {
         for (size_t i = 0; i < inner; i++) {
-            const size_t row = (i % taps * channels + i / taps) * stride + link->part * outputs;
+            const size_t row = (i % taps * channels + i / taps) * stride + link->part * share;
             for (size_t output = first; output < size_min(first + BLOCK, outputs); output++) {
                 const size_t ours = row + output, theirs = output * inner + i;
                 to[to_ours ? ours : theirs] = from[to_ours ? theirs : ours];

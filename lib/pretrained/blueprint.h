@@ -6,6 +6,7 @@
 #include <stdarg.h>
 
 #include "base/keys.h"
+#include "base/partition.h"
 
 /* The name of the last layer, which gives the outputs. */
 #define OUTPUT_LAYER "head"
@@ -15,6 +16,8 @@ enum weight_layout {
     LAYOUT_SAME,
     /* A kernel or its bias. Theirs has the outputs first, and then a kernel's input channels. */
     LAYOUT_OUTPUTS_FIRST,
+    /* A kernel of GPT-2's, which has its inputs first as ours does. */
+    LAYOUT_INPUTS_FIRST,
     /* A count of batches, which PyTorch keeps and traind has no use for. */
     LAYOUT_COUNTER,
 };
@@ -22,10 +25,13 @@ enum weight_layout {
 struct weight_link {
     struct key_path ours, theirs;
     enum weight_layout layout;
-    size_t part, parts; /* ours has this many of their tensors side by side, along its last axis */
-    size_t rank;        /* of theirs, if that has more axes of size 1 in front; otherwise 0 */
-    bool outside;       /* it belongs to the task's head, so its name lacks the body's prefix */
-    bool optional;      /* a folder may lack it, and it then starts fresh */
+    /* Ours may have several of their tensors side by side, along its last axis. That is then
+     * divided into `parts`, of which this one has `span` from `part` on. */
+    size_t part, span, parts;
+    const char *projection; /* its name there, which is that of its adapter; or NULL */
+    size_t rank;            /* of theirs, if that has more axes of size 1 in front; otherwise 0 */
+    bool outside;           /* it belongs to the task's head, so its name lacks the body's prefix */
+    bool optional;          /* a folder may lack it, and it then starts fresh */
 };
 
 struct blueprint {
@@ -65,6 +71,10 @@ void blueprint_link_kernel(struct blueprint *blueprint, const char *layer, const
 void blueprint_link_norm(struct blueprint *blueprint, const char *layer, const char *module);
 void blueprint_link_batch_norm(struct blueprint *blueprint, const char *layer, const char *module);
 void blueprint_link_table(struct blueprint *blueprint, const char *layer, const char *module);
+
+/* Says where the tensors of the links from number `first` on lie in our weights. */
+void blueprint_share_links(struct blueprint *blueprint, size_t first, const char *projection,
+                           struct slice own, size_t parts);
 
 /* Their tensor's shape, given that of our weight. */
 struct shape link_their_shape(const struct weight_link *link, const struct shape *ours);

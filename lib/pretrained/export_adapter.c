@@ -7,12 +7,14 @@
 #include "base/json.h"
 #include "base/text.h"
 #include "pretrained/adapter.h"
+#include "pretrained/export_decoder.h"
 #include "pretrained/export_weights.h"
 
 struct adapter_export {
     const struct tuned_model *model;
     struct weight_export weights;
     json_t *targets, *saved; /* arrays of modules' names */
+    bool has_inputs_first;
 };
 
 /* Adds a name to a list, unless it is its last one. */
@@ -33,7 +35,7 @@ static struct key_path module_of(const struct tuned_model *model, const struct w
 static void add_tensor(struct adapter_export *export, const char *ours, const char *module,
                        const char *member, enum weight_layout layout) {
     const struct weight_link link = {key_path("%s", ours), key_path("%s.%s", module, member),
-                                     layout, .parts = 1};
+                                     layout, .span = 1, .parts = 1};
     weight_export_add(&export->weights, PEFT_PREFIX, &link);
 }
 
@@ -43,6 +45,7 @@ static void add_adapter(struct adapter_export *export, const struct weight_link 
     add_tensor(export, names->a.text, module.text, "lora_A.weight", LAYOUT_OUTPUTS_FIRST);
     add_tensor(export, names->b.text, module.text, "lora_B.weight", LAYOUT_OUTPUTS_FIRST);
     list_module(export->targets, module.text);
+    export->has_inputs_first |= link->layout == LAYOUT_INPUTS_FIRST;
 }
 
 /* PEFT saves whole modules. So the decoder that has the bias comes with the table that it shares.
@@ -77,19 +80,21 @@ static void add_link(struct adapter_export *export, const struct weight_link *li
 static const char *task_type(const struct tuned_model *model) {
     if (tuned_model_encodes_sentences(model))
         return "FEATURE_EXTRACTION";
-    return pretrained_reads_text(model->pretrained) && !model->masked ? "SEQ_CLS" : NULL;
+    if (pretrained_is_decoder(model->pretrained))
+        return "CAUSAL_LM";
+    return pretrained_reads_text(model->pretrained) && !model->of_tokens ? "SEQ_CLS" : NULL;
 }
 
 /* Takes the export's two lists. */
 static json_t *make_config(const struct adapter_export *export) {
     const struct tuned_model *model = export->model;
     const struct lora_settings *lora = &model->tuning.lora;
-    return json_pack("{s:s, s:s?, s:o, s:o, s:f, s:f, s:s, s:b, s:o, s:o}", "peft_type", "LORA",
-                     "task_type", task_type(model), "base_model_name_or_path",
+    return json_pack("{s:s, s:s?, s:o, s:o, s:f, s:f, s:s, s:b, s:b, s:o, s:o}", "peft_type",
+                     "LORA", "task_type", task_type(model), "base_model_name_or_path",
                      json_text(model->pretrained->path.text), "r", json_size(lora->rank),
                      "lora_alpha", lora->alpha, "lora_dropout", lora->dropout, "bias", "none",
-                     "inference_mode", true, "target_modules", export->targets, "modules_to_save",
-                     export->saved);
+                     "fan_in_fan_out", export->has_inputs_first, "inference_mode", true,
+                     "target_modules", export->targets, "modules_to_save", export->saved);
 }
 
 bool export_adapter(struct export_files *files, const struct tuned_model *model,
@@ -98,8 +103,10 @@ bool export_adapter(struct export_files *files, const struct tuned_model *model,
     for (size_t i = 0; i < model->blueprint.link_count; i++)
         add_link(&export, &model->blueprint.links[i]);
     export_files_add_json(files, ADAPTER_CONFIG_FILE, make_config(&export));
-    if (!model->masked)
+    if (!model->of_tokens)
         export_files_add_json(files, LABELS_FILE, tuned_model_describe_head(model));
+    if (pretrained_is_decoder(model->pretrained) && !export_decoder_files(files, model, error))
+        return false;
     return weight_export_finish(&export.weights, files, ADAPTER_WEIGHTS_FILE, model, error) &&
            (!tuned_model_encodes_sentences(model) || export_sentence_head(files, model, error));
 }

@@ -27,6 +27,12 @@ struct export_file *export_files_add(struct export_files *files, const char *nam
     return &files->items[files->count++];
 }
 
+void export_files_copy(struct export_files *files, const struct assets *assets, const char *name) {
+    const struct tensor *file = assets_find(assets, name);
+    if (file)
+        export_files_add(files, name)->bytes = (struct chunk){file->data, tensor_size_bytes(file)};
+}
+
 void export_files_add_json(struct export_files *files, const char *name, json_t *json) {
     struct export_file *file = export_files_add(files, name);
     char *text = json_print(json, true);

@@ -6,6 +6,7 @@
 #include "base/file.h"
 #include "base/keys.h"
 #include "base/memory.h"
+#include "data/assets.h"
 
 /* Zeroed, it is empty. */
 struct export_files {
@@ -23,6 +24,8 @@ void export_files_done(struct export_files *files);
 
 /* Adds an empty file. The result is valid until the next one is added. */
 struct export_file *export_files_add(struct export_files *files, const char *name);
+/* Adds one of the assets, which it borrows, if that is there. */
+void export_files_copy(struct export_files *files, const struct assets *assets, const char *name);
 /* Takes `json`. */
 void export_files_add_json(struct export_files *files, const char *name, json_t *json);
 

@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "base/json.h"
+#include "pretrained/export_decoder.h"
 #include "pretrained/export_weights.h"
 
 /* config.json */
@@ -22,7 +23,7 @@ static void replace_member(json_t *object, const char *key, json_t *value) {
 }
 
 static const char *task_class(const struct tuned_model *model) {
-    if (model->masked)
+    if (model->of_tokens)
         return "ForMaskedLM";
     if (tuned_model_encodes_sentences(model))
         return "Model";
@@ -31,9 +32,11 @@ static const char *task_class(const struct tuned_model *model) {
 }
 
 static void complete_for_transformers(json_t *config, const struct tuned_model *model) {
-    const char *stem = model->pretrained->architecture->stem;
-    json_object_set_new(config, "architectures",
-                        json_pack("[o]", json_sprintf("%s%s", stem, task_class(model))));
+    const struct architecture *architecture = model->pretrained->architecture;
+    json_t *class = architecture->causal_class
+                        ? json_string(architecture->causal_class)
+                        : json_sprintf("%s%s", architecture->stem, task_class(model));
+    json_object_set_new(config, "architectures", json_pack("[o]", class));
     json_object_update_new(config, tuned_model_describe_head(model));
     json_object_set_new(config, "dtype", json_string("float32"));
 }
@@ -64,12 +67,6 @@ static json_t *make_config(const struct tuned_model *model) {
 
 /* The other small files */
 
-static void copy_file(struct export_files *files, const struct assets *assets, const char *name) {
-    const struct tensor *file = assets_find(assets, name);
-    if (file)
-        export_files_add(files, name)->bytes = (struct chunk){file->data, tensor_size_bytes(file)};
-}
-
 /* Adds a file of settings whose `key` makes others cut a text where training did. */
 static bool add_with_length(struct export_files *files, const struct tuned_model *model,
                             const char *name, const char *key, struct error *error) {
@@ -88,10 +85,10 @@ static bool add_sentence_files(struct export_files *files, const struct tuned_mo
     json_t *modules;
     if (!assets_parse(assets, MODULES_FILE, &modules, error))
         return false;
-    copy_file(files, assets, MODULES_FILE);
-    copy_file(files, assets, SENTENCE_OPTIONS_FILE);
+    export_files_copy(files, assets, MODULES_FILE);
+    export_files_copy(files, assets, SENTENCE_OPTIONS_FILE);
     for (size_t i = 0; i < json_array_size(modules); i++)
-        copy_file(files, assets, sentence_module_config(modules, i).text);
+        export_files_copy(files, assets, sentence_module_config(modules, i).text);
     const bool has_settings = modules || assets_find(assets, SENTENCE_CONFIG_FILE);
     json_decref(modules);
     return !has_settings ||
@@ -102,11 +99,13 @@ static bool add_preprocessing(struct export_files *files, const struct tuned_mod
                               struct error *error) {
     const struct assets *assets = model->pretrained->assets;
     if (!pretrained_reads_text(model->pretrained)) {
-        copy_file(files, assets, PROCESSOR_FILE);
+        export_files_copy(files, assets, PROCESSOR_FILE);
         return true;
     }
-    copy_file(files, assets, TOKENIZER_FILE);
-    copy_file(files, assets, SPECIAL_TOKENS_FILE);
+    if (pretrained_is_decoder(model->pretrained))
+        return export_decoder_files(files, model, error);
+    export_files_copy(files, assets, TOKENIZER_FILE);
+    export_files_copy(files, assets, SPECIAL_TOKENS_FILE);
     return add_with_length(files, model, TOKENIZER_CONFIG_FILE, "model_max_length", error) &&
            add_sentence_files(files, model, error);
 }
@@ -123,7 +122,7 @@ static bool has_link_to(const struct blueprint *blueprint, const char *theirs) {
 static void add_spares(struct weight_export *export, const struct tuned_model *model) {
     for (const char *const *name = model->pretrained->architecture->spares; name && *name; name++) {
         const struct weight_link link = {key_path(ASSETS_PREFIX "%s", spare_name(*name).text),
-                                         key_path("%s", *name), LAYOUT_SAME, .parts = 1};
+                                         key_path("%s", *name), LAYOUT_SAME, .span = 1, .parts = 1};
         if (tuned_model_find(model, link.ours.text) && !has_link_to(&model->blueprint, *name))
             weight_export_add(export, tuned_model_prefix(model), &link);
     }

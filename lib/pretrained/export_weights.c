@@ -16,9 +16,10 @@ void weight_export_add(struct weight_export *export, const char *prefix,
     export->links[export->count++].theirs = key_path("%s%s", prefix, link->theirs.text);
 }
 
-/* theirs[outputs, inputs] += alpha / rank * (a b)^T */
+/* theirs += alpha / rank * a b, or as a rule its transpose. */
 static bool merge_adapter(float *theirs, const struct tuned_model *model,
-                          const struct adapter_names *names, struct error *error) {
+                          const struct adapter_names *names, enum weight_layout layout,
+                          struct error *error) {
     const struct tensor *a = tuned_model_find(model, names->a.text);
     const struct tensor *b = tuned_model_find(model, names->b.text);
     const size_t inputs = a->shape.dims[0], rank = b->shape.dims[0], outputs = b->shape.dims[1];
@@ -32,21 +33,21 @@ static bool merge_adapter(float *theirs, const struct tuned_model *model,
                     safetensors_read_floats(model->file, b, b_values, error);
     for (size_t i = 0; i < rank * outputs; i++)
         b_values[i] *= (float)(model->tuning.lora.alpha / (double)rank);
-    const struct matmul product = {
-        .m = outputs,
-        .n = inputs,
-        .k = rank,
-        .c = theirs,
-        .a = b_values,
-        .b = a_values,
-        .c_stride = inputs,
-        .a_stride = outputs,
-        .b_stride = rank,
-        .transpose_a = true,
-        .transpose_b = true,
-        .accumulate = true,
-    };
-    kernels_best()->matmul(&product, scratch);
+    const struct matmul straight = {inputs,   outputs, rank, theirs,  a_values,
+                                    b_values, outputs, rank, outputs, .accumulate = true};
+    const struct matmul transposed = {outputs,
+                                      inputs,
+                                      rank,
+                                      theirs,
+                                      b_values,
+                                      a_values,
+                                      inputs,
+                                      outputs,
+                                      rank,
+                                      .transpose_a = true,
+                                      .transpose_b = true,
+                                      .accumulate = true};
+    kernels_best()->matmul(layout == LAYOUT_INPUTS_FIRST ? &straight : &transposed, scratch);
     arena_done(&room);
     return ok;
 }
@@ -93,7 +94,7 @@ static bool read_whole(void *context, const struct tensor *tensor, size_t offset
     struct adapter_names adapter;
     return read_linked(values, model, link, ours, error) &&
            (!tuned_model_find_adapter(model, link, &adapter) ||
-            merge_adapter(values, model, &adapter, error));
+            merge_adapter(values, model, &adapter, link->layout, error));
 }
 
 static struct tensor describe_tensor(const struct tuned_model *model, struct weight_link *link) {

@@ -94,11 +94,11 @@ static bool plan_update(struct tensor_delivery *delivery, const struct pretraine
                         struct error *error) {
     const struct weight_link *link = delivery->link;
     const json_t *adapter = pretrained->overlay ? pretrained->overlay->adapter : NULL;
-    if (!adapter || link->layout != LAYOUT_OUTPUTS_FIRST ||
-        !text_ends_with(link->theirs.text, ".weight"))
+    if (!adapter || link->layout == LAYOUT_SAME || !text_ends_with(link->theirs.text, ".weight"))
         return true;
     const struct low_rank_update update = {find_factor(pretrained, link, "lora_A"),
-                                           find_factor(pretrained, link, "lora_B")};
+                                           find_factor(pretrained, link, "lora_B"),
+                                           link->layout == LAYOUT_INPUTS_FIRST};
     if (!update.a.tensor || !update.b.tensor)
         return true;
     delivery->update = update;
@@ -230,8 +230,8 @@ static bool plan_deliveries(struct weight_import *import, json_t *warnings, stru
 struct weight_import *weight_import_new(const struct pretrained *pretrained, struct engine *engine,
                                         const struct preprocessor *preprocessor, bool as_is,
                                         json_t *warnings, struct error *error) {
-    const struct pretrained_task task = {engine->fields, engine->loss->vocabulary &&
-                                                             pretrained_reads_text(pretrained)};
+    const struct pretrained_task task = {
+        engine->fields, pretrained_predicts_tokens(pretrained, engine->loss->vocabulary)};
     struct weight_import *import = memory_new(1, sizeof *import);
     *import = (struct weight_import){pretrained,     preprocessor,
                                      engine,         pretrained_blueprint(pretrained, &task),

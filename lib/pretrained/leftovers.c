@@ -11,7 +11,8 @@
 /* PyTorch stores these with the weights, but they are not learnt, or serve only pretraining. */
 static bool is_buffer(const char *name) {
     static const char *const endings[] = {"position_ids", "token_type_ids", "num_batches_tracked",
-                                          "mask_token"};
+                                          "mask_token",   ".attn.bias",     ".attn.masked_bias",
+                                          ".inv_freq"};
     bool found = false;
     for (size_t i = 0; i < COUNT_OF(endings); i++)
         found |= text_ends_with(name, endings[i]);
@@ -19,8 +20,8 @@ static bool is_buffer(const char *name) {
 }
 
 static bool seems_of_body(const struct architecture *architecture, const char *name) {
-    static const char *const stems[] = {"embeddings.", "encoder.", "transformer.", "embedder.",
-                                        "layer"};
+    static const char *const stems[] = {"embeddings.", "encoder.", "transformer.",
+                                        "embedder.",   "layer",    "h."};
     const char *bare = text_after(name, architecture->prefix);
     bool found = false;
     for (size_t i = 0; i < COUNT_OF(stems); i++)
@@ -28,9 +29,12 @@ static bool seems_of_body(const struct architecture *architecture, const char *n
     return found;
 }
 
-/* A pooler that the head does not read, the tied half of a masked head, and BERT's second task. An
- * adapter that trains biases has those of its head twice more. */
-static bool is_idle(const struct overlay *overlay, const char *name) {
+/* A pooler that the head does not read, the tied half of a head for tokens, and BERT's second task.
+ * An adapter that trains biases has those of its head twice more. */
+static bool is_idle(const struct pretrained *pretrained, const char *name) {
+    const struct overlay *overlay = pretrained->overlay;
+    if (pretrained_is_decoder(pretrained) && strcmp(name, LM_HEAD_TENSOR) == 0)
+        return !overlay->adapter; /* where it is a copy that has been trained by itself */
     static const char *const parts[] = {"pooler.dense.", ".decoder.", "vocab_projector.weight",
                                         "cls.seq_relationship."};
     bool found = overlay->adapter && text_ends_with(name, ".bias") &&
@@ -65,7 +69,7 @@ void leftovers_add_misfits(const struct pretrained *pretrained, const json_t *us
     json_object_foreach(pretrained->folder.aliases, alias, stored) {
         const struct tensor *tensor = model_folder_find(&pretrained->folder, "", alias).tensor;
         if (!json_object_get(used, json_string_value(stored)) && !is_buffer(alias) &&
-            !is_idle(pretrained->overlay, alias))
+            !is_idle(pretrained, alias))
             misfits_add(misfits, json_string_value(stored),
                         tensor ? &tensor->shape : &(struct shape){0}, NULL, NULL);
     }

@@ -6,6 +6,8 @@
 
 #include "base/json.h"
 #include "base/meter.h"
+#include "data/text/chat_template.h"
+#include "pretrained/decoder_folder.h"
 
 enum {
     /* A longer default would make a step slow beyond what anybody expects. */
@@ -84,13 +86,14 @@ static bool check_tokenizer(const struct pretrained *pretrained, struct error *e
 }
 
 static bool describe_text(struct pretrained *pretrained, struct error *error) {
-    json_t *settings = NULL, *specials = NULL, *sentence = NULL;
+    json_t *settings = NULL, *specials = NULL, *sentence = NULL, *generation = NULL;
     struct key_path file;
     const bool ok =
         check_tokenizer(pretrained, error) &&
         parse(pretrained, TOKENIZER_CONFIG_FILE, &settings, error) &&
         parse(pretrained, SPECIAL_TOKENS_FILE, &specials, error) &&
         parse(pretrained, SENTENCE_CONFIG_FILE, &sentence, error) &&
+        parse(pretrained, GENERATION_CONFIG_FILE, &generation, error) &&
         (sentence_pooling_read(&pretrained->pooling, pretrained->assets, &file, error) ||
          blame_file(pretrained, file.text, error));
     if (ok) {
@@ -103,6 +106,9 @@ static bool describe_text(struct pretrained *pretrained, struct error *error) {
         pretrained->inputs.token_types = config->token_types;
         pretrained->inputs.mask = find_mask(pretrained->assets->tokenizer, settings, specials);
     }
+    if (ok && pretrained_is_decoder(pretrained))
+        decoder_folder_describe(pretrained, settings, generation);
+    json_decref(generation);
     json_decref(settings);
     json_decref(specials);
     json_decref(sentence);
@@ -171,11 +177,23 @@ static bool take_modules(struct pretrained *pretrained, struct error *error) {
     return ok;
 }
 
+static bool take_decoder_files(struct pretrained *pretrained, struct error *error) {
+    static const char *const names[] = {TOKENIZER_CONFIG_FILE, SPECIAL_TOKENS_FILE,
+                                        GENERATION_CONFIG_FILE, CHAT_TEMPLATE_FILE};
+    for (size_t i = 0; i < COUNT_OF(names); i++)
+        if (!take(pretrained, names[i], false, error))
+            return false;
+    return take(pretrained, TOKENIZER_FILE, true, error) &&
+           decoder_folder_note_dtype(pretrained, error);
+}
+
 static bool take_files(struct pretrained *pretrained, struct error *error) {
     static const char *const for_text[] = {TOKENIZER_CONFIG_FILE, SPECIAL_TOKENS_FILE, MODULES_FILE,
                                            SENTENCE_CONFIG_FILE, SENTENCE_OPTIONS_FILE};
     if (!pretrained_reads_text(pretrained))
         return !pretrained->architecture->stem || take(pretrained, PROCESSOR_FILE, true, error);
+    if (pretrained_is_decoder(pretrained))
+        return take_decoder_files(pretrained, error);
     for (size_t i = 0; i < COUNT_OF(for_text); i++)
         if (!take(pretrained, for_text[i], false, error))
             return false;
@@ -249,6 +267,8 @@ void pretrained_close(struct pretrained *pretrained) {
     if (!pretrained)
         return;
     json_decref((json_t *)pretrained->inputs.conversion);
+    json_decref((json_t *)pretrained->inputs.stop_ids);
+    json_decref((json_t *)pretrained->inputs.template);
     json_decref(pretrained->config_json);
     json_decref(pretrained->outputs.names);
     model_folder_done(&pretrained->folder);

@@ -59,14 +59,27 @@ static inline bool pretrained_reads_text(const struct pretrained *pretrained) {
     return !pretrained->architecture->image_processor;
 }
 
+/* Whether it predicts the next token of a text. */
+static inline bool pretrained_is_decoder(const struct pretrained *pretrained) {
+    return pretrained->architecture->causal_class != NULL;
+}
+
+/* Whether its head is one for tokens, in a model whose loss has that `vocabulary`. */
+static inline bool pretrained_predicts_tokens(const struct pretrained *pretrained,
+                                              size_t vocabulary) {
+    return pretrained_is_decoder(pretrained) || (vocabulary && pretrained_reads_text(pretrained));
+}
+
 /* What a model is to do, as far as its layers depend on that. */
 struct pretrained_task {
     const struct field *fields; /* FIELD_COUNT of them */
-    bool masked; /* it fills in tokens; otherwise it has `outputs` for each example */
+    bool of_tokens; /* it predicts masked or next tokens, and not `outputs` for each example */
     size_t outputs;
     enum tune tune;
 };
 
+/* Says that a decoder cannot learn from a table. Returns false. */
+bool pretrained_refuse_table(const struct pretrained *pretrained, struct error *error);
 /* Fails unless the model can read such fields, and has a head for the task. */
 bool pretrained_check_task(const struct pretrained *pretrained, const struct pretrained_task *task,
                            struct error *error);

@@ -11,6 +11,14 @@ enum {
     COLUMN_HIDDEN_UNITS = 256,
 };
 
+bool pretrained_refuse_table(const struct pretrained *pretrained, struct error *error) {
+    error_set_key(error, "model", "pretrained",
+                  "%s is a language model, which learns from a text or from conversations",
+                  pretrained->path.text);
+    return fail_hint(error, "give data.train the format \"text\" or \"chat\", and no target; to "
+                            "classify a table's texts, take an encoder such as all-MiniLM-L6-v2");
+}
+
 static bool check_text(const struct pretrained *pretrained, const struct pretrained_task *task,
                        struct error *error) {
     const size_t length = shape_size(&task->fields[FIELD_INPUTS].shape);
@@ -18,7 +26,9 @@ static bool check_text(const struct pretrained *pretrained, const struct pretrai
         return fail_key(error, "model", "pretrained",
                         "has positions for %zu tokens, but the data's length is %zu",
                         pretrained->length_max, length);
-    return !task->masked || pretrained->config.is_tied ||
+    if (pretrained_is_decoder(pretrained))
+        return task->of_tokens || pretrained_refuse_table(pretrained, error);
+    return !task->of_tokens || pretrained->config.is_tied ||
            fail_key(error, "model", "pretrained",
                     "tie_word_embeddings: false is not supported for masked tokens");
 }
@@ -99,9 +109,9 @@ struct blueprint pretrained_blueprint(const struct pretrained *pretrained,
     if (!pretrained_reads_text(pretrained))
         image_processor_add_layer(&blueprint, &pretrained->processor);
     pretrained->architecture->add_body(&blueprint, &pretrained->config);
-    blueprint.in_head = task->masked;
-    if (task->masked)
-        pretrained->architecture->add_masked_head(&blueprint, &pretrained->config);
+    blueprint.in_head = task->of_tokens;
+    if (task->of_tokens)
+        pretrained->architecture->add_token_head(&blueprint, &pretrained->config);
     else
         add_head(&blueprint, pretrained, task->fields);
     return blueprint;
@@ -133,7 +143,7 @@ static size_t count_outputs(const struct pretrained *pretrained) {
 void pretrained_use_as_is(struct pretrained *pretrained, bool sigmoids) {
     static const char *const of_head[] = {"id2label", "label_names", "problem_type"};
     json_t *config = pretrained->config_json;
-    const size_t count = count_outputs(pretrained);
+    const size_t count = pretrained_is_decoder(pretrained) ? 0 : count_outputs(pretrained);
     if (count == 0 || count > OUTPUTS_MAX)
         return;
     /* A config that came from a checkpoint's base may describe a head that was replaced. */

@@ -16,16 +16,16 @@ const struct tensor *tuned_model_find(const struct tuned_model *model, const cha
     return leaf && leaf->kind == TREE_LEAF ? leaf->tensor.data : NULL;
 }
 
-/* The three projections of an attention share a kernel, but each has an adapter of its own. */
+/* Projections that share a kernel each have an adapter of their own, which is named beside it. */
 bool tuned_model_find_adapter(const struct tuned_model *model, const struct weight_link *link,
                               struct adapter_names *names) {
-    static const char *const projections[] = {"/query", "/key", "/value"};
-    const bool is_shared = link->parts == COUNT_OF(projections);
-    const char *ours = link->ours.text, *ending = is_shared ? "/qkv/kernel" : "/kernel";
-    if (model->tuning.tune != TUNE_LORA || !text_ends_with(ours, ending))
+    const char *ours = link->ours.text;
+    if (model->tuning.tune != TUNE_LORA || !text_ends_with(ours, "/kernel"))
         return false;
-    const struct key_path layer = key_path("%.*s%s", (int)(strlen(ours) - strlen(ending)), ours,
-                                           is_shared ? projections[link->part] : "");
+    struct key_path layer = key_path("%.*s", (int)(strlen(ours) - strlen("/kernel")), ours);
+    if (link->projection)
+        layer = key_path("%.*s/%s", (int)(strrchr(layer.text, '/') - layer.text), layer.text,
+                         link->projection);
     *names = (struct adapter_names){key_path("%s/lora_a", layer.text),
                                     key_path("%s/lora_b", layer.text)};
     return tuned_model_find(model, names->a.text) && tuned_model_find(model, names->b.text);
@@ -129,9 +129,9 @@ bool tuned_model_init(struct tuned_model *model, const struct engine *engine,
     model->weights = model->pretrained ? weights_of_file(file, error) : NULL;
     if (!model->weights)
         return false;
-    model->masked = engine->loss->vocabulary && pretrained_reads_text(model->pretrained);
-    const struct pretrained_task task = {preprocessor->fields, model->masked, engine->loss->outputs,
-                                         model->tuning.tune};
+    model->of_tokens = pretrained_predicts_tokens(model->pretrained, engine->loss->vocabulary);
+    const struct pretrained_task task = {preprocessor->fields, model->of_tokens,
+                                         engine->loss->outputs, model->tuning.tune};
     model->blueprint = pretrained_blueprint(model->pretrained, &task);
     model->blueprint.outputs = count_outputs(engine->loss);
     return check_layers(model, spec, error) && check_weights(model, error);
@@ -167,7 +167,7 @@ static const char *problem_type(const struct loss *loss) {
 }
 
 json_t *tuned_model_describe_head(const struct tuned_model *model) {
-    if (model->masked)
+    if (model->of_tokens)
         return json_object();
     json_t *names = tuned_model_output_names(model), *by_id = json_object(), *ids = json_object();
     for (size_t i = 0; i < json_array_size(names); i++) {

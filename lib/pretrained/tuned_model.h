@@ -15,7 +15,7 @@ struct tuned_model {
     struct pretrained *pretrained;
     struct tuning tuning;
     struct blueprint blueprint; /* whose `outputs` counts both classes of a single logit */
-    bool masked;                /* it fills in tokens */
+    bool of_tokens;             /* as in struct pretrained_task */
     struct tree *weights;       /* the file's; see weights_of_file */
 };
 
@@ -41,7 +41,7 @@ bool tuned_model_find_adapter(const struct tuned_model *model, const struct weig
 /* Whether sentence-transformers is to open it, as a bare body with the head in a file of its own.
  */
 static inline bool tuned_model_encodes_sentences(const struct tuned_model *model) {
-    return model->pretrained->pooling.count > 0 && !model->masked;
+    return model->pretrained->pooling.count > 0 && !model->of_tokens;
 }
 
 /* What the names of the body's tensors start with in an export. */

@@ -177,7 +177,7 @@ static void report_evaluation(const struct checkpoint_eval *eval,
     checkpoint_eval_warn_of_data(eval, &reporter, step, told);
     json_decref(told);
     atomic_store(&eval->setup->control->step, step);
-    reporter_send_results(&reporter, step, results, NULL);
+    reporter_send_results(&reporter, step, results, eval->experiment->stages->samples.latest, NULL);
     reporter_done(&reporter);
 }
 

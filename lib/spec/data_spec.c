@@ -48,6 +48,11 @@ void source_inherit_scale(json_t *source, const json_t *from) {
         json_object_set_new(source, "scale", json_deep_copy(scale));
 }
 
+json_t *data_spec_first_source(const json_t *data) {
+    json_t *source = spec_given(data, spec_given(data, "train") ? "train" : "eval");
+    return source ? source : json_object_iter_value(json_object_iter(spec_given(data, "evals")));
+}
+
 void data_spec_infer_folders(json_t *data, const struct opener *opener) {
     const bool has_target = spec_given(data, "target") != NULL;
     const char *name;
@@ -57,10 +62,7 @@ void data_spec_infer_folders(json_t *data, const struct opener *opener) {
     json_object_foreach(json_object_get(data, "evals"), name, source) {
         source_infer_parts(source, opener);
     }
-    source = json_object_get(data, json_object_get(data, "train") ? "train" : "eval");
-    if (!source)
-        source = json_object_iter_value(json_object_iter(json_object_get(data, "evals")));
-    source_infer_folder(source, has_target, opener);
+    source_infer_folder(data_spec_first_source(data), has_target, opener);
 }
 
 /* A file to evaluate a model of sequences on is read as the training file is, unless it says

@@ -85,3 +85,6 @@ bool sources_may_overlap(const json_t *a, const json_t *b);
 
 /* The JSON Schema of the section; see base/schema.h. */
 json_t *data_spec_schema(void);
+
+/* The source that an unchecked `data` opens first, or NULL. */
+json_t *data_spec_first_source(const json_t *data);

@@ -11,6 +11,7 @@
 
 enum {
     FEW_EXAMPLES = 2000,
+    DECODER_BATCH_SIZE = 8,
     EVALUATIONS = 10,
     /* A larger table of tokens would be most of the optimizer's work and memory, for rows of which
      * a user's texts meet few. */
@@ -32,7 +33,7 @@ static void fill_loss(json_t *spec, const struct data_facts *facts) {
 static double choose_epochs(enum tune tune, const struct data_facts *facts) {
     const double root = sqrt((double)facts->examples);
     if (facts->codec)
-        return fmin(fmax(100 / root, 1), 5);
+        return fmin(fmax(100 / root, 1), facts->codec->context ? 3 : 5);
     return tune == TUNE_HEAD ? fmin(fmax(3000 / root, 3), 100) : fmin(fmax(250 / root, 1), 20);
 }
 
@@ -43,7 +44,9 @@ void pretrained_fill_defaults(json_t *spec, enum mode mode, const struct data_fa
     json_decref(first);
     fill_loss(spec, facts);
     spec_fill(spec_fill(spec, "data", json_object()), "batch_size",
-              json_size(facts->examples < FEW_EXAMPLES ? 16 : 32));
+              json_size(pretrained_is_decoder(facts->pretrained) ? DECODER_BATCH_SIZE
+                        : facts->examples < FEW_EXAMPLES         ? 16
+                                                                 : 32));
     if (!mode_trains(mode))
         return;
     defaults_fill_length(spec, mode, choose_epochs(tune, facts), EVALUATIONS);

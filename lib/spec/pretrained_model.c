@@ -3,8 +3,10 @@
 
 #include "base/json.h"
 #include "base/schema.h"
+#include "data/table/reader.h"
 #include "data/text/language.h"
-#include "pretrained/pretrained.h"
+#include "pretrained/decoder_folder.h"
+#include "spec/data_spec.h"
 #include "spec/presets/language_model.h"
 
 const char *pretrained_model_path(const json_t *model) {
@@ -16,6 +18,9 @@ enum tune pretrained_model_tune(const json_t *model, const struct pretrained *pr
         if (spec_is_a(json_object_get(model, "tune"), tune_names[tune]))
             return tune;
     if (spec_given(model, "lora"))
+        return TUNE_LORA;
+    /* Another trainer's checkpoint is only scored, and new adapters would add nothing to it. */
+    if (pretrained_is_decoder(pretrained) && !pretrained->overlay)
         return TUNE_LORA;
     return pretrained_reads_text(pretrained) ? TUNE_FULL : TUNE_HEAD;
 }
@@ -46,6 +51,43 @@ static void fill_column_lengths(json_t *columns, size_t length) {
     }
 }
 
+/* Whether the body has the folder's values all through the run. */
+static bool keeps_body(const json_t *spec) {
+    const json_t *stages = json_object_get(spec, "stages");
+    for (size_t i = 0; i < json_array_size(stages); i++)
+        if (spec_is_a(spec_given(spec_given(json_array_get(stages, i), "model"), "tune"),
+                      tune_names[TUNE_FULL]))
+            return false;
+    return !spec_given(spec_given(spec, "trainer"), "init_from");
+}
+
+/* A file of JSON lines holds conversations, and any other a text. */
+static void claim_for_decoder(json_t *source, size_t context) {
+    enum {
+        WINDOW_LENGTH = 256,
+        CONVERSATION_LENGTH = 1024
+    };
+    const char *path = json_string_value(json_object_get(source, "path"));
+    const struct table_reader *reader = path ? table_reader_for_file(path) : NULL;
+    if (path && (!reader || reader == &jsonl_reader))
+        spec_fill(source, "format",
+                  json_string(reader || spec_given(source, "template") ? "chat" : "text"));
+    const json_t *format = json_object_get(source, "format");
+    if (spec_is_a(format, "chat") || spec_is_a(format, "text"))
+        spec_fill(source, "length",
+                  json_size(size_min(context, spec_is_a(format, "chat") ? CONVERSATION_LENGTH
+                                                                        : WINDOW_LENGTH)));
+}
+
+static void prepare_for_decoder(json_t *spec, const struct pretrained *pretrained) {
+    json_t *data = json_object_get(spec, "data"), *model = json_object_get(spec, "model");
+    claim_for_decoder(data_spec_first_source(data), pretrained->length_max);
+    const enum frozen_dtype dtype =
+        keeps_body(spec) ? decoder_folder_dtype(pretrained) : FROZEN_FLOAT32;
+    if (pretrained_model_tune(model, pretrained) == TUNE_LORA)
+        spec_fill(model, "frozen_dtype", json_string(frozen_dtype_names[dtype]));
+}
+
 void pretrained_model_prepare(json_t *spec, const struct pretrained *pretrained) {
     enum {
         WINDOW_LENGTH = 128
@@ -55,6 +97,10 @@ void pretrained_model_prepare(json_t *spec, const struct pretrained *pretrained)
                                          [OUTPUTS_A_NUMBER] = "mse"};
     json_t *data = json_object_get(spec, "data");
     const bool reads_text = pretrained_reads_text(pretrained);
+    if (pretrained_is_decoder(pretrained)) {
+        prepare_for_decoder(spec, pretrained);
+        return;
+    }
     if (pretrained->inputs.outputs && (!reads_text || spec_given(data, "target")))
         spec_fill(spec, "loss", json_string(losses[pretrained->inputs.outputs->meaning]));
     if (!reads_text)
@@ -92,9 +138,9 @@ bool pretrained_model_expand(json_t *model, const char *path, const struct data_
                                          pretrained_model_tune(model, facts->pretrained)};
     if (!pretrained_check_task(facts->pretrained, &task, error))
         return false;
-    if (task.masked && task.tune == TUNE_HEAD)
+    if (task.of_tokens && task.tune == TUNE_HEAD)
         return fail_key(error, path, "tune",
-                        "\"head\" would leave the encoder as it is; choose \"full\" or \"lora\"");
+                        "\"head\" would leave the model as it is; choose \"full\" or \"lora\"");
     struct blueprint blueprint = pretrained_blueprint(facts->pretrained, &task);
     spec_fill(model, "tune", json_string(tune_names[task.tune]));
     json_object_set(model, "layers", blueprint.layers);

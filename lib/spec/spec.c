@@ -221,15 +221,18 @@ static bool check_training(struct spec *spec, struct error *error) {
         return fail_key(error, "publish", "if_better", "%s",
                         data->eval_count ? "compares only classifiers and regressors"
                                          : "needs data.eval or data.evals");
-    const char *needs_evals = trainer->early_stopping.patience         ? "early_stopping"
+    const char *needs_turns = trainer->early_stopping.patience       ? "early_stopping"
+                              : spec_given(trainer->json, "samples") ? "samples"
+                                                                     : NULL;
+    const char *needs_evals = needs_turns                              ? needs_turns
                               : json_object_get(trainer->json, "best") ? "best"
                               : trainer->run_post_eval                 ? "run_post_eval"
                                                                        : NULL;
     if (data->eval_count == 0)
         return !needs_evals ||
                fail_key(error, "trainer", needs_evals, "needs data.eval or data.evals");
-    if (spec->job.mode == MODE_TRAIN && trainer->early_stopping.patience)
-        return fail_key(error, "trainer", "early_stopping",
+    if (spec->job.mode == MODE_TRAIN && needs_turns)
+        return fail_key(error, "trainer", needs_turns,
                         "needs evaluations, and the mode \"train\" makes none");
     if (spec->job.mode == MODE_TRAIN && !json_object_get(trainer->json, "best"))
         return true;

@@ -47,7 +47,7 @@ static const struct key keys[] = {
 };
 
 struct trainer_sections {
-    json_t *best, *early_stopping, *init_from, *exports, *checkpoint;
+    json_t *best, *early_stopping, *init_from, *exports, *checkpoint, *samples;
     json_t *only; /* of init_from */
 };
 
@@ -62,6 +62,8 @@ static const struct key part_keys[] = {
      "sub-models to write, each a name and a regex"},
     {"checkpoint", KEY_ANY, offsetof(struct trainer_sections, checkpoint),
      "the weights that the mode eval scores: latest (the default), best or a step"},
+    {"samples", KEY_OBJECT, offsetof(struct trainer_sections, samples),
+     "what a language model generates at each evaluation"},
     {0},
 };
 
@@ -93,6 +95,25 @@ static const struct key selection_keys[] = {
     {"only", KEY_ANY, offsetof(struct trainer_sections, only), "a regex for the tensors to take"},
     {0},
 };
+
+enum {
+    SAMPLES_MAX = 16
+};
+
+static const struct key sample_keys[] = {
+    {"prompts", KEY_LIST, offsetof(struct samples_spec, prompts), "texts to continue", .min = 1,
+     .max = SAMPLES_MAX},
+    {"conversations", KEY_LIST, offsetof(struct samples_spec, conversations),
+     "lists of messages to answer", .min = 1, .max = SAMPLES_MAX},
+    {0},
+};
+
+static bool read_samples(struct samples_spec *samples, json_t *object, struct error *error) {
+    const struct key_set sets[] = {{sample_keys, samples}, {generation_keys, &samples->settings}};
+    return keys_read(object, "trainer.samples", sets, COUNT_OF(sets), error) &&
+           (!samples->prompts != !samples->conversations ||
+            fail_key(error, "trainer", "samples", "needs either prompts or conversations"));
+}
 
 static bool read_init_from(struct trainer_spec *trainer, struct trainer_sections *parts,
                            struct error *error) {
@@ -153,6 +174,7 @@ bool trainer_spec_read(struct trainer_spec *trainer, json_t *object, struct erro
                    error) ||
         (parts.init_from && !read_init_from(trainer, &parts, error)) ||
         (parts.checkpoint && !read_checkpoint(&trainer->checkpoint, parts.checkpoint, error)) ||
+        (parts.samples && !read_samples(&trainer->samples, parts.samples, error)) ||
         !read_exports(trainer, parts.exports, error))
         return false;
 
@@ -228,6 +250,15 @@ bool trainer_spec_choose_best(struct trainer_spec *trainer, const json_t *splits
     return true;
 }
 
+static json_t *samples_schema(void) {
+    json_t *samples = SCHEMA_OBJECT(sample_keys, generation_keys);
+    generation_refine_schema(samples);
+    schema_refine_items(samples, "prompts",
+                        schema_either(schema_type("string"), schema_type("array")));
+    schema_refine_items(samples, "conversations", schema_type("array"));
+    return samples;
+}
+
 json_t *trainer_spec_schema(void) {
     json_t *init = SCHEMA_OBJECT(init_keys, selection_keys);
     schema_refine(init, "only", pattern_schema());
@@ -239,6 +270,7 @@ json_t *trainer_spec_schema(void) {
     schema_refine(trainer, "best", SCHEMA_OBJECT(best_keys));
     schema_refine(trainer, "early_stopping", SCHEMA_OBJECT(early_stopping_keys));
     schema_refine(trainer, "init_from", init);
+    schema_refine(trainer, "samples", samples_schema());
     schema_refine(trainer, "exports", schema_named(pattern_schema(), EXPORTS_MAX));
     schema_refine(trainer, "checkpoint", chosen_checkpoint_schema());
     return trainer;

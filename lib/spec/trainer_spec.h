@@ -4,6 +4,7 @@
 
 #include "base/keys.h"
 #include "base/precision.h"
+#include "generate/generation.h"
 #include "metrics/metric.h"
 #include "params/weight_naming.h"
 
@@ -33,6 +34,12 @@ struct export_spec {
     struct pattern *pattern;
 };
 
+/* What is generated at each evaluation. */
+struct samples_spec {
+    struct generation_settings settings;
+    json_t *prompts, *conversations; /* one of them, or neither without `samples` */
+};
+
 /* Counts are 0, and pointers NULL, where the key is left out and has no default. */
 struct trainer_spec {
     json_t *json;
@@ -44,6 +51,7 @@ struct trainer_spec {
     struct init_spec init_from;
     struct export_spec exports[EXPORTS_MAX];
     size_t export_count;
+    struct samples_spec samples;
 
     struct {
         const char *metric; /* "val/loss" */

@@ -26,6 +26,7 @@ json_t *yardstick_of(const struct run_plan *plan, const char *metric) {
         "data.train.length",
         "data.train.mask_rate",
         "data.train.objective",
+        "data.train.template",
         "trainer.eval_batches",
     };
     json_t *yardstick = json_object();

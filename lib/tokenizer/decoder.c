@@ -1,6 +1,7 @@
 /* From tokens to text. Any thread. */
 #include "tokenizer/decoder.h"
 
+#include <ctype.h>
 #include <stdlib.h>
 
 #include "base/memory.h"
@@ -9,6 +10,7 @@
 #include "tokenizer/unicode.h"
 
 #define PATH "decoder"
+#define SPACE_MARK "\xe2\x96\x81"
 #define REPLACEMENT_CHARACTER "\xef\xbf\xbd"
 
 /* Writing */
@@ -77,6 +79,22 @@ static char *write_metaspace(const struct token_decoder *decoder, char *out, str
                        was_prefixed ? "" : " ");
 }
 
+/* A token such as <0x0A> stands for that byte. */
+static char *write_llama(const struct token_decoder *decoder, char *out, struct text_view token,
+                         bool is_first) {
+    (void)decoder;
+    const char *bytes = token.bytes;
+    char *end = out + 1;
+    if (token.size == strlen("<0x00>") && view_starts_with(token, view_of("<0x")) &&
+        isxdigit((unsigned char)bytes[3]) && isxdigit((unsigned char)bytes[4]) && bytes[5] == '>')
+        *out = (char)strtol(bytes + 3, NULL, 16);
+    else
+        end = replace_all(out, write_text(out, token), SPACE_MARK, " ");
+    if (is_first && *out == ' ')
+        memmove(out, out + 1, (size_t)(--end - out));
+    return end;
+}
+
 /* The size of the fault that the text starts with: as much of it as could begin a character. */
 static size_t fault_bytes(struct text_view text) {
     const unsigned char *bytes = (const unsigned char *)text.bytes, lead = bytes[0];
@@ -135,6 +153,19 @@ static bool read_metaspace(struct token_decoder *decoder, json_t *part, struct e
     return metaspace_read(&decoder->metaspace, part, PATH, error);
 }
 
+static bool read_sequence(struct token_decoder *decoder, json_t *part, struct error *error) {
+    json_t *llama =
+        json_pack("[{s:s, s:{s:s}, s:s}, {s:s}, {s:s}, {s:s, s:s, s:i, s:i}]", "type", "Replace",
+                  "pattern", "String", SPACE_MARK, "content", " ", "type", "ByteFallback", "type",
+                  "Fuse", "type", "Strip", "content", " ", "start", 1, "stop", 0);
+    const bool is_llamas = json_equal(json_object_get(part, "decoders"), llama);
+    json_decref(llama);
+    decoder->write = write_llama;
+    return is_llamas || fail_key(error, PATH, "decoders",
+                                 "the only Sequence that is known is Llama's: Replace, "
+                                 "ByteFallback, Fuse and Strip");
+}
+
 static const struct {
     const char *name;
     bool (*read)(struct token_decoder *decoder, json_t *part, struct error *error);
@@ -142,6 +173,7 @@ static const struct {
     {"WordPiece", read_wordpiece},
     {"ByteLevel", read_byte_level},
     {"Metaspace", read_metaspace},
+    {"Sequence", read_sequence},
 };
 
 static const char *type_name_at(size_t index) {

@@ -155,6 +155,11 @@ int32_t tokenizer_find(const struct tokenizer *tokenizer, const char *token) {
     return id != NO_ID ? id : trie_find(&tokenizer->model.lexicon.ids, view_of(token));
 }
 
+const char *tokenizer_special(const struct tokenizer *tokenizer, int32_t id) {
+    const struct added_token *added = added_tokens_get(&tokenizer->added, id);
+    return added && added->special ? added->spelling : NULL;
+}
+
 size_t tokenizer_frame_size(const struct tokenizer *tokenizer, bool pair) {
     return template_for(tokenizer, pair)->count - (pair ? 2 : 1);
 }
@@ -311,12 +316,12 @@ static struct text_view spelling_of(const struct tokenizer *tokenizer, int32_t i
     return lexicon_spelling(&tokenizer->model.lexicon, id);
 }
 
-char *tokenizer_decode(const struct tokenizer *tokenizer, const int32_t *ids, size_t count) {
+static char *decode(const struct tokenizer *tokenizer, const int32_t *ids, size_t count,
+                    bool is_first) {
     size_t room = 0;
     for (size_t i = 0; i < count; i++)
         room += spelling_of(tokenizer, ids[i]).size + 1;
     char *written = memory_new(room, 1), *end = written;
-    bool is_first = true;
     for (size_t i = 0; i < count; i++) {
         struct text_view token = spelling_of(tokenizer, ids[i]);
         if (token.size == 0)
@@ -327,6 +332,14 @@ char *tokenizer_decode(const struct tokenizer *tokenizer, const int32_t *ids, si
     char *text = token_decoder_finish((struct text_view){written, (size_t)(end - written)});
     free(written);
     return text;
+}
+
+char *tokenizer_decode(const struct tokenizer *tokenizer, const int32_t *ids, size_t count) {
+    return decode(tokenizer, ids, count, true);
+}
+
+char *tokenizer_decode_rest(const struct tokenizer *tokenizer, const int32_t *ids, size_t count) {
+    return decode(tokenizer, ids, count, false);
 }
 
 size_t tokenizer_longest_token(const struct tokenizer *tokenizer) {

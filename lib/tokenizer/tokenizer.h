@@ -29,6 +29,9 @@ size_t tokenizer_type_bound(const struct tokenizer *tokenizer);
 /* The id of a token that is spelled so in the vocabulary or among the added ones, or NO_ID. */
 int32_t tokenizer_find(const struct tokenizer *tokenizer, const char *token);
 
+/* The spelling of a special token, or NULL for any other id. */
+const char *tokenizer_special(const struct tokenizer *tokenizer, int32_t id);
+
 /* A growing list of tokens. Zeroed, it is empty. The functions below replace its contents, and
  * reuse its memory. */
 struct tokens {
@@ -70,5 +73,7 @@ struct text_frame tokenizer_frame(const struct tokenizer *tokenizer);
 /* The text of some tokens without the special ones, as valid UTF-8 that the caller frees. An id
  * that has no token is left out, and a zero byte becomes U+FFFD. */
 char *tokenizer_decode(const struct tokenizer *tokenizer, const int32_t *ids, size_t count);
+/* The same for tokens that continue a text, so that the first keeps a space in front of it. */
+char *tokenizer_decode_rest(const struct tokenizer *tokenizer, const int32_t *ids, size_t count);
 /* No token adds more bytes to that. */
 size_t tokenizer_longest_token(const struct tokenizer *tokenizer);

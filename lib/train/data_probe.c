@@ -139,12 +139,16 @@ static bool open_pretrained(struct data_probe *probe, json_t *spec, const json_t
     datasets->pretrained = &probe->pretrained->inputs;
     if (pretrained_reads_text(probe->pretrained))
         claim_folder(json_object_get(json_object_get(spec, "data"), "train"), datasets->opener);
+    if (pretrained_is_decoder(probe->pretrained) && spec_given(spec_given(spec, "data"), "target"))
+        return pretrained_refuse_table(probe->pretrained, error);
     pretrained_model_prepare(spec, probe->pretrained);
     return true;
 }
 
 static bool check_modality(const struct pretrained *pretrained, const struct source *source,
                            struct error *error) {
+    if (pretrained && pretrained_is_decoder(pretrained) && source_has_columns(source))
+        return pretrained_refuse_table(pretrained, error);
     if (!pretrained || pretrained_reads_text(pretrained) == source_has_text(source))
         return true;
     const bool text = pretrained_reads_text(pretrained);

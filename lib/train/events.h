@@ -12,7 +12,7 @@ enum event_type {
     EVENT_EPOCH_BEGIN,        /* epoch */
     EVENT_LOOP_BEGIN,         /* none */
     EVENT_LOOP_END,           /* metrics: the `train` row */
-    EVENT_EVAL,               /* split, metrics: one row per set; best, once there is one */
+    EVENT_EVAL,               /* split, metrics: one row per set; best, samples */
     EVENT_CHECKPOINT,         /* bytes, permanent; the file is on disk */
     EVENT_STAGE,              /* stage */
     EVENT_EPOCH_END,          /* epoch, metrics, and final on the last */

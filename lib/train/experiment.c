@@ -148,6 +148,21 @@ static void plan_caches(struct experiment *experiment, size_t budget) {
     experiment->need.bytes += largest;
 }
 
+/* Returns whether any stage could. */
+static bool save_memory(struct experiment *experiment) {
+    bool saved = false;
+    for (size_t i = 0; i < experiment->stage_count; i++) {
+        struct engine *engine = experiment->stages[i].engine;
+        saved |= engine->type->save_memory && engine->type->save_memory(engine);
+    }
+    if (saved)
+        dataset_registry_warn(&experiment->datasets,
+                              "to fit the memory budget, activations are computed again for the "
+                              "backward pass. The weights are the same, and a step takes up to "
+                              "half as long again");
+    return saved;
+}
+
 static bool plan_measured(struct experiment *experiment, const json_t *json,
                           const struct run_setup *setup, const struct checkpoint *checkpoint,
                           struct error *error) {
@@ -159,6 +174,9 @@ static bool plan_measured(struct experiment *experiment, const json_t *json,
     bool ok = read_spec(experiment, json, setup, checkpoint, error) &&
               plan(experiment, setup->collective, error);
     if (ok)
+        experiment->need = footprint_of(experiment, &meter);
+    if (ok && setup->memory_budget && experiment->need.bytes > setup->memory_budget &&
+        save_memory(experiment))
         experiment->need = footprint_of(experiment, &meter);
     if (!meter_stop(&meter, error) || !ok)
         return false;

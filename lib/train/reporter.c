@@ -148,13 +148,14 @@ void reporter_warn_once(struct reporter *reporter, uint64_t step, const json_t *
 }
 
 void reporter_send_results(struct reporter *reporter, uint64_t step, json_t *results,
-                           json_t *best) {
+                           const json_t *samples, json_t *best) {
     const char *split;
     json_t *metrics;
     json_object_foreach(results, split, metrics) {
-        reporter_send(
-            reporter, EVENT_EVAL, step,
-            json_pack("{s:s, s:O, s:O*}", "split", split, "metrics", metrics, "best", best));
+        reporter_send(reporter, EVENT_EVAL, step,
+                      json_pack("{s:s, s:O, s:O*, s:o*}", "split", split, "metrics", metrics,
+                                "best", best, "samples", json_deep_copy(samples)));
+        samples = NULL;
     }
     json_decref(best);
 }

@@ -31,8 +31,10 @@ void reporter_warn(struct reporter *reporter, uint64_t step, const char *format,
 /* Sends those of the array `warnings` that are not in the array `told`, and adds them to that. */
 void reporter_warn_once(struct reporter *reporter, uint64_t step, const json_t *warnings,
                         json_t *told);
-/* An EVENT_EVAL for each split of `results`. Takes `best`, which may be NULL. */
-void reporter_send_results(struct reporter *reporter, uint64_t step, json_t *results, json_t *best);
+/* An EVENT_EVAL for each split of `results`. The first has the `samples`. Takes `best`. Both may be
+ * NULL. */
+void reporter_send_results(struct reporter *reporter, uint64_t step, json_t *results,
+                           const json_t *samples, json_t *best);
 
 /* Withdraws from TensorBoard what earlier attempts wrote past a step. EVENT_TRAIN_BEGIN does this
  * by itself. It sends no event. */

@@ -278,11 +278,13 @@ bool stage_plan(struct stage *stage, const struct span *span, size_t threads,
         return false;
     feeder_plan(&stage->feeder, size_max(plan.step_rows, data->batch_size), plan.rows);
     plan_tallies(stage);
-    return true;
+    return samples_plan(&stage->samples, &run->trainer.samples, stage->engine,
+                        dataset_preprocessor(stage_dataset(stage))->codec, threads, error);
 }
 
 size_t stage_memory_bytes(const struct stage *stage) {
     size_t bytes = size_add(stage->engine->needs.memory_bytes, feeder_memory_bytes(&stage->feeder));
+    bytes = size_add(bytes, samples_memory_bytes(&stage->samples));
     if (stage->folds.count)
         bytes = size_add(bytes, tally_memory_bytes(&stage->fold_tally));
     const size_t alike = 1 + stage->engine->member_count;
@@ -292,7 +294,8 @@ size_t stage_memory_bytes(const struct stage *stage) {
 
 bool stage_start(struct stage *stage, struct error *error) {
     struct engine *engine = stage->engine;
-    if (!engine->type->start(engine, error) || !feeder_start(&stage->feeder, error))
+    if (!engine->type->start(engine, error) || !feeder_start(&stage->feeder, error) ||
+        !samples_start(&stage->samples, error))
         return false;
     if (!tally_start(&stage->loop, error) || !tally_start(&stage->evaluation, error))
         return false;
@@ -307,6 +310,7 @@ bool stage_start(struct stage *stage, struct error *error) {
 }
 
 void stage_done(struct stage *stage) {
+    samples_done(&stage->samples);
     feeder_done(&stage->feeder);
     tally_done(&stage->loop);
     tally_done(&stage->evaluation);

@@ -11,6 +11,7 @@
 #include "train/exec_context.h"
 #include "train/feeder.h"
 #include "train/recurrence.h"
+#include "train/samples.h"
 #include "train/stage_folds.h"
 #include "train/timeline.h"
 
@@ -31,6 +32,7 @@ struct stage {
     /* Of the last evaluation: the metrics of each of the "folds" and of the "members", if it has
      * any. A member's are on the first set. */
     json_t *breakdown;
+    struct samples samples;
     struct feeder feeder;
     const float *drawn_weights; /* of the batch that was drawn last, or NULL */
     bool whole_set_is_drawn;    /* and no evaluation has used the feeder since */
@@ -96,6 +98,6 @@ struct tree *stage_inheritance(const struct stage *stage, const struct stage *be
 bool stage_train(struct stage *stage, uint64_t step, uint64_t position, bool ends_loop,
                  const struct exec_context *exec, struct error *error);
 
-/* stage_eval.c: metrics by split, as a new reference. It fails with ERROR_STOPPED if a stop is
- * asked for. */
+/* stage_eval.c: metrics by split, as a new reference. It also takes the samples. It fails with
+ * ERROR_STOPPED if a stop is asked for. */
 json_t *stage_evaluate(struct stage *stage, const struct exec_context *exec, struct error *error);

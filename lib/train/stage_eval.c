@@ -185,5 +185,8 @@ json_t *stage_evaluate(struct stage *stage, const struct exec_context *exec, str
         }
         json_object_set_new(results, stage->spec->data.evals[i].split.text, values);
     }
-    return results;
+    if (samples_take(&stage->samples, exec, error))
+        return results;
+    json_decref(results);
+    return NULL;
 }

@@ -141,6 +141,7 @@ static bool evaluate(struct trainer *trainer, struct error *error) {
         progress_set_breakdown(progress, trainer->stage->breakdown);
     progress->stopped_early &= progress->step < trainer->span->end;
     reporter_send_results(&trainer->reporter, progress->step, results,
+                          trainer->stage->samples.latest,
                           progress_best(progress, trainer->settings));
     json_decref(results);
     return true;

@@ -13,8 +13,9 @@ enum {
 };
 
 bool json_lines_open(struct json_lines *lines, const struct table_input *input, size_t file,
-                     struct error *error) {
-    *lines = (struct json_lines){.input = input, .file = file, .fingerprint = XXH3_createState()};
+                     const char *hint, struct error *error) {
+    *lines = (struct json_lines){
+        .input = input, .file = file, .hint = hint, .fingerprint = XXH3_createState()};
     if (!lines->fingerprint)
         abort();
     XXH3_64bits_reset(lines->fingerprint);
@@ -88,7 +89,7 @@ static bool refuse_line(const struct json_lines *lines, struct cell line, const 
         origin_set_error(origin, place_of(lines), NULL, error, "not valid JSON: %s", why->text);
     if (!lines->object && (strstr(why->text, "'NaN'") || strstr(why->text, "'Infinity'")))
         return fail_hint(error, "JSON has no such number; write null for a missing cell");
-    return fail_hint(error, "each line is one whole object, with a member for each column%s",
+    return fail_hint(error, "%s%s", lines->hint,
                      *text == '[' || line.size == 1
                          ? "; pandas writes that with to_json(orient=\"records\", lines=True)"
                          : "");

@@ -13,6 +13,7 @@ struct json_lines {
     /* Private. */
     const struct table_input *input;
     size_t file;
+    const char *hint;
     struct stream *stream;
     XXH3_state_t *fingerprint;
     struct buffer text;
@@ -20,9 +21,9 @@ struct json_lines {
     bool has_ended;
 };
 
-/* It needs json_lines_close even if it fails. */
+/* `hint` says what a line should be like. It needs json_lines_close even if it fails. */
 bool json_lines_open(struct json_lines *lines, const struct table_input *input, size_t file,
-                     struct error *error);
+                     const char *hint, struct error *error);
 void json_lines_close(struct json_lines *lines);
 
 /* Reads the next line that is not blank. */

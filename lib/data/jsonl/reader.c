@@ -12,6 +12,8 @@
 #include "data/jsonl/json_lines.h"
 #include "data/table/names.h"
 
+#define LINE_HINT "each line is one whole object, with a member for each column"
+
 struct open_jsonl {
     struct table_file file;
     const struct table_input *input;
@@ -67,7 +69,7 @@ static bool add_members(json_t *members, json_t *nested, json_t *object) {
 static bool add_members_of_file(json_t *members, json_t *nested, const struct table_input *input,
                                 size_t index, struct error *error) {
     struct json_lines lines;
-    bool ok = json_lines_open(&lines, input, index, error);
+    bool ok = json_lines_open(&lines, input, index, LINE_HINT, error);
     while (ok && (ok = json_lines_next(&lines, error)) && lines.object)
         ok = add_members(members, nested, lines.object) ||
              fail(error, ERROR_BAD_DATA, "%s has more than %d columns",
@@ -123,7 +125,7 @@ static struct table_file *jsonl_open(const struct table_input *input, size_t ind
     for (size_t i = 0; i < count; i++)
         if (json_is_true(json_object_get(nested, names_at(members, i))))
             self->types[i] = CELL_IGNORED;
-    if (json_lines_open(&self->lines, input, index, error))
+    if (json_lines_open(&self->lines, input, index, LINE_HINT, error))
         return &self->file;
     jsonl_close(&self->file);
     return NULL;

@@ -1,4 +1,5 @@
-/* What the tokens of a language model mean. It is what the format `text` keeps as `fitted`. */
+/* What the tokens of a language model mean. It is what the formats `text` and `chat` keep as
+ * `fitted`. */
 #pragma once
 
 #include <jansson.h>
@@ -17,6 +18,7 @@ extern const char *const objective_names[];
 enum {
     BYTE_TOKENS = 256,
     TEXT_LENGTH_MAX = 1 << 16,
+    CONTEXT_MAX = 1 << 20,
 };
 
 struct language {
@@ -27,6 +29,11 @@ struct language {
     int32_t mask;
     bool tokenized; /* by a pretrained model's tokenizer */
     size_t token_types;
+
+    /* Of a pretrained decoder. The JSON is borrowed. */
+    size_t context;         /* the most tokens that it reads; 0 for any other model */
+    const json_t *stop_ids; /* an array of the tokens that end a text */
+    const json_t *template; /* its chat template, spelled out, or NULL */
 };
 
 /* A new reference. */

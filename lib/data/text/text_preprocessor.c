@@ -8,6 +8,7 @@
 #include "base/keys.h"
 #include "base/memory.h"
 #include "data/arrays/array_preprocessor.h"
+#include "data/text/conversation.h"
 #include "data/text/language.h"
 #include "data/text/token_inputs.h"
 
@@ -26,8 +27,9 @@ static bool encode_bytes(const struct prompt_codec *codec, const json_t *prompt,
     return true;
 }
 
-static json_t *decode_bytes(const struct prompt_codec *codec, const int32_t *ids, size_t count) {
-    (void)codec;
+static json_t *decode_bytes(const struct prompt_codec *codec, const int32_t *ids, size_t count,
+                            bool continues) {
+    (void)codec, (void)continues;
     unsigned char *text = memory_new(count + 1, 1);
     for (size_t i = 0; i < count; i++)
         text[i] = ids[i] > 0 && ids[i] < BYTE_TOKENS ? (unsigned char)ids[i] : '?';
@@ -61,8 +63,9 @@ static bool encode_ids(const struct prompt_codec *codec, const json_t *prompt, c
     return true;
 }
 
-static json_t *decode_ids(const struct prompt_codec *codec, const int32_t *ids, size_t count) {
-    (void)codec;
+static json_t *decode_ids(const struct prompt_codec *codec, const int32_t *ids, size_t count,
+                          bool continues) {
+    (void)codec, (void)continues;
     json_t *list = json_array();
     for (size_t i = 0; i < count; i++)
         json_array_append_new(list, json_integer(ids[i]));
@@ -74,6 +77,8 @@ static json_t *decode_ids(const struct prompt_codec *codec, const int32_t *ids, 
 struct tokenized_codec {
     struct prompt_codec codec;
     const struct tokenizer *tokenizer;
+    struct chat chat;
+    json_t *stop_ids;
 };
 
 static const struct tokenizer *tokenizer_of(const struct prompt_codec *codec) {
@@ -96,7 +101,7 @@ static bool encode_text(const struct prompt_codec *codec, const json_t *prompt, 
     give(sink, frame.before, frame.before_count);
     for (const char *text = json_string_value(prompt), *mask; ok && text;
          text = mask ? mask + strlen(MASK_TEXT) : NULL) {
-        mask = strstr(text, MASK_TEXT);
+        mask = codec->mask != NO_ID ? strstr(text, MASK_TEXT) : NULL;
         size_t size = mask ? (size_t)(mask - text) : strlen(text);
         while (mask && size > 0 && text[size - 1] == ' ')
             size--;
@@ -104,16 +109,43 @@ static bool encode_text(const struct prompt_codec *codec, const json_t *prompt, 
         give(sink, tokens.ids, ok ? tokens.count : 0);
         give(sink, &codec->mask, mask != NULL);
     }
-    give(sink, frame.after, frame.after_count);
+    give(sink, frame.after, codec->context ? 0 : frame.after_count);
     tokens_done(&tokens);
     return ok;
 }
 
-static json_t *decode_text(const struct prompt_codec *codec, const int32_t *ids, size_t count) {
-    char *text = tokenizer_decode(tokenizer_of(codec), ids, count);
+static bool encode_conversation(const struct prompt_codec *codec, const json_t *messages,
+                                const char *path, const struct token_sink *sink,
+                                struct error *error) {
+    struct conversation conversation = {0};
+    const bool ok = conversation_prompt(&conversation, codec->chat, messages, path, error);
+    give(sink, conversation.tokens.ids, ok ? conversation.tokens.count : 0);
+    conversation_done(&conversation);
+    return ok;
+}
+
+static json_t *decode_text(const struct prompt_codec *codec, const int32_t *ids, size_t count,
+                           bool continues) {
+    char *text =
+        (continues ? tokenizer_decode_rest : tokenizer_decode)(tokenizer_of(codec), ids, count);
     json_t *decoded = json_text(text);
     free(text);
     return decoded;
+}
+
+/* A folder's own template that does not suit its tokenizer leaves the model without one. */
+static void take_decoder(struct tokenized_codec *own, const struct language *language) {
+    struct error unsuited;
+    own->codec.context = language->context;
+    own->codec.stop_ids = own->stop_ids = json_array();
+    json_array_extend(own->stop_ids, (json_t *)language->stop_ids);
+    if (!language->template ||
+        !chat_init(&own->chat, own->tokenizer, language->template, "", &unsuited))
+        return;
+    own->codec.chat = &own->chat;
+    own->codec.encode_conversation = encode_conversation;
+    if (!prompt_codec_stops_at(&own->codec, own->chat.end_of_turn))
+        json_array_append_new(own->stop_ids, json_integer(own->chat.end_of_turn));
 }
 
 static bool take_tokenizer(struct preprocessor *preprocessor, const struct language *language,
@@ -126,6 +158,8 @@ static bool take_tokenizer(struct preprocessor *preprocessor, const struct langu
     own->codec.token_bytes_max = tokenizer_longest_token(tokenizer);
     own->codec.encode = encode_text;
     own->codec.decode = decode_text;
+    if (language->context)
+        take_decoder(own, language);
     token_inputs_describe(preprocessor->fields, tokenizer,
                           shape_size(&preprocessor->fields[FIELD_INPUTS].shape),
                           language->token_types);
@@ -143,6 +177,7 @@ static bool text_init(struct preprocessor *preprocessor, struct error *error) {
     own->codec = (struct prompt_codec){
         .vocabulary = language.vocabulary,
         .mask = language.objective == OBJECTIVE_MASKED ? language.mask : NO_ID,
+        .has_text = language.bytes || language.tokenized,
         .token_bytes_max = 1,
         .encode = language.bytes ? encode_bytes : encode_ids,
         .decode = language.bytes ? decode_bytes : decode_ids,
@@ -152,7 +187,12 @@ static bool text_init(struct preprocessor *preprocessor, struct error *error) {
 }
 
 static void text_done(struct preprocessor *preprocessor) {
-    free(preprocessor->state);
+    struct tokenized_codec *own = preprocessor->state;
+    if (own) {
+        chat_done(&own->chat);
+        json_decref(own->stop_ids);
+    }
+    free(own);
 }
 
 static bool text_write_onnx(const struct preprocessor *preprocessor, struct onnx_builder *builder,

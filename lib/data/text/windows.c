@@ -9,11 +9,10 @@
 #include "base/random.h"
 #include "base/text.h"
 #include "data/features/table_spec.h"
-#include "data/format.h"
 #include "data/row_set.h"
 #include "data/text/corpus.h"
-#include "data/text/language.h"
 #include "data/text/token_inputs.h"
+#include "data/text/token_source.h"
 
 /* The sub-stream of a step that windows are drawn from; no layer has it. */
 static const uint64_t windows_stream = 0x74657874;
@@ -82,14 +81,6 @@ static void text_infer_format(json_t *source, const struct source *train, bool h
 
 /* Opening */
 
-static bool blame_file(const struct dataset *dataset, struct error *error) {
-    if (error->code == ERROR_STOPPED)
-        return false;
-    if (error->code != ERROR_FORBIDDEN && error->code != ERROR_NO_MEMORY)
-        error->code = ERROR_BAD_DATA;
-    return fail_at(error, dataset->source->path.text, "path");
-}
-
 /* All of a run's sources have to agree with its model on what a token means. */
 static bool check_language(const struct dataset *dataset, struct error *error) {
     const struct language *own = &((const struct text_dataset *)dataset->state)->language;
@@ -124,7 +115,7 @@ static bool divide(struct dataset *dataset, struct error *error) {
               text->boundary, held ? " before those held out" : "", needed);
     if (needed > 1 + text->lead)
         error_set_hint(error, "give the source a shorter length, or more text");
-    return blame_file(dataset, error);
+    return token_source_blame_file(dataset, error);
 }
 
 static bool list_windows(struct dataset *dataset, size_t length, struct error *error) {
@@ -149,29 +140,43 @@ static struct language plain_language(const struct text_settings *settings) {
                              (int32_t)vocabulary};
 }
 
-/* A pretrained encoder brings its own tokens, and fills in masked ones. */
+static bool take_language(struct dataset *dataset, const struct tokenizer *tokenizer,
+                          struct error *error) {
+    const struct pretrained_inputs *pretrained = dataset->use->pretrained;
+    struct language *language = &((struct text_dataset *)dataset->state)->language;
+    if (token_source_find_decoder(language, dataset))
+        return true;
+    if (pretrained)
+        *language = (struct language){OBJECTIVE_MASKED, false, tokenizer_id_bound(tokenizer),
+                                      pretrained->mask, true,  pretrained->token_types};
+    else if (!language_read(language, dataset_inherited(dataset)))
+        return fail_key(error, dataset->source->path.text, "", "the model's tokens are not known");
+    return language->mask != NO_ID ||
+           fail_key(error, "model", "pretrained", "its tokenizer has no mask token");
+}
+
+/* A pretrained model brings its own tokens. An encoder fills in masked ones, and a decoder predicts
+ * the next, so its windows have nothing after them. */
 static bool take_tokenizer(struct dataset *dataset, const struct tokenizer *tokenizer,
                            struct error *error) {
     const struct text_settings *settings = dataset->source->settings;
-    const struct pretrained_inputs *pretrained = dataset->use->pretrained;
     const char *path = dataset->source->path.text;
     struct text_dataset *text = dataset->state;
-    if (pretrained)
-        text->language = (struct language){OBJECTIVE_MASKED, false, tokenizer_id_bound(tokenizer),
-                                           pretrained->mask, true,  pretrained->token_types};
-    else if (!language_read(&text->language, dataset_inherited(dataset)))
-        return fail_key(error, path, "", "the model's tokens are not known");
-    if (settings->objective != OBJECTIVE_MASKED)
-        return fail_key(error, path, "objective", "a pretrained encoder's is \"masked\"");
+    if (!take_language(dataset, tokenizer, error))
+        return false;
+    const bool decodes = text->language.context > 0;
+    const enum objective objective = decodes ? OBJECTIVE_NEXT_TOKEN : OBJECTIVE_MASKED;
+    if (settings->objective != objective)
+        return fail_key(error, path, "objective", "a pretrained %s's is \"%s\"",
+                        decodes ? "decoder" : "encoder", objective_names[objective]);
     if (settings->vocabulary)
         return fail_key(error, path, "vocabulary", "a pretrained model reads text, not ids");
-    if (text->language.mask == NO_ID)
-        return fail_key(error, "model", "pretrained", "its tokenizer has no mask token");
-    const size_t frame = tokenizer_frame_size(tokenizer, false);
+    text->frame = tokenizer_frame(tokenizer);
+    text->frame.after_count *= !decodes;
+    const size_t frame = text->frame.before_count + text->frame.after_count;
     if (settings->length <= frame)
         return fail_key(error, path, "length", "must exceed the %zu tokens around a window", frame);
     text->corpus.tokenizer = tokenizer;
-    text->frame = tokenizer_frame(tokenizer);
     text->length -= frame;
     return true;
 }
@@ -203,7 +208,7 @@ static bool text_open(struct dataset *dataset, struct error *error) {
     if (assets && assets->tokenizer && !take_tokenizer(dataset, assets->tokenizer, error))
         return false;
     if (!corpus_measure(&text->corpus, dataset->opener, dataset->use->stop, error))
-        return blame_file(dataset, error);
+        return token_source_blame_file(dataset, error);
     if (text->corpus.guessed_encoding)
         dataset_warn(dataset, "%s is not UTF-8, and is read as %s", settings->path,
                      text->corpus.guessed_encoding);
@@ -215,16 +220,13 @@ static bool text_open(struct dataset *dataset, struct error *error) {
     dataset->stored_dtype = text->corpus.header.dtype;
     dataset->other_bytes =
         size_add(column_size_bytes(&text->corpus.tokens), 2 * text->kept.memory.size_bytes);
-    json_t *fitted = language_write(&text->language);
-    const bool ok = dataset_set_fitted(dataset, fitted, error);
-    json_decref(fitted);
-    return ok;
+    return token_source_fit(dataset, &text->language, error);
 }
 
 static bool text_load(struct dataset *dataset, const atomic_bool *stop, struct error *error) {
     struct corpus *corpus = &((struct text_dataset *)dataset->state)->corpus;
     if (!corpus_load(corpus, dataset->opener, stop, error))
-        return blame_file(dataset, error);
+        return token_source_blame_file(dataset, error);
     dataset->fingerprint = column_hash(&corpus->tokens, 0, stop);
     return check_stop(stop, error);
 }

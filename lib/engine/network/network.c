@@ -133,7 +133,7 @@ bool network_adopt_plan(struct network *network, const struct engine_plan *plan,
 
 static size_t logits_scratch_bytes(const struct network *network) {
     bool needed = network->plan.purpose == ENGINE_PREDICTS && network->engine.loss->vocabulary;
-    return needed ? MATMUL_SCRATCH_FLOATS * sizeof(float) : 0;
+    return needed ? param_matmul_scratch_bytes(network->graph->output->params[0]) : 0;
 }
 
 /* Whether products round to bfloat16 follows from the graph, and not from a batch's size or from
@@ -166,6 +166,7 @@ static bool plan(struct engine *engine, const struct engine_plan *plan, struct e
 
     size_t bytes = size_add(model_memory_bytes(network->model), logits_scratch_bytes(network));
     bytes = size_add(bytes, frozen_cache_memory_bytes(&network->frozen));
+    bytes = size_add(bytes, network_staging_bytes(network));
     if (trains(network)) {
         optimizer_plan(network->optimizer, &plan->partition, model_is_wide(network->model));
         bytes = size_add(bytes, optimizer_memory_bytes(network->optimizer));
@@ -177,6 +178,15 @@ static bool plan(struct engine *engine, const struct engine_plan *plan, struct e
         .useful_threads = model_useful_threads(network->model),
         .cache_bytes_per_example = frozen_cache_example_bytes(&network->frozen),
     };
+    return true;
+}
+
+static bool save_memory(struct engine *engine) {
+    struct model *model = network_of(engine)->model;
+    const size_t before = model_memory_bytes(model);
+    if (engine->needs.memory_bytes == SIZE_MAX || !model_recompute(model))
+        return false;
+    engine->needs.memory_bytes = engine->needs.memory_bytes - before + model_memory_bytes(model);
     return true;
 }
 
@@ -279,16 +289,18 @@ const struct engine_type network_engine = {
     .train_step = network_train_step,
     .forward = forward,
     .list_state = network_list_state,
-    .get_tensor = engine_get_host_tensor,
+    .get_tensor = network_get_tensor,
     .set_tensor = network_set_tensor,
     .describe = network_describe,
     .numerics = numerics,
     .start_cache = start_cache,
+    .save_memory = save_memory,
     .estimate = network_estimate,
     .learning_rate = network_learning_rate,
     .add_metrics = add_metrics,
     .profile = profile,
     .token_logits = token_logits,
+    .new_decoder = network_new_decoder,
     .deepen = network_deepen,
     .weight_role = network_weight_role,
     .pytorch_forms = network_pytorch_forms,

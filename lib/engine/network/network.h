@@ -64,9 +64,17 @@ bool network_train_step(struct engine *engine, const struct engine_step *step, b
 /* state.c */
 void network_list_state(const struct engine *engine, enum state_part part,
                         struct tensor_list *list);
+bool network_get_tensor(const struct engine *engine, const struct tensor *tensor,
+                        size_t offset_bytes, size_t size_bytes, void *out, struct error *error);
 bool network_set_tensor(struct engine *engine, const struct tensor *tensor,
                         const struct tensor_writer *writer, struct error *error);
 struct weight_role network_weight_role(const struct engine *engine, const char *name);
+
+/* The memory that setting a tensor may take for a while. */
+size_t network_staging_bytes(const struct network *network);
+
+/* decoder.c */
+struct decoder *network_new_decoder(struct engine *engine, const struct decoder_size *size);
 
 /* pytorch_forms.c */
 bool network_pytorch_forms(const struct engine *engine, struct weight_form *forms, json_t *warnings,

@@ -1,5 +1,6 @@
 /* A network's state as named tensors. All of it is in host memory, laid out as in a file, so the
- * handle of a tensor is the address of its values. */
+ * handle of a tensor is the address of its values. A narrow weight's is that of its halves, and it
+ * is float32 to all that is outside the engine. */
 #include <string.h>
 
 #include "base/text.h"
@@ -13,8 +14,9 @@ void network_list_state(const struct engine *engine, enum state_part part,
     case STATE_WEIGHTS:
         for (size_t i = 0; i < params->count; i++) {
             const struct param *param = params->items[i];
+            void *handle = param->halves.bits;
             tensor_list_add(list, text_new("%s", param->name), DTYPE_F32, param->shape,
-                            weight_average_of(&network->average, param));
+                            handle ? handle : weight_average_of(&network->average, param));
         }
         break;
     case STATE_OPTIMIZER:
@@ -27,11 +29,80 @@ void network_list_state(const struct engine *engine, enum state_part part,
     }
 }
 
+/* The narrow weight that a tensor is, or NULL. */
+static const struct param *find_narrow(const struct network *network, const struct tensor *tensor) {
+    const struct param_list *params = &network->graph->params;
+    for (size_t i = 0; network->graph->tuning.frozen_dtype && i < params->count; i++)
+        if (params->items[i]->is_narrow && params->items[i]->halves.bits == tensor->data)
+            return params->items[i];
+    return NULL;
+}
+
+bool network_get_tensor(const struct engine *engine, const struct tensor *tensor,
+                        size_t offset_bytes, size_t size_bytes, void *out, struct error *error) {
+    const struct param *param = find_narrow(network_of(engine), tensor);
+    if (!param)
+        return engine_get_host_tensor(engine, tensor, offset_bytes, size_bytes, out, error);
+    kernels_best()->widen(out, param->halves.bits + offset_bytes / sizeof(float),
+                          size_bytes / sizeof(float), param->halves.format);
+    return true;
+}
+
+size_t network_staging_bytes(const struct network *network) {
+    const struct param_list *params = &network->graph->params;
+    size_t floats = 0;
+    for (size_t i = 0; i < params->count; i++)
+        floats = size_max(floats, params->items[i]->is_narrow ? params->items[i]->size : 0);
+    return floats * sizeof(float);
+}
+
+/* Returns whether no value had to be rounded. */
+static bool store_narrow(const struct param *param, const float *values) {
+    enum {
+        BLOCK = 4096
+    };
+    bool is_exact = true;
+    for (size_t first = 0; first < param->size; first += BLOCK) {
+        const size_t count = size_min(param->size - first, BLOCK);
+        float rounded[BLOCK];
+        memcpy(rounded, values + first, count * sizeof *values);
+        kernels_best()->narrow(param->halves.bits + first, rounded, count, param->halves.format);
+        /* NOLINTNEXTLINE(bugprone-suspicious-memory-comparison,cert-*): the bits are meant */
+        is_exact &= memcmp(rounded, values + first, count * sizeof *values) == 0;
+    }
+    return is_exact;
+}
+
+static bool refuse_rounding(const struct param *param, enum frozen_dtype dtype,
+                            struct error *error) {
+    error_set_key(error, "model", "frozen_dtype", "is \"%s\", which would round the values of %s",
+                  frozen_dtype_names[dtype], param->name);
+    return fail_hint(error, "set it to \"float32\"");
+}
+
+static bool set_narrow(const struct network *network, const struct param *param,
+                       const struct tensor_writer *writer, struct error *error) {
+    struct arena staging;
+    if (!arena_init(&staging, param->size * sizeof(float), param->name, error))
+        return false;
+    float *values = (float *)staging.base;
+    if (writer->partial)
+        kernels_best()->widen(values, param->halves.bits, param->size, param->halves.format);
+    const bool ok = writer->write(writer->context, values, error) &&
+                    (store_narrow(param, values) ||
+                     refuse_rounding(param, network->graph->tuning.frozen_dtype, error));
+    arena_done(&staging);
+    return ok;
+}
+
 bool network_set_tensor(struct engine *engine, const struct tensor *tensor,
                         const struct tensor_writer *writer, struct error *error) {
     struct network *network = network_of(engine);
     model_note_new_weights(network->model);
     frozen_cache_clear(&network->frozen);
+    const struct param *narrow = find_narrow(network, tensor);
+    if (narrow)
+        return set_narrow(network, narrow, writer, error);
     if (!writer->write(writer->context, tensor->data, error))
         return false;
     weight_average_adopt(&network->average, tensor->data);

@@ -4,7 +4,7 @@
 #include "kernels/fast/blocked.h"
 
 #include "base/partition.h"
-#include "kernels/fast/copy.h"
+#include "kernels/fast/half.h"
 #include "kernels/fast/tile_sizes.h"
 
 enum {
@@ -20,6 +20,7 @@ enum {
 };
 _Static_assert(PANELS_FLOATS + BAND_ROWS / STRIP_ROWS * STRIP_FLOATS <= MATMUL_LARGE_SCRATCH_FLOATS,
                "a block and a band fit the scratch");
+_Static_assert(2 * PANELS_FLOATS <= MATMUL_LARGE_SCRATCH_FLOATS, "so does a widened block");
 
 /* Cuts a matrix's columns into groups of `width`, which are `group_floats` apart, and each of which
  * has its rows side by side. */
@@ -40,19 +41,19 @@ INLINE void copy_groups(float *to, size_t width, size_t group_floats, struct mat
     }
 }
 
+/* A narrow b is widened in the place of the strips, which such a product lacks. */
 static void copy_panels(float *panels, const struct matmul *m, struct slice k,
                         struct slice columns) {
+    float *room = panels + PANELS_FLOATS;
     if (!m->transpose_b) {
         copy_groups(panels, PRODUCT_PANEL, PRODUCT_PANEL * k.count,
-                    (struct matrix_block){m->b + k.first * m->b_stride + columns.first, k.count,
-                                          columns.count, m->b_stride});
+                    block_of_b(m, k, columns, room));
         return;
     }
-    for (size_t i = 0; i < columns.count; i += PRODUCT_PANEL)
-        copy_transposed(panels + i * k.count, PRODUCT_PANEL,
-                        (struct matrix_block){m->b + (columns.first + i) * m->b_stride + k.first,
-                                              size_min(PRODUCT_PANEL, columns.count - i), k.count,
-                                              m->b_stride});
+    for (size_t i = 0; i < columns.count; i += PRODUCT_PANEL) {
+        const struct slice panel = {columns.first + i, size_min(PRODUCT_PANEL, columns.count - i)};
+        copy_transposed(panels + i * k.count, PRODUCT_PANEL, block_of_b(m, panel, k, room));
+    }
 }
 
 static void copy_strips(float *strips, const struct matmul *m, struct slice k, struct slice rows) {

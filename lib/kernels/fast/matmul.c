@@ -143,13 +143,14 @@ static size_t choose_depth(const struct matmul *m) {
 }
 
 void fast_matmul(const struct matmul *m, float *scratch) {
-    if (!m->large && ((suits_blas(m) && multiply_with_blas(m)) || slim_multiply(m, scratch)))
+    const bool large = m->large || m->narrow_b.bits;
+    if (!large && ((suits_blas(m) && multiply_with_blas(m)) || slim_multiply(m, scratch)))
         return;
     const size_t block_depth = choose_depth(m);
     size_t k = 0;
     do { /* once even for an empty sum, which still has a result */
         size_t depth = size_min(block_depth, m->k - k);
-        if (m->large)
+        if (large)
             blocked_multiply(m, k, depth, scratch);
         else
             multiply_stretch(m, k, depth, scratch);

@@ -1,6 +1,9 @@
 #include "kernels/fast/paired.h"
 
-#include "kernels/fast/copy.h"
+#include <assert.h>
+#include <stdalign.h>
+
+#include "kernels/fast/half.h"
 
 enum {
     BAND_ROWS = 2 * TILE_SIDE
@@ -46,14 +49,15 @@ INLINE void pack_tile(struct paired_tile *tile, struct matrix_block from, struct
     }
 }
 
-INLINE void pack_tiles(struct paired_strip *strips, struct matrix_block from,
+/* `from` starts at term `first_k` of the strips. */
+INLINE void pack_tiles(struct paired_strip *strips, size_t first_k, struct matrix_block from,
                        struct layout layout) {
     const size_t height = layout.k_along_rows ? TILE_SIDE : TILE_DEPTH;
     const size_t width = layout.k_along_rows ? TILE_DEPTH : TILE_SIDE;
     for (size_t i = 0; i < from.rows; i += height) {
         for (size_t j = 0; j < from.columns; j += width) {
             const size_t line = layout.k_along_rows ? i : j, k = layout.k_along_rows ? j : i;
-            struct paired_tile *tile = &strips[line / TILE_SIDE].tiles[k / TILE_DEPTH];
+            struct paired_tile *tile = &strips[line / TILE_SIDE].tiles[(first_k + k) / TILE_DEPTH];
             const float *corner = from.values + i * from.stride + j;
             const struct matrix_block rest = {corner, from.rows - i, from.columns - j, from.stride};
             /* Constant sizes take every test out of the usual case. */
@@ -74,17 +78,25 @@ static struct matrix_block block_of(const float *values, size_t stride, struct s
 static void pack_a(struct paired_strip *strips, const struct matmul *m, struct slice rows,
                    struct slice k) {
     if (m->transpose_a)
-        pack_tiles(strips, block_of(m->a, m->a_stride, k, rows), (struct layout){false, true});
+        pack_tiles(strips, 0, block_of(m->a, m->a_stride, k, rows), (struct layout){false, true});
     else
-        pack_tiles(strips, block_of(m->a, m->a_stride, rows, k), (struct layout){true, true});
+        pack_tiles(strips, 0, block_of(m->a, m->a_stride, rows, k), (struct layout){true, true});
 }
 
+/* A narrow b is widened a strip's length or a block's width at a time, and packed from there. */
 static void pack_b(struct paired_strip *strips, const struct matmul *m, struct slice columns,
                    struct slice k) {
-    if (m->transpose_b)
-        pack_tiles(strips, block_of(m->b, m->b_stride, columns, k), (struct layout){true, false});
-    else
-        pack_tiles(strips, block_of(m->b, m->b_stride, k, columns), (struct layout){false, false});
+    alignas(CACHE_LINE) float room[TILE_DEPTH * PAIRED_COLUMNS];
+    static_assert(TILE_SIDE * PAIRED_DEPTH <= COUNT_OF(room), "a strip fits");
+    for (size_t i = 0; m->transpose_b && i < columns.count; i += TILE_SIDE) {
+        const struct slice strip = {columns.first + i, size_min(TILE_SIDE, columns.count - i)};
+        pack_tiles(&strips[i / TILE_SIDE], 0, block_of_b(m, strip, k, room),
+                   (struct layout){true, false});
+    }
+    for (size_t i = 0; !m->transpose_b && i < k.count; i += TILE_DEPTH) {
+        const struct slice terms = {k.first + i, size_min(TILE_DEPTH, k.count - i)};
+        pack_tiles(strips, i, block_of_b(m, terms, columns, room), (struct layout){false, false});
+    }
 }
 
 static void finish_band(const struct matmul *band) {

@@ -161,6 +161,16 @@ INLINE uvec vec_round_upper_halves(vec x) {
     return (uvec)ivec_select(vec_is_nan(x), (ivec)(bits | 0x400000), (ivec)rounded);
 }
 
+INLINE vec vec_from_bfloat16(short_vec halves) {
+#if LANES == 16 /* GCC 12 would convert each half of the vector by itself */
+    return (vec)((uvec)_mm512_cvtepu16_epi32((__m256i)halves) << 16);
+#elif LANES == 8
+    return (vec)((uvec)_mm256_cvtepu16_epi32((__m128i)halves) << 16);
+#else
+    return (vec)(__builtin_convertvector(halves, uvec) << 16);
+#endif
+}
+
 INLINE short_vec vec_to_bfloat16(vec x) {
     return __builtin_convertvector(vec_round_upper_halves(x) >> 16, short_vec);
 }

@@ -9,14 +9,17 @@ void plain_matmul(const struct matmul *p, float *scratch) {
             double sum = p->bias ? p->bias[j] : 0;
             for (size_t k = 0; k < p->k; k++) {
                 double a = p->a[p->transpose_a ? k * p->a_stride + i : i * p->a_stride + k];
-                double b = p->b[p->transpose_b ? j * p->b_stride + k : k * p->b_stride + j];
-                sum += a * b;
+                sum += a * matmul_b_at(p, k, j);
             }
             if (p->accumulate)
                 sum += *c;
             *c = p->relu ? relu((float)sum) : (float)sum;
         }
     }
+}
+
+void plain_matmul_thin(const struct matmul *product) {
+    plain_matmul(product, NULL);
 }
 
 /* NOLINTNEXTLINE(readability-non-const-parameter): other tables write it */

@@ -12,8 +12,7 @@ static float add_term(float sum, const struct matmul *p, size_t i, size_t j, siz
     if (k >= p->k)
         return sum + 0;
     float a = p->a[p->transpose_a ? k * p->a_stride + i : i * p->a_stride + k];
-    float b = p->b[p->transpose_b ? j * p->b_stride + k : k * p->b_stride + j];
-    return fmaf(rounded(a), rounded(b), sum);
+    return fmaf(rounded(a), rounded(matmul_b_at(p, k, j)), sum);
 }
 
 static float add_as_dpbf16(float sum, const struct matmul *p, size_t i, size_t j) {

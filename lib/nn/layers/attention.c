@@ -1,5 +1,8 @@
 /* Multi-head self-attention: a dense layer makes the queries, keys and values, a core mixes the
- * positions, and another dense layer mixes the heads. */
+ * positions, and another dense layer mixes the heads. attention_heads.c has what may come between
+ * the first two. */
+#include "nn/layers/attention.h"
+
 #include <float.h>
 #include <math.h>
 
@@ -192,16 +195,58 @@ const struct layer_type attention_core_layer = {
     .cpu.passes = {[PASS_FORWARD] = forward, [PASS_BACKWARD] = backward},
 };
 
+static struct node *add_qkv(const struct assembly *assembly, struct node *sequence,
+                            const struct attention_settings *settings) {
+    const size_t heads = settings->heads, all_heads = heads + 2 * settings->kv_heads;
+    const struct dense_size size =
+        settings->head_width          ? (struct dense_size){all_heads * settings->head_width}
+        : settings->kv_heads == heads ? (struct dense_size){ATTENTION_PARTS, sequence}
+                                      : (struct dense_size){all_heads, sequence, heads};
+    struct node *qkv = assembly_add_dense(assembly, "qkv", sequence, size, settings->qkv_bias);
+    if (settings->qkv_adapter)
+        return lora_attach_whole(assembly, qkv);
+    const struct projection_share projections[] = {
+        {"query", heads}, {"key", settings->kv_heads}, {"value", settings->kv_heads}};
+    return lora_attach(assembly, qkv, projections, COUNT_OF(projections));
+}
+
 struct node *attention_assemble(const struct assembly *assembly, struct node *sequence,
                                 const struct attention_settings *settings) {
-    struct node *qkv = assembly_add_dense(assembly, "qkv", sequence, sequence, ATTENTION_PARTS);
-    qkv = lora_attach(assembly, qkv, (const char *[]){"query", "key", "value"}, ATTENTION_PARTS);
+    struct node *qkv =
+        attention_heads_attach(assembly, add_qkv(assembly, sequence, settings), sequence, settings);
     struct node *core = assembly_add(assembly, "core", &attention_core_layer, qkv, NULL);
     *(struct attention_settings *)core->state = *settings;
     if (settings->mask_padding)
         core->inputs[core->input_count++] = assembly->graph->inputs;
-    struct node *out = assembly_add_dense(assembly, "out", core, sequence, 1);
-    return lora_attach(assembly, out, (const char *[]){"out"}, 1);
+    const struct dense_size size = {1, sequence};
+    return lora_attach_whole(assembly,
+                             assembly_add_dense(assembly, "out", core, size, settings->use_bias));
+}
+
+/* These defaults are not written into the spec, which stays as an earlier release resolved it. */
+bool attention_complete(struct node *node, json_t *object, struct error *error) {
+    struct attention_settings *settings = node->state;
+    settings->use_bias = !json_is_false(json_object_get(object, "use_bias"));
+    if (!json_is_boolean(json_object_get(object, "qkv_bias")))
+        settings->qkv_bias = settings->use_bias;
+    settings->kv_heads = settings->kv_heads ? settings->kv_heads : settings->heads;
+    settings->epsilon = settings->epsilon ? settings->epsilon : 1e-6;
+    if (settings->heads % settings->kv_heads != 0)
+        return fail_key(error, node->path.text, "kv_heads", "must divide heads, which is %zu",
+                        settings->heads);
+    if (!settings->rotary_json)
+        return true;
+    const struct rotary_settings *rotary = &settings->rotary;
+    const struct key_path path = key_path("%s.rotary", node->path.text);
+    if (!keys_read(settings->rotary_json, path.text,
+                   &(struct key_set){rotary_keys, &settings->rotary}, 1, error))
+        return false;
+    if (!rotary->original_length)
+        return (!rotary->factor && !rotary->low_turns && !rotary->high_turns) ||
+               fail_key(error, path.text, "original_length", "is required to stretch the angles");
+    return (rotary->factor && rotary->low_turns < rotary->high_turns) ||
+           fail_key(error, path.text, "original_length",
+                    "needs a factor, and a high_turns that is above low_turns");
 }
 
 static struct node *expand(const struct assembly *assembly, const struct node *node) {
@@ -214,6 +259,7 @@ const struct layer_type attention_layer = {
     .name = "attention",
     .keys = keys,
     .state_size = sizeof(struct attention_settings),
+    .complete = attention_complete,
     .expand = expand,
     .build = layer_build_same_shape,
     .write_onnx = layer_write_identity,

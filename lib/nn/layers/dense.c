@@ -29,8 +29,11 @@ static const struct key keys[] = {
     {0},
 };
 
-void dense_scale_units(struct node *node, const struct node *like) {
-    ((struct dense *)node->state)->like = like;
+void dense_set_size(struct node *node, struct dense_size size) {
+    struct dense *dense = node->state;
+    dense->units = size.units;
+    dense->like = size.like;
+    dense->like_features = size_max(size.like_features, 1);
 }
 
 static bool build(struct node *node, struct param_list *params, struct error *error) {
@@ -38,7 +41,7 @@ static bool build(struct node *node, struct param_list *params, struct error *er
     struct dense *dense = node->state;
     const struct shape *in = &node->inputs[0]->shape;
     if (dense->like)
-        dense->units *= shape_last(&dense->like->shape);
+        dense->units *= shape_last(&dense->like->shape) / dense->like_features;
     dense->features = shape_last(in);
     dense->is_flat = node_length(node->inputs[0]) == 1;
 
@@ -46,7 +49,8 @@ static bool build(struct node *node, struct param_list *params, struct error *er
     node->shape.rank = size_max(in->rank, 1);
     node->shape.dims[node->shape.rank - 1] = dense->units;
     node_add_param(node, params, "kernel", (struct shape){2, {dense->features, dense->units}},
-                   INIT_LECUN_NORMAL);
+                   INIT_LECUN_NORMAL)
+        ->may_be_narrow = !dense->is_flat;
     if (dense->use_bias)
         node_add_param(node, params, "bias", (struct shape){1, {dense->units}}, INIT_ZEROS);
     return true;
@@ -71,7 +75,7 @@ static void schedule_node(const struct node *node, struct node_schedule *schedul
     const struct dense *dense = node->state;
     const enum dense_method method = method_of(node, schedule);
     schedule->flops = 2.0 * (double)node->params[KERNEL]->size * (double)node_length(node);
-    schedule->scratch_bytes = MATMUL_SCRATCH_FLOATS * sizeof(float);
+    schedule->scratch_bytes = param_matmul_scratch_bytes(node->params[KERNEL]);
     schedule->backward_reads = trains_kernel(node) ? READS_X : 0;
     schedule->fresh_params = 1U << KERNEL;
     schedule->prefetches = true;
@@ -79,7 +83,7 @@ static void schedule_node(const struct node *node, struct node_schedule *schedul
         dense_bands_schedule(node, schedule);
     else if (method == IN_TILES)
         tile_products(schedule);
-    else if (schedule->wants_dx)
+    else if (schedule->wants_dx && !node->params[KERNEL]->is_narrow)
         schedule->shared_bytes =
             size_mul(matmul_packed_floats(dense->features, dense->units), sizeof(float));
 }

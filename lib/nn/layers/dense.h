@@ -1,8 +1,7 @@
 /* What composite layers need of a dense layer. */
 #pragma once
 
-#include "nn/node.h"
+#include "nn/composite.h"
 
-/* Makes the layer's `units` a factor: when it is built, it gets that many units for each feature of
- * `like`, an earlier node. */
-void dense_scale_units(struct node *node, const struct node *like);
+/* Takes the place of the layer's `units`, before it is built. */
+void dense_set_size(struct node *node, struct dense_size size);

@@ -11,7 +11,9 @@ enum {
 struct dense {
     size_t units;
     bool use_bias;
-    const struct node *like; /* unless NULL, `units` are for each of its features */
+    /* Unless it is NULL, `units` are for each `like_features` of its features. */
+    const struct node *like;
+    size_t like_features;
 
     size_t features;
     bool is_flat; /* an example has a single position */
@@ -23,7 +25,7 @@ static inline bool trains_kernel(const struct node *node) {
 
 static inline struct matmul dense_y_product(const struct node *node, const struct call *call) {
     const struct dense *dense = node->state;
-    return (struct matmul){
+    const struct matmul product = {
         .m = call->positions,
         .n = dense->units,
         .k = dense->features,
@@ -31,19 +33,19 @@ static inline struct matmul dense_y_product(const struct node *node, const struc
         .c_stride = dense->units,
         .a = call->x[0],
         .a_stride = dense->features,
-        .b = node->params[KERNEL]->value,
         .b_stride = dense->units,
         .bias = dense->use_bias ? node->params[BIAS]->value : NULL,
         .relu = call->schedule->fused_relu,
         .prefetches = call->prefetches,
     };
+    return matmul_by_param(product, node->params[KERNEL], 0);
 }
 
 /* dx for `count` features from `first`. */
 static inline struct matmul dense_dx_product(const struct node *node, const struct call *call,
                                              size_t first, size_t count) {
     const struct dense *dense = node->state;
-    return (struct matmul){
+    const struct matmul product = {
         .m = call->positions,
         .n = count,
         .k = dense->units,
@@ -51,11 +53,11 @@ static inline struct matmul dense_dx_product(const struct node *node, const stru
         .c_stride = dense->features,
         .a = call->dy,
         .a_stride = dense->units,
-        .b = node->params[KERNEL]->value + first * dense->units,
         .b_stride = dense->units,
         .transpose_b = true,
         .packed = call->schedule->shared_bytes ? call->shared : NULL,
     };
+    return matmul_by_param(product, node->params[KERNEL], first * dense->units);
 }
 
 /* The kernel's gradient for `count` features from `first`. */

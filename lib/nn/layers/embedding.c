@@ -81,12 +81,14 @@ static const struct key keys[] = {
     {0},
 };
 
-static void complete(struct node *node, json_t *object) {
+static bool complete(struct node *node, json_t *object, struct error *error) {
+    (void)error;
     struct embedding *embedding = node->state;
     if (json_is_number(json_object_get(object, "deviation")))
-        return;
+        return true;
     embedding->deviation = 1 / sqrt((double)embedding->width);
     json_object_set_new(object, "deviation", json_real(embedding->deviation));
+    return true;
 }
 
 static void release(struct node *node) {
@@ -214,6 +216,7 @@ static bool build(struct node *node, struct param_list *params, struct error *er
     table->deviation = embedding->deviation;
     table->lookups = embedding->cells;
     table->sparse = embedding->sparse;
+    table->may_be_narrow = node->vocabulary > 0;
 
     while (2 * block_rows(embedding) * embedding->width <= BLOCK_FLOATS)
         embedding->block_bits++;
@@ -326,6 +329,18 @@ struct row_term *embedding_list_terms(struct row_term *terms, const struct node 
     return list_terms(terms, embedding, scratch, first_bag);
 }
 
+/* Only a table of tokens can be narrow, and each of its bags has one term. */
+void embedding_look_up(float *y, const struct node *node, const struct kernels *kernels,
+                       const struct row_term *terms, size_t count) {
+    const struct param *table = node->params[0];
+    const size_t width = shape_last(&table->shape);
+    if (!table->is_narrow)
+        kernels->add_rows(y, table->value, terms, count, width);
+    for (size_t i = 0; table->is_narrow && i < count; i++)
+        kernels->widen(y + terms[i].to * width, table->halves.bits + terms[i].from * width, width,
+                       table->halves.format);
+}
+
 static void forward(const struct node *node, const struct call *call) {
     const struct embedding *embedding = node->state;
     const size_t inputs = node_size(node->inputs[0]), width = embedding->width;
@@ -349,7 +364,7 @@ static void forward(const struct node *node, const struct call *call) {
         }
         const size_t bags = bags_before(embedding, call, first + rows) - first_bag;
         float *y = memset(call->y + first_bag * width, 0, bags * width * sizeof(float));
-        call->kernels->add_rows(y, node->params[0]->value, terms, (size_t)(end - terms), width);
+        embedding_look_up(y, node, call->kernels, terms, (size_t)(end - terms));
     }
 }
 

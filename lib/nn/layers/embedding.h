@@ -18,3 +18,7 @@ struct row_term *embedding_list_terms(struct row_term *terms, const struct node 
  * their order. `spare` has room for as many. Returns whichever of the two has the result. */
 struct row_term *row_terms_sort(struct row_term *terms, struct row_term *spare, size_t count,
                                 unsigned low, size_t bound);
+
+/* Adds the terms, which go from rows of the table to bags, to `y`, which is zeroed. */
+void embedding_look_up(float *y, const struct node *node, const struct kernels *kernels,
+                       const struct row_term *terms, size_t count);

@@ -18,15 +18,19 @@ static bool build(struct node *node, struct param_list *params, struct error *er
     struct lora *lora = node->state;
     node->shape = node->inputs[DENSE_Y]->shape;
     lora->features = shape_last(&node->inputs[DENSE_X]->shape);
-    lora->units = shape_last(&node->shape) / lora->projection_count;
+    const size_t width = shape_last(&node->shape);
     for (size_t i = 0; i < lora->count; i++) {
-        const char *name = lora->adapters[i].name.text;
+        struct adapter *adapter = &lora->adapters[i];
+        const char *name = adapter->name.text;
+        adapter->units = (struct slice){adapter->shares.first * width / lora->shares,
+                                        adapter->shares.count * width / lora->shares};
         struct param *a = param_list_add(
             params, name, "lora_a", (struct shape){2, {lora->features, lora->rank}}, INIT_NORMAL);
         a->deviation = 1 / sqrt(3.0 * (double)lora->features); /* that of PEFT's uniform values */
         node->params[node->param_count++] = a;
-        node->params[node->param_count++] = param_list_add(
-            params, name, "lora_b", (struct shape){2, {lora->rank, lora->units}}, INIT_ZEROS);
+        node->params[node->param_count++] =
+            param_list_add(params, name, "lora_b",
+                           (struct shape){2, {lora->rank, adapter->units.count}}, INIT_ZEROS);
     }
     return true;
 }
@@ -39,7 +43,8 @@ static size_t middle_width(const struct lora *lora) {
 static void schedule_node(const struct node *node, struct node_schedule *schedule) {
     const struct lora *lora = node->state;
     const size_t middles = node_length(node) * middle_width(lora);
-    schedule->flops = 2.0 * (double)middles * (double)(lora->features + lora->units);
+    for (size_t i = 0; i < node->param_count; i++)
+        schedule->flops += 2.0 * (double)node_length(node) * (double)node->params[i]->size;
     schedule->saved_bytes = middles * sizeof(float);
     schedule->scratch_bytes =
         (MATMUL_SCRATCH_FLOATS + CHUNK_POSITIONS * middle_width(lora)) * sizeof(float);
@@ -80,7 +85,7 @@ static void multiply(const struct call *call, struct operand c, struct operand a
 
 /* One adapter at some of a call's positions. */
 struct adapter_view {
-    size_t index, positions;
+    size_t index, positions, units;
     struct operand a, b, x, middle;
     struct operand spare; /* room like the middle's */
     size_t x_at, y_at;
@@ -99,7 +104,7 @@ static void forward_adapter(const struct node *node, const struct call *call,
     multiply(call, view->middle, view->x, view->a,
              (size_t[]){view->positions, lora->rank, lora->features}, false);
     scale(view->middle, view->positions, lora);
-    multiply(call, y, view->middle, view->b, (size_t[]){view->positions, lora->units, lora->rank},
+    multiply(call, y, view->middle, view->b, (size_t[]){view->positions, view->units, lora->rank},
              true);
 }
 
@@ -109,14 +114,14 @@ static void backward_adapter(const struct node *node, const struct call *call,
     const size_t positions = view->positions;
     const struct operand dy = {call->dy + view->y_at, shape_last(&node->shape)};
     const struct operand da = {call->gradients[2 * view->index], lora->rank};
-    const struct operand db = {call->gradients[2 * view->index + 1], lora->units};
+    const struct operand db = {call->gradients[2 * view->index + 1], view->units};
     const struct operand dmiddle = view->spare;
-    multiply(call, dmiddle, dy, transpose(view->b), (size_t[]){positions, lora->rank, lora->units},
+    multiply(call, dmiddle, dy, transpose(view->b), (size_t[]){positions, lora->rank, view->units},
              false);
     scale(dmiddle, positions, lora);
     if (db.values)
         multiply(call, db, transpose(view->middle), dy,
-                 (size_t[]){lora->rank, lora->units, positions}, true);
+                 (size_t[]){lora->rank, view->units, positions}, true);
     if (da.values)
         multiply(call, da, transpose(view->x), dmiddle,
                  (size_t[]){lora->features, lora->rank, positions}, true);
@@ -138,14 +143,14 @@ static void visit_adapters(const struct node *node, const struct call *call,
             const struct adapter_view view = {
                 .index = i,
                 .positions = size_min(call->positions - first, CHUNK_POSITIONS),
+                .units = lora->adapters[i].units.count,
                 .a = {node->params[2 * i]->value, lora->rank},
-                .b = {node->params[2 * i + 1]->value, lora->units},
+                .b = {node->params[2 * i + 1]->value, lora->adapters[i].units.count},
                 .x = {call->x[DENSE_X] + first * lora->features, lora->features},
                 .middle = {middles + i * lora->rank, width},
                 .spare = {spare, width},
                 .x_at = first * lora->features,
-                .y_at =
-                    first * shape_last(&node->shape) + lora->adapters[i].projection * lora->units,
+                .y_at = first * shape_last(&node->shape) + lora->adapters[i].units.first,
             };
             visit(node, call, &view);
         }
@@ -164,17 +169,23 @@ static void backward(const struct node *node, const struct call *call) {
 static const char *write_onnx(struct onnx_builder *b, const struct node *node,
                               const char *const *x) {
     const struct lora *lora = node->state;
-    const char *parts[PROJECTIONS_MAX];
-    for (size_t i = 0; i < lora->projection_count; i++)
-        parts[i] = onnx_slice(b, x[DENSE_Y], i * lora->units, lora->units);
+    const size_t width = shape_last(&node->shape);
+    const char *parts[2 * PROJECTIONS_MAX + 1];
+    size_t count = 0, done = 0;
     for (size_t i = 0; i < lora->count; i++) {
+        const struct slice units = lora->adapters[i].units;
+        if (done < units.first)
+            parts[count++] = onnx_slice(b, x[DENSE_Y], done, units.first - done);
         const char *middle = onnx_op(b, "MatMul", x[DENSE_X], onnx_weight(b, node->params[2 * i]));
         middle = onnx_op(b, "Mul", middle, onnx_float(b, lora->factor));
         const char *change = onnx_op(b, "MatMul", middle, onnx_weight(b, node->params[2 * i + 1]));
-        const size_t projection = lora->adapters[i].projection;
-        parts[projection] = onnx_op(b, "Add", parts[projection], change);
+        parts[count++] =
+            onnx_op(b, "Add", onnx_slice(b, x[DENSE_Y], units.first, units.count), change);
+        done = units.first + units.count;
     }
-    return onnx_concat(b, parts, lora->projection_count);
+    if (done < width)
+        parts[count++] = onnx_slice(b, x[DENSE_Y], done, width - done);
+    return onnx_concat(b, parts, count);
 }
 
 const struct layer_type lora_layer = {
@@ -187,21 +198,26 @@ const struct layer_type lora_layer = {
     .cpu.passes = {[PASS_FORWARD] = forward, [PASS_BACKWARD] = backward},
 };
 
+static const char *stem_of(const struct node *part) {
+    return strrchr(part->name, '/') + 1;
+}
+
 struct node *lora_attach(const struct assembly *assembly, struct node *dense,
-                         const char *const *projections, size_t count) {
+                         const struct projection_share *projections, size_t count) {
     const struct lora_settings *settings = &assembly->graph->tuning.lora;
-    struct lora lora = {.projection_count = count};
-    for (size_t i = 0; i < count; i++) {
-        const struct key_path name = key_path("%s/%s", assembly->name, projections[i]);
+    struct lora lora = {0};
+    for (size_t i = 0; i < count; lora.shares += projections[i++].shares) {
+        const struct key_path name = key_path("%s/%s", assembly->name, projections[i].name);
         if (graph_adapts(assembly->graph, name.text))
-            lora.adapters[lora.count++] = (struct adapter){name, i};
+            lora.adapters[lora.count++] =
+                (struct adapter){name, {lora.shares, projections[i].shares}};
     }
     if (lora.count == 0)
         return dense;
     lora.rank = settings->rank;
     lora.factor = (float)(settings->alpha / (double)settings->rank);
 
-    const char *stem = strrchr(dense->name, '/') + 1;
+    const char *stem = stem_of(dense);
     struct node *x = dense->inputs[0];
     if (settings->dropout > 0)
         x = assembly_add(assembly, key_path("%s_lora_dropout", stem).text, &dropout_layer, x,
@@ -211,4 +227,8 @@ struct node *lora_attach(const struct assembly *assembly, struct node *dense,
     node->inputs[node->input_count++] = x;
     *(struct lora *)node->state = lora;
     return node;
+}
+
+struct node *lora_attach_whole(const struct assembly *assembly, struct node *dense) {
+    return lora_attach(assembly, dense, &(struct projection_share){stem_of(dense), 1}, 1);
 }

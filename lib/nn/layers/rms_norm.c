@@ -1,4 +1,6 @@
 /* Divides each vector along the last axis by its root mean square, then multiplies by a scale. */
+#include "nn/layers/rms_norm.h"
+
 #include "base/memory.h"
 #include "nn/layer.h"
 
@@ -56,13 +58,17 @@ static void backward(const struct node *node, const struct call *call) {
 }
 
 /* Spelled out, because RMSNormalization needs operator set 23, which few runtimes have. */
+const char *rms_norm_write_onnx(struct onnx_builder *b, const char *x, const struct param *scale,
+                                double epsilon) {
+    const char *mean = onnx_op(b, "ReduceMean", onnx_op(b, "Mul", x, x), onnx_ints(b, -1));
+    const char *root = onnx_op(b, "Sqrt", onnx_op(b, "Add", mean, onnx_float(b, epsilon)));
+    const char *normal = onnx_op(b, "Div", x, root);
+    return onnx_op(b, "Mul", normal, onnx_weight(b, scale));
+}
+
 static const char *write_onnx(struct onnx_builder *b, const struct node *node,
                               const char *const *x) {
-    const char *squares = onnx_op(b, "Mul", x[0], x[0]);
-    const char *mean = onnx_op(b, "ReduceMean", squares, onnx_ints(b, -1));
-    const char *root = onnx_op(b, "Sqrt", onnx_op(b, "Add", mean, onnx_float(b, epsilon_of(node))));
-    const char *normal = onnx_op(b, "Div", x[0], root);
-    return onnx_op(b, "Mul", normal, onnx_weight(b, node->params[SCALE]));
+    return rms_norm_write_onnx(b, x[0], node->params[SCALE], epsilon_of(node));
 }
 
 const struct layer_type rms_norm_layer = {

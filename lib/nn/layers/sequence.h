@@ -4,26 +4,6 @@
 #include "base/partition.h"
 #include "nn/composite.h"
 
-struct attention_settings {
-    size_t heads;
-    bool causal, mask_padding;
-};
-
-/* Adds "qkv", "core" and "out", and returns the last. */
-struct node *attention_assemble(const struct assembly *assembly, struct node *sequence,
-                                const struct attention_settings *settings);
-
-/* The keys of `struct attention_settings`, for a state that starts with one. */
-// clang-format off
-#define ATTENTION_KEYS                                                                             \
-    {"heads", KEY_SIZE, offsetof(struct attention_settings, heads),                                \
-     "how many heads share the width", .required = true, .min = 1, .max = 1 << 16},                \
-    {"causal", KEY_BOOL, offsetof(struct attention_settings, causal),                              \
-     "whether later positions are hidden", .fallback = "false"},                                   \
-    {"mask_padding", KEY_BOOL, offsetof(struct attention_settings, mask_padding),                  \
-     "whether positions whose id is -1 are hidden", .fallback = "false"}
-// clang-format on
-
 /* Fails unless `shape`, which a layer of type `what` at `node` reads, is that of a sequence. If the
  * node has a second input, that must have one id for each position. */
 bool sequence_check(const struct node *node, const char *what, const struct shape *shape,

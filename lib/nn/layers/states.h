@@ -41,14 +41,15 @@ enum {
 struct lora {
     size_t rank;
     float factor;
-    size_t projection_count; /* of the dense layer */
+    size_t shares; /* that the dense layer's units are divided into */
     struct adapter {
         struct key_path name;
-        size_t projection;
+        struct slice shares;
+        struct slice units; /* the same, once it is built */
     } adapters[PROJECTIONS_MAX];
     size_t count;
 
-    size_t features, units; /* the latter of one projection */
+    size_t features;
 };
 
 struct piecewise_linear {

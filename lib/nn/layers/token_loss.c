@@ -59,7 +59,7 @@ struct token_loss {
     const struct node *unembedding;
     size_t width;
     size_t capacity, stride;                   /* of a tile: positions, and floats between logits */
-    size_t x_offset, dx_offset, logits_offset; /* in the scratch */
+    size_t x_offset, dx_offset, logits_offset; /* in the scratch, after that of matmul */
     size_t scratch_bytes;
 };
 
@@ -96,7 +96,6 @@ static void plan_tiles(struct token_loss *self) {
     /* An odd number of lines, so that a column of logits spreads over the cache's sets. */
     self->stride = (size_div_up(vocabulary, LINE_FLOATS) | 1) * LINE_FLOATS;
     size_t column_bytes = self->capacity * sizeof(float);
-    self->scratch_bytes = MATMUL_SCRATCH_FLOATS * sizeof(float);
     self->x_offset = arena_reserve(&self->scratch_bytes, self->width * column_bytes);
     self->dx_offset = arena_reserve(&self->scratch_bytes, self->width * column_bytes);
     self->logits_offset = arena_reserve(&self->scratch_bytes, self->stride * column_bytes);
@@ -152,7 +151,8 @@ static void schedule_rounds(const struct token_loss *self, struct node_schedule 
 static void schedule_node(const struct node *node, struct node_schedule *schedule) {
     const struct token_loss *self = node->state;
     schedule->flops = 20.0 * (double)self->loss.outputs;
-    schedule->scratch_bytes = self->scratch_bytes;
+    schedule->scratch_bytes =
+        param_matmul_scratch_bytes(node->params[KERNEL]) + self->scratch_bytes;
     schedule->backward_reads = READS_X | READS_Y;
     schedule->backward_gives_y = true;
     if (schedule->wide && (schedule->training || schedule->x_coverage == COVERS_LABELLED))
@@ -165,8 +165,9 @@ static size_t count_positions(const struct call *call) {
     return packing_count(&call->x_packing, call->first_row, call->rows);
 }
 
-static float *scratch_at(const struct call *call, size_t offset) {
-    return (float *)((char *)call->scratch + offset);
+static float *scratch_at(const struct token_loss *self, const struct call *call, size_t offset) {
+    const size_t first = param_matmul_scratch_bytes(self->unembedding->params[KERNEL]);
+    return (float *)((char *)call->scratch + first + offset);
 }
 
 /* Takes up to `most` positions that count, from `position` on. Returns where the next tile starts.
@@ -174,7 +175,7 @@ static float *scratch_at(const struct call *call, size_t offset) {
 static size_t gather(struct tile *tile, const struct token_loss *self, const struct call *call,
                      size_t position, size_t most) {
     const size_t end = count_positions(call), row_bytes = self->width * sizeof(float);
-    float *x = scratch_at(call, self->x_offset);
+    float *x = scratch_at(self, call, self->x_offset);
     size_t count = 0;
     for (; position < end && count < most; position++) {
         if (!token_counts(sequence_id(call, position), &self->loss))
@@ -184,7 +185,8 @@ static size_t gather(struct tile *tile, const struct token_loss *self, const str
     }
     if (count < PRODUCT_ROWS_MIN)
         memset(x + count * self->width, 0, (PRODUCT_ROWS_MIN - count) * row_bytes);
-    tile->at = (struct positions){count, x, scratch_at(call, self->logits_offset), self->stride};
+    tile->at =
+        (struct positions){count, x, scratch_at(self, call, self->logits_offset), self->stride};
     return position;
 }
 
@@ -241,7 +243,7 @@ static void evaluate_tile(const struct tile *tile, const struct token_loss *self
 
 static void differentiate(const struct tile *tile, const struct token_loss *self,
                           const struct call *call) {
-    float *dx = call->dx[HIDDEN] ? scratch_at(call, self->dx_offset) : NULL;
+    float *dx = call->dx[HIDDEN] ? scratch_at(self, call, self->dx_offset) : NULL;
     unembedding_differentiate(self->unembedding, dx, &tile->at, call);
     for (size_t i = 0; dx && i < tile->at.count; i++)
         memcpy(call->dx[HIDDEN] + tile->positions[i] * self->width, dx + i * self->width,

@@ -1,8 +1,8 @@
 /* Attention and then an MLP, each of which is added to the sequence. Each reads a normalised copy
  * of it or, with `post_norm`, the sum is normalised. */
 #include "base/json.h"
+#include "nn/layers/attention.h"
 #include "nn/layers/lora.h"
-#include "nn/layers/sequence.h"
 
 enum {
     MLP_FACTOR = 4
@@ -12,12 +12,15 @@ static const char *const activation_names[] = {"gelu", "gelu_erf", "relu", "silu
 static const struct layer_type *const activations[] = {&gelu_layer, &gelu_erf_layer, &relu_layer,
                                                        &silu_layer};
 
+static const char *const norm_names[] = {"layer_norm", "rms_norm", NULL};
+static const struct layer_type *const norms[] = {&layer_norm_layer, &rms_norm_layer};
+
 struct transformer_block {
     struct attention_settings attention;
     size_t mlp_width;
-    int mlp_activation;
-    double dropout, epsilon;
-    bool post_norm, layer_scale;
+    int mlp_activation, norm;
+    double dropout;
+    bool gated, post_norm, layer_scale;
 };
 
 #define AT(member) offsetof(struct transformer_block, member)
@@ -30,12 +33,20 @@ static const struct key keys[] = {
      .choices = activation_names},
     {"dropout", KEY_NUMBER, AT(dropout), "the rate after attention and after the MLP",
      .fallback = "0", .max = 0.95},
-    {"epsilon", KEY_NUMBER, AT(epsilon), "that of its norms; 1e-6 by default", .min = 1e-30,
-     .max = 1},
+    {"gated", KEY_BOOL, AT(gated), "whether the MLP's activation gates a second set of units"},
+    {"norm", KEY_CHOICE, AT(norm), "the kind of its norms; layer_norm by default",
+     .choices = norm_names},
     {"post_norm", KEY_BOOL, AT(post_norm), "whether the norms follow the sums, as in BERT"},
     {"layer_scale", KEY_BOOL, AT(layer_scale), "whether each branch ends in a scale"},
     {0},
 };
+
+static bool complete(struct node *node, json_t *object, struct error *error) {
+    const struct transformer_block *block = node->state;
+    if (block->gated && activations[block->mlp_activation] == &relu_layer)
+        return fail_key(error, node->path.text, "mlp_activation", "\"relu\" cannot be gated");
+    return attention_complete(node, object, error);
+}
 
 typedef struct node *branch_assembler(const struct assembly *assembly, struct node *x,
                                       const struct transformer_block *block);
@@ -47,23 +58,35 @@ static struct node *add_attention(const struct assembly *assembly, struct node *
                               &block->attention);
 }
 
+/* A gated MLP has both sets of units in one dense layer, with an adapter for each. */
+static struct node *add_hidden(const struct assembly *assembly, struct node *input,
+                               const struct transformer_block *block) {
+    static const struct projection_share halves[] = {{"mlp_gate", 1}, {"mlp_up", 1}};
+    const struct layer_type *activation = activations[block->mlp_activation];
+    struct dense_size size = block->mlp_width ? (struct dense_size){block->mlp_width}
+                                              : (struct dense_size){MLP_FACTOR, input};
+    size.units *= block->gated ? COUNT_OF(halves) : 1;
+    struct node *x = assembly_add_dense(assembly, "mlp_in", input, size, block->attention.use_bias);
+    if (block->gated)
+        return assembly_add(assembly, "mlp_glu", &glu_layer,
+                            lora_attach(assembly, x, halves, COUNT_OF(halves)),
+                            json_pack("{s:s}", "gate", activation->name));
+    return assembly_add(assembly, key_path("mlp_%s", activation->name).text, activation,
+                        lora_attach_whole(assembly, x), NULL);
+}
+
 static struct node *add_mlp(const struct assembly *assembly, struct node *input,
                             const struct transformer_block *block) {
-    const struct layer_type *activation = activations[block->mlp_activation];
-    struct node *x = block->mlp_width
-                         ? assembly_add(assembly, "mlp_in", &dense_layer, input,
-                                        json_pack("{s:o}", "units", json_size(block->mlp_width)))
-                         : assembly_add_dense(assembly, "mlp_in", input, input, MLP_FACTOR);
-    x = lora_attach(assembly, x, (const char *[]){"mlp_in"}, 1);
-    x = assembly_add(assembly, key_path("mlp_%s", activation->name).text, activation, x, NULL);
-    x = assembly_add_dense(assembly, "mlp_out", x, input, 1);
-    return lora_attach(assembly, x, (const char *[]){"mlp_out"}, 1);
+    struct node *hidden = add_hidden(assembly, input, block);
+    const struct dense_size size = {1, input};
+    return lora_attach_whole(
+        assembly, assembly_add_dense(assembly, "mlp_out", hidden, size, block->attention.use_bias));
 }
 
 static struct node *add_norm(const struct assembly *assembly, const char *stem, struct node *x,
                              const struct transformer_block *block) {
-    return assembly_add(assembly, key_path("%s_norm", stem).text, &layer_norm_layer, x,
-                        block->epsilon ? json_pack("{s:f}", "epsilon", block->epsilon) : NULL);
+    return assembly_add(assembly, key_path("%s_norm", stem).text, norms[block->norm], x,
+                        json_pack("{s:f}", "epsilon", block->attention.epsilon));
 }
 
 static struct node *add_residual(const struct assembly *assembly, const char *stem,
@@ -92,6 +115,7 @@ const struct layer_type transformer_block_layer = {
     .name = "transformer_block",
     .keys = keys,
     .state_size = sizeof(struct transformer_block),
+    .complete = complete,
     .expand = expand,
     .build = layer_build_same_shape,
     .write_onnx = layer_write_identity,

@@ -89,7 +89,8 @@ static bool build(struct node *node, struct param_list *params, struct error *er
     node->shape.dims[node->shape.rank - 1] = layer->vocabulary;
     if (!layer->tied)
         node_add_param(node, params, "kernel", (struct shape){2, {layer->width, layer->vocabulary}},
-                       INIT_LECUN_NORMAL);
+                       INIT_LECUN_NORMAL)
+            ->may_be_narrow = true;
     else if (!borrow_table(node, error))
         return false;
     if (layer->use_bias)
@@ -100,7 +101,7 @@ static bool build(struct node *node, struct param_list *params, struct error *er
 static void schedule_node(const struct node *node, struct node_schedule *schedule) {
     const struct unembedding *layer = node->state;
     schedule->flops = 2.0 * (double)node_size(node->inputs[0]) * (double)layer->vocabulary;
-    schedule->scratch_bytes = MATMUL_SCRATCH_FLOATS * sizeof(float);
+    schedule->scratch_bytes = param_matmul_scratch_bytes(node->params[KERNEL]);
     schedule->backward_reads = READS_X;
 }
 
@@ -110,7 +111,7 @@ static size_t kernel_stride(const struct unembedding *layer) {
 
 struct matmul unembedding_logits(const struct node *node, const struct positions *at) {
     const struct unembedding *layer = node->state;
-    return (struct matmul){
+    const struct matmul product = {
         .m = at->count,
         .n = layer->vocabulary,
         .k = layer->width,
@@ -118,17 +119,17 @@ struct matmul unembedding_logits(const struct node *node, const struct positions
         .c_stride = at->stride,
         .a = at->x,
         .a_stride = layer->width,
-        .b = node->params[KERNEL]->value,
         .b_stride = kernel_stride(layer),
         .transpose_b = layer->tied,
         .bias = layer->use_bias ? node->params[BIAS]->value : NULL,
     };
+    return matmul_by_param(product, node->params[KERNEL], 0);
 }
 
 struct matmul unembedding_dx(const struct node *node, float *dx, const struct positions *at,
                              struct slice ids) {
     const struct unembedding *layer = node->state;
-    return (struct matmul){
+    const struct matmul product = {
         .m = at->count,
         .n = layer->width,
         .k = ids.count,
@@ -136,11 +137,12 @@ struct matmul unembedding_dx(const struct node *node, float *dx, const struct po
         .c_stride = layer->width,
         .a = at->logits + ids.first,
         .a_stride = at->stride,
-        .b = node->params[KERNEL]->value + ids.first * (layer->tied ? layer->width : 1),
         .b_stride = kernel_stride(layer),
         .transpose_b = !layer->tied,
         .accumulate = ids.first > 0,
     };
+    return matmul_by_param(product, node->params[KERNEL],
+                           ids.first * (layer->tied ? layer->width : 1));
 }
 
 struct matmul unembedding_dkernel(const struct node *node, float *gradient,

@@ -17,12 +17,14 @@ const struct key pool_keys[] = {
     {0},
 };
 
-void pool_complete(struct node *node, json_t *object) {
+bool pool_complete(struct node *node, json_t *object, struct error *error) {
+    (void)error;
     struct sliding *pool = node->state;
     if (pool->stride[0])
-        return;
+        return true;
     memcpy(pool->stride, pool->size, sizeof pool->stride);
     json_object_set_new(object, "stride", json_deep_copy(json_object_get(object, "size")));
+    return true;
 }
 
 bool window_build(struct node *node, struct sliding *sliding, const char *size_key,

@@ -24,7 +24,7 @@ struct sliding {
 
 /* The keys of a pool, and the default of its stride. */
 extern const struct key pool_keys[];
-void pool_complete(struct node *node, json_t *object);
+bool pool_complete(struct node *node, json_t *object, struct error *error);
 
 /* Lays the window over the node's input and sets the node's shape, with the input's channels.
  * `size_key` is the key to blame if it does not fit. */

@@ -77,7 +77,7 @@ const struct architecture bert_architecture = {
     .add_body = add_body,
     .add_pooling = add_pooler,
     .add_classifier = add_classifier,
-    .add_masked_head = add_masked_head,
+    .add_token_head = add_masked_head,
 };
 
 /* RoBERTa counts positions from after its padding token's id. */
@@ -113,7 +113,7 @@ static void add_roberta_masked_head(struct blueprint *blueprint,
         .name = (model_type), .stem = (class_stem), .prefix = "roberta.", .keys = keys,            \
         .fixed = fixed, .spares = spares, .complete = complete_roberta, .add_body = add_body,      \
         .add_pooling = transformer_add_first, .add_classifier = add_roberta_classifier,            \
-        .add_masked_head = add_roberta_masked_head, .masked_decoder = "lm_head.decoder",           \
+        .add_token_head = add_roberta_masked_head, .masked_decoder = "lm_head.decoder",            \
     }
 
 const struct architecture roberta_architecture = ROBERTA("roberta", "Roberta");

@@ -58,5 +58,5 @@ const struct architecture distilbert_architecture = {
     .add_body = add_body,
     .add_pooling = transformer_add_first,
     .add_classifier = add_classifier,
-    .add_masked_head = add_masked_head,
+    .add_token_head = add_masked_head,
 };

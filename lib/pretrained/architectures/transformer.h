@@ -33,17 +33,28 @@ const char *transformer_activation(const struct model_config *config);
 
 bool transformer_check_heads(const struct model_config *config, struct error *error);
 
-/* Their names for the modules of a block, which is `stem`.N. The scales may be NULL. */
+/* Their names for the modules of a block, which is `stem`.N. Those that it lacks are NULL. */
 struct block_names {
     const char *stem;
-    const char *projections[3], *out; /* the former for queries, keys and values */
-    const char *attention_norm, *attention_scale;
-    const char *mlp_in, *mlp_out, *mlp_norm, *mlp_scale;
+    const char *projections[3]; /* for queries, keys and values, or one for all three */
+    const char *out, *attention_norm;
+    const char *mlp_gate, *mlp_in, *mlp_out, *mlp_norm;
+    const char *attention_scale, *mlp_scale, *query_scale, *key_scale; /* these are tensors */
+    bool has_inputs_first;                                             /* see LAYOUT_INPUTS_FIRST */
 };
 
-/* Adds the stack "blocks". Those for text mask padding, and have their norms after the sums. */
+/* Adds the stack "blocks". Takes `options`, the keys of a block that are particular to it. */
+void transformer_add_stack(struct blueprint *blueprint, const struct model_config *config,
+                           const struct block_names *names, json_t *options);
+/* The same for an encoder. Those for text mask padding, and have their norms after the sums. */
 void transformer_add_blocks(struct blueprint *blueprint, const struct model_config *config,
                             const struct block_names *names);
+
+/* The two ends of a decoder. */
+void transformer_add_tokens(struct blueprint *blueprint, const struct model_config *config,
+                            const char *module);
+void transformer_add_next_token_head(struct blueprint *blueprint,
+                                     const struct model_config *config);
 
 /* Adds the embeddings of BERT and of its relatives. */
 void transformer_add_embeddings(struct blueprint *blueprint, const struct model_config *config);

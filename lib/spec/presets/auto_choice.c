@@ -5,6 +5,7 @@
 
 #include "base/json.h"
 #include "data/source.h"
+#include "spec/data_spec.h"
 #include "spec/image_defaults.h"
 #include "spec/patch.h"
 #include "spec/pretrained_defaults.h"
@@ -117,11 +118,6 @@ static const struct {
     {"synthetic", &image_arrays},
 };
 
-static json_t *first_source(const json_t *data) {
-    json_t *source = spec_given(data, spec_given(data, "train") ? "train" : "eval");
-    return source ? source : json_object_iter_value(json_object_iter(spec_given(data, "evals")));
-}
-
 /* Reading a source writes its format into it. */
 static const struct auto_kind *kind_of_source(json_t *object, bool has_target,
                                               const struct extension *extensions) {
@@ -141,7 +137,7 @@ static const struct auto_kind *kind_of_data(const json_t *spec,
                                             const struct extension *extensions) {
     json_t *first = patch_complete(spec, NULL, 0);
     const json_t *data = spec_given(first, "data");
-    json_t *source = first_source(data);
+    json_t *source = data_spec_first_source(data);
     const struct auto_kind *kind =
         json_is_object(source)
             ? kind_of_source(source, spec_given(data, "target") != NULL, extensions)

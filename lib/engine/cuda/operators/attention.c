@@ -4,7 +4,7 @@
 #include <math.h>
 
 #include "engine/cuda/operator.h"
-#include "nn/layers/sequence.h"
+#include "nn/layers/attention.h"
 
 enum {
     SCORE_ALIGNMENT = 8 /* elements, which the tensor cores want a row to be a multiple of */

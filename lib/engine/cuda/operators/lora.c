@@ -22,12 +22,13 @@ static struct adapter_products adapter_at(const struct node *node, const struct 
                                           size_t index) {
     const struct lora *lora = node->state;
     const size_t bytes = middle_bytes(node, call);
-    const size_t first = lora->adapters[index].projection * lora->units;
+    const size_t first = lora->adapters[index].units.first,
+                 units = lora->adapters[index].units.count;
     const struct device_array middle = operands_at(call, (char *)call->saved + 2 * index * bytes);
     return (struct adapter_products){
         .down = {call->positions, lora->features, lora->rank, call->x[DENSE_X],
                  call->operands[2 * index], .factor = lora->factor},
-        .up = {call->positions, lora->rank, lora->units, middle, call->operands[2 * index + 1],
+        .up = {call->positions, lora->rank, units, middle, call->operands[2 * index + 1],
                .factor = 1},
         .middle = {middle, lora->rank},
         .dmiddle = {operands_at(call, (char *)middle.data + bytes), lora->rank},
