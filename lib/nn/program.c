@@ -278,8 +278,9 @@ static struct instruction *add_backward(const struct program_writer *writer,
         pass == PASS_BACKWARD ? schedule->backward_reads : schedule->backward_rows_reads;
     if (reads & READS_Y)
         instruction->operands[OPERAND_Y] = value->data;
-    if (reads & READS_X)
-        pass_inputs(writer, instruction);
+    for (size_t i = 0; reads & READS_X && i < node->input_count; i++)
+        if (!(schedule->unread_inputs >> i & 1))
+            instruction->operands[OPERAND_X + i] = *input_of(writer, node, i);
     const unsigned unused = pass == PASS_BACKWARD_ROWS ? schedule->fresh_params : 0;
     instruction->uses_gradients = instruction->cut == CUT_TILES
                                       ? schedule->whole_gradients

@@ -49,6 +49,7 @@ static void schedule_node(const struct node *node, struct node_schedule *schedul
     schedule->scratch_bytes =
         (MATMUL_SCRATCH_FLOATS + CHUNK_POSITIONS * middle_width(lora)) * sizeof(float);
     schedule->backward_reads = READS_X;
+    schedule->unread_inputs = 1U << DENSE_Y;
     schedule->dx_is_dy = true;
 }
 
