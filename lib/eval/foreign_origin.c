@@ -347,6 +347,7 @@ static bool score(struct continuous_eval *eval, struct ledger_line *line,
     if (!results)
         return false;
     json_t *warnings = dataset_registry_warnings(&checkpoint->experiment->datasets);
+    json_t *samples = json_incref(checkpoint->experiment->stages->samples.latest);
     const struct entry_scoring scoring = {results, digest,
                                           foreign_checkpoint_data_digest(checkpoint)};
     warn_of_new_data(&foreign->ledger, line, scoring.data_digest, warnings);
@@ -358,8 +359,8 @@ static bool score(struct continuous_eval *eval, struct ledger_line *line,
                     (!foreign->rules.newest_first || supersede_earlier(eval, line, error)) &&
                     settle(eval, line, &scoring, error);
     if (ok)
-        report(eval, line, replaces, best, warnings,
-               checkpoint->experiment->stages->samples.latest);
+        report(eval, line, replaces, best, warnings, samples);
+    json_decref(samples);
     json_decref(warnings);
     json_decref(best);
     json_decref(results);

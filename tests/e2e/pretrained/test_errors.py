@@ -53,7 +53,7 @@ def cut_short(folder, file="model.safetensors"):
 
 SHARD = "model-00002-of-00002.safetensors"
 POINTER = "version https://git-lfs.github.com/spec/v1\noid sha256:00\nsize 1\n"
-KNOWN = "bert, distilbert, roberta, xlm-roberta, vit, dinov2, resnet"
+KNOWN = "bert, distilbert, roberta, xlm-roberta, gpt2, llama, qwen2, qwen3, vit, dinov2, resnet"
 
 # The model, what is done to its folder, and words of the error or its hint.
 FAULTS = {

@@ -414,7 +414,7 @@ REFUSALS = [
     ({"normalizer": {"type": "Nmt"}}, '"Precompiled", "Sequence", got "Nmt"'),
     ({"pre_tokenizer": {"type": "UnicodeScripts"}}, '"Sequence", got "UnicodeScripts"'),
     ({"post_processor": {"type": "Other"}}, 'post_processor.type: expected one of "Template'),
-    ({"decoder": {"type": "CTC"}}, 'one of "WordPiece", "ByteLevel", "Metaspace", got "CTC"'),
+    ({"decoder": {"type": "CTC"}}, '"ByteLevel", "Metaspace", "Sequence", got "CTC"'),
     (normalizers({"type": "NFC", "quick": True}), "normalizer.normalizers[0].quick: unknown key"),
     (model(dropout=0.1), "model.dropout: expected null or 0, got 0.1"),
     (model(unk_token="c"), 'model.unk_token: "c" is not in the vocabulary'),
