@@ -5,6 +5,7 @@
  *     {"encode": [text, text?], "length": number}  the same
  *     {"decode": ids}                              the text
  *     {"find": token}                              the id
+ *     {"chat": messages, "jinja": program}         {"ids", "learnt"}, or a prompt's {"ids"}
  *     {}                                           facts about the tokenizer
  * A failure is answered with {"code", "message", ...}. If it is the file's, nothing follows. */
 #include <stdio.h>
@@ -13,6 +14,7 @@
 
 #include "base/json.h"
 #include "base/memory.h"
+#include "data/text/conversation.h"
 #include "tokenizer/tokenizer.h"
 
 static struct tokenizer *load(const char *path, bool lower_case, struct error *error) {
@@ -69,6 +71,31 @@ static json_t *decode(const struct tokenizer *tokenizer, const json_t *list) {
     return answer;
 }
 
+static json_t *converse(const struct tokenizer *tokenizer, const json_t *messages,
+                        const char *program) {
+    json_t *spelled = chat_template_from_jinja(program), *answer = NULL;
+    if (!spelled)
+        return json_null();
+    const json_t *last = json_array_get(messages, json_array_size(messages) - 1);
+    const bool is_example = strcmp(json_member_text(last, "role"), "assistant") == 0;
+    struct error error;
+    struct chat chat;
+    struct conversation said = {0};
+    if (chat_init(&chat, tokenizer, spelled, "jinja", &error) &&
+        (is_example ? conversation_example(&said, &chat, messages, SIZE_MAX, "chat", &error)
+                    : conversation_prompt(&said, &chat, messages, "chat", &error))) {
+        json_t *learnt = is_example ? json_array() : NULL;
+        for (size_t i = 0; learnt && i < said.tokens.count; i++)
+            json_array_append_new(learnt, json_boolean(said.learnt.bytes[i]));
+        answer = json_pack("{s:o,s:o*}", "ids", list_ids(said.tokens.ids, said.tokens.count),
+                           "learnt", learnt);
+    }
+    conversation_done(&said);
+    chat_done(&chat);
+    json_decref(spelled);
+    return answer ? answer : json_error(&error);
+}
+
 static json_t *answer(const struct tokenizer *tokenizer, struct tokens *tokens,
                       const json_t *request) {
     struct error error;
@@ -88,6 +115,9 @@ static json_t *answer(const struct tokenizer *tokenizer, struct tokens *tokens,
     value = json_object_get(request, "decode");
     if (value)
         return decode(tokenizer, value);
+    value = json_object_get(request, "chat");
+    if (value)
+        return converse(tokenizer, value, json_member_text(request, "jinja"));
     value = json_object_get(request, "find");
     return value ? json_integer(tokenizer_find(tokenizer, json_string_value(value)))
                  : describe(tokenizer);
