@@ -564,7 +564,7 @@ def document(schema_text: str) -> Json:
                 "token": {"type": "http", "scheme": "bearer", "description": token}
             },
             "responses": {name: response(text, failure) for name, text in REFUSALS.values()},
-            "schemas": api_schemas(spec) | model_schemas(parts) | {"Spec": spec} | parts,
+            "schemas": api_schemas(spec, parts) | model_schemas(parts) | {"Spec": spec} | parts,
         },
     }
 

@@ -123,6 +123,16 @@ SWEEP_PLAN = {
     "memory_bytes": typed("integer", "of the largest trial in a sample", minimum=0),
 }
 
+GENERATED = {
+    "text": TEXT,
+    "tokens": list_of(COUNT),
+    "finish_reason": {
+        "description": "why it ended; only from a pretrained decoder, or where `stop` is given",
+        "enum": ["stop", "length"],
+    },
+    "token_count": typed("integer", "the tokens generated; beside `finish_reason`", minimum=0),
+}
+
 EVENT_FIELDS = {
     "state": {"enum": STATES},
     "reason": typed("string|null"),
@@ -134,6 +144,9 @@ EVENT_FIELDS = {
     "split": TEXT,
     "metrics": ref("Values"),
     "best": record(BEST, BEST_METRICS | BREAKDOWN),
+    "samples": list_of(
+        ref("Sample"), "one for each prompt or conversation of `trainer.samples`, in that order"
+    ),
     "bytes": COUNT,
     "permanent": FLAG,
     "rows": typed("integer", "how many metrics rows a rollback withdrew"),
@@ -152,10 +165,17 @@ EVENT_TYPES = (
     "later versions may add others"
 )
 
+SPLIT_PLAN = {
+    "format": TEXT,
+    "examples": COUNT,
+    "tokens": COUNT,
+    "assistant_tokens": typed("integer", "the tokens of conversations that are learnt", minimum=0),
+    "template": typed("object", "the chat template, spelled out as a source's `template` takes it"),
+}
 STAGE_PLAN = {
     "parameters": COUNT,
     "layers": list_of(typed("object"), "each layer, with the shape of its output"),
-    "data": map_of(typed("object"), "what was found in each split"),
+    "data": map_of(record({}, SPLIT_PLAN), "what was found in each split"),
 }
 
 INFO = {
@@ -209,8 +229,7 @@ PREDICTION = {
     "embedding": list_of(MEASURE, "what the model's head reads of the example"),
     "items": typed("array", "recommendations, best first"),
     "scores": list_of(MEASURE),
-    "text": TEXT,
-    "tokens": list_of(COUNT),
+    **GENERATED,
 }
 
 
@@ -219,23 +238,34 @@ def predict_request(member: str, items: Json, description: str, **options: Json)
     return closed({member: list_of(items, description)}, options | {"checkpoint": checkpoint})
 
 
+MESSAGE = typed(
+    "object",
+    "other members are ignored, but `tool_calls` are refused",
+    properties={"role": {"enum": ["system", "user", "assistant"]}, "content": TEXT},
+    required=["role", "content"],
+)
+
+
+def generation_requests(spec_parts: Json) -> list[Json]:
+    """They take the options of `trainer.samples`, which come from the same key table."""
+    keys = spec_parts["Trainer"]["properties"]["samples"]["properties"]
+    options = {name: keys[name] for name in keys if name not in ("prompts", "conversations")}
+    conversation = list_of(MESSAGE) | {"minItems": 1}
+    return [
+        predict_request("prompts", typed("string|array"), "text, or token ids", **options),
+        predict_request("conversations", conversation, "for a decoder to answer", **options),
+    ]
+
+
 PREDICT_REQUESTS = [
     predict_request("inputs", typed("array|number"), "examples for a model of arrays or images"),
     predict_request("images", TEXT, "PNG, JPEG, GIF, WebP or BMP files in base64"),
     predict_request("rows", typed("object"), "rows of a table, by column"),
     predict_request("histories", typed("array"), "items, oldest first", k=typed("integer|null")),
-    predict_request(
-        "prompts",
-        typed("string|array"),
-        "text, or token ids",
-        max_tokens=typed("integer|null"),
-        temperature=MEASURE,
-        seed=typed("integer|null"),
-    ),
 ]
 
 
-def api_schemas(spec: Json) -> Json:
+def api_schemas(spec: Json, spec_parts: Json) -> Json:
     priority = {k: v for k, v in spec["properties"]["priority"].items() if k != "default"}
     labels = typed(
         "object|null",
@@ -276,6 +306,7 @@ def api_schemas(spec: Json) -> Json:
                 ),
                 "warnings": list_of(TEXT),
                 "init_from": typed("object", "which weights a warm start loads"),
+                "pretrained": typed("object", "its architecture, and which weights it gives"),
                 "checkpoints": typed("object", "what a watched folder holds, and how it matches"),
                 "sweep": record(SWEEP_PLAN),
                 "stages": list_of(record({"end_step": COUNT} | STAGE_PLAN)),
@@ -298,7 +329,8 @@ def api_schemas(spec: Json) -> Json:
                 "time": TIME,
             }
         ),
-        "Question": {"anyOf": PREDICT_REQUESTS},
+        "Question": {"anyOf": PREDICT_REQUESTS + generation_requests(spec_parts)},
+        "Sample": record({}, GENERATED),
         "Predictions": record(
             {
                 "step": COUNT,

@@ -11,10 +11,13 @@ import numpy as np
 import pytest
 from jsonschema import Draft202012Validator
 
+from support.decoders import QUESTIONS as CHATS
+from support.decoders import chat_spec
 from support.files import example, idx_bytes
 from support.harness import BIN_DIR, REPOSITORY, diverging_spec, endless_spec, patched, tiny_spec
 from support.images import write_tree
 from support.sweeps import sweep_spec
+from support.text import language_spec
 
 API = REPOSITORY / "api"
 DOCUMENT = json.loads((API / "openapi.json").read_text())
@@ -243,7 +246,7 @@ def strict_components():
     """Answers are open to additions; here they are closed, so that none goes undocumented."""
     components = json.loads(json.dumps(DOCUMENT["components"]))
     rows = ("Event", "MetricsRow", "Checkpoint", "Upload", "Report", "NamedModel", "Published")
-    for name in ("Job", "Error", "Info", "Plan", "Profile", *rows):
+    for name in ("Job", "Error", "Info", "Plan", "Profile", "Sample", *rows):
         components["schemas"][name]["additionalProperties"] = False
     return components
 
@@ -387,6 +390,41 @@ def test_every_route_refuses_as_documented(shared_daemon):
     ask(400, "POST /v1/jobs", "{")
     ask(403, "POST /v1/jobs", tiny_spec(model_dir="../outside"))
     ask(422, "POST /v1/jobs", {})
+
+
+def question_fits(body):
+    schema = {"$ref": "#/components/schemas/Question", "components": DOCUMENT["components"]}
+    return Draft202012Validator(schema).is_valid(body)
+
+
+@pytest.mark.parametrize("member", ["prompts", "conversations"])
+def test_generating_is_as_documented(shared_daemon, member):
+    ask = Witness(shared_daemon)
+    prediction = ask.components["schemas"]["Predictions"]["properties"]["predictions"]["items"]
+    prediction["additionalProperties"] = False
+    (shared_daemon.data_root / "cycle.txt").write_text("abcdefgh" * 125)
+    spec, examples = {
+        "prompts": (language_spec("gpt"), ["ab", "c"]),
+        "conversations": (chat_spec(shared_daemon, trainer={"train_steps": 1}), CHATS[:2]),
+    }[member]
+    body = {member: examples, "max_tokens": 4, "top_p": 0.9, "stop": ["h", 3], "seed": 1}
+    spec["trainer"]["samples"] = body
+    planned = ask(200, "POST /v1/jobs", spec, dry_run="true")
+    SPECS.validate(spec)
+    SPECS.validate(planned["spec"])
+    if member == "conversations":
+        split = ask.components["schemas"]["Plan"]["properties"]["data"]["additionalProperties"]
+        assert split["properties"].keys() <= planned["plan"]["data"]["train"].keys()
+
+    job = shared_daemon.run(spec)
+    events = ask(200, "GET /v1/jobs/{id}/events", at=job)["data"]
+    (samples,) = [event["samples"] for event in events if "samples" in event]
+    answers = ask(200, "POST /v1/jobs/{id}/predict", body, at=job)["predictions"]
+    assert all({"finish_reason", "token_count"} < each.keys() for each in samples + answers)
+    assert question_fits(body)
+    for bad in {"top_p": 0}, {"stop": "h"}, {"stop": ["h"] * 17}, {"conversations": [[{}]]}:
+        ask(422, "POST /v1/jobs/{id}/predict", body | bad, at=job)
+        assert not question_fits(body | bad)
 
 
 # Generated requests

@@ -9,6 +9,7 @@ from functools import cache
 import pytest
 from jsonschema import Draft202012Validator
 
+from support.decoders import QUESTIONS, chat_spec
 from support.harness import BIN_DIR, tiny_spec
 from support.kinds import KINDS, spec_of
 from support.schemas import (
@@ -27,10 +28,15 @@ ONE_OF_EACH_TYPE = [True, 1.5, "a", [None], {"a": []}]
 long_bounds_tried = set()
 
 
+def with_items(schema):
+    """A list without `items` may hold anything, which a walk needs to have spelled out."""
+    return {"items": {}} | schema if schema.get("type") == "array" else schema
+
+
 @cache
 def job_schema():
     printed = subprocess.run(BIN_DIR / "print-schema", capture_output=True, check=True)
-    return json.loads(printed.stdout)
+    return json.loads(printed.stdout, object_hook=with_items)
 
 
 def is_inner_model(path):
@@ -173,6 +179,24 @@ def test_every_data_key_of_an_evaluation(shared_daemon, kind):
     spec = {"mode": "eval", "model_dir": shared_daemon.run(trained)["model_dir"]}
     places = Walk(trained).places(spec, job_schema()["properties"]["data"], ("data",))
     assert len(try_places(shared_daemon, places)) > 5
+    shared_daemon.run(spec)
+
+
+@pytest.mark.exhaustive
+@pytest.mark.timeout(600)
+def test_every_key_of_a_decoder_on_conversations(shared_daemon):
+    """With the template spelled out and samples asked for, a value of theirs can be accepted."""
+    samples = {"conversations": QUESTIONS[:1], "max_tokens": 2, "stop": ["a"]}
+    spec = chat_spec(shared_daemon, trainer={"train_steps": 1, "samples": samples})
+    template = shared_daemon.dry_run(spec)["plan"]["data"]["train"]["template"]
+    spec["data"]["train"] = spec["data"]["train"] | {"format": "chat", "template": template}
+    places = list(Walk(spec).places(spec, job_schema()))
+    assert {
+        ("data", "train", "template", "user"),
+        ("model", "frozen_dtype"),
+        ("trainer", "samples", "stop", 0),
+    } <= {path for _, path, _ in places}
+    assert len(try_places(shared_daemon, places)) > 100
     shared_daemon.run(spec)
 
 
