@@ -63,7 +63,7 @@ static const struct command {
     int least, most;
     bool (*run)(struct invocation *call, struct error *error);
     uint64_t options;
-    const char *summary, *examples[3];
+    const char *summary, *examples[4];
 } commands[] = {
     // clang-format off
     {"train", "PATH", 1, 1, command_train,
@@ -71,7 +71,8 @@ static const struct command {
          TAKES(IDEMPOTENCY_KEY) | TAKES(RECONNECT),
      "upload a table, images or text, train a model on it, and show the result",
      {"churn.csv --target churned", "photos --effort quick --name pets",
-      "sales.csv --target units --set data.time_column=day"}},
+      "sales.csv --target units --set data.time_column=day",
+      "chats.jsonl --set model.pretrained=upload:SmolLM2-135M-Instruct.zip"}},
     {"submit", "[FILE|-]", 0, 1, command_submit,
      TO_DAEMON | TAKES(SET) | TAKES(DRY_RUN) | TAKES(FOLLOW) | TAKES(IDEMPOTENCY_KEY) |
          TAKES(RECONNECT),
@@ -87,7 +88,7 @@ static const struct command {
     {"show", "JOB", 1, 1, command_show, TO_DAEMON | TAKES(SPEC),
      "show a job", {"mnist", "mnist --spec > again.json"}},
     {"watch", "JOB", 1, 1, command_watch, TO_DAEMON | TAKES(RECONNECT),
-     "show a job's progress until it is done", {"mnist && trainctl export mnist"}},
+     "show a job's progress and samples until it is done", {"mnist && trainctl export mnist"}},
     {"metrics", "JOB", 1, 1, command_metrics,
      TO_DAEMON | TAKES(SPLIT) | TAKES(NAMES) | TAKES(POINTS) | TAKES(CSV),
      "print a job's metrics", {"mnist --split val", "mnist --names loss --csv > loss.csv"}},
@@ -118,7 +119,7 @@ static const struct command {
      TO_DAEMON | OR_MODEL | TAKES(CHECKPOINT) | TAKES(THRESHOLD) | TAKES(CSV) | TAKES(EMBEDDING),
      "predict for the examples in a table, a JSON file or an image",
      {"model:churn new.csv --csv > scores.csv", "pets cat.jpg --checkpoint latest",
-      "tickets new.csv --embedding > vectors.csv"}},
+      "tickets new.csv --embedding > vectors.csv", "chats conversations.json"}},
     {"score", "JOB PATH", 2, 2, command_score,
      TO_DAEMON | OR_MODEL | TAKES(NAME) | TAKES(SET) | TAKES(RECONNECT) | TAKES(CHECKPOINT) |
          TAKES(THRESHOLD) | TAKES(KEEP) | TAKES(OUTPUT),

@@ -211,6 +211,16 @@ void say_field(const char *label, const char *value) {
         say("%-12s %s", label, value);
 }
 
+void say_lines(const char *label, const char *text) {
+    const char *first = label;
+    do {
+        int length = (int)strcspn(text, "\n");
+        say("%-*s%.*s", (int)strlen(label), first, length, text);
+        first = "";
+        text += length;
+    } while (*text++);
+}
+
 void say_json(const json_t *value, bool indent) {
     /* JSON escapes the C0 controls by itself, but not DEL and C1. */
     char *text = json_print(value, indent);

@@ -32,6 +32,9 @@ void say(const char *format, ...) PRINTF_LIKE(1, 2);
 void note(const char *format, ...) PRINTF_LIKE(1, 2);
 /* Prints a label and its value in two columns, or nothing if the value is empty or "-". */
 void say_field(const char *label, const char *value);
+/* Prints a text whole, in its own lines. The first follows `label`, and the others are
+ * indented as far. */
+void say_lines(const char *label, const char *text);
 void say_json(const json_t *value, bool indent);
 
 /* Prints a list of objects under their keys, which come in the order in which they first appear.

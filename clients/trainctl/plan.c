@@ -11,8 +11,22 @@ static void show_split(const char *name, const json_t *split) {
                               phrase_member(split, "shape").text);
     say("%-12s %s examples (%s)%s", name, phrase_member(split, "examples").text,
         member_text(split, "format"), shape.text);
+    if (json_object_get(split, "assistant_tokens"))
+        say("%-12s %s, of which %s are the assistant's", "  tokens",
+            phrase_member(split, "tokens").text, phrase_member(split, "assistant_tokens").text);
     for (size_t i = 0; i < COUNT_OF(details); i++)
         say_field(phrase_format("  %s", details[i]).text, phrase_member(split, details[i]).text);
+}
+
+/* Each part is quoted as in JSON, since its white space matters. */
+static void show_template(json_t *template) {
+    const char *part;
+    json_t *text;
+    if (template)
+        puts("\nchat template");
+    json_object_foreach(template, part, text) {
+        say("  %-15s %s", part, phrase_exact(text).text);
+    }
 }
 
 /* A model without layers has no table of them, so it is described from the spec. */
@@ -64,6 +78,7 @@ void plan_show(const json_t *plan, const json_t *spec) {
     json_object_foreach(data, key, value) {
         show_split(key, value);
     }
+    show_template(json_object_get(json_object_get(data, "train"), "template"));
     say_spaced_table(json_object_get(json_object_get(data, "train"), "columns"));
     say_spaced_table(json_object_get(plan, "layers"));
     const json_t *watched = json_object_get(plan, "checkpoints");

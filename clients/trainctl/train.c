@@ -31,6 +31,29 @@ static json_t *draft_spec(const struct invocation *call, const char *file_name, 
                      "model", "preset", "auto", "effort", call->options[OPTION_EFFORT]);
 }
 
+/* Whether a pretrained model is to learn from conversations. A table of JSON lines has a target. */
+static bool is_of_conversations(const json_t *spec, const char *file_name) {
+    const json_t *data = json_object_get(spec, "data");
+    const char *format = member_text(json_object_get(data, "train"), "format");
+    if (!*member_text(json_object_get(spec, "model"), "pretrained") || *member_text(data, "target"))
+        return false;
+    return *format ? strcmp(format, "chat") == 0
+                   : strstr(file_name, ".jsonl") || strstr(file_name, ".ndjson");
+}
+
+/* The preset `auto` would take conversations for a table, so the model's own defaults apply. */
+static bool finish_spec(const struct invocation *call, json_t *spec, const char *file_name,
+                        struct error *error) {
+    if (!submit_apply_settings(call, spec, error))
+        return false;
+    if (!is_of_conversations(spec, file_name))
+        return true;
+    json_object_del(json_object_get(spec, "model"), "preset");
+    return !call->options[OPTION_EFFORT] ||
+           fail(error, ERROR_BAD_SPEC, "--effort is not for conversations") ||
+           fail_hint(error, "give --set trainer.train_epochs=N instead");
+}
+
 /* Only a plan says which model `auto` picked, since a job has that model in its place. */
 static bool tell_choice(struct invocation *call, const json_t *spec, struct error *error) {
     json_t *response;
@@ -77,7 +100,8 @@ static void show_result(struct invocation *call) {
     if (job_is_sweep(job))
         say("%-12s trainctl trials %s", "all trials", id);
     say("%-12s trainctl predict %s %s", "to predict", id, examples);
-    say("%-12s trainctl export %s -o model.onnx", "to export", id);
+    say("%-12s trainctl export %s -o model.%s", "to export", id,
+        strcmp(format, "chat") == 0 ? "zip" : "onnx");
 }
 
 static bool train(struct invocation *call, const json_t *spec, struct error *error) {
@@ -94,9 +118,10 @@ static bool train(struct invocation *call, const json_t *spec, struct error *err
 }
 
 /* Finds a mistake in --set before a long upload. */
-static bool check_settings(const struct invocation *call, struct error *error) {
+static bool check_settings(const struct invocation *call, const char *file_name,
+                           struct error *error) {
     json_t *spec = draft_spec(call, "", "");
-    const bool ok = submit_apply_settings(call, spec, error);
+    const bool ok = finish_spec(call, spec, file_name, error);
     json_decref(spec);
     return ok;
 }
@@ -104,17 +129,18 @@ static bool check_settings(const struct invocation *call, struct error *error) {
 bool command_train(struct invocation *call, struct error *error) {
     const struct path file_name = upload_name_of(call->arguments[0]);
     json_t *upload;
-    if (!check_arguments(call, error) || !check_settings(call, error) ||
+    if (!check_arguments(call, error) || !check_settings(call, file_name.text, error) ||
         !upload_path(call, call->arguments[0], upload_safe_name(file_name.text).text, &upload,
                      error))
         return false;
     json_t *spec = draft_spec(call, file_name.text, member_text(upload, "path"));
-    const bool ok = submit_apply_settings(call, spec, error) && train(call, spec, error);
+    const bool ok = finish_spec(call, spec, file_name.text, error) && train(call, spec, error);
     json_decref(spec);
     json_decref(upload);
     if (!ok && !call->options[OPTION_TARGET] &&
         strcmp(member_text(call->client.refusal, "param"), "data.target") == 0)
         return fail_hint(error, "name the column to predict with --target COLUMN; for plain text, "
-                                "give --set data.train.format=text");
+                                "give --set data.train.format=text; for conversations, give "
+                                "--set model.pretrained=PATH");
     return ok;
 }

@@ -52,13 +52,17 @@ static void name_probabilities(json_t *prediction, size_t most) {
     json_object_del(prediction, "probabilities");
 }
 
-/* Generated text is shown whole, in its own lines. */
-static void show_text(const char *text) {
-    do {
-        int length = (int)strcspn(text, "\n");
-        say("%.*s", length, text);
-        text += length;
-    } while (*text++);
+/* Only the texts go to standard output, so that a script can take them as they are. */
+static void show_texts(const json_t *predictions) {
+    size_t count = json_array_size(predictions), cut = 0;
+    for (size_t i = 0; i < count; i++) {
+        const json_t *prediction = json_array_get(predictions, i);
+        fputs(i ? "\n" : "", stdout);
+        say_lines("", member_text(prediction, "text"));
+        cut += strcmp(member_text(prediction, "finish_reason"), "length") == 0;
+    }
+    if (cut)
+        note("%zu of %zu cut off, at max_tokens or at the end of the model's context", cut, count);
 }
 
 static void show_predictions(json_t *predictions, bool csv) {
@@ -68,10 +72,7 @@ static void show_predictions(json_t *predictions, bool csv) {
     if (csv) {
         say_csv(predictions);
     } else if (json_object_get(json_array_get(predictions, 0), "text")) {
-        for (size_t i = 0; i < count; i++) {
-            fputs(i ? "\n" : "", stdout);
-            show_text(member_text(json_array_get(predictions, i), "text"));
-        }
+        show_texts(predictions);
     } else {
         say_table(predictions);
     }

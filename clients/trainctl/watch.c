@@ -10,6 +10,7 @@
 #include "base/text.h"
 #include "command.h"
 #include "glyphs.h"
+#include "samples.h"
 #include "scores.h"
 
 enum {
@@ -26,6 +27,7 @@ struct progress_view {
     size_t lines_drawn, warnings_shown;
     struct phrase state, curve;
     double step, shown_at, curve_due;
+    struct sample_feed samples;
 };
 
 static double reconnect_seconds(const struct invocation *call) {
@@ -121,11 +123,25 @@ static void draw(struct progress_view *view, const json_t *job) {
     fputs("\033[?7h", stdout);
 }
 
+/* They are printed where the frame was, so they stay on the screen above the next one. */
+static void show_samples(struct invocation *call, struct progress_view *view) {
+    json_t *events = sample_feed_fetch(&view->samples, call);
+    for (size_t i = 0; i < json_array_size(events); i++) {
+        const json_t *event = json_array_get(events, i);
+        erase(view);
+        say("samples at step %s", phrase_member(event, "step").text);
+        sample_list_show(event, call->job);
+    }
+    json_decref(events);
+}
+
 static void show(struct invocation *call, struct progress_view *view) {
     const json_t *job = call->job;
     const struct phrase state = job_state(job);
     double step = member_number(job, "step"), now = clock_monotonic();
     bool due = call->json || now - view->shown_at >= LINE_SECONDS;
+    if (!call->json)
+        show_samples(call, view);
     if (view->glyphs) {
         fetch_curve(call, view);
         erase(view);
@@ -162,6 +178,7 @@ static void report_end(struct invocation *call) {
 
 bool job_follow(struct invocation *call, bool ends_with_scores, struct error *error) {
     struct progress_view view = {call->json ? NULL : choose_glyphs(), ends_with_scores};
+    view.samples.skips_backlog = member_number(call->job, "step") > 0;
     struct http_request request = {.url = job_url(call, "?wait=1")};
     for (show(call, &view); !member_is_true(call->job, "done"); show(call, &view)) {
         request.reconnect_seconds = 0;
@@ -183,7 +200,7 @@ bool command_watch(struct invocation *call, struct error *error) {
 }
 
 static void show_event(const struct invocation *call, const json_t *event) {
-    static const char *const shown[] = {"seq", "time", "type", "step"};
+    static const char *const shown[] = {"seq", "time", "type", "step", "samples"};
     const char *type = member_text(event, "type"), *wanted = call->options[OPTION_TYPE];
     if (wanted && strcmp(type, wanted) != 0)
         return;
@@ -210,6 +227,7 @@ static void show_event(const struct invocation *call, const json_t *event) {
         strcmp(type, "state") == 0 ? job_state(event) : phrase_of(lone ? lone : rest);
     say("%s %9s  %s%s%s", phrase_time(member_number(event, "time")).text,
         phrase_member(event, "step").text, type, json_object_size(rest) ? ": " : "", detail.text);
+    sample_list_show(event, call->job);
     json_decref(rest);
 }
 

@@ -1,4 +1,5 @@
-// A job's events, as its log, as marks on its curves, and as the list of scored checkpoints.
+// A job's events, as its log, as marks on its curves, as the list of scored checkpoints, and as the
+// source of its samples.
 
 import * as api from "./api.js";
 import { h } from "./dom.js";
@@ -55,6 +56,17 @@ export class EventLog {
 
   marks() {
     return this.#of("stage", "rollback").map(({ step, type }) => ({ step, kind: type }));
+  }
+
+  /** The evaluations with samples, by step, without those that a rollback withdrew. */
+  sampled() {
+    const byStep = new Map();
+    for (const event of this.#of("eval", "rollback")) {
+      if (event.samples) byStep.set(event.step, event);
+      if (event.type === "rollback")
+        for (const step of byStep.keys()) if (step > event.step) byStep.delete(step);
+    }
+    return [...byStep.values()].sort((a, b) => a.step - b.step);
   }
 
   log() {

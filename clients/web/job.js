@@ -1,4 +1,4 @@
-// One job: its state and controls, curves, checkpoints, events and spec.
+// One job: its state and controls, curves, samples, checkpoints, events and spec.
 
 import * as api from "./api.js";
 import { breakdown } from "./breakdown.js";
@@ -7,6 +7,7 @@ import { h, update } from "./dom.js";
 import { EventLog } from "./events.js";
 import * as format from "./format.js";
 import * as parts from "./parts.js";
+import { Samples } from "./samples.js";
 import { mainScores, scoresOf } from "./scores.js";
 import { SweepBoard } from "./sweep.js";
 
@@ -33,7 +34,8 @@ function controls(job, refreshNow) {
 
 /** A model of tokens or of items has no report. */
 function hasReport({ spec, metrics }) {
-  const isOfSequences = ["text", "interactions"].includes(spec.data?.train?.format);
+  const source = spec.data?.train ?? spec.data?.eval ?? Object.values(spec.data?.evals ?? {})[0];
+  const isOfSequences = ["text", "chat", "interactions"].includes(source?.format);
   return !isOfSequences && Object.keys(metrics).some((split) => split !== "train");
 }
 
@@ -181,6 +183,7 @@ function drawCurves(curves, job, rows, checkpoints, events) {
 export function showJob(root, { argument: id, signal, canWrite }) {
   const curves = new Curves(signal);
   const events = new EventLog();
+  const samples = new Samples();
   const board = new SweepBoard(signal);
   const [top, middle, spec] = [h("div.view"), h("div.pair"), h("pre")];
   const refreshNow = api.poll(signal, refresh, parts.failView(root));
@@ -194,7 +197,8 @@ export function showJob(root, { argument: id, signal, canWrite }) {
       spec.textContent = JSON.stringify(job.spec, null, 2);
       curves.element.hidden = isScorer(job);
       const plots = parts.isSweep(job) ? board.element : curves.element;
-      root.append(top, plots, middle, h("details.card", h("summary", "Spec"), spec));
+      const specCard = h("details.card", h("summary", "Spec"), spec);
+      root.append(top, plots, samples.element, middle, specCard);
     }
     update(
       top,
@@ -215,6 +219,7 @@ export function showJob(root, { argument: id, signal, canWrite }) {
     ]);
     if (signal.aborted) return true;
     drawCurves(curves, job, rows.data, checkpoints, events);
+    samples.show(job, events.sampled());
     update(
       middle,
       h(

@@ -23,6 +23,11 @@ function dataCard(data) {
   const columns = [
     ["Examples", (split) => format.count(split.examples)],
     target ? null : ["Shape", (split) => split.shape?.join(" × ")],
+    splits.some(([, split]) => split.assistant_tokens) && [
+      "Tokens",
+      ({ tokens, assistant_tokens: learnt }) =>
+        `${format.count(tokens)}, of which ${format.count(learnt)} are the assistant's`,
+    ],
     splits.some(([, split]) => split.classes) && [
       "Classes",
       ({ classes: counts = "–" }) => (typeof counts === "object" ? classes(counts) : counts),

@@ -292,10 +292,14 @@ class Client:
         """One prediction for each example, by a job or by "model:NAME" or "model:NAME@VERSION".
 
         `examples` is a list of rows, a DataFrame, an array, or the path or bytes of a table or an
-        image. Or name them, as rows, inputs, images, prompts or histories. Other keywords, such as
-        k and max_tokens, go into the request as they are. Each of the daemon's warnings about
+        image. Or name them, as rows, inputs, images, prompts, conversations or histories. Other
+        keywords, such as k, go into the request as they are. Each of the daemon's warnings about
         the examples is issued as a DataWarning. With output="embedding", each record has only
         `embedding`: the numbers that the model's head reads.
+
+        A conversation is a list of messages such as {"role": "user", "content": "Hello"}. Prompts
+        and conversations take max_tokens, temperature, top_p, seed and stop, which is a text or
+        a list of texts and token ids before which an answer ends.
         """
         body, content_type = prediction_body(examples, members)
         path, query = weights_path(job, "predict")

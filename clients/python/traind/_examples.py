@@ -21,7 +21,7 @@ CONTENT_TYPES = {
     ".jsonl": JSON_LINES,
     ".ndjson": JSON_LINES,
 }
-KINDS = ("rows", "inputs", "images", "prompts", "histories")
+KINDS = ("rows", "inputs", "images", "prompts", "conversations", "histories")
 
 
 def plain(value: Any) -> Any:
@@ -101,6 +101,8 @@ def prediction_body(examples: Any, members: dict[str, Any]) -> tuple[bytes | Pat
         members = members | {kind_of(examples): examples}
     if "rows" in members:
         members = members | {"rows": rows_of(members["rows"])}
+    if isinstance(members.get("stop"), str):
+        members = members | {"stop": [members["stop"]]}
     if "images" in members:
         members = members | {"images": [base64_of(image) for image in members["images"]]}
     return encode(members), JSON

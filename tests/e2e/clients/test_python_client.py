@@ -21,6 +21,7 @@ import pytest
 
 import traind
 from support.churn import TEST, TRAIN, as_csv
+from support.decoders import QUESTIONS, chat_spec
 from support.harness import (
     DEADLINE_SECONDS,
     REPOSITORY,
@@ -285,6 +286,19 @@ def test_prompts_and_histories_take_their_options(shared_daemon, client):
         assert client.predict(job, **body) == shared_daemon.predict(job, body)
     assert "prompts=" in str(raised(TypeError, client.predict, job, ["ab"]))
     assert "either" in str(raised(TypeError, client.predict, job))
+
+
+def test_conversations_are_answered_up_to_a_stop(shared_daemon, client):
+    job = client.wait(client.submit(chat_spec(shared_daemon, trainer={"train_steps": 1})))
+    body = {"conversations": QUESTIONS, "max_tokens": 8, "top_p": 0.5, "seed": 1}
+    answers = client.predict(job, **body)
+    assert answers == shared_daemon.predict(job, body) != client.predict(job, **body | {"top_p": 1})
+    text = answers[0]["text"]
+    letter = re.findall("[a-z]", text)[-1]
+    for stop in letter, [letter], (letter,):
+        first = client.predict(job, **body, stop=stop)[0]
+        assert (first["text"], first["finish_reason"]) == (text.split(letter)[0], "stop")
+    assert "either" in str(raised(TypeError, client.predict, job, prompts=["a"], **body))
 
 
 # Finding the daemon
