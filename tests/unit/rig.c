@@ -89,6 +89,7 @@ void rig_start(struct rig *rig, const struct rig_options *options) {
     };
     struct error error;
     rig->model = model_new(rig->graph, &model);
+    cr_assert(!options->recomputes || model_recompute(rig->model));
     cr_assert(model_start(rig->model, &error), "%s", error.message);
     rig->team = team_new(options->threads);
     team_resize(rig->team, options->threads);

@@ -37,6 +37,7 @@ struct rig_options {
     enum way way;
     bool predicts;
     bool may_split;
+    bool recomputes; /* which has to save memory */
 };
 
 /* The batch's fields, as the options describe them. */

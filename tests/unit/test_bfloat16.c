@@ -139,6 +139,29 @@ Test(bfloat16, a_product_has_the_bits_of_the_plain_one) {
     try_subjects(check_bits, 100);
 }
 
+static void check_narrow_b(struct trial *t, const struct subject *subject) {
+    struct matmul p = t->seed < 4 ? new_product(t, 19, 403, 521) : draw_product(t);
+    if (p.transpose_a) {
+        p.transpose_a = false;
+        p.a_stride = p.k;
+    }
+    float *widened = new_copy(t, p.b, b_floats(&p));
+    const struct halves halves = new_halves(t, widened, b_floats(&p));
+    p.b = widened;
+    const float *expected = multiply(t, t->kernels->matmul_bfloat16, p);
+    p.b = NULL;
+    p.narrow_b = halves;
+    expect_same_bytes(t, "results", multiply(t, t->kernels->matmul_bfloat16, p), expected,
+                      c_floats(&p) * sizeof(float));
+    if (t->seed >= 4)
+        expect_same_bytes(t, "plain results", multiply(t, subject->plain, p), expected,
+                          c_floats(&p) * sizeof(float));
+}
+
+Test(bfloat16, a_narrow_b_gives_the_bits_of_the_widened_one) {
+    try_subjects(check_narrow_b, 60);
+}
+
 static float *new_rounded(struct trial *t, const float *values, size_t count) {
     float *rounded = new_copy(t, values, count);
     for (size_t i = 0; i < count; i++) {
@@ -220,6 +243,9 @@ static const struct wide_case {
     {"{'type': 'dense', 'units': 141}, {'type': 'gelu'}, {'type': 'dense', 'units': 211},"
      " {'type': 'sequence_mean'}"},
     {"{'type': 'transformer_block', 'heads': 2}, {'type': 'unembedding', 'use_bias': true}",
+     {1, {LENGTH}}},
+    {"{'type': 'transformer_block', 'heads': 5, 'kv_heads': 1, 'rotary': {}, 'gated': true,"
+     " 'norm': 'rms_norm'}, {'type': 'unembedding'}",
      {1, {LENGTH}}},
 };
 

@@ -86,6 +86,15 @@ static inline float *new_reals(struct trial *t, size_t count, float limit) {
     return values;
 }
 
+/* The values in either format, seldom aligned. It rounds `values` to match. */
+static inline struct halves new_halves(struct trial *t, float *values, size_t count) {
+    const size_t shift = draw(t, 0, 3);
+    uint16_t *bits = new_bytes(t, (shift + count) * sizeof *bits);
+    const struct halves halves = {bits + shift, one_in(t, 2) ? HALF_FLOAT16 : HALF_BFLOAT16};
+    kernels_plain.narrow(halves.bits, values, count, halves.format);
+    return halves;
+}
+
 /* A NaN matches only a NaN. */
 static inline void expect_close(const struct trial *t, const char *what, const float *actual,
                                 const float *expected, size_t count, float tolerance) {

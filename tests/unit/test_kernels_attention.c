@@ -158,3 +158,32 @@ static void check_steep_scores(struct trial *t) {
 Test(kernels_attention, huge_scores_do_not_overflow_and_nan_shows) {
     run_trials(check_steep_scores, 2);
 }
+
+static void check_rotation(struct trial *t) {
+    const size_t heads = draw(t, 1, 5), pairs = draw(t, 1, 70), count = 2 * heads * pairs;
+    float *frequencies = new_floats(t, pairs), *expected = new_floats(t, count);
+    const size_t place = draw(t, 0, ((size_t)1 << t->seed % 21) - 1);
+    const struct rotation rotation = {heads, pairs, frequencies,
+                                      one_in(t, 2) ? (float)place : -(float)place};
+    const float *x = new_reals(t, count, 1);
+    for (size_t i = 0; i < pairs; i++) {
+        frequencies[i] = powf(100, -(float)i / (float)pairs);
+        const double angle = rotation.position * frequencies[i];
+        for (size_t at = i; at < count; at += 2 * pairs) {
+            expected[at] = (float)(x[at] * cos(angle) - x[at + pairs] * sin(angle));
+            expected[at + pairs] = (float)(x[at] * sin(angle) + x[at + pairs] * cos(angle));
+        }
+    }
+    const struct kernels *tables[] = {&kernels_plain, t->kernels};
+    for (size_t i = 0; i < COUNT_OF(tables); i++) {
+        float *y = new_floats(t, count), *in_place = new_copy(t, x, count);
+        tables[i]->rotate(y, x, &rotation);
+        tables[i]->rotate(in_place, in_place, &rotation);
+        expect_close(t, "y", y, expected, count, 3e-7F + 3e-12F * (float)place);
+        expect_same_bytes(t, "results", in_place, y, count * sizeof *y);
+    }
+}
+
+Test(kernels_attention, a_rotation_is_accurate_at_any_position_and_in_either_direction) {
+    run_trials(check_rotation, 420);
+}

@@ -143,6 +143,106 @@ Test(kernels_matmul, has_the_same_bits_in_any_runs_of_its_tiles) {
     run_trials(check_runs_of_tiles, 200);
 }
 
+/* Of reals, with an `a` that is not transposed and a b that is given in both forms. */
+static struct matmul draw_narrow_product(struct trial *t) {
+    struct matmul p = draw_shape(t);
+    p.transpose_a = false;
+    if (t->seed < 6) { /* several blocks each way */
+        p.n = draw(t, 400, 600);
+        p.k = draw(t, 400, 600);
+        p.b_stride = (p.transpose_b ? p.k : p.n) + draw(t, 0, 2);
+        p.c_stride = p.n + draw(t, 0, 2);
+    }
+    p.a_stride = p.k + draw(t, 0, 2);
+    p.a = new_reals(t, a_floats(&p), 1);
+    float *b = new_reals(t, b_floats(&p), 1);
+    p.narrow_b = new_halves(t, b, b_floats(&p));
+    p.b = b;
+    p.c = new_reals(t, c_floats(&p), 1);
+    return p;
+}
+
+/* With one form of b, and a c of its own. */
+static struct matmul choose_b(struct trial *t, struct matmul p, bool narrow) {
+    p.b = narrow ? NULL : p.b;
+    p.narrow_b.bits = narrow ? p.narrow_b.bits : NULL;
+    p.c = new_copy(t, p.c, c_floats(&p));
+    return p;
+}
+
+static void check_narrow_b(struct trial *t) {
+    struct matmul p = draw_narrow_product(t);
+    p.bias = !p.accumulate && one_in(t, 2) ? new_reals(t, p.n, 1) : NULL;
+    struct call call = {t->kernels, .scratch = new_scratch(t, MATMUL_LARGE_SCRATCH_FLOATS)};
+    const struct kernels *tables[] = {&kernels_plain, t->kernels};
+    struct matmul widened;
+    for (size_t i = 0; i < COUNT_OF(tables); i++) {
+        const struct matmul narrow = choose_b(t, p, true);
+        widened = choose_b(t, p, false);
+        widened.large = true;
+        tables[i]->matmul(&narrow, call.scratch);
+        tables[i]->matmul(&widened, call.scratch);
+        expect_same_bytes(t, "results", narrow.c, widened.c, c_floats(&p) * sizeof(float));
+    }
+    const struct matmul cut = choose_b(t, p, true);
+    for (call.tile_count = 1; call.tile < product_tiles(p.m, p.n); call.tile++)
+        product_tiles_run(&call, cut, 0);
+    expect_same_bytes(t, "tiles", cut.c, widened.c, c_floats(&p) * sizeof(float));
+}
+
+Test(kernels_matmul, a_narrow_b_gives_the_bits_of_the_widened_one) {
+    run_trials(check_narrow_b, 100);
+}
+
+static struct matmul draw_thin_product(struct trial *t) {
+    struct matmul p = draw_narrow_product(t);
+    p.m = size_min(p.m, draw(t, 1, 9));
+    p.accumulate = p.relu = false;
+    return p;
+}
+
+static void check_thin(struct trial *t) {
+    const struct matmul p = draw_thin_product(t), exact = choose_b(t, p, false);
+    const struct matmul widened = choose_b(t, p, false), narrow = choose_b(t, p, true);
+    const struct matmul plain = choose_b(t, p, true);
+    kernels_plain.matmul(&exact, NULL);
+    kernels_plain.matmul_thin(&plain);
+    t->kernels->matmul_thin(&widened);
+    t->kernels->matmul_thin(&narrow);
+    expect_equal(t, "plain c", plain.c, exact.c, c_floats(&p));
+    expect_close(t, "c", widened.c, exact.c, c_floats(&p), 1e-7F * (float)(p.k + 8));
+    expect_same_bytes(t, "results", narrow.c, widened.c, c_floats(&p) * sizeof(float));
+}
+
+Test(kernels_matmul, a_thin_one_rounds_like_a_sum_of_floats_however_b_is_stored) {
+    run_trials(check_thin, 150);
+}
+
+static void check_thin_pieces(struct trial *t) {
+    const struct matmul p = draw_thin_product(t);
+    const bool narrow = one_in(t, 2);
+    const struct matmul whole = choose_b(t, p, narrow), cut = choose_b(t, p, narrow);
+    t->kernels->matmul_thin(&whole);
+    for (size_t row = 0; p.k > 0 && row < p.m; row++) {
+        struct matmul piece;
+        for (size_t column = 0; column < p.n; column += piece.n) {
+            piece = cut;
+            piece.m = 1;
+            piece.n = draw(t, 1, p.n - column);
+            piece.a += row * p.a_stride;
+            piece.c += row * p.c_stride + column;
+            matmul_skip_b(&piece, column * (p.transpose_b ? p.b_stride : 1));
+            t->kernels->matmul_thin(&piece);
+        }
+    }
+    if (p.k > 0)
+        expect_same_bytes(t, "results", cut.c, whole.c, c_floats(&p) * sizeof(float));
+}
+
+Test(kernels_matmul, a_thin_one_has_the_same_bits_in_any_pieces) {
+    run_trials(check_thin_pieces, 100);
+}
+
 Test(kernels_matmul, matches_a_worked_example) {
     const float a[] = {1, 2, 3, 4, 5, 6};
     const float b[] = {1, -1, 0, 2, -2, 1};

@@ -25,6 +25,11 @@ enum {
 #define NAMED_DENSE(name, units) "{'type': 'dense', 'name': '" name "', 'units': " #units "}"
 #define TOKENS "{'type': 'embedding', 'vocabulary': 5, 'width': 6, 'deviation': 1}"
 #define BLOCK_OF_ONE_HEAD "{'type': 'transformer_block', 'heads': 1, 'mlp_width': 5}"
+#define GLU(gate) "{'type': 'dense', 'units': 38}, {'type': 'glu', 'gate': '" gate "'}"
+#define LLAMA_BLOCK                                                                                \
+    "{'type': 'transformer_block', 'heads': 4, 'kv_heads': 2, 'head_width': 4, 'causal': true,"    \
+    " 'rotary': {}, 'use_bias': false, 'norm': 'rms_norm', 'gated': true, 'mlp_width': 5,"         \
+    " 'mlp_activation': 'silu'}"
 #define BATCH_NORM "{'type': 'batch_norm', 'name': 'norm', 'momentum': 0.5}"
 
 /* Each starts with a layer that has weights, so that the next one's dx is checked through them. */
@@ -120,6 +125,17 @@ static const struct layer_case {
      5,
      true,
      "{'rank': 2, 'alpha': 3, 'dropout': 0.2, 'match': 'query|value'}"},
+    {DENSE ", " LLAMA_BLOCK ", " LLAMA_BLOCK, {2, {3, 5}}, 3, .lora = "{'rank': 2, 'alpha': 1}"},
+    {DENSE ", " LLAMA_BLOCK, {2, {3, 5}}, 3, .lora = "{'rank': 2, 'match': 'value|mlp_up'}"},
+    {DENSE
+     ", {'type': 'attention', 'heads': 2, 'kv_heads': 1, 'head_width': 3, 'qkv_adapter': true}",
+     {2, {3, 5}},
+     3,
+     .lora = "{'rank': 2}"},
+    {GLU("silu"), {2, {3, 5}}, 3},
+    {GLU("gelu"), {1, {5}}, 3},
+    {GLU("gelu_erf"), {1, {5}}, 3},
+    {GLU("sigmoid"), {1, {5}}, 3},
     {DENSE ", {'type': 'silu'}", {2, {3, 5}}, 3},
     {DENSE ", {'type': 'tanh'}", {1, {5}}, 3},
     {"{'type': 'dense', 'units': 19, 'activation': 'sigmoid'}", {1, {5}}, 3},
@@ -169,6 +185,30 @@ static const struct layer_case {
     {"{'type': 'dense', 'units': 6}, {'type': 'attention', 'heads': 2}", {2, {5, 3}}, 3},
     {DENSE
      ", {'type': 'transformer_block', 'heads': 1, 'causal': true, 'mlp_width': 5, 'dropout': 0.2}",
+     {2, {3, 5}},
+     3},
+    {"{'type': 'dense', 'units': 12}, {'type': 'attention', 'heads': 6, 'kv_heads': 2}",
+     {2, {5, 3}},
+     3},
+    {DENSE ", {'type': 'attention', 'heads': 2, 'head_width': 5, 'use_bias': false}",
+     {2, {5, 3}},
+     3},
+    {DENSE ", {'type': 'attention', 'heads': 1, 'head_width': 38, 'rotary': {'theta': 9}}",
+     {2, {5, 3}},
+     3},
+    {DENSE ", {'type': 'attention', 'heads': 2, 'head_width': 5, 'qk_norm': true, 'epsilon': 0.1}",
+     {2, {5, 3}},
+     3},
+    {TOKENS ", {'type': 'attention', 'heads': 2, 'kv_heads': 1, 'head_width': 6, 'qk_norm': true,"
+            " 'use_bias': false, 'qkv_bias': true, 'mask_padding': true, 'rotary': {'theta': 30,"
+            " 'original_length': 32, 'factor': 8, 'low_turns': 1, 'high_turns': 4}},"
+            " {'type': 'sequence_mean', 'mask_padding': true}",
+     {1, {5}},
+     7,
+     5,
+     true},
+    {DENSE ", " LLAMA_BLOCK, {2, {3, 5}}, 3},
+    {DENSE ", {'type': 'transformer_block', 'heads': 1, 'gated': true, 'qkv_bias': false}",
      {2, {3, 5}},
      3},
     {"{'type': 'repeat', 'name': 'r', 'count': 2, 'layers': [" NAMED_DENSE(
@@ -664,6 +704,14 @@ Test(layers, what_cannot_work_is_refused_by_name) {
         {"'multiply', 'inputs': ['a', 'inputs']", ".inputs", "multiply needs inputs of one shape"},
         {"'dot', 'inputs': ['inputs', 'a']", ".inputs", "dot needs inputs of one shape"},
         {"'concat', 'inputs': ['a', 'inputs']", ".inputs", "differ only in their last"},
+        {"'attention', 'heads': 4, 'kv_heads': 3", ".kv_heads", "must divide heads"},
+        {"'attention', 'heads': 4, 'rotary': {}, 'inputs': 'inputs'", ".rotary", "a head has 1"},
+        {"'attention', 'heads': 1, 'rotary': {'factor': 2}", ".rotary.original_length",
+         "is required"},
+        {"'attention', 'heads': 1, 'rotary': {'original_length': 8}", ".rotary.original_length",
+         "needs a factor"},
+        {"'transformer_block', 'heads': 1, 'gated': true, 'mlp_activation': 'relu'",
+         ".mlp_activation", "cannot be gated"},
         {"'dropout', 'rate': 1", ".rate", "below 1"},
         {"'global_avg_pool'", "", "an axis before the channels"},
         {"'avg_pool', 'size': 4, 'inputs': 'inputs'", ".size", "does not fit"},

@@ -47,6 +47,7 @@ static const struct kernels *tallying_kernels(void) {
 #define TIED "{'type': 'layer_norm'}, {'type': 'unembedding', 'tied': 'e', 'use_bias': true}"
 #define MASKED "'mask_padding': true"
 #define CAUSAL "'causal': true"
+#define ROTARY "'rotary': {'theta': 9}, 'kv_heads': 1, 'qk_norm': true, 'gated': true"
 
 /* Two blocks with their own settings, and then `end`. */
 static json_t *encoder(const char *first, const char *second, const char *end) {
@@ -143,8 +144,13 @@ static void expect_alike(struct rig *packed, struct rig *padded, uint64_t seed) 
 /* A model that predicts is not packed. Padding and labels are anywhere, and in some batches there
  * is nothing but padding, or no label. */
 Test(less_work, packing_changes_no_gradient) {
-    static const char *const settings[] = {MASKED, CAUSAL, MASKED ", " CAUSAL, "'dropout': 0.3",
-                                           MASKED ", 'dropout': 0.3"};
+    static const char *const settings[] = {MASKED,
+                                           CAUSAL,
+                                           MASKED ", " CAUSAL,
+                                           "'dropout': 0.3",
+                                           MASKED ", 'dropout': 0.3",
+                                           MASKED ", " ROTARY,
+                                           CAUSAL ", " ROTARY};
     static const char *const ends[] = {
         TIED, "{'type': 'batch_norm'}, " TIED,
         "{'type': 'concat', 'inputs': ['e', 'transformer_block_1', 'transformer_block_0']}, "

@@ -99,6 +99,44 @@ def test_a_model_with_every_layer_but_embedding(shared_daemon):
     check_arrays(shared_daemon, "every", (8, 6, 3), EVERY_LAYER)
 
 
+def test_a_glu_with_each_gate(shared_daemon):
+    gates = ["gelu", "gelu_erf", "silu", "sigmoid"]
+    layers = [
+        {"name": "halves", "type": "dense", "units": 10},
+        *[{"name": gate, "type": "glu", "gate": gate, "inputs": "halves"} for gate in gates],
+        {"type": "concat", "inputs": gates},
+    ]
+    check_arrays(shared_daemon, "gates", (3, 4), layers)
+
+
+STRETCHED = {"theta": 30, "original_length": 32, "factor": 8, "low_turns": 1, "high_turns": 4}
+ATTENTIONS = {
+    "rotary": {"heads": 2, "rotary": {}},
+    "stretched": {"heads": 2, "rotary": STRETCHED, "causal": True},
+    "grouped": {"heads": 6, "kv_heads": 2},
+    "normalised": {"heads": 2, "head_width": 5, "qk_norm": True, "epsilon": 0.1},
+    "block": {
+        "type": "transformer_block",
+        "heads": 4,
+        "kv_heads": 2,
+        "head_width": 6,
+        "causal": True,
+        "rotary": {"theta": 100},
+        "qk_norm": True,
+        "use_bias": False,
+        "qkv_bias": True,
+        "norm": "rms_norm",
+        "gated": True,
+        "mlp_activation": "silu",
+    },
+}
+
+
+@pytest.mark.parametrize("name", ATTENTIONS)
+def test_the_attention_of_language_models(shared_daemon, name):
+    check_arrays(shared_daemon, name, (7, 12), [{"type": "attention"} | ATTENTIONS[name]])
+
+
 @pytest.mark.parametrize("kind", ["conv2d", "max_pool", "avg_pool"])
 @pytest.mark.parametrize("shape", [(7, 10, 3), (9, 5)], ids=str)
 def test_odd_windows_strides_and_paddings(shared_daemon, kind, shape):
