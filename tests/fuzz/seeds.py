@@ -298,7 +298,35 @@ def pretrained():
     return [json.dumps(each, separators=(",", ":")) for each in models]
 
 
+def chat():
+    spelled = {
+        "begin": "<s>",
+        "user": "a#{content} ",
+        "assistant": "b {content}</s>\n",
+        "last_assistant": "b ab{content}</s>",
+        "default_system": "é",
+        "trim": True,
+    }
+    chatml = "{{ '<|im_start|>system\\na b<|im_end|>' }}{{ '<|im_start|>' + message['role'] }}"
+    templates = [
+        *("chatml", "llama3", "zephyr", "plain", spelled),
+        chatml,
+        chatml + "{% set last_query_index = enable_thinking %}<think>",
+        "<|start_header_id|>Cutting Knowledge Date: December 2023<|eot_id|>",
+        "{{ '<|user|>\\n' + message['content'] + eos_token }}",
+        "{# traind: " + json.dumps(spelled) + " #}",
+    ]
+    turns = [("system", "a"), ("user", " ab\u2003"), ("assistant", "b é"), ("user", "</s>")]
+    messages = [{"role": role, "content": text} for role, text in [*turns, ("assistant", "")]]
+    return [
+        json.dumps({"template": template, "messages": part})
+        for template in templates
+        for part in (messages, messages[1:4])
+    ]
+
+
 SEEDS = {
+    "chat": chat,
     "pretrained": pretrained,
     "archive": archive,
     "tokenizer": tokenizer,
