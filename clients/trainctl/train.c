@@ -31,29 +31,6 @@ static json_t *draft_spec(const struct invocation *call, const char *file_name, 
                      "model", "preset", "auto", "effort", call->options[OPTION_EFFORT]);
 }
 
-/* Whether a pretrained model is to learn from conversations. A table of JSON lines has a target. */
-static bool is_of_conversations(const json_t *spec, const char *file_name) {
-    const json_t *data = json_object_get(spec, "data");
-    const char *format = member_text(json_object_get(data, "train"), "format");
-    if (!*member_text(json_object_get(spec, "model"), "pretrained") || *member_text(data, "target"))
-        return false;
-    return *format ? strcmp(format, "chat") == 0
-                   : strstr(file_name, ".jsonl") || strstr(file_name, ".ndjson");
-}
-
-/* The preset `auto` would take conversations for a table, so the model's own defaults apply. */
-static bool finish_spec(const struct invocation *call, json_t *spec, const char *file_name,
-                        struct error *error) {
-    if (!submit_apply_settings(call, spec, error))
-        return false;
-    if (!is_of_conversations(spec, file_name))
-        return true;
-    json_object_del(json_object_get(spec, "model"), "preset");
-    return !call->options[OPTION_EFFORT] ||
-           fail(error, ERROR_BAD_SPEC, "--effort is not for conversations") ||
-           fail_hint(error, "give --set trainer.train_epochs=N instead");
-}
-
 /* Only a plan says which model `auto` picked, since a job has that model in its place. */
 static bool tell_choice(struct invocation *call, const json_t *spec, struct error *error) {
     json_t *response;
@@ -118,10 +95,9 @@ static bool train(struct invocation *call, const json_t *spec, struct error *err
 }
 
 /* Finds a mistake in --set before a long upload. */
-static bool check_settings(const struct invocation *call, const char *file_name,
-                           struct error *error) {
+static bool check_settings(const struct invocation *call, struct error *error) {
     json_t *spec = draft_spec(call, "", "");
-    const bool ok = finish_spec(call, spec, file_name, error);
+    const bool ok = submit_apply_settings(call, spec, error);
     json_decref(spec);
     return ok;
 }
@@ -129,12 +105,12 @@ static bool check_settings(const struct invocation *call, const char *file_name,
 bool command_train(struct invocation *call, struct error *error) {
     const struct path file_name = upload_name_of(call->arguments[0]);
     json_t *upload;
-    if (!check_arguments(call, error) || !check_settings(call, file_name.text, error) ||
+    if (!check_arguments(call, error) || !check_settings(call, error) ||
         !upload_path(call, call->arguments[0], upload_safe_name(file_name.text).text, &upload,
                      error))
         return false;
     json_t *spec = draft_spec(call, file_name.text, member_text(upload, "path"));
-    const bool ok = finish_spec(call, spec, file_name.text, error) && train(call, spec, error);
+    const bool ok = submit_apply_settings(call, spec, error) && train(call, spec, error);
     json_decref(spec);
     json_decref(upload);
     if (!ok && !call->options[OPTION_TARGET] &&

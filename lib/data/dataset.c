@@ -323,6 +323,10 @@ json_t *dataset_describe(const struct dataset *dataset) {
     return object;
 }
 
+bool dataset_describes_rows(const struct dataset *dataset) {
+    return dataset->source->format->describe_rows != NULL;
+}
+
 json_t *dataset_describe_rows(const struct dataset *dataset, const struct row_set *rows,
                               bool with_columns) {
     const struct format *format = dataset->source->format;

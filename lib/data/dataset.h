@@ -175,6 +175,7 @@ json_t *dataset_find_leaks(const struct dataset *dataset);
  */
 json_t *dataset_describe(const struct dataset *dataset);
 
+bool dataset_describes_rows(const struct dataset *dataset);
 /* More members for that, or NULL: what its format can tell of some `rows`, such as how many each
  * class has, and of its columns too if `with_columns`. */
 json_t *dataset_describe_rows(const struct dataset *dataset, const struct row_set *rows,

@@ -1,6 +1,7 @@
 /* Makes subsets of a dataset and samples their examples. Any thread. */
 #include "data/sampler.h"
 
+#include "base/json.h"
 #include "base/memory.h"
 #include "base/random.h"
 
@@ -37,4 +38,24 @@ void subset_sample(size_t *indices, const struct subset *subset, uint64_t positi
     }
     if (subset->scattered && !subset->rows)
         random_permute_all(indices, count, subset->stream, dataset_examples(subset->dataset));
+}
+
+json_t *subset_describe(const struct subset *subset, bool with_columns) {
+    const struct dataset *dataset = subset->dataset;
+    struct row_set drawn = {0};
+    const struct row_set *rows = subset->rows;
+    if (!rows && subset->scattered && dataset_describes_rows(dataset) &&
+        row_set_init(&drawn, dataset_examples(dataset), &(struct error){0})) {
+        for (size_t i = 0, index; i < subset->count; i++) {
+            subset_sample(&index, subset, i, 1, false, 0);
+            row_set_toggle(&drawn, index);
+        }
+        row_set_seal(&drawn);
+        rows = &drawn;
+    }
+    json_t *description = dataset_describe(dataset);
+    json_object_set_new(description, "examples", json_size(subset->count));
+    json_object_update_new(description, dataset_describe_rows(dataset, rows, with_columns));
+    row_set_done(&drawn);
+    return description;
 }

@@ -23,6 +23,9 @@ struct subset subset_of_rows(const struct dataset *dataset, const struct row_set
 struct subset subset_split(const struct dataset *dataset, size_t count, uint64_t seed,
                            struct subset *rest);
 
+/* Its entry in a plan; see dataset_describe and dataset_describe_rows. */
+json_t *subset_describe(const struct subset *subset, bool with_columns);
+
 /* The indices of `count` examples from `position`, in one pass after another over the subset. Each
  * pass has its own order if it is `shuffled`. */
 void subset_sample(size_t *indices, const struct subset *subset, uint64_t position, size_t count,

@@ -250,12 +250,16 @@ bool trainer_spec_choose_best(struct trainer_spec *trainer, const json_t *splits
     return true;
 }
 
+static json_t *list_schema(const char *item_type) {
+    return json_pack("{s:s, s:o}", "type", "array", "items", schema_type(item_type));
+}
+
 static json_t *samples_schema(void) {
     json_t *samples = SCHEMA_OBJECT(sample_keys, generation_keys);
     generation_refine_schema(samples);
     schema_refine_items(samples, "prompts",
-                        schema_either(schema_type("string"), schema_type("array")));
-    schema_refine_items(samples, "conversations", schema_type("array"));
+                        schema_either(schema_type("string"), list_schema("integer")));
+    schema_refine_items(samples, "conversations", list_schema("object"));
     return samples;
 }
 

@@ -311,12 +311,7 @@ bool experiment_initialise(const struct experiment *experiment, struct team *tea
 }
 
 static void describe_subset(json_t *data, const char *split, const struct subset *subset) {
-    json_t *description = dataset_describe(subset->dataset);
-    json_object_set_new(description, "examples", json_size(subset->count));
-    const bool is_first = json_object_size(data) == 0;
-    json_object_update_new(description,
-                           dataset_describe_rows(subset->dataset, subset->rows, is_first));
-    json_object_set_new(data, split, description);
+    json_object_set_new(data, split, subset_describe(subset, json_object_size(data) == 0));
 }
 
 static json_t *describe_stage(const struct stage *stage) {

@@ -4,8 +4,9 @@
 #include "base/abandon.h"
 #include "base/stop.h"
 
-bool samples_plan(struct samples *samples, const struct samples_spec *spec, struct engine *engine,
-                  const struct prompt_codec *codec, size_t threads, struct error *error) {
+bool samples_plan(struct eval_samples *samples, const struct samples_spec *spec,
+                  struct engine *engine, const struct prompt_codec *codec, size_t threads,
+                  struct error *error) {
     const json_t *prompts = spec->prompts ? spec->prompts : spec->conversations;
     if (!prompts)
         return true;
@@ -23,25 +24,26 @@ bool samples_plan(struct samples *samples, const struct samples_spec *spec, stru
                     "needs a model on the CPU in which only causal attention mixes the positions");
 }
 
-size_t samples_memory_bytes(const struct samples *samples) {
+size_t samples_memory_bytes(const struct eval_samples *samples) {
     return samples->decoder ? generation_memory_bytes(&samples->generation, samples->decoder) : 0;
 }
 
-bool samples_start(struct samples *samples, struct error *error) {
+bool samples_start(struct eval_samples *samples, struct error *error) {
     return !samples->decoder ||
            arena_init(&samples->memory, samples_memory_bytes(samples), "the samples", error);
 }
 
-void samples_done(struct samples *samples) {
+void samples_done(struct eval_samples *samples) {
     if (samples->decoder)
         samples->decoder->destroy(samples->decoder);
     generation_done(&samples->generation);
     arena_done(&samples->memory);
     json_decref(samples->latest);
-    *samples = (struct samples){0};
+    *samples = (struct eval_samples){0};
 }
 
-bool samples_take(struct samples *samples, const struct exec_context *exec, struct error *error) {
+bool samples_take(struct eval_samples *samples, const struct exec_context *exec,
+                  struct error *error) {
     if (!samples->decoder)
         return true;
     const atomic_bool *stop = &exec->control->stop;

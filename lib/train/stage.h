@@ -32,7 +32,7 @@ struct stage {
     /* Of the last evaluation: the metrics of each of the "folds" and of the "members", if it has
      * any. A member's are on the first set. */
     json_t *breakdown;
-    struct samples samples;
+    struct eval_samples samples;
     struct feeder feeder;
     const float *drawn_weights; /* of the batch that was drawn last, or NULL */
     bool whole_set_is_drawn;    /* and no evaluation has used the feeder since */

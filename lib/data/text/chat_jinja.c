@@ -61,9 +61,14 @@ static void find_default_system(json_t *spelled, const char *program) {
 
 /* Qwen3 starts its last turn with its thoughts, which are empty here. */
 static json_t *from_chatml(const char *program) {
-    const bool is_qwen3 = has(program, "last_query_index") && has(program, "enable_thinking");
-    if (has(program, "strftime_now") || has(program, "<|im_sep|>") || has(program, "bos_token") ||
-        (has(program, "<think>") && !is_qwen3) || has(program, "trim"))
+    static const char *const of_dialects[] = {"strftime_now", "<|im_sep|>", "bos_token",
+                                              "eos_token",    "trim",       "<functions>"};
+    for (size_t i = 0; i < COUNT_OF(of_dialects); i++)
+        if (has(program, of_dialects[i]))
+            return NULL;
+    const bool is_qwen3 = has(program, "last_query_index") && has(program, "enable_thinking") &&
+                          !has(program, "endgeneration"); /* which gives every turn thoughts */
+    if (has(program, "<think>") && !is_qwen3)
         return NULL;
     json_t *spelled = spell("chatml");
     find_default_system(spelled, program);

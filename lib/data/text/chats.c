@@ -6,6 +6,7 @@
 #include "base/json.h"
 #include "base/schema.h"
 #include "data/jsonl/json_lines.h"
+#include "data/row_set.h"
 #include "data/text/conversation.h"
 #include "data/text/token_source.h"
 
@@ -29,9 +30,15 @@ struct chat_census {
     struct key_path other; /* the first member that is not read */
 };
 
+/* The tokens that the model reads of an example, and those that it learns. */
+struct example_size {
+    uint32_t read, learnt;
+};
+
 struct chat_dataset {
     struct chat chat;
     struct chat_census census;
+    struct buffer sizes; /* by example */
     struct arena memory;
     size_t *starts;   /* by example, and one past the last */
     uint32_t *tokens; /* an example's end with its last label */
@@ -140,10 +147,10 @@ static void note_oddities(struct chat_reader *reader, const json_t *messages) {
 }
 
 /* Counts the conversation, and stores it if there is room. Nothing predicts its first token. */
-static void take_example(struct chat_reader *reader) {
+static bool take_example(struct chat_reader *reader, struct error *error) {
     const struct tokens *tokens = &reader->conversation.tokens;
     const bool *learnt = (const bool *)reader->conversation.learnt.bytes;
-    const struct chat_dataset *chats = reader->chats;
+    struct chat_dataset *chats = reader->chats;
     struct chat_census *census = &reader->census;
     size_t count = size_min(tokens->count, reader->length + 1);
     const bool is_cut = memchr(learnt + count, true, tokens->count - count) != NULL;
@@ -152,19 +159,22 @@ static void take_example(struct chat_reader *reader) {
     tally_line(&census->left_out, count <= 1, reader->lines.line);
     tally_line(&census->cut, count > 1 && is_cut, reader->lines.line);
     if (count <= 1)
-        return;
+        return true;
+    struct example_size size = {(uint32_t)count - 1};
     const bool stores = chats->tokens && census->examples < chats->census.examples &&
                         census->tokens + count <= chats->census.tokens;
     for (size_t i = 0; i < count; i++) {
-        census->learnt += i > 0 && learnt[i];
+        size.learnt += i > 0 && learnt[i];
         if (stores)
             chats->tokens[census->tokens + i] =
                 (uint32_t)tokens->ids[i] | (learnt[i] ? learnt_bit : 0);
     }
     census->tokens += count;
+    census->learnt += size.learnt;
     census->examples++;
     if (stores)
         chats->starts[census->examples] = census->tokens;
+    return chats->tokens || buffer_append(&chats->sizes, &size, sizeof size, error);
 }
 
 #define LINE_HINT                                                                                  \
@@ -178,8 +188,7 @@ static bool take_line(struct chat_reader *reader, struct error *error) {
     if (conversation_example(&reader->conversation, &reader->chats->chat, messages,
                              reader->length + 2, "messages", &fault)) {
         note_oddities(reader, messages);
-        take_example(reader);
-        return true;
+        return take_example(reader, error);
     }
     *error = fault;
     if (fault.code != ERROR_BAD_SPEC && fault.code != ERROR_BAD_DATA)
@@ -292,6 +301,7 @@ static bool chat_load(struct dataset *dataset, const atomic_bool *stop, struct e
 static void chat_close(struct dataset *dataset) {
     struct chat_dataset *chats = dataset->state;
     chat_done(&chats->chat);
+    buffer_done(&chats->sizes);
     arena_done(&chats->memory);
 }
 
@@ -323,12 +333,20 @@ static void chat_hash(const struct dataset *dataset, const size_t *indices, size
     }
 }
 
-static json_t *chat_describe(const struct dataset *dataset) {
+static json_t *chat_describe_rows(const struct dataset *dataset, const struct row_set *rows,
+                                  bool with_columns) {
+    (void)with_columns;
     const struct chat_dataset *chats = dataset->state;
-    return json_pack("{s:o, s:o, s:o}", "tokens",
-                     json_size(chats->census.tokens - dataset->examples), "assistant_tokens",
-                     json_size(chats->census.learnt), "template",
-                     json_deep_copy(chats->chat.spelled));
+    const struct example_size *sizes = (const struct example_size *)chats->sizes.bytes;
+    size_t read = 0, learnt = 0;
+    for (size_t i = 0; i < dataset->examples; i++) {
+        if (rows && !row_set_has(rows, i))
+            continue;
+        read += sizes[i].read;
+        learnt += sizes[i].learnt;
+    }
+    return json_pack("{s:o, s:o, s:o}", "tokens", json_size(read), "assistant_tokens",
+                     json_size(learnt), "template", json_deep_copy(chats->chat.spelled));
 }
 
 const struct format chat_format = {
@@ -346,6 +364,6 @@ const struct format chat_format = {
     .load = chat_load,
     .read = chat_read,
     .hash = chat_hash,
-    .describe = chat_describe,
+    .describe_rows = chat_describe_rows,
     .close = chat_close,
 };

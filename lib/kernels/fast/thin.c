@@ -8,7 +8,7 @@ enum {
 };
 
 /* How b is stored, as a constant that picks the loads. */
-enum storage {
+enum stored_as {
     FLOATS,
     FLOAT16S,
     BFLOAT16S,
@@ -16,7 +16,7 @@ enum storage {
 
 struct thin_b {
     const char *values;
-    enum storage storage;
+    enum stored_as storage;
 };
 
 INLINE const char *address_of(struct thin_b b, size_t index) {

@@ -115,7 +115,7 @@ static const struct {
 } formats[] = {
     {"images", &images},          {"text", &text},        {"interactions", &interactions},
     {"idx", &image_arrays},       {"npy", &image_arrays}, {"npz", &image_arrays},
-    {"synthetic", &image_arrays},
+    {"synthetic", &image_arrays}, {"chat", &text},
 };
 
 /* Reading a source writes its format into it. */
@@ -142,6 +142,10 @@ static const struct auto_kind *kind_of_data(const json_t *spec,
         json_is_object(source)
             ? kind_of_source(source, spec_given(data, "target") != NULL, extensions)
             : NULL;
+    /* A table has a target, so these are conversations. */
+    if (!kind && !spec_given(data, "target") &&
+        spec_given(spec_given(first, "model"), "pretrained"))
+        kind = &pretrained;
     json_decref(first);
     return kind;
 }

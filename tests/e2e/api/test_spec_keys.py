@@ -28,15 +28,10 @@ ONE_OF_EACH_TYPE = [True, 1.5, "a", [None], {"a": []}]
 long_bounds_tried = set()
 
 
-def with_items(schema):
-    """A list without `items` may hold anything, which a walk needs to have spelled out."""
-    return {"items": {}} | schema if schema.get("type") == "array" else schema
-
-
 @cache
 def job_schema():
     printed = subprocess.run(BIN_DIR / "print-schema", capture_output=True, check=True)
-    return json.loads(printed.stdout, object_hook=with_items)
+    return json.loads(printed.stdout)
 
 
 def is_inner_model(path):

@@ -13,7 +13,7 @@ import pytest
 from support.decoders import CONVERSATIONS, QUESTIONS, chat_spec, copy_decoder, write_chats
 from support.harness import patched
 from support.text import language_spec
-from support.trainctl import REFUSED, USAGE, Trainctl
+from support.trainctl import REFUSED, Trainctl
 
 CYCLE = "ab\x1b\a\ncd\r"
 SAMPLE = """\
@@ -105,5 +105,5 @@ def test_training_on_conversations_in_one_command(ctl, shared_daemon):
     output = ctl(*train, "--set", "trainer.train_steps=1").stdout
     ctl(*shlex.split(re.search(r"^to export +trainctl (.*)", output, re.M)[1]))
     assert "config.json" in zipfile.ZipFile(ctl.folder / "model.zip").namelist()
-    assert "train_epochs" in ctl(*train, "--effort", "quick", status=USAGE).stderr
+    assert "to export" in ctl(*train, "--effort", "quick").stdout
     assert "model.pretrained=" in ctl("train", path, status=REFUSED).stderr

@@ -5,13 +5,14 @@ import shutil
 
 import numpy as np
 import pytest
-from safetensors.numpy import load, load_file
+from safetensors.numpy import load_file
 
 from support.archives import zip_of
 from support.files import bits, history, names_in, step_file, weights
 from support.harness import SANITIZED, endless_spec, patched, until
 from support.model_folders import change_json, change_weights, files_of, wide_bert, write_hub_cache
 from support.pretrained import CLASSES, FIXTURES, TEXTS, copy_model, tuning_spec
+from support.resuming import kill_midway, outcome, starts, weights_in
 
 TUNINGS = ["full", "head", "lora"]
 ROWS = {"rows": [{"text": text} for text in TEXTS]}
@@ -36,33 +37,6 @@ def long_spec(daemon, tune, name="bert", **patch):
     steps = (200 if SANITIZED else 2000) * (10 if tune == "head" else 1)
     trainer = {"train_steps": steps, "eval_every_steps": steps // 10, "steps_per_loop": steps // 10}
     return spec_for(daemon, tune, name, trainer=trainer | {"steps_per_epoch": steps}, **patch)
-
-
-def weights_in(file):
-    return {k.removeprefix("params/"): v for k, v in load(file).items() if k.startswith("params/")}
-
-
-def outcome(daemon, job):
-    return bits(weights_in(daemon.export(job, checkpoint="latest"))), history(daemon, job)
-
-
-def starts(daemon, job):
-    return [event["step"] for event in daemon.events(job, "train_begin")]
-
-
-def kill_midway(daemon, spec, after_step=0):
-    """Kills the daemon once a job has saved, and tries again if that job was too quick."""
-    while True:
-        job = daemon.submit(spec)
-        saves = daemon.model_dir(job) / "checkpoints"
-        until(
-            lambda job=job: any(row["step"] > after_step for row in daemon.checkpoints(job)),
-            "a save",
-        )
-        daemon.kill()
-        if not (saves / step_file(job["total_steps"])).exists():
-            return job
-        daemon.start().wait(job)
 
 
 def pause_midway(daemon, spec):

@@ -6,6 +6,7 @@ import json
 import numpy as np
 from safetensors.numpy import load_file, save_file
 
+from support.decoders import copy_decoder
 from support.hub import COMMIT
 from support.pretrained import FIXTURES, copy_model
 
@@ -44,6 +45,21 @@ def wide_bert(daemon):
 
     change_weights(folder, widen)
     change_json(folder / "config.json", hidden_size=384, intermediate_size=1536)
+    return path
+
+
+def wide_llama(daemon):
+    """A Llama of 7 million random weights in float16, which is enough work for several threads."""
+    path = copy_decoder(daemon, "llama2", "models/wide-llama")
+    folder = daemon.data_root / path
+    random = np.random.default_rng(0)
+
+    def widen(name, values):
+        shape = [{24: 512, 20: 1536}.get(size, size) for size in values.shape]
+        return (0.04 * random.standard_normal(shape) + ("norm" in name)).astype(np.float16)
+
+    change_weights(folder, widen)
+    change_json(folder / "config.json", hidden_size=512, intermediate_size=1536, head_dim=128)
     return path
 
 
