@@ -29,7 +29,7 @@ install_peers() {
         "$peers/bin/pip" install --quiet torch
     fi
     # Solved together with PyTorch, conda-forge's JAX holds both back to older releases.
-    "$peers/bin/pip" install --quiet jax flax optax optuna transformers
+    "$peers/bin/pip" install --quiet jax flax optax optuna transformers peft
     touch "$peers/complete"
 }
 

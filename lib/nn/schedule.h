@@ -58,7 +58,7 @@ struct node_schedule {
     size_t shared_bytes;  /* once */
     size_t scratch_bytes; /* for each thread, however many rows a call has */
     unsigned backward_rows_reads, backward_reads; /* READS_X and READS_Y */
-    unsigned unread_inputs; /* a bit for each that READS_X leaves out */
+    unsigned unread_inputs;                       /* a bit for each that READS_X leaves out */
 
     /* Work and copies that can be left out. */
     bool is_view;            /* its output is its first input as that lies, so nothing runs */

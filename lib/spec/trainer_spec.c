@@ -250,16 +250,17 @@ bool trainer_spec_choose_best(struct trainer_spec *trainer, const json_t *splits
     return true;
 }
 
-static json_t *list_schema(const char *item_type) {
-    return json_pack("{s:s, s:o}", "type", "array", "items", schema_type(item_type));
+/* What these lists may hold depends on the model. */
+static json_t *any_list_schema(void) {
+    return json_pack("{s:s, s:{}}", "type", "array", "items");
 }
 
 static json_t *samples_schema(void) {
     json_t *samples = SCHEMA_OBJECT(sample_keys, generation_keys);
     generation_refine_schema(samples);
     schema_refine_items(samples, "prompts",
-                        schema_either(schema_type("string"), list_schema("integer")));
-    schema_refine_items(samples, "conversations", list_schema("object"));
+                        schema_either(schema_type("string"), any_list_schema()));
+    schema_refine_items(samples, "conversations", any_list_schema());
     return samples;
 }
 
