@@ -129,7 +129,9 @@ def generation(options: Namespace) -> None:
     def turn(client: Connection, route: str, prompts: list[str]) -> dict[str, float]:
         client.call(route, {"prompts": prompts, "max_tokens": 4})
         began = time.perf_counter()
-        answer = client.call(route, {"prompts": prompts, "max_tokens": NEW_TOKENS, "temperature": 0})
+        answer = client.call(
+            route, {"prompts": prompts, "max_tokens": NEW_TOKENS, "temperature": 0}
+        )
         seconds = time.perf_counter() - began
         speeds = {"traind": sum(each["token_count"] for each in answer["predictions"]) / seconds}
         (options.scratch / "prompts.json").write_text(json.dumps(prompts))
