@@ -9,6 +9,7 @@ import time
 from argparse import Namespace
 from collections.abc import Iterator
 from contextlib import contextmanager
+from itertools import product
 from pathlib import Path
 
 from bench.common.jobs import fresh_daemon, train
@@ -23,8 +24,12 @@ WARM_UP_STEPS = 2
 STEPS = 5
 NEW_TOKENS = 64
 PROMPT = "Once upon a time, in a small village by the sea,"
-# traind's precisions, and the peer's flags for the same.
-PRECISIONS = {"float32": [], "mixed_bfloat16": ["--bfloat16"]}
+# traind's precisions, and the peer's flags for the same. Without instructions for bfloat16, nobody
+# would have PyTorch compute in it: its products are then up to 70 times slower.
+PRECISIONS: dict[str, list[str]] = {"float32": []}
+if "bf16" in Path("/proc/cpuinfo").read_text():
+    PRECISIONS["mixed_bfloat16"] = ["--bfloat16"]
+PEERS = {"PEFT, sorted by length": "sorted", "PEFT, packed": "packed"}
 TIGHT_BUDGET = "1G"
 
 
@@ -89,13 +94,10 @@ def speed_rows(case: str, turns: list[dict[str, float]]) -> Iterator[list[str]]:
 
 
 def training(options: Namespace) -> None:
-    """With the allocator that keeps freed memory, the peer's padded batches take 17 GB."""
-
     def turn(precision: str) -> dict[str, float]:
-        return {
-            "traind": train_traind(options, precision)["speed"],
-            "PEFT, sorted by length": train_peer(options, precision, "sorted")["speed"],
-            "PEFT, packed": train_peer(options, precision, "packed")["speed"],
+        return {"traind": train_traind(options, precision)["speed"]} | {
+            name: train_peer(options, precision, batching)["speed"]
+            for name, batching in PEERS.items()
         }
 
     rows = (
@@ -107,21 +109,28 @@ def training(options: Namespace) -> None:
 
 
 def memory(options: Namespace) -> None:
-    """The peer's packed batches take the least."""
-
-    def row(precision: str, recomputes: bool) -> list[str]:
+    def rows(precision: str, recomputes: bool) -> Iterator[list[str]]:
         ours = train_traind(options, precision, *["--memory", TIGHT_BUDGET] * recomputes)
         flags = ["--plain-allocator", *["--recompute"] * recomputes]
-        theirs = train_peer(options, precision, "packed", *flags)
-        cells = [
-            f"{each['peak_bytes'] / 1e6:,.0f} MB, at {each['speed']:.0f}" for each in (ours, theirs)
-        ]
-        ratio = f"{ours['peak_bytes'] / theirs['peak_bytes']:.2f}"
-        return [precision, "recomputed" if recomputes else "kept", *cells, ratio]
+        runs = {"traind": ours} | {
+            name: train_peer(options, precision, batching, *flags)
+            for name, batching in PEERS.items()
+        }
+        for name, run in runs.items():
+            ratio = "" if run is ours else f"{ours['peak_bytes'] / run['peak_bytes']:.2f}"
+            figures = [f"{run['speed']:.0f}", f"{run['peak_bytes'] / 1e6:,.0f}", ratio]
+            yield [precision, "recomputed" if recomputes else "kept", name, *figures]
 
     print_table(
-        ["Precision", "Activations", "traind, at tokens a second", "PEFT, packed", "Ratio"],
-        (row(precision, recomputes) for precision in PRECISIONS for recomputes in (False, True)),
+        [
+            "Precision",
+            "Activations",
+            "Contender",
+            "Tokens a second",
+            "Peak, MB",
+            "traind's over it",
+        ],
+        (row for case in product(PRECISIONS, (False, True)) for row in rows(*case)),
     )
 
 
@@ -135,6 +144,7 @@ def generation(options: Namespace) -> None:
         seconds = time.perf_counter() - began
         speeds = {"traind": sum(each["token_count"] for each in answer["predictions"]) / seconds}
         (options.scratch / "prompts.json").write_text(json.dumps(prompts))
+        # For one prompt, half the bytes to read can pay on any processor.
         for name, flags in ("float32", []), ("bfloat16", ["--bfloat16"]):
             result = run_peer(options, "generate", "prompts.json", NEW_TOKENS, *flags)
             speeds[f"transformers, {name}"] = result["speed"]

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from support import interactions
+from support.decoders import chat_spec
 from support.files import example, final_weights, real_data, save_npy
 from support.gpus import BFLOAT16, CUDA
 from support.harness import diverging_spec, patched, tiny_spec
@@ -95,6 +96,11 @@ def test_a_pretrained_model_learns_as_in_its_own_library(pair, name):
 def test_a_partly_frozen_model_matches_the_cpu(pair, tune):
     lora = {"rank": 3, "dropout": 0.1} if tune == "lora" else None
     pair.assert_alike(tuning_spec(pair.gpu, "bert", model={"tune": tune, "lora": lora}))
+
+
+@pytest.mark.parametrize("tune", ["lora", "full"])
+def test_gpt2_learns_conversations_as_on_the_cpu(pair, tune):
+    pair.assert_alike(chat_spec(pair.gpu, "gpt2", model={"tune": tune}))
 
 
 def test_lora_and_an_average_train_in_bfloat16(pair):

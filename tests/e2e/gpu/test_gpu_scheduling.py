@@ -3,6 +3,7 @@
 import shutil
 from pathlib import Path
 
+from support.decoders import chat_spec
 from support.gpus import CUDA, simulated
 from support.harness import BIN_DIR, endless_spec, tiny_spec, until
 from support.pretrained import tuning_spec
@@ -70,8 +71,11 @@ def test_what_a_gpu_cannot_run_is_refused_by_name(start_daemon):
     table = table_spec(daemon, "customers.csv", customers(60), "churned")
     norm = {"layers": [{"name": "norm", "type": "batch_norm"}, {"type": "dense", "units": 3}]}
     wide = {"layers": [{"type": "dense", "units": 1 << 22}]}
+    samples = {"samples": {"prompts": ["a"]}}
     for spec, param, words in [
         (tuning_spec(daemon, "dinov2"), "model.layers[", "the grid_embedding layer"),
+        (chat_spec(daemon, "llama"), "model.layers[", "on a GPU"),
+        (chat_spec(daemon, "gpt2", trainer=samples), "trainer.samples", "GPU"),
         (table | {"model": {"preset": "trees"}}, "device", '"trees" runs only on the CPU'),
         (table | {"model": {"preset": "auto"}}, "device", "runs only on the CPU"),
         (tiny_spec(trainer={"precision": "mixed_float16"}), "trainer.precision", "mixed_float16"),
