@@ -45,6 +45,19 @@ static void show_model(const json_t *model) {
         say_field("folds", phrase_member(model, "folds").text);
 }
 
+/* Adapters are hundreds of new weights, whose names say little. */
+static void show_pretrained(const json_t *pretrained) {
+    enum {
+        NAMES_MAX = 8
+    };
+    const json_t *fresh = json_object_get(pretrained, "fresh");
+    const size_t count = json_array_size(fresh);
+    if (pretrained)
+        say("%-12s architecture %s, loaded %s, fresh %s", "pretrained",
+            member_text(pretrained, "architecture"), phrase_member(pretrained, "loaded").text,
+            count > NAMES_MAX ? phrase_format("%zu", count).text : phrase_of(fresh).text);
+}
+
 static void show_time(const json_t *plan) {
     const json_t *seconds = json_object_get(plan, "estimated_seconds");
     if (json_is_number(seconds))
@@ -70,9 +83,9 @@ static void show_sweep(const json_t *sweep, const json_t *settings) {
 
 void plan_show(const json_t *plan, const json_t *spec) {
     static const char *const known[] = {
-        "data",         "layers",   "total_steps",       "parameters",
-        "memory_bytes", "warnings", "estimated_seconds", "checkpoints",
-        "sweep"};
+        "data",         "layers",    "total_steps",       "parameters",
+        "memory_bytes", "warnings",  "estimated_seconds", "checkpoints",
+        "sweep",        "pretrained"};
     json_t *data = json_object_get(plan, "data"), *value;
     const char *key;
     json_object_foreach(data, key, value) {
@@ -96,6 +109,7 @@ void plan_show(const json_t *plan, const json_t *spec) {
     say_field("steps", phrase_member(plan, "total_steps").text);
     say_field("memory", phrase_bytes(member_number(plan, "memory_bytes")).text);
     show_time(plan);
+    show_pretrained(json_object_get(plan, "pretrained"));
     if (json_object_get(plan, "sweep"))
         show_sweep(json_object_get(plan, "sweep"), json_object_get(spec, "sweep"));
 

@@ -80,8 +80,8 @@ static bool plan_run(const struct plan_attempt *attempt, struct run_setup setup,
     if (budget_check_memory(budget, size_mul(plan->memory_bytes, here), error))
         return true;
     if (pin->pretrained_path)
-        error_set_hint(error, "use a smaller model or batch, or raise traind's --memory; a "
-                              "model.tune of \"head\" or \"lora\" needs less than \"full\"");
+        error_set_hint(error, "use a smaller model, batch or length, or raise traind's --memory; "
+                              "a model.tune of \"lora\" needs less than \"full\"");
     return false;
 }
 

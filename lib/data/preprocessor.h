@@ -145,7 +145,8 @@ struct prompt_codec {
     size_t vocabulary; /* the tokens that a model may predict have the ids below this */
     int32_t mask;      /* the id of MASK_TEXT, or NO_ID for a model that predicts the next token */
     bool has_text;     /* its prompts are texts, and not lists of ids */
-    size_t token_bytes_max; /* that `decode` gives for one, before they are escaped */
+    size_t token_bytes_max;            /* that `decode` gives for one, before they are escaped */
+    const struct tokenizer *tokenizer; /* of a pretrained model, or NULL */
     /* Of a pretrained decoder: the most tokens that it reads, and an array of those that end what
      * it writes. They are 0 and NULL for a model that sees only a window, and writes on. */
     size_t context;
@@ -164,6 +165,14 @@ struct prompt_codec {
     json_t *(*decode)(const struct prompt_codec *codec, const int32_t *ids, size_t count,
                       bool continues);
 };
+
+/* The most that `count` decoded tokens take as JSON text. */
+static inline size_t prompt_codec_json_bytes(const struct prompt_codec *codec, size_t count) {
+    enum {
+        ESCAPED_BYTES_MAX = 10 /* of a byte, or of an id and a comma */
+    };
+    return count * codec->token_bytes_max * ESCAPED_BYTES_MAX;
+}
 
 static inline bool prompt_codec_stops_at(const struct prompt_codec *codec, int32_t id) {
     for (size_t i = 0; i < json_array_size(codec->stop_ids); i++)

@@ -1,7 +1,10 @@
 /* Reading what is to be generated. */
 #include "generate/generation.h"
 
+#include <string.h>
+
 #include "base/schema.h"
+#include "tokenizer/tokenizer.h"
 
 enum {
     STOPS_MAX = 16,
@@ -31,11 +34,34 @@ void generation_refine_schema(json_t *object) {
                         schema_either(schema_value(&stop_text_key), schema_type("integer")));
 }
 
+/* No special token shows in the text of an answer, so a stop that spells one is made its id. */
+static bool resolve_special(json_t *stops, size_t index, const struct tokenizer *tokenizer,
+                            const char *path, struct error *error) {
+    const json_t *stop = json_array_get(stops, index);
+    struct tokens tokens = {0};
+    bool ok = tokenizer_split(tokenizer, &tokens, json_string_value(stop), json_string_length(stop),
+                              error);
+    for (size_t i = 0; ok && i < tokens.count; i++) {
+        const char *special = tokenizer_special(tokenizer, tokens.ids[i]);
+        if (!special || !strstr(json_string_value(stop), special)) /* as the unknown token */
+            continue;
+        if (strcmp(json_string_value(stop), special) != 0)
+            ok = fail_key(error, path, "", "has the special token %s, which no answer's text has",
+                          special) ||
+                 fail_hint(error, "give that token alone");
+        else
+            json_array_set_new(stops, index, json_integer(tokens.ids[i]));
+        break;
+    }
+    tokens_done(&tokens);
+    return ok;
+}
+
 static bool check_stops(const struct generation *generation, const char *path,
                         struct error *error) {
     const struct prompt_codec *codec = generation->model.codec;
     const struct key id_key = {.type = KEY_SIZE, .max = (double)codec->vocabulary - 1};
-    const json_t *stops = generation->settings.stop;
+    json_t *stops = generation->settings.stop;
     for (size_t i = 0; i < json_array_size(stops); i++) {
         json_t *stop = json_array_get(stops, i);
         const bool is_text = !json_is_number(stop) && codec->has_text;
@@ -43,11 +69,22 @@ static bool check_stops(const struct generation *generation, const char *path,
             const char *text;
             size_t id;
         } checked;
-        if (!keys_read_value(stop, key_path("%s%sstop[%zu]", path, *path ? "." : "", i).text,
-                             is_text ? &stop_text_key : &id_key, &checked, error))
+        const struct key_path place = key_path("%s%sstop[%zu]", path, *path ? "." : "", i);
+        if (!keys_read_value(stop, place.text, is_text ? &stop_text_key : &id_key, &checked, error))
+            return false;
+        if (is_text && codec->tokenizer &&
+            !resolve_special(stops, i, codec->tokenizer, place.text, error))
             return false;
     }
     return true;
+}
+
+bool prompt_check_length(size_t count, size_t most, const char *path, struct error *error) {
+    if (count == 0)
+        return fail_key(error, path, "", "is empty, and the model needs a token to start from");
+    return count <= most ||
+           fail_key(error, path, "", "has %zu tokens, and the model reads at most %zu", count,
+                    most);
 }
 
 struct token_list {
@@ -71,13 +108,9 @@ static bool take_prompt(struct generation *generation, const json_t *prompt, con
         !list.ok)
         return false;
     const size_t end = generation->ids.size / sizeof(int32_t), count = end - first;
-    if (count == 0)
-        return fail_key(error, path, "", "is empty, and the model needs a token to start from");
-    if (codec->context && count > codec->context)
-        return fail_key(error, path, "", "has %zu tokens, and the model reads at most %zu", count,
-                        codec->context);
     generation->longest = size_max(generation->longest, count);
-    return buffer_append(&generation->ends, &end, sizeof end, error);
+    return prompt_check_length(count, codec->context ? codec->context : SIZE_MAX, path, error) &&
+           buffer_append(&generation->ends, &end, sizeof end, error);
 }
 
 bool generation_read(struct generation *generation, const struct generation_settings *settings,
@@ -121,10 +154,8 @@ struct decoder_size generation_decoder_size(const struct generation *generation,
 
 size_t generation_result_bytes(const struct generation *generation) {
     enum {
-        BYTE_BYTES_MAX = 10, /* as an escaped byte, or as an id and a comma */
-        ENDING_BYTES_MAX = 64,
+        ENDING_BYTES_MAX = 64
     };
-    return generation->settings.max_tokens * generation->model.codec->token_bytes_max *
-               BYTE_BYTES_MAX +
+    return prompt_codec_json_bytes(generation->model.codec, generation->settings.max_tokens) +
            ENDING_BYTES_MAX;
 }

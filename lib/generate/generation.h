@@ -27,6 +27,9 @@ extern const struct key generation_keys[];
 /* Completes the JSON Schema of an object that has those keys. */
 void generation_refine_schema(json_t *object);
 
+/* Checks that the prompt at `path`, which has `count` tokens, has from one to `most`. */
+bool prompt_check_length(size_t count, size_t most, const char *path, struct error *error);
+
 /* What the model is like. */
 struct generating_model {
     const struct prompt_codec *codec;

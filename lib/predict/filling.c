@@ -8,8 +8,7 @@
 #include "generate/generation.h"
 
 enum {
-    TOKEN_BYTES_MAX = 10, /* as an escaped byte, or as an id and a comma */
-    MASK_BYTES_MAX = 40,  /* a probability and a comma */
+    MASK_BYTES_MAX = 40 /* a probability and a comma */
 };
 
 const struct key filling_keys[] = {{0}};
@@ -43,13 +42,9 @@ static bool tokenize(struct prompt_tokens *tokens, const struct filling *filling
 
 static bool measure(struct prompt_tokens *tokens, const struct filling *filling,
                     const json_t *prompt, const char *path, struct error *error) {
-    if (!tokenize(tokens, filling, prompt, path, error))
+    if (!tokenize(tokens, filling, prompt, path, error) ||
+        !prompt_check_length(tokens->count, filling->length, path, error))
         return false;
-    if (tokens->count == 0)
-        return fail_key(error, path, "", "is empty, and the model needs a token to start from");
-    if (tokens->count > filling->length)
-        return fail_key(error, path, "", "has %zu tokens, and the model reads at most %zu",
-                        tokens->count, filling->length);
     return tokens->masks > 0 || fail_key(error, path, "", "has no " MASK_TEXT " to fill in");
 }
 
@@ -123,10 +118,9 @@ bool filling_read(const struct request_reader *reader, struct error *error) {
                           GENERATED_TOKENS_MAX);
             return fail_hint(error, "send them in several requests");
         }
-        request->prediction_bytes =
-            size_max(request->prediction_bytes,
-                     tokens.count * filling->codec->token_bytes_max * TOKEN_BYTES_MAX +
-                         tokens.masks * MASK_BYTES_MAX);
+        request->prediction_bytes = size_max(request->prediction_bytes,
+                                             prompt_codec_json_bytes(filling->codec, tokens.count) +
+                                                 tokens.masks * MASK_BYTES_MAX);
     }
     return keep_prompts(reader, error);
 }

@@ -32,6 +32,7 @@ struct weight_link {
     size_t rank;            /* of theirs, if that has more axes of size 1 in front; otherwise 0 */
     bool outside;           /* it belongs to the task's head, so its name lacks the body's prefix */
     bool optional;          /* a folder may lack it, and it then starts fresh */
+    bool has_twin;          /* a decoder's output layer reads it too, and may have its own copy */
 };
 
 struct blueprint {

@@ -33,21 +33,22 @@ static bool merge_adapter(float *theirs, const struct tuned_model *model,
                     safetensors_read_floats(model->file, b, b_values, error);
     for (size_t i = 0; i < rank * outputs; i++)
         b_values[i] *= (float)(model->tuning.lora.alpha / (double)rank);
-    const struct matmul straight = {inputs,   outputs, rank, theirs,  a_values,
-                                    b_values, outputs, rank, outputs, .accumulate = true};
-    const struct matmul transposed = {outputs,
-                                      inputs,
-                                      rank,
-                                      theirs,
-                                      b_values,
-                                      a_values,
-                                      inputs,
-                                      outputs,
-                                      rank,
-                                      .transpose_a = true,
-                                      .transpose_b = true,
-                                      .accumulate = true};
-    kernels_best()->matmul(layout == LAYOUT_INPUTS_FIRST ? &straight : &transposed, scratch);
+    const bool flips = layout != LAYOUT_INPUTS_FIRST;
+    const struct matmul product = {
+        .m = flips ? outputs : inputs,
+        .n = flips ? inputs : outputs,
+        .k = rank,
+        .c = theirs,
+        .a = flips ? b_values : a_values,
+        .b = flips ? a_values : b_values,
+        .c_stride = flips ? inputs : outputs,
+        .a_stride = flips ? outputs : rank,
+        .b_stride = flips ? rank : outputs,
+        .transpose_a = flips,
+        .transpose_b = flips,
+        .accumulate = true,
+    };
+    kernels_best()->matmul(&product, scratch);
     arena_done(&room);
     return ok;
 }

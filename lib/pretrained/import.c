@@ -2,6 +2,7 @@
 #include "pretrained/import.h"
 
 #include <stdlib.h>
+#include <xxhash.h>
 
 #include "base/abandon.h"
 #include "base/json.h"
@@ -20,6 +21,7 @@ struct tensor_delivery {
     const char *file_name;
     uint64_t position;
     struct low_rank_update update;
+    bool has_twin; /* another delivery has the same weight, and the two have to agree */
 };
 
 struct weight_import {
@@ -105,6 +107,29 @@ static bool plan_update(struct tensor_delivery *delivery, const struct pretraine
     return low_rank_update_plan(&delivery->update, adapter, &delivery->from.tensor->shape, error);
 }
 
+/* The tensor that their output layer reads, where the config says that it is `table`. PEFT leaves
+ * that layer with the base's table if it trains a copy. */
+static struct found_tensor find_twin(const struct pretrained *pretrained, const char *table) {
+    const struct overlay *overlay = pretrained->overlay;
+    const struct found_tensor own = model_folder_find(&pretrained->folder, "", LM_HEAD_TENSOR);
+    return own.tensor || !overlay || !overlay->adapter
+               ? own
+               : model_folder_find(&overlay->base, pretrained->architecture->prefix, table);
+}
+
+/* Our layer has only the one table, which is right if the two are the same. */
+static bool plan_twin(struct weight_import *import, struct tensor_delivery *table,
+                      struct error *error) {
+    const struct found_tensor twin = find_twin(import->pretrained, table->link->theirs.text);
+    const uint64_t position = twin.tensor ? safetensors_position(twin.file, twin.tensor) : 0;
+    if (!twin.tensor || (twin.file == table->from.file && position == table->position))
+        return true;
+    table->has_twin = true;
+    import->deliveries[import->count++] = (struct tensor_delivery){
+        table->link, twin, safetensors_name(twin.file), position, .has_twin = true};
+    return check_tensor(twin, &table->from.tensor->shape, error);
+}
+
 static bool plan_delivery(struct weight_import *import, const struct weight_link *link,
                           const struct tree *weights, struct error *error) {
     const struct pretrained *pretrained = import->pretrained;
@@ -129,7 +154,8 @@ static bool plan_delivery(struct weight_import *import, const struct weight_link
     if (!shape_equal(&found.tensor->shape, &wanted) &&
         note_misfit(import, link, found.tensor, &wanted))
         return true;
-    return check_tensor(found, &wanted, error) && plan_update(delivery, pretrained, error);
+    return check_tensor(found, &wanted, error) && plan_update(delivery, pretrained, error) &&
+           (!link->has_twin || plan_twin(import, delivery, error));
 }
 
 static int compare_deliveries(const void *left, const void *right) {
@@ -236,7 +262,7 @@ struct weight_import *weight_import_new(const struct pretrained *pretrained, str
     *import = (struct weight_import){pretrained,     preprocessor,
                                      engine,         pretrained_blueprint(pretrained, &task),
                                      .as_is = as_is, .loaded = json_object()};
-    import->deliveries = memory_new(import->blueprint.link_count, sizeof *import->deliveries);
+    import->deliveries = memory_new(import->blueprint.link_count + 1, sizeof *import->deliveries);
     if (plan_deliveries(import, warnings, error))
         return import;
     weight_import_free(import);
@@ -283,7 +309,20 @@ struct delivery_run {
     const struct tensor_delivery *delivery;
     const struct shape *shape; /* of our weight */
     float *room;
+    uint64_t *twin_hash; /* of the twin that has come first, or 0 */
 };
+
+static bool check_twin(const struct delivery_run *run, const float *values, size_t count,
+                       struct error *error) {
+    const uint64_t first = *run->twin_hash;
+    *run->twin_hash = XXH3_64bits(values, count * sizeof *values);
+    if (!first || first == *run->twin_hash)
+        return true;
+    error_set(error, ERROR_CONFLICT,
+              "%s: " CONFIG_FILE " ties " LM_HEAD_TENSOR " to %s, but the two differ",
+              run->import->pretrained->path.text, run->delivery->link->theirs.text);
+    return fail_hint(error, "save both, with \"tie_word_embeddings\": false");
+}
 
 /* Writes the rows that our outputs have in `theirs` behind it, in our units, and returns them. */
 static const float *pick_outputs(const struct delivery_run *run, float *theirs) {
@@ -312,6 +351,8 @@ static bool deliver(void *context, void *values, struct error *error) {
     if (!kernels_best()->all_finite(theirs, count))
         return fail(error, ERROR_DIVERGED, "%s: the tensor %s holds a NaN or an infinity",
                     safetensors_name(from.file), from.tensor->name);
+    if (run->delivery->has_twin)
+        return check_twin(run, theirs, count, error);
     if (link->layout != LAYOUT_SAME)
         link_import(values, link_is_of_output_layer(link) ? pick_outputs(run, theirs) : theirs,
                     link, run->shape);
@@ -348,11 +389,12 @@ bool weight_import_load(const struct weight_import *import, struct error *error)
     if (!arena_init(&room, weight_import_memory_bytes(import), "a pretrained tensor", error))
         return false;
     struct tree *weights = engine_weights(engine);
+    uint64_t twin_hash = 0;
     bool ok = clear_new_outputs(import, weights, error);
     for (size_t i = 0; ok && i < import->count && !abandon_is_due(); i++) {
         const struct tensor_delivery *delivery = &import->deliveries[i];
         const struct tensor *ours = &tree_get(weights, delivery->link->ours.text)->tensor;
-        struct delivery_run run = {import, delivery, &ours->shape, (float *)room.base};
+        struct delivery_run run = {import, delivery, &ours->shape, (float *)room.base, &twin_hash};
         const struct tensor_writer writer = {deliver, &run, .partial = delivery->link->parts > 1};
         ok = engine->type->set_tensor(engine, ours, &writer, error);
     }

@@ -33,8 +33,6 @@ static bool seems_of_body(const struct architecture *architecture, const char *n
  * An adapter that trains biases has those of its head twice more. */
 static bool is_idle(const struct pretrained *pretrained, const char *name) {
     const struct overlay *overlay = pretrained->overlay;
-    if (pretrained_is_decoder(pretrained) && strcmp(name, LM_HEAD_TENSOR) == 0)
-        return !overlay->adapter; /* where it is a copy that has been trained by itself */
     static const char *const parts[] = {"pooler.dense.", ".decoder.", "vocab_projector.weight",
                                         "cls.seq_relationship."};
     bool found = overlay->adapter && text_ends_with(name, ".bias") &&

@@ -65,12 +65,16 @@ void data_spec_infer_folders(json_t *data, const struct opener *opener) {
     source_infer_folder(data_spec_first_source(data), has_target, opener);
 }
 
-/* A file to evaluate a model of sequences on is read as the training file is, unless it says
- * otherwise. */
-static void inherit_settings(json_t *source, const struct source_spec *train) {
-    if (source_has_sequences(train->source) && json_object_get(source, "path") &&
-        (!json_object_get(source, "format") || json_members_equal(source, train->json, "format")))
-        json_object_update_missing_new(source, json_deep_copy(train->json));
+/* A file to evaluate a model of sequences on is read as the first file is, unless it says
+ * otherwise. In another format, it still has to suit the model's length. */
+static void inherit_settings(json_t *source, const struct source_spec *first) {
+    if (!source_has_sequences(first->source) || !json_object_get(source, "path"))
+        return;
+    if (!json_object_get(source, "format") || json_members_equal(source, first->json, "format"))
+        json_object_update_missing_new(source, json_deep_copy(first->json));
+    else if (source_has_text(first->source))
+        json_object_update_missing_new(
+            source, json_pack("{s:O*}", "length", json_object_get(first->json, "length")));
 }
 
 static bool read_source(struct source_spec *out, const struct data_spec *data, json_t *object,
@@ -91,7 +95,7 @@ static bool read_eval(struct data_spec *data, json_t *object, struct key_path sp
     struct eval_spec *eval = &data->evals[data->eval_count++];
     eval->split = split;
     source_inherit_scale(object, data->train.json);
-    inherit_settings(object, &data->train);
+    inherit_settings(object, data_spec_first(data));
     eval->has_folds = spec_given(object, "folds") != NULL;
     bool splits = json_object_get(object, "time_column") || json_object_get(object, "group_column");
     if (!eval->has_folds && (splits || json_object_size(object) == 0))

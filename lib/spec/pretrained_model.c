@@ -3,10 +3,8 @@
 
 #include "base/json.h"
 #include "base/schema.h"
-#include "data/table/reader.h"
 #include "data/text/language.h"
-#include "pretrained/decoder_folder.h"
-#include "spec/data_spec.h"
+#include "spec/decoder_defaults.h"
 #include "spec/presets/language_model.h"
 
 const char *pretrained_model_path(const json_t *model) {
@@ -51,43 +49,6 @@ static void fill_column_lengths(json_t *columns, size_t length) {
     }
 }
 
-/* Whether the body has the folder's values all through the run. */
-static bool keeps_body(const json_t *spec) {
-    const json_t *stages = json_object_get(spec, "stages");
-    for (size_t i = 0; i < json_array_size(stages); i++)
-        if (spec_is_a(spec_given(spec_given(json_array_get(stages, i), "model"), "tune"),
-                      tune_names[TUNE_FULL]))
-            return false;
-    return !spec_given(spec_given(spec, "trainer"), "init_from");
-}
-
-/* A file of JSON lines holds conversations, and any other a text. */
-static void claim_for_decoder(json_t *source, size_t context) {
-    enum {
-        WINDOW_LENGTH = 256,
-        CONVERSATION_LENGTH = 1024
-    };
-    const char *path = json_string_value(json_object_get(source, "path"));
-    const struct table_reader *reader = path ? table_reader_for_file(path) : NULL;
-    if (path && (!reader || reader == &jsonl_reader))
-        spec_fill(source, "format",
-                  json_string(reader || spec_given(source, "template") ? "chat" : "text"));
-    const json_t *format = json_object_get(source, "format");
-    if (spec_is_a(format, "chat") || spec_is_a(format, "text"))
-        spec_fill(source, "length",
-                  json_size(size_min(context, spec_is_a(format, "chat") ? CONVERSATION_LENGTH
-                                                                        : WINDOW_LENGTH)));
-}
-
-static void prepare_for_decoder(json_t *spec, const struct pretrained *pretrained) {
-    json_t *data = json_object_get(spec, "data"), *model = json_object_get(spec, "model");
-    claim_for_decoder(data_spec_first_source(data), pretrained->length_max);
-    const enum frozen_dtype dtype =
-        keeps_body(spec) ? decoder_folder_dtype(pretrained) : FROZEN_FLOAT32;
-    if (pretrained_model_tune(model, pretrained) == TUNE_LORA)
-        spec_fill(model, "frozen_dtype", json_string(frozen_dtype_names[dtype]));
-}
-
 void pretrained_model_prepare(json_t *spec, const struct pretrained *pretrained) {
     enum {
         WINDOW_LENGTH = 128
@@ -98,7 +59,7 @@ void pretrained_model_prepare(json_t *spec, const struct pretrained *pretrained)
     json_t *data = json_object_get(spec, "data");
     const bool reads_text = pretrained_reads_text(pretrained);
     if (pretrained_is_decoder(pretrained)) {
-        prepare_for_decoder(spec, pretrained);
+        decoder_defaults_fill(spec, pretrained);
         return;
     }
     if (pretrained->inputs.outputs && (!reads_text || spec_given(data, "target")))

@@ -11,10 +11,20 @@
 /* A program that traind has written starts with a comment that holds the spelled form. */
 #define OWN_MARK "{# traind: "
 
+enum {
+    PROGRAM_BYTES_MAX = 1 << 16 /* of any other that is worth searching */
+};
+
 /* Recognising */
 
 static bool has(const char *program, const char *mark) {
     return strstr(program, mark) != NULL;
+}
+
+static bool has_any(const char *program, const char *const *marks) {
+    while (*marks && !has(program, *marks))
+        marks++;
+    return *marks != NULL;
 }
 
 static json_t *spell(const char *name) {
@@ -27,19 +37,18 @@ static json_t *spell(const char *name) {
 /* Puts `text` in front of the message in a turn, and sets the result as `key`. */
 static void set_with_lead(json_t *spelled, const char *key, const char *role, const char *text,
                           const char *message) {
-    const char *turn = json_member_text(spelled, role), *mark = strstr(turn, CONTENT_MARK);
+    const char *turn = json_member_text(spelled, role);
     json_object_set_new(spelled, key,
-                        json_sprintf("%.*s%s%s%s", (int)(mark - turn), turn, text, message,
-                                     mark + strlen(CONTENT_MARK)));
+                        json_sprintf("%.*s%s%s%s", (int)turn_lead_size(turn), turn, text, message,
+                                     turn_rest(turn)));
 }
 
 /* The text from `first` to `end`, if it lies within one literal, with its escapes undone. */
 static char *read_literal(const char *first, const char *end) {
-    static const char *const of_code[] = {"{{", "}}", "{%", "' +", "'+", "\" +", "\"+", "' ~"};
+    static const char *const of_code[] = {"{{",   "}}",  "{%",  "%s", "{}",   "' +", "'+",
+                                          "\" +", "\"+", "' ~", "'~", "\" ~", "\"~", NULL};
     char *text = text_new("%.*s", (int)(end - first), first), *out = text;
-    bool is_literal = true;
-    for (size_t i = 0; i < COUNT_OF(of_code); i++)
-        is_literal &= !has(text, of_code[i]);
+    const bool is_literal = !has_any(text, of_code);
     for (const char *at = first; at < end; at++)
         *out++ = (char)(*at != '\\' ? *at : *++at == 'n' ? '\n' : *at);
     *out = '\0';
@@ -59,13 +68,23 @@ static void find_default_system(json_t *spelled, const char *program) {
     }
 }
 
+/* Whether it gives some text to a variable, as it may a default message of the system's. */
+static bool assigns_text(const char *program) {
+    for (const char *at = program + 1; (at = strchr(at, '=')); at++) {
+        const char *value = at + 1 + strspn(at + 1, " ");
+        if (!strchr("=!<>", at[-1]) && (*value == '"' || *value == '\'') && value[1] != *value)
+            return true;
+    }
+    return false;
+}
+
 /* Qwen3 starts its last turn with its thoughts, which are empty here. */
 static json_t *from_chatml(const char *program) {
     static const char *const of_dialects[] = {"strftime_now", "<|im_sep|>", "bos_token",
-                                              "eos_token",    "trim",       "<functions>"};
-    for (size_t i = 0; i < COUNT_OF(of_dialects); i++)
-        if (has(program, of_dialects[i]))
-            return NULL;
+                                              "eos_token",    "trim",       "<functions>",
+                                              "default(",     NULL};
+    if (has_any(program, of_dialects) || assigns_text(program))
+        return NULL;
     const bool is_qwen3 = has(program, "last_query_index") && has(program, "enable_thinking") &&
                           !has(program, "endgeneration"); /* which gives every turn thoughts */
     if (has(program, "<think>") && !is_qwen3)
@@ -95,6 +114,8 @@ json_t *chat_template_from_jinja(const char *program) {
     const char *own = text_after(program, OWN_MARK);
     if (own)
         return json_loads(own, JSON_DISABLE_EOF_CHECK, NULL);
+    if (strlen(program) > PROGRAM_BYTES_MAX)
+        return NULL;
     if (has(program, "<|im_start|>") && has(program, "<|im_end|>"))
         return from_chatml(program);
     if (has(program, "<|start_header_id|>") && has(program, "<|eot_id|>"))
@@ -124,14 +145,14 @@ static void write_text(FILE *out, const char *text, size_t size) {
 }
 
 static void write_lead(FILE *out, const char *turn) {
-    write_text(out, turn, (size_t)(strstr(turn, CONTENT_MARK) - turn));
+    write_text(out, turn, turn_lead_size(turn));
 }
 
 static void write_turn(FILE *out, const struct chat_template *template, const char *keyword,
                        const char *condition, const char *turn) {
     if (!turn)
         return;
-    const char *rest = strstr(turn, CONTENT_MARK) + strlen(CONTENT_MARK);
+    const char *rest = turn_rest(turn);
     fprintf(out, "{%% %s message['role'] == %s %%}", keyword, condition);
     write_lead(out, turn);
     fprintf(out, "{{ message['content']%s }}", template->trim ? " | trim" : "");

@@ -3,6 +3,8 @@
  * a form of its own for them and for those that a spec spells out. Any thread. */
 #pragma once
 
+#include <string.h>
+
 #include "base/keys.h"
 
 #define CHAT_TEMPLATE_FILE "chat_template.jinja"
@@ -17,6 +19,15 @@ enum chat_role {
 
 /* As a message spells them; ends with NULL. */
 extern const char *const chat_role_names[];
+
+/* The size of what a turn has before its message, and what it has after it. */
+static inline size_t turn_lead_size(const char *turn) {
+    return (size_t)(strstr(turn, CONTENT_MARK) - turn);
+}
+
+static inline const char *turn_rest(const char *turn) {
+    return turn + turn_lead_size(turn) + strlen(CONTENT_MARK);
+}
 
 /* It borrows from its JSON. Any text but the user's and the assistant's turn may be NULL. */
 struct chat_template {

@@ -9,14 +9,10 @@
 #include "base/memory.h"
 #include "tokenizer/unicode.h"
 
-static const char *after_content(const char *turn) {
-    return strstr(turn, CONTENT_MARK) + strlen(CONTENT_MARK);
-}
-
 static bool find_end_of_turn(int32_t *id, const struct tokenizer *tokenizer, const char *turn,
                              struct error *error) {
     struct tokens tokens = {0};
-    const char *rest = after_content(turn);
+    const char *rest = turn_rest(turn);
     const bool ok = tokenizer_split(tokenizer, &tokens, rest, strlen(rest), error);
     *id = NO_ID;
     for (size_t i = 0; *id == NO_ID && i < tokens.count; i++)
@@ -108,7 +104,7 @@ static bool append(struct buffer *text, const char *more, struct error *error) {
 }
 
 static bool append_lead(struct buffer *text, const char *turn, struct error *error) {
-    return buffer_append(text, turn, (size_t)(strstr(turn, CONTENT_MARK) - turn), error);
+    return buffer_append(text, turn, turn_lead_size(turn), error);
 }
 
 static const char *turn_of(const struct chat_template *template, enum chat_role role,
@@ -139,7 +135,7 @@ static bool write_turns(struct buffer *text, struct buffer *bounds,
              append_lead(text, turn, error);
         const size_t start = text->size;
         ok = ok && buffer_append(text, content.bytes, content.size, error) &&
-             append(text, after_content(turn), error);
+             append(text, turn_rest(turn), error);
         if (ok && bounds && message.role == ROLE_ASSISTANT)
             ok = buffer_append(bounds, (size_t[]){start, text->size}, 2 * sizeof start, error);
     }

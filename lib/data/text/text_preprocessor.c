@@ -76,14 +76,9 @@ static json_t *decode_ids(const struct prompt_codec *codec, const int32_t *ids, 
 
 struct tokenized_codec {
     struct prompt_codec codec;
-    const struct tokenizer *tokenizer;
     struct chat chat;
     json_t *stop_ids;
 };
-
-static const struct tokenizer *tokenizer_of(const struct prompt_codec *codec) {
-    return OWNER_OF(codec, struct tokenized_codec, codec)->tokenizer;
-}
 
 static void give(const struct token_sink *sink, const int32_t *ids, size_t count) {
     for (size_t i = 0; i < count; i++)
@@ -95,7 +90,7 @@ static bool encode_text(const struct prompt_codec *codec, const json_t *prompt, 
                         const struct token_sink *sink, struct error *error) {
     if (!json_is_string(prompt))
         return fail_key(error, path, "", "expected text, as the model was trained on");
-    const struct text_frame frame = tokenizer_frame(tokenizer_of(codec));
+    const struct text_frame frame = tokenizer_frame(codec->tokenizer);
     struct tokens tokens = {0};
     bool ok = true;
     give(sink, frame.before, frame.before_count);
@@ -105,7 +100,7 @@ static bool encode_text(const struct prompt_codec *codec, const json_t *prompt, 
         size_t size = mask ? (size_t)(mask - text) : strlen(text);
         while (mask && size > 0 && text[size - 1] == ' ')
             size--;
-        ok = tokenizer_split(tokenizer_of(codec), &tokens, text, size, error);
+        ok = tokenizer_split(codec->tokenizer, &tokens, text, size, error);
         give(sink, tokens.ids, ok ? tokens.count : 0);
         give(sink, &codec->mask, mask != NULL);
     }
@@ -127,7 +122,7 @@ static bool encode_conversation(const struct prompt_codec *codec, const json_t *
 static json_t *decode_text(const struct prompt_codec *codec, const int32_t *ids, size_t count,
                            bool continues) {
     char *text =
-        (continues ? tokenizer_decode_rest : tokenizer_decode)(tokenizer_of(codec), ids, count);
+        (continues ? tokenizer_decode_rest : tokenizer_decode)(codec->tokenizer, ids, count);
     json_t *decoded = json_text(text);
     free(text);
     return decoded;
@@ -140,7 +135,7 @@ static void take_decoder(struct tokenized_codec *own, const struct language *lan
     own->codec.stop_ids = own->stop_ids = json_array();
     json_array_extend(own->stop_ids, (json_t *)language->stop_ids);
     if (!language->template ||
-        !chat_init(&own->chat, own->tokenizer, language->template, "", &unsuited))
+        !chat_init(&own->chat, own->codec.tokenizer, language->template, "", &unsuited))
         return;
     own->codec.chat = &own->chat;
     own->codec.encode_conversation = encode_conversation;
@@ -154,7 +149,7 @@ static bool take_tokenizer(struct preprocessor *preprocessor, const struct langu
     if (!tokenizer)
         return fail(error, ERROR_CORRUPT, "the stored preprocessing lacks its tokenizer");
     struct tokenized_codec *own = preprocessor->state;
-    own->tokenizer = tokenizer;
+    own->codec.tokenizer = tokenizer;
     own->codec.token_bytes_max = tokenizer_longest_token(tokenizer);
     own->codec.encode = encode_text;
     own->codec.decode = decode_text;

@@ -149,6 +149,15 @@ static bool upload(struct cuda_network *cuda, float *to, size_t bytes, struct er
             copy(cuda, weights->values + (to - weights->averages), cuda->room, bytes, error));
 }
 
+/* The device holds a narrow weight in float32, but the host that serves the model will not. */
+static bool check_room(const struct cuda_network *cuda, const float *weight, struct error *error) {
+    const struct param_list *params = &cuda->network.graph->params;
+    for (size_t i = 0; i < params->count; i++)
+        if (params->items[i]->is_narrow && params->items[i]->value == weight)
+            return network_narrow(&cuda->network, params->items[i], cuda->room, error);
+    return true;
+}
+
 static bool set_tensor(struct engine *engine, const struct tensor *tensor,
                        const struct tensor_writer *writer, struct error *error) {
     struct cuda_network *cuda = cuda_of(engine);
@@ -158,7 +167,7 @@ static bool set_tensor(struct engine *engine, const struct tensor *tensor,
     if (writer->partial && !copy(cuda, cuda->room, tensor->data, bytes, error))
         return false;
     return writer->write(writer->context, cuda->room, error) &&
-           upload(cuda, tensor->data, bytes, error);
+           check_room(cuda, tensor->data, error) && upload(cuda, tensor->data, bytes, error);
 }
 
 /* The host draws the first values, so they are those of the CPU. */

@@ -70,6 +70,9 @@ bool network_set_tensor(struct engine *engine, const struct tensor *tensor,
                         const struct tensor_writer *writer, struct error *error);
 struct weight_role network_weight_role(const struct engine *engine, const char *name);
 
+/* Fails if a narrow weight cannot hold `values` exactly. It stores them if the host holds it. */
+bool network_narrow(const struct network *network, const struct param *param, const float *values,
+                    struct error *error);
 /* The memory that setting a tensor may take for a while. */
 size_t network_staging_bytes(const struct network *network);
 

@@ -56,8 +56,8 @@ size_t network_staging_bytes(const struct network *network) {
     return floats * sizeof(float);
 }
 
-/* Returns whether no value had to be rounded. */
-static bool store_narrow(const struct param *param, const float *values) {
+bool network_narrow(const struct network *network, const struct param *param, const float *values,
+                    struct error *error) {
     enum {
         BLOCK = 4096
     };
@@ -65,18 +65,16 @@ static bool store_narrow(const struct param *param, const float *values) {
     for (size_t first = 0; first < param->size; first += BLOCK) {
         const size_t count = size_min(param->size - first, BLOCK);
         float rounded[BLOCK];
+        uint16_t unkept[BLOCK], *bits = param->halves.bits ? param->halves.bits + first : unkept;
         memcpy(rounded, values + first, count * sizeof *values);
-        kernels_best()->narrow(param->halves.bits + first, rounded, count, param->halves.format);
+        kernels_best()->narrow(bits, rounded, count, param->halves.format);
         /* NOLINTNEXTLINE(bugprone-suspicious-memory-comparison,cert-*): the bits are meant */
         is_exact &= memcmp(rounded, values + first, count * sizeof *values) == 0;
     }
-    return is_exact;
-}
-
-static bool refuse_rounding(const struct param *param, enum frozen_dtype dtype,
-                            struct error *error) {
+    if (is_exact)
+        return true;
     error_set_key(error, "model", "frozen_dtype", "is \"%s\", which would round the values of %s",
-                  frozen_dtype_names[dtype], param->name);
+                  frozen_dtype_names[network->graph->tuning.frozen_dtype], param->name);
     return fail_hint(error, "set it to \"float32\"");
 }
 
@@ -89,8 +87,7 @@ static bool set_narrow(const struct network *network, const struct param *param,
     if (writer->partial)
         kernels_best()->widen(values, param->halves.bits, param->size, param->halves.format);
     const bool ok = writer->write(writer->context, values, error) &&
-                    (store_narrow(param, values) ||
-                     refuse_rounding(param, network->graph->tuning.frozen_dtype, error));
+                    network_narrow(network, param, values, error);
     arena_done(&staging);
     return ok;
 }

@@ -119,6 +119,7 @@ void transformer_add_next_token_head(struct blueprint *blueprint,
                                      const struct model_config *config) {
     if (config->is_tied) {
         blueprint_add(blueprint, "unembedding", "unembedding", "{s:s}", "tied", "tokens");
+        blueprint->links[0].has_twin = true; /* the table of tokens */
         return;
     }
     blueprint_add(blueprint, "unembedding", "unembedding", "{s:o}", "vocabulary",

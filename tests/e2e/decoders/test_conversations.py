@@ -13,11 +13,13 @@ from support.decoders import (
     QUESTIONS,
     chat_spec,
     chat_tokens,
+    copy_decoder,
     greedy,
     recorded,
     turns,
     write_chats,
 )
+from support.harness import patched
 from support.model_folders import change_json
 from support.pretrained import assert_matches, unchanged
 
@@ -62,11 +64,48 @@ def test_each_split_has_its_own_counts(shared_daemon):
 
 
 @pytest.mark.parametrize(
-    "more", ["{{ bos_token }}", "{{ eos_token }}", "<think>", "{{ x | trim }}"]
+    "more",
+    [
+        "{{ bos_token }}",
+        "{{ eos_token }}",
+        "<think>",
+        "{{ x | trim }}",
+        "{% set system = 'Be brief.' %}",
+        "{{ system | default('Be brief.') }}",
+        pytest.param(" " * 2**16, id="vast"),
+    ],
 )
 def test_a_dialect_of_a_template_is_not_taken_for_it(more):
     jinja = (DECODERS / "qwen2/chat_template.jinja").read_text()
     assert chat_tokens(DECODERS / "qwen2", jinja + more, CONVERSATIONS[:1]) == [None]
+
+
+@pytest.mark.parametrize("joined", ['" ~ system ~ "', "'~system~'", "%s"])
+def test_code_is_not_taken_for_a_default_message(joined):
+    jinja = f"{{{{ '<|im_start|>system\\n{joined}<|im_end|>\\n' }}}}"
+    ours = chat_tokens(DECODERS / "qwen2", jinja, CONVERSATIONS)
+    assert [each["ids"] for each in ours] == recorded("qwen2")["ids"]
+
+
+def test_conversations_after_a_text_are_read_as_conversations(shared_daemon):
+    daemon, chats = shared_daemon, write_chats(shared_daemon)
+    (daemon.data_root / "sky.txt").write_text("the sky is blue\n" * 300)
+    text = {"path": "sky.txt"}
+    spec = unchanged(chat_spec(daemon, data={"train": text, "eval": chats}))
+    assert_matches(loss_of(daemon, spec), recorded("llama")["loss"])
+
+    stages = [{"train_steps": 1}, {"train_steps": 1, "data": {"train": chats}}]
+    job = daemon.run(patched(spec, {"stages": stages, "trainer": {"train_steps": None}}))
+    assert_matches(np.array(job["metrics"]["train"]["loss"]), recorded("llama")["loss"])
+    assert greedy(daemon, job, conversations=QUESTIONS) == recorded("llama")["answers"]
+
+
+def test_every_set_of_an_evaluation_is_read_as_conversations(shared_daemon):
+    daemon, chats = shared_daemon, write_chats(shared_daemon)
+    spec = {"mode": "eval", "model_dir": "as-is", "data": {"evals": {"a": chats, "b": chats}}}
+    job = daemon.run(spec | {"model": {"pretrained": copy_decoder(daemon, "llama")}})
+    for split in "val_a", "val_b":
+        assert_matches(np.array(job["metrics"][split]["loss"]), recorded("llama")["loss"])
 
 
 def test_a_model_without_a_template_is_told_of(shared_daemon):

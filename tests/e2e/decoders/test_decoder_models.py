@@ -5,6 +5,7 @@ import shutil
 
 import numpy as np
 import pytest
+from safetensors.numpy import load_file, save_file
 
 from support.decoders import (
     DECODERS,
@@ -22,7 +23,7 @@ from support.decoders import (
 from support.harness import patched
 from support.model_folders import change_json
 from support.pretrained import assert_matches, copy_model, unchanged, write_texts
-from support.watching import finish, losses, watch_spec, watched
+from support.watching import finish, losses, skips, watch_spec, watched
 
 
 @pytest.mark.parametrize("name", DTYPES)
@@ -125,3 +126,39 @@ def test_a_task_for_another_kind_of_model_is_refused(shared_daemon):
 def test_weights_are_never_rounded_to_fit_16_bits(shared_daemon):
     spec = chat_spec(shared_daemon, "qwen3", model={"frozen_dtype": "bfloat16"})
     assert "bfloat16" in shared_daemon.run(spec, "failed")["error"]["message"]
+
+
+def test_adapters_on_a_fully_tuned_body_can_be_evaluated(shared_daemon):
+    """The folder is in bfloat16, and the body no longer is."""
+    stages = [{"train_steps": 2}, {"train_steps": 2, "model": {"tune": "lora"}}]
+    patch = {"model": {"tune": "full"}, "stages": stages, "trainer": {"train_steps": None}}
+    job = shared_daemon.run(chat_spec(shared_daemon, **patch))
+    scored = shared_daemon.run({"mode": "eval", "model_dir": job["model_dir"]})
+    assert scored["metrics"]["val"] == job["metrics"]["val"]
+
+
+def add_table(file, name, factor):
+    table = load_file(DECODERS / "gpt2/model.safetensors")["transformer.wte.weight"]
+    save_file(load_file(file) | {name: np.float32(factor) * table}, file)
+
+
+def test_both_halves_of_a_tied_table_have_to_agree(shared_daemon):
+    daemon = shared_daemon
+    path = copy_decoder(daemon, "gpt2", "models/twins")
+    spec = unchanged(chat_spec(daemon, model={"pretrained": path}))
+    add_table(daemon.data_root / path / "model.safetensors", "lm_head.weight", 1)
+    assert_matches(np.array(daemon.run(spec)["metrics"]["val"]["loss"]), recorded("gpt2")["loss"])
+    add_table(daemon.data_root / path / "model.safetensors", "lm_head.weight", 2)
+    assert "the two differ" in daemon.run(spec, "failed")["error"]["message"]
+
+
+def test_an_adapter_that_breaks_the_tie_is_not_scored(daemon):
+    trained, run = daemon.run(chat_spec(daemon, "gpt2")), watched(daemon)
+    saved = [("transformer.wte", 1), ("transformer.wte", 2), ("lm_head", 2)]
+    for step, (module, factor) in enumerate(saved, 1):
+        folder = unpack(daemon, trained, "peft", run / f"checkpoint-{step}")
+        add_table(folder / "adapter_model.safetensors", f"base_model.model.{module}.weight", factor)
+    spec = watch_spec({"eval": write_chats(daemon)}, model={"pretrained": "models/gpt2"})
+    job = finish(daemon, daemon.submit(spec), run)
+    assert losses(daemon, job) == {1: pytest.approx(trained["metrics"]["val"]["loss"], 1e-5)}
+    assert skips(daemon, job) == [(2, "mismatch"), (3, "mismatch")]

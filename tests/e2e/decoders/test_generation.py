@@ -4,8 +4,10 @@ import collections
 
 import numpy as np
 import pytest
+from tokenizers import Tokenizer
 
 from support.decoders import (
+    DECODERS,
     GREEDY,
     NEW_TOKENS,
     POSITIONS,
@@ -47,6 +49,16 @@ def test_an_answer_ends_before_the_first_stop(shared_daemon, job):
     body = {"prompts": PROMPTS[:1], "stop": ["never", "te, o", "system"]} | GREEDY
     (answer,) = shared_daemon.predict(job, body)
     assert (answer["text"], answer["finish_reason"]) == (whole[: whole.index("te, o")], "stop")
+
+
+def test_a_stop_that_spells_a_special_token_is_that_token(shared_daemon, job):
+    token = "<|start_header_id|>"
+    id = Tokenizer.from_file(str(DECODERS / "llama3/tokenizer.json")).token_to_id(token)
+    body = {"prompts": ["a"] * 40, "temperature": 100}
+    spelled, numbered, without = (
+        shared_daemon.predict(job, body | {"stop": stop}) for stop in ([token], [id], [])
+    )
+    assert spelled == numbered != without
 
 
 def test_an_answer_ends_with_the_models_positions(shared_daemon):
@@ -94,6 +106,7 @@ def test_the_preset_stops_when_asked_and_else_goes_beyond_its_window(shared_daem
         ({"prompts": ["a"], "top_p": 0}, "top_p"),
         ({"prompts": ["a"], "stop": [""]}, "stop[0]"),
         ({"prompts": ["a"], "stop": [10**6]}, "stop[0]"),
+        ({"prompts": ["a"], "stop": ["a", "<|eot_id|>\n"]}, "stop[1]"),
         ({"conversations": ["a"]}, "conversations[0]"),
         ({"conversations": [[{"role": "user"}]]}, "conversations[0][0].content"),
         ({"conversations": [[{"role": "assistant", "content": "a"}]]}, "conversations[0][0].role"),

@@ -103,6 +103,11 @@ def test_gpt2_learns_conversations_as_on_the_cpu(pair, tune):
     pair.assert_alike(chat_spec(pair.gpu, "gpt2", model={"tune": tune}))
 
 
+def test_weights_that_the_cpu_would_have_to_round_are_refused(pair):
+    spec = chat_spec(pair.gpu, "gpt2", model={"frozen_dtype": "bfloat16"})
+    assert "would round" in pair.gpu.run(spec | CUDA, "failed")["error"]["message"]
+
+
 def test_lora_and_an_average_train_in_bfloat16(pair):
     spec = tuning_spec(pair.gpu, "bert", model={"tune": "lora"}, optimizer={"average": 0.9})
     mixed, exact = pair.gpu.run(patched(spec | CUDA, BFLOAT16)), pair.cpu.run(spec)

@@ -75,7 +75,7 @@ def test_what_a_gpu_cannot_run_is_refused_by_name(start_daemon):
     for spec, param, words in [
         (tuning_spec(daemon, "dinov2"), "model.layers[", "the grid_embedding layer"),
         (chat_spec(daemon, "llama"), "model.layers[", "on a GPU"),
-        (chat_spec(daemon, "gpt2", trainer=samples), "trainer.samples", "GPU"),
+        (chat_spec(daemon, "gpt2", trainer=samples), "trainer.samples", "on the CPU"),
         (table | {"model": {"preset": "trees"}}, "device", '"trees" runs only on the CPU'),
         (table | {"model": {"preset": "auto"}}, "device", "runs only on the CPU"),
         (tiny_spec(trainer={"precision": "mixed_float16"}), "trainer.precision", "mixed_float16"),
