@@ -18,7 +18,7 @@ import peft
 import torch
 import transformers
 
-from bench.peers.allocator import keep_freed_memory
+from bench.peers.allocator import keep_freed_memory, return_freed_memory
 
 BATCH_SIZE = 8
 WARM_UP_STEPS = 2
@@ -120,10 +120,9 @@ if __name__ == "__main__":
     parser.add_argument("--batching", choices=["padded", "sorted", "packed"], default="padded")
     parser.add_argument("--bfloat16", action="store_true", help="weights, and under autocast")
     parser.add_argument("--recompute", action="store_true", help="gradient checkpointing")
-    parser.add_argument("--plain-allocator", action="store_true", help="for measuring memory")
+    parser.add_argument("--frugal", action="store_true", help="an allocator for the least memory")
     arguments = parser.parse_args()
-    if not arguments.plain_allocator:
-        keep_freed_memory()
+    (return_freed_memory if arguments.frugal else keep_freed_memory)()
     speed = (train if arguments.task == "train" else generate)(arguments)
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024
     versions = (

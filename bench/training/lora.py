@@ -111,7 +111,7 @@ def training(options: Namespace) -> None:
 def memory(options: Namespace) -> None:
     def rows(precision: str, recomputes: bool) -> Iterator[list[str]]:
         ours = train_traind(options, precision, *["--memory", TIGHT_BUDGET] * recomputes)
-        flags = ["--plain-allocator", *["--recompute"] * recomputes]
+        flags = ["--frugal", *["--recompute"] * recomputes]
         runs = {"traind": ours} | {
             name: train_peer(options, precision, batching, *flags)
             for name, batching in PEERS.items()
