@@ -3,16 +3,18 @@
 import gzip
 import json
 import re
+import shutil
 import subprocess
 import sys
 from itertools import product
+from pathlib import Path
 
 import numpy as np
 import pytest
 from jsonschema import Draft202012Validator
 
+from support.decoders import DECODERS, chat_spec, turns
 from support.decoders import QUESTIONS as CHATS
-from support.decoders import chat_spec
 from support.files import example, idx_bytes
 from support.harness import BIN_DIR, REPOSITORY, diverging_spec, endless_spec, patched, tiny_spec
 from support.images import write_tree
@@ -133,6 +135,10 @@ def with_examples_data(shared_daemon):
             files[f"{folder}/{part}-{name}-ubyte.gz"] = contents
     write_tree(shared_daemon.data_root, files)
     shared_daemon.upload("questions.csv", QUESTIONS)
+    said = json.dumps({"messages": turns("who", "Who?")}) + "\n"
+    shared_daemon.upload("dictation.jsonl", said.encode() * 40)
+    model = shutil.make_archive(shared_daemon.data_root / "llama", "zip", DECODERS / "llama")
+    shared_daemon.upload("SmolLM2-135M-Instruct.zip", Path(model).read_bytes())
 
     bert, resnet = example("bert"), example("resnet")
     bert["stages"] = [stage | {"train_steps": 1} for stage in bert["stages"]]

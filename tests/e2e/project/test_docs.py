@@ -11,6 +11,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
+from support.decoders import DECODERS
 from support.files import DATASETS, save_npy
 from support.harness import BIN_DIR, REPOSITORY, endless_spec, patched
 from support.hub import Hub, serving
@@ -167,6 +168,18 @@ def test_the_commands_of_the_api(daemon):
 def test_the_predictions_of_a_page(daemon, name, answer):
     job = daemon.run(shortened(blocks(REPOSITORY / f"docs/guides/{name}.md", "json")[0]))
     assert answer in shell(daemon, requests_of(f"docs/guides/{name}.md"), id=job["id"])
+
+
+@pytest.mark.slow
+def test_the_commands_for_language_models(daemon):
+    """A tiny model stands in for the one that it pulls."""
+    folder = daemon.state_dir.parent
+    (folder / "input.txt").write_text("Is the sky blue, or not?\n" * 30)
+    script = requests_of("docs/guides/language-models.md").replace(
+        "pull HuggingFaceTB/", f"upload {DECODERS / 'llama'} "
+    )
+    assert shell(daemon, script).count("samples at step") == 2
+    assert len(list(folder.glob("dictation*.zip"))) == 2
 
 
 @pytest.mark.slow
