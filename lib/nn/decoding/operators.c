@@ -123,24 +123,28 @@ static void attend_group(void *context, size_t tile, size_t thread) {
         remember(context, &view);
     call->kernels->scale_rows(queries, view.queries, &(float){1 / sqrtf((float)depth)}, 1,
                               group * depth);
-    const struct matmul compare = {group,
-                                   seen,
-                                   depth,
-                                   scores,
-                                   queries,
-                                   view.keys,
-                                   .c_stride = seen,
-                                   .a_stride = depth,
-                                   .b_stride = call->capacity};
-    const struct matmul mix = {group,
-                               depth,
-                               seen,
-                               view.y,
-                               scores,
-                               view.values,
-                               .c_stride = depth,
-                               .a_stride = seen,
-                               .b_stride = depth};
+    const struct matmul compare = {
+        .m = group,
+        .n = seen,
+        .k = depth,
+        .c = scores,
+        .a = queries,
+        .b = view.keys,
+        .c_stride = seen,
+        .a_stride = depth,
+        .b_stride = call->capacity,
+    };
+    const struct matmul mix = {
+        .m = group,
+        .n = depth,
+        .k = seen,
+        .c = view.y,
+        .a = scores,
+        .b = view.values,
+        .c_stride = depth,
+        .a_stride = seen,
+        .b_stride = depth,
+    };
     blas_is_barred = true;
     call->kernels->matmul(&compare, scratch);
     for (size_t i = 0; i < group; i++)
