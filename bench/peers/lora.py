@@ -97,7 +97,6 @@ def train(options: argparse.Namespace) -> float:
     return sum(step(batch) for batch in timed) / (time.perf_counter() - began)
 
 
-@torch.inference_mode()
 def generate(options: argparse.Namespace) -> float:
     """The adapters are merged first, which is the fastest way to run them."""
     tokenizer = transformers.AutoTokenizer.from_pretrained(options.model, padding_side="left")
@@ -105,9 +104,10 @@ def generate(options: argparse.Namespace) -> float:
     prompts = json.loads(options.file.read_text())
     inputs = tokenizer(prompts, padding=True, return_tensors="pt")
     length = {"min_new_tokens": options.steps, "max_new_tokens": options.steps}
-    model.generate(**inputs, do_sample=False, max_new_tokens=4)
-    began = time.perf_counter()
-    model.generate(**inputs, do_sample=False, **length)
+    with torch.inference_mode():
+        model.generate(**inputs, do_sample=False, max_new_tokens=4)
+        began = time.perf_counter()
+        model.generate(**inputs, do_sample=False, **length)
     return float(len(prompts) * options.steps / (time.perf_counter() - began))
 
 
