@@ -121,6 +121,10 @@ bool source_has_sequences(const struct source *source) {
     return source && source->format->has_sequences;
 }
 
+bool source_has_conversations(const struct source *source) {
+    return source && source->format == &chat_format;
+}
+
 bool source_has_text(const struct source *source) {
     return source && source->format->has_text;
 }

@@ -37,6 +37,8 @@ double source_usual_fraction(const struct source *source);
 bool source_has_sequences(const struct source *source);
 /* Whether a pretrained model of text can read it. */
 bool source_has_text(const struct source *source);
+/* Whether it is of the format `chat`. */
+bool source_has_conversations(const struct source *source);
 /* Whether its labels may come from a table beside it, whose column `data.target` names. */
 bool source_has_metadata(const struct source *source);
 /* Whether its examples are rows whose columns the spec can give types and roles. */

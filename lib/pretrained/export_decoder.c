@@ -3,6 +3,7 @@
 
 #include <string.h>
 
+#include "base/json.h"
 #include "data/text/conversation.h"
 #include "pretrained/decoder_folder.h"
 
@@ -33,6 +34,9 @@ static bool add_tokenizer_config(struct export_files *files, const struct pretra
                           : NULL);
     const bool ok = assets_parse(assets, TOKENIZER_CONFIG_FILE, &given, error);
     json_object_update_new(settings, given);
+    /* transformers writes 10^30 for no limit, which has been parsed as text. None says the same. */
+    if (json_long_integer_value(json_object_get(settings, "model_max_length")) > 0)
+        json_object_del(settings, "model_max_length");
     export_files_add_json(files, TOKENIZER_CONFIG_FILE, settings);
     return ok;
 }

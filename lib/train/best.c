@@ -1,4 +1,4 @@
-/* An evaluator's best checkpoint, and the runs that have none. Any thread. */
+/* An evaluator's best checkpoint, and the runs that have none or forget it. Any thread. */
 #include "train/best.h"
 
 #include <math.h>
@@ -60,6 +60,16 @@ void best_update(json_t **best, json_t *results, uint64_t step, const struct spe
         json_decref(criterion.json);
         return;
     }
+}
+
+static bool scores_conversations(const struct data_spec *data) {
+    const struct source *own = data->evals[0].from.source;
+    return source_has_conversations(own ? own : data->train.source);
+}
+
+bool best_starts_anew(const struct stage_spec *stage, const struct stage_spec *before) {
+    return stage->data.eval_count && before->data.eval_count &&
+           scores_conversations(&stage->data) != scores_conversations(&before->data);
 }
 
 /* A run is started from its resolved spec, where only these units tell of a table's default length,

@@ -14,3 +14,7 @@ void best_update(json_t **best, json_t *results, uint64_t step, const struct spe
 /* The warning for a training run that does without the validation which it would have had by
  * default, and so has no best. NULL for any other. */
 const char *best_absence_warning(const struct experiment *experiment);
+
+/* Whether a stage's scores cannot be compared with those of the stage `before`, because only one of
+ * the two is evaluated on conversations. */
+bool best_starts_anew(const struct stage_spec *stage, const struct stage_spec *before);

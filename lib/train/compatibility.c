@@ -7,6 +7,7 @@
 #include "checkpoint/model_dir.h"
 #include "checkpoint/tensors.h"
 #include "spec/patch.h"
+#include "train/one_template.h"
 
 /* The stored model goes through this release's reader too, so that it gets any newer defaults. */
 static bool check_same_model(const struct stage *stage, const struct checkpoint *checkpoint,
@@ -91,6 +92,8 @@ bool resume_check_compatible(const struct experiment *experiment,
     }
     const struct stage *stage = &experiment->stages[index];
     return check_same_columns(stage, checkpoint, error) &&
+           (own ||
+            one_template_check_kept(stage_dataset(stage), experiment->probe.stored, error)) &&
            checkpoint_match_weights(checkpoint, stage->engine, error) &&
            check_same_model(stage, checkpoint, error) && check_same_split(stage, checkpoint, error);
 }

@@ -8,6 +8,7 @@
 #include "device/gpus.h"
 #include "params/weights.h"
 #include "train/footprint.h"
+#include "train/one_template.h"
 #include "train/snapshot.h"
 #include "train/stage_base.h"
 #include "train/warm_start.h"
@@ -56,7 +57,7 @@ static bool open_stages(struct experiment *experiment, struct error *error) {
             !stage_open(&experiment->stages[i], experiment->spec, i, &experiment->datasets, error))
             return false;
     warn_of_cutoff(experiment);
-    return true;
+    return one_template_check(&experiment->datasets, error);
 }
 
 static bool plan_training(struct experiment *experiment, struct error *error) {

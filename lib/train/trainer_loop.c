@@ -11,6 +11,7 @@
 #include "base/clock.h"
 #include "base/json.h"
 #include "base/stop.h"
+#include "train/best.h"
 #include "train/trainer_state.h"
 
 /* Stages */
@@ -58,6 +59,8 @@ static bool next_stage(struct trainer *trainer, struct error *error) {
         return false;
     if (trainer->stage->train.dataset != finished->train.dataset)
         trainer->progress.position = 0;
+    if (best_starts_anew(trainer->stage->spec, finished->spec))
+        progress_forget_best(&trainer->progress);
     stage_done(finished);
     trainer_send(trainer, EVENT_STAGE,
                  json_pack("{s:o}", "stage", json_size(trainer->stage_index)));

@@ -179,7 +179,7 @@ static bool take_example(struct chat_reader *reader, struct error *error) {
 
 #define LINE_HINT                                                                                  \
     "each line is like {\"messages\": [{\"role\": \"user\", \"content\": \"...\"}, "               \
-    "{\"role\": \"assistant\", \"content\": \"...\"}]}"
+    "{\"role\": \"assistant\", \"content\": \"...\"}]}; a plain text has the format \"text\""
 
 static bool take_line(struct chat_reader *reader, struct error *error) {
     const json_t *messages = json_object_get(reader->lines.object, "messages");

@@ -39,7 +39,8 @@ bool chat_init(struct chat *chat, const struct tokenizer *tokenizer, const json_
     error_set_key(error, path, "",
                   "the assistant's turn does not end in one of the tokenizer's special tokens, so "
                   "the model could not learn where to stop");
-    return fail_hint(error, "put its end of a text after " CONTENT_MARK ", or choose \"plain\"");
+    return fail_hint(error, "choose \"plain\", which suits any model, or spell out a template with "
+                            "such a token after " CONTENT_MARK);
 }
 
 void chat_done(struct chat *chat) {
@@ -120,7 +121,8 @@ static bool write_turns(struct buffer *text, struct buffer *bounds,
                         const char *path, struct error *error) {
     const size_t count = json_array_size(messages);
     if (count == 0)
-        return fail_key(error, path, "", "expected a list of at least one message");
+        return fail_key(error, path, "", "%s",
+                        messages ? "expected a list of at least one message" : "is required");
     text->size = 0;
     bool ok = append(text, template->begin, error);
     for (size_t i = 0; ok && i < count; i++) {
@@ -150,6 +152,10 @@ static bool split(struct tokens *tokens, const struct conversation *conversation
 bool conversation_prompt(struct conversation *conversation, const struct chat *chat,
                          const json_t *messages, const char *path, struct error *error) {
     struct buffer *text = &conversation->text;
+    if (!json_is_array(messages))
+        return fail_key(error, path, "", "expected a list of messages") ||
+               fail_hint(error, "a conversation is like [{\"role\": \"user\", \"content\": "
+                                "\"...\"}], within the list of all");
     if (!write_turns(text, NULL, &chat->template, messages, path, error))
         return false;
     const size_t last = json_array_size(messages) - 1;

@@ -77,6 +77,8 @@ static bool tokenize(struct corpus *corpus, size_t *count, const struct opener *
     for (size_t held = 0, added = 1; ok && added > 0;) {
         ok = check_stop(stop, error) && decoder_read(decoder, text + held, &added, error);
         const size_t size = held + (ok ? added : 0), cut = added ? find_cut(text, size) : size;
+        if (*count == 0 && size >= 2)
+            corpus->starts_as_json = memcmp(text, "{\"", 2) == 0;
         ok = ok && tokenizer_split(corpus->tokenizer, &tokens, text, cut, error);
         take_tokens(corpus, count, &tokens);
         memmove(text, text + cut, held = size - cut);

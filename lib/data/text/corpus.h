@@ -10,6 +10,7 @@ struct corpus {
     size_t vocabulary;                 /* of ids; 0 for bytes */
     const struct tokenizer *tokenizer; /* or NULL */
     const char *guessed_encoding;      /* set if its text is taken for another than UTF-8 */
+    bool starts_as_json;               /* set if its tokenized text does */
     struct array_header header;        /* a file of bytes has none, and gets one */
     struct column tokens;              /* a row for each */
 };

@@ -212,6 +212,11 @@ static bool text_open(struct dataset *dataset, struct error *error) {
     if (text->corpus.guessed_encoding)
         dataset_warn(dataset, "%s is not UTF-8, and is read as %s", settings->path,
                      text->corpus.guessed_encoding);
+    if (text->corpus.starts_as_json && text->language.context)
+        dataset_warn(dataset,
+                     "%s starts as JSON does, and is learnt as a text, with its brackets and "
+                     "quotes; conversations need the format \"chat\"",
+                     settings->path);
     if (!check_language(dataset, error) || !divide(dataset, error) ||
         !list_windows(dataset, text->length, error))
         return false;

@@ -100,6 +100,35 @@ def test_conversations_after_a_text_are_read_as_conversations(shared_daemon):
     assert greedy(daemon, job, conversations=QUESTIONS) == recorded("llama")["answers"]
 
 
+def test_the_best_weights_are_not_those_of_a_text_before_the_conversations(shared_daemon):
+    daemon = shared_daemon
+    (daemon.data_root / "easy.txt").write_text("a" * 3000)
+    chats = write_chats(daemon, CONVERSATIONS * 4, "more.jsonl") | {"length": 200}
+    stages = [{"train_steps": 40}, {"train_steps": 1, "data": {"train": chats}}]
+    data = {"train": {"path": "easy.txt", "length": 16}, "eval": None}
+    patch = {"data": data, "stages": stages, "trainer": {"train_steps": None}}
+    job = daemon.run(chat_spec(daemon, "gpt2", **patch))
+    *_, text, conversations = (row["values"]["loss"] for row in daemon.metrics(job, split="val"))
+    assert text < conversations and job["best"]["step"] == 41
+    assert len(daemon.predict(job, {"conversations": QUESTIONS[:1]})) == 1
+
+
+def test_a_run_has_one_template(shared_daemon):
+    daemon, plain = shared_daemon, {"template": "plain"}
+    assert daemon.refuse(chat_spec(daemon, data={"eval": plain}))["param"] == "data.eval.template"
+    spec = chat_spec(daemon, model_dir="kept", if_exists="resume")
+    daemon.run(patched(spec, {"data": {"train": plain}}))
+    longer = patched(spec, {"trainer": {"train_steps": 12}})
+    other = patched(longer, {"data": {"train": {"template": "chatml"}}})
+    assert daemon.post("/v1/jobs", other).error(409)["param"] == "data.train.template"
+    assert daemon.run(longer)["step"] == 12
+
+
+def test_conversations_that_are_read_as_a_text_are_told_of(shared_daemon):
+    source = write_chats(shared_daemon, CONVERSATIONS * 4, "chats")
+    assert 'need the format "chat"' in warnings_of(shared_daemon, spec_on(shared_daemon, **source))
+
+
 def test_every_set_of_an_evaluation_is_read_as_conversations(shared_daemon):
     daemon, chats = shared_daemon, write_chats(shared_daemon)
     spec = {"mode": "eval", "model_dir": "as-is", "data": {"evals": {"a": chats, "b": chats}}}
@@ -156,7 +185,7 @@ USER, ASSISTANT = turns("the sky", "is blue")
 MALFORMED = {
     "cut off": (GOOD[:-9], ""),
     "a list": (json.dumps([USER, ASSISTANT]), ""),
-    "no messages": ('{"prompt": "a", "completion": "b"}', "messages"),
+    "no messages": ('{"prompt": "a", "completion": "b"}', "messages: is required"),
     "empty": (line_of(), "at least one message"),
     "a text for a message": (line_of(USER, "blue"), "messages[1]"),
     "a role": (line_of(USER, ASSISTANT | {"role": "bot"}), "messages[1].role"),

@@ -137,6 +137,17 @@ def test_adapters_on_a_fully_tuned_body_can_be_evaluated(shared_daemon):
     assert scored["metrics"]["val"] == job["metrics"]["val"]
 
 
+@pytest.mark.parametrize("limit", [512, int(1e30)])
+def test_an_export_has_the_tokenizers_limit_as_a_number_or_none(shared_daemon, tmp_path, limit):
+    spec = chat_spec(shared_daemon)
+    config = shared_daemon.data_root / "models/llama/tokenizer_config.json"
+    change_json(config, model_max_length=limit)
+    folder = unpack(shared_daemon, shared_daemon.run(spec), "peft", tmp_path)
+    assert (
+        json.loads((folder / config.name).read_text()).get("model_max_length", int(1e30)) == limit
+    )
+
+
 def add_table(file, name, factor):
     table = load_file(DECODERS / "gpt2/model.safetensors")["transformer.wte.weight"]
     save_file(load_file(file) | {name: np.float32(factor) * table}, file)

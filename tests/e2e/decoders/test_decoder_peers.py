@@ -50,7 +50,7 @@ def test_ten_updates_of_the_adapters_match_peft(shared_daemon, open_peer, tmp_pa
     start = unpack(daemon, daemon.run(unchanged(spec)), "peft", tmp_path / "start")
     peer = open_peer(DECODERS / name, start)
     theirs = peer.train(CONVERSATIONS, LEARNING_RATE, UPDATES)
-    peer.model.save_pretrained(tmp_path / "theirs")
+    peer.model.save_pretrained(tmp_path / "theirs", save_embedding_layers=False)
 
     job = daemon.run(patched(spec, {"trainer": {"steps_per_loop": 1}}))
     rows = daemon.metrics(job, split="train")
