@@ -152,6 +152,7 @@ struct prompt_codec {
     size_t context;
     const json_t *stop_ids;
     const struct chat *chat; /* its chat template, or NULL; see text/conversation.h */
+    const json_t *template;  /* the same, spelled out */
 
     /* Gives the tokens of `prompt`, which is called `path` in an error, to `sink`. */
     bool (*encode)(const struct prompt_codec *codec, const json_t *prompt, const char *path,

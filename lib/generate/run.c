@@ -1,5 +1,6 @@
 /* The loop that generates. Several sequences take their steps together, since a step's time goes to
  * reading the weights. */
+#include <assert.h>
 #include <string.h>
 
 #include "base/json.h"
@@ -16,8 +17,8 @@ struct growing_sequence {
 struct generation_room {
     float *logits; /* a row for each sequence that is running */
     struct token_odds *odds;
-    int32_t *ids[DECODER_SEQUENCES_MAX];
-    size_t bytes;
+    int32_t *ids; /* a row of `row_ids` for each sequence */
+    size_t row_ids, bytes;
 };
 
 /* The decoder's own memory comes first. */
@@ -28,9 +29,8 @@ static struct generation_room room_in(void *memory, const struct generation *gen
     struct generation_room room = {0};
     room.logits = arena_place(&layout, sequences * generation->model.logits, sizeof(float));
     room.odds = arena_place(&layout, generation->model.logits, sizeof *room.odds);
-    for (size_t i = 0; i < sequences; i++)
-        room.ids[i] = arena_place(&layout, decoder->positions + generation->settings.max_tokens,
-                                  sizeof(int32_t));
+    room.row_ids = decoder->positions + generation->settings.max_tokens;
+    room.ids = arena_place(&layout, sequences * room.row_ids, sizeof *room.ids);
     room.bytes = layout.used_bytes;
     return room;
 }
@@ -145,13 +145,15 @@ void generation_run(json_t *results, const struct generation *generation,
     struct decoder *decoder = means->decoder;
     decoder->memory = means->memory;
     const struct generation_room room = room_in(means->memory, generation, decoder);
+    assert(room.ids);
     const size_t first = json_array_size(results);
     const size_t count = size_min(generation->count - first, DECODER_SEQUENCES_MAX);
     struct growing_sequence sequences[DECODER_SEQUENCES_MAX];
     struct next_token next[DECODER_SEQUENCES_MAX];
     size_t running = 0;
     for (size_t i = 0; i < count; i++) {
-        sequences[i] = start(generation, first + i, room.ids[i], decoder->positions);
+        sequences[i] =
+            start(generation, first + i, room.ids + i * room.row_ids, decoder->positions);
         if (begin(generation, means, &room, &sequences[i], i))
             next[running++] = last_of(sequences, i);
     }

@@ -90,7 +90,8 @@ static void cut_stretches(const struct recomputation *r, struct stretch *stretch
 }
 
 static void end_phase(struct program *program) {
-    program->instructions[program->instruction_count - 1].ends_phase = true;
+    if (program->instructions)
+        program->instructions[program->instruction_count - 1].ends_phase = true;
 }
 
 /* It writes twins of all that it made, so that what crosses its end stays as it is. */

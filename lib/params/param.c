@@ -60,10 +60,11 @@ static void fill_tile(void *context, size_t tile, size_t thread) {
     const size_t first = tile * FILL_TILE, count = size_min(param->size - first, FILL_TILE);
     const float deviation = fill->deviation, constant = (float)(param->init == INIT_ONES);
     float room[FILL_TILE], *values = param->value ? param->value + first : room;
-    if (deviation > 0)
+    const bool is_random = deviation > 0;
+    if (is_random)
         random_truncated_normals(values, count, fill->stream, first);
     for (size_t i = 0; i < count; i++)
-        values[i] = deviation > 0 ? deviation * values[i] : constant;
+        values[i] = is_random ? deviation * values[i] : constant;
     if (!param->value)
         kernels_best()->narrow(param->halves.bits + first, values, count, param->halves.format);
 }

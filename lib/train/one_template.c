@@ -1,12 +1,10 @@
 /* Comparing chat templates. */
 #include "train/one_template.h"
 
-#include "data/text/conversation.h"
-
 /* As it is spelled out, or null. */
 static const json_t *template_of(const struct preprocessor *preprocessor) {
     const struct prompt_codec *codec = preprocessor->codec;
-    return codec && codec->chat ? codec->chat->spelled : json_null();
+    return codec && codec->template ? codec->template : json_null();
 }
 
 bool one_template_check(const struct dataset_registry *datasets, struct error *error) {

@@ -138,6 +138,7 @@ static void take_decoder(struct tokenized_codec *own, const struct language *lan
         !chat_init(&own->chat, own->codec.tokenizer, language->template, "", &unsuited))
         return;
     own->codec.chat = &own->chat;
+    own->codec.template = own->chat.spelled;
     own->codec.encode_conversation = encode_conversation;
     if (!prompt_codec_stops_at(&own->codec, own->chat.end_of_turn))
         json_array_append_new(own->stop_ids, json_integer(own->chat.end_of_turn));
