@@ -250,6 +250,9 @@ def generation_requests(spec_parts: Json) -> list[Json]:
     """They take the options of `trainer.samples`, which come from the same key table."""
     keys = spec_parts["Trainer"]["properties"]["samples"]["properties"]
     options = {name: keys[name] for name in keys if name not in ("prompts", "conversations")}
+    # These were published without bounds, and a client that is generated from them must not change.
+    for name in "max_tokens", "temperature", "seed":
+        options[name] = {key: keys[name][key] for key in ("description", "type", "default")}
     conversation = list_of(MESSAGE) | {"minItems": 1}
     return [
         predict_request("prompts", typed("string|array"), "text, or token ids", **options),
