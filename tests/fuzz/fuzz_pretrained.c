@@ -55,7 +55,7 @@ static void check_link(const struct weight_link *link, const struct param_list *
         index++;
     assert(index < params->count);
     const struct shape *ours = &params->items[index]->shape, theirs = link_their_shape(link, ours);
-    assert(shape_size(&theirs) * link->parts == shape_size(ours));
+    assert(shape_size(&theirs) * link->parts == shape_size(ours) * link->span);
 }
 
 static void check_blueprint(const struct blueprint *blueprint, const struct field *fields) {
