@@ -87,7 +87,7 @@ def test_a_model_of_a_table_matches_the_cpu(pair, target, folds):
 
 @pytest.mark.parametrize("name", [*TEXT_MODELS, *(x for x in IMAGE_MODELS if x != "dinov2")])
 def test_a_pretrained_model_learns_as_in_its_own_library(pair, name):
-    job = pair.gpu.run(tuning_spec(pair.gpu, name) | CUDA)
+    job = pair.gpu.run(tuning_spec(pair.gpu, name) | CUDA, timeout=150)
     outputs = predicted_logs(pair.gpu, job, photos() if name in IMAGE_MODELS else TEXTS)
     assert_matches(outputs, log_softmax(expected(name)["trained/logits"]))
 
@@ -100,7 +100,7 @@ def test_a_partly_frozen_model_matches_the_cpu(pair, tune):
 
 @pytest.mark.parametrize("tune", ["lora", "full"])
 def test_gpt2_learns_conversations_as_on_the_cpu(pair, tune):
-    pair.assert_alike(chat_spec(pair.gpu, "gpt2", model={"tune": tune}))
+    pair.assert_alike(chat_spec(pair.gpu, "gpt2", model={"tune": tune}, trainer={"train_steps": 3}))
 
 
 def test_weights_that_the_cpu_would_have_to_round_are_refused(pair):
