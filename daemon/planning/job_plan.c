@@ -81,7 +81,8 @@ static bool plan_run(const struct plan_attempt *attempt, struct run_setup setup,
         return true;
     if (pin->pretrained_path)
         error_set_hint(error, "use a smaller model, batch or length, or raise traind's --memory; "
-                              "a model.tune of \"lora\" needs less than \"full\"");
+                              "a model.tune of \"lora\" needs less than \"full\", and so does "
+                              "\"head\", which is for models that do not generate text");
     return false;
 }
 
