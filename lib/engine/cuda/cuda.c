@@ -150,7 +150,8 @@ static bool upload(struct cuda_network *cuda, float *to, size_t bytes, struct er
 }
 
 /* The device holds a narrow weight in float32, but the host that serves the model will not. */
-static bool check_room(const struct cuda_network *cuda, const float *weight, struct error *error) {
+static bool check_rounding(const struct cuda_network *cuda, const float *weight,
+                           struct error *error) {
     const struct param_list *params = &cuda->network.graph->params;
     for (size_t i = 0; i < params->count; i++)
         if (params->items[i]->is_narrow && params->items[i]->value == weight)
@@ -167,7 +168,7 @@ static bool set_tensor(struct engine *engine, const struct tensor *tensor,
     if (writer->partial && !copy(cuda, cuda->room, tensor->data, bytes, error))
         return false;
     return writer->write(writer->context, cuda->room, error) &&
-           check_room(cuda, tensor->data, error) && upload(cuda, tensor->data, bytes, error);
+           check_rounding(cuda, tensor->data, error) && upload(cuda, tensor->data, bytes, error);
 }
 
 /* The host draws the first values, so they are those of the CPU. */
