@@ -61,7 +61,8 @@ def test_the_card_follows_a_running_job_until_an_evaluation_is_chosen(daemon, vi
     card = section(page, "Samples")
     expect(button(card, "First")).to_be_enabled()
     assert card.locator(".asked dd").all_inner_texts() == ["</b>\n", "a"]
-    assert card.locator(".written dd").first.inner_text() == LINES
+    answer = card.locator(".written dd").first
+    until(lambda: answer.inner_text() == LINES, "the model to learn its lines")
     expect(page.locator("main b")).to_have_count(0)
 
     button(card, "First").click()
