@@ -27,6 +27,10 @@ void scratch_leave(void) {
     cr_assert(file_remove(scratch.text, &error), "%s", error.message);
 }
 
+bool is_emulated(void) {
+    return getenv("TRAIND_TEST_EMULATED") != NULL;
+}
+
 void save_file(const char *path, const void *data, size_t size) {
     (void)unlink(path); /* some file systems flush a file that is truncated and rewritten */
     FILE *file = fopen(path, "wb");

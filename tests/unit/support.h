@@ -12,6 +12,9 @@
 void scratch_enter(void);
 void scratch_leave(void);
 
+/* Whether the tests run under QEMU, where arithmetic is a hundred times slower. */
+bool is_emulated(void);
+
 void save_file(const char *path, const void *data, size_t size);
 
 /* A file's bytes, followed by a zero. The caller frees them. */

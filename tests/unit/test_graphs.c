@@ -116,7 +116,8 @@ static double loss_after_moving(struct rig *rig, const struct param *param, cons
 }
 
 Test(graphs, each_gradient_is_the_slope_of_the_loss) {
-    for (uint64_t seed = 0; seed < GRAPHS; seed++) {
+    const uint64_t graphs = is_emulated() ? GRAPHS / 6 : GRAPHS;
+    for (uint64_t seed = 0; seed < graphs; seed++) {
         struct rig rig;
         start(&rig, seed, 1, PRECISION_FLOAT32);
         for (size_t i = 0; i < rig.graph->params.count; i++) {

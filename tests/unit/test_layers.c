@@ -11,11 +11,6 @@
 
 TestSuite(layers, .timeout = 300);
 
-/* Arithmetic is a hundred times slower under QEMU. */
-static bool is_emulated(void) {
-    return getenv("TRAIND_TEST_EMULATED") != NULL;
-}
-
 enum {
     CLASSES = 3
 };
