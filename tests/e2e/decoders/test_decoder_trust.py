@@ -5,7 +5,7 @@ import shutil
 import pytest
 from safetensors.numpy import load
 
-from support.decoders import QUESTIONS, chat_spec
+from support.decoders import QUESTIONS, chat_spec, short_chats
 from support.harness import SANITIZED, patched
 from support.model_folders import wide_llama
 from support.resuming import kill_midway, outcome, starts
@@ -24,6 +24,11 @@ def spec_for(daemon, name="llama", **patch):
     return chat_spec(daemon, name, **patched(base, patch))
 
 
+def wide_spec(daemon, **patch):
+    data = short_chats(daemon) if SANITIZED else {}
+    return spec_for(daemon, data=data, model={"pretrained": wide_llama(daemon)}, **patch)
+
+
 def samples(daemon, job):
     return {event["step"]: event["samples"] for event in daemon.events(job, "eval")}
 
@@ -35,8 +40,7 @@ def whole_outcome(daemon, job):
 @pytest.mark.parametrize("precision", ["float32", "mixed_bfloat16"])
 def test_the_bits_do_not_depend_on_the_threads(start_daemon, precision):
     daemon, counts = start_daemon(threads=3), [2, 3] if SANITIZED else [1, 2, 3]
-    model = {"pretrained": wide_llama(daemon)}
-    spec = spec_for(daemon, model=model, trainer={"precision": precision})
+    spec = wide_spec(daemon, trainer={"precision": precision})
     jobs = [daemon.run(spec | {"threads": threads}) for threads in counts]
     assert [daemon.get(daemon.path(job, "profile")).json["threads"] for job in jobs] == counts
     first, *others = (whole_outcome(daemon, job) for job in jobs)
@@ -44,7 +48,7 @@ def test_the_bits_do_not_depend_on_the_threads(start_daemon, precision):
 
 
 def test_16_bits_save_memory_and_change_nothing(daemon):
-    narrow = spec_for(daemon, model={"pretrained": wide_llama(daemon)})
+    narrow = wide_spec(daemon)
     wide = patched(narrow, {"model": {"frozen_dtype": "float32"}})
     plans = [daemon.dry_run(spec)["plan"] for spec in (narrow, wide)]
     saved = plans[1]["memory_bytes"] - plans[0]["memory_bytes"]
@@ -75,14 +79,11 @@ def test_a_checkpoint_holds_only_the_adapters_and_their_moments(daemon):
 
 
 def test_activations_are_recomputed_to_fit_the_budget(start_daemon):
-    def prepare(daemon):
-        return spec_for(daemon, model={"pretrained": wide_llama(daemon)})
-
     roomy = start_daemon()
-    plan = roomy.dry_run(prepare(roomy))["plan"]
+    plan = roomy.dry_run(wide_spec(roomy))["plan"]
     tight = start_daemon(args=["--memory", plan["memory_bytes"] - 1])
-    leaner = tight.dry_run(prepare(tight))["plan"]
+    leaner = tight.dry_run(wide_spec(tight))["plan"]
     assert leaner["memory_bytes"] < plan["memory_bytes"]
     assert ["comput" in str(each["warnings"]) for each in (plan, leaner)] == [False, True]
-    first, second = (whole_outcome(each, each.run(prepare(each))) for each in (roomy, tight))
+    first, second = (whole_outcome(each, each.run(wide_spec(each))) for each in (roomy, tight))
     assert first == second

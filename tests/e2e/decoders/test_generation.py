@@ -16,6 +16,7 @@ from support.decoders import (
     chat_spec,
     greedy,
     recorded,
+    short_chats,
 )
 from support.harness import patched
 from support.model_folders import wide_llama
@@ -78,7 +79,8 @@ def test_an_answer_does_not_depend_on_its_company(shared_daemon, job):
 def test_a_seed_gives_the_same_text_at_any_thread_count(start_daemon):
     def texts(threads):
         daemon = start_daemon(threads=threads)
-        job = daemon.run(unchanged(chat_spec(daemon, model={"pretrained": wide_llama(daemon)})))
+        model = {"pretrained": wide_llama(daemon)}
+        job = daemon.run(unchanged(chat_spec(daemon, data=short_chats(daemon), model=model)))
         body = {"prompts": PROMPTS[:2], "max_tokens": 8, "top_p": 0.9}
         return [daemon.predict(job, body | {"seed": seed}) for seed in (1, 2)]
 

@@ -87,7 +87,7 @@ def test_a_model_of_a_table_matches_the_cpu(pair, target, folds):
 
 @pytest.mark.parametrize("name", [*TEXT_MODELS, *(x for x in IMAGE_MODELS if x != "dinov2")])
 def test_a_pretrained_model_learns_as_in_its_own_library(pair, name):
-    job = pair.gpu.run(tuning_spec(pair.gpu, name) | CUDA, timeout=150)
+    job = pair.gpu.run(tuning_spec(pair.gpu, name) | CUDA)
     outputs = predicted_logs(pair.gpu, job, photos() if name in IMAGE_MODELS else TEXTS)
     assert_matches(outputs, log_softmax(expected(name)["trained/logits"]))
 

@@ -263,7 +263,7 @@ def test_the_best_of_another_trainers_checkpoints(daemon):
 def test_a_model_without_one_is_told_so(daemon):
     (daemon.data_root / "poem.txt").write_text("to be, or not to be\n" * 300)
     model = {"preset": "gpt"}
-    data = {"train": {"path": "poem.txt"}}
+    data = {"train": {"path": "poem.txt"}, "batch_size": 1}
     job = daemon.run({"data": data, "model": model, "trainer": {"train_steps": 1}})
     assert "neither a classifier" in daemon.get(daemon.path(job, "report")).error(422)["message"]
     job = daemon.run(tiny_spec(mode="train", data={"eval": None}))

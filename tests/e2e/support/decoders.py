@@ -73,6 +73,12 @@ def chat_spec(daemon, name="llama", **patch):
     return patched(spec, patch)
 
 
+def short_chats(daemon):
+    """The `data` of a model so wide that a sanitizer would take minutes over the long ones."""
+    source = write_chats(daemon, [CONVERSATIONS[i] for i in (0, 3, 4)], "short.jsonl")
+    return {"train": source, "eval": source, "batch_size": 2}
+
+
 def greedy(daemon, job, **examples):
     """The texts for `prompts` or for `conversations`."""
     return [each["text"] for each in daemon.predict(job, examples | GREEDY, checkpoint="latest")]
