@@ -12,7 +12,7 @@ from urllib.parse import urlsplit
 import pytest
 
 from support.certificates import make_certificate
-from support.harness import until
+from support.harness import SLOWDOWN, until
 
 SPEC = {
     "data": {"batch_size": 1, "train": {"path": "text.txt", "length": 512}},
@@ -43,7 +43,7 @@ def serve(start_daemon, transport, folder):
 
     def dial():
         connection = socket.socket(socket.AF_UNIX if transport == "unix" else socket.AF_INET)
-        connection.settimeout(20)
+        connection.settimeout(20 * SLOWDOWN)
         connection.connect(str(folder / "socket") if transport == "unix" else address)
         return context.wrap_socket(connection, server_hostname=address[0]) if tls else connection
 
@@ -78,4 +78,4 @@ def test_abandoned_predictions_make_way_for_a_client_that_only_finished_sending(
         with closing(http.client.HTTPResponse(patient)) as response:
             response.begin()
             assert len(json.loads(response.read())["predictions"]) == 1
-        until(lambda: busy_predictors(daemon) == 0, "both predictions to stop", 10)
+        until(lambda: busy_predictors(daemon) == 0, "both predictions to stop", 10 * SLOWDOWN)

@@ -13,7 +13,7 @@ from PIL import Image
 from safetensors.numpy import load
 
 from support.files import bits, final_weights, save_npy
-from support.harness import endless_spec
+from support.harness import SLOWDOWN, endless_spec
 from support.images import (
     encode,
     expected,
@@ -284,6 +284,7 @@ def test_a_job_notices_that_its_folder_changed(daemon, change):
         assert daemon.start().wait(job, "failed")["reason"] == "data_changed"
 
 
+@pytest.mark.threaded
 def test_decoding_can_be_cancelled(daemon):
     """It would take minutes."""
     root = daemon.data_root / folder(
@@ -294,7 +295,7 @@ def test_decoding_can_be_cancelled(daemon):
     job = daemon.submit(spec_for("slow"))
     daemon.wait_until(job, lambda now: now["state"] == "running")
     daemon.post(daemon.path(job, "cancel")).expect(200)
-    daemon.wait(job, "cancelled", timeout=10)
+    daemon.wait(job, "cancelled", timeout=10 * SLOWDOWN)
 
 
 def test_arrays_of_bytes_take_image_files_and_floats_do_not(shared_daemon):

@@ -18,7 +18,7 @@ from support.footprints import (
     measuring,
     needs,
 )
-from support.harness import endless_spec, patched, tiny_spec, until
+from support.harness import SLOWDOWN, endless_spec, patched, tiny_spec, until
 from support.images import encode, folder, listed, noise, spec_for
 
 FOREVER = endless_spec()["trainer"]
@@ -229,7 +229,7 @@ def test_kills_for_memory_do_not_loop(daemon):
         kills = int(re.search(r"oom_kill (\d+)", Path("/proc/vmstat").read_text())[1])
         note.write_text(f"{note.read_text().splitlines()[0]}\n{kills - 1:012}\n")
         daemon.start()
-    error = daemon.wait(large, "failed", timeout=5)["error"]
+    error = daemon.wait(large, "failed", timeout=5 * SLOWDOWN)["error"]
     assert error["code"] == "out_of_memory"
     assert "--memory" in error["hint"]
     daemon.wait_until(small, lambda now: now["state"] == "running")

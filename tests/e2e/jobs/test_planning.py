@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from support.footprints import arrays, categories, limit_memory, needs, table_spec
-from support.harness import endless_spec, tiny_spec, until
+from support.harness import SLOWDOWN, endless_spec, tiny_spec, until
 
 
 def slow_spec(daemon, copies=1000, name="rows.csv"):
@@ -51,7 +51,7 @@ def is_idle(daemon):
 def test_planning_stops_when_its_client_leaves(daemon, query):
     with closing(send(daemon, slow_spec(daemon), query)):
         await_work(daemon)
-    until(lambda: is_idle(daemon), "planning to stop", timeout=10)
+    until(lambda: is_idle(daemon), "planning to stop", timeout=10 * SLOWDOWN)
     assert daemon.rows("/v1/jobs") == []
 
 
@@ -73,11 +73,11 @@ def test_a_small_request_passes_large_ones(daemon):
             stack.enter_context(closing(send(daemon, slow_spec(daemon, copies))))
         await_work(daemon)
         with closing(send(daemon, tiny_spec(), "")) as small:
-            small.sock.settimeout(15)
+            small.sock.settimeout(15 * SLOWDOWN)
             assert small.getresponse().status == 201
         began = time.monotonic()
         daemon.stop()
-        assert time.monotonic() - began < 10
+        assert time.monotonic() - began < 10 * SLOWDOWN
 
 
 def test_a_plan_that_made_way_is_still_answered(daemon):
@@ -112,7 +112,7 @@ def test_a_job_can_be_stopped_while_it_is_planned_again(start_daemon, action, st
     daemon = start_daemon(threads=1)
     job = start_planning_again(daemon)
     daemon.post(daemon.path(job, action)).expect(200)
-    until(lambda: daemon.job(job)["state"] == state, "the job to stop", timeout=10)
+    until(lambda: daemon.job(job)["state"] == state, "the job to stop", timeout=10 * SLOWDOWN)
 
 
 @pytest.mark.full

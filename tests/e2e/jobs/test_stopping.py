@@ -7,10 +7,10 @@ import numpy as np
 import pytest
 
 from support.files import bits, final_weights, history
-from support.harness import patched, tiny_spec, until
+from support.harness import SLOWDOWN, patched, tiny_spec, until
 
 # Far more than the two seconds that a stop takes, for a busy machine, and far less than the work.
-PATIENCE_SECONDS = 10
+PATIENCE_SECONDS = 10 * SLOWDOWN
 full = pytest.mark.full
 
 

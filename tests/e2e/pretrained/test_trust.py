@@ -96,6 +96,7 @@ def test_a_killed_job_goes_on_without_its_folder(daemon, tune, name):
 
 
 @pytest.mark.parametrize("workers", [1, 2])
+@pytest.mark.threaded
 def test_a_paused_job_keeps_its_base(daemon, workers):
     spec = long_spec(daemon, "lora", workers=workers)
     unbroken = daemon.run(spec)
@@ -141,6 +142,7 @@ FORMS = [as_folder, as_hub_cache, as_snapshot, as_zip, as_folder_in_zip, as_uplo
 
 
 @pytest.mark.parametrize("name", ["sentence-bert", "xlm-roberta"])
+@pytest.mark.threaded
 def test_a_queued_job_keeps_its_base_in_any_form(start_daemon, name):
     daemon = start_daemon(threads=1)
     spec = spec_for(daemon, "lora", name)
@@ -194,6 +196,7 @@ def test_only_a_job_has_pins_and_only_of_what_it_reads(start_daemon):
     wait_for_pins_to_go(daemon)
 
 
+@pytest.mark.threaded
 def test_workers_read_the_base_that_was_submitted(daemon):
     spec = spec_for(daemon, "head", workers=2)
     expected = outcome(daemon, daemon.run(spec))
@@ -304,6 +307,7 @@ def test_a_job_is_killed_in_a_later_stage(daemon, tunings):
 
 
 @pytest.mark.parametrize("tunings", [("head", "full"), ("full", "lora"), ("lora", "lora")])
+@pytest.mark.threaded
 def test_continuous_evaluation_gives_the_trainers_metrics(daemon, tunings):
     stages = [{"train_steps": 10, "model": {"tune": tune}} for tune in tunings]
     evaluator = daemon.submit({"mode": "continuous_eval", "model_dir": "watched"})

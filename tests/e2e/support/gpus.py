@@ -3,7 +3,7 @@
 import numpy as np
 from safetensors.numpy import load_file
 
-from support.harness import BIN_DIR, patched
+from support.harness import BIN_DIR, DEADLINE_SECONDS, patched
 
 CUDA = {"device": "cuda"}
 BFLOAT16 = {"trainer": {"precision": "mixed_bfloat16"}}
@@ -36,7 +36,7 @@ class Pair:
         self.gpu, self.cpu = gpu, cpu
 
     def run(self, daemon, spec):
-        job = daemon.run(spec, timeout=150)
+        job = daemon.run(spec, timeout=max(150, DEADLINE_SECONDS))
         return last_save(daemon, job), scores(daemon, job)
 
     def assert_alike(self, spec, tolerance=1e-4):

@@ -15,7 +15,8 @@ from urllib.parse import urlencode, urlsplit
 REPOSITORY = Path(__file__).resolve().parents[3]
 BIN_DIR = Path(os.environ.get("TRAIND_BIN_DIR", REPOSITORY / "build" / "bin")).resolve()
 SANITIZED = "TRAIND_TEST_SANITIZED" in os.environ  # a step then takes up to fifty times as long
-DEADLINE_SECONDS = 240 if SANITIZED else 60
+SLOWDOWN = 4 if SANITIZED else 1  # how many times as long a test waits
+DEADLINE_SECONDS = 60 * SLOWDOWN
 SANITIZER_REPORT = re.compile(r"Sanitizer|runtime error:")
 
 TINY_SPEC = {

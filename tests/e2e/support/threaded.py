@@ -4,24 +4,31 @@ Those are the tests in which the daemon does several things at once, and those w
 model's arithmetic among different numbers of threads. The others mostly repeat that arithmetic,
 which takes fifty times as long there."""
 
+from pathlib import Path
+
 import pytest
 
-FOLDERS = {"api", "clients", "jobs", "predict", "recovery", "sweeps", "watching", "workers"}
-FILES = {
-    "test_frozen_cache.py",
-    "test_gpu_recovery.py",
-    "test_gpu_scheduling.py",
-    "test_models.py",
-    "test_notifications.py",
-    "test_scoring.py",
-}
-
-
-def is_threaded(item):
-    return item.path.parent.name in FOLDERS or item.path.name in FILES or "thread" in item.name
+CONCURRENT = [
+    "api",
+    "clients",
+    "gpu/test_gpu_recovery.py",
+    "gpu/test_gpu_scheduling.py",
+    "jobs",
+    "predict",
+    "production/test_models.py",
+    "production/test_notifications.py",
+    "production/test_scoring.py",
+    "recovery",
+    "sweeps",
+    "training/test_frozen_cache.py",
+    "watching",
+    "workers",
+]
 
 
 @pytest.hookimpl(tryfirst=True)  # before -m looks at the marks
 def pytest_collection_modifyitems(items):
-    for item in filter(is_threaded, items):
-        item.add_marker("threaded")
+    paths = [(Path(__file__).parents[1] / name).resolve(strict=True) for name in CONCURRENT]
+    for item in items:
+        if "thread" in item.name or any(map(item.path.resolve().is_relative_to, paths)):
+            item.add_marker("threaded")

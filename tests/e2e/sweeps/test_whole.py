@@ -4,7 +4,7 @@ import time
 
 import pytest
 
-from support.harness import endless_spec, tiny_spec, until
+from support.harness import SLOWDOWN, endless_spec, tiny_spec, until
 from support.production import Receiver
 from support.sweeps import RATE, UNITS, endless_sweep, sweep_spec, trials_of
 
@@ -138,8 +138,8 @@ def test_a_trial_waits_at_a_rung_for_an_earlier_one_without_a_thread(daemon):
 def test_the_time_limit_is_for_the_whole_and_leaves_out_the_queue(start_daemon):
     daemon = start_daemon(threads=1)
     ahead = daemon.submit(endless_spec())
-    sweep = daemon.submit(sweep_spec(trials=10000, patch={"timeout_seconds": 1.5}))
-    time.sleep(2)
+    sweep = daemon.submit(sweep_spec(trials=10000, patch={"timeout_seconds": 1.5 * SLOWDOWN}))
+    time.sleep(2 * SLOWDOWN)
     assert not daemon.job(sweep)["done"]
     daemon.cancel(ahead)
     sweep = daemon.wait(sweep, "failed")

@@ -134,6 +134,7 @@ def test_the_same_bits_at_any_thread_count(start_daemon):
     assert others == [one, one]
 
 
+@pytest.mark.threaded
 def test_kills_and_pauses_in_any_fold_change_no_bit(daemon):
     """The member `brief` finishes early, so the later saves are without its training state."""
     length = 1 if SANITIZED else 8

@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 
 from support.files import bits, example, final_weights, history, real_data
-from support.harness import Daemon, endless_spec, patched, tiny_spec, until
+from support.harness import SLOWDOWN, Daemon, endless_spec, patched, tiny_spec, until
 from support.ranks import marked, processes, signal_rank
 
 LONG = tiny_spec(
@@ -114,7 +114,7 @@ def test_the_count_of_restarts_survives_the_daemon(start):
     daemon.restart()
     wait_for_progress(daemon, job, 3)
     signal_rank(daemon, 1, signal.SIGKILL)
-    assert daemon.wait(job, "failed", timeout=20)["reason"] == "worker_lost"
+    assert daemon.wait(job, "failed", timeout=20 * SLOWDOWN)["reason"] == "worker_lost"
 
 
 def test_workers_are_not_bound_to_a_core(start):
@@ -140,7 +140,7 @@ def test_open_mpi_5_is_told_not_to_bind_and_its_complaint_is_found(start, tmp_pa
 
 
 def test_pausing_a_hung_job_costs_no_restart(start):
-    daemon = start(args=["--mpi-restarts", "0", "--mpi-timeout", "3"])
+    daemon = start(args=["--mpi-restarts", "0", "--mpi-timeout", 3 * SLOWDOWN])
     job = wait_for_progress(daemon, daemon.submit(endless_spec(workers=2)), 1)
     signal_rank(daemon, 1, signal.SIGSTOP)
     daemon.post(daemon.path(job, "pause")).expect(200)
@@ -264,7 +264,7 @@ def bytes_received(namespace):
 
 
 def test_hosts_serve_one_job_at_a_time_and_a_cut_cable_is_survived(namespaces, start_on_hosts):
-    daemon = start_on_hosts("--mpi-timeout", "4")
+    daemon = start_on_hosts("--mpi-timeout", 4 * SLOWDOWN)
     assert "room for 2" in daemon.refuse(tiny_spec(workers=3))["message"]
     first = wait_for_progress(daemon, daemon.submit(endless_spec(workers=2)), 1)
     second = daemon.submit(tiny_spec(workers=2))
